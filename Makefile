@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench protos
+
+demo: .venv/.run
+	$(BIN)/fogorch demo
+
+test: .venv/.dev
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.dev
+	@test -f benchmarks/$(NAME).py || { echo "usage: make bench NAME=x, where x is one of:" \
+		$(basename $(notdir $(wildcard benchmarks/[a-z]*.py))); exit 2; }
+	@$(BIN)/python -m benchmarks.$(NAME) $(ARGS)
+
+protos: .venv/.dev
+	$(BIN)/python -m grpc_tools.protoc -I protos -o fogorch/core/wire.binpb $(sort $(wildcard protos/fogorch/v1/*.proto))
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.run: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+.venv/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@ .venv/.run

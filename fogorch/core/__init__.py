@@ -1,0 +1,1 @@
+"""Records, identity and the wire: what every other part shares."""

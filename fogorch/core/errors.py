@@ -1,0 +1,33 @@
+"""Everything that can go wrong and is not a bug. Each message is one line, written for the user."""
+
+
+class FogorchError(Exception):
+    """The base of all expected failures. The command line prints it and exits with 1."""
+
+
+class InputError(FogorchError):
+    """A file, flag or argument is wrong. The command line exits with 2."""
+
+
+class NotFoundError(FogorchError):
+    """There is no such stack, service or node."""
+
+
+class DeniedError(FogorchError):
+    """The credentials do not allow this."""
+
+
+class UnreachableError(FogorchError):
+    """No answer came. The call may or may not have taken effect."""
+
+
+class ProtocolError(FogorchError):
+    """A peer sent something that makes no sense."""
+
+
+class StoreError(FogorchError):
+    """Something could not be read from disk, or made durable."""
+
+
+class EngineError(FogorchError):
+    """The container runtime is away, or could not do what it was asked."""

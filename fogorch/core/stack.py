@@ -1,0 +1,211 @@
+"""What a provider asks for: a Compose file after it has been read and split into groups."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum, auto
+from functools import cached_property
+
+from fogorch.core import wire
+from fogorch.core.errors import InputError
+from fogorch.core.names import check_name, suggestion
+from fogorch.core.resources import AXES, Resources
+
+MAX_REPLICAS = 10_000
+MAX_LEVEL = 5
+
+NODE_FACTS = ("node.name", "node.hostname", "node.zone", "node.platform.arch", "node.platform.os")
+"""What a constraint can test, besides `node.labels.KEY`."""
+
+
+class Restart(StrEnum):
+    ALWAYS = auto()
+    ON_FAILURE = auto()
+    NO = auto()
+
+
+class OnLoss(StrEnum):
+    REPLACE = auto()
+    WAIT = auto()
+
+
+class MountKind(StrEnum):
+    VOLUME = auto()
+    BIND = auto()
+    TMPFS = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Argv:
+    """A command or an entrypoint. An empty one clears the image's, which is not the same as having none."""
+
+    words: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Port:
+    """`published` is 0 when the engine may pick it, and `host_ip` is empty for every address."""
+
+    target: int
+    published: int = 0
+    protocol: str = "tcp"
+    host_ip: str = ""
+
+    def __post_init__(self) -> None:
+        if not (0 < self.target < 65536 and 0 <= self.published < 65536):
+            raise InputError(f"ports go from 1 to 65535, so {self.published}:{self.target} cannot be used")
+
+    def clashes_with(self, other: Port) -> bool:
+        addresses = {self.host_ip, other.host_ip}
+        return (
+            self.published == other.published != 0
+            and self.protocol == other.protocol
+            and (len(addresses) == 1 or bool(addresses & {"", "0.0.0.0", "::"}))
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Mount:
+    """`source` is the key of one of the group's volumes, an absolute path on the node, or empty for tmpfs."""
+
+    kind: MountKind
+    source: str
+    target: str
+    read_only: bool = False
+
+    @property
+    def holds_data(self) -> bool:
+        return self.kind is not MountKind.TMPFS and not self.read_only
+
+
+@dataclass(frozen=True, slots=True)
+class Volume:
+    """`name` is the engine's name for it, if the file gives one. An external volume is never created."""
+
+    key: str
+    name: str = ""
+    external: bool = False
+
+    def engine_name(self, stack: str, replica: int) -> str:
+        """Each replica has data of its own, unless the file names the volume. The first is named as Compose would."""
+        if self.name or self.external:
+            return self.name or self.key
+        return f"{stack}.{replica}_{self.key}" if replica else f"{stack}_{self.key}"
+
+
+@dataclass(frozen=True, slots=True)
+class Dependency:
+    """Start after `service` has started or, with `completed`, after it has exited with 0."""
+
+    service: str
+    completed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Constraint:
+    key: str
+    value: str
+    negated: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.key} {'!=' if self.negated else '=='} {self.value}"
+
+
+@dataclass(frozen=True, slots=True)
+class Service:
+    """In `reservations`, `limits` and `max_restarts`, 0 means that the file states nothing."""
+
+    name: str
+    image: str = ""
+    command: Argv | None = None
+    entrypoint: Argv | None = None
+    environment: Mapping[str, str] = field(default_factory=dict)
+    ports: tuple[Port, ...] = ()
+    mounts: tuple[Mount, ...] = ()
+    restart: Restart = Restart.ALWAYS
+    max_restarts: int = 0
+    container_name: str = ""
+    depends_on: tuple[Dependency, ...] = ()
+    reservations: Resources = field(default_factory=Resources)
+    limits: Resources = field(default_factory=Resources)
+    radar: Mapping[str, float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_name("service", self.name)
+        for axis, level in self.radar.items():
+            if axis not in AXES:
+                raise InputError(f"the radar chart has no axis {axis!r}{suggestion(axis, AXES)}")
+            if not 0 <= level <= MAX_LEVEL:
+                raise InputError(f"radar levels go from 0 to {MAX_LEVEL}, but {axis} is {level:g}")
+
+
+@dataclass(frozen=True)
+class Group:
+    """Services that share a node. With `everywhere`, each eligible node runs one copy."""
+
+    name: str
+    services: tuple[Service, ...]
+    replicas: int = 1
+    everywhere: bool = False
+    on_loss: OnLoss = OnLoss.REPLACE
+    constraints: tuple[Constraint, ...] = ()
+    max_per_node: int = 0
+    volumes: tuple[Volume, ...] = ()
+
+    def __post_init__(self) -> None:
+        check_name("group", self.name)
+        if not self.services:
+            raise InputError(f"group {self.name!r} has no services")
+        if not 0 <= self.replicas <= MAX_REPLICAS:
+            raise InputError(f"replicas go from 0 to {MAX_REPLICAS}, so {self.replicas} cannot be used")
+        keys = {volume.key for volume in self.volumes}
+        for service in self.services:
+            for mount in service.mounts:
+                if mount.kind is MountKind.VOLUME and mount.source not in keys:
+                    raise InputError(f"{service.name} mounts {mount.source!r}, which its group lacks")
+
+    @cached_property
+    def revision(self) -> str:
+        """Changes with everything but the number of replicas."""
+        return wire.digest(replace(self, replicas=0))
+
+    @cached_property
+    def ports(self) -> tuple[Port, ...]:
+        return tuple(port for service in self.services for port in service.ports if port.published)
+
+    @cached_property
+    def container_names(self) -> tuple[str, ...]:
+        return tuple(service.container_name for service in self.services if service.container_name)
+
+    @cached_property
+    def claims(self) -> tuple[str, ...]:
+        """What is bound to a node for each replica. Empty if the group may run anywhere.
+
+        A service that writes data is bound beside its volumes, so that renaming either keeps it in place.
+        """
+        if self.on_loss is not OnLoss.WAIT or self.everywhere:
+            return ()
+        writers = [service for service in self.services if any(m.holds_data for m in service.mounts)]
+        return (
+            *(f"volume:{volume.key}" for volume in self.volumes),
+            *(f"service:{service.name}" for service in writers or self.services),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Stack:
+    name: str
+    groups: tuple[Group, ...] = ()
+
+    def __post_init__(self) -> None:
+        check_name("stack", self.name)
+        services = [service.name for group in self.groups for service in group.services]
+        if len(set(services)) < len(services) or len({g.name for g in self.groups}) < len(self.groups):
+            raise InputError(f"stack {self.name!r} uses a service's or a group's name twice")
+
+    def group(self, name: str) -> Group | None:
+        return next((group for group in self.groups if group.name == name), None)
+
+    def group_of(self, service: str) -> Group | None:
+        return next((g for g in self.groups if any(s.name == service for s in g.services)), None)

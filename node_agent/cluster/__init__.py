@@ -1,0 +1,1 @@
+"""What the nodes know together, and how it reaches each of them."""

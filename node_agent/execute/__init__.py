@@ -1,0 +1,1 @@
+"""Admitting tasks to this node and keeping their containers running."""

@@ -1,0 +1,1 @@
+"""Who should run what: exclusions, scores, auctions and stewards."""

@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    folder = os.environ.get("FOGORCH_TEST_DATA")
+    if not folder:
+        pytest.skip("FOGORCH_TEST_DATA does not name the folder of outside test data")
+    return Path(folder)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """With FOGORCH_TEST_NO_SKIPS set, as in CI, a test that lacks something fails instead of skipping."""
+    report = yield
+    if report.skipped and os.environ.get("FOGORCH_TEST_NO_SKIPS"):
+        report.outcome = "failed"
+        report.longrepr = f"may not be skipped here: {report.longrepr[2]}"
+    return report
