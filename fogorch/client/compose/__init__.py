@@ -1,0 +1,6 @@
+"""Reads a Compose file into a stack. `reader.py` has the steps in order."""
+
+from fogorch.client.compose.reader import ComposeFile, read_compose
+from fogorch.client.compose.source import ComposeError
+
+__all__ = ["ComposeError", "ComposeFile", "read_compose"]

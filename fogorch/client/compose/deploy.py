@@ -1,0 +1,131 @@
+"""A service's `deploy`, `restart` and `x-fogorch`: what it needs, where it may run and for how long."""
+
+import re
+from dataclasses import dataclass
+
+from fogorch.client.compose.keys import EXTENSION
+from fogorch.client.compose.node import Node
+from fogorch.client.compose.source import Warnings, quote
+from fogorch.core.names import suggestion
+from fogorch.core.resources import AXES, Resources, parse_size
+from fogorch.core.stack import MAX_LEVEL, MAX_REPLICAS, NODE_FACTS, Constraint, OnLoss, Restart
+
+MAX_CPUS = 100_000
+MAX_ATTEMPTS = 2**32 - 1
+
+_RESTARTS = {
+    "always": Restart.ALWAYS,
+    "unless-stopped": Restart.ALWAYS,
+    "on-failure": Restart.ON_FAILURE,
+    "no": Restart.NO,
+}
+_CONDITIONS = {"any": Restart.ALWAYS, "none": Restart.NO} | _RESTARTS
+_MODES = ("replicated", "global", "replicated-job", "global-job")
+_CONSTRAINT = re.compile(r"([^\s=!]+)\s*([=!])=\s*([^\s=].*)")
+_LABEL = "node.labels."
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    """What one service asks of its group. None means that it does not say."""
+
+    on_its_own: bool
+    replicas: int | None
+    everywhere: bool | None
+    on_loss: OnLoss | None
+    constraints: frozenset[Constraint]
+    max_per_node: int
+
+
+def expand_deploy(node: Node) -> Node:
+    def amounts(node: Node) -> Node:
+        return node.rewritten({"cpus": lambda cpus: cpus.number(MAX_CPUS), "memory": _bytes_as_text})
+
+    def replicas(node: Node) -> int:
+        return node.integer(MAX_REPLICAS)
+
+    return node.with_defaults(resources={}, placement={}).rewritten(
+        {
+            "replicas": replicas,
+            "resources": lambda each: each.rewritten({"limits": amounts, "reservations": amounts}),
+            "placement": lambda each: each.rewritten({"max_replicas_per_node": replicas}),
+            "restart_policy": lambda each: each.rewritten({"max_attempts": _attempts}),
+        }
+    )
+
+
+def read_resources(node: Node) -> Resources:
+    cpus = node["cpus"].number(MAX_CPUS) if node["cpus"] else 0
+    # A tiny share must not round to 0, which would mean no limit at all.
+    cpu_millis = max(1, round(cpus * 1000)) if cpus else 0
+    return Resources(cpu_millis=cpu_millis, memory_bytes=int(node["memory"].text("0")))
+
+
+def read_restart(service: Node) -> tuple[Restart, int]:
+    """When to restart, and how many times. As in Compose, `deploy.restart_policy` beats `restart`."""
+    node, policy = service["restart"], service["deploy"]["restart_policy"]
+    word, count = node.text("always"), "0"
+    if word.startswith("on-failure:"):
+        word, _, count = word.partition(":")
+    word = node.holding(word).choice(_RESTARTS)
+    restart = _CONDITIONS[policy["condition"].choice(_CONDITIONS, default=word)]
+    attempts = policy["max_attempts"] or Node(count, node.place, "the count after 'on-failure:'")
+    return restart, _attempts(attempts)
+
+
+def read_radar(service: Node) -> dict[str, float]:
+    radar = service[EXTENSION]["radar"]
+    return {axis: radar[axis].number(MAX_LEVEL) for axis in sorted(AXES) if axis in radar.mapping()}
+
+
+def read_placement(service: Node, warnings: Warnings) -> Placement:
+    deploy, extension = service["deploy"], service[EXTENSION]
+    mode, replicas, placement = deploy["mode"], deploy["replicas"], deploy["placement"]
+    kind, _, job = mode.choice(_MODES, default="replicated").partition("-")
+    if job:
+        text = f"{kind}-job is not supported yet and is read as {kind}; only 'restart' lets a service end"
+        warnings.add(mode.place, text)
+    if kind == "global" and replicas:
+        raise replicas.error("global mode runs one copy on each node, so 'replicas' cannot be set")
+    constraints = (_constraint(item, warnings) for item in placement["constraints"].items())
+    per_node = placement["max_replicas_per_node"]
+    return Placement(
+        on_its_own=bool(mode or replicas or placement.mapping() or extension["near"]),
+        replicas=replicas.integer(MAX_REPLICAS) if replicas else None,
+        everywhere=kind == "global" if mode or replicas else None,
+        on_loss=_on_loss(extension["on_loss"]) if extension["on_loss"] else None,
+        constraints=frozenset(filter(None, constraints)),
+        max_per_node=per_node.integer(MAX_REPLICAS) if per_node else 0,
+    )
+
+
+def _attempts(node: Node) -> int:
+    return node.integer(MAX_ATTEMPTS)
+
+
+def _bytes_as_text(node: Node) -> str:
+    if not isinstance(node.value, str | int | float):
+        raise node.must_be("a size such as 512M")
+    with node.place.blamed():
+        return str(parse_size(str(node.value)))
+
+
+def _on_loss(node: Node) -> OnLoss:
+    if node.value == "fence":
+        raise node.error("on_loss: fence is not supported yet; 'wait' also never runs two copies")
+    return OnLoss(node.choice(list(OnLoss)))
+
+
+def _constraint(node: Node, warnings: Warnings) -> Constraint | None:
+    found = _CONSTRAINT.fullmatch(node.text().strip())
+    if not found:
+        raise node.must_be("KEY == VALUE or KEY != VALUE")
+    key, operator, value = found.groups()
+    if key == "node.role":
+        warnings.add(node.place, "the constraint on node.role is left out, because there are no managers")
+        return None
+    if key not in NODE_FACTS and not (key.startswith(_LABEL) and key != _LABEL):
+        as_label = _LABEL + (key.rpartition(".")[2] or "KEY")
+        hint = suggestion(key, [*NODE_FACTS, as_label]) or f"; use {', '.join(NODE_FACTS)} or {_LABEL}KEY"
+        raise node.error(f"a constraint cannot test {quote(key)}{hint}")
+    return Constraint(key, value, negated=operator == "!")

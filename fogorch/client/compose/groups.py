@@ -1,0 +1,150 @@
+"""Decides which services share a node, and checks that they can."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+from fogorch.client.compose.deploy import Placement
+from fogorch.client.compose.services import Member
+from fogorch.client.compose.source import Warnings
+from fogorch.core.stack import Group, Mount, MountKind, OnLoss, Port, Restart
+
+T = TypeVar("T")
+
+_SYSTEM_PATHS = (
+    *("/dev/", "/proc/", "/sys/", "/run/", "/var/run/", "/lib/modules/", "/tmp/.X11-unix/"),
+    *("/etc/localtime/", "/etc/timezone/", "/etc/hostname/", "/etc/machine-id/"),
+)
+_REMOVABLE_DISKS = "/run/media/"
+
+
+def form_groups(members: Sequence[Member], warnings: Warnings) -> tuple[Group, ...]:
+    members = sorted(members, key=lambda member: member.name)
+    _check_container_names(members)
+    cluster_of = _clusters(members)
+    names: dict[str, str] = {}
+    for member in members:
+        if member.placement.on_its_own:
+            names.setdefault(cluster_of[member.name], member.name)
+    default = "default"
+    while any(member.name == default and member.placement.on_its_own for member in members):
+        default = f"_{default}"
+    group_of = {name: names.get(cluster, default) for name, cluster in cluster_of.items()}
+    _warn_of_dependencies(members, group_of, warnings)
+
+    groups = defaultdict(list)
+    for member in members:
+        groups[group_of[member.name]].append(member)
+    return tuple(_group(name, groups[name]) for name in sorted(groups))
+
+
+def _clusters(members: Sequence[Member]) -> dict[str, str]:
+    """Maps the services that share something, directly or through others, to the same one of them."""
+    written = {mount.source for member in members for mount in member.service.mounts if _is_data(mount)}
+    parent = {member.name: member.name for member in members}
+
+    def root(name: str) -> str:
+        while parent[name] != name:
+            parent[name] = parent[parent[name]]
+            name = parent[name]
+        return name
+
+    def shared(member: Member) -> Iterator[tuple[str, str]]:
+        yield "network", member.name
+        yield "network", member.network_of or member.name
+        for volume in member.volumes:
+            yield (
+                ("named volume", volume.name or volume.key)
+                if volume.name or volume.external
+                else ("volume", volume.key)
+            )
+        for mount in member.service.mounts:
+            if mount.kind is MountKind.BIND and mount.source in written:
+                yield "path", mount.source
+
+    first_user: dict[tuple[str, str], str] = {}
+    for member in members:
+        for thing in shared(member):
+            parent[root(member.name)] = root(first_user.setdefault(thing, member.name))
+    return {name: root(name) for name in parent}
+
+
+def _is_data(mount: Mount) -> bool:
+    """Sockets and the system's own paths are on every node, so they tie a service to none."""
+    path = f"{mount.source}/"
+    system = path.startswith(_SYSTEM_PATHS) and not path.startswith(_REMOVABLE_DISKS)
+    socket = mount.source.endswith((".sock", ".socket"))
+    return mount.holds_data and not (mount.kind is MountKind.BIND and (system or socket))
+
+
+def _group(name: str, members: Sequence[Member]) -> Group:
+    _check_ports(members)
+    everywhere = _agreed(members, "deploy.mode", lambda placement: placement.everywhere)
+    replicas = _agreed(members, "deploy.replicas", lambda placement: placement.replicas)
+    on_loss = _agreed(members, "x-fogorch.on_loss", lambda placement: placement.on_loss)
+    tied = any(member.has_devices or any(map(_is_data, member.service.mounts)) for member in members)
+    constraints = {constraint for member in members for constraint in member.placement.constraints}
+    volumes = {volume for member in members for volume in member.volumes}
+    return Group(
+        name=name,
+        services=tuple(member.service for member in members),
+        replicas=1 if replicas is None else replicas,
+        everywhere=bool(everywhere),
+        on_loss=on_loss or (OnLoss.WAIT if tied else OnLoss.REPLACE),
+        constraints=tuple(sorted(constraints, key=str)),
+        max_per_node=min(filter(None, (member.placement.max_per_node for member in members)), default=0),
+        volumes=tuple(sorted(volumes, key=lambda volume: volume.key)),
+    )
+
+
+def _agreed(members: Sequence[Member], path: str, wish: Callable[[Placement], T | None]) -> T | None:
+    stating = [member for member in members if wish(member.placement) is not None]
+    for member in stating:
+        if wish(member.placement) != wish(stating[0].placement):
+            section, key = path.split(".")
+            cause = f"{stating[0].name!r} and {member.name!r} must share a node, but differ in {path}"
+            raise member.node[section][key].error(cause)
+    return wish(stating[0].placement) if stating else None
+
+
+def _check_ports(members: Sequence[Member]) -> None:
+    taken: dict[int, list[tuple[str, Port]]] = defaultdict(list)
+    for member in members:
+        for port, place in member.ports.items():
+            for owner, other in taken[port.published] if port.published else ():
+                # One service may name an address of each family, as in 0.0.0.0:80:80 and [::]:80:80.
+                dual_stack = (
+                    port.host_ip and other.host_ip and (":" in port.host_ip) != (":" in other.host_ip)
+                )
+                if port.clashes_with(other) and not (dual_stack and owner == member.name):
+                    what = f"port {port.published}/{port.protocol}"
+                    if owner == member.name:
+                        raise place.error(f"{owner!r} publishes {what} twice")
+                    raise place.error(f"{owner!r} and {member.name!r} share a node, and both publish {what}")
+            taken[port.published].append((member.name, port))
+
+
+def _check_container_names(members: Sequence[Member]) -> None:
+    owners: dict[str, str] = {}
+    for member in members:
+        name = member.service.container_name
+        if name and owners.setdefault(name, member.name) != member.name:
+            cause = f"{owners[name]!r} and {member.name!r} both have the container_name {name!r}"
+            raise member.node["container_name"].error(cause)
+
+
+def _warn_of_dependencies(members: Sequence[Member], group_of: dict[str, str], warnings: Warnings) -> None:
+    endless = {member.name for member in members if member.service.restart is Restart.ALWAYS}
+    for member in members:
+        for dependency in member.service.depends_on:
+            name = dependency.service
+            place = member.node["depends_on"][name].place
+            if group_of[name] != group_of[member.name]:
+                text = (
+                    f"{name!r} is placed apart, so {member.name!r} neither waits for it nor finds it by name"
+                )
+                warnings.add(place, text)
+            elif dependency.completed and name in endless:
+                warnings.add(
+                    place, f"{name!r} is restarted whenever it ends; give it restart: no to run it once"
+                )

@@ -1,0 +1,94 @@
+"""Files as text, places in them, and what we have to say about those places."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from fogorch.core.errors import InputError
+
+MAX_FILE_BYTES = 2**20
+MAX_DEPTH = 32
+
+
+class ComposeError(InputError):
+    """A mistake in a Compose file or its `.env`. One that concerns a whole file is put on line 1."""
+
+    def __init__(self, file: str, line: int, cause: str) -> None:
+        super().__init__(file, line, cause)
+        self.file = file
+        self.line = line
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return Place(self.file, self.line).say(self.cause)
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Place:
+    file: str
+    line: int = 1
+
+    def say(self, text: str) -> str:
+        """One printable line, whatever the file put into `text`."""
+        return "".join(c if c.isprintable() else repr(c)[1:-1] for c in f"{self.file}:{self.line}: {text}")
+
+    def error(self, cause: str) -> ComposeError:
+        return ComposeError(self.file, self.line, cause)
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Gives this place to the errors of code that knows nothing of files."""
+        try:
+            yield
+        except ComposeError:
+            raise
+        except InputError as error:
+            raise self.error(str(error)) from None
+
+
+class Warnings:
+    """Gives each warning once, in the order of the lines."""
+
+    def __init__(self) -> None:
+        self._found: set[tuple[Place, str]] = set()
+
+    def add(self, place: Place, text: str) -> None:
+        self._found.add((place, text))
+
+    def __iter__(self) -> Iterator[str]:
+        return (place.say(text) for place, text in sorted(self._found))
+
+
+@dataclass(slots=True)
+class Budget:
+    """Stops a small file from expanding into something huge. Spend before doing the work."""
+
+    limit: int
+    what: str
+    spent: int = 0
+
+    def spend(self, amount: int, place: Place) -> None:
+        self.spent += amount
+        if self.spent > self.limit:
+            raise place.error(f"the file comes to more than {self.limit:,} {self.what}")
+
+
+def quote(text: str) -> str:
+    return repr(text if len(text) <= 80 else f"{text[:77]}...")
+
+
+def read_text(path: Path) -> str:
+    start = Place(str(path))
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise start.error(f"cannot read the file: {error.strerror}") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise start.error(f"the file is larger than {MAX_FILE_BYTES // 2**20} MiB")
+    try:
+        return data.decode("utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ComposeError(str(path), line, "this is not UTF-8 text; save the file as UTF-8") from None
