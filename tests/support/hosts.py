@@ -1,0 +1,290 @@
+"""A LAN of real hosts on one machine: a network namespace each, with a Docker engine of its own.
+
+    with lan(3) as site:
+        agent = site.hosts[0].popen(["fogorch", "agent", ...])
+        site.hosts[0].power_off()
+
+The namespaces have no names and the bridge lives in one of them, so runs never meet and the machine's own
+network and firewall stay untouched. Files and process ids are shared with the machine.
+"""
+
+import contextlib
+import io
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+import docker
+import psutil
+
+IMAGE = "busybox:local"
+_WORKSTATION = 254
+_PROGRAMS = ("dockerd", "ip", "bridge", "iptables", "nsenter", "unshare", "busybox")
+_PATIENCE_S = 90
+
+Command = Sequence[str | Path]
+
+
+@cache
+def missing() -> str | None:
+    """Why real hosts cannot run here, if that is so."""
+    if sys.platform != "linux" or os.geteuid() != 0:
+        return "real hosts need root on Linux"
+    if absent := [program for program in _PROGRAMS if not shutil.which(program)]:
+        return f"real hosts need {', '.join(absent)} (Debian: docker.io iproute2 iptables busybox-static)"
+    if subprocess.run(["ldd", _busybox()], capture_output=True).returncode == 0:
+        return "real hosts need a statically linked busybox (Debian: busybox-static)"
+    if subprocess.run(["unshare", "--net", "--mount", "--uts", "true"], capture_output=True).returncode:
+        return "real hosts need the right to make namespaces"
+    return None
+
+
+class _Machine:
+    """A place on the LAN, where commands can run."""
+
+    def __init__(self, name: str, number: int, home: Path) -> None:
+        self.name = name
+        self.ip = f"10.77.0.{number}"
+        self.home = home
+        self.docker_host = f"unix://{home}/docker.sock"
+        self._mac = f"02:00:00:00:77:{number:02x}"
+        self._started: list[subprocess.Popen[Any]] = []
+        home.mkdir(exist_ok=True)
+        # The namespaces last while this process does, and it ends with our end of its pipe.
+        self._anchor = subprocess.Popen(
+            ["unshare", "--net", "--uts", "sh", "-ec", f"busybox hostname {name}; echo; exec cat"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+        )
+        assert self._anchor.stdout
+        if not self._anchor.stdout.readline():
+            raise RuntimeError(f"cannot make the namespaces of {name}")
+
+    def popen(self, argv: Command, **options: Any) -> subprocess.Popen[Any]:
+        """Like `subprocess.Popen`, on this machine. The pid is the command's own."""
+        process = subprocess.Popen(self._enter(argv), **self._with_engine(options))
+        self._started.append(process)
+        return process
+
+    def run(self, argv: Command, **options: Any) -> subprocess.CompletedProcess[Any]:
+        """Like `subprocess.run`, on this machine."""
+        return subprocess.run(self._enter(argv), **self._with_engine(options))
+
+    def _enter(self, argv: Command) -> Command:
+        return ["nsenter", f"--target={self._anchor.pid}", "--net", "--uts", "--", *argv]
+
+    def _with_engine(self, options: dict[str, Any]) -> dict[str, Any]:
+        return options | {"env": {**(options.get("env") or os.environ), "DOCKER_HOST": self.docker_host}}
+
+    def _ip(self, *commands: str) -> None:
+        self.run(["ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)
+
+    def _join(self, everyone: Sequence["_Machine"]) -> None:
+        # With ARP, a host that is cut off would soon be "unreachable" instead of silent.
+        self._ip(
+            f"link set eth0 address {self._mac} up",
+            "link set lo up",
+            f"address add {self.ip}/24 dev eth0",
+            *(f"neighbour add {m.ip} lladdr {m._mac} dev eth0" for m in everyone if m is not self),
+        )
+
+    def _pids(self) -> set[int]:
+        """What was started here, however far it has strayed from its parent."""
+        pids = {process.pid for process in self._started if process.poll() is None}
+        ours = Path(f"/proc/{self._anchor.pid}/ns/net").readlink()
+        for pid in psutil.pids():
+            with contextlib.suppress(OSError):
+                if pid != self._anchor.pid and Path(f"/proc/{pid}/ns/net").readlink() == ours:
+                    pids.add(pid)
+        return pids
+
+    def _kill_everything(self) -> None:
+        def none_left() -> bool:
+            pids = self._pids()
+            # Freeze all before killing any, so that none lives to see another die.
+            for act in (psutil.Process.suspend, psutil.Process.kill):
+                for pid in pids:
+                    with contextlib.suppress(psutil.NoSuchProcess):
+                        act(psutil.Process(pid))
+            return not pids
+
+        _wait_for(none_left, f"the processes of {self.name} to die")
+
+    def _dismantle(self) -> None:
+        try:
+            self._kill_everything()
+        finally:
+            self._anchor.kill()
+            self._anchor.communicate()
+
+
+class Host(_Machine):
+    """`home` holds the engine's data and `dockerd.log`, and is free for the test's own files too."""
+
+    def __init__(self, number: int, site: "Lan") -> None:
+        super().__init__(f"h{number}", number, site.home / f"h{number}")
+        self._site = site
+        self._cgroup = f"{site.home.name}-{self.name}"
+        self._engine: subprocess.Popen[bytes] | None = None
+
+    @cached_property
+    def docker(self) -> docker.DockerClient:
+        return docker.DockerClient(self.docker_host)
+
+    def cut_off(self) -> None:
+        """Drops every packet to and from the host, whose link stays up."""
+        self._site.run(["bridge", "link", "set", "dev", self.name, "state", "0"], check=True)
+
+    def reconnect(self) -> None:
+        self._site.run(["bridge", "link", "set", "dev", self.name, "state", "3"], check=True)
+
+    def start_engine(self) -> None:
+        """Returns once the engine answers."""
+        if self._engine and self._engine.poll() is None:
+            return
+        settings, log = self.home / "daemon.json", self.home / "dockerd.log"
+        settings.write_text("{}")
+        # The engine's mounts vanish with its mount namespace, and a /run of its own hides other engines.
+        private = ["unshare", "--mount", "sh", "-ec", 'mount -t tmpfs run /run; exec "$@"', "sh"]
+        dockerd = [
+            "dockerd",
+            f"--config-file={settings}",
+            f"--data-root={self.home}/docker",
+            f"--host={self.docker_host}",
+            f"--cgroup-parent={self._cgroup}",
+            "--exec-opt=native.cgroupdriver=cgroupfs",
+            "--insecure-registry=10.77.0.0/24",
+        ]
+        with log.open("ab") as output:
+            engine = self._engine = self.popen(
+                [*private, *dockerd], stdin=subprocess.DEVNULL, stdout=output, stderr=output
+            )
+
+        def answers() -> bool:
+            if engine.poll() is not None:
+                raise RuntimeError(f"the engine of {self.name} exited:\n{log.read_text()[-2000:]}")
+            with contextlib.suppress(docker.errors.DockerException, OSError):
+                return bool(self.docker.ping())
+            return False
+
+        _wait_for(answers, f"the engine of {self.name}")
+
+    def stop_engine(self) -> None:
+        """A clean shutdown. The engine stops its containers first, and gives each 10 s to obey."""
+        if self._engine:
+            self._engine.terminate()
+            self._engine.wait(_PATIENCE_S)
+
+    def power_off(self) -> None:
+        """Cuts the host off and kills all that runs on it. Its disk stays."""
+        self.cut_off()
+        self._kill_everything()
+
+    def power_on(self) -> None:
+        self.reconnect()
+        self.start_engine()
+
+    def _boot(self) -> None:
+        self.start_engine()
+        self.docker.api.import_image_from_data(_root_filesystem(), IMAGE, changes=['CMD ["sh"]'])
+
+    def _cgroups(self) -> list[Path]:
+        """The containers' cgroups, innermost first. Their parent is beside or below our own cgroup."""
+        top = Path("/sys/fs/cgroup")
+        ours = {Path(line.split(":", 2)[2][1:]) for line in Path("/proc/self/cgroup").read_text().split()}
+        places = {place for path in ours for place in (path, path.parent)}
+        parents = {
+            (root / place / self._cgroup).resolve() for root in (top, *top.iterdir()) for place in places
+        }
+        return [Path(folder) for parent in parents for folder, _, _ in os.walk(parent, topdown=False)]
+
+    def _pids(self) -> set[int]:
+        pids = super()._pids()
+        for cgroup in self._cgroups():
+            with contextlib.suppress(OSError):
+                pids.update(map(int, (cgroup / "cgroup.procs").read_text().split()))
+        return pids
+
+    def _dismantle(self) -> None:
+        def cgroups_gone() -> bool:
+            for cgroup in self._cgroups():
+                with contextlib.suppress(OSError):
+                    cgroup.rmdir()
+            return not self._cgroups()
+
+        super()._dismantle()
+        if "docker" in vars(self):
+            self.docker.close()
+        _wait_for(cgroups_gone, f"the cgroups of {self.name} to empty")
+
+
+class Lan(_Machine):
+    """The hosts, and a workstation beside them. It has no engine: its DOCKER_HOST leads nowhere."""
+
+    def __init__(self, home: Path) -> None:
+        super().__init__("workstation", _WORKSTATION, home)
+        self.hosts: list[Host] = []
+
+    def _wire(self) -> None:
+        self._ip("link add eth0 type bridge")
+        for host in self.hosts:
+            self._ip(f"link add {host.name} master eth0 up type veth peer eth0 netns {host._anchor.pid}")
+        everyone = [self, *self.hosts]
+        for machine in everyone:
+            machine._join(everyone)
+
+
+@contextlib.contextmanager
+def lan(count: int) -> Iterator[Lan]:
+    """Hosts h1, h2, ... at 10.77.0.1, 10.77.0.2, ..., whose engines hold `IMAGE`."""
+    assert 0 < count < _WORKSTATION, count
+    with contextlib.ExitStack() as cleanup:
+        # Not under TMPDIR: the path of a socket may be only 107 bytes long.
+        site = Lan(Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="lan", dir="/tmp"))))
+        cleanup.callback(site._dismantle)
+        for number in range(1, count + 1):
+            site.hosts.append(Host(number, site))
+            cleanup.callback(site.hosts[-1]._dismantle)
+        site._wire()
+        with ThreadPoolExecutor(count) as pool:
+            list(pool.map(Host._boot, site.hosts))
+        yield site
+
+
+def _busybox() -> str:
+    return shutil.which("busybox") or "busybox"
+
+
+@cache
+def _root_filesystem() -> bytes:
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
+        for name, mode in (("bin", 0o755), ("tmp", 0o1777)):
+            folder = tarfile.TarInfo(name)
+            folder.type, folder.mode = tarfile.DIRTYPE, mode
+            tar.addfile(folder)
+        tar.add(_busybox(), "bin/busybox")
+        for applet in subprocess.check_output([_busybox(), "--list"], text=True).split():
+            if applet != "busybox":
+                link = tarfile.TarInfo(f"bin/{applet}")
+                link.type, link.linkname = tarfile.SYMTYPE, "busybox"
+                tar.addfile(link)
+    return archive.getvalue()
+
+
+def _wait_for(condition: Callable[[], bool], what: str) -> None:
+    deadline = time.monotonic() + _PATIENCE_S
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {_PATIENCE_S} s for {what}")
+        time.sleep(0.05)
