@@ -113,7 +113,7 @@ def _bytes_as_text(node: Node) -> str:
 def _on_loss(node: Node) -> OnLoss:
     if node.value == "fence":
         raise node.error("on_loss: fence is not supported yet; 'wait' also never runs two copies")
-    return OnLoss(node.choice(list(OnLoss)))
+    return OnLoss(node.choice([policy.value for policy in OnLoss]))
 
 
 def _constraint(node: Node, warnings: Warnings) -> Constraint | None:

@@ -17,7 +17,7 @@ from ruamel.yaml.reader import ReaderError
 from fogorch.client.compose.node import Node, Scalar
 from fogorch.client.compose.source import MAX_DEPTH, Budget, ComposeError, Place, quote, read_text
 
-MAX_VALUES = 50_000
+MAX_VALUES = 20_000
 MAX_CHARACTERS = 2_000_000
 
 _WORDS: dict[str, Scalar] = {
@@ -49,24 +49,39 @@ def load_document(path: Path) -> Node:
 
 
 def _parse(file: str, text: str) -> Iterator[events.Event]:
-    yaml = YAML(typ="safe", pure=True)
+    line = 1
     try:
-        yield from yaml.parse(text)
+        for event in YAML(typ="safe", pure=True).parse(text):
+            line = event.end_mark.line + 1
+            yield event
     except ReaderError as error:
-        line = text.count("\n", 0, error.position) + 1
+        line = _line_at(text, error.position)
         raise ComposeError(file, line, f"YAML does not allow the character U+{error.character:04X}") from None
     except MarkedYAMLError as error:
-        mark, start = error.problem_mark, error.context_mark
-        cause = f"this is not valid YAML: {error.problem}"
-        if text.startswith("\t", mark.index):
-            cause = "YAML does not allow a tab here; use spaces"
-        elif start and start.line != mark.line:
-            cause += f" ({error.context} that starts on line {start.line + 1})"
-        raise ComposeError(file, mark.line + 1, cause) from None
+        raise _syntax_error(file, text, error) from None
     except (AssertionError, ValueError, OverflowError):
         # The parser lets these out for `%YAML 1.9` and for an escape beyond Unicode.
         cause = "this is not valid YAML: a directive or an escape is out of range"
-        raise ComposeError(file, yaml.reader.line + 1, cause) from None
+        raise ComposeError(file, line, cause) from None
+
+
+def _syntax_error(file: str, text: str, error: MarkedYAMLError) -> ComposeError:
+    mark, start, problem = error.problem_mark, error.context_mark, error.problem
+    if mark is None:  # One of the scanner's errors fills in only the context.
+        mark, problem = start, error.context
+    cause = f"this is not valid YAML: {problem}"
+    no_break_space = text.rfind("\N{NO-BREAK SPACE}", 0, mark.index)
+    if text.startswith("\t", mark.index):
+        cause = "YAML does not allow a tab here; use spaces"
+    elif no_break_space >= 0:
+        cause += f" (line {_line_at(text, no_break_space)} has a no-break space, which is no space to YAML)"
+    elif error.context and start and start.line != mark.line:
+        cause += f" ({error.context} that starts on line {start.line + 1})"
+    return ComposeError(file, mark.line + 1, cause)
+
+
+def _line_at(text: str, index: int) -> int:
+    return text.count("\n", 0, index) + 1
 
 
 def _unquoted(text: str) -> Scalar:

@@ -53,11 +53,8 @@ def _clusters(members: Sequence[Member]) -> dict[str, str]:
         yield "network", member.name
         yield "network", member.network_of or member.name
         for volume in member.volumes:
-            yield (
-                ("named volume", volume.name or volume.key)
-                if volume.name or volume.external
-                else ("volume", volume.key)
-            )
+            # Two keys may name one volume of the engine. The stack's name is the same for all.
+            yield "volume", volume.engine_name(stack="", replica=0)
         for mount in member.service.mounts:
             if mount.kind is MountKind.BIND and mount.source in written:
                 yield "path", mount.source

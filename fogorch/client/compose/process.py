@@ -1,6 +1,6 @@
 """What a service runs: its `command`, `entrypoint` and `environment`."""
 
-import shlex
+import re
 from decimal import Decimal
 
 from fogorch.client.compose.node import Node
@@ -10,20 +10,26 @@ from fogorch.core.stack import Argv
 
 _SHELL_OPERATORS = {"&&", "||", "|", "&", ";", "<", ">", ">>", "2>&1"}
 
+# Not `shlex`: Compose lets a backslash escape anything between double quotes, as in "echo \$HOME".
+_PIECE = re.compile(r"""'([^']*)'|"((?:[^"\\]|\\.)*+)"|([^\s'"\\]|\\.)""", re.DOTALL | re.ASCII)
+_WORD = re.compile(f"(?:{_PIECE.pattern})+", _PIECE.flags)
+_LINE = re.compile(rf"(?:{_PIECE.pattern}|\s)*", _PIECE.flags)
+_ESCAPE = re.compile(r"\\(.)", re.DOTALL)
+_ESCAPED = {"n": "\n", "t": "\t"}
+
 
 def expand_argv(node: Node, warnings: Warnings) -> Node:
     if isinstance(node.value, list):
         return node
     if not isinstance(node.value, str):
         raise node.must_be("text or a list")
-    try:
-        words = shlex.split(node.value)
-    except ValueError as error:
-        raise node.error(f"{node.name} cannot be split into words: {str(error).lower()}") from None
+    if not _LINE.fullmatch(node.value):
+        raise node.error(f"{node.name} has a quote that is never closed, or ends in a backslash")
+    words = [word[0] for word in _WORD.finditer(node.value)]
     if operators := sorted(_SHELL_OPERATORS.intersection(words)):
         text = f"no shell reads {node.name}, so {operators[0]!r} is only an argument; use sh -c '...'"
         warnings.add(node.place, text)
-    return node.holding(words)
+    return node.holding([_PIECE.sub(_unquote, word) for word in words])
 
 
 def read_argv(node: Node) -> Argv | None:
@@ -54,6 +60,11 @@ def expand_environment(node: Node, variables: Variables, warnings: Warnings) -> 
 
 def read_environment(node: Node) -> dict[str, str]:
     return {name: value.text() for name, value in node.mapping().items() if value}
+
+
+def _unquote(piece: re.Match[str]) -> str:
+    literal, quoted, bare = piece.groups(default="")
+    return literal or _ESCAPE.sub(lambda escape: _ESCAPED.get(escape[1], escape[1]), quoted or bare)
 
 
 def _as_text(node: Node, warnings: Warnings) -> str:

@@ -87,7 +87,8 @@ def _expand_services(node: Node, folder: Path, variables: Variables, warnings: W
     services = {}
     ports = Budget(MAX_PORTS, "ports, with its ranges expanded")
     for name, service in node.mapping().items():
-        path = f"services.{name}."
+        with service.place.blamed():
+            path = f"services.{check_name('service', name)}."
         # A misspelt key explains more than the errors that would follow from it, so it is looked for first.
         check_keys(service, SERVICE, Warnings(), path)
         if service["profiles"].items():

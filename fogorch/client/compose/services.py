@@ -14,7 +14,6 @@ from fogorch.client.compose.deploy import (
     read_resources,
     read_restart,
 )
-from fogorch.client.compose.keys import EXTENSION
 from fogorch.client.compose.node import Node
 from fogorch.client.compose.ports import expand_ports, read_port
 from fogorch.client.compose.process import expand_argv, expand_environment, read_argv, read_environment
@@ -44,22 +43,17 @@ class Member:
 
 
 def expand_service(node: Node, folder: Path, variables: Variables, ports: Budget, warnings: Warnings) -> Node:
-    home = variables.values.get("HOME") or str(Path("~").expanduser())
-    kept = {key: each for key, each in node.mapping().items() if key == EXTENSION or not key.startswith("x-")}
-    return (
-        node.holding(kept)
-        .with_defaults(command=None, entrypoint=None)
-        .rewritten(
-            {
-                "command": lambda each: expand_argv(each, warnings),
-                "entrypoint": lambda each: expand_argv(each, warnings),
-                "environment": lambda each: expand_environment(each, variables, warnings),
-                "ports": lambda each: expand_ports(each, ports, warnings),
-                "volumes": lambda each: expand_mounts(each, folder, home, warnings),
-                "depends_on": expand_dependencies,
-                "deploy": expand_deploy,
-            }
-        )
+    home = variables.values.get("HOME", "")
+    return node.with_defaults(command=None, entrypoint=None).rewritten(
+        {
+            "command": lambda each: expand_argv(each, warnings),
+            "entrypoint": lambda each: expand_argv(each, warnings),
+            "environment": lambda each: expand_environment(each, variables, warnings),
+            "ports": lambda each: expand_ports(each, ports, warnings),
+            "volumes": lambda each: expand_mounts(each, folder, home, warnings),
+            "depends_on": expand_dependencies,
+            "deploy": expand_deploy,
+        }
     )
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fogorch.core.errors import InputError
 
-MAX_FILE_BYTES = 2**20
+MAX_FILE_BYTES = 256 * 1024
 MAX_DEPTH = 32
 
 
@@ -86,7 +86,7 @@ def read_text(path: Path) -> str:
     except OSError as error:
         raise start.error(f"cannot read the file: {error.strerror}") from None
     if len(data) > MAX_FILE_BYTES:
-        raise start.error(f"the file is larger than {MAX_FILE_BYTES // 2**20} MiB")
+        raise start.error(f"the file is larger than {MAX_FILE_BYTES // 1024} KiB")
     try:
         return data.decode("utf-8-sig").replace("\r\n", "\n")
     except UnicodeDecodeError as error:

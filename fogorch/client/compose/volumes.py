@@ -14,6 +14,7 @@ from fogorch.core.stack import Mount, MountKind, Volume
 
 _VOLUME_NAME = re.compile(r"[a-zA-Z0-9._-]{1,128}")
 _OTHER_KINDS = ("cluster", "image", "npipe")
+_KINDS = (*(kind.value for kind in MountKind), *_OTHER_KINDS)
 _OPTIONS: dict[str, tuple[str, Any]] = {
     "ro": ("read_only", True),
     "rw": ("read_only", False),
@@ -54,7 +55,7 @@ def expand_mounts(node: Node, folder: Path, home: str, warnings: Warnings) -> li
         mount = mount.rewritten({"target": _target, "read_only": Node.flag})
         if not mount["read_only"].value:
             mount = mount.holding({key: each for key, each in mount.mapping().items() if key != "read_only"})
-        if mount["type"].choice([*MountKind, *_OTHER_KINDS]) == MountKind.BIND:
+        if mount["type"].choice(_KINDS) == MountKind.BIND:
             mount = mount.rewritten({"source": lambda source: _host_path(source, folder, home, warnings)})
         target = mount["target"].text()
         if target in mounts:
@@ -120,6 +121,8 @@ def _host_path(node: Node, folder: Path, home: str, warnings: Warnings) -> str:
         raise node.must_be("a path")
     if written.startswith("/"):
         return written
+    if written.startswith("~") and not home:
+        raise node.error(f"{quote(written)} needs the variable HOME, which is not set")
     path = _clean(f"{home}/{written[1:]}" if written.startswith("~") else f"{folder}/{written}")
     warnings.add(node.place, f"{quote(written)} is not copied: {path} is looked up on the node that wins")
     return path
