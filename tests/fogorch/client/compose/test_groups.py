@@ -1,0 +1,131 @@
+import json
+
+import pytest
+
+from fogorch.core.stack import Constraint, OnLoss
+
+ALONE = {"deploy": {"replicas": 2}}
+
+
+def file_of(**services):
+    """JSON is YAML too."""
+    services = {name: {"image": "busybox", **keys} for name, keys in services.items()}
+    volumes = {"v": None, "w": None, "x": {"name": "one"}, "y": {"name": "one"}}
+    return json.dumps({"services": services, "volumes": volumes})
+
+
+def mounts(*written):
+    return {"volumes": written}
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "c", "groups"),
+    [
+        ({}, {}, {}, {"default": "abc"}),
+        ({"deploy": {"resources": {}, "placement": {}}}, {}, {}, {"default": "abc"}),
+        (ALONE, {}, {}, {"a": "a", "default": "bc"}),
+        (
+            {"deploy": {"mode": "global"}},
+            {"deploy": {"placement": {"max_replicas_per_node": 1}}},
+            {"x-fogorch": {"near": "a"}},
+            {"a": "a", "b": "b", "c": "c"},
+        ),
+        (mounts("v:/v"), mounts("v:/v:ro", "w:/w"), ALONE | mounts("w:/w"), {"c": "abc"}),
+        (mounts("x:/v"), ALONE | mounts("y:/v"), ALONE | mounts("y:/v"), {"b": "abc"}),
+        (ALONE | mounts("/srv:/s:ro"), mounts("/srv/:/s"), {}, {"a": "ab", "default": "c"}),
+        (ALONE | mounts("/srv:/s:ro"), mounts("/srv:/s:ro"), {}, {"a": "a", "default": "bc"}),
+        (ALONE | mounts("/dev:/dev", "/anon"), mounts("/dev:/dev", "/anon"), {}, {"a": "a", "default": "bc"}),
+        ({"network_mode": "service:c"}, {}, ALONE, {"c": "ac", "default": "b"}),
+    ],
+)
+def test_which_services_share_a_node(read, a, b, c, groups):
+    stack = read(file_of(c=c, b=b, a=a)).stack
+    assert {group.name: "".join(s.name for s in group.services) for group in stack.groups} == groups
+
+
+def test_the_default_group_gives_way_to_a_service_of_its_name(read):
+    stack = read(file_of(default=ALONE, _default=ALONE, web={})).stack
+    assert stack.group_of("web").name == "__default"
+
+
+def test_a_group_takes_the_wishes_of_all_its_services(read):
+    def placed(most, *constraints):
+        return {"placement": {"constraints": constraints, "max_replicas_per_node": most}}
+
+    a = {"deploy": placed(3, "node.zone==north", "node.role==manager") | {"replicas": 0}}
+    b = {"deploy": placed(2, "node.zone == north", "node.labels.gpu != a b"), "network_mode": "service:a"}
+    (group,) = read(file_of(a=a, b=b)).stack.groups
+    assert (group.replicas, group.everywhere, group.max_per_node) == (0, False, 2)
+    assert group.constraints == (Constraint("node.labels.gpu", "a b", True), Constraint("node.zone", "north"))
+
+
+def test_global_mode_runs_everywhere(read_web):
+    assert read_web("deploy: {mode: global}").stack.groups[0].everywhere
+
+
+@pytest.mark.parametrize(
+    ("keys", "on_loss"),
+    [
+        ({}, OnLoss.REPLACE),
+        (mounts("v:/v:ro", {"type": "tmpfs", "target": "/t"}), OnLoss.REPLACE),
+        (
+            mounts("/var/run/docker.sock:/d", "/srv/app.sock:/a", "/sys:/s", "/etc/localtime:/l"),
+            OnLoss.REPLACE,
+        ),
+        (mounts("v:/v") | {"x-fogorch": {"on_loss": "replace"}}, OnLoss.REPLACE),
+        (mounts("v:/v"), OnLoss.WAIT),
+        (mounts("/anonymous"), OnLoss.WAIT),
+        (mounts("/development:/d"), OnLoss.WAIT),
+        (mounts("/run/media/usb:/d"), OnLoss.WAIT),
+        ({"devices": ["/dev/ttyUSB0"]}, OnLoss.WAIT),
+        ({"x-fogorch": {"on_loss": "wait"}}, OnLoss.WAIT),
+    ],
+)
+def test_work_with_local_data_waits_for_its_node(read, keys, on_loss):
+    assert read(file_of(a={}, b=keys)).stack.groups[0].on_loss is on_loss
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "cause"),
+    [
+        (ALONE, {"deploy": {"replicas": 3}}, "differ in deploy.replicas"),
+        (ALONE, {"deploy": {"mode": "global"}}, "differ in deploy.mode"),
+        ({"x-fogorch": {"on_loss": "wait"}}, {"x-fogorch": {"on_loss": "replace"}}, "x-fogorch.on_loss"),
+        ({"ports": ["80:80"]}, {"ports": ["127.0.0.1:80:81"]}, "both publish port 80/tcp"),
+        ({"container_name": "app"}, {"container_name": "app"}, "container_name 'app'"),
+    ],
+)
+def test_a_contradiction_names_both_services(refusal, a, b, cause):
+    found = refusal(file_of(a=a | mounts("v:/v"), b=b | mounts("v:/v")))
+    assert "'a' and 'b'" in found
+    assert cause in found
+
+
+def test_separate_groups_may_publish_the_same_port(read):
+    stack = read(file_of(a=ALONE | {"ports": ["80:80"]}, b={"ports": ["80:80"]})).stack
+    assert [port.published for group in stack.groups for port in group.ports] == [80, 80]
+
+
+def test_a_dependency_on_another_group_is_warned_of(read):
+    (warning,) = read(file_of(a=ALONE, b={"depends_on": ["a"]})).warnings
+    assert "'a' is placed apart" in warning
+
+
+def test_a_cycle_is_spelt_out(refusal):
+    text = file_of(a={"depends_on": ["b"]}, b={"depends_on": ["c"]}, c={"depends_on": ["a"]})
+    assert refusal(text).endswith("a -> b -> c -> a")
+
+
+def test_reordering_a_file_changes_no_revision(read):
+    def revisions(order):
+        app = {
+            "environment": order(["A=1", "B=2"]),
+            "ports": order(["80:80", "53:53/udp"]),
+            "volumes": order(["v:/v", "w:/w", "/anonymous"]),
+            "depends_on": order(["b", "c"]),
+            "deploy": {"placement": {"constraints": order(["node.zone==a", "node.name!=b"])}},
+        }
+        services = dict(order([("a", app), ("b", {}), ("c", {})]))
+        return [(group.name, group.revision) for group in read(file_of(**services)).stack.groups]
+
+    assert revisions(list) == revisions(lambda items: items[::-1])
