@@ -1,0 +1,19 @@
+"""The many spellings of one image."""
+
+from collections.abc import Set
+
+
+def image_name(image: str) -> str:
+    """The spelling in which an engine lists the image: `docker.io/library/busybox` is `busybox:latest`."""
+    name, _, digest = image.partition("@")
+    name = name.removeprefix("index.docker.io/").removeprefix("docker.io/")
+    if name.count("/") == 1:
+        name = name.removeprefix("library/")
+    repository, colon, tag = name.rpartition(":")
+    if not colon or "/" in tag:  # a colon before a slash belongs to the registry's port
+        repository, tag = name, "latest"
+    return f"{repository}@{digest}" if digest else f"{repository}:{tag}"
+
+
+def is_among(image: str, images: Set[str]) -> bool:
+    return image in images or image_name(image) in images
