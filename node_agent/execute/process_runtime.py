@@ -1,0 +1,310 @@
+"""Runs services as plain local processes, for machines without Docker.
+
+Each key has a folder, with the service's working folder `work`, its output `log`, and a file `state`. The
+service is the child of a small keeper, which leads its session and outlives the agent. `state` has up to
+three lines: what to run, then the keeper's pid once it has started, then the exit code once it has ended.
+
+The keeper holds a lock on `state` for as long as it lives. That lock, and never a pid, says whether the
+service runs, so neither a reboot, a reused pid nor a jump of the clock can mislead an agent that adopts it.
+"""
+
+import asyncio
+import contextlib
+import fcntl
+import json
+import os
+import shutil
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
+
+import psutil
+
+from fogorch.core.errors import EngineError
+from fogorch.core.stack import Port, Service
+from node_agent.execute.runtime import Container, ContainerKey, Launch, Survey
+
+T = TypeVar("T")
+
+_INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR")
+_MARK = "FOGORCH_PROCESS"
+_KILLED = 128 + signal.SIGKILL
+_LOST = 255
+_PATIENCE_S = 30
+_POLL_S = 0.02
+
+# Its standard input is the locked state file, and its standard output tells the agent why it could not start.
+_KEEPER = """\
+import json, os, signal, sys
+
+def record(number):
+    os.write(0, b"%d\\n" % number)
+    os.fsync(0)
+
+os.setsid()
+os.closerange(3, max(map(int, os.listdir("/dev/fd"))) + 1)
+spec = json.loads(sys.stdin.buffer.readline())
+argv, environment = spec["argv"], spec["environment"]
+passed_on = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2}
+signal.pthread_sigmask(signal.SIG_BLOCK, passed_on)
+try:
+    os.chdir(os.path.join(os.path.dirname(__file__), "work"))
+    os.putenv("PATH", environment["PATH"])
+    child = os.posix_spawnp(
+        argv[0], argv, environment,
+        file_actions=[(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0), (os.POSIX_SPAWN_DUP2, 2, 1)],
+        setsigmask=(), setsigdef=passed_on | {signal.SIGPIPE, signal.SIGXFSZ},
+    )
+except (OSError, ValueError) as error:
+    print(error)
+    sys.exit(1)
+try:
+    record(os.getpid())
+    os.close(1)
+    for number in passed_on:
+        signal.signal(number, lambda number, _: os.kill(child, number))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, passed_on)
+    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    signal.pthread_sigmask(signal.SIG_BLOCK, passed_on)
+    record(code if code >= 0 else 128 - code)
+finally:
+    os.killpg(0, signal.SIGKILL)
+"""
+
+
+class ProcessRuntime:
+    """The folder is the owner."""
+
+    kind = "process"
+    stop_grace_s = 10.0
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder.resolve()
+        # One worker, so that a cancelled call has finished before the next begins.
+        self._worker = ThreadPoolExecutor(1, thread_name_prefix="processes")
+        self._followed: dict[Path, int] = {}
+        self._watchers: dict[asyncio.Event, asyncio.AbstractEventLoop] = {}
+
+    def objection(self, service: Service) -> str | None:
+        if not _argv(service):
+            return f"{service.name} has no command, and this node runs commands, not images"
+        if service.mounts:
+            return f"{service.name} has volumes, which need a container"
+        if any(service.limits):
+            return f"{service.name} has limits, which need a container"
+        for port in service.ports:
+            if port.published != port.target:
+                way_out = f"publish it as {port.target}:{port.target}"
+                return f"{service.name} maps port {port.target}, which needs a container; {way_out}"
+        return None
+
+    def has_image(self, survey: Survey, image: str) -> bool:
+        return True
+
+    async def survey(self) -> Survey:
+        return Survey(await self._do("list the processes", self._list))
+
+    async def watch(self, changed: Callable[[], None]) -> None:
+        news = asyncio.Event()
+        self._watchers[news] = asyncio.get_running_loop()
+        try:
+            await self.survey()  # adopts what an earlier agent left running
+            while True:
+                changed()
+                await news.wait()
+                news.clear()
+        finally:
+            del self._watchers[news]
+
+    async def pull(self, image: str, progress: Callable[[str], None]) -> None:
+        """Images are ignored."""
+
+    async def create_volume(self, name: str) -> None:
+        raise EngineError(f"cannot create the volume {name}: volumes need a container")
+
+    async def start(self, launch: Launch) -> Container:
+        return await self._do(f"start {launch.name}", lambda: self._start(launch))
+
+    async def remove(self, key: ContainerKey) -> None:
+        goal, home = f"remove {key.stack}/{key.service}/{key.replica}", self._home(key)
+        asked_at = time.monotonic()
+        await self._do(goal, lambda: self._signal(home, os.kill, signal.SIGTERM))
+        while not await self._do(goal, lambda: self._delete_if_ended(home)):
+            overdue_s = time.monotonic() - asked_at - self.stop_grace_s
+            if overdue_s > _PATIENCE_S:
+                raise EngineError(f"cannot {goal}: its process does not die")
+            if overdue_s > 0:
+                await self._do(goal, lambda: self._signal(home, os.killpg, signal.SIGKILL))
+            await asyncio.sleep(_POLL_S)
+
+    async def close(self) -> None:
+        self._worker.shutdown(wait=False)
+
+    async def _do(self, goal: str, work: Callable[[], T]) -> T:
+        try:
+            return await asyncio.wrap_future(self._worker.submit(work))
+        except (EngineError, OSError) as error:
+            raise EngineError(" ".join(f"cannot {goal}: {error}".split())) from error
+
+    def _home(self, key: ContainerKey) -> Path:
+        return self._folder / f"{key.stack}.{key.service}.{key.replica}"
+
+    def _announce(self) -> None:
+        for news, loop in self._watchers.copy().items():
+            with contextlib.suppress(RuntimeError):  # the loop has closed since
+                loop.call_soon_threadsafe(news.set)
+
+    # The rest blocks, and runs in the worker.
+
+    def _list(self) -> dict[ContainerKey, Container]:
+        found = filter(None, (self._read(state.parent) for state in sorted(self._folder.glob("*/state"))))
+        return {ContainerKey(*spec["key"]): container for spec, container in found}
+
+    def _read(self, home: Path) -> tuple[dict[str, Any], Container] | None:
+        try:
+            with (home / "state").open("rb") as state:
+                running, spec, numbers = _read_state(state)
+        except (FileNotFoundError, ValueError):  # a power cut can leave the file empty
+            return None
+        if running:
+            self._follow(home, numbers[0])
+            ports = tuple(Port(**port) for port in spec["ports"])
+            return spec, Container(spec["revision"], spec["name"], True, pid=numbers[0], ports=ports)
+        if len(numbers) == 1:
+            numbers.append(self._bury(home, numbers[0]))
+        return spec, Container(spec["revision"], spec["name"], False, numbers[1] if numbers else None)
+
+    def _follow(self, home: Path, pid: int) -> None:
+        """Has a thread announce the keeper's end."""
+
+        def wait(state: BinaryIO) -> None:
+            with state:
+                fcntl.flock(state, fcntl.LOCK_SH)
+            self._announce()
+
+        if self._followed.get(home) != pid:
+            threading.Thread(target=wait, args=[(home / "state").open("rb")], daemon=True).start()
+            self._followed[home] = pid
+
+    def _bury(self, home: Path, pid: int) -> int:
+        """Does the last duties of a keeper that was killed, or that went down with the machine."""
+        code = _KILLED if self._followed.get(home) == pid else _LOST
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error, OSError):
+                if os.getpgid(process.pid) == pid and process.environ().get(_MARK) == str(home):
+                    os.killpg(pid, signal.SIGKILL)
+                    code = _KILLED
+        with contextlib.suppress(OSError), (home / "state").open("a") as state:  # the disk may be full
+            state.write(f"{code}\n")
+        return code
+
+    def _start(self, launch: Launch) -> Container:
+        home = self._home(launch.key)
+        found = self._read(home)
+        if found and found[1].running:
+            return found[1]
+        spec = found[0] if found else self._describe(launch)
+        ports = [Port(**port) for port in spec["ports"]]
+        for key, other in self._list().items():
+            if other.name == spec["name"] and key != launch.key:
+                raise EngineError("the name is already in use")
+            for port in ports:
+                if any(map(port.clashes_with, other.ports)):
+                    raise EngineError(f"port {port.published} is already allocated to {other.name}")
+        self._followed.pop(home, None)
+        try:
+            complaint = _spawn_keeper(home, spec)
+        finally:
+            self._announce()
+        found = self._read(home)
+        if not found or not (found[1].running or found[1].exit_code is not None):
+            raise EngineError(complaint or f"its keeper failed; see {home / 'log'}")
+        return found[1]
+
+    def _describe(self, launch: Launch) -> dict[str, Any]:
+        service = launch.service
+        if objection := self.objection(service):
+            raise EngineError(objection)
+        inherited = {"PATH": os.defpath} | {
+            name: os.environ[name] for name in _INHERITED if name in os.environ
+        }
+        return {
+            "key": launch.key,
+            "name": launch.name,
+            "revision": launch.revision,
+            "argv": _argv(service),
+            "environment": {**inherited, **service.environment, _MARK: str(self._home(launch.key))},
+            "ports": [asdict(port) for port in service.ports],
+        }
+
+    def _signal(self, home: Path, send: Callable[[int, int], None], number: int) -> None:
+        if (found := self._read(home)) and found[1].running:
+            # macOS answers EPERM for a group that has only zombies left.
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                send(found[1].pid, number)
+
+    def _delete_if_ended(self, home: Path) -> bool:
+        if (found := self._read(home)) and found[1].running:
+            return False
+        (home / "state").unlink(missing_ok=True)
+        shutil.rmtree(home, ignore_errors=True)
+        self._followed.pop(home, None)
+        self._announce()
+        return True
+
+
+def _argv(service: Service) -> list[str]:
+    return [word for part in (service.entrypoint, service.command) if part for word in part.words]
+
+
+def _read_state(state: BinaryIO) -> tuple[bool, dict[str, Any], list[int]]:
+    """Whether the keeper lives, what it runs, and the numbers that it has recorded."""
+    deadline = time.monotonic() + _PATIENCE_S
+    while time.monotonic() < deadline:
+        try:
+            fcntl.flock(state, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            running = False
+        except BlockingIOError:
+            running = True
+        state.seek(0)
+        spec, *numbers = state.read().splitlines()
+        if numbers or not running:
+            return running, json.loads(spec), [int(number) for number in numbers]
+        time.sleep(_POLL_S)  # the agent before us died just as it was starting this keeper
+    raise EngineError(f"the keeper of {state.name} does not start")
+
+
+def _spawn_keeper(home: Path, spec: dict[str, Any]) -> str:
+    """Returns once the service has started, or else with the reason why not."""
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)  # the environment may hold secrets
+    (home / "work").mkdir(exist_ok=True)
+    (home / "keeper.py").write_text(_KEEPER)
+    read_end, write_end = os.pipe()
+    with os.fdopen(read_end, errors="replace") as complaints:
+        with (
+            os.fdopen(write_end),
+            (home / "state.new").open("w+b") as state,
+            (home / "log").open("ab") as log,
+        ):
+            fcntl.flock(state, fcntl.LOCK_EX)
+            state.write(json.dumps(spec).encode() + b"\n")
+            state.seek(0)
+            (home / "state.new").replace(home / "state")
+            # Unlike subprocess, posix_spawn never forks, so gRPC's fork handlers have no chance to hang.
+            pid = os.posix_spawn(
+                sys.executable,
+                [sys.executable, "-I", "-S", str(home / "keeper.py")],
+                os.environ,
+                file_actions=[
+                    (os.POSIX_SPAWN_DUP2, source, target)
+                    for target, source in enumerate((state.fileno(), write_end, log.fileno()))
+                ],
+            )
+        threading.Thread(target=os.waitpid, args=(pid, 0), daemon=True).start()
+        return complaints.read()
