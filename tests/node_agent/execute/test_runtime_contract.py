@@ -1,0 +1,291 @@
+"""What the supervisor relies on, checked against every runtime."""
+
+import asyncio
+import os
+import random
+import signal
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import pytest
+
+from fogorch.core.errors import EngineError
+from fogorch.core.stack import Argv, Mount, MountKind, Port, Service
+from node_agent.execute.docker_images import image_name
+from node_agent.execute.docker_runtime import DockerRuntime
+from node_agent.execute.process_runtime import ProcessRuntime
+from node_agent.execute.runtime import Runtime
+from sim.engine import SimEngine
+from tests.support.hosts import IMAGE
+
+DOCKER = pytest.param("docker", marks=pytest.mark.engines)
+containers_only = pytest.mark.parametrize("machine", ["sim", DOCKER], indirect=True)
+real_only = pytest.mark.parametrize("machine", ["process", DOCKER], indirect=True)
+
+
+@dataclass
+class Machine:
+    runtime_for: Callable[[str], Runtime]
+    kill: Callable = lambda key, container: os.kill(container.pid, signal.SIGKILL)
+
+
+@pytest.fixture(params=["sim", "process", DOCKER])
+def machine(request):
+    def impatient(runtime):
+        runtime.stop_grace_s = 1
+        return runtime
+
+    if request.param == "docker":
+        host = request.getfixturevalue("host")
+        return Machine(lambda owner: impatient(DockerRuntime(owner, host.docker_host)))
+    if request.param == "process":
+        folder = request.getfixturevalue("process_folder")
+        return Machine(lambda owner: impatient(ProcessRuntime(folder / owner)))
+    engine = SimEngine(random.Random(1))
+    engine.start_delay_s = engine.stop_delay_s = engine.pull_delay_s = (0.001, 0.02)
+    engine.images.add(IMAGE)
+    return Machine(lambda owner: engine, lambda key, container: engine.exit(key, 137))
+
+
+@pytest.fixture
+def story(machine, story_of):
+    return story_of(machine.runtime_for("us"))
+
+
+@pytest.fixture
+def runtime(story):
+    return story.runtime
+
+
+def test_a_container_is_listed_from_its_start_to_its_removal(story, runtime):
+    async def steps():
+        web = story.launch()
+        assert (await runtime.survey()).containers == {}
+        started = await runtime.start(web)
+        assert (started.name, started.revision, started.running) == (web.name, web.revision, True)
+        assert started.exit_code is None
+        survey = await runtime.survey()
+        assert survey.containers == {web.key: started}
+        assert web.name not in survey.foreign_names
+        await runtime.remove(web.key)
+        assert (await runtime.survey()).containers == {}
+
+    story.run(steps())
+
+
+def test_starting_and_removing_twice_change_nothing(story, runtime):
+    async def steps():
+        web = story.launch()
+        first = await runtime.start(web)
+        assert await runtime.start(web) == first
+        assert await runtime.start(replace(web, revision="r2")) == first
+        await runtime.remove(web.key)
+        await runtime.remove(web.key)
+        assert (await runtime.start(replace(web, revision="r2"))).revision == "r2"
+
+    story.run(steps())
+
+
+def test_a_killed_container_is_reported_and_can_start_again(machine, story, runtime):
+    async def steps():
+        web = story.launch(ports=(Port(8080, 8080),))
+        for _ in range(2):
+            started = await runtime.start(web)
+            assert (started.running, started.exit_code, started.ports) == (True, None, (Port(8080, 8080),))
+            assert (await runtime.survey()).containers == {web.key: started}
+            machine.kill(web.key, started)
+            ended = await story.ended(web)
+            assert (ended.exit_code, ended.oom_killed, ended.pid, ended.ports) == (137, False, 0, ())
+
+    story.run(steps())
+
+
+def test_the_next_agent_adopts_containers_and_hears_of_their_end(machine, story):
+    web, earlier = story.launch(), machine.runtime_for("us")
+
+    async def start_and_leave():
+        started = await earlier.start(web)
+        await earlier.close()
+        return started
+
+    async def steps(started):
+        assert (await story.runtime.survey()).containers == {web.key: started}
+        machine.kill(web.key, started)
+        assert (await story.ended(web)).exit_code == 137
+
+    story.run(steps(asyncio.run(start_and_leave())))
+
+
+def test_calls_for_different_keys_may_overlap(story, runtime):
+    async def steps():
+        old, new = ([story.launch(name, replica=n) for n in range(3)] for name in ("old", "new"))
+        await asyncio.gather(*map(runtime.start, old))
+        await asyncio.gather(
+            *(runtime.remove(o.key) for o in old), *map(runtime.start, new), runtime.survey()
+        )
+        containers = (await runtime.survey()).containers
+        assert {key: c.running for key, c in containers.items()} == {launch.key: True for launch in new}
+
+    story.run(steps())
+
+
+def test_removal_after_a_cancelled_start_leaves_nothing(story, runtime):
+    async def steps():
+        for replica, patience_s in enumerate([0, 0.005, 0.1]):
+            web = story.launch(replica=replica)
+            starting = asyncio.create_task(runtime.start(web))
+            await asyncio.sleep(patience_s)
+            starting.cancel()
+            await asyncio.wait([starting])
+            await runtime.remove(web.key)
+        marker = story.launch("marker")
+        await runtime.start(marker)
+        assert list((await runtime.survey()).containers) == [marker.key]
+
+    story.run(steps())
+
+
+def test_a_name_in_use_is_refused(story, runtime):
+    async def steps():
+        web = story.launch()
+        started = await runtime.start(web)
+        with pytest.raises(EngineError, match="already in use"):
+            await runtime.start(replace(story.launch("other"), name=web.name))
+        assert (await runtime.survey()).containers == {web.key: started}
+
+    story.run(steps())
+
+
+def test_a_port_in_use_is_refused_until_it_is_free(story, runtime):
+    async def steps():
+        first, second = (story.launch(replica=n, ports=(Port(8080, 8080),)) for n in range(2))
+        await runtime.start(first)
+        with pytest.raises(EngineError, match=r"8080.* already allocated"):
+            await runtime.start(second)
+        if left := (await runtime.survey()).containers.get(second.key):
+            assert (left.running, left.exit_code, left.ports) == (False, None, ())
+        await runtime.remove(first.key)
+        assert (await runtime.start(second)).ports == (Port(8080, 8080),)
+
+    story.run(steps())
+
+
+def test_it_objects_only_to_what_it_cannot_run(story, runtime):
+    assert runtime.objection(story.launch().service) is None
+    assert "web has no" in runtime.objection(Service("web"))
+
+
+@real_only
+def test_a_container_gets_its_environment_and_reports_its_exit_code(story, runtime):
+    async def steps():
+        script = 'test "$GREETING" = "a b=c" && exit 7'
+        job = story.launch(script=script, environment={"GREETING": "a b=c"})
+        await runtime.start(job)
+        assert (await story.ended(job)).exit_code == 7
+
+    story.run(steps())
+
+
+@real_only
+def test_a_command_that_does_not_exist_is_an_error(story, runtime):
+    async def steps():
+        web = story.launch(command=Argv(("no-such-program",)))
+        with pytest.raises(EngineError, match=r"^cannot start shop-web-0: .*no-such-program.*$"):
+            await runtime.start(web)
+        left = (await runtime.survey()).containers[web.key]
+        assert (left.running, left.exit_code) == (False, None)
+
+    story.run(steps())
+
+
+@real_only
+def test_another_owner_of_the_same_key_is_left_alone(machine, story, runtime):
+    async def steps():
+        web, other = story.launch(), machine.runtime_for("them")
+        theirs = await other.start(replace(web, name="theirs"))
+        assert (await runtime.survey()).containers == {}
+        await runtime.start(web)
+        await runtime.remove(web.key)
+        assert (await other.survey()).containers == {web.key: theirs}
+        await other.close()
+
+    story.run(steps())
+
+
+@containers_only
+def test_the_engine_picks_a_port_when_none_is_given(story, runtime):
+    async def steps():
+        started = [await runtime.start(story.launch(replica=n, ports=(Port(80),))) for n in range(2)]
+        first, second = (container.ports[0] for container in started)
+        assert first.target == second.target == 80
+        assert len({0, first.published, second.published}) == 3
+
+    story.run(steps())
+
+
+@containers_only
+def test_a_missing_image_is_an_error(story, runtime):
+    async def steps():
+        with pytest.raises(EngineError, match=r"(?i)no such image: absent"):
+            await runtime.start(story.launch(image="absent"))
+        survey = await runtime.survey()
+        assert survey.containers == {}
+        assert not runtime.has_image(survey, "absent")
+        assert not runtime.has_image(survey, "busybox")
+        assert runtime.has_image(survey, f"docker.io/library/{IMAGE}")
+
+    story.run(steps())
+
+
+@containers_only
+def test_a_volume_is_made_only_on_request_and_outlives_its_container(story, runtime):
+    async def steps():
+        db = story.launch(mounts=(Mount(MountKind.VOLUME, "shop_data", "/data"),))
+        with pytest.raises(EngineError, match=r"shop_data: no such volume|no such volume: shop_data"):
+            await runtime.start(db)
+        assert (await runtime.survey()).volumes == set()
+        await runtime.create_volume("shop_data")
+        assert (await runtime.survey()).volumes == {"shop_data"}
+        await runtime.start(db)
+        await runtime.remove(db.key)
+        assert (await runtime.survey()).volumes == {"shop_data"}
+
+    story.run(steps())
+
+
+def test_a_halted_simulated_engine_fails_like_a_real_one(story_of):
+    engine = SimEngine(random.Random(1))
+    engine.images.add(IMAGE)
+    story = story_of(engine)
+
+    async def steps():
+        web = story.launch()
+        await engine.start(web)
+        under_way = asyncio.create_task(engine.start(story.launch("late")))
+        await asyncio.sleep(0)
+        engine.halt()
+        with pytest.raises(EngineError):
+            await engine.survey()
+        engine.resume()
+        for interrupted in (story.watching, under_way):
+            with pytest.raises(EngineError):
+                await interrupted
+        assert {key: c.exit_code for key, c in (await engine.survey()).containers.items()} == {web.key: 255}
+
+    story.run(steps())
+
+
+@pytest.mark.parametrize(
+    ("spelling", "name"),
+    [
+        ("busybox", "busybox:latest"),
+        ("docker.io/library/busybox:1.36", "busybox:1.36"),
+        ("index.docker.io/grafana/loki", "grafana/loki:latest"),
+        ("library/busybox", "busybox:latest"),
+        ("localhost:5000/app", "localhost:5000/app:latest"),
+        ("registry.example/library/app:2", "registry.example/library/app:2"),
+        ("busybox:1.36@sha256:abc", "busybox@sha256:abc"),
+    ],
+)
+def test_an_image_has_one_name_however_it_is_spelt(spelling, name):
+    assert image_name(spelling) == name

@@ -1,0 +1,71 @@
+"""A real image registry on the workstation of a test LAN."""
+
+import contextlib
+import json
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.support import hosts
+
+
+def missing() -> str | None:
+    """Why a registry cannot run here, if that is so."""
+    absent = None if shutil.which("docker-registry") else "pulls need a registry (Debian: docker-registry)"
+    return hosts.missing() or absent
+
+
+@dataclass(frozen=True)
+class Registry:
+    address: str
+    folder: Path
+    process: subprocess.Popen[bytes]
+
+    def publish(self, host: hosts.Host, repository: str) -> str:
+        """Adds busybox with a layer of its own, which no host has yet, and returns the image's name."""
+        image = f"{self.address}/{repository}:1"
+        container = host.docker.containers.create(
+            hosts.IMAGE, ["touch", f"/{repository}"], network_mode="none"
+        )
+        container.start()
+        container.wait()
+        container.commit(image, conf={"Cmd": ["sh"]})
+        container.remove()
+        messages = list(host.docker.api.push(image, stream=True, decode=True))
+        assert not any("error" in message for message in messages), messages
+        host.docker.images.remove(image)
+        return image
+
+    def corrupt(self, repository: str) -> None:
+        """Spoils the image's own layer, so that a pull begins well and then fails."""
+        link = self.folder / f"docker/registry/v2/repositories/{repository}/_manifests/tags/1/current/link"
+        layer = self._blob(json.loads(self._blob(link.read_text()).read_text())["layers"][-1]["digest"])
+        layer.write_bytes(bytes(layer.stat().st_size))
+
+    def _blob(self, digest: str) -> Path:
+        name = digest.removeprefix("sha256:")
+        return self.folder / f"docker/registry/v2/blobs/sha256/{name[:2]}/{name}/data"
+
+
+@contextlib.contextmanager
+def registry(site: hosts.Lan, port: int = 5000) -> Iterator[Registry]:
+    folder, address = Path(tempfile.mkdtemp(prefix="registry", dir=site.home)), f"{site.ip}:{port}"
+    settings, log = folder / "settings.yml", folder / "log"
+    storage = {"filesystem": {"rootdirectory": str(folder)}}
+    settings.write_text(json.dumps({"version": "0.1", "storage": storage, "http": {"addr": address}}))
+    with log.open("wb") as output:
+        process = site.popen(["docker-registry", "serve", settings], stdout=output, stderr=output)
+    try:
+        deadline = time.monotonic() + 60
+        while "listening on" not in log.read_text():
+            assert process.poll() is None, log.read_text()
+            assert time.monotonic() < deadline, log.read_text()
+            time.sleep(0.05)
+        yield Registry(address, folder, process)
+    finally:
+        process.kill()
+        process.wait()
