@@ -31,3 +31,11 @@ class StoreError(FogorchError):
 
 class EngineError(FogorchError):
     """The container runtime is away, or could not do what it was asked."""
+
+
+class SupersededError(FogorchError):
+    """Another change to the same stack won over this one."""
+
+
+class NotRunningError(FogorchError):
+    """A stack did not reach the state that was waited for."""

@@ -87,8 +87,12 @@ class Volume:
     name: str = ""
     external: bool = False
 
+    @property
+    def claim(self) -> str:
+        return f"volume:{self.name or self.key}"
+
     def engine_name(self, stack: str, replica: int) -> str:
-        """Each replica has data of its own, unless the file names the volume. The first is named as Compose would."""
+        """Each replica has its own, unless the file names it. The first is named as Compose would."""
         if self.name or self.external:
             return self.name or self.key
         return f"{stack}.{replica}_{self.key}" if replica else f"{stack}_{self.key}"
@@ -188,7 +192,7 @@ class Group:
             return ()
         writers = [service for service in self.services if any(m.holds_data for m in service.mounts)]
         return (
-            *(f"volume:{volume.key}" for volume in self.volumes),
+            *(volume.claim for volume in self.volumes),
             *(f"service:{service.name}" for service in writers or self.services),
         )
 

@@ -1,0 +1,67 @@
+"""What a node answers when it is asked to take work."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from fogorch.core.errors import InputError
+
+MAX_TERM = 1e6
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    """`reason` completes "3 nodes ...", and is the same on all nodes that refuse alike. `detail` is not."""
+
+    reason: str
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.reason} ({self.detail})" if self.detail else self.reason
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    terms: Mapping[str, float]
+
+    def __post_init__(self) -> None:
+        if not self.terms or not all(abs(term) <= MAX_TERM for term in self.terms.values()):
+            raise InputError(f"a score needs terms, each within {MAX_TERM:g} of zero")
+
+    @property
+    def total(self) -> float:
+        return round(sum(self.terms.values()), 6)
+
+
+@dataclass(frozen=True, slots=True)
+class Bid:
+    """One score for each further slot that the node would take, and why it would take no more."""
+
+    node: str
+    scores: tuple[Score, ...] = ()
+    refusal: Refusal | None = None
+
+    def __post_init__(self) -> None:
+        if not self.scores and not self.refusal:
+            raise InputError("a bid needs a score or a refusal")
+
+
+@dataclass(frozen=True, slots=True)
+class Ballot:
+    """The bids from which one slot's winner follows, each with one score at most."""
+
+    group: str
+    replica: int
+    attempt: int
+    bids: tuple[Bid, ...]
+
+
+def summarize_refusals(bids: Iterable[Bid]) -> str:
+    """Such as "9 nodes short of memory, 3 without node.labels.gpu == true"."""
+    counts = Counter(bid.refusal.reason for bid in bids if bid.refusal and not bid.scores)
+    ranked = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
+    if not ranked:
+        return "no node to ask"
+    (reason, count), *others = ranked
+    first = f"{count} {'node' if count == 1 else 'nodes'} {reason}"
+    return ", ".join([first, *(f"{count} {reason}" for reason, count in others)])

@@ -1,0 +1,93 @@
+"""Where data lives. A binding outlives tasks, updates and `rm`.
+
+Promise: unless a user forces a move, two nodes never both believe that they may use one claim. Each step has
+one possible author, who stores it before anyone hears of it, and carries the step before it as proof.
+Silence is never a step: while an author is away, the binding stays as it is.
+"""
+
+from __future__ import annotations
+
+import zlib
+from dataclasses import dataclass, replace
+from enum import StrEnum, auto
+
+from fogorch.core.identity import Identity, Role
+from fogorch.core.requests import Mandate
+from fogorch.core.signing import Signed, Trust, require_author
+
+
+class Stage(StrEnum):
+    OFFERED = auto()
+    """The stack's binder chose the node."""
+    RELEASED = auto()
+    """The node declined for good before any data existed, so the binder may offer again."""
+    MOVING = auto()
+    """A user chose the node, and the previous one has yet to stop."""
+    HANDED = auto()
+    """The previous node has stopped, or a user vouches that it is gone."""
+    HELD = auto()
+    """The data exists on the node. From here on, a missing volume is an error."""
+
+
+_ORDER = {stage: rank for rank, stage in enumerate(Stage)}
+_FOLLOWS = {
+    Stage.RELEASED: {Stage.OFFERED},
+    Stage.HANDED: {Stage.MOVING},
+    Stage.HELD: {Stage.OFFERED, Stage.HANDED},
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Binding:
+    """`basis` is the mandate for an offer, and otherwise the step before."""
+
+    stack: str
+    claim: str
+    replica: int
+    node: str
+    stage: Stage
+    moves: int = 0
+    offers: int = 0
+    previous: str = ""
+    may_be_empty: bool = True
+    basis: Signed | None = None
+
+    @property
+    def key(self) -> str:
+        return binding_key(self.stack, self.claim, self.replica)
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        # The node breaks ties, so that all claims of a slot fall the same way.
+        return (self.moves, self.offers, _ORDER[self.stage], zlib.crc32(self.node.encode()))
+
+    def usable_by(self, node: str) -> bool:
+        return self.node == node and self.stage in (Stage.OFFERED, Stage.HANDED, Stage.HELD)
+
+    def advance(self, stage: Stage, signed: Signed) -> Binding:
+        """The next step, given this one's signed form."""
+        return replace(self, stage=stage, basis=signed)
+
+    def check_author(self, author: Identity, trust: Trust) -> None:
+        if author.role is Role.ADMIN:
+            allowed = self.stage in (Stage.MOVING, Stage.HANDED)
+        elif self.basis is None:
+            allowed = False
+        elif self.stage is Stage.OFFERED:
+            mandate = trust.verify(Mandate, self.basis)
+            granted = mandate.author.role is Role.ADMIN and mandate.record == Mandate(self.stack, author.name)
+            allowed = granted and self.moves == 0
+        else:
+            before = trust.verify(Binding, self.basis)
+            allowed = (
+                before.record.stage in _FOLLOWS.get(self.stage, ())
+                and before.record.advance(self.stage, self.basis) == self
+                and author.name == (self.previous if self.stage is Stage.HANDED else self.node)
+            )
+            if allowed:
+                before.record.check_author(before.author, trust)
+        require_author(author, allowed, f"that {self.key} is {self.stage}")
+
+
+def binding_key(stack: str, claim: str, replica: int) -> str:
+    return f"binding/{stack}/{replica}/{claim}"

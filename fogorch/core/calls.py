@@ -1,0 +1,58 @@
+"""Every call in the wire contract, and who may make it."""
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from fogorch.core import messages as m
+from fogorch.core import reports
+from fogorch.core.identity import Role
+from fogorch.core.stack import Stack
+from fogorch.core.wire import PACKAGE
+
+Q = TypeVar("Q")
+R = TypeVar("R")
+
+_CALLERS = {"Peer": Role.NODE, "Control": Role.ADMIN, "Door": None}
+
+
+@dataclass(frozen=True, eq=False)
+class Call(Generic[Q, R]):
+    service: str
+    name: str
+    argument: type[Q]
+    reply: type[R]
+
+    @property
+    def path(self) -> str:
+        return f"/{PACKAGE}.{self.service}/{self.name}"
+
+    @property
+    def role(self) -> Role | None:
+        """The role that a caller's certificate must grant. The door asks for none."""
+        return _CALLERS[self.service]
+
+
+PROBE = Call("Peer", "Probe", m.Ping, m.Ping)
+PROBE_FOR = Call("Peer", "ProbeFor", m.Relay, m.Relayed)
+IDENTIFY = Call("Peer", "Identify", m.Presence, m.Presence)
+PUSH = Call("Peer", "Push", m.News, m.Nothing)
+KEEP = Call("Peer", "Keep", m.News, m.News)
+COMPARE = Call("Peer", "Compare", m.Summary, m.Differences)
+FETCH = Call("Peer", "Fetch", m.Wanted, m.News)
+ASK = Call("Peer", "Ask", m.Tender, m.Answer)
+ADMIT = Call("Peer", "Admit", m.Award, m.Answer)
+READ_TASKS = Call("Peer", "ReadTasks", m.Nothing, m.News)
+READ_STACK = Call("Peer", "ReadStack", m.Query, m.StackRecords)
+READ_BALLOTS = Call("Peer", "ReadBallots", m.Query, m.Ballots)
+READ_EVENTS = Call("Peer", "ReadEvents", m.Query, reports.EventReport)
+
+SUBMIT = Call("Control", "Submit", m.News, m.Stored)
+LOOK_UP = Call("Control", "LookUp", m.Query, m.StackRecords)
+LIST_NODES = Call("Control", "ListNodes", m.Nothing, reports.NodeReport)
+LIST_TASKS = Call("Control", "ListTasks", m.Query, reports.TaskReport)
+LIST_EVENTS = Call("Control", "ListEvents", m.Query, reports.EventReport)
+EXPLAIN = Call("Control", "Explain", m.Query, reports.PlacementReport)
+PREVIEW = Call("Control", "Preview", Stack, reports.PlacementReport)
+GATHER_BIDS = Call("Control", "GatherBids", m.Poll, m.Bids)
+
+JOIN = Call("Door", "Join", m.Application, m.Welcome)

@@ -1,0 +1,30 @@
+"""A user's settings: credentials, and nodes to reach the cluster through."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from fogorch.core import files
+from fogorch.core.addresses import Address
+from fogorch.core.identity import Credentials
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    nodes: tuple[str, ...]
+    credentials: Credentials
+
+    @classmethod
+    def read(cls, path: Path) -> Config:
+        with files.reading(path, FORMAT) as content:
+            nodes = content["nodes"]
+            if not isinstance(nodes, list) or not nodes:
+                raise ValueError('nodes must list at least one address, like ["10.0.0.5:7400"]')
+            addresses = tuple(str(Address.parse(node)) for node in nodes)
+            return cls(addresses, Credentials.from_pem(content["credentials"]))
+
+    def write(self, path: Path) -> None:
+        files.write_private(path, FORMAT, {"nodes": self.nodes, "credentials": self.credentials.to_pem()})

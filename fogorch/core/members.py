@@ -1,0 +1,61 @@
+"""What nodes say about themselves and about each other."""
+
+from dataclasses import dataclass
+from enum import StrEnum, auto
+
+from fogorch.core.addresses import Address
+from fogorch.core.identity import Identity, Role
+from fogorch.core.resources import Resources
+from fogorch.core.signing import Trust, require_author
+
+
+class Liveness(StrEnum):
+    ALIVE = auto()
+    SUSPECT = auto()
+    AWAY = auto()
+    """It stopped cleanly, and its work is left alone for a while."""
+    LOST = auto()
+    """Dead or cut off: nobody can tell which. Each node reaches this verdict for itself."""
+
+
+@dataclass(frozen=True, slots=True)
+class Card:
+    """A node's signed description of itself. It signs a new one each time it starts."""
+
+    node: str
+    address: str
+    capacity: Resources
+    arch: str
+    os: str
+    runtime: str
+    number: int = 0
+
+    def __post_init__(self) -> None:
+        Address.parse(self.address)
+
+    @property
+    def key(self) -> str:
+        return f"card/{self.node}"
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        return (self.number,)
+
+    def check_author(self, author: Identity, trust: Trust) -> None:
+        require_author(author, (author.role, author.name) == (Role.NODE, self.node), f"{self.node}'s card")
+
+
+@dataclass(frozen=True, slots=True)
+class Rumor:
+    """Only the node itself overrules a suspicion, by raising its incarnation."""
+
+    node: str
+    incarnation: int = 0
+    liveness: Liveness = Liveness.ALIVE
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    node: str
+    used: Resources
+    age_s: float = 0.0

@@ -1,0 +1,142 @@
+"""The arguments and replies of calls. `protos/` says what each field means."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from fogorch.core.bids import Ballot, Bid
+from fogorch.core.members import Load, Rumor
+from fogorch.core.signing import Signed
+from fogorch.core.stack import Group
+
+
+@dataclass(frozen=True, slots=True)
+class Nothing:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    stack: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Ping:
+    digest: int
+    rumors: tuple[Rumor, ...] = ()
+    loads: tuple[Load, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Relay:
+    target: str
+
+
+@dataclass(frozen=True, slots=True)
+class Relayed:
+    answered: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Presence:
+    instance: int
+    uptime_s: float = 0.0
+    address: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class News:
+    records: tuple[Signed, ...] = ()
+    rumors: tuple[Rumor, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    buckets: tuple[int, ...]
+    rumors: tuple[Rumor, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Stamp:
+    key: str
+    order: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Differences:
+    buckets: tuple[int, ...]
+    stamps: tuple[Stamp, ...]
+    rumors: tuple[Rumor, ...]
+    settled: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Wanted:
+    keys: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Tender:
+    stack: str
+    group: Group
+    slots: int = 1
+    volumes: tuple[str, ...] = ()
+    known_tasks: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Award:
+    request: Signed
+    ballots: tuple[Ballot, ...]
+    bindings: tuple[Signed, ...] = ()
+    open_slots: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    bid: Bid
+    records: tuple[Signed, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Ballots:
+    ballots: tuple[Ballot, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Poll:
+    tender: Tender
+    node: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Bids:
+    bids: tuple[Bid, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    copies: int
+    superseded: bool
+
+
+@dataclass(frozen=True, slots=True)
+class StackRecords:
+    node: str
+    request: Signed | None
+    bindings: tuple[Signed, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Application:
+    secret: bytes
+    public_key: bytes
+    name: str
+    may_rename: bool
+    zone: str
+    labels: Mapping[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Welcome:
+    certificate: bytes
+    cards: tuple[Signed, ...]

@@ -1,0 +1,96 @@
+"""What a node tells a user about the cluster."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from fogorch.core.bids import Bid
+from fogorch.core.members import Liveness
+from fogorch.core.resources import Resources
+from fogorch.core.stack import Port
+from fogorch.core.tasks import State
+
+
+@dataclass(frozen=True, slots=True)
+class NodeInfo:
+    """`used` is the latest load that gossip brought, or None before any has."""
+
+    name: str
+    address: str
+    state: Liveness
+    zone: str
+    labels: Mapping[str, str]
+    signer: bool
+    arch: str
+    runtime: str
+    tasks: int
+    capacity: Resources
+    reserved: Resources
+    used: Resources | None
+
+
+@dataclass(frozen=True, slots=True)
+class NodeReport:
+    nodes: tuple[NodeInfo, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class TaskInfo:
+    """One service of one slot. `current` is false for a copy that is on its way out, or not yet updated."""
+
+    stack: str
+    service: str
+    group: str
+    replica: int
+    state: State
+    node: str = ""
+    attempt: int = 0
+    current: bool = True
+    restarts: int = 0
+    detail: str = ""
+    ports: tuple[Port, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class TaskReport:
+    """For one stack, `version` and `digest` name the request that the tasks are compared with."""
+
+    tasks: tuple[TaskInfo, ...]
+    version: int = 0
+    digest: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    """Where a slot is, or would go, and the bids behind that. `node` is empty while nothing fits."""
+
+    group: str
+    services: tuple[str, ...]
+    replicas: tuple[int, ...]
+    node: str
+    summary: str
+    bids: tuple[Bid, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class PlacementReport:
+    placements: tuple[Placement, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """`time` is in Unix seconds by the node's own clock, and is for display only."""
+
+    time: float
+    node: str
+    number: int
+    kind: str
+    stack: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class EventReport:
+    """Each node keeps its own events, so those of the `unreachable` ones are missing."""
+
+    events: tuple[Event, ...]
+    unreachable: tuple[str, ...] = ()

@@ -1,0 +1,58 @@
+"""A user's signed wish for one stack. Its newest version is all that the cluster acts on."""
+
+from dataclasses import dataclass
+
+from fogorch.core.identity import Identity, Role
+from fogorch.core.signing import Signed, Trust, require_author
+from fogorch.core.stack import Stack
+
+MAX_REQUEST_BYTES = 512 * 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Mandate:
+    """Names the one node that may bind a stack's data. Every later request carries it on."""
+
+    stack: str
+    binder: str
+
+
+@dataclass(frozen=True, slots=True)
+class Move:
+    """Copies of this `replace` slot from before `attempt` make way for one on `node`, or on any other."""
+
+    group: str
+    replica: int
+    attempt: int
+    node: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """`parent` is the digest of the version that its author saw. A deleted stack has no groups."""
+
+    stack: Stack
+    counter: int
+    deleted: bool = False
+    parent: int = 0
+    binder: str = ""
+    mandate: Signed | None = None
+    moves: tuple[Move, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return request_key(self.stack.name)
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        return (self.counter, self.deleted)
+
+    def check_author(self, author: Identity, trust: Trust) -> None:
+        require_author(author, author.role is Role.ADMIN, "a request")
+
+    def move_of(self, group: str, replica: int) -> Move | None:
+        return next((move for move in self.moves if (move.group, move.replica) == (group, replica)), None)
+
+
+def request_key(stack: str) -> str:
+    return f"request/{stack}"

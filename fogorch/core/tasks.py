@@ -1,0 +1,104 @@
+"""What each host says that it runs."""
+
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from typing import NamedTuple
+
+from fogorch.core.identity import Identity, Role
+from fogorch.core.resources import Resources
+from fogorch.core.signing import Trust, require_author
+from fogorch.core.stack import Port
+
+
+class State(StrEnum):
+    """Where one service of one slot stands."""
+
+    WAITING = auto()
+    """No node has taken the slot."""
+    STARTING = auto()
+    RUNNING = auto()
+    RESTARTING = auto()
+    DONE = auto()
+    """It exited with 0 and is not to be restarted."""
+    FAILED = auto()
+    """It exited with an error and is not to be restarted."""
+    STOPPING = auto()
+    UNKNOWN = auto()
+    """Its node, or its node's engine, does not answer."""
+
+
+FINAL = (State.DONE, State.FAILED)
+
+
+class Slot(NamedTuple):
+    stack: str
+    group: str
+    replica: int
+
+    def __str__(self) -> str:
+        return f"{self.stack}/{self.group}/{self.replica}"
+
+
+@dataclass(frozen=True, slots=True)
+class ServiceStatus:
+    service: str
+    state: State = State.STARTING
+    detail: str = ""
+    restarts: int = 0
+    ports: tuple[Port, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """One attempt to fill a slot. `trouble` says why its host would rather another node took over."""
+
+    stack: str
+    group: str
+    replica: int
+    attempt: int
+    revision: str
+    reserved: Resources
+    services: tuple[ServiceStatus, ...]
+    stopping: bool = False
+    trouble: str = ""
+
+    @property
+    def slot(self) -> Slot:
+        return Slot(self.stack, self.group, self.replica)
+
+    @property
+    def is_healthy(self) -> bool:
+        return all(status.state in (State.RUNNING, State.DONE) for status in self.services)
+
+    @property
+    def is_finished(self) -> bool:
+        return all(status.state in FINAL for status in self.services)
+
+
+@dataclass(frozen=True, slots=True)
+class Delay:
+    """Why a group's slots wait: on this node itself if `local`, or else in the auctions that it runs."""
+
+    stack: str
+    group: str
+    local: bool
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class TaskList:
+    node: str
+    number: int
+    tasks: tuple[Task, ...] = ()
+    delays: tuple[Delay, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return f"tasks/{self.node}"
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        return (self.number,)
+
+    def check_author(self, author: Identity, trust: Trust) -> None:
+        require_author(author, (author.role, author.name) == (Role.NODE, self.node), f"{self.node}'s tasks")

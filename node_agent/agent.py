@@ -1,0 +1,119 @@
+"""The agent: all parts wired together. The daemon and the simulator differ only in what they hand it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from random import Random
+
+from fogorch.core.identity import Authority, Credentials
+from fogorch.core.members import Card
+from fogorch.core.signing import Signed, Trust
+from node_agent.clock import Clock
+from node_agent.cluster.detector import Detector
+from node_agent.cluster.gossip import Gossip
+from node_agent.cluster.knowledge import Knowledge
+from node_agent.cluster.loads import Loads
+from node_agent.cluster.presence import Announcer
+from node_agent.cluster.store import Store
+from node_agent.cluster.sync import Sync
+from node_agent.cluster.transport import Transport
+from node_agent.control.door import Door
+from node_agent.control.explain import Explainer
+from node_agent.control.intake import Intake
+from node_agent.control.status import Status
+from node_agent.execute.admission import Admission
+from node_agent.execute.engine import Engine
+from node_agent.execute.holdings import Holdings
+from node_agent.execute.host import Host
+from node_agent.execute.runtime import Runtime
+from node_agent.execute.supervisor import Supervisor
+from node_agent.monitor.load import LoadMonitor
+from node_agent.monitor.meter import Meter
+from node_agent.plan.steward import Steward
+from node_agent.settings import Settings
+
+
+@dataclass(frozen=True, slots=True)
+class Admittance:
+    """What makes a machine a member. Only a signer has the `authority`."""
+
+    credentials: Credentials
+    first_contacts: Sequence[Signed] = ()
+    authority: Authority | None = None
+
+
+class Agent:
+    def __init__(
+        self,
+        settings: Settings,
+        admittance: Admittance,
+        *,
+        trust: Trust,
+        clock: Clock,
+        rng: Random,
+        transport: Transport,
+        runtime: Runtime,
+        meter: Meter,
+        store: Store,
+    ) -> None:
+        k = self.knowledge = Knowledge(
+            admittance.credentials, trust, settings.timing, clock, rng, transport, store
+        )
+        self._first_contacts = admittance.first_contacts
+        self._engine = Engine(k, runtime)
+        self._load = LoadMonitor(clock, meter, self._engine.pids)
+        self._announcer = Announcer(
+            k, Card(k.me, settings.address, meter.capacity, meter.arch, meter.os, runtime.kind)
+        )
+
+        loads = Loads(k, lambda: self._load.used)
+        self._gossip = Gossip(k)
+        self._sync = Sync(k)
+        self._detector = Detector(k, self._sync, loads)
+        self._steward = Steward(k, self._sync, self._detector, loads)
+
+        holdings = Holdings(k)
+        admission = Admission(k, holdings, self._engine, meter, self._load)
+        self._host = Host(k, holdings, admission)
+        self._supervisor = Supervisor(k, self._engine, holdings)
+        self._supervisor.on_hopeless.append(admission.shun)
+
+        Intake(k)
+        Explainer(k, Status(k, loads))
+        if admittance.authority:
+            Door(k, admittance.authority)
+
+    async def start(self) -> None:
+        k = self.knowledge
+        k.ledger.receive(self._first_contacts, source="")
+        await self._announcer.announce()
+        await self._supervisor.adopt()
+        await k.transport.serve(k.router)
+        for loop in (
+            k.journal.run,
+            k.bulletin.run,
+            self._announcer.run,
+            self._gossip.run,
+            self._sync.settle,
+            self._detector.watch,
+            self._detector.judge,
+            self._load.run,
+            self._steward.run,
+            self._host.run,
+            self._supervisor.run,
+            lambda: self._engine.watch(self._supervisor.resurvey),
+        ):
+            k.workers.keep(loop)
+
+    async def failure(self) -> Exception:
+        """Returns if the agent finds that it must not go on."""
+        return await self._announcer.clash
+
+    async def stop(self, *, farewell: bool = True) -> None:
+        """Containers keep running. After a farewell, the others leave this node's work alone for a while."""
+        k = self.knowledge
+        await k.workers.close()
+        await k.transport.stop_serving()
+        if farewell:
+            await self._detector.say_farewell()
+        await k.journal.try_flush()
+        await k.transport.close()

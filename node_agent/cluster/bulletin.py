@@ -1,0 +1,60 @@
+"""Publishes this node's one numbered list of tasks."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+
+from fogorch.core.signing import Verified
+from fogorch.core.tasks import Delay, Task, TaskList
+from node_agent.clock import Clock
+from node_agent.cluster.events import EventLog
+from node_agent.cluster.ledger import Ledger
+
+
+class Bulletin:
+    """The number need not be durable. If a higher one of its own turns up, this node publishes above it."""
+
+    def __init__(self, me: str, clock: Clock, ledger: Ledger, events: EventLog, interval_s: float) -> None:
+        self.tasks: Callable[[], Iterable[Task]] = tuple
+        self._me = me
+        self._clock = clock
+        self._ledger = ledger
+        self._events = events
+        self._interval_s = interval_s
+        self._delays: dict[tuple[str, bool], list[Delay]] = {}
+        self._outdated = asyncio.Event()
+        ledger.watch(TaskList, self._notice)
+
+    def touch(self) -> None:
+        self._outdated.set()
+
+    def set_delays(self, stack: str, reasons: dict[str, str], *, local: bool) -> None:
+        """Replaces the reasons, by group, why this stack's slots wait."""
+        before = self._delays.pop((stack, local), [])
+        delays = [Delay(stack, group, local, reason) for group, reason in reasons.items()]
+        if delays:
+            self._delays[stack, local] = delays
+        if delays != before:
+            self.touch()
+        for delay in delays:
+            if delay not in before:
+                self._events.record("waiting", f"{stack}/{delay.group} is waiting: {delay.reason}", stack)
+
+    def publish(self) -> Verified[TaskList]:
+        """Returns the list as it is at this moment."""
+        tasks = tuple(self.tasks())
+        delays = tuple(delay for _, delays in sorted(self._delays.items()) for delay in delays)
+        last = self._ledger.task_lists.get(self._me)
+        if not last or (last.record.tasks, last.record.delays) != (tasks, delays):
+            last = self._ledger.sign(TaskList(self._me, last.record.number + 1 if last else 1, tasks, delays))
+            self._ledger.add(last)
+        return last
+
+    async def run(self) -> None:
+        while True:
+            self.publish()
+            await self._clock.sleep(self._interval_s)
+            await self._clock.wait(self._outdated)
+
+    def _notice(self, old: Verified[TaskList] | None, new: Verified[TaskList]) -> None:
+        if new.record.node == self._me:
+            self.touch()

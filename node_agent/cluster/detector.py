@@ -1,0 +1,147 @@
+"""Finds out who has gone silent.
+
+Each node probes its first neighbour at every tick, so each node is watched by one other and the traffic does
+not grow with the zone. Silence is checked through other nodes before it becomes a suspicion. If those are
+silent too, this node doubts itself. Every few ticks it also probes another neighbour or a lost node, which
+is how the halves of a partition find each other again.
+"""
+
+import asyncio
+from itertools import count
+
+from fogorch.core import calls
+from fogorch.core.members import Liveness, Load, Rumor
+from fogorch.core.messages import News, Ping, Relay, Relayed
+from node_agent.cluster import gossip
+from node_agent.cluster.knowledge import Knowledge
+from node_agent.cluster.loads import Loads
+from node_agent.cluster.ranking import ranks_first
+from node_agent.cluster.sync import Sync
+
+_RELAYS = 3
+_TICKS_PER_WIDE_PROBE = 4
+_MAX_SUSPECTS_PER_TICK = 6
+_RELAY_PATIENCE = 1.5  # A relay's answer, even "no", must have time to come back.
+
+_EVENTS = {
+    Liveness.ALIVE: ("node-back", "is back"),
+    Liveness.AWAY: ("node-away", "has stopped, and its work is left alone for now"),
+    Liveness.LOST: ("node-lost", "is lost: it is down or cut off"),
+}
+
+
+class Detector:
+    def __init__(self, knowledge: Knowledge, sync: Sync, loads: Loads) -> None:
+        self._k = knowledge
+        self._sync = sync
+        self._loads = loads
+        self._probing: set[str] = set()
+        self._changed = asyncio.Event()
+        knowledge.membership.on_change.append(self._on_change)
+        knowledge.router.add(calls.PROBE, self._on_probe)
+        knowledge.router.add(calls.PROBE_FOR, self._on_probe_for)
+
+    def check(self, node: str, *, with_loads: bool = False) -> None:
+        """Probes a node now. If it is under suspicion and alive, its answer clears it."""
+        if node != self._k.me and node not in self._probing:
+            self._probing.add(node)
+            self._k.workers.spawn(self._probe(node, self._loads.to_tell() if with_loads else ()))
+
+    async def watch(self) -> None:
+        k, membership = self._k, self._k.membership
+        await k.clock.sleep(k.rng.uniform(0, k.timing.probe_interval_s))
+        for tick in count():
+            wide, phase = divmod(tick, _TICKS_PER_WIDE_PROBE)
+            neighbours = membership.neighbours
+            if phase == 0 and neighbours:
+                self.check(neighbours[wide % len(neighbours)], with_loads=True)
+            if (phase == 1 or not neighbours) and (gone := membership.named(Liveness.LOST, Liveness.AWAY)):
+                self.check(k.rng.choice(gone))
+            for node in neighbours[:1] + membership.suspects_nearby[:_MAX_SUSPECTS_PER_TICK]:
+                self.check(node)
+            await k.clock.sleep(k.timing.probe_interval_s)
+
+    async def judge(self) -> None:
+        k, membership = self._k, self._k.membership
+        while True:
+            due = membership.next_verdict_at
+            await k.clock.wait(self._changed, until=due)
+            now = k.clock.now()
+            if due is not None and now - due > k.timing.probe_timeout_s:
+                # This process was stalled, and objections may be waiting unread.
+                membership.adjust_doubt(+1)
+                membership.postpone_verdicts(now + k.timing.suspicion_s)
+            membership.give_verdicts(now)
+
+    async def say_farewell(self) -> None:
+        k = self._k
+        k.bulletin.publish()
+        records = [k.ledger.task_lists[k.me].signed]
+        farewell = (k.membership.farewell(),)
+        await asyncio.gather(*(gossip.push(k, node, records, farewell) for node in k.membership.neighbours))
+
+    async def _probe(self, node: str, loads: tuple[Load, ...]) -> None:
+        k, membership = self._k, self._k.membership
+        member = membership.members[node]
+        incarnation = member.rumor.incarnation
+        timeout_s = membership.stretch(k.timing.probe_timeout_s)
+        try:
+            if await self._ping(node, timeout_s, loads):
+                membership.adjust_doubt(-1)
+            elif member.state is Liveness.ALIVE and not await self._reach_somehow(node, timeout_s):
+                membership.hear(Rumor(node, incarnation, Liveness.SUSPECT), k.clock.now())
+                # Whoever that node watched is unwatched now, and may have gone with it.
+                for successor in membership.neighbours[:1]:
+                    self.check(successor)
+        finally:
+            self._probing.discard(node)
+
+    async def _reach_somehow(self, node: str, timeout_s: float) -> bool:
+        k = self._k
+        relays = [other for other in k.membership.neighbours if other != node]
+        spare = [other for other in k.membership.named(Liveness.ALIVE) if other not in (k.me, node, *relays)]
+        relays += k.rng.sample(spare, min(_RELAYS - len(relays), len(spare)))
+        timeout_s *= _RELAY_PATIENCE
+        again = self._ping(node, timeout_s)
+        through_others = asyncio.gather(
+            *(k.try_call(r, calls.PROBE_FOR, Relay(node), timeout_s) for r in relays)
+        )
+        answered, relayed = await asyncio.gather(again, through_others)
+        if relays and not answered and not any(relayed):
+            k.membership.adjust_doubt(+1)
+        return answered or Relayed(answered=True) in relayed
+
+    async def _ping(self, node: str, timeout_s: float, loads: tuple[Load, ...] = ()) -> bool:
+        reply = await self._k.try_call(node, calls.PROBE, self._ping_for(node, loads), timeout_s)
+        if reply:
+            self._take_in(node, reply)
+            self._sync.notice(node, reply.digest)
+        return reply is not None
+
+    def _ping_for(self, node: str, loads: tuple[Load, ...]) -> Ping:
+        """Says what this node believes about both ends, where that is more than the default."""
+        members = self._k.membership.members
+        rumors = (members[name].rumor for name in (node, self._k.me) if name in members)
+        return Ping(self._sync.digest, tuple(r for r in rumors if r != Rumor(r.node)), loads)
+
+    def _take_in(self, node: str, ping: Ping) -> None:
+        gossip.absorb(self._k, News(rumors=ping.rumors), node)
+        self._loads.hear(ping.loads)
+
+    async def _on_probe(self, caller: str, ping: Ping) -> Ping:
+        self._take_in(caller, ping)
+        return self._ping_for(caller, self._loads.to_tell() if ping.loads else ())
+
+    async def _on_probe_for(self, caller: str, relay: Relay) -> Relayed:
+        return Relayed(await self._ping(relay.target, self._k.timing.probe_timeout_s))
+
+    def _on_change(self, node: str, before: Liveness | None, state: Liveness) -> None:
+        self._changed.set()
+        k = self._k
+        is_news = (
+            before is not None and state in _EVENTS and (before, state) != (Liveness.SUSPECT, Liveness.ALIVE)
+        )
+        # Every node sees this, and one is enough to record it.
+        if is_news and ranks_first(node, k.me, (n for n in k.membership.named(Liveness.ALIVE) if n != node)):
+            kind, text = _EVENTS[state]
+            k.events.record(kind, f"{node} {text}")

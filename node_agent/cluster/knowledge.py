@@ -1,0 +1,76 @@
+"""The knowledge that every step of the agent's loop shares."""
+
+import logging
+from random import Random
+from typing import TypeVar
+
+from fogorch.core.calls import Call
+from fogorch.core.errors import FogorchError, UnreachableError
+from fogorch.core.identity import Credentials
+from fogorch.core.members import Card
+from fogorch.core.signing import Trust, Verified
+from node_agent.clock import Clock
+from node_agent.cluster.bulletin import Bulletin
+from node_agent.cluster.events import EventLog
+from node_agent.cluster.journal import Journal
+from node_agent.cluster.ledger import Ledger
+from node_agent.cluster.membership import Membership
+from node_agent.cluster.store import Store
+from node_agent.cluster.transport import Peer, Router, Transport
+from node_agent.settings import Timing
+from node_agent.workers import Workers
+
+Q = TypeVar("Q")
+R = TypeVar("R")
+log = logging.getLogger(__name__)
+
+
+class Knowledge:
+    def __init__(
+        self,
+        credentials: Credentials,
+        trust: Trust,
+        timing: Timing,
+        clock: Clock,
+        rng: Random,
+        transport: Transport,
+        store: Store,
+    ) -> None:
+        self.identity = credentials.identity
+        self.me = self.identity.name
+        self.timing = timing
+        self.clock = clock
+        self.rng = rng
+        self.transport = transport
+        self.router = Router()
+        self.workers = Workers(clock)
+        self.journal = Journal(store, clock)
+        self.events = EventLog(self.me, clock, self.journal)
+        self.membership = Membership(self.me, timing)
+        self.ledger = Ledger(trust, credentials, self.journal)
+        self.ledger.watch(Card, self._meet)
+        self.ledger.load()
+        self.bulletin = Bulletin(self.me, clock, self.ledger, self.events, timing.gossip_interval_s)
+
+    async def call(self, node: str, call: Call[Q, R], argument: Q, timeout_s: float | None = None) -> R:
+        """Calls a member by name. A call to this node itself stays off the network."""
+        if node == self.me:
+            return await self.router.dispatch(call, self.identity, argument)
+        if node not in self.membership.members:
+            raise UnreachableError(f"{node} is not a known member")
+        peer = Peer(node, self.membership.members[node].card.address)
+        return await self.transport.call(peer, call, argument, timeout_s or self.timing.call_timeout_s)
+
+    async def try_call(
+        self, node: str, call: Call[Q, R], argument: Q, timeout_s: float | None = None
+    ) -> R | None:
+        """For callers to whom a peer's silence, refusal and nonsense are all the same."""
+        try:
+            return await self.call(node, call, argument, timeout_s)
+        except FogorchError as error:
+            level = logging.DEBUG if isinstance(error, UnreachableError) else logging.WARNING
+            log.log(level, "%s on %s failed: %s", call.name, node, error)
+            return None
+
+    def _meet(self, old: Verified[Card] | None, new: Verified[Card]) -> None:
+        self.membership.meet(new.record, new.author)

@@ -1,0 +1,176 @@
+"""This node's copy of the zone's signed records.
+
+For each key the highest (version, digest) wins, in whatever order records arrive, so ledgers that have seen
+the same records are equal. Nothing is ever dropped: a removed stack stays as a record that says so.
+"""
+
+import logging
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Protocol, TypeVar
+
+from fogorch.core.bindings import Binding, binding_key
+from fogorch.core.errors import DeniedError, ProtocolError
+from fogorch.core.identity import Credentials, Identity
+from fogorch.core.members import Card
+from fogorch.core.messages import Stamp
+from fogorch.core.requests import Request
+from fogorch.core.signing import Signed, Trust, Verified
+from fogorch.core.tasks import Task, TaskList
+from fogorch.core.tokens import Invitation
+from node_agent.cluster.journal import Journal
+from node_agent.cluster.store import Table
+
+BUCKETS = 32
+RECORDS = Table("ledger", Signed)
+
+log = logging.getLogger(__name__)
+
+
+class Record(Protocol):
+    @property
+    def key(self) -> str: ...
+
+    @property
+    def version(self) -> tuple[int, ...]: ...
+
+    def check_author(self, author: Identity, trust: Trust) -> None: ...
+
+
+R = TypeVar("R", bound=Record)
+Entry = Verified[Record]
+
+_KINDS: dict[str, type[Record]] = {
+    kind.__name__: kind for kind in (Card, Request, Binding, TaskList, Invitation)
+}
+
+
+class Ledger:
+    def __init__(self, trust: Trust, credentials: Credentials, journal: Journal) -> None:
+        self.entries: dict[str, Entry] = {}
+        self.requests: dict[str, Verified[Request]] = {}
+        self.task_lists: dict[str, Verified[TaskList]] = {}
+        self.buckets = [0] * BUCKETS
+        self.digest = 0
+        self.on_entry: list[Callable[[Entry, str], None]] = []
+        """Told of each new entry, and of the node that it came from."""
+        self._trust = trust
+        self._credentials = credentials
+        self._journal = journal
+        self._signatures: set[bytes] = set()
+        self._tasks: dict[str, dict[str, list[Task]]] = {}
+        self._bindings: dict[str, dict[str, Verified[Binding]]] = {}
+        self._watchers: dict[type, list[Callable[[Any, Any], None]]] = {}
+
+    def watch(self, kind: type[R], watcher: Callable[[Verified[R] | None, Verified[R]], None]) -> None:
+        """`watcher` is given the old and the new entry whenever a record of this kind changes."""
+        self._watchers.setdefault(kind, []).append(watcher)
+
+    def load(self) -> None:
+        for signed in self._journal.load(RECORDS).values():
+            self._enter(self.verify(signed), source="")
+
+    def tasks_of(self, stack: str) -> Mapping[str, list[Task]]:
+        """By node, as each last published them."""
+        return self._tasks.get(stack, {})
+
+    def bindings_of(self, stack: str) -> Mapping[str, Verified[Binding]]:
+        return self._bindings.get(stack, {})
+
+    def bindings_for(self, stack: str, claims: Iterable[str], replica: int) -> list[Verified[Binding]]:
+        """Leaves out the claims that were never bound."""
+        known = self.bindings_of(stack)
+        return [known[key] for claim in claims if (key := binding_key(stack, claim, replica)) in known]
+
+    def stamps(self, buckets: Iterable[int]) -> Iterator[Stamp]:
+        wanted = set(buckets)
+        return (Stamp(key, order_of(entry)) for key, entry in self.entries.items() if _bucket(key) in wanted)
+
+    def verify(self, signed: Signed) -> Entry:
+        if signed.kind not in _KINDS:
+            raise ProtocolError(f"there is no kind of record called {signed.kind[:40]!r}")
+        entry = self._trust.verify(_KINDS[signed.kind], signed)
+        entry.record.check_author(entry.author, self._trust)
+        return entry
+
+    def receive(self, records: Iterable[Signed], source: str) -> None:
+        """Takes what a peer passed on. A bad record is dropped, and does not spoil the rest."""
+        for signed in records:
+            if signed.signature not in self._signatures:
+                try:
+                    self.add(self.verify(signed), source)
+                except (DeniedError, ProtocolError) as error:
+                    log.warning("dropped a record from %s: %s", source, error)
+
+    def sign(self, record: R) -> Verified[R]:
+        signed = self._trust.sign(record, self._credentials)
+        return Verified(record, self._credentials.identity, signed, signed.digest)
+
+    def add(self, entry: Entry, source: str = "") -> None:
+        if self._enter(entry, source):
+            # Task lists change often, and their authors can always say them again.
+            self._journal.put(
+                RECORDS, entry.record.key, entry.signed, lazy=isinstance(entry.record, TaskList)
+            )
+
+    async def promise(self, records: Iterable[Record]) -> None:
+        """Adds records that must never be forgotten once another node has seen them: disk first, then memory.
+
+        Adds none if one of their keys changed meanwhile, since they were decided on what was there before.
+        """
+        entries = [self.sign(record) for record in records]
+        before = [self.entries.get(entry.record.key) for entry in entries]
+        for entry in entries:
+            self._journal.put(RECORDS, entry.record.key, entry.signed)
+        await self._journal.flush()
+        if all(self.entries.get(entry.record.key) is old for entry, old in zip(entries, before, strict=True)):
+            for entry in entries:
+                self._enter(entry, source="")
+
+    def _enter(self, entry: Verified[Any], source: str) -> bool:
+        record = entry.record
+        key = record.key
+        old: Verified[Any] | None = self.entries.get(key)
+        if old and order_of(entry) <= order_of(old):
+            return False
+        self.entries[key] = entry
+        change = entry.digest ^ (old.digest if old else 0)
+        self.buckets[_bucket(key)] ^= change
+        self.digest ^= change
+        if old:
+            self._signatures.discard(old.signed.signature)
+        self._signatures.add(entry.signed.signature)
+        match record:
+            case Request():
+                self.requests[record.stack.name] = entry
+            case Binding():
+                self._bindings.setdefault(record.stack, {})[key] = entry
+            case TaskList():
+                self.task_lists[record.node] = entry
+                self._index_tasks(record.node, old.record.tasks if old else (), record.tasks)
+        for listener in self.on_entry:
+            listener(entry, source)
+        for watcher in self._watchers.get(type(record), ()):
+            watcher(old, entry)
+        return True
+
+    def _index_tasks(self, node: str, old: Iterable[Task], new: Iterable[Task]) -> None:
+        for task in old:
+            self._tasks[task.stack].pop(node, None)
+        for task in new:
+            self._tasks.setdefault(task.stack, {}).setdefault(node, []).append(task)
+
+
+def order_of(entry: Entry) -> tuple[int, ...]:
+    return (*entry.record.version, entry.digest)
+
+
+def stacks_changed(old: Verified[TaskList] | None, new: Verified[TaskList]) -> list[str]:
+    """The stacks whose tasks differ between two lists of one host."""
+    before = {task.slot: task for task in old.record.tasks} if old else {}
+    changed = [task.stack for task in new.record.tasks if before.pop(task.slot, None) != task]
+    return list(dict.fromkeys([*changed, *(slot.stack for slot in before)]))
+
+
+def _bucket(key: str) -> int:
+    return zlib.crc32(key.encode()) % BUCKETS

@@ -1,0 +1,33 @@
+"""Gossip about load. It rides on a few probes, within a fixed budget, and is never stored."""
+
+from collections.abc import Callable, Iterable
+
+from fogorch.core.members import Load
+from fogorch.core.resources import Resources
+from node_agent.cluster.knowledge import Knowledge
+
+_PER_MESSAGE = 4
+
+
+class Loads:
+    def __init__(self, knowledge: Knowledge, own: Callable[[], Resources]) -> None:
+        self._k = knowledge
+        self._own = own
+        self._heard: dict[str, tuple[float, Resources]] = {}
+
+    def of(self, node: str) -> Resources | None:
+        if node == self._k.me:
+            return self._own()
+        return self._heard[node][1] if node in self._heard else None
+
+    def to_tell(self) -> tuple[Load, ...]:
+        now = self._k.clock.now()
+        others = self._k.rng.sample(list(self._heard.items()), min(_PER_MESSAGE - 1, len(self._heard)))
+        return (Load(self._k.me, self._own()), *(Load(node, used, now - at) for node, (at, used) in others))
+
+    def hear(self, loads: Iterable[Load]) -> None:
+        for load in loads:
+            measured_at = self._k.clock.now() - max(0.0, load.age_s)
+            is_fresher = load.node not in self._heard or measured_at > self._heard[load.node][0]
+            if is_fresher and load.node != self._k.me and load.node in self._k.membership.members:
+                self._heard[load.node] = (measured_at, load.used)

@@ -1,0 +1,188 @@
+"""Who is in the zone and who is alive: the rules of SWIM and Lifeguard, free of I/O.
+
+Rumors order by incarnation, then alive < suspect < away. Only suspicions travel, never verdicts: each node
+runs its own timer, so that one that comes back from a partition cannot declare the healthy side dead.
+
+Nodes sit on three independent hash rings. A node's neighbours are its successors on them, so their number is
+fixed, a join changes few of them, and together they form a graph that news crosses in a few hops.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from fogorch.core.identity import Identity
+from fogorch.core.members import Card, Liveness, Rumor
+from node_agent.cluster.ranking import weight
+from node_agent.settings import Timing
+
+RINGS = 3
+MAX_DOUBT = 3
+_RECENT_S = 600.0
+_MAX_INCARNATION = 2**63
+_GRAVITY = {Liveness.ALIVE: 0, Liveness.SUSPECT: 1, Liveness.LOST: 1, Liveness.AWAY: 2}
+
+
+@dataclass(slots=True)
+class Member:
+    card: Card
+    identity: Identity
+    rumor: Rumor
+    state: Liveness = Liveness.ALIVE
+    lost_at: float = 0.0
+    """When it will be given up, or when it was."""
+
+
+@dataclass(slots=True)
+class _Surroundings:
+    neighbours: list[str] = field(default_factory=list)
+    suspects: list[str] = field(default_factory=list)
+
+
+class Membership:
+    def __init__(self, me: str, timing: Timing) -> None:
+        self.me = me
+        self.members: dict[str, Member] = {}
+        self.digest = 0
+        self.doubt = 0
+        """How likely it is that this node is the slow one. Each step stretches its timers."""
+        self.on_rumor: list[Callable[[Rumor, str], None]] = []
+        self.on_change: list[Callable[[str, Liveness | None, Liveness], None]] = []
+        self._timing = timing
+        self._pending: dict[str, Member] = {}
+        self._surroundings: _Surroundings | None = None
+        self._present: list[str] | None = None
+
+    def state_of(self, node: str) -> Liveness:
+        member = self.members.get(node)
+        return member.state if member else Liveness.LOST
+
+    def named(self, *states: Liveness) -> list[str]:
+        return [name for name, member in self.members.items() if member.state in states]
+
+    @property
+    def present(self) -> list[str]:
+        """Those that count for choosing stewards. A suspect stays in, so that a hiccup changes nothing."""
+        if self._present is None:
+            self._present = self.named(Liveness.ALIVE, Liveness.SUSPECT)
+        return self._present
+
+    @property
+    def neighbours(self) -> list[str]:
+        """One live node from each ring. The first is the one that this node watches."""
+        return self._look_around().neighbours
+
+    @property
+    def suspects_nearby(self) -> list[str]:
+        """Suspects that would be neighbours. This node tells them, so that they can object in time."""
+        return self._look_around().suspects
+
+    def rumors(self) -> tuple[Rumor, ...]:
+        return tuple(m.rumor for m in self.members.values() if _order(m.rumor) > (0, 0))
+
+    def stretch(self, duration_s: float) -> float:
+        return duration_s * (1 + self.doubt)
+
+    def adjust_doubt(self, change: int) -> None:
+        self.doubt = min(MAX_DOUBT, max(0, self.doubt + change))
+
+    def may_be_cut_off(self, now: float) -> bool:
+        """Whether so much has just gone silent that the fault is more likely on this side."""
+        lost = sum(m.state is Liveness.LOST and now - m.lost_at < _RECENT_S for m in self.members.values())
+        unsure = len(self.named(Liveness.SUSPECT))
+        return self.doubt == MAX_DOUBT or lost + unsure > len(self.present) - unsure
+
+    def meet(self, card: Card, identity: Identity) -> None:
+        member = self.members.get(card.node)
+        if member:
+            member.card, member.identity = card, identity
+        else:
+            self.members[card.node] = Member(card, identity, Rumor(card.node))
+            self._announce(card.node, None, Liveness.ALIVE)
+
+    def hear(self, rumor: Rumor, now: float, source: str = "") -> None:
+        member = self.members.get(rumor.node)
+        if not member or _order(rumor) <= _order(member.rumor) or rumor.incarnation >= _MAX_INCARNATION:
+            return
+        if rumor.node == self.me and rumor.liveness is not Liveness.ALIVE:
+            self.adjust_doubt(+1)
+            rumor, source = Rumor(self.me, rumor.incarnation + 1), ""
+        self._believe(member, rumor, source)
+        if rumor.liveness is Liveness.ALIVE:
+            self._become(member, Liveness.ALIVE)
+        elif rumor.liveness is Liveness.AWAY:
+            self._become(member, Liveness.AWAY, now + self._timing.absence_s)
+        elif member.state in (Liveness.ALIVE, Liveness.AWAY):
+            self._become(member, Liveness.SUSPECT, now + self.stretch(self._timing.suspicion_s))
+
+    def farewell(self) -> Rumor:
+        return Rumor(self.me, self.members[self.me].rumor.incarnation, Liveness.AWAY)
+
+    @property
+    def next_verdict_at(self) -> float | None:
+        return min((member.lost_at for member in self._pending.values()), default=None)
+
+    def postpone_verdicts(self, until: float) -> None:
+        for member in self._pending.values():
+            member.lost_at = max(member.lost_at, until)
+
+    def give_verdicts(self, now: float) -> None:
+        for member in [member for member in self._pending.values() if member.lost_at <= now]:
+            if member.state is Liveness.AWAY:
+                # Outdate the announcement, or each node that hears of it late would wait all over again.
+                self._believe(
+                    member, Rumor(member.card.node, member.rumor.incarnation + 1, Liveness.SUSPECT), ""
+                )
+            self._become(member, Liveness.LOST, now)
+
+    def _believe(self, member: Member, rumor: Rumor, source: str) -> None:
+        self.digest ^= _digest(member.rumor) ^ _digest(rumor)
+        member.rumor = rumor
+        for listener in self.on_rumor:
+            listener(rumor, source)
+
+    def _become(self, member: Member, state: Liveness, lost_at: float = 0.0) -> None:
+        name, before = member.card.node, member.state
+        member.state, member.lost_at = state, lost_at
+        if state in (Liveness.SUSPECT, Liveness.AWAY):
+            self._pending[name] = member
+        else:
+            self._pending.pop(name, None)
+        if state is not before:
+            self._announce(name, before, state)
+
+    def _announce(self, node: str, before: Liveness | None, state: Liveness) -> None:
+        self._surroundings = self._present = None
+        for listener in self.on_change:
+            listener(node, before, state)
+
+    def _look_around(self) -> _Surroundings:
+        if self._surroundings is None:
+            found = self._surroundings = _Surroundings()
+            for ring in range(RINGS):
+                for node in self._successors(ring):
+                    if node in found.neighbours or node in found.suspects:
+                        continue
+                    if self.members[node].state is Liveness.ALIVE:
+                        found.neighbours.append(node)
+                        break
+                    found.suspects.append(node)
+        return self._surroundings
+
+    def _successors(self, ring: int) -> Iterator[str]:
+        origin = _position(ring, self.me)
+        others = (node for node in self.present if node != self.me)
+        return iter(sorted(others, key=lambda node: (_position(ring, node) - origin) % 2**64))
+
+
+def _order(rumor: Rumor) -> tuple[int, int]:
+    return rumor.incarnation, _GRAVITY[rumor.liveness]
+
+
+def _digest(rumor: Rumor) -> int:
+    return weight(str(_order(rumor)), rumor.node) if _order(rumor) > (0, 0) else 0
+
+
+@lru_cache(maxsize=4096)
+def _position(ring: int, node: str) -> int:
+    return weight(f"ring {ring}", node)

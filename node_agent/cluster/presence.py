@@ -1,0 +1,80 @@
+"""Tells the zone where this node is, and makes sure that it is the only one with its name.
+
+A card of this node's with another address means that the node has moved, or that its disk was cloned. Only
+asking that address can tell which. Of two agents with one identity, the one that started later gives up.
+"""
+
+import asyncio
+from dataclasses import replace
+
+from fogorch.core import calls
+from fogorch.core.errors import DeniedError, FogorchError
+from fogorch.core.members import Card
+from fogorch.core.messages import Presence
+from fogorch.core.signing import Verified
+from node_agent.cluster.knowledge import Knowledge
+from node_agent.cluster.transport import Peer
+
+
+class Announcer:
+    def __init__(self, knowledge: Knowledge, card: Card) -> None:
+        self.clash: asyncio.Future[FogorchError] = asyncio.get_running_loop().create_future()
+        """Set if this agent turns out to be a clone, and must stop."""
+        self._k = knowledge
+        self._card = card
+        self._instance = knowledge.rng.getrandbits(64)
+        self._started_at = knowledge.clock.now()
+        self._overruled = asyncio.Event()
+        knowledge.router.add(calls.IDENTIFY, self._on_identify)
+        knowledge.ledger.watch(Card, self._notice)
+
+    async def announce(self) -> None:
+        k = self._k
+        if (known := self._known) and known.address != self._card.address:
+            await self._rule_out_twin(known.address)
+        self._card = replace(self._card, number=self._known.number + 1 if self._known else 1)
+        k.ledger.add(k.ledger.sign(self._card))
+
+    async def run(self) -> None:
+        while True:
+            await self._k.clock.wait(self._overruled)
+            if self._known != self._card:
+                try:
+                    await self.announce()
+                except DeniedError as clash:
+                    self.clash.set_result(clash)
+                    return
+                await self._k.clock.sleep(self._k.timing.call_timeout_s)
+
+    @property
+    def _known(self) -> Card | None:
+        member = self._k.membership.members.get(self._k.me)
+        return member.card if member else None
+
+    @property
+    def _presence(self) -> Presence:
+        return Presence(self._instance, self._k.clock.now() - self._started_at, self._card.address)
+
+    async def _rule_out_twin(self, address: str) -> None:
+        k = self._k
+        mine = self._presence
+        try:
+            twin = await k.transport.call(Peer(k.me, address), calls.IDENTIFY, mine, k.timing.call_timeout_s)
+        except FogorchError:
+            return
+        if twin.instance != mine.instance and twin.uptime_s > self._presence.uptime_s:
+            raise DeniedError(
+                f"another agent already runs as {k.me}, at {address}; "
+                "if this disk is a copy, empty the data folder and join with a token"
+            )
+
+    async def _on_identify(self, caller: str, other: Presence) -> Presence:
+        if caller == self._k.me and other.instance != self._instance:
+            self._k.events.record(
+                "identity-clash", f"an agent at {other.address} also has the identity {caller}"
+            )
+        return self._presence
+
+    def _notice(self, old: Verified[Card] | None, new: Verified[Card]) -> None:
+        if new.record.node == self._k.me:
+            self._overruled.set()

@@ -1,0 +1,135 @@
+"""`fogorch agent`."""
+
+import asyncio
+import logging
+import re
+import socket
+from enum import StrEnum, auto
+from pathlib import Path
+from typing import Annotated
+
+import psutil
+import typer
+
+from fogorch.core.addresses import Address
+from fogorch.core.errors import InputError
+from fogorch.core.identity import Identity, parse_labels
+from fogorch.core.names import check_name
+from fogorch.core.resources import parse_size
+from fogorch.core.tokens import Token
+from node_agent.daemon import Machine, serve
+from node_agent.folder import DataFolder, Wishes
+from node_agent.monitor.meter import is_physical
+from node_agent.settings import TIMINGS, Settings
+
+app = typer.Typer(add_completion=False)
+log = logging.getLogger(__name__)
+
+_MAX_CPUS = 100_000
+
+
+class RuntimeKind(StrEnum):
+    DOCKER = auto()
+    PROCESS = auto()
+
+
+class TimingName(StrEnum):
+    LAN = auto()
+    WAN = auto()
+
+
+@app.command(epilog="Example: fogorch agent --data-dir /var/lib/fogorch --listen 10.0.0.5:7400 --init")
+def agent(
+    *,
+    data_dir: Annotated[
+        Path, typer.Option(metavar="DIR", help="Where the node keeps its identity and state.")
+    ],
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="A signer also uses the next port.")
+    ] = "127.0.0.1:7400",
+    advertise: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Where others reach it, if not at --listen.")
+    ] = "",
+    init: Annotated[bool, typer.Option("--init", help="Found a new cluster.")] = False,
+    join: Annotated[
+        str | None, typer.Option(metavar="TOKEN", help="Join with a token from `fogorch token`.")
+    ] = None,
+    name: Annotated[str, typer.Option(help="The node's name. By default, the host's.")] = "",
+    zone: Annotated[str, typer.Option(help="The node's zone.")] = "",
+    label: Annotated[
+        list[str] | None, typer.Option(metavar="K=V", help="A label for constraints. Repeatable.")
+    ] = None,
+    cpus: Annotated[float | None, typer.Option(help="Offer only this many cores.")] = None,
+    memory: Annotated[
+        str, typer.Option(metavar="SIZE", help="Offer only this much memory, such as 2G.")
+    ] = "",
+    runtime: Annotated[
+        RuntimeKind, typer.Option(help="`process` runs commands with no container.")
+    ] = RuntimeKind.DOCKER,
+    timing: Annotated[
+        TimingName, typer.Option(help="`wan` is patient and frugal. Use one per zone.")
+    ] = TimingName.LAN,
+) -> None:
+    """Run this machine's agent."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    if cpus is not None and not 0.001 <= cpus <= _MAX_CPUS:
+        raise InputError(f"--cpus must be between 0.001 and {_MAX_CPUS}, not {cpus:g}")
+    if memory and parse_size(memory) < 2**20:
+        raise InputError(f"--memory {memory} is under 1 MiB; give it a unit, as in 512M or 2G")
+    machine = Machine(Address.parse(listen), runtime, round(1000 * (cpus or 0)), parse_size(memory or "0"))
+    settings = Settings(
+        str(Address.parse(advertise) if advertise else _reachable(machine.listen)), TIMINGS[timing]
+    )
+    wishes = Wishes(
+        check_name("node", name or _host_name()),
+        may_rename=not name,
+        zone=zone and check_name("zone", zone),
+        labels=parse_labels(label or []),
+    )
+    folder = DataFolder(data_dir)
+    with folder.locked():
+        if folder.is_enrolled:
+            _warn_of_ignored(wishes, folder.read().credentials.identity)
+        elif init == (join is not None):
+            raise InputError(f"{folder.path} belongs to no cluster yet: give either --init or --join TOKEN")
+        elif join is not None:
+            folder.join_cluster(wishes, Token.from_text(join))
+        else:
+            folder.found_cluster(wishes, settings.address)
+            log.warning(
+                "%s holds the administrator's key: move it off this machine, and name it in FOGORCH_CONFIG",
+                folder.admin_config,
+            )
+        asyncio.run(serve(settings, machine, folder, folder.read()))
+
+
+def _host_name() -> str:
+    return re.sub(r"[^a-z0-9]+", "-", socket.gethostname().split(".")[0].lower())[:56].strip("-") or "node"
+
+
+def _reachable(listen: Address) -> Address:
+    """The address to tell others, given one that may stand for all of this machine's."""
+    if listen.host not in ("0.0.0.0", "[::]"):
+        return listen
+    links = (addresses for link, addresses in psutil.net_if_addrs().items() if is_physical(link))
+    hosts = [
+        address.address for addresses in links for address in addresses if address.family is socket.AF_INET
+    ]
+    if len(hosts) != 1:
+        found = ", ".join(hosts) or "none"
+        raise InputError(
+            f"say with --advertise HOST:PORT where other nodes reach this one; its addresses are: {found}"
+        )
+    return Address(hosts[0], listen.port)
+
+
+def _warn_of_ignored(wishes: Wishes, identity: Identity) -> None:
+    for flag, wished, granted in (
+        ("--name", "" if wishes.may_rename else wishes.name, identity.name),
+        ("--zone", wishes.zone, identity.zone),
+        ("--label", wishes.labels, identity.labels),
+    ):
+        if wished and wished != granted:
+            log.warning(
+                "%s is ignored: this node was granted %s when it joined", flag, granted or "no labels"
+            )

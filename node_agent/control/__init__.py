@@ -1,0 +1,1 @@
+"""What users ask of any node: storing their requests, and reporting on the zone."""

@@ -1,0 +1,163 @@
+"""`why` and `deploy --dry-run`. Placed slots are explained by the bids that their hosts kept, others by new ones."""
+
+import asyncio
+from dataclasses import replace
+
+from fogorch.core import calls
+from fogorch.core.bids import Ballot, Bid, summarize_refusals
+from fogorch.core.bindings import Stage
+from fogorch.core.errors import NotFoundError
+from fogorch.core.messages import Bids, Poll, Query, Tender
+from fogorch.core.names import suggestion
+from fogorch.core.reports import Placement, PlacementReport
+from fogorch.core.requests import Request
+from fogorch.core.stack import Group, Stack
+from fogorch.core.tasks import Slot, State
+from node_agent.cluster.knowledge import Knowledge
+from node_agent.control.status import Status, find_request
+from node_agent.plan import agreement
+from node_agent.plan.auction import gather_bids
+from node_agent.plan.scoring import MAX_SLOTS_PER_BID
+from node_agent.plan.slots import copies_by_replica, vacancies
+
+
+class Explainer:
+    def __init__(self, knowledge: Knowledge, status: Status) -> None:
+        self._k = knowledge
+        self._status = status
+        knowledge.router.add(calls.EXPLAIN, self._on_explain)
+        knowledge.router.add(calls.PREVIEW, self._on_preview)
+        knowledge.router.add(calls.GATHER_BIDS, self._on_gather_bids)
+
+    async def _on_explain(self, caller: str, query: Query) -> PlacementReport:
+        k = self._k
+        request = find_request(k, query.stack).record
+        if request.deleted:
+            raise NotFoundError(f"the stack {query.stack!r} has been removed")
+        hosts = [node for node in k.ledger.tasks_of(query.stack) if node in k.membership.present]
+        kept = await asyncio.gather(*(k.try_call(node, calls.READ_BALLOTS, query) for node in hosts))
+        ballots = {
+            (node, ballot.group, ballot.replica): ballot
+            for node, reply in zip(hosts, kept, strict=True)
+            for ballot in (reply.ballots if reply else ())
+        }
+        groups = await asyncio.gather(
+            *(self._explain(request, group, ballots) for group in request.stack.groups)
+        )
+        return PlacementReport(tuple(placement for placements in groups for placement in placements))
+
+    async def _explain(
+        self, request: Request, group: Group, ballots: dict[tuple[str, str, int], Ballot]
+    ) -> list[Placement]:
+        stack, first = request.stack.name, group.services[0].name
+        placements: list[Placement] = []
+        waiting: dict[tuple[str, str], list[int]] = {}
+        for row in self._status.rows(replace(request, stack=Stack(stack, (group,)))):
+            if (row.group, row.service) != (group.name, first) or row.state is State.STOPPING:
+                continue
+            if row.state is State.WAITING:
+                home = row.node or self._home(stack, group, row.replica)
+                waiting.setdefault((home, row.detail), []).append(row.replica)
+            elif ballot := ballots.get((row.node, group.name, row.replica)):
+                summary = f"{row.node} won attempt {ballot.attempt}"
+                placements.append(_placement(group, [row.replica], row.node, summary, ballot.bids))
+            else:
+                placements.append(_placement(group, [row.replica], row.node, _without_bids(group, row.node)))
+        for (home, reason), replicas in waiting.items():
+            bids = await self._bids(Tender(stack, group), home)
+            ranked = tuple(agreement.ranked(Slot(stack, group.name, replicas[0]), bids))
+            reason = reason or ("being placed" if ranked[0].scores else summarize_refusals(ranked))
+            placements.append(_placement(group, replicas, "", f"waiting: {reason}", ranked))
+        return placements
+
+    async def _on_preview(self, caller: str, stack: Stack) -> PlacementReport:
+        k = self._k
+        groups = await asyncio.gather(*(self._preview(stack, group) for group in stack.groups))
+        placements = [placement for placements in groups for placement in placements]
+        for old in (
+            k.ledger.requests[stack.name].record.stack.groups if stack.name in k.ledger.requests else ()
+        ):
+            new = stack.group(old.name)
+            if dropped := list(range(new.replicas if new else 0, old.replicas)):
+                placements.append(_placement(old, dropped, "", "would stop"))
+        return PlacementReport(tuple(placements))
+
+    async def _preview(self, stack: Stack, group: Group) -> list[Placement]:
+        k = self._k
+        if group.everywhere:
+            return await self._preview_global(stack.name, group)
+        vacant = vacancies(k.ledger, k.membership, Request(stack, counter=0), group)
+        slots = [vacancy.slot for vacancy in vacant if not vacancy.only]
+        copies, open_replicas = (
+            copies_by_replica(k.ledger, stack.name, group.name),
+            {slot.replica for slot in slots},
+        )
+        placements = []
+        for replica in (replica for replica in range(group.replicas) if replica not in open_replicas):
+            home = self._home(stack.name, group, replica)
+            held = [copy for copy in copies.get(replica, ()) if copy.node == home or not home]
+            held.sort(key=lambda copy: (copy.task.stopping, copy.node not in k.membership.present))
+            node, change = (
+                (held[0].node, _change(held[0].task.revision, group)) if held else (home, "would start")
+            )
+            placements.append(_placement(group, [replica], node, f"{change} on {node}"))
+        if not slots:
+            return placements
+        bids = await self._bids(Tender(stack.name, group, len(slots)))
+        decided = list(agreement.decide(slots, bids))
+        for slot, standing in decided:
+            node = standing[0].node
+            placements.append(_placement(group, [slot.replica], node, f"would start on {node}", standing))
+        if left := [slot.replica for slot in slots[len(decided) :]]:
+            refusals = tuple(Bid(bid.node, refusal=bid.refusal) for bid in bids if bid.refusal)
+            summary = f"would wait: {summarize_refusals(refusals)}"
+            if len(refusals) < len(bids):
+                summary, refusals = f"not previewed: a node bids for {MAX_SLOTS_PER_BID} slots at a time", ()
+            placements.append(_placement(group, left, "", summary, refusals))
+        return placements
+
+    async def _preview_global(self, stack: str, group: Group) -> list[Placement]:
+        held = {
+            copy.node: copy.task for copy in copies_by_replica(self._k.ledger, stack, group.name).get(0, ())
+        }
+        placements = []
+        for bid in await self._bids(Tender(stack, group)):
+            if bid.node in held:
+                node, summary = bid.node, f"{_change(held[bid.node].revision, group)} on {bid.node}"
+            elif bid.scores:
+                node, summary = bid.node, f"would start on {bid.node}"
+            else:
+                node, summary = "", f"would not start on {bid.node}, a node {bid.refusal}"
+            placements.append(_placement(group, [0], node, summary))
+        return placements
+
+    async def _on_gather_bids(self, caller: str, poll: Poll) -> Bids:
+        members = self._k.membership.members
+        if poll.node and poll.node not in members:
+            raise NotFoundError(f"there is no node {poll.node[:80]!r}{suggestion(poll.node, members)}")
+        return Bids(tuple(await self._bids(poll.tender, poll.node)))
+
+    async def _bids(self, tender: Tender, only: str = "") -> list[Bid]:
+        return await gather_bids(self._k, tender, [only] if only else sorted(self._k.membership.members))
+
+    def _home(self, stack: str, group: Group, replica: int) -> str:
+        bindings = (entry.record for entry in self._k.ledger.bindings_for(stack, group.claims, replica))
+        return next((binding.node for binding in bindings if binding.stage is not Stage.RELEASED), "")
+
+
+def _placement(
+    group: Group, replicas: list[int], node: str, summary: str, bids: tuple[Bid, ...] = ()
+) -> Placement:
+    return Placement(group.name, tuple(s.name for s in group.services), tuple(replicas), node, summary, bids)
+
+
+def _change(revision: str, group: Group) -> str:
+    return "would stay as it is" if revision == group.revision else "would be updated"
+
+
+def _without_bids(group: Group, node: str) -> str:
+    if group.everywhere:
+        return f"runs on {node}, as on every node that meets its constraints"
+    if group.claims:
+        return f"stays on {node}, where its data is"
+    return f"is on {node}, which keeps the bids and does not answer"

@@ -1,0 +1,127 @@
+"""Takes users' signed records in, and acknowledges them once they would survive this node."""
+
+import asyncio
+
+from fogorch.core import calls
+from fogorch.core.bindings import Binding
+from fogorch.core.errors import DeniedError, InputError, StoreError
+from fogorch.core.identity import Role
+from fogorch.core.members import Liveness
+from fogorch.core.messages import News, Query, StackRecords, Stored
+from fogorch.core.requests import MAX_REQUEST_BYTES, Request
+from fogorch.core.resources import format_size
+from fogorch.core.tokens import Invitation
+from node_agent.cluster import gossip
+from node_agent.cluster.knowledge import Knowledge
+from node_agent.cluster.ledger import Entry, order_of
+from node_agent.cluster.ranking import rank
+
+COPIES = 3
+_WAVES = (COPIES - 1, 8)
+
+
+class Intake:
+    def __init__(self, knowledge: Knowledge) -> None:
+        self._k = knowledge
+        knowledge.router.add(calls.SUBMIT, self._on_submit)
+        knowledge.router.add(calls.KEEP, self._on_keep)
+        knowledge.router.add(calls.LOOK_UP, self._on_look_up)
+        knowledge.router.add(calls.READ_STACK, self._on_read_stack)
+
+    async def _on_submit(self, caller: str, news: News) -> Stored:
+        k = self._k
+        if not news.records or any(len(signed.payload) > MAX_REQUEST_BYTES for signed in news.records):
+            raise InputError(f"a request must hold between 1 byte and {format_size(MAX_REQUEST_BYTES)}")
+        entries = [k.ledger.verify(signed) for signed in news.records]
+        if any(entry.author.role is Role.NODE for entry in entries):
+            raise DeniedError("only records that a user signed can be submitted")
+        for entry in entries:
+            is_new = entry.record.key not in k.ledger.entries or order_of(entry) > self._order_now(entry)
+            k.ledger.add(entry)
+            if is_new:
+                self._note(entry)
+        here, elsewhere = await asyncio.gather(
+            k.journal.try_flush(), self._replicate(news, self._keepers(entries[0]))
+        )
+        if not here and not elsewhere:
+            raise StoreError(f"no node could store this: {k.journal.failure}")
+        return Stored(here + elsewhere, superseded=any(map(self._has_lost, entries)))
+
+    def _order_now(self, entry: Entry) -> tuple[int, ...]:
+        return order_of(self._k.ledger.entries[entry.record.key])
+
+    def _has_lost(self, entry: Entry) -> bool:
+        mine, now = entry.record, self._k.ledger.entries[entry.record.key].record
+        if isinstance(mine, Binding) and isinstance(now, Binding):
+            return (mine.moves, mine.node) != (now.moves, now.node)  # It may have gone on to its next stage.
+        return mine != now
+
+    def _keepers(self, entry: Entry) -> list[str]:
+        """The other nodes, in the order in which they are asked. First come those that must act on the record."""
+        record, members = entry.record, self._k.membership.members
+        nodes = self._reachable(record.stack.name if isinstance(record, Request) else record.key)
+        if isinstance(record, Invitation):
+            nodes.sort(key=lambda node: not members[node].identity.signer)
+        return nodes
+
+    def _reachable(self, key: str) -> list[str]:
+        membership = self._k.membership
+        others = rank(key, (node for node in membership.present if node != self._k.me))
+        return sorted(others, key=lambda node: membership.state_of(node) is not Liveness.ALIVE)
+
+    async def _replicate(self, news: News, nodes: list[str]) -> int:
+        """Asks ever more nodes at once, so that even a zone that is all out of reach takes little time."""
+        k, copies = self._k, 0
+        timeout_s = gossip.transfer_timeout_s(k, gossip.size_of(news.records))
+        for size in (*_WAVES, len(nodes)):
+            wave, nodes = nodes[:size], nodes[size:]
+            replies = await asyncio.gather(*(k.try_call(node, calls.KEEP, news, timeout_s) for node in wave))
+            for node, newer in zip(wave, replies, strict=True):
+                if newer:
+                    k.ledger.receive(newer.records, node)
+                    copies += 1
+            if copies >= COPIES - 1:
+                break
+        return copies
+
+    async def _on_keep(self, caller: str, news: News) -> News:
+        ledger = self._k.ledger
+        entries = [ledger.verify(signed) for signed in news.records]
+        for entry in entries:
+            ledger.add(entry, caller)
+        await self._k.journal.flush()
+        return News(
+            tuple(ledger.entries[e.record.key].signed for e in entries if self._order_now(e) > order_of(e))
+        )
+
+    async def _on_look_up(self, caller: str, query: Query) -> StackRecords:
+        """Asks the nodes that a version would have been stored on first, since gossip may still be under way."""
+        k = self._k
+        keepers = self._reachable(query.stack)[: COPIES - 1]
+        replies = await asyncio.gather(*(k.try_call(node, calls.READ_STACK, query) for node in keepers))
+        for node, reply in zip(keepers, replies, strict=True):
+            if reply:
+                k.ledger.receive(filter(None, (*reply.bindings, reply.request)), node)
+        return await self._on_read_stack(caller, query)
+
+    async def _on_read_stack(self, caller: str, query: Query) -> StackRecords:
+        ledger = self._k.ledger
+        request = ledger.requests.get(query.stack)
+        bindings = tuple(entry.signed for entry in ledger.bindings_of(query.stack).values())
+        return StackRecords(self._k.me, request.signed if request else None, bindings)
+
+    def _note(self, entry: Entry) -> None:
+        record, author, record_event = entry.record, entry.author.name, self._k.events.record
+        match record:
+            case Request(deleted=True):
+                record_event("removed", f"{author} removed {record.stack.name}", record.stack.name)
+            case Request():
+                name = record.stack.name
+                record_event("requested", f"{author} submitted version {record.counter} of {name}", name)
+            case Binding():
+                what = f"{record.claim} of {record.stack}, replica {record.replica},"
+                record_event("moved", f"{author} moved {what} to {record.node}", record.stack)
+            case Invitation():
+                record_event(
+                    "token", f"{author} {'withdrew' if record.withdrawn else 'made'} token {record.id[:8]}"
+                )

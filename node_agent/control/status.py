@@ -1,0 +1,196 @@
+"""`ps`, `nodes` and `events`. All but the events are read from this node's own ledger."""
+
+import asyncio
+from collections.abc import Iterator
+
+from fogorch.core import calls
+from fogorch.core.bindings import Stage
+from fogorch.core.errors import NotFoundError
+from fogorch.core.members import Liveness
+from fogorch.core.messages import Nothing, Query
+from fogorch.core.names import suggestion
+from fogorch.core.reports import EventReport, NodeInfo, NodeReport, TaskInfo, TaskReport
+from fogorch.core.requests import Request
+from fogorch.core.resources import Resources
+from fogorch.core.signing import Verified
+from fogorch.core.stack import Group
+from fogorch.core.tasks import Slot, State
+from node_agent.cluster.knowledge import Knowledge
+from node_agent.cluster.loads import Loads
+from node_agent.cluster.ranking import rank
+from node_agent.plan.exclusions import check_constraints
+from node_agent.plan.site import facts_of
+from node_agent.plan.slots import Copy, copies_by_replica, fills, is_leaving
+
+_MAX_EVENTS = 5000
+_ABSENCE = {
+    Liveness.SUSPECT: "is not answering",
+    Liveness.AWAY: "has stopped",
+    Liveness.LOST: "is down or cut off",
+}
+
+
+def find_request(k: Knowledge, stack: str) -> Verified[Request]:
+    if stack not in k.ledger.requests:
+        known = (name for name, request in k.ledger.requests.items() if not request.record.deleted)
+        raise NotFoundError(f"there is no stack {stack[:80]!r}{suggestion(stack, known)}")
+    return k.ledger.requests[stack]
+
+
+class Status:
+    def __init__(self, knowledge: Knowledge, loads: Loads) -> None:
+        self._k = knowledge
+        self._loads = loads
+        knowledge.router.add(calls.LIST_NODES, self._on_list_nodes)
+        knowledge.router.add(calls.LIST_TASKS, self._on_list_tasks)
+        knowledge.router.add(calls.LIST_EVENTS, self._on_list_events)
+        knowledge.router.add(calls.READ_EVENTS, self._on_read_events)
+
+    def rows(self, request: Request) -> Iterator[TaskInfo]:
+        k, stack = self._k, request.stack
+        for group in stack.groups:
+            copies = copies_by_replica(k.ledger, stack.name, group.name)
+            if group.everywhere:
+                yield from self._global_rows(request, group, copies.get(0, []))
+                continue
+            for replica in range(group.replicas):
+                yield from self._slot_rows(request, group, replica, copies.get(replica, []))
+        for node, tasks in sorted(k.ledger.tasks_of(stack.name).items()):
+            for task in tasks if k.membership.state_of(node) is not Liveness.LOST else ():
+                wanted = stack.group(task.group)
+                if not wanted or task.replica >= (1 if wanted.everywhere else wanted.replicas):
+                    yield from self._copy_rows(Copy(node, task), is_current=False, is_stopping=True)
+
+    def _slot_rows(
+        self, request: Request, group: Group, replica: int, copies: list[Copy]
+    ) -> Iterator[TaskInfo]:
+        k, slot = self._k, Slot(request.stack.name, group.name, replica)
+        bindings = [entry.record for entry in k.ledger.bindings_for(slot.stack, group.claims, replica)]
+        is_filled = False
+        for copy in copies:
+            if group.claims:
+                counts = not copy.task.stopping and all(binding.usable_by(copy.node) for binding in bindings)
+            else:
+                counts = fills(copy, request, group, k.membership)
+            is_current = (
+                counts and copy.task.revision == group.revision and not is_leaving(copy.task, request)
+            )
+            is_filled |= is_current or (counts and not group.claims)
+            if counts or k.membership.state_of(copy.node) is not Liveness.LOST:
+                yield from self._copy_rows(copy, is_current=is_current)
+        if not is_filled:
+            yield from _waiting_rows(slot, group, "", self._why_waiting(request, group, slot))
+
+    def _global_rows(self, request: Request, group: Group, copies: list[Copy]) -> Iterator[TaskInfo]:
+        k, slot = self._k, Slot(request.stack.name, group.name, 0)
+        by_node = {copy.node: copy for copy in copies}
+        eligible = [
+            node
+            for node, member in sorted(k.membership.members.items())
+            if member.state is not Liveness.LOST
+            and not check_constraints(facts_of(member.card, member.identity), group)
+        ]
+        for node in sorted({*eligible, *by_node}):
+            copy = by_node.get(node)
+            is_current = copy is not None and not copy.task.stopping and copy.task.revision == group.revision
+            if copy and k.membership.state_of(node) is not Liveness.LOST:
+                yield from self._copy_rows(copy, is_current=is_current)
+            if node in eligible and not is_current and k.membership.state_of(node) is Liveness.ALIVE:
+                yield from _waiting_rows(slot, group, node, self._delay(node, slot, local=True))
+        if not eligible:
+            yield from _waiting_rows(slot, group, "", "no node meets its constraints")
+
+    def _copy_rows(self, copy: Copy, *, is_current: bool, is_stopping: bool = False) -> Iterator[TaskInfo]:
+        node, task = copy
+        liveness = self._k.membership.state_of(node)
+        for status in task.services:
+            state, detail = status.state, status.detail or task.trouble
+            if task.stopping or is_stopping:
+                state, detail = State.STOPPING, ""
+            if liveness is not Liveness.ALIVE and not task.is_finished:
+                state, detail = (
+                    State.UNKNOWN if liveness is Liveness.LOST else state,
+                    f"{node} {_ABSENCE[liveness]}",
+                )
+            yield TaskInfo(
+                task.stack,
+                status.service,
+                task.group,
+                task.replica,
+                state,
+                node,
+                task.attempt,
+                is_current,
+                status.restarts,
+                detail,
+                status.ports,
+            )
+
+    def _why_waiting(self, request: Request, group: Group, slot: Slot) -> str:
+        k = self._k
+        if not group.claims:
+            return self._delay(rank(slot.stack, k.membership.present)[0], slot, local=False)
+        known = k.ledger.bindings_for(slot.stack, group.claims, slot.replica)
+        bindings = [entry.record for entry in known if entry.record.stage is not Stage.RELEASED]
+        homes = sorted({binding.node for binding in bindings})
+        if leaving := [binding.previous for binding in bindings if binding.stage is Stage.MOVING]:
+            return f"it moves once {leaving[0]} has stopped it"
+        if len(homes) > 1:
+            return f"its data is spread over {' and '.join(homes)}; bring it together with `fogorch move`"
+        is_bound = len(bindings) == len(group.claims)
+        node = homes[0] if is_bound else request.binder
+        if absence := _ABSENCE.get(k.membership.state_of(node)):
+            return f"{node}, which {'holds' if is_bound else 'chooses the node for'} its data, {absence}"
+        return self._delay(node, slot, local=is_bound)
+
+    def _delay(self, node: str, slot: Slot, *, local: bool) -> str:
+        published = self._k.ledger.task_lists.get(node)
+        delays = published.record.delays if published else ()
+        return next((d.reason for d in delays if (d.stack, d.group, d.local) == (*slot[:2], local)), "")
+
+    async def _on_list_tasks(self, caller: str, query: Query) -> TaskReport:
+        if query.stack:
+            request = find_request(self._k, query.stack)
+            return TaskReport(tuple(self.rows(request.record)), request.record.counter, request.digest)
+        requests = sorted(self._k.ledger.requests.items())
+        return TaskReport(tuple(row for _, request in requests for row in self.rows(request.record)))
+
+    async def _on_list_nodes(self, caller: str, _: Nothing) -> NodeReport:
+        return NodeReport(tuple(map(self._describe, sorted(self._k.membership.members))))
+
+    def _describe(self, node: str) -> NodeInfo:
+        member, published = self._k.membership.members[node], self._k.ledger.task_lists.get(node)
+        tasks = published.record.tasks if published else ()
+        return NodeInfo(
+            name=node,
+            address=member.card.address,
+            state=member.state,
+            zone=member.identity.zone,
+            labels=member.identity.labels,
+            signer=member.identity.signer,
+            arch=member.card.arch,
+            runtime=member.card.runtime,
+            tasks=len(tasks),
+            capacity=member.card.capacity,
+            reserved=sum((task.reserved for task in tasks), Resources()),
+            used=None if member.state is Liveness.LOST else self._loads.of(node),
+        )
+
+    async def _on_list_events(self, caller: str, query: Query) -> EventReport:
+        k = self._k
+        if query.stack:
+            find_request(k, query.stack)
+        nodes = list(k.membership.present)
+        reports = await asyncio.gather(*(k.try_call(node, calls.READ_EVENTS, query) for node in nodes))
+        answered = {node: report for node, report in zip(nodes, reports, strict=True) if report}
+        events = (event for report in answered.values() for event in report.events)
+        latest = sorted(events, key=lambda event: (event.time, event.node, event.number))[-_MAX_EVENTS:]
+        return EventReport(tuple(latest), tuple(sorted(k.membership.members.keys() - answered.keys())))
+
+    async def _on_read_events(self, caller: str, query: Query) -> EventReport:
+        return EventReport(self._k.events.read(query.stack))
+
+
+def _waiting_rows(slot: Slot, group: Group, node: str, reason: str) -> Iterator[TaskInfo]:
+    for service in group.services:
+        yield TaskInfo(slot.stack, service.name, slot.group, slot.replica, State.WAITING, node, detail=reason)

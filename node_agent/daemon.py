@@ -1,0 +1,78 @@
+"""Runs an agent in the real world: real clock, network, disk, meter and runtime."""
+
+import asyncio
+import logging
+import signal
+from contextlib import closing
+from dataclasses import dataclass
+from random import Random
+
+from fogorch.core.addresses import Address
+from fogorch.core.signing import Trust
+from node_agent.agent import Admittance, Agent
+from node_agent.clock import Clock
+from node_agent.cluster.grpc_transport import GrpcTransport
+from node_agent.cluster.store import SqliteStore
+from node_agent.execute.runtime import Runtime
+from node_agent.folder import DataFolder
+from node_agent.monitor.meter import HostMeter
+from node_agent.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Machine:
+    """What the agent is to use of the machine. Zero stands for all the CPU or memory that there is."""
+
+    listen: Address
+    runtime: str
+    cpu_millis: int = 0
+    memory_bytes: int = 0
+
+
+async def serve(settings: Settings, machine: Machine, folder: DataFolder, admittance: Admittance) -> None:
+    """Returns on SIGTERM or SIGINT."""
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    credentials, clock = admittance.credentials, Clock()
+    trust = Trust(credentials.authority)
+    runtime = _runtime(machine.runtime, f"{trust.cluster}/{credentials.identity.name}", folder)
+    with closing(SqliteStore(folder.state)) as store:
+        agent = Agent(
+            settings,
+            admittance,
+            trust=trust,
+            clock=clock,
+            rng=Random(),
+            transport=GrpcTransport(credentials, machine.listen, clock, 2 * settings.timing.call_timeout_s),
+            runtime=runtime,
+            meter=HostMeter(clock, folder.path, machine.cpu_millis, machine.memory_bytes),
+            store=store,
+        )
+        is_orderly = False
+        try:
+            await agent.start()
+            log.info("%s is listening on %s", credentials.identity.name, machine.listen)
+            failure = asyncio.create_task(agent.failure())
+            await asyncio.wait(
+                [failure, asyncio.create_task(stop.wait())], return_when=asyncio.FIRST_COMPLETED
+            )
+            if failure.done():
+                raise failure.result()
+            is_orderly = True
+        finally:
+            await agent.stop(farewell=is_orderly)
+            await runtime.close()
+
+
+def _runtime(kind: str, owner: str, folder: DataFolder) -> Runtime:
+    # Imported here, because the Docker SDK costs memory that a node without Docker can spare.
+    if kind == "process":
+        from node_agent.execute.process_runtime import ProcessRuntime
+
+        return ProcessRuntime(folder.processes)
+    from node_agent.execute.docker_runtime import DockerRuntime
+
+    return DockerRuntime(owner)

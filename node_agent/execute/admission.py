@@ -1,0 +1,125 @@
+"""Bids for work, and admits it. Checking and reserving happen with no wait between them."""
+
+from fogorch.core import calls
+from fogorch.core.bids import Ballot, Bid, Refusal
+from fogorch.core.messages import Answer, Tender
+from fogorch.core.resources import Resources
+from fogorch.core.stack import Group
+from fogorch.core.tasks import Slot
+from node_agent.analyze.estimate import reservation
+from node_agent.cluster.knowledge import Knowledge
+from node_agent.execute.engine import Engine
+from node_agent.execute.holdings import Holding, Holdings
+from node_agent.execute.launches import keys_of
+from node_agent.monitor.load import LoadMonitor
+from node_agent.monitor.meter import Meter
+from node_agent.plan import agreement, scoring
+from node_agent.plan.exclusions import check_constraints
+from node_agent.plan.site import Site, facts_of
+
+_SHUN_S = 300.0
+
+
+class Admission:
+    def __init__(
+        self, knowledge: Knowledge, holdings: Holdings, engine: Engine, meter: Meter, load: LoadMonitor
+    ) -> None:
+        self._k = knowledge
+        self._holdings = holdings
+        self._engine = engine
+        self._meter = meter
+        self._load = load
+        self._shunned: dict[tuple[str, str], tuple[float, str]] = {}
+        knowledge.router.add(calls.ASK, self._on_ask)
+
+    @property
+    def facts(self) -> dict[str, str]:
+        return facts_of(self._k.membership.members[self._k.me].card, self._k.identity)
+
+    def bid(self, tender: Tender, replacing: Holding | None = None) -> Bid:
+        group = tender.group
+        if refusal := check_constraints(self.facts, group) or self._obstacle(tender):
+            return Bid(self._k.me, refusal=refusal)
+        return scoring.bid(
+            self._k.me, self._site(tender.stack, group, replacing), group, reservation(group), tender.slots
+        )
+
+    def admit(self, slot: Slot, attempt: int, group: Group, ballot: Ballot | None = None) -> Refusal | None:
+        """Takes the slot, or brings the task that holds it up to date."""
+        held = self._holdings.get(slot)
+        bid = self.bid(Tender(slot.stack, group), replacing=held)
+        if not bid.scores:
+            return bid.refusal
+        if ballot and agreement.is_outbid(bid, ballot.bids):
+            return Refusal("no longer the best")
+        self._holdings.take(slot, attempt, group, reservation(group))
+        assert self._holdings.reserved.fits_within(self._meter.capacity), self._holdings.reserved
+        if held and not held.task.stopping:
+            self._k.events.record("updated", f"{slot} changes in place", slot.stack)
+        else:
+            self._k.events.record("admitted", f"{slot}, attempt {attempt}", slot.stack)
+        return None
+
+    def shun(self, holding: Holding, error: str) -> None:
+        """Stops bidding for what could not be started here, so that it does not bounce between nodes."""
+        if not holding.group.claims and not holding.group.everywhere:
+            now = self._k.clock.now()
+            self._shunned = {key: value for key, value in self._shunned.items() if value[0] > now}
+            self._shunned[holding.task.stack, holding.group.revision] = (now + _SHUN_S, error)
+
+    async def _on_ask(self, caller: str, tender: Tender) -> Answer:
+        tasks = self._k.bulletin.publish()
+        is_news = tasks.record.number > tender.known_tasks and any(
+            t.stack == tender.stack for t in tasks.record.tasks
+        )
+        return Answer(self.bid(tender), (tasks.signed,) if is_news else ())
+
+    def _obstacle(self, tender: Tender) -> Refusal | None:
+        """What rules the group out however much room there is."""
+        engine, group = self._engine, tender.group
+        if engine.failure:
+            return Refusal("without a working runtime", engine.failure)
+        if self._k.journal.failure:
+            return Refusal("unable to write to disk", str(self._k.journal.failure))
+        for service in group.services:
+            if objection := engine.runtime.objection(service):
+                return Refusal(f"whose {engine.runtime.kind} runtime cannot run {service.name}", objection)
+        external = (volume.engine_name(tender.stack, 0) for volume in group.volumes if volume.external)
+        for name in (*tender.volumes, *external):
+            if name not in engine.survey.volumes:
+                return Refusal(f"without the volume {name}")
+        until, error = self._shunned.get((tender.stack, group.revision), (0.0, ""))
+        if error and self._k.clock.now() < until:
+            return Refusal("that could not start it", error)
+        return None
+
+    def _site(self, stack: str, group: Group, replacing: Holding | None) -> Site:
+        survey, runtime = self._engine.survey, self._engine.runtime
+        others = [holding for holding in self._holdings if holding is not replacing]
+        own_keys = keys_of(replacing.task.slot, replacing.group) if replacing else []
+        # A container can outlive its task's old shape by a moment, and holds its ports and name until then.
+        containers = [container for key, container in survey.containers.items() if key not in own_keys]
+        own_ports = replacing.group.ports if replacing else ()
+        probed = [port for port in group.ports if not any(map(port.clashes_with, own_ports))]
+        images = [runtime.has_image(survey, service.image) for service in group.services]
+        return Site(
+            self.facts,
+            self._meter.capacity,
+            reserved=sum((h.task.reserved for h in others), Resources())
+            if replacing
+            else self._holdings.reserved,
+            # The live load includes the task that is being replaced, so it says nothing about the room for it.
+            used=Resources() if replacing else self._load.used,
+            ports=(
+                *(port for holding in others for port in holding.group.ports),
+                *(port for container in containers for port in container.ports),
+                *survey.foreign_ports,
+                *filter(self._meter.port_in_use, probed),
+            ),
+            container_names=survey.foreign_names.union(
+                (name for holding in others for name in holding.group.container_names),
+                (container.name for container in containers),
+            ),
+            copies=sum(h.task.slot[:2] == (stack, group.name) and not h.task.stopping for h in others),
+            images_present=sum(images) / len(images),
+        )

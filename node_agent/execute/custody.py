@@ -1,0 +1,77 @@
+"""This node's side of bindings: it runs what is bound to it, declines offers for good, and hands data over."""
+
+from collections.abc import Mapping
+
+from fogorch.core.bids import Ballot
+from fogorch.core.bindings import Binding, Stage
+from fogorch.core.requests import Request
+from fogorch.core.signing import Verified
+from fogorch.core.stack import Group
+from fogorch.core.tasks import Slot
+from node_agent.cluster.knowledge import Knowledge
+from node_agent.execute.admission import Admission
+from node_agent.execute.holdings import Holding, Holdings
+
+
+class Custody:
+    """Its callers take turns: between deciding to release a binding and having stored that, nothing may admit it."""
+
+    def __init__(self, knowledge: Knowledge, holdings: Holdings, admission: Admission) -> None:
+        self._k = knowledge
+        self._holdings = holdings
+        self._admission = admission
+
+    def has_lost(self, holding: Holding, group: Group) -> bool:
+        """Whether the task's data, in its present shape or in the wanted one, belongs to another node."""
+        slot, me = holding.task.slot, self._k.me
+        if not self._is_mine(slot, holding.group):
+            return True
+        wanted = [
+            entry.record for entry in self._bindings(slot, group) if entry.record.stage is not Stage.RELEASED
+        ]
+        return bool(wanted) and not any(binding.usable_by(me) for binding in wanted)
+
+    async def take_up(self, request: Request, group: Group, ballots: Mapping[Slot, Ballot]) -> str:
+        """Admits or updates the group's slots that are bound here. Returns why one has to wait, if one does."""
+        stack, reason = request.stack.name, ""
+        known = self._k.ledger.bindings_of(stack).values()
+        replicas = sorted({e.record.replica for e in known if e.record.usable_by(self._k.me)})
+        for slot in (Slot(stack, group.name, replica) for replica in replicas if replica < group.replicas):
+            held = self._holdings.get(slot)
+            is_held = held is not None and not held.task.stopping
+            if not self._is_mine(slot, group) or (held and is_held and held.group.revision == group.revision):
+                continue
+            if self._k.ledger.requests[stack].record is not request:
+                break
+            bindings = self._bindings(slot, group)
+            may_decline = not is_held and all(entry.record.stage is Stage.OFFERED for entry in bindings)
+            attempt = 1 + max(entry.record.moves for entry in bindings)
+            refusal = self._admission.admit(slot, attempt, group, ballots.get(slot) if may_decline else None)
+            if refusal and may_decline:
+                await self._advance(bindings, Stage.RELEASED)
+            elif refusal:
+                reason = f"its data is on {self._k.me}, a node {refusal.reason}"
+        return reason
+
+    async def hand_over(self, stack: str) -> None:
+        """Lets data that a user has moved be used elsewhere, once nothing here can write to it."""
+        in_use = {(claim, h.task.replica) for h in self._holdings.of(stack) for claim in h.group.claims}
+        ready = [
+            entry
+            for entry in self._k.ledger.bindings_of(stack).values()
+            if (entry.record.stage, entry.record.previous) == (Stage.MOVING, self._k.me)
+            and (entry.record.claim, entry.record.replica) not in in_use
+        ]
+        if ready:
+            await self._advance(ready, Stage.HANDED)
+
+    def _bindings(self, slot: Slot, group: Group) -> list[Verified[Binding]]:
+        return self._k.ledger.bindings_for(slot.stack, group.claims, slot.replica)
+
+    def _is_mine(self, slot: Slot, group: Group) -> bool:
+        return sum(entry.record.usable_by(self._k.me) for entry in self._bindings(slot, group)) == len(
+            group.claims
+        )
+
+    async def _advance(self, bindings: list[Verified[Binding]], stage: Stage) -> None:
+        await self._k.ledger.promise(entry.record.advance(stage, entry.signed) for entry in bindings)

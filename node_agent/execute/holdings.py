@@ -1,0 +1,112 @@
+"""The tasks that this node has admitted. With these and its own disk it can run them alone."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from fogorch.core.bids import Ballot
+from fogorch.core.resources import Resources
+from fogorch.core.stack import Group
+from fogorch.core.tasks import FINAL, ServiceStatus, Slot, Task
+from node_agent.cluster.knowledge import Knowledge
+from node_agent.cluster.store import Table
+
+
+@dataclass(frozen=True, slots=True)
+class Holding:
+    task: Task
+    group: Group
+
+
+HOLDINGS = Table("holdings", Holding)
+BALLOTS = Table("ballots", Ballot)
+
+
+class Holdings:
+    """A task keeps its reservation until its containers are gone."""
+
+    def __init__(self, knowledge: Knowledge) -> None:
+        self.reserved = Resources()
+        self.on_change: list[Callable[[], None]] = []
+        """Told when a task comes, goes or changes its shape, but not when its status changes."""
+        self._k = knowledge
+        self._held = {
+            holding.task.slot: replace(holding, task=replace(holding.task, trouble=""))
+            for holding in knowledge.journal.load(HOLDINGS).values()
+        }
+        self._ballots = knowledge.journal.load(BALLOTS)
+        self._troubles: dict[Slot, dict[str, str]] = {}
+        self._changed()
+        knowledge.bulletin.tasks = lambda: (self._held[slot].task for slot in sorted(self._held))
+
+    def __iter__(self) -> Iterator[Holding]:
+        return iter(list(self._held.values()))
+
+    def get(self, slot: Slot) -> Holding | None:
+        return self._held.get(slot)
+
+    def of(self, stack: str) -> list[Holding]:
+        return [holding for slot, holding in self._held.items() if slot.stack == stack]
+
+    def ballots(self, stack: str) -> tuple[Ballot, ...]:
+        return tuple(self._ballots[key] for h in self.of(stack) if (key := str(h.task.slot)) in self._ballots)
+
+    def take(self, slot: Slot, attempt: int, group: Group, reserved: Resources) -> None:
+        """Adds a task, or reshapes the one that holds the slot. Services that did not change keep their status."""
+        old = self._held.get(slot)
+        kept = {}
+        if old and not old.task.stopping:
+            pairs = zip(old.group.services, old.task.services, strict=True)
+            kept = {service.name: status for service, status in pairs if service in group.services}
+        services = tuple(kept.get(service.name, ServiceStatus(service.name)) for service in group.services)
+        self._troubles.pop(slot, None)
+        self._put(Holding(Task(*slot, attempt, group.revision, reserved, services), group))
+        self._changed()
+
+    def keep_ballot(self, slot: Slot, ballot: Ballot) -> None:
+        self._ballots[str(slot)] = ballot
+        self._k.journal.put(BALLOTS, str(slot), ballot)
+
+    def stop(self, slot: Slot, why: str) -> None:
+        holding = self._held[slot]
+        if not holding.task.stopping:
+            self._put(replace(holding, task=replace(holding.task, stopping=True)))
+            self._k.events.record("stopping", f"{slot}: {why}", slot.stack)
+            self._changed()
+
+    def forget(self, slot: Slot) -> None:
+        del self._held[slot]
+        self._troubles.pop(slot, None)
+        self._ballots.pop(str(slot), None)
+        self._k.journal.put(HOLDINGS, str(slot), None)
+        self._k.journal.put(BALLOTS, str(slot), None)
+        self._changed()
+
+    def report(self, slot: Slot, services: tuple[ServiceStatus, ...]) -> None:
+        holding = self._held[slot]
+        if services != holding.task.services:
+            # The engine remembers what is running. It need not remember that a job has been done.
+            ended = any(s.state in FINAL and s not in holding.task.services for s in services)
+            self._put(replace(holding, task=replace(holding.task, services=services)), lazy=not ended)
+
+    def complain(self, slot: Slot, about: Literal["fit", "start"], trouble: str) -> None:
+        """Asks the steward to find the slot another node or, with no trouble, takes that back."""
+        holding = self._held[slot]
+        if holding.group.claims or holding.group.everywhere:
+            return
+        troubles = self._troubles.setdefault(slot, {})
+        troubles[about] = trouble
+        trouble = max(troubles.values())
+        if trouble != holding.task.trouble:
+            self._put(replace(holding, task=replace(holding.task, trouble=trouble)), lazy=True)
+
+    def _put(self, holding: Holding, *, lazy: bool = False) -> None:
+        self._held[holding.task.slot] = holding
+        self._k.journal.put(HOLDINGS, str(holding.task.slot), holding, lazy=lazy)
+        self._k.bulletin.touch()
+
+    def _changed(self) -> None:
+        self.reserved = sum((holding.task.reserved for holding in self._held.values()), Resources())
+        self._k.bulletin.touch()
+        for listener in self.on_change:
+            listener()

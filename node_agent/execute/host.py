@@ -1,0 +1,188 @@
+"""Keeps this node's tasks in line with the users' requests, and checks awards against them.
+
+A steward can only propose: whatever runs here is taken from a request that a user signed.
+"""
+
+import asyncio
+from collections.abc import Mapping
+
+from fogorch.core import calls
+from fogorch.core.bids import Ballot, Bid, Refusal
+from fogorch.core.bindings import Binding
+from fogorch.core.errors import ProtocolError, StoreError
+from fogorch.core.members import Liveness
+from fogorch.core.messages import Answer, Award, Ballots, Query, Tender
+from fogorch.core.requests import Request
+from fogorch.core.signing import Verified
+from fogorch.core.stack import Group
+from fogorch.core.tasks import Slot, TaskList
+from node_agent.cluster.knowledge import Knowledge
+from node_agent.cluster.ledger import stacks_changed
+from node_agent.execute.admission import Admission
+from node_agent.execute.custody import Custody
+from node_agent.execute.holdings import Holding, Holdings
+from node_agent.execute.rivals import Rivals
+from node_agent.plan import agreement
+from node_agent.plan.exclusions import check_constraints
+
+
+class Host:
+    def __init__(self, knowledge: Knowledge, holdings: Holdings, admission: Admission) -> None:
+        self._k = knowledge
+        self._holdings = holdings
+        self._admission = admission
+        self._custody = Custody(knowledge, holdings, admission)
+        self._rivals = Rivals(knowledge, holdings, self._mark)
+        self._turn = asyncio.Lock()
+        self._wakeup = asyncio.Event()
+        self._marked = dict.fromkeys(knowledge.ledger.requests)
+        self._blocked: dict[str, None] = {}
+        knowledge.ledger.watch(Request, self._on_request)
+        knowledge.ledger.watch(Binding, self._on_binding)
+        knowledge.ledger.watch(TaskList, self._on_tasks)
+        knowledge.membership.on_change.append(self._on_member)
+        knowledge.router.add(calls.ADMIT, self._on_award)
+        knowledge.router.add(calls.READ_BALLOTS, self._on_read_ballots)
+
+    async def run(self) -> None:
+        k = self._k
+        while True:
+            while self._marked:
+                stack = next(iter(self._marked))
+                del self._marked[stack]
+                await self._review(stack, {})
+            await k.clock.wait(
+                self._wakeup, until=k.clock.now() + 2 * k.timing.retry_s if self._blocked else None
+            )
+            self._marked |= self._blocked
+
+    def _mark(self, stack: str) -> None:
+        if stack in self._k.ledger.requests:
+            self._marked[stack] = None
+            self._wakeup.set()
+
+    def _on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
+        stack = new.record.stack
+        is_unasked = any(group.everywhere or group.claims for group in stack.groups)
+        if old or is_unasked or self._holdings.of(stack.name):
+            self._mark(stack.name)
+
+    def _on_binding(self, old: Verified[Binding] | None, new: Verified[Binding]) -> None:
+        if self._k.me in (new.record.node, new.record.previous) or self._holdings.of(new.record.stack):
+            self._mark(new.record.stack)
+
+    def _on_tasks(self, old: Verified[TaskList] | None, new: Verified[TaskList]) -> None:
+        for stack in stacks_changed(old, new):
+            if new.record.node == self._k.me or self._k.me in self._k.ledger.tasks_of(stack):
+                self._mark(stack)
+
+    def _on_member(self, node: str, before: Liveness | None, state: Liveness) -> None:
+        if state is Liveness.ALIVE and before is not None:
+            for holding in self._holdings:
+                self._mark(holding.task.stack)
+
+    async def _review(self, stack: str, ballots: Mapping[Slot, Ballot]) -> None:
+        async with self._turn:
+            request = self._k.ledger.requests[stack].record
+            reasons: dict[str, str] = {}
+            fitting = [self._conform(holding, request) for holding in self._holdings.of(stack)]
+            self._rivals.review(stack)
+            for group in request.stack.groups:
+                if group.everywhere:
+                    reasons[group.name] = self._take_up_global(stack, group)
+            try:
+                for group in request.stack.groups:
+                    if group.claims:
+                        reasons[group.name] = await self._custody.take_up(request, group, ballots)
+                await self._custody.hand_over(stack)
+            except StoreError:
+                fitting.append(False)
+            delays = {group: reason for group, reason in reasons.items() if reason}
+            self._k.bulletin.set_delays(stack, delays, local=True)
+            if (
+                delays
+                or not all(fitting)
+                or any(holding.task.stopping for holding in self._holdings.of(stack))
+            ):
+                if stack not in self._blocked:
+                    self._wakeup.set()
+                self._blocked[stack] = None
+            else:
+                self._blocked.pop(stack, None)
+
+    def _conform(self, holding: Holding, request: Request) -> bool:
+        """Stops or updates a task as the request demands. False if its new shape does not fit here."""
+        slot = holding.task.slot
+        group = request.stack.group(slot.group)
+        if holding.task.stopping:
+            return True
+        if not group:
+            self._holdings.stop(
+                slot, "the stack was removed" if request.deleted else "it is no longer in the stack"
+            )
+        elif slot.replica >= (1 if group.everywhere else group.replicas):
+            self._holdings.stop(slot, "scaled down")
+        elif group.everywhere and (refusal := check_constraints(self._admission.facts, group)):
+            self._holdings.stop(slot, f"this is a node {refusal}")
+        elif self._custody.has_lost(holding, group):
+            self._holdings.stop(slot, "its data is being moved, or is bound to another node")
+        elif not group.claims and not group.everywhere:
+            is_current = holding.group.revision == group.revision
+            refusal = None if is_current else self._admission.admit(slot, holding.task.attempt, group)
+            self._holdings.complain(
+                slot, "fit", f"the update cannot run on a node {refusal.reason}" if refusal else ""
+            )
+            return refusal is None
+        return True
+
+    def _take_up_global(self, stack: str, group: Group) -> str:
+        slot = Slot(stack, group.name, 0)
+        held = self._holdings.get(slot)
+        is_current = held and not held.task.stopping and held.group.revision == group.revision
+        if is_current or check_constraints(self._admission.facts, group):
+            return ""
+        refusal = self._admission.admit(slot, 1, group)
+        return f"{self._k.me} is a node {refusal.reason}" if refusal else ""
+
+    async def _on_award(self, caller: str, award: Award) -> Answer:
+        k = self._k
+        entry = k.ledger.verify(award.request)
+        if not isinstance(entry.record, Request) or not award.ballots:
+            raise ProtocolError("an award needs a request and a ballot")
+        stack, group = entry.record.stack.name, entry.record.stack.group(award.ballots[0].group)
+        if not group or group.everywhere:
+            raise ProtocolError(f"the request for {stack} has no such group to award")
+        ballots = {Slot(stack, group.name, ballot.replica): ballot for ballot in award.ballots}
+        for slot, ballot in ballots.items():
+            if slot.replica >= group.replicas or agreement.winner(slot, ballot.bids) != k.me:
+                raise ProtocolError(f"{slot} was not asked for, or its bids name another winner")
+        k.ledger.add(entry, caller)
+        k.ledger.receive(award.bindings, caller)
+        newest = k.ledger.requests[stack]
+        if newest.digest != entry.digest:
+            return Answer(Bid(k.me, refusal=Refusal("with a newer version of the stack")), (newest.signed,))
+
+        if group.claims:
+            await self._review(stack, ballots)
+        else:
+            self._admit_all(group, ballots)
+        for slot, ballot in ballots.items():
+            if (held := self._holdings.get(slot)) and (group.claims or held.task.attempt == ballot.attempt):
+                self._holdings.keep_ballot(slot, ballot)
+        # A task that cannot be stored still runs. Should it be lost in a crash, it is replaced like any other.
+        await k.journal.try_flush()
+        bindings = (
+            e.signed for slot in ballots for e in k.ledger.bindings_for(stack, group.claims, slot.replica)
+        )
+        bid = self._admission.bid(Tender(stack, group, award.open_slots))
+        return Answer(bid, (k.bulletin.publish().signed, *bindings))
+
+    def _admit_all(self, group: Group, ballots: Mapping[Slot, Ballot]) -> None:
+        for slot, ballot in ballots.items():
+            held = self._holdings.get(slot)
+            is_repeat = held and (not held.task.stopping or held.task.attempt >= ballot.attempt)
+            if not is_repeat and self._admission.admit(slot, ballot.attempt, group, ballot):
+                return
+
+    async def _on_read_ballots(self, caller: str, query: Query) -> Ballots:
+        return Ballots(self._holdings.ballots(query.stack))

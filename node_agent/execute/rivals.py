@@ -1,0 +1,60 @@
+"""Ends the second copy of a slot that a partition, a lost reply or a move has left.
+
+Only a copy's own host stops it, and only after hearing from the better copy's host directly. So gossip that
+is out of date cannot stop the last one.
+"""
+
+from collections.abc import Callable, Iterator
+
+from fogorch.core import calls
+from fogorch.core.members import Liveness
+from fogorch.core.messages import News, Nothing
+from fogorch.core.tasks import Slot
+from node_agent.cluster.knowledge import Knowledge
+from node_agent.execute.holdings import Holdings
+from node_agent.plan.slots import Copy, makes_way
+
+
+class Rivals:
+    def __init__(self, knowledge: Knowledge, holdings: Holdings, review_again: Callable[[str], None]) -> None:
+        self._k = knowledge
+        self._holdings = holdings
+        self._review_again = review_again
+        self._confirming: set[tuple[str, str]] = set()
+        knowledge.router.add(calls.READ_TASKS, self._on_read_tasks)
+
+    def review(self, stack: str) -> None:
+        for _, node in self._beaten(stack):
+            if (stack, node) not in self._confirming and self._k.membership.state_of(node) is Liveness.ALIVE:
+                self._confirming.add((stack, node))
+                self._k.workers.spawn(self._confirm(stack, node))
+
+    def _beaten(self, stack: str) -> Iterator[tuple[Slot, str]]:
+        """This node's slots that another node fills better, each with that node."""
+        k = self._k
+        request = k.ledger.requests[stack].record
+        for node, tasks in k.ledger.tasks_of(stack).items():
+            for task in tasks if node != k.me else ():
+                held, group = self._holdings.get(task.slot), request.stack.group(task.group)
+                if not held or held.task.stopping or not group or group.claims or group.everywhere:
+                    continue
+                if makes_way(Copy(k.me, held.task), Copy(node, task), request, group):
+                    yield task.slot, node
+
+    async def _confirm(self, stack: str, node: str) -> None:
+        k = self._k
+        try:
+            news = await k.try_call(node, calls.READ_TASKS, Nothing())
+            if news:
+                k.ledger.receive(news.records, node)
+            if news and k.ledger.task_lists[node].signed in news.records:
+                for slot in [slot for slot, better in self._beaten(stack) if better == node]:
+                    self._holdings.stop(slot, f"the copy on {node} takes over")
+            else:
+                await k.clock.sleep(k.timing.retry_s / 4)
+        finally:
+            self._confirming.discard((stack, node))
+            self._review_again(stack)
+
+    async def _on_read_tasks(self, caller: str, _: Nothing) -> News:
+        return News((self._k.bulletin.publish().signed,))

@@ -1,0 +1,44 @@
+"""The winner is a pure function of the bids, so the steward, the host and `fogorch why` all find the same."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from fogorch.core.bids import Bid
+from fogorch.core.tasks import Slot
+from node_agent.cluster.ranking import weight
+
+STALE_BID_MARGIN = 0.1
+
+
+def ranked(slot: Slot, bids: Sequence[Bid]) -> list[Bid]:
+    """Best first, refusals last. Ties fall differently for each slot, so that equal nodes share a burst."""
+    key = str(slot)
+    scored = [bid for bid in bids if bid.scores]
+    scored.sort(key=lambda bid: (bid.scores[0].total, weight(key, bid.node)), reverse=True)
+    return scored + sorted((bid for bid in bids if not bid.scores), key=lambda bid: bid.node)
+
+
+def winner(slot: Slot, bids: Sequence[Bid]) -> str | None:
+    return next((bid.node for bid in ranked(slot, bids) if bid.scores), None)
+
+
+def decide(slots: Iterable[Slot], bids: Iterable[Bid]) -> Iterator[tuple[Slot, tuple[Bid, ...]]]:
+    """Yields each slot with the bids that stood for it, the winner's first, until the scores run out."""
+    left = {bid.node: bid for bid in bids}
+    for slot in slots:
+        standing = ranked(slot, [Bid(b.node, b.scores[:1]) if b.scores else b for b in left.values()])
+        if not standing or not standing[0].scores:
+            return
+        yield slot, tuple(standing)
+        won = left[standing[0].node]
+        if not won.scores[1:] and not won.refusal:
+            return  # It would take more than it was asked about, so the next slot needs new bids.
+        left[won.node] = Bid(won.node, won.scores[1:], won.refusal)
+
+
+def is_outbid(fresh: Bid, ballot: Iterable[Bid]) -> bool:
+    """Whether a winner has become clearly worse than the runner-up since it bid.
+
+    In a burst, many stewards choose the same node. Without this it would fill up while the others stay idle.
+    """
+    floor = fresh.scores[0].total + STALE_BID_MARGIN
+    return any(bid.scores and bid.node != fresh.node and bid.scores[0].total > floor for bid in ballot)

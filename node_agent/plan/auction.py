@@ -1,0 +1,157 @@
+"""One auction: ask for bids, award the slots, and go on to the next best when a winner declines.
+
+Bids reserve nothing, so an auction can be abandoned at any point, and two can run at once. The worst that
+follows is a second copy of a `replace` slot, which the hosts sort out. A slot with data is awarded only after
+its binding is on the binder's disk, and never awarded elsewhere just because the winner was silent.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from fogorch.core import calls
+from fogorch.core.bids import Ballot, Bid, Refusal
+from fogorch.core.bindings import Binding, Stage, binding_key
+from fogorch.core.members import Liveness
+from fogorch.core.messages import Answer, Award, Tender
+from fogorch.core.requests import Request
+from fogorch.core.resources import Resources
+from fogorch.core.signing import Signed, Verified
+from fogorch.core.stack import Group
+from node_agent.cluster import gossip
+from node_agent.cluster.knowledge import Knowledge
+from node_agent.cluster.loads import Loads
+from node_agent.cluster.ranking import weight
+from node_agent.plan import agreement, scoring
+from node_agent.plan.exclusions import check_constraints
+from node_agent.plan.site import Site, facts_of
+from node_agent.plan.slots import Vacancy
+
+BEST = 8
+AT_RANDOM = 8
+_MAX_ROUNDS = 64
+
+_SILENT = Refusal("not answering")
+_ABSENT = {
+    Liveness.SUSPECT: _SILENT,
+    Liveness.AWAY: Refusal("stopped for now"),
+    Liveness.LOST: Refusal("down or cut off"),
+}
+
+
+async def gather_bids(k: Knowledge, tender: Tender, nodes: Iterable[str]) -> list[Bid]:
+    async def ask(node: str) -> Bid:
+        if absence := _ABSENT.get(k.membership.state_of(node)):
+            return Bid(node, refusal=absence)
+        known = k.ledger.task_lists.get(node)
+        question = replace(tender, known_tasks=known.record.number if known else 0)
+        return _take_in(k, node, await k.try_call(node, calls.ASK, question))
+
+    return await asyncio.gather(*map(ask, nodes))
+
+
+def _take_in(k: Knowledge, node: str, answer: Answer | None) -> Bid:
+    if not answer or answer.bid.node != node:
+        return Bid(node, refusal=_SILENT)
+    k.ledger.receive(answer.records, node)
+    return answer.bid
+
+
+class Auction:
+    """`vacant` is asked anew after every wait, since any answer may show that a slot is taken already."""
+
+    def __init__(
+        self,
+        knowledge: Knowledge,
+        loads: Loads,
+        request: Verified[Request],
+        group: Group,
+        vacant: Callable[[], list[Vacancy]],
+    ) -> None:
+        self._k = knowledge
+        self._loads = loads
+        self._request = request
+        self._stack = request.record.stack.name
+        self._group = group
+        self._vacant = vacant
+        self._bids: dict[str, Bid] = {}
+
+    async def run(self, candidates: Sequence[str]) -> list[Bid]:
+        """Returns the last bids, which say why if a slot is still vacant."""
+        unasked = self._shortlist(candidates, len(self._vacant()))
+        for _ in range(_MAX_ROUNDS):
+            if unasked:
+                tender = Tender(self._stack, self._group, len(self._vacant()))
+                self._bids |= {bid.node: bid for bid in await gather_bids(self._k, tender, unasked)}
+            vacant = self._vacant()
+            if not vacant:
+                break
+            if awards := self._decide(vacant):
+                await asyncio.gather(
+                    *(self._award(node, ballots, len(vacant)) for node, ballots in awards.items())
+                )
+                unasked = []
+            elif not (unasked := [node for node in candidates if node not in self._bids]):
+                break
+        return list(self._bids.values())
+
+    def _shortlist(self, candidates: Sequence[str], slots: int) -> list[str]:
+        """The most promising by gossip, at least one for each slot, and some that gossip may have misjudged."""
+        best = max(BEST, slots)
+        if len(candidates) <= best + AT_RANDOM:
+            return list(candidates)
+        ranked = sorted(candidates, key=self._promise, reverse=True)
+        return ranked[:best] + self._k.rng.sample(ranked[best:], AT_RANDOM)
+
+    def _promise(self, node: str) -> tuple[bool, float, int]:
+        k = self._k
+        member = k.membership.members[node]
+        tasks = k.ledger.task_lists[node].record.tasks if node in k.ledger.task_lists else ()
+        site = Site(
+            facts_of(member.card, member.identity),
+            member.card.capacity,
+            reserved=sum((task.reserved for task in tasks), Resources()),
+            used=self._loads.of(node) or Resources(),
+            copies=sum((task.stack, task.group) == (self._stack, self._group.name) for task in tasks),
+        )
+        is_eligible = member.state is Liveness.ALIVE and not check_constraints(site.facts, self._group)
+        # Coarse, so that stewards with the same view do not all pick the same few.
+        return is_eligible, round(scoring.score(site).total, 1), weight(self._stack, node)
+
+    def _decide(self, vacant: list[Vacancy]) -> dict[str, list[Ballot]]:
+        attempts = {vacancy.slot: vacancy.attempt for vacancy in vacant}
+        awards: dict[str, list[Ballot]] = {}
+        for slot, bids in agreement.decide(attempts, self._bids.values()):
+            awards.setdefault(bids[0].node, []).append(Ballot(slot.group, slot.replica, attempts[slot], bids))
+        return awards
+
+    async def _award(self, node: str, ballots: list[Ballot], open_slots: int) -> None:
+        k = self._k
+        bindings = await offer(k, self._request.record, self._group, [b.replica for b in ballots], node)
+        award = Award(self._request.signed, tuple(ballots), bindings, open_slots)
+        timeout_s = (
+            gossip.transfer_timeout_s(k, gossip.size_of([award.request, *bindings])) + k.timing.call_timeout_s
+        )
+        self._bids[node] = _take_in(k, node, await k.try_call(node, calls.ADMIT, award, timeout_s))
+
+
+async def offer(
+    k: Knowledge, request: Request, group: Group, replicas: list[int], node: str
+) -> tuple[Signed, ...]:
+    """Binds whatever these slots claim, and is still free, to `node`. Returns all of their bindings."""
+    stack = request.stack.name
+    known = k.ledger.bindings_of(stack)
+    offers = []
+    for replica in replicas:
+        for claim in group.claims:
+            last = known.get(binding_key(stack, claim, replica))
+            if not last or last.record.stage is Stage.RELEASED:
+                count = last.record.offers + 1 if last else 1
+                offers.append(
+                    Binding(stack, claim, replica, node, Stage.OFFERED, offers=count, basis=request.mandate)
+                )
+    if offers:
+        await k.ledger.promise(offers)
+    return tuple(
+        e.signed for replica in replicas for e in k.ledger.bindings_for(stack, group.claims, replica)
+    )

@@ -1,0 +1,64 @@
+"""Why a node cannot take one more copy of a group."""
+
+from collections.abc import Mapping
+
+from fogorch.core.bids import Refusal
+from fogorch.core.resources import AXES, Resources, format_amount
+from fogorch.core.stack import Group
+from node_agent.plan.site import Site
+
+_SPELLINGS = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm"}
+_INCOMPRESSIBLE = ("memory", "disk")
+
+
+def exclusion(site: Site, group: Group, need: Resources) -> Refusal | None:
+    return (
+        check_constraints(site.facts, group)
+        or _check_copies(site, group)
+        or _check_ports(site, group)
+        or _check_names(site, group)
+        or _check_room(site, need)
+    )
+
+
+def check_constraints(facts: Mapping[str, str], group: Group) -> Refusal | None:
+    """As in Swarm, case does not matter, and a missing label differs from every value."""
+    for constraint in group.constraints:
+        found, wanted = facts.get(constraint.key), constraint.value.lower()
+        if constraint.key == "node.platform.arch":
+            wanted = _SPELLINGS.get(wanted, wanted)
+        if (found is not None and found.lower() == wanted) == constraint.negated:
+            return Refusal(f"without {constraint}", "not set" if found is None else f"it is {found}")
+    return None
+
+
+def _check_copies(site: Site, group: Group) -> Refusal | None:
+    if site.copies >= group.max_per_node > 0:
+        return Refusal(f"at the limit of {group.max_per_node} per node")
+    return None
+
+
+def _check_ports(site: Site, group: Group) -> Refusal | None:
+    for port in group.ports:
+        if any(port.clashes_with(taken) for taken in site.ports):
+            return Refusal(f"with port {port.published}/{port.protocol} in use")
+    return None
+
+
+def _check_names(site: Site, group: Group) -> Refusal | None:
+    for name in group.container_names:
+        if name in site.container_names:
+            return Refusal(f"with a container named {name}")
+    return None
+
+
+def _check_room(site: Site, need: Resources) -> Refusal | None:
+    for axis, needed, capacity, reserved, used in zip(
+        AXES, need, site.capacity, site.reserved, site.used, strict=True
+    ):
+        # A busy CPU or link only slows work down, so its live load lowers the score and no more.
+        free = capacity - (max(reserved, used) if axis in _INCOMPRESSIBLE else reserved)
+        if needed > free:
+            detail = f"needs {format_amount(axis, needed)}, has {format_amount(axis, max(0, free))}"
+            return Refusal(f"short of {axis}", detail)
+    return None

@@ -1,0 +1,58 @@
+"""How a node scores itself. Each term looks at the site as it would be with the work on it."""
+
+from collections.abc import Callable
+
+from fogorch.core.bids import Bid, Score
+from fogorch.core.resources import Resources
+from fogorch.core.stack import Group
+from node_agent.plan.exclusions import exclusion
+from node_agent.plan.site import Site
+
+MAX_SLOTS_PER_BID = 64
+
+
+def room(site: Site) -> float:
+    """The share of the scarcest resource that is not reserved."""
+    return 1 - max(_shares(site.reserved, site))
+
+
+def idle(site: Site) -> float:
+    """The same for live load, which includes what fogorch did not start. Disk counts only when it is full."""
+    cpu, memory, _, net_in, net_out = _shares(site.used, site)
+    return 1 - max(cpu, memory, net_in, net_out)
+
+
+def balance(site: Site) -> float:
+    """Whether CPU and memory run out together, so that neither is left stranded."""
+    cpu, memory, *_ = _shares(site.reserved, site)
+    return 1 - abs(cpu - memory)
+
+
+def spread(site: Site) -> float:
+    """Linear, so that the tenth copy on a node weighs as much as the second."""
+    return 1 - site.copies
+
+
+def image(site: Site) -> float:
+    return site.images_present
+
+
+TERMS: dict[Callable[[Site], float], float] = {room: 1.0, idle: 0.5, balance: 0.25, spread: 0.3, image: 0.15}
+
+
+def score(site: Site) -> Score:
+    return Score({term.__name__: round(weight * term(site), 3) for term, weight in TERMS.items()})
+
+
+def bid(node: str, site: Site, group: Group, need: Resources, slots: int) -> Bid:
+    scores: list[Score] = []
+    for _ in range(min(max(1, slots), MAX_SLOTS_PER_BID)):
+        if refusal := exclusion(site, group, need):
+            return Bid(node, tuple(scores), refusal)
+        site = site.after(group, need)
+        scores.append(score(site))
+    return Bid(node, tuple(scores))
+
+
+def _shares(amounts: Resources, site: Site) -> list[float]:
+    return [min(1.0, amount / max(1, total)) for amount, total in zip(amounts, site.capacity, strict=True)]

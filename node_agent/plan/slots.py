@@ -1,0 +1,104 @@
+"""Which slots are filled, which copies are on their way out, and which copy of two stays."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fogorch.core.bindings import Stage
+from fogorch.core.members import Liveness
+from fogorch.core.requests import Request
+from fogorch.core.stack import Group
+from fogorch.core.tasks import Slot, Task
+from node_agent.cluster.ledger import Ledger
+from node_agent.cluster.membership import Membership
+
+
+class Copy(NamedTuple):
+    node: str
+    task: Task
+
+
+@dataclass(frozen=True, slots=True)
+class Vacancy:
+    slot: Slot
+    attempt: int = 1
+    is_refill: bool = False
+    """Its last holder went silent, and may well be running it still."""
+    only: str = ""
+    avoid: frozenset[str] = frozenset()
+
+
+def copies_by_replica(ledger: Ledger, stack: str, group: str) -> dict[int, list[Copy]]:
+    found: dict[int, list[Copy]] = {}
+    for node, tasks in sorted(ledger.tasks_of(stack).items()):
+        for task in tasks:
+            if task.group == group:
+                found.setdefault(task.replica, []).append(Copy(node, task))
+    return found
+
+
+def is_leaving(task: Task, request: Request) -> bool:
+    """A leaving copy runs on until another has taken over."""
+    move = request.move_of(task.group, task.replica)
+    return bool(task.trouble) or (move is not None and task.attempt < move.attempt)
+
+
+def fills(copy: Copy, request: Request, group: Group, membership: Membership) -> bool:
+    if copy.task.stopping or is_leaving(copy.task, request):
+        return False
+    has_run_its_course = copy.task.is_finished and copy.task.revision == group.revision
+    return has_run_its_course or membership.state_of(copy.node) is not Liveness.LOST
+
+
+def makes_way(mine: Copy, other: Copy, request: Request, group: Group) -> bool:
+    """Whether `mine` should stop for `other`. It never holds both ways round."""
+    if other.task.stopping:
+        return False
+
+    def is_outgoing(copy: Copy) -> bool:
+        return is_leaving(copy.task, request) or copy.task.revision != group.revision
+
+    def seniority(copy: Copy) -> tuple[bool, int, str]:
+        return (not copy.task.is_healthy, copy.task.attempt, copy.node)
+
+    if is_outgoing(mine) == is_outgoing(other):
+        return seniority(other) < seniority(mine)
+    return is_outgoing(mine) and (other.task.is_healthy or not mine.task.is_healthy)
+
+
+def vacancies(ledger: Ledger, membership: Membership, request: Request, group: Group) -> Iterator[Vacancy]:
+    """The slots that need an auction. Global and bound slots never do: their nodes take them unasked."""
+    if group.everywhere:
+        return
+    stack = request.stack.name
+    copies = copies_by_replica(ledger, stack, group.name)
+    for replica in range(group.replicas):
+        slot, known = Slot(stack, group.name, replica), copies.get(replica, [])
+        if group.claims:
+            vacancy = _unbound(ledger, slot, group, known)
+        elif any(fills(copy, request, group, membership) for copy in known):
+            vacancy = None
+        else:
+            vacancy = _unfilled(membership, request, slot, known)
+        if vacancy:
+            yield vacancy
+
+
+def _unfilled(membership: Membership, request: Request, slot: Slot, known: list[Copy]) -> Vacancy:
+    move = request.move_of(slot.group, slot.replica)
+    attempt = max([move.attempt if move else 1, *(copy.task.attempt + 1 for copy in known)])
+    held = [copy for copy in known if not copy.task.stopping]
+    present = [copy for copy in held if membership.state_of(copy.node) is not Liveness.LOST]
+    # A move's target binds only while the old copy serves. After that, running anywhere beats not running.
+    only = move.node if move and any(copy.task.attempt < move.attempt for copy in present) else ""
+    return Vacancy(slot, attempt, bool(held) and not present, only, frozenset(copy.node for copy in present))
+
+
+def _unbound(ledger: Ledger, slot: Slot, group: Group, known: list[Copy]) -> Vacancy | None:
+    bindings = [entry.record for entry in ledger.bindings_for(slot.stack, group.claims, slot.replica)]
+    homes = [binding.node for binding in bindings if binding.stage is not Stage.RELEASED]
+    if len(homes) == len(group.claims):
+        return None
+    # New data joins what is bound already, or else stays with the copy that runs now.
+    homes += [copy.node for copy in sorted(known, key=lambda c: c.task.attempt) if not copy.task.stopping]
+    return Vacancy(slot, only=homes[0] if homes else "")

@@ -1,0 +1,60 @@
+"""What an operator can choose about an agent."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    probe_interval_s: float
+    probe_timeout_s: float
+    suspicion_s: float
+    """How long a suspect has to answer before its work is replaced."""
+    absence_s: float
+    """The same for a node that stopped cleanly."""
+    settle_s: float
+    """How long a starting node waits for the others, if none of them has been up for longer."""
+    call_timeout_s: float
+    gossip_interval_s: float
+    sync_interval_s: float
+    retry_s: float
+    """The first pause before work that found no node is offered again."""
+    refill_interval_s: float
+    """The pause between replacements on a node that has lost most of its zone."""
+    engine_grace_s: float
+    """How long the container engine may be away before its work is handed to other nodes."""
+
+
+LAN = Timing(
+    probe_interval_s=0.6,
+    probe_timeout_s=0.5,
+    suspicion_s=1.8,
+    absence_s=120,
+    settle_s=20,
+    call_timeout_s=1.5,
+    gossip_interval_s=0.05,
+    sync_interval_s=1,
+    retry_s=1,
+    refill_interval_s=10,
+    engine_grace_s=30,
+)
+WAN = Timing(
+    probe_interval_s=5,
+    probe_timeout_s=4,
+    suspicion_s=45,
+    absence_s=600,
+    settle_s=120,
+    call_timeout_s=8,
+    gossip_interval_s=0.5,
+    sync_interval_s=10,
+    retry_s=5,
+    refill_interval_s=60,
+    engine_grace_s=120,
+)
+TIMINGS = {"lan": LAN, "wan": WAN}
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    address: str
+    """Where the other nodes reach this one."""
+    timing: Timing = LAN

@@ -1,0 +1,60 @@
+"""The owner of an agent's background coroutines."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from node_agent.clock import Clock
+
+_RESTART_AFTER_S = 1.0
+
+
+class Workers:
+    """A bug goes to the event loop's exception handler, and never ends the agent.
+
+    Otherwise one record that trips a bug would take down every node that it reaches.
+    """
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._running: dict[asyncio.Task[None], None] = {}  # Ordered, so that runs replay.
+        self._closed = False
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._running[task] = None
+        task.add_done_callback(self._finished)
+        if self._closed:
+            task.cancel()
+        return task
+
+    def keep(self, loop: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Runs `loop` until it returns, starting it again if it raises."""
+
+        async def restarting() -> None:
+            while True:
+                try:
+                    return await loop()
+                except Exception as bug:  # noqa: BLE001
+                    _report(bug)
+                await self._clock.sleep(_RESTART_AFTER_S)
+
+        self.spawn(restarting())
+
+    def cancel(self) -> None:
+        self._closed = True
+        for task in self._running:
+            task.cancel()
+
+    async def close(self) -> None:
+        self.cancel()
+        await asyncio.gather(*self._running, return_exceptions=True)
+
+    def _finished(self, task: asyncio.Task[None]) -> None:
+        del self._running[task]
+        if not task.cancelled() and (bug := task.exception()):
+            _report(bug)
+
+
+def _report(bug: BaseException) -> None:
+    asyncio.get_running_loop().call_exception_handler({"message": "a bug in fogorch", "exception": bug})
