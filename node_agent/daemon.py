@@ -70,9 +70,9 @@ async def serve(settings: Settings, machine: Machine, folder: DataFolder, admitt
 def _runtime(kind: str, owner: str, folder: DataFolder) -> Runtime:
     # Imported here, because the Docker SDK costs memory that a node without Docker can spare.
     if kind == "process":
-        from node_agent.execute.process_runtime import ProcessRuntime
+        from node_agent.execute.process import ProcessRuntime
 
         return ProcessRuntime(folder.processes)
-    from node_agent.execute.docker_runtime import DockerRuntime
+    from node_agent.execute.docker.runtime import DockerRuntime
 
     return DockerRuntime(owner)

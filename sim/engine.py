@@ -9,7 +9,7 @@ from itertools import count
 
 from fogorch.core.errors import EngineError
 from fogorch.core.stack import MountKind, Port, Service
-from node_agent.execute.docker_images import image_name, is_among
+from node_agent.execute.docker.images import image_name, is_among
 from node_agent.execute.runtime import Container, ContainerKey, Launch, Survey
 
 _FIRST_PICKED_PORT = 32768
@@ -18,7 +18,7 @@ _FIRST_PICKED_PORT = 32768
 class SimEngine:
     """Its own runtime. It outlives the agents that use it, and its containers run until told otherwise.
 
-    `on_change` is called after every change of state. Each delay is drawn from its range.
+    `on_change` is told of every change of state. Each delay is drawn from its range.
     """
 
     kind = "docker"
@@ -26,7 +26,7 @@ class SimEngine:
     stop_delay_s = (0.01, 0.1)
     pull_delay_s = (0.05, 0.5)
 
-    def __init__(self, rng: random.Random, on_change: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, rng: random.Random) -> None:
         self.containers: dict[ContainerKey, Container] = {}
         self.launches: dict[ContainerKey, Launch] = {}
         self.starts: Counter[ContainerKey] = Counter()
@@ -37,7 +37,7 @@ class SimEngine:
         self.foreign_ports: list[Port] = []
         self.halted = False
         self._rng = rng
-        self._on_change = on_change
+        self.on_change: list[Callable[[], None]] = []
         self._halts = 0
         self._watchers: dict[asyncio.Event, Callable[[], None]] = {}
 
@@ -167,6 +167,5 @@ class SimEngine:
             raise EngineError("the engine is not running")
 
     def _changed(self) -> None:
-        self._on_change()
-        for changed in list(self._watchers.values()):
+        for changed in [*self.on_change, *self._watchers.values()]:
             changed()

@@ -1,1 +1,39 @@
-"""The Python client and the Compose reader."""
+"""The Python client. What `__all__` names is public; the modules behind it are not."""
+
+from fogorch.client.client import Client
+from fogorch.client.compose import ComposeError, ComposeFile, read_compose
+from fogorch.client.receipts import Receipt
+from fogorch.core.errors import (
+    DeniedError,
+    FogorchError,
+    InputError,
+    NotFoundError,
+    NotRunningError,
+    SupersededError,
+    UnreachableError,
+)
+from fogorch.core.members import Liveness
+from fogorch.core.reports import Event, EventReport, NodeInfo, Placement, TaskInfo
+from fogorch.core.tasks import State
+
+__all__ = [
+    "Client",
+    "ComposeError",
+    "ComposeFile",
+    "DeniedError",
+    "Event",
+    "EventReport",
+    "FogorchError",
+    "InputError",
+    "Liveness",
+    "NodeInfo",
+    "NotFoundError",
+    "NotRunningError",
+    "Placement",
+    "Receipt",
+    "State",
+    "SupersededError",
+    "TaskInfo",
+    "UnreachableError",
+    "read_compose",
+]

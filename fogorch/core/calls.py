@@ -48,6 +48,7 @@ READ_EVENTS = Call("Peer", "ReadEvents", m.Query, reports.EventReport)
 
 SUBMIT = Call("Control", "Submit", m.News, m.Stored)
 LOOK_UP = Call("Control", "LookUp", m.Query, m.StackRecords)
+LIST_CONTACTS = Call("Control", "ListContacts", m.Nothing, m.Contacts)
 LIST_NODES = Call("Control", "ListNodes", m.Nothing, reports.NodeReport)
 LIST_TASKS = Call("Control", "ListTasks", m.Query, reports.TaskReport)
 LIST_EVENTS = Call("Control", "ListEvents", m.Query, reports.EventReport)

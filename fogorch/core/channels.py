@@ -54,8 +54,9 @@ def channel_options(server_name: str) -> list[tuple[str, Any]]:
 
 def call_on(channel: grpc.Channel, address: str, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
     """A call that blocks, for use outside an agent's event loop."""
+    method: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(call.path)
     try:
-        reply: bytes = channel.unary_unary(call.path)(wire.encode(argument), timeout=timeout_s)
+        reply = method(wire.encode(argument), timeout=timeout_s)
     except grpc.RpcError as failure:
         raise error_from(failure.code(), failure.details(), address) from None
     return wire.decode(call.reply, reply)

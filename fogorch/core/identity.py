@@ -136,7 +136,7 @@ def check_labels(labels: Mapping[str, str]) -> None:
     for key, value in labels.items():
         if not key or len(key + value) > MAX_LABEL_LENGTH or not (key + value).isprintable():
             raise InputError(
-                f"the label {key[:40]!r} needs a key, and at most {MAX_LABEL_LENGTH} printable characters in all"
+                f"the label {key[:40]!r} needs a key, and at most {MAX_LABEL_LENGTH} printable characters"
             )
 
 

@@ -120,6 +120,11 @@ class Stored:
 
 
 @dataclass(frozen=True, slots=True)
+class Contacts:
+    addresses: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class StackRecords:
     node: str
     request: Signed | None

@@ -26,7 +26,7 @@ class EventLog:
         event = Event(self._clock.wall(), self._me, number, kind, stack, message)
         self._events.append(event)
         self._journal.put(EVENTS, str(number % MAX_EVENTS), event, lazy=True)
-        log.info("%s: %s", kind, message)
+        log.info("%s: %s", kind, message, extra={"node": self._me})
 
     def read(self, stack: str) -> tuple[Event, ...]:
         return tuple(event for event in self._events if stack in ("", event.stack))

@@ -65,8 +65,9 @@ class GrpcTransport:
                 grpc.aio.secure_channel(peer.address, self._tls, options), asked_at
             )
         link.used_at = asked_at
+        method: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = link.channel.unary_unary(call.path)
         try:
-            reply: bytes = await link.channel.unary_unary(call.path)(wire.encode(argument), timeout=timeout_s)
+            reply = await method(wire.encode(argument), timeout=timeout_s)
         except grpc.aio.AioRpcError as failure:
             error = channels.error_from(failure.code(), failure.details(), peer.address)
             if isinstance(error, UnreachableError):
@@ -92,7 +93,9 @@ class GrpcTransport:
         server = grpc.aio.server(options=[*_SERVER_OPTIONS, ("grpc.max_receive_message_length", limit)])
         for call in router.handlers:
             if (call.role is not None) == mutual:
-                method = grpc.unary_unary_rpc_method_handler(partial(self._answer, router, call))
+                method: grpc.RpcMethodHandler[bytes, bytes] = grpc.unary_unary_rpc_method_handler(
+                    partial(self._answer, router, call)
+                )
                 handler = grpc.method_handlers_generic_handler(
                     f"{wire.PACKAGE}.{call.service}", {call.name: method}
                 )

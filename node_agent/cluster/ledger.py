@@ -56,6 +56,7 @@ class Ledger:
         """Told of each new entry, and of the node that it came from."""
         self._trust = trust
         self._credentials = credentials
+        self._identity = credentials.identity
         self._journal = journal
         self._signatures: set[bytes] = set()
         self._tasks: dict[str, dict[str, list[Task]]] = {}
@@ -104,7 +105,7 @@ class Ledger:
 
     def sign(self, record: R) -> Verified[R]:
         signed = self._trust.sign(record, self._credentials)
-        return Verified(record, self._credentials.identity, signed, signed.digest)
+        return Verified(record, self._identity, signed, signed.digest)
 
     def add(self, entry: Entry, source: str = "") -> None:
         if self._enter(entry, source):

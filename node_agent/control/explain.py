@@ -1,4 +1,4 @@
-"""`why` and `deploy --dry-run`. Placed slots are explained by the bids that their hosts kept, others by new ones."""
+"""`why` and `deploy --dry-run`. A placed slot shows the bids that its host kept, any other new ones."""
 
 import asyncio
 from dataclasses import replace

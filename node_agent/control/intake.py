@@ -57,7 +57,7 @@ class Intake:
         return mine != now
 
     def _keepers(self, entry: Entry) -> list[str]:
-        """The other nodes, in the order in which they are asked. First come those that must act on the record."""
+        """The other nodes in the order to ask them: first those that must act on the record."""
         record, members = entry.record, self._k.membership.members
         nodes = self._reachable(record.stack.name if isinstance(record, Request) else record.key)
         if isinstance(record, Invitation):
@@ -95,7 +95,7 @@ class Intake:
         )
 
     async def _on_look_up(self, caller: str, query: Query) -> StackRecords:
-        """Asks the nodes that a version would have been stored on first, since gossip may still be under way."""
+        """Asks the nodes that would have stored a version first, since gossip may still be under way."""
         k = self._k
         keepers = self._reachable(query.stack)[: COPIES - 1]
         replies = await asyncio.gather(*(k.try_call(node, calls.READ_STACK, query) for node in keepers))

@@ -7,7 +7,7 @@ from fogorch.core import calls
 from fogorch.core.bindings import Stage
 from fogorch.core.errors import NotFoundError
 from fogorch.core.members import Liveness
-from fogorch.core.messages import Nothing, Query
+from fogorch.core.messages import Contacts, Nothing, Query
 from fogorch.core.names import suggestion
 from fogorch.core.reports import EventReport, NodeInfo, NodeReport, TaskInfo, TaskReport
 from fogorch.core.requests import Request
@@ -41,6 +41,7 @@ class Status:
     def __init__(self, knowledge: Knowledge, loads: Loads) -> None:
         self._k = knowledge
         self._loads = loads
+        knowledge.router.add(calls.LIST_CONTACTS, self._on_list_contacts)
         knowledge.router.add(calls.LIST_NODES, self._on_list_nodes)
         knowledge.router.add(calls.LIST_TASKS, self._on_list_tasks)
         knowledge.router.add(calls.LIST_EVENTS, self._on_list_events)
@@ -140,7 +141,8 @@ class Status:
         is_bound = len(bindings) == len(group.claims)
         node = homes[0] if is_bound else request.binder
         if absence := _ABSENCE.get(k.membership.state_of(node)):
-            return f"{node}, which {'holds' if is_bound else 'chooses the node for'} its data, {absence}"
+            duty = "holds" if is_bound else "chooses the node for"
+            return f"{node}, which {duty} its data, {absence}; `fogorch move --force` does without it"
         return self._delay(node, slot, local=is_bound)
 
     def _delay(self, node: str, slot: Slot, *, local: bool) -> str:
@@ -154,6 +156,11 @@ class Status:
             return TaskReport(tuple(self.rows(request.record)), request.record.counter, request.digest)
         requests = sorted(self._k.ledger.requests.items())
         return TaskReport(tuple(row for _, request in requests for row in self.rows(request.record)))
+
+    async def _on_list_contacts(self, caller: str, _: Nothing) -> Contacts:
+        members = self._k.membership.members.values()
+        ranked = sorted(members, key=lambda member: (member.state is not Liveness.ALIVE, member.card.node))
+        return Contacts(tuple(member.card.address for member in ranked))
 
     async def _on_list_nodes(self, caller: str, _: Nothing) -> NodeReport:
         return NodeReport(tuple(map(self._describe, sorted(self._k.membership.members))))

@@ -108,7 +108,7 @@ class Admission:
             reserved=sum((h.task.reserved for h in others), Resources())
             if replacing
             else self._holdings.reserved,
-            # The live load includes the task that is being replaced, so it says nothing about the room for it.
+            # The live load includes the task that is being replaced, so it cannot show the room for it.
             used=Resources() if replacing else self._load.used,
             ports=(
                 *(port for holding in others for port in holding.group.ports),

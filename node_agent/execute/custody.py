@@ -1,4 +1,4 @@
-"""This node's side of bindings: it runs what is bound to it, declines offers for good, and hands data over."""
+"""This node's side of bindings: it runs what is bound to it, declines offers, and hands data over."""
 
 from collections.abc import Mapping
 
@@ -14,7 +14,7 @@ from node_agent.execute.holdings import Holding, Holdings
 
 
 class Custody:
-    """Its callers take turns: between deciding to release a binding and having stored that, nothing may admit it."""
+    """Its callers take turns: nothing may admit a binding whose release is on its way to the disk."""
 
     def __init__(self, knowledge: Knowledge, holdings: Holdings, admission: Admission) -> None:
         self._k = knowledge
@@ -32,7 +32,7 @@ class Custody:
         return bool(wanted) and not any(binding.usable_by(me) for binding in wanted)
 
     async def take_up(self, request: Request, group: Group, ballots: Mapping[Slot, Ballot]) -> str:
-        """Admits or updates the group's slots that are bound here. Returns why one has to wait, if one does."""
+        """Admits or updates the group's slots that are bound here. Returns why any has to wait."""
         stack, reason = request.stack.name, ""
         known = self._k.ledger.bindings_of(stack).values()
         replicas = sorted({e.record.replica for e in known if e.record.usable_by(self._k.me)})

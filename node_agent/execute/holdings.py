@@ -52,7 +52,7 @@ class Holdings:
         return tuple(self._ballots[key] for h in self.of(stack) if (key := str(h.task.slot)) in self._ballots)
 
     def take(self, slot: Slot, attempt: int, group: Group, reserved: Resources) -> None:
-        """Adds a task, or reshapes the one that holds the slot. Services that did not change keep their status."""
+        """Adds a task, or reshapes the one that holds the slot. Unchanged services keep their status."""
         old = self._held.get(slot)
         kept = {}
         if old and not old.task.stopping:

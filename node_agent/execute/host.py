@@ -169,7 +169,7 @@ class Host:
         for slot, ballot in ballots.items():
             if (held := self._holdings.get(slot)) and (group.claims or held.task.attempt == ballot.attempt):
                 self._holdings.keep_ballot(slot, ballot)
-        # A task that cannot be stored still runs. Should it be lost in a crash, it is replaced like any other.
+        # A task that cannot be stored still runs. If a crash loses it, it is replaced like any other.
         await k.journal.try_flush()
         bindings = (
             e.signed for slot in ballots for e in k.ledger.bindings_for(stack, group.claims, slot.replica)

@@ -69,7 +69,7 @@ class Runtime(Protocol):
         """Why this runtime can never run the service, if that is so."""
 
     def has_image(self, survey: Survey, image: str) -> bool:
-        """Whether the image needs no pull, however it is spelt (`busybox`, `docker.io/library/busybox:latest`)."""
+        """Whether the image needs no pull, however its name is spelt."""
 
     async def survey(self) -> Survey: ...
 

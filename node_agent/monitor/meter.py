@@ -27,7 +27,7 @@ class Meter(Protocol):
     os: str
 
     def read(self, pids: Iterable[int]) -> Resources:
-        """The load against `capacity` since the last reading. `pids` are the roots of this node's own tasks."""
+        """The load against `capacity` since the last reading. `pids` are the roots of this node's tasks."""
 
     def port_in_use(self, port: Port) -> bool: ...
 

@@ -96,7 +96,7 @@ class Auction:
         return list(self._bids.values())
 
     def _shortlist(self, candidates: Sequence[str], slots: int) -> list[str]:
-        """The most promising by gossip, at least one for each slot, and some that gossip may have misjudged."""
+        """The most promising by gossip, at least one for each slot, and some that it may have misjudged."""
         best = max(BEST, slots)
         if len(candidates) <= best + AT_RANDOM:
             return list(candidates)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from fogorch.client.compose.deploy import Placement
@@ -19,7 +20,7 @@ _REMOVABLE_DISKS = "/run/media/"
 
 
 def form_groups(members: Sequence[Member], warnings: Warnings) -> tuple[Group, ...]:
-    members = sorted(members, key=lambda member: member.name)
+    members = sorted(_with_jobs_run_once(members), key=lambda member: member.name)
     _check_container_names(members)
     cluster_of = _clusters(members)
     names: dict[str, str] = {}
@@ -36,6 +37,16 @@ def form_groups(members: Sequence[Member], warnings: Warnings) -> tuple[Group, .
     for member in members:
         groups[group_of[member.name]].append(member)
     return tuple(_group(name, groups[name]) for name in sorted(groups))
+
+
+def _with_jobs_run_once(members: Sequence[Member]) -> Iterator[Member]:
+    """A service whose completion is awaited is a job, unless the file itself says to keep it running."""
+    jobs = {d.service for member in members for d in member.service.depends_on if d.completed}
+    for member in members:
+        is_stated = member.node["restart"] or member.node["deploy"]["restart_policy"]["condition"]
+        if member.name in jobs and not is_stated:
+            member = replace(member, service=replace(member.service, restart=Restart.ON_FAILURE))
+        yield member
 
 
 def _clusters(members: Sequence[Member]) -> dict[str, str]:
@@ -137,11 +148,8 @@ def _warn_of_dependencies(members: Sequence[Member], group_of: dict[str, str], w
             name = dependency.service
             place = member.node["depends_on"][name].place
             if group_of[name] != group_of[member.name]:
-                text = (
-                    f"{name!r} is placed apart, so {member.name!r} neither waits for it nor finds it by name"
-                )
-                warnings.add(place, text)
-            elif dependency.completed and name in endless:
+                warnings.add(place, f"{name!r} is placed apart, so {member.name!r} cannot reach it by name")
+            if dependency.completed and name in endless:
                 warnings.add(
                     place, f"{name!r} is restarted whenever it ends; give it restart: no to run it once"
                 )

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from fogorch.core.stack import Argv, Service
-from node_agent.execute.process_runtime import ProcessRuntime
+from node_agent.execute.process import ProcessRuntime
 from node_agent.execute.runtime import ContainerKey, Launch
 from tests.support import hosts
 

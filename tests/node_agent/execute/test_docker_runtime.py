@@ -15,7 +15,7 @@ import pytest
 from fogorch.core.errors import EngineError
 from fogorch.core.resources import Resources
 from fogorch.core.stack import Argv, Mount, MountKind, Port, Service
-from node_agent.execute.docker_runtime import DockerRuntime
+from node_agent.execute.docker.runtime import DockerRuntime
 from tests.support import registry as registries
 from tests.support.hosts import IMAGE
 
@@ -381,7 +381,7 @@ def test_a_hung_pull_does_not_keep_the_agent_from_exiting(scripted):
     scripted.messages, scripted.hangs = [downloading(1)], True
     program = f"""
 import asyncio
-from node_agent.execute.docker_runtime import DockerRuntime
+from node_agent.execute.docker.runtime import DockerRuntime
 
 async def main():
     begun = asyncio.Event()

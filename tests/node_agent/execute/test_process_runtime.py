@@ -11,7 +11,7 @@ import pytest
 from fogorch.core.errors import EngineError
 from fogorch.core.resources import Resources
 from fogorch.core.stack import Argv, Mount, MountKind, Port
-from node_agent.execute.process_runtime import ProcessRuntime
+from node_agent.execute.process import ProcessRuntime
 
 WITH_CHILD = (
     "sleep 600 & echo $! > child.new; mv child.new child; until test -e go; do sleep 0.02; done; exit 5"
@@ -50,7 +50,7 @@ def start_in_an_agent_that_is_killed(folder, script):
     program = """
 import asyncio, os, pathlib, sys
 from fogorch.core.stack import Argv, Service
-from node_agent.execute.process_runtime import ProcessRuntime
+from node_agent.execute.process import ProcessRuntime
 from node_agent.execute.runtime import ContainerKey, Launch
 
 service = Service("web", command=Argv(("sh", "-c", sys.argv[2])))

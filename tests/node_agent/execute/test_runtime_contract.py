@@ -11,9 +11,9 @@ import pytest
 
 from fogorch.core.errors import EngineError
 from fogorch.core.stack import Argv, Mount, MountKind, Port, Service
-from node_agent.execute.docker_images import image_name
-from node_agent.execute.docker_runtime import DockerRuntime
-from node_agent.execute.process_runtime import ProcessRuntime
+from node_agent.execute.docker.images import image_name
+from node_agent.execute.docker.runtime import DockerRuntime
+from node_agent.execute.process import ProcessRuntime
 from node_agent.execute.runtime import Runtime
 from sim.engine import SimEngine
 from tests.support.hosts import IMAGE

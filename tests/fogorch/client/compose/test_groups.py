@@ -111,6 +111,12 @@ def test_a_dependency_on_another_group_is_warned_of(read):
     assert "'a' is placed apart" in warning
 
 
+def test_awaiting_the_end_of_a_service_that_is_always_restarted_is_warned_of(read):
+    awaits = {"depends_on": {"a": {"condition": "service_completed_successfully"}}}
+    (warning,) = read(file_of(a={"restart": "always"}, b=awaits)).warnings
+    assert "'a' is restarted whenever it ends" in warning
+
+
 def test_a_cycle_is_spelt_out(refusal):
     text = file_of(a={"depends_on": ["b"]}, b={"depends_on": ["c"]}, c={"depends_on": ["a"]})
     assert refusal(text).endswith("a -> b -> c -> a")

@@ -150,9 +150,12 @@ def test_dependencies(read):
     """)
     app, _, migrate = compose.stack.groups[0].services
     assert app.depends_on == (Dependency("db"), Dependency("migrate", completed=True))
-    assert (migrate.image, migrate.depends_on) == ("", (Dependency("db"),))
+    assert (migrate.image, migrate.depends_on, migrate.restart) == (
+        "",
+        (Dependency("db"),),
+        Restart.ON_FAILURE,
+    )
     assert [warning.partition(".yaml:")[2] for warning in compose.warnings] == [
-        "5: 'migrate' is restarted whenever it ends; give it restart: no to run it once",
         "6: service_healthy is not supported yet and is read as service_started",
         "7: the optional dependency 'debug' is not among the services",
         "9: 'debug' is left out, because it has profiles",

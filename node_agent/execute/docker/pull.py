@@ -10,12 +10,12 @@ import docker.utils
 
 from fogorch.core.errors import EngineError
 from fogorch.core.resources import format_size
-from node_agent.execute.docker_containers import Json
-from node_agent.execute.docker_engine import root_cause
-from node_agent.execute.docker_images import image_name
+from node_agent.execute.docker.api import root_cause
+from node_agent.execute.docker.containers import Json
+from node_agent.execute.docker.images import image_name
 
 
-def pull(api: docker.APIClient, image: str, stall_s: float) -> Generator[str, None, None]:
+def pull_lines(api: docker.APIClient, image: str, stall_s: float) -> Generator[str, None, None]:
     """Yields a line for each step forward. Closing the iterator makes the engine abandon the pull."""
     seen: dict[str, Json] = {}
     moved_at = time.monotonic()

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import docker
 import docker.errors
 
-from node_agent.execute.docker_containers import NETWORK, OWNER
+from node_agent.execute.docker.containers import NETWORK, OWNER
 
 
 class Networks:

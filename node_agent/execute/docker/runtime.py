@@ -20,8 +20,8 @@ from docker.types import CancellableStream
 from fogorch.core.errors import EngineError
 from fogorch.core.resources import format_size
 from fogorch.core.stack import Argv, MountKind, Service
-from node_agent.execute import docker_pull
-from node_agent.execute.docker_containers import (
+from node_agent.execute.docker.api import Api, tell
+from node_agent.execute.docker.containers import (
     MIN_MEMORY_BYTES,
     NETWORK,
     OWNER,
@@ -31,10 +31,10 @@ from node_agent.execute.docker_containers import (
     labels_of,
     read_container,
 )
-from node_agent.execute.docker_engine import Engine, tell
-from node_agent.execute.docker_images import is_among
-from node_agent.execute.docker_networks import Networks
-from node_agent.execute.docker_survey import EVENTS, IMAGES, VOLUMES, Inventory, Subject, subject_of
+from node_agent.execute.docker.images import is_among
+from node_agent.execute.docker.networks import Networks
+from node_agent.execute.docker.pull import pull_lines
+from node_agent.execute.docker.survey import EVENTS, IMAGES, VOLUMES, Inventory, Subject, subject_of
 from node_agent.execute.runtime import Container, ContainerKey, Launch, Survey
 
 T = TypeVar("T")
@@ -50,7 +50,7 @@ class DockerRuntime:
 
     def __init__(self, owner: str, base_url: str | None = None) -> None:
         self._owner = owner
-        self._engine = Engine(base_url)
+        self._api = Api(base_url)
         self._networks = Networks(owner)
         # Separate limits, so that slow calls of one kind never hold up another.
         self._starts = asyncio.Semaphore(max(4, 2 * (os.cpu_count() or 1)))
@@ -76,7 +76,7 @@ class DockerRuntime:
         async with self._surveys:
             known = Inventory() if self._changed is None else self._inventory.without(self._changed)
             self._inventory, self._changed = known, set() if self._streams else None
-            self._inventory = await self._engine.call(
+            self._inventory = await self._api.call(
                 "list the containers", partial(known.completed, owner=self._owner)
             )
             return self._inventory.survey()
@@ -84,7 +84,7 @@ class DockerRuntime:
     async def watch(self, changed: Callable[[], None]) -> None:
         # The engine answers before it subscribes us. `since` makes it replay what falls in between.
         since = int(time.time())
-        stream = await self._engine.call(
+        stream = await self._api.call(
             "watch the containers", lambda api: api.events(since, filters=EVENTS, decode=True)
         )
         loop = asyncio.get_running_loop()
@@ -102,7 +102,7 @@ class DockerRuntime:
         self._streams.add(stream)
         try:
             changed()
-            await self._engine.call("watch the containers", listen)
+            await self._api.call("watch the containers", listen)
         finally:
             self._hang_up(stream)
 
@@ -115,21 +115,21 @@ class DockerRuntime:
                 progress(line)
 
         def follow(api: docker.APIClient) -> None:
-            with contextlib.closing(docker_pull.pull(api, image, self.pull_stall_s)) as lines:
+            with contextlib.closing(pull_lines(api, image, self.pull_stall_s)) as lines:
                 for line in lines:
                     if abandoned.is_set():
                         return
                     tell(loop, report, line)
 
         try:
-            await self._engine.call(f"pull {image}", follow)
+            await self._api.call(f"pull {image}", follow)
         finally:
             abandoned.set()
             self._note(IMAGES)
 
     async def create_volume(self, name: str) -> None:
         try:
-            await self._engine.call(
+            await self._api.call(
                 f"create the volume {name}", lambda api: api.create_volume(name, labels={OWNER: self._owner})
             )
         finally:
@@ -171,7 +171,7 @@ class DockerRuntime:
         while earlier := self._in_flight.get(key):
             await asyncio.wait([earlier])
         async with limit:
-            call = self._engine.call(goal, work)
+            call = self._api.call(goal, work)
             self._in_flight[key] = call
             call.add_done_callback(finish)
             return await asyncio.shield(call)

@@ -26,7 +26,7 @@ _FAILURES = (
 )
 
 
-class Engine:
+class Api:
     def __init__(self, base_url: str | None) -> None:
         self._base_url = base_url
         self._api_version: str | None = None

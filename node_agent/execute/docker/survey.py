@@ -8,8 +8,8 @@ from typing import NamedTuple
 import docker
 import docker.errors
 
-from node_agent.execute.docker_containers import REVISION, Json, key_of, read_container
-from node_agent.execute.docker_images import image_name
+from node_agent.execute.docker.containers import REVISION, Json, key_of, read_container
+from node_agent.execute.docker.images import image_name
 from node_agent.execute.runtime import Container, ContainerKey, Survey
 
 IMAGES = "image"

@@ -1,0 +1,3 @@
+from fogorch.cli.main import main
+
+main()

@@ -1,0 +1,98 @@
+"""Real agents on loopback, each with a folder of its own under one that holds everything."""
+
+import contextlib
+import random
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+
+from fogorch.core.errors import FogorchError
+
+_MARKER = "fogorch-demo"
+
+
+class LocalCluster:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.resolve()
+        self.addresses: dict[str, str] = {}
+        self._agents: dict[str, subprocess.Popen[bytes]] = {}
+
+    @property
+    def exists(self) -> bool:
+        return (self.folder / _MARKER).exists()
+
+    def start(self, node: str, *flags: str) -> None:
+        (self.folder / _MARKER).touch()
+        address = self.addresses.setdefault(node, f"127.0.0.1:{free_port()}")
+        own = [
+            "--data-dir",
+            str(self.folder / node),
+            "--listen",
+            address,
+            "--name",
+            node,
+            "--runtime",
+            "process",
+        ]
+        with (self.folder / f"{node}.log").open("ab") as log:
+            self._agents[node] = subprocess.Popen(
+                [sys.executable, "-m", "fogorch", "agent", *own, *flags],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def check(self) -> None:
+        for node, agent in self._agents.items():
+            if agent.poll() is not None:
+                last_words = (self.folder / f"{node}.log").read_text().strip().rpartition("\n")[2]
+                raise FogorchError(f"the agent {node} exited with {agent.returncode}: {last_words}")
+
+    def kill(self, node: str) -> None:
+        """As a power cut would: the agent and all that it runs, with no warning."""
+        _kill_all_in(self.folder / node)
+        self._agents.pop(node).wait()
+
+    def remove(self) -> None:
+        _kill_all_in(self.folder)
+        for agent in self._agents.values():
+            agent.kill()
+            agent.wait()
+        shutil.rmtree(self.folder)
+
+
+def free_port() -> int:
+    """One whose successor is free too, and from below the range that outgoing connections draw on."""
+    while True:
+        port = random.randrange(20000, 32000, 2)
+        with (
+            contextlib.suppress(OSError),
+            socket.create_server(("127.0.0.1", port)),
+            socket.create_server(("127.0.0.1", port + 1)),
+        ):
+            return port
+
+
+def _kill_all_in(folder: Path) -> None:
+    """Services outlive their agent by design, so they are found by the folder that their keepers run from."""
+
+    def belongs(argv: list[str]) -> bool:
+        match argv:
+            case [_, "-m", "fogorch", "agent", "--data-dir", path, *_] | [_, "-I", "-S", path]:
+                return Path(path).is_relative_to(folder)
+        return False
+
+    while roots := [p for p in psutil.process_iter(["cmdline"]) if belongs(p.info["cmdline"] or [])]:
+        doomed = []
+        for root in roots:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                root.suspend()  # It must not live to see the others die, and start them again.
+                doomed += [root, *root.children(recursive=True)]
+        for process in doomed:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()

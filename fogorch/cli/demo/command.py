@@ -1,0 +1,176 @@
+"""The demo's steps. Each one checks that it has really happened."""
+
+import contextlib
+import math
+import shlex
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fogorch.cli import views
+from fogorch.cli.demo import pi
+from fogorch.cli.demo.cluster import LocalCluster, free_port
+from fogorch.client import Client, FogorchError, InputError, Liveness, UnreachableError, read_compose
+from fogorch.client.connection import GrpcConnection
+from fogorch.client.notebook import Notebook
+from fogorch.client.waiting import is_ready
+from fogorch.core.config import Config
+
+app = typer.Typer()
+
+_NODES = {
+    "gateway": ("--cpus", "4", "--memory", "4G"),
+    "camera": ("--cpus", "1", "--memory", "512M"),
+    "kiosk": ("--cpus", "2", "--memory", "1G"),
+    "rack": ("--cpus", "2", "--memory", "4G"),
+}
+_FIRST, *_OTHERS = _NODES
+_PATIENCE_S = 60
+
+
+@app.command(epilog="Example: fogorch demo --keep")
+def demo(
+    *,
+    keep: Annotated[bool, typer.Option("--keep", help="Leave the cluster up, to try it yourself.")] = False,
+    stop: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Remove a cluster that --keep left.")
+    ] = None,
+) -> None:
+    """Start four agents on this machine, deploy a stack, kill a node and watch the healing."""
+    if stop:
+        kept = LocalCluster(stop)
+        if not kept.exists:
+            raise InputError(f"{stop} is not the folder of a demo")
+        kept.remove()
+        _tell("The demo is stopped and removed.")
+        return
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    cluster = LocalCluster(Path(tempfile.mkdtemp(prefix="fogorch-demo-")))
+    with contextlib.ExitStack() as cleanup:
+        cleanup.callback(cluster.remove)
+        with contextlib.closing(_start_nodes(cluster)) as client:
+            port = _deploy(cluster, client)
+            _kill_and_heal(cluster, client, port)
+            if keep:
+                _keep(cluster, client, port)
+                cleanup.pop_all()
+    if not keep:
+        _tell("\nAll agents and services are stopped and removed. `fogorch demo --keep` leaves them up.")
+
+
+def _start_nodes(cluster: LocalCluster) -> Client:
+    _tell(f"1. Starting {len(_NODES)} agents on loopback. They speak gRPC over mutual TLS.\n")
+    cluster.start(_FIRST, "--init", *_NODES[_FIRST])
+    _await(cluster, "the first node to found a cluster", _config(cluster).exists)
+    config, notebook = (
+        Config.read(_config(cluster)),
+        Notebook(),
+    )  # On no disk, so that nothing is left behind.
+    client = Client(GrpcConnection(config.credentials, config.nodes, notebook), config.credentials, notebook)
+    _await(cluster, "the first node to answer", lambda: bool(client.nodes()))
+    token = client.token()
+    for node in _OTHERS:
+        cluster.start(node, "--join", token, *_NODES[node])
+    _await(
+        cluster,
+        "the other nodes to join",
+        lambda: {*cluster.addresses.values()} <= {*_seen(client, notebook)},
+    )
+    views.print_nodes(client.nodes())
+    return client
+
+
+def _deploy(cluster: LocalCluster, client: Client) -> int:
+    _tell("\n2. Deploying a Compose file: workers estimate pi, and a collector adds up their results.\n")
+    port = free_port()
+    variables = {"PYTHON": sys.executable, "PI": pi.__file__, "PORT": str(port)}
+    receipt = client.deploy(read_compose(Path(__file__).with_name("compose.yaml"), environ=variables))
+    views.print_tasks(client.wait(receipt, timeout_s=_PATIENCE_S))
+    _show_results(cluster, client, port)
+
+    _tell("\n3. Each node scored itself, and the highest bid won. `fogorch why pi` begins:\n")
+    placements = client.why("pi")[:3]
+    if not all(placement.bids and placement.bids[0].node == placement.node for placement in placements):
+        raise FogorchError("a service does not run on the node with the best bid")
+    views.print_placements(placements, with_bids=True)
+    return port
+
+
+def _kill_and_heal(cluster: LocalCluster, client: Client, port: int) -> None:
+    before = client.tasks("pi")
+    lost = [f"{task.service}/{task.replica}" for task in before if task.node == _FIRST]
+    if not lost:
+        raise FogorchError(f"{_FIRST} won no work, so there would be nothing to heal")
+    _tell(f"4. Killing {_FIRST}, the node that founded the cluster, and with it {', '.join(lost)}.\n")
+    cluster.kill(_FIRST)
+    killed_at = time.monotonic()
+
+    def is_healed() -> bool:
+        tasks = client.tasks("pi")
+        return len(tasks) == len(before) and all(is_ready(task) and task.node != _FIRST for task in tasks)
+
+    _await(cluster, f"the work of {_FIRST} to run elsewhere", is_healed)
+    took_s = time.monotonic() - killed_at
+    _tell(f"The others noticed, held new auctions and had it all running after {took_s:.1f} s.\n")
+    views.print_tasks(client.tasks("pi"))
+    _show_results(cluster, client, port)
+
+
+def _keep(cluster: LocalCluster, client: Client, port: int) -> None:
+    cluster.start(_FIRST, *_NODES[_FIRST])
+    _await(
+        cluster, f"{_FIRST} to return", lambda: all(node.state is Liveness.ALIVE for node in client.nodes())
+    )
+    config = Config.read(_config(cluster))
+    Config(tuple(cluster.addresses.values()), config.credentials).write(_config(cluster))
+    _tell(f"\n{_FIRST} is back, and the cluster stays up. Try:\n")
+    for command in (
+        f"export FOGORCH_CONFIG={shlex.quote(str(_config(cluster)))}",
+        "fogorch ps",
+        "fogorch scale pi worker=10 --wait",
+        "fogorch why pi",
+        f"curl http://127.0.0.1:{port}",
+        f"fogorch demo --stop {shlex.quote(str(cluster.folder))}",
+    ):
+        _tell(f"  {command}")
+
+
+def _show_results(cluster: LocalCluster, client: Client, port: int) -> None:
+    workers = sum(task.service == "worker" for task in client.tasks("pi"))
+    _await(cluster, "every worker to report", lambda: pi.ask(port).get("workers") == workers)
+    totals = pi.ask(port)
+    if not math.isclose(totals.get("pi", 0), math.pi, rel_tol=0.02):
+        raise FogorchError(f"the collector's answer is wrong: {totals}")
+    _tell(f"\nhttp://127.0.0.1:{port} makes pi {totals['pi']:.4f}, from {totals['darts']:,} darts.")
+
+
+def _tell(text: str) -> None:
+    print(text, flush=True)
+
+
+def _config(cluster: LocalCluster) -> Path:
+    return cluster.folder / _FIRST / "admin.toml"
+
+
+def _seen(client: Client, notebook: Notebook) -> list[str]:
+    """The nodes that the client could turn to."""
+    client.nodes()
+    return list(notebook.nodes)
+
+
+def _await(cluster: LocalCluster, what: str, has_happened: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + _PATIENCE_S
+    while time.monotonic() < deadline:
+        cluster.check()
+        with contextlib.suppress(UnreachableError):
+            if has_happened():
+                return
+        time.sleep(0.1)
+    raise FogorchError(f"waited {_PATIENCE_S} s in vain for {what}")

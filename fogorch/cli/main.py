@@ -1,0 +1,65 @@
+"""The `fogorch` command. A sub-command's module is loaded only when it is called."""
+
+import os
+import sys
+from functools import cached_property
+from importlib import import_module, metadata
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from fogorch.cli.output import complain
+from fogorch.core.errors import FogorchError, InputError
+from fogorch.core.names import suggestion
+
+_BUILT_IN = {
+    "demo": "demo.command",
+    **dict.fromkeys(("deploy", "check", "scale", "move", "rm"), "changes"),
+    **dict.fromkeys(("ps", "nodes", "why", "events"), "reports"),
+    "token": "tokens",
+}
+
+
+class _LazyGroup(TyperGroup):
+    @cached_property
+    def _added(self) -> metadata.EntryPoints:
+        return metadata.entry_points(group="fogorch.commands")
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return [*_BUILT_IN, *sorted(self._added.names)]
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name in _BUILT_IN:
+            commands = import_module(f"fogorch.cli.{_BUILT_IN[cmd_name]}").app
+            return typer.main.get_group(commands).commands[cmd_name]
+        if cmd_name in self._added.names:
+            return typer.main.get_command(self._added[cmd_name].load())
+        raise InputError(f"there is no command {cmd_name!r}{suggestion(cmd_name, self.list_commands(ctx))}")
+
+
+app = typer.Typer(cls=_LazyGroup, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"fogorch {metadata.version('fogorch')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Run Compose files on fleets of small, badly connected machines, with no control plane."""
+
+
+def main() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # It would log every failed handshake by itself.
+    try:
+        app(prog_name="fogorch")
+    except FogorchError as error:
+        complain("error", str(error))
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,99 @@
+"""How reports look as text."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from itertools import groupby
+
+from fogorch.cli.output import print_table, say
+from fogorch.client import Event, NodeInfo, Placement, State, TaskInfo
+from fogorch.core.bids import Bid
+from fogorch.core.resources import format_size
+from fogorch.core.stack import Port
+
+_LAST_DATE = 253370764800  # The year 9999. A node's clock can say anything.
+
+
+def print_tasks(tasks: Iterable[TaskInfo]) -> None:
+    print_table(
+        ("STACK", "SERVICE", "REPLICA", "STATE", "NODE", "RESTARTS", "PORTS", "DETAIL"),
+        (
+            (t.stack, t.service, t.replica, t.state, t.node or "-", t.restarts, _ports(t.ports), _detail(t))
+            for t in tasks
+        ),
+    )
+
+
+def print_nodes(nodes: Iterable[NodeInfo]) -> None:
+    header = (
+        "NAME",
+        "STATE",
+        "ADDRESS",
+        "ZONE",
+        "TASKS",
+        "CPU used/reserved/all",
+        "MEMORY used/reserved/all",
+        "LABELS",
+    )
+    print_table(header, map(_node_row, nodes))
+
+
+def print_events(events: Iterable[Event]) -> None:
+    print_table(
+        ("TIME", "NODE", "KIND", "MESSAGE"), ((_time(e.time), e.node, e.kind, e.message) for e in events)
+    )
+
+
+def print_placements(placements: Iterable[Placement], *, with_bids: bool) -> None:
+    for placement in placements:
+        say(f"{'+'.join(placement.services)}/{_ranges(placement.replicas)}: {placement.summary}")
+        if with_bids and placement.bids:
+            _print_bids(placement.bids)
+            say()
+
+
+def _print_bids(bids: Sequence[Bid]) -> None:
+    terms = sorted({term for bid in bids for score in bid.scores[:1] for term in score.terms})
+
+    def row(bid: Bid) -> list[str]:
+        if not bid.scores:
+            return [bid.node, *"-" * (1 + len(terms)), str(bid.refusal)]
+        score = bid.scores[0]
+        return [bid.node, f"{score.total:.3f}", *(f"{score.terms.get(term, 0):+.3f}" for term in terms), ""]
+
+    refusals = "REFUSAL" if not all(bid.scores for bid in bids) else ""
+    print_table(("NODE", "SCORE", *map(str.upper, terms), refusals), map(row, bids), indent="  ")
+
+
+def _node_row(node: NodeInfo) -> tuple[object, ...]:
+    amounts = (node.used, node.reserved, node.capacity)
+    return (
+        node.name,
+        node.state,
+        node.address,
+        node.zone,
+        node.tasks,
+        " / ".join(f"{round(a.cpu_millis / 1000, 2):g}" if a else "?" for a in amounts),
+        " / ".join(format_size(a.memory_bytes) if a else "?" for a in amounts),
+        ",".join(f"{key}={value}" for key, value in node.labels.items()),
+    )
+
+
+def _detail(task: TaskInfo) -> str:
+    return task.detail or ("" if task.current or task.state is State.STOPPING else "about to be replaced")
+
+
+def _ports(ports: Iterable[Port]) -> str:
+    def address(port: Port) -> str:
+        return f"[{port.host_ip}]:" if ":" in port.host_ip else port.host_ip and f"{port.host_ip}:"
+
+    return ",".join(f"{address(port)}{port.published}->{port.target}/{port.protocol}" for port in ports)
+
+
+def _time(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(min(max(seconds, 0), _LAST_DATE)):%Y-%m-%d %H:%M:%S}"
+
+
+def _ranges(numbers: Sequence[int]) -> str:
+    """Such as "0-3,7"."""
+    runs = ([n for _, n in run] for _, run in groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0]))
+    return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)

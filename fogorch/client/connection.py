@@ -1,0 +1,142 @@
+"""The seam between the client and the cluster, and the real thing behind it."""
+
+import math
+import queue
+import time
+from collections.abc import Sequence
+from typing import Protocol, TypeVar
+
+import grpc
+
+from fogorch.client.notebook import Notebook
+from fogorch.core import calls, channels, wire
+from fogorch.core.calls import Call
+from fogorch.core.errors import FogorchError, UnreachableError
+from fogorch.core.identity import ANY_NODE, Credentials
+from fogorch.core.messages import Nothing
+
+_STAGGER_S = 0.25
+_PING_TIMEOUT_S = 8.0
+_PING_EVERY_S = 1.0
+_CALL_TIMEOUT_S = 120.0
+_ATTEMPTS = 3
+
+Q = TypeVar("Q")
+R = TypeVar("R")
+
+
+class Connection(Protocol):
+    def call(self, call: Call[Q, R], argument: Q) -> R:
+        """Through any node. A call may be repeated, which all of a user's calls allow."""
+
+    def now(self) -> float: ...
+
+    def sleep(self, duration_s: float) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class GrpcConnection:
+    """Stays with one node while it answers. With `exclusive`, it never turns to those in the notebook."""
+
+    def __init__(
+        self, credentials: Credentials, nodes: Sequence[str], notebook: Notebook, *, exclusive: bool = False
+    ) -> None:
+        self._tls = channels.mutual_tls(credentials)
+        self._nodes = nodes
+        self._notebook = notebook
+        self._exclusive = exclusive
+        self._channels: dict[str, grpc.Channel] = {}
+        self._entry = ""
+        self._pinged_at = -math.inf
+
+    def call(self, call: Call[Q, R], argument: Q) -> R:
+        for _ in range(_ATTEMPTS - 1):
+            entry = self._find_entry()
+            try:
+                return self._attempt(entry, call, argument)
+            except UnreachableError:
+                self._pinged_at = -math.inf
+        return self._attempt(self._find_entry(), call, argument)
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    def sleep(self, duration_s: float) -> None:
+        time.sleep(duration_s)
+
+    def close(self) -> None:
+        self._hang_up(keep="")
+
+    def _attempt(self, entry: str, call: Call[Q, R], argument: Q) -> R:
+        """Some calls are slow by nature. Pings tell a node that works on one from a node that is gone."""
+        pending = self._send(entry, call, argument, _CALL_TIMEOUT_S)
+        while True:
+            try:
+                pending.exception(timeout=_PING_EVERY_S)
+            except grpc.FutureTimeoutError:
+                if self._find_entry(head_start_s=_PING_TIMEOUT_S / 4) != entry:
+                    raise UnreachableError(f"{entry} stopped answering") from None
+            else:
+                return _reply(pending, entry, call)
+
+    def _find_entry(self, head_start_s: float = _STAGGER_S) -> str:
+        if self.now() - self._pinged_at >= _PING_EVERY_S:
+            remembered = () if self._exclusive else self._notebook.nodes
+            # The notebook has live nodes first, so a dead one in the settings delays only one command.
+            candidates = [node for node in dict.fromkeys([self._entry, *remembered, *self._nodes]) if node]
+            entry = ""
+            try:
+                entry = self._first_to_answer(candidates, head_start_s)
+            finally:
+                self._hang_up(keep=entry)
+            self._entry, self._pinged_at = entry, self.now()
+        return self._entry
+
+    def _first_to_answer(self, candidates: list[str], patience_s: float) -> str:
+        """Each silence or failure doubles the number of nodes that are tried at once."""
+        ended: queue.SimpleQueue[str] = queue.SimpleQueue()
+        pings: dict[str, grpc.Future[bytes]] = {}
+        errors: dict[str, FogorchError] = {}
+        while len(errors) < len(candidates):
+            for address in candidates[len(pings) : 2 * len(pings) + 1]:
+                pings[address] = self._send(address, calls.LIST_CONTACTS, Nothing(), _PING_TIMEOUT_S)
+                pings[address].add_done_callback(lambda _, address=address: ended.put(address))  # type: ignore[misc]
+            try:
+                address = ended.get(timeout=patience_s)
+                contacts = _reply(pings[address], address, calls.LIST_CONTACTS)
+            except queue.Empty:
+                patience_s = _STAGGER_S
+            except FogorchError as error:
+                errors[address] = error
+            else:
+                self._notebook.note_nodes(tuple(dict.fromkeys([address, *contacts.addresses])))
+                return address
+        for refusal in errors.values():
+            if not isinstance(refusal, UnreachableError):
+                raise refusal
+        others = (
+            f", and the other {len(errors) - 1} known nodes do not answer either"
+            if errors.keys() - candidates[:1]
+            else ""
+        )
+        raise UnreachableError(f"cannot reach the cluster: {errors[candidates[0]]}{others}")
+
+    def _send(self, address: str, call: Call[Q, R], argument: Q, timeout_s: float) -> "grpc.Future[bytes]":
+        if address not in self._channels:
+            self._channels[address] = grpc.secure_channel(
+                address, self._tls, channels.channel_options(ANY_NODE)
+            )
+        method: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channels[address].unary_unary(call.path)
+        return method.future(wire.encode(argument), timeout=timeout_s)
+
+    def _hang_up(self, keep: str) -> None:
+        for address in self._channels.keys() - {keep}:
+            self._channels.pop(address).close()
+
+
+def _reply(ended: "grpc.Future[bytes]", address: str, call: Call[Q, R]) -> R:
+    try:
+        return wire.decode(call.reply, ended.result())
+    except grpc.RpcError as failure:
+        raise channels.error_from(failure.code(), failure.details(), address) from None

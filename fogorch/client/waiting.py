@@ -1,0 +1,85 @@
+"""Waits for a stack to be as its request says."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from fogorch.client.connection import Connection
+from fogorch.client.receipts import Receipt, digest_text
+from fogorch.core import calls
+from fogorch.core.errors import NotFoundError, NotRunningError, SupersededError
+from fogorch.core.messages import Query
+from fogorch.core.reports import TaskInfo
+from fogorch.core.tasks import State
+
+_POLL_S = 0.1
+_STEADY_S = 0.4  # A program that crashes at once is "running" for a moment too.
+_MAX_RESTARTS = 5
+
+
+def wait(
+    connection: Connection,
+    receipt: Receipt,
+    timeout_s: float,
+    on_progress: Callable[[Sequence[TaskInfo]], None],
+) -> tuple[TaskInfo, ...]:
+    started_at = changed_at = connection.now()
+    first_restarts: dict[tuple[str, int, str], int] = {}
+    before = None
+    while True:
+        tasks, now = _tasks(connection, receipt), connection.now()
+        if tasks is not None and tasks != before:
+            before, changed_at = tasks, now
+            on_progress(tasks)
+            _check(tasks, first_restarts)
+        if tasks is not None and all(map(is_ready, tasks)):
+            if not tasks or now - changed_at >= _STEADY_S:
+                return tasks
+        elif now - started_at >= timeout_s:
+            raise NotRunningError(
+                f"{receipt.stack} is not ready after {timeout_s:g} s: {describe(tasks or ())}"
+            )
+        connection.sleep(min(1.0, max(_POLL_S, (now - started_at) / 50)))
+
+
+def is_ready(task: TaskInfo) -> bool:
+    return task.current and task.state in (State.RUNNING, State.DONE)
+
+
+def describe(tasks: Sequence[TaskInfo]) -> str:
+    """Such as "2 of 3 ready; web/2 waiting: 9 nodes short of memory"."""
+    wanted = [task for task in tasks if task.current]
+    late = [task for task in tasks if not is_ready(task)]
+    counts = Counter(
+        task.state if task.current or task.state is State.STOPPING else "outdated" for task in late
+    )
+    parts = [
+        f"{len(tasks) - len(late)} of {len(wanted)} ready",
+        *(f"{n} {state}" for state, n in counts.items()),
+    ]
+    telling = next((task for task in late if task.detail), None)
+    return ", ".join(parts) + (f"; {telling.service}/{telling.replica}: {telling.detail}" if telling else "")
+
+
+def _tasks(connection: Connection, receipt: Receipt) -> tuple[TaskInfo, ...] | None:
+    """None while the node that answers has not heard of the receipt's version."""
+    try:
+        report = connection.call(calls.LIST_TASKS, Query(receipt.stack))
+    except NotFoundError:
+        return None
+    if report.version < receipt.version:
+        return None
+    if digest_text(report.digest) != receipt.digest:
+        raise SupersededError(f"another change to {receipt.stack} has replaced version {receipt.version}")
+    return report.tasks
+
+
+def _check(tasks: Sequence[TaskInfo], first_restarts: dict[tuple[str, int, str], int]) -> None:
+    for task in (task for task in tasks if task.current):
+        restarts = task.restarts - first_restarts.setdefault(
+            (task.service, task.replica, task.node), task.restarts
+        )
+        if task.state is State.FAILED or (task.state is State.RESTARTING and restarts >= _MAX_RESTARTS):
+            verb = "failed" if task.state is State.FAILED else "keeps failing"
+            raise NotRunningError(
+                f"{task.stack}/{task.service}/{task.replica} {verb} on {task.node}: {task.detail}"
+            )

@@ -1,0 +1,59 @@
+"""`fogorch sim`."""
+
+import logging
+from typing import Annotated
+
+import typer
+
+from fogorch.cli.options import Json
+from fogorch.cli.output import counted, print_json, say
+from fogorch.core.errors import FogorchError
+from sim.faults import run_faults
+from sim.safety import ViolationError
+from sim.zone import Zone
+
+app = typer.Typer(name="sim", add_completion=False, no_args_is_help=True)
+
+
+@app.callback()
+def sim() -> None:
+    """Run the real agent on virtual time."""
+
+
+@app.command(epilog="Example: fogorch sim faults --seed 7 --verbose")
+def faults(
+    *,
+    seed: Annotated[int, typer.Option(min=0, help="The first seed. One seed always gives the same run.")] = 0,
+    runs: Annotated[int, typer.Option(min=1, help="How many seeds to run.")] = 1,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", help="Print each fault, and what each node does.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Check safety and recovery under random crashes, loss, delay, duplicates and partitions."""
+    logging.basicConfig(level=logging.INFO if verbose else logging.CRITICAL)
+    outcomes = []
+    for number in range(seed, seed + runs):
+        try:
+            outcome = run_faults(number, watch=_log_in_virtual_time)
+        except ViolationError as violation:
+            if verbose:
+                raise
+            raise FogorchError(str(violation)) from None
+        outcomes.append(outcome)
+        if not json:
+            load = f"{counted(outcome.faults, 'fault')} and {counted(outcome.acknowledged, 'change')}"
+            say(
+                f"seed {number}: safe through {load} on {outcome.nodes} nodes; recovered in {outcome.recovery_s:g} s"
+            )
+    if json:
+        print_json(outcomes)
+
+
+def _log_in_virtual_time(zone: Zone) -> None:
+    class Formatter(logging.Formatter):
+        def format(self, record: logging.LogRecord) -> str:
+            return f"{zone.now:9.3f}  {getattr(record, 'node', '--'):4} {record.getMessage()}"
+
+    for handler in logging.root.handlers:
+        handler.setFormatter(Formatter())

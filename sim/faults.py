@@ -1,0 +1,224 @@
+"""A fault run: users keep changing stacks while machines and the network fail at random, and then all mends."""
+
+import contextlib
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from random import Random
+
+from fogorch.client import Client, FogorchError, Receipt
+from fogorch.core.stack import Group
+from sim import recovery
+from sim.machine import Machine
+from sim.network import Weather
+from sim.safety import Safety, ViolationError
+from sim.stacks import MIB, compose_of, group_of_one
+from sim.zone import SMALL_BOX, Zone
+
+STEPS = 40
+_STACKS = ("alpha", "beta", "gamma")
+_PAUSES_S = (0.001, 0.01, 0.05, 0.3, 1, 3, 8)
+_QUIET_S = 10
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    seed: int
+    nodes: int
+    faults: int
+    acknowledged: int
+    simulated_s: float
+    recovery_s: float
+    history_digest: str
+
+
+def replay_command(seed: int) -> str:
+    return f"fogorch sim faults --seed {seed} --verbose"
+
+
+def run_faults(seed: int, watch: Callable[[Zone], None] = lambda _: None) -> Outcome:
+    """Raises `ViolationError`, with the command that replays the run, if a promise breaks or a bug shows."""
+    with contextlib.closing(Zone(seed)) as zone:
+        watch(zone)
+        try:
+            return _Run(zone, seed).play()
+        except Exception as failure:
+            cause = failure if isinstance(failure, ViolationError) else repr(failure)
+            message = f"seed {seed} at {zone.now:.3f} s: {cause}; replay it with `{replay_command(seed)}`"
+            raise ViolationError(message) from failure
+
+
+class _Run:
+    def __init__(self, zone: Zone, seed: int) -> None:
+        self._zone = zone
+        self._seed = seed
+        self._rng = Random(f"faults {seed}")
+        self._faults = self._acknowledged = 0
+        for number in range(self._rng.randint(3, 7)):
+            zone.add(f"n{number}", replace(SMALL_BOX, memory_bytes=self._rng.choice((512, 1024, 2048)) * MIB))
+        self._safety = Safety(zone)
+
+    def play(self) -> Outcome:
+        zone, rng = self._zone, self._rng
+        zone.start()
+        recovery.settle(zone)
+        steps: dict[Callable[[], None], float] = {
+            self._deploy: 6,
+            self._scale: 2,
+            self._move: 2,
+            self._remove: 1.5,
+            self._crash: 4,
+            self._restart: 5,
+            self._partition: 2,
+            self._heal: 2,
+            self._change_weather: 1.5,
+            self._break_machine: 1.5,
+        }
+        for step in rng.choices(list(steps), list(steps.values()), k=STEPS):
+            step()
+            zone.run_for(rng.choice(_PAUSES_S))
+        self._mend()
+        recovery_s = recovery.settle(zone)
+        starts = [machine.engine.starts.total() for machine in zone.machines.values()]
+        zone.run_for(_QUIET_S)
+        if starts != [machine.engine.starts.total() for machine in zone.machines.values()]:
+            raise ViolationError("a container started after the zone had settled")
+        counts = (len(zone.machines), self._faults, self._acknowledged)
+        return Outcome(self._seed, *counts, round(zone.now, 3), round(recovery_s, 3), zone.history_digest)
+
+    def _deploy(self) -> None:
+        rng = self._rng
+        groups = [self._group(kind) for kind in ("web", "db", "probe") if rng.random() < 0.6] or [
+            self._group("web")
+        ]
+        compose = compose_of(rng.choice(_STACKS), *groups)
+        shape = ", ".join(f"{g.name} x{g.replicas} {g.revision[:4]}" for g in groups)
+        self._as_user(f"deploy {compose.stack.name} ({shape})", lambda client: client.deploy(compose))
+
+    def _group(self, kind: str) -> Group:
+        rng = self._rng
+        return group_of_one(
+            kind,
+            replicas=rng.randint(1, 4 if kind == "web" else 2),
+            image=rng.choice(("app:1", "app:2")),
+            memory_mib=rng.choice((64, 128, 400)),
+            port=rng.choice((0, 0, 8080, 8081)),
+            has_data=kind == "db",
+            everywhere=kind == "probe",
+        )
+
+    def _scale(self) -> None:
+        stack, wish = self._rng.choice(_STACKS), {self._rng.choice(("web", "db")): self._rng.randint(0, 4)}
+        self._as_user(f"scale {stack} {wish}", lambda client: client.scale(stack, wish))
+
+    def _move(self) -> None:
+        stack, service, to = self._rng.choice(_STACKS), self._rng.choice(("web", "db")), self._machine().name
+        self._as_user(
+            f"move {stack} {service} to {to}",
+            lambda client: client.move(stack, service, replica=0, to=to, allow_empty=True),
+        )
+
+    def _remove(self) -> None:
+        stack = self._rng.choice(_STACKS)
+        self._as_user(f"rm {stack}", lambda client: client.remove(stack))
+
+    def _as_user(self, what: str, act: Callable[[Client], Receipt]) -> None:
+        """Now and then a crash is timed to hit while the change is being stored, awarded or started."""
+        running = [name for name, machine in self._zone.machines.items() if machine.agent]
+        if not running:
+            return
+        via = self._rng.choice(running)
+        if self._rng.random() < 0.25:
+            self._zone.loop.call_later(self._rng.uniform(0, 0.1), self._crash_now, self._machine())
+        log.info("%s through %s", what, via)
+        try:
+            receipt = act(self._zone.client(via))
+        except FogorchError as error:
+            log.info("refused: %s", error)
+        else:
+            log.info("acknowledged: %s", receipt)
+            self._acknowledged += 1
+            self._safety.acknowledge(receipt)
+
+    def _crash(self) -> None:
+        machine = self._machine()
+        if self._rng.random() < 0.15:
+            self._fault(f"the agent of {machine.name} stops")
+            self._zone.stop_agent(machine.name)
+        else:
+            self._crash_now(machine)
+
+    def _crash_now(self, machine: Machine) -> None:
+        if self._rng.random() < 0.5:
+            self._fault(f"the agent of {machine.name} is killed")
+            machine.kill_agent()
+        else:
+            self._fault(f"{machine.name} loses power")
+            machine.power_off()
+
+    def _restart(self) -> None:
+        down = [
+            machine for machine in self._zone.machines.values() if not machine.agent or machine.engine.halted
+        ]
+        if down:
+            machine = self._rng.choice(down)
+            log.info("%s starts", machine.name)
+            self._zone.start(machine.name)
+
+    def _partition(self) -> None:
+        names = self._rng.sample(list(self._zone.machines), len(self._zone.machines))
+        size = self._rng.randint(1, len(names) - 1)
+        one, other = names[:size], names[size:]
+        self._zone.heal()
+        match self._rng.choice(("clean", "clean", "one way", "partial")):
+            case "clean":
+                self._fault(f"{one} are cut from {other}")
+                self._zone.partition(one, other)
+            case "one way":
+                self._fault(f"{one} cannot send to {other}")
+                self._zone.network.cuts.update((source, target) for source in one for target in other)
+            case _:
+                self._fault(f"{one} are cut from {other[1:]}, and {other[0]} reaches all")
+                self._zone.partition(one, other[1:])
+
+    def _heal(self) -> None:
+        log.info("partitions heal, and disks have room")
+        self._zone.heal()
+        for machine in self._zone.machines.values():
+            machine.store.is_full = False
+
+    def _change_weather(self) -> None:
+        rng = self._rng
+        delay_s = (0.0005, rng.choice((0.003, 0.003, 0.1, 1.0)))
+        self._zone.network.weather = Weather(delay_s, rng.choice((0, 0.05, 0.3)), rng.choice((0, 0.2)))
+        self._fault(str(self._zone.network.weather))
+
+    def _break_machine(self) -> None:
+        machine = self._machine()
+        match self._rng.choice(("disk", "engine", "container")):
+            case "disk":
+                self._fault(f"the disk of {machine.name} fills up")
+                machine.store.is_full = True
+            case "engine":
+                self._fault(f"the engine of {machine.name} dies")
+                machine.engine.halt()
+            case _ if machine.engine.containers:
+                key = self._rng.choice(sorted(machine.engine.containers))
+                self._fault(f"{key} crashes on {machine.name}")
+                machine.engine.exit(key, 1)
+
+    def _mend(self) -> None:
+        self._zone.run_for(0.1)  # A timed crash may still be due.
+        self._heal()
+        self._zone.network.weather = Weather()
+        self._zone.start()
+        log.info("all faults have stopped")
+
+    def _machine(self) -> Machine:
+        return self._rng.choice(list(self._zone.machines.values()))
+
+    def _fault(self, what: str) -> None:
+        self._faults += 1
+        log.info("%s", what)

@@ -1,0 +1,78 @@
+"""A simulated machine's clock, disk and meter."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from random import Random
+from typing import Any, TypeVar
+
+from fogorch.core.errors import StoreError
+from fogorch.core.resources import Resources
+from fogorch.core.stack import Port
+from node_agent.clock import Clock
+from node_agent.cluster.store import Changes, Table
+
+R = TypeVar("R")
+
+
+class SimClock(Clock):
+    calendar_offset_s = 1_800_000_000.0
+    """Set it to 0 for a box that boots in 1970."""
+
+    def wall(self) -> float:
+        return self.now() + self.calendar_offset_s
+
+
+class SimStore:
+    """A crash in the middle of a write may come before or after the write is durable.
+
+    `on_write` is told of each write just before it takes effect, and `on_written` just after.
+    """
+
+    half_write_s = (0.0005, 0.005)
+
+    def __init__(self, rng: Random) -> None:
+        self.is_full = False
+        self.writes = 0
+        self.on_write: list[Callable[[Changes], None]] = []
+        self.on_written: list[Callable[[Changes], None]] = []
+        self._rng = rng
+        self._tables: dict[Table[Any], dict[str, Any]] = {}
+
+    def table(self, table: Table[R]) -> dict[str, R]:
+        return self._tables.setdefault(table, {})
+
+    def load(self, table: Table[R]) -> dict[str, R]:
+        return dict(sorted(self.table(table).items()))
+
+    async def write(self, changes: Changes) -> None:
+        await asyncio.sleep(self._rng.uniform(*self.half_write_s))
+        if self.is_full:
+            raise StoreError("cannot write: the disk is full")
+        for listener in self.on_write:
+            listener(changes)
+        for (table, key), record in changes.items():
+            if record is None:
+                self.table(table).pop(key, None)
+            else:
+                self.table(table)[key] = record
+        self.writes += 1
+        for listener in self.on_written:
+            listener(changes)
+        await asyncio.sleep(self._rng.uniform(*self.half_write_s))
+
+
+class SimMeter:
+    """Reports `load`, and that nothing but containers holds ports."""
+
+    arch = "amd64"
+    os = "linux"
+
+    def __init__(self, capacity: Resources) -> None:
+        self.capacity = capacity
+        self.load = Resources()
+
+    def read(self, pids: Iterable[int]) -> Resources:
+        return self.load
+
+    def port_in_use(self, port: Port) -> bool:
+        return False

@@ -1,0 +1,78 @@
+"""One simulated box. Its disk and its engine last, and agents come and go on it."""
+
+import asyncio
+from random import Random
+
+from fogorch.core.resources import Resources
+from fogorch.core.signing import Trust
+from node_agent.agent import Admittance, Agent
+from node_agent.settings import Settings
+from sim.engine import SimEngine
+from sim.hardware import SimClock, SimMeter, SimStore
+from sim.network import Network, SimTransport
+
+
+class Machine:
+    def __init__(
+        self,
+        settings: Settings,
+        admittance: Admittance,
+        capacity: Resources,
+        trust: Trust,
+        network: Network,
+        rng: Random,
+    ) -> None:
+        self.settings = settings
+        self.admittance = admittance
+        self.identity = admittance.credentials.identity
+        self.name = self.identity.name
+        self.clock = SimClock()
+        self.store = SimStore(rng)
+        self.meter = SimMeter(capacity)
+        self.engine = SimEngine(rng)
+        self.agent: Agent | None = None
+        self._trust = trust
+        self._network = network
+        self._rng = rng
+        self._transport: SimTransport | None = None
+
+    async def start(self) -> Agent:
+        """Powers the machine on if need be, and starts its agent unless that runs."""
+        if self.engine.halted:
+            self.engine.resume()
+        if self.agent:
+            return self.agent
+        self._transport = SimTransport(self._network, self.identity, self.settings.address, self.clock)
+        agent = self.agent = Agent(
+            self.settings,
+            self.admittance,
+            trust=self._trust,
+            clock=self.clock,
+            rng=Random(self._rng.getrandbits(64)),
+            transport=self._transport,
+            runtime=self.engine,
+            meter=self.meter,
+            store=self.store,
+        )
+        starting = self._transport.handlers.spawn(agent.start())  # So that a crash ends this too.
+        await asyncio.wait([starting])
+        return agent
+
+    async def stop_agent(self) -> None:
+        """As `systemctl stop` would."""
+        if self.agent:
+            await self.agent.stop()
+            self.kill_agent()
+
+    def kill_agent(self) -> None:
+        """Containers keep running."""
+        if self.agent and self._transport:
+            self.agent.knowledge.workers.cancel()
+            self._transport.handlers.cancel()
+            self._network.listeners[self.settings.address] = None
+        self.agent = self._transport = None
+
+    def power_off(self) -> None:
+        self.kill_agent()
+        self._network.listeners.pop(self.settings.address, None)
+        self.engine.halt()

@@ -1,0 +1,100 @@
+"""What must come to hold once the faults have stopped."""
+
+from collections.abc import Iterator
+
+from fogorch.core.bindings import Binding, Stage
+from fogorch.core.members import Liveness
+from fogorch.core.requests import Request, request_key
+from fogorch.core.stack import Group
+from fogorch.core.tasks import Slot
+from node_agent.cluster.ledger import RECORDS
+from node_agent.execute.holdings import HOLDINGS
+from node_agent.execute.launches import keys_of, launches_of
+from node_agent.execute.runtime import ContainerKey
+from sim.machine import Machine
+from sim.safety import ViolationError, is_feasible, request_on
+from sim.zone import Zone
+
+
+def settle(zone: Zone, patience_s: float = 400) -> float:
+    """Runs until all that should run does, once each, and nothing else. Returns how long that took.
+
+    Machines that are off are left out. The patience outlasts a node's shunning of work that it failed to start.
+    """
+    started_at = zone.now
+    while problem := next(problems(zone), None):
+        if zone.now - started_at > patience_s:
+            raise ViolationError(f"after {patience_s:g} s without faults, {problem}")
+        zone.run_for(0.5)
+    return zone.now - started_at
+
+
+def problems(zone: Zone) -> Iterator[str]:
+    live = [machine for machine in zone.machines.values() if machine.agent]
+    yield from _disagreements(live)
+    wanted: set[ContainerKey] = set()
+    keys = sorted({key for m in live for key in m.store.table(RECORDS) if key.startswith(request_key(""))})
+    for stack in (key.removeprefix(request_key("")) for key in keys):
+        stored = {machine.store.table(RECORDS).get(request_key(stack)) for machine in live}
+        request = request_on(zone, live[0], stack)
+        if len(stored) > 1 or not request:
+            yield f"the disks differ about {stack}"
+            continue
+        for group in request.record.stack.groups:
+            for slot in (
+                Slot(stack, group.name, n) for n in range(1 if group.everywhere else group.replicas)
+            ):
+                wanted.update(keys_of(slot, group))
+                yield from _slot_problems(zone, live, request.record, group, slot)
+    for machine in live:
+        for key in sorted(machine.engine.containers.keys() - wanted):
+            yield f"{machine.name} still has {key}, which nobody wants"
+
+
+def _disagreements(live: list[Machine]) -> Iterator[str]:
+    names = {machine.name for machine in live}
+    views = [machine.agent.knowledge for machine in live if machine.agent]
+    for view in views:
+        if mistaken := names ^ set(view.membership.named(Liveness.ALIVE, Liveness.SUSPECT)):
+            yield f"{view.me} is wrong about whether {min(mistaken)} is alive"
+        if view.ledger.digest != views[0].ledger.digest:
+            yield f"{view.me} and {views[0].me} have different records"
+
+
+def _slot_problems(
+    zone: Zone, live: list[Machine], request: Request, group: Group, slot: Slot
+) -> Iterator[str]:
+    hosts = [machine for machine in live if str(slot) in machine.store.table(HOLDINGS)]
+    current = [machine for machine in hosts if _runs(machine, slot, group)]
+    for machine in (machine for machine in live if machine not in hosts):
+        if machine.engine.containers.keys() & keys_of(slot, group):
+            yield f"{machine.name} has a container of {slot}, and no task for it"
+    if len(hosts) > 1 and not group.everywhere:
+        yield f"{slot} is on both {hosts[0].name} and {hosts[1].name}"
+    elif group.everywhere or not current:
+        for machine in _candidates(zone, live, request, group, slot):
+            beside = [h.group for h in machine.store.table(HOLDINGS).values() if h.task.slot != slot]
+            if machine not in current and is_feasible([*beside, group], machine.meter.capacity):
+                yield f"{slot} does not run, though {machine.name} has room for it"
+
+
+def _candidates(zone: Zone, live: list[Machine], request: Request, group: Group, slot: Slot) -> list[Machine]:
+    stored = (signed for signed in live[0].store.table(RECORDS).values() if signed.kind == Binding.__name__)
+    homes = {
+        binding.node
+        for binding in (zone.trust.verify(Binding, signed).record for signed in stored)
+        if (binding.stack, binding.replica) == (slot.stack, slot.replica)
+        and binding.claim in group.claims
+        and binding.stage is not Stage.RELEASED
+    }
+    if group.claims and not homes and not zone.machines[request.binder].agent:
+        return []
+    return [machine for machine in live if homes <= {machine.name}]
+
+
+def _runs(machine: Machine, slot: Slot, group: Group) -> bool:
+    found = (
+        (launch, machine.engine.containers.get(launch.key))
+        for launch in launches_of(machine.name, slot, group)
+    )
+    return all(c is not None and c.running and c.revision == launch.revision for launch, c in found)

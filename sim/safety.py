@@ -1,0 +1,120 @@
+"""What must hold after every step, whatever the faults.
+
+The checks look only at what is real, which is the disks and the engines, and run whenever one of them changes.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import combinations
+
+from fogorch.client import Receipt
+from fogorch.core.bindings import Binding, Stage
+from fogorch.core.identity import Role
+from fogorch.core.requests import Request, request_key
+from fogorch.core.resources import Resources
+from fogorch.core.signing import Signed, Verified
+from fogorch.core.stack import Group
+from node_agent.analyze.estimate import reservation
+from node_agent.cluster.ledger import RECORDS
+from node_agent.cluster.store import Changes
+from node_agent.execute.holdings import HOLDINGS, Holding
+from node_agent.execute.runtime import ContainerKey
+from sim.machine import Machine
+from sim.zone import Zone
+
+
+class ViolationError(AssertionError):
+    """A promise was broken."""
+
+
+class Safety:
+    """Watches the machines that the zone has when this is made.
+
+    It allows for neither a forced move nor a change of `on_loss`, both of which waive a promise.
+    """
+
+    def __init__(self, zone: Zone) -> None:
+        self._zone = zone
+        self._bound: set[tuple[str, str]] = set()
+        self._homes: dict[ContainerKey, str] = {}
+        for machine in zone.machines.values():
+            machine.store.on_write.append(partial(self._check_write, machine))
+            machine.store.on_written.append(partial(self._check_holdings, machine))
+            machine.engine.on_change.append(partial(self._check_containers, machine))
+
+    def acknowledge(self, receipt: Receipt) -> None:
+        """Since no disk may go back to an older version, a request that has its copies now keeps them."""
+        stored = (request_on(self._zone, machine, receipt.stack) for machine in self._zone.machines.values())
+        copies = sum(request is not None and request.record.counter >= receipt.version for request in stored)
+        if copies < max(1, receipt.copies):
+            raise ViolationError(f"{receipt} was acknowledged, but only {copies} disks hold it")
+
+    def _check_write(self, machine: Machine, changes: Changes) -> None:
+        for (table, key), record in changes.items():
+            if table is RECORDS and key.startswith(request_key("")):
+                old = request_on(self._zone, machine, key.removeprefix(request_key("")))
+                new = self._zone.trust.verify(Request, record) if isinstance(record, Signed) else None
+                if old and (not new or new.record.version < old.record.version):
+                    raise ViolationError(f"{machine.name} lost version {old.record.counter} of {key}")
+                if new:
+                    stack = new.record.stack
+                    self._bound.update(
+                        (stack.name, s.name) for g in stack.groups if g.claims for s in g.services
+                    )
+            elif isinstance(record, Holding) and not record.task.stopping:
+                self._check_revival(machine, record, changes)
+
+    def _check_revival(self, machine: Machine, holding: Holding, changes: Changes) -> None:
+        slot = holding.task.slot
+        before, known = (
+            machine.store.table(HOLDINGS).get(str(slot)),
+            request_on(self._zone, machine, slot.stack),
+        )
+        is_removed = known and known.record.deleted and (RECORDS, request_key(slot.stack)) not in changes
+        if is_removed and (not before or before.task.stopping):
+            raise ViolationError(f"{machine.name} took on {slot}, knowing that the stack was removed")
+
+    def _check_holdings(self, machine: Machine, changes: Changes) -> None:
+        if any(table is HOLDINGS for table, _ in changes):
+            groups = [holding.group for holding in machine.store.table(HOLDINGS).values()]
+            if not is_feasible(groups, machine.meter.capacity):
+                raise ViolationError(f"{machine.name} gave a port twice, or more than it has: {groups}")
+
+    def _check_containers(self, machine: Machine) -> None:
+        for key, launch in machine.engine.launches.items():
+            if machine.engine.containers[key].running and key[:2] in self._bound:
+                others = (other for other in self._zone.machines.values() if other is not machine)
+                if twins := [
+                    o.name for o in others if key in o.engine.containers and o.engine.containers[key].running
+                ]:
+                    raise ViolationError(f"{launch.name} has data, and runs on {twins[0]} too")
+                home = self._homes.setdefault(key, machine.name)
+                if home != machine.name and machine.name not in self._move_targets(machine, key):
+                    raise ViolationError(f"{launch.name} runs away from its data, which is on {home}")
+                self._homes[key] = machine.name
+
+    def _move_targets(self, machine: Machine, key: ContainerKey) -> Iterator[str]:
+        """Where a user has sent the container's data."""
+        for signed in machine.store.table(RECORDS).values():
+            step: Signed | None = signed
+            while step and step.kind == Binding.__name__:
+                entry = self._zone.trust.verify(Binding, step)
+                binding, step = entry.record, entry.record.basis
+                is_order = entry.author.role is Role.ADMIN and binding.stage is Stage.MOVING
+                if is_order and (binding.stack, binding.claim, binding.replica) == (
+                    key.stack,
+                    f"service:{key.service}",
+                    key.replica,
+                ):
+                    yield binding.node
+
+
+def request_on(zone: Zone, machine: Machine, stack: str) -> Verified[Request] | None:
+    signed = machine.store.table(RECORDS).get(request_key(stack))
+    return zone.trust.verify(Request, signed) if signed else None
+
+
+def is_feasible(groups: list[Group], capacity: Resources) -> bool:
+    ports = (port for group in groups for port in group.ports)
+    has_clash = any(one.clashes_with(other) for one, other in combinations(ports, 2))
+    return not has_clash and sum(map(reservation, groups), Resources()).fits_within(capacity)

@@ -1,0 +1,145 @@
+"""A zone of real agents on virtual time, with a real client. One seed gives one history."""
+
+import asyncio
+import hashlib
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import partial
+from itertools import permutations
+from random import Random
+from typing import TypeVar
+
+from fogorch.client import Client
+from fogorch.client.notebook import Notebook
+from fogorch.core.calls import Call
+from fogorch.core.errors import UnreachableError
+from fogorch.core.identity import Authority, Identity, Role
+from fogorch.core.members import Card
+from fogorch.core.resources import Resources
+from node_agent.agent import Admittance
+from node_agent.cluster.transport import Peer
+from node_agent.settings import LAN, Settings, Timing
+from sim.keys import SharedTrust, seeded_key
+from sim.loop import VirtualLoop
+from sim.machine import Machine
+from sim.network import Network
+
+SMALL_BOX = Resources(4000, 4 * 2**30, 64 * 2**30, 125_000_000, 125_000_000)
+
+_USER = Identity(Role.ADMIN, "admin")
+_USER_TIMEOUT_S = 30.0
+
+Q = TypeVar("Q")
+R = TypeVar("R")
+
+
+class Zone:
+    """Time stands still between calls: it passes in `run_for`, and while a client waits for an answer."""
+
+    def __init__(self, seed: int, timing: Timing = LAN, *, encoded: bool = False) -> None:
+        self.rng = Random(seed)
+        self.loop = VirtualLoop()
+        self.network = Network(self.rng, encoded=encoded)
+        self.machines: dict[str, Machine] = {}
+        self.timing = timing
+        self.authority = Authority.create(seeded_key(self.rng))
+        self.trust = SharedTrust(self.authority.certificate)
+        self.user = self.authority.issue(_USER, seeded_key(self.rng))
+        self._notebook = Notebook()
+        self._history = hashlib.sha256()
+
+    @property
+    def now(self) -> float:
+        return self.loop.time()
+
+    @property
+    def history_digest(self) -> str:
+        """Covers when and where each container came, ran and went."""
+        return self._history.hexdigest()[:16]
+
+    def add(
+        self, name: str, capacity: Resources = SMALL_BOX, labels: Mapping[str, str] | None = None
+    ) -> Machine:
+        """Enrols a machine that is still switched off. The first is the signer, and the others' first contact."""
+        identity = Identity(Role.NODE, name, labels=labels or {}, signer=not self.machines)
+        admittance = Admittance(
+            self.authority.issue(identity, seeded_key(self.rng)), authority=self.authority
+        )
+        if first := next(iter(self.machines.values()), None):
+            card = Card(first.name, first.settings.address, first.meter.capacity, "", "", first.engine.kind)
+            admittance = Admittance(
+                admittance.credentials, [self.trust.sign(card, first.admittance.credentials)]
+            )
+        settings = Settings(f"{name}:7400", self.timing)
+        machine = self.machines[name] = Machine(
+            settings, admittance, capacity, self.trust, self.network, self.rng
+        )
+        machine.engine.on_change.append(partial(self._record, machine))
+        return machine
+
+    def start(self, *names: str) -> None:
+        """Starts the named machines and their agents, or all."""
+        for name in names or self.machines:
+            self.loop.run(self.machines[name].start())
+
+    def stop_agent(self, name: str) -> None:
+        self.loop.run(self.machines[name].stop_agent())
+
+    def readdress(self, name: str, address: str) -> None:
+        """Takes effect when its agent next starts."""
+        self.machines[name].settings = replace(self.machines[name].settings, address=address)
+
+    def partition(self, *sides: Collection[str]) -> None:
+        """Users still reach every node."""
+        for one, other in permutations(sides, 2):
+            self.network.cuts.update((source, target) for source in one for target in other)
+
+    def cut_off(self, name: str) -> None:
+        self.partition([name], [_USER.name, *self.machines.keys() - {name}])
+
+    def heal(self) -> None:
+        self.network.cuts.clear()
+
+    def run_for(self, seconds: float) -> None:
+        self.loop.run(asyncio.sleep(seconds))
+
+    def client(self, via: str = "", *, forgetful: bool = False) -> Client:
+        """All clients share one notebook, as one user's commands do. A forgetful one is on another laptop."""
+        return Client(_Connection(self, via), self.user, Notebook() if forgetful else self._notebook)
+
+    async def call(self, node: str, call: Call[Q, R], argument: Q) -> R:
+        """As the user, for when several calls must be under way at once."""
+        peer = Peer(node, self.machines[node].settings.address)
+        return await self.network.call(_USER, peer, call, argument, _USER_TIMEOUT_S)
+
+    def close(self) -> None:
+        self.loop.shut_down()
+
+    def _record(self, machine: Machine) -> None:
+        containers = [(key, c.revision, c.running) for key, c in machine.engine.containers.items()]
+        self._history.update(repr((self.now, machine.name, containers)).encode())
+
+
+class _Connection:
+    def __init__(self, zone: Zone, via: str) -> None:
+        self._zone = zone
+        self._via = via
+
+    def call(self, call: Call[Q, R], argument: Q) -> R:
+        zone = self._zone
+        reachable = (
+            n for n, m in zone.machines.items() if m.agent and (_USER.name, n) not in zone.network.cuts
+        )
+        entry = self._via or next(reachable, None)
+        if not entry:
+            raise UnreachableError("cannot reach the cluster: no agent runs")
+        return zone.loop.run(zone.call(entry, call, argument))
+
+    def now(self) -> float:
+        return self._zone.now
+
+    def sleep(self, duration_s: float) -> None:
+        self._zone.run_for(duration_s)
+
+    def close(self) -> None:
+        """Holds nothing."""
