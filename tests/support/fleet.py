@@ -1,0 +1,106 @@
+"""Real agents on real hosts, used as an operator would: through the `fogorch` command on the workstation."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import time
+from collections import Counter
+
+from node_agent.execute.docker import containers as labels
+from tests.support import hosts
+
+FOGORCH = (sys.executable, "-m", "fogorch")
+IDLE = """[sh, -c, "trap 'exit 0' TERM; sleep 100000 & wait"]"""
+PATIENCE_S = 90
+
+
+def eventually(condition, what, every_s=0.1):
+    deadline = time.monotonic() + PATIENCE_S
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"waited {PATIENCE_S} s for {what}"
+        time.sleep(every_s)
+    return result
+
+
+def replicated(replicas):
+    return f"services:\n  app:\n    image: {hosts.IMAGE}\n    command: {IDLE}\n    deploy: {{replicas: {replicas}}}\n"
+
+
+class Fleet:
+    def __init__(self, site):
+        self.site = site
+        self.hosts = site.hosts
+        self.agents = {}
+        self.config = self.hosts[0].home / "agent" / "admin.toml"
+
+    def start_agent(self, host, *flags):
+        argv = [*FOGORCH, "agent", "--data-dir", host.home / "agent", "--listen", f"{host.ip}:7400", *flags]
+        with (host.home / "agent.log").open("ab") as log:
+            self.agents[host.name] = host.popen(argv, stdout=log, stderr=log)
+
+    def kill_agent(self, host):
+        agent = self.agents.pop(host.name)
+        agent.kill()
+        agent.wait()
+
+    def run(self, *words, check=True):
+        env = {**os.environ, "FOGORCH_CONFIG": str(self.config), "XDG_STATE_HOME": str(self.site.home)}
+        done = self.site.run(
+            [*FOGORCH, *words], env=env, capture_output=True, text=True, timeout=2 * PATIENCE_S
+        )
+        assert not check or done.returncode == 0, done.stderr
+        return done
+
+    def ask(self, *words):
+        return json.loads(self.run(*words, "--json").stdout)
+
+    def deploy(self, stack, text, *flags):
+        file = self.site.home / f"{stack}.yaml"
+        file.write_text(text)
+        return self.run("deploy", file, "--name", stack, *flags)
+
+    def await_everyone(self):
+        def all_alive(host):
+            done = self.run("nodes", "--json", "--via", f"{host.ip}:7400", check=False)
+            return not done.returncode and [n["state"] for n in json.loads(done.stdout)] == ["alive"] * len(
+                self.hosts
+            )
+
+        eventually(lambda: all(map(all_alive, self.hosts)), "every agent to see every other")
+
+    def running(self, stack, among=None):
+        """Asks the engines themselves. Counts (service, replica)."""
+        found = (c["Labels"] for host in among or self.hosts for c in containers_of(host, stack))
+        return Counter((label[labels.SERVICE], int(label[labels.REPLICA])) for label in found)
+
+    def await_exactly(self, stack, replicas, among=None):
+        wanted = Counter(("app", replica) for replica in range(replicas))
+        eventually(lambda: self.running(stack, among) == wanted, f"{replicas} of {stack}, once each")
+
+    def logs(self):
+        return "".join((host.home / "agent.log").read_text() for host in self.hosts)
+
+
+def containers_of(host, stack):
+    return host.docker.api.containers(filters={"label": f"{labels.STACK}={stack}", "status": "running"})
+
+
+@contextlib.contextmanager
+def fleet(count):
+    with hosts.lan(count) as site:
+        fleet = Fleet(site)
+        first, *others = site.hosts
+        fleet.start_agent(first, "--init")
+        token = eventually(lambda: fleet.run("token", check=False).stdout.strip(), "the first agent")
+        for host in others:
+            fleet.start_agent(host, "--join", token)
+        fleet.await_everyone()
+        try:
+            yield fleet
+        finally:
+            for agent in fleet.agents.values():
+                with contextlib.suppress(subprocess.SubprocessError):
+                    agent.kill()
+                    agent.wait(PATIENCE_S)
