@@ -15,7 +15,7 @@ from sim.safety import Safety, ViolationError
 from sim.stacks import MIB, compose_of, group_of_one
 from sim.zone import SMALL_BOX, Zone
 
-STEPS = 40
+STEPS = 50
 _STACKS = ("alpha", "beta", "gamma")
 _PAUSES_S = (0.001, 0.01, 0.05, 0.3, 1, 3, 8)
 _QUIET_S = 10
@@ -40,7 +40,7 @@ def replay_command(seed: int) -> str:
 
 def run_faults(seed: int, watch: Callable[[Zone], None] = lambda _: None) -> Outcome:
     """Raises `ViolationError`, with the command that replays the run, if a promise breaks or a bug shows."""
-    with contextlib.closing(Zone(seed)) as zone:
+    with contextlib.closing(Zone(seed, encoded=True)) as zone:
         watch(zone)
         try:
             return _Run(zone, seed).play()
@@ -67,12 +67,12 @@ class _Run:
         steps: dict[Callable[[], None], float] = {
             self._deploy: 6,
             self._scale: 2,
-            self._move: 2,
+            self._move: 3,
             self._remove: 1.5,
-            self._crash: 4,
+            self._crash: 3,
             self._restart: 5,
             self._partition: 2,
-            self._heal: 2,
+            self._heal: 3,
             self._change_weather: 1.5,
             self._break_machine: 1.5,
         }
@@ -95,7 +95,9 @@ class _Run:
         ]
         compose = compose_of(rng.choice(_STACKS), *groups)
         shape = ", ".join(f"{g.name} x{g.replicas} {g.revision[:4]}" for g in groups)
-        self._as_user(f"deploy {compose.stack.name} ({shape})", lambda client: client.deploy(compose))
+        self._as_user(
+            f"deploy {compose.stack.name} ({shape})", lambda client: client.deploy(compose), by_owner=True
+        )
 
     def _group(self, kind: str) -> Group:
         rng = self._rng
@@ -110,37 +112,52 @@ class _Run:
         )
 
     def _scale(self) -> None:
-        stack, wish = self._rng.choice(_STACKS), {self._rng.choice(("web", "db")): self._rng.randint(0, 4)}
+        stack, service = self._target()
+        wish = {service: self._rng.randint(0, 4)}
         self._as_user(f"scale {stack} {wish}", lambda client: client.scale(stack, wish))
 
     def _move(self) -> None:
-        stack, service, to = self._rng.choice(_STACKS), self._rng.choice(("web", "db")), self._machine().name
+        (stack, service), to = self._target(), self._rng.choice((None, self._machine().name))
         self._as_user(
-            f"move {stack} {service} to {to}",
+            f"move {stack} {service} to {to or 'any node'}",
             lambda client: client.move(stack, service, replica=0, to=to, allow_empty=True),
         )
 
     def _remove(self) -> None:
-        stack = self._rng.choice(_STACKS)
+        stack, _ = self._target()
         self._as_user(f"rm {stack}", lambda client: client.remove(stack))
 
-    def _as_user(self, what: str, act: Callable[[Client], Receipt]) -> None:
-        """Now and then a crash is timed to hit while the change is being stored, awarded or started."""
+    def _target(self) -> tuple[str, str]:
+        """A stack and a service: one that has a container somewhere, if there is any."""
+        keys = sorted(key for machine in self._zone.machines.values() for key in machine.engine.containers)
+        return self._rng.choice([key[:2] for key in keys if key.service != "probe"] or [(_STACKS[0], "web")])
+
+    def _as_user(self, what: str, act: Callable[[Client], Receipt], *, by_owner: bool = False) -> None:
+        """Often a fault is timed to hit while the change is being stored, awarded or started.
+
+        Unless it is `by_owner`, it may come from a second user, who knows only what its node knows.
+        """
+        rng = self._rng
         running = [name for name, machine in self._zone.machines.items() if machine.agent]
         if not running:
             return
-        via = self._rng.choice(running)
-        if self._rng.random() < 0.25:
-            self._zone.loop.call_later(self._rng.uniform(0, 0.1), self._crash_now, self._machine())
-        log.info("%s through %s", what, via)
+        via, is_second_user = rng.choice(running), not by_owner and rng.random() < 0.3
+        if rng.random() < 0.4:
+            fault = rng.choice((self._crash_now, self._isolate))
+            self._zone.loop.call_later(rng.uniform(0, 0.06), fault, self._machine())
+        log.info("%s through %s%s", what, via, ", by a second user" * is_second_user)
         try:
-            receipt = act(self._zone.client(via))
+            receipt = act(self._zone.client(via, forgetful=is_second_user))
         except FogorchError as error:
             log.info("refused: %s", error)
         else:
             log.info("acknowledged: %s", receipt)
             self._acknowledged += 1
             self._safety.acknowledge(receipt)
+
+    def _isolate(self, machine: Machine) -> None:
+        self._fault(f"{machine.name} is cut from all others")
+        self._zone.partition([machine.name], self._zone.machines.keys() - {machine.name})
 
     def _crash(self) -> None:
         machine = self._machine()

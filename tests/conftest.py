@@ -1,8 +1,11 @@
+import contextlib
 import os
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from tests.support.stories import story_zone
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
@@ -14,6 +17,18 @@ def test_data():
     if not folder:
         pytest.skip("FOGORCH_TEST_DATA does not name the folder of outside test data")
     return Path(folder)
+
+
+@pytest.fixture
+def make_zone():
+    with contextlib.ExitStack() as cleanup:
+        yield lambda *args, **options: cleanup.enter_context(story_zone(*args, **options))
+
+
+@pytest.fixture
+def zone(make_zone):
+    """Five simulated nodes, a to e, that know each other. The first founded the cluster."""
+    return make_zone()
 
 
 @pytest.hookimpl(wrapper=True)

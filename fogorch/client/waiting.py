@@ -74,12 +74,13 @@ def _tasks(connection: Connection, receipt: Receipt) -> tuple[TaskInfo, ...] | N
 
 
 def _check(tasks: Sequence[TaskInfo], first_restarts: dict[tuple[str, int, str], int]) -> None:
-    for task in (task for task in tasks if task.current):
+    for task in tasks:
         restarts = task.restarts - first_restarts.setdefault(
             (task.service, task.replica, task.node), task.restarts
         )
-        if task.state is State.FAILED or (task.state is State.RESTARTING and restarts >= _MAX_RESTARTS):
-            verb = "failed" if task.state is State.FAILED else "keeps failing"
+        has_failed = task.state is State.FAILED and task.current
+        if has_failed or (task.state is State.RESTARTING and restarts >= _MAX_RESTARTS):
+            verb = "failed" if has_failed else "keeps failing"
             raise NotRunningError(
                 f"{task.stack}/{task.service}/{task.replica} {verb} on {task.node}: {task.detail}"
             )

@@ -45,7 +45,7 @@ class Request:
 
     @property
     def version(self) -> tuple[int, ...]:
-        return (self.counter, self.deleted)
+        return (self.counter, int(self.deleted))
 
     def check_author(self, author: Identity, trust: Trust) -> None:
         require_author(author, author.role is Role.ADMIN, "a request")

@@ -33,7 +33,7 @@ class Invitation:
 
     @property
     def version(self) -> tuple[int, ...]:
-        return (self.withdrawn,)
+        return (int(self.withdrawn),)
 
     def check_author(self, author: Identity, trust: Trust) -> None:
         require_author(author, author.role is Role.ADMIN, "an invitation")

@@ -10,6 +10,7 @@ from fogorch.core.members import Liveness
 from fogorch.core.messages import News, Query, StackRecords, Stored
 from fogorch.core.requests import MAX_REQUEST_BYTES, Request
 from fogorch.core.resources import format_size
+from fogorch.core.signing import Verified
 from fogorch.core.tokens import Invitation
 from node_agent.cluster import gossip
 from node_agent.cluster.knowledge import Knowledge
@@ -23,6 +24,8 @@ _WAVES = (COPIES - 1, 8)
 class Intake:
     def __init__(self, knowledge: Knowledge) -> None:
         self._k = knowledge
+        self._taken_in: dict[str, int] = {}
+        knowledge.ledger.watch(Request, self._notice_loser)
         knowledge.router.add(calls.SUBMIT, self._on_submit)
         knowledge.router.add(calls.KEEP, self._on_keep)
         knowledge.router.add(calls.LOOK_UP, self._on_look_up)
@@ -39,6 +42,7 @@ class Intake:
             is_new = entry.record.key not in k.ledger.entries or order_of(entry) > self._order_now(entry)
             k.ledger.add(entry)
             if is_new:
+                self._taken_in[entry.record.key] = entry.digest
                 self._note(entry)
         here, elsewhere = await asyncio.gather(
             k.journal.try_flush(), self._replicate(news, self._keepers(entries[0]))
@@ -46,6 +50,16 @@ class Intake:
         if not here and not elsewhere:
             raise StoreError(f"no node could store this: {k.journal.failure}")
         return Stored(here + elsewhere, superseded=any(map(self._has_lost, entries)))
+
+    def _notice_loser(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
+        """The node that took a version in reports its defeat. After a gap, nobody can tell what came between."""
+        if old and self._taken_in.pop(old.record.key, None) == old.digest:
+            stack, counter = old.record.stack.name, old.record.counter
+            if new.record.parent != old.digest and new.record.counter <= counter + 1:
+                message = (
+                    f"version {counter} of {stack} lost to one that {new.author.name} made without seeing it"
+                )
+                self._k.events.record("superseded", message, stack)
 
     def _order_now(self, entry: Entry) -> tuple[int, ...]:
         return order_of(self._k.ledger.entries[entry.record.key])

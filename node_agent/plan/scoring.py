@@ -29,15 +29,15 @@ def balance(site: Site) -> float:
 
 
 def spread(site: Site) -> float:
-    """Linear, so that the tenth copy on a node weighs as much as the second."""
-    return 1 - site.copies
+    """The second copy on a node costs twice what each later one does: it is the one that buys no safety."""
+    return -site.copies / 2 if site.copies > 1 else 0.0
 
 
 def image(site: Site) -> float:
     return site.images_present
 
 
-TERMS: dict[Callable[[Site], float], float] = {room: 1.0, idle: 0.5, balance: 0.25, spread: 0.3, image: 0.15}
+TERMS: dict[Callable[[Site], float], float] = {room: 1.0, idle: 0.5, balance: 0.25, spread: 0.6, image: 0.15}
 
 
 def score(site: Site) -> Score:

@@ -65,14 +65,6 @@ class Steward:
         stack = new.record.stack.name
         if not self._sync.settled:
             self._requested_since_start.add(stack)
-        if (
-            old
-            and new.record.parent != old.digest
-            and old.record.counter == new.record.counter
-            and self._leads(stack)
-        ):
-            message = f"version {old.record.counter} of {stack} by {old.author.name} lost to a concurrent one"
-            self._k.events.record("superseded", message, stack)
         self._review(stack)
 
     def _on_tasks(self, old: Verified[TaskList] | None, new: Verified[TaskList]) -> None:

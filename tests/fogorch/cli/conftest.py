@@ -1,0 +1,81 @@
+"""Real agents on loopback, with the process runtime, driven through the `fogorch` command."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from fogorch.cli.demo.cluster import LocalCluster
+from tests.support.fleet import FOGORCH, eventually
+
+
+class User:
+    def __init__(self, home, config=None):
+        self.home = home
+        self.env = {key: value for key, value in os.environ.items() if not key.startswith("FOGORCH_")}
+        self.env |= {"XDG_STATE_HOME": str(home), "XDG_CONFIG_HOME": str(home), "TMPDIR": str(home)}
+        if config:
+            self.env["FOGORCH_CONFIG"] = str(config)
+
+    def run(self, *words, status=0):
+        done = subprocess.run(
+            [*FOGORCH, *words], env=self.env, cwd=self.home, capture_output=True, text=True, timeout=200
+        )
+        assert status in (None, done.returncode), done.stderr
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    def ask(self, *words):
+        return json.loads(self.run(*words, "--json").stdout)
+
+    def error(self, *words, status):
+        (line,) = self.run(*words, status=status).stderr.splitlines()
+        return line
+
+    def write(self, name, text):
+        (self.home / name).write_text(text)
+        return name
+
+    def states(self):
+        return {node["name"]: node["state"] for node in self.ask("nodes")}
+
+
+def start_cluster(folder, *names):
+    (folder / "nodes").mkdir()
+    cluster = LocalCluster(folder / "nodes")
+    user = User(folder, cluster.folder / names[0] / "admin.toml")
+    try:
+        share = ("--cpus", "2", "--memory", "1G")
+        cluster.start(names[0], "--init", *share)
+        token = eventually(lambda: user.run("token", status=None).stdout.strip(), "the first agent")
+        for name in names[1:]:
+            cluster.start(name, "--join", token, "--label", f"site={name}", *share)
+        eventually(lambda: user.states() == dict.fromkeys(names, "alive"), "the others to join")
+        yield cluster, user
+        for log in cluster.folder.glob("*.log"):
+            assert "Traceback" not in log.read_text(), log.read_text()
+    finally:
+        cluster.remove()
+
+
+@pytest.fixture(scope="module")
+def shared_cluster(tmp_path_factory):
+    """For tests that leave every node as they found it."""
+    yield from start_cluster(tmp_path_factory.mktemp("cluster"), "a", "b", "c")
+
+
+@pytest.fixture
+def own_cluster(tmp_path):
+    yield from start_cluster(tmp_path, "a", "b", "c")
+
+
+@pytest.fixture
+def user(shared_cluster):
+    return shared_cluster[1]
+
+
+@pytest.fixture
+def stranger(tmp_path):
+    """A user with no cluster."""
+    return User(tmp_path)

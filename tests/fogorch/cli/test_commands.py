@@ -1,0 +1,170 @@
+import json
+import re
+import shutil
+
+import pytest
+
+from fogorch.cli.demo.cluster import free_port
+from fogorch.client import Client, State
+from fogorch.core.config import Config
+from tests.support.fleet import eventually
+
+SLEEPERS = """
+services:
+  web:
+    command: sleep ${SECONDS_ASLEEP:-600}
+    deploy: {replicas: 3}
+"""
+
+
+def test_a_stack_from_deploy_to_removal(user):
+    file = user.write("shop.yaml", SLEEPERS)
+    assert user.run("deploy", file, "--name", "shop", "--dry-run").stdout.count("would start on") == 3
+    assert "no stack 'shop'" in user.error("ps", "shop", status=1)
+
+    done = user.run("deploy", file, "--name", "shop", "--wait")
+    assert done.stdout.startswith("shop: deployed (version 1, stored on 3 nodes)")
+    assert done.stderr.splitlines()[-1].endswith("3 of 3 ready")
+    assert sorted((task["node"], task["state"]) for task in user.ask("ps", "shop")) == [
+        (n, "running") for n in "abc"
+    ]
+    assert re.search(
+        r"web/0: . won attempt 1\n +NODE +SCORE +BALANCE +IDLE +IMAGE +ROOM +SPREAD",
+        user.run("why", "shop").stdout,
+    )
+    assert user.ask("deploy", file, "--name", "shop")["changed"] is False
+
+    user.run("scale", "shop", "web=1", "--wait")
+    (task,) = user.ask("ps", "shop")
+    target = min({*"abc"} - {task["node"]})
+    user.run("move", "shop", "web", "--to", target, "--wait")
+    assert [task["node"] for task in user.ask("ps", "shop")] == [target]
+    assert user.ask("scale", "shop", "web", "2")["version"] == 4
+
+    user.run("rm", "shop", "--wait")
+    assert user.ask("ps", "shop") == []
+    assert {"requested", "admitted", "started", "stopping", "removed"} <= {
+        e["kind"] for e in user.ask("events", "shop")
+    }
+    assert "admin removed shop" in user.run("events").stdout
+
+
+def test_every_command_works_through_any_node(shared_cluster):
+    cluster, user = shared_cluster
+    a, b, c = cluster.addresses.values()
+    user.run("deploy", user.write("any.yaml", SLEEPERS), "--name", "any", "--via", b)
+    user.run("scale", "any", "web=2", "--wait", "--via", c)
+    assert len(user.ask("why", "any", "web", "--via", b)) == 2
+    assert user.run("token", "--via", c).stdout.startswith("fog1-")
+    user.run("rm", "any", "--wait", "--via", a)
+
+
+def test_work_that_cannot_run_says_why(user):
+    file = user.write(
+        "odd.yaml",
+        """
+        services:
+          big: {command: sleep 600, deploy: {replicas: 1, resources: {reservations: {memory: 2G}}}}
+          boxed: {image: nginx, deploy: {replicas: 1}}
+          far: {command: sleep 600, deploy: {placement: {constraints: ["node.labels.site == \\e[31mmoon"]}}}
+        """,
+    )
+    done = user.run("deploy", file, "--name", "odd", "--wait", "--timeout", "2", status=1)
+    assert (
+        "odd is not ready after 2 s: 0 of 3 ready, 3 waiting; big/0: 3 nodes short of memory" in done.stderr
+    )
+    why = user.run("why", "odd").stdout
+    assert "short of memory (needs 2 GiB, has 1 GiB)" in why
+    assert "boxed has no command, and this node runs commands, not images" in why
+    assert "\x1b" not in why + user.run("ps").stdout + user.run("events").stdout
+    user.run("rm", "odd")
+
+
+def test_waiting_fails_when_a_service_does(user):
+    file = user.write("job.yaml", "services: {job: {command: [sh, -c, exit 7], restart: 'no'}}")
+    done = user.run("deploy", file, "--name", "job", "--wait", status=1)
+    assert re.search(r"error: job/job/0 failed on .: exited with 7", done.stderr)
+    user.run("rm", "job")
+
+
+def test_a_wrong_file_deploys_nothing(user):
+    file = user.write("wrong.yaml", SLEEPERS + "    x-fogorch:\n      radar: {memroy: 2}\n")
+    line = user.error("deploy", file, "--name", "wrong", status=2)
+    assert re.fullmatch(r"error: wrong.yaml:7: .*'memroy'.*did you mean 'memory'\?", line)
+    assert not [task for task in user.ask("ps") if task["stack"] == "wrong"]
+
+
+def test_the_python_client_does_the_same(user, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(user.home))
+    with Client.connect(user.env["FOGORCH_CONFIG"]) as client:
+        tasks = client.wait(client.deploy(user.home / user.write("py.yaml", f"name: py{SLEEPERS}")))
+        assert [task.state for task in tasks] == [State.RUNNING] * 3
+        assert [node.labels for node in client.nodes()] == [{}, {"site": "b"}, {"site": "c"}]
+        assert client.wait(client.remove("py")) == ()
+
+
+def test_the_client_finds_its_own_settings_and_outlives_the_only_node_in_them(own_cluster):
+    cluster, user = own_cluster
+    (user.home / "fogorch").mkdir(exist_ok=True)
+    shutil.move(user.env.pop("FOGORCH_CONFIG"), user.home / "fogorch" / "config.toml")
+    cluster.kill("a")
+    assert user.ask("deploy", user.write("shop.yaml", SLEEPERS), "--wait")["copies"] == 2
+    eventually(lambda: user.states()["a"] == "lost", "a to be given up")
+    assert "the events of a are missing" in user.run("events").stderr
+
+    cluster.kill("b")
+    cluster.kill("c")
+    assert re.fullmatch(
+        r"error: cannot reach the cluster: nothing listens at .*other 2 .*", user.error("ps", status=1)
+    )
+
+
+def test_check_needs_no_cluster(stranger):
+    file = stranger.write("compose.yaml", SLEEPERS + "    healthcheck: {test: ok}\n")
+    stranger.write(".env", "SECONDS_ASLEEP=5\n")
+    done = stranger.run("check", file, "--resolved")
+    assert json.loads(done.stdout)["services"]["web"]["command"] == ["sleep", "5"]
+    assert re.match(r"warning: compose.yaml:6: services.web.healthcheck", done.stderr)
+    assert stranger.ask("check", file)["groups"] == [
+        {"name": "web", "services": ["web"], "replicas": 3, "on_loss": "replace"}
+    ]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["ps"], "no credentials: set FOGORCH_CONFIG"),
+        (["delpoy"], "did you mean 'deploy'?"),
+        (["check", "absent.yaml"], "cannot read the file: No such file"),
+        (["scale", "shop", "web=-1"], "write it like web=3"),
+        (["token", "--valid", "soon"], "write it like 90s"),
+        (["demo", "--stop", "."], "is not the folder of a demo"),
+        (["agent", "--data-dir", "d"], "give either --init or --join"),
+        (["agent", "--data-dir", "d", "--join", "fog1-abc"], "the token is damaged"),
+        (["agent", "--data-dir", "d", "--init", "--listen", "7400"], "is not an address"),
+        (["agent", "--data-dir", "d", "--init", "--memory", "512"], "give it a unit"),
+        (["agent", "--data-dir", "d", "--init", "--cpus", "nan"], "--cpus must be between"),
+        (["agent", "--data-dir", "d", "--init", "--label", "gpu"], "write it like gpu=true"),
+    ],
+)
+def test_bad_usage_gets_one_line(stranger, words, message):
+    assert message in stranger.error(*words, status=2)
+
+
+def test_an_agent_that_cannot_be_reached_gets_one_line(user, stranger):
+    address = f"127.0.0.1:{free_port()}"
+    Config((address,), Config.read(user.home / "nodes/a/admin.toml").credentials).write(
+        stranger.home / "c.toml"
+    )
+    stranger.env["FOGORCH_CONFIG"] = "c.toml"
+    assert (
+        stranger.error("nodes", status=1) == f"error: cannot reach the cluster: nothing listens at {address}"
+    )
+
+
+def test_each_commands_help_has_an_example(stranger):
+    listed = re.findall(r"^\W ([a-z]+)  ", stranger.run("--help").stdout, flags=re.MULTILINE)
+    assert {"agent", "deploy", "why", "sim"} <= set(listed)
+    for command in listed:
+        words = ["sim", "faults"] if command == "sim" else [command]
+        assert f"Example: fogorch {command}" in stranger.run(*words, "--help").stdout

@@ -1,0 +1,48 @@
+import re
+import signal
+import subprocess
+
+import psutil
+
+from tests.support.fleet import FOGORCH
+
+
+def leftovers(home):
+    running = (p.info for p in psutil.process_iter(["cmdline", "cwd"]))
+    processes = [p for p in running if f"{home}/fogorch-demo" in f"{p['cmdline']} {p['cwd']}"]
+    return processes + list(home.glob("fogorch-demo*"))
+
+
+def test_the_demo_shows_bids_and_healing_and_leaves_nothing_behind(stranger):
+    output = stranger.run("demo").stdout
+    before, after = output.split("Killing gateway")
+    assert re.search(r"NODE +SCORE", before)
+    assert (before.count("running  gateway") > 0, after.count("running  gateway")) == (True, 0)
+    assert after.count(" running  ") == 7
+    assert (leftovers(stranger.home), list(stranger.home.iterdir())) == ([], [])
+
+
+def test_a_kept_demo_can_be_used_and_stopped_as_it_says(stranger):
+    output = stranger.run("demo", "--keep").stdout
+    try:
+        stranger.env["FOGORCH_CONFIG"] = re.search(r"export FOGORCH_CONFIG=(\S+)", output)[1]
+        assert set(stranger.states().values()) == {"alive"}
+    finally:
+        for command in re.findall(r"^  fogorch (.*)", output, flags=re.MULTILINE):
+            stranger.run(*command.split())
+    assert leftovers(stranger.home) == []
+
+
+def test_a_demo_that_is_disturbed_fails_and_cleans_up(stranger):
+    for disturb in (
+        lambda demo: demo.send_signal(signal.SIGTERM),
+        lambda demo: psutil.Process(demo.pid).children()[-1].kill(),
+    ):
+        with subprocess.Popen(
+            [*FOGORCH, "demo"], env=stranger.env, stdout=subprocess.PIPE, text=True
+        ) as demo:
+            next(line for line in demo.stdout if line.startswith("2. "))
+            disturb(demo)
+            demo.communicate()
+        assert demo.returncode != 0
+        assert leftovers(stranger.home) == []

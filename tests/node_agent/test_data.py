@@ -1,0 +1,150 @@
+"""Stories about work that must stay with its data."""
+
+from dataclasses import replace
+
+import pytest
+
+from fogorch.client import FogorchError
+from fogorch.core.stack import Constraint
+from sim.stacks import group_of_one
+
+
+@pytest.fixture
+def home(zone):
+    zone.deploy("db", has_data=True)
+    zone.settle()
+    return zone.host_of("db")
+
+
+def copy_volume(zone, node):
+    zone.machines[node].engine.volumes.add("db_app")
+    zone.machines[node].engine.resume()
+    zone.run_for(1)
+
+
+def test_it_waits_out_an_outage_and_is_the_same_container_afterwards(zone, home):
+    zone.cut_off(home)
+    zone.run_for(600)
+    (task,) = zone.client().tasks("db")
+    assert (task.state, task.detail) == ("unknown", f"{home} is down or cut off")
+    zone.heal()
+    zone.settle()
+    assert (zone.host_of("db"), zone.starts()) == (home, 1)
+
+
+def test_it_finds_its_data_again_after_an_update_a_rename_and_a_removal(zone, home):
+    zone.deploy(
+        "filler", replace(group_of_one("app", memory_mib=3000), constraints=(Constraint("node.name", home),))
+    )
+    zone.deploy("db", has_data=True, image="app:2")
+    zone.settle()
+    assert zone.host_of("db") == home
+    zone.client().remove("db")
+    zone.settle()
+    assert "db_app" in zone.machines[home].engine.volumes
+
+    old = group_of_one("app", has_data=True)
+    zone.deploy("db", replace(old, name="renamed", services=(replace(old.services[0], name="renamed"),)))
+    zone.settle()
+    assert zone.host_of("db") == home
+
+
+def test_it_waits_for_room_beside_its_data_rather_than_start_empty(zone, home):
+    zone.client().remove("db")
+    zone.deploy(
+        "filler", replace(group_of_one("app", memory_mib=4000), constraints=(Constraint("node.name", home),))
+    )
+    zone.settle()
+    zone.deploy("db", has_data=True, memory_mib=500)
+    zone.run_for(60)
+    assert zone.waiting("db") == [f"its data is on {home}, a node short of memory"]
+    zone.client().remove("filler")
+    zone.run_for(5)
+    assert zone.host_of("db") == home
+
+
+def test_a_bound_volume_that_is_missing_is_an_error_until_the_user_accepts_that(zone, home):
+    zone.client().remove("db")
+    zone.settle()
+    zone.machines[home].engine.volumes.clear()
+    zone.deploy("db", has_data=True)
+    zone.run_for(30)
+    assert (zone.running("db"), zone.machines[home].engine.volumes) == ([], set())
+    assert f"volume db_app is missing on {home}" in zone.client().tasks("db")[0].detail
+
+    zone.client().move("db", "app", to=home, allow_empty=True)
+    zone.run_for(5)
+    assert zone.host_of("db") == home
+
+
+def test_both_sides_of_a_partition_start_it_only_once(zone):
+    zone.deploy("db", has_data=True, replicas=0)
+    zone.settle()
+    zone.partition("ab", "cde")
+    zone.run_for(10)
+    zone.client("c", forgetful=True).scale("db", {"app": 1})
+    zone.client("a", forgetful=True).scale("db", {"app": 1})
+    zone.run_for(60)
+    assert zone.host_of("db") in "ab"
+    assert (
+        zone.client("c").tasks("db")[0].detail.startswith("a, which chooses the node for its data, is down")
+    )
+
+
+def test_a_move_needs_the_volume_on_the_new_node(zone, home):
+    target = zone.other_than(home)[0]
+    with pytest.raises(FogorchError, match=f"{target} is a node without the volume db_app.*--allow-empty"):
+        zone.client().move("db", "app", to=target)
+    copy_volume(zone, target)
+    client = zone.client()
+    assert [task.node for task in client.wait(client.move("db", "app"))] == [target]
+    assert "db_app" in zone.machines[home].engine.volumes
+
+
+def test_data_can_be_moved_while_it_is_scaled_down(zone, home):
+    target, client = zone.other_than(home)[0], zone.client()
+    client.wait(client.scale("db", {"app": 0}))
+    copy_volume(zone, target)
+    client.move("db", "app", to=target)
+    client.wait(client.scale("db", {"app": 1}))
+    assert zone.host_of("db") == target
+
+
+def test_a_move_waits_for_the_old_node_to_stop_it(zone, home):
+    target = zone.other_than(home)[0]
+    zone.cut_off(home)  # Too recently for anyone to know.
+    zone.client().move("db", "app", to=target, allow_empty=True)
+    zone.run_for(60)
+    assert zone.host_of("db") == home
+    assert zone.waiting("db") == [f"it moves once {home} has stopped it"]
+    zone.heal()
+    zone.settle()
+    assert zone.host_of("db") == target
+
+
+def test_only_force_takes_it_from_a_dead_node_which_then_lets_go(make_zone):
+    zone = make_zone(checked=False)
+    zone.deploy("db", has_data=True)
+    zone.settle()
+    home = zone.host_of("db")
+    zone.machines[home].power_off()
+    zone.run_for(10)
+    with pytest.raises(FogorchError, match=f"{home} does not answer.*--force"):
+        zone.client().move("db", "app", allow_empty=True)
+    zone.client().move("db", "app", allow_empty=True, force=True)
+    zone.settle()
+    new_home = zone.host_of("db")
+    zone.start(home)
+    zone.settle()
+    assert zone.host_of("db") == new_home != home
+
+
+def test_force_places_new_data_without_a_binder_that_is_gone(zone):
+    zone.deploy("db", has_data=True, replicas=0, via="a")
+    zone.machines["a"].power_off()
+    zone.client().scale("db", {"app": 1})
+    zone.run_for(10)
+    assert zone.running("db") == []
+    zone.client().move("db", "app", force=True)
+    zone.settle()
+    assert zone.running_slots("db") == [0]

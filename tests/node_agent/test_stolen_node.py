@@ -1,0 +1,62 @@
+"""What a thief with one node's key can and cannot make the others do."""
+
+from dataclasses import replace
+
+import pytest
+
+from fogorch.core import calls
+from fogorch.core.bids import Ballot, Bid, Score
+from fogorch.core.errors import DeniedError, ProtocolError
+from fogorch.core.messages import Award, News
+from fogorch.core.requests import Request
+from fogorch.core.stack import Constraint, Stack
+from sim.stacks import group_of_one
+
+MINER = Request(Stack("miner", (group_of_one("app", everywhere=True),)), counter=1)
+
+
+def as_thief(zone, call, argument):
+    return zone.loop.run(zone.machines["e"].agent.knowledge.call("a", call, argument))
+
+
+def award(request, replica=0, winner="a"):
+    return Award(request, (Ballot("app", replica, 7, (Bid(winner, (Score({"room": 0.1}),)),)),))
+
+
+def test_it_cannot_deploy_or_remove_by_any_road(zone):
+    zone.deploy("web")
+    for request in (MINER, Request(Stack("web"), counter=99, deleted=True)):
+        signed = zone.trust.sign(request, zone.machines["e"].admittance.credentials)
+        for call, argument in (
+            (calls.SUBMIT, News((signed,))),
+            (calls.KEEP, News((signed,))),
+            (calls.ADMIT, award(signed)),
+        ):
+            with pytest.raises(DeniedError):
+                as_thief(zone, call, argument)
+        as_thief(zone, calls.PUSH, News((signed,)))
+    zone.run_for(10)
+    assert (zone.running("miner"), zone.running_slots("web")) == ([], [0])
+
+
+def test_it_cannot_award_what_the_request_does_not_allow(zone):
+    zone.deploy("web", replace(group_of_one("app"), constraints=(Constraint("node.name", "b"),)))
+    zone.settle()
+    signed = zone.machines["e"].agent.knowledge.ledger.requests["web"].signed
+    for bad in (award(signed, replica=1), award(signed, winner="b")):
+        with pytest.raises(ProtocolError):
+            as_thief(zone, calls.ADMIT, bad)
+    assert as_thief(zone, calls.ADMIT, award(signed)).bid.refusal.reason == "without node.name == b"
+    zone.run_for(5)
+    assert (zone.running("web"), zone.starts()) == ([(0, "b")], 1)
+
+
+def test_it_cannot_replay_a_removed_stack(zone):
+    zone.deploy("web")
+    zone.settle()
+    signed = zone.machines["e"].agent.knowledge.ledger.requests["web"].signed
+    zone.client().remove("web")
+    as_thief(zone, calls.PUSH, News((signed,)))
+    as_thief(zone, calls.ADMIT, award(signed))
+    zone.run_for(5)
+    assert (zone.running("web"), zone.starts()) == ([], 1)

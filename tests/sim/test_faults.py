@@ -1,0 +1,130 @@
+"""A quick subset of the fault runs, and proof that their checks catch what they are for."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from fogorch.core.bindings import Binding
+from node_agent.cluster.journal import Journal
+from node_agent.cluster.ledger import RECORDS, Ledger
+from node_agent.control.intake import Intake
+from node_agent.execute.admission import Admission
+from node_agent.execute.host import Host
+from node_agent.execute.rivals import Rivals
+from node_agent.plan import exclusions
+from sim.burst import run_burst
+from sim.faults import run_faults
+from sim.safety import ViolationError
+
+SEEDS = 60
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_a_zone_stays_safe_and_recovers(seed):
+    assert run_faults(seed).faults > 0
+
+
+def test_a_burst_of_requests_takes_few_calls_and_overcommits_no_node():
+    outcome = run_burst(nodes=60, requests=150)
+    assert outcome.placed == 150
+    assert outcome.bid_calls + outcome.award_calls <= 40 * outcome.placed
+
+
+def test_a_seed_gives_the_same_history_in_any_process():
+    def history(hash_seed):
+        argv = [sys.executable, "-m", "fogorch", "sim", "faults", "--seed", "3", "--runs", "3", "--json"]
+        return subprocess.check_output(argv, env={**os.environ, "PYTHONHASHSEED": hash_seed}, text=True)
+
+    first = history("1")
+    assert first == history("2")
+    assert run_faults(3).history_digest in first
+
+
+def ignore_ports(patch):
+    patch.setattr(exclusions, "_check_ports", lambda *_: None)
+
+
+def ignore_room(patch):
+    patch.setattr("node_agent.execute.admission.reservation", lambda group: group.services[0].limits)
+
+
+def acknowledge_early(patch):
+    async def claim_copies(*_):
+        return 2
+
+    patch.setattr(Intake, "_replicate", claim_copies)
+
+
+def drop_removed_stacks(patch):
+    add = Ledger.add
+
+    def add_and_tidy(ledger, entry, source=""):
+        add(ledger, entry, source)
+        if getattr(entry.record, "deleted", False):
+            ledger._journal.put(RECORDS, entry.record.key, None)
+
+    patch.setattr(Ledger, "add", add_and_tidy)
+
+
+def readmit_after_removal(patch):
+    on_request = Host._on_request
+
+    def readmit(host, old, new):
+        on_request(host, old, new)
+        if old and new.record.deleted:
+            for holding in host._holdings.of(new.record.stack.name):
+                arguments = (holding.task.slot, 9, holding.group)
+                host._k.workers.spawn(later(host._k, Admission.admit, host._admission, *arguments))
+
+    async def later(k, act, *arguments):
+        await k.clock.sleep(0.5)
+        act(*arguments)
+
+    patch.setattr(Host, "_on_request", readmit)
+
+
+def skip_the_handover(patch):
+    patch.setattr(Binding, "usable_by", lambda self, node: self.node == node and self.stage != "released")
+    patch.setattr("node_agent.execute.supervisor.prepare_volumes", make_volumes_unasked)
+
+
+async def make_volumes_unasked(k, engine, holding):
+    for volume in holding.group.volumes:
+        await engine.runtime.create_volume(volume.engine_name(holding.task.stack, holding.task.replica))
+
+
+def keep_second_copies(patch):
+    patch.setattr(Rivals, "review", lambda *_: None)
+
+
+def never_write(patch):
+    patch.setattr(Journal, "put", lambda *_, **__: None)
+
+
+@pytest.mark.parametrize(
+    ("bug", "finding"),
+    [
+        (ignore_ports, "gave a port twice"),
+        (ignore_room, "more than it has"),
+        (acknowledge_early, "was acknowledged, but only"),
+        (never_write, "was acknowledged, but only 0"),
+        (drop_removed_stacks, "lost version"),
+        (readmit_after_removal, "knowing that the stack was removed"),
+        (skip_the_handover, "has data, and runs on"),
+        (skip_the_handover, "runs away from its data"),
+        (keep_second_copies, "is on both"),
+    ],
+)
+def test_a_planted_bug_is_found_and_the_failure_says_how_to_replay_it(monkeypatch, bug, finding):
+    def failures():
+        for seed in range(SEEDS):
+            try:
+                run_faults(seed)
+            except ViolationError as violation:
+                assert f"`fogorch sim faults --seed {seed} --verbose`" in str(violation)  # noqa: PT017
+                yield str(violation)
+
+    bug(monkeypatch)
+    assert any(finding in failure for failure in failures())
