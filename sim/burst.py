@@ -31,7 +31,7 @@ class Outcome:
 
 
 def run_burst(nodes: int, requests: int, seed: int = 0) -> Outcome:
-    """Raises `ViolationError` if a node is ever over-committed, or if a request does not end up running once."""
+    """Raises `ViolationError` if a node is ever over-committed, or a request does not end up running once."""
     with contextlib.closing(Zone(seed)) as zone:
         rng = zone.rng
         for number in range(nodes):

@@ -43,9 +43,8 @@ def faults(
         outcomes.append(outcome)
         if not json:
             load = f"{counted(outcome.faults, 'fault')} and {counted(outcome.acknowledged, 'change')}"
-            say(
-                f"seed {number}: safe through {load} on {outcome.nodes} nodes; recovered in {outcome.recovery_s:g} s"
-            )
+            recovery = f"recovered in {outcome.recovery_s:g} s"
+            say(f"seed {number}: safe through {load} on {outcome.nodes} nodes; {recovery}")
     if json:
         print_json(outcomes)
 

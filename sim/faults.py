@@ -1,4 +1,4 @@
-"""A fault run: users keep changing stacks while machines and the network fail at random, and then all mends."""
+"""A fault run: users keep changing stacks while machines and the network fail at random, then all mends."""
 
 import contextlib
 import logging

@@ -19,7 +19,7 @@ from sim.zone import Zone
 def settle(zone: Zone, patience_s: float = 400) -> float:
     """Runs until all that should run does, once each, and nothing else. Returns how long that took.
 
-    Machines that are off are left out. The patience outlasts a node's shunning of work that it failed to start.
+    Machines that are off are left out. The patience outlasts a node's shunning of what it could not start.
     """
     started_at = zone.now
     while problem := next(problems(zone), None):

@@ -1,6 +1,6 @@
 """What must hold after every step, whatever the faults.
 
-The checks look only at what is real, which is the disks and the engines, and run whenever one of them changes.
+The checks look only at what is real, the disks and the engines, and run whenever one of them changes.
 """
 
 from collections.abc import Iterator

@@ -60,7 +60,7 @@ class Zone:
     def add(
         self, name: str, capacity: Resources = SMALL_BOX, labels: Mapping[str, str] | None = None
     ) -> Machine:
-        """Enrols a machine that is still switched off. The first is the signer, and the others' first contact."""
+        """Enrols a machine, still switched off. The first is the signer, and the others' first contact."""
         identity = Identity(Role.NODE, name, labels=labels or {}, signer=not self.machines)
         admittance = Admittance(
             self.authority.issue(identity, seeded_key(self.rng)), authority=self.authority

@@ -42,7 +42,9 @@ services:
   web:
     image: {hosts.IMAGE}
     init: true
-    command: [sh, -c, "trap exit TERM; until wget -O /tmp/index.html http://api; do sleep 0.2; done; httpd -h /tmp; sleep 9999 & wait"]
+    command: >
+      sh -c "trap exit TERM; until wget -O /tmp/index.html http://api; do sleep 0.2; done;
+      httpd -h /tmp; sleep 9999 & wait"
     ports: ["8080:80"]
     depends_on: [api]
   api:

@@ -52,7 +52,7 @@ class Intake:
         return Stored(here + elsewhere, superseded=any(map(self._has_lost, entries)))
 
     def _notice_loser(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
-        """The node that took a version in reports its defeat. After a gap, nobody can tell what came between."""
+        """The node that took a version in reports its defeat, unless a gap hides what came between."""
         if old and self._taken_in.pop(old.record.key, None) == old.digest:
             stack, counter = old.record.stack.name, old.record.counter
             if new.record.parent != old.digest and new.record.counter <= counter + 1:

@@ -28,54 +28,18 @@ import psutil
 
 from fogorch.core.errors import EngineError
 from fogorch.core.stack import Port, Service
+from node_agent.execute import keeper
 from node_agent.execute.runtime import Container, ContainerKey, Launch, Survey
 
 T = TypeVar("T")
 
+FORMAT = 1
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR")
 _MARK = "FOGORCH_PROCESS"
 _KILLED = 128 + signal.SIGKILL
 _LOST = 255
 _PATIENCE_S = 30
 _POLL_S = 0.02
-
-# Its standard input is the locked state file, and its standard output tells the agent why it could not start.
-_KEEPER = """\
-import json, os, signal, sys
-
-def record(number):
-    os.write(0, b"%d\\n" % number)
-    os.fsync(0)
-
-os.setsid()
-os.closerange(3, max(map(int, os.listdir("/dev/fd"))) + 1)
-spec = json.loads(sys.stdin.buffer.readline())
-argv, environment = spec["argv"], spec["environment"]
-passed_on = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2}
-signal.pthread_sigmask(signal.SIG_BLOCK, passed_on)
-try:
-    os.chdir(os.path.join(os.path.dirname(__file__), "work"))
-    os.putenv("PATH", environment["PATH"])
-    child = os.posix_spawnp(
-        argv[0], argv, environment,
-        file_actions=[(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0), (os.POSIX_SPAWN_DUP2, 2, 1)],
-        setsigmask=(), setsigdef=passed_on | {signal.SIGPIPE, signal.SIGXFSZ},
-    )
-except (OSError, ValueError) as error:
-    print(error)
-    sys.exit(1)
-try:
-    record(os.getpid())
-    os.close(1)
-    for number in passed_on:
-        signal.signal(number, lambda number, _: os.kill(child, number))
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, passed_on)
-    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    signal.pthread_sigmask(signal.SIG_BLOCK, passed_on)
-    record(code if code >= 0 else 128 - code)
-finally:
-    os.killpg(0, signal.SIGKILL)
-"""
 
 
 class ProcessRuntime:
@@ -172,6 +136,10 @@ class ProcessRuntime:
                 running, spec, numbers = _read_state(state)
         except (FileNotFoundError, ValueError):  # a power cut can leave the file empty
             return None
+        if spec["format"] != FORMAT:
+            raise EngineError(
+                f"{home / 'state'} has format {spec['format']}, and this release reads {FORMAT}"
+            )
         if running:
             self._follow(home, numbers[0])
             ports = tuple(Port(**port) for port in spec["ports"])
@@ -235,6 +203,7 @@ class ProcessRuntime:
             name: os.environ[name] for name in _INHERITED if name in os.environ
         }
         return {
+            "format": FORMAT,
             "key": launch.key,
             "name": launch.name,
             "revision": launch.revision,
@@ -284,7 +253,6 @@ def _spawn_keeper(home: Path, spec: dict[str, Any]) -> str:
     """Returns once the service has started, or else with the reason why not."""
     home.mkdir(mode=0o700, parents=True, exist_ok=True)  # the environment may hold secrets
     (home / "work").mkdir(exist_ok=True)
-    (home / "keeper.py").write_text(_KEEPER)
     read_end, write_end = os.pipe()
     with os.fdopen(read_end, errors="replace") as complaints:
         with (
@@ -299,7 +267,7 @@ def _spawn_keeper(home: Path, spec: dict[str, Any]) -> str:
             # Unlike subprocess, posix_spawn never forks, so gRPC's fork handlers have no chance to hang.
             pid = os.posix_spawn(
                 sys.executable,
-                [sys.executable, "-I", "-S", str(home / "keeper.py")],
+                [sys.executable, "-I", "-S", keeper.__file__, str(home / "work")],
                 os.environ,
                 file_actions=[
                     (os.POSIX_SPAWN_DUP2, source, target)

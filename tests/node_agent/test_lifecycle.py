@@ -1,6 +1,7 @@
 """Stories about updates, restarts, dependencies and moves."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 
@@ -103,7 +104,7 @@ def test_a_crashing_container_is_restarted_ever_more_slowly(zone):
     with pytest.raises(NotRunningError, match=r"web/app/0 keeps failing on .: exited with 3"):
         zone.client().wait(receipt)
     zone.run_for(300)
-    pauses = [later - earlier for earlier, later in zip(started_at, started_at[1:], strict=False)]
+    pauses = [later - earlier for earlier, later in pairwise(started_at)]
     assert pauses[0] < 1 < pauses[2] < pauses[4] < pauses[6]
     assert 60 <= max(pauses) < 61
 

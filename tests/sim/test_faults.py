@@ -87,6 +87,10 @@ def readmit_after_removal(patch):
 
 def skip_the_handover(patch):
     patch.setattr(Binding, "usable_by", lambda self, node: self.node == node and self.stage != "released")
+
+
+def forget_the_data(patch):
+    skip_the_handover(patch)
     patch.setattr("node_agent.execute.supervisor.prepare_volumes", make_volumes_unasked)
 
 
@@ -113,7 +117,7 @@ def never_write(patch):
         (drop_removed_stacks, "lost version"),
         (readmit_after_removal, "knowing that the stack was removed"),
         (skip_the_handover, "has data, and runs on"),
-        (skip_the_handover, "runs away from its data"),
+        (forget_the_data, "runs away from its data"),
         (keep_second_copies, "is on both"),
     ],
 )

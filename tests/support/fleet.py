@@ -25,7 +25,13 @@ def eventually(condition, what, every_s=0.1):
 
 
 def replicated(replicas):
-    return f"services:\n  app:\n    image: {hosts.IMAGE}\n    command: {IDLE}\n    deploy: {{replicas: {replicas}}}\n"
+    return f"""
+services:
+  app:
+    image: {hosts.IMAGE}
+    command: {IDLE}
+    deploy: {{replicas: {replicas}}}
+"""
 
 
 class Fleet:
