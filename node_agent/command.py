@@ -90,10 +90,13 @@ def agent(
     with folder.locked():
         if folder.is_enrolled:
             _warn_of_ignored(wishes, folder.read().credentials.identity)
+            folder.point_admin_at(settings.address)
         elif init == (join is not None):
             raise InputError(f"{folder.path} belongs to no cluster yet: give either --init or --join TOKEN")
         elif join is not None:
-            folder.join_cluster(wishes, Token.from_text(join))
+            token = Token.from_text(join)
+            _check_reachable(settings.address, token)
+            folder.join_cluster(wishes, token)
         else:
             folder.found_cluster(wishes, settings.address)
             log.warning(
@@ -121,6 +124,11 @@ def _reachable(listen: Address) -> Address:
             f"say with --advertise HOST:PORT where other nodes reach this one; its addresses are: {found}"
         )
     return Address(hosts[0], listen.port)
+
+
+def _check_reachable(address: str, token: Token) -> None:
+    if Address.parse(address).is_loopback and not any(Address.parse(d).is_loopback for d in token.doors):
+        raise InputError(f"the other nodes could not reach {address}; give --listen an address that they can")
 
 
 def _warn_of_ignored(wishes: Wishes, identity: Identity) -> None:

@@ -4,8 +4,8 @@ import base64
 import fcntl
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import grpc
@@ -88,6 +88,13 @@ class DataFolder:
         identity = Identity(Role.NODE, wishes.name, wishes.zone or DEFAULT_ZONE, wishes.labels, signer=True)
         Config((address,), authority.issue(Identity(Role.ADMIN, "admin"), new_key())).write(self.admin_config)
         self._write(Admittance(authority.issue(identity, new_key()), authority=authority))
+
+    def point_admin_at(self, address: str) -> None:
+        """For a first start that failed, or that had the wrong address, before the file was taken away."""
+        with suppress(FogorchError):
+            config = Config.read(self.admin_config)
+            if address not in config.nodes:
+                replace(config, nodes=(address, *config.nodes)).write(self.admin_config)
 
     def join_cluster(self, wishes: Wishes, token: Token) -> None:
         key = self._applicant_key()

@@ -112,7 +112,7 @@ class SimEngine:
             self._changed()
         return self.containers[key]
 
-    async def remove(self, key: ContainerKey) -> None:
+    async def remove(self, key: ContainerKey, *, for_update: bool = False) -> None:
         await self._take(self.stop_delay_s)
         if self.containers.pop(key, None):
             del self.launches[key]

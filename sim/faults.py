@@ -17,6 +17,7 @@ from sim.zone import SMALL_BOX, Zone
 
 STEPS = 50
 _STACKS = ("alpha", "beta", "gamma")
+_IMAGES = ("app:1", "app:2")
 _PAUSES_S = (0.001, 0.01, 0.05, 0.3, 1, 3, 8)
 _QUIET_S = 10
 
@@ -104,7 +105,7 @@ class _Run:
         return group_of_one(
             kind,
             replicas=rng.randint(1, 4 if kind == "web" else 2),
-            image=rng.choice(("app:1", "app:2")),
+            image=rng.choice(_IMAGES),
             memory_mib=rng.choice((64, 128, 400)),
             port=rng.choice((0, 0, 8080, 8081)),
             has_data=kind == "db",
@@ -201,10 +202,11 @@ class _Run:
                 self._zone.partition(one, other[1:])
 
     def _heal(self) -> None:
-        log.info("partitions heal, and disks have room")
+        log.info("partitions heal, disks have room and registries answer")
         self._zone.heal()
         for machine in self._zone.machines.values():
             machine.store.is_full = False
+            machine.engine.unpullable.clear()
 
     def _change_weather(self) -> None:
         rng = self._rng
@@ -214,13 +216,16 @@ class _Run:
 
     def _break_machine(self) -> None:
         machine = self._machine()
-        match self._rng.choice(("disk", "engine", "container")):
+        match self._rng.choice(("disk", "engine", "registry", "container")):
             case "disk":
                 self._fault(f"the disk of {machine.name} fills up")
                 machine.store.is_full = True
             case "engine":
                 self._fault(f"the engine of {machine.name} dies")
                 machine.engine.halt()
+            case "registry":
+                self._fault(f"{machine.name} cannot pull")
+                machine.engine.unpullable.update(_IMAGES)
             case _ if machine.engine.containers:
                 key = self._rng.choice(sorted(machine.engine.containers))
                 self._fault(f"{key} crashes on {machine.name}")

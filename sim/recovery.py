@@ -97,4 +97,5 @@ def _runs(machine: Machine, slot: Slot, group: Group) -> bool:
         (launch, machine.engine.containers.get(launch.key))
         for launch in launches_of(machine.name, slot, group)
     )
-    return all(c is not None and c.running and c.revision == launch.revision for launch, c in found)
+    is_current = machine.store.table(HOLDINGS)[str(slot)].group.revision == group.revision
+    return is_current and all(c and c.running and c.revision == launch.revision for launch, c in found)

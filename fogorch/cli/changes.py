@@ -97,12 +97,13 @@ def scale(
     """Set a service's number of replicas. Its whole group follows."""
     if len(counts) == 2 and "=" not in "".join(counts):
         counts = ["=".join(counts)]
-    replicas = {}
+    replicas: dict[str, int] = {}
     for count in counts:
         match = re.fullmatch(r"([^=]+)=([0-9]{1,9})", count)
         if not match:
             raise InputError(f"{count[:80]!r} is not a service and a number of replicas; write it like web=3")
-        replicas[match[1]] = int(match[2])
+        if replicas.setdefault(match[1], int(match[2])) != int(match[2]):
+            raise InputError(f"{match[1][:80]} is given two different numbers of replicas")
     with Client.connect(via=via) as client:
         _conclude(client, client.scale(stack, replicas), "scaled", wait, timeout, json)
 

@@ -63,3 +63,9 @@ def main() -> None:
     except FogorchError as error:
         complain("error", str(error))
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:
+        complain("error", str(error))
+        os.dup2(
+            os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
+        )  # Or Python would try to flush it again.
+        sys.exit(1)

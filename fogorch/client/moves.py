@@ -41,7 +41,7 @@ def move(connection: Connection, author: Author, stack: str, order: Order) -> Re
     if group.claims:
         bindings = _rebound(connection, slot, group, bound, order)
         assert basis.signed
-        return author.confirm(basis, [*map(author.sign, bindings)] or [basis.signed], changed=bool(bindings))
+        return author.confirm(basis, [basis.signed, *map(author.sign, bindings)], changed=bool(bindings))
     return _reassign(connection, author, basis, slot, group, order)
 
 

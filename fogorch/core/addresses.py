@@ -30,5 +30,9 @@ class Address(NamedTuple):
         """Where a signer at this address lets newcomers in."""
         return Address(self.host, self.port + 1)
 
+    @property
+    def is_loopback(self) -> bool:
+        return self.host in ("localhost", "[::1]") or self.host.startswith("127.")
+
     def __str__(self) -> str:
         return f"{self.host}:{self.port}"

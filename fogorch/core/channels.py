@@ -72,6 +72,8 @@ def error_from(code: grpc.StatusCode, details: str | None, address: str) -> Fogo
         return _ERRORS[code](details)
     if code is grpc.StatusCode.DEADLINE_EXCEEDED:
         return UnreachableError(f"{address} did not answer in time")
+    if code is grpc.StatusCode.UNIMPLEMENTED:
+        return ProtocolError(f"{address} does not know this call: it is a signer's door, or an older agent")
     if code not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
         return ProtocolError(f"{address} could not handle the call: {details}")
     if "handshake" in details.lower() or "verification" in details.lower():

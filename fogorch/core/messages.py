@@ -81,6 +81,7 @@ class Tender:
     slots: int = 1
     volumes: tuple[str, ...] = ()
     known_tasks: int = 0
+    in_place: bool = False
 
 
 @dataclass(frozen=True, slots=True)

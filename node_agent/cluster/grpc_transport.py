@@ -110,7 +110,8 @@ class GrpcTransport:
             server.add_secure_port(str(address), tls)
         except RuntimeError:
             raise FogorchError(
-                f"cannot listen on {address}: the port is in use, or the address is not this machine's"
+                f"cannot listen on {address}: the port is in use (a signer takes two in a row), "
+                "or the address is not this machine's"
             ) from None
         await server.start()
         self._servers.append(server)

@@ -41,6 +41,7 @@ class SqliteStore:
         self._path = path
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="store")
         try:
+            path.touch(mode=0o600)  # Requests hold passwords. SQLite gives its side files the same mode.
             self._db = sqlite3.connect(path, check_same_thread=False)
             (found,) = self._db.execute("PRAGMA user_version").fetchone()
             if found not in (0, FORMAT):
@@ -55,7 +56,7 @@ class SqliteStore:
                     COMMIT;
                     """
                 )
-        except sqlite3.Error as error:
+        except (sqlite3.Error, OSError) as error:
             raise StoreError(f"cannot open {path}: {error}") from None
 
     def load(self, table: Table[R]) -> dict[str, R]:

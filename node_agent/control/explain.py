@@ -97,10 +97,9 @@ class Explainer:
             home = self._home(stack.name, group, replica)
             held = [copy for copy in copies.get(replica, ()) if copy.node == home or not home]
             held.sort(key=lambda copy: (copy.task.stopping, copy.node not in k.membership.present))
-            node, change = (
-                (held[0].node, _change(held[0].task.revision, group)) if held else (home, "would start")
-            )
-            placements.append(_placement(group, [replica], node, f"{change} on {node}"))
+            node, revision = (held[0].node, held[0].task.revision) if held else (home, "")
+            summary = await self._foresee(stack.name, group, node, revision)
+            placements.append(_placement(group, [replica], node, summary))
         if not slots:
             return placements
         bids = await self._bids(Tender(stack.name, group, len(slots)))
@@ -115,6 +114,16 @@ class Explainer:
                 summary, refusals = f"not previewed: a node bids for {MAX_SLOTS_PER_BID} slots at a time", ()
             placements.append(_placement(group, left, "", summary, refusals))
         return placements
+
+    async def _foresee(self, stack: str, group: Group, node: str, revision: str) -> str:
+        """What would come of a slot that has its node, and runs there in `revision` or not at all."""
+        if node and revision != group.revision:
+            (bid,) = await self._bids(Tender(stack, group, in_place=True), node)
+            if not bid.scores and group.claims:
+                return f"would wait: its data is on {node}, a node {bid.refusal}"
+            if not bid.scores:
+                return f"would need another node: {node} is a node {bid.refusal}"
+        return f"{_change(revision, group) if revision else 'would start'} on {node}"
 
     async def _preview_global(self, stack: str, group: Group) -> list[Placement]:
         held = {

@@ -56,10 +56,15 @@ class Status:
                 continue
             for replica in range(group.replicas):
                 yield from self._slot_rows(request, group, replica, copies.get(replica, []))
+        homes = {(e.record.node, e.record.replica) for e in k.ledger.bindings_of(stack.name).values()}
         for node, tasks in sorted(k.ledger.tasks_of(stack.name).items()):
-            for task in tasks if k.membership.state_of(node) is not Liveness.LOST else ():
+            for task in tasks:
                 wanted = stack.group(task.group)
-                if not wanted or task.replica >= (1 if wanted.everywhere else wanted.replicas):
+                if wanted and task.replica < (1 if wanted.everywhere else wanted.replicas):
+                    continue
+                # Whoever stopped work with data may be about to copy that, and must not think it safe.
+                has_data = (wanted or request.deleted) and (node, task.replica) in homes
+                if has_data or k.membership.state_of(node) is not Liveness.LOST:
                     yield from self._copy_rows(Copy(node, task), is_current=False, is_stopping=True)
 
     def _slot_rows(

@@ -72,7 +72,11 @@ class Admission:
         is_news = tasks.record.number > tender.known_tasks and any(
             t.stack == tender.stack for t in tasks.record.tasks
         )
-        return Answer(self.bid(tender), (tasks.signed,) if is_news else ())
+        names = {service.name for service in tender.group.services} if tender.in_place else set()
+        copies = (
+            h for h in self._holdings.of(tender.stack) if any(s.name in names for s in h.group.services)
+        )
+        return Answer(self.bid(tender, next(copies, None)), (tasks.signed,) if is_news else ())
 
     def _obstacle(self, tender: Tender) -> Refusal | None:
         """What rules the group out however much room there is."""

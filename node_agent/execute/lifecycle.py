@@ -25,6 +25,7 @@ class Run:
     setbacks: int = 0
     """In a row. Each doubles the pause before the next start."""
     failed_starts: int = 0
+    exits: int = 0
 
     @property
     def is_hopeless(self) -> bool:
@@ -46,6 +47,7 @@ class Run:
             return
         how = "ran out of memory" if container.oom_killed else f"exited with {container.exit_code}"
         if self._is_restarted(service, container):
+            self.exits += 1
             self._set_back(how, now)
         else:
             self.state, self.detail = State.DONE if container.exit_code == 0 else State.FAILED, how
@@ -55,7 +57,7 @@ class Run:
         self._set_back(error[:_MAX_DETAIL], now)
 
     def _is_restarted(self, service: Service, container: Container) -> bool:
-        if service.restart is Restart.NO or 0 < service.max_restarts <= self.restarts:
+        if service.restart is Restart.NO or 0 < service.max_restarts <= self.exits:
             return False
         return service.restart is Restart.ALWAYS or container.exit_code != 0
 

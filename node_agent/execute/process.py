@@ -95,7 +95,7 @@ class ProcessRuntime:
     async def start(self, launch: Launch) -> Container:
         return await self._do(f"start {launch.name}", lambda: self._start(launch))
 
-    async def remove(self, key: ContainerKey) -> None:
+    async def remove(self, key: ContainerKey, *, for_update: bool = False) -> None:
         goal, home = f"remove {key.stack}/{key.service}/{key.replica}", self._home(key)
         asked_at = time.monotonic()
         await self._do(goal, lambda: self._signal(home, os.kill, signal.SIGTERM))

@@ -91,8 +91,11 @@ class Runtime(Protocol):
         Never pulls an image or makes a named volume: a missing one is an error.
         """
 
-    async def remove(self, key: ContainerKey) -> None:
-        """Stops the key's container, politely at first, and removes it, but not its named volumes."""
+    async def remove(self, key: ContainerKey, *, for_update: bool = False) -> None:
+        """Stops the key's container, politely at first, and removes it, but not its named volumes.
+
+        With `for_update`, the key's next container gets the volumes that the image declared, too.
+        """
 
     async def close(self) -> None:
         """Lets go of connections and threads. Containers keep running."""

@@ -56,7 +56,7 @@ class Supervisor:
             ):
                 if key in self._wanted:
                     run = self._wanted[key].run
-                    run.restarts = status.restarts
+                    run.restarts = run.exits = status.restarts
                     if status.state in FINAL:
                         run.state, run.detail, run.has_started = status.state, status.detail, True
         await self._pass()
@@ -151,7 +151,7 @@ class Supervisor:
         elif not is_made and not self._engine.runtime.has_image(survey, launch.service.image):
             self._pulls[launch.key] = self._act(launch.key, run, partial(self._pull, wanted))
         elif container and not is_made:
-            self._act(launch.key, run, partial(self._remove, launch.key))
+            self._act(launch.key, run, partial(self._remove, launch.key, for_update=True))
         elif is_crowded and not is_made:
             # What is on its way out may hold the same port, name or volume.
             run.detail = "waits for an old container to stop"
@@ -187,8 +187,10 @@ class Supervisor:
                 if k.clock.now() - engine.failing_since >= k.timing.engine_grace_s:
                     trouble = engine.failure
                 continue
-            ports = container.ports if container and run.state is State.RUNNING else ()
-            statuses.append(ServiceStatus(key.service, run.state, run.detail, run.restarts, ports))
+            ports, detail = container.ports if container else (), run.detail
+            if detail and container and container.running and container.revision != run.revision:
+                detail += "; the old container still runs"
+            statuses.append(ServiceStatus(key.service, run.state, detail, run.restarts, ports))
             if run.is_hopeless:
                 trouble = f"cannot start {key.service}"
         self._holdings.report(slot, tuple(statuses))
@@ -249,10 +251,10 @@ class Supervisor:
             wanted.run.started(self._k.clock.now())
             self._k.events.record("started", _label(key), key.stack)
 
-    async def _remove(self, key: ContainerKey) -> None:
+    async def _remove(self, key: ContainerKey, *, for_update: bool = False) -> None:
         # Were the reason lost in a crash, the container would come back. But a full disk must not keep it.
         await self._k.journal.try_flush()
-        await self._engine.runtime.remove(key)
+        await self._engine.runtime.remove(key, for_update=for_update)
 
 
 def _label(key: ContainerKey) -> str:

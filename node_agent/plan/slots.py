@@ -63,7 +63,7 @@ def makes_way(mine: Copy, other: Copy, request: Request, group: Group) -> bool:
 
     if is_outgoing(mine) == is_outgoing(other):
         return seniority(other) < seniority(mine)
-    return is_outgoing(mine) and (other.task.is_healthy or not mine.task.is_healthy)
+    return is_outgoing(mine) and (other.task.is_healthy or other.task.is_finished)
 
 
 def vacancies(ledger: Ledger, membership: Membership, request: Request, group: Group) -> Iterator[Vacancy]:

@@ -148,3 +148,15 @@ def test_force_places_new_data_without_a_binder_that_is_gone(zone):
     zone.client().move("db", "app", force=True)
     zone.settle()
     assert zone.running_slots("db") == [0]
+
+
+@pytest.mark.parametrize("stop", [lambda user: user.scale("db", {"app": 0}), lambda user: user.remove("db")])
+def test_it_is_not_said_to_have_stopped_while_its_node_is_cut_off(zone, home, stop):
+    zone.cut_off(home)
+    zone.run_for(10)
+    receipt = stop(zone.client())
+    with pytest.raises(FogorchError, match=f"{home} is down or cut off"):
+        zone.client().wait(receipt, timeout_s=30)
+    zone.heal()
+    assert zone.client(zone.other_than(home)[0]).wait(receipt) == ()
+    assert zone.running("db") == []

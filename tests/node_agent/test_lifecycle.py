@@ -1,5 +1,6 @@
 """Stories about updates, restarts, dependencies and moves."""
 
+import re
 from dataclasses import replace
 from itertools import pairwise
 
@@ -8,7 +9,7 @@ import pytest
 from fogorch.client import FogorchError, NotRunningError
 from fogorch.core.stack import Dependency, Group, Restart, Service
 from node_agent.execute.runtime import ContainerKey
-from sim.stacks import group_of_one
+from sim.stacks import compose_of, group_of_one
 
 APP = ContainerKey("web", "app", 0)
 
@@ -42,7 +43,7 @@ def test_the_old_version_serves_through_a_slow_pull(zone):
     zone.deploy("web", image="app:2")
     zone.run_for(990)
     assert (engine.containers[APP].running, engine.launches[APP].service.image) == (True, "app:1")
-    assert zone.client().tasks("web")[0].detail == "pulling app:2"
+    assert zone.client().tasks("web")[0].detail == "pulling app:2; the old container still runs"
     zone.run_for(20)
     assert (engine.containers[APP].running, engine.launches[APP].service.image) == (True, "app:2")
 
@@ -180,3 +181,24 @@ def test_a_move_to_a_node_that_cannot_take_it_is_refused_at_once(zone):
     zone.settle()
     with pytest.raises(FogorchError, match="it cannot move: 4 nodes with port 80/tcp in use"):
         zone.client().move("web", "app", replica=2)
+
+
+def test_an_update_that_no_node_can_pull_leaves_the_old_container_running(zone):
+    zone.deploy("web")
+    zone.settle()
+    before, starts = zone.running("web"), zone.starts()
+    for machine in zone.machines.values():
+        machine.engine.unpullable.add("app:2")
+    zone.deploy("web", image="app:2")
+    zone.run_for(700)
+    assert (zone.running("web"), zone.starts()) == (before, starts)
+    assert any("the old container still runs" in task.detail for task in zone.client().tasks("web"))
+
+
+def test_a_dry_run_says_when_an_update_does_not_fit_where_it_is(zone):
+    zone.deploy("web", group_of_one("app"), group_of_one("db", has_data=True))
+    zone.settle()
+    huge = group_of_one("app", memory_mib=9000), group_of_one("db", has_data=True, memory_mib=9000)
+    app, db = (placement.summary for placement in zone.client().preview(compose_of("web", *huge)))
+    assert re.match("would need another node: . is a node short of memory", app)
+    assert re.match("would wait: its data is on ., a node short of memory", db)

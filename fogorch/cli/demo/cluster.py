@@ -79,11 +79,11 @@ def free_port() -> int:
 
 
 def _kill_all_in(folder: Path) -> None:
-    """Services outlive their agent by design, so they are found by the folder that their keepers run from."""
+    """Services outlive their agent by design, so they are found by their keepers' working folder."""
 
     def belongs(argv: list[str]) -> bool:
         match argv:
-            case [_, "-m", "fogorch", "agent", "--data-dir", path, *_] | [_, "-I", "-S", path]:
+            case [_, "-m", "fogorch", "agent", "--data-dir", path, *_] | [_, "-I", "-S", _, path]:
                 return Path(path).is_relative_to(folder)
         return False
 

@@ -22,6 +22,7 @@ from fogorch.client.compose.variables import Variables
 from fogorch.client.compose.volumes import expand_mounts, read_mounts
 from fogorch.core.stack import Port, Service, Volume
 
+_IMAGE = re.compile(r"[\w\[][\w.:/@\]-]*(?<![:/@])", re.ASCII)
 _CONTAINER_NAME = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9_.-]{1,252}")
 
 
@@ -81,6 +82,8 @@ def read_service(
             limits=read_resources(resources["limits"]),
             radar=read_radar(node),
         )
+    if 0 < service.limits.memory_bytes < service.reservations.memory_bytes:
+        raise resources["reservations"]["memory"].error("the memory reservation is above the memory limit")
     return Member(
         service=service,
         node=node,
@@ -94,7 +97,7 @@ def read_service(
 
 def _image(name: str, service: Node) -> str:
     if image := service["image"]:
-        if not image.text().strip():
+        if not _IMAGE.fullmatch(image.text()):
             raise image.must_be("the name of an image")
         return image.text()
     if build := service["build"]:

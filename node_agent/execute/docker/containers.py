@@ -1,6 +1,8 @@
 """Translates between fogorch's records and the JSON of the Docker Engine API. Nothing here does I/O."""
 
-from collections.abc import Mapping
+import hashlib
+import posixpath
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -34,8 +36,18 @@ def key_of(owner: str, labels: Mapping[str, str] | None) -> ContainerKey | None:
     return ContainerKey(labels.get(STACK, ""), labels.get(SERVICE, ""), int(labels[REPLICA]))
 
 
-def create_request(owner: str, launch: Launch, network: str) -> Json:
+def scratch_volume(owner: str, key: ContainerKey, target: str) -> str:
+    """Stands in for the anonymous volume that the engine would make, and lose at the next update."""
+    return f"fogorch-{hashlib.sha256(repr((owner, *key, target)).encode()).hexdigest()[:16]}"
+
+
+def create_request(owner: str, launch: Launch, network: str, image_volumes: Iterable[str]) -> Json:
     service = launch.service
+    bare = {posixpath.normpath(path) for path in image_volumes} - {mount.target for mount in service.mounts}
+    scratch = (
+        Mount(MountKind.VOLUME, scratch_volume(owner, launch.key, path), path) for path in sorted(bare)
+    )
+    mounts = (*service.mounts, *scratch)
     bindings: dict[str, list[Json]] = {}
     for port in service.ports:
         binding = {"HostIp": port.host_ip, "HostPort": str(port.published or "")}
@@ -52,8 +64,8 @@ def create_request(owner: str, launch: Launch, network: str) -> Json:
             "NetworkMode": network,
             "RestartPolicy": {"Name": "no"},
             "PortBindings": bindings,
-            "Binds": [_bind(mount) for mount in service.mounts if _is_plain_bind(mount)],
-            "Mounts": [_mount(mount) for mount in service.mounts if not _is_plain_bind(mount)],
+            "Binds": [_bind(mount) for mount in mounts if _is_plain_bind(mount)],
+            "Mounts": [_mount(mount) for mount in mounts if not _is_plain_bind(mount)],
             **_resources(service),
         },
     }

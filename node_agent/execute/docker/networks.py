@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import docker
 import docker.errors
 
+from fogorch.core.errors import EngineError
 from node_agent.execute.docker.containers import NETWORK, OWNER
 
 
@@ -55,4 +56,9 @@ class Networks:
         return {network["Name"]: network["Id"] for network in networks}
 
     def _create(self, api: docker.APIClient, name: str) -> str:
-        return api.create_network(name, "bridge", check_duplicate=True, labels={OWNER: self._owner})["Id"]
+        try:
+            return api.create_network(name, "bridge", check_duplicate=True, labels={OWNER: self._owner})["Id"]
+        except docker.errors.APIError as error:
+            if "address pool" not in str(error.explanation):
+                raise
+            raise EngineError("Docker has no subnet left; give it smaller default-address-pools") from error

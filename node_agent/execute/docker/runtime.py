@@ -30,6 +30,7 @@ from node_agent.execute.docker.containers import (
     create_request,
     labels_of,
     read_container,
+    scratch_volume,
 )
 from node_agent.execute.docker.images import is_among
 from node_agent.execute.docker.networks import Networks
@@ -139,9 +140,9 @@ class DockerRuntime:
         work = partial(self._start, launch)
         return await self._in_turn(launch.key, self._starts, f"start {launch.name}", work)
 
-    async def remove(self, key: ContainerKey) -> None:
+    async def remove(self, key: ContainerKey, *, for_update: bool = False) -> None:
         goal = f"remove {key.stack}/{key.service}/{key.replica}"
-        await self._in_turn(key, self._removals, goal, partial(self._remove, key))
+        await self._in_turn(key, self._removals, goal, partial(self._remove, key, for_update))
 
     async def close(self) -> None:
         for stream in list(self._streams):
@@ -193,11 +194,11 @@ class DockerRuntime:
         for mount in service.mounts:
             if mount.kind is MountKind.VOLUME:
                 api.inspect_volume(mount.source)  # the engine would quietly make an empty one
-        request = create_request(self._owner, launch, network)
+        image = api.inspect_image(service.image)["Config"]  # type: ignore[no-untyped-call]
+        request = create_request(self._owner, launch, network, image.get("Volumes") or ())
         if service.command == Argv() and not service.entrypoint:
             # The engine reads an empty command as none, and drops the image's only if given an entrypoint.
-            image = api.inspect_image(service.image)  # type: ignore[no-untyped-call]
-            request["Entrypoint"] = image["Config"].get("Entrypoint") or [""]
+            request["Entrypoint"] = image.get("Entrypoint") or [""]
         try:
             with self._networks.hold(api, network):
                 made = api.create_container_from_config(request, launch.name)  # type: ignore[no-untyped-call]
@@ -215,9 +216,12 @@ class DockerRuntime:
                 api.connect_container_to_network(entry["Id"], network, aliases=[entry["Labels"][SERVICE]])
         return str(entry["Id"])
 
-    def _remove(self, key: ContainerKey, api: docker.APIClient) -> None:
+    def _remove(self, key: ContainerKey, for_update: bool, api: docker.APIClient) -> None:
         for entry in self._find(api, key):
             with contextlib.suppress(docker.errors.NotFound):
                 api.stop(entry["Id"], self.stop_grace_s)
                 api.remove_container(entry["Id"], v=True, force=True)
+                for mount in () if for_update else entry["Mounts"]:
+                    if mount.get("Name") == scratch_volume(self._owner, key, mount["Destination"]):
+                        api.remove_volume(mount["Name"])
         self._networks.remove_unused(api)

@@ -1,6 +1,7 @@
 """Real agent processes over real TLS: who gets in, and what outlives what."""
 
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -11,12 +12,13 @@ import psutil
 import pytest
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from fogorch.cli.demo.cluster import free_port
+from fogorch.cli.demo.cluster import LocalCluster, free_port
 from fogorch.core import calls, channels
 from fogorch.core.config import Config
 from fogorch.core.errors import DeniedError, FogorchError, UnreachableError
 from fogorch.core.identity import ANY_NODE, ANY_SIGNER, Authority, Credentials, Identity, Role, new_key
 from fogorch.core.messages import Nothing
+from fogorch.core.tokens import Token
 from tests.support.fleet import eventually
 
 SLEEPERS = "services: {web: {command: sleep 600, deploy: {replicas: 6}}}"
@@ -102,7 +104,8 @@ def test_a_token_grants_only_what_it_says_while_it_lasts(user, tmp_path):
 
 def test_keys_are_private_and_a_folder_or_a_port_has_one_agent(shared_cluster, tmp_path):
     cluster, user = shared_cluster
-    assert {path.stat().st_mode & 0o777 for path in cluster.folder.glob("*/*.toml")} == {0o600}
+    private = [*cluster.folder.glob("*/*.toml"), *cluster.folder.glob("*/*.sqlite*")]
+    assert {path.stat().st_mode & 0o777 for path in private} == {0o600}
     assert "move it off this machine" in (cluster.folder / "a.log").read_text()
     assert "another agent is using" in user.error(*agent_flags(cluster.folder / "a"), status=1)
     done = user.run(*agent_flags(tmp_path), "--init", "--listen", cluster.addresses["b"], status=1)
@@ -154,3 +157,21 @@ def test_nodes_stay_members_while_every_core_is_busy(own_cluster):
             hog.kill()
             hog.wait()
     assert "node-lost" not in user.run("events").stdout
+
+
+def test_a_second_try_at_founding_a_cluster_mends_the_administrators_address(stranger, tmp_path):
+    cluster = LocalCluster(tmp_path / "nodes")
+    with socket.create_server(("127.0.0.1", free_port())) as busy:
+        listen = f"127.0.0.1:{busy.getsockname()[1]}"
+        stranger.run(*agent_flags(cluster.folder / "a"), "--init", "--listen", listen, status=1)
+    stranger.env["FOGORCH_CONFIG"] = str(cluster.folder / "a" / "admin.toml")
+    try:
+        cluster.start("a", "--init")
+        assert eventually(lambda: stranger.run("nodes", status=None).stdout).count("alive") == 1
+    finally:
+        cluster.remove()
+
+
+def test_a_node_on_loopback_may_not_join_a_cluster_elsewhere(stranger, tmp_path):
+    token = Token(("node.invalid:7401",), b"", b"secret").to_text()
+    assert "could not reach 127.0.0.1" in stranger.error(*agent_flags(tmp_path), "--join", token, status=2)

@@ -404,3 +404,23 @@ def test_a_wrong_docker_host_is_one_line(address, monkeypatch, tmp_path):
 def test_it_objects_to_a_memory_limit_that_docker_would_refuse():
     service = Service("web", IMAGE, limits=Resources(memory_bytes=MIB))
     assert "6 MiB" in DockerRuntime("us").objection(service)
+
+
+@engines
+def test_a_volume_that_the_image_declares_outlives_an_update_and_not_the_service(host, runtime, story):
+    base = host.docker.containers.create(IMAGE)
+    base.commit("stateful", changes=["VOLUME /data/"])
+    base.remove()
+    first = story.launch(image="stateful", script="echo kept > /data/file")
+    second = story.launch(image="stateful", script="grep kept /data/file")
+
+    async def tell():
+        await runtime.start(first)
+        await story.ended(first)
+        await runtime.remove(first.key, for_update=True)
+        await runtime.start(second)
+        assert (await story.ended(second)).exit_code == 0
+        await runtime.remove(second.key)
+        assert not host.docker.volumes.list()
+
+    story.run(tell())

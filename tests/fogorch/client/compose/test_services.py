@@ -273,3 +273,11 @@ def test_a_service_needs_a_name_and_something_to_run(refusal, service, cause):
     found = refusal(f"services:\n  {service}")
     assert found.startswith("2: ")
     assert cause in found
+
+
+def test_what_docker_would_refuse_later_is_refused_now(refusal):
+    assert refusal("services: {web: {image: 'Bad Image::'}}").startswith("1: 'image' must be the name of an")
+    resources = "{limits: {memory: 1G}, reservations: {memory: 2G}}"
+    assert "above the memory limit" in refusal(
+        f"services: {{a: {{image: b, deploy: {{resources: {resources}}}}}}}"
+    )
