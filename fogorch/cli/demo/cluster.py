@@ -13,6 +13,8 @@ import psutil
 from fogorch.core.errors import FogorchError
 
 _MARKER = "fogorch-demo"
+# None is drawn twice: a port that was given to an agent looks free until that has started.
+_PORTS = iter(random.sample(range(20000, 32000, 2), k=6000))
 
 
 class LocalCluster:
@@ -68,14 +70,14 @@ class LocalCluster:
 
 def free_port() -> int:
     """One whose successor is free too, and from below the range that outgoing connections draw on."""
-    while True:
-        port = random.randrange(20000, 32000, 2)
+    for port in _PORTS:
         with (
             contextlib.suppress(OSError),
             socket.create_server(("127.0.0.1", port)),
             socket.create_server(("127.0.0.1", port + 1)),
         ):
             return port
+    raise FogorchError("no free port is left on loopback")
 
 
 def _kill_all_in(folder: Path) -> None:

@@ -51,7 +51,8 @@ def start_cluster(folder, *names):
         token = eventually(lambda: user.run("token", status=None).stdout.strip(), "the first agent")
         for name in names[1:]:
             cluster.start(name, "--join", token, "--label", f"site={name}", *share)
-        eventually(lambda: user.states() == dict.fromkeys(names, "alive"), "the others to join")
+        everyone = dict.fromkeys(names, "alive")
+        eventually(lambda: cluster.check() or user.states() == everyone, "the others to join")
         yield cluster, user
         for log in cluster.folder.glob("*.log"):
             assert "Traceback" not in log.read_text(), log.read_text()

@@ -61,7 +61,7 @@ def test_a_stranger_is_refused_even_if_it_trusts_the_cluster(shared_cluster, rol
         grpc.secure_channel(
             f"{host}:{int(port) + 1}", anonymous, channels.channel_options(ANY_SIGNER)
         ) as door,
-        pytest.raises(FogorchError, match="not found"),
+        pytest.raises(FogorchError, match="does not know this call"),
     ):
         channels.call_on(door, address, call, Nothing(), timeout_s=10)
 
@@ -167,7 +167,7 @@ def test_a_second_try_at_founding_a_cluster_mends_the_administrators_address(str
     stranger.env["FOGORCH_CONFIG"] = str(cluster.folder / "a" / "admin.toml")
     try:
         cluster.start("a", "--init")
-        assert eventually(lambda: stranger.run("nodes", status=None).stdout).count("alive") == 1
+        assert eventually(lambda: stranger.run("nodes", status=None).stdout, "an answer").count("alive") == 1
     finally:
         cluster.remove()
 
