@@ -64,7 +64,7 @@ def main() -> None:
     if reason := hosts.missing():
         sys.exit(reason)
     trials = []
-    with fleet(options.hosts) as cluster:
+    with fleet(options.hosts, "--taint-at", "disk=100") as cluster:
         for fault in ("cut", "off"):
             for host in cluster.hosts:
                 trials.append(trial(cluster, host, fault, options.replicas))

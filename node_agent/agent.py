@@ -7,6 +7,8 @@ from random import Random
 from fogorch.core.identity import Authority, Credentials
 from fogorch.core.members import Card
 from fogorch.core.signing import Signed, Trust
+from node_agent.analyze.taints import Taints
+from node_agent.analyze.watch import Watch
 from node_agent.clock import Clock
 from node_agent.cluster.detector import Detector
 from node_agent.cluster.gossip import Gossip
@@ -20,16 +22,24 @@ from node_agent.control.door import Door
 from node_agent.control.explain import Explainer
 from node_agent.control.intake import Intake
 from node_agent.control.status import Status
+from node_agent.control.usage import UsageReporter
 from node_agent.execute.admission import Admission
 from node_agent.execute.engine import Engine
+from node_agent.execute.handlers import Handlers
 from node_agent.execute.holdings import Holdings
 from node_agent.execute.host import Host
+from node_agent.execute.restraints import Restraints
 from node_agent.execute.runtime import Runtime
+from node_agent.execute.shedding import Shedder
 from node_agent.execute.supervisor import Supervisor
-from node_agent.monitor.load import LoadMonitor
+from node_agent.execute.webhooks import Post, Webhooks
+from node_agent.monitor.archive import Archive
+from node_agent.monitor.history import History
 from node_agent.monitor.meter import Meter
+from node_agent.monitor.monitor import Monitor
 from node_agent.plan.steward import Steward
 from node_agent.settings import Settings
+from node_agent.worker import Worker
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,31 +64,46 @@ class Agent:
         runtime: Runtime,
         meter: Meter,
         store: Store,
+        archive: Archive,
+        worker: Worker,
+        post: Post,
     ) -> None:
         k = self.knowledge = Knowledge(
             admittance.credentials, trust, settings.timing, clock, rng, transport, store
         )
         self._first_contacts = admittance.first_contacts
         self._engine = Engine(k, runtime)
-        self._load = LoadMonitor(clock, meter, self._engine.pids)
         self._announcer = Announcer(
             k, Card(k.me, settings.address, meter.capacity, meter.arch, meter.os, runtime.kind)
         )
 
-        loads = Loads(k, lambda: self._load.used)
+        watching, responses = settings.monitoring, settings.responses
+        self._step_s = watching.step_s
+        self._monitor = Monitor(k, meter, self._engine.running, watching.sample_s)
+        self._history = History(k, self._monitor, archive, worker, round(watching.step_s / watching.sample_s))
+        self.taints = Taints(k, self._monitor, settings.taints)
+        self.watch = Watch(k, self._monitor, self._history, archive, worker, watching)
+
+        loads = Loads(k, lambda: self._monitor.used)
         self._gossip = Gossip(k)
         self._sync = Sync(k)
         self._detector = Detector(k, self._sync, loads)
         self._steward = Steward(k, self._sync, self._detector, loads)
 
         holdings = Holdings(k)
-        admission = Admission(k, holdings, self._engine, meter, self._load)
+        admission = Admission(k, holdings, self._engine, meter, self._monitor, self.taints)
         self._host = Host(k, holdings, admission)
         self._supervisor = Supervisor(k, self._engine, holdings)
         self._supervisor.on_hopeless.append(admission.shun)
 
+        restraints = Restraints(k)
+        shedder = Shedder(k, holdings, self._monitor, self.taints, restraints, responses)
+        means = (self._supervisor, shedder, self.taints, Webhooks(k, post))
+        self.watch.on_anomaly.append(Handlers(k, responses, holdings, restraints, *means).handle)
+
         Intake(k)
         Explainer(k, Status(k, loads))
+        self.usage = UsageReporter(k, self._monitor, self._history, self.watch, holdings, watching.step_s)
         if admittance.authority:
             Door(k, admittance.authority)
 
@@ -87,6 +112,7 @@ class Agent:
         k.ledger.receive(self._first_contacts, source="")
         await self._announcer.announce()
         await self._supervisor.adopt()
+        await self._monitor.measure()
         await k.transport.serve(k.router)
         for loop in (
             k.journal.run,
@@ -96,13 +122,15 @@ class Agent:
             self._sync.settle,
             self._detector.watch,
             self._detector.judge,
-            self._load.run,
+            self._monitor.run,
+            self.watch.run,
+            lambda: self._engine.scan_disks(5 * self._step_s),
             self._steward.run,
             self._host.run,
             self._supervisor.run,
             lambda: self._engine.watch(self._supervisor.resurvey),
         ):
-            k.workers.keep(loop)
+            k.routines.keep(loop)
 
     async def failure(self) -> Exception:
         """Returns if the agent finds that it must not go on."""
@@ -111,9 +139,10 @@ class Agent:
     async def stop(self, *, farewell: bool = True) -> None:
         """Containers keep running. After a farewell, the others leave this node's work alone for a while."""
         k = self.knowledge
-        await k.workers.close()
+        await k.routines.close()
         await k.transport.stop_serving()
         if farewell:
             await self._detector.say_farewell()
         await k.journal.try_flush()
+        await self._history.flush()
         await k.transport.close()

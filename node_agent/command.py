@@ -17,6 +17,7 @@ from fogorch.core.identity import Identity, parse_labels
 from fogorch.core.names import check_name
 from fogorch.core.resources import parse_size
 from fogorch.core.tokens import Token
+from node_agent import flags
 from node_agent.daemon import Machine, serve
 from node_agent.folder import DataFolder, Wishes
 from node_agent.monitor.meter import is_physical
@@ -69,6 +70,21 @@ def agent(
     timing: Annotated[
         TimingName, typer.Option(help="`wan` is patient and frugal. Use one per zone.")
     ] = TimingName.LAN,
+    taint: flags.OwnTaints = None,
+    taint_at: flags.TaintAt = "60",
+    full_at: flags.FullAt = "",
+    strict_taints: flags.Strict = False,
+    sample_every: flags.SampleEvery = "5s",
+    step: flags.Step = "1m",
+    learn_for: flags.LearnFor = "",
+    detector: flags.Detector = flags.DetectorName.DEFAULT,
+    history_size: flags.HistorySize = "64M",
+    metrics: flags.Metrics = "",
+    on_anomaly: flags.OnAnomaly = None,
+    webhook: flags.Webhook = "",
+    cool_down: flags.CoolDown = "15m",
+    shed_after: flags.ShedAfter = "5m",
+    moves_per_day: flags.MovesPerDay = 6,
 ) -> None:
     """Run this machine's agent."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
@@ -76,9 +92,14 @@ def agent(
         raise InputError(f"--cpus must be between 0.001 and {_MAX_CPUS}, not {cpus:g}")
     if memory and parse_size(memory) < 2**20:
         raise InputError(f"--memory {memory} is under 1 MiB; give it a unit, as in 512M or 2G")
-    machine = Machine(Address.parse(listen), runtime, round(1000 * (cpus or 0)), parse_size(memory or "0"))
+    share = (round(1000 * (cpus or 0)), parse_size(memory or "0"))
+    machine = Machine(Address.parse(listen), runtime, *share, Address.parse(metrics) if metrics else None)
     settings = Settings(
-        str(Address.parse(advertise) if advertise else _reachable(machine.listen)), TIMINGS[timing]
+        str(Address.parse(advertise) if advertise else _reachable(machine.listen)),
+        TIMINGS[timing],
+        flags.taint_rules(taint or [], taint_at, full_at, strict=strict_taints),
+        flags.monitoring(sample_every, step, learn_for, detector, history_size),
+        flags.responses(on_anomaly or [], webhook, cool_down, shed_after, moves_per_day),
     )
     wishes = Wishes(
         check_name("node", name or _host_name()),

@@ -3,20 +3,24 @@
 import asyncio
 import logging
 import signal
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from random import Random
 
 from fogorch.core.addresses import Address
+from fogorch.core.errors import StoreError
 from fogorch.core.signing import Trust
 from node_agent.agent import Admittance, Agent
 from node_agent.clock import Clock
 from node_agent.cluster.grpc_transport import GrpcTransport
 from node_agent.cluster.store import SqliteStore
 from node_agent.execute.runtime import Runtime
+from node_agent.execute.webhooks import http_post
 from node_agent.folder import DataFolder
+from node_agent.monitor.archive import Archive
 from node_agent.monitor.meter import HostMeter
 from node_agent.settings import Settings
+from node_agent.worker import ProcessWorker
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +33,7 @@ class Machine:
     runtime: str
     cpu_millis: int = 0
     memory_bytes: int = 0
+    metrics: Address | None = None
 
 
 async def serve(settings: Settings, machine: Machine, folder: DataFolder, admittance: Admittance) -> None:
@@ -39,7 +44,9 @@ async def serve(settings: Settings, machine: Machine, folder: DataFolder, admitt
     credentials, clock = admittance.credentials, Clock()
     trust = Trust(credentials.authority)
     runtime = _runtime(machine.runtime, f"{trust.cluster}/{credentials.identity.name}", folder)
-    with closing(SqliteStore(folder.state)) as store:
+    worker = ProcessWorker()
+    with ExitStack() as cleanup:
+        store = cleanup.enter_context(closing(SqliteStore(folder.state)))
         agent = Agent(
             settings,
             admittance,
@@ -48,11 +55,19 @@ async def serve(settings: Settings, machine: Machine, folder: DataFolder, admitt
             rng=Random(),
             transport=GrpcTransport(credentials, machine.listen, clock, 2 * settings.timing.call_timeout_s),
             runtime=runtime,
-            meter=HostMeter(clock, folder.path, machine.cpu_millis, machine.memory_bytes),
+            meter=HostMeter(folder.path, machine.cpu_millis, machine.memory_bytes),
             store=store,
+            archive=cleanup.enter_context(closing(_archive(folder, settings.monitoring.history_bytes))),
+            worker=worker,
+            post=http_post,
         )
         is_orderly = False
         try:
+            if machine.metrics:
+                from node_agent.control.metrics import Exporter
+
+                exporter = Exporter(agent.knowledge, agent.usage, agent.watch, agent.taints)
+                cleanup.enter_context(exporter.serving(machine.metrics))
             await agent.start()
             log.info("%s is listening on %s", credentials.identity.name, machine.listen)
             failure = asyncio.create_task(agent.failure())
@@ -65,6 +80,16 @@ async def serve(settings: Settings, machine: Machine, folder: DataFolder, admitt
         finally:
             await agent.stop(farewell=is_orderly)
             await runtime.close()
+            await worker.close()
+
+
+def _archive(folder: DataFolder, cap_bytes: int) -> Archive:
+    """Past samples are not worth keeping a node down for."""
+    try:
+        return Archive(folder.samples, cap_bytes)
+    except StoreError as error:
+        log.error("%s; samples are kept in memory until the file is mended or removed", error)
+        return Archive(None, cap_bytes // 4)
 
 
 def _runtime(kind: str, owner: str, folder: DataFolder) -> Runtime:

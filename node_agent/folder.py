@@ -51,6 +51,7 @@ class DataFolder:
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         self.state = self.path / "state.sqlite"
+        self.samples = self.path / "samples.sqlite"
         self.processes = self.path / "processes"
         self.admin_config = self.path / "admin.toml"
         self._identity = self.path / "node.toml"

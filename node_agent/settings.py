@@ -1,6 +1,10 @@
 """What an operator can choose about an agent."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from fogorch.core.taints import LOAD_TAINTS, Taint
+from fogorch.core.usage import Reaction
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +58,40 @@ TIMINGS = {"lan": LAN, "wan": WAN}
 
 
 @dataclass(frozen=True, slots=True)
+class TaintRules:
+    """Thresholds are shares of the node's capacity. At 1 there is none."""
+
+    tainted_at: Mapping[str, float] = field(default_factory=lambda: dict.fromkeys(LOAD_TAINTS, 0.6))
+    full_at: Mapping[str, float] = field(default_factory=lambda: dict.fromkeys(LOAD_TAINTS, 0.9))
+    strict: bool = False
+    own: tuple[Taint, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Monitoring:
+    sample_s: float = 5
+    step_s: float = 60
+    """What one row covers: a whole number of samples."""
+    learn_rows: int = 0
+    """0 leaves it to the detector."""
+    detector: str = "default"
+    history_bytes: int = 64 * 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Responses:
+    on_anomaly: tuple[Reaction, ...] = ()
+    webhook: str = ""
+    cool_down_s: float = 900
+    shed_after_s: float = 300
+    moves_per_day: int = 6
+
+
+@dataclass(frozen=True, slots=True)
 class Settings:
     address: str
     """Where the other nodes reach this one."""
     timing: Timing = LAN
+    taints: TaintRules = field(default_factory=TaintRules)
+    monitoring: Monitoring = field(default_factory=Monitoring)
+    responses: Responses = field(default_factory=Responses)

@@ -3,7 +3,7 @@
 import asyncio
 import random
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import count
 
@@ -107,16 +107,27 @@ class SimEngine:
             self._create(launch)
         if not self.containers[key].running:
             ports = self._bind(self.launches[key])
-            self.containers[key] = replace(self.containers[key], running=True, exit_code=None, ports=ports)
             self.starts[key] += 1
+            pid = self.starts.total()
+            self.containers[key] = replace(
+                self.containers[key], running=True, exit_code=None, pid=pid, ports=ports
+            )
             self._changed()
         return self.containers[key]
+
+    async def stop(self, key: ContainerKey) -> None:
+        await self._take(self.stop_delay_s)
+        self.exit(key, 0)
 
     async def remove(self, key: ContainerKey, *, for_update: bool = False) -> None:
         await self._take(self.stop_delay_s)
         if self.containers.pop(key, None):
             del self.launches[key]
             self._changed()
+
+    async def disk_usage(self) -> Mapping[ContainerKey, int]:
+        self._check_up()
+        return dict.fromkeys(self.containers, 0)
 
     async def close(self) -> None:
         """Holds nothing for its user, and stays usable for the next."""
@@ -152,7 +163,7 @@ class SimEngine:
         container = self.containers.get(key)
         if not container or not container.running:
             return False
-        self.containers[key] = replace(container, running=False, exit_code=code, ports=())
+        self.containers[key] = replace(container, running=False, exit_code=code, pid=0, ports=())
         return True
 
     async def _take(self, delay_s: tuple[float, float]) -> None:

@@ -1,15 +1,19 @@
-"""A simulated machine's clock, disk and meter."""
+"""A simulated machine's clock, disk, meter and worker."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from random import Random
 from typing import Any, TypeVar
 
 from fogorch.core.errors import StoreError
 from fogorch.core.resources import Resources
 from fogorch.core.stack import Port
+from fogorch.core.usage import Usage, to_resources, to_usage
+from node_agent.arrays import Arrays
 from node_agent.clock import Clock
 from node_agent.cluster.store import Changes, Table
+from node_agent.monitor.samples import Life, Sample, Subject
+from node_agent.worker import Job
 
 R = TypeVar("R")
 
@@ -62,7 +66,7 @@ class SimStore:
 
 
 class SimMeter:
-    """Reports `load`, and that nothing but containers holds ports."""
+    """Reports what `behaviour` says that each container uses, and for the host that plus `load`."""
 
     arch = "amd64"
     os = "linux"
@@ -70,9 +74,28 @@ class SimMeter:
     def __init__(self, capacity: Resources) -> None:
         self.capacity = capacity
         self.load = Resources()
+        self.behaviour: Callable[[Subject], Usage] = lambda _: {"cpu": 0, "memory": 0}
 
-    def read(self, pids: Iterable[int]) -> Resources:
-        return self.load
+    async def read(self, running: Mapping[Subject, Life]) -> Sample:
+        containers = {subject: self.behaviour(subject) for subject in running}
+        return Sample(to_usage(sum(map(to_resources, containers.values()), self.load)), containers)
 
     def port_in_use(self, port: Port) -> bool:
         return False
+
+
+class SimWorker:
+    """Does each job on the spot."""
+
+    def __init__(self) -> None:
+        self.jobs = 0
+
+    async def wait_for(self, blocking: Callable[[], R]) -> R:
+        return blocking()
+
+    async def compute(self, job: Job, arrays: Arrays) -> Arrays:
+        self.jobs += 1
+        return job(arrays)
+
+    async def rest(self) -> None:
+        """Holds nothing."""

@@ -6,9 +6,10 @@ from random import Random
 from fogorch.core.resources import Resources
 from fogorch.core.signing import Trust
 from node_agent.agent import Admittance, Agent
+from node_agent.monitor.archive import Archive
 from node_agent.settings import Settings
 from sim.engine import SimEngine
-from sim.hardware import SimClock, SimMeter, SimStore
+from sim.hardware import SimClock, SimMeter, SimStore, SimWorker
 from sim.network import Network, SimTransport
 
 
@@ -30,6 +31,10 @@ class Machine:
         self.store = SimStore(rng)
         self.meter = SimMeter(capacity)
         self.engine = SimEngine(rng)
+        self.worker = SimWorker()
+        self.archive = Archive(None, settings.monitoring.history_bytes)
+        self.posts: list[tuple[str, bytes]] = []
+        """What its webhooks have sent."""
         self.agent: Agent | None = None
         self._trust = trust
         self._network = network
@@ -53,10 +58,17 @@ class Machine:
             runtime=self.engine,
             meter=self.meter,
             store=self.store,
+            archive=self.archive,
+            worker=self.worker,
+            post=self.post,
         )
         starting = self._transport.handlers.spawn(agent.start())  # So that a crash ends this too.
         await asyncio.wait([starting])
         return agent
+
+    async def post(self, url: str, body: bytes) -> str:
+        self.posts.append((url, body))
+        return ""
 
     async def stop_agent(self) -> None:
         """As `systemctl stop` would."""
@@ -67,7 +79,7 @@ class Machine:
     def kill_agent(self) -> None:
         """Containers keep running."""
         if self.agent and self._transport:
-            self.agent.knowledge.workers.cancel()
+            self.agent.knowledge.routines.cancel()
             self._transport.handlers.cancel()
             self._network.listeners[self.settings.address] = None
         self.agent = self._transport = None

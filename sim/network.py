@@ -16,7 +16,7 @@ from fogorch.core.errors import FogorchError, UnreachableError
 from fogorch.core.identity import Identity
 from node_agent.clock import Clock
 from node_agent.cluster.transport import Peer, Router
-from node_agent.workers import Workers
+from node_agent.routines import Routines
 
 Q = TypeVar("Q")
 R = TypeVar("R")
@@ -106,7 +106,7 @@ class SimTransport:
     def __init__(self, network: Network, identity: Identity, address: str, clock: Clock) -> None:
         self.identity = identity
         self.router: Router | None = None
-        self.handlers = Workers(clock)
+        self.handlers = Routines(clock)
         self._network = network
         self._address = address
 

@@ -114,6 +114,8 @@ class Zone:
 
     def close(self) -> None:
         self.loop.shut_down()
+        for machine in self.machines.values():
+            machine.archive.close()
 
     def _record(self, machine: Machine) -> None:
         containers = [(key, c.revision, c.running) for key, c in machine.engine.containers.items()]

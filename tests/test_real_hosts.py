@@ -12,7 +12,7 @@ pytestmark = pytest.mark.engines
 def cluster():
     if reason := registry.missing():
         pytest.skip(reason)
-    with fleet(3) as cluster:
+    with fleet(3, "--taint-at", "100") as cluster:
         cluster.deploy("many", replicated(30), "--wait")
         yield cluster
         assert "Traceback" not in cluster.logs(), cluster.logs()

@@ -16,7 +16,8 @@ from fogorch.core.names import suggestion
 _BUILT_IN = {
     "demo": "demo.command",
     **dict.fromkeys(("deploy", "check", "scale", "move", "rm"), "changes"),
-    **dict.fromkeys(("ps", "nodes", "why", "events"), "reports"),
+    **dict.fromkeys(("ps", "nodes", "why", "events", "top"), "reports"),
+    "taint": "taints",
     "token": "tokens",
 }
 
@@ -58,6 +59,7 @@ def _root(
 
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # It would log every failed handshake by itself.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread for each core.
     try:
         app(prog_name="fogorch")
     except FogorchError as error:

@@ -24,8 +24,8 @@ def warn(warnings: Iterable[str]) -> None:
         complain("warning", warning)
 
 
-def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2, default=dataclasses.asdict), flush=True)
+def print_json(value: object, indent: int | None = 2) -> None:
+    print(json.dumps(value, indent=indent, default=dataclasses.asdict), flush=True)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> None:

@@ -1,5 +1,8 @@
 """Commands that look at a cluster."""
 
+import sys
+import time
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
@@ -8,8 +11,12 @@ from fogorch.cli import views
 from fogorch.cli.options import Json, StackName, Via
 from fogorch.cli.output import print_json, warn
 from fogorch.client import Client
+from fogorch.core.durations import parse_duration
 
 app = typer.Typer()
+
+_REFRESH_S = 2
+_CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 AnyStack = Annotated[str | None, typer.Argument(metavar="[STACK]", help="By default, all stacks.")]
 
@@ -24,7 +31,7 @@ def ps(stack: AnyStack = None, *, json: Json = False, via: Via = None) -> None:
 
 @app.command(epilog="Example: fogorch nodes --json")
 def nodes(*, json: Json = False, via: Via = None) -> None:
-    """List the nodes, with their load and what they have set aside."""
+    """List the nodes, with their load, what they have set aside, and their taints."""
     with Client.connect(via=via) as client:
         found = client.nodes()
     (print_json if json else views.print_nodes)(found)
@@ -49,11 +56,52 @@ def why(
         views.print_placements(placements, with_bids=True)
 
 
-@app.command(epilog="Example: fogorch events shop")
-def events(stack: AnyStack = None, *, json: Json = False, via: Via = None) -> None:
+@app.command(epilog="Example: fogorch events shop --follow")
+def events(
+    stack: AnyStack = None,
+    *,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Keep printing new ones. With --json, one object a line.")
+    ] = False,
+    json: Json = False,
+    via: Via = None,
+) -> None:
     """Show what has happened, oldest first."""
     with Client.connect(via=via) as client:
+        if follow:
+            for event in client.follow_events(stack, on_trouble=lambda trouble: warn([trouble])):
+                print_json(event, indent=None) if json else views.print_event(event)
         report = client.events(stack)
-    if report.unreachable:
-        warn([f"the events of {', '.join(report.unreachable)} are missing: no answer"])
+    _warn_of_silence("events", report.unreachable)
     (print_json if json else views.print_events)(report.events)
+
+
+@app.command(epilog="Example: fogorch top shop --over 7d")
+def top(
+    stack: AnyStack = None,
+    *,
+    over: Annotated[
+        str, typer.Option(metavar="TIME", help="Show the mean and the peak over this long.")
+    ] = "",
+    once: Annotated[bool, typer.Option("--once", help="Print once, even on a terminal.")] = False,
+    json: Json = False,
+    via: Via = None,
+) -> None:
+    """Show what each host and container uses, beside what is set aside for it."""
+    over_s = parse_duration("--over", over) if over else 0
+    is_live = sys.stdout.isatty() and not (once or over or json)
+    with Client.connect(via=via) as client:
+        while True:
+            report = client.usage(stack, over_s=over_s)
+            if is_live:
+                print(_CLEAR_SCREEN, end="")
+            (print_json if json else views.print_usage)(report.rows)
+            _warn_of_silence("figures", report.unreachable)
+            if not is_live:
+                return
+            time.sleep(_REFRESH_S)
+
+
+def _warn_of_silence(what: str, nodes: Sequence[str]) -> None:
+    if nodes:
+        warn([f"the {what} of {', '.join(nodes)} are missing: no answer"])

@@ -5,11 +5,13 @@ from datetime import datetime
 from itertools import groupby
 
 from fogorch.cli.output import print_table, say
-from fogorch.client import Event, NodeInfo, Placement, State, TaskInfo
+from fogorch.client import Event, NodeInfo, Placement, State, TaskInfo, UsageInfo
 from fogorch.core.bids import Bid
 from fogorch.core.resources import format_size
 from fogorch.core.stack import Port
+from fogorch.core.usage import METRICS, format_usage, to_usage
 
+_RESERVED_AXES = ("cpu", "memory", "disk")
 _LAST_DATE = 253370764800  # The year 9999. A node's clock can say anything.
 
 
@@ -32,6 +34,7 @@ def print_nodes(nodes: Iterable[NodeInfo]) -> None:
         "TASKS",
         "CPU used/reserved/all",
         "MEMORY used/reserved/all",
+        "TAINTS",
         "LABELS",
     )
     print_table(header, map(_node_row, nodes))
@@ -41,6 +44,30 @@ def print_events(events: Iterable[Event]) -> None:
     print_table(
         ("TIME", "NODE", "KIND", "MESSAGE"), ((_time(e.time), e.node, e.kind, e.message) for e in events)
     )
+
+
+def print_event(event: Event) -> None:
+    say(f"{_time(event.time)}  {event.node}  {event.kind:12}  {event.message}")
+
+
+def print_usage(rows: Sequence[UsageInfo]) -> None:
+    figure = "mean..peak" if any(row.peak for row in rows) else "used"
+    shown = [(metric, metric in _RESERVED_AXES) for metric in METRICS]
+    header = [m.upper().replace("_", " ") + f" {figure}/reserved" * is_paired for m, is_paired in shown]
+
+    def cell(row: UsageInfo, metric: str, is_paired: bool) -> str:
+        used = "..".join(
+            format_usage(metric, each[metric]) for each in (row.used, row.peak) if metric in each
+        )
+        return (used or "?") + (
+            f" / {format_usage(metric, to_usage(row.reserved)[metric])}" if is_paired else ""
+        )
+
+    def line(row: UsageInfo) -> list[str]:
+        name = f"{row.stack}/{row.service}/{row.replica}" if row.stack else "(host)"
+        return [row.node, name, *(cell(row, *column) for column in shown), row.detector]
+
+    print_table(("NODE", "CONTAINER", *header, "DETECTOR"), map(line, rows))
 
 
 def print_placements(placements: Iterable[Placement], *, with_bids: bool) -> None:
@@ -58,10 +85,11 @@ def _print_bids(bids: Sequence[Bid]) -> None:
         if not bid.scores:
             return [bid.node, *"-" * (1 + len(terms)), str(bid.refusal)]
         score = bid.scores[0]
-        return [bid.node, f"{score.total:.3f}", *(f"{score.terms.get(term, 0):+.3f}" for term in terms), ""]
+        note = f"tainted by {', '.join(score.taints)}, so behind those that are not" if score.taints else ""
+        return [bid.node, f"{score.total:.3f}", *(f"{score.terms.get(term, 0):+.3f}" for term in terms), note]
 
-    refusals = "REFUSAL" if not all(bid.scores for bid in bids) else ""
-    print_table(("NODE", "SCORE", *map(str.upper, terms), refusals), map(row, bids), indent="  ")
+    notes = "NOTE" if any(row(bid)[-1] for bid in bids) else ""
+    print_table(("NODE", "SCORE", *map(str.upper, terms), notes), map(row, bids), indent="  ")
 
 
 def _node_row(node: NodeInfo) -> tuple[object, ...]:
@@ -74,6 +102,7 @@ def _node_row(node: NodeInfo) -> tuple[object, ...]:
         node.tasks,
         " / ".join(f"{round(a.cpu_millis / 1000, 2):g}" if a else "?" for a in amounts),
         " / ".join(format_size(a.memory_bytes) if a else "?" for a in amounts),
+        ",".join(map(str, node.taints)) or "-",
         ",".join(f"{key}={value}" for key, value in node.labels.items()),
     )
 

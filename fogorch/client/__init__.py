@@ -13,14 +13,18 @@ from fogorch.core.errors import (
     UnreachableError,
 )
 from fogorch.core.members import Liveness
-from fogorch.core.reports import Event, EventReport, NodeInfo, Placement, TaskInfo
+from fogorch.core.reports import Event, EventReport, NodeInfo, Placement, TaskInfo, UsageInfo, UsageReport
+from fogorch.core.taints import Effect, Taint
 from fogorch.core.tasks import State
+from fogorch.core.usage import Anomaly
 
 __all__ = [
+    "Anomaly",
     "Client",
     "ComposeError",
     "ComposeFile",
     "DeniedError",
+    "Effect",
     "Event",
     "EventReport",
     "FogorchError",
@@ -33,7 +37,10 @@ __all__ = [
     "Receipt",
     "State",
     "SupersededError",
+    "Taint",
     "TaskInfo",
     "UnreachableError",
+    "UsageInfo",
+    "UsageReport",
     "read_compose",
 ]

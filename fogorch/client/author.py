@@ -11,14 +11,15 @@ from fogorch.core import calls
 from fogorch.core.bindings import Binding
 from fogorch.core.errors import InputError, NotFoundError, ProtocolError, SupersededError, UnreachableError
 from fogorch.core.identity import Credentials
-from fogorch.core.messages import News, Query, Stored
+from fogorch.core.messages import News, Query, Stored, Wanted
 from fogorch.core.names import check_name
 from fogorch.core.requests import MAX_REQUEST_BYTES, Mandate, Request
 from fogorch.core.resources import format_size
 from fogorch.core.signing import Signed, Trust, Verified
 from fogorch.core.stack import Stack
+from fogorch.core.taints import TaintOrder
 
-R = TypeVar("R", Request, Binding)
+R = TypeVar("R", Request, Binding, TaintOrder)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +68,10 @@ class Author:
         if basis.request.deleted:
             raise NotFoundError(f"the stack {stack!r} has been removed")
         return basis
+
+    def find(self, kind: type[R], key: str) -> R | None:
+        found = self._connection.call(calls.FIND, Wanted((key,))).records
+        return next((self._checked(self._trust.verify(kind, signed)) for signed in found), None)
 
     def revise(self, basis: Basis, request: Request) -> Receipt:
         """Submits `request` as the next version. If it changes nothing, the last one is submitted again."""

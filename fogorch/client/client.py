@@ -3,14 +3,14 @@
 import os
 import secrets
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 import platformdirs
 
-from fogorch.client import drafts, moves, waiting
+from fogorch.client import drafts, following, moves, tainting, waiting
 from fogorch.client.author import Author
 from fogorch.client.compose import ComposeFile, read_compose
 from fogorch.client.connection import Connection, GrpcConnection
@@ -21,10 +21,11 @@ from fogorch.core.addresses import Address
 from fogorch.core.config import Config
 from fogorch.core.errors import InputError
 from fogorch.core.identity import Credentials, check_labels, to_der
-from fogorch.core.messages import Nothing, Query
+from fogorch.core.messages import EventQuery, Nothing, Query, UsageQuery
 from fogorch.core.names import check_name
-from fogorch.core.reports import EventReport, NodeInfo, Placement, TaskInfo
+from fogorch.core.reports import Event, EventReport, NodeInfo, Placement, TaskInfo, UsageReport
 from fogorch.core.signing import Trust
+from fogorch.core.taints import parse_taint
 from fogorch.core.tokens import Invitation, Token, invitation_id
 
 Source = ComposeFile | str | os.PathLike[str]
@@ -112,13 +113,30 @@ class Client:
         return waiting.wait(self._connection, receipt, timeout_s, on_progress)
 
     def tasks(self, stack: str | None = None) -> tuple[TaskInfo, ...]:
-        return self._connection.call(calls.LIST_TASKS, _query(stack)).tasks
+        return self._connection.call(calls.LIST_TASKS, Query(_name(stack))).tasks
 
     def nodes(self) -> tuple[NodeInfo, ...]:
         return self._connection.call(calls.LIST_NODES, Nothing()).nodes
 
     def events(self, stack: str | None = None) -> EventReport:
-        return self._connection.call(calls.LIST_EVENTS, _query(stack))
+        return self._connection.call(calls.LIST_EVENTS, EventQuery(_name(stack)))
+
+    def follow_events(
+        self, stack: str | None = None, *, on_trouble: Callable[[str], None] = lambda _: None
+    ) -> Iterator[Event]:
+        """Past events, and then each new one, without end. `on_trouble` is told when nodes stop answering."""
+        return following.follow(self._connection, _name(stack), on_trouble)
+
+    def usage(self, stack: str | None = None, *, over_s: float = 0) -> UsageReport:
+        """What each host and container uses now or, given `over_s`, its mean and peak over that time."""
+        return self._connection.call(calls.LIST_USAGE, UsageQuery(_name(stack), over_s))
+
+    def taint(self, node: str, taint: str) -> None:
+        """Keeps new work off the node unless it tolerates `taint`: `NAME`, or the milder `NAME:avoid`."""
+        tainting.order(self._connection, self._author, node, parse_taint(taint), lifted=False)
+
+    def untaint(self, node: str, taint: str) -> None:
+        tainting.order(self._connection, self._author, node, parse_taint(taint), lifted=True)
 
     def why(self, stack: str, service: str | None = None) -> tuple[Placement, ...]:
         """The bids that placed each slot or, for one that waits, each node's answer now."""
@@ -168,5 +186,5 @@ def _read(source: Source) -> ComposeFile:
     return source if isinstance(source, ComposeFile) else read_compose(source)
 
 
-def _query(stack: str | None) -> Query:
-    return Query(check_name("stack", stack) if stack else "")
+def _name(stack: str | None) -> str:
+    return check_name("stack", stack) if stack else ""

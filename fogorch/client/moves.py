@@ -117,7 +117,7 @@ def _best_bidder(connection: Connection, tender: Tender, only: str, avoid: set[s
     answers = connection.call(calls.GATHER_BIDS, Poll(tender, only)).bids
     bids = [bid for bid in answers if bid.node not in avoid]
     if willing := [bid for bid in bids if bid.scores]:
-        return max(willing, key=lambda bid: (bid.scores[0].total, bid.node)).node
+        return max(willing, key=lambda bid: (bid.scores[0].rank, bid.node)).node
     if only in avoid:
         raise FogorchError(f"{only} has a copy already; wait for the move that is under way")
     cause = f"{only} is a node {bids[0].refusal}" if only else summarize_refusals(bids)

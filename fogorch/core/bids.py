@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from fogorch.core.errors import InputError
+from fogorch.core.resources import Resources
 
 MAX_TERM = 1e6
 
@@ -23,6 +24,7 @@ class Refusal:
 @dataclass(frozen=True, slots=True)
 class Score:
     terms: Mapping[str, float]
+    taints: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.terms or not all(abs(term) <= MAX_TERM for term in self.terms.values()):
@@ -31,6 +33,11 @@ class Score:
     @property
     def total(self) -> float:
         return round(sum(self.terms.values()), 6)
+
+    @property
+    def rank(self) -> tuple[int, float]:
+        """Higher is better. Fewer taints beat any total."""
+        return -len(self.taints), self.total
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +61,8 @@ class Ballot:
     replica: int
     attempt: int
     bids: tuple[Bid, ...]
+    shed: Resources | None = None
+    moves: int = 0
 
 
 def summarize_refusals(bids: Iterable[Bid]) -> str:

@@ -1,10 +1,11 @@
 """The arguments and replies of calls. `protos/` says what each field means."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fogorch.core.bids import Ballot, Bid
 from fogorch.core.members import Load, Rumor
+from fogorch.core.resources import Resources
 from fogorch.core.signing import Signed
 from fogorch.core.stack import Group
 
@@ -17,6 +18,18 @@ class Nothing:
 @dataclass(frozen=True, slots=True)
 class Query:
     stack: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class EventQuery:
+    stack: str = ""
+    after: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class UsageQuery:
+    stack: str = ""
+    over_s: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +95,7 @@ class Tender:
     volumes: tuple[str, ...] = ()
     known_tasks: int = 0
     in_place: bool = False
+    shed: Resources | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,10 +15,11 @@ _RULES = {
     "group": _COMPOSE_KEY,
     "node": _DNS_LABEL,
     "zone": _DNS_LABEL,
+    "taint": _COMPOSE_KEY,
 }
 
 
-def check_name(kind: Literal["stack", "service", "group", "node", "zone"], name: str) -> str:
+def check_name(kind: Literal["stack", "service", "group", "node", "zone", "taint"], name: str) -> str:
     pattern, allowed = _RULES[kind]
     if not re.fullmatch(pattern, name):
         raise InputError(

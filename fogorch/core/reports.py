@@ -7,7 +7,9 @@ from fogorch.core.bids import Bid
 from fogorch.core.members import Liveness
 from fogorch.core.resources import Resources
 from fogorch.core.stack import Port
+from fogorch.core.taints import Taint
 from fogorch.core.tasks import State
+from fogorch.core.usage import Anomaly, Usage
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +28,7 @@ class NodeInfo:
     capacity: Resources
     reserved: Resources
     used: Resources | None
+    taints: tuple[Taint, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +89,7 @@ class Event:
     kind: str
     stack: str
     message: str
+    anomaly: Anomaly | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,4 +97,29 @@ class EventReport:
     """Each node keeps its own events, so those of the `unreachable` ones are missing."""
 
     events: tuple[Event, ...]
+    unreachable: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class UsageInfo:
+    """One container or, with no `stack`, a host, whose `limits` are its capacity.
+
+    Over a length of time, `used` is the mean and there is a `peak`. `detector` says how it stands with that.
+    """
+
+    node: str
+    stack: str
+    service: str
+    replica: int
+    used: Usage
+    peak: Usage
+    reserved: Resources
+    limits: Resources
+    detector: str
+    score: float
+
+
+@dataclass(frozen=True, slots=True)
+class UsageReport:
+    rows: tuple[UsageInfo, ...]
     unreachable: tuple[str, ...] = ()

@@ -11,6 +11,7 @@ from fogorch.core import wire
 from fogorch.core.errors import InputError
 from fogorch.core.names import check_name, suggestion
 from fogorch.core.resources import AXES, Resources
+from fogorch.core.usage import Reaction, check_webhook
 
 MAX_REPLICAS = 10_000
 MAX_LEVEL = 5
@@ -134,9 +135,13 @@ class Service:
     reservations: Resources = field(default_factory=Resources)
     limits: Resources = field(default_factory=Resources)
     radar: Mapping[str, float] = field(default_factory=dict)
+    on_anomaly: tuple[Reaction, ...] = ()
+    webhook: str = ""
 
     def __post_init__(self) -> None:
         check_name("service", self.name)
+        if self.webhook:
+            check_webhook(self.webhook)
         for axis, level in self.radar.items():
             if axis not in AXES:
                 raise InputError(f"the radar chart has no axis {axis!r}{suggestion(axis, AXES)}")
@@ -156,6 +161,7 @@ class Group:
     constraints: tuple[Constraint, ...] = ()
     max_per_node: int = 0
     volumes: tuple[Volume, ...] = ()
+    tolerates: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         check_name("group", self.name)

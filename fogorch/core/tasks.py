@@ -8,6 +8,7 @@ from fogorch.core.identity import Identity, Role
 from fogorch.core.resources import Resources
 from fogorch.core.signing import Trust, require_author
 from fogorch.core.stack import Port
+from fogorch.core.taints import Taint
 
 
 class State(StrEnum):
@@ -50,7 +51,11 @@ class ServiceStatus:
 
 @dataclass(frozen=True, slots=True)
 class Task:
-    """One attempt to fill a slot. `trouble` says why its host would rather another node took over."""
+    """One attempt to fill a slot. `trouble` says why its host would rather another node took over.
+
+    `shed` is set while a sound task is offered to nodes that have that much to spare. `moves` counts how
+    often in a row that has moved the slot.
+    """
 
     stack: str
     group: str
@@ -61,6 +66,8 @@ class Task:
     services: tuple[ServiceStatus, ...]
     stopping: bool = False
     trouble: str = ""
+    shed: Resources | None = None
+    moves: int = 0
 
     @property
     def slot(self) -> Slot:
@@ -91,6 +98,7 @@ class TaskList:
     number: int
     tasks: tuple[Task, ...] = ()
     delays: tuple[Delay, ...] = ()
+    taints: tuple[Taint, ...] = ()
 
     @property
     def key(self) -> str:

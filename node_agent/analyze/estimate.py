@@ -9,10 +9,10 @@ _DEFAULT_LEVEL = 1
 
 
 def reservation(group: Group) -> Resources:
-    return sum(map(_for_service, group.services), Resources())
+    return sum(map(service_reservation, group.services), Resources())
 
 
-def _for_service(service: Service) -> Resources:
+def service_reservation(service: Service) -> Resources:
     amounts = []
     for axis, unit, declared, limit in zip(AXES, _LEVEL_0, service.reservations, service.limits, strict=True):
         # The default level is a guess for when the provider says nothing, and a declared figure says more.

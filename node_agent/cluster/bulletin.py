@@ -1,9 +1,11 @@
-"""Publishes this node's one numbered list of tasks."""
+"""Publishes this node's one numbered list of tasks, and its taints with it."""
 
 import asyncio
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from fogorch.core.signing import Verified
+from fogorch.core.taints import Taint
 from fogorch.core.tasks import Delay, Task, TaskList
 from node_agent.clock import Clock
 from node_agent.cluster.events import EventLog
@@ -15,6 +17,7 @@ class Bulletin:
 
     def __init__(self, me: str, clock: Clock, ledger: Ledger, events: EventLog, interval_s: float) -> None:
         self.tasks: Callable[[], Iterable[Task]] = tuple
+        self.taints: Callable[[], Iterable[Taint]] = tuple
         self._me = me
         self._clock = clock
         self._ledger = ledger
@@ -44,8 +47,9 @@ class Bulletin:
         tasks = tuple(self.tasks())
         delays = tuple(delay for _, delays in sorted(self._delays.items()) for delay in delays)
         last = self._ledger.task_lists.get(self._me)
-        if not last or (last.record.tasks, last.record.delays) != (tasks, delays):
-            last = self._ledger.sign(TaskList(self._me, last.record.number + 1 if last else 1, tasks, delays))
+        current = TaskList(self._me, last.record.number if last else 0, tasks, delays, tuple(self.taints()))
+        if not last or last.record != current:
+            last = self._ledger.sign(replace(current, number=current.number + 1))
             self._ledger.add(last)
         return last
 

@@ -45,7 +45,7 @@ class Detector:
         """Probes a node now. If it is under suspicion and alive, its answer clears it."""
         if node != self._k.me and node not in self._probing:
             self._probing.add(node)
-            self._k.workers.spawn(self._probe(node, self._loads.to_tell() if with_loads else ()))
+            self._k.routines.spawn(self._probe(node, self._loads.to_tell() if with_loads else ()))
 
     async def watch(self) -> None:
         k, membership = self._k, self._k.membership

@@ -1,9 +1,10 @@
 """What happened on this node, as users see it in `fogorch events`."""
 
 import logging
-from collections import deque
+from collections import Counter, deque
 
 from fogorch.core.reports import Event
+from fogorch.core.usage import Anomaly
 from node_agent.clock import Clock
 from node_agent.cluster.journal import Journal
 from node_agent.cluster.store import Table
@@ -15,18 +16,27 @@ log = logging.getLogger(__name__)
 
 
 class EventLog:
+    """A crash loses the latest events. Numbers then jump, so that a follower is not sent one twice."""
+
     def __init__(self, me: str, clock: Clock, journal: Journal) -> None:
+        self.counts: Counter[str] = Counter()
+        """By kind, since the agent started."""
         self._me = me
         self._clock = clock
         self._journal = journal
         self._events = deque(sorted(journal.load(EVENTS).values(), key=lambda e: e.number), maxlen=MAX_EVENTS)
+        self._number = self._events[-1].number + 100 * MAX_EVENTS if self._events else 0
 
-    def record(self, kind: str, message: str, stack: str = "") -> None:
-        number = self._events[-1].number + 1 if self._events else 0
-        event = Event(self._clock.wall(), self._me, number, kind, stack, message)
+    def record(self, kind: str, message: str, stack: str = "", anomaly: Anomaly | None = None) -> Event:
+        self._number += 1
+        event = Event(self._clock.wall(), self._me, self._number, kind, stack, message, anomaly)
         self._events.append(event)
-        self._journal.put(EVENTS, str(number % MAX_EVENTS), event, lazy=True)
+        self._journal.put(
+            EVENTS, str(event.number % MAX_EVENTS), event, lazy=bool(self.counts) and not anomaly
+        )
+        self.counts[kind] += 1
         log.info("%s: %s", kind, message, extra={"node": self._me})
+        return event
 
-    def read(self, stack: str) -> tuple[Event, ...]:
-        return tuple(event for event in self._events if stack in ("", event.stack))
+    def read(self, stack: str, after: int) -> tuple[Event, ...]:
+        return tuple(event for event in self._events if event.number > after and stack in ("", event.stack))

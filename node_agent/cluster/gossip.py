@@ -36,7 +36,7 @@ class Gossip:
                 unseen = [signed for signed, source in records if source != node]
                 unheard = tuple(rumor for rumor, source in rumors if source != node)
                 if unseen or unheard:
-                    self._k.workers.spawn(push(self._k, node, unseen, unheard))
+                    self._k.routines.spawn(push(self._k, node, unseen, unheard))
             await self._k.clock.sleep(self._k.timing.gossip_interval_s)
 
     async def _on_push(self, caller: str, news: News) -> Nothing:

@@ -15,7 +15,7 @@ from fogorch.core.errors import FogorchError, UnreachableError
 from fogorch.core.identity import Credentials, Identity, server_name
 from node_agent.clock import Clock
 from node_agent.cluster.transport import Peer, Router
-from node_agent.workers import Workers
+from node_agent.routines import Routines
 
 _IDLE_S = 60.0
 _SERVER_OPTIONS = [
@@ -48,13 +48,13 @@ class GrpcTransport:
         self._patience_s = patience_s
         self._links: dict[Peer, _Link] = {}
         self._servers: list[grpc.aio.Server] = []
-        self._workers = Workers(clock)
+        self._routines = Routines(clock)
 
     async def serve(self, router: Router) -> None:
         await self._open(self._listen, router, mutual=True)
         if any(call.role is None for call in router.handlers):
             await self._open(self._listen.door, router, mutual=False)
-        self._workers.keep(self._drop_idle_links)
+        self._routines.keep(self._drop_idle_links)
 
     async def call(self, peer: Peer, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
         asked_at = self._clock.now()
@@ -84,7 +84,7 @@ class GrpcTransport:
             await server.stop(grace=0.2)
 
     async def close(self) -> None:
-        await self._workers.close()
+        await self._routines.close()
         for link in self._links.values():
             await link.channel.close()
 
@@ -135,7 +135,7 @@ class GrpcTransport:
         if self._links.get(peer) is link:
             del self._links[peer]
             # Closing cancels calls in flight, so leave them time to reach their own deadlines.
-            self._workers.spawn(link.channel.close(grace=_IDLE_S))
+            self._routines.spawn(link.channel.close(grace=_IDLE_S))
 
     async def _drop_idle_links(self) -> None:
         while True:

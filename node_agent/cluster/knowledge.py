@@ -17,8 +17,8 @@ from node_agent.cluster.ledger import Ledger
 from node_agent.cluster.membership import Membership
 from node_agent.cluster.store import Store
 from node_agent.cluster.transport import Peer, Router, Transport
+from node_agent.routines import Routines
 from node_agent.settings import Timing
-from node_agent.workers import Workers
 
 Q = TypeVar("Q")
 R = TypeVar("R")
@@ -43,7 +43,7 @@ class Knowledge:
         self.rng = rng
         self.transport = transport
         self.router = Router()
-        self.workers = Workers(clock)
+        self.routines = Routines(clock)
         self.journal = Journal(store, clock)
         self.events = EventLog(self.me, clock, self.journal)
         self.membership = Membership(self.me, timing)

@@ -16,6 +16,7 @@ from fogorch.core.members import Card
 from fogorch.core.messages import Stamp
 from fogorch.core.requests import Request
 from fogorch.core.signing import Signed, Trust, Verified
+from fogorch.core.taints import TaintOrder
 from fogorch.core.tasks import Task, TaskList
 from fogorch.core.tokens import Invitation
 from node_agent.cluster.journal import Journal
@@ -41,7 +42,7 @@ R = TypeVar("R", bound=Record)
 Entry = Verified[Record]
 
 _KINDS: dict[str, type[Record]] = {
-    kind.__name__: kind for kind in (Card, Request, Binding, TaskList, Invitation)
+    kind.__name__: kind for kind in (Card, Request, Binding, TaskList, Invitation, TaintOrder)
 }
 
 

@@ -62,7 +62,7 @@ class Sync:
     def _start(self, node: str) -> None:
         if node not in self._busy:
             self._busy.add(node)
-            self._k.workers.spawn(self._sync(node)).add_done_callback(lambda _: self._busy.discard(node))
+            self._k.routines.spawn(self._sync(node)).add_done_callback(lambda _: self._busy.discard(node))
 
     async def _sync(self, node: str) -> None:
         k = self._k

@@ -7,10 +7,11 @@ from fogorch.core.bindings import Binding
 from fogorch.core.errors import DeniedError, InputError, StoreError
 from fogorch.core.identity import Role
 from fogorch.core.members import Liveness
-from fogorch.core.messages import News, Query, StackRecords, Stored
+from fogorch.core.messages import News, Query, StackRecords, Stored, Wanted
 from fogorch.core.requests import MAX_REQUEST_BYTES, Request
 from fogorch.core.resources import format_size
 from fogorch.core.signing import Verified
+from fogorch.core.taints import TaintOrder
 from fogorch.core.tokens import Invitation
 from node_agent.cluster import gossip
 from node_agent.cluster.knowledge import Knowledge
@@ -29,6 +30,7 @@ class Intake:
         knowledge.router.add(calls.SUBMIT, self._on_submit)
         knowledge.router.add(calls.KEEP, self._on_keep)
         knowledge.router.add(calls.LOOK_UP, self._on_look_up)
+        knowledge.router.add(calls.FIND, self._on_find)
         knowledge.router.add(calls.READ_STACK, self._on_read_stack)
 
     async def _on_submit(self, caller: str, news: News) -> Stored:
@@ -76,6 +78,8 @@ class Intake:
         nodes = self._reachable(record.stack.name if isinstance(record, Request) else record.key)
         if isinstance(record, Invitation):
             nodes.sort(key=lambda node: not members[node].identity.signer)
+        if isinstance(record, TaintOrder):
+            nodes.sort(key=lambda node: node != record.node)
         return nodes
 
     def _reachable(self, key: str) -> list[str]:
@@ -118,6 +122,16 @@ class Intake:
                 k.ledger.receive(filter(None, (*reply.bindings, reply.request)), node)
         return await self._on_read_stack(caller, query)
 
+    async def _on_find(self, caller: str, wanted: Wanted) -> News:
+        k = self._k
+        keepers = list(
+            dict.fromkeys(node for key in wanted.keys for node in self._reachable(key)[: COPIES - 1])
+        )
+        replies = await asyncio.gather(*(k.try_call(node, calls.FETCH, wanted) for node in keepers))
+        for node, reply in zip(keepers, replies, strict=True):
+            k.ledger.receive(reply.records if reply else (), node)
+        return News(tuple(k.ledger.entries[key].signed for key in wanted.keys if key in k.ledger.entries))
+
     async def _on_read_stack(self, caller: str, query: Query) -> StackRecords:
         ledger = self._k.ledger
         request = ledger.requests.get(query.stack)
@@ -135,6 +149,10 @@ class Intake:
             case Binding():
                 what = f"{record.claim} of {record.stack}, replica {record.replica},"
                 record_event("moved", f"{author} moved {what} to {record.node}", record.stack)
+            case TaintOrder(lifted=True):
+                record_event("taint", f"{author} lifted the taint {record.taint.name} from {record.node}")
+            case TaintOrder():
+                record_event("taint", f"{author} gave {record.node} the taint {record.taint}")
             case Invitation():
                 record_event(
                     "token", f"{author} {'withdrew' if record.withdrawn else 'made'} token {record.id[:8]}"

@@ -7,18 +7,19 @@ from fogorch.core import calls
 from fogorch.core.bindings import Stage
 from fogorch.core.errors import NotFoundError
 from fogorch.core.members import Liveness
-from fogorch.core.messages import Contacts, Nothing, Query
+from fogorch.core.messages import Contacts, EventQuery, Nothing, Query
 from fogorch.core.names import suggestion
 from fogorch.core.reports import EventReport, NodeInfo, NodeReport, TaskInfo, TaskReport
 from fogorch.core.requests import Request
 from fogorch.core.resources import Resources
 from fogorch.core.signing import Verified
 from fogorch.core.stack import Group
+from fogorch.core.taints import Taint
 from fogorch.core.tasks import Slot, State
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.loads import Loads
 from node_agent.cluster.ranking import rank
-from node_agent.plan.exclusions import check_constraints
+from node_agent.plan.exclusions import check_global
 from node_agent.plan.site import facts_of
 from node_agent.plan.slots import Copy, copies_by_replica, fills, is_leaving
 
@@ -81,7 +82,8 @@ class Status:
             is_current = (
                 counts and copy.task.revision == group.revision and not is_leaving(copy.task, request)
             )
-            is_filled |= is_current or (counts and not group.claims)
+            is_offered = bool(copy.task.shed) and k.membership.state_of(copy.node) is not Liveness.LOST
+            is_filled |= is_current or (counts and not group.claims) or is_offered
             if counts or k.membership.state_of(copy.node) is not Liveness.LOST:
                 yield from self._copy_rows(copy, is_current=is_current)
         if not is_filled:
@@ -94,7 +96,7 @@ class Status:
             node
             for node, member in sorted(k.membership.members.items())
             if member.state is not Liveness.LOST
-            and not check_constraints(facts_of(member.card, member.identity), group)
+            and not check_global(facts_of(member.card, member.identity), self._taints(node), group)
         ]
         for node in sorted({*eligible, *by_node}):
             copy = by_node.get(node)
@@ -104,13 +106,16 @@ class Status:
             if node in eligible and not is_current and k.membership.state_of(node) is Liveness.ALIVE:
                 yield from _waiting_rows(slot, group, node, self._delay(node, slot, local=True))
         if not eligible:
-            yield from _waiting_rows(slot, group, "", "no node meets its constraints")
+            yield from _waiting_rows(slot, group, "", "constraints or taints rule out every node")
 
     def _copy_rows(self, copy: Copy, *, is_current: bool, is_stopping: bool = False) -> Iterator[TaskInfo]:
         node, task = copy
         liveness = self._k.membership.state_of(node)
         for status in task.services:
-            state, detail = status.state, status.detail or task.trouble
+            state, detail = (
+                status.state,
+                status.detail or task.trouble or "offered to other nodes" * bool(task.shed),
+            )
             if task.stopping or is_stopping:
                 state, detail = State.STOPPING, ""
             if liveness is not Liveness.ALIVE and not task.is_finished:
@@ -186,21 +191,27 @@ class Status:
             capacity=member.card.capacity,
             reserved=sum((task.reserved for task in tasks), Resources()),
             used=None if member.state is Liveness.LOST else self._loads.of(node),
+            taints=self._taints(node),
         )
 
-    async def _on_list_events(self, caller: str, query: Query) -> EventReport:
+    def _taints(self, node: str) -> tuple[Taint, ...]:
+        published = self._k.ledger.task_lists.get(node)
+        return published.record.taints if published else ()
+
+    async def _on_list_events(self, caller: str, query: EventQuery) -> EventReport:
         k = self._k
         if query.stack:
             find_request(k, query.stack)
         nodes = list(k.membership.present)
-        reports = await asyncio.gather(*(k.try_call(node, calls.READ_EVENTS, query) for node in nodes))
+        questions = {node: EventQuery(query.stack, {node: query.after.get(node, 0)}) for node in nodes}
+        reports = await asyncio.gather(*(k.try_call(n, calls.READ_EVENTS, questions[n]) for n in nodes))
         answered = {node: report for node, report in zip(nodes, reports, strict=True) if report}
         events = (event for report in answered.values() for event in report.events)
         latest = sorted(events, key=lambda event: (event.time, event.node, event.number))[-_MAX_EVENTS:]
         return EventReport(tuple(latest), tuple(sorted(k.membership.members.keys() - answered.keys())))
 
-    async def _on_read_events(self, caller: str, query: Query) -> EventReport:
-        return EventReport(self._k.events.read(query.stack))
+    async def _on_read_events(self, caller: str, query: EventQuery) -> EventReport:
+        return EventReport(self._k.events.read(query.stack, query.after.get(self._k.me, 0)))
 
 
 def _waiting_rows(slot: Slot, group: Group, node: str, reason: str) -> Iterator[TaskInfo]:

@@ -1,20 +1,25 @@
 """Bids for work, and admits it. Checking and reserving happen with no wait between them."""
 
+from dataclasses import replace
+
 from fogorch.core import calls
 from fogorch.core.bids import Ballot, Bid, Refusal
 from fogorch.core.messages import Answer, Tender
 from fogorch.core.resources import Resources
 from fogorch.core.stack import Group
+from fogorch.core.taints import AUTOMATIC, untolerated
 from fogorch.core.tasks import Slot
+from fogorch.core.usage import to_usage
 from node_agent.analyze.estimate import reservation
+from node_agent.analyze.taints import Taints
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.execute.engine import Engine
 from node_agent.execute.holdings import Holding, Holdings
 from node_agent.execute.launches import keys_of
-from node_agent.monitor.load import LoadMonitor
 from node_agent.monitor.meter import Meter
+from node_agent.monitor.monitor import Monitor
 from node_agent.plan import agreement, scoring
-from node_agent.plan.exclusions import check_constraints
+from node_agent.plan.exclusions import check_constraints, check_global
 from node_agent.plan.site import Site, facts_of
 
 _SHUN_S = 300.0
@@ -22,13 +27,20 @@ _SHUN_S = 300.0
 
 class Admission:
     def __init__(
-        self, knowledge: Knowledge, holdings: Holdings, engine: Engine, meter: Meter, load: LoadMonitor
+        self,
+        knowledge: Knowledge,
+        holdings: Holdings,
+        engine: Engine,
+        meter: Meter,
+        monitor: Monitor,
+        taints: Taints,
     ) -> None:
         self._k = knowledge
         self._holdings = holdings
         self._engine = engine
         self._meter = meter
-        self._load = load
+        self._monitor = monitor
+        self._taints = taints
         self._shunned: dict[tuple[str, str], tuple[float, str]] = {}
         knowledge.router.add(calls.ASK, self._on_ask)
 
@@ -36,23 +48,32 @@ class Admission:
     def facts(self) -> dict[str, str]:
         return facts_of(self._k.membership.members[self._k.me].card, self._k.identity)
 
-    def bid(self, tender: Tender, replacing: Holding | None = None) -> Bid:
+    def check_global(self, group: Group) -> Refusal | None:
+        return check_global(self.facts, self._taints.current, group)
+
+    def bid(self, tender: Tender, replacing: Holding | None = None, *, has_choice: bool = True) -> Bid:
+        """Taints keep off only new work that could go elsewhere: not updates, nor work whose data is here."""
         group = tender.group
-        if refusal := check_constraints(self.facts, group) or self._obstacle(tender):
-            return Bid(self._k.me, refusal=refusal)
-        return scoring.bid(
-            self._k.me, self._site(tender.stack, group, replacing), group, reservation(group), tender.slots
+        refusal = (
+            check_constraints(self.facts, group) or self._obstacle(tender) or self._check_spare(tender.shed)
         )
+        if refusal or (refusal := self.check_global(group) if group.everywhere and not replacing else None):
+            return Bid(self._k.me, refusal=refusal)
+        site = self._site(tender.stack, group, replacing)
+        if has_choice and not group.everywhere:
+            site = replace(site, taints=tuple(untolerated(self._taints.current, group.tolerates)))
+        return scoring.bid(self._k.me, site, group, reservation(group), tender.slots)
 
     def admit(self, slot: Slot, attempt: int, group: Group, ballot: Ballot | None = None) -> Refusal | None:
         """Takes the slot, or brings the task that holds it up to date."""
         held = self._holdings.get(slot)
-        bid = self.bid(Tender(slot.stack, group), replacing=held)
+        tender = Tender(slot.stack, group, shed=ballot.shed if ballot else None)
+        bid = self.bid(tender, held, has_choice=bool(ballot))
         if not bid.scores:
             return bid.refusal
         if ballot and agreement.is_outbid(bid, ballot.bids):
             return Refusal("no longer the best")
-        self._holdings.take(slot, attempt, group, reservation(group))
+        self._holdings.take(slot, attempt, group, reservation(group), ballot.moves if ballot else 0)
         assert self._holdings.reserved.fits_within(self._meter.capacity), self._holdings.reserved
         if held and not held.task.stopping:
             self._k.events.record("updated", f"{slot} changes in place", slot.stack)
@@ -76,7 +97,10 @@ class Admission:
         copies = (
             h for h in self._holdings.of(tender.stack) if any(s.name in names for s in h.group.services)
         )
-        return Answer(self.bid(tender, next(copies, None)), (tasks.signed,) if is_news else ())
+        return Answer(
+            self.bid(tender, next(copies, None), has_choice=not tender.in_place),
+            (tasks.signed,) if is_news else (),
+        )
 
     def _obstacle(self, tender: Tender) -> Refusal | None:
         """What rules the group out however much room there is."""
@@ -97,6 +121,17 @@ class Admission:
             return Refusal("that could not start it", error)
         return None
 
+    def _check_spare(self, shed: Resources | None) -> Refusal | None:
+        """Work that is running must not trade one troubled node for another."""
+        if not shed:
+            return None
+        if any(taint.name in AUTOMATIC and taint.name != "disk" for taint in self._taints.current):
+            return Refusal("too busy to relieve another")
+        load, capacity = to_usage(self._monitor.used + shed), to_usage(self._meter.capacity)
+        if any(load[axis] > self._taints.rules.full_at[axis] * capacity[axis] for axis in ("cpu", "memory")):
+            return Refusal("that it would fill")
+        return None
+
     def _site(self, stack: str, group: Group, replacing: Holding | None) -> Site:
         survey, runtime = self._engine.survey, self._engine.runtime
         others = [holding for holding in self._holdings if holding is not replacing]
@@ -113,7 +148,7 @@ class Admission:
             if replacing
             else self._holdings.reserved,
             # The live load includes the task that is being replaced, so it cannot show the room for it.
-            used=Resources() if replacing else self._load.used,
+            used=Resources() if replacing else self._monitor.used,
             ports=(
                 *(port for holding in others for port in holding.group.ports),
                 *(port for container in containers for port in container.ports),

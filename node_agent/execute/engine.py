@@ -1,12 +1,15 @@
 """What the container engine last looked like, and whether it answers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 
 from fogorch.core.errors import EngineError
 from node_agent.cluster.knowledge import Knowledge
-from node_agent.execute.runtime import Runtime, Survey
+from node_agent.execute.runtime import ContainerKey, Runtime, Survey
+from node_agent.monitor.samples import Life, Subject
 
 _RECONNECT_S = 1.0
+_REST_PER_DISK_SCAN = 100
 
 
 class Engine:
@@ -16,9 +19,25 @@ class Engine:
         self.failure = ""
         self.failing_since = 0.0
         self._k = knowledge
+        self._disk_bytes: Mapping[ContainerKey, int] = {}
 
-    def pids(self) -> list[int]:
-        return [container.pid for container in self.survey.containers.values() if container.running]
+    def running(self) -> dict[Subject, Life]:
+        return {
+            Subject(*key, c.revision): Life(c.name, c.pid, c.id, self._disk_bytes.get(key))
+            for key, c in self.survey.containers.items()
+            if c.running
+        }
+
+    async def scan_disks(self, interval_s: float) -> None:
+        """A scan walks every file, so it takes a hundredth of the time at most."""
+        clock = self._k.clock
+        await clock.sleep(interval_s / 5)
+        while True:
+            started_at = clock.now()
+            with suppress(EngineError):
+                self._disk_bytes = await self.runtime.disk_usage() if self.survey.containers else {}
+            took_s = clock.now() - started_at
+            await clock.sleep(max(interval_s, _REST_PER_DISK_SCAN * took_s))
 
     async def look(self) -> None:
         try:

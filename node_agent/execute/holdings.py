@@ -6,7 +6,7 @@ from typing import Literal
 
 from fogorch.core.bids import Ballot
 from fogorch.core.resources import Resources
-from fogorch.core.stack import Group
+from fogorch.core.stack import Group, Service
 from fogorch.core.tasks import FINAL, ServiceStatus, Slot, Task
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.store import Table
@@ -31,7 +31,7 @@ class Holdings:
         """Told when a task comes, goes or changes its shape, but not when its status changes."""
         self._k = knowledge
         self._held = {
-            holding.task.slot: replace(holding, task=replace(holding.task, trouble=""))
+            holding.task.slot: replace(holding, task=replace(holding.task, trouble="", shed=None))
             for holding in knowledge.journal.load(HOLDINGS).values()
         }
         self._ballots = knowledge.journal.load(BALLOTS)
@@ -48,19 +48,24 @@ class Holdings:
     def of(self, stack: str) -> list[Holding]:
         return [holding for slot, holding in self._held.items() if slot.stack == stack]
 
+    def find(self, stack: str, service: str, replica: int) -> tuple[Holding, Service] | None:
+        held = (holding for holding in self.of(stack) if holding.task.replica == replica)
+        return next(((h, found) for h in held for found in h.group.services if found.name == service), None)
+
     def ballots(self, stack: str) -> tuple[Ballot, ...]:
         return tuple(self._ballots[key] for h in self.of(stack) if (key := str(h.task.slot)) in self._ballots)
 
-    def take(self, slot: Slot, attempt: int, group: Group, reserved: Resources) -> None:
+    def take(self, slot: Slot, attempt: int, group: Group, reserved: Resources, moves: int = 0) -> None:
         """Adds a task, or reshapes the one that holds the slot. Unchanged services keep their status."""
         old = self._held.get(slot)
         kept = {}
         if old and not old.task.stopping:
+            moves = old.task.moves
             pairs = zip(old.group.services, old.task.services, strict=True)
             kept = {service.name: status for service, status in pairs if service in group.services}
         services = tuple(kept.get(service.name, ServiceStatus(service.name)) for service in group.services)
         self._troubles.pop(slot, None)
-        self._put(Holding(Task(*slot, attempt, group.revision, reserved, services), group))
+        self._put(Holding(Task(*slot, attempt, group.revision, reserved, services, moves=moves), group))
         self._changed()
 
     def keep_ballot(self, slot: Slot, ballot: Ballot) -> None:
@@ -99,6 +104,15 @@ class Holdings:
         trouble = max(troubles.values())
         if trouble != holding.task.trouble:
             self._put(replace(holding, task=replace(holding.task, trouble=trouble)), lazy=True)
+
+    def offer(self, slot: Slot, load: Resources, moves: int) -> None:
+        """Lets a node that has `load` to spare take the slot over."""
+        holding = self._held[slot]
+        self._put(replace(holding, task=replace(holding.task, shed=load, moves=moves)), lazy=True)
+
+    def withdraw(self, slot: Slot) -> None:
+        holding = self._held[slot]
+        self._put(replace(holding, task=replace(holding.task, shed=None)), lazy=True)
 
     def _put(self, holding: Holding, *, lazy: bool = False) -> None:
         self._held[holding.task.slot] = holding

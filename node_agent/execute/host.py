@@ -72,6 +72,10 @@ class Host:
             self._mark(new.record.stack)
 
     def _on_tasks(self, old: Verified[TaskList] | None, new: Verified[TaskList]) -> None:
+        if old and new.record.node == self._k.me and old.record.taints != new.record.taints:
+            for stack, request in self._k.ledger.requests.items():
+                if any(group.everywhere for group in request.record.stack.groups):
+                    self._mark(stack)
         for stack in stacks_changed(old, new):
             if new.record.node == self._k.me or self._k.me in self._k.ledger.tasks_of(stack):
                 self._mark(stack)
@@ -139,7 +143,8 @@ class Host:
         slot = Slot(stack, group.name, 0)
         held = self._holdings.get(slot)
         is_current = held and not held.task.stopping and held.group.revision == group.revision
-        if is_current or check_constraints(self._admission.facts, group):
+        is_update = held and not held.task.stopping
+        if is_current or (not is_update and self._admission.check_global(group)):
             return ""
         refusal = self._admission.admit(slot, 1, group)
         return f"{self._k.me} is a node {refusal.reason}" if refusal else ""
@@ -174,7 +179,7 @@ class Host:
         bindings = (
             e.signed for slot in ballots for e in k.ledger.bindings_for(stack, group.claims, slot.replica)
         )
-        bid = self._admission.bid(Tender(stack, group, award.open_slots))
+        bid = self._admission.bid(Tender(stack, group, award.open_slots, shed=award.ballots[0].shed))
         return Answer(bid, (k.bulletin.publish().signed, *bindings))
 
     def _admit_all(self, group: Group, ballots: Mapping[Slot, Ballot]) -> None:

@@ -44,5 +44,7 @@ def _revision(service: Service, network: str) -> str:
         depends_on=(),
         reservations=Resources(),
         radar={},
+        on_anomaly=(),
+        webhook="",
     )
     return wire.digest(essence)

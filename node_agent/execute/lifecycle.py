@@ -52,6 +52,11 @@ class Run:
         else:
             self.state, self.detail = State.DONE if container.exit_code == 0 else State.FAILED, how
 
+    def interrupted(self, why: str, now: float) -> None:
+        """It was stopped to be started again, whatever its policy says."""
+        self.up_since, self.setbacks = None, 0
+        self._set_back(why, now)
+
     def could_not_start(self, error: str, now: float) -> None:
         self.failed_starts += 1
         self._set_back(error[:_MAX_DETAIL], now)

@@ -18,7 +18,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
@@ -95,17 +95,27 @@ class ProcessRuntime:
     async def start(self, launch: Launch) -> Container:
         return await self._do(f"start {launch.name}", lambda: self._start(launch))
 
-    async def remove(self, key: ContainerKey, *, for_update: bool = False) -> None:
-        goal, home = f"remove {key.stack}/{key.service}/{key.replica}", self._home(key)
+    async def stop(self, key: ContainerKey) -> None:
+        goal, home = f"stop {key.stack}/{key.service}/{key.replica}", self._home(key)
         asked_at = time.monotonic()
         await self._do(goal, lambda: self._signal(home, os.kill, signal.SIGTERM))
-        while not await self._do(goal, lambda: self._delete_if_ended(home)):
+        while (found := await self._do(goal, lambda: self._read(home))) and found[1].running:
             overdue_s = time.monotonic() - asked_at - self.stop_grace_s
             if overdue_s > _PATIENCE_S:
                 raise EngineError(f"cannot {goal}: its process does not die")
             if overdue_s > 0:
                 await self._do(goal, lambda: self._signal(home, os.killpg, signal.SIGKILL))
             await asyncio.sleep(_POLL_S)
+
+    async def remove(self, key: ContainerKey, *, for_update: bool = False) -> None:
+        await self.stop(key)
+        await self._do(
+            f"remove {key.stack}/{key.service}/{key.replica}", lambda: self._delete(self._home(key))
+        )
+
+    async def disk_usage(self) -> Mapping[ContainerKey, int]:
+        keys = (await self.survey()).containers
+        return await asyncio.to_thread(lambda: {key: _size_of(self._home(key)) for key in keys})
 
     async def close(self) -> None:
         self._worker.shutdown(wait=False)
@@ -218,14 +228,20 @@ class ProcessRuntime:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 send(found[1].pid, number)
 
-    def _delete_if_ended(self, home: Path) -> bool:
-        if (found := self._read(home)) and found[1].running:
-            return False
+    def _delete(self, home: Path) -> None:
         (home / "state").unlink(missing_ok=True)
         shutil.rmtree(home, ignore_errors=True)
         self._followed.pop(home, None)
         self._announce()
-        return True
+
+
+def _size_of(home: Path) -> int:
+    total = 0
+    for folder, _, names in os.walk(home):
+        for name in names:
+            with contextlib.suppress(OSError):
+                total += Path(folder, name).lstat().st_size
+    return total
 
 
 def _argv(service: Service) -> list[str]:

@@ -27,7 +27,7 @@ class Rivals:
         for _, node in self._beaten(stack):
             if (stack, node) not in self._confirming and self._k.membership.state_of(node) is Liveness.ALIVE:
                 self._confirming.add((stack, node))
-                self._k.workers.spawn(self._confirm(stack, node))
+                self._k.routines.spawn(self._confirm(stack, node))
 
     def _beaten(self, stack: str) -> Iterator[tuple[Slot, str]]:
         """This node's slots that another node fills better, each with that node."""

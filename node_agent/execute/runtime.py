@@ -39,7 +39,7 @@ class Launch:
 class Container:
     """`exit_code` is None while it runs, and if it was created and never started.
 
-    `ports` are those that it holds now, with the numbers that the engine picked.
+    `ports` are those that it holds now, with the numbers that the engine picked. A plain process has no `id`.
     """
 
     revision: str
@@ -49,6 +49,7 @@ class Container:
     oom_killed: bool = False
     pid: int = 0
     ports: tuple[Port, ...] = ()
+    id: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,11 +92,17 @@ class Runtime(Protocol):
         Never pulls an image or makes a named volume: a missing one is an error.
         """
 
+    async def stop(self, key: ContainerKey) -> None:
+        """Stops the key's container, politely at first, and keeps it for `start`."""
+
     async def remove(self, key: ContainerKey, *, for_update: bool = False) -> None:
         """Stops the key's container, politely at first, and removes it, but not its named volumes.
 
         With `for_update`, the key's next container gets the volumes that the image declared, too.
         """
+
+    async def disk_usage(self) -> Mapping[ContainerKey, int]:
+        """The bytes that each container has written to itself and its volumes. This may take long."""
 
     async def close(self) -> None:
         """Lets go of connections and threads. Containers keep running."""

@@ -68,6 +68,20 @@ class Supervisor:
             await self._pass()
             await self._k.clock.sleep(_BETWEEN_PASSES_S)
 
+    def restart(self, key: ContainerKey, why: str) -> str:
+        """Returns the reason if it cannot be done now."""
+        wanted = self._wanted.get(key)
+        if not wanted or key in self._busy or wanted.run.state is not State.RUNNING:
+            return "it is starting or stopping"
+
+        async def stop() -> None:
+            await self._engine.runtime.stop(key)
+            wanted.run.interrupted(why, self._k.clock.now())
+
+        self._k.events.record("restarting", f"{_label(key)}: {why}", key.stack)
+        self._act(key, None, stop)
+        return ""
+
     def resurvey(self) -> None:
         self._is_surveyed = False
         self._wakeup.set()
@@ -103,6 +117,7 @@ class Supervisor:
         if not self._is_surveyed:
             self._is_surveyed = True
             await self._engine.look()
+        unsettled |= self._busy
         if not self._is_replanned:
             self._plan()
         self._next_pass_at = self._k.clock.now() + _RESURVEY_S
@@ -215,7 +230,7 @@ class Supervisor:
             self.resurvey()
 
         self._busy.add(key)
-        task = self._k.workers.spawn(attempt())
+        task = self._k.routines.spawn(attempt())
         task.add_done_callback(finished)
         return task
 

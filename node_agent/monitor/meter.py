@@ -1,11 +1,12 @@
 """The seam between the agent and the machine that it measures, and the real thing behind it."""
 
-import contextlib
+import asyncio
 import errno
 import platform
 import socket
-from collections.abc import Iterable
-from dataclasses import replace
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -13,11 +14,14 @@ import psutil
 
 from fogorch.core.resources import Resources
 from fogorch.core.stack import Port
-from node_agent.clock import Clock
+from node_agent.monitor import cgroups, processes
+from node_agent.monitor.cgroups import Counters
+from node_agent.monitor.samples import HOST, Life, Sample, Subject
 
 _LINK_BYTES_PER_S = 125_000_000  # Virtual and wireless links report no speed, so all count as gigabit.
 _VIRTUAL_LINKS = ("lo", "docker", "br-", "veth")
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm", "armv6l": "arm"}
+_AMOUNTS = ("memory", "disk")
 
 
 class Meter(Protocol):
@@ -26,8 +30,8 @@ class Meter(Protocol):
     arch: str
     os: str
 
-    def read(self, pids: Iterable[int]) -> Resources:
-        """The load against `capacity` since the last reading. `pids` are the roots of this node's tasks."""
+    async def read(self, running: Mapping[Subject, Life]) -> Sample:
+        """Rates are since the last reading. The host's usage is what counts against `capacity`."""
 
     def port_in_use(self, port: Port) -> bool: ...
 
@@ -35,54 +39,32 @@ class Meter(Protocol):
 class HostMeter:
     """Given `cpu_millis` or `memory_bytes`, it offers that much and counts only its own tasks against it."""
 
-    def __init__(self, clock: Clock, folder: Path, cpu_millis: int = 0, memory_bytes: int = 0) -> None:
+    def __init__(
+        self,
+        disk: Path,
+        cpu_millis: int = 0,
+        memory_bytes: int = 0,
+        now: Callable[[], float] = time.monotonic,
+    ) -> None:
+        space = psutil.disk_usage(str(disk))
         self.capacity = Resources(
             cpu_millis or 1000 * (psutil.cpu_count() or 1),
             memory_bytes or psutil.virtual_memory().total,
-            psutil.disk_usage(str(folder)).total,
+            space.used + space.free,  # As in `df`, without what is set aside for root.
             _LINK_BYTES_PER_S,
             _LINK_BYTES_PER_S,
         )
         self.arch = _ARCHITECTURES.get(platform.machine(), platform.machine())
         self.os = platform.system().lower()
-        self._clock = clock
-        self._folder = folder
-        self._shares_cpu = bool(cpu_millis)
-        self._shares_memory = bool(memory_bytes)
-        self._counters: dict[object, float] = {}
+        self._disk = disk
+        self._now = now
+        self._shared = [metric for metric, share in (("cpu", cpu_millis), ("memory", memory_bytes)) if share]
+        self._probes: dict[tuple[int, str], list[cgroups.Probe]] = {}
+        self._last: dict[object, Counters] = {}
         self._read_at = 0.0
-        psutil.cpu_percent()
 
-    def read(self, pids: Iterable[int]) -> Resources:
-        now = self._clock.now()
-        elapsed_s, before = max(now - self._read_at, 1e-3), self._counters
-        self._read_at, self._counters = now, {}
-
-        def rate(counter: object, value: float) -> float:
-            self._counters[counter] = value
-            return max(0.0, value - before.get(counter, value)) / elapsed_s
-
-        links = [item for item in psutil.net_io_counters(pernic=True).items() if is_physical(item[0])]
-        memory = psutil.virtual_memory()
-        used = Resources(
-            round(psutil.cpu_percent() / 100 * self.capacity.cpu_millis),
-            memory.total - memory.available,
-            max(0, self.capacity.disk_bytes - psutil.disk_usage(str(self._folder)).free),
-            round(sum(rate((name, "in"), link.bytes_recv) for name, link in links)),
-            round(sum(rate((name, "out"), link.bytes_sent) for name, link in links)),
-        )
-        if not (self._shares_cpu or self._shares_memory):
-            return used
-        cores, resident = 0.0, 0
-        for process in _descendants(pids):
-            with contextlib.suppress(psutil.Error):
-                cores += rate(process.pid, sum(process.cpu_times()[:2]))
-                resident += process.memory_info().rss
-        return replace(
-            used,
-            cpu_millis=round(1000 * cores) if self._shares_cpu else used.cpu_millis,
-            memory_bytes=resident if self._shares_memory else used.memory_bytes,
-        )
+    async def read(self, running: Mapping[Subject, Life]) -> Sample:
+        return await asyncio.to_thread(self._read, running)
 
     def port_in_use(self, port: Port) -> bool:
         family = socket.AF_INET6 if ":" in port.host_ip else socket.AF_INET
@@ -95,23 +77,66 @@ class HostMeter:
             return error.errno == errno.EADDRINUSE
         return False
 
+    def _read(self, running: Mapping[Subject, Life]) -> Sample:
+        now = self._now()
+        elapsed_s, before = max(now - self._read_at, 1e-3), self._last
+        self._read_at, self._last = now, {}
+
+        def usage(source: object, counters: Counters) -> dict[str, float]:
+            """A counter that is new, or that has wrapped or been reset, says nothing this time."""
+            self._last[source], last = counters, before.get(source, {})
+            return {
+                metric: value if metric in _AMOUNTS else (value - last[metric]) / elapsed_s
+                for metric, value in counters.items()
+                if metric in _AMOUNTS or last.get(metric, float("inf")) <= value
+            }
+
+        found = self._read_containers(running)
+        containers = {subject: usage((subject, running[subject].pid), found[subject]) for subject in running}
+        host = usage(HOST, self._read_host())
+        links = [usage(name, counters) for name, counters in _read_links().items()]
+        host |= {
+            metric: total for metric in ("net_in", "net_out") if (total := _sum(links, metric)) is not None
+        }
+        for metric in self._shared:
+            host[metric] = sum(each.get(metric, 0) for each in containers.values())
+        return Sample(host, containers)
+
+    def _read_containers(self, running: Mapping[Subject, Life]) -> dict[Subject, Counters]:
+        trees = processes.read_trees({life.pid for life in running.values() if not life.container_id})
+        known, self._probes = self._probes, {}
+        found = {}
+        for subject, life in running.items():
+            if life.container_id:
+                key = (life.pid, life.container_id)
+                probes = self._probes[key] = known.get(key) or cgroups.locate(*key)
+            counters = cgroups.read(probes) if life.container_id else trees.get(life.pid, {})
+            found[subject] = counters if life.disk_bytes is None else counters | {"disk": life.disk_bytes}
+        return found
+
+    def _read_host(self) -> Counters:
+        times, memory = psutil.cpu_times()._asdict(), psutil.virtual_memory()
+        # A guest's time is in the user's as well.
+        busy_s = sum(
+            s for state, s in times.items() if state not in ("idle", "iowait", "guest", "guest_nice")
+        )
+        counters = {"cpu": busy_s, "memory": memory.total - memory.available}
+        with suppress(OSError):
+            counters["disk"] = max(0, self.capacity.disk_bytes - psutil.disk_usage(str(self._disk)).free)
+        with suppress(OSError, NotImplementedError):
+            if disks := psutil.disk_io_counters(nowrap=False):
+                counters |= {"disk_read": disks.read_bytes, "disk_write": disks.write_bytes}
+        return counters
+
 
 def is_physical(link: str) -> bool:
     return not link.startswith(_VIRTUAL_LINKS)
 
 
-def _descendants(pids: Iterable[int]) -> list[psutil.Process]:
-    """The processes and all below them, found in one walk of the process table."""
-    roots = set(pids)
-    if not roots:
-        return []
-    found: list[psutil.Process] = []
-    children: dict[int, list[psutil.Process]] = {}
-    for process in psutil.process_iter(["ppid"]):
-        if process.pid in roots:
-            found.append(process)
-        else:
-            children.setdefault(process.info["ppid"], []).append(process)
-    for process in found:
-        found.extend(children.get(process.pid, ()))
-    return found
+def _read_links() -> dict[str, Counters]:
+    links = psutil.net_io_counters(pernic=True, nowrap=False).items()
+    return {name: {"net_in": n.bytes_recv, "net_out": n.bytes_sent} for name, n in links if is_physical(name)}
+
+
+def _sum(parts: list[dict[str, float]], metric: str) -> float | None:
+    return sum(part[metric] for part in parts) if all(metric in part for part in parts) else None

@@ -13,7 +13,7 @@ def ranked(slot: Slot, bids: Sequence[Bid]) -> list[Bid]:
     """Best first, refusals last. Ties fall differently for each slot, so that equal nodes share a burst."""
     key = str(slot)
     scored = [bid for bid in bids if bid.scores]
-    scored.sort(key=lambda bid: (bid.scores[0].total, weight(key, bid.node)), reverse=True)
+    scored.sort(key=lambda bid: (bid.scores[0].rank, weight(key, bid.node)), reverse=True)
     return scored + sorted((bid for bid in bids if not bid.scores), key=lambda bid: bid.node)
 
 
@@ -40,5 +40,6 @@ def is_outbid(fresh: Bid, ballot: Iterable[Bid]) -> bool:
 
     In a burst, many stewards choose the same node. Without this it would fill up while the others stay idle.
     """
-    floor = fresh.scores[0].total + STALE_BID_MARGIN
-    return any(bid.scores and bid.node != fresh.node and bid.scores[0].total > floor for bid in ballot)
+    purity, total = fresh.scores[0].rank
+    floor = (purity, total + STALE_BID_MARGIN)
+    return any(bid.scores and bid.node != fresh.node and bid.scores[0].rank > floor for bid in ballot)

@@ -18,6 +18,7 @@ from fogorch.core.requests import Request
 from fogorch.core.resources import Resources
 from fogorch.core.signing import Signed, Verified
 from fogorch.core.stack import Group
+from fogorch.core.taints import untolerated
 from node_agent.cluster import gossip
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.loads import Loads
@@ -80,18 +81,19 @@ class Auction:
         """Returns the last bids, which say why if a slot is still vacant."""
         unasked = self._shortlist(candidates, len(self._vacant()))
         for _ in range(_MAX_ROUNDS):
-            if unasked:
-                tender = Tender(self._stack, self._group, len(self._vacant()))
+            if unasked and (vacant := self._vacant()):
+                tender = Tender(self._stack, self._group, len(vacant), shed=vacant[0].shed)
                 self._bids |= {bid.node: bid for bid in await gather_bids(self._k, tender, unasked)}
             vacant = self._vacant()
             if not vacant:
                 break
-            if awards := self._decide(vacant):
+            unasked = [node for node in candidates if node not in self._bids]
+            if awards := self._decide(vacant, may_settle=not unasked):
                 await asyncio.gather(
                     *(self._award(node, ballots, len(vacant)) for node, ballots in awards.items())
                 )
                 unasked = []
-            elif not (unasked := [node for node in candidates if node not in self._bids]):
+            elif not unasked:
                 break
         return list(self._bids.values())
 
@@ -103,10 +105,11 @@ class Auction:
         ranked = sorted(candidates, key=self._promise, reverse=True)
         return ranked[:best] + self._k.rng.sample(ranked[best:], AT_RANDOM)
 
-    def _promise(self, node: str) -> tuple[bool, float, int]:
+    def _promise(self, node: str) -> tuple[bool, int, float, int]:
         k = self._k
         member = k.membership.members[node]
-        tasks = k.ledger.task_lists[node].record.tasks if node in k.ledger.task_lists else ()
+        published = k.ledger.task_lists.get(node)
+        tasks, taints = (published.record.tasks, published.record.taints) if published else ((), ())
         site = Site(
             facts_of(member.card, member.identity),
             member.card.capacity,
@@ -115,14 +118,20 @@ class Auction:
             copies=sum((task.stack, task.group) == (self._stack, self._group.name) for task in tasks),
         )
         is_eligible = member.state is Liveness.ALIVE and not check_constraints(site.facts, self._group)
+        purity = -len(untolerated(taints, self._group.tolerates))
         # Coarse, so that stewards with the same view do not all pick the same few.
-        return is_eligible, round(scoring.score(site).total, 1), weight(self._stack, node)
+        return is_eligible, purity, round(scoring.score(site).total, 1), weight(self._stack, node)
 
-    def _decide(self, vacant: list[Vacancy]) -> dict[str, list[Ballot]]:
-        attempts = {vacancy.slot: vacancy.attempt for vacancy in vacant}
+    def _decide(self, vacant: list[Vacancy], *, may_settle: bool) -> dict[str, list[Ballot]]:
+        """It settles for a tainted winner only once every node has been asked."""
+        vacancies = {vacancy.slot: vacancy for vacancy in vacant}
         awards: dict[str, list[Ballot]] = {}
-        for slot, bids in agreement.decide(attempts, self._bids.values()):
-            awards.setdefault(bids[0].node, []).append(Ballot(slot.group, slot.replica, attempts[slot], bids))
+        for slot, bids in agreement.decide(vacancies, self._bids.values()):
+            if bids[0].scores[0].taints and not may_settle:
+                break
+            vacancy = vacancies[slot]
+            ballot = Ballot(slot.group, slot.replica, vacancy.attempt, bids, vacancy.shed, vacancy.moves)
+            awards.setdefault(bids[0].node, []).append(ballot)
         return awards
 
     async def _award(self, node: str, ballots: list[Ballot], open_slots: int) -> None:

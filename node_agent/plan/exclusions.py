@@ -1,10 +1,11 @@
 """Why a node cannot take one more copy of a group."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from fogorch.core.bids import Refusal
 from fogorch.core.resources import AXES, Resources, format_amount
 from fogorch.core.stack import Group
+from fogorch.core.taints import AUTOMATIC, Effect, Taint, untolerated
 from node_agent.plan.site import Site
 
 _SPELLINGS = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm"}
@@ -14,6 +15,7 @@ _INCOMPRESSIBLE = ("memory", "disk")
 def exclusion(site: Site, group: Group, need: Resources) -> Refusal | None:
     return (
         check_constraints(site.facts, group)
+        or _check_taints(site.taints)
         or _check_copies(site, group)
         or _check_ports(site, group)
         or _check_names(site, group)
@@ -29,6 +31,21 @@ def check_constraints(facts: Mapping[str, str], group: Group) -> Refusal | None:
             wanted = _SPELLINGS.get(wanted, wanted)
         if (found is not None and found.lower() == wanted) == constraint.negated:
             return Refusal(f"without {constraint}", "not set" if found is None else f"it is {found}")
+    return None
+
+
+def check_global(facts: Mapping[str, str], taints: Iterable[Taint], group: Group) -> Refusal | None:
+    """Whether a global group belongs on a node. It has nowhere else to go, so load does not keep it off."""
+    deliberate = (taint for taint in untolerated(taints, group.tolerates) if taint.name not in AUTOMATIC)
+    return check_constraints(facts, group) or _check_taints(deliberate)
+
+
+def _check_taints(taints: Iterable[Taint]) -> Refusal | None:
+    for taint in taints:
+        if taint.effect is Effect.FULL:
+            return Refusal(f"with nearly full {taint.name}")
+        if taint.effect is Effect.REFUSE:
+            return Refusal(f"with the taint {taint.name}")
     return None
 
 

@@ -41,7 +41,8 @@ TERMS: dict[Callable[[Site], float], float] = {room: 1.0, idle: 0.5, balance: 0.
 
 
 def score(site: Site) -> Score:
-    return Score({term.__name__: round(weight * term(site), 3) for term, weight in TERMS.items()})
+    terms = {term.__name__: round(weight * term(site), 3) for term, weight in TERMS.items()}
+    return Score(terms, tuple(taint.name for taint in site.taints))
 
 
 def bid(node: str, site: Site, group: Group, need: Resources, slots: int) -> Bid:

@@ -9,6 +9,7 @@ from fogorch.core.identity import Identity
 from fogorch.core.members import Card
 from fogorch.core.resources import Resources
 from fogorch.core.stack import Group, Port
+from fogorch.core.taints import Taint
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +24,8 @@ class Site:
     """Of this group."""
     images_present: float = 0.0
     """The share of the group's images that need no pull."""
+    taints: tuple[Taint, ...] = ()
+    """Those that the group has to mind."""
 
     def after(self, group: Group, need: Resources) -> Site:
         """The site once it runs one more copy."""

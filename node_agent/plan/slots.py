@@ -1,12 +1,13 @@
 """Which slots are filled, which copies are on their way out, and which copy of two stays."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from fogorch.core.bindings import Stage
 from fogorch.core.members import Liveness
 from fogorch.core.requests import Request
+from fogorch.core.resources import Resources
 from fogorch.core.stack import Group
 from fogorch.core.tasks import Slot, Task
 from node_agent.cluster.ledger import Ledger
@@ -26,6 +27,14 @@ class Vacancy:
     """Its last holder went silent, and may well be running it still."""
     only: str = ""
     avoid: frozenset[str] = frozenset()
+    shed: Resources | None = None
+    """Set if its holder only offers it, and will keep it otherwise."""
+    moves: int = 0
+
+    @property
+    def terms(self) -> tuple[str, frozenset[str], Resources | None]:
+        """Vacancies with the same terms share an auction."""
+        return self.only, self.avoid, self.shed
 
 
 def copies_by_replica(ledger: Ledger, stack: str, group: str) -> dict[int, list[Copy]]:
@@ -39,6 +48,10 @@ def copies_by_replica(ledger: Ledger, stack: str, group: str) -> dict[int, list[
 
 def is_leaving(task: Task, request: Request) -> bool:
     """A leaving copy runs on until another has taken over."""
+    return task.shed is not None or _must_leave(task, request)
+
+
+def _must_leave(task: Task, request: Request) -> bool:
     move = request.move_of(task.group, task.replica)
     return bool(task.trouble) or (move is not None and task.attempt < move.attempt)
 
@@ -91,7 +104,11 @@ def _unfilled(membership: Membership, request: Request, slot: Slot, known: list[
     present = [copy for copy in held if membership.state_of(copy.node) is not Liveness.LOST]
     # A move's target binds only while the old copy serves. After that, running anywhere beats not running.
     only = move.node if move and any(copy.task.attempt < move.attempt for copy in present) else ""
-    return Vacancy(slot, attempt, bool(held) and not present, only, frozenset(copy.node for copy in present))
+    vacancy = Vacancy(
+        slot, attempt, bool(held) and not present, only, frozenset(copy.node for copy in present)
+    )
+    offered = next((copy.task for copy in present if not _must_leave(copy.task, request)), None)
+    return replace(vacancy, shed=offered.shed, moves=offered.moves + 1) if offered else vacancy
 
 
 def _unbound(ledger: Ledger, slot: Slot, group: Group, known: list[Copy]) -> Vacancy | None:

@@ -96,7 +96,7 @@ class Steward:
             self._vacancies(request, group) for group in request.record.stack.groups
         ):
             self._cases[stack] = _Case()
-            self._k.workers.keep(lambda: self._handle(stack))
+            self._k.routines.keep(lambda: self._handle(stack))
 
     def _vacancies(self, request: Verified[Request], group: Group) -> list[Vacancy]:
         """Those that are this node's to fill, right now."""
@@ -138,11 +138,12 @@ class Steward:
         reason = (
             "" if allowed == vacant else "most of the zone is out of reach, so its work is taken over slowly"
         )
-        lots: dict[tuple[str, frozenset[str]], list[Vacancy]] = {}
+        lots: dict[object, list[Vacancy]] = {}
         for vacancy in allowed:
-            lots.setdefault((vacancy.only, vacancy.avoid), []).append(vacancy)
+            lots.setdefault(vacancy.terms, []).append(vacancy)
         try:
-            for (only, avoid), lot in lots.items():
+            for lot in lots.values():
+                only, avoid, _ = lot[0].terms
                 if only and group.claims:
                     await offer(k, request.record, group, [vacancy.slot.replica for vacancy in lot], only)
                     continue
@@ -158,8 +159,8 @@ class Steward:
     def _tracker(
         self, request: Verified[Request], group: Group, lot: list[Vacancy]
     ) -> Callable[[], list[Vacancy]]:
-        terms = {vacancy.slot: (vacancy.only, vacancy.avoid) for vacancy in lot}
-        return lambda: [v for v in self._vacancies(request, group) if terms.get(v.slot) == (v.only, v.avoid)]
+        terms = {vacancy.slot: vacancy.terms for vacancy in lot}
+        return lambda: [v for v in self._vacancies(request, group) if terms.get(v.slot) == v.terms]
 
     def _ration(self, vacant: list[Vacancy]) -> list[Vacancy]:
         """A node that may be the one cut off takes over one slot at a time."""
@@ -174,6 +175,7 @@ class Steward:
 
 
 def _has_let_go(old: TaskList, new: TaskList) -> bool:
-    """Whether a task has ended or changed its shape, which may have made room or left a slot vacant."""
-    kept = {(task.slot, task.revision, task.trouble) for task in new.tasks}
-    return any((task.slot, task.revision, task.trouble) not in kept for task in old.tasks)
+    """Whether a task or a taint has gone or changed, which may have made room or left a slot vacant."""
+    kept = {(task.slot, task.revision, task.trouble, task.shed) for task in new.tasks}
+    shapes = ((task.slot, task.revision, task.trouble, task.shed) for task in old.tasks)
+    return not kept.issuperset(shapes) or not set(new.taints).issuperset(old.taints)

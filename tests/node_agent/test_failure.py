@@ -205,9 +205,10 @@ def test_a_full_disk_keeps_work_running_takes_no_more_and_clears(zone):
     zone.deploy("later", replicas=8)
     zone.run_for(5)
     assert "b" not in {node for _, node in zone.running("later")}
+    assert zone.taints("b") == ["disk:full"]
 
     zone.machines["b"].store.is_full = False
-    zone.run_for(5)
+    zone.run_for(10)
     zone.deploy("last", replicas=8)
     zone.settle()
     assert "b" in {node for _, node in zone.running("last")}

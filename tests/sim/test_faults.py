@@ -76,7 +76,7 @@ def readmit_after_removal(patch):
         if old and new.record.deleted:
             for holding in host._holdings.of(new.record.stack.name):
                 arguments = (holding.task.slot, 9, holding.group)
-                host._k.workers.spawn(later(host._k, Admission.admit, host._admission, *arguments))
+                host._k.routines.spawn(later(host._k, Admission.admit, host._admission, *arguments))
 
     async def later(k, act, *arguments):
         await k.clock.sleep(0.5)

@@ -35,14 +35,16 @@ services:
 
 
 class Fleet:
-    def __init__(self, site):
+    def __init__(self, site, flags):
         self.site = site
+        self.flags = flags
         self.hosts = site.hosts
         self.agents = {}
         self.config = self.hosts[0].home / "agent" / "admin.toml"
 
     def start_agent(self, host, *flags):
-        argv = [*FOGORCH, "agent", "--data-dir", host.home / "agent", "--listen", f"{host.ip}:7400", *flags]
+        argv = [*FOGORCH, "agent", "--data-dir", host.home / "agent", "--listen", f"{host.ip}:7400"]
+        argv += [*self.flags, *flags]
         with (host.home / "agent.log").open("ab") as log:
             self.agents[host.name] = host.popen(argv, stdout=log, stderr=log)
 
@@ -94,9 +96,10 @@ def containers_of(host, stack):
 
 
 @contextlib.contextmanager
-def fleet(count):
+def fleet(count, *flags):
+    """Every agent gets `flags`."""
     with hosts.lan(count) as site:
-        fleet = Fleet(site)
+        fleet = Fleet(site, flags)
         first, *others = site.hosts
         fleet.start_agent(first, "--init")
         token = eventually(lambda: fleet.run("token", check=False).stdout.strip(), "the first agent")

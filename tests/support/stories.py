@@ -43,15 +43,26 @@ class StoryZone(Zone):
     def waiting(self, stack):
         return [task.detail for task in self.client().tasks(stack) if task.state == "waiting"]
 
+    def taints(self, node):
+        return next(
+            [str(taint) for taint in info.taints] for info in self.client().nodes() if info.name == node
+        )
+
+    def events(self, kind):
+        return [event for event in self.client().events().events if event.kind == kind]
+
     def event_kinds(self):
         return [event.kind for event in self.client().events().events]
 
 
 @contextlib.contextmanager
-def story_zone(names="abcde", *, memory_mib=4096, labels=None, timing=LAN, seed=0, checked=True):
+def story_zone(names="abcde", *, memory_mib=4096, labels=None, timing=LAN, seed=0, checked=True, **settings):
     with contextlib.closing(StoryZone(seed, timing, encoded=True)) as zone:
         for name in names:
-            zone.add(name, replace(SMALL_BOX, memory_bytes=memory_mib * MIB), (labels or {}).get(name))
+            machine = zone.add(
+                name, replace(SMALL_BOX, memory_bytes=memory_mib * MIB), (labels or {}).get(name)
+            )
+            machine.settings = replace(machine.settings, **settings)
         if checked:
             Safety(zone)
         zone.start()

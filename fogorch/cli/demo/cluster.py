@@ -30,16 +30,13 @@ class LocalCluster:
     def start(self, node: str, *flags: str) -> None:
         (self.folder / _MARKER).touch()
         address = self.addresses.setdefault(node, f"127.0.0.1:{free_port()}")
-        own = [
-            "--data-dir",
-            str(self.folder / node),
-            "--listen",
-            address,
-            "--name",
-            node,
+        own = ["--data-dir", str(self.folder / node), "--listen", address, "--name", node]
+        own += [
             "--runtime",
             "process",
-        ]
+            "--taint-at",
+            "disk=100",
+        ]  # How full this machine's is does not matter.
         with (self.folder / f"{node}.log").open("ab") as log:
             self._agents[node] = subprocess.Popen(
                 [sys.executable, "-m", "fogorch", "agent", *own, *flags],

@@ -102,6 +102,7 @@ def _group(name: str, members: Sequence[Member]) -> Group:
         constraints=tuple(sorted(constraints, key=str)),
         max_per_node=min(filter(None, (member.placement.max_per_node for member in members)), default=0),
         volumes=tuple(sorted(volumes, key=lambda volume: volume.key)),
+        tolerates=tuple(sorted({name for member in members for name in member.tolerates})),
     )
 
 

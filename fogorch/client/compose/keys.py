@@ -10,6 +10,7 @@ from fogorch.client.compose.node import Node
 from fogorch.client.compose.source import Warnings, quote
 from fogorch.core.names import suggestion
 from fogorch.core.resources import AXES
+from fogorch.core.usage import ANY, METRICS
 
 EXTENSION = "x-fogorch"
 
@@ -70,7 +71,11 @@ SERVICE = Keys(
         "deploy": _DEPLOY,
         "ports": Keys("host_ip mode protocol published target", ignored="app_protocol name"),
         "volumes": _MOUNT,
-        EXTENSION: Keys("on_loss", ignored="max_latency_ms near", within={"radar": Keys(" ".join(AXES))}),
+        EXTENSION: Keys(
+            "on_loss tolerate webhook",
+            ignored="max_latency_ms near",
+            within={"radar": Keys(" ".join(AXES)), "on_anomaly": Keys(" ".join((*METRICS, ANY)))},
+        ),
     },
 )
 

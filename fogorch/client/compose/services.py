@@ -20,6 +20,7 @@ from fogorch.client.compose.process import expand_argv, expand_environment, read
 from fogorch.client.compose.source import Budget, Place, Warnings, quote
 from fogorch.client.compose.variables import Variables
 from fogorch.client.compose.volumes import expand_mounts, read_mounts
+from fogorch.client.compose.watching import read_reactions, read_tolerations, read_webhook
 from fogorch.core.stack import Port, Service, Volume
 
 _IMAGE = re.compile(r"[\w\[][\w.:/@\]-]*(?<![:/@])", re.ASCII)
@@ -37,6 +38,7 @@ class Member:
     ports: Mapping[Port, Place]
     network_of: str
     has_devices: bool
+    tolerates: frozenset[str]
 
     @property
     def name(self) -> str:
@@ -81,6 +83,8 @@ def read_service(
             reservations=read_resources(resources["reservations"]),
             limits=read_resources(resources["limits"]),
             radar=read_radar(node),
+            on_anomaly=read_reactions(node),
+            webhook=read_webhook(node),
         )
     if 0 < service.limits.memory_bytes < service.reservations.memory_bytes:
         raise resources["reservations"]["memory"].error("the memory reservation is above the memory limit")
@@ -92,6 +96,7 @@ def read_service(
         ports=ports,
         network_of=_network_of(node["network_mode"], services),
         has_devices=bool(node["devices"].items()),
+        tolerates=read_tolerations(node),
     )
 
 

@@ -83,7 +83,19 @@ def read_container(details: Json) -> Container:
         oom_killed=state["OOMKilled"] and not running,
         pid=state["Pid"],
         ports=_read_ports(details["NetworkSettings"]["Ports"] or {}) if running else (),
+        id=details["Id"],
     )
+
+
+def read_disk_usage(owner: str, report: Json) -> dict[ContainerKey, int]:
+    """From the answer to `df`. A volume counts for each container that mounts it, and -1 is no size."""
+    volumes = {volume["Name"]: max(0, volume["UsageData"]["Size"]) for volume in report["Volumes"] or ()}
+    return {
+        key: max(0, entry.get("SizeRw", 0))
+        + sum(volumes.get(m.get("Name"), 0) for m in entry["Mounts"] or ())
+        for entry in report["Containers"] or ()
+        if (key := key_of(owner, entry["Labels"]))
+    }
 
 
 def _read_ports(bindings: Json) -> tuple[Port, ...]:

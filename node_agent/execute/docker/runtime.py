@@ -9,7 +9,7 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
@@ -30,6 +30,7 @@ from node_agent.execute.docker.containers import (
     create_request,
     labels_of,
     read_container,
+    read_disk_usage,
     scratch_volume,
 )
 from node_agent.execute.docker.images import is_among
@@ -140,9 +141,19 @@ class DockerRuntime:
         work = partial(self._start, launch)
         return await self._in_turn(launch.key, self._starts, f"start {launch.name}", work)
 
+    async def stop(self, key: ContainerKey) -> None:
+        def stop(api: docker.APIClient) -> None:
+            for entry in self._find(api, key):
+                api.stop(entry["Id"], self.stop_grace_s)
+
+        await self._in_turn(key, self._removals, f"stop {key.stack}/{key.service}/{key.replica}", stop)
+
     async def remove(self, key: ContainerKey, *, for_update: bool = False) -> None:
         goal = f"remove {key.stack}/{key.service}/{key.replica}"
         await self._in_turn(key, self._removals, goal, partial(self._remove, key, for_update))
+
+    async def disk_usage(self) -> Mapping[ContainerKey, int]:
+        return read_disk_usage(self._owner, await self._api.call("measure the disk", lambda api: api.df()))
 
     async def close(self) -> None:
         for stream in list(self._streams):

@@ -9,7 +9,7 @@ from node_agent.clock import Clock
 _RESTART_AFTER_S = 1.0
 
 
-class Workers:
+class Routines:
     """A bug goes to the event loop's exception handler, and never ends the agent.
 
     Otherwise one record that trips a bug would take down every node that it reaches.

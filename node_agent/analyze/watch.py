@@ -1,0 +1,184 @@
+"""Keeps a detector for the host and for each container, has them refitted, and reports what they find."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from fogorch.core.errors import StoreError
+from fogorch.core.resources import AXES
+from fogorch.core.usage import METRICS, Anomaly
+from node_agent.analyze.anomalies.default import HOLD_S, RECENT_S, DefaultDetector
+from node_agent.analyze.anomalies.detector import AnomalyDetector, Verdicts, rows_in
+from node_agent.analyze.anomalies.paper import PaperDetector
+from node_agent.arrays import Floats
+from node_agent.cluster.knowledge import Knowledge
+from node_agent.monitor.archive import HOUR, Archive
+from node_agent.monitor.history import History, to_mapping
+from node_agent.monitor.monitor import Monitor
+from node_agent.monitor.samples import HOST, Subject
+from node_agent.settings import Monitoring
+from node_agent.worker import Worker, WorkerError
+
+NOISE = {
+    "cpu": 0.02,
+    "memory": 2 * 2**20,
+    "disk": 32 * 2**20,
+    "disk_read": 500_000,
+    "disk_write": 500_000,
+    "net_in": 10_000,
+    "net_out": 10_000,
+}
+"""No standard deviation counts as less, so that an idle container may stir."""
+
+
+@dataclass(slots=True)
+class Case:
+    detector: AnomalyDetector
+    due_at: int = 0
+    """The tick of its next fit."""
+    seen_at: int = 0
+    raised_at: int = 0
+    score: float = 0.0
+    kinds: list[str] = field(default_factory=list)
+    """Of the anomaly that is going on, if one is."""
+
+
+class Watch:
+    def __init__(
+        self,
+        knowledge: Knowledge,
+        monitor: Monitor,
+        history: History,
+        archive: Archive,
+        worker: Worker,
+        settings: Monitoring,
+    ) -> None:
+        self.on_anomaly: list[Callable[[Subject, Anomaly], None]] = []
+        self.cases: dict[Subject, Case] = {}
+        self._k = knowledge
+        self._monitor = monitor
+        self._history = history
+        self._archive = archive
+        self._worker = worker
+        self._settings = settings
+        self._wakeup = asyncio.Event()
+        self._is_fitting = False
+        self._host_excused_until = 0
+        self._running: set[Subject] = set()
+        if settings.detector != "off":
+            history.on_row.append(self._observe)
+
+    def describe(self, subject: Subject) -> str:
+        case = self.cases.get(subject)
+        if self._settings.detector == "off":
+            return "off"
+        if case and case.detector.model:
+            return f"anomalous: {case.kinds[-1]}" if case.kinds else "normal"
+        left = (case.due_at - self._history.tick) / case.detector.learn_rows if case and case.due_at else 1
+        return f"still learning ({min(0.99, 1 - left):.0%})"
+
+    async def run(self) -> None:
+        while True:
+            await self._k.clock.wait(self._wakeup)
+            try:
+                while due := next(filter(self._is_due, self.cases), None):
+                    await self._tend(due, self.cases[due])
+            finally:
+                self._is_fitting = False
+                await self._worker.rest()
+
+    def _is_due(self, subject: Subject) -> bool:
+        return subject in self._running and self.cases[subject].due_at <= self._history.tick
+
+    async def _tend(self, subject: Subject, case: Case) -> None:
+        """Takes up the model from before a restart, or fits a new one, or finds that it is too early."""
+        detector, tick, name = case.detector, self._history.tick, f"{case.detector.name} {subject.key}"
+        case.due_at = tick + HOUR  # If this fails, that is when to try again.
+        if not detector.model:
+            with suppress(StoreError):  # It is fitted anew.
+                if kept := await self._worker.wait_for(partial(self._archive.model, name)):
+                    detector.adopt(kept[1])
+                    case.due_at = kept[0] + detector.rows_to_refit()
+                    return
+        try:
+            history = self._masked(await self._history.means(subject, detector.history_rows))
+            if missing := detector.rows_to_learn(history):
+                case.due_at = tick + missing
+                return
+            self._is_fitting = True
+            self._excuse_host()
+            lesson = detector.lesson(history, np.array([NOISE[metric] for metric in METRICS], float))
+            detector.adopt(await self._worker.compute(detector.fit, lesson))
+            case.due_at = tick + detector.rows_to_refit()
+            await self._worker.wait_for(partial(self._archive.keep_model, name, tick, detector.model))
+        except (StoreError, WorkerError) as error:
+            self._k.events.record("fit-failed", f"{subject}: {error}", subject.stack)
+
+    def _observe(self, rows: Mapping[Subject, Floats]) -> None:
+        tick = self._history.tick
+        if self._running != rows.keys():
+            self._running = set(rows)
+            self._excuse_host(self._rows(RECENT_S))
+        if self._is_fitting:
+            self._excuse_host()
+        for subject, row in rows.items():
+            case = self.cases.get(subject) or self.cases.setdefault(subject, Case(self._new_detector()))
+            case.seen_at = tick
+            self._judge(subject, case, row, case.detector.observe(self._masked(row[None])))
+            if self._is_due(subject):
+                self._wakeup.set()
+        self.cases = {subject: case for subject, case in self.cases.items() if tick - case.seen_at < HOUR}
+
+    def _judge(self, subject: Subject, case: Case, row: Floats, verdicts: Verdicts) -> None:
+        """An anomaly is reported once, and again only if another metric takes a clear lead."""
+        tick, age = self._history.tick, self._history.age_of(subject)
+        case.score, deviations = float(verdicts.scores[0]), to_mapping(verdicts.deviations[0])
+        if tick - case.raised_at > min(age, self._rows(HOLD_S)):
+            case.kinds = []
+        if not verdicts.raised[0]:
+            return
+        kind = max(deviations, key=lambda metric: abs(deviations[metric]))
+        if deviations[kind] < 0 and age < HOUR:
+            return  # It has only just started, and has yet to fill its caches and find its clients.
+        case.raised_at = tick
+        if any(2 * abs(deviations.get(known, 0)) >= abs(deviations[kind]) for known in case.kinds):
+            return
+        case.kinds.append(kind)
+        if subject == HOST and tick <= self._host_excused_until:
+            return
+        me, life = self._k.membership.members[self._k.me].card, self._monitor.lives.get(subject)
+        anomaly = Anomaly(
+            host=me.node,
+            address=me.address,
+            container=life.name if life else "",
+            service=subject.service,
+            replica=subject.replica,
+            kind=kind,
+            score=round(case.score, 3),
+            usage=to_mapping(row),
+            deviations={metric: round(deviation, 1) for metric, deviation in deviations.items()},
+        )
+        for listener in self.on_anomaly:
+            listener(subject, anomaly)
+
+    def _excuse_host(self, rows: int = 2) -> None:
+        """What this agent does to its host, by fitting or by starting and stopping work, is no anomaly."""
+        self._host_excused_until = max(self._host_excused_until, self._history.tick + rows)
+
+    def _new_detector(self) -> AnomalyDetector:
+        settings = self._settings
+        if settings.detector == PaperDetector.name:
+            return PaperDetector(settings.step_s)
+        return DefaultDetector(settings.step_s, settings.learn_rows)
+
+    def _masked(self, rows: Floats) -> Floats:
+        """The paper looks at the radar's five axes alone."""
+        is_paper = self._settings.detector == PaperDetector.name
+        return np.where([metric in AXES or not is_paper for metric in METRICS], rows, np.nan)
+
+    def _rows(self, duration_s: float) -> int:
+        return rows_in(duration_s, self._settings.step_s)

@@ -1,0 +1,76 @@
+"""`top`: what each host and container uses, beside what is set aside for it."""
+
+import asyncio
+from collections.abc import Iterator
+from dataclasses import replace
+
+from fogorch.core import calls
+from fogorch.core.messages import UsageQuery
+from fogorch.core.reports import UsageInfo, UsageReport
+from node_agent.analyze.estimate import service_reservation
+from node_agent.analyze.watch import Watch
+from node_agent.cluster.knowledge import Knowledge
+from node_agent.control.status import find_request
+from node_agent.execute.holdings import Holdings
+from node_agent.monitor.history import History
+from node_agent.monitor.monitor import Monitor
+from node_agent.monitor.samples import HOST, Subject
+
+_SUMMARY_TIMEOUT_S = 15
+
+
+class UsageReporter:
+    def __init__(
+        self,
+        knowledge: Knowledge,
+        monitor: Monitor,
+        history: History,
+        watch: Watch,
+        holdings: Holdings,
+        step_s: float,
+    ) -> None:
+        self._k = knowledge
+        self._monitor = monitor
+        self._history = history
+        self._watch = watch
+        self._holdings = holdings
+        self._step_s = step_s
+        knowledge.router.add(calls.LIST_USAGE, self._on_list_usage)
+        knowledge.router.add(calls.READ_USAGE, self._on_read_usage)
+
+    def rows(self) -> Iterator[tuple[Subject, UsageInfo]]:
+        """The latest sample: the host first, and then its containers."""
+        for subject, used in sorted(self._monitor.sample.subjects.items()):
+            if subject == HOST:
+                reserved, limits = self._holdings.reserved, self._monitor.capacity
+            elif found := self._holdings.find(*subject[:3]):
+                reserved, limits = service_reservation(found[1]), found[1].limits
+            else:
+                continue
+            case = self._watch.cases.get(subject)
+            verdict = (self._watch.describe(subject), round(case.score, 3) if case else 0.0)
+            yield subject, UsageInfo(self._k.me, *subject[:3], used, {}, reserved, limits, *verdict)
+
+    async def _on_list_usage(self, caller: str, query: UsageQuery) -> UsageReport:
+        k = self._k
+        if query.stack:
+            find_request(k, query.stack)
+        asked = sorted(k.ledger.tasks_of(query.stack) if query.stack else k.membership.members)
+        nodes = [node for node in asked if node in k.membership.present]
+        timeout_s = _SUMMARY_TIMEOUT_S if query.over_s else None
+        reports = await asyncio.gather(
+            *(k.try_call(node, calls.READ_USAGE, query, timeout_s) for node in nodes)
+        )
+        answered = {node: report for node, report in zip(nodes, reports, strict=True) if report}
+        rows = (row for report in answered.values() for row in report.rows)
+        return UsageReport(tuple(rows), tuple(node for node in asked if node not in answered))
+
+    async def _on_read_usage(self, caller: str, query: UsageQuery) -> UsageReport:
+        rows = []
+        for subject, row in [pair for pair in self.rows() if query.stack in ("", pair[0].stack)]:
+            if query.over_s > 0:
+                count = max(1, round(min(query.over_s / self._step_s, self._history.tick)))
+                mean, peak = await self._history.summary(subject, count)
+                row = replace(row, used=mean, peak=peak)
+            rows.append(row)
+        return UsageReport(tuple(rows))

@@ -1,0 +1,120 @@
+"""The flags that say how an agent watches itself, and the settings that they stand for."""
+
+import re
+from collections.abc import Sequence
+from enum import StrEnum, auto
+from typing import Annotated, Any
+
+import typer
+
+from fogorch.core.durations import parse_duration
+from fogorch.core.errors import InputError
+from fogorch.core.names import suggestion
+from fogorch.core.resources import parse_size
+from fogorch.core.taints import LOAD_TAINTS, parse_taint
+from fogorch.core.usage import ANY, Handler, Reaction, check_webhook
+from node_agent.analyze.anomalies.detector import LEAST_ROWS
+from node_agent.monitor.archive import KEPT
+from node_agent.settings import Monitoring, Responses, TaintRules
+
+_LEAST_SAMPLE_S = 0.05
+_LEAST_HISTORY_BYTES = 2**20
+
+
+class DetectorName(StrEnum):
+    DEFAULT = auto()
+    PAPER = auto()
+    OFF = auto()
+
+
+def _option(panel: str, text: str, metavar: str | None = None, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel, **more)
+
+
+OwnTaints = Annotated[list[str] | None, _option("Taints", "A taint of your own. Repeatable.", "NAME[:avoid]")]
+TaintAt = Annotated[
+    str, _option("Taints", "The load that taints, in percent: 60, or cpu=70,disk=100.", "PERCENT")
+]
+FullAt = Annotated[str, _option("Taints", "The load at which it takes no work. By default, 90.", "PERCENT")]
+Strict = Annotated[bool, _option("Taints", "Take no work while tainted.", None, "--strict-taints")]
+
+SampleEvery = Annotated[str, _option("Monitoring", "Between samples.", "TIME")]
+Step = Annotated[str, _option("Monitoring", "What one stored and judged row covers.", "TIME")]
+LearnFor = Annotated[
+    str, _option("Monitoring", "The history that the default detector needs. By default, 6h.", "TIME")
+]
+Detector = Annotated[DetectorName, _option("Monitoring", "What finds anomalies.")]
+HistorySize = Annotated[str, _option("Monitoring", "The cap on stored samples and models.", "SIZE")]
+Metrics = Annotated[str, _option("Monitoring", "Serve Prometheus metrics here.", "HOST:PORT")]
+
+OnAnomaly = Annotated[
+    list[str] | None,
+    _option("Responses", "Such as memory=restart,webhook or any=taint. Repeatable.", "KIND=DO"),
+]
+Webhook = Annotated[str, _option("Responses", "Where `webhook` posts.", "URL", envvar="FOGORCH_WEBHOOK")]
+CoolDown = Annotated[str, _option("Responses", "Before a handler acts again, or more work is shed.", "TIME")]
+ShedAfter = Annotated[
+    str, _option("Responses", "How long it stays nearly full before it sheds work.", "TIME")
+]
+MovesPerDay = Annotated[int, _option("Responses", "How often it may move work away.", "N", min=0, max=1000)]
+
+
+def taint_rules(own: Sequence[str], taint_at: str, full_at: str, *, strict: bool) -> TaintRules:
+    usual = TaintRules()
+    tainted = {**usual.tainted_at, **_shares("--taint-at", taint_at)}
+    full = {axis: max(usual.full_at[axis], tainted[axis]) for axis in LOAD_TAINTS} | _shares(
+        "--full-at", full_at
+    )
+    for axis in LOAD_TAINTS:
+        if full[axis] < tainted[axis]:
+            raise InputError(f"--full-at {full[axis]:.0%} is below --taint-at {tainted[axis]:.0%} for {axis}")
+    return TaintRules(tainted, full, strict, tuple(map(parse_taint, own)))
+
+
+def monitoring(sample_every: str, step: str, learn_for: str, detector: str, history_size: str) -> Monitoring:
+    sample_s, step_s = parse_duration("--sample-every", sample_every), parse_duration("--step", step)
+    if not _LEAST_SAMPLE_S <= sample_s <= step_s:
+        raise InputError(
+            f"--sample-every {sample_every} must be between {_LEAST_SAMPLE_S}s and --step, {step}"
+        )
+    if parse_size(history_size) < _LEAST_HISTORY_BYTES:
+        raise InputError(f"--history-size {history_size} is under 1 MiB; give it a unit, as in 64M")
+    step_s = sample_s * round(step_s / sample_s)
+    learn_rows = round(parse_duration("--learn-for", learn_for) / step_s) if learn_for else 0
+    if learn_for and not LEAST_ROWS <= learn_rows <= KEPT[1]:
+        raise InputError(f"--learn-for {learn_for} must be {LEAST_ROWS} to {KEPT[1]:,} times --step, {step}")
+    return Monitoring(sample_s, step_s, learn_rows, detector, parse_size(history_size))
+
+
+def responses(
+    on_anomaly: Sequence[str], webhook: str, cool_down: str, shed_after: str, moves_per_day: int
+) -> Responses:
+    reactions = tuple(map(_reaction, on_anomaly))
+    if len({reaction.kind for reaction in reactions}) < len(reactions):
+        raise InputError(
+            "--on-anomaly names a kind twice; list its handlers together, as in cpu=taint,webhook"
+        )
+    if not webhook and any(Handler.WEBHOOK in reaction.handlers for reaction in reactions):
+        raise InputError("--on-anomaly asks for a webhook, so give its address with --webhook URL")
+    durations_s = parse_duration("--cool-down", cool_down), parse_duration("--shed-after", shed_after)
+    return Responses(reactions, webhook and check_webhook(webhook), *durations_s, moves_per_day)
+
+
+def _shares(flag: str, text: str) -> dict[str, float]:
+    shares: dict[str, float] = {}
+    for part in filter(None, text.lower().split(",")):
+        match = re.fullmatch(r" *(?:(cpu|memory|disk) *= *)?([0-9]{1,3}(?:\.[0-9]+)?) *%? *", part)
+        if not match or not 1 <= float(match[2]) <= 100:
+            example = "write it like 60, or cpu=70,memory=80,disk=100"
+            raise InputError(f"{flag} {part[:40]!r} is not a percentage from 1 to 100; {example}")
+        shares |= dict.fromkeys([match[1]] if match[1] else LOAD_TAINTS, float(match[2]) / 100)
+    return shares
+
+
+def _reaction(text: str) -> Reaction:
+    kind, _, words = text.lower().replace(" ", "").rpartition("=")
+    for word in words.split(","):
+        if word not in list(Handler):
+            hint = suggestion(word, map(str, Handler)) or f"; use {', '.join(Handler)}"
+            raise InputError(f"--on-anomaly has no handler {word[:40]!r}{hint}")
+    return Reaction(kind or ANY, tuple(map(Handler, dict.fromkeys(words.split(",")))))

@@ -1,0 +1,121 @@
+"""Turns samples into rows, one a minute, and keeps them. The disk is written four times an hour."""
+
+import logging
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import numpy as np
+
+from fogorch.core.errors import StoreError
+from fogorch.core.usage import METRICS, Usage
+from node_agent.arrays import Floats
+from node_agent.cluster.knowledge import Knowledge
+from node_agent.monitor.archive import HOUR, ROW, Archive, roll_up
+from node_agent.monitor.monitor import Monitor
+from node_agent.monitor.samples import Sample, Subject
+from node_agent.worker import Worker
+
+_ROWS_PER_BLOCK = HOUR // 4
+_WARM_UP_ROWS = 2
+
+log = logging.getLogger(__name__)
+
+
+class History:
+    """A container's first rows after each start are left unknown: starting is not how it usually behaves."""
+
+    def __init__(
+        self, knowledge: Knowledge, monitor: Monitor, archive: Archive, worker: Worker, samples_per_row: int
+    ) -> None:
+        self.tick = archive.tick
+        self.on_row: list[Callable[[Mapping[Subject, Floats]], None]] = []
+        """Told the mean of each metric, for each subject that runs."""
+        self._k = knowledge
+        self._monitor = monitor
+        self._archive = archive
+        self._worker = worker
+        self._samples_per_row = samples_per_row
+        self._samples: list[dict[Subject, Usage]] = []
+        self._unwritten: list[dict[Subject, Floats]] = []
+        self._starts: dict[Subject, tuple[int, int]] = {}
+        self._is_failing = False
+        monitor.on_sample.append(self._add)
+
+    def age_of(self, subject: Subject) -> int:
+        """In rows, since it or this agent last started."""
+        return self.tick - self._starts[subject][1]
+
+    async def means(self, subject: Subject, rows: int) -> Floats:
+        """The latest rows, oldest first. Raises `StoreError`."""
+        return (await self._read(subject, rows, span=1))[:, 0]
+
+    async def summary(self, subject: Subject, rows: int) -> tuple[Usage, Usage]:
+        """The mean and the peak. Beyond a day, the roll-ups of whole hours stand in for the rows."""
+        found = await self._read(subject, rows, span=HOUR) if rows > 24 * HOUR else np.zeros((0, *ROW))
+        if len(found):
+            latest = await self._read(subject, self.tick % HOUR, span=1)
+            found = np.vstack([found.repeat(HOUR, axis=0), latest])
+        mean, peak = roll_up(found if len(found) else await self._read(subject, rows, span=1))
+        return to_mapping(mean), to_mapping(peak)
+
+    async def flush(self) -> None:
+        await self._write(*self._take_unwritten())
+
+    def _add(self, sample: Sample) -> None:
+        lives, subjects = self._monitor.lives, sample.subjects
+        starts = {subject: (lives[subject].pid if subject in lives else 0, self.tick) for subject in subjects}
+        self._starts = starts | {
+            s: start for s, start in self._starts.items() if start[0] == starts.get(s, [-1])[0]
+        }
+        self._samples.append(subjects)
+        if len(self._samples) < self._samples_per_row:
+            return
+        samples, self._samples = self._samples, []
+        row = {subject: self._row_of(subject, samples) for subject in subjects}
+        self._unwritten.append(row)
+        self.tick += 1
+        if self.tick % _ROWS_PER_BLOCK == 0:
+            self._k.routines.spawn(self._write(*self._take_unwritten()))
+        for listener in self.on_row:
+            listener({subject: values[0] for subject, values in row.items()})
+
+    def _row_of(self, subject: Subject, samples: list[dict[Subject, Usage]]) -> Floats:
+        if self.age_of(subject) < _WARM_UP_ROWS:
+            return np.full(ROW, np.nan)
+        values = np.array(
+            [[sample.get(subject, {}).get(m, np.nan) for m in METRICS] for sample in samples], float
+        )
+        return roll_up(np.stack([values, values], axis=1))
+
+    def _take_unwritten(self) -> tuple[int, dict[str, Floats]]:
+        rows, self._unwritten = self._unwritten, []
+        subjects = dict.fromkeys(subject for row in rows for subject in row)
+        return self.tick, {subject.key: _rows_of(subject, rows) for subject in subjects}
+
+    async def _write(self, tick: int, blocks: dict[str, Floats]) -> None:
+        try:
+            if blocks:
+                await self._worker.wait_for(partial(self._archive.append, tick, blocks))
+        except StoreError as error:
+            if not self._is_failing:
+                log.warning("%s; samples are dropped until that is mended", error)
+            self._is_failing = True
+        else:
+            self._is_failing = False
+
+    async def _read(self, subject: Subject, rows: int, span: int) -> Floats:
+        # A write that is due has its turn first.
+        await self._k.clock.sleep(0)
+        unwritten = _rows_of(subject, self._unwritten if span == 1 else [])
+        start, end = self.tick - rows, self.tick - len(self._unwritten)
+        stored = await self._worker.wait_for(partial(self._archive.rows, subject.key, start, end, span))
+        found = np.vstack([stored, unwritten])
+        return found[max(0, len(found) - rows) :]
+
+
+def to_mapping(values: Floats) -> dict[str, float]:
+    return {metric: float(value) for metric, value in zip(METRICS, values, strict=True) if np.isfinite(value)}
+
+
+def _rows_of(subject: Subject, rows: list[dict[Subject, Floats]]) -> Floats:
+    return np.array([row.get(subject, np.full(ROW, np.nan)) for row in rows]).reshape(-1, *ROW)

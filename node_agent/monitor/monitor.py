@@ -1,0 +1,75 @@
+"""Samples the host and its containers, and tells those who listen."""
+
+from collections.abc import Callable, Mapping
+
+from fogorch.core.resources import Resources
+from fogorch.core.usage import Usage, to_resources
+from node_agent.cluster.knowledge import Knowledge
+from node_agent.monitor.meter import Meter
+from node_agent.monitor.samples import Life, Sample, Subject
+
+_SMOOTHING = 0.3
+_AMOUNTS = ("memory", "disk")
+
+
+class Monitor:
+    """`load` has smoothed rates, so that the burst of starting containers does not swing the next auction."""
+
+    def __init__(
+        self,
+        knowledge: Knowledge,
+        meter: Meter,
+        running: Callable[[], Mapping[Subject, Life]],
+        interval_s: float,
+    ) -> None:
+        self.capacity = meter.capacity
+        self.sample = Sample()
+        self.load = Sample()
+        self.lives: Mapping[Subject, Life] = {}
+        self.on_sample: list[Callable[[Sample], None]] = []
+        self._k = knowledge
+        self._meter = meter
+        self._running = running
+        self._interval_s = interval_s
+        self._has_told_of_memory = False
+
+    @property
+    def used(self) -> Resources:
+        return to_resources(self.load.host)
+
+    async def measure(self) -> None:
+        lives = self._running()
+        sample = await self._meter.read(lives)
+        before = self.load.containers
+        containers = {key: _smoothed(before.get(key, {}), usage) for key, usage in sample.containers.items()}
+        self._tell_of_missing_memory(sample, lives)
+        self.sample, self.lives = sample, lives
+        self.load = Sample(_smoothed(self.load.host, sample.host), containers)
+        for listener in self.on_sample:
+            listener(sample)
+
+    async def run(self) -> None:
+        while True:
+            await self._k.clock.sleep(self._interval_s)
+            await self.measure()
+
+    def _tell_of_missing_memory(self, sample: Sample, lives: Mapping[Subject, Life]) -> None:
+        """Once is just a container that ended while it was being measured."""
+        for subject, usage in () if self._has_told_of_memory else sample.containers.items():
+            last = self.sample.containers.get(subject)
+            is_lasting = (
+                last is not None and "memory" not in last and self.lives[subject].pid == lives[subject].pid
+            )
+            if is_lasting and "memory" not in usage:
+                self._has_told_of_memory = True
+                cause = "the memory cgroup is off, or the engine's processes are hidden from this agent"
+                self._k.events.record(
+                    "unmeasured", f"the memory of {subject} is unknown: {cause}", subject.stack
+                )
+                return
+
+
+def _smoothed(old: Usage, new: Usage) -> Usage:
+    """A rate rises from 0, and keeps its value through a reading that lacks it."""
+    rates = {m: old.get(m, 0) + _SMOOTHING * (new[m] - old.get(m, 0)) for m in new if m not in _AMOUNTS}
+    return {**old, **new, **rates}

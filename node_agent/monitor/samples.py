@@ -1,0 +1,45 @@
+"""What is measured, and one measurement of it all."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fogorch.core.usage import Usage
+
+
+class Subject(NamedTuple):
+    """The host, or a container in one revision. Another image or command starts its history afresh."""
+
+    stack: str = ""
+    service: str = ""
+    replica: int = 0
+    revision: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.stack}/{self.service}/{self.replica}" if self.stack else "the host"
+
+    @property
+    def key(self) -> str:
+        return f"{self}@{self.revision}" if self.stack else "host"
+
+
+HOST = Subject()
+
+
+class Life(NamedTuple):
+    """One run of a container. A plain process has no `container_id`. `disk_bytes` is the runtime's count."""
+
+    name: str
+    pid: int
+    container_id: str = ""
+    disk_bytes: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    host: Usage = field(default_factory=dict)
+    containers: Mapping[Subject, Usage] = field(default_factory=dict)
+
+    @property
+    def subjects(self) -> dict[Subject, Usage]:
+        return {HOST: self.host, **self.containers}

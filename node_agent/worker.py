@@ -1,0 +1,115 @@
+"""The seam between the agent and work that must not hold up its event loop, and the real thing behind it.
+
+Fitting a model needs libraries that are larger than the agent. They are loaded only in the worker: a process
+of the lowest priority, which lives while there are jobs. Jobs and results cross its pipes as arrays.
+"""
+
+import asyncio
+import os
+import struct
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import reduce
+from importlib import import_module
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+from fogorch.core.errors import FogorchError
+from node_agent.arrays import Arrays, from_bytes, to_bytes
+
+T = TypeVar("T")
+Job = Callable[[Arrays], Arrays]
+"""A function that can be imported by its qualified name."""
+
+_LENGTH = struct.Struct("!Q")
+_JOB_TIMEOUT_S = 900
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+
+
+class WorkerError(FogorchError):
+    """The worker died, or took too long."""
+
+
+class Worker(Protocol):
+    async def wait_for(self, blocking: Callable[[], T]) -> T:
+        """For calls that wait for the disk. They run one at a time, in order."""
+
+    async def compute(self, job: Job, arrays: Arrays) -> Arrays:
+        """One at a time. Raises `WorkerError`."""
+
+    async def rest(self) -> None:
+        """Gives the memory back until the next job."""
+
+
+class ProcessWorker:
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="samples")
+        self._process: asyncio.subprocess.Process | None = None
+
+    async def wait_for(self, blocking: Callable[[], T]) -> T:
+        return await asyncio.wrap_future(self._thread.submit(blocking))
+
+    async def compute(self, job: Job, arrays: Arrays) -> Arrays:
+        try:
+            async with asyncio.timeout(_JOB_TIMEOUT_S):
+                process = self._process = self._process or await _spawn()
+                assert process.stdin
+                assert process.stdout
+                process.stdin.write(_framed(f"{job.__module__}:{job.__qualname__}".encode()))
+                process.stdin.write(_framed(to_bytes(arrays)))
+                (length,) = _LENGTH.unpack(await process.stdout.readexactly(_LENGTH.size))
+                return from_bytes(await process.stdout.readexactly(length))
+        except (OSError, EOFError) as error:
+            await self.rest()
+            cause = "took too long" if isinstance(error, TimeoutError) else "died, perhaps for want of memory"
+            raise WorkerError(f"the worker process {cause}") from error
+
+    async def rest(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            with suppress(ProcessLookupError):
+                process.kill()
+            await process.communicate()
+
+    async def close(self) -> None:
+        await self.rest()
+        self._thread.shutdown()
+
+
+async def _spawn() -> asyncio.subprocess.Process:
+    # With close_fds off, Python spawns without forking, so gRPC's fork handlers have no chance to hang.
+    return await asyncio.create_subprocess_exec(
+        *(sys.executable, "-P", "-m", __name__),
+        stdin=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.PIPE,
+        env=os.environ | _ONE_THREAD,
+        close_fds=False,
+    )
+
+
+def _framed(data: bytes) -> bytes:
+    return _LENGTH.pack(len(data)) + data
+
+
+def _serve() -> None:
+    def read() -> bytes:
+        header = sys.stdin.buffer.read(_LENGTH.size)
+        return header and sys.stdin.buffer.read(*_LENGTH.unpack(header))
+
+    os.setsid()  # A Ctrl-C is for the agent, which then ends this process.
+    os.nice(19)
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")  # If memory runs out, this goes before any task.
+    results = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # A library that prints must not spoil a result.
+    while name := read().decode():
+        module, _, path = name.partition(":")
+        job: Job = reduce(getattr, path.split("."), import_module(module))  # type: ignore[assignment]
+        results.write(_framed(to_bytes(job(from_bytes(read())))))
+        results.flush()
+
+
+if __name__ == "__main__":
+    _serve()

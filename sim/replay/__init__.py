@@ -1,0 +1,1 @@
+"""Runs the agent's own rules over recorded data."""

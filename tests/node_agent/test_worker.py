@@ -1,0 +1,35 @@
+import asyncio
+import subprocess
+import sys
+
+import numpy as np
+import psutil
+import pytest
+
+from node_agent.analyze.anomalies.default import DefaultDetector
+from node_agent.worker import ProcessWorker, WorkerError
+
+LESSON = DefaultDetector(60).lesson(np.random.default_rng(0).normal(size=(400, 3)), np.zeros(3))
+
+
+def test_a_model_is_fitted_at_the_lowest_priority_by_a_process_that_is_replaced_if_it_dies():
+    async def story():
+        worker, others = ProcessWorker(), set(psutil.Process().children())
+        model = await worker.compute(DefaultDetector.fit, LESSON)
+        (process,) = set(psutil.Process().children()) - others
+        assert process.nice() == 19
+        process.kill()
+        with pytest.raises(WorkerError, match="died"):
+            await worker.compute(DefaultDetector.fit, LESSON)
+        np.testing.assert_equal(await worker.compute(DefaultDetector.fit, LESSON), model)
+        await worker.close()
+        assert set(psutil.Process().children()) <= others
+        return model
+
+    np.testing.assert_allclose(asyncio.run(story())["threshold"], DefaultDetector.fit(LESSON)["threshold"])
+
+
+def test_the_agent_itself_loads_no_library_for_fitting():
+    heavy = "{'sklearn', 'scipy', 'isotree', 'pandas', 'matplotlib'}"
+    script = f"import sys, node_agent.command; print(sorted({heavy} & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
