@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+WHEELS ?= $(HOME)/.cache/fogorch/wheels
 
-.PHONY: demo test lint bench protos
+.PHONY: demo test lint bench protos isotree
 
 demo: .venv/.run
 	$(BIN)/fogorch demo
@@ -22,6 +23,12 @@ bench: .venv/.dev
 
 protos: .venv/.dev
 	$(BIN)/python -m grpc_tools.protoc -I protos -o fogorch/core/wire.binpb $(sort $(wildcard protos/fogorch/v1/*.proto))
+
+# isotree comes only as source. These settings halve the time to compile it, and make its wheel safe to keep.
+isotree: .venv/.dev
+	ls $(WHEELS)/isotree-*.whl >/dev/null 2>&1 || NO_LONG_DOUBLE=1 DONT_SET_MARCH=1 CFLAGS=-g0 CXXFLAGS=-g0 \
+		$(BIN)/pip wheel --quiet --no-deps --wheel-dir $(WHEELS) isotree
+	$(BIN)/pip install --quiet --find-links $(WHEELS) --only-binary isotree isotree pandas
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

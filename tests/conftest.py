@@ -16,7 +16,7 @@ def test_data():
     folder = os.environ.get("FOGORCH_TEST_DATA")
     if not folder:
         pytest.skip("FOGORCH_TEST_DATA does not name the folder of outside test data")
-    return Path(folder)
+    return Path(folder).resolve()
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """This node's past samples and its models, in an SQLite file of bounded size. Its methods block.
 
-Time is a count of rows, the tick, which goes on from one run of the agent to the next. So no jump of the clock
+Time is a count of rows, the tick, which goes on from one run of the agent to the next. So no jump of a clock
 can reorder or expire anything. A row has each metric's mean and peak, and NaN where that is unknown.
 """
 

@@ -1,10 +1,11 @@
 """Reads a container's counters straight from the kernel, on cgroup v1, v2 or a mix.
 
-Docker's own statistics take a call and a second for each container. These are four small files.
+Docker's own statistics take a call and a second for each container. These are a few small files.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 Counters = dict[str, float]
@@ -12,6 +13,8 @@ Counters = dict[str, float]
 
 Probe = tuple[Path, Callable[[str], Counters]]
 """A file, and how to read it."""
+
+_UNIFIED = ""
 
 
 def _table(text: str) -> dict[str, str]:
@@ -33,12 +36,14 @@ def _working_set(anonymous: str, shared: str) -> Callable[[str], Counters]:
     return read
 
 
-def _io_v1(text: str) -> Counters:
-    lines = [line.split() for line in text.splitlines()]
-    return {
-        metric: sum(int(words[2]) for words in lines if words[1] == operation)
-        for metric, operation in (("disk_read", "Read"), ("disk_write", "Write"))
-    }
+def _io_v1(pids: str, proc: Path) -> Counters:
+    """From the processes. v1's own count misses buffered writes, and on some kernels stays at 0."""
+    tables = []
+    for pid in pids.split():
+        with suppress(FileNotFoundError, ProcessLookupError):  # Its parent has taken over its totals.
+            tables.append(_table((proc / pid / "io").read_text()))
+    keys = {"disk_read": "read_bytes:", "disk_write": "write_bytes:"} if tables else {}
+    return {metric: sum(int(table[key]) for table in tables) for metric, key in keys.items()}
 
 
 def _io_v2(text: str) -> Counters:
@@ -55,18 +60,19 @@ def _network(text: str) -> Counters:
     return {"net_in": sum(int(link[0]) for link in links), "net_out": sum(int(link[8]) for link in links)}
 
 
-_FILES: dict[str, tuple[tuple[str, Callable[[str], Counters]], ...]] = {  # By v1 controller: v1's, then v2's.
-    "cpuacct": (
-        ("cpuacct.usage", lambda text: {"cpu": int(text) / 1e9}),
-        ("cpu.stat", lambda text: {"cpu": int(_table(text)["usage_usec"]) / 1e6}),
-    ),
-    "memory": (
-        ("memory.stat", _working_set("total_rss", "total_shmem")),
-        ("memory.stat", _working_set("anon", "shmem")),
-    ),
-    "blkio": (("blkio.throttle.io_service_bytes_recursive", _io_v1), ("io.stat", _io_v2)),
-}
-_UNIFIED = ""
+def _files(proc: Path) -> dict[str, tuple[tuple[str, Callable[[str], Counters]], ...]]:
+    """By v1 controller: the file of v1, and then that of v2."""
+    return {
+        "cpuacct": (
+            ("cpuacct.usage", lambda text: {"cpu": int(text) / 1e9}),
+            ("cpu.stat", lambda text: {"cpu": int(_table(text)["usage_usec"]) / 1e6}),
+        ),
+        "memory": (
+            ("memory.stat", _working_set("total_rss", "total_shmem")),
+            ("memory.stat", _working_set("anon", "shmem")),
+        ),
+        "blkio": (("cgroup.procs", partial(_io_v1, proc=proc)), ("io.stat", _io_v2)),
+    }
 
 
 def locate(pid: int, container_id: str, root: Path = Path("/")) -> list[Probe]:
@@ -76,7 +82,7 @@ def locate(pid: int, container_id: str, root: Path = Path("/")) -> list[Probe]:
         memberships = (line.split(":", 2) for line in (process / "cgroup").read_text().splitlines())
         paths = {name: PurePosixPath(path) for _, names, path in memberships for name in names.split(",")}
         probes: list[Probe] = []
-        for controller, versions in _FILES.items():
+        for controller, versions in _files(process.parent).items():
             hierarchy = controller if controller in paths else _UNIFIED
             file, read = versions[hierarchy == _UNIFIED]
             # An init system in the container may have moved its first process further down.

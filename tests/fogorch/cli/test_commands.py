@@ -1,13 +1,15 @@
 import json
 import re
 import shutil
+import signal
+import subprocess
 
 import pytest
 
 from fogorch.cli.demo.cluster import free_port
 from fogorch.client import Client, State
 from fogorch.core.config import Config
-from tests.support.fleet import eventually
+from tests.support.fleet import FOGORCH, eventually
 
 SLEEPERS = """
 services:
@@ -166,5 +168,33 @@ def test_each_commands_help_has_an_example(stranger):
     listed = re.findall(r"^\W ([a-z]+)  ", stranger.run("--help").stdout, flags=re.MULTILINE)
     assert {"agent", "deploy", "why", "sim"} <= set(listed)
     for command in listed:
-        words = ["sim", "faults"] if command == "sim" else [command]
+        words = {"sim": ["sim", "faults"], "replay": ["replay", "anomalies"]}.get(command, [command])
         assert f"Example: fogorch {command}" in stranger.run(*words, "--help").stdout
+
+
+def test_taints_top_and_following_events(user):
+    argv = [*FOGORCH, "events", "--follow", "--json"]
+    with subprocess.Popen(
+        argv, env=user.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as follower:
+        try:
+            user.run("taint", "a", "lab")
+            user.run("taint", "b", "lab")
+            eventually(lambda: user.run("nodes").stdout.count("lab:refuse") == 2, "the taints")
+            user.run("deploy", user.write("few.yaml", SLEEPERS), "--name", "few", "--wait")
+            assert "with the taint lab" in user.run("why", "few").stdout
+            rows = eventually(
+                lambda: [row for row in user.ask("top", "few") if "cpu" in row["used"]], "a sample"
+            )
+            assert {row["node"] for row in rows} == {"c"}
+            assert re.search(
+                r"^c +few/web/0 .* MiB / 64 MiB .*still learning", user.run("top").stdout, re.MULTILINE
+            )
+            assert any(event["stack"] == "few" for event in map(json.loads, follower.stdout))
+        finally:
+            follower.send_signal(signal.SIGINT)
+            for node in "ab":
+                user.run("taint", node, "lab", "--remove", status=None)
+            user.run("rm", "few", "--wait", status=None)
+        assert "Traceback" not in follower.communicate()[1]
+    eventually(lambda: "lab" not in user.run("nodes").stdout, "the taints to go")

@@ -289,3 +289,27 @@ def test_a_halted_simulated_engine_fails_like_a_real_one(story_of):
 )
 def test_an_image_has_one_name_however_it_is_spelt(spelling, name):
     assert image_name(spelling) == name
+
+
+def test_a_stopped_container_is_kept_and_starts_again(runtime, story):
+    launch = story.launch()
+
+    async def tell():
+        await runtime.start(launch)
+        await runtime.stop(launch.key)
+        assert not (await runtime.survey()).containers[launch.key].running
+        assert (await runtime.start(launch)).running
+
+    story.run(tell())
+
+
+@real_only
+def test_what_a_container_writes_counts_as_its_disk(runtime, story):
+    launch = story.launch(script="head -c 3000000 /dev/zero > file")
+
+    async def tell():
+        await runtime.start(launch)
+        await story.ended(launch)
+        assert await runtime.disk_usage() == {launch.key: pytest.approx(3e6, rel=0.01)}
+
+    story.run(tell())

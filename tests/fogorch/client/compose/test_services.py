@@ -3,6 +3,7 @@ import pytest
 from fogorch.client.compose import ComposeError
 from fogorch.core.resources import Resources
 from fogorch.core.stack import Argv, Dependency, Mount, MountKind, Port, Restart, Volume
+from fogorch.core.usage import Handler, Reaction
 
 
 @pytest.mark.parametrize("key", ["command", "entrypoint"])
@@ -281,3 +282,30 @@ def test_what_docker_would_refuse_later_is_refused_now(refusal):
     assert "above the memory limit" in refusal(
         f"services: {{a: {{image: b, deploy: {{resources: {resources}}}}}}}"
     )
+
+
+def test_handlers_and_tolerations(read_web, web):
+    assert web("x-fogorch: {on_anomaly: restart}").on_anomaly == (Reaction("any", (Handler.RESTART,)),)
+    chosen = web(
+        "x-fogorch: {on_anomaly: {memory: [webhook, move], cpu: record}, webhook: 'https://a.example'}"
+    )
+    assert [(r.kind, *r.handlers) for r in chosen.on_anomaly] == [
+        ("cpu", "record"),
+        ("memory", "webhook", "move"),
+    ]
+    assert chosen.webhook == "https://a.example"
+    for written, names in (("gpu", ("gpu",)), ("[lab, cpu]", ("cpu", "lab"))):
+        assert read_web(f"x-fogorch: {{tolerate: {written}}}").stack.groups[0].tolerates == names
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ("on_anomaly: {memroy: restart}", "did you mean 'memory'"),
+        ("on_anomaly: {cpu: restrat}", "did you mean 'restart'"),
+        ("webhook: 'file:///etc/hostname'", "must be an http:// or https:// address"),
+        ("tolerate: [gpu=true]", "cannot name a taint"),
+    ],
+)
+def test_a_mistake_about_handlers_or_taints_is_named(refusal, keys, cause):
+    assert cause in refusal(f"services: {{web: {{image: a, x-fogorch: {{{keys}}}}}}}")

@@ -1,0 +1,105 @@
+"""Replayed: the detectors on recordings of real servers, whose anomalies their publishers labelled."""
+
+import argparse
+import json
+import os
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+
+from node_agent.analyze.anomalies.default import HISTORY_S, DefaultDetector
+from node_agent.analyze.anomalies.detector import (
+    LEARN_S,
+    AnomalyDetector,
+    Verdicts,
+    describe,
+    deviations_of,
+    rows_in,
+)
+from node_agent.analyze.anomalies.paper import PaperDetector
+from sim.replay.anomalies import Tally, replay
+from sim.replay.table import read_columns
+
+SETS = {  # The folder, the metrics and the step.
+    "smd5": ("smd", (1, 6, 13, 19, 20), 60),
+    "smd38": ("smd", range(1, 39), 60),
+    "asd": ("asd", range(1, 20), 300),
+    "nab": ("nab", (), 300),
+}
+NAB_PROBATION = 0.15
+
+
+class ThreeSigma(AnomalyDetector):
+    """Any metric more than three standard deviations from its mean over the last week."""
+
+    name = "3-sigma"
+
+    def __init__(self, step_s):
+        super().__init__(step_s, rows_in(LEARN_S, step_s), rows_in(HISTORY_S, step_s))
+
+    @staticmethod
+    def fit(lesson):
+        return describe(lesson["history"])
+
+    def observe(self, rows):
+        if not self.model:
+            return self._unjudged(rows)
+        deviations = deviations_of(rows, self.model)
+        scores = np.nan_to_num(np.abs(deviations)).max(axis=1)
+        return Verdicts(scores, scores > 3, scores > 3, deviations)
+
+
+def load(name, path):
+    """The rows, and for each 1 in an event, 0 outside, or NaN if it is not to be judged."""
+    if name != "nab":
+        table = read_columns(path, [*(f"m{number}" for number in SETS[name][1]), "label"])
+        return table[:, :-1], table[:, -1]
+    times = np.loadtxt(path, "datetime64[s]", delimiter=",", skiprows=1, usecols=0)
+    windows = json.loads(path.with_name("combined_windows.json").read_text())
+    labels = np.zeros(len(times))
+    for start, end in next(found for key, found in windows.items() if key.endswith(path.name)):
+        labels[(np.datetime64(start) <= times) & (times <= np.datetime64(end))] = 1
+    labels[: int(NAB_PROBATION * len(labels))] = np.nan
+    return read_columns(path, ["value"]), labels
+
+
+def judge(name, path, detector):
+    rows, labels = load(name, path)
+    step_s, judged = SETS[name][2], ~np.isnan(labels)
+    return Tally.of(replay(detector(step_s), rows)[1][judged], labels[judged] == 1, step_s)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=os.environ.get("FOGORCH_TEST_DATA", "../shared/data"))
+    parser.add_argument("--without-isotree", action="store_true", help="even if it is installed")
+    options = parser.parse_args()
+    if options.without_isotree:
+        sys.modules["isotree"] = None
+    figures = {"simulated": False, "forest": "isotree" if find_spec("isotree") else "scikit-learn"}
+    with ProcessPoolExecutor() as pool:
+        for name, (folder, _, _) in SETS.items():
+            paths = sorted((options.data / "traces" / folder).glob("*.csv*"))
+            if not paths:
+                sys.exit(
+                    f"there are no traces in {options.data / 'traces' / folder}; name their place with --data"
+                )
+            for detector in (DefaultDetector, PaperDetector, ThreeSigma):
+                runs = [pool.submit(judge, name, path, detector) for path in paths]
+                tally = sum((run.result() for run in runs), Tally())
+                result = figures.setdefault(name, {"machines": len(paths), "events": tally.events})[
+                    detector.name
+                ] = {
+                    "recall": round(tally.recall, 3),
+                    "false_alarms_per_day": round(tally.false_alarms_per_day, 2),
+                    "share_in_alarm": round(tally.share_in_alarm, 4),
+                }
+                print(name, detector.name, result, flush=True)
+    print(json.dumps(figures))
+
+
+if __name__ == "__main__":
+    main()
