@@ -99,7 +99,7 @@ class Agent:
         restraints = Restraints(k)
         shedder = Shedder(k, holdings, self._monitor, self.taints, restraints, responses)
         means = (self._supervisor, shedder, self.taints, Webhooks(k, post))
-        self.watch.on_anomaly.append(Handlers(k, responses, holdings, restraints, *means).handle)
+        Handlers(k, responses, self._monitor, self.watch, holdings, restraints, *means)
 
         Intake(k)
         Explainer(k, Status(k, loads))

@@ -29,4 +29,4 @@ def taint(
     if json:
         print_json({"node": node, "taint": name, "removed": remove})
     else:
-        say(f"{node} {'no longer has' if remove else 'has'} the taint {name}")
+        say(f"your taint {name} is lifted from {node}" if remove else f"{node} has the taint {name}")

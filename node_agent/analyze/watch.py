@@ -13,7 +13,9 @@ from fogorch.core.resources import AXES
 from fogorch.core.usage import METRICS, Anomaly
 from node_agent.analyze.anomalies.default import HOLD_S, RECENT_S, DefaultDetector
 from node_agent.analyze.anomalies.detector import AnomalyDetector, Verdicts, rows_in
+from node_agent.analyze.anomalies.leaks import grows_steadily
 from node_agent.analyze.anomalies.paper import PaperDetector
+from node_agent.analyze.excuses import HostExcuse
 from node_agent.arrays import Floats
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.monitor.archive import HOUR, Archive
@@ -33,6 +35,7 @@ NOISE = {
     "net_out": 10_000,
 }
 """No standard deviation counts as less, so that an idle container may stir."""
+_FIT_ROWS = 2
 
 
 @dataclass(slots=True)
@@ -43,8 +46,11 @@ class Case:
     seen_at: int = 0
     raised_at: int = 0
     score: float = 0.0
-    kinds: list[str] = field(default_factory=list)
-    """Of the anomaly that is going on, if one is."""
+    deviations: Mapping[str, float] = field(default_factory=dict)
+    kinds: dict[str, bool] = field(default_factory=dict)
+    """Of the anomaly that is going on, if one is, and whether each is a rise."""
+    is_leaking: bool = False
+    """Its last fit found so, and that has yet to be reported."""
 
 
 class Watch:
@@ -67,7 +73,7 @@ class Watch:
         self._settings = settings
         self._wakeup = asyncio.Event()
         self._is_fitting = False
-        self._host_excused_until = 0
+        self._excuse = HostExcuse(self._rows(RECENT_S))
         self._running: set[Subject] = set()
         if settings.detector != "off":
             history.on_row.append(self._observe)
@@ -77,9 +83,15 @@ class Watch:
         if self._settings.detector == "off":
             return "off"
         if case and case.detector.model:
-            return f"anomalous: {case.kinds[-1]}" if case.kinds else "normal"
+            return f"anomalous: {[*case.kinds][-1]}" if case.kinds else "normal"
         left = (case.due_at - self._history.tick) / case.detector.learn_rows if case and case.due_at else 1
         return f"still learning ({min(0.99, 1 - left):.0%})"
+
+    def still_sees(self, subject: Subject, anomaly: Anomaly) -> bool:
+        """The alarm may have ended, since a lasting change is reported only when it begins."""
+        case = self.cases.get(subject) if subject in self._running else None
+        before = anomaly.deviations[anomaly.kind]
+        return case is not None and case.deviations.get(anomaly.kind, 0) * before > before**2 / 2
 
     async def run(self) -> None:
         while True:
@@ -108,12 +120,16 @@ class Watch:
             history = self._masked(await self._history.means(subject, detector.history_rows))
             if missing := detector.rows_to_learn(history):
                 case.due_at = tick + missing
+                if self._history.age_of(subject) > detector.learn_rows + HOUR:
+                    raise StoreError("too little of its history is kept; raise --history-size")
                 return
             self._is_fitting = True
-            self._excuse_host()
+            self._excuse.grant(tick, _FIT_ROWS)
             lesson = detector.lesson(history, np.array([NOISE[metric] for metric in METRICS], float))
             detector.adopt(await self._worker.compute(detector.fit, lesson))
             case.due_at = tick + detector.rows_to_refit()
+            if subject != HOST and isinstance(detector, DefaultDetector):
+                case.is_leaking = grows_steadily(history[:, METRICS.index("memory")], NOISE["memory"])
             await self._worker.wait_for(partial(self._archive.keep_model, name, tick, detector.model))
         except (StoreError, WorkerError) as error:
             self._k.events.record("fit-failed", f"{subject}: {error}", subject.stack)
@@ -122,34 +138,41 @@ class Watch:
         tick = self._history.tick
         if self._running != rows.keys():
             self._running = set(rows)
-            self._excuse_host(self._rows(RECENT_S))
+            self._excuse.grant(tick, self._rows(RECENT_S))
         if self._is_fitting:
-            self._excuse_host()
+            self._excuse.grant(tick, _FIT_ROWS)
         for subject, row in rows.items():
             case = self.cases.get(subject) or self.cases.setdefault(subject, Case(self._new_detector()))
             case.seen_at = tick
-            self._judge(subject, case, row, case.detector.observe(self._masked(row[None])))
+            self._judge(subject, case, rows, case.detector.observe(self._masked(row[None])))
             if self._is_due(subject):
                 self._wakeup.set()
         self.cases = {subject: case for subject, case in self.cases.items() if tick - case.seen_at < HOUR}
 
-    def _judge(self, subject: Subject, case: Case, row: Floats, verdicts: Verdicts) -> None:
-        """An anomaly is reported once, and again only if another metric takes a clear lead."""
+    def _judge(
+        self, subject: Subject, case: Case, rows: Mapping[Subject, Floats], verdicts: Verdicts
+    ) -> None:
+        """An anomaly is reported once, and again if it turns round or another metric takes a clear lead."""
         tick, age = self._history.tick, self._history.age_of(subject)
         case.score, deviations = float(verdicts.scores[0]), to_mapping(verdicts.deviations[0])
-        if tick - case.raised_at > min(age, self._rows(HOLD_S)):
-            case.kinds = []
-        if not verdicts.raised[0]:
+        case.deviations = deviations
+        if tick - case.raised_at >= min(age, self._rows(HOLD_S) + 1):
+            case.kinds = {}
+        if verdicts.raised[0]:
+            kind = max(deviations, key=lambda metric: abs(deviations[metric]))
+        elif case.is_leaking and deviations.get("memory", 0) > 0:
+            kind, case.is_leaking = "memory", False
+        else:
             return
-        kind = max(deviations, key=lambda metric: abs(deviations[metric]))
         if deviations[kind] < 0 and age < HOUR:
             return  # It has only just started, and has yet to fill its caches and find its clients.
         case.raised_at = tick
-        if any(2 * abs(deviations.get(known, 0)) >= abs(deviations[kind]) for known in case.kinds):
+        known = (deviations.get(metric, 0) * (1 if rose else -1) for metric, rose in case.kinds.items())
+        if any(2 * deviation >= abs(deviations[kind]) for deviation in known):
             return
-        case.kinds.append(kind)
-        if subject == HOST and tick <= self._host_excused_until:
+        if subject == HOST and self._excuse.covers(tick, kind, rows, case.detector.model["mean"]):
             return
+        case.kinds[kind] = deviations[kind] > 0
         me, life = self._k.membership.members[self._k.me].card, self._monitor.lives.get(subject)
         anomaly = Anomaly(
             host=me.node,
@@ -159,15 +182,11 @@ class Watch:
             replica=subject.replica,
             kind=kind,
             score=round(case.score, 3),
-            usage=to_mapping(row),
+            usage=to_mapping(rows[subject]),
             deviations={metric: round(deviation, 1) for metric, deviation in deviations.items()},
         )
         for listener in self.on_anomaly:
             listener(subject, anomaly)
-
-    def _excuse_host(self, rows: int = 2) -> None:
-        """What this agent does to its host, by fitting or by starting and stopping work, is no anomaly."""
-        self._host_excused_until = max(self._host_excused_until, self._history.tick + rows)
 
     def _new_detector(self) -> AnomalyDetector:
         settings = self._settings

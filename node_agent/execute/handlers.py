@@ -4,6 +4,7 @@ from fogorch.core.reports import Event
 from fogorch.core.stack import Service
 from fogorch.core.usage import Anomaly, Handler, format_usage, handlers_for
 from node_agent.analyze.taints import Taints
+from node_agent.analyze.watch import Watch
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.execute.holdings import Holding, Holdings
 from node_agent.execute.restraints import Restraints
@@ -11,6 +12,7 @@ from node_agent.execute.runtime import ContainerKey
 from node_agent.execute.shedding import Shedder
 from node_agent.execute.supervisor import Supervisor
 from node_agent.execute.webhooks import Webhooks
+from node_agent.monitor.monitor import Monitor
 from node_agent.monitor.samples import HOST, Subject
 from node_agent.settings import Responses
 
@@ -22,6 +24,8 @@ class Handlers:
         self,
         knowledge: Knowledge,
         rules: Responses,
+        monitor: Monitor,
+        watch: Watch,
         holdings: Holdings,
         restraints: Restraints,
         supervisor: Supervisor,
@@ -37,30 +41,45 @@ class Handlers:
         self._shedder = shedder
         self._taints = taints
         self._webhooks = webhooks
+        self._watch = watch
+        self._postponed: dict[str, tuple[Handler, Subject, Event]] = {}
+        watch.on_anomaly.append(self._handle)
+        monitor.on_sample.append(lambda _: self._resume())
 
-    def handle(self, subject: Subject, anomaly: Anomaly) -> None:
-        holding, service = self._holdings.find(subject.stack, subject.service, subject.replica) or (
-            None,
-            None,
-        )
-        if subject != HOST and (not holding or holding.task.stopping):
+    def _handle(self, subject: Subject, anomaly: Anomaly) -> None:
+        found = self._holdings.find(*subject[:3])
+        if subject != HOST and (not found or found[0].task.stopping):
             return
         event = self._k.events.record("anomaly", _describe(subject, anomaly), subject.stack, anomaly)
-        for handler in handlers_for(
-            anomaly.kind, service.on_anomaly if service else (), self._rules.on_anomaly
-        ):
+        chosen = found[1].on_anomaly if found else ()
+        for handler in handlers_for(anomaly.kind, chosen, self._rules.on_anomaly):
             if handler is Handler.WEBHOOK:
-                key = f"{handler} {subject} {anomaly.kind}"
+                key = f"{handler} {subject} {anomaly.kind} {anomaly.is_rise}"
             elif handler is not Handler.RECORD and anomaly.is_rise:
                 key = f"{handler} for {subject}"
             else:
                 continue
-            is_free = self._restraints.take(key, self._rules.cool_down_s)
-            obstacle = (
-                self._act(handler, subject, event, holding, service) if is_free else "it is cooling down"
-            )
-            if obstacle:
-                self._k.events.record("held-back", f"no {handler} for {subject}: {obstacle}", subject.stack)
+            if self._restraints.holds(key):
+                self._postponed[key] = (handler, subject, event)
+                self._hold_back(handler, subject, "it is cooling down")
+            else:
+                self._attempt(key, handler, subject, event)
+
+    def _resume(self) -> None:
+        for key in [key for key in self._postponed if not self._restraints.holds(key)]:
+            handler, subject, event = self._postponed.pop(key)
+            if event.anomaly and self._watch.still_sees(subject, event.anomaly):
+                self._attempt(key, handler, subject, event)
+
+    def _attempt(self, key: str, handler: Handler, subject: Subject, event: Event) -> None:
+        holding, service = self._holdings.find(*subject[:3]) or (None, None)
+        if obstacle := self._act(handler, subject, event, holding, service):
+            self._hold_back(handler, subject, obstacle)
+        else:
+            self._restraints.take(key, self._rules.cool_down_s)
+
+    def _hold_back(self, handler: Handler, subject: Subject, obstacle: str) -> None:
+        self._k.events.record("held-back", f"no {handler} for {subject}: {obstacle}", subject.stack)
 
     def _act(
         self,
@@ -83,8 +102,8 @@ class Handlers:
             case Handler.RESTART if holding:
                 return self._supervisor.restart(ContainerKey(*subject[:3]), why)
             case Handler.MOVE if holding:
-                return self._shedder.move(holding, holding.task.reserved, why)
-            case Handler.MOVE:
+                return self._shedder.move(holding, why)
+            case Handler.MOVE if subject == HOST:
                 return self._shedder.shed_heaviest(event.anomaly.kind, why)
         return ""
 

@@ -47,17 +47,21 @@ class Shedder:
         self._held_since: dict[tuple[Slot, int], float] = {}
         monitor.on_sample.append(lambda _: self._review())
 
-    def move(self, holding: Holding, load: Resources, why: str) -> str:
-        """Returns the reason if it may not be moved. `load` is what it will need on its new node."""
+    def move(self, holding: Holding, why: str) -> str:
+        """Returns the reason if it may not be moved."""
         k, slot = self._k, holding.task.slot
         if obstacle := self._obstacle(holding):
             return obstacle
+        if self._restraints.holds("shed"):
+            return f"{k.me} offered other work a short while ago"
         tokens = (f"move budget {number}" for number in range(self._rules.moves_per_day))
         token = next((token for token in tokens if self._restraints.take(token, _DAY_S)), None)
         if not token:
             return f"{k.me} has used its budget of {self._rules.moves_per_day} moves a day"
         # Twice as long, so that an overloaded node tries its next heaviest task in between.
         self._restraints.take(f"move {slot}", 2 * self._rules.cool_down_s)
+        self._restraints.take("shed", self._rules.cool_down_s)
+        load = sum(map(to_resources, self._usages(holding)), Resources())
         self._holdings.offer(slot, load, self._moves(holding))
         k.events.record("shedding", f"{slot} is offered to other nodes: {why}", slot.stack)
         k.routines.spawn(self._follow(slot, holding.task.attempt, token))
@@ -69,7 +73,7 @@ class Shedder:
         if not movable:
             return "no task here may be moved now"
         heaviest = max(movable, key=lambda h: sum(usage.get(metric, 0) for usage in self._usages(h)))
-        return self.move(heaviest, sum(map(to_resources, self._usages(heaviest)), Resources()), why)
+        return self.move(heaviest, why)
 
     def _review(self) -> None:
         now, rules = self._k.clock.now(), self._rules
@@ -79,9 +83,8 @@ class Shedder:
         full = (t.name for t in self._taints.current if t.effect is Effect.FULL and t.name in _SHED)
         self._full_since = {axis: self._full_since.get(axis, now) for axis in full}
         for axis, since in self._full_since.items():
-            is_due = now - since >= rules.shed_after_s and not self._restraints.holds("shed")
-            if is_due and not self.shed_heaviest(axis, f"the {axis} of {self._k.me} stays nearly full"):
-                self._restraints.take("shed", rules.cool_down_s)
+            if now - since >= rules.shed_after_s:
+                self.shed_heaviest(axis, f"the {axis} of {self._k.me} stays nearly full")
 
     def _obstacle(self, holding: Holding) -> str:
         task, group = holding.task, holding.group

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
 from fogorch.core.errors import InputError
@@ -12,7 +11,7 @@ from node_agent.arrays import Floats
 
 
 def check_format(path: Path) -> None:
-    if path.suffix.lower().removeprefix(".") not in FigureCanvasBase.get_supported_filetypes():
+    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"--plot {path} must end in .png, .svg or .pdf")
 
 

@@ -22,6 +22,7 @@ _MAX_CHARACTERS = 2**30
 _TITLE_LINES = 20
 _SEPARATORS = ",;\t|"
 _UNKNOWN = {"", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "inf", "-inf", "+inf"}
+_UNKNOWN |= {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 _PADDING = str.maketrans(
     {"\N{MINUS SIGN}": "-"} | dict.fromkeys(" \t\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}'%")
 )
@@ -106,7 +107,10 @@ class _Table:
             for number, line in enumerate(top)
             for separator in _SEPARATORS
         )
-        found = max(splits, key=lambda split: (len(wanted.intersection(map(_key, split[2]))), len(split[2])))
+        found = max(
+            splits,
+            key=lambda split: (len(wanted.intersection(map(_key, split[2]))), sum(map(bool, split[2]))),
+        )
         # With one column there is nothing to separate, so a comma is part of a number.
         return found if len(found[2]) > 1 else (found[0], ";", found[2])
 

@@ -325,3 +325,43 @@ def test_a_webhook_that_hangs_holds_up_only_its_own_messages_and_one_that_fails_
         True,
         False,
     )
+
+
+def test_a_relapse_after_a_restart_is_reported_and_handled_when_the_cool_down_ends(learnt):
+    zone, services = learnt(service("app", cpu="restart"), cool_down_s=30)
+    for _ in range(2):
+        services.upset("app", cpu=lambda _: 0.9)
+        zone.run_for(7)
+    assert (anomalies(zone), restarts(zone)["app"]) == ([("app", "cpu")] * 2, 1)
+    zone.run_for(25)
+    assert restarts(zone)["app"] == 2
+
+
+def test_a_fall_does_not_hide_the_rise_that_follows(learnt):
+    zone, services = learnt(service("app", any="restart"))
+    services.upset("app", memory=lambda seconds: -35 * MIB if seconds < 3 else 20 * MIB * seconds)
+    zone.run_for(10)
+    assert restarts(zone)["app"] == 1
+
+
+@pytest.mark.parametrize(
+    ("growth", "found"), [(lambda s: MIB * s, [("app", "memory")]), (lambda s: 3 * MIB * min(s, 25), [])]
+)
+def test_a_leak_from_the_very_start_is_found_and_a_cache_that_fills_is_not(make_zone, growth, found):
+    zone = make_zone("a", monitoring=FAST)
+    services = Services(zone)
+    zone.deploy("shop", service("app"))
+    zone.run_for(3)
+    services.upset("app", memory=growth)
+    zone.run_for(90)
+    assert anomalies(zone) == found
+
+
+def test_containers_that_come_and_go_only_delay_the_hosts_own_anomaly(learnt):
+    zone, _ = learnt(service("app"))
+    for replicas in (1, 0, 1, 0):
+        zone.deploy("restless", replicas=replicas)
+        zone.run_for(3)
+        zone.machines["a"].meter.load = Resources(net_in_bytes_per_s=10**8)
+        zone.run_for(5)
+    assert [(e.anomaly.service, e.anomaly.kind) for e in zone.events("anomaly")] == [("", "net_in")]

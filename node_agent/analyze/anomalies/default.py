@@ -40,6 +40,8 @@ _DRIFT_MARGIN = 3
 _RELATIVE_NOISE = 0.005
 _TREES, _SAMPLE_SIZE = 50, 256
 _MAX_DEVIATION = 1e12
+_LONGEST_STEP_S = 300
+"""Longer rows get no more peaks each than these, or every other row would be one."""
 
 
 class DefaultDetector(AnomalyDetector):
@@ -151,5 +153,5 @@ def _peak_level(strengths: Floats, step_s: float) -> float:
     highest = sliding_window_view(np.pad(strengths, reach), 2 * reach + 1).max(axis=1)
     tops = np.flatnonzero(strengths >= highest)
     peaks = np.sort(strengths[tops[np.diff(tops, prepend=-np.inf) > reach]])[::-1]
-    rank = PEAKS_PER_DAY * len(strengths) / rows_in(DAY_S, step_s)
+    rank = PEAKS_PER_DAY * len(strengths) / rows_in(DAY_S, min(step_s, _LONGEST_STEP_S))
     return float(np.interp(rank, np.arange(len(peaks)), peaks))

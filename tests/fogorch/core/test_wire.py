@@ -17,6 +17,7 @@ from fogorch.core.members import Rumor
 from fogorch.core.stack import Argv, Service
 from node_agent.control.door import Enrolment
 from node_agent.execute.holdings import Holding
+from node_agent.execute.restraints import Restraint
 
 ROOT = Path(__file__).parents[3]
 COMPILED = (ROOT / "fogorch/core/wire.binpb").read_bytes()
@@ -25,7 +26,7 @@ CALLS = [call for call in vars(calls).values() if isinstance(call, calls.Call)]
 
 
 def records():
-    found = {kind.__name__: kind for kind in (Holding, Enrolment)}
+    found = {kind.__name__: kind for kind in (Holding, Enrolment, Restraint)}
     for module in pkgutil.iter_modules(fogorch.core.__path__):
         found |= vars(importlib.import_module(f"fogorch.core.{module.name}"))
     return found
