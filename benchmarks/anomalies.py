@@ -58,7 +58,7 @@ def load(name, path):
         table = read_columns(path, [*(f"m{number}" for number in SETS[name][1]), "label"])
         return table[:, :-1], table[:, -1]
     times = np.loadtxt(path, "datetime64[s]", delimiter=",", skiprows=1, usecols=0)
-    windows = json.loads(path.with_name("combined_windows.json").read_text())
+    windows = json.loads((path.parents[1] / "combined_windows.json").read_text())
     labels = np.zeros(len(times))
     for start, end in next(found for key, found in windows.items() if key.endswith(path.name)):
         labels[(np.datetime64(start) <= times) & (times <= np.datetime64(end))] = 1
@@ -76,13 +76,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=os.environ.get("FOGORCH_TEST_DATA", "../shared/data"))
     parser.add_argument("--without-isotree", action="store_true", help="even if it is installed")
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
     options = parser.parse_args()
     if options.without_isotree:
         sys.modules["isotree"] = None
     figures = {"simulated": False, "forest": "isotree" if find_spec("isotree") else "scikit-learn"}
     with ProcessPoolExecutor() as pool:
-        for name, (folder, _, _) in SETS.items():
-            paths = sorted((options.data / "traces" / folder).glob("*.csv*"))
+        for name in options.sets:
+            folder = SETS[name][0]
+            paths = sorted((options.data / "traces" / folder).rglob("*.csv*"))
             if not paths:
                 sys.exit(
                     f"there are no traces in {options.data / 'traces' / folder}; name their place with --data"

@@ -43,7 +43,7 @@ def sampling(host):
     dockers_s = median_s(
         lambda: [host.docker.api.stats(c.id, stream=False, one_shot=True) for c in containers], 3
     )
-    return {"sample_ms": round(1000 * ours_s, 1), "ratio_to_docker_stats": round(ours_s / dockers_s, 3)}
+    return {"sample_ms": round(1000 * ours_s, 1), "ratio_to_docker_stats": round(ours_s / dockers_s, 5)}
 
 
 def idling(cluster, host, duration_s, *flags):

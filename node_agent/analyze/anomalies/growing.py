@@ -36,7 +36,7 @@ def fit_isotree(rows: Floats, trees: int, sample_size: int) -> Any:
 
     # With one column it would fit another kind of model. It never cuts along a constant one.
     padded = np.pad(rows, ((0, 0), (0, int(rows.shape[1] < 2))))
-    options = {"missing_action": "fail", "nthreads": 1, "random_seed": 0}
+    options = {"missing_action": "fail", "standardize_data": False, "nthreads": 1, "random_seed": 0}
     return IsolationForest(ndim=2, ntrees=trees, sample_size=sample_size, **options).fit(padded)
 
 
