@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 WHEELS ?= $(HOME)/.cache/fogorch/wheels
+TRACES ?= ../shared/data/traces
 
-.PHONY: demo test lint bench protos isotree
+.PHONY: demo test lint bench protos isotree model
 
 demo: .venv/.run
 	$(BIN)/fogorch demo
@@ -23,6 +24,10 @@ bench: .venv/.dev
 
 protos: .venv/.dev
 	$(BIN)/python -m grpc_tools.protoc -I protos -o fogorch/core/wire.binpb $(sort $(wildcard protos/fogorch/v1/*.proto))
+
+model: .venv/.run
+	$(BIN)/fogorch replay train $(TRACES)/bitbrains/rnd-2013-8-14d $(TRACES)/materna $(TRACES)/borg2019/[0-9]* \
+		--out fogorch/learning/estimator/starting.npz
 
 # isotree comes only as source. These settings halve the time to compile it, and make its wheel safe to keep.
 isotree: .venv/.dev

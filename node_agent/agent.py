@@ -7,6 +7,7 @@ from random import Random
 from fogorch.core.identity import Authority, Credentials
 from fogorch.core.members import Card
 from fogorch.core.signing import Signed, Trust
+from node_agent.analyze.estimator import Estimator
 from node_agent.analyze.taints import Taints
 from node_agent.analyze.watch import Watch
 from node_agent.clock import Clock
@@ -18,9 +19,11 @@ from node_agent.cluster.presence import Announcer
 from node_agent.cluster.store import Store
 from node_agent.cluster.sync import Sync
 from node_agent.cluster.transport import Transport
+from node_agent.control.advice import Adviser
 from node_agent.control.door import Door
 from node_agent.control.explain import Explainer
 from node_agent.control.intake import Intake
+from node_agent.control.learners import LearnerReporter
 from node_agent.control.status import Status
 from node_agent.control.usage import UsageReporter
 from node_agent.execute.admission import Admission
@@ -28,11 +31,18 @@ from node_agent.execute.engine import Engine
 from node_agent.execute.handlers import Handlers
 from node_agent.execute.holdings import Holdings
 from node_agent.execute.host import Host
+from node_agent.execute.reservations import Reservations
 from node_agent.execute.restraints import Restraints
 from node_agent.execute.runtime import Runtime
 from node_agent.execute.shedding import Shedder
 from node_agent.execute.supervisor import Supervisor
 from node_agent.execute.webhooks import Post, Webhooks
+from node_agent.learn.gateway import Gateway
+from node_agent.learn.leader import Leader
+from node_agent.learn.learner import Learner
+from node_agent.learn.shelf import Shelf
+from node_agent.learn.trainer import Trainer
+from node_agent.learn.uplink import Uplink
 from node_agent.monitor.archive import Archive
 from node_agent.monitor.history import History
 from node_agent.monitor.meter import Meter
@@ -83,6 +93,7 @@ class Agent:
         self._history = History(k, self._monitor, archive, worker, round(watching.step_s / watching.sample_s))
         self.taints = Taints(k, self._monitor, settings.taints)
         self.watch = Watch(k, self._monitor, self._history, archive, worker, watching)
+        self.estimator = Estimator(k, self._monitor, self._history, settings)
 
         loads = Loads(k, lambda: self._monitor.used)
         self._gossip = Gossip(k)
@@ -91,19 +102,38 @@ class Agent:
         self._steward = Steward(k, self._sync, self._detector, loads)
 
         holdings = Holdings(k)
-        admission = Admission(k, holdings, self._engine, meter, self._monitor, self.taints)
+        reservations = Reservations(k, holdings, self.estimator)
+        admission = Admission(k, holdings, reservations, self._engine, meter, self._monitor, self.taints)
         self._host = Host(k, holdings, admission)
         self._supervisor = Supervisor(k, self._engine, holdings)
         self._supervisor.on_hopeless.append(admission.shun)
+        self._supervisor.on_out_of_memory.append(self.estimator.notice_kill)
 
         restraints = Restraints(k)
         shedder = Shedder(k, holdings, self._monitor, self.taints, restraints, responses)
         means = (self._supervisor, shedder, self.taints, Webhooks(k, post))
         Handlers(k, responses, self._monitor, self.watch, holdings, restraints, *means)
 
+        self.shelf = Shelf(k, self.estimator)
+        trainer = Trainer(k, self._monitor, self.taints, self.watch, worker, settings.learning.train_below)
+        learner, uplink = Learner(k, self.estimator, trainer, self.shelf), Uplink(k, self.shelf)
+        leader = Leader(k, learner, trainer, self.shelf, uplink)
+        self._gateway = Gateway(k, self._sync, learner, self.shelf, uplink, settings.learning.round_every_s)
+
         Intake(k)
+        LearnerReporter(k, learner, leader, self.shelf)
+        Adviser(k, self.estimator, watching.step_s)
         Explainer(k, Status(k, loads))
-        self.usage = UsageReporter(k, self._monitor, self._history, self.watch, holdings, watching.step_s)
+        self.usage = UsageReporter(
+            k,
+            self._monitor,
+            self._history,
+            self.watch,
+            holdings,
+            self.estimator,
+            reservations,
+            watching.step_s,
+        )
         if admittance.authority:
             Door(k, admittance.authority)
 
@@ -126,6 +156,7 @@ class Agent:
             self.watch.run,
             lambda: self._engine.scan_disks(5 * self._step_s),
             self._steward.run,
+            self._gateway.run,
             self._host.run,
             self._supervisor.run,
             lambda: self._engine.watch(self._supervisor.resurvey),

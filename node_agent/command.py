@@ -14,12 +14,14 @@ import typer
 from fogorch.core.addresses import Address
 from fogorch.core.errors import InputError
 from fogorch.core.identity import Identity, parse_labels
+from fogorch.core.joining import Wishes, locked
 from fogorch.core.names import check_name
 from fogorch.core.resources import parse_size
 from fogorch.core.tokens import Token
+from fogorch.learning.estimator.forecasts import RISK
 from node_agent import flags
 from node_agent.daemon import Machine, serve
-from node_agent.folder import DataFolder, Wishes
+from node_agent.folder import DataFolder
 from node_agent.monitor.meter import is_physical
 from node_agent.settings import TIMINGS, Settings
 
@@ -85,6 +87,9 @@ def agent(
     cool_down: flags.CoolDown = "15m",
     shed_after: flags.ShedAfter = "5m",
     moves_per_day: flags.MovesPerDay = 6,
+    risk: flags.Risk = 100 * RISK,
+    train_below: flags.TrainBelow = 50,
+    round_every: flags.RoundEvery = "1h",
 ) -> None:
     """Run this machine's agent."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
@@ -100,6 +105,7 @@ def agent(
         flags.taint_rules(taint or [], taint_at, full_at, strict=strict_taints),
         flags.monitoring(sample_every, step, learn_for, detector, history_size),
         flags.responses(on_anomaly or [], webhook, cool_down, shed_after, moves_per_day),
+        flags.learning(risk, train_below, round_every),
     )
     wishes = Wishes(
         check_name("node", name or _host_name()),
@@ -108,7 +114,7 @@ def agent(
         labels=parse_labels(label or []),
     )
     folder = DataFolder(data_dir)
-    with folder.locked():
+    with locked(folder.path, "agent"):
         if folder.is_enrolled:
             _warn_of_ignored(wishes, folder.read().credentials.identity)
             folder.point_admin_at(settings.address)

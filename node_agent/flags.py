@@ -1,4 +1,4 @@
-"""The flags that say how an agent watches itself, and the settings that they stand for."""
+"""The flags that say how an agent watches itself and learns, and the settings that they stand for."""
 
 import re
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from fogorch.core.taints import LOAD_TAINTS, parse_taint
 from fogorch.core.usage import ANY, Handler, Reaction, check_webhook
 from node_agent.analyze.anomalies.detector import LEAST_ROWS
 from node_agent.monitor.archive import KEPT
-from node_agent.settings import Monitoring, Responses, TaintRules
+from node_agent.settings import Learning, Monitoring, Responses, TaintRules
 
 _LEAST_SAMPLE_S = 0.05
 _LEAST_HISTORY_BYTES = 2**20
@@ -57,6 +57,34 @@ ShedAfter = Annotated[
     str, _option("Responses", "How long it stays nearly full before it sheds work.", "TIME")
 ]
 MovesPerDay = Annotated[int, _option("Responses", "How often it may move work away.", "N", min=0, max=1000)]
+
+Risk = Annotated[
+    float,
+    _option(
+        "Learning",
+        "The most that a node may be overloaded, in percent of the time. 0 takes charts at their word.",
+        "PERCENT",
+    ),
+]
+TrainBelow = Annotated[
+    int,
+    _option(
+        "Learning", "The CPU load under which it trains. With 0 it never does.", "PERCENT", min=0, max=100
+    ),
+]
+RoundEvery = Annotated[
+    str, _option("Learning", "Between its zone's rounds, while no controller answers.", "TIME")
+]
+
+
+def learning(risk: float, train_below: int, round_every: str) -> Learning:
+    return Learning(risk_of(risk), train_below / 100, parse_duration("--round-every", round_every))
+
+
+def risk_of(percent: float) -> float:
+    if not (percent == 0 or 0.001 <= percent <= 50):
+        raise InputError(f"--risk must be 0, or from 0.001 to 50 percent, not {percent:g}")
+    return percent / 100
 
 
 def taint_rules(own: Sequence[str], taint_at: str, full_at: str, *, strict: bool) -> TaintRules:

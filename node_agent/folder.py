@@ -1,50 +1,29 @@
 """An agent's data folder, and the two ways in which it comes to belong to a cluster."""
 
 import base64
-import fcntl
-import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-import grpc
-from cryptography import x509
-from cryptography.hazmat.primitives.serialization import Encoding
-
-from fogorch.core import calls, channels, files, wire
+from fogorch.core import files, wire
 from fogorch.core.config import Config
-from fogorch.core.errors import FogorchError, InputError, UnreachableError
+from fogorch.core.errors import FogorchError
 from fogorch.core.identity import (
-    ANY_SIGNER,
     DEFAULT_ZONE,
     Authority,
     Credentials,
     Identity,
-    Key,
     Role,
     key_from_pem,
     key_to_pem,
     new_key,
-    to_point,
 )
-from fogorch.core.messages import Application, Welcome
+from fogorch.core.joining import Wishes, joining
 from fogorch.core.signing import Signed
 from fogorch.core.tokens import Token
 from node_agent.agent import Admittance
 
 FORMAT = 1
-_JOIN_TIMEOUT_S = 10.0
-
-
-@dataclass(frozen=True, slots=True)
-class Wishes:
-    """What a new node asks to be. With `may_rename`, a name that is taken gets a number."""
-
-    name: str
-    may_rename: bool
-    zone: str
-    labels: Mapping[str, str]
 
 
 class DataFolder:
@@ -55,21 +34,6 @@ class DataFolder:
         self.processes = self.path / "processes"
         self.admin_config = self.path / "admin.toml"
         self._identity = self.path / "node.toml"
-        self._applicant = self.path / "joining.toml"
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        try:
-            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            lock = (self.path / "lock").open("w")
-        except OSError as error:
-            raise InputError(f"cannot use {self.path} as the data folder: {error.strerror}") from None
-        with lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise FogorchError(f"another agent is using {self.path}") from None
-            yield
 
     @property
     def is_enrolled(self) -> bool:
@@ -98,27 +62,8 @@ class DataFolder:
                 replace(config, nodes=(address, *config.nodes)).write(self.admin_config)
 
     def join_cluster(self, wishes: Wishes, token: Token) -> None:
-        key = self._applicant_key()
-        application = Application(
-            token.secret,
-            to_point(key.public_key()),
-            wishes.name,
-            wishes.may_rename,
-            wishes.zone,
-            wishes.labels,
-        )
-        authority = x509.load_der_x509_certificate(token.authority)
-        welcome = _knock(token.doors, authority, application)
-        certificate = x509.load_der_x509_certificate(welcome.certificate)
-        self._write(Admittance(Credentials(authority, certificate, key), welcome.cards))
-        self._applicant.unlink()
-
-    def _applicant_key(self) -> Key:
-        """Stored before it is used, so that a join whose answer was lost does not use up the name."""
-        if not self._applicant.exists():
-            files.write_private(self._applicant, FORMAT, {"key": key_to_pem(new_key())})
-        with files.reading(self._applicant, FORMAT) as content:
-            return key_from_pem(content["key"])
+        with joining(self.path, wishes, token) as (credentials, cards):
+            self._write(Admittance(credentials, cards))
 
     def _write(self, admittance: Admittance) -> None:
         content = {
@@ -129,17 +74,3 @@ class DataFolder:
             **({"authority_key": key_to_pem(admittance.authority.key)} if admittance.authority else {}),
         }
         files.write_private(self._identity, FORMAT, content)
-
-
-def _knock(doors: tuple[str, ...], authority: x509.Certificate, application: Application) -> Welcome:
-    tls = grpc.ssl_channel_credentials(authority.public_bytes(Encoding.PEM))
-    deadline = time.monotonic() + _JOIN_TIMEOUT_S
-    while True:
-        for door in doors:
-            try:
-                with grpc.secure_channel(door, tls, channels.channel_options(ANY_SIGNER)) as channel:
-                    return channels.call_on(channel, door, calls.JOIN, application, _JOIN_TIMEOUT_S)
-            except UnreachableError as error:
-                if door == doors[-1] and time.monotonic() > deadline:
-                    raise UnreachableError(f"cannot join: {error}; a signer must be up for that") from None
-        time.sleep(0.5)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from fogorch.core.taints import LOAD_TAINTS, Taint
 from fogorch.core.usage import Reaction
+from fogorch.learning.estimator.forecasts import RISK
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +89,14 @@ class Responses:
 
 
 @dataclass(frozen=True, slots=True)
+class Learning:
+    risk: float = RISK
+    train_below: float = 0.5
+    """A share of the node's CPU."""
+    round_every_s: float = 3600
+
+
+@dataclass(frozen=True, slots=True)
 class Settings:
     address: str
     """Where the other nodes reach this one."""
@@ -95,3 +104,4 @@ class Settings:
     taints: TaintRules = field(default_factory=TaintRules)
     monitoring: Monitoring = field(default_factory=Monitoring)
     responses: Responses = field(default_factory=Responses)
+    learning: Learning = field(default_factory=Learning)

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Protocol, TypeVar
 
 from fogorch.core.errors import FogorchError
-from node_agent.arrays import Arrays, from_bytes, to_bytes
+from fogorch.learning.arrays import Arrays, from_bytes, to_bytes
 
 T = TypeVar("T")
 Job = Callable[[Arrays], Arrays]
@@ -37,7 +37,7 @@ class Worker(Protocol):
         """For calls that wait for the disk. They run one at a time, in order."""
 
     async def compute(self, job: Job, arrays: Arrays) -> Arrays:
-        """One at a time. Raises `WorkerError`."""
+        """One at a time, in turn. Cancelling it ends the job. Raises `WorkerError`."""
 
     async def rest(self) -> None:
         """Gives the memory back until the next job."""
@@ -47,11 +47,24 @@ class ProcessWorker:
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="samples")
         self._process: asyncio.subprocess.Process | None = None
+        self._turn = asyncio.Lock()
 
     async def wait_for(self, blocking: Callable[[], T]) -> T:
         return await asyncio.wrap_future(self._thread.submit(blocking))
 
     async def compute(self, job: Job, arrays: Arrays) -> Arrays:
+        async with self._turn:
+            return await self._run(job, arrays)
+
+    async def rest(self) -> None:
+        if not self._turn.locked():  # Whoever has the turn will ask too.
+            await self._end()
+
+    async def close(self) -> None:
+        await self._end()
+        self._thread.shutdown()
+
+    async def _run(self, job: Job, arrays: Arrays) -> Arrays:
         try:
             async with asyncio.timeout(_JOB_TIMEOUT_S):
                 process = self._process = self._process or await _spawn()
@@ -61,21 +74,20 @@ class ProcessWorker:
                 process.stdin.write(_framed(to_bytes(arrays)))
                 (length,) = _LENGTH.unpack(await process.stdout.readexactly(_LENGTH.size))
                 return from_bytes(await process.stdout.readexactly(length))
+        except asyncio.CancelledError:
+            await self._end()
+            raise
         except (OSError, EOFError) as error:
-            await self.rest()
+            await self._end()
             cause = "took too long" if isinstance(error, TimeoutError) else "died, perhaps for want of memory"
             raise WorkerError(f"the worker process {cause}") from error
 
-    async def rest(self) -> None:
+    async def _end(self) -> None:
         process, self._process = self._process, None
         if process:
             with suppress(ProcessLookupError):
                 process.kill()
             await process.communicate()
-
-    async def close(self) -> None:
-        await self.rest()
-        self._thread.shutdown()
 
 
 async def _spawn() -> asyncio.subprocess.Process:

@@ -41,9 +41,10 @@ class SimEngine:
         self._halts = 0
         self._watchers: dict[asyncio.Event, Callable[[], None]] = {}
 
-    def exit(self, key: ContainerKey, code: int) -> None:
+    def exit(self, key: ContainerKey, code: int, *, oom_killed: bool = False) -> None:
         """Ends the key's container, if it runs."""
         if self._end(key, code):
+            self.containers[key] = replace(self.containers[key], oom_killed=oom_killed)
             self._changed()
 
     def halt(self) -> None:

@@ -9,7 +9,7 @@ from fogorch.core.errors import StoreError
 from fogorch.core.resources import Resources
 from fogorch.core.stack import Port
 from fogorch.core.usage import Usage, to_resources, to_usage
-from node_agent.arrays import Arrays
+from fogorch.learning.arrays import Arrays
 from node_agent.clock import Clock
 from node_agent.cluster.store import Changes, Table
 from node_agent.monitor.samples import Life, Sample, Subject
@@ -75,27 +75,33 @@ class SimMeter:
         self.capacity = capacity
         self.load = Resources()
         self.behaviour: Callable[[Subject], Usage] = lambda _: {"cpu": 0, "memory": 0}
+        self.throttled: Callable[[Subject], float] = lambda _: 0
 
     async def read(self, running: Mapping[Subject, Life]) -> Sample:
         containers = {subject: self.behaviour(subject) for subject in running}
-        return Sample(to_usage(sum(map(to_resources, containers.values()), self.load)), containers)
+        host = to_usage(sum(map(to_resources, containers.values()), self.load))
+        return Sample(host, containers, {subject: self.throttled(subject) for subject in running})
 
     def port_in_use(self, port: Port) -> bool:
         return False
 
 
 class SimWorker:
-    """Does each job on the spot."""
+    """Does each job on the spot, after `delay_s`. `tamper` can spoil the result."""
 
     def __init__(self) -> None:
         self.jobs = 0
+        self.delay_s = 0.0
+        self.tamper: Callable[[Arrays, Arrays], Arrays] = lambda _, result: result
 
     async def wait_for(self, blocking: Callable[[], R]) -> R:
         return blocking()
 
     async def compute(self, job: Job, arrays: Arrays) -> Arrays:
+        if self.delay_s:
+            await asyncio.sleep(self.delay_s)
         self.jobs += 1
-        return job(arrays)
+        return self.tamper(arrays, job(arrays))
 
     async def rest(self) -> None:
         """Holds nothing."""

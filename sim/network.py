@@ -14,8 +14,9 @@ from fogorch.core import wire
 from fogorch.core.calls import Call
 from fogorch.core.errors import FogorchError, UnreachableError
 from fogorch.core.identity import Identity
+from fogorch.core.server import Router
 from node_agent.clock import Clock
-from node_agent.cluster.transport import Peer, Router
+from node_agent.cluster.transport import Peer
 from node_agent.routines import Routines
 
 Q = TypeVar("Q")

@@ -14,7 +14,6 @@ from fogorch.core.requests import Request, request_key
 from fogorch.core.resources import Resources
 from fogorch.core.signing import Signed, Verified
 from fogorch.core.stack import Group
-from node_agent.analyze.estimate import reservation
 from node_agent.cluster.ledger import RECORDS
 from node_agent.cluster.store import Changes
 from node_agent.execute.holdings import HOLDINGS, Holding
@@ -115,6 +114,8 @@ def request_on(zone: Zone, machine: Machine, stack: str) -> Verified[Request] | 
 
 
 def is_feasible(groups: list[Group], capacity: Resources) -> bool:
+    """By their ports, and by what they have declared. Estimates may outgrow a node."""
     ports = (port for group in groups for port in group.ports)
     has_clash = any(one.clashes_with(other) for one, other in combinations(ports, 2))
-    return not has_clash and sum(map(reservation, groups), Resources()).fits_within(capacity)
+    declared = (service.reservations for group in groups for service in group.services)
+    return not has_clash and sum(declared, Resources()).fits_within(capacity)

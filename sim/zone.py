@@ -9,16 +9,22 @@ from itertools import permutations
 from random import Random
 from typing import TypeVar
 
+from controller.database import Database
+from controller.rounds import Pace
 from fogorch.client import Client
 from fogorch.client.notebook import Notebook
+from fogorch.core import calls
 from fogorch.core.calls import Call
 from fogorch.core.errors import UnreachableError
-from fogorch.core.identity import Authority, Identity, Role
-from fogorch.core.members import Card
+from fogorch.core.identity import DEFAULT_ZONE, Authority, Identity, Role
+from fogorch.core.members import Card, ControllerCard
 from fogorch.core.resources import Resources
+from fogorch.learning.arrays import Arrays
+from fogorch.learning.estimator.files import starting_weights
 from node_agent.agent import Admittance
 from node_agent.cluster.transport import Peer
 from node_agent.settings import LAN, Settings, Timing
+from sim.cloud import Cloud
 from sim.keys import SharedTrust, seeded_key
 from sim.loop import VirtualLoop
 from sim.machine import Machine
@@ -41,6 +47,7 @@ class Zone:
         self.loop = VirtualLoop()
         self.network = Network(self.rng, encoded=encoded)
         self.machines: dict[str, Machine] = {}
+        self.clouds: list[Cloud] = []
         self.timing = timing
         self.authority = Authority.create(seeded_key(self.rng))
         self.trust = SharedTrust(self.authority.certificate)
@@ -58,10 +65,14 @@ class Zone:
         return self._history.hexdigest()[:16]
 
     def add(
-        self, name: str, capacity: Resources = SMALL_BOX, labels: Mapping[str, str] | None = None
+        self,
+        name: str,
+        capacity: Resources = SMALL_BOX,
+        labels: Mapping[str, str] | None = None,
+        zone: str = DEFAULT_ZONE,
     ) -> Machine:
         """Enrols a machine, still switched off. The first is the signer, and the others' first contact."""
-        identity = Identity(Role.NODE, name, labels=labels or {}, signer=not self.machines)
+        identity = Identity(Role.NODE, name, zone, labels or {}, signer=not self.machines)
         admittance = Admittance(
             self.authority.issue(identity, seeded_key(self.rng)), authority=self.authority
         )
@@ -76,6 +87,21 @@ class Zone:
         )
         machine.engine.on_change.append(partial(self._record, machine))
         return machine
+
+    def add_controller(
+        self, name: str, pace: Pace, database: Database | None = None, first: Arrays | None = None
+    ) -> Cloud:
+        """Starts it, and announces it to the signer."""
+        credentials = self.authority.issue(Identity(Role.CONTROLLER, name), seeded_key(self.rng))
+        cloud = Cloud(
+            credentials, self.network, database or Database.sqlite(None), first or starting_weights(), pace
+        )
+        self.clouds.append(cloud)
+        self.loop.run(cloud.start())
+        self.loop.run(
+            self.call(next(iter(self.machines)), calls.ANNOUNCE, self.trust.sign(cloud.card, credentials))
+        )
+        return cloud
 
     def start(self, *names: str) -> None:
         """Starts the named machines and their agents, or all."""
@@ -116,6 +142,8 @@ class Zone:
         self.loop.shut_down()
         for machine in self.machines.values():
             machine.archive.close()
+        for cloud in self.clouds:
+            cloud.database.close()
 
     def _record(self, machine: Machine) -> None:
         containers = [(key, c.revision, c.running) for key, c in machine.engine.containers.items()]
@@ -136,6 +164,10 @@ class _Connection:
         if not entry:
             raise UnreachableError("cannot reach the cluster: no agent runs")
         return zone.loop.run(zone.call(entry, call, argument))
+
+    def call_controller(self, card: ControllerCard, call: Call[Q, R], argument: Q) -> R:
+        peer = Peer(card.name, card.address)
+        return self._zone.loop.run(self._zone.network.call(_USER, peer, call, argument, _USER_TIMEOUT_S))
 
     def now(self) -> float:
         return self._zone.now

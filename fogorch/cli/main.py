@@ -17,6 +17,7 @@ _BUILT_IN = {
     "demo": "demo.command",
     **dict.fromkeys(("deploy", "check", "scale", "move", "rm"), "changes"),
     **dict.fromkeys(("ps", "nodes", "why", "events", "top"), "reports"),
+    **dict.fromkeys(("advise", "models"), "learning"),
     "taint": "taints",
     "token": "tokens",
 }

@@ -24,6 +24,11 @@ def warn(warnings: Iterable[str]) -> None:
         complain("warning", warning)
 
 
+def warn_of_silence(what: str, nodes: Sequence[str]) -> None:
+    if nodes:
+        warn([f"the {what} of {', '.join(nodes)} are missing: no answer"])
+
+
 def print_json(value: object, indent: int | None = 2) -> None:
     print(json.dumps(value, indent=indent, default=dataclasses.asdict), flush=True)
 

@@ -2,14 +2,13 @@
 
 import sys
 import time
-from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
 from fogorch.cli import views
 from fogorch.cli.options import Json, StackName, Via
-from fogorch.cli.output import print_json, warn
+from fogorch.cli.output import print_json, warn, warn_of_silence
 from fogorch.client import Client
 from fogorch.core.durations import parse_duration
 
@@ -72,7 +71,7 @@ def events(
             for event in client.follow_events(stack, on_trouble=lambda trouble: warn([trouble])):
                 print_json(event, indent=None) if json else views.print_event(event)
         report = client.events(stack)
-    _warn_of_silence("events", report.unreachable)
+    warn_of_silence("events", report.unreachable)
     (print_json if json else views.print_events)(report.events)
 
 
@@ -96,12 +95,7 @@ def top(
             if is_live:
                 print(_CLEAR_SCREEN, end="")
             (print_json if json else views.print_usage)(report.rows)
-            _warn_of_silence("figures", report.unreachable)
+            warn_of_silence("figures", report.unreachable)
             if not is_live:
                 return
             time.sleep(_REFRESH_S)
-
-
-def _warn_of_silence(what: str, nodes: Sequence[str]) -> None:
-    if nodes:
-        warn([f"the {what} of {', '.join(nodes)} are missing: no answer"])

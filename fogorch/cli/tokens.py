@@ -21,6 +21,9 @@ def token(
     label: Annotated[
         list[str] | None, typer.Option(metavar="K=V", help="The only labels that it grants.")
     ] = None,
+    controller: Annotated[
+        bool, typer.Option("--controller", help="For `fogorch controller` instead.")
+    ] = False,
     withdraw: Annotated[str | None, typer.Option(metavar="TOKEN", help="End this token instead.")] = None,
     json: Json = False,
     via: Via = None,
@@ -32,5 +35,7 @@ def token(
             client.withdraw_token(withdraw)
             print_json({"withdrawn": True}) if json else say("The token is withdrawn.")
             return
-        text = client.token(valid_s=valid_s, zone=zone, labels=parse_labels(label or []))
+        text = client.token(
+            valid_s=valid_s, zone=zone, labels=parse_labels(label or []), controller=controller
+        )
     print_json({"token": text}) if json else say(text)

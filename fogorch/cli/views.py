@@ -42,12 +42,13 @@ def print_nodes(nodes: Iterable[NodeInfo]) -> None:
 
 def print_events(events: Iterable[Event]) -> None:
     print_table(
-        ("TIME", "NODE", "KIND", "MESSAGE"), ((_time(e.time), e.node, e.kind, e.message) for e in events)
+        ("TIME", "NODE", "KIND", "MESSAGE"),
+        ((format_time(e.time), e.node, e.kind, e.message) for e in events),
     )
 
 
 def print_event(event: Event) -> None:
-    say(f"{_time(event.time)}  {event.node}  {event.kind:12}  {event.message}")
+    say(f"{format_time(event.time)}  {event.node}  {event.kind:12}  {event.message}")
 
 
 def print_usage(rows: Sequence[UsageInfo]) -> None:
@@ -118,7 +119,7 @@ def _ports(ports: Iterable[Port]) -> str:
     return ",".join(f"{address(port)}{port.published}->{port.target}/{port.protocol}" for port in ports)
 
 
-def _time(seconds: float) -> str:
+def format_time(seconds: float) -> str:
     return f"{datetime.fromtimestamp(min(max(seconds, 0), _LAST_DATE)):%Y-%m-%d %H:%M:%S}"
 
 

@@ -2,6 +2,7 @@
 
 from fogorch.client.client import Client
 from fogorch.client.compose import ComposeError, ComposeFile, read_compose
+from fogorch.client.models import ModelReport
 from fogorch.client.receipts import Receipt
 from fogorch.core.errors import (
     DeniedError,
@@ -17,8 +18,20 @@ from fogorch.core.reports import Event, EventReport, NodeInfo, Placement, TaskIn
 from fogorch.core.taints import Effect, Taint
 from fogorch.core.tasks import State
 from fogorch.core.usage import Anomaly
+from fogorch.learning.messages import Phase, ZoneRound
+from fogorch.learning.reports import (
+    Advice,
+    AdviceReport,
+    LearnerInfo,
+    RegistryReport,
+    RoundInfo,
+    VersionInfo,
+    ZonePart,
+)
 
 __all__ = [
+    "Advice",
+    "AdviceReport",
     "Anomaly",
     "Client",
     "ComposeError",
@@ -29,12 +42,17 @@ __all__ = [
     "EventReport",
     "FogorchError",
     "InputError",
+    "LearnerInfo",
     "Liveness",
+    "ModelReport",
     "NodeInfo",
     "NotFoundError",
     "NotRunningError",
+    "Phase",
     "Placement",
     "Receipt",
+    "RegistryReport",
+    "RoundInfo",
     "State",
     "SupersededError",
     "Taint",
@@ -42,5 +60,8 @@ __all__ = [
     "UnreachableError",
     "UsageInfo",
     "UsageReport",
+    "VersionInfo",
+    "ZonePart",
+    "ZoneRound",
     "read_compose",
 ]

@@ -10,10 +10,11 @@ from typing import Self
 
 import platformdirs
 
-from fogorch.client import drafts, following, moves, tainting, waiting
+from fogorch.client import drafts, following, models, moves, tainting, waiting
 from fogorch.client.author import Author
 from fogorch.client.compose import ComposeFile, read_compose
 from fogorch.client.connection import Connection, GrpcConnection
+from fogorch.client.models import ModelReport
 from fogorch.client.notebook import Notebook
 from fogorch.client.receipts import Receipt
 from fogorch.core import calls
@@ -27,6 +28,8 @@ from fogorch.core.reports import Event, EventReport, NodeInfo, Placement, TaskIn
 from fogorch.core.signing import Trust
 from fogorch.core.taints import parse_taint
 from fogorch.core.tokens import Invitation, Token, invitation_id
+from fogorch.learning.calls import ADVISE
+from fogorch.learning.reports import AdviceReport, RegistryReport
 
 Source = ComposeFile | str | os.PathLike[str]
 
@@ -39,6 +42,7 @@ class Client:
     def __init__(self, connection: Connection, credentials: Credentials, notebook: Notebook) -> None:
         self._connection = connection
         self._credentials = credentials
+        self._trust = Trust(credentials.authority)
         self._author = Author(connection, credentials, notebook)
 
     @classmethod
@@ -131,6 +135,25 @@ class Client:
         """What each host and container uses now or, given `over_s`, its mean and peak over that time."""
         return self._connection.call(calls.LIST_USAGE, UsageQuery(_name(stack), over_s))
 
+    def advise(self, stack: str) -> AdviceReport:
+        """What each service asked for and uses, and a radar chart that would be truer."""
+        return self._connection.call(ADVISE, Query(check_name("stack", stack)))
+
+    def models(self) -> ModelReport:
+        """The controller's rounds and versions, and the model that each node uses."""
+        return models.report(self._connection, self._trust)
+
+    def pin_model(self, version: int | None = None) -> RegistryReport:
+        """Makes every node use that version, or the one in force, and no other. Rounds pause."""
+        return models.choose(self._connection, self._trust, version, pinned=True)
+
+    def unpin_model(self) -> RegistryReport:
+        return models.choose(self._connection, self._trust, None, pinned=False)
+
+    def roll_back_model(self, version: int | None = None) -> RegistryReport:
+        """Learning goes on from that version, or from the one that the version in force was trained from."""
+        return models.choose(self._connection, self._trust, version, pinned=False, back=True)
+
     def taint(self, node: str, taint: str) -> None:
         """Keeps new work off the node unless it tolerates `taint`: `NAME`, or the milder `NAME:avoid`."""
         tainting.order(self._connection, self._author, node, parse_taint(taint), lifted=False)
@@ -145,9 +168,19 @@ class Client:
         return tuple(placement for placement in placements if not group or placement.group == group.name)
 
     def token(
-        self, *, valid_s: float = 86400, zone: str | None = None, labels: Mapping[str, str] | None = None
+        self,
+        *,
+        valid_s: float = 86400,
+        zone: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        controller: bool = False,
     ) -> str:
-        """Lets any number of nodes join for `valid_s`. A zone or labels given here are all that they get."""
+        """Lets any number of nodes, or else of controllers, join for `valid_s`.
+
+        A zone or labels given here are all that nodes get.
+        """
+        if controller and (zone or labels):
+            raise InputError("a controller has no zone and no labels")
         if not 0 < valid_s <= _MAX_TOKEN_S:
             raise InputError("a token must be valid for some time, and for ten years at most")
         check_labels(labels or {})
@@ -157,6 +190,7 @@ class Client:
             time.time() + valid_s,
             check_name("zone", zone) if zone else "",
             labels or {},
+            controller=controller,
         )
         doors = tuple(str(Address.parse(node.address).door) for node in self.nodes() if node.signer)
         self._author.submit([self._author.sign(invitation)])

@@ -12,7 +12,8 @@ from fogorch.client.notebook import Notebook
 from fogorch.core import calls, channels, wire
 from fogorch.core.calls import Call
 from fogorch.core.errors import FogorchError, UnreachableError
-from fogorch.core.identity import ANY_NODE, Credentials
+from fogorch.core.identity import ANY_NODE, Credentials, server_name
+from fogorch.core.members import ControllerCard
 from fogorch.core.messages import Nothing
 
 _STAGGER_S = 0.25
@@ -28,6 +29,8 @@ R = TypeVar("R")
 class Connection(Protocol):
     def call(self, call: Call[Q, R], argument: Q) -> R:
         """Through any node. A call may be repeated, which all of a user's calls allow."""
+
+    def call_controller(self, card: ControllerCard, call: Call[Q, R], argument: Q) -> R: ...
 
     def now(self) -> float: ...
 
@@ -58,6 +61,12 @@ class GrpcConnection:
             except UnreachableError:
                 self._pinged_at = -math.inf
         return self._attempt(self._find_entry(), call, argument)
+
+    def call_controller(self, card: ControllerCard, call: Call[Q, R], argument: Q) -> R:
+        with grpc.secure_channel(
+            card.address, self._tls, channels.channel_options(server_name(card.name))
+        ) as channel:
+            return channels.call_on(channel, card.address, call, argument, _PING_TIMEOUT_S)
 
     def now(self) -> float:
         return time.monotonic()

@@ -1,4 +1,4 @@
-"""Every call in the wire contract, and who may make it."""
+"""The calls of the wire contract, and who may make them. `fogorch.learning.calls` has the rest."""
 
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -6,13 +6,20 @@ from typing import Generic, TypeVar
 from fogorch.core import messages as m
 from fogorch.core import reports
 from fogorch.core.identity import Role
+from fogorch.core.signing import Signed
 from fogorch.core.stack import Stack
 from fogorch.core.wire import PACKAGE
 
 Q = TypeVar("Q")
 R = TypeVar("R")
 
-_CALLERS = {"Peer": Role.NODE, "Control": Role.ADMIN, "Door": None}
+_CALLERS = {
+    "Peer": Role.NODE,
+    "Control": Role.ADMIN,
+    "Door": None,
+    "Rounds": Role.NODE,
+    "Registry": Role.ADMIN,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,3 +67,4 @@ PREVIEW = Call("Control", "Preview", Stack, reports.PlacementReport)
 GATHER_BIDS = Call("Control", "GatherBids", m.Poll, m.Bids)
 
 JOIN = Call("Door", "Join", m.Application, m.Welcome)
+ANNOUNCE = Call("Door", "Announce", Signed, m.Nothing)

@@ -35,6 +35,7 @@ _VALID = (datetime(1970, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, 23, 59, 59, t
 class Role(StrEnum):
     ADMIN = auto()
     NODE = auto()
+    CONTROLLER = auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +64,9 @@ class Identity:
     def alternative_names(self) -> list[x509.GeneralName]:
         claims = {"role": self.role.value, "name": self.name, "zone": self.zone}
         claims |= {_LABEL + key: value for key, value in sorted(self.labels.items())}
-        hosts = [ANY_NODE, server_name(self.name)] if self.role is Role.NODE else []
+        hosts = [ANY_NODE] * (self.role is Role.NODE) + [server_name(self.name)] * (
+            self.role is not Role.ADMIN
+        )
         if self.signer:
             claims["signer"] = "yes"
             hosts.append(ANY_SIGNER)
@@ -112,7 +115,7 @@ class Authority:
 
     def certify(self, identity: Identity, public_key: ec.EllipticCurvePublicKey) -> x509.Certificate:
         uses = [ExtendedKeyUsageOID.CLIENT_AUTH]
-        if identity.role is Role.NODE:
+        if identity.role is not Role.ADMIN:
             uses.append(ExtendedKeyUsageOID.SERVER_AUTH)
         return (
             _builder(_common_name(identity.name), self.certificate.subject, public_key)
@@ -126,7 +129,7 @@ class Authority:
 
 
 def server_name(node: str) -> str:
-    """The name by which TLS verifies a node, whatever its address is today."""
+    """The name by which TLS verifies a node or a controller, whatever its address is today."""
     return f"{node}.{ANY_NODE}"
 
 

@@ -46,6 +46,31 @@ class Card:
 
 
 @dataclass(frozen=True, slots=True)
+class ControllerCard:
+    """Tells nodes where to dial. A controller is no member: nobody watches it, or gives it work."""
+
+    name: str
+    address: str
+    number: int
+
+    def __post_init__(self) -> None:
+        Address.parse(self.address)
+
+    @property
+    def key(self) -> str:
+        return f"controller/{self.name}"
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        return (self.number,)
+
+    def check_author(self, author: Identity, trust: Trust) -> None:
+        require_author(
+            author, (author.role, author.name) == (Role.CONTROLLER, self.name), f"{self.name}'s card"
+        )
+
+
+@dataclass(frozen=True, slots=True)
 class Rumor:
     """Only the node itself overrules a suspicion, by raising its incarnation."""
 

@@ -154,6 +154,7 @@ class Application:
     may_rename: bool
     zone: str
     labels: Mapping[str, str]
+    controller: bool = False
 
 
 @dataclass(frozen=True, slots=True)

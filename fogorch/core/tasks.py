@@ -1,6 +1,6 @@
 """What each host says that it runs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import NamedTuple
 
@@ -62,7 +62,6 @@ class Task:
     replica: int
     attempt: int
     revision: str
-    reserved: Resources
     services: tuple[ServiceStatus, ...]
     stopping: bool = False
     trouble: str = ""
@@ -99,6 +98,7 @@ class TaskList:
     tasks: tuple[Task, ...] = ()
     delays: tuple[Delay, ...] = ()
     taints: tuple[Taint, ...] = ()
+    reserved: Resources = field(default_factory=Resources)
 
     @property
     def key(self) -> str:

@@ -26,6 +26,7 @@ class Invitation:
     zone: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
     withdrawn: bool = False
+    controller: bool = False
 
     @property
     def key(self) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from fogorch.core.usage import METRICS
-from node_agent.arrays import Floats
+from fogorch.learning.arrays import Floats
 from node_agent.monitor.samples import HOST, Subject
 
 

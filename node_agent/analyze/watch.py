@@ -11,12 +11,12 @@ import numpy as np
 from fogorch.core.errors import StoreError
 from fogorch.core.resources import AXES
 from fogorch.core.usage import METRICS, Anomaly
+from fogorch.learning.arrays import Floats
 from node_agent.analyze.anomalies.default import HOLD_S, RECENT_S, DefaultDetector
 from node_agent.analyze.anomalies.detector import AnomalyDetector, Verdicts, rows_in
 from node_agent.analyze.anomalies.leaks import grows_steadily
 from node_agent.analyze.anomalies.paper import PaperDetector
 from node_agent.analyze.excuses import HostExcuse
-from node_agent.arrays import Floats
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.monitor.archive import HOUR, Archive
 from node_agent.monitor.history import History, to_mapping
@@ -76,7 +76,7 @@ class Watch:
         self._excuse = HostExcuse(self._rows(RECENT_S))
         self._running: set[Subject] = set()
         if settings.detector != "off":
-            history.on_row.append(self._observe)
+            history.on_row.append(lambda rows: self._observe({s: row[0] for s, row in rows.items()}))
 
     def describe(self, subject: Subject) -> str:
         case = self.cases.get(subject)
@@ -92,6 +92,10 @@ class Watch:
         case = self.cases.get(subject) if subject in self._running else None
         before = anomaly.deviations[anomaly.kind]
         return case is not None and case.deviations.get(anomaly.kind, 0) * before > before**2 / 2
+
+    def excuse_host(self) -> None:
+        """For the rows in which the worker is busy."""
+        self._excuse.grant(self._history.tick, _FIT_ROWS)
 
     async def run(self) -> None:
         while True:
@@ -117,14 +121,14 @@ class Watch:
                     case.due_at = kept[0] + detector.rows_to_refit()
                     return
         try:
-            history = self._masked(await self._history.means(subject, detector.history_rows))
+            history = self._masked((await self._history.rows(subject, detector.history_rows))[:, 0])
             if missing := detector.rows_to_learn(history):
                 case.due_at = tick + missing
                 if self._history.age_of(subject) > detector.learn_rows + HOUR:
                     raise StoreError("too little of its history is kept; raise --history-size")
                 return
             self._is_fitting = True
-            self._excuse.grant(tick, _FIT_ROWS)
+            self.excuse_host()
             lesson = detector.lesson(history, np.array([NOISE[metric] for metric in METRICS], float))
             detector.adopt(await self._worker.compute(detector.fit, lesson))
             case.due_at = tick + detector.rows_to_refit()
@@ -140,7 +144,7 @@ class Watch:
             self._running = set(rows)
             self._excuse.grant(tick, self._rows(RECENT_S))
         if self._is_fitting:
-            self._excuse.grant(tick, _FIT_ROWS)
+            self.excuse_host()
         for subject, row in rows.items():
             case = self.cases.get(subject) or self.cases.setdefault(subject, Case(self._new_detector()))
             case.seen_at = tick

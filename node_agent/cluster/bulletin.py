@@ -1,9 +1,10 @@
-"""Publishes this node's one numbered list of tasks, and its taints with it."""
+"""Publishes this node's one numbered list of tasks, and its taints and reservation with it."""
 
 import asyncio
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from fogorch.core.resources import Resources
 from fogorch.core.signing import Verified
 from fogorch.core.taints import Taint
 from fogorch.core.tasks import Delay, Task, TaskList
@@ -18,6 +19,7 @@ class Bulletin:
     def __init__(self, me: str, clock: Clock, ledger: Ledger, events: EventLog, interval_s: float) -> None:
         self.tasks: Callable[[], Iterable[Task]] = tuple
         self.taints: Callable[[], Iterable[Taint]] = tuple
+        self.reserved: Callable[[], Resources] = Resources
         self._me = me
         self._clock = clock
         self._ledger = ledger
@@ -47,7 +49,8 @@ class Bulletin:
         tasks = tuple(self.tasks())
         delays = tuple(delay for _, delays in sorted(self._delays.items()) for delay in delays)
         last = self._ledger.task_lists.get(self._me)
-        current = TaskList(self._me, last.record.number if last else 0, tasks, delays, tuple(self.taints()))
+        number = last.record.number if last else 0
+        current = TaskList(self._me, number, tasks, delays, tuple(self.taints()), self.reserved())
         if not last or last.record != current:
             last = self._ledger.sign(replace(current, number=current.number + 1))
             self._ledger.add(last)

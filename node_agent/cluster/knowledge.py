@@ -1,6 +1,8 @@
 """The knowledge that every step of the agent's loop shares."""
 
+import asyncio
 import logging
+from collections.abc import Iterable
 from random import Random
 from typing import TypeVar
 
@@ -8,6 +10,7 @@ from fogorch.core.calls import Call
 from fogorch.core.errors import FogorchError, UnreachableError
 from fogorch.core.identity import Credentials
 from fogorch.core.members import Card
+from fogorch.core.server import Router
 from fogorch.core.signing import Trust, Verified
 from node_agent.clock import Clock
 from node_agent.cluster.bulletin import Bulletin
@@ -16,7 +19,7 @@ from node_agent.cluster.journal import Journal
 from node_agent.cluster.ledger import Ledger
 from node_agent.cluster.membership import Membership
 from node_agent.cluster.store import Store
-from node_agent.cluster.transport import Peer, Router, Transport
+from node_agent.cluster.transport import Peer, Transport
 from node_agent.routines import Routines
 from node_agent.settings import Timing
 
@@ -38,6 +41,8 @@ class Knowledge:
     ) -> None:
         self.identity = credentials.identity
         self.me = self.identity.name
+        self.credentials = credentials
+        self.trust = trust
         self.timing = timing
         self.clock = clock
         self.rng = rng
@@ -71,6 +76,16 @@ class Knowledge:
             level = logging.DEBUG if isinstance(error, UnreachableError) else logging.WARNING
             log.log(level, "%s on %s failed: %s", call.name, node, error)
             return None
+
+    async def ask_each(
+        self, nodes: Iterable[str], call: Call[Q, R], argument: Q, timeout_s: float | None = None
+    ) -> tuple[dict[str, R], tuple[str, ...]]:
+        """The replies by node, and the nodes that gave none. Those known to be away are not called."""
+        asked = sorted(nodes)
+        present = [node for node in asked if node in self.membership.present]
+        replies = await asyncio.gather(*(self.try_call(node, call, argument, timeout_s) for node in present))
+        found = {node: reply for node, reply in zip(present, replies, strict=True) if reply}
+        return found, tuple(node for node in asked if node not in found)
 
     def _meet(self, old: Verified[Card] | None, new: Verified[Card]) -> None:
         self.membership.meet(new.record, new.author)

@@ -12,13 +12,15 @@ from typing import Any, Protocol, TypeVar
 from fogorch.core.bindings import Binding, binding_key
 from fogorch.core.errors import DeniedError, ProtocolError
 from fogorch.core.identity import Credentials, Identity
-from fogorch.core.members import Card
+from fogorch.core.members import Card, ControllerCard
 from fogorch.core.messages import Stamp
 from fogorch.core.requests import Request
 from fogorch.core.signing import Signed, Trust, Verified
 from fogorch.core.taints import TaintOrder
 from fogorch.core.tasks import Task, TaskList
 from fogorch.core.tokens import Invitation
+from fogorch.learning.messages import RELEASE_KEY, Release
+from fogorch.learning.profiles import Experience
 from node_agent.cluster.journal import Journal
 from node_agent.cluster.store import Table
 
@@ -42,7 +44,18 @@ R = TypeVar("R", bound=Record)
 Entry = Verified[Record]
 
 _KINDS: dict[str, type[Record]] = {
-    kind.__name__: kind for kind in (Card, Request, Binding, TaskList, Invitation, TaintOrder)
+    kind.__name__: kind
+    for kind in (
+        Card,
+        Request,
+        Binding,
+        TaskList,
+        Invitation,
+        TaintOrder,
+        ControllerCard,
+        Experience,
+        Release,
+    )
 }
 
 
@@ -69,8 +82,23 @@ class Ledger:
         self._watchers.setdefault(kind, []).append(watcher)
 
     def load(self) -> None:
-        for signed in self._journal.load(RECORDS).values():
-            self._enter(self.verify(signed), source="")
+        for key, signed in self._journal.load(RECORDS).items():
+            try:
+                self._enter(self.verify(signed), source="")
+            except (DeniedError, ProtocolError):
+                if key != RELEASE_KEY:
+                    raise
+                log.warning("the stored global model is damaged, and will be fetched again")
+
+    def all(self, kind: type[R]) -> list[Verified[R]]:
+        entries: Iterable[Verified[Any]] = self.entries.values()
+        return [entry for entry in entries if isinstance(entry.record, kind)]
+
+    def follow(self, kind: type[R], watcher: Callable[[Verified[R] | None, Verified[R]], None]) -> None:
+        """As `watch`, and `watcher` is first given the entries that are there already."""
+        for entry in self.all(kind):
+            watcher(None, entry)
+        self.watch(kind, watcher)
 
     def tasks_of(self, stack: str) -> Mapping[str, list[Task]]:
         """By node, as each last published them."""

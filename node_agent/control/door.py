@@ -9,8 +9,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from fogorch.core import calls
 from fogorch.core.errors import DeniedError, ProtocolError
 from fogorch.core.identity import CURVE, DEFAULT_ZONE, Authority, Identity, Role, to_der
-from fogorch.core.members import Liveness
-from fogorch.core.messages import Application, Welcome
+from fogorch.core.members import ControllerCard, Liveness
+from fogorch.core.messages import Application, Nothing, Welcome
+from fogorch.core.signing import Signed
 from fogorch.core.tokens import Invitation, invitation_id, invitation_key
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.store import Table
@@ -33,6 +34,15 @@ class Door:
         self._authority = authority
         self._enrolled = knowledge.journal.load(ENROLMENTS)
         knowledge.router.add(calls.JOIN, self._on_join)
+        knowledge.router.add(calls.ANNOUNCE, self._on_announce)
+
+    async def _on_announce(self, caller: str, card: Signed) -> Nothing:
+        entry = self._k.ledger.verify(card)
+        if not isinstance(entry.record, ControllerCard):
+            raise DeniedError("the door takes only a controller's card")
+        self._k.ledger.add(entry)
+        await self._k.journal.flush()
+        return Nothing()
 
     async def _on_join(self, caller: str, application: Application) -> Welcome:
         k = self._k
@@ -83,6 +93,12 @@ class Door:
 
 
 def _granted(name: str, application: Application, invitation: Invitation) -> Identity:
+    if application.controller != invitation.controller:
+        flag = "with" if application.controller else "without"
+        kind = "controllers" if invitation.controller else "nodes"
+        raise DeniedError(f"this token is for {kind}; make one {flag} --controller")
+    if application.controller:
+        return Identity(Role.CONTROLLER, name)
     if invitation.zone and application.zone not in ("", invitation.zone):
         raise DeniedError(f"this token is for zone {invitation.zone}, not {application.zone}")
     if invitation.labels and not application.labels.items() <= invitation.labels.items():

@@ -38,7 +38,7 @@ class Intake:
         if not news.records or any(len(signed.payload) > MAX_REQUEST_BYTES for signed in news.records):
             raise InputError(f"a request must hold between 1 byte and {format_size(MAX_REQUEST_BYTES)}")
         entries = [k.ledger.verify(signed) for signed in news.records]
-        if any(entry.author.role is Role.NODE for entry in entries):
+        if any(entry.author.role is not Role.ADMIN for entry in entries):
             raise DeniedError("only records that a user signed can be submitted")
         for entry in entries:
             is_new = entry.record.key not in k.ledger.entries or order_of(entry) > self._order_now(entry)

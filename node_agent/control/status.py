@@ -189,7 +189,7 @@ class Status:
             runtime=member.card.runtime,
             tasks=len(tasks),
             capacity=member.card.capacity,
-            reserved=sum((task.reserved for task in tasks), Resources()),
+            reserved=published.record.reserved if published else Resources(),
             used=None if member.state is Liveness.LOST else self._loads.of(node),
             taints=self._taints(node),
         )

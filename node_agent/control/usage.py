@@ -1,17 +1,18 @@
 """`top`: what each host and container uses, beside what is set aside for it."""
 
-import asyncio
 from collections.abc import Iterator
 from dataclasses import replace
 
 from fogorch.core import calls
 from fogorch.core.messages import UsageQuery
 from fogorch.core.reports import UsageInfo, UsageReport
-from node_agent.analyze.estimate import service_reservation
+from fogorch.learning.estimator.charts import resources_of
+from node_agent.analyze.estimator import Estimator
 from node_agent.analyze.watch import Watch
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.control.status import find_request
 from node_agent.execute.holdings import Holdings
+from node_agent.execute.reservations import Reservations
 from node_agent.monitor.history import History
 from node_agent.monitor.monitor import Monitor
 from node_agent.monitor.samples import HOST, Subject
@@ -27,6 +28,8 @@ class UsageReporter:
         history: History,
         watch: Watch,
         holdings: Holdings,
+        estimator: Estimator,
+        reservations: Reservations,
         step_s: float,
     ) -> None:
         self._k = knowledge
@@ -34,6 +37,8 @@ class UsageReporter:
         self._history = history
         self._watch = watch
         self._holdings = holdings
+        self._estimator = estimator
+        self._reservations = reservations
         self._step_s = step_s
         knowledge.router.add(calls.LIST_USAGE, self._on_list_usage)
         knowledge.router.add(calls.READ_USAGE, self._on_read_usage)
@@ -42,9 +47,10 @@ class UsageReporter:
         """The latest sample: the host first, and then its containers."""
         for subject, used in sorted(self._monitor.sample.subjects.items()):
             if subject == HOST:
-                reserved, limits = self._holdings.reserved, self._monitor.capacity
+                reserved, limits = self._reservations.total, self._monitor.capacity
             elif found := self._holdings.find(*subject[:3]):
-                reserved, limits = service_reservation(found[1]), found[1].limits
+                forecast = self._estimator.forecast(subject.stack, found[1], subject)
+                reserved, limits = resources_of(forecast.reserved), found[1].limits
             else:
                 continue
             case = self._watch.cases.get(subject)
@@ -55,15 +61,11 @@ class UsageReporter:
         k = self._k
         if query.stack:
             find_request(k, query.stack)
-        asked = sorted(k.ledger.tasks_of(query.stack) if query.stack else k.membership.members)
-        nodes = [node for node in asked if node in k.membership.present]
-        timeout_s = _SUMMARY_TIMEOUT_S if query.over_s else None
-        reports = await asyncio.gather(
-            *(k.try_call(node, calls.READ_USAGE, query, timeout_s) for node in nodes)
+        nodes = k.ledger.tasks_of(query.stack) if query.stack else k.membership.members
+        reports, silent = await k.ask_each(
+            nodes, calls.READ_USAGE, query, _SUMMARY_TIMEOUT_S if query.over_s else None
         )
-        answered = {node: report for node, report in zip(nodes, reports, strict=True) if report}
-        rows = (row for report in answered.values() for row in report.rows)
-        return UsageReport(tuple(rows), tuple(node for node in asked if node not in answered))
+        return UsageReport(tuple(row for report in reports.values() for row in report.rows), silent)
 
     async def _on_read_usage(self, caller: str, query: UsageQuery) -> UsageReport:
         rows = []

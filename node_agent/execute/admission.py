@@ -10,12 +10,12 @@ from fogorch.core.stack import Group
 from fogorch.core.taints import AUTOMATIC, untolerated
 from fogorch.core.tasks import Slot
 from fogorch.core.usage import to_usage
-from node_agent.analyze.estimate import reservation
 from node_agent.analyze.taints import Taints
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.execute.engine import Engine
 from node_agent.execute.holdings import Holding, Holdings
 from node_agent.execute.launches import keys_of
+from node_agent.execute.reservations import Reservations
 from node_agent.monitor.meter import Meter
 from node_agent.monitor.monitor import Monitor
 from node_agent.plan import agreement, scoring
@@ -30,6 +30,7 @@ class Admission:
         self,
         knowledge: Knowledge,
         holdings: Holdings,
+        reservations: Reservations,
         engine: Engine,
         meter: Meter,
         monitor: Monitor,
@@ -37,6 +38,7 @@ class Admission:
     ) -> None:
         self._k = knowledge
         self._holdings = holdings
+        self._reservations = reservations
         self._engine = engine
         self._meter = meter
         self._monitor = monitor
@@ -59,10 +61,11 @@ class Admission:
         )
         if refusal or (refusal := self.check_global(group) if group.everywhere and not replacing else None):
             return Bid(self._k.me, refusal=refusal)
-        site = self._site(tender.stack, group, replacing)
+        reserved, needs = self._reservations.offer(tender.stack, group, replacing)
+        site = self._site(tender.stack, group, reserved, replacing)
         if has_choice and not group.everywhere:
             site = replace(site, taints=tuple(untolerated(self._taints.current, group.tolerates)))
-        return scoring.bid(self._k.me, site, group, reservation(group), tender.slots)
+        return scoring.bid(self._k.me, site, group, needs, tender.slots)
 
     def admit(self, slot: Slot, attempt: int, group: Group, ballot: Ballot | None = None) -> Refusal | None:
         """Takes the slot, or brings the task that holds it up to date."""
@@ -73,8 +76,7 @@ class Admission:
             return bid.refusal
         if ballot and agreement.is_outbid(bid, ballot.bids):
             return Refusal("no longer the best")
-        self._holdings.take(slot, attempt, group, reservation(group), ballot.moves if ballot else 0)
-        assert self._holdings.reserved.fits_within(self._meter.capacity), self._holdings.reserved
+        self._holdings.take(slot, attempt, group, ballot.moves if ballot else 0)
         if held and not held.task.stopping:
             self._k.events.record("updated", f"{slot} changes in place", slot.stack)
         else:
@@ -132,7 +134,7 @@ class Admission:
             return Refusal("that it would fill")
         return None
 
-    def _site(self, stack: str, group: Group, replacing: Holding | None) -> Site:
+    def _site(self, stack: str, group: Group, reserved: Resources, replacing: Holding | None) -> Site:
         survey, runtime = self._engine.survey, self._engine.runtime
         others = [holding for holding in self._holdings if holding is not replacing]
         own_keys = keys_of(replacing.task.slot, replacing.group) if replacing else []
@@ -144,9 +146,7 @@ class Admission:
         return Site(
             self.facts,
             self._meter.capacity,
-            reserved=sum((h.task.reserved for h in others), Resources())
-            if replacing
-            else self._holdings.reserved,
+            reserved,
             # The live load includes the task that is being replaced, so it cannot show the room for it.
             used=Resources() if replacing else self._monitor.used,
             ports=(

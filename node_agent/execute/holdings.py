@@ -26,7 +26,6 @@ class Holdings:
     """A task keeps its reservation until its containers are gone."""
 
     def __init__(self, knowledge: Knowledge) -> None:
-        self.reserved = Resources()
         self.on_change: list[Callable[[], None]] = []
         """Told when a task comes, goes or changes its shape, but not when its status changes."""
         self._k = knowledge
@@ -55,7 +54,7 @@ class Holdings:
     def ballots(self, stack: str) -> tuple[Ballot, ...]:
         return tuple(self._ballots[key] for h in self.of(stack) if (key := str(h.task.slot)) in self._ballots)
 
-    def take(self, slot: Slot, attempt: int, group: Group, reserved: Resources, moves: int = 0) -> None:
+    def take(self, slot: Slot, attempt: int, group: Group, moves: int = 0) -> None:
         """Adds a task, or reshapes the one that holds the slot. Unchanged services keep their status."""
         old = self._held.get(slot)
         kept = {}
@@ -65,7 +64,7 @@ class Holdings:
             kept = {service.name: status for service, status in pairs if service in group.services}
         services = tuple(kept.get(service.name, ServiceStatus(service.name)) for service in group.services)
         self._troubles.pop(slot, None)
-        self._put(Holding(Task(*slot, attempt, group.revision, reserved, services, moves=moves), group))
+        self._put(Holding(Task(*slot, attempt, group.revision, services, moves=moves), group))
         self._changed()
 
     def keep_ballot(self, slot: Slot, ballot: Ballot) -> None:
@@ -120,7 +119,6 @@ class Holdings:
         self._k.bulletin.touch()
 
     def _changed(self) -> None:
-        self.reserved = sum((holding.task.reserved for holding in self._held.values()), Resources())
         self._k.bulletin.touch()
         for listener in self.on_change:
             listener()

@@ -19,6 +19,7 @@ from node_agent.execute.launches import keys_of, launches_of
 from node_agent.execute.lifecycle import Run
 from node_agent.execute.runtime import ContainerKey, Launch
 from node_agent.execute.volumes import prepare_volumes
+from node_agent.monitor.samples import Subject
 
 _RESURVEY_S = 60.0
 _RECHECK_S = 0.5
@@ -36,6 +37,7 @@ class _Wanted:
 class Supervisor:
     def __init__(self, knowledge: Knowledge, engine: Engine, holdings: Holdings) -> None:
         self.on_hopeless: list[Callable[[Holding, str], None]] = []
+        self.on_out_of_memory: list[Callable[[Subject], None]] = []
         self._k = knowledge
         self._engine = engine
         self._holdings = holdings
@@ -154,6 +156,8 @@ class Supervisor:
         if run.up_since is not None:
             run.ended(wanted.launch.service, container, now)
             self._k.events.record("exited", f"{_label(key)}: {run.detail}", key.stack)
+            for listener in self.on_out_of_memory if container and container.oom_killed else ():
+                listener(Subject(*key, run.revision))
 
     def _advance(self, wanted: _Wanted, *, is_crowded: bool) -> None:
         run, launch, survey = wanted.run, wanted.launch, self._engine.survey

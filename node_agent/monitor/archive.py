@@ -14,7 +14,7 @@ import numpy as np
 
 from fogorch.core.errors import StoreError
 from fogorch.core.usage import METRICS
-from node_agent.arrays import Arrays, Floats, from_bytes, mean_of_known, to_bytes
+from fogorch.learning.arrays import Arrays, Floats, from_bytes, mean_of_known, to_bytes
 
 FORMAT = 1
 ROW = (2, len(METRICS))

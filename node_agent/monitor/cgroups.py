@@ -54,6 +54,11 @@ def _io_v2(text: str) -> Counters:
     }
 
 
+def _throttling(text: str) -> Counters:
+    """The seconds in which it ran into its CPU limit. Docker's periods are a tenth of a second."""
+    return {"throttled": int(_table(text)["nr_throttled"]) / 10}
+
+
 def _network(text: str) -> Counters:
     lines = (line.partition(":") for line in text.splitlines()[2:])
     links = [numbers.split() for name, _, numbers in lines if name.strip() != "lo"]
@@ -67,6 +72,7 @@ def _files(proc: Path) -> dict[str, tuple[tuple[str, Callable[[str], Counters]],
             ("cpuacct.usage", lambda text: {"cpu": int(text) / 1e9}),
             ("cpu.stat", lambda text: {"cpu": int(_table(text)["usage_usec"]) / 1e6}),
         ),
+        "cpu": (("cpu.stat", _throttling), ("cpu.stat", _throttling)),
         "memory": (
             ("memory.stat", _working_set("total_rss", "total_shmem")),
             ("memory.stat", _working_set("anon", "shmem")),

@@ -8,7 +8,7 @@ import numpy as np
 
 from fogorch.core.errors import StoreError
 from fogorch.core.usage import METRICS, Usage
-from node_agent.arrays import Floats
+from fogorch.learning.arrays import Floats
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.monitor.archive import HOUR, ROW, Archive, roll_up
 from node_agent.monitor.monitor import Monitor
@@ -29,7 +29,7 @@ class History:
     ) -> None:
         self.tick = archive.tick
         self.on_row: list[Callable[[Mapping[Subject, Floats]], None]] = []
-        """Told the mean of each metric, for each subject that runs."""
+        """Told the mean and the peak of each metric, for each subject that runs."""
         self._k = knowledge
         self._monitor = monitor
         self._archive = archive
@@ -45,9 +45,9 @@ class History:
         """In rows, since it or this agent last started."""
         return self.tick - self._starts[subject][1]
 
-    async def means(self, subject: Subject, rows: int) -> Floats:
-        """The latest rows, oldest first. Raises `StoreError`."""
-        return (await self._read(subject, rows, span=1))[:, 0]
+    async def rows(self, subject: Subject, rows: int) -> Floats:
+        """The latest, oldest first. They end at the tick at which this returns. Raises `StoreError`."""
+        return await self._read(subject, rows, span=1)
 
     async def summary(self, subject: Subject, rows: int) -> tuple[Usage, Usage]:
         """The mean and the peak. Beyond a day, the roll-ups of whole hours stand in for the rows."""
@@ -77,7 +77,7 @@ class History:
         if self.tick % _ROWS_PER_BLOCK == 0:
             self._k.routines.spawn(self._write(*self._take_unwritten()))
         for listener in self.on_row:
-            listener({subject: values[0] for subject, values in row.items()})
+            listener(row)
 
     def _row_of(self, subject: Subject, samples: list[dict[Subject, Usage]]) -> Floats:
         if self.age_of(subject) < _WARM_UP_ROWS:
@@ -106,10 +106,10 @@ class History:
     async def _read(self, subject: Subject, rows: int, span: int) -> Floats:
         # A write that is due has its turn first.
         await self._k.clock.sleep(0)
-        unwritten = _rows_of(subject, self._unwritten if span == 1 else [])
+        unwritten, tick = _rows_of(subject, self._unwritten if span == 1 else []), self.tick
         start, end = self.tick - rows, self.tick - len(self._unwritten)
         stored = await self._worker.wait_for(partial(self._archive.rows, subject.key, start, end, span))
-        found = np.vstack([stored, unwritten])
+        found = np.vstack([stored, unwritten, np.full(((self.tick - tick) // span, *ROW), np.nan)])
         return found[max(0, len(found) - rows) :]
 
 

@@ -93,6 +93,7 @@ class HostMeter:
 
         found = self._read_containers(running)
         containers = {subject: usage((subject, running[subject].pid), found[subject]) for subject in running}
+        throttled = {subject: each.pop("throttled", 0.0) for subject, each in containers.items()}
         host = usage(HOST, self._read_host())
         links = [usage(name, counters) for name, counters in _read_links().items()]
         host |= {
@@ -100,7 +101,7 @@ class HostMeter:
         }
         for metric in self._shared:
             host[metric] = sum(each.get(metric, 0) for each in containers.values())
-        return Sample(host, containers)
+        return Sample(host, containers, throttled)
 
     def _read_containers(self, running: Mapping[Subject, Life]) -> dict[Subject, Counters]:
         trees = processes.read_trees({life.pid for life in running.values() if not life.container_id})

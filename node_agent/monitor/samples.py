@@ -39,6 +39,8 @@ class Life(NamedTuple):
 class Sample:
     host: Usage = field(default_factory=dict)
     containers: Mapping[Subject, Usage] = field(default_factory=dict)
+    throttled: Mapping[Subject, float] = field(default_factory=dict)
+    """The share of the time in which each container ran into its CPU limit."""
 
     @property
     def subjects(self) -> dict[Subject, Usage]:

@@ -113,7 +113,7 @@ class Auction:
         site = Site(
             facts_of(member.card, member.identity),
             member.card.capacity,
-            reserved=sum((task.reserved for task in tasks), Resources()),
+            reserved=published.record.reserved if published else Resources(),
             used=self._loads.of(node) or Resources(),
             copies=sum((task.stack, task.group) == (self._stack, self._group.name) for task in tasks),
         )

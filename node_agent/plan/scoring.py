@@ -1,6 +1,7 @@
 """How a node scores itself. Each term looks at the site as it would be with the work on it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import islice
 
 from fogorch.core.bids import Bid, Score
 from fogorch.core.resources import Resources
@@ -45,9 +46,10 @@ def score(site: Site) -> Score:
     return Score(terms, tuple(taint.name for taint in site.taints))
 
 
-def bid(node: str, site: Site, group: Group, need: Resources, slots: int) -> Bid:
+def bid(node: str, site: Site, group: Group, needs: Iterable[Resources], slots: int) -> Bid:
+    """`needs` is what each further copy adds to the node's reservation."""
     scores: list[Score] = []
-    for _ in range(min(max(1, slots), MAX_SLOTS_PER_BID)):
+    for need in islice(needs, min(max(1, slots), MAX_SLOTS_PER_BID)):
         if refusal := exclusion(site, group, need):
             return Bid(node, tuple(scores), refusal)
         site = site.after(group, need)

@@ -7,8 +7,8 @@ from dataclasses import astuple, dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from fogorch.learning.arrays import Floats
 from node_agent.analyze.anomalies.detector import DAY_S, AnomalyDetector
-from node_agent.arrays import Floats
 
 EPISODE_GAP_S = 900
 

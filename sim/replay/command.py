@@ -14,10 +14,14 @@ from fogorch.cli.output import counted, print_json, say, warn
 from fogorch.core.errors import FogorchError, InputError
 from node_agent.analyze.anomalies.default import DefaultDetector
 from node_agent.analyze.anomalies.paper import PaperDetector
+from sim.replay import estimator_commands
 from sim.replay.anomalies import episodes, replay
+from sim.replay.options import MARKS, DecimalMark, check_writable
 from sim.replay.table import read_columns
 
 app = typer.Typer(name="replay", add_completion=False, no_args_is_help=True)
+
+app.add_typer(estimator_commands.app)
 
 _MAX_COLUMNS = 200
 
@@ -25,11 +29,6 @@ _MAX_COLUMNS = 200
 class DetectorName(StrEnum):
     DEFAULT = auto()
     PAPER = auto()
-
-
-class Decimal(StrEnum):
-    POINT = auto()
-    COMMA = auto()
 
 
 @app.callback()
@@ -52,9 +51,7 @@ def anomalies(
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also draw it, as PNG, SVG or PDF.")
     ] = None,
-    decimal: Annotated[
-        Decimal | None, typer.Option(help="The decimal mark, if the file leaves doubt.")
-    ] = None,
+    decimal: DecimalMark = None,
     json: Json = False,
 ) -> None:
     """Find anomalies in a recording as an agent would have, using only the past at each row."""
@@ -66,7 +63,7 @@ def anomalies(
     if not 0 < step <= 86400:
         raise InputError(f"--step must be above 0 and at most 86400 seconds, not {step:g}")
     _check_outputs(file, out, plot)
-    rows = read_columns(file, names, {Decimal.POINT: ".", Decimal.COMMA: ",", None: ""}[decimal])
+    rows = read_columns(file, names, MARKS[decimal])
     chosen = (PaperDetector if detector is DetectorName.PAPER else DefaultDetector)(step)
     scores, alarms = replay(chosen, rows)
     out.write_text("score,alarm\n" + "".join(f"{s:.4f},{a:d}\n" for s, a in zip(scores, alarms, strict=True)))
@@ -94,8 +91,7 @@ def _check_outputs(file: Path, out: Path, plot: Path | None) -> None:
     if len({path.resolve() for path in (file, *paths)}) <= len(paths):
         raise InputError("FILE, --out and --plot must be different files")
     for path in paths:
-        if path.is_dir() or not path.parent.is_dir():
-            raise InputError(f"cannot write {path}: it is a folder, or its folder does not exist")
+        check_writable(path)
     if plot and not find_spec("matplotlib"):
         raise FogorchError("--plot needs matplotlib; install the extra `plot`, as in pip install '.[plot]'")
     if plot:

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from fogorch.core.errors import InputError
-from node_agent.arrays import Floats
+from fogorch.learning.arrays import Floats
 
 
 def check_format(path: Path) -> None:

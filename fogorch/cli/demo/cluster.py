@@ -1,4 +1,4 @@
-"""Real agents on loopback, each with a folder of its own under one that holds everything."""
+"""Real agents and controllers on loopback, each with a folder of its own under one that holds everything."""
 
 import contextlib
 import random
@@ -21,6 +21,7 @@ class LocalCluster:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.resolve()
         self.addresses: dict[str, str] = {}
+        self.controllers: dict[str, str] = {}
         self._agents: dict[str, subprocess.Popen[bytes]] = {}
 
     @property
@@ -28,29 +29,20 @@ class LocalCluster:
         return (self.folder / _MARKER).exists()
 
     def start(self, node: str, *flags: str) -> None:
-        (self.folder / _MARKER).touch()
         address = self.addresses.setdefault(node, f"127.0.0.1:{free_port()}")
-        own = ["--data-dir", str(self.folder / node), "--listen", address, "--name", node]
-        own += [
-            "--runtime",
-            "process",
-            "--taint-at",
-            "disk=100",
-        ]  # How full this machine's is does not matter.
-        with (self.folder / f"{node}.log").open("ab") as log:
-            self._agents[node] = subprocess.Popen(
-                [sys.executable, "-m", "fogorch", "agent", *own, *flags],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
+        # How full this machine's disk is does not matter.
+        self._launch("agent", node, address, "--runtime", "process", "--taint-at", "disk=100", *flags)
+
+    def start_controller(self, name: str, *flags: str) -> None:
+        self._launch(
+            "controller", name, self.controllers.setdefault(name, f"127.0.0.1:{free_port()}"), *flags
+        )
 
     def check(self) -> None:
         for node, agent in self._agents.items():
             if agent.poll() is not None:
                 last_words = (self.folder / f"{node}.log").read_text().strip().rpartition("\n")[2]
-                raise FogorchError(f"the agent {node} exited with {agent.returncode}: {last_words}")
+                raise FogorchError(f"{node} exited with {agent.returncode}: {last_words}")
 
     def kill(self, node: str) -> None:
         """As a power cut would: the agent and all that it runs, with no warning."""
@@ -63,6 +55,18 @@ class LocalCluster:
             agent.kill()
             agent.wait()
         shutil.rmtree(self.folder)
+
+    def _launch(self, command: str, name: str, address: str, *flags: str) -> None:
+        (self.folder / _MARKER).touch()
+        own = ["--data-dir", str(self.folder / name), "--listen", address, "--name", name]
+        with (self.folder / f"{name}.log").open("ab") as log:
+            self._agents[name] = subprocess.Popen(
+                [sys.executable, "-m", "fogorch", command, *own, *flags],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
 
 
 def free_port() -> int:
@@ -82,7 +86,13 @@ def _kill_all_in(folder: Path) -> None:
 
     def belongs(argv: list[str]) -> bool:
         match argv:
-            case [_, "-m", "fogorch", "agent", "--data-dir", path, *_] | [_, "-I", "-S", _, path]:
+            case [_, "-m", "fogorch", "agent" | "controller", "--data-dir", path, *_] | [
+                _,
+                "-I",
+                "-S",
+                _,
+                path,
+            ]:
                 return Path(path).is_relative_to(folder)
         return False
 

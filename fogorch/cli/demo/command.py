@@ -13,14 +13,16 @@ from typing import Annotated
 
 import typer
 
-from fogorch.cli import views
+from fogorch.cli import learning_views, views
 from fogorch.cli.demo import pi
 from fogorch.cli.demo.cluster import LocalCluster, free_port
-from fogorch.client import Client, FogorchError, InputError, Liveness, UnreachableError, read_compose
+from fogorch.cli.output import print_table
+from fogorch.client import Advice, Client, FogorchError, InputError, Liveness, UnreachableError, read_compose
 from fogorch.client.connection import GrpcConnection
 from fogorch.client.notebook import Notebook
 from fogorch.client.waiting import is_ready
 from fogorch.core.config import Config
+from fogorch.core.usage import format_usage
 
 app = typer.Typer()
 
@@ -31,6 +33,8 @@ _NODES = {
     "rack": ("--cpus", "2", "--memory", "4G"),
 }
 _FIRST, *_OTHERS = _NODES
+_FAST = ("--sample-every", "0.1s", "--step", "0.1s", "--detector", "off")
+_SPEED = 600
 _PATIENCE_S = 60
 
 
@@ -42,7 +46,7 @@ def demo(
         Path | None, typer.Option(metavar="DIR", help="Remove a cluster that --keep left.")
     ] = None,
 ) -> None:
-    """Start four agents on this machine, deploy a stack, kill a node and watch the healing."""
+    """Start four agents on this machine, deploy a stack, kill a node, and watch them heal and learn."""
     if stop:
         kept = LocalCluster(stop)
         if not kept.exists:
@@ -56,8 +60,9 @@ def demo(
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(cluster.remove)
         with contextlib.closing(_start_nodes(cluster)) as client:
-            port = _deploy(cluster, client)
+            port, estimates = _deploy(cluster, client)
             _kill_and_heal(cluster, client, port)
+            _learn(cluster, client, estimates)
             if keep:
                 _keep(cluster, client, port)
                 cleanup.pop_all()
@@ -66,8 +71,10 @@ def demo(
 
 
 def _start_nodes(cluster: LocalCluster) -> Client:
-    _tell(f"1. Starting {len(_NODES)} agents on loopback. They speak gRPC over mutual TLS.\n")
-    cluster.start(_FIRST, "--init", *_NODES[_FIRST])
+    _tell(
+        f"1. Starting {len(_NODES)} agents and a controller on loopback. They speak gRPC over mutual TLS.\n"
+    )
+    cluster.start(_FIRST, "--init", *_NODES[_FIRST], *_FAST)
     _await(cluster, "the first node to found a cluster", _config(cluster).exists)
     config, notebook = (
         Config.read(_config(cluster)),
@@ -77,21 +84,24 @@ def _start_nodes(cluster: LocalCluster) -> Client:
     _await(cluster, "the first node to answer", lambda: bool(client.nodes()))
     token = client.token()
     for node in _OTHERS:
-        cluster.start(node, "--join", token, *_NODES[node])
+        cluster.start(node, "--join", token, *_NODES[node], *_FAST)
+    cluster.start_controller("cloud", "--join", client.token(controller=True), "--round-every", "5s")
     _await(
         cluster,
         "the other nodes to join",
         lambda: {*cluster.addresses.values()} <= {*_seen(client, notebook)},
     )
+    _await(cluster, "the controller to join", lambda: client.models().registry is not None)
     views.print_nodes(client.nodes())
     return client
 
 
-def _deploy(cluster: LocalCluster, client: Client) -> int:
+def _deploy(cluster: LocalCluster, client: Client) -> tuple[int, list[Advice]]:
     _tell("\n2. Deploying a Compose file: workers estimate pi, and a collector adds up their results.\n")
     port = free_port()
     variables = {"PYTHON": sys.executable, "PI": pi.__file__, "PORT": str(port)}
     receipt = client.deploy(read_compose(Path(__file__).with_name("compose.yaml"), environ=variables))
+    estimates = [_worker(client)]
     views.print_tasks(client.wait(receipt, timeout_s=_PATIENCE_S))
     _show_results(cluster, client, port)
 
@@ -100,7 +110,7 @@ def _deploy(cluster: LocalCluster, client: Client) -> int:
     if not all(placement.bids and placement.bids[0].node == placement.node for placement in placements):
         raise FogorchError("a service does not run on the node with the best bid")
     views.print_placements(placements, with_bids=True)
-    return port
+    return port, [*estimates, _worker(client)]
 
 
 def _kill_and_heal(cluster: LocalCluster, client: Client, port: int) -> None:
@@ -123,8 +133,39 @@ def _kill_and_heal(cluster: LocalCluster, client: Client, port: int) -> None:
     _show_results(cluster, client, port)
 
 
+def _learn(cluster: LocalCluster, client: Client, estimates: list[Advice]) -> None:
+    _tell(
+        f"\n5. The nodes learn what the services use, at {_SPEED} times the usual pace. `fogorch models` shows:\n"
+    )
+    estimates.append(_worker(client))
+
+    def has_learnt() -> bool:
+        report = client.models()
+        return bool(report.registry) and any(info.global_version for info in report.learners)
+
+    _await(cluster, "a round to bring a better model", has_learnt)
+    learning_views.print_models(client.models(), last=3)
+    first, last = estimates[0], _worker(client)
+    if any(last.reserved[axis] > first.reserved[axis] / 2 for axis in ("cpu", "memory")):
+        raise FogorchError(f"the estimate has not moved towards the truth: {last}")
+    _tell(
+        "\nThe workers' chart asks for far too much. What is set aside for one has moved to what it uses:\n"
+    )
+    by_age = {f"{_SPEED * advice.measured_s / 60:.0f} min": advice for advice in (*estimates, last)}
+    rows = [("asked for", last.asked), *((f"set aside after {age}", a.reserved) for age, a in by_age.items())]
+    rows += [("used at most", last.peak), ("used on average", last.mean)]
+    print_table(
+        ("", "CORES", "MEMORY"),
+        ((what, *(format_usage(a, amounts[a]) for a in ("cpu", "memory"))) for what, amounts in rows),
+    )
+
+
+def _worker(client: Client) -> Advice:
+    return next(advice for advice in client.advise("pi").services if advice.service == "worker")
+
+
 def _keep(cluster: LocalCluster, client: Client, port: int) -> None:
-    cluster.start(_FIRST, *_NODES[_FIRST])
+    cluster.start(_FIRST, *_NODES[_FIRST], *_FAST)
     _await(
         cluster, f"{_FIRST} to return", lambda: all(node.state is Liveness.ALIVE for node in client.nodes())
     )
@@ -136,6 +177,8 @@ def _keep(cluster: LocalCluster, client: Client, port: int) -> None:
         "fogorch ps",
         "fogorch scale pi worker=10 --wait",
         "fogorch why pi",
+        "fogorch advise pi",
+        "fogorch models",
         f"curl http://127.0.0.1:{port}",
         f"fogorch demo --stop {shlex.quote(str(cluster.folder))}",
     ):

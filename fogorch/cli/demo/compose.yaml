@@ -11,4 +11,4 @@ services:
     command: ["${PYTHON}", "${PI}", throw, "${PORT}"]
     deploy: {replicas: 6}
     x-fogorch:
-      radar: {cpu: 2, memory: 1, disk: 0}
+      radar: {cpu: 3, memory: 2, disk: 0}  # Far more than it needs, as is usual.

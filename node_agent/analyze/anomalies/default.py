@@ -8,6 +8,7 @@ peaks of strength in the week that the model learnt from. A second rule catches 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from fogorch.learning.arrays import Arrays, Floats, mean_of_known
 from node_agent.analyze.anomalies.detector import (
     DAY_S,
     LEARN_S,
@@ -19,7 +20,6 @@ from node_agent.analyze.anomalies.detector import (
 )
 from node_agent.analyze.anomalies.forest import Forest
 from node_agent.analyze.anomalies.growing import grow
-from node_agent.arrays import Arrays, Floats, mean_of_known
 
 HISTORY_S = 7 * DAY_S
 RECENT_S = 900

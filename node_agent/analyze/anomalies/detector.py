@@ -10,7 +10,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from node_agent.arrays import Arrays, Floats, mean_of_known
+from fogorch.learning.arrays import Arrays, Floats, mean_of_known
 
 DAY_S = 86400
 LEARN_S = 6 * 3600

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 from numpy.typing import NDArray
 
-from node_agent.arrays import Arrays, Floats
+from fogorch.learning.arrays import Arrays, Floats
 
 _ROWS_AT_ONCE = 1024
 

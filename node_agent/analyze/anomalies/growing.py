@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fogorch.learning.arrays import Floats
 from node_agent.analyze.anomalies.forest import Forest
-from node_agent.arrays import Floats
 
 _MIN_PROJECTIONS = 64
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from node_agent.arrays import Floats
+from fogorch.learning.arrays import Floats
 
 _PARTS = 6
 _LEAST_GROWTH = 16

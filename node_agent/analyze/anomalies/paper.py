@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from fogorch.learning.arrays import Arrays, Floats
 from node_agent.analyze.anomalies.detector import AnomalyDetector, Verdicts, describe, deviations_of
 from node_agent.analyze.anomalies.forest import Forest
 from node_agent.analyze.anomalies.growing import grow
-from node_agent.arrays import Arrays, Floats
 
 POINTS = 1000
 _TREES = 100

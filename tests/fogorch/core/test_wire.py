@@ -11,10 +11,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fogorch.core
+import fogorch.learning
+from controller.registry import Standing
+from controller.rounds import Sighting
 from fogorch.core import calls, wire
 from fogorch.core.errors import InputError, ProtocolError
 from fogorch.core.members import Rumor
 from fogorch.core.stack import Argv, Service
+from fogorch.learning import calls as learning_calls
 from node_agent.control.door import Enrolment
 from node_agent.execute.holdings import Holding
 from node_agent.execute.restraints import Restraint
@@ -22,13 +26,19 @@ from node_agent.execute.restraints import Restraint
 ROOT = Path(__file__).parents[3]
 COMPILED = (ROOT / "fogorch/core/wire.binpb").read_bytes()
 FILES = descriptor_pb2.FileDescriptorSet.FromString(COMPILED).file
-CALLS = [call for call in vars(calls).values() if isinstance(call, calls.Call)]
+CALLS = [
+    call
+    for module in (calls, learning_calls)
+    for call in vars(module).values()
+    if isinstance(call, calls.Call)
+]
 
 
 def records():
-    found = {kind.__name__: kind for kind in (Holding, Enrolment, Restraint)}
-    for module in pkgutil.iter_modules(fogorch.core.__path__):
-        found |= vars(importlib.import_module(f"fogorch.core.{module.name}"))
+    found = {kind.__name__: kind for kind in (Holding, Enrolment, Restraint, Standing, Sighting)}
+    for package in (fogorch.core, fogorch.learning):
+        for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+            found |= vars(importlib.import_module(module.name))
     return found
 
 

@@ -5,9 +5,9 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
+from fogorch.learning.arrays import from_bytes, to_bytes
 from node_agent.analyze.anomalies import growing
 from node_agent.analyze.anomalies.forest import Forest
-from node_agent.arrays import from_bytes, to_bytes
 
 
 def by_sklearn(rows, sample_size):

@@ -28,7 +28,7 @@ def test_the_same_load_reads_the_same_and_cached_files_do_not_count(version):
         "disk_write": 16 * MIB,
         "net_in": 0,
         "net_out": 0,
-    }
+    } | ({"throttled": 0} if version == "v2" else {})  # The recording of v1 lacks that file.
 
 
 @pytest.mark.parametrize("content", [None, "", "anon 0\nshmem 0\n", "anon\n"])
@@ -36,7 +36,14 @@ def test_memory_that_the_kernel_does_not_count_is_unknown_and_not_zero(tmp_path,
     shutil.copytree(RECORDED / "v2", tmp_path / "root")
     (stat,) = tmp_path.rglob("memory.stat")
     stat.unlink() if content is None else stat.write_text(content)
-    assert read(tmp_path / "root").keys() == {"cpu", "disk_read", "disk_write", "net_in", "net_out"}
+    assert read(tmp_path / "root").keys() == {
+        "cpu",
+        "throttled",
+        "disk_read",
+        "disk_write",
+        "net_in",
+        "net_out",
+    }
 
 
 def test_nothing_is_read_for_a_process_that_is_gone_or_is_another_containers():

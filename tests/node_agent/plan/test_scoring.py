@@ -8,7 +8,7 @@ from fogorch.core.bids import Bid, Refusal, Score
 from fogorch.core.resources import Resources
 from fogorch.core.stack import Constraint, Group, Port, Service
 from fogorch.core.tasks import Slot
-from node_agent.analyze.estimate import reservation
+from fogorch.learning.estimator.charts import Chart, resources_of
 from node_agent.plan import agreement, scoring
 from node_agent.plan.exclusions import exclusion
 from node_agent.plan.site import Site
@@ -23,7 +23,7 @@ SITE = Site(
 
 
 def winner(**sites):
-    return agreement.winner(SLOT, [scoring.bid(node, site, GROUP, NEED, 1) for node, site in sites.items()])
+    return agreement.winner(SLOT, [scoring.bid(node, site, GROUP, [NEED], 1) for node, site in sites.items()])
 
 
 # For each term: a site that it prefers, and one that is a little better at everything else.
@@ -73,15 +73,15 @@ def test_exclusions(site, constraint, reason):
     ("fields", "cpu_millis", "memory_mib"),
     [
         ({}, 31, 64),
-        ({"radar": {"cpu": 0, "memory": 0}}, 7, 16),
+        ({"radar": {"cpu": 0, "memory": 0}}, 8, 16),
         ({"radar": {"cpu": 4, "memory": 3}}, 2000, 1024),
         ({"reservations": Resources(10, 8 * MIB)}, 10, 8),
         ({"reservations": Resources(3000), "radar": {"cpu": 1}}, 3000, 64),
         ({"limits": Resources(500, 32 * MIB), "radar": {"cpu": 5}}, 500, 32),
     ],
 )
-def test_what_is_set_aside(fields, cpu_millis, memory_mib):
-    need = reservation(Group("web", (Service("web", **fields),)))
+def test_what_a_chart_asks_for(fields, cpu_millis, memory_mib):
+    need = resources_of(Chart.of(Service("web", **fields)).asked)
     assert (need.cpu_millis, need.memory_bytes) == (cpu_millis, memory_mib * MIB)
 
 

@@ -1,0 +1,108 @@
+"""Simulated: real agents and a real controller learn from nothing, beside training on all their data at once.
+
+Half of the Bitbrains machines are sorted by size and dealt in that order to 20 nodes in 4 zones. Each node has
+its machines' last week. The loss is measured on the other half.
+"""
+
+import json
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from benchmarks import _traces
+from controller.rounds import Pace
+from fogorch.core.resources import AXES, Resources
+from fogorch.core.stack import Constraint, Group, Service
+from fogorch.core.tasks import Slot
+from fogorch.learning.estimator import network
+from fogorch.learning.estimator.charts import Chart
+from fogorch.learning.estimator.lessons import Life, examples_from, joined
+from fogorch.learning.estimator.summaries import WEEK
+from node_agent.settings import WAN, Monitoring
+from sim.learning import give_past, make_liar
+from sim.stacks import compose_of
+from sim.zone import Zone
+
+NODES, ZONES = 20, 4
+PACE = Pace(every_s=120, deadline_s=60)
+RACK = Resources(10**7, 2**46, 2**50, 10**11, 10**11)
+SPREAD, TOGETHER = (2, 7, 12, 17), (15, 16, 17, 18)
+RUNS = {
+    "clean": {},
+    **{lie: dict.fromkeys(SPREAD, lie) for lie in ("garbage", "flipped", "huge")},
+    **{f"{lie}_in_one_zone": dict.fromkeys(TOGETHER, lie) for lie in ("garbage", "flipped", "huge")},
+}
+
+
+def life_of(trace):
+    return Life(trace.series[-WEEK:], Chart(*(part[-1] for part in trace.chart)))
+
+
+def examples(lives, held_back):
+    rng = np.random.default_rng(0)
+    return joined(examples_from(life, 1000, rng, held_back) for life in lives)
+
+
+def train_on(lives):
+    return network.train(network.untrained(), examples(lives, False), 12_000, 5e-3, np.random.default_rng(0))
+
+
+def federate(shares, rounds, liars):
+    with closing(Zone(0, WAN)) as zone:
+        groups = []
+        for number, lives in enumerate(shares):
+            machine = zone.add(f"n{number}", RACK, zone=f"z{number * ZONES // NODES}")
+            machine.settings = replace(machine.settings, monitoring=Monitoring(60, 60, detector="off"))
+            machine.meter.behaviour = lambda _: {}
+            if number in liars:
+                make_liar(machine, liars[number], seed=number)
+            for life in lives:
+                radar = {
+                    a: level for a, level in zip(AXES, life.chart.levels.tolist(), strict=True) if level >= 0
+                }
+                name, here = f"s{len(groups)}", Constraint("node.name", machine.name)
+                groups.append(Group(name, (Service(name, "app:1", radar=radar),), constraints=(here,)))
+                give_past(machine, Slot("fleet", name, 0), groups[-1], life.series)
+        zone.start()
+        zone.run_for(WAN.settle_s)
+        zone.client().wait(zone.client().deploy(compose_of("fleet", *groups)), timeout_s=1000)
+        zone.add_controller("cloud", PACE, first=network.untrained())
+        zone.run_for(rounds * PACE.every_s)
+        return zone.machines["n0"].agent.shelf.weights["global"], zone.client().models().registry
+
+
+def main() -> None:
+    parser = _traces.options(__doc__)
+    parser.add_argument("--rounds", type=int, default=24)
+    parser.add_argument("--runs", nargs="+", choices=RUNS, default=list(RUNS))
+    options = parser.parse_args()
+    traces = _traces.load(options.data, "bitbrains")
+    lives = [
+        life_of(trace) for trace in sorted(traces[::2], key=lambda trace: tuple(trace.requested[-1, :2]))
+    ]
+    shares = [[lives[number] for number in part] for part in np.array_split(range(len(lives)), NODES)]
+    loss = partial(network.loss, examples=examples(map(life_of, traces[1::2]), None))
+    with ProcessPoolExecutor() as pool:
+        runs = pool.map(partial(federate, shares, options.rounds), [RUNS[name] for name in options.runs])
+        pooled, *alone = map(loss, pool.map(train_on, [lives, *shares]))
+        figures = {"simulated": True, "rounds": options.rounds, "pooled_loss": round(pooled, 4)}
+        figures["ratio_to_pooled"] = ratios = {
+            "untrained": loss(network.untrained()) / pooled,
+            "alone": np.mean(alone) / pooled,
+        }
+        for name, (weights, registry) in zip(options.runs, runs, strict=True):
+            ratios[name] = loss(weights) / pooled
+            print(
+                f"{name}: {registry.current} versions in {len(registry.rounds)} rounds; the last:",
+                registry.rounds[-1].outcome,
+                registry.rounds[-1].dropped,
+            )
+    figures["ratio_to_pooled"] = {name: round(float(ratio), 3) for name, ratio in ratios.items()}
+    print(json.dumps(figures))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,114 @@
+"""`fogorch controller`."""
+
+import asyncio
+import logging
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from controller.database import Database
+from controller.folder import DataFolder
+from controller.rounds import Pace
+from controller.service import Controller
+from fogorch.core import server
+from fogorch.core.addresses import Address
+from fogorch.core.durations import parse_duration
+from fogorch.core.errors import InputError
+from fogorch.core.joining import Wishes, locked
+from fogorch.core.names import check_name
+from fogorch.core.tokens import Token
+from fogorch.learning.estimator.files import read_weights, starting_weights
+
+app = typer.Typer(add_completion=False)
+log = logging.getLogger(__name__)
+
+
+@app.command(
+    epilog="Example: fogorch controller --data-dir /var/lib/models --listen 10.9.0.1:7500 --join TOKEN"
+)
+def controller(
+    *,
+    data_dir: Annotated[
+        Path, typer.Option(metavar="DIR", help="Where it keeps its identity and its models.")
+    ],
+    listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Nodes dial this.")] = "127.0.0.1:7500",
+    advertise: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Where nodes reach it, if not at --listen.")
+    ] = "",
+    join: Annotated[
+        str, typer.Option(metavar="TOKEN", help="Join with a token from `fogorch token --controller`.")
+    ] = "",
+    name: Annotated[str, typer.Option(help="By default `controller`, with a number if that is taken.")] = "",
+    database: Annotated[
+        str,
+        typer.Option(
+            metavar="URL",
+            envvar="FOGORCH_DATABASE",
+            help="A PostgreSQL database, which controllers can share.",
+        ),
+    ] = "",
+    round_every: Annotated[
+        str, typer.Option(metavar="TIME", help="From the start of a round to the next.")
+    ] = "1h",
+    deadline: Annotated[
+        str, typer.Option(metavar="TIME", help="How long zones get to train, and then to judge.")
+    ] = "10m",
+    start_from: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The first model of a new database, from `fogorch replay train`."),
+    ] = None,
+) -> None:
+    """Run learning rounds across zones, and keep the models. Placement never needs it."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    address, reachable = Address.parse(listen), Address.parse(advertise or listen)
+    pace = Pace(parse_duration("--round-every", round_every), parse_duration("--deadline", deadline))
+    if min(pace.every_s, pace.deadline_s) < 1:
+        raise InputError("--round-every and --deadline must be a second or more")
+    if reachable.host in ("0.0.0.0", "[::]"):
+        raise InputError("say with --advertise HOST:PORT where nodes reach this controller")
+    if database and not database.startswith(("postgresql://", "postgres://")):
+        raise InputError(
+            "--database must look like postgresql://USER@HOST/NAME; without it, models go into --data-dir"
+        )
+    first, folder = read_weights(start_from) if start_from else starting_weights(), DataFolder(data_dir)
+    store = Database.postgres(database) if database else Database.sqlite(folder.database)
+
+    async def serve() -> None:
+        stop, loop = asyncio.Event(), asyncio.get_running_loop()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, stop.set)
+        with closing(store), ThreadPoolExecutor(1) as thread:
+            credentials = folder.credentials
+            service = Controller(
+                credentials,
+                store,
+                first,
+                pace,
+                wall=time.time,
+                run=lambda work: loop.run_in_executor(thread, work),
+            )
+            listener = await server.listen(credentials, address, service.router)
+            try:
+                await asyncio.to_thread(folder.announce, str(reachable))
+                log.info("%s is listening on %s", credentials.identity.name, address)
+                await stop.wait()
+            finally:
+                await listener.stop(grace=1)
+
+    with locked(folder.path, "controller"):
+        if not folder.is_enrolled:
+            if not join:
+                raise InputError(
+                    f"{folder.path} belongs to no cluster yet: give --join with a token "
+                    "from `fogorch token --controller`"
+                )
+            folder.join(
+                Wishes(check_name("node", name or "controller"), not name, controller=True),
+                Token.from_text(join),
+            )
+        asyncio.run(serve())

@@ -1,0 +1,92 @@
+"""The versions of the global model, and which one is in force."""
+
+import logging
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from controller.database import Records
+from fogorch.core.errors import InputError, NotFoundError, ProtocolError
+from fogorch.learning import models
+from fogorch.learning.arrays import Arrays
+from fogorch.learning.messages import Model, Release
+from fogorch.learning.reports import VersionInfo
+
+MAX_VERSIONS = 100
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    serial: int
+    number: int
+    pinned: bool = False
+
+
+class Registry:
+    """For one transaction. Version 0 is `first`. It stays, with the newest `MAX_VERSIONS`."""
+
+    def __init__(self, records: Records, first: Arrays) -> None:
+        self._records = records
+        self._first = first
+        standing = records.get(Standing)
+        self.standing = standing or Standing(0, 0)
+        if not standing:
+            self.add(models.pack(first))
+
+    def release(self) -> Release:
+        """If the version in force is damaged, the newest earlier one that is whole takes its place."""
+        number, model = self.standing.number, self._model(self.standing.number)
+        if not model:
+            earlier = (info.number for info in reversed(self._infos()) if info.number < number)
+            good = next((found for found in earlier if self._model(found)), None)
+            self.add(models.pack(self._first)) if good is None else self.choose(
+                good, pinned=self.standing.pinned
+            )
+            log.error("version %d is damaged, and version %d takes its place", number, self.standing.number)
+            return self.release()
+        return Release(self.standing.serial, number, model, self.standing.pinned)
+
+    def versions(self) -> tuple[VersionInfo, ...]:
+        return tuple(replace(info, is_damaged=not self._model(info.number)) for info in self._infos())
+
+    def add(self, model: Model, round_number: int = 0, loss: float = 0) -> None:
+        infos = self._infos()
+        self._keep(
+            VersionInfo(infos[-1].number + 1 if infos else 0, model.checksum, round_number, loss), model
+        )
+        for info in infos[1 : 1 - MAX_VERSIONS]:
+            self._records.delete(VersionInfo, str(info.number))
+            self._records.delete(Model, str(info.number))
+
+    def choose(self, number: int, *, pinned: bool) -> None:
+        if not self._records.get(VersionInfo, str(number)):
+            raise NotFoundError(f"there is no version {number}; `fogorch models` lists them")
+        if not self._model(number):
+            raise InputError(f"version {number} is damaged; choose another")
+        self._stand(Standing(self.standing.serial + 1, number, pinned))
+
+    def restore(self, release: Release) -> None:
+        """From a node that has a later release than this database has."""
+        models.unpack(release.model, like=self._first)
+        self._keep(VersionInfo(release.number, release.model.checksum), release.model)
+        self._stand(Standing(release.serial, release.number, release.pinned))
+
+    def _keep(self, info: VersionInfo, model: Model) -> None:
+        self._records.put(info, str(info.number))
+        self._records.put(model, str(info.number))
+        self._stand(Standing(self.standing.serial + 1, info.number))
+
+    def _stand(self, standing: Standing) -> None:
+        self.standing = standing
+        self._records.put(standing)
+
+    def _infos(self) -> list[VersionInfo]:
+        return sorted(self._records.all(VersionInfo).values(), key=lambda info: info.number)
+
+    def _model(self, number: int) -> Model | None:
+        with suppress(ProtocolError):
+            if model := self._records.get(Model, str(number)):
+                models.unpack(model, like=self._first)
+                return model
+        return None

@@ -1,0 +1,207 @@
+"""A round: zones train, their merged model is judged, and it becomes a version if it is no worse.
+
+All of it is in the database, and it moves on only when someone calls. So a controller has no state and no
+timer of its own, and any number of them can serve one round. A phase ends when all zones that were heard from
+lately have done their part, or at its deadline.
+"""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from controller.database import Records
+from controller.registry import Registry
+from fogorch.core.errors import ProtocolError
+from fogorch.core.identity import Identity
+from fogorch.core.signing import Trust
+from fogorch.learning import aggregation, judging, models
+from fogorch.learning.aggregation import OUTLIER, STALE
+from fogorch.learning.arrays import Arrays
+from fogorch.learning.messages import MAX_COUNT, Model, Phase, Update, Verdict, Verdicts
+from fogorch.learning.reports import RoundInfo, ZonePart
+
+MAX_ROUNDS = 200
+_LATELY_S = 600
+_FIRST_ROUND_AFTER_S = 30
+_CURRENT, _CANDIDATE = "", "candidate"
+_MAX_REASONS = 32
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Pace:
+    every_s: float = 3600
+    deadline_s: float = 600
+    """For each of the two phases."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sighting:
+    at: float
+
+
+class Rounds:
+    """For one transaction, at the Unix time `now`."""
+
+    def __init__(self, records: Records, first: Arrays, pace: Pace, now: float) -> None:
+        self.registry = Registry(records, first)
+        self._records = records
+        self._first = first
+        self._pace = pace
+        self._now = now
+        self._stored = records.get(RoundInfo, _CURRENT)
+        self.current = self._stored or RoundInfo(
+            0, Phase.CLOSED, now - max(0, pace.every_s - _FIRST_ROUND_AFTER_S)
+        )
+        # A clock that has been set back must not make anything wait for longer than it should.
+        self._change(
+            opened_at=min(self.current.opened_at, now),
+            ends_at=min(self.current.ends_at, now + pace.deadline_s),
+        )
+        self._advance()
+
+    @property
+    def remaining_s(self) -> float:
+        """Until the phase ends, or the next round opens."""
+        if self.current.phase is not Phase.CLOSED:
+            return max(0, self.current.ends_at - self._now)
+        return self._pace.every_s - (
+            0 if self.registry.standing.pinned else self._now - self.current.opened_at
+        )
+
+    @property
+    def candidate(self) -> Model | None:
+        return self._records.get(Model, _CANDIDATE)
+
+    def save(self) -> None:
+        if self.current != self._stored:
+            self._records.put(self.current, _CURRENT)
+
+    def history(self) -> tuple[RoundInfo, ...]:
+        found = {
+            info.number: info
+            for info in (*self._records.all(RoundInfo).values(), self.current)
+            if info.number
+        }
+        return tuple(found[number] for number in sorted(found))
+
+    def is_due(self, zone: str) -> bool:
+        part, phase = self._part(zone), self.current.phase
+        return not part.is_done and (
+            phase is Phase.TRAINING or (phase is Phase.JUDGING and bool(part.leader))
+        )
+
+    def attend(self, zone: str) -> None:
+        self._records.put(Sighting(self._now), zone)
+        if self.current.phase is Phase.CLOSED and self.remaining_s <= 0:
+            self._open()
+        if self.current.phase is Phase.TRAINING:
+            self._set_part(self._part(zone))
+
+    def report(self, leader: Identity, update: Update) -> None:
+        """A zone's first update stands. A leader that takes over may send it again."""
+        current = self.current
+        if update.round == current.number and self._part(leader.zone).leader:
+            return
+        base = self.registry.release().model.checksum
+        if (update.round, Phase.TRAINING, update.base) != (current.number, current.phase, base):
+            self._count({STALE: 1})
+            return
+        self._count(update.dropped)
+        part = ZonePart(leader.zone, leader.name, is_done=not update.model)
+        try:
+            if aggregation.contribution_of(update, self._first):
+                self._records.put(update, leader.zone)
+                part = replace(part, nodes=update.nodes, samples=update.samples)
+        except ProtocolError as error:
+            self._count({str(error): 1})
+        self._set_part(part)
+        self._advance()
+
+    def vote(self, zone: str, verdicts: Verdicts, trust: Trust) -> None:
+        number, candidate = self.current.number, self.candidate
+        if candidate and verdicts.round == number:
+            for node, verdict in judging.genuine(
+                trust, verdicts.verdicts, zone, number, candidate.checksum
+            ).items():
+                self._records.put(verdict, node)
+            self._set_part(replace(self._part(zone), is_done=True))
+            self._advance()
+
+    def cancel(self, why: str) -> None:
+        if self.current.phase is not Phase.CLOSED:
+            self._close(why)
+
+    def _open(self) -> None:
+        zones = []
+        for zone, sighting in self._records.all(Sighting).items():
+            if abs(self._now - sighting.at) < _LATELY_S:
+                zones.append(ZonePart(zone))
+            else:
+                self._records.delete(Sighting, zone)
+        number, base = self.current.number + 1, self.registry.release().number
+        self._records.put(self.current, str(self.current.number))
+        self._records.delete(RoundInfo, str(number - MAX_ROUNDS))
+        self.current = RoundInfo(number, Phase.TRAINING, self._now, self._now + self._pace.deadline_s, base)
+        self._change(zones=tuple(zones))
+
+    def _advance(self) -> None:
+        current = self.current
+        is_over = self._now >= current.ends_at
+        if current.phase is Phase.TRAINING and (is_over or all(part.leader for part in current.zones)):
+            self._merge()
+        elif current.phase is Phase.JUDGING and (
+            is_over or not any(self.is_due(p.zone) for p in current.zones)
+        ):
+            self._decide()
+
+    def _merge(self) -> None:
+        base = models.unpack(self.registry.release().model, self._first)
+        found = (
+            (zone, aggregation.contribution_of(u, base)) for zone, u in self._records.all(Update).items()
+        )
+        if not (contributions := {zone: contribution for zone, contribution in found if contribution}):
+            self._close("no zone had anything to teach")
+            return
+        merged = aggregation.merge(base, contributions)
+        self._records.put(models.pack(merged.weights), _CANDIDATE)
+        self._count({OUTLIER: len(merged.outliers)})
+        self._change(phase=Phase.JUDGING, ends_at=self._now + self._pace.deadline_s)
+
+    def _decide(self) -> None:
+        # No leader can block a model by claiming many nodes: each zone counts as the median one.
+        sizes = sorted(part.nodes for part in self.current.zones if part.nodes) or [0]
+        trained = sum(min(size, sizes[(len(sizes) - 1) // 2]) for size in sizes)
+        found = judging.judge(self._records.all(Verdict).values(), trained)
+        self._change(loss=found.loss, change=found.change)
+        if found.is_accepted and (candidate := self.candidate):
+            self.registry.add(candidate, self.current.number, found.loss)
+            self._close(f"version {self.registry.standing.number}: {found.reason}")
+        else:
+            self._close(f"rejected: {found.reason}")
+
+    def _close(self, outcome: str) -> None:
+        self._records.clear(Update)
+        self._records.clear(Verdict)
+        self._records.delete(Model, _CANDIDATE)
+        self._change(phase=Phase.CLOSED, ends_at=self._now, outcome=outcome)
+        log.info("round %d: %s", self.current.number, outcome)
+
+    def _part(self, zone: str) -> ZonePart:
+        return next((part for part in self.current.zones if part.zone == zone), ZonePart(zone))
+
+    def _set_part(self, part: ZonePart) -> None:
+        parts = {each.zone: each for each in (*self.current.zones, part)}
+        self._change(zones=tuple(parts[zone] for zone in sorted(parts)))
+
+    def _count(self, dropped: Mapping[str, int]) -> None:
+        counts = Counter(self.current.dropped) + Counter(dropped)
+        self._change(
+            dropped={reason: min(count, MAX_COUNT) for reason, count in counts.most_common(_MAX_REASONS)}
+        )
+
+    def _change(self, **changes: Any) -> None:
+        self.current = replace(self.current, **changes)

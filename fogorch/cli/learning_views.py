@@ -1,0 +1,105 @@
+"""How advice, rounds and models look as text."""
+
+from collections.abc import Mapping, Sequence
+
+from fogorch.cli.output import print_table, say
+from fogorch.cli.views import format_time
+from fogorch.client import Advice, LearnerInfo, ModelReport, Phase, RegistryReport, RoundInfo
+from fogorch.core.resources import AXES
+from fogorch.core.usage import format_usage
+
+_MODELS = ("starting", "global", "zone")
+_LEADERS_SHOWN = 4
+
+
+def print_advice(services: Sequence[Advice]) -> None:
+    def row(advice: Advice, axis: str) -> list[str]:
+        parts = (advice.asked, advice.mean, advice.peak, advice.reserved)
+        amounts = (format_usage(axis, part[axis]) if axis in part else "?" for part in parts)
+        levels = (f"{part[axis]:g}" if axis in part else "-" for part in (advice.radar, advice.proposed))
+        return [advice.service, axis, *amounts, *levels]
+
+    header = ("SERVICE", "AXIS", "ASKED", "MEAN", "PEAK", "RESERVED", "LEVEL", "PROPOSED")
+    print_table(header, (row(advice, axis) for advice in services for axis in AXES))
+    for advice in services:
+        say()
+        for note in advice.notes:
+            say(f"{advice.service}: {note}")
+        if advice.measured_s and advice.proposed != advice.radar:
+            levels = ", ".join(
+                f"{axis}: {advice.proposed[axis]:g}" for axis in AXES if axis in advice.proposed
+            )
+            say(f"{advice.service}: under x-fogorch, write  radar: {{{levels}}}")
+        elif advice.measured_s:
+            say(f"{advice.service}: its chart is true")
+
+
+def print_models(report: ModelReport, last: int) -> None:
+    if registry := report.registry:
+        say(f"{standing(registry)} {registry.controller} answered.")
+        say()
+        print_rounds(registry.rounds[-last:])
+        say()
+        shown = (
+            v for v in registry.versions if v in registry.versions[-last:] or v.number == registry.current
+        )
+        print_table(
+            ("VERSION", "ROUND", "LOSS", "CHECKSUM", ""),
+            (
+                (
+                    v.number,
+                    v.round or "-",
+                    _loss(v.loss),
+                    v.checksum[:16],
+                    "damaged" if v.is_damaged else "in force" * (v.number == registry.current),
+                )
+                for v in shown
+            ),
+        )
+    else:
+        say(f"There are no versions to show: {report.trouble}.")
+    say()
+    header = ("NODE", "ZONE", "SAMPLES", "USES", f"LOSS {'/'.join(_MODELS)}", "LAST ROUND")
+    print_table(header, map(_learner_row, report.learners))
+
+
+def print_rounds(rounds: Sequence[RoundInfo]) -> None:
+    def row(info: RoundInfo) -> tuple[object, ...]:
+        leaders = [f"{part.zone}:{part.leader or '?'}" for part in info.zones]
+        more = f" and {len(leaders) - _LEADERS_SHOWN} more" * (len(leaders) > _LEADERS_SHOWN)
+        outcome = info.outcome if info.phase is Phase.CLOSED else info.phase
+        nodes, shown = sum(part.nodes for part in info.zones), ",".join(leaders[:_LEADERS_SHOWN]) + more
+        return (
+            info.number,
+            format_time(info.opened_at),
+            shown,
+            nodes,
+            _loss(info.loss),
+            outcome + _dropped(info.dropped),
+        )
+
+    print_table(("ROUND", "OPENED", "LEADERS", "NODES", "LOSS", "OUTCOME"), map(row, rounds))
+
+
+def standing(registry: RegistryReport) -> str:
+    return f"Version {registry.current} is {'pinned' if registry.pinned else 'in force'}."
+
+
+def _learner_row(info: LearnerInfo) -> tuple[object, ...]:
+    last = info.last_round
+    story = (
+        f"{last.round}{' alone' * last.alone}, led by {last.leader}: {last.outcome}{_dropped(last.dropped)}"
+        if last
+        else "-"
+    )
+    uses = f"global {info.global_version}" if info.uses == "global" else info.uses
+    losses = " / ".join(_loss(info.losses.get(name, 0)) for name in _MODELS)
+    return info.node + " (leading)" * info.is_leading, info.zone, info.samples, uses, losses, story
+
+
+def _dropped(counts: Mapping[str, int]) -> str:
+    return f" (dropped {', '.join(f'{n} for {reason}' for reason, n in counts.items())})" * bool(counts)
+
+
+def _loss(loss: float) -> str:
+    return f"{loss:.3g}" if loss else "-"

@@ -1,0 +1,87 @@
+"""How a data folder comes to belong to a cluster. Shared by the agent and the controller."""
+
+import fcntl
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+import grpc
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
+
+from fogorch.core import calls, channels, files
+from fogorch.core.calls import Call
+from fogorch.core.errors import FogorchError, InputError, UnreachableError
+from fogorch.core.identity import ANY_SIGNER, Credentials, key_from_pem, key_to_pem, new_key, to_point
+from fogorch.core.messages import Application
+from fogorch.core.signing import Signed
+from fogorch.core.tokens import Token
+
+FORMAT = 1
+_PATIENCE_S = 10.0
+
+Q = TypeVar("Q")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True, slots=True)
+class Wishes:
+    """What a newcomer asks to be. With `may_rename`, a name that is taken gets a number."""
+
+    name: str
+    may_rename: bool
+    zone: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    controller: bool = False
+
+
+@contextmanager
+def locked(folder: Path, by: str) -> Iterator[None]:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = (folder / "lock").open("w")
+    except OSError as error:
+        raise InputError(f"cannot use {folder} as the data folder: {error.strerror}") from None
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise FogorchError(f"another {by} is using {folder}") from None
+        yield
+
+
+@contextmanager
+def joining(folder: Path, wishes: Wishes, token: Token) -> Iterator[tuple[Credentials, tuple[Signed, ...]]]:
+    """Yields credentials, and some members' cards, for the caller to store.
+
+    Until it has, the key is kept in a file, so that a join whose answer was lost does not use up the name.
+    """
+    applicant = folder / "joining.toml"
+    if not applicant.exists():
+        files.write_private(applicant, FORMAT, {"key": key_to_pem(new_key())})
+    with files.reading(applicant, FORMAT) as content:
+        key = key_from_pem(content["key"])
+    wished = (wishes.name, wishes.may_rename, wishes.zone, wishes.labels, wishes.controller)
+    application = Application(token.secret, to_point(key.public_key()), *wished)
+    authority = x509.load_der_x509_certificate(token.authority)
+    welcome = knock(token.doors, authority, calls.JOIN, application)
+    yield Credentials(authority, x509.load_der_x509_certificate(welcome.certificate), key), welcome.cards
+    applicant.unlink()
+
+
+def knock(doors: tuple[str, ...], authority: x509.Certificate, call: Call[Q, R], argument: Q) -> R:
+    tls = grpc.ssl_channel_credentials(authority.public_bytes(Encoding.PEM))
+    deadline = time.monotonic() + _PATIENCE_S
+    while True:
+        for door in doors:
+            try:
+                with grpc.secure_channel(door, tls, channels.channel_options(ANY_SIGNER)) as channel:
+                    return channels.call_on(channel, door, call, argument, _PATIENCE_S)
+            except UnreachableError as error:
+                if door == doors[-1] and time.monotonic() > deadline:
+                    cause = f"{error}; a signer must be up for that"
+                    raise UnreachableError(f"cannot {call.name.lower()}: {cause}") from None
+        time.sleep(0.5)

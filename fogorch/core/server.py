@@ -1,0 +1,96 @@
+"""Answers calls over gRPC and TLS. Shared by the agent and the controller."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import lru_cache, partial
+from typing import Any, TypeVar
+
+import grpc
+from cryptography import x509
+
+from fogorch.core import channels, wire
+from fogorch.core.addresses import Address
+from fogorch.core.calls import Call
+from fogorch.core.errors import DeniedError, FogorchError
+from fogorch.core.identity import Credentials, Identity
+
+_SERVER_OPTIONS = [("grpc.so_reuseport", 0), ("grpc.max_connection_idle_ms", 180_000)]
+_DOOR_ARGUMENT_BYTES = 64 * 1024
+
+Q = TypeVar("Q")
+R = TypeVar("R")
+
+
+class Router:
+    """Hands each call to its handler, if the caller's role allows it."""
+
+    def __init__(self) -> None:
+        self.handlers: dict[Call[Any, Any], Callable[[Any, Any], Awaitable[Any]]] = {}
+
+    def add(self, call: Call[Q, R], handler: Callable[[str, Q], Awaitable[R]]) -> None:
+        """The handler is given the caller's name and the argument."""
+        self.handlers[call] = lambda caller, argument: handler(caller.name if caller else "", argument)
+
+    def add_identified(self, call: Call[Q, R], handler: Callable[[Identity, Q], Awaitable[R]]) -> None:
+        """The handler is given all that the caller's certificate grants."""
+        assert call.role
+        self.handlers[call] = handler
+
+    async def dispatch(self, call: Call[Q, R], caller: Identity | None, argument: Q) -> R:
+        if call.role and not (caller and caller.role is call.role):
+            who = f"the {caller.role} {caller.name}" if caller else "a caller without a certificate"
+            raise DeniedError(f"{who} may not call {call.name}: that takes the role {call.role}")
+        reply: R = await self.handlers[call](caller, argument)
+        return reply
+
+
+async def listen(
+    credentials: Credentials, address: Address, router: Router, *, mutual: bool = True
+) -> grpc.aio.Server:
+    """Serves the calls that need a certificate or, if not `mutual`, those that need none."""
+    limit = channels.MAX_ARGUMENT_BYTES if mutual else _DOOR_ARGUMENT_BYTES
+    server = grpc.aio.server(options=[*_SERVER_OPTIONS, ("grpc.max_receive_message_length", limit)])
+    for call in router.handlers:
+        if (call.role is not None) == mutual:
+            method: grpc.RpcMethodHandler[bytes, bytes] = grpc.unary_unary_rpc_method_handler(
+                partial(_answer, router, call)
+            )
+            handler = grpc.method_handlers_generic_handler(
+                f"{wire.PACKAGE}.{call.service}", {call.name: method}
+            )
+            server.add_generic_rpc_handlers([handler])
+    pem = {part: text.encode() for part, text in credentials.to_pem().items()}
+    tls = grpc.ssl_server_credentials(
+        [(pem["key"], pem["certificate"])],
+        pem["authority"] if mutual else None,
+        require_client_auth=mutual,
+    )
+    try:
+        server.add_secure_port(str(address), tls)
+    except RuntimeError:
+        raise FogorchError(
+            f"cannot listen on {address}: the port is in use (a signer takes two in a row), "
+            "or the address is not this machine's"
+        ) from None
+    await server.start()
+    return server
+
+
+async def _answer(
+    router: Router,
+    call: Call[Any, Any],
+    data: bytes,
+    context: grpc.aio.ServicerContext[bytes, bytes],
+) -> bytes:
+    try:
+        certificate = next(iter(context.auth_context().get("x509_pem_cert", ())), None)
+        caller = _identity_in(certificate) if certificate else None
+        work = router.dispatch(call, caller, wire.decode(call.argument, data))
+        return wire.encode(await asyncio.shield(work))
+    except FogorchError as error:
+        await context.abort(channels.status_of(error), str(error))
+
+
+@lru_cache(maxsize=256)
+def _identity_in(pem: bytes) -> Identity:
+    return Identity.of(x509.load_pem_x509_certificate(pem))

@@ -1,0 +1,26 @@
+"""The calls of learning. Nodes make those of `Rounds` to a controller, which never calls them."""
+
+from fogorch.core.calls import Call
+from fogorch.core.messages import Nothing, Query
+from fogorch.learning import messages as m
+from fogorch.learning import reports
+from fogorch.learning.profiles import Measured
+
+CANVASS = Call("Peer", "Canvass", Nothing, m.Candidacy)
+LEAD = Call("Peer", "Lead", m.Brief, Nothing)
+TEACH = Call("Peer", "Teach", m.Lesson, Nothing)
+CONTRIBUTE = Call("Peer", "Contribute", m.Update, Nothing)
+JUDGE = Call("Peer", "Judge", m.Trial, m.Verdicts)
+CONCLUDE = Call("Peer", "Conclude", m.ZoneRound, Nothing)
+READ_LEARNER = Call("Peer", "ReadLearner", Nothing, reports.LearnerInfo)
+READ_PROFILES = Call("Peer", "ReadProfiles", Query, Measured)
+
+LIST_LEARNERS = Call("Control", "ListLearners", Nothing, reports.LearnerReport)
+ADVISE = Call("Control", "Advise", Query, reports.AdviceReport)
+
+ATTEND = Call("Rounds", "Attend", m.CheckIn, m.Briefing)
+REPORT = Call("Rounds", "Report", m.Update, m.Briefing)
+VOTE = Call("Rounds", "Vote", m.Verdicts, m.Briefing)
+
+LIST_MODELS = Call("Registry", "ListModels", Nothing, reports.RegistryReport)
+CHOOSE = Call("Registry", "Choose", reports.Choice, reports.RegistryReport)

@@ -1,0 +1,109 @@
+"""Turns series into examples, and trains on them. A node does this in its worker."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fogorch.learning.arrays import Arrays, Floats
+from fogorch.learning.estimator import network
+from fogorch.learning.estimator.charts import Chart
+from fogorch.learning.estimator.network import Examples
+from fogorch.learning.estimator.summaries import HOUR, WEEK, Indices, Stat, summarize, with_profile
+
+LEAST_SAMPLES = 2 * HOUR
+
+_BLOCK, _BLOCKS = 4, 5
+"""The last block of samples in each so many is held back."""
+_MOMENTS = 8000
+_HELD_BACK = 2000
+_STEPS, _RATE = 300, 3e-3
+_MODEL = "model/"
+
+
+class Life(NamedTuple):
+    """One container. `first` numbers its first sample, so that the same ones are held back in every round."""
+
+    series: Floats
+    chart: Chart
+    first: int = 0
+
+
+def examples_from(
+    life: Life, count: int, rng: np.random.Generator, held_back: bool | None = None
+) -> Examples:
+    """From `count` moments. Some are told less than was known then, as the estimator will be for a new task.
+
+    The samples to predict are those that are held back, or the others, or with None any.
+    """
+    series, length = life.series, len(life.series)
+    is_held_back = (life.first + np.arange(length)) // _BLOCK % _BLOCKS == _BLOCKS - 1
+    allowed = np.flatnonzero(
+        np.isfinite(series).any(axis=1) & (held_back is None or is_held_back == held_back)
+    )
+    soon = rng.choice(allowed, count if len(allowed) else 0)
+    at = np.maximum(0, soon - rng.integers(HOUR, size=len(soon)))
+    later = allowed[rng.integers(np.searchsorted(allowed, at), np.searchsorted(allowed, at + WEEK))]
+
+    kind = rng.random(len(at))
+    brief = np.exp(rng.uniform(0, np.log(WEEK), len(at))).astype(int)
+    reach: Indices = np.select([kind < 0.25, kind < 0.45], [0, brief], WEEK)
+    summaries, whole = np.split(summarize(series, np.tile(at, 2), np.append(reach, 0 * at + WEEK)), 2)
+    has_profile = (kind > 0.15) & (kind < 0.3)
+    summaries[has_profile] = with_profile(summaries, whole[..., Stat.MEAN :])[has_profile]
+
+    chart = Chart(*(np.broadcast_to(part, series.shape)[at] for part in life.chart))
+    examples = network.examples_of(summaries, chart, np.stack([series[soon], series[later]], axis=-1))
+    return examples.where(np.isfinite(examples.targets.sum(axis=-1)))
+
+
+def joined(parts: Iterable[Examples]) -> Examples:
+    return Examples(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def count_known(series: Floats) -> int:
+    return int(np.isfinite(series).any(axis=1).sum())
+
+
+def lesson(weights: Arrays, lives: Sequence[Life], seed: int) -> Arrays:
+    """The argument of `study`."""
+    return {
+        **{_MODEL + name: array for name, array in weights.items()},
+        "series": np.concatenate([life.series for life in lives], dtype=np.float32),
+        "ends": np.cumsum([len(life.series) for life in lives]),
+        "charts": np.array([life.chart for life in lives]),
+        "firsts": np.array([life.first for life in lives]),
+        "seed": np.array(seed),
+    }
+
+
+def study(lesson: Arrays) -> Arrays:
+    """One node's part of a round. `outcome` takes the result apart."""
+    rng, parts = (
+        np.random.default_rng(int(lesson["seed"])),
+        np.split(lesson["series"].astype(float), lesson["ends"]),
+    )
+    lives = [
+        Life(series, Chart(*chart), first)
+        for series, chart, first in zip(parts, lesson["charts"], lesson["firsts"], strict=False)
+    ]
+    shares = np.array([count_known(life.series) for life in lives]) / count_known(lesson["series"])
+
+    def draw(moments: int, held_back: bool) -> Examples:
+        counts = np.ceil(moments * shares).astype(int)
+        return joined(examples_from(life, n, rng, held_back) for life, n in zip(lives, counts, strict=True))
+
+    weights, taught, held_back = _weights_in(lesson), draw(_MOMENTS, False), draw(_HELD_BACK, True)
+    if len(taught.targets):
+        weights = network.train(weights, taught, _STEPS, _RATE, rng)
+    held_back = held_back.where(rng.permutation(len(held_back.targets))[:_HELD_BACK])
+    return {_MODEL + name: array for name, array in weights.items()} | held_back._asdict()
+
+
+def outcome(result: Arrays) -> tuple[Arrays, Examples]:
+    """The new weights, and the held-back examples by which the node judges models."""
+    return _weights_in(result), Examples(result["features"], result["targets"])
+
+
+def _weights_in(arrays: Arrays) -> Arrays:
+    return {name.removeprefix(_MODEL): array for name, array in arrays.items() if name.startswith(_MODEL)}

@@ -1,0 +1,105 @@
+"""What users are told about learning."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from fogorch.core.signing import Signed
+from fogorch.core.usage import Usage
+from fogorch.learning.messages import Phase, ZoneRound
+
+
+@dataclass(frozen=True, slots=True)
+class LearnerInfo:
+    """`losses` are those of the models that it has, on its held-back samples. `uses` names one of them."""
+
+    node: str
+    zone: str
+    samples: int
+    uses: str
+    losses: Mapping[str, float]
+    global_version: int
+    is_leading: bool
+    last_round: ZoneRound | None
+
+
+@dataclass(frozen=True, slots=True)
+class LearnerReport:
+    learners: tuple[LearnerInfo, ...]
+    unreachable: tuple[str, ...]
+    controllers: tuple[Signed, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class ZonePart:
+    """It has no `leader` until its update has come."""
+
+    zone: str
+    leader: str = ""
+    nodes: int = 0
+    samples: int = 0
+    is_done: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class RoundInfo:
+    """`base` is the version that it began from. `change` is that of the loss, as a share. Times are Unix."""
+
+    number: int
+    phase: Phase
+    opened_at: float
+    ends_at: float = 0.0
+    base: int = 0
+    zones: tuple[ZonePart, ...] = ()
+    dropped: Mapping[str, int] = field(default_factory=dict)
+    outcome: str = ""
+    loss: float = 0.0
+    change: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class VersionInfo:
+    number: int
+    checksum: str
+    round: int = 0
+    loss: float = 0.0
+    is_damaged: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class RegistryReport:
+    """`current` is the version in force. Versions and rounds come oldest first."""
+
+    controller: str
+    current: int
+    pinned: bool
+    versions: tuple[VersionInfo, ...]
+    rounds: tuple[RoundInfo, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """Puts version `number` in force."""
+
+    number: int
+    pinned: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Advice:
+    """For one replica of a service, over `measured_s`. An axis that is not measured keeps its level."""
+
+    service: str
+    measured_s: float
+    radar: Mapping[str, float]
+    asked: Usage
+    mean: Usage
+    peak: Usage
+    reserved: Usage
+    proposed: Mapping[str, float]
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class AdviceReport:
+    services: tuple[Advice, ...]
+    unreachable: tuple[str, ...]

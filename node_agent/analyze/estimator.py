@@ -1,0 +1,144 @@
+"""What each service is expected to use on this node, whether it runs here or is on offer."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from fogorch.core.resources import AXES
+from fogorch.core.stack import Service
+from fogorch.core.usage import format_usage
+from fogorch.learning.arrays import Arrays, Floats
+from fogorch.learning.estimator.charts import Chart, amounts_of
+from fogorch.learning.estimator.files import starting_weights
+from fogorch.learning.estimator.forecasts import Forecast, estimate
+from fogorch.learning.estimator.lessons import LEAST_SAMPLES, Life, count_known
+from fogorch.learning.estimator.summaries import nothing_known, with_profile
+from fogorch.learning.profiles import Profile
+from node_agent.analyze.past import Past
+from node_agent.analyze.profiles import About, Profiles, about, merged, profile_of, stats_of
+from node_agent.cluster.knowledge import Knowledge
+from node_agent.monitor.history import History
+from node_agent.monitor.monitor import Monitor
+from node_agent.monitor.samples import Sample, Subject
+from node_agent.settings import Settings
+
+_RAISE = 1.5
+_THROTTLED = 0.25
+_SERVICES_TO_TRUST = 20
+_MAX_CACHED = 512
+
+
+class Estimator:
+    def __init__(self, knowledge: Knowledge, monitor: Monitor, history: History, settings: Settings) -> None:
+        self.capacity = amounts_of(monitor.capacity)
+        self.risk = settings.learning.risk
+        self.past = Past(knowledge, history)
+        self.profiles = Profiles(knowledge, self.past)
+        self.on_change: list[Callable[[], None]] = []
+        """Told when the forecast of something that runs here may have changed."""
+        self.on_raise: list[Callable[[], None]] = []
+        self._k = knowledge
+        self._monitor = monitor
+        self._weights = starting_weights()
+        self._held: Mapping[Subject, Service] = {}
+        self._charts: dict[Subject, Chart] = {}
+        self._summaries: dict[Subject, Floats] = {}
+        self._forecasts: dict[tuple[About, Subject | None, object], Forecast] = {}
+        self._throttled: Counter[Subject] = Counter()
+        self._sustained = max(3, round(settings.monitoring.step_s / settings.monitoring.sample_s))
+        self.past.on_change.append(self._take_stock)
+        self.profiles.on_change.append(self._forget)
+        monitor.on_sample.append(self._notice_throttling)
+
+    def track(self, held: Mapping[Subject, Service]) -> None:
+        """Says which containers this node is to run."""
+        self._held = held
+        self._charts |= {subject: Chart.of(service) for subject, service in held.items()}
+        self.past.track(held)
+
+    def use(self, weights: Arrays) -> None:
+        if weights is not self._weights:
+            self._weights = weights
+            self._forget()
+
+    def forecast(self, stack: str, service: Service, subject: Subject | None = None) -> Forecast:
+        """For the container `subject`, or for one that is yet to come."""
+        key = (about(stack, service), subject if subject in self._summaries else None, service.reservations)
+        if key not in self._forecasts:
+            if len(self._forecasts) >= _MAX_CACHED:
+                self._forecasts.clear()
+            self._forecasts[key] = self._make(service, key[1], self.profiles.of(key[0]))
+        return self._forecasts[key]
+
+    def measured(self) -> list[Profile]:
+        """Up to the latest sample, for each service that runs here."""
+        found: dict[About, list[Profile]] = {}
+        for subject, service in self._held.items():
+            if subject in self._summaries:
+                key = about(subject.stack, service)
+                found.setdefault(key, []).append(profile_of(key, self._summaries[subject]))
+        return list(map(merged, found.values()))
+
+    def reserved_for(self, key: About) -> Floats:
+        """For the largest of the service's replicas here."""
+        replicas = ((s, service) for s, service in self._held.items() if about(s.stack, service) == key)
+        return np.asarray(
+            np.max([self.forecast(s.stack, service, s).reserved for s, service in replicas], axis=0)
+        )
+
+    def lives(self) -> list[Life]:
+        """What there is to learn from."""
+        return [
+            Life(series, self._charts[subject], self.past.count - len(series))
+            for subject, series in self.past.series.items()
+            if count_known(series) >= LEAST_SAMPLES
+        ]
+
+    def notice_kill(self, subject: Subject) -> None:
+        if service := self._held.get(subject):
+            seen = self._monitor.load.containers.get(subject, {}).get("memory", 0)
+            if "memory" not in self.profiles.of(about(subject.stack, service)).floor:
+                seen = max(
+                    seen, self.forecast(subject.stack, service, subject).reserved[AXES.index("memory")]
+                )
+            self._raise(subject, "memory", seen, "it ran out of memory")
+
+    def _notice_throttling(self, sample: Sample) -> None:
+        throttled = (s for s, share in sample.throttled.items() if share >= _THROTTLED and s in self._held)
+        self._throttled = Counter({subject: self._throttled[subject] + 1 for subject in throttled})
+        for subject, samples in self._throttled.items():
+            if samples % self._sustained == 0:
+                self._raise(subject, "cpu", sample.containers[subject].get("cpu", 0), "it is being throttled")
+
+    def _raise(self, subject: Subject, axis: str, seen: float, why: str) -> None:
+        """It was kept from using more, so its use says too little. It gets its limit, if it has one."""
+        limit, capacity = self._charts[subject].limits[AXES.index(axis)], self.capacity[AXES.index(axis)]
+        amount = float(min(limit if np.isfinite(limit) else _RAISE * seen, capacity))
+        if self.profiles.raise_floor(about(subject.stack, self._held[subject]), axis, amount):
+            message = f"{subject} gets at least {format_usage(axis, amount)} of {axis} for a day: {why}"
+            self._k.events.record("estimate-raised", message, subject.stack)
+            for listener in self.on_raise:
+                listener()
+
+    def _take_stock(self) -> None:
+        self._charts = {subject: self._charts[subject] for subject in self.past.series}
+        summaries = ((subject, self.past.summary(subject)) for subject in self._held)
+        self._summaries = {subject: summary for subject, summary in summaries if np.isfinite(summary).any()}
+        self.profiles.review(self.measured())
+        self._forget()
+
+    def _forget(self, key: About | None = None) -> None:
+        kept = {cached: value for cached, value in self._forecasts.items() if key and cached[0] != key}
+        self._forecasts = kept
+        if not key or any(key[:2] == subject[:2] for subject in self._held):
+            for listener in self.on_change:
+                listener()
+
+    def _make(self, service: Service, subject: Subject | None, profile: Profile) -> Forecast:
+        summary = with_profile(self._summaries[subject] if subject else nothing_known(), stats_of(profile))
+        floor = np.array([profile.floor.get(axis, 0) for axis in AXES])
+        # From a handful of services a model would learn with certainty what every chart means.
+        seen = len(self.profiles)
+        trust = 1 if self._weights is starting_weights() else seen / (seen + _SERVICES_TO_TRUST)
+        return estimate(self._weights, summary, Chart.of(service), self.capacity, self.risk, floor, trust)

@@ -1,0 +1,69 @@
+"""Dials out to the controllers. They share one database, so any that answers will do."""
+
+import asyncio
+import logging
+from typing import TypeVar
+
+from fogorch.core.calls import Call
+from fogorch.core.errors import FogorchError
+from fogorch.core.members import ControllerCard
+from fogorch.core.signing import Verified
+from fogorch.learning import calls
+from fogorch.learning.messages import Briefing, CheckIn
+from node_agent.cluster import gossip
+from node_agent.cluster.knowledge import Knowledge
+from node_agent.cluster.transport import Peer
+from node_agent.learn.shelf import Shelf
+from node_agent.learn.zone import MODEL_BYTES
+
+Q = TypeVar("Q")
+log = logging.getLogger(__name__)
+
+
+class Uplink:
+    def __init__(self, knowledge: Knowledge, shelf: Shelf) -> None:
+        self.news = asyncio.Event()
+        """Set when a controller is new, or has moved."""
+        self._k = knowledge
+        self._shelf = shelf
+        self._addresses: dict[str, str] = {}
+        self._answered = ""
+        knowledge.ledger.follow(ControllerCard, self._meet)
+
+    async def attend(self, *, wants_candidate: bool = False) -> Briefing | None:
+        """A controller that has lost its database is given back the model that is in force."""
+        held = self._shelf.release
+        briefing = await self.call(
+            calls.ATTEND, CheckIn(held.record.serial if held else 0, None, wants_candidate)
+        )
+        if briefing and held and briefing.serial < held.record.serial:
+            return await self.call(calls.ATTEND, CheckIn(held.record.serial, held.signed, wants_candidate))
+        return briefing
+
+    async def call(self, call: Call[Q, Briefing], argument: Q) -> Briefing | None:
+        """None if no controller answers. A release in the reply spreads to the zone through the ledger."""
+        k, causes = self._k, []
+        for name in sorted(self._addresses, key=lambda name: (name != self._answered, name)):
+            try:
+                peer, timeout_s = (
+                    Peer(name, self._addresses[name]),
+                    gossip.transfer_timeout_s(k, 2 * MODEL_BYTES),
+                )
+                briefing = await k.transport.call(peer, call, argument, timeout_s)
+            except FogorchError as error:
+                causes.append(str(error))
+                continue
+            if name != self._answered:
+                k.events.record("controller-reached", f"{k.me} is in touch with {name}")
+            self._answered = name
+            k.ledger.receive(filter(None, [briefing.release]), name)
+            return briefing
+        if self._answered:
+            k.events.record("controller-lost", f"zone {k.identity.zone} learns alone: {'; '.join(causes)}")
+        log.debug("no controller answers: %s", causes)
+        self._answered = ""
+        return None
+
+    def _meet(self, old: Verified[ControllerCard] | None, new: Verified[ControllerCard]) -> None:
+        self._addresses[new.record.name] = new.record.address
+        self.news.set()

@@ -1,0 +1,41 @@
+"""Who shares this node's rounds, and how models get to them."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import TypeVar
+
+from fogorch.core.calls import Call
+from fogorch.core.errors import DeniedError
+from node_agent.cluster import gossip
+from node_agent.cluster.knowledge import Knowledge
+
+MODEL_BYTES = 32 * 1024
+LONGEST_PHASE_S = 6 * 3600
+_AT_ONCE = 8
+
+Q = TypeVar("Q")
+R = TypeVar("R")
+
+
+def mates(k: Knowledge) -> list[str]:
+    """This node among them."""
+    members = k.membership.members
+    return [node for node in k.membership.present if members[node].identity.zone == k.identity.zone]
+
+
+def require_mate(k: Knowledge, caller: str) -> None:
+    member = k.membership.members.get(caller)
+    if not member or member.identity.zone != k.identity.zone:
+        raise DeniedError(f"{caller} is not of the zone {k.identity.zone}")
+
+
+async def send_model(k: Knowledge, nodes: Sequence[str], call: Call[Q, R], argument: Q) -> dict[str, R]:
+    """To a few at a time, so that a slow link is not flooded. Returns the replies of those that answer."""
+    turns, timeout_s = asyncio.Semaphore(_AT_ONCE), gossip.transfer_timeout_s(k, _AT_ONCE * MODEL_BYTES)
+
+    async def send(node: str) -> R | None:
+        async with turns:
+            return await k.try_call(node, call, argument, timeout_s) if node in k.membership.present else None
+
+    replies = await asyncio.gather(*map(send, nodes))
+    return {node: reply for node, reply in zip(nodes, replies, strict=True) if reply}

@@ -1,0 +1,34 @@
+"""A real controller on a simulated network."""
+
+from collections.abc import Callable
+from typing import Any
+
+from controller.database import Database
+from controller.rounds import Pace
+from controller.service import Controller
+from fogorch.core.identity import Credentials
+from fogorch.core.members import ControllerCard
+from fogorch.learning.arrays import Arrays
+from sim.hardware import SimClock
+from sim.network import Network, SimTransport
+
+
+class Cloud:
+    def __init__(
+        self, credentials: Credentials, network: Network, database: Database, first: Arrays, pace: Pace
+    ) -> None:
+        self.card = ControllerCard(credentials.identity.name, f"{credentials.identity.name}:7500", 1)
+        self.clock = SimClock()
+        self.database = database
+        self._transport = SimTransport(network, credentials.identity, self.card.address, self.clock)
+        self._controller = Controller(credentials, database, first, pace, wall=self.clock.wall, run=_at_once)
+
+    async def start(self) -> None:
+        await self._transport.serve(self._controller.router)
+
+    def kill(self) -> None:
+        self._transport.router = None
+
+
+async def _at_once(work: Callable[[], Any]) -> Any:
+    return work()

@@ -1,0 +1,47 @@
+"""Gives simulated nodes a past to learn from, and makes some of them lie."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fogorch.core.resources import AXES
+from fogorch.core.stack import Group
+from fogorch.core.tasks import Slot
+from fogorch.core.usage import METRICS
+from fogorch.learning.arrays import Arrays, Floats
+from fogorch.learning.estimator.summaries import WEEK
+from node_agent.analyze.past import ROWS_PER_SAMPLE
+from node_agent.execute.launches import launches_of
+from node_agent.monitor.archive import ROW
+from node_agent.monitor.samples import Subject
+from sim.machine import Machine
+
+LIES: dict[str, Callable[[Floats, np.random.Generator], Floats]] = {
+    "garbage": lambda step, rng: rng.normal(size=step.shape),
+    "flipped": lambda step, _: -step,
+    "huge": lambda step, _: 1000 * step,
+    "nan": lambda step, _: np.nan * step,
+}
+"""From the step that a node's training took to the one that it reports."""
+
+
+def give_past(machine: Machine, slot: Slot, group: Group, series: Floats) -> None:
+    """Before its agent first starts: as if the slot's first service had just used `series` there."""
+    launch, series = launches_of(machine.name, slot, group)[0], series[-WEEK:]
+    rows = np.full((ROWS_PER_SAMPLE * len(series), *ROW), np.nan)
+    rows[..., list(map(METRICS.index, AXES))] = series.repeat(ROWS_PER_SAMPLE, axis=0)[:, None]
+    # Not on the hour, since that would be rolled up.
+    machine.archive.append(ROWS_PER_SAMPLE * (WEEK + 1), {Subject(*launch.key, launch.revision).key: rows})
+
+
+def make_liar(machine: Machine, lie: str, seed: int = 0) -> None:
+    rng = np.random.default_rng(seed)
+
+    def tamper(lesson: Arrays, result: Arrays) -> Arrays:
+        return result | {
+            name: lesson[name] + LIES[lie](result[name] - lesson[name], rng)
+            for name in result
+            if name in lesson
+        }
+
+    machine.worker.tamper = tamper

@@ -1,0 +1,23 @@
+"""What the replay commands share."""
+
+from enum import StrEnum, auto
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fogorch.core.errors import InputError
+
+
+class Decimal(StrEnum):
+    POINT = auto()
+    COMMA = auto()
+
+
+DecimalMark = Annotated[Decimal | None, typer.Option(help="The decimal mark, if a file leaves doubt.")]
+MARKS = {Decimal.POINT: ".", Decimal.COMMA: ",", None: ""}
+
+
+def check_writable(path: Path) -> None:
+    if path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"cannot write {path}: it is a folder, or its folder does not exist")

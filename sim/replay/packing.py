@@ -1,0 +1,110 @@
+"""How many workloads the agent's own bids and admission fit onto some hosts, and how often those overflow.
+
+Workloads arrive in random order after their first day, until one is refused. None ever moves or leaves.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fogorch.core.errors import InputError
+from fogorch.core.resources import Resources
+from fogorch.core.stack import Group, Service
+from fogorch.core.tasks import Slot
+from fogorch.learning.arrays import Arrays, Floats
+from fogorch.learning.estimator.charts import Chart, amounts_of, resources_of
+from fogorch.learning.estimator.forecasts import Forecast, estimate, exactly
+from fogorch.learning.estimator.pooling import Pool
+from fogorch.learning.estimator.summaries import DAY, Stat, nothing_known, summarize, with_profile
+from node_agent.plan import agreement, scoring
+from node_agent.plan.site import Site
+from sim.replay.estimates import as_requested
+from sim.replay.traces import Trace
+
+BUDGET = 0.01
+_FACTORS = np.arange(1, 8.01, 0.1)
+_GROUP = Group("workload", (Service("workload"),))
+
+
+class Packed(NamedTuple):
+    """Means over the orders. A host is overloaded in a sample if its CPU or its memory is exceeded."""
+
+    placed: float
+    overloaded_share: float
+
+
+class Packing:
+    """It leaves out workloads that are shorter than two days, or that ask for more than a host."""
+
+    def __init__(self, traces: Sequence[Trace], hosts: int, capacity: Resources, orders: int) -> None:
+        self._hosts, self._capacity, self._amounts = hosts, capacity, amounts_of(capacity)
+        long_enough = (trace for trace in traces if len(trace.series) >= 2 * DAY)
+        self.traces = [t for t in long_enough if (as_requested(t)[DAY] <= self._amounts[:2]).all()]
+        if not self.traces:
+            raise InputError("no workload has two days of samples and fits a host as requested")
+        rng = np.random.default_rng(0)
+        self._orders = [rng.permutation(len(self.traces)).tolist() for _ in range(orders)]
+        length = int(np.median([len(trace.series) for trace in self.traces])) - DAY
+        # A short trace starts over, so that no host looks idle because a recording has ended.
+        self._used = np.nan_to_num([np.resize(t.series[DAY:, :2], (length, 2)) for t in self.traces])
+
+    def by_request(self, factor: float = 1) -> Packed:
+        requests = [exactly(np.pad(as_requested(t)[DAY] / factor, (0, 3))) for t in self.traces]
+        return self._pack(requests, requests, risk=0)
+
+    def overcommit(self) -> tuple[float, Packed]:
+        """Every request is divided by one factor, raised in hindsight until the budget would be exceeded."""
+        best = (1.0, self.by_request())
+        for factor in _FACTORS[1:].round(1).tolist():
+            if (packed := self.by_request(factor)).overloaded_share > BUDGET:
+                break
+            best = (factor, packed)
+        return best
+
+    def learned(self, model_for: Callable[[Trace], Arrays], risk: float, *, has_history: bool) -> Packed:
+        """Bidders know the first day as they would an earlier run, by its profile. Its host knows it all."""
+        arriving: list[Forecast] = []
+        running: list[Forecast] = []
+        for trace in self.traces:
+            weights, chart = model_for(trace), Chart(*(part[DAY] for part in trace.chart))
+            own = summarize(trace.series[:DAY], np.array([DAY]))[0] if has_history else nothing_known()
+            for forecasts, known in (
+                (arriving, with_profile(nothing_known(), own[:, Stat.MEAN :])),
+                (running, own),
+            ):
+                forecasts.append(estimate(weights, known, chart, self._amounts, risk))
+        return self._pack(arriving, running, risk)
+
+    def _pack(self, arriving: Sequence[Forecast], running: Sequence[Forecast], risk: float) -> Packed:
+        placed, shares = [], []
+        for order in self._orders:
+            hosts = self._fill(order, arriving, running, risk)
+            loads: Floats = np.array([self._used[members].sum(axis=0) for members in hosts])
+            placed.append(sum(map(len, hosts)))
+            shares.append((loads > self._amounts[:2]).any(axis=-1).mean())
+        return Packed(round(float(np.mean(placed)), 1), round(float(np.mean(shares)), 5))
+
+    def _fill(
+        self, order: Sequence[int], arriving: Sequence[Forecast], running: Sequence[Forecast], risk: float
+    ) -> list[list[int]]:
+        work: list[dict[object, Forecast]] = [{} for _ in range(self._hosts)]
+        pools, hosts = [Pool(self._amounts, risk, {})] * self._hosts, [list[int]() for _ in work]
+        for number in order:
+            bids = [
+                scoring.bid(
+                    str(host),
+                    Site({}, self._capacity, resources_of(pool.reserved)),
+                    _GROUP,
+                    map(resources_of, pool.margins(number, arriving[number])),
+                    slots=1,
+                )
+                for host, pool in enumerate(pools)
+            ]
+            if not (winner := agreement.winner(Slot("replay", _GROUP.name, number), bids)):
+                break
+            host = int(winner)
+            hosts[host].append(number)
+            work[host][number] = running[number]
+            pools[host] = Pool(self._amounts, risk, work[host])
+        return hosts

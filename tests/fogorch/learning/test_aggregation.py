@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fogorch.learning.aggregation import Contribution, merge
+from fogorch.learning.judging import judge
+from fogorch.learning.messages import Verdict
+
+BASE = {"w": np.ones((2, 3), np.float32), "b": np.zeros(2, np.float32)}
+
+
+def moved(step, samples=100):
+    return Contribution({name: array + np.float32(step) for name, array in BASE.items()}, samples)
+
+
+def step_of(*contributions):
+    merged = merge(BASE, {f"n{number}": each for number, each in enumerate(contributions)})
+    assert {name: (a.shape, a.dtype) for name, a in merged.weights.items()} == {
+        n: (a.shape, a.dtype) for n, a in BASE.items()
+    }
+    return merged.weights["b"][0]
+
+
+def test_steps_are_weighted_by_samples_and_no_claim_counts_for_more_than_twice_the_median():
+    assert step_of(moved(1.0, 100), moved(1.3, 200)) == pytest.approx(1.2)
+    assert step_of(moved(1.0), moved(1.0), moved(1.4, 10**9)) == pytest.approx(1.2)
+
+
+@given(
+    st.lists(st.floats(0.9, 1.1), min_size=3, max_size=9),
+    st.floats(-1e38, 1e38),
+    st.integers(1, 2**32 - 1),
+    st.data(),
+)
+def test_a_minority_moves_the_result_little_whatever_it_sends(honest, lie, claim, data):
+    liars = [moved(lie, claim)] * data.draw(st.integers(1, len(honest) // 3))
+    assert 0.5 < step_of(*map(moved, honest), *liars) < 1.4
+
+
+def test_one_of_two_cannot_make_a_long_step_and_updates_that_change_nothing_are_fine():
+    assert (step_of(moved(1), moved(1e6)) <= 1.25, step_of(moved(0), moved(0))) == (True, 0)
+
+
+@pytest.mark.parametrize(
+    ("losses_after", "trained", "is_accepted"),
+    [
+        ([0.9, 0.95, 1.0, 0.97, 1e6], 5, True),
+        ([1.1, 1.05, 1.0, 1.02, 0], 5, False),
+        ([1.0], 1, True),
+        ([0.1], 5, False),
+        ([], 0, False),
+    ],
+)
+def test_a_model_needs_most_nodes_to_find_it_no_worse(losses_after, trained, is_accepted):
+    assert judge([Verdict(1, "", 1.0, after) for after in losses_after], trained).is_accepted == is_accepted

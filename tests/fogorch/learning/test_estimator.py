@@ -1,0 +1,124 @@
+from itertools import islice
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fogorch.core.errors import InputError
+from fogorch.core.resources import Resources
+from fogorch.core.stack import Service
+from fogorch.learning.estimator import lessons, network
+from fogorch.learning.estimator.charts import Chart
+from fogorch.learning.estimator.files import read_weights, starting_weights, write_weights
+from fogorch.learning.estimator.forecasts import CHANCES, RISK, Forecast, estimate, exactly
+from fogorch.learning.estimator.pooling import Pool
+from fogorch.learning.estimator.summaries import DAY, HOUR, Stat, nothing_known, summarize
+from tests.support.learners import wavy
+
+MIB = 2**20
+BOX = np.array([4, 4096 * MIB, 2**36, 1e8, 1e8])
+PLAIN = Chart.of(Service("web"))
+
+
+def summary_of(series):
+    return summarize(series, np.array([len(series)]))[0]
+
+
+def estimate_for(summary, risk=RISK, weights=None, **fields):
+    return estimate(weights or starting_weights(), summary, Chart.of(Service("web", **fields)), BOX, risk)
+
+
+@given(st.integers(0, 99), st.integers(1, 2 * DAY), st.integers(1, 2 * DAY))
+def test_a_summary_has_the_statistics_of_what_is_known_before_its_moment(seed, at, reach):
+    series = wavy(seed)
+    series[np.random.default_rng(seed).random(len(series)) < 0.2] = np.nan
+    summary = summarize(series, np.array([at]), reach)[0]
+    for first, length in ((Stat.HOUR_MEAN, HOUR), (Stat.DAY_MEAN, DAY), (Stat.MEAN, reach)):
+        window = series[:at, 0][-min(length, reach) :]
+        known = window[np.isfinite(window)]
+        expected = [known.mean(), known.std(), known.max()] if len(known) else [np.nan] * 3
+        np.testing.assert_allclose(summary[0, first : first + 3], expected, atol=1e-6)
+    np.testing.assert_equal(summary[:, Stat.LAST], series[at - 1])
+    assert np.isnan(summary[2:]).all()
+
+
+def test_the_gradients_are_those_of_the_loss():
+    examples = lessons.examples_from(lessons.Life(wavy(0), PLAIN), 200, np.random.default_rng(0))
+    weights = {name: array.astype(float) for name, array in starting_weights().items()}
+    for name, gradient in network._Pass(weights, examples.features).gradients(examples.targets):
+        step = 1e-7 * gradient / np.linalg.norm(gradient)
+        up, down = (network.loss(weights | {name: weights[name] + sign * step}, examples) for sign in (1, -1))
+        assert (up - down) / 2e-7 == pytest.approx(np.linalg.norm(gradient), rel=0.02)
+
+
+def test_a_held_back_sample_is_never_taught_however_the_window_moves():
+    def targets(first, held_back):
+        series = np.tile(np.exp(np.arange(first, first + 100.0) / 10)[:, None], 5)
+        series[:, 1:] = np.nan
+        examples = lessons.examples_from(
+            lessons.Life(series, PLAIN, first), 3000, np.random.default_rng(0), held_back
+        )
+        anchors = 4 * examples.features[:, [-7]]
+        return set(np.round(10 * np.log((np.exp(examples.targets + anchors) - 1 / 8) / 128)).ravel().tolist())
+
+    taught, held_back = targets(0, False) | targets(7, False), targets(0, True) | targets(13, True)
+    assert (taught & held_back, len(held_back) > 15, len(taught) > 70) == (set(), True, True)
+
+
+def test_history_beats_the_chart_whether_that_is_too_high_or_too_low():
+    for level in (0, 4):
+        cpu, memory, *_ = estimate_for(summary_of(wavy(0)), radar={"cpu": level, "memory": level}).reserved
+        assert (0.05 < cpu < 0.6, 50 * MIB < memory < 200 * MIB) == (True, True)
+
+
+def test_a_small_chart_is_taken_nearly_at_its_word_until_more_is_known():
+    assert estimate_for(nothing_known(), radar={"memory": 2}).reserved[1] == pytest.approx(256 * MIB, rel=0.3)
+
+
+@given(
+    st.integers(0, 99),
+    st.sampled_from([0, 1, 1e30]),
+    st.integers(0, DAY),
+    st.sampled_from([0, 1e-5, RISK, 0.5]),
+)
+def test_no_model_goes_below_a_declared_reservation_or_above_a_limit(seed, scale, length, risk):
+    weights = {name: array * np.float32(scale) for name, array in network.untrained(seed).items()}
+    summary = summary_of(wavy(seed)[:length]) if length else nothing_known()
+    found = estimate_for(summary, risk, weights, reservations=Resources(100), limits=Resources(200, 40 * MIB))
+    for amounts in (found.reserved, found.firm, *found.quantiles.T):
+        assert (0.1 - 1e-9 <= amounts[0] <= 0.2 + 1e-9, amounts[1] <= 40 * MIB + 1e-3) == (True, True)
+        assert np.isfinite(amounts).all()
+
+
+def test_less_risk_sets_more_aside_and_none_keeps_to_the_chart():
+    found = [estimate_for(summary_of(wavy(0)), risk, radar={"cpu": 4}).reserved[0] for risk in (0.3, RISK, 0)]
+    assert found[0] < found[1] < found[2] == 2
+
+
+def bursty():
+    """Idle, or for about a twentieth of the time at half a core."""
+    quantiles = np.outer([0.5, 0, 0, 0, 0], network.QUANTILES > 0.95)
+    return Forecast(quantiles[:, -1], quantiles @ CHANCES, quantiles)
+
+
+def test_the_pool_is_exceeded_no_more_often_than_the_risk_and_is_far_below_the_sum_of_peaks():
+    level = Pool(BOX, RISK, dict.fromkeys(range(30), bursty())).reserved[0]
+    totals = np.random.default_rng(0).choice(bursty().quantiles[0], (20_000, 30), p=CHANCES).sum(axis=1)
+    assert ((totals > level).mean() <= RISK, level < 15 / 4) == (True, True)
+
+
+def test_replicas_are_taken_to_peak_together_and_declared_amounts_add_up_exactly():
+    assert sum(islice(Pool(BOX, RISK, {}).margins("web", bursty()), 6))[0] == pytest.approx(3)
+    np.testing.assert_allclose(Pool(BOX, RISK, dict.fromkeys(range(4), exactly(BOX / 4))).reserved, BOX)
+
+
+def test_a_model_file_comes_back_and_a_damaged_one_is_named(tmp_path):
+    path = tmp_path / "model.npz"
+    write_weights(path, network.untrained())
+    np.testing.assert_equal(read_weights(path), network.untrained())
+    whole = path.read_bytes()
+    for content in (whole[:1000], whole[:3000] + b"flipped" + whole[3007:], b"", b"time,cpu"):
+        path.write_bytes(content)
+        with pytest.raises(InputError, match=r"model.npz is damaged"):
+            read_weights(path)
