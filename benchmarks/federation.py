@@ -1,7 +1,7 @@
 """Simulated: real agents and a real controller learn from nothing, beside training on all their data at once.
 
-Half of the Bitbrains machines are sorted by size and dealt in that order to 20 nodes in 4 zones. Each node has
-its machines' last week. The loss is measured on the other half.
+Half of the Bitbrains machines are sorted by size and dealt in that order to 20 nodes in 4 zones. Each node
+has its machines' last week. The loss is measured on the other half.
 """
 
 import json
@@ -65,7 +65,7 @@ def federate(shares, rounds, liars):
                 }
                 name, here = f"s{len(groups)}", Constraint("node.name", machine.name)
                 groups.append(Group(name, (Service(name, "app:1", radar=radar),), constraints=(here,)))
-                give_past(machine, Slot("fleet", name, 0), groups[-1], life.series)
+                give_past(machine.archive, machine.name, Slot("fleet", name, 0), groups[-1], life.series)
         zone.start()
         zone.run_for(WAN.settle_s)
         zone.client().wait(zone.client().deploy(compose_of("fleet", *groups)), timeout_s=1000)

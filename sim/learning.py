@@ -12,7 +12,7 @@ from fogorch.learning.arrays import Arrays, Floats
 from fogorch.learning.estimator.summaries import WEEK
 from node_agent.analyze.past import ROWS_PER_SAMPLE
 from node_agent.execute.launches import launches_of
-from node_agent.monitor.archive import ROW
+from node_agent.monitor.archive import ROW, Archive
 from node_agent.monitor.samples import Subject
 from sim.machine import Machine
 
@@ -25,13 +25,13 @@ LIES: dict[str, Callable[[Floats, np.random.Generator], Floats]] = {
 """From the step that a node's training took to the one that it reports."""
 
 
-def give_past(machine: Machine, slot: Slot, group: Group, series: Floats) -> None:
-    """Before its agent first starts: as if the slot's first service had just used `series` there."""
-    launch, series = launches_of(machine.name, slot, group)[0], series[-WEEK:]
+def give_past(archive: Archive, node: str, slot: Slot, group: Group, series: Floats) -> None:
+    """Before the node's agent first starts: as if the slot's first service had just used `series` there."""
+    launch, series = launches_of(node, slot, group)[0], series[-WEEK:]
     rows = np.full((ROWS_PER_SAMPLE * len(series), *ROW), np.nan)
     rows[..., list(map(METRICS.index, AXES))] = series.repeat(ROWS_PER_SAMPLE, axis=0)[:, None]
     # Not on the hour, since that would be rolled up.
-    machine.archive.append(ROWS_PER_SAMPLE * (WEEK + 1), {Subject(*launch.key, launch.revision).key: rows})
+    archive.append(ROWS_PER_SAMPLE * (WEEK + 1), {Subject(*launch.key, launch.revision).key: rows})
 
 
 def make_liar(machine: Machine, lie: str, seed: int = 0) -> None:

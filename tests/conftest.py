@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.support import postgres as postgresql
 from tests.support.stories import story_zone
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
@@ -17,6 +18,14 @@ def test_data():
     if not folder:
         pytest.skip("FOGORCH_TEST_DATA does not name the folder of outside test data")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if reason := postgresql.missing():
+        pytest.skip(reason)
+    with postgresql.server() as server:
+        yield server
 
 
 @pytest.fixture

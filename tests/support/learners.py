@@ -39,7 +39,7 @@ class Learners(StoryZone):
             machine.settings = replace(machine.settings, **settings)
             machine.meter.behaviour = lambda _: {"cpu": 0.05, "memory": 50 * MIB}
             groups.append(replace(group_of_one(name), constraints=(Constraint("node.name", name),)))
-            give_past(machine, Slot("fleet", name, 0), groups[-1], wavy(number))
+            give_past(machine.archive, name, Slot("fleet", name, 0), groups[-1], wavy(number))
         self.start()
         self.run_for(2)
         self.client().wait(self.client().deploy(compose_of("fleet", *groups)))

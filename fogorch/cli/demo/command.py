@@ -134,9 +134,7 @@ def _kill_and_heal(cluster: LocalCluster, client: Client, port: int) -> None:
 
 
 def _learn(cluster: LocalCluster, client: Client, estimates: list[Advice]) -> None:
-    _tell(
-        f"\n5. The nodes learn what the services use, at {_SPEED} times the usual pace. `fogorch models` shows:\n"
-    )
+    _tell(f"\n5. The nodes learn what services use, {_SPEED} times as fast as usual. `fogorch models`:\n")
     estimates.append(_worker(client))
 
     def has_learnt() -> bool:

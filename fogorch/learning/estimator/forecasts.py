@@ -58,7 +58,7 @@ def estimate(
     floor: Floats | float = 0,
     trust: float = 1,
 ) -> Forecast:
-    """For one service. `trust` is the say of `weights`, against the starting model's, in what a chart means."""
+    """`trust` is the say of `weights`, against the starting model's, in what a chart means."""
     predicted, by_chart = predict(weights, np.stack([summary, nothing_known()]), chart)
     if trust < 1:
         prior = predict(starting_weights(), nothing_known(), chart) + 1e-9

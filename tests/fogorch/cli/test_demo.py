@@ -13,12 +13,15 @@ def leftovers(home):
     return processes + list(home.glob("fogorch-demo*"))
 
 
-def test_the_demo_shows_bids_and_healing_and_leaves_nothing_behind(stranger):
+def test_the_demo_shows_bids_healing_and_learning_and_leaves_nothing_behind(stranger):
     output = stranger.run("demo").stdout
     before, after = output.split("Killing gateway")
     assert re.search(r"NODE +SCORE", before)
     assert (before.count("running  gateway") > 0, after.count("running  gateway")) == (True, 0)
     assert after.count(" running  ") == 7
+    assert re.search(r"version 1: .* better", after)
+    asked, *_, reserved = map(float, re.findall(r"(?:asked for|set aside after .* min) +([\d.]+)", after))
+    assert reserved < asked / 2
     assert (leftovers(stranger.home), list(stranger.home.iterdir())) == ([], [])
 
 
