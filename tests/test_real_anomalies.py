@@ -152,3 +152,36 @@ def test_files_count_as_disk_and_not_as_memory_in_top_and_for_prometheus(cluster
     assert memory.labels == {"node": "h2", "stack": "files", "service": "reader", "replica": "0"}
     assert 30 * MIB < memory.value < 40 * MIB
     assert samples["fogorch_host_memory_limit_bytes"].value == 2**30
+
+
+def test_a_kill_for_want_of_memory_and_throttling_raise_estimates_and_cached_files_do_not(cluster):
+    def limited(name, work, **limits):
+        spec = service(name, work, {"radar": {"cpu": 0, "memory": 0}}, "h2")
+        spec[name]["deploy"]["resources"] = {"limits": limits}
+        return spec
+
+    reads = "dd if=/dev/zero of=/file bs=1M count=100 conv=fsync; cat /file >/dev/null"
+    deploy(
+        cluster,
+        "tight",
+        limited("greedy", "dd if=/dev/zero of=/dev/null bs=400M count=1; kill $$$$", memory="150M")
+        | limited("spins", "while :; do :; done", cpus="0.2")
+        | limited("reader", reads, memory="200M"),
+    )
+    for name in ("reader", "greedy", "spins"):
+        go(cluster, name)
+
+    def advice():
+        return {row["service"]: row for row in cluster.ask("advise", "tight")}
+
+    def raised():
+        return [e["message"] for e in cluster.ask("events", "tight") if e["kind"] == "estimate-raised"]
+
+    eventually(lambda: len(raised()) == 2, "two estimates to be raised")
+    eventually(lambda: advice()["reader"]["measured_s"], "the reader to be measured")
+    found = advice()
+    assert found["greedy"]["reserved"]["memory"] == pytest.approx(150 * MIB, rel=0.05)
+    assert found["spins"]["reserved"]["cpu"] == pytest.approx(0.2, rel=0.05)
+    assert found["reader"]["reserved"]["memory"] < 30 * MIB
+    assert "raise its memory limit" in cluster.run("advise", "tight").stdout
+    cluster.run("rm", "tight", "--wait")

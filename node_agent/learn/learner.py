@@ -6,6 +6,7 @@ from contextlib import suppress
 from fogorch.core.messages import Nothing
 from fogorch.learning import calls, models
 from fogorch.learning.arrays import Arrays
+from fogorch.learning.drift import Drift
 from fogorch.learning.estimator import lessons
 from fogorch.learning.messages import Lesson, Trial, Update, Verdict, Verdicts, ZoneRound
 from node_agent.analyze.estimator import Estimator
@@ -25,6 +26,7 @@ class Learner:
         self._estimator = estimator
         self._trainer = trainer
         self._shelf = shelf
+        self._drift = Drift()
         self._base: Arrays | None = None
         self._update: Update | None = None
         self._studying: asyncio.Task[None] | None = None
@@ -60,11 +62,13 @@ class Learner:
         k, nothing = self._k, Update(lesson.round, lesson.base.checksum)
         if not self._trainer.is_willing or not (lives := self._estimator.lives()):
             return nothing
+        work = lessons.lesson(base, self._drift.lean_for(lesson.round, base), lives, k.rng.getrandbits(32))
         try:
-            weights, held_back = await self._trainer.train(lessons.lesson(base, lives, k.rng.getrandbits(32)))
+            weights, held_back = await self._trainer.train(work)
         except WorkerError as error:
             k.events.record("training-failed", str(error))
             return nothing
+        self._drift.note(lesson.round, base, weights)
         self._shelf.hold_back(held_back)
         return Update(lesson.round, lesson.base.checksum, self.samples, models.pack(weights))
 

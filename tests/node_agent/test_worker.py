@@ -29,6 +29,22 @@ def test_a_model_is_fitted_at_the_lowest_priority_by_a_process_that_is_replaced_
     np.testing.assert_allclose(asyncio.run(story())["threshold"], DefaultDetector.fit(LESSON)["threshold"])
 
 
+def test_a_job_that_is_cancelled_takes_its_process_along():
+    async def story():
+        worker, others = ProcessWorker(), set(psutil.Process().children())
+        job = asyncio.create_task(worker.compute(DefaultDetector.fit, LESSON))
+        await asyncio.sleep(0.05)
+        (process,) = set(psutil.Process().children()) - others
+        job.cancel()
+        await asyncio.wait([job])
+        assert job.cancelled()
+        assert not process.is_running()
+        assert "threshold" in await worker.compute(DefaultDetector.fit, LESSON)
+        await worker.close()
+
+    asyncio.run(story())
+
+
 def test_the_agent_itself_loads_no_library_for_fitting():
     heavy = "{'sklearn', 'scipy', 'isotree', 'pandas', 'matplotlib'}"
     script = f"import sys, node_agent.command; print(sorted({heavy} & set(sys.modules)))"

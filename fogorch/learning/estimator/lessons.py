@@ -17,8 +17,8 @@ _BLOCK, _BLOCKS = 4, 5
 """The last block of samples in each so many is held back."""
 _MOMENTS = 8000
 _HELD_BACK = 2000
-_STEPS, _RATE = 300, 3e-3
-_MODEL = "model/"
+_STEPS, _RATE = 100, 0.3
+_MODEL, _LEAN = "model/", "lean/"
 
 
 class Life(NamedTuple):
@@ -65,10 +65,11 @@ def count_known(series: Floats) -> int:
     return int(np.isfinite(series).any(axis=1).sum())
 
 
-def lesson(weights: Arrays, lives: Sequence[Life], seed: int) -> Arrays:
+def lesson(weights: Arrays, lean: Arrays, lives: Sequence[Life], seed: int) -> Arrays:
     """The argument of `study`."""
     return {
         **{_MODEL + name: array for name, array in weights.items()},
+        **{_LEAN + name: array for name, array in lean.items()},
         "series": np.concatenate([life.series for life in lives], dtype=np.float32),
         "ends": np.cumsum([len(life.series) for life in lives]),
         "charts": np.array([life.chart for life in lives]),
@@ -93,17 +94,17 @@ def study(lesson: Arrays) -> Arrays:
         counts = np.ceil(moments * shares).astype(int)
         return joined(examples_from(life, n, rng, held_back) for life, n in zip(lives, counts, strict=True))
 
-    weights, taught, held_back = _weights_in(lesson), draw(_MOMENTS, False), draw(_HELD_BACK, True)
+    weights, taught, held_back = _under(_MODEL, lesson), draw(_MOMENTS, False), draw(_HELD_BACK, True)
     if len(taught.targets):
-        weights = network.train(weights, taught, _STEPS, _RATE, rng)
+        weights = network.descend(weights, taught, _under(_LEAN, lesson), _STEPS, _RATE, rng)
     held_back = held_back.where(rng.permutation(len(held_back.targets))[:_HELD_BACK])
     return {_MODEL + name: array for name, array in weights.items()} | held_back._asdict()
 
 
 def outcome(result: Arrays) -> tuple[Arrays, Examples]:
     """The new weights, and the held-back examples by which the node judges models."""
-    return _weights_in(result), Examples(result["features"], result["targets"])
+    return _under(_MODEL, result), Examples(result["features"], result["targets"])
 
 
-def _weights_in(arrays: Arrays) -> Arrays:
-    return {name.removeprefix(_MODEL): array for name, array in arrays.items() if name.startswith(_MODEL)}
+def _under(prefix: str, arrays: Arrays) -> Arrays:
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}

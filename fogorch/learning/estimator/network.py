@@ -86,13 +86,34 @@ def train(weights: Arrays, examples: Examples, steps: int, rate: float, rng: np.
     weights = {name: array.copy() for name, array in weights.items()}
     means, squares = ({name: np.zeros_like(array) for name, array in weights.items()} for _ in range(2))
     for step in range(1, steps + 1):
-        batch = examples.where(rng.integers(len(examples.targets), size=_BATCH))
         pace = rate * min(1, step / 10) * (1 - step / (steps + 1)) * (1 - 0.99**step) ** 0.5 / (1 - 0.9**step)
-        for name, gradient in dict(_Pass(weights, batch.features).gradients(batch.targets)).items():
+        for name, gradient in _gradients(weights, examples, rng).items():
             means[name] += 0.1 * (gradient - means[name])
             squares[name] += 0.01 * (gradient**2 - squares[name])
             weights[name] -= pace * means[name] / (np.sqrt(squares[name]) + 1e-8)
     return weights
+
+
+def descend(
+    weights: Arrays, examples: Examples, lean: Arrays, steps: int, rate: float, rng: np.random.Generator
+) -> Arrays:
+    """For a node's part of a round, with `lean` added along the way.
+
+    It has momentum alone. Adam scales each node's steps in another way, and their mean then leads nowhere.
+    """
+    weights = {name: array.copy() for name, array in weights.items()}
+    speeds = {name: np.zeros_like(array) for name, array in weights.items()}
+    for step in range(1, steps + 1):
+        fall = 1 - step / (steps + 1)
+        for name, gradient in _gradients(weights, examples, rng).items():
+            speeds[name] = 0.9 * speeds[name] + gradient
+            weights[name] += fall * (2 / steps * lean.get(name, 0) - rate * speeds[name])
+    return weights
+
+
+def _gradients(weights: Arrays, examples: Examples, rng: np.random.Generator) -> Arrays:
+    batch = examples.where(rng.integers(len(examples.targets), size=_BATCH))
+    return dict(_Pass(weights, batch.features).gradients(batch.targets))
 
 
 def _logs(amounts: Floats) -> Floats:
