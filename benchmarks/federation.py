@@ -76,7 +76,7 @@ def federate(shares, rounds, liars):
 
 def main() -> None:
     parser = _traces.options(__doc__)
-    parser.add_argument("--rounds", type=int, default=48)
+    parser.add_argument("--rounds", type=int, default=32)
     parser.add_argument("--runs", nargs="+", choices=RUNS, default=list(RUNS))
     options = parser.parse_args()
     traces = _traces.load(options.data, "bitbrains")

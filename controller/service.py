@@ -65,6 +65,11 @@ class Controller:
                 rounds.cancel(f"cancelled: version {held.record.number} was restored from {caller.name}")
                 rounds.registry.restore(held.record)
         release = rounds.registry.release()
+        if check_in.serial == release.serial and check_in.checksum != release.model.checksum:
+            rounds.registry.choose(
+                release.number, pinned=release.pinned
+            )  # Its release is of an earlier database.
+            release = rounds.registry.release()
         if check_in.serial <= release.serial:  # Or else it must not open a round from an outdated model.
             rounds.attend(caller.zone)
         briefing = _briefing(rounds, caller, with_candidate=check_in.wants_candidate)

@@ -136,6 +136,7 @@ class CheckIn:
     serial: int = 0
     release: Signed | None = None
     wants_candidate: bool = False
+    checksum: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -112,9 +112,9 @@ class Estimator:
                 self._raise(subject, "cpu", sample.containers[subject].get("cpu", 0), "it is being throttled")
 
     def _raise(self, subject: Subject, axis: str, seen: float, why: str) -> None:
-        """It was kept from using more, so its use says too little. It gets its limit, if it has one."""
+        """It was kept from using more, so its use says too little. It gets the limit that held it."""
         limit, capacity = self._charts[subject].limits[AXES.index(axis)], self.capacity[AXES.index(axis)]
-        amount = float(min(limit if np.isfinite(limit) else _RAISE * seen, capacity))
+        amount = float(min(limit if limit < capacity else _RAISE * seen, capacity))
         if self.profiles.raise_floor(about(subject.stack, self._held[subject]), axis, amount):
             message = f"{subject} gets at least {format_usage(axis, amount)} of {axis} for a day: {why}"
             self._k.events.record("estimate-raised", message, subject.stack)

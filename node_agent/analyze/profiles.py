@@ -10,6 +10,7 @@ from statistics import median, median_high
 import numpy as np
 
 from fogorch.core import wire
+from fogorch.core.members import Liveness
 from fogorch.core.resources import AXES
 from fogorch.core.signing import Verified
 from fogorch.core.stack import Service
@@ -84,6 +85,9 @@ class Profiles:
         self._number = 0
         self._published_at = 0
         self._floors_until: dict[About, int] = {}
+        self._gone_since: dict[str, int] = {}
+        self._long_gone: set[str] = set()
+        knowledge.membership.on_change.append(self._on_member)
         knowledge.ledger.follow(Experience, self._index)
 
     def __len__(self) -> int:
@@ -91,11 +95,12 @@ class Profiles:
         return len(self._known)
 
     def of(self, key: About) -> Profile:
-        """Nodes that run the stack now speak before those that once did, but every floor counts."""
+        """Nodes that run the stack now speak before those that once did, but every floor counts for a day."""
         known, hosts = self._known.get(key, {}), self._k.ledger.tasks_of(key[0])
         measured = {node: profile for node, profile in known.items() if profile.samples}
         chosen = [profile for node, profile in measured.items() if node in hosts] or list(measured.values())
-        floor = merged(list(known.values())).floor if known else {}
+        standing = [profile for node, profile in known.items() if node not in self._long_gone]
+        floor = merged(standing).floor if standing else {}
         return replace(merged(chosen) if chosen else Profile(*key), floor=floor)
 
     def raise_floor(self, key: About, axis: str, amount: float) -> bool:
@@ -109,6 +114,7 @@ class Profiles:
 
     def review(self, fresh: Iterable[Profile]) -> None:
         now, own = self._past.count, self._own
+        self._long_gone = {node for node, since in self._gone_since.items() if now - since >= DAY}
         lapsed = [key for key, until in self._floors_until.items() if until <= now]
         for key in lapsed:
             del self._floors_until[key]
@@ -122,6 +128,13 @@ class Profiles:
             departed = [profile for key, profile in own.items() if key not in running][:_MAX_DEPARTED]
             floors = {key: own[key].floor for key in self._floors_until if key in own}
             self._publish([replace(p, floor=floors.get(p.about, {})) for p in (*running.values(), *departed)])
+
+    def _on_member(self, node: str, before: Liveness | None, state: Liveness) -> None:
+        """A node that is gone cannot take back the floors that it raised."""
+        if state is Liveness.LOST:
+            self._gone_since[node] = self._past.count
+        else:
+            self._gone_since.pop(node, None)
 
     def _publish(self, profiles: list[Profile]) -> None:
         self._published_at, ledger = self._past.count, self._k.ledger

@@ -83,7 +83,7 @@ class Leader:
             "leading", f"{self._k.me} leads round {brief.round} in zone {self._k.identity.zone}"
         )
         if brief.alone:
-            base = models.pack(self._shelf.weights[self._shelf.uses])
+            base = models.pack(self._shelf.base)
             await self._conclude(brief, await self._gather(brief, base, brief.remaining_s))
             self._has_led = True
         else:

@@ -45,6 +45,11 @@ class Shelf:
     def unpack(self, model: Model) -> Arrays:
         return models.unpack(model, like=self.weights[STARTING])
 
+    @property
+    def base(self) -> Arrays:
+        """For a round without a controller. A node with no samples to go by follows its zone's verdict."""
+        return self.weights[self.uses if self.losses or ZONE not in self.weights else ZONE]
+
     def loss_of(self, weights: Arrays) -> float | None:
         return min(MAX_LOSS, network.loss(weights, self._held_back)) if self._held_back else None
 
@@ -65,6 +70,12 @@ class Shelf:
 
     def _on_release(self, old: Verified[Release] | None, new: Verified[Release]) -> None:
         self.release = new
+        if (
+            old and new.record.number < old.record.number
+        ):  # What the zone has learned rests on what is undone.
+            self.weights.pop(ZONE, None)
+            for table in ZONE_MODELS:
+                self._k.journal.put(table, "", None)
         with suppress(ProtocolError):  # It is of a later release of fogorch.
             self.weights[GLOBAL] = self.unpack(new.record.model)
         self._choose()

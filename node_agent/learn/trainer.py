@@ -1,6 +1,7 @@
 """Trains in the worker, and only while the node has little else to do."""
 
 import asyncio
+import math
 
 from fogorch.core.taints import Effect
 from fogorch.learning.arrays import Arrays
@@ -64,9 +65,13 @@ class Trainer:
 
     def _is_quiet(self, own_cores: float) -> bool:
         """The worker takes one core at most. On a node with only one, the containers still show a rise."""
-        load = self._monitor.load
+        # The smoothed load rises from 0 when the agent starts, so the last sample counts too.
         cores = max(
-            load.host.get("cpu", 0) - own_cores, sum(each.get("cpu", 0) for each in load.containers.values())
+            max(
+                load.host.get("cpu", math.inf) - own_cores,
+                sum(c.get("cpu", 0) for c in load.containers.values()),
+            )
+            for load in (self._monitor.load, self._monitor.sample)
         )
         is_full = any(
             taint.name == "memory" and taint.effect is Effect.FULL for taint in self._taints.current

@@ -33,11 +33,10 @@ class Uplink:
     async def attend(self, *, wants_candidate: bool = False) -> Briefing | None:
         """A controller that has lost its database is given back the model that is in force."""
         held = self._shelf.release
-        briefing = await self.call(
-            calls.ATTEND, CheckIn(held.record.serial if held else 0, None, wants_candidate)
-        )
+        serial, checksum = (held.record.serial, held.record.model.checksum) if held else (0, "")
+        briefing = await self.call(calls.ATTEND, CheckIn(serial, None, wants_candidate, checksum))
         if briefing and held and briefing.serial < held.record.serial:
-            return await self.call(calls.ATTEND, CheckIn(held.record.serial, held.signed, wants_candidate))
+            return await self.call(calls.ATTEND, CheckIn(serial, held.signed, wants_candidate, checksum))
         return briefing
 
     async def call(self, call: Call[Q, Briefing], argument: Q) -> Briefing | None:

@@ -38,18 +38,31 @@ _NUMBERS = {
 }
 
 
+class EmptyError(InputError):
+    """The file has no rows."""
+
+
 def read_columns(path: Path, names: Sequence[str], decimal: str = "") -> Floats:
-    return Table(path, [names]).numbers(names, decimal)
+    return Table(path, [names], any_scale=True).numbers(names, decimal)
 
 
 class Table:
     """The columns of the layout that fits the header best, and those of `optional` that are there.
 
-    It has a row for each line below the header, except for empty ones and totals.
+    It has a row for each line below the header, except for empty ones and totals. Where a column's scale
+    does not matter, a mark that could only change that scale is no reason to refuse the file.
     """
 
-    def __init__(self, path: Path, layouts: Sequence[Sequence[str]], optional: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        path: Path,
+        layouts: Sequence[Sequence[str]],
+        optional: Sequence[str] = (),
+        *,
+        any_scale: bool = False,
+    ) -> None:
         self.path = path
+        self._any_scale = any_scale
         self.lines: list[int] = []
         opener = gzip.open if path.suffix.lower() == ".gz" else open
         try:
@@ -71,7 +84,7 @@ class Table:
         except (OSError, EOFError, zlib.error, csv.Error) as error:
             raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
         if not rows:
-            raise InputError(f"{path} has no rows below its header")
+            raise EmptyError(f"{path} has no rows below its header")
         self.cells = dict(zip(names, zip(*rows, strict=True), strict=True))
 
     def numbers(self, names: Sequence[str], decimal: str = "") -> Floats:
@@ -101,7 +114,7 @@ class Table:
     def _find_header(self, top: list[str], names: Sequence[str]) -> tuple[int, str, list[str]]:
         """The line, and the way to split it, that has most of the names. Lines above it are titles."""
         if not "".join(top).strip():
-            raise InputError(f"{self.path} is empty")
+            raise EmptyError(f"{self.path} is empty")
         wanted = set(map(_key, names))
         splits = (
             (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
@@ -139,7 +152,7 @@ class Table:
                 return marks[0]
             if marks and not doubtful and ("," in cell or self._separator != ","):
                 doubtful = line, cell
-        if doubtful and any(map(_has_mixed_marks, columns)):
+        if doubtful and (not self._any_scale or any(map(_has_mixed_marks, columns))):
             line, cell = doubtful
             advice = "give the decimal mark with --decimal point or --decimal comma"
             raise InputError(f"{self.path}:{line}: {cell} may be a fraction or thousands; {advice}")
@@ -149,6 +162,11 @@ class Table:
         with suppress(ValueError):  # Most columns hold nothing but plain numbers.
             if mark == "." and (np.abs(plain := np.array(self.cells[name], float)) <= _LARGEST).all():
                 return plain
+        for line, cell in zip(self.lines, self.cells[name], strict=True):
+            if "%" in cell and "%" not in name and not self._any_scale:
+                raise InputError(
+                    f"{self.path}:{line}: {cell[:40]!r} is a share, and {name!r} needs an amount"
+                )
         cells = zip(self.lines, map(_bare, self.cells[name]), strict=True)
         return np.array([self._number(line, name, cell, mark) for line, cell in cells])
 
@@ -161,6 +179,10 @@ class Table:
                 return number
             cause = "is too large"
         raise InputError(f"{self.path}:{line}: {cell[:40]!r} in the column {name!r} {cause}")
+
+
+def is_unknown(cell: str) -> bool:
+    return _bare(cell) in _UNKNOWN
 
 
 def _bare(cell: str) -> str:

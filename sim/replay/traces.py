@@ -12,7 +12,7 @@ from fogorch.core.resources import AXES
 from fogorch.learning.arrays import Floats
 from fogorch.learning.estimator.charts import IS_AMOUNT, Chart, level_of
 from fogorch.learning.estimator.summaries import DAY, SAMPLE_S, Indices
-from sim.replay.table import Table
+from sim.replay.table import EmptyError, Table
 from sim.replay.times import read_times
 
 MAX_DAYS = 400
@@ -79,11 +79,26 @@ def read_traces(folder: Path, decimal: str = "") -> tuple[list[Trace], list[str]
     if not any(traces.values()):
         raise InputError(f"{folder} has no .csv or .csv.gz file with samples")
     warnings = [f"{path} is left out: it has no samples" for path, trace in traces.items() if not trace]
-    return list(filter(None, traces.values())), warnings
+    found = list(filter(None, traces.values()))
+    if bare := [trace.name for trace in found if np.isnan(trace.requested[-1, :2]).any()]:
+        columns = " or ".join(_PLAIN_MORE[-2:])
+        warnings.append(
+            f"{len(bare)} such as {bare[0]} lack {columns}, and are taken to ask for radar level 1"
+        )
+    if sparse := [t.name for t in found if len(t.slots) > 1 and np.median(np.diff(t.slots)) > 2]:
+        warnings.append(
+            f"{len(sparse)} such as {sparse[0]} have rows over 10 minutes apart; expect more violations"
+        )
+    return found, warnings
 
 
 def read_trace(path: Path, name: str, decimal: str = "") -> Trace | None:
-    table = Table(path, list(_LAYOUTS), _PLAIN_MORE)
+    try:
+        table = Table(path, list(_LAYOUTS), (*_PLAIN_MORE, "workload"))
+    except EmptyError:
+        return None
+    if len({*table.cells.get("workload", ())} - {""}) > 1:
+        raise InputError(f"{path} holds several workloads; give each a file of its own")
     times, columns = _LAYOUTS[tuple(table.layout)](table, decimal)
     columns[~((columns >= 0) & (columns < _LARGEST))] = np.nan
     order = np.flatnonzero(np.isfinite(times) & np.isfinite(columns[:, :2]).any(axis=1))
@@ -103,9 +118,13 @@ def read_trace(path: Path, name: str, decimal: str = "") -> Trace | None:
     series[filled] = np.where(IS_AMOUNT, np.fmax.reduceat(used, starts), means)
 
     requested = np.full_like(series, np.nan)
-    requested[filled, :2] = np.where(requests > 0, requests, np.nan)[starts]
-    stated = np.maximum.accumulate(np.isfinite(requested) * np.arange(len(series))[:, None])
-    return Trace(name, times, used, slots, series, np.take_along_axis(requested, stated, axis=0))
+    requested[filled, :2] = _as_last_stated(np.where(requests > 0, requests, np.nan))[starts]
+    return Trace(name, times, used, slots, series, _as_last_stated(requested))
+
+
+def _as_last_stated(rows: Floats) -> Floats:
+    stated = np.maximum.accumulate(np.isfinite(rows) * np.arange(len(rows))[:, None])
+    return np.take_along_axis(rows, stated, axis=0)
 
 
 def _plain(table: Table, decimal: str) -> tuple[Floats, Floats]:

@@ -105,6 +105,28 @@ def test_a_kill_for_want_of_memory_raises_the_estimate_at_once_everywhere_and_fo
         assert reserved(zone).memory_bytes < 100 * MIB
 
 
+def test_a_floor_lapses_though_the_node_that_raised_it_is_gone(make):
+    zone = make("ab")
+    zone.deploy("shop", app(replicas=2, limits=Resources(0, 900 * MIB)))
+    zone.run_for(300)
+    zone.machines["b"].engine.exit(next(iter(zone.machines["b"].engine.containers)), 137, oom_killed=True)
+    zone.run_for(2)
+    zone.machines["b"].power_off()
+    zone.run_for(DAY_S / 2)
+    assert reserved(zone).memory_bytes == 900 * MIB
+    zone.run_for(DAY_S / 2 + 100)
+    assert reserved(zone).memory_bytes < 100 * MIB
+
+
+def test_a_limit_beyond_the_node_is_not_blamed_for_a_kill(make):
+    zone = make("a")
+    zone.deploy("shop", app(limits=Resources(0, 2**36)))
+    zone.run_for(300)
+    zone.machines["a"].engine.exit(ContainerKey("shop", "app", 0), 137, oom_killed=True)
+    zone.run_for(2)
+    assert reserved(zone).memory_bytes < 200 * MIB
+
+
 def test_sustained_throttling_raises_the_estimate_to_the_limit_and_a_moment_of_it_does_not(make):
     zone = make()
     zone.deploy("shop", app(limits=Resources(1500)))

@@ -247,3 +247,27 @@ def test_a_controller_whose_clock_is_set_back_still_opens_rounds(fleet):
     fleet.await_round(1)
     fleet.clouds[0].clock.calendar_offset_s = 0
     assert fleet.await_round(2).zones[0].nodes == 5
+
+
+def test_a_rollback_undoes_the_zone_model_too(fleet):
+    fleet.await_round(1)
+    fleet.client().roll_back_model()
+    fleet.run_for(35)
+    assert not any("zone" in info.losses for info in fleet.learners().values())
+
+
+def test_a_leader_with_no_samples_carries_its_zone_on_from_the_zone_model(fleet):
+    fleet.await_round(1)
+    fleet.add("a99", zone="a")
+    fleet.start("a99")
+    fleet.await_round(2)
+    shelf = fleet.machines["a99"].agent.shelf
+    assert shelf.uses == "global"
+    assert shelf.base is shelf.weights["zone"]
+
+
+def test_a_new_database_with_another_first_model_takes_over_before_any_round(fleet):
+    fleet.run_for(10)
+    fleet.clouds[0].kill()
+    fleet.add_controller("anew", PACE, first=untrained())
+    assert fleet.await_round(1).outcome.startswith("version 1")

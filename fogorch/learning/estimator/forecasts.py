@@ -65,7 +65,7 @@ def estimate(
         by_chart = prior * np.clip(by_chart / prior, 1 / _MOST_DISAGREEMENT, _MOST_DISAGREEMENT) ** trust
     count = np.nan_to_num(summary[:, [Stat.COUNT]])
     predicted = np.where(count[..., None] > 0, predicted, by_chart)
-    # A quiet day says little about the week. So the chart fades: to a half in a day, and out in three.
+    # A quiet day says little about the week. So the chart fades: to a half in a day, and out in a week.
     share = (1 - np.minimum(1, count / WEEK)) ** _FADING
     least_later = share * np.minimum(by_chart[:, LATER], chart.asked[:, None])
     return forecast(predicted, summary, chart, capacity, risk, floor, least_later)

@@ -34,6 +34,7 @@ _WIDTHS = (_INPUTS, 32, 32, _OUTPUTS * (1 + len(_MARKS)))
 _SHIFT = 0.25
 _FARTHEST = 30
 _BATCH = 256
+_STEEPEST = 0.25
 _LEVELS = np.tile(QUANTILES, 2).astype(np.float32)
 _EMPHASIS = 1 / np.sqrt(_LEVELS * (1 - _LEVELS))
 """Without it the high quantiles, which matter most, would hardly count in the loss."""
@@ -105,8 +106,10 @@ def descend(
     speeds = {name: np.zeros_like(array) for name, array in weights.items()}
     for step in range(1, steps + 1):
         fall = 1 - step / (steps + 1)
-        for name, gradient in _gradients(weights, examples, rng).items():
-            speeds[name] = 0.9 * speeds[name] + gradient
+        gradients = _gradients(weights, examples, rng)
+        excess = max(1, sum(float(np.square(each).sum()) for each in gradients.values()) ** 0.5 / _STEEPEST)
+        for name, gradient in gradients.items():
+            speeds[name] = 0.9 * speeds[name] + gradient / excess
             weights[name] += fall * (2 / steps * lean.get(name, 0) - rate * speeds[name])
     return weights
 

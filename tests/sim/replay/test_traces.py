@@ -58,7 +58,10 @@ def replay(*words, status=0):
             )
         ),
         lambda t: f"{datetime.fromtimestamp(t + 7200, UTC):%Y-%m-%d %H:%M}+02:00",
+        lambda t: f"{datetime.fromtimestamp(t + 7200, UTC):%Y-%m-%d %H:%M} UTC+02:00",
+        lambda t: f"{datetime.fromtimestamp(t, UTC):%Y%m%d%H%M%S}",
         lambda t: 1000 * t,
+        lambda t: 10**6 * t,
         lambda t: f"{t / 86400 + 25569:.7f}".replace(".", ","),
     ],
 )
@@ -77,6 +80,10 @@ def test_times_read_the_same_however_they_are_spelt(read, spell):
     [
         ("01/02/2026 10:00,1,1\n01/02/2026 10:05,1,1", "day or the month first"),
         ("2026-01-02 10:00,1,1\nyesterday,1,1", "vm.csv:3: 'yesterday' is not a time"),
+        ("2026-01-02 10:00 EST,1,1", "is not a time like"),
+        ("00:05:00,1,1", "is not a time like"),
+        ("0,45%,1", "is a share"),
+        ('0,"1,450",1', "fraction or thousands"),
         ("0,1,1\n1767311400,1,1", "lines 2 and 3 are more than 400 days apart"),
     ],
 )
