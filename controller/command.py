@@ -19,6 +19,7 @@ from fogorch.core import server
 from fogorch.core.addresses import Address
 from fogorch.core.durations import parse_duration
 from fogorch.core.errors import InputError
+from fogorch.core.identity import Role
 from fogorch.core.joining import Wishes, locked
 from fogorch.core.names import check_name
 from fogorch.core.tokens import Token
@@ -108,7 +109,7 @@ def controller(
                     "from `fogorch token --controller`"
                 )
             folder.join(
-                Wishes(check_name("node", name or "controller"), not name, controller=True),
+                Wishes(check_name("node", name or "controller"), not name, role=Role.CONTROLLER),
                 Token.from_text(join),
             )
         asyncio.run(serve())

@@ -24,6 +24,7 @@ from node_agent.control.door import Door
 from node_agent.control.explain import Explainer
 from node_agent.control.intake import Intake
 from node_agent.control.learners import LearnerReporter
+from node_agent.control.listener import Listener
 from node_agent.control.status import Status
 from node_agent.control.usage import UsageReporter
 from node_agent.execute.admission import Admission
@@ -37,6 +38,7 @@ from node_agent.execute.runtime import Runtime
 from node_agent.execute.shedding import Shedder
 from node_agent.execute.supervisor import Supervisor
 from node_agent.execute.webhooks import Post, Webhooks
+from node_agent.fleet.distances import Distances
 from node_agent.learn.gateway import Gateway
 from node_agent.learn.leader import Leader
 from node_agent.learn.learner import Learner
@@ -95,6 +97,7 @@ class Agent:
         self.watch = Watch(k, self._monitor, self._history, archive, worker, watching)
         self.estimator = Estimator(k, self._monitor, self._history, settings)
 
+        distances = Distances(k, meter, settings.address)
         loads = Loads(k, lambda: self._monitor.used)
         self._gossip = Gossip(k)
         self._sync = Sync(k)
@@ -121,6 +124,7 @@ class Agent:
         self._gateway = Gateway(k, self._sync, learner, self.shelf, uplink, settings.learning.round_every_s)
 
         Intake(k)
+        Listener(k, distances)
         LearnerReporter(k, learner, leader, self.shelf)
         Adviser(k, self.estimator, watching.step_s)
         Explainer(k, Status(k, loads))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from random import Random
 from typing import Any, TypeVar
 
+from fogorch.core.addresses import Address
 from fogorch.core.errors import StoreError
 from fogorch.core.resources import Resources
 from fogorch.core.stack import Port
@@ -76,6 +77,7 @@ class SimMeter:
         self.load = Resources()
         self.behaviour: Callable[[Subject], Usage] = lambda _: {"cpu": 0, "memory": 0}
         self.throttled: Callable[[Subject], float] = lambda _: 0
+        self.distance: Callable[[Address], float | None] = lambda _: None
 
     async def read(self, running: Mapping[Subject, Life]) -> Sample:
         containers = {subject: self.behaviour(subject) for subject in running}
@@ -84,6 +86,11 @@ class SimMeter:
 
     def port_in_use(self, port: Port) -> bool:
         return False
+
+    async def round_trip_s(self, address: Address, timeout_s: float) -> float | None:
+        found = self.distance(address)
+        await asyncio.sleep(min(timeout_s, timeout_s if found is None else found))
+        return found if found is not None and found <= timeout_s else None
 
 
 class SimWorker:

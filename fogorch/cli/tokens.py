@@ -24,6 +24,7 @@ def token(
     controller: Annotated[
         bool, typer.Option("--controller", help="For `fogorch controller` instead.")
     ] = False,
+    sdn: Annotated[bool, typer.Option("--sdn", help="For `fogorch sdn` instead.")] = False,
     withdraw: Annotated[str | None, typer.Option(metavar="TOKEN", help="End this token instead.")] = None,
     json: Json = False,
     via: Via = None,
@@ -36,6 +37,6 @@ def token(
             print_json({"withdrawn": True}) if json else say("The token is withdrawn.")
             return
         text = client.token(
-            valid_s=valid_s, zone=zone, labels=parse_labels(label or []), controller=controller
+            valid_s=valid_s, zone=zone, labels=parse_labels(label or []), controller=controller, sdn=sdn
         )
     print_json({"token": text}) if json else say(text)

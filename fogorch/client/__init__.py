@@ -17,6 +17,7 @@ from fogorch.core.members import Liveness
 from fogorch.core.reports import Event, EventReport, NodeInfo, Placement, TaskInfo, UsageInfo, UsageReport
 from fogorch.core.taints import Effect, Taint
 from fogorch.core.tasks import State
+from fogorch.core.topology import GraphInfo, Link, Topology, TopologyReport, Vertex
 from fogorch.core.usage import Anomaly
 from fogorch.learning.messages import Phase, ZoneRound
 from fogorch.learning.reports import (
@@ -41,8 +42,10 @@ __all__ = [
     "Event",
     "EventReport",
     "FogorchError",
+    "GraphInfo",
     "InputError",
     "LearnerInfo",
+    "Link",
     "Liveness",
     "ModelReport",
     "NodeInfo",
@@ -57,10 +60,13 @@ __all__ = [
     "SupersededError",
     "Taint",
     "TaskInfo",
+    "Topology",
+    "TopologyReport",
     "UnreachableError",
     "UsageInfo",
     "UsageReport",
     "VersionInfo",
+    "Vertex",
     "ZonePart",
     "ZoneRound",
     "read_compose",

@@ -21,13 +21,14 @@ from fogorch.core import calls
 from fogorch.core.addresses import Address
 from fogorch.core.config import Config
 from fogorch.core.errors import InputError
-from fogorch.core.identity import Credentials, check_labels, to_der
+from fogorch.core.identity import Credentials, Role, check_labels, to_der
 from fogorch.core.messages import EventQuery, Nothing, Query, UsageQuery
 from fogorch.core.names import check_name
 from fogorch.core.reports import Event, EventReport, NodeInfo, Placement, TaskInfo, UsageReport
 from fogorch.core.signing import Trust
 from fogorch.core.taints import parse_taint
 from fogorch.core.tokens import Invitation, Token, invitation_id
+from fogorch.core.topology import TopologyReport
 from fogorch.learning.calls import ADVISE
 from fogorch.learning.reports import AdviceReport, RegistryReport
 
@@ -135,6 +136,10 @@ class Client:
         """What each host and container uses now or, given `over_s`, its mean and peak over that time."""
         return self._connection.call(calls.LIST_USAGE, UsageQuery(_name(stack), over_s))
 
+    def topology(self) -> TopologyReport:
+        """The graphs that topology sources have sent, and the round trips that one node measures now."""
+        return self._connection.call(calls.READ_TOPOLOGY, Nothing())
+
     def advise(self, stack: str) -> AdviceReport:
         """What each service asked for and uses, and a radar chart that would be truer."""
         return self._connection.call(ADVISE, Query(check_name("stack", stack)))
@@ -174,13 +179,16 @@ class Client:
         zone: str | None = None,
         labels: Mapping[str, str] | None = None,
         controller: bool = False,
+        sdn: bool = False,
     ) -> str:
-        """Lets any number of nodes, or else of controllers, join for `valid_s`.
+        """Lets any number of nodes, or else of controllers or topology sources, join for `valid_s`.
 
         A zone or labels given here are all that nodes get.
         """
-        if controller and (zone or labels):
-            raise InputError("a controller has no zone and no labels")
+        if controller + sdn + bool(zone or labels) > 1:
+            raise InputError(
+                "a token is for controllers, topology sources or nodes, and only nodes have zones"
+            )
         if not 0 < valid_s <= _MAX_TOKEN_S:
             raise InputError("a token must be valid for some time, and for ten years at most")
         check_labels(labels or {})
@@ -190,7 +198,7 @@ class Client:
             time.time() + valid_s,
             check_name("zone", zone) if zone else "",
             labels or {},
-            controller=controller,
+            role=Role.CONTROLLER if controller else Role.SDN if sdn else Role.NODE,
         )
         doors = tuple(str(Address.parse(node.address).door) for node in self.nodes() if node.signer)
         self._author.submit([self._author.sign(invitation)])

@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from fogorch.core.addresses import Address
 from fogorch.core.errors import InputError
 from fogorch.core.resources import Resources
 
 MAX_TERM = 1e6
+MAX_ANCHORS = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +65,17 @@ class Ballot:
     bids: tuple[Bid, ...]
     shed: Resources | None = None
     moves: int = 0
+    anchors: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        check_anchors(self.anchors)
+
+
+def check_anchors(anchors: tuple[str, ...]) -> None:
+    if len(anchors) > MAX_ANCHORS:
+        raise InputError(f"work can be near {MAX_ANCHORS} addresses at most")
+    for anchor in anchors:
+        Address.parse(anchor)
 
 
 def summarize_refusals(bids: Iterable[Bid]) -> str:

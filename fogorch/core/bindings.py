@@ -51,6 +51,7 @@ class Binding:
     previous: str = ""
     may_be_empty: bool = True
     basis: Signed | None = None
+    zone: str = ""
 
     @property
     def key(self) -> str:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from fogorch.core import allotments, reports, topology, zones
 from fogorch.core import messages as m
-from fogorch.core import reports
 from fogorch.core.identity import Role
 from fogorch.core.signing import Signed
 from fogorch.core.stack import Stack
@@ -15,6 +15,10 @@ R = TypeVar("R")
 
 _CALLERS = {
     "Peer": Role.NODE,
+    "Gateway": Role.NODE,
+    "Fleet": Role.NODE,
+    "Zone": Role.NODE,
+    "Listener": Role.SDN,
     "Control": Role.ADMIN,
     "Door": None,
     "Rounds": Role.NODE,
@@ -38,6 +42,10 @@ class Call(Generic[Q, R]):
         """The role that a caller's certificate must grant. The door asks for none."""
         return _CALLERS[self.service]
 
+    @property
+    def stays_in_zone(self) -> bool:
+        return self.service in ("Peer", "Gateway")
+
 
 PROBE = Call("Peer", "Probe", m.Ping, m.Ping)
 PROBE_FOR = Call("Peer", "ProbeFor", m.Relay, m.Relayed)
@@ -54,6 +62,19 @@ READ_BALLOTS = Call("Peer", "ReadBallots", m.Query, m.Ballots)
 READ_EVENTS = Call("Peer", "ReadEvents", m.EventQuery, reports.EventReport)
 READ_USAGE = Call("Peer", "ReadUsage", m.UsageQuery, reports.UsageReport)
 
+SWAP = Call("Fleet", "Swap", zones.Exchange, zones.Exchange)
+DELIVER = Call("Fleet", "Deliver", zones.Envelope, zones.Reply)
+FORWARD = Call("Gateway", "Forward", zones.Envelope, zones.Reply)
+LIST_ZONES = Call("Gateway", "ListZones", m.Nothing, zones.ZoneCards)
+LOCATE = Call("Gateway", "Locate", m.Query, zones.Whereabouts)
+REGISTER = Call("Gateway", "Register", m.News, m.Nothing)
+ENQUIRE = Call("Gateway", "Enquire", allotments.Enquiry, allotments.ZoneBids)
+READ_CHARTER = Call("Zone", "ReadCharter", m.Query, zones.Whereabouts)
+QUOTE = Call("Zone", "Quote", m.Tender, allotments.ZoneBid)
+CONFER = Call("Zone", "Confer", allotments.Dossier, allotments.Dossier)
+
+PUBLISH = Call("Listener", "Publish", m.News, topology.Heard)
+
 SUBMIT = Call("Control", "Submit", m.News, m.Stored)
 LOOK_UP = Call("Control", "LookUp", m.Query, m.StackRecords)
 FIND = Call("Control", "Find", m.Wanted, m.News)
@@ -65,6 +86,7 @@ LIST_USAGE = Call("Control", "ListUsage", m.UsageQuery, reports.UsageReport)
 EXPLAIN = Call("Control", "Explain", m.Query, reports.PlacementReport)
 PREVIEW = Call("Control", "Preview", Stack, reports.PlacementReport)
 GATHER_BIDS = Call("Control", "GatherBids", m.Poll, m.Bids)
+READ_TOPOLOGY = Call("Control", "ReadTopology", m.Nothing, topology.TopologyReport)
 
 JOIN = Call("Door", "Join", m.Application, m.Welcome)
 ANNOUNCE = Call("Door", "Announce", Signed, m.Nothing)

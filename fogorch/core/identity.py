@@ -23,6 +23,7 @@ CURVE = ec.SECP256R1()  # gRPC cannot complete a handshake with Ed25519.
 ANY_NODE = "node.fogorch"
 ANY_SIGNER = "signer.fogorch"
 DEFAULT_ZONE = "default"
+TIERS = ("edge", "fog", "cloud")
 MAX_LABELS = 32
 MAX_LABEL_LENGTH = 128
 
@@ -36,6 +37,8 @@ class Role(StrEnum):
     ADMIN = auto()
     NODE = auto()
     CONTROLLER = auto()
+    SDN = auto()
+    """A topology source."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +55,10 @@ class Identity:
         check_name("node", self.name)
         check_name("zone", self.zone)
         check_labels(self.labels)
+
+    @property
+    def tier(self) -> str:
+        return self.labels.get("tier", TIERS[0])
 
     @classmethod
     def of(cls, certificate: x509.Certificate) -> Identity:
@@ -136,6 +143,8 @@ def server_name(node: str) -> str:
 def check_labels(labels: Mapping[str, str]) -> None:
     if len(labels) > MAX_LABELS:
         raise InputError(f"a node can have {MAX_LABELS} labels, not {len(labels)}")
+    if labels.get("tier", TIERS[0]) not in TIERS:
+        raise InputError(f"the label tier must be one of {', '.join(TIERS)}, not {labels['tier'][:40]!r}")
     for key, value in labels.items():
         if not key or len(key + value) > MAX_LABEL_LENGTH or not (key + value).isprintable():
             raise InputError(

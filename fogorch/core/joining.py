@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from fogorch.core import calls, channels, files
 from fogorch.core.calls import Call
 from fogorch.core.errors import FogorchError, InputError, UnreachableError
-from fogorch.core.identity import ANY_SIGNER, Credentials, key_from_pem, key_to_pem, new_key, to_point
+from fogorch.core.identity import ANY_SIGNER, Credentials, Role, key_from_pem, key_to_pem, new_key, to_point
 from fogorch.core.messages import Application
 from fogorch.core.signing import Signed
 from fogorch.core.tokens import Token
@@ -35,7 +35,7 @@ class Wishes:
     may_rename: bool
     zone: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
-    controller: bool = False
+    role: Role = Role.NODE
 
 
 @contextmanager
@@ -64,7 +64,7 @@ def joining(folder: Path, wishes: Wishes, token: Token) -> Iterator[tuple[Creden
         files.write_private(applicant, FORMAT, {"key": key_to_pem(new_key())})
     with files.reading(applicant, FORMAT) as content:
         key = key_from_pem(content["key"])
-    wished = (wishes.name, wishes.may_rename, wishes.zone, wishes.labels, wishes.controller)
+    wished = (wishes.name, wishes.may_rename, wishes.zone, wishes.labels, wishes.role)
     application = Application(token.secret, to_point(key.public_key()), *wished)
     authority = x509.load_der_x509_certificate(token.authority)
     welcome = knock(token.doors, authority, calls.JOIN, application)

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from fogorch.core.bids import Ballot, Bid
+from fogorch.core.bids import Ballot, Bid, check_anchors
+from fogorch.core.identity import Role
 from fogorch.core.members import Load, Rumor
 from fogorch.core.resources import Resources
 from fogorch.core.signing import Signed
@@ -18,6 +19,7 @@ class Nothing:
 @dataclass(frozen=True, slots=True)
 class Query:
     stack: str = ""
+    zone: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +87,7 @@ class Differences:
 @dataclass(frozen=True, slots=True)
 class Wanted:
     keys: tuple[str, ...]
+    zone: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,13 +99,17 @@ class Tender:
     known_tasks: int = 0
     in_place: bool = False
     shed: Resources | None = None
+    anchors: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        check_anchors(self.anchors)
 
 
 @dataclass(frozen=True, slots=True)
 class Award:
     request: Signed
     ballots: tuple[Ballot, ...]
-    bindings: tuple[Signed, ...] = ()
+    grounds: tuple[Signed, ...] = ()
     open_slots: int = 1
 
 
@@ -121,6 +128,7 @@ class Ballots:
 class Poll:
     tender: Tender
     node: str = ""
+    zone: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,6 +152,9 @@ class StackRecords:
     node: str
     request: Signed | None
     bindings: tuple[Signed, ...]
+    zone: str = ""
+    charter: Signed | None = None
+    silent: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,7 +165,7 @@ class Application:
     may_rename: bool
     zone: str
     labels: Mapping[str, str]
-    controller: bool = False
+    role: Role = Role.NODE
 
 
 @dataclass(frozen=True, slots=True)

@@ -34,6 +34,7 @@ class NodeInfo:
 @dataclass(frozen=True, slots=True)
 class NodeReport:
     nodes: tuple[NodeInfo, ...]
+    unreachable: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +52,7 @@ class TaskInfo:
     restarts: int = 0
     detail: str = ""
     ports: tuple[Port, ...] = ()
+    zone: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +62,7 @@ class TaskReport:
     tasks: tuple[TaskInfo, ...]
     version: int = 0
     digest: int = 0
+    unreachable: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +75,7 @@ class Placement:
     node: str
     summary: str
     bids: tuple[Bid, ...] = ()
+    zone: str = ""
 
 
 @dataclass(frozen=True, slots=True)

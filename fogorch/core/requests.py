@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fogorch.core.identity import Identity, Role
+from fogorch.core.identity import DEFAULT_ZONE, Identity, Role
 from fogorch.core.signing import Signed, Trust, require_author
 from fogorch.core.stack import Stack
 
@@ -25,6 +25,7 @@ class Move:
     replica: int
     attempt: int
     node: str = ""
+    zone: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +39,8 @@ class Request:
     binder: str = ""
     mandate: Signed | None = None
     moves: tuple[Move, ...] = ()
+    home: str = DEFAULT_ZONE
+    charter: Signed | None = None
 
     @property
     def key(self) -> str:

@@ -22,26 +22,32 @@ R = TypeVar("R")
 
 
 class Router:
-    """Hands each call to its handler, if the caller's role allows it."""
+    """Hands each call to its handler, if the caller's role and zone allow it."""
 
-    def __init__(self) -> None:
+    def __init__(self, zone: str = "") -> None:
         self.handlers: dict[Call[Any, Any], Callable[[Any, Any], Awaitable[Any]]] = {}
+        self._identified: tuple[Call[Any, Any], ...] = ()
+        self._zone = zone
 
     def add(self, call: Call[Q, R], handler: Callable[[str, Q], Awaitable[R]]) -> None:
         """The handler is given the caller's name and the argument."""
-        self.handlers[call] = lambda caller, argument: handler(caller.name if caller else "", argument)
+        self.handlers[call] = handler
 
     def add_identified(self, call: Call[Q, R], handler: Callable[[Identity, Q], Awaitable[R]]) -> None:
         """The handler is given all that the caller's certificate grants."""
         assert call.role
         self.handlers[call] = handler
+        self._identified += (call,)
 
-    async def dispatch(self, call: Call[Q, R], caller: Identity | None, argument: Q) -> R:
+    def dispatch(self, call: Call[Q, R], caller: Identity | None, argument: Q) -> Awaitable[R]:
         if call.role and not (caller and caller.role is call.role):
             who = f"the {caller.role} {caller.name}" if caller else "a caller without a certificate"
             raise DeniedError(f"{who} may not call {call.name}: that takes the role {call.role}")
-        reply: R = await self.handlers[call](caller, argument)
-        return reply
+        if caller and caller.zone != self._zone and call.stays_in_zone:
+            raise DeniedError(f"{caller.name} may not call {call.name}: it is not of the zone {self._zone}")
+        return self.handlers[call](
+            caller if call in self._identified else caller.name if caller else "", argument
+        )
 
 
 async def listen(

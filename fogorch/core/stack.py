@@ -8,6 +8,7 @@ from enum import StrEnum, auto
 from functools import cached_property
 
 from fogorch.core import wire
+from fogorch.core.addresses import Address
 from fogorch.core.errors import InputError
 from fogorch.core.names import check_name, suggestion
 from fogorch.core.resources import AXES, Resources
@@ -16,7 +17,14 @@ from fogorch.core.usage import Reaction, check_webhook
 MAX_REPLICAS = 10_000
 MAX_LEVEL = 5
 
-NODE_FACTS = ("node.name", "node.hostname", "node.zone", "node.platform.arch", "node.platform.os")
+NODE_FACTS = (
+    "node.name",
+    "node.hostname",
+    "node.zone",
+    "node.tier",
+    "node.platform.arch",
+    "node.platform.os",
+)
 """What a constraint can test, besides `node.labels.KEY`."""
 
 
@@ -118,6 +126,23 @@ class Constraint:
 
 
 @dataclass(frozen=True, slots=True)
+class Near:
+    """An address, a node, or a service of the same stack. `max_latency_ms` is for a round trip, or 0."""
+
+    address: str = ""
+    node: str = ""
+    service: str = ""
+    max_latency_ms: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.address:
+            Address.parse(self.address)
+
+    def __str__(self) -> str:
+        return self.address.rpartition(":")[0] or self.node or self.service
+
+
+@dataclass(frozen=True, slots=True)
 class Service:
     """In `reservations`, `limits` and `max_restarts`, 0 means that the file states nothing."""
 
@@ -162,6 +187,10 @@ class Group:
     max_per_node: int = 0
     volumes: tuple[Volume, ...] = ()
     tolerates: tuple[str, ...] = ()
+    near: Near | None = None
+    spreads: bool = False
+    """Over zones."""
+    outlives_zone: bool = False
 
     def __post_init__(self) -> None:
         check_name("group", self.name)
@@ -179,6 +208,11 @@ class Group:
     def revision(self) -> str:
         """Changes with everything but the number of replicas."""
         return wire.digest(replace(self, replicas=0))
+
+    @property
+    def chooses_zone(self) -> bool:
+        """Whether zones are compared for each new slot. Otherwise the stack's home is tried first."""
+        return bool(self.near) or self.spreads
 
     @cached_property
     def ports(self) -> tuple[Port, ...]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum, auto
 
 from fogorch.core.errors import InputError
-from fogorch.core.identity import Identity, Role
+from fogorch.core.identity import DEFAULT_ZONE, Identity, Role
 from fogorch.core.names import check_name
 from fogorch.core.signing import Trust, require_author
 
@@ -39,6 +39,7 @@ class TaintOrder:
     taint: Taint
     counter: int
     lifted: bool = False
+    zone: str = DEFAULT_ZONE
 
     @property
     def key(self) -> str:

@@ -26,7 +26,7 @@ class Invitation:
     zone: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
     withdrawn: bool = False
-    controller: bool = False
+    role: Role = Role.NODE
 
     @property
     def key(self) -> str:

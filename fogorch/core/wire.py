@@ -76,7 +76,7 @@ def _writer(hint: Any) -> Convert:
     if origin is tuple:
         return lambda items: list(map(_writer(args[0]), items))
     if origin is Mapping:
-        return dict
+        return lambda pairs: {key: _writer(args[1])(value) for key, value in pairs.items()}
     if origin is UnionType:
         return lambda value: None if value is None else _writer(args[0])(value)
     if dataclasses.is_dataclass(hint):

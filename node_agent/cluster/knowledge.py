@@ -41,13 +41,14 @@ class Knowledge:
     ) -> None:
         self.identity = credentials.identity
         self.me = self.identity.name
+        self.zone = self.identity.zone
         self.credentials = credentials
         self.trust = trust
         self.timing = timing
         self.clock = clock
         self.rng = rng
         self.transport = transport
-        self.router = Router()
+        self.router = Router(self.zone)
         self.routines = Routines(clock)
         self.journal = Journal(store, clock)
         self.events = EventLog(self.me, clock, self.journal)

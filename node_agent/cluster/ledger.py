@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Protocol, TypeVar
 
+from fogorch.core.allotments import Allotment
 from fogorch.core.bindings import Binding, binding_key
 from fogorch.core.errors import DeniedError, ProtocolError
 from fogorch.core.identity import Credentials, Identity
@@ -19,6 +20,8 @@ from fogorch.core.signing import Signed, Trust, Verified
 from fogorch.core.taints import TaintOrder
 from fogorch.core.tasks import Task, TaskList
 from fogorch.core.tokens import Invitation
+from fogorch.core.topology import Pulse, Topology
+from fogorch.core.zones import Charter, ZoneCard
 from fogorch.learning.messages import RELEASE_KEY, Release
 from fogorch.learning.profiles import Experience
 from node_agent.cluster.journal import Journal
@@ -55,8 +58,16 @@ _KINDS: dict[str, type[Record]] = {
         ControllerCard,
         Experience,
         Release,
+        ZoneCard,
+        Charter,
+        Allotment,
+        Topology,
+        Pulse,
     )
 }
+_OF_MEMBERS = (Card, TaskList, Experience)
+_FLEETING = (TaskList, Topology, ZoneCard)
+"""These change often, and their authors can always say them again."""
 
 
 class Ledger:
@@ -64,6 +75,8 @@ class Ledger:
         self.entries: dict[str, Entry] = {}
         self.requests: dict[str, Verified[Request]] = {}
         self.task_lists: dict[str, Verified[TaskList]] = {}
+        self.other_zones: dict[str, ZoneCard] = {}
+        """A few, by which a new gateway finds the rest. With none, this zone is the whole fleet."""
         self.buckets = [0] * BUCKETS
         self.digest = 0
         self.on_entry: list[Callable[[Entry, str], None]] = []
@@ -99,6 +112,10 @@ class Ledger:
         for entry in self.all(kind):
             watcher(None, entry)
         self.watch(kind, watcher)
+
+    def get(self, kind: type[R], key: str) -> Verified[R] | None:
+        entry: Verified[Any] | None = self.entries.get(key)
+        return entry if entry and isinstance(entry.record, kind) else None
 
     def tasks_of(self, stack: str) -> Mapping[str, list[Task]]:
         """By node, as each last published them."""
@@ -137,10 +154,9 @@ class Ledger:
         return Verified(record, self._identity, signed, signed.digest)
 
     def add(self, entry: Entry, source: str = "") -> None:
-        if self._enter(entry, source):
-            # Task lists change often, and their authors can always say them again.
+        if self._enter(entry, source) and not isinstance(entry.record, Pulse):
             self._journal.put(
-                RECORDS, entry.record.key, entry.signed, lazy=isinstance(entry.record, TaskList)
+                RECORDS, entry.record.key, entry.signed, lazy=isinstance(entry.record, _FLEETING)
             )
 
     async def promise(self, records: Iterable[Record]) -> None:
@@ -163,6 +179,8 @@ class Ledger:
         old: Verified[Any] | None = self.entries.get(key)
         if old and order_of(entry) <= order_of(old):
             return False
+        if entry.author.zone != self._identity.zone and isinstance(record, _OF_MEMBERS):
+            return False
         self.entries[key] = entry
         change = entry.digest ^ (old.digest if old else 0)
         self.buckets[_bucket(key)] ^= change
@@ -175,6 +193,8 @@ class Ledger:
                 self.requests[record.stack.name] = entry
             case Binding():
                 self._bindings.setdefault(record.stack, {})[key] = entry
+            case ZoneCard() if record.zone != self._identity.zone:
+                self.other_zones[record.zone] = record
             case TaskList():
                 self.task_lists[record.node] = entry
                 self._index_tasks(record.node, old.record.tasks if old else (), record.tasks)

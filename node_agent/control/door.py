@@ -13,6 +13,7 @@ from fogorch.core.members import ControllerCard, Liveness
 from fogorch.core.messages import Application, Nothing, Welcome
 from fogorch.core.signing import Signed
 from fogorch.core.tokens import Invitation, invitation_id, invitation_key
+from fogorch.core.zones import ZoneCard
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.store import Table
 
@@ -61,8 +62,9 @@ class Door:
         await k.journal.flush()
         members = k.membership.members
         introduced = dict.fromkeys([k.me, *k.membership.named(Liveness.ALIVE)[: _CARDS_IN_WELCOME - 1]])
-        cards = tuple(k.ledger.entries[members[node].card.key].signed for node in introduced)
-        return Welcome(self._enrolled[name].certificate, cards)
+        cards = [k.ledger.entries[members[node].card.key].signed for node in introduced]
+        cards += [entry.signed for entry in k.ledger.all(ZoneCard)]  # For a node of another zone.
+        return Welcome(self._enrolled[name].certificate, tuple(cards))
 
     def _invitation(self, secret: bytes) -> Invitation:
         entry = self._k.ledger.entries.get(invitation_key(invitation_id(secret)))
@@ -93,12 +95,13 @@ class Door:
 
 
 def _granted(name: str, application: Application, invitation: Invitation) -> Identity:
-    if application.controller != invitation.controller:
-        flag = "with" if application.controller else "without"
-        kind = "controllers" if invitation.controller else "nodes"
-        raise DeniedError(f"this token is for {kind}; make one {flag} --controller")
-    if application.controller:
-        return Identity(Role.CONTROLLER, name)
+    if application.role is not invitation.role:
+        if application.role is Role.ADMIN:
+            raise DeniedError("no token admits users")
+        how = "no flag" if application.role is Role.NODE else f"--{application.role}"
+        raise DeniedError(f"this token is for the role {invitation.role}; make one with {how}")
+    if application.role is not Role.NODE:
+        return Identity(application.role, name)
     if invitation.zone and application.zone not in ("", invitation.zone):
         raise DeniedError(f"this token is for zone {invitation.zone}, not {application.zone}")
     if invitation.labels and not application.labels.items() <= invitation.labels.items():

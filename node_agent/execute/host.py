@@ -162,7 +162,7 @@ class Host:
             if slot.replica >= group.replicas or agreement.winner(slot, ballot.bids) != k.me:
                 raise ProtocolError(f"{slot} was not asked for, or its bids name another winner")
         k.ledger.add(entry, caller)
-        k.ledger.receive(award.bindings, caller)
+        k.ledger.receive(award.grounds, caller)
         newest = k.ledger.requests[stack]
         if newest.digest != entry.digest:
             return Answer(Bid(k.me, refusal=Refusal("with a newer version of the stack")), (newest.signed,))

@@ -12,6 +12,7 @@ from typing import Protocol
 
 import psutil
 
+from fogorch.core.addresses import Address
 from fogorch.core.resources import Resources
 from fogorch.core.stack import Port
 from node_agent.monitor import cgroups, processes
@@ -34,6 +35,9 @@ class Meter(Protocol):
         """Rates are since the last reading. The host's usage is what counts against `capacity`."""
 
     def port_in_use(self, port: Port) -> bool: ...
+
+    async def round_trip_s(self, address: Address, timeout_s: float) -> float | None:
+        """None if nothing comes back."""
 
 
 class HostMeter:
@@ -76,6 +80,9 @@ class HostMeter:
         except OSError as error:
             return error.errno == errno.EADDRINUSE
         return False
+
+    async def round_trip_s(self, address: Address, timeout_s: float) -> float | None:
+        return await asyncio.to_thread(_knock, address, timeout_s)
 
     def _read(self, running: Mapping[Subject, Life]) -> Sample:
         now = self._now()
@@ -141,3 +148,19 @@ def _read_links() -> dict[str, Counters]:
 
 def _sum(parts: list[dict[str, float]], metric: str) -> float | None:
     return sum(part[metric] for part in parts) if all(metric in part for part in parts) else None
+
+
+def _knock(address: Address, timeout_s: float) -> float | None:
+    """Times a TCP handshake, which needs no root. A closed port answers as quickly as an open one."""
+    try:
+        family, kind, _, _, target = socket.getaddrinfo(
+            address.host.strip("[]"), address.port, 0, socket.SOCK_STREAM
+        )[0]
+        with socket.socket(family, kind) as trial:
+            trial.settimeout(timeout_s)
+            started_at = time.perf_counter()
+            with suppress(ConnectionRefusedError):
+                trial.connect(target)
+            return time.perf_counter() - started_at
+    except (OSError, UnicodeError):
+        return None

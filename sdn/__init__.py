@@ -1,0 +1,1 @@
+"""Finds the network's graph, and streams it to the agents."""
