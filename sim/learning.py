@@ -9,6 +9,7 @@ from fogorch.core.stack import Group
 from fogorch.core.tasks import Slot
 from fogorch.core.usage import METRICS
 from fogorch.learning.arrays import Arrays, Floats
+from fogorch.learning.estimator.lessons import LEAN, study
 from fogorch.learning.estimator.summaries import WEEK
 from node_agent.analyze.past import ROWS_PER_SAMPLE
 from node_agent.execute.launches import launches_of
@@ -38,6 +39,8 @@ def make_liar(machine: Machine, lie: str, seed: int = 0) -> None:
     rng = np.random.default_rng(seed)
 
     def tamper(lesson: Arrays, result: Arrays) -> Arrays:
+        # Its lean follows what it sent. Left in, that would make each lie cruder than the last.
+        result = study({name: array for name, array in lesson.items() if not name.startswith(LEAN)})
         return result | {
             name: lesson[name] + LIES[lie](result[name] - lesson[name], rng)
             for name in result
