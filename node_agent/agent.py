@@ -22,6 +22,7 @@ from node_agent.cluster.transport import Transport
 from node_agent.control.advice import Adviser
 from node_agent.control.door import Door
 from node_agent.control.explain import Explainer
+from node_agent.control.front_desk import FrontDesk
 from node_agent.control.intake import Intake
 from node_agent.control.learners import LearnerReporter
 from node_agent.control.listener import Listener
@@ -38,7 +39,10 @@ from node_agent.execute.runtime import Runtime
 from node_agent.execute.shedding import Shedder
 from node_agent.execute.supervisor import Supervisor
 from node_agent.execute.webhooks import Post, Webhooks
+from node_agent.fleet.border import Border
 from node_agent.fleet.distances import Distances
+from node_agent.fleet.envoy import Envoy
+from node_agent.fleet.registry import Registry
 from node_agent.learn.gateway import Gateway
 from node_agent.learn.leader import Leader
 from node_agent.learn.learner import Learner
@@ -49,6 +53,10 @@ from node_agent.monitor.archive import Archive
 from node_agent.monitor.history import History
 from node_agent.monitor.meter import Meter
 from node_agent.monitor.monitor import Monitor
+from node_agent.plan.brokerage import Brokerage
+from node_agent.plan.delegator import Delegator
+from node_agent.plan.dossiers import Dossiers
+from node_agent.plan.follower import Follower
 from node_agent.plan.steward import Steward
 from node_agent.settings import Settings
 from node_agent.worker import Worker
@@ -102,11 +110,19 @@ class Agent:
         self._gossip = Gossip(k)
         self._sync = Sync(k)
         self._detector = Detector(k, self._sync, loads)
-        self._steward = Steward(k, self._sync, self._detector, loads)
+        self._envoy = Envoy(k)
+        border = Border(k, self._envoy)
+        registry, dossiers = Registry(k, self._envoy, border), Dossiers(k, border)
+        brokerage = Brokerage(k, loads, self._envoy, border, distances)
+        self._steward = Steward(k, self._sync, self._detector, loads, brokerage)
+        Delegator(k, self._steward, border, brokerage, dossiers)
+        Follower(k, self._steward, dossiers)
 
         holdings = Holdings(k)
         reservations = Reservations(k, holdings, self.estimator)
-        admission = Admission(k, holdings, reservations, self._engine, meter, self._monitor, self.taints)
+        admission = Admission(
+            k, holdings, reservations, self._engine, meter, self._monitor, self.taints, distances
+        )
         self._host = Host(k, holdings, admission)
         self._supervisor = Supervisor(k, self._engine, holdings)
         self._supervisor.on_hopeless.append(admission.shun)
@@ -123,11 +139,12 @@ class Agent:
         leader = Leader(k, learner, trainer, self.shelf, uplink)
         self._gateway = Gateway(k, self._sync, learner, self.shelf, uplink, settings.learning.round_every_s)
 
-        Intake(k)
+        FrontDesk(k, border, registry)
+        Intake(k, registry)
         Listener(k, distances)
         LearnerReporter(k, learner, leader, self.shelf)
         Adviser(k, self.estimator, watching.step_s)
-        Explainer(k, Status(k, loads))
+        Explainer(k, Status(k, loads), brokerage)
         self.usage = UsageReporter(
             k,
             self._monitor,
@@ -159,6 +176,7 @@ class Agent:
             self._monitor.run,
             self.watch.run,
             lambda: self._engine.scan_disks(5 * self._step_s),
+            self._envoy.run,
             self._steward.run,
             self._gateway.run,
             self._host.run,

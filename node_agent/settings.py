@@ -27,6 +27,8 @@ class Timing:
     """The pause between replacements on a node that has lost most of its zone."""
     engine_grace_s: float
     """How long the container engine may be away before its work is handed to other nodes."""
+    zone_grace_s: float
+    """How long a whole zone may be silent before work that asks for it is started elsewhere."""
 
 
 LAN = Timing(
@@ -41,6 +43,7 @@ LAN = Timing(
     retry_s=1,
     refill_interval_s=10,
     engine_grace_s=30,
+    zone_grace_s=30,
 )
 WAN = Timing(
     probe_interval_s=5,
@@ -54,6 +57,7 @@ WAN = Timing(
     retry_s=5,
     refill_interval_s=60,
     engine_grace_s=120,
+    zone_grace_s=300,
 )
 TIMINGS = {"lan": LAN, "wan": WAN}
 

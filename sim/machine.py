@@ -1,6 +1,7 @@
 """One simulated box. Its disk and its engine last, and agents come and go on it."""
 
 import asyncio
+from functools import partial
 from random import Random
 
 from fogorch.core.resources import Resources
@@ -30,6 +31,7 @@ class Machine:
         self.clock = SimClock()
         self.store = SimStore(rng)
         self.meter = SimMeter(capacity)
+        self.meter.distance = partial(network.round_trip_s, self.name)
         self.engine = SimEngine(rng)
         self.worker = SimWorker()
         self.archive = Archive(None, settings.monitoring.history_bytes)

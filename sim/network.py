@@ -11,13 +11,16 @@ from random import Random
 from typing import Any, TypeVar
 
 from fogorch.core import wire
+from fogorch.core.addresses import Address
 from fogorch.core.calls import Call
 from fogorch.core.errors import FogorchError, UnreachableError
 from fogorch.core.identity import Identity
 from fogorch.core.server import Router
+from fogorch.core.topology import Topology
 from node_agent.clock import Clock
 from node_agent.cluster.transport import Peer
 from node_agent.routines import Routines
+from sim.terrain import Terrain
 
 Q = TypeVar("Q")
 R = TypeVar("R")
@@ -37,6 +40,7 @@ class Network:
 
     def __init__(self, rng: Random, *, encoded: bool = False) -> None:
         self.weather = Weather()
+        self.terrain = Terrain(Topology("", 0))
         self.cuts: set[tuple[str, str]] = set()
         """No message gets from the first name to the second."""
         self.calls: Counter[str] = Counter()
@@ -88,12 +92,25 @@ class Network:
             raise result
         return result
 
+    def round_trip_s(self, source: str, address: Address) -> float | None:
+        """As a TCP handshake finds it. A host answers if the terrain has it, or if a machine is on there."""
+        listener = self.listeners.get(str(address))
+        is_there = str(address) in self.listeners or address.host in self.terrain.site_of
+        target = listener.identity.name if listener else address.host
+        way = self.terrain.way(source, target)
+        if not is_there or not way or not self.cuts.isdisjoint([(source, target), (target, source)]):
+            return None
+        return 2 * (way.delay_s + self.weather.delay_s[0])
+
     def _send(self, source: str, target: str, receive: Callable[[Any], None], message: object) -> None:
         weather, rng = self.weather, self._rng
-        if (source, target) in self.cuts or (weather.loss and rng.random() < weather.loss):
+        way = self.terrain.way(source, target)
+        if not way or (source, target) in self.cuts or (weather.loss and rng.random() < weather.loss):
             return
         for _ in range(2 if weather.duplicates and rng.random() < weather.duplicates else 1):
-            asyncio.get_running_loop().call_later(rng.uniform(*weather.delay_s), receive, message)
+            asyncio.get_running_loop().call_later(
+                way.delay_s + rng.uniform(*weather.delay_s), receive, message
+            )
 
     def _carry(self, call: Call[Any, Any], kind: type[R], record: R, replier: str = "") -> R:
         if not self._encoded:

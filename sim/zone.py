@@ -19,12 +19,15 @@ from fogorch.core.errors import UnreachableError
 from fogorch.core.identity import DEFAULT_ZONE, Authority, Identity, Role
 from fogorch.core.members import Card, ControllerCard
 from fogorch.core.resources import Resources
+from fogorch.core.signing import Signed
+from fogorch.core.zones import Contact, ZoneCard
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.estimator.files import starting_weights
 from node_agent.agent import Admittance
 from node_agent.cluster.transport import Peer
 from node_agent.settings import LAN, Settings, Timing
 from sim.cloud import Cloud
+from sim.engine import SimEngine
 from sim.keys import SharedTrust, seeded_key
 from sim.loop import VirtualLoop
 from sim.machine import Machine
@@ -52,6 +55,7 @@ class Zone:
         self.authority = Authority.create(seeded_key(self.rng))
         self.trust = SharedTrust(self.authority.certificate)
         self.user = self.authority.issue(_USER, seeded_key(self.rng))
+        self._welcomes: dict[str, list[Signed]] = {}
         self._notebook = Notebook()
         self._history = hashlib.sha256()
 
@@ -70,18 +74,20 @@ class Zone:
         capacity: Resources = SMALL_BOX,
         labels: Mapping[str, str] | None = None,
         zone: str = DEFAULT_ZONE,
+        address: str = "",
     ) -> Machine:
-        """Enrols a machine, still switched off. The first is the signer, and the others' first contact."""
+        """Enrols a machine, still off. The first is the signer, and each zone's first is its contact."""
         identity = Identity(Role.NODE, name, zone, labels or {}, signer=not self.machines)
-        admittance = Admittance(
-            self.authority.issue(identity, seeded_key(self.rng)), authority=self.authority
-        )
-        if first := next(iter(self.machines.values()), None):
-            card = Card(first.name, first.settings.address, first.meter.capacity, "", "", first.engine.kind)
-            admittance = Admittance(
-                admittance.credentials, [self.trust.sign(card, first.admittance.credentials)]
+        credentials, address = self.authority.issue(identity, seeded_key(self.rng)), address or f"{name}:7400"
+        contacts = self._welcomes.get(zone) or next(iter(self._welcomes.values()), [])[1:]
+        if zone not in self._welcomes:
+            cards = (
+                Card(name, address, capacity, "", "", SimEngine.kind),
+                ZoneCard(zone, 0, (Contact(name, address),)),
             )
-        settings = Settings(f"{name}:7400", self.timing)
+            self._welcomes[zone] = [*(self.trust.sign(card, credentials) for card in cards), *contacts]
+        admittance = Admittance(credentials, contacts, self.authority if identity.signer else None)
+        settings = Settings(address, self.timing)
         machine = self.machines[name] = Machine(
             settings, admittance, capacity, self.trust, self.network, self.rng
         )

@@ -35,6 +35,9 @@ def deploy(
     name: Name = None,
     wait: Wait = False,
     timeout: Timeout = _TIMEOUT_S,
+    zone: Annotated[
+        str | None, typer.Option(help="A new stack's home. By default, that of the node reached.")
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Ask for bids, and change nothing.")] = False,
     json: Json = False,
     via: Via = None,
@@ -43,10 +46,10 @@ def deploy(
     compose = read_compose(file, name=name)
     with Client.connect(via=via) as client:
         if not dry_run:
-            _conclude(client, client.deploy(compose), "deployed", wait, timeout, json)
+            _conclude(client, client.deploy(compose, zone=zone), "deployed", wait, timeout, json)
             return
         warn(compose.warnings)
-        placements = client.preview(compose)
+        placements = client.preview(compose, zone=zone)
     if json:
         print_json(placements)
     else:

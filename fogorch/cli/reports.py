@@ -2,6 +2,7 @@
 
 import sys
 import time
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -24,7 +25,7 @@ AnyStack = Annotated[str | None, typer.Argument(metavar="[STACK]", help="By defa
 def ps(stack: AnyStack = None, *, json: Json = False, via: Via = None) -> None:
     """List each replica of each service: where it runs, or why it waits."""
     with Client.connect(via=via) as client:
-        tasks = client.tasks(stack)
+        tasks = client.tasks(stack, on_silence=partial(warn_of_silence, "tasks"))
     (print_json if json else views.print_tasks)(tasks)
 
 
@@ -32,7 +33,7 @@ def ps(stack: AnyStack = None, *, json: Json = False, via: Via = None) -> None:
 def nodes(*, json: Json = False, via: Via = None) -> None:
     """List the nodes, with their load, what they have set aside, and their taints."""
     with Client.connect(via=via) as client:
-        found = client.nodes()
+        found = client.nodes(on_silence=partial(warn_of_silence, "nodes"))
     (print_json if json else views.print_nodes)(found)
 
 

@@ -7,6 +7,7 @@ from itertools import groupby
 from fogorch.cli.output import print_table, say
 from fogorch.client import Event, NodeInfo, Placement, State, TaskInfo, UsageInfo
 from fogorch.core.bids import Bid
+from fogorch.core.identity import DEFAULT_ZONE
 from fogorch.core.resources import format_size
 from fogorch.core.stack import Port
 from fogorch.core.usage import METRICS, format_usage, to_usage
@@ -15,14 +16,25 @@ _RESERVED_AXES = ("cpu", "memory", "disk")
 _LAST_DATE = 253370764800  # The year 9999. A node's clock can say anything.
 
 
-def print_tasks(tasks: Iterable[TaskInfo]) -> None:
-    print_table(
-        ("STACK", "SERVICE", "REPLICA", "STATE", "NODE", "RESTARTS", "PORTS", "DETAIL"),
-        (
-            (t.stack, t.service, t.replica, t.state, t.node or "-", t.restarts, _ports(t.ports), _detail(t))
-            for t in tasks
-        ),
+def print_tasks(tasks: Sequence[TaskInfo]) -> None:
+    has_zones = any(task.zone != DEFAULT_ZONE for task in tasks)
+
+    def row(t: TaskInfo) -> tuple[object, ...]:
+        where = (t.node or "-", *[t.zone] * has_zones)
+        return t.stack, t.service, t.replica, t.state, *where, t.restarts, _ports(t.ports), _detail(t)
+
+    header = (
+        "STACK",
+        "SERVICE",
+        "REPLICA",
+        "STATE",
+        "NODE",
+        *["ZONE"] * has_zones,
+        "RESTARTS",
+        "PORTS",
+        "DETAIL",
     )
+    print_table(header, map(row, tasks))
 
 
 def print_nodes(nodes: Iterable[NodeInfo]) -> None:

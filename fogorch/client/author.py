@@ -18,6 +18,7 @@ from fogorch.core.resources import format_size
 from fogorch.core.signing import Signed, Trust, Verified
 from fogorch.core.stack import Stack
 from fogorch.core.taints import TaintOrder
+from fogorch.core.zones import Charter
 
 R = TypeVar("R", Request, Binding, TaintOrder)
 
@@ -30,6 +31,7 @@ class Basis:
     request: Request
     signed: Signed | None
     bindings: tuple[Binding, ...]
+    warnings: tuple[str, ...] = ()
 
 
 class Author:
@@ -41,15 +43,23 @@ class Author:
         self._notebook = notebook
         self._trust = Trust(credentials.authority)
 
-    def look_up(self, stack: str) -> Basis:
-        found = self._connection.call(calls.LOOK_UP, Query(check_name("stack", stack)))
-        request = Request(Stack(stack), counter=0, deleted=True)
+    def look_up(self, stack: str, zone: str = "") -> Basis:
+        """A new stack's home will be `zone`, or else that of the node that answers."""
+        found = self._connection.call(calls.LOOK_UP, Query(check_name("stack", stack), zone))
+        request = Request(Stack(stack), counter=0, deleted=True, home=found.zone)
+        doubt = (
+            f"zone {found.silent[0]} does not answer, and may know a stack named {stack}"
+            if found.silent
+            else ""
+        )
+        if doubt and self._notebook.about(stack).counter:
+            raise UnreachableError(doubt)
         if found.request:
             request = self._checked(self._trust.verify(Request, found.request))
         bindings = tuple(self._checked(self._trust.verify(Binding, signed)) for signed in found.bindings)
         if request.stack.name != stack:
             raise ProtocolError(f"{found.node} was asked about {stack}, and answered about another stack")
-        return Basis(found.node, request, found.request, bindings)
+        return Basis(found.node, request, found.request, bindings, (doubt,) * bool(doubt))
 
     def look_up_known(self, stack: str) -> Basis:
         basis = self.look_up(stack)
@@ -69,8 +79,8 @@ class Author:
             raise NotFoundError(f"the stack {stack!r} has been removed")
         return basis
 
-    def find(self, kind: type[R], key: str) -> R | None:
-        found = self._connection.call(calls.FIND, Wanted((key,))).records
+    def find(self, kind: type[R], key: str, zone: str) -> R | None:
+        found = self._connection.call(calls.FIND, Wanted((key,), zone)).records
         return next((self._checked(self._trust.verify(kind, signed)) for signed in found), None)
 
     def revise(self, basis: Basis, request: Request) -> Receipt:
@@ -80,6 +90,7 @@ class Author:
         if basis.signed and request == basis.request and request.counter >= note.counter:
             return self.confirm(basis, [basis.signed], changed=False)
         request = self._with_binder(request, basis, note)
+        request = replace(request, charter=request.charter or self.sign(Charter(stack, request.home)))
         parent = basis.signed.digest if basis.signed else 0
         request = replace(request, counter=max(request.counter, note.counter) + 1, parent=parent)
         signed = self.sign(request)
@@ -98,9 +109,9 @@ class Author:
             raise SupersededError(
                 f"someone changed {stack} at the same time, and that change won; look, and try again"
             )
-        warnings = ("only one node holds this change so far: it is lost if that node's disk is",) * (
-            stored.copies == 1
-        )
+        warnings = basis.warnings + (
+            "only one node holds this change so far: it is lost if that node's disk is",
+        ) * (stored.copies == 1)
         return Receipt(
             stack, basis.request.counter, digest_text(basis.signed.digest), changed, stored.copies, warnings
         )

@@ -4,6 +4,7 @@ import os
 import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -11,7 +12,7 @@ from typing import Self
 import platformdirs
 
 from fogorch.client import drafts, following, models, moves, tainting, waiting
-from fogorch.client.author import Author
+from fogorch.client.author import Author, Basis
 from fogorch.client.compose import ComposeFile, read_compose
 from fogorch.client.connection import Connection, GrpcConnection
 from fogorch.client.models import ModelReport
@@ -20,7 +21,7 @@ from fogorch.client.receipts import Receipt
 from fogorch.core import calls
 from fogorch.core.addresses import Address
 from fogorch.core.config import Config
-from fogorch.core.errors import InputError
+from fogorch.core.errors import InputError, NotFoundError, UnreachableError
 from fogorch.core.identity import Credentials, Role, check_labels, to_der
 from fogorch.core.messages import EventQuery, Nothing, Query, UsageQuery
 from fogorch.core.names import check_name
@@ -33,6 +34,7 @@ from fogorch.learning.calls import ADVISE
 from fogorch.learning.reports import AdviceReport, RegistryReport
 
 Source = ComposeFile | str | os.PathLike[str]
+OnSilence = Callable[[Sequence[str]], None]
 
 _MAX_TOKEN_S = 10 * 365 * 86400
 
@@ -68,16 +70,21 @@ class Client:
     def close(self) -> None:
         self._connection.close()
 
-    def deploy(self, source: Source) -> Receipt:
-        """Deploys a Compose file, or replaces what has changed in it. Returns once the request is durable."""
+    def deploy(self, source: Source, *, zone: str | None = None) -> Receipt:
+        """Deploys a Compose file, or replaces what has changed in it. Returns once the request is durable.
+
+        A new stack's home is `zone`, or the one that it is constrained to, or that of the node reached.
+        """
         compose = _read(source)
-        basis = self._author.look_up(compose.stack.name)
+        basis = self._basis(compose, zone)
         receipt = self._author.revise(basis, drafts.redeployed(basis.request, compose.stack))
         return replace(receipt, warnings=compose.warnings + receipt.warnings)
 
-    def preview(self, source: Source) -> tuple[Placement, ...]:
+    def preview(self, source: Source, *, zone: str | None = None) -> tuple[Placement, ...]:
         """What `deploy` would do now, from real bids. Nothing is stored or reserved."""
-        return self._connection.call(calls.PREVIEW, _read(source).stack).placements
+        compose = _read(source)
+        draft = replace(drafts.redeployed(self._basis(compose, zone).request, compose.stack), moves=())
+        return self._connection.call(calls.PREVIEW, draft).placements
 
     def scale(self, stack: str, replicas: Mapping[str, int]) -> Receipt:
         """Sets the number of replicas of each named service, and so of its whole group."""
@@ -117,11 +124,18 @@ class Client:
         """Returns once the change is in full effect. Raises `NotRunningError` if a service fails first."""
         return waiting.wait(self._connection, receipt, timeout_s, on_progress)
 
-    def tasks(self, stack: str | None = None) -> tuple[TaskInfo, ...]:
-        return self._connection.call(calls.LIST_TASKS, Query(_name(stack))).tasks
+    def tasks(
+        self, stack: str | None = None, *, on_silence: OnSilence = lambda _: None
+    ) -> tuple[TaskInfo, ...]:
+        """`on_silence` is told the zones that did not answer."""
+        report = self._connection.call(calls.LIST_TASKS, Query(_name(stack)))
+        on_silence(report.unreachable)
+        return report.tasks
 
-    def nodes(self) -> tuple[NodeInfo, ...]:
-        return self._connection.call(calls.LIST_NODES, Nothing()).nodes
+    def nodes(self, *, on_silence: OnSilence = lambda _: None) -> tuple[NodeInfo, ...]:
+        report = self._connection.call(calls.LIST_NODES, Nothing())
+        on_silence(report.unreachable)
+        return report.nodes
 
     def events(self, stack: str | None = None) -> EventReport:
         return self._connection.call(calls.LIST_EVENTS, EventQuery(_name(stack)))
@@ -201,6 +215,8 @@ class Client:
             role=Role.CONTROLLER if controller else Role.SDN if sdn else Role.NODE,
         )
         doors = tuple(str(Address.parse(node.address).door) for node in self.nodes() if node.signer)
+        if not doors:
+            raise UnreachableError("no zone with a signer answers")
         self._author.submit([self._author.sign(invitation)])
         return Token(doors, to_der(self._credentials.authority), secret).to_text()
 
@@ -210,6 +226,18 @@ class Client:
         if parsed.authority != to_der(self._credentials.authority):
             raise InputError("that token belongs to another cluster")
         self._author.submit([self._author.sign(Invitation(invitation_id(parsed.secret), withdrawn=True))])
+
+    def _basis(self, compose: ComposeFile, zone: str | None) -> Basis:
+        stack = compose.stack.name
+        if not zone:
+            with suppress(NotFoundError):  # The zone may join later.
+                return self._author.look_up(stack, drafts.only_zone(compose.stack))
+        basis = self._author.look_up(stack, check_name("zone", zone) if zone else "")
+        if zone and zone != basis.request.home:
+            raise InputError(
+                f"the home of {stack} is zone {basis.request.home} for life; move it by constraints"
+            )
+        return basis
 
 
 def _config_path(given: str | os.PathLike[str] | None) -> Path:

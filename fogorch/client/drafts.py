@@ -41,6 +41,15 @@ def moved(request: Request, group: str, replica: int, move: Move | None) -> Requ
     return replace(request, moves=(*others, *filter(None, [move])))
 
 
+def only_zone(stack: Stack) -> str:
+    """The one that every group is constrained to, if there is one."""
+    zones = {
+        next((c.canonical for c in group.constraints if c.key == "node.zone" and not c.negated), "")
+        for group in stack.groups
+    }
+    return zones.pop() if len(zones) == 1 else ""
+
+
 def group_of(stack: Stack, service: str) -> Group:
     if group := stack.group_of(service):
         return group

@@ -12,6 +12,7 @@ from fogorch.core.bindings import Binding, Stage
 from fogorch.core.errors import FogorchError, InputError, NotFoundError
 from fogorch.core.members import Liveness
 from fogorch.core.messages import Nothing, Poll, Query, Tender
+from fogorch.core.names import suggestion
 from fogorch.core.requests import Move
 from fogorch.core.stack import Group
 from fogorch.core.tasks import Slot, State
@@ -39,7 +40,7 @@ def move(connection: Connection, author: Author, stack: str, order: Order) -> Re
     if not 0 <= slot.replica < group.replicas and not bound:
         raise NotFoundError(f"{order.service} has no replica {slot.replica}; they count from 0")
     if group.claims:
-        bindings = _rebound(connection, slot, group, bound, order)
+        bindings = _rebound(connection, slot, group, bound, order, basis.request.home)
         assert basis.signed
         return author.confirm(basis, [basis.signed, *map(author.sign, bindings)], changed=bool(bindings))
     return _reassign(connection, author, basis, slot, group, order)
@@ -62,13 +63,16 @@ def _reassign(
             return author.revise(basis, basis.request)
         step = None  # It is told to stay, which calls off a move that has not happened yet.
     else:
-        _best_bidder(connection, Tender(slot.stack, group), order.to, avoid=hosts)
-        step = Move(group.name, slot.replica, 1 + max(row.attempt for row in copies), order.to)
+        zone = _zone_of(connection, order.to) if order.to else copies[0].zone
+        _best_bidder(connection, Poll(Tender(slot.stack, group), order.to, zone), avoid=hosts)
+        step = Move(
+            group.name, slot.replica, 1 + max(row.attempt for row in copies), order.to, zone * bool(order.to)
+        )
     return author.revise(basis, drafts.moved(basis.request, group.name, slot.replica, step))
 
 
 def _rebound(
-    connection: Connection, slot: Slot, group: Group, bound: dict[str, Binding], order: Order
+    connection: Connection, slot: Slot, group: Group, bound: dict[str, Binding], order: Order, home: str
 ) -> list[Binding]:
     homes = {binding.node for binding in bound.values() if binding.stage is not Stage.RELEASED}
     # At any other stage the slot may be changing hands this moment, so no one node can vouch for its stop.
@@ -77,7 +81,8 @@ def _rebound(
         return []
     if not order.force:
         _check_handover(connection, slot, homes, is_at_rest)
-    target = order.to if order.to in homes else _new_home(connection, slot, group, homes, order)
+    zone = _zone_of(connection, order.to) if order.to else next((b.zone for b in bound.values()), home)
+    target = order.to if order.to in homes else _new_home(connection, slot, group, homes, order, zone)
     moves = 1 + max((binding.moves for binding in bound.values()), default=0)
     return [
         Binding(
@@ -89,6 +94,7 @@ def _rebound(
             moves,
             previous=bound[claim].node if claim in bound else "",
             may_be_empty=order.allow_empty or not homes,
+            zone=zone,
         )
         for claim in group.claims
     ]
@@ -98,23 +104,38 @@ def _check_handover(connection: Connection, slot: Slot, homes: set[str], is_at_r
     advice = "use --force only if you are sure that it runs nowhere, or two copies will run"
     if not is_at_rest:
         raise FogorchError(f"{slot} is still being placed or moved; {advice}")
-    for node in connection.call(calls.LIST_NODES, Nothing()).nodes:
-        if node.name in homes and node.state is not Liveness.ALIVE:
-            raise FogorchError(f"{node.name} does not answer, so it cannot stop {slot}; {advice}")
+    alive = {
+        node.name
+        for node in connection.call(calls.LIST_NODES, Nothing()).nodes
+        if node.state is Liveness.ALIVE
+    }
+    if silent := sorted(homes - alive):
+        raise FogorchError(f"{silent[0]} does not answer, so it cannot stop {slot}; {advice}")
 
 
-def _new_home(connection: Connection, slot: Slot, group: Group, homes: set[str], order: Order) -> str:
+def _zone_of(connection: Connection, node: str) -> str:
+    zones = {info.name: info.zone for info in connection.call(calls.LIST_NODES, Nothing()).nodes}
+    if node not in zones:
+        raise NotFoundError(f"there is no node {node[:80]!r}{suggestion(node, zones)}")
+    return zones[node]
+
+
+def _new_home(
+    connection: Connection, slot: Slot, group: Group, homes: set[str], order: Order, zone: str
+) -> str:
     if order.allow_empty or not homes:
-        return _best_bidder(connection, Tender(slot.stack, group), order.to, avoid=homes)
+        return _best_bidder(connection, Poll(Tender(slot.stack, group), order.to, zone), homes)
     volumes = tuple(volume.engine_name(slot.stack, slot.replica) for volume in group.volumes)
     if not order.to and not volumes:
         raise InputError(f"{slot} is tied to its node; name the one that has its files or devices with --to")
     advice = "; a move copies no data, so copy it first or start afresh with --allow-empty" * bool(volumes)
-    return _best_bidder(connection, Tender(slot.stack, group, volumes=volumes), order.to, homes, advice)
+    return _best_bidder(
+        connection, Poll(Tender(slot.stack, group, volumes=volumes), order.to, zone), homes, advice
+    )
 
 
-def _best_bidder(connection: Connection, tender: Tender, only: str, avoid: set[str], advice: str = "") -> str:
-    answers = connection.call(calls.GATHER_BIDS, Poll(tender, only)).bids
+def _best_bidder(connection: Connection, poll: Poll, avoid: set[str], advice: str = "") -> str:
+    answers, only = connection.call(calls.GATHER_BIDS, poll).bids, poll.node
     bids = [bid for bid in answers if bid.node not in avoid]
     if willing := [bid for bid in bids if bid.scores]:
         return max(willing, key=lambda bid: (bid.scores[0].rank, bid.node)).node

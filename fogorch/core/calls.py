@@ -6,8 +6,8 @@ from typing import Generic, TypeVar
 from fogorch.core import allotments, reports, topology, zones
 from fogorch.core import messages as m
 from fogorch.core.identity import Role
+from fogorch.core.requests import Request
 from fogorch.core.signing import Signed
-from fogorch.core.stack import Stack
 from fogorch.core.wire import PACKAGE
 
 Q = TypeVar("Q")
@@ -84,7 +84,7 @@ LIST_TASKS = Call("Control", "ListTasks", m.Query, reports.TaskReport)
 LIST_EVENTS = Call("Control", "ListEvents", m.EventQuery, reports.EventReport)
 LIST_USAGE = Call("Control", "ListUsage", m.UsageQuery, reports.UsageReport)
 EXPLAIN = Call("Control", "Explain", m.Query, reports.PlacementReport)
-PREVIEW = Call("Control", "Preview", Stack, reports.PlacementReport)
+PREVIEW = Call("Control", "Preview", Request, reports.PlacementReport)
 GATHER_BIDS = Call("Control", "GatherBids", m.Poll, m.Bids)
 READ_TOPOLOGY = Call("Control", "ReadTopology", m.Nothing, topology.TopologyReport)
 

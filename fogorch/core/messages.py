@@ -153,7 +153,6 @@ class StackRecords:
     request: Signed | None
     bindings: tuple[Signed, ...]
     zone: str = ""
-    charter: Signed | None = None
     silent: tuple[str, ...] = ()
 
 

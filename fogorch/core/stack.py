@@ -27,6 +27,8 @@ NODE_FACTS = (
 )
 """What a constraint can test, besides `node.labels.KEY`."""
 
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm"}
+
 
 class Restart(StrEnum):
     ALWAYS = auto()
@@ -121,6 +123,12 @@ class Constraint:
     value: str
     negated: bool = False
 
+    @property
+    def canonical(self) -> str:
+        """As in Swarm, case does not matter."""
+        value = self.value.lower()
+        return _ARCHITECTURES.get(value, value) if self.key == "node.platform.arch" else value
+
     def __str__(self) -> str:
         return f"{self.key} {'!=' if self.negated else '=='} {self.value}"
 
@@ -213,6 +221,10 @@ class Group:
     def chooses_zone(self) -> bool:
         """Whether zones are compared for each new slot. Otherwise the stack's home is tried first."""
         return bool(self.near) or self.spreads
+
+    @cached_property
+    def declared(self) -> Resources:
+        return sum((service.reservations for service in self.services), Resources())
 
     @cached_property
     def ports(self) -> tuple[Port, ...]:

@@ -89,6 +89,8 @@ class Delay:
     group: str
     local: bool
     reason: str
+    is_refused: bool = False
+    """By every node of the zone."""
 
 
 @dataclass(frozen=True, slots=True)

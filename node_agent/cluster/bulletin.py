@@ -32,10 +32,9 @@ class Bulletin:
     def touch(self) -> None:
         self._outdated.set()
 
-    def set_delays(self, stack: str, reasons: dict[str, str], *, local: bool) -> None:
-        """Replaces the reasons, by group, why this stack's slots wait."""
+    def set_delays(self, stack: str, delays: list[Delay], *, local: bool) -> None:
+        """Replaces the reasons why this stack's slots wait."""
         before = self._delays.pop((stack, local), [])
-        delays = [Delay(stack, group, local, reason) for group, reason in reasons.items()]
         if delays:
             self._delays[stack, local] = delays
         if delays != before:

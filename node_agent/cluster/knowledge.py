@@ -49,6 +49,8 @@ class Knowledge:
         self.rng = rng
         self.transport = transport
         self.router = Router(self.zone)
+        self.for_zone = Router()
+        """What is answered for this zone alone, to this node itself or through the border."""
         self.routines = Routines(clock)
         self.journal = Journal(store, clock)
         self.events = EventLog(self.me, clock, self.journal)

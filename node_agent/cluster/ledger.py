@@ -72,6 +72,8 @@ _FLEETING = (TaskList, Topology, ZoneCard)
 
 class Ledger:
     def __init__(self, trust: Trust, credentials: Credentials, journal: Journal) -> None:
+        self._identity = credentials.identity
+        self.zone = self._identity.zone
         self.entries: dict[str, Entry] = {}
         self.requests: dict[str, Verified[Request]] = {}
         self.task_lists: dict[str, Verified[TaskList]] = {}
@@ -83,7 +85,6 @@ class Ledger:
         """Told of each new entry, and of the node that it came from."""
         self._trust = trust
         self._credentials = credentials
-        self._identity = credentials.identity
         self._journal = journal
         self._signatures: set[bytes] = set()
         self._tasks: dict[str, dict[str, list[Task]]] = {}
@@ -179,7 +180,7 @@ class Ledger:
         old: Verified[Any] | None = self.entries.get(key)
         if old and order_of(entry) <= order_of(old):
             return False
-        if entry.author.zone != self._identity.zone and isinstance(record, _OF_MEMBERS):
+        if entry.author.zone != self.zone and isinstance(record, _OF_MEMBERS):
             return False
         self.entries[key] = entry
         change = entry.digest ^ (old.digest if old else 0)
@@ -193,7 +194,7 @@ class Ledger:
                 self.requests[record.stack.name] = entry
             case Binding():
                 self._bindings.setdefault(record.stack, {})[key] = entry
-            case ZoneCard() if record.zone != self._identity.zone:
+            case ZoneCard() if record.zone != self.zone:
                 self.other_zones[record.zone] = record
             case TaskList():
                 self.task_lists[record.node] = entry

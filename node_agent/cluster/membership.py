@@ -10,9 +10,11 @@ fixed, a join changes few of them, and together they form a graph that news cros
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
+from heapq import nlargest
 
 from fogorch.core.identity import Identity
 from fogorch.core.members import Card, Liveness, Rumor
+from fogorch.core.zones import CONTACTS
 from node_agent.cluster.ranking import weight
 from node_agent.settings import Timing
 
@@ -66,6 +68,16 @@ class Membership:
         if self._present is None:
             self._present = self.named(Liveness.ALIVE, Liveness.SUSPECT)
         return self._present
+
+    @property
+    def gateways(self) -> list[str]:
+        """The zone's gateway, and those that would follow it. Nodes labelled `gateway=true` come first."""
+        return nlargest(CONTACTS, self.present, key=self._claim_to_gateway)
+
+    @property
+    def is_gateway(self) -> bool:
+        own = self._claim_to_gateway(self.me)
+        return all(self._claim_to_gateway(node) <= own for node in self.present)
 
     @property
     def neighbours(self) -> list[str]:
@@ -135,6 +147,9 @@ class Membership:
                 )
             self._become(member, Liveness.LOST, now)
 
+    def _claim_to_gateway(self, node: str) -> tuple[bool, int]:
+        return self.members[node].identity.labels.get("gateway") == "true", _position(RINGS, node)
+
     def _believe(self, member: Member, rumor: Rumor, source: str) -> None:
         self.digest ^= _digest(member.rumor) ^ _digest(rumor)
         member.rumor = rumor
@@ -183,6 +198,6 @@ def _digest(rumor: Rumor) -> int:
     return weight(str(_order(rumor)), rumor.node) if _order(rumor) > (0, 0) else 0
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=2**19)
 def _position(ring: int, node: str) -> int:
     return weight(f"ring {ring}", node)

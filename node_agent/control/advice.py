@@ -27,7 +27,7 @@ class Adviser:
         self._k = knowledge
         self._estimator = estimator
         self._sample_s = ROWS_PER_SAMPLE * step_s
-        knowledge.router.add(calls.ADVISE, self._on_advise)
+        knowledge.for_zone.add(calls.ADVISE, self._on_advise)
         knowledge.router.add(calls.READ_PROFILES, self._on_read_profiles)
 
     async def _on_advise(self, caller: str, query: Query) -> AdviceReport:

@@ -1,9 +1,11 @@
 """`why` and `deploy --dry-run`. A placed slot shows the bids that its host kept, any other new ones."""
 
 import asyncio
+from collections import Counter
 from dataclasses import replace
 
 from fogorch.core import calls
+from fogorch.core.allotments import Enquiry
 from fogorch.core.bids import Ballot, Bid, summarize_refusals
 from fogorch.core.bindings import Stage
 from fogorch.core.errors import NotFoundError
@@ -17,17 +19,20 @@ from node_agent.cluster.knowledge import Knowledge
 from node_agent.control.status import Status, find_request
 from node_agent.plan import agreement
 from node_agent.plan.auction import gather_bids
+from node_agent.plan.brokerage import Brokerage, share_out
 from node_agent.plan.scoring import MAX_SLOTS_PER_BID
 from node_agent.plan.slots import copies_by_replica, vacancies
+from node_agent.plan.territory import Territory
 
 
 class Explainer:
-    def __init__(self, knowledge: Knowledge, status: Status) -> None:
+    def __init__(self, knowledge: Knowledge, status: Status, brokerage: Brokerage) -> None:
+        self._brokerage = brokerage
         self._k = knowledge
         self._status = status
-        knowledge.router.add(calls.EXPLAIN, self._on_explain)
-        knowledge.router.add(calls.PREVIEW, self._on_preview)
-        knowledge.router.add(calls.GATHER_BIDS, self._on_gather_bids)
+        knowledge.for_zone.add(calls.EXPLAIN, self._on_explain)
+        knowledge.for_zone.add(calls.PREVIEW, self._on_preview)
+        knowledge.for_zone.add(calls.GATHER_BIDS, self._on_gather_bids)
 
     async def _on_explain(self, caller: str, query: Query) -> PlacementReport:
         k = self._k
@@ -44,7 +49,7 @@ class Explainer:
         groups = await asyncio.gather(
             *(self._explain(request, group, ballots) for group in request.stack.groups)
         )
-        return PlacementReport(tuple(placement for placements in groups for placement in placements))
+        return PlacementReport(tuple(replace(p, zone=k.zone) for placements in groups for p in placements))
 
     async def _explain(
         self, request: Request, group: Group, ballots: dict[tuple[str, str, int], Ballot]
@@ -64,15 +69,16 @@ class Explainer:
             else:
                 placements.append(_placement(group, [row.replica], row.node, _without_bids(group, row.node)))
         for (home, reason), replicas in waiting.items():
-            bids = await self._bids(Tender(stack, group), home)
+            anchors = Territory(self._k.ledger, request).anchors(group, self._k.membership)
+            bids = await self._bids(Tender(stack, group, anchors=anchors), home)
             ranked = tuple(agreement.ranked(Slot(stack, group.name, replicas[0]), bids))
             reason = reason or ("being placed" if ranked[0].scores else summarize_refusals(ranked))
             placements.append(_placement(group, replicas, "", f"waiting: {reason}", ranked))
         return placements
 
-    async def _on_preview(self, caller: str, stack: Stack) -> PlacementReport:
-        k = self._k
-        groups = await asyncio.gather(*(self._preview(stack, group) for group in stack.groups))
+    async def _on_preview(self, caller: str, draft: Request) -> PlacementReport:
+        k, stack = self._k, draft.stack
+        groups = await asyncio.gather(*(self._preview(draft, group) for group in stack.groups))
         placements = [placement for placements in groups for placement in placements]
         for old in (
             k.ledger.requests[stack.name].record.stack.groups if stack.name in k.ledger.requests else ()
@@ -82,11 +88,11 @@ class Explainer:
                 placements.append(_placement(old, dropped, "", "would stop"))
         return PlacementReport(tuple(placements))
 
-    async def _preview(self, stack: Stack, group: Group) -> list[Placement]:
-        k = self._k
+    async def _preview(self, draft: Request, group: Group) -> list[Placement]:
+        k, stack, territory = self._k, draft.stack, Territory(self._k.ledger, draft)
         if group.everywhere:
             return await self._preview_global(stack.name, group)
-        vacant = vacancies(k.ledger, k.membership, Request(stack, counter=0), group)
+        vacant = vacancies(k.ledger, k.membership, draft, group)
         slots = [vacancy.slot for vacancy in vacant if not vacancy.only]
         copies, open_replicas = (
             copies_by_replica(k.ledger, stack.name, group.name),
@@ -94,6 +100,11 @@ class Explainer:
         )
         placements = []
         for replica in (replica for replica in range(group.replicas) if replica not in open_replicas):
+            if (zone := territory.zone_of(group, replica)) != k.zone:
+                placements.append(
+                    replace(_placement(group, [replica], "", f"would stay in zone {zone}"), zone=zone)
+                )
+                continue
             home = self._home(stack.name, group, replica)
             held = [copy for copy in copies.get(replica, ()) if copy.node == home or not home]
             held.sort(key=lambda copy: (copy.task.stopping, copy.node not in k.membership.present))
@@ -102,17 +113,41 @@ class Explainer:
             placements.append(_placement(group, [replica], node, summary))
         if not slots:
             return placements
-        bids = await self._bids(Tender(stack.name, group, len(slots)))
+        tender = Tender(stack.name, group, len(slots), anchors=territory.anchors(group, k.membership))
+        if group.near and not tender.anchors:
+            summary = f"would go near {group.near}, once its place is known"
+            return [*placements, _placement(group, [slot.replica for slot in slots], "", summary)]
+        if group.chooses_zone:
+            placements += await self._preview_zones(territory, tender, slots, (k.zone,))
+        bids = await self._bids(tender)
         decided = list(agreement.decide(slots, bids))
         for slot, standing in decided:
             node = standing[0].node
             placements.append(_placement(group, [slot.replica], node, f"would start on {node}", standing))
-        if left := [slot.replica for slot in slots[len(decided) :]]:
+        del slots[: len(decided)]
+        placements += await self._preview_zones(territory, tender, slots, ())
+        if left := [slot.replica for slot in slots]:
             refusals = tuple(Bid(bid.node, refusal=bid.refusal) for bid in bids if bid.refusal)
             summary = f"would wait: {summarize_refusals(refusals)}"
             if len(refusals) < len(bids):
                 summary, refusals = f"not previewed: a node bids for {MAX_SLOTS_PER_BID} slots at a time", ()
             placements.append(_placement(group, left, "", summary, refusals))
+        return placements
+
+    async def _preview_zones(
+        self, territory: Territory, tender: Tender, slots: list[Slot], also: tuple[str, ...]
+    ) -> list[Placement]:
+        """Takes those out of `slots` that other zones would get."""
+        k, group, placements = self._k, tender.group, []
+        if slots and k.ledger.other_zones:
+            bids = await self._brokerage.enquire(Enquiry(replace(tender, slots=len(slots)), also))
+            filled = set(range(group.replicas)) - {slot.replica for slot in slots}
+            copies = Counter(territory.zone_of(group, replica) for replica in filled)
+            for slot, (zone, node) in zip(slots[:], share_out(group, bids, copies, k.zone), strict=False):
+                if zone != k.zone:
+                    slots.remove(slot)
+                    summary = f"would start on {node}, in zone {zone}"
+                    placements.append(replace(_placement(group, [slot.replica], node, summary), zone=zone))
         return placements
 
     async def _foresee(self, stack: str, group: Group, node: str, revision: str) -> str:

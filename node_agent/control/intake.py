@@ -1,6 +1,7 @@
 """Takes users' signed records in, and acknowledges them once they would survive this node."""
 
 import asyncio
+from typing import Any
 
 from fogorch.core import calls
 from fogorch.core.bindings import Binding
@@ -13,24 +14,27 @@ from fogorch.core.resources import format_size
 from fogorch.core.signing import Verified
 from fogorch.core.taints import TaintOrder
 from fogorch.core.tokens import Invitation
+from fogorch.core.zones import Charter
 from node_agent.cluster import gossip
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.ledger import Entry, order_of
 from node_agent.cluster.ranking import rank
+from node_agent.fleet.registry import Registry
 
 COPIES = 3
 _WAVES = (COPIES - 1, 8)
 
 
 class Intake:
-    def __init__(self, knowledge: Knowledge) -> None:
+    def __init__(self, knowledge: Knowledge, registry: Registry) -> None:
+        self._registry = registry
         self._k = knowledge
         self._taken_in: dict[str, int] = {}
         knowledge.ledger.watch(Request, self._notice_loser)
-        knowledge.router.add(calls.SUBMIT, self._on_submit)
+        knowledge.for_zone.add(calls.SUBMIT, self._on_submit)
         knowledge.router.add(calls.KEEP, self._on_keep)
-        knowledge.router.add(calls.LOOK_UP, self._on_look_up)
-        knowledge.router.add(calls.FIND, self._on_find)
+        knowledge.for_zone.add(calls.LOOK_UP, self._on_look_up)
+        knowledge.for_zone.add(calls.FIND, self._on_find)
         knowledge.router.add(calls.READ_STACK, self._on_read_stack)
 
     async def _on_submit(self, caller: str, news: News) -> Stored:
@@ -40,7 +44,14 @@ class Intake:
         entries = [k.ledger.verify(signed) for signed in news.records]
         if any(entry.author.role is not Role.ADMIN for entry in entries):
             raise DeniedError("only records that a user signed can be submitted")
+        requests: list[Verified[Any]] = [entry for entry in entries if isinstance(entry.record, Request)]
+        for request in (entry.record for entry in requests):
+            held = k.ledger.requests.get(request.stack.name)
+            if request.home != k.zone or (held and held.record.home != k.zone):
+                raise InputError(f"zone {k.zone} is not the home of {request.stack.name}")
+        founded = [entry for entry in requests if entry.record.stack.name not in k.ledger.requests]
         for entry in entries:
+            self._notice_clash(entry.record)
             is_new = entry.record.key not in k.ledger.entries or order_of(entry) > self._order_now(entry)
             k.ledger.add(entry)
             if is_new:
@@ -51,6 +62,8 @@ class Intake:
         )
         if not here and not elsewhere:
             raise StoreError(f"no node could store this: {k.journal.failure}")
+        for new in founded:
+            await self._registry.announce(new)
         return Stored(here + elsewhere, superseded=any(map(self._has_lost, entries)))
 
     def _notice_loser(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
@@ -62,6 +75,17 @@ class Intake:
                     f"version {counter} of {stack} lost to one that {new.author.name} made without seeing it"
                 )
                 self._k.events.record("superseded", message, stack)
+
+    def _notice_clash(self, record: object) -> None:
+        if (
+            isinstance(record, Charter)
+            and (kept := self._k.ledger.get(Charter, record.key))
+            and kept.record != record
+        ):
+            message = (
+                f"zones {kept.record.zone} and {record.zone} each have a stack {record.stack} of their own"
+            )
+            self._k.events.record("name-clash", message, record.stack)
 
     def _order_now(self, entry: Entry) -> tuple[int, ...]:
         return order_of(self._k.ledger.entries[entry.record.key])
@@ -136,7 +160,7 @@ class Intake:
         ledger = self._k.ledger
         request = ledger.requests.get(query.stack)
         bindings = tuple(entry.signed for entry in ledger.bindings_of(query.stack).values())
-        return StackRecords(self._k.me, request.signed if request else None, bindings)
+        return StackRecords(self._k.me, request.signed if request else None, bindings, self._k.zone)
 
     def _note(self, entry: Entry) -> None:
         record, author, record_event = entry.record, entry.author.name, self._k.events.record

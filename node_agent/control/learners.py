@@ -16,7 +16,7 @@ class LearnerReporter:
         self._learner = learner
         self._leader = leader
         self._shelf = shelf
-        knowledge.router.add(calls.LIST_LEARNERS, self._on_list_learners)
+        knowledge.for_zone.add(calls.LIST_LEARNERS, self._on_list_learners)
         knowledge.router.add(calls.READ_LEARNER, self._on_read_learner)
 
     async def _on_list_learners(self, caller: str, _: Nothing) -> LearnerReport:

@@ -1,7 +1,7 @@
 """`ps`, `nodes` and `events`. All but the events are read from this node's own ledger."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from fogorch.core import calls
 from fogorch.core.bindings import Stage
@@ -9,10 +9,11 @@ from fogorch.core.errors import NotFoundError
 from fogorch.core.members import Liveness
 from fogorch.core.messages import Contacts, EventQuery, Nothing, Query
 from fogorch.core.names import suggestion
-from fogorch.core.reports import EventReport, NodeInfo, NodeReport, TaskInfo, TaskReport
+from fogorch.core.reports import Event, EventReport, NodeInfo, NodeReport, TaskInfo, TaskReport
 from fogorch.core.requests import Request
 from fogorch.core.resources import Resources
 from fogorch.core.signing import Verified
+from fogorch.core.sites import facts_of
 from fogorch.core.stack import Group
 from fogorch.core.taints import Taint
 from fogorch.core.tasks import Slot, State
@@ -20,10 +21,11 @@ from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.loads import Loads
 from node_agent.cluster.ranking import rank
 from node_agent.plan.exclusions import check_global
-from node_agent.plan.site import facts_of
 from node_agent.plan.slots import Copy, copies_by_replica, fills, is_leaving
+from node_agent.plan.territory import Territory
 
 _MAX_EVENTS = 5000
+NOWHERE = "constraints or taints rule out every node"
 _ABSENCE = {
     Liveness.SUSPECT: "is not answering",
     Liveness.AWAY: "has stopped",
@@ -38,25 +40,37 @@ def find_request(k: Knowledge, stack: str) -> Verified[Request]:
     return k.ledger.requests[stack]
 
 
+def latest(events: Iterable[Event]) -> tuple[Event, ...]:
+    return tuple(sorted(events, key=lambda event: (event.time, event.node, event.number))[-_MAX_EVENTS:])
+
+
 class Status:
     def __init__(self, knowledge: Knowledge, loads: Loads) -> None:
         self._k = knowledge
         self._loads = loads
         knowledge.router.add(calls.LIST_CONTACTS, self._on_list_contacts)
-        knowledge.router.add(calls.LIST_NODES, self._on_list_nodes)
-        knowledge.router.add(calls.LIST_TASKS, self._on_list_tasks)
-        knowledge.router.add(calls.LIST_EVENTS, self._on_list_events)
+        knowledge.for_zone.add(calls.LIST_NODES, self._on_list_nodes)
+        knowledge.for_zone.add(calls.LIST_TASKS, self._on_list_tasks)
+        knowledge.for_zone.add(calls.LIST_EVENTS, self._on_list_events)
         knowledge.router.add(calls.READ_EVENTS, self._on_read_events)
 
     def rows(self, request: Request) -> Iterator[TaskInfo]:
-        k, stack = self._k, request.stack
+        """For this zone's slots, and for the copies that are still here of other zones'."""
+        k, stack, territory = self._k, request.stack, Territory(self._k.ledger, request)
         for group in stack.groups:
             copies = copies_by_replica(k.ledger, stack.name, group.name)
             if group.everywhere:
-                yield from self._global_rows(request, group, copies.get(0, []))
+                yield from (
+                    self._global_rows(request, group, copies.get(0, [])) if territory.takes_part else ()
+                )
                 continue
             for replica in range(group.replicas):
-                yield from self._slot_rows(request, group, replica, copies.get(replica, []))
+                if territory.has(group, replica):
+                    yield from self._slot_rows(request, group, replica, copies.get(replica, []))
+                    continue
+                for copy in copies.get(replica, ()):
+                    if k.membership.state_of(copy.node) is not Liveness.LOST:
+                        yield from self._copy_rows(copy, is_current=False)
         homes = {(e.record.node, e.record.replica) for e in k.ledger.bindings_of(stack.name).values()}
         for node, tasks in sorted(k.ledger.tasks_of(stack.name).items()):
             for task in tasks:
@@ -87,7 +101,7 @@ class Status:
             if counts or k.membership.state_of(copy.node) is not Liveness.LOST:
                 yield from self._copy_rows(copy, is_current=is_current)
         if not is_filled:
-            yield from _waiting_rows(slot, group, "", self._why_waiting(request, group, slot))
+            yield from waiting_rows(slot, group, k.zone, "", self._why_waiting(request, group, slot))
 
     def _global_rows(self, request: Request, group: Group, copies: list[Copy]) -> Iterator[TaskInfo]:
         k, slot = self._k, Slot(request.stack.name, group.name, 0)
@@ -104,9 +118,9 @@ class Status:
             if copy and k.membership.state_of(node) is not Liveness.LOST:
                 yield from self._copy_rows(copy, is_current=is_current)
             if node in eligible and not is_current and k.membership.state_of(node) is Liveness.ALIVE:
-                yield from _waiting_rows(slot, group, node, self._delay(node, slot, local=True))
-        if not eligible:
-            yield from _waiting_rows(slot, group, "", "constraints or taints rule out every node")
+                yield from waiting_rows(slot, group, k.zone, node, self._delay(node, slot, local=True))
+        if not eligible and request.home == k.zone:
+            yield from waiting_rows(slot, group, k.zone, "", NOWHERE)
 
     def _copy_rows(self, copy: Copy, *, is_current: bool, is_stopping: bool = False) -> Iterator[TaskInfo]:
         node, task = copy
@@ -135,6 +149,7 @@ class Status:
                 status.restarts,
                 detail,
                 status.ports,
+                self._k.zone,
             )
 
     def _why_waiting(self, request: Request, group: Group, slot: Slot) -> str:
@@ -170,7 +185,10 @@ class Status:
     async def _on_list_contacts(self, caller: str, _: Nothing) -> Contacts:
         members = self._k.membership.members.values()
         ranked = sorted(members, key=lambda member: (member.state is not Liveness.ALIVE, member.card.node))
-        return Contacts(tuple(member.card.address for member in ranked))
+        elsewhere = (contact for card in self._k.ledger.other_zones.values() for contact in card.contacts)
+        return Contacts(
+            (*(member.card.address for member in ranked), *(contact.address for contact in elsewhere))
+        )
 
     async def _on_list_nodes(self, caller: str, _: Nothing) -> NodeReport:
         return NodeReport(tuple(map(self._describe, sorted(self._k.membership.members))))
@@ -206,14 +224,15 @@ class Status:
         questions = {node: EventQuery(query.stack, {node: query.after.get(node, 0)}) for node in nodes}
         reports = await asyncio.gather(*(k.try_call(n, calls.READ_EVENTS, questions[n]) for n in nodes))
         answered = {node: report for node, report in zip(nodes, reports, strict=True) if report}
-        events = (event for report in answered.values() for event in report.events)
-        latest = sorted(events, key=lambda event: (event.time, event.node, event.number))[-_MAX_EVENTS:]
-        return EventReport(tuple(latest), tuple(sorted(k.membership.members.keys() - answered.keys())))
+        events = latest(event for report in answered.values() for event in report.events)
+        return EventReport(events, tuple(sorted(k.membership.members.keys() - answered.keys())))
 
     async def _on_read_events(self, caller: str, query: EventQuery) -> EventReport:
         return EventReport(self._k.events.read(query.stack, query.after.get(self._k.me, 0)))
 
 
-def _waiting_rows(slot: Slot, group: Group, node: str, reason: str) -> Iterator[TaskInfo]:
+def waiting_rows(slot: Slot, group: Group, zone: str, node: str, reason: str) -> Iterator[TaskInfo]:
     for service in group.services:
-        yield TaskInfo(slot.stack, service.name, slot.group, slot.replica, State.WAITING, node, detail=reason)
+        yield TaskInfo(
+            slot.stack, service.name, slot.group, slot.replica, State.WAITING, node, detail=reason, zone=zone
+        )

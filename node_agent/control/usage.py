@@ -40,7 +40,7 @@ class UsageReporter:
         self._estimator = estimator
         self._reservations = reservations
         self._step_s = step_s
-        knowledge.router.add(calls.LIST_USAGE, self._on_list_usage)
+        knowledge.for_zone.add(calls.LIST_USAGE, self._on_list_usage)
         knowledge.router.add(calls.READ_USAGE, self._on_read_usage)
 
     def rows(self) -> Iterator[tuple[Subject, UsageInfo]]:

@@ -1,11 +1,13 @@
 """Bids for work, and admits it. Checking and reserving happen with no wait between them."""
 
+import math
 from dataclasses import replace
 
 from fogorch.core import calls
 from fogorch.core.bids import Ballot, Bid, Refusal
 from fogorch.core.messages import Answer, Tender
 from fogorch.core.resources import Resources
+from fogorch.core.sites import Site, facts_of
 from fogorch.core.stack import Group
 from fogorch.core.taints import AUTOMATIC, untolerated
 from fogorch.core.tasks import Slot
@@ -16,11 +18,11 @@ from node_agent.execute.engine import Engine
 from node_agent.execute.holdings import Holding, Holdings
 from node_agent.execute.launches import keys_of
 from node_agent.execute.reservations import Reservations
+from node_agent.fleet.distances import Distances
 from node_agent.monitor.meter import Meter
 from node_agent.monitor.monitor import Monitor
 from node_agent.plan import agreement, scoring
 from node_agent.plan.exclusions import check_constraints, check_global
-from node_agent.plan.site import Site, facts_of
 
 _SHUN_S = 300.0
 
@@ -35,7 +37,9 @@ class Admission:
         meter: Meter,
         monitor: Monitor,
         taints: Taints,
+        distances: Distances,
     ) -> None:
+        self._distances = distances
         self._k = knowledge
         self._holdings = holdings
         self._reservations = reservations
@@ -65,12 +69,24 @@ class Admission:
         site = self._site(tender.stack, group, reserved, replacing)
         if has_choice and not group.everywhere:
             site = replace(site, taints=tuple(untolerated(self._taints.current, group.tolerates)))
+        if has_choice and tender.anchors:
+            found = self._distances.round_trip_ms(tender.anchors)
+            site = replace(site, round_trip_ms=math.inf if found is None else found)
         return scoring.bid(self._k.me, site, group, needs, tender.slots)
+
+    async def measure(self, anchors: tuple[str, ...]) -> None:
+        """Comes before a bid that is to go by them."""
+        if anchors:
+            await self._distances.learn(anchors)
 
     def admit(self, slot: Slot, attempt: int, group: Group, ballot: Ballot | None = None) -> Refusal | None:
         """Takes the slot, or brings the task that holds it up to date."""
         held = self._holdings.get(slot)
-        tender = Tender(slot.stack, group, shed=ballot.shed if ballot else None)
+        tender = (
+            Tender(slot.stack, group, shed=ballot.shed, anchors=ballot.anchors)
+            if ballot
+            else Tender(slot.stack, group)
+        )
         bid = self.bid(tender, held, has_choice=bool(ballot))
         if not bid.scores:
             return bid.refusal
@@ -91,6 +107,7 @@ class Admission:
             self._shunned[holding.task.stack, holding.group.revision] = (now + _SHUN_S, error)
 
     async def _on_ask(self, caller: str, tender: Tender) -> Answer:
+        await self.measure(tender.anchors)
         tasks = self._k.bulletin.publish()
         is_news = tasks.record.number > tender.known_tasks and any(
             t.stack == tender.stack for t in tasks.record.tasks

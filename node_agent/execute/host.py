@@ -7,6 +7,7 @@ import asyncio
 from collections.abc import Mapping
 
 from fogorch.core import calls
+from fogorch.core.allotments import Allotment
 from fogorch.core.bids import Ballot, Bid, Refusal
 from fogorch.core.bindings import Binding
 from fogorch.core.errors import ProtocolError, StoreError
@@ -15,7 +16,7 @@ from fogorch.core.messages import Answer, Award, Ballots, Query, Tender
 from fogorch.core.requests import Request
 from fogorch.core.signing import Verified
 from fogorch.core.stack import Group
-from fogorch.core.tasks import Slot, TaskList
+from fogorch.core.tasks import Delay, Slot, TaskList
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.ledger import stacks_changed
 from node_agent.execute.admission import Admission
@@ -24,6 +25,7 @@ from node_agent.execute.holdings import Holding, Holdings
 from node_agent.execute.rivals import Rivals
 from node_agent.plan import agreement
 from node_agent.plan.exclusions import check_constraints
+from node_agent.plan.territory import Territory
 
 
 class Host:
@@ -39,6 +41,7 @@ class Host:
         self._blocked: dict[str, None] = {}
         knowledge.ledger.watch(Request, self._on_request)
         knowledge.ledger.watch(Binding, self._on_binding)
+        knowledge.ledger.watch(Allotment, self._on_allotment)
         knowledge.ledger.watch(TaskList, self._on_tasks)
         knowledge.membership.on_change.append(self._on_member)
         knowledge.router.add(calls.ADMIT, self._on_award)
@@ -71,6 +74,13 @@ class Host:
         if self._k.me in (new.record.node, new.record.previous) or self._holdings.of(new.record.stack):
             self._mark(new.record.stack)
 
+    def _on_allotment(self, old: Verified[Allotment] | None, new: Verified[Allotment]) -> None:
+        request = self._k.ledger.requests.get(new.record.stack)
+        if request and (
+            self._holdings.of(new.record.stack) or any(g.everywhere for g in request.record.stack.groups)
+        ):
+            self._mark(new.record.stack)
+
     def _on_tasks(self, old: Verified[TaskList] | None, new: Verified[TaskList]) -> None:
         if old and new.record.node == self._k.me and old.record.taints != new.record.taints:
             for stack, request in self._k.ledger.requests.items():
@@ -89,10 +99,11 @@ class Host:
         async with self._turn:
             request = self._k.ledger.requests[stack].record
             reasons: dict[str, str] = {}
-            fitting = [self._conform(holding, request) for holding in self._holdings.of(stack)]
+            territory = Territory(self._k.ledger, request)
+            fitting = [self._conform(holding, request, territory) for holding in self._holdings.of(stack)]
             self._rivals.review(stack)
             for group in request.stack.groups:
-                if group.everywhere:
+                if group.everywhere and territory.takes_part:
                     reasons[group.name] = self._take_up_global(stack, group)
             try:
                 for group in request.stack.groups:
@@ -101,7 +112,7 @@ class Host:
                 await self._custody.hand_over(stack)
             except StoreError:
                 fitting.append(False)
-            delays = {group: reason for group, reason in reasons.items() if reason}
+            delays = [Delay(stack, group, True, reason) for group, reason in reasons.items() if reason]
             self._k.bulletin.set_delays(stack, delays, local=True)
             if (
                 delays
@@ -114,7 +125,7 @@ class Host:
             else:
                 self._blocked.pop(stack, None)
 
-    def _conform(self, holding: Holding, request: Request) -> bool:
+    def _conform(self, holding: Holding, request: Request, territory: Territory) -> bool:
         """Stops or updates a task as the request demands. False if its new shape does not fit here."""
         slot = holding.task.slot
         group = request.stack.group(slot.group)
@@ -130,6 +141,8 @@ class Host:
             self._holdings.stop(slot, f"this is a node {refusal}")
         elif self._custody.has_lost(holding, group):
             self._holdings.stop(slot, "its data is being moved, or is bound to another node")
+        elif not group.claims and not territory.may_keep(group, slot.replica):
+            self._holdings.stop(slot, f"it belongs in zone {territory.zone_of(group, slot.replica)} now")
         elif not group.claims and not group.everywhere:
             is_current = holding.group.revision == group.revision
             refusal = None if is_current else self._admission.admit(slot, holding.task.attempt, group)
@@ -161,11 +174,16 @@ class Host:
         for slot, ballot in ballots.items():
             if slot.replica >= group.replicas or agreement.winner(slot, ballot.bids) != k.me:
                 raise ProtocolError(f"{slot} was not asked for, or its bids name another winner")
-        k.ledger.add(entry, caller)
+        anchors = award.ballots[0].anchors
+        await self._admission.measure(anchors)
         k.ledger.receive(award.grounds, caller)
+        k.ledger.add(entry, caller)
         newest = k.ledger.requests[stack]
         if newest.digest != entry.digest:
             return Answer(Bid(k.me, refusal=Refusal("with a newer version of the stack")), (newest.signed,))
+        territory = Territory(k.ledger, entry.record)
+        if not group.claims and not all(territory.has(group, slot.replica) for slot in ballots):
+            return Answer(Bid(k.me, refusal=Refusal("of another zone than the slot's")), territory.grounds)
 
         if group.claims:
             await self._review(stack, ballots)
@@ -179,7 +197,9 @@ class Host:
         bindings = (
             e.signed for slot in ballots for e in k.ledger.bindings_for(stack, group.claims, slot.replica)
         )
-        bid = self._admission.bid(Tender(stack, group, award.open_slots, shed=award.ballots[0].shed))
+        bid = self._admission.bid(
+            Tender(stack, group, award.open_slots, shed=award.ballots[0].shed, anchors=anchors)
+        )
         return Answer(bid, (k.bulletin.publish().signed, *bindings))
 
     def _admit_all(self, group: Group, ballots: Mapping[Slot, Ballot]) -> None:

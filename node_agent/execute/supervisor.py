@@ -20,6 +20,7 @@ from node_agent.execute.lifecycle import Run
 from node_agent.execute.runtime import ContainerKey, Launch
 from node_agent.execute.volumes import prepare_volumes
 from node_agent.monitor.samples import Subject
+from node_agent.plan.territory import Territory
 
 _RESURVEY_S = 60.0
 _RECHECK_S = 0.5
@@ -189,8 +190,12 @@ class Supervisor:
             return beside.run.state is State.DONE if dependency.completed else beside.run.has_started
         request = self._k.ledger.requests.get(stack)
         group = request and request.record.stack.group_of(dependency.service)
-        if is_made or not group or not group.replicas:
+        if is_made or not request or not group or not group.replicas:
             return True  # A node that reboots offline starts what it has, without waiting for other nodes.
+        for progress in Territory(self._k.ledger, request.record).allotment.progress:
+            is_it = (progress.service, progress.revision) == (dependency.service, group.revision)
+            if is_it and (progress.is_done or not dependency.completed):
+                return True
         enough = (State.DONE,) if dependency.completed else (State.RUNNING, State.RESTARTING, *FINAL)
         tasks = (task for tasks in self._k.ledger.tasks_of(stack).values() for task in tasks)
         statuses = (status for task in tasks if task.revision == group.revision for status in task.services)

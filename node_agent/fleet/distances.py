@@ -38,6 +38,12 @@ class Distances:
         """To the nearest of them, from what is known now."""
         return min((found for address in addresses if (found := self._to(address)) is not None), default=None)
 
+    def between_ms(self, address: str, others: Iterable[str]) -> float | None:
+        """The same from elsewhere, which only a graph can tell."""
+        host = Address.parse(address).host
+        trips = (self._by_graph(other, STALE_S, host) for other in others)
+        return min((trip for trip in trips if trip is not None), default=None)
+
     async def learn(self, addresses: Iterable[str]) -> None:
         """Measures those that no fresh graph has, unless that was done a short while ago."""
         since = self._k.clock.now() - _KEPT_PROBE_INTERVALS * self._k.timing.probe_interval_s
@@ -64,9 +70,9 @@ class Distances:
             found = self._measured[address][1]
         return self._by_graph(address, float("inf")) if found is None else found
 
-    def _by_graph(self, address: str, oldest_s: float) -> float | None:
+    def _by_graph(self, address: str, oldest_s: float, host: str = "") -> float | None:
         trips = (
-            paths.round_trip_ms(self._host, Address.parse(address).host)
+            paths.round_trip_ms(host or self._host, Address.parse(address).host)
             for source, (_, paths) in self._graphs.items()
             if self._k.clock.now() - self._heard_at[source] <= oldest_s
         )

@@ -1,6 +1,6 @@
 """Speaks for the zone to the controller, and sees to it that each round has a leader.
 
-The gateway is chosen by rendezvous hash, as a steward is, and keeps nothing of its own. It elects the node
+The gateway keeps nothing of its own. It elects the node
 with the most to spare, watches it, and elects the next if that one dies or cannot reach the controller.
 """
 
@@ -8,9 +8,8 @@ from fogorch.core.messages import Nothing
 from fogorch.learning import calls
 from fogorch.learning.messages import MAX_COUNT, Brief, Briefing, Phase, Update
 from node_agent.cluster.knowledge import Knowledge
-from node_agent.cluster.ranking import ranks_first, weight
+from node_agent.cluster.ranking import weight
 from node_agent.cluster.sync import Sync
-from node_agent.learn import zone
 from node_agent.learn.learner import Learner
 from node_agent.learn.shelf import Shelf
 from node_agent.learn.uplink import Uplink
@@ -39,7 +38,7 @@ class Gateway:
             pause_s = min(_PAUSES_BETWEEN_CHECK_INS * k.timing.retry_s, self._every_s / 4)
             if not self._sync.settled:
                 pause_s = 0
-            elif ranks_first(f"gateway {k.identity.zone}", k.me, zone.mates(k)):
+            elif k.membership.is_gateway:
                 briefing = await self._uplink.attend()
                 pause_s = min(pause_s, await self._follow(briefing) if briefing else await self._go_alone())
             await k.clock.wait(self._uplink.news, until=k.clock.now() + max(pause_s, k.timing.retry_s))
@@ -68,7 +67,7 @@ class Gateway:
     async def _conduct(self, number: int, remaining_s: float, *, alone: bool) -> bool:
         """False if no node has anything to learn from."""
         k = self._k
-        found, _ = await k.ask_each(zone.mates(k), calls.CANVASS, Nothing())
+        found, _ = await k.ask_each(k.membership.present, calls.CANVASS, Nothing())
         brief = Brief(number, alone, tuple(node for node in found if found[node].has_samples), remaining_s)
 
         def claim(node: str) -> tuple[bool, bool, float, int]:

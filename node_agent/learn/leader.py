@@ -72,7 +72,6 @@ class Leader:
         return Candidacy(self._trainer.spare, can_learn, self.is_leading, self._has_led)
 
     async def _on_lead(self, caller: str, brief: Brief) -> Nothing:
-        zone.require_mate(self._k, caller)
         if not self.is_leading:
             self._has_led = False
             self._leading = self._k.routines.spawn(self._lead(brief))
@@ -109,7 +108,7 @@ class Leader:
 
     async def _gather(self, brief: Brief, base: Model, patience_s: float) -> Update:
         k, patience_s = self._k, min(patience_s, zone.LONGEST_PHASE_S)
-        deadline, learners = k.clock.now() + patience_s, sorted({*brief.learners} & {*zone.mates(k)})
+        deadline, learners = k.clock.now() + patience_s, sorted({*brief.learners} & {*k.membership.present})
         gathering = self._gathering = _Gathering(
             Lesson(brief.round, base, patience_s), self._shelf.unpack(base), {*learners}
         )
@@ -133,7 +132,6 @@ class Leader:
             await self._k.clock.sleep(self._k.timing.refill_interval_s)
 
     async def _on_contribute(self, caller: str, update: Update) -> Nothing:
-        zone.require_mate(self._k, caller)
         gathering = self._gathering
         if not gathering or (update.round, update.base) != (
             gathering.lesson.round,
@@ -162,7 +160,7 @@ class Leader:
         k.events.record(
             "round", f"round {brief.round} in zone {k.identity.zone}{' alone' * brief.alone}: {outcome}"
         )
-        await zone.send_model(k, zone.mates(k), calls.CONCLUDE, ended)
+        await zone.send_model(k, k.membership.present, calls.CONCLUDE, ended)
 
     async def _try(self, learners: Sequence[str], trial: Trial) -> tuple[Signed, ...]:
         replies = await zone.send_model(self._k, learners, calls.JUDGE, trial)

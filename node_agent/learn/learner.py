@@ -39,7 +39,6 @@ class Learner:
         return sum(lessons.count_known(life.series) for life in self._estimator.lives())
 
     async def _on_teach(self, caller: str, lesson: Lesson) -> Nothing:
-        zone.require_mate(self._k, caller)
         self._base = self._shelf.unpack(lesson.base)
         if self._studying:
             self._studying.cancel()
@@ -74,7 +73,6 @@ class Learner:
 
     async def _on_judge(self, caller: str, trial: Trial) -> Verdicts:
         k, shelf = self._k, self._shelf
-        zone.require_mate(k, caller)
         old = shelf.weights.get(GLOBAL) if trial.is_global else shelf.weights.get(ZONE, self._base)
         before, after = shelf.loss_of(old) if old else None, shelf.loss_of(shelf.unpack(trial.model))
         if before is None or after is None:
@@ -83,7 +81,6 @@ class Learner:
         return Verdicts(trial.round, (k.trust.sign(verdict, k.credentials),))
 
     async def _on_conclude(self, caller: str, ended: ZoneRound) -> Nothing:
-        zone.require_mate(self._k, caller)
         self._shelf.conclude(ended)
         self.concluded_at = self._k.clock.now()
         return Nothing()

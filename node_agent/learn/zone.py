@@ -1,11 +1,10 @@
-"""Who shares this node's rounds, and how models get to them."""
+"""How models get to the nodes of a zone."""
 
 import asyncio
 from collections.abc import Sequence
 from typing import TypeVar
 
 from fogorch.core.calls import Call
-from fogorch.core.errors import DeniedError
 from node_agent.cluster import gossip
 from node_agent.cluster.knowledge import Knowledge
 
@@ -15,18 +14,6 @@ _AT_ONCE = 8
 
 Q = TypeVar("Q")
 R = TypeVar("R")
-
-
-def mates(k: Knowledge) -> list[str]:
-    """This node among them."""
-    members = k.membership.members
-    return [node for node in k.membership.present if members[node].identity.zone == k.identity.zone]
-
-
-def require_mate(k: Knowledge, caller: str) -> None:
-    member = k.membership.members.get(caller)
-    if not member or member.identity.zone != k.identity.zone:
-        raise DeniedError(f"{caller} is not of the zone {k.identity.zone}")
 
 
 async def send_model(k: Knowledge, nodes: Sequence[str], call: Call[Q, R], argument: Q) -> dict[str, R]:

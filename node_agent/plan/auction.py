@@ -15,21 +15,16 @@ from fogorch.core.bindings import Binding, Stage, binding_key
 from fogorch.core.members import Liveness
 from fogorch.core.messages import Answer, Award, Tender
 from fogorch.core.requests import Request
-from fogorch.core.resources import Resources
 from fogorch.core.signing import Signed, Verified
 from fogorch.core.stack import Group
-from fogorch.core.taints import untolerated
 from node_agent.cluster import gossip
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.loads import Loads
-from node_agent.cluster.ranking import weight
-from node_agent.plan import agreement, scoring
-from node_agent.plan.exclusions import check_constraints
-from node_agent.plan.site import Site, facts_of
+from node_agent.plan import agreement
+from node_agent.plan.shortlist import shortlist
 from node_agent.plan.slots import Vacancy
+from node_agent.plan.territory import Territory
 
-BEST = 8
-AT_RANDOM = 8
 _MAX_ROUNDS = 64
 
 _SILENT = Refusal("not answering")
@@ -75,14 +70,16 @@ class Auction:
         self._stack = request.record.stack.name
         self._group = group
         self._vacant = vacant
+        self._anchors = Territory(knowledge.ledger, request.record).anchors(group, knowledge.membership)
         self._bids: dict[str, Bid] = {}
 
     async def run(self, candidates: Sequence[str]) -> list[Bid]:
         """Returns the last bids, which say why if a slot is still vacant."""
-        unasked = self._shortlist(candidates, len(self._vacant()))
+        tender = Tender(self._stack, self._group, len(self._vacant()), anchors=self._anchors)
+        unasked = shortlist(self._k, self._loads, tender, candidates)
         for _ in range(_MAX_ROUNDS):
             if unasked and (vacant := self._vacant()):
-                tender = Tender(self._stack, self._group, len(vacant), shed=vacant[0].shed)
+                tender = replace(tender, slots=len(vacant), shed=vacant[0].shed)
                 self._bids |= {bid.node: bid for bid in await gather_bids(self._k, tender, unasked)}
             vacant = self._vacant()
             if not vacant:
@@ -97,31 +94,6 @@ class Auction:
                 break
         return list(self._bids.values())
 
-    def _shortlist(self, candidates: Sequence[str], slots: int) -> list[str]:
-        """The most promising by gossip, at least one for each slot, and some that it may have misjudged."""
-        best = max(BEST, slots)
-        if len(candidates) <= best + AT_RANDOM:
-            return list(candidates)
-        ranked = sorted(candidates, key=self._promise, reverse=True)
-        return ranked[:best] + self._k.rng.sample(ranked[best:], AT_RANDOM)
-
-    def _promise(self, node: str) -> tuple[bool, int, float, int]:
-        k = self._k
-        member = k.membership.members[node]
-        published = k.ledger.task_lists.get(node)
-        tasks, taints = (published.record.tasks, published.record.taints) if published else ((), ())
-        site = Site(
-            facts_of(member.card, member.identity),
-            member.card.capacity,
-            reserved=published.record.reserved if published else Resources(),
-            used=self._loads.of(node) or Resources(),
-            copies=sum((task.stack, task.group) == (self._stack, self._group.name) for task in tasks),
-        )
-        is_eligible = member.state is Liveness.ALIVE and not check_constraints(site.facts, self._group)
-        purity = -len(untolerated(taints, self._group.tolerates))
-        # Coarse, so that stewards with the same view do not all pick the same few.
-        return is_eligible, purity, round(scoring.score(site).total, 1), weight(self._stack, node)
-
     def _decide(self, vacant: list[Vacancy], *, may_settle: bool) -> dict[str, list[Ballot]]:
         """It settles for a tainted winner only once every node has been asked."""
         vacancies = {vacancy.slot: vacancy for vacancy in vacant}
@@ -130,22 +102,27 @@ class Auction:
             if bids[0].scores[0].taints and not may_settle:
                 break
             vacancy = vacancies[slot]
-            ballot = Ballot(slot.group, slot.replica, vacancy.attempt, bids, vacancy.shed, vacancy.moves)
+            ballot = Ballot(
+                slot.group, slot.replica, vacancy.attempt, bids, vacancy.shed, vacancy.moves, self._anchors
+            )
             awards.setdefault(bids[0].node, []).append(ballot)
         return awards
 
     async def _award(self, node: str, ballots: list[Ballot], open_slots: int) -> None:
         k = self._k
-        bindings = await offer(k, self._request.record, self._group, [b.replica for b in ballots], node)
-        award = Award(self._request.signed, tuple(ballots), bindings, open_slots)
+        bindings = await offer(
+            k, self._request.record, self._group, [b.replica for b in ballots], node, k.zone
+        )
+        grounds = (*bindings, *Territory(k.ledger, self._request.record).grounds)
+        award = Award(self._request.signed, tuple(ballots), grounds, open_slots)
         timeout_s = (
-            gossip.transfer_timeout_s(k, gossip.size_of([award.request, *bindings])) + k.timing.call_timeout_s
+            gossip.transfer_timeout_s(k, gossip.size_of([award.request, *grounds])) + k.timing.call_timeout_s
         )
         self._bids[node] = _take_in(k, node, await k.try_call(node, calls.ADMIT, award, timeout_s))
 
 
 async def offer(
-    k: Knowledge, request: Request, group: Group, replicas: list[int], node: str
+    k: Knowledge, request: Request, group: Group, replicas: list[int], node: str, zone: str
 ) -> tuple[Signed, ...]:
     """Binds whatever these slots claim, and is still free, to `node`. Returns all of their bindings."""
     stack = request.stack.name
@@ -157,7 +134,16 @@ async def offer(
             if not last or last.record.stage is Stage.RELEASED:
                 count = last.record.offers + 1 if last else 1
                 offers.append(
-                    Binding(stack, claim, replica, node, Stage.OFFERED, offers=count, basis=request.mandate)
+                    Binding(
+                        stack,
+                        claim,
+                        replica,
+                        node,
+                        Stage.OFFERED,
+                        offers=count,
+                        basis=request.mandate,
+                        zone=zone,
+                    )
                 )
     if offers:
         await k.ledger.promise(offers)

@@ -1,20 +1,21 @@
 """Why a node cannot take one more copy of a group."""
 
+import math
 from collections.abc import Iterable, Mapping
 
 from fogorch.core.bids import Refusal
 from fogorch.core.resources import AXES, Resources, format_amount
+from fogorch.core.sites import Site
 from fogorch.core.stack import Group
 from fogorch.core.taints import AUTOMATIC, Effect, Taint, untolerated
-from node_agent.plan.site import Site
 
-_SPELLINGS = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm"}
 _INCOMPRESSIBLE = ("memory", "disk")
 
 
 def exclusion(site: Site, group: Group, need: Resources) -> Refusal | None:
     return (
         check_constraints(site.facts, group)
+        or _check_latency(site, group)
         or _check_taints(site.taints)
         or _check_copies(site, group)
         or _check_ports(site, group)
@@ -24,12 +25,10 @@ def exclusion(site: Site, group: Group, need: Resources) -> Refusal | None:
 
 
 def check_constraints(facts: Mapping[str, str], group: Group) -> Refusal | None:
-    """As in Swarm, case does not matter, and a missing label differs from every value."""
+    """As in Swarm, a missing label differs from every value."""
     for constraint in group.constraints:
-        found, wanted = facts.get(constraint.key), constraint.value.lower()
-        if constraint.key == "node.platform.arch":
-            wanted = _SPELLINGS.get(wanted, wanted)
-        if (found is not None and found.lower() == wanted) == constraint.negated:
+        found = facts.get(constraint.key)
+        if (found is not None and found.lower() == constraint.canonical) == constraint.negated:
             return Refusal(f"without {constraint}", "not set" if found is None else f"it is {found}")
     return None
 
@@ -47,6 +46,15 @@ def _check_taints(taints: Iterable[Taint]) -> Refusal | None:
         if taint.effect is Effect.REFUSE:
             return Refusal(f"with the taint {taint.name}")
     return None
+
+
+def _check_latency(site: Site, group: Group) -> Refusal | None:
+    near, found = group.near, site.round_trip_ms
+    if not near or found is None or not found > near.max_latency_ms > 0:
+        return None
+    if math.isinf(found):
+        return Refusal(f"that cannot reach {near}")
+    return Refusal(f"over {near.max_latency_ms:g} ms from {near}", f"{found:.3g} ms")
 
 
 def _check_copies(site: Site, group: Group) -> Refusal | None:

@@ -1,15 +1,21 @@
 """How a node scores itself. Each term looks at the site as it would be with the work on it."""
 
+import math
 from collections.abc import Callable, Iterable
 from itertools import islice
 
 from fogorch.core.bids import Bid, Score
+from fogorch.core.identity import TIERS
 from fogorch.core.resources import Resources
+from fogorch.core.sites import Site
 from fogorch.core.stack import Group
 from node_agent.plan.exclusions import exclusion
-from node_agent.plan.site import Site
 
 MAX_SLOTS_PER_BID = 64
+
+_PLACE = 2.0
+_NEGLIGIBLE_MS = 1
+_FARTHEST_MS = 10_000
 
 
 def room(site: Site) -> float:
@@ -38,11 +44,24 @@ def image(site: Site) -> float:
     return site.images_present
 
 
+def near(site: Site) -> float:
+    """Each doubling of the round trip costs as much as all the other terms together can give."""
+    return -math.log2(1 + min(site.round_trip_ms or 0, _FARTHEST_MS) / _NEGLIGIBLE_MS)
+
+
+def tier(site: Site) -> float:
+    """So that work goes to the fog, and then to the cloud, only when the tier below is full."""
+    return -TIERS.index(site.facts.get("node.tier", TIERS[0]))
+
+
 TERMS: dict[Callable[[Site], float], float] = {room: 1.0, idle: 0.5, balance: 0.25, spread: 0.6, image: 0.15}
 
 
 def score(site: Site) -> Score:
     terms = {term.__name__: round(weight * term(site), 3) for term, weight in TERMS.items()}
+    place = tier if site.round_trip_ms is None else near
+    if place is near or place(site):
+        terms[place.__name__] = round(_PLACE * place(site), 3)
     return Score(terms, tuple(taint.name for taint in site.taints))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from fogorch.core.allotments import Posting
 from fogorch.core.bindings import Stage
 from fogorch.core.members import Liveness
 from fogorch.core.requests import Request
@@ -12,6 +13,7 @@ from fogorch.core.stack import Group
 from fogorch.core.tasks import Slot, Task
 from node_agent.cluster.ledger import Ledger
 from node_agent.cluster.membership import Membership
+from node_agent.plan.territory import Territory
 
 
 class Copy(NamedTuple):
@@ -48,10 +50,10 @@ def copies_by_replica(ledger: Ledger, stack: str, group: str) -> dict[int, list[
 
 def is_leaving(task: Task, request: Request) -> bool:
     """A leaving copy runs on until another has taken over."""
-    return task.shed is not None or _must_leave(task, request)
+    return task.shed is not None or must_leave(task, request)
 
 
-def _must_leave(task: Task, request: Request) -> bool:
+def must_leave(task: Task, request: Request) -> bool:
     move = request.move_of(task.group, task.replica)
     return bool(task.trouble) or (move is not None and task.attempt < move.attempt)
 
@@ -83,31 +85,34 @@ def vacancies(ledger: Ledger, membership: Membership, request: Request, group: G
     """The slots that need an auction. Global and bound slots never do: their nodes take them unasked."""
     if group.everywhere:
         return
-    stack = request.stack.name
+    stack, territory = request.stack.name, Territory(ledger, request)
     copies = copies_by_replica(ledger, stack, group.name)
     for replica in range(group.replicas):
         slot, known = Slot(stack, group.name, replica), copies.get(replica, [])
         if group.claims:
             vacancy = _unbound(ledger, slot, group, known)
-        elif any(fills(copy, request, group, membership) for copy in known):
+        elif not territory.has(group, replica) or any(fills(c, request, group, membership) for c in known):
             vacancy = None
         else:
-            vacancy = _unfilled(membership, request, slot, known)
+            vacancy = _unfilled(membership, request, slot, known, territory.posting(group, replica))
         if vacancy:
             yield vacancy
 
 
-def _unfilled(membership: Membership, request: Request, slot: Slot, known: list[Copy]) -> Vacancy:
+def _unfilled(
+    membership: Membership, request: Request, slot: Slot, known: list[Copy], posting: Posting
+) -> Vacancy:
     move = request.move_of(slot.group, slot.replica)
-    attempt = max([move.attempt if move else 1, *(copy.task.attempt + 1 for copy in known)])
+    attempt = max([move.attempt if move else 1, posting.attempt, *(copy.task.attempt + 1 for copy in known)])
     held = [copy for copy in known if not copy.task.stopping]
     present = [copy for copy in held if membership.state_of(copy.node) is not Liveness.LOST]
     # A move's target binds only while the old copy serves. After that, running anywhere beats not running.
-    only = move.node if move and any(copy.task.attempt < move.attempt for copy in present) else ""
+    is_arriving = move and posting.former and (move.zone, move.attempt) == (posting.zone, posting.attempt)
+    only = move.node if move and (is_arriving or any(c.task.attempt < move.attempt for c in present)) else ""
     vacancy = Vacancy(
         slot, attempt, bool(held) and not present, only, frozenset(copy.node for copy in present)
     )
-    offered = next((copy.task for copy in present if not _must_leave(copy.task, request)), None)
+    offered = next((copy.task for copy in present if not must_leave(copy.task, request)), None)
     return replace(vacancy, shed=offered.shed, moves=offered.moves + 1) if offered else vacancy
 
 

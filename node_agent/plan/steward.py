@@ -6,17 +6,21 @@ data are auctioned by the stack's binder instead, and wait while that node is aw
 """
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from fogorch.core.bids import summarize_refusals
+from fogorch.core.allotments import Allotment, Enquiry
+from fogorch.core.bids import Bid, summarize_refusals
 from fogorch.core.bindings import Binding
 from fogorch.core.errors import StoreError
 from fogorch.core.members import Card, Liveness
+from fogorch.core.messages import Tender
 from fogorch.core.requests import Request
 from fogorch.core.signing import Verified
 from fogorch.core.stack import Group
-from fogorch.core.tasks import TaskList
+from fogorch.core.tasks import Delay, TaskList
+from fogorch.core.zones import ZoneCard
 from node_agent.cluster.detector import Detector
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.ledger import stacks_changed
@@ -24,7 +28,9 @@ from node_agent.cluster.loads import Loads
 from node_agent.cluster.ranking import ranks_first
 from node_agent.cluster.sync import Sync
 from node_agent.plan.auction import Auction, offer
+from node_agent.plan.brokerage import Brokerage, explain, share_out
 from node_agent.plan.slots import Vacancy, vacancies
+from node_agent.plan.territory import Territory
 
 _MAX_BACKOFF = 16
 
@@ -38,7 +44,14 @@ class _Case:
 
 
 class Steward:
-    def __init__(self, knowledge: Knowledge, sync: Sync, detector: Detector, loads: Loads) -> None:
+    def __init__(
+        self, knowledge: Knowledge, sync: Sync, detector: Detector, loads: Loads, brokerage: Brokerage
+    ) -> None:
+        self.on_review: list[Callable[[str], None]] = []
+        """Told when something has changed about a stack that this node leads."""
+        self.notes: dict[tuple[str, str], str] = {}
+        """Why other zones do not take a stack's group either."""
+        self._brokerage = brokerage
         self._k = knowledge
         self._sync = sync
         self._detector = detector
@@ -51,6 +64,8 @@ class Steward:
         knowledge.ledger.watch(Request, self._on_request)
         knowledge.ledger.watch(TaskList, self._on_tasks)
         knowledge.ledger.watch(Binding, lambda _, new: self._review(new.record.stack))
+        knowledge.ledger.watch(Allotment, lambda _, new: self._review(new.record.stack))
+        knowledge.ledger.watch(ZoneCard, lambda old, _: None if old else self._view_changed.set())
         knowledge.ledger.watch(Card, lambda _, new: self._view_changed.set())
         knowledge.membership.on_change.append(self._on_member)
         sync.on_settled.append(self._view_changed.set)
@@ -60,6 +75,15 @@ class Steward:
             await self._k.clock.wait(self._view_changed)
             for stack in self._k.ledger.requests:
                 self._review(stack)
+
+    def is_in_charge(self, stack: str) -> bool:
+        return self._is_informed(stack) and self._leads(stack)
+
+    def is_stuck(self, stack: str) -> bool:
+        return stack in self._cases and self._cases[stack].is_stuck
+
+    def _is_informed(self, stack: str) -> bool:
+        return self._sync.settled or stack in self._requested_since_start
 
     def _on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
         stack = new.record.stack.name
@@ -90,20 +114,24 @@ class Steward:
         return self._ranks_first[stack]
 
     def _review(self, stack: str) -> None:
+        request, leads = self._k.ledger.requests.get(stack), self._leads(stack)
         if stack in self._cases:
             self._cases[stack].changed.set()
-        elif (request := self._k.ledger.requests.get(stack)) and any(
-            self._vacancies(request, group) for group in request.record.stack.groups
+        elif (
+            request
+            and (leads or request.record.binder == self._k.me)
+            and any(self._vacancies(request, group) for group in request.record.stack.groups)
         ):
             self._cases[stack] = _Case()
             self._k.routines.keep(lambda: self._handle(stack))
+        for listener in self.on_review if leads else ():
+            listener(stack)
 
     def _vacancies(self, request: Verified[Request], group: Group) -> list[Vacancy]:
         """Those that are this node's to fill, right now."""
         k, stack = self._k, request.record.stack.name
         in_charge = request.record.binder == k.me if group.claims else self._leads(stack)
-        is_informed = self._sync.settled or stack in self._requested_since_start
-        if not (in_charge and is_informed and k.ledger.requests[stack] is request):
+        if not (in_charge and self._is_informed(stack) and k.ledger.requests[stack] is request):
             return []
         found = vacancies(k.ledger, k.membership, request.record, group)
         return [vacancy for vacancy in found if self._sync.settled or not vacancy.is_refill]
@@ -115,10 +143,15 @@ class Steward:
             case.changed.clear()
             request = k.ledger.requests[stack]
             groups = request.record.stack.groups
-            reasons = await asyncio.gather(*(self._fill(request, group) for group in groups))
-            delays = {group.name: reason for group, reason in zip(groups, reasons, strict=True) if reason}
+            delays = list(
+                filter(None, await asyncio.gather(*(self._fill(request, group) for group in groups)))
+            )
             k.bulletin.set_delays(stack, delays, local=False)
             case.is_stuck = bool(delays)
+            if any(delay.is_refused for delay in delays):
+                k.bulletin.publish()
+                for listener in self.on_review:
+                    listener(stack)
             if delays:
                 due = k.clock.now() + backoff * k.timing.retry_s * k.rng.uniform(0.75, 1.25)
                 backoff = min(2 * backoff, _MAX_BACKOFF)
@@ -130,11 +163,17 @@ class Steward:
                 del self._cases[stack]
                 return
 
-    async def _fill(self, request: Verified[Request], group: Group) -> str:
+    async def _fill(self, request: Verified[Request], group: Group) -> Delay | None:
         """Fills what it can. Returns why some slots still wait, if any do."""
-        k = self._k
-        vacant = self._vacancies(request, group)
-        allowed = self._ration(vacant)
+        k, territory = self._k, Territory(self._k.ledger, request.record)
+        stack, vacant = request.record.stack.name, self._vacancies(request, group)
+        if vacant and group.near and not territory.anchors(group, k.membership):
+            what = (
+                f"for {group.near} to be placed" if group.near.service else f"for a node named {group.near}"
+            )
+            return Delay(stack, group.name, False, f"it waits {what}")
+        vacant = [vacancy for vacancy in vacant if not territory.awaits_zone(group, vacancy.slot.replica)]
+        allowed, refusals = self._ration(vacant), ""
         reason = (
             "" if allowed == vacant else "most of the zone is out of reach, so its work is taken over slowly"
         )
@@ -143,18 +182,54 @@ class Steward:
             lots.setdefault(vacancy.terms, []).append(vacancy)
         try:
             for lot in lots.values():
-                only, avoid, _ = lot[0].terms
-                if only and group.claims:
-                    await offer(k, request.record, group, [vacancy.slot.replica for vacancy in lot], only)
-                    continue
-                candidates = [only] if only else [node for node in k.membership.members if node not in avoid]
                 still_vacant = self._tracker(request, group, lot)
-                bids = await Auction(k, self._loads, request, group, still_vacant).run(candidates)
-                if still_vacant():
-                    reason = "being placed" if any(bid.scores for bid in bids) else summarize_refusals(bids)
+                bids = await self._sell(request, group, lot[0], still_vacant)
+                if still_vacant() and any(bid.scores for bid in bids):
+                    reason = "being placed"
+                elif still_vacant():
+                    refusals = "; ".join(
+                        filter(None, [summarize_refusals(bids), self.notes.get((stack, group.name))])
+                    )
         except StoreError as error:
-            return str(error)
-        return reason
+            return Delay(stack, group.name, False, str(error))
+        return (
+            Delay(stack, group.name, False, refusals or reason, bool(refusals))
+            if refusals or reason
+            else None
+        )
+
+    async def _sell(
+        self, request: Verified[Request], group: Group, sample: Vacancy, vacant: Callable[[], list[Vacancy]]
+    ) -> list[Bid]:
+        """Slots on the same terms as `sample`. Returns the last bids."""
+        k, (only, avoid, _) = self._k, sample.terms
+        if only and group.claims:
+            for replica in [vacancy.slot.replica for vacancy in vacant()]:
+                zone = Territory(k.ledger, request.record).zone_of(group, replica)
+                await offer(k, request.record, group, [replica], only, zone)
+            return []
+        may_leave = bool(group.claims and k.ledger.other_zones)
+        if may_leave and group.chooses_zone:
+            await self._bind_elsewhere(request.record, group, vacant, (k.zone,))
+        candidates = [only] if only else [node for node in k.membership.members if node not in avoid]
+        bids = await Auction(k, self._loads, request, group, vacant).run(candidates)
+        if may_leave and vacant() and not any(bid.scores for bid in bids):
+            await self._bind_elsewhere(request.record, group, vacant, ())
+        return bids
+
+    async def _bind_elsewhere(
+        self, request: Request, group: Group, vacant: Callable[[], list[Vacancy]], also: tuple[str, ...]
+    ) -> None:
+        """Offers new data to the nodes that other zones name. Such a node takes it up, or releases it."""
+        k, territory, stack = self._k, Territory(self._k.ledger, request), request.stack.name
+        tender = Tender(stack, group, len(vacant()), anchors=territory.anchors(group, k.membership))
+        bids = await self._brokerage.enquire(Enquiry(tender, also))
+        self.notes[stack, group.name] = explain(bids, k.zone)
+        replicas = [vacancy.slot.replica for vacancy in vacant()]
+        copies = Counter(territory.zone_of(group, n) for n in range(group.replicas) if n not in replicas)
+        for replica, (zone, node) in zip(replicas, share_out(group, bids, copies, k.zone), strict=False):
+            if zone != k.zone:
+                await offer(k, request, group, [replica], node, zone)
 
     def _tracker(
         self, request: Verified[Request], group: Group, lot: list[Vacancy]

@@ -10,6 +10,7 @@ import numpy as np
 
 from fogorch.core.errors import InputError
 from fogorch.core.resources import Resources
+from fogorch.core.sites import Site
 from fogorch.core.stack import Group, Service
 from fogorch.core.tasks import Slot
 from fogorch.learning.arrays import Arrays, Floats
@@ -18,7 +19,6 @@ from fogorch.learning.estimator.forecasts import Forecast, estimate, exactly
 from fogorch.learning.estimator.pooling import Pool
 from fogorch.learning.estimator.summaries import DAY, Stat, nothing_known, summarize, with_profile
 from node_agent.plan import agreement, scoring
-from node_agent.plan.site import Site
 from sim.replay.estimates import as_requested
 from sim.replay.traces import Trace
 

@@ -1,17 +1,20 @@
 """A service's `deploy`, `restart` and `x-fogorch`: what it needs, where it may run and for how long."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from fogorch.client.compose.keys import EXTENSION
 from fogorch.client.compose.node import Node
 from fogorch.client.compose.source import Warnings, quote
-from fogorch.core.names import suggestion
+from fogorch.core.identity import TIERS
+from fogorch.core.names import check_name, suggestion
 from fogorch.core.resources import AXES, Resources, parse_size
-from fogorch.core.stack import MAX_LEVEL, MAX_REPLICAS, NODE_FACTS, Constraint, OnLoss, Restart
+from fogorch.core.stack import MAX_LEVEL, MAX_REPLICAS, NODE_FACTS, Constraint, Near, OnLoss, Restart
 
 MAX_CPUS = 100_000
 MAX_ATTEMPTS = 2**32 - 1
+MAX_LATENCY_MS = 60_000
 
 _RESTARTS = {
     "always": Restart.ALWAYS,
@@ -23,6 +26,7 @@ _CONDITIONS = {"any": Restart.ALWAYS, "none": Restart.NO} | _RESTARTS
 _MODES = ("replicated", "global", "replicated-job", "global-job")
 _CONSTRAINT = re.compile(r"([^\s=!]+)\s*([=!])=\s*([^\s=].*)")
 _LABEL = "node.labels."
+_NEAR_PORT = 80
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +39,9 @@ class Placement:
     on_loss: OnLoss | None
     constraints: frozenset[Constraint]
     max_per_node: int
+    near: Near | None
+    spreads: bool
+    outlives_zone: bool | None
 
 
 def expand_deploy(node: Node) -> Node:
@@ -78,7 +85,7 @@ def read_radar(service: Node) -> dict[str, float]:
     return {axis: radar[axis].number(MAX_LEVEL) for axis in sorted(AXES) if axis in radar.mapping()}
 
 
-def read_placement(service: Node, warnings: Warnings) -> Placement:
+def read_placement(service: Node, services: Collection[str], warnings: Warnings) -> Placement:
     deploy, extension = service["deploy"], service[EXTENSION]
     mode, replicas, placement = deploy["mode"], deploy["replicas"], deploy["placement"]
     kind, _, job = mode.choice(_MODES, default="replicated").partition("-")
@@ -88,7 +95,7 @@ def read_placement(service: Node, warnings: Warnings) -> Placement:
     if kind == "global" and replicas:
         raise replicas.error("global mode runs one copy on each node, so 'replicas' cannot be set")
     constraints = (_constraint(item, warnings) for item in placement["constraints"].items())
-    per_node = placement["max_replicas_per_node"]
+    per_node, zone_loss = placement["max_replicas_per_node"], extension["on_zone_loss"]
     return Placement(
         on_its_own=bool(mode or replicas or placement.mapping() or extension["near"]),
         replicas=replicas.integer(MAX_REPLICAS) if replicas else None,
@@ -96,7 +103,40 @@ def read_placement(service: Node, warnings: Warnings) -> Placement:
         on_loss=_on_loss(extension["on_loss"]) if extension["on_loss"] else None,
         constraints=frozenset(filter(None, constraints)),
         max_per_node=per_node.integer(MAX_REPLICAS) if per_node else 0,
+        near=_near(extension, services),
+        spreads=True
+        in [_is_over_zones(item["spread"], warnings) for item in placement["preferences"].items()],
+        outlives_zone=zone_loss.choice(("wait", "replace")) == "replace" if zone_loss else None,
     )
+
+
+def _near(extension: Node, services: Collection[str]) -> Near | None:
+    """A name is a service's if the stack has it. Otherwise it is a node's, or with a dot an address."""
+    node, most = extension["near"], extension["max_latency_ms"]
+    if not node:
+        if most:
+            raise most.error("max_latency_ms needs 'near', to say from where")
+        return None
+    text, limit_ms = node.text().strip(), most.number(MAX_LATENCY_MS) if most else 0
+    if most and not limit_ms:
+        raise most.must_be("above 0")
+    with node.place.blamed():
+        if text in services:
+            return Near(service=text, max_latency_ms=limit_ms)
+        if not {".", ":"} & set(text):
+            return Near(node=check_name("node", text.lower()), max_latency_ms=limit_ms)
+        host = f"[{text}]" if text.count(":") > 1 and not text.startswith("[") else text
+        return Near(
+            host if re.search(r":[^:\]]*$", host) else f"{host}:{_NEAR_PORT}", max_latency_ms=limit_ms
+        )
+
+
+def _is_over_zones(spread: Node, warnings: Warnings) -> bool:
+    if spread.text() != "node.zone":
+        warnings.add(
+            spread.place, f"the spread over {quote(spread.text())} is left out; only node.zone can be used"
+        )
+    return spread.text() == "node.zone"
 
 
 def _attempts(node: Node) -> int:
@@ -128,4 +168,6 @@ def _constraint(node: Node, warnings: Warnings) -> Constraint | None:
         as_label = _LABEL + (key.rpartition(".")[2] or "KEY")
         hint = suggestion(key, [*NODE_FACTS, as_label]) or f"; use {', '.join(NODE_FACTS)} or {_LABEL}KEY"
         raise node.error(f"a constraint cannot test {quote(key)}{hint}")
+    if key == "node.tier":
+        node.holding(value.lower()).choice(TIERS)
     return Constraint(key, value, negated=operator == "!")

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from fogorch.client.compose.deploy import Placement
+from fogorch.client.compose.keys import EXTENSION
 from fogorch.client.compose.services import Member
 from fogorch.client.compose.source import Warnings
 from fogorch.core.stack import Group, Mount, MountKind, OnLoss, Port, Restart
@@ -36,7 +37,25 @@ def form_groups(members: Sequence[Member], warnings: Warnings) -> tuple[Group, .
     groups = defaultdict(list)
     for member in members:
         groups[group_of[member.name]].append(member)
-    return tuple(_group(name, groups[name]) for name in sorted(groups))
+    formed = {name: _group(name, groups[name]) for name in sorted(groups)}
+    for member in (member for member in members if member.placement.near):
+        _check_near(member, formed, group_of)
+    return tuple(formed.values())
+
+
+def _check_near(member: Member, groups: dict[str, Group], group_of: dict[str, str]) -> None:
+    place, own = member.node[EXTENSION]["near"], groups[group_of[member.name]]
+    if own.everywhere:
+        raise place.error("global mode runs one copy on each node, so 'near' cannot be set")
+    group = own
+    for _ in groups:
+        if not group.near or not group.near.service:
+            return
+        group = groups[group_of[group.near.service]]
+        if group is own:
+            raise place.error(
+                f"'near' leads back to {member.name!r} or its group, so nothing could be placed first"
+            )
 
 
 def _with_jobs_run_once(members: Sequence[Member]) -> Iterator[Member]:
@@ -93,16 +112,24 @@ def _group(name: str, members: Sequence[Member]) -> Group:
     tied = any(member.has_devices or any(map(_is_data, member.service.mounts)) for member in members)
     constraints = {constraint for member in members for constraint in member.placement.constraints}
     volumes = {volume for member in members for volume in member.volumes}
+    on_loss = on_loss or (OnLoss.WAIT if tied else OnLoss.REPLACE)
+    outlives_zone = _agreed(members, "x-fogorch.on_zone_loss", lambda placement: placement.outlives_zone)
+    if outlives_zone and (everywhere or on_loss is not OnLoss.REPLACE):
+        stated = next(filter(None, (member.node[EXTENSION]["on_zone_loss"] for member in members)))
+        raise stated.error("work that is global, or that waits for its node, never changes zone by itself")
     return Group(
         name=name,
         services=tuple(member.service for member in members),
         replicas=1 if replicas is None else replicas,
         everywhere=bool(everywhere),
-        on_loss=on_loss or (OnLoss.WAIT if tied else OnLoss.REPLACE),
+        on_loss=on_loss,
         constraints=tuple(sorted(constraints, key=str)),
         max_per_node=min(filter(None, (member.placement.max_per_node for member in members)), default=0),
         volumes=tuple(sorted(volumes, key=lambda volume: volume.key)),
         tolerates=tuple(sorted({name for member in members for name in member.tolerates})),
+        near=_agreed(members, "x-fogorch.near", lambda placement: placement.near),
+        spreads=any(member.placement.spreads for member in members),
+        outlives_zone=bool(outlives_zone),
     )
 
 

@@ -32,7 +32,7 @@ _DEPLOY = Keys(
     read="mode replicas",
     ignored="endpoint_mode labels rollback_config update_config",
     within={
-        "placement": Keys("constraints max_replicas_per_node", ignored="preferences"),
+        "placement": Keys("constraints max_replicas_per_node", within={"preferences": Keys("spread")}),
         "restart_policy": Keys("condition max_attempts", ignored="delay window"),
         "resources": Keys(
             within={
@@ -72,8 +72,7 @@ SERVICE = Keys(
         "ports": Keys("host_ip mode protocol published target", ignored="app_protocol name"),
         "volumes": _MOUNT,
         EXTENSION: Keys(
-            "on_loss tolerate webhook",
-            ignored="max_latency_ms near",
+            "max_latency_ms near on_loss on_zone_loss tolerate webhook",
             within={"radar": Keys(" ".join(AXES)), "on_anomaly": Keys(" ".join((*METRICS, ANY)))},
         ),
     },

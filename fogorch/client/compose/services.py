@@ -91,7 +91,7 @@ def read_service(
     return Member(
         service=service,
         node=node,
-        placement=read_placement(node, warnings),
+        placement=read_placement(node, services, warnings),
         volumes=volumes,
         ports=ports,
         network_of=_network_of(node["network_mode"], services),

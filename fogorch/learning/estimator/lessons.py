@@ -18,7 +18,7 @@ _BLOCK, _BLOCKS = 4, 5
 _MOMENTS = 8000
 _HELD_BACK = 2000
 _STEPS, _RATE = 100, 0.3
-_MODEL, _LEAN = "model/", "lean/"
+_MODEL, LEAN = "model/", "lean/"
 
 
 class Life(NamedTuple):
@@ -69,7 +69,7 @@ def lesson(weights: Arrays, lean: Arrays, lives: Sequence[Life], seed: int) -> A
     """The argument of `study`."""
     return {
         **{_MODEL + name: array for name, array in weights.items()},
-        **{_LEAN + name: array for name, array in lean.items()},
+        **{LEAN + name: array for name, array in lean.items()},
         "series": np.concatenate([life.series for life in lives], dtype=np.float32),
         "ends": np.cumsum([len(life.series) for life in lives]),
         "charts": np.array([life.chart for life in lives]),
@@ -96,7 +96,7 @@ def study(lesson: Arrays) -> Arrays:
 
     weights, taught, held_back = _under(_MODEL, lesson), draw(_MOMENTS, False), draw(_HELD_BACK, True)
     if len(taught.targets):
-        weights = network.descend(weights, taught, _under(_LEAN, lesson), _STEPS, _RATE, rng)
+        weights = network.descend(weights, taught, _under(LEAN, lesson), _STEPS, _RATE, rng)
     held_back = held_back.where(rng.permutation(len(held_back.targets))[:_HELD_BACK])
     return {_MODEL + name: array for name, array in weights.items()} | held_back._asdict()
 

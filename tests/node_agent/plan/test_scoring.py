@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 
 from fogorch.core.bids import Bid, Refusal, Score
 from fogorch.core.resources import Resources
+from fogorch.core.sites import Site
 from fogorch.core.stack import Constraint, Group, Port, Service
 from fogorch.core.tasks import Slot
 from fogorch.learning.estimator.charts import Chart, resources_of
 from node_agent.plan import agreement, scoring
 from node_agent.plan.exclusions import exclusion
-from node_agent.plan.site import Site
 
 MIB = 2**20
 SLOT = Slot("shop", "web", 0)

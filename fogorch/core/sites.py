@@ -26,6 +26,8 @@ class Site:
     """The share of the group's images that need no pull."""
     taints: tuple[Taint, ...] = ()
     """Those that the group has to mind."""
+    round_trip_ms: float | None = None
+    """To what the group wants to be near. None if that does not count, and infinite if it is out of reach."""
 
     def after(self, group: Group, need: Resources) -> Site:
         """The site once it runs one more copy."""
@@ -44,6 +46,7 @@ def facts_of(card: Card, identity: Identity) -> dict[str, str]:
         "node.name": card.node,
         "node.hostname": card.node,
         "node.zone": identity.zone,
+        "node.tier": identity.tier,
         "node.platform.arch": card.arch,
         "node.platform.os": card.os,
         **{f"node.labels.{key}": value for key, value in identity.labels.items()},

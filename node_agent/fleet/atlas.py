@@ -1,0 +1,88 @@
+"""A gateway's copy of the records that the whole fleet shares: zones' cards, controllers' and graphs.
+
+Gateways read each other's logs of changes, so an idle fleet sends next to nothing however large it is. Zones
+sit on a hash ring, which says whom to read from, and which zones keep a stack's charter.
+"""
+
+from bisect import bisect
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from random import Random
+from typing import Any
+
+from fogorch.core.members import ControllerCard
+from fogorch.core.resources import Resources
+from fogorch.core.signing import Signed, Verified
+from fogorch.core.topology import Pulse, Topology
+from fogorch.core.zones import Exchange, Room, ZoneCard
+from node_agent.cluster.gossip import PAGE_BYTES
+from node_agent.cluster.ledger import Entry, order_of
+from node_agent.cluster.ranking import weight
+
+SHARED = (ZoneCard, ControllerCard, Topology, Pulse)
+
+_ROOMS_PER_MESSAGE = 8
+_SLACK = 1000
+
+
+class Atlas:
+    def __init__(self, rng: Random) -> None:
+        self.entries: dict[str, Entry] = {}
+        self.cards: dict[str, ZoneCard] = {}
+        self._rng = rng
+        self._name = rng.getrandbits(64)
+        self._log: list[str] = []
+        self._ring: list[str] = []
+        self._rooms: dict[str, tuple[float, Resources]] = {}
+
+    def add(self, key: str, entry: Verified[Any]) -> bool:
+        old = self.entries.get(key)
+        if not isinstance(entry.record, SHARED) or (old and order_of(entry) <= order_of(old)):
+            return False
+        self.entries[key] = entry
+        if isinstance(entry.record, ZoneCard):
+            self.cards[entry.record.zone] = entry.record
+        self._log.append(key)
+        if len(self._log) > 2 * len(self.entries) + _SLACK:
+            self._name, self._log = self._rng.getrandbits(64), list(self.entries)
+        return True
+
+    def unseen(self, exchange: Exchange) -> Iterator[tuple[str, Signed]]:
+        for key, signed in exchange.records.items():
+            held = self.entries.get(key)
+            if not held or held.signed.signature != signed.signature:
+                yield key, signed
+
+    def answer(self, question: Exchange, rooms: tuple[Room, ...]) -> Exchange:
+        """One page of what has changed since the caller last read."""
+        position, size, records = question.position if question.log == self._name else 0, 0, {}
+        while position < len(self._log) and size < PAGE_BYTES:
+            signed = records[self._log[position]] = self.entries[self._log[position]].signed
+            position, size = position + 1, size + len(signed.payload) + len(signed.certificate)
+        return Exchange(self._name, position, records, rooms, has_more=position < len(self._log))
+
+    def successors(self, key: str) -> Iterator[str]:
+        """Every zone, in the order in which they follow `key` on the ring."""
+        if len(self._ring) < len(self.cards):
+            self._ring = sorted(self.cards, key=_position)
+        ring, start = self._ring, bisect(self._ring, weight("zones", key), key=_position)
+        return (ring[(start + step) % len(ring)] for step in range(len(ring)))
+
+    def room_of(self, zone: str, since: float) -> Resources | None:
+        heard_at, largest = self._rooms.get(zone, (since, None))
+        return largest if heard_at >= since else None
+
+    def rooms_to_tell(self, own: Room, now: float) -> tuple[Room, ...]:
+        others = self._rng.sample(list(self._rooms), min(_ROOMS_PER_MESSAGE - 1, len(self._rooms)))
+        return (own, *(Room(zone, self._rooms[zone][1], now - self._rooms[zone][0]) for zone in others))
+
+    def hear(self, rooms: Iterable[Room], now: float) -> None:
+        for room in rooms:
+            measured_at = now - max(0.0, room.age_s)
+            if room.zone in self.cards and self.room_of(room.zone, since=measured_at) is None:
+                self._rooms[room.zone] = (measured_at, room.largest)
+
+
+@lru_cache(maxsize=2**16)
+def _position(zone: str) -> int:
+    return weight("zones", zone)

@@ -1,0 +1,243 @@
+"""A gateway's work: it publishes its zone's card, reads the fleet's, and calls other zones.
+
+It stores nothing of its own. The zone's ledger has a few cards, from which the next gateway finds the rest.
+Any contact of a zone can answer for it, so calls get through while its gateway is being replaced.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from typing import TypeVar
+
+from fogorch.core import calls
+from fogorch.core.calls import Call
+from fogorch.core.errors import DeniedError, FogorchError, ProtocolError, UnreachableError
+from fogorch.core.members import Card
+from fogorch.core.messages import News, Wanted
+from fogorch.core.zones import Contact, Exchange, Room, ZoneCard, zone_key
+from node_agent.cluster import gossip
+from node_agent.cluster.knowledge import Knowledge
+from node_agent.cluster.ledger import Entry
+from node_agent.cluster.transport import Peer
+from node_agent.fleet import summary
+from node_agent.fleet.atlas import SHARED, Atlas
+
+CARDS_IN_LEDGER = 8
+_PARTNERS = 3
+_IDLE = 10
+_LONGEST_GAP = 60
+"""These two are in the zone's pauses between auctions."""
+
+Q = TypeVar("Q")
+R = TypeVar("R")
+log = logging.getLogger(__name__)
+
+
+class Envoy:
+    """Any node can act as one when it is asked to. Only the gateway keeps at it."""
+
+    def __init__(self, knowledge: Knowledge) -> None:
+        self.is_oriented = False
+        """Whether it has read another gateway's log to the end."""
+        self.on_tick: list[Callable[[], Awaitable[None]]] = []
+        self._k = knowledge
+        self._atlas: Atlas | None = None
+        self._cursors: dict[str, Exchange] = {}
+        self._silent_at: dict[str, float] = {}
+        self._answered: dict[str, str] = {}
+        self._informant = ""
+        self._published_at, self._gap_s = 0.0, 0.0
+        self._wakeup = asyncio.Event()
+        knowledge.membership.on_change.append(lambda *_: self._wakeup.set())
+        knowledge.ledger.on_entry.append(self._on_entry)
+        knowledge.router.add(calls.SWAP, self._on_swap)
+
+    @property
+    def atlas(self) -> Atlas:
+        if not self._atlas:
+            self._atlas = Atlas(self._k.rng)
+            for key, entry in self._k.ledger.entries.items():
+                self._atlas.add(key, entry)
+        return self._atlas
+
+    async def run(self) -> None:
+        k = self._k
+        while True:
+            await k.clock.sleep(k.timing.retry_s)  # While a zone forms, many nodes rank first for a moment.
+            self._wakeup.clear()
+            if not k.membership.is_gateway:
+                self._atlas, self._cursors, self.is_oriented = None, {}, False
+                while not k.membership.is_gateway:
+                    await k.clock.wait(self._wakeup)
+                continue
+            await self._meet_strangers()
+            is_busy = self._publish()
+            is_busy |= await self.read_partners()
+            for listener in self.on_tick:
+                await listener()
+            if not is_busy:
+                await k.clock.wait(self._wakeup, until=k.clock.now() + _IDLE * k.timing.retry_s)
+
+    async def call(self, zone: str, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
+        """Turns to the zone's next contact when one fails or is slow, and takes the first answer."""
+        k = self._k
+        if zone not in self.atlas.cards and not self.is_oriented:
+            await self.read_partners()
+        if zone not in self.atlas.cards:
+            raise UnreachableError(f"{k.me} knows no zone {zone[:63]}")
+        head_start_s = k.timing.call_timeout_s
+        if zone in self._silent_at:
+            head_start_s, timeout_s = 0, min(timeout_s, k.timing.call_timeout_s)
+
+        async def attempt(contact: Contact) -> R:
+            reply = await k.transport.call(Peer(contact.name, contact.address), call, argument, timeout_s)
+            self._answered[zone] = contact.name
+            self._silent_at.pop(zone, None)
+            return reply
+
+        contacts = sorted(self.atlas.cards[zone].contacts, key=lambda c: c.name != self._answered.get(zone))
+        try:
+            return await _first_answer([partial(attempt, contact) for contact in contacts], head_start_s)
+        except UnreachableError:
+            self._silent_at[zone] = k.clock.now()
+            raise UnreachableError(f"zone {zone} does not answer") from None
+
+    def is_silent(self, zone: str) -> bool:
+        """Lately. After that it is worth a try again."""
+        pause_s = 3 * _IDLE * self._k.timing.retry_s
+        return zone in self._silent_at and self._k.clock.now() - self._silent_at[zone] < pause_s
+
+    async def read_partners(self) -> bool:
+        """Returns whether there was news."""
+        zone, partners = self._k.zone, [self._informant] * bool(self._informant)
+        # The ring keeps the fleet in one piece, and the other partners make it a few hops across.
+        for key in (zone, *(f"{zone} {number}" for number in range(1, _PARTNERS))):
+            found = (
+                z for z in self.atlas.successors(key) if z not in (zone, *partners) and not self.is_silent(z)
+            )
+            partners += islice(found, 1)
+        partners = partners or list(islice(self._k.ledger.other_zones, _PARTNERS))
+        self._informant, self._cursors = "", {z: self._cursors.get(z, Exchange()) for z in partners}
+        has_news = any(await asyncio.gather(*map(self._read, partners)))
+        self._stock_ledger()
+        return has_news
+
+    async def _read(self, zone: str) -> bool:
+        k, news = self._k, 0
+        own = k.ledger.get(ZoneCard, zone_key(k.zone))
+        records, timeout_s = (
+            {zone_key(k.zone): own.signed} if own else {},
+            gossip.transfer_timeout_s(k, gossip.PAGE_BYTES),
+        )
+        with suppress(FogorchError):
+            while True:
+                question = replace(self._cursors.get(zone, Exchange()), records=records, rooms=self._rooms())
+                answer = await self.call(zone, calls.SWAP, question, timeout_s)
+                news += self._take_in(answer)
+                self._cursors[zone] = Exchange(answer.log, answer.position)
+                if not answer.has_more or not answer.records:
+                    break
+            self.is_oriented = True
+        if news > _PARTNERS:  # It knew much that this node did not, so it is asked again.
+            self._informant = zone
+        return bool(news)
+
+    async def _on_swap(self, caller: str, question: Exchange) -> Exchange:
+        if self._take_in(question):
+            self._stock_ledger()
+            self._wakeup.set()
+        return self.atlas.answer(question, self._rooms())
+
+    def _take_in(self, exchange: Exchange) -> int:
+        ledger, atlas, news = self._k.ledger, self.atlas, 0
+        for key, signed in atlas.unseen(exchange):
+            try:
+                entry = ledger.verify(signed)
+            except (DeniedError, ProtocolError) as error:
+                log.warning("dropped a record from another zone: %s", error)
+                continue
+            if entry.record.key == key and atlas.add(key, entry):
+                news += 1
+                if (
+                    key in ledger.entries
+                    or not isinstance(entry.record, ZoneCard)
+                    or key == zone_key(self._k.zone)
+                ):
+                    ledger.add(entry)
+        atlas.hear(exchange.rooms, self._k.clock.now())
+        return news
+
+    def _stock_ledger(self) -> None:
+        """With the next zones' cards. It gets more than the usual number only if all of those are silent."""
+        k, known = self._k, self._k.ledger.other_zones
+        wanted = max(CARDS_IN_LEDGER - len(known), all(map(self.is_silent, known)))
+        fresh = (
+            z
+            for z in self.atlas.successors(k.zone)
+            if z != k.zone and z not in known and not self.is_silent(z)
+        )
+        for zone in list(islice(fresh, wanted)):
+            k.ledger.add(self.atlas.entries[zone_key(zone)])
+
+    def _rooms(self) -> tuple[Room, ...]:
+        return self.atlas.rooms_to_tell(summary.room_of(self._k), self._k.clock.now())
+
+    def _on_entry(self, entry: Entry, source: str) -> None:
+        if isinstance(entry.record, SHARED) and self._atlas and self._atlas.add(entry.record.key, entry):
+            self._wakeup.set()
+
+    def _publish(self) -> bool:
+        """Returns whether the card was out of date. The gap grows while a split zone's halves take turns."""
+        k, now = self._k, self._k.clock.now()
+        held = k.ledger.get(ZoneCard, zone_key(k.zone))
+        card = summary.card_of(k, held.record.number if held else 0)
+        if held and held.record == card:
+            return False
+        if now >= self._published_at + self._gap_s:
+            is_soon = now < self._published_at + 3 * self._gap_s
+            self._gap_s = (
+                min(2 * self._gap_s, _LONGEST_GAP * k.timing.retry_s) if is_soon else k.timing.retry_s
+            )
+            self._published_at = now
+            k.ledger.add(k.ledger.sign(replace(card, number=card.number + 1)))
+        return True
+
+    async def _meet_strangers(self) -> None:
+        """A node that a signer of another zone let in knows its own zone by that card alone."""
+        k = self._k
+        held = k.ledger.get(ZoneCard, zone_key(k.zone))
+        own = k.ledger.get(Card, k.membership.members[k.me].card.key)
+        for contact in held.record.contacts if held and own else ():
+            if own and contact.name not in k.membership.members:
+                peer, timeout_s = Peer(contact.name, contact.address), k.timing.call_timeout_s
+                with suppress(FogorchError):
+                    await k.transport.call(peer, calls.PUSH, News((own.signed,)), timeout_s)
+                    news = await k.transport.call(
+                        peer, calls.FETCH, Wanted((f"card/{peer.name}",)), timeout_s
+                    )
+                    k.ledger.receive(news.records, peer.name)
+
+
+async def _first_answer(attempts: Iterable[Callable[[], Awaitable[R]]], head_start_s: float) -> R:
+    """A refusal is an answer. Raises `UnreachableError` if all are silent."""
+    waiting, started = list(attempts), list[asyncio.Future[R]]()
+    try:
+        while waiting or not all(attempt.done() for attempt in started):
+            if waiting:
+                started.append(asyncio.ensure_future(waiting.pop(0)()))
+            pending = [attempt for attempt in started if not attempt.done()]
+            await asyncio.wait(
+                pending, timeout=head_start_s if waiting else None, return_when="FIRST_COMPLETED"
+            )
+            for attempt in started:
+                if attempt.done() and not isinstance(attempt.exception(), UnreachableError):
+                    return attempt.result()
+        raise UnreachableError("no contact answers")
+    finally:
+        for attempt in started:
+            if not attempt.cancel() and not attempt.cancelled():
+                attempt.exception()

@@ -1,0 +1,60 @@
+"""What a zone says of itself, and what other zones can conclude from that."""
+
+from collections import defaultdict
+
+from fogorch.core.identity import TIERS
+from fogorch.core.members import Liveness
+from fogorch.core.resources import Resources
+from fogorch.core.sites import facts_of
+from fogorch.core.stack import Group
+from fogorch.core.zones import MANY, MAX_FACTS, Contact, Room, ZoneCard
+from node_agent.cluster.knowledge import Knowledge
+
+NAMES = ("node.name", "node.hostname")
+_MAX_VALUES = 8
+_TOO_MANY_KEYS = f"{MANY}={MANY}"
+
+
+def card_of(k: Knowledge, number: int) -> ZoneCard:
+    """It describes lost nodes too, so that it does not change whenever one is."""
+    members, values = k.membership.members, defaultdict(set)
+    for member in members.values():
+        for key, value in facts_of(member.card, member.identity).items():
+            if key not in NAMES:
+                values[key].add(value.lower())
+    facts = [
+        f"{key}={value}"
+        for key in sorted(values, key=lambda key: (key.startswith("node.labels."), key))
+        for value in (sorted(values[key]) if len(values[key]) <= _MAX_VALUES else [MANY])
+    ]
+    if len(facts) > MAX_FACTS:
+        facts[MAX_FACTS - 1 :] = [_TOO_MANY_KEYS]
+    contacts = tuple(Contact(node, members[node].card.address) for node in k.membership.gateways)
+    return ZoneCard(k.zone, number, contacts, tuple(facts), any(m.identity.signer for m in members.values()))
+
+
+def room_of(k: Knowledge) -> Room:
+    lists, free = k.ledger.task_lists, [[0] * len(tuple(Resources()))]
+    for node in k.membership.named(Liveness.ALIVE):
+        reserved = lists[node].record.reserved if node in lists else Resources()
+        free.append(
+            [has - used for has, used in zip(k.membership.members[node].card.capacity, reserved, strict=True)]
+        )
+    return Room(k.zone, Resources(*map(max, zip(*free, strict=True))))
+
+
+def may_suit(card: ZoneCard, group: Group) -> bool:
+    """False only if no node there can meet the group's constraints."""
+    for constraint in group.constraints:
+        key, wanted = constraint.key, f"{constraint.key}={constraint.canonical}"
+        known = [fact for fact in card.facts if fact.startswith(f"{key}=")]
+        if constraint.negated:
+            if known == [wanted] and not key.startswith("node.labels."):
+                return False
+        elif key not in NAMES and not {wanted, f"{key}={MANY}", _TOO_MANY_KEYS} & {*card.facts}:
+            return False
+    return True
+
+
+def lowest_tier(card: ZoneCard) -> int:
+    return next((rank for rank, tier in enumerate(TIERS) if f"node.tier={tier}" in card.facts), 0)

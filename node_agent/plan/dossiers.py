@@ -1,0 +1,77 @@
+"""How a stack's home and its followers tell each other what they know. Either side may call, at any time."""
+
+from dataclasses import replace
+from functools import reduce
+from operator import xor
+
+from fogorch.core import calls
+from fogorch.core.allotments import Allotment, Dossier, Sighted, allotment_key
+from fogorch.core.bindings import Binding
+from fogorch.core.errors import DeniedError, FogorchError
+from fogorch.core.members import Liveness
+from fogorch.core.requests import Request
+from node_agent.cluster.knowledge import Knowledge
+from node_agent.cluster.ledger import Entry
+from node_agent.cluster.ranking import rank
+from node_agent.fleet.border import Border
+
+
+class Dossiers:
+    def __init__(self, knowledge: Knowledge, border: Border) -> None:
+        self._k = knowledge
+        self._border = border
+        knowledge.for_zone.add(calls.CONFER, self._on_confer)
+
+    def own(self, stack: str) -> Dossier:
+        k = self._k
+        copies = (
+            Sighted(k.membership.members[node].card.address, task)
+            for node, tasks in sorted(k.ledger.tasks_of(stack).items())
+            if node in k.membership.members
+            for task in tasks
+            if task.is_finished or k.membership.state_of(node) is not Liveness.LOST
+        )
+        published = k.ledger.task_lists.get(rank(stack, k.membership.present)[0])
+        delays = published.record.delays if published else ()
+        stuck = (delay.group for delay in delays if delay.stack == stack and delay.is_refused)
+        return Dossier(stack, self.digest(stack), (), tuple(copies), tuple(stuck))
+
+    def digest(self, stack: str) -> int:
+        return reduce(xor, (entry.digest for entry in self._entries(stack)), 0)
+
+    async def confer(self, zone: str, stack: str, last: Dossier | None) -> Dossier | None:
+        """None if the zone does not answer. Records go along unless its `last` answer showed them."""
+        digest = self.digest(stack)
+        records = () if last and last.digest == digest else tuple(e.signed for e in self._entries(stack))
+        try:
+            answer = await self._border.call(zone, calls.CONFER, Dossier(stack, digest, records))
+            self._take_in(replace(answer, stack=stack))
+        except FogorchError:
+            return None
+        return replace(answer, records=())
+
+    async def _on_confer(self, caller: str, dossier: Dossier) -> Dossier:
+        self._take_in(dossier)
+        own = self.own(dossier.stack)
+        differing = self._entries(dossier.stack) if own.digest != dossier.digest else ()
+        return replace(own, records=tuple(entry.signed for entry in differing))
+
+    def _take_in(self, dossier: Dossier) -> None:
+        ledger, stack = self._k.ledger, dossier.stack
+        entries, held = list(map(ledger.verify, dossier.records)), ledger.requests.get(stack)
+        for record in (entry.record for entry in entries):
+            is_request = isinstance(record, Request) and record.stack.name == stack
+            if not is_request and not (isinstance(record, Allotment | Binding) and record.stack == stack):
+                raise DeniedError(f"that is no record of {stack[:63]}")
+            if isinstance(record, Request) and held and held.record.home != record.home:
+                raise DeniedError(f"zone {ledger.zone} has another stack named {stack}")
+        for entry in entries:
+            ledger.add(entry)
+
+    def _entries(self, stack: str) -> list[Entry]:
+        """The request comes last, so that nothing acts on it before it knows the rest."""
+        ledger = self._k.ledger
+        if not (request := ledger.requests.get(stack)):
+            return []
+        allotment = ledger.get(Allotment, allotment_key(stack, request.record.home))
+        return [*ledger.bindings_of(stack).values(), *filter(None, [allotment]), request]

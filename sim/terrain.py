@@ -1,0 +1,69 @@
+"""The ground that a simulated network lies on: sites, the links between them, and who is at which site."""
+
+import math
+from typing import Any, NamedTuple
+
+import networkx
+
+from fogorch.core.topology import Link, Topology
+
+
+class Way(NamedTuple):
+    """One way. A speed of 0 is without limit."""
+
+    delay_s: float = 0.0
+    loss: float = 0.0
+    bytes_per_s: float = 0.0
+
+
+class Terrain:
+    """Messages take the quickest path. Each has the whole speed of its slowest link: there are no queues.
+
+    `site_of` has names and hosts. One that is not in it, such as a user, is next to everyone.
+    """
+
+    def __init__(self, topology: Topology, loss: float = 0.0) -> None:
+        self.topology = topology
+        self.site_of: dict[str, str] = {}
+        self._loss = loss
+        self._cut: set[frozenset[str]] = set()
+        self._ways: dict[tuple[str, str], Way | None] = {}
+        self._graph: networkx.Graph[str] = networkx.Graph()
+        self._graph.add_nodes_from(vertex.name for vertex in topology.vertices)
+        for link in sorted(topology.links, key=lambda link: -link.delay_ms):
+            self._graph.add_edge(link.one, link.other, link=link)
+
+    @property
+    def links(self) -> tuple[Link, ...]:
+        """Those that are whole."""
+        return tuple(
+            link for link in self.topology.links if frozenset((link.one, link.other)) not in self._cut
+        )
+
+    def set_link(self, one: str, other: str, *, is_up: bool) -> None:
+        (self._cut.discard if is_up else self._cut.add)(frozenset((one, other)))
+        self._ways.clear()
+
+    def way(self, source: str, target: str) -> Way | None:
+        """None if there is none."""
+        start, end = self.site_of.get(source), self.site_of.get(target)
+        if start == end or start is None or end is None:
+            return _NEXT_DOOR
+        if (start, end) not in self._ways:
+            self._ways[start, end] = self._ways[end, start] = self._find(start, end)
+        return self._ways[start, end]
+
+    def _find(self, start: str, end: str) -> Way | None:
+        def delay_ms(one: str, other: str, edge: dict[str, Any]) -> float | None:
+            return None if self._cut and frozenset((one, other)) in self._cut else edge["link"].delay_ms
+
+        try:
+            total_ms, sites = networkx.bidirectional_dijkstra(self._graph, start, end, delay_ms)
+        except networkx.NetworkXNoPath:
+            return None
+        links: list[Link] = [self._graph.edges[hop]["link"] for hop in networkx.utils.pairwise(sites)]
+        speed = min((link.bytes_per_s for link in links if link.bytes_per_s), default=0)
+        return Way(total_ms / 1000, 1 - math.pow(1 - self._loss, len(links)), speed)
+
+
+_NEXT_DOOR = Way()

@@ -1,0 +1,60 @@
+"""A simulated fleet of several zones, for short stories."""
+
+from dataclasses import replace
+
+from fogorch.core import calls
+from fogorch.core.identity import Identity, Role
+from fogorch.core.messages import News
+from fogorch.core.topology import Link, Topology, Vertex
+from node_agent.cluster.transport import Peer
+from sim.keys import seeded_key
+from sim.safety import Safety
+from sim.stacks import MIB
+from sim.terrain import Terrain
+from sim.zone import SMALL_BOX
+from tests.support.stories import StoryZone
+
+TIERS = {"f": "fog", "c": "cloud"}
+
+
+class Zones(StoryZone):
+    """A node's zone and site are its name without the last character. Zone f is fog, and zone c is cloud.
+
+    `delays_ms` is by pair of sites. Without it, all are next to each other.
+    """
+
+    def __init__(self, names, *, seed=0, memory_mib=1024, delays_ms=None, labels=None):
+        super().__init__(seed, encoded=True)
+        links = tuple(Link(*pair, delay_ms) for pair, delay_ms in (delays_ms or {}).items())
+        sites = dict.fromkeys(end for link in links for end in (link.one, link.other))
+        self.terrain = self.network.terrain = Terrain(Topology("", 0, tuple(map(Vertex, sites)), links))
+        for name in names.split():
+            self.enrol(name, memory_mib, (labels or {}).get(name, {}))
+            self.terrain.site_of |= {name: name[:-1]} if sites else {}
+        Safety(self)
+        self.start()
+        self.run_for(15)
+
+    def enrol(self, name, memory_mib=1024, labels=None):
+        tier = {"tier": TIERS[name[:-1]]} if name[:-1] in TIERS else {}
+        self.add(name, replace(SMALL_BOX, memory_bytes=memory_mib * MIB), tier | (labels or {}), name[:-1])
+
+    def members(self, zone):
+        return [name for name in self.machines if name[:-1] == zone]
+
+    def isolate(self, zone):
+        self.partition(self.members(zone), self.other_than(*self.members(zone)))
+
+    def zones_of(self, stack):
+        """For each running container, by replica."""
+        return "".join(node[:-1] for _, node in self.running(stack))
+
+    def run(self, stack, *groups, via="", **shape):
+        return self.client(via).wait(self.deploy(stack, *groups, via=via, **shape), timeout_s=60)
+
+    def publish(self, record, to):
+        source = self.authority.issue(Identity(Role.SDN, record.source), seeded_key(self.rng))
+        news = News((self.trust.sign(record, source),))
+        return self.loop.run(
+            self.network.call(source.identity, Peer(to, f"{to}:7400"), calls.PUBLISH, news, 5)
+        )
