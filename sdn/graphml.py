@@ -18,13 +18,13 @@ from networkx.readwrite.graphml import GraphMLReader
 
 from fogorch.core.errors import InputError
 from fogorch.core.topology import MAX_LINKS, MAX_VERTICES, Link, Position, Topology, Vertex
+from sdn.source import names_of
 
 MAX_FILE_BYTES = 32 * 1024 * 1024
 DEFAULT_DELAY_MS = 1.0
 KM_PER_MS = 200.0
 
 _EARTH_RADIUS_KM = 6371.0
-_MAX_NAME = 100
 _GRAPHML = "http://graphml.graphdrawing.org/xmlns"
 _HOST_NAME = re.compile(r"([\w-]{1,63}\.){0,20}[\w-]{0,62}[a-zA-Z][\w-]{0,62}", re.ASCII)
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -99,7 +99,8 @@ class _Reader(GraphMLReader):
 
     def decode_data_elements(self, graphml_keys: Any, obj_xml: Element) -> dict[str, str]:
         with _blaming(f"line {obj_xml.get('line')}"):
-            return {**super().decode_data_elements(graphml_keys, obj_xml), "@": obj_xml.attrib["line"]}
+            data = super().decode_data_elements(graphml_keys, obj_xml)  # type: ignore[no-untyped-call]
+        return {**data, "@": obj_xml.attrib["line"]}
 
 
 def _graph(root: Element) -> Any:
@@ -120,7 +121,7 @@ def _graph(root: Element) -> Any:
             raise InputError(f"line {edge.get('line')}: an edge ends at {end!r}, which is no node's id")
         edge.attrib.pop("directed", None)
         edge.set("id", str(number))  # Edges side by side that share an id would be merged.
-    reader = _Reader()
+    reader: Any = _Reader()
     with warnings.catch_warnings(action="ignore"), _blaming("it is not valid GraphML"):
         keys, defaults = reader.find_graphml_keys(root)
         graph = reader.make_graph(drawn, keys, defaults)
@@ -140,14 +141,12 @@ def _topology(graph: Any) -> tuple[Topology, list[str]]:
     if not graph:
         raise InputError("its graph has no nodes")
     nodes = {node: _plain(graph.graph["node_default"], data) for node, data in graph.nodes(data=True)}
-    labels = {node: " ".join(d.get("label", d.get("name", node)).split()) for node, d in nodes.items()}
-    uses = Counter(labels.values())
+    names = names_of({n: " ".join(d.get("label", d.get("name", "")).split()) for n, d in nodes.items()})
     is_geographic = any(not _LONGITUDE.keys().isdisjoint(data) for data in nodes.values())
     vertices: dict[str, Vertex] = {}
     owners: dict[str, str] = {}
     for node, data in nodes.items():
-        label = labels[node]
-        name = label if uses[label] == 1 and label not in nodes and len(label) <= _MAX_NAME else node
+        name = names[node]
         with _blaming(f"line {data['@']}"):
             vertices[node] = _vertex(name, data, is_geographic=is_geographic)
             for address in vertices[node].addresses:

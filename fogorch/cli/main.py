@@ -20,6 +20,7 @@ _BUILT_IN = {
     **dict.fromkeys(("advise", "models"), "learning"),
     "taint": "taints",
     "token": "tokens",
+    "topology": "topology",
 }
 
 

@@ -33,7 +33,7 @@ YED = """<graphml xmlns="http://graphml.graphdrawing.org/xmlns" xmlns:y="http://
       <y:Geometry x="10.0" y="20.0"/><y:NodeLabel>Hall
 A</y:NodeLabel><y:Shape type="ellipse"/></y:ShapeNode></data></node>
     <node id="n1" yfiles.foldertype="folder"><graph edgedefault="directed" id="n1:">
-      <node id="n1::n0"><data key="d6"><y:ShapeNode><y:NodeLabel>Yard</y:NodeLabel></y:ShapeNode></data></node>
+    <node id="n1::n0"><data key="d6"><y:ShapeNode><y:NodeLabel>Yard</y:NodeLabel></y:ShapeNode></data></node>
     </graph></node>
     <edge id="e0" source="n0" target="n1::n0"/>
   </graph>

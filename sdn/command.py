@@ -1,0 +1,102 @@
+"""`fogorch sdn`."""
+
+import logging
+import signal
+import time
+from contextlib import suppress
+from importlib.util import find_spec
+from ipaddress import IPv4Network
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fogorch.core.addresses import Address
+from fogorch.core.errors import InputError
+from fogorch.core.identity import Role
+from fogorch.core.joining import Wishes, locked
+from fogorch.core.names import check_name
+from fogorch.core.tokens import Token
+from sdn.changes import Sieve
+from sdn.folder import DataFolder
+from sdn.publisher import Publisher
+from sdn.source import Source
+
+DEFAULT_OPENFLOW = "127.0.0.1:6653"
+MAX_SCANNED = 4096
+_LOOK_EVERY_S = 0.25
+
+app = typer.Typer(add_completion=False)
+
+
+@app.command(epilog="Example: fogorch sdn --data-dir /var/lib/sdn --openflow 10.9.0.1:6653 --join TOKEN")
+def sdn(
+    *,
+    data_dir: Annotated[Path, typer.Option(metavar="DIR", help="Where it keeps its identity.")],
+    join: Annotated[
+        str, typer.Option(metavar="TOKEN", help="Join with a token from `fogorch token --sdn`.")
+    ] = "",
+    name: Annotated[str, typer.Option(help="By default `sdn`, with a number if that is taken.")] = "",
+    openflow: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT", help=f"Switches dial this. The default source, at {DEFAULT_OPENFLOW}."
+        ),
+    ] = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Leave forwarding to something else.")] = False,
+    scan: Annotated[
+        list[str] | None, typer.Option(metavar="NETWORK", help="Ask by ARP for every address in it.")
+    ] = None,
+    onos: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Read ONOS, as FOGORCH_ONOS_USER with FOGORCH_ONOS_PASSWORD."),
+    ] = None,
+    graphml: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Read a file, again at each change.")
+    ] = None,
+) -> None:
+    """Tell the cluster what its network looks like. Placement never needs it."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    if sum(flag is not None for flag in (openflow, onos, graphml)) > 1:
+        raise InputError("give one of --openflow, --onos and --graphml; run it again for a second source")
+    if (watch or scan) and (onos is not None or graphml):
+        raise InputError("--watch and --scan go with --openflow only")
+    wishes, folder = Wishes(check_name("node", name or "sdn"), not name, role=Role.SDN), DataFolder(data_dir)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), locked(folder.path, "topology source"):
+        if not (folder.is_enrolled or join):
+            raise InputError(
+                f"{folder.path} belongs to no cluster yet: give --join with a token "
+                "from `fogorch token --sdn`"
+            )
+        source: Source
+        if graphml:
+            from sdn.file import GraphFile
+
+            source = GraphFile(graphml)
+        elif onos is not None:
+            from sdn.onos import Onos
+
+            source = Onos(onos)
+        else:
+            source = _switches(Address.parse(openflow or DEFAULT_OPENFLOW), scan or [], watch=watch)
+        if not folder.is_enrolled:
+            folder.join(wishes, Token.from_text(join))
+        publisher = Publisher(folder, Sieve(is_measured=not graphml))
+        while True:
+            publisher.step(source.look(publisher.wanted, time.monotonic()), time.monotonic())
+            time.sleep(_LOOK_EVERY_S)
+
+
+def _switches(address: Address, scan: list[str], *, watch: bool) -> Source:
+    try:
+        networks = [IPv4Network(text, strict=False) for text in scan]
+    except ValueError as error:
+        raise InputError(f"--scan takes an IPv4 network such as 10.1.2.0/24: {error}") from None
+    if (count := sum(network.num_addresses for network in networks)) > MAX_SCANNED:
+        raise InputError(f"--scan covers {count:,} addresses; the most is {MAX_SCANNED:,}, which is a /20")
+    if not find_spec("os_ken"):
+        raise InputError("OpenFlow needs os-ken, from the extra `sdn`: pip install 'fogorch[sdn]'")
+    from sdn.openflow.switches import Switches
+
+    return Switches(address, [str(host) for network in networks for host in network.hosts()], watch=watch)
