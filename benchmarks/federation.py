@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 
 from benchmarks import _traces
-from controller.rounds import Pace
+from controller.rounds import Policy
 from fogorch.core.resources import AXES, Resources
 from fogorch.core.stack import Constraint, Group, Service
 from fogorch.core.tasks import Slot
@@ -27,7 +27,7 @@ from sim.stacks import compose_of
 from sim.zone import Zone
 
 NODES, ZONES = 20, 4
-PACE = Pace(every_s=120, deadline_s=60)
+PACE = Policy(every_s=120, deadline_s=60)
 RACK = Resources(10**7, 2**46, 2**50, 10**11, 10**11)
 SPREAD, TOGETHER = (2, 7, 12, 17), (15, 16, 17, 18)
 RUNS = {

@@ -13,7 +13,7 @@ import typer
 
 from controller.database import Database
 from controller.folder import DataFolder
-from controller.rounds import Pace
+from controller.rounds import Policy
 from controller.service import Controller
 from fogorch.core import server
 from fogorch.core.addresses import Address
@@ -24,6 +24,7 @@ from fogorch.core.joining import Wishes, locked
 from fogorch.core.names import check_name
 from fogorch.core.tokens import Token
 from fogorch.learning.estimator.files import read_weights, starting_weights
+from fogorch.learning.plugins import load_plugin
 
 app = typer.Typer(add_completion=False)
 log = logging.getLogger(__name__)
@@ -63,12 +64,19 @@ def controller(
         Path | None,
         typer.Option(metavar="FILE", help="The first model of a new database, from `fogorch replay train`."),
     ] = None,
+    plugin: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A Python file with your own `aggregate`.")
+    ] = None,
 ) -> None:
     """Run learning rounds across zones, and keep the models. Placement never needs it."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     address, reachable = Address.parse(listen), Address.parse(advertise or listen)
-    pace = Pace(parse_duration("--round-every", round_every), parse_duration("--deadline", deadline))
-    if min(pace.every_s, pace.deadline_s) < 1:
+    policy = Policy(
+        parse_duration("--round-every", round_every),
+        parse_duration("--deadline", deadline),
+        load_plugin(plugin),
+    )
+    if min(policy.every_s, policy.deadline_s) < 1:
         raise InputError("--round-every and --deadline must be a second or more")
     if reachable.host in ("0.0.0.0", "[::]"):
         raise InputError("say with --advertise HOST:PORT where nodes reach this controller")
@@ -89,7 +97,7 @@ def controller(
                 credentials,
                 store,
                 first,
-                pace,
+                policy,
                 wall=time.time,
                 run=lambda work: loop.run_in_executor(thread, work),
             )

@@ -8,7 +8,7 @@ lately have done their part, or at its deadline.
 import logging
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from controller.database import Records
@@ -20,6 +20,7 @@ from fogorch.learning import aggregation, judging, models
 from fogorch.learning.aggregation import OUTLIER, STALE
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.messages import MAX_COUNT, Model, Phase, Update, Verdict, Verdicts
+from fogorch.learning.plugins import Plugin
 from fogorch.learning.reports import RoundInfo, ZonePart
 
 MAX_ROUNDS = 200
@@ -32,10 +33,11 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
-class Pace:
+class Policy:
     every_s: float = 3600
     deadline_s: float = 600
     """For each of the two phases."""
+    plugin: Plugin = field(default_factory=Plugin)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,20 +48,20 @@ class Sighting:
 class Rounds:
     """For one transaction, at the Unix time `now`."""
 
-    def __init__(self, records: Records, first: Arrays, pace: Pace, now: float) -> None:
+    def __init__(self, records: Records, first: Arrays, policy: Policy, now: float) -> None:
         self.registry = Registry(records, first)
         self._records = records
         self._first = first
-        self._pace = pace
+        self._policy = policy
         self._now = now
         self._stored = records.get(RoundInfo, _CURRENT)
         self.current = self._stored or RoundInfo(
-            0, Phase.CLOSED, now - max(0, pace.every_s - _FIRST_ROUND_AFTER_S)
+            0, Phase.CLOSED, now - max(0, policy.every_s - _FIRST_ROUND_AFTER_S)
         )
         # A clock that has been set back must not make anything wait for longer than it should.
         self._change(
             opened_at=min(self.current.opened_at, now),
-            ends_at=min(self.current.ends_at, now + pace.deadline_s),
+            ends_at=min(self.current.ends_at, now + policy.deadline_s),
         )
         self._advance()
 
@@ -68,7 +70,7 @@ class Rounds:
         """Until the phase ends, or the next round opens."""
         if self.current.phase is not Phase.CLOSED:
             return max(0, self.current.ends_at - self._now)
-        return self._pace.every_s - (
+        return self._policy.every_s - (
             0 if self.registry.standing.pinned else self._now - self.current.opened_at
         )
 
@@ -145,7 +147,7 @@ class Rounds:
         number, base = self.current.number + 1, self.registry.release().number
         self._records.put(self.current, str(self.current.number))
         self._records.delete(RoundInfo, str(number - MAX_ROUNDS))
-        self.current = RoundInfo(number, Phase.TRAINING, self._now, self._now + self._pace.deadline_s, base)
+        self.current = RoundInfo(number, Phase.TRAINING, self._now, self._now + self._policy.deadline_s, base)
         self._change(zones=tuple(zones))
 
     def _advance(self) -> None:
@@ -166,10 +168,10 @@ class Rounds:
         if not (contributions := {zone: contribution for zone, contribution in found if contribution}):
             self._close("no zone had anything to teach")
             return
-        merged = aggregation.merge(base, contributions)
+        merged = self._policy.plugin.merge(base, contributions)
         self._records.put(models.pack(merged.weights), _CANDIDATE)
         self._count({OUTLIER: len(merged.outliers)})
-        self._change(phase=Phase.JUDGING, ends_at=self._now + self._pace.deadline_s)
+        self._change(phase=Phase.JUDGING, ends_at=self._now + self._policy.deadline_s)
 
     def _decide(self) -> None:
         # No leader can block a model by claiming many nodes: each zone counts as the median one.

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from controller.database import Database
-from controller.rounds import Pace, Rounds
+from controller.rounds import Policy, Rounds
 from fogorch.core.calls import Call
 from fogorch.core.identity import Credentials, Identity
 from fogorch.core.messages import Nothing
@@ -29,7 +29,7 @@ class Controller:
         credentials: Credentials,
         database: Database,
         first: Arrays,
-        pace: Pace,
+        policy: Policy,
         *,
         wall: Callable[[], float],
         run: Callable[[Callable[[], Any]], Awaitable[Any]],
@@ -41,7 +41,7 @@ class Controller:
 
         def transact(handler: Callable[[Rounds, Identity, Q], R], caller: Identity, argument: Q) -> R:
             with database.transaction() as records:
-                rounds = Rounds(records, first, pace, wall())
+                rounds = Rounds(records, first, policy, wall())
                 reply = handler(rounds, caller, argument)
                 rounds.save()
                 return reply

@@ -88,9 +88,7 @@ class Agent:
         worker: Worker,
         post: Post,
     ) -> None:
-        k = self.knowledge = Knowledge(
-            admittance.credentials, trust, settings.timing, clock, rng, transport, store
-        )
+        k = self.knowledge = Knowledge(admittance.credentials, trust, settings, clock, rng, transport, store)
         self._first_contacts = admittance.first_contacts
         self._engine = Engine(k, runtime)
         self._announcer = Announcer(

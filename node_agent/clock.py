@@ -1,7 +1,6 @@
 """The seam between the agent and time."""
 
 import asyncio
-import contextlib
 import time
 
 
@@ -19,7 +18,10 @@ class Clock:
 
     async def wait(self, wakeup: asyncio.Event, until: float | None = None) -> None:
         """Returns when `wakeup` is set or `until` has come, and clears `wakeup` for the next time."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(None if until is None else until - self.now()):
-                await wakeup.wait()
+        alarm = None if until is None else asyncio.get_running_loop().call_at(until, wakeup.set)
+        try:
+            await wakeup.wait()
+        finally:
+            if alarm:
+                alarm.cancel()
         wakeup.clear()

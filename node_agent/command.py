@@ -19,6 +19,7 @@ from fogorch.core.names import check_name
 from fogorch.core.resources import parse_size
 from fogorch.core.tokens import Token
 from fogorch.learning.estimator.forecasts import RISK
+from fogorch.learning.plugins import load_plugin
 from node_agent import flags
 from node_agent.daemon import Machine, serve
 from node_agent.folder import DataFolder
@@ -90,6 +91,7 @@ def agent(
     risk: flags.Risk = 100 * RISK,
     train_below: flags.TrainBelow = 50,
     round_every: flags.RoundEvery = "1h",
+    plugin: flags.PluginFile = None,
 ) -> None:
     """Run this machine's agent."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
@@ -106,6 +108,7 @@ def agent(
         flags.monitoring(sample_every, step, learn_for, detector, history_size),
         flags.responses(on_anomaly or [], webhook, cool_down, shed_after, moves_per_day),
         flags.learning(risk, train_below, round_every),
+        load_plugin(plugin),
     )
     wishes = Wishes(
         check_name("node", name or _host_name()),

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from enum import StrEnum, auto
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -74,6 +75,9 @@ TrainBelow = Annotated[
 ]
 RoundEvery = Annotated[
     str, _option("Learning", "Between its zone's rounds, while no controller answers.", "TIME")
+]
+PluginFile = Annotated[
+    Path | None, _option("Learning", "A Python file with your own score, estimate or aggregate.", "FILE")
 ]
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from fogorch.core.taints import LOAD_TAINTS, Taint
 from fogorch.core.usage import Reaction
 from fogorch.learning.estimator.forecasts import RISK
+from fogorch.learning.plugins import Plugin
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,3 +110,4 @@ class Settings:
     monitoring: Monitoring = field(default_factory=Monitoring)
     responses: Responses = field(default_factory=Responses)
     learning: Learning = field(default_factory=Learning)
+    plugin: Plugin = field(default_factory=Plugin)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from controller.database import Database
-from controller.rounds import Pace
+from controller.rounds import Policy
 from controller.service import Controller
 from fogorch.core.identity import Credentials
 from fogorch.core.members import ControllerCard
@@ -15,13 +15,15 @@ from sim.network import Network, SimTransport
 
 class Cloud:
     def __init__(
-        self, credentials: Credentials, network: Network, database: Database, first: Arrays, pace: Pace
+        self, credentials: Credentials, network: Network, database: Database, first: Arrays, policy: Policy
     ) -> None:
         self.card = ControllerCard(credentials.identity.name, f"{credentials.identity.name}:7500", 1)
         self.clock = SimClock()
         self.database = database
         self._transport = SimTransport(network, credentials.identity, self.card.address, self.clock)
-        self._controller = Controller(credentials, database, first, pace, wall=self.clock.wall, run=_at_once)
+        self._controller = Controller(
+            credentials, database, first, policy, wall=self.clock.wall, run=_at_once
+        )
 
     async def start(self) -> None:
         await self._transport.serve(self._controller.router)

@@ -1,11 +1,12 @@
 """A network that loses, delays and repeats messages, and can be cut anywhere.
 
-It is harsher than TCP, which would send a lost message again: here each loss fails a call.
+A loss on one of the terrain's links costs a message the time to be sent again, as TCP would have it. The
+weather is harsher: each of its losses fails a call.
 """
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from random import Random
 from typing import Any, TypeVar
@@ -22,6 +23,9 @@ from node_agent.cluster.transport import Peer
 from node_agent.routines import Routines
 from sim.terrain import Terrain
 
+_SAMPLE = 31
+_RESEND_S, _GIVE_UP_S = 0.2, 120
+
 Q = TypeVar("Q")
 R = TypeVar("R")
 
@@ -35,6 +39,19 @@ class Weather:
     duplicates: float = 0.0
 
 
+@dataclass(slots=True)
+class _Trip:
+    """One call, there and back. Its size counts for `stands_for` calls."""
+
+    loop: asyncio.AbstractEventLoop
+    caller: Identity | None
+    source: str
+    peer: Peer
+    call: Call[Any, Any]
+    stands_for: int
+    outcome: asyncio.Future[Any]
+
+
 class Network:
     """With `encoded`, every message passes through protobuf as it would on a wire. That is slower."""
 
@@ -43,9 +60,11 @@ class Network:
         self.terrain = Terrain(Topology("", 0))
         self.cuts: set[tuple[str, str]] = set()
         """No message gets from the first name to the second."""
+        self.islands: list[Collection[str]] = []
+        """No message gets onto one, or off it."""
         self.calls: Counter[str] = Counter()
-        self.sent_bytes = 0
-        """Counted only if messages are encoded."""
+        self.sent_bytes: Counter[str] = Counter()
+        """By call, both ways. Unless messages are encoded, it is estimated from a sample of them."""
         self.listeners: dict[str, SimTransport | None] = {}
         """By address. None is a machine with no agent, which refuses calls. Other addresses are silent."""
         self.tamper: Callable[[str, Call[Any, Any], bytes], bytes] | None = None
@@ -56,40 +75,22 @@ class Network:
     async def call(
         self, caller: Identity | None, peer: Peer, call: Call[Q, R], argument: Q, timeout_s: float
     ) -> R:
-        loop, source = asyncio.get_running_loop(), caller.name if caller else ""
-        outcome: asyncio.Future[Any] = loop.create_future()
-
-        def conclude(result: object) -> None:
-            if not outcome.done():
-                outcome.set_result(result)
-
-        async def handle(router: Router) -> None:
-            try:
-                reply = await router.dispatch(call, caller, self._carry(call, call.argument, argument))
-                self._send(peer.name, source, conclude, self._carry(call, call.reply, reply, peer.name))
-            except FogorchError as error:
-                self._send(peer.name, source, conclude, type(error)(str(error)))
-
-        def arrive(_: None) -> None:
-            listener = self.listeners.get(peer.address)
-            if listener and listener.router and listener.identity.name == peer.name:
-                listener.handlers.spawn(handle(listener.router))
-            elif peer.address in self.listeners:
-                self._send(
-                    peer.name, source, conclude, UnreachableError(f"nothing listens at {peer.address}")
-                )
-
-        self.calls[call.name] += 1
-        self._send(source, peer.name, arrive, None)
-        deadline = loop.call_later(timeout_s, conclude, None)
+        loop = asyncio.get_running_loop()
+        count = self.calls[call.name] = self.calls[call.name] + 1
+        stands_for = 1 if self._encoded or count < _SAMPLE**2 else 0 if count % _SAMPLE else _SAMPLE
+        trip = _Trip(
+            loop, caller, caller.name if caller else "", peer, call, stands_for, loop.create_future()
+        )
+        self._send(trip, trip.source, peer.name, self._arrive, argument)
+        deadline = loop.call_later(timeout_s, _conclude, trip, None)
         try:
-            result: R | FogorchError | None = await outcome
+            result: R | FogorchError | None = await trip.outcome
         finally:
             deadline.cancel()
         if result is None:
             raise UnreachableError(f"{peer.address} did not answer in time")
         if isinstance(result, FogorchError):
-            raise result
+            raise type(result)(str(result))
         return result
 
     def round_trip_s(self, source: str, address: Address) -> float | None:
@@ -98,32 +99,66 @@ class Network:
         is_there = str(address) in self.listeners or address.host in self.terrain.site_of
         target = listener.identity.name if listener else address.host
         way = self.terrain.way(source, target)
-        if not is_there or not way or not self.cuts.isdisjoint([(source, target), (target, source)]):
+        if not is_there or not way or self._is_cut(source, target) or self._is_cut(target, source):
             return None
         return 2 * (way.delay_s + self.weather.delay_s[0])
 
-    def _send(self, source: str, target: str, receive: Callable[[Any], None], message: object) -> None:
-        weather, rng = self.weather, self._rng
-        way = self.terrain.way(source, target)
-        if not way or (source, target) in self.cuts or (weather.loss and rng.random() < weather.loss):
-            return
-        for _ in range(2 if weather.duplicates and rng.random() < weather.duplicates else 1):
-            asyncio.get_running_loop().call_later(
-                way.delay_s + rng.uniform(*weather.delay_s), receive, message
-            )
+    def _arrive(self, trip: _Trip, argument: object) -> None:
+        peer = trip.peer
+        listener = self.listeners.get(peer.address)
+        if listener and listener.router and listener.identity.name == peer.name:
+            listener.answered += 1
+            listener.handlers.spawn(self._handle(trip, listener.router, argument))
+        elif peer.address in self.listeners:
+            refusal = UnreachableError(f"nothing listens at {peer.address}")
+            self._send(trip, peer.name, trip.source, _conclude, refusal)
 
-    def _carry(self, call: Call[Any, Any], kind: type[R], record: R, replier: str = "") -> R:
-        if not self._encoded:
-            return record
-        data = wire.encode(record)
-        self.sent_bytes += len(data)
-        return wire.decode(kind, self.tamper(replier, call, data) if self.tamper and replier else data)
+    async def _handle(self, trip: _Trip, router: Router, argument: object) -> None:
+        try:
+            reply = await router.dispatch(trip.call, trip.caller, argument)
+            self._send(trip, trip.peer.name, trip.source, _conclude, reply)
+        except FogorchError as error:
+            self._send(trip, trip.peer.name, trip.source, _conclude, type(error)(str(error)))
+
+    def _send(
+        self, trip: _Trip, source: str, target: str, receive: Callable[[_Trip, Any], None], message: object
+    ) -> None:
+        weather, random, way = self.weather, self._rng.random, self.terrain.way(source, target)
+        if not way:
+            return
+        delay_s = way.delay_s
+        if (trip.stands_for or way.bytes_per_s) and not isinstance(message, FogorchError):
+            data = wire.encode(message)
+            self.sent_bytes[trip.call.name] += trip.stands_for * len(data)
+            delay_s += len(data) / way.bytes_per_s if way.bytes_per_s else 0
+            if self._encoded:
+                data = self.tamper(source, trip.call, data) if self.tamper and receive is _conclude else data
+                message = wire.decode(type(message), data)
+        if (self.cuts or self.islands) and self._is_cut(source, target):
+            return
+        if weather.loss and random() < weather.loss:
+            return
+        resend_s = _RESEND_S + 2 * way.delay_s
+        while way.loss and random() < way.loss and resend_s < _GIVE_UP_S:
+            delay_s, resend_s = delay_s + resend_s, 2 * resend_s
+        least_s, most_s = weather.delay_s
+        for _ in range(2 if weather.duplicates and random() < weather.duplicates else 1):
+            trip.loop.call_later(delay_s + least_s + (most_s - least_s) * random(), receive, trip, message)
+
+    def _is_cut(self, source: str, target: str) -> bool:
+        return (source, target) in self.cuts or any((source in i) != (target in i) for i in self.islands)
+
+
+def _conclude(trip: _Trip, result: object) -> None:
+    if not trip.outcome.done():
+        trip.outcome.set_result(result)
 
 
 class SimTransport:
     def __init__(self, network: Network, identity: Identity, address: str, clock: Clock) -> None:
         self.identity = identity
         self.router: Router | None = None
+        self.answered = 0
         self.handlers = Routines(clock)
         self._network = network
         self._address = address

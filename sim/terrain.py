@@ -1,6 +1,8 @@
 """The ground that a simulated network lies on: sites, the links between them, and who is at which site."""
 
 import math
+from collections import Counter
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import networkx
@@ -22,11 +24,11 @@ class Terrain:
     `site_of` has names and hosts. One that is not in it, such as a user, is next to everyone.
     """
 
-    def __init__(self, topology: Topology, loss: float = 0.0) -> None:
+    def __init__(self, topology: Topology, losses: Mapping[Link, float] | None = None) -> None:
         self.topology = topology
         self.site_of: dict[str, str] = {}
-        self._loss = loss
-        self._cut: set[frozenset[str]] = set()
+        self._losses = losses or {}
+        self._cut: Counter[frozenset[str]] = Counter()
         self._ways: dict[tuple[str, str], Way | None] = {}
         self._graph: networkx.Graph[str] = networkx.Graph()
         self._graph.add_nodes_from(vertex.name for vertex in topology.vertices)
@@ -41,7 +43,8 @@ class Terrain:
         )
 
     def set_link(self, one: str, other: str, *, is_up: bool) -> None:
-        (self._cut.discard if is_up else self._cut.add)(frozenset((one, other)))
+        """A link that was cut twice has to be mended twice."""
+        self._cut += Counter({frozenset((one, other)): -1 if is_up else 1})
         self._ways.clear()
 
     def way(self, source: str, target: str) -> Way | None:
@@ -63,7 +66,7 @@ class Terrain:
             return None
         links: list[Link] = [self._graph.edges[hop]["link"] for hop in networkx.utils.pairwise(sites)]
         speed = min((link.bytes_per_s for link in links if link.bytes_per_s), default=0)
-        return Way(total_ms / 1000, 1 - math.pow(1 - self._loss, len(links)), speed)
+        return Way(total_ms / 1000, 1 - math.prod(1 - self._losses.get(link, 0) for link in links), speed)
 
 
 _NEXT_DOOR = Way()

@@ -10,7 +10,7 @@ from random import Random
 from typing import TypeVar
 
 from controller.database import Database
-from controller.rounds import Pace
+from controller.rounds import Policy
 from fogorch.client import Client
 from fogorch.client.notebook import Notebook
 from fogorch.core import calls
@@ -95,12 +95,12 @@ class Zone:
         return machine
 
     def add_controller(
-        self, name: str, pace: Pace, database: Database | None = None, first: Arrays | None = None
+        self, name: str, policy: Policy, database: Database | None = None, first: Arrays | None = None
     ) -> Cloud:
         """Starts it, and announces it to the signer."""
         credentials = self.authority.issue(Identity(Role.CONTROLLER, name), seeded_key(self.rng))
         cloud = Cloud(
-            credentials, self.network, database or Database.sqlite(None), first or starting_weights(), pace
+            credentials, self.network, database or Database.sqlite(None), first or starting_weights(), policy
         )
         self.clouds.append(cloud)
         self.loop.run(cloud.start())

@@ -27,6 +27,7 @@ _RAISE = 1.5
 _THROTTLED = 0.25
 _SERVICES_TO_TRUST = 20
 _MAX_CACHED = 512
+_NO_PAST = np.zeros((0, len(AXES)))
 
 
 class Estimator:
@@ -141,4 +142,5 @@ class Estimator:
         # From a handful of services a model would learn with certainty what every chart means.
         seen = len(self.profiles)
         trust = 1 if self._weights is starting_weights() else seen / (seen + _SERVICES_TO_TRUST)
-        return estimate(self._weights, summary, Chart.of(service), self.capacity, self.risk, floor, trust)
+        usual = estimate(self._weights, summary, Chart.of(service), self.capacity, self.risk, floor, trust)
+        return self._k.plugin.estimate(service, self.past.series[subject] if subject else _NO_PAST, usual)

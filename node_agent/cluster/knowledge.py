@@ -21,7 +21,7 @@ from node_agent.cluster.membership import Membership
 from node_agent.cluster.store import Store
 from node_agent.cluster.transport import Peer, Transport
 from node_agent.routines import Routines
-from node_agent.settings import Timing
+from node_agent.settings import Settings
 
 Q = TypeVar("Q")
 R = TypeVar("R")
@@ -33,7 +33,7 @@ class Knowledge:
         self,
         credentials: Credentials,
         trust: Trust,
-        timing: Timing,
+        settings: Settings,
         clock: Clock,
         rng: Random,
         transport: Transport,
@@ -44,7 +44,8 @@ class Knowledge:
         self.zone = self.identity.zone
         self.credentials = credentials
         self.trust = trust
-        self.timing = timing
+        timing = self.timing = settings.timing
+        self.plugin = settings.plugin
         self.clock = clock
         self.rng = rng
         self.transport = transport

@@ -72,7 +72,7 @@ class Admission:
         if has_choice and tender.anchors:
             found = self._distances.round_trip_ms(tender.anchors)
             site = replace(site, round_trip_ms=math.inf if found is None else found)
-        return scoring.bid(self._k.me, site, group, needs, tender.slots)
+        return scoring.bid(self._k.me, site, group, needs, tender.slots, self._k.plugin)
 
     async def measure(self, anchors: tuple[str, ...]) -> None:
         """Comes before a bid that is to go by them."""

@@ -120,7 +120,7 @@ class Leader:
         dropped, self._dropped = self._dropped + Counter({_LATE: len(gathering.awaited)}), Counter()
         if not gathering.contributions:
             return Update(brief.round, base.checksum, nodes=0, dropped=dropped)
-        merged = aggregation.merge(gathering.base, gathering.contributions)
+        merged = k.plugin.merge(gathering.base, gathering.contributions)
         nodes = len(gathering.contributions) - len(merged.outliers)
         dropped += Counter({OUTLIER: len(merged.outliers)})
         return Update(brief.round, base.checksum, merged.samples, models.pack(merged.weights), nodes, dropped)

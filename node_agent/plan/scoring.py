@@ -9,6 +9,7 @@ from fogorch.core.identity import TIERS
 from fogorch.core.resources import Resources
 from fogorch.core.sites import Site
 from fogorch.core.stack import Group
+from fogorch.learning.plugins import Plugin
 from node_agent.plan.exclusions import exclusion
 
 MAX_SLOTS_PER_BID = 64
@@ -57,22 +58,25 @@ def tier(site: Site) -> float:
 TERMS: dict[Callable[[Site], float], float] = {room: 1.0, idle: 0.5, balance: 0.25, spread: 0.6, image: 0.15}
 
 
-def score(site: Site) -> Score:
-    terms = {term.__name__: round(weight * term(site), 3) for term, weight in TERMS.items()}
+def score(site: Site, group: Group, plugin: Plugin) -> Score:
+    """A plug-in replaces `TERMS`. Nearness and tiers count all the same, since users are promised those."""
+    terms = plugin.score(site, group) or {
+        term.__name__: round(weight * term(site), 3) for term, weight in TERMS.items()
+    }
     place = tier if site.round_trip_ms is None else near
     if place is near or place(site):
         terms[place.__name__] = round(_PLACE * place(site), 3)
     return Score(terms, tuple(taint.name for taint in site.taints))
 
 
-def bid(node: str, site: Site, group: Group, needs: Iterable[Resources], slots: int) -> Bid:
+def bid(node: str, site: Site, group: Group, needs: Iterable[Resources], slots: int, plugin: Plugin) -> Bid:
     """`needs` is what each further copy adds to the node's reservation."""
     scores: list[Score] = []
     for need in islice(needs, min(max(1, slots), MAX_SLOTS_PER_BID)):
         if refusal := exclusion(site, group, need):
             return Bid(node, tuple(scores), refusal)
         site = site.after(group, need)
-        scores.append(score(site))
+        scores.append(score(site, group, plugin))
     return Bid(node, tuple(scores))
 
 

@@ -43,7 +43,12 @@ def shortlist(k: Knowledge, loads: Loads, tender: Tender, candidates: Sequence[s
         )
         purity = -len(untolerated(published.record.taints, group.tolerates)) if published else 0
         # Coarse, so that stewards with the same view do not all pick the same few.
-        return is_eligible, purity, round(scoring.score(site).total, 1), weight(tender.stack, node)
+        return (
+            is_eligible,
+            purity,
+            round(scoring.score(site, group, k.plugin).total, 1),
+            weight(tender.stack, node),
+        )
 
     ranked = sorted(candidates, key=promise, reverse=True)
     return ranked[:best] + k.rng.sample(ranked[best:], AT_RANDOM)

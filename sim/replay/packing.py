@@ -18,12 +18,14 @@ from fogorch.learning.estimator.charts import Chart, amounts_of, resources_of
 from fogorch.learning.estimator.forecasts import Forecast, estimate, exactly
 from fogorch.learning.estimator.pooling import Pool
 from fogorch.learning.estimator.summaries import DAY, Stat, nothing_known, summarize, with_profile
+from fogorch.learning.plugins import Plugin
 from node_agent.plan import agreement, scoring
 from sim.replay.estimates import as_requested
 from sim.replay.traces import Trace
 
 BUDGET = 0.01
 _FACTORS = np.arange(1, 8.01, 0.1)
+_BUILT_IN = Plugin()
 _GROUP = Group("workload", (Service("workload"),))
 
 
@@ -98,6 +100,7 @@ class Packing:
                     _GROUP,
                     map(resources_of, pool.margins(number, arriving[number])),
                     slots=1,
+                    plugin=_BUILT_IN,
                 )
                 for host, pool in enumerate(pools)
             ]

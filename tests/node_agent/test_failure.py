@@ -248,10 +248,10 @@ def test_idle_traffic_per_node_does_not_grow_with_the_zone_and_nothing_is_writte
         zone.deploy("web", replicas=size)
         zone.run_for(60)
         zone.network.calls.clear()
-        sent, writes = zone.network.sent_bytes, [m.store.writes for m in zone.machines.values()]
+        sent, writes = zone.network.sent_bytes.total(), [m.store.writes for m in zone.machines.values()]
         zone.run_for(60)
         assert set(zone.network.calls) == {calls.PROBE.name}
         assert writes == [m.store.writes for m in zone.machines.values()]
-        return (zone.network.sent_bytes - sent) / size
+        return (zone.network.sent_bytes.total() - sent) / size
 
     assert idle_minute(40) < 1.2 * idle_minute(5)

@@ -11,7 +11,7 @@ from fogorch.core.resources import Resources
 from fogorch.core.stack import Constraint, Port, Volume
 from fogorch.core.tasks import Slot
 from node_agent.plan import agreement
-from node_agent.plan.auction import AT_RANDOM, BEST
+from node_agent.plan.shortlist import AT_RANDOM, BEST
 from sim.stacks import MIB, compose_of, group_of_one
 
 GPU = (Constraint("node.labels.gpu", "true"),)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from controller.rounds import Pace
+from controller.rounds import Policy
 from fogorch.core.stack import Constraint
 from fogorch.core.tasks import Slot
 from fogorch.learning.estimator.summaries import DAY
@@ -14,7 +14,7 @@ from sim.stacks import MIB, compose_of, group_of_one
 from sim.zone import SMALL_BOX
 from tests.support.stories import StoryZone
 
-PACE = Pace(every_s=60, deadline_s=20)
+PACE = Policy(every_s=60, deadline_s=20)
 
 
 def wavy(seed, length=2 * DAY):

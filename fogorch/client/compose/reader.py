@@ -38,16 +38,22 @@ def read_compose(
     path: str | os.PathLike[str], *, name: str | None = None, environ: Mapping[str, str] | None = None
 ) -> ComposeFile:
     """Reads a Compose file, or the one in a folder. Anything wrong with it is a `ComposeError`."""
-    warnings = Warnings()
-    variables = Variables(os.environ if environ is None else environ, warnings)
+    return compose_in(load_compose(Path(path)), name, os.environ if environ is None else environ)
+
+
+def load_compose(path: Path) -> Node:
     try:
-        file = _find(Path(path))
-        folder = Path(os.path.normpath(file.absolute())).parent
-        if (dotenv := file.parent / ".env").is_file():
-            variables.load(dotenv)
+        return load_document(_find(path))
     except OSError as error:
-        raise Place(os.fspath(path)).error(f"cannot read the file: {error.strerror}") from None
-    root = load_document(file)
+        raise Place(str(path)).error(f"cannot read the file: {error.strerror}") from None
+
+
+def compose_in(root: Node, name: str | None, environ: Mapping[str, str]) -> ComposeFile:
+    """`root` is a whole document, or a part of one."""
+    warnings, file = Warnings(), Path(root.place.file)
+    variables, folder = Variables(environ, warnings), Path(os.path.normpath(file.absolute())).parent
+    if (dotenv := file.parent / ".env").is_file():
+        variables.load(dotenv)
     name = variables.values[_NAME_VARIABLE] = _stack_name(name, root, folder, variables)
     root = variables.interpolate(root)
     check_keys(root, TOP_LEVEL, warnings)

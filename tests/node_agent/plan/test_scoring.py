@@ -10,6 +10,7 @@ from fogorch.core.sites import Site
 from fogorch.core.stack import Constraint, Group, Port, Service
 from fogorch.core.tasks import Slot
 from fogorch.learning.estimator.charts import Chart, resources_of
+from fogorch.learning.plugins import Plugin
 from node_agent.plan import agreement, scoring
 from node_agent.plan.exclusions import exclusion
 
@@ -23,7 +24,9 @@ SITE = Site(
 
 
 def winner(**sites):
-    return agreement.winner(SLOT, [scoring.bid(node, site, GROUP, [NEED], 1) for node, site in sites.items()])
+    return agreement.winner(
+        SLOT, [scoring.bid(node, site, GROUP, [NEED], 1, Plugin()) for node, site in sites.items()]
+    )
 
 
 # For each term: a site that it prefers, and one that is a little better at everything else.
