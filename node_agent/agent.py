@@ -156,6 +156,15 @@ class Agent:
         if admittance.authority:
             Door(k, admittance.authority)
 
+    @property
+    def is_settled(self) -> bool:
+        return self._sync.settled
+
+    @property
+    def zones_known(self) -> int:
+        """A gateway comes to know all."""
+        return len(self._envoy.atlas.cards) if self.knowledge.membership.is_gateway else 0
+
     async def start(self) -> None:
         k = self.knowledge
         k.ledger.receive(self._first_contacts, source="")

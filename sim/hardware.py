@@ -5,14 +5,17 @@ from collections.abc import Callable, Mapping
 from random import Random
 from typing import Any, TypeVar
 
+import numpy as np
+
 from fogorch.core.addresses import Address
 from fogorch.core.errors import StoreError
 from fogorch.core.resources import Resources
 from fogorch.core.stack import Port
 from fogorch.core.usage import Usage, to_resources, to_usage
-from fogorch.learning.arrays import Arrays
+from fogorch.learning.arrays import Arrays, Floats
 from node_agent.clock import Clock
 from node_agent.cluster.store import Changes, Table
+from node_agent.monitor.archive import ROW, Archive
 from node_agent.monitor.samples import Life, Sample, Subject
 from node_agent.worker import Job
 
@@ -64,6 +67,37 @@ class SimStore:
         for listener in self.on_written:
             listener(changes)
         await asyncio.sleep(self._rng.uniform(*self.half_write_s))
+
+
+class SimArchive(Archive):
+    """In memory, and opened only when there is something to keep: an empty SQLite file takes 50 KiB."""
+
+    def __init__(self, cap_bytes: int) -> None:
+        self.tick = 0
+        self._unopened_cap_bytes = cap_bytes
+
+    def append(self, tick: int, blocks: Mapping[str, Floats]) -> None:
+        self._open()
+        super().append(tick, blocks)
+
+    def keep_model(self, name: str, tick: int, model: Arrays) -> None:
+        self._open()
+        super().keep_model(name, tick, model)
+
+    def rows(self, subject: str, start: int, end: int, span: int = 1) -> Floats:
+        return np.zeros((0, *ROW)) if self._unopened_cap_bytes else super().rows(subject, start, end, span)
+
+    def model(self, name: str) -> tuple[int, Arrays] | None:
+        return None if self._unopened_cap_bytes else super().model(name)
+
+    def close(self) -> None:
+        if not self._unopened_cap_bytes:
+            super().close()
+
+    def _open(self) -> None:
+        if self._unopened_cap_bytes:
+            super().__init__(None, self._unopened_cap_bytes)
+            self._unopened_cap_bytes = 0
 
 
 class SimMeter:

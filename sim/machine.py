@@ -7,10 +7,9 @@ from random import Random
 from fogorch.core.resources import Resources
 from fogorch.core.signing import Trust
 from node_agent.agent import Admittance, Agent
-from node_agent.monitor.archive import Archive
 from node_agent.settings import Settings
 from sim.engine import SimEngine
-from sim.hardware import SimClock, SimMeter, SimStore, SimWorker
+from sim.hardware import SimArchive, SimClock, SimMeter, SimStore, SimWorker
 from sim.network import Network, SimTransport
 
 
@@ -34,7 +33,7 @@ class Machine:
         self.meter.distance = partial(network.round_trip_s, self.name)
         self.engine = SimEngine(rng)
         self.worker = SimWorker()
-        self.archive = Archive(None, settings.monitoring.history_bytes)
+        self.archive = SimArchive(settings.monitoring.history_bytes)
         self.posts: list[tuple[str, bytes]] = []
         """What its webhooks have sent."""
         self.agent: Agent | None = None

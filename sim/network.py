@@ -61,8 +61,10 @@ class Network:
         self.cuts: set[tuple[str, str]] = set()
         """No message gets from the first name to the second."""
         self.islands: list[Collection[str]] = []
-        """No message gets onto one, or off it."""
+        """No message gets onto one or off it, but for those of users, who are not on the terrain."""
         self.calls: Counter[str] = Counter()
+        self.answered: Counter[str] = Counter()
+        """By node."""
         self.sent_bytes: Counter[str] = Counter()
         """By call, both ways. Unless messages are encoded, it is estimated from a sample of them."""
         self.listeners: dict[str, SimTransport | None] = {}
@@ -93,6 +95,10 @@ class Network:
             raise type(result)(str(result))
         return result
 
+    def reset_counts(self) -> None:
+        for counter in (self.calls, self.answered, self.sent_bytes):
+            counter.clear()
+
     def round_trip_s(self, source: str, address: Address) -> float | None:
         """As a TCP handshake finds it. A host answers if the terrain has it, or if a machine is on there."""
         listener = self.listeners.get(str(address))
@@ -107,7 +113,7 @@ class Network:
         peer = trip.peer
         listener = self.listeners.get(peer.address)
         if listener and listener.router and listener.identity.name == peer.name:
-            listener.answered += 1
+            self.answered[peer.name] += 1
             listener.handlers.spawn(self._handle(trip, listener.router, argument))
         elif peer.address in self.listeners:
             refusal = UnreachableError(f"nothing listens at {peer.address}")
@@ -146,7 +152,9 @@ class Network:
             trip.loop.call_later(delay_s + least_s + (most_s - least_s) * random(), receive, trip, message)
 
     def _is_cut(self, source: str, target: str) -> bool:
-        return (source, target) in self.cuts or any((source in i) != (target in i) for i in self.islands)
+        is_placed = source in self.terrain.site_of and target in self.terrain.site_of
+        islands = self.islands if is_placed else ()
+        return (source, target) in self.cuts or any((source in i) != (target in i) for i in islands)
 
 
 def _conclude(trip: _Trip, result: object) -> None:
@@ -158,7 +166,6 @@ class SimTransport:
     def __init__(self, network: Network, identity: Identity, address: str, clock: Clock) -> None:
         self.identity = identity
         self.router: Router | None = None
-        self.answered = 0
         self.handlers = Routines(clock)
         self._network = network
         self._address = address

@@ -2,12 +2,12 @@
 
 import asyncio
 import hashlib
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import permutations
 from random import Random
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 from controller.database import Database
 from controller.rounds import Policy
@@ -15,7 +15,7 @@ from fogorch.client import Client
 from fogorch.client.notebook import Notebook
 from fogorch.core import calls
 from fogorch.core.calls import Call
-from fogorch.core.errors import UnreachableError
+from fogorch.core.errors import FogorchError, UnreachableError
 from fogorch.core.identity import DEFAULT_ZONE, Authority, Identity, Role
 from fogorch.core.members import Card, ControllerCard
 from fogorch.core.resources import Resources
@@ -51,7 +51,8 @@ class Zone:
         self.network = Network(self.rng, encoded=encoded)
         self.machines: dict[str, Machine] = {}
         self.clouds: list[Cloud] = []
-        self.timing = timing
+        self.settings = Settings("", timing)
+        """For the machines that are yet to be added."""
         self.authority = Authority.create(seeded_key(self.rng))
         self.trust = SharedTrust(self.authority.certificate)
         self.user = self.authority.issue(_USER, seeded_key(self.rng))
@@ -87,7 +88,7 @@ class Zone:
             )
             self._welcomes[zone] = [*(self.trust.sign(card, credentials) for card in cards), *contacts]
         admittance = Admittance(credentials, contacts, self.authority if identity.signer else None)
-        settings = Settings(address, self.timing)
+        settings = replace(self.settings, address=address)
         machine = self.machines[name] = Machine(
             settings, admittance, capacity, self.trust, self.network, self.rng
         )
@@ -144,6 +145,19 @@ class Zone:
         peer = Peer(node, self.machines[node].settings.address)
         return await self.network.call(_USER, peer, call, argument, _USER_TIMEOUT_S)
 
+    async def perform(self, via: str, act: Callable[[Client], R]) -> R:
+        """Runs `act` while time goes on, and starts it over with one more answer each time that it calls."""
+        answers: list[object] = []
+        while True:
+            try:
+                return act(Client(_Script(self, answers), self.user, Notebook()))
+            except _UnansweredError as question:
+                call, argument = question.args
+            try:
+                answers.append(await self.call(via, call, argument))
+            except FogorchError as error:
+                answers.append(error)
+
     def close(self) -> None:
         self.loop.shut_down()
         for machine in self.machines.values():
@@ -183,3 +197,19 @@ class _Connection:
 
     def close(self) -> None:
         """Holds nothing."""
+
+
+class _UnansweredError(Exception):
+    pass
+
+
+class _Script(_Connection):
+    def __init__(self, zone: Zone, answers: list[object]) -> None:
+        super().__init__(zone, "")
+        self._answers = iter(answers)
+
+    def call(self, call: Call[Q, R], argument: Q) -> R:
+        answer: Any = next(self._answers, None)
+        if answer is None or isinstance(answer, FogorchError):
+            raise answer or _UnansweredError(call, argument)
+        return cast(R, answer)

@@ -30,8 +30,9 @@ class Place:
     line: int = 1
 
     def say(self, text: str) -> str:
-        """One printable line, whatever the file put into `text`."""
-        return "".join(c if c.isprintable() else repr(c)[1:-1] for c in f"{self.file}:{self.line}: {text}")
+        """One printable line, whatever the file put into `text`. Line 0 stands for a source that has none."""
+        where = f"{self.file}:{self.line}" if self.line else self.file
+        return "".join(c if c.isprintable() else repr(c)[1:-1] for c in f"{where}: {text}")
 
     def error(self, cause: str) -> ComposeError:
         return ComposeError(self.file, self.line, cause)

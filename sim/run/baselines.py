@@ -1,0 +1,275 @@
+"""Schedulers to compare with. Unlike fogorch's side of a run, they are models.
+
+Three share a control plane with Kubernetes' default timers, at the centre, and admit by what was asked for.
+The all-knowing one needs no messages, sees each crash at once, and knows each service's coming peak.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cache
+from heapq import heappop, heappush
+from itertools import count
+from random import Random
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fogorch.core.identity import Identity, Role
+from fogorch.core.members import Card
+from fogorch.core.sites import facts_of
+from fogorch.core.stack import Constraint, Group, OnLoss, Service
+from fogorch.learning.arrays import Floats
+from fogorch.learning.estimator.charts import Chart
+from fogorch.learning.estimator.summaries import SAMPLE_S
+from node_agent.execute.runtime import ContainerKey
+from node_agent.plan.exclusions import check_constraints
+from sim.engine import SimEngine
+from sim.hardware import SimMeter
+from sim.run.outcome import Outcome
+from sim.run.tally import Tally, target_of
+from sim.scenario.layout import Box
+from sim.scenario.model import FaultKind, Scheduler
+from sim.scenario.plan import Deployment, Incident, Plan
+
+HEARTBEAT_S = 10
+EVICTION_S = 50 + 300
+"""A node's grace period, and then a pod's toleration."""
+_CALLS_PER_DEPLOYMENT, _CALLS_PER_SLOT = 1, 2
+_CENTRE = " centre"
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass(slots=True, eq=False)
+class _Slot:
+    """`copies` are where it has been given room, and whether it runs there. Only `node`'s is wanted."""
+
+    deployment: Deployment
+    group: Group
+    replica: int
+    need: Floats
+    only: int | None = None
+    node: int | None = None
+    copies: dict[int, bool] = field(default_factory=dict)
+
+
+class Baseline:
+    def __init__(self, plan: Plan, scheduler: Scheduler) -> None:
+        self._plan, self._scheduler, self._boxes = plan, scheduler, plan.layout.boxes
+        self._knows_all = scheduler is Scheduler.ALL_KNOWING
+        self._terrain = plan.layout.terrain(plan.scenario)
+        self._terrain.site_of[_CENTRE] = plan.layout.centre
+        self._tally, self._rng = Tally(plan, self._terrain), Random(plan.scenario.seed)
+        self._numbers = {box.name: node for node, box in enumerate(self._boxes)}
+        self._capacity = np.ascontiguousarray(self._tally.capacity.T)
+        self._free = self._capacity.copy()
+        self._crashes, self._isolations = np.zeros(len(self._boxes), int), np.zeros(len(self._boxes), int)
+        self._is_ready = np.ones(len(self._boxes), bool)
+        self._lost_at: dict[int, float] = {}
+        self._hosted: dict[int, dict[_Slot, None]] = {}
+        self._slots: dict[Deployment, list[_Slot]] = {}
+        self._pending: dict[_Slot, None] = {}
+        self._images: set[tuple[int, str]] = set()
+        self._events: list[tuple[float, int, Callable[..., None], tuple[Any, ...]]] = []
+        self._turns, self._now, self._last = count(), 0.0, -1
+        self._calls = self._scored = 0
+        self._eligible = cache(self._find_eligible)
+        self._trips_ms = cache(self._find_trips_ms)
+
+    def run(self) -> Outcome:
+        duration_s = self._plan.scenario.duration_s
+        self._survey()
+        for deployment in self._plan.deployments:
+            self._at(deployment.start_s, self._arrive, deployment)
+            self._at(deployment.end_s, self._leave, deployment)
+        for incident in self._plan.incidents:
+            self._at(incident.start_s, self._inflict, incident, 1)
+            self._at(incident.end_s, self._inflict, incident, -1)
+        for time_s in self._tally.times_s:
+            self._at(time_s, self._sample)
+        while self._events and self._events[0][0] <= duration_s:
+            self._now, _, action, arguments = heappop(self._events)
+            action(*arguments)
+        outcome = self._tally.outcome(self._scheduler)
+        if self._knows_all:
+            return outcome
+        placed = outcome.figures.placed
+        figures = replace(
+            outcome.figures,
+            messages_per_placement=2 * self._calls / placed if placed else None,
+            nodes_scored_per_placement=self._scored / placed if placed else None,
+            idle_messages_per_node_s=2 / HEARTBEAT_S,
+            busiest_calls_per_s=self._calls / duration_s + len(self._boxes) / HEARTBEAT_S,
+        )
+        return replace(outcome, figures=figures)
+
+    def _at(self, time_s: float, action: Callable[..., None], *arguments: object) -> None:
+        heappush(self._events, (time_s, next(self._turns), action, arguments))
+
+    def _sample(self) -> None:
+        calls = 0 if self._knows_all else self._calls + len(self._boxes) * self._now / HEARTBEAT_S
+        self._tally.sample(self._now, (self._capacity - self._free)[:2].sum(axis=1).tolist(), 2 * calls)
+
+    def _arrive(self, deployment: Deployment) -> None:
+        self._tally.arrive(deployment)
+        self._calls += _CALLS_PER_DEPLOYMENT
+        slots = self._slots[deployment] = []
+        for group in deployment.stack.groups:
+            need = np.sum([self._need(deployment, service) for service in group.services], axis=0)
+            if group.everywhere:
+                nodes = np.flatnonzero(self._eligible(group.constraints)).tolist()
+                slots += (_Slot(deployment, group, 0, need, only=node) for node in nodes)
+            else:
+                slots += (_Slot(deployment, group, replica, need) for replica in range(group.replicas))
+        self._place(slots)
+
+    def _need(self, deployment: Deployment, service: Service) -> Floats:
+        if not self._knows_all:
+            return Chart.of(service).asked
+        end_s = min(deployment.end_s, self._plan.scenario.duration_s)
+        life = deployment.use[service.name][int(deployment.start_s // SAMPLE_S) : int(end_s // SAMPLE_S) + 1]
+        return np.asarray(np.maximum(life.max(axis=0), Chart.of(service).declared))
+
+    def _leave(self, deployment: Deployment) -> None:
+        self._tally.leave(deployment)
+        self._calls += _CALLS_PER_DEPLOYMENT
+        for slot in self._slots.pop(deployment):
+            self._pending.pop(slot, None)
+            slot.node = None
+            for node in [node for node in slot.copies if self._is_ready[node]]:
+                self._release(slot, node)
+        self._place(list(self._pending))
+
+    def _place(self, slots: list[_Slot]) -> None:
+        hopeless = set()
+        for slot in slots:
+            group, self._pending[slot] = slot.group, None
+            entry = self._numbers[slot.deployment.entry.name]
+            if not (self._is_ready[entry] or self._crashes[entry] or slot.copies):
+                continue  # Its user is cut off from the control plane.
+            shape = (slot.need.tobytes(), group.revision, slot.only, group.max_per_node and slot.deployment)
+            if shape in hopeless or (node := self._choose(slot)) is None:
+                hopeless.add(shape)
+                continue
+            del self._pending[slot]
+            slot.node, slot.copies[node] = node, False
+            self._hosted.setdefault(node, {})[slot] = None
+            self._free[:, node] -= slot.need
+            self._calls += _CALLS_PER_SLOT
+            to_centre_s = 0 if self._knows_all else self._trips_ms(_CENTRE)[[entry, node]].sum() / 2000
+            self._boot(slot, node, float(to_centre_s))
+
+    def _choose(self, slot: _Slot) -> int | None:
+        group, need = slot.group, slot.need[:, None]
+        fits = self._eligible(group.constraints) & self._is_ready & (need <= self._free).all(axis=0)
+        copies = Counter(
+            s.node for s in self._slots[slot.deployment] if s.group is group and s.node is not None
+        )
+        fits[[node for node, held in copies.items() if held >= group.max_per_node > 0]] = False
+        fits[[*slot.copies, *self._clashes(group)]] = False
+        trips_ms = self._trips_ms(target_of(group)) if self._knows_all and group.near else None
+        if trips_ms is not None and group.near and group.near.max_latency_ms:
+            fits &= trips_ms <= group.near.max_latency_ms
+        if slot.only is not None:
+            return slot.only if fits[slot.only] else None
+        if self._scheduler is Scheduler.CENTRAL:
+            self._scored += len(fits)
+        nodes = np.flatnonzero(fits)
+        if not len(nodes):
+            return None
+        if self._scheduler is Scheduler.RANDOM:
+            return int(self._rng.choice(nodes))
+        if self._scheduler is Scheduler.ROUND_ROBIN:
+            self._last = int(nodes[np.searchsorted(nodes, self._last, side="right") % len(nodes)])
+            return self._last
+        if trips_ms is not None:
+            nodes = nodes[trips_ms[nodes] == trips_ms[nodes].min()]
+        cpu, memory = (self._free[:2, nodes] - need[:2]) / self._capacity[:2, nodes]
+        # Tightest fit; or Kubernetes' least allocated, balanced allocation and spreading, weighed 1, 1 and 2.
+        scores = -(cpu + memory) if self._knows_all else (cpu + memory) / 2 - np.abs(cpu - memory) / 2
+        if copies and not self._knows_all:
+            scores -= 2 * np.isin(nodes, list(copies))
+        return int(self._rng.choice(nodes[scores == scores.max()]))
+
+    def _clashes(self, group: Group) -> Iterator[int]:
+        for node, slots in self._hosted.items() if group.ports or group.container_names else ():
+            for other in (slot.group for slot in slots):
+                is_named_alike = not set(group.container_names).isdisjoint(other.container_names)
+                if is_named_alike or any(port.clashes_with(p) for port in group.ports for p in other.ports):
+                    yield node
+
+    def _boot(self, slot: _Slot, node: int, after_s: float) -> None:
+        images = {(node, service.image) for service in slot.group.services}
+        pull_s = 0 if images <= self._images else self._rng.uniform(*SimEngine.pull_delay_s)
+        self._images |= images
+        start_s = self._rng.uniform(*SimEngine.start_delay_s)
+        self._at(self._now + after_s + pull_s + start_s, self._set_running, slot, node, True)
+
+    def _set_running(self, slot: _Slot, node: int, runs: bool) -> None:
+        if slot.copies.get(node, runs) != runs and not (runs and self._crashes[node]):
+            slot.copies[node] = runs
+            for service in slot.group.services:
+                key = ContainerKey(slot.deployment.stack.name, service.name, slot.replica)
+                (self._tally.started if runs else self._tally.stopped)(node, key, self._now)
+
+    def _release(self, slot: _Slot, node: int) -> None:
+        self._set_running(slot, node, False)
+        del slot.copies[node], self._hosted[node][slot]
+        self._free[:, node] += slot.need
+
+    def _inflict(self, incident: Incident, step: int) -> None:
+        """Lost messages are sent again, so loss changes nothing here."""
+        nodes = [self._numbers[name] for name in incident.nodes if name in self._numbers]
+        (self._crashes if incident.kind is FaultKind.CRASH else self._isolations)[nodes] += step
+        for link in incident.links:
+            self._terrain.set_link(*link, is_up=step < 0)
+            self._trips_ms.cache_clear()
+        self._survey()
+        for node in nodes if incident.kind is FaultKind.CRASH else ():
+            for slot in self._hosted.get(node, ()):
+                if step > 0:
+                    self._set_running(slot, node, False)
+                else:
+                    self._boot(slot, node, 0)
+        self._place(list(self._pending))
+
+    def _survey(self) -> None:
+        was_ready, self._is_ready = self._is_ready, self._crashes == 0
+        if not self._knows_all:
+            self._is_ready &= (self._isolations == 0) & np.isfinite(self._trips_ms(_CENTRE))
+        for node in np.flatnonzero(self._is_ready & ~was_ready).tolist():
+            del self._lost_at[node]
+            for slot in [slot for slot in self._hosted.get(node, ()) if slot.node != node]:
+                self._release(slot, node)
+        lost = np.flatnonzero(was_ready & ~self._is_ready).tolist()
+        self._lost_at |= dict.fromkeys(lost, self._now)
+        self._at(self._now + (0 if self._knows_all else EVICTION_S), self._evict, lost, self._now)
+
+    def _evict(self, nodes: list[int], lost_at: float) -> None:
+        slots = [
+            slot
+            for node in nodes
+            if self._lost_at.get(node) == lost_at
+            for slot in self._hosted.get(node, ())
+            if slot.node == node and slot.only is None and slot.group.on_loss is not OnLoss.WAIT
+        ]
+        for slot in slots:
+            slot.node = None
+        self._place(slots)
+
+    def _find_eligible(self, constraints: tuple[Constraint, ...]) -> Mask:
+        def facts(box: Box) -> dict[str, str]:
+            card = Card(box.name, "", box.kind.capacity, SimMeter.arch, SimMeter.os, SimEngine.kind)
+            return facts_of(card, Identity(Role.NODE, box.name, box.zone, box.kind.labels))
+
+        group = Group("any", (Service("any"),), constraints=constraints)
+        return np.array([not constraints or not check_constraints(facts(box), group) for box in self._boxes])
+
+    def _find_trips_ms(self, target: str) -> Floats:
+        ways = {box.site: box.name for box in self._boxes}
+        trips = {site: self._terrain.way(name, target) for site, name in ways.items()}
+        by_site = {site: 2000 * way.delay_s if way else math.inf for site, way in trips.items()}
+        return np.array([by_site[box.site] for box in self._boxes])

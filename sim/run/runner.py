@@ -1,0 +1,61 @@
+"""One whole run: fogorch, and then each baseline on the same plan."""
+
+import gc
+import logging
+import resource
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from fogorch.core.errors import InputError
+from fogorch.learning.plugins import load_plugin
+from sim.run.baselines import Baseline
+from sim.run.fleet import Fleet, Progress
+from sim.run.outcome import Result
+from sim.scenario.plan import Plan
+
+_SHORTCUTS = "all nodes share one copy of each signed record, and its signature is checked once"
+
+
+class _PluginError(Exception):
+    """Unlike a `FogorchError`, it is not taken for a peer's refusal, and so it ends the run."""
+
+
+def run_plan(plan: Plan, plugin_file: Path | None = None, progress: Progress = lambda *_: None) -> Result:
+    started_at = time.monotonic()
+    fleet = Fleet(plan, load_plugin(plugin_file, _give_up), progress)
+    try:
+        with _undisturbed(), closing(fleet.world):
+            outcomes = [fleet.run()]
+    except _PluginError as error:
+        raise InputError(str(error)) from None
+    for done, scheduler in enumerate(plan.scenario.baselines):
+        progress("running the baselines", done / len(plan.scenario.baselines))
+        outcomes.append(Baseline(plan, scheduler).run())
+    return Result(
+        tuple(outcomes),
+        fleet.world.history_digest,
+        dict(fleet.world.network.calls.most_common()),
+        fleet.warm_up_s,
+        time.monotonic() - started_at,
+        1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
+        (*plan.notes, _SHORTCUTS, *[f"agents use the plug-in {plugin_file}"] * bool(plugin_file)),
+    )
+
+
+def _give_up(message: str) -> None:
+    raise _PluginError(message)
+
+
+@contextmanager
+def _undisturbed() -> Iterator[None]:
+    """Without agents' logs, and without the collector's walks through millions of objects that all live."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000, 50, 1000)
+    logging.disable(logging.ERROR)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
+        gc.set_threshold(*thresholds)

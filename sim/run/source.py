@@ -1,0 +1,50 @@
+"""Stands in for `fogorch sdn`: it publishes the terrain as it is, from the centre."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
+
+from fogorch.core import calls
+from fogorch.core.errors import UnreachableError
+from fogorch.core.identity import Identity, Role
+from fogorch.core.messages import News
+from fogorch.core.topology import PULSE_S, Pulse
+from node_agent.cluster.transport import Peer
+from sim.hardware import SimClock
+from sim.keys import seeded_key
+from sim.scenario.plan import Plan
+from sim.terrain import Terrain
+from sim.zone import Zone
+
+_NAME = "sdn"
+_NOTICE_S = 3
+
+
+class GraphSource:
+    def __init__(self, world: Zone, plan: Plan, terrain: Terrain) -> None:
+        self._world = world
+        self._layout = plan.layout
+        self._terrain = terrain
+        self._changed = asyncio.Event()
+
+    def notice(self) -> None:
+        self._world.loop.call_later(_NOTICE_S, self._changed.set)
+
+    async def run(self) -> None:
+        world, terrain, clock = self._world, self._terrain, SimClock()
+        credentials = world.authority.issue(Identity(Role.SDN, _NAME), seeded_key(world.rng))
+        terrain.site_of[_NAME], graph = self._layout.centre, replace(terrain.topology, source=_NAME)
+        boxes = sorted(self._layout.boxes, key=lambda box: box.site != self._layout.centre)
+        for number in count(1):
+            if terrain.links != graph.links or not graph.number:
+                graph = replace(graph, number=number, links=terrain.links)
+            news = News(
+                tuple(world.trust.sign(record, credentials) for record in (graph, Pulse(_NAME, number)))
+            )
+            machines = (world.machines[box.name] for box in boxes)
+            if machine := next((machine for machine in machines if machine.agent), None):
+                peer = Peer(machine.name, machine.settings.address)
+                with suppress(UnreachableError):
+                    await world.network.call(credentials.identity, peer, calls.PUBLISH, news, _NOTICE_S)
+            await clock.wait(self._changed, until=clock.now() + PULSE_S)

@@ -1,0 +1,180 @@
+"""Measures a run from the outside: by which containers run where, and by what they really use."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fogorch.core.addresses import Address
+from fogorch.core.stack import Group
+from fogorch.learning.arrays import Floats
+from fogorch.learning.estimator.charts import Chart, amounts_of
+from node_agent.execute.runtime import ContainerKey
+from sim.run.outcome import Fate, Figures, Moment, Outcome, SiteFigures
+from sim.scenario.plan import Deployment, Plan
+from sim.terrain import Terrain
+
+MOMENTS = 120
+
+
+class Tally:
+    """A node is its number in the layout. Times are from the end of the warm-up."""
+
+    def __init__(self, plan: Plan, terrain: Terrain) -> None:
+        boxes = self._boxes = plan.layout.boxes
+        capacities = {kind.name: amounts_of(kind.capacity) for kind in plan.scenario.classes}
+        self.capacity = np.array([capacities[box.kind.name] for box in boxes])
+        self.deployments = {deployment.stack.name: deployment for deployment in plan.deployments}
+        self.times_s = np.linspace(0, plan.scenario.duration_s, MOMENTS + 1)[1:].tolist()
+        self._plan = plan
+        self._terrain = terrain
+        self._whole = self.capacity[:, :2].sum(axis=0)
+        self._running: dict[tuple[int, ContainerKey], None] = {}
+        self._copies: Counter[ContainerKey] = Counter()
+        self._wanted: dict[ContainerKey, float] = {}
+        """With its size: the mean of the shares of the fleet's CPU and memory that it asks for."""
+        self._missing: dict[ContainerKey, float] = {}
+        """With the time since which."""
+        self._hosts: dict[ContainerKey, str] = {}
+        self._fates: dict[str, Fate] = {}
+        self._recoveries_s: list[float] = []
+        self._outages = 0
+        self._asked = self._missed = 0.0
+        self._timeline: list[Moment] = []
+        self._messages = 0.0
+        self._sums = np.zeros((len(boxes), 3))
+
+    def arrive(self, deployment: Deployment) -> None:
+        name, now = deployment.stack.name, deployment.start_s
+        self._fates[name] = Fate(name, deployment.workload, deployment.entry.name, now, None, None, ())
+        for key, asked in _containers(deployment):
+            self._wanted[key], self._missing[key] = float((asked[:2] / self._whole).mean()), now
+            self._asked += self._wanted[key] * (min(deployment.end_s, self.times_s[-1]) - now)
+
+    def leave(self, deployment: Deployment) -> None:
+        for key, _ in _containers(deployment):
+            self._stop_missing(key, deployment.end_s)
+            del self._wanted[key]
+
+    def started(self, node: int, key: ContainerKey, now: float) -> None:
+        self._running[node, key] = None
+        self._copies[key] += 1
+        if key not in self._missing:
+            return
+        missed_s = self._stop_missing(key, now)
+        if key in self._hosts:
+            self._recoveries_s.append(missed_s)
+            return
+        self._hosts[key], deployment = self._boxes[node].name, self.deployments[key.stack]
+        keys = [key for key, _ in _containers(deployment)]
+        if all(key in self._hosts for key in keys):
+            self._fates[key.stack] = replace(
+                self._fates[key.stack],
+                delay_s=now - deployment.start_s,
+                round_trip_ms=_mean(list(self._round_trips_ms(deployment, keys))),
+                nodes=tuple(self._hosts[key] for key in keys),
+            )
+
+    def stopped(self, node: int, key: ContainerKey, now: float) -> None:
+        del self._running[node, key]
+        self._copies[key] -= 1
+        if not self._copies[key] and key in self._wanted:
+            self._missing[key] = now
+            self._outages += 1
+
+    def sample(self, now: float, reserved: Sequence[float], messages: float, **losses: Any) -> None:
+        """`reserved` is the fleet's cores and bytes of memory, and `messages` are all so far."""
+        nodes = np.array([node for node, _ in self._running], int)
+        rows = [self.deployments[key.stack].use_at(key.service, now) for _, key in self._running]
+        used = np.zeros_like(self.capacity)
+        np.add.at(used, nodes, np.reshape(rows, (-1, used.shape[1])))
+        containers, served = np.bincount(nodes, minlength=len(used)), np.minimum(used, self.capacity)[:, :2]
+        self._sums += np.column_stack([containers, served])
+        overloaded = (used > self.capacity)[:, :2].any(axis=1).sum() / max(1, np.count_nonzero(containers))
+        (cpu, memory), (cpu_reserved, memory_reserved) = (
+            [served.sum(axis=0), reserved] / self._whole
+        ).tolist()
+        rate, waiting = (messages - self._messages) / len(used) / self.times_s[0], len(self._missing)
+        moment = Moment(
+            now,
+            len(self._wanted) - waiting,
+            waiting,
+            cpu,
+            memory,
+            cpu_reserved,
+            memory_reserved,
+            float(overloaded),
+            rate,
+        )
+        self._timeline.append(replace(moment, **losses))
+        self._messages = messages
+
+    def outcome(self, scheduler: str) -> Outcome:
+        """Call it once, at the end. The figures about messages are left for the caller to fill in."""
+        for key in list(self._missing):
+            self._stop_missing(key, self.times_s[-1])
+        fates, timeline = tuple(self._fates.values()), self._timeline
+        delays_s = [fate.delay_s for fate in fates if fate.delay_s is not None]
+        figures = Figures(
+            scheduler,
+            placed=len(delays_s),
+            placed_work=1 - self._missed / self._asked if self._asked else None,
+            delay_median_s=_quantile(delays_s, 0.5),
+            delay_p99_s=_quantile(delays_s, 0.99),
+            round_trip_ms=_mean([fate.round_trip_ms for fate in fates if fate.round_trip_ms is not None]),
+            cpu_used=_mean([moment.cpu_used for moment in timeline]) or 0.0,
+            memory_used=_mean([moment.memory_used for moment in timeline]) or 0.0,
+            overload=_mean([moment.overload for moment in timeline]) or 0.0,
+            outages=self._outages,
+            unrecovered=self._outages - len(self._recoveries_s),
+            recovery_median_s=_quantile(self._recoveries_s, 0.5),
+            recovery_longest_s=_quantile(self._recoveries_s, 1),
+        )
+        return Outcome(figures, tuple(timeline), fates, tuple(self._recoveries_s), self._sites())
+
+    def _sites(self) -> dict[str, SiteFigures]:
+        members: dict[str, list[int]] = {}
+        for node, box in enumerate(self._boxes):
+            members.setdefault(box.site, []).append(node)
+        found = {}
+        for site, nodes in members.items():
+            means = self._sums[nodes].sum(axis=0) / MOMENTS / [1, *self.capacity[nodes, :2].sum(axis=0)]
+            found[site] = SiteFigures(len(nodes), *means.tolist())
+        return found
+
+    def _stop_missing(self, key: ContainerKey, now: float) -> float:
+        missed_s = now - self._missing.pop(key, now)
+        self._missed += self._wanted[key] * missed_s
+        return missed_s
+
+    def _round_trips_ms(self, deployment: Deployment, keys: list[ContainerKey]) -> Iterator[float]:
+        for key in keys:
+            group = deployment.stack.group_of(key.service)
+            target = target_of(group) if group else ""
+            if target in self._terrain.site_of and (way := self._terrain.way(self._hosts[key], target)):
+                yield 2000 * way.delay_s
+
+
+def target_of(group: Group) -> str:
+    """The host or the node that it wants to be near, if any."""
+    near = group.near
+    return "" if not near else Address.parse(near.address).host if near.address else near.node
+
+
+def _containers(deployment: Deployment) -> Iterator[tuple[ContainerKey, Floats]]:
+    """With what each asks for. A global service counts as one, which runs if any copy does."""
+    for group in deployment.stack.groups:
+        for service in group.services:
+            asked = Chart.of(service).asked
+            for replica in range(1 if group.everywhere else group.replicas):
+                yield ContainerKey(deployment.stack.name, service.name, replica), asked
+
+
+def _mean(figures: Sequence[float]) -> float | None:
+    return sum(figures) / len(figures) if figures else None
+
+
+def _quantile(figures: Sequence[float], share: float) -> float | None:
+    return float(np.quantile(figures, share)) if figures else None

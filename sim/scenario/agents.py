@@ -1,0 +1,62 @@
+"""The settings that a scenario gives its agents and its controller."""
+
+import math
+from dataclasses import asdict, replace
+
+from controller.rounds import Policy
+from fogorch.client.compose.node import Node
+from fogorch.core.durations import format_duration
+from node_agent import flags
+from node_agent.settings import TIMINGS, Learning, Monitoring, Settings, Timing
+from sim.scenario import values
+
+MOST_PROBES = 5_000
+"""For each node in a run. Beyond that the timers are lengthened."""
+
+_SAMPLE_PERIODS_S = (5, 10, 20, 30, 60)
+_LEAST_TIMER_S = 0.001
+
+
+def read_settings(agent: Node, timers: Node, duration_s: float, notes: list[str]) -> Settings:
+    agent = values.section(agent, "timing detector risk taint_at full_at")
+    preset = agent["timing"].choice(TIMINGS, "lan")
+    usual = {name.removesuffix("_s"): value for name, value in asdict(TIMINGS[preset]).items()}
+    timers = values.section(timers, " ".join(("stretch", *usual)))
+    stretch = math.ceil(duration_s / usual["probe_interval"] / MOST_PROBES)
+    stretch = max(1, timers["stretch"].integer(100_000) if timers["stretch"] else stretch)
+    sample_s = max(period for period in _SAMPLE_PERIODS_S if period <= _SAMPLE_PERIODS_S[0] * stretch)
+    chosen = {name: values.duration_s(timers[name], stretch * value) for name, value in usual.items()}
+    for name in (name for name in usual if chosen[name] < _LEAST_TIMER_S):
+        raise timers[name].must_be("1ms or more")
+    timing = Timing(*chosen.values())
+
+    detector = agent["detector"].choice(list(flags.DetectorName), "default")
+    with agent["risk"].place.blamed():
+        risk = flags.risk_of(100 * values.share(agent["risk"], Learning().risk))
+    with (agent["full_at"] or agent["taint_at"]).place.blamed():
+        thresholds = (values.words(agent[key]) if agent[key] else "" for key in ("taint_at", "full_at"))
+        taints = flags.taint_rules((), *thresholds, strict=False)
+
+    notes.append(f"agents use {preset} timing")
+    if stretch > 1:
+        notes.append(
+            f"the timers are {stretch} times as long, with a probe every "
+            f"{format_duration(timing.probe_interval_s)} and a sample every {sample_s} s; "
+            "delays, recovery and traffic are those of the longer timers"
+        )
+    notes += (f"the timer {name} is set to {values.words(timers[name])}" for name in usual if timers[name])
+    if detector == flags.DetectorName.OFF:
+        notes.append("anomaly detection is off")
+    monitoring = Monitoring(sample_s, detector=detector)
+    return replace(Settings("", timing, taints, monitoring), learning=Learning(risk))
+
+
+def read_controller(node: Node) -> Policy | None:
+    if not isinstance(node.value, dict):
+        return Policy() if node.flag() else None
+    node, usual = values.section(node, "round_every deadline"), Policy()
+    every_s = values.duration_s(node["round_every"], usual.every_s)
+    policy = Policy(every_s, values.duration_s(node["deadline"], usual.deadline_s))
+    if min(policy.every_s, policy.deadline_s) < 1:
+        raise node.error("round_every and deadline must be a second or more")
+    return policy

@@ -1,0 +1,118 @@
+"""What a scenario says. A `Node` is kept where an error may later have to name its line."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum, auto
+
+from controller.rounds import Policy
+from fogorch.client.compose.node import Node
+from fogorch.core.resources import Resources
+from fogorch.core.topology import Link, Topology
+from fogorch.core.usage import Usage
+from node_agent.settings import Settings
+from sim.replay.traces import Trace
+
+FORMAT = 1
+
+
+class Scheduler(StrEnum):
+    FOGORCH = auto()
+    RANDOM = auto()
+    ROUND_ROBIN = "round-robin"
+    CENTRAL = auto()
+    ALL_KNOWING = "all-knowing"
+
+
+BASELINES = tuple(Scheduler)[1:]
+
+
+class FaultKind(StrEnum):
+    CRASH = auto()
+    ISOLATE = auto()
+    CUT = auto()
+    LOSS = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Ground:
+    """Each vertex has a position, and a name that can name a zone. Only a tree's sites have `tiers`."""
+
+    name: str
+    topology: Topology
+    losses: Mapping[Link, float]
+    tiers: Mapping[str, str]
+
+    @property
+    def sites(self) -> list[str]:
+        return [vertex.name for vertex in self.topology.vertices]
+
+
+@dataclass(frozen=True, slots=True)
+class NodeClass:
+    name: str
+    count: int
+    capacity: Resources
+    labels: Mapping[str, str]
+    sites: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Use:
+    """An axis that `means` leaves out gets `share` of what was asked for. With `traces`, only they count."""
+
+    means: Usage
+    share: float
+    daily: float
+    noise: float
+    spread: float
+    traces: tuple[Trace, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    name: str
+    compose: Node
+    count: int
+    start_s: float
+    end_s: float
+    lifetime_s: float
+    """The mean. With 0 they stay."""
+    sites: tuple[str, ...]
+    use: Use
+    written: Node
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    kind: FaultKind
+    target: Node
+    start_s: float
+    end_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Scenario:
+    """`notes` say where a run departs from a real fleet's defaults, and what was assumed."""
+
+    name: str
+    about: str
+    seed: int
+    duration_s: float
+    ground: Ground
+    sdn: bool
+    classes: tuple[NodeClass, ...]
+    zone_size: int
+    settings: Settings
+    controller: Policy | None
+    workloads: tuple[Workload, ...]
+    faults: tuple[Fault, ...]
+    baselines: tuple[Scheduler, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def nodes(self) -> int:
+        return sum(each.count for each in self.classes)
+
+    @property
+    def deployments(self) -> int:
+        return sum(each.count for each in self.workloads)

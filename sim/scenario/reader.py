@@ -1,0 +1,236 @@
+"""Reads a scenario, with what the command line changes in it. `docs/simulator.md` lists the keys."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from fogorch.client.compose.document import load_document
+from fogorch.client.compose.node import Node
+from fogorch.client.compose.reader import load_compose
+from fogorch.client.compose.source import Place, quote
+from fogorch.core.errors import InputError
+from fogorch.core.identity import TIERS, check_labels
+from fogorch.core.names import check_name, suggestion
+from fogorch.core.resources import AXES, Resources
+from sim.replay.traces import Trace, read_traces
+from sim.scenario import agents, grounds, values
+from sim.scenario.model import (
+    BASELINES,
+    FORMAT,
+    Fault,
+    FaultKind,
+    Ground,
+    NodeClass,
+    Scenario,
+    Scheduler,
+    Use,
+    Workload,
+)
+from sim.zone import SMALL_BOX
+
+SHIPPED = Path(__file__).with_name("shipped")
+MAX_NODES = MAX_DEPLOYMENTS = 10_000_000
+MAX_ZONE_SIZE = 200
+MAX_DURATION_S = 400 * 86400
+
+_KEYS = (
+    "version about seed duration topology links sdn nodes zone_size agent timers controller "
+    "workloads faults compare"
+)
+_LONGEST_NAME = 40
+
+C = TypeVar("C", NodeClass, Workload)
+
+
+def shipped() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(SHIPPED.glob("*.yaml"))}
+
+
+def find_scenario(name: str) -> Path:
+    if Path(name).exists() or Path(name).name != name or "." in name:
+        return Path(name)
+    if name.lower() not in shipped():
+        hint = suggestion(name, shipped()) or f"; those shipped are {', '.join(shipped())}"
+        raise InputError(f"there is no scenario {quote(name)}{hint}")
+    return shipped()[name.lower()]
+
+
+def read_scenario(path: Path, changes: Mapping[str, str] | None = None) -> Scenario:
+    """`changes` are by dotted key. `nodes` and `deployments` scale all classes or workloads to a total."""
+    root, totals = load_document(path), dict[str, Node]()
+    for key, text in (changes or {}).items():
+        value = Node(text, Place(f"--set {key}".replace("/", " "), 0), quote(key))
+        if key in ("nodes", "deployments"):
+            totals[key] = value
+        else:
+            root = _changed(root, key.split("."), value)
+    root, notes = values.section(replace(root, name="a scenario"), _KEYS), list[str]()
+    if root["version"] and (version := root["version"].integer(1000)) != FORMAT:
+        raise root["version"].error(f"this scenario has version {version}, and this release reads {FORMAT}")
+    if not 0 < (duration_s := values.duration_s(root["duration"])) <= MAX_DURATION_S:
+        raise root["duration"].must_be("above 0 and at most 400d")
+    ground = grounds.read_ground(root["topology"] or root["topology"].holding("tree"), root["links"], notes)
+    classes = [_node_class(name, node, ground) for name, node in root["nodes"].mapping().items()]
+    classes = _scaled(classes, totals.get("nodes"), MAX_NODES)
+    if not any(each.count for each in classes):
+        raise totals.get("nodes", root["nodes"]).error(
+            "a scenario needs a class of nodes, with a count above 0"
+        )
+    workloads = [
+        _workload(name, node, ground, duration_s, notes) for name, node in root["workloads"].mapping().items()
+    ]
+    return Scenario(
+        name=path.stem,
+        about=" ".join(root["about"].text("").split()),
+        seed=root["seed"].integer(2**32) if root["seed"] else 0,
+        duration_s=duration_s,
+        ground=ground,
+        sdn=root["sdn"].flag(),
+        classes=tuple(classes),
+        zone_size=root["zone_size"].integer(MAX_ZONE_SIZE) if root["zone_size"] else 0,
+        settings=agents.read_settings(root["agent"], root["timers"], duration_s, notes),
+        controller=agents.read_controller(root["controller"]),
+        workloads=tuple(_scaled(workloads, totals.get("deployments"), MAX_DEPLOYMENTS)),
+        faults=tuple(_fault(node, duration_s) for node in root["faults"].items()),
+        baselines=_baselines(root["compare"]),
+        notes=tuple(notes),
+    )
+
+
+def _changed(node: Node, path: Sequence[str], value: Node) -> Node:
+    if not path:
+        return value
+    key, *rest = path
+    if isinstance(node.value, list):
+        if not (key.isdecimal() and 1 <= int(key[:9]) <= len(node.value)):
+            raise value.error(f"{node.name} is a list, so {quote(key)} must be from 1 to {len(node.value)}")
+        items = enumerate(node.value, 1)
+        return replace(
+            node, value=[_changed(each, rest, value) if n == int(key) else each for n, each in items]
+        )
+    children = node.value if isinstance(node.value, dict) else {}
+    child = children.get(key, Node(None, value.place, quote(key)))
+    return replace(node, value=children | {key: _changed(child, rest, value)})
+
+
+def _scaled(parts: list[C], total: Node | None, most: int) -> list[C]:
+    """In proportion, and so that the counts add up."""
+    if total is None:
+        return parts
+    wanted, weights = total.integer(most), [part.count for part in parts]
+    if wanted and not sum(weights):
+        raise total.error("the scenario has none to multiply")
+    ends = [math.ceil(wanted * sum(weights[:n]) / (sum(weights) or 1)) for n in range(len(parts) + 1)]
+    return [replace(part, count=ends[n + 1] - ends[n]) for n, part in enumerate(parts)]
+
+
+def _named(kind: str, name: str, node: Node) -> str:
+    with node.place.blamed():
+        if len(name) > _LONGEST_NAME:
+            raise InputError(f"a {kind}'s name can have {_LONGEST_NAME} characters")
+        return check_name("node" if kind == "class" else "stack", name)
+
+
+def _node_class(name: str, node: Node, ground: Ground) -> NodeClass:
+    node = values.section(node, "count cpus memory disk network tier labels sites")
+    labels = {key: values.words(value) for key, value in node["labels"].mapping().items()}
+    tier = labels["tier"] = node["tier"].choice(TIERS, labels.get("tier", TIERS[0]))
+    with node["labels"].place.blamed():
+        check_labels(labels)
+    speed = values.bytes_per_s(node["network"], SMALL_BOX.net_in_bytes_per_s)
+    capacity = Resources(
+        round(1000 * node["cpus"].number(100_000)) if node["cpus"] else SMALL_BOX.cpu_millis,
+        values.size_bytes(node["memory"], SMALL_BOX.memory_bytes),
+        values.size_bytes(node["disk"], SMALL_BOX.disk_bytes),
+        speed,
+        speed,
+    )
+    for key, amount, least in zip(
+        ("cpus", "memory", "disk", "network"), capacity, (1, 2**20, 2**20, 1), strict=False
+    ):
+        if amount < least:
+            raise node[key].must_be("above 0" if least == 1 else "1M or more")
+    usual = tuple(site for site in ground.sites if ground.tiers.get(site, tier) == tier)
+    sites = values.matching(node["sites"], ground.sites, "site") or usual
+    return NodeClass(_named("class", name, node), node["count"].integer(MAX_NODES), capacity, labels, sites)
+
+
+def _workload(name: str, node: Node, ground: Ground, duration_s: float, notes: list[str]) -> Workload:
+    node = values.section(node, "compose count every from until lifetime sites use")
+    compose = node["compose"]
+    if not compose:
+        raise compose.must_be("a Compose file's path, or its content")
+    if isinstance(compose.value, str):
+        if not values.path_of(compose).exists():
+            raise compose.error(f"there is no file {values.path_of(compose)}")
+        compose = load_compose(values.path_of(compose))
+    start_s = values.duration_s(node["from"], 0)
+    end_s = min(duration_s, values.duration_s(node["until"], max(start_s, 0.75 * duration_s)))
+    if start_s >= duration_s:
+        notes.append(f"the run ends before the workload {name} begins")
+    elif end_s < start_s:
+        raise node["until"].must_be("after 'from'")
+    if bool(node["count"]) == bool(node["every"]):
+        raise node.error(
+            f"{quote(name)} needs either a count of deployments, or the time between them in 'every'"
+        )
+    if node["count"]:
+        count = node["count"].integer(MAX_DEPLOYMENTS)
+    elif (count := round((end_s - start_s) / max(1e-9, values.duration_s(node["every"])))) > MAX_DEPLOYMENTS:
+        raise node["every"].error(f"that comes to more than {MAX_DEPLOYMENTS:,} deployments")
+    return Workload(
+        _named("workload", name, node),
+        compose,
+        count if start_s < duration_s else 0,
+        start_s,
+        end_s,
+        values.duration_s(node["lifetime"], 0),
+        values.matching(node["sites"], ground.sites, "site"),
+        _use(node["use"], notes),
+        node,
+    )
+
+
+def _use(node: Node, notes: list[str]) -> Use:
+    node = values.section(node, f"{' '.join(AXES)} share daily noise spread traces")
+    means = {"cpu": node["cpu"].number(100_000)} if node["cpu"] else {}
+    for axis in (axis for axis in AXES[1:] if node[axis]):
+        means[axis] = (values.bytes_per_s if axis.startswith("net") else values.size_bytes)(node[axis], 0)
+    traces: list[Trace] = []
+    if node["traces"]:
+        if len(node.mapping()) > 1:
+            raise node.error("'traces' say all about use, so leave the other keys out")
+        with node["traces"].place.blamed():
+            traces, warnings = read_traces(values.path_of(node["traces"]))
+        notes += warnings
+    return Use(
+        means,
+        values.share(node["share"], 0.5, most=100),
+        values.share(node["daily"]),
+        values.share(node["noise"], 0.1, most=3),
+        values.share(node["spread"], most=3),
+        tuple(traces),
+    )
+
+
+def _fault(node: Node, duration_s: float) -> Fault:
+    node = values.section(replace(node, name="a fault"), f"at for {' '.join(FaultKind)}")
+    kinds = [kind for kind in FaultKind if node[kind]]
+    if len(kinds) != 1:
+        raise node.error(f"a fault needs exactly one of {', '.join(FaultKind)}")
+    start_s = values.duration_s(node["at"])
+    return Fault(kinds[0], node[kinds[0]], start_s, start_s + values.duration_s(node["for"], duration_s))
+
+
+def _baselines(node: Node) -> tuple[Scheduler, ...]:
+    names = [
+        replace(each, value=word.strip().lower().replace("_", "-"))
+        for each in values.one_or_more(node)
+        for word in values.words(each).split(",")
+    ]
+    chosen = {name.choice(["all", "none", *BASELINES]) for name in names} if node else {"all"}
+    return tuple(baseline for baseline in BASELINES if {baseline, "all"} & chosen)

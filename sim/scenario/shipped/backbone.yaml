@@ -1,0 +1,28 @@
+version: 1
+about: >
+  Small services arrive all over a real research network. It is frugal enough for 100,000 nodes,
+  and it is what `--topology` runs when no scenario is named.
+duration: 10m
+topology: topozoo/Geant2012
+zone_size: 25
+agent: {timing: wan, detector: "off"}
+
+nodes:
+  pi: {count: 150, cpus: 4, memory: 2G}
+  nuc: {count: 50, cpus: 8, memory: 16G}
+
+workloads:
+  small:
+    count: 70
+    compose:
+      services:
+        app:
+          image: sensor:1
+          deploy: {resources: {reservations: {cpus: "0.25", memory: 256M}}}
+  large:
+    count: 30
+    compose:
+      services:
+        app:
+          image: detector:1
+          x-fogorch: {radar: {cpu: 3.5, memory: 3}}
