@@ -2,6 +2,26 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable
+
+
+class Wakeup:
+    """As `asyncio.Event`, for `Clock.wait`. It takes a tenth of the memory, and an agent has many."""
+
+    __slots__ = ("is_set", "waiters")
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self.waiters: tuple[asyncio.Future[None], ...] = ()
+
+    def set(self) -> None:
+        self.is_set, waiters, self.waiters = True, self.waiters, ()
+        for waiter in waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+
+    def clear(self) -> None:
+        self.is_set = False
 
 
 class Clock:
@@ -13,15 +33,18 @@ class Clock:
     def wall(self) -> float:
         return time.time()
 
-    async def sleep(self, duration_s: float) -> None:
-        await asyncio.sleep(duration_s)
+    def sleep(self, duration_s: float) -> Awaitable[None]:
+        return asyncio.sleep(duration_s)
 
-    async def wait(self, wakeup: asyncio.Event, until: float | None = None) -> None:
+    async def wait(self, wakeup: Wakeup, until: float | None = None) -> None:
         """Returns when `wakeup` is set or `until` has come, and clears `wakeup` for the next time."""
-        alarm = None if until is None else asyncio.get_running_loop().call_at(until, wakeup.set)
-        try:
-            await wakeup.wait()
-        finally:
-            if alarm:
-                alarm.cancel()
-        wakeup.clear()
+        if not wakeup.is_set:
+            loop = asyncio.get_running_loop()
+            waiter, alarm = loop.create_future(), None if until is None else loop.call_at(until, wakeup.set)
+            wakeup.waiters += (waiter,)
+            try:
+                await waiter
+            finally:
+                if alarm:
+                    alarm.cancel()
+        wakeup.is_set = False

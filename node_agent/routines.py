@@ -1,9 +1,10 @@
 """The owner of an agent's background coroutines."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
+from fogorch.core.errors import FogorchError
 from node_agent.clock import Clock
 
 _RESTART_AFTER_S = 1.0
@@ -17,7 +18,7 @@ class Routines:
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._running: dict[asyncio.Task[None], None] = {}  # Ordered, so that runs replay.
+        self._running: dict[asyncio.Future[Any], None] = {}  # Ordered, so that runs replay.
         self._closed = False
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -30,16 +31,15 @@ class Routines:
 
     def keep(self, loop: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Runs `loop` until it returns, starting it again if it raises."""
+        self.spawn(self._restarting(loop))
 
-        async def restarting() -> None:
-            while True:
-                try:
-                    return await loop()
-                except Exception as bug:  # noqa: BLE001
-                    _report(bug)
-                await self._clock.sleep(_RESTART_AFTER_S)
-
-        self.spawn(restarting())
+    def let_go(self, call: Awaitable[object]) -> None:
+        """For a call whose answer is of no interest, and whose failure something else will mend."""
+        future = asyncio.ensure_future(call)
+        self._running[future] = None
+        future.add_done_callback(self._dropped)
+        if self._closed:
+            future.cancel()
 
     def cancel(self) -> None:
         self._closed = True
@@ -50,9 +50,22 @@ class Routines:
         self.cancel()
         await asyncio.gather(*self._running, return_exceptions=True)
 
-    def _finished(self, task: asyncio.Task[None]) -> None:
+    async def _restarting(self, loop: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        while True:
+            try:
+                return await loop()
+            except Exception as bug:  # noqa: BLE001
+                _report(bug)
+            await self._clock.sleep(_RESTART_AFTER_S)
+
+    def _finished(self, task: asyncio.Future[Any]) -> None:
         del self._running[task]
         if not task.cancelled() and (bug := task.exception()):
+            _report(bug)
+
+    def _dropped(self, call: asyncio.Future[Any]) -> None:
+        del self._running[call]
+        if not call.cancelled() and (bug := call.exception()) and not isinstance(bug, FogorchError):
             _report(bug)
 
 

@@ -18,7 +18,7 @@ class Cloud:
         self, credentials: Credentials, network: Network, database: Database, first: Arrays, policy: Policy
     ) -> None:
         self.card = ControllerCard(credentials.identity.name, f"{credentials.identity.name}:7500", 1)
-        self.clock = SimClock()
+        self.clock = SimClock(network.loop)
         self.database = database
         self._transport = SimTransport(network, credentials.identity, self.card.address, self.clock)
         self._controller = Controller(

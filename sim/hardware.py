@@ -1,7 +1,7 @@
 """A simulated machine's clock, disk, meter and worker."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from random import Random
 from typing import Any, TypeVar
 
@@ -9,15 +9,16 @@ import numpy as np
 
 from fogorch.core.addresses import Address
 from fogorch.core.errors import StoreError
-from fogorch.core.resources import Resources
+from fogorch.core.resources import AXES, Resources
 from fogorch.core.stack import Port
-from fogorch.core.usage import Usage, to_resources, to_usage
+from fogorch.core.usage import Usage, to_usage
 from fogorch.learning.arrays import Arrays, Floats
 from node_agent.clock import Clock
 from node_agent.cluster.store import Changes, Table
 from node_agent.monitor.archive import ROW, Archive
 from node_agent.monitor.samples import Life, Sample, Subject
 from node_agent.worker import Job
+from sim.loop import VirtualLoop
 
 R = TypeVar("R")
 
@@ -25,6 +26,15 @@ R = TypeVar("R")
 class SimClock(Clock):
     calendar_offset_s = 1_800_000_000.0
     """Set it to 0 for a box that boots in 1970."""
+
+    def __init__(self, loop: VirtualLoop) -> None:
+        self._loop = loop
+
+    def now(self) -> float:
+        return self._loop.now
+
+    def sleep(self, duration_s: float) -> Awaitable[None]:
+        return self._loop.sleep(duration_s)
 
     def wall(self) -> float:
         return self.now() + self.calendar_offset_s
@@ -38,7 +48,8 @@ class SimStore:
 
     half_write_s = (0.0005, 0.005)
 
-    def __init__(self, rng: Random) -> None:
+    def __init__(self, clock: Clock, rng: Random) -> None:
+        self._clock = clock
         self.is_full = False
         self.writes = 0
         self.on_write: list[Callable[[Changes], None]] = []
@@ -53,7 +64,7 @@ class SimStore:
         return dict(sorted(self.table(table).items()))
 
     async def write(self, changes: Changes) -> None:
-        await asyncio.sleep(self._rng.uniform(*self.half_write_s))
+        await self._clock.sleep(self._rng.uniform(*self.half_write_s))
         if self.is_full:
             raise StoreError("cannot write: the disk is full")
         for listener in self.on_write:
@@ -66,7 +77,7 @@ class SimStore:
         self.writes += 1
         for listener in self.on_written:
             listener(changes)
-        await asyncio.sleep(self._rng.uniform(*self.half_write_s))
+        await self._clock.sleep(self._rng.uniform(*self.half_write_s))
 
 
 class SimArchive(Archive):
@@ -114,8 +125,13 @@ class SimMeter:
         self.distance: Callable[[Address], float | None] = lambda _: None
 
     async def read(self, running: Mapping[Subject, Life]) -> Sample:
+        if not running:
+            return Sample(to_usage(self.load))
         containers = {subject: self.behaviour(subject) for subject in running}
-        host = to_usage(sum(map(to_resources, containers.values()), self.load))
+        host = dict(to_usage(self.load))
+        for usage in containers.values():
+            for axis in AXES:
+                host[axis] += usage.get(axis, 0)
         return Sample(host, containers, {subject: self.throttled(subject) for subject in running})
 
     def port_in_use(self, port: Port) -> bool:

@@ -4,13 +4,22 @@ It has no sockets, threads or context variables, which makes it several times fa
 """
 
 import asyncio
+import math
 from collections import deque
-from collections.abc import Coroutine
-from heapq import heappop, heappush
+from collections.abc import Awaitable, Sequence
+from contextlib import suppress
+from heapq import heapify, heappop, heappush
 from itertools import count
 from typing import Any, TypeVar
 
+_BUCKET_S = 1 / 16
+
 T = TypeVar("T")
+_Timer = tuple[float, int, Sequence[Any]]
+
+
+class _IdleError(RuntimeError):
+    pass
 
 
 class _Handle(list[Any]):
@@ -23,35 +32,29 @@ class _Handle(list[Any]):
 
 
 class VirtualLoop(asyncio.BaseEventLoop):
-    """What a real loop would only log, such as a bug in a background task, ends `run` with that exception."""
+    """What a real loop would only log, such as a bug in a background task, ends `run` with that exception.
+
+    Timers wait in buckets, and only the bucket that is due is a heap, which so stays small.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self._now = 0.0
+        self.now = 0.0
         self._ready: deque[_Handle] = deque()
-        self._timers: list[tuple[float, int, _Handle]] = []
+        self._due: list[_Timer] = []
+        self._due_bucket = 0.0
+        self._later: dict[float, list[_Timer]] = {}
+        self._buckets: list[float] = []
         self._turns = count()
         self._bugs: list[BaseException] = []
 
-    def run(self, work: Coroutine[Any, Any, T]) -> T:
-        task, ready, timers, bugs = asyncio.Task(work, loop=self), self._ready, self._timers, self._bugs
-        asyncio._set_running_loop(self)
-        try:
-            while not task.done() and not bugs:
-                if ready:
-                    callback, args = ready.popleft()
-                elif timers:
-                    when, _, (callback, args) = heappop(timers)
-                    if callback and when > self._now:
-                        self._now = when
-                else:
-                    raise RuntimeError("the simulation waits for something that nothing will ever bring")
-                if callback:
-                    callback(*args)
-        finally:
-            asyncio._set_running_loop(None)
-        if bugs:
-            bug, self._bugs = bugs[0], []
+    def run(self, work: Awaitable[T]) -> T:
+        task = asyncio.ensure_future(work, loop=self)
+        stop: list[object] = []
+        task.add_done_callback(stop.append)
+        self._turn_until(stop)
+        if self._bugs:
+            bug, self._bugs = self._bugs[0], []
             raise bug from None
         return task.result()
 
@@ -59,19 +62,54 @@ class VirtualLoop(asyncio.BaseEventLoop):
         while tasks := asyncio.all_tasks(self):
             for task in tasks:
                 task.cancel()
-            asyncio._set_running_loop(self)
-            try:
-                while self._ready:
-                    callback, args = self._ready.popleft()
-                    if callback:
-                        callback(*args)
-            finally:
-                asyncio._set_running_loop(None)
-        self._timers.clear()
+            self._bugs.clear()
+            self._due.clear()
+            self._buckets.clear()
+            self._later.clear()
+            with suppress(_IdleError):
+                self._turn_until([])
         self.close()
 
+    def _turn_until(self, stop: list[object]) -> None:
+        ready, due, bugs = self._ready, self._due, self._bugs
+        asyncio._set_running_loop(self)
+        try:
+            while not bugs and not stop:
+                if ready:
+                    callback, args = ready.popleft()
+                elif due:
+                    when, _, (callback, args) = heappop(due)
+                    if callback and when > self.now:
+                        self.now = when
+                elif self._buckets:
+                    self._due_bucket, callback = heappop(self._buckets), None
+                    due += self._later.pop(self._due_bucket)
+                    heapify(due)
+                else:
+                    raise _IdleError("the simulation waits for something that nothing will ever bring")
+                if callback:
+                    callback(*args)
+        finally:
+            asyncio._set_running_loop(None)
+
+    def schedule(self, when: float, what: Sequence[Any]) -> None:
+        """As `call_at`, for a pair of a callback and its arguments that will not be cancelled."""
+        bucket = when // _BUCKET_S
+        if bucket <= self._due_bucket:
+            heappush(self._due, (when, next(self._turns), what))
+        elif bucket in self._later:
+            self._later[bucket].append((when, next(self._turns), what))
+        elif when < math.inf:
+            self._later[bucket] = [(when, next(self._turns), what)]
+            heappush(self._buckets, bucket)
+
+    def sleep(self, duration_s: float) -> asyncio.Future[None]:
+        future: asyncio.Future[None] = asyncio.Future(loop=self)
+        self.schedule(self.now + duration_s, (_wake, (future,)))
+        return future
+
     def time(self) -> float:
-        return self._now
+        return self.now
 
     def call_soon(self, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
         handle = _Handle((callback, args))
@@ -80,12 +118,12 @@ class VirtualLoop(asyncio.BaseEventLoop):
 
     def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
         handle = _Handle((callback, args))
-        heappush(self._timers, (when, next(self._turns), handle))
+        self.schedule(when, handle)
         return handle
 
     def call_later(self, delay: float, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
         handle = _Handle((callback, args))
-        heappush(self._timers, (self._now + delay, next(self._turns), handle))
+        self.schedule(self.now + delay, handle)
         return handle
 
     def create_future(self) -> asyncio.Future[Any]:
@@ -99,3 +137,8 @@ class VirtualLoop(asyncio.BaseEventLoop):
 
     def get_debug(self) -> bool:
         return False
+
+
+def _wake(sleeper: asyncio.Future[None]) -> None:
+    if not sleeper.done():
+        sleeper.set_result(None)

@@ -27,8 +27,8 @@ class Machine:
         self.admittance = admittance
         self.identity = admittance.credentials.identity
         self.name = self.identity.name
-        self.clock = SimClock()
-        self.store = SimStore(rng)
+        self.clock = SimClock(network.loop)
+        self.store = SimStore(self.clock, rng)
         self.meter = SimMeter(capacity)
         self.meter.distance = partial(network.round_trip_s, self.name)
         self.engine = SimEngine(rng)

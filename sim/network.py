@@ -6,10 +6,11 @@ weather is harsher: each of its losses fails a call.
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Generator
+from contextlib import suppress
 from dataclasses import dataclass
 from random import Random
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from fogorch.core import wire
 from fogorch.core.addresses import Address
@@ -21,9 +22,11 @@ from fogorch.core.topology import Topology
 from node_agent.clock import Clock
 from node_agent.cluster.transport import Peer
 from node_agent.routines import Routines
+from sim.loop import VirtualLoop
 from sim.terrain import Terrain
 
 _SAMPLE = 31
+_DONE = object()
 _RESEND_S, _GIVE_UP_S = 0.2, 120
 
 Q = TypeVar("Q")
@@ -43,19 +46,19 @@ class Weather:
 class _Trip:
     """One call, there and back. Its size counts for `stands_for` calls."""
 
-    loop: asyncio.AbstractEventLoop
     caller: Identity | None
     source: str
     peer: Peer
     call: Call[Any, Any]
     stands_for: int
+    deadline: float
     outcome: asyncio.Future[Any]
 
 
 class Network:
     """With `encoded`, every message passes through protobuf as it would on a wire. That is slower."""
 
-    def __init__(self, rng: Random, *, encoded: bool = False) -> None:
+    def __init__(self, loop: VirtualLoop, rng: Random, *, encoded: bool = False) -> None:
         self.weather = Weather()
         self.terrain = Terrain(Topology("", 0))
         self.cuts: set[tuple[str, str]] = set()
@@ -71,29 +74,19 @@ class Network:
         """By address. None is a machine with no agent, which refuses calls. Other addresses are silent."""
         self.tamper: Callable[[str, Call[Any, Any], bytes], bytes] | None = None
         """Rewrites encoded replies, given the name of the node that sends them."""
+        self.loop = loop
         self._rng = rng
         self._encoded = encoded
 
-    async def call(
+    def call(
         self, caller: Identity | None, peer: Peer, call: Call[Q, R], argument: Q, timeout_s: float
-    ) -> R:
-        loop = asyncio.get_running_loop()
+    ) -> asyncio.Future[R]:
+        loop, source = self.loop, caller.name if caller else ""
         count = self.calls[call.name] = self.calls[call.name] + 1
-        stands_for = 1 if self._encoded or count < _SAMPLE**2 else 0 if count % _SAMPLE else _SAMPLE
-        trip = _Trip(
-            loop, caller, caller.name if caller else "", peer, call, stands_for, loop.create_future()
-        )
-        self._send(trip, trip.source, peer.name, self._arrive, argument)
-        deadline = loop.call_later(timeout_s, _conclude, trip, None)
-        try:
-            result: R | FogorchError | None = await trip.outcome
-        finally:
-            deadline.cancel()
-        if result is None:
-            raise UnreachableError(f"{peer.address} did not answer in time")
-        if isinstance(result, FogorchError):
-            raise type(result)(str(result))
-        return result
+        stands_for = 1 if self._encoded or count < _SAMPLE * _SAMPLE else 0 if count % _SAMPLE else _SAMPLE
+        trip = _Trip(caller, source, peer, call, stands_for, loop.now + timeout_s, asyncio.Future(loop=loop))
+        self._send(trip, source, peer.name, self._arrive, argument)
+        return trip.outcome
 
     def reset_counts(self) -> None:
         for counter in (self.calls, self.answered, self.sent_bytes):
@@ -114,42 +107,58 @@ class Network:
         listener = self.listeners.get(peer.address)
         if listener and listener.router and listener.identity.name == peer.name:
             self.answered[peer.name] += 1
-            listener.handlers.spawn(self._handle(trip, listener.router, argument))
+            handling = self._handle(trip, listener.router, argument)
+            # Most handlers never wait, and a task for each would be a fifth of a run's cost.
+            if (awaited := next(handling, _DONE)) is not _DONE:
+                self._arm(trip)
+                listener.handlers.spawn(_carry_on(handling, awaited))
         elif peer.address in self.listeners:
             refusal = UnreachableError(f"nothing listens at {peer.address}")
             self._send(trip, peer.name, trip.source, _conclude, refusal)
+        else:
+            self._arm(trip)
 
-    async def _handle(self, trip: _Trip, router: Router, argument: object) -> None:
+    def _handle(self, trip: _Trip, router: Router, argument: object) -> Generator[Any, None, None]:
         try:
-            reply = await router.dispatch(trip.call, trip.caller, argument)
-            self._send(trip, trip.peer.name, trip.source, _conclude, reply)
+            reply = yield from router.dispatch(trip.call, trip.caller, argument).__await__()
         except FogorchError as error:
-            self._send(trip, trip.peer.name, trip.source, _conclude, type(error)(str(error)))
+            reply = type(error)(str(error))
+        self._send(trip, trip.peer.name, trip.source, _conclude, reply)
 
     def _send(
         self, trip: _Trip, source: str, target: str, receive: Callable[[_Trip, Any], None], message: object
     ) -> None:
         weather, random, way = self.weather, self._rng.random, self.terrain.way(source, target)
         if not way:
-            return
-        delay_s = way.delay_s
-        if (trip.stands_for or way.bytes_per_s) and not isinstance(message, FogorchError):
+            return self._arm(trip)
+        delay_s, loss, bytes_per_s = way
+        if (trip.stands_for or bytes_per_s) and not isinstance(message, FogorchError):
             data = wire.encode(message)
             self.sent_bytes[trip.call.name] += trip.stands_for * len(data)
-            delay_s += len(data) / way.bytes_per_s if way.bytes_per_s else 0
+            delay_s += len(data) / bytes_per_s if bytes_per_s else 0
             if self._encoded:
                 data = self.tamper(source, trip.call, data) if self.tamper and receive is _conclude else data
-                message = wire.decode(type(message), data)
-        if (self.cuts or self.islands) and self._is_cut(source, target):
-            return
-        if weather.loss and random() < weather.loss:
-            return
+                try:
+                    message = wire.decode(type(message), data)
+                except FogorchError as error:
+                    message, receive = error, _conclude
+        is_cut = (self.cuts or self.islands) and self._is_cut(source, target)
+        if is_cut or (weather.loss and random() < weather.loss):
+            return self._arm(trip)
         resend_s = _RESEND_S + 2 * way.delay_s
-        while way.loss and random() < way.loss and resend_s < _GIVE_UP_S:
+        while loss and random() < loss and resend_s < _GIVE_UP_S:
             delay_s, resend_s = delay_s + resend_s, 2 * resend_s
         least_s, most_s = weather.delay_s
-        for _ in range(2 if weather.duplicates and random() < weather.duplicates else 1):
-            trip.loop.call_later(delay_s + least_s + (most_s - least_s) * random(), receive, trip, message)
+        for _ in (1, 2) if weather.duplicates and random() < weather.duplicates else (1,):
+            arrives_at = self.loop.now + delay_s + least_s + (most_s - least_s) * random()
+            if arrives_at >= trip.deadline:
+                self._arm(trip)
+            self.loop.schedule(arrives_at, (receive, (trip, message)))
+        return None
+
+    def _arm(self, trip: _Trip) -> None:
+        """A call gets its timer only once it may need one."""
+        self.loop.schedule(trip.deadline, (_time_out, (trip,)))
 
     def _is_cut(self, source: str, target: str) -> bool:
         is_placed = source in self.terrain.site_of and target in self.terrain.site_of
@@ -158,8 +167,40 @@ class Network:
 
 
 def _conclude(trip: _Trip, result: object) -> None:
-    if not trip.outcome.done():
+    if trip.outcome.done():
+        return
+    if isinstance(result, FogorchError):
+        trip.outcome.set_exception(result)
+        trip.outcome.exception()  # Its caller may crash before it looks.
+    else:
         trip.outcome.set_result(result)
+
+
+def _time_out(trip: _Trip) -> None:
+    if not trip.outcome.done():
+        _conclude(trip, UnreachableError(f"{trip.peer.address} did not answer in time"))
+
+
+async def _carry_on(work: Generator[Any, None, None], awaited: object) -> None:
+    await _Resumed(work, awaited)
+
+
+class _Resumed(NamedTuple):
+    """Work that has run up to its first wait."""
+
+    work: Generator[Any, None, None]
+    awaited: object
+
+    def __await__(self) -> Generator[Any, None, None]:
+        try:
+            yield self.awaited
+        except asyncio.CancelledError as cancelled:
+            with suppress(StopIteration):
+                self.work.throw(cancelled)
+            raise
+        except Exception:  # noqa: BLE001
+            pass  # The work finds it in what it awaited.
+        yield from self.work
 
 
 class SimTransport:
@@ -174,8 +215,8 @@ class SimTransport:
         self.router = router
         self._network.listeners[self._address] = self
 
-    async def call(self, peer: Peer, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
-        return await self._network.call(self.identity, peer, call, argument, timeout_s)
+    def call(self, peer: Peer, call: Call[Q, R], argument: Q, timeout_s: float) -> Awaitable[R]:
+        return self._network.call(self.identity, peer, call, argument, timeout_s)
 
     async def stop_serving(self) -> None:
         self.router = None

@@ -48,7 +48,7 @@ class Zone:
     def __init__(self, seed: int, timing: Timing = LAN, *, encoded: bool = False) -> None:
         self.rng = Random(seed)
         self.loop = VirtualLoop()
-        self.network = Network(self.rng, encoded=encoded)
+        self.network = Network(self.loop, self.rng, encoded=encoded)
         self.machines: dict[str, Machine] = {}
         self.clouds: list[Cloud] = []
         self.settings = Settings("", timing)

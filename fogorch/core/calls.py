@@ -1,6 +1,7 @@
 """The calls of the wire contract, and who may make them. `fogorch.learning.calls` has the rest."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Generic, TypeVar
 
 from fogorch.core import allotments, reports, topology, zones
@@ -37,12 +38,12 @@ class Call(Generic[Q, R]):
     def path(self) -> str:
         return f"/{PACKAGE}.{self.service}/{self.name}"
 
-    @property
+    @cached_property
     def role(self) -> Role | None:
         """The role that a caller's certificate must grant. The door asks for none."""
         return _CALLERS[self.service]
 
-    @property
+    @cached_property
     def stays_in_zone(self) -> bool:
         return self.service in ("Peer", "Gateway")
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from operator import add, attrgetter, le
 
 from fogorch.core.errors import InputError
 
@@ -24,17 +25,16 @@ class Resources:
     net_out_bytes_per_s: int = 0
 
     def __iter__(self) -> Iterator[int]:
-        yield self.cpu_millis
-        yield self.memory_bytes
-        yield self.disk_bytes
-        yield self.net_in_bytes_per_s
-        yield self.net_out_bytes_per_s
+        return iter(_AMOUNTS(self))
 
     def __add__(self, other: Resources) -> Resources:
-        return Resources(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+        return Resources(*map(add, self, other))
 
     def fits_within(self, other: Resources) -> bool:
-        return all(mine <= theirs for mine, theirs in zip(self, other, strict=True))
+        return all(map(le, self, other))
+
+
+_AMOUNTS = attrgetter(*(field.name for field in fields(Resources)))
 
 
 def parse_size(text: str) -> int:

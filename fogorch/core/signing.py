@@ -6,7 +6,7 @@ Dates play no part: what an author signed stays valid whatever a node's clock sa
 
 import hashlib
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Generic, TypeVar
 
 from cryptography import x509
@@ -45,12 +45,22 @@ class Signed:
         return int.from_bytes(hashlib.sha256(self.payload).digest()[:8])
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Verified(Generic[R_co]):
     record: R_co
     author: Identity
     signed: Signed
     digest: int
+
+    @cached_property
+    def key(self) -> str:
+        """For a record that a ledger can hold, as is `order`: of two with one key, the higher stays."""
+        key: str = self.record.key  # type: ignore[attr-defined]
+        return key
+
+    @cached_property
+    def order(self) -> tuple[int, ...]:
+        return (*self.record.version, self.digest)  # type: ignore[attr-defined]
 
 
 class Trust:

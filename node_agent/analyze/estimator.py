@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 
 import numpy as np
 
-from fogorch.core.resources import AXES
+from fogorch.core.resources import AXES, Resources
 from fogorch.core.stack import Service
 from fogorch.core.usage import format_usage
 from fogorch.learning.arrays import Arrays, Floats
@@ -106,6 +107,8 @@ class Estimator:
             self._raise(subject, "memory", seen, "it ran out of memory")
 
     def _notice_throttling(self, sample: Sample) -> None:
+        if not self._throttled and not any(sample.throttled.values()):
+            return
         throttled = (s for s, share in sample.throttled.items() if share >= _THROTTLED and s in self._held)
         self._throttled = Counter({subject: self._throttled[subject] + 1 for subject in throttled})
         for subject, samples in self._throttled.items():
@@ -137,6 +140,11 @@ class Estimator:
                 listener()
 
     def _make(self, service: Service, subject: Subject | None, profile: Profile) -> Forecast:
+        if not (subject or profile.samples or profile.floor) and self._weights is starting_weights():
+            chart = (tuple(service.radar.items()), service.reservations, service.limits)
+            return self._k.plugin.estimate(
+                service, _NO_PAST, _by_chart(*chart, self._monitor.capacity, self.risk)
+            )
         summary = with_profile(self._summaries[subject] if subject else nothing_known(), stats_of(profile))
         floor = np.array([profile.floor.get(axis, 0) for axis in AXES])
         # From a handful of services a model would learn with certainty what every chart means.
@@ -144,3 +152,16 @@ class Estimator:
         trust = 1 if self._weights is starting_weights() else seen / (seen + _SERVICES_TO_TRUST)
         usual = estimate(self._weights, summary, Chart.of(service), self.capacity, self.risk, floor, trust)
         return self._k.plugin.estimate(service, self.past.series[subject] if subject else _NO_PAST, usual)
+
+
+@lru_cache(maxsize=_MAX_CACHED)
+def _by_chart(
+    radar: tuple[tuple[str, float], ...],
+    reservations: Resources,
+    limits: Resources,
+    capacity: Resources,
+    risk: float,
+) -> Forecast:
+    """Most bids are for services that nobody has measured, and their charts are few."""
+    chart = Chart.of(Service("any", reservations=reservations, limits=limits, radar=dict(radar)))
+    return estimate(starting_weights(), nothing_known(), chart, amounts_of(capacity), risk)

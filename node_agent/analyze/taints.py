@@ -28,6 +28,7 @@ class Taints:
         self.on_change: list[Callable[[], None]] = []
         self._k = knowledge
         self._monitor = monitor
+        self._capacity = to_usage(monitor.capacity)
         self._from_load: dict[str, Effect] = {}
         self._orders: dict[str, TaintOrder] = {}
         self._anomaly = ""
@@ -50,7 +51,10 @@ class Taints:
             self._update()
 
     def _weigh_load(self) -> None:
-        load, capacity, rules = self._monitor.load.host, to_usage(self._monitor.capacity), self.rules
+        load, capacity, rules = self._monitor.load.host, self._capacity, self.rules
+        is_calm = all(load.get(axis, 0) <= rules.tainted_at[axis] * capacity[axis] for axis in LOAD_TAINTS)
+        if is_calm and not self.current and not self._k.journal.failure:
+            return
         effects = {
             axis: effect_of(
                 min(1, load.get(axis, 0) / capacity[axis]),

@@ -1,6 +1,5 @@
 """Keeps a detector for the host and for each container, has them refitted, and reports what they find."""
 
-import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -17,6 +16,7 @@ from node_agent.analyze.anomalies.detector import AnomalyDetector, Verdicts, row
 from node_agent.analyze.anomalies.leaks import grows_steadily
 from node_agent.analyze.anomalies.paper import PaperDetector
 from node_agent.analyze.excuses import HostExcuse
+from node_agent.clock import Wakeup
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.monitor.archive import HOUR, Archive
 from node_agent.monitor.history import History, to_mapping
@@ -71,7 +71,7 @@ class Watch:
         self._archive = archive
         self._worker = worker
         self._settings = settings
-        self._wakeup = asyncio.Event()
+        self._wakeup = Wakeup()
         self._is_fitting = False
         self._excuse = HostExcuse(self._rows(RECENT_S))
         self._running: set[Subject] = set()

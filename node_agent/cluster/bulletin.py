@@ -1,6 +1,5 @@
 """Publishes this node's one numbered list of tasks, and its taints and reservation with it."""
 
-import asyncio
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
@@ -8,7 +7,7 @@ from fogorch.core.resources import Resources
 from fogorch.core.signing import Verified
 from fogorch.core.taints import Taint
 from fogorch.core.tasks import Delay, Task, TaskList
-from node_agent.clock import Clock
+from node_agent.clock import Clock, Wakeup
 from node_agent.cluster.events import EventLog
 from node_agent.cluster.ledger import Ledger
 
@@ -26,7 +25,7 @@ class Bulletin:
         self._events = events
         self._interval_s = interval_s
         self._delays: dict[tuple[str, bool], list[Delay]] = {}
-        self._outdated = asyncio.Event()
+        self._outdated = Wakeup()
         ledger.watch(TaskList, self._notice)
 
     def touch(self) -> None:

@@ -12,6 +12,7 @@ from itertools import count
 from fogorch.core import calls
 from fogorch.core.members import Liveness, Load, Rumor
 from fogorch.core.messages import News, Ping, Relay, Relayed
+from node_agent.clock import Wakeup
 from node_agent.cluster import gossip
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.loads import Loads
@@ -36,7 +37,7 @@ class Detector:
         self._sync = sync
         self._loads = loads
         self._probing: set[str] = set()
-        self._changed = asyncio.Event()
+        self._changed = Wakeup()
         knowledge.membership.on_change.append(self._on_change)
         knowledge.router.add(calls.PROBE, self._on_probe)
         knowledge.router.add(calls.PROBE_FOR, self._on_probe_for)
@@ -55,8 +56,8 @@ class Detector:
             neighbours = membership.neighbours
             if phase == 0 and neighbours:
                 self.check(neighbours[wide % len(neighbours)], with_loads=True)
-            if (phase == 1 or not neighbours) and (gone := membership.named(Liveness.LOST, Liveness.AWAY)):
-                self.check(k.rng.choice(gone))
+            if (phase == 1 or not neighbours) and membership.gone:
+                self.check(k.rng.choice(membership.gone))
             for node in neighbours[:1] + membership.suspects_nearby[:_MAX_SUSPECTS_PER_TICK]:
                 self.check(node)
             await k.clock.sleep(k.timing.probe_interval_s)
@@ -120,13 +121,13 @@ class Detector:
 
     def _ping_for(self, node: str, loads: tuple[Load, ...]) -> Ping:
         """Says what this node believes about both ends, where that is more than the default."""
-        members = self._k.membership.members
-        rumors = (members[name].rumor for name in (node, self._k.me) if name in members)
-        return Ping(self._sync.digest, tuple(r for r in rumors if r != Rumor(r.node)), loads)
+        return Ping(self._sync.digest, self._k.membership.rumors_about(node, self._k.me), loads)
 
     def _take_in(self, node: str, ping: Ping) -> None:
-        gossip.absorb(self._k, News(rumors=ping.rumors), node)
-        self._loads.hear(ping.loads)
+        if ping.rumors:
+            gossip.absorb(self._k, News(rumors=ping.rumors), node)
+        if ping.loads:
+            self._loads.hear(ping.loads)
 
     async def _on_probe(self, caller: str, ping: Ping) -> Ping:
         self._take_in(caller, ping)

@@ -9,7 +9,7 @@ import logging
 from typing import Any, TypeVar
 
 from fogorch.core.errors import StoreError
-from node_agent.clock import Clock
+from node_agent.clock import Clock, Wakeup
 from node_agent.cluster.store import Store, Table
 
 _LAZY_FLUSH_S = 30.0
@@ -27,7 +27,7 @@ class Journal:
         self._clock = clock
         self._pending: dict[tuple[Table[Any], str], object | None] = {}
         self._writing = asyncio.Lock()
-        self._urgent = asyncio.Event()
+        self._urgent = Wakeup()
 
     def put(self, table: Table[R], key: str, record: R | None, *, lazy: bool = False) -> None:
         """None deletes. A lazy change waits for company, which spares the disk."""

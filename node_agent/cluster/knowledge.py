@@ -67,8 +67,12 @@ class Knowledge:
             return await self.router.dispatch(call, self.identity, argument)
         if node not in self.membership.members:
             raise UnreachableError(f"{node} is not a known member")
-        peer = Peer(node, self.membership.members[node].card.address)
-        return await self.transport.call(peer, call, argument, timeout_s or self.timing.call_timeout_s)
+        return await self.transport.call(
+            self.peer(node), call, argument, timeout_s or self.timing.call_timeout_s
+        )
+
+    def peer(self, node: str) -> Peer:
+        return Peer(node, self.membership.members[node].card.address)
 
     async def try_call(
         self, node: str, call: Call[Q, R], argument: Q, timeout_s: float | None = None

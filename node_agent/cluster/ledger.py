@@ -132,7 +132,7 @@ class Ledger:
 
     def stamps(self, buckets: Iterable[int]) -> Iterator[Stamp]:
         wanted = set(buckets)
-        return (Stamp(key, order_of(entry)) for key, entry in self.entries.items() if _bucket(key) in wanted)
+        return (Stamp(key, entry.order) for key, entry in self.entries.items() if _bucket(key) in wanted)
 
     def verify(self, signed: Signed) -> Entry:
         if signed.kind not in _KINDS:
@@ -156,9 +156,7 @@ class Ledger:
 
     def add(self, entry: Entry, source: str = "") -> None:
         if self._enter(entry, source) and not isinstance(entry.record, Pulse):
-            self._journal.put(
-                RECORDS, entry.record.key, entry.signed, lazy=isinstance(entry.record, _FLEETING)
-            )
+            self._journal.put(RECORDS, entry.key, entry.signed, lazy=isinstance(entry.record, _FLEETING))
 
     async def promise(self, records: Iterable[Record]) -> None:
         """Adds records that must never be forgotten once another node has seen them: disk first, then memory.
@@ -166,19 +164,18 @@ class Ledger:
         Adds none if one of their keys changed meanwhile, since they were decided on what was there before.
         """
         entries = [self.sign(record) for record in records]
-        before = [self.entries.get(entry.record.key) for entry in entries]
+        before = [self.entries.get(entry.key) for entry in entries]
         for entry in entries:
-            self._journal.put(RECORDS, entry.record.key, entry.signed)
+            self._journal.put(RECORDS, entry.key, entry.signed)
         await self._journal.flush()
-        if all(self.entries.get(entry.record.key) is old for entry, old in zip(entries, before, strict=True)):
+        if all(self.entries.get(entry.key) is old for entry, old in zip(entries, before, strict=True)):
             for entry in entries:
                 self._enter(entry, source="")
 
     def _enter(self, entry: Verified[Any], source: str) -> bool:
-        record = entry.record
-        key = record.key
+        record, key = entry.record, entry.key
         old: Verified[Any] | None = self.entries.get(key)
-        if old and order_of(entry) <= order_of(old):
+        if old and entry.order <= old.order:
             return False
         if entry.author.zone != self.zone and isinstance(record, _OF_MEMBERS):
             return False
@@ -212,13 +209,11 @@ class Ledger:
             self._tasks.setdefault(task.stack, {}).setdefault(node, []).append(task)
 
 
-def order_of(entry: Entry) -> tuple[int, ...]:
-    return (*entry.record.version, entry.digest)
-
-
 def stacks_changed(old: Verified[TaskList] | None, new: Verified[TaskList]) -> list[str]:
     """The stacks whose tasks differ between two lists of one host."""
-    before = {task.slot: task for task in old.record.tasks} if old else {}
+    if not old or not old.record.tasks:
+        return list({task.stack: None for task in new.record.tasks})
+    before = {task.slot: task for task in old.record.tasks}
     changed = [task.stack for task in new.record.tasks if before.pop(task.slot, None) != task]
     return list(dict.fromkeys([*changed, *(slot.stack for slot in before)]))
 

@@ -1,6 +1,7 @@
 """Gossip about load. It rides on a few probes, within a fixed budget, and is never stored."""
 
 from collections.abc import Callable, Iterable
+from itertools import islice
 
 from fogorch.core.members import Load
 from fogorch.core.resources import Resources
@@ -22,12 +23,14 @@ class Loads:
 
     def to_tell(self) -> tuple[Load, ...]:
         now = self._k.clock.now()
-        others = self._k.rng.sample(list(self._heard.items()), min(_PER_MESSAGE - 1, len(self._heard)))
-        return (Load(self._k.me, self._own()), *(Load(node, used, now - at) for node, (at, used) in others))
+        others = [(node, *self._heard.pop(node)) for node in list(islice(self._heard, _PER_MESSAGE - 1))]
+        self._heard |= {node: (at, used) for node, at, used in others}  # They take turns.
+        return (Load(self._k.me, self._own()), *[Load(node, used, now - at) for node, at, used in others])
 
     def hear(self, loads: Iterable[Load]) -> None:
+        now = self._k.clock.now()
         for load in loads:
-            measured_at = self._k.clock.now() - max(0.0, load.age_s)
+            measured_at = now - max(0.0, load.age_s)
             is_fresher = load.node not in self._heard or measured_at > self._heard[load.node][0]
             if is_fresher and load.node != self._k.me and load.node in self._k.membership.members:
                 self._heard[load.node] = (measured_at, load.used)

@@ -52,6 +52,9 @@ class Membership:
         self.on_change: list[Callable[[str, Liveness | None, Liveness], None]] = []
         self._timing = timing
         self._pending: dict[str, Member] = {}
+        self._rumors: dict[str, Rumor] = {}
+        """Those that say more than the default, which is alive since the first incarnation."""
+        self._gone: list[str] | None = None
         self._surroundings: _Surroundings | None = None
         self._present: list[str] | None = None
 
@@ -68,6 +71,12 @@ class Membership:
         if self._present is None:
             self._present = self.named(Liveness.ALIVE, Liveness.SUSPECT)
         return self._present
+
+    @property
+    def gone(self) -> list[str]:
+        if self._gone is None:
+            self._gone = self.named(Liveness.LOST, Liveness.AWAY)
+        return self._gone
 
     @property
     def gateways(self) -> list[str]:
@@ -90,7 +99,10 @@ class Membership:
         return self._look_around().suspects
 
     def rumors(self) -> tuple[Rumor, ...]:
-        return tuple(m.rumor for m in self.members.values() if _order(m.rumor) > (0, 0))
+        return tuple(self._rumors.values())
+
+    def rumors_about(self, *nodes: str) -> tuple[Rumor, ...]:
+        return tuple(self._rumors[node] for node in nodes if node in self._rumors) if self._rumors else ()
 
     def stretch(self, duration_s: float) -> float:
         return duration_s * (1 + self.doubt)
@@ -152,7 +164,7 @@ class Membership:
 
     def _believe(self, member: Member, rumor: Rumor, source: str) -> None:
         self.digest ^= _digest(member.rumor) ^ _digest(rumor)
-        member.rumor = rumor
+        member.rumor = self._rumors[rumor.node] = rumor
         for listener in self.on_rumor:
             listener(rumor, source)
 
@@ -167,7 +179,7 @@ class Membership:
             self._announce(name, before, state)
 
     def _announce(self, node: str, before: Liveness | None, state: Liveness) -> None:
-        self._surroundings = self._present = None
+        self._surroundings = self._present = self._gone = None
         for listener in self.on_change:
             listener(node, before, state)
 

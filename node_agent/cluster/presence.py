@@ -12,6 +12,7 @@ from fogorch.core.errors import DeniedError, FogorchError
 from fogorch.core.members import Card
 from fogorch.core.messages import Presence
 from fogorch.core.signing import Verified
+from node_agent.clock import Wakeup
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.transport import Peer
 
@@ -24,7 +25,7 @@ class Announcer:
         self._card = card
         self._instance = knowledge.rng.getrandbits(64)
         self._started_at = knowledge.clock.now()
-        self._overruled = asyncio.Event()
+        self._overruled = Wakeup()
         knowledge.router.add(calls.IDENTIFY, self._on_identify)
         knowledge.ledger.watch(Card, self._notice)
 

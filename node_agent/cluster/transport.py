@@ -1,5 +1,6 @@
 """The seam between the agent and the network."""
 
+from collections.abc import Awaitable
 from typing import NamedTuple, Protocol, TypeVar
 
 from fogorch.core.calls import Call
@@ -20,7 +21,7 @@ class Transport(Protocol):
     async def serve(self, router: Router) -> None:
         """Starts to take calls. A handler runs to its end even if its caller gives up."""
 
-    async def call(self, peer: Peer, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
+    def call(self, peer: Peer, call: Call[Q, R], argument: Q, timeout_s: float) -> Awaitable[R]:
         """Raises the handler's `FogorchError`, or `UnreachableError`."""
 
     async def stop_serving(self) -> None: ...

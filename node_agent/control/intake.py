@@ -17,7 +17,7 @@ from fogorch.core.tokens import Invitation
 from fogorch.core.zones import Charter
 from node_agent.cluster import gossip
 from node_agent.cluster.knowledge import Knowledge
-from node_agent.cluster.ledger import Entry, order_of
+from node_agent.cluster.ledger import Entry
 from node_agent.cluster.ranking import rank
 from node_agent.fleet.registry import Registry
 
@@ -52,10 +52,10 @@ class Intake:
         founded = [entry for entry in requests if entry.record.stack.name not in k.ledger.requests]
         for entry in entries:
             self._notice_clash(entry.record)
-            is_new = entry.record.key not in k.ledger.entries or order_of(entry) > self._order_now(entry)
+            is_new = entry.key not in k.ledger.entries or entry.order > self._order_now(entry)
             k.ledger.add(entry)
             if is_new:
-                self._taken_in[entry.record.key] = entry.digest
+                self._taken_in[entry.key] = entry.digest
                 self._note(entry)
         here, elsewhere = await asyncio.gather(
             k.journal.try_flush(), self._replicate(news, self._keepers(entries[0]))
@@ -68,7 +68,7 @@ class Intake:
 
     def _notice_loser(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
         """The node that took a version in reports its defeat, unless a gap hides what came between."""
-        if old and self._taken_in.pop(old.record.key, None) == old.digest:
+        if old and self._taken_in.pop(old.key, None) == old.digest:
             stack, counter = old.record.stack.name, old.record.counter
             if new.record.parent != old.digest and new.record.counter <= counter + 1:
                 message = (
@@ -88,10 +88,10 @@ class Intake:
             self._k.events.record("name-clash", message, record.stack)
 
     def _order_now(self, entry: Entry) -> tuple[int, ...]:
-        return order_of(self._k.ledger.entries[entry.record.key])
+        return self._k.ledger.entries[entry.key].order
 
     def _has_lost(self, entry: Entry) -> bool:
-        mine, now = entry.record, self._k.ledger.entries[entry.record.key].record
+        mine, now = entry.record, self._k.ledger.entries[entry.key].record
         if isinstance(mine, Binding) and isinstance(now, Binding):
             return (mine.moves, mine.node) != (now.moves, now.node)  # It may have gone on to its next stage.
         return mine != now
@@ -132,9 +132,7 @@ class Intake:
         for entry in entries:
             ledger.add(entry, caller)
         await self._k.journal.flush()
-        return News(
-            tuple(ledger.entries[e.record.key].signed for e in entries if self._order_now(e) > order_of(e))
-        )
+        return News(tuple(ledger.entries[e.key].signed for e in entries if self._order_now(e) > e.order))
 
     async def _on_look_up(self, caller: str, query: Query) -> StackRecords:
         """Asks the nodes that would have stored a version first, since gossip may still be under way."""

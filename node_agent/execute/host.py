@@ -17,6 +17,7 @@ from fogorch.core.requests import Request
 from fogorch.core.signing import Verified
 from fogorch.core.stack import Group
 from fogorch.core.tasks import Delay, Slot, TaskList
+from node_agent.clock import Wakeup
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.ledger import stacks_changed
 from node_agent.execute.admission import Admission
@@ -36,7 +37,7 @@ class Host:
         self._custody = Custody(knowledge, holdings, admission)
         self._rivals = Rivals(knowledge, holdings, self._mark)
         self._turn = asyncio.Lock()
-        self._wakeup = asyncio.Event()
+        self._wakeup = Wakeup()
         self._marked = dict.fromkeys(knowledge.ledger.requests)
         self._blocked: dict[str, None] = {}
         knowledge.ledger.watch(Request, self._on_request)

@@ -12,6 +12,7 @@ from functools import partial
 from fogorch.core.errors import EngineError, StoreError
 from fogorch.core.stack import Dependency
 from fogorch.core.tasks import FINAL, ServiceStatus, State
+from node_agent.clock import Wakeup
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.execute.engine import Engine
 from node_agent.execute.holdings import Holding, Holdings
@@ -45,7 +46,7 @@ class Supervisor:
         self._wanted: dict[ContainerKey, _Wanted] = {}
         self._busy: set[ContainerKey] = set()
         self._pulls: dict[ContainerKey, asyncio.Task[None]] = {}
-        self._wakeup = asyncio.Event()
+        self._wakeup = Wakeup()
         self._is_replanned = self._is_surveyed = False
         self._next_pass_at = 0.0
         holdings.on_change.append(self._replan)

@@ -16,7 +16,7 @@ from fogorch.core.signing import Signed, Verified
 from fogorch.core.topology import Pulse, Topology
 from fogorch.core.zones import Exchange, Room, ZoneCard
 from node_agent.cluster.gossip import PAGE_BYTES
-from node_agent.cluster.ledger import Entry, order_of
+from node_agent.cluster.ledger import Entry
 from node_agent.cluster.ranking import weight
 
 SHARED = (ZoneCard, ControllerCard, Topology, Pulse)
@@ -37,7 +37,7 @@ class Atlas:
 
     def add(self, key: str, entry: Verified[Any]) -> bool:
         old = self.entries.get(key)
-        if not isinstance(entry.record, SHARED) or (old and order_of(entry) <= order_of(old)):
+        if not isinstance(entry.record, SHARED) or (old and entry.order <= old.order):
             return False
         self.entries[key] = entry
         if isinstance(entry.record, ZoneCard):

@@ -19,6 +19,7 @@ from fogorch.core.errors import DeniedError, FogorchError, ProtocolError, Unreac
 from fogorch.core.members import Card
 from fogorch.core.messages import News, Wanted
 from fogorch.core.zones import Contact, Exchange, Room, ZoneCard, zone_key
+from node_agent.clock import Wakeup
 from node_agent.cluster import gossip
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.ledger import Entry
@@ -51,7 +52,7 @@ class Envoy:
         self._answered: dict[str, str] = {}
         self._informant = ""
         self._published_at, self._gap_s = 0.0, 0.0
-        self._wakeup = asyncio.Event()
+        self._wakeup = Wakeup()
         knowledge.membership.on_change.append(lambda *_: self._wakeup.set())
         knowledge.ledger.on_entry.append(self._on_entry)
         knowledge.router.add(calls.SWAP, self._on_swap)
@@ -65,7 +66,7 @@ class Envoy:
         return self._atlas
 
     async def run(self) -> None:
-        k = self._k
+        k, pause = self._k, 0
         while True:
             await k.clock.sleep(k.timing.retry_s)  # While a zone forms, many nodes rank first for a moment.
             self._wakeup.clear()
@@ -79,8 +80,9 @@ class Envoy:
             is_busy |= await self.read_partners()
             for listener in self.on_tick:
                 await listener()
-            if not is_busy:
-                await k.clock.wait(self._wakeup, until=k.clock.now() + _IDLE * k.timing.retry_s)
+            pause = 0 if is_busy else min(pause + 1, _IDLE)  # News comes in bursts.
+            if pause:
+                await k.clock.wait(self._wakeup, until=k.clock.now() + pause * k.timing.retry_s)
 
     async def call(self, zone: str, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
         """Turns to the zone's next contact when one fails or is slow, and takes the first answer."""
@@ -160,7 +162,7 @@ class Envoy:
             except (DeniedError, ProtocolError) as error:
                 log.warning("dropped a record from another zone: %s", error)
                 continue
-            if entry.record.key == key and atlas.add(key, entry):
+            if entry.key == key and atlas.add(key, entry):
                 news += 1
                 if (
                     key in ledger.entries
@@ -187,7 +189,7 @@ class Envoy:
         return self.atlas.rooms_to_tell(summary.room_of(self._k), self._k.clock.now())
 
     def _on_entry(self, entry: Entry, source: str) -> None:
-        if isinstance(entry.record, SHARED) and self._atlas and self._atlas.add(entry.record.key, entry):
+        if isinstance(entry.record, SHARED) and self._atlas and self._atlas.add(entry.key, entry):
             self._wakeup.set()
 
     def _publish(self) -> bool:

@@ -26,6 +26,7 @@ from fogorch.learning.messages import (
     Verdicts,
     ZoneRound,
 )
+from node_agent.clock import Wakeup
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.learn import zone
 from node_agent.learn.learner import Learner
@@ -57,7 +58,7 @@ class Leader:
         self._has_led = False
         self._gathering: _Gathering | None = None
         self._dropped: Counter[str] = Counter()
-        self._arrived = asyncio.Event()
+        self._arrived = Wakeup()
         knowledge.router.add(calls.CANVASS, self._on_canvass)
         knowledge.router.add(calls.LEAD, self._on_lead)
         knowledge.router.add(calls.CONTRIBUTE, self._on_contribute)

@@ -9,6 +9,7 @@ from fogorch.learning.estimator import lessons
 from fogorch.learning.estimator.network import Examples
 from node_agent.analyze.taints import Taints
 from node_agent.analyze.watch import Watch
+from node_agent.clock import Wakeup
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.monitor.monitor import Monitor
 from node_agent.worker import Worker
@@ -31,7 +32,7 @@ class Trainer:
         self._watch = watch
         self._worker = worker
         self._below = below
-        self._changed = asyncio.Event()
+        self._changed = Wakeup()
         monitor.on_sample.append(lambda _: self._changed.set())
 
     @property

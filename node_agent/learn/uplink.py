@@ -1,6 +1,5 @@
 """Dials out to the controllers. They share one database, so any that answers will do."""
 
-import asyncio
 import logging
 from typing import TypeVar
 
@@ -10,6 +9,7 @@ from fogorch.core.members import ControllerCard
 from fogorch.core.signing import Verified
 from fogorch.learning import calls
 from fogorch.learning.messages import Briefing, CheckIn
+from node_agent.clock import Wakeup
 from node_agent.cluster import gossip
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.transport import Peer
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 class Uplink:
     def __init__(self, knowledge: Knowledge, shelf: Shelf) -> None:
-        self.news = asyncio.Event()
+        self.news = Wakeup()
         """Set when a controller is new, or has moved."""
         self._k = knowledge
         self._shelf = shelf

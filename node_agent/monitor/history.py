@@ -63,10 +63,10 @@ class History:
 
     def _add(self, sample: Sample) -> None:
         lives, subjects = self._monitor.lives, sample.subjects
-        starts = {subject: (lives[subject].pid if subject in lives else 0, self.tick) for subject in subjects}
-        self._starts = starts | {
-            s: start for s, start in self._starts.items() if start[0] == starts.get(s, [-1])[0]
-        }
+        before, self._starts = self._starts, {}
+        for subject in subjects:
+            pid, start = lives[subject].pid if subject in lives else 0, before.get(subject)
+            self._starts[subject] = start if start and start[0] == pid else (pid, self.tick)
         self._samples.append(subjects)
         if len(self._samples) < self._samples_per_row:
             return

@@ -25,6 +25,7 @@ class Monitor:
         self.capacity = meter.capacity
         self.sample = Sample()
         self.load = Sample()
+        self._used: Resources | None = None
         self.lives: Mapping[Subject, Life] = {}
         self.on_sample: list[Callable[[Sample], None]] = []
         self._k = knowledge
@@ -35,7 +36,8 @@ class Monitor:
 
     @property
     def used(self) -> Resources:
-        return to_resources(self.load.host)
+        self._used = self._used or to_resources(self.load.host)
+        return self._used
 
     async def measure(self) -> None:
         lives = self._running()
@@ -44,7 +46,7 @@ class Monitor:
         containers = {key: _smoothed(before.get(key, {}), usage) for key, usage in sample.containers.items()}
         self._tell_of_missing_memory(sample, lives)
         self.sample, self.lives = sample, lives
-        self.load = Sample(_smoothed(self.load.host, sample.host), containers)
+        self.load, self._used = Sample(_smoothed(self.load.host, sample.host), containers), None
         for listener in self.on_sample:
             listener(sample)
 
@@ -71,5 +73,8 @@ class Monitor:
 
 def _smoothed(old: Usage, new: Usage) -> Usage:
     """A rate rises from 0, and keeps its value through a reading that lacks it."""
-    rates = {m: old.get(m, 0) + _SMOOTHING * (new[m] - old.get(m, 0)) for m in new if m not in _AMOUNTS}
-    return {**old, **new, **rates}
+    load = dict(old)
+    for metric, amount in new.items():
+        before = amount if metric in _AMOUNTS else load.get(metric, 0)
+        load[metric] = before + _SMOOTHING * (amount - before)
+    return load

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 
 from fogorch.core.allotments import Dossier
+from node_agent.clock import Wakeup
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.plan.dossiers import Dossiers
 
@@ -17,7 +18,7 @@ class Liaison:
     """All of this can be found out again, so the next steward starts without it."""
 
     stack: str
-    changed: asyncio.Event = field(default_factory=asyncio.Event)
+    changed: Wakeup = field(default_factory=Wakeup)
     dossiers: dict[str, Dossier] = field(default_factory=dict)
     silent_since: dict[str, float] = field(default_factory=dict)
     nodes: dict[str, tuple[float, str, str]] = field(default_factory=dict)
@@ -69,7 +70,7 @@ class Liaisons:
         while self._is_needed(liaison.stack):
             liaison.changed.clear()
             is_busy = await self._tend(liaison)
-            pause = _FIRST_PAUSE if is_busy or liaison.changed.is_set() else min(2 * pause, _LONGEST_PAUSE)
+            pause = _FIRST_PAUSE if is_busy or liaison.changed.is_set else min(2 * pause, _LONGEST_PAUSE)
             if not is_busy:
                 await k.clock.sleep(_FIRST_PAUSE * k.timing.retry_s)
                 await k.clock.wait(liaison.changed, until=k.clock.now() + pause * k.timing.retry_s)

@@ -21,6 +21,7 @@ from fogorch.core.signing import Verified
 from fogorch.core.stack import Group
 from fogorch.core.tasks import Delay, TaskList
 from fogorch.core.zones import ZoneCard
+from node_agent.clock import Wakeup
 from node_agent.cluster.detector import Detector
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.ledger import stacks_changed
@@ -39,7 +40,7 @@ _MAX_BACKOFF = 16
 class _Case:
     """A stack that is being worked on. It is closed once no slot is vacant."""
 
-    changed: asyncio.Event = field(default_factory=asyncio.Event)
+    changed: Wakeup = field(default_factory=Wakeup)
     is_stuck: bool = False
 
 
@@ -60,7 +61,7 @@ class Steward:
         self._ranks_first: dict[str, bool] = {}
         self._requested_since_start: set[str] = set()
         self._next_refill_at = 0.0
-        self._view_changed = asyncio.Event()
+        self._view_changed = Wakeup()
         knowledge.ledger.watch(Request, self._on_request)
         knowledge.ledger.watch(TaskList, self._on_tasks)
         knowledge.ledger.watch(Binding, lambda _, new: self._review(new.record.stack))
@@ -159,7 +160,7 @@ class Steward:
                     k.timing.retry_s / 4
                 )  # However much changes, the zone is not asked non-stop.
                 await k.clock.wait(case.changed, until=due)
-            elif not case.changed.is_set():
+            elif not case.changed.is_set:
                 del self._cases[stack]
                 return
 

@@ -48,7 +48,7 @@ class Fleet:
         self._progress = progress
         self._terrain = plan.layout.terrain(scenario)
         self._tally = Tally(plan, self._terrain)
-        self._routines = Routines(SimClock())
+        self._routines = Routines(SimClock(self.world.loop))
         self._source = GraphSource(self.world, plan, self._terrain)
         self._running: dict[int, list[ContainerKey]] = {}
         self._zones: dict[str, list[str]] = {}

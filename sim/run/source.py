@@ -1,6 +1,5 @@
 """Stands in for `fogorch sdn`: it publishes the terrain as it is, from the centre."""
 
-import asyncio
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
@@ -10,6 +9,7 @@ from fogorch.core.errors import UnreachableError
 from fogorch.core.identity import Identity, Role
 from fogorch.core.messages import News
 from fogorch.core.topology import PULSE_S, Pulse
+from node_agent.clock import Wakeup
 from node_agent.cluster.transport import Peer
 from sim.hardware import SimClock
 from sim.keys import seeded_key
@@ -26,13 +26,13 @@ class GraphSource:
         self._world = world
         self._layout = plan.layout
         self._terrain = terrain
-        self._changed = asyncio.Event()
+        self._changed = Wakeup()
 
     def notice(self) -> None:
         self._world.loop.call_later(_NOTICE_S, self._changed.set)
 
     async def run(self) -> None:
-        world, terrain, clock = self._world, self._terrain, SimClock()
+        world, terrain, clock = self._world, self._terrain, SimClock(self._world.loop)
         credentials = world.authority.issue(Identity(Role.SDN, _NAME), seeded_key(world.rng))
         terrain.site_of[_NAME], graph = self._layout.centre, replace(terrain.topology, source=_NAME)
         boxes = sorted(self._layout.boxes, key=lambda box: box.site != self._layout.centre)

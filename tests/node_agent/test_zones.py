@@ -297,7 +297,7 @@ def test_nodes_that_join_a_new_zone_at_once_find_each_other(fleet):
         ]
         fleet.machines[name].admittance = replace(fleet.machines[name].admittance, first_contacts=welcome)
     fleet.start()
-    fleet.run_for(20)
+    fleet.run_for(10)
     assert [sorted(knowledge(fleet, node).membership.present) for node in fleet.members("d")] == [
         ["d1", "d2", "d3"]
     ] * 3
