@@ -9,10 +9,12 @@ from fogorch.cli.options import Json
 from fogorch.cli.output import counted, print_json, say
 from fogorch.core.errors import FogorchError
 from sim.faults import run_faults
+from sim.run import command as scenarios
 from sim.safety import ViolationError
 from sim.zone import Zone
 
 app = typer.Typer(name="sim", add_completion=False, no_args_is_help=True)
+app.add_typer(scenarios.app)
 
 
 @app.callback()

@@ -20,5 +20,7 @@ def format_duration(seconds: float) -> str:
     unit = next(
         (unit for unit in ("d", "h", "m") if seconds >= 2 * _UNITS_S[unit]), "s" if seconds >= 1 else "ms"
     )
+    if not seconds:
+        return "0"
     amount = float(f"{seconds / _UNITS_S[unit]:.3g}")
     return f"{amount:g} {'min' if unit == 'm' else unit}"

@@ -18,7 +18,7 @@ from fogorch.learning.estimator.forecasts import RISK
 from node_agent.flags import Risk, risk_of
 from sim.replay import training
 from sim.replay.estimates import as_requested, judge, learned, like_vpa
-from sim.replay.options import MARKS, Decimal, DecimalMark, check_writable
+from sim.replay.options import MARKS, Decimal, DecimalMark, as_text, check_writable
 from sim.replay.packing import Packing
 from sim.replay.traces import Trace, read_traces
 
@@ -174,7 +174,7 @@ def _write(out: Path, runs: list[tuple[Trace, Floats]]) -> None:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(("workload", "time", "cpu_cores", "memory_bytes"))
         for trace, reserved in runs:
-            name = "'" * trace.name.startswith(("=", "+", "-", "@", "\t", "\r")) + trace.name  # No formula.
+            name = as_text(trace.name)
             slots, firsts = np.unique(trace.slots, return_index=True)
             rows = zip(trace.times[firsts].tolist(), reserved[slots].tolist(), strict=True)
             writer.writerows((name, int(time), f"{cpu:.5g}", round(size)) for time, (cpu, size) in rows)

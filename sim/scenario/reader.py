@@ -33,6 +33,7 @@ from sim.scenario.model import (
 from sim.zone import SMALL_BOX
 
 SHIPPED = Path(__file__).with_name("shipped")
+COMMAND_LINE = "the command line"
 MAX_NODES = MAX_DEPLOYMENTS = 10_000_000
 MAX_ZONE_SIZE = 200
 MAX_DURATION_S = 400 * 86400
@@ -63,7 +64,7 @@ def read_scenario(path: Path, changes: Mapping[str, str] | None = None) -> Scena
     """`changes` are by dotted key. `nodes` and `deployments` scale all classes or workloads to a total."""
     root, totals = load_document(path), dict[str, Node]()
     for key, text in (changes or {}).items():
-        value = Node(text, Place(f"--set {key}".replace("/", " "), 0), quote(key))
+        value = Node(text, Place(COMMAND_LINE, 0), quote(key))
         if key in ("nodes", "deployments"):
             totals[key] = value
         else:

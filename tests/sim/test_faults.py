@@ -47,7 +47,7 @@ def ignore_ports(patch):
 
 
 def ignore_room(patch):
-    patch.setattr("node_agent.execute.admission.reservation", lambda group: group.services[0].limits)
+    patch.setattr(exclusions, "_check_room", lambda *_: None)
 
 
 def acknowledge_early(patch):

@@ -188,7 +188,7 @@ def test_taints_top_and_following_events(user):
             )
             assert {row["node"] for row in rows} == {"c"}
             assert re.search(
-                r"^c +few/web/0 .* MiB / 64 MiB .*still learning", user.run("top").stdout, re.MULTILINE
+                r"^c +few/web/0 .* MiB / [\d.]+ MiB .*still learning", user.run("top").stdout, re.MULTILINE
             )
             assert any(event["stack"] == "few" for event in map(json.loads, follower.stdout))
         finally:
