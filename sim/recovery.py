@@ -69,6 +69,9 @@ def _slot_problems(
     for machine in (machine for machine in live if machine not in hosts):
         if machine.engine.containers.keys() & keys_of(slot, group):
             yield f"{machine.name} has a container of {slot}, and no task for it"
+    for machine in hosts:  # One whose update does not fit runs in its old shape.
+        if not _runs(machine, slot, machine.store.table(HOLDINGS)[str(slot)].group):
+            yield f"{slot} has yet to start on {machine.name}"
     if len(hosts) > 1 and not group.everywhere:
         yield f"{slot} is on both {hosts[0].name} and {hosts[1].name}"
     elif group.everywhere or not current:

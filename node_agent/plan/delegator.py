@@ -58,10 +58,7 @@ class Delegator:
         k, stack = self._k, liaison.stack
         request = k.ledger.requests[stack].record
         old, digest = Territory(k.ledger, request).allotment, self._dossiers.digest(stack)
-        current, lost = await self._liaisons.confer(liaison, old.followers)
-        survey = Survey(
-            request, liaison.dossiers | {k.zone: self._dossiers.own(stack)}, [k.zone, *current], lost
-        )
+        survey = await self._survey(liaison, request, old)
         postings: list[Posting] = []
         anchors: dict[str, Anchors] = {}
         for group in request.stack.groups:
@@ -78,6 +75,9 @@ class Delegator:
         new = Allotment(
             stack, k.zone, old.epoch, tuple(postings), followers, standby, anchors, tuple(progress.values())
         )
+        # An enquiry can take seconds, in which a slot's zone may have found room after all.
+        if new.postings != old.postings and (await self._survey(liaison, request, old)).held != survey.held:
+            return True
         if self._dossiers.digest(stack) != digest:
             return True  # It was decided on records that have since changed.
         if new != old:
@@ -86,6 +86,11 @@ class Delegator:
                 self._record(old, new)
                 return True
         return False
+
+    async def _survey(self, liaison: Liaison, request: Request, allotment: Allotment) -> Survey:
+        current, lost = await self._liaisons.confer(liaison, allotment.followers)
+        dossiers = liaison.dossiers | {self._k.zone: self._dossiers.own(liaison.stack)}
+        return Survey(request, dossiers, [self._k.zone, *current], lost)
 
     async def _post(
         self, liaison: Liaison, survey: Survey, group: Group, old: Allotment, hosts: dict[str, str]
@@ -164,7 +169,8 @@ class Delegator:
         )
         if (zone := next(used, "")) or not self._is_due(liaison, _STANDBY):
             return zone or old.standby
-        bids = await self._brokerage.enquire(Enquiry(Tender(liaison.stack, group)))
+        anchors = tuple(await self._find_anchors(liaison, survey, group))
+        bids = await self._brokerage.enquire(Enquiry(Tender(liaison.stack, group, anchors=anchors)))
         return next(share_out(group, bids, Counter(), home), (old.standby,))[0]
 
     async def _followers(self, survey: Survey, old: Allotment, needed: set[str]) -> tuple[str, ...]:

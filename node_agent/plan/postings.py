@@ -20,6 +20,11 @@ class Survey:
     current: Collection[str]
     lost: Collection[str]
 
+    @property
+    def held(self) -> set[tuple[str, str, int]]:
+        """Each zone, group and replica that has a copy."""
+        return set(self._copies)
+
     def copies(self, zone: str, group: str, replica: int) -> list[Task]:
         return self._copies.get((zone, group, replica), [])
 

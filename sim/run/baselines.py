@@ -1,7 +1,7 @@
 """Schedulers to compare with. Unlike fogorch's side of a run, they are models.
 
 Three share a control plane with Kubernetes' default timers, at the centre, and admit by what was asked for.
-The all-knowing one needs no messages, sees each crash at once, and knows each service's coming peak.
+The all-knowing one needs no messages, sees each crash at once, and knows all that each service will use.
 """
 
 import math
@@ -45,12 +45,16 @@ Mask = NDArray[np.bool_]
 
 @dataclass(slots=True, eq=False)
 class _Slot:
-    """`copies` are where it has been given room, and whether it runs there. Only `node`'s is wanted."""
+    """`copies` are where it has been given room, and whether it runs there. Only `node`'s is wanted.
+
+    For the all-knowing, `future` is its use in each sample of the run, and 0 outside its life.
+    """
 
     deployment: Deployment
     group: Group
     replica: int
     need: Floats
+    future: Floats | None
     only: int | None = None
     node: int | None = None
     copies: dict[int, bool] = field(default_factory=dict)
@@ -69,6 +73,7 @@ class Baseline:
         self._crashes, self._isolations = np.zeros(len(self._boxes), int), np.zeros(len(self._boxes), int)
         self._is_ready = np.ones(len(self._boxes), bool)
         self._lost_at: dict[int, float] = {}
+        self._futures: dict[int, Floats] = {}
         self._hosted: dict[int, dict[_Slot, None]] = {}
         self._slots: dict[Deployment, list[_Slot]] = {}
         self._pending: dict[_Slot, None] = {}
@@ -118,20 +123,24 @@ class Baseline:
         self._calls += _CALLS_PER_DEPLOYMENT
         slots = self._slots[deployment] = []
         for group in deployment.stack.groups:
-            need = np.sum([self._need(deployment, service) for service in group.services], axis=0)
+            need, future = self._need(deployment, group)
             if group.everywhere:
                 nodes = np.flatnonzero(self._eligible(group.constraints)).tolist()
-                slots += (_Slot(deployment, group, 0, need, only=node) for node in nodes)
+                slots += (_Slot(deployment, group, 0, need, future, only=node) for node in nodes)
             else:
-                slots += (_Slot(deployment, group, replica, need) for replica in range(group.replicas))
+                slots += (
+                    _Slot(deployment, group, replica, need, future) for replica in range(group.replicas)
+                )
         self._place(slots)
 
-    def _need(self, deployment: Deployment, service: Service) -> Floats:
+    def _need(self, deployment: Deployment, group: Group) -> tuple[Floats, Floats | None]:
         if not self._knows_all:
-            return Chart.of(service).asked
-        end_s = min(deployment.end_s, self._plan.scenario.duration_s)
-        life = deployment.use[service.name][int(deployment.start_s // SAMPLE_S) : int(end_s // SAMPLE_S) + 1]
-        return np.asarray(np.maximum(life.max(axis=0), Chart.of(service).declared))
+            return np.sum([Chart.of(service).asked for service in group.services], axis=0), None
+        uses = [np.maximum(deployment.use[each.name], Chart.of(each).declared) for each in group.services]
+        starts_s = SAMPLE_S * np.arange(len(uses[0]))
+        is_alive = (starts_s > deployment.start_s - SAMPLE_S) & (starts_s <= deployment.end_s)
+        future = np.sum(uses, axis=0) * is_alive[:, None]
+        return future[is_alive].min(axis=0), future
 
     def _leave(self, deployment: Deployment) -> None:
         self._tally.leave(deployment)
@@ -157,7 +166,7 @@ class Baseline:
             del self._pending[slot]
             slot.node, slot.copies[node] = node, False
             self._hosted.setdefault(node, {})[slot] = None
-            self._free[:, node] -= slot.need
+            self._book(slot, node, 1)
             self._calls += _CALLS_PER_SLOT
             to_centre_s = 0 if self._knows_all else self._trips_ms(_CENTRE)[[entry, node]].sum() / 2000
             self._boot(slot, node, float(to_centre_s))
@@ -185,14 +194,17 @@ class Baseline:
         if self._scheduler is Scheduler.ROUND_ROBIN:
             self._last = int(nodes[np.searchsorted(nodes, self._last, side="right") % len(nodes)])
             return self._last
-        if trips_ms is not None:
-            nodes = nodes[trips_ms[nodes] == trips_ms[nodes].min()]
         cpu, memory = (self._free[:2, nodes] - need[:2]) / self._capacity[:2, nodes]
-        # Tightest fit; or Kubernetes' least allocated, balanced allocation and spreading, weighed 1, 1 and 2.
-        scores = -(cpu + memory) if self._knows_all else (cpu + memory) / 2 - np.abs(cpu - memory) / 2
-        if copies and not self._knows_all:
-            scores -= 2 * np.isin(nodes, list(copies))
+        if slot.future is not None:  # The nearest and then the fullest that will never be overloaded.
+            order = np.lexsort((cpu + memory, *([] if trips_ms is None else [trips_ms[nodes]])))
+            return next((int(node) for node in nodes[order] if self._will_fit(slot.future, node)), None)
+        # Kubernetes' least allocated, balanced allocation and spreading, weighed 1, 1 and 2.
+        scores = (cpu + memory) / 2 - np.abs(cpu - memory) / 2 - 2 * np.isin(nodes, list(copies))
         return int(self._rng.choice(nodes[scores == scores.max()]))
+
+    def _will_fit(self, future: Floats, node: int) -> bool:
+        load = (future + self._futures.get(node, 0))[int(self._now // SAMPLE_S) :]
+        return bool((load <= self._capacity[:, node] * (1 + 1e-9)).all())
 
     def _clashes(self, group: Group) -> Iterator[int]:
         for node, slots in self._hosted.items() if group.ports or group.container_names else ():
@@ -218,7 +230,12 @@ class Baseline:
     def _release(self, slot: _Slot, node: int) -> None:
         self._set_running(slot, node, False)
         del slot.copies[node], self._hosted[node][slot]
-        self._free[:, node] += slot.need
+        self._book(slot, node, -1)
+
+    def _book(self, slot: _Slot, node: int, copies: int) -> None:
+        self._free[:, node] -= copies * slot.need
+        if slot.future is not None:
+            self._futures[node] = self._futures.get(node, 0) + copies * slot.future
 
     def _inflict(self, incident: Incident, step: int) -> None:
         """Lost messages are sent again, so loss changes nothing here."""

@@ -68,7 +68,7 @@ class Sweep:
 
     def run(self, client: Client, on_done: Callable[[], None]) -> None:
         """Plans are drawn here, a few ahead, so that workers need none of the scenario's files."""
-        due, paths, running = iter(self.due), dict[str, Path](), as_completed()
+        due, paths, running = iter(self.due), dict[object, Path](), as_completed()
 
         def top_up() -> None:
             for point, seed, path in islice(due, max(0, 2 + sum(client.nthreads().values()) - len(paths))):

@@ -370,3 +370,24 @@ def test_a_graph_reaches_every_zone_and_gives_way_to_measurements_when_its_sourc
     report = fleet.client("f1").topology()
     assert [graph.is_stale for graph in report.graphs] == [True]
     assert report.round_trips_ms == {"a1": 5, "b1": 61, "c1": 41}
+
+
+def test_the_zone_that_stands_by_for_near_work_is_one_that_is_near_enough(make):
+    fleet = make("a1 b1 d1 e1", delays_ms={("a", "x"): 2, ("x", "d"): 8, ("a", "b"): 9, ("a", "e"): 9})
+    fleet.terrain.site_of["10.0.0.9"] = "x"
+    fleet.run("cam", group(near=Near("10.0.0.9:80", max_latency_ms=20), outlives_zone=True), via="a1")
+    fleet.run_for(5)
+    fleet.machines["a1"].power_off()
+    fleet.run_for(50)
+    assert fleet.zones_of("cam") == "d"
+
+
+def test_a_slot_that_finds_room_at_home_while_other_zones_are_asked_stays_there(make):
+    fleet = make("a1 b1 c1", delays_ms={("a", "b"): 1, ("a", "c"): 20})
+    fleet.run("old", via="a1", memory_mib=800)
+    fleet.isolate("b")
+    fleet.deploy("new", via="a1", memory_mib=800)
+    fleet.client("a1").remove("old")
+    fleet.run_for(30)
+    assert fleet.zones_of("new") == "a"
+    assert fleet.starts() == 2

@@ -4,28 +4,28 @@ about: >
   runs, beside a scheduler that knows everything?
 duration: 10m
 topology: sndlib/abilene
-zone_size: 20
+zone_size: 12
 agent: {timing: wan}
 
 nodes:
-  small: {count: 40, cpus: 4, memory: 4G}
-  large: {count: 20, cpus: 8, memory: 16G}
+  small: {count: 24, cpus: 4, memory: 4G}
+  large: {count: 12, cpus: 8, memory: 16G}
 
 workloads:
   light:
-    count: 260
+    count: 180
     lifetime: 15m
     compose:
       services:
         app: {image: "light:1", deploy: {resources: {reservations: {cpus: "0.5", memory: 256M}}}}
   busy:
-    count: 110
+    count: 80
     lifetime: 15m
     compose:
       services:
         app: {image: "busy:1", deploy: {resources: {reservations: {cpus: "2", memory: 1G}}}}
   big:
-    count: 110
+    count: 80
     lifetime: 15m
     compose:
       services:

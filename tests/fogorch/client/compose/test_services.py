@@ -180,7 +180,7 @@ def test_dependencies(read):
         ("command: make && make install", "'&&' is only an argument"),
         ("environment: {VERSION: 3.10}", "'VERSION' is read as 3.1"),
         ("command: [$UNSET]", "UNSET is not set"),
-        ("x-fogorch: {near: 10.1.2.7}", "x-fogorch.near is not"),
+        ("deploy: {placement: {preferences: [spread: node.labels.rack]}}", "only node.zone can be used"),
         ("x-fogorc: {on_loss: wait}", "a service's x-fogorch is read"),
         ("deploy: {x-fogorch: {on_loss: wait}}", "a service's x-fogorch is read"),
     ],
