@@ -45,6 +45,7 @@ async def serve(settings: Settings, machine: Machine, folder: DataFolder, admitt
     trust = Trust(credentials.authority)
     runtime = _runtime(machine.runtime, f"{trust.cluster}/{credentials.identity.name}", folder)
     worker = ProcessWorker()
+    transport = GrpcTransport(credentials, machine.listen, clock, 2 * settings.timing.call_timeout_s)
     with ExitStack() as cleanup:
         store = cleanup.enter_context(closing(SqliteStore(folder.state)))
         agent = Agent(
@@ -53,7 +54,7 @@ async def serve(settings: Settings, machine: Machine, folder: DataFolder, admitt
             trust=trust,
             clock=clock,
             rng=Random(),
-            transport=GrpcTransport(credentials, machine.listen, clock, 2 * settings.timing.call_timeout_s),
+            transport=transport,
             runtime=runtime,
             meter=HostMeter(folder.path, machine.cpu_millis, machine.memory_bytes),
             store=store,
@@ -66,7 +67,7 @@ async def serve(settings: Settings, machine: Machine, folder: DataFolder, admitt
             if machine.metrics:
                 from node_agent.control.metrics import Exporter
 
-                exporter = Exporter(agent.knowledge, agent.usage, agent.watch, agent.taints)
+                exporter = Exporter(agent.knowledge, agent.usage, agent.watch, agent.taints, transport.calls)
                 cleanup.enter_context(exporter.serving(machine.metrics))
             await agent.start()
             log.info("%s is listening on %s", credentials.identity.name, machine.listen)

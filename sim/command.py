@@ -27,6 +27,7 @@ def faults(
     *,
     seed: Annotated[int, typer.Option(min=0, help="The first seed. One seed always gives the same run.")] = 0,
     runs: Annotated[int, typer.Option(min=1, help="How many seeds to run.")] = 1,
+    zones: Annotated[int, typer.Option(min=1, max=8, help="How many zones the nodes are in.")] = 1,
     verbose: Annotated[
         bool, typer.Option("--verbose", help="Print each fault, and what each node does.")
     ] = False,
@@ -37,7 +38,7 @@ def faults(
     outcomes = []
     for number in range(seed, seed + runs):
         try:
-            outcome = run_faults(number, watch=_log_in_virtual_time)
+            outcome = run_faults(number, zones, watch=_log_in_virtual_time)
         except ViolationError as violation:
             if verbose:
                 raise

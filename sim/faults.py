@@ -35,35 +35,35 @@ class Outcome:
     history_digest: str
 
 
-def replay_command(seed: int) -> str:
-    return f"fogorch sim faults --seed {seed} --verbose"
-
-
-def run_faults(seed: int, watch: Callable[[Zone], None] = lambda _: None) -> Outcome:
+def run_faults(seed: int, zones: int = 1, watch: Callable[[Zone], None] = lambda _: None) -> Outcome:
     """Raises `ViolationError`, with the command that replays the run, if a promise breaks or a bug shows."""
     with contextlib.closing(Zone(seed, encoded=True)) as zone:
         watch(zone)
         try:
-            return _Run(zone, seed).play()
+            return _Run(zone, seed, zones).play()
         except Exception as failure:
             cause = failure if isinstance(failure, ViolationError) else repr(failure)
-            message = f"seed {seed} at {zone.now:.3f} s: {cause}; replay it with `{replay_command(seed)}`"
+            replay = f"fogorch sim faults --seed {seed}{f' --zones {zones}' * (zones > 1)} --verbose"
+            message = f"seed {seed} at {zone.now:.3f} s: {cause}; replay it with `{replay}`"
             raise ViolationError(message) from failure
 
 
 class _Run:
-    def __init__(self, zone: Zone, seed: int) -> None:
+    def __init__(self, zone: Zone, seed: int, zones: int) -> None:
         self._zone = zone
         self._seed = seed
         self._rng = Random(f"faults {seed}")
         self._faults = self._acknowledged = 0
-        for number in range(self._rng.randint(3, 7)):
-            zone.add(f"n{number}", replace(SMALL_BOX, memory_bytes=self._rng.choice((512, 1024, 2048)) * MIB))
+        self._zones = [f"z{number}" for number in range(zones)]
+        for number in range(self._rng.randint(3, 7) + zones - 1):
+            capacity = replace(SMALL_BOX, memory_bytes=self._rng.choice((512, 1024, 2048)) * MIB)
+            zone.add(f"n{number}", capacity, zone=self._zones[number % zones])
         self._safety = Safety(zone)
 
     def play(self) -> Outcome:
         zone, rng = self._zone, self._rng
         zone.start()
+        zone.run_for(_QUIET_S * (len(self._zones) > 1))
         recovery.settle(zone)
         steps: dict[Callable[[], None], float] = {
             self._deploy: 6,
@@ -96,13 +96,13 @@ class _Run:
         ]
         compose = compose_of(rng.choice(_STACKS), *groups)
         shape = ", ".join(f"{g.name} x{g.replicas} {g.revision[:4]}" for g in groups)
-        self._as_user(
-            f"deploy {compose.stack.name} ({shape})", lambda client: client.deploy(compose), by_owner=True
-        )
+        home = self._zones[_STACKS.index(compose.stack.name) % len(self._zones)]
+        what = f"deploy {compose.stack.name} ({shape})"
+        self._as_user(what, lambda client: client.deploy(compose, zone=home), by_owner=True)
 
     def _group(self, kind: str) -> Group:
         rng = self._rng
-        return group_of_one(
+        group = group_of_one(
             kind,
             replicas=rng.randint(1, 4 if kind == "web" else 2),
             image=rng.choice(_IMAGES),
@@ -111,6 +111,9 @@ class _Run:
             has_data=kind == "db",
             everywhere=kind == "probe",
         )
+        if len(self._zones) == 1 or group.everywhere:
+            return group
+        return replace(group, spreads=rng.random() < 0.5, outlives_zone=kind == "web" and rng.random() < 0.5)
 
     def _scale(self) -> None:
         stack, service = self._target()

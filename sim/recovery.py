@@ -31,13 +31,16 @@ def settle(zone: Zone, patience_s: float = 400) -> float:
 
 def problems(zone: Zone) -> Iterator[str]:
     live = [machine for machine in zone.machines.values() if machine.agent]
-    yield from _disagreements(live)
+    for name in sorted({machine.identity.zone for machine in live}):
+        yield from _disagreements([machine for machine in live if machine.identity.zone == name])
     wanted: set[ContainerKey] = set()
     keys = sorted({key for m in live for key in m.store.table(RECORDS) if key.startswith(request_key(""))})
     for stack in (key.removeprefix(request_key("")) for key in keys):
-        stored = {machine.store.table(RECORDS).get(request_key(stack)) for machine in live}
-        request = request_on(zone, live[0], stack)
-        if len(stored) > 1 or not request:
+        homes = {found.record.home for machine in live if (found := request_on(zone, machine, stack))}
+        at_home = [machine for machine in live if machine.identity.zone in homes]
+        stored = {machine.store.table(RECORDS).get(request_key(stack)) for machine in at_home}
+        request = request_on(zone, at_home[0], stack) if len(stored) == 1 else None
+        if not request:
             yield f"the disks differ about {stack}"
             continue
         for group in request.record.stack.groups:
@@ -82,7 +85,8 @@ def _slot_problems(
 
 
 def _candidates(zone: Zone, live: list[Machine], request: Request, group: Group, slot: Slot) -> list[Machine]:
-    stored = (signed for signed in live[0].store.table(RECORDS).values() if signed.kind == Binding.__name__)
+    keeper = next(machine for machine in live if machine.identity.zone == request.home)
+    stored = (signed for signed in keeper.store.table(RECORDS).values() if signed.kind == Binding.__name__)
     homes = {
         binding.node
         for binding in (zone.trust.verify(Binding, signed).record for signed in stored)

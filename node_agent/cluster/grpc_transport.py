@@ -1,5 +1,6 @@
 """The real transport: gRPC over mutual TLS."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -34,6 +35,7 @@ class GrpcTransport:
     """
 
     def __init__(self, credentials: Credentials, address: Address, clock: Clock, patience_s: float) -> None:
+        self.calls: Counter[str] = Counter()
         self._credentials = credentials
         self._tls = channels.mutual_tls(credentials)
         self._address = address
@@ -51,6 +53,7 @@ class GrpcTransport:
 
     async def call(self, peer: Peer, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
         asked_at = self._clock.now()
+        self.calls[call.name] += 1
         link = self._links.get(peer)
         if link is None:
             options = channels.channel_options(server_name(peer.name))

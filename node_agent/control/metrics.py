@@ -1,7 +1,7 @@
 """This node's figures for Prometheus."""
 
 import asyncio
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from prometheus_client import CollectorRegistry, Metric, start_http_server
@@ -21,7 +21,15 @@ _TIMEOUT_S = 10
 
 
 class Exporter:
-    def __init__(self, knowledge: Knowledge, usage: UsageReporter, watch: Watch, taints: Taints) -> None:
+    def __init__(
+        self,
+        knowledge: Knowledge,
+        usage: UsageReporter,
+        watch: Watch,
+        taints: Taints,
+        calls: Mapping[str, int],
+    ) -> None:
+        self._calls = calls
         self._k = knowledge
         self._usage = usage
         self._watch = watch
@@ -86,4 +94,7 @@ class Exporter:
         events = CounterMetricFamily("fogorch_events", "Since the agent started.", labels=("node", "kind"))
         for kind, count in sorted({"anomaly": 0, **k.events.counts}.items()):
             events.add_metric((k.me, kind), count)
-        return [*families.values(), events]
+        calls = CounterMetricFamily("fogorch_calls", "Made to other nodes.", labels=("node", "call"))
+        for name, count in sorted(self._calls.items()):
+            calls.add_metric((k.me, name), count)
+        return [*families.values(), events, calls]
