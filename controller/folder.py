@@ -1,12 +1,14 @@
 """A controller's data folder: who it is, and the address that nodes have been told."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from fogorch.core import calls, files
-from fogorch.core.identity import Credentials
-from fogorch.core.joining import Wishes, joining, knock
-from fogorch.core.members import ControllerCard
+from fogorch.core import calls
+from fogorch.core.enrolment import EnrolledFolder
+from fogorch.core.joining import knock
+from fogorch.core.members import Card, ControllerCard
 from fogorch.core.signing import Trust
 from fogorch.core.tokens import Token
 
@@ -14,39 +16,25 @@ FORMAT = 1
 
 
 @dataclass(frozen=True, slots=True)
-class _Enrolment:
-    credentials: Credentials
+class _Notes:
     doors: tuple[str, ...]
     address: str = ""
     number: int = 0
 
 
-class DataFolder:
+class DataFolder(EnrolledFolder[_Notes]):
     """It calls a signer to join, and when its address has changed. At all other times nodes call it."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path.absolute()
+        super().__init__(path, "controller.toml", FORMAT)
         self.database = self.path / "models.sqlite"
-        self._identity = self.path / "controller.toml"
-
-    @property
-    def is_enrolled(self) -> bool:
-        return self._identity.exists()
-
-    @property
-    def credentials(self) -> Credentials:
-        return self._read().credentials
-
-    def join(self, wishes: Wishes, token: Token) -> None:
-        with joining(self.path, wishes, token) as (credentials, _):
-            self._write(_Enrolment(credentials, token.doors))
 
     def announce(self, address: str) -> None:
-        known = self._read()
+        known = self.read()
         if address != known.address:
             # The number is spent first, since a card whose answer was lost may have arrived.
-            known, credentials = replace(known, address="", number=known.number + 1), known.credentials
-            self._write(known)
+            known, credentials = replace(known, address="", number=known.number + 1), self.credentials
+            self.write(known)
             card = ControllerCard(credentials.identity.name, address, known.number)
             knock(
                 known.doors,
@@ -54,15 +42,10 @@ class DataFolder:
                 calls.ANNOUNCE,
                 Trust(credentials.authority).sign(card, credentials),
             )
-            self._write(replace(known, address=address))
+            self.write(replace(known, address=address))
 
-    def _read(self) -> _Enrolment:
-        with files.reading(self._identity, FORMAT) as content:
-            credentials = Credentials.from_pem(content["credentials"])
-            return _Enrolment(
-                credentials, tuple(content["doors"]), content["address"], int(content["number"])
-            )
+    def _first_notes(self, token: Token, nodes: list[Card]) -> _Notes:
+        return _Notes(token.doors)
 
-    def _write(self, known: _Enrolment) -> None:
-        content = {"doors": known.doors, "address": known.address, "number": known.number}
-        files.write_private(self._identity, FORMAT, content | {"credentials": known.credentials.to_pem()})
+    def _notes_in(self, content: Mapping[str, Any]) -> _Notes:
+        return _Notes(tuple(content["doors"]), content["address"], int(content["number"]))

@@ -43,12 +43,13 @@ class Publisher:
     ) -> None:
         self.wanted: tuple[str, ...] = ()
         self._folder, self._sieve, self._call = folder, sieve, call
-        self._known = folder.read()
-        self._trust = Trust(self._known.credentials.authority)
+        self._known, self._credentials = folder.read(), folder.credentials
+        self._trust = Trust(self._credentials.authority)
         self._contacts = list(self._known.contacts)
         self._number = self._known.spent
         self._graph: Topology | None = None
         self._signed: Signed | None = None
+        self._signed_number = 0
         self._is_delivered = False
         self._call_at = self._pulse_at = -math.inf
         self._failures = 0
@@ -75,7 +76,7 @@ class Publisher:
             self._failures, self._call_at = 0, now + ASK_EVERY_S
 
     def _exchange(self, contact: str, now: float, *, is_seeing: bool) -> None:
-        credentials = self._known.credentials
+        credentials = self._credentials
         heard = self._call(credentials, contact, News())
         self.wanted = heard.hosts
         self._remember(contact, heard.contacts)
@@ -87,9 +88,10 @@ class Publisher:
         if not self._signed:
             graph = replace(self._graph, source=name, number=self._next_number())
             self._signed, self._is_delivered = self._trust.sign(graph, credentials), False
-            self._pulse_at = now + PULSE_S
+            self._signed_number, self._pulse_at = graph.number, now + PULSE_S
             log.info("graph %d: %d vertices, %d links", graph.number, len(graph.vertices), len(graph.links))
-        if not self._is_delivered:
+        # A node stores a graph lazily, so one that has restarted may have lost it.
+        if not self._is_delivered or heard.number < self._signed_number:
             records.append(self._signed)
         if now >= self._pulse_at:
             records.append(self._trust.sign(Pulse(name, self._next_number()), credentials))
