@@ -69,6 +69,8 @@ def sdn(
                 f"{folder.path} belongs to no cluster yet: give --join with a token "
                 "from `fogorch token --sdn`"
             )
+        token = None if folder.is_enrolled else Token.from_text(join)
+        # The source starts first: the way to the signer may lead through the switches.
         source: Source
         if graphml:
             from sdn.file import GraphFile
@@ -80,8 +82,8 @@ def sdn(
             source = Onos(onos)
         else:
             source = _switches(Address.parse(openflow or DEFAULT_OPENFLOW), scan or [], watch=watch)
-        if not folder.is_enrolled:
-            folder.join(wishes, Token.from_text(join))
+        if token:
+            folder.join(wishes, token)
         publisher = Publisher(folder, Sieve(is_measured=not graphml))
         while True:
             publisher.step(source.look(publisher.wanted, time.monotonic()), time.monotonic())

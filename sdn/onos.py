@@ -59,11 +59,7 @@ class Onos:
 
     def _poll(self, now: float) -> Topology:
         try:
-            readings = {
-                _end(device["device"], port["port"]): (int(port["bytesSent"]), int(port["bytesReceived"]))
-                for device in self._get("statistics/ports")["statistics"]
-                for port in device["ports"]
-            }
+            readings = _readings(self._get("statistics/ports")["statistics"])
             self._counters = {end: self._counters.get(end) or Counters() for end in readings}
             for end, reading in readings.items():
                 self._counters[end].note(now, *reading)
@@ -86,6 +82,18 @@ class Onos:
         if reply.status_code != 200:
             raise ProtocolError(f"{url} answers with status {reply.status_code}")
         return reply.json()
+
+
+def _readings(statistics: Items) -> dict[End, tuple[int, int]]:
+    """ONOS's schema names the switch `deviceId`, and its code names it `device`."""
+    return {
+        _end(item.get("device") or item["deviceId"], port["port"]): (
+            int(port["bytesSent"]),
+            int(port["bytesReceived"]),
+        )
+        for item in statistics
+        for port in item["ports"]
+    }
 
 
 def _graph(

@@ -14,7 +14,6 @@ from pathlib import Path
 
 from tests.support.hosts import _Machine
 
-NETWORK = "10.77.0.0/24"
 _CABLE = (sys.executable, "-I", "-S", Path(__file__).with_name("cable.py"))
 _PROGRAMS = (
     "ovs-vswitchd",
@@ -66,11 +65,12 @@ class Rack(_Machine):
         return done.stdout
 
     def add_switch(self, name):
-        self.ovs(
-            *f"ovs-vsctl add-br {name} -- set bridge {name} datapath_type=netdev fail_mode=secure".split(),
-            *("protocols=OpenFlow13", "other-config:disable-in-band=true", "controller=@c", "--", "--id=@c"),
-            *("create", "controller", 'target="tcp:127.0.0.1:6653"', "max_backoff=1000"),
-        )
+        settings = "datapath_type=netdev fail_mode=secure protocols=OpenFlow13"
+        self.ovs("ovs-vsctl", *f"add-br {name} -- set bridge {name} {settings}".split())
+
+    def dial(self, *names):
+        """Best done once the application listens: a switch that finds nobody waits up to 8 s to try again."""
+        self.ovs("ovs-vsctl", *" ".join(f"-- set-controller {n} tcp:127.0.0.1:6653" for n in names).split())
 
     def add_cable(self, one, other, delay_ms):
         """Its ends are named like s1-s2 and s2-s1."""
@@ -100,11 +100,9 @@ class Rack(_Machine):
     def set_port(self, port, state):
         self._ip(f"link set dev {port} {state}")
 
-    def ofctl(self, command, switch, *words):
-        return self.ovs("ovs-ofctl", "-O", "OpenFlow13", command, switch, *words)
-
     def flows(self, switch):
-        return sorted(map(str.strip, self.ofctl("dump-flows", switch, "--no-stats").splitlines()))
+        listed = self.ovs("ovs-ofctl", "-O", "OpenFlow13", "dump-flows", switch, "--no-stats", "--names")
+        return sorted(map(str.strip, listed.splitlines()))
 
     def _plug(self, switch, port):
         self.set_port(port, "up")
