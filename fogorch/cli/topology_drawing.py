@@ -12,17 +12,18 @@ from fogorch.client import Link, TopologyReport
 
 _LEAST_WIDTH = 760
 _MARGIN = 28
-_SIDE, _TOP, _BOTTOM = 130, 112, 64
+_SIDE, _TOP, _BOTTOM = 190, 132, 64
 _CELL = 6
 _LETTER, _LINE = 7.0, 14
 _WAYS = (1j, -1j, 1, -1, 1 + 1j, -1 + 1j, 1 - 1j, -1 - 1j)
 _LOADS = ((0.7, "full"), (0.3, "busy"), (0.0, "calm"))
 _STYLE = """
 text{font:12px system-ui,'DejaVu Sans',sans-serif;fill:#1e293b}
-.heading{font-size:19px;font-weight:600}.name{font-weight:600}.note{font-size:11px;fill:#64748b}
-.stale{fill:#b91c1c}.halo{fill:#fff;opacity:.85}
+.heading{font-size:19px;font-weight:600}.name{font-weight:600}.note{font-size:11px;fill:#475569}
+.stale{fill:#b91c1c}.halo{fill:#fff;opacity:.92}
 path{fill:none;stroke-linecap:round;stroke-width:2}
-.calm{stroke:#94a3b8}.busy{stroke:#f59e0b;stroke-width:3.5}.full{stroke:#dc2626;stroke-width:5}
+.calm{stroke:#94a3b8}.calm.access{stroke:#cbd5e1;stroke-width:1.3}
+.busy{stroke:#f59e0b;stroke-width:3.5}.full{stroke:#dc2626;stroke-width:5}
 .switch{fill:#334155;stroke:#fff;stroke-width:2}.node{fill:#0d9488;stroke:#fff;stroke-width:2}
 .stranger{fill:#fff;stroke:#64748b;stroke-width:1.6;stroke-dasharray:3 2}
 """
@@ -72,7 +73,8 @@ class _Panel:
             self._taken |= _cells(point, 18, 18)
         strokes, delays = zip(*self._links(), strict=True) if chart.links else ((), ())
         marks = [self._place(place, is_host=False) for place in chart.switches]
-        marks += [self._place(place, is_host=True) for place in chart.hosts]
+        hosts = sorted(chart.hosts, key=lambda host: not host.nodes)  # Nodes get first pick of the room.
+        marks += [self._place(place, is_host=True) for place in hosts]
         notes = [self._label([(text, "note")], spots) for text, spots in delays if text]
         lacking = ", ".join(chart.missing_nodes[:8]) + ", …" * (len(chart.missing_nodes) > 8)
         return "\n".join(
@@ -93,17 +95,18 @@ class _Panel:
         bundles: dict[tuple[str, ...], list[Link]] = defaultdict(list)
         for link in self._chart.links:
             bundles[tuple(sorted((link.one, link.other)))].append(link)
+        hosts = {host.name for host in self._chart.hosts}
         for (one, other), links in bundles.items():
             start, end = self._points[one], self._points[other]
             across = cmath.rect(1, cmath.phase(end - start)) * 1j
             for number, link in enumerate(links):
                 bend = (start + end) / 2 + across * 44 * (number - (len(links) - 1) / 2)
                 kind = next(kind for least, kind in _LOADS if link.load >= least)
+                kind += " access" * bool(hosts & {one, other})
                 tip = _tip(f"{one} - {other}", *(figure for figure in figures(link) if figure != "-"))
                 stroke = f'<path class="{kind}" d="M{_xy(start)}Q{_xy(bend)} {_xy(end)}">{tip}</path>'
-                note = [format_ms(link.delay_ms)] * bool(link.delay_ms) + [f"{link.load:.0%}"] * (
-                    link.load >= 0.01
-                )
+                note = [format_ms(link.delay_ms)] if link.delay_ms else []
+                note += [f"{link.load:.0%}"] if link.load >= 0.01 else []
                 spots = [
                     (1 - t) ** 2 * start + 2 * t * (1 - t) * bend + t**2 * end for t in (0.5, 0.35, 0.65)
                 ]
@@ -118,11 +121,14 @@ class _Panel:
             address = place.addresses[0] if place.addresses else ""
             lines = [(nodes, "name"), (address, "note")] if nodes else [(address or place.name, "note")]
         lines = [(text if len(text) <= 24 else f"{text[:23]}…", style) for text, style in lines if text]
-        width, height = _size(lines)
-        ways = sorted(_WAYS, key=lambda way: -_clearance(way, self._ways[place.name]))
-        spots = [point + complex(way.real * (width / 2 + 16), way.imag * (height / 2 + 16)) for way in ways]
+        label = self._label_beside(place.name, lines) or self._label_beside(place.name, lines[:1])
         tip = _tip(place.name, *place.addresses, nodes or STRANGER * is_host)
-        return f"<g>{tip}{_mark(point, kind, is_host=is_host)}{self._label(lines, spots)}</g>"
+        return f"<g>{tip}{_mark(point, kind, is_host=is_host)}{label}</g>"
+
+    def _label_beside(self, name: str, lines: Sequence[tuple[str, str]]) -> str:
+        x, y = (size / 2 + 16 for size in _size(lines))
+        ways = sorted(_WAYS, key=lambda way: -_clearance(way, self._ways[name]))
+        return self._label(lines, (self._points[name] + complex(way.real * x, way.imag * y) for way in ways))
 
     def _label(self, lines: Sequence[tuple[str, str]], spots: Iterable[complex]) -> str:
         """At the first spot that is free."""
@@ -159,7 +165,7 @@ def _mark(point: complex, kind: str, *, is_host: bool) -> str:
 
 def _clearance(way: complex, links: Iterable[complex]) -> float:
     """The angle to the nearest link. A corner counts for less than a side."""
-    return min((abs(cmath.phase(link / way)) for link in links), default=1) / abs(way)
+    return min((abs(cmath.phase(link / way)) for link in links), default=1) / abs(way) ** 2
 
 
 def _size(lines: Sequence[tuple[str, str]]) -> tuple[float, float]:
