@@ -47,7 +47,6 @@ def test_a_ring_floods_each_frame_once_and_forwards_by_the_shortest_path(running
         flows = [flow for flow in running.rack.flows("s2") if f"dl_dst={running.printer._mac}" in flow]
         return flows and flows[0].rpartition(":")[2].strip('"')
 
-    # The tree leaves out this cable, the slowest, but the way round by s1 is slower still.
     eventually(lambda: exit_at_s2() == "s2-s3", "the direct way")
     assert eventually(lambda: reaches(running.near, running.printer), "an answer")
     ask_all = ["busybox", "arping", "-b", "-c", "2", "-I", "eth0", running.printer.ip]
