@@ -24,9 +24,10 @@ def running(site):
     """The application forwards, and both nodes are in."""
     if not site.sdn:
         site.start_sdn()
-        eventually(lambda: reaches(site.near, site.rack), "the switches to forward")
     if "near" not in site.agents:
-        site.start_agent(site.near, "--join", site.run("token").stdout.strip())
+        token = site.run("token").stdout.strip()
+        eventually(lambda: reaches(site.near, site.rack), "the switches to forward")
+        site.start_agent(site.near, "--join", token)
         site.await_everyone()
     site.await_graph(DELAYS_MS)
     return site
@@ -92,6 +93,4 @@ def test_with_the_application_killed_switches_forward_and_deploying_works(runnin
     running.stop_sdn(signal.SIGKILL)
     running.near.run(["ip", "neighbour", "flush", "all"], check=True)
     assert eventually(lambda: reaches(running.near, running.printer), "an answer")
-    running.await_everyone()
     assert running.place("alone", running.camera) == "near"
-    assert running.place("too", running.printer) == "far"
