@@ -26,6 +26,11 @@ def test_a_zone_stays_safe_and_recovers(seed):
     assert run_faults(seed).faults > 0
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_three_zones_stay_safe_and_recover(seed):
+    assert run_faults(seed, zones=3).faults > 0
+
+
 def test_a_burst_of_requests_takes_few_calls_and_overcommits_no_node():
     outcome = run_burst(nodes=60, requests=150)
     assert outcome.placed == 150

@@ -2,7 +2,7 @@ import pytest
 
 from fogorch.client.compose import ComposeError
 from fogorch.core.resources import Resources
-from fogorch.core.stack import Argv, Dependency, Mount, MountKind, Port, Restart, Volume
+from fogorch.core.stack import Argv, Dependency, Mount, MountKind, Near, Port, Restart, Volume
 from fogorch.core.usage import Handler, Reaction
 
 
@@ -309,3 +309,40 @@ def test_handlers_and_tolerations(read_web, web):
 )
 def test_a_mistake_about_handlers_or_taints_is_named(refusal, keys, cause):
     assert cause in refusal(f"services: {{web: {{image: a, x-fogorch: {{{keys}}}}}}}")
+
+
+@pytest.mark.parametrize(
+    ("written", "near"),
+    [
+        ("near: 10.1.2.7", Near("10.1.2.7:80")),
+        ("near: 'cam.example:554', max_latency_ms: 20", Near("cam.example:554", max_latency_ms=20)),
+        ("near: 'fd00::7'", Near("[fd00::7]:80")),
+        ("near: Box-3", Near(node="box-3")),
+        ("near: db", Near(service="db")),
+    ],
+)
+def test_near_is_an_address_a_node_or_a_service(read, written, near):
+    stack = read(f"services: {{db: {{image: a}}, web: {{image: a, x-fogorch: {{{written}}}}}}}").stack
+    assert (stack.group_of("web").near, stack.group_of("db").near) == (near, None)
+
+
+def test_spreading_and_outliving_a_zone(read_web):
+    keys = "deploy: {placement: {preferences: [spread: node.zone]}}\n    x-fogorch: {on_zone_loss: replace}"
+    (group,) = read_web(keys).stack.groups
+    assert group.spreads
+    assert group.outlives_zone
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ("x-fogorch: {max_latency_ms: 5}", "needs 'near'"),
+        ("x-fogorch: {near: a.b, max_latency_ms: 5ms}", "must be a number"),
+        ("x-fogorch: {near: web}", "leads back"),
+        ("x-fogorch: {on_zone_loss: move}", "one of wait, replace"),
+        ("x-fogorch: {on_zone_loss: replace}, volumes: [/a:/a]", "never changes zone"),
+        ("deploy: {placement: {constraints: [node.tier == egde]}}", "did you mean 'edge'?"),
+    ],
+)
+def test_a_mistake_about_places_is_named(refusal, keys, cause):
+    assert cause in refusal(f"services: {{web: {{image: a, {keys}}}}}")

@@ -1,0 +1,128 @@
+import contextlib
+import csv
+import json
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from fogorch.cli.demo.cluster import free_port
+from sim.run.sweep import interval_of
+from tests.support.fleet import FOGORCH, eventually
+from tests.support.users import User
+
+
+@pytest.fixture
+def user(tmp_path):
+    return User(tmp_path)
+
+
+def rows(path):
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_a_seed_gives_the_same_history_in_any_process(user, write):
+    path = write(
+        "sdn: true\nlinks: {loss: 2%}\nfaults: [{at: 5s, for: 20s, crash: 2}, {at: 9s, isolate: edge-1-1}]"
+    )
+
+    def summary(hash_seed, seed):
+        user.env["PYTHONHASHSEED"] = hash_seed
+        found = user.ask("sim", "run", path, "--seed", seed, "--deployments", "30")
+        return {key: value for key, value in found.items() if key not in ("wall_s", "peak_memory_bytes")}
+
+    first = summary("1", "7")
+    assert first == summary("2", "7")
+    assert first["history_digest"] != summary("1", "8")["history_digest"]
+
+
+def test_a_topology_alone_is_enough(user):
+    found = user.ask("sim", "run", "--topology", "topozoo/Geant2012", "--nodes", "60", "--duration", "1m")
+    assert (found["nodes"], found["zones"], found["placed"], found["simulated_s"]) == (60, 3, 30, 60)
+    assert {"agents use wan timing", "anomaly detection is off"} < set(found["notes"])
+    assert found["wall_s"] > 0
+
+
+def test_the_files_agree_and_the_report_stands_alone_and_keeps_text_as_text(user, write, tmp_path):
+    path = write("about: <script>alert(1)</script>\nfaults: [{at: 20s, crash: box-1}]")
+    assert "deployments placed" in user.run("sim", "run", path, "--out", "out", "--report", "r.html").stdout
+    summary, page = json.loads((tmp_path / "out/result.json").read_text()), (tmp_path / "r.html").read_text()
+    figures = {row["scheduler"]: row for row in rows(tmp_path / "out/figures.csv")}
+    assert float(figures["central"]["cpu_used"]) == summary["schedulers"]["central"]["cpu_used"]
+    assert len(rows(tmp_path / "out/deployments.csv")) == 5 * 8
+    assert len(rows(tmp_path / "out/timeline.csv")) == 5 * 120
+    assert summary["history_digest"] in page
+    assert "&lt;script&gt;" in page
+    assert not re.search(r"<script|src=|https?:|url\(|\bnan\b", page)
+    for title in ("Map", "Placement delay", "CPU utilisation", "Overload", "Recovery", "Traffic", "Learning"):
+        assert f"<h2>{title}</h2>" in page
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("run", "or give --topology"),
+        ("run cty", "did you mean 'city'?"),
+        ("run city --nodes 9000000", "would take about"),
+        ("run city --report nowhere/r.html", "cannot write"),
+        ("sweep city --out o --vary agent.risk", "needs a key and a value"),
+        ("sweep city --out o --vary agent.risk=1%,lots", "a percentage such as 5%"),
+    ],
+)
+def test_bad_usage_is_refused_before_anything_runs(user, words, cause):
+    assert cause in user.error("sim", *words.split(), status=2)
+
+
+def test_intervals_are_students():
+    interval = interval_of([1, 2, 3])
+    assert (interval.mean, interval.low, interval.high) == pytest.approx((2, -0.4841, 4.4841), abs=1e-4)
+    assert interval_of([5]).low is None
+
+
+@contextlib.contextmanager
+def dask(user, *words):
+    argv = [sys.executable, "-m", "dask", *words, "--host", "127.0.0.1", "--no-dashboard"]
+    with subprocess.Popen(argv, env=user.env, cwd="/", stderr=subprocess.DEVNULL) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+def test_a_sweep_on_a_real_cluster_is_interrupted_and_resumed_on_local_processes(user, write, tmp_path):
+    port, runs = free_port(), tmp_path / "out" / "runs"
+    address = f"tcp://127.0.0.1:{port}"
+    (tmp_path / "mine.py").write_text("def estimate(service, history, usual):\n    return {'cpu': 2}\n")
+    sweep = ["sim", "sweep", write(), "--out", "out", "--seeds", "4", "--vary", "deployments=4,20"]
+    sweep += ["--plugin", "mine.py", "--compare", "central"]
+    worker = ("worker", address, "--nthreads", "1", "--no-nanny")
+    with (
+        dask(user, "scheduler", "--port", str(port), "--dashboard-address", "127.0.0.1:0"),
+        dask(user, *worker),
+        dask(user, *worker),
+        subprocess.Popen([*FOGORCH, *sweep, "--cluster", address], env=user.env, cwd=tmp_path) as first,
+    ):
+        try:
+            eventually(lambda: len(list(runs.glob("*"))) >= 3, "three runs", every_s=0.01)
+        finally:
+            first.send_signal(signal.SIGINT)
+    broken, *kept = sorted(runs.iterdir(), key=lambda path: -path.stat().st_mtime_ns)
+    broken.write_text('{"form')
+    written = [path.stat().st_mtime_ns for path in kept]
+
+    done = user.run(*sweep, "--json")
+    assert f"{len(kept)} of 8 runs are in out already" in done.stderr
+    assert [path.stat().st_mtime_ns for path in kept] == written
+    few, many = json.loads(done.stdout)
+    assert (few["values"], few["schedulers"]["fogorch"]["placed"]["mean"]) == ({"deployments": "4"}, 4)
+    assert (
+        many["schedulers"]["fogorch"]["placed"]["mean"],
+        many["schedulers"]["central"]["placed"]["mean"],
+    ) == (12, 20)
+    delay = many["schedulers"]["fogorch"]["delay_median_s"]
+    assert delay["low"] < delay["mean"] < delay["high"]
+    assert len({row["history_digest"] for row in rows(tmp_path / "out/runs.csv")}) == 8
+    assert "±" in user.run(*sweep).stdout
