@@ -91,6 +91,7 @@ class Exchange:
     records: Mapping[str, Signed] = field(default_factory=dict)
     rooms: tuple[Room, ...] = ()
     has_more: bool = False
+    digest: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -41,6 +41,9 @@ class Holdings:
     def __iter__(self) -> Iterator[Holding]:
         return iter(list(self._held.values()))
 
+    def __len__(self) -> int:
+        return len(self._held)
+
     def get(self, slot: Slot) -> Holding | None:
         return self._held.get(slot)
 

@@ -78,6 +78,8 @@ class Shedder:
     def _review(self) -> None:
         now, rules = self._k.clock.now(), self._rules
         self._restraints.expire()
+        if not (self._held_since or self._full_since or self._taints.current or self._holdings):
+            return
         tasks = ((holding.task.slot, holding.task.attempt) for holding in self._holdings)
         self._held_since = {task: self._held_since.get(task, now) for task in tasks}
         full = (t.name for t in self._taints.current if t.effect is Effect.FULL and t.name in _SHED)

@@ -29,6 +29,7 @@ class Atlas:
     def __init__(self, rng: Random) -> None:
         self.entries: dict[str, Entry] = {}
         self.cards: dict[str, ZoneCard] = {}
+        self.digest = 0
         self._rng = rng
         self._name = rng.getrandbits(64)
         self._log: list[str] = []
@@ -40,6 +41,7 @@ class Atlas:
         if not isinstance(entry.record, SHARED) or (old and entry.order <= old.order):
             return False
         self.entries[key] = entry
+        self.digest ^= entry.digest ^ (old.digest if old else 0)
         if isinstance(entry.record, ZoneCard):
             self.cards[entry.record.zone] = entry.record
         self._log.append(key)
@@ -56,6 +58,8 @@ class Atlas:
     def answer(self, question: Exchange, rooms: tuple[Room, ...]) -> Exchange:
         """One page of what has changed since the caller last read."""
         position, size, records = question.position if question.log == self._name else 0, 0, {}
+        if question.digest == self.digest:
+            position = len(self._log)
         while position < len(self._log) and size < PAGE_BYTES:
             signed = records[self._log[position]] = self.entries[self._log[position]].signed
             position, size = position + 1, size + len(signed.payload) + len(signed.certificate)

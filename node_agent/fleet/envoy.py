@@ -137,7 +137,8 @@ class Envoy:
         )
         with suppress(FogorchError):
             while True:
-                question = replace(self._cursors.get(zone, Exchange()), records=records, rooms=self._rooms())
+                cursor = self._cursors.get(zone, Exchange())
+                question = replace(cursor, records=records, rooms=self._rooms(), digest=self.atlas.digest)
                 answer = await self.call(zone, calls.SWAP, question, timeout_s)
                 news += self._take_in(answer)
                 self._cursors[zone] = Exchange(answer.log, answer.position)

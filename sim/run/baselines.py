@@ -186,21 +186,28 @@ class Baseline:
             return slot.only if fits[slot.only] else None
         if self._scheduler is Scheduler.CENTRAL:
             self._scored += len(fits)
-        nodes = np.flatnonzero(fits)
-        if not len(nodes):
+        if not fits.any():
             return None
         if self._scheduler is Scheduler.RANDOM:
-            return int(self._rng.choice(nodes))
+            return int(self._rng.choice(np.flatnonzero(fits)))
         if self._scheduler is Scheduler.ROUND_ROBIN:
+            nodes = np.flatnonzero(fits)
             self._last = int(nodes[np.searchsorted(nodes, self._last, side="right") % len(nodes)])
             return self._last
-        cpu, memory = (self._free[:2, nodes] - need[:2]) / self._capacity[:2, nodes]
+        cpu, memory = (self._free[:2] - need[:2]) / self._capacity[:2]
         if slot.future is not None:  # The nearest and then the fullest that will never be overloaded.
-            order = np.lexsort((cpu + memory, *([] if trips_ms is None else [trips_ms[nodes]])))
-            return next((int(node) for node in nodes[order] if self._will_fit(slot.future, node)), None)
+            costs = np.where(
+                fits, cpu + memory + (0 if trips_ms is None else 1e3 * np.fmin(trips_ms, 1e9)), np.inf
+            )
+            while costs[node := int(costs.argmin())] < np.inf:
+                if self._will_fit(slot.future, node):
+                    return node
+                costs[node] = np.inf
+            return None
         # Kubernetes' least allocated, balanced allocation and spreading, weighed 1, 1 and 2.
-        scores = (cpu + memory) / 2 - np.abs(cpu - memory) / 2 - 2 * np.isin(nodes, list(copies))
-        return int(self._rng.choice(nodes[scores == scores.max()]))
+        scores = np.where(fits, (cpu + memory) / 2 + 1 - np.abs(cpu - memory) / 2, -np.inf)
+        scores[list(copies)] -= 2
+        return int(self._rng.choice(np.flatnonzero(scores == scores.max())))
 
     def _will_fit(self, future: Floats, node: int) -> bool:
         load = (future + self._futures.get(node, 0))[int(self._now // SAMPLE_S) :]

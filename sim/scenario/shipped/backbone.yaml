@@ -4,7 +4,8 @@ about: >
   and it is what `--topology` runs when no scenario is named.
 duration: 10m
 topology: topozoo/Geant2012
-zone_size: 25
+zone_size: 20
+compare: [central, all-knowing]
 agent: {timing: wan, detector: "off"}
 
 nodes:
