@@ -49,6 +49,10 @@ class LocalCluster:
         _kill_all_in(self.folder / node)
         self._agents.pop(node).wait()
 
+    def freeze(self, node: str) -> None:
+        """It stays silent until it is killed."""
+        psutil.Process(self._agents[node].pid).suspend()
+
     def remove(self) -> None:
         _kill_all_in(self.folder)
         for agent in self._agents.values():

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -61,3 +63,15 @@ def test_a_hook_that_returns_nonsense_is_reported_once_and_the_built_in_rule_app
         assert plugin.estimate(Service("a"), np.zeros((0, 5)), USUAL) is USUAL
         assert plugin.merge(BASE, UPDATES).weights["w"].tolist() == [1, 1]
     assert len(failures) == 3
+
+
+def test_the_examples_do_what_they_say():
+    def example(name):
+        return load_plugin(Path(__file__).parents[3] / "examples" / "plugins" / name, pytest.fail)
+
+    site = Site({}, Resources(1000, 1000), reserved=Resources(500, 100))
+    assert example("tightest.py").score(site, group_of_one("a")) == {"full": 0.3}
+    found = example("last_day.py").estimate(Service("a"), np.array([[10.0] * 5, [np.nan] * 5]), USUAL)
+    assert found.reserved.tolist() == [12, 12, 7, 7, 7]
+    updates = {str(n): Contribution({"w": np.full(2, n)}, 1) for n in (1, 2, 90)}
+    assert example("median.py").merge(BASE, updates).weights["w"].tolist() == [2, 2]
