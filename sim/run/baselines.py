@@ -30,7 +30,7 @@ from sim.engine import SimEngine
 from sim.hardware import SimMeter
 from sim.run.outcome import Outcome
 from sim.run.tally import Tally, target_of
-from sim.scenario.layout import Box
+from sim.scenario.layout import PORT, Box
 from sim.scenario.model import FaultKind, Scheduler
 from sim.scenario.plan import Deployment, Incident, Plan
 
@@ -286,7 +286,8 @@ class Baseline:
 
     def _find_eligible(self, constraints: tuple[Constraint, ...]) -> Mask:
         def facts(box: Box) -> dict[str, str]:
-            card = Card(box.name, "", box.kind.capacity, SimMeter.arch, SimMeter.os, SimEngine.kind)
+            address = f"{box.host}:{PORT}"
+            card = Card(box.name, address, box.kind.capacity, SimMeter.arch, SimMeter.os, SimEngine.kind)
             return facts_of(card, Identity(Role.NODE, box.name, box.zone, box.kind.labels))
 
         group = Group("any", (Service("any"),), constraints=constraints)

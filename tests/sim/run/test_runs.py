@@ -108,3 +108,18 @@ def test_a_plug_in_that_fails_ends_the_run_with_its_line(plan, tmp_path):
     (tmp_path / "mine.py").write_text("def score(site, group):\n    return 1 / 0\n")
     with pytest.raises(InputError, match=r"mine.py:2: score failed: ZeroDivisionError"):
         run_plan(plan(), tmp_path / "mine.py")
+
+
+def test_every_scheduler_keeps_to_constraints(run):
+    outcomes = run("""\
+        # Continues the workloads.
+          db:
+            count: 3
+            compose:
+              services:
+                db: {image: "db:1", deploy: {placement: {constraints: [node.zone == edge-1-2]}}}
+        """)
+    for outcome in outcomes.values():
+        hosts = [node for fate in outcome.fates if fate.workload == "db" for node in fate.nodes]
+        assert len(hosts) == 3
+        assert set(hosts) <= {"box-4", "box-5", "box-6"}
