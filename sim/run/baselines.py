@@ -39,6 +39,8 @@ EVICTION_S = 50 + 300
 """A node's grace period, and then a pod's toleration."""
 _CALLS_PER_DEPLOYMENT, _CALLS_PER_SLOT = 1, 2
 _CENTRE = " centre"
+_ROUNDING = 1e-9
+"""Of a capacity. Without it, twenty tenths of a core are more than two cores."""
 
 Mask = NDArray[np.bool_]
 
@@ -69,7 +71,7 @@ class Baseline:
         self._tally, self._rng = Tally(plan, self._terrain), Random(plan.scenario.seed)
         self._numbers = {box.name: node for node, box in enumerate(self._boxes)}
         self._capacity = np.ascontiguousarray(self._tally.capacity.T)
-        self._free = self._capacity.copy()
+        self._free, self._slack = self._capacity.copy(), _ROUNDING * self._capacity
         self._crashes, self._isolations = np.zeros(len(self._boxes), int), np.zeros(len(self._boxes), int)
         self._is_ready = np.ones(len(self._boxes), bool)
         self._lost_at: dict[int, float] = {}
@@ -173,7 +175,8 @@ class Baseline:
 
     def _choose(self, slot: _Slot) -> int | None:
         group, need = slot.group, slot.need[:, None]
-        fits = self._eligible(group.constraints) & self._is_ready & (need <= self._free).all(axis=0)
+        has_room = (need <= self._free + self._slack).all(axis=0)
+        fits = self._eligible(group.constraints) & self._is_ready & has_room
         copies = Counter(
             s.node for s in self._slots[slot.deployment] if s.group is group and s.node is not None
         )
@@ -211,7 +214,7 @@ class Baseline:
 
     def _will_fit(self, future: Floats, node: int) -> bool:
         load = (future + self._futures.get(node, 0))[int(self._now // SAMPLE_S) :]
-        return bool((load <= self._capacity[:, node] * (1 + 1e-9)).all())
+        return bool((load <= self._capacity[:, node] + self._slack[:, node]).all())
 
     def _clashes(self, group: Group) -> Iterator[int]:
         for node, slots in self._hosted.items() if group.ports or group.container_names else ():

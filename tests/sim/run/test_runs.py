@@ -123,3 +123,9 @@ def test_every_scheduler_keeps_to_constraints(run):
         hosts = [node for fate in outcome.fates if fate.workload == "db" for node in fate.nodes]
         assert len(hosts) == 3
         assert set(hosts) <= {"box-4", "box-5", "box-6"}
+
+
+def test_every_scheduler_fills_a_node_to_the_last_tenth_of_a_core(run):
+    memory = f"{APP}deploy__resources__reservations__memory"
+    outcomes = run(nodes=1, nodes__box__cpus=2, deployments=22, duration="20s", **{CORES: 0.1, memory: "10M"})
+    assert {outcome.figures.placed for outcome in outcomes.values()} == {20}
