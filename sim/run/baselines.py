@@ -50,6 +50,7 @@ class _Slot:
     """`copies` are where it has been given room, and whether it runs there. Only `node`'s is wanted.
 
     For the all-knowing, `future` is its use in each sample of the run, and 0 outside its life.
+    It `is_new` until the scheduler has heard of it.
     """
 
     deployment: Deployment
@@ -59,6 +60,7 @@ class _Slot:
     future: Floats | None
     only: int | None = None
     node: int | None = None
+    is_new: bool = True
     copies: dict[int, bool] = field(default_factory=dict)
 
 
@@ -73,7 +75,7 @@ class Baseline:
         self._capacity = np.ascontiguousarray(self._tally.capacity.T)
         self._free, self._slack = self._capacity.copy(), _ROUNDING * self._capacity
         self._crashes, self._isolations = np.zeros(len(self._boxes), int), np.zeros(len(self._boxes), int)
-        self._is_ready = np.ones(len(self._boxes), bool)
+        self._is_linked, self._is_ready = np.ones(len(self._boxes), bool), np.ones(len(self._boxes), bool)
         self._lost_at: dict[int, float] = {}
         self._futures: dict[int, Floats] = {}
         self._hosted: dict[int, dict[_Slot, None]] = {}
@@ -159,8 +161,9 @@ class Baseline:
         for slot in slots:
             group, self._pending[slot] = slot.group, None
             entry = self._numbers[slot.deployment.entry.name]
-            if not (self._is_ready[entry] or self._crashes[entry] or slot.copies):
+            if slot.is_new and not self._is_linked[entry]:
                 continue  # Its user is cut off from the control plane.
+            legs, slot.is_new = [entry] * slot.is_new, False
             shape = (slot.need.tobytes(), group.revision, slot.only, group.max_per_node and slot.deployment)
             if shape in hopeless or (node := self._choose(slot)) is None:
                 hopeless.add(shape)
@@ -170,7 +173,7 @@ class Baseline:
             self._hosted.setdefault(node, {})[slot] = None
             self._book(slot, node, 1)
             self._calls += _CALLS_PER_SLOT
-            to_centre_s = 0 if self._knows_all else self._trips_ms(_CENTRE)[[entry, node]].sum() / 2000
+            to_centre_s = 0 if self._knows_all else self._trips_ms(_CENTRE)[[*legs, node]].sum() / 2000
             self._boot(slot, node, float(to_centre_s))
 
     def _choose(self, slot: _Slot) -> int | None:
@@ -264,9 +267,9 @@ class Baseline:
         self._place(list(self._pending))
 
     def _survey(self) -> None:
-        was_ready, self._is_ready = self._is_ready, self._crashes == 0
         if not self._knows_all:
-            self._is_ready &= (self._isolations == 0) & np.isfinite(self._trips_ms(_CENTRE))
+            self._is_linked = (self._isolations == 0) & np.isfinite(self._trips_ms(_CENTRE))
+        was_ready, self._is_ready = self._is_ready, self._is_linked & (self._crashes == 0)
         for node in np.flatnonzero(self._is_ready & ~was_ready).tolist():
             del self._lost_at[node]
             for slot in [slot for slot in self._hosted.get(node, ()) if slot.node != node]:

@@ -3,7 +3,9 @@
 import pytest
 
 from fogorch.core.errors import InputError
+from sim.run.baselines import Baseline
 from sim.run.runner import run_plan
+from sim.scenario.model import Scheduler
 
 APP = "workloads__web__compose__services__app__"
 CORES = f"{APP}deploy__resources__reservations__cpus"
@@ -129,3 +131,13 @@ def test_every_scheduler_fills_a_node_to_the_last_tenth_of_a_core(run):
     memory = f"{APP}deploy__resources__reservations__memory"
     outcomes = run(nodes=1, nodes__box__cpus=2, deployments=22, duration="20s", **{CORES: 0.1, memory: "10M"})
     assert {outcome.figures.placed for outcome in outcomes.values()} == {20}
+
+
+def test_a_control_plane_replaces_work_whose_user_has_been_cut_off_since(plan):
+    drawn = plan(
+        "faults: [{at: 20s, cut: [fog-1, edge-1-1]}, {at: 21s, crash: edge-1-1}]",
+        duration="7m",
+        workloads__web__sites="edge-1-1",
+    )
+    figures = Baseline(drawn, Scheduler.ROUND_ROBIN).run().figures
+    assert (figures.outages, figures.unrecovered) == (5, 0)
