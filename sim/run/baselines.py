@@ -165,9 +165,11 @@ class Baseline:
                 continue  # Its user is cut off from the control plane.
             legs, slot.is_new = [entry] * slot.is_new, False
             shape = (slot.need.tobytes(), group.revision, slot.only, group.max_per_node and slot.deployment)
-            if shape in hopeless or (node := self._choose(slot)) is None:
+            if shape in hopeless or not (fits := self._fitting(slot)).any():
                 hopeless.add(shape)
                 continue
+            if (node := self._choose(slot, fits)) is None:
+                continue  # Others of its shape may use less later on.
             del self._pending[slot]
             slot.node, slot.copies[node] = node, False
             self._hosted.setdefault(node, {})[slot] = None
@@ -176,35 +178,38 @@ class Baseline:
             to_centre_s = 0 if self._knows_all else self._trips_ms(_CENTRE)[[*legs, node]].sum() / 2000
             self._boot(slot, node, float(to_centre_s))
 
-    def _choose(self, slot: _Slot) -> int | None:
-        group, need = slot.group, slot.need[:, None]
-        has_room = (need <= self._free + self._slack).all(axis=0)
+    def _fitting(self, slot: _Slot) -> Mask:
+        group = slot.group
+        has_room = (slot.need[:, None] <= self._free + self._slack).all(axis=0)
         fits = self._eligible(group.constraints) & self._is_ready & has_room
-        copies = Counter(
-            s.node for s in self._slots[slot.deployment] if s.group is group and s.node is not None
-        )
-        fits[[node for node, held in copies.items() if held >= group.max_per_node > 0]] = False
+        fits[[node for node, held in self._siblings(slot).items() if held >= group.max_per_node > 0]] = False
         fits[[*slot.copies, *self._clashes(group)]] = False
-        trips_ms = self._trips_ms(target_of(group)) if self._knows_all and group.near else None
-        if trips_ms is not None and group.near and group.near.max_latency_ms:
-            fits &= trips_ms <= group.near.max_latency_ms
+        if self._knows_all and group.near and group.near.max_latency_ms:
+            fits &= self._trips_ms(target_of(group)) <= group.near.max_latency_ms
         if slot.only is not None:
-            return slot.only if fits[slot.only] else None
-        if self._scheduler is Scheduler.CENTRAL:
+            fits &= np.arange(len(fits)) == slot.only
+        elif self._scheduler is Scheduler.CENTRAL:
             self._scored += len(fits)
-        if not fits.any():
-            return None
+        return fits
+
+    def _siblings(self, slot: _Slot) -> Counter[int]:
+        """How many of its group each node has."""
+        slots = self._slots[slot.deployment]
+        return Counter(each.node for each in slots if each.group is slot.group and each.node is not None)
+
+    def _choose(self, slot: _Slot, fits: Mask) -> int | None:
+        if slot.only is not None:
+            return slot.only
         if self._scheduler is Scheduler.RANDOM:
             return int(self._rng.choice(np.flatnonzero(fits)))
         if self._scheduler is Scheduler.ROUND_ROBIN:
             nodes = np.flatnonzero(fits)
             self._last = int(nodes[np.searchsorted(nodes, self._last, side="right") % len(nodes)])
             return self._last
-        cpu, memory = (self._free[:2] - need[:2]) / self._capacity[:2]
+        cpu, memory = (self._free[:2] - slot.need[:2, None]) / self._capacity[:2]
         if slot.future is not None:  # The nearest and then the fullest that will never be overloaded.
-            costs = np.where(
-                fits, cpu + memory + (0 if trips_ms is None else 1e3 * np.fmin(trips_ms, 1e9)), np.inf
-            )
+            trips_ms = np.fmin(self._trips_ms(target_of(slot.group)), 1e9) if slot.group.near else 0
+            costs = np.where(fits, cpu + memory + 1e3 * trips_ms, np.inf)
             while costs[node := int(costs.argmin())] < np.inf:
                 if self._will_fit(slot.future, node):
                     return node
@@ -212,7 +217,7 @@ class Baseline:
             return None
         # Kubernetes' least allocated, balanced allocation and spreading, weighed 1, 1 and 2.
         scores = np.where(fits, (cpu + memory) / 2 + 1 - np.abs(cpu - memory) / 2, -np.inf)
-        scores[list(copies)] -= 2
+        scores[list(self._siblings(slot))] -= 2
         return int(self._rng.choice(np.flatnonzero(scores == scores.max())))
 
     def _will_fit(self, future: Floats, node: int) -> bool:

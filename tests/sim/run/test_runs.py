@@ -1,5 +1,7 @@
 """Whole runs of small scenarios, whose figures can be worked out by hand."""
 
+from dataclasses import replace
+
 import pytest
 
 from fogorch.core.errors import InputError
@@ -141,3 +143,14 @@ def test_a_control_plane_replaces_work_whose_user_has_been_cut_off_since(plan):
     )
     figures = Baseline(drawn, Scheduler.ROUND_ROBIN).run().figures
     assert (figures.outages, figures.unrecovered) == (5, 0)
+
+
+def test_the_all_knowing_looks_past_waiting_work_that_will_grow_too_large(plan):
+    drawn = plan(nodes=1, nodes__box__cpus=1, deployments=3, duration="9m", workloads__web__use__noise=0)
+    leaving, growing, steady = drawn.deployments
+    for deployment in drawn.deployments:
+        deployment.use["app"][:, 1:] = 0
+    growing.use["app"][1, 0] = 2
+    drawn = replace(drawn, deployments=(replace(leaving, end_s=20), growing, steady))
+    fates = Baseline(drawn, Scheduler.ALL_KNOWING).run().fates
+    assert [bool(fate.nodes) for fate in fates] == [True, False, True]
