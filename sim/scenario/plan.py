@@ -171,10 +171,8 @@ def _incident(scenario: Scenario, layout: Layout, fault: Fault, rng: Random) -> 
     names = [box.name for box in layout.boxes]
     text = "" if isinstance(target.value, list) else values.words(target)
     if text.isdecimal() or text.endswith("%"):
-        count = (
-            target.integer(len(names)) if text.isdecimal() else math.ceil(values.share(target) * len(names))
-        )
-        return replace(incident, nodes=tuple(rng.sample(names, count)))
+        count = target.integer(len(names)) if text.isdecimal() else values.share(target) * len(names)
+        return replace(incident, nodes=tuple(rng.sample(names, math.ceil(round(count, 6)))))
     places = dict.fromkeys(place for box in layout.boxes for place in (box.site, box.zone))
     extra = [CONTROLLER] * bool(scenario.controller)
     chosen = {*values.matching(target, [*places, *extra, *names], "node, zone or site")}

@@ -148,3 +148,8 @@ def test_changing_one_workload_leaves_the_others_and_the_faults_as_they_were(wri
 
     assert drawn(1) == drawn(5)
     assert len(drawn(1)[1]) == 3
+
+
+@pytest.mark.parametrize(("share", "count"), [("7%", 7), ("0.1%", 1), ("100%", 100)])
+def test_a_share_of_nodes_is_rounded_up_only_if_it_is_not_whole(plan, share, count):
+    assert len(plan(f"faults: [{{at: 1s, crash: {share}}}]", nodes=100).incidents[0].nodes) == count
