@@ -42,6 +42,8 @@ def read_ground(name: Node, rules: Node, notes: list[str]) -> Ground:
                     delay_ms=1000 * values.duration_s(rule["delay"], link.delay_ms / 1000),
                     bytes_per_s=values.bytes_per_s(rule["bandwidth"], link.bytes_per_s),
                 )
+            if rule["bandwidth"] and not links[index].bytes_per_s:  # A link takes 0 for no limit.
+                raise rule["bandwidth"].must_be("above 0")
             losses[index] = values.share(rule["loss"], losses[index])
     return Ground(text, replace(topology, links=tuple(links)), dict(zip(links, losses, strict=True)), tiers)
 

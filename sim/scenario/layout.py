@@ -8,7 +8,6 @@ from itertools import pairwise
 
 import networkx
 
-from fogorch.core.errors import InputError
 from fogorch.core.topology import Topology
 from sim.scenario.model import NodeClass, Scenario
 from sim.terrain import Terrain
@@ -58,7 +57,9 @@ def lay_out(scenario: Scenario) -> Layout:
         for number in range(kind.count):
             site = kind.sites[number * len(kind.sites) // kind.count]
             if (index := len(at_site[site]) + 2) >= networks[site].num_addresses:
-                raise InputError(f"the site {site} has addresses for {index - 2:,} nodes; use more sites")
+                raise kind.place.error(
+                    f"the site {site} has addresses for {index - 2:,} nodes; use more sites"
+                )
             at_site[site].append(Box(f"{kind.name}-{number + 1}", kind, site, str(networks[site][index])))
 
     # A walk along the shortest links puts sites that are near each other next to each other.

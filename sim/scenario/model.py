@@ -1,11 +1,12 @@
 """What a scenario says. A `Node` is kept where an error may later have to name its line."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
 from controller.rounds import Policy
 from fogorch.client.compose.node import Node
+from fogorch.client.compose.source import Place
 from fogorch.core.resources import Resources
 from fogorch.core.topology import Link, Topology
 from fogorch.core.usage import Usage
@@ -54,6 +55,7 @@ class NodeClass:
     capacity: Resources
     labels: Mapping[str, str]
     sites: tuple[str, ...]
+    place: Place = field(compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)

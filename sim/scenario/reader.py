@@ -157,7 +157,8 @@ def _node_class(name: str, node: Node, ground: Ground) -> NodeClass:
             raise node[key].must_be("above 0" if least == 1 else "1M or more")
     usual = tuple(site for site in ground.sites if ground.tiers.get(site, tier) == tier)
     sites = values.matching(node["sites"], ground.sites, "site") or usual
-    return NodeClass(_named("class", name, node), node["count"].integer(MAX_NODES), capacity, labels, sites)
+    name, count = _named("class", name, node), node["count"].integer(MAX_NODES)
+    return NodeClass(name, count, capacity, labels, sites, node.place)
 
 
 def _workload(name: str, node: Node, ground: Ground, duration_s: float, notes: list[str]) -> Workload:

@@ -25,6 +25,7 @@ def test_shipped_scenarios_read_without_warnings(name):
         ("zone_size: 500", "from 0 to 200"),
         ("links: {delay: 5}", "not a length of time"),
         ("links: {bandwidth: 100M}", "such as 100Mbit or 2MB/s"),
+        ("links: {bandwidth: 0Mbit}", "must be above 0"),
         ("links: {loss: 0.1}", "a percentage such as 5%"),
         ("links: {between: [cloud, edge-1-1]}", "no link joins cloud and edge-1-1"),
         ("agent: {timing: slow}", "one of lan, wan"),
@@ -153,3 +154,8 @@ def test_changing_one_workload_leaves_the_others_and_the_faults_as_they_were(wri
 @pytest.mark.parametrize(("share", "count"), [("7%", 7), ("0.1%", 1), ("100%", 100)])
 def test_a_share_of_nodes_is_rounded_up_only_if_it_is_not_whole(plan, share, count):
     assert len(plan(f"faults: [{{at: 1s, crash: {share}}}]", nodes=100).incidents[0].nodes) == count
+
+
+def test_a_site_that_runs_out_of_addresses_names_the_line_of_the_class(plan):
+    with pytest.raises(InputError, match=r"small.yaml:4: the site cloud has addresses for 2,046 nodes"):
+        plan(topology="tree/1x4500", nodes__box__count=3000, nodes__box__sites="cloud")
