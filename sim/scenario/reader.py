@@ -1,4 +1,4 @@
-"""Reads a scenario, with what the command line changes in it. `docs/simulator.md` lists the keys."""
+"""Reads a scenario, with what the command line changes in it. `docs/scenarios.md` lists the keys."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ def read_scenario(path: Path, changes: Mapping[str, str] | None = None) -> Scena
     """`changes` are by dotted key. `nodes` and `deployments` scale all classes or workloads to a total."""
     root, totals = load_document(path), dict[str, Node]()
     for key, text in (changes or {}).items():
-        value = Node(text, Place(COMMAND_LINE, 0), quote(key))
+        value = _given(key, text)
         if key in ("nodes", "deployments"):
             totals[key] = value
         else:
@@ -102,6 +102,15 @@ def read_scenario(path: Path, changes: Mapping[str, str] | None = None) -> Scena
     )
 
 
+def _given(key: str, text: str) -> Node:
+    """A single value, or a list of them such as `[cloud, fog-1]`."""
+    value = Node(text, Place(COMMAND_LINE, 0), quote(key))
+    if not (text.startswith("[") and text.endswith("]")):
+        return value
+    words = filter(None, map(str.strip, text[1:-1].split(",")))
+    return replace(value, value=[replace(value, value=word) for word in words])
+
+
 def _changed(node: Node, path: Sequence[str], value: Node) -> Node:
     if not path:
         return value
@@ -113,9 +122,14 @@ def _changed(node: Node, path: Sequence[str], value: Node) -> Node:
         return replace(
             node, value=[_changed(each, rest, value) if n == int(key) else each for n, each in items]
         )
-    children = node.value if isinstance(node.value, dict) else {}
-    child = children.get(key, Node(None, value.place, quote(key)))
-    return replace(node, value=children | {key: _changed(child, rest, value)})
+    if not isinstance(node.value, dict):
+        return Node({key: _changed(Node(None, value.place, quote(key)), rest, value)}, value.place, node.name)
+    if rest and key not in node.value:
+        key = next((each for each in node.value if values.plain_key(each) == values.plain_key(key)), key)
+    child = node.value.get(key, Node(None, value.place, quote(key)))
+    if rest and values.plain_key(key) == "compose":
+        child = _compose(child)
+    return replace(node, value=node.value | {key: _changed(child, rest, value)})
 
 
 def _scaled(parts: list[C], total: Node | None, most: int) -> list[C]:
@@ -163,13 +177,8 @@ def _node_class(name: str, node: Node, ground: Ground) -> NodeClass:
 
 def _workload(name: str, node: Node, ground: Ground, duration_s: float, notes: list[str]) -> Workload:
     node = values.section(node, "compose count every from until lifetime sites use")
-    compose = node["compose"]
-    if not compose:
+    if not (compose := _compose(node["compose"])):
         raise compose.must_be("a Compose file's path, or its content")
-    if isinstance(compose.value, str):
-        if not values.path_of(compose).exists():
-            raise compose.error(f"there is no file {values.path_of(compose)}")
-        compose = load_compose(values.path_of(compose))
     start_s = values.duration_s(node["from"], 0)
     end_s = min(duration_s, values.duration_s(node["until"], max(start_s, 0.75 * duration_s)))
     if start_s >= duration_s:
@@ -195,6 +204,15 @@ def _workload(name: str, node: Node, ground: Ground, duration_s: float, notes: l
         _use(node["use"], notes),
         node,
     )
+
+
+def _compose(node: Node) -> Node:
+    """The content, if this is a path."""
+    if not isinstance(node.value, str):
+        return node
+    if not values.path_of(node).exists():
+        raise node.error(f"there is no file {values.path_of(node)}")
+    return load_compose(values.path_of(node))
 
 
 def _use(node: Node, notes: list[str]) -> Use:

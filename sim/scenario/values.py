@@ -19,7 +19,7 @@ def section(node: Node, keys: str) -> Node:
     """A mapping with only these keys, in any letter case, and with `-` for `_` if the writer likes."""
     known, found = keys.split(), dict[str, Node]()
     for key, child in node.mapping().items():
-        plain = key.lower().replace("-", "_")
+        plain = plain_key(key)
         if key.startswith("x-"):
             continue
         if plain not in known:
@@ -29,6 +29,10 @@ def section(node: Node, keys: str) -> Node:
             raise child.error(f"{quote(plain)} is given twice")
         found[plain] = child
     return replace(node, value=found)
+
+
+def plain_key(key: str) -> str:
+    return key.lower().replace("-", "_")
 
 
 def words(node: Node) -> str:

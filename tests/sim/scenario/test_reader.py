@@ -58,6 +58,8 @@ def test_a_mistake_in_a_flag_is_not_blamed_on_the_file(plan):
         plan(topology="topozoo/Geant2021")
     with pytest.raises(InputError, match=r"^the command line: 'cpu' is not a key .* 'cpus'"):
         plan(nodes__box__cpu=2)
+    with pytest.raises(InputError, match=r"^the command line: 'duration' must be a single value"):
+        plan(duration__most="1m")
 
 
 def test_a_file_as_windows_saves_it_with_other_letter_case_reads_the_same(write):
@@ -159,3 +161,21 @@ def test_a_share_of_nodes_is_rounded_up_only_if_it_is_not_whole(plan, share, cou
 def test_a_site_that_runs_out_of_addresses_names_the_line_of_the_class(plan):
     with pytest.raises(InputError, match=r"small.yaml:4: the site cloud has addresses for 2,046 nodes"):
         plan(topology="tree/1x4500", nodes__box__count=3000, nodes__box__sites="cloud")
+
+
+def test_a_change_inside_a_compose_file_keeps_the_rest_of_it(write, tmp_path):
+    (tmp_path / "db.yaml").write_text("services: {db: {image: db}, cache: {image: cache}}")
+    path = write()
+    path.write_text(path.read_text() + "  db: {count: 1, compose: db.yaml}")
+    drawn = draw_plan(read_scenario(path, {"workloads.db.compose.services.db.deploy.replicas": "3"}))
+    (stack,) = (each.stack for each in drawn.deployments if each.workload == "db")
+    assert {group.services[0].name: group.replicas for group in stack.groups} == {"db": 3, "cache": 1}
+
+
+def test_a_change_keeps_the_rest_of_a_section_that_is_spelled_another_way(plan):
+    assert "agents use wan timing" in plan("Agent: {timing: wan}", agent__risk="5%").notes
+
+
+def test_a_change_can_be_a_list(plan):
+    drawn = plan("faults: [{at: 1s, crash: 1}]", faults="[]", nodes__box__sites="[cloud, fog-*]")
+    assert ({box.site for box in drawn.layout.boxes}, drawn.incidents) == ({"cloud", "fog-1"}, ())
