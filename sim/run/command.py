@@ -142,7 +142,7 @@ def sweep(
     json: Json = False,
 ) -> None:
     """Run a scenario over seeds and parameters on Dask, and report 95% confidence intervals."""
-    from sim.run.sweep import Point, Sweep  # Dask takes a second to load.
+    from sim.run.sweep import PluginSource, Point, Sweep  # Dask takes a second to load.
 
     axes = {
         key: list(dict.fromkeys(map(str.strip, text.split(","))))
@@ -153,7 +153,7 @@ def sweep(
     if "seed" in axes:
         raise InputError("--seeds says how many seeds to run, and --set seed=N the first")
     flags = {"topology": topology, "nodes": nodes, "deployments": deployments, "duration": duration}
-    source = plugin.read_bytes() if load_plugin(plugin).hooks and plugin else None
+    source = PluginSource(str(plugin), plugin.read_bytes()) if load_plugin(plugin).hooks and plugin else None
     points = []
     for values in (dict(zip(axes, combination, strict=True)) for combination in product(*axes.values())):
         path, fixed = _source(scenario, flags | {"compare": compare} | values, changes)

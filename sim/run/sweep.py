@@ -16,6 +16,7 @@ from typing import Any
 from distributed import Client, as_completed
 from scipy import stats
 
+from fogorch.core.errors import InputError
 from sim.run.outcome import FORMAT
 from sim.run.results import COLUMNS, summary_of, write_csv
 from sim.run.runner import run_plan
@@ -28,19 +29,45 @@ Summary = dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
+class PluginSource:
+    """A file that workers may lack."""
+
+    name: str
+    content: bytes
+
+
+@dataclass(frozen=True, slots=True)
 class Point:
-    """One combination of the values that vary. `plugin` is the content of a file that workers may lack."""
+    """One combination of the values that vary."""
 
     values: Mapping[str, str]
     scenario: Scenario
-    plugin: bytes | None
+    plugin: PluginSource | None
 
-    def file_name(self, seed: int) -> str:
-        essence = (FORMAT, metadata.version("fogorch"), replace(self.scenario, seed=seed), self.plugin)
+    def digest(self) -> str:
+        """Of all that decides a run but its seed, and not of where or how the scenario is written.
+
+        Drawing a plan takes in the files that Compose files name, and finds the mistakes that only it can.
+        """
+        plan = draw_plan(replace(self.scenario, seed=0))
+        workloads = self.scenario.workloads
+        essence = (
+            FORMAT,
+            metadata.version("fogorch"),
+            self.plugin and self.plugin.content,
+            replace(plan.scenario, name="", about="", workloads=(), faults=(), notes=()),
+            [
+                (w.name, w.compose.plain(), w.start_s, w.end_s, w.lifetime_s, w.sites, w.use)
+                for w in workloads
+            ],
+            [(group.revision, group.replicas) for each in plan.deployments for group in each.stack.groups],
+            [workload.count for workload in workloads],
+            plan.incidents,
+        )
         digest = hashlib.sha256(repr(essence).encode())
-        for trace in (trace for workload in self.scenario.workloads for trace in workload.use.traces):
-            digest.update(trace.series.tobytes())
-        return f"{digest.hexdigest()[:16]}.json"
+        for trace in (trace for workload in workloads for trace in workload.use.traces):
+            digest.update(trace.series.tobytes() + trace.requested.tobytes())
+        return digest.hexdigest()[:16]
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +85,9 @@ class Sweep:
         self._folder = folder
         self._points = points
         self._runs = [
-            (point, seed, folder / "runs" / point.file_name(seed)) for point in points for seed in seeds
+            (point, seed, folder / "runs" / f"{digest}-{seed}.json")
+            for point, digest in zip(points, map(Point.digest, points), strict=True)
+            for seed in seeds
         ]
         (folder / "runs").mkdir(parents=True, exist_ok=True)
         self.total = len(self._runs)
@@ -136,8 +165,15 @@ def _read(path: Path) -> Summary | None:
     return None
 
 
-def _run(plan: Plan, plugin: bytes | None) -> Summary:
+def _run(plan: Plan, plugin: PluginSource | None) -> Summary:
+    if not plugin:
+        return summary_of(plan, run_plan(plan))
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "plugin.py")
-        file.write_bytes(plugin or b"")
-        return summary_of(plan, run_plan(plan, file if plugin else None))
+        file.write_bytes(plugin.content)
+        try:
+            result = run_plan(plan, file)
+        except InputError as error:
+            raise InputError(str(error).replace(str(file), plugin.name)) from None
+    notes = tuple(note.replace(str(file), plugin.name) for note in result.notes)
+    return summary_of(plan, replace(result, notes=notes))

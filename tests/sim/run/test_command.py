@@ -9,7 +9,8 @@ import sys
 import pytest
 
 from fogorch.cli.demo.cluster import free_port
-from sim.run.sweep import interval_of
+from sim.run.sweep import Point, interval_of
+from sim.scenario.reader import read_scenario
 from tests.support.fleet import FOGORCH, eventually
 from tests.support.users import User
 
@@ -68,6 +69,7 @@ def test_the_files_agree_and_the_report_stands_alone_and_keeps_text_as_text(user
         ("run cty", "did you mean 'city'?"),
         ("run city --nodes 9000000", "would take about"),
         ("run city --report nowhere/r.html", "cannot write"),
+        ("sweep city --out o --vary faults.1.crash=1,nowhere", "no node, zone"),
         ("sweep city --out o --vary agent.risk", "needs a key and a value"),
         ("sweep city --out o --vary agent.risk=1%,lots", "a percentage such as 5%"),
     ],
@@ -126,3 +128,26 @@ def test_a_sweep_on_a_real_cluster_is_interrupted_and_resumed_on_local_processes
     assert delay["low"] < delay["mean"] < delay["high"]
     assert len({row["history_digest"] for row in rows(tmp_path / "out/runs.csv")}) == 8
     assert "±" in user.run(*sweep).stdout
+
+
+def test_kept_runs_outlive_a_comment_and_a_move_but_not_a_change_in_a_file_that_compose_reads(
+    write, tmp_path
+):
+    def digest(path):
+        return Point({}, read_scenario(path), None).digest()
+
+    path = write("faults: [{at: 1s, crash: 1}]")
+    text = path.read_text().replace("cpus: 1}", 'cpus: "${CORES:-1}"}')
+    path.write_text(text)
+    (tmp_path / "moved").mkdir()
+    (tmp_path / "moved/other.yaml").write_text(f"# A comment\nabout: More words\n{text}")
+    first = digest(path)
+    assert digest(tmp_path / "moved/other.yaml") == first
+    (tmp_path / ".env").write_text("CORES=2\n")
+    assert digest(path) != first
+
+
+def test_a_plug_in_that_fails_in_a_sweep_is_called_by_its_own_name(user, write, tmp_path):
+    (tmp_path / "mine.py").write_text("def score(site, group):\n    return 1 / 0\n")
+    words = ["--out", "out", "--seeds", "1", "--plugin", "mine.py"]
+    assert "mine.py:2: score failed" in user.error("sim", "sweep", write(), *words, status=2)
