@@ -181,6 +181,8 @@ def sweep(
             ", ".join([*(f"{key}={value}" for key, value in point["values"].items()), counted(seeds, "seed")])
         )
         print_table(["", *point["schedulers"]], _interval_rows(point["schedulers"]), indent="  ")
+        for note in point["notes"]:
+            say(f"  note: {note}")
         say()
 
 

@@ -40,8 +40,17 @@ def run_plan(plan: Plan, plugin_file: Path | None = None, progress: Progress = l
         fleet.warm_up_s,
         time.monotonic() - started_at,
         1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
-        (*plan.notes, _SHORTCUTS, *[f"agents use the plug-in {plugin_file}"] * bool(plugin_file)),
+        tuple(_notes(plan, plugin_file)),
     )
+
+
+def _notes(plan: Plan, plugin_file: Path | None) -> Iterator[str]:
+    yield from (*plan.notes, _SHORTCUTS)
+    if plugin_file:
+        yield f"agents use the plug-in {plugin_file}"
+    losses = (*plan.scenario.ground.losses.values(), *(incident.loss for incident in plan.incidents))
+    if plan.scenario.baselines and any(losses):
+        yield "only fogorch loses messages; the baselines do not"
 
 
 def _give_up(message: str) -> None:

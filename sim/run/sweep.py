@@ -113,7 +113,7 @@ class Sweep:
             top_up()
 
     def conclude(self) -> list[dict[str, Any]]:
-        """Writes the two CSV files. Returns, for each point, its values and each scheduler's intervals."""
+        """Writes the two CSV files. Returns, for each point, its values, intervals and notes."""
         found = [(point, summary) for point, _, path in self._runs if (summary := _read(path))]
         write_csv(
             self._folder / "runs.csv",
@@ -138,7 +138,11 @@ class Sweep:
                 for key, interval in figures.items()
             ),
         )
-        return [{"values": point.values, "schedulers": schedulers} for point, schedulers in intervals]
+        notes = {id(point): summary["notes"] for point, summary in found}
+        return [
+            {"values": point.values, "schedulers": schedulers, "notes": notes[id(point)]}
+            for point, schedulers in intervals
+        ]
 
 
 def interval_of(figures: Sequence[float]) -> Interval:

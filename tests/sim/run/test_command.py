@@ -127,7 +127,10 @@ def test_a_sweep_on_a_real_cluster_is_interrupted_and_resumed_on_local_processes
     delay = many["schedulers"]["fogorch"]["delay_median_s"]
     assert delay["low"] < delay["mean"] < delay["high"]
     assert len({row["history_digest"] for row in rows(tmp_path / "out/runs.csv")}) == 8
-    assert "±" in user.run(*sweep).stdout
+    assert "agents use the plug-in mine.py" in few["notes"]
+    printed = user.run(*sweep).stdout
+    assert "±" in printed
+    assert "note: agents use lan timing" in printed
 
 
 def test_kept_runs_outlive_a_comment_and_a_move_but_not_a_change_in_a_file_that_compose_reads(

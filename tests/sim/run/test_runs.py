@@ -154,3 +154,9 @@ def test_the_all_knowing_looks_past_waiting_work_that_will_grow_too_large(plan):
     drawn = replace(drawn, deployments=(replace(leaving, end_s=20), growing, steady))
     fates = Baseline(drawn, Scheduler.ALL_KNOWING).run().fates
     assert [bool(fate.nodes) for fate in fates] == [True, False, True]
+
+
+@pytest.mark.parametrize("more", ["", "links: {loss: 1%}", "faults: [{at: 1s, loss: 1%}]"])
+def test_a_run_says_if_the_baselines_were_spared_lost_messages(plan, more):
+    notes = run_plan(plan(more, duration="5s", nodes=2)).notes
+    assert any("only fogorch loses messages" in note for note in notes) == bool(more)
