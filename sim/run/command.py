@@ -89,10 +89,10 @@ def run(
     chosen = read_scenario(*_source(scenario, flags | {"seed": seed, "compare": compare}, changes))
     check_memory(chosen, _limit_bytes(max_memory))
     plan = draw_plan(chosen)
-    if report:
-        check_writable(report)
     if out:
         _make_folder(out)
+    if report:
+        check_writable(report)
     with _progress() as show:
         result = run_plan(plan, plugin, show)
     if out:

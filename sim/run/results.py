@@ -2,14 +2,14 @@
 
 import csv
 import json
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fogorch.core.durations import format_duration
 from sim.replay.options import as_text
-from sim.run.outcome import FORMAT, Result
+from sim.run.outcome import FORMAT, Fate, Result
 from sim.scenario.plan import Plan
 
 
@@ -93,13 +93,16 @@ def write_files(folder: Path, plan: Plan, result: Result) -> None:
         for name, outcome in outcomes
         for fate in outcome.fates
     )
-    write_csv(folder / "deployments.csv", fates)
+    write_csv(folder / "deployments.csv", fates, ["scheduler", *(each.name for each in fields(Fate))])
 
 
-def write_csv(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
+def write_csv(path: Path, rows: Iterable[Mapping[str, object]], header: Sequence[str] = ()) -> None:
+    """`header` is needed only if there may be no rows."""
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
+        if header:
+            writer.writerow(header)
         for number, row in enumerate(rows):
-            if not number:
+            if not (number or header):
                 writer.writerow(map(as_text, row))
             writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in row.values())

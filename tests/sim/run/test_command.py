@@ -154,3 +154,9 @@ def test_a_plug_in_that_fails_in_a_sweep_is_called_by_its_own_name(user, write, 
     (tmp_path / "mine.py").write_text("def score(site, group):\n    return 1 / 0\n")
     words = ["--out", "out", "--seeds", "1", "--plugin", "mine.py"]
     assert "mine.py:2: score failed" in user.error("sim", "sweep", write(), *words, status=2)
+
+
+def test_an_idle_fleets_files_have_headers_and_its_report_can_go_beside_them(user, write, tmp_path):
+    user.run("sim", "run", write(), "--deployments", "0", "--out", "new", "--report", "new/idle.html")
+    assert (tmp_path / "new/deployments.csv").read_text().startswith("scheduler,stack,workload,")
+    assert (tmp_path / "new/idle.html").exists()
