@@ -1,7 +1,9 @@
 """The sites of a scenario and the links between them: a published network, a GraphML file or a tree."""
 
+import math
 import re
 import unicodedata
+from collections.abc import Iterator
 from dataclasses import replace
 from importlib import resources
 
@@ -136,10 +138,7 @@ def _drawn(topology: Topology, notes: list[str]) -> Topology:
     graph.add_nodes_from(vertex.name for vertex in topology.vertices)
     graph.add_edges_from((link.one, link.other) for link in topology.links)
     if len(known) < 2:
-        steps = 100 if len(graph) < 500 else 5
-        known = {
-            name: (x, y) for name, (x, y) in networkx.spring_layout(graph, iterations=steps, seed=1).items()
-        }
+        known = dict(_laid_out(graph))
     for turn, name in enumerate(graph):
         around = [known[other] for other in graph[name] if other in known] or [*known.values()]
         x, y = (sum(axis) / len(around) for axis in zip(*around, strict=True))
@@ -148,3 +147,19 @@ def _drawn(topology: Topology, notes: list[str]) -> Topology:
         replace(vertex, position=Position(*map(float, known[vertex.name]))) for vertex in topology.vertices
     )
     return replace(topology, vertices=tuple(placed))
+
+
+def _laid_out(graph: "networkx.Graph[str]") -> Iterator[tuple[str, tuple[float, float]]]:
+    """Each part gets a square of its own, in rows. Left together, they would push each other into specks."""
+    steps, row_width = 100 if len(graph) < 500 else 5, 1.8 * math.sqrt(len(graph))
+    left = top = row_height = 0.0
+    for names in sorted(networkx.connected_components(graph), key=lambda part: (-len(part), min(part))):
+        part: networkx.Graph[str] = networkx.Graph()
+        part.add_nodes_from(sorted(names))  # A subgraph's order would differ between processes.
+        part.add_edges_from(graph.edges(part))
+        side = math.sqrt(len(part))
+        if left + side > row_width:
+            left, top, row_height = 0, top - row_height, 0
+        for name, (x, y) in networkx.spring_layout(part, iterations=steps, scale=0.4 * side, seed=1).items():
+            yield name, (left + side / 2 + x, top - side / 2 + y)
+        left, row_height = left + side, max(row_height, side)

@@ -1,7 +1,6 @@
 version: 1
-about: >
-  Small services arrive all over a real research network. It is frugal enough for 100,000 nodes,
-  and it is what `--topology` runs when no scenario is named.
+# `--topology` runs this when no scenario is named.
+about: Small services arrive all over a network. The settings are frugal enough for 100,000 nodes.
 duration: 10m
 topology: topozoo/Geant2012
 zone_size: 20

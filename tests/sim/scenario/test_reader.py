@@ -3,6 +3,7 @@ from collections import Counter
 import networkx
 import numpy as np
 import pytest
+from scipy.spatial.distance import pdist
 
 from fogorch.core.errors import InputError
 from sim.run.memory import check_memory
@@ -179,3 +180,11 @@ def test_a_change_keeps_the_rest_of_a_section_that_is_spelled_another_way(plan):
 def test_a_change_can_be_a_list(plan):
     drawn = plan("faults: [{at: 1s, crash: 1}]", faults="[]", nodes__box__sites="[cloud, fog-*]")
     assert ({box.site for box in drawn.layout.boxes}, drawn.incidents) == ({"cloud", "fog-1"}, ())
+
+
+def test_the_parts_of_a_graph_with_no_coordinates_are_drawn_large_enough_to_read(plan, tmp_path):
+    parts = [networkx.cycle_graph(6), networkx.star_graph(4), networkx.empty_graph(2)]
+    networkx.write_graphml(networkx.disjoint_union_all(parts), tmp_path / "net.graphml")
+    vertices = plan(topology=tmp_path / "net.graphml").layout.topology.vertices
+    gaps = pdist([(vertex.position.x, vertex.position.y) for vertex in vertices])
+    assert gaps.min() > gaps.max() / 15
