@@ -5,7 +5,7 @@ import math
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -153,7 +153,10 @@ def sweep(
     if "seed" in axes:
         raise InputError("--seeds says how many seeds to run, and --set seed=N the first")
     flags = {"topology": topology, "nodes": nodes, "deployments": deployments, "duration": duration}
-    source = PluginSource(str(plugin), plugin.read_bytes()) if load_plugin(plugin).hooks and plugin else None
+    with redirect_stdout(sys.stderr):
+        source = (
+            PluginSource(str(plugin), plugin.read_bytes()) if load_plugin(plugin).hooks and plugin else None
+        )
     points = []
     for values in (dict(zip(axes, combination, strict=True)) for combination in product(*axes.values())):
         path, fixed = _source(scenario, flags | {"compare": compare} | values, changes)

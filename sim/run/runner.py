@@ -3,9 +3,10 @@
 import gc
 import logging
 import resource
+import sys
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, redirect_stdout
 from pathlib import Path
 
 from fogorch.core.errors import InputError
@@ -24,10 +25,11 @@ class _PluginError(Exception):
 
 def run_plan(plan: Plan, plugin_file: Path | None = None, progress: Progress = lambda *_: None) -> Result:
     started_at = time.monotonic()
-    fleet = Fleet(plan, load_plugin(plugin_file, _give_up), progress)
     try:
-        with _undisturbed(), closing(fleet.world):
-            outcomes = [fleet.run()]
+        with redirect_stdout(sys.stderr):  # What a plug-in prints must not spoil `--json`.
+            fleet = Fleet(plan, load_plugin(plugin_file, _give_up), progress)
+            with _undisturbed(), closing(fleet.world):
+                outcomes = [fleet.run()]
     except _PluginError as error:
         raise InputError(str(error)) from None
     for done, scheduler in enumerate(plan.scenario.baselines):

@@ -160,3 +160,10 @@ def test_the_all_knowing_looks_past_waiting_work_that_will_grow_too_large(plan):
 def test_a_run_says_if_the_baselines_were_spared_lost_messages(plan, more):
     notes = run_plan(plan(more, duration="5s", nodes=2)).notes
     assert any("only fogorch loses messages" in note for note in notes) == bool(more)
+
+
+def test_what_a_plug_in_prints_stays_out_of_the_results(plan, tmp_path, capsys):
+    (tmp_path / "mine.py").write_text("def score(site, group):\n    print('scored')\n    return 1\n")
+    run_plan(plan(duration="12s", compare="none"), tmp_path / "mine.py")
+    printed = capsys.readouterr()
+    assert (printed.out, printed.err.split()[0]) == ("", "scored")
