@@ -5,6 +5,7 @@ Each size is one `fogorch sim run` in a process of its own, with a deployment fo
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 
@@ -15,6 +16,7 @@ from sim.scenario.reader import find_scenario, read_scenario
 def run(nodes: int, deployments: int, duration: str) -> dict:
     flags = {"nodes": str(nodes), "deployments": str(deployments), "duration": duration}
     argv = [sys.executable, "-m", "fogorch", "sim", "run", "--topology", "topozoo/Geant2012", "--json"]
+    cpu_before_s = os.times().children_user + os.times().children_system
     found = json.loads(
         subprocess.check_output([*argv, *(f"--{key}={value}" for key, value in flags.items())])
     )
@@ -26,6 +28,7 @@ def run(nodes: int, deployments: int, duration: str) -> dict:
             for key in ("nodes", "zones", "deployments", "placed", "simulated_s", "history_digest")
         },
         "wall_s": round(found["wall_s"]),
+        "cpu_s": round(os.times().children_user + os.times().children_system - cpu_before_s),
         "peak_mib": found["peak_memory_bytes"] >> 20,
         "estimated_mib": estimate_bytes(read_scenario(find_scenario("backbone"), flags)) >> 20,
         **{key: round(own[key], 3) for key in (*costs, "idle_messages_per_node_s", "idle_bytes_per_node_s")},
