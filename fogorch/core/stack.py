@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
 from functools import cached_property
+from typing import Any
 
 from fogorch.core import wire
+from fogorch.core.accelerators import Demand
 from fogorch.core.addresses import Address
+from fogorch.core.bundles import check_relative
 from fogorch.core.errors import InputError
 from fogorch.core.names import check_name, suggestion
 from fogorch.core.resources import AXES, Resources
@@ -27,6 +31,9 @@ NODE_FACTS = (
 )
 """What a constraint can test, besides `node.labels.KEY`."""
 
+Options = Mapping[str, str]
+"""What only the container engine acts on: Compose's keys, each with its value as JSON. See `stack.proto`."""
+
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm"}
 
 
@@ -39,12 +46,17 @@ class Restart(StrEnum):
 class OnLoss(StrEnum):
     REPLACE = auto()
     WAIT = auto()
+    FENCE = auto()
 
 
 class MountKind(StrEnum):
     VOLUME = auto()
     BIND = auto()
     TMPFS = auto()
+    BUNDLE = auto()
+    """A file or a folder that travels with the request."""
+    SECRET = auto()
+    """A secret or a config: one file that is never on a disk in the clear."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,16 +90,28 @@ class Port:
 
 @dataclass(frozen=True, slots=True)
 class Mount:
-    """`source` is the key of one of the group's volumes, an absolute path on the node, or empty for tmpfs."""
+    """`source` is the key of one of the group's volumes, an absolute path on the node, a bundle's relative path,
+    a secret's name, or empty for tmpfs. `blob` names a secret's bytes or an encoded `Bundle`, if there is one.
+    """
 
     kind: MountKind
     source: str
     target: str
     read_only: bool = False
+    blob: str = ""
+    options: Options = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        if self.kind is MountKind.BUNDLE:
+            check_relative(self.source)
 
     @property
     def holds_data(self) -> bool:
-        return self.kind is not MountKind.TMPFS and not self.read_only
+        return self.kind not in (MountKind.TMPFS, MountKind.SECRET) and not self.read_only
+
+    @property
+    def is_written_bundle(self) -> bool:
+        return self.kind is MountKind.BUNDLE and not self.read_only
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +121,7 @@ class Volume:
     key: str
     name: str = ""
     external: bool = False
+    options: Options = field(default_factory=dict, hash=False)
 
     @property
     def claim(self) -> str:
@@ -110,11 +135,55 @@ class Volume:
 
 
 @dataclass(frozen=True, slots=True)
+class Network:
+    """Each node makes its own. `name` is the engine's, if the file gives one. An external one is never made."""
+
+    key: str
+    name: str = ""
+    external: bool = False
+    options: Options = field(default_factory=dict, hash=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    network: str = "default"
+    aliases: tuple[str, ...] = ()
+    options: Options = field(default_factory=dict, hash=False)
+
+
+@dataclass(frozen=True, slots=True)
 class Dependency:
-    """Start after `service` has started or, with `completed`, after it has exited with 0."""
+    """Start after `service` has started; or is `healthy`; or has `completed`, and so exited with 0."""
 
     service: str
     completed: bool = False
+    healthy: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Pin:
+    """What an image's name stood for when it was deployed. Platforms are such as `linux/arm64`."""
+
+    digest: str
+    platforms: tuple[str, ...] = ()
+
+
+class OnFailure(StrEnum):
+    ROLLBACK = auto()
+    PAUSE = auto()
+    CONTINUE = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Pace:
+    """Compose's `update_config` or `rollback_config`. A `parallelism` of 0 is all at once."""
+
+    parallelism: int = 1
+    delay_s: float = 0.0
+    monitor_s: float = 5.0
+    on_failure: OnFailure = OnFailure.ROLLBACK
+    max_failure_ratio: float = 0.0
+    starts_first: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,7 +221,11 @@ class Near:
 
 @dataclass(frozen=True, slots=True)
 class Service:
-    """In `reservations`, `limits` and `max_restarts`, 0 means that the file states nothing."""
+    """In `reservations`, `limits` and `max_restarts`, 0 means that the file states nothing.
+
+    With a `network_mode` it has no `networks`. `credentials` names a blob for its image's registry. A change of
+    `generation` alone restarts it.
+    """
 
     name: str
     image: str = ""
@@ -170,6 +243,14 @@ class Service:
     radar: Mapping[str, float] = field(default_factory=dict)
     on_anomaly: tuple[Reaction, ...] = ()
     webhook: str = ""
+    options: Options = field(default_factory=dict)
+    networks: tuple[Attachment, ...] = (Attachment(),)
+    network_mode: str = ""
+    accelerators: tuple[Demand, ...] = ()
+    is_job: bool = False
+    pin: Pin | None = None
+    credentials: str = ""
+    generation: int = 0
 
     def __post_init__(self) -> None:
         check_name("service", self.name)
@@ -180,6 +261,17 @@ class Service:
                 raise InputError(f"the radar chart has no axis {axis!r}{suggestion(axis, AXES)}")
             if not 0 <= level <= MAX_LEVEL:
                 raise InputError(f"radar levels go from 0 to {MAX_LEVEL}, but {axis} is {level:g}")
+
+    def option(self, key: str, default: Any = None) -> Any:
+        return json.loads(self.options[key]) if key in self.options else default
+
+    @property
+    def pinned_image(self) -> str:
+        return f"{self.image}@{self.pin.digest}" if self.pin and "@" not in self.image else self.image
+
+    @property
+    def blobs(self) -> tuple[str, ...]:
+        return tuple(filter(None, (*(mount.blob for mount in self.mounts), self.credentials)))
 
 
 @dataclass(frozen=True)
@@ -199,6 +291,14 @@ class Group:
     spreads: bool = False
     """Over zones."""
     outlives_zone: bool = False
+    networks: tuple[Network, ...] = ()
+    """Those of its services' that the file says anything about."""
+    update: Pace = Pace()
+    rollback: Pace = Pace()
+    beside: tuple[str, ...] = ()
+    """Groups that its node must run."""
+    apart: tuple[str, ...] = ()
+    """Groups that its node must not run. They say the same of this one."""
 
     def __post_init__(self) -> None:
         check_name("group", self.name)
@@ -245,6 +345,7 @@ class Group:
         writers = [service for service in self.services if any(m.holds_data for m in service.mounts)]
         return (
             *(volume.claim for volume in self.volumes),
+            *sorted({f"files:{m.source}" for s in writers for m in s.mounts if m.is_written_bundle}),
             *(f"service:{service.name}" for service in writers or self.services),
         )
 

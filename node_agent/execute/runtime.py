@@ -6,11 +6,13 @@ outlive the agent: a new runtime for the same owner finds them again. Every fail
 Calls for different keys may overlap, calls for one key never do, and any call may be cancelled.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum, auto
 from typing import NamedTuple, Protocol
 
-from fogorch.core.stack import Port, Service
+from fogorch.core.accelerators import Accelerator
+from fogorch.core.stack import Network, Options, Pin, Port, Service
 
 
 class ContainerKey(NamedTuple):
@@ -25,14 +27,28 @@ class ContainerKey(NamedTuple):
 class Launch:
     """All that it takes to make one container. The service's volume mounts carry the engine's names.
 
-    Containers with the same `network` reach each other by their services' names.
+    Containers with the same `scope` share their stack's networks, and reach each other there by name. `networks`
+    are the group's. `hosts` are further names with their addresses, and `blobs` has all that the mounts name.
+    `devices` has those for each of the service's demands. A fenced launch may run only until `lease_until`.
     """
 
     key: ContainerKey
     name: str
     revision: str
-    network: str
+    scope: str
     service: Service
+    networks: tuple[Network, ...] = ()
+    devices: tuple[tuple[Accelerator, ...], ...] = ()
+    hosts: Mapping[str, str] = field(default_factory=dict)
+    blobs: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    lease_until: float | None = None
+    """By the event loop's clock."""
+
+
+class Health(StrEnum):
+    STARTING = auto()
+    HEALTHY = auto()
+    UNHEALTHY = auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +56,7 @@ class Container:
     """`exit_code` is None while it runs, and if it was created and never started.
 
     `ports` are those that it holds now, with the numbers that the engine picked. A plain process has no `id`.
+    `health` is None without a check. `addresses` has, for each of its own, the node's on that network.
     """
 
     revision: str
@@ -50,6 +67,8 @@ class Container:
     pid: int = 0
     ports: tuple[Port, ...] = ()
     id: str = ""
+    health: Health | None = None
+    addresses: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +80,29 @@ class Survey:
     foreign_ports: tuple[Port, ...] = ()
     images: frozenset[str] = frozenset()
     volumes: frozenset[str] = frozenset()
+
+
+class Output(NamedTuple):
+    data: bytes
+    is_error: bool = False
+
+
+class Execution(Protocol):
+    """A further process in a container."""
+
+    def output(self) -> AsyncIterator[Output]:
+        """Ends when the process does."""
+
+    async def write(self, data: bytes) -> None:
+        """To its standard input. Empty data ends that."""
+
+    async def resize(self, rows: int, columns: int) -> None: ...
+
+    async def exit_code(self) -> int:
+        """For when its output has ended."""
+
+    async def close(self) -> None:
+        """Hangs up, whether or not it has ended."""
 
 
 class Runtime(Protocol):
@@ -80,17 +122,51 @@ class Runtime(Protocol):
         Ends only by raising, when the engine goes away.
         """
 
-    async def pull(self, image: str, progress: Callable[[str], None]) -> None:
+    async def resolve(self, image: str, credentials: bytes = b"") -> Pin | None:
+        """Asks the image's registry, within seconds. None if the runtime has no registries, or if the registry
+        does not know an image that was built or loaded on this node.
+        """
+
+    async def pull(
+        self, image: str, progress: Callable[[str], None], credentials: bytes = b"", platform: str = ""
+    ) -> None:
         """Takes as long as it makes progress, and fails if it stalls."""
 
-    async def create_volume(self, name: str) -> None:
+    async def create_volume(self, name: str, stack: str = "", options: Options | None = None) -> None:
         """Leaves an existing volume as it is."""
+
+    async def has_files(self, stack: str, replica: int, source: str) -> bool:
+        """Whether that bundle's place exists."""
+
+    async def place_files(self, launch: Launch) -> list[str]:
+        """Brings the launch's bundles up to date. Returns the paths that it left alone, since they have been
+        written here. A missing source is made as a folder.
+        """
+
+    async def remove_data(self, stack: str, keep: Collection[str]) -> None:
+        """Deletes the volumes that it made for the stack, and the bundles' places, but for the volumes and the
+        `REPLICA/SOURCE` paths in `keep`.
+        """
 
     async def start(self, launch: Launch) -> Container:
         """Creates the key's container if there is none, and starts it unless it runs.
 
-        Never pulls an image or makes a named volume: a missing one is an error.
+        Never pulls an image, or makes a named volume or a bundle: a missing one is an error. A fenced launch is
+        killed at `lease_until` by something that does not depend on this process, and is not started near it.
         """
+
+    async def extend_lease(self, key: ContainerKey, until: float) -> None:
+        """It never revives a container. Unlike other calls, it may overlap one for the same key."""
+
+    async def set_hosts(self, key: ContainerKey, hosts: Mapping[str, str]) -> None:
+        """Replaces those of its launch, in a container that runs."""
+
+    def logs(self, key: ContainerKey, *, tail: int | None, follow: bool) -> AsyncGenerator[Output, None]:
+        """The last `tail` lines, or all. With `follow` it goes on until the container stops."""
+
+    async def execute(
+        self, key: ContainerKey, argv: Sequence[str], *, tty: bool, stdin: bool, user: str = ""
+    ) -> Execution: ...
 
     async def stop(self, key: ContainerKey) -> None:
         """Stops the key's container, politely at first, and keeps it for `start`."""

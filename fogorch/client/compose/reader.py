@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +27,15 @@ _NAME_VARIABLE = "COMPOSE_PROJECT_NAME"
 
 @dataclass(frozen=True)
 class ComposeFile:
-    """Each warning is `file:line: text`. `resolved` is shaped like `docker compose config --format json`."""
+    """Each warning is `file:line: text`. `resolved` is shaped like `docker compose config --format json`.
+
+    `blobs` has the content of bundles and secrets, under the names that mounts give in `blob`.
+    """
 
     stack: Stack
     warnings: tuple[str, ...]
     resolved: Mapping[str, Any]
+    blobs: Mapping[str, bytes] = field(default_factory=dict, repr=False)
 
 
 def read_compose(

@@ -201,7 +201,7 @@ class DockerRuntime:
         return read_container(api.inspect_container(container_id))
 
     def _create(self, api: docker.APIClient, launch: Launch) -> str:
-        service, network = launch.service, self._networks.engine_name(launch.network)
+        service, network = launch.service, self._networks.engine_name(launch.scope)
         for mount in service.mounts:
             if mount.kind is MountKind.VOLUME:
                 api.inspect_volume(mount.source)  # the engine would quietly make an empty one
