@@ -3,7 +3,7 @@ BIN := .venv/bin
 WHEELS ?= $(HOME)/.cache/fogorch/wheels
 TRACES ?= ../shared/data/traces
 
-.PHONY: demo test lint bench protos isotree model
+.PHONY: demo test lint bench protos isotree compose model
 
 demo: .venv/.run
 	$(BIN)/fogorch demo
@@ -34,6 +34,12 @@ isotree: .venv/.dev
 	ls $(WHEELS)/isotree-*.whl >/dev/null 2>&1 || NO_LONG_DOUBLE=1 DONT_SET_MARCH=1 CFLAGS=-g0 CXXFLAGS=-g0 \
 		$(BIN)/pip wheel --quiet --no-deps --wheel-dir $(WHEELS) isotree
 	$(BIN)/pip install --quiet --find-links $(WHEELS) --only-binary isotree isotree pandas
+
+# Docker's own Compose, which the tests compare ours with. This needs micromamba.
+compose: .venv/compose/bin/docker-compose
+
+.venv/compose/bin/docker-compose: | $(BIN)/python
+	micromamba create --yes --quiet --prefix $(CURDIR)/.venv/compose --channel conda-forge docker-compose=5.5
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
