@@ -4,17 +4,19 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from fogorch.client.compose.keys import EXTENSION
+from fogorch.client.compose.demands import is_on_accelerator
+from fogorch.client.compose.extension import listed
 from fogorch.client.compose.node import Node
+from fogorch.client.compose.shapes import EXTENSION
 from fogorch.client.compose.source import Warnings, quote
 from fogorch.core.identity import TIERS
 from fogorch.core.names import check_name, suggestion
-from fogorch.core.resources import AXES, Resources, parse_size
-from fogorch.core.stack import MAX_LEVEL, MAX_REPLICAS, NODE_FACTS, Constraint, Near, OnLoss, Restart
+from fogorch.core.resources import Resources
+from fogorch.core.stack import MAX_REPLICAS, NODE_FACTS, Constraint, Near, OnLoss, Restart
 
-MAX_CPUS = 100_000
 MAX_ATTEMPTS = 2**32 - 1
 MAX_LATENCY_MS = 60_000
+JOB_RESTARTS = 3
 
 _RESTARTS = {
     "always": Restart.ALWAYS,
@@ -42,30 +44,29 @@ class Placement:
     near: Near | None
     spreads: bool
     outlives_zone: bool | None
+    beside: tuple[Node, ...]
+    apart_from: tuple[Node, ...]
 
 
-def expand_deploy(node: Node) -> Node:
-    def amounts(node: Node) -> Node:
-        return node.rewritten({"cpus": lambda cpus: cpus.number(MAX_CPUS), "memory": _bytes_as_text})
-
-    def replicas(node: Node) -> int:
-        return node.integer(MAX_REPLICAS)
-
-    return node.with_defaults(resources={}, placement={}).rewritten(
-        {
-            "replicas": replicas,
-            "resources": lambda each: each.rewritten({"limits": amounts, "reservations": amounts}),
-            "placement": lambda each: each.rewritten({"max_replicas_per_node": replicas}),
-            "restart_policy": lambda each: each.rewritten({"max_attempts": _attempts}),
-        }
-    )
+def read_resources(service: Node) -> tuple[Resources, Resources]:
+    """What is reserved, and the limits. Version 2 gave them beside `deploy`."""
+    reservations, limits = (service["deploy"]["resources"][key] for key in ("reservations", "limits"))
+    memory = reservations["memory"] or service["mem_reservation"]
+    reserved = _resources(reservations["cpus"], memory)
+    most = _resources(limits["cpus"] or service["cpus"], limits["memory"] or service["mem_limit"])
+    if 0 < most.memory_bytes < reserved.memory_bytes:
+        raise memory.error("the memory reservation is above the memory limit")
+    return reserved, most
 
 
-def read_resources(node: Node) -> Resources:
-    cpus = node["cpus"].number(MAX_CPUS) if node["cpus"] else 0
+def _resources(cpus: Node, memory: Node) -> Resources:
     # A tiny share must not round to 0, which would mean no limit at all.
-    cpu_millis = max(1, round(cpus * 1000)) if cpus else 0
-    return Resources(cpu_millis=cpu_millis, memory_bytes=int(node["memory"].text("0")))
+    cpu_millis = max(1, round(cpus.plain() * 1000)) if cpus else 0
+    return Resources(cpu_millis=cpu_millis, memory_bytes=max(0, int(memory.plain() or 0)))
+
+
+def is_job(service: Node) -> bool:
+    return service["deploy"]["mode"].choice(_MODES, default="replicated").endswith("-job")
 
 
 def read_restart(service: Node) -> tuple[Restart, int]:
@@ -77,36 +78,40 @@ def read_restart(service: Node) -> tuple[Restart, int]:
     word = node.holding(word).choice(_RESTARTS)
     restart = _CONDITIONS[policy["condition"].choice(_CONDITIONS, default=word)]
     attempts = policy["max_attempts"] or Node(count, node.place, "the count after 'on-failure:'")
-    return restart, _attempts(attempts)
-
-
-def read_radar(service: Node) -> dict[str, float]:
-    radar = service[EXTENSION]["radar"]
-    return {axis: radar[axis].number(MAX_LEVEL) for axis in sorted(AXES) if axis in radar.mapping()}
+    if is_job(service) and restart is not Restart.NO:
+        return Restart.ON_FAILURE, attempts.integer(MAX_ATTEMPTS) or JOB_RESTARTS
+    return restart, attempts.integer(MAX_ATTEMPTS)
 
 
 def read_placement(service: Node, services: Collection[str], warnings: Warnings) -> Placement:
     deploy, extension = service["deploy"], service[EXTENSION]
-    mode, replicas, placement = deploy["mode"], deploy["replicas"], deploy["placement"]
-    kind, _, job = mode.choice(_MODES, default="replicated").partition("-")
-    if job:
-        text = f"{kind}-job is not supported yet and is read as {kind}; only 'restart' lets a service end"
-        warnings.add(mode.place, text)
-    if kind == "global" and replicas:
+    mode, replicas, placement = deploy["mode"], deploy["replicas"] or service["scale"], deploy["placement"]
+    everywhere = mode.text("").startswith("global")
+    if everywhere and replicas:
         raise replicas.error("global mode runs one copy on each node, so 'replicas' cannot be set")
-    constraints = (_constraint(item, warnings) for item in placement["constraints"].items())
-    per_node, zone_loss = placement["max_replicas_per_node"], extension["on_zone_loss"]
+    on_nodes = [item for item in placement["constraints"].items() if not is_on_accelerator(item)]
+    per_node, on_loss, zone_loss = (
+        placement["max_replicas_per_node"],
+        extension["on_loss"],
+        extension["on_zone_loss"],
+    )
+    beside, apart_from = (tuple(listed(extension[key])) for key in ("beside", "apart_from"))
+    for item in (*beside, *apart_from):
+        if item.text() not in services:
+            raise item.error(f"no service {quote(item.text())} runs{suggestion(item.text(), services)}")
     return Placement(
-        on_its_own=bool(mode or replicas or placement.mapping() or extension["near"]),
+        on_its_own=bool(mode or replicas or placement.mapping() or extension["near"] or beside or apart_from),
         replicas=replicas.integer(MAX_REPLICAS) if replicas else None,
-        everywhere=kind == "global" if mode or replicas else None,
-        on_loss=_on_loss(extension["on_loss"]) if extension["on_loss"] else None,
-        constraints=frozenset(filter(None, constraints)),
+        everywhere=everywhere if mode or replicas else None,
+        on_loss=OnLoss(on_loss.choice(list(map(str, OnLoss)))) if on_loss else None,
+        constraints=frozenset(filter(None, (_constraint(item, warnings) for item in on_nodes))),
         max_per_node=per_node.integer(MAX_REPLICAS) if per_node else 0,
         near=_near(extension, services),
         spreads=True
         in [_is_over_zones(item["spread"], warnings) for item in placement["preferences"].items()],
         outlives_zone=zone_loss.choice(("wait", "replace")) == "replace" if zone_loss else None,
+        beside=beside,
+        apart_from=apart_from,
     )
 
 
@@ -137,23 +142,6 @@ def _is_over_zones(spread: Node, warnings: Warnings) -> bool:
             spread.place, f"the spread over {quote(spread.text())} is left out; only node.zone can be used"
         )
     return spread.text() == "node.zone"
-
-
-def _attempts(node: Node) -> int:
-    return node.integer(MAX_ATTEMPTS)
-
-
-def _bytes_as_text(node: Node) -> str:
-    if not isinstance(node.value, str | int | float):
-        raise node.must_be("a size such as 512M")
-    with node.place.blamed():
-        return str(parse_size(str(node.value)))
-
-
-def _on_loss(node: Node) -> OnLoss:
-    if node.value == "fence":
-        raise node.error("on_loss: fence is not supported yet; 'wait' also never runs two copies")
-    return OnLoss(node.choice([policy.value for policy in OnLoss]))
 
 
 def _constraint(node: Node, warnings: Warnings) -> Constraint | None:

@@ -1,7 +1,8 @@
 """Turns YAML into nodes.
 
 It works from the parser's events, so that nesting and aliases are refused before they cost anything, and so
-that an unquoted value has the type that Compose's YAML library would give it.
+that an unquoted value has the type that Compose's YAML library would give it. That library descends
+from libyaml, so the two also agree on tabs.
 """
 
 import math
@@ -9,16 +10,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from ruamel.yaml import YAML, events
-from ruamel.yaml.error import MarkedYAMLError
-from ruamel.yaml.reader import ReaderError
+import yaml
+from yaml import events
 
-from fogorch.client.compose.node import Node, Scalar
-from fogorch.client.compose.source import MAX_DEPTH, Budget, ComposeError, Place, quote, read_text
-
-MAX_VALUES = 20_000
-MAX_CHARACTERS = 2_000_000
+from fogorch.client.compose.node import Node, Scalar, Tag
+from fogorch.client.compose.source import MAX_DEPTH, Budgets, ComposeError, Place, quote, read_text
 
 _WORDS: dict[str, Scalar] = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
@@ -29,59 +27,69 @@ _INTEGERS = {
     16: re.compile(r"[-+]?0[xX][0-9a-fA-F]{1,16}"),
     2: re.compile(r"[-+]?0[bB][01]{1,64}"),
     8: re.compile(r"[-+]?0[oO]?[0-7]{1,22}"),
-    10: re.compile(r"[-+]?[0-9]{1,19}"),
+    10: re.compile(r"[-+]?[0-9]{1,20}"),
 }
 _FLOAT = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d|T\d\d:\d\d:\d\d(Z|[-+]\d\d:\d\d))?", re.ASCII)
+_MERGE_TAGS = {"!reset": Tag.RESET, "!override": Tag.OVERRIDE}
 _TEXT_TAGS = {"!", "tag:yaml.org,2002:str"}
-_IDLE_TAGS = {None, "!override"} | {
+_IDLE_TAGS = {None, *_MERGE_TAGS} | {
     f"tag:yaml.org,2002:{kind}" for kind in ("int", "float", "bool", "null", "map", "seq", "merge")
 }
 
 
-def load_document(path: Path) -> Node:
-    builder = _Builder(str(path), read_text(path))
-    documents = list(builder.documents())
+def load_documents(path: Path, budgets: Budgets, *, any_keys: bool = False) -> list[Node]:
+    """Without `any_keys`, a key that YAML reads as a number or a boolean is refused, as in Compose."""
+    documents = list(_Builder(str(path), read_text(path), budgets, any_keys).documents())
     if not documents:
         raise Place(str(path)).error("the file is empty")
-    if len(documents) > 1:
-        raise documents[1].error("a second YAML document starts here; keep one to a file")
-    return documents[0]
+    return documents
 
 
-def _parse(file: str, text: str) -> Iterator[events.Event]:
-    line = 1
+def load_document(path: Path) -> Node:
+    first, *others = load_documents(path, Budgets(), any_keys=True)
+    if others:
+        raise others[0].error("a second YAML document starts here; keep one to a file")
+    return first
+
+
+def charge_copy(node: Node, budgets: Budgets, place: Place, depth: int = 0) -> None:
+    for text, level in node.walk(depth):
+        _charge(text, budgets, place, level)
+
+
+def _charge(text: str, budgets: Budgets, place: Place, depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise place.error(f"values are nested more than {MAX_DEPTH} deep")
+    budgets.values.spend(1, place)
+    budgets.characters.spend(len(text), place)
+
+
+def _parse(file: str, text: str) -> Iterator[Any]:
     try:
-        for event in YAML(typ="safe", pure=True).parse(text):
-            line = event.end_mark.line + 1
-            yield event
-    except ReaderError as error:
-        line = _line_at(text, error.position)
+        yield from yaml.parse(text, yaml.CBaseLoader)
+    except yaml.reader.ReaderError as error:
+        line = text.encode().count(b"\n", 0, error.position) + 1
         raise ComposeError(file, line, f"YAML does not allow the character U+{error.character:04X}") from None
-    except MarkedYAMLError as error:
+    except yaml.MarkedYAMLError as error:
         raise _syntax_error(file, text, error) from None
-    except (AssertionError, ValueError, OverflowError):
-        # The parser lets these out for `%YAML 1.9` and for an escape beyond Unicode.
-        cause = "this is not valid YAML: a directive or an escape is out of range"
-        raise ComposeError(file, line, cause) from None
+    except UnicodeDecodeError:
+        raise Place(file).error("this is not valid YAML: a tag has an escape that is not UTF-8") from None
 
 
-def _syntax_error(file: str, text: str, error: MarkedYAMLError) -> ComposeError:
-    mark, start, problem = error.problem_mark, error.context_mark, error.problem
-    if mark is None:  # One of the scanner's errors fills in only the context.
-        mark, problem = start, error.context
-    cause = f"this is not valid YAML: {problem}"
-    no_break_space = text.rfind("\N{NO-BREAK SPACE}", 0, mark.index)
-    if text.startswith("\t", mark.index):
+def _syntax_error(file: str, text: str, error: yaml.MarkedYAMLError) -> ComposeError:
+    mark, start = error.problem_mark, error.context_mark
+    assert mark, error
+    lines = text.split("\n")[: mark.line + 1]
+    cause = f"this is not valid YAML: {error.problem}"
+    no_break_spaces = [number for number, line in enumerate(lines, 1) if "\N{NO-BREAK SPACE}" in line]
+    if lines[-1].startswith("\t", mark.column):
         cause = "YAML does not allow a tab here; use spaces"
-    elif no_break_space >= 0:
-        cause += f" (line {_line_at(text, no_break_space)} has a no-break space, which is no space to YAML)"
+    elif no_break_spaces:
+        cause += f" (line {no_break_spaces[-1]} has a no-break space, which is no space to YAML)"
     elif error.context and start and start.line != mark.line:
         cause += f" ({error.context} that starts on line {start.line + 1})"
     return ComposeError(file, mark.line + 1, cause)
-
-
-def _line_at(text: str, index: int) -> int:
-    return text.count("\n", 0, index) + 1
 
 
 def _unquoted(text: str) -> Scalar:
@@ -97,44 +105,47 @@ def _unquoted(text: str) -> Scalar:
 
 
 class _Builder:
-    def __init__(self, file: str, text: str) -> None:
+    def __init__(self, file: str, text: str, budgets: Budgets, any_keys: bool) -> None:
         self._file = file
         self._events = _parse(file, text)
         self._anchors: dict[str, Node] = {}
-        self._values = Budget(MAX_VALUES, "keys and values, with its aliases expanded")
-        self._characters = Budget(MAX_CHARACTERS, "characters, with its aliases expanded")
+        self._budgets = budgets
+        self._any_keys = any_keys
 
     def documents(self) -> Iterator[Node]:
         for event in self._events:
             if isinstance(event, events.NodeEvent) and (root := self._build(event, "the file", 0)):
                 yield root
 
-    def _children(self) -> Iterator[events.Event]:
+    def _children(self) -> Iterator[Any]:
         while not isinstance(event := next(self._events), events.CollectionEndEvent):
             yield event
 
-    def _build(self, event: events.Event, name: str, depth: int) -> Node:
-        assert isinstance(event, events.ScalarEvent | events.CollectionStartEvent | events.AliasEvent), event
+    def _build(self, event: Any, name: str, depth: int) -> Node:
         place = Place(self._file, event.start_mark.line + 1)
         if isinstance(event, events.AliasEvent):
             if event.anchor not in self._anchors:
                 raise place.error(f"no anchor {quote(event.anchor)} is complete before this alias")
-            self._charge_again(self._anchors[event.anchor], place, depth)
+            charge_copy(self._anchors[event.anchor], self._budgets, place, depth)
             return replace(self._anchors[event.anchor], place=place, name=name)
 
         if event.tag not in _IDLE_TAGS | _TEXT_TAGS:
             raise place.error(f"the YAML tag {quote(event.tag or '')} is not supported")
         if isinstance(event, events.ScalarEvent):
-            self._charge(event.value, place, depth)
-            value = event.value if event.style or event.tag in _TEXT_TAGS else _unquoted(event.value)
-            node = Node(value, place, name, written="" if isinstance(value, str) else event.value)
+            _charge(event.value, self._budgets, place, depth)
+            is_text = event.style or event.tag in _TEXT_TAGS
+            value = event.value if is_text else _unquoted(event.value)
+            is_typed = not isinstance(value, str) or (not is_text and _DATE.fullmatch(value))
+            node = Node(value, place, name, written=event.value if is_typed else "")
         else:
-            self._charge("", place, depth)
+            _charge("", self._budgets, place, depth)
             if isinstance(event, events.MappingStartEvent):
                 node = Node(self._mapping(depth + 1), place, name)
             else:
                 items = [self._build(child, f"an item of {name}", depth + 1) for child in self._children()]
-                node = Node(items, place, name)
+                node = Node([item for item in items if item.tag is not Tag.RESET], place, name)
+        if tag := _MERGE_TAGS.get(event.tag or ""):
+            node = replace(node, value=None if tag is Tag.RESET else node.value, tag=tag)
         if event.anchor:
             self._anchors[event.anchor] = node
         return node
@@ -143,7 +154,7 @@ class _Builder:
         own: dict[str, Node] = {}
         for event in self._children():
             key = self._build(event, "a key", depth)
-            word = key.written or key.text()
+            word = key.written if key.written and self._any_keys else key.text()
             if word in own:
                 raise key.error(f"the key {quote(word)} is already on line {own[word].place.line}")
             own[word] = replace(self._build(next(self._events), quote(word), depth), place=key.place)
@@ -151,19 +162,3 @@ class _Builder:
             for source in merged.value if isinstance(merged.value, list) else [merged]:
                 own |= {key: node for key, node in source.mapping().items() if key not in own}
         return own
-
-    def _charge(self, text: str, place: Place, depth: int) -> None:
-        if depth > MAX_DEPTH:
-            raise place.error(f"values are nested more than {MAX_DEPTH} deep")
-        self._values.spend(1, place)
-        self._characters.spend(len(text), place)
-
-    def _charge_again(self, node: Node, place: Place, depth: int) -> None:
-        self._charge(node.value if isinstance(node.value, str) else node.written, place, depth)
-        if isinstance(node.value, dict):
-            for key, child in node.value.items():
-                self._charge(key, place, depth + 1)
-                self._charge_again(child, place, depth + 1)
-        elif isinstance(node.value, list):
-            for child in node.value:
-                self._charge_again(child, place, depth + 1)

@@ -1,146 +1,123 @@
-"""Decides which services share a node, and checks that they can."""
+"""Makes a group of the services that share a node, and checks that they can."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from fogorch.client.compose.deploy import Placement
-from fogorch.client.compose.keys import EXTENSION
+from fogorch.client.compose.affinity import warn_of_udp, with_affinity, with_links_as_aliases
+from fogorch.client.compose.node import Node
 from fogorch.client.compose.services import Member
-from fogorch.client.compose.source import Warnings
-from fogorch.core.stack import Group, Mount, MountKind, OnLoss, Port, Restart
+from fogorch.client.compose.sharing import is_data, split
+from fogorch.client.compose.source import Warnings, quote
+from fogorch.core.stack import MAX_REPLICAS, Group, MountKind, OnFailure, OnLoss, Pace, Port, Restart
 
 T = TypeVar("T")
 
-_SYSTEM_PATHS = (
-    *("/dev/", "/proc/", "/sys/", "/run/", "/var/run/", "/lib/modules/", "/tmp/.X11-unix/"),
-    *("/etc/localtime/", "/etc/timezone/", "/etc/hostname/", "/etc/machine-id/"),
-)
-_REMOVABLE_DISKS = "/run/media/"
+_PACE: dict[str, tuple[str, Callable[[Node], Any]]] = {
+    "parallelism": ("parallelism", lambda node: node.integer(MAX_REPLICAS)),
+    "delay": ("delay_s", lambda node: float(node.plain())),
+    "monitor": ("monitor_s", lambda node: float(node.plain())),
+    "failure_action": ("on_failure", lambda node: OnFailure(node.choice(list(map(str, OnFailure))))),
+    "max_failure_ratio": ("max_failure_ratio", lambda node: node.number(1)),
+    "order": ("starts_first", lambda node: node.value == "start-first"),
+}
 
 
 def form_groups(members: Sequence[Member], warnings: Warnings) -> tuple[Group, ...]:
-    members = sorted(_with_jobs_run_once(members), key=lambda member: member.name)
-    _check_container_names(members)
-    cluster_of = _clusters(members)
-    names: dict[str, str] = {}
-    for member in members:
-        if member.placement.on_its_own:
-            names.setdefault(cluster_of[member.name], member.name)
-    default = "default"
-    while any(member.name == default and member.placement.on_its_own for member in members):
-        default = f"_{default}"
-    group_of = {name: names.get(cluster, default) for name, cluster in cluster_of.items()}
-    _warn_of_dependencies(members, group_of, warnings)
-
-    groups = defaultdict(list)
-    for member in members:
-        groups[group_of[member.name]].append(member)
-    formed = {name: _group(name, groups[name]) for name in sorted(groups)}
-    for member in (member for member in members if member.placement.near):
-        _check_near(member, formed, group_of)
-    return tuple(formed.values())
-
-
-def _check_near(member: Member, groups: dict[str, Group], group_of: dict[str, str]) -> None:
-    place, own = member.node[EXTENSION]["near"], groups[group_of[member.name]]
-    if own.everywhere:
-        raise place.error("global mode runs one copy on each node, so 'near' cannot be set")
-    group = own
-    for _ in groups:
-        if not group.near or not group.near.service:
-            return
-        group = groups[group_of[group.near.service]]
-        if group is own:
-            raise place.error(
-                f"'near' leads back to {member.name!r} or its group, so nothing could be placed first"
-            )
+    members = list(_with_jobs_run_once(members))
+    _warn_of_endless_waits(members, warnings)
+    members_of = with_links_as_aliases(split(members))
+    warn_of_udp(members_of, warnings)
+    return with_affinity([_group(name, each, warnings) for name, each in members_of.items()], members_of)
 
 
 def _with_jobs_run_once(members: Sequence[Member]) -> Iterator[Member]:
     """A service whose completion is awaited is a job, unless the file itself says to keep it running."""
     jobs = {d.service for member in members for d in member.service.depends_on if d.completed}
     for member in members:
-        is_stated = member.node["restart"] or member.node["deploy"]["restart_policy"]["condition"]
+        is_stated = member.at("restart") or member.at("deploy.restart_policy.condition")
         if member.name in jobs and not is_stated:
             member = replace(member, service=replace(member.service, restart=Restart.ON_FAILURE))
         yield member
 
 
-def _clusters(members: Sequence[Member]) -> dict[str, str]:
-    """Maps the services that share something, directly or through others, to the same one of them."""
-    written = {mount.source for member in members for mount in member.service.mounts if _is_data(mount)}
-    parent = {member.name: member.name for member in members}
-
-    def root(name: str) -> str:
-        while parent[name] != name:
-            parent[name] = parent[parent[name]]
-            name = parent[name]
-        return name
-
-    def shared(member: Member) -> Iterator[tuple[str, str]]:
-        yield "network", member.name
-        yield "network", member.network_of or member.name
-        for volume in member.volumes:
-            # Two keys may name one volume of the engine. The stack's name is the same for all.
-            yield "volume", volume.engine_name(stack="", replica=0)
-        for mount in member.service.mounts:
-            if mount.kind is MountKind.BIND and mount.source in written:
-                yield "path", mount.source
-
-    first_user: dict[tuple[str, str], str] = {}
-    for member in members:
-        for thing in shared(member):
-            parent[root(member.name)] = root(first_user.setdefault(thing, member.name))
-    return {name: root(name) for name in parent}
-
-
-def _is_data(mount: Mount) -> bool:
-    """Sockets and the system's own paths are on every node, so they tie a service to none."""
-    path = f"{mount.source}/"
-    system = path.startswith(_SYSTEM_PATHS) and not path.startswith(_REMOVABLE_DISKS)
-    socket = mount.source.endswith((".sock", ".socket"))
-    return mount.holds_data and not (mount.kind is MountKind.BIND and (system or socket))
-
-
-def _group(name: str, members: Sequence[Member]) -> Group:
+def _group(name: str, members: Sequence[Member], warnings: Warnings) -> Group:
     _check_ports(members)
-    everywhere = _agreed(members, "deploy.mode", lambda placement: placement.everywhere)
-    replicas = _agreed(members, "deploy.replicas", lambda placement: placement.replicas)
-    on_loss = _agreed(members, "x-fogorch.on_loss", lambda placement: placement.on_loss)
-    tied = any(member.has_devices or any(map(_is_data, member.service.mounts)) for member in members)
-    constraints = {constraint for member in members for constraint in member.placement.constraints}
-    volumes = {volume for member in members for volume in member.volumes}
-    on_loss = on_loss or (OnLoss.WAIT if tied else OnLoss.REPLACE)
-    outlives_zone = _agreed(members, "x-fogorch.on_zone_loss", lambda placement: placement.outlives_zone)
-    if outlives_zone and (everywhere or on_loss is not OnLoss.REPLACE):
-        stated = next(filter(None, (member.node[EXTENSION]["on_zone_loss"] for member in members)))
-        raise stated.error("work that is global, or that waits for its node, never changes zone by itself")
-    return Group(
+    replicas = _agreed(members, "deploy.replicas", lambda member: member.placement.replicas)
+    on_loss = _agreed(members, "x-fogorch.on_loss", lambda member: member.placement.on_loss)
+    tied = any(member.node["devices"] or any(map(is_data, member.service.mounts)) for member in members)
+    group = Group(
         name=name,
         services=tuple(member.service for member in members),
         replicas=1 if replicas is None else replicas,
-        everywhere=bool(everywhere),
-        on_loss=on_loss,
-        constraints=tuple(sorted(constraints, key=str)),
+        everywhere=bool(_agreed(members, "deploy.mode", lambda member: member.placement.everywhere)),
+        on_loss=on_loss or (OnLoss.WAIT if tied else OnLoss.REPLACE),
+        constraints=tuple(sorted({each for m in members for each in m.placement.constraints}, key=str)),
         max_per_node=min(filter(None, (member.placement.max_per_node for member in members)), default=0),
-        volumes=tuple(sorted(volumes, key=lambda volume: volume.key)),
+        volumes=tuple(sorted({each for m in members for each in m.volumes}, key=lambda each: each.key)),
         tolerates=tuple(sorted({name for member in members for name in member.tolerates})),
-        near=_agreed(members, "x-fogorch.near", lambda placement: placement.near),
+        near=_agreed(members, "x-fogorch.near", lambda member: member.placement.near),
         spreads=any(member.placement.spreads for member in members),
-        outlives_zone=bool(outlives_zone),
+        outlives_zone=bool(_agreed(members, "x-fogorch.on_zone_loss", lambda m: m.placement.outlives_zone)),
+        networks=tuple(sorted({each for m in members for each in m.networks}, key=lambda each: each.key)),
+        update=_pace(members, "deploy.update_config"),
+        rollback=_pace(members, "deploy.rollback_config"),
     )
+    _check_policies(group, members)
+    if group.on_loss is OnLoss.FENCE:
+        _warn_of_data_left_behind(members, warnings)
+    return group
 
 
-def _agreed(members: Sequence[Member], path: str, wish: Callable[[Placement], T | None]) -> T | None:
-    stating = [member for member in members if wish(member.placement) is not None]
+def _pace(members: Sequence[Member], section: str) -> Pace:
+    stated = {key: _stated(members, f"{section}.{key}") for key in _PACE}
+    return Pace(**{field: read(stated[key]) for key, (field, read) in _PACE.items() if stated[key]})
+
+
+def _stated(members: Sequence[Member], path: str) -> Node:
+    """What any of them says there."""
+    _agreed(members, path, lambda member: member.at(path).value)
+    return _first(members, path)
+
+
+def _first(members: Sequence[Member], path: str) -> Node:
+    return next(filter(None, (member.at(path) for member in members)), members[0].at(path))
+
+
+def _agreed(members: Sequence[Member], path: str, wish: Callable[[Member], T | None]) -> T | None:
+    stating = [member for member in members if wish(member) is not None]
     for member in stating:
-        if wish(member.placement) != wish(stating[0].placement):
-            section, key = path.split(".")
+        if wish(member) != wish(stating[0]):
             cause = f"{stating[0].name!r} and {member.name!r} must share a node, but differ in {path}"
-            raise member.node[section][key].error(cause)
-    return wish(stating[0].placement) if stating else None
+            raise member.at(path).error(cause)
+    return wish(stating[0]) if stating else None
+
+
+def _check_policies(group: Group, members: Sequence[Member]) -> None:
+    is_fenced, each_node = group.on_loss is OnLoss.FENCE, "global mode runs one copy on each node, so"
+    overlap = "start-first runs two copies for a while, which on_loss: fence forbids; use stop-first"
+    for is_wrong, path, cause in (
+        (group.everywhere and group.near, "x-fogorch.near", f"{each_node} 'near' cannot be set"),
+        (group.everywhere and is_fenced, "x-fogorch.on_loss", f"{each_node} there is nothing to fence"),
+        (is_fenced and group.update.starts_first, "deploy.update_config.order", overlap),
+        (is_fenced and group.rollback.starts_first, "deploy.rollback_config.order", overlap),
+        (
+            group.outlives_zone and (group.everywhere or group.on_loss is not OnLoss.REPLACE),
+            "x-fogorch.on_zone_loss",
+            "work that is global or fenced, or that waits for its node, never changes zone by itself",
+        ),
+    ):
+        if is_wrong:
+            raise _first(members, path).error(cause)
+
+
+def _warn_of_data_left_behind(members: Sequence[Member], warnings: Warnings) -> None:
+    for member in members:
+        for mount in filter(is_data, member.service.mounts):
+            unless = "its driver shares it" if mount.kind is MountKind.VOLUME else "the nodes share that path"
+            text = f"the data in {quote(mount.target)} does not follow {member.name!r} to another node"
+            warnings.add(member.node["volumes"].place, f"{text}, unless {unless}")
 
 
 def _check_ports(members: Sequence[Member]) -> None:
@@ -160,24 +137,10 @@ def _check_ports(members: Sequence[Member]) -> None:
             taken[port.published].append((member.name, port))
 
 
-def _check_container_names(members: Sequence[Member]) -> None:
-    owners: dict[str, str] = {}
-    for member in members:
-        name = member.service.container_name
-        if name and owners.setdefault(name, member.name) != member.name:
-            cause = f"{owners[name]!r} and {member.name!r} both have the container_name {name!r}"
-            raise member.node["container_name"].error(cause)
-
-
-def _warn_of_dependencies(members: Sequence[Member], group_of: dict[str, str], warnings: Warnings) -> None:
+def _warn_of_endless_waits(members: Sequence[Member], warnings: Warnings) -> None:
     endless = {member.name for member in members if member.service.restart is Restart.ALWAYS}
     for member in members:
-        for dependency in member.service.depends_on:
-            name = dependency.service
-            place = member.node["depends_on"][name].place
-            if group_of[name] != group_of[member.name]:
-                warnings.add(place, f"{name!r} is placed apart, so {member.name!r} cannot reach it by name")
-            if dependency.completed and name in endless:
-                warnings.add(
-                    place, f"{name!r} is restarted whenever it ends; give it restart: no to run it once"
-                )
+        for name in (each.service for each in member.service.depends_on if each.completed):
+            if name in endless:
+                text = f"{name!r} is restarted whenever it ends; give it restart: no to run it once"
+                warnings.add(member.node["depends_on"][name].place, text)

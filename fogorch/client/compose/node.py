@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import Any
 
 from fogorch.client.compose.source import ComposeError, Place, quote
@@ -14,12 +15,19 @@ Scalar = str | int | float | bool | None
 
 _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _UNSENDABLE = re.compile("[\0\ud800-\udfff]")
-_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_FLAGS = dict.fromkeys(("true", "yes", "y", "on"), True) | dict.fromkeys(("false", "no", "n", "off"), False)
+
+
+class Tag(Enum):
+    RESET = auto()
+    OVERRIDE = auto()
+    IMPLIED = auto()
+    """No file states it."""
 
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    """`name` is what messages call it. `written` is the spelling of a number or a boolean in the file.
+    """`name` is what messages call it. `written` is how the file spells a number, a boolean or a date.
 
     A mapping's value has the place of its key. An empty value passes for an empty list or mapping.
     """
@@ -28,6 +36,7 @@ class Node:
     place: Place
     name: str = "the file"
     written: str = ""
+    tag: Tag | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.value, str) and _UNSENDABLE.search(self.value):
@@ -35,7 +44,8 @@ class Node:
 
     def __getitem__(self, key: str) -> Node:
         """A missing key gives an empty value."""
-        return self.mapping().get(key, Node(None, self.place, quote(key)))
+        found = self.mapping().get(key)
+        return Node(None, self.place, quote(key)) if found is None else found
 
     def __bool__(self) -> bool:
         """Whether the file states something here. `0`, `false` and `[]` are statements."""
@@ -107,26 +117,42 @@ class Node:
             case Node():
                 return data
             case dict():
-                data = {key: replace(self, name=quote(key)).holding(value) for key, value in data.items()}
+                data = {
+                    key: each if isinstance(each, Node) else Node(None, self.place, quote(key)).holding(each)
+                    for key, each in data.items()
+                }
             case list():
                 data = [self.holding(item) for item in data]
         return Node(data, self.place, self.name)
 
-    def with_defaults(self, **defaults: Any) -> Node:
-        return self.holding(self.mapping() | {key: self[key] or value for key, value in defaults.items()})
+    def with_keys(self, /, **changes: Any) -> Node:
+        return replace(self, value=self.holding(self.mapping() | changes).value)
 
-    def rewritten(self, rules: Mapping[str, Callable[[Node], Any]]) -> Node:
-        """Each stated key that has a rule gets what the rule makes of its value."""
-        changes = {key: self[key].holding(rule(self[key])) for key, rule in rules.items() if self[key]}
-        return self.holding(self.mapping() | changes)
+    def with_defaults(self, /, **defaults: Any) -> Node:
+        absent = self.holding({key: value for key, value in defaults.items() if not self[key]}).mapping()
+        return self.with_keys(**{key: replace(node, tag=Tag.IMPLIED) for key, node in absent.items()})
+
+    def without(self, *keys: str) -> Node:
+        return replace(self, value={key: node for key, node in self.mapping().items() if key not in keys})
+
+    def texts(self) -> list[str]:
+        return [item.text() for item in self.items()]
+
+    def walk(self, depth: int = 0) -> Iterator[tuple[str, int]]:
+        """The text and the depth of each key and value in it."""
+        yield self.value if isinstance(self.value, str) else self.written, depth
+        if isinstance(self.value, dict):
+            for key, child in self.value.items():
+                yield key, depth + 1
+                yield from child.walk(depth + 1)
+        elif isinstance(self.value, list):
+            for child in self.value:
+                yield from child.walk(depth + 1)
 
     def plain(self) -> Any:
-        """As JSON data that reads back the same, so with `$` doubled, as Compose prints it."""
         match self.value:
             case dict():
                 return {key: node.plain() for key, node in self.value.items()}
             case list():
                 return [node.plain() for node in self.value]
-            case str():
-                return self.value.replace("$", "$$")
         return self.value

@@ -1,27 +1,28 @@
-"""One service: first brought to Compose's long forms, then read into records."""
+"""One service of the model, read into records."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from functools import reduce
 
-from fogorch.client.compose.dependencies import check_service, expand_dependencies, read_dependencies
-from fogorch.client.compose.deploy import (
-    Placement,
-    expand_deploy,
-    read_placement,
+from fogorch.client.compose.cargo import Cargo
+from fogorch.client.compose.demands import read_demands
+from fogorch.client.compose.deploy import Placement, is_job, read_placement, read_resources, read_restart
+from fogorch.client.compose.extension import (
+    check_extension,
     read_radar,
-    read_resources,
-    read_restart,
+    read_reactions,
+    read_tolerations,
+    read_webhook,
 )
+from fogorch.client.compose.networks import read_attachments, read_networks
 from fogorch.client.compose.node import Node
-from fogorch.client.compose.ports import expand_ports, read_port
-from fogorch.client.compose.process import expand_argv, expand_environment, read_argv, read_environment
-from fogorch.client.compose.source import Budget, Place, Warnings, quote
-from fogorch.client.compose.variables import Variables
-from fogorch.client.compose.volumes import expand_mounts, read_mounts
-from fogorch.client.compose.watching import read_reactions, read_tolerations, read_webhook
-from fogorch.core.stack import Port, Service, Volume
+from fogorch.client.compose.options import SERVICE_OPTIONS, read_options
+from fogorch.client.compose.ports import MAX_PORTS, read_port
+from fogorch.client.compose.process import read_argv, read_environment
+from fogorch.client.compose.source import Place, Warnings, quote
+from fogorch.client.compose.volumes import read_mounts
+from fogorch.core.stack import Dependency, Network, Options, Port, Service, Volume
 
 _IMAGE = re.compile(r"[\w\[][\w.:/@\]-]*(?<![:/@])", re.ASCII)
 _CONTAINER_NAME = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9_.-]{1,252}")
@@ -35,42 +36,35 @@ class Member:
     node: Node
     placement: Placement
     volumes: frozenset[Volume]
+    networks: frozenset[Network]
     ports: Mapping[Port, Place]
-    network_of: str
-    has_devices: bool
     tolerates: frozenset[str]
 
     @property
     def name(self) -> str:
         return self.service.name
 
-
-def expand_service(node: Node, folder: Path, variables: Variables, ports: Budget, warnings: Warnings) -> Node:
-    home = variables.values.get("HOME", "")
-    return node.with_defaults(command=None, entrypoint=None).rewritten(
-        {
-            "command": lambda each: expand_argv(each, warnings),
-            "entrypoint": lambda each: expand_argv(each, warnings),
-            "environment": lambda each: expand_environment(each, variables, warnings),
-            "ports": lambda each: expand_ports(each, ports, warnings),
-            "volumes": lambda each: expand_mounts(each, folder, home, warnings),
-            "depends_on": expand_dependencies,
-            "deploy": expand_deploy,
-        }
-    )
+    def at(self, path: str) -> Node:
+        return reduce(Node.__getitem__, path.split("."), self.node)
 
 
-def read_service(
-    name: str, node: Node, services: Collection[str], declared: Mapping[str, Volume], warnings: Warnings
-) -> Member:
+def read_service(name: str, model: Node, cargo: Cargo, warnings: Warnings) -> Member:
+    services = model["services"].mapping()
+    node = services[name]
+    check_extension(name, node)
+    image = _image(name, node)
+    if len(node["ports"].items()) > MAX_PORTS:
+        raise node["ports"].error(
+            f"a service cannot publish more than {MAX_PORTS:,} ports; use network_mode: host"
+        )
     ports = {read_port(port, warnings): port.place for port in node["ports"].items()}
-    mounts, volumes = read_mounts(name, node["volumes"], declared, warnings)
+    mounts, volumes = read_mounts(name, model, cargo, warnings)
     restart, max_restarts = read_restart(node)
-    resources = node["deploy"]["resources"]
+    reservations, limits = read_resources(node)
     with node.place.blamed():
         service = Service(
             name=name,
-            image=_image(name, node),
+            image=image,
             command=read_argv(node["command"]),
             entrypoint=read_argv(node["entrypoint"]),
             environment=read_environment(node["environment"]),
@@ -79,29 +73,52 @@ def read_service(
             restart=restart,
             max_restarts=max_restarts,
             container_name=_container_name(node["container_name"]),
-            depends_on=read_dependencies(node["depends_on"], services, warnings),
-            reservations=read_resources(resources["reservations"]),
-            limits=read_resources(resources["limits"]),
+            depends_on=tuple(_dependencies(node["depends_on"], services, warnings)),
+            reservations=reservations,
+            limits=limits,
             radar=read_radar(node),
             on_anomaly=read_reactions(node),
             webhook=read_webhook(node),
+            options=_options(node),
+            networks=read_attachments(node),
+            network_mode=node["network_mode"].text(""),
+            accelerators=read_demands(node),
+            is_job=is_job(node),
         )
-    if 0 < service.limits.memory_bytes < service.reservations.memory_bytes:
-        raise resources["reservations"]["memory"].error("the memory reservation is above the memory limit")
     return Member(
         service=service,
         node=node,
         placement=read_placement(node, services, warnings),
         volumes=volumes,
+        networks=read_networks(node, model["networks"]),
         ports=ports,
-        network_of=_network_of(node["network_mode"], services),
-        has_devices=bool(node["devices"].items()),
         tolerates=read_tolerations(node),
     )
 
 
+def _options(service: Node) -> Options:
+    if pids := service["deploy"]["resources"]["limits"]["pids"]:
+        service = service.with_keys(pids_limit=pids)
+    if service["healthcheck"]:
+        service = service.with_keys(healthcheck=service["healthcheck"].without("start_interval"))
+    return read_options(service, SERVICE_OPTIONS)
+
+
+def _dependencies(node: Node, services: Mapping[str, Node], warnings: Warnings) -> Iterator[Dependency]:
+    for name, entry in sorted(node.mapping().items()):
+        condition = entry["condition"].text()
+        if name in services:
+            yield Dependency(
+                name, condition == "service_completed_successfully", condition == "service_healthy"
+            )
+        else:
+            warnings.add(
+                entry.place, f"the optional dependency {quote(name)} is left out: its profile is off"
+            )
+
+
 def _image(name: str, service: Node) -> str:
-    if image := service["image"]:
+    if (image := service["image"]).value:
         if not _IMAGE.fullmatch(image.text()):
             raise image.must_be("the name of an image")
         return image.text()
@@ -109,10 +126,8 @@ def _image(name: str, service: Node) -> str:
         raise build.error(
             f"nodes do not build: push an image for {quote(name)} first, and name it in 'image'"
         )
-    if extends := service["extends"]:
-        raise extends.error(f"'extends' is not supported yet, so {quote(name)} needs an 'image' of its own")
-    if not service["command"].items():
-        raise service.error(f"the service {quote(name)} needs an 'image', or a 'command' to run as a process")
+    if provider := service["provider"]:
+        raise provider.error(f"nodes run no Compose plug-ins, so {quote(name)} needs an 'image' instead")
     return ""
 
 
@@ -120,11 +135,3 @@ def _container_name(node: Node) -> str:
     if node and not _CONTAINER_NAME.fullmatch(node.text()):
         raise node.must_be("2 to 253 letters, digits, '_', '.' and '-', starting with a letter or digit")
     return node.text("")
-
-
-def _network_of(node: Node, services: Collection[str]) -> str:
-    kind, _, name = node.text("").partition(":")
-    if kind != "service":
-        return ""
-    check_service(name, node, services)
-    return name

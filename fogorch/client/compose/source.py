@@ -1,5 +1,6 @@
 """Files as text, places in them, and what we have to say about those places."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ MAX_DEPTH = 32
 
 
 class ComposeError(InputError):
-    """A mistake in a Compose file or its `.env`. One that concerns a whole file is put on line 1."""
+    """A mistake in a Compose file or in one that it names. One about a whole file is put on line 1."""
 
     def __init__(self, file: str, line: int, cause: str) -> None:
         super().__init__(file, line, cause)
@@ -47,6 +48,13 @@ class Place:
         except InputError as error:
             raise self.error(str(error)) from None
 
+    @contextmanager
+    def reading(self, what: str | Path = "the file") -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise self.error(f"cannot read {what}: {error.strerror}") from None
+
 
 class Warnings:
     """Gives each warning once, in the order of the lines."""
@@ -75,17 +83,40 @@ class Budget:
             raise place.error(f"the file comes to more than {self.limit:,} {self.what}")
 
 
+class Budgets:
+    """What one stack may come to, over all its files."""
+
+    def __init__(self) -> None:
+        self.files = Budget(256, "Compose files, counting one each time that it is included")
+        self.read = Budget(8 * 2**20, "characters of other files, counting one each time that it is named")
+        self.values = Budget(50_000, "keys and values, with aliases and 'extends' expanded")
+        self.characters = Budget(2_000_000, "characters, with aliases and 'extends' expanded")
+        self.substituted = Budget(1_000_000, "characters taken from variables")
+        self.ports = Budget(20_000, "ports, with its ranges expanded")
+
+
 def quote(text: str) -> str:
     return repr(text if len(text) <= 80 else f"{text[:77]}...")
 
 
+def absolute(path: str | Path) -> Path:
+    """Without `..`, and with links left as they are."""
+    return Path(os.path.normpath(Path(path).absolute()))
+
+
+def named_file(name: str, place: Place, way_out: str = "") -> Path:
+    """A file that another names, as messages should call it. A pipe or a device could keep us waiting."""
+    path = Path(name)
+    with place.reading(name):
+        if name != os.devnull and not path.is_file():
+            raise place.error(f"{name} {'is not a file' if path.exists() else 'does not exist'}{way_out}")
+        return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
 def read_text(path: Path) -> str:
     start = Place(str(path))
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise start.error(f"cannot read the file: {error.strerror}") from None
+    with start.reading(), path.open("rb") as file:
+        data = file.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
         raise start.error(f"the file is larger than {MAX_FILE_BYTES // 1024} KiB")
     try:
