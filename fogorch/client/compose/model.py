@@ -90,7 +90,7 @@ def _check_service(name: str, service: Node) -> None:
         raise service["image"].must_be("the name of an image")
     if not any(service[key].value for key in ("image", "build", "provider", "command")):
         raise service.error(f"the service {quote(name)} needs an 'image', or a 'command' to run as a process")
-    if service["network_mode"] and service["networks"]:
+    if service["network_mode"].value and service["networks"]:
         raise service["networks"].error(
             "a service with a 'network_mode' joins no 'networks'; keep one of them"
         )

@@ -7,6 +7,8 @@ from fogorch.core.stack import Attachment, Network
 
 
 def read_attachments(service: Node) -> tuple[Attachment, ...]:
+    if not service["networks"] and not service["network_mode"].value:
+        return (Attachment(),)
     return tuple(
         Attachment(key, tuple(sorted(node["aliases"].texts())), read_options(node, ATTACHMENT_OPTIONS))
         for key, node in sorted(service["networks"].mapping().items())

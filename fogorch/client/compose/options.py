@@ -22,7 +22,7 @@ MOUNT_OPTIONS = "create_host_path mode nocopy propagation selinux size"
 SECRET_OPTIONS = "gid mode uid"
 
 _NOT_PASSED = "nodes do not pass it to their engine"
-_IGNORED_IN_SERVICES = {
+IGNORED_IN_SERVICES = {
     "annotations": f"{_NOT_PASSED}; 'labels' are",
     "attach": "no terminal follows a stack's output",
     "build": "nodes do not build, and pull the 'image' as it was last pushed",
@@ -47,7 +47,7 @@ _IGNORED_IN_SERVICES = {
     "volumes.volume.labels": "a volume's labels go under the top-level 'volumes'",
 }
 _IGNORED = {
-    **{f"services.*.{path}": why for paths, why in _IGNORED_IN_SERVICES.items() for path in paths.split()},
+    **{f"services.*.{path}": why for paths, why in IGNORED_IN_SERVICES.items() for path in paths.split()},
     "networks.*.enable_ipv4": "services on different nodes reach each other over IPv4",
     **{
         f"{section}.*.{key}": "it is for Swarm's store, and the content travels as it is"

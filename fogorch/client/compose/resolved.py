@@ -13,8 +13,9 @@ def as_compose_prints(model: Node) -> dict[str, Any]:
     shown = model.plain()
     for service in shown["services"].values():
         service.pop(EXTENSION, None)
-        if not service.get("image"):
-            service.pop("image", None)
+        for key in ("image", "network_mode"):
+            if service.get(key) == "":
+                del service[key]
         for key in ("command", "entrypoint"):
             service.setdefault(key, None)
         for name, limit in service.get("ulimits", {}).items():

@@ -291,7 +291,7 @@ _ENV_FILE = Record(
 
 SERVICE = Record(
     {
-        "cgroup_parent cpuset domainname hostname ipc isolation mac_address network_mode pid": TEXT,
+        "cgroup_parent cpuset domainname hostname ipc isolation mac_address pid": TEXT,
         "platform pull_refresh_after restart runtime stop_signal user userns_mode uts working_dir": TEXT,
         "oom_kill_disable privileged read_only stdin_open tty use_api_socket": FLAG,
         "attach init": kept(FLAG),
@@ -331,7 +331,7 @@ SERVICE = Record(
         "gpus": Many(_REQUEST, rewrite=_all_gpus),
         "group_add": Many(NUMBER_AS_TEXT, refuses_repeats=True),
         "healthcheck": _HEALTHCHECK,
-        "image": kept(TEXT),
+        "image network_mode": kept(TEXT),
         "label_file": Many(PATH, rewrite=one_or_more),
         "logging": _Logging({"driver": TEXT, "options": LOG_OPTIONS}),
         "models": Named(Record({"endpoint_var model_var": TEXT}, nullable=True), rewrite=names(None)),

@@ -12,6 +12,18 @@ def folder(tmp_path):
 
 
 @pytest.fixture
+def write(folder):
+    """Writes each text under its path from the project's folder."""
+
+    def write(files):
+        for name, text in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text(text)
+
+    return write
+
+
+@pytest.fixture
 def read(folder):
     """Reads text or bytes as `shop/compose.yaml`, in an environment of only the given variables."""
 

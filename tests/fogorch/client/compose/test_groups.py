@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from fogorch.core.stack import Constraint, OnLoss
+from fogorch.core.stack import Attachment, Constraint, Dependency, OnFailure, OnLoss, Pace
 
 ALONE = {"deploy": {"replicas": 2}}
 
@@ -36,6 +36,18 @@ def mounts(*written):
         (ALONE | mounts("/srv:/s:ro"), mounts("/srv:/s:ro"), {}, {"a": "a", "default": "bc"}),
         (ALONE | mounts("/dev:/dev", "/anon"), mounts("/dev:/dev", "/anon"), {}, {"a": "a", "default": "bc"}),
         ({"network_mode": "service:c"}, {}, ALONE, {"c": "ac", "default": "b"}),
+        ({"ipc": "service:c"}, {"pid": "service:c"}, ALONE, {"c": "abc"}),
+        ({"volumes_from": ["c:ro"]}, {"links": ["c"]}, {"scale": 2}, {"c": "ac", "default": "b"}),
+        (
+            ALONE | {"network_mode": "container:vpn"},
+            {"container_name": "vpn"},
+            {},
+            {"a": "ab", "default": "c"},
+        ),
+        (ALONE | mounts("./a:/s:ro"), mounts("./a/b:/s"), mounts("./ab:/s"), {"a": "ab", "default": "c"}),
+        (ALONE | mounts("./a/b:/s:ro"), mounts(".:/s"), {}, {"a": "ab", "default": "c"}),
+        (ALONE | mounts("./a:/s:ro"), mounts("./a/b:/s:ro"), {}, {"a": "a", "default": "bc"}),
+        (ALONE | mounts("/:/host:ro"), mounts("/srv:/s"), {}, {"a": "a", "default": "bc"}),
     ],
 )
 def test_which_services_share_a_node(read, a, b, c, groups):
@@ -77,6 +89,10 @@ def test_global_mode_runs_everywhere(read_web):
         (mounts("/anonymous"), OnLoss.WAIT),
         (mounts("/development:/d"), OnLoss.WAIT),
         (mounts("/run/media/usb:/d"), OnLoss.WAIT),
+        (mounts("./data:/d"), OnLoss.WAIT),
+        (mounts("./conf:/d:ro"), OnLoss.REPLACE),
+        ({"gpus": "all"}, OnLoss.REPLACE),
+        ({"devices": ["/dev/ttyUSB0"], "x-fogorch": {"on_loss": "fence"}}, OnLoss.FENCE),
         ({"devices": ["/dev/ttyUSB0"]}, OnLoss.WAIT),
         ({"x-fogorch": {"on_loss": "wait"}}, OnLoss.WAIT),
     ],
@@ -91,6 +107,12 @@ def test_work_with_local_data_waits_for_its_node(read, keys, on_loss):
         (ALONE, {"deploy": {"replicas": 3}}, "differ in deploy.replicas"),
         (ALONE, {"deploy": {"mode": "global"}}, "differ in deploy.mode"),
         ({"x-fogorch": {"on_loss": "wait"}}, {"x-fogorch": {"on_loss": "replace"}}, "x-fogorch.on_loss"),
+        (
+            {"deploy": {"update_config": {"delay": "1s"}}},
+            {"deploy": {"update_config": {"delay": "2s"}}},
+            "differ in deploy.update_config.delay",
+        ),
+        ({"x-fogorch": {"apart_from": "b"}}, {}, "cannot be apart"),
         ({"ports": ["80:80"]}, {"ports": ["127.0.0.1:80:81"]}, "both publish port 80/tcp"),
         ({"container_name": "app"}, {"container_name": "app"}, "container_name 'app'"),
     ],
@@ -106,9 +128,86 @@ def test_separate_groups_may_publish_the_same_port(read):
     assert [port.published for group in stack.groups for port in group.ports] == [80, 80]
 
 
-def test_a_dependency_on_another_group_is_warned_of(read):
-    (warning,) = read(file_of(a=ALONE, b={"depends_on": ["a"]})).warnings
-    assert "'a' is placed apart" in warning
+@pytest.mark.parametrize(
+    ("a", "is_warned"),
+    [
+        (ALONE, False),
+        (ALONE | {"expose": ["53/udp"]}, True),
+        (ALONE | {"ports": ["53:53/udp"]}, True),
+        (ALONE | {"ports": ["53:53/udp"], "expose": [53]}, False),
+        (ALONE | {"expose": ["53/udp"], "network_mode": "host"}, False),
+        ({"expose": ["53/udp"]}, False),
+    ],
+)
+def test_only_udp_to_another_group_is_warned_of(read, a, is_warned):
+    warnings = read(file_of(a=a, b={"depends_on": ["a"]})).warnings
+    assert ["'a' has only UDP ports" in warning for warning in warnings] == [True] * is_warned
+
+
+def test_a_link_to_another_group_becomes_an_alias(read):
+    stack = read(file_of(a=ALONE, b={"links": ["a:db", "c:near"]}, c={})).stack
+    (a,), (b, c) = (group.services for group in stack.groups)
+    assert (a.networks, c.networks) == ((Attachment(aliases=("db",)),), (Attachment(),))
+    assert (b.option("links"), b.depends_on) == (["c:near"], (Dependency("a"), Dependency("c")))
+
+
+def test_a_group_takes_its_pace_from_all_its_services(read):
+    a = {"update_config": {"parallelism": 0, "delay": "1m", "order": "start-first"}}
+    b = {
+        "update_config": {"delay": "60s", "monitor": "500ms", "max_failure_ratio": 0.5},
+        "rollback_config": {"failure_action": "pause"},
+    }
+    (group,) = read(file_of(a={"deploy": a}, b={"deploy": b})).stack.groups
+    assert group.update == Pace(0, 60, 0.5, OnFailure.ROLLBACK, 0.5, starts_first=True)
+    assert group.rollback == Pace(on_failure=OnFailure.PAUSE)
+
+
+@pytest.mark.parametrize(
+    ("deploy", "extension", "cause"),
+    [
+        ({"mode": "global"}, {}, "nothing to fence"),
+        ({"update_config": {"order": "start-first"}}, {}, "use stop-first"),
+        ({"rollback_config": {"order": "start-first"}}, {}, "use stop-first"),
+        ({}, {"on_zone_loss": "replace"}, "never changes zone"),
+    ],
+)
+def test_what_could_run_fenced_work_twice_is_refused(refusal, deploy, extension, cause):
+    assert cause in refusal(file_of(a={"deploy": deploy, "x-fogorch": {"on_loss": "fence"} | extension}))
+
+
+def test_fenced_work_is_told_that_its_data_stays(read):
+    (warning,) = read(file_of(a=mounts("v:/v", "w:/w:ro") | {"x-fogorch": {"on_loss": "fence"}})).warnings
+    assert warning.endswith(
+        "the data in '/v' does not follow 'a' to another node, unless its driver shares it"
+    )
+
+
+def affinity(**wishes):
+    return {"x-fogorch": wishes}
+
+
+def test_affinity_is_between_groups_and_apart_is_mutual(read):
+    stack = read(file_of(a=affinity(beside=["c"]), b=affinity(apart_from=["a", "b"]), c={})).stack
+    assert [(g.name, g.beside, g.apart, g.max_per_node) for g in stack.groups] == [
+        ("a", ("default",), ("b",), 0),
+        ("b", (), ("a",), 1),
+        ("default", (), (), 0),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "c", "cause"),
+    [
+        (affinity(beside="b"), affinity(beside="a"), {}, "a -> b -> a"),
+        (affinity(beside="b"), affinity(near="a"), {}, "a -> b -> a"),
+        (affinity(beside="b"), affinity(apart_from="a"), {}, "'a' and 'b' must be apart"),
+        (affinity(beside="b"), affinity(beside="c"), affinity(apart_from="a"), "'a' and 'c' must be apart"),
+        (affinity(beside=["b", "c"]), ALONE, affinity(apart_from="b"), "on the node of 'a'"),
+        (affinity(beside="bb"), {}, {}, "no service 'bb' runs; did you mean 'b'?"),
+    ],
+)
+def test_affinity_that_cannot_be_met_is_refused(refusal, a, b, c, cause):
+    assert cause in refusal(file_of(a=a, b=b, c=c))
 
 
 def test_awaiting_the_end_of_a_service_that_is_always_restarted_is_warned_of(read):

@@ -12,6 +12,7 @@ from fogorch.core.usage import Handler, Reaction
     [
         ("""echo "a b" 'c d' e\\ f g#h ''""", Argv(("echo", "a b", "c d", "e f", "g#h", ""))),
         (r'''sh -c "echo \$$HOME \"x\"\n" '\n'"."''', Argv(("sh", "-c", 'echo $HOME "x"\n', r"\n."))),
+        ("echo $$(id -u) 2>&1 a", Argv(("echo", "$(id -u)"))),
         ("[echo, a b]", Argv(("echo", "a b"))),
         ('""', Argv()),
         ("[]", Argv()),
@@ -40,7 +41,8 @@ def test_commands_are_split_as_compose_splits_them(web, key, written, argv):
         ("123456789.5", "1.234567895e+08"),
         ("123e4567", "123e4567"),
         ("1:20", "1:20"),
-        ("2001-01-01", "2001-01-01"),
+        ("2001-01-01", "2001-01-01 00:00:00 +0000 UTC"),
+        ("2001-13-01", "2001-13-01"),
         ("''", ""),
     ],
 )
@@ -79,16 +81,16 @@ def test_ports(web, written, ports):
     ("written", "kind", "source", "read_only"),
     [
         ("data:/in/", "volume", "data", False),
-        ("'/srv//a/../b/:/in:ro,z'", "bind", "/srv/b", True),
-        ("./conf:/in:rw", "bind", "{folder}/conf", False),
+        ("'/srv//a/../b/:/in:ro'", "bind", "/srv/b", True),
+        ("./conf:/in:rw", "bundle", "conf", False),
         ("~/conf:/in", "bind", "/home/ada/conf", False),
-        ("{type: bind, source: conf, target: /in, read_only: 'true'}", "bind", "{folder}/conf", True),
+        ("{type: bind, source: conf, target: /in, read_only: 'true'}", "bundle", "conf", True),
         ("{type: tmpfs, target: /in}", "tmpfs", "", False),
         ("/old:/in, /new:/in", "bind", "/new", False),
     ],
 )
-def test_mounts(web, folder, written, kind, source, read_only):
-    mount = Mount(MountKind(kind), source.format(folder=folder), "/in", read_only)
+def test_mounts(web, written, kind, source, read_only):
+    mount = Mount(MountKind(kind), source, "/in", read_only)
     assert web(f"volumes: [{written}]", HOME="/home/ada").mounts == (mount,)
 
 
@@ -122,10 +124,18 @@ def test_a_group_lists_the_volumes_that_it_mounts(read):
         ("restart: on-failure:3", Restart.ON_FAILURE, 3),
         ("deploy: {restart_policy: {condition: on-failure, max_attempts: 4}}", Restart.ON_FAILURE, 4),
         ("restart: always\n    deploy: {restart_policy: {condition: none}}", Restart.NO, 0),
+        ("deploy: {mode: replicated-job}", Restart.ON_FAILURE, 3),
+        (
+            "deploy: {mode: global-job, restart_policy: {condition: any, max_attempts: 9}}",
+            Restart.ON_FAILURE,
+            9,
+        ),
+        ("restart: no\n    deploy: {mode: global-job}", Restart.NO, 0),
     ],
 )
 def test_restart(web, keys, restart, max_restarts):
     assert (web(keys).restart, web(keys).max_restarts) == (restart, max_restarts)
+    assert web(keys).is_job == ("-job" in keys)
 
 
 def test_resources_and_radar(web):
@@ -150,34 +160,33 @@ def test_dependencies(read):
           migrate: {command: ./migrate, depends_on: [db]}
     """)
     app, _, migrate = compose.stack.groups[0].services
-    assert app.depends_on == (Dependency("db"), Dependency("migrate", completed=True))
+    assert app.depends_on == (Dependency("db", healthy=True), Dependency("migrate", completed=True))
     assert (migrate.image, migrate.depends_on, migrate.restart) == (
         "",
         (Dependency("db"),),
         Restart.ON_FAILURE,
     )
     assert [warning.partition(".yaml:")[2] for warning in compose.warnings] == [
-        "6: service_healthy is not supported yet and is read as service_started",
-        "7: the optional dependency 'debug' is not among the services",
-        "9: 'debug' is left out, because it has profiles",
+        "7: the optional dependency 'debug' is left out: its profile is off"
     ]
 
 
 @pytest.mark.parametrize(
     ("keys", "text"),
     [
-        ("healthcheck: {test: ok}", "services.web.healthcheck is not supported yet"),
-        ("deploy: {resources: {limits: {pids: 9}}}", "services.web.deploy.resources.limits.pids is not"),
+        ("build: .", "services.web.build is ignored: nodes do not build"),
+        ("healthcheck: {start_interval: 1s}", "healthcheck.start_interval is ignored: checks run at"),
+        ("networks: {default: {gw_priority: 1}}", "services.web.networks.default.gw_priority is ignored"),
         ("deploy: {placement: {constraints: [node.role == manager]}}", "there are no managers"),
-        ("deploy: {mode: global-job}", "is read as global"),
-        ("ports: [{target: 80, name: http}]", "ports.name is not"),
+        ("ports: [{target: 80, name: http}]", "ports.name is ignored"),
         ("ports: [{target: 80, mode: ingress}]", "only where the service runs"),
         ("ports: [9000-9005:80]", "9000 is used"),
-        ("volumes: ['/a:/a:rshared']", "volumes.bind.propagation is not"),
-        ("volumes: [{type: npipe, source: a, target: /a}]", "type npipe is not"),
-        ("volumes: [./conf:/conf]", "shop/conf is looked up on the node that wins"),
+        ("volumes: [/a:/a:readonly]", "'readonly' is not a mount option and is ignored; read only is 'ro'"),
+        ("volumes: [{type: npipe, source: a, target: /a}]", "type npipe is left out"),
+        ("volumes: [$PWD/conf:/conf]", "shop/conf is looked up on the node that wins"),
+        ("volumes: [~/conf:/conf]", "/home/ada/conf is looked up on the node that wins"),
         ("volumes: [/a:/in, /b:/in]", "mounts '/in' too"),
-        ("command: make && make install", "'&&' is only an argument"),
+        ("command: make && make install", "ends before '&&'"),
         ("environment: {VERSION: 3.10}", "'VERSION' is read as 3.1"),
         ("command: [$UNSET]", "UNSET is not set"),
         ("deploy: {placement: {preferences: [spread: node.labels.rack]}}", "only node.zone can be used"),
@@ -186,7 +195,7 @@ def test_dependencies(read):
     ],
 )
 def test_what_has_no_effect_is_named(read_web, folder, keys, text):
-    (warning,) = read_web(keys).warnings
+    (warning,) = read_web(keys, HOME="/home/ada", PWD=str(folder)).warnings
     assert warning.startswith(f"{folder}/compose.yaml:4: ")
     assert text in warning
 
@@ -205,44 +214,47 @@ def test_supported_keys_and_extensions_give_no_warning(read_web):
         ("x-fogorch: {radar: {memroy: 1}}", "did you mean 'memory'?"),
         ("x-fogorch: {onloss: wait}", "did you mean 'on_loss'?"),
         ("x-fogorch: {on_loss: wiat}", "did you mean 'wait'?"),
-        ("x-fogorch: {on_loss: fence}", "fence is not supported yet"),
+        ("healthcheck: {interval: 30}", "with its unit, such as 30s"),
+        ("deploy: {update_config: {failure_action: rolback}}", "did you mean 'rollback'?"),
+        ("volumes: ['C:\\a:/a']", "a path on a Linux node"),
         ("x-fogorch: {radar: {cpu: 6}}", "'cpu' must be a number from 0 to 5, but is 6"),
         ("x-fogorch: {radar: {cpu: .nan}}", "must be a number"),
         ("x-fogorch: {radar: [1]}", "'radar' must be a mapping, but is a list"),
         ("command: echo 'a", "never closed"),
         ("command: [sleep, 1]", "must be text in quotes, but is 1"),
         ('command: "a\\0b"', "NUL"),
-        ('command: "\\ud800"', "not valid Unicode"),
+        ('command: "\\ud800"', "invalid Unicode"),
         ("environment: [A = 1]", "'A ' cannot name a variable"),
         ("environment: [A: 1]", "must be NAME=value or NAME, but is a mapping"),
         ("environment: {A: [1]}", "'A' must be text, but is a list"),
         ("ports: 80:80", "'ports' must be a list"),
-        ("ports: [0]", "ports go from 1 to 65535"),
+        ("ports: [0]", "must be 1 or more"),
         ("ports: [70000:80]", "70000 cannot be used"),
         ("ports: [http]", "'http' is not a port"),
         ("ports: [1-2:3-5]", "differ in length"),
         ("ports: [localhost:80:80]", "'localhost' is not an IP address"),
         ("ports: [80/upd]", "did you mean 'udp'?"),
-        ("ports: [{published: 80}]", "'target' must be a number"),
+        ("ports: [{published: 80}]", "needs a 'target'"),
         ("ports: [80:80, 80:81]", "publishes port 80/tcp twice"),
-        ("ports: [1-65535]", "more than 4,096 ports"),
+        ("ports: [1-65535]", "more than 20,000 ports"),
+        ("ports: [1-4097]", "more than 4,096 ports"),
         ("volumes: [dta:/a]", "does not declare 'dta'; did you mean 'data'?"),
         ("volumes: [conf/nginx:/a]", "a path starts with"),
         ("volumes: [/a:ro]", "must be an absolute path"),
         ("volumes: [':/a']", "no part empty"),
-        ("volumes: [/a:/a:readonly]", "not a mount option"),
         ("volumes: [~/a:/a]", "HOME"),
-        ("volumes: [{type: bind, target: /a}]", "'source' must be text, but is empty or missing"),
+        ("volumes: [{type: bind, target: /a}]", "needs a 'source'"),
         ("restart: allways", "did you mean 'always'?"),
         ("restart: on-failure:4294967296", "must be a number from 0 to 4,294,967,295"),
         ("container_name: my web", "must be 2 to 253 letters"),
         ("depends_on: [webb]", "did you mean 'web'?"),
         ("depends_on: [web]", "cycle: web -> web"),
         ("network_mode: service:vpn", "no service 'vpn'"),
-        ("deploy: {replicas: -1}", "from 0 to 10,000"),
+        ("deploy: {replicas: -1}", "0 or more"),
+        ("scale: 10001", "from 0 to 10,000"),
         ("deploy: {replicas: 1.5}", "a whole number"),
-        ("deploy: {replicas: true}", "must be a number"),
-        pytest.param(f"deploy: {{replicas: {'9' * 5000}}}", "must be a number", id="5000 digits"),
+        ("deploy: {replicas: true}", "must be a whole number"),
+        pytest.param(f"deploy: {{replicas: {'9' * 5000}}}", "must be a whole number", id="5000 digits"),
         ("deploy: {mode: global, replicas: 2}", "'replicas' cannot be set"),
         ("deploy: {resources: {limits: {cpus: 1e300}}}", "must be a number"),
         ("deploy: {resources: {limits: {memory: 99999P}}}", "larger than any machine"),
@@ -262,9 +274,9 @@ def test_a_mistake_gets_its_line_and_cause(read_web, keys, cause):
     ("service", "cause"),
     [
         ("web: {build: ., command: serve}", "push an image for 'web' first"),
-        ("web: {extends: base}", "'extends' is not supported yet"),
+        ("web: {extends: base}", "this file has no service 'base'"),
         ("web: {command: []}", "needs an 'image', or a 'command'"),
-        ("web:", "needs an 'image', or a 'command'"),
+        ("web:", "'web' is empty"),
         ("web: {image: $UNSET, command: serve}", "must be the name of an image"),
         ("web: nginx", "'web' must be a mapping"),
         ("my web: {image: nginx}", "cannot name a service"),

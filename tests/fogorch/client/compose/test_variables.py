@@ -73,3 +73,16 @@ def test_a_bad_dotenv_is_named_without_its_values(web, folder, content, line, ca
         web("")
     assert (caught.value.file, caught.value.line) == (str(folder / ".env"), line)
     assert "secr" not in caught.value.cause
+
+
+def test_a_dollar_in_a_password_is_warned_of_without_the_rest(read_web, write):
+    write({"db.env": "# note\nPASSWORD=open$sesame\n"})
+    (warning,) = read_web("env_file: db.env").warnings
+    assert "db.env:2: a variable on this line is not set" in warning
+    assert "sesame" not in warning
+
+
+@pytest.mark.parametrize("entry", ["db.env", "[{path: db.env, format: raw}]"])
+def test_an_env_file_saved_on_windows_reads_the_same(web, write, entry):
+    write({"db.env": "\ufeffA=1\r\n\r\nB=2\r\n"})
+    assert web(f"env_file: {entry}").environment == {"A": "1", "B": "2"}

@@ -1,0 +1,3 @@
+include: [queue.yaml]
+services:
+  cache: {image: cache, volumes: ["./cache:/cache"]}

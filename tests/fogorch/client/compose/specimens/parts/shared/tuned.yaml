@@ -1,0 +1,2 @@
+services:
+  cache: {mem_limit: $SIZE}
