@@ -39,7 +39,7 @@ class Cargo:
         """The blob of a file or a folder, or nothing if there is none."""
         path = source.text()
         if path not in self._packed:
-            with source.place.reading(path):
+            with source.place.reading(path, f"; {_WAY_OUT}"):
                 self._packed[path] = self._pack(Path(path), source) if os.path.lexists(path) else ""
         return self._packed[path]
 
@@ -69,7 +69,7 @@ class Cargo:
         files = []
         for name, path, status in entries:
             is_folder = stat.S_ISDIR(status.st_mode)
-            with source.place.reading(path):
+            with source.place.reading(path, f"; {_WAY_OUT}"):
                 content = b"" if is_folder else _read(path, status.st_size, source)
             owner = self._owners.get(source.text(), (0, 0))
             files.append(File(name, is_folder, content, status.st_mode & 0o777, *owner))
@@ -92,7 +92,7 @@ class Cargo:
                 continue
             yield name, real, real.stat()
             if real.is_dir():
-                with source.place.reading(real), os.scandir(real) as listing:
+                with source.place.reading(real, f"; {_WAY_OUT}"), os.scandir(real) as listing:
                     names = sorted(entry.name for entry in islice(listing, MAX_FILES))
                 if (seen := seen + len(names)) > MAX_FILES:
                     raise source.error(

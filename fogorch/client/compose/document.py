@@ -40,17 +40,16 @@ _IDLE_TAGS = {None, *_MERGE_TAGS} | {
 
 def load_documents(path: Path, budgets: Budgets, *, any_keys: bool = False) -> list[Node]:
     """Without `any_keys`, a key that YAML reads as a number or a boolean is refused, as in Compose."""
-    documents = list(_Builder(str(path), read_text(path), budgets, any_keys).documents())
-    if not documents:
-        raise Place(str(path)).error("the file is empty")
-    return documents
+    return list(_Builder(str(path), read_text(path), budgets, any_keys).documents())
 
 
 def load_document(path: Path) -> Node:
-    first, *others = load_documents(path, Budgets(), any_keys=True)
-    if others:
-        raise others[0].error("a second YAML document starts here; keep one to a file")
-    return first
+    documents = load_documents(path, Budgets(), any_keys=True)
+    if not documents:
+        raise Place(str(path)).error("the file is empty")
+    if len(documents) > 1:
+        raise documents[1].error("a second YAML document starts here; keep one to a file")
+    return documents[0]
 
 
 def charge_copy(node: Node, budgets: Budgets, place: Place, depth: int = 0) -> None:
@@ -85,6 +84,8 @@ def _syntax_error(file: str, text: str, error: yaml.MarkedYAMLError) -> ComposeE
     no_break_spaces = [number for number, line in enumerate(lines, 1) if "\N{NO-BREAK SPACE}" in line]
     if lines[-1].startswith("\t", mark.column):
         cause = "YAML does not allow a tab here; use spaces"
+    elif error.problem == "found unexpected ':'":
+        cause += "; put a space after it, or the value in quotes"
     elif no_break_spaces:
         cause += f" (line {no_break_spaces[-1]} has a no-break space, which is no space to YAML)"
     elif error.context and start and start.line != mark.line:
@@ -125,7 +126,7 @@ class _Builder:
         place = Place(self._file, event.start_mark.line + 1)
         if isinstance(event, events.AliasEvent):
             if event.anchor not in self._anchors:
-                raise place.error(f"no anchor {quote(event.anchor)} is complete before this alias")
+                raise place.error(f"no anchor {quote(event.anchor or '')} is complete before this alias")
             charge_copy(self._anchors[event.anchor], self._budgets, place, depth)
             return replace(self._anchors[event.anchor], place=place, name=name)
 

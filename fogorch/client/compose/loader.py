@@ -1,6 +1,6 @@
 """Makes one model of many documents: `include`, then `extends`, then each document over those before it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -17,10 +17,13 @@ _INCLUDED = ("services", "networks", "volumes", "secrets", "configs", "models")
 _NO_DOWNLOADS = "; only files on this machine can be named"
 
 
-def load_files(paths: Iterable[Path], budgets: Budgets) -> list[Node]:
-    documents = []
+def load_files(paths: Sequence[Path], budgets: Budgets) -> list[Node]:
+    """A file that is all comments, as an override often is, counts as one empty document."""
+    documents: list[Node] = []
     for path in paths:
-        documents += load_documents(path, budgets)
+        found = load_documents(path, budgets) or [Node({}, Place(str(path)))]
+        budgets.files.spend(len(found), Place(str(path)))
+        documents += found
     return documents
 
 
@@ -28,7 +31,6 @@ def merge_documents(documents: Sequence[Node], scope: Scope, including: tuple[Pa
     """`including` are the files that led here."""
     model = documents[0].holding({})
     for document in documents:
-        scope.variables.budgets.files.spend(1, document.place)
         own = PROJECT.expand(scope.variables.interpolate(document), scope, "")
         for entry in own["include"].items():
             included = _include(entry, scope, (*including, Path(document.place.file).resolve()))
@@ -74,8 +76,7 @@ def _with_extends(document: Node, scope: Scope) -> Node:
 
     @cache
     def services_in(path: Path) -> Mapping[str, Node]:
-        budgets.files.spend(1, Place(str(path)))
-        return scope.variables.interpolate(load_documents(path, budgets)[0])["services"].mapping()
+        return scope.variables.interpolate(load_files([path], budgets)[0])["services"].mapping()
 
     def extended(service: Node, file: Path | None, chain: tuple[tuple[Path | None, str], ...]) -> Node:
         """`file` is the one that has the service, unless that is the document itself."""

@@ -105,6 +105,11 @@ def _check_service(name: str, service: Node) -> None:
         raise service["scale"].error("scale differs from deploy.replicas; keep one of them")
     if service["container_name"] and replicas and replicas.plain() > 1:
         raise service["container_name"].error("replicas cannot share a 'container_name'; leave it out")
+    targets = {mount["target"].text() for mount in service["volumes"].items()}
+    for item in service["tmpfs"].items():
+        if (target := item.text().partition(":")[0]) in targets:
+            raise item.error(f"something else is mounted on {quote(target)} too; keep one of them")
+        targets.add(target)
     platforms = service["build"]["platforms"].texts()
     if platforms and service["platform"] and service["platform"].text() not in platforms:
         raise service["platform"].error("the 'platform' is not among build.platforms")

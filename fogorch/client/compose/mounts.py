@@ -132,7 +132,7 @@ _MOUNT = Record(
     check=_check_mount,
 )
 _DEVICE = Record({"source target permissions": TEXT}, required="source target", rewrite=_expand_device)
-_FILE = Record({"source target uid gid": kept(TEXT), "mode": MODE}, "source", rewrite=short_for("source"))
+_FILE = Record({"source target uid gid": TEXT, "mode": MODE}, "source", rewrite=short_for("source"))
 
 MOUNTS = Many(_MOUNT, identity=lambda mount: mount["target"].text(), rewrite=_expand_mounts)
 DEVICES = Many(_DEVICE, identity=lambda device: device["target"].text(""))

@@ -35,7 +35,7 @@ def read_port(node: Node, warnings: Warnings) -> Port:
 
 
 def _expand(node: Node, scope: Scope) -> list[Node]:
-    ports = []
+    ports: list[Node] = []
     for item in node.items():
         ports += [item] if isinstance(item.value, dict) else _expand_short(item, scope)
     return ports

@@ -134,6 +134,8 @@ def _files_of(path: Path) -> list[Path]:
 def _model(
     documents: Sequence[Node], name: str | None, profiles: Iterable[str], variables: Variables
 ) -> tuple[Node, Scope]:
+    if not any(document.mapping() for document in documents):
+        raise documents[0].error("the file is empty")
     folder = absolute(documents[0].place.file).parent
     name = _stack_name(name, documents, folder, variables)
     scope = Scope(folder, replace(variables, values={**variables.values, _NAME_VARIABLE: name}))

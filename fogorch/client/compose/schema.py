@@ -149,7 +149,7 @@ def _check_file(node: Node) -> Node:
 
 _ULIMITS = Named(_Ulimit({"soft hard": kept(WHOLE)}, required="soft hard", replaces=True))
 _HOOK = {"command": ARGV, "user working_dir": TEXT, "privileged": FLAG, "environment": UNRESOLVED}
-_RATES = Many(Record({"path": TEXT, "rate": SIZE}))
+_RATES = Many(Record({"path": TEXT, "rate": kept(SIZE)}))
 _MEMORY = Shape(rewrite=lambda node, scope: node.text() and SIZE.expand(node, scope, ""))
 
 _BUILD = Record(

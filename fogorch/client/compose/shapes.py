@@ -167,9 +167,12 @@ class Record(Shape):
         for key in self.required.split():
             if not node[key]:
                 raise node.error(f"{node.name} needs a {quote(key)}")
-        stated = {k: v for k, v in node.mapping().items() if v.value or (v and self._part(k).kept)}
+        stated = {k: v for k, v in node.mapping().items() if v.value or self._keeps(k, v)}
         node = replace(node, value=stated)
         return node.with_defaults(**self.defaults) if self.defaults else node
+
+    def _keeps(self, key: str, empty: Node) -> bool:
+        return self._part(key).kept if empty else key not in self.keys
 
 
 def refuse_repeats(items: list[Node]) -> None:

@@ -49,11 +49,11 @@ class Place:
             raise self.error(str(error)) from None
 
     @contextmanager
-    def reading(self, what: str | Path = "the file") -> Iterator[None]:
+    def reading(self, what: str | Path = "the file", way_out: str = "") -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            raise self.error(f"cannot read {what}: {error.strerror}") from None
+            raise self.error(f"cannot read {what}: {error.strerror}{way_out}") from None
 
 
 class Warnings:

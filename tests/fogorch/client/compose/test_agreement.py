@@ -56,6 +56,7 @@ def test_real_files_resolve_as_in_docker(test_data):
         ("networks: [back]", "the top-level 'networks' does not declare 'back'"),
         ("secrets: [key]", "the top-level 'secrets' does not declare 'key'"),
         ("network_mode: host, networks: [default]", "joins no 'networks'"),
+        ("tmpfs: /a:size=1m, volumes: [/a]", "something else is mounted on '/a'"),
         ("links: [db]", "there is no service 'db'"),
         ("scale: 2, container_name: web", "replicas cannot share"),
         ("scale: 2, deploy: {replicas: 3}", "scale differs from deploy.replicas"),

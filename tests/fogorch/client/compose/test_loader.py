@@ -22,6 +22,11 @@ def test_only_a_folder_brings_its_override(write, folder):
     assert images(read_compose(reversed_order, environ={})) == {"a": "one"}
 
 
+def test_an_override_may_be_all_comments(write, folder):
+    write({"compose.yaml": "services: {a: {image: one}}", "docker-compose.override.yml": "# services:"})
+    assert images(read_compose(folder, environ={})) == {"a": "one"}
+
+
 def test_a_folder_may_list_its_files_in_a_variable(write, folder):
     write({".env": "COMPOSE_FILE=a.yaml:b.yaml", "a.yaml": "services: {a: {image: a}}"})
     write({"b.yaml": "services: {b: {image: b}}"})

@@ -133,6 +133,7 @@ BAD_FILES = [
     (SMALL + "name: 店", "2: '店' cannot name a stack"),
     (SMALL + "volumes: {a/b: }", "2: 'a/b' cannot name a volume"),
     (SMALL + SMALL, "2: the key 'services' is already on line 1"),
+    (SMALL + "x-a: {b:}", "2: this is not valid YAML: found unexpected ':'; put a space"),
     (SMALL + "x-a: {1: b}", "2: a key must be text in quotes, but is 1"),
     ("services:\n\tweb:", "2: YAML does not allow a tab"),
     ("services:\n  web: 'a\n", "3: this is not valid YAML: found unexpected end of stream (while scanning"),

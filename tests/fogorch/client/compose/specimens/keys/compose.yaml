@@ -4,6 +4,7 @@ name: Every-${SITE:-Key}
 x-logs: &logs
   driver: json-file
   options: {max-size: 10m, max-file: 3, tag: "${TAG:-{{.Name}}}"}
+x-empty:
 x-notes: [1.0, $$5, {owner: $USER}]
 services:
   short:
