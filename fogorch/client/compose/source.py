@@ -1,5 +1,6 @@
 """Files as text, places in them, and what we have to say about those places."""
 
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -120,7 +121,7 @@ def read_text(path: Path) -> str:
     if len(data) > MAX_FILE_BYTES:
         raise start.error(f"the file is larger than {MAX_FILE_BYTES // 1024} KiB")
     try:
-        return data.decode("utf-8-sig").replace("\r\n", "\n")
+        return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ComposeError(str(path), line, "this is not UTF-8 text; save the file as UTF-8") from None

@@ -15,6 +15,7 @@ from fogorch.client.compose.source import quote
 from fogorch.core.resources import parse_size
 
 MAX_CPUS = 100_000
+MAX_PATH = 4096
 
 _LARGEST = 2**63 - 1
 _UNITS_NS = {"ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": 10**9, "m": 60 * 10**9}
@@ -93,6 +94,8 @@ def names(entry: Any) -> Rewrite:
 
 def local_path(node: Node, scope: Scope) -> str:
     written = node.text()
+    if len(written) > MAX_PATH:
+        raise node.must_be(f"a path of up to {MAX_PATH:,} characters")
     if written.startswith("/") or not written:
         return written
     if not written.startswith("~"):

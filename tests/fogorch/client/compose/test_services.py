@@ -242,6 +242,7 @@ def test_supported_keys_and_extensions_give_no_warning(read_web):
         ("volumes: [conf/nginx:/a]", "a path starts with"),
         ("volumes: [/a:ro]", "must be an absolute path"),
         ("volumes: [':/a']", "no part empty"),
+        pytest.param(f"volumes: [.{'/a' * 3000}:/a]", "up to 4,096 characters", id="long path"),
         ("volumes: [~/a:/a]", "HOME"),
         ("volumes: [{type: bind, target: /a}]", "needs a 'source'"),
         ("restart: allways", "did you mean 'always'?"),

@@ -40,7 +40,7 @@ def test_bad_interpolation(refusal, written, cause):
     assert refusal(f"services:\n  web:\n    image: '{written}'", EMPTY="").startswith(f"3: {cause}")
 
 
-@pytest.mark.parametrize(("start", "newline"), [("", "\n"), ("\ufeff", "\r\n")])
+@pytest.mark.parametrize(("start", "newline"), [("", "\n"), ("\ufeff", "\r\n"), ("", "\r")])
 def test_dotenv_fills_in_what_the_environment_lacks(web, folder, start, newline):
     lines = ["A=file", "# note", "export B=$A-1 # note", "C='$A'", r'D="${B}\$A', 'end"', "REAL=file", "E"]
     (folder / ".env").write_bytes((start + newline.join(lines)).encode())
