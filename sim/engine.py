@@ -3,28 +3,57 @@
 import asyncio
 import random
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncGenerator, Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import count
+from types import MappingProxyType
+from typing import Any
 
 from fogorch.core.errors import EngineError
-from fogorch.core.stack import MountKind, Port, Service
+from fogorch.core.stack import MountKind, Options, Pin, Port, Service
 from node_agent.execute.docker.images import image_name, is_among
-from node_agent.execute.runtime import Container, ContainerKey, Launch, Survey
+from node_agent.execute.docker.sharing import lenders_of
+from node_agent.execute.runtime import (
+    LAST_CALL_S,
+    MIN_LEASE_S,
+    Container,
+    ContainerKey,
+    Execution,
+    Health,
+    Launch,
+    Output,
+    Survey,
+)
+from sim.contents import Echo, Place, SimFiles, SimLog
 
 _FIRST_PICKED_PORT = 32768
+_NOTHING: Mapping[Any, Any] = MappingProxyType({})
+_KILLED = 137
 
 
 class SimEngine:
     """Its own runtime. It outlives the agents that use it, and its containers run until told otherwise.
 
-    `on_change` is told of every change of state. Each delay is drawn from its range.
+    `on_change` is told of every change of state. Each delay is drawn from its range. What few engines
+    need is shared and empty until it is assigned, or is made at its first use.
     """
 
     kind = "docker"
     start_delay_s = (0.02, 0.2)
     stop_delay_s = (0.01, 0.1)
     pull_delay_s = (0.05, 0.5)
+    healthy_after_s: float | None = 1.0
+    """With None, a container with a health check is left starting."""
+    registry: Mapping[str, Pin] = _NOTHING
+    """What `resolve` knows. Other images can be pulled all the same."""
+    credentials: Mapping[str, bytes] = _NOTHING
+    """For the images that need some."""
+    behaviour: Callable[[Launch], None] | None = None
+    """Called after each start."""
+    _volume_stacks: Mapping[str, str] = _NOTHING
+    _leases: Mapping[ContainerKey, float] = _NOTHING
+    _logs: Mapping[ContainerKey, SimLog] = _NOTHING
 
     def __init__(self, rng: random.Random) -> None:
         self.containers: dict[ContainerKey, Container] = {}
@@ -40,6 +69,24 @@ class SimEngine:
         self.on_change: list[Callable[[], None]] = []
         self._halts = 0
         self._watchers: dict[asyncio.Event, Callable[[], None]] = {}
+
+    @cached_property
+    def files(self) -> SimFiles:
+        return SimFiles()
+
+    @property
+    def hosts(self) -> dict[ContainerKey, Mapping[str, str]]:
+        return {key: launch.hosts for key, launch in self.launches.items()}
+
+    def set_health(self, key: ContainerKey, health: Health) -> None:
+        """Of the key's container, if it runs."""
+        if self._runs(key):
+            self.containers[key] = replace(self.containers[key], health=health)
+            self._changed()
+
+    def say(self, key: ContainerKey, line: bytes, *, is_error: bool = False) -> None:
+        """Adds to the key's log."""
+        self._log(key).add(Output(line, is_error))
 
     def exit(self, key: ContainerKey, code: int, *, oom_killed: bool = False) -> None:
         """Ends the key's container, if it runs."""
@@ -88,33 +135,94 @@ class SimEngine:
             self._watchers.pop(ended, None)
         raise EngineError("the engine went away")
 
-    async def pull(self, image: str, progress: Callable[[str], None]) -> None:
+    async def resolve(self, image: str, credentials: bytes = b"") -> Pin | None:
+        self._check_up()
+        self._log_in(f"look up {image}", image, credentials)
+        return next((pin for name, pin in self.registry.items() if _is_same(name, image)), None)
+
+    async def pull(
+        self, image: str, progress: Callable[[str], None], credentials: bytes = b"", platform: str = ""
+    ) -> None:
         await self._take(self.pull_delay_s)
-        if image_name(image) in map(image_name, self.unpullable):
+        self._log_in(f"pull {image}", image, credentials)
+        if any(_is_same(name, image) for name in self.unpullable):
             raise EngineError(f"cannot pull {image}: manifest unknown")
         progress("downloaded")
         self.images.add(image_name(image))
         self._changed()
 
-    async def create_volume(self, name: str) -> None:
+    async def create_volume(self, name: str, stack: str = "", options: Options | None = None) -> None:
         self._check_up()
+        if stack and name not in self.volumes:
+            self._volume_stacks = {**self._volume_stacks, name: stack}
         self.volumes.add(name)
         self._changed()
 
+    async def has_files(self, stack: str, replica: int, source: str) -> bool:
+        return Place(stack, replica, source) in self.files
+
+    async def place_files(self, launch: Launch) -> list[str]:
+        bundles = (mount for mount in launch.service.mounts if mount.kind is MountKind.BUNDLE)
+        return [path for mount in bundles for path in self.files.place(launch, mount)]
+
+    async def remove_data(self, stack: str, keep: Collection[str]) -> None:
+        self._check_up()
+        doomed = {name for name, owner in self._volume_stacks.items() if owner == stack and name not in keep}
+        mounts = (mount for launch in self.launches.values() for mount in launch.service.mounts)
+        if used := doomed & {mount.source for mount in mounts if mount.kind is MountKind.VOLUME}:
+            raise EngineError(f"cannot remove the data of {stack}: volume is in use: {min(used)}")
+        self.volumes -= doomed
+        self._volume_stacks = {name: s for name, s in self._volume_stacks.items() if name not in doomed}
+        self.files.remove(stack, keep)
+        self._changed()
+
     async def start(self, launch: Launch) -> Container:
-        await self._take(self.start_delay_s)
         key = launch.key
-        if key not in self.containers:
-            self._create(launch)
-        if not self.containers[key].running:
-            ports = self._bind(self.launches[key])
-            self.starts[key] += 1
-            pid = self.starts.total()
-            self.containers[key] = replace(
-                self.containers[key], running=True, exit_code=None, pid=pid, ports=ports
+        if launch.lease_until is not None:
+            self._fence(launch, launch.lease_until)
+        try:
+            await self._take(self.start_delay_s)
+            if launch.lease_until is not None and self._lease_left_s(key) <= LAST_CALL_S:
+                raise EngineError(f"cannot start {launch.name}: its lease has ended")
+            if key not in self.containers:
+                self._create(launch)
+            if not self._runs(key):
+                self._run(launch)
+            return self.containers[key]
+        finally:
+            if not self._runs(key):
+                self._unfence(key)
+
+    async def extend_lease(self, key: ContainerKey, until: float) -> None:
+        if self._lease_left_s(key) <= LAST_CALL_S:
+            raise EngineError(
+                f"cannot extend the lease of {key.stack}/{key.service}/{key.replica}: it has ended"
             )
-            self._changed()
-        return self.containers[key]
+        self._lease(key, until)
+
+    async def set_hosts(self, key: ContainerKey, hosts: Mapping[str, str]) -> None:
+        self._check_up()
+        if self._runs(key):
+            self.launches[key] = replace(self.launches[key], hosts=hosts)
+
+    async def logs(
+        self, key: ContainerKey, *, tail: int | None, follow: bool
+    ) -> AsyncGenerator[Output, None]:
+        self._check_up()
+        if key not in self.containers:
+            raise EngineError(
+                f"cannot read the log of {key.stack}/{key.service}/{key.replica}: it is not here"
+            )
+        async for output in self._log(key).read(tail, lambda: follow and self._runs(key)):
+            yield output
+
+    async def execute(
+        self, key: ContainerKey, argv: Sequence[str], *, tty: bool, stdin: bool, user: str = ""
+    ) -> Execution:
+        self._check_up()
+        if not self._runs(key):
+            raise EngineError(f"cannot execute in {key.stack}/{key.service}/{key.replica}: it is not running")
+        return Echo(argv, stdin=stdin)
 
     async def stop(self, key: ContainerKey) -> None:
         await self._take(self.stop_delay_s)
@@ -122,8 +230,11 @@ class SimEngine:
 
     async def remove(self, key: ContainerKey, *, for_update: bool = False) -> None:
         await self._take(self.stop_delay_s)
+        self._end(key, 0)
         if self.containers.pop(key, None):
             del self.launches[key]
+            if key in self._logs:
+                self._logs = {other: log for other, log in self._logs.items() if other != key}
             self._changed()
 
     async def disk_usage(self) -> Mapping[ContainerKey, int]:
@@ -138,13 +249,103 @@ class SimEngine:
         for mount in launch.service.mounts:
             if mount.kind is MountKind.VOLUME and mount.source not in self.volumes:
                 raise EngineError(f"{problem}: no such volume: {mount.source}")
-        if not is_among(launch.service.image, self.images):
-            raise EngineError(f"{problem}: no such image: {launch.service.image}")
+        if not is_among(launch.service.pinned_image, self.images):
+            raise EngineError(f"{problem}: no such image: {launch.service.pinned_image}")
         if launch.name in self.foreign_names or any(c.name == launch.name for c in self.containers.values()):
             raise EngineError(f"{problem}: the name is already in use")
         self.launches[launch.key] = launch
         self.containers[launch.key] = Container(launch.revision, launch.name, running=False)
         self._changed()
+
+    def _run(self, launch: Launch) -> None:
+        key, made = launch.key, self.launches[launch.key]
+        for mount in made.service.mounts:
+            if (
+                mount.kind is MountKind.BUNDLE
+                and Place(key.stack, key.replica, mount.source) not in self.files
+            ):
+                raise EngineError(f"cannot start {launch.name}: ./{mount.source} is missing on this node")
+            if mount.kind is MountKind.SECRET and mount.blob not in launch.blobs:
+                raise EngineError(f"cannot start {launch.name}: the secret {mount.source} is missing")
+        for lender in lenders_of(made.service):
+            if key._replace(service=lender) not in self.containers:
+                raise EngineError(f"cannot start {launch.name}: it needs the container of {lender}")
+        pid = self.starts.total() + 1
+        addresses, ports = self._addresses(made, pid), self._bind(made)
+        if made.hosts != launch.hosts:
+            self.launches[key] = replace(made, hosts=launch.hosts)
+        check = made.service.option("healthcheck")
+        is_checked = check is not None and not check.get("disable") and check.get("test") != ["NONE"]
+        self.starts[key] += 1
+        self.containers[key] = replace(
+            self.containers[key],
+            running=True,
+            exit_code=None,
+            pid=pid,
+            ports=ports,
+            health=Health.STARTING if is_checked else None,
+            addresses=addresses,
+        )
+        for other, borrower in self.launches.items():
+            if other._replace(service=key.service) == key and key.service in lenders_of(borrower.service):
+                self.containers[other] = replace(self.containers[other], adrift=self._runs(other))
+        if is_checked and self.healthy_after_s is not None:
+            asyncio.get_running_loop().call_later(self.healthy_after_s, self._pass_check, key, pid)
+        self._changed()
+        if self.behaviour:
+            self.behaviour(launch)
+
+    def _pass_check(self, key: ContainerKey, pid: int) -> None:
+        if (found := self.containers.get(key)) and (found.pid, found.health) == (pid, Health.STARTING):
+            self.set_health(key, Health.HEALTHY)
+
+    def _addresses(self, launch: Launch, pid: int) -> Mapping[str, str]:
+        match launch.service.network_mode.partition(":"):
+            case ("host", _, _):
+                return {"127.0.0.1": "127.0.0.1"}
+            case ("none" | "container", _, _):
+                return {}
+            case ("service", _, name):
+                if not self._runs(lender := launch.key._replace(service=name)):
+                    raise EngineError(f"cannot start {launch.name}: {name} is not running")
+                return self.containers[lender].addresses
+        return {f"172.18.{pid // 250 % 256}.{pid % 250 + 2}": "172.18.0.1"}
+
+    def _fence(self, launch: Launch, until: float) -> None:
+        is_ending = launch.key in self._leases and self._lease_left_s(launch.key) <= LAST_CALL_S
+        if is_ending or until - asyncio.get_running_loop().time() < MIN_LEASE_S:
+            raise EngineError(f"cannot start {launch.name}: its lease is about to end")
+        self._lease(launch.key, until)
+
+    def _lease(self, key: ContainerKey, until: float) -> None:
+        """The container ignores the polite request, and so lives for as long as a real one is allowed to."""
+
+        def expire() -> None:
+            if self._leases.get(key) == until:
+                self.exit(key, _KILLED)
+
+        if key not in self._leases or until > self._leases[key]:
+            self._leases = {**self._leases, key: until}
+            asyncio.get_running_loop().call_at(until - 0.001, expire)
+
+    def _lease_left_s(self, key: ContainerKey) -> float:
+        return self._leases[key] - asyncio.get_running_loop().time() if key in self._leases else 0
+
+    def _unfence(self, key: ContainerKey) -> None:
+        if key in self._leases:
+            self._leases = {other: until for other, until in self._leases.items() if other != key}
+
+    def _log_in(self, goal: str, image: str, credentials: bytes) -> None:
+        if any(_is_same(name, image) and needed != credentials for name, needed in self.credentials.items()):
+            raise EngineError(f"cannot {goal}: unauthorized: authentication required")
+
+    def _log(self, key: ContainerKey) -> SimLog:
+        if key not in self._logs:
+            self._logs = {**self._logs, key: SimLog()}
+        return self._logs[key]
+
+    def _runs(self, key: ContainerKey) -> bool:
+        return key in self.containers and self.containers[key].running
 
     def _bind(self, launch: Launch) -> tuple[Port, ...]:
         if not launch.service.ports:
@@ -161,10 +362,14 @@ class SimEngine:
         return tuple(taken[others:])
 
     def _end(self, key: ContainerKey, code: int) -> bool:
-        container = self.containers.get(key)
-        if not container or not container.running:
+        if not self._runs(key):
             return False
-        self.containers[key] = replace(container, running=False, exit_code=code, pid=0, ports=())
+        self.containers[key] = Container(
+            self.containers[key].revision, self.containers[key].name, False, code
+        )
+        self._unfence(key)
+        if key in self._logs:
+            self._logs[key].wake()
         return True
 
     async def _take(self, delay_s: tuple[float, float]) -> None:
@@ -181,3 +386,8 @@ class SimEngine:
     def _changed(self) -> None:
         for changed in [*self.on_change, *self._watchers.values()]:
             changed()
+
+
+def _is_same(name: str, image: str) -> bool:
+    """Whether the image goes by that name, with its digest or without."""
+    return image_name(name) in (image_name(image), image_name(image.partition("@")[0]))

@@ -14,6 +14,11 @@ from typing import NamedTuple, Protocol
 from fogorch.core.accelerators import Accelerator
 from fogorch.core.stack import Network, Options, Pin, Port, Service
 
+MIN_LEASE_S = 3.0
+"""A fenced launch is not started with less than this left."""
+LAST_CALL_S = 2.0
+"""This long before its lease ends, a container is asked to stop, and the lease can no longer be extended."""
+
 
 class ContainerKey(NamedTuple):
     """A node has at most one container for each key."""
@@ -27,9 +32,10 @@ class ContainerKey(NamedTuple):
 class Launch:
     """All that it takes to make one container. The service's volume mounts carry the engine's names.
 
-    Containers with the same `scope` share their stack's networks, and reach each other there by name. `networks`
-    are the group's. `hosts` are further names with their addresses, and `blobs` has all that the mounts name.
-    `devices` has those for each of the service's demands. A fenced launch may run only until `lease_until`.
+    Containers with the same `scope` share their stack's networks, and reach each other there by name.
+    `networks` are the group's. `hosts` are further names with their addresses, and `blobs` has all that the
+    mounts name. `devices` has those for each of the service's demands. A fenced launch may run only until
+    `lease_until`.
     """
 
     key: ContainerKey
@@ -57,6 +63,8 @@ class Container:
 
     `ports` are those that it holds now, with the numbers that the engine picked. A plain process has no `id`.
     `health` is None without a check. `addresses` has, for each of its own, the node's on that network.
+    One that is `adrift` runs with the namespaces or volumes of a container that has since been started again.
+    `stop` and `start` mend that.
     """
 
     revision: str
@@ -69,6 +77,7 @@ class Container:
     id: str = ""
     health: Health | None = None
     addresses: Mapping[str, str] = field(default_factory=dict)
+    adrift: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,8 +132,8 @@ class Runtime(Protocol):
         """
 
     async def resolve(self, image: str, credentials: bytes = b"") -> Pin | None:
-        """Asks the image's registry, within seconds. None if the runtime has no registries, or if the registry
-        does not know an image that was built or loaded on this node.
+        """Asks the image's registry, within seconds. None if the runtime has no registries, or if the
+        registry does not know an image that was built or loaded on this node.
         """
 
     async def pull(
@@ -144,19 +153,22 @@ class Runtime(Protocol):
         """
 
     async def remove_data(self, stack: str, keep: Collection[str]) -> None:
-        """Deletes the volumes that it made for the stack, and the bundles' places, but for the volumes and the
-        `REPLICA/SOURCE` paths in `keep`.
+        """Deletes the volumes that it made for the stack, and the bundles' places, but for the volumes and
+        the `REPLICA/SOURCE` paths in `keep`.
         """
 
     async def start(self, launch: Launch) -> Container:
         """Creates the key's container if there is none, and starts it unless it runs.
 
-        Never pulls an image, or makes a named volume or a bundle: a missing one is an error. A fenced launch is
-        killed at `lease_until` by something that does not depend on this process, and is not started near it.
+        Never pulls an image, or makes a named volume or a bundle: a missing one is an error. A fenced launch
+        is dead by `lease_until`, whatever becomes of this process, and is not started near it.
         """
 
     async def extend_lease(self, key: ContainerKey, until: float) -> None:
-        """It never revives a container. Unlike other calls, it may overlap one for the same key."""
+        """Fails unless the key's container is being started, or runs under a lease that can be extended.
+
+        It never revives a container or shortens a lease. It may overlap another call for the same key.
+        """
 
     async def set_hosts(self, key: ContainerKey, hosts: Mapping[str, str]) -> None:
         """Replaces those of its launch, in a container that runs."""
