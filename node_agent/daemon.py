@@ -101,4 +101,4 @@ def _runtime(kind: str, owner: str, folder: DataFolder) -> Runtime:
         return ProcessRuntime(folder.processes)
     from node_agent.execute.docker.runtime import DockerRuntime
 
-    return DockerRuntime(owner)
+    return DockerRuntime(owner, folder.files)

@@ -32,6 +32,7 @@ class DataFolder:
         self.state = self.path / "state.sqlite"
         self.samples = self.path / "samples.sqlite"
         self.processes = self.path / "processes"
+        self.files = self.path / "files"
         self.admin_config = self.path / "admin.toml"
         self._identity = self.path / "node.toml"
 

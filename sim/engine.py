@@ -13,7 +13,8 @@ from typing import Any
 from fogorch.core.errors import EngineError
 from fogorch.core.stack import MountKind, Options, Pin, Port, Service
 from node_agent.execute.docker.images import image_name, is_among
-from node_agent.execute.docker.sharing import lenders_of
+from node_agent.execute.docker.objections import objection_to
+from node_agent.execute.docker.sharing import lenders_of, namespace_lenders
 from node_agent.execute.runtime import (
     LAST_CALL_S,
     MIN_LEASE_S,
@@ -49,6 +50,7 @@ class SimEngine:
     """What `resolve` knows. Other images can be pulled all the same."""
     credentials: Mapping[str, bytes] = _NOTHING
     """For the images that need some."""
+    absent_devices: Collection[str] = ()
     behaviour: Callable[[Launch], None] | None = None
     """Called after each start."""
     _volume_stacks: Mapping[str, str] = _NOTHING
@@ -109,7 +111,7 @@ class SimEngine:
         self._changed()
 
     def objection(self, service: Service) -> str | None:
-        return None if service.image else f"{service.name} has no image"
+        return objection_to(service, lambda path: path not in self.absent_devices)
 
     def has_image(self, survey: Survey, image: str) -> bool:
         return is_among(image, survey.images)
@@ -195,9 +197,7 @@ class SimEngine:
 
     async def extend_lease(self, key: ContainerKey, until: float) -> None:
         if self._lease_left_s(key) <= LAST_CALL_S:
-            raise EngineError(
-                f"cannot extend the lease of {key.stack}/{key.service}/{key.replica}: it has ended"
-            )
+            raise EngineError(f"cannot extend the lease of {key}: it has ended")
         self._lease(key, until)
 
     async def set_hosts(self, key: ContainerKey, hosts: Mapping[str, str]) -> None:
@@ -210,9 +210,7 @@ class SimEngine:
     ) -> AsyncGenerator[Output, None]:
         self._check_up()
         if key not in self.containers:
-            raise EngineError(
-                f"cannot read the log of {key.stack}/{key.service}/{key.replica}: it is not here"
-            )
+            raise EngineError(f"cannot read the log of {key}: it is not here")
         async for output in self._log(key).read(tail, lambda: follow and self._runs(key)):
             yield output
 
@@ -221,7 +219,7 @@ class SimEngine:
     ) -> Execution:
         self._check_up()
         if not self._runs(key):
-            raise EngineError(f"cannot execute in {key.stack}/{key.service}/{key.replica}: it is not running")
+            raise EngineError(f"cannot execute in {key}: it is not running")
         return Echo(argv, stdin=stdin)
 
     async def stop(self, key: ContainerKey) -> None:
@@ -259,6 +257,7 @@ class SimEngine:
 
     def _run(self, launch: Launch) -> None:
         key, made = launch.key, self.launches[launch.key]
+        is_new = self.containers[key].exit_code is None
         for mount in made.service.mounts:
             if (
                 mount.kind is MountKind.BUNDLE
@@ -286,8 +285,9 @@ class SimEngine:
             health=Health.STARTING if is_checked else None,
             addresses=addresses,
         )
+        tied = lenders_of if is_new else namespace_lenders
         for other, borrower in self.launches.items():
-            if other._replace(service=key.service) == key and key.service in lenders_of(borrower.service):
+            if other._replace(service=key.service) == key and key.service in tied(borrower.service):
                 self.containers[other] = replace(self.containers[other], adrift=self._runs(other))
         if is_checked and self.healthy_after_s is not None:
             asyncio.get_running_loop().call_later(self.healthy_after_s, self._pass_check, key, pid)

@@ -27,6 +27,9 @@ class ContainerKey(NamedTuple):
     service: str
     replica: int
 
+    def __str__(self) -> str:
+        return f"{self.stack}/{self.service}/{self.replica}"
+
 
 @dataclass(frozen=True, slots=True)
 class Launch:
@@ -63,8 +66,8 @@ class Container:
 
     `ports` are those that it holds now, with the numbers that the engine picked. A plain process has no `id`.
     `health` is None without a check. `addresses` has, for each of its own, the node's on that network.
-    One that is `adrift` runs with the namespaces or volumes of a container that has since been started again.
-    `stop` and `start` mend that.
+    One that is `adrift` runs in the namespaces of a container that has since been started again, or with
+    the volumes of one that has been replaced. `stop` and `start` mend that.
     """
 
     revision: str

@@ -2,13 +2,15 @@
 
 import asyncio
 import contextlib
+import json
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import docker
 import docker.errors
+import requests
 import urllib3.exceptions
 
 from fogorch.core.errors import EngineError
@@ -24,6 +26,13 @@ _FAILURES = (
     OSError,
     ValueError,
 )
+
+
+class Door(NamedTuple):
+    """How to reach the engine without the SDK. Paths of the API begin with `prefix`."""
+
+    socket_path: str
+    prefix: str
 
 
 class Api:
@@ -66,6 +75,29 @@ class Api:
         return api
 
 
+def door_of(api: docker.APIClient) -> Door:
+    if path := getattr(api.get_adapter(api.base_url), "socket_path", None):
+        return Door(path, f"/v{api.api_version}")
+    raise EngineError("that needs the engine's own socket; set DOCKER_HOST to a unix:// address")
+
+
+def send(
+    api: docker.APIClient, method: str, path: str, timeout: float = CALL_TIMEOUT_S, **options: Any
+) -> requests.Response:
+    """For what the SDK cannot say."""
+    url = f"{api.base_url}/v{api.api_version}/{path}"
+    response = api.request(method, url, timeout=timeout, **options)
+    if not response.ok:
+        raise docker.errors.APIError(response.reason, response, complaint_in(response.text))
+    return response
+
+
+def complaint_in(answer: str) -> str:
+    with contextlib.suppress(ValueError, KeyError, TypeError):
+        answer = json.loads(answer)["message"]
+    return " ".join(answer.split())
+
+
 def tell(loop: asyncio.AbstractEventLoop, callback: Callable[[T], None], news: T) -> None:
     """Calls back on the loop from a thread, which may have outlived the loop."""
     with contextlib.suppress(RuntimeError):
@@ -84,6 +116,8 @@ def _explain(error: BaseException) -> str:
     if isinstance(error, docker.errors.APIError):
         return str(error.explanation or error)
     cause = root_cause(error)
+    if isinstance(cause, OSError) and cause.filename:
+        return f"{cause.filename}: {cause.strerror}"
     if isinstance(cause, OSError):
         return f"the Docker engine does not answer ({cause.strerror or cause})"
     return str(error)

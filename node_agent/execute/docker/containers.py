@@ -1,28 +1,25 @@
-"""Translates between fogorch's records and the JSON of the Docker Engine API. Nothing here does I/O."""
+"""How fogorch marks its containers, and how it reads the engine's reports of them. Nothing here does I/O."""
 
 import hashlib
-import posixpath
-from collections.abc import Iterable, Mapping
+import json
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from ipaddress import IPv4Interface
 
-from fogorch.core.stack import Mount, MountKind, Port, Service
-from node_agent.execute.runtime import Container, ContainerKey, Launch
-
-Json = dict[str, Any]
+from fogorch.core.stack import Port
+from node_agent.execute.docker.options import Json
+from node_agent.execute.runtime import Container, ContainerKey, Health
 
 OWNER = "fogorch.owner"
 STACK = "fogorch.stack"
 SERVICE = "fogorch.service"
 REPLICA = "fogorch.replica"
 REVISION = "fogorch.revision"
-NETWORK = "fogorch.network"
+NETWORKS = "fogorch.network"
+LENDERS = "fogorch.lenders"
+HOSTS = "fogorch.hosts"
 
-MIN_MEMORY_BYTES = 6 * 2**20
-_CPU_PERIOD_US = 100_000
-_MIN_CPU_QUOTA_US = 1000
-_DEFAULT_CPU_SHARES = 1024
-_MAX_CPU_SHARES = 2**18
+_HEALTH = {health.value: health for health in Health}
 
 
 def labels_of(owner: str, key: ContainerKey) -> dict[str, str]:
@@ -41,38 +38,19 @@ def scratch_volume(owner: str, key: ContainerKey, target: str) -> str:
     return f"fogorch-{hashlib.sha256(repr((owner, *key, target)).encode()).hexdigest()[:16]}"
 
 
-def create_request(owner: str, launch: Launch, network: str, image_volumes: Iterable[str]) -> Json:
-    service = launch.service
-    bare = {posixpath.normpath(path) for path in image_volumes} - {mount.target for mount in service.mounts}
-    scratch = (
-        Mount(MountKind.VOLUME, scratch_volume(owner, launch.key, path), path) for path in sorted(bare)
-    )
-    mounts = (*service.mounts, *scratch)
-    bindings: dict[str, list[Json]] = {}
-    for port in service.ports:
-        binding = {"HostIp": port.host_ip, "HostPort": str(port.published or "")}
-        bindings.setdefault(f"{port.target}/{port.protocol}", []).append(binding)
-    return {
-        "Image": service.image,
-        "Cmd": service.command and list(service.command.words),
-        "Entrypoint": service.entrypoint and list(service.entrypoint.words or [""]),
-        "Env": [f"{name}={value}" for name, value in service.environment.items()],
-        "Labels": labels_of(owner, launch.key) | {REVISION: launch.revision, NETWORK: network},
-        "ExposedPorts": {port: {} for port in bindings},
-        "NetworkingConfig": {"EndpointsConfig": {network: {"Aliases": [launch.key.service]}}},
-        "HostConfig": {
-            "NetworkMode": network,
-            "RestartPolicy": {"Name": "no"},
-            "PortBindings": bindings,
-            "Binds": [_bind(mount) for mount in mounts if _is_plain_bind(mount)],
-            "Mounts": [_mount(mount) for mount in mounts if not _is_plain_bind(mount)],
-            **_resources(service),
-        },
-    }
+def lender_ids(lenders: Mapping[str, Json]) -> dict[str, str]:
+    """By service, from the inspections of `service:NAME` and others."""
+    services = (name for name in lenders if name.startswith("service:"))
+    return {name.removeprefix("service:"): lenders[name]["Id"] for name in services}
 
 
-def read_container(details: Json) -> Container:
-    """From the answer to an inspection."""
+def lenders_in(details: Json) -> dict[str, str]:
+    """The `lender_ids` that the container was made with."""
+    return dict(json.loads(details["Config"]["Labels"].get(LENDERS, "{}")))
+
+
+def read_container(details: Json, network_holder: Json) -> Container:
+    """From the inspections of itself, and of the container whose network it is in."""
     state = details["State"]
     running = state["Running"]
     return Container(
@@ -84,6 +62,8 @@ def read_container(details: Json) -> Container:
         pid=state["Pid"],
         ports=_read_ports(details["NetworkSettings"]["Ports"] or {}) if running else (),
         id=details["Id"],
+        health=_HEALTH.get((state.get("Health") or {}).get("Status", "")) if running else None,
+        addresses=_read_addresses(network_holder) if running else {},
     )
 
 
@@ -109,30 +89,12 @@ def _read_ports(bindings: Json) -> tuple[Port, ...]:
     return tuple(port for port in ports if port.host_ip != "::" or replace(port, host_ip="") not in ports)
 
 
-def _is_plain_bind(mount: Mount) -> bool:
-    """Only `Binds` creates a missing source, but its syntax cannot hold a colon."""
-    return mount.kind is MountKind.BIND and ":" not in mount.source + mount.target
-
-
-def _bind(mount: Mount) -> str:
-    return f"{mount.source}:{mount.target}:{'ro' if mount.read_only else 'rw'}"
-
-
-def _mount(mount: Mount) -> Json:
-    return {"Type": mount.kind, "Source": mount.source, "Target": mount.target, "ReadOnly": mount.read_only}
-
-
-def _resources(service: Service) -> Json:
-    limits, reserved = service.limits, service.reservations
-    resources = {"Memory": limits.memory_bytes}
-    if limits.cpu_millis:
-        # Not NanoCpus, which a node with fewer cores than the limit refuses.
-        resources["CpuPeriod"] = _CPU_PERIOD_US
-        resources["CpuQuota"] = max(limits.cpu_millis * _CPU_PERIOD_US // 1000, _MIN_CPU_QUOTA_US)
-    if reserved.cpu_millis:
-        # On top of the default weight, so that reserving a little is never worse than reserving nothing.
-        shares = _DEFAULT_CPU_SHARES * (1000 + reserved.cpu_millis) // 1000
-        resources["CpuShares"] = min(shares, _MAX_CPU_SHARES)
-    if reserved.memory_bytes:
-        resources["MemoryReservation"] = max(reserved.memory_bytes, MIN_MEMORY_BYTES)
-    return resources
+def _read_addresses(details: Json) -> dict[str, str]:
+    if details["HostConfig"]["NetworkMode"] == "host":
+        return {"127.0.0.1": "127.0.0.1"}
+    # Later engines name no gateway on an internal network, where the node has the first address all the same.
+    return {
+        address: found["Gateway"] or str(IPv4Interface((address, found["IPPrefixLen"])).network[1])
+        for found in (details["NetworkSettings"]["Networks"] or {}).values()
+        if (address := found["IPAddress"])
+    }

@@ -1,27 +1,33 @@
-"""Pulls an image for as long as the pull makes progress."""
+"""Asks registries about images, and pulls one for as long as the pull makes progress."""
 
+import base64
+import contextlib
 import json
 import time
 from collections.abc import Generator, Iterator
 
 import docker
 import docker.auth
+import docker.errors
 import docker.utils
 
 from fogorch.core.errors import EngineError
 from fogorch.core.resources import format_size
-from node_agent.execute.docker.api import root_cause
-from node_agent.execute.docker.containers import Json
+from fogorch.core.stack import Pin
+from node_agent.execute.docker.api import root_cause, send
 from node_agent.execute.docker.images import image_name
+from node_agent.execute.docker.options import Json
 
 
-def pull_lines(api: docker.APIClient, image: str, stall_s: float) -> Generator[str, None, None]:
+def pull_lines(
+    api: docker.APIClient, image: str, credentials: bytes, platform: str, stall_s: float
+) -> Generator[str, None, None]:
     """Yields a line for each step forward. Closing the iterator makes the engine abandon the pull."""
     seen: dict[str, Json] = {}
     moved_at = time.monotonic()
     stalled = EngineError(f"no progress for {stall_s:g} s")
     try:
-        for message in _messages(api, image, stall_s):
+        for message in _messages(api, image, credentials, platform, stall_s):
             if failure := message.get("error") or message.get("errorDetail", {}).get("message"):
                 raise EngineError(failure)
             # Some engines repeat themselves while nothing moves.
@@ -36,19 +42,43 @@ def pull_lines(api: docker.APIClient, image: str, stall_s: float) -> Generator[s
         raise
 
 
-def _messages(api: docker.APIClient, image: str, silence_s: float) -> Iterator[Json]:
+def look_up(api: docker.APIClient, image: str, credentials: bytes, patience_s: float) -> Pin | None:
+    try:
+        headers = _login(api, image, credentials)
+        found = send(api, "GET", f"distribution/{image}/json", headers=headers, timeout=patience_s).json()
+    except OSError as error:
+        # A registry calls an unknown name private, and an image that never came from one needs none.
+        with contextlib.suppress(docker.errors.NotFound):
+            if not api.inspect_image(image)["RepoDigests"]:  # type: ignore[no-untyped-call]
+                return None
+        if isinstance(root_cause(error), TimeoutError):
+            raise EngineError(f"its registry did not answer within {patience_s:g} s") from None
+        raise
+    # Attestations are listed as the platform unknown/unknown.
+    known = (entry for entry in found["Platforms"] or () if entry["os"] not in ("", "unknown"))
+    platforms = {f"{entry['os']}/{entry['architecture']}" for entry in known}
+    return Pin(found["Descriptor"]["digest"], tuple(sorted(platforms)))
+
+
+def _login(api: docker.APIClient, image: str, credentials: bytes) -> dict[str, bytes]:
+    if credentials:
+        return {"X-Registry-Auth": base64.urlsafe_b64encode(credentials)}
+    own = docker.auth.get_config_header(api, docker.auth.resolve_repository_name(image)[0])
+    return {"X-Registry-Auth": own} if own else {}
+
+
+def _messages(
+    api: docker.APIClient, image: str, credentials: bytes, platform: str, silence_s: float
+) -> Iterator[Json]:
     # The SDK's own pull() waits for ever on a silent stream, and offers no way to close it.
     repository, tag = docker.utils.parse_repository_tag(image_name(image))
-    credentials = docker.auth.get_config_header(api, docker.auth.resolve_repository_name(repository)[0])
-    with api.post(
-        f"{api.base_url}/v{api.api_version}/images/create",
-        params={"fromImage": repository, "tag": tag},
-        headers={"X-Registry-Auth": credentials} if credentials else {},
-        stream=True,
-        timeout=silence_s,
+    query, headers = (
+        {"fromImage": repository, "tag": tag, "platform": platform},
+        _login(api, image, credentials),
+    )
+    with send(
+        api, "POST", "images/create", params=query, headers=headers, stream=True, timeout=silence_s
     ) as response:
-        if not response.ok:
-            raise EngineError(response.json().get("message", response.reason))
         yield from (json.loads(line) for line in response.iter_lines() if line)
 
 

@@ -9,8 +9,9 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncGenerator, Callable, Collection, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import docker
@@ -18,42 +19,40 @@ import docker.errors
 from docker.types import CancellableStream
 
 from fogorch.core.errors import EngineError
-from fogorch.core.resources import format_size
-from fogorch.core.stack import Argv, MountKind, Service
-from node_agent.execute.docker.api import Api, tell
-from node_agent.execute.docker.containers import (
-    MIN_MEMORY_BYTES,
-    NETWORK,
-    OWNER,
-    SERVICE,
-    Json,
-    create_request,
-    labels_of,
-    read_container,
-    read_disk_usage,
-    scratch_volume,
-)
+from fogorch.core.stack import MountKind, Options, Pin, Service
+from node_agent.execute.docker.api import Api, Door, door_of, send, tell
+from node_agent.execute.docker.containers import OWNER, STACK, read_disk_usage
+from node_agent.execute.docker.hosts import write_hosts
 from node_agent.execute.docker.images import is_among
-from node_agent.execute.docker.networks import Networks
-from node_agent.execute.docker.pull import pull_lines
+from node_agent.execute.docker.objections import objection_to
+from node_agent.execute.docker.options import Json, volume_request
+from node_agent.execute.docker.pull import look_up, pull_lines
+from node_agent.execute.docker.streams import DockerExecution, Stream
 from node_agent.execute.docker.survey import EVENTS, IMAGES, VOLUMES, Inventory, Subject, subject_of
-from node_agent.execute.runtime import Container, ContainerKey, Launch, Survey
+from node_agent.execute.docker.workshop import Workshop
+from node_agent.execute.places import Places
+from node_agent.execute.runtime import Container, ContainerKey, Execution, Launch, Output, Survey
+from node_agent.execute.volatile import MEMORY
+from node_agent.execute.watchdogs import Watchdogs
 
 T = TypeVar("T")
 
 
 class DockerRuntime:
-    """With no `base_url`, it finds the engine as the `docker` command does."""
+    """Bundles are kept in `folder`. With no `base_url`, it finds the engine as the `docker` command does."""
 
     kind = "docker"
     stop_grace_s = 10
     # The engine may report only every 512 KiB of a layer, so this still lets 2 kB/s through.
     pull_stall_s = 300.0
+    resolve_patience_s = 10.0
 
-    def __init__(self, owner: str, base_url: str | None = None) -> None:
+    def __init__(self, owner: str, folder: Path, base_url: str | None = None) -> None:
         self._owner = owner
         self._api = Api(base_url)
-        self._networks = Networks(owner)
+        self._places = Places(folder)
+        self._workshop = Workshop(owner, folder, self._places)
+        self._watchdogs = Watchdogs(folder)
         # Separate limits, so that slow calls of one kind never hold up another.
         self._starts = asyncio.Semaphore(max(4, 2 * (os.cpu_count() or 1)))
         self._removals = asyncio.Semaphore(64)
@@ -65,11 +64,9 @@ class DockerRuntime:
         """What has changed since the latest survey began. None if anything may have."""
 
     def objection(self, service: Service) -> str | None:
-        if not service.image:
-            return f"{service.name} has no image"
-        if 0 < service.limits.memory_bytes < MIN_MEMORY_BYTES:
-            return f"{service.name} has a memory limit below Docker's least, {format_size(MIN_MEMORY_BYTES)}"
-        return None
+        if any(mount.kind is MountKind.SECRET for mount in service.mounts) and not MEMORY.is_dir():
+            return f"{service.name} has secrets, and this node has no {MEMORY} to keep them in"
+        return objection_to(service, os.path.exists)
 
     def has_image(self, survey: Survey, image: str) -> bool:
         return is_among(image, survey.images)
@@ -108,7 +105,14 @@ class DockerRuntime:
         finally:
             self._hang_up(stream)
 
-    async def pull(self, image: str, progress: Callable[[str], None]) -> None:
+    async def resolve(self, image: str, credentials: bytes = b"") -> Pin | None:
+        return await self._api.call(
+            f"look up {image}", lambda api: look_up(api, image, credentials, self.resolve_patience_s)
+        )
+
+    async def pull(
+        self, image: str, progress: Callable[[str], None], credentials: bytes = b"", platform: str = ""
+    ) -> None:
         loop = asyncio.get_running_loop()
         abandoned = threading.Event()
 
@@ -117,7 +121,9 @@ class DockerRuntime:
                 progress(line)
 
         def follow(api: docker.APIClient) -> None:
-            with contextlib.closing(pull_lines(api, image, self.pull_stall_s)) as lines:
+            with contextlib.closing(
+                pull_lines(api, image, credentials, platform, self.pull_stall_s)
+            ) as lines:
                 for line in lines:
                     if abandoned.is_set():
                         return
@@ -129,28 +135,93 @@ class DockerRuntime:
             abandoned.set()
             self._note(IMAGES)
 
-    async def create_volume(self, name: str) -> None:
+    async def create_volume(self, name: str, stack: str = "", options: Options | None = None) -> None:
+        def create(api: docker.APIClient) -> None:
+            try:
+                api.inspect_volume(name)
+            except docker.errors.NotFound:
+                request = volume_request(options or {})
+                labels = request.get("Labels", {}) | {OWNER: self._owner, STACK: stack}
+                send(api, "POST", "volumes/create", json=request | {"Name": name, "Labels": labels})
+
         try:
-            await self._api.call(
-                f"create the volume {name}", lambda api: api.create_volume(name, labels={OWNER: self._owner})
-            )
+            await self._api.call(f"create the volume {name}", create)
         finally:
             self._note(VOLUMES)
 
+    async def has_files(self, stack: str, replica: int, source: str) -> bool:
+        return await _on_disk(f"look for ./{source}", partial(self._places.exists, stack, replica, source))
+
+    async def place_files(self, launch: Launch) -> list[str]:
+        return await _on_disk(f"place the files of {launch.name}", partial(self._places.place, launch))
+
+    async def remove_data(self, stack: str, keep: Collection[str]) -> None:
+        def remove_volumes(api: docker.APIClient) -> None:
+            ours = {"label": [f"{OWNER}={self._owner}", f"{STACK}={stack}"]}
+            for volume in api.volumes(ours)["Volumes"] or ():
+                if volume["Name"] not in keep:
+                    with contextlib.suppress(docker.errors.NotFound):
+                        api.remove_volume(volume["Name"])
+
+        goal = f"remove the data of {stack}"
+        try:
+            await self._api.call(goal, remove_volumes)
+        finally:
+            self._note(VOLUMES)
+        await _on_disk(goal, partial(self._places.remove, stack, keep))
+
     async def start(self, launch: Launch) -> Container:
-        work = partial(self._start, launch)
-        return await self._in_turn(launch.key, self._starts, f"start {launch.name}", work)
+        async with self._watchdogs.starting(launch) as post:
+            work = partial(self._workshop.start, launch=launch, post=post)
+            return await self._in_turn(launch.key, self._starts, f"start {launch.name}", work)
+
+    async def extend_lease(self, key: ContainerKey, until: float) -> None:
+        await self._watchdogs.extend(key, until)
+
+    async def set_hosts(self, key: ContainerKey, hosts: Mapping[str, str]) -> None:
+        def write(api: docker.APIClient) -> None:
+            if (found := self._workshop.find(api, key)) and found["State"]["Running"]:
+                write_hosts(found, hosts)
+
+        await self._in_turn(key, self._removals, f"update the names in {key}", write)
+
+    async def logs(
+        self, key: ContainerKey, *, tail: int | None, follow: bool
+    ) -> AsyncGenerator[Output, None]:
+        goal = f"read the log of {key}"
+        door, found = await self._api.call(goal, partial(self._reach, key))
+        query = f"stdout=1&stderr=1&follow={follow:d}&tail={'all' if tail is None else tail}"
+        stream = await Stream.open(
+            door, goal, f"containers/{found['Id']}/logs?{query}", tty=found["Config"]["Tty"]
+        )
+        with contextlib.closing(stream.duct):
+            async for output in stream.output():
+                yield output
+
+    async def execute(
+        self, key: ContainerKey, argv: Sequence[str], *, tty: bool, stdin: bool, user: str = ""
+    ) -> Execution:
+        def create(api: docker.APIClient) -> tuple[Door, str]:
+            door, found = self._reach(key, api)
+            if not found["State"]["Running"]:
+                raise EngineError("it is not running")
+            return door, api.exec_create(found["Id"], list(argv), stdin=stdin, tty=tty, user=user)["Id"]
+
+        goal = f"execute in {key}"
+        door, exec_id = await self._api.call(goal, create)
+        stream = await Stream.open(door, goal, f"exec/{exec_id}/start", {"Tty": tty}, tty=tty)
+        return DockerExecution(self._api, exec_id, stream, tty=tty, stdin=stdin)
 
     async def stop(self, key: ContainerKey) -> None:
-        def stop(api: docker.APIClient) -> None:
-            for entry in self._find(api, key):
-                api.stop(entry["Id"], self.stop_grace_s)
-
-        await self._in_turn(key, self._removals, f"stop {key.stack}/{key.service}/{key.replica}", stop)
+        work = partial(self._workshop.stop, key=key, grace_s=self.stop_grace_s)
+        await self._in_turn(key, self._removals, f"stop {key}", work)
 
     async def remove(self, key: ContainerKey, *, for_update: bool = False) -> None:
-        goal = f"remove {key.stack}/{key.service}/{key.replica}"
-        await self._in_turn(key, self._removals, goal, partial(self._remove, key, for_update))
+        def remove(api: docker.APIClient) -> None:
+            self._workshop.remove(api, key, self.stop_grace_s, for_update=for_update)
+            self._watchdogs.post(key).clear()
+
+        await self._in_turn(key, self._removals, f"remove {key}", remove)
 
     async def disk_usage(self) -> Mapping[ContainerKey, int]:
         return read_disk_usage(self._owner, await self._api.call("measure the disk", lambda api: api.df()))
@@ -158,6 +229,11 @@ class DockerRuntime:
     async def close(self) -> None:
         for stream in list(self._streams):
             self._hang_up(stream)
+
+    def _reach(self, key: ContainerKey, api: docker.APIClient) -> tuple[Door, Json]:
+        if found := self._workshop.find(api, key):
+            return door_of(api), found
+        raise EngineError("it is not here")
 
     def _note(self, subject: Subject) -> None:
         if self._changed is not None:
@@ -188,51 +264,9 @@ class DockerRuntime:
             call.add_done_callback(finish)
             return await asyncio.shield(call)
 
-    # The rest blocks, and runs in threads.
 
-    def _find(self, api: docker.APIClient, key: ContainerKey) -> list[Json]:
-        labels = [f"{label}={value}" for label, value in labels_of(self._owner, key).items()]
-        return list(api.containers(all=True, filters={"label": labels}))
-
-    def _start(self, launch: Launch, api: docker.APIClient) -> Container:
-        found = self._find(api, launch.key)
-        container_id = self._revive(api, found[0]) if found else self._create(api, launch)
-        api.start(container_id)
-        return read_container(api.inspect_container(container_id))
-
-    def _create(self, api: docker.APIClient, launch: Launch) -> str:
-        service, network = launch.service, self._networks.engine_name(launch.scope)
-        for mount in service.mounts:
-            if mount.kind is MountKind.VOLUME:
-                api.inspect_volume(mount.source)  # the engine would quietly make an empty one
-        image = api.inspect_image(service.image)["Config"]  # type: ignore[no-untyped-call]
-        request = create_request(self._owner, launch, network, image.get("Volumes") or ())
-        if service.command == Argv() and not service.entrypoint:
-            # The engine reads an empty command as none, and drops the image's only if given an entrypoint.
-            request["Entrypoint"] = image.get("Entrypoint") or [""]
-        try:
-            with self._networks.hold(api, network):
-                made = api.create_container_from_config(request, launch.name)  # type: ignore[no-untyped-call]
-        except docker.errors.APIError:
-            self._networks.remove_unused(api)
-            raise
-        return str(made["Id"])
-
-    def _revive(self, api: docker.APIClient, entry: Json) -> str:
-        """`docker network prune` takes a stopped container's network, without which it can never start."""
-        network = entry["Labels"][NETWORK]
-        with self._networks.hold(api, network) as network_id:
-            endpoint = entry["NetworkSettings"]["Networks"].get(network)
-            if not endpoint or endpoint["NetworkID"] not in ("", network_id):
-                api.connect_container_to_network(entry["Id"], network, aliases=[entry["Labels"][SERVICE]])
-        return str(entry["Id"])
-
-    def _remove(self, key: ContainerKey, for_update: bool, api: docker.APIClient) -> None:
-        for entry in self._find(api, key):
-            with contextlib.suppress(docker.errors.NotFound):
-                api.stop(entry["Id"], self.stop_grace_s)
-                api.remove_container(entry["Id"], v=True, force=True)
-                for mount in () if for_update else entry["Mounts"]:
-                    if mount.get("Name") == scratch_volume(self._owner, key, mount["Destination"]):
-                        api.remove_volume(mount["Name"])
-        self._networks.remove_unused(api)
+async def _on_disk(goal: str, work: Callable[[], T]) -> T:
+    try:
+        return await asyncio.to_thread(work)
+    except (EngineError, OSError, RecursionError) as error:  # A container can nest folders without end.
+        raise EngineError(f"cannot {goal}: {error}") from error

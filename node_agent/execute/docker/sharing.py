@@ -3,11 +3,24 @@
 from fogorch.core.stack import Service
 
 
+def namespace_lenders(service: Service) -> set[str]:
+    modes = (service.network_mode, service.option("ipc", ""), service.option("pid", ""))
+    return {mode.removeprefix("service:") for mode in modes if mode.startswith("service:")}
+
+
+def volume_lenders(service: Service) -> list[tuple[str, str]]:
+    """Each as `service:NAME` or `container:NAME`, and with its mode, which may be empty."""
+    lenders = []
+    for source in service.option("volumes_from", ()):
+        kind = "container:" if source.startswith("container:") else "service:"
+        name, _, mode = source.removeprefix(kind).partition(":")
+        lenders.append((kind + name, mode))
+    return lenders
+
+
 def lenders_of(service: Service) -> list[str]:
     """The services, of the same stack and replica, whose containers must exist before this one's."""
-    modes = (service.network_mode, service.option("ipc", ""), service.option("pid", ""))
-    names = {mode.removeprefix("service:") for mode in modes if mode.startswith("service:")}
-    for source in service.option("volumes_from", ()):
-        if not source.startswith("container:"):
-            names.add(source.removeprefix("service:").partition(":")[0])
-    return sorted(names)
+    volumes = (
+        name.removeprefix("service:") for name, _ in volume_lenders(service) if name.startswith("service:")
+    )
+    return sorted({*namespace_lenders(service), *volumes})

@@ -2,14 +2,16 @@
 
 import contextlib
 from collections.abc import Mapping, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import NamedTuple
 
 import docker
 import docker.errors
 
-from node_agent.execute.docker.containers import REVISION, Json, key_of, read_container
+from node_agent.execute.docker.containers import REVISION, key_of, lenders_in, read_container
 from node_agent.execute.docker.images import image_name
+from node_agent.execute.docker.options import Json
 from node_agent.execute.runtime import Container, ContainerKey, Survey
 
 IMAGES = "image"
@@ -21,7 +23,7 @@ Subject = str | ContainerKey
 EVENTS = {
     "type": ["container", IMAGES, VOLUMES],
     "event": [
-        *("create", "start", "die", "oom", "rename", "destroy"),
+        *("create", "start", "die", "oom", "rename", "destroy", "health_status"),
         *("pull", "import", "load", "tag", "untag", "delete"),
     ],
 }
@@ -32,10 +34,36 @@ def subject_of(event: Json) -> Subject:
     return str(event["Actor"]["ID"] if event["Type"] == "container" else event["Type"])
 
 
+def describe(api: docker.APIClient, details: Json) -> Container:
+    kind, _, holder = details["HostConfig"]["NetworkMode"].partition(":")
+    if kind == "container" and details["State"]["Running"]:
+        with contextlib.suppress(docker.errors.NotFound):
+            return read_container(details, api.inspect_container(holder))
+    return read_container(details, details)
+
+
+class _Loan(NamedTuple):
+    service: str
+    container_id: str
+    is_namespace: bool
+
+
 class _Seen(NamedTuple):
     key: ContainerKey | None
     state: str
     container: Container
+    started_at: datetime | None = None
+    loans: tuple[_Loan, ...] = ()
+
+    def among(self, ours: Mapping[ContainerKey, "_Seen"]) -> Container:
+        """It is not adrift before there is something new to tie it to."""
+        for loan in self.loans if self.container.running else ():
+            lender = self.key and ours.get(self.key._replace(service=loan.service))
+            if lender and lender.started_at and self.started_at:
+                is_restarted = loan.is_namespace and lender.started_at > self.started_at
+                if is_restarted or lender.container.id != loan.container_id:
+                    return replace(self.container, adrift=True)
+        return self.container
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,8 +98,9 @@ class Inventory:
 
     def survey(self) -> Survey:
         foreign = [seen.container for seen in self.by_id.values() if not seen.key]
+        ours = {seen.key: seen for seen in self.by_id.values() if seen.key}
         return Survey(
-            containers={seen.key: seen.container for seen in self.by_id.values() if seen.key},
+            containers={key: seen.among(ours) for key, seen in ours.items()},
             foreign_names=frozenset(container.name for container in foreign),
             foreign_ports=tuple(port for container in foreign for port in container.ports),
             images=self.images or frozenset(),
@@ -84,7 +113,12 @@ def _look(api: docker.APIClient, owner: str, entry: Json) -> _Seen:
     # container that is being started waits until it has, so the list must do for those.
     key, state = key_of(owner, entry["Labels"]), entry["State"]
     if state != "created" and (key or entry["Ports"]):
-        return _Seen(key, state, read_container(api.inspect_container(entry["Id"])))
+        details = api.inspect_container(entry["Id"])
+        modes = [details["HostConfig"][mode] for mode in ("NetworkMode", "IpcMode", "PidMode")]
+        lenders = lenders_in(details) if key else {}
+        loans = tuple(_Loan(name, id_, f"container:{id_}" in modes) for name, id_ in lenders.items())
+        started_at = datetime.fromisoformat(details["State"]["StartedAt"])
+        return _Seen(key, state, describe(api, details), started_at, loans)
     name = min(entry["Names"] or [""], key=lambda name: name.count("/"))  # the others are legacy links
     revision = entry["Labels"].get(REVISION, "") if key else ""
     return _Seen(key, state, Container(revision, name.removeprefix("/"), running=state == "running"))

@@ -8,6 +8,7 @@ import tempfile
 import threading
 import time
 from http.server import BaseHTTPRequestHandler
+from pathlib import Path
 
 import docker
 import pytest
@@ -25,8 +26,8 @@ SERVE = "trap 'exit 0' TERM; echo hello > /tmp/index.html; httpd -f -p 80 -h /tm
 
 
 @pytest.fixture
-def runtime(host):
-    runtime = DockerRuntime("us", host.docker_host)
+def runtime(host, tmp_path):
+    runtime = DockerRuntime("us", tmp_path / "files", host.docker_host)
     runtime.stop_grace_s = 1
     return runtime
 
@@ -182,7 +183,7 @@ def test_a_foreign_container_is_reported_and_never_touched(host, story, runtime)
     async def steps():
         web = story.launch()
         await runtime.survey()
-        host.docker.networks.create(web.network)
+        host.docker.networks.create(web.scope)
         theirs = host.docker.containers.run(IMAGE, "sleep 600", name=web.name, ports={80: 8080}, detach=True)
         survey = await story.until(lambda survey: survey.foreign_ports)
         assert (survey.containers, survey.foreign_names) == ({}, {web.name})
@@ -191,7 +192,7 @@ def test_a_foreign_container_is_reported_and_never_touched(host, story, runtime)
             await runtime.start(web)
         await runtime.remove(web.key)
         assert host.docker.containers.get(theirs.id).status == "running"
-        assert networks(host) == [web.network]
+        assert networks(host) == [web.scope]
         theirs.kill()
         await story.until(lambda survey: not survey.foreign_ports)
 
@@ -342,7 +343,7 @@ class ScriptedEngine(socketserver.ThreadingUnixStreamServer):
         self.hung_up = threading.Event()
 
     def pull(self, stall_s):
-        runtime, lines = DockerRuntime("us", self.url), []
+        runtime, lines = DockerRuntime("us", Path(self.server_address).parent, self.url), []
         runtime.pull_stall_s = stall_s
         asyncio.run(runtime.pull("app", lines.append))
         return lines
@@ -380,12 +381,13 @@ def test_a_stalled_pull_fails_and_is_called_off(scripted, repeats):
 def test_a_hung_pull_does_not_keep_the_agent_from_exiting(scripted):
     scripted.messages, scripted.hangs = [downloading(1)], True
     program = f"""
-import asyncio
+import asyncio, pathlib
 from node_agent.execute.docker.runtime import DockerRuntime
 
 async def main():
     begun = asyncio.Event()
-    pull = asyncio.create_task(DockerRuntime("us", {scripted.url!r}).pull("app", lambda line: begun.set()))
+    runtime = DockerRuntime("us", pathlib.Path("unused"), {scripted.url!r})
+    pull = asyncio.create_task(runtime.pull("app", lambda line: begun.set()))
     await begun.wait()
 
 asyncio.run(main())
@@ -398,12 +400,12 @@ asyncio.run(main())
 def test_a_wrong_docker_host_is_one_line(address, monkeypatch, tmp_path):
     monkeypatch.setenv("DOCKER_HOST", address.format(tmp_path.name))
     with pytest.raises(EngineError, match=r"^cannot list the containers: .{10,100}$"):
-        asyncio.run(DockerRuntime("us").survey())
+        asyncio.run(DockerRuntime("us", tmp_path).survey())
 
 
-def test_it_objects_to_a_memory_limit_that_docker_would_refuse():
+def test_it_objects_to_a_memory_limit_that_docker_would_refuse(tmp_path):
     service = Service("web", IMAGE, limits=Resources(memory_bytes=MIB))
-    assert "6 MiB" in DockerRuntime("us").objection(service)
+    assert "6 MiB" in DockerRuntime("us", tmp_path).objection(service)
 
 
 @engines

@@ -37,7 +37,8 @@ def machine(request):
 
     if request.param == "docker":
         host = request.getfixturevalue("host")
-        return Machine(lambda owner: impatient(DockerRuntime(owner, host.docker_host)))
+        folder = request.getfixturevalue("tmp_path")
+        return Machine(lambda owner: impatient(DockerRuntime(owner, folder / owner, host.docker_host)))
     if request.param == "process":
         folder = request.getfixturevalue("process_folder")
         return Machine(lambda owner: impatient(ProcessRuntime(folder / owner)))

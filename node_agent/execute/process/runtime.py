@@ -15,10 +15,9 @@ import json
 import os
 import shutil
 import signal
-import sys
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncGenerator, Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
@@ -27,15 +26,20 @@ from typing import Any, BinaryIO, TypeVar
 import psutil
 
 from fogorch.core.errors import EngineError
-from fogorch.core.stack import Port, Service
-from node_agent.execute import keeper
-from node_agent.execute.runtime import Container, ContainerKey, Launch, Survey
+from fogorch.core.stack import Options, Pin, Port, Service
+from node_agent.execute import watchdog
+from node_agent.execute.process import keeper
+from node_agent.execute.process.objections import argv_of, objection_to, stop_signal_of
+from node_agent.execute.process.streams import ProcessExecution, read_log
+from node_agent.execute.runtime import Container, ContainerKey, Execution, Launch, Output, Survey
+from node_agent.execute.watchdogs import Post, Watchdogs, spawn_script
 
 T = TypeVar("T")
 
 FORMAT = 1
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR")
 _MARK = "FOGORCH_PROCESS"
+_ADDRESSES = {"127.0.0.1": "127.0.0.1"}
 _KILLED = 128 + signal.SIGKILL
 _LOST = 255
 _PATIENCE_S = 30
@@ -52,21 +56,12 @@ class ProcessRuntime:
         self._folder = folder.resolve()
         # One worker, so that a cancelled call has finished before the next begins.
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="processes")
+        self._watchdogs = Watchdogs(self._folder)
         self._followed: dict[Path, int] = {}
         self._watchers: dict[asyncio.Event, asyncio.AbstractEventLoop] = {}
 
     def objection(self, service: Service) -> str | None:
-        if not _argv(service):
-            return f"{service.name} has no command, and this node runs commands, not images"
-        if service.mounts:
-            return f"{service.name} has volumes, which need a container"
-        if any(service.limits):
-            return f"{service.name} has limits, which need a container"
-        for port in service.ports:
-            if port.published != port.target:
-                way_out = f"publish it as {port.target}:{port.target}"
-                return f"{service.name} maps port {port.target}, which needs a container; {way_out}"
-        return None
+        return objection_to(service)
 
     def has_image(self, survey: Survey, image: str) -> bool:
         return True
@@ -86,21 +81,75 @@ class ProcessRuntime:
         finally:
             del self._watchers[news]
 
-    async def pull(self, image: str, progress: Callable[[str], None]) -> None:
+    async def resolve(self, image: str, credentials: bytes = b"") -> Pin | None:
+        return None
+
+    async def pull(
+        self, image: str, progress: Callable[[str], None], credentials: bytes = b"", platform: str = ""
+    ) -> None:
         """Images are ignored."""
 
-    async def create_volume(self, name: str) -> None:
+    async def create_volume(self, name: str, stack: str = "", options: Options | None = None) -> None:
         raise EngineError(f"cannot create the volume {name}: volumes need a container")
 
+    async def has_files(self, stack: str, replica: int, source: str) -> bool:
+        return False
+
+    async def place_files(self, launch: Launch) -> list[str]:
+        return []
+
+    async def remove_data(self, stack: str, keep: Collection[str]) -> None:
+        """A process has none that outlives it."""
+
     async def start(self, launch: Launch) -> Container:
-        return await self._do(f"start {launch.name}", lambda: self._start(launch))
+        goal, home = f"start {launch.name}", self._home(launch.key)
+        async with self._watchdogs.starting(launch) as post:
+            if post.until and await self._do(goal, lambda: self._runs(home) and not post.ask()):
+                await self.stop(launch.key)  # Its keeper cannot take up a lease.
+            return await self._do(goal, lambda: self._start(launch, post))
+
+    async def extend_lease(self, key: ContainerKey, until: float) -> None:
+        await self._watchdogs.extend(key, until)
+
+    async def set_hosts(self, key: ContainerKey, hosts: Mapping[str, str]) -> None:
+        """A process resolves names as its machine does."""
+
+    async def logs(
+        self, key: ContainerKey, *, tail: int | None, follow: bool
+    ) -> AsyncGenerator[Output, None]:
+        goal, home = f"read the log of {key}", self._home(key)
+
+        def open_log() -> BinaryIO:
+            if not self._read(home):
+                raise EngineError("it is not here")
+            return (home / "log").open("rb", buffering=0)
+
+        with await self._do(goal, open_log) as log:
+            async for output in read_log(
+                log, tail, lambda: self._do(goal, lambda: follow and self._runs(home))
+            ):
+                yield output
+
+    async def execute(
+        self, key: ContainerKey, argv: Sequence[str], *, tty: bool, stdin: bool, user: str = ""
+    ) -> Execution:
+        goal, home = f"execute in {key}", self._home(key)
+        found = await self._do(goal, lambda: self._read(home))
+        if not found or not found[1].running:
+            raise EngineError(f"cannot {goal}: it is not running")
+        if user:
+            raise EngineError(f"cannot {goal}: choosing a user needs a container")
+        try:
+            return ProcessExecution(argv, home / "work", found[0]["environment"], tty=tty, stdin=stdin)
+        except (OSError, ValueError) as error:
+            raise EngineError(f"cannot {goal}: {error}") from error
 
     async def stop(self, key: ContainerKey) -> None:
-        goal, home = f"stop {key.stack}/{key.service}/{key.replica}", self._home(key)
+        goal, home = f"stop {key}", self._home(key)
         asked_at = time.monotonic()
         await self._do(goal, lambda: self._signal(home, os.kill, signal.SIGTERM))
         while (found := await self._do(goal, lambda: self._read(home))) and found[1].running:
-            overdue_s = time.monotonic() - asked_at - self.stop_grace_s
+            overdue_s = time.monotonic() - asked_at - found[0].get("stop_grace_s", self.stop_grace_s)
             if overdue_s > _PATIENCE_S:
                 raise EngineError(f"cannot {goal}: its process does not die")
             if overdue_s > 0:
@@ -109,9 +158,7 @@ class ProcessRuntime:
 
     async def remove(self, key: ContainerKey, *, for_update: bool = False) -> None:
         await self.stop(key)
-        await self._do(
-            f"remove {key.stack}/{key.service}/{key.replica}", lambda: self._delete(self._home(key))
-        )
+        await self._do(f"remove {key}", lambda: self._delete(key))
 
     async def disk_usage(self) -> Mapping[ContainerKey, int]:
         keys = (await self.survey()).containers
@@ -153,10 +200,15 @@ class ProcessRuntime:
         if running:
             self._follow(home, numbers[0])
             ports = tuple(Port(**port) for port in spec["ports"])
-            return spec, Container(spec["revision"], spec["name"], True, pid=numbers[0], ports=ports)
+            return spec, Container(
+                spec["revision"], spec["name"], True, pid=numbers[0], ports=ports, addresses=_ADDRESSES
+            )
         if len(numbers) == 1:
             numbers.append(self._bury(home, numbers[0]))
         return spec, Container(spec["revision"], spec["name"], False, numbers[1] if numbers else None)
+
+    def _runs(self, home: Path) -> bool:
+        return bool((found := self._read(home)) and found[1].running)
 
     def _follow(self, home: Path, pid: int) -> None:
         """Has a thread announce the keeper's end."""
@@ -182,7 +234,7 @@ class ProcessRuntime:
             state.write(f"{code}\n")
         return code
 
-    def _start(self, launch: Launch) -> Container:
+    def _start(self, launch: Launch, post: Post) -> Container:
         home = self._home(launch.key)
         found = self._read(home)
         if found and found[1].running:
@@ -196,8 +248,9 @@ class ProcessRuntime:
                 if any(map(port.clashes_with, other.ports)):
                     raise EngineError(f"port {port.published} is already allocated to {other.name}")
         self._followed.pop(home, None)
+        post.guards(lambda: False)  # A keeper that has just ended may not have closed its socket yet.
         try:
-            complaint = _spawn_keeper(home, spec)
+            complaint = _spawn_keeper(home, spec, post)
         finally:
             self._announce()
         found = self._read(home)
@@ -212,12 +265,14 @@ class ProcessRuntime:
         inherited = {"PATH": os.defpath} | {
             name: os.environ[name] for name in _INHERITED if name in os.environ
         }
-        return {
+        grace_s = service.option("stop_grace_period")
+        return ({} if grace_s is None else {"stop_grace_s": grace_s}) | {
             "format": FORMAT,
             "key": launch.key,
             "name": launch.name,
             "revision": launch.revision,
-            "argv": _argv(service),
+            "argv": argv_of(service),
+            "stop_signal": stop_signal_of(service),
             "environment": {**inherited, **service.environment, _MARK: str(self._home(launch.key))},
             "ports": [asdict(port) for port in service.ports],
         }
@@ -228,7 +283,9 @@ class ProcessRuntime:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 send(found[1].pid, number)
 
-    def _delete(self, home: Path) -> None:
+    def _delete(self, key: ContainerKey) -> None:
+        home = self._home(key)
+        self._watchdogs.post(key).clear()
         (home / "state").unlink(missing_ok=True)
         shutil.rmtree(home, ignore_errors=True)
         self._followed.pop(home, None)
@@ -242,10 +299,6 @@ def _size_of(home: Path) -> int:
             with contextlib.suppress(OSError):
                 total += Path(folder, name).lstat().st_size
     return total
-
-
-def _argv(service: Service) -> list[str]:
-    return [word for part in (service.entrypoint, service.command) if part for word in part.words]
 
 
 def _read_state(state: BinaryIO) -> tuple[bool, dict[str, Any], list[int]]:
@@ -265,7 +318,7 @@ def _read_state(state: BinaryIO) -> tuple[bool, dict[str, Any], list[int]]:
     raise EngineError(f"the keeper of {state.name} does not start")
 
 
-def _spawn_keeper(home: Path, spec: dict[str, Any]) -> str:
+def _spawn_keeper(home: Path, spec: dict[str, Any], post: Post) -> str:
     """Returns once the service has started, or else with the reason why not."""
     home.mkdir(mode=0o700, parents=True, exist_ok=True)  # the environment may hold secrets
     (home / "work").mkdir(exist_ok=True)
@@ -280,15 +333,11 @@ def _spawn_keeper(home: Path, spec: dict[str, Any]) -> str:
             state.write(json.dumps(spec).encode() + b"\n")
             state.seek(0)
             (home / "state.new").replace(home / "state")
-            # Unlike subprocess, posix_spawn never forks, so gRPC's fork handlers have no chance to hang.
-            pid = os.posix_spawn(
-                sys.executable,
-                [sys.executable, "-I", "-S", keeper.__file__, str(home / "work")],
-                os.environ,
-                file_actions=[
-                    (os.POSIX_SPAWN_DUP2, source, target)
-                    for target, source in enumerate((state.fileno(), write_end, log.fileno()))
-                ],
-            )
-        threading.Thread(target=os.waitpid, args=(pid, 0), daemon=True).start()
+            arguments, descriptors = [str(home / "work")], [state.fileno(), write_end, log.fileno()]
+            with contextlib.ExitStack() as fence:
+                if post.until:
+                    listener, lease = post.listen()
+                    descriptors.append(fence.enter_context(listener).fileno())
+                    arguments += [str(Path(watchdog.__file__).parent), *lease]
+                spawn_script(keeper.__file__, arguments, descriptors)
         return complaints.read()

@@ -1,0 +1,192 @@
+"""Makes, starts, stops and removes one owner's containers. All of it blocks, and runs in threads."""
+
+import contextlib
+import os
+import select
+from dataclasses import replace
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import docker
+import docker.errors
+
+from fogorch.core.errors import EngineError
+from fogorch.core.stack import Mount, MountKind
+from node_agent.execute import watchdog
+from node_agent.execute.docker import containers
+from node_agent.execute.docker.api import CALL_TIMEOUT_S, complaint_in, door_of, send
+from node_agent.execute.docker.creation import Setting, create_request
+from node_agent.execute.docker.hosts import first_hosts, wanted_hosts, write_hosts
+from node_agent.execute.docker.networks import Networks, connect
+from node_agent.execute.docker.options import Json, check_service
+from node_agent.execute.docker.sharing import lenders_of, volume_lenders
+from node_agent.execute.docker.survey import describe
+from node_agent.execute.places import Places
+from node_agent.execute.runtime import Container, ContainerKey, Launch
+from node_agent.execute.volatile import Secrets
+from node_agent.execute.watchdogs import Post, spawn_script
+
+_BRIEF_RUN = timedelta(seconds=10)
+
+
+class Workshop:
+    def __init__(self, owner: str, folder: Path, places: Places) -> None:
+        self._owner = owner
+        self._folder = folder
+        self._places = places
+        self._networks = Networks(owner)
+
+    def find(self, api: docker.APIClient, key: ContainerKey) -> Json | None:
+        """The inspection of the key's container."""
+        labels = [f"{label}={value}" for label, value in containers.labels_of(self._owner, key).items()]
+        for entry in api.containers(all=True, filters={"label": labels}):
+            with contextlib.suppress(docker.errors.NotFound):
+                return dict(api.inspect_container(entry["Id"]))
+        return None
+
+    def start(self, api: docker.APIClient, launch: Launch, post: Post) -> Container:
+        def is_running() -> bool:
+            return bool((found := self.find(api, launch.key)) and found["State"]["Running"])
+
+        is_guarded, found = post.guards(is_running), self.find(api, launch.key)
+        if found and found["State"]["Running"]:
+            if post.until and not is_guarded:
+                _start_fenced(api, found["Id"], post)
+            return describe(api, found)
+        try:
+            container_id = self._prepare(api, launch, found)
+        except (EngineError, OSError):
+            Secrets(self._folder, launch.key).remove()
+            self._networks.remove_unused(api)
+            raise
+        if post.until:
+            _start_fenced(api, container_id, post)
+        else:
+            api.start(container_id)
+        if found and found["Id"] == container_id and first_hosts(found) != wanted_hosts(launch):
+            write_hosts(found, launch.hosts)
+        return describe(api, api.inspect_container(container_id))
+
+    def stop(self, api: docker.APIClient, key: ContainerKey, grace_s: int) -> Json | None:
+        if found := self.find(api, key):
+            own_grace_s = found["Config"].get("StopTimeout")
+            with contextlib.suppress(docker.errors.NotFound):
+                api.stop(found["Id"], grace_s if own_grace_s is None else own_grace_s)
+        return found
+
+    def remove(self, api: docker.APIClient, key: ContainerKey, grace_s: int, *, for_update: bool) -> None:
+        found = self.stop(api, key, grace_s)
+        # First, since nothing would recall them once the container is gone.
+        Secrets(self._folder, key).remove()
+        if found:
+            with contextlib.suppress(docker.errors.NotFound):
+                api.remove_container(found["Id"], v=True, force=True)
+            if not for_update:
+                self._remove_scratch(api, key, found)
+        self._networks.remove_unused(api)
+
+    def _prepare(self, api: docker.APIClient, launch: Launch, found: Json | None) -> str:
+        """Returns the id of a container that is ready to start."""
+        check_service(launch.service)
+        secrets, lenders, links = (
+            Secrets(self._folder, launch.key),
+            self._lenders(api, launch),
+            self._links(api, launch),
+        )
+        mounts = [self._locate(api, launch.key, mount, secrets) for mount in launch.service.mounts]
+        endpoints = self._networks.endpoints(launch, links)
+        secrets.write(launch)
+        with self._networks.hold(api, launch) as network_ids:
+            if not found or _is_outdated(found, launch, lenders):
+                image = api.inspect_image(launch.service.pinned_image)["Config"]  # type: ignore[no-untyped-call]
+                request = create_request(
+                    self._owner, launch, Setting(image, lenders, endpoints, links, mounts)
+                )
+                if found:
+                    api.remove_container(found["Id"], v=True, force=True)
+                query = {"name": launch.name, "platform": launch.service.option("platform")}
+                made = send(api, "POST", "containers/create", params=query, json=request).json()
+                found = api.inspect_container(made["Id"])
+            connect(api, found, endpoints, network_ids)
+        return str(found["Id"])
+
+    def _locate(self, api: docker.APIClient, key: ContainerKey, mount: Mount, secrets: Secrets) -> Mount:
+        """The mount as the engine must be told of it."""
+        if mount.kind is MountKind.VOLUME:
+            api.inspect_volume(mount.source)  # the engine would quietly make an empty one
+        elif mount.kind is MountKind.SECRET:
+            return replace(mount, source=str(secrets.path_of(mount)))
+        elif mount.kind is MountKind.BUNDLE:
+            path, options = (
+                self._places.path_of(key, mount.source),
+                {**mount.options, "create_host_path": "false"},
+            )
+            return replace(mount, kind=MountKind.BIND, source=str(path), options=options)
+        return mount
+
+    def _lenders(self, api: docker.APIClient, launch: Launch) -> dict[str, Json]:
+        lenders = {f"service:{name}": self._sibling(api, launch, name) for name in lenders_of(launch.service)}
+        for name, _ in volume_lenders(launch.service):
+            if name not in lenders:
+                lenders[name] = api.inspect_container(name.removeprefix("container:"))
+        return lenders
+
+    def _links(self, api: docker.APIClient, launch: Launch) -> list[str]:
+        """On a stack's network, a link is one more name for whatever answers to the service's."""
+        service, links = launch.service, []
+        for key in ("links", "external_links"):
+            for name, _, alias in (link.partition(":") for link in service.option(key, ())):
+                is_legacy = key == "links" and service.network_mode == "bridge"
+                target = self._sibling(api, launch, name)["Name"].removeprefix("/") if is_legacy else name
+                links.append(f"{target}:{alias or name}")
+        return links
+
+    def _sibling(self, api: docker.APIClient, launch: Launch, service: str) -> Json:
+        if found := self.find(api, launch.key._replace(service=service)):
+            return found
+        raise EngineError(f"it needs the container of {service}")
+
+    def _remove_scratch(self, api: docker.APIClient, key: ContainerKey, details: Json) -> None:
+        """A volume that was lent goes with the last container that has it."""
+        lenders = (key._replace(service=name) for name in containers.lenders_in(details))
+        owners = [key, *(lender for lender in lenders if not self.find(api, lender))]
+        for mount in details["Mounts"]:
+            if mount.get("Name") in (
+                containers.scratch_volume(self._owner, k, mount["Destination"]) for k in owners
+            ):
+                with contextlib.suppress(docker.errors.APIError):
+                    api.remove_volume(mount["Name"])
+
+
+def _is_outdated(details: Json, launch: Launch, lenders: dict[str, Json]) -> bool:
+    """Whether a stopped container has to be made anew, which loses what it has written to itself."""
+    if containers.lenders_in(details) != containers.lender_ids(lenders):
+        return True
+    if first_hosts(details) == wanted_hosts(launch):
+        return False
+    # The names can be put right only just after a start. That is too late for one that gives up at once.
+    state = details["State"]
+    ran = datetime.fromisoformat(state["FinishedAt"]) - datetime.fromisoformat(state["StartedAt"])
+    return (state["ExitCode"] != 0 and ran < _BRIEF_RUN) or not os.access(details["HostsPath"], os.W_OK)
+
+
+def _start_fenced(api: docker.APIClient, container_id: str, post: Post) -> None:
+    """Were the agent to start it, a pause just before would let it start after its watchdog has gone."""
+    door = door_of(api)
+    listener, lease = post.listen()
+    read_end, write_end = os.pipe()
+    with os.fdopen(read_end, errors="replace") as complaints:
+        with listener, os.fdopen(write_end), Path(os.devnull).open("w") as nowhere:
+            arguments = [*lease, door.socket_path, f"{door.prefix}/containers/{container_id}"]
+            spawn_script(watchdog.__file__, arguments, (listener.fileno(), write_end, nowhere.fileno()))
+        answer = select.poll()
+        answer.register(complaints, select.POLLIN)
+        if not answer.poll(CALL_TIMEOUT_S * 1000):
+            raise EngineError("the Docker engine does not answer")
+        complaint = complaints.readline()
+    if not complaint:
+        with contextlib.suppress(docker.errors.APIError):
+            api.kill(container_id)
+        raise EngineError("its watchdog has died")
+    if complaint.strip():
+        raise EngineError(complaint_in(complaint))
