@@ -12,6 +12,9 @@ from pathlib import Path
 
 from tests.support import hosts
 
+USER, PASSWORD = "tester", "sesame"
+_BCRYPT_OF_PASSWORD = "$2b$04$sH0yrO7ZxdZ7eB2h0RfD/uLNwci5wn2mpMR88Mt1wq0EGEZBEr59K"
+
 
 def missing() -> str | None:
     """Why a registry cannot run here, if that is so."""
@@ -24,18 +27,22 @@ class Registry:
     address: str
     folder: Path
     process: subprocess.Popen[bytes]
+    login: dict[str, str]
+    """Docker's auth config for it, or nothing if it needs no password."""
 
-    def publish(self, host: hosts.Host, repository: str) -> str:
-        """Adds busybox with a layer of its own, which no host has yet, and returns the image's name."""
+    def publish(self, host: hosts.Host, repository: str, content: str = "") -> str:
+        """Adds busybox with a layer of its own, which no host has yet, and returns the image's name.
+
+        The layer has the file `/REPOSITORY` with `content` in it. It replaces what the name stood for.
+        """
         image = f"{self.address}/{repository}:1"
-        container = host.docker.containers.create(
-            hosts.IMAGE, ["touch", f"/{repository}"], network_mode="none"
-        )
+        command = ["sh", "-c", 'printf %s "$1" > "$0"', f"/{repository}", content]
+        container = host.docker.containers.create(hosts.IMAGE, command, network_mode="none")
         container.start()
         container.wait()
         container.commit(image, conf={"Cmd": ["sh"]})
         container.remove()
-        messages = list(host.docker.api.push(image, stream=True, decode=True))
+        messages = list(host.docker.api.push(image, stream=True, decode=True, auth_config=self.login or None))
         assert not any("error" in message for message in messages), messages
         host.docker.images.remove(image)
         return image
@@ -52,11 +59,16 @@ class Registry:
 
 
 @contextlib.contextmanager
-def registry(site: hosts.Lan, port: int = 5000) -> Iterator[Registry]:
+def registry(site: hosts.Lan, port: int = 5000, *, private: bool = False) -> Iterator[Registry]:
     folder, address = Path(tempfile.mkdtemp(prefix="registry", dir=site.home)), f"{site.ip}:{port}"
     settings, log = folder / "settings.yml", folder / "log"
     storage = {"filesystem": {"rootdirectory": str(folder)}}
-    settings.write_text(json.dumps({"version": "0.1", "storage": storage, "http": {"addr": address}}))
+    content, login = {"version": "0.1", "storage": storage, "http": {"addr": address}}, {}
+    if private:
+        (folder / "htpasswd").write_text(f"{USER}:{_BCRYPT_OF_PASSWORD}\n")
+        content["auth"] = {"htpasswd": {"realm": "tests", "path": str(folder / "htpasswd")}}
+        login = {"username": USER, "password": PASSWORD, "serveraddress": address}
+    settings.write_text(json.dumps(content))
     with log.open("wb") as output:
         process = site.popen(["docker-registry", "serve", settings], stdout=output, stderr=output)
     try:
@@ -65,7 +77,7 @@ def registry(site: hosts.Lan, port: int = 5000) -> Iterator[Registry]:
             assert process.poll() is None, log.read_text()
             assert time.monotonic() < deadline, log.read_text()
             time.sleep(0.05)
-        yield Registry(address, folder, process)
+        yield Registry(address, folder, process, login)
     finally:
         process.kill()
         process.wait()

@@ -1,8 +1,12 @@
 import asyncio
+import json
+from dataclasses import replace
 
 import pytest
 
-from fogorch.core.stack import Argv, Service
+from fogorch.core import wire
+from fogorch.core.bundles import Bundle, File
+from fogorch.core.stack import Argv, Mount, MountKind, Service
 from node_agent.execute.process import ProcessRuntime
 from node_agent.execute.runtime import ContainerKey, Launch
 from tests.support import hosts
@@ -11,7 +15,7 @@ IDLE = "trap 'exit 0' TERM; sleep 600 & wait"
 PATIENCE_S = 120
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def site():
     if reason := hosts.missing():
         pytest.skip(reason)
@@ -60,6 +64,41 @@ class Story:
         defaults = {"image": hosts.IMAGE, "command": Argv(("sh", "-c", script))}
         service = Service(name, **defaults | fields)
         return Launch(ContainerKey("shop", name, replica), f"shop-{name}-{replica}", "r1", network, service)
+
+    @staticmethod
+    def options(**values):
+        return {key: json.dumps(value) for key, value in values.items()}
+
+    @staticmethod
+    def bundling(launch, source, files, target="/files", **fields):
+        """The launch with one more bundle. `files` has each path's bytes, or None for a folder."""
+        entries = (
+            File(p, c is None, c or b"", 0o755 if c is None else 0o644, **fields) for p, c in files.items()
+        )
+        bundle = Bundle(tuple(entries))
+        mount = Mount(MountKind.BUNDLE, source, target, blob=wire.digest(bundle) if files else "")
+        service = replace(launch.service, mounts=(*launch.service.mounts, mount))
+        return replace(launch, service=service, blobs={**launch.blobs, mount.blob: wire.encode(bundle)})
+
+    async def log(self, launch, tail=None, follow=False):
+        return b"".join([part.data async for part in self.runtime.logs(launch.key, tail=tail, follow=follow)])
+
+    async def execute(self, launch, *argv, given=None, **options):
+        """What the command printed, what it complained of, and its exit code."""
+        execution = await self.runtime.execute(
+            launch.key, argv, tty=False, stdin=given is not None, **options
+        )
+
+        async def feed():
+            for data in (given, b"") if given else ():
+                await execution.write(data)
+
+        feeding = asyncio.create_task(feed())
+        parts = [part async for part in execution.output()]
+        code = await execution.exit_code()
+        await execution.close()
+        await feeding
+        return *(b"".join(p.data for p in parts if p.is_error == wanted) for wanted in (False, True)), code
 
     def run(self, story):
         """Runs the coroutine beside a watch, as an agent would."""

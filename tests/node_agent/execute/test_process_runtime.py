@@ -8,6 +8,7 @@ import grpc
 import psutil
 import pytest
 
+from fogorch.core.accelerators import Demand
 from fogorch.core.errors import EngineError
 from fogorch.core.resources import Resources
 from fogorch.core.stack import Argv, Mount, MountKind, Port
@@ -74,6 +75,10 @@ os.killpg(0, 9)
         ({"limits": Resources(cpu_millis=500)}, "limits"),
         ({"ports": (Port(80, 8080),)}, "80:80"),
         ({"ports": (Port(80),)}, "80:80"),
+        ({"options": {"user": '"nobody"'}}, "has user"),
+        ({"options": {"stop_signal": '"SIGNONSENSE"'}}, "stop_signal"),
+        ({"network_mode": "none"}, "network settings"),
+        ({"accelerators": (Demand(()),)}, "accelerators"),
     ],
 )
 def test_it_refuses_what_needs_a_container(story, runtime, fields, reason):

@@ -1,6 +1,7 @@
 """What the supervisor relies on, checked against every runtime."""
 
 import asyncio
+import contextlib
 import os
 import random
 import signal
@@ -14,7 +15,7 @@ from fogorch.core.stack import Argv, Mount, MountKind, Port, Service
 from node_agent.execute.docker.images import image_name
 from node_agent.execute.docker.runtime import DockerRuntime
 from node_agent.execute.process import ProcessRuntime
-from node_agent.execute.runtime import Runtime
+from node_agent.execute.runtime import MIN_LEASE_S, Health, Runtime
 from sim.engine import SimEngine
 from tests.support.hosts import IMAGE
 
@@ -44,6 +45,7 @@ def machine(request):
         return Machine(lambda owner: impatient(ProcessRuntime(folder / owner)))
     engine = SimEngine(random.Random(1))
     engine.start_delay_s = engine.stop_delay_s = engine.pull_delay_s = (0.001, 0.02)
+    engine.healthy_after_s = 0.01
     engine.images.add(IMAGE)
     return Machine(lambda owner: engine, lambda key, container: engine.exit(key, 137))
 
@@ -174,6 +176,8 @@ def test_a_port_in_use_is_refused_until_it_is_free(story, runtime):
 def test_it_objects_only_to_what_it_cannot_run(story, runtime):
     assert runtime.objection(story.launch().service) is None
     assert "web has no" in runtime.objection(Service("web"))
+    assert "teleport" in runtime.objection(story.launch(options=story.options(teleport=True)).service)
+    assert "stop_grace" in runtime.objection(story.launch(options={"stop_grace_period": '"x"'}).service)
 
 
 @real_only
@@ -314,3 +318,155 @@ def test_what_a_container_writes_counts_as_its_disk(runtime, story):
         assert await runtime.disk_usage() == {launch.key: pytest.approx(3e6, rel=0.01)}
 
     story.run(tell())
+
+
+def test_a_command_runs_in_a_container_only_while_that_does(story, runtime):
+    async def steps():
+        web, flood = story.launch(), random.Random(1).randbytes(2**21)
+        with pytest.raises(EngineError, match="not here"):
+            await story.log(web)
+        assert (await runtime.start(web)).addresses
+        assert await story.execute(web, "echo", "a b") == (b"a b\n", b"", 0)
+        assert await story.execute(web, "cat", given=flood) == (flood, b"", 0)
+        assert (await story.execute(web, "false"))[2] == 1
+        following = asyncio.create_task(story.log(web, follow=True))
+        await runtime.stop(web.key)
+        assert await following == b""
+        assert (await story.ended(web)).addresses == {}
+        with pytest.raises(EngineError, match="not running"):
+            await story.execute(web, "true")
+
+    story.run(steps())
+
+
+@real_only
+def test_a_command_has_the_services_surroundings_and_may_have_a_terminal(story, runtime):
+    async def steps():
+        web = story.launch(script=f"echo here > file; echo up; {story.launch().service.command.words[2]}")
+        await runtime.start(replace(web, service=replace(web.service, environment={"A": "b"})))
+        async with contextlib.aclosing(runtime.logs(web.key, tail=None, follow=True)) as lines:
+            assert (await anext(lines)).data == b"up\n"
+        script = "cat file; echo $A >&2; head -c1; exit 3"
+        assert await story.execute(web, "sh", "-c", script, given=b"x" * 2**22) == (b"here\nx", b"b\n", 3)
+        assert (await story.execute(web, "no-such-program"))[2] in (126, 127)
+
+        script = "read line; stty size < /dev/tty; cat; exit 4"
+        shell = await runtime.execute(web.key, ["sh", "-c", script], tty=True, stdin=True)
+        await shell.resize(33, 99)
+        await shell.write(b"go\n")
+        await shell.write(b"")
+        assert b"".join([part.data async for part in shell.output()]).split() == [b"go", b"33", b"99"]
+        assert await shell.exit_code() == 4
+        await shell.close()
+
+        idle = await runtime.execute(web.key, ["sh", "-c", "echo on; sleep 600"], tty=False, stdin=False)
+        output = idle.output()
+        assert (await anext(output)).data == b"on\n"
+        waiting = asyncio.ensure_future(anext(output, None))
+        await asyncio.sleep(0)
+        await idle.close()
+        assert await waiting is None
+
+    story.run(steps())
+
+
+@real_only
+def test_a_log_is_followed_to_the_services_own_stop_signal_and_keeps_its_tail(story, runtime):
+    async def steps():
+        script = "trap 'echo bye; exit 9' USR1; trap '' TERM; seq 30000; sleep 600 & wait"
+        web = story.launch(script=script, options=story.options(stop_signal="SIGUSR1", stop_grace_period=90))
+        runtime.stop_grace_s, heard = 0, b""
+        await runtime.start(web)
+        async for part in runtime.logs(web.key, tail=None, follow=True):
+            heard += part.data
+            if heard.endswith(b"\n30000\n"):
+                await runtime.stop(web.key)
+        lines = heard.splitlines(keepends=True)
+        assert lines == [*(b"%d\n" % n for n in range(1, 30001)), b"bye\n"]
+        assert (await story.ended(web)).exit_code == 9
+        for tail in (0, 2, 15000, 40000):
+            assert await story.log(web, tail) == b"".join(lines[max(0, len(lines) - tail) :])
+
+    story.run(steps())
+
+
+def test_a_container_ends_with_its_lease_which_any_agent_can_extend_until_then(machine, story, runtime):
+    async def steps():
+        now, web, successor = asyncio.get_running_loop().time, story.launch(), machine.runtime_for("us")
+        with pytest.raises(EngineError, match="about to end"):
+            await runtime.start(replace(web, lease_until=now() + MIN_LEASE_S - 0.1))
+        with pytest.raises(EngineError, match="has ended"):
+            await runtime.extend_lease(web.key, now() + 600)
+        assert (await runtime.survey()).containers == {}
+
+        # Both have the same short lease at first, but only one is renewed by the next agent.
+        left = story.launch("left")
+        until = now() + MIN_LEASE_S + 2
+        starts = [asyncio.create_task(runtime.start(replace(one, lease_until=until))) for one in (web, left)]
+        while (await asyncio.wait(starts, timeout=0.05))[1]:
+            until = now() + MIN_LEASE_S + 2
+            for one in (web, left):
+                await runtime.extend_lease(one.key, until)
+        await successor.extend_lease(web.key, now() + 600)
+        await successor.extend_lease(web.key, now())
+        await story.ended(left)
+        with pytest.raises(EngineError, match="has ended"):
+            await successor.extend_lease(left.key, now() + 600)
+        assert await successor.start(replace(web, lease_until=now() + 600)) == starts[0].result()
+        assert (await runtime.start(replace(left, lease_until=now() + 600))).running
+        await asyncio.gather(runtime.remove(web.key), runtime.remove(left.key))
+
+    story.run(steps())
+
+
+@containers_only
+def test_health_is_reported_when_it_changes(story, runtime):
+    async def steps():
+        web = story.launch(options=story.options(healthcheck={"test": ["CMD", "true"], "interval": 0.2}))
+        assert (await runtime.start(web)).health in (Health.STARTING, Health.HEALTHY)
+        await story.until(lambda survey: survey.containers[web.key].health is Health.HEALTHY)
+        await runtime.stop(web.key)
+        assert (await story.ended(web)).health is None
+
+    story.run(steps())
+
+
+@containers_only
+def test_a_container_in_anothers_network_is_adrift_after_that_ones_restart(story, runtime):
+    async def steps():
+        vpn, app = story.launch("vpn"), story.launch("app", network_mode="service:vpn", networks=())
+        with pytest.raises(EngineError, match="needs the container of vpn"):
+            await runtime.start(app)
+        assert (await runtime.start(vpn)).addresses == (await runtime.start(app)).addresses != {}
+        for end in (runtime.stop, runtime.remove):
+            await end(vpn.key)
+            addresses = (await runtime.start(vpn)).addresses
+            await story.until(lambda survey: survey.containers[app.key].adrift)
+            await runtime.stop(app.key)
+            assert (await runtime.start(app)).addresses == addresses
+            assert not any(container.adrift for container in (await runtime.survey()).containers.values())
+
+    story.run(steps())
+
+
+@containers_only
+def test_only_a_stacks_own_data_is_removed_and_a_bundle_is_never_made_by_a_start(story, runtime):
+    async def steps():
+        web = story.bundling(story.bundling(story.launch(), "conf", {".": b"x"}), "data", {}, "/data")
+        with pytest.raises(EngineError, match=r"\./conf is missing"):
+            await runtime.start(web)
+        await runtime.remove(web.key)
+        assert await runtime.place_files(web) == []
+        for name, stack in [
+            ("theirs", ""),
+            ("theirs", "shop"),
+            ("old", "shop"),
+            ("kept", "shop"),
+            ("bars", "bar"),
+        ]:
+            await runtime.create_volume(name, stack)
+        await runtime.remove_data("shop", ["kept", "0/data"])
+        assert (await runtime.survey()).volumes == {"theirs", "kept", "bars"}
+        assert [await runtime.has_files("shop", 0, source) for source in ("conf", "data")] == [False, True]
+
+    story.run(steps())
