@@ -3,6 +3,9 @@ library alone and in a session of its own, so nothing that happens to the agent 
 
 Its standard input is a listening socket. A caller sends a later deadline, and is told whether that holds. Its
 standard output tells the agent why the container could not start. The keeper of a process uses `Lease` too.
+
+An engine that hangs may get round to a start long after it was asked. So the container mounts an empty file,
+its permit, which the watchdog deletes when the lease ends. Without that, the engine cannot start it.
 """
 
 import contextlib
@@ -55,8 +58,7 @@ class Lease:
             self._answer()
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):
-            os.unlink(self._listener.getsockname())  # noqa: PTH108
+        _delete(self._listener.getsockname())
 
     def _answer(self) -> None:
         """Takes a tick at most, also if a caller is frozen in the middle of a call."""
@@ -76,7 +78,8 @@ class Lease:
 class _Ward:
     """A Docker container. `path` is its own in the engine's API."""
 
-    def __init__(self, engine: str, path: str) -> None:
+    def __init__(self, engine: str, path: str, permit: str) -> None:
+        self._permit = permit
         self._engine = engine
         self._path = path
         self._stop_signal = "SIGTERM"
@@ -105,6 +108,7 @@ class _Ward:
             time.sleep(_TICK_S)
 
     def ask(self) -> None:
+        _delete(self._permit)
         self._signal(self._stop_signal)
 
     def kill(self) -> None:
@@ -143,12 +147,17 @@ class _Ward:
         return int(head.split()[1]), body
 
 
-def _guard(until: float, last_call_s: float, engine: str, path: str) -> None:
+def _delete(path: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(path)  # noqa: PTH108
+
+
+def _guard(until: float, last_call_s: float, engine: str, path: str, permit: str) -> None:
     os.closerange(3, max(map(int, os.listdir("/dev/fd"))) + 1)  # noqa: PTH208
     os.chdir("/")
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:  # noqa: PTH123
         score.write("-1000")
-    lease, ward = Lease(0, until, last_call_s), _Ward(engine, path)
+    lease, ward = Lease(0, until, last_call_s), _Ward(engine, path, permit)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: lease.give_up())
 
@@ -157,6 +166,7 @@ def _guard(until: float, last_call_s: float, engine: str, path: str) -> None:
         with contextlib.suppress(OSError):  # The agent may be gone.
             os.write(1, f"{complaint[:2000]}\n".encode())
         ward.outlive()
+        _delete(permit)
         lease.close()
         os._exit(0)
 
@@ -165,4 +175,4 @@ def _guard(until: float, last_call_s: float, engine: str, path: str) -> None:
 
 
 if __name__ == "__main__":
-    _guard(float(sys.argv[1]), float(sys.argv[2]), sys.argv[3], sys.argv[4])
+    _guard(float(sys.argv[1]), float(sys.argv[2]), *sys.argv[3:])

@@ -32,6 +32,10 @@ class Post:
     path: Path
     until: float | None = None
 
+    @property
+    def permit(self) -> Path:
+        return self.path.with_suffix(".permit")
+
     def ask(self) -> bool | None:
         """Whether the lease holds, now that it is extended to `until`. None if no watchdog is there."""
         try:
@@ -59,11 +63,11 @@ class Post:
         return False
 
     def listen(self) -> tuple[socket.socket, list[str]]:
-        """A new watchdog's socket, and the arguments for its `Lease`."""
+        """A new watchdog's socket, and the arguments for its `Lease`. There must be no other."""
         assert self.until is not None
         if self.until - watchdog.now() < MIN_LEASE_S:
             raise EngineError("its lease is about to end")
-        self.clear()
+        self.path.unlink(missing_ok=True)
         listener = socket.socket(socket.AF_UNIX)
         try:
             listener.bind(str(self.path))
@@ -75,9 +79,10 @@ class Post:
         return listener, [repr(self.until), repr(LAST_CALL_S)]
 
     def clear(self) -> None:
-        """Removes the socket of a watchdog that was killed."""
+        """Removes what a watchdog has left, if it was killed."""
         if self.ask() is None:
             self.path.unlink(missing_ok=True)
+            self.permit.unlink(missing_ok=True)
 
 
 class Watchdogs:

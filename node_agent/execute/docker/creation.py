@@ -55,6 +55,8 @@ def create_request(owner: str, launch: Launch, setting: Setting) -> Json:
     }
     return config | {
         "Image": service.pinned_image,
+        "AttachStdout": True,
+        "AttachStderr": True,
         "Cmd": service.command and list(service.command.words),
         "Entrypoint": entrypoint,
         "Env": [f"{name}={value}" for name, value in service.environment.items()],
@@ -123,9 +125,13 @@ def _option(mount: Mount, key: str, default: Any = None) -> Any:
 
 
 def _needs_bind(mount: Mount) -> bool:
-    """Only `Binds` creates a missing source or relabels one, but its syntax cannot hold a colon."""
+    """As in Compose. Only `Binds` creates a missing source or relabels one, but it cannot hold a colon."""
     creates = mount.kind is MountKind.BIND and _option(mount, "create_host_path", True)
-    return bool(creates or _option(mount, "selinux")) and ":" not in mount.source + mount.target
+    is_plain_volume = mount.kind is MountKind.VOLUME and not _option(mount, "nocopy")
+    return (
+        bool(creates or is_plain_volume or _option(mount, "selinux"))
+        and ":" not in mount.source + mount.target
+    )
 
 
 def _bind(mount: Mount) -> str:

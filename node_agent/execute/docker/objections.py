@@ -1,5 +1,6 @@
 """Why a service can never run on a Docker engine, real or simulated."""
 
+import re
 from collections.abc import Callable
 
 from fogorch.core.errors import EngineError
@@ -7,6 +8,8 @@ from fogorch.core.resources import format_size
 from fogorch.core.stack import Service
 from node_agent.execute.docker.creation import MIN_MEMORY_BYTES
 from node_agent.execute.docker.options import HOST_CONFIG, check_service, translate
+
+_PROFILE_FILE = re.compile(r"seccomp[=:](?!unconfined$|builtin$|\s*\{)")
 
 
 def objection_to(service: Service, has_device: Callable[[str], bool]) -> str | None:
@@ -18,7 +21,10 @@ def objection_to(service: Service, has_device: Callable[[str], bool]) -> str | N
         check_service(service)
     except EngineError as error:
         return f"{service.name} cannot run, since {error}"
-    for device in translate(service.options, HOST_CONFIG).get("Devices", ()):
+    host = translate(service.options, HOST_CONFIG)
+    if any(_PROFILE_FILE.match(str(option)) for option in host.get("SecurityOpt", ())):
+        return f"{service.name} names a seccomp profile's file, which nodes lack; give its JSON instead"
+    for device in host.get("Devices", ()):
         if not has_device(device["PathOnHost"]):
             return f"{service.name} needs the device {device['PathOnHost']}, which this node lacks"
     return None

@@ -37,6 +37,11 @@ def _texts(values: Mapping[str, object]) -> dict[str, str]:
     return {name: str(value) for name, value in values.items()}
 
 
+def _capabilities(names: list[str]) -> list[str]:
+    bare = {name.upper().removeprefix("CAP_") for name in names}
+    return sorted(name if name == "ALL" else f"CAP_{name}" for name in bare)
+
+
 def _expose(entries: list[str | int]) -> Json:
     ports: Json = {}
     for entry in entries:
@@ -125,8 +130,8 @@ CONFIG: Mapping[str, Meaning] = {
 }
 HOST_CONFIG: Mapping[str, Meaning] = {
     "blkio_config": _blkio,
-    "cap_add": "CapAdd",
-    "cap_drop": "CapDrop",
+    "cap_add": lambda names: {"CapAdd": _capabilities(names)},
+    "cap_drop": lambda names: {"CapDrop": _capabilities(names)},
     "cgroup": "CgroupnsMode",
     "cgroup_parent": "CgroupParent",
     "cpu_period": "CpuPeriod",
@@ -235,9 +240,7 @@ def endpoint_request(attachment: Attachment) -> Json:
 
 def network_request(network: Network) -> Json:
     _check_known(network.options, _NETWORK)
-    request: Json = {"Driver": "bridge"} | translate(network.options, _NETWORK)
-    # An overlay needs a Swarm. Its part on this node is a bridge.
-    return request | {"Driver": "bridge", "Options": {}} if request["Driver"] == "overlay" else request
+    return {"Driver": "bridge"} | translate(network.options, _NETWORK)
 
 
 def volume_request(options: Options) -> Json:

@@ -26,6 +26,8 @@ from node_agent.execute.runtime import Container, ContainerKey, Launch
 from node_agent.execute.volatile import Secrets
 from node_agent.execute.watchdogs import Post, spawn_script
 
+_PERMIT = "/.fogorch-lease"
+_MUST_EXIST = {"create_host_path": "false"}
 _BRIEF_RUN = timedelta(seconds=10)
 
 
@@ -54,9 +56,10 @@ class Workshop:
                 _start_fenced(api, found["Id"], post)
             return describe(api, found)
         try:
-            container_id = self._prepare(api, launch, found)
+            container_id = self._prepare(api, launch, found, post)
         except (EngineError, OSError):
             Secrets(self._folder, launch.key).remove()
+            post.clear()
             self._networks.remove_unused(api)
             raise
         if post.until:
@@ -85,7 +88,7 @@ class Workshop:
                 self._remove_scratch(api, key, found)
         self._networks.remove_unused(api)
 
-    def _prepare(self, api: docker.APIClient, launch: Launch, found: Json | None) -> str:
+    def _prepare(self, api: docker.APIClient, launch: Launch, found: Json | None, post: Post) -> str:
         """Returns the id of a container that is ready to start."""
         check_service(launch.service)
         secrets, lenders, links = (
@@ -96,6 +99,10 @@ class Workshop:
         mounts = [self._locate(api, launch.key, mount, secrets) for mount in launch.service.mounts]
         endpoints = self._networks.endpoints(launch, links)
         secrets.write(launch)
+        if post.until:
+            post.clear()
+            post.permit.touch(0o400, exist_ok=False)
+            mounts.append(Mount(MountKind.BIND, str(post.permit), _PERMIT, True, options=_MUST_EXIST))
         with self._networks.hold(api, launch) as network_ids:
             if not found or _is_outdated(found, launch, lenders):
                 image = api.inspect_image(launch.service.pinned_image)["Config"]  # type: ignore[no-untyped-call]
@@ -117,11 +124,7 @@ class Workshop:
         elif mount.kind is MountKind.SECRET:
             return replace(mount, source=str(secrets.path_of(mount)))
         elif mount.kind is MountKind.BUNDLE:
-            path, options = (
-                self._places.path_of(key, mount.source),
-                {**mount.options, "create_host_path": "false"},
-            )
-            return replace(mount, kind=MountKind.BIND, source=str(path), options=options)
+            return replace(mount, kind=MountKind.BIND, source=str(self._places.path_of(key, mount.source)))
         return mount
 
     def _lenders(self, api: docker.APIClient, launch: Launch) -> dict[str, Json]:
@@ -160,6 +163,9 @@ class Workshop:
 
 def _is_outdated(details: Json, launch: Launch, lenders: dict[str, Json]) -> bool:
     """Whether a stopped container has to be made anew, which loses what it has written to itself."""
+    is_fenced = any(mount["Destination"] == _PERMIT for mount in details["Mounts"])
+    if is_fenced != (launch.lease_until is not None):
+        return True
     if containers.lenders_in(details) != containers.lender_ids(lenders):
         return True
     if first_hosts(details) == wanted_hosts(launch):
@@ -177,7 +183,12 @@ def _start_fenced(api: docker.APIClient, container_id: str, post: Post) -> None:
     read_end, write_end = os.pipe()
     with os.fdopen(read_end, errors="replace") as complaints:
         with listener, os.fdopen(write_end), Path(os.devnull).open("w") as nowhere:
-            arguments = [*lease, door.socket_path, f"{door.prefix}/containers/{container_id}"]
+            arguments = [
+                *lease,
+                door.socket_path,
+                f"{door.prefix}/containers/{container_id}",
+                str(post.permit),
+            ]
             spawn_script(watchdog.__file__, arguments, (listener.fileno(), write_end, nowhere.fileno()))
         answer = select.poll()
         answer.register(complaints, select.POLLIN)

@@ -152,7 +152,7 @@ def test_a_check_that_changes_nothing_is_no_news(host, story, runtime):
 @engines
 def test_an_external_network_is_neither_made_nor_removed_and_a_named_one_is_both(host, story, runtime):
     web = story.launch(networks=(Attachment("out"), Attachment("in", ("www",))))
-    inner = Network("in", "inner", options=story.options(internal=True, driver="overlay"))
+    inner = Network("in", "inner", options=story.options(internal=True))
     web = replace(web, networks=(inner, Network("out", "outer", external=True)))
 
     def networks():
@@ -193,6 +193,7 @@ def test_a_gpu_is_asked_of_its_driver_and_labels_cannot_pose_as_ours(story_of):
     ("fields", "reason"),
     [
         ({"options": {"devices": '[{"source": "/dev/absent"}]'}}, "/dev/absent, which this node lacks"),
+        ({"options": {"security_opt": '["seccomp:./a.json"]'}}, "seccomp profile"),
         ({"options": {"ulimits": "[1]"}}, "cannot read the value of ulimits"),
         ({"options": {"links": "3"}}, "cannot read the value of links"),
         ({"options": {"tty": "{"}}, "cannot read the value of tty"),

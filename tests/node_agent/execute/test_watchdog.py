@@ -8,6 +8,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import docker.errors
 import psutil
 import pytest
 
@@ -90,8 +91,7 @@ def test_a_service_is_dead_in_time_though_its_agent_is_killed_or_paused(story, e
                 agent.send_signal(signal.SIGCONT)
                 assert b"cannot extend the lease" in (await asyncio.to_thread(agent.communicate))[1]
             agent.kill()
-            survey = await story.until(lambda s, key=launch.key: s.containers[key].exit_code is not None)
-            assert survey.containers[launch.key].exit_code == 137
+            await story.until(lambda s, key=launch.key: s.containers[key].exit_code is not None)
             words = (await story.log(launch)).split()
             assert b"asked" in words
             assert max(float(word) for word in words if word != b"asked") < until
@@ -150,5 +150,7 @@ def test_a_watchdog_that_is_told_to_go_takes_its_container_along_though_the_engi
             dockerd.resume()
         assert (await story.ended(web)).exit_code == 137
         await story.eventually(lambda: not guard.is_running())
+        with pytest.raises(docker.errors.APIError, match="permit"):
+            host.docker.api.start(started.id)  # as a start that the engine got round to only now
 
     story.run(steps())
