@@ -22,6 +22,7 @@ from collections.abc import Callable
 HELD, ENDED = b"held", b"ended"
 _CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 _TICK_S = 0.1
+_TROUBLE = (OSError, ValueError, KeyError)
 
 
 def now() -> float:
@@ -92,20 +93,21 @@ class _Ward:
             status, body = self._call("POST", "start")
         except OSError as error:
             return f"the Docker engine does not answer ({error})"
-        return "" if status < 400 else body.decode(errors="replace")
+        if status >= 400:
+            return body.decode(errors="replace")
+        with contextlib.suppress(*_TROUBLE):
+            self._runs()
+        return ""
 
     def outlive(self) -> None:
         """Returns only once the container is known not to run."""
         while self._process is None or not select.select([self._process], [], [], 0)[0]:
-            with contextlib.suppress(OSError, ValueError, KeyError):
-                status, body = self._call("GET", "json")
-                if status == 404 or not (details := json.loads(body))["State"]["Running"]:
+            try:
+                if not self._runs():
                     return
-                self._stop_signal = details["Config"].get("StopSignal") or self._stop_signal
-                self._grip(details["State"]["Pid"], details["Id"])
                 self._call("POST", "wait")
-                continue
-            time.sleep(_TICK_S)
+            except _TROUBLE:
+                time.sleep(_TICK_S)
 
     def ask(self) -> None:
         _delete(self._permit)
@@ -117,6 +119,15 @@ class _Ward:
                 signal.pidfd_send_signal(self._process, signal.SIGKILL)
         if not (self._killing and self._killing.is_alive()):
             self._killing = self._signal("SIGKILL")
+
+    def _runs(self) -> bool:
+        """Also learns how to end it."""
+        status, body = self._call("GET", "json")
+        if status == 404 or not (details := json.loads(body))["State"]["Running"]:
+            return False
+        self._stop_signal = details["Config"].get("StopSignal") or self._stop_signal
+        self._grip(details["State"]["Pid"], details["Id"])
+        return True
 
     def _grip(self, pid: int, container_id: str) -> None:
         """The pid means another process, if the engine is in another namespace."""

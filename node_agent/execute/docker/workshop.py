@@ -91,11 +91,8 @@ class Workshop:
     def _prepare(self, api: docker.APIClient, launch: Launch, found: Json | None, post: Post) -> str:
         """Returns the id of a container that is ready to start."""
         check_service(launch.service)
-        secrets, lenders, links = (
-            Secrets(self._folder, launch.key),
-            self._lenders(api, launch),
-            self._links(api, launch),
-        )
+        secrets = Secrets(self._folder, launch.key)
+        lenders, links = self._lenders(api, launch), self._links(api, launch)
         mounts = [self._locate(api, launch.key, mount, secrets) for mount in launch.service.mounts]
         endpoints = self._networks.endpoints(launch, links)
         secrets.write(launch)

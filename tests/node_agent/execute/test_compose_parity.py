@@ -1,11 +1,11 @@
 """Runs one file with Docker Compose and then with fogorch, and compares what the engine says of each."""
 
 import asyncio
-import contextlib
 import json
 import os
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
@@ -26,7 +26,7 @@ pytestmark = [
     pytest.mark.skipif(not compose.program(), reason="this needs Docker's Compose (make compose)"),
 ]
 
-ORDER = ("process", "data", "borrower", "host", "bridged", "alone", "follower", "unstarted")
+WAVES = (("process", "host", "bridged", "alone"), ("data", "follower"), ("borrower",))
 OWN_LABELS = ("com.docker.compose.", "fogorch.")
 MEANT = {
     "/*/HostConfig/RestartPolicy/Name": "no",
@@ -74,7 +74,7 @@ def look_and_clear(api):
     for service, details in containers.items():
         assert details["State"]["Running"] == (service != "unstarted"), details["State"]
         names |= dict.fromkeys([details["Id"], details["Id"][:12], details["Name"][1:]], service)
-        api.remove_container(details["Id"], force=True)
+    in_parallel(lambda details: api.remove_container(details["Id"], force=True), containers.values())
     api.prune_networks()
     for name in volumes:
         api.remove_volume(name)
@@ -102,6 +102,11 @@ def essence(details):
     }
 
 
+def in_parallel(action, items):
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(action, items))
+
+
 def without(fields, *names):
     return {name: value for name, value in fields.items() if name not in names}
 
@@ -120,28 +125,28 @@ def test_each_key_reaches_the_engine_as_it_does_from_docker_compose(host, tmp_pa
         text=True,
     )
     assert theirs.returncode == 0, theirs.stderr
-    for service in ORDER[:-1]:
-        host.docker.api.start("alone" if service == "alone" else f"keys-{service}-1")
+    for wave in WAVES:
+        in_parallel(host.docker.api.start, [name if name == "alone" else f"keys-{name}-1" for name in wave])
     expected = look_and_clear(host.docker.api)
 
-    file, runtime = (
-        read_compose(project, environ=environ),
-        DockerRuntime("us", tmp_path / "files", host.docker_host),
-    )
+    file = read_compose(project, environ=environ)
     (group,) = file.stack.groups
+    launches = {one.key.service: one for one in launches_of("n1", Slot("keys", group.name, 0), group)}
+    runtime = DockerRuntime("us", tmp_path / "files", host.docker_host)
+
+    async def start(service):
+        launch = replace(launches[service], networks=group.networks, blobs=file.blobs)
+        assert runtime.objection(launch.service) is None
+        await runtime.place_files(launch)
+        await runtime.start(launch)
 
     async def deploy():
         for volume in group.volumes:
             await runtime.create_volume(volume.engine_name("keys", 0), "keys", volume.options)
-        launches = {
-            launch.key.service: launch for launch in launches_of("n1", Slot("keys", group.name, 0), group)
-        }
-        for service in ORDER:
-            launch = replace(launches[service], networks=group.networks, blobs=file.blobs)
-            assert runtime.objection(launch.service) is None
-            await runtime.place_files(launch)
-            with pytest.raises(EngineError) if service == "unstarted" else contextlib.nullcontext():
-                await runtime.start(launch)
+        for wave in WAVES:
+            await asyncio.gather(*map(start, wave))
+        with pytest.raises(EngineError):
+            await start("unstarted")
 
     try:
         asyncio.run(deploy())
