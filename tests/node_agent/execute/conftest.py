@@ -7,6 +7,7 @@ import pytest
 from fogorch.core import wire
 from fogorch.core.bundles import Bundle, File
 from fogorch.core.stack import Argv, Mount, MountKind, Service
+from node_agent.execute.docker.runtime import DockerRuntime
 from node_agent.execute.process import ProcessRuntime
 from node_agent.execute.runtime import ContainerKey, Launch
 from tests.support import hosts
@@ -142,3 +143,15 @@ class Story:
 @pytest.fixture
 def story_of():
     return Story
+
+
+@pytest.fixture
+def runtime(host, tmp_path):
+    runtime = DockerRuntime("us", tmp_path / "files", host.docker_host)
+    runtime.stop_grace_s = 1
+    return runtime
+
+
+@pytest.fixture
+def story(runtime, story_of):
+    return story_of(runtime)

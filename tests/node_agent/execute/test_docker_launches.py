@@ -19,18 +19,6 @@ from tests.support.hosts import IMAGE
 engines = pytest.mark.engines
 
 
-@pytest.fixture
-def runtime(host, tmp_path):
-    runtime = DockerRuntime("us", tmp_path / "files", host.docker_host)
-    runtime.stop_grace_s = 1
-    return runtime
-
-
-@pytest.fixture
-def story(runtime, story_of):
-    return story_of(runtime)
-
-
 @engines
 def test_a_pinned_image_comes_from_a_private_registry_whatever_its_tag_means_now(site, host, story, runtime):
     async def steps(registry):

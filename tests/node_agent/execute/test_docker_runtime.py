@@ -26,18 +26,6 @@ SERVE = "trap 'exit 0' TERM; echo hello > /tmp/index.html; httpd -f -p 80 -h /tm
 
 
 @pytest.fixture
-def runtime(host, tmp_path):
-    runtime = DockerRuntime("us", tmp_path / "files", host.docker_host)
-    runtime.stop_grace_s = 1
-    return runtime
-
-
-@pytest.fixture
-def story(runtime, story_of):
-    return story_of(runtime)
-
-
-@pytest.fixture
 def registry(site):
     if reason := registries.missing():
         pytest.skip(reason)

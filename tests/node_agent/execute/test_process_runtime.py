@@ -25,11 +25,6 @@ def runtime(process_folder):
 
 
 @pytest.fixture
-def story(runtime, story_of):
-    return story_of(runtime)
-
-
-@pytest.fixture
 def home(process_folder):
     return process_folder / "us/shop.web.0"
 
