@@ -7,15 +7,16 @@ import statistics
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 from sim.faults import Outcome, run_faults
 from sim.safety import ViolationError
 
 
-def attempt(seed: int) -> Outcome | str:
+def attempt(seed: int, fence: bool) -> Outcome | str:
     logging.disable()
     try:
-        return run_faults(seed)
+        return run_faults(seed, fence=fence)
     except ViolationError as violation:
         return str(violation)
 
@@ -24,10 +25,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--seeds", type=int, default=1000)
+    parser.add_argument("--fence", action="store_true", help="aim the faults at one fenced service")
+    parser.add_argument("--workers", type=int)
     options = parser.parse_args()
     started_at, passed = time.monotonic(), []
-    with ProcessPoolExecutor() as pool:
-        for result in pool.map(attempt, range(options.first, options.first + options.seeds), chunksize=5):
+    with ProcessPoolExecutor(options.workers) as pool:
+        for result in pool.map(
+            partial(attempt, fence=options.fence),
+            range(options.first, options.first + options.seeds),
+            chunksize=5,
+        ):
             if isinstance(result, Outcome):
                 passed.append(result)
             else:
@@ -39,6 +46,7 @@ def main() -> None:
         "passed": len(passed),
         "faults": sum(outcome.faults for outcome in passed),
         "acknowledged_changes": sum(outcome.acknowledged for outcome in passed),
+        "fenced_handovers": sum(outcome.handovers for outcome in passed),
         "median_recovery_s": statistics.median(recovery_s),
         "p99_recovery_s": recovery_s[len(recovery_s) * 99 // 100],
         "longest_recovery_s": recovery_s[-1],

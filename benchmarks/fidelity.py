@@ -69,7 +69,7 @@ def run_real(plan: Plan, cluster: LocalCluster) -> tuple[Outcome, Counter[str]]:
         script = f'echo "$(date +%s.%N) {deployment.stack.name} $PWD" >> {log}; exec sleep 600'
         stack = with_service(deployment, command=Argv(("sh", "-c", script))).stack
         with Client.connect(config, via=cluster.addresses[deployment.entry.name]) as client:
-            client.deploy(ComposeFile(stack, (), {}))
+            client.deploy(ComposeFile(stack, (), {}), pin=False)
 
     def crash(node: str) -> None:
         counts.update(calls_of(ports.pop(node)))

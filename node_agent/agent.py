@@ -15,21 +15,27 @@ from node_agent.cluster.detector import Detector
 from node_agent.cluster.gossip import Gossip
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.loads import Loads
+from node_agent.cluster.locker import Locker
 from node_agent.cluster.presence import Announcer
 from node_agent.cluster.store import Store
 from node_agent.cluster.sync import Sync
 from node_agent.cluster.transport import Transport
+from node_agent.cluster.voter import Voter
 from node_agent.control.advice import Adviser
+from node_agent.control.console import Console
 from node_agent.control.door import Door
 from node_agent.control.explain import Explainer
 from node_agent.control.front_desk import FrontDesk
+from node_agent.control.images import ImageResolver
 from node_agent.control.intake import Intake
 from node_agent.control.learners import LearnerReporter
 from node_agent.control.listener import Listener
 from node_agent.control.status import Status
 from node_agent.control.usage import UsageReporter
 from node_agent.execute.admission import Admission
+from node_agent.execute.data import Data
 from node_agent.execute.engine import Engine
+from node_agent.execute.fence import Fence
 from node_agent.execute.handlers import Handlers
 from node_agent.execute.holdings import Holdings
 from node_agent.execute.host import Host
@@ -37,18 +43,26 @@ from node_agent.execute.reservations import Reservations
 from node_agent.execute.restraints import Restraints
 from node_agent.execute.runtime import Runtime
 from node_agent.execute.shedding import Shedder
+from node_agent.execute.starter import Starter
 from node_agent.execute.supervisor import Supervisor
 from node_agent.execute.webhooks import Post, Webhooks
 from node_agent.fleet.border import Border
+from node_agent.fleet.depot import Depot
 from node_agent.fleet.distances import Distances
 from node_agent.fleet.envoy import Envoy
+from node_agent.fleet.keeping import Keeping
 from node_agent.fleet.registry import Registry
+from node_agent.fleet.tunnels import Tunnels
 from node_agent.learn.gateway import Gateway
 from node_agent.learn.leader import Leader
 from node_agent.learn.learner import Learner
 from node_agent.learn.shelf import Shelf
 from node_agent.learn.trainer import Trainer
 from node_agent.learn.uplink import Uplink
+from node_agent.mesh.inbound import Inbound
+from node_agent.mesh.outbound import Outbound
+from node_agent.mesh.routes import Routes
+from node_agent.mesh.sockets import Sockets
 from node_agent.monitor.archive import Archive
 from node_agent.monitor.history import History
 from node_agent.monitor.meter import Meter
@@ -57,6 +71,7 @@ from node_agent.plan.brokerage import Brokerage
 from node_agent.plan.delegator import Delegator
 from node_agent.plan.dossiers import Dossiers
 from node_agent.plan.follower import Follower
+from node_agent.plan.roller import Roller
 from node_agent.plan.steward import Steward
 from node_agent.settings import Settings
 from node_agent.worker import Worker
@@ -87,12 +102,14 @@ class Agent:
         archive: Archive,
         worker: Worker,
         post: Post,
+        sockets: Sockets | None = None,
     ) -> None:
         k = self.knowledge = Knowledge(admittance.credentials, trust, settings, clock, rng, transport, store)
         self._first_contacts = admittance.first_contacts
         self._engine = Engine(k, runtime)
+        machine = (meter.capacity, meter.arch, meter.os, runtime.kind)
         self._announcer = Announcer(
-            k, Card(k.me, settings.address, meter.capacity, meter.arch, meter.os, runtime.kind)
+            k, Card(k.me, settings.address, *machine, accelerators=settings.accelerators)
         )
 
         watching, responses = settings.monitoring, settings.responses
@@ -115,16 +132,30 @@ class Agent:
         self._steward = Steward(k, self._sync, self._detector, loads, brokerage)
         Delegator(k, self._steward, border, brokerage, dossiers)
         Follower(k, self._steward, dossiers)
+        Roller(k, self._steward, dossiers)
+        Voter(k)
 
-        holdings = Holdings(k)
+        holdings, data, fence = Holdings(k), Data(k, self._engine), Fence(k, self._engine)
+        depot = Depot(k, Locker(k), border)
+        Keeping(k, depot, border, holdings.parcels)
         reservations = Reservations(k, holdings, self.estimator)
         admission = Admission(
-            k, holdings, reservations, self._engine, meter, self._monitor, self.taints, distances
+            k, holdings, reservations, self._engine, meter, self._monitor, self.taints, distances, data
         )
-        self._host = Host(k, holdings, admission)
-        self._supervisor = Supervisor(k, self._engine, holdings)
+        self._host = Host(k, holdings, admission, data)
+        starter = Starter(k, self._engine, holdings, depot, data, fence)
+        self._supervisor = Supervisor(k, self._engine, holdings, starter, data, fence)
         self._supervisor.on_hopeless.append(admission.shun)
         self._supervisor.on_out_of_memory.append(self.estimator.notice_kill)
+
+        tunnels = Tunnels(k, self._envoy)
+        tunnels.on_session = Console(k, self._engine, holdings, starter).attach
+        self._outbound = None
+        if sockets:
+            self._outbound = Outbound(k, self._engine, holdings, sockets, tunnels, Routes(k, distances))
+            inbound = Inbound(k, self._engine, sockets, self._outbound)
+            tunnels.on_dial, starter.drain = inbound.answer, inbound.drain
+            starter.find_hosts = self._outbound.find_hosts
 
         restraints = Restraints(k)
         shedder = Shedder(k, holdings, self._monitor, self.taints, restraints, responses)
@@ -139,6 +170,7 @@ class Agent:
 
         FrontDesk(k, border, registry)
         Intake(k, registry)
+        ImageResolver(k, border, runtime)
         Listener(k, distances)
         LearnerReporter(k, learner, leader, self.shelf)
         Adviser(k, self.estimator, watching.step_s)
@@ -170,6 +202,8 @@ class Agent:
         k.ledger.receive(self._first_contacts, source="")
         await self._announcer.announce()
         await self._supervisor.adopt()
+        if self._outbound:
+            self._outbound.refresh()
         await self._monitor.measure()
         await k.transport.serve(k.router)
         for loop in (

@@ -11,6 +11,7 @@ from typing import Annotated
 import psutil
 import typer
 
+from fogorch.core.accelerators import Accelerator
 from fogorch.core.addresses import Address
 from fogorch.core.errors import InputError
 from fogorch.core.identity import Identity, parse_labels
@@ -22,6 +23,7 @@ from fogorch.learning.estimator.forecasts import RISK
 from fogorch.learning.plugins import load_plugin
 from node_agent import flags
 from node_agent.daemon import Machine, serve
+from node_agent.execute.accelerators import discover, parse_accelerator
 from node_agent.folder import DataFolder
 from node_agent.monitor.meter import is_physical
 from node_agent.settings import TIMINGS, Settings
@@ -67,6 +69,12 @@ def agent(
     memory: Annotated[
         str, typer.Option(metavar="SIZE", help="Offer only this much memory, such as 2G.")
     ] = "",
+    accelerator: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="K=V,...", help="One that is not found by itself: type=tpu,path=/dev/tpu0. Repeatable."
+        ),
+    ] = None,
     runtime: Annotated[
         RuntimeKind, typer.Option(help="`process` runs commands with no container.")
     ] = RuntimeKind.DOCKER,
@@ -109,6 +117,7 @@ def agent(
         flags.responses(on_anomaly or [], webhook, cool_down, shed_after, moves_per_day),
         flags.learning(risk, train_below, round_every),
         load_plugin(plugin),
+        _accelerators(accelerator or []) if runtime is RuntimeKind.DOCKER else (),
     )
     wishes = Wishes(
         check_name("node", name or _host_name()),
@@ -134,6 +143,14 @@ def agent(
                 folder.admin_config,
             )
         asyncio.run(serve(settings, machine, folder, folder.read()))
+
+
+def _accelerators(told: list[str]) -> tuple[Accelerator, ...]:
+    """What the operator says of a device overrules what was found."""
+    given = [device for text in told for device in parse_accelerator(text)]
+    paths = {path for device in given for path in device.paths}
+    found = (device for device in discover() if paths.isdisjoint(device.paths))
+    return tuple({device.id: device for device in (*found, *given)}.values())
 
 
 def _host_name() -> str:

@@ -17,6 +17,7 @@ from node_agent.cluster.store import SqliteStore
 from node_agent.execute.runtime import Runtime
 from node_agent.execute.webhooks import http_post
 from node_agent.folder import DataFolder
+from node_agent.mesh.sockets import HostSockets
 from node_agent.monitor.archive import Archive
 from node_agent.monitor.meter import HostMeter
 from node_agent.settings import Settings
@@ -61,6 +62,7 @@ async def serve(settings: Settings, machine: Machine, folder: DataFolder, admitt
             archive=cleanup.enter_context(closing(_archive(folder, settings.monitoring.history_bytes))),
             worker=worker,
             post=http_post,
+            sockets=HostSockets(),
         )
         is_orderly = False
         try:

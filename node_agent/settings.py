@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from fogorch.core.accelerators import Accelerator
 from fogorch.core.taints import LOAD_TAINTS, Taint
 from fogorch.core.usage import Reaction
 from fogorch.learning.estimator.forecasts import RISK
@@ -30,6 +31,8 @@ class Timing:
     """How long the container engine may be away before its work is handed to other nodes."""
     zone_grace_s: float
     """How long a whole zone may be silent before work that asks for it is started elsewhere."""
+    lease_s: float
+    """How long a fenced container may run without hearing from its voters."""
 
 
 LAN = Timing(
@@ -45,6 +48,7 @@ LAN = Timing(
     refill_interval_s=10,
     engine_grace_s=30,
     zone_grace_s=30,
+    lease_s=10,
 )
 WAN = Timing(
     probe_interval_s=5,
@@ -59,6 +63,7 @@ WAN = Timing(
     refill_interval_s=60,
     engine_grace_s=120,
     zone_grace_s=300,
+    lease_s=60,
 )
 TIMINGS = {"lan": LAN, "wan": WAN}
 
@@ -111,3 +116,4 @@ class Settings:
     responses: Responses = field(default_factory=Responses)
     learning: Learning = field(default_factory=Learning)
     plugin: Plugin = field(default_factory=Plugin)
+    accelerators: tuple[Accelerator, ...] = ()

@@ -28,17 +28,18 @@ def faults(
     seed: Annotated[int, typer.Option(min=0, help="The first seed. One seed always gives the same run.")] = 0,
     runs: Annotated[int, typer.Option(min=1, help="How many seeds to run.")] = 1,
     zones: Annotated[int, typer.Option(min=1, max=8, help="How many zones the nodes are in.")] = 1,
+    fence: Annotated[bool, typer.Option("--fence", help="Aim the faults at one fenced service.")] = False,
     verbose: Annotated[
         bool, typer.Option("--verbose", help="Print each fault, and what each node does.")
     ] = False,
     json: Json = False,
 ) -> None:
-    """Check safety and recovery under random crashes, loss, delay, duplicates and partitions."""
+    """Check safety and recovery under random crashes, pauses, loss, delay, duplicates and partitions."""
     logging.basicConfig(level=logging.INFO if verbose else logging.CRITICAL)
     outcomes = []
     for number in range(seed, seed + runs):
         try:
-            outcome = run_faults(number, zones, watch=_log_in_virtual_time)
+            outcome = run_faults(number, zones, watch=_log_in_virtual_time, fence=fence)
         except ViolationError as violation:
             if verbose:
                 raise

@@ -52,18 +52,24 @@ class SimFiles(dict[Place, dict[str, bytes]]):
 class SimLog:
     def __init__(self) -> None:
         self._lines: list[Output] = []
+        self._start = 0
         self._news = asyncio.Event()
 
     def add(self, line: Output) -> None:
         self._lines.append(line)
         self.wake()
 
+    def note_start(self) -> None:
+        self._start = len(self._lines)
+
     def wake(self) -> None:
         self._news.set()
         self._news.clear()
 
-    async def read(self, tail: int | None, goes_on: Callable[[], bool]) -> AsyncIterator[Output]:
-        position = 0 if tail is None else max(0, len(self._lines) - tail)
+    async def read(
+        self, tail: int | None, goes_on: Callable[[], bool], *, since_start: bool = False
+    ) -> AsyncIterator[Output]:
+        position = max(self._start * since_start, 0 if tail is None else len(self._lines) - tail)
         while position < len(self._lines) or goes_on():
             if position < len(self._lines):
                 yield self._lines[position]

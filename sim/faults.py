@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from random import Random
 
 from fogorch.client import Client, FogorchError, Receipt
-from fogorch.core.stack import Group
+from fogorch.core.stack import Group, Pace
 from sim import recovery
 from sim.machine import Machine
 from sim.network import Weather
+from sim.pauses import PausableZone
 from sim.safety import Safety, ViolationError
 from sim.stacks import MIB, compose_of, group_of_one
 from sim.zone import SMALL_BOX, Zone
@@ -18,7 +19,8 @@ from sim.zone import SMALL_BOX, Zone
 STEPS = 50
 _STACKS = ("alpha", "beta", "gamma")
 _IMAGES = ("app:1", "app:2")
-_PAUSES_S = (0.001, 0.01, 0.05, 0.3, 1, 3, 8)
+_PAUSES_S: tuple[float, ...] = (0.001, 0.01, 0.05, 0.3, 1, 3, 8)
+_FREEZES_S = (1, 6, 9, 15)
 _QUIET_S = 10
 
 log = logging.getLogger(__name__)
@@ -30,32 +32,43 @@ class Outcome:
     nodes: int
     faults: int
     acknowledged: int
+    handovers: int
+    """How often a fenced replica started on another node than before."""
     simulated_s: float
     recovery_s: float
     history_digest: str
 
 
-def run_faults(seed: int, zones: int = 1, watch: Callable[[Zone], None] = lambda _: None) -> Outcome:
-    """Raises `ViolationError`, with the command that replays the run, if a promise breaks or a bug shows."""
-    with contextlib.closing(Zone(seed, encoded=True)) as zone:
+def run_faults(
+    seed: int, zones: int = 1, watch: Callable[[Zone], None] = lambda _: None, *, fence: bool = False
+) -> Outcome:
+    """Raises `ViolationError`, with the command that replays the run, if a promise breaks or a bug shows.
+
+    With `fence` there is one fenced stack, and faults are aimed at its hosts and last about as long as a
+    lease.
+    """
+    with contextlib.closing(PausableZone(seed, encoded=not fence)) as zone:
         watch(zone)
         try:
-            return _Run(zone, seed, zones).play()
+            return (_FenceRun if fence else _Run)(zone, seed, zones).play()
         except Exception as failure:
             cause = failure if isinstance(failure, ViolationError) else repr(failure)
-            replay = f"fogorch sim faults --seed {seed}{f' --zones {zones}' * (zones > 1)} --verbose"
+            flags = f" --zones {zones}" * (zones > 1) + " --fence" * fence
+            replay = f"fogorch sim faults --seed {seed}{flags} --verbose"
             message = f"seed {seed} at {zone.now:.3f} s: {cause}; replay it with `{replay}`"
             raise ViolationError(message) from failure
 
 
 class _Run:
-    def __init__(self, zone: Zone, seed: int, zones: int) -> None:
+    most_nodes, step_count, pauses_s = 7, STEPS, _PAUSES_S
+
+    def __init__(self, zone: PausableZone, seed: int, zones: int) -> None:
         self._zone = zone
         self._seed = seed
         self._rng = Random(f"faults {seed}")
         self._faults = self._acknowledged = 0
         self._zones = [f"z{number}" for number in range(zones)]
-        for number in range(self._rng.randint(3, 7) + zones - 1):
+        for number in range(self._rng.randint(3, self.most_nodes) + zones - 1):
             capacity = replace(SMALL_BOX, memory_bytes=self._rng.choice((512, 1024, 2048)) * MIB)
             zone.add(f"n{number}", capacity, zone=self._zones[number % zones])
         self._safety = Safety(zone)
@@ -65,40 +78,49 @@ class _Run:
         zone.start()
         zone.run_for(_QUIET_S * (len(self._zones) > 1))
         recovery.settle(zone)
-        steps: dict[Callable[[], None], float] = {
-            self._deploy: 6,
-            self._scale: 2,
-            self._move: 3,
-            self._remove: 1.5,
-            self._crash: 3,
-            self._restart: 5,
-            self._partition: 2,
-            self._heal: 3,
-            self._change_weather: 1.5,
-            self._break_machine: 1.5,
-        }
-        for step in rng.choices(list(steps), list(steps.values()), k=STEPS):
+        steps = self._begin()
+        for step in rng.choices(list(steps), list(steps.values()), k=self.step_count):
             step()
-            zone.run_for(rng.choice(_PAUSES_S))
+            zone.run_for(rng.choice(self.pauses_s))
         self._mend()
         recovery_s = recovery.settle(zone)
         starts = [machine.engine.starts.total() for machine in zone.machines.values()]
         zone.run_for(_QUIET_S)
         if starts != [machine.engine.starts.total() for machine in zone.machines.values()]:
             raise ViolationError("a container started after the zone had settled")
-        counts = (len(zone.machines), self._faults, self._acknowledged)
+        counts = (len(zone.machines), self._faults, self._acknowledged, self._safety.handovers)
         return Outcome(self._seed, *counts, round(zone.now, 3), round(recovery_s, 3), zone.history_digest)
+
+    def _begin(self) -> dict[Callable[[], None], float]:
+        """Returns the steps to draw from, with their weights."""
+        return {
+            self._deploy: 6,
+            self._scale: 2,
+            self._move: 3,
+            self._remove: 1.5,
+            self._crash: 3,
+            self._restart: 5,
+            self._pause: 2,
+            self._partition: 2,
+            self._heal: 3,
+            self._change_weather: 1.5,
+            self._break_machine: 1.5,
+        }
 
     def _deploy(self) -> None:
         rng = self._rng
         groups = [self._group(kind) for kind in ("web", "db", "probe") if rng.random() < 0.6] or [
             self._group("web")
         ]
-        compose = compose_of(rng.choice(_STACKS), *groups)
+        groups += [self._group("solo")] if rng.random() < 0.2 else []
+        self._submit(rng.choice(_STACKS), groups)
+
+    def _submit(self, stack: str, groups: list[Group]) -> None:
+        compose = compose_of(stack, *groups)
         shape = ", ".join(f"{g.name} x{g.replicas} {g.revision[:4]}" for g in groups)
-        home = self._zones[_STACKS.index(compose.stack.name) % len(self._zones)]
+        home = self._zones[_STACKS.index(stack) % len(self._zones)]
         what = f"deploy {compose.stack.name} ({shape})"
-        self._as_user(what, lambda client: client.deploy(compose, zone=home), by_owner=True)
+        self._as_user(what, lambda client: client.deploy(compose, zone=home, pin=False), by_owner=True)
 
     def _group(self, kind: str) -> Group:
         rng = self._rng
@@ -110,8 +132,10 @@ class _Run:
             port=rng.choice((0, 0, 8080, 8081)),
             has_data=kind == "db",
             everywhere=kind == "probe",
+            is_fenced=kind == "solo",
         )
-        if len(self._zones) == 1 or group.everywhere:
+        group = replace(group, update=Pace(monitor_s=1, starts_first=kind == "web" and rng.random() < 0.3))
+        if len(self._zones) == 1 or group.everywhere or group.is_fenced:
             return group
         return replace(group, spreads=rng.random() < 0.5, outlives_zone=kind == "web" and rng.random() < 0.5)
 
@@ -179,6 +203,11 @@ class _Run:
             self._fault(f"{machine.name} loses power")
             machine.power_off()
 
+    def _pause(self) -> None:
+        machine, duration_s = self._machine(), self._rng.choice(_FREEZES_S)
+        self._fault(f"the agent of {machine.name} is frozen for {duration_s} s")
+        self._zone.pause(machine.name, duration_s)
+
     def _restart(self) -> None:
         down = [
             machine for machine in self._zone.machines.values() if not machine.agent or machine.engine.halted
@@ -238,6 +267,7 @@ class _Run:
         self._zone.run_for(0.1)  # A timed crash may still be due.
         self._heal()
         self._zone.network.weather = Weather()
+        self._zone.thaw()
         self._zone.start()
         log.info("all faults have stopped")
 
@@ -247,3 +277,29 @@ class _Run:
     def _fault(self, what: str) -> None:
         self._faults += 1
         log.info("%s", what)
+
+
+class _FenceRun(_Run):
+    most_nodes, step_count, pauses_s = 5, 14, (0.01, 0.3, 2, 5, 8, 11)
+
+    def _begin(self) -> dict[Callable[[], None], float]:
+        client = self._zone.client()
+        client.wait(client.deploy(compose_of(_STACKS[0], group_of_one("solo", is_fenced=True)), pin=False))
+        return {
+            lambda: self._submit(_STACKS[0], [self._group("solo")]): 1,
+            self._move: 1,
+            self._crash: 3,
+            self._restart: 5,
+            self._pause: 3,
+            self._partition: 2,
+            lambda: self._isolate(self._machine()): 1,
+            self._heal: 3,
+            self._change_weather: 1,
+            self._break_machine: 1,
+        }
+
+    def _machine(self) -> Machine:
+        hosts = [
+            m for m in self._zone.machines.values() if any(c.running for c in m.engine.containers.values())
+        ]
+        return self._rng.choice(hosts) if hosts and self._rng.random() < 0.6 else super()._machine()

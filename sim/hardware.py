@@ -61,7 +61,10 @@ class SimStore:
         return self._tables.setdefault(table, {})
 
     def load(self, table: Table[R]) -> dict[str, R]:
-        return dict(sorted(self.table(table).items()))
+        return dict(sorted(self._tables.get(table, {}).items()))
+
+    async def read(self, table: Table[R], key: str) -> R | None:
+        return self.table(table).get(key)
 
     async def write(self, changes: Changes) -> None:
         await self._clock.sleep(self._rng.uniform(*self.half_write_s))

@@ -7,6 +7,7 @@ from random import Random
 from fogorch.core.resources import Resources
 from fogorch.core.signing import Trust
 from node_agent.agent import Admittance, Agent
+from node_agent.mesh.sockets import Sockets
 from node_agent.settings import Settings
 from sim.engine import SimEngine
 from sim.hardware import SimArchive, SimClock, SimMeter, SimStore, SimWorker
@@ -14,6 +15,9 @@ from sim.network import Network, SimTransport
 
 
 class Machine:
+    sockets: Sockets | None = None
+    """Without them, its containers have no names for other nodes' services."""
+
     def __init__(
         self,
         settings: Settings,
@@ -62,6 +66,7 @@ class Machine:
             archive=self.archive,
             worker=self.worker,
             post=self.post,
+            sockets=self.sockets,
         )
         starting = self._transport.handlers.spawn(agent.start())  # So that a crash ends this too.
         await asyncio.wait([starting])

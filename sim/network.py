@@ -14,9 +14,10 @@ from typing import Any, NamedTuple, TypeVar
 
 from fogorch.core import wire
 from fogorch.core.addresses import Address
-from fogorch.core.calls import Call
+from fogorch.core.calls import TUNNEL, Call
 from fogorch.core.errors import FogorchError, UnreachableError
 from fogorch.core.identity import Identity
+from fogorch.core.pipes import Chunk, Opening, Pipe
 from fogorch.core.server import Router
 from fogorch.core.topology import Topology
 from node_agent.clock import Clock
@@ -43,7 +44,7 @@ class Weather:
 
 
 @dataclass(slots=True)
-class _Trip:
+class Trip:
     """One call, there and back. Its size counts for `stands_for` calls."""
 
     caller: Identity | None
@@ -84,9 +85,22 @@ class Network:
         loop, source = self.loop, caller.name if caller else ""
         count = self.calls[call.name] = self.calls[call.name] + 1
         stands_for = 1 if self._encoded or count < _SAMPLE * _SAMPLE else 0 if count % _SAMPLE else _SAMPLE
-        trip = _Trip(caller, source, peer, call, stands_for, loop.now + timeout_s, asyncio.Future(loop=loop))
+        trip = Trip(caller, source, peer, call, stands_for, loop.now + timeout_s, asyncio.Future(loop=loop))
         self._send(trip, source, peer.name, self._arrive, argument)
         return trip.outcome
+
+    async def open(
+        self, caller: Identity, peer: Peer, call: Call[Chunk, Chunk], opening: Opening, timeout_s: float
+    ) -> Pipe:
+        """It takes a round trip. What then goes through the pipe takes no time, and is never lost."""
+        listener, trip_s = (
+            self.listeners.get(peer.address),
+            self.round_trip_s(caller.name, Address.parse(peer.address)),
+        )
+        await self.loop.sleep(timeout_s if trip_s is None else trip_s)
+        if trip_s is None or not listener or not listener.router:
+            raise UnreachableError(f"{peer.address} cannot be reached")
+        return await listener.router.open(call, caller, opening)
 
     def reset_counts(self) -> None:
         for counter in (self.calls, self.answered, self.sent_bytes):
@@ -102,7 +116,7 @@ class Network:
             return None
         return 2 * (way.delay_s + self.weather.delay_s[0])
 
-    def _arrive(self, trip: _Trip, argument: object) -> None:
+    def _arrive(self, trip: Trip, argument: object) -> None:
         peer = trip.peer
         listener = self.listeners.get(peer.address)
         if listener and listener.router and listener.identity.name == peer.name:
@@ -118,7 +132,7 @@ class Network:
         else:
             self._arm(trip)
 
-    def _handle(self, trip: _Trip, router: Router, argument: object) -> Generator[Any, None, None]:
+    def _handle(self, trip: Trip, router: Router, argument: object) -> Generator[Any, None, None]:
         try:
             reply = yield from router.dispatch(trip.call, trip.caller, argument).__await__()
         except FogorchError as error:
@@ -126,7 +140,7 @@ class Network:
         self._send(trip, trip.peer.name, trip.source, _conclude, reply)
 
     def _send(
-        self, trip: _Trip, source: str, target: str, receive: Callable[[_Trip, Any], None], message: object
+        self, trip: Trip, source: str, target: str, receive: Callable[[Trip, Any], None], message: object
     ) -> None:
         weather, random, way = self.weather, self._rng.random, self.terrain.way(source, target)
         if not way:
@@ -156,7 +170,7 @@ class Network:
             self.loop.schedule(arrives_at, (receive, (trip, message)))
         return None
 
-    def _arm(self, trip: _Trip) -> None:
+    def _arm(self, trip: Trip) -> None:
         """A call gets its timer only once it may need one."""
         self.loop.schedule(trip.deadline, (_time_out, (trip,)))
 
@@ -166,7 +180,7 @@ class Network:
         return (source, target) in self.cuts or any((source in i) != (target in i) for i in islands)
 
 
-def _conclude(trip: _Trip, result: object) -> None:
+def _conclude(trip: Trip, result: object) -> None:
     if trip.outcome.done():
         return
     if isinstance(result, FogorchError):
@@ -176,7 +190,7 @@ def _conclude(trip: _Trip, result: object) -> None:
         trip.outcome.set_result(result)
 
 
-def _time_out(trip: _Trip) -> None:
+def _time_out(trip: Trip) -> None:
     if not trip.outcome.done():
         _conclude(trip, UnreachableError(f"{trip.peer.address} did not answer in time"))
 
@@ -217,6 +231,9 @@ class SimTransport:
 
     def call(self, peer: Peer, call: Call[Q, R], argument: Q, timeout_s: float) -> Awaitable[R]:
         return self._network.call(self.identity, peer, call, argument, timeout_s)
+
+    async def open(self, peer: Peer, opening: Opening, timeout_s: float) -> Pipe:
+        return await self._network.open(self.identity, peer, TUNNEL, opening, timeout_s)
 
     async def stop_serving(self) -> None:
         self.router = None

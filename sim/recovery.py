@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from fogorch.core.bindings import Binding, Stage
 from fogorch.core.members import Liveness
 from fogorch.core.requests import Request, request_key
+from fogorch.core.rollouts import Rollout, in_effect, rollout_key, updates_of
 from fogorch.core.stack import Group
 from fogorch.core.tasks import Slot
 from node_agent.cluster.ledger import RECORDS
@@ -14,6 +15,8 @@ from node_agent.execute.runtime import ContainerKey
 from sim.machine import Machine
 from sim.safety import ViolationError, is_feasible, request_on
 from sim.zone import Zone
+
+_SAFE_LEASE_S = 6
 
 
 def settle(zone: Zone, patience_s: float = 400) -> float:
@@ -43,12 +46,17 @@ def problems(zone: Zone) -> Iterator[str]:
         if not request:
             yield f"the disks differ about {stack}"
             continue
-        for group in request.record.stack.groups:
+        signed = at_home[0].store.table(RECORDS).get(rollout_key(stack))
+        updates = updates_of(
+            request.record, request.digest, zone.trust.verify(Rollout, signed).record if signed else None
+        )
+        shape = in_effect(request.record, updates)
+        for group in shape.stack.groups:
             for slot in (
                 Slot(stack, group.name, n) for n in range(1 if group.everywhere else group.replicas)
             ):
                 wanted.update(keys_of(slot, group))
-                yield from _slot_problems(zone, live, request.record, group, slot)
+                yield from _slot_problems(zone, live, shape, group, slot)
     for machine in live:
         for key in sorted(machine.engine.containers.keys() - wanted):
             yield f"{machine.name} still has {key}, which nobody wants"
@@ -105,4 +113,8 @@ def _runs(machine: Machine, slot: Slot, group: Group) -> bool:
         for launch in launches_of(machine.name, slot, group)
     )
     is_current = machine.store.table(HOLDINGS)[str(slot)].group.revision == group.revision
+    if group.is_fenced and any(
+        machine.engine.lease_left_s(key) < _SAFE_LEASE_S for key in keys_of(slot, group)
+    ):
+        return False
     return is_current and all(c and c.running and c.revision == launch.revision for launch, c in found)

@@ -16,6 +16,7 @@ from fogorch.core.signing import Signed, Verified
 from fogorch.core.stack import Group
 from node_agent.cluster.ledger import RECORDS
 from node_agent.cluster.store import Changes
+from node_agent.execute.fence import TOKEN_VARIABLE
 from node_agent.execute.holdings import HOLDINGS, Holding
 from node_agent.execute.runtime import ContainerKey
 from sim.machine import Machine
@@ -35,6 +36,9 @@ class Safety:
     def __init__(self, zone: Zone) -> None:
         self._zone = zone
         self._bound: set[tuple[str, str]] = set()
+        self.handovers = 0
+        self._holders: dict[ContainerKey, tuple[int, str, int]] = {}
+        """The token, the node and the pid of each fenced replica's last start."""
         self._homes: dict[ContainerKey, str] = {}
         for machine in zone.machines.values():
             machine.store.on_write.append(partial(self._check_write, machine))
@@ -81,16 +85,28 @@ class Safety:
 
     def _check_containers(self, machine: Machine) -> None:
         for key, launch in machine.engine.launches.items():
+            if machine.engine.containers[key].running and TOKEN_VARIABLE in launch.service.environment:
+                self._check_fenced(machine, key, int(launch.service.environment[TOKEN_VARIABLE]))
             if machine.engine.containers[key].running and key[:2] in self._bound:
-                others = (other for other in self._zone.machines.values() if other is not machine)
-                if twins := [
-                    o.name for o in others if key in o.engine.containers and o.engine.containers[key].running
-                ]:
+                if twins := self._twins(machine, key):
                     raise ViolationError(f"{launch.name} has data, and runs on {twins[0]} too")
                 home = self._homes.setdefault(key, machine.name)
                 if home != machine.name and machine.name not in self._move_targets(machine, key):
                     raise ViolationError(f"{launch.name} runs away from its data, which is on {home}")
                 self._homes[key] = machine.name
+
+    def _check_fenced(self, machine: Machine, key: ContainerKey, token: int) -> None:
+        if twins := self._twins(machine, key):
+            raise ViolationError(f"{key} is fenced, and runs on both {machine.name} and {twins[0]}")
+        start, last = (token, machine.name, machine.engine.containers[key].pid), self._holders.get(key)
+        if last and start != last and token <= last[0]:
+            raise ViolationError(f"{key} started on {machine.name} with token {token}, after {last[0]}")
+        self.handovers += bool(last and last[1] != machine.name)
+        self._holders[key] = start
+
+    def _twins(self, machine: Machine, key: ContainerKey) -> list[str]:
+        others = (other for other in self._zone.machines.values() if other is not machine)
+        return [o.name for o in others if key in o.engine.containers and o.engine.containers[key].running]
 
     def _move_targets(self, machine: Machine, key: ContainerKey) -> Iterator[str]:
         """Where a user has sent the container's data."""

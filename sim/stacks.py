@@ -17,6 +17,7 @@ def group_of_one(
     port: int = 0,
     has_data: bool = False,
     everywhere: bool = False,
+    is_fenced: bool = False,
 ) -> Group:
     """With `has_data` it gets a volume named after it, and so the policy `wait`."""
     member = Service(
@@ -27,7 +28,9 @@ def group_of_one(
         reservations=Resources(cpu_millis, memory_mib * MIB),
     )
     on_loss, volumes = (OnLoss.WAIT, (Volume(service),)) if has_data else (OnLoss.REPLACE, ())
-    return Group(service, (member,), replicas, everywhere, on_loss, volumes=volumes)
+    return Group(
+        service, (member,), replicas, everywhere, OnLoss.FENCE if is_fenced else on_loss, volumes=volumes
+    )
 
 
 def compose_of(name: str, *groups: Group) -> ComposeFile:

@@ -12,12 +12,14 @@ from typing import Any, TypeVar, cast
 from controller.database import Database
 from controller.rounds import Policy
 from fogorch.client import Client
+from fogorch.client.connection import Line
 from fogorch.client.notebook import Notebook
 from fogorch.core import calls
 from fogorch.core.calls import Call
 from fogorch.core.errors import FogorchError, UnreachableError
 from fogorch.core.identity import DEFAULT_ZONE, Authority, Identity, Role
 from fogorch.core.members import Card, ControllerCard
+from fogorch.core.pipes import Opening, Pipe
 from fogorch.core.resources import Resources
 from fogorch.core.signing import Signed
 from fogorch.core.zones import Contact, ZoneCard
@@ -28,6 +30,7 @@ from node_agent.cluster.transport import Peer
 from node_agent.settings import LAN, Settings, Timing
 from sim.cloud import Cloud
 from sim.engine import SimEngine
+from sim.hardware import SimClock
 from sim.keys import SharedTrust, seeded_key
 from sim.loop import VirtualLoop
 from sim.machine import Machine
@@ -45,10 +48,12 @@ R = TypeVar("R")
 class Zone:
     """Time stands still between calls: it passes in `run_for`, and while a client waits for an answer."""
 
+    loop_kind, network_kind = VirtualLoop, Network
+
     def __init__(self, seed: int, timing: Timing = LAN, *, encoded: bool = False) -> None:
         self.rng = Random(seed)
-        self.loop = VirtualLoop()
-        self.network = Network(self.loop, self.rng, encoded=encoded)
+        self.loop = self.loop_kind()
+        self.network = self.network_kind(self.loop, self.rng, encoded=encoded)
         self.machines: dict[str, Machine] = {}
         self.clouds: list[Cloud] = []
         self.settings = Settings("", timing)
@@ -176,27 +181,52 @@ class _Connection:
         self._via = via
 
     def call(self, call: Call[Q, R], argument: Q) -> R:
-        zone = self._zone
-        reachable = (
-            n for n, m in zone.machines.items() if m.agent and (_USER.name, n) not in zone.network.cuts
-        )
-        entry = self._via or next(reachable, None)
-        if not entry:
-            raise UnreachableError("cannot reach the cluster: no agent runs")
-        return zone.loop.run(zone.call(entry, call, argument))
+        return self._zone.loop.run(self._zone.call(self._entry(), call, argument))
 
     def call_controller(self, card: ControllerCard, call: Call[Q, R], argument: Q) -> R:
         peer = Peer(card.name, card.address)
         return self._zone.loop.run(self._zone.network.call(_USER, peer, call, argument, _USER_TIMEOUT_S))
 
+    def open(self, opening: Opening) -> Line:
+        zone, entry = self._zone, self._entry()
+        peer = Peer(entry, zone.machines[entry].settings.address)
+        return _Line(
+            zone.loop, zone.loop.run(zone.network.open(_USER, peer, calls.CONSOLE, opening, _USER_TIMEOUT_S))
+        )
+
     def now(self) -> float:
         return self._zone.now
+
+    def wall(self) -> float:
+        return SimClock.calendar_offset_s + self.now()
 
     def sleep(self, duration_s: float) -> None:
         self._zone.run_for(duration_s)
 
     def close(self) -> None:
         """Holds nothing."""
+
+    def _entry(self) -> str:
+        zone = self._zone
+        reachable = (
+            n for n, m in zone.machines.items() if m.agent and (_USER.name, n) not in zone.network.cuts
+        )
+        if entry := self._via or next(reachable, None):
+            return entry
+        raise UnreachableError("cannot reach the cluster: no agent runs")
+
+
+class _Line:
+    def __init__(self, loop: VirtualLoop, pipe: Pipe) -> None:
+        self._loop = loop
+        self._pipe = pipe
+        self.close = pipe.close
+
+    def send(self, data: bytes) -> None:
+        self._loop.run(self._pipe.send(data))
+
+    def receive(self) -> bytes:
+        return self._loop.run(self._pipe.receive())
 
 
 class _UnansweredError(Exception):
@@ -213,3 +243,7 @@ class _Script(_Connection):
         if answer is None or isinstance(answer, FogorchError):
             raise answer or _UnansweredError(call, argument)
         return cast(R, answer)
+
+    def wall(self) -> float:
+        """It stands still, so that each start over signs the same."""
+        return SimClock.calendar_offset_s

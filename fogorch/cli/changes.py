@@ -1,27 +1,21 @@
-"""Commands that check and change stacks."""
+"""Commands that change stacks."""
 
 import re
 import time
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from fogorch.cli import views
+from fogorch.cli import version_views, views
+from fogorch.cli.check import EnvFiles, Files, Name, Profiles
 from fogorch.cli.options import Json, StackName, Via
-from fogorch.cli.output import counted, print_json, print_table, remark, say, warn
+from fogorch.cli.output import counted, print_json, remark, say, warn
 from fogorch.client import Client, InputError, Receipt, TaskInfo, read_compose
 from fogorch.client.waiting import describe
 
 app = typer.Typer()
 
-File = Annotated[
-    Path, typer.Argument(metavar="FILE", help="A Compose file, or a folder with one.", readable=False)
-]
-Name = Annotated[
-    str | None, typer.Option(metavar="STACK", help="By default, the file's or its folder's name.")
-]
 Wait = Annotated[bool, typer.Option("--wait", help="Show progress, and return once the change is in effect.")]
 Timeout = Annotated[float, typer.Option(metavar="SECONDS", min=0, help="When --wait gives up.")]
 
@@ -30,61 +24,80 @@ _TIMEOUT_S = 300
 
 @app.command(epilog="Example: fogorch deploy compose.yaml --name shop --wait")
 def deploy(
-    file: File,
+    files: Files,
     *,
     name: Name = None,
+    profiles: Profiles = None,
+    env_files: EnvFiles = None,
     wait: Wait = False,
     timeout: Timeout = _TIMEOUT_S,
     zone: Annotated[
         str | None, typer.Option(help="A new stack's home. By default, that of the node reached.")
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Ask for bids, and change nothing.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would change, and where.")] = False,
+    pin: Annotated[bool, typer.Option(help="Fix each image to the digest that it has now.")] = True,
+    with_registry_auth: Annotated[
+        bool, typer.Option("--with-registry-auth", help="Send your `docker login` to the nodes that need it.")
+    ] = False,
+    voters: Annotated[
+        str, typer.Option(metavar="NODE,...", help="Who grants fenced services their leases.")
+    ] = "",
     json: Json = False,
     via: Via = None,
 ) -> None:
-    """Deploy a Compose file, or replace what has changed in it."""
-    compose = read_compose(file, name=name)
+    """Deploy a Compose file, or update what has changed in it."""
+    compose = read_compose(files, name=name, profiles=profiles or (), env_files=env_files or ())
+    options: dict[str, Any] = {
+        "zone": zone,
+        "pin": pin,
+        "with_registry_auth": with_registry_auth,
+        "voters": voters.replace(",", " ").split(),
+    }
     with Client.connect(via=via) as client:
         if not dry_run:
-            _conclude(client, client.deploy(compose, zone=zone), "deployed", wait, timeout, json)
+            _conclude(client, client.deploy(compose, **options), "deployed", wait, timeout, json)
             return
-        warn(compose.warnings)
-        placements = client.preview(compose, zone=zone)
+        preview = client.preview(compose, **options)
+    warn(preview.warnings)
     if json:
-        print_json(placements)
+        print_json(preview)
     else:
-        views.print_placements(placements, with_bids=False)
+        version_views.print_changes(preview.changes)
+        views.print_placements(preview.placements, with_bids=False)
 
 
-@app.command(epilog="Example: fogorch check compose.yaml --resolved")
-def check(
-    file: File,
+@app.command(epilog="Example: fogorch rollback shop 4 --wait")
+def rollback(
+    stack: StackName,
+    version: Annotated[
+        int | None, typer.Argument(metavar="[VERSION]", help="By default, the last one that differs.")
+    ] = None,
     *,
-    name: Name = None,
-    resolved: Annotated[bool, typer.Option("--resolved", help="Print the file as it is understood.")] = False,
+    wait: Wait = False,
+    timeout: Timeout = _TIMEOUT_S,
     json: Json = False,
+    via: Via = None,
 ) -> None:
-    """Check a Compose file, and show how it would be split. Needs no cluster."""
-    compose = read_compose(file, name=name)
-    warn(compose.warnings)
-    rows = [
-        (
-            g.name,
-            [service.name for service in g.services],
-            "global" if g.everywhere else g.replicas,
-            g.on_loss,
-        )
-        for g in compose.stack.groups
-    ]
-    if resolved:
-        print_json(compose.resolved)
-    elif json:
-        groups = [dict(zip(("name", "services", "replicas", "on_loss"), row, strict=True)) for row in rows]
-        print_json({"stack": compose.stack.name, "groups": groups, "warnings": compose.warnings})
-    else:
-        say(f"{file} is valid, as the stack {compose.stack.name}:")
-        header = ("GROUP", "SERVICES", "REPLICAS", "ON LOSS")
-        print_table(header, ((group, ", ".join(services), *rest) for group, services, *rest in rows))
+    """Go back to a version that `fogorch history` lists."""
+    with Client.connect(via=via) as client:
+        _conclude(client, client.roll_back(stack, version), "rolling back", wait, timeout, json)
+
+
+@app.command(epilog="Example: fogorch restart shop migrate --wait")
+def restart(
+    stack: StackName,
+    services: Annotated[
+        list[str] | None, typer.Argument(metavar="[SERVICE]...", help="By default, all but the jobs.")
+    ] = None,
+    *,
+    wait: Wait = False,
+    timeout: Timeout = _TIMEOUT_S,
+    json: Json = False,
+    via: Via = None,
+) -> None:
+    """Make services' containers anew, at the pace of an update, or run a job again."""
+    with Client.connect(via=via) as client:
+        _conclude(client, client.restart(stack, services or ()), "restarting", wait, timeout, json)
 
 
 @app.command(epilog="Example: fogorch scale shop web=5")
@@ -135,14 +148,17 @@ def move(
 def rm(
     stack: StackName,
     *,
+    volumes: Annotated[
+        bool, typer.Option("--volumes", help="Also delete its volumes and files, for good.")
+    ] = False,
     wait: Wait = False,
     timeout: Timeout = _TIMEOUT_S,
     json: Json = False,
     via: Via = None,
 ) -> None:
-    """Stop and remove a stack. Its volumes stay."""
+    """Stop and remove a stack. Its data stays, unless you say otherwise."""
     with Client.connect(via=via) as client:
-        _conclude(client, client.remove(stack), "removed", wait, timeout, json)
+        _conclude(client, client.remove(stack, volumes=volumes), "removed", wait, timeout, json)
 
 
 def wait_with_progress(client: Client, receipt: Receipt, timeout_s: float) -> tuple[TaskInfo, ...]:

@@ -15,8 +15,10 @@ from fogorch.core.names import suggestion
 
 _BUILT_IN = {
     "demo": "demo.command",
-    **dict.fromkeys(("deploy", "check", "scale", "move", "rm"), "changes"),
-    **dict.fromkeys(("ps", "nodes", "why", "events", "top"), "reports"),
+    "check": "check",
+    **dict.fromkeys(("deploy", "scale", "move", "restart", "rollback", "rm"), "changes"),
+    **dict.fromkeys(("ps", "nodes", "why", "history", "events", "top"), "reports"),
+    **dict.fromkeys(("logs", "exec"), "containers"),
     **dict.fromkeys(("advise", "models"), "learning"),
     "taint": "taints",
     "token": "tokens",

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fogorch.cli import views
+from fogorch.cli import version_views, views
 from fogorch.cli.options import Json, StackName, Via
 from fogorch.cli.output import print_json, warn, warn_of_silence
 from fogorch.client import Client
@@ -54,6 +54,14 @@ def why(
         print_json(placements)
     else:
         views.print_placements(placements, with_bids=True)
+
+
+@app.command(epilog="Example: fogorch history shop")
+def history(stack: StackName, *, json: Json = False, via: Via = None) -> None:
+    """List a stack's last versions, and what each changed."""
+    with Client.connect(via=via) as client:
+        versions = client.history(stack)
+    (print_json if json else version_views.print_versions)(versions)
 
 
 @app.command(epilog="Example: fogorch events shop --follow")

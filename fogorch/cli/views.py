@@ -1,5 +1,6 @@
 """How reports look as text."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from itertools import groupby
@@ -37,7 +38,7 @@ def print_tasks(tasks: Sequence[TaskInfo]) -> None:
     print_table(header, map(row, tasks))
 
 
-def print_nodes(nodes: Iterable[NodeInfo]) -> None:
+def print_nodes(nodes: Sequence[NodeInfo]) -> None:
     header = (
         "NAME",
         "STATE",
@@ -49,7 +50,10 @@ def print_nodes(nodes: Iterable[NodeInfo]) -> None:
         "TAINTS",
         "LABELS",
     )
-    print_table(header, map(_node_row, nodes))
+    if any(node.accelerators for node in nodes):
+        print_table((*header, "ACCELERATORS"), ((*_node_row(node), _accelerators(node)) for node in nodes))
+    else:
+        print_table(header, map(_node_row, nodes))
 
 
 def print_events(events: Iterable[Event]) -> None:
@@ -118,6 +122,25 @@ def _node_row(node: NodeInfo) -> tuple[object, ...]:
         ",".join(map(str, node.taints)) or "-",
         ",".join(f"{key}={value}" for key, value in node.labels.items()),
     )
+
+
+def _accelerators(node: NodeInfo) -> str:
+    kinds = Counter(
+        " ".join(
+            filter(
+                None,
+                (
+                    a.type,
+                    a.name,
+                    format_size(a.memory_bytes) * bool(a.memory_bytes),
+                    a.driver,
+                    a.driver_version,
+                ),
+            )
+        )
+        for a in node.accelerators
+    )
+    return ", ".join(f"{count} x {kind}" for kind, count in kinds.items())
 
 
 def _detail(task: TaskInfo) -> str:

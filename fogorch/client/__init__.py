@@ -2,8 +2,14 @@
 
 from fogorch.client.client import Client
 from fogorch.client.compose import ComposeError, ComposeFile, read_compose
+from fogorch.client.deploying import Preview
+from fogorch.client.differences import Change
+from fogorch.client.history import Version
+from fogorch.client.logs import LogLine
 from fogorch.client.models import ModelReport
 from fogorch.client.receipts import Receipt
+from fogorch.client.sessions import Output, Process
+from fogorch.core.accelerators import Accelerator
 from fogorch.core.errors import (
     DeniedError,
     FogorchError,
@@ -31,9 +37,11 @@ from fogorch.learning.reports import (
 )
 
 __all__ = [
+    "Accelerator",
     "Advice",
     "AdviceReport",
     "Anomaly",
+    "Change",
     "Client",
     "ComposeError",
     "ComposeFile",
@@ -47,12 +55,16 @@ __all__ = [
     "LearnerInfo",
     "Link",
     "Liveness",
+    "LogLine",
     "ModelReport",
     "NodeInfo",
     "NotFoundError",
     "NotRunningError",
+    "Output",
     "Phase",
     "Placement",
+    "Preview",
+    "Process",
     "Receipt",
     "RegistryReport",
     "RoundInfo",
@@ -65,6 +77,7 @@ __all__ = [
     "UnreachableError",
     "UsageInfo",
     "UsageReport",
+    "Version",
     "VersionInfo",
     "Vertex",
     "ZonePart",

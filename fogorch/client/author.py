@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from fogorch.client import drafts
 from fogorch.client.connection import Connection
 from fogorch.client.notebook import Note, Notebook
 from fogorch.client.receipts import Receipt, digest_text
@@ -15,23 +16,35 @@ from fogorch.core.messages import News, Query, Stored, Wanted
 from fogorch.core.names import check_name
 from fogorch.core.requests import MAX_REQUEST_BYTES, Mandate, Request
 from fogorch.core.resources import format_size
+from fogorch.core.rollouts import Bygone, Course, GroupUpdate, Rollout, in_effect, updates_of
 from fogorch.core.signing import Signed, Trust, Verified
 from fogorch.core.stack import Stack
 from fogorch.core.taints import TaintOrder
 from fogorch.core.zones import Charter
 
-R = TypeVar("R", Request, Binding, TaintOrder)
+R = TypeVar("R", Request, Binding, TaintOrder, Bygone)
 
 
 @dataclass(frozen=True, slots=True)
 class Basis:
-    """A stack as `node` knows it. One that it has never heard of has an empty request with counter 0."""
+    """A stack as `node` knows it, with the request as it is in effect.
+
+    One that it has never heard of has an empty request with counter 0.
+    """
 
     node: str
     request: Request
     signed: Signed | None
     bindings: tuple[Binding, ...]
     warnings: tuple[str, ...] = ()
+    author: str = ""
+    updates: tuple[GroupUpdate, ...] = ()
+    broken: tuple[str, ...] = ()
+
+    @property
+    def bygone(self) -> Bygone:
+        now = self.request
+        return Bygone(now.stack, now.counter, now.deleted, self.author, now.note, now.made_at, self.updates)
 
 
 class Author:
@@ -54,12 +67,25 @@ class Author:
         )
         if doubt and self._notebook.about(stack).counter:
             raise UnreachableError(doubt)
+        author, updates = "", tuple[GroupUpdate, ...]()
         if found.request:
-            request = self._checked(self._trust.verify(Request, found.request))
+            entry = self._trust.verify(Request, found.request)
+            rollout = self._trust.verify(Rollout, found.rollout).record if found.rollout else None
+            author, updates = entry.author.name, updates_of(self._checked(entry), entry.digest, rollout)
+            request = in_effect(entry.record, updates)
         bindings = tuple(self._checked(self._trust.verify(Binding, signed)) for signed in found.bindings)
         if request.stack.name != stack:
             raise ProtocolError(f"{found.node} was asked about {stack}, and answered about another stack")
-        return Basis(found.node, request, found.request, bindings, (doubt,) * bool(doubt))
+        return Basis(
+            found.node,
+            request,
+            found.request,
+            bindings,
+            (doubt,) * bool(doubt),
+            author,
+            updates,
+            found.broken,
+        )
 
     def look_up_known(self, stack: str) -> Basis:
         basis = self.look_up(stack)
@@ -80,25 +106,37 @@ class Author:
         return basis
 
     def find(self, kind: type[R], key: str, zone: str) -> R | None:
-        found = self._connection.call(calls.FIND, Wanted((key,), zone)).records
-        return next((self._checked(self._trust.verify(kind, signed)) for signed in found), None)
+        return next(iter(self.find_all(kind, (key,), zone)), None)
 
-    def revise(self, basis: Basis, request: Request) -> Receipt:
+    def find_all(self, kind: type[R], keys: tuple[str, ...], zone: str) -> list[R]:
+        found = self._connection.call(calls.FIND, Wanted(keys, zone)).records
+        return [self._checked(self._trust.verify(kind, signed)) for signed in found]
+
+    def revise(self, basis: Basis, request: Request, why: str, also: Sequence[object] = ()) -> Receipt:
         """Submits `request` as the next version. If it changes nothing, the last one is submitted again."""
         stack = request.stack.name
         note = self._notebook.about(stack)
-        if basis.signed and request == basis.request and request.counter >= note.counter:
+        is_in_effect = all(update.course is Course.FORWARD for update in basis.updates)
+        if basis.signed and request == basis.request and request.counter >= note.counter and is_in_effect:
             return self.confirm(basis, [basis.signed], changed=False)
         request = self._with_binder(request, basis, note)
         request = replace(request, charter=request.charter or self.sign(Charter(stack, request.home)))
         parent = basis.signed.digest if basis.signed else 0
-        request = replace(request, counter=max(request.counter, note.counter) + 1, parent=parent)
+        request = replace(
+            request,
+            counter=max(request.counter, note.counter) + 1,
+            parent=parent,
+            earlier=tuple(drafts.earlier_shapes(request.stack, basis.request, basis.updates, basis.broken)),
+            note=why,
+            made_at=self._connection.wall(),
+        )
         signed = self.sign(request)
         if len(signed.payload) > MAX_REQUEST_BYTES:
             size, limit = format_size(len(signed.payload)), format_size(MAX_REQUEST_BYTES)
             raise InputError(f"{stack} takes {size}, and the limit is {limit}; split it into several stacks")
         self._notebook.note_stack(stack, Note(note.counter, request.mandate))
-        receipt = self.confirm(replace(basis, request=request, signed=signed), [signed], changed=True)
+        records = [signed, *map(self.sign, [*also, *[basis.bygone] * bool(basis.signed)])]
+        receipt = self.confirm(replace(basis, request=request, signed=signed), records, changed=True)
         self._notebook.note_stack(stack, Note(request.counter, request.mandate))
         return receipt
 
@@ -123,12 +161,15 @@ class Author:
         return self._connection.call(calls.SUBMIT, News(tuple(records)))
 
     def _with_binder(self, request: Request, basis: Basis, note: Note) -> Request:
-        """A stack gets its binder when it first has data to bind, and keeps it even through `rm`."""
-        mandate = request.mandate or note.mandate
-        if not mandate and any(group.claims for group in request.stack.groups):
-            mandate = self.sign(Mandate(request.stack.name, basis.node))
-        binder = self._trust.verify(Mandate, mandate).record.binder if mandate else ""
-        return replace(request, binder=binder, mandate=mandate)
+        """A stack gets its binder when it first has data to bind, and keeps it until that is deleted."""
+        known = [(self._trust.verify(Mandate, s).record, s) for s in (request.mandate, note.mandate) if s]
+        known = [(mandate, signed) for mandate, signed in known if mandate.moves == request.purge]
+        if not known and any(group.claims for group in request.stack.groups):
+            mandate = Mandate(request.stack.name, basis.node, request.purge)
+            known = [(mandate, self.sign(mandate))]
+        return replace(
+            request, binder=known[0][0].binder if known else "", mandate=known[0][1] if known else None
+        )
 
     def _checked(self, entry: Verified[R]) -> R:
         entry.record.check_author(entry.author, self._trust)

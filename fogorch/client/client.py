@@ -4,30 +4,36 @@ import os
 import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
 import platformdirs
 
-from fogorch.client import drafts, following, models, moves, tainting, waiting
-from fogorch.client.author import Author, Basis
+from fogorch.client import drafts, following, history, logs, models, moves, tainting, waiting
+from fogorch.client.author import Author
 from fogorch.client.compose import ComposeFile, read_compose
 from fogorch.client.connection import Connection, GrpcConnection
+from fogorch.client.deploying import Deployment, Preview
+from fogorch.client.history import Version
+from fogorch.client.logs import LogLine
 from fogorch.client.models import ModelReport
 from fogorch.client.notebook import Notebook
 from fogorch.client.receipts import Receipt
+from fogorch.client.sessions import Process
 from fogorch.core import calls
 from fogorch.core.addresses import Address
 from fogorch.core.config import Config
-from fogorch.core.errors import InputError, NotFoundError, UnreachableError
+from fogorch.core.errors import InputError, NotRunningError, UnreachableError
 from fogorch.core.identity import Credentials, Role, check_labels, to_der
 from fogorch.core.messages import EventQuery, Nothing, Query, UsageQuery
 from fogorch.core.names import check_name
 from fogorch.core.reports import Event, EventReport, NodeInfo, Placement, TaskInfo, UsageReport
+from fogorch.core.sessions import Session
 from fogorch.core.signing import Trust
 from fogorch.core.taints import parse_taint
+from fogorch.core.tasks import State
 from fogorch.core.tokens import Invitation, Token, invitation_id
 from fogorch.core.topology import TopologyReport
 from fogorch.learning.calls import ADVISE
@@ -70,31 +76,122 @@ class Client:
     def close(self) -> None:
         self._connection.close()
 
-    def deploy(self, source: Source, *, zone: str | None = None) -> Receipt:
-        """Deploys a Compose file, or replaces what has changed in it. Returns once the request is durable.
+    def deploy(
+        self,
+        source: Source,
+        *,
+        zone: str | None = None,
+        pin: bool = True,
+        with_registry_auth: bool = False,
+        voters: Sequence[str] = (),
+    ) -> Receipt:
+        """Deploys a Compose file, or updates what has changed in it. Returns once the request is durable.
 
-        A new stack's home is `zone`, or the one that it is constrained to, or that of the node reached.
+        A new stack's home is `zone`, or the one that it is constrained to, or that of the node reached. With
+        `pin`, each image is fixed to the digest that its registry has now. `with_registry_auth` sends what
+        `docker login` has stored along. `voters` are the nodes that grant the leases of fenced services.
         """
-        compose = _read(source)
-        basis = self._basis(compose, zone)
-        receipt = self._author.revise(basis, drafts.redeployed(basis.request, compose.stack))
-        return replace(receipt, warnings=compose.warnings + receipt.warnings)
+        return self._deployment(source, zone, pin, with_registry_auth, voters).submit()
 
-    def preview(self, source: Source, *, zone: str | None = None) -> tuple[Placement, ...]:
-        """What `deploy` would do now, from real bids. Nothing is stored or reserved."""
-        compose = _read(source)
-        draft = replace(drafts.redeployed(self._basis(compose, zone).request, compose.stack), moves=())
-        return self._connection.call(calls.PREVIEW, draft).placements
+    def preview(
+        self,
+        source: Source,
+        *,
+        zone: str | None = None,
+        pin: bool = True,
+        with_registry_auth: bool = False,
+        voters: Sequence[str] = (),
+    ) -> Preview:
+        """What `deploy` would change now, and where things would go, from real bids. Nothing is stored."""
+        return self._deployment(source, zone, pin, with_registry_auth, voters).preview()
 
     def scale(self, stack: str, replicas: Mapping[str, int]) -> Receipt:
         """Sets the number of replicas of each named service, and so of its whole group."""
         basis = self._author.look_up_current(stack)
-        return self._author.revise(basis, drafts.scaled(basis.request, replicas))
+        note = " ".join(["scale", *(f"{service}={count}" for service, count in replicas.items())])
+        return self._author.revise(basis, drafts.scaled(basis.request, replicas), note)
 
-    def remove(self, stack: str) -> Receipt:
-        """Volumes stay, and so do their bindings: the stack finds its data again if it is deployed anew."""
+    def restart(self, stack: str, services: Sequence[str] = ()) -> Receipt:
+        """Makes the services' containers anew, at the pace of an update. A job runs again.
+
+        By default that is all services but the jobs.
+        """
+        basis = self._author.look_up_current(stack)
+        return self._author.revise(
+            basis, drafts.restarted(basis.request, services), " ".join(["restart", *services])
+        )
+
+    def history(self, stack: str) -> tuple[Version, ...]:
+        """The last few versions, oldest first."""
+        return history.versions(self._author, self._author.look_up_known(stack))
+
+    def roll_back(self, stack: str, version: int | None = None) -> Receipt:
+        """Deploys a past version again, with its digests, files and secrets.
+
+        By default, the last that differs.
+        """
         basis = self._author.look_up_known(stack)
-        return self._author.revise(basis, drafts.removed(basis.request))
+        past = history.target(self._author, basis, version)
+        draft = drafts.redeployed(basis.request, drafts.with_generations(past.stack, basis.request.stack))
+        return self._author.revise(basis, draft, f"rollback to {past.counter}")
+
+    def remove(self, stack: str, *, volumes: bool = False) -> Receipt:
+        """The stack finds its data again if it is deployed anew, unless `volumes` has that deleted."""
+        basis = self._author.look_up_known(stack)
+        if not volumes:
+            return self._author.revise(basis, drafts.removed(basis.request), "rm")
+        draft, releases = drafts.purged(basis.request, basis.bindings)
+        return self._author.revise(basis, draft, "rm --volumes", releases)
+
+    def logs(
+        self,
+        stack: str,
+        services: Sequence[str] = (),
+        *,
+        replica: int | None = None,
+        tail: int | None = None,
+        follow: bool = False,
+        on_trouble: Callable[[str], None] = lambda _: None,
+    ) -> Iterator[LogLine]:
+        """The last `tail` lines of each container, or all. With `follow` it goes on without end."""
+
+        def open_log(task: TaskInfo, tail: int | None) -> Process:
+            session = Session(task.node, stack, task.service, task.replica, tail=-1 if tail is None else tail)
+            return Process(self._connection, self._credentials, task.zone, replace(session, follows=follow))
+
+        find = partial(self._containers, stack, services, replica)
+        if follow:
+            return logs.follow(find, open_log, tail, on_trouble, self._connection.now)
+        return logs.read(find(), open_log, tail, on_trouble)
+
+    def execute(
+        self,
+        stack: str,
+        service: str,
+        command: Sequence[str],
+        *,
+        replica: int | None = None,
+        node: str | None = None,
+        stdin: bool = False,
+        terminal: tuple[int, int] | None = None,
+        user: str = "",
+    ) -> Process:
+        """Runs `command` in the first of the service's containers that runs.
+
+        `terminal` is its rows and columns.
+        """
+        if not command or isinstance(command, str):
+            raise InputError("the command to run must be a list of words")
+        tasks = (task for task in self._containers(stack, [service], replica) if node in (None, task.node))
+        task = next((t for t in tasks if t.state in (State.RUNNING, State.CHECKING, State.UNHEALTHY)), None)
+        if not task:
+            raise NotRunningError(
+                f"no such container of {service} runs; `fogorch ps {stack}` shows how they stand"
+            )
+        session = Session(
+            task.node, stack, service, task.replica, b"", tuple(command), bool(terminal), stdin, user
+        )
+        return Process(self._connection, self._credentials, task.zone, session, terminal or (0, 0))
 
     def move(
         self,
@@ -227,17 +324,23 @@ class Client:
             raise InputError("that token belongs to another cluster")
         self._author.submit([self._author.sign(Invitation(invitation_id(parsed.secret), withdrawn=True))])
 
-    def _basis(self, compose: ComposeFile, zone: str | None) -> Basis:
-        stack = compose.stack.name
-        if not zone:
-            with suppress(NotFoundError):  # The zone may join later.
-                return self._author.look_up(stack, drafts.only_zone(compose.stack))
-        basis = self._author.look_up(stack, check_name("zone", zone) if zone else "")
-        if zone and zone != basis.request.home:
-            raise InputError(
-                f"the home of {stack} is zone {basis.request.home} for life; move it by constraints"
-            )
-        return basis
+    def _deployment(
+        self, source: Source, zone: str | None, pin: bool, with_registry_auth: bool, voters: Sequence[str]
+    ) -> Deployment:
+        compose = source if isinstance(source, ComposeFile) else read_compose(source)
+        means = (self._connection, self._credentials, self._author)
+        return Deployment(
+            *means, compose, zone=zone, pin=pin, with_registry_auth=with_registry_auth, named_voters=voters
+        )
+
+    def _containers(self, stack: str, services: Sequence[str], replica: int | None) -> list[TaskInfo]:
+        tasks = self.tasks(check_name("stack", stack))
+        for service in (service for service in services if all(task.service != service for task in tasks)):
+            drafts.group_of(
+                self._author.look_up(stack).request.stack, service
+            )  # Its error names the likely one.
+        placed = (task for task in tasks if task.node and task.state is not State.WAITING)
+        return [t for t in placed if (t.service in services or not services) and replica in (None, t.replica)]
 
 
 def _config_path(given: str | os.PathLike[str] | None) -> Path:
@@ -250,10 +353,6 @@ def _config_path(given: str | os.PathLike[str] | None) -> Path:
             f"or move it to {own}"
         )
     return own
-
-
-def _read(source: Source) -> ComposeFile:
-    return source if isinstance(source, ComposeFile) else read_compose(source)
 
 
 def _name(stack: str | None) -> str:

@@ -2,8 +2,9 @@
 
 import math
 import queue
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Protocol, TypeVar
 
 import grpc
@@ -15,15 +16,27 @@ from fogorch.core.errors import FogorchError, UnreachableError
 from fogorch.core.identity import ANY_NODE, Credentials, server_name
 from fogorch.core.members import ControllerCard
 from fogorch.core.messages import Nothing
+from fogorch.core.pipes import Chunk, Opening
 
 _STAGGER_S = 0.25
 _PING_TIMEOUT_S = 8.0
 _PING_EVERY_S = 1.0
 _CALL_TIMEOUT_S = 120.0
+_STREAM_PING_S = 20.0
 _ATTEMPTS = 3
 
 Q = TypeVar("Q")
 R = TypeVar("R")
+
+
+class Line(Protocol):
+    """A pipe that blocks. One thread may send while another receives, and any may close it."""
+
+    def send(self, data: bytes) -> None: ...
+
+    def receive(self) -> bytes: ...
+
+    def close(self) -> None: ...
 
 
 class Connection(Protocol):
@@ -32,7 +45,11 @@ class Connection(Protocol):
 
     def call_controller(self, card: ControllerCard, call: Call[Q, R], argument: Q) -> R: ...
 
+    def open(self, opening: Opening) -> Line: ...
+
     def now(self) -> float: ...
+
+    def wall(self) -> float: ...
 
     def sleep(self, duration_s: float) -> None: ...
 
@@ -68,8 +85,16 @@ class GrpcConnection:
         ) as channel:
             return channels.call_on(channel, card.address, call, argument, _PING_TIMEOUT_S)
 
+    def open(self, opening: Opening) -> Line:
+        """On a channel of its own, which outlasts a change of entry."""
+        entry, options = self._find_entry(), channels.stream_options(ANY_NODE, _STREAM_PING_S)
+        return _GrpcLine(grpc.secure_channel(entry, self._tls, options), entry, opening)
+
     def now(self) -> float:
         return time.monotonic()
+
+    def wall(self) -> float:
+        return time.time()
 
     def sleep(self, duration_s: float) -> None:
         time.sleep(duration_s)
@@ -142,6 +167,48 @@ class GrpcConnection:
     def _hang_up(self, keep: str) -> None:
         for address in self._channels.keys() - {keep}:
             self._channels.pop(address).close()
+
+
+class _GrpcLine:
+    def __init__(self, channel: grpc.Channel, address: str, opening: Opening) -> None:
+        self._channel = channel
+        self._address = address
+        self._outgoing = queue.SimpleQueue[Chunk | None]()
+        self._room = threading.Semaphore(0)
+        self._outgoing.put(Chunk(opening=opening))
+        method: grpc.StreamStreamMultiCallable[bytes, bytes] = channel.stream_stream(calls.CONSOLE.path)
+        self._incoming = method(self._encoded())
+        try:
+            self.receive()
+        except FogorchError:
+            self.close()
+            raise
+
+    def send(self, data: bytes) -> None:
+        self._room.acquire()
+        if not self._incoming.is_active():
+            self._room.release()
+            raise UnreachableError(f"{self._address} has hung up")
+        self._outgoing.put(Chunk(data))
+
+    def receive(self) -> bytes:
+        try:
+            return wire.decode(Chunk, next(self._incoming)).data
+        except grpc.RpcError as failure:
+            raise channels.error_from(failure.code(), failure.details(), self._address) from None
+        except StopIteration:
+            raise UnreachableError("the connection to the node was lost") from None
+
+    def close(self) -> None:
+        self._incoming.cancel()
+        self._outgoing.put(None)
+        self._room.release()
+        self._channel.close()
+
+    def _encoded(self) -> Iterator[bytes]:
+        while chunk := self._outgoing.get():
+            self._room.release()
+            yield wire.encode(chunk)
 
 
 def _reply(ended: "grpc.Future[bytes]", address: str, call: Call[Q, R]) -> R:

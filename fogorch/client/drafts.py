@@ -1,12 +1,14 @@
 """The next version of a stack's request, from the last one. Nothing here does I/O."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from fogorch.core.bindings import Binding, Stage
 from fogorch.core.errors import InputError, NotFoundError
 from fogorch.core.names import suggestion
 from fogorch.core.requests import Move, Request
-from fogorch.core.stack import Group, Stack
+from fogorch.core.rollouts import GroupUpdate
+from fogorch.core.stack import Group, Service, Stack
 
 
 def redeployed(request: Request, stack: Stack) -> Request:
@@ -19,8 +21,57 @@ def redeployed(request: Request, stack: Stack) -> Request:
     return replace(request, stack=stack, deleted=False, moves=tuple(moves))
 
 
+def with_generations(stack: Stack, running: Stack, restarted: Collection[str] = ()) -> Stack:
+    """Keeps the count of each service's restarts, so that only those in `restarted` start anew."""
+    counts = {name: service.generation + (name in restarted) for name, service in running.services.items()}
+    if all(service.generation == counts.get(name, 0) for name, service in stack.services.items()):
+        return stack
+
+    def counted(service: Service) -> Service:
+        return replace(service, generation=counts.get(service.name, 0))
+
+    return replace(
+        stack, groups=tuple(replace(g, services=tuple(map(counted, g.services))) for g in stack.groups)
+    )
+
+
+def earlier_shapes(
+    stack: Stack, last: Request, updates: Sequence[GroupUpdate], broken: Collection[str]
+) -> Iterator[Group]:
+    """What each changed group goes back to if its update fails: the last shape that was seen to work.
+
+    There is none for a group that serves nobody, for a job, or where a service has changed groups.
+    """
+    unfinished = {update.group for update in updates if not update.is_over}
+    for group in stack.groups:
+        earlier = last.earlier_of(group.name) if group.name in unfinished else last.stack.group(group.name)
+        if not earlier or earlier.everywhere != group.everywhere or all(s.is_job for s in group.services):
+            continue
+        if group.name not in unfinished and (earlier.revision == group.revision or group.name in broken):
+            continue
+        old, new = ({service.name for service in each.services} for each in (earlier, group))
+        if not any(map(stack.group_of, old - new)) and not any(map(last.stack.group_of, new - old)):
+            yield replace(earlier, replicas=group.replicas)
+
+
 def removed(request: Request) -> Request:
     return replace(request, stack=Stack(request.stack.name), deleted=True, moves=())
+
+
+def purged(request: Request, bindings: Sequence[Binding]) -> tuple[Request, list[Binding]]:
+    """Also frees the data's bindings, so that the stack may go anywhere if it is deployed again."""
+    purge = 1 + max([request.purge, *(binding.moves for binding in bindings)])
+    releases = [
+        Binding(b.stack, b.claim, b.replica, b.node, Stage.RELEASED, purge, zone=b.zone) for b in bindings
+    ]
+    return replace(removed(request), purge=purge), releases
+
+
+def restarted(request: Request, services: Sequence[str]) -> Request:
+    for service in services:
+        group_of(request.stack, service)
+    names = services or [name for name, service in request.stack.services.items() if not service.is_job]
+    return redeployed(request, with_generations(request.stack, request.stack, names))
 
 
 def scaled(request: Request, replicas: Mapping[str, int]) -> Request:

@@ -13,7 +13,7 @@ from fogorch.core.errors import FogorchError, InputError, NotFoundError
 from fogorch.core.members import Liveness
 from fogorch.core.messages import Nothing, Poll, Query, Tender
 from fogorch.core.names import suggestion
-from fogorch.core.requests import Move
+from fogorch.core.requests import Move, Request
 from fogorch.core.stack import Group
 from fogorch.core.tasks import Slot, State
 
@@ -40,7 +40,7 @@ def move(connection: Connection, author: Author, stack: str, order: Order) -> Re
     if not 0 <= slot.replica < group.replicas and not bound:
         raise NotFoundError(f"{order.service} has no replica {slot.replica}; they count from 0")
     if group.claims:
-        bindings = _rebound(connection, slot, group, bound, order, basis.request.home)
+        bindings = _rebound(connection, slot, group, bound, order, basis.request)
         assert basis.signed
         return author.confirm(basis, [basis.signed, *map(author.sign, bindings)], changed=bool(bindings))
     return _reassign(connection, author, basis, slot, group, order)
@@ -57,22 +57,31 @@ def _reassign(
     ]
     if not copies:
         raise FogorchError(f"{slot} has no node to move from; `fogorch why {slot.stack}` says why")
-    hosts = {row.node for row in copies}
+    hosts, note = {row.node for row in copies}, f"move {order.service}/{slot.replica}"
     if hosts == {order.to}:
         if all(row.current for row in copies):
-            return author.revise(basis, basis.request)
+            return author.revise(basis, basis.request, note)
         step = None  # It is told to stay, which calls off a move that has not happened yet.
     else:
         zone = _zone_of(connection, order.to) if order.to else copies[0].zone
+        if group.is_fenced and zone != basis.request.home:
+            raise InputError(
+                f"{order.service} is fenced, so it stays with its voters in zone {basis.request.home}"
+            )
         _best_bidder(connection, Poll(Tender(slot.stack, group), order.to, zone), avoid=hosts)
         step = Move(
             group.name, slot.replica, 1 + max(row.attempt for row in copies), order.to, zone * bool(order.to)
         )
-    return author.revise(basis, drafts.moved(basis.request, group.name, slot.replica, step))
+    return author.revise(basis, drafts.moved(basis.request, group.name, slot.replica, step), note)
 
 
 def _rebound(
-    connection: Connection, slot: Slot, group: Group, bound: dict[str, Binding], order: Order, home: str
+    connection: Connection,
+    slot: Slot,
+    group: Group,
+    bound: dict[str, Binding],
+    order: Order,
+    request: Request,
 ) -> list[Binding]:
     homes = {binding.node for binding in bound.values() if binding.stage is not Stage.RELEASED}
     # At any other stage the slot may be changing hands this moment, so no one node can vouch for its stop.
@@ -81,9 +90,13 @@ def _rebound(
         return []
     if not order.force:
         _check_handover(connection, slot, homes, is_at_rest)
-    zone = _zone_of(connection, order.to) if order.to else next((b.zone for b in bound.values()), home)
+    zone = (
+        _zone_of(connection, order.to)
+        if order.to
+        else next((b.zone for b in bound.values() if b.stage is not Stage.RELEASED), request.home)
+    )
     target = order.to if order.to in homes else _new_home(connection, slot, group, homes, order, zone)
-    moves = 1 + max((binding.moves for binding in bound.values()), default=0)
+    moves = 1 + max((binding.moves for binding in bound.values()), default=request.purge)
     return [
         Binding(
             slot.stack,

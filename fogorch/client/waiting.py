@@ -8,7 +8,8 @@ from fogorch.client.receipts import Receipt, digest_text
 from fogorch.core import calls
 from fogorch.core.errors import NotFoundError, NotRunningError, SupersededError
 from fogorch.core.messages import Query
-from fogorch.core.reports import TaskInfo
+from fogorch.core.reports import TaskInfo, TaskReport
+from fogorch.core.rollouts import Course
 from fogorch.core.tasks import State
 
 _POLL_S = 0.1
@@ -26,23 +27,29 @@ def wait(
     first_restarts: dict[tuple[str, int, str], int] = {}
     before = None
     while True:
-        tasks, now = _tasks(connection, receipt), connection.now()
-        if tasks is not None and tasks != before:
+        report, now = _report(connection, receipt), connection.now()
+        tasks, moving = (
+            (report.tasks, {u.group for u in report.updates if u.is_moving}) if report else ((), set())
+        )
+        if report and tasks != before:
             before, changed_at = tasks, now
             on_progress(tasks)
-            _check(tasks, first_restarts)
-        if tasks is not None and all(map(is_ready, tasks)):
+        for update in report.updates if report else ():
+            is_late = now - started_at >= timeout_s
+            if update.course is not Course.FORWARD and (not update.is_moving or is_late):
+                raise NotRunningError(f"version {receipt.version} of {receipt.stack}/{update.group} {update}")
+        # An update that is under way has a verdict of its own coming.
+        _check([task for task in tasks if task.group not in moving], first_restarts)
+        if report and not moving and all(map(is_ready, tasks)):
             if not tasks or now - changed_at >= _STEADY_S:
                 return tasks
         elif now - started_at >= timeout_s:
-            raise NotRunningError(
-                f"{receipt.stack} is not ready after {timeout_s:g} s: {describe(tasks or ())}"
-            )
+            raise NotRunningError(f"{receipt.stack} is not ready after {timeout_s:g} s: {describe(tasks)}")
         connection.sleep(min(1.0, max(_POLL_S, (now - started_at) / 50)))
 
 
 def is_ready(task: TaskInfo) -> bool:
-    return task.current and task.state in (State.RUNNING, State.DONE)
+    return task.current and (task.state is State.DONE or (task.state is State.RUNNING and not task.is_job))
 
 
 def describe(tasks: Sequence[TaskInfo]) -> str:
@@ -60,7 +67,7 @@ def describe(tasks: Sequence[TaskInfo]) -> str:
     return ", ".join(parts) + (f"; {telling.service}/{telling.replica}: {telling.detail}" if telling else "")
 
 
-def _tasks(connection: Connection, receipt: Receipt) -> tuple[TaskInfo, ...] | None:
+def _report(connection: Connection, receipt: Receipt) -> TaskReport | None:
     """None while the node that answers has not heard of the receipt's version."""
     try:
         report = connection.call(calls.LIST_TASKS, Query(receipt.stack))
@@ -70,7 +77,7 @@ def _tasks(connection: Connection, receipt: Receipt) -> tuple[TaskInfo, ...] | N
         return None
     if digest_text(report.digest) != receipt.digest:
         raise SupersededError(f"another change to {receipt.stack} has replaced version {receipt.version}")
-    return report.tasks
+    return report
 
 
 def _check(tasks: Sequence[TaskInfo], first_restarts: dict[tuple[str, int, str], int]) -> None:
@@ -78,7 +85,7 @@ def _check(tasks: Sequence[TaskInfo], first_restarts: dict[tuple[str, int, str],
         restarts = task.restarts - first_restarts.setdefault(
             (task.service, task.replica, task.node), task.restarts
         )
-        has_failed = task.state is State.FAILED and task.current
+        has_failed = task.state in (State.FAILED, State.UNHEALTHY) and task.current
         if has_failed or (task.state is State.RESTARTING and restarts >= _MAX_RESTARTS):
             verb = "failed" if has_failed else "keeps failing"
             raise NotRunningError(

@@ -58,8 +58,8 @@ class Comparison:
 
     def holds_for(self, device: Accelerator) -> bool:
         if self.trait == "memory":
-            compare = {**ORDERS, "==": operator.eq, "!=": operator.ne}[self.operator]
-            return compare(device.memory_bytes, parse_size(self.value))
+            compare = {**ORDERS, "==": operator.eq, "!=": operator.ne}
+            return bool(compare[self.operator](device.memory_bytes, parse_size(self.value)))
         found: str = getattr(device, self.trait)
         if self.operator in ORDERS:
             wanted = _numbers(self.value)
@@ -86,7 +86,10 @@ class Demand:
 def assign(
     demands: Sequence[Demand], devices: Iterable[Accelerator], taken: Iterable[str]
 ) -> list[tuple[Accelerator, ...]] | Demand:
-    """The devices for each demand, or else one that cannot be met. The choosiest go first, and get the least."""
+    """The devices for each demand, or else one that cannot be met.
+
+    The choosiest go first, and get the least.
+    """
     devices, busy = sorted(devices, key=lambda device: device.memory_bytes), set(taken)
     fitting = [[device for device in devices if demand.suits(device)] for demand in demands]
     chosen: list[tuple[Accelerator, ...]] = [()] * len(demands)

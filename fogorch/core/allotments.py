@@ -29,11 +29,12 @@ class Anchors:
 
 @dataclass(frozen=True, slots=True)
 class Progress:
-    """A service that others depend on has started, or has completed, in that revision of its group."""
+    """How far a service that others depend on has come, in that revision of its group. It has started."""
 
     service: str
     revision: str
     is_done: bool
+    is_healthy: bool = False
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ class Sighted:
 
     address: str
     task: Task
+    node: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,8 +1,8 @@
 """Where data lives. A binding outlives tasks, updates and `rm`.
 
-Promise: unless a user forces a move, two nodes never both believe that they may use one claim. Each step has
-one possible author, who stores it before anyone hears of it, and carries the step before it as proof.
-Silence is never a step: while an author is away, the binding stays as it is.
+Promise: unless a user forces a move or deletes the data, two nodes never both believe that they may use one
+claim. Each step has one possible author, who stores it before anyone hears of it, and carries the step before
+it as proof. Silence is never a step: while an author is away, the binding stays as it is.
 """
 
 from __future__ import annotations
@@ -20,7 +20,10 @@ class Stage(StrEnum):
     OFFERED = auto()
     """The stack's binder chose the node."""
     RELEASED = auto()
-    """The node declined for good before any data existed, so the binder may offer again."""
+    """The node declined for good before any data existed, or a user deleted the data.
+
+    So the binder may offer again.
+    """
     MOVING = auto()
     """A user chose the node, and the previous one has yet to stop."""
     HANDED = auto()
@@ -71,13 +74,13 @@ class Binding:
 
     def check_author(self, author: Identity, trust: Trust) -> None:
         if author.role is Role.ADMIN:
-            allowed = self.stage in (Stage.MOVING, Stage.HANDED)
+            allowed = self.stage in (Stage.MOVING, Stage.HANDED, Stage.RELEASED)
         elif self.basis is None:
             allowed = False
         elif self.stage is Stage.OFFERED:
             mandate = trust.verify(Mandate, self.basis)
-            granted = mandate.author.role is Role.ADMIN and mandate.record == Mandate(self.stack, author.name)
-            allowed = granted and self.moves == 0
+            needed = Mandate(self.stack, author.name, self.moves)
+            allowed = mandate.author.role is Role.ADMIN and mandate.record == needed
         else:
             before = trust.verify(Binding, self.basis)
             allowed = (

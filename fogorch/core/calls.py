@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Generic, TypeVar
 
-from fogorch.core import allotments, reports, topology, zones
+from fogorch.core import allotments, leases, parcels, pipes, reports, topology, zones
 from fogorch.core import messages as m
 from fogorch.core.identity import Role
 from fogorch.core.requests import Request
@@ -21,6 +21,8 @@ _CALLERS = {
     "Zone": Role.NODE,
     "Listener": Role.SDN,
     "Control": Role.ADMIN,
+    "Tunnel": Role.NODE,
+    "Console": Role.ADMIN,
     "Door": None,
     "Rounds": Role.NODE,
     "Registry": Role.ADMIN,
@@ -62,6 +64,10 @@ READ_STACK = Call("Peer", "ReadStack", m.Query, m.StackRecords)
 READ_BALLOTS = Call("Peer", "ReadBallots", m.Query, m.Ballots)
 READ_EVENTS = Call("Peer", "ReadEvents", m.EventQuery, reports.EventReport)
 READ_USAGE = Call("Peer", "ReadUsage", m.UsageQuery, reports.UsageReport)
+PLEAD = Call("Peer", "Plead", leases.Plea, leases.Vote)
+HOLD = Call("Peer", "Hold", parcels.Consignment, m.Stored)
+SHARE = Call("Peer", "Share", parcels.Pickup, parcels.Handout)
+INSPECT = Call("Peer", "Inspect", parcels.ImageQuery, parcels.ImageAnswer)
 
 SWAP = Call("Fleet", "Swap", zones.Exchange, zones.Exchange)
 DELIVER = Call("Fleet", "Deliver", zones.Envelope, zones.Reply)
@@ -73,6 +79,11 @@ ENQUIRE = Call("Gateway", "Enquire", allotments.Enquiry, allotments.ZoneBids)
 READ_CHARTER = Call("Zone", "ReadCharter", m.Query, zones.Whereabouts)
 QUOTE = Call("Zone", "Quote", m.Tender, allotments.ZoneBid)
 CONFER = Call("Zone", "Confer", allotments.Dossier, allotments.Dossier)
+COLLECT = Call("Zone", "Collect", parcels.Pickup, parcels.Handout)
+LIST_PARCELS = Call("Zone", "ListParcels", m.Query, parcels.ParcelNames)
+
+TUNNEL = Call("Tunnel", "Open", pipes.Chunk, pipes.Chunk)
+CONSOLE = Call("Console", "Attach", pipes.Chunk, pipes.Chunk)
 
 PUBLISH = Call("Listener", "Publish", m.News, topology.Heard)
 
@@ -88,6 +99,9 @@ EXPLAIN = Call("Control", "Explain", m.Query, reports.PlacementReport)
 PREVIEW = Call("Control", "Preview", Request, reports.PlacementReport)
 GATHER_BIDS = Call("Control", "GatherBids", m.Poll, m.Bids)
 READ_TOPOLOGY = Call("Control", "ReadTopology", m.Nothing, topology.TopologyReport)
+FIND_KEEPERS = Call("Control", "FindKeepers", parcels.Audience, m.News)
+DEPOSIT = Call("Control", "Deposit", parcels.Consignment, m.Stored)
+RESOLVE = Call("Control", "Resolve", parcels.ImageQuery, parcels.ImageAnswer)
 
 JOIN = Call("Door", "Join", m.Application, m.Welcome)
 ANNOUNCE = Call("Door", "Announce", Signed, m.Nothing)

@@ -1,5 +1,8 @@
 """How gRPC is set up, and how errors cross it. Shared by the agent and the client."""
 
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import grpc
@@ -8,6 +11,7 @@ from fogorch.core import wire
 from fogorch.core.calls import Call
 from fogorch.core.errors import (
     DeniedError,
+    EngineError,
     FogorchError,
     InputError,
     NotFoundError,
@@ -16,6 +20,7 @@ from fogorch.core.errors import (
     UnreachableError,
 )
 from fogorch.core.identity import Credentials
+from fogorch.core.pipes import Chunk
 
 MAX_ARGUMENT_BYTES = 8 * 1024 * 1024
 MAX_REPLY_BYTES = 64 * 1024 * 1024
@@ -29,6 +34,7 @@ _CODES: dict[type[FogorchError], grpc.StatusCode] = {
     DeniedError: grpc.StatusCode.PERMISSION_DENIED,
     ProtocolError: grpc.StatusCode.INVALID_ARGUMENT,
     StoreError: grpc.StatusCode.ABORTED,
+    EngineError: grpc.StatusCode.OUT_OF_RANGE,
 }
 _ERRORS = {code: kind for kind, code in _CODES.items()}
 
@@ -50,6 +56,60 @@ def channel_options(server_name: str) -> list[tuple[str, Any]]:
         # A new channel must mean a new connection: that is how a dead one is left behind.
         ("grpc.use_local_subchannel_pool", 1),
     ]
+
+
+def stream_options(server_name: str, patience_s: float) -> list[tuple[str, Any]]:
+    """A stream has no deadline, so only pings show that its other end is gone."""
+    pings = [
+        (f"grpc.{name}_ms", round(1000 * patience_s)) for name in ("keepalive_time", "http2.ping_timeout")
+    ]
+    return [*channel_options(server_name), *pings, ("grpc.http2.max_pings_without_data", 0)]
+
+
+class GrpcPipe:
+    """Either end of a stream. `on_close` is told whether both directions had ended."""
+
+    def __init__(
+        self, stream: Any, address: str = "", on_close: Callable[[bool], None] = lambda _: None
+    ) -> None:
+        self._stream = stream
+        self._address = address or "the caller"
+        self._on_close: Callable[[bool], None] | None = on_close
+        self._ends = 0
+
+    async def write(self, chunk: Chunk) -> None:
+        with self._translated():
+            await self._stream.write(wire.encode(chunk))
+
+    async def read(self) -> Chunk:
+        with self._translated():
+            message = await self._stream.read()
+        if message is grpc.aio.EOF:
+            raise UnreachableError(f"{self._address} has hung up")
+        return wire.decode(Chunk, message)
+
+    async def send(self, data: bytes) -> None:
+        await self.write(Chunk(data))
+        self._ends += not data
+
+    async def receive(self) -> bytes:
+        data = (await self.read()).data
+        self._ends += not data
+        return data
+
+    def close(self) -> None:
+        on_close, self._on_close = self._on_close, None
+        if on_close:
+            on_close(self._ends >= 2)
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except grpc.aio.AioRpcError as failure:
+            raise error_from(failure.code(), failure.details(), self._address) from None
+        except (grpc.aio.BaseError, asyncio.InvalidStateError):
+            raise UnreachableError(f"{self._address} has hung up") from None
 
 
 def call_on(channel: grpc.Channel, address: str, call: Call[Q, R], argument: Q, timeout_s: float) -> R:

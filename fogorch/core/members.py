@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
+from fogorch.core.accelerators import Accelerator
 from fogorch.core.addresses import Address
 from fogorch.core.identity import Identity, Role
 from fogorch.core.resources import Resources
@@ -29,6 +30,7 @@ class Card:
     os: str
     runtime: str
     number: int = 0
+    accelerators: tuple[Accelerator, ...] = ()
 
     def __post_init__(self) -> None:
         Address.parse(self.address)

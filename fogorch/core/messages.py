@@ -154,6 +154,8 @@ class StackRecords:
     bindings: tuple[Signed, ...]
     zone: str = ""
     silent: tuple[str, ...] = ()
+    rollout: Signed | None = None
+    broken: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from fogorch.core.accelerators import Accelerator
 from fogorch.core.bids import Bid
 from fogorch.core.members import Liveness
 from fogorch.core.resources import Resources
+from fogorch.core.rollouts import GroupUpdate
 from fogorch.core.stack import Port
 from fogorch.core.taints import Taint
 from fogorch.core.tasks import State
@@ -29,6 +31,7 @@ class NodeInfo:
     reserved: Resources
     used: Resources | None
     taints: tuple[Taint, ...] = ()
+    accelerators: tuple[Accelerator, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +56,7 @@ class TaskInfo:
     detail: str = ""
     ports: tuple[Port, ...] = ()
     zone: str = ""
+    is_job: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +67,7 @@ class TaskReport:
     version: int = 0
     digest: int = 0
     unreachable: tuple[str, ...] = ()
+    updates: tuple[GroupUpdate, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

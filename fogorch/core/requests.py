@@ -4,17 +4,21 @@ from dataclasses import dataclass
 
 from fogorch.core.identity import DEFAULT_ZONE, Identity, Role
 from fogorch.core.signing import Signed, Trust, require_author
-from fogorch.core.stack import Stack
+from fogorch.core.stack import Group, Stack
 
 MAX_REQUEST_BYTES = 512 * 1024
 
 
 @dataclass(frozen=True, slots=True)
 class Mandate:
-    """Names the one node that may bind a stack's data. Every later request carries it on."""
+    """Names the one node that may bind a stack's data. Every later request carries it on.
+
+    Offers count as `moves` moves, so that they outrank the bindings of data that has been deleted.
+    """
 
     stack: str
     binder: str
+    moves: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +34,13 @@ class Move:
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """`parent` is the digest of the version that its author saw. A deleted stack has no groups."""
+    """`parent` is the digest of the version that its author saw. A deleted stack has no groups.
+
+    A group is updated step by step if `earlier` has a shape for it to go back to, and otherwise all at once.
+    `voters` grant the leases of fenced services. `depots` are the zones that keep the stack's parcels.
+    `purge` is the mandate's `moves`: it rises whenever the stack's data is to be deleted. `note` and
+    `made_at` are for display.
+    """
 
     stack: Stack
     counter: int
@@ -41,6 +51,12 @@ class Request:
     moves: tuple[Move, ...] = ()
     home: str = DEFAULT_ZONE
     charter: Signed | None = None
+    earlier: tuple[Group, ...] = ()
+    voters: tuple[str, ...] = ()
+    depots: tuple[str, ...] = ()
+    purge: int = 0
+    note: str = ""
+    made_at: float = 0.0
 
     @property
     def key(self) -> str:
@@ -55,6 +71,9 @@ class Request:
 
     def move_of(self, group: str, replica: int) -> Move | None:
         return next((move for move in self.moves if (move.group, move.replica) == (group, replica)), None)
+
+    def earlier_of(self, group: str) -> Group | None:
+        return next((earlier for earlier in self.earlier if earlier.name == group), None)
 
 
 def request_key(stack: str) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import closing
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 
@@ -10,11 +11,18 @@ from cryptography import x509
 
 from fogorch.core import channels, wire
 from fogorch.core.addresses import Address
-from fogorch.core.calls import Call
-from fogorch.core.errors import DeniedError, FogorchError
+from fogorch.core.calls import CONSOLE, TUNNEL, Call
+from fogorch.core.channels import GrpcPipe
+from fogorch.core.errors import DeniedError, FogorchError, ProtocolError
 from fogorch.core.identity import Credentials, Identity
+from fogorch.core.pipes import Chunk, Opening, Pipe, splice
 
-_SERVER_OPTIONS = [("grpc.so_reuseport", 0), ("grpc.max_connection_idle_ms", 180_000)]
+_SERVER_OPTIONS = [
+    ("grpc.so_reuseport", 0),
+    ("grpc.max_connection_idle_ms", 180_000),
+    ("grpc.http2.min_ping_interval_without_data_ms", 1000),  # The callers of streams send them.
+    ("grpc.keepalive_time_ms", 120_000),
+]
 _DOOR_ARGUMENT_BYTES = 64 * 1024
 
 Q = TypeVar("Q")
@@ -26,6 +34,8 @@ class Router:
 
     def __init__(self, zone: str = "") -> None:
         self.handlers: dict[Call[Any, Any], Callable[[Any, Any], Awaitable[Any]]] = {}
+        self.opener: Callable[[Opening], Awaitable[Pipe]] | None = None
+        """For the calls that are streams."""
         self._identified: tuple[Call[Any, Any], ...] = ()
         self._zone = zone
 
@@ -40,14 +50,25 @@ class Router:
         self._identified += (call,)
 
     def dispatch(self, call: Call[Q, R], caller: Identity | None, argument: Q) -> Awaitable[R]:
+        self._check(call, caller)
+        return self.handlers[call](
+            caller if call in self._identified else caller.name if caller else "", argument
+        )
+
+    def open(
+        self, call: Call[Chunk, Chunk], caller: Identity | None, opening: Opening | None
+    ) -> Awaitable[Pipe]:
+        self._check(call, caller)
+        if not self.opener or not opening or (call is CONSOLE and not opening.session):
+            raise ProtocolError("a stream must begin with an opening, and a user's with a session")
+        return self.opener(opening)
+
+    def _check(self, call: Call[Any, Any], caller: Identity | None) -> None:
         if call.role and not (caller and caller.role is call.role):
             who = f"the {caller.role} {caller.name}" if caller else "a caller without a certificate"
             raise DeniedError(f"{who} may not call {call.name}: that takes the role {call.role}")
         if caller and caller.zone != self._zone and call.stays_in_zone:
             raise DeniedError(f"{caller.name} may not call {call.name}: it is not of the zone {self._zone}")
-        return self.handlers[call](
-            caller if call in self._identified else caller.name if caller else "", argument
-        )
 
 
 async def listen(
@@ -56,11 +77,13 @@ async def listen(
     """Serves the calls that need a certificate or, if not `mutual`, those that need none."""
     limit = channels.MAX_ARGUMENT_BYTES if mutual else _DOOR_ARGUMENT_BYTES
     server = grpc.aio.server(options=[*_SERVER_OPTIONS, ("grpc.max_receive_message_length", limit)])
-    for call in router.handlers:
+    methods: dict[Call[Any, Any], grpc.RpcMethodHandler[bytes, bytes]] = {
+        call: grpc.unary_unary_rpc_method_handler(partial(_answer, router, call)) for call in router.handlers
+    }
+    for call in (TUNNEL, CONSOLE) if router.opener else ():
+        methods[call] = grpc.stream_stream_rpc_method_handler(partial(_stream, router, call))
+    for call, method in methods.items():
         if (call.role is not None) == mutual:
-            method: grpc.RpcMethodHandler[bytes, bytes] = grpc.unary_unary_rpc_method_handler(
-                partial(_answer, router, call)
-            )
             handler = grpc.method_handlers_generic_handler(
                 f"{wire.PACKAGE}.{call.service}", {call.name: method}
             )
@@ -89,12 +112,28 @@ async def _answer(
     context: grpc.aio.ServicerContext[bytes, bytes],
 ) -> bytes:
     try:
-        certificate = next(iter(context.auth_context().get("x509_pem_cert", ())), None)
-        caller = _identity_in(certificate) if certificate else None
-        work = router.dispatch(call, caller, wire.decode(call.argument, data))
+        work = router.dispatch(call, _caller(context), wire.decode(call.argument, data))
         return wire.encode(await asyncio.shield(work))
     except FogorchError as error:
         await context.abort(channels.status_of(error), str(error))
+
+
+async def _stream(
+    router: Router, call: Call[Chunk, Chunk], _: object, context: grpc.aio.ServicerContext[bytes, bytes]
+) -> None:
+    near = GrpcPipe(context)
+    try:
+        far = await router.open(call, _caller(context), (await near.read()).opening)
+        with closing(far):
+            await near.send(b"")
+            await splice(near, far)
+    except FogorchError as error:
+        await context.abort(channels.status_of(error), str(error))
+
+
+def _caller(context: grpc.aio.ServicerContext[bytes, bytes]) -> Identity | None:
+    certificate = next(iter(context.auth_context().get("x509_pem_cert", ())), None)
+    return _identity_in(certificate) if certificate else None
 
 
 @lru_cache(maxsize=256)

@@ -84,6 +84,10 @@ class Trust:
             raise DeniedError(f"the signature on a {kind.__name__} by {author.name} is wrong") from None
         return Verified(wire.decode(kind, signed.payload), author, signed, signed.digest)
 
+    def key_of(self, signed: Signed) -> ec.EllipticCurvePublicKey:
+        """Its author's."""
+        return self._holder(signed.certificate)[1]
+
     def _message(self, kind: str, payload: bytes) -> bytes:
         return f"fogorch/1 {self.cluster} {kind} ".encode() + payload
 

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
+from fogorch.core.accelerators import Accelerator, Demand, assign
+from fogorch.core.bids import Refusal
 from fogorch.core.identity import Identity
 from fogorch.core.members import Card
 from fogorch.core.resources import Resources
-from fogorch.core.stack import Group, Port
+from fogorch.core.stack import Constraint, Group, Port
 from fogorch.core.taints import Taint
+
+HAS_ACCELERATOR = "node.accelerator"
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,9 +32,19 @@ class Site:
     """Those that the group has to mind."""
     round_trip_ms: float | None = None
     """To what the group wants to be near. None if that does not count, and infinite if it is out of reach."""
+    groups: frozenset[str] = frozenset()
+    """Those of the same stack that it runs."""
+    accelerators: tuple[Accelerator, ...] = ()
+    accelerators_taken: frozenset[str] = frozenset()
+
+    def devices_for(self, group: Group) -> list[tuple[Accelerator, ...]] | Demand:
+        """For each of the group's demands, or else one that cannot be met."""
+        return assign(group.demands, self.accelerators, self.accelerators_taken) if group.demands else []
 
     def after(self, group: Group, need: Resources) -> Site:
         """The site once it runs one more copy."""
+        found = self.devices_for(group)
+        devices = () if isinstance(found, Demand) else (device.id for each in found for device in each)
         return replace(
             self,
             reserved=self.reserved + need,
@@ -38,6 +52,7 @@ class Site:
             ports=self.ports + group.ports,
             container_names=self.container_names.union(group.container_names),
             copies=self.copies + 1,
+            accelerators_taken=self.accelerators_taken.union(devices),
         )
 
 
@@ -49,5 +64,15 @@ def facts_of(card: Card, identity: Identity) -> dict[str, str]:
         "node.tier": identity.tier,
         "node.platform.arch": card.arch,
         "node.platform.os": card.os,
+        **({HAS_ACCELERATOR: "yes"} if card.accelerators else {}),
         **{f"node.labels.{key}": value for key, value in identity.labels.items()},
     }
+
+
+def check_facts(facts: Mapping[str, str], constraints: Iterable[Constraint]) -> Refusal | None:
+    """As in Swarm, a missing label differs from every value."""
+    for constraint in constraints:
+        found = facts.get(constraint.key)
+        if (found is not None and found.lower() == constraint.canonical) == constraint.negated:
+            return Refusal(f"without {constraint}", "not set" if found is None else f"it is {found}")
+    return None

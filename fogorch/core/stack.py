@@ -90,8 +90,9 @@ class Port:
 
 @dataclass(frozen=True, slots=True)
 class Mount:
-    """`source` is the key of one of the group's volumes, an absolute path on the node, a bundle's relative path,
-    a secret's name, or empty for tmpfs. `blob` names a secret's bytes or an encoded `Bundle`, if there is one.
+    """`source` is the key of one of the group's volumes, an absolute path on the node, a bundle's relative
+    path, a secret's name, or empty for tmpfs. `blob` names a secret's bytes or an encoded `Bundle`, if there
+    is one.
     """
 
     kind: MountKind
@@ -136,7 +137,10 @@ class Volume:
 
 @dataclass(frozen=True, slots=True)
 class Network:
-    """Each node makes its own. `name` is the engine's, if the file gives one. An external one is never made."""
+    """Each node makes its own.
+
+    `name` is the engine's, if the file gives one. An external one is never made.
+    """
 
     key: str
     name: str = ""
@@ -223,8 +227,8 @@ class Near:
 class Service:
     """In `reservations`, `limits` and `max_restarts`, 0 means that the file states nothing.
 
-    With a `network_mode` it has no `networks`. `credentials` names a blob for its image's registry. A change of
-    `generation` alone restarts it.
+    With a `network_mode` it has no `networks`. `credentials` names a blob for its image's registry. A change
+    of `generation` alone restarts it.
     """
 
     name: str
@@ -318,9 +322,21 @@ class Group:
         return wire.digest(replace(self, replicas=0))
 
     @property
+    def is_fenced(self) -> bool:
+        return self.on_loss is OnLoss.FENCE
+
+    @property
     def chooses_zone(self) -> bool:
         """Whether zones are compared for each new slot. Otherwise the stack's home is tried first."""
-        return bool(self.near) or self.spreads
+        return (bool(self.near) or self.spreads) and not self.is_fenced
+
+    @cached_property
+    def demands(self) -> tuple[Demand, ...]:
+        return tuple(demand for service in self.services for demand in service.accelerators)
+
+    @property
+    def blobs(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for service in self.services for name in service.blobs))
 
     @cached_property
     def declared(self) -> Resources:
@@ -366,3 +382,7 @@ class Stack:
 
     def group_of(self, service: str) -> Group | None:
         return next((g for g in self.groups if any(s.name == service for s in g.services)), None)
+
+    @property
+    def services(self) -> dict[str, Service]:
+        return {service.name: service for group in self.groups for service in group.services}

@@ -17,7 +17,12 @@ class State(StrEnum):
     WAITING = auto()
     """No node has taken the slot."""
     STARTING = auto()
+    STANDBY = auto()
+    """It is fenced, and lacks only its lease."""
+    CHECKING = auto()
+    """It runs, and has yet to pass its health check."""
     RUNNING = auto()
+    UNHEALTHY = auto()
     RESTARTING = auto()
     DONE = auto()
     """It exited with 0 and is not to be restarted."""
@@ -29,6 +34,21 @@ class State(StrEnum):
 
 
 FINAL = (State.DONE, State.FAILED)
+SOUND = (State.RUNNING, State.DONE)
+STARTED = (State.CHECKING, State.RUNNING, State.UNHEALTHY, State.RESTARTING, *FINAL)
+
+
+class Probation(StrEnum):
+    """How a container has fared since it was made.
+
+    Hosts judge that only for a group that is being updated.
+    """
+
+    PENDING = auto()
+    PASSED = auto()
+    FAILED = auto()
+    UNSUPPLIED = auto()
+    """Its node cannot get its image or its files, so the old container still runs."""
 
 
 class Slot(NamedTuple):
@@ -47,6 +67,7 @@ class ServiceStatus:
     detail: str = ""
     restarts: int = 0
     ports: tuple[Port, ...] = ()
+    probation: Probation = Probation.PENDING
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +75,8 @@ class Task:
     """One attempt to fill a slot. `trouble` says why its host would rather another node took over.
 
     `shed` is set while a sound task is offered to nodes that have that much to spare. `moves` counts how
-    often in a row that has moved the slot.
+    often in a row that has moved the slot. One that `yields` waits for its update to start on another node
+    first.
     """
 
     stack: str
@@ -67,6 +89,9 @@ class Task:
     trouble: str = ""
     shed: Resources | None = None
     moves: int = 0
+    yields: bool = False
+    misfit: str = ""
+    """The revision that it could not change to where it is."""
 
     @property
     def slot(self) -> Slot:
@@ -74,7 +99,7 @@ class Task:
 
     @property
     def is_healthy(self) -> bool:
-        return all(status.state in (State.RUNNING, State.DONE) for status in self.services)
+        return all(status.state in SOUND for status in self.services)
 
     @property
     def is_finished(self) -> bool:

@@ -1,5 +1,6 @@
 """The real transport: gRPC over mutual TLS."""
 
+import asyncio
 from collections import Counter
 from dataclasses import dataclass
 from typing import TypeVar
@@ -8,15 +9,17 @@ import grpc
 
 from fogorch.core import channels, wire
 from fogorch.core.addresses import Address
-from fogorch.core.calls import Call
+from fogorch.core.calls import TUNNEL, Call
 from fogorch.core.errors import UnreachableError
 from fogorch.core.identity import Credentials, server_name
+from fogorch.core.pipes import Chunk, Opening, Pipe
 from fogorch.core.server import Router, listen
 from node_agent.clock import Clock
 from node_agent.cluster.transport import Peer
 from node_agent.routines import Routines
 
 _IDLE_S = 60.0
+_PATIENCES_PER_PING = 3
 
 Q = TypeVar("Q")
 R = TypeVar("R")
@@ -27,6 +30,7 @@ class _Link:
     channel: grpc.aio.Channel
     used_at: float
     silent_since: float | None = None
+    streams: int = 0
 
 
 class GrpcTransport:
@@ -42,6 +46,8 @@ class GrpcTransport:
         self._clock = clock
         self._patience_s = patience_s
         self._links: dict[Peer, _Link] = {}
+        self._trunks: dict[Peer, _Link] = {}
+        """For streams. A bulk transfer must not stand in the way of a probe."""
         self._servers: list[grpc.aio.Server] = []
         self._routines = Routines(clock)
 
@@ -75,13 +81,42 @@ class GrpcTransport:
         link.silent_since = None
         return wire.decode(call.reply, reply)
 
+    async def open(self, peer: Peer, opening: Opening, timeout_s: float) -> Pipe:
+        if peer not in self._trunks:
+            options = channels.stream_options(server_name(peer.name), _PATIENCES_PER_PING * self._patience_s)
+            self._trunks[peer] = _Link(grpc.aio.secure_channel(peer.address, self._tls, options), 0)
+        trunk = self._trunks[peer]
+        method: grpc.aio.StreamStreamMultiCallable[bytes, bytes] = trunk.channel.stream_stream(TUNNEL.path)
+        stream = method()
+        trunk.streams += 1
+
+        def let_go(is_complete: bool) -> None:
+            trunk.streams, trunk.used_at = trunk.streams - 1, self._clock.now()
+            if not is_complete:  # Otherwise the other end closes it, once it has passed on all that was sent.
+                stream.cancel()
+            else:
+                self._routines.let_go(stream.code())
+
+        pipe, is_accepted = channels.GrpcPipe(stream, peer.address, let_go), False
+        try:
+            async with asyncio.timeout(timeout_s):
+                await pipe.write(Chunk(opening=opening))
+                await pipe.read()
+            is_accepted = True
+        except TimeoutError:
+            raise UnreachableError(f"{peer.address} did not answer in time") from None
+        finally:
+            if not is_accepted:
+                pipe.close()
+        return pipe
+
     async def stop_serving(self) -> None:
         for server in self._servers:
             await server.stop(grace=0.2)
 
     async def close(self) -> None:
         await self._routines.close()
-        for link in self._links.values():
+        for link in (*self._links.values(), *self._trunks.values()):
             await link.channel.close()
 
     def _drop(self, peer: Peer, link: _Link) -> None:
@@ -96,3 +131,6 @@ class GrpcTransport:
             for peer, link in list(self._links.items()):
                 if self._clock.now() - link.used_at > _IDLE_S:
                     self._drop(peer, link)
+            for peer, trunk in list(self._trunks.items()):
+                if not trunk.streams and self._clock.now() - trunk.used_at > _IDLE_S:
+                    self._routines.spawn(self._trunks.pop(peer).channel.close(grace=_IDLE_S))

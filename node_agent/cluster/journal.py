@@ -35,6 +35,10 @@ class Journal:
         if not lazy:
             self._urgent.set()
 
+    async def read(self, table: Table[R], key: str) -> R | None:
+        """What is on the disk."""
+        return await self._store.read(table, key)
+
     async def flush(self) -> None:
         async with self._writing:
             if not self._pending:

@@ -7,6 +7,7 @@ the same records are equal. Nothing is ever dropped: a removed stack stays as a 
 import logging
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
 from fogorch.core.allotments import Allotment
@@ -15,8 +16,10 @@ from fogorch.core.errors import DeniedError, ProtocolError
 from fogorch.core.identity import Credentials, Identity
 from fogorch.core.members import Card, ControllerCard
 from fogorch.core.messages import Stamp
-from fogorch.core.requests import Request
+from fogorch.core.requests import Request, request_key
+from fogorch.core.rollouts import Bygone, Course, GroupUpdate, Rollout, in_effect, rollout_key, updates_of
 from fogorch.core.signing import Signed, Trust, Verified
+from fogorch.core.stack import Pace
 from fogorch.core.taints import TaintOrder
 from fogorch.core.tasks import Task, TaskList
 from fogorch.core.tokens import Invitation
@@ -51,6 +54,8 @@ _KINDS: dict[str, type[Record]] = {
     for kind in (
         Card,
         Request,
+        Rollout,
+        Bygone,
         Binding,
         TaskList,
         Invitation,
@@ -76,6 +81,7 @@ class Ledger:
         self.zone = self._identity.zone
         self.entries: dict[str, Entry] = {}
         self.requests: dict[str, Verified[Request]] = {}
+        """As they are in effect: a group that is rolled back has its earlier shape, whatever was signed."""
         self.task_lists: dict[str, Verified[TaskList]] = {}
         self.other_zones: dict[str, ZoneCard] = {}
         """A few, by which a new gateway finds the rest. With none, this zone is the whole fleet."""
@@ -117,6 +123,17 @@ class Ledger:
     def get(self, kind: type[R], key: str) -> Verified[R] | None:
         entry: Verified[Any] | None = self.entries.get(key)
         return entry if entry and isinstance(entry.record, kind) else None
+
+    def updates_of(self, stack: str) -> tuple[GroupUpdate, ...]:
+        request = self.requests[stack]
+        rollout = self.get(Rollout, rollout_key(stack)) if request.record.earlier else None
+        return updates_of(request.record, request.digest, rollout.record if rollout else None)
+
+    def pace_of(self, stack: str, update: GroupUpdate) -> Pace:
+        """The way back, too, is as the newest file says."""
+        signed = self.get(Request, request_key(stack))
+        group = signed.record.stack.group(update.group) if signed else None
+        return (group.rollback if update.course is Course.BACK else group.update) if group else Pace()
 
     def tasks_of(self, stack: str) -> Mapping[str, list[Task]]:
         """By node, as each last published them."""
@@ -179,6 +196,8 @@ class Ledger:
             return False
         if entry.author.zone != self.zone and isinstance(record, _OF_MEMBERS):
             return False
+        if isinstance(record, Rollout) and not self._is_grounded(entry):
+            return False
         self.entries[key] = entry
         change = entry.digest ^ (old.digest if old else 0)
         self.buckets[_bucket(key)] ^= change
@@ -189,6 +208,9 @@ class Ledger:
         match record:
             case Request():
                 self.requests[record.stack.name] = entry
+                self._give_effect(record.stack.name)
+            case Rollout():
+                self._give_effect(record.stack)
             case Binding():
                 self._bindings.setdefault(record.stack, {})[key] = entry
             case ZoneCard() if record.zone != self.zone:
@@ -201,6 +223,23 @@ class Ledger:
         for watcher in self._watchers.get(type(record), ()):
             watcher(old, entry)
         return True
+
+    def _is_grounded(self, rollout: Verified[Rollout]) -> bool:
+        """One for a version to come would outrank all others. If it is only early, it will be sent again."""
+        request = self.requests.get(rollout.record.stack)
+        return bool(
+            request
+            and request.record.home == rollout.author.zone
+            and request.record.counter >= rollout.record.counter
+        )
+
+    def _give_effect(self, stack: str) -> None:
+        """The entry stays the same object unless its content changes."""
+        signed = self.get(Request, request_key(stack))
+        if signed and signed.record.earlier:
+            effective = in_effect(signed.record, self.updates_of(stack))
+            if effective != self.requests[stack].record:
+                self.requests[stack] = replace(signed, record=effective)
 
     def _index_tasks(self, node: str, old: Iterable[Task], new: Iterable[Task]) -> None:
         for task in old:

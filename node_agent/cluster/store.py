@@ -30,6 +30,9 @@ class Store(Protocol):
     def load(self, table: Table[R]) -> dict[str, R]:
         """The whole table, in the order of its keys. For start-up only."""
 
+    async def read(self, table: Table[R], key: str) -> R | None:
+        """For records that are too large to be kept in memory."""
+
     async def write(self, changes: Changes) -> None:
         """Makes all of the changes durable or, raising `StoreError`, none."""
 
@@ -60,13 +63,11 @@ class SqliteStore:
             raise StoreError(f"cannot open {path}: {error}") from None
 
     def load(self, table: Table[R]) -> dict[str, R]:
-        try:
-            rows = self._db.execute(
-                "SELECT key, value FROM records WHERE kind = ? ORDER BY key", [table.name]
-            )
-            return {key: wire.decode(table.kind, value) for key, value in rows}
-        except (sqlite3.Error, ProtocolError) as error:
-            raise StoreError(f"cannot read {self._path}: {error}") from None
+        return self._select(table, "ORDER BY key")
+
+    async def read(self, table: Table[R], key: str) -> R | None:
+        loop = asyncio.get_running_loop()
+        return (await loop.run_in_executor(self._writer, self._select, table, "AND key = ?", key)).get(key)
 
     async def write(self, changes: Changes) -> None:
         await asyncio.get_running_loop().run_in_executor(self._writer, self._commit, changes)
@@ -74,6 +75,15 @@ class SqliteStore:
     def close(self) -> None:
         self._writer.shutdown()
         self._db.close()
+
+    def _select(self, table: Table[R], clause: str, *values: str) -> dict[str, R]:
+        try:
+            rows = self._db.execute(
+                f"SELECT key, value FROM records WHERE kind = ? {clause}", [table.name, *values]
+            )
+            return {key: wire.decode(table.kind, value) for key, value in rows}
+        except (sqlite3.Error, ProtocolError) as error:
+            raise StoreError(f"cannot read {self._path}: {error}") from None
 
     def _commit(self, changes: Changes) -> None:
         try:

@@ -4,6 +4,7 @@ from collections.abc import Awaitable
 from typing import NamedTuple, Protocol, TypeVar
 
 from fogorch.core.calls import Call
+from fogorch.core.pipes import Opening, Pipe
 from fogorch.core.server import Router
 
 Q = TypeVar("Q")
@@ -23,6 +24,9 @@ class Transport(Protocol):
 
     def call(self, peer: Peer, call: Call[Q, R], argument: Q, timeout_s: float) -> Awaitable[R]:
         """Raises the handler's `FogorchError`, or `UnreachableError`."""
+
+    async def open(self, peer: Peer, opening: Opening, timeout_s: float) -> Pipe:
+        """Returns once the stream has been accepted. Raises as `call` does."""
 
     async def stop_serving(self) -> None: ...
 

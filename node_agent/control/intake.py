@@ -4,13 +4,14 @@ import asyncio
 from typing import Any
 
 from fogorch.core import calls
-from fogorch.core.bindings import Binding
+from fogorch.core.bindings import Binding, Stage
 from fogorch.core.errors import DeniedError, InputError, StoreError
 from fogorch.core.identity import Role
 from fogorch.core.members import Liveness
 from fogorch.core.messages import News, Query, StackRecords, Stored, Wanted
 from fogorch.core.requests import MAX_REQUEST_BYTES, Request
 from fogorch.core.resources import format_size
+from fogorch.core.rollouts import Bygone, Rollout, rollout_key
 from fogorch.core.signing import Verified
 from fogorch.core.taints import TaintOrder
 from fogorch.core.tokens import Invitation
@@ -93,8 +94,9 @@ class Intake:
     def _has_lost(self, entry: Entry) -> bool:
         mine, now = entry.record, self._k.ledger.entries[entry.key].record
         if isinstance(mine, Binding) and isinstance(now, Binding):
-            return (mine.moves, mine.node) != (now.moves, now.node)  # It may have gone on to its next stage.
-        return mine != now
+            is_same_node = mine.node == now.node or mine.stage is Stage.RELEASED
+            return mine.moves != now.moves or not is_same_node  # It may have gone on to its next stage.
+        return mine != now and not isinstance(mine, Bygone)
 
     def _keepers(self, entry: Entry) -> list[str]:
         """The other nodes in the order to ask them: first those that must act on the record."""
@@ -141,7 +143,7 @@ class Intake:
         replies = await asyncio.gather(*(k.try_call(node, calls.READ_STACK, query) for node in keepers))
         for node, reply in zip(keepers, replies, strict=True):
             if reply:
-                k.ledger.receive(filter(None, (*reply.bindings, reply.request)), node)
+                k.ledger.receive(filter(None, (*reply.bindings, reply.request, reply.rollout)), node)
         return await self._on_read_stack(caller, query)
 
     async def _on_find(self, caller: str, wanted: Wanted) -> News:
@@ -158,7 +160,19 @@ class Intake:
         ledger = self._k.ledger
         request = ledger.requests.get(query.stack)
         bindings = tuple(entry.signed for entry in ledger.bindings_of(query.stack).values())
-        return StackRecords(self._k.me, request.signed if request else None, bindings, self._k.zone)
+        rollout = ledger.get(Rollout, rollout_key(query.stack))
+        tasks = [
+            task for tasks in ledger.tasks_of(query.stack).values() for task in tasks if not task.stopping
+        ]
+        broken = {task.group for task in tasks} - {task.group for task in tasks if task.is_healthy}
+        return StackRecords(
+            self._k.me,
+            request.signed if request else None,
+            bindings,
+            self._k.zone,
+            rollout=rollout.signed if rollout else None,
+            broken=tuple(sorted(broken)),
+        )
 
     def _note(self, entry: Entry) -> None:
         record, author, record_event = entry.record, entry.author.name, self._k.events.record
@@ -168,7 +182,7 @@ class Intake:
             case Request():
                 name = record.stack.name
                 record_event("requested", f"{author} submitted version {record.counter} of {name}", name)
-            case Binding():
+            case Binding() if record.stage is not Stage.RELEASED:
                 what = f"{record.claim} of {record.stack}, replica {record.replica},"
                 record_event("moved", f"{author} moved {what} to {record.node}", record.stack)
             case TaintOrder(lifted=True):

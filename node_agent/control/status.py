@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from fogorch.core import calls
 from fogorch.core.bindings import Stage
@@ -12,8 +13,9 @@ from fogorch.core.names import suggestion
 from fogorch.core.reports import Event, EventReport, NodeInfo, NodeReport, TaskInfo, TaskReport
 from fogorch.core.requests import Request
 from fogorch.core.resources import Resources
+from fogorch.core.rollouts import Course
 from fogorch.core.signing import Verified
-from fogorch.core.sites import facts_of
+from fogorch.core.sites import Site, facts_of
 from fogorch.core.stack import Group
 from fogorch.core.taints import Taint
 from fogorch.core.tasks import Slot, State
@@ -56,6 +58,15 @@ class Status:
 
     def rows(self, request: Request) -> Iterator[TaskInfo]:
         """For this zone's slots, and for the copies that are still here of other zones'."""
+        jobs = {name for name, service in request.stack.services.items() if service.is_job}
+        updates = self._k.ledger.updates_of(request.stack.name)
+        setbacks = {
+            u.group: f"version {request.counter} {u}" for u in updates if u.course is not Course.FORWARD
+        }
+        for row in self._plain_rows(request):
+            yield replace(row, is_job=row.service in jobs, detail=row.detail or setbacks.get(row.group, ""))
+
+    def _plain_rows(self, request: Request) -> Iterator[TaskInfo]:
         k, stack, territory = self._k, request.stack, Territory(self._k.ledger, request)
         for group in stack.groups:
             copies = copies_by_replica(k.ledger, stack.name, group.name)
@@ -97,7 +108,8 @@ class Status:
                 counts and copy.task.revision == group.revision and not is_leaving(copy.task, request)
             )
             is_offered = bool(copy.task.shed) and k.membership.state_of(copy.node) is not Liveness.LOST
-            is_filled |= is_current or (counts and not group.claims) or is_offered
+            is_queued = not Territory(k.ledger, request).may_update(group, copy.node, replica)
+            is_filled |= is_current or (counts and (is_queued or not group.claims)) or is_offered
             if counts or k.membership.state_of(copy.node) is not Liveness.LOST:
                 yield from self._copy_rows(copy, is_current=is_current)
         if not is_filled:
@@ -109,18 +121,33 @@ class Status:
         eligible = [
             node
             for node, member in sorted(k.membership.members.items())
-            if member.state is not Liveness.LOST
-            and not check_global(facts_of(member.card, member.identity), self._taints(node), group)
+            if member.state is not Liveness.LOST and not check_global(self._site(node, slot.stack), group)
         ]
         for node in sorted({*eligible, *by_node}):
             copy = by_node.get(node)
             is_current = copy is not None and not copy.task.stopping and copy.task.revision == group.revision
             if copy and k.membership.state_of(node) is not Liveness.LOST:
                 yield from self._copy_rows(copy, is_current=is_current)
-            if node in eligible and not is_current and k.membership.state_of(node) is Liveness.ALIVE:
+            is_queued = copy and not Territory(k.ledger, request).may_update(group, node, 0)
+            if (
+                node in eligible
+                and not is_current
+                and not is_queued
+                and k.membership.state_of(node) is Liveness.ALIVE
+            ):
                 yield from waiting_rows(slot, group, k.zone, node, self._delay(node, slot, local=True))
         if not eligible and request.home == k.zone:
             yield from waiting_rows(slot, group, k.zone, "", NOWHERE)
+
+    def _site(self, node: str, stack: str) -> Site:
+        member, tasks = self._k.membership.members[node], self._k.ledger.tasks_of(stack).get(node, ())
+        return Site(
+            facts_of(member.card, member.identity),
+            member.card.capacity,
+            taints=self._taints(node),
+            groups=frozenset(task.group for task in tasks if not task.stopping),
+            accelerators=member.card.accelerators,
+        )
 
     def _copy_rows(self, copy: Copy, *, is_current: bool, is_stopping: bool = False) -> Iterator[TaskInfo]:
         node, task = copy
@@ -178,7 +205,9 @@ class Status:
     async def _on_list_tasks(self, caller: str, query: Query) -> TaskReport:
         if query.stack:
             request = find_request(self._k, query.stack)
-            return TaskReport(tuple(self.rows(request.record)), request.record.counter, request.digest)
+            updates = self._k.ledger.updates_of(query.stack) if request.record.home == self._k.zone else ()
+            rows = tuple(self.rows(request.record))
+            return TaskReport(rows, request.record.counter, request.digest, updates=updates)
         requests = sorted(self._k.ledger.requests.items())
         return TaskReport(tuple(row for _, request in requests for row in self.rows(request.record)))
 
@@ -210,6 +239,7 @@ class Status:
             reserved=published.record.reserved if published else Resources(),
             used=None if member.state is Liveness.LOST else self._loads.of(node),
             taints=self._taints(node),
+            accelerators=member.card.accelerators,
         )
 
     def _taints(self, node: str) -> tuple[Taint, ...]:

@@ -4,7 +4,9 @@ import math
 from dataclasses import replace
 
 from fogorch.core import calls
+from fogorch.core.accelerators import Demand, assign
 from fogorch.core.bids import Ballot, Bid, Refusal
+from fogorch.core.members import Card
 from fogorch.core.messages import Answer, Tender
 from fogorch.core.resources import Resources
 from fogorch.core.sites import Site, facts_of
@@ -14,8 +16,9 @@ from fogorch.core.tasks import Slot
 from fogorch.core.usage import to_usage
 from node_agent.analyze.taints import Taints
 from node_agent.cluster.knowledge import Knowledge
+from node_agent.execute.data import Data
 from node_agent.execute.engine import Engine
-from node_agent.execute.holdings import Holding, Holdings
+from node_agent.execute.holdings import Allocation, Holding, Holdings
 from node_agent.execute.launches import keys_of
 from node_agent.execute.reservations import Reservations
 from node_agent.fleet.distances import Distances
@@ -38,7 +41,9 @@ class Admission:
         monitor: Monitor,
         taints: Taints,
         distances: Distances,
+        data: Data,
     ) -> None:
+        self._data = data
         self._distances = distances
         self._k = knowledge
         self._holdings = holdings
@@ -52,10 +57,21 @@ class Admission:
 
     @property
     def facts(self) -> dict[str, str]:
-        return facts_of(self._k.membership.members[self._k.me].card, self._k.identity)
+        return facts_of(self._card, self._k.identity)
 
-    def check_global(self, group: Group) -> Refusal | None:
-        return check_global(self.facts, self._taints.current, group)
+    @property
+    def _card(self) -> Card:
+        return self._k.membership.members[self._k.me].card
+
+    def check_global(self, stack: str, group: Group) -> Refusal | None:
+        site = Site(
+            self.facts,
+            self._meter.capacity,
+            taints=tuple(self._taints.current),
+            groups=self._holdings.groups(stack),
+            accelerators=self._card.accelerators,
+        )
+        return check_global(site, group)
 
     def bid(self, tender: Tender, replacing: Holding | None = None, *, has_choice: bool = True) -> Bid:
         """Taints keep off only new work that could go elsewhere: not updates, nor work whose data is here."""
@@ -63,7 +79,9 @@ class Admission:
         refusal = (
             check_constraints(self.facts, group) or self._obstacle(tender) or self._check_spare(tender.shed)
         )
-        if refusal or (refusal := self.check_global(group) if group.everywhere and not replacing else None):
+        if not refusal and group.everywhere and not replacing:
+            refusal = self.check_global(tender.stack, group)
+        if refusal:
             return Bid(self._k.me, refusal=refusal)
         reserved, needs = self._reservations.offer(tender.stack, group, replacing)
         site = self._site(tender.stack, group, reserved, replacing)
@@ -89,10 +107,15 @@ class Admission:
         )
         bid = self.bid(tender, held, has_choice=bool(ballot))
         if not bid.scores:
+            if held:
+                self._holdings.note_misfit(slot, group.revision)
             return bid.refusal
         if ballot and agreement.is_outbid(bid, ballot.bids):
             return Refusal("no longer the best")
-        self._holdings.take(slot, attempt, group, ballot.moves if ballot else 0)
+        allocations = self._allocate(group, held)
+        if allocations is None:
+            return Refusal("whose accelerators are in use")
+        self._holdings.take(slot, attempt, group, ballot.moves if ballot else 0, allocations)
         if held and not held.task.stopping:
             self._k.events.record("updated", f"{slot} changes in place", slot.stack)
         else:
@@ -121,6 +144,34 @@ class Admission:
             (tasks.signed,) if is_news else (),
         )
 
+    def _allocate(self, group: Group, held: Holding | None) -> tuple[Allocation, ...] | None:
+        """A service that asks for the same as before keeps its devices, since its container may stay."""
+        if not group.demands:
+            return ()
+        taken, kept = self._devices_taken(held), {}
+        for service in held.group.services if held else ():
+            devices = held.devices_of(service.name) if held else ()
+            is_same = any(
+                (s.name, s.accelerators) == (service.name, service.accelerators) for s in group.services
+            )
+            if is_same and all(
+                d.id not in taken and d in self._card.accelerators for each in devices for d in each
+            ):
+                kept[service.name] = devices
+        taken |= {device.id for devices in kept.values() for each in devices for device in each}
+        demands = [demand for s in group.services if s.name not in kept for demand in s.accelerators]
+        found = assign(demands, self._card.accelerators, taken)
+        if isinstance(found, Demand):
+            return None
+        chosen = (kept.get(s.name) or [found.pop(0) for _ in s.accelerators] for s in group.services)
+        return tuple(Allocation(devices) for each in chosen for devices in each)
+
+    def _devices_taken(self, but: Holding | None) -> frozenset[str]:
+        users = (h for h in self._holdings if h.allocations and h is not but and not h.task.is_finished)
+        return frozenset(
+            device.id for holding in users for each in holding.allocations for device in each.devices
+        )
+
     def _obstacle(self, tender: Tender) -> Refusal | None:
         """What rules the group out however much room there is."""
         engine, group = self._engine, tender.group
@@ -128,6 +179,8 @@ class Admission:
             return Refusal("without a working runtime", engine.failure)
         if self._k.journal.failure:
             return Refusal("unable to write to disk", str(self._k.journal.failure))
+        if self._data.is_doomed(tender.stack):
+            return Refusal("still deleting the stack's old data")
         for service in group.services:
             if objection := engine.runtime.objection(service):
                 return Refusal(f"whose {engine.runtime.kind} runtime cannot run {service.name}", objection)
@@ -159,7 +212,7 @@ class Admission:
         containers = [container for key, container in survey.containers.items() if key not in own_keys]
         own_ports = replacing.group.ports if replacing else ()
         probed = [port for port in group.ports if not any(map(port.clashes_with, own_ports))]
-        images = [runtime.has_image(survey, service.image) for service in group.services]
+        images = [runtime.has_image(survey, service.pinned_image) for service in group.services]
         return Site(
             self.facts,
             self._meter.capacity,
@@ -178,4 +231,7 @@ class Admission:
             ),
             copies=sum(h.task.slot[:2] == (stack, group.name) and not h.task.stopping for h in others),
             images_present=sum(images) / len(images),
+            groups=self._holdings.groups(stack) if group.beside or group.apart else frozenset(),
+            accelerators=self._card.accelerators,
+            accelerators_taken=self._devices_taken(replacing) if group.demands else frozenset(),
         )

@@ -11,6 +11,7 @@ from fogorch.core.tasks import Slot
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.execute.admission import Admission
 from node_agent.execute.holdings import Holding, Holdings
+from node_agent.plan.territory import Territory
 
 
 class Custody:
@@ -43,6 +44,8 @@ class Custody:
                 continue
             if self._k.ledger.requests[stack].record is not request:
                 break
+            if is_held and not Territory(self._k.ledger, request).may_update(group, self._k.me, slot.replica):
+                continue
             bindings = self._bindings(slot, group)
             may_decline = not is_held and all(entry.record.stage is Stage.OFFERED for entry in bindings)
             attempt = 1 + max(entry.record.moves for entry in bindings)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from fogorch.core.accelerators import Accelerator
 from fogorch.core.bids import Ballot
 from fogorch.core.resources import Resources
 from fogorch.core.stack import Group, Service
@@ -13,9 +14,21 @@ from node_agent.cluster.store import Table
 
 
 @dataclass(frozen=True, slots=True)
+class Allocation:
+    devices: tuple[Accelerator, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Holding:
+    """It has an allocation for each of the group's demands."""
+
     task: Task
     group: Group
+    allocations: tuple[Allocation, ...] = ()
+
+    def devices_of(self, service: str) -> tuple[tuple[Accelerator, ...], ...]:
+        owners = (each.name for each in self.group.services for _ in each.accelerators)
+        return tuple(a.devices for owner, a in zip(owners, self.allocations, strict=True) if owner == service)
 
 
 HOLDINGS = Table("holdings", Holding)
@@ -30,7 +43,9 @@ class Holdings:
         """Told when a task comes, goes or changes its shape, but not when its status changes."""
         self._k = knowledge
         self._held = {
-            holding.task.slot: replace(holding, task=replace(holding.task, trouble="", shed=None))
+            holding.task.slot: replace(
+                holding, task=replace(holding.task, trouble="", shed=None, yields=False)
+            )
             for holding in knowledge.journal.load(HOLDINGS).values()
         }
         self._ballots = knowledge.journal.load(BALLOTS)
@@ -50,6 +65,13 @@ class Holdings:
     def of(self, stack: str) -> list[Holding]:
         return [holding for slot, holding in self._held.items() if slot.stack == stack]
 
+    def groups(self, stack: str) -> frozenset[str]:
+        return frozenset(holding.group.name for holding in self.of(stack) if not holding.task.stopping)
+
+    def parcels(self) -> set[str]:
+        """Those that a container may yet be started with."""
+        return {name for holding in self if not holding.task.stopping for name in holding.group.blobs}
+
     def find(self, stack: str, service: str, replica: int) -> tuple[Holding, Service] | None:
         held = (holding for holding in self.of(stack) if holding.task.replica == replica)
         return next(((h, found) for h in held for found in h.group.services if found.name == service), None)
@@ -57,7 +79,9 @@ class Holdings:
     def ballots(self, stack: str) -> tuple[Ballot, ...]:
         return tuple(self._ballots[key] for h in self.of(stack) if (key := str(h.task.slot)) in self._ballots)
 
-    def take(self, slot: Slot, attempt: int, group: Group, moves: int = 0) -> None:
+    def take(
+        self, slot: Slot, attempt: int, group: Group, moves: int, allocations: tuple[Allocation, ...]
+    ) -> None:
         """Adds a task, or reshapes the one that holds the slot. Unchanged services keep their status."""
         old = self._held.get(slot)
         kept = {}
@@ -67,7 +91,7 @@ class Holdings:
             kept = {service.name: status for service, status in pairs if service in group.services}
         services = tuple(kept.get(service.name, ServiceStatus(service.name)) for service in group.services)
         self._troubles.pop(slot, None)
-        self._put(Holding(Task(*slot, attempt, group.revision, services, moves=moves), group))
+        self._put(Holding(Task(*slot, attempt, group.revision, services, moves=moves), group, allocations))
         self._changed()
 
     def keep_ballot(self, slot: Slot, ballot: Ballot) -> None:
@@ -106,6 +130,16 @@ class Holdings:
         trouble = max(troubles.values())
         if trouble != holding.task.trouble:
             self._put(replace(holding, task=replace(holding.task, trouble=trouble)), lazy=True)
+
+    def set_yielding(self, slot: Slot, yields: bool) -> None:
+        holding = self._held[slot]
+        if yields != holding.task.yields:
+            self._put(replace(holding, task=replace(holding.task, yields=yields)), lazy=True)
+
+    def note_misfit(self, slot: Slot, revision: str) -> None:
+        holding = self._held[slot]
+        if revision != holding.task.misfit:
+            self._put(replace(holding, task=replace(holding.task, misfit=revision)), lazy=True)
 
     def offer(self, slot: Slot, load: Resources, moves: int) -> None:
         """Lets a node that has `load` to spare take the slot over."""

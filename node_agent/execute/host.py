@@ -14,24 +14,28 @@ from fogorch.core.errors import ProtocolError, StoreError
 from fogorch.core.members import Liveness
 from fogorch.core.messages import Answer, Award, Ballots, Query, Tender
 from fogorch.core.requests import Request
+from fogorch.core.rollouts import Rollout
 from fogorch.core.signing import Verified
 from fogorch.core.stack import Group
 from fogorch.core.tasks import Delay, Slot, TaskList
 from node_agent.clock import Wakeup
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.ledger import stacks_changed
+from node_agent.cluster.ranking import rank
 from node_agent.execute.admission import Admission
 from node_agent.execute.custody import Custody
+from node_agent.execute.data import Data
 from node_agent.execute.holdings import Holding, Holdings
 from node_agent.execute.rivals import Rivals
 from node_agent.plan import agreement
-from node_agent.plan.exclusions import check_constraints
+from node_agent.plan.exclusions import check_company, check_constraints
 from node_agent.plan.territory import Territory
 
 
 class Host:
-    def __init__(self, knowledge: Knowledge, holdings: Holdings, admission: Admission) -> None:
+    def __init__(self, knowledge: Knowledge, holdings: Holdings, admission: Admission, data: Data) -> None:
         self._k = knowledge
+        self._data = data
         self._holdings = holdings
         self._admission = admission
         self._custody = Custody(knowledge, holdings, admission)
@@ -42,7 +46,8 @@ class Host:
         self._blocked: dict[str, None] = {}
         knowledge.ledger.watch(Request, self._on_request)
         knowledge.ledger.watch(Binding, self._on_binding)
-        knowledge.ledger.watch(Allotment, self._on_allotment)
+        knowledge.ledger.watch(Allotment, self._on_ruling)
+        knowledge.ledger.watch(Rollout, self._on_ruling)
         knowledge.ledger.watch(TaskList, self._on_tasks)
         knowledge.membership.on_change.append(self._on_member)
         knowledge.router.add(calls.ADMIT, self._on_award)
@@ -75,7 +80,7 @@ class Host:
         if self._k.me in (new.record.node, new.record.previous) or self._holdings.of(new.record.stack):
             self._mark(new.record.stack)
 
-    def _on_allotment(self, old: Verified[Allotment] | None, new: Verified[Allotment]) -> None:
+    def _on_ruling(self, old: object, new: Verified[Allotment | Rollout]) -> None:
         request = self._k.ledger.requests.get(new.record.stack)
         if request and (
             self._holdings.of(new.record.stack) or any(g.everywhere for g in request.record.stack.groups)
@@ -105,7 +110,7 @@ class Host:
             self._rivals.review(stack)
             for group in request.stack.groups:
                 if group.everywhere and territory.takes_part:
-                    reasons[group.name] = self._take_up_global(stack, group)
+                    reasons[group.name] = self._take_up_global(stack, group, territory)
             try:
                 for group in request.stack.groups:
                     if group.claims:
@@ -136,29 +141,61 @@ class Host:
             self._holdings.stop(
                 slot, "the stack was removed" if request.deleted else "it is no longer in the stack"
             )
+        elif self._data.is_doomed(slot.stack):
+            self._holdings.stop(slot, "its data is to be deleted")
         elif slot.replica >= (1 if group.everywhere else group.replicas):
             self._holdings.stop(slot, "scaled down")
-        elif group.everywhere and (refusal := check_constraints(self._admission.facts, group)):
+        elif group.everywhere and (refusal := self._check_place(holding, group, territory)):
             self._holdings.stop(slot, f"this is a node {refusal}")
         elif self._custody.has_lost(holding, group):
             self._holdings.stop(slot, "its data is being moved, or is bound to another node")
         elif not group.claims and not territory.may_keep(group, slot.replica):
             self._holdings.stop(slot, f"it belongs in zone {territory.zone_of(group, slot.replica)} now")
         elif not group.claims and not group.everywhere:
-            is_current = holding.group.revision == group.revision
-            refusal = None if is_current else self._admission.admit(slot, holding.task.attempt, group)
-            self._holdings.complain(
-                slot, "fit", f"the update cannot run on a node {refusal.reason}" if refusal else ""
-            )
-            return refusal is None
+            return self._update(holding, group, territory)
         return True
 
-    def _take_up_global(self, stack: str, group: Group) -> str:
+    def _check_place(self, holding: Holding, group: Group, territory: Territory) -> Refusal | None:
+        """New constraints count only from the copy's turn in the update."""
+        shape = group if territory.may_update(group, self._k.me, holding.task.replica) else holding.group
+        company = self._holdings.groups(holding.task.stack)
+        return check_constraints(self._admission.facts, shape) or check_company(company, shape)
+
+    def _update(self, holding: Holding, group: Group, territory: Territory) -> bool:
+        slot, trouble = holding.task.slot, ""
+        is_due = holding.group.revision != group.revision and territory.may_update(
+            group, self._k.me, slot.replica
+        )
+        yields = is_due and self._starts_elsewhere(holding, group)
+        self._holdings.set_yielding(slot, yields)
+        if is_due and not yields:
+            refusal = self._admission.admit(slot, holding.task.attempt, group)
+            trouble = f"the update cannot run on a node {refusal.reason}" if refusal else ""
+        elif refusal := check_company(self._holdings.groups(slot.stack), holding.group):
+            trouble = f"this is a node {refusal.reason}"
+        self._holdings.complain(slot, "fit", trouble)
+        return not trouble and not yields
+
+    def _starts_elsewhere(self, holding: Holding, group: Group) -> bool:
+        """A node has one container for each replica, so `start-first` needs another that will take it."""
+        k, stack = self._k, holding.task.stack
+        update = next(
+            (u for u in k.ledger.updates_of(stack) if u.group == group.name and not u.is_over), None
+        )
+        if not update or not k.ledger.pace_of(stack, update).starts_first or not holding.task.is_healthy:
+            return False
+        steward = k.ledger.task_lists.get(rank(stack, k.membership.present)[0])
+        delays = steward.record.delays if steward else ()
+        return not any((d.stack, d.group) == (stack, group.name) and d.is_refused for d in delays)
+
+    def _take_up_global(self, stack: str, group: Group, territory: Territory) -> str:
         slot = Slot(stack, group.name, 0)
         held = self._holdings.get(slot)
         is_current = held and not held.task.stopping and held.group.revision == group.revision
         is_update = held and not held.task.stopping
-        if is_current or (not is_update and self._admission.check_global(group)):
+        if is_current or (is_update and not territory.may_update(group, self._k.me, 0)):
+            return ""
+        if not is_update and self._admission.check_global(stack, group):
             return ""
         refusal = self._admission.admit(slot, 1, group)
         return f"{self._k.me} is a node {refusal.reason}" if refusal else ""
@@ -179,10 +216,11 @@ class Host:
         await self._admission.measure(anchors)
         k.ledger.receive(award.grounds, caller)
         k.ledger.add(entry, caller)
+        k.ledger.receive(award.grounds, caller)  # A rollout is taken only after its request.
         newest = k.ledger.requests[stack]
         if newest.digest != entry.digest:
             return Answer(Bid(k.me, refusal=Refusal("with a newer version of the stack")), (newest.signed,))
-        territory = Territory(k.ledger, entry.record)
+        territory, group = Territory(k.ledger, newest.record), newest.record.stack.group(group.name) or group
         if not group.claims and not all(territory.has(group, slot.replica) for slot in ballots):
             return Answer(Bid(k.me, refusal=Refusal("of another zone than the slot's")), territory.grounds)
 

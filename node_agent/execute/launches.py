@@ -21,7 +21,7 @@ def launches_of(node: str, slot: Slot, group: Group) -> list[Launch]:
     """Names carry the node's, so that several agents can share an engine."""
     # Two copies of a group on one node must not answer to each other's names.
     apart = f".{group.name}.{slot.replica}" if slot.replica and len(group.services) > 1 else ""
-    network = f"{slot.stack}{apart}.{node}"
+    scope = f"{slot.stack}{apart}.{node}"
     volumes = volume_names(slot, group)
     launches = []
     for key, service in zip(keys_of(slot, group), group.services, strict=True):
@@ -30,15 +30,17 @@ def launches_of(node: str, slot: Slot, group: Group) -> list[Launch]:
         )
         resolved = replace(service, mounts=tuple(mounts))
         name = service.container_name or f"{key.stack}.{key.service}.{key.replica}.{node}"
-        launches.append(Launch(key, name, _revision(resolved, network), network, resolved))
+        launches.append(Launch(key, name, _revision(resolved, group, scope), scope, resolved, group.networks))
     return launches
 
 
-def _revision(service: Service, network: str) -> str:
+def _revision(service: Service, group: Group, scope: str) -> str:
     """Leaves out what only the agent acts on, so that changing that restarts nothing."""
+    joined = {attachment.network for attachment in service.networks}
+    networks = (wire.digest(network) for network in group.networks if network.key in joined)
     essence = replace(
         service,
-        container_name=f"{service.container_name} {network}",
+        container_name=" ".join([service.container_name, scope, *networks, *["fenced"] * group.is_fenced]),
         restart=Restart.ALWAYS,
         max_restarts=0,
         depends_on=(),
@@ -46,5 +48,7 @@ def _revision(service: Service, network: str) -> str:
         radar={},
         on_anomaly=(),
         webhook="",
+        is_job=False,
+        credentials="",
     )
     return wire.digest(essence)

@@ -3,14 +3,17 @@
 from dataclasses import dataclass
 
 from fogorch.core.stack import Restart, Service
-from fogorch.core.tasks import State
-from node_agent.execute.runtime import Container
+from fogorch.core.tasks import Probation, State
+from node_agent.execute.runtime import Container, Health
 
 _FIRST_PAUSE_S = 0.25
 _LONGEST_PAUSE_S = 60.0
 _STABLE_AFTER_S = 30.0
 _STARTS_BEFORE_GIVING_UP = 3
+_MISHAPS_THAT_FAIL = 3
+_FAILED_SUPPLIES_THAT_STALL = 6
 _MAX_DETAIL = 300
+_SHOWN = {Health.STARTING: State.CHECKING, Health.UNHEALTHY: State.UNHEALTHY}
 
 
 @dataclass(slots=True)
@@ -26,39 +29,78 @@ class Run:
     """In a row. Each doubles the pause before the next start."""
     failed_starts: int = 0
     exits: int = 0
+    health: Health | None = None
+    sound_since: float | None = None
+    mishaps: int = 0
+    """Crashes and failed starts."""
+    last_mishap: str = ""
+    verdict: Probation = Probation.PENDING
+
+    @property
+    def shown(self) -> State:
+        return (
+            _SHOWN.get(self.health, self.state) if self.health and self.state is State.RUNNING else self.state
+        )
+
+    @property
+    def remark(self) -> str:
+        if self.shown is State.UNHEALTHY:
+            return "its health check fails"
+        return self.detail or (self.last_mishap if self.verdict is Probation.FAILED else "")
 
     @property
     def is_hopeless(self) -> bool:
         """Whether another node should try. A program that starts and then crashes would do so anywhere."""
         return self.failed_starts >= _STARTS_BEFORE_GIVING_UP
 
-    def started(self, now: float) -> None:
+    def judge(self, now: float, monitor_s: float) -> Probation:
+        """A container that has once been sound for `monitor_s` has passed for good."""
+        if self.verdict is not Probation.PASSED:
+            if self.state is State.DONE or (
+                self.sound_since is not None and now >= self.sound_since + monitor_s
+            ):
+                self.verdict = Probation.PASSED
+            elif self.shown in (State.FAILED, State.UNHEALTHY) or self.mishaps >= _MISHAPS_THAT_FAIL:
+                self.verdict = Probation.FAILED
+            elif self.verdict is not Probation.FAILED:
+                is_stalled = self.failed_starts >= _FAILED_SUPPLIES_THAT_STALL
+                self.verdict = Probation.UNSUPPLIED if is_stalled else Probation.PENDING
+        return self.verdict
+
+    def started(self, now: float, health: Health | None) -> None:
         if self.up_since is None:
             self.up_since = now
+        is_sound, self.health = health not in _SHOWN, health
+        if not is_sound or self.sound_since is None:
+            self.sound_since = now if is_sound else None
         self.state, self.detail, self.has_started, self.failed_starts = State.RUNNING, "", True, 0
 
     def ended(self, service: Service, container: Container | None, now: float) -> None:
         assert self.up_since is not None
         if now - self.up_since >= _STABLE_AFTER_S:
             self.setbacks = 0
-        self.up_since = None
+        self.up_since = self.sound_since = None
         if container is None:
             self._set_back("its container was removed", now)
             return
         how = "ran out of memory" if container.oom_killed else f"exited with {container.exit_code}"
         if self._is_restarted(service, container):
             self.exits += 1
+            self.mishaps, self.last_mishap = self.mishaps + 1, how
             self._set_back(how, now)
         else:
             self.state, self.detail = State.DONE if container.exit_code == 0 else State.FAILED, how
 
     def interrupted(self, why: str, now: float) -> None:
         """It was stopped to be started again, whatever its policy says."""
-        self.up_since, self.setbacks = None, 0
+        self.up_since, self.sound_since, self.setbacks = None, None, 0
         self._set_back(why, now)
 
-    def could_not_start(self, error: str, now: float) -> None:
+    def could_not_start(self, error: str, now: float, *, is_mishap: bool) -> None:
+        """A failed pull is no mishap: it says nothing about the container."""
         self.failed_starts += 1
+        if is_mishap:
+            self.mishaps, self.last_mishap = self.mishaps + 1, error[:_MAX_DETAIL]
         self._set_back(error[:_MAX_DETAIL], now)
 
     def _is_restarted(self, service: Service, container: Container) -> bool:

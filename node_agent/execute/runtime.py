@@ -176,8 +176,13 @@ class Runtime(Protocol):
     async def set_hosts(self, key: ContainerKey, hosts: Mapping[str, str]) -> None:
         """Replaces those of its launch, in a container that runs."""
 
-    def logs(self, key: ContainerKey, *, tail: int | None, follow: bool) -> AsyncGenerator[Output, None]:
-        """The last `tail` lines, or all. With `follow` it goes on until the container stops."""
+    def logs(
+        self, key: ContainerKey, *, tail: int | None, follow: bool, since_start: bool = False
+    ) -> AsyncGenerator[Output, None]:
+        """The last `tail` lines, of all or of those since its latest start.
+
+        `follow` goes on until it stops.
+        """
 
     async def execute(
         self, key: ContainerKey, argv: Sequence[str], *, tty: bool, stdin: bool, user: str = ""

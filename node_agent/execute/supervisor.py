@@ -5,23 +5,28 @@ Nothing depends on having seen an event, so a restart of the agent or the engine
 """
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 
-from fogorch.core.errors import EngineError, StoreError
+from fogorch.core.errors import FogorchError
+from fogorch.core.requests import Request
+from fogorch.core.signing import Verified
 from fogorch.core.stack import Dependency
-from fogorch.core.tasks import FINAL, ServiceStatus, State
+from fogorch.core.tasks import FINAL, Probation, ServiceStatus, State
 from node_agent.clock import Wakeup
 from node_agent.cluster.knowledge import Knowledge
+from node_agent.execute.data import Data
+from node_agent.execute.dependencies import is_met_elsewhere, is_met_here
 from node_agent.execute.engine import Engine
+from node_agent.execute.fence import Fence
 from node_agent.execute.holdings import Holding, Holdings
 from node_agent.execute.launches import keys_of, launches_of
 from node_agent.execute.lifecycle import Run
 from node_agent.execute.runtime import ContainerKey, Launch
-from node_agent.execute.volumes import prepare_volumes
+from node_agent.execute.starter import Starter
 from node_agent.monitor.samples import Subject
-from node_agent.plan.territory import Territory
 
 _RESURVEY_S = 60.0
 _RECHECK_S = 0.5
@@ -37,19 +42,33 @@ class _Wanted:
 
 
 class Supervisor:
-    def __init__(self, knowledge: Knowledge, engine: Engine, holdings: Holdings) -> None:
+    def __init__(
+        self,
+        knowledge: Knowledge,
+        engine: Engine,
+        holdings: Holdings,
+        starter: Starter,
+        data: Data,
+        fence: Fence,
+    ) -> None:
         self.on_hopeless: list[Callable[[Holding, str], None]] = []
         self.on_out_of_memory: list[Callable[[Subject], None]] = []
         self._k = knowledge
         self._engine = engine
         self._holdings = holdings
+        self._starter = starter
+        self._data = data
+        self._fence = fence
         self._wanted: dict[ContainerKey, _Wanted] = {}
         self._busy: set[ContainerKey] = set()
-        self._pulls: dict[ContainerKey, asyncio.Task[None]] = {}
+        self._waits: dict[ContainerKey, asyncio.Task[None]] = {}
+        """Pulls, and pleas for a lease. They are called off when their container is no longer wanted."""
         self._wakeup = Wakeup()
         self._is_replanned = self._is_surveyed = False
         self._next_pass_at = 0.0
         holdings.on_change.append(self._replan)
+        fence.on_unguarded.append(self.restart)
+        knowledge.ledger.watch(Request, self._on_request)
 
     async def adopt(self) -> None:
         """The first pass, which finds what survived since the agent last ran."""
@@ -79,7 +98,7 @@ class Supervisor:
             return "it is starting or stopping"
 
         async def stop() -> None:
-            await self._engine.runtime.stop(key)
+            await self._starter.stop(key)
             wanted.run.interrupted(why, self._k.clock.now())
 
         self._k.events.record("restarting", f"{_label(key)}: {why}", key.stack)
@@ -89,6 +108,10 @@ class Supervisor:
     def resurvey(self) -> None:
         self._is_surveyed = False
         self._wakeup.set()
+
+    def _on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
+        if new.record.earlier or new.record.purge:
+            self._wakeup.set()
 
     def _replan(self) -> None:
         self._is_replanned = False
@@ -111,9 +134,9 @@ class Supervisor:
                         is_same = False
                     run = old.run if old and is_same else Run(launch.revision)
                     self._wanted[launch.key] = _Wanted(holding, launch, run)
-        for key, pull in self._pulls.items():
+        for key, wait in self._waits.items():
             if key not in self._wanted or self._wanted[key].run is not before[key].run:
-                pull.cancel()
+                wait.cancel()
 
     async def _pass(self) -> None:
         # What a survey says about a container that was being acted on may be out of date already.
@@ -130,7 +153,7 @@ class Supervisor:
             leftovers = sorted(key for key in {*containers, *unsettled} if key not in self._wanted)
             for key in leftovers:
                 if key not in unsettled:
-                    self._act(key, None, partial(self._remove, key))
+                    self._act(key, None, partial(self._starter.remove, key))
             crowded = {(key.stack, key.replica) for key in leftovers}
             for key, wanted in self._wanted.items():
                 if key not in unsettled:
@@ -138,9 +161,13 @@ class Supervisor:
             for key, wanted in self._wanted.items():
                 if key not in unsettled:
                     self._advance(wanted, is_crowded=(key.stack, key.replica) in crowded)
-            for holding in self._holdings:
-                if holding.task.stopping and (holding.task.stack, holding.task.replica) not in crowded:
-                    self._holdings.forget(holding.task.slot)
+            doomed = self._data.doomed
+            for stack in doomed:
+                if all(key.stack != stack for key in (*leftovers, *self._wanted)):
+                    self._act(ContainerKey(stack, "", 0), None, partial(self._data.purge, stack))
+            for task in (holding.task for holding in self._holdings):
+                if task.stopping and (task.stack, task.replica) not in crowded and task.stack not in doomed:
+                    self._holdings.forget(task.slot)
         for holding in self._holdings:
             if not holding.task.stopping:
                 self._report(holding)
@@ -148,14 +175,21 @@ class Supervisor:
     def _observe(self, wanted: _Wanted) -> None:
         run, key, now = wanted.run, wanted.launch.key, self._k.clock.now()
         container = self._engine.survey.containers.get(key)
+        if container and container.running and wanted.holding.group.is_fenced:
+            self._fence.adopt(key)
         if run.state in FINAL or (container and container.revision != run.revision):
             return
         if container and container.running:
-            run.started(now)
+            run.started(now, container.health)
+            if container.adrift:
+                self.restart(key, "a container that it shares with has started anew")
             return
         if container and container.exit_code is not None and not run.has_started and not run.failed_starts:
-            run.started(now)  # It ran and ended while no agent was looking.
-        if run.up_since is not None:
+            run.started(now, None)  # It ran and ended while no agent was looking.
+        if run.up_since is not None and wanted.holding.group.is_fenced and self._fence.has_lapsed(key):
+            run.interrupted("its lease ended", now)
+            self._k.events.record("fenced", f"{_label(key)} was stopped, because its lease ended", key.stack)
+        elif run.up_since is not None:
             run.ended(wanted.launch.service, container, now)
             self._k.events.record("exited", f"{_label(key)}: {run.detail}", key.stack)
             for listener in self.on_out_of_memory if container and container.oom_killed else ():
@@ -165,42 +199,37 @@ class Supervisor:
         run, launch, survey = wanted.run, wanted.launch, self._engine.survey
         container = survey.containers.get(launch.key)
         is_made = container is not None and container.revision == launch.revision
-        if run.state in (State.RUNNING, *FINAL):
+        if run.state in (State.RUNNING, *FINAL) or launch.key in self._busy:
             return
         if self._k.clock.now() < run.not_before:
             self._next_pass_at = min(self._next_pass_at, run.not_before)
-        elif not is_made and not self._engine.runtime.has_image(survey, launch.service.image):
-            self._pulls[launch.key] = self._act(launch.key, run, partial(self._pull, wanted))
-        elif container and not is_made:
-            self._act(launch.key, run, partial(self._remove, launch.key, for_update=True))
-        elif is_crowded and not is_made:
-            # What is on its way out may hold the same port, name or volume.
-            run.detail = "waits for an old container to stop"
+        elif not self._starter.is_supplied(launch, is_made=is_made):
+            self._waits[launch.key] = self._act(
+                launch.key, run, partial(self._supply, wanted), is_trial=False
+            )
         elif awaited := [
             d.service for d in launch.service.depends_on if not self._is_met(wanted, d, is_made)
         ]:
             run.detail = f"waits for {', '.join(awaited)}"
             self._next_pass_at = min(self._next_pass_at, self._k.clock.now() + _RECHECK_S)
+        elif container and not is_made:
+            self._act(launch.key, run, partial(self._starter.remove, launch.key, for_update=True))
+        elif is_crowded and not is_made:
+            # What is on its way out may hold the same port, name or volume.
+            run.detail = "waits for an old container to stop"
+        elif wanted.holding.group.is_fenced and not self._fence.is_fresh(launch.key):
+            self._waits[launch.key] = self._act(
+                launch.key, run, partial(self._acquire, wanted), is_trial=False
+            )
         else:
             self._act(launch.key, run, partial(self._start, wanted))
 
     def _is_met(self, wanted: _Wanted, dependency: Dependency, is_made: bool) -> bool:
-        stack = wanted.launch.key.stack
         beside = self._wanted.get(wanted.launch.key._replace(service=dependency.service))
         if beside and beside.holding.task.slot == wanted.holding.task.slot:
-            return beside.run.state is State.DONE if dependency.completed else beside.run.has_started
-        request = self._k.ledger.requests.get(stack)
-        group = request and request.record.stack.group_of(dependency.service)
-        if is_made or not request or not group or not group.replicas:
-            return True  # A node that reboots offline starts what it has, without waiting for other nodes.
-        for progress in Territory(self._k.ledger, request.record).allotment.progress:
-            is_it = (progress.service, progress.revision) == (dependency.service, group.revision)
-            if is_it and (progress.is_done or not dependency.completed):
-                return True
-        enough = (State.DONE,) if dependency.completed else (State.RUNNING, State.RESTARTING, *FINAL)
-        tasks = (task for tasks in self._k.ledger.tasks_of(stack).values() for task in tasks)
-        statuses = (status for task in tasks if task.revision == group.revision for status in task.services)
-        return any(status.service == dependency.service and status.state in enough for status in statuses)
+            return is_met_here(dependency, beside.run)
+        # A node that reboots offline starts what it has, without waiting for other nodes.
+        return is_made or is_met_elsewhere(dependency, self._k.ledger, wanted.launch.key.stack)
 
     def _report(self, holding: Holding) -> None:
         k, engine, slot = self._k, self._engine, holding.task.slot
@@ -212,31 +241,48 @@ class Supervisor:
                 if k.clock.now() - engine.failing_since >= k.timing.engine_grace_s:
                     trouble = engine.failure
                 continue
-            ports, detail = container.ports if container else (), run.detail
+            ports, detail = container.ports if container else (), run.remark
             if detail and container and container.running and container.revision != run.revision:
                 detail += "; the old container still runs"
-            statuses.append(ServiceStatus(key.service, run.state, detail, run.restarts, ports))
+            probation = self._judge(holding, run)
+            statuses.append(ServiceStatus(key.service, run.shown, detail, run.restarts, ports, probation))
             if run.is_hopeless:
                 trouble = f"cannot start {key.service}"
         self._holdings.report(slot, tuple(statuses))
         self._holdings.complain(slot, "start", trouble)
 
+    def _judge(self, holding: Holding, run: Run) -> Probation:
+        """A verdict is news for the whole zone, so none is given unless an update depends on it."""
+        if self._k.ledger.requests[holding.task.stack].record.earlier_of(holding.group.name):
+            monitor_s = holding.group.update.monitor_s
+            if (
+                run.judge(self._k.clock.now(), monitor_s) is not Probation.PASSED
+                and run.sound_since is not None
+            ):
+                self._next_pass_at = min(self._next_pass_at, run.sound_since + monitor_s)
+        return run.verdict
+
     def _act(
-        self, key: ContainerKey, run: Run | None, action: Callable[[], Awaitable[None]]
+        self,
+        key: ContainerKey,
+        run: Run | None,
+        action: Callable[[], Awaitable[None]],
+        *,
+        is_trial: bool = True,
     ) -> asyncio.Task[None]:
         async def attempt() -> None:
             try:
                 await action()
-            except (EngineError, StoreError) as error:
+            except FogorchError as error:
                 if run:
-                    self._failed(key, run, str(error))
+                    self._failed(key, run, str(error), is_trial)
                 else:
                     self._k.events.record("stop-failed", f"{_label(key)}: {error}", key.stack)
                     await self._k.clock.sleep(self._k.timing.engine_grace_s / 10)
 
         def finished(_: object) -> None:
             self._busy.discard(key)
-            self._pulls.pop(key, None)
+            self._waits.pop(key, None)
             self.resurvey()
 
         self._busy.add(key)
@@ -244,42 +290,39 @@ class Supervisor:
         task.add_done_callback(finished)
         return task
 
-    def _failed(self, key: ContainerKey, run: Run, error: str) -> None:
+    def _failed(self, key: ContainerKey, run: Run, error: str, is_trial: bool) -> None:
         if not run.failed_starts:
             self._k.events.record("start-failed", f"{_label(key)}: {error}", key.stack)
-        run.could_not_start(error, self._k.clock.now())
+        run.could_not_start(error, self._k.clock.now(), is_mishap=is_trial)
         if run.is_hopeless and key in self._wanted and self._wanted[key].run is run:
             for listener in self.on_hopeless:
                 listener(self._wanted[key].holding, run.detail)
 
-    async def _pull(self, wanted: _Wanted) -> None:
-        image, told_at = wanted.launch.service.image, self._k.clock.now()
+    async def _supply(self, wanted: _Wanted) -> None:
+        told_at = -math.inf
 
         def progress(text: str) -> None:
             nonlocal told_at
-            if self._k.clock.now() - told_at >= _PROGRESS_EVERY_S:
-                told_at, wanted.run.detail = self._k.clock.now(), f"pulling {image}: {text}"
-                self._wakeup.set()
+            is_step = ": " not in text
+            if self._k.clock.now() - told_at >= _PROGRESS_EVERY_S or is_step:
+                told_at = self._k.clock.now()
+                if not (is_step and wanted.run.failed_starts):
+                    wanted.run.detail = text
+                    self._wakeup.set()
 
-        if not wanted.run.failed_starts:
-            wanted.run.detail = f"pulling {image}"
+        await self._starter.supply(wanted.holding, wanted.launch, progress)
+
+    async def _acquire(self, wanted: _Wanted) -> None:
+        def tell(why: str) -> None:
+            wanted.run.state, wanted.run.detail = State.STANDBY, why
             self._wakeup.set()
-        await self._engine.runtime.pull(image, progress)
+
+        await self._fence.acquire(wanted.launch.key, tell)
 
     async def _start(self, wanted: _Wanted) -> None:
-        key = wanted.launch.key
-        await self._k.journal.try_flush()
-        await prepare_volumes(self._k, self._engine, wanted.holding)
-        holding = self._holdings.get(wanted.holding.task.slot)
-        if holding and not holding.task.stopping and holding.group == wanted.holding.group:
-            await self._engine.runtime.start(wanted.launch)
-            wanted.run.started(self._k.clock.now())
-            self._k.events.record("started", _label(key), key.stack)
-
-    async def _remove(self, key: ContainerKey, *, for_update: bool = False) -> None:
-        # Were the reason lost in a crash, the container would come back. But a full disk must not keep it.
-        await self._k.journal.try_flush()
-        await self._engine.runtime.remove(key, for_update=for_update)
+        if container := await self._starter.start(wanted.holding, wanted.launch):
+            wanted.run.started(self._k.clock.now(), container.health)
+            self._k.events.record("started", _label(wanted.launch.key), wanted.launch.key.stack)
 
 
 def _label(key: ContainerKey) -> str:

@@ -86,11 +86,7 @@ class Envoy:
 
     async def call(self, zone: str, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
         """Turns to the zone's next contact when one fails or is slow, and takes the first answer."""
-        k = self._k
-        if zone not in self.atlas.cards and not self.is_oriented:
-            await self.read_partners()
-        if zone not in self.atlas.cards:
-            raise UnreachableError(f"{k.me} knows no zone {zone[:63]}")
+        k, contacts = self._k, await self.contacts(zone)
         head_start_s = k.timing.call_timeout_s
         if zone in self._silent_at:
             head_start_s, timeout_s = 0, min(timeout_s, k.timing.call_timeout_s)
@@ -101,12 +97,19 @@ class Envoy:
             self._silent_at.pop(zone, None)
             return reply
 
-        contacts = sorted(self.atlas.cards[zone].contacts, key=lambda c: c.name != self._answered.get(zone))
         try:
             return await _first_answer([partial(attempt, contact) for contact in contacts], head_start_s)
         except UnreachableError:
             self._silent_at[zone] = k.clock.now()
             raise UnreachableError(f"zone {zone} does not answer") from None
+
+    async def contacts(self, zone: str) -> list[Contact]:
+        """The one that last answered comes first."""
+        if zone not in self.atlas.cards and not self.is_oriented:
+            await self.read_partners()
+        if zone not in self.atlas.cards:
+            raise UnreachableError(f"{self._k.me} knows no zone {zone[:63]}")
+        return sorted(self.atlas.cards[zone].contacts, key=lambda c: c.name != self._answered.get(zone))
 
     def is_silent(self, zone: str) -> bool:
         """Lately. After that it is worth a try again."""

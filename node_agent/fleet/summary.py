@@ -1,12 +1,13 @@
 """What a zone says of itself, and what other zones can conclude from that."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from fogorch.core.identity import TIERS
 from fogorch.core.members import Liveness
 from fogorch.core.resources import Resources
-from fogorch.core.sites import facts_of
-from fogorch.core.stack import Group
+from fogorch.core.sites import HAS_ACCELERATOR, facts_of
+from fogorch.core.stack import Constraint, Group
 from fogorch.core.zones import MANY, MAX_FACTS, Contact, Room, ZoneCard
 from node_agent.cluster.knowledge import Knowledge
 
@@ -44,8 +45,12 @@ def room_of(k: Knowledge) -> Room:
 
 
 def may_suit(card: ZoneCard, group: Group) -> bool:
-    """False only if no node there can meet the group's constraints."""
-    for constraint in group.constraints:
+    """False only if no node there can run the group, however idle."""
+    return may_meet(card, group.constraints) and (not group.demands or f"{HAS_ACCELERATOR}=yes" in card.facts)
+
+
+def may_meet(card: ZoneCard, constraints: Iterable[Constraint]) -> bool:
+    for constraint in constraints:
         key, wanted = constraint.key, f"{constraint.key}={constraint.canonical}"
         known = [fact for fact in card.facts if fact.startswith(f"{key}=")]
         if constraint.negated:

@@ -140,6 +140,7 @@ async def offer(
                         replica,
                         node,
                         Stage.OFFERED,
+                        moves=request.purge,
                         offers=count,
                         basis=request.mandate,
                         zone=zone,

@@ -45,7 +45,7 @@ class Delegator:
 
     def _is_needed(self, stack: str) -> bool:
         k, request = self._k, self._k.ledger.requests[stack].record
-        if request.home != k.zone or not self._steward.is_in_charge(stack):
+        if not k.ledger.other_zones or request.home != k.zone or not self._steward.is_in_charge(stack):
             return False
         return (
             bool(Territory(k.ledger, request).allotment.followers or self._data_zones(request))
@@ -65,7 +65,7 @@ class Delegator:
             hosts = await self._find_anchors(liaison, survey, group)
             if hosts and group.near and not group.near.address:
                 anchors[group.name] = Anchors(tuple(hosts))
-            if not group.claims and not group.everywhere:
+            if not group.claims and not group.everywhere and not group.is_fenced:
                 postings += await self._post(liaison, survey, group, old, hosts)
         standby = await self._choose_standby(liaison, survey, old, postings)
         followers = await self._followers(
@@ -112,6 +112,7 @@ class Delegator:
             copies = Counter(p.zone for p in postings.values()) - Counter(p.zone for p in wanting)
             tender = Tender(liaison.stack, group, len(wanting), anchors=tuple(hosts))
             also = {*hosts.values(), *(copies if group.spreads else ())}
+            also.update(zone for name in group.beside for zone in survey.hosts_of(name).values())
             if group.chooses_zone or any(posting.zone != home for posting in wanting):
                 also.add(home)
             bids = await self._brokerage.enquire(Enquiry(tender, tuple(sorted(also - {"", *survey.lost}))))

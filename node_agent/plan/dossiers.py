@@ -10,6 +10,7 @@ from fogorch.core.bindings import Binding
 from fogorch.core.errors import DeniedError, FogorchError
 from fogorch.core.members import Liveness
 from fogorch.core.requests import Request
+from fogorch.core.rollouts import Rollout, rollout_key
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.ledger import Entry
 from node_agent.cluster.ranking import rank
@@ -25,7 +26,7 @@ class Dossiers:
     def own(self, stack: str) -> Dossier:
         k = self._k
         copies = (
-            Sighted(k.membership.members[node].card.address, task)
+            Sighted(k.membership.members[node].card.address, task, node)
             for node, tasks in sorted(k.ledger.tasks_of(stack).items())
             if node in k.membership.members
             for task in tasks
@@ -61,7 +62,9 @@ class Dossiers:
         entries, held = list(map(ledger.verify, dossier.records)), ledger.requests.get(stack)
         for record in (entry.record for entry in entries):
             is_request = isinstance(record, Request) and record.stack.name == stack
-            if not is_request and not (isinstance(record, Allotment | Binding) and record.stack == stack):
+            if not is_request and not (
+                isinstance(record, Allotment | Binding | Rollout) and record.stack == stack
+            ):
                 raise DeniedError(f"that is no record of {stack[:63]}")
             if isinstance(record, Request) and held and held.record.home != record.home:
                 raise DeniedError(f"zone {ledger.zone} has another stack named {stack}")
@@ -69,9 +72,10 @@ class Dossiers:
             ledger.add(entry)
 
     def _entries(self, stack: str) -> list[Entry]:
-        """The request comes last, so that nothing acts on it before it knows the rest."""
+        """Nothing must act on the request before it knows the rest. Only a rollout has to follow it."""
         ledger = self._k.ledger
         if not (request := ledger.requests.get(stack)):
             return []
         allotment = ledger.get(Allotment, allotment_key(stack, request.record.home))
-        return [*ledger.bindings_of(stack).values(), *filter(None, [allotment]), request]
+        rollout = ledger.get(Rollout, rollout_key(stack))
+        return [*ledger.bindings_of(stack).values(), *filter(None, [allotment, request, rollout])]

@@ -1,11 +1,13 @@
 """Why a node cannot take one more copy of a group."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 
+from fogorch.core.accelerators import Demand
 from fogorch.core.bids import Refusal
 from fogorch.core.resources import AXES, Resources, format_amount
-from fogorch.core.sites import Site
+from fogorch.core.sites import Site, check_facts
 from fogorch.core.stack import Group
 from fogorch.core.taints import AUTOMATIC, Effect, Taint, untolerated
 
@@ -18,6 +20,8 @@ def exclusion(site: Site, group: Group, need: Resources) -> Refusal | None:
         or _check_latency(site, group)
         or _check_taints(site.taints)
         or _check_copies(site, group)
+        or check_company(site.groups, group)
+        or _check_accelerators(site, group)
         or _check_ports(site, group)
         or _check_names(site, group)
         or _check_room(site, need)
@@ -25,18 +29,46 @@ def exclusion(site: Site, group: Group, need: Resources) -> Refusal | None:
 
 
 def check_constraints(facts: Mapping[str, str], group: Group) -> Refusal | None:
-    """As in Swarm, a missing label differs from every value."""
-    for constraint in group.constraints:
-        found = facts.get(constraint.key)
-        if (found is not None and found.lower() == constraint.canonical) == constraint.negated:
-            return Refusal(f"without {constraint}", "not set" if found is None else f"it is {found}")
+    """Those that the file states, and those that its images bring."""
+    if refusal := check_facts(facts, group.constraints):
+        return refusal
+    for service in group.services:
+        if service.pin and service.pin.platforms and "platform" not in service.options:
+            own, built = f"{facts['node.platform.os']}/{facts['node.platform.arch']}", service.pin.platforms
+            if not any(f"{platform}/".startswith(f"{own}/") for platform in built):
+                return Refusal(
+                    f"whose platform {service.image} lacks", f"it is {own}, not {' or '.join(built)}"
+                )
     return None
 
 
-def check_global(facts: Mapping[str, str], taints: Iterable[Taint], group: Group) -> Refusal | None:
+def check_global(site: Site, group: Group) -> Refusal | None:
     """Whether a global group belongs on a node. It has nowhere else to go, so load does not keep it off."""
-    deliberate = (taint for taint in untolerated(taints, group.tolerates) if taint.name not in AUTOMATIC)
-    return check_constraints(facts, group) or _check_taints(deliberate)
+    deliberate = (taint for taint in untolerated(site.taints, group.tolerates) if taint.name not in AUTOMATIC)
+    return (
+        check_constraints(site.facts, group)
+        or _check_taints(deliberate)
+        or check_company(site.groups, group)
+        or _check_accelerators(site, group)
+    )
+
+
+def check_company(groups: Collection[str], group: Group) -> Refusal | None:
+    for name in group.beside:
+        if name not in groups:
+            return Refusal(f"not running {name}")
+    for name in group.apart:
+        if name in groups:
+            return Refusal(f"running {name}")
+    return None
+
+
+def _check_accelerators(site: Site, group: Group) -> Refusal | None:
+    if isinstance(unmet := site.devices_for(group), Demand):
+        is_busy = not isinstance(replace(site, accelerators_taken=frozenset()).devices_for(group), Demand)
+        count = f"{unmet.count} accelerators" if unmet.count > 1 else "an accelerator"
+        return Refusal("whose accelerators are in use" if is_busy else f"without {count}", f"needs {unmet}")
+    return None
 
 
 def _check_taints(taints: Iterable[Taint]) -> Refusal | None:

@@ -27,6 +27,7 @@ class Follower:
         k, request = self._k, self._k.ledger.requests[stack].record
         return (
             request.home != k.zone
+            and bool(k.ledger.other_zones)
             and self._steward.is_in_charge(stack)
             and Territory(k.ledger, request).takes_part
         )

@@ -1,4 +1,4 @@
-"""One coroutine for each stack that needs this node to stay in touch with other zones."""
+"""One coroutine for each stack that this node has to keep an eye on, in whichever zones it runs."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
@@ -25,6 +25,8 @@ class Liaison:
     """When each was looked for, with its zone and address if it was found."""
     enquiries: dict[str, tuple[float, int]] = field(default_factory=dict)
     """By group: when to ask zones again, and how many enquiries in a row have failed."""
+    busy_at: dict[str, float] = field(default_factory=dict)
+    """By group: when a copy was last seen to be changing."""
 
 
 class Liaisons:
@@ -36,17 +38,19 @@ class Liaisons:
         dossiers: Dossiers,
         is_needed: Callable[[str], bool],
         tend: Callable[[Liaison], Awaitable[bool]],
+        longest_pause: float = _LONGEST_PAUSE,
     ) -> None:
         self.open: dict[str, Liaison] = {}
         self._k = knowledge
         self._dossiers = dossiers
         self._is_needed = is_needed
         self._tend = tend
+        self._longest_pause = longest_pause
 
     def review(self, stack: str) -> None:
         if stack in self.open:
             self.open[stack].changed.set()
-        elif self._k.ledger.other_zones and stack in self._k.ledger.requests and self._is_needed(stack):
+        elif stack in self._k.ledger.requests and self._is_needed(stack):
             liaison = self.open[stack] = Liaison(stack)
             self._k.routines.keep(lambda: self._keep_up(liaison))
 
@@ -70,7 +74,7 @@ class Liaisons:
         while self._is_needed(liaison.stack):
             liaison.changed.clear()
             is_busy = await self._tend(liaison)
-            pause = _FIRST_PAUSE if is_busy or liaison.changed.is_set else min(2 * pause, _LONGEST_PAUSE)
+            pause = _FIRST_PAUSE if is_busy or liaison.changed.is_set else min(2 * pause, self._longest_pause)
             if not is_busy:
                 await k.clock.sleep(_FIRST_PAUSE * k.timing.retry_s)
                 await k.clock.wait(liaison.changed, until=k.clock.now() + pause * k.timing.retry_s)

@@ -7,7 +7,7 @@ from functools import cached_property
 from fogorch.core.allotments import Dossier, Posting, Progress
 from fogorch.core.requests import Request
 from fogorch.core.stack import Group
-from fogorch.core.tasks import FINAL, State, Task
+from fogorch.core.tasks import SOUND, STARTED, State, Task
 from node_agent.plan.slots import is_leaving, must_leave
 
 
@@ -103,8 +103,8 @@ class Survey:
                 if c.task.revision == revision
             )
             states = {status.state for task in tasks for status in task.services if status.service == name}
-            if states & {State.RUNNING, State.RESTARTING, *FINAL}:
-                yield Progress(name, revision, State.DONE in states)
+            if states.intersection(STARTED):
+                yield Progress(name, revision, State.DONE in states, bool(states.intersection(SOUND)))
 
     @cached_property
     def _copies(self) -> dict[tuple[str, str, int], list[Task]]:

@@ -11,7 +11,7 @@ from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.loads import Loads
 from node_agent.cluster.ranking import weight
 from node_agent.plan import scoring
-from node_agent.plan.exclusions import check_constraints
+from node_agent.plan.exclusions import check_company, check_constraints
 
 BEST = 8
 AT_RANDOM = 8
@@ -39,6 +39,7 @@ def shortlist(k: Knowledge, loads: Loads, tender: Tender, candidates: Sequence[s
         is_eligible = (
             member.state is Liveness.ALIVE
             and not check_constraints(site.facts, group)
+            and not check_company([task.group for task in hosts.get(node, ())], group)
             and (site.reserved + group.declared).fits_within(site.capacity)
         )
         purity = -len(untolerated(published.record.taints, group.tolerates)) if published else 0

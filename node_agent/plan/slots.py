@@ -10,7 +10,7 @@ from fogorch.core.members import Liveness
 from fogorch.core.requests import Request
 from fogorch.core.resources import Resources
 from fogorch.core.stack import Group
-from fogorch.core.tasks import Slot, Task
+from fogorch.core.tasks import Slot, State, Task
 from node_agent.cluster.ledger import Ledger
 from node_agent.cluster.membership import Membership
 from node_agent.plan.territory import Territory
@@ -50,7 +50,7 @@ def copies_by_replica(ledger: Ledger, stack: str, group: str) -> dict[int, list[
 
 def is_leaving(task: Task, request: Request) -> bool:
     """A leaving copy runs on until another has taken over."""
-    return task.shed is not None or must_leave(task, request)
+    return task.shed is not None or task.yields or must_leave(task, request)
 
 
 def must_leave(task: Task, request: Request) -> bool:
@@ -62,7 +62,13 @@ def fills(copy: Copy, request: Request, group: Group, membership: Membership) ->
     if copy.task.stopping or is_leaving(copy.task, request):
         return False
     has_run_its_course = copy.task.is_finished and copy.task.revision == group.revision
-    return has_run_its_course or membership.state_of(copy.node) is not Liveness.LOST
+    return has_run_its_course or not _is_gone(copy, group, membership)
+
+
+def _is_gone(copy: Copy, group: Group, membership: Membership) -> bool:
+    """A fenced container does not outlive its agent for long, however politely that left."""
+    state = membership.state_of(copy.node)
+    return state is Liveness.LOST or (state is Liveness.AWAY and group.is_fenced)
 
 
 def makes_way(mine: Copy, other: Copy, request: Request, group: Group) -> bool:
@@ -78,7 +84,8 @@ def makes_way(mine: Copy, other: Copy, request: Request, group: Group) -> bool:
 
     if is_outgoing(mine) == is_outgoing(other):
         return seniority(other) < seniority(mine)
-    return is_outgoing(mine) and (other.task.is_healthy or other.task.is_finished)
+    is_standing_by = any(status.state is State.STANDBY for status in other.task.services)
+    return is_outgoing(mine) and (other.task.is_healthy or other.task.is_finished or is_standing_by)
 
 
 def vacancies(ledger: Ledger, membership: Membership, request: Request, group: Group) -> Iterator[Vacancy]:
@@ -94,25 +101,27 @@ def vacancies(ledger: Ledger, membership: Membership, request: Request, group: G
         elif not territory.has(group, replica) or any(fills(c, request, group, membership) for c in known):
             vacancy = None
         else:
-            vacancy = _unfilled(membership, request, slot, known, territory.posting(group, replica))
+            vacancy = _unfilled(membership, request, group, slot, known, territory.posting(group, replica))
         if vacancy:
             yield vacancy
 
 
 def _unfilled(
-    membership: Membership, request: Request, slot: Slot, known: list[Copy], posting: Posting
+    membership: Membership, request: Request, group: Group, slot: Slot, known: list[Copy], posting: Posting
 ) -> Vacancy:
     move = request.move_of(slot.group, slot.replica)
     attempt = max([move.attempt if move else 1, posting.attempt, *(copy.task.attempt + 1 for copy in known)])
     held = [copy for copy in known if not copy.task.stopping]
-    present = [copy for copy in held if membership.state_of(copy.node) is not Liveness.LOST]
+    present = [copy for copy in held if not _is_gone(copy, group, membership)]
     # A move's target binds only while the old copy serves. After that, running anywhere beats not running.
     is_arriving = move and posting.former and (move.zone, move.attempt) == (posting.zone, posting.attempt)
     only = move.node if move and (is_arriving or any(c.task.attempt < move.attempt for c in present)) else ""
     vacancy = Vacancy(
         slot, attempt, bool(held) and not present, only, frozenset(copy.node for copy in present)
     )
-    offered = next((copy.task for copy in present if not must_leave(copy.task, request)), None)
+    offered = next(
+        (copy.task for copy in present if copy.task.shed and not must_leave(copy.task, request)), None
+    )
     return replace(vacancy, shed=offered.shed, moves=offered.moves + 1) if offered else vacancy
 
 
@@ -121,6 +130,8 @@ def _unbound(ledger: Ledger, slot: Slot, group: Group, known: list[Copy]) -> Vac
     homes = [binding.node for binding in bindings if binding.stage is not Stage.RELEASED]
     if len(homes) == len(group.claims):
         return None
-    # New data joins what is bound already, or else stays with the copy that runs now.
+    # New data joins what is bound already, or else stays with the copy that runs now, unless a user has
+    # deleted that one's data.
+    known = [] if any(binding.moves for binding in bindings) else known
     homes += [copy.node for copy in sorted(known, key=lambda c: c.task.attempt) if not copy.task.stopping]
     return Vacancy(slot, only=homes[0] if homes else "")

@@ -17,6 +17,7 @@ from fogorch.core.errors import StoreError
 from fogorch.core.members import Card, Liveness
 from fogorch.core.messages import Tender
 from fogorch.core.requests import Request
+from fogorch.core.rollouts import Rollout
 from fogorch.core.signing import Verified
 from fogorch.core.stack import Group
 from fogorch.core.tasks import Delay, TaskList
@@ -65,6 +66,7 @@ class Steward:
         knowledge.ledger.watch(Request, self._on_request)
         knowledge.ledger.watch(TaskList, self._on_tasks)
         knowledge.ledger.watch(Binding, lambda _, new: self._review(new.record.stack))
+        knowledge.ledger.watch(Rollout, lambda _, new: self._review(new.record.stack))
         knowledge.ledger.watch(Allotment, lambda _, new: self._review(new.record.stack))
         knowledge.ledger.watch(ZoneCard, lambda old, _: None if old else self._view_changed.set())
         knowledge.ledger.watch(Card, lambda _, new: self._view_changed.set())
@@ -144,9 +146,11 @@ class Steward:
             case.changed.clear()
             request = k.ledger.requests[stack]
             groups = request.record.stack.groups
-            delays = list(
-                filter(None, await asyncio.gather(*(self._fill(request, group) for group in groups)))
+            found = await asyncio.gather(
+                *(self._fill(request, group) for group in groups if not group.beside)
             )
+            found += [await self._fill(request, group) for group in groups if group.beside]
+            delays = list(filter(None, found))
             k.bulletin.set_delays(stack, delays, local=False)
             case.is_stuck = bool(delays)
             if any(delay.is_refused for delay in delays):
@@ -252,6 +256,6 @@ class Steward:
 
 def _has_let_go(old: TaskList, new: TaskList) -> bool:
     """Whether a task or a taint has gone or changed, which may have made room or left a slot vacant."""
-    kept = {(task.slot, task.revision, task.trouble, task.shed) for task in new.tasks}
-    shapes = ((task.slot, task.revision, task.trouble, task.shed) for task in old.tasks)
+    kept = {(task.slot, task.revision, task.trouble, task.shed, task.yields) for task in new.tasks}
+    shapes = ((task.slot, task.revision, task.trouble, task.shed, task.yields) for task in old.tasks)
     return not kept.issuperset(shapes) or not set(new.taints).issuperset(old.taints)

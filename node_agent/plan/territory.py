@@ -4,6 +4,7 @@ from fogorch.core.allotments import Allotment, Posting, allotment_key
 from fogorch.core.bids import MAX_ANCHORS
 from fogorch.core.bindings import Binding, Stage
 from fogorch.core.requests import Request
+from fogorch.core.rollouts import Rollout, rollout_key, seat_of
 from fogorch.core.signing import Signed
 from fogorch.core.stack import Group
 from node_agent.cluster.ledger import Ledger
@@ -42,7 +43,12 @@ class Territory:
 
     @property
     def grounds(self) -> tuple[Signed, ...]:
-        return tuple(entry.signed for entry in self._entries if entry)
+        rollout = self._ledger.get(Rollout, rollout_key(self._request.stack.name))
+        return tuple(entry.signed for entry in (*self._entries, rollout) if entry)
+
+    def may_update(self, group: Group, node: str, replica: int) -> bool:
+        updates = self._ledger.updates_of(self._request.stack.name)
+        return all(u.is_over or seat_of(node, replica) in u.cleared for u in updates if u.group == group.name)
 
     def posting(self, group: Group, replica: int) -> Posting:
         slot = (group.name, replica)

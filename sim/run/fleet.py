@@ -131,7 +131,7 @@ class Fleet:
         self._tally.arrive(deployment)
         if deployment.end_s < self._plan.scenario.duration_s:
             self.world.loop.call_at(self.warm_up_s + deployment.end_s, self._tally.leave, deployment)
-        await self._insist(deployment, lambda client: client.deploy(ComposeFile(stack, (), {})))
+        await self._insist(deployment, lambda client: client.deploy(ComposeFile(stack, (), {}), pin=False))
         if deployment.end_s < self._plan.scenario.duration_s:
             await asyncio.sleep(deployment.end_s - self._now)
             await self._insist(deployment, lambda client: client.remove(stack.name))

@@ -1,9 +1,11 @@
 """One service of the model, read into records."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
+from pathlib import Path
 
 from fogorch.client.compose.cargo import Cargo
 from fogorch.client.compose.demands import read_demands
@@ -20,11 +22,12 @@ from fogorch.client.compose.node import Node
 from fogorch.client.compose.options import SERVICE_OPTIONS, read_options
 from fogorch.client.compose.ports import MAX_PORTS, read_port
 from fogorch.client.compose.process import read_argv, read_environment
-from fogorch.client.compose.source import Place, Warnings, quote
+from fogorch.client.compose.source import Place, Warnings, named_file, quote, read_text
 from fogorch.client.compose.volumes import read_mounts
 from fogorch.core.stack import Dependency, Network, Options, Port, Service, Volume
 
 _IMAGE = re.compile(r"[\w\[][\w.:/@\]-]*(?<![:/@])", re.ASCII)
+_SECCOMP_FILE = re.compile(r"seccomp[=:](?!unconfined$|builtin$|\s*\{)(.+)")
 _CONTAINER_NAME = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9_.-]{1,252}")
 
 
@@ -79,7 +82,7 @@ def read_service(name: str, model: Node, cargo: Cargo, warnings: Warnings) -> Me
             radar=read_radar(node),
             on_anomaly=read_reactions(node),
             webhook=read_webhook(node),
-            options=_options(node),
+            options=_options(node, cargo.folder),
             networks=read_attachments(node),
             network_mode=node["network_mode"].text(""),
             accelerators=read_demands(node),
@@ -96,12 +99,25 @@ def read_service(name: str, model: Node, cargo: Cargo, warnings: Warnings) -> Me
     )
 
 
-def _options(service: Node) -> Options:
+def _options(service: Node, folder: Path) -> Options:
     if pids := service["deploy"]["resources"]["limits"]["pids"]:
         service = service.with_keys(pids_limit=pids)
     if service["healthcheck"]:
         service = service.with_keys(healthcheck=service["healthcheck"].without("start_interval"))
+    if stated := service["security_opt"].items():
+        service = service.with_keys(security_opt=[_security_option(option, folder) for option in stated])
     return read_options(service, SERVICE_OPTIONS)
+
+
+def _security_option(option: Node, folder: Path) -> str:
+    """Engines take a seccomp profile itself, and not its path."""
+    if not (named := _SECCOMP_FILE.fullmatch(option.text())):
+        return option.text()
+    text = read_text(named_file(str(folder / named[1]), option.place))
+    try:
+        return f"seccomp={json.dumps(json.loads(text), separators=(',', ':'))}"
+    except (ValueError, RecursionError):
+        raise option.error(f"the seccomp profile {quote(named[1])} is not JSON") from None
 
 
 def _dependencies(node: Node, services: Mapping[str, Node], warnings: Warnings) -> Iterator[Dependency]:

@@ -10,6 +10,7 @@ import os
 import threading
 import time
 from collections.abc import AsyncGenerator, Callable, Collection, Mapping, Sequence
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -186,11 +187,15 @@ class DockerRuntime:
         await self._in_turn(key, self._removals, f"update the names in {key}", write)
 
     async def logs(
-        self, key: ContainerKey, *, tail: int | None, follow: bool
+        self, key: ContainerKey, *, tail: int | None, follow: bool, since_start: bool = False
     ) -> AsyncGenerator[Output, None]:
         goal = f"read the log of {key}"
         door, found = await self._api.call(goal, partial(self._reach, key))
         query = f"stdout=1&stderr=1&follow={follow:d}&tail={'all' if tail is None else tail}"
+        if since_start:
+            # The engine notes a start only after the first lines may have come, so the last end is safer.
+            since = max(found["Created"], min(found["State"]["FinishedAt"], found["State"]["StartedAt"]))
+            query += f"&since={datetime.fromisoformat(since).timestamp():.6f}"
         stream = await Stream.open(
             door, goal, f"containers/{found['Id']}/logs?{query}", tty=found["Config"]["Tty"]
         )

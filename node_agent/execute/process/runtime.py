@@ -58,6 +58,7 @@ class ProcessRuntime:
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="processes")
         self._watchdogs = Watchdogs(self._folder)
         self._followed: dict[Path, int] = {}
+        self._log_starts: dict[Path, int] = {}
         self._watchers: dict[asyncio.Event, asyncio.AbstractEventLoop] = {}
 
     def objection(self, service: Service) -> str | None:
@@ -115,14 +116,16 @@ class ProcessRuntime:
         """A process resolves names as its machine does."""
 
     async def logs(
-        self, key: ContainerKey, *, tail: int | None, follow: bool
+        self, key: ContainerKey, *, tail: int | None, follow: bool, since_start: bool = False
     ) -> AsyncGenerator[Output, None]:
         goal, home = f"read the log of {key}", self._home(key)
 
         def open_log() -> BinaryIO:
             if not self._read(home):
                 raise EngineError("it is not here")
-            return (home / "log").open("rb", buffering=0)
+            log = (home / "log").open("rb", buffering=0)
+            log.seek(self._log_starts.get(home, 0) if since_start else 0)
+            return log
 
         with await self._do(goal, open_log) as log:
             async for output in read_log(
@@ -248,6 +251,7 @@ class ProcessRuntime:
                 if any(map(port.clashes_with, other.ports)):
                     raise EngineError(f"port {port.published} is already allocated to {other.name}")
         self._followed.pop(home, None)
+        self._log_starts[home] = (home / "log").stat().st_size if (home / "log").exists() else 0
         post.guards(lambda: False)  # A keeper that has just ended may not have closed its socket yet.
         try:
             complaint = _spawn_keeper(home, spec, post)
@@ -288,6 +292,7 @@ class ProcessRuntime:
         self._watchdogs.post(key).clear()
         (home / "state").unlink(missing_ok=True)
         shutil.rmtree(home, ignore_errors=True)
+        self._log_starts.pop(home, None)
         self._followed.pop(home, None)
         self._announce()
 

@@ -1,0 +1,80 @@
+"""From a Compose file to the next version of its stack."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from fogorch.client import drafts, voters
+from fogorch.client.author import Author, Basis
+from fogorch.client.compose import ComposeFile
+from fogorch.client.connection import Connection
+from fogorch.client.differences import Change, compare
+from fogorch.client.receipts import Receipt
+from fogorch.client.shipping import Shipment
+from fogorch.core import calls
+from fogorch.core.errors import InputError, NotFoundError
+from fogorch.core.identity import Credentials
+from fogorch.core.names import check_name
+from fogorch.core.reports import Placement
+
+_FEWEST_VOTERS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Preview:
+    changes: tuple[Change, ...]
+    placements: tuple[Placement, ...]
+    warnings: tuple[str, ...]
+
+
+class Deployment:
+    """Making one changes nothing."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        credentials: Credentials,
+        author: Author,
+        compose: ComposeFile,
+        *,
+        zone: str | None,
+        pin: bool,
+        with_registry_auth: bool,
+        named_voters: Sequence[str],
+    ) -> None:
+        self._connection = connection
+        self._author = author
+        self._basis = _basis(author, compose, zone)
+        last = self._basis.request
+        self._shipment = Shipment(connection, credentials, last)
+        stack = self._shipment.prepare(
+            compose.stack, compose.blobs, pins=pin, with_registry_auth=with_registry_auth
+        )
+        self._draft = replace(
+            drafts.redeployed(last, drafts.with_generations(stack, last.stack)),
+            voters=voters.choose(connection, last, stack, named_voters),
+        )
+        self._warnings = compose.warnings
+        if any(group.is_fenced for group in stack.groups) and len(self._draft.voters) < _FEWEST_VOTERS:
+            self._warnings += (f"fenced services stop whenever {' or '.join(self._draft.voters)} is away",)
+
+    def preview(self) -> Preview:
+        placements = self._connection.call(calls.PREVIEW, replace(self._draft, moves=())).placements
+        changes = compare(self._basis.request.stack, self._draft.stack)
+        return Preview(changes, placements, (*self._warnings, *self._shipment.warnings))
+
+    def submit(self) -> Receipt:
+        depots = tuple(sorted({*self._draft.depots, *self._shipment.deposit()}))
+        receipt = self._author.revise(self._basis, replace(self._draft, depots=depots), "deploy")
+        return replace(receipt, warnings=(*self._warnings, *self._shipment.warnings, *receipt.warnings))
+
+
+def _basis(author: Author, compose: ComposeFile, zone: str | None) -> Basis:
+    stack = compose.stack.name
+    if not zone:
+        with suppress(NotFoundError):  # The zone may join later.
+            return author.look_up(stack, drafts.only_zone(compose.stack))
+    basis = author.look_up(stack, check_name("zone", zone) if zone else "")
+    if zone and zone != basis.request.home:
+        raise InputError(f"the home of {stack} is zone {basis.request.home} for life; move it by constraints")
+    return basis

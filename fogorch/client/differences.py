@@ -1,0 +1,129 @@
+"""What differs between two shapes of a stack. No value of a secret or of an environment variable is shown."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass
+
+from fogorch.core.resources import AXES, Resources, format_amount
+from fogorch.core.stack import Group, Mount, MountKind, Pace, Service, Stack
+
+_HIDDEN = ("environment.", "x-fogorch.webhook", "registry credentials", "content of ")
+_QUIET = ("deploy.", "restart", "depends_on", "x-fogorch.", "registry credentials")
+"""A change of these restarts no container, but for a change of limits."""
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """With no `key`, the whole service comes or goes. None is a value that is not there."""
+
+    service: str
+    key: str
+    old: str | None
+    new: str | None
+
+    @property
+    def restarts(self) -> bool:
+        return not self.key.startswith(_QUIET) or self.key.startswith("deploy.resources.limits")
+
+
+def compare(old: Stack, new: Stack) -> tuple[Change, ...]:
+    before, after = (
+        {s.name: dict(_keys(s, g)) for g in stack.groups for s in g.services} for stack in (old, new)
+    )
+    changes = []
+    for name in sorted({*before, *after}):
+        if name not in before or name not in after:
+            changes.append(
+                Change(name, "", *(s[name].get("image", "") if name in s else None for s in (before, after)))
+            )
+            continue
+        for key in dict.fromkeys([*after[name], *before[name]]):
+            values = before[name].get(key), after[name].get(key)
+            if values[0] != values[1]:
+                shown = (
+                    "(hidden)" if value is not None and key.startswith(_HIDDEN) else value for value in values
+                )
+                changes.append(Change(name, key, *shown))
+    return tuple(changes)
+
+
+def _keys(service: Service, group: Group) -> Iterator[tuple[str, str]]:
+    plain: Mapping[str, object] = {
+        "image": service.pinned_image,
+        "registry credentials": service.credentials,
+        "command": service.command and list(service.command.words),
+        "entrypoint": service.entrypoint and list(service.entrypoint.words),
+        "container_name": service.container_name,
+        "ports": _listed(
+            f"{p.host_ip}:{p.published}:{p.target}/{p.protocol}".removeprefix(":") for p in service.ports
+        ),
+        "networks": _listed(" ".join([a.network, *a.aliases, *a.options.values()]) for a in service.networks),
+        "network_mode": service.network_mode,
+        "accelerators": _listed(f"{demand.count or 'all'} with {demand}" for demand in service.accelerators),
+        "restart": f"{service.restart}:{service.max_restarts}".removesuffix(":0"),
+        "depends_on": _listed(
+            d.service + " (completed)" * d.completed + " (healthy)" * d.healthy for d in service.depends_on
+        ),
+        "deploy.group": group.name,
+        "deploy.mode": ("global" if group.everywhere else "replicated") + "-job" * service.is_job,
+        "deploy.replicas": str(group.replicas),
+        "deploy.placement.constraints": _listed(map(str, group.constraints)),
+        "deploy.placement.max_replicas_per_node": group.max_per_node,
+        "deploy.placement.preferences": group.spreads and "spread over zones",
+        "deploy.resources.reservations": _amounts(service.reservations),
+        "deploy.resources.limits": _amounts(service.limits),
+        "deploy.update_config": _pace(group.update),
+        "deploy.rollback_config": _pace(group.rollback),
+        "x-fogorch.radar": dict(service.radar),
+        "x-fogorch.on_loss": group.on_loss,
+        "x-fogorch.on_zone_loss": group.outlives_zone and "replace",
+        "x-fogorch.near": group.near,
+        "x-fogorch.max_latency_ms": group.near and group.near.max_latency_ms,
+        "x-fogorch.beside": _listed(group.beside),
+        "x-fogorch.apart_from": _listed(group.apart),
+        "x-fogorch.tolerate": _listed(group.tolerates),
+        "x-fogorch.on_anomaly": _listed(
+            f"{each.kind}: {_listed(each.handlers)}" for each in service.on_anomaly
+        ),
+        "x-fogorch.webhook": service.webhook,
+    }
+    yield from ((key, str(value)) for key, value in plain.items() if value)
+    yield from service.options.items()
+    yield from ((f"environment.{name}", value) for name, value in service.environment.items())
+    joined = {attachment.network for attachment in service.networks}
+    for network in (network for network in group.networks if network.key in joined):
+        yield (
+            f"networks.{network.key}",
+            _listed([network.name, "external" * network.external, *network.options.values()]),
+        )
+    for mount in service.mounts:
+        yield f"mount at {mount.target}", _mount(mount, group)
+        if mount.blob:
+            yield f"content of {mount.target}", mount.blob
+
+
+def _mount(mount: Mount, group: Group) -> str:
+    names = (
+        volume.name
+        for volume in group.volumes
+        if mount.kind is MountKind.VOLUME and volume.key == mount.source
+    )
+    source = f"./{mount.source}" if mount.kind is MountKind.BUNDLE else f"{mount.kind} {mount.source}"
+    return _listed(
+        [source, *names, "read only" * mount.read_only, *(f"{k}={v}" for k, v in mount.options.items())]
+    )
+
+
+def _amounts(resources: Resources) -> str:
+    return _listed(
+        f"{axis} {format_amount(axis, amount)}"
+        for axis, amount in zip(AXES, resources, strict=True)
+        if amount
+    )
+
+
+def _pace(pace: Pace) -> str:
+    return _listed(f"{name} {value}" for name, value in asdict(pace).items())
+
+
+def _listed(items: Iterable[str]) -> str:
+    return ", ".join(filter(None, items))

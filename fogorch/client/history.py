@@ -1,0 +1,68 @@
+"""A stack's past versions."""
+
+from dataclasses import dataclass
+
+from fogorch.client.author import Author, Basis
+from fogorch.client.differences import Change, compare
+from fogorch.core.errors import FogorchError, NotFoundError
+from fogorch.core.rollouts import KEPT_VERSIONS, Bygone, Course, bygone_keys
+from fogorch.core.stack import Stack
+
+
+@dataclass(frozen=True, slots=True)
+class Version:
+    """`changes` lead to it from the one before, as they took effect. `outcome` is empty if all went well."""
+
+    version: int
+    made_at: float
+    author: str
+    note: str
+    outcome: str
+    changes: tuple[Change, ...]
+
+
+def versions(author: Author, basis: Basis) -> tuple[Version, ...]:
+    past = _past(author, basis)
+    first = Stack(basis.request.stack.name) if past[0].counter == 1 else past[0].stack
+    return tuple(
+        Version(
+            each.counter,
+            each.made_at,
+            each.author,
+            each.note,
+            "; ".join(
+                f"{u.group} {u}" for u in each.updates if u.course is not Course.FORWARD or not u.is_over
+            ),
+            compare(before, each.stack),
+        )
+        for before, each in zip([first, *(each.stack for each in past)], past, strict=False)
+    )
+
+
+def target(author: Author, basis: Basis, version: int | None) -> Bygone:
+    """By default, the last version that differs from what is in effect, and that came to run."""
+    past, name = _past(author, basis), basis.request.stack.name
+    if version is None:
+        differing = (each for each in past if not each.deleted and compare(each.stack, basis.request.stack))
+        usable = [each for each in differing if all(update.is_over for update in each.updates)]
+    else:
+        usable = [each for each in past if each.counter == version and not each.deleted]
+    if not usable:
+        what = "no earlier version that differs" if version is None else f"no version {version} to go back to"
+        raise NotFoundError(f"{name} has {what}; `fogorch history {name}` lists the last {KEPT_VERSIONS}")
+    found = usable[-1]
+    if any(each.deleted for each in past if each.counter > found.counter) and any(
+        g.blobs for g in found.stack.groups
+    ):
+        raise FogorchError(
+            f"the files and secrets of version {found.counter} went with `rm`; deploy its file again"
+        )
+    return found
+
+
+def _past(author: Author, basis: Basis) -> list[Bygone]:
+    """Oldest first, up to the present one."""
+    now = basis.request
+    found = author.find_all(Bygone, bygone_keys(now.stack.name), now.home)
+    earlier = (each for each in found if each.stack.name == now.stack.name and each.counter < now.counter)
+    return [*sorted(earlier, key=lambda each: each.counter), basis.bygone]

@@ -1,0 +1,35 @@
+"""Chooses the nodes that grant a stack's leases."""
+
+import hashlib
+from collections.abc import Sequence
+
+from fogorch.client.connection import Connection
+from fogorch.core import calls
+from fogorch.core.errors import InputError, NotFoundError
+from fogorch.core.messages import Nothing
+from fogorch.core.names import suggestion
+from fogorch.core.requests import Request
+from fogorch.core.stack import Stack
+
+_MOST = 5
+
+
+def choose(connection: Connection, last: Request, stack: Stack, named: Sequence[str]) -> tuple[str, ...]:
+    """Two sets of voters could each grant a lease, so they never change while a service is fenced.
+
+    The choice ignores who is alive, so that users on both sides of a partition make the same one.
+    """
+    named = tuple(sorted(set(named)))
+    if not named and (last.voters or not any(group.is_fenced for group in stack.groups)):
+        return last.voters
+    if named != last.voters and any(group.is_fenced for group in (*last.stack.groups, *last.earlier)):
+        raise InputError(
+            f"the voters of {stack.name} cannot change while it is fenced; remove it first, with --wait"
+        )
+    nodes = [
+        node.name for node in connection.call(calls.LIST_NODES, Nothing()).nodes if node.zone == last.home
+    ]
+    for name in (name for name in named if name not in nodes):
+        raise NotFoundError(f"zone {last.home} has no node {name[:80]!r} to vote{suggestion(name, nodes)}")
+    nodes.sort(key=lambda node: hashlib.sha256(f"{stack.name}/{node}".encode()).digest())
+    return named or tuple(sorted(nodes[: min(_MOST, len(nodes) - 1 + len(nodes) % 2)]))

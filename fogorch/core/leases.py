@@ -1,0 +1,30 @@
+"""What the host of a fenced service says to its voters."""
+
+from dataclasses import dataclass
+from enum import StrEnum, auto
+
+
+class Wish(StrEnum):
+    ACQUIRE = auto()
+    RENEW = auto()
+    RELEASE = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Plea:
+    stack: str
+    service: str
+    replica: int
+    voters: tuple[str, ...]
+    wish: Wish
+    token: int
+    duration_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Vote:
+    """`token` is the highest that the voter has granted. `holder` is the node that keeps it from granting."""
+
+    is_granted: bool
+    token: int = 0
+    holder: str = ""

@@ -1,0 +1,89 @@
+"""Makes a task's volumes and folders ready, never makes a bound one anew, and deletes them when a user says
+so.
+
+Before it first makes a stack's data, a node stores the request's purge number. So however long it is away, a
+higher number tells it that this data is from before `rm --volumes`, even if the stack has since been deployed
+again.
+"""
+
+from fogorch.core.bindings import Stage
+from fogorch.core.errors import EngineError
+from fogorch.core.stack import MountKind
+from node_agent.cluster.knowledge import Knowledge
+from node_agent.cluster.store import Table
+from node_agent.execute.engine import Engine
+from node_agent.execute.holdings import Holding
+from node_agent.execute.launches import volume_names
+from node_agent.execute.marks import Mark
+from node_agent.execute.runtime import Launch
+
+PURGES = Table("purges", Mark)
+
+_RESTORE = "restore it, or use `fogorch move --allow-empty`"
+
+
+class Data:
+    def __init__(self, knowledge: Knowledge, engine: Engine) -> None:
+        self._k = knowledge
+        self._engine = engine
+        self._made_under = knowledge.journal.load(PURGES)
+
+    @property
+    def doomed(self) -> list[str]:
+        return list(filter(self.is_doomed, self._made_under))
+
+    def is_doomed(self, stack: str) -> bool:
+        mark = self._made_under.get(stack)
+        return mark is not None and mark.number < self._k.ledger.requests[stack].record.purge
+
+    async def purge(self, stack: str) -> None:
+        """For when the stack has no container here."""
+        await self._engine.runtime.remove_data(stack, keep=())
+        del self._made_under[stack]
+        self._k.journal.put(PURGES, stack, None)
+        self._k.events.record("purged", f"the volumes and files of {stack} are deleted", stack)
+
+    async def prepare(self, holding: Holding, launch: Launch) -> None:
+        """Once this has returned, the zone can learn that the data exists here, before any is written."""
+        k, slot, group = self._k, holding.task.slot, holding.group
+        bindings = k.ledger.bindings_for(slot.stack, group.claims, slot.replica)
+        if sum(entry.record.usable_by(k.me) for entry in bindings) < len(group.claims):
+            raise EngineError(f"its data is not bound to {k.me}")
+        bundles = {
+            m.source for service in group.services for m in service.mounts if m.kind is MountKind.BUNDLE
+        }
+        if (group.volumes or bundles) and slot.stack not in self._made_under:
+            self._made_under[slot.stack] = Mark(k.ledger.requests[slot.stack].record.purge)
+            k.journal.put(PURGES, slot.stack, self._made_under[slot.stack])
+            await k.journal.try_flush()
+        made = {e.record.claim for e in bindings if e.record.stage is Stage.HELD or not e.record.may_be_empty}
+        await self._prepare_volumes(holding, made)
+        own = {mount.source for mount in launch.service.mounts if mount.kind is MountKind.BUNDLE}
+        for source in sorted(own):
+            if f"files:{source}" in made and not await self._engine.runtime.has_files(*slot[::2], source):
+                raise EngineError(f"./{source} is missing on {k.me}; {_RESTORE}")
+        if own and (left := await self._engine.runtime.place_files(launch)):
+            names = ", ".join(left[:5]) + f" and {len(left) - 5} more" * (len(left) > 5)
+            k.events.record(
+                "files-kept", f"{slot} has changed {names}, so the deploy left that alone", slot.stack
+            )
+        # Another service of the group, or a move, may have got there meanwhile.
+        current = k.ledger.bindings_for(slot.stack, group.claims, slot.replica)
+        unmade = {f"files:{source}" for source in bundles - own}
+        fresh = [
+            e
+            for e in bindings
+            if e.record.stage is not Stage.HELD and e in current and e.record.claim not in unmade
+        ]
+        if fresh:
+            await k.ledger.promise(entry.record.advance(Stage.HELD, entry.signed) for entry in fresh)
+
+    async def _prepare_volumes(self, holding: Holding, made: set[str]) -> None:
+        runtime, names = self._engine.runtime, volume_names(holding.task.slot, holding.group)
+        for volume in holding.group.volumes:
+            name = names[volume.key]
+            if not volume.external and volume.claim not in made:
+                await runtime.create_volume(name, holding.task.stack, volume.options)
+            elif name not in (await runtime.survey()).volumes:
+                advice = "create it" if volume.external else _RESTORE
+                raise EngineError(f"volume {name} is missing on {self._k.me}; {advice}")

@@ -1,0 +1,8 @@
+"""A number that a node must not forget."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Mark:
+    number: int

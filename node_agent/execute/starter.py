@@ -1,0 +1,104 @@
+"""What it takes to bring one container up or down. The supervisor says when."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
+
+from fogorch.core.errors import EngineError
+from fogorch.core.parcels import Audience
+from node_agent.cluster.knowledge import Knowledge
+from node_agent.execute.data import Data
+from node_agent.execute.engine import Engine
+from node_agent.execute.fence import TOKEN_VARIABLE, Fence
+from node_agent.execute.holdings import Holding, Holdings
+from node_agent.execute.runtime import Container, ContainerKey, Launch
+from node_agent.fleet.depot import Depot
+
+
+class Starter:
+    find_hosts: Callable[[Launch], Awaitable[Mapping[str, str]]] | None = None
+    """The names of its stack's other groups, with their addresses."""
+    drain: Callable[[ContainerKey], Awaitable[None]] | None = None
+    """Is awaited before a container is stopped."""
+
+    def __init__(
+        self, knowledge: Knowledge, engine: Engine, holdings: Holdings, depot: Depot, data: Data, fence: Fence
+    ) -> None:
+        self.on_start: tuple[Callable[[ContainerKey], None], ...] = ()
+        self._k = knowledge
+        self._engine = engine
+        self._holdings = holdings
+        self._depot = depot
+        self._data = data
+        self._fence = fence
+
+    def is_supplied(self, launch: Launch, *, is_made: bool) -> bool:
+        """Whether it can start with no help from a registry or another node."""
+        has_files = all(
+            mount.blob in self._depot.locker.dockets for mount in launch.service.mounts if mount.blob
+        )
+        return has_files and (is_made or self._has_image(launch))
+
+    async def supply(self, holding: Holding, launch: Launch, progress: Callable[[str], None]) -> None:
+        stack, service = launch.key.stack, launch.service
+        audience = Audience(stack, self._k.ledger.requests[stack].record.home, holding.group.constraints)
+        for name in service.blobs:
+            progress("fetching its files")
+            await self._depot.fetch(name, audience)
+        if self._has_image(launch):
+            return
+        if service.option("pull_policy") == "never":
+            raise EngineError(f"{self._k.me} lacks {service.image}, and its pull_policy is never")
+        progress(f"pulling {service.image}")
+        await self._engine.runtime.pull(
+            service.pinned_image,
+            lambda text: progress(f"pulling {service.image}: {text}"),
+            await self._depot.locker.open(service.credentials) if service.credentials else b"",
+            service.option("platform", ""),
+        )
+
+    async def start(self, holding: Holding, launch: Launch) -> Container | None:
+        """None if the task has changed meanwhile."""
+        await self._k.journal.try_flush()
+        launch = replace(
+            launch,
+            devices=holding.devices_of(launch.key.service),
+            blobs={m.blob: await self._depot.locker.open(m.blob) for m in launch.service.mounts if m.blob},
+            hosts=await self.find_hosts(launch) if self.find_hosts else launch.hosts,
+        )
+        await self._data.prepare(holding, launch)
+        now = self._holdings.get(holding.task.slot)
+        if not now or now.task.stopping or now.group != holding.group:
+            return None
+        container = await (self._start_fenced if holding.group.is_fenced else self._engine.runtime.start)(
+            launch
+        )
+        for listener in self.on_start:
+            listener(launch.key)
+        return container
+
+    async def _start_fenced(self, launch: Launch) -> Container:
+        lease = self._fence.use(launch.key)
+        try:
+            await self._engine.runtime.remove(launch.key, for_update=True)  # It has the last start's token.
+            environment = {**launch.service.environment, TOKEN_VARIABLE: str(lease.token)}
+            service = replace(launch.service, environment=environment)
+            return await self._engine.runtime.start(replace(launch, service=service, lease_until=lease.until))
+        finally:
+            lease.is_starting = False
+
+    async def stop(self, key: ContainerKey) -> None:
+        if self.drain:
+            await self.drain(key)
+        await self._engine.runtime.stop(key)
+
+    async def remove(self, key: ContainerKey, *, for_update: bool = False) -> None:
+        # Were the reason lost in a crash, the container would come back. But a full disk must not keep it.
+        await self._k.journal.try_flush()
+        if self.drain:
+            await self.drain(key)
+        await self._engine.runtime.remove(key, for_update=for_update)
+        if not for_update:
+            self._fence.release(key)
+
+    def _has_image(self, launch: Launch) -> bool:
+        return self._engine.runtime.has_image(self._engine.survey, launch.service.pinned_image)

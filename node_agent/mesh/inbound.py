@@ -1,0 +1,77 @@
+"""The called side: it connects a stream to a healthy container, and lets streams end before that stops."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+
+from fogorch.core.errors import DeniedError, NotFoundError
+from fogorch.core.pipes import Dial, Pipe
+from node_agent.cluster.knowledge import Knowledge
+from node_agent.execute.engine import Engine
+from node_agent.execute.runtime import Container, ContainerKey, Health
+from node_agent.mesh import names
+from node_agent.mesh.outbound import Outbound
+from node_agent.mesh.sockets import Sockets
+
+_DRAIN_S = 5.0
+_POLL_S = 0.02
+
+
+class Inbound:
+    def __init__(self, knowledge: Knowledge, engine: Engine, sockets: Sockets, outbound: Outbound) -> None:
+        self._k = knowledge
+        self._engine = engine
+        self._sockets = sockets
+        self._outbound = outbound
+        self._open = Counter[ContainerKey]()
+        self._drained: dict[ContainerKey, int] = {}
+        """The pid that takes no more connections."""
+
+    async def answer(self, dial: Dial, is_for_zone: bool) -> Pipe:
+        request = self._k.ledger.requests.get(dial.stack)
+        if not request or not any(names.names_of(request.record.stack, dial.source, dial.service)):
+            raise DeniedError(f"{dial.source[:63]} shares no network with a service {dial.service[:63]}")
+        if is_for_zone:
+            return await self._outbound.connect(dial, may_leave_zone=False)
+        containers = self._engine.survey.containers
+        ready = [
+            key
+            for key, c in containers.items()
+            if key[:2] == (dial.stack, dial.service) and self._serves(key, c)
+        ]
+        if not ready:
+            raise NotFoundError(f"{self._k.me} has no healthy {dial.service}")
+        key = min(ready, key=lambda key: (self._open[key], self._k.rng.random()))
+        self._open[key] += 1
+        try:
+            async with asyncio.timeout(self._k.timing.call_timeout_s):
+                pipe = await self._sockets.connect(next(iter(containers[key].addresses)), dial.port)
+        except BaseException as error:
+            self._open[key] -= 1
+            if isinstance(error, TimeoutError):
+                raise NotFoundError(f"{dial.service} on {self._k.me} does not answer") from None
+            raise
+        return _Counted(pipe, lambda: self._open.subtract([key]))
+
+    async def drain(self, key: ContainerKey) -> None:
+        clock, containers = self._k.clock, self._engine.survey.containers
+        self._drained = {other: pid for other, pid in self._drained.items() if other in containers}
+        self._open += Counter()  # This drops the keys that have none.
+        if key in containers:
+            self._drained[key], until = containers[key].pid, clock.now() + _DRAIN_S
+            while self._open[key] > 0 and clock.now() < until:
+                await clock.sleep(_POLL_S)
+
+    def _serves(self, key: ContainerKey, container: Container) -> bool:
+        is_healthy = container.running and container.health in (None, Health.HEALTHY)
+        return is_healthy and bool(container.addresses) and self._drained.get(key) != container.pid
+
+
+class _Counted:
+    def __init__(self, pipe: Pipe, on_close: Callable[[], None]) -> None:
+        self.send, self.receive = pipe.send, pipe.receive
+        self._closers = [pipe.close, on_close]
+
+    def close(self) -> None:
+        while self._closers:
+            self._closers.pop()()

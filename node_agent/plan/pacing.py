@@ -1,0 +1,97 @@
+"""The rules of a rolling update: which copies may change next, and when it has failed. They do no I/O.
+
+The first copies to change are canaries: no other follows until one has passed its probation. After that, a
+copy makes room for the next as soon as it is healthy. One whose node cannot get the image, or has no room for
+the new shape, still runs its old container, so it holds nothing up. A failed pull counts against the update
+only while no node has shown that the image can be had.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from fogorch.core.allotments import Sighted
+from fogorch.core.rollouts import Course, GroupUpdate, seat_of
+from fogorch.core.stack import Group, OnFailure, Pace
+from fogorch.core.tasks import SOUND, Probation, ServiceStatus
+
+
+class _Trial(NamedTuple):
+    """A copy in the wanted shape, with those of its services that the update has changed."""
+
+    copy: Sighted
+    services: list[ServiceStatus]
+
+    @property
+    def has_passed(self) -> bool:
+        return all(status.probation is Probation.PASSED for status in self.services)
+
+    @property
+    def is_ready(self) -> bool:
+        return all(status.state in SOUND for status in self.services)
+
+    def complaint(self, *kinds: Probation) -> str:
+        where = f"{self.copy.task.replica} on {self.copy.node}"
+        faults = (status for status in self.services if status.probation in kinds)
+        return next((f"{s.service}/{where}: {s.detail or 'it keeps crashing'}" for s in faults), "")
+
+
+def advance(
+    update: GroupUpdate,
+    group: Group,
+    earlier: Group,
+    pace: Pace,
+    copies: Sequence[Sighted],
+    *,
+    is_rested: bool,
+) -> tuple[GroupUpdate, bool]:
+    """`group` is the wanted shape. Also returns whether any copy is changing, which begins the pause anew."""
+    copies = [
+        copy for copy in copies if not copy.task.stopping and copy.task.replica < max(1, group.replicas)
+    ]
+    changed = {service.name for service in group.services if service not in earlier.services}
+    trials = [
+        _Trial(copy, [status for status in copy.task.services if status.service in changed or not changed])
+        for copy in copies
+        if copy.task.revision == group.revision
+    ]
+    outdated = [copy for copy in copies if copy.task.revision != group.revision]
+
+    def place(copy: Sighted) -> object:
+        return copy.node if group.everywhere else copy.task.replica
+
+    is_proven = update.course is Course.BACK or any(trial.has_passed for trial in trials)
+    faults = (Probation.FAILED,) if is_proven else (Probation.FAILED, Probation.UNSUPPLIED)
+    failures = {place(trial.copy): why for trial in trials if (why := trial.complaint(*faults))}
+    is_fatal = len(failures) > pace.max_failure_ratio * len({*map(place, copies)})
+    if is_fatal and update.course is Course.FORWARD and pace.on_failure is not OnFailure.CONTINUE:
+        course = Course.BACK if pace.on_failure is OnFailure.ROLLBACK else Course.PAUSED
+        return GroupUpdate(group.name, course, reason=next(iter(failures.values()))), True
+
+    open_trials = [
+        trial
+        for trial in trials
+        if not (trial.has_passed or trial.complaint(Probation.FAILED, Probation.UNSUPPLIED))
+        and not (update.course is Course.BACK and trial.is_ready)
+    ]
+    misfits = [copy for copy in outdated if copy.task.misfit == group.revision]
+    is_moot = not outdated and (group.everywhere or not group.replicas)
+    if outdated == misfits and not open_trials and (trials or is_moot):
+        return replace(update, is_over=True, cleared=()), False
+
+    def seat(copy: Sighted) -> str:
+        return seat_of(copy.node, copy.task.replica)
+
+    cleared = [copy for copy in outdated if seat(copy) in update.cleared]
+    busy = {place(copy) for copy in cleared if copy not in misfits}
+    busy |= {place(trial.copy) for trial in open_trials if not (is_proven and trial.is_ready)}
+    replaced = {place(trial.copy) for trial in trials}
+    waiting = [copy for copy in outdated if copy not in cleared and place(copy) not in replaced]
+    waiting.sort(key=lambda copy: (copy.task.is_healthy, copy.task.replica, copy.node))
+    if not pace.delay_s or (is_rested and not busy):
+        cleared += waiting[: max(0, pace.parallelism - len(busy)) if pace.parallelism else None]
+    if update.course is Course.BACK:  # There is nothing to lose where the failed version serves nobody.
+        cleared += [copy for copy in waiting if not copy.task.is_healthy]
+    return replace(update, cleared=tuple(sorted({*map(seat, cleared)}))), bool(busy) or len(cleared) > len(
+        update.cleared
+    )

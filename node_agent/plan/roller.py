@@ -1,0 +1,78 @@
+"""A stack's steward at home takes its updates forward, or back.
+
+All that it has decided is in the stack's rollout, so the next steward carries on from there. Each side of a
+partition paces the copies that it sees. A copy that comes back after the update is over changes at once.
+"""
+
+import math
+from contextlib import suppress
+
+from fogorch.core.errors import StoreError
+from fogorch.core.rollouts import Course, GroupUpdate, Rollout, rollout_key
+from node_agent.cluster.knowledge import Knowledge
+from node_agent.plan import pacing
+from node_agent.plan.dossiers import Dossiers
+from node_agent.plan.liaisons import Liaison, Liaisons
+from node_agent.plan.steward import Steward
+from node_agent.plan.territory import Territory
+
+_LONGEST_PAUSE = 1
+"""In the zone's pauses between auctions."""
+_KINDS = {Course.FORWARD: "rolled-out", Course.PAUSED: "paused", Course.BACK: "rolled-back"}
+
+
+class Roller:
+    def __init__(self, knowledge: Knowledge, steward: Steward, dossiers: Dossiers) -> None:
+        self._k = knowledge
+        self._steward = steward
+        self._dossiers = dossiers
+        self._liaisons = Liaisons(knowledge, dossiers, self._is_needed, self._tend, _LONGEST_PAUSE)
+        steward.on_review.append(self._liaisons.review)
+
+    def _is_needed(self, stack: str) -> bool:
+        k = self._k
+        return (
+            any(update.is_moving for update in k.ledger.updates_of(stack))
+            and k.ledger.requests[stack].record.home == k.zone
+            and self._steward.is_in_charge(stack)
+        )
+
+    async def _tend(self, liaison: Liaison) -> bool:
+        k, stack = self._k, liaison.stack
+        followers = Territory(k.ledger, k.ledger.requests[stack].record).allotment.followers
+        _, lost = await self._liaisons.confer(liaison, followers)
+        dossiers = [liaison.dossiers.get(zone) for zone in followers if zone not in lost]
+        if not all(dossiers):
+            return False
+        copies = [
+            copy for each in (self._dossiers.own(stack), *filter(None, dossiers)) for copy in each.copies
+        ]
+        request, old, now = k.ledger.requests[stack], k.ledger.updates_of(stack), k.clock.now()
+        new = []
+        for update, earlier in zip(old, request.record.earlier, strict=True):
+            if update.is_moving and (group := request.record.stack.group(update.group)):
+                rested_s = now - liaison.busy_at.get(group.name, -math.inf)
+                pace, own = k.ledger.pace_of(stack, update), [c for c in copies if c.task.group == group.name]
+                update, is_busy = pacing.advance(
+                    update, group, earlier, pace, own, is_rested=rested_s >= pace.delay_s
+                )
+                if is_busy:
+                    liaison.busy_at[group.name] = now
+            new.append(update)
+        if tuple(new) != old:
+            last = k.ledger.get(Rollout, rollout_key(stack))
+            number = last.record.number + 1 if last and last.record.digest == request.digest else 1
+            with suppress(StoreError):
+                await k.ledger.promise(
+                    [Rollout(stack, request.record.counter, request.digest, number, tuple(new))]
+                )
+                for before, after in zip(old, new, strict=True):
+                    self._record(stack, request.record.counter, before, after)
+                return k.ledger.updates_of(stack) != old
+        return False
+
+    def _record(self, stack: str, version: int, before: GroupUpdate, after: GroupUpdate) -> None:
+        if (before.course, before.is_over) != (after.course, after.is_over):
+            self._k.events.record(
+                _KINDS[after.course], f"version {version} of {stack}/{after.group}: {after}", stack
+            )
