@@ -8,8 +8,14 @@ TRACES ?= ../shared/data/traces
 demo: .venv/.run
 	$(BIN)/fogorch demo
 
+# Live tests mostly wait, so those on virtual time run beside them, on what is left of the cores.
 test: .venv/.dev
+ifdef ARGS
 	$(BIN)/pytest $(ARGS)
+else
+	nice -n 19 $(BIN)/pytest -q -m "not live" -n auto --dist worksteal >.venv/virtual.log 2>&1 & \
+	$(BIN)/pytest -m live; live=$$?; wait $$!; virtual=$$?; cat .venv/virtual.log; exit $$((live | virtual))
+endif
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import os
 from pathlib import Path
 
@@ -6,7 +7,10 @@ import pytest
 from hypothesis import settings
 
 from tests.support import postgres as postgresql
+from tests.support.files import compose_file
 from tests.support.stories import story_zone
+
+LIVE = ("tests/test_real_", "tests/fogorch/cli/", "tests/node_agent/execute/", "tests/controller/")
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
@@ -38,6 +42,19 @@ def make_zone():
 def zone(make_zone):
     """Five simulated nodes, a to e, that know each other. The first founded the cluster."""
     return make_zone()
+
+
+@pytest.fixture
+def written(tmp_path):
+    """Makes a stack `shop` of a Compose file's text, and of the `files` beside it."""
+    return functools.partial(compose_file, tmp_path)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.startswith(LIVE):
+            item.add_marker("live")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from fogorch.client import FogorchError
+from fogorch.core import calls
 from fogorch.core.stack import Constraint
 from sim.stacks import group_of_one
 
@@ -112,8 +113,15 @@ def test_data_can_be_moved_while_it_is_scaled_down(zone, home):
 
 def test_a_move_waits_for_the_old_node_to_stop_it(zone, home):
     target = zone.other_than(home)[0]
-    zone.cut_off(home)  # Too recently for anyone to know.
-    zone.client().move("db", "app", to=target, allow_empty=True)
+    submit = zone.call
+
+    def cut_off_at_the_last_moment(node, call, argument):
+        if call is calls.SUBMIT:
+            zone.cut_off(home)
+        return submit(node, call, argument)
+
+    zone.call = cut_off_at_the_last_moment
+    zone.client(target).move("db", "app", to=target, allow_empty=True)
     zone.run_for(60)
     assert zone.host_of("db") == home
     assert zone.waiting("db") == [f"it moves once {home} has stopped it"]

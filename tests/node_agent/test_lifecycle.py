@@ -199,6 +199,6 @@ def test_a_dry_run_says_when_an_update_does_not_fit_where_it_is(zone):
     zone.deploy("web", group_of_one("app"), group_of_one("db", has_data=True))
     zone.settle()
     huge = group_of_one("app", memory_mib=9000), group_of_one("db", has_data=True, memory_mib=9000)
-    app, db = (placement.summary for placement in zone.client().preview(compose_of("web", *huge)))
+    app, db = (placement.summary for placement in zone.client().preview(compose_of("web", *huge)).placements)
     assert re.match("would need another node: . is a node short of memory", app)
     assert re.match("would wait: its data is on ., a node short of memory", db)

@@ -111,7 +111,7 @@ def test_every_node_shows_the_same_bids_and_they_name_the_winner(zone):
 def test_a_dry_run_foretells_the_placement_and_changes_nothing(make_zone):
     zone = make_zone("abc", memory_mib=1000)
     compose = compose_of("web", group_of_one("app", replicas=5, memory_mib=600))
-    *foretold, rest = zone.client().preview(compose)
+    *foretold, rest = zone.client().preview(compose).placements
     assert (rest.replicas, rest.summary) == ((3, 4), "would wait: 3 nodes short of memory")
     with pytest.raises(NotFoundError):
         zone.client().tasks("web")

@@ -78,7 +78,7 @@ def test_work_spills_over_to_the_nearest_zone_with_room_and_waits_with_every_zon
         )
         fleet.run("big", via="a1", replicas=replicas, memory_mib=700)
         assert fleet.zones_of("big") == zones
-        assert preview[-1].node[0] == zones[-1]
+        assert preview.placements[-1].node[0] == zones[-1]
     fleet.deploy("big", via="c1", replicas=6, memory_mib=700)
     fleet.run_for(20)
     (reason,) = fleet.waiting("big")

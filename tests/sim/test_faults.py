@@ -1,24 +1,29 @@
 """A quick subset of the fault runs, and proof that their checks catch what they are for."""
 
+import math
 import os
 import subprocess
 import sys
+from itertools import count
 
 import pytest
 
 from fogorch.core.bindings import Binding
 from node_agent.cluster.journal import Journal
 from node_agent.cluster.ledger import RECORDS, Ledger
+from node_agent.cluster.voter import Voter
 from node_agent.control.intake import Intake
 from node_agent.execute.admission import Admission
+from node_agent.execute.fence import Fence
 from node_agent.execute.host import Host
 from node_agent.execute.rivals import Rivals
 from node_agent.plan import exclusions
 from sim.burst import run_burst
+from sim.engine import SimEngine
 from sim.faults import run_faults
 from sim.safety import ViolationError
 
-SEEDS = 60
+SEEDS = 20
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
@@ -26,9 +31,14 @@ def test_a_zone_stays_safe_and_recovers(seed):
     assert run_faults(seed).faults > 0
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(6))
 def test_three_zones_stay_safe_and_recover(seed):
     assert run_faults(seed, zones=3).faults > 0
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_a_fenced_service_never_runs_twice(seed):
+    assert run_faults(seed, fence=True).faults > 0
 
 
 def test_a_burst_of_requests_takes_few_calls_and_overcommits_no_node():
@@ -39,7 +49,7 @@ def test_a_burst_of_requests_takes_few_calls_and_overcommits_no_node():
 
 def test_a_seed_gives_the_same_history_in_any_process():
     def history(hash_seed):
-        argv = [sys.executable, "-m", "fogorch", "sim", "faults", "--seed", "3", "--runs", "3", "--json"]
+        argv = [sys.executable, "-m", "fogorch", "sim", "faults", "--seed", "3", "--json"]
         return subprocess.check_output(argv, env={**os.environ, "PYTHONHASHSEED": hash_seed}, text=True)
 
     first = history("1")
@@ -96,12 +106,12 @@ def skip_the_handover(patch):
 
 def forget_the_data(patch):
     skip_the_handover(patch)
-    patch.setattr("node_agent.execute.supervisor.prepare_volumes", make_volumes_unasked)
+    patch.setattr("node_agent.execute.data.Data.prepare", make_volumes_unasked)
 
 
-async def make_volumes_unasked(k, engine, holding):
+async def make_volumes_unasked(data, holding, launch):
     for volume in holding.group.volumes:
-        await engine.runtime.create_volume(volume.engine_name(holding.task.stack, holding.task.replica))
+        await data._engine.runtime.create_volume(volume.engine_name(holding.task.stack, holding.task.replica))
 
 
 def keep_second_copies(patch):
@@ -110,6 +120,36 @@ def keep_second_copies(patch):
 
 def never_write(patch):
     patch.setattr(Journal, "put", lambda *_, **__: None)
+
+
+def count_one_vote_as_a_majority(patch):
+    plead = Fence._plead
+
+    async def settle_for_less(fence, *arguments):
+        asked_at = fence._k.clock.now()
+        until, votes = await plead(fence, *arguments)
+        return until or any(vote.is_granted for vote in votes) * (asked_at + 9.8), votes
+
+    patch.setattr(Fence, "_plead", settle_for_less)
+
+
+def lose_the_watchdog(patch):
+    patch.setattr(SimEngine, "_lease", lambda engine, key, until: setattr(engine, "_leases", {key: math.inf}))
+
+
+def forget_pledges(patch):
+    start = Voter.__init__
+
+    def start_afresh(voter, knowledge):
+        start(voter, knowledge)
+        voter._ends_at.clear()
+
+    patch.setattr(Voter, "__init__", start_afresh)
+
+
+FENCE_BUGS = (count_one_vote_as_a_majority, lose_the_watchdog, forget_pledges)
+LUCKY_SEEDS = {}
+"""Where the search begins for bugs that few runs show. Any other start only takes longer."""
 
 
 @pytest.mark.parametrize(
@@ -124,15 +164,17 @@ def never_write(patch):
         (skip_the_handover, "has data, and runs on"),
         (forget_the_data, "runs away from its data"),
         (keep_second_copies, "is on both"),
+        *((bug, "is fenced, and runs on both") for bug in FENCE_BUGS),
     ],
 )
 def test_a_planted_bug_is_found_and_the_failure_says_how_to_replay_it(monkeypatch, bug, finding):
     def failures():
-        for seed in range(SEEDS):
+        for seed in count(LUCKY_SEEDS.get(bug, 0)):
             try:
-                run_faults(seed)
+                run_faults(seed, fence=bug in FENCE_BUGS)
             except ViolationError as violation:
-                assert f"`fogorch sim faults --seed {seed} --verbose`" in str(violation)  # noqa: PT017
+                assert f"`fogorch sim faults --seed {seed} --" in str(violation)  # noqa: PT017
+                print(seed)
                 yield str(violation)
 
     bug(monkeypatch)

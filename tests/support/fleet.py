@@ -41,6 +41,8 @@ class Fleet:
         self.hosts = site.hosts
         self.agents = {}
         self.config = self.hosts[0].home / "agent" / "admin.toml"
+        own = dict.fromkeys(("XDG_STATE_HOME", "DOCKER_CONFIG"), str(site.home))
+        self.env = {**os.environ, "FOGORCH_CONFIG": str(self.config), **own}
 
     def start_agent(self, host, *flags):
         argv = [*FOGORCH, "agent", "--data-dir", host.home / "agent", "--listen", f"{host.ip}:7400"]
@@ -54,20 +56,22 @@ class Fleet:
         agent.wait()
 
     def run(self, *words, check=True):
-        env = {**os.environ, "FOGORCH_CONFIG": str(self.config), "XDG_STATE_HOME": str(self.site.home)}
         done = self.site.run(
-            [*FOGORCH, *words], env=env, capture_output=True, text=True, timeout=2 * PATIENCE_S
+            [*FOGORCH, *words], env=self.env, capture_output=True, text=True, timeout=2 * PATIENCE_S
         )
         assert not check or done.returncode == 0, done.stderr
         return done
 
+    def popen(self, *words, **options):
+        return self.site.popen([*FOGORCH, *words], env=self.env, **options)
+
     def ask(self, *words):
         return json.loads(self.run(*words, "--json").stdout)
 
-    def deploy(self, stack, text, *flags):
+    def deploy(self, stack, text, *flags, check=True):
         file = self.site.home / f"{stack}.yaml"
         file.write_text(text)
-        return self.run("deploy", file, "--name", stack, *flags)
+        return self.run("deploy", file, "--name", stack, *flags, check=check)
 
     def await_everyone(self):
         def all_alive(host):

@@ -30,6 +30,14 @@ IMAGE = "busybox:local"
 _WORKSTATION = 254
 _PROGRAMS = ("dockerd", "ip", "bridge", "iptables", "nsenter", "unshare", "busybox")
 _PATIENCE_S = 90
+_SNIFFER = """
+import os, socket
+tap, size = socket.socket(socket.AF_PACKET, socket.SOCK_RAW), 0
+tap.bind(("h1", 3))
+print(flush=True)
+while size < 8e6:
+    size += os.write(1, tap.recv(2**17))
+"""
 
 Command = Sequence[str | Path]
 
@@ -234,6 +242,21 @@ class Lan(_Machine):
     def __init__(self, home: Path) -> None:
         super().__init__("workstation", _WORKSTATION, home)
         self.hosts: list[Host] = []
+
+    @contextlib.contextmanager
+    def sniffing(self) -> Iterator[list[bytes]]:
+        """Afterwards the list has what went to or from the first host, up to 8 MB of it."""
+        packets: list[bytes] = []
+        sniffer = self.popen([sys.executable, "-c", _SNIFFER], stdout=subprocess.PIPE)
+        assert sniffer.stdout
+        sniffer.stdout.readline()
+        with ThreadPoolExecutor(1) as pool:
+            reading = pool.submit(sniffer.communicate)
+            try:
+                yield packets
+            finally:
+                sniffer.kill()
+        packets.append(reading.result()[0])
 
     def _wire(self) -> None:
         self._ip("link add eth0 type bridge")

@@ -27,6 +27,20 @@ class StoryZone(Zone):
             if key.stack == stack and container.running
         )
 
+    def launches(self, service):
+        """Those of the running containers, by replica."""
+        found = ((m.engine, key) for m in self.machines.values() for key in m.engine.containers)
+        running = (
+            e.launches[key] for e, key in found if key.service == service and e.containers[key].running
+        )
+        return sorted(running, key=lambda launch: launch.key)
+
+    def nodes_of(self, service):
+        engines = ((name, machine.engine) for name, machine in self.machines.items())
+        return [
+            n for n, e in engines for key, c in e.containers.items() if key.service == service and c.running
+        ]
+
     def running_slots(self, stack):
         return [replica for replica, _ in self.running(stack)]
 

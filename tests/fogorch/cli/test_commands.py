@@ -51,6 +51,32 @@ def test_a_stack_from_deploy_to_removal(user):
     assert "admin removed shop" in user.run("events").stdout
 
 
+TALKER = """
+services:
+  web:
+    command: [sh, -c, "echo '\\e[1m'$$WORD'\\e[0m \\a'; exec sleep 600"]
+    environment: {WORD: one}
+    deploy: {update_config: {monitor: 100ms}}
+"""
+
+
+def test_a_stack_is_updated_looked_into_and_rolled_back(user):
+    user.run("deploy", user.write("talk.yaml", TALKER), "--name", "talk", "--wait")
+    file = user.write("talk.yaml", TALKER.replace("WORD: one", "WORD: two"))
+    assert user.run("deploy", file, "--name", "talk", "--dry-run").stdout.startswith(
+        "~ web (new containers)\n    environment.WORD: changed\nweb/0: would be updated"
+    )
+    user.run("deploy", file, "--name", "talk", "--wait")
+    assert re.fullmatch(r"web/0 . \| two \\x07\n", user.run("logs", "talk").stdout)
+    user.run("rollback", "talk", "--wait")
+    done = user.run("exec", "talk", "web", "--", "sh", "-c", "echo $WORD; echo oh >&2; exit 3", status=3)
+    assert (done.stdout, done.stderr) == ("one\n", "oh\n")
+    assert re.search(
+        r"\n3 .* admin +rollback to 1 +web: environment.WORD\n", user.run("history", "talk").stdout
+    )
+    user.run("rm", "talk")
+
+
 def test_every_command_works_through_any_node(shared_cluster):
     cluster, user = shared_cluster
     a, b, c = cluster.addresses.values()
@@ -122,11 +148,11 @@ def test_the_client_finds_its_own_settings_and_outlives_the_only_node_in_them(ow
 
 
 def test_check_needs_no_cluster(stranger):
-    file = stranger.write("compose.yaml", SLEEPERS + "    healthcheck: {test: ok}\n")
+    file = stranger.write("compose.yaml", SLEEPERS + "    build: .\n    image: app:1\n")
     stranger.write(".env", "SECONDS_ASLEEP=5\n")
     done = stranger.run("check", file, "--resolved")
     assert json.loads(done.stdout)["services"]["web"]["command"] == ["sleep", "5"]
-    assert re.match(r"warning: compose.yaml:6: services.web.healthcheck", done.stderr)
+    assert re.match(r"warning: compose.yaml:6: services.web.build is ignored", done.stderr)
     assert stranger.ask("check", file)["groups"] == [
         {"name": "web", "services": ["web"], "replicas": 3, "on_loss": "replace"}
     ]

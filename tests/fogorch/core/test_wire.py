@@ -19,8 +19,11 @@ from fogorch.core.errors import InputError, ProtocolError
 from fogorch.core.members import Rumor
 from fogorch.core.stack import Argv, Service
 from fogorch.learning import calls as learning_calls
+from node_agent.cluster.locker import Docket
+from node_agent.cluster.voter import Pledge
 from node_agent.control.door import Enrolment
-from node_agent.execute.holdings import Holding
+from node_agent.execute.holdings import Allocation, Holding
+from node_agent.execute.marks import Mark
 from node_agent.execute.restraints import Restraint
 
 ROOT = Path(__file__).parents[3]
@@ -35,7 +38,8 @@ CALLS = [
 
 
 def records():
-    found = {kind.__name__: kind for kind in (Holding, Enrolment, Restraint, Standing, Sighting)}
+    stored = (Holding, Allocation, Docket, Pledge, Mark, Enrolment, Restraint, Standing, Sighting)
+    found = {kind.__name__: kind for kind in stored}
     for package in (fogorch.core, fogorch.learning):
         for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
             found |= vars(importlib.import_module(module.name))

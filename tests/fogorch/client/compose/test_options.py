@@ -145,3 +145,14 @@ def test_accelerators(read_web, keys, demands):
 def test_a_bad_comparison_is_named(read_web, constraint, cause):
     with pytest.raises(ComposeError, match=f":4: .*{cause}"):
         read_web(devices(constraints=f"node.accelerator.{constraint}"))
+
+
+def test_a_seccomp_profile_travels_in_place_of_its_path(written):
+    text = "services: {web: {image: app, security_opt: ['seccomp:./strict.json', no-new-privileges]}}"
+    stack = written(text, files={"strict.json": '{"defaultAction": "SCMP_ACT_ALLOW"}'}).stack
+    assert stack.services["web"].option("security_opt") == [
+        'seccomp={"defaultAction":"SCMP_ACT_ALLOW"}',
+        "no-new-privileges",
+    ]
+    with pytest.raises(ComposeError, match="is not JSON"):
+        written(text, files={"strict.json": "{"})
