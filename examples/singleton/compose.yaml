@@ -4,7 +4,7 @@ name: singleton
 services:
   controller:
     image: ${BUSYBOX:-busybox:1.36}
-    command: [sh, -c, "trap exit TERM; while :; do echo in charge; sleep 5 & wait; done"]
+    command: [sh, -c, "trap exit TERM; while :; do echo in charge with $$FOGORCH_FENCING_TOKEN; sleep 5 & wait; done"]
     x-fogorch:
       on_loss: fence
       radar: {cpu: 0, memory: 0}
