@@ -184,7 +184,7 @@ class SimEngine:
             self._fence(launch, launch.lease_until)
         try:
             await self._take(self.start_delay_s)
-            if launch.lease_until is not None and self.lease_left_s(key) <= LAST_CALL_S:
+            if launch.lease_until is not None and self._lease_left_s(key) <= LAST_CALL_S:
                 raise EngineError(f"cannot start {launch.name}: its lease has ended")
             if key not in self.containers:
                 self._create(launch)
@@ -196,7 +196,7 @@ class SimEngine:
                 self._unfence(key)
 
     async def extend_lease(self, key: ContainerKey, until: float) -> None:
-        if self.lease_left_s(key) <= LAST_CALL_S:
+        if self._lease_left_s(key) <= LAST_CALL_S:
             raise EngineError(f"cannot extend the lease of {key}: it has ended")
         self._lease(key, until)
 
@@ -316,7 +316,7 @@ class SimEngine:
         return {f"172.18.{pid // 250 % 256}.{pid % 250 + 2}": "172.18.0.1"}
 
     def _fence(self, launch: Launch, until: float) -> None:
-        is_ending = launch.key in self._leases and self.lease_left_s(launch.key) <= LAST_CALL_S
+        is_ending = launch.key in self._leases and self._lease_left_s(launch.key) <= LAST_CALL_S
         if is_ending or until - asyncio.get_running_loop().time() < MIN_LEASE_S:
             raise EngineError(f"cannot start {launch.name}: its lease is about to end")
         self._lease(launch.key, until)
@@ -332,8 +332,11 @@ class SimEngine:
             self._leases = {**self._leases, key: until}
             asyncio.get_running_loop().call_at(until - 0.001, expire)
 
-    def lease_left_s(self, key: ContainerKey) -> float:
-        return self._leases[key] - asyncio.get_running_loop().time() if key in self._leases else 0
+    def lease_end(self, key: ContainerKey) -> float:
+        return self._leases.get(key, 0)
+
+    def _lease_left_s(self, key: ContainerKey) -> float:
+        return self.lease_end(key) - asyncio.get_running_loop().time()
 
     def _unfence(self, key: ContainerKey) -> None:
         if key in self._leases:

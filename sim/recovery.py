@@ -76,12 +76,12 @@ def _slot_problems(
     zone: Zone, live: list[Machine], request: Request, group: Group, slot: Slot
 ) -> Iterator[str]:
     hosts = [machine for machine in live if str(slot) in machine.store.table(HOLDINGS)]
-    current = [machine for machine in hosts if _runs(machine, slot, group)]
+    current = [machine for machine in hosts if _runs(zone, machine, slot, group)]
     for machine in (machine for machine in live if machine not in hosts):
         if machine.engine.containers.keys() & keys_of(slot, group):
             yield f"{machine.name} has a container of {slot}, and no task for it"
     for machine in hosts:  # One whose update does not fit runs in its old shape.
-        if not _runs(machine, slot, machine.store.table(HOLDINGS)[str(slot)].group):
+        if not _runs(zone, machine, slot, machine.store.table(HOLDINGS)[str(slot)].group):
             yield f"{slot} has yet to start on {machine.name}"
     if len(hosts) > 1 and not group.everywhere:
         yield f"{slot} is on both {hosts[0].name} and {hosts[1].name}"
@@ -107,14 +107,14 @@ def _candidates(zone: Zone, live: list[Machine], request: Request, group: Group,
     return [machine for machine in live if homes <= {machine.name}]
 
 
-def _runs(machine: Machine, slot: Slot, group: Group) -> bool:
+def _runs(zone: Zone, machine: Machine, slot: Slot, group: Group) -> bool:
     found = (
         (launch, machine.engine.containers.get(launch.key))
         for launch in launches_of(machine.name, slot, group)
     )
     is_current = machine.store.table(HOLDINGS)[str(slot)].group.revision == group.revision
     if group.is_fenced and any(
-        machine.engine.lease_left_s(key) < _SAFE_LEASE_S for key in keys_of(slot, group)
+        machine.engine.lease_end(key) - zone.now < _SAFE_LEASE_S for key in keys_of(slot, group)
     ):
         return False
     return is_current and all(c and c.running and c.revision == launch.revision for launch, c in found)
