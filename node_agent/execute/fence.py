@@ -110,13 +110,19 @@ class Fence:
                     return
                 continue
             until, _ = await self._plead(key, Wish.RENEW, lease.token)
-            if until and self._leases.get(key) is lease:
-                lease.until, pause, was_starting = until, _RENEW_AFTER, lease.is_starting
+            if self._leases.get(key) is not lease:
+                return
+            trouble, was_starting = "", lease.is_starting
+            if k.clock.now() > lease.until > 0:  # A higher token may have come and gone since.
+                trouble = "its lease ended"
+            elif until:
+                lease.until, pause = until, _RENEW_AFTER
                 try:
                     await engine.runtime.extend_lease(key, until)
                 except EngineError as error:
-                    for listener in () if was_starting else self.on_unguarded:
-                        listener(key, str(error))
+                    trouble = str(error)
+            for listener in self.on_unguarded if trouble and not was_starting else ():
+                listener(key, trouble)
 
     async def _plead(self, key: ContainerKey, wish: Wish, token: int) -> tuple[float, list[Vote]]:
         """The end of the lease as soon as a majority has granted it, or else 0 once all have answered."""

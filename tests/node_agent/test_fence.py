@@ -3,6 +3,8 @@
 The zone's safety checks fail any story in which two copies run, or a token does not rise.
 """
 
+import asyncio
+
 import pytest
 
 from fogorch.client import InputError, NotFoundError
@@ -90,3 +92,37 @@ def test_the_voters_change_only_while_nothing_is_fenced(zone):
     receipt = client.deploy(SOLO, voters=["a"])
     assert receipt.warnings == ("fenced services stop whenever a is away",)
     client.wait(receipt)
+
+
+def test_a_lease_that_has_ended_is_not_revived_for_a_slow_start(zone):
+    old = zone.host_of("solo")
+    engine, answers = zone.machines[old].engine, asyncio.Event()
+    remove = engine.remove
+
+    async def remove_late(key, **options):
+        await answers.wait()
+        await remove(key, **options)
+
+    engine.remove = remove_late
+    engine.exit(next(iter(engine.containers)), 1)
+    zone.run_for(2)
+    zone.cut_off(old)
+    zone.run_for(15)
+    second = token(zone)
+    zone.heal()
+    zone.machines[zone.host_of("solo")].power_off()
+    zone.run_for(15)
+    answers.set()
+    zone.run_for(15)
+    assert token(zone) > second
+
+
+def test_an_agent_that_is_cut_off_stops_the_container_if_its_watchdog_has_died(make_zone):
+    zone = make_zone("abc", checked=False)  # That is late, so the two overlap.
+    zone.client().wait(zone.client().deploy(SOLO))
+    old = zone.host_of("solo")
+    zone.cut_off(old)
+    engine = zone.machines[old].engine
+    engine._unfence(next(iter(engine.containers)))
+    zone.run_for(15)
+    assert zone.host_of("solo") != old
