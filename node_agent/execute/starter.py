@@ -69,9 +69,11 @@ class Starter:
         now = self._holdings.get(holding.task.slot)
         if not now or now.task.stopping or now.group != holding.group:
             return None
-        container = await (self._start_fenced if holding.group.is_fenced else self._engine.runtime.start)(
-            launch
-        )
+        if holding.group.is_fenced:
+            container = await self._start_fenced(launch)
+        else:
+            self._fence.release(launch.key)  # Its last shape may have been fenced.
+            container = await self._engine.runtime.start(launch)
         for listener in self.on_start:
             listener(launch.key)
         return container

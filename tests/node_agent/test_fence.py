@@ -126,3 +126,9 @@ def test_an_agent_that_is_cut_off_stops_the_container_if_its_watchdog_has_died(m
     engine._unfence(next(iter(engine.containers)))
     zone.run_for(15)
     assert zone.host_of("solo") != old
+
+
+def test_a_service_that_is_no_longer_fenced_starts_once(zone):
+    zone.client().deploy(compose_of("solo", group_of_one("app")))
+    zone.run_for(15)
+    assert (len(zone.running("solo")), zone.starts()) == (1, 2)
