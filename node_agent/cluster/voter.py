@@ -3,7 +3,7 @@
 Promise: this node never lets two hosts believe at once that they have its vote for one replica, and never
 grants a new lease under a token that it has granted before. A pledge is on its disk before its holder hears
 of it. After a restart it treats each stored pledge as just renewed, so it sits out one lease for all but that
-holder.
+holder. It also sits out one lease when it sees a stack's voters change, for a holder that is cut off.
 """
 
 import math
@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from fogorch.core import calls
 from fogorch.core.errors import ProtocolError
 from fogorch.core.leases import Plea, Vote, Wish
+from fogorch.core.requests import Request
+from fogorch.core.signing import Verified
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.store import Table
 
@@ -38,7 +40,13 @@ class Voter:
         self._ends_at = {
             key: knowledge.clock.now() + pledge.duration_s for key, pledge in self._pledges.items()
         }
+        self._changed_at: dict[str, float] = {}
+        knowledge.ledger.watch(Request, self._on_request)
         knowledge.router.add(calls.PLEAD, self._on_plea)
+
+    def _on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
+        if old and old.record.voters not in ((), new.record.voters):
+            self._changed_at[new.record.stack.name] = self._k.clock.now()
 
     async def _on_plea(self, caller: str, plea: Plea) -> Vote:
         k, key = self._k, f"{plea.stack}/{plea.service}/{plea.replica}"
@@ -72,6 +80,8 @@ class Voter:
     def _is_entitled(self, plea: Plea) -> bool:
         request = self._k.ledger.requests.get(plea.stack)
         if not request or request.record.voters != plea.voters or self._k.me not in plea.voters:
+            return False
+        if self._k.clock.now() < self._changed_at.get(plea.stack, -math.inf) + plea.duration_s:
             return False
         groups = (*request.record.stack.groups, *request.record.earlier)
         return any(g.is_fenced and service.name == plea.service for g in groups for service in g.services)

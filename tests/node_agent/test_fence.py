@@ -132,3 +132,15 @@ def test_a_service_that_is_no_longer_fenced_starts_once(zone):
     zone.client().deploy(compose_of("solo", group_of_one("app")))
     zone.run_for(15)
     assert (len(zone.running("solo")), zone.starts()) == (1, 2)
+
+
+def test_new_voters_wait_for_the_lease_of_a_holder_that_is_cut_off(make_zone):
+    zone = make_zone("abcde", checked=False)  # They count tokens from 1 again.
+    zone.client().wait(zone.client().deploy(SOLO, voters=["a", "b", "c"]))
+    old = zone.host_of("solo")
+    zone.cut_off(old)
+    others = zone.other_than(old)
+    client = zone.client(others[0])
+    client.wait(client.remove("solo"))
+    client.wait(client.deploy(SOLO, voters=others[-1:]))
+    assert not any(container.running for container in zone.machines[old].engine.containers.values())
