@@ -40,14 +40,15 @@ def earlier_shapes(
 ) -> Iterator[Group]:
     """What each changed group goes back to if its update fails: the last shape that was seen to work.
 
-    There is none for a group that serves nobody, for a job, or where a service has changed groups.
+    There is none if a changed service is `broken`, for a job, or where a service has changed groups.
     """
     unfinished = {update.group for update in updates if not update.is_over}
     for group in stack.groups:
         earlier = last.earlier_of(group.name) if group.name in unfinished else last.stack.group(group.name)
         if not earlier or earlier.everywhere != group.everywhere or all(s.is_job for s in group.services):
             continue
-        if group.name not in unfinished and (earlier.revision == group.revision or group.name in broken):
+        is_repair = not group.changed_since(earlier).isdisjoint(broken)
+        if group.name not in unfinished and (earlier.revision == group.revision or is_repair):
             continue
         old, new = ({service.name for service in each.services} for each in (earlier, group))
         if not any(map(stack.group_of, old - new)) and not any(map(last.stack.group_of, new - old)):

@@ -321,6 +321,11 @@ class Group:
         """Changes with everything but the number of replicas."""
         return wire.digest(replace(self, replicas=0))
 
+    def changed_since(self, earlier: Group) -> set[str]:
+        """The services that an update is judged by: all, if only the group's own keys differ."""
+        changed = {service.name for service in self.services if service not in earlier.services}
+        return changed or {service.name for service in self.services}
+
     @property
     def is_fenced(self) -> bool:
         return self.on_loss is OnLoss.FENCE

@@ -14,6 +14,7 @@ from fogorch.core.resources import format_size
 from fogorch.core.rollouts import Bygone, Rollout, rollout_key
 from fogorch.core.signing import Verified
 from fogorch.core.taints import TaintOrder
+from fogorch.core.tasks import SOUND
 from fogorch.core.tokens import Invitation
 from fogorch.core.zones import Charter
 from node_agent.cluster import gossip
@@ -164,7 +165,8 @@ class Intake:
         tasks = [
             task for tasks in ledger.tasks_of(query.stack).values() for task in tasks if not task.stopping
         ]
-        broken = {task.group for task in tasks} - {task.group for task in tasks if task.is_healthy}
+        statuses = [status for task in tasks for status in task.services]
+        broken = {s.service for s in statuses} - {s.service for s in statuses if s.state in SOUND}
         return StackRecords(
             self._k.me,
             request.signed if request else None,

@@ -49,9 +49,9 @@ def advance(
     copies = [
         copy for copy in copies if not copy.task.stopping and copy.task.replica < max(1, group.replicas)
     ]
-    changed = {service.name for service in group.services if service not in earlier.services}
+    changed = group.changed_since(earlier)
     trials = [
-        _Trial(copy, [status for status in copy.task.services if status.service in changed or not changed])
+        _Trial(copy, [status for status in copy.task.services if status.service in changed])
         for copy in copies
         if copy.task.revision == group.revision
     ]

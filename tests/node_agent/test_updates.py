@@ -159,6 +159,16 @@ def test_a_fix_for_a_broken_stack_goes_out_at_once_and_never_back(zone, up, writ
     assert images(zone) == ["sickens:1"] * 2
 
 
+def test_a_failed_service_does_not_keep_another_of_its_group_from_going_back(zone, written):
+    text = "services: {web: {image: 'app:1'}, once: {image: 'crashes:1', restart: 'no'}}"
+    Watch(zone)
+    zone.client().deploy(written(text))
+    zone.run_for(3)
+    with pytest.raises(NotRunningError, match="rolled back: web/0"):
+        zone.client().wait(zone.client().deploy(written(text.replace("app:1", "crashes:1"))))
+    assert images(zone) == ["app:1"]
+
+
 def test_a_second_bad_version_in_mid_update_goes_back_to_the_last_good_one(zone, up, written):
     up(shop(replicas=2))
     Watch(zone)
