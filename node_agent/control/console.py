@@ -101,6 +101,8 @@ class Console:
             if started == key:
                 restarted.set()
 
+        while session.follows and key in self._starter.starting:  # That run would be read twice.
+            await clock.sleep(_POLL_S)
         self._starter.on_start += (on_start,)
         try:
             lines = runtime.logs(

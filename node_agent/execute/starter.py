@@ -19,6 +19,8 @@ class Starter:
     """The names of its stack's other groups, with their addresses."""
     drain: Callable[[ContainerKey], Awaitable[None]] | None = None
     """Is awaited before a container is stopped."""
+    starting: frozenset[ContainerKey] = frozenset()
+    """These may run already, though `on_start` has yet to be told."""
 
     def __init__(
         self, knowledge: Knowledge, engine: Engine, holdings: Holdings, depot: Depot, data: Data, fence: Fence
@@ -69,11 +71,15 @@ class Starter:
         now = self._holdings.get(holding.task.slot)
         if not now or now.task.stopping or now.group != holding.group:
             return None
-        if holding.group.is_fenced:
-            container = await self._start_fenced(launch)
-        else:
-            self._fence.release(launch.key)  # Its last shape may have been fenced.
-            container = await self._engine.runtime.start(launch)
+        self.starting |= {launch.key}
+        try:
+            if holding.group.is_fenced:
+                container = await self._start_fenced(launch)
+            else:
+                self._fence.release(launch.key)  # Its last shape may have been fenced.
+                container = await self._engine.runtime.start(launch)
+        finally:
+            self.starting -= {launch.key}
         for listener in self.on_start:
             listener(launch.key)
         return container

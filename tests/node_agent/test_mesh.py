@@ -243,6 +243,28 @@ def test_a_followed_log_goes_on_after_a_crash_with_no_line_twice(zone):
         assert next(outputs).data == b"second"
 
 
+def test_a_log_that_is_followed_from_the_middle_of_a_start_is_not_repeated(zone):
+    key, node = ContainerKey("shop", "db", 0), zone.nodes_of("db")[0]
+    engine, session = zone.machines[node].engine, Session(node, *key, follows=True)
+    start = engine.start
+
+    async def start_and_answer_late(launch):
+        container = await start(launch)
+        engine.say(key, b"start %d" % engine.starts[key])
+        await asyncio.sleep(2)
+        return container
+
+    engine.start = start_and_answer_late
+    engine.exit(key, 1)
+    zone.run_for(1)
+    with Process(zone.client()._connection, zone.user, "default", session) as process:
+        outputs = iter(process)
+        assert next(outputs).data == b"start 2"
+        zone.run_for(3)
+        engine.exit(key, 1)
+        assert next(outputs).data == b"start 3"
+
+
 def test_exec_passes_input_output_and_the_exit_code_and_leaves_an_event(zone):
     with zone.client("a").execute("shop", "web", ["cat", "--password=x"], stdin=True) as process:
         process.write(b"hello")
