@@ -99,6 +99,11 @@ class LocalPipe:
         self._is_closed = self.other._is_closed = True
         self._changed.set()
 
+    async def watch(self) -> None:
+        """Raises once either end is closed, whatever is still unread."""
+        while True:
+            await self._wait()
+
     async def _wait(self) -> None:
         if self._is_closed:
             raise UnreachableError("the other end has hung up")

@@ -48,7 +48,7 @@ class Console:
         k.routines.spawn(self._serve(entry, pipe.other))
         return pipe
 
-    async def _serve(self, entry: Verified[Session], pipe: Pipe) -> None:
+    async def _serve(self, entry: Verified[Session], pipe: LocalPipe) -> None:
         k, session, own = self._k, entry.record, new_key()
         greeting = k.trust.sign(Greeting(session.public_key, to_point(own.public_key())), k.credentials)
         try:
@@ -123,7 +123,7 @@ class Console:
 
 
 class _Line:
-    def __init__(self, pipe: Pipe, framer: Framer) -> None:
+    def __init__(self, pipe: LocalPipe, framer: Framer) -> None:
         self._pipe = pipe
         self._framer = framer
 
@@ -134,13 +134,13 @@ class _Line:
         return self._framer.read(await self._pipe.receive())
 
     async def relay(self, outputs: AsyncIterator[Output], listening: Coroutine[Any, Any, object]) -> None:
-        """Sends all the outputs, unless `listening` ends first, which means that the user has gone."""
+        """Sends all the outputs, unless the user goes first. `listening` may be stuck, and not notice."""
 
         async def send_all() -> None:
             async for output in outputs:
                 await self.send(Frame(output.data, output.is_error))
 
-        tasks = [asyncio.create_task(send_all()), asyncio.create_task(listening)]
+        tasks = [asyncio.create_task(each) for each in (send_all(), listening, self._pipe.watch())]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:

@@ -16,6 +16,7 @@ from fogorch.core.sessions import Session
 from node_agent.execute.runtime import ContainerKey, Health
 from node_agent.mesh import names
 from node_agent.mesh.sockets import Caught
+from sim.contents import Echo
 from tests.support.zones import Zones
 
 SHOP = """
@@ -275,6 +276,21 @@ def test_exec_passes_input_output_and_the_exit_code_and_leaves_an_event(zone):
     assert zone.events("exec")[0].message == "admin runs cat in shop/web/0"
     with pytest.raises(NotRunningError, match="no such container"):
         zone.client().execute("shop", "web", ["true"], replica=7)
+
+
+def test_exec_ends_with_its_user_although_the_command_reads_no_input(zone, monkeypatch):
+    closed = []
+
+    async def close(execution):
+        closed.append(execution)
+
+    monkeypatch.setattr(Echo, "write", lambda *_: asyncio.Event().wait())
+    monkeypatch.setattr(Echo, "close", close)
+    with zone.client(zone.nodes_of("db")[0]).execute("shop", "db", ["sleep"], stdin=True) as process:
+        process.write(b"unread")
+        zone.run_for(1)
+    zone.run_for(1)
+    assert closed
 
 
 def test_a_node_can_neither_sign_a_session_nor_replay_one(zone):
