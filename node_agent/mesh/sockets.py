@@ -1,6 +1,7 @@
 """The seam between the mesh and the machine's network, and the real thing behind it."""
 
 import asyncio
+import resource
 import socket
 import struct
 from collections.abc import Callable, Iterator
@@ -15,6 +16,7 @@ LOCAL = "127.0.0.1"
 _SO_ORIGINAL_DST = 80
 _RESET = struct.pack("ii", 1, 0)
 _BACKLOG = 1024
+_DESCRIPTORS = 16384
 
 
 class Caught(NamedTuple):
@@ -41,6 +43,12 @@ class HostSockets:
 
     def __init__(self) -> None:
         self._server: asyncio.Server | None = None
+        # With the usual 1,024, a busy service would leave none for the engine or for a lease.
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < _DESCRIPTORS:
+            most = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _DESCRIPTORS)
+            with suppress(OSError, ValueError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
 
     async def catch(self, addresses: IPv4Network, on_caught: Callable[[Caught], None]) -> None:
         def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

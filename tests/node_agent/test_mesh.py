@@ -1,6 +1,7 @@
 """Names and connections between groups, and `logs` and `exec`, on virtual time."""
 
 import asyncio
+import resource
 from contextlib import closing
 from dataclasses import replace
 from ipaddress import IPv4Network
@@ -15,7 +16,8 @@ from fogorch.core.pipes import Dial, LocalPipe, Opening
 from fogorch.core.sessions import Session
 from node_agent.execute.runtime import ContainerKey, Health
 from node_agent.mesh import names
-from node_agent.mesh.sockets import Caught
+from node_agent.mesh.outbound import MAX_CONNECTIONS
+from node_agent.mesh.sockets import Caught, HostSockets
 from sim.contents import Echo
 from tests.support.zones import Zones
 
@@ -216,6 +218,16 @@ def test_addresses_are_stable_distinct_and_within_the_nodes_range(written):
     assert own.subnet_of(IPv4Network("240.0.0.0/4"))
     assert all(IPv4Network(address).subnet_of(own) for address in addresses.values())
     assert names.addresses_of(written("services: {s0: {image: 'b:1'}}").stack, own) == {"s0": addresses["s0"]}
+
+
+def test_an_agent_has_more_descriptors_than_connections():
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(1024, soft), hard))
+    try:
+        HostSockets()
+        assert resource.getrlimit(resource.RLIMIT_NOFILE)[0] >= min(3 * MAX_CONNECTIONS, hard)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
 
 
 def test_logs_come_in_whole_lines_and_name_a_node_that_does_not_answer(zone):
