@@ -45,7 +45,10 @@ def advance(
     *,
     is_rested: bool,
 ) -> tuple[GroupUpdate, bool]:
-    """`group` is the wanted shape. Also returns whether any copy is changing, which begins the pause anew."""
+    """`group` is the wanted shape, and `earlier` the one that it replaces: on the way back, the failed one.
+
+    Also returns whether any copy is changing, which begins the pause anew.
+    """
     copies = [
         copy for copy in copies if not copy.task.stopping and copy.task.replica < max(1, group.replicas)
     ]

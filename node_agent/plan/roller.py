@@ -8,6 +8,7 @@ import math
 from contextlib import suppress
 
 from fogorch.core.errors import StoreError
+from fogorch.core.requests import Request, request_key
 from fogorch.core.rollouts import Course, GroupUpdate, Rollout, rollout_key
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.plan import pacing
@@ -48,13 +49,14 @@ class Roller:
             copy for each in (self._dossiers.own(stack), *filter(None, dossiers)) for copy in each.copies
         ]
         request, old, now = k.ledger.requests[stack], k.ledger.updates_of(stack), k.clock.now()
-        new = []
+        signed, new = k.ledger.get(Request, request_key(stack)) or request, []
         for update, earlier in zip(old, request.record.earlier, strict=True):
             if update.is_moving and (group := request.record.stack.group(update.group)):
                 rested_s = now - liaison.busy_at.get(group.name, -math.inf)
                 pace, own = k.ledger.pace_of(stack, update), [c for c in copies if c.task.group == group.name]
+                failed = signed.record.stack.group(group.name) if update.course is Course.BACK else None
                 update, is_busy = pacing.advance(
-                    update, group, earlier, pace, own, is_rested=rested_s >= pace.delay_s
+                    update, group, failed or earlier, pace, own, is_rested=rested_s >= pace.delay_s
                 )
                 if is_busy:
                     liaison.busy_at[group.name] = now

@@ -160,7 +160,12 @@ def test_a_fix_for_a_broken_stack_goes_out_at_once_and_never_back(zone, up, writ
 
 
 def test_a_failed_service_does_not_keep_another_of_its_group_from_going_back(zone, written):
-    text = "services: {web: {image: 'app:1'}, once: {image: 'crashes:1', restart: 'no'}}"
+    text = """
+    services:
+      web: {image: 'app:1'}
+      once: {image: 'crashes:1', restart: 'no'}
+      never: {image: 'db:1', depends_on: {once: {condition: service_completed_successfully}}}
+    """
     Watch(zone)
     zone.client().deploy(written(text))
     zone.run_for(3)
