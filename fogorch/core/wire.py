@@ -29,7 +29,7 @@ Convert = Callable[[Any], Any]
 def encode(record: object) -> bytes:
     kind: type = type(record)
     try:
-        return _message_class(kind)(**_writer(kind)(record)).SerializeToString(deterministic=True)
+        return _message_class(kind)(**_record_writer(kind)(record)).SerializeToString(deterministic=True)
     except ValueError as error:
         raise InputError(f"a {kind.__name__} holds a value that cannot be sent: {error}") from None
 
@@ -37,7 +37,7 @@ def encode(record: object) -> bytes:
 def decode(kind: type[R], data: bytes) -> R:
     key: type = kind
     try:
-        record: R = _reader(key)(_message_class(key).FromString(data))
+        record: R = _record_reader(key)(_message_class(key).FromString(data))
     except (DecodeError, InputError) as error:
         raise ProtocolError(f"malformed {kind.__name__}: {error}") from None
     return record
@@ -70,52 +70,67 @@ def _enum_numbers(kind: type[Enum]) -> dict[Enum, int]:
 
 
 @cache
-def _writer(hint: Any) -> Convert:
-    """A function from a value of this type to what a message's constructor takes."""
+def _writer(hint: Any) -> Convert | None:
+    """A function from a value of this type to what a message's constructor takes. None if that is the same."""
     origin, args = get_origin(hint), get_args(hint)
-    if origin is tuple:
-        return lambda items: list(map(_writer(args[0]), items))
-    if origin is Mapping:
-        return lambda pairs: {key: _writer(args[1])(value) for key, value in pairs.items()}
     if origin is UnionType:
-        return lambda value: None if value is None else _writer(args[0])(value)
-    if dataclasses.is_dataclass(hint):
-        fields = [(name, _writer(inner)) for name, inner in get_type_hints(hint).items()]
-        return lambda record: {name: write(getattr(record, name)) for name, write in fields}
-    if issubclass(hint, Enum):
-        return _enum_numbers(hint).__getitem__
-    return lambda value: value
+        return _writer(args[0])
+    if origin is tuple:
+        write_item = _writer(args[0])
+        return write_item and (lambda items: list(map(write_item, items)))
+    if origin is Mapping:
+        write_value = _writer(args[1])
+        return (lambda pairs: {key: write_value(value) for key, value in pairs.items()}) if write_value else dict
+    if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+        return _record_writer(hint)
+    return _enum_numbers(hint).__getitem__ if issubclass(hint, Enum) else None
 
 
 @cache
-def _reader(hint: Any) -> Convert:
-    """A function from a message, or the value of a field, to a value of this type."""
+def _record_writer(kind: type) -> Convert:
+    fields = [(name, _writer(hint)) for name, hint in get_type_hints(kind).items()]
+
+    def write_record(record: object) -> dict[str, Any]:
+        return {
+            name: write(value) if write else value for name, write in fields if (value := getattr(record, name))
+        }
+
+    return write_record
+
+
+@cache
+def _reader(hint: Any) -> Convert | None:
+    """A function from the value of a field to a value of this type. None if that is the same."""
     origin, args = get_origin(hint), get_args(hint)
-    if origin is tuple:
-        return lambda items: tuple(map(_reader(args[0]), items))
-    if origin is Mapping:
-        return lambda pairs: {key: _reader(args[1])(pairs[key]) for key in sorted(pairs)}
     if origin is UnionType:
         return _reader(args[0])
+    if origin is tuple:
+        read_item = _reader(args[0])
+        return (lambda items: tuple(map(read_item, items[:]))) if read_item else lambda items: tuple(items[:])
+    if origin is Mapping:
+        read_value = _reader(args[1]) or (lambda value: value)
+        return lambda pairs: {key: read_value(pairs[key]) for key in sorted(pairs)} if pairs else {}
     if isinstance(hint, type) and dataclasses.is_dataclass(hint):
         return _record_reader(hint)
     if issubclass(hint, Enum):
         return _enum_reader(hint)
-    return _finite if hint is float else lambda value: value
+    return _finite if hint is float else None
 
 
+@cache
 def _record_reader(kind: type) -> Convert:
     fields = [
         (name, _reader(hint), get_origin(hint) is UnionType) for name, hint in get_type_hints(kind).items()
     ]
 
     def read_record(message: Message) -> Any:
-        return kind(
-            *[
-                None if optional and not message.HasField(name) else read(getattr(message, name))
-                for name, read, optional in fields
-            ]
-        )
+        values = []
+        for name, read, is_optional in fields:
+            if is_optional and not message.HasField(name):
+                values.append(None)
+            else:
+                values.append(read(getattr(message, name)) if read else getattr(message, name))
+        return kind(*values)
 
     return read_record
 
