@@ -80,7 +80,9 @@ def _writer(hint: Any) -> Convert | None:
         return write_item and (lambda items: list(map(write_item, items)))
     if origin is Mapping:
         write_value = _writer(args[1])
-        return (lambda pairs: {key: write_value(value) for key, value in pairs.items()}) if write_value else dict
+        return (
+            (lambda pairs: {key: write_value(value) for key, value in pairs.items()}) if write_value else dict
+        )
     if isinstance(hint, type) and dataclasses.is_dataclass(hint):
         return _record_writer(hint)
     return _enum_numbers(hint).__getitem__ if issubclass(hint, Enum) else None
@@ -92,7 +94,9 @@ def _record_writer(kind: type) -> Convert:
 
     def write_record(record: object) -> dict[str, Any]:
         return {
-            name: write(value) if write else value for name, write in fields if (value := getattr(record, name))
+            name: write(value) if write else value
+            for name, write in fields
+            if (value := getattr(record, name))
         }
 
     return write_record

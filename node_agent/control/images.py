@@ -5,6 +5,7 @@ Users need no route to it themselves.
 
 from fogorch.core import calls
 from fogorch.core.errors import EngineError
+from fogorch.core.messages import Nothing
 from fogorch.core.parcels import ImageAnswer, ImageQuery, unseal_login
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.execute.runtime import Runtime
@@ -26,7 +27,9 @@ class ImageResolver:
         return await self._border.call(query.zone, calls.RESOLVE, query, _PATIENCE_S)
 
     async def _on_resolve(self, caller: str, query: ImageQuery) -> ImageAnswer:
-        answer = await self._k.try_call(query.node, calls.INSPECT, query, _PATIENCE_S)
+        k, answer = self._k, None
+        if await k.try_call(query.node, calls.READ_TASKS, Nothing()):  # Patience is for the registry alone.
+            answer = await k.try_call(query.node, calls.INSPECT, query, _PATIENCE_S)
         return answer or ImageAnswer(failure=f"{query.node} does not answer")
 
     async def _on_inspect(self, caller: str, query: ImageQuery) -> ImageAnswer:

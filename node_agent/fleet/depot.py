@@ -101,7 +101,10 @@ class Depot:
         return News()
 
     async def _on_find(self, caller: str, audience: Audience) -> News:
-        cards = (self._k.ledger.get(Card, f"card/{node}") for node in self.eligible(audience)[: 2 * KEEPERS])
+        """This node comes first if it is eligible: it is the one that is sure to answer about images."""
+        nodes = self.eligible(audience)
+        chosen = dict.fromkeys([*[self._k.me] * (self._k.me in nodes), *nodes[: 2 * KEEPERS]])
+        cards = (self._k.ledger.get(Card, f"card/{node}") for node in chosen)
         return News(tuple(card.signed for card in cards if card))
 
     async def _on_deposit_anywhere(self, caller: str, consignment: Consignment) -> Stored:

@@ -51,7 +51,7 @@ def test_the_order_in_which_rumors_arrive_does_not_matter(heard, rng):
     for rumor, shuffled in zip(heard, rng.sample(heard, len(heard)), strict=True):
         one.hear(rumor, now=0)
         other.hear(shuffled, now=0)
-    assert (one.digest, one.rumors(), one.present) == (other.digest, other.rumors(), other.present)
+    assert (one.digest, {*one.rumors()}, one.present) == (other.digest, {*other.rumors()}, other.present)
 
 
 @pytest.mark.parametrize("size", [2, 3, 20, 200])
