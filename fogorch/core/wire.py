@@ -71,7 +71,7 @@ def _enum_numbers(kind: type[Enum]) -> dict[Enum, int]:
 
 @cache
 def _writer(hint: Any) -> Convert | None:
-    """A function from a value of this type to what a message's constructor takes. None if that is the same."""
+    """A function from a value of this type to what a message is made from. None if that is the same."""
     origin, args = get_origin(hint), get_args(hint)
     if origin is UnionType:
         return _writer(args[0])

@@ -4,16 +4,18 @@ import math
 import os
 import subprocess
 import sys
-from itertools import count
 
 import pytest
 
 from fogorch.core.bindings import Binding
+from fogorch.core.tasks import Slot
 from node_agent.cluster.journal import Journal
 from node_agent.cluster.ledger import RECORDS, Ledger
 from node_agent.cluster.voter import Voter
 from node_agent.control.intake import Intake
 from node_agent.execute.admission import Admission
+from node_agent.execute.custody import Custody
+from node_agent.execute.data import Data
 from node_agent.execute.fence import Fence
 from node_agent.execute.host import Host
 from node_agent.execute.rivals import Rivals
@@ -104,11 +106,6 @@ def skip_the_handover(patch):
     patch.setattr(Binding, "usable_by", lambda self, node: self.node == node and self.stage != "released")
 
 
-def forget_the_data(patch):
-    skip_the_handover(patch)
-    patch.setattr("node_agent.execute.data.Data.prepare", make_volumes_unasked)
-
-
 async def make_volumes_unasked(data, holding, launch):
     for volume in holding.group.volumes:
         await data._engine.runtime.create_volume(volume.engine_name(holding.task.stack, holding.task.replica))
@@ -147,9 +144,7 @@ def forget_pledges(patch):
     patch.setattr(Voter, "__init__", start_afresh)
 
 
-FENCE_BUGS = (count_one_vote_as_a_majority, lose_the_watchdog, forget_pledges)
-LUCKY_SEEDS = {}
-"""Where the search begins for bugs that few runs show. Any other start only takes longer."""
+FENCE_BUGS = (count_one_vote_as_a_majority, lose_the_watchdog)
 
 
 @pytest.mark.parametrize(
@@ -161,21 +156,70 @@ LUCKY_SEEDS = {}
         (never_write, "was acknowledged, but only 0"),
         (drop_removed_stacks, "lost version"),
         (readmit_after_removal, "knowing that the stack was removed"),
-        (skip_the_handover, "has data, and runs on"),
-        (forget_the_data, "runs away from its data"),
         (keep_second_copies, "is on both"),
         *((bug, "is fenced, and runs on both") for bug in FENCE_BUGS),
     ],
 )
 def test_a_planted_bug_is_found_and_the_failure_says_how_to_replay_it(monkeypatch, bug, finding):
     def failures():
-        for seed in count(LUCKY_SEEDS.get(bug, 0)):
+        for seed in range(3 * SEEDS):
             try:
                 run_faults(seed, fence=bug in FENCE_BUGS)
             except ViolationError as violation:
                 assert f"`fogorch sim faults --seed {seed} --" in str(violation)  # noqa: PT017
-                print(seed)
                 yield str(violation)
 
     bug(monkeypatch)
     assert any(finding in failure for failure in failures())
+
+
+def move_data_from_a_slow_node(zone):
+    zone.client().wait(zone.deploy("db", has_data=True))
+    zone.machines[zone.host_of("db")].engine.stop_delay_s = (3, 3)
+    zone.client().move("db", "app", allow_empty=True)
+
+
+def start_data_on_another_node(zone):
+    zone.client().wait(zone.deploy("db", has_data=True))
+    home = zone.host_of("db")
+    zone.machines[home].power_off()
+    other = zone.machines[zone.other_than(home)[0]].agent
+    (group,) = other.knowledge.ledger.requests["db"].record.stack.groups
+    zone.loop.call_soon(other._host._holdings.take, Slot("db", "app", 0), 2, group, 0, ())
+
+
+def restart_the_voters_under_a_lease(zone):
+    zone.client().wait(zone.deploy("solo", is_fenced=True))
+    holder = zone.host_of("solo")
+    zone.cut_off(holder)
+    zone.run_for(6)
+    for name in zone.other_than(holder):
+        zone.machines[name].kill_agent()
+        zone.start(name)
+
+
+def forget_the_data(patch):
+    patch.setattr(Custody, "has_lost", lambda *_: False)
+    patch.setattr(Data, "prepare", make_volumes_unasked)
+
+
+@pytest.mark.parametrize(
+    ("bug", "story", "finding"),
+    [
+        (skip_the_handover, move_data_from_a_slow_node, "has data, and runs on"),
+        (forget_the_data, start_data_on_another_node, "runs away from its data"),
+        (forget_pledges, restart_the_voters_under_a_lease, "is fenced, and runs on both"),
+    ],
+)
+def test_a_planted_bug_that_few_runs_show_is_found_in_its_own_story(
+    make_zone, monkeypatch, bug, story, finding
+):
+    def play():
+        zone = make_zone("abc")
+        story(zone)
+        zone.run_for(10)
+
+    play()
+    bug(monkeypatch)
+    with pytest.raises(ViolationError, match=finding):
+        play()
