@@ -84,6 +84,9 @@ class _Run:
             zone.run_for(rng.choice(self.pauses_s))
         self._mend()
         recovery_s = recovery.settle(zone)
+        if len(self._zones) > 1:  # Zones may yet act on what they last heard of each other.
+            zone.run_for(_QUIET_S)
+            recovery.settle(zone)
         starts = [machine.engine.starts.total() for machine in zone.machines.values()]
         zone.run_for(_QUIET_S)
         if starts != [machine.engine.starts.total() for machine in zone.machines.values()]:
