@@ -128,7 +128,7 @@ def _record_reader(kind: type) -> Convert:
     ]
 
     def read_record(message: Message) -> Any:
-        values = []
+        values: list[Any] = []
         for name, read, is_optional in fields:
             if is_optional and not message.HasField(name):
                 values.append(None)
