@@ -1,11 +1,9 @@
 """`fogorch controller`."""
 
 import asyncio
-import logging
-import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -17,6 +15,9 @@ from controller.rounds import Policy
 from controller.service import Controller
 from fogorch.core import server
 from fogorch.core.addresses import Address
+from fogorch.core.daemons import units
+from fogorch.core.daemons.manager import Manager, start_logging
+from fogorch.core.daemons.settings import Action, ActionArgument, DaemonCommand, SettingsFile
 from fogorch.core.durations import parse_duration
 from fogorch.core.errors import InputError
 from fogorch.core.identity import Role
@@ -27,14 +28,17 @@ from fogorch.learning.estimator.files import read_weights, starting_weights
 from fogorch.learning.plugins import load_plugin
 
 app = typer.Typer(add_completion=False)
-log = logging.getLogger(__name__)
 
 
 @app.command(
-    epilog="Example: fogorch controller --data-dir /var/lib/models --listen 10.9.0.1:7500 --join TOKEN"
+    cls=DaemonCommand,
+    epilog="Example: fogorch controller --data-dir /var/lib/models --listen 10.9.0.1:7500 --join TOKEN",
 )
 def controller(
+    ctx: typer.Context,
+    action: ActionArgument = None,
     *,
+    settings: SettingsFile = None,
     data_dir: Annotated[
         Path, typer.Option(metavar="DIR", help="Where it keeps its identity and its models.")
     ],
@@ -69,7 +73,11 @@ def controller(
     ] = None,
 ) -> None:
     """Run learning rounds across zones, and keep the models. Placement never needs it."""
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    start_logging()
+    if action is Action.UNINSTALL:
+        return units.uninstall("controller", data_dir)
+    if action is Action.INSTALL:
+        units.check_rights()
     address, reachable = Address.parse(listen), Address.parse(advertise or listen)
     policy = Policy(
         parse_duration("--round-every", round_every),
@@ -85,12 +93,13 @@ def controller(
             "--database must look like postgresql://USER@HOST/NAME; without it, models go into --data-dir"
         )
     first, folder = read_weights(start_from) if start_from else starting_weights(), DataFolder(data_dir)
+    if action is Action.CHECK:
+        return None
+    manager = Manager()
     store = Database.postgres(database) if database else Database.sqlite(folder.database)
 
     async def serve() -> None:
-        stop, loop = asyncio.Event(), asyncio.get_running_loop()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            loop.add_signal_handler(number, stop.set)
+        ended, loop = manager.run(), asyncio.get_running_loop()
         with closing(store), ThreadPoolExecutor(1) as thread:
             credentials = folder.credentials
             service = Controller(
@@ -104,12 +113,12 @@ def controller(
             listener = await server.listen(credentials, address, service.router)
             try:
                 await asyncio.to_thread(folder.announce, str(reachable))
-                log.info("%s is listening on %s", credentials.identity.name, address)
-                await stop.wait()
+                manager.ready(f"{credentials.identity.name} is listening on {address}")
+                await ended
             finally:
                 await listener.stop(grace=1)
 
-    with locked(folder.path, "controller"):
+    with nullcontext() if action and folder.is_enrolled else locked(folder.path, "controller"):
         if not folder.is_enrolled:
             if not join:
                 raise InputError(
@@ -120,4 +129,6 @@ def controller(
                 Wishes(check_name("node", name or "controller"), not name, role=Role.CONTROLLER),
                 Token.from_text(join),
             )
-        asyncio.run(serve())
+        if not action:
+            asyncio.run(serve())
+    return units.install(ctx, data_dir) if action else manager.finish()

@@ -13,6 +13,9 @@ import typer
 
 from fogorch.core.accelerators import Accelerator
 from fogorch.core.addresses import Address
+from fogorch.core.daemons import units
+from fogorch.core.daemons.manager import Manager, start_logging
+from fogorch.core.daemons.settings import Action, ActionArgument, DaemonCommand, SettingsFile
 from fogorch.core.errors import InputError
 from fogorch.core.identity import Identity, parse_labels
 from fogorch.core.joining import Wishes, locked
@@ -44,9 +47,15 @@ class TimingName(StrEnum):
     WAN = auto()
 
 
-@app.command(epilog="Example: fogorch agent --data-dir /var/lib/fogorch --listen 10.0.0.5:7400 --init")
+@app.command(
+    cls=DaemonCommand,
+    epilog="Example: fogorch agent --data-dir /var/lib/fogorch --listen 10.0.0.5:7400 --init",
+)
 def agent(
+    ctx: typer.Context,
+    action: ActionArgument = None,
     *,
+    settings: SettingsFile = None,
     data_dir: Annotated[
         Path, typer.Option(metavar="DIR", help="Where the node keeps its identity and state.")
     ],
@@ -102,14 +111,18 @@ def agent(
     plugin: flags.PluginFile = None,
 ) -> None:
     """Run this machine's agent."""
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    start_logging()
+    if action is Action.UNINSTALL:
+        return units.uninstall("agent", data_dir)
+    if action is Action.INSTALL:
+        units.check_rights()
     if cpus is not None and not 0.001 <= cpus <= _MAX_CPUS:
         raise InputError(f"--cpus must be between 0.001 and {_MAX_CPUS}, not {cpus:g}")
     if memory and parse_size(memory) < 2**20:
         raise InputError(f"--memory {memory} is under 1 MiB; give it a unit, as in 512M or 2G")
     share = (round(1000 * (cpus or 0)), parse_size(memory or "0"))
     machine = Machine(Address.parse(listen), runtime, *share, Address.parse(metrics) if metrics else None)
-    settings = Settings(
+    chosen = Settings(
         str(Address.parse(advertise) if advertise else _reachable(machine.listen)),
         TIMINGS[timing],
         flags.taint_rules(taint or [], taint_at, full_at, strict=strict_taints),
@@ -125,24 +138,33 @@ def agent(
         zone=zone and check_name("zone", zone),
         labels=parse_labels(label or []),
     )
-    folder = DataFolder(data_dir)
-    with locked(folder.path, "agent"):
-        if folder.is_enrolled:
-            _warn_of_ignored(wishes, folder.read().credentials.identity)
-            folder.point_admin_at(settings.address)
-        elif init == (join is not None):
-            raise InputError(f"{folder.path} belongs to no cluster yet: give either --init or --join TOKEN")
-        elif join is not None:
-            token = Token.from_text(join)
-            _check_reachable(settings.address, token)
-            folder.join_cluster(wishes, token)
-        else:
-            folder.found_cluster(wishes, settings.address)
-            log.warning(
-                "%s holds the administrator's key: move it off this machine, and name it in FOGORCH_CONFIG",
-                folder.admin_config,
-            )
-        asyncio.run(serve(settings, machine, folder, folder.read()))
+    folder, manager = DataFolder(data_dir), Manager()
+    if action is Action.CHECK:
+        return None
+    if not (action and folder.is_enrolled):  # Or else its service may be running, and have the lock.
+        with locked(folder.path, "agent"):
+            _enrol(folder, wishes, chosen.address, init, join)
+            if not action:
+                asyncio.run(serve(chosen, machine, folder, folder.read(), manager))
+    return units.install(ctx, data_dir) if action else manager.finish()
+
+
+def _enrol(folder: DataFolder, wishes: Wishes, address: str, init: bool, join: str | None) -> None:
+    if folder.is_enrolled:
+        _warn_of_ignored(wishes, folder.read().credentials.identity)
+        folder.point_admin_at(address)
+    elif init == (join is not None):
+        raise InputError(f"{folder.path} belongs to no cluster yet: give either --init or --join TOKEN")
+    elif join is not None:
+        token = Token.from_text(join)
+        _check_reachable(address, token)
+        folder.join_cluster(wishes, token)
+    else:
+        folder.found_cluster(wishes, address)
+        log.warning(
+            "%s holds the administrator's key: move it off this machine, and name it in FOGORCH_CONFIG",
+            folder.admin_config,
+        )
 
 
 def _accelerators(told: list[str]) -> tuple[Accelerator, ...]:

@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
-import signal
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from random import Random
 
 from fogorch.core.addresses import Address
+from fogorch.core.daemons.manager import Manager
 from fogorch.core.errors import StoreError
 from fogorch.core.signing import Trust
 from node_agent.agent import Admittance, Agent
@@ -37,11 +37,11 @@ class Machine:
     metrics: Address | None = None
 
 
-async def serve(settings: Settings, machine: Machine, folder: DataFolder, admittance: Admittance) -> None:
-    """Returns on SIGTERM or SIGINT."""
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+async def serve(
+    settings: Settings, machine: Machine, folder: DataFolder, admittance: Admittance, manager: Manager
+) -> None:
+    """Returns when `manager` has had a signal."""
+    ended = manager.run()
     credentials, clock = admittance.credentials, Clock()
     trust = Trust(credentials.authority)
     runtime = _runtime(machine.runtime, f"{trust.cluster}/{credentials.identity.name}", folder)
@@ -72,11 +72,9 @@ async def serve(settings: Settings, machine: Machine, folder: DataFolder, admitt
                 exporter = Exporter(agent.knowledge, agent.usage, agent.watch, agent.taints, transport.calls)
                 cleanup.enter_context(exporter.serving(machine.metrics))
             await agent.start()
-            log.info("%s is listening on %s", credentials.identity.name, machine.listen)
+            manager.ready(f"{credentials.identity.name} is listening on {machine.listen}")
             failure = asyncio.create_task(agent.failure())
-            await asyncio.wait(
-                [failure, asyncio.create_task(stop.wait())], return_when=asyncio.FIRST_COMPLETED
-            )
+            await asyncio.wait([failure, ended], return_when=asyncio.FIRST_COMPLETED)
             if failure.done():
                 raise failure.result()
             is_orderly = True

@@ -1,7 +1,5 @@
 """`fogorch sdn`."""
 
-import logging
-import signal
 import time
 from contextlib import suppress
 from importlib.util import find_spec
@@ -12,6 +10,9 @@ from typing import Annotated
 import typer
 
 from fogorch.core.addresses import Address
+from fogorch.core.daemons import units
+from fogorch.core.daemons.manager import Manager, start_logging
+from fogorch.core.daemons.settings import Action, ActionArgument, DaemonCommand, SettingsFile
 from fogorch.core.errors import InputError
 from fogorch.core.identity import Role
 from fogorch.core.joining import Wishes, locked
@@ -29,9 +30,15 @@ _LOOK_EVERY_S = 0.25
 app = typer.Typer(add_completion=False)
 
 
-@app.command(epilog="Example: fogorch sdn --data-dir /var/lib/sdn --openflow 10.9.0.1:6653 --join TOKEN")
+@app.command(
+    cls=DaemonCommand,
+    epilog="Example: fogorch sdn --data-dir /var/lib/sdn --openflow 10.9.0.1:6653 --join TOKEN",
+)
 def sdn(
+    ctx: typer.Context,
+    action: ActionArgument = None,
     *,
+    settings: SettingsFile = None,
     data_dir: Annotated[Path, typer.Option(metavar="DIR", help="Where it keeps its identity.")],
     join: Annotated[
         str, typer.Option(metavar="TOKEN", help="Join with a token from `fogorch token --sdn`.")
@@ -56,20 +63,31 @@ def sdn(
     ] = None,
 ) -> None:
     """Tell the cluster what its network looks like. Placement never needs it."""
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    start_logging()
+    if action is Action.UNINSTALL:
+        return units.uninstall("sdn", data_dir)
+    if action is Action.INSTALL:
+        units.check_rights()
     if sum(flag is not None for flag in (openflow, onos, graphml)) > 1:
         raise InputError("give one of --openflow, --onos and --graphml; run it again for a second source")
     if (watch or scan) and (onos is not None or graphml):
         raise InputError("--watch and --scan go with --openflow only")
     wishes, folder = Wishes(check_name("node", name or "sdn"), not name, role=Role.SDN), DataFolder(data_dir)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    address, manager = Address.parse(openflow or DEFAULT_OPENFLOW), Manager()
+    if action is Action.CHECK:
+        return None
+    if not (folder.is_enrolled or join):
+        raise InputError(
+            f"{folder.path} belongs to no cluster yet: give --join with a token from `fogorch token --sdn`"
+        )
+    token = None if folder.is_enrolled else Token.from_text(join)
+    if action:
+        if token:
+            with locked(folder.path, "topology source"):
+                folder.join(wishes, token)
+        return units.install(ctx, data_dir)
+    manager.listen()
     with suppress(KeyboardInterrupt), locked(folder.path, "topology source"):
-        if not (folder.is_enrolled or join):
-            raise InputError(
-                f"{folder.path} belongs to no cluster yet: give --join with a token "
-                "from `fogorch token --sdn`"
-            )
-        token = None if folder.is_enrolled else Token.from_text(join)
         # The source starts first: the way to the signer may lead through the switches.
         source: Source
         if graphml:
@@ -81,13 +99,16 @@ def sdn(
 
             source = Onos(onos)
         else:
-            source = _switches(Address.parse(openflow or DEFAULT_OPENFLOW), scan or [], watch=watch)
+            source = _switches(address, scan or [], watch=watch)
         if token:
             folder.join(wishes, token)
         publisher = Publisher(folder, Sieve(is_measured=not graphml))
+        manager.ready("the topology source is running")
         while True:
+            manager.feed()
             publisher.step(source.look(publisher.wanted, time.monotonic()), time.monotonic())
             time.sleep(_LOOK_EVERY_S)
+    return manager.finish()
 
 
 def _switches(address: Address, scan: list[str], *, watch: bool) -> Source:

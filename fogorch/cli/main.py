@@ -20,7 +20,7 @@ _BUILT_IN = {
     **dict.fromkeys(("ps", "nodes", "why", "history", "events", "top"), "reports"),
     **dict.fromkeys(("logs", "exec"), "containers"),
     **dict.fromkeys(("advise", "models"), "learning"),
-    "taint": "taints",
+    **dict.fromkeys(("taint", "cordon", "drain", "uncordon"), "taints"),
     "token": "tokens",
     "topology": "topology",
 }
@@ -43,7 +43,7 @@ class _LazyGroup(TyperGroup):
         raise InputError(f"there is no command {cmd_name!r}{suggestion(cmd_name, self.list_commands(ctx))}")
 
 
-app = typer.Typer(cls=_LazyGroup, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(cls=_LazyGroup, no_args_is_help=True, pretty_exceptions_enable=False)
 
 
 def _show_version(wanted: bool) -> None:

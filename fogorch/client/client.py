@@ -32,7 +32,7 @@ from fogorch.core.names import check_name
 from fogorch.core.reports import Event, EventReport, NodeInfo, Placement, TaskInfo, UsageReport
 from fogorch.core.sessions import Session
 from fogorch.core.signing import Trust
-from fogorch.core.taints import parse_taint
+from fogorch.core.taints import CORDON, Effect, Taint, parse_taint
 from fogorch.core.tasks import State
 from fogorch.core.tokens import Invitation, Token, invitation_id
 from fogorch.core.topology import TopologyReport
@@ -276,6 +276,21 @@ class Client:
 
     def untaint(self, node: str, taint: str) -> None:
         tainting.order(self._connection, self._author, node, parse_taint(taint), lifted=True)
+
+    def cordon(self, node: str) -> None:
+        """The node takes no new work, whatever that tolerates. What runs there stays."""
+        tainting.order(self._connection, self._author, node, Taint(CORDON, Effect.CLOSED), lifted=False)
+
+    def drain(self, node: str, *, timeout_s: float | None = None) -> tuple[TaskInfo, ...]:
+        """As `cordon`, and its work moves away if it can.
+
+        Given `timeout_s`, it waits, and returns what stays.
+        """
+        tainting.order(self._connection, self._author, node, Taint(CORDON, Effect.DRAIN), lifted=False)
+        return () if timeout_s is None else tainting.await_drained(self._connection, node, timeout_s)
+
+    def uncordon(self, node: str) -> None:
+        tainting.order(self._connection, self._author, node, Taint(CORDON, Effect.CLOSED), lifted=True)
 
     def why(self, stack: str, service: str | None = None) -> tuple[Placement, ...]:
         """The bids that placed each slot or, for one that waits, each node's answer now."""

@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 import grpc
 from cryptography import x509
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
 
 from fogorch.core import channels, wire
 from fogorch.core.addresses import Address
@@ -88,6 +90,8 @@ async def listen(
                 f"{wire.PACKAGE}.{call.service}", {call.name: method}
             )
             server.add_generic_rpc_handlers([handler])
+    if mutual:
+        await _describe(server, sorted({f"{wire.PACKAGE}.{call.service}" for call in methods if call.role}))
     pem = {part: text.encode() for part, text in credentials.to_pem().items()}
     tls = grpc.ssl_server_credentials(
         [(pem["key"], pem["certificate"])],
@@ -103,6 +107,17 @@ async def listen(
         ) from None
     await server.start()
     return server
+
+
+async def _describe(server: grpc.aio.Server, services: list[str]) -> None:
+    """gRPC's health and reflection, for any certificate of the cluster."""
+    servicer = health.aio.HealthServicer()
+    for service in services:
+        await servicer.set(service, health_pb2.HealthCheckResponse.SERVING)
+    health_pb2_grpc.add_HealthServicer_to_server(servicer, server)
+    contract = wire.pool()
+    contract.AddSerializedFile(health_pb2.DESCRIPTOR.serialized_pb)
+    reflection.enable_server_reflection([*services, health.SERVICE_NAME], server, contract)
 
 
 async def _answer(

@@ -12,6 +12,7 @@ from fogorch.core.signing import Trust, require_author
 LOAD_TAINTS = ("cpu", "memory", "disk")
 AUTOMATIC = (*LOAD_TAINTS, "anomaly")
 """The taints that a node gives itself."""
+CORDON = "cordon"
 
 
 class Effect(StrEnum):
@@ -20,6 +21,10 @@ class Effect(StrEnum):
     REFUSE = auto()
     FULL = auto()
     """It refuses even work that tolerates the taint."""
+    CLOSED = auto()
+    """The same, by an operator's wish."""
+    DRAIN = auto()
+    """As `CLOSED`, and its work moves away if it can."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,10 +67,18 @@ def parse_taint(text: str) -> Taint:
     name, _, effect = text.partition(":")
     if check_name("taint", name) in AUTOMATIC:
         raise InputError(f"nodes set and clear the taint {name!r} themselves; choose another name")
+    if name == CORDON:
+        raise InputError(
+            "the taint 'cordon' is set with `fogorch cordon` or `drain`, and lifted with `uncordon`"
+        )
     if effect not in ("", Effect.AVOID, Effect.REFUSE):
         raise InputError(f"a taint's effect is 'refuse' or 'avoid', not {effect[:40]!r}")
     return Taint(name, Effect(effect or Effect.REFUSE))
 
 
 def untolerated(taints: Iterable[Taint], tolerated: Collection[str]) -> list[Taint]:
-    return [taint for taint in taints if taint.effect is Effect.FULL or taint.name not in tolerated]
+    return [
+        taint
+        for taint in taints
+        if taint.effect not in (Effect.AVOID, Effect.REFUSE) or taint.name not in tolerated
+    ]

@@ -11,7 +11,7 @@ from fogorch.core.messages import Answer, Tender
 from fogorch.core.resources import Resources
 from fogorch.core.sites import Site, facts_of
 from fogorch.core.stack import Group
-from fogorch.core.taints import AUTOMATIC, untolerated
+from fogorch.core.taints import AUTOMATIC, Effect, untolerated
 from fogorch.core.tasks import Slot
 from fogorch.core.usage import to_usage
 from node_agent.analyze.taints import Taints
@@ -62,6 +62,10 @@ class Admission:
     @property
     def _card(self) -> Card:
         return self._k.membership.members[self._k.me].card
+
+    @property
+    def is_draining(self) -> bool:
+        return any(taint.effect is Effect.DRAIN for taint in self._taints.current)
 
     def check_global(self, stack: str, group: Group) -> Refusal | None:
         site = Site(

@@ -90,7 +90,7 @@ class Host:
     def _on_tasks(self, old: Verified[TaskList] | None, new: Verified[TaskList]) -> None:
         if old and new.record.node == self._k.me and old.record.taints != new.record.taints:
             for stack, request in self._k.ledger.requests.items():
-                if any(group.everywhere for group in request.record.stack.groups):
+                if self._holdings.of(stack) or any(group.everywhere for group in request.record.stack.groups):
                     self._mark(stack)
         for stack in stacks_changed(old, new):
             if new.record.node == self._k.me or self._k.me in self._k.ledger.tasks_of(stack):
@@ -173,8 +173,15 @@ class Host:
             trouble = f"the update cannot run on a node {refusal.reason}" if refusal else ""
         elif refusal := check_company(self._holdings.groups(slot.stack), holding.group):
             trouble = f"this is a node {refusal.reason}"
+        if self._admission.is_draining and not self._is_job(slot):
+            trouble = trouble or "its node is being drained"
         self._holdings.complain(slot, "fit", trouble)
         return not trouble and not yields
+
+    def _is_job(self, slot: Slot) -> bool:
+        """A job is left to finish, or it would run twice."""
+        holding = self._holdings.get(slot)
+        return not holding or holding.task.is_finished or all(s.is_job for s in holding.group.services)
 
     def _starts_elsewhere(self, holding: Holding, group: Group) -> bool:
         """A node has one container for each replica, so `start-first` needs another that will take it."""

@@ -75,6 +75,8 @@ def _check_taints(taints: Iterable[Taint]) -> Refusal | None:
     for taint in taints:
         if taint.effect is Effect.FULL:
             return Refusal(f"with nearly full {taint.name}")
+        if taint.effect in (Effect.CLOSED, Effect.DRAIN):
+            return Refusal("closed to new work")
         if taint.effect is Effect.REFUSE:
             return Refusal(f"with the taint {taint.name}")
     return None

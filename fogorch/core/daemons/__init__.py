@@ -1,0 +1,1 @@
+"""What the agent, the controller and the topology source share as system services."""

@@ -1,0 +1,53 @@
+"""The command, which finds the agent's folder as the agent does."""
+
+import json
+import os
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fogorch.core.daemons.settings import USUAL_FILE, read_table, usual_folder
+from node_agent.doctor import machine
+from node_agent.doctor.findings import Level
+from node_agent.doctor.membership import check_membership
+from node_agent.folder import DataFolder
+
+app = typer.Typer(add_completion=False)
+
+
+@app.command(epilog="Example: sudo fogorch doctor")
+def doctor(
+    *,
+    data_dir: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", envvar="FOGORCH_AGENT_DATA_DIR", help="By default, the settings'."),
+    ] = None,
+    settings: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", envvar="FOGORCH_SETTINGS", help=f"By default, {USUAL_FILE}."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Check this machine as a node: Docker, cgroups, clock, disk, certificates and reachability."""
+    file = settings or USUAL_FILE
+    table = read_table(file, "agent") if settings or os.path.exists(file) else {}  # noqa: PTH110
+    folder = DataFolder(data_dir or file.parent / str(table.get("data_dir", usual_folder("agent"))))
+    findings = [
+        *(() if table.get("runtime") == "process" else (*machine.check_docker(), *machine.check_cgroups())),
+        *machine.check_clock(time.time()),
+        *machine.check_disk(folder.path),
+        *check_membership(folder),
+    ]
+    if as_json:
+        print(json.dumps(list(map(asdict, findings)), indent=2))
+    for finding in () if as_json else findings:
+        # What a peer says is in the text.
+        text = finding.text if finding.text.isprintable() else ascii(finding.text)
+        print(
+            f"{finding.level:8} {finding.subject:13} {text}"
+            + f"\n{'':23}-> {finding.remedy}" * bool(finding.remedy)
+        )
+    raise typer.Exit(any(finding.level is Level.FAULT for finding in findings))

@@ -1,0 +1,90 @@
+"""Checks of the machine itself."""
+
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+
+import docker
+import requests
+
+from fogorch.core.resources import format_size
+from node_agent.doctor.findings import Finding, Level
+
+_OLDEST_DOCKER = (20, 10)
+_LEAST_FREE_BYTES = 256 * 2**20
+_FULL = 0.9
+_WRITTEN_AT = 1_790_000_000
+"""Before this release was made, so a clock that says less is wrong."""
+
+
+def check_docker() -> Iterator[Finding]:
+    where = os.environ.get("DOCKER_HOST", "its usual socket")
+    try:
+        with closing(docker.from_env(timeout=10)) as engine:
+            info = engine.info()
+    except (docker.errors.DockerException, requests.RequestException) as error:
+        remedy = "start it with `systemctl enable --now docker`, set DOCKER_HOST, or use --runtime process"
+        if "Permission denied" in str(error):
+            remedy = "run the agent as root, or add its user to the group docker"
+        yield Finding("docker", Level.FAULT, f"Docker does not answer at {where}", remedy)
+        return
+    version = info["ServerVersion"]
+    numbers = tuple(int(part) for part in version.split(".")[:2] if part.isdecimal())
+    if numbers < _OLDEST_DOCKER:
+        yield Finding(
+            "docker", Level.WARNING, f"Docker {version} is older than any tested", "upgrade to 20.10 or later"
+        )
+    else:
+        yield Finding("docker", Level.OK, f"Docker {version} answers at {where}")
+    if absent := [program for program in ("ip", "iptables") if not shutil.which(program)]:
+        text = f"without {' and '.join(absent)}, containers cannot call other nodes by name"
+        yield Finding(
+            "names", Level.WARNING, text, "install iproute2 and iptables, and run the agent as root"
+        )
+
+
+def check_cgroups(root: Path = Path("/")) -> Iterator[Finding]:
+    unified, enabled = root / "sys/fs/cgroup/cgroup.controllers", set()
+    with suppress(OSError):
+        if unified.exists():
+            enabled = set(unified.read_text().split())
+        else:
+            rows = map(str.split, (root / "proc/cgroups").read_text().splitlines()[1:])
+            enabled = {name for name, hierarchy, _, is_on in rows if is_on == "1" and hierarchy != "0"}
+    if absent := [name for name in ("cpu", "memory") if name not in enabled]:
+        yield Finding(
+            "cgroups",
+            Level.WARNING,
+            f"the {' and '.join(absent)} controller is off, so that is neither measured nor limited",
+            "boot with `cgroup_enable=memory`, which goes in cmdline.txt on a Raspberry Pi",
+        )
+    else:
+        yield Finding("cgroups", Level.OK, f"v{1 + unified.exists()}, with cpu and memory")
+
+
+def check_clock(now: float) -> Iterator[Finding]:
+    reading = f"it reads {time.strftime('%Y-%m-%d %H:%M UTC', time.gmtime(now))}"
+    if now < _WRITTEN_AT:
+        text = f"{reading}; registries' certificates will be refused, and expired tokens taken"
+        yield Finding("clock", Level.WARNING, text, "run `timedatectl set-ntp true`, or install fake-hwclock")
+    else:
+        yield Finding("clock", Level.OK, reading)
+
+
+def check_disk(folder: Path) -> Iterator[Finding]:
+    place = next(path for path in (folder, *folder.parents) if os.path.exists(path))  # noqa: PTH110
+    total, _, free = shutil.disk_usage(place)
+    text = f"{format_size(free)} of {format_size(total)} is free at {place}"
+    if not os.access(place, os.W_OK):
+        remedy = "run this as the agent's user; if the disk has turned read-only, replace it"
+        yield Finding("disk", Level.FAULT, f"{place} cannot be written to", remedy)
+    elif free < _LEAST_FREE_BYTES or free < (1 - _FULL) * total:
+        level = Level.FAULT if free < _LEAST_FREE_BYTES else Level.WARNING
+        yield Finding(
+            "disk", level, f"only {text}, so it takes no new work", "make room, as with `docker image prune`"
+        )
+    else:
+        yield Finding("disk", Level.OK, text)

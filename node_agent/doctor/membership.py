@@ -1,0 +1,100 @@
+"""Checks of the node's identity, and of its way to the other nodes."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import closing
+
+from fogorch.core import calls
+from fogorch.core.addresses import Address
+from fogorch.core.errors import FogorchError
+from fogorch.core.identity import Credentials
+from fogorch.core.members import Card
+from fogorch.core.messages import Nothing, Wanted
+from fogorch.core.signing import Signed, Trust
+from node_agent.clock import Clock
+from node_agent.cluster.grpc_transport import GrpcTransport
+from node_agent.cluster.ledger import RECORDS
+from node_agent.cluster.store import SqliteStore
+from node_agent.cluster.transport import Peer
+from node_agent.doctor.findings import Finding, Level
+from node_agent.folder import DataFolder
+
+_PATIENCE_S = 5.0
+_NAMED = 5
+_REJOIN = "restore the folder from a copy, or empty it and join again under another --name"
+
+
+def check_membership(folder: DataFolder) -> Iterator[Finding]:
+    try:
+        if not folder.is_enrolled:
+            text = f"{folder.path} belongs to no cluster"
+            yield Finding(
+                "certificates", Level.WARNING, text, "run `fogorch agent install` with --init or --join"
+            )
+            return
+        admittance = folder.read()
+        credentials, trust = admittance.credentials, Trust(admittance.credentials.authority)
+        identity = trust.verify(Nothing, trust.sign(Nothing(), credentials)).author
+    except PermissionError:
+        yield Finding(
+            "certificates", Level.FAULT, f"{folder.path} cannot be read", "run this as the agent's user"
+        )
+        return
+    except FogorchError as error:
+        yield Finding("certificates", Level.FAULT, str(error), _REJOIN)
+        return
+    yield Finding(
+        "certificates", Level.OK, f"{identity.name} of zone {identity.zone}, in cluster {trust.cluster}"
+    )
+    if folder.admin_config.exists():
+        text = f"{folder.admin_config} gives whoever steals this box every node"
+        yield Finding("certificates", Level.WARNING, text, "move it to your own machine")
+    records = list(admittance.first_contacts)
+    try:
+        records += _stored(folder)
+    except FogorchError as error:
+        yield Finding("state", Level.FAULT, str(error), _REJOIN)
+    cards = (trust.verify(Card, signed) for signed in records if signed.kind == Card.__name__)
+    addresses = {card.record.node: card.record.address for card in cards if card.author.zone == identity.zone}
+    yield from _reach(credentials, addresses)
+
+
+def _stored(folder: DataFolder) -> list[Signed]:
+    if not folder.state.exists():
+        return []
+    with closing(SqliteStore(folder.state)) as store:
+        return list(store.load(RECORDS).values())
+
+
+def _reach(credentials: Credentials, addresses: dict[str, str]) -> Iterator[Finding]:
+    failures, me = asyncio.run(_call_all(credentials, addresses)), credentials.identity.name
+    if me not in addresses or me in failures:
+        text = failures.pop(me, "it has never run")
+        remedy = "see `journalctl -u fogorch-agent`; if the address has changed, set `listen` anew"
+        yield Finding("agent", Level.FAULT, text, remedy)
+    else:
+        yield Finding("agent", Level.OK, f"it answers at {addresses[me]}")
+    others = len(addresses.keys() - {me})
+    text = f"{others - len(failures)} of the zone's {others} other nodes answer"
+    if failures:
+        causes = "; ".join(f"{node}: {failure}" for node, failure in sorted(failures.items())[:_NAMED])
+        remedy = "if those are on, open their ports in the firewalls between, in both directions"
+        yield Finding(
+            "peers", Level.FAULT if len(failures) == others else Level.WARNING, f"{text} ({causes})", remedy
+        )
+    else:
+        yield Finding("peers", Level.OK, text if others else "it is alone in its zone")
+
+
+async def _call_all(credentials: Credentials, addresses: dict[str, str]) -> dict[str, str]:
+    transport, failures = GrpcTransport(credentials, Address("127.0.0.1", 0), Clock(), _PATIENCE_S), {}
+
+    async def call(peer: Peer) -> None:
+        try:
+            await transport.call(peer, calls.FETCH, Wanted(()), _PATIENCE_S)
+        except FogorchError as error:
+            failures[peer.name] = str(error)
+
+    await asyncio.gather(*(call(Peer(*pair)) for pair in addresses.items()))
+    await transport.close()
+    return failures
