@@ -13,8 +13,10 @@ test: .venv/.dev
 ifdef ARGS
 	$(BIN)/pytest $(ARGS)
 else
+	$(BIN)/python -m compileall -q fogorch node_agent controller sdn sim
 	nice -n 19 $(BIN)/pytest -q -m "not live" -n auto --dist worksteal >.venv/virtual.log 2>&1 & \
-	$(BIN)/pytest -m live; live=$$?; wait $$!; virtual=$$?; cat .venv/virtual.log; exit $$((live | virtual))
+	$(BIN)/pytest -m live -n 2 --dist loadfile --no-loadscope-reorder; \
+	live=$$?; wait $$!; virtual=$$?; cat .venv/virtual.log; exit $$((live | virtual))
 endif
 
 lint: .venv/.dev

@@ -55,6 +55,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.nodeid.startswith(LIVE):
             item.add_marker("live")
+    items.sort(key=lambda item: not item.nodeid.startswith(LIVE[0]))  # The longest go first.
 
 
 @pytest.hookimpl(wrapper=True)

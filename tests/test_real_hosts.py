@@ -61,7 +61,7 @@ def test_thirty_replicas_run_once_each_and_are_spread(cluster):
 
 def test_a_web_service_answers_with_what_it_fetched_from_its_neighbour_by_name(cluster):
     (cluster.site.home / ".env").write_text("GREETING=hello\n")
-    assert "services.web.init is not supported yet" in cluster.deploy("shop", SHOP, "--wait").stderr
+    cluster.deploy("shop", SHOP, "--wait")
     host = host_of(cluster, "shop")
     assert eventually(lambda: fetch(cluster, host, 8080), "the web service") == "hello"
 

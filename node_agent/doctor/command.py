@@ -18,7 +18,7 @@ from node_agent.folder import DataFolder
 app = typer.Typer(add_completion=False)
 
 
-@app.command(epilog="Example: sudo fogorch doctor")
+@app.command(epilog="Example: fogorch doctor --data-dir /var/lib/fogorch")
 def doctor(
     *,
     data_dir: Annotated[

@@ -5,8 +5,10 @@ import signal
 import subprocess
 
 import pytest
+from typer.testing import CliRunner
 
 from fogorch.cli.demo.cluster import free_port
+from fogorch.cli.main import app
 from fogorch.client import Client, State
 from fogorch.core.config import Config
 from tests.support.fleet import FOGORCH, eventually
@@ -195,7 +197,7 @@ def test_each_commands_help_has_an_example(stranger):
     assert {"agent", "deploy", "why", "sim"} <= set(listed)
     for command in listed:
         words = {"sim": ["sim", "faults"], "replay": ["replay", "anomalies"]}.get(command, [command])
-        assert f"Example: fogorch {command}" in stranger.run(*words, "--help").stdout
+        assert f"Example: fogorch {command}" in CliRunner().invoke(app, [*words, "--help"]).output
 
 
 def test_taints_top_and_following_events(user):
