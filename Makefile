@@ -3,7 +3,7 @@ BIN := .venv/bin
 WHEELS ?= $(HOME)/.cache/fogorch/wheels
 TRACES ?= ../shared/data/traces
 
-.PHONY: demo test lint bench protos isotree compose model
+.PHONY: demo test test-live test-virtual lint bench protos isotree compose model
 
 demo: .venv/.run
 	$(BIN)/fogorch demo
@@ -14,10 +14,14 @@ ifdef ARGS
 	$(BIN)/pytest $(ARGS)
 else
 	$(BIN)/python -m compileall -q fogorch node_agent controller sdn sim
-	nice -n 19 $(BIN)/pytest -q -m "not live" -n auto --dist worksteal >.venv/virtual.log 2>&1 & \
-	$(BIN)/pytest -m live -n 2 --dist loadfile --no-loadscope-reorder; \
-	live=$$?; wait $$!; virtual=$$?; cat .venv/virtual.log; exit $$((live | virtual))
+	@$(MAKE) --no-print-directory --keep-going -j2 test-live test-virtual; status=$$?; cat .venv/virtual.log; exit $$status
 endif
+
+test-live: .venv/.dev
+	$(BIN)/pytest -m live -n 2 --dist loadfile --no-loadscope-reorder
+
+test-virtual: .venv/.dev
+	nice -n 19 $(BIN)/pytest -q -m "not live" -n auto --dist worksteal >.venv/virtual.log 2>&1
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

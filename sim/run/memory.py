@@ -9,10 +9,10 @@ from sim.scenario.layout import LARGEST_SITE_ZONE
 from sim.scenario.model import Scenario
 
 # Fitted to runs of 100 to 100,000 nodes. `make bench NAME=scale` prints the estimate beside what was taken.
-_BASE = 150e6
-_NODE = 70e3
+_BASE = 120e6
+_NODE = 104e3
 _MEMBER = 900
-_ZONE_CARD = 100
+_ZONE_CARD = 88
 _DEPLOYMENT = 30e3
 _REQUEST_COPY = 1500
 _SAMPLE = 40
