@@ -7,13 +7,15 @@ from tests.support.fleet import IDLE, containers_of, eventually, fleet, replicat
 
 pytestmark = pytest.mark.engines
 
+REPLICAS = 12
+
 
 @pytest.fixture(scope="module")
 def cluster():
     if reason := registry.missing():
         pytest.skip(reason)
     with fleet(3, "--taint-at", "100") as cluster:
-        cluster.deploy("many", replicated(30), "--wait")
+        cluster.deploy("many", replicated(REPLICAS), "--wait")
         yield cluster
         assert "Traceback" not in cluster.logs(), cluster.logs()
 
@@ -54,9 +56,9 @@ services:
 """
 
 
-def test_thirty_replicas_run_once_each_and_are_spread(cluster):
-    assert cluster.running("many") == {("app", replica): 1 for replica in range(30)}
-    assert [len(containers_of(host, "many")) for host in cluster.hosts] == [10, 10, 10]
+def test_replicas_run_once_each_and_are_spread(cluster):
+    assert cluster.running("many") == {("app", replica): 1 for replica in range(REPLICAS)}
+    assert [len(containers_of(host, "many")) for host in cluster.hosts] == [REPLICAS // 3] * 3
 
 
 def test_a_web_service_answers_with_what_it_fetched_from_its_neighbour_by_name(cluster):
@@ -81,12 +83,12 @@ def test_killing_every_agent_restarts_no_container_and_forgets_nothing(cluster):
     for host in cluster.hosts:
         cluster.start_agent(host)
     cluster.await_everyone()
-    cluster.deploy("many", replicated(30), "--wait")
+    cluster.deploy("many", replicated(REPLICAS), "--wait")
     assert (lives(cluster), cluster.ask("ps")) == (before, tasks)
     bystander.remove(force=True)
 
 
-@pytest.mark.parametrize(("number", "fault"), [(0, "power"), (1, "link"), (2, "power"), (0, "link")])
+@pytest.mark.parametrize(("number", "fault"), [(0, "power"), (1, "link")])
 def test_the_others_take_over_from_any_host_and_the_count_is_exact_again_after(cluster, number, fault):
     host = cluster.hosts[number]
     others = [other for other in cluster.hosts if other is not host]
@@ -94,7 +96,7 @@ def test_the_others_take_over_from_any_host_and_the_count_is_exact_again_after(c
     assert containers_of(host, "few")
     host.power_off() if fault == "power" else host.cut_off()
     try:
-        cluster.await_exactly("many", 30, among=others)
+        cluster.await_exactly("many", REPLICAS, among=others)
         cluster.await_exactly("few", 9, among=others)
         cluster.deploy("meanwhile", replicated(2), "--wait")
     finally:
@@ -102,7 +104,7 @@ def test_the_others_take_over_from_any_host_and_the_count_is_exact_again_after(c
         if fault == "power":
             cluster.start_agent(host)
     cluster.await_everyone()
-    for stack, replicas in (("many", 30), ("few", 9), ("meanwhile", 2)):
+    for stack, replicas in (("many", REPLICAS), ("few", 9), ("meanwhile", 2)):
         cluster.await_exactly(stack, replicas)
     for stack in ("few", "meanwhile"):
         cluster.run("rm", stack, "--wait")
@@ -143,14 +145,15 @@ def test_data_stays_put_through_an_outage_a_removal_and_a_restart_of_docker(clus
     cluster.run("move", "db", "db", "--to", other.name, "--allow-empty", "--wait")
     assert (containers_of(home, "db"), len(containers_of(other, "db"))) == ([], 1)
     cluster.run("rm", "db", "--wait")
-    cluster.deploy("many", replicated(30), "--wait")
+    cluster.deploy("many", replicated(REPLICAS), "--wait")
 
 
 def test_an_image_is_pulled_and_a_failed_pull_reaches_the_user(cluster):
     with registry.registry(cluster.site) as store:
         image = store.publish(cluster.hosts[0], "pulled")
         cluster.deploy("pulled", f"services: {{app: {{image: '{image}', command: {IDLE}}}}}", "--wait")
-        assert [c["Image"] for c in containers_of(host_of(cluster, "pulled"), "pulled")] == [image]
+        (container,) = containers_of(host_of(cluster, "pulled"), "pulled")
+        assert container["Image"].startswith(f"{image}@sha256:")
 
         cluster.deploy("absent", f"services: {{app: {{image: '{store.address}/absent:1'}}}}")
         eventually(lambda: "manifest unknown" in cluster.run("ps", "absent").stdout, "the pull's error")

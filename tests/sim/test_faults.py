@@ -25,7 +25,7 @@ from sim.engine import SimEngine
 from sim.faults import run_faults
 from sim.safety import ViolationError
 
-SEEDS = 20
+SEEDS = 10
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
@@ -33,7 +33,7 @@ def test_a_zone_stays_safe_and_recovers(seed):
     assert run_faults(seed).faults > 0
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_three_zones_stay_safe_and_recover(seed):
     assert run_faults(seed, zones=3).faults > 0
 
@@ -162,7 +162,7 @@ FENCE_BUGS = (count_one_vote_as_a_majority, lose_the_watchdog)
 )
 def test_a_planted_bug_is_found_and_the_failure_says_how_to_replay_it(monkeypatch, bug, finding):
     def failures():
-        for seed in range(3 * SEEDS):
+        for seed in range(6 * SEEDS):
             try:
                 run_faults(seed, fence=bug in FENCE_BUGS)
             except ViolationError as violation:

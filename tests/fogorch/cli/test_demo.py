@@ -13,19 +13,7 @@ def leftovers(home):
     return processes + list(home.glob("fogorch-demo*"))
 
 
-def test_the_demo_shows_bids_healing_and_learning_and_leaves_nothing_behind(stranger):
-    output = stranger.run("demo").stdout
-    before, after = output.split("Killing gateway")
-    assert re.search(r"NODE +SCORE", before)
-    assert (before.count("running  gateway") > 0, after.count("running  gateway")) == (True, 0)
-    assert after.count(" running  ") == 7
-    assert re.search(r"version 1: .* better", after)
-    asked, *_, reserved = map(float, re.findall(r"(?:asked for|set aside after .* min) +([\d.]+)", after))
-    assert reserved < asked / 2
-    assert (leftovers(stranger.home), list(stranger.home.iterdir())) == ([], [])
-
-
-def test_a_kept_demo_can_be_used_and_stopped_as_it_says(stranger):
+def test_the_demo_shows_bids_healing_and_learning_and_can_be_kept_used_and_stopped(stranger):
     output = stranger.run("demo", "--keep").stdout
     try:
         stranger.env["FOGORCH_CONFIG"] = re.search(r"export FOGORCH_CONFIG=(\S+)", output)[1]
@@ -34,6 +22,13 @@ def test_a_kept_demo_can_be_used_and_stopped_as_it_says(stranger):
         for command in re.findall(r"^  fogorch (.*)", output, flags=re.MULTILINE):
             stranger.run(*command.split())
     assert leftovers(stranger.home) == []
+    before, after = output.split("Killing gateway")
+    assert re.search(r"NODE +SCORE", before)
+    assert (before.count("running  gateway") > 0, after.count("running  gateway")) == (True, 0)
+    assert after.count(" running  ") == 7
+    assert re.search(r"version 1: .* better", after)
+    asked, *_, reserved = map(float, re.findall(r"(?:asked for|set aside after .* min) +([\d.]+)", after))
+    assert reserved < asked / 2
 
 
 def test_a_demo_that_is_disturbed_fails_and_cleans_up(stranger):

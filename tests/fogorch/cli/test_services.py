@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import select
 import shutil
 import signal
 import socket
@@ -87,6 +88,12 @@ class Service:
             while (heard := self.socket.recv(4096).decode().split("\n")[0]) != message:
                 assert heard == "WATCHDOG=1", self.log.read_text()
 
+    def signal(self, number):
+        """A queue that is full of the watchdog's messages would have no room for the answer."""
+        while select.select([self.socket], [], [], 0)[0]:
+            self.socket.recv(4096)
+        self.process.send_signal(number)
+
     def close(self):
         self.process.kill()
         self.process.wait()
@@ -100,9 +107,9 @@ def test_a_daemon_tells_its_manager_how_it_stands(user, tmp_path, daemon):
     token = user.run("token", f"--{daemon}").stdout.strip()
     with contextlib.closing(Service(tmp_path, daemon, f"{own}\njoin = '{token}'")) as service:
         service.hear("READY=1", "WATCHDOG=1", "WATCHDOG=1")
-        service.process.send_signal(signal.SIGHUP)
+        service.signal(signal.SIGHUP)
         service.hear("RELOADING=1", "READY=1")
-        service.process.terminate()
+        service.signal(signal.SIGTERM)
         service.hear("STOPPING=1")
         assert service.process.wait(PATIENCE_S) == 0
 
@@ -122,13 +129,13 @@ def test_an_agent_reloads_in_place_with_its_work_running_and_the_doctor_sees_it(
             "deploy", user.write("a.yaml", "services: {a: {command: sleep 300}}"), "--name", "a", "--wait"
         )
         service.settings.write_text(service.settings.read_text() + "taint = 'lab'\n")
-        service.process.send_signal(signal.SIGHUP)
+        service.signal(signal.SIGHUP)
         service.hear("RELOADING=1", "READY=1")
         assert {"name": "lab", "effect": "refuse"} in user.ask("nodes")[0]["taints"]
         assert [event["kind"] for event in user.ask("events", "a")].count("started") == 1
         user.run("rm", "a", "--wait")
         assert doctor(0) == {"clock": "ok", "certificates": "warning", "agent": "ok", "peers": "ok"}
-        service.process.terminate()
+        service.signal(signal.SIGTERM)
         service.hear("STOPPING=1")
         assert service.process.wait(PATIENCE_S) == 0
     assert doctor(1)["agent"] == "fault"

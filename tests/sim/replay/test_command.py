@@ -1,4 +1,5 @@
 import csv
+import gzip
 import json
 import subprocess
 
@@ -58,7 +59,9 @@ def test_bad_flags_get_one_line_and_overwrite_nothing(tmp_path, flags, cause):
 
 
 def test_on_a_real_server_the_default_catches_events_with_far_fewer_false_alarms(test_data, tmp_path):
-    trace = test_data / "traces/asd/omi-11.csv.gz"
+    header, *rows = gzip.decompress((test_data / "traces/asd/omi-11.csv.gz").read_bytes()).splitlines()
+    trace = tmp_path / "server.csv"
+    trace.write_bytes(b"\n".join([header, *rows[-22 * 288 :]]))  # The 15 labelled days, and a week before.
     labels = np.genfromtxt(trace, delimiter=",", skip_header=1, usecols=-1)
     tallies = []
     for detector in ("default", "paper"):

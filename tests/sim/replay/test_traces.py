@@ -148,7 +148,7 @@ def test_a_reservation_is_made_from_earlier_samples_alone(tmp_path):
 def test_packing_by_estimates_beats_packing_by_requests_on_real_machines(test_data, tmp_path):
     for path in sorted((test_data / "traces/bitbrains/rnd-2013-8-14d").iterdir())[::4]:
         shutil.copy(path, tmp_path)
-    report = json.loads(replay("packing", tmp_path, "--hosts", 2, "--cpus", 16, "--memory", "64G", "--json"))
+    report = json.loads(replay("packing", tmp_path, "--hosts", 2, "--orders", 8, "--json"))
     assert report["by_request"]["placed"] < report["radar_only"]["placed"] < report["learned"]["placed"]
     assert report["overcommit"]["overloaded_share"] <= 0.01
 
