@@ -64,9 +64,9 @@ class Fence:
         token = self._last_token(key) + 1
         while True:
             if token != self._last_token(key):
-                k.journal.put(TOKENS, _name(key), Mark(token))
+                k.journal.put(TOKENS, str(key), Mark(token))
                 await k.journal.flush()
-                self._tokens[_name(key)] = Mark(token)
+                self._tokens[str(key)] = Mark(token)
             until, votes = await self._plead(key, Wish.ACQUIRE, token)
             if until:
                 self._leases[key] = Lease(token, until)
@@ -154,8 +154,4 @@ class Fence:
         return self._k.ledger.requests[key.stack].record.voters
 
     def _last_token(self, key: ContainerKey) -> int:
-        return self._tokens.get(_name(key), Mark(0)).number
-
-
-def _name(key: ContainerKey) -> str:
-    return "/".join(map(str, key))
+        return self._tokens.get(str(key), Mark(0)).number

@@ -101,7 +101,7 @@ class Supervisor:
             await self._starter.stop(key)
             wanted.run.interrupted(why, self._k.clock.now())
 
-        self._k.events.record("restarting", f"{_label(key)}: {why}", key.stack)
+        self._k.events.record("restarting", f"{key}: {why}", key.stack)
         self._act(key, None, stop)
         return ""
 
@@ -188,10 +188,10 @@ class Supervisor:
             run.started(now, None)  # It ran and ended while no agent was looking.
         if run.up_since is not None and wanted.holding.group.is_fenced and self._fence.has_lapsed(key):
             run.interrupted("its lease ended", now)
-            self._k.events.record("fenced", f"{_label(key)} was stopped, because its lease ended", key.stack)
+            self._k.events.record("fenced", f"{key} was stopped, because its lease ended", key.stack)
         elif run.up_since is not None:
             run.ended(wanted.launch.service, container, now)
-            self._k.events.record("exited", f"{_label(key)}: {run.detail}", key.stack)
+            self._k.events.record("exited", f"{key}: {run.detail}", key.stack)
             for listener in self.on_out_of_memory if container and container.oom_killed else ():
                 listener(Subject(*key, run.revision))
 
@@ -277,7 +277,7 @@ class Supervisor:
                 if run:
                     self._failed(key, run, str(error), is_trial)
                 else:
-                    self._k.events.record("stop-failed", f"{_label(key)}: {error}", key.stack)
+                    self._k.events.record("stop-failed", f"{key}: {error}", key.stack)
                     await self._k.clock.sleep(self._k.timing.engine_grace_s / 10)
 
         def finished(_: object) -> None:
@@ -292,7 +292,7 @@ class Supervisor:
 
     def _failed(self, key: ContainerKey, run: Run, error: str, is_trial: bool) -> None:
         if not run.failed_starts:
-            self._k.events.record("start-failed", f"{_label(key)}: {error}", key.stack)
+            self._k.events.record("start-failed", f"{key}: {error}", key.stack)
         run.could_not_start(error, self._k.clock.now(), is_mishap=is_trial)
         if run.is_hopeless and key in self._wanted and self._wanted[key].run is run:
             for listener in self.on_hopeless:
@@ -322,8 +322,4 @@ class Supervisor:
     async def _start(self, wanted: _Wanted) -> None:
         if container := await self._starter.start(wanted.holding, wanted.launch):
             wanted.run.started(self._k.clock.now(), container.health)
-            self._k.events.record("started", _label(wanted.launch.key), wanted.launch.key.stack)
-
-
-def _label(key: ContainerKey) -> str:
-    return f"{key.stack}/{key.service}/{key.replica}"
+            self._k.events.record("started", str(wanted.launch.key), wanted.launch.key.stack)

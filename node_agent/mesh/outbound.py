@@ -16,6 +16,7 @@ from fogorch.core.signing import Verified
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.execute.engine import Engine
 from node_agent.execute.holdings import Holdings
+from node_agent.execute.launches import keys_of
 from node_agent.execute.runtime import ContainerKey, Launch
 from node_agent.fleet.tunnels import Tunnels
 from node_agent.mesh import names
@@ -93,11 +94,7 @@ class Outbound:
     async def _refresh(self) -> None:
         async with self._turn:
             self._is_stale = False
-            keys = (
-                ContainerKey(h.task.stack, s.name, h.task.replica)
-                for h in self._holdings
-                for s in h.group.services
-            )
+            keys = (key for holding in self._holdings for key in keys_of(holding.task.slot, holding.group))
             wanted = {key: self._hosts(key) for key in keys}
             self._given = {key: hosts for key, hosts in self._given.items() if key in wanted}
             if any(wanted.values()) and not await self._catch():
