@@ -20,7 +20,16 @@ from fogorch.core.errors import (
     UnreachableError,
 )
 from fogorch.core.members import Liveness
-from fogorch.core.reports import Event, EventReport, NodeInfo, Placement, TaskInfo, UsageInfo, UsageReport
+from fogorch.core.reports import (
+    Event,
+    EventReport,
+    NodeInfo,
+    Placement,
+    Point,
+    TaskInfo,
+    UsageInfo,
+    UsageReport,
+)
 from fogorch.core.taints import Effect, Taint
 from fogorch.core.tasks import State
 from fogorch.core.topology import GraphInfo, Link, Topology, TopologyReport, Vertex
@@ -63,6 +72,7 @@ __all__ = [
     "Output",
     "Phase",
     "Placement",
+    "Point",
     "Preview",
     "Process",
     "Receipt",

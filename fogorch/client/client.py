@@ -243,9 +243,14 @@ class Client:
         """Past events, and then each new one, without end. `on_trouble` is told when nodes stop answering."""
         return following.follow(self._connection, _name(stack), on_trouble)
 
-    def usage(self, stack: str | None = None, *, over_s: float = 0) -> UsageReport:
-        """What each host and container uses now or, given `over_s`, its mean and peak over that time."""
-        return self._connection.call(calls.LIST_USAGE, UsageQuery(_name(stack), over_s))
+    def usage(
+        self, stack: str | None = None, *, over_s: float = 0, node: str | None = None, points: int = 0
+    ) -> UsageReport:
+        """What each host and container uses now or, given `over_s`, its mean and peak over that time.
+
+        For one `node`, each row can have a series of up to `points` points over that time: a week at most.
+        """
+        return self._connection.call(calls.LIST_USAGE, UsageQuery(_name(stack), over_s, node or "", points))
 
     def topology(self) -> TopologyReport:
         """The graphs that topology sources have sent, and the round trips that one node measures now."""

@@ -32,6 +32,8 @@ class EventQuery:
 class UsageQuery:
     stack: str = ""
     over_s: float = 0.0
+    node: str = ""
+    points: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -110,6 +110,15 @@ class EventReport:
 
 
 @dataclass(frozen=True, slots=True)
+class Point:
+    """One stretch of a series. It ends at `time`, by the clock that also dates the node's events."""
+
+    time: float
+    mean: Usage
+    peak: Usage
+
+
+@dataclass(frozen=True, slots=True)
 class UsageInfo:
     """One container or, with no `stack`, a host, whose `limits` are its capacity.
 
@@ -126,6 +135,7 @@ class UsageInfo:
     limits: Resources
     detector: str
     score: float
+    series: tuple[Point, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,11 +1,12 @@
 """`top`: what each host and container uses, beside what is set aside for it."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
 from fogorch.core import calls
 from fogorch.core.messages import UsageQuery
-from fogorch.core.reports import UsageInfo, UsageReport
+from fogorch.core.reports import Point, UsageInfo, UsageReport
 from fogorch.learning.estimator.charts import resources_of
 from node_agent.analyze.estimator import Estimator
 from node_agent.analyze.watch import Watch
@@ -13,11 +14,14 @@ from node_agent.cluster.knowledge import Knowledge
 from node_agent.control.status import find_request
 from node_agent.execute.holdings import Holdings
 from node_agent.execute.reservations import Reservations
-from node_agent.monitor.history import History
+from node_agent.monitor.archive import HOUR, roll_up
+from node_agent.monitor.history import History, to_mapping
 from node_agent.monitor.monitor import Monitor
 from node_agent.monitor.samples import HOST, Subject
 
 _SUMMARY_TIMEOUT_S = 15
+_MAX_POINTS = 500
+_MAX_SERIES_ROWS = 7 * 24 * HOUR
 
 
 class UsageReporter:
@@ -62,8 +66,9 @@ class UsageReporter:
         if query.stack:
             find_request(k, query.stack)
         nodes = k.ledger.tasks_of(query.stack) if query.stack else k.membership.members
+        asked = (node for node in nodes if query.node in ("", node))
         reports, silent = await k.ask_each(
-            nodes, calls.READ_USAGE, query, _SUMMARY_TIMEOUT_S if query.over_s else None
+            asked, calls.READ_USAGE, query, _SUMMARY_TIMEOUT_S if query.over_s else None
         )
         return UsageReport(tuple(row for report in reports.values() for row in report.rows), silent)
 
@@ -74,5 +79,18 @@ class UsageReporter:
                 count = max(1, round(min(query.over_s / self._step_s, self._history.tick)))
                 mean, peak = await self._history.summary(subject, count)
                 row = replace(row, used=mean, peak=peak)
+                if query.node and query.points:
+                    row = replace(row, series=await self._series(subject, count, query.points))
             rows.append(row)
         return UsageReport(tuple(rows))
+
+    async def _series(self, subject: Subject, rows: int, points: int) -> tuple[Point, ...]:
+        found = await self._history.rows(subject, min(rows, _MAX_SERIES_ROWS))
+        stride, now = max(1, math.ceil(len(found) / min(points, _MAX_POINTS))), self._k.clock.wall()
+        return tuple(
+            Point(
+                now - (len(found) - end) * self._step_s,
+                *map(to_mapping, roll_up(found[max(0, end - stride) : end])),
+            )
+            for end in range(len(found), 0, -stride)[::-1]
+        )

@@ -278,6 +278,10 @@ def test_top_gives_use_beside_the_reservation_now_and_over_time(learnt):
     now, lately, ever = (zone.client().usage("shop", over_s=over_s).rows[0] for over_s in (0, 600, 1e6))
     assert (now.used["memory"], now.reserved.memory_bytes) == (pytest.approx(40 * MIB, rel=0.1), 100 * MIB)
     assert (lately.peak["cpu"], ever.peak["cpu"]) == pytest.approx((0.1, 2.1), abs=0.02)
+
+    row = zone.client().usage("shop", over_s=2050, node=now.node, points=10).rows[0]
+    assert [round(point.peak["cpu"]) for point in row.series] == [2] + [0] * 9
+    assert row.series[-1].time - row.series[0].time == pytest.approx(9 * 205)
     assert ever.used["cpu"] == pytest.approx(0.11, abs=0.002)
 
 
