@@ -110,8 +110,9 @@ def controller(
                 wall=time.time,
                 run=lambda work: loop.run_in_executor(thread, work),
             )
-            listener = await server.listen(credentials, address, service.router)
+            listener = await server.listen(lambda: folder.credentials, address, service.router)
             try:
+                folder.keep_renewed()
                 await asyncio.to_thread(folder.announce, str(reachable))
                 manager.ready(f"{credentials.identity.name} is listening on {address}")
                 await ended

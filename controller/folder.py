@@ -10,20 +10,21 @@ from fogorch.core.enrolment import EnrolledFolder
 from fogorch.core.joining import knock
 from fogorch.core.members import Card, ControllerCard
 from fogorch.core.signing import Trust
-from fogorch.core.tokens import Token
 
 FORMAT = 1
 
 
 @dataclass(frozen=True, slots=True)
 class _Notes:
-    doors: tuple[str, ...]
     address: str = ""
     number: int = 0
 
 
 class DataFolder(EnrolledFolder[_Notes]):
-    """It calls a signer to join, and when its address has changed. At all other times nodes call it."""
+    """It calls a signer to join, to renew, and when its address has changed.
+
+    At all other times nodes call it.
+    """
 
     def __init__(self, path: Path) -> None:
         super().__init__(path, "controller.toml", FORMAT)
@@ -37,15 +38,15 @@ class DataFolder(EnrolledFolder[_Notes]):
             self.write(known)
             card = ControllerCard(credentials.identity.name, address, known.number)
             knock(
-                known.doors,
+                self.doors,
                 credentials.authority,
                 calls.ANNOUNCE,
                 Trust(credentials.authority).sign(card, credentials),
             )
             self.write(replace(known, address=address))
 
-    def _first_notes(self, token: Token, nodes: list[Card]) -> _Notes:
-        return _Notes(token.doors)
+    def _first_notes(self, nodes: list[Card]) -> _Notes:
+        return _Notes()
 
     def _notes_in(self, content: Mapping[str, Any]) -> _Notes:
-        return _Notes(tuple(content["doors"]), content["address"], int(content["number"]))
+        return _Notes(content["address"], int(content["number"]))

@@ -5,12 +5,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-from controller.database import Database
+from controller.database import Database, Records
 from controller.rounds import Policy, Rounds
 from fogorch.core.calls import Call
+from fogorch.core.errors import RevokedError
 from fogorch.core.identity import Credentials, Identity
-from fogorch.core.messages import Nothing
-from fogorch.core.server import Router
+from fogorch.core.messages import News, Nothing
+from fogorch.core.revocations import Revocation
+from fogorch.core.router import Router
 from fogorch.core.signing import Trust
 from fogorch.learning import calls
 from fogorch.learning.arrays import Arrays
@@ -36,12 +38,17 @@ class Controller:
     ) -> None:
         self.router = Router()
         self._credentials = credentials
+        self._records: Records
+        """Those of the transaction that is under way."""
         self._trust = Trust(credentials.authority)
         database.prepare(self._trust.cluster)
 
         def transact(handler: Callable[[Rounds, Identity, Q], R], caller: Identity, argument: Q) -> R:
             with database.transaction() as records:
+                if records.get(Revocation, caller.key):
+                    raise RevokedError.of(caller.role, caller.name)
                 rounds = Rounds(records, first, policy, wall())
+                self._records = records
                 reply = handler(rounds, caller, argument)
                 rounds.save()
                 return reply
@@ -54,6 +61,7 @@ class Controller:
         add(calls.ATTEND, self._attend)
         add(calls.REPORT, self._report)
         add(calls.VOTE, self._vote)
+        add(calls.WARN, self._warn)
         add(calls.LIST_MODELS, self._list)
         add(calls.CHOOSE, self._choose)
 
@@ -74,7 +82,14 @@ class Controller:
             rounds.attend(caller.zone)
         briefing = _briefing(rounds, caller, with_candidate=check_in.wants_candidate)
         is_news = release.serial > check_in.serial
-        return replace(briefing, release=self._trust.sign(release, self._credentials) if is_news else None)
+        signed = self._trust.sign(release, self._credentials) if is_news else None
+        return replace(briefing, release=signed, revoked=len(self._records.all(Revocation)))
+
+    def _warn(self, rounds: Rounds, caller: Identity, news: News) -> Nothing:
+        for entry in (self._trust.verify(Revocation, signed) for signed in news.records):
+            entry.record.check_author(entry.author, self._trust)
+            self._records.put(replace(entry.record, kept=()), entry.record.holder)
+        return Nothing()
 
     def _report(self, rounds: Rounds, caller: Identity, update: Update) -> Briefing:
         rounds.report(caller, update)

@@ -1,16 +1,18 @@
 """The agent: all parts wired together. The daemon and the simulator differ only in what they hand it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import asyncio
+from collections.abc import Awaitable, Callable
 from random import Random
 
-from fogorch.core.identity import Authority, Credentials
+from fogorch.core import calls
+from fogorch.core.errors import FogorchError, RevokedError
 from fogorch.core.members import Card
-from fogorch.core.signing import Signed, Trust
+from fogorch.core.signing import Trust
 from node_agent.analyze.estimator import Estimator
 from node_agent.analyze.taints import Taints
 from node_agent.analyze.watch import Watch
 from node_agent.clock import Clock
+from node_agent.cluster.admittance import Admittance
 from node_agent.cluster.detector import Detector
 from node_agent.cluster.gossip import Gossip
 from node_agent.cluster.knowledge import Knowledge
@@ -22,6 +24,9 @@ from node_agent.cluster.sync import Sync
 from node_agent.cluster.transport import Transport
 from node_agent.cluster.voter import Voter
 from node_agent.control.advice import Adviser
+from node_agent.control.allowance import Allowance
+from node_agent.control.archives import Archives
+from node_agent.control.audit import Audit
 from node_agent.control.console import Console
 from node_agent.control.door import Door
 from node_agent.control.explain import Explainer
@@ -30,6 +35,9 @@ from node_agent.control.images import ImageResolver
 from node_agent.control.intake import Intake
 from node_agent.control.learners import LearnerReporter
 from node_agent.control.listener import Listener
+from node_agent.control.signer import Signer
+from node_agent.control.signers import Signers
+from node_agent.control.standing import Standing
 from node_agent.control.status import Status
 from node_agent.control.usage import UsageReporter
 from node_agent.execute.admission import Admission
@@ -77,15 +85,6 @@ from node_agent.settings import Settings
 from node_agent.worker import Worker
 
 
-@dataclass(frozen=True, slots=True)
-class Admittance:
-    """What makes a machine a member. Only a signer has the `authority`."""
-
-    credentials: Credentials
-    first_contacts: Sequence[Signed] = ()
-    authority: Authority | None = None
-
-
 class Agent:
     def __init__(
         self,
@@ -102,14 +101,17 @@ class Agent:
         archive: Archive,
         worker: Worker,
         post: Post,
+        keep: Callable[[Admittance], Awaitable[None]],
         sockets: Sockets | None = None,
     ) -> None:
         k = self.knowledge = Knowledge(admittance.credentials, trust, settings, clock, rng, transport, store)
-        self._first_contacts = admittance.first_contacts
+        self._admittance = admittance
+        self._certificate_life_s = settings.certificate_life_s
+        self._failure: asyncio.Future[FogorchError] = asyncio.get_running_loop().create_future()
         self._engine = Engine(k, runtime)
         machine = (meter.capacity, meter.arch, meter.os, runtime.kind)
         self._announcer = Announcer(
-            k, Card(k.me, settings.address, *machine, accelerators=settings.accelerators)
+            k, Card(k.me, settings.address, *machine, accelerators=settings.accelerators), self._fail
         )
 
         watching, responses = settings.monitoring, settings.responses
@@ -126,7 +128,7 @@ class Agent:
         self._sync = Sync(k)
         self._detector = Detector(k, self._sync, loads)
         self._envoy = Envoy(k)
-        border = Border(k, self._envoy)
+        border = self._border = Border(k, self._envoy)
         registry, dossiers = Registry(k, self._envoy, border), Dossiers(k, border)
         brokerage = Brokerage(k, loads, self._envoy, border, distances)
         self._steward = Steward(k, self._sync, self._detector, loads, brokerage)
@@ -136,6 +138,7 @@ class Agent:
         Voter(k)
 
         holdings, data, fence = Holdings(k), Data(k, self._engine), Fence(k, self._engine)
+        self._holdings = holdings
         depot = Depot(k, Locker(k), border)
         Keeping(k, depot, border, holdings.parcels)
         reservations = Reservations(k, holdings, self.estimator)
@@ -148,8 +151,8 @@ class Agent:
         self._supervisor.on_hopeless.append(admission.shun)
         self._supervisor.on_out_of_memory.append(self.estimator.notice_kill)
 
-        tunnels = Tunnels(k, self._envoy)
-        tunnels.on_session = Console(k, self._engine, holdings, starter).attach
+        tunnels, self._audit = Tunnels(k, self._envoy), Audit(k)
+        tunnels.on_session = Console(k, self._engine, holdings, starter, self._audit).attach
         self._outbound = None
         if sockets:
             self._outbound = Outbound(k, self._engine, holdings, sockets, tunnels, Routes(k, distances))
@@ -168,8 +171,10 @@ class Agent:
         leader = Leader(k, learner, trainer, self.shelf, uplink)
         self._gateway = Gateway(k, self._sync, learner, self.shelf, uplink, settings.learning.round_every_s)
 
-        FrontDesk(k, border, registry)
-        Intake(k, registry)
+        signers = Signers(k, border)
+        self._standing = Standing(k, admittance, signers, keep, self._take_up)
+        FrontDesk(k, border, registry, signers)
+        Archives(k, Intake(k, registry, Allowance(k, border), self._audit))
         ImageResolver(k, border, runtime)
         Listener(k, distances)
         LearnerReporter(k, learner, leader, self.shelf)
@@ -185,12 +190,14 @@ class Agent:
             reservations,
             watching.step_s,
         )
-        if admittance.authority:
-            Door(k, admittance.authority)
 
     @property
     def is_settled(self) -> bool:
         return self._sync.settled
+
+    @property
+    def is_removed(self) -> bool:
+        return self.knowledge.identity.key in self.knowledge.ledger.revoked
 
     @property
     def zones_known(self) -> int:
@@ -199,17 +206,19 @@ class Agent:
 
     async def start(self) -> None:
         k = self.knowledge
-        k.ledger.receive(self._first_contacts, source="")
+        k.ledger.receive(self._admittance.first_contacts, source="")
         await self._announcer.announce()
         await self._supervisor.adopt()
         if self._outbound:
             self._outbound.refresh()
         await self._monitor.measure()
         await k.transport.serve(k.router)
+        await self._open_door()
         for loop in (
             k.journal.run,
             k.bulletin.run,
             self._announcer.run,
+            self._last,
             self._gossip.run,
             self._sync.settle,
             self._detector.watch,
@@ -228,7 +237,7 @@ class Agent:
 
     async def failure(self) -> Exception:
         """Returns if the agent finds that it must not go on."""
-        return await self._announcer.clash
+        return await self._failure
 
     async def stop(self, *, farewell: bool = True) -> None:
         """Containers keep running. After a farewell, the others leave this node's work alone for a while."""
@@ -240,3 +249,33 @@ class Agent:
         await k.journal.try_flush()
         await self._history.flush()
         await k.transport.close()
+
+    def _fail(self, error: FogorchError) -> None:
+        if not self._failure.done():
+            self._failure.set_result(error)
+
+    async def _open_door(self) -> None:
+        k, authority = self.knowledge, self._admittance.authority
+        if authority and calls.JOIN not in k.router.handlers:
+            Door(k, Signer(k, authority, self._certificate_life_s, self._sync, self._audit), self._border)
+            await k.transport.open_door(k.router)
+
+    async def _take_up(self, admittance: Admittance) -> None:
+        k, self._admittance = self.knowledge, admittance
+        k.credentials = k.ledger.credentials = admittance.credentials
+        k.identity = admittance.credentials.identity
+        k.transport.renew(admittance.credentials)
+        await self._open_door()
+        await self._announcer.announce()
+
+    async def _last(self) -> None:
+        """Until this node is removed. Its work has been started elsewhere then, so it ends its own."""
+        k = self.knowledge
+        await self._standing.run()
+        while held := list(self._holdings):
+            for holding in held:
+                self._holdings.stop(holding.task.slot, "this node was removed")
+            await k.clock.sleep(k.timing.retry_s)
+        self._fail(
+            RevokedError(f"{k.me} has been removed from the cluster; to join anew, empty its data folder")
+        )

@@ -13,6 +13,7 @@ import typer
 
 from fogorch.core.accelerators import Accelerator
 from fogorch.core.addresses import Address
+from fogorch.core.backups import Backup, ask_passphrase
 from fogorch.core.daemons import units
 from fogorch.core.daemons.manager import Manager, start_logging
 from fogorch.core.daemons.settings import Action, ActionArgument, DaemonCommand, SettingsFile
@@ -69,6 +70,10 @@ def agent(
     join: Annotated[
         str | None, typer.Option(metavar="TOKEN", help="Join with a token from `fogorch token`.")
     ] = None,
+    restore: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Become a signer of the cluster that this is a backup of."),
+    ] = None,
     name: Annotated[str, typer.Option(help="The node's name. By default, the host's.")] = "",
     zone: Annotated[str, typer.Option(help="The node's zone.")] = "",
     label: Annotated[
@@ -90,6 +95,9 @@ def agent(
     timing: Annotated[
         TimingName, typer.Option(help="`wan` is patient and frugal. Use one per zone.")
     ] = TimingName.LAN,
+    certificate_life: Annotated[
+        str, typer.Option(metavar="TIME", help="For a signer: how long the certificates that it issues last.")
+    ] = "365d",
     taint: flags.OwnTaints = None,
     taint_at: flags.TaintAt = "60",
     full_at: flags.FullAt = "",
@@ -131,6 +139,7 @@ def agent(
         flags.learning(risk, train_below, round_every),
         load_plugin(plugin),
         _accelerators(accelerator or []) if runtime is RuntimeKind.DOCKER else (),
+        flags.certificate_life_s(certificate_life),
     )
     wishes = Wishes(
         check_name("node", name or _host_name()),
@@ -143,24 +152,30 @@ def agent(
         return None
     if not (action and folder.is_enrolled):  # Or else its service may be running, and have the lock.
         with locked(folder.path, "agent"):
-            _enrol(folder, wishes, chosen.address, init, join)
+            _enrol(folder, wishes, chosen, init, join, restore)
             if not action:
-                asyncio.run(serve(chosen, machine, folder, folder.read(), manager))
+                asyncio.run(serve(chosen, machine, folder, folder.read(mends=True), manager))
     return units.install(ctx, data_dir) if action else manager.finish()
 
 
-def _enrol(folder: DataFolder, wishes: Wishes, address: str, init: bool, join: str | None) -> None:
+def _enrol(
+    folder: DataFolder, wishes: Wishes, chosen: Settings, init: bool, join: str | None, restore: Path | None
+) -> None:
+    address = chosen.address
     if folder.is_enrolled:
         _warn_of_ignored(wishes, folder.read().credentials.identity)
         folder.point_admin_at(address)
-    elif init == (join is not None):
-        raise InputError(f"{folder.path} belongs to no cluster yet: give either --init or --join TOKEN")
+    elif init + (join is not None) + (restore is not None) != 1:
+        raise InputError(
+            f"{folder.path} belongs to no cluster yet: give one of --init, --join TOKEN and --restore FILE"
+        )
     elif join is not None:
         token = Token.from_text(join)
         _check_reachable(address, token)
         folder.join_cluster(wishes, token)
     else:
-        folder.found_cluster(wishes, address)
+        backup = Backup.read(restore, ask_passphrase()) if restore else None
+        folder.found_cluster(wishes, address, chosen.certificate_life_s, backup)
         log.warning(
             "%s holds the administrator's key: move it off this machine, and name it in FOGORCH_CONFIG",
             folder.admin_config,

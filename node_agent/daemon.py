@@ -8,10 +8,11 @@ from random import Random
 
 from fogorch.core.addresses import Address
 from fogorch.core.daemons.manager import Manager
-from fogorch.core.errors import StoreError
+from fogorch.core.errors import RevokedError, StoreError
 from fogorch.core.signing import Trust
-from node_agent.agent import Admittance, Agent
+from node_agent.agent import Agent
 from node_agent.clock import Clock
+from node_agent.cluster.admittance import Admittance
 from node_agent.cluster.grpc_transport import GrpcTransport
 from node_agent.cluster.store import SqliteStore
 from node_agent.execute.runtime import Runtime
@@ -62,6 +63,7 @@ async def serve(
             archive=cleanup.enter_context(closing(_archive(folder, settings.monitoring.history_bytes))),
             worker=worker,
             post=http_post,
+            keep=lambda renewed: asyncio.to_thread(folder.write, renewed),
             sockets=HostSockets(),
         )
         is_orderly = False
@@ -76,12 +78,15 @@ async def serve(
             failure = asyncio.create_task(agent.failure())
             await asyncio.wait([failure, ended], return_when=asyncio.FIRST_COMPLETED)
             if failure.done():
-                raise failure.result()
-            is_orderly = True
+                if not (isinstance(failure.result(), RevokedError) and manager.is_managed):
+                    raise failure.result()
+                manager.ready(str(failure.result()))
+            is_orderly = not failure.done()
         finally:
             await agent.stop(farewell=is_orderly)
             await runtime.close()
             await worker.close()
+    await ended  # The manager would start a removed node's agent again and again.
 
 
 def _archive(folder: DataFolder, cap_bytes: int) -> Archive:

@@ -10,6 +10,7 @@ import typer
 
 from fogorch.core.durations import parse_duration
 from fogorch.core.errors import InputError
+from fogorch.core.identity import LIFE_S
 from fogorch.core.names import suggestion
 from fogorch.core.resources import parse_size
 from fogorch.core.taints import LOAD_TAINTS, parse_taint
@@ -150,3 +151,10 @@ def _reaction(text: str) -> Reaction:
             hint = suggestion(word, map(str, Handler)) or f"; use {', '.join(Handler)}"
             raise InputError(f"--on-anomaly has no handler {word[:40]!r}{hint}")
     return Reaction(kind or ANY, tuple(map(Handler, dict.fromkeys(words.split(",")))))
+
+
+def certificate_life_s(text: str) -> float:
+    life_s = parse_duration("--certificate-life", text)
+    if not 10 <= life_s <= 100 * LIFE_S:
+        raise InputError("--certificate-life must be between 10 s and 100 years")
+    return life_s

@@ -1,13 +1,18 @@
-"""An agent's data folder, and the two ways in which it comes to belong to a cluster."""
+"""An agent's data folder, and the ways in which it comes to belong to a cluster."""
 
 import base64
+import logging
+import time
 from contextlib import suppress
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 from fogorch.core import files, wire
+from fogorch.core.addresses import Address
+from fogorch.core.backups import Backup
 from fogorch.core.config import Config
-from fogorch.core.errors import FogorchError
+from fogorch.core.errors import FogorchError, InputError
 from fogorch.core.identity import (
     DEFAULT_ZONE,
     Authority,
@@ -17,16 +22,27 @@ from fogorch.core.identity import (
     key_from_pem,
     key_to_pem,
     new_key,
+    to_der,
 )
 from fogorch.core.joining import Wishes, joining
-from fogorch.core.signing import Signed
+from fogorch.core.members import Card
+from fogorch.core.revocations import Revocation
+from fogorch.core.signing import Signed, Trust
 from fogorch.core.tokens import Token
-from node_agent.agent import Admittance
+from fogorch.core.users import Account
+from fogorch.core.zones import ZoneCard
+from node_agent.cluster.admittance import Admittance
 
 FORMAT = 1
 
+_FLEET_WIDE = (Revocation.__name__, Account.__name__, ZoneCard.__name__)
+
+log = logging.getLogger(__name__)
+
 
 class DataFolder:
+    """Peers can give a node back everything but its key, so that is written twice."""
+
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         self.state = self.path / "state.sqlite"
@@ -34,26 +50,56 @@ class DataFolder:
         self.processes = self.path / "processes"
         self.files = self.path / "files"
         self.admin_config = self.path / "admin.toml"
-        self._identity = self.path / "node.toml"
+        self._identities = (self.path / "node.toml", self.path / "node.spare.toml")
 
     @property
     def is_enrolled(self) -> bool:
-        return self._identity.exists()
+        return any(path.exists() for path in self._identities)
 
-    def read(self) -> Admittance:
-        with files.reading(self._identity, FORMAT) as content:
-            credentials = Credentials.from_pem(content["credentials"])
-            contacts = [wire.decode(Signed, base64.b64decode(card)) for card in content["first_contacts"]]
-            key = content.get("authority_key")
-            return Admittance(
-                credentials, contacts, Authority(credentials.authority, key_from_pem(key)) if key else None
-            )
+    def read(self, *, mends: bool = False) -> Admittance:
+        found, errors = [], []
+        for path in self._identities:
+            try:
+                found.append(_read(path))
+            except InputError as error:
+                errors.append(error)
+        if not found:
+            raise errors[0]
+        if errors and mends:
+            log.warning("%s; it is written anew from its twin", errors[0])
+            with suppress(FogorchError):
+                self.write(found[0])
+        return found[0]
 
-    def found_cluster(self, wishes: Wishes, address: str) -> None:
-        authority = Authority.create(new_key())
+    def write(self, admittance: Admittance) -> None:
+        content = {
+            "credentials": admittance.credentials.to_pem(),
+            "doors": admittance.doors,
+            "first_contacts": [
+                base64.b64encode(wire.encode(card)).decode() for card in admittance.first_contacts
+            ],
+            **({"authority_key": key_to_pem(admittance.authority.key)} if admittance.authority else {}),
+        }
+        for path in self._identities:
+            files.write_private(path, FORMAT, content)
+
+    def found_cluster(
+        self, wishes: Wishes, address: str, life_s: float, backup: Backup | None = None
+    ) -> None:
+        """From a backup, it is a new signer of the old cluster, and finds whichever nodes are left."""
+        authority, now = backup.authority if backup else Authority.create(new_key()), time.time()
         identity = Identity(Role.NODE, wishes.name, wishes.zone or DEFAULT_ZONE, wishes.labels, signer=True)
-        Config((address,), authority.issue(Identity(Role.ADMIN, "admin"), new_key())).write(self.admin_config)
-        self._write(Admittance(authority.issue(identity, new_key()), authority=authority))
+        pages = backup.pages if backup else ()
+        contacts = [
+            signed
+            for page in pages
+            for signed in page.records
+            if signed.kind in _FLEET_WIDE or (signed.kind, page.zone) == (Card.__name__, identity.zone)
+        ]
+        admin = authority.issue(Identity(Role.ADMIN, _free_user(authority, contacts)), new_key(), now, life_s)
+        Config((address,), admin, (str(Address.parse(address).door),)).write(self.admin_config)
+        credentials = authority.issue(identity, new_key(), now, life_s)
+        self.write(Admittance(credentials, tuple(dict.fromkeys(contacts)), authority))
 
     def point_admin_at(self, address: str) -> None:
         """For a first start that failed, or that had the wrong address, before the file was taken away."""
@@ -63,15 +109,26 @@ class DataFolder:
                 replace(config, nodes=(address, *config.nodes)).write(self.admin_config)
 
     def join_cluster(self, wishes: Wishes, token: Token) -> None:
-        with joining(self.path, wishes, token) as (credentials, cards):
-            self._write(Admittance(credentials, cards))
+        with joining(self.path, wishes, token) as (credentials, welcome):
+            self.write(Admittance(credentials, welcome.cards, doors=token.doors))
 
-    def _write(self, admittance: Admittance) -> None:
-        content = {
-            "credentials": admittance.credentials.to_pem(),
-            "first_contacts": [
-                base64.b64encode(wire.encode(card)).decode() for card in admittance.first_contacts
-            ],
-            **({"authority_key": key_to_pem(admittance.authority.key)} if admittance.authority else {}),
-        }
-        files.write_private(self._identity, FORMAT, content)
+
+def _read(path: Path) -> Admittance:
+    with files.reading(path, FORMAT) as content:
+        credentials, key = Credentials.from_pem(content["credentials"]), content.get("authority_key")
+        try:
+            Trust(credentials.authority).holder_of(to_der(credentials.certificate))
+            contacts = [wire.decode(Signed, base64.b64decode(card)) for card in content["first_contacts"]]
+        except FogorchError as error:
+            raise ValueError(error) from None
+        authority = Authority(credentials.authority, key_from_pem(key)) if key else None
+        return Admittance(credentials, contacts, authority, tuple(map(str, content["doors"])))
+
+
+def _free_user(authority: Authority, records: list[Signed]) -> str:
+    """The old administrator may still be about. In a new cluster the name is `admin`."""
+    trust = Trust(authority.certificate)
+    taken = {
+        trust.verify(Account, signed).record.name for signed in records if signed.kind == Account.__name__
+    }
+    return next(name for n in count(2) if (name := f"admin-{n}") not in taken) if records else "admin"

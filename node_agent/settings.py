@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from fogorch.core.accelerators import Accelerator
+from fogorch.core.identity import LIFE_S
 from fogorch.core.taints import LOAD_TAINTS, Taint
 from fogorch.core.usage import Reaction
 from fogorch.learning.estimator.forecasts import RISK
@@ -117,3 +118,5 @@ class Settings:
     learning: Learning = field(default_factory=Learning)
     plugin: Plugin = field(default_factory=Plugin)
     accelerators: tuple[Accelerator, ...] = ()
+    certificate_life_s: float = LIFE_S
+    """Of those that it issues, as a signer."""

@@ -102,6 +102,7 @@ def sdn(
             source = _switches(address, scan or [], watch=watch)
         if token:
             folder.join(wishes, token)
+        folder.keep_renewed()
         publisher = Publisher(folder, Sieve(is_measured=not graphml))
         manager.ready("the topology source is running")
         while True:

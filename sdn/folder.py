@@ -8,7 +8,6 @@ from typing import Any
 from fogorch.core.addresses import Address
 from fogorch.core.enrolment import EnrolledFolder
 from fogorch.core.members import Card
-from fogorch.core.tokens import Token
 
 FORMAT = 1
 
@@ -25,7 +24,7 @@ class DataFolder(EnrolledFolder[Notes]):
     def __init__(self, path: Path) -> None:
         super().__init__(path, "sdn.toml", FORMAT)
 
-    def _first_notes(self, token: Token, nodes: list[Card]) -> Notes:
+    def _first_notes(self, nodes: list[Card]) -> Notes:
         return Notes(tuple(node.address for node in nodes))
 
     def _notes_in(self, content: Mapping[str, Any]) -> Notes:

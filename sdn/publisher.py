@@ -43,8 +43,8 @@ class Publisher:
     ) -> None:
         self.wanted: tuple[str, ...] = ()
         self._folder, self._sieve, self._call = folder, sieve, call
-        self._known, self._credentials = folder.read(), folder.credentials
-        self._trust = Trust(self._credentials.authority)
+        self._known = folder.read()
+        self._trust = Trust(folder.credentials.authority)
         self._contacts = list(self._known.contacts)
         self._number = self._known.spent
         self._graph: Topology | None = None
@@ -76,7 +76,7 @@ class Publisher:
             self._failures, self._call_at = 0, now + ASK_EVERY_S
 
     def _exchange(self, contact: str, now: float, *, is_seeing: bool) -> None:
-        credentials = self._credentials
+        credentials = self._folder.credentials
         heard = self._call(credentials, contact, News())
         self.wanted = heard.hosts
         self._remember(contact, heard.contacts)

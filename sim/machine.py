@@ -6,7 +6,8 @@ from random import Random
 
 from fogorch.core.resources import Resources
 from fogorch.core.signing import Trust
-from node_agent.agent import Admittance, Agent
+from node_agent.agent import Agent
+from node_agent.cluster.admittance import Admittance
 from node_agent.mesh.sockets import Sockets
 from node_agent.settings import Settings
 from sim.engine import SimEngine
@@ -66,6 +67,7 @@ class Machine:
             archive=self.archive,
             worker=self.worker,
             post=self.post,
+            keep=self._keep,
             sockets=self.sockets,
         )
         starting = self._transport.handlers.spawn(agent.start())  # So that a crash ends this too.
@@ -75,6 +77,9 @@ class Machine:
     async def post(self, url: str, body: bytes) -> str:
         self.posts.append((url, body))
         return ""
+
+    async def _keep(self, admittance: Admittance) -> None:
+        self.admittance, self.identity = admittance, admittance.credentials.identity
 
     async def stop_agent(self) -> None:
         """As `systemctl stop` would."""

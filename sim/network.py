@@ -16,9 +16,9 @@ from fogorch.core import wire
 from fogorch.core.addresses import Address
 from fogorch.core.calls import TUNNEL, Call
 from fogorch.core.errors import FogorchError, UnreachableError
-from fogorch.core.identity import Identity
+from fogorch.core.identity import Credentials, Identity
 from fogorch.core.pipes import Chunk, Opening, Pipe
-from fogorch.core.server import Router
+from fogorch.core.router import Router
 from fogorch.core.topology import Topology
 from node_agent.clock import Clock
 from node_agent.cluster.transport import Peer
@@ -119,7 +119,10 @@ class Network:
     def _arrive(self, trip: Trip, argument: object) -> None:
         peer = trip.peer
         listener = self.listeners.get(peer.address)
-        if listener and listener.router and listener.identity.name == peer.name:
+        if listener and trip.caller and trip.call.roles and listener.finds_expired(trip.caller):
+            refusal = UnreachableError(f"{peer.address} failed the TLS handshake")
+            self._send(trip, peer.name, trip.source, _conclude, refusal)
+        elif listener and listener.router and listener.identity.name == peer.name:
             self.answered[peer.name] += 1
             handling = self._handle(trip, listener.router, argument)
             # Most handlers never wait, and a task for each would be a fifth of a run's cost.
@@ -224,12 +227,33 @@ class SimTransport:
         self.handlers = Routines(clock)
         self._network = network
         self._address = address
+        self._clock = clock
 
     async def serve(self, router: Router) -> None:
         self.router = router
         self._network.listeners[self._address] = self
 
+    async def open_door(self, router: Router) -> None:
+        """Its calls come in with the others."""
+
+    def renew(self, credentials: Credentials) -> None:
+        self.identity = credentials.identity
+
+    def finds_expired(self, other: Identity) -> bool:
+        return other.expires_at < self._clock.wall()
+
+    async def knock(self, door: str, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
+        host, port = Address.parse(door)
+        address = str(Address(host, port - 1))
+        signer = self._network.listeners.get(address)
+        return await self.call(
+            Peer(signer.identity.name if signer else host, address), call, argument, timeout_s
+        )
+
     def call(self, peer: Peer, call: Call[Q, R], argument: Q, timeout_s: float) -> Awaitable[R]:
+        callee = self._network.listeners.get(peer.address)
+        if callee and self.finds_expired(callee.identity):
+            peer = peer._replace(name="")  # The handshake fails, as with a node of another name.
         return self._network.call(self.identity, peer, call, argument, timeout_s)
 
     async def open(self, peer: Peer, opening: Opening, timeout_s: float) -> Pipe:

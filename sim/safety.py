@@ -9,7 +9,7 @@ from itertools import combinations
 
 from fogorch.client import Receipt
 from fogorch.core.bindings import Binding, Stage
-from fogorch.core.identity import Role
+from fogorch.core.identity import USERS
 from fogorch.core.requests import Request, request_key
 from fogorch.core.resources import Resources
 from fogorch.core.signing import Signed, Verified
@@ -115,7 +115,7 @@ class Safety:
             while step and step.kind == Binding.__name__:
                 entry = self._zone.trust.verify(Binding, step)
                 binding, step = entry.record, entry.record.basis
-                is_order = entry.author.role is Role.ADMIN and binding.stage is Stage.MOVING
+                is_order = entry.author.role in USERS and binding.stage is Stage.MOVING
                 if is_order and (binding.stack, binding.claim, binding.replica) == (
                     key.stack,
                     f"service:{key.service}",

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
@@ -15,9 +16,10 @@ from fogorch.client import Client
 from fogorch.client.connection import Line
 from fogorch.client.notebook import Notebook
 from fogorch.core import calls
+from fogorch.core.addresses import Address
 from fogorch.core.calls import Call
 from fogorch.core.errors import FogorchError, UnreachableError
-from fogorch.core.identity import DEFAULT_ZONE, Authority, Identity, Role
+from fogorch.core.identity import DEFAULT_ZONE, Authority, Credentials, Identity, Role
 from fogorch.core.members import Card, ControllerCard
 from fogorch.core.pipes import Opening, Pipe
 from fogorch.core.resources import Resources
@@ -25,7 +27,7 @@ from fogorch.core.signing import Signed
 from fogorch.core.zones import Contact, ZoneCard
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.estimator.files import starting_weights
-from node_agent.agent import Admittance
+from node_agent.cluster.admittance import Admittance
 from node_agent.cluster.transport import Peer
 from node_agent.settings import LAN, Settings, Timing
 from sim.cloud import Cloud
@@ -60,8 +62,10 @@ class Zone:
         """For the machines that are yet to be added."""
         self.authority = Authority.create(seeded_key(self.rng))
         self.trust = SharedTrust(self.authority.certificate)
-        self.user = self.authority.issue(_USER, seeded_key(self.rng))
+        self.user = self.issue(_USER)
+        self._admin = replace(self.user.identity, expires_at=math.inf)
         self._welcomes: dict[str, list[Signed]] = {}
+        self._doors: tuple[str, ...] = ()
         self._notebook = Notebook()
         self._history = hashlib.sha256()
 
@@ -74,6 +78,10 @@ class Zone:
         """Covers when and where each container came, ran and went."""
         return self._history.hexdigest()[:16]
 
+    def issue(self, identity: Identity) -> Credentials:
+        wall = SimClock.calendar_offset_s + self.now
+        return self.authority.issue(identity, seeded_key(self.rng), wall, self.settings.certificate_life_s)
+
     def add(
         self,
         name: str,
@@ -84,7 +92,7 @@ class Zone:
     ) -> Machine:
         """Enrols a machine, still off. The first is the signer, and each zone's first is its contact."""
         identity = Identity(Role.NODE, name, zone, labels or {}, signer=not self.machines)
-        credentials, address = self.authority.issue(identity, seeded_key(self.rng)), address or f"{name}:7400"
+        credentials, address = self.issue(identity), address or f"{name}:7400"
         contacts = self._welcomes.get(zone) or next(iter(self._welcomes.values()), [])[1:]
         if zone not in self._welcomes:
             cards = (
@@ -92,7 +100,10 @@ class Zone:
                 ZoneCard(zone, 0, (Contact(name, address),)),
             )
             self._welcomes[zone] = [*(self.trust.sign(card, credentials) for card in cards), *contacts]
-        admittance = Admittance(credentials, contacts, self.authority if identity.signer else None)
+        self._doors = self._doors or (str(Address.parse(address).door),)
+        admittance = Admittance(
+            credentials, contacts, self.authority if identity.signer else None, self._doors
+        )
         settings = replace(self.settings, address=address)
         machine = self.machines[name] = Machine(
             settings, admittance, capacity, self.trust, self.network, self.rng
@@ -104,7 +115,7 @@ class Zone:
         self, name: str, policy: Policy, database: Database | None = None, first: Arrays | None = None
     ) -> Cloud:
         """Starts it, and announces it to the signer."""
-        credentials = self.authority.issue(Identity(Role.CONTROLLER, name), seeded_key(self.rng))
+        credentials = self.issue(Identity(Role.CONTROLLER, name))
         cloud = Cloud(
             credentials, self.network, database or Database.sqlite(None), first or starting_weights(), policy
         )
@@ -141,14 +152,18 @@ class Zone:
     def run_for(self, seconds: float) -> None:
         self.loop.run(asyncio.sleep(seconds))
 
-    def client(self, via: str = "", *, forgetful: bool = False) -> Client:
-        """All clients share one notebook, as one user's commands do. A forgetful one is on another laptop."""
-        return Client(_Connection(self, via), self.user, Notebook() if forgetful else self._notebook)
+    def client(self, via: str = "", *, forgetful: bool = False, user: Credentials | None = None) -> Client:
+        """The administrator's share one notebook, as its commands do.
 
-    async def call(self, node: str, call: Call[Q, R], argument: Q) -> R:
-        """As the user, for when several calls must be under way at once."""
+        A forgetful one is on another laptop.
+        """
+        connection = _Connection(self, via, user.identity if user else self._admin)
+        return Client(connection, user or self.user, Notebook() if forgetful or user else self._notebook)
+
+    async def call(self, node: str, call: Call[Q, R], argument: Q, user: Identity | None = None) -> R:
+        """As the administrator by default. It is for when several calls must be under way at once."""
         peer = Peer(node, self.machines[node].settings.address)
-        return await self.network.call(_USER, peer, call, argument, _USER_TIMEOUT_S)
+        return await self.network.call(user or self._admin, peer, call, argument, _USER_TIMEOUT_S)
 
     async def perform(self, via: str, act: Callable[[Client], R]) -> R:
         """Runs `act` while time goes on, and starts it over with one more answer each time that it calls."""
@@ -176,23 +191,29 @@ class Zone:
 
 
 class _Connection:
-    def __init__(self, zone: Zone, via: str) -> None:
+    def __init__(self, zone: Zone, via: str, user: Identity) -> None:
         self._zone = zone
+        self._user = user
+        self._shunned = ""
         self._via = via
 
     def call(self, call: Call[Q, R], argument: Q) -> R:
-        return self._zone.loop.run(self._zone.call(self._entry(), call, argument))
+        return self._zone.loop.run(self._zone.call(self._entry(), call, argument, self._user))
 
     def call_controller(self, card: ControllerCard, call: Call[Q, R], argument: Q) -> R:
         peer = Peer(card.name, card.address)
-        return self._zone.loop.run(self._zone.network.call(_USER, peer, call, argument, _USER_TIMEOUT_S))
+        return self._zone.loop.run(self._zone.network.call(self._user, peer, call, argument, _USER_TIMEOUT_S))
 
     def open(self, opening: Opening) -> Line:
         zone, entry = self._zone, self._entry()
         peer = Peer(entry, zone.machines[entry].settings.address)
         return _Line(
-            zone.loop, zone.loop.run(zone.network.open(_USER, peer, calls.CONSOLE, opening, _USER_TIMEOUT_S))
+            zone.loop,
+            zone.loop.run(zone.network.open(self._user, peer, calls.CONSOLE, opening, _USER_TIMEOUT_S)),
         )
+
+    def shun(self, address: str) -> None:
+        self._shunned = address
 
     def now(self) -> float:
         return self._zone.now
@@ -209,7 +230,12 @@ class _Connection:
     def _entry(self) -> str:
         zone = self._zone
         reachable = (
-            n for n, m in zone.machines.items() if m.agent and (_USER.name, n) not in zone.network.cuts
+            n
+            for n, m in zone.machines.items()
+            if m.agent
+            and (_USER.name, n) not in zone.network.cuts
+            and not m.agent.is_removed
+            and m.settings.address != self._shunned
         )
         if entry := self._via or next(reachable, None):
             return entry
@@ -235,7 +261,7 @@ class _UnansweredError(Exception):
 
 class _Script(_Connection):
     def __init__(self, zone: Zone, answers: list[object]) -> None:
-        super().__init__(zone, "")
+        super().__init__(zone, "", _USER)
         self._answers = iter(answers)
 
     def call(self, call: Call[Q, R], argument: Q) -> R:

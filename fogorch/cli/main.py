@@ -22,6 +22,8 @@ _BUILT_IN = {
     **dict.fromkeys(("advise", "models"), "learning"),
     **dict.fromkeys(("taint", "cordon", "drain", "uncordon"), "taints"),
     "token": "tokens",
+    **dict.fromkeys(("node", "backup", "restore"), "upkeep"),
+    **dict.fromkeys(("user", "users", "audit"), "users"),
     "topology": "topology",
 }
 

@@ -5,13 +5,11 @@ from typing import Annotated
 import typer
 
 from fogorch.cli import views
-from fogorch.cli.options import Json, Via
+from fogorch.cli.options import Json, Node, Via
 from fogorch.cli.output import print_json, say
 from fogorch.client import Client
 
 app = typer.Typer()
-
-Node = Annotated[str, typer.Argument(metavar="NODE", show_default=False)]
 
 
 @app.command(epilog="Example: fogorch taint harbour-2 gpu")

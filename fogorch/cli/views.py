@@ -113,7 +113,7 @@ def _node_row(node: NodeInfo) -> tuple[object, ...]:
     amounts = (node.used, node.reserved, node.capacity)
     return (
         node.name,
-        node.state,
+        f"{node.state}{',signer' * node.signer}",
         node.address,
         node.zone,
         node.tasks,

@@ -1,5 +1,7 @@
 """The Python client. What `__all__` names is public; the modules behind it are not."""
 
+from fogorch.client.accounts import User
+from fogorch.client.backing import BackupReport
 from fogorch.client.client import Client
 from fogorch.client.compose import ComposeError, ComposeFile, read_compose
 from fogorch.client.deploying import Preview
@@ -11,16 +13,22 @@ from fogorch.client.receipts import Receipt
 from fogorch.client.sessions import Output, Process
 from fogorch.core.accelerators import Accelerator
 from fogorch.core.errors import (
+    BusyError,
     DeniedError,
     FogorchError,
     InputError,
     NotFoundError,
     NotRunningError,
+    RevokedError,
     SupersededError,
     UnreachableError,
 )
+from fogorch.core.grants import Grant
+from fogorch.core.identity import Role
 from fogorch.core.members import Liveness
 from fogorch.core.reports import (
+    AuditReport,
+    Deed,
     Event,
     EventReport,
     NodeInfo,
@@ -34,6 +42,7 @@ from fogorch.core.taints import Effect, Taint
 from fogorch.core.tasks import State
 from fogorch.core.topology import GraphInfo, Link, Topology, TopologyReport, Vertex
 from fogorch.core.usage import Anomaly
+from fogorch.core.users import Quota
 from fogorch.learning.messages import Phase, ZoneRound
 from fogorch.learning.reports import (
     Advice,
@@ -50,15 +59,20 @@ __all__ = [
     "Advice",
     "AdviceReport",
     "Anomaly",
+    "AuditReport",
+    "BackupReport",
+    "BusyError",
     "Change",
     "Client",
     "ComposeError",
     "ComposeFile",
+    "Deed",
     "DeniedError",
     "Effect",
     "Event",
     "EventReport",
     "FogorchError",
+    "Grant",
     "GraphInfo",
     "InputError",
     "LearnerInfo",
@@ -75,8 +89,11 @@ __all__ = [
     "Point",
     "Preview",
     "Process",
+    "Quota",
     "Receipt",
     "RegistryReport",
+    "RevokedError",
+    "Role",
     "RoundInfo",
     "State",
     "SupersededError",
@@ -87,6 +104,7 @@ __all__ = [
     "UnreachableError",
     "UsageInfo",
     "UsageReport",
+    "User",
     "Version",
     "VersionInfo",
     "Vertex",

@@ -12,17 +12,20 @@ from fogorch.core import calls
 from fogorch.core.bindings import Binding
 from fogorch.core.errors import InputError, NotFoundError, ProtocolError, SupersededError, UnreachableError
 from fogorch.core.identity import Credentials
+from fogorch.core.members import Card, Commission
 from fogorch.core.messages import News, Query, Stored, Wanted
 from fogorch.core.names import check_name
 from fogorch.core.requests import MAX_REQUEST_BYTES, Mandate, Request
 from fogorch.core.resources import format_size
+from fogorch.core.revocations import Revocation
 from fogorch.core.rollouts import Bygone, Course, GroupUpdate, Rollout, in_effect, updates_of
 from fogorch.core.signing import Signed, Trust, Verified
 from fogorch.core.stack import Stack
 from fogorch.core.taints import TaintOrder
+from fogorch.core.users import Account
 from fogorch.core.zones import Charter
 
-R = TypeVar("R", Request, Binding, TaintOrder, Bygone)
+R = TypeVar("R", Request, Binding, TaintOrder, Bygone, Account, Card, Commission, Revocation)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,14 +54,14 @@ class Author:
     """It builds only on what a user signed: a stolen node must not get its own words countersigned."""
 
     def __init__(self, connection: Connection, credentials: Credentials, notebook: Notebook) -> None:
-        self._connection = connection
-        self._credentials = credentials
+        self.connection = connection
+        self.credentials = credentials
         self._notebook = notebook
-        self._trust = Trust(credentials.authority)
+        self.trust = Trust(credentials.authority)
 
     def look_up(self, stack: str, zone: str = "") -> Basis:
         """A new stack's home will be `zone`, or else that of the node that answers."""
-        found = self._connection.call(calls.LOOK_UP, Query(check_name("stack", stack), zone))
+        found = self.connection.call(calls.LOOK_UP, Query(check_name("stack", stack), zone))
         request = Request(Stack(stack), counter=0, deleted=True, home=found.zone)
         doubt = (
             f"zone {found.silent[0]} does not answer, and may know a stack named {stack}"
@@ -69,11 +72,11 @@ class Author:
             raise UnreachableError(doubt)
         author, updates = "", tuple[GroupUpdate, ...]()
         if found.request:
-            entry = self._trust.verify(Request, found.request)
-            rollout = self._trust.verify(Rollout, found.rollout).record if found.rollout else None
-            author, updates = entry.author.name, updates_of(self._checked(entry), entry.digest, rollout)
+            entry = self.verified(Request, found.request)
+            rollout = self.trust.verify(Rollout, found.rollout).record if found.rollout else None
+            author, updates = entry.author.name, updates_of(entry.record, entry.digest, rollout)
             request = in_effect(entry.record, updates)
-        bindings = tuple(self._checked(self._trust.verify(Binding, signed)) for signed in found.bindings)
+        bindings = tuple(self.verified(Binding, signed).record for signed in found.bindings)
         if request.stack.name != stack:
             raise ProtocolError(f"{found.node} was asked about {stack}, and answered about another stack")
         return Basis(
@@ -90,7 +93,7 @@ class Author:
     def look_up_known(self, stack: str) -> Basis:
         basis = self.look_up(stack)
         if not basis.signed and not self._notebook.about(stack).counter:
-            self._connection.call(calls.LIST_TASKS, Query(stack))  # Its error names the likely stack.
+            self.connection.call(calls.LIST_TASKS, Query(stack))  # Its error names the likely stack.
         return basis
 
     def look_up_current(self, stack: str) -> Basis:
@@ -109,8 +112,24 @@ class Author:
         return next(iter(self.find_all(kind, (key,), zone)), None)
 
     def find_all(self, kind: type[R], keys: tuple[str, ...], zone: str) -> list[R]:
-        found = self._connection.call(calls.FIND, Wanted(keys, zone)).records
-        return [self._checked(self._trust.verify(kind, signed)) for signed in found]
+        return [entry.record for entry in self.find_signed(kind, keys, zone)]
+
+    def find_signed(self, kind: type[R], keys: tuple[str, ...], zone: str) -> list[Verified[R]]:
+        found = [
+            self.verified(kind, signed)
+            for signed in self.connection.call(calls.FIND, Wanted(keys, zone)).records
+        ]
+        return [entry for entry in found if entry.key in keys]
+
+    def verified(self, kind: type[R], signed: Signed) -> Verified[R]:
+        entry = self.trust.verify(kind, signed)
+        entry.record.check_author(entry.author, self.trust)
+        return entry
+
+    def order(self, record: object, what: str) -> None:
+        """For a record that follows the last one of its key."""
+        if self.submit([self.sign(record)]).superseded:
+            raise SupersededError(f"someone changed {what} at the same time, and won; look, and try again")
 
     def revise(self, basis: Basis, request: Request, why: str, also: Sequence[object] = ()) -> Receipt:
         """Submits `request` as the next version. If it changes nothing, the last one is submitted again."""
@@ -128,7 +147,7 @@ class Author:
             parent=parent,
             earlier=tuple(drafts.earlier_shapes(request.stack, basis.request, basis.updates, basis.broken)),
             note=why,
-            made_at=self._connection.wall(),
+            made_at=self.connection.wall(),
         )
         signed = self.sign(request)
         if len(signed.payload) > MAX_REQUEST_BYTES:
@@ -155,14 +174,14 @@ class Author:
         )
 
     def sign(self, record: object) -> Signed:
-        return self._trust.sign(record, self._credentials)
+        return self.trust.sign(record, self.credentials)
 
     def submit(self, records: Sequence[Signed]) -> Stored:
-        return self._connection.call(calls.SUBMIT, News(tuple(records)))
+        return self.connection.call(calls.SUBMIT, News(tuple(records)))
 
     def _with_binder(self, request: Request, basis: Basis, note: Note) -> Request:
         """A stack gets its binder when it first has data to bind, and keeps it until that is deleted."""
-        known = [(self._trust.verify(Mandate, s).record, s) for s in (request.mandate, note.mandate) if s]
+        known = [(self.trust.verify(Mandate, s).record, s) for s in (request.mandate, note.mandate) if s]
         known = [(mandate, signed) for mandate, signed in known if mandate.moves == request.purge]
         if not known and any(group.claims for group in request.stack.groups):
             mandate = Mandate(request.stack.name, basis.node, request.purge)
@@ -170,7 +189,3 @@ class Author:
         return replace(
             request, binder=known[0][0].binder if known else "", mandate=known[0][1] if known else None
         )
-
-    def _checked(self, entry: Verified[R]) -> R:
-        entry.record.check_author(entry.author, self._trust)
-        return entry.record

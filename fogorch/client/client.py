@@ -1,20 +1,33 @@
 """The client: everything that the command line can do to a cluster."""
 
 import os
-import secrets
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Self
 
-import platformdirs
-
-from fogorch.client import drafts, following, history, logs, models, moves, tainting, waiting
+from fogorch.client import (
+    accounts,
+    backing,
+    connecting,
+    drafts,
+    following,
+    history,
+    inviting,
+    logs,
+    models,
+    moves,
+    nodes,
+    revoking,
+    tainting,
+    waiting,
+)
+from fogorch.client.accounts import User
 from fogorch.client.author import Author
+from fogorch.client.backing import BackupReport
 from fogorch.client.compose import ComposeFile, read_compose
-from fogorch.client.connection import Connection, GrpcConnection
+from fogorch.client.connection import Connection
 from fogorch.client.deploying import Deployment, Preview
 from fogorch.client.history import Version
 from fogorch.client.logs import LogLine
@@ -23,26 +36,23 @@ from fogorch.client.notebook import Notebook
 from fogorch.client.receipts import Receipt
 from fogorch.client.sessions import Process
 from fogorch.core import calls
-from fogorch.core.addresses import Address
-from fogorch.core.config import Config
-from fogorch.core.errors import InputError, NotRunningError, UnreachableError
-from fogorch.core.identity import Credentials, Role, check_labels, to_der
+from fogorch.core.errors import InputError, NotRunningError
+from fogorch.core.grants import Grant, parse_grants
+from fogorch.core.identity import Credentials, Role
 from fogorch.core.messages import EventQuery, Nothing, Query, UsageQuery
 from fogorch.core.names import check_name
-from fogorch.core.reports import Event, EventReport, NodeInfo, Placement, TaskInfo, UsageReport
+from fogorch.core.reports import AuditReport, Event, EventReport, NodeInfo, Placement, TaskInfo, UsageReport
 from fogorch.core.sessions import Session
 from fogorch.core.signing import Trust
 from fogorch.core.taints import CORDON, Effect, Taint, parse_taint
 from fogorch.core.tasks import State
-from fogorch.core.tokens import Invitation, Token, invitation_id
 from fogorch.core.topology import TopologyReport
+from fogorch.core.users import Quota
 from fogorch.learning.calls import ADVISE
 from fogorch.learning.reports import AdviceReport, RegistryReport
 
 Source = ComposeFile | str | os.PathLike[str]
 OnSilence = Callable[[Sequence[str]], None]
-
-_MAX_TOKEN_S = 10 * 365 * 86400
 
 
 class Client:
@@ -60,12 +70,7 @@ class Client:
 
         Calls go through any node that answers or, given `via` as HOST:PORT, through that one alone.
         """
-        settings = Config.read(_config_path(config))
-        cluster = Trust(settings.credentials.authority).cluster
-        notebook = Notebook(platformdirs.user_state_path("fogorch") / f"{cluster}.toml")
-        nodes = (str(Address.parse(via)),) if via else settings.nodes
-        connection = GrpcConnection(settings.credentials, nodes, notebook, exclusive=bool(via))
-        return cls(connection, settings.credentials, notebook)
+        return cls(*connecting.connect(config, via))
 
     def __enter__(self) -> Self:
         return self
@@ -277,31 +282,35 @@ class Client:
 
     def taint(self, node: str, taint: str) -> None:
         """Keeps new work off the node unless it tolerates `taint`: `NAME`, or the milder `NAME:avoid`."""
-        tainting.order(self._connection, self._author, node, parse_taint(taint), lifted=False)
+        tainting.order(self._author, node, parse_taint(taint), lifted=False)
 
     def untaint(self, node: str, taint: str) -> None:
-        tainting.order(self._connection, self._author, node, parse_taint(taint), lifted=True)
+        tainting.order(self._author, node, parse_taint(taint), lifted=True)
 
     def cordon(self, node: str) -> None:
         """The node takes no new work, whatever that tolerates. What runs there stays."""
-        tainting.order(self._connection, self._author, node, Taint(CORDON, Effect.CLOSED), lifted=False)
+        tainting.order(self._author, node, Taint(CORDON, Effect.CLOSED), lifted=False)
 
     def drain(self, node: str, *, timeout_s: float | None = None) -> tuple[TaskInfo, ...]:
         """As `cordon`, and its work moves away if it can.
 
         Given `timeout_s`, it waits, and returns what stays.
         """
-        tainting.order(self._connection, self._author, node, Taint(CORDON, Effect.DRAIN), lifted=False)
+        tainting.order(self._author, node, Taint(CORDON, Effect.DRAIN), lifted=False)
         return () if timeout_s is None else tainting.await_drained(self._connection, node, timeout_s)
 
     def uncordon(self, node: str) -> None:
-        tainting.order(self._connection, self._author, node, Taint(CORDON, Effect.CLOSED), lifted=True)
+        tainting.order(self._author, node, Taint(CORDON, Effect.CLOSED), lifted=True)
 
     def why(self, stack: str, service: str | None = None) -> tuple[Placement, ...]:
         """The bids that placed each slot or, for one that waits, each node's answer now."""
         placements = self._connection.call(calls.EXPLAIN, Query(check_name("stack", stack))).placements
-        group = service and drafts.group_of(self._author.look_up(stack).request.stack, service)
-        return tuple(placement for placement in placements if not group or placement.group == group.name)
+        found = tuple(placement for placement in placements if not service or service in placement.services)
+        if service and not found:
+            drafts.group_of(
+                self._author.look_up(stack).request.stack, service
+            )  # Its error names the likely one.
+        return found
 
     def token(
         self,
@@ -320,37 +329,80 @@ class Client:
             raise InputError(
                 "a token is for controllers, topology sources or nodes, and only nodes have zones"
             )
-        if not 0 < valid_s <= _MAX_TOKEN_S:
-            raise InputError("a token must be valid for some time, and for ten years at most")
-        check_labels(labels or {})
-        secret = secrets.token_bytes(16)
-        invitation = Invitation(
-            invitation_id(secret),
-            time.time() + valid_s,
-            check_name("zone", zone) if zone else "",
-            labels or {},
-            role=Role.CONTROLLER if controller else Role.SDN if sdn else Role.NODE,
-        )
-        doors = tuple(str(Address.parse(node.address).door) for node in self.nodes() if node.signer)
-        if not doors:
-            raise UnreachableError("no zone with a signer answers")
-        self._author.submit([self._author.sign(invitation)])
-        return Token(doors, to_der(self._credentials.authority), secret).to_text()
+        role = Role.CONTROLLER if controller else Role.SDN if sdn else Role.NODE
+        return inviting.invite(self._author, role, valid_s, zone or "", labels or {})
 
     def withdraw_token(self, token: str) -> None:
         """Nodes that have joined with it stay."""
-        parsed = Token.from_text(token)
-        if parsed.authority != to_der(self._credentials.authority):
-            raise InputError("that token belongs to another cluster")
-        self._author.submit([self._author.sign(Invitation(invitation_id(parsed.secret), withdrawn=True))])
+        inviting.withdraw(self._author, token)
+
+    def label(self, node: str, labels: Mapping[str, str], *, remove: Collection[str] = ()) -> dict[str, str]:
+        """Sets and removes labels, and returns all. Work that they now rule out moves away if it can."""
+        return nodes.relabel(self._author, node, labels, remove)
+
+    def promote(self, node: str) -> None:
+        """Has the node fetch the authority's key, and so become a signer. That cannot be undone."""
+        nodes.promote(self._author, node)
+
+    def remove_node(self, name: str, *, force: bool = False) -> tuple[str, ...]:
+        """Revokes a node, a controller or a topology source, and frees its name. Returns warnings.
+
+        It takes `force` for the last signer, and for a live node with work that has not been drained.
+        """
+        return revoking.remove_node(self._author, name, force=force)
+
+    def users(self) -> tuple[User, ...]:
+        return accounts.users(self._author)
+
+    def add_user(
+        self,
+        name: str,
+        role: Role | str,
+        config: str | os.PathLike[str],
+        *,
+        grants: Collection[Grant | str] = (),
+        quota: Quota | None = None,
+    ) -> User:
+        """Writes the new user's key to `config`, a new file that `connect` can read."""
+        terms = (parse_grants(grants), quota or Quota())
+        return accounts.add(self._author, name, accounts.parse_role(role), Path(config), *terms)
+
+    def change_user(
+        self, name: str, *, grants: Collection[Grant | str] | None = None, quota: Quota | None = None
+    ) -> User:
+        """Replaces a provider's grants, its quota or both. What runs already runs on."""
+        return accounts.change(self._author, name, None if grants is None else parse_grants(grants), quota)
+
+    def revoke_user(self, name: str) -> tuple[str, ...]:
+        """Its stacks run on, and its tokens end. Returns warnings."""
+        return revoking.revoke_user(self._author, name)
+
+    def audit(self, stack: str | None = None) -> AuditReport:
+        """Who changed what, oldest first."""
+        return self._connection.call(calls.LIST_DEEDS, Query(_name(stack)))
+
+    def back_up(self, path: str | os.PathLike[str], passphrase: str) -> BackupReport:
+        """Saves the authority, the users, and every stack with its files and secrets.
+
+        Volumes are left out.
+        """
+        return backing.back_up(self._author, Path(path), passphrase)
+
+    def restore(self, path: str | os.PathLike[str], passphrase: str) -> BackupReport:
+        """Puts back what the cluster has lost. What it holds that is newer stays, so this can be repeated."""
+        return backing.restore(self._author, Path(path), passphrase)
 
     def _deployment(
         self, source: Source, zone: str | None, pin: bool, with_registry_auth: bool, voters: Sequence[str]
     ) -> Deployment:
         compose = source if isinstance(source, ComposeFile) else read_compose(source)
-        means = (self._connection, self._credentials, self._author)
         return Deployment(
-            *means, compose, zone=zone, pin=pin, with_registry_auth=with_registry_auth, named_voters=voters
+            self._author,
+            compose,
+            zone=zone,
+            pin=pin,
+            with_registry_auth=with_registry_auth,
+            named_voters=voters,
         )
 
     def _containers(self, stack: str, services: Sequence[str], replica: int | None) -> list[TaskInfo]:
@@ -361,18 +413,6 @@ class Client:
             )  # Its error names the likely one.
         placed = (task for task in tasks if task.node and task.state is not State.WAITING)
         return [t for t in placed if (t.service in services or not services) and replica in (None, t.replica)]
-
-
-def _config_path(given: str | os.PathLike[str] | None) -> Path:
-    if named := given or os.environ.get("FOGORCH_CONFIG"):
-        return Path(named)
-    own = platformdirs.user_config_path("fogorch") / "config.toml"
-    if not own.exists():
-        raise InputError(
-            "no credentials: set FOGORCH_CONFIG to the admin.toml that `fogorch agent --init` wrote, "
-            f"or move it to {own}"
-        )
-    return own
 
 
 def _name(stack: str | None) -> str:

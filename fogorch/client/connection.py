@@ -12,7 +12,7 @@ import grpc
 from fogorch.client.notebook import Notebook
 from fogorch.core import calls, channels, wire
 from fogorch.core.calls import Call
-from fogorch.core.errors import FogorchError, UnreachableError
+from fogorch.core.errors import BusyError, FogorchError, UnreachableError
 from fogorch.core.identity import ANY_NODE, Credentials, server_name
 from fogorch.core.members import ControllerCard
 from fogorch.core.messages import Nothing
@@ -24,6 +24,7 @@ _PING_EVERY_S = 1.0
 _CALL_TIMEOUT_S = 120.0
 _STREAM_PING_S = 20.0
 _ATTEMPTS = 3
+_PAUSES_WHEN_BUSY_S = (0.05, 0.2, 1, 2, 4)
 
 Q = TypeVar("Q")
 R = TypeVar("R")
@@ -47,6 +48,9 @@ class Connection(Protocol):
 
     def open(self, opening: Opening) -> Line: ...
 
+    def shun(self, address: str) -> None:
+        """No later call goes through that node, unless the user has named it as the only one."""
+
     def now(self) -> float: ...
 
     def wall(self) -> float: ...
@@ -68,9 +72,18 @@ class GrpcConnection:
         self._exclusive = exclusive
         self._channels: dict[str, grpc.Channel] = {}
         self._entry = ""
+        self._shunned = {""}
         self._pinged_at = -math.inf
 
     def call(self, call: Call[Q, R], argument: Q) -> R:
+        for pause_s in _PAUSES_WHEN_BUSY_S:
+            try:
+                return self._call(call, argument)
+            except BusyError:
+                self.sleep(pause_s)
+        return self._call(call, argument)
+
+    def _call(self, call: Call[Q, R], argument: Q) -> R:
         for _ in range(_ATTEMPTS - 1):
             entry = self._find_entry()
             try:
@@ -89,6 +102,12 @@ class GrpcConnection:
         """On a channel of its own, which outlasts a change of entry."""
         entry, options = self._find_entry(), channels.stream_options(ANY_NODE, _STREAM_PING_S)
         return _GrpcLine(grpc.secure_channel(entry, self._tls, options), entry, opening)
+
+    def shun(self, address: str) -> None:
+        self._notebook.note_nodes([node for node in self._notebook.nodes if node != address])
+        if not self._exclusive:
+            self._shunned.add(address)
+            self._pinged_at = -math.inf
 
     def now(self) -> float:
         return time.monotonic()
@@ -118,7 +137,8 @@ class GrpcConnection:
         if self.now() - self._pinged_at >= _PING_EVERY_S:
             remembered = () if self._exclusive else self._notebook.nodes
             # The notebook has live nodes first, so a dead one in the settings delays only one command.
-            candidates = [node for node in dict.fromkeys([self._entry, *remembered, *self._nodes]) if node]
+            known = dict.fromkeys([self._entry, *remembered, *self._nodes])
+            candidates = [node for node in known if node not in self._shunned] or list(self._nodes)
             entry = ""
             try:
                 entry = self._first_to_answer(candidates, head_start_s)
@@ -144,7 +164,8 @@ class GrpcConnection:
             except FogorchError as error:
                 errors[address] = error
             else:
-                self._notebook.note_nodes(tuple(dict.fromkeys([address, *contacts.addresses])))
+                seen = dict.fromkeys([address, *contacts.addresses])
+                self._notebook.note_nodes([node for node in seen if node not in self._shunned])
                 return address
         for refusal in errors.values():
             if not isinstance(refusal, UnreachableError):

@@ -7,13 +7,11 @@ from dataclasses import dataclass, replace
 from fogorch.client import drafts, voters
 from fogorch.client.author import Author, Basis
 from fogorch.client.compose import ComposeFile
-from fogorch.client.connection import Connection
 from fogorch.client.differences import Change, compare
 from fogorch.client.receipts import Receipt
 from fogorch.client.shipping import Shipment
 from fogorch.core import calls
 from fogorch.core.errors import InputError, NotFoundError
-from fogorch.core.identity import Credentials
 from fogorch.core.names import check_name
 from fogorch.core.reports import Placement
 
@@ -32,8 +30,6 @@ class Deployment:
 
     def __init__(
         self,
-        connection: Connection,
-        credentials: Credentials,
         author: Author,
         compose: ComposeFile,
         *,
@@ -42,11 +38,11 @@ class Deployment:
         with_registry_auth: bool,
         named_voters: Sequence[str],
     ) -> None:
-        self._connection = connection
+        connection = self._connection = author.connection
         self._author = author
         self._basis = _basis(author, compose, zone)
         last = self._basis.request
-        self._shipment = Shipment(connection, credentials, last)
+        self._shipment = Shipment(author, last)
         stack = self._shipment.prepare(
             compose.stack, compose.blobs, pins=pin, with_registry_auth=with_registry_auth
         )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from fogorch.client import drafts
 from fogorch.client.author import Author, Basis
 from fogorch.client.connection import Connection
+from fogorch.client.nodes import find_node
 from fogorch.client.receipts import Receipt
 from fogorch.core import calls
 from fogorch.core.bids import summarize_refusals
@@ -12,7 +13,6 @@ from fogorch.core.bindings import Binding, Stage
 from fogorch.core.errors import FogorchError, InputError, NotFoundError
 from fogorch.core.members import Liveness
 from fogorch.core.messages import Nothing, Poll, Query, Tender
-from fogorch.core.names import suggestion
 from fogorch.core.requests import Move, Request
 from fogorch.core.stack import Group
 from fogorch.core.tasks import Slot, State
@@ -63,7 +63,7 @@ def _reassign(
             return author.revise(basis, basis.request, note)
         step = None  # It is told to stay, which calls off a move that has not happened yet.
     else:
-        zone = _zone_of(connection, order.to) if order.to else copies[0].zone
+        zone = find_node(connection, order.to).zone if order.to else copies[0].zone
         if group.is_fenced and zone != basis.request.home:
             raise InputError(
                 f"{order.service} is fenced, so it stays with its voters in zone {basis.request.home}"
@@ -91,7 +91,7 @@ def _rebound(
     if not order.force:
         _check_handover(connection, slot, homes, is_at_rest)
     zone = (
-        _zone_of(connection, order.to)
+        find_node(connection, order.to).zone
         if order.to
         else next((b.zone for b in bound.values() if b.stage is not Stage.RELEASED), request.home)
     )
@@ -124,13 +124,6 @@ def _check_handover(connection: Connection, slot: Slot, homes: set[str], is_at_r
     }
     if silent := sorted(homes - alive):
         raise FogorchError(f"{silent[0]} does not answer, so it cannot stop {slot}; {advice}")
-
-
-def _zone_of(connection: Connection, node: str) -> str:
-    zones = {info.name: info.zone for info in connection.call(calls.LIST_NODES, Nothing()).nodes}
-    if node not in zones:
-        raise NotFoundError(f"there is no node {node[:80]!r}{suggestion(node, zones)}")
-    return zones[node]
 
 
 def _new_home(

@@ -1,34 +1,31 @@
 """An operator's taints: the next order for one taint of one node."""
 
+from dataclasses import replace
+
 from fogorch.client.author import Author
 from fogorch.client.connection import Connection
+from fogorch.client.nodes import find_node
 from fogorch.core import calls
-from fogorch.core.errors import InputError, NotFoundError, NotRunningError, SupersededError
+from fogorch.core.errors import InputError, NotFoundError, NotRunningError
 from fogorch.core.messages import Nothing, Query
 from fogorch.core.names import suggestion
-from fogorch.core.reports import TaskInfo
+from fogorch.core.reports import NodeInfo, TaskInfo
 from fogorch.core.taints import CORDON, Effect, Taint, TaintOrder, order_key
 
 _SETTLE_S = 1.0
 
 
-def order(connection: Connection, author: Author, node: str, taint: Taint, *, lifted: bool) -> None:
-    nodes = {info.name: info for info in connection.call(calls.LIST_NODES, Nothing()).nodes}
-    if node not in nodes:
-        raise NotFoundError(f"there is no node {node[:80]!r}{suggestion(node, nodes)}")
-    last = author.find(TaintOrder, order_key(node, taint.name), nodes[node].zone)
+def order(author: Author, node: str, taint: Taint, *, lifted: bool) -> None:
+    info = find_node(author.connection, node)
+    last = author.find(TaintOrder, order_key(node, taint.name), info.zone)
     if lifted and (not last or last.lifted):
         if taint.name == CORDON:
             return
-        names = [known.name for known in nodes[node].taints]
+        names = [known.name for known in info.taints]
         if taint.name in names:
             raise InputError(f"the agent of {node} has --taint {taint.name}; start it without that flag")
         raise NotFoundError(f"{node} has no taint {taint.name!r}{suggestion(taint.name, names)}")
-    stored = author.submit(
-        [author.sign(TaintOrder(node, taint, last.counter + 1 if last else 1, lifted, nodes[node].zone))]
-    )
-    if stored.superseded:
-        raise SupersededError("someone changed that taint at the same time, and won; look, and try again")
+    author.order(TaintOrder(node, taint, last.counter + 1 if last else 1, lifted, info.zone), "that taint")
 
 
 def await_drained(connection: Connection, node: str, timeout_s: float) -> tuple[TaskInfo, ...]:
@@ -54,3 +51,10 @@ def await_drained(connection: Connection, node: str, timeout_s: float) -> tuple[
             hint = f"; see `fogorch why {leaving.stack}`" if leaving else ""
             raise NotRunningError(f"{node} is not drained after {timeout_s:g} s: {why}{hint}")
         connection.sleep(_SETTLE_S)
+
+
+def lift(author: Author, node: NodeInfo, name: str) -> None:
+    """If an operator has set it. The node need not be a member any more."""
+    last = author.find(TaintOrder, order_key(node.name, name), node.zone)
+    if last and not last.lifted:
+        author.order(replace(last, counter=last.counter + 1, lifted=True), "that taint")

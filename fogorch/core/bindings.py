@@ -73,14 +73,14 @@ class Binding:
         return replace(self, stage=stage, basis=signed)
 
     def check_author(self, author: Identity, trust: Trust) -> None:
-        if author.role is Role.ADMIN:
+        if author.may_change(self.stack):
             allowed = self.stage in (Stage.MOVING, Stage.HANDED, Stage.RELEASED)
-        elif self.basis is None:
+        elif self.basis is None or author.role is not Role.NODE:
             allowed = False
         elif self.stage is Stage.OFFERED:
             mandate = trust.verify(Mandate, self.basis)
             needed = Mandate(self.stack, author.name, self.moves)
-            allowed = mandate.author.role is Role.ADMIN and mandate.record == needed
+            allowed = mandate.author.may_change(self.stack) and mandate.record == needed
         else:
             before = trust.verify(Binding, self.basis)
             allowed = (

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Generic, TypeVar
 
-from fogorch.core import allotments, leases, parcels, pipes, reports, topology, zones
+from fogorch.core import allotments, leases, parcels, pipes, reports, revocations, topology, users, zones
 from fogorch.core import messages as m
-from fogorch.core.identity import Role
+from fogorch.core.identity import USERS, Role
 from fogorch.core.requests import Request
 from fogorch.core.signing import Signed
 from fogorch.core.wire import PACKAGE
@@ -14,36 +14,36 @@ from fogorch.core.wire import PACKAGE
 Q = TypeVar("Q")
 R = TypeVar("R")
 
+ADMINS = frozenset({Role.ADMIN})
+AUTHORS = frozenset({Role.ADMIN, Role.PROVIDER})
+OVERSEERS = frozenset({Role.ADMIN, Role.VIEWER})
+
 _CALLERS = {
-    "Peer": Role.NODE,
-    "Gateway": Role.NODE,
-    "Fleet": Role.NODE,
-    "Zone": Role.NODE,
-    "Listener": Role.SDN,
-    "Control": Role.ADMIN,
-    "Tunnel": Role.NODE,
-    "Console": Role.ADMIN,
-    "Door": None,
-    "Rounds": Role.NODE,
-    "Registry": Role.ADMIN,
+    **dict.fromkeys(("Peer", "Gateway", "Fleet", "Zone", "Tunnel", "Rounds"), frozenset({Role.NODE})),
+    "Listener": frozenset({Role.SDN}),
+    "Member": frozenset(Role),
+    "Door": frozenset(),
 }
 
 
 @dataclass(frozen=True, eq=False)
 class Call(Generic[Q, R]):
+    """`users` are the roles that may make a call of the services that are for users."""
+
     service: str
     name: str
     argument: type[Q]
     reply: type[R]
+    users: frozenset[Role] = ADMINS
 
     @property
     def path(self) -> str:
         return f"/{PACKAGE}.{self.service}/{self.name}"
 
     @cached_property
-    def role(self) -> Role | None:
-        """The role that a caller's certificate must grant. The door asks for none."""
-        return _CALLERS[self.service]
+    def roles(self) -> frozenset[Role]:
+        """A caller's certificate must grant one of them. The door asks for none."""
+        return _CALLERS.get(self.service, self.users)
 
     @cached_property
     def stays_in_zone(self) -> bool:
@@ -68,6 +68,9 @@ PLEAD = Call("Peer", "Plead", leases.Plea, leases.Vote)
 HOLD = Call("Peer", "Hold", parcels.Consignment, m.Stored)
 SHARE = Call("Peer", "Share", parcels.Pickup, parcels.Handout)
 INSPECT = Call("Peer", "Inspect", parcels.ImageQuery, parcels.ImageAnswer)
+READ_DEEDS = Call("Peer", "ReadDeeds", m.Query, reports.AuditReport)
+READ_ENROLMENT = Call("Peer", "ReadEnrolment", users.UserQuery, revocations.Certificates)
+SIGN = Call("Peer", "Sign", Signed, m.Welcome)
 
 SWAP = Call("Fleet", "Swap", zones.Exchange, zones.Exchange)
 DELIVER = Call("Fleet", "Deliver", zones.Envelope, zones.Reply)
@@ -83,25 +86,36 @@ COLLECT = Call("Zone", "Collect", parcels.Pickup, parcels.Handout)
 LIST_PARCELS = Call("Zone", "ListParcels", m.Query, parcels.ParcelNames)
 
 TUNNEL = Call("Tunnel", "Open", pipes.Chunk, pipes.Chunk)
-CONSOLE = Call("Console", "Attach", pipes.Chunk, pipes.Chunk)
+CONSOLE = Call("Console", "Attach", pipes.Chunk, pipes.Chunk, AUTHORS)
 
 PUBLISH = Call("Listener", "Publish", m.News, topology.Heard)
 
-SUBMIT = Call("Control", "Submit", m.News, m.Stored)
-LOOK_UP = Call("Control", "LookUp", m.Query, m.StackRecords)
-FIND = Call("Control", "Find", m.Wanted, m.News)
-LIST_CONTACTS = Call("Control", "ListContacts", m.Nothing, m.Contacts)
-LIST_NODES = Call("Control", "ListNodes", m.Nothing, reports.NodeReport)
-LIST_TASKS = Call("Control", "ListTasks", m.Query, reports.TaskReport)
-LIST_EVENTS = Call("Control", "ListEvents", m.EventQuery, reports.EventReport)
-LIST_USAGE = Call("Control", "ListUsage", m.UsageQuery, reports.UsageReport)
-EXPLAIN = Call("Control", "Explain", m.Query, reports.PlacementReport)
-PREVIEW = Call("Control", "Preview", Request, reports.PlacementReport)
-GATHER_BIDS = Call("Control", "GatherBids", m.Poll, m.Bids)
-READ_TOPOLOGY = Call("Control", "ReadTopology", m.Nothing, topology.TopologyReport)
-FIND_KEEPERS = Call("Control", "FindKeepers", parcels.Audience, m.News)
-DEPOSIT = Call("Control", "Deposit", parcels.Consignment, m.Stored)
-RESOLVE = Call("Control", "Resolve", parcels.ImageQuery, parcels.ImageAnswer)
+SUBMIT = Call("Control", "Submit", m.News, m.Stored, AUTHORS)
+LOOK_UP = Call("Control", "LookUp", m.Query, m.StackRecords, AUTHORS)
+FIND = Call("Control", "Find", m.Wanted, m.News, AUTHORS)
+LIST_CONTACTS = Call("Control", "ListContacts", m.Nothing, m.Contacts, USERS)
+LIST_NODES = Call("Control", "ListNodes", m.Nothing, reports.NodeReport, USERS)
+LIST_TASKS = Call("Control", "ListTasks", m.Query, reports.TaskReport, USERS)
+LIST_EVENTS = Call("Control", "ListEvents", m.EventQuery, reports.EventReport, USERS)
+LIST_USAGE = Call("Control", "ListUsage", m.UsageQuery, reports.UsageReport, USERS)
+EXPLAIN = Call("Control", "Explain", m.Query, reports.PlacementReport, USERS)
+PREVIEW = Call("Control", "Preview", Request, reports.PlacementReport, AUTHORS)
+GATHER_BIDS = Call("Control", "GatherBids", m.Poll, m.Bids, AUTHORS)
+READ_TOPOLOGY = Call("Control", "ReadTopology", m.Nothing, topology.TopologyReport, OVERSEERS)
+FIND_KEEPERS = Call("Control", "FindKeepers", parcels.Audience, m.News, AUTHORS)
+DEPOSIT = Call("Control", "Deposit", parcels.Consignment, m.Stored, AUTHORS)
+RESOLVE = Call("Control", "Resolve", parcels.ImageQuery, parcels.ImageAnswer, AUTHORS)
+LIST_DEEDS = Call("Control", "ListDeeds", m.Query, reports.AuditReport, USERS)
+LIST_ACCOUNTS = Call("Control", "ListAccounts", users.UserQuery, users.AccountReport, USERS)
+FIND_CERTIFICATES = Call("Control", "FindCertificates", users.UserQuery, revocations.Certificates)
+CUT_OFF = Call("Control", "CutOff", Signed, revocations.Inventory)
+DUMP = Call("Control", "Dump", m.Page, m.Page)
+RESTORE = Call("Control", "Restore", m.Page, m.Stored)
+RETRIEVE = Call("Control", "Retrieve", parcels.Pickup, parcels.Handout)
+
+CERTIFY = Call("Member", "Certify", Signed, m.Welcome)
+READ_REVOCATION = Call("Member", "ReadRevocation", m.Nothing, m.News)
 
 JOIN = Call("Door", "Join", m.Application, m.Welcome)
 ANNOUNCE = Call("Door", "Announce", Signed, m.Nothing)
+RENEW = Call("Door", "Renew", Signed, m.Welcome)

@@ -6,16 +6,20 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import grpc
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
 
 from fogorch.core import wire
 from fogorch.core.calls import Call
 from fogorch.core.errors import (
+    BusyError,
     DeniedError,
     EngineError,
     FogorchError,
     InputError,
     NotFoundError,
     ProtocolError,
+    RevokedError,
     StoreError,
     UnreachableError,
 )
@@ -35,6 +39,8 @@ _CODES: dict[type[FogorchError], grpc.StatusCode] = {
     ProtocolError: grpc.StatusCode.INVALID_ARGUMENT,
     StoreError: grpc.StatusCode.ABORTED,
     EngineError: grpc.StatusCode.OUT_OF_RANGE,
+    RevokedError: grpc.StatusCode.UNAUTHENTICATED,
+    BusyError: grpc.StatusCode.RESOURCE_EXHAUSTED,
 }
 _ERRORS = {code: kind for kind, code in _CODES.items()}
 
@@ -42,6 +48,10 @@ _ERRORS = {code: kind for kind, code in _CODES.items()}
 def mutual_tls(credentials: Credentials) -> grpc.ChannelCredentials:
     pem = {part: text.encode() for part, text in credentials.to_pem().items()}
     return grpc.ssl_channel_credentials(pem["authority"], pem["key"], pem["certificate"])
+
+
+def door_tls(authority: x509.Certificate) -> grpc.ChannelCredentials:
+    return grpc.ssl_channel_credentials(authority.public_bytes(Encoding.PEM))
 
 
 def channel_options(server_name: str) -> list[tuple[str, Any]]:
@@ -110,6 +120,11 @@ class GrpcPipe:
             raise error_from(failure.code(), failure.details(), self._address) from None
         except (grpc.aio.BaseError, asyncio.InvalidStateError):
             raise UnreachableError(f"{self._address} has hung up") from None
+        except asyncio.CancelledError:
+            task = asyncio.current_task()
+            if task and not task.cancelling():  # That is how gRPC says that this end has been closed.
+                raise UnreachableError(f"the stream to {self._address} has been closed") from None
+            raise
 
 
 def call_on(channel: grpc.Channel, address: str, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
@@ -128,6 +143,8 @@ def status_of(error: FogorchError) -> grpc.StatusCode:
 
 def error_from(code: grpc.StatusCode, details: str | None, address: str) -> FogorchError:
     details = details or code.name
+    if code is grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in details:
+        return InputError(f"the message is too large for {address}: {details}")
     if code in _ERRORS:
         return _ERRORS[code](details)
     if code is grpc.StatusCode.DEADLINE_EXCEEDED:
@@ -137,7 +154,9 @@ def error_from(code: grpc.StatusCode, details: str | None, address: str) -> Fogo
     if code not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
         return ProtocolError(f"{address} could not handle the call: {details}")
     if "handshake" in details.lower() or "verification" in details.lower():
-        return UnreachableError(f"{address} failed the TLS handshake: it may belong to another cluster")
+        return UnreachableError(
+            f"{address} failed the TLS handshake: it is of another cluster, or a certificate has expired"
+        )
     if "refused" in details.lower():
         return UnreachableError(f"nothing listens at {address}")
     return UnreachableError(f"{address} cannot be reached")

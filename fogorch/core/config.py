@@ -16,6 +16,8 @@ FORMAT = 1
 class Config:
     nodes: tuple[str, ...]
     credentials: Credentials
+    doors: tuple[str, ...] = ()
+    """The signers', for when the certificate has expired."""
 
     @classmethod
     def read(cls, path: Path) -> Config:
@@ -24,7 +26,10 @@ class Config:
             if not isinstance(nodes, list) or not nodes:
                 raise ValueError('nodes must list at least one address, like ["10.0.0.5:7400"]')
             addresses = tuple(str(Address.parse(node)) for node in nodes)
-            return cls(addresses, Credentials.from_pem(content["credentials"]))
+            doors = tuple(map(str, content.get("doors", ())))
+            return cls(addresses, Credentials.from_pem(content["credentials"]), doors)
 
     def write(self, path: Path) -> None:
-        files.write_private(path, FORMAT, {"nodes": self.nodes, "credentials": self.credentials.to_pem()})
+        files.write_private(
+            path, FORMAT, {"nodes": self.nodes, "doors": self.doors, "credentials": self.credentials.to_pem()}
+        )

@@ -17,6 +17,18 @@ class DeniedError(FogorchError):
     """The credentials do not allow this."""
 
 
+class RevokedError(DeniedError):
+    """The key has been revoked."""
+
+    @classmethod
+    def of(cls, role: str, name: str) -> "RevokedError":
+        return cls(f"the key of the {role} {name} has been revoked")
+
+
+class BusyError(FogorchError):
+    """The caller has made too many calls, and this one had no effect."""
+
+
 class UnreachableError(FogorchError):
     """No answer came. The call may or may not have taken effect."""
 

@@ -14,14 +14,17 @@ from fogorch.core.errors import InputError, StoreError
 
 
 def write_private(path: Path, version: int, content: Mapping[str, Any]) -> None:
+    replace_private(path, tomli_w.dumps({"format": version, **content}, multiline_strings=True).encode())
+
+
+def replace_private(path: Path, data: bytes) -> None:
     """Replaces the file in one step, readable by its owner alone."""
-    text = tomli_w.dumps({"format": version, **content}, multiline_strings=True)
     try:
         with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
             draft = Path(scratch, path.name)
             draft.touch(mode=0o600)
-            with draft.open("w", encoding="utf-8") as file:
-                file.write(text)
+            with draft.open("wb") as file:
+                file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)

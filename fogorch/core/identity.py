@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -14,8 +15,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from fogorch.core.errors import InputError
-from fogorch.core.names import check_name
+from fogorch.core.errors import InputError, ProtocolError
+from fogorch.core.names import check_name, owner_of
 
 Key = ec.EllipticCurvePrivateKey
 CURVE = ec.SECP256R1()  # gRPC cannot complete a handshake with Ed25519.
@@ -26,11 +27,13 @@ DEFAULT_ZONE = "default"
 TIERS = ("edge", "fog", "cloud")
 MAX_LABELS = 32
 MAX_LABEL_LENGTH = 128
+LIFE_S = 365 * 86400.0
 
 _URI = "fogorch:identity?"
 _LABEL = "label."
-# Boxes without a clock boot in 1970. The end date is RFC 5280's way to say "never".
-_VALID = (datetime(1970, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC))
+_ALWAYS = datetime(1970, 1, 1, tzinfo=UTC)  # Boxes without a clock boot then.
+_NEVER = datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)  # As in RFC 5280.
+_CLOCK_SLACK_S = 3600
 
 
 class Role(StrEnum):
@@ -39,17 +42,28 @@ class Role(StrEnum):
     CONTROLLER = auto()
     SDN = auto()
     """A topology source."""
+    PROVIDER = auto()
+    VIEWER = auto()
+
+
+USERS = frozenset({Role.ADMIN, Role.PROVIDER, Role.VIEWER})
 
 
 @dataclass(frozen=True, slots=True)
 class Identity:
-    """What a certificate grants. A node cannot change any of it by itself."""
+    """What a certificate grants. A node cannot change any of it by itself.
+
+    `key` is the fingerprint of its key, which a renewal keeps. The dates are by its signer's clock.
+    """
 
     role: Role
     name: str
     zone: str = DEFAULT_ZONE
     labels: Mapping[str, str] = field(default_factory=dict)
     signer: bool = False
+    key: str = field(default="", compare=False)
+    issued_at: float = field(default=0.0, compare=False)
+    expires_at: float = field(default=math.inf, compare=False)
 
     def __post_init__(self) -> None:
         check_name("node", self.name)
@@ -60,20 +74,38 @@ class Identity:
     def tier(self) -> str:
         return self.labels.get("tier", TIERS[0])
 
+    @property
+    def life_s(self) -> float:
+        return self.expires_at - self.issued_at
+
+    def is_due(self, wall: float) -> bool:
+        """For renewal: after a third of its life, or by a clock that is too far behind to tell."""
+        return not self.issued_at - _CLOCK_SLACK_S <= wall < self.issued_at + self.life_s / 3
+
+    def may_change(self, stack: str) -> bool:
+        return self.role is Role.ADMIN or (self.role is Role.PROVIDER and owner_of(stack) == self.name)
+
     @classmethod
     def of(cls, certificate: x509.Certificate) -> Identity:
         names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
         (uri,) = names.get_values_for_type(x509.UniformResourceIdentifier)
         claims = dict(parse_qsl(uri.removeprefix(_URI), keep_blank_values=True))
         labels = {key.removeprefix(_LABEL): claims[key] for key in claims if key.startswith(_LABEL)}
-        return cls(Role(claims["role"]), claims["name"], claims["zone"], labels, "signer" in claims)
-
-    def alternative_names(self) -> list[x509.GeneralName]:
-        claims = {"role": self.role.value, "name": self.name, "zone": self.zone}
-        claims |= {_LABEL + key: value for key, value in sorted(self.labels.items())}
-        hosts = [ANY_NODE] * (self.role is Role.NODE) + [server_name(self.name)] * (
-            self.role is not Role.ADMIN
+        return cls(
+            Role(claims["role"]),
+            claims["name"],
+            claims["zone"],
+            labels,
+            "signer" in claims,
+            fingerprint(public_key_of(certificate)),
+            int(claims["issued"]),
+            certificate.not_valid_after_utc.timestamp(),
         )
+
+    def alternative_names(self, issued_at: int) -> list[x509.GeneralName]:
+        claims = {"role": self.role.value, "name": self.name, "zone": self.zone, "issued": str(issued_at)}
+        claims |= {_LABEL + key: value for key, value in sorted(self.labels.items())}
+        hosts = [ANY_NODE] * (self.role is Role.NODE) + [server_name(self.name)] * (self.role not in USERS)
         if self.signer:
             claims["signer"] = "yes"
             hosts.append(ANY_SIGNER)
@@ -116,23 +148,25 @@ class Authority:
     @classmethod
     def create(cls, key: Key) -> Authority:
         name = _common_name(f"fogorch cluster {fingerprint(key.public_key())}")
-        builder = _builder(name, name, key.public_key())
+        builder = _builder(name, name, key.public_key(), _NEVER)
         builder = builder.add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         return cls(builder.sign(key, hashes.SHA256(), ecdsa_deterministic=True), key)
 
-    def certify(self, identity: Identity, public_key: ec.EllipticCurvePublicKey) -> x509.Certificate:
-        uses = [ExtendedKeyUsageOID.CLIENT_AUTH]
-        if identity.role is not Role.ADMIN:
+    def certify(
+        self, identity: Identity, public_key: ec.EllipticCurvePublicKey, wall: float, life_s: float
+    ) -> x509.Certificate:
+        uses, end = [ExtendedKeyUsageOID.CLIENT_AUTH], datetime.fromtimestamp(int(wall + life_s), UTC)
+        if identity.role not in USERS:
             uses.append(ExtendedKeyUsageOID.SERVER_AUTH)
         return (
-            _builder(_common_name(identity.name), self.certificate.subject, public_key)
+            _builder(_common_name(identity.name), self.certificate.subject, public_key, end)
             .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
-            .add_extension(x509.SubjectAlternativeName(identity.alternative_names()), critical=False)
+            .add_extension(x509.SubjectAlternativeName(identity.alternative_names(int(wall))), critical=False)
             .sign(self.key, hashes.SHA256(), ecdsa_deterministic=True)
         )
 
-    def issue(self, identity: Identity, key: Key) -> Credentials:
-        return Credentials(self.certificate, self.certify(identity, key.public_key()), key)
+    def issue(self, identity: Identity, key: Key, wall: float, life_s: float = LIFE_S) -> Credentials:
+        return Credentials(self.certificate, self.certify(identity, key.public_key(), wall, life_s), key)
 
 
 def server_name(node: str) -> str:
@@ -185,6 +219,13 @@ def to_point(public_key: ec.EllipticCurvePublicKey) -> bytes:
     return public_key.public_bytes(serialization.Encoding.X962, serialization.PublicFormat.CompressedPoint)
 
 
+def from_point(point: bytes) -> ec.EllipticCurvePublicKey:
+    try:
+        return ec.EllipticCurvePublicKey.from_encoded_point(CURVE, point)
+    except ValueError:
+        raise ProtocolError("that is no public key on P-256") from None
+
+
 def fingerprint(public_key: ec.EllipticCurvePublicKey) -> str:
     return hashlib.sha256(to_point(public_key)).hexdigest()[:16]
 
@@ -201,6 +242,7 @@ def _common_name(text: str) -> x509.Name:
 
 
 def _builder(
-    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePublicKey
+    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePublicKey, end: datetime
 ) -> x509.CertificateBuilder:
-    return x509.CertificateBuilder(issuer, subject, key, int(fingerprint(key), 16) + 1, *_VALID)
+    serial = int(fingerprint(key), 16) << 40 | int(end.timestamp())
+    return x509.CertificateBuilder(issuer, subject, key, serial, _ALWAYS, end)

@@ -10,14 +10,13 @@ from typing import TypeVar
 
 import grpc
 from cryptography import x509
-from cryptography.hazmat.primitives.serialization import Encoding
 
 from fogorch.core import calls, channels, files
 from fogorch.core.calls import Call
-from fogorch.core.errors import FogorchError, InputError, UnreachableError
+from fogorch.core.errors import BusyError, FogorchError, InputError, UnreachableError
 from fogorch.core.identity import ANY_SIGNER, Credentials, Role, key_from_pem, key_to_pem, new_key, to_point
-from fogorch.core.messages import Application
-from fogorch.core.signing import Signed
+from fogorch.core.messages import Application, Renewal, Welcome
+from fogorch.core.signing import Trust
 from fogorch.core.tokens import Token
 
 FORMAT = 1
@@ -54,8 +53,8 @@ def locked(folder: Path, by: str) -> Iterator[None]:
 
 
 @contextmanager
-def joining(folder: Path, wishes: Wishes, token: Token) -> Iterator[tuple[Credentials, tuple[Signed, ...]]]:
-    """Yields credentials, and some members' cards, for the caller to store.
+def joining(folder: Path, wishes: Wishes, token: Token) -> Iterator[tuple[Credentials, Welcome]]:
+    """Yields credentials, and the signer's answer, for the caller to store.
 
     Until it has, the key is kept in a file, so that a join whose answer was lost does not use up the name.
     """
@@ -68,20 +67,27 @@ def joining(folder: Path, wishes: Wishes, token: Token) -> Iterator[tuple[Creden
     application = Application(token.secret, to_point(key.public_key()), *wished)
     authority = x509.load_der_x509_certificate(token.authority)
     welcome = knock(token.doors, authority, calls.JOIN, application)
-    yield Credentials(authority, x509.load_der_x509_certificate(welcome.certificate), key), welcome.cards
+    yield Credentials(authority, x509.load_der_x509_certificate(welcome.certificate), key), welcome
     applicant.unlink()
 
 
+def renew(doors: tuple[str, ...], credentials: Credentials) -> tuple[Credentials, tuple[str, ...]]:
+    """Through a signer's door, so it works with an expired certificate too. Also returns today's doors."""
+    trust = Trust(credentials.authority)
+    welcome = knock(doors, credentials.authority, calls.RENEW, trust.sign(Renewal(), credentials))
+    return trust.renewed(credentials, welcome.certificate), welcome.doors
+
+
 def knock(doors: tuple[str, ...], authority: x509.Certificate, call: Call[Q, R], argument: Q) -> R:
-    tls = grpc.ssl_channel_credentials(authority.public_bytes(Encoding.PEM))
-    deadline = time.monotonic() + _PATIENCE_S
+    tls, deadline = channels.door_tls(authority), time.monotonic() + _PATIENCE_S
     while True:
+        cause = "no signer is known"
         for door in doors:
             try:
                 with grpc.secure_channel(door, tls, channels.channel_options(ANY_SIGNER)) as channel:
                     return channels.call_on(channel, door, call, argument, _PATIENCE_S)
-            except UnreachableError as error:
-                if door == doors[-1] and time.monotonic() > deadline:
-                    cause = f"{error}; a signer must be up for that"
-                    raise UnreachableError(f"cannot {call.name.lower()}: {cause}") from None
+            except (UnreachableError, BusyError) as error:
+                cause = str(error)
+        if time.monotonic() > deadline:
+            raise UnreachableError(f"cannot {call.name.lower()}: {cause}; a signer must be up for that")
         time.sleep(0.5)

@@ -1,11 +1,12 @@
 """What nodes say about themselves and about each other."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 
 from fogorch.core.accelerators import Accelerator
 from fogorch.core.addresses import Address
-from fogorch.core.identity import Identity, Role
+from fogorch.core.identity import Identity, Role, check_labels
 from fogorch.core.resources import Resources
 from fogorch.core.signing import Trust, require_author
 
@@ -48,6 +49,35 @@ class Card:
 
 
 @dataclass(frozen=True, slots=True)
+class Commission:
+    """An administrator's word on the node whose key has the fingerprint `holder`.
+
+    Its `labels` replace those of the certificate. A `signer` may ask for the authority's key.
+    """
+
+    node: str
+    holder: str
+    zone: str
+    counter: int
+    labels: Mapping[str, str]
+    signer: bool = False
+
+    def __post_init__(self) -> None:
+        check_labels(self.labels)
+
+    @property
+    def key(self) -> str:
+        return commission_key(self.node)
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        return (self.counter,)
+
+    def check_author(self, author: Identity, trust: Trust) -> None:
+        require_author(author, author.role is Role.ADMIN, "a node's labels")
+
+
+@dataclass(frozen=True, slots=True)
 class ControllerCard:
     """Tells nodes where to dial. A controller is no member: nobody watches it, or gives it work."""
 
@@ -86,3 +116,13 @@ class Load:
     node: str
     used: Resources
     age_s: float = 0.0
+
+
+def commission_key(node: str) -> str:
+    return f"commission/{node}"
+
+
+def as_commissioned(identity: Identity, *commissions: Commission) -> Identity:
+    """With the labels of the newest that is meant for this key."""
+    meant = [commission for commission in commissions if commission.holder == identity.key]
+    return replace(identity, labels=max(meant, key=lambda c: c.counter).labels) if meant else identity

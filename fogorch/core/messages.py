@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from fogorch.core.bids import Ballot, Bid, check_anchors
 from fogorch.core.identity import Role
 from fogorch.core.members import Load, Rumor
+from fogorch.core.reports import Deed
 from fogorch.core.resources import Resources
 from fogorch.core.signing import Signed
 from fogorch.core.stack import Group
@@ -64,6 +65,14 @@ class Presence:
 class News:
     records: tuple[Signed, ...] = ()
     rumors: tuple[Rumor, ...] = ()
+    deeds: tuple[Deed, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    zone: str
+    after: str = ""
+    records: tuple[Signed, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -172,6 +181,13 @@ class Application:
 
 
 @dataclass(frozen=True, slots=True)
+class Renewal:
+    commission: Signed | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Welcome:
     certificate: bytes
-    cards: tuple[Signed, ...]
+    cards: tuple[Signed, ...] = ()
+    doors: tuple[str, ...] = ()
+    authority_key: bytes = b""

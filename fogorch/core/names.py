@@ -7,6 +7,8 @@ from typing import Literal
 
 from fogorch.core.errors import InputError
 
+HINT = "; did you mean "
+
 _DNS_LABEL = (r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", "lower-case letters, digits and inner '-'")
 _COMPOSE_KEY = (r"[a-zA-Z0-9_][a-zA-Z0-9_.-]{0,62}", "letters, digits, '_', '.' and '-'")
 _RULES = {
@@ -16,10 +18,13 @@ _RULES = {
     "node": _DNS_LABEL,
     "zone": _DNS_LABEL,
     "taint": _COMPOSE_KEY,
+    "user": _DNS_LABEL,
+    "provider": (r"[a-z0-9]{1,63}", "lower-case letters and digits"),
 }
+_Kind = Literal["stack", "service", "group", "node", "zone", "taint", "user", "provider"]
 
 
-def check_name(kind: Literal["stack", "service", "group", "node", "zone", "taint"], name: str) -> str:
+def check_name(kind: _Kind, name: str) -> str:
     pattern, allowed = _RULES[kind]
     if not re.fullmatch(pattern, name):
         raise InputError(
@@ -28,8 +33,22 @@ def check_name(kind: Literal["stack", "service", "group", "node", "zone", "taint
     return name
 
 
+def owner_of(name: str) -> str:
+    """The provider that a stack is open to, if there is one of that name.
+
+    What an engine calls a stack's containers, volumes and networks starts the same, so owners cannot collide.
+    """
+    return re.split(r"[-_.]", name, maxsplit=1)[0]
+
+
+def not_owned(provider: str, stack: str) -> str:
+    example = f"{provider}-{stack or 'shop'}"[:63]
+    what = stack[:63] or "that"
+    return f"{what} is not {provider}'s, whose stacks have names such as {provider} and {example}"
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The end of an error message that names the likely word, or nothing if none is close."""
     by_lower_case = {name.lower(): name for name in known}
     close = difflib.get_close_matches(word.lower()[:80], by_lower_case, n=1)
-    return f"; did you mean {by_lower_case[close[0]]!r}?" if close else ""
+    return f"{HINT}{by_lower_case[close[0]]!r}?" if close else ""

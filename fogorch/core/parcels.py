@@ -56,12 +56,17 @@ class Consignment:
 
 @dataclass(frozen=True, slots=True)
 class Pickup:
-    """`card` is that of the node which is to read it. With `peeks`, the answer has only its size."""
+    """`reader` is the card of the node which is to read it, or an administrator's order for a backup.
+
+    With `peeks`, the answer has only its size.
+    """
 
     name: str
     audience: Audience
-    card: Signed
+    reader: Signed
     peeks: bool = False
+    commission: Signed | None = None
+    zone: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,7 @@ from fogorch.core.usage import Anomaly, Usage
 
 @dataclass(frozen=True, slots=True)
 class NodeInfo:
-    """`used` is the latest load that gossip brought, or None before any has."""
+    """`used` is the latest load that gossip brought, or None before any has. Its certificate `expires_at`."""
 
     name: str
     address: str
@@ -32,6 +32,7 @@ class NodeInfo:
     used: Resources | None
     taints: tuple[Taint, ...] = ()
     accelerators: tuple[Accelerator, ...] = ()
+    expires_at: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +107,26 @@ class EventReport:
     """Each node keeps its own events, so those of the `unreachable` ones are missing."""
 
     events: tuple[Event, ...]
+    unreachable: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Deed:
+    """One line of the audit trail. `time` is by the clock of the `node` that took the change in."""
+
+    time: float
+    node: str
+    user: str
+    kind: str
+    stack: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class AuditReport:
+    """Three nodes hold each change, so it is complete unless as many are `unreachable`."""
+
+    deeds: tuple[Deed, ...]
     unreachable: tuple[str, ...] = ()
 
 

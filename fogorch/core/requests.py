@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fogorch.core.identity import DEFAULT_ZONE, Identity, Role
+from fogorch.core.identity import DEFAULT_ZONE, Identity
 from fogorch.core.signing import Signed, Trust, require_author
 from fogorch.core.stack import Group, Stack
 
@@ -67,7 +67,7 @@ class Request:
         return (self.counter, int(self.deleted))
 
     def check_author(self, author: Identity, trust: Trust) -> None:
-        require_author(author, author.role is Role.ADMIN, "a request")
+        require_author(author, author.may_change(self.stack.name), f"a request for {self.stack.name}")
 
     def move_of(self, group: str, replica: int) -> Move | None:
         return next((move for move in self.moves if (move.group, move.replica) == (group, replica)), None)

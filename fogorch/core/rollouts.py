@@ -95,7 +95,7 @@ class Bygone:
         return (self.counter,)
 
     def check_author(self, author: Identity, trust: Trust) -> None:
-        require_author(author, author.role is Role.ADMIN, "a past version")
+        require_author(author, author.may_change(self.stack.name), f"a past version of {self.stack.name}")
 
 
 def updates_of(request: Request, digest: int, rollout: Rollout | None) -> tuple[GroupUpdate, ...]:

@@ -1,5 +1,6 @@
 """Encryption for one certificate's key, and for the two ends of a conversation."""
 
+from contextlib import suppress
 from itertools import count
 
 from cryptography.exceptions import InvalidTag
@@ -9,7 +10,16 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from fogorch.core.errors import ProtocolError
-from fogorch.core.identity import CURVE, Key, new_key, to_point
+from fogorch.core.identity import (
+    Authority,
+    Credentials,
+    Key,
+    from_point,
+    key_from_pem,
+    key_to_pem,
+    new_key,
+    to_point,
+)
 
 _POINT_BYTES, _KEY_BYTES, _NONCE_BYTES = 33, 32, 12
 
@@ -37,10 +47,7 @@ class Cipher:
 
 def agree(own: Key, point: bytes, purpose: str) -> Cipher:
     """The holder of `point`'s key gets the same from the point of `own`."""
-    try:
-        shared = own.exchange(ec.ECDH(), ec.EllipticCurvePublicKey.from_encoded_point(CURVE, point))
-    except ValueError:
-        raise ProtocolError("that is no public key") from None
+    shared = own.exchange(ec.ECDH(), from_point(point))
     points = b"".join(sorted((to_point(own.public_key()), point)))
     return Cipher(HKDF(hashes.SHA256(), _KEY_BYTES, points, f"fogorch/1 {purpose}".encode()).derive(shared))
 
@@ -52,3 +59,16 @@ def seal(data: bytes, reader: ec.EllipticCurvePublicKey, purpose: str) -> bytes:
 
 def unseal(sealed: bytes, key: Key, purpose: str) -> bytes:
     return agree(key, sealed[:_POINT_BYTES], purpose).decrypt(sealed[_POINT_BYTES:])
+
+
+def sealed_authority(authority: Authority, reader: ec.EllipticCurvePublicKey) -> bytes:
+    return seal(key_to_pem(authority.key).encode(), reader, "authority")
+
+
+def unsealed_authority(sealed: bytes, credentials: Credentials) -> Authority:
+    """Anyone can seal, so what comes out is checked."""
+    with suppress(ValueError):
+        key = key_from_pem(unseal(sealed, credentials.key, "authority").decode())
+        if key.public_key() == credentials.authority.public_key():
+            return Authority(credentials.authority, key)
+    raise ProtocolError("that is not the key of this cluster's authority")

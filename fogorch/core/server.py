@@ -1,10 +1,11 @@
 """Answers calls over gRPC and TLS. Shared by the agent and the controller."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Callable
 from contextlib import closing
 from functools import lru_cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import grpc
 from cryptography import x509
@@ -15,9 +16,15 @@ from fogorch.core import channels, wire
 from fogorch.core.addresses import Address
 from fogorch.core.calls import CONSOLE, TUNNEL, Call
 from fogorch.core.channels import GrpcPipe
-from fogorch.core.errors import DeniedError, FogorchError, ProtocolError
-from fogorch.core.identity import Credentials, Identity
-from fogorch.core.pipes import Chunk, Opening, Pipe, splice
+from fogorch.core.errors import FogorchError
+from fogorch.core.identity import Credentials, Identity, Role
+from fogorch.core.pipes import Chunk, splice
+from fogorch.core.router import Router
+from fogorch.core.throttle import Rate, Throttle
+
+NODE_RATE = Rate(2000, 5000)
+USER_RATE = Rate(100, 500)
+DOOR_RATE = Rate(10, 50)
 
 _SERVER_OPTIONS = [
     ("grpc.so_reuseport", 0),
@@ -25,81 +32,29 @@ _SERVER_OPTIONS = [
     ("grpc.http2.min_ping_interval_without_data_ms", 1000),  # The callers of streams send them.
     ("grpc.keepalive_time_ms", 120_000),
 ]
+_STREAMS = (TUNNEL, CONSOLE)
 _DOOR_ARGUMENT_BYTES = 64 * 1024
 
-Q = TypeVar("Q")
-R = TypeVar("R")
-
-
-class Router:
-    """Hands each call to its handler, if the caller's role and zone allow it."""
-
-    def __init__(self, zone: str = "") -> None:
-        self.handlers: dict[Call[Any, Any], Callable[[Any, Any], Awaitable[Any]]] = {}
-        self.opener: Callable[[Opening], Awaitable[Pipe]] | None = None
-        """For the calls that are streams."""
-        self._identified: tuple[Call[Any, Any], ...] = ()
-        self._zone = zone
-
-    def add(self, call: Call[Q, R], handler: Callable[[str, Q], Awaitable[R]]) -> None:
-        """The handler is given the caller's name and the argument."""
-        self.handlers[call] = handler
-
-    def add_identified(self, call: Call[Q, R], handler: Callable[[Identity, Q], Awaitable[R]]) -> None:
-        """The handler is given all that the caller's certificate grants."""
-        assert call.role
-        self.handlers[call] = handler
-        self._identified += (call,)
-
-    def dispatch(self, call: Call[Q, R], caller: Identity | None, argument: Q) -> Awaitable[R]:
-        self._check(call, caller)
-        return self.handlers[call](
-            caller if call in self._identified else caller.name if caller else "", argument
-        )
-
-    def open(
-        self, call: Call[Chunk, Chunk], caller: Identity | None, opening: Opening | None
-    ) -> Awaitable[Pipe]:
-        self._check(call, caller)
-        if not self.opener or not opening or (call is CONSOLE and not opening.session):
-            raise ProtocolError("a stream must begin with an opening, and a user's with a session")
-        return self.opener(opening)
-
-    def _check(self, call: Call[Any, Any], caller: Identity | None) -> None:
-        if call.role and not (caller and caller.role is call.role):
-            who = f"the {caller.role} {caller.name}" if caller else "a caller without a certificate"
-            raise DeniedError(f"{who} may not call {call.name}: that takes the role {call.role}")
-        if caller and caller.zone != self._zone and call.stays_in_zone:
-            raise DeniedError(f"{caller.name} may not call {call.name}: it is not of the zone {self._zone}")
+Context = grpc.aio.ServicerContext[bytes, bytes]
 
 
 async def listen(
-    credentials: Credentials, address: Address, router: Router, *, mutual: bool = True
+    credentials: Callable[[], Credentials], address: Address, router: Router, *, mutual: bool = True
 ) -> grpc.aio.Server:
-    """Serves the calls that need a certificate or, if not `mutual`, those that need none."""
-    limit = channels.MAX_ARGUMENT_BYTES if mutual else _DOOR_ARGUMENT_BYTES
-    server = grpc.aio.server(options=[*_SERVER_OPTIONS, ("grpc.max_receive_message_length", limit)])
-    methods: dict[Call[Any, Any], grpc.RpcMethodHandler[bytes, bytes]] = {
-        call: grpc.unary_unary_rpc_method_handler(partial(_answer, router, call)) for call in router.handlers
-    }
-    for call in (TUNNEL, CONSOLE) if router.opener else ():
-        methods[call] = grpc.stream_stream_rpc_method_handler(partial(_stream, router, call))
-    for call, method in methods.items():
-        if (call.role is not None) == mutual:
-            handler = grpc.method_handlers_generic_handler(
-                f"{wire.PACKAGE}.{call.service}", {call.name: method}
-            )
-            server.add_generic_rpc_handlers([handler])
-    if mutual:
-        await _describe(server, sorted({f"{wire.PACKAGE}.{call.service}" for call in methods if call.role}))
-    pem = {part: text.encode() for part, text in credentials.to_pem().items()}
-    tls = grpc.ssl_server_credentials(
-        [(pem["key"], pem["certificate"])],
-        pem["authority"] if mutual else None,
-        require_client_auth=mutual,
+    """Serves the calls that need a certificate or, if not `mutual`, those that need none.
+
+    Each new connection is shown what `credentials` returns then.
+    """
+    limit, gate = (
+        channels.MAX_ARGUMENT_BYTES if mutual else _DOOR_ARGUMENT_BYTES,
+        _Gate(router, mutual=mutual),
     )
+    server = grpc.aio.server(options=[*_SERVER_OPTIONS, ("grpc.max_receive_message_length", limit)])
+    server.add_generic_rpc_handlers([gate])
+    if mutual:
+        await _describe(server, sorted({f"{wire.PACKAGE}.{call.service}" for call in gate.calls}))
     try:
-        server.add_secure_port(str(address), tls)
+        server.add_secure_port(str(address), _tls(credentials, mutual=mutual))
     except RuntimeError:
         raise FogorchError(
             f"cannot listen on {address}: the port is in use (a signer takes two in a row), "
@@ -107,6 +62,22 @@ async def listen(
         ) from None
     await server.start()
     return server
+
+
+def _tls(credentials: Callable[[], Credentials], *, mutual: bool) -> grpc.ServerCredentials:
+    shown = None
+
+    def if_renewed() -> Any:
+        nonlocal shown
+        before, shown = shown, credentials()
+        if shown is before:
+            return None
+        pem = {part: text.encode() for part, text in shown.to_pem().items()}
+        return grpc.ssl_server_certificate_configuration(
+            [(pem["key"], pem["certificate"])], pem["authority"] if mutual else None
+        )
+
+    return grpc.dynamic_ssl_server_credentials(if_renewed(), if_renewed, require_client_authentication=mutual)
 
 
 async def _describe(server: grpc.aio.Server, services: list[str]) -> None:
@@ -120,35 +91,62 @@ async def _describe(server: grpc.aio.Server, services: list[str]) -> None:
     reflection.enable_server_reflection([*services, health.SERVICE_NAME], server, contract)
 
 
-async def _answer(
-    router: Router,
-    call: Call[Any, Any],
-    data: bytes,
-    context: grpc.aio.ServicerContext[bytes, bytes],
-) -> bytes:
-    try:
-        work = router.dispatch(call, _caller(context), wire.decode(call.argument, data))
-        return wire.encode(await asyncio.shield(work))
-    except FogorchError as error:
-        await context.abort(channels.status_of(error), str(error))
+class _Gate(grpc.GenericRpcHandler):
+    """A call that is refused is never decoded."""
 
+    def __init__(self, router: Router, *, mutual: bool) -> None:
+        self._router = router
+        self._mutual = mutual
+        self._throttle = Throttle(time.monotonic)
+        self._methods: dict[str, grpc.RpcMethodHandler[Any, Any]] = {}
 
-async def _stream(
-    router: Router, call: Call[Chunk, Chunk], _: object, context: grpc.aio.ServicerContext[bytes, bytes]
-) -> None:
-    near = GrpcPipe(context)
-    try:
-        far = await router.open(call, _caller(context), (await near.read()).opening)
-        with closing(far):
-            await near.send(b"")
-            await splice(near, far)
-    except FogorchError as error:
-        await context.abort(channels.status_of(error), str(error))
+    @property
+    def calls(self) -> list[Call[Any, Any]]:
+        known = [*self._router.handlers, *(_STREAMS if self._router.opener else ())]
+        return [call for call in known if bool(call.roles) == self._mutual]
 
+    def service(
+        self, handler_call_details: grpc.HandlerCallDetails
+    ) -> "grpc.RpcMethodHandler[Any, Any] | None":
+        """Handlers are looked up late, since a node can become a signer while it runs."""
+        path = handler_call_details.method
+        if path not in self._methods:
+            for call in (call for call in self.calls if call.path == path):
+                self._methods[path] = (
+                    grpc.stream_stream_rpc_method_handler(partial(self.stream, call))
+                    if call in _STREAMS
+                    else grpc.unary_unary_rpc_method_handler(partial(self.answer, call))
+                )
+        return self._methods.get(path)
 
-def _caller(context: grpc.aio.ServicerContext[bytes, bytes]) -> Identity | None:
-    certificate = next(iter(context.auth_context().get("x509_pem_cert", ())), None)
-    return _identity_in(certificate) if certificate else None
+    async def answer(self, call: Call[Any, Any], data: bytes, context: Context) -> bytes:
+        try:
+            work = self._router.dispatch(call, self._admit(call, context), wire.decode(call.argument, data))
+            return wire.encode(await asyncio.shield(work))
+        except FogorchError as error:
+            await context.abort(channels.status_of(error), str(error))
+
+    async def stream(self, call: Call[Chunk, Chunk], _: object, context: Context) -> None:
+        near = GrpcPipe(context)
+        try:
+            caller = self._admit(call, context)
+            far = await self._router.open(call, caller, (await near.read()).opening)
+            with closing(far):
+                await near.send(b"")
+                await splice(near, far)
+            self._router.check(call, caller)  # It may have been expelled.
+        except FogorchError as error:
+            await context.abort(channels.status_of(error), str(error))
+
+    def _admit(self, call: Call[Any, Any], context: Context) -> Identity | None:
+        certificate = next(iter(context.auth_context().get("x509_pem_cert", ())), None)
+        caller = _identity_in(certificate) if certificate else None
+        if caller:
+            self._throttle.admit(caller.key, NODE_RATE if caller.role is Role.NODE else USER_RATE)
+        else:
+            self._throttle.admit(context.peer().rpartition(":")[0], DOOR_RATE)
+        self._router.check(call, caller)
+        return caller
 
 
 @lru_cache(maxsize=256)

@@ -5,7 +5,7 @@ Dates play no part: what an author signed stays valid whatever a node's clock sa
 """
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Generic, TypeVar
 
@@ -84,9 +84,19 @@ class Trust:
             raise DeniedError(f"the signature on a {kind.__name__} by {author.name} is wrong") from None
         return Verified(wire.decode(kind, signed.payload), author, signed, signed.digest)
 
+    def holder_of(self, certificate: bytes) -> Identity:
+        return self._holder(certificate)[0]
+
     def key_of(self, signed: Signed) -> ec.EllipticCurvePublicKey:
         """Its author's."""
         return self._holder(signed.certificate)[1]
+
+    def renewed(self, credentials: Credentials, certificate: bytes) -> Credentials:
+        """The same key with another certificate, which may have passed through anyone's hands."""
+        old, new = credentials.identity, self.holder_of(certificate)
+        if (new.key, new.name) != (old.key, old.name) or new.issued_at < old.issued_at:
+            raise DeniedError("the renewed certificate is another's, or an older one")
+        return replace(credentials, certificate=x509.load_der_x509_certificate(certificate))
 
     def _message(self, kind: str, payload: bytes) -> bytes:
         return f"fogorch/1 {self.cluster} {kind} ".encode() + payload

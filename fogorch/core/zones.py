@@ -79,7 +79,7 @@ class Charter:
         return ()
 
     def check_author(self, author: Identity, trust: Trust) -> None:
-        require_author(author, author.role is Role.ADMIN, "a charter")
+        require_author(author, author.may_change(self.stack), f"the charter of {self.stack[:63]}")
 
 
 @dataclass(frozen=True, slots=True)

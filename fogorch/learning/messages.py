@@ -148,3 +148,4 @@ class Briefing:
     serial: int
     release: Signed | None = None
     candidate: Model | None = None
+    revoked: int = 0

@@ -83,7 +83,8 @@ class Detector:
 
     async def _probe(self, node: str, loads: tuple[Load, ...]) -> None:
         k, membership = self._k, self._k.membership
-        member = membership.members[node]
+        if not (member := membership.members.get(node)):
+            return self._probing.discard(node)
         incarnation = member.rumor.incarnation
         timeout_s = membership.stretch(k.timing.probe_timeout_s)
         try:
@@ -143,6 +144,10 @@ class Detector:
             before is not None and state in _EVENTS and (before, state) != (Liveness.SUSPECT, Liveness.ALIVE)
         )
         # Every node sees this, and one is enough to record it.
-        if is_news and ranks_first(node, k.me, (n for n in k.membership.named(Liveness.ALIVE) if n != node)):
+        if (
+            is_news
+            and node in k.membership.members
+            and ranks_first(node, k.me, (n for n in k.membership.named(Liveness.ALIVE) if n != node))
+        ):
             kind, text = _EVENTS[state]
             k.events.record(kind, f"{node} {text}")

@@ -11,9 +11,10 @@ from fogorch.core import channels, wire
 from fogorch.core.addresses import Address
 from fogorch.core.calls import TUNNEL, Call
 from fogorch.core.errors import UnreachableError
-from fogorch.core.identity import Credentials, server_name
+from fogorch.core.identity import ANY_SIGNER, Credentials, server_name
 from fogorch.core.pipes import Chunk, Opening, Pipe
-from fogorch.core.server import Router, listen
+from fogorch.core.router import Router
+from fogorch.core.server import listen
 from node_agent.clock import Clock
 from node_agent.cluster.transport import Peer
 from node_agent.routines import Routines
@@ -48,14 +49,36 @@ class GrpcTransport:
         self._links: dict[Peer, _Link] = {}
         self._trunks: dict[Peer, _Link] = {}
         """For streams. A bulk transfer must not stand in the way of a probe."""
+        self._retired: list[_Link] = []
+        """Trunks that take no new streams."""
         self._servers: list[grpc.aio.Server] = []
         self._routines = Routines(clock)
 
     async def serve(self, router: Router) -> None:
-        self._servers.append(await listen(self._credentials, self._address, router))
-        if any(call.role is None for call in router.handlers):
-            self._servers.append(await listen(self._credentials, self._address.door, router, mutual=False))
+        self._servers.append(await listen(lambda: self._credentials, self._address, router))
         self._routines.keep(self._drop_idle_links)
+
+    async def open_door(self, router: Router) -> None:
+        self._servers.append(
+            await listen(lambda: self._credentials, self._address.door, router, mutual=False)
+        )
+
+    def renew(self, credentials: Credentials) -> None:
+        """A channel would show the old certificate whenever it reconnects, so all are replaced."""
+        self._credentials, self._tls = credentials, channels.mutual_tls(credentials)
+        for peer, link in list(self._links.items()):
+            self._drop(peer, link)
+        self._retired += self._trunks.values()
+        self._trunks = {}
+
+    async def knock(self, door: str, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
+        tls, options = channels.door_tls(self._credentials.authority), channels.channel_options(ANY_SIGNER)
+        async with grpc.aio.secure_channel(door, tls, options) as channel:
+            method: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(call.path)
+            try:
+                return wire.decode(call.reply, await method(wire.encode(argument), timeout=timeout_s))
+            except grpc.aio.AioRpcError as failure:
+                raise channels.error_from(failure.code(), failure.details(), door) from None
 
     async def call(self, peer: Peer, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
         asked_at = self._clock.now()
@@ -116,7 +139,7 @@ class GrpcTransport:
 
     async def close(self) -> None:
         await self._routines.close()
-        for link in (*self._links.values(), *self._trunks.values()):
+        for link in (*self._links.values(), *self._trunks.values(), *self._retired):
             await link.channel.close()
 
     def _drop(self, peer: Peer, link: _Link) -> None:
@@ -133,4 +156,7 @@ class GrpcTransport:
                     self._drop(peer, link)
             for peer, trunk in list(self._trunks.items()):
                 if not trunk.streams and self._clock.now() - trunk.used_at > _IDLE_S:
-                    self._routines.spawn(self._trunks.pop(peer).channel.close(grace=_IDLE_S))
+                    self._retired.append(self._trunks.pop(peer))
+            for trunk in [trunk for trunk in self._retired if not trunk.streams]:
+                self._retired.remove(trunk)
+                self._routines.spawn(trunk.channel.close(grace=_IDLE_S))

@@ -2,21 +2,23 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from random import Random
 from typing import TypeVar
 
 from fogorch.core.calls import Call
-from fogorch.core.errors import FogorchError, UnreachableError
-from fogorch.core.identity import Credentials
-from fogorch.core.members import Card
-from fogorch.core.server import Router
+from fogorch.core.errors import FogorchError, RevokedError, UnreachableError
+from fogorch.core.grants import Grant
+from fogorch.core.identity import Credentials, Role
+from fogorch.core.members import Card, Commission, as_commissioned, commission_key
+from fogorch.core.router import Router
 from fogorch.core.signing import Trust, Verified
+from fogorch.core.users import Account, account_key
 from node_agent.clock import Clock
 from node_agent.cluster.bulletin import Bulletin
 from node_agent.cluster.events import EventLog
 from node_agent.cluster.journal import Journal
-from node_agent.cluster.ledger import Ledger
+from node_agent.cluster.ledger import Entry, Ledger
 from node_agent.cluster.membership import Membership
 from node_agent.cluster.store import Store
 from node_agent.cluster.transport import Peer, Transport
@@ -29,6 +31,9 @@ log = logging.getLogger(__name__)
 
 
 class Knowledge:
+    on_revoked: Callable[[str], None] | None = None
+    """Told a node that says that this one's key is revoked."""
+
     def __init__(
         self,
         credentials: Credentials,
@@ -57,7 +62,10 @@ class Knowledge:
         self.events = EventLog(self.me, clock, self.journal)
         self.membership = Membership(self.me, timing)
         self.ledger = Ledger(trust, credentials, self.journal)
-        self.ledger.watch(Card, self._meet)
+        self.router.revoked = self.ledger.revoked
+        self.ledger.watch(Card, lambda _, new: self._meet(new.record.node))
+        self.ledger.watch(Commission, lambda _, new: self._meet(new.record.node))
+        self.ledger.on_void.append(self._part)
         self.ledger.load()
         self.bulletin = Bulletin(self.me, clock, self.ledger, self.events, timing.gossip_interval_s)
 
@@ -81,6 +89,8 @@ class Knowledge:
         try:
             return await self.call(node, call, argument, timeout_s)
         except FogorchError as error:
+            if isinstance(error, RevokedError) and self.on_revoked:
+                self.on_revoked(node)
             level = logging.DEBUG if isinstance(error, UnreachableError) else logging.WARNING
             log.log(level, "%s on %s failed: %s", call.name, node, error)
             return None
@@ -95,5 +105,25 @@ class Knowledge:
         found = {node: reply for node, reply in zip(present, replies, strict=True) if reply}
         return found, tuple(node for node in asked if node not in found)
 
-    def _meet(self, old: Verified[Card] | None, new: Verified[Card]) -> None:
-        self.membership.meet(new.record, new.author)
+    def provider(self, name: str) -> Account | None:
+        entry = self.ledger.get(Account, account_key(name))
+        return entry.record if entry and entry.record.role is Role.PROVIDER else None
+
+    def grants_of(self, provider: str) -> tuple[Grant, ...]:
+        account = self.provider(provider)
+        return account.grants if account else ()
+
+    def commission_of(self, node: str) -> Verified[Commission] | None:
+        return self.ledger.get(Commission, commission_key(node))
+
+    def _meet(self, node: str) -> None:
+        if card := self.ledger.get(Card, f"card/{node}"):
+            commission = self.commission_of(node)
+            identity = as_commissioned(card.author, commission.record) if commission else card.author
+            self.membership.meet(card.record, identity)
+
+    def _part(self, entry: Entry) -> None:
+        if isinstance(entry.record, Card):
+            self.membership.forget(entry.record.node)
+        elif isinstance(entry.record, Commission):
+            self._meet(entry.record.node)

@@ -1,7 +1,7 @@
 """This node's copy of the zone's signed records.
 
 For each key the highest (version, digest) wins, in whatever order records arrive, so ledgers that have seen
-the same records are equal. Nothing is ever dropped: a removed stack stays as a record that says so.
+the same records are equal. A removed stack stays as a record that says so. Only a revocation drops records.
 """
 
 import logging
@@ -12,18 +12,20 @@ from typing import Any, Protocol, TypeVar
 
 from fogorch.core.allotments import Allotment
 from fogorch.core.bindings import Binding, binding_key
-from fogorch.core.errors import DeniedError, ProtocolError
+from fogorch.core.errors import DeniedError, ProtocolError, RevokedError
 from fogorch.core.identity import Credentials, Identity
-from fogorch.core.members import Card, ControllerCard
+from fogorch.core.members import Card, Commission, ControllerCard
 from fogorch.core.messages import Stamp
 from fogorch.core.requests import Request, request_key
+from fogorch.core.revocations import Revocation
 from fogorch.core.rollouts import Bygone, Course, GroupUpdate, Rollout, in_effect, rollout_key, updates_of
 from fogorch.core.signing import Signed, Trust, Verified
-from fogorch.core.stack import Pace
+from fogorch.core.stack import Pace, Stack
 from fogorch.core.taints import TaintOrder
 from fogorch.core.tasks import Task, TaskList
 from fogorch.core.tokens import Invitation
 from fogorch.core.topology import Pulse, Topology
+from fogorch.core.users import Account
 from fogorch.core.zones import Charter, ZoneCard
 from fogorch.learning.messages import RELEASE_KEY, Release
 from fogorch.learning.profiles import Experience
@@ -47,6 +49,7 @@ class Record(Protocol):
 
 
 R = TypeVar("R", bound=Record)
+T = TypeVar("T")
 Entry = Verified[Record]
 
 _KINDS: dict[str, type[Record]] = {
@@ -68,11 +71,17 @@ _KINDS: dict[str, type[Record]] = {
         Allotment,
         Topology,
         Pulse,
+        Account,
+        Commission,
+        Revocation,
     )
 }
 _OF_MEMBERS = (Card, TaskList, Experience)
 _FLEETING = (TaskList, Topology, ZoneCard)
 """These change often, and their authors can always say them again."""
+_OF_THE_PRESENT = (*_OF_MEMBERS, ControllerCard, ZoneCard, Topology, Pulse)
+"""No revocation keeps these."""
+_TURNS = {"revocation": 0, "request": 2, "rollout": 3}
 
 
 class Ledger:
@@ -85,12 +94,16 @@ class Ledger:
         self.task_lists: dict[str, Verified[TaskList]] = {}
         self.other_zones: dict[str, ZoneCard] = {}
         """A few, by which a new gateway finds the rest. With none, this zone is the whole fleet."""
+        self.revoked: dict[str, dict[str, Verified[Revocation]]] = {}
+        """By the fingerprint of the key, and then by that of their authors'."""
         self.buckets = [0] * BUCKETS
         self.digest = 0
         self.on_entry: list[Callable[[Entry, str], None]] = []
         """Told of each new entry, and of the node that it came from."""
+        self.on_void: list[Callable[[Entry], None]] = []
+        """Told of each entry that a revocation has dropped."""
+        self.credentials = credentials
         self._trust = trust
-        self._credentials = credentials
         self._journal = journal
         self._signatures: set[bytes] = set()
         self._tasks: dict[str, dict[str, list[Task]]] = {}
@@ -156,11 +169,28 @@ class Ledger:
             raise ProtocolError(f"there is no kind of record called {signed.kind[:40]!r}")
         entry = self._trust.verify(_KINDS[signed.kind], signed)
         entry.record.check_author(entry.author, self._trust)
+        if self.is_void(entry):
+            raise DeniedError(f"the key with which {entry.author.name} signed that has been revoked")
         return entry
+
+    def vouch(self, kind: type[T], signed: Signed) -> Verified[T]:
+        """For what is signed to be acted on now, and not to be kept: its key must not be revoked at all."""
+        entry = self._trust.verify(kind, signed)
+        if entry.author.key in self.revoked:
+            raise RevokedError.of(entry.author.role, entry.author.name)
+        return entry
+
+    def is_void(self, entry: Entry) -> bool:
+        """A revoked node keeps its own records, so that it can wind down."""
+        revocations = self.revoked.get(entry.author.key)
+        if not revocations or entry.author.key == self._identity.key or isinstance(entry.record, Revocation):
+            return False
+        is_kept = all(each.record.allows(entry.digest, self.zone) for each in revocations.values())
+        return isinstance(entry.record, _OF_THE_PRESENT) or not is_kept
 
     def receive(self, records: Iterable[Signed], source: str) -> None:
         """Takes what a peer passed on. A bad record is dropped, and does not spoil the rest."""
-        for signed in records:
+        for signed in sorted(records, key=lambda signed: turn_of(signed.kind.lower())):
             if signed.signature not in self._signatures:
                 try:
                     self.add(self.verify(signed), source)
@@ -168,8 +198,8 @@ class Ledger:
                     log.warning("dropped a record from %s: %s", source, error)
 
     def sign(self, record: R) -> Verified[R]:
-        signed = self._trust.sign(record, self._credentials)
-        return Verified(record, self._identity, signed, signed.digest)
+        signed = self._trust.sign(record, self.credentials)
+        return Verified(record, self._trust.holder_of(signed.certificate), signed, signed.digest)
 
     def add(self, entry: Entry, source: str = "") -> None:
         if self._enter(entry, source) and not isinstance(entry.record, Pulse):
@@ -192,37 +222,76 @@ class Ledger:
     def _enter(self, entry: Verified[Any], source: str) -> bool:
         record, key = entry.record, entry.key
         old: Verified[Any] | None = self.entries.get(key)
-        if old and entry.order <= old.order:
+        if (old and entry.order <= old.order) or (self.revoked and self.is_void(entry)):
             return False
         if entry.author.zone != self.zone and isinstance(record, _OF_MEMBERS):
             return False
         if isinstance(record, Rollout) and not self._is_grounded(entry):
             return False
         self.entries[key] = entry
-        change = entry.digest ^ (old.digest if old else 0)
-        self.buckets[_bucket(key)] ^= change
-        self.digest ^= change
         if old:
-            self._signatures.discard(old.signed.signature)
-        self._signatures.add(entry.signed.signature)
-        match record:
+            self._toggle(old)
+        self._toggle(entry)
+        self._index(old, entry)
+        for listener in self.on_entry:
+            listener(entry, source)
+        self._tell(old, entry)
+        return True
+
+    def _void(self, key: str) -> None:
+        """To watchers, its stack seems removed and its list empty, until a valid record takes its place."""
+        entry: Verified[Any] = self.entries.pop(key)
+        self._toggle(entry)
+        self._journal.put(RECORDS, key, None)
+        match record := entry.record:
+            case Request():
+                if rollout_key(record.stack.name) in self.entries:
+                    self._void(rollout_key(record.stack.name))
+                self._blank(entry, replace(record, stack=Stack(record.stack.name), deleted=True, earlier=()))
+            case TaskList():
+                self._blank(entry, TaskList(record.node, 0))
+                del self.task_lists[record.node]
+            case Experience():
+                self._blank(entry, replace(record, profiles=()))
+            case Binding():
+                del self._bindings[record.stack][key]
+        for listener in self.on_void:
+            listener(entry)
+
+    def _blank(self, entry: Verified[Any], record: Record) -> None:
+        blank = replace(entry, record=record)
+        self._index(entry, blank)
+        self._tell(entry, blank)
+
+    def _toggle(self, entry: Entry) -> None:
+        """Counts it in, or out again."""
+        self.buckets[_bucket(entry.key)] ^= entry.digest
+        self.digest ^= entry.digest
+        self._signatures ^= {entry.signed.signature}
+
+    def _tell(self, old: Verified[Any] | None, entry: Verified[Any]) -> None:
+        for watcher in self._watchers.get(type(entry.record), ()):
+            watcher(old, entry)
+
+    def _index(self, old: Verified[Any] | None, entry: Verified[Any]) -> None:
+        match record := entry.record:
             case Request():
                 self.requests[record.stack.name] = entry
                 self._give_effect(record.stack.name)
             case Rollout():
                 self._give_effect(record.stack)
             case Binding():
-                self._bindings.setdefault(record.stack, {})[key] = entry
+                self._bindings.setdefault(record.stack, {})[entry.key] = entry
             case ZoneCard() if record.zone != self.zone:
                 self.other_zones[record.zone] = record
             case TaskList():
                 self.task_lists[record.node] = entry
                 self._index_tasks(record.node, old.record.tasks if old else (), record.tasks)
-        for listener in self.on_entry:
-            listener(entry, source)
-        for watcher in self._watchers.get(type(record), ()):
-            watcher(old, entry)
-        return True
+            case Revocation():
+                self.revoked.setdefault(record.holder, {})[record.by] = entry
+                for key in [key for key, held in self.entries.items() if self.is_void(held)]:
+                    if key in self.entries:
+                        self._void(key)
 
     def _is_grounded(self, rollout: Verified[Rollout]) -> bool:
         """One for a version to come would outrank all others. If it is only early, it will be sent again."""
@@ -255,6 +324,11 @@ def stacks_changed(old: Verified[TaskList] | None, new: Verified[TaskList]) -> l
     before = {task.slot: task for task in old.record.tasks}
     changed = [task.stack for task in new.record.tasks if before.pop(task.slot, None) != task]
     return list(dict.fromkeys([*changed, *(slot.stack for slot in before)]))
+
+
+def turn_of(kind: str) -> int:
+    """Revocations come first, and nothing acts on a request before it knows the tasks and the data."""
+    return _TURNS.get(kind, 1)
 
 
 def _bucket(key: str) -> int:

@@ -24,7 +24,8 @@ class Loads:
     def to_tell(self) -> tuple[Load, ...]:
         now = self._k.clock.now()
         others = [(node, *self._heard.pop(node)) for node in list(islice(self._heard, _PER_MESSAGE - 1))]
-        self._heard |= {node: (at, used) for node, at, used in others}  # They take turns.
+        members = self._k.membership.members
+        self._heard |= {node: (at, used) for node, at, used in others if node in members}  # They take turns.
         return (Load(self._k.me, self._own()), *[Load(node, used, now - at) for node, at, used in others])
 
     def hear(self, loads: Iterable[Load]) -> None:

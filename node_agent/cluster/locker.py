@@ -4,9 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from fogorch.core import calls
+from fogorch.core.backups import BackupOrder
 from fogorch.core.errors import DeniedError, NotFoundError, ProtocolError, StoreError
-from fogorch.core.members import Card
+from fogorch.core.members import Card, Commission, as_commissioned
 from fogorch.core.messages import Stored
+from fogorch.core.names import owner_of
 from fogorch.core.parcels import Audience, Consignment, Handout, Parcel, Pickup, seal_key, unpack, unseal_key
 from fogorch.core.resources import format_size
 from fogorch.core.sites import check_facts, facts_of
@@ -44,8 +46,7 @@ class Locker:
         if parcel.name != name:
             raise ProtocolError(f"that is not the parcel {name[:12]}")
         unpack(parcel, unseal_key(key, name, k.credentials.key))
-        if len(parcel.data) + sum(docket.size_bytes for docket in self.dockets.values()) > MAX_BYTES:
-            raise StoreError(f"{k.me} keeps {format_size(MAX_BYTES)} of stacks' files already")
+        self._check_room(parcel)
         docket = Docket(parcel.audience, key, len(parcel.data))
         k.journal.put(PARCELS, name, parcel)
         k.journal.put(DOCKETS, name, docket)
@@ -83,11 +84,34 @@ class Locker:
         k, docket = self._k, self.dockets.get(pickup.name)
         if not docket or pickup.peeks:
             return Handout(docket.size_bytes if docket else 0)
-        card = k.trust.verify(Card, pickup.card)
-        card.record.check_author(card.author, k.trust)
-        if refusal := check_facts(facts_of(card.record, card.author), docket.audience.constraints):
-            raise DeniedError(
-                f"{card.author.name} may not read that of {docket.audience.stack}: it is a node {refusal}"
-            )
+        if pickup.reader.kind == BackupOrder.__name__:
+            order = k.ledger.vouch(BackupOrder, pickup.reader)
+            order.record.check_author(order.author, k.trust)
+        else:
+            self._check_reader(pickup, docket.audience)
         parcel, key = await self._read(pickup.name)
-        return Handout(docket.size_bytes, parcel, seal_key(key, pickup.name, k.trust.key_of(pickup.card)))
+        return Handout(docket.size_bytes, parcel, seal_key(key, pickup.name, k.trust.key_of(pickup.reader)))
+
+    def _check_reader(self, pickup: Pickup, audience: Audience) -> None:
+        """By the newer of the labels that it shows and those that this zone knows."""
+        k = self._k
+        card = k.ledger.verify(pickup.reader)
+        if not isinstance(card.record, Card):
+            raise ProtocolError("a parcel's reader must show its card")
+        shown = (k.commission_of(card.author.name), pickup.commission and k.ledger.verify(pickup.commission))
+        commissions = (each.record for each in shown if each and isinstance(each.record, Commission))
+        facts = facts_of(card.record, as_commissioned(card.author, *commissions))
+        if refusal := check_facts(facts, audience.constraints):
+            raise DeniedError(
+                f"{card.author.name} may not read that of {audience.stack}: it is a node {refusal}"
+            )
+
+    def _check_room(self, parcel: Parcel) -> None:
+        """A provider gets a part, so that it cannot keep the others out."""
+        owner, dockets = owner_of(parcel.audience.stack), self.dockets.values()
+        if len(parcel.data) + sum(docket.size_bytes for docket in dockets) > MAX_BYTES:
+            raise StoreError(f"{self._k.me} keeps {format_size(MAX_BYTES)} of stacks' files already")
+        account = self._k.provider(owner)
+        own = sum(docket.size_bytes for docket in dockets if owner_of(docket.audience.stack) == owner)
+        if account and len(parcel.data) + own > MAX_BYTES / 4:
+            raise StoreError(f"{self._k.me} keeps {format_size(MAX_BYTES / 4)} of {owner}'s files already")

@@ -50,6 +50,7 @@ class Membership:
         """How likely it is that this node is the slow one. Each step stretches its timers."""
         self.on_rumor: list[Callable[[Rumor, str], None]] = []
         self.on_change: list[Callable[[str, Liveness | None, Liveness], None]] = []
+        """Told a node's state before and now. One that is new, or has new labels, had none before."""
         self._timing = timing
         self._pending: dict[str, Member] = {}
         self._rumors: dict[str, Rumor] = {}
@@ -119,10 +120,19 @@ class Membership:
     def meet(self, card: Card, identity: Identity) -> None:
         member = self.members.get(card.node)
         if member:
-            member.card, member.identity = card, identity
+            before, member.card, member.identity = member.identity, card, identity
+            if identity.labels != before.labels:
+                self._announce(card.node, None, member.state)
         else:
             self.members[card.node] = Member(card, identity, Rumor(card.node))
             self._announce(card.node, None, Liveness.ALIVE)
+
+    def forget(self, node: str) -> None:
+        member = self.members.pop(node)
+        self._pending.pop(node, None)
+        self._rumors.pop(node, None)
+        self.digest ^= _digest(member.rumor)
+        self._announce(node, member.state, Liveness.LOST)
 
     def hear(self, rumor: Rumor, now: float, source: str = "") -> None:
         member = self.members.get(rumor.node)

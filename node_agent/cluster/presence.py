@@ -4,7 +4,7 @@ A card of this node's with another address means that the node has moved, or tha
 asking that address can tell which. Of two agents with one identity, the one that started later gives up.
 """
 
-import asyncio
+from collections.abc import Callable
 from dataclasses import replace
 
 from fogorch.core import calls
@@ -18,9 +18,9 @@ from node_agent.cluster.transport import Peer
 
 
 class Announcer:
-    def __init__(self, knowledge: Knowledge, card: Card) -> None:
-        self.clash: asyncio.Future[FogorchError] = asyncio.get_running_loop().create_future()
-        """Set if this agent turns out to be a clone, and must stop."""
+    def __init__(self, knowledge: Knowledge, card: Card, on_clash: Callable[[FogorchError], None]) -> None:
+        """`on_clash` is told if this agent turns out to be a clone, and must stop."""
+        self._on_clash = on_clash
         self._k = knowledge
         self._card = card
         self._instance = knowledge.rng.getrandbits(64)
@@ -43,7 +43,7 @@ class Announcer:
                 try:
                     await self.announce()
                 except DeniedError as clash:
-                    self.clash.set_result(clash)
+                    self._on_clash(clash)
                     return
                 await self._k.clock.sleep(self._k.timing.call_timeout_s)
 

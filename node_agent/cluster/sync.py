@@ -13,7 +13,7 @@ from fogorch.core.errors import ProtocolError
 from fogorch.core.messages import Differences, News, Summary, Wanted
 from node_agent.cluster import gossip
 from node_agent.cluster.knowledge import Knowledge
-from node_agent.cluster.ledger import BUCKETS
+from node_agent.cluster.ledger import BUCKETS, turn_of
 
 _SETTLING_FANOUT = 3
 
@@ -90,10 +90,9 @@ class Sync:
             await gossip.push(k, node, [k.ledger.entries[key].signed for key in ahead])
 
     def _behind(self, their_order: dict[str, tuple[int, ...]]) -> list[str]:
-        """Requests come last, so that nothing acts on one before it knows the tasks and the data."""
         entries = self._k.ledger.entries
         keys = [key for key, order in their_order.items() if key not in entries or order > entries[key].order]
-        return sorted(keys, key=lambda key: key.startswith("request/"))
+        return sorted(keys, key=lambda key: turn_of(key.partition("/")[0]))
 
     async def _on_compare(self, caller: str, summary: Summary) -> Differences:
         k = self._k

@@ -4,8 +4,9 @@ from collections.abc import Awaitable
 from typing import NamedTuple, Protocol, TypeVar
 
 from fogorch.core.calls import Call
+from fogorch.core.identity import Credentials
 from fogorch.core.pipes import Opening, Pipe
-from fogorch.core.server import Router
+from fogorch.core.router import Router
 
 Q = TypeVar("Q")
 R = TypeVar("R")
@@ -21,6 +22,15 @@ class Transport(Protocol):
 
     async def serve(self, router: Router) -> None:
         """Starts to take calls. A handler runs to its end even if its caller gives up."""
+
+    async def open_door(self, router: Router) -> None:
+        """Also takes the calls that need no certificate."""
+
+    def renew(self, credentials: Credentials) -> None:
+        """They are shown from now on."""
+
+    async def knock(self, door: str, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
+        """As `call`, to any signer's door, and with no certificate."""
 
     def call(self, peer: Peer, call: Call[Q, R], argument: Q, timeout_s: float) -> Awaitable[R]:
         """Raises the handler's `FogorchError`, or `UnreachableError`."""

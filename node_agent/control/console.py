@@ -7,12 +7,15 @@ from typing import Any
 
 from fogorch.core import wire
 from fogorch.core.errors import DeniedError, EngineError, FogorchError, NotFoundError
+from fogorch.core.grants import lacking
 from fogorch.core.identity import Role, new_key, to_point
 from fogorch.core.pipes import LocalPipe, Pipe
+from fogorch.core.revocations import Revocation
 from fogorch.core.sessions import Frame, Framer, Greeting, Session
 from fogorch.core.signing import Signed, Verified
 from node_agent.clock import Wakeup
 from node_agent.cluster.knowledge import Knowledge
+from node_agent.control.audit import Audit
 from node_agent.execute.engine import Engine
 from node_agent.execute.holdings import Holdings
 from node_agent.execute.runtime import ContainerKey, Execution, Output
@@ -24,29 +27,46 @@ _POLL_S = 0.05
 
 
 class Console:
-    def __init__(self, knowledge: Knowledge, engine: Engine, holdings: Holdings, starter: Starter) -> None:
+    def __init__(
+        self, knowledge: Knowledge, engine: Engine, holdings: Holdings, starter: Starter, audit: Audit
+    ) -> None:
         self._starter = starter
         self._k = knowledge
         self._holdings = holdings
         self._engine = engine
-        self._sessions = 0
+        self._audit = audit
+        self._sessions: dict[LocalPipe, str] = {}
+        """With their users' keys."""
+        knowledge.ledger.watch(Revocation, self._expel)
 
     async def attach(self, signed: Signed) -> Pipe:
         k = self._k
-        entry = k.trust.verify(Session, signed)
+        entry = k.ledger.vouch(Session, signed)
         session = entry.record
-        if entry.author.role is not Role.ADMIN or session.node != k.me:
-            raise DeniedError(
-                f"the {entry.author.role} {entry.author.name} has signed no session with {k.me}"
-            )
+        if not entry.author.may_change(session.stack) or session.node != k.me:
+            who = f"the {entry.author.role} {entry.author.name}"
+            raise DeniedError(f"{who} may have no session with {_label(session)} on {k.me}")
+        if session.command and entry.author.role is Role.PROVIDER:
+            self._check_grants(entry.author.name, session)
         if _key(session) not in self._engine.survey.containers:
             raise NotFoundError(f"{k.me} has no container for {_label(session)}")
-        if self._sessions >= MAX_SESSIONS:
+        if len(self._sessions) >= MAX_SESSIONS:
             raise DeniedError(f"{k.me} has {MAX_SESSIONS} sessions open already")
         pipe = LocalPipe()
-        self._sessions += 1
+        self._sessions[pipe.other] = entry.author.key
         k.routines.spawn(self._serve(entry, pipe.other))
         return pipe
+
+    def _check_grants(self, owner: str, session: Session) -> None:
+        """An administrator may have given the stack more than its provider could."""
+        groups = [holding.group for holding in self._holdings.of(session.stack)]
+        if missing := lacking(owner, groups, self._k.grants_of(owner), runtime=self._engine.runtime.kind):
+            raise DeniedError(missing)
+
+    def _expel(self, old: object, new: Verified[Revocation]) -> None:
+        for pipe, key in self._sessions.items():
+            if key == new.record.holder:
+                pipe.close()
 
     async def _serve(self, entry: Verified[Session], pipe: LocalPipe) -> None:
         k, session, own = self._k, entry.record, new_key()
@@ -68,7 +88,7 @@ class Console:
                     while await pipe.receive():
                         pass
         finally:
-            self._sessions -= 1
+            del self._sessions[pipe]
 
     async def _execute(self, entry: Verified[Session], line: "_Line", first: Frame) -> Frame:
         session = entry.record
@@ -80,8 +100,8 @@ class Console:
             user=session.user,
         )
         # The arguments may hold a password.
-        what = f"{entry.author.name} runs {session.command[0][:80]} in {_label(session)}"
-        self._k.events.record("exec", what, session.stack)
+        what = f"runs {session.command[0][:80]} in {_label(session)}"
+        self._audit.record(entry.author.name, "exec", what, session.stack)
         try:
             await line.relay(execution.output(), _feed(line, first, execution))
             return Frame(is_last=True, exit_code=await execution.exit_code())

@@ -3,19 +3,20 @@
 from dataclasses import dataclass
 from itertools import count
 
-from cryptography import x509
-from cryptography.hazmat.primitives.asymmetric import ec
-
 from fogorch.core import calls
-from fogorch.core.errors import DeniedError, ProtocolError
-from fogorch.core.identity import CURVE, DEFAULT_ZONE, Authority, Identity, Role, to_der
+from fogorch.core.errors import DeniedError, RevokedError
+from fogorch.core.identity import DEFAULT_ZONE, USERS, Identity, Role, fingerprint, from_point
 from fogorch.core.members import ControllerCard, Liveness
 from fogorch.core.messages import Application, Nothing, Welcome
+from fogorch.core.revocations import Certificates
 from fogorch.core.signing import Signed
 from fogorch.core.tokens import Invitation, invitation_id, invitation_key
+from fogorch.core.users import UserQuery
 from fogorch.core.zones import ZoneCard
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.store import Table
+from node_agent.control.signer import Signer
+from node_agent.fleet.border import Border
 
 _CARDS_IN_WELCOME = 8
 
@@ -30,12 +31,14 @@ ENROLMENTS = Table("enrolments", Enrolment)
 
 
 class Door:
-    def __init__(self, knowledge: Knowledge, authority: Authority) -> None:
+    def __init__(self, knowledge: Knowledge, signer: Signer, border: Border) -> None:
         self._k = knowledge
-        self._authority = authority
+        self._signer = signer
+        self._border = border
         self._enrolled = knowledge.journal.load(ENROLMENTS)
         knowledge.router.add(calls.JOIN, self._on_join)
         knowledge.router.add(calls.ANNOUNCE, self._on_announce)
+        knowledge.router.add(calls.READ_ENROLMENT, self._on_read_enrolment)
 
     async def _on_announce(self, caller: str, card: Signed) -> Nothing:
         entry = self._k.ledger.verify(card)
@@ -48,15 +51,17 @@ class Door:
     async def _on_join(self, caller: str, application: Application) -> Welcome:
         k = self._k
         invitation = self._invitation(application.secret)
-        name = next(
-            (n for n, known in self._enrolled.items() if known.public_key == application.public_key), None
-        )
+        key = from_point(application.public_key)
+        if fingerprint(key) in k.ledger.revoked:
+            raise RevokedError.of(application.role, application.name[:63])
+        name = self._name_of(application)
         if name is None:
-            identity = _granted(self._free_name(application), application, invitation)
-            name = identity.name
-            self._enrolled[name] = Enrolment(
-                application.public_key, to_der(self._certify(identity, application))
-            )
+            _granted(application.name, application, invitation)
+            free = await self._free_name(application)
+            name = self._name_of(application)  # The same call may have come twice.
+        if name is None:
+            name, identity = free, _granted(free, application, invitation)
+            self._enrolled[name] = Enrolment(application.public_key, self._signer.certify(identity, key))
             k.journal.put(ENROLMENTS, name, self._enrolled[name])
             k.events.record("node-joined", f"{name} joined with token {invitation.id[:8]}")
         await k.journal.flush()
@@ -64,40 +69,51 @@ class Door:
         introduced = dict.fromkeys([k.me, *k.membership.named(Liveness.ALIVE)[: _CARDS_IN_WELCOME - 1]])
         cards = [k.ledger.entries[members[node].card.key].signed for node in introduced]
         cards += [entry.signed for entry in k.ledger.all(ZoneCard)]  # For a node of another zone.
-        return Welcome(self._enrolled[name].certificate, tuple(cards))
+        return Welcome(self._enrolled[name].certificate, tuple(cards), self._signer.doors)
 
     def _invitation(self, secret: bytes) -> Invitation:
         entry = self._k.ledger.entries.get(invitation_key(invitation_id(secret)))
         if not entry or not isinstance(entry.record, Invitation):
             raise DeniedError("the cluster does not know this token; make a new one with `fogorch token`")
-        if entry.record.withdrawn:
+        if entry.record.withdrawn or entry.author.key in self._k.ledger.revoked:
             raise DeniedError("this token has been withdrawn")
         if self._k.clock.wall() > entry.record.expires_at:
             raise DeniedError("this token has expired; make a new one with `fogorch token`")
         return entry.record
 
-    def _free_name(self, application: Application) -> str:
-        taken = {*self._enrolled, *self._k.membership.members}
-        if application.name not in taken:
-            return application.name
-        if not application.may_rename:
-            raise DeniedError(
-                f"the cluster already has a node named {application.name}; choose another --name"
-            )
-        return next(name for n in count(2) if (name := f"{application.name[:56]}-{n}") not in taken)
+    def _name_of(self, application: Application) -> str | None:
+        return next(
+            (n for n, known in self._enrolled.items() if known.public_key == application.public_key), None
+        )
 
-    def _certify(self, identity: Identity, application: Application) -> x509.Certificate:
-        try:
-            key = ec.EllipticCurvePublicKey.from_encoded_point(CURVE, application.public_key)
-        except ValueError:
-            raise ProtocolError("the public key is not a point on P-256") from None
-        return self._authority.certify(identity, key)
+    async def _free_name(self, application: Application) -> str:
+        """Other signers' nodes are known by their cards. A name is free again once its key is revoked."""
+        names = (f"{application.name[:56]}-{number}" for number in count(2))
+        name = application.name
+        while self._has_given(name) or await self._is_known(name) or self._has_given(name):
+            if not application.may_rename:
+                raise DeniedError(
+                    f"the cluster already has a node named {name}; choose another --name, "
+                    f"or free this one with `fogorch node rm {name}`"
+                )
+            name = next(names)
+        return name
+
+    def _has_given(self, name: str) -> bool:
+        known = self._enrolled.get(name)
+        return known is not None and fingerprint(from_point(known.public_key)) not in self._k.ledger.revoked
+
+    async def _is_known(self, name: str) -> bool:
+        return f"controller/{name}" in self._k.ledger.entries or bool(await self._border.find_node(name))
+
+    async def _on_read_enrolment(self, caller: str, query: UserQuery) -> Certificates:
+        return Certificates((self._enrolled[query.name].certificate,) if self._has_given(query.name) else ())
 
 
 def _granted(name: str, application: Application, invitation: Invitation) -> Identity:
+    if application.role in USERS:
+        raise DeniedError("no token admits users")
     if application.role is not invitation.role:
-        if application.role is Role.ADMIN:
-            raise DeniedError("no token admits users")
         how = "no flag" if application.role is Role.NODE else f"--{application.role}"
         raise DeniedError(f"this token is for the role {invitation.role}; make one with {how}")
     if application.role is not Role.NODE:

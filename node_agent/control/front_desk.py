@@ -3,6 +3,7 @@
 A call about one stack goes to its home, which asks its followers. With one zone, all of this is a local call.
 """
 
+import asyncio
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -10,14 +11,18 @@ from typing import Any, TypeVar
 from fogorch.core import calls
 from fogorch.core.calls import Call
 from fogorch.core.errors import NotFoundError, UnreachableError
-from fogorch.core.messages import Bids, News, Poll, Query, StackRecords, Stored, Wanted
+from fogorch.core.members import Commission
+from fogorch.core.messages import Bids, News, Page, Poll, Query, StackRecords, Stored, Wanted
 from fogorch.core.names import suggestion
 from fogorch.core.reports import PlacementReport
 from fogorch.core.requests import Request
 from fogorch.core.taints import TaintOrder
 from fogorch.core.tokens import Invitation
+from node_agent.cluster.gossip import PAGE_BYTES, transfer_timeout_s
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.control import merging
+from node_agent.control.screen import screen
+from node_agent.control.signers import Signers
 from node_agent.control.status import find_request
 from node_agent.fleet.border import Border
 from node_agent.fleet.registry import Registry
@@ -31,7 +36,8 @@ R = TypeVar("R")
 
 
 class FrontDesk:
-    def __init__(self, knowledge: Knowledge, border: Border, registry: Registry) -> None:
+    def __init__(self, knowledge: Knowledge, border: Border, registry: Registry, signers: Signers) -> None:
+        self._signers = signers
         self._k = knowledge
         self._border = border
         self._registry = registry
@@ -41,14 +47,22 @@ class FrontDesk:
         knowledge.router.add(calls.SUBMIT, self._on_submit)
         knowledge.router.add(calls.LOOK_UP, self._on_look_up)
         knowledge.router.add(calls.FIND, self._on_find)
+        knowledge.router.add(calls.DUMP, partial(self._on_page, calls.DUMP))
+        knowledge.router.add(calls.RESTORE, partial(self._on_page, calls.RESTORE))
+        knowledge.router.screen = screen
         knowledge.router.add(calls.PREVIEW, self._on_preview)
         knowledge.router.add(calls.GATHER_BIDS, self._on_gather_bids)
 
     async def _on_report(self, call: Call[Any, R], caller: str, query: Any) -> R:
         k = self._k
         if not getattr(query, "stack", ""):
-            zones = [k.zone, *await self._border.other_zones()]
-            return merging.merge(call, await self._ask(zones, call, query))
+            zones = list(await self._border.other_zones())
+            own, others = await asyncio.gather(
+                self._border.call(k.zone, call, query), self._ask(zones, call, query)
+            )
+            return merging.merge(
+                call, replace(others, replies=dict(sorted({k.zone: own, **others.replies}.items())))
+            )
         home, silent = await self._registry.home_of(query.stack)
         if not home and silent:
             raise UnreachableError(
@@ -75,7 +89,7 @@ class FrontDesk:
     async def _ask(self, zones: list[str], call: Call[Any, R], query: Any) -> merging.Answers[R]:
         slow_s = (
             _SLOW * self._k.timing.call_timeout_s
-            if getattr(query, "over_s", 0) or call is calls.EXPLAIN
+            if getattr(query, "over_s", 0) or call in (calls.EXPLAIN, calls.CUT_OFF)
             else 0
         )
         return merging.Answers(*await self._border.ask_each(zones, call, query, slow_s))
@@ -85,14 +99,20 @@ class FrontDesk:
         return await self._border.call(zone or self._k.zone, call, argument, slow_s, whole=whole)
 
     async def _on_submit(self, caller: str, news: News) -> Stored:
-        k, zone = self._k, ""
-        match news.records and k.ledger.verify(news.records[0]).record:
-            case Request(home=zone) | TaintOrder(zone=zone):
-                pass
-            case Invitation() if not any(member.identity.signer for member in k.membership.members.values()):
-                cards = await self._border.other_zones()
-                zone = next((name for name in sorted(cards) if cards[name].has_signer), "")
-        return await self._call(zone, calls.SUBMIT, news)
+        match news.records and self._k.ledger.verify(news.records[0]).record:
+            case Request(home=zone) | TaintOrder(zone=zone) | Commission(zone=zone):
+                return await self._call(zone, calls.SUBMIT, news)
+            case Invitation(withdrawn=is_withdrawal):
+                stored, silent = await self._border.ask_each(await self._signers.zones(), calls.SUBMIT, news)
+                if silent and (is_withdrawal or not stored):
+                    raise NotFoundError(
+                        f"the signers of zone {silent[0]} have not heard of this; try again later"
+                    )
+                return Stored(sum(each.copies for each in stored.values()), superseded=False)
+        return await self._call("", calls.SUBMIT, news)
+
+    async def _on_page(self, call: Call[Page, Any], caller: str, page: Page) -> Any:
+        return await self._border.call(page.zone, call, page, transfer_timeout_s(self._k, PAGE_BYTES))
 
     async def _on_look_up(self, caller: str, query: Query) -> StackRecords:
         home, silent = await self._registry.home_of(query.stack)

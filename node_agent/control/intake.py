@@ -6,11 +6,12 @@ from typing import Any
 from fogorch.core import calls
 from fogorch.core.bindings import Binding, Stage
 from fogorch.core.errors import DeniedError, InputError, StoreError
-from fogorch.core.identity import Role
-from fogorch.core.members import Liveness
+from fogorch.core.identity import USERS
+from fogorch.core.members import Commission, Liveness
 from fogorch.core.messages import News, Query, StackRecords, Stored, Wanted
-from fogorch.core.requests import MAX_REQUEST_BYTES, Request
+from fogorch.core.requests import MAX_REQUEST_BYTES, Request, request_key
 from fogorch.core.resources import format_size
+from fogorch.core.revocations import Revocation
 from fogorch.core.rollouts import Bygone, Rollout, rollout_key
 from fogorch.core.signing import Verified
 from fogorch.core.taints import TaintOrder
@@ -21,6 +22,8 @@ from node_agent.cluster import gossip
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.ledger import Entry
 from node_agent.cluster.ranking import rank
+from node_agent.control.allowance import Allowance
+from node_agent.control.audit import Audit
 from node_agent.fleet.registry import Registry
 
 COPIES = 3
@@ -28,7 +31,9 @@ _WAVES = (COPIES - 1, 8)
 
 
 class Intake:
-    def __init__(self, knowledge: Knowledge, registry: Registry) -> None:
+    def __init__(self, knowledge: Knowledge, registry: Registry, allowance: Allowance, audit: Audit) -> None:
+        self._allowance = allowance
+        self._audit = audit
         self._registry = registry
         self._k = knowledge
         self._taken_in: dict[str, int] = {}
@@ -39,34 +44,42 @@ class Intake:
         knowledge.for_zone.add(calls.FIND, self._on_find)
         knowledge.router.add(calls.READ_STACK, self._on_read_stack)
 
+    async def secure(self, news: News, first: Entry) -> int:
+        """Returns how many nodes have on their disks what this one has just added to its ledger."""
+        here, elsewhere = await asyncio.gather(
+            self._k.journal.try_flush(), self._replicate(news, self._keepers(first))
+        )
+        if not here and not elsewhere:
+            raise StoreError(f"no node could store this: {self._k.journal.failure}")
+        return here + elsewhere
+
     async def _on_submit(self, caller: str, news: News) -> Stored:
         k = self._k
         if not news.records or any(len(signed.payload) > MAX_REQUEST_BYTES for signed in news.records):
             raise InputError(f"a request must hold between 1 byte and {format_size(MAX_REQUEST_BYTES)}")
         entries = [k.ledger.verify(signed) for signed in news.records]
-        if any(entry.author.role is not Role.ADMIN for entry in entries):
+        if any(entry.author.role not in USERS for entry in entries):
             raise DeniedError("only records that a user signed can be submitted")
         requests: list[Verified[Any]] = [entry for entry in entries if isinstance(entry.record, Request)]
         for request in (entry.record for entry in requests):
             held = k.ledger.requests.get(request.stack.name)
             if request.home != k.zone or (held and held.record.home != k.zone):
                 raise InputError(f"zone {k.zone} is not the home of {request.stack.name}")
+        await self._allowance.check(entries)
         founded = [entry for entry in requests if entry.record.stack.name not in k.ledger.requests]
+        deeds = []
         for entry in entries:
             self._notice_clash(entry.record)
-            is_new = entry.key not in k.ledger.entries or entry.order > self._order_now(entry)
+            is_new = entry.order > self._order_now(entry)
             k.ledger.add(entry)
             if is_new:
-                self._taken_in[entry.key] = entry.digest
-                self._note(entry)
-        here, elsewhere = await asyncio.gather(
-            k.journal.try_flush(), self._replicate(news, self._keepers(entries[0]))
-        )
-        if not here and not elsewhere:
-            raise StoreError(f"no node could store this: {k.journal.failure}")
+                self._taken_in |= {entry.key: entry.digest} if isinstance(entry.record, Request) else {}
+                deeds.append(self._audit.record_entry(entry))
+        news = News(news.records, deeds=tuple(filter(None, deeds)))
+        copies = await self.secure(news, entries[0])
         for new in founded:
             await self._registry.announce(new)
-        return Stored(here + elsewhere, superseded=any(map(self._has_lost, entries)))
+        return Stored(copies, superseded=any(map(self._has_lost, entries)))
 
     def _notice_loser(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
         """The node that took a version in reports its defeat, unless a gap hides what came between."""
@@ -90,10 +103,12 @@ class Intake:
             self._k.events.record("name-clash", message, record.stack)
 
     def _order_now(self, entry: Entry) -> tuple[int, ...]:
-        return self._k.ledger.entries[entry.key].order
+        held = self._k.ledger.entries.get(entry.key)
+        return held.order if held else ()
 
     def _has_lost(self, entry: Entry) -> bool:
-        mine, now = entry.record, self._k.ledger.entries[entry.key].record
+        held = self._k.ledger.entries.get(entry.key)
+        mine, now = entry.record, held.record if held else None
         if isinstance(mine, Binding) and isinstance(now, Binding):
             is_same_node = mine.node == now.node or mine.stage is Stage.RELEASED
             return mine.moves != now.moves or not is_same_node  # It may have gone on to its next stage.
@@ -103,9 +118,9 @@ class Intake:
         """The other nodes in the order to ask them: first those that must act on the record."""
         record, members = entry.record, self._k.membership.members
         nodes = self._reachable(record.stack.name if isinstance(record, Request) else record.key)
-        if isinstance(record, Invitation):
+        if isinstance(record, Invitation | Revocation):
             nodes.sort(key=lambda node: not members[node].identity.signer)
-        if isinstance(record, TaintOrder):
+        if isinstance(record, TaintOrder | Commission):
             nodes.sort(key=lambda node: node != record.node)
         return nodes
 
@@ -134,6 +149,8 @@ class Intake:
         entries = [ledger.verify(signed) for signed in news.records]
         for entry in entries:
             ledger.add(entry, caller)
+        for deed in news.deeds[: len(entries)]:
+            self._audit.keep(deed)
         await self._k.journal.flush()
         return News(tuple(ledger.entries[e.key].signed for e in entries if self._order_now(e) > e.order))
 
@@ -159,7 +176,7 @@ class Intake:
 
     async def _on_read_stack(self, caller: str, query: Query) -> StackRecords:
         ledger = self._k.ledger
-        request = ledger.requests.get(query.stack)
+        request = ledger.get(Request, request_key(query.stack))
         bindings = tuple(entry.signed for entry in ledger.bindings_of(query.stack).values())
         rollout = ledger.get(Rollout, rollout_key(query.stack))
         tasks = [
@@ -175,23 +192,3 @@ class Intake:
             rollout=rollout.signed if rollout else None,
             broken=tuple(sorted(broken)),
         )
-
-    def _note(self, entry: Entry) -> None:
-        record, author, record_event = entry.record, entry.author.name, self._k.events.record
-        match record:
-            case Request(deleted=True):
-                record_event("removed", f"{author} removed {record.stack.name}", record.stack.name)
-            case Request():
-                name = record.stack.name
-                record_event("requested", f"{author} submitted version {record.counter} of {name}", name)
-            case Binding() if record.stage is not Stage.RELEASED:
-                what = f"{record.claim} of {record.stack}, replica {record.replica},"
-                record_event("moved", f"{author} moved {what} to {record.node}", record.stack)
-            case TaintOrder(lifted=True):
-                record_event("taint", f"{author} lifted the taint {record.taint.name} from {record.node}")
-            case TaintOrder():
-                record_event("taint", f"{author} gave {record.node} the taint {record.taint}")
-            case Invitation():
-                record_event(
-                    "token", f"{author} {'withdrew' if record.withdrawn else 'made'} token {record.id[:8]}"
-                )

@@ -12,6 +12,7 @@ from fogorch.core.signing import Verified
 from fogorch.core.tasks import Slot, State
 from fogorch.learning.calls import ADVISE, LIST_LEARNERS
 from fogorch.learning.reports import AdviceReport, LearnerReport
+from node_agent.control.audit import in_order
 from node_agent.control.status import NOWHERE, latest, waiting_rows
 from node_agent.plan.territory import Territory
 
@@ -122,7 +123,9 @@ MERGES: dict[Call[Any, Any], Callable[[Any, Answers[Any]], Any]] = {
     calls.EXPLAIN: _placements,
     calls.LIST_NODES: _nodes,
     calls.LIST_EVENTS: _events,
-    calls.LIST_USAGE: lambda report, _: report,
+    calls.LIST_DEEDS: lambda report, _: replace(report, deeds=in_order(report.deeds)),
+    calls.LIST_ACCOUNTS: lambda report, _: replace(report, accounts=tuple(dict.fromkeys(report.accounts))),
+    **dict.fromkeys((calls.LIST_USAGE, calls.FIND_CERTIFICATES, calls.CUT_OFF), lambda report, _: report),
     ADVISE: _advice,
     LIST_LEARNERS: _learners,
 }

@@ -240,6 +240,7 @@ class Status:
             used=None if member.state is Liveness.LOST else self._loads.of(node),
             taints=self._taints(node),
             accelerators=member.card.accelerators,
+            expires_at=member.identity.expires_at,
         )
 
     def _taints(self, node: str) -> tuple[Taint, ...]:

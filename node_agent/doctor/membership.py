@@ -1,13 +1,15 @@
 """Checks of the node's identity, and of its way to the other nodes."""
 
 import asyncio
+import time
 from collections.abc import Iterator
 from contextlib import closing
 
 from fogorch.core import calls
 from fogorch.core.addresses import Address
+from fogorch.core.durations import format_duration
 from fogorch.core.errors import FogorchError
-from fogorch.core.identity import Credentials
+from fogorch.core.identity import Credentials, Identity
 from fogorch.core.members import Card
 from fogorch.core.messages import Nothing, Wanted
 from fogorch.core.signing import Signed, Trust
@@ -21,7 +23,7 @@ from node_agent.folder import DataFolder
 
 _PATIENCE_S = 5.0
 _NAMED = 5
-_REJOIN = "restore the folder from a copy, or empty it and join again under another --name"
+_REJOIN = "free its name with `fogorch node rm`, then empty the folder and join again"
 
 
 def check_membership(folder: DataFolder) -> Iterator[Finding]:
@@ -43,9 +45,7 @@ def check_membership(folder: DataFolder) -> Iterator[Finding]:
     except FogorchError as error:
         yield Finding("certificates", Level.FAULT, str(error), _REJOIN)
         return
-    yield Finding(
-        "certificates", Level.OK, f"{identity.name} of zone {identity.zone}, in cluster {trust.cluster}"
-    )
+    yield _judge(identity, trust.cluster)
     if folder.admin_config.exists():
         text = f"{folder.admin_config} gives whoever steals this box every node"
         yield Finding("certificates", Level.WARNING, text, "move it to your own machine")
@@ -57,6 +57,24 @@ def check_membership(folder: DataFolder) -> Iterator[Finding]:
     cards = (trust.verify(Card, signed) for signed in records if signed.kind == Card.__name__)
     addresses = {card.record.node: card.record.address for card in cards if card.author.zone == identity.zone}
     yield from _reach(credentials, addresses)
+
+
+def _judge(identity: Identity, cluster: str) -> Finding:
+    left_s, who = identity.expires_at - time.time(), f"{identity.name} of zone {identity.zone}"
+    remedy = (
+        "check the clock; a running agent renews it once it reaches a signer, on the signer's second port"
+    )
+    if left_s <= 0:
+        return Finding(
+            "certificates", Level.FAULT, f"that of {who} expired {format_duration(-left_s)} ago", remedy
+        )
+    text = f"{who}, in cluster {cluster}, for another {format_duration(left_s)}"
+    is_late = left_s < identity.life_s / 3
+    return (
+        Finding("certificates", Level.WARNING, text, remedy)
+        if is_late
+        else Finding("certificates", Level.OK, text)
+    )
 
 
 def _stored(folder: DataFolder) -> list[Signed]:

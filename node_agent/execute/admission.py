@@ -6,6 +6,8 @@ from dataclasses import replace
 from fogorch.core import calls
 from fogorch.core.accelerators import Demand, assign
 from fogorch.core.bids import Ballot, Bid, Refusal
+from fogorch.core.grants import lacking
+from fogorch.core.identity import Role
 from fogorch.core.members import Card
 from fogorch.core.messages import Answer, Tender
 from fogorch.core.resources import Resources
@@ -57,7 +59,7 @@ class Admission:
 
     @property
     def facts(self) -> dict[str, str]:
-        return facts_of(self._card, self._k.identity)
+        return facts_of(self._card, self._k.membership.members[self._k.me].identity)
 
     @property
     def _card(self) -> Card:
@@ -179,12 +181,16 @@ class Admission:
     def _obstacle(self, tender: Tender) -> Refusal | None:
         """What rules the group out however much room there is."""
         engine, group = self._engine, tender.group
+        if self._k.identity.key in self._k.ledger.revoked:
+            return Refusal("that has been removed")
         if engine.failure:
             return Refusal("without a working runtime", engine.failure)
         if self._k.journal.failure:
             return Refusal("unable to write to disk", str(self._k.journal.failure))
         if self._data.is_doomed(tender.stack):
             return Refusal("still deleting the stack's old data")
+        if missing := self._missing_grant(tender.stack, group):
+            return Refusal("that may not run it", missing)
         for service in group.services:
             if objection := engine.runtime.objection(service):
                 return Refusal(f"whose {engine.runtime.kind} runtime cannot run {service.name}", objection)
@@ -196,6 +202,15 @@ class Admission:
         if error and self._k.clock.now() < until:
             return Refusal("that could not start it", error)
         return None
+
+    def _missing_grant(self, stack: str, group: Group) -> str:
+        """Each host checks for itself, so that a provider gains nothing by a stolen node."""
+        request = self._k.ledger.requests.get(stack)
+        if not request or request.author.role is not Role.PROVIDER:
+            return ""
+        owner, signed = request.author.name, (*request.record.stack.groups, *request.record.earlier)
+        asked = [each for each in signed if each.revision == group.revision]  # Or else this is a preview.
+        return lacking(owner, asked, self._k.grants_of(owner), runtime=self._engine.runtime.kind)
 
     def _check_spare(self, shed: Resources | None) -> Refusal | None:
         """Work that is running must not trade one troubled node for another."""

@@ -70,6 +70,11 @@ class Host:
             self._marked[stack] = None
             self._wakeup.set()
 
+    def _mark_own(self) -> None:
+        for stack, request in self._k.ledger.requests.items():
+            if self._holdings.of(stack) or any(group.everywhere for group in request.record.stack.groups):
+                self._mark(stack)
+
     def _on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
         stack = new.record.stack
         is_unasked = any(group.everywhere or group.claims for group in stack.groups)
@@ -89,15 +94,15 @@ class Host:
 
     def _on_tasks(self, old: Verified[TaskList] | None, new: Verified[TaskList]) -> None:
         if old and new.record.node == self._k.me and old.record.taints != new.record.taints:
-            for stack, request in self._k.ledger.requests.items():
-                if self._holdings.of(stack) or any(group.everywhere for group in request.record.stack.groups):
-                    self._mark(stack)
+            self._mark_own()
         for stack in stacks_changed(old, new):
             if new.record.node == self._k.me or self._k.me in self._k.ledger.tasks_of(stack):
                 self._mark(stack)
 
     def _on_member(self, node: str, before: Liveness | None, state: Liveness) -> None:
-        if state is Liveness.ALIVE and before is not None:
+        if node == self._k.me:
+            self._mark_own()
+        elif state is Liveness.ALIVE and before is not None:
             for holding in self._holdings:
                 self._mark(holding.task.stack)
 
@@ -171,7 +176,7 @@ class Host:
         if is_due and not yields:
             refusal = self._admission.admit(slot, holding.task.attempt, group)
             trouble = f"the update cannot run on a node {refusal.reason}" if refusal else ""
-        elif refusal := check_company(self._holdings.groups(slot.stack), holding.group):
+        elif refusal := self._check_place(holding, holding.group, territory):
             trouble = f"this is a node {refusal.reason}"
         if self._admission.is_draining and not self._is_job(slot):
             trouble = trouble or "its node is being drained"
@@ -221,9 +226,7 @@ class Host:
                 raise ProtocolError(f"{slot} was not asked for, or its bids name another winner")
         anchors = award.ballots[0].anchors
         await self._admission.measure(anchors)
-        k.ledger.receive(award.grounds, caller)
-        k.ledger.add(entry, caller)
-        k.ledger.receive(award.grounds, caller)  # A rollout is taken only after its request.
+        k.ledger.receive([*award.grounds, award.request], caller)
         newest = k.ledger.requests[stack]
         if newest.digest != entry.digest:
             return Answer(Bid(k.me, refusal=Refusal("with a newer version of the stack")), (newest.signed,))

@@ -1,25 +1,27 @@
-"""A gateway's copy of the records that the whole fleet shares: zones' cards, controllers' and graphs.
+"""A gateway's copy of the records that the whole fleet shares: cards, graphs, accounts and revocations.
 
 Gateways read each other's logs of changes, so an idle fleet sends next to nothing however large it is. Zones
 sit on a hash ring, which says whom to read from, and which zones keep a stack's charter.
 """
 
 from bisect import bisect
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from random import Random
 from typing import Any
 
 from fogorch.core.members import ControllerCard
 from fogorch.core.resources import Resources
+from fogorch.core.revocations import Revocation
 from fogorch.core.signing import Signed, Verified
 from fogorch.core.topology import Pulse, Topology
+from fogorch.core.users import Account
 from fogorch.core.zones import Exchange, Room, ZoneCard
 from node_agent.cluster.gossip import PAGE_BYTES
 from node_agent.cluster.ledger import Entry
 from node_agent.cluster.ranking import weight
 
-SHARED = (ZoneCard, ControllerCard, Topology, Pulse)
+SHARED = (ZoneCard, ControllerCard, Topology, Pulse, Account, Revocation)
 
 _ROOMS_PER_MESSAGE = 8
 _SLACK = 1000
@@ -46,8 +48,19 @@ class Atlas:
             self.cards[entry.record.zone] = entry.record
         self._log.append(key)
         if len(self._log) > 2 * len(self.entries) + _SLACK:
-            self._name, self._log = self._rng.getrandbits(64), list(self.entries)
+            self._start_log()
         return True
+
+    def drop(self, is_void: Callable[[Entry], bool]) -> None:
+        """A zone's card stays in `cards` until it has a new one, since its other contacts still answer."""
+        void = [key for key, entry in self.entries.items() if is_void(entry)]
+        for key in void:
+            self.digest ^= self.entries.pop(key).digest
+        if void:
+            self._start_log()
+
+    def _start_log(self) -> None:
+        self._name, self._log = self._rng.getrandbits(64), list(self.entries)
 
     def unseen(self, exchange: Exchange) -> Iterator[tuple[str, Signed]]:
         for key, signed in exchange.records.items():

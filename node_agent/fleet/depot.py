@@ -28,6 +28,7 @@ class Depot:
         self._fetching: dict[str, asyncio.Task[None]] = {}
         knowledge.router.add(calls.FIND_KEEPERS, self._on_find_anywhere)
         knowledge.router.add(calls.DEPOSIT, self._on_deposit_anywhere)
+        knowledge.router.add(calls.RETRIEVE, self._on_retrieve)
         knowledge.for_zone.add(calls.FIND_KEEPERS, self._on_find)
         knowledge.for_zone.add(calls.DEPOSIT, self._on_deposit)
         knowledge.for_zone.add(calls.COLLECT, self._on_collect)
@@ -56,21 +57,27 @@ class Depot:
     async def _search(self, name: str, audience: Audience) -> None:
         k = self._k
         card, request = k.ledger.entries[f"card/{k.me}"], k.ledger.requests.get(audience.stack)
-        pickup = Pickup(name, audience, card.signed)
+        commission = k.commission_of(k.me)
+        pickup = Pickup(name, audience, card.signed, commission=commission.signed if commission else None)
         for zone in dict.fromkeys([k.zone, *(request.record.depots if request else ()), audience.home]):
             with suppress(FogorchError):
-                slow_s = 2 * k.timing.call_timeout_s
-                if zone != k.zone:
-                    found = await self._border.call(zone, calls.COLLECT, replace(pickup, peeks=True), slow_s)
-                    slow_s += 2 * transfer_timeout_s(k, found.size_bytes)
-                found = await self._border.call(zone, calls.COLLECT, pickup, slow_s)
+                found = await self._on_retrieve(k.me, replace(pickup, zone=zone))
                 if found.parcel:
                     return await self.locker.put(name, found.parcel, found.key)
         return None
 
+    async def _on_retrieve(self, caller: str, pickup: Pickup) -> Handout:
+        k, slow_s = self._k, 2 * self._k.timing.call_timeout_s
+        if pickup.zone != k.zone:
+            found = await self._border.call(pickup.zone, calls.COLLECT, replace(pickup, peeks=True), slow_s)
+            slow_s += 2 * transfer_timeout_s(k, found.size_bytes)
+        return await self._border.call(pickup.zone, calls.COLLECT, pickup, slow_s)
+
     async def _on_collect(self, caller: str, pickup: Pickup) -> Handout:
+        """Last it asks the nodes that are not eligible, since one may have been until its labels changed."""
         k, nodes = self._k, self.eligible(pickup.audience)
-        for wave in (nodes[:KEEPERS], nodes[KEEPERS:]):
+        relabelled = [n for n in k.membership.present if n not in nodes and k.commission_of(n)]
+        for wave in (nodes[:KEEPERS], nodes[KEEPERS:], relabelled):
             sizes, _ = await k.ask_each(wave, calls.SHARE, replace(pickup, peeks=True))
             holders = [node for node, found in sizes.items() if found.size_bytes]
             for node in k.rng.sample(holders, len(holders)):
@@ -97,7 +104,9 @@ class Depot:
             wave, zones = zones[:_ZONES_ASKED], zones[_ZONES_ASKED:]
             replies, _ = await self._border.ask_each(wave, calls.FIND_KEEPERS, audience)
             if any(news.records for news in replies.values()):
-                return max(replies.values(), key=lambda news: len(news.records))
+                return max(
+                    replies.values(), key=lambda news: sum(s.kind == Card.__name__ for s in news.records)
+                )
         return News()
 
     async def _on_find(self, caller: str, audience: Audience) -> News:
@@ -105,7 +114,7 @@ class Depot:
         nodes = self.eligible(audience)
         chosen = dict.fromkeys([*[self._k.me] * (self._k.me in nodes), *nodes[: 2 * KEEPERS]])
         cards = (self._k.ledger.get(Card, f"card/{node}") for node in chosen)
-        return News(tuple(card.signed for card in cards if card))
+        return News(tuple(each.signed for each in (*cards, *map(self._k.commission_of, chosen)) if each))
 
     async def _on_deposit_anywhere(self, caller: str, consignment: Consignment) -> Stored:
         slow_s = 2 * self._timeout_s(consignment)

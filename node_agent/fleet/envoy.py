@@ -18,11 +18,12 @@ from fogorch.core.calls import Call
 from fogorch.core.errors import DeniedError, FogorchError, ProtocolError, UnreachableError
 from fogorch.core.members import Card
 from fogorch.core.messages import News, Wanted
+from fogorch.core.revocations import Revocation
 from fogorch.core.zones import Contact, Exchange, Room, ZoneCard, zone_key
 from node_agent.clock import Wakeup
 from node_agent.cluster import gossip
 from node_agent.cluster.knowledge import Knowledge
-from node_agent.cluster.ledger import Entry
+from node_agent.cluster.ledger import Entry, turn_of
 from node_agent.cluster.transport import Peer
 from node_agent.fleet import summary
 from node_agent.fleet.atlas import SHARED, Atlas
@@ -63,6 +64,7 @@ class Envoy:
             self._atlas = Atlas(self._k.rng)
             for key, entry in self._k.ledger.entries.items():
                 self._atlas.add(key, entry)
+            self._atlas.cards = self._k.ledger.other_zones | self._atlas.cards  # Also those that are void.
         return self._atlas
 
     async def run(self) -> None:
@@ -104,12 +106,14 @@ class Envoy:
             raise UnreachableError(f"zone {zone} does not answer") from None
 
     async def contacts(self, zone: str) -> list[Contact]:
-        """The one that last answered comes first."""
+        """The one that last answered comes first, and last any with the name of a removed node."""
         if zone not in self.atlas.cards and not self.is_oriented:
             await self.read_partners()
         if zone not in self.atlas.cards:
             raise UnreachableError(f"{self._k.me} knows no zone {zone[:63]}")
-        return sorted(self.atlas.cards[zone].contacts, key=lambda c: c.name != self._answered.get(zone))
+        removed = {each.record.name for known in self._k.ledger.revoked.values() for each in known.values()}
+        contacts, last = self.atlas.cards[zone].contacts, self._answered.get(zone)
+        return sorted(contacts, key=lambda contact: (contact.name in removed, contact.name != last))
 
     def is_silent(self, zone: str) -> bool:
         """Lately. After that it is worth a try again."""
@@ -160,7 +164,7 @@ class Envoy:
 
     def _take_in(self, exchange: Exchange) -> int:
         ledger, atlas, news = self._k.ledger, self.atlas, 0
-        for key, signed in atlas.unseen(exchange):
+        for key, signed in sorted(atlas.unseen(exchange), key=lambda pair: turn_of(pair[1].kind.lower())):
             try:
                 entry = ledger.verify(signed)
             except (DeniedError, ProtocolError) as error:
@@ -168,10 +172,9 @@ class Envoy:
                 continue
             if entry.key == key and atlas.add(key, entry):
                 news += 1
-                if (
-                    key in ledger.entries
-                    or not isinstance(entry.record, ZoneCard)
-                    or key == zone_key(self._k.zone)
+                if not isinstance(entry.record, ZoneCard) or entry.record.zone in (
+                    self._k.zone,
+                    *ledger.other_zones,
                 ):
                     ledger.add(entry)
         atlas.hear(exchange.rooms, self._k.clock.now())
@@ -184,7 +187,7 @@ class Envoy:
         fresh = (
             z
             for z in self.atlas.successors(k.zone)
-            if z != k.zone and z not in known and not self.is_silent(z)
+            if z != k.zone and z not in known and not self.is_silent(z) and zone_key(z) in self.atlas.entries
         )
         for zone in list(islice(fresh, wanted)):
             k.ledger.add(self.atlas.entries[zone_key(zone)])
@@ -193,6 +196,8 @@ class Envoy:
         return self.atlas.rooms_to_tell(summary.room_of(self._k), self._k.clock.now())
 
     def _on_entry(self, entry: Entry, source: str) -> None:
+        if isinstance(entry.record, Revocation) and self._atlas:
+            self._atlas.drop(self._k.ledger.is_void)
         if isinstance(entry.record, SHARED) and self._atlas and self._atlas.add(entry.key, entry):
             self._wakeup.set()
 

@@ -1,17 +1,21 @@
 """Dials out to the controllers. They share one database, so any that answers will do."""
 
 import logging
+from contextlib import suppress
 from typing import TypeVar
 
 from fogorch.core.calls import Call
 from fogorch.core.errors import FogorchError
 from fogorch.core.members import ControllerCard
+from fogorch.core.messages import News
+from fogorch.core.revocations import Revocation
 from fogorch.core.signing import Verified
 from fogorch.learning import calls
 from fogorch.learning.messages import Briefing, CheckIn
 from node_agent.clock import Wakeup
 from node_agent.cluster import gossip
 from node_agent.cluster.knowledge import Knowledge
+from node_agent.cluster.ledger import Entry
 from node_agent.cluster.transport import Peer
 from node_agent.learn.shelf import Shelf
 from node_agent.learn.zone import MODEL_BYTES
@@ -29,12 +33,16 @@ class Uplink:
         self._addresses: dict[str, str] = {}
         self._answered = ""
         knowledge.ledger.follow(ControllerCard, self._meet)
+        knowledge.ledger.watch(Revocation, lambda *_: self.news.set())
+        knowledge.ledger.on_void.append(self._part)
 
     async def attend(self, *, wants_candidate: bool = False) -> Briefing | None:
         """A controller that has lost its database is given back the model that is in force."""
         held = self._shelf.release
         serial, checksum = (held.record.serial, held.record.model.checksum) if held else (0, "")
         briefing = await self.call(calls.ATTEND, CheckIn(serial, None, wants_candidate, checksum))
+        if briefing and briefing.revoked < len(self._k.ledger.revoked):
+            await self._warn()
         if briefing and held and briefing.serial < held.record.serial:
             return await self.call(calls.ATTEND, CheckIn(serial, held.signed, wants_candidate, checksum))
         return briefing
@@ -42,10 +50,12 @@ class Uplink:
     async def call(self, call: Call[Q, Briefing], argument: Q) -> Briefing | None:
         """None if no controller answers. A release in the reply spreads to the zone through the ledger."""
         k, causes = self._k, []
-        for name in sorted(self._addresses, key=lambda name: (name != self._answered, name)):
+        for name, address in sorted(
+            self._addresses.items(), key=lambda pair: (pair[0] != self._answered, pair)
+        ):
             try:
                 peer, timeout_s = (
-                    Peer(name, self._addresses[name]),
+                    Peer(name, address),
                     gossip.transfer_timeout_s(k, 2 * MODEL_BYTES),
                 )
                 briefing = await k.transport.call(peer, call, argument, timeout_s)
@@ -66,3 +76,16 @@ class Uplink:
     def _meet(self, old: Verified[ControllerCard] | None, new: Verified[ControllerCard]) -> None:
         self._addresses[new.record.name] = new.record.address
         self.news.set()
+
+    def _part(self, entry: Entry) -> None:
+        if isinstance(entry.record, ControllerCard):
+            del self._addresses[entry.record.name]
+
+    async def _warn(self) -> None:
+        """A controller has no ledger, so it hears of revocations from gateways."""
+        k, address = self._k, self._addresses.get(self._answered, "")
+        records = [next(iter(each.values())).signed for each in k.ledger.revoked.values()]
+        with suppress(FogorchError):
+            for page in gossip.pages(records) if address else ():
+                timeout_s = gossip.transfer_timeout_s(k, gossip.size_of(page))
+                await k.transport.call(Peer(self._answered, address), calls.WARN, News(page), timeout_s)

@@ -66,7 +66,8 @@ class Brokerage:
             bids += await gather_bids(k, tender, [node for node in nodes if node not in first])
         ranked = agreement.ranked(Slot(tender.stack, tender.group.name, 0), bids)
         if best := tuple(bid for bid in ranked[: tender.slots] if bid.scores):
-            return ZoneBid(k.zone, best, tier=TIERS.index(k.membership.members[best[0].node].identity.tier))
+            winner = k.membership.members.get(best[0].node)
+            return ZoneBid(k.zone, best, tier=TIERS.index(winner.identity.tier) if winner else 0)
         return ZoneBid(k.zone, reason=summarize_refusals(bids))
 
     async def _on_enquire(self, caller: str, enquiry: Enquiry) -> ZoneBids:

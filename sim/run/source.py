@@ -12,7 +12,6 @@ from fogorch.core.topology import PULSE_S, Pulse
 from node_agent.clock import Wakeup
 from node_agent.cluster.transport import Peer
 from sim.hardware import SimClock
-from sim.keys import seeded_key
 from sim.scenario.plan import Plan
 from sim.terrain import Terrain
 from sim.zone import Zone
@@ -33,7 +32,7 @@ class GraphSource:
 
     async def run(self) -> None:
         world, terrain, clock = self._world, self._terrain, SimClock(self._world.loop)
-        credentials = world.authority.issue(Identity(Role.SDN, _NAME), seeded_key(world.rng))
+        credentials = world.issue(Identity(Role.SDN, _NAME))
         terrain.site_of[_NAME], graph = self._layout.centre, replace(terrain.topology, source=_NAME)
         boxes = sorted(self._layout.boxes, key=lambda box: box.site != self._layout.centre)
         for number in count(1):

@@ -16,7 +16,7 @@ MINER = Request(Stack("miner", (group_of_one("app", everywhere=True),)), counter
 
 
 def as_thief(zone, call, argument):
-    return zone.loop.run(zone.machines["e"].agent.knowledge.call("a", call, argument))
+    return zone.as_node("e", "a", call, argument)
 
 
 def award(request, replica=0, winner="a"):

@@ -1,3 +1,4 @@
+import time
 from dataclasses import replace
 
 import pytest
@@ -49,8 +50,8 @@ class Cluster:
 @pytest.fixture
 def cluster(tmp_path):
     folder = DataFolder(tmp_path)
-    credentials = Authority.create(new_key()).issue(Identity(Role.SDN, "sdn"), new_key())
-    folder._write(credentials, Notes(NODES[:1]))
+    credentials = Authority.create(new_key()).issue(Identity(Role.SDN, "sdn"), new_key(), time.time())
+    folder._write(credentials, (), Notes(NODES[:1]))
     cluster = Cluster(folder)
     cluster.show(GRAPH, 2)
     return cluster

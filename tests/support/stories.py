@@ -1,10 +1,23 @@
 """A simulated zone that tests can tell short stories about. Safety is checked throughout."""
 
 import contextlib
+import tempfile
 from dataclasses import replace
+from pathlib import Path
 
+from cryptography import x509
+
+from fogorch.core import calls
+from fogorch.core.config import Config
+from fogorch.core.identity import Credentials, to_point
+from fogorch.core.messages import Application
+from fogorch.core.tokens import Token
+from node_agent.cluster.admittance import Admittance
+from node_agent.cluster.transport import Peer
 from node_agent.settings import LAN
 from sim import recovery
+from sim.keys import seeded_key
+from sim.machine import Machine
 from sim.safety import Safety
 from sim.stacks import MIB, compose_of, group_of_one
 from sim.zone import SMALL_BOX, Zone
@@ -14,6 +27,32 @@ class StoryZone(Zone):
     def deploy(self, stack, *groups, via="", **shape):
         """Without groups, the stack has one service, `app`, of the given shape."""
         return self.client(via).deploy(compose_of(stack, *groups or [group_of_one("app", **shape)]))
+
+    def add_user(self, name, role="provider", **terms):
+        """Returns its credentials, for `client(user=...)`."""
+        with tempfile.TemporaryDirectory() as folder:
+            self.client().add_user(name, role, Path(folder, "key.toml"), **terms)
+            self.run_for(1)
+            return Config.read(Path(folder, "key.toml")).credentials
+
+    def join(self, name, token, door="a", labels=None):
+        """Enrols a machine as `fogorch agent --join` would, and starts it."""
+        key, secret = seeded_key(self.rng), Token.from_text(token).secret
+        application = Application(secret, to_point(key.public_key()), name, False, "", labels or {})
+        welcome = self.loop.run(
+            self.network.call(None, Peer(door, f"{door}:7400"), calls.JOIN, application, 9)
+        )
+        credentials = Credentials(
+            self.authority.certificate, x509.load_der_x509_certificate(welcome.certificate), key
+        )
+        admittance = Admittance(credentials, welcome.cards, doors=welcome.doors)
+        settings = replace(self.settings, address=f"{name}:7400")
+        self.machines[name] = Machine(settings, admittance, SMALL_BOX, self.trust, self.network, self.rng)
+        self.start(name)
+
+    def as_node(self, node, target, call, argument):
+        """As a thief with that node's key."""
+        return self.loop.run(self.machines[node].agent.knowledge.call(target, call, argument))
 
     def settle(self):
         return recovery.settle(self)

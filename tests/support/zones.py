@@ -7,7 +7,6 @@ from fogorch.core.identity import Identity, Role
 from fogorch.core.messages import News
 from fogorch.core.topology import Link, Topology, Vertex
 from node_agent.cluster.transport import Peer
-from sim.keys import seeded_key
 from sim.safety import Safety
 from sim.stacks import MIB
 from sim.terrain import Terrain
@@ -23,7 +22,7 @@ class Zones(StoryZone):
     `delays_ms` is by pair of sites. Without it, all are next to each other.
     """
 
-    def __init__(self, names, *, seed=0, memory_mib=1024, delays_ms=None, labels=None):
+    def __init__(self, names, *, seed=0, memory_mib=1024, delays_ms=None, labels=None, checked=True):
         super().__init__(seed, encoded=True)
         links = tuple(Link(*pair, delay_ms) for pair, delay_ms in (delays_ms or {}).items())
         sites = dict.fromkeys(end for link in links for end in (link.one, link.other))
@@ -31,7 +30,8 @@ class Zones(StoryZone):
         for name in names.split():
             self.enrol(name, memory_mib, (labels or {}).get(name, {}))
             self.terrain.site_of |= {name: name[:-1]} if sites else {}
-        Safety(self)
+        if checked:
+            Safety(self)
         self.start()
         self.run_for(15)
 
@@ -53,7 +53,7 @@ class Zones(StoryZone):
         return self.client(via).wait(self.deploy(stack, *groups, via=via, **shape), timeout_s=60)
 
     def publish(self, record, to):
-        source = self.authority.issue(Identity(Role.SDN, record.source), seeded_key(self.rng))
+        source = self.issue(Identity(Role.SDN, record.source))
         news = News((self.trust.sign(record, source),))
         return self.loop.run(
             self.network.call(source.identity, Peer(to, f"{to}:7400"), calls.PUBLISH, news, 5)

@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -168,7 +169,7 @@ def _keep(cluster: LocalCluster, client: Client, port: int) -> None:
         cluster, f"{_FIRST} to return", lambda: all(node.state is Liveness.ALIVE for node in client.nodes())
     )
     config = Config.read(_config(cluster))
-    Config(tuple(cluster.addresses.values()), config.credentials).write(_config(cluster))
+    replace(config, nodes=tuple(cluster.addresses.values())).write(_config(cluster))
     _tell(f"\n{_FIRST} is back, and the cluster stays up. Try:\n")
     for command in (
         f"export FOGORCH_CONFIG={shlex.quote(str(_config(cluster)))}",

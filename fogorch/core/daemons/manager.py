@@ -40,6 +40,7 @@ class Manager:
 
     def __init__(self) -> None:
         self.ended_by = 0
+        self.is_managed = "NOTIFY_SOCKET" in os.environ
         self._fed_at = 0.0
         self._feed_every_s = int(os.environ.get("WATCHDOG_USEC", "0")) / 3e6
 

@@ -24,7 +24,7 @@ DAEMONS = ("agent", "controller", "sdn")
 
 _MAX_BYTES = 64 * 1024
 _NOT_SETTINGS = ("ctx", "action", "settings", "return")
-_USED_ONCE = ("init", "join")
+_USED_ONCE = ("init", "join", "restore")
 
 
 class Action(StrEnum):

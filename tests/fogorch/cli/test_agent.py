@@ -41,7 +41,7 @@ def sleeper_pids(cluster):
 def test_a_stranger_is_refused_even_if_it_trusts_the_cluster(shared_cluster, role):
     cluster, _ = shared_cluster
     real, address = credentials_in(cluster.folder / "a/admin.toml"), cluster.addresses["a"]
-    foreign = Authority.create(new_key()).issue(Identity(role, "b"), new_key())
+    foreign = Authority.create(new_key()).issue(Identity(role, "b"), new_key(), time.time())
     call = calls.READ_TASKS if role is Role.NODE else calls.LIST_NODES
     anonymous = grpc.ssl_channel_credentials(real.authority.public_bytes(Encoding.PEM))
     for channel in (
@@ -67,10 +67,10 @@ def test_a_stranger_is_refused_even_if_it_trusts_the_cluster(shared_cluster, rol
 
 
 def test_another_clusters_settings_get_one_line(shared_cluster, stranger):
-    foreign = Authority.create(new_key()).issue(Identity(Role.ADMIN, "admin"), new_key())
+    foreign = Authority.create(new_key()).issue(Identity(Role.ADMIN, "admin"), new_key(), time.time())
     Config((shared_cluster[0].addresses["a"],), foreign).write(stranger.home / "c.toml")
     stranger.env["FOGORCH_CONFIG"] = "c.toml"
-    assert "it may belong to another cluster" in stranger.error("ps", status=1)
+    assert "it is of another cluster" in stranger.error("ps", status=1)
 
 
 def test_a_nodes_own_key_cannot_deploy_and_a_user_cannot_pose_as_a_node(shared_cluster, stranger):

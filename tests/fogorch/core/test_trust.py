@@ -1,5 +1,6 @@
 """Who may sign what."""
 
+import time
 from dataclasses import replace
 
 import pytest
@@ -19,8 +20,11 @@ from fogorch.core.tokens import Invitation, Token
 
 AUTHORITY = Authority.create(new_key())
 TRUST = Trust(AUTHORITY.certificate)
-KEYS = {name: AUTHORITY.issue(Identity(Role.NODE, name), new_key()) for name in ("binder", "host", "thief")}
-KEYS["admin"] = AUTHORITY.issue(Identity(Role.ADMIN, "admin"), new_key())
+KEYS = {
+    name: AUTHORITY.issue(Identity(Role.NODE, name), new_key(), time.time())
+    for name in ("binder", "host", "thief")
+}
+KEYS["admin"] = AUTHORITY.issue(Identity(Role.ADMIN, "admin"), new_key(), time.time())
 REQUEST = Request(Stack("shop"), counter=1)
 
 
@@ -75,7 +79,7 @@ def test_each_record_has_its_rightful_authors(record, authors):
 
 def test_a_signature_holds_for_one_cluster_one_kind_and_one_payload():
     signed = sign(REQUEST, "admin")
-    stranger = Authority.create(new_key()).issue(Identity(Role.ADMIN, "admin"), new_key())
+    stranger = Authority.create(new_key()).issue(Identity(Role.ADMIN, "admin"), new_key(), time.time())
     for kind, forged in (
         (Request, replace(signed, payload=sign(replace(REQUEST, counter=2), "admin").payload)),
         (Request, replace(signed, certificate=b"nonsense")),
@@ -93,7 +97,7 @@ printable = st.text(st.characters(categories=("L", "N", "P", "S")), max_size=20)
 @given(st.dictionaries(printable.filter(bool), printable, max_size=4))
 def test_a_label_cannot_grant_anything_else(labels):
     identity = Identity(Role.NODE, "box", labels={**labels, "x&role=admin": "1&signer=yes"})
-    assert AUTHORITY.issue(identity, KEYS["host"].key).identity == identity
+    assert AUTHORITY.issue(identity, KEYS["host"].key, time.time()).identity == identity
 
 
 def test_certificates_are_valid_for_a_box_that_boots_in_1970():

@@ -14,27 +14,21 @@ import fogorch.core
 import fogorch.learning
 from controller.registry import Standing
 from controller.rounds import Sighting
-from fogorch.core import calls, wire
+from fogorch.core import wire
 from fogorch.core.errors import InputError, ProtocolError
 from fogorch.core.members import Rumor
 from fogorch.core.stack import Argv, Service
-from fogorch.learning import calls as learning_calls
 from node_agent.cluster.locker import Docket
 from node_agent.cluster.voter import Pledge
 from node_agent.control.door import Enrolment
 from node_agent.execute.holdings import Allocation, Holding
 from node_agent.execute.marks import Mark
 from node_agent.execute.restraints import Restraint
+from tests.support.calls import CALLS
 
 ROOT = Path(__file__).parents[3]
 COMPILED = (ROOT / "fogorch/core/wire.binpb").read_bytes()
 FILES = descriptor_pb2.FileDescriptorSet.FromString(COMPILED).file
-CALLS = [
-    call
-    for module in (calls, learning_calls)
-    for call in vars(module).values()
-    if isinstance(call, calls.Call)
-]
 
 
 def records():

@@ -1,0 +1,152 @@
+"""Commands about users."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import astuple
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fogorch.cli.options import Json, Via
+from fogorch.cli.output import print_json, print_table, say, warn, warn_of_silence
+from fogorch.cli.views import format_time
+from fogorch.client import Client, Quota, Role, User
+from fogorch.core.errors import InputError
+from fogorch.core.grants import parse_grants
+from fogorch.core.resources import format_size, parse_size
+
+app = typer.Typer()
+user_app = typer.Typer(no_args_is_help=True)
+app.add_typer(user_app, name="user", help="Add, change and revoke users.")
+
+_GRANTS = "privileged, host-paths, devices or host-network. Repeatable."
+
+Name = Annotated[str, typer.Argument(metavar="NAME", show_default=False)]
+Grants = Annotated[list[str] | None, typer.Option(metavar="WHAT", help=f"For a provider: {_GRANTS}")]
+Stacks = Annotated[
+    int | None, typer.Option(min=0, max=10**6, metavar="N", help="Quota of stacks. 0 is none.")
+]
+Containers = Annotated[int | None, typer.Option(min=0, max=10**9, metavar="N", help="Quota of containers.")]
+Cpus = Annotated[float | None, typer.Option(metavar="N", help="Quota of cores, counted by limits.")]
+Memory = Annotated[str | None, typer.Option(metavar="SIZE", help="Quota of memory, counted by limits.")]
+
+
+@user_app.command(epilog="Example: fogorch user add acme --role provider --containers 20 --memory 8G")
+def add(
+    name: Name,
+    *,
+    role: Annotated[str, typer.Option(metavar="admin|provider|viewer", show_default=False, help="For good.")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="For its key. By default, NAME.toml.")
+    ] = None,
+    grant: Grants = None,
+    stacks: Stacks = None,
+    containers: Containers = None,
+    cpus: Cpus = None,
+    memory: Memory = None,
+    json: Json = False,
+    via: Via = None,
+) -> None:
+    """Add a user, and write the file that it names in FOGORCH_CONFIG."""
+    path, quota = out or Path(f"{name}.toml"), _quota(Quota(), stacks, containers, cpus, memory)
+    with Client.connect(via=via) as client:
+        user = client.add_user(name, role, path, grants=grant or (), quota=quota)
+    if user.stacks:
+        warn([f"these stacks are now {name}'s, by their names: {', '.join(user.stacks)}"])
+    if json:
+        return print_json({"user": user, "config": str(path)})
+    say(f"{path} holds the key of {name}: hand it over, and keep no copy.")
+    if user.role is Role.PROVIDER:
+        say(f"Its stacks have names such as {name} and {name}-shop.")
+    return None
+
+
+@user_app.command("set", epilog="Example: fogorch user set acme --grant devices --containers 40")
+def change(
+    name: Name,
+    *,
+    grant: Grants = None,
+    deny: Annotated[
+        list[str] | None, typer.Option(metavar="WHAT", help="Take a grant back. Repeatable.")
+    ] = None,
+    stacks: Stacks = None,
+    containers: Containers = None,
+    cpus: Cpus = None,
+    memory: Memory = None,
+    json: Json = False,
+    via: Via = None,
+) -> None:
+    """Change a provider's grants or quota. What runs already runs on."""
+    with Client.connect(via=via) as client:
+        old = next((user for user in client.users() if user.name == name), None)
+        grants = {*(old.grants if old else ()), *parse_grants(grant or ())} - {*parse_grants(deny or ())}
+        quota = _quota(old.quota if old else Quota(), stacks, containers, cpus, memory)
+        user = client.change_user(name, grants=grants, quota=quota)
+    print_json(user) if json else _print_users([user])
+
+
+@user_app.command(epilog="Example: fogorch user revoke acme")
+def revoke(name: Name, *, json: Json = False, via: Via = None) -> None:
+    """End a user's key on every node, with its open sessions and its tokens. Its stacks run on."""
+    with Client.connect(via=via) as client:
+        warn(client.revoke_user(name))
+    print_json({"user": name, "revoked": True}) if json else say(f"{name} is revoked")
+
+
+@app.command(epilog="Example: fogorch users --json")
+def users(*, json: Json = False, via: Via = None) -> None:
+    """List the users, with each provider's grants and what it uses of its quota."""
+    with Client.connect(via=via) as client:
+        found = client.users()
+    (print_json if json else _print_users)(found)
+
+
+@app.command(epilog="Example: fogorch audit --user acme")
+def audit(
+    stack: Annotated[str | None, typer.Argument(metavar="[STACK]", help="By default, everything.")] = None,
+    *,
+    user: Annotated[str, typer.Option(metavar="NAME", help="Only what this user did.")] = "",
+    json: Json = False,
+    via: Via = None,
+) -> None:
+    """Show who changed what, oldest first."""
+    with Client.connect(via=via) as client:
+        report = client.audit(stack)
+    warn_of_silence("copies", report.unreachable)
+    deeds = [deed for deed in report.deeds if user in ("", deed.user)]
+    if json:
+        print_json(deeds)
+    else:
+        print_table(
+            ("TIME", "NODE", "KIND", "WHAT"),
+            ((format_time(d.time), d.node, d.kind, d.message) for d in deeds),
+        )
+
+
+def _quota(
+    old: Quota, stacks: int | None, containers: int | None, cpus: float | None, memory: str | None
+) -> Quota:
+    if cpus and not 0.001 <= cpus <= 10**9:
+        raise InputError(f"--cpus must be 0, or between 0.001 and 1,000,000,000, not {cpus:g}")
+    given = (stacks, containers, None if cpus is None else round(1000 * cpus), memory and parse_size(memory))
+    return Quota(
+        *(was if new is None or new == "" else int(new) for was, new in zip(astuple(old), given, strict=True))
+    )
+
+
+def _print_users(found: Sequence[User]) -> None:
+    def row(user: User) -> tuple[str, ...]:
+        role = f"{user.role}{', revoked' * user.is_revoked}"
+        if user.role is not Role.PROVIDER:
+            return (user.name, role, "", "", "", "", "")
+        formats: tuple[Callable[[int], str], ...] = (
+            str,
+            str,
+            lambda millis: f"{millis / 1000:g}",
+            format_size,
+        )
+        amounts = zip(formats, astuple(user.used), astuple(user.quota), strict=True)
+        shares = (show(used) + f" of {show(limit)}" * bool(limit) for show, used, limit in amounts)
+        return (user.name, role, *shares, ",".join(user.grants))
+
+    print_table(("NAME", "ROLE", "STACKS", "CONTAINERS", "CPUS", "MEMORY", "GRANTS"), map(row, found))

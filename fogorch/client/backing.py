@@ -1,0 +1,112 @@
+"""Makes a backup of a cluster, and puts one back."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from fogorch.client.author import Author
+from fogorch.client.keepers import Keepers
+from fogorch.core import calls
+from fogorch.core.backups import Backup, BackupOrder, Keepsake, check_passphrase
+from fogorch.core.errors import FogorchError, InputError, NotFoundError, ProtocolError, UnreachableError
+from fogorch.core.identity import key_to_pem, to_der
+from fogorch.core.messages import Nothing, Page
+from fogorch.core.parcels import Audience, Pickup, parcels_of, unseal_key
+from fogorch.core.requests import Request
+from fogorch.core.rollouts import Bygone
+from fogorch.core.sealing import unsealed_authority
+from fogorch.core.signing import Signed
+
+
+@dataclass(frozen=True, slots=True)
+class BackupReport:
+    """What was saved, or put back. Each of the `gaps` says what was not."""
+
+    made_at: float
+    zones: tuple[str, ...]
+    stacks: tuple[str, ...]
+    parcels: int
+    gaps: tuple[str, ...]
+
+
+def back_up(author: Author, path: Path, passphrase: str) -> BackupReport:
+    check_passphrase(passphrase)
+    connection = author.connection
+    nodes, made_at = connection.call(calls.LIST_NODES, Nothing()), connection.wall()
+    order = author.sign(BackupOrder(made_at))
+    authority = unsealed_authority(connection.call(calls.CERTIFY, order).authority_key, author.credentials)
+    pages = [page for zone in sorted({node.zone for node in nodes.nodes}) for page in _pages(author, zone)]
+    requests, keepsakes = _requests(author, pages), []
+    gaps = [f"{zone} does not answer" for zone in nodes.unreachable]
+    past = [
+        author.verified(Bygone, s).record for page in pages for s in page.records if s.kind == Bygone.__name__
+    ]
+    for name, request in requests.items():
+        needed = parcels_of(name, request.home, (*request.stack.groups, *request.earlier))
+        groups = (group for bygone in past if bygone.stack.name == name for group in bygone.stack.groups)
+        for parcel, audience in (parcels_of(name, request.home, groups) | needed).items():
+            if keepsake := _retrieve(author, order, request, parcel, audience):
+                keepsakes.append(keepsake)
+            elif parcel in needed:
+                gaps.append(f"no node that answers has all the files and secrets of {name}")
+    backup = Backup(
+        made_at, to_der(authority.certificate), key_to_pem(authority.key), tuple(pages), tuple(keepsakes)
+    )
+    backup.write(path, passphrase)
+    zones = tuple(dict.fromkeys(page.zone for page in pages))
+    return BackupReport(made_at, zones, tuple(requests), len(keepsakes), tuple(dict.fromkeys(gaps)))
+
+
+def restore(author: Author, path: Path, passphrase: str) -> BackupReport:
+    """Parcels go first, as in a deploy."""
+    backup, keepers, gaps = Backup.read(path, passphrase), Keepers(author), []
+    if backup.certificate != to_der(author.credentials.authority):
+        raise InputError(f"{path} is of another cluster; start its first node with `fogorch agent --restore`")
+    parcels, restored = 0, []
+    for keepsake in backup.keepsakes:
+        try:
+            keepers.deposit(keepsake.parcel, keepsake.key)
+            parcels += 1
+        except FogorchError as error:
+            gaps.append(f"{keepsake.parcel.audience.stack}: {error}")
+    zones = {node.zone for node in author.connection.call(calls.LIST_NODES, Nothing()).nodes}
+    for page in backup.pages:
+        if page.zone in zones:
+            author.connection.call(calls.RESTORE, page)
+            restored.append(page)
+        else:
+            gaps.append(f"zone {page.zone} has no node that answers")
+    done = tuple(dict.fromkeys(page.zone for page in restored))
+    stacks = tuple(name for name, request in _requests(author, restored).items() if request.home in done)
+    return BackupReport(backup.made_at, done, stacks, parcels, tuple(dict.fromkeys(gaps)))
+
+
+def _pages(author: Author, zone: str) -> Iterator[Page]:
+    after = ""
+    while True:
+        page = author.connection.call(calls.DUMP, Page(zone, after))
+        yield Page(zone, records=page.records)
+        if page.after <= after:
+            return
+        after = page.after
+
+
+def _requests(author: Author, pages: list[Page]) -> dict[str, Request]:
+    """The newest of each stack that has not been removed."""
+    found = (
+        author.verified(Request, s) for page in pages for s in page.records if s.kind == Request.__name__
+    )
+    newest = {entry.record.stack.name: entry.record for entry in sorted(found, key=lambda entry: entry.order)}
+    return {name: request for name, request in sorted(newest.items()) if not request.deleted}
+
+
+def _retrieve(
+    author: Author, order: Signed, request: Request, name: str, audience: Audience
+) -> Keepsake | None:
+    for zone in dict.fromkeys([*request.depots, request.home]):
+        with suppress(NotFoundError, UnreachableError, ProtocolError):
+            found = author.connection.call(calls.RETRIEVE, Pickup(name, audience, order, zone=zone))
+            if found.parcel and found.parcel.name == name:
+                return Keepsake(found.parcel, unseal_key(found.key, name, author.credentials.key))
+    return None

@@ -1,0 +1,63 @@
+"""Finds the user's settings, and renews the certificate in them when that is due."""
+
+import os
+import time
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import platformdirs
+
+from fogorch.client.connection import GrpcConnection
+from fogorch.client.notebook import Notebook
+from fogorch.core import calls, joining
+from fogorch.core.addresses import Address
+from fogorch.core.config import Config
+from fogorch.core.errors import FogorchError, InputError, StoreError, UnreachableError
+from fogorch.core.identity import Credentials
+from fogorch.core.messages import Renewal
+from fogorch.core.signing import Trust
+
+
+def connect(
+    given: str | os.PathLike[str] | None, via: str | None
+) -> tuple[GrpcConnection, Credentials, Notebook]:
+    path = _config_path(given)
+    config = Config.read(path)
+    trust = Trust(config.credentials.authority)
+    notebook = Notebook(platformdirs.user_state_path("fogorch") / f"{trust.cluster}.toml")
+    nodes = (str(Address.parse(via)),) if via else config.nodes
+
+    def dial(credentials: Credentials) -> GrpcConnection:
+        return GrpcConnection(credentials, nodes, notebook, exclusive=bool(via))
+
+    credentials, doors, identity = config.credentials, config.doors, config.credentials.identity
+    if time.time() >= identity.expires_at:
+        try:
+            known = dict.fromkeys([*doors, *(str(Address.parse(node).door) for node in nodes)])
+            credentials, doors = joining.renew(tuple(known), credentials)
+        except UnreachableError as error:
+            raise UnreachableError(f"the certificate in {path} has expired, and {error}") from None
+    elif identity.is_due(time.time()):
+        with (
+            suppress(FogorchError),
+            closing(dial(credentials)) as connection,
+        ):  # The next command tries again.
+            welcome = connection.call(calls.CERTIFY, trust.sign(Renewal(), credentials))
+            credentials, doors = trust.renewed(credentials, welcome.certificate), welcome.doors
+    if credentials != config.credentials:
+        with suppress(StoreError):  # A file that cannot be written is renewed at each use.
+            replace(config, credentials=credentials, doors=doors).write(path.resolve())
+    return dial(credentials), credentials, notebook
+
+
+def _config_path(given: str | os.PathLike[str] | None) -> Path:
+    if named := given or os.environ.get("FOGORCH_CONFIG"):
+        return Path(named)
+    own = platformdirs.user_config_path("fogorch") / "config.toml"
+    if not own.exists():
+        raise InputError(
+            "no credentials: set FOGORCH_CONFIG to the admin.toml that `fogorch agent --init` wrote, "
+            f"or move it to {own}"
+        )
+    return own

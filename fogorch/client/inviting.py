@@ -1,0 +1,40 @@
+"""Makes and withdraws tokens."""
+
+import secrets
+from collections.abc import Mapping
+
+from fogorch.client.author import Author
+from fogorch.core import calls
+from fogorch.core.addresses import Address
+from fogorch.core.errors import InputError, UnreachableError
+from fogorch.core.identity import Role, check_labels, to_der
+from fogorch.core.members import Liveness
+from fogorch.core.messages import Nothing
+from fogorch.core.names import check_name
+from fogorch.core.tokens import Invitation, Token, invitation_id
+
+_LONGEST_S = 10 * 365 * 86400
+
+
+def invite(author: Author, role: Role, valid_s: float, zone: str, labels: Mapping[str, str]) -> str:
+    if not 0 < valid_s <= _LONGEST_S:
+        raise InputError("a token must be valid for some time, and for ten years at most")
+    check_labels(labels)
+    secret, expires_at = secrets.token_bytes(16), author.connection.wall() + valid_s
+    invitation = Invitation(
+        invitation_id(secret), expires_at, zone and check_name("zone", zone), labels, role=role
+    )
+    signers = [node for node in author.connection.call(calls.LIST_NODES, Nothing()).nodes if node.signer]
+    if not signers:
+        raise UnreachableError("no zone with a signer answers")
+    author.submit([author.sign(invitation)])
+    signers.sort(key=lambda node: node.state is not Liveness.ALIVE)
+    doors = tuple(str(Address.parse(node.address).door) for node in signers)
+    return Token(doors, to_der(author.credentials.authority), secret).to_text()
+
+
+def withdraw(author: Author, text: str) -> None:
+    token = Token.from_text(text)
+    if token.authority != to_der(author.credentials.authority):
+        raise InputError("that token belongs to another cluster")
+    author.submit([author.sign(Invitation(invitation_id(token.secret), withdrawn=True))])

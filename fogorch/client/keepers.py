@@ -1,0 +1,48 @@
+"""Takes parcels to the nodes that are to keep them. It takes no node's word for who may read what."""
+
+from dataclasses import replace
+
+from fogorch.client.author import Author
+from fogorch.core import calls
+from fogorch.core.errors import FogorchError, ProtocolError, StoreError
+from fogorch.core.members import Card, Commission, as_commissioned
+from fogorch.core.parcels import KEEPERS, Audience, Consignment, Parcel, seal_key
+from fogorch.core.signing import Verified
+from fogorch.core.sites import check_facts, facts_of
+
+_SMALL_BYTES = 64 * 1024
+
+
+class Keepers:
+    def __init__(self, author: Author) -> None:
+        self._author = author
+        self._found: dict[Audience, list[Verified[Card]]] = {}
+
+    def find(self, audience: Audience) -> list[Verified[Card]]:
+        if audience not in self._found:
+            author = self._author
+            records = author.connection.call(calls.FIND_KEEPERS, audience).records
+            cards = [author.verified(Card, signed) for signed in records if signed.kind == Card.__name__]
+            commissions = [author.verified(Commission, s).record for s in records if s.kind != Card.__name__]
+            for card in cards:
+                facts = facts_of(card.record, as_commissioned(card.author, *commissions))
+                if check_facts(facts, audience.constraints):
+                    raise ProtocolError(f"{card.author.name} was named to keep secrets that it may not read")
+            self._found[audience] = cards
+        return self._found[audience]
+
+    def deposit(self, parcel: Parcel, key: bytes) -> tuple[str, int]:
+        """Returns the zone that keeps it, and the number of copies."""
+        keepers, trust, call = self.find(parcel.audience), self._author.trust, self._author.connection.call
+        if not keepers:
+            wanted = " and ".join(map(str, parcel.audience.constraints))
+            raise FogorchError(f"no live node meets {wanted}, so none may keep the stack's files and secrets")
+        keys = {card.author.name: seal_key(key, parcel.name, trust.key_of(card.signed)) for card in keepers}
+        consignment, copies = Consignment(parcel.name, parcel.audience, keepers[0].author.zone, keys), 0
+        if len(parcel.data) > _SMALL_BYTES:
+            copies = call(calls.DEPOSIT, consignment).copies
+        if copies < min(KEEPERS, len(keepers)):
+            copies = call(calls.DEPOSIT, replace(consignment, parcel=parcel)).copies
+        if not copies:
+            raise StoreError(f"none of {', '.join(keys)} could store the stack's files and secrets")
+        return consignment.zone, copies

@@ -1,0 +1,47 @@
+"""A node's labels, and its promotion to a signer."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from fogorch.client.author import Author
+from fogorch.client.connection import Connection
+from fogorch.core import calls
+from fogorch.core.errors import NotFoundError
+from fogorch.core.members import Card, Commission, commission_key
+from fogorch.core.messages import Nothing
+from fogorch.core.names import suggestion
+from fogorch.core.reports import NodeInfo
+
+
+def find_node(connection: Connection, node: str) -> NodeInfo:
+    nodes = {info.name: info for info in connection.call(calls.LIST_NODES, Nothing()).nodes}
+    if node not in nodes:
+        raise NotFoundError(f"there is no node {node[:80]!r}{suggestion(node, nodes)}")
+    return nodes[node]
+
+
+def relabel(author: Author, node: str, added: Mapping[str, str], removed: Collection[str]) -> dict[str, str]:
+    draft = _next_commission(author, node)
+    for key in (key for key in removed if key not in draft.labels):
+        raise NotFoundError(f"{node} has no label {key[:80]!r}{suggestion(key, draft.labels)}")
+    labels = {key: value for key, value in sorted({**draft.labels, **added}.items()) if key not in removed}
+    if labels != draft.labels:
+        author.order(replace(draft, labels=labels), node)
+    return labels
+
+
+def promote(author: Author, node: str) -> None:
+    author.order(replace(_next_commission(author, node), signer=True), node)
+
+
+def _next_commission(author: Author, node: str) -> Commission:
+    """From signed records alone: a node that reports labels must not get them countersigned."""
+    zone = find_node(author.connection, node).zone
+    card = next(iter(author.find_signed(Card, (f"card/{node}",), zone)), None)
+    if not card:
+        raise NotFoundError(f"zone {zone} has no node {node}")
+    last, holder = author.find(Commission, commission_key(node), zone), card.author
+    counter = last.counter + 1 if last else 1
+    if last and last.holder == holder.key:
+        return replace(last, counter=counter)
+    return Commission(node, holder.key, holder.zone, counter, holder.labels, holder.signer)

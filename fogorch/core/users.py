@@ -1,0 +1,121 @@
+"""Users' accounts, and how much of a quota a stack takes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import astuple, dataclass
+
+from fogorch.core.errors import InputError
+from fogorch.core.grants import Grant
+from fogorch.core.identity import USERS, Identity, Role, fingerprint, from_point
+from fogorch.core.names import check_name
+from fogorch.core.resources import format_size
+from fogorch.core.signing import Signed, Trust, require_author
+from fogorch.core.stack import Group, Stack
+
+
+@dataclass(frozen=True, slots=True)
+class Quota:
+    """As a limit, 0 is none. It also counts what is used."""
+
+    stacks: int = 0
+    containers: int = 0
+    cpu_millis: int = 0
+    memory_bytes: int = 0
+
+    def __str__(self) -> str:
+        return ", ".join(text for text, amount in zip(self.in_words(), astuple(self), strict=True) if amount)
+
+    def in_words(self) -> tuple[str, ...]:
+        """One for each field."""
+        counts = ((self.stacks, "stack"), (self.containers, "container"), (self.cpu_millis / 1000, "core"))
+        return (*(f"{n:g} {noun}{'s' * (n != 1)}" for n, noun in counts), format_size(self.memory_bytes))
+
+    def __add__(self, other: Quota) -> Quota:
+        return Quota(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+
+    def __mul__(self, times: int) -> Quota:
+        return Quota(*(times * amount for amount in astuple(self)))
+
+
+@dataclass(frozen=True, slots=True)
+class Account:
+    """An administrator's word on one user. A role lasts as long as its key, and the rest can change."""
+
+    name: str
+    role: Role
+    public_key: bytes
+    counter: int = 1
+    grants: tuple[Grant, ...] = ()
+    quota: Quota = Quota()
+
+    def __post_init__(self) -> None:
+        if self.role not in USERS:
+            raise InputError(f"a user is an admin, a provider or a viewer, and no {self.role}")
+        check_name("provider" if self.role is Role.PROVIDER else "user", self.name)
+        if self.role is not Role.PROVIDER and (self.grants or self.quota != Quota()):
+            raise InputError("only a provider has grants and a quota")
+        from_point(self.public_key)
+
+    @property
+    def key(self) -> str:
+        return account_key(self.name)
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        return (self.counter,)
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(from_point(self.public_key))
+
+    def check_author(self, author: Identity, trust: Trust) -> None:
+        require_author(author, author.role is Role.ADMIN, "an account")
+
+
+@dataclass(frozen=True, slots=True)
+class Footprint:
+    """What a stack takes: `per_node` on each node of the fleet, for its global services, and `fixed`."""
+
+    stack: str
+    fixed: Quota
+    per_node: Quota
+
+    @classmethod
+    def of(cls, stack: Stack) -> Footprint:
+        fixed = sum(
+            (_share(g) * g.replicas for g in stack.groups if not g.everywhere), Quota(bool(stack.groups))
+        )
+        return cls(stack.name, fixed, sum((_share(g) for g in stack.groups if g.everywhere), Quota()))
+
+
+@dataclass(frozen=True, slots=True)
+class UserQuery:
+    name: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class AccountReport:
+    """`footprints` are those of the providers' stacks. `nodes` has a count for each zone."""
+
+    accounts: tuple[Signed, ...] = ()
+    revoked: tuple[str, ...] = ()
+    footprints: tuple[Footprint, ...] = ()
+    nodes: tuple[int, ...] = ()
+    unreachable: tuple[str, ...] = ()
+
+
+def total(footprints: Iterable[Footprint], nodes: int) -> Quota:
+    return sum((each.fixed + each.per_node * nodes for each in footprints), Quota())
+
+
+def account_key(name: str) -> str:
+    return f"account/{name}"
+
+
+def _share(group: Group) -> Quota:
+    return Quota(
+        containers=len(group.services),
+        cpu_millis=sum(max(s.limits.cpu_millis, s.reservations.cpu_millis) for s in group.services),
+        memory_bytes=sum(max(s.limits.memory_bytes, s.reservations.memory_bytes) for s in group.services),
+    )

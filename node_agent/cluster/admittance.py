@@ -1,0 +1,17 @@
+"""What makes a machine a member."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fogorch.core.identity import Authority, Credentials
+from fogorch.core.signing import Signed
+
+
+@dataclass(frozen=True, slots=True)
+class Admittance:
+    """Only a signer has the `authority`. `doors` are the signers', as last heard of."""
+
+    credentials: Credentials
+    first_contacts: Sequence[Signed] = ()
+    authority: Authority | None = None
+    doors: tuple[str, ...] = ()

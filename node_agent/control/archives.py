@@ -1,0 +1,65 @@
+"""A zone's part in a backup, in a restore, and in the inventory that a revocation is made from."""
+
+from contextlib import suppress
+
+from fogorch.core import calls
+from fogorch.core.errors import DeniedError, ProtocolError
+from fogorch.core.members import Card
+from fogorch.core.messages import News, Page, Stored
+from fogorch.core.requests import Request
+from fogorch.core.revocations import Inventory, Revocation
+from fogorch.core.signing import Signed
+from fogorch.core.tasks import TaskList
+from fogorch.core.tokens import Invitation
+from fogorch.core.topology import Pulse, Topology
+from fogorch.core.zones import ZoneCard
+from node_agent.cluster import gossip
+from node_agent.cluster.knowledge import Knowledge
+from node_agent.control.intake import Intake
+
+_PASSING = (TaskList, Topology, Pulse, Invitation)
+_OF_THE_OLD_NODES = (Card.__name__, ZoneCard.__name__)
+_GOSSIP_ROUNDS = 10
+
+
+class Archives:
+    def __init__(self, knowledge: Knowledge, intake: Intake) -> None:
+        self._k = knowledge
+        self._intake = intake
+        knowledge.for_zone.add(calls.DUMP, self._on_dump)
+        knowledge.for_zone.add(calls.RESTORE, self._on_restore)
+        knowledge.for_zone.add(calls.CUT_OFF, self._on_cut_off)
+
+    async def _on_dump(self, caller: str, question: Page) -> Page:
+        entries = self._k.ledger.entries
+        keys = sorted(key for key in entries if key > question.after)
+        keys = [key for key in keys if not isinstance(entries[key].record, _PASSING)]
+        records = next(gossip.pages(entries[key].signed for key in keys))
+        return Page(self._k.zone, keys[len(records) - 1] if len(records) < len(keys) else "", records)
+
+    async def _on_restore(self, caller: str, page: Page) -> Stored:
+        """Whatever the zone holds that is newer stays."""
+        ledger = self._k.ledger
+        ledger.receive((signed for signed in page.records if signed.kind not in _OF_THE_OLD_NODES), caller)
+        signatures = {signed.signature for signed in page.records}
+        taken = [entry for entry in ledger.entries.values() if entry.signed.signature in signatures]
+        copies = await self._intake.secure(News(tuple(e.signed for e in taken)), taken[0]) if taken else 0
+        return Stored(copies, superseded=False)
+
+    async def _on_cut_off(self, caller: str, signed: Signed) -> Inventory:
+        """The pause lets the revocation reach the zone, and the key's last records reach this node."""
+        k = self._k
+        entry = k.ledger.verify(signed)
+        if not isinstance(entry.record, Revocation):
+            raise ProtocolError("that is no revocation")
+        k.ledger.add(entry)
+        await k.clock.sleep(_GOSSIP_ROUNDS * k.timing.gossip_interval_s)
+        own = (held.signed for held in k.ledger.entries.values() if held.author.key == entry.record.holder)
+        charters = filter(None, (request.record.charter for request in k.ledger.all(Request)))
+        carried = (each for each in charters if self._is_by(entry.record.holder, each))
+        return Inventory(tuple(each.digest for each in (*own, *carried)))
+
+    def _is_by(self, key: str, signed: Signed) -> bool:
+        with suppress(DeniedError):
+            return self._k.trust.holder_of(signed.certificate).key == key
+        return False

@@ -1,0 +1,59 @@
+"""Keeps a provider to its own stacks: in what it may ask about, and in what it is told."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from fogorch.core.calls import Call
+from fogorch.core.errors import DeniedError, NotFoundError
+from fogorch.core.identity import Identity
+from fogorch.core.messages import EventQuery, News, Nothing, Poll, Query, UsageQuery, Wanted
+from fogorch.core.names import HINT, not_owned
+from fogorch.core.parcels import Audience, Consignment, ImageQuery
+from fogorch.core.reports import AuditReport, EventReport, TaskReport, UsageReport
+from fogorch.core.requests import Request
+from fogorch.core.signing import Signed
+from fogorch.core.users import UserQuery
+
+_ROWS = {TaskReport: "tasks", EventReport: "events", UsageReport: "rows", AuditReport: "deeds"}
+
+
+async def screen(
+    call: Call[Any, Any], provider: Identity, argument: Any, handler: Callable[[Any], Awaitable[Any]]
+) -> Any:
+    for stack in _stacks_in(argument):
+        if not provider.may_change(stack):
+            raise DeniedError(not_owned(provider.name, stack))
+    try:
+        reply = await handler(UserQuery(provider.name) if isinstance(argument, UserQuery) else argument)
+    except NotFoundError as error:
+        plain, _, hint = str(error).partition(HINT)
+        is_foreign = plain.startswith("there is no stack") and not provider.may_change(hint.strip("'?"))
+        raise NotFoundError(plain) if is_foreign else error from None
+    if rows := _ROWS.get(type(reply)):
+        return replace(
+            reply, **{rows: tuple(r for r in getattr(reply, rows) if provider.may_change(r.stack))}
+        )
+    return reply
+
+
+def _stacks_in(argument: object) -> Iterator[str]:
+    """An argument of a kind that is not listed is refused."""
+    match argument:
+        case Query(stack) | EventQuery(stack) | UsageQuery(stack):
+            yield from filter(None, [stack])
+        case Audience(stack):
+            yield stack
+        case Request():
+            yield argument.stack.name
+        case Poll():
+            yield argument.tender.stack
+        case Consignment():
+            yield argument.audience.stack
+            yield from [argument.parcel.audience.stack] if argument.parcel else ()
+        case Wanted(keys):
+            yield from (key.split("/")[1] if key.startswith("bygone/") else "" for key in keys)
+        case News() | Signed() | Nothing() | ImageQuery() | UserQuery():
+            pass  # What is signed is checked against its author.
+        case _:
+            raise DeniedError(f"a provider may not send a {type(argument).__name__}")

@@ -1,0 +1,96 @@
+"""A signer issues certificates: to those who renew theirs, and to the users that an administrator names.
+
+It decides by its own clock whether one is due, since the clock of the one who asks may say anything.
+"""
+
+from dataclasses import replace
+from typing import TypeVar
+
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from fogorch.core import calls
+from fogorch.core.addresses import Address
+from fogorch.core.backups import BackupOrder
+from fogorch.core.errors import BusyError, DeniedError, ProtocolError, RevokedError
+from fogorch.core.identity import Authority, Identity, from_point, to_der
+from fogorch.core.members import Commission, Liveness
+from fogorch.core.messages import Renewal, Welcome
+from fogorch.core.sealing import sealed_authority
+from fogorch.core.signing import Signed, Verified
+from fogorch.core.users import Account
+from node_agent.cluster.knowledge import Knowledge
+from node_agent.cluster.sync import Sync
+from node_agent.control.audit import Audit
+
+T = TypeVar("T")
+
+
+class Signer:
+    def __init__(
+        self, knowledge: Knowledge, authority: Authority, life_s: float, sync: Sync, audit: Audit
+    ) -> None:
+        self._k = knowledge
+        self._authority = authority
+        self._life_s = life_s
+        self._sync = sync
+        self._audit = audit
+        knowledge.router.add(calls.SIGN, self._on_sign)
+        knowledge.router.add(calls.RENEW, self._on_renew)
+
+    @property
+    def doors(self) -> tuple[str, ...]:
+        signers = [member for member in self._k.membership.members.values() if member.identity.signer]
+        signers.sort(key=lambda member: member.state is not Liveness.ALIVE)
+        return tuple(str(Address.parse(member.card.address).door) for member in signers)
+
+    def certify(self, identity: Identity, key: ec.EllipticCurvePublicKey) -> bytes:
+        return to_der(self._authority.certify(identity, key, self._wall, self._life_s))
+
+    @property
+    def _wall(self) -> float:
+        """After a boot in 1970, it is at least as late as when its own certificate was issued."""
+        return max(self._k.clock.wall(), self._k.identity.issued_at)
+
+    async def _on_sign(self, caller: str, signed: Signed) -> Welcome:
+        k = self._k
+        if signed.kind == Account.__name__:
+            entry = self._vouched(Account, signed)
+            entry.record.check_author(entry.author, k.trust)
+            account = entry.record
+            if account.fingerprint in k.ledger.revoked:
+                raise RevokedError.of(account.role, account.name)
+            identity = Identity(account.role, account.name)
+            return Welcome(self.certify(identity, from_point(account.public_key)), doors=self.doors)
+        if signed.kind == BackupOrder.__name__:
+            order = self._vouched(BackupOrder, signed)
+            order.record.check_author(order.author, k.trust)
+            self._audit.record(order.author.name, "backup", "took a backup, with the authority's key")
+            return Welcome(signed.certificate, authority_key=self._sealed_for(signed))
+        return await self._on_renew(caller, signed)
+
+    async def _on_renew(self, caller: str, signed: Signed) -> Welcome:
+        k = self._k
+        entry = self._vouched(Renewal, signed)
+        holder, sealed = entry.author, b""
+        if entry.record.commission:
+            commission = k.ledger.verify(entry.record.commission).record
+            if not isinstance(commission, Commission):
+                raise ProtocolError("that is no commission")
+            if not commission.signer or commission.holder != holder.key:
+                raise DeniedError(f"no administrator has made {holder.name} a signer")
+            holder, sealed = replace(holder, signer=True), self._sealed_for(signed)
+        is_due = (
+            holder != entry.author or self._wall >= holder.issued_at + min(holder.life_s, self._life_s) / 3
+        )
+        certificate = self.certify(holder, k.trust.key_of(signed)) if is_due else signed.certificate
+        return Welcome(certificate, doors=self.doors, authority_key=sealed)
+
+    def _vouched(self, kind: type[T], signed: Signed) -> Verified[T]:
+        """One that has just started may not have heard of a revocation. It does renew its own."""
+        entry = self._k.ledger.vouch(kind, signed)
+        if not self._sync.settled and entry.author.key != self._k.identity.key:
+            raise BusyError(f"the signer {self._k.me} has only just started")
+        return entry
+
+    def _sealed_for(self, signed: Signed) -> bytes:
+        return sealed_authority(self._authority, self._k.trust.key_of(signed))

@@ -1,0 +1,11 @@
+"""Every call of the wire contract."""
+
+from fogorch.core import calls
+from fogorch.learning import calls as learning_calls
+
+CALLS = [
+    call
+    for module in (calls, learning_calls)
+    for call in vars(module).values()
+    if isinstance(call, calls.Call)
+]
