@@ -23,6 +23,7 @@ _BUILT_IN = {
     **dict.fromkeys(("taint", "cordon", "drain", "uncordon"), "taints"),
     "token": "tokens",
     "topology": "topology",
+    "ui": "ui",
 }
 
 
