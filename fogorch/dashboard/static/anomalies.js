@@ -8,13 +8,21 @@ import { choices, empty, entry, legend, paged, panel, pill, silence, table } fro
 import { seriesChart, sparks } from "./series.js";
 import { link } from "./session.js";
 
-const SPANS = [[0, "Fit"], [3600, "1 h"], [6 * 3600, "6 h"], [86400, "1 d"], [7 * 86400, "7 d"]];
+const SPANS = [
+  [0, "Fit"],
+  [3600, "1 h"],
+  [6 * 3600, "6 h"],
+  [86400, "1 d"],
+  [7 * 86400, "7 d"],
+];
 
 let spanS = 0;
 
-const subjectOf = ({ stack, anomaly }) => (anomaly.service ? `${stack}/${anomaly.service}/${anomaly.replica}` : anomaly.host);
+const subjectOf = ({ stack, anomaly }) =>
+  anomaly.service ? `${stack}/${anomaly.service}/${anomaly.replica}` : anomaly.host;
 const labelOf = (metric) => LABELS[metric] ?? metric;
-const headline = ({ anomaly }) => `${labelOf(anomaly.kind)} ${anomaly.deviations[anomaly.kind] > 0 ? "rose" : "fell"}`;
+const headline = ({ anomaly }) =>
+  `${labelOf(anomaly.kind)} ${anomaly.deviations[anomaly.kind] > 0 ? "rose" : "fell"}`;
 
 export function anomaliesView({ node, number }) {
   const feed = useEvents();
@@ -28,10 +36,16 @@ export function anomaliesView({ node, number }) {
       h("small", `${headline(event)} on ${event.node}`),
     );
   const list = ({ unreachable }) => [
-    all.length ? paged("anomalies", all, 12, (shown) => h(".list", shown.map(line))) : empty("No node has reported one."),
+    all.length
+      ? paged("anomalies", all, 12, (shown) => h(".list", shown.map(line)))
+      : empty("No node has reported one."),
     silence(unreachable),
   ];
-  return h(".columns.side-left", panel("Anomalies", feed, list), h(".column", chosen && details(chosen, all, feed)));
+  return h(
+    ".columns.side-left",
+    panel("Anomalies", feed, list),
+    h(".column", chosen && details(chosen, all, feed)),
+  );
 }
 
 function details(event, all, events) {
@@ -47,8 +61,17 @@ function details(event, all, events) {
   ];
   const others = Object.keys(LABELS).filter((metric) => metric !== anomaly.kind);
   return [
-    h(".line.title", h("h1", subjectOf(event)), h(".tags", pill(headline(event), "bad"), h("a", { href: link("fleet", { node }) }, `on ${node}`))),
-    panel(labelOf(anomaly.kind), feed, chart, choices("Span", SPANS, spanS, (seconds) => (spanS = seconds))),
+    h(
+      ".line.title",
+      h("h1", subjectOf(event)),
+      h(".tags", pill(headline(event), "bad"), h("a", { href: link("fleet", { node }) }, `on ${node}`)),
+    ),
+    panel(
+      labelOf(anomaly.kind),
+      feed,
+      chart,
+      choices("Span", SPANS, spanS, (seconds) => (spanS = seconds)),
+    ),
     h(
       ".columns.halves",
       panel("Distance from the usual", events, () => [h("p.summary", event.message), deviations(anomaly)]),
@@ -60,7 +83,10 @@ function details(event, all, events) {
 function deviations({ kind, usage, deviations: distances }) {
   const ranked = Object.entries(distances).sort(([, one], [, other]) => Math.abs(other) - Math.abs(one));
   const row = ([metric, distance]) => {
-    const bar = h("i.used", { class: metric === kind ? "bad" : "busy", "--share": Math.abs(distance / (ranked[0][1] || 1)) });
+    const bar = h("i.used", {
+      class: metric === kind ? "bad" : "busy",
+      "--share": Math.abs(distance / (ranked[0][1] || 1)),
+    });
     return h(
       "tr",
       h("td", labelOf(metric)),

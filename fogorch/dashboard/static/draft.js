@@ -75,7 +75,8 @@ async function read(fields) {
 
 /** The later word counts: a service whose chart is then changed in the text loses what was dragged. */
 function dropOverruled(before, after) {
-  const stated = (reading, name) => JSON.stringify(reading?.services.find((each) => each.name === name)?.radar);
+  const stated = (reading, name) =>
+    JSON.stringify(reading?.services.find((each) => each.name === name)?.radar);
   for (const name of draft.dragged.keys()) {
     if (stated(before, name) !== stated(after, name)) draft.dragged.delete(name);
   }

@@ -11,7 +11,12 @@ export const LABELS = {
 };
 
 const SIZES = ["B", "KiB", "MiB", "GiB", "TiB"];
-const SPANS = [[86400, "d"], [3600, "h"], [60, "min"], [1, "s"]];
+const SPANS = [
+  [86400, "d"],
+  [3600, "h"],
+  [60, "min"],
+  [1, "s"],
+];
 const CLOCK = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
 const TIMES = {
   minute: new Intl.DateTimeFormat(undefined, CLOCK),

@@ -1,7 +1,6 @@
 // The frame around the views, and whether what they show is live.
 
 import { anomaliesView } from "./anomalies.js";
-import { useNodes } from "./cluster.js";
 import { deployView } from "./deploy.js";
 import { h, patch } from "./dom.js";
 import { expire, redraw, shownFeeds, start } from "./feeds.js";
@@ -27,16 +26,26 @@ function draw() {
   const { view: wanted, params } = place();
   const current = VIEWS.has(wanted) ? wanted : "fleet";
   const [title, view] = VIEWS.get(current);
-  const pulse = useNodes();
-  const content = pulse.error?.status === 401 ? card("Locked", null, empty(pulse.error.message)) : attempt(view, params);
+  const content = attempt(view, params);
+  const locked = shownFeeds().find((feed) => feed.error?.status === 401);
   const outage = shownFeeds().find((feed) => feed.isCutOff);
   if (!document.title.startsWith(title)) scrollTo(0, 0);
   document.title = `${title} · fogorch`;
   document.documentElement.dataset.theme = theme();
   patch(document.getElementById("app"), [
-    h("header.top", h("span.brand", h("img", { src: "logo.svg", alt: "" }), "fogorch"), tabs(current), status(outage), lamp()),
-    h(".alert", { role: "alert" }, outage && notice("warn", h("b", "Not up to date: "), outage.error.message)),
-    h("main", { key: current }, content),
+    h(
+      "header.top",
+      h("span.brand", h("img", { src: "logo.svg", alt: "" }), "fogorch"),
+      tabs(current),
+      status(outage),
+      lamp(),
+    ),
+    h(
+      ".alert",
+      { role: "alert" },
+      outage && notice("warn", h("b", "Not up to date: "), outage.error.message),
+    ),
+    h("main", { key: current }, locked ? card("Locked", null, empty(locked.error.message)) : content),
   ]);
 }
 
@@ -51,7 +60,8 @@ function attempt(view, params) {
 }
 
 function tabs(current) {
-  const tab = ([name, [title]]) => h("a", { href: link(name), "aria-current": name === current && "page" }, title);
+  const tab = ([name, [title]]) =>
+    h("a", { href: link(name), "aria-current": name === current && "page" }, title);
   return h("nav", [...VIEWS].map(tab));
 }
 
@@ -66,8 +76,17 @@ function status(outage) {
 function lamp() {
   const other = theme() === "dark" ? "light" : "dark";
   const label = `Use the ${other} theme`;
-  const icon = h("svg", { viewBox: "-9 -9 18 18" }, h("circle", { r: 7.5 }), h("path", { d: "M0-7.5a7.5 7.5 0 0 1 0 15z" }));
-  return h("button.lamp", { "aria-label": label, title: label, onclick: acting(() => localStorage.setItem("theme", other)) }, icon);
+  const icon = h(
+    "svg",
+    { viewBox: "-9 -9 18 18" },
+    h("circle", { r: 7.5 }),
+    h("path", { d: "M0-7.5a7.5 7.5 0 0 1 0 15z" }),
+  );
+  return h(
+    "button.lamp",
+    { "aria-label": label, title: label, onclick: acting(() => localStorage.setItem("theme", other)) },
+    icon,
+  );
 }
 
 addEventListener("hashchange", () => {

@@ -7,9 +7,15 @@ import { choices, legend, matches, panel, pill, search, silence } from "./parts.
 import { link } from "./session.js";
 
 const TIERS = ["cloud", "fog", "edge"];
-const MEASURES = [["busiest", "Busiest"], ...RESOURCES.map((name) => [name, LABELS[name]]), ["reserved", "Reserved"]];
+const MEASURES = [
+  ["busiest", "Busiest"],
+  ...RESOURCES.map((name) => [name, LABELS[name]]),
+  ["reserved", "Reserved"],
+];
 const SHADES = [0.15, 0.3, 0.45, 0.6, 0.9];
 const [NAMED_RADIUS, NUMBERED_RADIUS, PLAIN_RADIUS] = [41, 21, 14];
+
+const byName = new Intl.Collator("en", { numeric: true }).compare;
 
 let measure = "busiest";
 let wanted = "";
@@ -21,13 +27,31 @@ export function mapPanel(nodes, tasks, chosen) {
   ];
   const body = ({ rows, unreachable }) => {
     const hosted = groupBy(wanted ? (tasks.data?.rows ?? []) : [], (task) => task.node);
-    const isWanted = (node) => matches(wanted, wordsOf(node), (hosted.get(node.name) ?? []).map((task) => task.stack));
-    const zones = [...groupBy(rows, (node) => node.zone)].sort(([one], [other]) => one.localeCompare(other));
+    const isWanted = (node) =>
+      matches(
+        wanted,
+        wordsOf(node),
+        (hosted.get(node.name) ?? []).map((task) => task.stack),
+      );
+    const zones = [...groupBy(rows, (node) => node.zone)].sort(([one], [other]) => byName(one, other));
     const byTier = groupBy(zones, ([, members]) => tierOf(members));
     const band = (tier) =>
-      h(".tier", { key: tier }, h("h3", tier), h(".zones", byTier.get(tier).map(([name, members]) => zone(name, members))));
+      h(
+        ".tier",
+        { key: tier },
+        h("h3", tier),
+        h(
+          ".zones",
+          byTier.get(tier).map(([name, members]) => zone(name, members)),
+        ),
+      );
     const zone = (name, members) =>
-      h(".zone", { key: name }, heading(name, members), comb(members, radiusFor(members, rows), chosen, isWanted));
+      h(
+        ".zone",
+        { key: name },
+        heading(name, members),
+        comb(members, radiusFor(members, rows), chosen, isWanted),
+      );
     return [TIERS.filter((tier) => byTier.has(tier)).map(band), key(), silence(unreachable)];
   };
   return panel("Map", nodes, body, tools);
@@ -57,10 +81,13 @@ function radiusFor(members, fleet) {
 
 function comb(members, radius, chosen, isWanted) {
   const [stepX, stepY] = [Math.sqrt(3) * radius + 3, 1.5 * radius + 2.6];
-  const rows = Math.max(Math.round(Math.sqrt(members.length / 2.4)), Math.ceil((members.length * stepX) / 760));
+  const rows = Math.max(
+    Math.round(Math.sqrt(members.length / 2.4)),
+    Math.ceil((members.length * stepX) / 760),
+  );
   const columns = Math.ceil(members.length / rows);
   const [width, height] = [stepX * (columns + (rows > 1) / 2) + 4, stepY * (rows - 1) + 2 * radius + 6];
-  const sorted = members.toSorted((one, other) => one.name.localeCompare(other.name, "en", { numeric: true }));
+  const sorted = members.toSorted((one, other) => byName(one.name, other.name));
   const cells = sorted.map((node, index) => {
     const row = Math.floor(index / columns);
     const [x, y] = [2 + stepX * ((index % columns) + 0.5 + (row % 2) / 2), 3 + radius + stepY * row];
@@ -86,7 +113,8 @@ function cell(node, radius) {
     h("path", { d: outline }),
     radius === NAMED_RADIUS
       ? [h("text.name", { y: -4 }, nameOf(node)), h("text.load", { y: 14 }, isAlive ? load : node.state)]
-      : (!isAlive || radius === NUMBERED_RADIUS) && h("text", { y: 4 }, isAlive ? load.replace("%", "") : "×"),
+      : (!isAlive || radius === NUMBERED_RADIUS) &&
+        h("text", { y: 4 }, isAlive ? load.replace("%", "") : "×"),
     taints && h("circle.taint", { cy: -0.63 * radius, r: Math.max(3.5, radius / 8) }),
   ];
 }
@@ -107,6 +135,9 @@ function shadeOf(node) {
 }
 
 function key() {
-  const shades = [0, ...SHADES].map((from, index) => [`shade-${index}`, `${percent(from)}${index ? "+" : ""}`]);
+  const shades = [0, ...SHADES].map((from, index) => [
+    `shade-${index}`,
+    `${percent(from)}${index ? "+" : ""}`,
+  ]);
   return legend(...shades, ["taint", "Tainted"], ["absent", "Not answering"]);
 }

@@ -17,20 +17,32 @@ export function nodePanels(name, nodes, tasks) {
   return [
     panel(name, nodes, details, h("a", { href: link("fleet") }, "Close")),
     panel("Last hour", history, ({ usage }) => sparks(usage.series, ["cpu", "memory"])),
-    panel("Its tasks", tasks, ({ rows }) => taskList(name, rows.filter((task) => task.node === name))),
+    panel("Its tasks", tasks, ({ rows }) =>
+      taskList(
+        name,
+        rows.filter((task) => task.node === name),
+      ),
+    ),
   ];
 }
 
 function facts(node) {
   const gauge = (resource) => {
-    const [used, capacity] = ["used", "capacity"].map((part) => amount(resource, amountOf(node, part, resource)));
+    const [used, capacity] = ["used", "capacity"].map((part) =>
+      amount(resource, amountOf(node, part, resource)),
+    );
     return h(
       ".gauge",
       h(".line", h("span", LABELS[resource]), h("small", `${used} of ${capacity}`)),
       meter(shareOf(node, "used", resource), shareOf(node, "reserved", resource)),
     );
   };
-  const tags = (texts) => texts.length > 0 && h(".tags", texts.map((text) => h("code", text)));
+  const tags = (texts) =>
+    texts.length > 0 &&
+    h(
+      ".tags",
+      texts.map((text) => h("code", text)),
+    );
   const rows = [
     ["Zone", node.zone],
     ["Address", node.address],
@@ -39,15 +51,28 @@ function facts(node) {
     ["Accelerators", tags(node.accelerators.map((each) => `${each.type} ${each.name}`))],
   ];
   return [
-    h(".tags", pill(stateOf(node)), node.taints.map((taint) => pill(`${taint.name}: ${taint.effect}`, "taint"))),
+    h(
+      ".tags",
+      pill(stateOf(node)),
+      node.taints.map((taint) => pill(`${taint.name}: ${taint.effect}`, "taint")),
+    ),
     RESOURCES.map(gauge),
     h("p.footnote", "The tick on a bar marks what is reserved."),
-    h("dl", rows.filter(([, value]) => value).map(([term, value]) => [h("dt", term), h("dd", value)])),
+    h(
+      "dl",
+      rows.filter(([, value]) => value).map(([term, value]) => [h("dt", term), h("dd", value)]),
+    ),
   ];
 }
 
 function taskList(name, rows) {
   const line = (task) =>
-    entry(link("stacks", slotOf(task)), false, h(".line", h("span", `${task.stack}/${slotName(task)}`), pill(stateOf(task))));
-  return rows.length ? paged(`node ${name}`, rows, 8, (shown) => h(".list", shown.map(line))) : empty("It runs none.");
+    entry(
+      link("stacks", slotOf(task)),
+      false,
+      h(".line", h("span", `${task.stack}/${slotName(task)}`), pill(stateOf(task))),
+    );
+  return rows.length
+    ? paged(`node ${name}`, rows, 8, (shown) => h(".list", shown.map(line)))
+    : empty("It runs none.");
 }

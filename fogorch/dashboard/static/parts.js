@@ -18,11 +18,19 @@ export const empty = (text) => h("p.empty", text);
 export const pill = (text, tone = toneOf(text)) => h("span.pill", { class: tone }, text);
 export const tally = (state, count) => pill(`${count.toLocaleString()} ${state}`, toneOf(state));
 export const notice = (tone, ...text) => h("p.notice", { class: tone }, ...text);
-export const legend = (...keys) => h(".legend", keys.map(([kind, text]) => h("span", h("i", { class: kind }), text)));
+export const legend = (...keys) =>
+  h(
+    ".legend",
+    keys.map(([kind, text]) => h("span", h("i", { class: kind }), text)),
+  );
 
 export function failure(error) {
   const isRefusal = error.status === 403;
-  return notice(isRefusal ? "busy" : "bad", isRefusal && "Your credentials do not allow this: ", error.message);
+  return notice(
+    isRefusal ? "busy" : "bad",
+    isRefusal && "Your credentials do not allow this: ",
+    error.message,
+  );
 }
 
 export function card(title, tools, ...body) {
@@ -43,7 +51,9 @@ export function panel(title, feed, body, tools) {
 
 export function silence(names) {
   const more = names.length > NAMES_SHOWN ? ` and ${names.length - NAMES_SHOWN} more` : "";
-  return names.length > 0 && h("p.footnote", `No answer from ${names.slice(0, NAMES_SHOWN).join(", ")}${more}.`);
+  return (
+    names.length > 0 && h("p.footnote", `No answer from ${names.slice(0, NAMES_SHOWN).join(", ")}${more}.`)
+  );
 }
 
 /** `figures` gives the value, a remark and perhaps a picture. */
@@ -70,7 +80,11 @@ export function health(rows) {
 
 export function choices(label, options, chosen, choose) {
   const buttons = options.map(([value, text]) =>
-    h("button", { type: "button", "aria-pressed": String(value === chosen), onclick: acting(() => choose(value)) }, text),
+    h(
+      "button",
+      { type: "button", "aria-pressed": String(value === chosen), onclick: acting(() => choose(value)) },
+      text,
+    ),
   );
   return h(".choices", { role: "group", "aria-label": label }, buttons);
 }
@@ -82,12 +96,17 @@ export function search(label, value, change) {
 
 export function matches(wanted, ...texts) {
   const all = texts.flat().join(" ").toLowerCase();
-  return wanted.toLowerCase().split(" ").every((word) => all.includes(word));
+  return wanted
+    .toLowerCase()
+    .split(" ")
+    .every((word) => all.includes(word));
 }
 
 /** A heading that starts with "#" is that of a column of figures. */
 export function table(headings, rows) {
-  const cells = headings.map((text) => h("th", { class: text[0] === "#" && "number" }, text.replace("#", "")));
+  const cells = headings.map((text) =>
+    h("th", { class: text[0] === "#" && "number" }, text.replace("#", "")),
+  );
   return h(".scroll", h("table", h("thead", h("tr", cells)), h("tbody", rows)));
 }
 
@@ -97,9 +116,16 @@ export function paged(id, items, size, draw) {
   const page = Math.min(pages.get(id) ?? 0, last);
   const shown = items.slice(page * size, (page + 1) * size);
   const turn = (text, to) =>
-    h("button", { type: "button", disabled: to < 0 || to > last, onclick: acting(() => pages.set(id, to)) }, text);
+    h(
+      "button",
+      { type: "button", disabled: to < 0 || to > last, onclick: acting(() => pages.set(id, to)) },
+      text,
+    );
   const range = `${page * size + 1}–${page * size + shown.length} of ${counted(items.length, "row")}`;
-  return [draw(shown), last > 0 && h(".pager", h("span", range), turn("Previous", page - 1), turn("Next", page + 1))];
+  return [
+    draw(shown),
+    last > 0 && h(".pager", h("span", range), turn("Previous", page - 1), turn("Next", page + 1)),
+  ];
 }
 
 /** One line of a list, which leads somewhere. */

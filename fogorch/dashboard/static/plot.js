@@ -15,7 +15,8 @@ export function ticksUpTo(most, base = 10) {
 
 /**
  * `lines` has points `[x, y]` by name; a missing y is a gap. Ticks and `flags` are `[value, text]`, and the
- * outer `yTicks` bound the chart. `dots` are `[x, y, tone]`. `describe(index)` is shown for a point under the pointer.
+ * outer `yTicks` bound the chart. `dots` are `[x, y, tone]`.
+ * `describe(index)` is shown for the point under the pointer.
  */
 export function plot({ label, lines, yTicks, xTicks = [], flags = [], dots = [], describe, isSmall }) {
   const xs = Object.values(lines)[0].map(([x]) => x);
@@ -27,14 +28,25 @@ export function plot({ label, lines, yTicks, xTicks = [], flags = [], dots = [],
     const area = paths.map((run) => `M${run[0][0]} ${SIZE}L${run.join("L")}V${SIZE}z`).join("");
     return h("g", { class: name }, h("path.area", { d: area }), h("path.stroke", { d: outline }));
   };
-  const probe = (x, index) => h(".probe", { "--x": across(x), "--count": xs.length - 1 || 1, class: across(x) > 0.6 && "left" }, h("span", describe(index)));
+  const probe = (x, index) =>
+    h(
+      ".probe",
+      { "--x": across(x), "--count": xs.length - 1 || 1, class: across(x) > 0.6 && "left" },
+      h("span", describe(index)),
+    );
   return h(
     ".plot",
     { class: isSmall && "small", role: "img", "aria-label": label },
     !isSmall && yTicks.map(([y, text]) => h(".y-tick", { "--y": down(y) }, h("span", text))),
     xTicks.map(([x, text]) => h(".x-tick", { "--x": across(x) }, text)),
-    h("svg", { viewBox: `0 0 ${SIZE} ${SIZE}`, preserveAspectRatio: "none", "aria-hidden": "true" }, Object.entries(lines).map(line)),
-    flags.map(([x, text]) => h(".flag", { "--x": across(x), class: across(x) > 0.6 && "left" }, text && h("span", text))),
+    h(
+      "svg",
+      { viewBox: `0 0 ${SIZE} ${SIZE}`, preserveAspectRatio: "none", "aria-hidden": "true" },
+      Object.entries(lines).map(line),
+    ),
+    flags.map(([x, text]) =>
+      h(".flag", { "--x": across(x), class: across(x) > 0.6 && "left" }, text && h("span", text)),
+    ),
     dots.map(([x, y, tone]) => h(".dot", { "--x": across(x), "--y": down(y), class: tone })),
     describe && xs.map(probe),
   );

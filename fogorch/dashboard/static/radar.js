@@ -7,7 +7,16 @@ import { acting } from "./parts.js";
 // Level 0 lies off the centre, so that the five handles never cover each other.
 const [HUB, RIM] = [16, 104];
 const NOTCH = 0.5;
-const KEYS = { ArrowUp: NOTCH, ArrowRight: NOTCH, ArrowDown: -NOTCH, ArrowLeft: -NOTCH, PageUp: 1, PageDown: -1, Home: -Infinity, End: Infinity };
+const KEYS = {
+  ArrowUp: NOTCH,
+  ArrowRight: NOTCH,
+  ArrowDown: -NOTCH,
+  ArrowLeft: -NOTCH,
+  PageUp: 1,
+  PageDown: -1,
+  Home: -Infinity,
+  End: Infinity,
+};
 
 export const axesOf = (scale) => Object.keys(scale.level_0);
 export const amountAt = (scale, axis, level) => scale.level_0[axis] * scale.step ** level;
@@ -28,7 +37,8 @@ function pointAt(scale, axis, level) {
 function chart(scale, props, ...layers) {
   const axes = axesOf(scale);
   const levels = Array.from({ length: scale.top + 1 }, (_, index) => scale.top - index);
-  const ring = (level) => h("polygon.ring", { points: axes.map((axis) => pointAt(scale, axis, level)).join(" ") });
+  const ring = (level) =>
+    h("polygon.ring", { points: axes.map((axis) => pointAt(scale, axis, level)).join(" ") });
   const spoke = (axis) => {
     const [x, y] = pointAt(scale, axis, scale.top + 0.75);
     const anchor = Math.abs(x) < 80 ? "middle" : x > 0 ? "start" : "end";
@@ -37,8 +47,20 @@ function chart(scale, props, ...layers) {
       h("text.axis", { x, y: y + (y > 0 ? 10 : 2), "text-anchor": anchor }, LABELS[axis]),
     ];
   };
-  const mark = (level) => h("text.level", { x: 0, y: 3 - pointAt(scale, axes[0], level)[1] * Math.cos(Math.PI / axes.length) }, level);
-  return h("svg.radar", { viewBox: "-165 -132 330 246", ...props }, levels.map(ring), axes.map(spoke), levels.slice(0, -1).map(mark), layers);
+  const mark = (level) =>
+    h(
+      "text.level",
+      { x: 0, y: 3 - pointAt(scale, axes[0], level)[1] * Math.cos(Math.PI / axes.length) },
+      level,
+    );
+  return h(
+    "svg.radar",
+    { viewBox: "-165 -132 330 246", ...props },
+    levels.map(ring),
+    axes.map(spoke),
+    levels.slice(0, -1).map(mark),
+    layers,
+  );
 }
 
 /** `shapes` has amounts by axis, under the name of each shape. An axis that is not known gets no corner. */
@@ -47,9 +69,15 @@ export function radar(scale, shapes) {
     const known = axesOf(scale).filter((axis) => amounts[axis] != null);
     const points = known.map((axis) => pointAt(scale, axis, levelOf(scale, axis, amounts[axis])));
     const corners = points.map(([cx, cy]) => h("circle", { cx, cy, r: 2.5 }));
-    return known.length > 0 && h("g.shape", { class: name }, h("polygon", { points: points.join(" ") }), corners);
+    return (
+      known.length > 0 && h("g.shape", { class: name }, h("polygon", { points: points.join(" ") }), corners)
+    );
   };
-  return chart(scale, { role: "img", "aria-label": "Radar chart of the table beside it" }, Object.entries(shapes).map(shape));
+  return chart(
+    scale,
+    { role: "img", "aria-label": "Radar chart of the table beside it" },
+    Object.entries(shapes).map(shape),
+  );
 }
 
 /** Each corner is a slider, for a pointer or the keys. An axis that `levels` leaves out has a hollow one. */
@@ -88,7 +116,12 @@ export function radarInput(scale, levels, change) {
   };
   const points = axesOf(scale).map((axis) => pointAt(scale, axis, levelOn(axis)));
   const shape = h("g.shape.estimated", h("polygon", { points: points.join(" ") }));
-  return chart(scale, { class: "editable", role: "group", "aria-label": "Radar chart" }, shape, axesOf(scale).map(handle));
+  return chart(
+    scale,
+    { class: "editable", role: "group", "aria-label": "Radar chart" },
+    shape,
+    axesOf(scale).map(handle),
+  );
 }
 
 /** As a Compose file would have it. */

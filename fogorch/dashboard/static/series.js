@@ -35,7 +35,11 @@ export function seriesChart(series, metric, flags = [], isSmall = false) {
 export function sparks(series, metrics, flags) {
   const spark = (metric) => {
     const latest = h("small", amount(metric, series.at(-1).mean[metric]));
-    return h(".spark", h(".line", h("span", LABELS[metric]), latest), seriesChart(series, metric, flags, true));
+    return h(
+      ".spark",
+      h(".line", h("span", LABELS[metric]), latest),
+      seriesChart(series, metric, flags, true),
+    );
   };
   const known = series.length > 1 ? metrics.filter((metric) => isKnown(series, metric)) : [];
   return known.length ? h(".sparks", known.map(spark)) : empty(TOO_SHORT);
@@ -45,6 +49,9 @@ function timeTicks(start, end) {
   const step = STEPS_S.find((each) => (end - start) / each < 7) ?? end - start;
   const style = step < 60 ? "second" : end - start > 86400 ? "day" : "minute";
   const first = Math.ceil(start / step) * step;
-  const times = Array.from({ length: Math.floor((end - first) / step) + 1 }, (_, index) => first + index * step);
+  const times = Array.from(
+    { length: Math.floor((end - first) / step) + 1 },
+    (_, index) => first + index * step,
+  );
   return times.map((at) => [at, time(at, style)]);
 }

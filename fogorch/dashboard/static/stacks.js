@@ -14,11 +14,19 @@ export function stacksView(params) {
   const tasks = useTasks();
   const stacks = groupBy(tasks.data?.rows ?? [], (task) => task.stack);
   // A stack that is deployed meanwhile must not take the place of the one that is being read.
-  const stack = (lastShown = params.stack ?? (stacks.has(lastShown) ? lastShown : stacks.keys().next().value));
+  const stack = (lastShown =
+    params.stack ?? (stacks.has(lastShown) ? lastShown : stacks.keys().next().value));
   const rows = (stacks.get(stack) ?? []).toSorted((one, other) => isSound(one) - isSound(other));
   const slot = params.group ? params : rows[0] && slotOf(rows[0]);
   const details = stack && [
-    h(".line.title", h("h1", stack), h(".tags", [...groupBy(rows, stateOf)].map(([state, found]) => tally(state, found.length)))),
+    h(
+      ".line.title",
+      h("h1", stack),
+      h(
+        ".tags",
+        [...groupBy(rows, stateOf)].map(([state, found]) => tally(state, found.length)),
+      ),
+    ),
     advicePanel(stack),
     h(".columns.halves", tasksPanel(tasks, stack, rows, slot), slot && bidsPanel(slot, rows)),
   ];
@@ -28,7 +36,12 @@ export function stacksView(params) {
 function listPanel(tasks, stacks, chosen) {
   const line = ([name, rows]) => {
     const count = h("small", `${rows.filter(isSound).length} of ${rows.length}`);
-    return entry(link("stacks", { stack: name }), name === chosen, h(".line", h("b", name), count), health(rows));
+    return entry(
+      link("stacks", { stack: name }),
+      name === chosen,
+      h(".line", h("b", name), count),
+      health(rows),
+    );
   };
   const found = [...stacks].filter(([name]) => matches(wanted.stack, name));
   return panel("Stacks", tasks, ({ unreachable }) => [
@@ -45,7 +58,11 @@ function listPanel(tasks, stacks, chosen) {
 function tasksPanel(tasks, stack, rows, slot) {
   const isChosen = (task) => link("stacks", slotOf(task)) === link("stacks", slotOf(slot));
   const row = (task) => {
-    const remarks = [task.detail, task.restarts > 0 && `restarts: ${task.restarts}`, !task.current && "not current"];
+    const remarks = [
+      task.detail,
+      task.restarts > 0 && `restarts: ${task.restarts}`,
+      !task.current && "not current",
+    ];
     return h(
       "tr",
       { "aria-current": isChosen(task) && "true" },
@@ -55,10 +72,18 @@ function tasksPanel(tasks, stack, rows, slot) {
       h("td.remark", remarks.filter(Boolean).join("; ") || task.ports.map(portText).join(", ")),
     );
   };
-  const found = rows.filter((task) => matches(wanted.task, slotName(task), stateOf(task), task.node, task.zone));
+  const found = rows.filter((task) =>
+    matches(wanted.task, slotName(task), stateOf(task), task.node, task.zone),
+  );
   const draw = (shown) => table(["Task", "State", "Node", "Detail"], shown.map(row));
-  const body = () => (found.length ? paged(`tasks ${stack}`, found, 12, draw) : empty("There are no such tasks."));
-  return panel("Tasks", tasks, body, search("Find a task", wanted.task, (text) => (wanted.task = text)));
+  const body = () =>
+    found.length ? paged(`tasks ${stack}`, found, 12, draw) : empty("There are no such tasks.");
+  return panel(
+    "Tasks",
+    tasks,
+    body,
+    search("Find a task", wanted.task, (text) => (wanted.task = text)),
+  );
 }
 
 const portText = (port) => `${port.published}→${port.target}/${port.protocol}`;

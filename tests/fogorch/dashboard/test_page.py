@@ -66,6 +66,7 @@ def shared(fleet):
         page = browser.new_page(viewport={"width": 1300, "height": 900}, locale="en-GB")
         page.set_default_timeout(PATIENCE_MS)
         page.clock.install()
+        page.goto(dashboard.url)
         yield Visit(page, dashboard, instead)
 
 
@@ -78,9 +79,8 @@ class Visit:
         page.on("console", self._note)
 
     def open(self, place):
-        self.page.goto(self.dashboard.url)
-        self.page.reload()
-        self.page.goto(f"{self.dashboard.origin}/#{place}")
+        """Afresh: the query differs each time, so the page is loaded anew."""
+        self.page.goto(f"{self.dashboard.origin}/?{len(self.requests)}#{place}")
 
     def panel(self, title):
         return self.page.get_by_role("region", name=title, exact=True)
