@@ -25,6 +25,7 @@ _BUILT_IN = {
     **dict.fromkeys(("node", "backup", "restore"), "upkeep"),
     **dict.fromkeys(("user", "users", "audit"), "users"),
     "topology": "topology",
+    "ui": "ui",
 }
 
 
