@@ -104,6 +104,9 @@ class SimArchive(Archive):
     def model(self, name: str) -> tuple[int, Arrays] | None:
         return None if self._unopened_cap_bytes else super().model(name)
 
+    def size_bytes(self) -> int:
+        return 0 if self._unopened_cap_bytes else self._page_bytes * self._one("PRAGMA page_count")
+
     def close(self) -> None:
         if not self._unopened_cap_bytes:
             super().close()

@@ -23,6 +23,9 @@ class SharedTrust(Trust):
         super().__init__(authority)
         self._verified: dict[tuple[type, Signed], Verified[Any]] = {}
 
+    def forget(self) -> None:
+        self._verified.clear()
+
     def verify(self, kind: type[R], signed: Signed) -> Verified[R]:
         entry = self._verified.get((kind, signed))
         if entry is None:

@@ -371,7 +371,7 @@ class Group:
         )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Stack:
     name: str
     groups: tuple[Group, ...] = ()
@@ -388,6 +388,6 @@ class Stack:
     def group_of(self, service: str) -> Group | None:
         return next((g for g in self.groups if any(s.name == service for s in g.services)), None)
 
-    @property
-    def services(self) -> dict[str, Service]:
+    @cached_property
+    def services(self) -> Mapping[str, Service]:
         return {service.name: service for group in self.groups for service in group.services}

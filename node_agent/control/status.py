@@ -72,12 +72,12 @@ class Status:
             copies = copies_by_replica(k.ledger, stack.name, group.name)
             if group.everywhere:
                 yield from (
-                    self._global_rows(request, group, copies.get(0, [])) if territory.takes_part else ()
+                    self._global_rows(territory, group, copies.get(0, [])) if territory.takes_part else ()
                 )
                 continue
             for replica in range(group.replicas):
                 if territory.has(group, replica):
-                    yield from self._slot_rows(request, group, replica, copies.get(replica, []))
+                    yield from self._slot_rows(territory, group, replica, copies.get(replica, []))
                     continue
                 for copy in copies.get(replica, ()):
                     if k.membership.state_of(copy.node) is not Liveness.LOST:
@@ -94,8 +94,9 @@ class Status:
                     yield from self._copy_rows(Copy(node, task), is_current=False, is_stopping=True)
 
     def _slot_rows(
-        self, request: Request, group: Group, replica: int, copies: list[Copy]
+        self, territory: Territory, group: Group, replica: int, copies: list[Copy]
     ) -> Iterator[TaskInfo]:
+        request = territory.request
         k, slot = self._k, Slot(request.stack.name, group.name, replica)
         bindings = [entry.record for entry in k.ledger.bindings_for(slot.stack, group.claims, replica)]
         is_filled = False
@@ -108,14 +109,15 @@ class Status:
                 counts and copy.task.revision == group.revision and not is_leaving(copy.task, request)
             )
             is_offered = bool(copy.task.shed) and k.membership.state_of(copy.node) is not Liveness.LOST
-            is_queued = not Territory(k.ledger, request).may_update(group, copy.node, replica)
+            is_queued = not territory.may_update(group, copy.node, replica)
             is_filled |= is_current or (counts and (is_queued or not group.claims)) or is_offered
             if counts or k.membership.state_of(copy.node) is not Liveness.LOST:
                 yield from self._copy_rows(copy, is_current=is_current)
         if not is_filled:
             yield from waiting_rows(slot, group, k.zone, "", self._why_waiting(request, group, slot))
 
-    def _global_rows(self, request: Request, group: Group, copies: list[Copy]) -> Iterator[TaskInfo]:
+    def _global_rows(self, territory: Territory, group: Group, copies: list[Copy]) -> Iterator[TaskInfo]:
+        request = territory.request
         k, slot = self._k, Slot(request.stack.name, group.name, 0)
         by_node = {copy.node: copy for copy in copies}
         eligible = [
@@ -128,7 +130,7 @@ class Status:
             is_current = copy is not None and not copy.task.stopping and copy.task.revision == group.revision
             if copy and k.membership.state_of(node) is not Liveness.LOST:
                 yield from self._copy_rows(copy, is_current=is_current)
-            is_queued = copy and not Territory(k.ledger, request).may_update(group, node, 0)
+            is_queued = copy and not territory.may_update(group, node, 0)
             if (
                 node in eligible
                 and not is_current

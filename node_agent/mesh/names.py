@@ -6,7 +6,7 @@ that, so that agents can share a machine.
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from ipaddress import IPv4Address, IPv4Network
 
 from fogorch.core.stack import Service, Stack
@@ -53,7 +53,7 @@ def names_of(stack: Stack, source: str, target: str) -> Iterator[str]:
         yield from (alias for name, _, alias in links if name == target and alias)
 
 
-def _network_owner(service: Service, services: dict[str, Service]) -> Service:
+def _network_owner(service: Service, services: Mapping[str, Service]) -> Service:
     kind, _, name = service.network_mode.partition(":")
     return services.get(name, service) if kind == "service" else service
 

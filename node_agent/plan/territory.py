@@ -15,7 +15,7 @@ class Territory:
     """As the ledger has it at this moment."""
 
     def __init__(self, ledger: Ledger, request: Request) -> None:
-        self._ledger, self._request, stack = ledger, request, request.stack.name
+        self._ledger, self.request, stack = ledger, request, request.stack.name
         self.is_home = request.home == ledger.zone
         zones = [request.home] if self.is_home else [request.home, ledger.zone]
         self._entries = [ledger.get(Allotment, allotment_key(stack, zone)) for zone in zones]
@@ -32,7 +32,7 @@ class Territory:
 
     @property
     def bindings(self) -> list[Binding]:
-        return [entry.record for entry in self._ledger.bindings_of(self._request.stack.name).values()]
+        return [entry.record for entry in self._ledger.bindings_of(self.request.stack.name).values()]
 
     @property
     def is_shared(self) -> bool:
@@ -43,24 +43,24 @@ class Territory:
 
     @property
     def grounds(self) -> tuple[Signed, ...]:
-        rollout = self._ledger.get(Rollout, rollout_key(self._request.stack.name))
+        rollout = self._ledger.get(Rollout, rollout_key(self.request.stack.name))
         return tuple(entry.signed for entry in (*self._entries, rollout) if entry)
 
     def may_update(self, group: Group, node: str, replica: int) -> bool:
-        updates = self._ledger.updates_of(self._request.stack.name)
+        updates = self._ledger.updates_of(self.request.stack.name)
         return all(u.is_over or seat_of(node, replica) in u.cleared for u in updates if u.group == group.name)
 
     def posting(self, group: Group, replica: int) -> Posting:
         slot = (group.name, replica)
         own = self.own.by_slot.get(slot) if self.allotment.standby == self._ledger.zone else None
-        return own or self.allotment.by_slot.get(slot) or Posting(*slot, self._request.home)
+        return own or self.allotment.by_slot.get(slot) or Posting(*slot, self.request.home)
 
     def zone_of(self, group: Group, replica: int) -> str:
         if not group.claims:
             return self.posting(group, replica).zone
-        bindings = self._ledger.bindings_for(self._request.stack.name, group.claims, replica)
+        bindings = self._ledger.bindings_for(self.request.stack.name, group.claims, replica)
         zones = (entry.record.zone for entry in bindings if entry.record.stage is not Stage.RELEASED)
-        return next(zones, "") or self._request.home
+        return next(zones, "") or self.request.home
 
     def has(self, group: Group, replica: int) -> bool:
         return self.takes_part if group.everywhere else self.zone_of(group, replica) == self._ledger.zone
@@ -75,7 +75,7 @@ class Territory:
 
     def anchors(self, group: Group, membership: Membership) -> tuple[str, ...]:
         """Empty if the group wants to be near nothing, or near something that is nowhere yet."""
-        near, stack = group.near, self._request.stack
+        near, stack = group.near, self.request.stack
         if not near or near.address:
             return (near.address,) if near else ()
         nodes, target = [near.node], stack.group_of(near.service)
