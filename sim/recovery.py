@@ -104,6 +104,8 @@ def _candidates(zone: Zone, live: list[Machine], request: Request, group: Group,
     }
     if group.claims and not homes and not zone.machines[request.binder].agent:
         return []
+    if group.is_fenced:  # It never leaves its home.
+        live = [machine for machine in live if machine.identity.zone == request.home]
     return [machine for machine in live if homes <= {machine.name}]
 
 
