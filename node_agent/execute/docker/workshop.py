@@ -17,6 +17,7 @@ from node_agent.execute.docker import containers
 from node_agent.execute.docker.api import CALL_TIMEOUT_S, complaint_in, door_of, send
 from node_agent.execute.docker.creation import Setting, create_request
 from node_agent.execute.docker.hosts import first_hosts, wanted_hosts, write_hosts
+from node_agent.execute.docker.logs import capped, is_uncapped
 from node_agent.execute.docker.networks import Networks, connect
 from node_agent.execute.docker.options import Json, check_service
 from node_agent.execute.docker.sharing import lenders_of, volume_lenders
@@ -37,6 +38,8 @@ class Workshop:
         self._folder = folder
         self._places = places
         self._networks = Networks(owner)
+        self._uncapped_drivers: set[str | None] = set()
+        """As services name them. None stands for the engine's default."""
 
     def find(self, api: docker.APIClient, key: ContainerKey) -> Json | None:
         """The inspection of the key's container."""
@@ -108,11 +111,21 @@ class Workshop:
                 )
                 if found:
                     api.remove_container(found["Id"], v=True, force=True)
-                query = {"name": launch.name, "platform": launch.service.option("platform")}
-                made = send(api, "POST", "containers/create", params=query, json=request).json()
-                found = api.inspect_container(made["Id"])
+                found = self._create(api, launch, request)
             connect(api, found, endpoints, network_ids)
         return str(found["Id"])
+
+    def _create(self, api: docker.APIClient, launch: Launch, request: Json) -> Json:
+        """The first container shows whether this engine's logs need a cap. If so, it is made again."""
+        driver = launch.service.option("logging", {}).get("driver")
+        query = {"name": launch.name, "platform": launch.service.option("platform")}
+        sent = capped(request) if driver in self._uncapped_drivers else request
+        made = api.inspect_container(send(api, "POST", "containers/create", params=query, json=sent).json())
+        if not is_uncapped(made):
+            return dict(made)
+        self._uncapped_drivers.add(driver)
+        api.remove_container(made["Id"], v=True)
+        return self._create(api, launch, request)
 
     def _locate(self, api: docker.APIClient, key: ContainerKey, mount: Mount, secrets: Secrets) -> Mount:
         """The mount as the engine must be told of it."""
@@ -162,6 +175,8 @@ def _is_outdated(details: Json, launch: Launch, lenders: dict[str, Json]) -> boo
     """Whether a stopped container has to be made anew, which loses what it has written to itself."""
     is_fenced = any(mount["Destination"] == _PERMIT for mount in details["Mounts"])
     if is_fenced != (launch.lease_until is not None):
+        return True
+    if details["State"]["Status"] == "created" and is_uncapped(details):
         return True
     if containers.lenders_in(details) != containers.lender_ids(lenders):
         return True

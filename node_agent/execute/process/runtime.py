@@ -1,7 +1,7 @@
 """Runs services as plain local processes, for machines without Docker.
 
-Each key has a folder, with the service's working folder `work`, its output `log`, and a file `state`. The
-service is the child of a small keeper, which leads its session and outlives the agent. `state` has up to
+Each key has a folder, with the service's working folder `work`, its output `log.1` and `log`, and `state`.
+The service is the child of a small keeper, which leads its session and outlives the agent. `state` has up to
 three lines: what to run, then the keeper's pid once it has started, then the exit code once it has ended.
 
 The keeper holds a lock on `state` for as long as it lives. That lock, and never a pid, says whether the
@@ -29,8 +29,9 @@ from fogorch.core.errors import EngineError
 from fogorch.core.stack import Options, Pin, Port, Service
 from node_agent.execute import watchdog
 from node_agent.execute.process import keeper
+from node_agent.execute.process.logs import Log, open_log
 from node_agent.execute.process.objections import argv_of, objection_to, stop_signal_of
-from node_agent.execute.process.streams import ProcessExecution, read_log
+from node_agent.execute.process.streams import ProcessExecution
 from node_agent.execute.runtime import Container, ContainerKey, Execution, Launch, Output, Survey
 from node_agent.execute.watchdogs import Post, Watchdogs, spawn_script
 
@@ -51,6 +52,7 @@ class ProcessRuntime:
 
     kind = "process"
     stop_grace_s = 10.0
+    log_bytes = keeper.LOG_BYTES
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder.resolve()
@@ -58,7 +60,7 @@ class ProcessRuntime:
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="processes")
         self._watchdogs = Watchdogs(self._folder)
         self._followed: dict[Path, int] = {}
-        self._log_starts: dict[Path, int] = {}
+        self._log_starts: dict[Path, os.stat_result] = {}
         self._watchers: dict[asyncio.Event, asyncio.AbstractEventLoop] = {}
 
     def objection(self, service: Service) -> str | None:
@@ -90,6 +92,9 @@ class ProcessRuntime:
     ) -> None:
         """Images are ignored."""
 
+    async def remove_image(self, image_id: str) -> None:
+        """It has none."""
+
     async def create_volume(self, name: str, stack: str = "", options: Options | None = None) -> None:
         raise EngineError(f"cannot create the volume {name}: volumes need a container")
 
@@ -120,17 +125,13 @@ class ProcessRuntime:
     ) -> AsyncGenerator[Output, None]:
         goal, home = f"read the log of {key}", self._home(key)
 
-        def open_log() -> BinaryIO:
+        def open_parts() -> list[BinaryIO]:
             if not self._read(home):
                 raise EngineError("it is not here")
-            log = (home / "log").open("rb", buffering=0)
-            log.seek(self._log_starts.get(home, 0) if since_start else 0)
-            return log
+            return open_log(home, self._log_starts.get(home) if since_start else None)
 
-        with await self._do(goal, open_log) as log:
-            async for output in read_log(
-                log, tail, lambda: self._do(goal, lambda: follow and self._runs(home))
-            ):
+        with contextlib.closing(Log(home, await self._do(goal, open_parts))) as log:
+            async for output in log.read(tail, lambda: self._do(goal, lambda: follow and self._runs(home))):
                 yield output
 
     async def execute(
@@ -251,7 +252,8 @@ class ProcessRuntime:
                 if any(map(port.clashes_with, other.ports)):
                     raise EngineError(f"port {port.published} is already allocated to {other.name}")
         self._followed.pop(home, None)
-        self._log_starts[home] = (home / "log").stat().st_size if (home / "log").exists() else 0
+        if (home / "log").exists():
+            self._log_starts[home] = (home / "log").stat()
         post.guards(lambda: False)  # A keeper that has just ended may not have closed its socket yet.
         try:
             complaint = _spawn_keeper(home, spec, post)
@@ -276,6 +278,7 @@ class ProcessRuntime:
             "name": launch.name,
             "revision": launch.revision,
             "argv": argv_of(service),
+            "log_bytes": self.log_bytes,
             "stop_signal": stop_signal_of(service),
             "environment": {**inherited, **service.environment, _MARK: str(self._home(launch.key))},
             "ports": [asdict(port) for port in service.ports],

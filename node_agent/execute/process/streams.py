@@ -1,45 +1,18 @@
-"""A process's log, and further processes beside it."""
+"""Further processes beside a service."""
 
 import asyncio
 import contextlib
 import os
 import signal
 import termios
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
-from typing import BinaryIO
 
-from node_agent.execute.ducts import CHUNK_BYTES, END_OF_INPUT, Duct
+from node_agent.execute.ducts import END_OF_INPUT, Duct
 from node_agent.execute.runtime import Output
 
-_POLL_S = 0.1
+_POLL_S = 0.02
 _HANG_UP_S = 1.0
-
-
-async def read_log(
-    log: BinaryIO, tail: int | None, goes_on: Callable[[], Awaitable[bool]]
-) -> AsyncGenerator[Output, None]:
-    if tail is not None:
-        log.seek(await asyncio.to_thread(_start_of_tail, log, tail))
-    while True:
-        has_more = await goes_on()  # Asked first, or the last words could be missed.
-        while data := await asyncio.to_thread(log.read, CHUNK_BYTES):
-            yield Output(data)
-        if not has_more:
-            return
-        await asyncio.sleep(_POLL_S)
-
-
-def _start_of_tail(log: BinaryIO, lines: int) -> int:
-    size = log.seek(0, os.SEEK_END)
-    end = size - 1  # A final newline begins no line.
-    while lines and end > 0:
-        start = log.seek(max(0, end - CHUNK_BYTES))
-        chunk = log.read(end - start)
-        if chunk.count(b"\n") >= lines:
-            return start + len(chunk.rsplit(b"\n", lines)[0]) + 1
-        lines, end = lines - chunk.count(b"\n"), start
-    return 0 if lines else size
 
 
 class ProcessExecution:
@@ -108,7 +81,7 @@ class ProcessExecution:
 
     async def exit_code(self) -> int:
         while not self._has_ended():  # noqa: ASYNC110 - or it would take a thread
-            await asyncio.sleep(_POLL_S / 5)
+            await asyncio.sleep(_POLL_S)
         assert self._code is not None
         return self._code
 

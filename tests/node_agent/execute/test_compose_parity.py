@@ -34,6 +34,8 @@ MEANT = {
     "/data/HostConfig/CpuPeriod": 100_000,
     "/data/HostConfig/CpuQuota": 50_000,
     "/data/Networks/*/Links": ["elsewhere:other", "process:first"],
+    "/[!p]*/HostConfig/LogConfig/Config/max-size": "10m",
+    "/[!p]*/HostConfig/LogConfig/Config/max-file": "2",
     # Compose drops these, at least on older engines.
     "/borrower/HostConfig/VolumesFrom": ["data:ro"],
     "/borrower/Mounts/*/RW": None,

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import os
 import signal
 import subprocess
@@ -13,6 +14,7 @@ from fogorch.core.errors import EngineError
 from fogorch.core.resources import Resources
 from fogorch.core.stack import Argv, Mount, MountKind, Port
 from node_agent.execute.process import ProcessRuntime
+from node_agent.worker import ProcessWorker
 
 WITH_CHILD = (
     "sleep 600 & echo $! > child.new; mv child.new child; until test -e go; do sleep 0.02; done; exit 5"
@@ -109,6 +111,38 @@ def test_a_process_gets_its_own_environment_folder_and_log(story, runtime, home,
     assert home.stat().st_mode & 0o077 == 0
 
 
+def test_a_log_keeps_to_its_cap_and_is_read_and_followed_across_its_parts(story, runtime, home):
+    runtime.log_bytes = 1000
+    batches = [b"".join(b"%d\n" % n for n in range(first, first + 120)) for first in range(1000, 6000, 1000)]
+
+    async def steps():
+        job, heard = story.launch(script="mkfifo go; cat <> go"), b""
+        await runtime.start(job)
+        await story.eventually((home / "work/go").exists)
+        async with contextlib.aclosing(runtime.logs(job.key, tail=None, follow=True)) as log:
+            for batch in batches:
+                (home / "work/go").write_bytes(batch)
+                while not heard.endswith(batch):
+                    heard += (await anext(log)).data
+        assert heard == b"".join(batches)
+        assert [part.read_bytes() for part in sorted(home.glob("log*"), reverse=True)] == batches[-2:]
+        lines = heard.splitlines(keepends=True)[-240:]
+        for tail in (0, 119, 120, 121, 500):
+            assert await story.log(job, tail) == b"".join(lines[max(0, 240 - tail) :])
+
+        await runtime.stop(job.key)
+        (home / "work/go").unlink()
+        await runtime.start(job)
+        await story.eventually((home / "work/go").exists)
+        (home / "work/go").write_bytes(batches[0])
+        async with contextlib.aclosing(
+            runtime.logs(job.key, tail=None, follow=True, since_start=True)
+        ) as log:
+            assert (await anext(log)).data == batches[0]
+
+    story.run(steps())
+
+
 @pytest.mark.parametrize("end", ["exit", "remove", "kill the leader"])
 def test_nothing_is_left_of_a_process_group(story, runtime, home, end):
     async def steps():
@@ -199,6 +233,16 @@ def test_starting_processes_beside_grpc_traffic_never_hangs(story, runtime):
             if starts.done():
                 return
 
+    async def start_and_exec(launch):
+        container = await runtime.start(launch)
+        assert psutil.Process(container.pid).num_fds() == 6  # its state, its log and two pipes
+        assert await story.execute(launch, "echo") == (b"\n", b"", 0)
+
+    async def work():
+        worker = ProcessWorker()
+        assert await worker.compute(dict, {}) == {}
+        await worker.close()
+
     async def steps():
         server = grpc.aio.server()
         handlers = {"Echo": grpc.unary_unary_rpc_method_handler(echo)}
@@ -208,11 +252,9 @@ def test_starting_processes_beside_grpc_traffic_never_hangs(story, runtime):
         try:
             async with grpc.aio.insecure_channel(f"127.0.0.1:{port}") as channel:
                 await channel.channel_ready()
-                starts = asyncio.gather(*(runtime.start(story.launch(replica=n)) for n in range(20)))
+                starts = asyncio.gather(work(), *(start_and_exec(story.launch(replica=n)) for n in range(20)))
                 await asyncio.gather(*(chatter(channel, starts) for _ in range(4)))
-                for container in await starts:
-                    assert container.running
-                    assert psutil.Process(container.pid).num_fds() == 2  # its state and its log
+                await starts
         finally:
             await server.stop(None)
 
