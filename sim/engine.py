@@ -122,7 +122,7 @@ class SimEngine:
             dict(self.containers),
             frozenset(self.foreign_names),
             tuple(self.foreign_ports),
-            frozenset(self.images),
+            {name: name for name in self.images},
             frozenset(self.volumes),
         )
 
@@ -151,6 +151,14 @@ class SimEngine:
             raise EngineError(f"cannot pull {image}: manifest unknown")
         progress("downloaded")
         self.images.add(image_name(image))
+        self._changed()
+
+    async def remove_image(self, image_id: str) -> None:
+        """An image has one name here, which is its id too."""
+        self._check_up()
+        if any(image_name(launch.service.pinned_image) == image_id for launch in self.launches.values()):
+            raise EngineError(f"cannot remove the image {image_id}: a container uses it")
+        self.images.discard(image_id)
         self._changed()
 
     async def create_volume(self, name: str, stack: str = "", options: Options | None = None) -> None:

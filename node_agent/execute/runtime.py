@@ -85,12 +85,15 @@ class Container:
 
 @dataclass(frozen=True, slots=True)
 class Survey:
-    """What an engine holds: the owner's containers, and what others' containers keep from us."""
+    """What an engine holds: the owner's containers, and what others' containers keep from us.
+
+    `images` has the id for each name of an image.
+    """
 
     containers: Mapping[ContainerKey, Container] = field(default_factory=dict)
     foreign_names: frozenset[str] = frozenset()
     foreign_ports: tuple[Port, ...] = ()
-    images: frozenset[str] = frozenset()
+    images: Mapping[str, str] = field(default_factory=dict)
     volumes: frozenset[str] = frozenset()
 
 
@@ -143,6 +146,9 @@ class Runtime(Protocol):
         self, image: str, progress: Callable[[str], None], credentials: bytes = b"", platform: str = ""
     ) -> None:
         """Takes as long as it makes progress, and fails if it stalls."""
+
+    async def remove_image(self, image_id: str) -> None:
+        """With all its names. Fails while anyone's container has it, even a stopped one."""
 
     async def create_volume(self, name: str, stack: str = "", options: Options | None = None) -> None:
         """Leaves an existing volume as it is."""

@@ -10,6 +10,7 @@ from node_agent.execute.data import Data
 from node_agent.execute.engine import Engine
 from node_agent.execute.fence import TOKEN_VARIABLE, Fence
 from node_agent.execute.holdings import Holding, Holdings
+from node_agent.execute.images import Images
 from node_agent.execute.runtime import Container, ContainerKey, Launch
 from node_agent.fleet.depot import Depot
 
@@ -23,7 +24,14 @@ class Starter:
     """These may run already, though `on_start` has yet to be told."""
 
     def __init__(
-        self, knowledge: Knowledge, engine: Engine, holdings: Holdings, depot: Depot, data: Data, fence: Fence
+        self,
+        knowledge: Knowledge,
+        engine: Engine,
+        holdings: Holdings,
+        depot: Depot,
+        data: Data,
+        fence: Fence,
+        images: Images,
     ) -> None:
         self.on_start: tuple[Callable[[ContainerKey], None], ...] = ()
         self._k = knowledge
@@ -32,6 +40,7 @@ class Starter:
         self._depot = depot
         self._data = data
         self._fence = fence
+        self._images = images
 
     def is_supplied(self, launch: Launch, *, is_made: bool) -> bool:
         """Whether it can start with no help from a registry or another node."""
@@ -51,12 +60,14 @@ class Starter:
         if service.option("pull_policy") == "never":
             raise EngineError(f"{self._k.me} lacks {service.image}, and its pull_policy is never")
         progress(f"pulling {service.image}")
+        before = (await self._engine.runtime.survey()).images
         await self._engine.runtime.pull(
             service.pinned_image,
             lambda text: progress(f"pulling {service.image}: {text}"),
             await self._depot.locker.open(service.credentials) if service.credentials else b"",
             service.option("platform", ""),
         )
+        await self._images.note_pull(service.pinned_image, before)
 
     async def start(self, holding: Holding, launch: Launch) -> Container | None:
         """None if the task has changed meanwhile."""

@@ -1,6 +1,6 @@
 """The many spellings of one image."""
 
-from collections.abc import Set
+from collections.abc import Container
 
 
 def image_name(image: str) -> str:
@@ -15,5 +15,5 @@ def image_name(image: str) -> str:
     return f"{repository}@{digest}" if digest else f"{repository}:{tag}"
 
 
-def is_among(image: str, images: Set[str]) -> bool:
+def is_among(image: str, images: Container[str]) -> bool:
     return image in images or image_name(image) in images

@@ -1,4 +1,4 @@
-"""Asks registries about images, and pulls one for as long as the pull makes progress."""
+"""Asks registries about images, pulls one for as long as the pull makes progress, and removes it again."""
 
 import base64
 import contextlib
@@ -58,6 +58,18 @@ def look_up(api: docker.APIClient, image: str, credentials: bytes, patience_s: f
     known = (entry for entry in found["Platforms"] or () if entry["os"] not in ("", "unknown"))
     platforms = {f"{entry['os']}/{entry['architecture']}" for entry in known}
     return Pin(found["Descriptor"]["digest"], tuple(sorted(platforms)))
+
+
+def remove_image(api: docker.APIClient, image_id: str) -> None:
+    """Name by name, since the engine refuses the id of an image that is in two repositories."""
+    # It would take all names but the last from under a container.
+    if api.containers(all=True, filters={"ancestor": image_id}):
+        raise EngineError("a container uses it")
+    found: Json = next((image for image in api.images() if image["Id"] == image_id), {})
+    for name in (*(found.get("RepoTags") or ()), *(found.get("RepoDigests") or ()), image_id):
+        with contextlib.suppress(docker.errors.NotFound):
+            if not name.startswith("<none>"):
+                api.remove_image(name)
 
 
 def _login(api: docker.APIClient, image: str, credentials: bytes) -> dict[str, bytes]:

@@ -27,7 +27,7 @@ from node_agent.execute.docker.hosts import write_hosts
 from node_agent.execute.docker.images import is_among
 from node_agent.execute.docker.objections import objection_to
 from node_agent.execute.docker.options import Json, volume_request
-from node_agent.execute.docker.pull import look_up, pull_lines
+from node_agent.execute.docker.pull import look_up, pull_lines, remove_image
 from node_agent.execute.docker.streams import DockerExecution, Stream
 from node_agent.execute.docker.survey import EVENTS, IMAGES, VOLUMES, Inventory, Subject, subject_of
 from node_agent.execute.docker.workshop import Workshop
@@ -134,6 +134,12 @@ class DockerRuntime:
             await self._api.call(f"pull {image}", follow)
         finally:
             abandoned.set()
+            self._note(IMAGES)
+
+    async def remove_image(self, image_id: str) -> None:
+        try:
+            await self._api.call(f"remove the image {image_id}", partial(remove_image, image_id=image_id))
+        finally:
             self._note(IMAGES)
 
     async def create_volume(self, name: str, stack: str = "", options: Options | None = None) -> None:

@@ -71,7 +71,7 @@ class Inventory:
     """What is known of an engine. What is left out, or None, has to be looked up."""
 
     by_id: Mapping[str, _Seen] = field(default_factory=dict)
-    images: frozenset[str] | None = None
+    images: Mapping[str, str] | None = None
     volumes: frozenset[str] | None = None
 
     def without(self, changed: Set[Subject]) -> "Inventory":
@@ -103,7 +103,7 @@ class Inventory:
             containers={key: seen.among(ours) for key, seen in ours.items()},
             foreign_names=frozenset(container.name for container in foreign),
             foreign_ports=tuple(port for container in foreign for port in container.ports),
-            images=self.images or frozenset(),
+            images=self.images or {},
             volumes=self.volumes or frozenset(),
         )
 
@@ -124,13 +124,13 @@ def _look(api: docker.APIClient, owner: str, entry: Json) -> _Seen:
     return _Seen(key, state, Container(revision, name.removeprefix("/"), running=state == "running"))
 
 
-def _list_images(api: docker.APIClient) -> frozenset[str]:
-    return frozenset(
-        image_name(name)
+def _list_images(api: docker.APIClient) -> dict[str, str]:
+    return {
+        image_name(name): image["Id"]
         for image in api.images()
         for name in (image["Id"], *(image["RepoTags"] or ()), *(image["RepoDigests"] or ()))
         if not name.startswith("<none>")
-    )
+    }
 
 
 def _list_volumes(api: docker.APIClient) -> frozenset[str]:

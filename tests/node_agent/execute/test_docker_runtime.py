@@ -16,6 +16,7 @@ import pytest
 from fogorch.core.errors import EngineError
 from fogorch.core.resources import Resources
 from fogorch.core.stack import Argv, Mount, MountKind, Port, Service
+from node_agent.execute.docker.logs import is_uncapped
 from node_agent.execute.docker.runtime import DockerRuntime
 from tests.support import registry as registries
 from tests.support.hosts import IMAGE
@@ -101,6 +102,33 @@ def test_limits_and_reservations_reach_the_engine(host, story, runtime):
         assert applied["RestartPolicy"]["Name"] == "no"
 
     story.run(steps())
+
+
+@engines
+def test_a_log_is_capped_unless_its_service_says_otherwise(host, story, runtime):
+    cap = {"max-size": "10m", "max-file": "2"}
+    cases = [
+        ({}, "json-file", cap),
+        ({"options": {"max-size": "1g"}}, "json-file", {"max-size": "1g"}),
+        ({"driver": "json-file", "options": {"max-file": 5}}, "json-file", cap | {"max-file": "5"}),
+        ({"driver": "none"}, "none", {}),
+    ]
+
+    async def steps():
+        for replica, (logging, driver, options) in enumerate(cases):
+            job = story.launch("job", "true", replica, options=story.options(logging=logging))
+            await runtime.start(job)
+            found = host.docker.api.inspect_container(job.name)["HostConfig"]["LogConfig"]
+            assert found == {"Type": driver, "Config": options}
+
+    story.run(steps())
+
+
+@pytest.mark.parametrize(
+    "default", [{"Type": "journald", "Config": {}}, {"Type": "json-file", "Config": {"max-size": "1m"}}]
+)
+def test_an_engines_own_driver_or_size_for_logs_stands(default):
+    assert not is_uncapped({"HostConfig": {"LogConfig": default}})
 
 
 @engines
@@ -253,10 +281,13 @@ def test_the_same_container_is_adopted_when_the_engine_is_back(host, story, runt
 
 
 @engines
-def test_a_pulled_image_is_there_at_once_and_runs(host, story, runtime, registry):
+def test_a_pulled_image_is_there_at_once_and_can_be_removed_when_no_container_has_it(
+    host, story, runtime, registry
+):
     async def steps():
         image, lines = registry.publish(host, "app"), []
-        assert not runtime.has_image(await runtime.survey(), image)
+        before = (await runtime.survey()).images
+        assert image not in before
         await runtime.pull(image, lines.append)
         assert any("Pull complete" in line for line in lines)
         survey = await runtime.survey()
@@ -264,7 +295,20 @@ def test_a_pulled_image_is_there_at_once_and_runs(host, story, runtime, registry
         assert runtime.has_image(survey, image)
         assert runtime.has_image(survey, f"{image}@{digest}")
         await runtime.pull(f"{image}@{digest}", lines.append)
-        assert (await runtime.start(story.launch(image=image))).running
+        web = story.launch(image=image)
+        assert (await runtime.start(web)).running
+
+        host.docker.api.tag(image, "elsewhere")
+        await runtime.stop(web.key)
+        with pytest.raises(EngineError, match="a container uses it"):
+            await runtime.remove_image(survey.images[image])
+        assert runtime.has_image(await runtime.survey(), image)
+        await runtime.remove(web.key)
+        await runtime.remove_image(survey.images[image])
+        assert (await runtime.survey()).images == before
+        await runtime.pull(f"{image}@{digest}", lines.append)
+        await runtime.remove_image(survey.images[image])
+        assert (await runtime.survey()).images == before
 
     story.run(steps())
 
