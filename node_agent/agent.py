@@ -39,6 +39,7 @@ from node_agent.execute.fence import Fence
 from node_agent.execute.handlers import Handlers
 from node_agent.execute.holdings import Holdings
 from node_agent.execute.host import Host
+from node_agent.execute.images import Images
 from node_agent.execute.reservations import Reservations
 from node_agent.execute.restraints import Restraints
 from node_agent.execute.runtime import Runtime
@@ -143,7 +144,8 @@ class Agent:
             k, holdings, reservations, self._engine, meter, self._monitor, self.taints, distances, data
         )
         self._host = Host(k, holdings, admission, data)
-        starter = Starter(k, self._engine, holdings, depot, data, fence)
+        self._images = Images(k, self._engine, holdings)
+        starter = Starter(k, self._engine, holdings, depot, data, fence, self._images)
         self._supervisor = Supervisor(k, self._engine, holdings, starter, data, fence)
         self._supervisor.on_hopeless.append(admission.shun)
         self._supervisor.on_out_of_memory.append(self.estimator.notice_kill)
@@ -217,6 +219,7 @@ class Agent:
             self._monitor.run,
             self.watch.run,
             lambda: self._engine.scan_disks(5 * self._step_s),
+            lambda: self._images.run(5 * self._step_s),
             self._envoy.run,
             self._steward.run,
             self._gateway.run,

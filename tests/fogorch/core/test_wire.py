@@ -23,6 +23,7 @@ from node_agent.cluster.locker import Docket
 from node_agent.cluster.voter import Pledge
 from node_agent.control.door import Enrolment
 from node_agent.execute.holdings import Allocation, Holding
+from node_agent.execute.images import Fallbacks, PulledImage
 from node_agent.execute.marks import Mark
 from node_agent.execute.restraints import Restraint
 
@@ -39,7 +40,7 @@ CALLS = [
 
 def records():
     stored = (Holding, Allocation, Docket, Pledge, Mark, Enrolment, Restraint, Standing, Sighting)
-    found = {kind.__name__: kind for kind in stored}
+    found = {kind.__name__: kind for kind in (*stored, PulledImage, Fallbacks)}
     for package in (fogorch.core, fogorch.learning):
         for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
             found |= vars(importlib.import_module(module.name))
