@@ -3,12 +3,14 @@ so.
 
 Before it first makes a stack's data, a node stores the request's purge number. So however long it is away, a
 higher number tells it that this data is from before `rm --volumes`, even if the stack has since been deployed
-again.
+again. The files of a stack that has only ever had read-only ones go with its last container here.
 """
+
+import asyncio
 
 from fogorch.core.bindings import Stage
 from fogorch.core.errors import EngineError
-from fogorch.core.stack import MountKind
+from fogorch.core.stack import Group, MountKind
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.store import Table
 from node_agent.execute.engine import Engine
@@ -18,6 +20,8 @@ from node_agent.execute.marks import Mark
 from node_agent.execute.runtime import Launch
 
 PURGES = Table("purges", Mark)
+COPIES = Table("copies", Mark)
+"""The stacks that have only read-only files here."""
 
 _RESTORE = "restore it, or use `fogorch move --allow-empty`"
 
@@ -27,6 +31,8 @@ class Data:
         self._k = knowledge
         self._engine = engine
         self._made_under = knowledge.journal.load(PURGES)
+        self.copies = knowledge.journal.load(COPIES)
+        self._turn = asyncio.Lock()
 
     @property
     def doomed(self) -> list[str]:
@@ -43,6 +49,14 @@ class Data:
         self._k.journal.put(PURGES, stack, None)
         self._k.events.record("purged", f"the volumes and files of {stack} are deleted", stack)
 
+    async def remove_copies(self, stack: str) -> None:
+        """For when the stack has no container here."""
+        async with self._turn:
+            if stack in self.copies:
+                await self._engine.runtime.remove_data(stack, keep=self._engine.survey.volumes)
+                del self.copies[stack]
+                self._k.journal.put(COPIES, stack, None)
+
     async def prepare(self, holding: Holding, launch: Launch) -> None:
         """Once this has returned, the zone can learn that the data exists here, before any is written."""
         k, slot, group = self._k, holding.task.slot, holding.group
@@ -52,10 +66,9 @@ class Data:
         bundles = {
             m.source for service in group.services for m in service.mounts if m.kind is MountKind.BUNDLE
         }
-        if (group.volumes or bundles) and slot.stack not in self._made_under:
-            self._made_under[slot.stack] = Mark(k.ledger.requests[slot.stack].record.purge)
-            k.journal.put(PURGES, slot.stack, self._made_under[slot.stack])
-            await k.journal.try_flush()
+        if group.volumes or bundles:
+            groups = (group, *k.ledger.requests[slot.stack].record.stack.groups)
+            await self._mark(slot.stack, is_data=any(map(_has_data, groups)))
         made = {e.record.claim for e in bindings if e.record.stage is Stage.HELD or not e.record.may_be_empty}
         await self._prepare_volumes(holding, made)
         own = {mount.source for mount in launch.service.mounts if mount.kind is MountKind.BUNDLE}
@@ -78,6 +91,19 @@ class Data:
         if fresh:
             await k.ledger.promise(entry.record.advance(Stage.HELD, entry.signed) for entry in fresh)
 
+    async def _mark(self, stack: str, *, is_data: bool) -> None:
+        k = self._k
+        async with self._turn:
+            if is_data and stack in self.copies:
+                k.journal.put(COPIES, stack, None)
+                await k.journal.flush()  # Or after a crash the data would be deleted with the copies.
+                del self.copies[stack]
+            if stack not in self._made_under and stack not in self.copies:
+                table, marks = (PURGES, self._made_under) if is_data else (COPIES, self.copies)
+                marks[stack] = Mark(k.ledger.requests[stack].record.purge)
+                k.journal.put(table, stack, marks[stack])
+                await k.journal.try_flush()
+
     async def _prepare_volumes(self, holding: Holding, made: set[str]) -> None:
         runtime, names = self._engine.runtime, volume_names(holding.task.slot, holding.group)
         for volume in holding.group.volumes:
@@ -87,3 +113,7 @@ class Data:
             elif name not in (await runtime.survey()).volumes:
                 advice = "create it" if volume.external else _RESTORE
                 raise EngineError(f"volume {name} is missing on {self._k.me}; {advice}")
+
+
+def _has_data(group: Group) -> bool:
+    return bool(group.volumes) or any(m.is_written_bundle for s in group.services for m in s.mounts)

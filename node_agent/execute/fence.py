@@ -22,6 +22,8 @@ from node_agent.execute.runtime import LAST_CALL_S, ContainerKey
 TOKENS = Table("tokens", Mark)
 TOKEN_VARIABLE = "FOGORCH_FENCING_TOKEN"
 
+_FORGOTTEN = ""
+"""The key of the highest token of all stacks that are gone."""
 _DRIFT = 0.02
 _RENEW_AFTER, _RETRY_AFTER = 1 / 5, 1 / 20
 """Shares of a lease."""
@@ -64,6 +66,7 @@ class Fence:
         token = self._last_token(key) + 1
         while True:
             if token != self._last_token(key):
+                self._forget_removed()
                 k.journal.put(TOKENS, str(key), Mark(token))
                 await k.journal.flush()
                 self._tokens[str(key)] = Mark(token)
@@ -153,5 +156,16 @@ class Fence:
     def _voters(self, key: ContainerKey) -> tuple[str, ...]:
         return self._k.ledger.requests[key.stack].record.voters
 
-    def _last_token(self, key: ContainerKey) -> int:
-        return self._tokens.get(str(key), Mark(0)).number
+    def _last_token(self, key: ContainerKey | str) -> int:
+        return self._tokens.get(str(key), self._tokens.get(_FORGOTTEN, Mark(0))).number
+
+    def _forget_removed(self) -> None:
+        """One number stands for them all, since a stack that comes back must not get an old token again."""
+        k, in_use = self._k, {_FORGOTTEN, *map(str, (*self._leases, *self._engine.survey.containers))}
+        for key in sorted(self._tokens.keys() - in_use):
+            request = k.ledger.requests.get(key.partition("/")[0])
+            if not request or request.record.deleted:
+                highest = Mark(max(self._last_token(_FORGOTTEN), self._tokens.pop(key).number))
+                self._tokens[_FORGOTTEN] = highest
+                k.journal.put(TOKENS, _FORGOTTEN, highest)
+                k.journal.put(TOKENS, key, None)

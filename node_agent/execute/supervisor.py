@@ -162,9 +162,10 @@ class Supervisor:
                 if key not in unsettled:
                     self._advance(wanted, is_crowded=(key.stack, key.replica) in crowded)
             doomed = self._data.doomed
-            for stack in doomed:
+            for stack in (*doomed, *self._data.copies):
                 if all(key.stack != stack for key in (*leftovers, *self._wanted)):
-                    self._act(ContainerKey(stack, "", 0), None, partial(self._data.purge, stack))
+                    remove = self._data.purge if stack in doomed else self._data.remove_copies
+                    self._act(ContainerKey(stack, "", 0), None, partial(remove, stack))
             for task in (holding.task for holding in self._holdings):
                 if task.stopping and (task.stack, task.replica) not in crowded and task.stack not in doomed:
                     self._holdings.forget(task.slot)
