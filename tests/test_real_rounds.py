@@ -3,9 +3,12 @@
 import contextlib
 import functools
 import json
+import subprocess
+import sys
 import threading
 
 import numpy as np
+import psutil
 import pytest
 
 from controller.folder import DataFolder as ControllerFolder
@@ -38,12 +41,13 @@ def sleeper(**deploy):
 
 
 class Site:
-    def __init__(self, home, *flags):
+    def __init__(self, home, *flags, is_tapped=True):
         (home / "nodes").mkdir()
         self.cluster = LocalCluster(home / "nodes")
         self.user = User(home, self.cluster.folder / "small" / "admin.toml")
         self.tap = Wiretap(functools.cache(self._credentials))
         self._flags = flags
+        self._launch = self._behind_tap if is_tapped else lambda start, *words: start(*words)
 
     def start(self):
         services = {node: sleeper(placement={"constraints": [f"node.name == {node}"]}) for node in SIZES}
@@ -55,7 +59,7 @@ class Site:
             with contextlib.closing(Archive(folder.samples, 2**26)) as archive:
                 give_past(archive, node, Slot("fleet", node, 0), groups[node], PASTS[node])
             share = ("--cpus", str(size), "--memory", f"{size}G", "--detector", "off")
-            self._behind_tap(self.cluster.start, node, *joining, *share, *self._flags)
+            self._launch(self.cluster.start, node, *joining, *share, *self._flags)
             if "--init" in joining:
                 joining = [
                     "--join",
@@ -106,8 +110,8 @@ class Site:
 
 @pytest.fixture
 def make_site(tmp_path):
-    def make(*flags):
-        site = Site(tmp_path, *flags)
+    def make(*flags, **options):
+        site = Site(tmp_path, *flags, **options)
         cleanup.callback(site.tap.close)
         cleanup.callback(site.cluster.remove)
         site.start()
@@ -158,6 +162,21 @@ def test_a_round_completes_when_its_leader_is_killed_in_it(make_site):
     ended = site.await_round(1)
     assert (killed, ended["zones"][0]["leader"], ended["zones"][0]["nodes"]) == (["large"], "medium", 2)
     assert ended["outcome"].startswith("version 1")
+
+
+def test_nodes_stay_members_while_they_train_and_every_core_is_busy(make_site):
+    site = make_site("--round-every", "4s", is_tapped=False)
+    agents = [psutil.Process(agent.pid) for agent in site.cluster._agents.values()]
+
+    def is_training():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return any("node_agent.worker" in c.cmdline() for agent in agents for c in agent.children())
+
+    eventually(is_training, "a node to train", every_s=0.02)
+    spin = "import time\nend = time.monotonic() + 8\nwhile time.monotonic() < end: pass"
+    for hog in [subprocess.Popen([sys.executable, "-c", spin]) for _ in range(3 * psutil.cpu_count())]:
+        hog.wait()
+    assert "node-lost" not in site.user.run("events").stdout
 
 
 def test_versions_can_be_pinned_and_without_the_controller_placement_and_zone_learning_go_on(make_site):

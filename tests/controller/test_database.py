@@ -1,15 +1,19 @@
 """One contract for SQLite and PostgreSQL."""
 
 import contextlib
+import itertools
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 from controller.database import Database
-from controller.registry import Standing
-from controller.rounds import Sighting
+from controller.registry import MAX_VERSIONS, Standing
+from controller.rounds import MAX_ROUNDS, Policy, Rounds, Sighting
 from fogorch.core.errors import StoreError
+from fogorch.learning import models
+from fogorch.learning.messages import Model
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -66,6 +70,30 @@ def test_controllers_that_start_and_write_at_once_lose_nothing(connect):
         list(pool.map(count, range(3)))
     with connect().transaction() as records:
         assert records.get(Sighting) == Sighting(60)
+
+
+def test_old_versions_and_rounds_go_but_never_the_first_or_a_pinned_one(connect):
+    first, hours = {"weights": np.zeros(3, np.float32)}, itertools.count(1)
+
+    def attended():
+        rounds = Rounds(records, first, Policy(), 3600 * next(hours))
+        rounds.attend("zone")
+        rounds.cancel("it is over")
+        rounds.save()
+        return rounds
+
+    with connect().transaction() as records:
+        for number in range(MAX_ROUNDS + 10):
+            rounds = attended()
+            if number < MAX_VERSIONS + 10:
+                rounds.registry.add(models.pack(first))
+        kept = [0, *range(11, MAX_VERSIONS + 11)]
+        assert sorted(map(int, records.all(Model))) == [v.number for v in rounds.registry.versions()] == kept
+        assert len(rounds.history()) == MAX_ROUNDS
+
+        rounds.registry.choose(11, pinned=True)
+        later = attended()
+        assert (later.current.number, later.registry.release().number) == (rounds.current.number, 11)
 
 
 def test_the_database_of_another_cluster_is_refused(connect):

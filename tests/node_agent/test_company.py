@@ -71,3 +71,11 @@ def test_a_service_follows_the_one_that_it_is_beside_and_avoids_the_other(make_z
     zone.run_for(5)
     assert zone.nodes_of("viewer") == zone.nodes_of("camera") != before
     assert not set(zone.nodes_of("archive")) & set(zone.nodes_of("camera"))
+
+
+def test_a_service_that_maps_a_device_lands_only_where_that_exists(zone, written):
+    for name in zone.other_than("b"):
+        zone.machines[name].engine.absent_devices = ["/dev/ttyUSB0"]
+    text = "services: {meter: {image: 'app:1', devices: [/dev/ttyUSB0], deploy: {replicas: 3}}}"
+    zone.client().wait(zone.client().deploy(written(text)))
+    assert zone.nodes_of("meter") == ["b"] * 3

@@ -3,9 +3,10 @@
 from dataclasses import replace
 from random import Random
 
+import numpy as np
 import pytest
 
-from fogorch.core.resources import Resources
+from fogorch.core.resources import AXES, Resources
 from node_agent.execute.runtime import ContainerKey
 from node_agent.settings import Learning, Monitoring
 from sim.stacks import MIB, group_of_one
@@ -66,6 +67,17 @@ def test_a_service_that_needs_more_than_its_chart_says_is_known_for_that_everywh
     zone.run_for(4)
     assert 1 <= len(zone.running("shop")) <= 4
     assert "short of memory" in zone.waiting("shop")[0]
+
+
+def test_memory_that_is_unknown_is_never_learnt_as_zero(make):
+    zone = make()
+    machine = zone.machines["a"]
+    machine.meter.behaviour = lambda _: {"cpu": 0.02}
+    zone.deploy("shop", app(radar={"memory": 3}))
+    zone.run_for(200)
+    (life,) = machine.agent.estimator.lives()
+    assert np.isnan(life.series[:, AXES.index("memory")]).all()
+    assert reserved(zone).memory_bytes >= 500 * MIB
 
 
 def test_an_estimate_outlives_the_agent(make):

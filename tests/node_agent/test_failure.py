@@ -212,6 +212,7 @@ def test_a_full_disk_keeps_work_running_takes_no_more_and_clears(zone):
     zone.deploy("last", replicas=8)
     zone.settle()
     assert "b" in {node for _, node in zone.running("last")}
+    assert zone.taints("b") == []
 
 
 def test_a_request_that_no_disk_took_is_not_acknowledged(zone):

@@ -55,6 +55,19 @@ def test_it_runs_on_through_a_quick_restart_of_its_agent_and_of_each_voter(zone)
     assert (len(zone.running("solo")), zone.starts()) == (1, 1)
 
 
+def test_no_jump_of_a_calendar_ends_a_lease_early(zone):
+    host = zone.host_of("solo")
+    for name in zone.other_than(host):
+        zone.machines[name].clock.calendar_offset_s = -zone.now
+    zone.machines[host].clock.calendar_offset_s = 4e9
+    zone.run_for(30)
+    zone.machines[host].kill_agent()
+    for name in zone.other_than(host):
+        zone.machines[name].clock.calendar_offset_s = 4e9
+    zone.run_for(6.5)
+    assert (zone.host_of("solo"), zone.starts()) == (host, 1)
+
+
 def test_without_a_majority_it_runs_nowhere_not_even_after_a_reboot(zone):
     host = zone.host_of("solo")
     for name in zone.machines:

@@ -91,11 +91,14 @@ def test_a_leader_that_cannot_reach_the_controller_makes_way(fleet):
     assert fleet.await_round(1).zones[0].leader == "a4"
 
 
-def test_slow_nodes_are_left_behind_at_the_deadline_and_placement_does_not_wait(fleet):
+@pytest.mark.parametrize("gone", [(), ("a2",)], ids=["both slow", "one gone"])
+def test_slow_nodes_are_left_behind_at_the_deadline_and_placement_does_not_wait(fleet, gone):
     slow_down(fleet, 1000, "a1", "a2")
     fleet.await_leader()
+    for name in gone:
+        fleet.machines[name].power_off()
     fleet.deploy("web", replicas=3)
-    fleet.run_for(2)
+    fleet.run_for(4 if gone else 2)
     assert (fleet.running_slots("web"), fleet.registry().rounds[0].phase) == ([0, 1, 2], "training")
     ended = fleet.await_round(1)
     assert (ended.zones[0].nodes, ended.dropped, ended.outcome[:9]) == (

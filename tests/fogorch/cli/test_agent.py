@@ -3,8 +3,6 @@
 import signal
 import socket
 import subprocess
-import sys
-import time
 import tomllib
 
 import grpc
@@ -144,19 +142,6 @@ def test_a_node_that_was_frozen_does_not_judge_the_others_when_it_wakes(own_clus
     cluster._agents["b"].send_signal(signal.SIGCONT)
     eventually(lambda: sleeper_pids(cluster) == before, "the older copies alone to stay")
     assert {e["message"].split()[0] for e in user.ask("events") if e["kind"] == "node-lost"} == {"b"}
-
-
-def test_nodes_stay_members_while_every_core_is_busy(own_cluster):
-    _, user = own_cluster
-    spin = "import time\nend = time.monotonic() + 30\nwhile time.monotonic() < end: pass"
-    hogs = [subprocess.Popen([sys.executable, "-c", spin]) for _ in range(3 * psutil.cpu_count())]
-    try:
-        time.sleep(8)
-    finally:
-        for hog in hogs:
-            hog.kill()
-            hog.wait()
-    assert "node-lost" not in user.run("events").stdout
 
 
 def test_a_second_try_at_founding_a_cluster_mends_the_administrators_address(stranger, tmp_path):

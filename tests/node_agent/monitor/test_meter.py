@@ -5,6 +5,7 @@ import sys
 from types import SimpleNamespace
 
 import psutil
+import pytest
 
 from fogorch.core.stack import Port
 from node_agent.monitor.meter import HostMeter
@@ -33,6 +34,17 @@ def test_a_share_of_the_machine_counts_only_its_own_tasks_and_their_children(tmp
 def test_a_process_that_is_not_the_containers_is_not_measured(tmp_path):
     meter, elsewhere = HostMeter(tmp_path), {APP: Life("app", psutil.Process().pid, "c0ffee" * 10)}
     assert [read(meter, elsewhere).containers for _ in range(2)] == [{APP: {}}] * 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_cached_files_do_not_count_against_the_host(tmp_path, monkeypatch):
+    figures = {"MemTotal": 1000, "MemFree": 10, "MemAvailable": 850, "Cached": 860}
+    figures |= dict.fromkeys(("Buffers", "Shmem", "Active", "Inactive"), 0)
+    (tmp_path / "meminfo").write_text("".join(f"{name}: {mib * 1024} kB\n" for name, mib in figures.items()))
+    for name in ("stat", "diskstats", "net"):
+        (tmp_path / name).symlink_to(f"/proc/{name}")
+    monkeypatch.setattr(psutil, "PROCFS_PATH", str(tmp_path))
+    assert read(HostMeter(tmp_path)).host["memory"] == 150 * MIB
 
 
 def test_a_counter_that_resets_gives_no_rate_at_all(tmp_path, monkeypatch):
