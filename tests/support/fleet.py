@@ -104,9 +104,9 @@ def containers_of(host, stack):
 
 
 @contextlib.contextmanager
-def fleet(count, *flags):
+def fleet(count, *flags, disk_bytes=0):
     """Every agent gets `flags`."""
-    with hosts.lan(count) as site:
+    with hosts.lan(count, disk_bytes) as site:
         fleet = Fleet(site, flags)
         first, *others = site.hosts
         fleet.start_agent(first, "--init")

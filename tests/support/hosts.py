@@ -16,6 +16,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -144,6 +145,8 @@ class Host(_Machine):
         self._site = site
         self._cgroup = f"{site.home.name}-{self.name}"
         self._engine: subprocess.Popen[bytes] | None = None
+        self._mounts_left: int | None = None
+        """The mount namespace of an engine that was killed, where its containers still run."""
 
     @cached_property
     def docker(self) -> docker.DockerClient:
@@ -156,6 +159,39 @@ class Host(_Machine):
     def reconnect(self) -> None:
         self._site.run(["bridge", "link", "set", "dev", self.name, "state", "3"], check=True)
 
+    @contextlib.contextmanager
+    def dropping(self, *match: str) -> Iterator[None]:
+        """Drops the incoming packets that these words of iptables match."""
+        rule = ["INPUT", "--in-interface", "eth0", *match, "--jump", "DROP"]
+        self.run(["iptables", "--wait", "--insert", *rule], check=True)
+        try:
+            yield
+        finally:
+            self.run(["iptables", "--wait", "--delete", *rule], check=True)
+
+    @contextlib.contextmanager
+    def full_disk(self) -> Iterator[None]:
+        """For a host with a disk of its own. What is freed meanwhile is taken again."""
+        disk, is_over = self.home / "disk", threading.Event()
+        assert disk.is_mount(), disk
+
+        def keep_full() -> None:
+            with (disk / "ballast").open("wb", buffering=0) as ballast:
+                while not is_over.is_set():
+                    try:
+                        ballast.write(bytes(2**20))
+                    except OSError:
+                        is_over.wait(0.05)
+            (disk / "ballast").unlink()
+
+        with ThreadPoolExecutor(1) as pool:
+            filling = pool.submit(keep_full)
+            try:
+                yield
+            finally:
+                is_over.set()
+                filling.result()
+
     def start_engine(self) -> None:
         """Returns once the engine answers."""
         if self._engine and self._engine.poll() is None:
@@ -164,6 +200,8 @@ class Host(_Machine):
         settings.write_text("{}")
         # The engine's mounts vanish with its mount namespace, and a /run of its own hides other engines.
         private = ["unshare", "--mount", "sh", "-ec", 'mount -t tmpfs run /run; exec "$@"', "sh"]
+        if self._mounts_left is not None:
+            private = ["nsenter", f"--mount=/proc/{os.getpid()}/fd/{self._mounts_left}", "--"]
         dockerd = [
             "dockerd",
             f"--config-file={settings}",
@@ -193,6 +231,17 @@ class Host(_Machine):
             self._engine.terminate()
             self._engine.wait(_PATIENCE_S)
 
+    def kill_engine(self) -> None:
+        """Its containers run on, until the next engine finds and stops them."""
+        assert self._engine
+        if self._mounts_left is None:
+            self._mounts_left = os.open(f"/proc/{self._engine.pid}/ns/mnt", os.O_RDONLY)
+        helpers = psutil.Process(self._engine.pid).children()
+        self._engine.kill()
+        self._engine.wait()
+        # Its containerd dies with it. Until that is reaped, the next engine would take it for alive.
+        _wait_for(lambda: not any(helper.is_running() for helper in helpers), "containerd to end")
+
     def power_off(self) -> None:
         """Cuts the host off and kills all that runs on it. Its disk stays."""
         self.cut_off()
@@ -201,6 +250,23 @@ class Host(_Machine):
     def power_on(self) -> None:
         self.reconnect()
         self.start_engine()
+
+    def _kill_everything(self) -> None:
+        super()._kill_everything()
+        if self._mounts_left is not None:
+            os.close(self._mounts_left)
+            self._mounts_left = None
+
+    def _mount_disk(self, size_bytes: int, cleanup: contextlib.ExitStack) -> None:
+        def mount(name: str, *source: str | Path) -> None:
+            (self.home / name).mkdir()
+            subprocess.run(["mount", *source, self.home / name], check=True)
+            cleanup.callback(subprocess.run, ["umount", "--lazy", self.home / name], check=True)
+
+        mount("disk", "--types=tmpfs", f"--options=size={size_bytes}", "disk")
+        for name in ("agent", "docker"):
+            (self.home / "disk" / name).mkdir()
+            mount(name, "--bind", self.home / "disk" / name)
 
     def _boot(self) -> None:
         self.start_engine()
@@ -268,8 +334,12 @@ class Lan(_Machine):
 
 
 @contextlib.contextmanager
-def lan(count: int) -> Iterator[Lan]:
-    """Hosts h1, h2, ... at 10.77.0.1, 10.77.0.2, ..., whose engines hold `IMAGE`."""
+def lan(count: int, disk_bytes: int = 0) -> Iterator[Lan]:
+    """Hosts h1, h2, ... at 10.77.0.1, 10.77.0.2, ..., whose engines hold `IMAGE`.
+
+    With `disk_bytes`, the folders `agent` and `docker` in each host's home share a disk of that size. It is
+    mounted in the caller's mount namespace, which should therefore be the caller's own.
+    """
     assert 0 < count < _WORKSTATION, count
     with contextlib.ExitStack() as cleanup:
         # Not under TMPDIR: the path of a socket may be only 107 bytes long.
@@ -278,6 +348,8 @@ def lan(count: int) -> Iterator[Lan]:
         for number in range(1, count + 1):
             site.hosts.append(Host(number, site))
             cleanup.callback(site.hosts[-1]._dismantle)
+            if disk_bytes:
+                site.hosts[-1]._mount_disk(disk_bytes, cleanup)
         site._wire()
         with ThreadPoolExecutor(count) as pool:
             list(pool.map(Host._boot, site.hosts))
