@@ -117,14 +117,15 @@ class Author:
         stack = request.stack.name
         note = self._notebook.about(stack)
         is_in_effect = all(update.course is Course.FORWARD for update in basis.updates)
-        if basis.signed and request == basis.request and request.counter >= note.counter and is_in_effect:
+        latest = max(note.counter, note.sent)  # A version whose answer was lost must not outrank this one.
+        if basis.signed and request == basis.request and request.counter >= latest and is_in_effect:
             return self.confirm(basis, [basis.signed], changed=False)
         request = self._with_binder(request, basis, note)
         request = replace(request, charter=request.charter or self.sign(Charter(stack, request.home)))
         parent = basis.signed.digest if basis.signed else 0
         request = replace(
             request,
-            counter=max(request.counter, note.counter) + 1,
+            counter=max(request.counter, latest) + 1,
             parent=parent,
             earlier=tuple(drafts.earlier_shapes(request.stack, basis.request, basis.updates, basis.broken)),
             note=why,
@@ -134,7 +135,7 @@ class Author:
         if len(signed.payload) > MAX_REQUEST_BYTES:
             size, limit = format_size(len(signed.payload)), format_size(MAX_REQUEST_BYTES)
             raise InputError(f"{stack} takes {size}, and the limit is {limit}; split it into several stacks")
-        self._notebook.note_stack(stack, Note(note.counter, request.mandate))
+        self._notebook.note_stack(stack, Note(note.counter, request.mandate, request.counter))
         records = [signed, *map(self.sign, [*also, *[basis.bygone] * bool(basis.signed)])]
         receipt = self.confirm(replace(basis, request=request, signed=signed), records, changed=True)
         self._notebook.note_stack(stack, Note(request.counter, request.mandate))

@@ -20,10 +20,11 @@ _MAX_STACKS = 256
 
 @dataclass(frozen=True, slots=True)
 class Note:
-    """`counter` was acknowledged. `mandate` was sent, and so may be in force even if it never was."""
+    """`counter` was acknowledged. `mandate` and the version `sent` may be in force without that."""
 
     counter: int = 0
     mandate: Signed | None = None
+    sent: int = 0
 
 
 class Notebook:
@@ -59,7 +60,9 @@ class Notebook:
                 for stack, note in content["stacks"].items():
                     mandate = base64.b64decode(note["mandate"])
                     self._notes[stack] = Note(
-                        int(note["counter"]), wire.decode(Signed, mandate) if mandate else None
+                        int(note["counter"]),
+                        wire.decode(Signed, mandate) if mandate else None,
+                        int(note.get("sent", 0)),
                     )
 
     def _save(self) -> None:
@@ -67,6 +70,7 @@ class Notebook:
             stacks = {
                 stack: {
                     "counter": note.counter,
+                    "sent": note.sent,
                     "mandate": base64.b64encode(wire.encode(note.mandate)).decode() if note.mandate else "",
                 }
                 for stack, note in list(self._notes.items())[-_MAX_STACKS:]
