@@ -1,9 +1,10 @@
 """How a data folder comes to belong to a cluster. Shared by the agent and the controller."""
 
 import fcntl
+import os
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -42,10 +43,11 @@ class Wishes:
 def locked(folder: Path, by: str) -> Iterator[None]:
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = (folder / "lock").open("w")
+        lock = os.open(folder, os.O_RDONLY)  # Unlike a file in it, this works on a full or read-only disk.
     except OSError as error:
         raise InputError(f"cannot use {folder} as the data folder: {error.strerror}") from None
-    with lock:
+    with ExitStack() as cleanup:
+        cleanup.callback(os.close, lock)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
