@@ -6,11 +6,13 @@ is a state that the agent was once in. Nothing may be acknowledged or promised b
 
 import asyncio
 import logging
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from fogorch.core.errors import StoreError
+from fogorch.core.messages import Nothing
 from node_agent.clock import Clock, Wakeup
-from node_agent.cluster.store import Store, Table
+from node_agent.cluster.store import LOSSES, Store, Table
 
 _LAZY_FLUSH_S = 30.0
 _RETRY_S = 2.0
@@ -23,6 +25,11 @@ class Journal:
     def __init__(self, store: Store, clock: Clock) -> None:
         self.load = store.load
         self.failure: StoreError | None = None
+        self.losses = list(store.load(LOSSES))
+        self.has_gaps = bool(self.losses)
+        """While that is so, the agent decides nothing by what it does not remember."""
+        self.on_gaps: list[Callable[[], None]] = []
+        """Told when `has_gaps` has changed."""
         self._store = store
         self._clock = clock
         self._pending: dict[tuple[Table[Any], str], object | None] = {}
@@ -34,6 +41,22 @@ class Journal:
         self._pending[table, key] = record
         if not lazy:
             self._urgent.set()
+
+    def note_loss(self, what: str) -> None:
+        """For start-up only."""
+        self.losses.append(what)
+        self.put(LOSSES, what, Nothing())
+        self.set_gaps(True)
+
+    def set_gaps(self, has_gaps: bool) -> None:
+        if has_gaps != self.has_gaps:
+            self.has_gaps = has_gaps
+            for listener in self.on_gaps:
+                listener()
+
+    def forget_losses(self) -> None:
+        while self.losses:
+            self.put(LOSSES, self.losses.pop(), None)
 
     async def read(self, table: Table[R], key: str) -> R | None:
         """What is on the disk."""

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import closing
 
 from fogorch.core import calls
 from fogorch.core.addresses import Address
@@ -14,7 +13,7 @@ from fogorch.core.signing import Signed, Trust
 from node_agent.clock import Clock
 from node_agent.cluster.grpc_transport import GrpcTransport
 from node_agent.cluster.ledger import RECORDS
-from node_agent.cluster.store import SqliteStore
+from node_agent.cluster.store import peek
 from node_agent.cluster.transport import Peer
 from node_agent.doctor.findings import Finding, Level
 from node_agent.folder import DataFolder
@@ -62,8 +61,7 @@ def check_membership(folder: DataFolder) -> Iterator[Finding]:
 def _stored(folder: DataFolder) -> list[Signed]:
     if not folder.state.exists():
         return []
-    with closing(SqliteStore(folder.state)) as store:
-        return list(store.load(RECORDS).values())
+    return list(peek(folder.state, RECORDS).values())
 
 
 def _reach(credentials: Credentials, addresses: dict[str, str]) -> Iterator[Finding]:
