@@ -22,6 +22,7 @@ from fogorch.core.joining import Wishes, joining
 from fogorch.core.signing import Signed
 from fogorch.core.tokens import Token
 from node_agent.agent import Admittance
+from node_agent.cluster import store
 
 FORMAT = 1
 
@@ -53,6 +54,7 @@ class DataFolder:
         authority = Authority.create(new_key())
         identity = Identity(Role.NODE, wishes.name, wishes.zone or DEFAULT_ZONE, wishes.labels, signer=True)
         Config((address,), authority.issue(Identity(Role.ADMIN, "admin"), new_key())).write(self.admin_config)
+        store.create(self.state)
         self._write(Admittance(authority.issue(identity, new_key()), authority=authority))
 
     def point_admin_at(self, address: str) -> None:
@@ -64,6 +66,7 @@ class DataFolder:
 
     def join_cluster(self, wishes: Wishes, token: Token) -> None:
         with joining(self.path, wishes, token) as (credentials, cards):
+            store.create(self.state)
             self._write(Admittance(credentials, cards))
 
     def _write(self, admittance: Admittance) -> None:
