@@ -8,7 +8,6 @@ from random import Random
 
 from fogorch.core.addresses import Address
 from fogorch.core.daemons.manager import Manager
-from fogorch.core.errors import StoreError
 from fogorch.core.signing import Trust
 from node_agent.agent import Admittance, Agent
 from node_agent.clock import Clock
@@ -18,7 +17,7 @@ from node_agent.execute.runtime import Runtime
 from node_agent.execute.webhooks import http_post
 from node_agent.folder import DataFolder
 from node_agent.mesh.sockets import HostSockets
-from node_agent.monitor.archive import Archive
+from node_agent.monitor.mending import open_archive
 from node_agent.monitor.meter import HostMeter
 from node_agent.settings import Settings
 from node_agent.worker import ProcessWorker
@@ -49,6 +48,7 @@ async def serve(
     transport = GrpcTransport(credentials, machine.listen, clock, 2 * settings.timing.call_timeout_s)
     with ExitStack() as cleanup:
         store = cleanup.enter_context(closing(SqliteStore(folder.state)))
+        archive, damage = open_archive(folder.samples, settings.monitoring.history_bytes)
         agent = Agent(
             settings,
             admittance,
@@ -59,11 +59,13 @@ async def serve(
             runtime=runtime,
             meter=HostMeter(folder.path, machine.cpu_millis, machine.memory_bytes),
             store=store,
-            archive=cleanup.enter_context(closing(_archive(folder, settings.monitoring.history_bytes))),
+            archive=cleanup.enter_context(closing(archive)),
             worker=worker,
             post=http_post,
             sockets=HostSockets(),
         )
+        if damage:
+            agent.knowledge.events.record("samples-damaged", damage)
         is_orderly = False
         try:
             if machine.metrics:
@@ -82,15 +84,6 @@ async def serve(
             await agent.stop(farewell=is_orderly)
             await runtime.close()
             await worker.close()
-
-
-def _archive(folder: DataFolder, cap_bytes: int) -> Archive:
-    """Past samples are not worth keeping a node down for."""
-    try:
-        return Archive(folder.samples, cap_bytes)
-    except StoreError as error:
-        log.error("%s; samples are kept in memory until the file is mended or removed", error)
-        return Archive(None, cap_bytes // 4)
 
 
 def _runtime(kind: str, owner: str, folder: DataFolder) -> Runtime:
