@@ -8,6 +8,8 @@ class Wish(StrEnum):
     ACQUIRE = auto()
     RENEW = auto()
     RELEASE = auto()
+    RECALL = auto()
+    """A voter that has lost its pledges asks another for its highest token."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,3 +30,4 @@ class Vote:
     is_granted: bool
     token: int = 0
     holder: str = ""
+    is_unsure: bool = False
