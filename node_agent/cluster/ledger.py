@@ -106,9 +106,10 @@ class Ledger:
             try:
                 self._enter(self.verify(signed), source="")
             except (DeniedError, ProtocolError):
+                log.warning("the stored %s is damaged, and will be fetched again", key)
+                self._journal.put(RECORDS, key, None)
                 if key != RELEASE_KEY:
-                    raise
-                log.warning("the stored global model is damaged, and will be fetched again")
+                    self._journal.note_loss(f"its record {key} is damaged")
 
     def all(self, kind: type[R]) -> list[Verified[R]]:
         entries: Iterable[Verified[Any]] = self.entries.values()

@@ -22,6 +22,8 @@ class Sync:
     def __init__(self, knowledge: Knowledge) -> None:
         self.settled = False
         self.on_settled: list[Callable[[], None]] = []
+        self.on_caught_up: list[Callable[[str], None]] = []
+        """Told of a node once this one has all that it had."""
         self._k = knowledge
         self._busy: set[str] = set()
         self._synced_with = {knowledge.me}
@@ -38,7 +40,7 @@ class Sync:
         now = self._k.clock.now()
         if digest != self.digest and now >= self._not_before:
             self._not_before = now + self._k.timing.sync_interval_s
-            self._start(node)
+            self.start(node)
 
     async def settle(self) -> None:
         k = self._k
@@ -49,7 +51,7 @@ class Sync:
                 self._settle()
                 return
             for node in k.rng.sample(others, min(_SETTLING_FANOUT, len(others))):
-                self._start(node)
+                self.start(node)
             await k.clock.sleep(k.timing.probe_interval_s)
 
     def _settle(self) -> None:
@@ -59,7 +61,7 @@ class Sync:
             for listener in self.on_settled:
                 listener()
 
-    def _start(self, node: str) -> None:
+    def start(self, node: str) -> None:
         if node not in self._busy:
             self._busy.add(node)
             self._k.routines.spawn(self._sync(node)).add_done_callback(lambda _: self._busy.discard(node))
@@ -81,6 +83,8 @@ class Sync:
             # The rumors again, for members whose cards have only now arrived.
             gossip.absorb(k, News(news.records, theirs.rumors), node)
             wanted = self._behind({key: their_order[key] for key in wanted[len(news.records) :]})
+        for listener in self.on_caught_up:
+            listener(node)
         if not self.settled:
             self._synced_with.add(node)
             if theirs.settled or self._synced_with >= k.membership.members.keys():
