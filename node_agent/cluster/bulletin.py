@@ -19,6 +19,8 @@ class Bulletin:
         self.tasks: Callable[[], Iterable[Task]] = tuple
         self.taints: Callable[[], Iterable[Taint]] = tuple
         self.reserved: Callable[[], Resources] = Resources
+        self.is_held: Callable[[], bool] = bool
+        """Whether this node may have tasks that it does not know of. Its last list then stands."""
         self._me = me
         self._clock = clock
         self._ledger = ledger
@@ -47,6 +49,8 @@ class Bulletin:
         tasks = tuple(self.tasks())
         delays = tuple(delay for _, delays in sorted(self._delays.items()) for delay in delays)
         last = self._ledger.task_lists.get(self._me)
+        if self.is_held():
+            return last or self._ledger.sign(TaskList(self._me, 0))
         number = last.record.number if last else 0
         current = TaskList(self._me, number, tasks, delays, tuple(self.taints()), self.reserved())
         if not last or last.record != current:

@@ -76,8 +76,7 @@ class Detector:
 
     async def say_farewell(self) -> None:
         k = self._k
-        k.bulletin.publish()
-        records = [k.ledger.task_lists[k.me].signed]
+        records = [k.bulletin.publish().signed]
         farewell = (k.membership.farewell(),)
         await asyncio.gather(*(gossip.push(k, node, records, farewell) for node in k.membership.neighbours))
 

@@ -72,6 +72,7 @@ class Steward:
         knowledge.ledger.watch(Card, lambda _, new: self._view_changed.set())
         knowledge.membership.on_change.append(self._on_member)
         sync.on_settled.append(self._view_changed.set)
+        knowledge.journal.on_gaps.append(self._view_changed.set)
 
     async def run(self) -> None:
         while True:
@@ -86,7 +87,7 @@ class Steward:
         return stack in self._cases and self._cases[stack].is_stuck
 
     def _is_informed(self, stack: str) -> bool:
-        return self._sync.settled or stack in self._requested_since_start
+        return not self._k.journal.has_gaps and (self._sync.settled or stack in self._requested_since_start)
 
     def _on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
         stack = new.record.stack.name
