@@ -183,6 +183,8 @@ class Admission:
             return Refusal("without a working runtime", engine.failure)
         if self._k.journal.failure:
             return Refusal("unable to write to disk", str(self._k.journal.failure))
+        if self._k.journal.has_gaps:
+            return Refusal("recovering its state")
         if self._data.is_doomed(tender.stack):
             return Refusal("still deleting the stack's old data")
         for service in group.services:

@@ -6,6 +6,8 @@ higher number tells it that this data is from before `rm --volumes`, even if the
 again.
 """
 
+from collections.abc import Iterable
+
 from fogorch.core.bindings import Stage
 from fogorch.core.errors import EngineError
 from fogorch.core.stack import MountKind
@@ -33,8 +35,15 @@ class Data:
         return list(filter(self.is_doomed, self._made_under))
 
     def is_doomed(self, stack: str) -> bool:
-        mark = self._made_under.get(stack)
+        mark = None if self._k.journal.has_gaps else self._made_under.get(stack)
         return mark is not None and mark.number < self._k.ledger.requests[stack].record.purge
+
+    def mark_anew(self, stacks: Iterable[str]) -> None:
+        """Whatever data is here counts as wanted. Only that of `stacks` goes at the next `rm --volumes`."""
+        marks = {stack: Mark(self._k.ledger.requests[stack].record.purge) for stack in stacks}
+        for stack in self._made_under | marks:
+            self._k.journal.put(PURGES, stack, marks.get(stack))
+        self._made_under = marks
 
     async def purge(self, stack: str) -> None:
         """For when the stack has no container here."""

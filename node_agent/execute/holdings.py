@@ -94,6 +94,11 @@ class Holdings:
         self._put(Holding(Task(*slot, attempt, group.revision, services, moves=moves), group, allocations))
         self._changed()
 
+    def restore(self, holding: Holding) -> None:
+        """For a task that was admitted before this node lost its state."""
+        self._put(holding)
+        self._changed()
+
     def keep_ballot(self, slot: Slot, ballot: Ballot) -> None:
         self._ballots[str(slot)] = ballot
         self._k.journal.put(BALLOTS, str(slot), ballot)

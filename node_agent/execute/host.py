@@ -50,6 +50,7 @@ class Host:
         knowledge.ledger.watch(Rollout, self._on_ruling)
         knowledge.ledger.watch(TaskList, self._on_tasks)
         knowledge.membership.on_change.append(self._on_member)
+        knowledge.journal.on_gaps.append(self._mark_all)
         knowledge.router.add(calls.ADMIT, self._on_award)
         knowledge.router.add(calls.READ_BALLOTS, self._on_read_ballots)
 
@@ -69,6 +70,10 @@ class Host:
         if stack in self._k.ledger.requests:
             self._marked[stack] = None
             self._wakeup.set()
+
+    def _mark_all(self) -> None:
+        for stack in self._k.ledger.requests:
+            self._mark(stack)
 
     def _on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
         stack = new.record.stack
@@ -102,6 +107,8 @@ class Host:
                 self._mark(holding.task.stack)
 
     async def _review(self, stack: str, ballots: Mapping[Slot, Ballot]) -> None:
+        if self._k.journal.has_gaps:
+            return
         async with self._turn:
             request = self._k.ledger.requests[stack].record
             reasons: dict[str, str] = {}

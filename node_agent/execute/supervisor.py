@@ -53,6 +53,8 @@ class Supervisor:
     ) -> None:
         self.on_hopeless: list[Callable[[Holding, str], None]] = []
         self.on_out_of_memory: list[Callable[[Subject], None]] = []
+        self.spares: Callable[[ContainerKey], bool] = lambda _: False
+        """Whether a container that no task wants may belong to one that this node has forgotten."""
         self._k = knowledge
         self._engine = engine
         self._holdings = holdings
@@ -151,6 +153,7 @@ class Supervisor:
         if not self._engine.failure:
             containers = self._engine.survey.containers
             leftovers = sorted(key for key in {*containers, *unsettled} if key not in self._wanted)
+            leftovers = [key for key in leftovers if not self.spares(key)]
             for key in leftovers:
                 if key not in unsettled:
                     self._act(key, None, partial(self._starter.remove, key))
@@ -201,7 +204,9 @@ class Supervisor:
         is_made = container is not None and container.revision == launch.revision
         if run.state in (State.RUNNING, *FINAL) or launch.key in self._busy:
             return
-        if self._k.clock.now() < run.not_before:
+        if self._k.journal.has_gaps and not is_made:  # The task may be older than the containers.
+            run.detail = "its node is recovering its state"
+        elif self._k.clock.now() < run.not_before:
             self._next_pass_at = min(self._next_pass_at, run.not_before)
         elif not self._starter.is_supplied(launch, is_made=is_made):
             self._waits[launch.key] = self._act(
