@@ -38,6 +38,7 @@ T = TypeVar("T")
 
 FORMAT = 1
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR")
+_FIELDS = {"format", "key", "name", "revision", "argv", "environment", "ports"}
 _MARK = "FOGORCH_PROCESS"
 _ADDRESSES = {"127.0.0.1": "127.0.0.1"}
 _KILLED = 128 + signal.SIGKILL
@@ -194,7 +195,7 @@ class ProcessRuntime:
         try:
             with (home / "state").open("rb") as state:
                 running, spec, numbers = _read_state(state)
-        except (FileNotFoundError, ValueError):  # a power cut can leave the file empty
+        except (FileNotFoundError, IsADirectoryError, ValueError):  # a power cut can leave the file empty
             return None
         if spec["format"] != FORMAT:
             raise EngineError(
@@ -242,6 +243,8 @@ class ProcessRuntime:
         found = self._read(home)
         if found and found[1].running:
             return found[1]
+        if not found and home.exists():
+            _kill_strays(home)
         spec = found[0] if found else self._describe(launch)
         ports = [Port(**port) for port in spec["ports"]]
         for key, other in self._list().items():
@@ -297,6 +300,15 @@ class ProcessRuntime:
         self._announce()
 
 
+def _kill_strays(home: Path) -> None:
+    """Ends what a `state` that is now lost or damaged has started, so that it does not run twice."""
+    shutil.rmtree(home / "state", ignore_errors=True)
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):
+            if process.environ().get(_MARK) == str(home):
+                process.kill()
+
+
 def _size_of(home: Path) -> int:
     total = 0
     for folder, _, names in os.walk(home):
@@ -316,9 +328,12 @@ def _read_state(state: BinaryIO) -> tuple[bool, dict[str, Any], list[int]]:
         except BlockingIOError:
             running = True
         state.seek(0)
-        spec, *numbers = state.read().splitlines()
+        line, *numbers = state.read().splitlines()
+        spec = json.loads(line)
+        if not isinstance(spec, dict) or (spec.get("format", FORMAT) == FORMAT and _FIELDS - spec.keys()):
+            raise ValueError("it is damaged")
         if numbers or not running:
-            return running, json.loads(spec), [int(number) for number in numbers]
+            return running, spec, [int(number) for number in numbers]
         time.sleep(_POLL_S)  # the agent before us died just as it was starting this keeper
     raise EngineError(f"the keeper of {state.name} does not start")
 
