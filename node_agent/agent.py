@@ -39,6 +39,7 @@ from node_agent.execute.fence import Fence
 from node_agent.execute.handlers import Handlers
 from node_agent.execute.holdings import Holdings
 from node_agent.execute.host import Host
+from node_agent.execute.recovery import Recovery
 from node_agent.execute.reservations import Reservations
 from node_agent.execute.restraints import Restraints
 from node_agent.execute.runtime import Runtime
@@ -145,6 +146,7 @@ class Agent:
         self._host = Host(k, holdings, admission, data)
         starter = Starter(k, self._engine, holdings, depot, data, fence)
         self._supervisor = Supervisor(k, self._engine, holdings, starter, data, fence)
+        self._recovery = Recovery(k, self._sync, self._engine, holdings, self._supervisor, data, depot)
         self._supervisor.on_hopeless.append(admission.shun)
         self._supervisor.on_out_of_memory.append(self.estimator.notice_kill)
 
@@ -201,6 +203,7 @@ class Agent:
         k = self.knowledge
         k.ledger.receive(self._first_contacts, source="")
         await self._announcer.announce()
+        await self._recovery.begin()
         await self._supervisor.adopt()
         if self._outbound:
             self._outbound.refresh()
