@@ -13,10 +13,10 @@ from sim.faults import Outcome, run_faults
 from sim.safety import ViolationError
 
 
-def attempt(seed: int, fence: bool) -> Outcome | str:
+def attempt(seed: int, fence: bool, amnesia: bool) -> Outcome | str:
     logging.disable()
     try:
-        return run_faults(seed, fence=fence)
+        return run_faults(seed, fence=fence, amnesia=amnesia)
     except ViolationError as violation:
         return str(violation)
 
@@ -26,12 +26,13 @@ def main() -> None:
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--seeds", type=int, default=1000)
     parser.add_argument("--fence", action="store_true", help="aim the faults at one fenced service")
+    parser.add_argument("--amnesia", action="store_true", help="one node also loses its state")
     parser.add_argument("--workers", type=int)
     options = parser.parse_args()
     started_at, passed = time.monotonic(), []
     with ProcessPoolExecutor(options.workers) as pool:
         for result in pool.map(
-            partial(attempt, fence=options.fence),
+            partial(attempt, fence=options.fence, amnesia=options.amnesia),
             range(options.first, options.first + options.seeds),
             chunksize=5,
         ):

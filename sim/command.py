@@ -29,6 +29,7 @@ def faults(
     runs: Annotated[int, typer.Option(min=1, help="How many seeds to run.")] = 1,
     zones: Annotated[int, typer.Option(min=1, max=8, help="How many zones the nodes are in.")] = 1,
     fence: Annotated[bool, typer.Option("--fence", help="Aim the faults at one fenced service.")] = False,
+    amnesia: Annotated[bool, typer.Option("--amnesia", help="One node also loses its state.")] = False,
     verbose: Annotated[
         bool, typer.Option("--verbose", help="Print each fault, and what each node does.")
     ] = False,
@@ -39,7 +40,7 @@ def faults(
     outcomes = []
     for number in range(seed, seed + runs):
         try:
-            outcome = run_faults(number, zones, watch=_log_in_virtual_time, fence=fence)
+            outcome = run_faults(number, zones, watch=_log_in_virtual_time, fence=fence, amnesia=amnesia)
         except ViolationError as violation:
             if verbose:
                 raise

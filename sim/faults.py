@@ -4,11 +4,14 @@ import contextlib
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from random import Random
 
 from fogorch.client import Client, FogorchError, Receipt
 from fogorch.core.stack import Group, Pace
+from node_agent.cluster.ledger import RECORDS
 from sim import recovery
+from sim.hardware import Tables
 from sim.machine import Machine
 from sim.network import Weather
 from sim.pauses import PausableZone
@@ -40,20 +43,25 @@ class Outcome:
 
 
 def run_faults(
-    seed: int, zones: int = 1, watch: Callable[[Zone], None] = lambda _: None, *, fence: bool = False
+    seed: int,
+    zones: int = 1,
+    watch: Callable[[Zone], None] = lambda _: None,
+    *,
+    fence: bool = False,
+    amnesia: bool = False,
 ) -> Outcome:
     """Raises `ViolationError`, with the command that replays the run, if a promise breaks or a bug shows.
 
     With `fence` there is one fenced stack, and faults are aimed at its hosts and last about as long as a
-    lease.
+    lease. With `amnesia`, one node also loses its state from time to time.
     """
     with contextlib.closing(PausableZone(seed, encoded=not fence)) as zone:
         watch(zone)
         try:
-            return (_FenceRun if fence else _Run)(zone, seed, zones).play()
+            return (_FenceRun if fence else _Run)(zone, seed, zones).play(amnesia=amnesia)
         except Exception as failure:
             cause = failure if isinstance(failure, ViolationError) else repr(failure)
-            flags = f" --zones {zones}" * (zones > 1) + " --fence" * fence
+            flags = f" --zones {zones}" * (zones > 1) + " --fence" * fence + " --amnesia" * amnesia
             replay = f"fogorch sim faults --seed {seed}{flags} --verbose"
             message = f"seed {seed} at {zone.now:.3f} s: {cause}; replay it with `{replay}`"
             raise ViolationError(message) from failure
@@ -73,12 +81,15 @@ class _Run:
             zone.add(f"n{number}", capacity, zone=self._zones[number % zones])
         self._safety = Safety(zone)
 
-    def play(self) -> Outcome:
+    def play(self, *, amnesia: bool) -> Outcome:
         zone, rng = self._zone, self._rng
         zone.start()
         zone.run_for(_QUIET_S * (len(self._zones) > 1))
         recovery.settle(zone)
         steps = self._begin()
+        if amnesia:
+            victim = self._machine()
+            steps[partial(self._damage_state, victim, [victim.store.copy()])] = 3
         for step in rng.choices(list(steps), list(steps.values()), k=self.step_count):
             step()
             zone.run_for(rng.choice(self.pauses_s))
@@ -205,6 +216,29 @@ class _Run:
         else:
             self._fault(f"{machine.name} loses power")
             machine.power_off()
+
+    def _damage_state(self, machine: Machine, copies: list[Tables]) -> None:
+        """It spares each record that a peer lacks, since a promise that rests on one disk goes with that."""
+        rng, now = self._rng, machine.store.copy()
+        how = rng.choice(("all", "some", "the latest"))
+        self._fault(f"{machine.name} loses {how} of its state")
+        self._crash_now(machine)
+        left = {} if how == "all" else rng.choice(copies)
+        if how == "some":
+            left = {
+                table: {k: v for k, v in rows.items() if rng.random() < 0.7} for table, rows in now.items()
+            }
+        peers = [m.store for m in self._zone.machines.values() if m.identity.zone == machine.identity.zone]
+        rare = {
+            key: signed
+            for key, signed in now.get(RECORDS, {}).items()
+            if not key.startswith("tasks/")
+            and (len(peers) == 1 or any(peer.table(RECORDS).get(key) != signed for peer in peers))
+        }
+        machine.store.damage(left | {RECORDS: left.get(RECORDS, {}) | rare})
+        copies.append(now)
+        if rng.random() < 0.7:
+            self._zone.start(machine.name)
 
     def _pause(self) -> None:
         machine, duration_s = self._machine(), self._rng.choice(_FREEZES_S)

@@ -9,18 +9,20 @@ import numpy as np
 
 from fogorch.core.addresses import Address
 from fogorch.core.errors import StoreError
+from fogorch.core.messages import Nothing
 from fogorch.core.resources import AXES, Resources
 from fogorch.core.stack import Port
 from fogorch.core.usage import Usage, to_usage
 from fogorch.learning.arrays import Arrays, Floats
 from node_agent.clock import Clock
-from node_agent.cluster.store import Changes, Table
+from node_agent.cluster.store import LOSSES, Changes, Table
 from node_agent.monitor.archive import ROW, Archive
 from node_agent.monitor.samples import Life, Sample, Subject
 from node_agent.worker import Job
 from sim.loop import VirtualLoop
 
 R = TypeVar("R")
+Tables = dict[Table[Any], dict[str, Any]]
 
 
 class SimClock(Clock):
@@ -55,10 +57,18 @@ class SimStore:
         self.on_write: list[Callable[[Changes], None]] = []
         self.on_written: list[Callable[[Changes], None]] = []
         self._rng = rng
-        self._tables: dict[Table[Any], dict[str, Any]] = {}
+        self._tables: Tables = {}
 
     def table(self, table: Table[R]) -> dict[str, R]:
         return self._tables.setdefault(table, {})
+
+    def copy(self) -> Tables:
+        return {table: dict(rows) for table, rows in self._tables.items()}
+
+    def damage(self, left: Tables) -> None:
+        """For a disk that no agent is using. As the real store does, it notices that only this is `left`."""
+        self._tables = {table: dict(rows) for table, rows in left.items()}
+        self.table(LOSSES)["its disk is damaged"] = Nothing()
 
     def load(self, table: Table[R]) -> dict[str, R]:
         return dict(sorted(self._tables.get(table, {}).items()))
