@@ -142,12 +142,16 @@ def test_a_node_that_is_its_whole_cluster_keeps_its_containers_until_they_are_de
 
 def test_a_binder_that_has_forgotten_its_offer_makes_no_second_one(zone):
     zone.client().cordon("b")
+    zone.cut_off("e")
+    zone.run_for(10)
     zone.client().wait(zone.deploy("shop", has_data=True, via="b"))
     host, left = zone.host_of("shop"), zone.machines["b"].store.copy()
     left[RECORDS] = {key: signed for key, signed in left[RECORDS].items() if key[:4] in ("card", "requ")}
-    zone.partition(["b"], zone.other_than("b"))
+    zone.machines["b"].kill_agent()
+    zone.heal()
+    zone.partition("be", "acd")
     lose(zone, "b", left)
-    zone.run_for(150)
+    zone.run_for(60)
     assert not zone.machines["b"].agent.knowledge.ledger.bindings_of("shop")
     zone.heal()
     zone.settle()
