@@ -8,9 +8,11 @@ from random import Random
 
 from fogorch.core.addresses import Address
 from fogorch.core.daemons.manager import Manager
+from fogorch.core.errors import RevokedError
 from fogorch.core.signing import Trust
-from node_agent.agent import Admittance, Agent
+from node_agent.agent import Agent
 from node_agent.clock import Clock
+from node_agent.cluster.admittance import Admittance
 from node_agent.cluster.grpc_transport import GrpcTransport
 from node_agent.cluster.store import SqliteStore
 from node_agent.execute.runtime import Runtime
@@ -62,6 +64,7 @@ async def serve(
             archive=cleanup.enter_context(closing(archive)),
             worker=worker,
             post=http_post,
+            keep=lambda renewed: asyncio.to_thread(folder.write, renewed),
             sockets=HostSockets(),
         )
         if damage:
@@ -78,12 +81,15 @@ async def serve(
             failure = asyncio.create_task(agent.failure())
             await asyncio.wait([failure, ended], return_when=asyncio.FIRST_COMPLETED)
             if failure.done():
-                raise failure.result()
-            is_orderly = True
+                if not (isinstance(failure.result(), RevokedError) and manager.is_managed):
+                    raise failure.result()
+                manager.ready(str(failure.result()))
+            is_orderly = not failure.done()
         finally:
             await agent.stop(farewell=is_orderly)
             await runtime.close()
             await worker.close()
+    await ended  # The manager would start a removed node's agent again and again.
 
 
 def _runtime(kind: str, owner: str, folder: DataFolder) -> Runtime:

@@ -22,7 +22,10 @@ _BUILT_IN = {
     **dict.fromkeys(("advise", "models"), "learning"),
     **dict.fromkeys(("taint", "cordon", "drain", "uncordon"), "taints"),
     "token": "tokens",
+    **dict.fromkeys(("node", "backup", "restore"), "upkeep"),
+    **dict.fromkeys(("user", "users", "audit"), "users"),
     "topology": "topology",
+    "ui": "ui",
 }
 
 
