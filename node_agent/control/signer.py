@@ -88,7 +88,8 @@ class Signer:
     def _vouched(self, kind: type[T], signed: Signed) -> Verified[T]:
         """One that has just started may not have heard of a revocation. It does renew its own."""
         entry = self._k.ledger.vouch(kind, signed)
-        if not self._sync.settled and entry.author.key != self._k.identity.key:
+        is_informed = self._sync.settled and not self._k.journal.has_gaps
+        if not is_informed and entry.author.key != self._k.identity.key:
             raise BusyError(f"the signer {self._k.me} has only just started")
         return entry
 

@@ -4,6 +4,9 @@ from dataclasses import replace
 
 import pytest
 
+from fogorch.core import calls
+from fogorch.core.errors import BusyError
+from fogorch.core.messages import Renewal
 from node_agent.cluster.ledger import RECORDS
 from node_agent.cluster.locker import PARCELS
 from node_agent.cluster.store import LOSSES
@@ -189,22 +192,31 @@ def test_lost_parcels_are_fetched_before_they_are_needed(zone, written, lost):
     assert machine.name in zone.nodes_of("web")
 
 
+def test_a_signer_that_may_have_forgotten_a_revocation_renews_no_key(zone):
+    zone.partition("a", "bcde")
+    lose(zone, "a")
+    zone.run_for(30)
+    with pytest.raises(BusyError):
+        zone.loop.run(zone.call("a", calls.RENEW, zone.trust.sign(Renewal(), zone.user)))
+
+
 @pytest.fixture
 def fenced(make_zone):
-    """The holder's lease and token rest on itself and `witness` alone."""
+    """The holder's lease rests on itself and on `witness` alone."""
     zone = make_zone("abc")
     zone.client().wait(zone.deploy("valve", is_fenced=True))
     holder = zone.host_of("valve")
     witness, third = zone.other_than(holder)
     zone.partition([holder], [third])
-    zone.machines[holder].engine.exit(next(iter(zone.machines[holder].engine.containers)), 1)
     zone.run_for(15)
+    return zone, holder, witness, third
+
+
+def test_a_voter_that_has_lost_its_pledges_helps_nobody_to_an_old_token(fenced):
+    zone, holder, witness, _ = fenced
+    zone.machines[holder].engine.exit(next(iter(zone.machines[holder].engine.containers)), 1)
+    zone.run_for(5)
     assert (zone.host_of("valve"), token(zone)) == (holder, 2)
-    return zone, holder, witness
-
-
-def test_a_voter_that_has_lost_its_pledges_helps_nobody_to_a_second_copy_or_an_old_token(fenced):
-    zone, holder, witness = fenced
     zone.cut_off(holder)
     lose(zone, witness)
     zone.run_for(40)
@@ -214,13 +226,8 @@ def test_a_voter_that_has_lost_its_pledges_helps_nobody_to_a_second_copy_or_an_o
     assert (token(zone) > 2, zone.events("tokens-forgotten")) == (True, [])
 
 
-def test_a_voter_that_has_lost_its_pledges_sits_out_one_lease(make_zone):
-    zone = make_zone("abc")
-    zone.client().wait(zone.deploy("valve", is_fenced=True))
-    holder = zone.host_of("valve")
-    witness, third = zone.other_than(holder)
-    zone.partition([holder], [third])
-    zone.run_for(15)
+def test_a_voter_that_has_lost_its_pledges_sits_out_one_lease(fenced):
+    zone, holder, witness, third = fenced
     zone.client(witness).move("valve", "app", to=third)
     zone.cut_off(holder)
     lose(zone, witness)
