@@ -27,9 +27,16 @@ def start_logging() -> None:
     handler, stream = logging.StreamHandler(), os.fstat(sys.stderr.fileno())
     if os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}":
         handler.setFormatter(_JournalFormatter())
+    handler.addFilter(lambda record: not _is_unsent_reply(record))
     logging.basicConfig(
         level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s", handlers=[handler]
     )
+
+
+def _is_unsent_reply(record: logging.LogRecord) -> bool:
+    """gRPC logs a traceback if a caller gives up just as its answer goes out. On a bad link that is usual."""
+    error = record.exc_info[1] if record.exc_info else None
+    return record.name.startswith("grpc.") and type(error).__name__ == "ExecuteBatchError"
 
 
 class Manager:
