@@ -86,7 +86,7 @@ class Faults:
         self._bystanders[host.name].check()
         host.kill_engine()
         yield host.name
-        host.start_engine()
+        host.start_engine(_PATIENCE_S)  # It first clears up after each container that was left running.
         self._bystanders[host.name].restart()
 
     @contextlib.contextmanager

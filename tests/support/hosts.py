@@ -192,7 +192,7 @@ class Host(_Machine):
                 is_over.set()
                 filling.result()
 
-    def start_engine(self) -> None:
+    def start_engine(self, patience_s: float = _PATIENCE_S) -> None:
         """Returns once the engine answers."""
         if self._engine and self._engine.poll() is None:
             return
@@ -223,7 +223,7 @@ class Host(_Machine):
                 return bool(self.docker.ping())
             return False
 
-        _wait_for(answers, f"the engine of {self.name}")
+        _wait_for(answers, f"the engine of {self.name}", patience_s)
 
     def stop_engine(self) -> None:
         """A clean shutdown. The engine stops its containers first, and gives each 10 s to obey."""
@@ -377,9 +377,9 @@ def _root_filesystem() -> bytes:
     return archive.getvalue()
 
 
-def _wait_for(condition: Callable[[], bool], what: str) -> None:
-    deadline = time.monotonic() + _PATIENCE_S
+def _wait_for(condition: Callable[[], bool], what: str, patience_s: float = _PATIENCE_S) -> None:
+    deadline = time.monotonic() + patience_s
     while not condition():
         if time.monotonic() > deadline:
-            raise TimeoutError(f"waited {_PATIENCE_S} s for {what}")
+            raise TimeoutError(f"waited {patience_s} s for {what}")
         time.sleep(0.05)
