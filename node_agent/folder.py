@@ -31,6 +31,7 @@ from fogorch.core.signing import Signed, Trust
 from fogorch.core.tokens import Token
 from fogorch.core.users import Account
 from fogorch.core.zones import ZoneCard
+from node_agent.cluster import store
 from node_agent.cluster.admittance import Admittance
 
 FORMAT = 1
@@ -99,6 +100,7 @@ class DataFolder:
         admin = authority.issue(Identity(Role.ADMIN, _free_user(authority, contacts)), new_key(), now, life_s)
         Config((address,), admin, (str(Address.parse(address).door),)).write(self.admin_config)
         credentials = authority.issue(identity, new_key(), now, life_s)
+        store.create(self.state)
         self.write(Admittance(credentials, tuple(dict.fromkeys(contacts)), authority))
 
     def point_admin_at(self, address: str) -> None:
@@ -110,6 +112,7 @@ class DataFolder:
 
     def join_cluster(self, wishes: Wishes, token: Token) -> None:
         with joining(self.path, wishes, token) as (credentials, welcome):
+            store.create(self.state)
             self.write(Admittance(credentials, welcome.cards, doors=token.doors))
 
 
