@@ -6,6 +6,7 @@ import time
 from dataclasses import replace
 from statistics import mean
 
+from fogorch.core.resources import format_size
 from node_agent.settings import WAN, Monitoring, Settings
 from sim.churn import Churn
 
@@ -21,12 +22,15 @@ def main() -> None:
     # Probes, leases and samples are slowed down, since they would be most of the time that a run takes.
     timing = replace(WAN, probe_interval_s=30, lease_s=180)
     settings = Settings("", timing, monitoring=Monitoring(sample_s=60, history_bytes=4 * 2**20))
-    readings, made = Churn(settings, every_s=180, names=12, seed=options.seed).run(options.days, DAY_S)
-    figures = {"simulated": True, "days": options.days, "changes": dict(made)}
+    readings = []
+    for reading in Churn(settings, every_s=240, names=10, seed=options.seed).run(options.days, DAY_S):
+        readings.append(reading)
+        memory, disk = (format_size(part.total()) for part in (reading.memory, reading.disk))
+        print(f"day {len(readings)}: {memory} of memory, {disk} on disk", flush=True)
+    figures = {"simulated": True, "days": options.days, "changes": readings[-1].changes}
     third = options.days // 3
     for part in ("memory", "disk"):
         sizes = [getattr(reading, part).total() for reading in readings]
-        print(part, "in KiB, by day:", *(size // 1024 for size in sizes))
         grown = getattr(readings[-1], part) - getattr(readings[-third - 1], part)
         print(part, "grew most in:", grown.most_common(6))
         figures[f"{part}_kib"] = round(mean(sizes[-third:]) / 1024)

@@ -94,7 +94,7 @@ def controller(
         )
     first, folder = read_weights(start_from) if start_from else starting_weights(), DataFolder(data_dir)
     if action is Action.CHECK:
-        return None
+        return print("The settings can be used.")
     manager = Manager()
     store = Database.postgres(database) if database else Database.sqlite(folder.database)
 

@@ -149,7 +149,7 @@ def agent(
     )
     folder, manager = DataFolder(data_dir), Manager()
     if action is Action.CHECK:
-        return None
+        return print("The settings can be used.")
     if not (action and folder.is_enrolled):  # Or else its service may be running, and have the lock.
         with locked(folder.path, "agent"):
             _enrol(folder, wishes, chosen, init, join, restore)

@@ -5,7 +5,6 @@ import logging
 import time
 from contextlib import suppress
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 
 from fogorch.core import files, wire
@@ -29,7 +28,7 @@ from fogorch.core.members import Card
 from fogorch.core.revocations import Revocation
 from fogorch.core.signing import Signed, Trust
 from fogorch.core.tokens import Token
-from fogorch.core.users import Account
+from fogorch.core.users import Account, founding_account
 from fogorch.core.zones import ZoneCard
 from node_agent.cluster import store
 from node_agent.cluster.admittance import Admittance
@@ -101,7 +100,7 @@ class DataFolder:
         Config((address,), admin, (str(Address.parse(address).door),)).write(self.admin_config)
         credentials = authority.issue(identity, new_key(), now, life_s)
         store.create(self.state)
-        self.write(Admittance(credentials, tuple(dict.fromkeys(contacts)), authority))
+        self.write(Admittance(credentials, (*dict.fromkeys(contacts), founding_account(admin)), authority))
 
     def point_admin_at(self, address: str) -> None:
         """For a first start that failed, or that had the wrong address, before the file was taken away."""
@@ -129,9 +128,11 @@ def _read(path: Path) -> Admittance:
 
 
 def _free_user(authority: Authority, records: list[Signed]) -> str:
-    """The old administrator may still be about. In a new cluster the name is `admin`."""
+    """The old administrator may still be about."""
     trust = Trust(authority.certificate)
     taken = {
         trust.verify(Account, signed).record.name for signed in records if signed.kind == Account.__name__
     }
-    return next(name for n in count(2) if (name := f"admin-{n}") not in taken) if records else "admin"
+    return next(
+        name for name in ("admin", *(f"admin-{n + 2}" for n in range(len(taken)))) if name not in taken
+    )

@@ -75,7 +75,7 @@ def sdn(
     wishes, folder = Wishes(check_name("node", name or "sdn"), not name, role=Role.SDN), DataFolder(data_dir)
     address, manager = Address.parse(openflow or DEFAULT_OPENFLOW), Manager()
     if action is Action.CHECK:
-        return None
+        return print("The settings can be used.")
     if not (folder.is_enrolled or join):
         raise InputError(
             f"{folder.path} belongs to no cluster yet: give --join with a token from `fogorch token --sdn`"

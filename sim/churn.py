@@ -3,6 +3,7 @@
 import gc
 import sys
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from random import Random
@@ -17,7 +18,7 @@ from sim.machine import Machine
 from sim.stacks import MIB, compose_of, group_of_one
 from sim.zone import Zone
 
-_NODES = "abcde"
+_NODES = "abc"
 _WATCHED = "a"
 """It is cut off like the others, but never restarted: that would hide a leak."""
 _USUAL = dict(zip(METRICS, (0.05, 40 * MIB, 5 * MIB, 0, 20_000, 30_000, 60_000), strict=True))
@@ -25,10 +26,11 @@ _USUAL = dict(zip(METRICS, (0.05, 40 * MIB, 5 * MIB, 0, 20_000, 30_000, 60_000),
 
 @dataclass(frozen=True, slots=True)
 class Reading:
-    """`memory` is by type of object, and `disk` by table."""
+    """`memory` is by type of object, and `disk` by table. `changes` counts those made so far."""
 
     memory: Counter[str]
     disk: Counter[str]
+    changes: Counter[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,9 +42,8 @@ class Churn:
     names: int
     seed: int = 0
 
-    def run(self, readings: int, between_s: float) -> tuple[list[Reading], Counter[str]]:
-        """Also returns how often each change was made."""
-        rng, found, made = Random(self.seed), [], Counter[str]()
+    def run(self, readings: int, between_s: float) -> Iterator[Reading]:
+        rng, made = Random(self.seed), Counter[str]()
         with closing(Zone(self.seed, encoded=True)) as zone:
             zone.settings = self.settings
             for name in _NODES:
@@ -56,8 +57,7 @@ class Churn:
                         made[self._upset(zone, rng) if rng.random() < 0.1 else self._change(zone, rng)] += 1
                     zone.run_for(self.every_s)
                 zone.trust.forget()
-                found.append(_read(zone, zone.machines[_WATCHED]))
-        return found, made
+                yield _read(zone, zone.machines[_WATCHED], made)
 
     def _change(self, zone: Zone, rng: Random) -> str:
         client, stack = zone.client(rng.choice(_NODES)), f"stack-{rng.randrange(self.names)}"
@@ -93,12 +93,12 @@ class Churn:
         return kind
 
 
-def _read(zone: Zone, machine: Machine) -> Reading:
+def _read(zone: Zone, machine: Machine, made: Counter[str]) -> Reading:
     disk = Counter({"samples": machine.archive.size_bytes()})
     for table, records in machine.store._tables.items():
         disk[table.name] = sum(len(key) + len(wire.encode(record)) for key, record in records.items())
     world = (zone.loop, zone.network, zone.trust, machine, machine.store, machine.engine, machine.meter)
-    return Reading(_sizes(machine.agent, world), disk)
+    return Reading(_sizes(machine.agent, world), disk, made.copy())
 
 
 def _sizes(root: object, outside: tuple[object, ...]) -> Counter[str]:

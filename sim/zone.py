@@ -24,6 +24,7 @@ from fogorch.core.members import Card, ControllerCard
 from fogorch.core.pipes import Opening, Pipe
 from fogorch.core.resources import Resources
 from fogorch.core.signing import Signed
+from fogorch.core.users import founding_account
 from fogorch.core.zones import Contact, ZoneCard
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.estimator.files import starting_weights
@@ -101,6 +102,7 @@ class Zone:
             )
             self._welcomes[zone] = [*(self.trust.sign(card, credentials) for card in cards), *contacts]
         self._doors = self._doors or (str(Address.parse(address).door),)
+        contacts = [founding_account(self.user)] if identity.signer else contacts
         admittance = Admittance(
             credentials, contacts, self.authority if identity.signer else None, self._doors
         )

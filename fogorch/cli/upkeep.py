@@ -74,7 +74,8 @@ def remove(
 def backup(file: File, *, json: Json = False, via: Via = None) -> None:
     """Save the authority, the users, and every stack with its files and secrets, under a passphrase."""
     with Client.connect(via=via) as client:
-        _report(client.back_up(file, ask_passphrase(twice=True)), f"{file} holds", json=json)
+        report = client.back_up(file, ask_passphrase(twice=True))
+    _report(report, f"{report.path} holds", json=json)
 
 
 @app.command(epilog="Example: fogorch restore fleet.backup")

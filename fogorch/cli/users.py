@@ -11,8 +11,9 @@ from fogorch.cli.options import Json, Via
 from fogorch.cli.output import print_json, print_table, say, warn, warn_of_silence
 from fogorch.cli.views import format_time
 from fogorch.client import Client, Quota, Role, User
-from fogorch.core.errors import InputError
+from fogorch.core.errors import InputError, NotFoundError
 from fogorch.core.grants import parse_grants
+from fogorch.core.names import suggestion
 from fogorch.core.resources import format_size, parse_size
 
 app = typer.Typer()
@@ -112,6 +113,9 @@ def audit(
     """Show who changed what, oldest first."""
     with Client.connect(via=via) as client:
         report = client.audit(stack)
+        names = [known.name for known in client.users()] if user else [user]
+    if user not in names:
+        raise NotFoundError(f"there is no user {user[:80]!r}{suggestion(user, names)}")
     warn_of_silence("copies", report.unreachable)
     deeds = [deed for deed in report.deeds if user in ("", deed.user)]
     if json:
@@ -128,6 +132,8 @@ def _quota(
 ) -> Quota:
     if cpus and not 0.001 <= cpus <= 10**9:
         raise InputError(f"--cpus must be 0, or between 0.001 and 1,000,000,000, not {cpus:g}")
+    if memory and 0 < parse_size(memory) < 2**20:
+        raise InputError(f"--memory {memory} is under 1 MiB; give it a unit, as in 512M or 2G")
     given = (stacks, containers, None if cpus is None else round(1000 * cpus), memory and parse_size(memory))
     return Quota(
         *(was if new is None or new == "" else int(new) for was, new in zip(astuple(old), given, strict=True))

@@ -54,34 +54,33 @@ def users(author: Author, name: str = "") -> tuple[User, ...]:
 def add(author: Author, name: str, role: Role, path: Path, grants: Collection[Grant], quota: Quota) -> User:
     key = new_key()
     account = Account(name, role, to_point(key.public_key()), 1, tuple(sorted(set(grants))), quota)
-    if path.exists():
-        raise InputError(f"{path} exists; name another file for {name}'s key")
-    report, accounts = _read(author)
+    report, accounts = _read(author, name)
     if last := accounts.get(name):
         if last.fingerprint not in report.revoked:
             raise InputError(f"there is a user {name} already; to give it a new key or role, revoke it first")
         account = replace(account, counter=last.counter + 1)
-    welcome = author.connection.call(calls.CERTIFY, author.sign(account))
-    if author.trust.holder_of(welcome.certificate).key != account.fingerprint:
-        raise ProtocolError("the signer's answer has another's certificate")
-    own = accounts[author.credentials.identity.name]
-    if not own.counter:
-        author.order(replace(own, counter=1), own.name)
-    credentials = Credentials(
-        author.credentials.authority, x509.load_der_x509_certificate(welcome.certificate), key
-    )
-    nodes = author.connection.call(calls.LIST_CONTACTS, Nothing()).addresses[:_NODES_IN_CONFIG]
-    Config(nodes, credentials, welcome.doors).write(path)
     try:
-        author.order(account, f"the user {name}")
+        path.touch(mode=0o600, exist_ok=False)
+    except OSError as error:
+        raise InputError(f"cannot make {path} for {name}'s key: {error.strerror}") from None
+    try:
+        welcome = author.connection.call(calls.CERTIFY, author.sign(account))
+        if author.trust.holder_of(welcome.certificate).key != account.fingerprint:
+            raise ProtocolError("the signer's answer has another's certificate")
+        certificate = x509.load_der_x509_certificate(welcome.certificate)
+        nodes = author.connection.call(calls.LIST_CONTACTS, Nothing()).addresses[:_NODES_IN_CONFIG]
     except FogorchError:
         path.unlink()
         raise
+    Config(nodes, Credentials(author.credentials.authority, certificate, key), welcome.doors).write(path)
+    author.order(account, f"the user {name}")
     return users(author, name)[0]
 
 
 def change(author: Author, name: str, grants: Collection[Grant] | None, quota: Quota | None) -> User:
     last = account_of(author, name)
+    if users(author, name)[0].is_revoked:
+        raise InputError(f"{name} is revoked; add it again, with the terms that it is to have")
     new_grants = last.grants if grants is None else tuple(sorted(set(grants)))
     new = replace(last, grants=new_grants, quota=quota or last.quota)
     if new != last:
@@ -97,11 +96,7 @@ def account_of(author: Author, name: str) -> Account:
 
 
 def _read(author: Author, name: str = "") -> tuple[AccountReport, dict[str, Account]]:
-    """A cluster's first administrator has an account with the counter 0, until it adds a second user."""
-    report, me = author.connection.call(calls.LIST_ACCOUNTS, UserQuery(name)), author.credentials.identity
-    own = [Account(me.name, me.role, to_point(author.credentials.key.public_key()), 0)] * (
-        name in ("", me.name)
-    )
-    entries = sorted((author.verified(Account, signed) for signed in report.accounts), key=lambda e: e.order)
-    newest = {account.name: account for account in (*own, *(entry.record for entry in entries))}
-    return report, dict(sorted(newest.items()))
+    report = author.connection.call(calls.LIST_ACCOUNTS, UserQuery(name))
+    entries = [author.verified(Account, signed) for signed in report.accounts]
+    entries.sort(key=lambda entry: (entry.key, entry.order))
+    return report, {entry.record.name: entry.record for entry in entries}

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fogorch.client.author import Author
 from fogorch.client.keepers import Keepers
 from fogorch.core import calls
-from fogorch.core.backups import Backup, BackupOrder, Keepsake, check_passphrase
+from fogorch.core.backups import Backup, BackupOrder, Keepsake, check_passphrase, check_target
+from fogorch.core.bindings import Binding, Stage
 from fogorch.core.errors import FogorchError, InputError, NotFoundError, ProtocolError, UnreachableError
 from fogorch.core.identity import key_to_pem, to_der
 from fogorch.core.messages import Nothing, Page
@@ -23,6 +24,7 @@ from fogorch.core.signing import Signed
 class BackupReport:
     """What was saved, or put back. Each of the `gaps` says what was not."""
 
+    path: str
     made_at: float
     zones: tuple[str, ...]
     stacks: tuple[str, ...]
@@ -32,15 +34,16 @@ class BackupReport:
 
 def back_up(author: Author, path: Path, passphrase: str) -> BackupReport:
     check_passphrase(passphrase)
+    is_replacing = check_target(path)
     connection = author.connection
     nodes, made_at = connection.call(calls.LIST_NODES, Nothing()), connection.wall()
     order = author.sign(BackupOrder(made_at))
     authority = unsealed_authority(connection.call(calls.CERTIFY, order).authority_key, author.credentials)
-    pages = [page for zone in sorted({node.zone for node in nodes.nodes}) for page in _pages(author, zone)]
-    requests, keepsakes = _requests(author, pages), []
+    saved = [page for zone in sorted({node.zone for node in nodes.nodes}) for page in pages(author, zone)]
+    requests, keepsakes = _requests(author, saved), []
     gaps = [f"{zone} does not answer" for zone in nodes.unreachable]
     past = [
-        author.verified(Bygone, s).record for page in pages for s in page.records if s.kind == Bygone.__name__
+        author.verified(Bygone, s).record for page in saved for s in page.records if s.kind == Bygone.__name__
     ]
     for name, request in requests.items():
         needed = parcels_of(name, request.home, (*request.stack.groups, *request.earlier))
@@ -51,11 +54,15 @@ def back_up(author: Author, path: Path, passphrase: str) -> BackupReport:
             elif parcel in needed:
                 gaps.append(f"no node that answers has all the files and secrets of {name}")
     backup = Backup(
-        made_at, to_der(authority.certificate), key_to_pem(authority.key), tuple(pages), tuple(keepsakes)
+        made_at, to_der(authority.certificate), key_to_pem(authority.key), tuple(saved), tuple(keepsakes)
     )
+    if gaps and is_replacing:
+        path = path.with_name(f"{path.name}.partial")
     backup.write(path, passphrase)
-    zones = tuple(dict.fromkeys(page.zone for page in pages))
-    return BackupReport(made_at, zones, tuple(requests), len(keepsakes), tuple(dict.fromkeys(gaps)))
+    zones = tuple(dict.fromkeys(page.zone for page in saved))
+    return BackupReport(
+        str(path), made_at, zones, tuple(requests), len(keepsakes), tuple(dict.fromkeys(gaps))
+    )
 
 
 def restore(author: Author, path: Path, passphrase: str) -> BackupReport:
@@ -73,16 +80,30 @@ def restore(author: Author, path: Path, passphrase: str) -> BackupReport:
     zones = {node.zone for node in author.connection.call(calls.LIST_NODES, Nothing()).nodes}
     for page in backup.pages:
         if page.zone in zones:
-            author.connection.call(calls.RESTORE, page)
+            author.connection.call(calls.RESTORE, _with_vouchers(author, page))
             restored.append(page)
         else:
             gaps.append(f"zone {page.zone} has no node that answers")
     done = tuple(dict.fromkeys(page.zone for page in restored))
     stacks = tuple(name for name, request in _requests(author, restored).items() if request.home in done)
-    return BackupReport(backup.made_at, done, stacks, parcels, tuple(dict.fromkeys(gaps)))
+    for name in stacks:
+        if not author.look_up(name).signed:
+            gaps.append(f"{name} was signed with a key that has been revoked since; deploy its file again")
+    return BackupReport(str(path), backup.made_at, done, stacks, parcels, tuple(dict.fromkeys(gaps)))
 
 
-def _pages(author: Author, zone: str) -> Iterator[Page]:
+def _with_vouchers(author: Author, page: Page) -> Page:
+    """A removed node's word that it holds data is void, and the stack would start afresh without it.
+
+    So the administrator says the same, in a step that the node's own outranks wherever that is still valid.
+    """
+    bindings = (author.verified(Binding, s).record for s in page.records if s.kind == Binding.__name__)
+    held = (binding for binding in bindings if binding.stage is Stage.HELD)
+    vouchers = (replace(binding, stage=Stage.HANDED, may_be_empty=False, basis=None) for binding in held)
+    return replace(page, records=(*page.records, *map(author.sign, vouchers)))
+
+
+def pages(author: Author, zone: str) -> Iterator[Page]:
     after = ""
     while True:
         page = author.connection.call(calls.DUMP, Page(zone, after))

@@ -56,7 +56,7 @@ def earlier_shapes(
 
 
 def removed(request: Request) -> Request:
-    return replace(request, stack=Stack(request.stack.name), deleted=True, moves=())
+    return replace(request, stack=Stack(request.stack.name), deleted=True, moves=(), earlier=())
 
 
 def purged(request: Request, bindings: Sequence[Binding]) -> tuple[Request, list[Binding]]:

@@ -1,21 +1,22 @@
 """Ends the key of a user, or of a node, a controller or a topology source."""
 
+from contextlib import suppress
 from dataclasses import replace
 
-from fogorch.client import accounts, tainting
+from fogorch.client import accounts, backing, tainting
 from fogorch.client.author import Author
 from fogorch.core import calls
+from fogorch.core.bindings import Binding
 from fogorch.core.errors import FogorchError, InputError, NotFoundError
-from fogorch.core.identity import Role
+from fogorch.core.identity import USERS, Role
 from fogorch.core.members import Liveness
 from fogorch.core.messages import Nothing
 from fogorch.core.names import suggestion
 from fogorch.core.reports import NodeInfo
-from fogorch.core.revocations import Revocation, revocation_key
+from fogorch.core.requests import Request
+from fogorch.core.revocations import EVERY_ZONE, Revocation, revocation_key
 from fogorch.core.taints import CORDON, Effect, Taint
 from fogorch.core.users import UserQuery
-
-_ZONE = "zone "
 
 
 def revoke_user(author: Author, name: str) -> tuple[str, ...]:
@@ -28,31 +29,53 @@ def revoke_user(author: Author, name: str) -> tuple[str, ...]:
 def remove_node(author: Author, name: str, *, force: bool) -> tuple[str, ...]:
     connection = author.connection
     report = connection.call(calls.FIND_CERTIFICATES, UserQuery(name))
-    holders = {
-        holder.key: holder for holder in map(author.trust.holder_of, report.found) if holder.name == name
+    begun = (author.verified(Revocation, signed).record for signed in report.unfinished)
+    roles = {
+        holder.key: holder.role for holder in map(author.trust.holder_of, report.found) if holder.name == name
     }
+    roles = {key: role for key, role in roles.items() if role not in USERS}
+    roles |= {revocation.holder: revocation.role for revocation in begun if revocation.name == name}
     nodes = {info.name: info for info in connection.call(calls.LIST_NODES, Nothing()).nodes}
-    if not holders:
+    if not roles:
         doubt = f", unless in {report.unreachable[0]}, which does not answer" if report.unreachable else ""
         raise NotFoundError(f"there is no node {name[:80]!r}{doubt or suggestion(name, nodes)}")
-    warnings = []
+    warnings: list[str] = []
     if info := nodes.get(name):
-        if not force:
-            _check_dispensable(info, list(nodes.values()))
-        if info.signer:
-            warnings.append(f"{name} still has the authority's key on its disk: wipe that")
-        tainting.lift(author, info, CORDON)  # The name may be used again.
+        objections, warnings = _consequences(author, info, list(nodes.values()))
+        if objections and not force:
+            raise FogorchError(f"{objections[0]}, or give --force")
         connection.shun(info.address)
-    for holder in holders.values():
-        warnings += _revoke(author, holder.key, name, holder.role)
+    for key, role in roles.items():
+        warnings += _revoke(author, key, name, role)
+    if info:
+        with suppress(FogorchError):  # The name may be used again, if its zone is still there.
+            tainting.lift(author, info, CORDON)
     return tuple(dict.fromkeys(warnings))
 
 
-def _check_dispensable(info: NodeInfo, nodes: list[NodeInfo]) -> None:
+def _consequences(author: Author, info: NodeInfo, nodes: list[NodeInfo]) -> tuple[list[str], list[str]]:
+    """Those that take force, and warnings."""
+    name, objections, warnings = info.name, [], []
+    records = [signed for page in backing.pages(author, info.zone) for signed in page.records]
+    requests = [author.verified(Request, s).record for s in records if s.kind == Request.__name__]
+    live = {request.stack.name: request for request in requests if not request.deleted}
+    bindings = (author.verified(Binding, s).record for s in records if s.kind == Binding.__name__)
+    with_data = sorted({b.stack for b in bindings if b.usable_by(name)} & live.keys())
     if info.signer and sum(node.signer for node in nodes) == 1:
-        raise FogorchError(f"{info.name} is the only signer; promote another node first, or use --force")
+        objections.append(f"{name} is the only signer; promote another node first")
     if info.state is not Liveness.LOST and info.tasks and Taint(CORDON, Effect.DRAIN) not in info.taints:
-        raise FogorchError(f"{info.name} runs work; use `fogorch drain {info.name} --wait` first, or --force")
+        objections.append(f"{name} runs work; use `fogorch drain {name} --wait` first")
+    if with_data:
+        objections.append(f"{name} holds data of {', '.join(with_data)}; use `fogorch move` first")
+    if info.signer:
+        warnings.append(f"{name} still has the authority's key on its disk: wipe that")
+    if bound := [stack for stack, request in live.items() if request.binder == name]:
+        warnings.append(
+            f"new data of {', '.join(bound)} takes `fogorch move --force` until a node is named {name}"
+        )
+    if fenced := [stack for stack, request in live.items() if name in request.voters]:
+        warnings.append(f"a voter of {', '.join(fenced)} is missing until a node is named {name}")
+    return objections, warnings
 
 
 def _revoke(author: Author, key: str, name: str, role: Role) -> tuple[str, ...]:
@@ -63,10 +86,10 @@ def _revoke(author: Author, key: str, name: str, role: Role) -> tuple[str, ...]:
         revocation = Revocation(key, by, name, role)
         author.submit([author.sign(revocation)])
     inventory = author.connection.call(calls.CUT_OFF, author.sign(revocation))
-    silent = tuple(zone.removeprefix(_ZONE) for zone in inventory.unreachable)
     kept = tuple(sorted({*inventory.digests, *revocation.kept}))
-    spared = tuple(zone for zone in silent if revocation.spares(zone))
-    author.submit(
-        [author.sign(replace(revocation, counter=revocation.counter + 1, kept=kept, spared=spared))]
+    zones = tuple(sorted({*inventory.zones, *revocation.zones})) if inventory.unreachable else (EVERY_ZONE,)
+    author.submit([author.sign(replace(revocation, counter=revocation.counter + 1, kept=kept, zones=zones))])
+    return tuple(
+        f"{part} does not answer; it shuts {name} out once it is back, and you should then run this again"
+        for part in inventory.unreachable
     )
-    return tuple(f"zone {zone} does not answer, and shuts {name} out once it is back" for zone in silent)

@@ -6,6 +6,7 @@ import os
 import secrets
 import sys
 import unicodedata
+from contextlib import suppress
 from dataclasses import dataclass, field
 from getpass import getpass
 from pathlib import Path
@@ -88,6 +89,16 @@ def ask_passphrase(*, twice: bool = False) -> str:
     if twice and passphrase != getpass("Again: "):
         raise InputError("the two passphrases differ")
     return passphrase
+
+
+def check_target(path: Path) -> bool:
+    """Returns whether an earlier backup is there. Nothing else is ever overwritten."""
+    if not path.exists():
+        return False
+    with suppress(OSError), path.open("rb") as file:
+        if file.read(len(_MARK)) == _MARK:
+            return True
+    raise InputError(f"{path} exists, and is no backup; name another file")
 
 
 def check_passphrase(passphrase: str) -> None:

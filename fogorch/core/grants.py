@@ -74,6 +74,10 @@ def _service_needs(owner: str, service: Service) -> Iterator[tuple[Grant, str]]:
     for mount in service.mounts:
         if mount.kind is MountKind.BIND or {"propagation", "selinux"} & mount.options.keys():
             yield Grant.HOST_PATHS, f"the mount of {mount.source[:80]}"
+        elif mount.is_written_bundle:  # It could put a link where another mount starts, as the engine looks.
+            yield Grant.HOST_PATHS, f"the mount of ./{mount.source[:80]} without :ro"
+    if any(attachment.options.keys() - {"priority"} for attachment in service.networks):
+        yield Grant.HOST_NETWORK, "an address or an option on a network"
     if service.accelerators:
         yield Grant.DEVICES, "an accelerator"
     if service.network_mode not in ("", "none") and not service.network_mode.startswith("service:"):

@@ -42,9 +42,8 @@ def owner_of(name: str) -> str:
 
 
 def not_owned(provider: str, stack: str) -> str:
-    example = f"{provider}-{stack or 'shop'}"[:63]
-    what = stack[:63] or "that"
-    return f"{what} is not {provider}'s, whose stacks have names such as {provider} and {example}"
+    example = f"{provider}-{stack}"[:63]
+    return f"{stack[:63]} is not {provider}'s, whose stacks have names such as {provider} and {example}"
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from fogorch.core.errors import InputError
 from fogorch.core.identity import DEFAULT_ZONE, Identity
 from fogorch.core.signing import Signed, Trust, require_author
 from fogorch.core.stack import Group, Stack
@@ -57,6 +58,10 @@ class Request:
     purge: int = 0
     note: str = ""
     made_at: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.deleted and (self.stack.groups or self.earlier):
+            raise InputError(f"a request that removes {self.stack.name} can have no services")
 
     @property
     def key(self) -> str:

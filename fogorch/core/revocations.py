@@ -1,7 +1,7 @@
 """Ends a key. Its calls are refused at once, and of its records only those stay valid that are named here.
 
-An administrator revokes in two steps. The first names no records and spares every zone, so it only stops the
-key from submitting more. The second names what the zones hold by then, and spares those that did not answer.
+An administrator revokes in two steps. The first names no zones, so it only stops the key from submitting
+more. The second names what is held by then, and the zones that could vouch for having counted it all.
 
 A revocation is never refused or dropped, whoever has been revoked meanwhile: that is what lets all nodes
 agree in whatever order they hear. Several of one key all apply, so its holder cannot widen what stays valid.
@@ -11,17 +11,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from fogorch.core.identity import Identity, Role
-from fogorch.core.signing import Trust, require_author
+from fogorch.core.signing import Signed, Trust, require_author
 
 EVERY_ZONE = "*"
 
 
 @dataclass(frozen=True)
 class Revocation:
-    """`holder` and `by` are fingerprints.
-
-    `kept` are digests. In the `spared` zones, all records stay valid.
-    """
+    """`holder` and `by` are fingerprints. `kept` are digests. Outside the `zones`, all records stay valid."""
 
     holder: str
     by: str
@@ -29,7 +26,7 @@ class Revocation:
     role: Role
     counter: int = 1
     kept: tuple[int, ...] = ()
-    spared: tuple[str, ...] = (EVERY_ZONE,)
+    zones: tuple[str, ...] = ()
 
     @property
     def key(self) -> str:
@@ -43,10 +40,7 @@ class Revocation:
         require_author(author, (author.role, author.key) == (Role.ADMIN, self.by), "a revocation")
 
     def allows(self, digest: int, zone: str) -> bool:
-        return digest in self._kept or self.spares(zone)
-
-    def spares(self, zone: str) -> bool:
-        return zone in self.spared or EVERY_ZONE in self.spared
+        return digest in self._kept or not {zone, EVERY_ZONE} & {*self.zones}
 
     @cached_property
     def _kept(self) -> frozenset[int]:
@@ -55,15 +49,19 @@ class Revocation:
 
 @dataclass(frozen=True, slots=True)
 class Inventory:
-    """The digests of one key's records."""
+    """The digests of one key's records, in the `zones` that have counted them."""
 
     digests: tuple[int, ...] = ()
+    zones: tuple[str, ...] = ()
     unreachable: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Certificates:
+    """Those that are in force, and the revocations of such as have yet to apply in every zone."""
+
     found: tuple[bytes, ...] = ()
+    unfinished: tuple[Signed, ...] = ()
     unreachable: tuple[str, ...] = ()
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass
 
 from fogorch.core.errors import InputError
 from fogorch.core.grants import Grant
-from fogorch.core.identity import USERS, Identity, Role, fingerprint, from_point
+from fogorch.core.identity import USERS, Credentials, Identity, Role, fingerprint, from_point, to_point
 from fogorch.core.names import check_name
 from fogorch.core.resources import format_size
 from fogorch.core.signing import Signed, Trust, require_author
@@ -82,11 +82,14 @@ class Footprint:
     per_node: Quota
 
     @classmethod
-    def of(cls, stack: Stack) -> Footprint:
-        fixed = sum(
-            (_share(g) * g.replicas for g in stack.groups if not g.everywhere), Quota(bool(stack.groups))
-        )
-        return cls(stack.name, fixed, sum((_share(g) for g in stack.groups if g.everywhere), Quota()))
+    def of(cls, stack: Stack, earlier: Sequence[Group] = ()) -> Footprint:
+        """A group that may yet be rolled back counts with the larger of its two shapes."""
+        fixed, per_node = Quota(bool(stack.groups)), Quota()
+        for group in stack.groups:
+            shapes = [group, *(each for each in earlier if each.name == group.name)]
+            fixed += _largest(_share(each) * each.replicas for each in shapes if not each.everywhere)
+            per_node += _largest(_share(each) for each in shapes if each.everywhere)
+        return cls(stack.name, fixed, per_node)
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,6 +119,23 @@ def account_key(name: str) -> str:
 def _share(group: Group) -> Quota:
     return Quota(
         containers=len(group.services),
-        cpu_millis=sum(max(s.limits.cpu_millis, s.reservations.cpu_millis) for s in group.services),
+        cpu_millis=sum(
+            max(_enforced(s.limits.cpu_millis), s.reservations.cpu_millis) for s in group.services
+        ),
         memory_bytes=sum(max(s.limits.memory_bytes, s.reservations.memory_bytes) for s in group.services),
     )
+
+
+def _largest(shares: Iterable[Quota]) -> Quota:
+    return Quota(*map(max, zip(*map(astuple, shares), strict=True)))
+
+
+def _enforced(cpu_millis: int) -> int:
+    """The kernel knows no smaller limit."""
+    return cpu_millis and max(cpu_millis, 10)
+
+
+def founding_account(admin: Credentials) -> Signed:
+    """With it, the first administrator is listed and can be revoked like any other."""
+    account = Account(admin.identity.name, Role.ADMIN, to_point(admin.key.public_key()))
+    return Trust(admin.authority).sign(account, admin)

@@ -7,6 +7,7 @@ the same records are equal. A removed stack stays as a record that says so. Only
 import logging
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
@@ -20,7 +21,7 @@ from fogorch.core.requests import Request, request_key
 from fogorch.core.revocations import Revocation
 from fogorch.core.rollouts import Bygone, Course, GroupUpdate, Rollout, in_effect, rollout_key, updates_of
 from fogorch.core.signing import Signed, Trust, Verified
-from fogorch.core.stack import Pace, Stack
+from fogorch.core.stack import Pace
 from fogorch.core.taints import TaintOrder
 from fogorch.core.tasks import Task, TaskList
 from fogorch.core.tokens import Invitation
@@ -29,11 +30,14 @@ from fogorch.core.users import Account
 from fogorch.core.zones import Charter, ZoneCard
 from fogorch.learning.messages import RELEASE_KEY, Release
 from fogorch.learning.profiles import Experience
+from node_agent.cluster.blanks import blank_of
 from node_agent.cluster.journal import Journal
 from node_agent.cluster.store import Table
 
 BUCKETS = 32
 RECORDS = Table("ledger", Signed)
+VOIDED = Table("voided", Signed)
+"""Requests that have been dropped, and whose stacks count as removed until they have a valid one."""
 
 log = logging.getLogger(__name__)
 
@@ -105,6 +109,7 @@ class Ledger:
         self.credentials = credentials
         self._trust = trust
         self._journal = journal
+        self._voided: set[str] = set()
         self._signatures: set[bytes] = set()
         self._tasks: dict[str, dict[str, list[Task]]] = {}
         self._bindings: dict[str, dict[str, Verified[Binding]]] = {}
@@ -115,6 +120,11 @@ class Ledger:
         self._watchers.setdefault(kind, []).append(watcher)
 
     def load(self) -> None:
+        for key, signed in self._journal.load(VOIDED).items():
+            with suppress(DeniedError, ProtocolError):
+                entry: Verified[Any] = self._trust.verify(Request, signed)
+                self._index(None, replace(entry, record=blank_of(entry.record)))
+                self._voided.add(key)
         for key, signed in self._journal.load(RECORDS).items():
             try:
                 self._enter(self.verify(signed), source="")
@@ -204,7 +214,13 @@ class Ledger:
 
     def add(self, entry: Entry, source: str = "") -> None:
         if self._enter(entry, source) and not isinstance(entry.record, Pulse):
-            self._journal.put(RECORDS, entry.key, entry.signed, lazy=isinstance(entry.record, _FLEETING))
+            self._journal.put(
+                RECORDS,
+                entry.key,
+                entry.signed,
+                lazy=isinstance(entry.record, _FLEETING)
+                or (isinstance(entry.record, Experience) and bool(source)),
+            )
 
     async def promise(self, records: Iterable[Record]) -> None:
         """Adds records that must never be forgotten once another node has seen them: disk first, then memory.
@@ -232,6 +248,9 @@ class Ledger:
         self.entries[key] = entry
         if old:
             self._toggle(old)
+        if key in self._voided:
+            self._voided.remove(key)
+            self._journal.put(VOIDED, key, None)
         self._toggle(entry)
         self._index(old, entry)
         for listener in self.on_entry:
@@ -244,25 +263,21 @@ class Ledger:
         entry: Verified[Any] = self.entries.pop(key)
         self._toggle(entry)
         self._journal.put(RECORDS, key, None)
+        if blank := blank_of(entry.record):
+            self._index(entry, replace(entry, record=blank))
+            self._tell(entry, replace(entry, record=blank))
         match record := entry.record:
             case Request():
+                self._voided.add(key)
+                self._journal.put(VOIDED, key, entry.signed)
                 if rollout_key(record.stack.name) in self.entries:
                     self._void(rollout_key(record.stack.name))
-                self._blank(entry, replace(record, stack=Stack(record.stack.name), deleted=True, earlier=()))
             case TaskList():
-                self._blank(entry, TaskList(record.node, 0))
                 del self.task_lists[record.node]
-            case Experience():
-                self._blank(entry, replace(record, profiles=()))
             case Binding():
                 del self._bindings[record.stack][key]
         for listener in self.on_void:
             listener(entry)
-
-    def _blank(self, entry: Verified[Any], record: Record) -> None:
-        blank = replace(entry, record=record)
-        self._index(entry, blank)
-        self._tell(entry, blank)
 
     def _toggle(self, entry: Entry) -> None:
         """Counts it in, or out again."""
@@ -313,7 +328,9 @@ class Ledger:
 
     def _index_tasks(self, node: str, old: Iterable[Task], new: Iterable[Task]) -> None:
         for task in old:
-            self._tasks[task.stack].pop(node, None)
+            self._tasks.get(task.stack, {}).pop(node, None)
+            if not self._tasks.get(task.stack):
+                self._tasks.pop(task.stack, None)
         for task in new:
             self._tasks.setdefault(task.stack, {}).setdefault(node, []).append(task)
 

@@ -55,8 +55,12 @@ class Locker:
         for listener in self.on_put:
             listener(parcel.audience.stack)
 
-    async def open(self, name: str) -> bytes:
-        return unpack(*await self._read(name))
+    async def open(self, name: str, stack: str) -> bytes:
+        """A request can name any hash, so a parcel is given only to the stack that it was made for."""
+        parcel, key = await self._read(name)
+        if parcel.audience.stack != stack:
+            raise DeniedError(f"the parcel {name[:12]} is another stack's")
+        return unpack(parcel, key)
 
     def drop(self, name: str) -> None:
         del self.dockets[name]

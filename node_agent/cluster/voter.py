@@ -37,7 +37,7 @@ class Pledge:
 PLEDGES = Table("pledges", Pledge)
 RECALLED = Table("recalled", Nothing)
 """Empty on a node that never lost its state. Otherwise `_LOST`, and the replicas that it is sure of again."""
-_LOST = ""
+_LOST = _FORGOTTEN = ""
 
 
 class Voter:
@@ -73,7 +73,7 @@ class Voter:
 
     async def _on_plea(self, caller: str, plea: Plea) -> Vote:
         k, key = self._k, f"{plea.stack}/{plea.service}/{plea.replica}"
-        old, now = self._pledges.get(key, Pledge()), k.clock.now()
+        old, now = self._pledge(key), k.clock.now()
         is_unsure = bool(self._recalled) and key not in self._recalled
         if plea.wish is Wish.RECALL:
             return Vote(False, old.highest, is_unsure=is_unsure)
@@ -96,6 +96,8 @@ class Voter:
         is_stale = is_unsure or plea.token <= old.highest
         if not self._is_entitled(plea) or (plea.wish is Wish.ACQUIRE and is_stale):
             return Vote(False, old.highest)
+        if key not in self._pledges:
+            self._forget_removed()
         token, duration_s = plea.token, plea.duration_s
         if is_holder:  # A late message must not take back what a later one was given.
             token, duration_s = max(token, old.token), max(duration_s, old.duration_s)
@@ -115,7 +117,7 @@ class Voter:
         is_sure = sum(not vote.is_unsure for vote in votes.values()) > len(others) - len(plea.voters) // 2
         if silent and not is_sure:
             return
-        old = self._pledges.get(key, Pledge())
+        old = self._pledge(key)
         highest = max([old.highest, *(vote.token for vote in votes.values())])
         if not is_sure:
             message = f"too few voters remember the tokens of {key}, so those above {highest} may repeat"
@@ -125,6 +127,24 @@ class Voter:
         self._recalled.add(key)
         k.journal.put(PLEDGES, key, self._pledges[key])
         k.journal.put(RECALLED, key, Nothing())
+
+    def _pledge(self, key: str) -> Pledge:
+        return self._pledges.get(key) or self._pledges.get(_FORGOTTEN, Pledge())
+
+    def _forget_removed(self) -> None:
+        """One number stands for all their tokens, so a stack that comes back gets none of them again."""
+        k = self._k
+        for key in [key for key in self._pledges if key and self._ends_at.get(key, 0) <= k.clock.now()]:
+            stack, service, _ = key.split("/")
+            if stack in k.ledger.requests and service not in k.ledger.requests[stack].record.stack.services:
+                highest = max(self._pledges.pop(key).highest, self._pledge(_FORGOTTEN).highest)
+                self._pledges[_FORGOTTEN] = Pledge(highest=highest)
+                self._stored.pop(key, None)
+                self._ends_at.pop(key, None)
+                self._recalled.discard(key)
+                k.journal.put(PLEDGES, _FORGOTTEN, self._pledges[_FORGOTTEN])
+                k.journal.put(PLEDGES, key, None)
+                k.journal.put(RECALLED, key, None)
 
     def _is_entitled(self, plea: Plea) -> bool:
         request = self._k.ledger.requests.get(plea.stack)

@@ -17,6 +17,7 @@ from fogorch.core.names import owner_of
 from fogorch.core.requests import Request
 from fogorch.core.revocations import Revocation
 from fogorch.core.rollouts import Bygone
+from fogorch.core.stack import Group
 from fogorch.core.users import Account, AccountReport, Footprint, Quota, UserQuery, total
 from fogorch.core.zones import Charter
 from node_agent.cluster.knowledge import Knowledge
@@ -51,8 +52,37 @@ class Allowance:
             raise InputError("a provider changes one stack at a time")
         for entry in provided:
             self._check_belongs(entry.record, requests)
+        for entry in fresh:
+            self._check_grants(entry)
         for request in requests:
             await self._check_request(request)
+
+    def _check_grants(self, entry: Entry) -> None:
+        """Only by deploying a file does an administrator vouch for a shape.
+
+        A `scale` or a `rollback` does not.
+        """
+        record, is_admin = entry.record, entry.author.role is Role.ADMIN
+        if not isinstance(record, Request | Bygone):
+            return
+        owner, held = owner_of(record.stack.name), self._k.ledger.requests.get(record.stack.name)
+        if is_admin and (
+            isinstance(record, Bygone) or record.note == "deploy" or not self._k.provider(owner)
+        ):
+            return
+        known = (
+            {group.revision for group in (*held.record.stack.groups, *held.record.earlier)} if held else set()
+        )
+        is_vouched = is_admin and held and held.author.role is Role.ADMIN
+        if isinstance(record, Request) and not is_vouched:
+            groups = [
+                *record.stack.groups,
+                *(group for group in record.earlier if group.revision not in known),
+            ]
+        else:
+            groups = [group for group in record.stack.groups if group.revision not in known]
+        if missing := lacking(owner, groups, self._k.grants_of(owner)):
+            raise DeniedError(missing)
 
     def _check_caps(self, new: Sequence[Entry]) -> None:
         """Counting is spared until the ledger is large enough for a cap to be near."""
@@ -97,17 +127,17 @@ class Allowance:
             )
         if request.charter and k.ledger.verify(request.charter).record != Charter(name, request.home):
             raise InputError(f"the request for {name} has another's charter")
-        running = {group.revision for group in held.record.stack.groups} if held else set()
-        earlier = (group for group in request.earlier if group.revision not in running)
-        if missing := lacking(owner, [*request.stack.groups, *earlier], account.grants):
-            raise DeniedError(missing)
         if account.quota != Quota() and not request.deleted:
-            _check_limits(request, account)
+            running = held.record.stack.groups if held else ()
+            revisions = {group.revision for group in running}
+            _check_limits(
+                [*request.stack.groups, *(g for g in request.earlier if g.revision not in revisions)], account
+            )
             await self._check_quota(request, account)
 
     async def _check_quota(self, request: Request, account: Account) -> None:
         """A change that takes no more than before is always allowed."""
-        query, new = UserQuery(account.name), Footprint.of(request.stack)
+        query, new = UserQuery(account.name), Footprint.of(request.stack, request.earlier)
         others, _ = await self._border.ask_each(await self._border.other_zones(), calls.LIST_ACCOUNTS, query)
         reports = [*others.values(), self._report(query)]
         nodes = sum(count for report in reports for count in report.nodes)
@@ -128,23 +158,29 @@ class Allowance:
         k = self._k
         accounts = [entry for entry in k.ledger.all(Account) if query.name in ("", entry.record.name)]
         providers = {entry.record.name for entry in accounts if entry.record.role is Role.PROVIDER}
-        homed = (e.record.stack for e in k.ledger.requests.values() if e.record.home == k.zone)
+        homed = (
+            e.record for e in k.ledger.requests.values() if e.record.home == k.zone and not e.record.deleted
+        )
         return AccountReport(
             tuple(entry.signed for entry in accounts),
             tuple(key for entry in accounts if (key := entry.record.fingerprint) in k.ledger.revoked),
-            tuple(
-                Footprint.of(stack) for stack in homed if stack.groups and owner_of(stack.name) in providers
-            ),
+            tuple(self._footprint(each) for each in homed if owner_of(each.stack.name) in providers),
             (len(k.membership.members),),
         )
 
+    def _footprint(self, request: Request) -> Footprint:
+        moving = {
+            update.group for update in self._k.ledger.updates_of(request.stack.name) if not update.is_over
+        }
+        return Footprint.of(request.stack, [group for group in request.earlier if group.name in moving])
 
-def _check_limits(request: Request, account: Account) -> None:
+
+def _check_limits(groups: Sequence[Group], account: Account) -> None:
     """A quota of cores or memory means nothing for a service that may use any amount."""
-    for service in request.stack.services.values():
-        has_cores = service.limits.cpu_millis and "cpu_quota" not in service.options
+    for service in (service for group in groups for service in group.services):
+        has_cores = service.limits.cpu_millis and not {"cpu_quota", "cpu_period"} & service.options.keys()
         if account.quota.cpu_millis and not has_cores:
-            key = "cpus, and no cpu_quota"
+            key = "cpus, and no cpu_quota or cpu_period"
         elif account.quota.memory_bytes and not service.limits.memory_bytes:
             key = "memory"
         else:

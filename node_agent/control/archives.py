@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from fogorch.core import calls
 from fogorch.core.errors import DeniedError, ProtocolError
-from fogorch.core.members import Card
+from fogorch.core.members import Card, Liveness
 from fogorch.core.messages import News, Page, Stored
 from fogorch.core.requests import Request
 from fogorch.core.revocations import Inventory, Revocation
@@ -54,10 +54,12 @@ class Archives:
             raise ProtocolError("that is no revocation")
         k.ledger.add(entry)
         await k.clock.sleep(_GOSSIP_ROUNDS * k.timing.gossip_interval_s)
+        if 2 * len(k.membership.named(Liveness.ALIVE)) <= len(k.membership.members):
+            return Inventory(unreachable=(f"most of zone {k.zone}",))
         own = (held.signed for held in k.ledger.entries.values() if held.author.key == entry.record.holder)
         charters = filter(None, (request.record.charter for request in k.ledger.all(Request)))
         carried = (each for each in charters if self._is_by(entry.record.holder, each))
-        return Inventory(tuple(each.digest for each in (*own, *carried)))
+        return Inventory(tuple(each.digest for each in (*own, *carried)), (k.zone,))
 
     def _is_by(self, key: str, signed: Signed) -> bool:
         with suppress(DeniedError):

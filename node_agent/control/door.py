@@ -90,6 +90,7 @@ class Door:
         """Other signers' nodes are known by their cards. A name is free again once its key is revoked."""
         names = (f"{application.name[:56]}-{number}" for number in count(2))
         name = application.name
+        # It looks again after the wait, in which another newcomer may have got the name.
         while self._has_given(name) or await self._is_known(name) or self._has_given(name):
             if not application.may_rename:
                 raise DeniedError(

@@ -60,6 +60,8 @@ class Intake:
         entries = [k.ledger.verify(signed) for signed in news.records]
         if any(entry.author.role not in USERS for entry in entries):
             raise DeniedError("only records that a user signed can be submitted")
+        for signed in (signed for signed in news.records if signed.kind == Revocation.__name__):
+            k.ledger.vouch(Revocation, signed)  # From a peer, even a revoked key's must be taken.
         requests: list[Verified[Any]] = [entry for entry in entries if isinstance(entry.record, Request)]
         for request in (entry.record for entry in requests):
             held = k.ledger.requests.get(request.stack.name)

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from fogorch.core.bindings import Binding
 from fogorch.core.calls import Call
 from fogorch.core.errors import DeniedError, NotFoundError
 from fogorch.core.identity import Identity
@@ -12,9 +13,11 @@ from fogorch.core.names import HINT, not_owned
 from fogorch.core.parcels import Audience, Consignment, ImageQuery
 from fogorch.core.reports import AuditReport, EventReport, TaskReport, UsageReport
 from fogorch.core.requests import Request
+from fogorch.core.rollouts import Bygone
 from fogorch.core.signing import Signed
 from fogorch.core.users import UserQuery
 
+_OF_STACKS = (Request.__name__, Bygone.__name__, Binding.__name__)
 _ROWS = {TaskReport: "tasks", EventReport: "events", UsageReport: "rows", AuditReport: "deeds"}
 
 
@@ -27,7 +30,7 @@ async def screen(
     try:
         reply = await handler(UserQuery(provider.name) if isinstance(argument, UserQuery) else argument)
     except NotFoundError as error:
-        plain, _, hint = str(error).partition(HINT)
+        plain, _, hint = str(error).partition(HINT)  # It may have crossed zones, as text.
         is_foreign = plain.startswith("there is no stack") and not provider.may_change(hint.strip("'?"))
         raise NotFoundError(plain) if is_foreign else error from None
     if rows := _ROWS.get(type(reply)):
@@ -51,9 +54,11 @@ def _stacks_in(argument: object) -> Iterator[str]:
         case Consignment():
             yield argument.audience.stack
             yield from [argument.parcel.audience.stack] if argument.parcel else ()
-        case Wanted(keys):
-            yield from (key.split("/")[1] if key.startswith("bygone/") else "" for key in keys)
-        case News() | Signed() | Nothing() | ImageQuery() | UserQuery():
+        case Wanted(keys) if all(key.startswith("bygone/") for key in keys):
+            yield from (key.split("/")[1] for key in keys)
+        case News(records) if all(signed.kind in _OF_STACKS for signed in records):
             pass  # What is signed is checked against its author.
+        case Signed() | Nothing() | ImageQuery() | UserQuery():
+            pass
         case _:
-            raise DeniedError(f"a provider may not send a {type(argument).__name__}")
+            raise DeniedError("that takes an administrator")

@@ -59,6 +59,12 @@ class Signer:
             account = entry.record
             if account.fingerprint in k.ledger.revoked:
                 raise RevokedError.of(account.role, account.name)
+            if account.key not in k.ledger.entries or k.ledger.entries[account.key].order < entry.order:
+                k.ledger.add(entry)  # Or the key could never be revoked.
+                self._audit.record_entry(entry)
+            if k.ledger.entries[account.key].digest != entry.digest:
+                raise DeniedError(f"there is a newer account of {account.name}")
+            await k.journal.flush()
             identity = Identity(account.role, account.name)
             return Welcome(self.certify(identity, from_point(account.public_key)), doors=self.doors)
         if signed.kind == BackupOrder.__name__:

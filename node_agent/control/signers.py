@@ -5,7 +5,7 @@ from fogorch.core.errors import BusyError, NotFoundError, UnreachableError
 from fogorch.core.identity import USERS
 from fogorch.core.members import Liveness
 from fogorch.core.messages import Welcome
-from fogorch.core.revocations import Certificates
+from fogorch.core.revocations import EVERY_ZONE, Certificates, Revocation
 from fogorch.core.signing import Signed
 from fogorch.core.users import UserQuery
 from node_agent.cluster.knowledge import Knowledge
@@ -59,4 +59,8 @@ class Signers:
             author = entry.author
             if author.name == query.name and author.role not in USERS and author.key not in k.ledger.revoked:
                 found.append(entry.signed.certificate)
-        return Certificates(tuple(dict.fromkeys(found)))
+        revocations = (entry for entry in k.ledger.all(Revocation) if entry.record.name == query.name)
+        unfinished = (
+            e.signed for e in revocations if e.record.role not in USERS and EVERY_ZONE not in e.record.zones
+        )
+        return Certificates(tuple(dict.fromkeys(found)), tuple(unfinished))

@@ -1,10 +1,9 @@
 """Looks after this node's own certificate: renews it, takes up the work of a signer, and notices its end.
 
-A node that reaches no other asks for a renewal whatever its clock says. It may have been off for years, and
-have woken with the time at which it was switched off.
+Whatever its clock says, a node asks a signer every day, and at once if it reaches no other node. It may have
+been off for years, and have woken with the time at which it was switched off.
 """
 
-import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -21,11 +20,12 @@ from fogorch.core.signing import Signed, Verified
 from node_agent.clock import Wakeup
 from node_agent.cluster.admittance import Admittance
 from node_agent.cluster.knowledge import Knowledge
+from node_agent.cluster.ranking import weight
 from node_agent.control.signers import Signers
 
 _LONGEST_PAUSE_S = 600.0
-
-log = logging.getLogger(__name__)
+_FIRST_ASK_S = 1800.0
+_ASK_EVERY_S = 86400.0
 
 
 class Standing:
@@ -54,30 +54,37 @@ class Standing:
 
     async def run(self) -> None:
         """Returns once this node knows for sure that it is revoked."""
-        k, pause_s = self._k, 2 * self._k.timing.retry_s
-        if not self._is_due and k.identity.key not in k.ledger.revoked:
+        k, pause_s = self._k, 0.0
+        asks_at = k.clock.now() + min(
+            _FIRST_ASK_S * (1 + weight("renewal", k.me) / 2**63), k.identity.life_s / 10
+        )
+        if not k.identity.is_due(k.clock.wall()) and not self._is_revoked:
             await k.clock.wait(
                 self._wakeup, until=k.clock.now() + min(k.timing.settle_s, k.identity.life_s / 20)
             )
-        while k.identity.key not in k.ledger.revoked:
+        while not self._is_revoked:
             if accuser := self._accuser:
                 proof, self._accuser = await k.try_call(accuser, calls.READ_REVOCATION, Nothing()), ""
                 k.ledger.receive(proof.records if proof else (), accuser)
-                if k.identity.key in k.ledger.revoked:
-                    return
+            if (
+                not self._is_revoked
+                and (self._is_pressing or k.clock.now() >= asks_at)
+                and await self._renew()
+            ):
+                asks_at = k.clock.now() + min(_ASK_EVERY_S, k.identity.life_s / 10)
             longest_s = min(_LONGEST_PAUSE_S, k.identity.life_s / 20)
-            is_alone = not k.membership.neighbours and len(k.membership.members) > 1
-            if self._is_due or self._promotion or is_alone:
-                await self._renew()
-                pause_s = min(2 * pause_s, longest_s)
-            else:
-                pause_s = min(2 * k.timing.retry_s, longest_s)
-            is_pressing = self._is_due or self._promotion or is_alone
-            await k.clock.wait(self._wakeup, until=k.clock.now() + (pause_s if is_pressing else longest_s))
+            pause_s = min(max(2 * pause_s, 2 * k.timing.retry_s), longest_s) if self._is_pressing else 0
+            await k.clock.wait(self._wakeup, until=k.clock.now() + (pause_s or longest_s))
 
     @property
-    def _is_due(self) -> bool:
-        return self._k.identity.is_due(self._k.clock.wall())
+    def _is_revoked(self) -> bool:
+        return self._k.identity.key in self._k.ledger.revoked
+
+    @property
+    def _is_pressing(self) -> bool:
+        k = self._k
+        is_alone = not k.membership.neighbours and len(k.membership.members) > 1
+        return is_alone or k.identity.is_due(k.clock.wall()) or bool(self._promotion)
 
     @property
     def _promotion(self) -> Signed | None:
@@ -87,7 +94,8 @@ class Standing:
             entry.signed if entry and entry.record.signer and entry.record.holder == k.identity.key else None
         )
 
-    async def _renew(self) -> None:
+    async def _renew(self) -> bool:
+        """Returns whether a signer answered."""
         k, old = self._k, self._admittance
         try:
             welcome = await self._ask(k.trust.sign(Renewal(self._promotion), old.credentials))
@@ -107,6 +115,8 @@ class Standing:
             if (is_late or self._promotion or isinstance(error, RevokedError)) and not self._trouble:
                 self._trouble = f"{k.me} cannot get a new certificate: {error}"
                 k.events.record("certificate", self._trouble)
+            return False
+        return True
 
     async def _ask(self, renewal: Signed) -> Welcome:
         """Through the zone, and failing that at each door: an expired certificate opens nothing else."""

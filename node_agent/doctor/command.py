@@ -12,7 +12,7 @@ import typer
 from fogorch.core.daemons.settings import USUAL_FILE, read_table, usual_folder
 from node_agent.doctor import machine
 from node_agent.doctor.findings import Level
-from node_agent.doctor.membership import check_membership
+from node_agent.doctor.membership import check_membership, runtime_of
 from node_agent.folder import DataFolder
 
 app = typer.Typer(add_completion=False)
@@ -35,8 +35,9 @@ def doctor(
     file = settings or USUAL_FILE
     table = read_table(file, "agent") if settings or os.path.exists(file) else {}  # noqa: PTH110
     folder = DataFolder(data_dir or file.parent / str(table.get("data_dir", usual_folder("agent"))))
+    is_plain = (table.get("runtime") or runtime_of(folder)) == "process"
     findings = [
-        *(() if table.get("runtime") == "process" else (*machine.check_docker(), *machine.check_cgroups())),
+        *(() if is_plain else (*machine.check_docker(), *machine.check_cgroups())),
         *machine.check_clock(time.time()),
         *machine.check_disk(folder.path),
         *check_membership(folder),

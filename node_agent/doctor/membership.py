@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 
 from fogorch.core import calls
 from fogorch.core.addresses import Address
@@ -11,6 +12,7 @@ from fogorch.core.errors import FogorchError
 from fogorch.core.identity import Credentials, Identity
 from fogorch.core.members import Card
 from fogorch.core.messages import Nothing, Wanted
+from fogorch.core.revocations import Revocation
 from fogorch.core.signing import Signed, Trust
 from node_agent.clock import Clock
 from node_agent.cluster.grpc_transport import GrpcTransport
@@ -22,6 +24,7 @@ from node_agent.folder import DataFolder
 
 _PATIENCE_S = 5.0
 _NAMED = 5
+_ANEW = "to make it a node again, empty its data folder and join with a token"
 _REJOIN = "free its name with `fogorch node rm`, then empty the folder and join again"
 
 
@@ -53,9 +56,26 @@ def check_membership(folder: DataFolder) -> Iterator[Finding]:
         records += _stored(folder)
     except FogorchError as error:
         yield Finding("state", Level.FAULT, str(error), _REJOIN)
-    cards = (trust.verify(Card, signed) for signed in records if signed.kind == Card.__name__)
+    revoked = {trust.verify(Revocation, s).record.holder for s in records if s.kind == Revocation.__name__}
+    if identity.key in revoked:
+        yield Finding("certificates", Level.FAULT, f"{identity.name} has been removed", _ANEW)
+        return
+    known = (trust.verify(Card, signed) for signed in records if signed.kind == Card.__name__)
+    cards = (card for card in known if card.author.key not in revoked)
     addresses = {card.record.node: card.record.address for card in cards if card.author.zone == identity.zone}
     yield from _reach(credentials, addresses)
+
+
+def runtime_of(folder: DataFolder) -> str:
+    """The one that its agent last ran with, if it has."""
+    with suppress(FogorchError, OSError):
+        credentials = folder.read().credentials
+        trust = Trust(credentials.authority)
+        cards = (
+            trust.verify(Card, signed).record for signed in _stored(folder) if signed.kind == Card.__name__
+        )
+        return next((card.runtime for card in cards if card.node == credentials.identity.name), "")
+    return ""
 
 
 def _judge(identity: Identity, cluster: str) -> Finding:

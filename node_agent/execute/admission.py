@@ -69,6 +69,10 @@ class Admission:
     def is_draining(self) -> bool:
         return any(taint.effect is Effect.DRAIN for taint in self._taints.current)
 
+    def check_open(self) -> Refusal | None:
+        closed = (taint for taint in self._taints.current if taint.effect in (Effect.CLOSED, Effect.DRAIN))
+        return next((Refusal(f"with the taint {taint}") for taint in closed), None)
+
     def check_global(self, stack: str, group: Group) -> Refusal | None:
         site = Site(
             self.facts,

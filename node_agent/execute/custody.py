@@ -49,7 +49,10 @@ class Custody:
             bindings = self._bindings(slot, group)
             may_decline = not is_held and all(entry.record.stage is Stage.OFFERED for entry in bindings)
             attempt = 1 + max(entry.record.moves for entry in bindings)
-            refusal = self._admission.admit(slot, attempt, group, ballots.get(slot) if may_decline else None)
+            is_new = not is_held and all(entry.record.stage is not Stage.HELD for entry in bindings)
+            refusal = (self._admission.check_open() if is_new else None) or self._admission.admit(
+                slot, attempt, group, ballots.get(slot) if may_decline else None
+            )
             if refusal and may_decline:
                 await self._advance(bindings, Stage.RELEASED)
             elif refusal:

@@ -84,9 +84,11 @@ class Recovery:
 
     async def _run(self) -> None:
         k = self._k
-        for name in list(self._depot.locker.dockets):
+        for name, docket in list(self._depot.locker.dockets.items()):
             with suppress(FogorchError):
-                await self._depot.locker.open(name)  # That drops one whose parcel is lost.
+                await self._depot.locker.open(
+                    name, docket.audience.stack
+                )  # That drops one whose parcel is lost.
         if k.journal.has_gaps:
             await self._catch_up()
             self._close_gaps()

@@ -64,7 +64,7 @@ class Starter:
         await self._engine.runtime.pull(
             service.pinned_image,
             lambda text: progress(f"pulling {service.image}: {text}"),
-            await self._depot.locker.open(service.credentials) if service.credentials else b"",
+            await self._depot.locker.open(service.credentials, stack) if service.credentials else b"",
             service.option("platform", ""),
         )
         await self._images.note_pull(service.pinned_image, before)
@@ -75,7 +75,11 @@ class Starter:
         launch = replace(
             launch,
             devices=holding.devices_of(launch.key.service),
-            blobs={m.blob: await self._depot.locker.open(m.blob) for m in launch.service.mounts if m.blob},
+            blobs={
+                m.blob: await self._depot.locker.open(m.blob, launch.key.stack)
+                for m in launch.service.mounts
+                if m.blob
+            },
             hosts=await self.find_hosts(launch) if self.find_hosts else launch.hosts,
         )
         await self._data.prepare(holding, launch)

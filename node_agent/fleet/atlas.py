@@ -59,6 +59,11 @@ class Atlas:
         if void:
             self._start_log()
 
+    def forget(self, zone: str) -> None:
+        """For one whose nodes have all been removed."""
+        self.cards.pop(zone, None)
+        self._ring = []
+
     def _start_log(self) -> None:
         self._name, self._log = self._rng.getrandbits(64), list(self.entries)
 

@@ -87,7 +87,8 @@ class Border:
         if cards:
             with suppress(FogorchError):
                 found = await self.ask_gateway(calls.LIST_ZONES, Nothing(), k.timing.call_timeout_s)
-                cards |= {card.zone: card for card in found.cards if card.zone != k.zone}
+                valid = {zone: card for zone, card in cards.items() if card.key in k.ledger.entries}
+                cards = valid | {card.zone: card for card in found.cards if card.zone != k.zone}
         return cards
 
     async def find_node(self, node: str) -> Verified[Card] | None:

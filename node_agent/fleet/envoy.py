@@ -103,6 +103,9 @@ class Envoy:
             return await _first_answer([partial(attempt, contact) for contact in contacts], head_start_s)
         except UnreachableError:
             self._silent_at[zone] = k.clock.now()
+            if zone_key(zone) not in self.atlas.entries and {c.name for c in contacts} <= self._removed:
+                self.atlas.forget(zone)
+                k.ledger.other_zones.pop(zone, None)
             raise UnreachableError(f"zone {zone} does not answer") from None
 
     async def contacts(self, zone: str) -> list[Contact]:
@@ -111,9 +114,13 @@ class Envoy:
             await self.read_partners()
         if zone not in self.atlas.cards:
             raise UnreachableError(f"{self._k.me} knows no zone {zone[:63]}")
-        removed = {each.record.name for known in self._k.ledger.revoked.values() for each in known.values()}
+        removed = self._removed
         contacts, last = self.atlas.cards[zone].contacts, self._answered.get(zone)
         return sorted(contacts, key=lambda contact: (contact.name in removed, contact.name != last))
+
+    @property
+    def _removed(self) -> set[str]:
+        return {each.record.name for known in self._k.ledger.revoked.values() for each in known.values()}
 
     def is_silent(self, zone: str) -> bool:
         """Lately. After that it is worth a try again."""

@@ -66,10 +66,12 @@ def test_an_old_backup_revives_and_reverts_nothing(zone, tmp_path):
     assert (zone.running_slots("web"), zone.running("old")) == ([0, 1], [])
 
 
-def test_a_backup_says_what_it_lacks(tmp_path):
+def test_a_backup_says_what_it_lacks_and_spares_the_last_whole_one(tmp_path):
     with closing(Zones("n1 s1")) as fleet:
+        fleet.client("n1").back_up(tmp_path / "b", PASSPHRASE)
         fleet.isolate("s")
-        assert fleet.client("n1").back_up(tmp_path / "b", PASSPHRASE).gaps == ("zone s does not answer",)
+        report = fleet.client("n1").back_up(tmp_path / "b", PASSPHRASE)
+        assert (report.gaps, report.path) == (("zone s does not answer",), f"{tmp_path}/b.partial")
 
 
 def test_a_file_that_cannot_be_used_is_refused_with_the_cause(zone, make_zone, tmp_path):
@@ -88,3 +90,24 @@ def test_a_file_that_cannot_be_used_is_refused_with_the_cause(zone, make_zone, t
         path.write_bytes(content)
         with pytest.raises(InputError, match=cause):
             zone.client().restore(path, PASSPHRASE)
+    with pytest.raises(InputError, match="is no backup"):
+        zone.client().back_up(path, PASSPHRASE)
+
+
+def test_data_stays_bound_to_its_nodes_name_though_that_node_was_removed(make_zone, tmp_path):
+    zone = make_zone("abc", checked=False)
+    zone.client().cordon("a")
+    zone.client().wait(zone.deploy("db", has_data=True))
+    host, (other,) = zone.host_of("db"), zone.other_than("a", zone.host_of("db"))
+    zone.client().back_up(tmp_path / "b", PASSPHRASE)
+    card = zone.machines[host].agent.knowledge.ledger.entries[f"card/{host}"].signed
+    zone.machines[host].power_off()
+    wipe(zone, "a", other)
+    zone.machines["a"].agent.knowledge.ledger.receive([card], "")  # As `agent --restore` has it.
+    zone.run_for(30)
+    assert zone.client().remove_node(host) == ()
+    zone.join(host, zone.client().token())
+    zone.client().restore(tmp_path / "b", PASSPHRASE)
+    zone.run_for(60)
+    (task,) = zone.client().tasks("db")
+    assert (zone.running("db"), task.node, "volume db_app" in task.detail) == ([], host, True)

@@ -1,6 +1,7 @@
 """Certificates renew themselves, whatever the clocks say, and any signer will do."""
 
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -10,6 +11,7 @@ from fogorch.core.backups import BackupOrder
 from fogorch.core.identity import LIFE_S
 from fogorch.core.members import Commission
 from fogorch.core.messages import Renewal
+from node_agent.settings import WAN
 from sim.hardware import SimClock
 from tests.support.zones import Zones
 
@@ -133,3 +135,11 @@ def test_a_node_gets_the_authoritys_key_only_by_its_own_commission(zone):
             zone.as_node("e", "a", calls.SIGN, zone.trust.sign(Renewal(commission), thief))
     with pytest.raises(DeniedError):
         zone.as_node("e", "a", calls.SIGN, zone.trust.sign(BackupOrder(0), thief))
+
+
+def test_a_zone_of_boxes_without_a_clock_renews_all_the_same():
+    with closing(Zones("n1 s1", timing=replace(WAN, probe_interval_s=60))) as fleet:
+        fleet.run_for(200)
+        leap(fleet, 0.5 * LIFE_S, but="s1")
+        fleet.run_for(7200)
+        assert issued(fleet)["s1"] > 0.5 * LIFE_S

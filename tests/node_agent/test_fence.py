@@ -9,6 +9,7 @@ import pytest
 
 from fogorch.client import InputError, NotFoundError
 from node_agent.execute.fence import TOKEN_VARIABLE
+from sim.hardware import SimClock
 from sim.stacks import compose_of, group_of_one
 
 SOLO = compose_of("solo", group_of_one("app", is_fenced=True))
@@ -59,11 +60,11 @@ def test_no_jump_of_a_calendar_ends_a_lease_early(zone):
     host = zone.host_of("solo")
     for name in zone.other_than(host):
         zone.machines[name].clock.calendar_offset_s = -zone.now
-    zone.machines[host].clock.calendar_offset_s = 4e9
+    zone.machines[host].clock.calendar_offset_s = SimClock.calendar_offset_s + 200 * 86400
     zone.run_for(30)
     zone.machines[host].kill_agent()
     for name in zone.other_than(host):
-        zone.machines[name].clock.calendar_offset_s = 4e9
+        zone.machines[name].clock.calendar_offset_s = SimClock.calendar_offset_s + 200 * 86400
     zone.run_for(6.5)
     assert (zone.host_of("solo"), zone.starts()) == (host, 1)
 

@@ -7,6 +7,7 @@ import pytest
 from controller.rounds import Policy
 from fogorch.client import DeniedError, FogorchError, InputError, RevokedError
 from fogorch.core import calls
+from fogorch.core.identity import Role
 from fogorch.core.messages import News, Nothing
 from fogorch.core.requests import Request
 from fogorch.core.revocations import Revocation
@@ -48,7 +49,7 @@ def test_a_revoked_key_gets_nothing_in_through_a_stolen_node_and_its_tokens_end(
     zone.client(user=key).deploy(web("shop"))
     zone.client().revoke_user("mallory")
     removal = zone.trust.sign(Request(Stack("shop"), 9, deleted=True), key)
-    pardon = Revocation(key.identity.key, key.identity.key, "mallory", "admin", 99, (removal.digest,))
+    pardon = Revocation(key.identity.key, key.identity.key, "mallory", Role.ADMIN, 99, (removal.digest,))
     zone.as_node("e", "a", calls.PUSH, News((zone.trust.sign(pardon, key), removal)))
     zone.run_for(10)
     assert len(zone.running("shop")) == 1
@@ -68,13 +69,46 @@ def test_what_a_user_slipped_in_behind_a_partition_is_undone_when_it_heals(make_
     zone.client("a").revoke_user("acme")
     acme.deploy(web("acme", image="miner"))
     acme.deploy(web("acme-miner", everywhere=True))
+    acme.deploy(web("acme-store", has_data=True))
     zone.run_for(30)
     assert len(zone.running("acme-miner")) == 2
     zone.heal()
     zone.run_for(60)
     assert [launch.service.image for launch in zone.launches("app")] == ["app:1"]
     assert len(ledgers(zone, *"abcde")) == 1
+    for node in "de":
+        zone.stop_agent(node)
+        zone.start(node)
     zone.client("e").wait(zone.deploy("acme-miner", via="e"))
+
+
+def test_a_taint_that_was_slipped_in_ends(zone):
+    mallory = zone.client("e", user=zone.add_user("mallory", "admin"))
+    zone.partition("abcd", "e")
+    zone.client("a").revoke_user("mallory")
+    mallory.drain("e")
+    zone.heal()
+    zone.run_for(30)
+    assert zone.taints("e") == []
+
+
+def test_revoking_through_a_node_that_is_cut_off_warns_and_loses_no_stack(zone):
+    acme = zone.client("a", user=zone.add_user("acme"))
+    zone.partition("abcd", "e")
+    zone.run_for(30)
+    acme.wait(acme.deploy(web("acme", has_data=True)))
+    (warning,) = zone.client("e").revoke_user("acme")
+    zone.heal()
+    zone.run_for(30)
+    assert (warning.startswith("most of zone default"), len(zone.running("acme"))) == (True, 1)
+
+
+def test_a_revoked_administrator_cannot_strike_back_through_another_user(zone):
+    mallory, other = zone.add_user("mallory", "admin"), zone.client(user=zone.add_user("eve", "admin"))
+    zone.client().revoke_user("mallory")
+    revenge = Revocation(zone.user.identity.key, mallory.identity.key, "admin", Role.ADMIN)
+    with pytest.raises(RevokedError):
+        other._author.submit([zone.trust.sign(revenge, mallory)])
 
 
 def test_a_zone_that_was_away_keeps_the_users_stacks_and_shuts_it_out_when_back():
@@ -171,3 +205,32 @@ def test_zones_stay_in_touch_when_their_gateways_are_removed():
         fleet.run_for(60)
         left = fleet.other_than(*gateways)
         assert [[node.name for node in fleet.client(via).nodes()] for via in left] == [left] * 4
+
+
+def test_removing_a_node_says_what_depends_on_it(zone):
+    zone.client().cordon("a")
+    zone.client().wait(zone.deploy("db", via="e", has_data=True))
+    zone.deploy("lock", is_fenced=True)
+    host = zone.host_of("db")
+    zone.client().drain(host, timeout_s=60)
+    with pytest.raises(FogorchError, match=f"{host} holds data of db"):
+        zone.client().remove_node(host)
+    assert [warning.split(" until")[0] for warning in zone.client().remove_node("e", force=True)] == [
+        "new data of db takes `fogorch move --force`",
+        "a voter of lock is missing",
+    ]
+
+
+def test_a_removal_can_be_finished_later_and_a_zone_goes_with_its_last_node():
+    with closing(Zones("n1 n2 n3 s1")) as fleet:
+        fleet.isolate("s")
+        assert len(fleet.client("n1").remove_node("n3")) == 1
+        fleet.heal()
+        fleet.run_for(60)
+        assert fleet.client("n1").remove_node("n3") == ()
+        fleet.client("n1").remove_node("s1")
+        fleet.machines["s1"].power_off()
+        fleet.run_for(60)
+        silent = []
+        fleet.client("n2").nodes(on_silence=silent.extend)
+        assert silent == []

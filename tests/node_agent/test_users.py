@@ -5,13 +5,15 @@ from dataclasses import replace
 
 import pytest
 
-from fogorch.client import DeniedError, InputError, NotFoundError, Quota
+from fogorch.client import DeniedError, FogorchError, InputError, NotFoundError, Quota
 from fogorch.core import calls
+from fogorch.core.bindings import Binding, Stage
 from fogorch.core.messages import News, Wanted
 from fogorch.core.requests import Request
 from fogorch.core.resources import Resources
 from fogorch.core.rollouts import Bygone
 from fogorch.core.stack import Stack
+from fogorch.core.zones import Charter
 from node_agent.control import allowance, audit
 from sim.stacks import MIB, compose_of, group_of_one
 from tests.support.zones import Zones
@@ -22,6 +24,11 @@ def stack(name, cores=0, memory_mib=0, options=None, **shape):
     limits = Resources(round(1000 * cores), memory_mib * MIB)
     service = replace(group.services[0], limits=limits, options=options or {})
     return compose_of(name, replace(group, services=(service,)))
+
+
+def submit(client, *records):
+    """What no command would make."""
+    client._author.submit(list(map(client._author.sign, records)))
 
 
 PRIVILEGED = {"privileged": "true"}
@@ -121,6 +128,54 @@ def test_a_stolen_node_gets_a_provider_neither_a_privilege_nor_anothers_stack(zo
     assert (zone.starts(), len(zone.running("shop"))) == (1, 1)
 
 
+def test_an_administrators_scale_or_rollback_lends_a_provider_no_grant(zone, acme):
+    forged = Bygone(stack("acme-web", options=PRIVILEGED).stack, 1, False, "admin", "deploy", 0)
+    with pytest.raises(DeniedError, match="takes the grant"):
+        submit(acme, forged)
+    zone.client().change_user("acme", grants=["privileged"])
+    acme.deploy(stack("acme-vpn", options=PRIVILEGED))
+    zone.client().change_user("acme", grants=[])
+    with pytest.raises(DeniedError, match="takes the grant"):
+        zone.client().scale("acme-vpn", {"app": 3})
+    zone.client().deploy(stack("acme-vpn", options=PRIVILEGED, replicas=2))
+    zone.client().wait(zone.client().scale("acme-vpn", {"app": 3}))
+
+
+def test_a_provider_cannot_mount_anothers_secret_by_its_hash(zone, written):
+    text = "services: {web: {image: 'app:1', secrets: [key]}}\nsecrets: {key: {file: ./key.txt}}"
+    zone.client().wait(zone.client().deploy(written(text, files={"key.txt": "s3cret"})))
+    (group,) = zone.client()._author.look_up("shop").request.stack.groups
+    acme = zone.client(user=zone.add_user("acme"))
+    submit(acme, Request(Stack("acme", (group,)), 1))
+    zone.run_for(10)
+    assert zone.running("acme") == []
+    assert any("another stack's" in event.message for event in acme.events().events)
+
+
+def test_a_provider_cannot_bind_its_way_onto_a_cordoned_node(make_zone):
+    zone = make_zone(checked=False)
+    zone.client().cordon("e")
+    acme, wanted = zone.client(user=zone.add_user("acme")), stack("acme", has_data=True).stack
+    bound = [
+        Binding("acme", claim, 0, "e", Stage.HANDED, 1, zone="default") for claim in wanted.groups[0].claims
+    ]
+    submit(acme, Request(wanted, 1), *bound)
+    zone.run_for(10)
+    assert zone.running("acme") == []
+    assert "with the taint cordon:closed" in zone.waiting("acme")[0]
+
+
+def test_a_quota_cannot_be_got_round(zone):
+    acme = zone.client(user=zone.add_user("acme", quota=Quota(containers=2, cpu_millis=1000)))
+    small, many = stack("acme", cores=0.1).stack, stack("acme", cores=0.1, replicas=10).stack
+    with pytest.raises(InputError, match="can have no services"):
+        Request(many, 1, deleted=True)
+    with pytest.raises(DeniedError, match="would have 10 containers"):
+        submit(acme, Request(small, 1, earlier=many.groups))
+    with pytest.raises(DeniedError, match="no cpu_quota or cpu_period"):
+        acme.deploy(stack("acme", cores=0.001, options={"cpu_period": "1000"}))
+
+
 def test_a_quota_counts_limits_over_all_zones_and_never_forbids_shrinking():
     with closing(Zones("n1 n2 s1 s2")) as fleet:
         key = fleet.add_user("acme", quota=Quota(stacks=3, containers=6, cpu_millis=2000))
@@ -145,9 +200,13 @@ def test_a_quota_counts_limits_over_all_zones_and_never_forbids_shrinking():
 
 
 def test_a_provider_cannot_fill_the_ledger_or_put_a_stack_beyond_removal(zone, acme, monkeypatch):
-    for record in (Request(Stack("acme-web"), 2**32 - 1), Bygone(Stack("acme-never"), 1, False, "", "", 0)):
-        with pytest.raises(InputError, match=r"too far ahead|belongs to no request"):
-            acme._author.submit([acme._author.sign(record)])
+    for record, cause in (
+        (Request(Stack("acme-web"), 2**32 - 1), "too far ahead"),
+        (Bygone(Stack("acme-never"), 1, False, "", "", 0), "belongs to no request"),
+        (Charter("acme-never", "default"), "takes an administrator"),
+    ):
+        with pytest.raises(FogorchError, match=cause):
+            submit(acme, record)
     monkeypatch.setattr(allowance, "MAX_NAMES_OF_PROVIDER", 2)
     acme.deploy(stack("acme-2"))
     acme.remove("acme-2")
@@ -189,7 +248,6 @@ def test_the_trail_says_who_did_what_and_outlives_the_node_that_took_it_in(zone,
     zone.run_for(30)
     assert [deed.message for deed in zone.client().audit().deeds] == [
         "admin submitted version 1 of shop",
-        "admin made admin admin",
         "admin made acme provider",
         "acme submitted version 1 of acme-web",
         "acme submitted version 2 of acme-web (scale app=2)",
@@ -203,5 +261,5 @@ def test_a_busy_user_pushes_only_its_own_deeds_out_of_the_trail(zone, acme, monk
     for _ in range(20):
         acme.restart("acme-web")
     deeds = zone.client().audit().deeds
-    assert sum(deed.user == "admin" for deed in deeds) == 3
+    assert sum(deed.user == "admin" for deed in deeds) == 2
     assert max(len(machine.store.table(audit.DEEDS)) for machine in zone.machines.values()) == 8

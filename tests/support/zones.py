@@ -7,6 +7,7 @@ from fogorch.core.identity import Identity, Role
 from fogorch.core.messages import News
 from fogorch.core.topology import Link, Topology, Vertex
 from node_agent.cluster.transport import Peer
+from node_agent.settings import LAN
 from sim.safety import Safety
 from sim.stacks import MIB
 from sim.terrain import Terrain
@@ -22,8 +23,10 @@ class Zones(StoryZone):
     `delays_ms` is by pair of sites. Without it, all are next to each other.
     """
 
-    def __init__(self, names, *, seed=0, memory_mib=1024, delays_ms=None, labels=None, checked=True):
-        super().__init__(seed, encoded=True)
+    def __init__(
+        self, names, *, seed=0, memory_mib=1024, delays_ms=None, labels=None, checked=True, timing=LAN
+    ):
+        super().__init__(seed, timing, encoded=True)
         links = tuple(Link(*pair, delay_ms) for pair, delay_ms in (delays_ms or {}).items())
         sites = dict.fromkeys(end for link in links for end in (link.one, link.other))
         self.terrain = self.network.terrain = Terrain(Topology("", 0, tuple(map(Vertex, sites)), links))

@@ -92,8 +92,14 @@ def unit_text(daemon: str, settings: Path, data_dir: Path) -> str:
         program=f"{_quoted(sys.executable)} -P -m fogorch {daemon}",
         settings=_quoted(settings.absolute()).replace("$", "$$"),
         folder=folder,
-        own=_AGENT if daemon == "agent" else _OTHERS,
+        own=_AGENT + _docker_settings() if daemon == "agent" else _OTHERS,
     )
+
+
+def _docker_settings() -> str:
+    """So that the service finds the engine that whoever installs it does."""
+    names = ("DOCKER_HOST", "DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH")
+    return "".join(f"Environment={_quoted(f'{n}={os.environ[n]}')}\n" for n in names if os.environ.get(n))
 
 
 def install(ctx: typer.Context, data_dir: Path) -> None:

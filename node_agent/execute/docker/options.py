@@ -14,6 +14,7 @@ Meaning = str | Callable[[Any], Json]
 """The field that takes the value as it is, or a function from the value to fields."""
 
 _CDI_NAME = re.compile(r"[\w.-]+/[\w.-]+=[\w.:-]+")
+_LAST_PORT = 65535
 _THROTTLES = {
     "device_read_bps": "BlkioDeviceReadBps",
     "device_read_iops": "BlkioDeviceReadIOps",
@@ -42,14 +43,22 @@ def _capabilities(names: list[str]) -> list[str]:
     return sorted(name if name == "ALL" else f"CAP_{name}" for name in bare)
 
 
-def _expose(entries: list[str | int]) -> Json:
-    ports: Json = {}
+def _port_ranges(entries: list[str | int]) -> list[tuple[range, str]]:
+    found = []
     for entry in entries:
         numbers, _, protocol = str(entry).partition("/")
         first, _, last = numbers.partition("-")
-        for number in range(max(int(first), 0), min(int(last or first), 65535) + 1):
-            ports[f"{number}/{protocol or 'tcp'}"] = {}
-    return {"ExposedPorts": ports}
+        found.append((range(max(int(first), 0), min(int(last or first), _LAST_PORT) + 1), protocol or "tcp"))
+    if sum(len(numbers) for numbers, _ in found) > 2 * _LAST_PORT:
+        raise ValueError(entries)
+    return found
+
+
+def _expose(entries: list[str | int]) -> Json:
+    ranges = _port_ranges(entries)
+    return {
+        "ExposedPorts": {f"{number}/{protocol}": {} for numbers, protocol in ranges for number in numbers}
+    }
 
 
 def _healthcheck(check: Json) -> Json:
@@ -173,7 +182,8 @@ HOST_CONFIG: Mapping[str, Meaning] = {
     "uts": "UTSMode",
     "volumes_from": _names,
 }
-_SERVICE = {**CONFIG, **HOST_CONFIG}
+_SERVICE: Mapping[str, Meaning] = {**CONFIG, **HOST_CONFIG, "expose": lambda ports: {"": _port_ranges(ports)}}
+"""For checks, which run at every bid and so must not spell ranges out."""
 _ADDRESSES: Mapping[str, Meaning] = {
     "ipv4_address": "IPv4Address",
     "ipv6_address": "IPv6Address",

@@ -3,6 +3,7 @@
 import signal
 import socket
 import subprocess
+import time
 import tomllib
 
 import grpc

@@ -103,6 +103,9 @@ def test_a_fleet_outlives_its_signers_by_a_promotion_and_then_by_a_backup(own_cl
     with pytest.raises(FogorchError, match="c exited with 1: error: c has been removed"):
         eventually(cluster.check, "c to stop")
     assert heir.states() == {"d": "alive"}
+    assert "c has been removed" in heir.run("doctor", "--data-dir", cluster.folder / "c", status=1).stdout
+    heir.run("user", "revoke", "admin")
+    assert "has been revoked" in user.error("ps", "--via", cluster.addresses["d"], status=1)
 
 
 @pytest.mark.parametrize("damaged", ["node.toml", "node.spare.toml"])

@@ -31,6 +31,9 @@ PRIVILEGED, PATHS, DEVICES, NETWORK = Grant
         ("volumes: ['db:/db']", "volumes: {db: {name: shop_db}}", PATHS),
         ("volumes: ['db:/db']", "volumes: {db: {external: true}}", PATHS),
         ("volumes: ['db:/db']", "volumes: {db: {driver_opts: {o: bind, type: none, device: /}}}", PATHS),
+        ("volumes: ['./d:/d']", "", PATHS),
+        ("volumes: ['./d:/d:ro']", "", None),
+        ("networks: {default: {link_local_ips: [169.254.7.7]}}", "", NETWORK),
         ("devices: ['/dev/ttyUSB0']", "", DEVICES),
         ("device_cgroup_rules: ['b 8:* rwm']", "", DEVICES),
         ("gpus: all", "", DEVICES),
@@ -42,6 +45,7 @@ PRIVILEGED, PATHS, DEVICES, NETWORK = Grant
     ],
 )
 def test_a_key_takes_its_own_grant_and_no_other(tmp_path, service, top, grant):
+    (tmp_path / "d").mkdir()
     (tmp_path / "c.yaml").write_text(f"name: acme\nservices: {{web: {{image: app, {service}}}}}\n{top}")
     groups = read_compose(tmp_path / "c.yaml").stack.groups
     assert [each for each in Grant if lacking("acme", groups, set(Grant) - {each})] == [grant] * bool(grant)

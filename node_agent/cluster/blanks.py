@@ -1,0 +1,29 @@
+"""What takes the place of a record that a revocation has dropped, for those who watch its kind."""
+
+from dataclasses import replace
+
+from fogorch.core.allotments import Allotment
+from fogorch.core.requests import Request
+from fogorch.core.rollouts import Rollout
+from fogorch.core.stack import Stack
+from fogorch.core.taints import TaintOrder
+from fogorch.core.tasks import TaskList
+from fogorch.learning.profiles import Experience
+
+
+def blank_of(record: object) -> object | None:
+    """One that asks for nothing. None for the kinds that cannot say so."""
+    match record:
+        case Request():
+            return replace(record, stack=Stack(record.stack.name), deleted=True, earlier=())
+        case Rollout():
+            return replace(record, updates=())
+        case Allotment():
+            return Allotment(record.stack, record.zone)
+        case TaskList():
+            return TaskList(record.node, 0)
+        case Experience():
+            return replace(record, profiles=())
+        case TaintOrder():
+            return replace(record, lifted=True)
+    return None
