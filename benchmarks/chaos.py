@@ -41,6 +41,8 @@ class Faults:
         self.counts: Counter[str] = Counter()
         self.exits: list[str] = []
         """Of agents that ended by themselves."""
+        self.repairs = 0
+        """How often an engine started only without its stored networks."""
         self._cluster = cluster
         self._bystanders = bystanders
 
@@ -86,7 +88,17 @@ class Faults:
         self._bystanders[host.name].check()
         host.kill_engine()
         yield host.name
-        host.start_engine(_PATIENCE_S)  # It first clears up after each container that was left running.
+        try:
+            host.start_engine(_PATIENCE_S)  # It first clears up after each container that was left running.
+        except RuntimeError as error:
+            if "libnetwork.New" not in str(error):
+                raise
+            # Docker 20.10 can be killed with a network half stored, and then panics at every start.
+            self.repairs += 1
+            (host.home / "docker/network/files/local-kv.db").unlink()
+            time.sleep(5)  # For its containerd to end.
+            host.start_engine(_PATIENCE_S)
+            self._bystanders[host.name].remake_network()
         self._bystanders[host.name].restart()
 
     @contextlib.contextmanager
@@ -181,6 +193,7 @@ def run(cluster: Fleet, minutes: float, seed: int) -> tuple[dict[str, object], l
         "acknowledged_with_one_copy": sum(order.copies == 1 for order in orders),
         "refused": sum(not order.copies for order in orders),
         "faults": dict(sorted(faults.counts.items())),
+        "engines_repaired": faults.repairs,
         "lost": len(lost),
         "foreign": sum(map(len, bystanders.values())),
         "foreign_touched": len(touched),

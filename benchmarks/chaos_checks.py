@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import docker.errors
@@ -83,7 +84,8 @@ class Bystanders:
         ]
         self._stopped = make(IMAGE, name=f"{name}.old", labels=of_another_cluster, **options).id
         self._volume = api.create_volume(f"{stack}_data2", labels=of_another_cluster)["Name"]
-        self._network = api.create_network(f"{name}.net", labels=of_another_cluster)["Id"]
+        self._make_network = partial(api.create_network, f"{name}.net", labels=of_another_cluster)
+        self._network = self._make_network()["Id"]
         self._before: dict[str, object] = {}
         self.restart()
 
@@ -97,6 +99,11 @@ class Bystanders:
                 self._host.docker.api.start(container)
         now = self._look()
         self._before = now | {key: seen for key, seen in self._before.items() if key not in self._running}
+
+    def remake_network(self) -> None:
+        """For when the engine's own repair has taken it."""
+        del self._before[self._network]
+        self._network = self._make_network()["Id"]
 
     def check(self) -> None:
         now = self._look()
