@@ -12,13 +12,11 @@ import zlib
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from fogorch.core.errors import StoreError
 
-FORMAT = 2
+FORMAT = 1
 
-_UNCHECKED_FORMAT = 1
 _LAST_FORMAT = 999
 """A higher number is noise, and no release's."""
 _LAST_ROWID = 2**48
@@ -35,13 +33,6 @@ _SCHEMA = f"""
 
 class NewerFormatError(StoreError):
     """A later release wrote the file. That is no damage."""
-
-
-class Survey(NamedTuple):
-    """`damage` is empty if nothing is lost."""
-
-    damage: str
-    is_current: bool = False
 
 
 def checksum(kind: str, key: str, value: bytes) -> int:
@@ -114,22 +105,22 @@ def open_to_read(path: Path) -> sqlite3.Connection:
     raise failure
 
 
-def examine(path: Path, into: sqlite3.Connection | None = None) -> Survey:
-    """Reads every row, and copies the sound ones `into` a blank database."""
+def examine(path: Path, into: sqlite3.Connection | None = None) -> str:
+    """Says what is damaged, if anything. It copies the sound rows `into` a blank database."""
     if not path.is_file():
-        return Survey("it is not a file" if path.exists() else "it is missing")
+        return "it is not a file" if path.exists() else "it is missing"
     if not path.stat().st_size:
-        return Survey("it is empty")
+        return "it is empty"
     try:
         with closing(open_to_read(path)) as db:
             return examine_open(db, path, into)
     except sqlite3.Error as error:
-        return Survey(f"it cannot be read ({error})")
+        return f"it cannot be read ({error})"
 
 
-def examine_open(db: sqlite3.Connection, path: Path, into: sqlite3.Connection | None) -> Survey:
+def examine_open(db: sqlite3.Connection, path: Path, into: sqlite3.Connection | None) -> str:
     found, sound, spoilt, checksums = format_of(db, path, FORMAT), 0, 0, 0
-    for row in _rows(db, is_checked=found != _UNCHECKED_FORMAT):
+    for row in _rows(db):
         if row:
             sound, checksums = sound + 1, checksums + checksum(*row)
             if into:
@@ -137,21 +128,20 @@ def examine_open(db: sqlite3.Connection, path: Path, into: sqlite3.Connection | 
         else:
             spoilt += 1
     try:
-        is_whole = not spoilt and db.execute("PRAGMA integrity_check(1)").fetchone() == ("ok",)
-        if found == _UNCHECKED_FORMAT:
-            commits = 0
-        else:
-            is_whole &= db.execute("SELECT checksums FROM tally").fetchall() == [(checksums,)]
-            commits = commits_in(db)
+        is_whole = (
+            found == FORMAT and not spoilt and db.execute("PRAGMA integrity_check(1)").fetchone() == ("ok",)
+        )
+        is_whole &= db.execute("SELECT checksums FROM tally").fetchall() == [(checksums,)]
+        commits = commits_in(db)
     except (sqlite3.Error, UnicodeError):
         is_whole = False
     if not is_whole:
-        return Survey(f"it is damaged, and {sound} of its records can still be read")
+        return f"it is damaged, and {sound} of its records can still be read"
     if (behind := _witnessed(path) - commits) > 0:
-        return Survey(f"it is an older copy, which lacks the last {behind} writes")
+        return f"it is an older copy, which lacks the last {behind} writes"
     if into:
         into.execute("UPDATE tally SET commits = ?", [commits])
-    return Survey("", is_current=found == FORMAT)
+    return ""
 
 
 def rebuild(path: Path, content: sqlite3.Connection) -> None:
@@ -194,10 +184,10 @@ def set_aside(path: Path) -> None:
             side.replace(_beside(path, f".old{suffix}"))
 
 
-def _rows(db: sqlite3.Connection, *, is_checked: bool) -> Iterator[tuple[str, str, bytes] | None]:
+def _rows(db: sqlite3.Connection) -> Iterator[tuple[str, str, bytes] | None]:
     """None for each spoilt one. It seeks every row afresh, in growing steps past pages that are damaged."""
     columns = ", ".join(f"CAST({name} AS BLOB)" for name in ("kind", "key", "value"))
-    query = f"SELECT rowid, {'checksum' if is_checked else 0}, {columns} FROM records WHERE rowid > ? LIMIT 1"
+    query = f"SELECT rowid, checksum, {columns} FROM records WHERE rowid > ? LIMIT 1"
     after = failures = 0
     while after < _LAST_ROWID:
         try:
@@ -213,7 +203,7 @@ def _rows(db: sqlite3.Connection, *, is_checked: bool) -> Iterator[tuple[str, st
         after, failures = max(after + 1, rowid), 0
         kind, key, value = (field or b"" for field in fields)
         row = (kind.decode(errors="replace"), key.decode(errors="replace"), value)
-        yield row if not is_checked or stored == checksum(*row) else None
+        yield row if stored == checksum(*row) else None
 
 
 def _witnessed(path: Path) -> int:

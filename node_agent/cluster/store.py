@@ -59,14 +59,13 @@ class SqliteStore:
         """That of the file, unless the records are in memory."""
         with suppress(OSError):
             statefile.finish_rebuild(path)
-        survey = statefile.examine(path)
-        self._is_file_sound = survey.is_current
+        self._is_file_sound = not statefile.examine(path)
         self._db = statefile.blank()
-        if survey.is_current:
+        if self._is_file_sound:
             with suppress(sqlite3.Error, OSError):
                 self._attach()
         if self._inode is None:
-            self._note(statefile.examine(path, into=self._db).damage)
+            self._note(statefile.examine(path, into=self._db))
             with suppress(sqlite3.Error, OSError):
                 self._return_to_disk()
 
@@ -121,7 +120,7 @@ class SqliteStore:
         log.error("%s is made anew: %s", self._path, why or "it is damaged")
         damage = "it cannot be read"
         with closing(old), suppress(sqlite3.Error, StoreError):
-            damage = statefile.examine_open(old, self._path, self._db).damage
+            damage = statefile.examine_open(old, self._path, self._db)
         self._note(damage)
 
     def _return_to_disk(self) -> None:

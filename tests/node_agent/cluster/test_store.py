@@ -1,7 +1,6 @@
 import asyncio
 import os
 import shutil
-import sqlite3
 import subprocess
 import sys
 from contextlib import closing
@@ -10,7 +9,6 @@ from random import Random
 
 import pytest
 
-from fogorch.core import wire
 from fogorch.core.errors import StoreError
 from fogorch.core.messages import Query
 from node_agent.clock import Clock
@@ -74,14 +72,6 @@ def test_a_newer_file_is_refused_and_left_alone(path):
     with pytest.raises(StoreError, match="has format 99"):
         SqliteStore(path)
     assert path.read_bytes() == before
-
-
-def test_a_file_of_the_first_format_is_carried_over(tmp_path):
-    with closing(sqlite3.connect(tmp_path / "db")) as db, db:
-        db.executescript("CREATE TABLE records (kind, key, value); PRAGMA user_version = 1")
-        db.execute("INSERT INTO records VALUES ('notes', 'a', ?)", [wire.encode(Query("1"))])
-    write(tmp_path / "db", {"b": Query("2")})
-    assert read(tmp_path / "db") == ({"a": Query("1"), "b": Query("2")}, "")
 
 
 @pytest.mark.parametrize(
