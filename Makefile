@@ -3,7 +3,7 @@ BIN := .venv/bin
 WHEELS ?= $(HOME)/.cache/fogorch/wheels
 TRACES ?= ../shared/data/traces
 
-.PHONY: demo test test-live test-virtual lint bench protos isotree compose model
+.PHONY: demo test test-live test-virtual lint bench protos isotree compose nomad model
 
 demo: .venv/.run
 	$(BIN)/fogorch demo
@@ -52,6 +52,12 @@ compose: .venv/compose/bin/docker-compose
 
 .venv/compose/bin/docker-compose: | $(BIN)/python
 	micromamba create --yes --quiet --prefix $(CURDIR)/.venv/compose --channel conda-forge docker-compose=5.5
+
+# For `make bench NAME=peers`. This needs micromamba too.
+nomad: .venv/nomad/bin/nomad
+
+.venv/nomad/bin/nomad: | $(BIN)/python
+	micromamba create --yes --quiet --prefix $(CURDIR)/.venv/nomad --channel conda-forge nomad
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

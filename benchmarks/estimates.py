@@ -3,8 +3,8 @@
 import json
 
 from benchmarks import _traces
+from fogorch.learning.estimator import RISK
 from fogorch.learning.estimator.charts import amounts_of
-from fogorch.learning.estimator.forecasts import RISK
 from sim.replay.estimates import as_requested, judge, learned, like_vpa
 from sim.replay.packing import Packing
 

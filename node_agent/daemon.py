@@ -93,7 +93,7 @@ async def serve(
 
 
 def _runtime(kind: str, owner: str, folder: DataFolder) -> Runtime:
-    # Imported here, because the Docker SDK costs memory that a node without Docker can spare.
+    # Each costs memory, so only the one in use is loaded.
     if kind == "process":
         from node_agent.execute.process import ProcessRuntime
 

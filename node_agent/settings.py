@@ -7,7 +7,7 @@ from fogorch.core.accelerators import Accelerator
 from fogorch.core.identity import LIFE_S
 from fogorch.core.taints import LOAD_TAINTS, Taint
 from fogorch.core.usage import Reaction
-from fogorch.learning.estimator.forecasts import RISK
+from fogorch.learning.estimator import RISK
 from fogorch.learning.plugins import Plugin
 
 

@@ -1,74 +1,25 @@
-"""The `fogorch` command. A sub-command's module is loaded only when it is called."""
+"""Where `fogorch` starts, and where every error becomes a message and an exit status."""
 
+import gc
 import os
 import sys
-from functools import cached_property
-from importlib import import_module, metadata
-from typing import Annotated, Any
-
-import typer
-from typer.core import TyperGroup
 
 from fogorch.cli.output import complain
+from fogorch.core.daemons.handover import take_over
 from fogorch.core.errors import FogorchError, InputError
-from fogorch.core.names import suggestion
 
-_BUILT_IN = {
-    "demo": "demo.command",
-    "check": "check",
-    **dict.fromkeys(("deploy", "scale", "move", "restart", "rollback", "rm"), "changes"),
-    **dict.fromkeys(("ps", "nodes", "why", "history", "events", "top"), "reports"),
-    **dict.fromkeys(("logs", "exec"), "containers"),
-    **dict.fromkeys(("advise", "models"), "learning"),
-    **dict.fromkeys(("taint", "cordon", "drain", "uncordon"), "taints"),
-    "token": "tokens",
-    **dict.fromkeys(("node", "backup", "restore"), "upkeep"),
-    **dict.fromkeys(("user", "users", "audit"), "users"),
-    "topology": "topology",
-    "ui": "ui",
-}
-
-
-class _LazyGroup(TyperGroup):
-    @cached_property
-    def _added(self) -> metadata.EntryPoints:
-        return metadata.entry_points(group="fogorch.commands")
-
-    def list_commands(self, ctx: Any) -> list[str]:
-        return [*_BUILT_IN, *sorted(self._added.names)]
-
-    def get_command(self, ctx: Any, cmd_name: str) -> Any:
-        if cmd_name in _BUILT_IN:
-            commands = import_module(f"fogorch.cli.{_BUILT_IN[cmd_name]}").app
-            return typer.main.get_group(commands).commands[cmd_name]
-        if cmd_name in self._added.names:
-            return typer.main.get_command(self._added[cmd_name].load())
-        raise InputError(f"there is no command {cmd_name!r}{suggestion(cmd_name, self.list_commands(ctx))}")
-
-
-app = typer.Typer(cls=_LazyGroup, no_args_is_help=True, pretty_exceptions_enable=False)
-
-
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        print(f"fogorch {metadata.version('fogorch')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
-    ] = False,
-) -> None:
-    """Run Compose files on fleets of small, badly connected machines, with no control plane."""
+_NEW_OBJECTS_PER_COLLECTION = 20_000
 
 
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # It would log every failed handshake by itself.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread for each core.
+    gc.set_threshold(_NEW_OBJECTS_PER_COLLECTION)  # With Python's 700, a fifth of a start goes on collecting.
     try:
-        app(prog_name="fogorch")
+        if not take_over():
+            from fogorch.cli.root import app
+
+            app(prog_name="fogorch")
     except FogorchError as error:
         complain("error", str(error))
         sys.exit(2 if isinstance(error, InputError) else 1)
@@ -78,3 +29,5 @@ def main() -> None:
             os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
         )  # Or Python would try to flush it again.
         sys.exit(1)
+    finally:
+        gc.freeze()  # Or Python would search all objects once more on its way out.

@@ -1,9 +1,11 @@
 """The Python client. What `__all__` names is public; the modules behind it are not."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from fogorch.client.accounts import User
 from fogorch.client.backing import BackupReport
 from fogorch.client.client import Client
-from fogorch.client.compose import ComposeError, ComposeFile, read_compose
 from fogorch.client.deploying import Preview
 from fogorch.client.differences import Change
 from fogorch.client.history import Version
@@ -53,6 +55,19 @@ from fogorch.learning.reports import (
     VersionInfo,
     ZonePart,
 )
+
+if TYPE_CHECKING:
+    from fogorch.client.compose import ComposeError, ComposeFile, read_compose
+else:
+
+    def __getattr__(name: str) -> object:
+        """What is slow to load, and seldom needed, is loaded at its first use."""
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+
+
+_LAZY = dict.fromkeys(("ComposeError", "ComposeFile", "read_compose"), "compose")
 
 __all__ = [
     "Accelerator",

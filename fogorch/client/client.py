@@ -1,11 +1,13 @@
 """The client: everything that the command line can do to a cluster."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from fogorch.client import (
     accounts,
@@ -26,7 +28,6 @@ from fogorch.client import (
 from fogorch.client.accounts import User
 from fogorch.client.author import Author
 from fogorch.client.backing import BackupReport
-from fogorch.client.compose import ComposeFile, read_compose
 from fogorch.client.connection import Connection
 from fogorch.client.deploying import Deployment, Preview
 from fogorch.client.history import Version
@@ -51,7 +52,9 @@ from fogorch.core.users import Quota
 from fogorch.learning.calls import ADVISE
 from fogorch.learning.reports import AdviceReport, RegistryReport
 
-Source = ComposeFile | str | os.PathLike[str]
+if TYPE_CHECKING:
+    from fogorch.client.deploying import Source
+
 OnSilence = Callable[[Sequence[str]], None]
 
 
@@ -395,10 +398,9 @@ class Client:
     def _deployment(
         self, source: Source, zone: str | None, pin: bool, with_registry_auth: bool, voters: Sequence[str]
     ) -> Deployment:
-        compose = source if isinstance(source, ComposeFile) else read_compose(source)
         return Deployment(
             self._author,
-            compose,
+            source,
             zone=zone,
             pin=pin,
             with_registry_auth=with_registry_auth,

@@ -1,12 +1,15 @@
 """From a Compose file to the next version of its stack."""
 
+from __future__ import annotations
+
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from fogorch.client import drafts, voters
 from fogorch.client.author import Author, Basis
-from fogorch.client.compose import ComposeFile
 from fogorch.client.differences import Change, compare
 from fogorch.client.receipts import Receipt
 from fogorch.client.shipping import Shipment
@@ -14,6 +17,11 @@ from fogorch.core import calls
 from fogorch.core.errors import InputError, NotFoundError
 from fogorch.core.names import check_name
 from fogorch.core.reports import Placement
+
+if TYPE_CHECKING:
+    from fogorch.client.compose import ComposeFile
+
+    Source = ComposeFile | str | os.PathLike[str]
 
 _FEWEST_VOTERS = 3
 
@@ -31,13 +39,16 @@ class Deployment:
     def __init__(
         self,
         author: Author,
-        compose: ComposeFile,
+        source: Source,
         *,
         zone: str | None,
         pin: bool,
         with_registry_auth: bool,
         named_voters: Sequence[str],
     ) -> None:
+        from fogorch.client.compose import ComposeFile, read_compose  # Few commands need the reader.
+
+        compose = source if isinstance(source, ComposeFile) else read_compose(source)
         connection = self._connection = author.connection
         self._author = author
         self._basis = _basis(author, compose, zone)

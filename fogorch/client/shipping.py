@@ -1,13 +1,12 @@
 """Gets a Compose file ready for a cluster: pins its images, and deposits what travels with it."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import replace
 
 from fogorch.client.author import Author
 from fogorch.client.keepers import Keepers
 from fogorch.core import calls
-from fogorch.core.errors import InputError
+from fogorch.core.logins import login_for
 from fogorch.core.parcels import (
     Audience,
     ImageAnswer,
@@ -37,7 +36,7 @@ class Shipment:
         self, stack: Stack, blobs: Mapping[str, bytes], *, pins: bool, with_registry_auth: bool
     ) -> Stack:
         def prepared(service: Service, audience: Audience) -> Service:
-            login = _login_for(service.image) if with_registry_auth and service.image else b""
+            login = login_for(service.image) if with_registry_auth and service.image else b""
             mounts = (
                 replace(m, blob=self._pack(blobs[m.blob], audience)) if m.blob else m for m in service.mounts
             )
@@ -89,14 +88,3 @@ class Shipment:
                 self.warnings.append(f"{service.image} {outcome}: {answer.failure}")
         answer = self._answers[service.image]
         return last if answer.failure else answer.pin
-
-
-def _login_for(image: str) -> bytes:
-    """What `docker login` has stored for the image's registry."""
-    from docker import auth, errors  # It takes long to load, and few commands need it.
-
-    try:
-        login = auth.load_config().resolve_authconfig(auth.resolve_repository_name(image)[0])
-    except errors.DockerException as error:
-        raise InputError(f"cannot read your Docker credentials for {image}: {error}") from None
-    return json.dumps(login, sort_keys=True).encode() if login else b""

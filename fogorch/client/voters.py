@@ -1,6 +1,5 @@
 """Chooses the nodes that grant a stack's leases."""
 
-import hashlib
 from collections.abc import Sequence
 
 from fogorch.client.connection import Connection
@@ -8,6 +7,7 @@ from fogorch.core import calls
 from fogorch.core.errors import InputError, NotFoundError
 from fogorch.core.messages import Nothing
 from fogorch.core.names import suggestion
+from fogorch.core.ranking import rank
 from fogorch.core.requests import Request
 from fogorch.core.stack import Stack
 
@@ -31,5 +31,4 @@ def choose(connection: Connection, last: Request, stack: Stack, named: Sequence[
     ]
     for name in (name for name in named if name not in nodes):
         raise NotFoundError(f"zone {last.home} has no node {name[:80]!r} to vote{suggestion(name, nodes)}")
-    nodes.sort(key=lambda node: hashlib.sha256(f"{stack.name}/{node}".encode()).digest())
-    return named or tuple(sorted(nodes[: min(_MOST, len(nodes) - 1 + len(nodes) % 2)]))
+    return named or tuple(sorted(rank(stack.name, nodes)[: min(_MOST, len(nodes) - 1 + len(nodes) % 2)]))

@@ -12,11 +12,11 @@ from itertools import count
 from fogorch.core import calls
 from fogorch.core.members import Liveness, Load, Rumor
 from fogorch.core.messages import News, Ping, Relay, Relayed
+from fogorch.core.ranking import ranks_first
 from node_agent.clock import Wakeup
 from node_agent.cluster import gossip
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.loads import Loads
-from node_agent.cluster.ranking import ranks_first
 from node_agent.cluster.sync import Sync
 
 _RELAYS = 3

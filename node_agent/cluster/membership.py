@@ -14,8 +14,8 @@ from heapq import nlargest
 
 from fogorch.core.identity import Identity
 from fogorch.core.members import Card, Liveness, Rumor
+from fogorch.core.ranking import weight
 from fogorch.core.zones import CONTACTS
-from node_agent.cluster.ranking import weight
 from node_agent.settings import Timing
 
 RINGS = 3

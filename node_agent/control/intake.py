@@ -9,6 +9,7 @@ from fogorch.core.errors import DeniedError, InputError, StoreError
 from fogorch.core.identity import USERS
 from fogorch.core.members import Commission, Liveness
 from fogorch.core.messages import News, Query, StackRecords, Stored, Wanted
+from fogorch.core.ranking import rank
 from fogorch.core.requests import MAX_REQUEST_BYTES, Request, request_key
 from fogorch.core.resources import format_size
 from fogorch.core.revocations import Revocation
@@ -21,7 +22,6 @@ from fogorch.core.zones import Charter
 from node_agent.cluster import gossip
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.ledger import Entry
-from node_agent.cluster.ranking import rank
 from node_agent.control.allowance import Allowance
 from node_agent.control.audit import Audit
 from node_agent.fleet.registry import Registry

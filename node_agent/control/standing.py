@@ -14,13 +14,13 @@ from fogorch.core.errors import FogorchError, RevokedError
 from fogorch.core.identity import Authority, Identity
 from fogorch.core.members import Commission
 from fogorch.core.messages import News, Nothing, Renewal, Welcome
+from fogorch.core.ranking import weight
 from fogorch.core.revocations import Revocation
 from fogorch.core.sealing import unsealed_authority
 from fogorch.core.signing import Signed, Verified
 from node_agent.clock import Wakeup
 from node_agent.cluster.admittance import Admittance
 from node_agent.cluster.knowledge import Knowledge
-from node_agent.cluster.ranking import weight
 from node_agent.control.signers import Signers
 
 _LONGEST_PAUSE_S = 600.0

@@ -10,6 +10,7 @@ from fogorch.core.errors import NotFoundError
 from fogorch.core.members import Liveness
 from fogorch.core.messages import Contacts, EventQuery, Nothing, Query
 from fogorch.core.names import suggestion
+from fogorch.core.ranking import rank
 from fogorch.core.reports import Event, EventReport, NodeInfo, NodeReport, TaskInfo, TaskReport
 from fogorch.core.requests import Request
 from fogorch.core.resources import Resources
@@ -21,7 +22,6 @@ from fogorch.core.taints import Taint
 from fogorch.core.tasks import Slot, State
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.loads import Loads
-from node_agent.cluster.ranking import rank
 from node_agent.plan.exclusions import check_global
 from node_agent.plan.slots import Copy, copies_by_replica, fills, is_leaving
 from node_agent.plan.territory import Territory

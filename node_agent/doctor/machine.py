@@ -1,17 +1,17 @@
 """Checks of the machine itself."""
 
+import json
 import os
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
-import docker
-import requests
-
+from fogorch.core.errors import EngineError
 from fogorch.core.resources import format_size
 from node_agent.doctor.findings import Finding, Level
+from node_agent.execute.docker.api import Api
 
 _OLDEST_DOCKER = (20, 10)
 _LEAST_FREE_BYTES = 256 * 2**20
@@ -21,11 +21,11 @@ _WRITTEN_AT = 1_790_000_000
 
 
 def check_docker() -> Iterator[Finding]:
-    where = os.environ.get("DOCKER_HOST", "its usual socket")
+    engine = Api()
+    where = engine.host
     try:
-        with closing(docker.from_env(timeout=10)) as engine:
-            info = engine.info()
-    except (docker.errors.DockerException, requests.RequestException) as error:
+        info = engine.attempt("ask", lambda api: json.load(api.ask("GET", "info", {}, silence_s=10)))
+    except EngineError as error:
         remedy = "start it with `systemctl enable --now docker`, set DOCKER_HOST, or use --runtime process"
         if "Permission denied" in str(error):
             remedy = "run the agent as root, or add its user to the group docker"

@@ -13,6 +13,7 @@ from fogorch.core.bindings import Binding
 from fogorch.core.errors import ProtocolError, StoreError
 from fogorch.core.members import Liveness
 from fogorch.core.messages import Answer, Award, Ballots, Query, Tender
+from fogorch.core.ranking import rank
 from fogorch.core.requests import Request
 from fogorch.core.rollouts import Rollout
 from fogorch.core.signing import Verified
@@ -21,7 +22,6 @@ from fogorch.core.tasks import Delay, Slot, TaskList
 from node_agent.clock import Wakeup
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.ledger import stacks_changed
-from node_agent.cluster.ranking import rank
 from node_agent.execute.admission import Admission
 from node_agent.execute.custody import Custody
 from node_agent.execute.data import Data

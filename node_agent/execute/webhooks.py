@@ -58,7 +58,7 @@ async def http_post(url: str, body: bytes) -> str:
     outcome.set_running_or_notify_cancel()
 
     def post() -> None:
-        import requests  # A node without Docker or webhooks can spare its memory.
+        import requests  # A node without webhooks can spare its memory.
 
         headers = {"Content-Type": "application/json"}
         try:

@@ -11,6 +11,7 @@ from random import Random
 from typing import Any
 
 from fogorch.core.members import ControllerCard
+from fogorch.core.ranking import weight
 from fogorch.core.resources import Resources
 from fogorch.core.revocations import Revocation
 from fogorch.core.signing import Signed, Verified
@@ -19,7 +20,6 @@ from fogorch.core.users import Account
 from fogorch.core.zones import Exchange, Room, ZoneCard
 from node_agent.cluster.gossip import PAGE_BYTES
 from node_agent.cluster.ledger import Entry
-from node_agent.cluster.ranking import weight
 
 SHARED = (ZoneCard, ControllerCard, Topology, Pulse, Account, Revocation)
 

@@ -9,11 +9,11 @@ from fogorch.core.errors import FogorchError, NotFoundError
 from fogorch.core.members import Card, Liveness
 from fogorch.core.messages import News, Stored
 from fogorch.core.parcels import KEEPERS, Audience, Consignment, Handout, Pickup
+from fogorch.core.ranking import rank
 from fogorch.core.sites import check_facts, facts_of
 from node_agent.cluster.gossip import transfer_timeout_s
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.locker import Locker
-from node_agent.cluster.ranking import rank
 from node_agent.fleet import summary
 from node_agent.fleet.border import Border
 

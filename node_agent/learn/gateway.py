@@ -5,10 +5,10 @@ with the most to spare, watches it, and elects the next if that one dies or cann
 """
 
 from fogorch.core.messages import Nothing
+from fogorch.core.ranking import weight
 from fogorch.learning import calls
 from fogorch.learning.messages import MAX_COUNT, Brief, Briefing, Phase, Update
 from node_agent.cluster.knowledge import Knowledge
-from node_agent.cluster.ranking import weight
 from node_agent.cluster.sync import Sync
 from node_agent.learn.learner import Learner
 from node_agent.learn.shelf import Shelf

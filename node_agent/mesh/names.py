@@ -5,10 +5,10 @@ program may cache it for ever. Addresses are from 240.0.0.0/4, which no network 
 that, so that agents can share a machine.
 """
 
-import hashlib
 from collections.abc import Iterator, Mapping
 from ipaddress import IPv4Address, IPv4Network
 
+from fogorch.core.ranking import weight
 from fogorch.core.stack import Service, Stack
 
 _FIRST = IPv4Address("240.0.0.0")
@@ -17,14 +17,14 @@ _RESERVED = 256
 
 
 def range_of(cluster: str, node: str) -> IPv4Network:
-    return IPv4Network((_FIRST + _RANGE_SIZE * (_hash(f"{cluster}/{node}") % _RANGES), 16))
+    return IPv4Network((_FIRST + _RANGE_SIZE * (weight(cluster, node) % _RANGES), 16))
 
 
 def addresses_of(stack: Stack, own_range: IPv4Network) -> dict[str, str]:
     """By service."""
     found: dict[int, str] = {}
     for service in sorted(stack.services):
-        number = _hash(f"{stack.name}/{service}")
+        number = weight(stack.name, service)
         while (place := _RESERVED + number % (_RANGE_SIZE - 2 * _RESERVED)) in found:
             number += 1
         found[place] = service
@@ -56,7 +56,3 @@ def names_of(stack: Stack, source: str, target: str) -> Iterator[str]:
 def _network_owner(service: Service, services: Mapping[str, Service]) -> Service:
     kind, _, name = service.network_mode.partition(":")
     return services.get(name, service) if kind == "service" else service
-
-
-def _hash(text: str) -> int:
-    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from fogorch.core.bids import Bid
+from fogorch.core.ranking import weight
 from fogorch.core.tasks import Slot
-from node_agent.cluster.ranking import weight
 
 STALE_BID_MARGIN = 0.1
 

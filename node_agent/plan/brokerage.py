@@ -11,12 +11,12 @@ from fogorch.core.bids import Score, summarize_refusals
 from fogorch.core.errors import FogorchError
 from fogorch.core.identity import TIERS
 from fogorch.core.messages import Tender
+from fogorch.core.ranking import weight
 from fogorch.core.stack import Group
 from fogorch.core.tasks import Slot
 from fogorch.core.zones import ZoneCard
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.loads import Loads
-from node_agent.cluster.ranking import weight
 from node_agent.fleet import summary
 from node_agent.fleet.border import Border
 from node_agent.fleet.distances import Distances

@@ -9,11 +9,11 @@ from fogorch.core.allotments import Allotment, Dossier, Sighted, allotment_key
 from fogorch.core.bindings import Binding
 from fogorch.core.errors import DeniedError, FogorchError
 from fogorch.core.members import Liveness
+from fogorch.core.ranking import rank
 from fogorch.core.requests import Request
 from fogorch.core.rollouts import Rollout, rollout_key
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.ledger import Entry
-from node_agent.cluster.ranking import rank
 from node_agent.fleet.border import Border
 
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from fogorch.core.members import Liveness
 from fogorch.core.messages import Tender
+from fogorch.core.ranking import weight
 from fogorch.core.resources import Resources
 from fogorch.core.sites import Site, facts_of
 from fogorch.core.taints import untolerated
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.loads import Loads
-from node_agent.cluster.ranking import weight
 from node_agent.plan import scoring
 from node_agent.plan.exclusions import check_company, check_constraints
 

@@ -16,6 +16,7 @@ from fogorch.core.bindings import Binding
 from fogorch.core.errors import StoreError
 from fogorch.core.members import Card, Liveness
 from fogorch.core.messages import Tender
+from fogorch.core.ranking import ranks_first
 from fogorch.core.requests import Request
 from fogorch.core.rollouts import Rollout
 from fogorch.core.signing import Verified
@@ -27,7 +28,6 @@ from node_agent.cluster.detector import Detector
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.ledger import stacks_changed
 from node_agent.cluster.loads import Loads
-from node_agent.cluster.ranking import ranks_first
 from node_agent.cluster.sync import Sync
 from node_agent.plan.auction import Auction, offer
 from node_agent.plan.brokerage import Brokerage, explain, share_out

@@ -12,10 +12,11 @@ from fogorch.cli.output import counted, print_json, print_table, remark, say, wa
 from fogorch.core.errors import InputError
 from fogorch.core.resources import Resources, parse_size
 from fogorch.learning.arrays import Arrays, Floats
+from fogorch.learning.estimator import RISK
 from fogorch.learning.estimator.charts import amounts_of
 from fogorch.learning.estimator.files import read_weights, starting_weights, write_weights
-from fogorch.learning.estimator.forecasts import RISK
-from node_agent.flags import Risk, risk_of
+from node_agent.choices import risk_of
+from node_agent.flags import Risk
 from sim.replay import training
 from sim.replay.estimates import as_requested, judge, learned, like_vpa
 from sim.replay.options import MARKS, Decimal, DecimalMark, as_text, check_writable

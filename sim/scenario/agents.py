@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from controller.rounds import Policy
 from fogorch.client.compose.node import Node
 from fogorch.core.durations import format_duration
-from node_agent import flags
+from node_agent import choices, flags
 from node_agent.settings import TIMINGS, Learning, Monitoring, Settings, Timing
 from sim.scenario import values
 
@@ -32,10 +32,10 @@ def read_settings(agent: Node, timers: Node, duration_s: float, notes: list[str]
 
     detector = agent["detector"].choice(list(flags.DetectorName), "default")
     with agent["risk"].place.blamed():
-        risk = flags.risk_of(100 * values.share(agent["risk"], Learning().risk))
+        risk = choices.risk_of(100 * values.share(agent["risk"], Learning().risk))
     with (agent["full_at"] or agent["taint_at"]).place.blamed():
         thresholds = (values.words(agent[key]) if agent[key] else "" for key in ("taint_at", "full_at"))
-        taints = flags.taint_rules((), *thresholds, strict=False)
+        taints = choices.taint_rules((), *thresholds, strict=False)
 
     notes.append(f"agents use {preset} timing")
     if stretch > 1:

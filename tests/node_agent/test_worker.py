@@ -45,7 +45,8 @@ def test_a_job_that_is_cancelled_takes_its_process_along():
     asyncio.run(story())
 
 
-def test_the_agent_itself_loads_no_library_for_fitting():
-    heavy = "{'sklearn', 'scipy', 'isotree', 'pandas', 'matplotlib'}"
-    script = f"import sys, node_agent.command; print(sorted({heavy} & set(sys.modules)))"
+def test_the_agent_itself_loads_no_library_that_it_can_do_without():
+    heavy = {"sklearn", "scipy", "isotree", "pandas", "numpy.random", "docker", "requests", "typer", "yaml"}
+    agent = "fogorch.cli.main, node_agent.startup, node_agent.execute.docker.runtime"
+    script = f"import sys, {agent}; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"

@@ -9,6 +9,7 @@ network and firewall stay untouched. Files and process ids are shared with the m
 """
 
 import contextlib
+import ctypes
 import io
 import os
 import shutil
@@ -88,6 +89,19 @@ class _Machine:
     def run(self, argv: Command, **options: Any) -> subprocess.CompletedProcess[Any]:
         """Like `subprocess.run`, on this machine."""
         return subprocess.run(self._enter(argv), **self._with_engine(options))
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[None]:
+        """Puts this thread, and those that it starts, on this machine's network."""
+        with (
+            Path("/proc/thread-self/ns/net").open() as own,
+            Path(f"/proc/{self._anchor.pid}/ns/net").open() as its,
+        ):
+            _join_network(its.fileno())
+            try:
+                yield
+            finally:
+                _join_network(own.fileno())
 
     def _enter(self, argv: Command) -> Command:
         return ["nsenter", f"--target={self._anchor.pid}", "--net", "--uts", "--", *argv]
@@ -354,6 +368,11 @@ def lan(count: int, disk_bytes: int = 0) -> Iterator[Lan]:
         with ThreadPoolExecutor(count) as pool:
             list(pool.map(Host._boot, site.hosts))
         yield site
+
+
+def _join_network(namespace: int) -> None:
+    if ctypes.CDLL(None, use_errno=True).setns(namespace, 0):
+        raise OSError(ctypes.get_errno(), "cannot change the network namespace")
 
 
 def _busybox() -> str:

@@ -98,8 +98,8 @@ def unit_text(daemon: str, settings: Path, data_dir: Path) -> str:
 
 def _docker_settings() -> str:
     """So that the service finds the engine that whoever installs it does."""
-    names = ("DOCKER_HOST", "DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH")
-    return "".join(f"Environment={_quoted(f'{n}={os.environ[n]}')}\n" for n in names if os.environ.get(n))
+    host = os.environ.get("DOCKER_HOST")
+    return f"Environment={_quoted(f'DOCKER_HOST={host}')}\n" if host else ""
 
 
 def install(ctx: typer.Context, data_dir: Path) -> None:

@@ -12,8 +12,6 @@ from fogorch.learning.estimator.files import starting_weights
 from fogorch.learning.estimator.network import LATER, QUANTILES, SOON, predict
 from fogorch.learning.estimator.summaries import WEEK, Stat, nothing_known
 
-RISK = 0.02
-
 _EDGES = np.concatenate([[0], (QUANTILES[1:] + QUANTILES[:-1]) / 2, [1]])
 CHANCES = np.diff(_EDGES)
 """How much of the time each quantile stands for."""

@@ -1,5 +1,7 @@
 """Turns series into examples, and trains on them. A node does this in its worker."""
 
+from __future__ import annotations  # Or they would load numpy.random, which only the worker needs.
+
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 

@@ -5,6 +5,8 @@ four marks: the last sample, the week's mean, the week's peak and what was asked
 its peak" exactly, and stays sensible for services of a size that it has never seen.
 """
 
+from __future__ import annotations  # Or they would load numpy.random, which only the worker needs.
+
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -46,7 +48,7 @@ class Examples(NamedTuple):
     features: Singles
     targets: Singles
 
-    def where(self, chosen: NDArray[Any]) -> "Examples":
+    def where(self, chosen: NDArray[Any]) -> Examples:
         return Examples(self.features[chosen], self.targets[chosen])
 
 

@@ -6,12 +6,12 @@ import json
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 
-import docker
-import docker.errors
-
 from fogorch.core.errors import EngineError
 from fogorch.core.stack import Attachment, Network
-from node_agent.execute.docker.api import send
+from node_agent.execute.docker.client import (
+    Client,
+    RefusedError,
+)
 from node_agent.execute.docker.containers import NETWORKS, OWNER
 from node_agent.execute.docker.options import Json, endpoint_request, network_request
 from node_agent.execute.runtime import Launch
@@ -43,7 +43,7 @@ class Networks:
         return endpoints
 
     @contextlib.contextmanager
-    def hold(self, api: docker.APIClient, launch: Launch) -> Iterator[dict[str, str]]:
+    def hold(self, api: Client, launch: Launch) -> Iterator[dict[str, str]]:
         """Makes the launch's networks if need be, gives their ids, and keeps them until the block ends."""
         with self._lock:
             ids = {
@@ -58,17 +58,19 @@ class Networks:
                 for name in ids:
                     self._held.remove(name)
 
-    def remove_unused(self, api: docker.APIClient) -> None:
+    def remove_unused(self, api: Client) -> None:
         """Looks at all of them, and so also clears up after an agent that died half-way."""
-        ours = {"label": f"{OWNER}={self._owner}"}
+        ours = [f"{OWNER}={self._owner}"]
         with self._lock:
-            lists = (entry["Labels"].get(NETWORKS, "") for entry in api.containers(all=True, filters=ours))
+            networks = api.get("networks", filters={"label": ours})
+            users = api.containers(label=ours) if networks else ()
+            lists = (entry["Labels"].get(NETWORKS, "") for entry in users)
             needed = {*self._held, *(name for names in lists for name in names.split(","))}
-            for network in api.networks(filters=ours):
+            for network in networks:
                 if network["Name"] not in needed:
                     # The engine refuses while somebody else's container is attached.
-                    with contextlib.suppress(docker.errors.APIError):
-                        api.remove_network(network["Id"])
+                    with contextlib.suppress(RefusedError):
+                        api.delete(f"networks/{network['Id']}")
 
     def _attachments(self, launch: Launch) -> dict[str, tuple[Attachment, Network]]:
         described = {network.key: network for network in launch.networks}
@@ -87,7 +89,7 @@ class Networks:
         key = "" if network.key == "default" else f"_{network.key}"
         return f"{scope}{key}-{hashlib.sha256(essence.encode()).hexdigest()[:8]}"
 
-    def _create(self, api: docker.APIClient, name: str, network: Network) -> str:
+    def _create(self, api: Client, name: str, network: Network) -> str:
         if network.external:
             raise EngineError(
                 f"the external network {name} is missing; run `docker network create {name}` here"
@@ -95,16 +97,14 @@ class Networks:
         request: Json = network_request(network) | {"Name": name, "CheckDuplicate": True}
         request["Labels"] = request.get("Labels", {}) | {OWNER: self._owner}
         try:
-            return str(send(api, "POST", "networks/create", json=request).json()["Id"])
-        except docker.errors.APIError as error:
-            if "address pool" not in str(error.explanation):
-                raise EngineError(f"cannot make the network {network.key}: {error.explanation}") from error
+            return str(api.post("networks/create", request)["Id"])
+        except RefusedError as error:
+            if "address pool" not in str(error):
+                raise EngineError(f"cannot make the network {network.key}: {error}") from error
             raise EngineError("Docker has no subnet left; give it smaller default-address-pools") from error
 
 
-def connect(
-    api: docker.APIClient, details: Json, endpoints: Mapping[str, Json], ids: Mapping[str, str]
-) -> None:
+def connect(api: Client, details: Json, endpoints: Mapping[str, Json], ids: Mapping[str, str]) -> None:
     """An engine before 25 makes a container with one network. And `docker network prune` takes those of a
     stopped container, without which it can never start.
     """
@@ -112,8 +112,9 @@ def connect(
     for name in details["Config"]["Labels"][NETWORKS].split(","):
         if name in endpoints and (name not in joined or joined[name]["NetworkID"] not in ("", ids[name])):
             request = {"Container": details["Id"], "EndpointConfig": endpoints[name]}
-            send(api, "POST", f"networks/{name}/connect", json=request)
+            api.post(f"networks/{name}/connect", request)
 
 
-def _find(api: docker.APIClient, name: str) -> str | None:
-    return next((str(found["Id"]) for found in api.networks(names=[name]) if found["Name"] == name), None)
+def _find(api: Client, name: str) -> str | None:
+    alike = api.get("networks", filters={"name": [name]})
+    return next((str(found["Id"]) for found in alike if found["Name"] == name), None)

@@ -6,23 +6,23 @@ import json
 import time
 from collections.abc import Generator, Iterator
 
-import docker
-import docker.auth
-import docker.errors
-import docker.utils
-
-from fogorch.core.errors import EngineError
+from fogorch.core.errors import EngineError, InputError
+from fogorch.core.logins import login_for
 from fogorch.core.resources import format_size
 from fogorch.core.stack import Pin
-from node_agent.execute.docker.api import root_cause, send
+from node_agent.execute.docker.client import (
+    Client,
+    MissingError,
+    RefusedError,
+)
 from node_agent.execute.docker.images import image_name
 from node_agent.execute.docker.options import Json
 
 
 def pull_lines(
-    api: docker.APIClient, image: str, credentials: bytes, platform: str, stall_s: float
+    api: Client, image: str, credentials: bytes, platform: str, stall_s: float
 ) -> Generator[str, None, None]:
-    """Yields a line for each step forward. Closing the iterator makes the engine abandon the pull."""
+    """Yields a line for each step forward. Hanging up makes the engine abandon the pull."""
     seen: dict[str, Json] = {}
     moved_at = time.monotonic()
     stalled = EngineError(f"no progress for {stall_s:g} s")
@@ -36,22 +36,21 @@ def pull_lines(
                 yield _describe(message)
             elif time.monotonic() - moved_at > stall_s:
                 raise stalled
-    except OSError as error:
-        if isinstance(root_cause(error), TimeoutError):
-            raise stalled from None
-        raise
+    except TimeoutError:
+        raise stalled from None
 
 
-def look_up(api: docker.APIClient, image: str, credentials: bytes, patience_s: float) -> Pin | None:
+def look_up(api: Client, image: str, credentials: bytes, patience_s: float) -> Pin | None:
     try:
-        headers = _login(api, image, credentials)
-        found = send(api, "GET", f"distribution/{image}/json", headers=headers, timeout=patience_s).json()
-    except OSError as error:
+        path, login = f"distribution/{image}/json", _login(image, credentials)
+        found = json.load(api.ask("GET", path, {}, headers=login, silence_s=patience_s))
+    except (RefusedError, TimeoutError) as error:
+        api.close()  # The answer may be yet to come.
         # A registry calls an unknown name private, and an image that never came from one needs none.
-        with contextlib.suppress(docker.errors.NotFound):
-            if not api.inspect_image(image)["RepoDigests"]:  # type: ignore[no-untyped-call]
+        with contextlib.suppress(MissingError):
+            if not api.get(f"images/{image}/json")["RepoDigests"]:
                 return None
-        if isinstance(root_cause(error), TimeoutError):
+        if isinstance(error, TimeoutError):
             raise EngineError(f"its registry did not answer within {patience_s:g} s") from None
         raise
     # Attestations are listed as the platform unknown/unknown.
@@ -60,38 +59,32 @@ def look_up(api: docker.APIClient, image: str, credentials: bytes, patience_s: f
     return Pin(found["Descriptor"]["digest"], tuple(sorted(platforms)))
 
 
-def remove_image(api: docker.APIClient, image_id: str) -> None:
+def remove_image(api: Client, image_id: str) -> None:
     """Name by name, since the engine refuses the id of an image that is in two repositories."""
     # It would take all names but the last from under a container.
-    if api.containers(all=True, filters={"ancestor": image_id}):
+    if api.containers(ancestor=[image_id]):
         raise EngineError("a container uses it")
-    found: Json = next((image for image in api.images() if image["Id"] == image_id), {})
+    found: Json = next((image for image in api.get("images/json") if image["Id"] == image_id), {})
     for name in (*(found.get("RepoTags") or ()), *(found.get("RepoDigests") or ()), image_id):
-        with contextlib.suppress(docker.errors.NotFound):
+        with contextlib.suppress(MissingError):
             if not name.startswith("<none>"):
-                api.remove_image(name)
+                api.delete(f"images/{name}")
 
 
-def _login(api: docker.APIClient, image: str, credentials: bytes) -> dict[str, bytes]:
-    if credentials:
-        return {"X-Registry-Auth": base64.urlsafe_b64encode(credentials)}
-    own = docker.auth.get_config_header(api, docker.auth.resolve_repository_name(image)[0])
-    return {"X-Registry-Auth": own} if own else {}
+def _login(image: str, credentials: bytes) -> dict[str, str]:
+    try:
+        login = credentials or login_for(image)
+    except InputError as error:
+        raise EngineError(str(error)) from None
+    return {"X-Registry-Auth": base64.urlsafe_b64encode(login).decode()} if login else {}
 
 
-def _messages(
-    api: docker.APIClient, image: str, credentials: bytes, platform: str, silence_s: float
-) -> Iterator[Json]:
-    # The SDK's own pull() waits for ever on a silent stream, and offers no way to close it.
-    repository, tag = docker.utils.parse_repository_tag(image_name(image))
-    query, headers = (
-        {"fromImage": repository, "tag": tag, "platform": platform},
-        _login(api, image, credentials),
-    )
-    with send(
-        api, "POST", "images/create", params=query, headers=headers, stream=True, timeout=silence_s
-    ) as response:
-        yield from (json.loads(line) for line in response.iter_lines() if line)
+def _messages(api: Client, image: str, credentials: bytes, platform: str, silence_s: float) -> Iterator[Json]:
+    name = image_name(image)
+    repository, _, tag = name.rpartition("@" if "@" in name else ":")
+    query, login = {"fromImage": repository, "tag": tag, "platform": platform}, _login(image, credentials)
+    with api.ask("POST", "images/create", query, headers=login, silence_s=silence_s) as response:
+        yield from (json.loads(line) for line in response if line.strip())
 
 
 def _describe(message: Json) -> str:

@@ -6,6 +6,7 @@ engine never restarts one: that is the supervisor's business.
 
 import asyncio
 import contextlib
+import json
 import os
 import threading
 import time
@@ -15,13 +16,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-import docker
-import docker.errors
-from docker.types import CancellableStream
-
 from fogorch.core.errors import EngineError
 from fogorch.core.stack import MountKind, Options, Pin, Service
-from node_agent.execute.docker.api import Api, Door, door_of, send, tell
+from node_agent.execute.docker.api import Api, tell
+from node_agent.execute.docker.client import (
+    Client,
+    Door,
+    MissingError,
+)
 from node_agent.execute.docker.containers import OWNER, STACK, read_disk_usage
 from node_agent.execute.docker.hosts import write_hosts
 from node_agent.execute.docker.images import is_among
@@ -37,6 +39,8 @@ from node_agent.execute.volatile import MEMORY
 from node_agent.execute.watchdogs import Watchdogs
 
 T = TypeVar("T")
+
+_WATCH = "watch the containers"
 
 
 class DockerRuntime:
@@ -59,7 +63,7 @@ class DockerRuntime:
         self._removals = asyncio.Semaphore(64)
         self._surveys = asyncio.Lock()
         self._in_flight: dict[ContainerKey, asyncio.Future[Any]] = {}
-        self._streams: set[CancellableStream[Json]] = set()
+        self._streams: set[Client] = set()
         self._inventory = Inventory()
         self._changed: set[Subject] | None = None
         """What has changed since the latest survey began. None if anything may have."""
@@ -83,27 +87,31 @@ class DockerRuntime:
 
     async def watch(self, changed: Callable[[], None]) -> None:
         # The engine answers before it subscribes us. `since` makes it replay what falls in between.
-        since = int(time.time())
-        stream = await self._api.call(
-            "watch the containers", lambda api: api.events(since, filters=EVENTS, decode=True)
-        )
-        loop = asyncio.get_running_loop()
+        query = {"since": int(time.time()), "filters": EVENTS}
+        loop, stream = asyncio.get_running_loop(), Client(await self._api.call(_WATCH, lambda api: api.door))
+
+        def begin(_: None) -> None:
+            if not ended.is_set():
+                self._streams.add(stream)
+                changed()
 
         def hear(subject: Subject) -> None:
             if stream in self._streams:
                 self._note(subject)
                 changed()
 
-        def listen(_: docker.APIClient) -> None:
-            for event in stream:
-                tell(loop, hear, subject_of(event))
+        def listen(_: Client) -> None:
+            with contextlib.closing(stream), stream.ask("GET", "events", query, silence_s=None) as events:
+                tell(loop, begin, None)
+                while not ended.is_set() and (line := events.readline()):
+                    tell(loop, hear, subject_of(json.loads(line)))
             raise EngineError("the Docker engine went away")
 
-        self._streams.add(stream)
+        ended = threading.Event()
         try:
-            changed()
-            await self._api.call("watch the containers", listen)
+            await self._api.call(_WATCH, listen)
         finally:
+            ended.set()
             self._hang_up(stream)
 
     async def resolve(self, image: str, credentials: bytes = b"") -> Pin | None:
@@ -121,7 +129,7 @@ class DockerRuntime:
             if not abandoned.is_set():
                 progress(line)
 
-        def follow(api: docker.APIClient) -> None:
+        def follow(api: Client) -> None:
             with contextlib.closing(
                 pull_lines(api, image, credentials, platform, self.pull_stall_s)
             ) as lines:
@@ -143,13 +151,13 @@ class DockerRuntime:
             self._note(IMAGES)
 
     async def create_volume(self, name: str, stack: str = "", options: Options | None = None) -> None:
-        def create(api: docker.APIClient) -> None:
+        def create(api: Client) -> None:
             try:
-                api.inspect_volume(name)
-            except docker.errors.NotFound:
+                api.get(f"volumes/{name}")
+            except MissingError:
                 request = volume_request(options or {})
                 labels = request.get("Labels", {}) | {OWNER: self._owner, STACK: stack}
-                send(api, "POST", "volumes/create", json=request | {"Name": name, "Labels": labels})
+                api.post("volumes/create", request | {"Name": name, "Labels": labels})
 
         try:
             await self._api.call(f"create the volume {name}", create)
@@ -163,12 +171,12 @@ class DockerRuntime:
         return await _on_disk(f"place the files of {launch.name}", partial(self._places.place, launch))
 
     async def remove_data(self, stack: str, keep: Collection[str]) -> None:
-        def remove_volumes(api: docker.APIClient) -> None:
+        def remove_volumes(api: Client) -> None:
             ours = {"label": [f"{OWNER}={self._owner}", f"{STACK}={stack}"]}
-            for volume in api.volumes(ours)["Volumes"] or ():
+            for volume in api.get("volumes", filters=ours)["Volumes"] or ():
                 if volume["Name"] not in keep:
-                    with contextlib.suppress(docker.errors.NotFound):
-                        api.remove_volume(volume["Name"])
+                    with contextlib.suppress(MissingError):
+                        api.delete(f"volumes/{volume['Name']}")
 
         goal = f"remove the data of {stack}"
         try:
@@ -186,7 +194,7 @@ class DockerRuntime:
         await self._watchdogs.extend(key, until)
 
     async def set_hosts(self, key: ContainerKey, hosts: Mapping[str, str]) -> None:
-        def write(api: docker.APIClient) -> None:
+        def write(api: Client) -> None:
             if (found := self._workshop.find(api, key)) and found["State"]["Running"]:
                 write_hosts(found, hosts)
 
@@ -212,11 +220,13 @@ class DockerRuntime:
     async def execute(
         self, key: ContainerKey, argv: Sequence[str], *, tty: bool, stdin: bool, user: str = ""
     ) -> Execution:
-        def create(api: docker.APIClient) -> tuple[Door, str]:
+        def create(api: Client) -> tuple[Door, str]:
             door, found = self._reach(key, api)
             if not found["State"]["Running"]:
                 raise EngineError("it is not running")
-            return door, api.exec_create(found["Id"], list(argv), stdin=stdin, tty=tty, user=user)["Id"]
+            attached = {"AttachStdin": stdin, "AttachStdout": True, "AttachStderr": True}
+            request = {"Cmd": argv, "Tty": tty, "User": user, **attached}
+            return door, api.post(f"containers/{found['Id']}/exec", request)["Id"]
 
         goal = f"execute in {key}"
         door, exec_id = await self._api.call(goal, create)
@@ -228,37 +238,37 @@ class DockerRuntime:
         await self._in_turn(key, self._removals, f"stop {key}", work)
 
     async def remove(self, key: ContainerKey, *, for_update: bool = False) -> None:
-        def remove(api: docker.APIClient) -> None:
+        def remove(api: Client) -> None:
             self._workshop.remove(api, key, self.stop_grace_s, for_update=for_update)
             self._watchdogs.post(key).clear()
 
         await self._in_turn(key, self._removals, f"remove {key}", remove)
 
     async def disk_usage(self) -> Mapping[ContainerKey, int]:
-        return read_disk_usage(self._owner, await self._api.call("measure the disk", lambda api: api.df()))
+        return read_disk_usage(
+            self._owner, await self._api.call("measure the disk", lambda api: api.get("system/df"))
+        )
 
     async def close(self) -> None:
         for stream in list(self._streams):
             self._hang_up(stream)
 
-    def _reach(self, key: ContainerKey, api: docker.APIClient) -> tuple[Door, Json]:
+    def _reach(self, key: ContainerKey, api: Client) -> tuple[Door, Json]:
         if found := self._workshop.find(api, key):
-            return door_of(api), found
+            return api.door, found
         raise EngineError("it is not here")
 
     def _note(self, subject: Subject) -> None:
         if self._changed is not None:
             self._changed.add(subject)
 
-    def _hang_up(self, stream: "CancellableStream[Json]") -> None:
+    def _hang_up(self, stream: Client) -> None:
         self._streams.discard(stream)
         self._changed = None
-        # The SDK reaches into the response for its socket, and trips if the engine hung up first.
-        with contextlib.suppress(OSError, AttributeError, docker.errors.DockerException):
-            stream.close()
+        stream.hang_up()
 
     async def _in_turn(
-        self, key: ContainerKey, limit: asyncio.Semaphore, goal: str, work: Callable[[docker.APIClient], T]
+        self, key: ContainerKey, limit: asyncio.Semaphore, goal: str, work: Callable[[Client], T]
     ) -> T:
         """A call that was cancelled carries on in its thread, so the next for that key waits for it."""
 

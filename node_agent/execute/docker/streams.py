@@ -8,7 +8,12 @@ import struct
 from collections.abc import AsyncGenerator, AsyncIterator
 
 from fogorch.core.errors import EngineError
-from node_agent.execute.docker.api import CALL_TIMEOUT_S, Api, Door, complaint_in
+from node_agent.execute.docker.api import Api
+from node_agent.execute.docker.client import (
+    CALL_TIMEOUT_S,
+    Door,
+    complaint_in,
+)
 from node_agent.execute.docker.options import Json
 from node_agent.execute.ducts import CHUNK_BYTES, END_OF_INPUT, Duct
 from node_agent.execute.runtime import Output
@@ -108,12 +113,12 @@ class DockerExecution:
         if self._tty:
             with contextlib.suppress(EngineError):  # It has just ended.
                 await self._api.call(
-                    "resize a terminal", lambda api: api.exec_resize(self._id, rows, columns)
+                    "resize a terminal", lambda api: api.post(f"exec/{self._id}/resize", h=rows, w=columns)
                 )
 
     async def exit_code(self) -> int:
         while True:
-            found = await self._api.call("get an exit code", lambda api: api.exec_inspect(self._id))
+            found = await self._api.call("get an exit code", lambda api: api.get(f"exec/{self._id}/json"))
             if not found["Running"] and found["ExitCode"] is not None:
                 return int(found["ExitCode"])
             await asyncio.sleep(0.1)

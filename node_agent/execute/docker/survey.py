@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import NamedTuple
 
-import docker
-import docker.errors
-
+from node_agent.execute.docker.client import (
+    Client,
+    MissingError,
+)
 from node_agent.execute.docker.containers import REVISION, key_of, lenders_in, read_container
 from node_agent.execute.docker.images import image_name
 from node_agent.execute.docker.options import Json
@@ -34,11 +35,11 @@ def subject_of(event: Json) -> Subject:
     return str(event["Actor"]["ID"] if event["Type"] == "container" else event["Type"])
 
 
-def describe(api: docker.APIClient, details: Json) -> Container:
+def describe(api: Client, details: Json) -> Container:
     kind, _, holder = details["HostConfig"]["NetworkMode"].partition(":")
     if kind == "container" and details["State"]["Running"]:
-        with contextlib.suppress(docker.errors.NotFound):
-            return read_container(details, api.inspect_container(holder))
+        with contextlib.suppress(MissingError):
+            return read_container(details, api.inspect(holder))
     return read_container(details, details)
 
 
@@ -81,14 +82,14 @@ class Inventory:
             None if VOLUMES in changed else self.volumes,
         )
 
-    def completed(self, api: docker.APIClient, owner: str) -> "Inventory":
+    def completed(self, api: Client, owner: str) -> "Inventory":
         by_id = {}
-        for entry in api.containers(all=True):
+        for entry in api.containers():
             known = self.by_id.get(entry["Id"])
             if known and known.state == entry["State"]:
                 by_id[entry["Id"]] = known
             else:
-                with contextlib.suppress(docker.errors.NotFound):  # removed since it was listed
+                with contextlib.suppress(MissingError):  # removed since it was listed
                     by_id[entry["Id"]] = _look(api, owner, entry)
         return Inventory(
             by_id,
@@ -108,12 +109,12 @@ class Inventory:
         )
 
 
-def _look(api: docker.APIClient, owner: str, entry: Json) -> _Seen:
+def _look(api: Client, owner: str, entry: Json) -> _Seen:
     # The list lags behind the event that tells of an exit; an inspection does not. But inspecting a
     # container that is being started waits until it has, so the list must do for those.
     key, state = key_of(owner, entry["Labels"]), entry["State"]
     if state != "created" and (key or entry["Ports"]):
-        details = api.inspect_container(entry["Id"])
+        details = api.inspect(entry["Id"])
         modes = [details["HostConfig"][mode] for mode in ("NetworkMode", "IpcMode", "PidMode")]
         lenders = lenders_in(details) if key else {}
         loans = tuple(_Loan(name, id_, f"container:{id_}" in modes) for name, id_ in lenders.items())
@@ -124,14 +125,14 @@ def _look(api: docker.APIClient, owner: str, entry: Json) -> _Seen:
     return _Seen(key, state, Container(revision, name.removeprefix("/"), running=state == "running"))
 
 
-def _list_images(api: docker.APIClient) -> dict[str, str]:
+def _list_images(api: Client) -> dict[str, str]:
     return {
         image_name(name): image["Id"]
-        for image in api.images()
+        for image in api.get("images/json")
         for name in (image["Id"], *(image["RepoTags"] or ()), *(image["RepoDigests"] or ()))
         if not name.startswith("<none>")
     }
 
 
-def _list_volumes(api: docker.APIClient) -> frozenset[str]:
-    return frozenset(volume["Name"] for volume in api.volumes()["Volumes"] or ())
+def _list_volumes(api: Client) -> frozenset[str]:
+    return frozenset(volume["Name"] for volume in api.get("volumes")["Volumes"] or ())

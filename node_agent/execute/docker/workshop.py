@@ -7,14 +7,17 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
 
-import docker
-import docker.errors
-
 from fogorch.core.errors import EngineError
 from fogorch.core.stack import Mount, MountKind
 from node_agent.execute import watchdog
 from node_agent.execute.docker import containers
-from node_agent.execute.docker.api import CALL_TIMEOUT_S, complaint_in, door_of, send
+from node_agent.execute.docker.client import (
+    CALL_TIMEOUT_S,
+    Client,
+    MissingError,
+    RefusedError,
+    complaint_in,
+)
 from node_agent.execute.docker.creation import Setting, create_request
 from node_agent.execute.docker.hosts import first_hosts, wanted_hosts, write_hosts
 from node_agent.execute.docker.logs import capped, is_uncapped
@@ -41,15 +44,15 @@ class Workshop:
         self._uncapped_drivers: set[str | None] = set()
         """As services name them. None stands for the engine's default."""
 
-    def find(self, api: docker.APIClient, key: ContainerKey) -> Json | None:
+    def find(self, api: Client, key: ContainerKey) -> Json | None:
         """The inspection of the key's container."""
         labels = [f"{label}={value}" for label, value in containers.labels_of(self._owner, key).items()]
-        for entry in api.containers(all=True, filters={"label": labels}):
-            with contextlib.suppress(docker.errors.NotFound):
-                return dict(api.inspect_container(entry["Id"]))
+        for entry in api.containers(label=labels):
+            with contextlib.suppress(MissingError):
+                return api.inspect(entry["Id"])
         return None
 
-    def start(self, api: docker.APIClient, launch: Launch, post: Post) -> Container:
+    def start(self, api: Client, launch: Launch, post: Post) -> Container:
         def is_running() -> bool:
             return bool((found := self.find(api, launch.key)) and found["State"]["Running"])
 
@@ -68,30 +71,32 @@ class Workshop:
         if post.until:
             _start_fenced(api, container_id, post)
         else:
-            api.start(container_id)
+            api.post(f"containers/{container_id}/start")
         if found and found["Id"] == container_id and first_hosts(found) != wanted_hosts(launch):
             write_hosts(found, launch.hosts)
-        return describe(api, api.inspect_container(container_id))
+        return describe(api, api.inspect(container_id))
 
-    def stop(self, api: docker.APIClient, key: ContainerKey, grace_s: int) -> Json | None:
+    def stop(self, api: Client, key: ContainerKey, grace_s: int) -> Json | None:
         if found := self.find(api, key):
             own_grace_s = found["Config"].get("StopTimeout")
-            with contextlib.suppress(docker.errors.NotFound):
-                api.stop(found["Id"], grace_s if own_grace_s is None else own_grace_s)
+            grace_s = grace_s if own_grace_s is None else own_grace_s
+            with contextlib.suppress(MissingError):
+                path = f"containers/{found['Id']}/stop"
+                api.ask("POST", path, {"t": grace_s}, silence_s=CALL_TIMEOUT_S + grace_s).read()
         return found
 
-    def remove(self, api: docker.APIClient, key: ContainerKey, grace_s: int, *, for_update: bool) -> None:
+    def remove(self, api: Client, key: ContainerKey, grace_s: int, *, for_update: bool) -> None:
         found = self.stop(api, key, grace_s)
         # First, since nothing would recall them once the container is gone.
         Secrets(self._folder, key).remove()
         if found:
-            with contextlib.suppress(docker.errors.NotFound):
-                api.remove_container(found["Id"], v=True, force=True)
+            with contextlib.suppress(MissingError):
+                api.delete(f"containers/{found['Id']}", v=1, force=1)
             if not for_update:
                 self._remove_scratch(api, key, found)
         self._networks.remove_unused(api)
 
-    def _prepare(self, api: docker.APIClient, launch: Launch, found: Json | None, post: Post) -> str:
+    def _prepare(self, api: Client, launch: Launch, found: Json | None, post: Post) -> str:
         """Returns the id of a container that is ready to start."""
         check_service(launch.service)
         secrets = Secrets(self._folder, launch.key)
@@ -105,46 +110,46 @@ class Workshop:
             mounts.append(Mount(MountKind.BIND, str(post.permit), _PERMIT, True, options=_MUST_EXIST))
         with self._networks.hold(api, launch) as network_ids:
             if not found or _is_outdated(found, launch, lenders):
-                image = api.inspect_image(launch.service.pinned_image)["Config"]  # type: ignore[no-untyped-call]
+                image = api.get(f"images/{launch.service.pinned_image}/json")["Config"]
                 request = create_request(
                     self._owner, launch, Setting(image, lenders, endpoints, links, mounts)
                 )
                 if found:
-                    api.remove_container(found["Id"], v=True, force=True)
+                    api.delete(f"containers/{found['Id']}", v=1, force=1)
                 found = self._create(api, launch, request)
             connect(api, found, endpoints, network_ids)
         return str(found["Id"])
 
-    def _create(self, api: docker.APIClient, launch: Launch, request: Json) -> Json:
+    def _create(self, api: Client, launch: Launch, request: Json) -> Json:
         """The first container shows whether this engine's logs need a cap. If so, it is made again."""
         driver = launch.service.option("logging", {}).get("driver")
         query = {"name": launch.name, "platform": launch.service.option("platform")}
         sent = capped(request) if driver in self._uncapped_drivers else request
-        made = api.inspect_container(send(api, "POST", "containers/create", params=query, json=sent).json())
+        made = api.inspect(api.post("containers/create", sent, **query)["Id"])
         if not is_uncapped(made):
-            return dict(made)
+            return made
         self._uncapped_drivers.add(driver)
-        api.remove_container(made["Id"], v=True)
+        api.delete(f"containers/{made['Id']}", v=1)
         return self._create(api, launch, request)
 
-    def _locate(self, api: docker.APIClient, key: ContainerKey, mount: Mount, secrets: Secrets) -> Mount:
+    def _locate(self, api: Client, key: ContainerKey, mount: Mount, secrets: Secrets) -> Mount:
         """The mount as the engine must be told of it."""
         if mount.kind is MountKind.VOLUME:
-            api.inspect_volume(mount.source)  # the engine would quietly make an empty one
+            api.get(f"volumes/{mount.source}")  # the engine would quietly make an empty one
         elif mount.kind is MountKind.SECRET:
             return replace(mount, source=str(secrets.path_of(mount)))
         elif mount.kind is MountKind.BUNDLE:
             return replace(mount, kind=MountKind.BIND, source=str(self._places.path_of(key, mount.source)))
         return mount
 
-    def _lenders(self, api: docker.APIClient, launch: Launch) -> dict[str, Json]:
+    def _lenders(self, api: Client, launch: Launch) -> dict[str, Json]:
         lenders = {f"service:{name}": self._sibling(api, launch, name) for name in lenders_of(launch.service)}
         for name, _ in volume_lenders(launch.service):
             if name not in lenders:
-                lenders[name] = api.inspect_container(name.removeprefix("container:"))
+                lenders[name] = api.inspect(name.removeprefix("container:"))
         return lenders
 
-    def _links(self, api: docker.APIClient, launch: Launch) -> list[str]:
+    def _links(self, api: Client, launch: Launch) -> list[str]:
         """On a stack's network, a link is one more name for whatever answers to the service's."""
         service, links = launch.service, []
         for key in ("links", "external_links"):
@@ -154,12 +159,12 @@ class Workshop:
                 links.append(f"{target}:{alias or name}")
         return links
 
-    def _sibling(self, api: docker.APIClient, launch: Launch, service: str) -> Json:
+    def _sibling(self, api: Client, launch: Launch, service: str) -> Json:
         if found := self.find(api, launch.key._replace(service=service)):
             return found
         raise EngineError(f"it needs the container of {service}")
 
-    def _remove_scratch(self, api: docker.APIClient, key: ContainerKey, details: Json) -> None:
+    def _remove_scratch(self, api: Client, key: ContainerKey, details: Json) -> None:
         """A volume that was lent goes with the last container that has it."""
         lenders = (key._replace(service=name) for name in containers.lenders_in(details))
         owners = [key, *(lender for lender in lenders if not self.find(api, lender))]
@@ -167,8 +172,8 @@ class Workshop:
             if mount.get("Name") in (
                 containers.scratch_volume(self._owner, k, mount["Destination"]) for k in owners
             ):
-                with contextlib.suppress(docker.errors.APIError):
-                    api.remove_volume(mount["Name"])
+                with contextlib.suppress(RefusedError):
+                    api.delete(f"volumes/{mount['Name']}")
 
 
 def _is_outdated(details: Json, launch: Launch, lenders: dict[str, Json]) -> bool:
@@ -188,9 +193,9 @@ def _is_outdated(details: Json, launch: Launch, lenders: dict[str, Json]) -> boo
     return (state["ExitCode"] != 0 and ran < _BRIEF_RUN) or not os.access(details["HostsPath"], os.W_OK)
 
 
-def _start_fenced(api: docker.APIClient, container_id: str, post: Post) -> None:
+def _start_fenced(api: Client, container_id: str, post: Post) -> None:
     """Were the agent to start it, a pause just before would let it start after its watchdog has gone."""
-    door = door_of(api)
+    door = api.door
     listener, lease = post.listen()
     read_end, write_end = os.pipe()
     with os.fdopen(read_end, errors="replace") as complaints:
@@ -208,8 +213,8 @@ def _start_fenced(api: docker.APIClient, container_id: str, post: Post) -> None:
             raise EngineError("the Docker engine does not answer")
         complaint = complaints.readline()
     if not complaint:
-        with contextlib.suppress(docker.errors.APIError):
-            api.kill(container_id)
+        with contextlib.suppress(RefusedError):
+            api.post(f"containers/{container_id}/kill")
         raise EngineError("its watchdog has died")
     if complaint.strip():
         raise EngineError(complaint_in(complaint))

@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from fogorch.cli.demo.cluster import free_port
-from fogorch.cli.main import app
+from fogorch.cli.root import app
 from fogorch.client import Client, State
 from fogorch.core.config import Config
 from tests.support.fleet import FOGORCH, eventually

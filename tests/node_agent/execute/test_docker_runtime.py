@@ -10,12 +10,12 @@ import time
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
-import docker
 import pytest
 
 from fogorch.core.errors import EngineError
 from fogorch.core.resources import Resources
 from fogorch.core.stack import Argv, Mount, MountKind, Port, Service
+from node_agent.execute.docker.client import Client
 from node_agent.execute.docker.logs import is_uncapped
 from node_agent.execute.docker.runtime import DockerRuntime
 from tests.support import registry as registries
@@ -232,11 +232,11 @@ def test_removal_asks_first_and_then_insists(host, story, runtime, tmp_path):
 
 @engines
 def test_a_survey_looks_again_only_at_what_has_changed(host, story, runtime, monkeypatch):
-    paths, send = [], docker.APIClient.send
+    paths, ask = [], Client.ask
 
-    def record(self, request, **options):
-        paths.append(request.path_url.split("/", 2)[2].partition("?")[0])
-        return send(self, request, **options)
+    def record(self, method, path, *rest, **options):
+        paths.append(path)
+        return ask(self, method, path, *rest, **options)
 
     async def steps():
         first, _ = [await runtime.start(story.launch(replica=n)) for n in range(2)]
@@ -246,7 +246,7 @@ def test_a_survey_looks_again_only_at_what_has_changed(host, story, runtime, mon
         await story.until(lambda survey: "marker" in survey.volumes)
         renamed = host.docker.containers.get(first.name)
         renamed.rename("renamed")
-        monkeypatch.setattr(docker.APIClient, "send", record)
+        monkeypatch.setattr(Client, "ask", record)
         await story.until(lambda survey: "renamed" in {c.name for c in survey.containers.values()})
         await runtime.survey()
         assert [path for path in paths if path != "containers/json"] == [f"containers/{renamed.id}/json"]

@@ -1,0 +1,14 @@
+"""How the benchmarks sum up what they have timed."""
+
+import statistics
+from collections.abc import Sequence
+
+
+def spread(values: Sequence[float]) -> dict[str, float]:
+    figures = {"median": statistics.median(values), "least": min(values), "most": max(values)}
+    return {name: round(value, 3) for name, value in figures.items()}
+
+
+def percentiles_ms(seconds: Sequence[float]) -> dict[str, float]:
+    cuts = statistics.quantiles(seconds, n=100, method="inclusive")
+    return {"median": round(1000 * cuts[49], 2), "p99": round(1000 * cuts[98], 2)}

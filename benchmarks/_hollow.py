@@ -1,0 +1,16 @@
+"""The real `fogorch` command, but that its agent has an engine which starts nothing, in no time."""
+
+from random import Random
+
+from fogorch.cli.main import main
+from node_agent import daemon
+from sim.engine import SimEngine
+
+
+class Hollow(SimEngine):
+    start_delay_s = stop_delay_s = pull_delay_s = (0, 0)
+
+
+if __name__ == "__main__":
+    daemon._runtime = lambda *_: Hollow(Random(0))
+    main()

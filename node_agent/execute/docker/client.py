@@ -1,0 +1,102 @@
+"""Speaks the Engine API on the engine's socket. All of it blocks.
+
+Docker's SDK would take 7 MB of the agent's memory, and several times the CPU for each call.
+"""
+
+import contextlib
+import json
+import socket
+from collections.abc import Mapping
+from http import HTTPStatus
+from http.client import HTTPConnection, HTTPResponse
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlencode
+
+from fogorch.core.errors import EngineError
+
+CALL_TIMEOUT_S = 120
+
+
+class RefusedError(EngineError):
+    """The engine has answered, and says no."""
+
+
+class MissingError(RefusedError):
+    pass
+
+
+class Door(NamedTuple):
+    """Paths of the API begin with `prefix`."""
+
+    socket_path: str
+    prefix: str = ""
+
+
+class Client(HTTPConnection):
+    """One connection. A mapping in a query is sent as JSON, and None is left out."""
+
+    def __init__(self, door: Door) -> None:
+        super().__init__("docker")
+        self.door = door
+
+    def connect(self) -> None:
+        self.sock = socket.socket(socket.AF_UNIX)
+        self.sock.settimeout(self.timeout)
+        self.sock.connect(self.door.socket_path)
+
+    def get(self, path: str, **query: Any) -> Any:
+        return _content(self.ask("GET", path, query))
+
+    def post(self, path: str, body: object = None, **query: Any) -> Any:
+        return _content(self.ask("POST", path, query, body))
+
+    def delete(self, path: str, **query: Any) -> None:
+        _content(self.ask("DELETE", path, query))
+
+    def inspect(self, container: str) -> dict[str, Any]:
+        return dict(self.get(f"containers/{container}/json"))
+
+    def containers(self, **filters: list[str]) -> list[dict[str, Any]]:
+        """Stopped ones too."""
+        return list(self.get("containers/json", all=1, filters=filters))
+
+    def ask(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, Any],
+        body: object = None,
+        *,
+        headers: Mapping[str, str] | None = None,
+        silence_s: float | None = CALL_TIMEOUT_S,
+    ) -> HTTPResponse:
+        self.timeout = silence_s
+        if self.sock:
+            self.sock.settimeout(silence_s)
+        terms = {k: json.dumps(v) if isinstance(v, Mapping) else v for k, v in query.items() if v is not None}
+        self.request(
+            method,
+            f"{self.door.prefix}/{quote(path, safe='/:@')}?{urlencode(terms)}",
+            None if body is None else json.dumps(body).encode(),
+            {"Content-Type": "application/json", **(headers or {})},
+        )
+        response = self.getresponse()
+        if response.status >= HTTPStatus.BAD_REQUEST:
+            kind = MissingError if response.status == HTTPStatus.NOT_FOUND else RefusedError
+            raise kind(complaint_in(response.read().decode(errors="replace")) or response.reason)
+        return response
+
+    def hang_up(self) -> None:
+        """From any thread. Whoever reads an answer finds its end."""
+        with contextlib.suppress(OSError, AttributeError):
+            self.sock.shutdown(socket.SHUT_RDWR)
+
+
+def complaint_in(answer: str) -> str:
+    with contextlib.suppress(ValueError, KeyError, TypeError):
+        answer = json.loads(answer)["message"]
+    return " ".join(answer.split())
+
+
+def _content(response: HTTPResponse) -> Any:
+    return json.loads(response.read() or "null")

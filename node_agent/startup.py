@@ -1,0 +1,157 @@
+"""From the values of `fogorch agent`'s flags to a node that runs."""
+
+import asyncio
+import logging
+import re
+import socket
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import psutil
+
+from fogorch.core.accelerators import Accelerator
+from fogorch.core.addresses import Address
+from fogorch.core.backups import Backup, ask_passphrase
+from fogorch.core.daemons.manager import Manager, start_logging
+from fogorch.core.errors import InputError
+from fogorch.core.identity import Identity, parse_labels
+from fogorch.core.joining import Wishes, locked
+from fogorch.core.names import check_name
+from fogorch.core.resources import parse_size
+from fogorch.core.tokens import Token
+from fogorch.learning.plugins import load_plugin
+from node_agent import choices
+from node_agent.daemon import Machine, serve
+from node_agent.execute.accelerators import discover, parse_accelerator
+from node_agent.folder import DataFolder
+from node_agent.monitor.meter import is_physical
+from node_agent.settings import TIMINGS, Settings
+
+log = logging.getLogger(__name__)
+
+_MAX_CPUS = 100_000
+
+
+def run(**flags: Any) -> None:
+    start_logging()
+    startup, manager = Startup(**flags), Manager()
+    with locked(startup.folder.path, "agent"):
+        startup.enrol()
+        admittance = startup.folder.read(mends=True)
+        asyncio.run(serve(startup.settings, startup.machine, startup.folder, admittance, manager))
+    manager.finish()
+
+
+class Startup:
+    """Making one checks the flags, and changes nothing."""
+
+    def __init__(self, **flags: Any) -> None:
+        given = self._given = SimpleNamespace(**flags)
+        self.folder, self.machine = DataFolder(Path(given.data_dir)), _machine(given)
+        self.settings = Settings(
+            str(Address.parse(given.advertise) if given.advertise else _reachable(self.machine.listen)),
+            TIMINGS[given.timing],
+            choices.taint_rules(given.taint or [], given.taint_at, given.full_at, strict=given.strict_taints),
+            choices.monitoring(
+                given.sample_every, given.step, given.learn_for, given.detector, given.history_size
+            ),
+            choices.responses(
+                given.on_anomaly or [], given.webhook, given.cool_down, given.shed_after, given.moves_per_day
+            ),
+            choices.learning(given.risk, given.train_below, given.round_every),
+            load_plugin(given.plugin and Path(given.plugin)),
+            _accelerators(given.accelerator or []) if given.runtime == "docker" else (),
+            choices.certificate_life_s(given.certificate_life),
+        )
+        self._wishes = Wishes(
+            check_name("node", given.name or _host_name()),
+            may_rename=not given.name,
+            zone=given.zone and check_name("zone", given.zone),
+            labels=parse_labels(given.label or []),
+        )
+
+    def enrol_if_new(self) -> None:
+        if not self.folder.is_enrolled:  # Or else its service may be running, and have the lock.
+            start_logging()
+            with locked(self.folder.path, "agent"):
+                self.enrol()
+
+    def enrol(self) -> None:
+        """The caller holds the folder's lock."""
+        given, folder, address = self._given, self.folder, self.settings.address
+        if folder.is_enrolled:
+            _warn_of_ignored(self._wishes, folder.read().credentials.identity)
+            folder.point_admin_at(address)
+        elif given.init + (given.join is not None) + (given.restore is not None) != 1:
+            raise InputError(
+                f"{folder.path} belongs to no cluster yet: "
+                "give one of --init, --join TOKEN and --restore FILE"
+            )
+        elif given.join is not None:
+            token = Token.from_text(given.join)
+            _check_reachable(address, token)
+            folder.join_cluster(self._wishes, token)
+        else:
+            backup = Backup.read(Path(given.restore), ask_passphrase()) if given.restore else None
+            folder.found_cluster(self._wishes, address, self.settings.certificate_life_s, backup)
+            log.warning(
+                "%s holds the administrator's key: move it off this machine, and name it in FOGORCH_CONFIG",
+                folder.admin_config,
+            )
+
+
+def _machine(given: SimpleNamespace) -> Machine:
+    cpus, memory = given.cpus, given.memory
+    if cpus is not None and not 0.001 <= cpus <= _MAX_CPUS:
+        raise InputError(f"--cpus must be between 0.001 and {_MAX_CPUS}, not {cpus:g}")
+    if memory and parse_size(memory) < 2**20:
+        raise InputError(f"--memory {memory} is under 1 MiB; give it a unit, as in 512M or 2G")
+    share = (round(1000 * (cpus or 0)), parse_size(memory or "0"))
+    metrics = Address.parse(given.metrics) if given.metrics else None
+    return Machine(Address.parse(given.listen), given.runtime, *share, metrics)
+
+
+def _accelerators(told: list[str]) -> tuple[Accelerator, ...]:
+    """What the operator says of a device overrules what was found."""
+    given = [device for text in told for device in parse_accelerator(text)]
+    paths = {path for device in given for path in device.paths}
+    found = (device for device in discover() if paths.isdisjoint(device.paths))
+    return tuple({device.id: device for device in (*found, *given)}.values())
+
+
+def _host_name() -> str:
+    return re.sub(r"[^a-z0-9]+", "-", socket.gethostname().split(".")[0].lower())[:56].strip("-") or "node"
+
+
+def _reachable(listen: Address) -> Address:
+    """The address to tell others, given one that may stand for all of this machine's."""
+    if listen.host not in ("0.0.0.0", "[::]"):
+        return listen
+    links = (addresses for link, addresses in psutil.net_if_addrs().items() if is_physical(link))
+    hosts = [
+        address.address for addresses in links for address in addresses if address.family is socket.AF_INET
+    ]
+    if len(hosts) != 1:
+        found = ", ".join(hosts) or "none"
+        raise InputError(
+            f"say with --advertise HOST:PORT where other nodes reach this one; its addresses are: {found}"
+        )
+    return Address(hosts[0], listen.port)
+
+
+def _check_reachable(address: str, token: Token) -> None:
+    if Address.parse(address).is_loopback and not any(Address.parse(d).is_loopback for d in token.doors):
+        raise InputError(f"the other nodes could not reach {address}; give --listen an address that they can")
+
+
+def _warn_of_ignored(wishes: Wishes, identity: Identity) -> None:
+    for flag, wished, granted in (
+        ("--name", "" if wishes.may_rename else wishes.name, identity.name),
+        ("--zone", wishes.zone, identity.zone),
+        ("--label", wishes.labels, identity.labels),
+    ):
+        if wished and wished != granted:
+            log.warning(
+                "%s is ignored: this node was granted %s when it joined", flag, granted or "no labels"
+            )
