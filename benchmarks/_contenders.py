@@ -128,11 +128,11 @@ class Nomad:
         self._http.delete(f"{self._url}/job/{name}", params={"purge": "true"}, timeout=30).raise_for_status()
 
     def process(self, host: hosts.Host) -> psutil.Process:
-        return psutil.Process(self._agents[host.name].pid)
+        return psutil.Process(self._agents[host.name].pid).children()[0]
 
     def shorten_timers(self) -> None:
         first = self._site.hosts[0]
-        self._agents[first.name].terminate()
+        self.process(first).terminate()
         self._agents[first.name].wait()
         timers = {"min_heartbeat_ttl": "1s", "heartbeat_grace": "1s", "failover_heartbeat_ttl": "10s"}
         self._agents[first.name] = self._launch(first, timers)
@@ -161,6 +161,5 @@ class Nomad:
         }
         (host.home / "nomad.json").write_text(json.dumps(settings))
         with (host.home / "nomad.log").open("ab") as log:
-            # It mounts a folder for each task, and those mounts are to go with it.
-            argv = ["unshare", "--mount", self._program, "agent", "-config", host.home / "nomad.json"]
-            return host.popen(argv, stdout=log, stderr=log)
+            argv = [self._program, "agent", "-config", host.home / "nomad.json"]
+            return host.popen(host.confined(argv), stdout=log, stderr=log)

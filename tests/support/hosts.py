@@ -206,6 +206,23 @@ class Host(_Machine):
                 is_over.set()
                 filling.result()
 
+    def confined(self, argv: Command) -> Command:
+        """For a program that takes a machine for its own. It gets its own mounts and process ids, and sees
+        cgroups of this host as the topmost. It is the one child of the command."""
+        script = ""
+        for line in Path("/proc/self/cgroup").read_text().split():
+            _, controllers, own = line.split(":", 2)
+            top = Path("/sys/fs/cgroup", controllers.removeprefix("name="))
+            if (top / "cgroup.procs").exists():
+                parent = top / own[1:] / self._cgroup
+                for folder in (parent, parent / "confined"):
+                    folder.mkdir(exist_ok=True)
+                    for name in ("cpuset.cpus", "cpuset.mems") if controllers == "cpuset" else ():
+                        (folder / name).write_text((folder.parent / name).read_text())
+                script += f"mount --bind {parent}/confined {top}; "
+        apart = ["unshare", "--mount", "--pid", "--fork", "--mount-proc"]
+        return [*apart, "sh", "-ec", script + 'exec "$@"', "sh", *argv]
+
     def start_engine(self, patience_s: float = _PATIENCE_S) -> None:
         """Returns once the engine answers."""
         if self._engine and self._engine.poll() is None:
