@@ -178,7 +178,8 @@ class Agent:
         signers = Signers(k, border)
         self._standing = Standing(k, admittance, signers, keep, self._take_up)
         FrontDesk(k, border, registry, signers)
-        Archives(k, Intake(k, registry, Allowance(k, border), self._audit))
+        self._intake = Intake(k, registry, Allowance(k, border), self._audit)
+        Archives(k, self._intake)
         ImageResolver(k, border, runtime)
         Listener(k, distances)
         LearnerReporter(k, learner, leader, self.shelf)
@@ -263,7 +264,8 @@ class Agent:
     async def _open_door(self) -> None:
         k, authority = self.knowledge, self._admittance.authority
         if authority and calls.JOIN not in k.router.handlers:
-            Door(k, Signer(k, authority, self._certificate_life_s, self._sync, self._audit), self._border)
+            signer = Signer(k, authority, self._certificate_life_s, self._sync, self._audit, self._intake)
+            Door(k, signer, self._border)
             await k.transport.open_door(k.router)
 
     async def _take_up(self, admittance: Admittance) -> None:

@@ -13,7 +13,7 @@ from fogorch.core.errors import FogorchError
 from fogorch.core.identity import parse_labels
 
 app = typer.Typer()
-node_app = typer.Typer(no_args_is_help=True)
+node_app = typer.Typer(no_args_is_help=True, epilog="Example: fogorch node label gate-3 camera=yes")
 app.add_typer(node_app, name="node", help="Label, promote and remove nodes.")
 
 File = Annotated[Path, typer.Argument(metavar="FILE", show_default=False)]

@@ -17,7 +17,7 @@ from fogorch.core.names import suggestion
 from fogorch.core.resources import format_size, parse_size
 
 app = typer.Typer()
-user_app = typer.Typer(no_args_is_help=True)
+user_app = typer.Typer(no_args_is_help=True, epilog="Example: fogorch user add acme --role provider")
 app.add_typer(user_app, name="user", help="Add, change and revoke users.")
 
 _GRANTS = "privileged, host-paths, devices or host-network. Repeatable."

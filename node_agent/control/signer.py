@@ -14,21 +14,29 @@ from fogorch.core.backups import BackupOrder
 from fogorch.core.errors import BusyError, DeniedError, ProtocolError, RevokedError
 from fogorch.core.identity import Authority, Identity, from_point, to_der
 from fogorch.core.members import Commission, Liveness
-from fogorch.core.messages import Renewal, Welcome
+from fogorch.core.messages import News, Renewal, Welcome
 from fogorch.core.sealing import sealed_authority
 from fogorch.core.signing import Signed, Verified
 from fogorch.core.users import Account
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.sync import Sync
 from node_agent.control.audit import Audit
+from node_agent.control.intake import Intake
 
 T = TypeVar("T")
 
 
 class Signer:
     def __init__(
-        self, knowledge: Knowledge, authority: Authority, life_s: float, sync: Sync, audit: Audit
+        self,
+        knowledge: Knowledge,
+        authority: Authority,
+        life_s: float,
+        sync: Sync,
+        audit: Audit,
+        intake: Intake,
     ) -> None:
+        self._intake = intake
         self._k = knowledge
         self._authority = authority
         self._life_s = life_s
@@ -61,7 +69,8 @@ class Signer:
                 raise RevokedError.of(account.role, account.name)
             if account.key not in k.ledger.entries or k.ledger.entries[account.key].order < entry.order:
                 k.ledger.add(entry)  # Or the key could never be revoked.
-                self._audit.record_entry(entry)
+                deeds = tuple(filter(None, [self._audit.record_entry(entry)]))
+                await self._intake.secure(News((signed,), deeds=deeds), entry)
             if k.ledger.entries[account.key].digest != entry.digest:
                 raise DeniedError(f"there is a newer account of {account.name}")
             await k.journal.flush()

@@ -115,10 +115,10 @@ def test_a_move_waits_for_the_old_node_to_stop_it(zone, home):
     target = zone.other_than(home)[0]
     submit = zone.call
 
-    def cut_off_at_the_last_moment(node, call, argument):
+    def cut_off_at_the_last_moment(node, call, *rest):
         if call is calls.SUBMIT:
             zone.cut_off(home)
-        return submit(node, call, argument)
+        return submit(node, call, *rest)
 
     zone.call = cut_off_at_the_last_moment
     zone.client(target).move("db", "app", to=target, allow_empty=True)

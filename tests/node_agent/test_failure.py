@@ -9,6 +9,7 @@ from fogorch.core import calls
 from fogorch.core.errors import StoreError
 from node_agent.execute.holdings import HOLDINGS
 from node_agent.settings import LAN, WAN
+from sim.hardware import SimClock
 from sim.machine import Machine
 from sim.network import Weather
 
@@ -146,11 +147,22 @@ def test_a_node_that_boots_in_1970_rejoins_and_revives_nothing(zone):
     zone.machines["b"].clock.calendar_offset_s = -zone.now
     zone.start("b")
     zone.run_for(5)
-    zone.machines["b"].clock.calendar_offset_s = 4e9
+    zone.machines["b"].clock.calendar_offset_s = SimClock.calendar_offset_s + 200 * 86400
     zone.deploy("new", replicas=5, via="b")
     zone.settle()
     assert zone.running("old") == []
     assert "b" in {node for _, node in zone.running("new")}
+
+
+def test_a_node_whose_clock_is_years_ahead_is_cut_off_until_that_is_set(zone):
+    zone.deploy("web", replicas=5)
+    zone.settle()
+    zone.machines["b"].clock.calendar_offset_s = 4e9
+    zone.run_for(60)
+    assert {node.name: node.state for node in zone.client("a").nodes()}["b"] == "lost"
+    zone.machines["b"].clock.calendar_offset_s = SimClock.calendar_offset_s
+    zone.settle()
+    assert len(zone.running("web")) == 5
 
 
 def test_a_stale_node_does_not_refill_a_stack_that_was_removed_while_it_was_off(zone):

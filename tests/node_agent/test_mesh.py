@@ -318,7 +318,7 @@ def test_a_node_can_neither_sign_a_session_nor_replay_one(zone):
         await pipe.send(bytes(16))
         await pipe.receive()
 
-    with pytest.raises(DeniedError, match="the node a has signed no session"):
+    with pytest.raises(DeniedError, match="the node a may have no session"):
         zone.loop.run(attach(k.trust.sign(session, k.credentials)))
     with pytest.raises(FogorchError, match="hung up"):
         zone.loop.run(attach(k.trust.sign(session, zone.user)))

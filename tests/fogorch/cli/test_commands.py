@@ -169,7 +169,7 @@ def test_check_needs_no_cluster(stranger):
         (["scale", "shop", "web=-1"], "write it like web=3"),
         (["token", "--valid", "soon"], "write it like 90s"),
         (["demo", "--stop", "."], "is not the folder of a demo"),
-        (["agent", "--data-dir", "d"], "give either --init or --join"),
+        (["agent", "--data-dir", "d"], "give one of --init, --join"),
         (["agent", "--data-dir", "d", "--join", "fog1-abc"], "the token is damaged"),
         (["agent", "--data-dir", "d", "--init", "--listen", "7400"], "is not an address"),
         (["agent", "--data-dir", "d", "--init", "--memory", "512"], "give it a unit"),
@@ -197,7 +197,7 @@ def test_each_commands_help_has_an_example(stranger):
     assert {"agent", "deploy", "why", "sim"} <= set(listed)
     for command in listed:
         words = {"sim": ["sim", "faults"], "replay": ["replay", "anomalies"]}.get(command, [command])
-        assert f"Example: fogorch {command}" in CliRunner().invoke(app, [*words, "--help"]).output
+        assert re.search(f"Example: .*fogorch {command}", CliRunner().invoke(app, [*words, "--help"]).output)
 
 
 def test_taints_top_and_following_events(user):

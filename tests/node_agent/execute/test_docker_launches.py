@@ -128,8 +128,10 @@ def test_a_check_that_changes_nothing_is_no_news(host, story, runtime):
         await story.until(lambda survey: survey.containers[web.key].health is Health.HEALTHY)
         news = []
         watching = asyncio.create_task(runtime.watch(lambda: news.append(None)))
-        script = "until test $(wc -l < /checks) -gt 15; do sleep 0.05; done; touch /ill"
-        await story.execute(web, "sh", "-c", script)
+        script = "rm /checks; until test $(cat /checks | wc -l) -gt {}; do sleep 0.05; done 2>/dev/null"
+        await story.execute(web, "sh", "-c", script.format(3))
+        news.clear()  # A watch begins with what has happened in the second before it.
+        await story.execute(web, "sh", "-c", f"{script.format(15)}; touch /ill")
         await story.until(lambda survey: survey.containers[web.key].health is Health.UNHEALTHY)
         assert len(news) < 10
         watching.cancel()
