@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 
 from benchmarks import _traces
-from controller.rounds import Policy
+from controller.estimator.rounds import Policy
 from fogorch.core.resources import AXES, Resources
 from fogorch.core.stack import Constraint, Group, Service
 from fogorch.core.tasks import Slot
@@ -71,7 +71,7 @@ def federate(shares, rounds, liars):
         zone.client().wait(zone.client().deploy(compose_of("fleet", *groups)), timeout_s=1000)
         zone.add_controller("cloud", PACE, first=network.untrained())
         zone.run_for(rounds * PACE.every_s)
-        return zone.machines["n0"].agent.shelf.weights["global"], zone.client().models().registry
+        return zone.machines["n0"].agent.shelf.weights["global"], zone.client().models().releases
 
 
 def main() -> None:
@@ -93,12 +93,12 @@ def main() -> None:
             "untrained": loss(network.untrained()) / pooled,
             "alone": np.mean(alone) / pooled,
         }
-        for name, (weights, registry) in zip(options.runs, runs, strict=True):
+        for name, (weights, releases) in zip(options.runs, runs, strict=True):
             ratios[name] = loss(weights) / pooled
             print(
-                f"{name}: {registry.current} versions in {len(registry.rounds)} rounds; the last:",
-                registry.rounds[-1].outcome,
-                registry.rounds[-1].dropped,
+                f"{name}: {releases.current} versions in {len(releases.rounds)} rounds; the last:",
+                releases.rounds[-1].outcome,
+                releases.rounds[-1].dropped,
             )
     figures["ratio_to_pooled"] = {name: round(float(ratio), 3) for name, ratio in ratios.items()}
     print(json.dumps(figures))

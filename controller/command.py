@@ -10,8 +10,8 @@ from typing import Annotated
 import typer
 
 from controller.database import Database
+from controller.estimator.rounds import Policy
 from controller.folder import DataFolder
-from controller.rounds import Policy
 from controller.service import Controller
 from fogorch.core import server
 from fogorch.core.addresses import Address
@@ -23,6 +23,7 @@ from fogorch.core.errors import InputError
 from fogorch.core.identity import Role
 from fogorch.core.joining import Wishes, locked
 from fogorch.core.names import check_name
+from fogorch.core.resources import parse_size
 from fogorch.core.tokens import Token
 from fogorch.learning.estimator.files import read_weights, starting_weights
 from fogorch.learning.plugins import load_plugin
@@ -42,7 +43,9 @@ def controller(
     data_dir: Annotated[
         Path, typer.Option(metavar="DIR", help="Where it keeps its identity and its models.")
     ],
-    listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Nodes dial this.")] = "127.0.0.1:7500",
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Nodes and users dial this.")
+    ] = "127.0.0.1:7500",
     advertise: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="Where nodes reach it, if not at --listen.")
     ] = "",
@@ -71,8 +74,11 @@ def controller(
     plugin: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A Python file with your own `aggregate`.")
     ] = None,
+    space_per_user: Annotated[
+        str, typer.Option(metavar="SIZE", help="What the models of one owner may take in the registry.")
+    ] = "20G",
 ) -> None:
-    """Run learning rounds across zones, and keep the models. Placement never needs it."""
+    """Run learning rounds and federations, and keep the models. Placement never needs it."""
     start_logging()
     if action is Action.UNINSTALL:
         return units.uninstall("controller", data_dir)
@@ -84,6 +90,7 @@ def controller(
         parse_duration("--deadline", deadline),
         load_plugin(plugin),
     )
+    space_bytes = parse_size(space_per_user)
     if min(policy.every_s, policy.deadline_s) < 1:
         raise InputError("--round-every and --deadline must be a second or more")
     if reachable.host in ("0.0.0.0", "[::]"):
@@ -108,15 +115,20 @@ def controller(
                 first,
                 policy,
                 wall=time.time,
-                run=lambda work: loop.run_in_executor(thread, work),
+                store=lambda work: loop.run_in_executor(thread, work),
+                compute=asyncio.to_thread,
+                space_bytes=space_bytes,
             )
-            listener = await server.listen(lambda: folder.credentials, address, service.router)
+            listener = await server.listen(
+                lambda: folder.credentials, address, service.router, user_rate=server.NODE_RATE
+            )
             try:
                 folder.keep_renewed()
                 await asyncio.to_thread(folder.announce, str(reachable))
                 manager.ready(f"{credentials.identity.name} is listening on {address}")
                 await ended
             finally:
+                service.close()
                 await listener.stop(grace=1)
 
     with nullcontext() if action and folder.is_enrolled else locked(folder.path, "controller"):

@@ -42,6 +42,11 @@ class Records:
         rows = self._execute("SELECT name, data FROM fogorch_records WHERE kind = ?", kind.__name__)
         return {name: wire.decode(kind, bytes(data)) for name, data in sorted(rows)}
 
+    def sizes(self, kind: type, prefix: str = "") -> dict[str, int]:
+        """Of the records whose names start so. It does not read them."""
+        query = "SELECT name, length(data) FROM fogorch_records WHERE kind = ? AND substr(name, 1, ?) = ?"
+        return dict(sorted(self._execute(query, kind.__name__, len(prefix), prefix)))
+
     def put(self, record: object, name: str = "") -> None:
         query = "INSERT INTO fogorch_records VALUES (?, ?, ?) "
         query += "ON CONFLICT (kind, name) DO UPDATE SET data = excluded.data"
@@ -69,7 +74,10 @@ class Database:
     @classmethod
     def sqlite(cls, path: Path | None) -> "Database":
         def connect() -> sqlite3.Connection:
-            return sqlite3.connect(path or ":memory:", isolation_level=None, check_same_thread=False)
+            connection = sqlite3.connect(path or ":memory:", isolation_level=None, check_same_thread=False)
+            connection.execute("PRAGMA journal_mode = WAL")
+            connection.execute("PRAGMA synchronous = FULL")
+            return connection
 
         return cls(connect, sqlite3.Error, ("BEGIN IMMEDIATE",), "?")
 

@@ -63,9 +63,11 @@ from node_agent.fleet.envoy import Envoy
 from node_agent.fleet.keeping import Keeping
 from node_agent.fleet.registry import Registry
 from node_agent.fleet.tunnels import Tunnels
+from node_agent.learn.cache import Cache
 from node_agent.learn.gateway import Gateway
 from node_agent.learn.leader import Leader
 from node_agent.learn.learner import Learner
+from node_agent.learn.outpost import Outpost
 from node_agent.learn.shelf import Shelf
 from node_agent.learn.trainer import Trainer
 from node_agent.learn.uplink import Uplink
@@ -105,6 +107,7 @@ class Agent:
         post: Post,
         keep: Callable[[Admittance], Awaitable[None]],
         sockets: Sockets | None = None,
+        cache: Cache | None = None,
     ) -> None:
         k = self.knowledge = Knowledge(admittance.credentials, trust, settings, clock, rng, transport, store)
         self._admittance = admittance
@@ -174,6 +177,8 @@ class Agent:
         learner, uplink = Learner(k, self.estimator, trainer, self.shelf), Uplink(k, self.shelf)
         leader = Leader(k, learner, trainer, self.shelf, uplink)
         self._gateway = Gateway(k, self._sync, learner, self.shelf, uplink, settings.learning.round_every_s)
+        if cache:
+            Outpost(k, cache, worker)
 
         signers = Signers(k, border)
         self._standing = Standing(k, admittance, signers, keep, self._take_up)

@@ -18,6 +18,7 @@ from node_agent.cluster.store import SqliteStore
 from node_agent.execute.runtime import Runtime
 from node_agent.execute.webhooks import http_post
 from node_agent.folder import DataFolder
+from node_agent.learn.cache import Cache
 from node_agent.mesh.sockets import HostSockets
 from node_agent.monitor.mending import open_archive
 from node_agent.monitor.meter import HostMeter
@@ -66,6 +67,7 @@ async def serve(
             post=http_post,
             keep=lambda renewed: asyncio.to_thread(folder.write, renewed),
             sockets=HostSockets(),
+            cache=Cache(folder.models),
         )
         if damage:
             agent.knowledge.events.record("samples-damaged", damage)

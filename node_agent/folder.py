@@ -49,6 +49,7 @@ class DataFolder:
         self.samples = self.path / "samples.sqlite"
         self.processes = self.path / "processes"
         self.files = self.path / "files"
+        self.models = self.path / "models"
         self.admin_config = self.path / "admin.toml"
         self._identities = (self.path / "node.toml", self.path / "node.spare.toml")
 

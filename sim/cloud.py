@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from controller.database import Database
-from controller.rounds import Policy
+from controller.estimator.rounds import Policy
 from controller.service import Controller
 from fogorch.core.identity import Credentials
 from fogorch.core.members import ControllerCard
@@ -22,7 +22,7 @@ class Cloud:
         self.database = database
         self._transport = SimTransport(network, credentials.identity, self.card.address, self.clock)
         self._controller = Controller(
-            credentials, database, first, policy, wall=self.clock.wall, run=_at_once
+            credentials, database, first, policy, wall=self.clock.wall, store=_at_once, compute=_at_once
         )
 
     async def start(self) -> None:
@@ -30,6 +30,7 @@ class Cloud:
 
     def kill(self) -> None:
         self._transport.router = None
+        self._controller.close()
 
 
 async def _at_once(work: Callable[[], Any]) -> Any:

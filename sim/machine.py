@@ -8,6 +8,7 @@ from fogorch.core.resources import Resources
 from fogorch.core.signing import Trust
 from node_agent.agent import Agent
 from node_agent.cluster.admittance import Admittance
+from node_agent.learn.cache import Cache
 from node_agent.mesh.sockets import Sockets
 from node_agent.settings import Settings
 from sim.engine import SimEngine
@@ -18,6 +19,8 @@ from sim.network import Network, SimTransport
 class Machine:
     sockets: Sockets | None = None
     """Without them, its containers have no names for other nodes' services."""
+    cache: Cache | None = None
+    """Without one, it carries no models for its zone."""
 
     def __init__(
         self,
@@ -69,6 +72,7 @@ class Machine:
             post=self.post,
             keep=self._keep,
             sockets=self.sockets,
+            cache=self.cache,
         )
         starting = self._transport.handlers.spawn(agent.start())  # So that a crash ends this too.
         await asyncio.wait([starting])

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import permutations
@@ -11,7 +11,7 @@ from random import Random
 from typing import Any, TypeVar, cast
 
 from controller.database import Database
-from controller.rounds import Policy
+from controller.estimator.rounds import Policy
 from fogorch.client import Client
 from fogorch.client.connection import Line
 from fogorch.client.notebook import Notebook
@@ -20,7 +20,7 @@ from fogorch.core.addresses import Address
 from fogorch.core.calls import Call
 from fogorch.core.errors import FogorchError, UnreachableError
 from fogorch.core.identity import DEFAULT_ZONE, Authority, Credentials, Identity, Role
-from fogorch.core.members import Card, ControllerCard
+from fogorch.core.members import Card
 from fogorch.core.pipes import Opening, Pipe
 from fogorch.core.resources import Resources
 from fogorch.core.signing import Signed
@@ -159,7 +159,7 @@ class Zone:
 
         A forgetful one is on another laptop.
         """
-        connection = _Connection(self, via, user.identity if user else self._admin)
+        connection = SimConnection(self, via, user.identity if user else self._admin)
         return Client(connection, user or self.user, Notebook() if forgetful or user else self._notebook)
 
     async def call(self, node: str, call: Call[Q, R], argument: Q, user: Identity | None = None) -> R:
@@ -192,7 +192,7 @@ class Zone:
         self._history.update(repr((self.now, machine.name, containers)).encode())
 
 
-class _Connection:
+class SimConnection:
     def __init__(self, zone: Zone, via: str, user: Identity) -> None:
         self._zone = zone
         self._user = user
@@ -200,11 +200,12 @@ class _Connection:
         self._via = via
 
     def call(self, call: Call[Q, R], argument: Q) -> R:
-        return self._zone.loop.run(self._zone.call(self._entry(), call, argument, self._user))
+        return self._await(lambda: self._zone.call(self._entry(), call, argument, self._user))
 
-    def call_controller(self, card: ControllerCard, call: Call[Q, R], argument: Q) -> R:
-        peer = Peer(card.name, card.address)
-        return self._zone.loop.run(self._zone.network.call(self._user, peer, call, argument, _USER_TIMEOUT_S))
+    def call_at(self, address: str, tls_name: str, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
+        listener = self._zone.network.listeners.get(address)
+        peer = Peer(listener.identity.name if listener else "", address)
+        return self._await(lambda: self._zone.network.call(self._user, peer, call, argument, timeout_s))
 
     def open(self, opening: Opening) -> Line:
         zone, entry = self._zone, self._entry()
@@ -224,10 +225,13 @@ class _Connection:
         return SimClock.calendar_offset_s + self.now()
 
     def sleep(self, duration_s: float) -> None:
-        self._zone.run_for(duration_s)
+        self._await(lambda: asyncio.sleep(duration_s))
 
     def close(self) -> None:
         """Holds nothing."""
+
+    def _await(self, work: Callable[[], Awaitable[R]]) -> R:
+        return self._zone.loop.run(work())
 
     def _entry(self) -> str:
         zone = self._zone
@@ -261,7 +265,7 @@ class _UnansweredError(Exception):
     pass
 
 
-class _Script(_Connection):
+class _Script(SimConnection):
     def __init__(self, zone: Zone, answers: list[object]) -> None:
         super().__init__(zone, "", _USER)
         self._answers = iter(answers)

@@ -10,7 +10,7 @@ from tests.support import postgres as postgresql
 from tests.support.files import compose_file
 from tests.support.stories import story_zone
 
-LIVE = ("tests/test_real_", "tests/fogorch/cli/", "tests/node_agent/execute/", "tests/controller/")
+LIVE = ("tests/test_real_", "tests/fogorch/cli/", "tests/node_agent/execute/", "tests/controller/test_")
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")

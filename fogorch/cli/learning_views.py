@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from fogorch.cli.output import print_table, say
 from fogorch.cli.views import format_time
-from fogorch.client import Advice, LearnerInfo, ModelReport, Phase, RegistryReport, RoundInfo
+from fogorch.client import Advice, LearnerInfo, ModelReport, Phase, ReleaseReport, RoundInfo
 from fogorch.core.resources import AXES
 from fogorch.core.usage import format_usage
 
@@ -35,13 +35,13 @@ def print_advice(services: Sequence[Advice]) -> None:
 
 
 def print_models(report: ModelReport, last: int) -> None:
-    if registry := report.registry:
-        say(f"{standing(registry)} {registry.controller} answered.")
+    if releases := report.releases:
+        say(f"{standing(releases)} {releases.controller} answered.")
         say()
-        print_rounds(registry.rounds[-last:])
+        print_rounds(releases.rounds[-last:])
         say()
         shown = (
-            v for v in registry.versions if v in registry.versions[-last:] or v.number == registry.current
+            v for v in releases.versions if v in releases.versions[-last:] or v.number == releases.current
         )
         print_table(
             ("VERSION", "ROUND", "LOSS", "CHECKSUM", ""),
@@ -51,7 +51,7 @@ def print_models(report: ModelReport, last: int) -> None:
                     v.round or "-",
                     _loss(v.loss),
                     v.checksum[:16],
-                    "damaged" if v.is_damaged else "in force" * (v.number == registry.current),
+                    "damaged" if v.is_damaged else "in force" * (v.number == releases.current),
                 )
                 for v in shown
             ),
@@ -81,8 +81,8 @@ def print_rounds(rounds: Sequence[RoundInfo]) -> None:
     print_table(("ROUND", "OPENED", "LEADERS", "NODES", "LOSS", "OUTCOME"), map(row, rounds))
 
 
-def standing(registry: RegistryReport) -> str:
-    return f"Version {registry.current} is {'pinned' if registry.pinned else 'in force'}."
+def standing(releases: ReleaseReport) -> str:
+    return f"Version {releases.current} is {'pinned' if releases.pinned else 'in force'}."
 
 
 def _learner_row(info: LearnerInfo) -> tuple[object, ...]:

@@ -36,7 +36,9 @@ Memory = Annotated[str | None, typer.Option(metavar="SIZE", help="Quota of memor
 def add(
     name: Name,
     *,
-    role: Annotated[str, typer.Option(metavar="admin|provider|viewer", show_default=False, help="For good.")],
+    role: Annotated[
+        str, typer.Option(metavar="admin|provider|viewer|participant", show_default=False, help="For good.")
+    ],
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="For its key. By default, NAME.toml.")
     ] = None,
@@ -92,6 +94,16 @@ def revoke(name: Name, *, json: Json = False, via: Via = None) -> None:
     with Client.connect(via=via) as client:
         warn(client.revoke_user(name))
     print_json({"user": name, "revoked": True}) if json else say(f"{name} is revoked")
+
+
+@user_app.command(epilog="Example: fogorch user rekey")
+def rekey(*, json: Json = False) -> None:
+    """Replace your own key.
+
+    Every copy of the old one stops working, and your stacks and models stay yours.
+    """
+    Client.change_key()
+    print_json({"changed": True}) if json else say("Your settings have a new key, and the old one has ended.")
 
 
 @app.command(epilog="Example: fogorch users --json")

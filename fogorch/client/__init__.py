@@ -50,24 +50,59 @@ from fogorch.learning.reports import (
     Advice,
     AdviceReport,
     LearnerInfo,
-    RegistryReport,
+    ReleaseInfo,
+    ReleaseReport,
     RoundInfo,
-    VersionInfo,
     ZonePart,
 )
 
 if TYPE_CHECKING:
+    from fogorch.client.adapters.flower import FlowerParticipant
+    from fogorch.client.adapters.pytorch import TorchParticipant
+    from fogorch.client.adapters.scikit import SklearnParticipant
     from fogorch.client.compose import ComposeError, ComposeFile, read_compose
+    from fogorch.client.federated.federations import Federations, Message
+    from fogorch.client.federated.registry import Registry
+    from fogorch.client.federated.roles import Participant, Round
+    from fogorch.client.federated.stacks import Learners
+    from fogorch.learning.aggregation import Contribution, Rule
+    from fogorch.learning.federated.federations import (
+        Definition,
+        Federation,
+        Method,
+        Notice,
+        Participation,
+        RoundReport,
+        Shape,
+        Status,
+        Trace,
+    )
+    from fogorch.learning.federated.registry import ModelInfo, ModelVersion
 else:
 
     def __getattr__(name: str) -> object:
         """What is slow to load, and seldom needed, is loaded at its first use."""
-        if name not in _LAZY:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+        for module, names in _LAZY.items():
+            if name in names.split():
+                return getattr(import_module(module), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-_LAZY = dict.fromkeys(("ComposeError", "ComposeFile", "read_compose"), "compose")
+_LAZY = {
+    "fogorch.client.adapters.flower": "FlowerParticipant",
+    "fogorch.client.adapters.pytorch": "TorchParticipant",
+    "fogorch.client.adapters.scikit": "SklearnParticipant",
+    "fogorch.client.compose": "ComposeError ComposeFile read_compose",
+    "fogorch.client.federated.federations": "Federations Message",
+    "fogorch.client.federated.registry": "Registry",
+    "fogorch.client.federated.roles": "Participant Round",
+    "fogorch.client.federated.stacks": "Learners",
+    "fogorch.learning.aggregation": "Contribution Rule",
+    "fogorch.learning.federated.federations": (
+        "Definition Federation Method Notice Participation RoundReport Shape Status Trace"
+    ),
+    "fogorch.learning.federated.registry": "ModelInfo ModelVersion",
+}
 
 __all__ = [
     "Accelerator",
@@ -81,24 +116,37 @@ __all__ = [
     "Client",
     "ComposeError",
     "ComposeFile",
+    "Contribution",
     "Deed",
+    "Definition",
     "DeniedError",
     "Effect",
     "Event",
     "EventReport",
+    "Federation",
+    "Federations",
+    "FlowerParticipant",
     "FogorchError",
     "Grant",
     "GraphInfo",
     "InputError",
     "LearnerInfo",
+    "Learners",
     "Link",
     "Liveness",
     "LogLine",
+    "Message",
+    "Method",
+    "ModelInfo",
     "ModelReport",
+    "ModelVersion",
     "NodeInfo",
     "NotFoundError",
     "NotRunningError",
+    "Notice",
     "Output",
+    "Participant",
+    "Participation",
     "Phase",
     "Placement",
     "Point",
@@ -106,22 +154,31 @@ __all__ = [
     "Process",
     "Quota",
     "Receipt",
-    "RegistryReport",
+    "Registry",
+    "ReleaseInfo",
+    "ReleaseReport",
     "RevokedError",
     "Role",
+    "Round",
     "RoundInfo",
+    "RoundReport",
+    "Rule",
+    "Shape",
+    "SklearnParticipant",
     "State",
+    "Status",
     "SupersededError",
     "Taint",
     "TaskInfo",
     "Topology",
     "TopologyReport",
+    "TorchParticipant",
+    "Trace",
     "UnreachableError",
     "UsageInfo",
     "UsageReport",
     "User",
     "Version",
-    "VersionInfo",
     "Vertex",
     "ZonePart",
     "ZoneRound",

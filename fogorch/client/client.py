@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -29,6 +29,7 @@ from fogorch.client.accounts import User
 from fogorch.client.author import Author
 from fogorch.client.backing import BackupReport
 from fogorch.client.connection import Connection
+from fogorch.client.controllers import Controllers
 from fogorch.client.deploying import Deployment, Preview
 from fogorch.client.history import Version
 from fogorch.client.logs import LogLine
@@ -44,16 +45,17 @@ from fogorch.core.messages import EventQuery, Nothing, Query, UsageQuery
 from fogorch.core.names import check_name
 from fogorch.core.reports import AuditReport, Event, EventReport, NodeInfo, Placement, TaskInfo, UsageReport
 from fogorch.core.sessions import Session
-from fogorch.core.signing import Trust
 from fogorch.core.taints import CORDON, Effect, Taint, parse_taint
 from fogorch.core.tasks import State
 from fogorch.core.topology import TopologyReport
 from fogorch.core.users import Quota
 from fogorch.learning.calls import ADVISE
-from fogorch.learning.reports import AdviceReport, RegistryReport
+from fogorch.learning.reports import AdviceReport, ReleaseReport
 
 if TYPE_CHECKING:
     from fogorch.client.deploying import Source
+    from fogorch.client.federated.federations import Federations
+    from fogorch.client.federated.registry import Registry
 
 OnSilence = Callable[[Sequence[str]], None]
 
@@ -64,8 +66,8 @@ class Client:
     def __init__(self, connection: Connection, credentials: Credentials, notebook: Notebook) -> None:
         self._connection = connection
         self._credentials = credentials
-        self._trust = Trust(credentials.authority)
         self._author = Author(connection, credentials, notebook)
+        self._controllers = Controllers(connection, self._author.trust)
 
     @classmethod
     def connect(cls, config: str | os.PathLike[str] | None = None, *, via: str | None = None) -> Self:
@@ -83,6 +85,19 @@ class Client:
 
     def close(self) -> None:
         self._connection.close()
+
+    @cached_property
+    def registry(self) -> Registry:
+        """Users' own models."""
+        from fogorch.client.federated.registry import Registry
+
+        return Registry(self._controllers)
+
+    @cached_property
+    def federations(self) -> Federations:
+        from fogorch.client.federated.federations import Federations
+
+        return Federations(self._controllers, self.registry, self.deploy)
 
     def deploy(
         self,
@@ -270,18 +285,18 @@ class Client:
 
     def models(self) -> ModelReport:
         """The controller's rounds and versions, and the model that each node uses."""
-        return models.report(self._connection, self._trust)
+        return models.report(self._controllers)
 
-    def pin_model(self, version: int | None = None) -> RegistryReport:
+    def pin_model(self, version: int | None = None) -> ReleaseReport:
         """Makes every node use that version, or the one in force, and no other. Rounds pause."""
-        return models.choose(self._connection, self._trust, version, pinned=True)
+        return models.choose(self._controllers, version, pinned=True)
 
-    def unpin_model(self) -> RegistryReport:
-        return models.choose(self._connection, self._trust, None, pinned=False)
+    def unpin_model(self) -> ReleaseReport:
+        return models.choose(self._controllers, None, pinned=False)
 
-    def roll_back_model(self, version: int | None = None) -> RegistryReport:
+    def roll_back_model(self, version: int | None = None) -> ReleaseReport:
         """Learning goes on from that version, or from the one that the version in force was trained from."""
-        return models.choose(self._connection, self._trust, version, pinned=False, back=True)
+        return models.choose(self._controllers, version, pinned=False, back=True)
 
     def taint(self, node: str, taint: str) -> None:
         """Keeps new work off the node unless it tolerates `taint`: `NAME`, or the milder `NAME:avoid`."""
@@ -379,6 +394,11 @@ class Client:
     def revoke_user(self, name: str) -> tuple[str, ...]:
         """Its stacks run on, and its tokens end. Returns warnings."""
         return revoking.revoke_user(self._author, name)
+
+    @staticmethod
+    def change_key(config: str | os.PathLike[str] | None = None) -> None:
+        """Replaces the key in the user's settings. The old one ends, and what it has signed stays."""
+        connecting.change_key(config)
 
     def audit(self, stack: str | None = None) -> AuditReport:
         """Who changed what, oldest first."""

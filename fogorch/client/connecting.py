@@ -7,14 +7,22 @@ from dataclasses import replace
 from pathlib import Path
 
 import platformdirs
+from cryptography import x509
 
 from fogorch.client.connection import GrpcConnection
 from fogorch.client.notebook import Notebook
 from fogorch.core import calls, joining
 from fogorch.core.addresses import Address
 from fogorch.core.config import Config
-from fogorch.core.errors import FogorchError, InputError, StoreError, UnreachableError
-from fogorch.core.identity import Credentials
+from fogorch.core.errors import (
+    FogorchError,
+    InputError,
+    ProtocolError,
+    RevokedError,
+    StoreError,
+    UnreachableError,
+)
+from fogorch.core.identity import Credentials, fingerprint, to_point
 from fogorch.core.messages import Renewal
 from fogorch.core.signing import Trust
 
@@ -34,8 +42,7 @@ def connect(
     credentials, doors, identity = config.credentials, config.doors, config.credentials.identity
     if time.time() >= identity.expires_at:
         try:
-            known = dict.fromkeys([*doors, *(str(Address.parse(node).door) for node in nodes)])
-            credentials, doors = joining.renew(tuple(known), credentials)
+            credentials, doors = joining.renew(_doors(config, nodes), credentials)
         except UnreachableError as error:
             raise UnreachableError(f"the certificate in {path} has expired, and {error}") from None
     elif identity.is_due(time.time()):
@@ -49,6 +56,29 @@ def connect(
         with suppress(StoreError):  # A file that cannot be written is renewed at each use.
             replace(config, credentials=credentials, doors=doors).write(path.resolve())
     return dial(credentials), credentials, notebook
+
+
+def change_key(given: str | os.PathLike[str] | None) -> None:
+    path = _config_path(given).resolve()
+    config = Config.read(path)
+    old, trust = config.credentials, Trust(config.credentials.authority)
+    with joining.pending_key(path.with_name(f"{path.name}.next")) as key:
+        if key.public_key() == old.key.public_key():
+            return  # An earlier try was cut short only after its last step.
+        renewal = trust.sign(Renewal(new_key=to_point(key.public_key())), old)
+        try:
+            with closing(GrpcConnection(old, config.nodes, Notebook())) as connection:
+                welcome = connection.call(calls.CERTIFY, renewal)
+        except (RevokedError, UnreachableError):  # The key may have expired, or an earlier try have ended it.
+            welcome = joining.knock(_doors(config, config.nodes), old.authority, calls.RENEW, renewal)
+        if trust.holder_of(welcome.certificate).key != fingerprint(key.public_key()):
+            raise ProtocolError("the signer's answer has another's certificate")
+        new = Credentials(old.authority, x509.load_der_x509_certificate(welcome.certificate), key)
+        replace(config, credentials=new, doors=welcome.doors).write(path)
+
+
+def _doors(config: Config, nodes: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys([*config.doors, *(str(Address.parse(node).door) for node in nodes)]))
 
 
 def _config_path(given: str | os.PathLike[str] | None) -> Path:

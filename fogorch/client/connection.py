@@ -13,8 +13,7 @@ from fogorch.client.notebook import Notebook
 from fogorch.core import calls, channels, wire
 from fogorch.core.calls import Call
 from fogorch.core.errors import BusyError, FogorchError, UnreachableError
-from fogorch.core.identity import ANY_NODE, Credentials, server_name
-from fogorch.core.members import ControllerCard
+from fogorch.core.identity import ANY_NODE, Credentials
 from fogorch.core.messages import Nothing
 from fogorch.core.pipes import Chunk, Opening
 
@@ -44,7 +43,8 @@ class Connection(Protocol):
     def call(self, call: Call[Q, R], argument: Q) -> R:
         """Through any node. A call may be repeated, which all of a user's calls allow."""
 
-    def call_controller(self, card: ControllerCard, call: Call[Q, R], argument: Q) -> R: ...
+    def call_at(self, address: str, tls_name: str, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
+        """To that very controller or node. Any thread may do this."""
 
     def open(self, opening: Opening) -> Line: ...
 
@@ -71,6 +71,8 @@ class GrpcConnection:
         self._notebook = notebook
         self._exclusive = exclusive
         self._channels: dict[str, grpc.Channel] = {}
+        self._direct: dict[str, grpc.Channel] = {}
+        self._dialling = threading.Lock()
         self._entry = ""
         self._shunned = {""}
         self._pinged_at = -math.inf
@@ -92,11 +94,18 @@ class GrpcConnection:
                 self._pinged_at = -math.inf
         return self._attempt(self._find_entry(), call, argument)
 
-    def call_controller(self, card: ControllerCard, call: Call[Q, R], argument: Q) -> R:
-        with grpc.secure_channel(
-            card.address, self._tls, channels.channel_options(server_name(card.name))
-        ) as channel:
-            return channels.call_on(channel, card.address, call, argument, _PING_TIMEOUT_S)
+    def call_at(self, address: str, tls_name: str, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
+        with self._dialling:
+            if address not in self._direct:
+                options = channels.stream_options(tls_name, _PING_TIMEOUT_S)
+                options.append(("grpc.min_reconnect_backoff_ms", round(1000 * _PING_TIMEOUT_S)))
+                self._direct[address] = grpc.secure_channel(address, self._tls, options)
+            channel = self._direct[address]
+        try:
+            return channels.call_on(channel, address, call, argument, timeout_s)
+        except UnreachableError:
+            self._direct.pop(address, None)  # It would not try to connect again at once.
+            raise
 
     def open(self, opening: Opening) -> Line:
         """On a channel of its own, which outlasts a change of entry."""
@@ -120,6 +129,8 @@ class GrpcConnection:
 
     def close(self) -> None:
         self._hang_up(keep="")
+        while self._direct:
+            self._direct.popitem()[1].close()
 
     def _attempt(self, entry: str, call: Call[Q, R], argument: Q) -> R:
         """Some calls are slow by nature. Pings tell a node that works on one from a node that is gone."""

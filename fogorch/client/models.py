@@ -1,74 +1,54 @@
-"""The estimator's versions. Nodes say where the controllers are, and the client dials those itself."""
+"""The estimator's versions."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypeVar
 
-from fogorch.client.connection import Connection
-from fogorch.core.calls import Call
-from fogorch.core.errors import InputError, NotFoundError, StoreError, UnreachableError
-from fogorch.core.members import ControllerCard
+from fogorch.client.controllers import Controllers
+from fogorch.core.errors import InputError, NotFoundError, UnreachableError
 from fogorch.core.messages import Nothing
-from fogorch.core.signing import Signed, Trust
 from fogorch.learning import calls
 from fogorch.learning.messages import MAX_COUNT
-from fogorch.learning.reports import Choice, LearnerInfo, RegistryReport
+from fogorch.learning.reports import Choice, LearnerInfo, ReleaseReport
 
-Q = TypeVar("Q")
+_TIMEOUT_S = 8.0
 
 
 @dataclass(frozen=True, slots=True)
 class ModelReport:
-    """With no controller to ask there is no `registry`, and `trouble` says why."""
+    """With no controller to ask there is no `releases`, and `trouble` says why."""
 
-    registry: RegistryReport | None
+    releases: ReleaseReport | None
     trouble: str
     learners: tuple[LearnerInfo, ...]
     unreachable: tuple[str, ...]
 
 
-def report(connection: Connection, trust: Trust) -> ModelReport:
-    nodes = connection.call(calls.LIST_LEARNERS, Nothing())
+def report(controllers: Controllers) -> ModelReport:
+    nodes = controllers.connection.call(calls.LIST_LEARNERS, Nothing())
     try:
-        registry, trouble = _ask(connection, trust, nodes.controllers, calls.LIST_MODELS, Nothing()), ""
-    except (NotFoundError, UnreachableError) as error:
-        registry, trouble = None, str(error)
-    return ModelReport(registry, trouble, nodes.learners, nodes.unreachable)
+        releases, trouble = controllers.call(calls.LIST_RELEASES, Nothing(), timeout_s=_TIMEOUT_S), ""
+    except NotFoundError:
+        releases, trouble = None, "the cluster has no controller, so each zone learns alone"
+    except UnreachableError as error:
+        releases, trouble = None, str(error)
+    return ModelReport(releases, trouble, nodes.learners, nodes.unreachable)
 
 
 def choose(
-    connection: Connection, trust: Trust, version: int | None, *, pinned: bool, back: bool = False
-) -> RegistryReport:
+    controllers: Controllers, version: int | None, *, pinned: bool, back: bool = False
+) -> ReleaseReport:
     """Without a version it is the one in force or, with `back`, the one that that was trained from."""
     if version is not None and not 0 <= version <= MAX_COUNT:
         raise InputError(f"there can be no version {version}")
-    cards = connection.call(calls.LIST_LEARNERS, Nothing()).controllers
     if version is None:
-        registry = _ask(connection, trust, cards, calls.LIST_MODELS, Nothing())
-        version = _parent(registry) if back else registry.current
-    return _ask(connection, trust, cards, calls.CHOOSE, Choice(version, pinned))
+        releases = controllers.call(calls.LIST_RELEASES, Nothing())
+        version = _parent(releases) if back else releases.current
+    return controllers.call(calls.CHOOSE, Choice(version, pinned))
 
 
-def _parent(registry: RegistryReport) -> int:
-    made_in = next(info.round for info in registry.versions if info.number == registry.current)
-    base = next((info.base for info in registry.rounds if info.number == made_in), registry.current - 1)
-    earlier = [info.number for info in registry.versions if info.number <= base and not info.is_damaged]
+def _parent(releases: ReleaseReport) -> int:
+    made_in = next(info.round for info in releases.versions if info.number == releases.current)
+    base = next((info.base for info in releases.rounds if info.number == made_in), releases.current - 1)
+    earlier = [info.number for info in releases.versions if info.number <= base and not info.is_damaged]
     if not earlier:
-        raise NotFoundError(f"there is no version before {registry.current} to go back to")
+        raise NotFoundError(f"there is no version before {releases.current} to go back to")
     return earlier[-1]
-
-
-def _ask(
-    connection: Connection, trust: Trust, cards: Iterable[Signed], call: Call[Q, RegistryReport], argument: Q
-) -> RegistryReport:
-    causes = []
-    for signed in cards:
-        card = trust.verify(ControllerCard, signed)
-        card.record.check_author(card.author, trust)
-        try:
-            return connection.call_controller(card.record, call, argument)
-        except (UnreachableError, StoreError) as error:
-            causes.append(str(error))
-    if not causes:
-        raise NotFoundError("the cluster has no controller, so each zone learns alone")
-    raise UnreachableError(f"no controller could answer: {'; '.join(causes)}")

@@ -23,7 +23,14 @@ def revoke_user(author: Author, name: str) -> tuple[str, ...]:
     account = accounts.account_of(author, name)
     if account.fingerprint == author.credentials.identity.key:
         raise InputError("that is your own key; have another administrator revoke it")
-    return _revoke(author, account.fingerprint, name, account.role)
+    begun = author.connection.call(calls.FIND_CERTIFICATES, UserQuery(name)).unfinished
+    earlier = (author.verified(Revocation, signed).record for signed in begun)
+    keys = dict.fromkeys(
+        [account.fingerprint, *(r.holder for r in earlier if r.name == name and r.role in USERS)]
+    )
+    return tuple(
+        dict.fromkeys(warning for key in keys for warning in _revoke(author, key, name, account.role))
+    )
 
 
 def remove_node(author: Author, name: str, *, force: bool) -> tuple[str, ...]:
@@ -33,8 +40,8 @@ def remove_node(author: Author, name: str, *, force: bool) -> tuple[str, ...]:
     roles = {
         holder.key: holder.role for holder in map(author.trust.holder_of, report.found) if holder.name == name
     }
-    roles = {key: role for key, role in roles.items() if role not in USERS}
     roles |= {revocation.holder: revocation.role for revocation in begun if revocation.name == name}
+    roles = {key: role for key, role in roles.items() if role not in USERS}
     nodes = {info.name: info for info in connection.call(calls.LIST_NODES, Nothing()).nodes}
     if not roles:
         doubt = f", unless in {report.unreachable[0]}, which does not answer" if report.unreachable else ""

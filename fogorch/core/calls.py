@@ -1,4 +1,4 @@
-"""The calls of the wire contract, and who may make them. `fogorch.learning.calls` has the rest."""
+"""The calls of the wire contract, and who may make them. `fogorch.learning` has the rest."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +16,7 @@ R = TypeVar("R")
 
 ADMINS = frozenset({Role.ADMIN})
 AUTHORS = frozenset({Role.ADMIN, Role.PROVIDER})
+READERS = frozenset({Role.ADMIN, Role.PROVIDER, Role.VIEWER})
 OVERSEERS = frozenset({Role.ADMIN, Role.VIEWER})
 
 _CALLERS = {
@@ -94,19 +95,20 @@ SUBMIT = Call("Control", "Submit", m.News, m.Stored, AUTHORS)
 LOOK_UP = Call("Control", "LookUp", m.Query, m.StackRecords, AUTHORS)
 FIND = Call("Control", "Find", m.Wanted, m.News, AUTHORS)
 LIST_CONTACTS = Call("Control", "ListContacts", m.Nothing, m.Contacts, USERS)
-LIST_NODES = Call("Control", "ListNodes", m.Nothing, reports.NodeReport, USERS)
-LIST_TASKS = Call("Control", "ListTasks", m.Query, reports.TaskReport, USERS)
-LIST_EVENTS = Call("Control", "ListEvents", m.EventQuery, reports.EventReport, USERS)
-LIST_USAGE = Call("Control", "ListUsage", m.UsageQuery, reports.UsageReport, USERS)
-EXPLAIN = Call("Control", "Explain", m.Query, reports.PlacementReport, USERS)
+DIRECT = Call("Control", "Direct", m.Query, m.Directions, USERS)
+LIST_NODES = Call("Control", "ListNodes", m.Nothing, reports.NodeReport, READERS)
+LIST_TASKS = Call("Control", "ListTasks", m.Query, reports.TaskReport, READERS)
+LIST_EVENTS = Call("Control", "ListEvents", m.EventQuery, reports.EventReport, READERS)
+LIST_USAGE = Call("Control", "ListUsage", m.UsageQuery, reports.UsageReport, READERS)
+EXPLAIN = Call("Control", "Explain", m.Query, reports.PlacementReport, READERS)
 PREVIEW = Call("Control", "Preview", Request, reports.PlacementReport, AUTHORS)
 GATHER_BIDS = Call("Control", "GatherBids", m.Poll, m.Bids, AUTHORS)
 READ_TOPOLOGY = Call("Control", "ReadTopology", m.Nothing, topology.TopologyReport, OVERSEERS)
 FIND_KEEPERS = Call("Control", "FindKeepers", parcels.Audience, m.News, AUTHORS)
 DEPOSIT = Call("Control", "Deposit", parcels.Consignment, m.Stored, AUTHORS)
 RESOLVE = Call("Control", "Resolve", parcels.ImageQuery, parcels.ImageAnswer, AUTHORS)
-LIST_DEEDS = Call("Control", "ListDeeds", m.Query, reports.AuditReport, USERS)
-LIST_ACCOUNTS = Call("Control", "ListAccounts", users.UserQuery, users.AccountReport, USERS)
+LIST_DEEDS = Call("Control", "ListDeeds", m.Query, reports.AuditReport, READERS)
+LIST_ACCOUNTS = Call("Control", "ListAccounts", users.UserQuery, users.AccountReport, READERS)
 FIND_CERTIFICATES = Call("Control", "FindCertificates", users.UserQuery, revocations.Certificates)
 CUT_OFF = Call("Control", "CutOff", Signed, revocations.Inventory)
 DUMP = Call("Control", "Dump", m.Page, m.Page)

@@ -23,6 +23,7 @@ CURVE = ec.SECP256R1()  # gRPC cannot complete a handshake with Ed25519.
 
 ANY_NODE = "node.fogorch"
 ANY_SIGNER = "signer.fogorch"
+ANY_CONTROLLER = "controller.fogorch"
 DEFAULT_ZONE = "default"
 TIERS = ("edge", "fog", "cloud")
 MAX_LABELS = 32
@@ -44,9 +45,11 @@ class Role(StrEnum):
     """A topology source."""
     PROVIDER = auto()
     VIEWER = auto()
+    PARTICIPANT = auto()
+    """In federations. It sees nothing of the fleet."""
 
 
-USERS = frozenset({Role.ADMIN, Role.PROVIDER, Role.VIEWER})
+USERS = frozenset({Role.ADMIN, Role.PROVIDER, Role.VIEWER, Role.PARTICIPANT})
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +109,7 @@ class Identity:
         claims = {"role": self.role.value, "name": self.name, "zone": self.zone, "issued": str(issued_at)}
         claims |= {_LABEL + key: value for key, value in sorted(self.labels.items())}
         hosts = [ANY_NODE] * (self.role is Role.NODE) + [server_name(self.name)] * (self.role not in USERS)
+        hosts += [ANY_CONTROLLER] * (self.role is Role.CONTROLLER)
         if self.signer:
             claims["signer"] = "yes"
             hosts.append(ANY_SIGNER)

@@ -15,7 +15,16 @@ from cryptography import x509
 from fogorch.core import calls, channels, files
 from fogorch.core.calls import Call
 from fogorch.core.errors import BusyError, FogorchError, InputError, UnreachableError
-from fogorch.core.identity import ANY_SIGNER, Credentials, Role, key_from_pem, key_to_pem, new_key, to_point
+from fogorch.core.identity import (
+    ANY_SIGNER,
+    Credentials,
+    Key,
+    Role,
+    key_from_pem,
+    key_to_pem,
+    new_key,
+    to_point,
+)
 from fogorch.core.messages import Application, Renewal, Welcome
 from fogorch.core.signing import Trust
 from fogorch.core.tokens import Token
@@ -55,22 +64,25 @@ def locked(folder: Path, by: str) -> Iterator[None]:
 
 
 @contextmanager
-def joining(folder: Path, wishes: Wishes, token: Token) -> Iterator[tuple[Credentials, Welcome]]:
-    """Yields credentials, and the signer's answer, for the caller to store.
-
-    Until it has, the key is kept in a file, so that a join whose answer was lost does not use up the name.
-    """
-    applicant = folder / "joining.toml"
-    if not applicant.exists():
-        files.write_private(applicant, FORMAT, {"key": key_to_pem(new_key())})
-    with files.reading(applicant, FORMAT) as content:
+def pending_key(path: Path) -> Iterator[Key]:
+    """A new key that stays in a file until all has gone well, so that a lost answer can be asked for again."""
+    if not path.exists():
+        files.write_private(path, FORMAT, {"key": key_to_pem(new_key())})
+    with files.reading(path, FORMAT) as content:
         key = key_from_pem(content["key"])
-    wished = (wishes.name, wishes.may_rename, wishes.zone, wishes.labels, wishes.role)
-    application = Application(token.secret, to_point(key.public_key()), *wished)
-    authority = x509.load_der_x509_certificate(token.authority)
-    welcome = knock(token.doors, authority, calls.JOIN, application)
-    yield Credentials(authority, x509.load_der_x509_certificate(welcome.certificate), key), welcome
-    applicant.unlink()
+    yield key
+    path.unlink()
+
+
+@contextmanager
+def joining(folder: Path, wishes: Wishes, token: Token) -> Iterator[tuple[Credentials, Welcome]]:
+    """Yields credentials, and the signer's answer, for the caller to store."""
+    with pending_key(folder / "joining.toml") as key:
+        wished = (wishes.name, wishes.may_rename, wishes.zone, wishes.labels, wishes.role)
+        application = Application(token.secret, to_point(key.public_key()), *wished)
+        authority = x509.load_der_x509_certificate(token.authority)
+        welcome = knock(token.doors, authority, calls.JOIN, application)
+        yield Credentials(authority, x509.load_der_x509_certificate(welcome.certificate), key), welcome
 
 
 def renew(doors: tuple[str, ...], credentials: Credentials) -> tuple[Credentials, tuple[str, ...]]:

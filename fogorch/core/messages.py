@@ -181,8 +181,15 @@ class Application:
 
 
 @dataclass(frozen=True, slots=True)
+class Directions:
+    controllers: tuple[Signed, ...] = ()
+    outpost: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class Renewal:
     commission: Signed | None = None
+    new_key: bytes = b""
 
 
 @dataclass(frozen=True, slots=True)

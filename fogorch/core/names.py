@@ -19,9 +19,26 @@ _RULES = {
     "zone": _DNS_LABEL,
     "taint": _COMPOSE_KEY,
     "user": _DNS_LABEL,
+    "model": _COMPOSE_KEY,
+    "federation": _COMPOSE_KEY,
+    "tag": _COMPOSE_KEY,
+    "seat": _DNS_LABEL,
     "provider": (r"[a-z0-9]{1,63}", "lower-case letters and digits"),
 }
-_Kind = Literal["stack", "service", "group", "node", "zone", "taint", "user", "provider"]
+_Kind = Literal[
+    "stack",
+    "service",
+    "group",
+    "node",
+    "zone",
+    "taint",
+    "user",
+    "provider",
+    "model",
+    "federation",
+    "tag",
+    "seat",
+]
 
 
 def check_name(kind: _Kind, name: str) -> str:

@@ -1,7 +1,8 @@
 """Ends a key. Its calls are refused at once, and of its records only those stay valid that are named here.
 
 An administrator revokes in two steps. The first names no zones, so it only stops the key from submitting
-more. The second names what is held by then, and the zones that could vouch for having counted it all.
+more. The second names what is held by then, and the zones that could vouch for having counted it all. A
+signer takes the first step alone, for a key that its user has replaced.
 
 A revocation is never refused or dropped, whoever has been revoked meanwhile: that is what lets all nodes
 agree in whatever order they hear. Several of one key all apply, so its holder cannot widen what stays valid.
@@ -10,7 +11,7 @@ agree in whatever order they hear. Several of one key all apply, so its holder c
 from dataclasses import dataclass
 from functools import cached_property
 
-from fogorch.core.identity import Identity, Role
+from fogorch.core.identity import USERS, Identity, Role
 from fogorch.core.signing import Signed, Trust, require_author
 
 EVERY_ZONE = "*"
@@ -37,7 +38,9 @@ class Revocation:
         return (self.counter,)
 
     def check_author(self, author: Identity, trust: Trust) -> None:
-        require_author(author, (author.role, author.key) == (Role.ADMIN, self.by), "a revocation")
+        is_change_of_key = author.signer and self.role in USERS and not self.zones
+        is_allowed = author.key == self.by and (author.role is Role.ADMIN or is_change_of_key)
+        require_author(author, is_allowed, "a revocation")
 
     def allows(self, digest: int, zone: str) -> bool:
         return digest in self._kept or not {zone, EVERY_ZONE} & {*self.zones}

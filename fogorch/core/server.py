@@ -39,16 +39,19 @@ Context = grpc.aio.ServicerContext[bytes, bytes]
 
 
 async def listen(
-    credentials: Callable[[], Credentials], address: Address, router: Router, *, mutual: bool = True
+    credentials: Callable[[], Credentials],
+    address: Address,
+    router: Router,
+    *,
+    mutual: bool = True,
+    user_rate: Rate = USER_RATE,
 ) -> grpc.aio.Server:
     """Serves the calls that need a certificate or, if not `mutual`, those that need none.
 
     Each new connection is shown what `credentials` returns then.
     """
-    limit, gate = (
-        channels.MAX_ARGUMENT_BYTES if mutual else _DOOR_ARGUMENT_BYTES,
-        _Gate(router, mutual=mutual),
-    )
+    limit = channels.MAX_ARGUMENT_BYTES if mutual else _DOOR_ARGUMENT_BYTES
+    gate = _Gate(router, user_rate, mutual=mutual)
     server = grpc.aio.server(options=[*_SERVER_OPTIONS, ("grpc.max_receive_message_length", limit)])
     server.add_generic_rpc_handlers([gate])
     if mutual:
@@ -94,7 +97,8 @@ async def _describe(server: grpc.aio.Server, services: list[str]) -> None:
 class _Gate(grpc.GenericRpcHandler):
     """A call that is refused is never decoded."""
 
-    def __init__(self, router: Router, *, mutual: bool) -> None:
+    def __init__(self, router: Router, user_rate: Rate, *, mutual: bool) -> None:
+        self._user_rate = user_rate
         self._router = router
         self._mutual = mutual
         self._throttle = Throttle(time.monotonic)
@@ -142,7 +146,7 @@ class _Gate(grpc.GenericRpcHandler):
         certificate = next(iter(context.auth_context().get("x509_pem_cert", ())), None)
         caller = _identity_in(certificate) if certificate else None
         if caller:
-            self._throttle.admit(caller.key, NODE_RATE if caller.role is Role.NODE else USER_RATE)
+            self._throttle.admit(caller.key, NODE_RATE if caller.role is Role.NODE else self._user_rate)
         else:
             self._throttle.admit(context.peer().rpartition(":")[0], DOOR_RATE)
         self._router.check(call, caller)

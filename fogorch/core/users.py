@@ -40,7 +40,7 @@ class Quota:
 
 @dataclass(frozen=True, slots=True)
 class Account:
-    """An administrator's word on one user. A role lasts as long as its key, and the rest can change."""
+    """An administrator's word on one user, or a signer's when the user has changed its key."""
 
     name: str
     role: Role
@@ -51,7 +51,7 @@ class Account:
 
     def __post_init__(self) -> None:
         if self.role not in USERS:
-            raise InputError(f"a user is an admin, a provider or a viewer, and no {self.role}")
+            raise InputError(f"a user is an admin, a provider, a viewer or a participant, and no {self.role}")
         check_name("provider" if self.role is Role.PROVIDER else "user", self.name)
         if self.role is not Role.PROVIDER and (self.grants or self.quota != Quota()):
             raise InputError("only a provider has grants and a quota")
@@ -70,7 +70,7 @@ class Account:
         return fingerprint(from_point(self.public_key))
 
     def check_author(self, author: Identity, trust: Trust) -> None:
-        require_author(author, author.role is Role.ADMIN, "an account")
+        require_author(author, author.role is Role.ADMIN or author.signer, "an account")
 
 
 @dataclass(frozen=True, slots=True)

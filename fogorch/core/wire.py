@@ -7,6 +7,7 @@ Fields that this release does not know are skipped, and survive inside signed pa
 
 import dataclasses
 import hashlib
+import json
 import math
 from collections.abc import Callable, Mapping
 from enum import Enum
@@ -21,7 +22,11 @@ from google.protobuf.message import DecodeError, Message
 from fogorch.core.errors import InputError, ProtocolError
 
 PACKAGE = "fogorch.v1"
+MAX_JSON_BYTES = 16 * 1024
+_MAX_JSON_DEPTH = 20
 
+Json = dict[str, Any]
+"""Users' own data. It is a string on the wire."""
 R = TypeVar("R")
 Convert = Callable[[Any], Any]
 
@@ -30,7 +35,7 @@ def encode(record: object) -> bytes:
     kind: type = type(record)
     try:
         return _message_class(kind)(**_record_writer(kind)(record)).SerializeToString(deterministic=True)
-    except ValueError as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise InputError(f"a {kind.__name__} holds a value that cannot be sent: {error}") from None
 
 
@@ -75,6 +80,8 @@ def _writer(hint: Any) -> Convert | None:
     origin, args = get_origin(hint), get_args(hint)
     if origin is UnionType:
         return _writer(args[0])
+    if origin is dict:
+        return _write_json
     if origin is tuple:
         write_item = _writer(args[0])
         return write_item and (lambda items: list(map(write_item, items)))
@@ -90,13 +97,15 @@ def _writer(hint: Any) -> Convert | None:
 
 @cache
 def _record_writer(kind: type) -> Convert:
-    fields = [(name, _writer(hint)) for name, hint in get_type_hints(kind).items()]
+    fields = [
+        (name, _writer(hint), get_origin(hint) is UnionType) for name, hint in get_type_hints(kind).items()
+    ]
 
     def write_record(record: object) -> dict[str, Any]:
         return {
             name: write(value) if write else value
-            for name, write in fields
-            if (value := getattr(record, name))
+            for name, write, is_optional in fields
+            if (value := getattr(record, name)) or (is_optional and value is not None)
         }
 
     return write_record
@@ -108,6 +117,8 @@ def _reader(hint: Any) -> Convert | None:
     origin, args = get_origin(hint), get_args(hint)
     if origin is UnionType:
         return _reader(args[0])
+    if origin is dict:
+        return _read_json
     if origin is tuple:
         read_item = _reader(args[0])
         return (lambda items: tuple(map(read_item, items[:]))) if read_item else lambda items: tuple(items[:])
@@ -154,3 +165,27 @@ def _finite(number: float) -> float:
     if not math.isfinite(number):
         raise InputError(f"{number} is not a finite number")
     return number
+
+
+def _write_json(content: Json) -> str:
+    text = json.dumps(content, allow_nan=False, separators=(",", ":"))
+    if len(text) > MAX_JSON_BYTES:
+        raise ValueError(f"its JSON takes {len(text):,} bytes, and the limit is {MAX_JSON_BYTES:,}")
+    return text
+
+
+def _read_json(text: str) -> Json:
+    """Only what can be written again is read."""
+    try:
+        content = json.loads(text[:MAX_JSON_BYTES] or "{}")
+        if not isinstance(content, dict) or _depth(content) > _MAX_JSON_DEPTH:
+            raise ValueError(f"it must be an object, nested at most {_MAX_JSON_DEPTH} deep")
+        _write_json(content)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"bad JSON: {error}") from None
+    return content
+
+
+def _depth(value: object) -> int:
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else None
+    return 0 if inner is None else 1 + max(map(_depth, inner), default=0)

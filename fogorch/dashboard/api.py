@@ -100,8 +100,8 @@ def series(clients: Clients, fields: Fields) -> object:
 def models(clients: Clients, fields: Fields) -> object:
     with clients.lend() as client:
         report = client.models()
-    registry = report.registry and replace(report.registry, rounds=report.registry.rounds[-_ROUNDS:])
-    return replace(report, registry=registry)
+    releases = report.releases and replace(report.releases, rounds=report.releases.rounds[-_ROUNDS:])
+    return replace(report, releases=releases)
 
 
 def check(clients: Clients, fields: Fields) -> object:

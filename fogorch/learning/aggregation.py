@@ -1,12 +1,15 @@
 """Makes one model of many, while some of those who took part are broken or lie.
 
-A leader does this for its zone and the controller for the zones. Each level withstands a minority.
+A leader does this for its zone and the controller for the zones. Each level withstands a minority. All rules
+work on steps away from the base, a slice at a time, so they take little memory beside the models.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from enum import StrEnum, auto
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fogorch.core.errors import ProtocolError
 from fogorch.learning import models
@@ -19,6 +22,22 @@ OUTLIER = "far from the others"
 _WEIGHT_CAP = 2
 _FARTHEST = 2.5
 _LONGEST = 1.5
+_NUMBERS_AT_ONCE = 2**16
+
+
+class Rule(StrEnum):
+    GUARDED = auto()
+    MEAN = auto()
+    MEDIAN = auto()
+    TRIMMED_MEAN = auto()
+    MULTI_KRUM = auto()
+    VALIDATION = auto()
+    OWN = auto()
+
+    @property
+    def is_built_in(self) -> bool:
+        """The others take the data or the code of a federation's owner."""
+        return self not in (Rule.VALIDATION, Rule.OWN)
 
 
 class Contribution(NamedTuple):
@@ -27,9 +46,12 @@ class Contribution(NamedTuple):
 
 
 class Merged(NamedTuple):
+    """`scores` are from 0 to 1 for those that went into it, and from -1 to 0 for the `outliers`."""
+
     weights: Arrays
     samples: int
     outliers: tuple[str, ...]
+    scores: Mapping[str, float] = {}
 
 
 def contribution_of(update: Update, base: Arrays) -> Contribution | None:
@@ -39,32 +61,139 @@ def contribution_of(update: Update, base: Arrays) -> Contribution | None:
     return Contribution(models.unpack(update.model, base), update.samples) if update.model else None
 
 
-def merge(base: Arrays, contributions: Mapping[str, Contribution]) -> Merged:
-    """The mean of the steps away from `base`, weighted by samples.
+@np.errstate(all="ignore")
+def merge(
+    base: Arrays, contributions: Mapping[str, Contribution], rule: Rule = Rule.GUARDED, faulty: float = 0.2
+) -> Merged:
+    """By a built-in rule. The trimmed mean and Multi-Krum withstand the share `faulty`."""
+    steps = Steps(base, contributions)
+    count = len(steps.names)
+    feared = min(int(faulty * count + 1e-9), (count - 1) // 2)
+    match rule:
+        case Rule.GUARDED:
+            return _guarded(steps)
+        case Rule.MEDIAN:
+            return steps.trim((count - 1) // 2)
+        case Rule.TRIMMED_MEAN:
+            return steps.trim(feared)
+        case Rule.MULTI_KRUM:
+            return steps.average(_krum(steps, feared))
+    assert rule is Rule.MEAN, rule
+    return steps.average(steps.samples)
 
-    A step far from the median step is left out, a long one is shortened, and no claim of samples counts for
-    more than twice the median one. Of an even number the lower median is taken, so one of two cannot set it.
+
+class Steps:
+    """What each contribution adds to the base, in the order of their names.
+
+    Arrays of whole numbers, such as counters, are no part of a step. Their median is taken.
     """
-    names = sorted(contributions)
-    steps = np.array([_flat(contributions[name].weights, base) - _flat(base, base) for name in names])
-    samples = np.array([contributions[name].samples for name in names], float)
-    lengths, distances = (np.linalg.norm(rows, axis=1) for rows in (steps, steps - np.median(steps, axis=0)))
+
+    def __init__(self, base: Arrays, contributions: Mapping[str, Contribution]) -> None:
+        self.names = sorted(contributions)
+        self.samples = np.array([contributions[name].samples for name in self.names], float)
+        self._base = base
+        self._models = [contributions[name].weights for name in self.names]
+
+    def __iter__(self) -> Iterator[Floats]:
+        """Some columns at a time, with a row for each contribution."""
+        return (block for _, _, block in self._blocks())
+
+    @property
+    def modest_samples(self) -> Floats:
+        """No claim counts for more than twice the median one."""
+        return np.asarray(np.minimum(self.samples, _WEIGHT_CAP * _median(self.samples)))
+
+    def average(self, shares: Floats, scales: Floats | float = 1) -> Merged:
+        """One whose share is 0 is left out."""
+        is_kept, factors = shares > 0, np.where(shares > 0, shares * scales / shares.sum(), 0)
+        rows = slice(None) if is_kept.all() else is_kept  # Zero times infinity would spoil the sum.
+        merged = self._combine(lambda block: factors[rows] @ block[rows], is_kept, factors)
+        return merged._replace(samples=int(min(shares.sum(), MAX_COUNT)))
+
+    def trim(self, count: int) -> Merged:
+        """For each number, the mean without the `count` highest and lowest."""
+        everyone, middle = np.ones(len(self.names), bool), slice(count, len(self.names) - count)
+        return self._combine(
+            lambda block: np.sort(block, axis=0)[middle].mean(axis=0), everyone, 0 * everyone
+        )
+
+    def _combine(
+        self, step_of: Callable[[Floats], Floats], is_kept: NDArray[np.bool_], factors: Floats
+    ) -> Merged:
+        weights = {
+            name: array.copy() if _is_real(array) else _middle([model[name] for model in self._models])
+            for name, array in self._base.items()
+        }
+        (along, own), whole = np.zeros((2, len(self.names))), 0.0
+        for name, part, block in self._blocks():
+            step = step_of(block)
+            weights[name].reshape(-1)[part] += step
+            along += block @ step
+            own += _squares(block)
+            whole += float(step @ step)
+        # The cosine of each step with what all the others made.
+        of_others = whole - 2 * factors * along + factors**2 * own
+        cosines = (along - factors * own) / np.sqrt(
+            own * np.where(of_others > 1e-9 * whole, of_others, np.inf)
+        )
+        scores = (np.clip(np.nan_to_num(cosines), -1, 1) + np.where(is_kept, 1, -1)) / 2
+        outliers = tuple(name for name, kept in zip(self.names, is_kept, strict=True) if not kept)
+        samples = int(min(self.samples.sum(), MAX_COUNT))
+        return Merged(weights, samples, outliers, dict(zip(self.names, scores.tolist(), strict=True)))
+
+    def _blocks(self) -> Iterator[tuple[str, slice, Floats]]:
+        width = max(256, _NUMBERS_AT_ONCE // len(self.names))
+        for name, array in self._base.items():
+            start, rows = array.reshape(-1), [model[name].reshape(-1) for model in self._models]
+            for at in range(0, array.size if _is_real(array) else 0, width):
+                part = slice(at, at + width)
+                block = np.array([row[part] for row in rows], float)
+                block -= start[part].astype(float)
+                yield name, part, block
+
+
+def _guarded(steps: Steps) -> Merged:
+    """The mean by samples, in which a step far from the median step is left out and a long one is shortened.
+
+    Of an even number the lower median is taken, so one of two cannot set it.
+    """
+    squares = np.zeros((2, len(steps.names)))
+    for block in steps:
+        squares += [_squares(block), _squares(block - _centre(block))]
+    lengths, distances = np.sqrt(squares)
     usual = _median(lengths)
     is_kept = (distances <= _FARTHEST * _median(distances)) | (distances <= usual)
-    shares = np.minimum(samples, _WEIGHT_CAP * _median(samples)) * is_kept
-    scales = np.divide(_LONGEST * usual, lengths, out=np.ones(len(names)), where=lengths > _LONGEST * usual)
-    merged = _flat(base, base) + (shares * scales / shares.sum()) @ steps
-    parts = np.split(merged, np.cumsum([array.size for array in base.values()]))
-    weights = {
-        name: part.reshape(a.shape).astype(a.dtype)
-        for (name, a), part in zip(base.items(), parts, strict=False)
-    }
-    return Merged(weights, int(min(shares.sum(), MAX_COUNT)), tuple(np.array(names)[~is_kept].tolist()))
+    scales = np.where(lengths > _LONGEST * usual, _LONGEST * usual / lengths, 1)
+    return steps.average(steps.modest_samples * is_kept, scales)
 
 
-def _flat(arrays: Arrays, order: Arrays) -> Floats:
-    return np.concatenate([arrays[name].ravel() for name in order], dtype=float)
+def _krum(steps: Steps, feared: int) -> Floats:
+    """Equal shares for all but the `feared` that are farthest from their nearest neighbours."""
+    count = len(steps.names)
+    products = sum((block @ block.T for block in steps), np.zeros((count, count)))
+    apart = np.add.outer(products.diagonal(), products.diagonal()) - 2 * products
+    loneliness = np.sort(apart, axis=1)[:, : max(2, count - feared - 1)].sum(axis=1)
+    is_kept = np.isin(np.arange(count), np.argsort(loneliness, kind="stable")[: count - feared])
+    return np.asarray(is_kept * steps.samples[is_kept].mean())
+
+
+def _is_real(array: Floats) -> bool:
+    return array.dtype.kind == "f"
+
+
+def _squares(block: Floats) -> Floats:
+    return np.asarray(np.einsum("ij,ij->i", block, block))
+
+
+def _centre(block: Floats) -> Floats:
+    """As `np.median` down the rows, in a third of the time."""
+    ordered = np.sort(block, axis=0)
+    return np.asarray((ordered[(len(block) - 1) // 2] + ordered[len(block) // 2]) / 2)
+
+
+def _middle(arrays: Sequence[Floats]) -> Floats:
+    return np.asarray(np.sort(arrays, axis=0)[(len(arrays) - 1) // 2])
 
 
 def _median(figures: Floats) -> float:
-    return float(np.quantile(figures, 0.5, method="lower"))
+    return float(np.sort(figures)[(len(figures) - 1) // 2])

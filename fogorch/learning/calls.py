@@ -1,7 +1,6 @@
 """The calls of learning. Nodes make those of `Rounds` to a controller, which never calls them."""
 
-from fogorch.core.calls import OVERSEERS, Call
-from fogorch.core.identity import USERS
+from fogorch.core.calls import OVERSEERS, READERS, Call
 from fogorch.core.messages import News, Nothing, Query
 from fogorch.learning import messages as m
 from fogorch.learning import reports
@@ -17,12 +16,12 @@ READ_LEARNER = Call("Peer", "ReadLearner", Nothing, reports.LearnerInfo)
 READ_PROFILES = Call("Peer", "ReadProfiles", Query, Measured)
 
 LIST_LEARNERS = Call("Control", "ListLearners", Nothing, reports.LearnerReport, OVERSEERS)
-ADVISE = Call("Control", "Advise", Query, reports.AdviceReport, USERS)
+ADVISE = Call("Control", "Advise", Query, reports.AdviceReport, READERS)
 
 ATTEND = Call("Rounds", "Attend", m.CheckIn, m.Briefing)
 REPORT = Call("Rounds", "Report", m.Update, m.Briefing)
 VOTE = Call("Rounds", "Vote", m.Verdicts, m.Briefing)
 WARN = Call("Rounds", "Warn", News, Nothing)
 
-LIST_MODELS = Call("Registry", "ListModels", Nothing, reports.RegistryReport, OVERSEERS)
-CHOOSE = Call("Registry", "Choose", reports.Choice, reports.RegistryReport)
+LIST_RELEASES = Call("Releases", "ListReleases", Nothing, reports.ReleaseReport, OVERSEERS)
+CHOOSE = Call("Releases", "Choose", reports.Choice, reports.ReleaseReport)

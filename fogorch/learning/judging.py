@@ -3,12 +3,22 @@
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from statistics import fmean
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from fogorch.core.errors import DeniedError, ProtocolError
 from fogorch.core.identity import Role
 from fogorch.core.signing import Signed, Trust
 from fogorch.learning.messages import Verdict
+
+TOO_FEW = "too few judged it"
+
+
+class Losses(Protocol):
+    @property
+    def before(self) -> float: ...
+
+    @property
+    def after(self) -> float: ...
 
 
 class Judgement(NamedTuple):
@@ -34,16 +44,16 @@ def genuine(
     return verdicts
 
 
-def judge(verdicts: Collection[Verdict], trained: int) -> Judgement:
-    """It takes verdicts from half as many nodes as have trained."""
+def judge(verdicts: Collection[Losses], trained: int) -> Judgement:
+    """It takes verdicts from half as many as have trained."""
     if not verdicts or 2 * len(verdicts) < trained:
-        return Judgement(False, 0, 0, "too few nodes judged it")
-    change = _consensus([(v.after - v.before) / max(v.before, 1e-9) for v in verdicts])
+        return Judgement(False, 0, 0, TOO_FEW)
+    change = consensus([(v.after - v.before) / max(abs(v.before), 1e-9) for v in verdicts])
     reason = f"{abs(change):.1%} {'worse' if change > 0 else 'better'}"
-    return Judgement(change <= 0, _consensus([verdict.after for verdict in verdicts]), change, reason)
+    return Judgement(change <= 0, consensus([verdict.after for verdict in verdicts]), change, reason)
 
 
-def _consensus(figures: list[float]) -> float:
-    """The mean without the highest and the lowest quarter. Each node has one voice, whatever it claims."""
+def consensus(figures: list[float]) -> float:
+    """The mean without the highest and the lowest quarter. Each has one voice, whatever it claims."""
     cut = (len(figures) + 1) // 4
     return fmean(sorted(figures)[cut : len(figures) - cut])

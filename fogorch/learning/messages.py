@@ -15,15 +15,8 @@ _MAX_REASONS, _MAX_REASON = 16, 64
 
 
 @dataclass(frozen=True, slots=True)
-class Tensor:
-    name: str
-    shape: tuple[int, ...]
-    data: bytes
-
-
-@dataclass(frozen=True, slots=True)
 class Model:
-    tensors: tuple[Tensor, ...]
+    data: bytes
     checksum: str
 
 

@@ -1,34 +1,54 @@
-"""Named arrays on their way through the network or onto a disk."""
+"""Named arrays on their way through the network or onto a disk, as safetensors with a SHA-512."""
 
 import hashlib
 
 import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError
 
-from fogorch.core import wire
-from fogorch.core.errors import ProtocolError
+from fogorch.core.errors import InputError, ProtocolError
 from fogorch.learning.arrays import Arrays
-from fogorch.learning.messages import Model, Tensor
+from fogorch.learning.messages import Model
 
-_DTYPE = np.dtype("<f4")
+WRONG_CHECKSUM = "a wrong checksum"
 
 
 def pack(weights: Arrays) -> Model:
-    tensors = tuple(Tensor(name, a.shape, a.astype(_DTYPE).tobytes()) for name, a in sorted(weights.items()))
-    return Model(tensors, _checksum(tensors))
+    data = to_file(weights)
+    return Model(data, hashlib.sha512(data).hexdigest())
 
 
-def unpack(model: Model, like: Arrays) -> Arrays:
+def unpack(model: Model, like: Arrays | None) -> Arrays:
     """Raises `ProtocolError`, with one of a few reasons, unless it is whole, finite and shaped as `like`."""
-    if model.checksum != _checksum(model.tensors):
-        raise ProtocolError("a wrong checksum")
-    found = sorted((tensor.name, tensor.shape, len(tensor.data)) for tensor in model.tensors)
-    if found != sorted((name, a.shape, a.size * _DTYPE.itemsize) for name, a in like.items()):
+    if model.checksum != hashlib.sha512(model.data).hexdigest():
+        raise ProtocolError(WRONG_CHECKSUM)
+    return from_file(model.data, like)
+
+
+def to_file(weights: Arrays) -> bytes:
+    try:
+        return safetensors.numpy.save({name: np.asarray(a, order="C") for name, a in weights.items()})
+    except (SafetensorError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"a model is a dict of names and arrays of numbers: {error}") from None
+
+
+def from_file(data: bytes, like: Arrays | None = None) -> Arrays:
+    """As `unpack`, for bytes whose checksum is known to be right. The arrays are in their names' order."""
+    try:
+        weights = dict(sorted(safetensors.numpy.load(data).items()))
+    except (SafetensorError, KeyError, ValueError):
+        raise ProtocolError("no arrays that NumPy can read") from None
+    if like is not None and not is_like(weights, like):
         raise ProtocolError("wrong shapes")
-    weights = {t.name: np.frombuffer(t.data, _DTYPE).reshape(t.shape) for t in model.tensors}
-    if not all(np.isfinite(array).all() for array in weights.values()):
+    if not is_finite(weights):
         raise ProtocolError("numbers that are not finite")
     return weights
 
 
-def _checksum(tensors: tuple[Tensor, ...]) -> str:
-    return hashlib.sha256(wire.encode(Model(tensors, ""))).hexdigest()
+def is_like(weights: Arrays, other: Arrays) -> bool:
+    forms = [{name: (a.shape, a.dtype) for name, a in each.items()} for each in (weights, other)]
+    return forms[0] == forms[1]
+
+
+def is_finite(weights: Arrays) -> bool:
+    return all(np.isfinite(array).all() for array in weights.values())

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from fogorch.core.signing import Signed
 from fogorch.core.usage import Usage
 from fogorch.learning.messages import Phase, ZoneRound
 
@@ -26,7 +25,6 @@ class LearnerInfo:
 class LearnerReport:
     learners: tuple[LearnerInfo, ...]
     unreachable: tuple[str, ...]
-    controllers: tuple[Signed, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +55,7 @@ class RoundInfo:
 
 
 @dataclass(frozen=True, slots=True)
-class VersionInfo:
+class ReleaseInfo:
     number: int
     checksum: str
     round: int = 0
@@ -66,13 +64,13 @@ class VersionInfo:
 
 
 @dataclass(frozen=True, slots=True)
-class RegistryReport:
+class ReleaseReport:
     """`current` is the version in force. Versions and rounds come oldest first."""
 
     controller: str
     current: int
     pinned: bool
-    versions: tuple[VersionInfo, ...]
+    versions: tuple[ReleaseInfo, ...]
     rounds: tuple[RoundInfo, ...]
 
 

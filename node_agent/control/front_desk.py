@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 from fogorch.core import calls
 from fogorch.core.calls import Call
 from fogorch.core.errors import NotFoundError, UnreachableError
-from fogorch.core.members import Commission
-from fogorch.core.messages import Bids, News, Page, Poll, Query, StackRecords, Stored, Wanted
+from fogorch.core.members import Commission, ControllerCard, Liveness
+from fogorch.core.messages import Bids, Directions, News, Page, Poll, Query, StackRecords, Stored, Wanted
 from fogorch.core.names import suggestion
 from fogorch.core.reports import PlacementReport
 from fogorch.core.requests import Request
@@ -50,6 +50,8 @@ class FrontDesk:
         knowledge.router.add(calls.DUMP, partial(self._on_page, calls.DUMP))
         knowledge.router.add(calls.RESTORE, partial(self._on_page, calls.RESTORE))
         knowledge.router.screen = screen
+        knowledge.router.add(calls.DIRECT, lambda _, query: self._call(query.zone, calls.DIRECT, query))
+        knowledge.for_zone.add(calls.DIRECT, self._on_direct)
         knowledge.router.add(calls.PREVIEW, self._on_preview)
         knowledge.router.add(calls.GATHER_BIDS, self._on_gather_bids)
 
@@ -134,3 +136,9 @@ class FrontDesk:
 
     async def _on_gather_bids(self, caller: str, poll: Poll) -> Bids:
         return await self._call(poll.zone, calls.GATHER_BIDS, poll)
+
+    async def _on_direct(self, caller: str, _: Query) -> Directions:
+        k = self._k
+        alive = (node for node in k.membership.gateways if k.membership.state_of(node) is Liveness.ALIVE)
+        cards = tuple(entry.signed for entry in k.ledger.all(ControllerCard))
+        return Directions(cards, k.peer(next(alive, k.me)).address)

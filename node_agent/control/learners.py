@@ -1,6 +1,5 @@
 """`models`: how learning stands on each node."""
 
-from fogorch.core.members import ControllerCard
 from fogorch.core.messages import Nothing
 from fogorch.learning import calls
 from fogorch.learning.reports import LearnerInfo, LearnerReport
@@ -22,8 +21,7 @@ class LearnerReporter:
     async def _on_list_learners(self, caller: str, _: Nothing) -> LearnerReport:
         k = self._k
         found, silent = await k.ask_each(k.membership.members, calls.READ_LEARNER, Nothing())
-        cards = tuple(entry.signed for entry in k.ledger.all(ControllerCard))
-        return LearnerReport(tuple(found.values()), silent, cards)
+        return LearnerReport(tuple(found.values()), silent)
 
     async def _on_read_learner(self, caller: str, _: Nothing) -> LearnerInfo:
         k, shelf = self._k, self._shelf

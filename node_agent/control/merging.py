@@ -11,7 +11,7 @@ from fogorch.core.requests import Request
 from fogorch.core.signing import Verified
 from fogorch.core.tasks import Slot, State
 from fogorch.learning.calls import ADVISE, LIST_LEARNERS
-from fogorch.learning.reports import AdviceReport, LearnerReport
+from fogorch.learning.reports import AdviceReport
 from node_agent.control.audit import in_order
 from node_agent.control.status import NOWHERE, latest, waiting_rows
 from node_agent.plan.territory import Territory
@@ -114,10 +114,6 @@ def _events(report: EventReport, _: Answers[EventReport]) -> EventReport:
     return replace(report, events=latest(report.events))
 
 
-def _learners(report: LearnerReport, _: Answers[LearnerReport]) -> LearnerReport:
-    return replace(report, controllers=tuple(dict.fromkeys(report.controllers)))
-
-
 MERGES: dict[Call[Any, Any], Callable[[Any, Answers[Any]], Any]] = {
     calls.LIST_TASKS: _tasks,
     calls.EXPLAIN: _placements,
@@ -125,7 +121,8 @@ MERGES: dict[Call[Any, Any], Callable[[Any, Answers[Any]], Any]] = {
     calls.LIST_EVENTS: _events,
     calls.LIST_DEEDS: lambda report, _: replace(report, deeds=in_order(report.deeds)),
     calls.LIST_ACCOUNTS: lambda report, _: replace(report, accounts=tuple(dict.fromkeys(report.accounts))),
-    **dict.fromkeys((calls.LIST_USAGE, calls.FIND_CERTIFICATES, calls.CUT_OFF), lambda report, _: report),
+    **dict.fromkeys(
+        (calls.LIST_USAGE, calls.FIND_CERTIFICATES, calls.CUT_OFF, LIST_LEARNERS), lambda report, _: report
+    ),
     ADVISE: _advice,
-    LIST_LEARNERS: _learners,
 }

@@ -16,6 +16,8 @@ from fogorch.core.requests import Request
 from fogorch.core.rollouts import Bygone
 from fogorch.core.signing import Signed
 from fogorch.core.users import UserQuery
+from fogorch.learning.federated.messages import Shift
+from fogorch.learning.federated.transfers import Piece
 
 _OF_STACKS = (Request.__name__, Bygone.__name__, Binding.__name__)
 _ROWS = {TaskReport: "tasks", EventReport: "events", UsageReport: "rows", AuditReport: "deeds"}
@@ -58,6 +60,8 @@ def _stacks_in(argument: object) -> Iterator[str]:
             yield from (key.split("/")[1] for key in keys)
         case News(records) if all(signed.kind in _OF_STACKS for signed in records):
             pass  # What is signed is checked against its author.
+        case Piece() | Shift():
+            pass  # These carry a controller's ticket.
         case Signed() | Nothing() | ImageQuery() | UserQuery():
             pass
         case _:

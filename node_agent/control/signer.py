@@ -12,12 +12,13 @@ from fogorch.core import calls
 from fogorch.core.addresses import Address
 from fogorch.core.backups import BackupOrder
 from fogorch.core.errors import BusyError, DeniedError, ProtocolError, RevokedError
-from fogorch.core.identity import Authority, Identity, from_point, to_der
+from fogorch.core.identity import USERS, Authority, Identity, from_point, to_der
 from fogorch.core.members import Commission, Liveness
 from fogorch.core.messages import News, Renewal, Welcome
+from fogorch.core.revocations import Revocation
 from fogorch.core.sealing import sealed_authority
 from fogorch.core.signing import Signed, Verified
-from fogorch.core.users import Account
+from fogorch.core.users import Account, account_key
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.sync import Sync
 from node_agent.control.audit import Audit
@@ -42,6 +43,7 @@ class Signer:
         self._life_s = life_s
         self._sync = sync
         self._audit = audit
+        knowledge.ledger.watch(Account, self._retire)
         knowledge.router.add(calls.SIGN, self._on_sign)
         knowledge.router.add(calls.RENEW, self._on_renew)
 
@@ -85,6 +87,8 @@ class Signer:
 
     async def _on_renew(self, caller: str, signed: Signed) -> Welcome:
         k = self._k
+        if (asked := k.trust.verify(Renewal, signed)).record.new_key:
+            return await self._change_key(asked)
         entry = self._vouched(Renewal, signed)
         holder, sealed = entry.author, b""
         if entry.record.commission:
@@ -99,6 +103,37 @@ class Signer:
         )
         certificate = self.certify(holder, k.trust.key_of(signed)) if is_due else signed.certificate
         return Welcome(certificate, doors=self.doors, authority_key=sealed)
+
+    async def _change_key(self, asked: Verified[Renewal]) -> Welcome:
+        """A user whose answer was lost asks again with a key that has ended, and gets the same."""
+        k, user, new_key = self._k, asked.author, asked.record.new_key
+        entry = k.ledger.get(Account, account_key(user.name)) if user.role in USERS else None
+        if not entry or entry.record.public_key != new_key:
+            self._vouched(Renewal, asked.signed)
+            if not entry or entry.record.fingerprint != user.key:
+                raise DeniedError(f"that is not the key of a user {user.name}")
+            account = replace(entry.record, public_key=new_key, counter=entry.record.counter + 1)
+            taken = {*k.ledger.revoked, *(each.author.key for each in k.ledger.entries.values())}
+            if account.fingerprint in taken | {each.record.fingerprint for each in k.ledger.all(Account)}:
+                raise DeniedError("that key has been used before")
+            k.ledger.add(entry := k.ledger.sign(account))
+            ended = k.ledger.revoked[user.key][k.identity.key].signed
+            deed = self._audit.record(user.name, "user", "changed its key")
+            await self._intake.secure(News((entry.signed, ended), deeds=(deed,)), entry)
+        if entry.record.fingerprint in k.ledger.revoked:
+            raise RevokedError.of(user.role, user.name)
+        identity = Identity(entry.record.role, user.name)
+        return Welcome(self.certify(identity, from_point(new_key)), doors=self.doors)
+
+    def _retire(self, old: Verified[Account] | None, new: Verified[Account]) -> None:
+        """A key that its account no longer names could not be revoked by name, whichever change has won."""
+        k = self._k
+        if old and old.record.fingerprint not in (new.record.fingerprint, *k.ledger.revoked):
+            k.ledger.add(
+                k.ledger.sign(
+                    Revocation(old.record.fingerprint, k.identity.key, old.record.name, old.record.role)
+                )
+            )
 
     def _vouched(self, kind: type[T], signed: Signed) -> Verified[T]:
         """One that has just started may not have heard of a revocation. It does renew its own."""

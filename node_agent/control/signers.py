@@ -60,7 +60,5 @@ class Signers:
             if author.name == query.name and author.role not in USERS and author.key not in k.ledger.revoked:
                 found.append(entry.signed.certificate)
         revocations = (entry for entry in k.ledger.all(Revocation) if entry.record.name == query.name)
-        unfinished = (
-            e.signed for e in revocations if e.record.role not in USERS and EVERY_ZONE not in e.record.zones
-        )
+        unfinished = (entry.signed for entry in revocations if EVERY_ZONE not in entry.record.zones)
         return Certificates(tuple(dict.fromkeys(found)), tuple(unfinished))

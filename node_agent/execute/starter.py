@@ -72,6 +72,13 @@ class Starter:
     async def start(self, holding: Holding, launch: Launch) -> Container | None:
         """None if the task has changed meanwhile."""
         await self._k.journal.try_flush()
+        here = {"FOGORCH_NODE": self._k.me, "FOGORCH_ZONE": self._k.zone}
+        if asked := {
+            name: value for name, value in here.items() if launch.service.environment.get(name) == ""
+        }:
+            launch = replace(
+                launch, service=replace(launch.service, environment={**launch.service.environment, **asked})
+            )
         launch = replace(
             launch,
             devices=holding.devices_of(launch.key.service),

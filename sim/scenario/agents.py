@@ -3,7 +3,7 @@
 import math
 from dataclasses import asdict, replace
 
-from controller.rounds import Policy
+from controller.estimator.rounds import Policy
 from fogorch.client.compose.node import Node
 from fogorch.core.durations import format_duration
 from node_agent import choices, flags

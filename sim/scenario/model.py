@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
-from controller.rounds import Policy
+from controller.estimator.rounds import Policy
 from fogorch.client.compose.node import Node
 from fogorch.client.compose.source import Place
 from fogorch.core.resources import Resources

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from controller.database import Database
-from controller.registry import MAX_VERSIONS, Standing
-from controller.rounds import MAX_ROUNDS, Policy, Rounds, Sighting
+from controller.estimator.releases import MAX_VERSIONS, Standing
+from controller.estimator.rounds import MAX_ROUNDS, Policy, Rounds, Sighting
 from fogorch.core.errors import StoreError
 from fogorch.learning import models
 from fogorch.learning.messages import Model
@@ -86,14 +86,14 @@ def test_old_versions_and_rounds_go_but_never_the_first_or_a_pinned_one(connect)
         for number in range(MAX_ROUNDS + 10):
             rounds = attended()
             if number < MAX_VERSIONS + 10:
-                rounds.registry.add(models.pack(first))
+                rounds.releases.add(models.pack(first))
         kept = [0, *range(11, MAX_VERSIONS + 11)]
-        assert sorted(map(int, records.all(Model))) == [v.number for v in rounds.registry.versions()] == kept
+        assert sorted(map(int, records.all(Model))) == [v.number for v in rounds.releases.versions()] == kept
         assert len(rounds.history()) == MAX_ROUNDS
 
-        rounds.registry.choose(11, pinned=True)
+        rounds.releases.choose(11, pinned=True)
         later = attended()
-        assert (later.current.number, later.registry.release().number) == (rounds.current.number, 11)
+        assert (later.current.number, later.releases.release().number) == (rounds.current.number, 11)
 
 
 def test_the_database_of_another_cluster_is_refused(connect):

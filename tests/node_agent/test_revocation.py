@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from controller.rounds import Policy
+from controller.estimator.rounds import Policy
 from fogorch.client import DeniedError, FogorchError, InputError, RevokedError
 from fogorch.core import calls
 from fogorch.core.identity import Role
@@ -12,7 +12,7 @@ from fogorch.core.messages import News, Nothing
 from fogorch.core.requests import Request
 from fogorch.core.revocations import Revocation
 from fogorch.core.stack import Stack
-from fogorch.learning.calls import LIST_MODELS
+from fogorch.learning.calls import LIST_RELEASES
 from sim.stacks import compose_of, group_of_one
 from tests.support.zones import Zones
 
@@ -143,7 +143,7 @@ def test_a_controller_hears_of_a_revocation(zone):
     zone.client().revoke_user("mallory")
     zone.run_for(10)
     with pytest.raises(RevokedError):
-        zone.client(user=key)._connection.call_controller(card, LIST_MODELS, Nothing())
+        zone.client(user=key)._connection.call_controller(card, LIST_RELEASES, Nothing())
     zone.client().remove_node("cloud")
     zone.run_for(5)
     assert "has no controller" in zone.client().models().trouble

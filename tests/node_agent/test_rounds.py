@@ -40,8 +40,7 @@ def slow_down(fleet, delay_s, *names):
 
 
 def damaged(model):
-    first, *others = model.tensors
-    return replace(model, tensors=(replace(first, data=b"\1" + first.data[1:]), *others))
+    return replace(model, data=model.data[:-4] + b"\1\2\3\4")
 
 
 def test_the_node_with_most_to_spare_leads_each_zone_and_every_node_gets_a_better_model(make_fleet):
@@ -99,7 +98,7 @@ def test_slow_nodes_are_left_behind_at_the_deadline_and_placement_does_not_wait(
         fleet.machines[name].power_off()
     fleet.deploy("web", replicas=3)
     fleet.run_for(4 if gone else 2)
-    assert (fleet.running_slots("web"), fleet.registry().rounds[0].phase) == ([0, 1, 2], "training")
+    assert (fleet.running_slots("web"), fleet.releases().rounds[0].phase) == ([0, 1, 2], "training")
     ended = fleet.await_round(1)
     assert (ended.zones[0].nodes, ended.dropped, ended.outcome[:9]) == (
         3,
@@ -130,7 +129,7 @@ def test_with_the_controller_down_the_zone_learns_alone_and_rejoins_later(fleet)
     fleet.clouds[0].kill()
     fleet.run_for(130)
     report = fleet.client().models()
-    assert (report.registry, "nothing listens" in report.trouble) == (None, True)
+    assert (report.releases, "nothing listens" in report.trouble) == (None, True)
     assert {(i.last_round.alone, i.last_round.nodes) for i in report.learners} == {(True, 5)}
     with pytest.raises(UnreachableError):
         fleet.client().pin_model()
@@ -144,15 +143,15 @@ def test_a_second_controller_carries_the_round_on(make_fleet):
     slow_down(fleet, 3)
     fleet.await_leader()
     first.kill()
-    assert (fleet.await_round(1).outcome[:9], fleet.registry().controller) == ("version 1", "cloud-2")
+    assert (fleet.await_round(1).outcome[:9], fleet.releases().controller) == ("version 1", "cloud-2")
 
 
 def test_a_controller_that_has_lost_its_database_gets_the_model_back_from_the_nodes(fleet):
     fleet.await_round(1)
-    checksum = fleet.registry().versions[1].checksum
+    checksum = fleet.releases().versions[1].checksum
     fleet.clouds[0].kill()
     fleet.add_controller("anew", PACE)
-    assert (fleet.await_round(1).base, fleet.registry().versions[1].checksum) == (1, checksum)
+    assert (fleet.await_round(1).base, fleet.releases().versions[1].checksum) == (1, checksum)
 
 
 @pytest.mark.parametrize(
@@ -173,7 +172,7 @@ def test_updates_of_a_wrong_shape_or_a_stale_round_are_dropped_and_counted(fleet
     slow_down(fleet, 5)
     leader = fleet.await_leader()
     fleet.run_for(1)
-    base, model = fleet.registry().versions[0].checksum, models.pack(untrained())
+    base, model = fleet.releases().versions[0].checksum, models.pack(untrained())
     for node, update in (
         ("a1", Update(7, base, 10, model)),
         ("a2", Update(1, base, 10, models.pack({"bias0": untrained()["bias0"]}))),
@@ -207,9 +206,9 @@ def test_a_pin_holds_every_node_to_one_version_and_a_rollback_lets_learning_go_o
     client.pin_model(0)
     fleet.run_for(3 * PACE.every_s)
     assert {(info.uses, info.global_version) for info in fleet.learners().values()} == {("global", 0)}
-    assert len(fleet.registry().rounds) == 1
+    assert len(fleet.releases().rounds) == 1
     client.unpin_model()
-    assert (fleet.await_round(2).base, fleet.registry().current) == (0, 2)
+    assert (fleet.await_round(2).base, fleet.releases().current) == (0, 2)
     assert (client.roll_back_model().current, fleet.await_round(3).base) == (0, 0)
     with pytest.raises(NotFoundError, match="no version 77"):
         client.pin_model(77)
@@ -219,8 +218,8 @@ def test_a_damaged_version_falls_back_to_the_last_good_one(fleet):
     fleet.await_round(1)
     with fleet.clouds[0].database.transaction() as records:
         records.put(damaged(records.get(Model, "1")), "1")
-    registry = fleet.registry()
-    assert (registry.current, [version.is_damaged for version in registry.versions]) == (0, [False, True])
+    releases = fleet.releases()
+    assert (releases.current, [version.is_damaged for version in releases.versions]) == (0, [False, True])
     with pytest.raises(InputError, match="version 1 is damaged"):
         fleet.client().pin_model(1)
 

@@ -2,10 +2,11 @@
 
 from fogorch.core import calls
 from fogorch.learning import calls as learning_calls
+from fogorch.learning.federated import calls as federated_calls
 
 CALLS = [
     call
-    for module in (calls, learning_calls)
+    for module in (calls, learning_calls, federated_calls)
     for call in vars(module).values()
     if isinstance(call, calls.Call)
 ]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from controller.rounds import Policy
+from controller.estimator.rounds import Policy
 from fogorch.core.stack import Constraint
 from fogorch.core.tasks import Slot
 from fogorch.learning.estimator.summaries import DAY
@@ -44,8 +44,8 @@ class Learners(StoryZone):
         self.run_for(2)
         self.client().wait(self.client().deploy(compose_of("fleet", *groups)))
 
-    def registry(self):
-        return self.client().models().registry
+    def releases(self):
+        return self.client().models().releases
 
     def learners(self):
         return {info.node: info for info in self.client().models().learners}
@@ -54,7 +54,7 @@ class Learners(StoryZone):
         """Returns it once it is closed, and its result has spread."""
         for _ in range(100 * number):
             self.run_for(1)
-            if found := [r for r in self.registry().rounds if (r.number, r.phase) == (number, "closed")]:
+            if found := [r for r in self.releases().rounds if (r.number, r.phase) == (number, "closed")]:
                 self.run_for(3)
                 return found[0]
         raise AssertionError(f"round {number} did not end")

@@ -6,11 +6,18 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
+from collections.abc import Callable
 from pathlib import Path
 
 import psutil
 
-from fogorch.core.errors import FogorchError
+from fogorch.client import Client, FogorchError, UnreachableError
+from fogorch.client.connection import GrpcConnection
+from fogorch.client.notebook import Notebook
+from fogorch.core.config import Config
+
+PATIENCE_S = 60
 
 _MARKER = "fogorch-demo"
 # None is drawn twice: a port that was given to an agent looks free until that has started.
@@ -37,6 +44,33 @@ class LocalCluster:
         self._launch(
             "controller", name, self.controllers.setdefault(name, f"127.0.0.1:{free_port()}"), *flags
         )
+
+    def found(self, node: str, *flags: str, notebook: Notebook | None = None) -> Client:
+        """Starts the first node, and returns its administrator."""
+        self.start(node, "--init", *flags)
+        self.await_that(
+            "the first node to found a cluster", (config := self.folder / node / "admin.toml").exists
+        )
+        client = self.connect(config, notebook)
+        self.await_that("the first node to answer", lambda: bool(client.nodes()))
+        return client
+
+    def connect(self, path: Path, notebook: Notebook | None = None) -> Client:
+        """Its notebook is on no disk, so that nothing is left behind."""
+        config, notebook = Config.read(path), notebook or Notebook()
+        return Client(
+            GrpcConnection(config.credentials, config.nodes, notebook), config.credentials, notebook
+        )
+
+    def await_that(self, what: str, has_happened: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + PATIENCE_S
+        while time.monotonic() < deadline:
+            self.check()
+            with contextlib.suppress(UnreachableError):
+                if has_happened():
+                    return
+            time.sleep(0.1)
+        raise FogorchError(f"waited {PATIENCE_S} s in vain for {what}")
 
     def check(self) -> None:
         for node, agent in self._agents.items():

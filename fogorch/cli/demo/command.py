@@ -7,7 +7,6 @@ import signal
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -16,10 +15,9 @@ import typer
 
 from fogorch.cli import learning_views, views
 from fogorch.cli.demo import pi
-from fogorch.cli.demo.cluster import LocalCluster, free_port
+from fogorch.cli.demo.cluster import PATIENCE_S, LocalCluster, free_port
 from fogorch.cli.output import print_table
-from fogorch.client import Advice, Client, FogorchError, InputError, Liveness, UnreachableError, read_compose
-from fogorch.client.connection import GrpcConnection
+from fogorch.client import Advice, Client, FogorchError, InputError, Liveness, read_compose
 from fogorch.client.notebook import Notebook
 from fogorch.client.waiting import is_ready
 from fogorch.core.config import Config
@@ -36,7 +34,6 @@ _NODES = {
 _FIRST, *_OTHERS = _NODES
 _FAST = ("--sample-every", "0.1s", "--step", "0.1s", "--detector", "off")
 _SPEED = 600
-_PATIENCE_S = 60
 
 
 @app.command(epilog="Example: fogorch demo --keep")
@@ -75,24 +72,17 @@ def _start_nodes(cluster: LocalCluster) -> Client:
     _tell(
         f"1. Starting {len(_NODES)} agents and a controller on loopback. They speak gRPC over mutual TLS.\n"
     )
-    cluster.start(_FIRST, "--init", *_NODES[_FIRST], *_FAST)
-    _await(cluster, "the first node to found a cluster", _config(cluster).exists)
-    config, notebook = (
-        Config.read(_config(cluster)),
-        Notebook(),
-    )  # On no disk, so that nothing is left behind.
-    client = Client(GrpcConnection(config.credentials, config.nodes, notebook), config.credentials, notebook)
-    _await(cluster, "the first node to answer", lambda: bool(client.nodes()))
+    notebook = Notebook()
+    client = cluster.found(_FIRST, *_NODES[_FIRST], *_FAST, notebook=notebook)
     token = client.token()
     for node in _OTHERS:
         cluster.start(node, "--join", token, *_NODES[node], *_FAST)
     cluster.start_controller("cloud", "--join", client.token(controller=True), "--round-every", "5s")
-    _await(
-        cluster,
+    cluster.await_that(
         "the other nodes to join",
         lambda: {*cluster.addresses.values()} <= {*_seen(client, notebook)},
     )
-    _await(cluster, "the controller to join", lambda: client.models().registry is not None)
+    cluster.await_that("the controller to join", lambda: client.models().releases is not None)
     views.print_nodes(client.nodes())
     return client
 
@@ -103,7 +93,7 @@ def _deploy(cluster: LocalCluster, client: Client) -> tuple[int, list[Advice]]:
     variables = {"PYTHON": sys.executable, "PI": pi.__file__, "PORT": str(port)}
     receipt = client.deploy(read_compose(Path(__file__).with_name("compose.yaml"), environ=variables))
     estimates = [_worker(client)]
-    views.print_tasks(client.wait(receipt, timeout_s=_PATIENCE_S))
+    views.print_tasks(client.wait(receipt, timeout_s=PATIENCE_S))
     _show_results(cluster, client, port)
 
     _tell("\n3. Each node scored itself, and the highest bid won. `fogorch why pi` begins:\n")
@@ -127,7 +117,7 @@ def _kill_and_heal(cluster: LocalCluster, client: Client, port: int) -> None:
         tasks = client.tasks("pi")
         return len(tasks) == len(before) and all(is_ready(task) and task.node != _FIRST for task in tasks)
 
-    _await(cluster, f"the work of {_FIRST} to run elsewhere", is_healed)
+    cluster.await_that(f"the work of {_FIRST} to run elsewhere", is_healed)
     took_s = time.monotonic() - killed_at
     _tell(f"The others noticed, held new auctions and had it all running after {took_s:.1f} s.\n")
     views.print_tasks(client.tasks("pi"))
@@ -140,9 +130,9 @@ def _learn(cluster: LocalCluster, client: Client, estimates: list[Advice]) -> No
 
     def has_learnt() -> bool:
         report = client.models()
-        return bool(report.registry) and any(info.global_version for info in report.learners)
+        return bool(report.releases) and any(info.global_version for info in report.learners)
 
-    _await(cluster, "a round to bring a better model", has_learnt)
+    cluster.await_that("a round to bring a better model", has_learnt)
     learning_views.print_models(client.models(), last=3)
     first, last = estimates[0], _worker(client)
     if any(last.reserved[axis] > first.reserved[axis] / 2 for axis in ("cpu", "memory")):
@@ -165,8 +155,8 @@ def _worker(client: Client) -> Advice:
 
 def _keep(cluster: LocalCluster, client: Client, port: int) -> None:
     cluster.start(_FIRST, *_NODES[_FIRST], *_FAST)
-    _await(
-        cluster, f"{_FIRST} to return", lambda: all(node.state is Liveness.ALIVE for node in client.nodes())
+    cluster.await_that(
+        f"{_FIRST} to return", lambda: all(node.state is Liveness.ALIVE for node in client.nodes())
     )
     config = Config.read(_config(cluster))
     replace(config, nodes=tuple(cluster.addresses.values())).write(_config(cluster))
@@ -186,7 +176,7 @@ def _keep(cluster: LocalCluster, client: Client, port: int) -> None:
 
 def _show_results(cluster: LocalCluster, client: Client, port: int) -> None:
     workers = sum(task.service == "worker" for task in client.tasks("pi"))
-    _await(cluster, "every worker to report", lambda: pi.ask(port).get("workers") == workers)
+    cluster.await_that("every worker to report", lambda: pi.ask(port).get("workers") == workers)
     totals = pi.ask(port)
     if not math.isclose(totals.get("pi", 0), math.pi, rel_tol=0.02):
         raise FogorchError(f"the collector's answer is wrong: {totals}")
@@ -205,14 +195,3 @@ def _seen(client: Client, notebook: Notebook) -> list[str]:
     """The nodes that the client could turn to."""
     client.nodes()
     return list(notebook.nodes)
-
-
-def _await(cluster: LocalCluster, what: str, has_happened: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + _PATIENCE_S
-    while time.monotonic() < deadline:
-        cluster.check()
-        with contextlib.suppress(UnreachableError):
-            if has_happened():
-                return
-        time.sleep(0.1)
-    raise FogorchError(f"waited {_PATIENCE_S} s in vain for {what}")

@@ -21,8 +21,8 @@ export function learningView() {
   const feed = use("models", {}, 10);
   const controlled =
     (draw) =>
-    ({ registry, trouble }) =>
-      registry ? draw(registry) : empty(`There are no rounds to show: ${trouble}.`);
+    ({ releases, trouble }) =>
+      releases ? draw(releases) : empty(`There are no rounds to show: ${trouble}.`);
   const finder = search("Find a node", wanted, (text) => (wanted = text));
   return [
     h(".stats", stats(feed)),
@@ -38,8 +38,8 @@ export function learningView() {
 function stats(feed) {
   const controlled =
     (figures) =>
-    ({ registry }) =>
-      registry ? figures(registry) : ["–", "no controller answers"];
+    ({ releases }) =>
+      releases ? figures(releases) : ["–", "no controller answers"];
   const latest = ({ rounds: all }) =>
     all.length ? [all.at(-1).number, all.at(-1).phase] : ["–", "none has opened"];
   const taught = ({ learners: all }) => {

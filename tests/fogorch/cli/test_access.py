@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from contextlib import contextmanager
+from itertools import product
 
 import grpc
 import pytest
@@ -27,17 +28,24 @@ BY_SERVICE = {
     "Tunnel": "node far-node",
     "Rounds": "node far-node",
     "Listener": "sdn",
-    "Member": "admin provider viewer node far-node controller sdn",
+    "Member": "admin provider viewer participant node far-node controller sdn",
     "Zone": "",
     "Door": "",
 }
 FOR_USERS = {
     "admin": "FindCertificates CutOff Dump Restore Retrieve Choose",
-    "admin viewer": "ReadTopology ListLearners ListModels",
-    "admin provider": "Submit LookUp Find Preview GatherBids FindKeepers Deposit Resolve Attach",
-    "admin provider viewer": "ListContacts ListNodes ListTasks ListEvents ListUsage ListDeeds ListAccounts "
-    "Explain Advise",
+    "admin viewer": "ReadTopology ListLearners ListReleases",
+    "admin provider": "Submit LookUp Find Preview GatherBids FindKeepers Deposit Resolve Attach Upload "
+    "Commit EditModel DeleteModel Create Amend Start Cancel Dissolve Expel Annotate",
+    "admin provider viewer": "ListNodes ListTasks ListEvents ListUsage ListDeeds ListAccounts Explain Advise",
+    "admin provider participant": "Enter Leave ReadLineage Post ReadMail Work Consult Bring Pool",
+    "admin provider participant node far-node": "Take Hand",
+    "admin provider viewer participant": "ListContacts Direct ListModels AwaitPromotion LocateModel "
+    "ListFederations Borrow",
+    "admin provider viewer participant node far-node": "Download",
+    "node far-node": "Muster",
 }
+AT_CONTROLLER = ("Rounds", "Releases", "Registry", "Federations", "Training")
 IDENTITIES = {role.value: Identity(role, "someone") for role in Role}
 IDENTITIES["far-node"] = Identity(Role.NODE, "someone", "elsewhere")
 
@@ -88,7 +96,7 @@ def allowed(call):
 @pytest.mark.parametrize("who", [*IDENTITIES, None])
 def test_each_call_is_let_in_for_its_roles_alone(cluster, who):
     with dialled(cluster, who) as node, dialled(cluster, who, "controller") as controller:
-        found = {c: outcome(controller if c.service in ("Rounds", "Registry") else node, c) for c in CALLS}
+        found = {c: outcome(controller if c.service in AT_CONTROLLER else node, c) for c in CALLS}
     assert {call.path for call, code in found.items() if code is Code.INVALID_ARGUMENT} == {
         call.path for call in CALLS if who in allowed(call)
     }
@@ -102,7 +110,7 @@ def test_the_door_answers_its_own_calls_and_no_others(cluster):
     assert known == ["Join", "Announce", "Renew"]
 
 
-@pytest.mark.parametrize(("who", "where"), [("admin", "node"), ("node", "node"), ("node", "controller")])
+@pytest.mark.parametrize(("who", "where"), product(["admin", "node"], ["node", "controller"]))
 def test_an_empty_argument_upsets_no_handler(cluster, who, where):
     with dialled(cluster, who, where) as channel:
         found = {call.name: outcome(channel, call, b"") for call in CALLS if who in allowed(call)}

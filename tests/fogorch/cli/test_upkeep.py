@@ -74,7 +74,7 @@ def test_certificates_renew_and_those_that_lapse_are_got_back(tmp_path):
         cluster.start("c")
         eve = User(user.home, user.home / "eve.toml")
         eventually(lambda: eve.states() == dict.fromkeys("abc", "alive"), "c to come back")
-        eventually(lambda: eve.ask("models")["registry"], "the controller")
+        eventually(lambda: eve.ask("models")["releases"], "the controller")
         assert min(expiry(cluster, node) for node in "abc") > lapse
 
 

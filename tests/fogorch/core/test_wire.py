@@ -12,8 +12,11 @@ from hypothesis import strategies as st
 
 import fogorch.core
 import fogorch.learning
-from controller.registry import Standing
-from controller.rounds import Sighting
+from controller.estimator.releases import Standing
+from controller.estimator.rounds import Sighting
+from controller.federations.mail import Postmark
+from controller.federations.tenure import Tenure
+from controller.registry.shelves import Upload
 from fogorch.core import wire
 from fogorch.core.errors import InputError, ProtocolError
 from fogorch.core.members import Rumor
@@ -34,9 +37,9 @@ FILES = descriptor_pb2.FileDescriptorSet.FromString(COMPILED).file
 
 def records():
     stored = (Holding, Allocation, Docket, Pledge, Mark, Enrolment, Restraint, Standing, Sighting)
-    found = {kind.__name__: kind for kind in (*stored, PulledImage, Fallbacks)}
+    found = {kind.__name__: kind for kind in (*stored, PulledImage, Fallbacks, Upload, Tenure, Postmark)}
     for package in (fogorch.core, fogorch.learning):
-        for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             found |= vars(importlib.import_module(module.name))
     return found
 

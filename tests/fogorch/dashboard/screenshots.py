@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from random import Random
 
-from controller.rounds import Policy
+from controller.estimator.rounds import Policy
 from fogorch.core.resources import Resources
 from node_agent.settings import Monitoring
 from sim.stacks import MIB

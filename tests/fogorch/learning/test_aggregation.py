@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fogorch.learning.aggregation import Contribution, merge
+from fogorch.learning.aggregation import Contribution, Rule, merge
 from fogorch.learning.judging import judge
 from fogorch.learning.messages import Verdict
 
@@ -54,3 +54,28 @@ def test_one_of_two_cannot_make_a_long_step_and_updates_that_change_nothing_are_
 )
 def test_a_model_needs_most_nodes_to_find_it_no_worse(losses_after, trained, is_accepted):
     assert judge([Verdict(1, "", 1.0, after) for after in losses_after], trained).is_accepted == is_accepted
+
+
+@pytest.mark.parametrize(
+    ("rule", "step", "outliers"),
+    [
+        (Rule.MEAN, (1 + 2 + 4 + 2 * 5 - 90) / 6, ()),
+        (Rule.MEDIAN, 2, ()),
+        (Rule.TRIMMED_MEAN, 7 / 3, ()),
+        (Rule.MULTI_KRUM, 3, ("e",)),
+    ],
+)
+def test_each_rule_gives_what_its_definition_says(rule, step, outliers):
+    found = {"a": moved(1), "b": moved(2), "c": moved(4), "d": moved(5, 200), "e": moved(-90)}
+    merged = merge(BASE, found, rule)
+    assert (merged.weights["b"][0], merged.outliers) == (pytest.approx(step), outliers)
+
+
+@pytest.mark.parametrize("rule", [rule for rule in Rule if rule.is_built_in])
+def test_large_arrays_are_merged_in_all_their_slices_and_counters_stay_whole(rule):
+    base = {"w": np.zeros((300, 700), np.float16), "count": np.array(0)}
+    step = np.random.default_rng(0).normal(size=(300, 700)).astype(np.float16)
+    merged = merge(
+        base, {str(n): Contribution({"w": step, "count": np.array(n)}, 1) for n in (1, 2, 9)}, rule
+    )
+    assert (merged.weights["count"], np.array_equal(merged.weights["w"], step)) == (2, True)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from controller.database import Records
-from controller.registry import Registry
+from controller.estimator.releases import Releases
 from fogorch.core.errors import ProtocolError
 from fogorch.core.identity import Identity
 from fogorch.core.signing import Trust
@@ -49,8 +49,8 @@ class Rounds:
     """For one transaction, at the Unix time `now`."""
 
     def __init__(self, records: Records, first: Arrays, policy: Policy, now: float) -> None:
-        self.registry = Registry(records, first)
-        self._records = records
+        self.releases = Releases(records, first)
+        self.records = records
         self._first = first
         self._policy = policy
         self._now = now
@@ -71,22 +71,20 @@ class Rounds:
         if self.current.phase is not Phase.CLOSED:
             return max(0, self.current.ends_at - self._now)
         return self._policy.every_s - (
-            0 if self.registry.standing.pinned else self._now - self.current.opened_at
+            0 if self.releases.standing.pinned else self._now - self.current.opened_at
         )
 
     @property
     def candidate(self) -> Model | None:
-        return self._records.get(Model, _CANDIDATE)
+        return self.records.get(Model, _CANDIDATE)
 
     def save(self) -> None:
         if self.current != self._stored:
-            self._records.put(self.current, _CURRENT)
+            self.records.put(self.current, _CURRENT)
 
     def history(self) -> tuple[RoundInfo, ...]:
         found = {
-            info.number: info
-            for info in (*self._records.all(RoundInfo).values(), self.current)
-            if info.number
+            info.number: info for info in (*self.records.all(RoundInfo).values(), self.current) if info.number
         }
         return tuple(found[number] for number in sorted(found))
 
@@ -97,7 +95,7 @@ class Rounds:
         )
 
     def attend(self, zone: str) -> None:
-        self._records.put(Sighting(self._now), zone)
+        self.records.put(Sighting(self._now), zone)
         if self.current.phase is Phase.CLOSED and self.remaining_s <= 0:
             self._open()
         if self.current.phase is Phase.TRAINING:
@@ -108,7 +106,7 @@ class Rounds:
         current = self.current
         if update.round == current.number and self._part(leader.zone).leader:
             return
-        base = self.registry.release().model.checksum
+        base = self.releases.release().model.checksum
         if (update.round, Phase.TRAINING, update.base) != (current.number, current.phase, base):
             self._count({STALE: 1})
             return
@@ -116,7 +114,7 @@ class Rounds:
         part = ZonePart(leader.zone, leader.name, is_done=not update.model)
         try:
             if aggregation.contribution_of(update, self._first):
-                self._records.put(update, leader.zone)
+                self.records.put(update, leader.zone)
                 part = replace(part, nodes=update.nodes, samples=update.samples)
         except ProtocolError as error:
             self._count({str(error): 1})
@@ -129,7 +127,7 @@ class Rounds:
             for node, verdict in judging.genuine(
                 trust, verdicts.verdicts, zone, number, candidate.checksum
             ).items():
-                self._records.put(verdict, node)
+                self.records.put(verdict, node)
             self._set_part(replace(self._part(zone), is_done=True))
             self._advance()
 
@@ -139,14 +137,14 @@ class Rounds:
 
     def _open(self) -> None:
         zones = []
-        for zone, sighting in self._records.all(Sighting).items():
+        for zone, sighting in self.records.all(Sighting).items():
             if abs(self._now - sighting.at) < _LATELY_S:
                 zones.append(ZonePart(zone))
             else:
-                self._records.delete(Sighting, zone)
-        number, base = self.current.number + 1, self.registry.release().number
-        self._records.put(self.current, str(self.current.number))
-        self._records.delete(RoundInfo, str(number - MAX_ROUNDS))
+                self.records.delete(Sighting, zone)
+        number, base = self.current.number + 1, self.releases.release().number
+        self.records.put(self.current, str(self.current.number))
+        self.records.delete(RoundInfo, str(number - MAX_ROUNDS))
         self.current = RoundInfo(number, Phase.TRAINING, self._now, self._now + self._policy.deadline_s, base)
         self._change(zones=tuple(zones))
 
@@ -161,15 +159,13 @@ class Rounds:
             self._decide()
 
     def _merge(self) -> None:
-        base = models.unpack(self.registry.release().model, self._first)
-        found = (
-            (zone, aggregation.contribution_of(u, base)) for zone, u in self._records.all(Update).items()
-        )
+        base = models.unpack(self.releases.release().model, self._first)
+        found = ((zone, aggregation.contribution_of(u, base)) for zone, u in self.records.all(Update).items())
         if not (contributions := {zone: contribution for zone, contribution in found if contribution}):
             self._close("no zone had anything to teach")
             return
         merged = self._policy.plugin.merge(base, contributions)
-        self._records.put(models.pack(merged.weights), _CANDIDATE)
+        self.records.put(models.pack(merged.weights), _CANDIDATE)
         self._count({OUTLIER: len(merged.outliers)})
         self._change(phase=Phase.JUDGING, ends_at=self._now + self._policy.deadline_s)
 
@@ -177,18 +173,18 @@ class Rounds:
         # No leader can block a model by claiming many nodes: each zone counts as the median one.
         sizes = sorted(part.nodes for part in self.current.zones if part.nodes) or [0]
         trained = sum(min(size, sizes[(len(sizes) - 1) // 2]) for size in sizes)
-        found = judging.judge(self._records.all(Verdict).values(), trained)
+        found = judging.judge(self.records.all(Verdict).values(), trained)
         self._change(loss=found.loss, change=found.change)
         if found.is_accepted and (candidate := self.candidate):
-            self.registry.add(candidate, self.current.number, found.loss)
-            self._close(f"version {self.registry.standing.number}: {found.reason}")
+            self.releases.add(candidate, self.current.number, found.loss)
+            self._close(f"version {self.releases.standing.number}: {found.reason}")
         else:
             self._close(f"rejected: {found.reason}")
 
     def _close(self, outcome: str) -> None:
-        self._records.clear(Update)
-        self._records.clear(Verdict)
-        self._records.delete(Model, _CANDIDATE)
+        self.records.clear(Update)
+        self.records.clear(Verdict)
+        self.records.delete(Model, _CANDIDATE)
         self._change(phase=Phase.CLOSED, ends_at=self._now, outcome=outcome)
         log.info("round %d: %s", self.current.number, outcome)
 

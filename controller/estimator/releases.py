@@ -9,7 +9,7 @@ from fogorch.core.errors import InputError, NotFoundError, ProtocolError
 from fogorch.learning import models
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.messages import Model, Release
-from fogorch.learning.reports import VersionInfo
+from fogorch.learning.reports import ReleaseInfo
 
 MAX_VERSIONS = 100
 
@@ -23,7 +23,7 @@ class Standing:
     pinned: bool = False
 
 
-class Registry:
+class Releases:
     """For one transaction. Version 0 is `first`. It stays, with the newest `MAX_VERSIONS`."""
 
     def __init__(self, records: Records, first: Arrays) -> None:
@@ -47,20 +47,20 @@ class Registry:
             return self.release()
         return Release(self.standing.serial, number, model, self.standing.pinned)
 
-    def versions(self) -> tuple[VersionInfo, ...]:
+    def versions(self) -> tuple[ReleaseInfo, ...]:
         return tuple(replace(info, is_damaged=not self._model(info.number)) for info in self._infos())
 
     def add(self, model: Model, round_number: int = 0, loss: float = 0) -> None:
         infos = self._infos()
         self._keep(
-            VersionInfo(infos[-1].number + 1 if infos else 0, model.checksum, round_number, loss), model
+            ReleaseInfo(infos[-1].number + 1 if infos else 0, model.checksum, round_number, loss), model
         )
         for info in infos[1 : 1 - MAX_VERSIONS]:
-            self._records.delete(VersionInfo, str(info.number))
+            self._records.delete(ReleaseInfo, str(info.number))
             self._records.delete(Model, str(info.number))
 
     def choose(self, number: int, *, pinned: bool) -> None:
-        if not self._records.get(VersionInfo, str(number)):
+        if not self._records.get(ReleaseInfo, str(number)):
             raise NotFoundError(f"there is no version {number}; `fogorch models` lists them")
         if not self._model(number):
             raise InputError(f"version {number} is damaged; choose another")
@@ -69,10 +69,10 @@ class Registry:
     def restore(self, release: Release) -> None:
         """From a node that has a later release than this database has."""
         models.unpack(release.model, like=self._first)
-        self._keep(VersionInfo(release.number, release.model.checksum), release.model)
+        self._keep(ReleaseInfo(release.number, release.model.checksum), release.model)
         self._stand(Standing(release.serial, release.number, release.pinned))
 
-    def _keep(self, info: VersionInfo, model: Model) -> None:
+    def _keep(self, info: ReleaseInfo, model: Model) -> None:
         self._records.put(info, str(info.number))
         self._records.put(model, str(info.number))
         self._stand(Standing(self.standing.serial + 1, info.number))
@@ -81,8 +81,8 @@ class Registry:
         self.standing = standing
         self._records.put(standing)
 
-    def _infos(self) -> list[VersionInfo]:
-        return sorted(self._records.all(VersionInfo).values(), key=lambda info: info.number)
+    def _infos(self) -> list[ReleaseInfo]:
+        return sorted(self._records.all(ReleaseInfo).values(), key=lambda info: info.number)
 
     def _model(self, number: int) -> Model | None:
         with suppress(ProtocolError):

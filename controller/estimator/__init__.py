@@ -1,0 +1,1 @@
+"""The rounds and versions of the resource estimator."""

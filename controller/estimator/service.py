@@ -1,0 +1,86 @@
+"""Answers gateways, leaders and administrators about the estimator. Each call is one transaction."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+from controller.database import Records
+from controller.estimator.rounds import Policy, Rounds
+from controller.office import Office
+from fogorch.core.calls import Call
+from fogorch.core.identity import Identity
+from fogorch.core.messages import Nothing
+from fogorch.core.revocations import Revocation
+from fogorch.learning import calls
+from fogorch.learning.arrays import Arrays
+from fogorch.learning.messages import Briefing, CheckIn, Release, Update, Verdicts
+from fogorch.learning.reports import Choice, ReleaseReport
+
+Q = TypeVar("Q")
+R = TypeVar("R")
+
+
+class EstimatorService:
+    def __init__(self, office: Office, first: Arrays, policy: Policy) -> None:
+        self._office = office
+        self._trust = office.trust
+
+        def add(call: Call[Q, R], handler: Callable[[Rounds, Identity, Q], R]) -> None:
+            def handle(records: Records, caller: Identity, argument: Q) -> R:
+                rounds = Rounds(records, first, policy, office.wall())
+                reply = handler(rounds, caller, argument)
+                rounds.save()
+                return reply
+
+            office.answer(call, handle)
+
+        add(calls.ATTEND, self._attend)
+        add(calls.REPORT, self._report)
+        add(calls.VOTE, self._vote)
+        add(calls.LIST_RELEASES, self._list)
+        add(calls.CHOOSE, self._choose)
+
+    def _attend(self, rounds: Rounds, caller: Identity, check_in: CheckIn) -> Briefing:
+        if check_in.release:
+            held = self._trust.verify(Release, check_in.release)
+            held.record.check_author(held.author, self._trust)
+            if held.record.serial > rounds.releases.standing.serial:
+                rounds.cancel(f"cancelled: version {held.record.number} was restored from {caller.name}")
+                rounds.releases.restore(held.record)
+        release = rounds.releases.release()
+        if check_in.serial == release.serial and check_in.checksum != release.model.checksum:
+            # Its release is of an earlier database.
+            rounds.releases.choose(release.number, pinned=release.pinned)
+            release = rounds.releases.release()
+        if check_in.serial <= release.serial:  # Or else it must not open a round from an outdated model.
+            rounds.attend(caller.zone)
+        briefing = _briefing(rounds, caller, with_candidate=check_in.wants_candidate)
+        is_news = release.serial > check_in.serial
+        signed = self._office.sign(release) if is_news else None
+        return replace(briefing, release=signed, revoked=len(rounds.records.sizes(Revocation)))
+
+    def _report(self, rounds: Rounds, caller: Identity, update: Update) -> Briefing:
+        rounds.report(caller, update)
+        return _briefing(rounds, caller, with_candidate=True)
+
+    def _vote(self, rounds: Rounds, caller: Identity, verdicts: Verdicts) -> Briefing:
+        rounds.vote(caller.zone, verdicts, self._trust)
+        return _briefing(rounds, caller, with_candidate=False)
+
+    def _list(self, rounds: Rounds, caller: Identity, _: Nothing) -> ReleaseReport:
+        release, name = rounds.releases.release(), self._office.name
+        return ReleaseReport(
+            name, release.number, release.pinned, rounds.releases.versions(), rounds.history()
+        )
+
+    def _choose(self, rounds: Rounds, caller: Identity, choice: Choice) -> ReleaseReport:
+        rounds.releases.choose(choice.number, pinned=choice.pinned)
+        rounds.cancel(f"cancelled: {caller.name} chose version {choice.number}")
+        return self._list(rounds, caller, Nothing())
+
+
+def _briefing(rounds: Rounds, caller: Identity, *, with_candidate: bool) -> Briefing:
+    state = (rounds.current.number, rounds.current.phase, rounds.remaining_s, rounds.is_due(caller.zone))
+    return Briefing(
+        *state, rounds.releases.standing.serial, candidate=rounds.candidate if with_candidate else None
+    )

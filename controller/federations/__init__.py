@@ -1,0 +1,1 @@
+"""The federations of users."""

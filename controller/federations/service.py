@@ -1,0 +1,271 @@
+"""Answers the calls that manage federations. Each is one transaction, so any controller can take it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from controller.database import Records
+from controller.federations import mail
+from controller.federations.books import Book, as_seen, is_shown, member_for, name_of
+from controller.federations.tenure import Tenure
+from controller.office import Office
+from controller.registry.shelves import Shelf
+from fogorch.core import wire
+from fogorch.core.errors import DeniedError, InputError, NotFoundError
+from fogorch.core.identity import Identity, Role
+from fogorch.core.messages import Nothing
+from fogorch.core.names import check_name, suggestion
+from fogorch.core.resources import format_size
+from fogorch.learning.federated import calls
+from fogorch.learning.federated.federations import (
+    MAX_MODEL_BYTES,
+    Definition,
+    Federation,
+    Participation,
+    RoundReport,
+    Status,
+)
+from fogorch.learning.federated.messages import (
+    Cursor,
+    FederationList,
+    Launch,
+    Letter,
+    Letters,
+    Lineage,
+    Remark,
+    Seat,
+)
+from fogorch.learning.federated.registry import MAX_USERS
+
+MAX_FEDERATIONS = 100
+"""Of one owner."""
+
+_PAGE_ROUNDS, _PAGE_BYTES = 200, 2**21
+
+
+class FederationService:
+    """`on_change` is told the name of a federation after each change."""
+
+    def __init__(self, office: Office, on_change: Callable[[str], None]) -> None:
+        self._office = office
+
+        def changed(argument: Any) -> None:
+            on_change(argument.name if isinstance(argument, Definition) else argument.federation)
+
+        office.answer(calls.LIST_FEDERATIONS, _list)
+        office.answer(calls.CREATE, _create)
+        office.answer(calls.AMEND, _amend, changed)
+        office.answer(calls.START, _start, changed)
+        office.answer(calls.CANCEL, _cancel, changed)
+        office.answer(calls.DISSOLVE, _dissolve, changed)
+        office.answer(calls.ENTER, _enter, changed)
+        office.answer(calls.LEAVE, _leave, changed)
+        office.answer(calls.EXPEL, _expel, changed)
+        office.answer(calls.ANNOTATE, self._annotate, changed)
+        office.answer(calls.POST, _post, lambda letter: office.announce(f"mail/{letter.federation}"))
+        office.router.add_identified(calls.READ_MAIL, self._read_mail)
+        office.router.add_identified(calls.READ_LINEAGE, self._read_lineage)
+
+    def _annotate(self, records: Records, caller: Identity, remark: Remark) -> Federation:
+        book = Book.for_owner(records, remark.federation, caller)
+        for member in _named(book, remark.member) if remark.member else ():
+            score = member.score if remark.score is None else remark.score
+            book.seat(
+                replace(member, score=score, reward=member.reward if remark.reward is None else remark.reward)
+            )
+        return book.note(self._office.wall(), remark.text) if remark.text else book.federation
+
+    async def _read_mail(self, caller: Identity, cursor: Cursor) -> Letters:
+        def look(records: Records) -> Letters:
+            return mail.read(Book.open(records, cursor.federation, caller), caller, cursor)
+
+        topic = f"mail/{cursor.federation}"
+        return await self._office.await_news(topic, cursor.wait_s, caller, look, lambda found: found.letters)
+
+    async def _read_lineage(self, caller: Identity, cursor: Cursor) -> Lineage:
+        first: list[Federation] = []
+
+        def is_news(found: Lineage) -> object:
+            first.append(found.federation)
+            return found.rounds or found.federation.is_over or found.federation.notices != first[0].notices
+
+        return await self._office.await_news(
+            f"federation/{cursor.federation}",
+            cursor.wait_s,
+            caller,
+            lambda r: _lineage(r, caller, cursor),
+            is_news,
+        )
+
+
+def _lineage(records: Records, caller: Identity, cursor: Cursor) -> Lineage:
+    book = Book.open(records, cursor.federation, caller)
+    seen, is_owner = as_seen(book.federation, caller.name), caller.name == book.federation.owner
+    own = {member.name for member in seen.members}
+    if not (own or is_owner):
+        raise DeniedError(f"only those who take part in {seen.name} see its rounds")
+    reports: list[RoundReport] = []
+    size = 0
+    for number in range(cursor.after + 1, min(seen.round, cursor.after + _PAGE_ROUNDS) + 1):
+        report = book.report(number)
+        if not report or size > _PAGE_BYTES:
+            break
+        if cursor.wait_s and number == seen.round and not (report.verdict or seen.is_over):
+            break
+        reports.append(replace(report, traces=tuple(t for t in report.traces if t.member in own)))
+        size += len(wire.encode(reports[-1]))
+    return Lineage(seen, tuple(reports))
+
+
+def _list(records: Records, caller: Identity, wanted: Seat) -> FederationList:
+    if wanted.federation:
+        return FederationList(
+            (as_seen(Book.open(records, wanted.federation, caller).federation, caller.name),)
+        )
+    found = []
+    for each in records.all(Federation).values():
+        if is_shown(each, caller.name):
+            found.append(replace(as_seen(each, caller.name), notices=()))
+        elif caller.role is Role.ADMIN:  # Enough to tidy up.
+            found.append(_outline(each))
+    return FederationList(tuple(found))
+
+
+def _outline(federation: Federation) -> Federation:
+    terms = Definition(federation.name, rounds=federation.definition.rounds)
+    return Federation(
+        terms, federation.owner, federation.status, federation.round, participants=federation.participants
+    )
+
+
+def _create(records: Records, caller: Identity, terms: Definition) -> Federation:
+    if found := records.get(Federation, terms.name):
+        if (found.owner, found.definition, found.status) == (caller.name, terms, Status.CREATED):
+            return found
+        raise InputError(f"there is a federation {terms.name} already")
+    if sum(each.owner == caller.name for each in records.all(Federation).values()) >= MAX_FEDERATIONS:
+        raise InputError(f"{caller.name} has {MAX_FEDERATIONS} federations, which is the limit; remove one")
+    shelf = Shelf.claim(records, terms.model, caller.name)
+    if shelf.info.owner != caller.name:
+        raise DeniedError(
+            f"participants would read {terms.model}, so only {shelf.info.owner} may have it trained"
+        )
+    shelf.change(federations=(*shelf.info.federations, terms.name))
+    return Book(records, Federation(terms, caller.name)).change()
+
+
+def _amend(records: Records, caller: Identity, terms: Definition) -> Federation:
+    book = Book.for_owner(records, terms.name, caller)
+    old = book.federation
+    if terms.model != old.definition.model:
+        raise InputError(
+            f"{terms.name} trains {old.definition.model}; for another model, create another federation"
+        )
+    if terms.rounds < old.round:
+        raise InputError(f"{terms.name} has done {old.round} rounds already")
+    return book.change(definition=terms)
+
+
+def _start(records: Records, caller: Identity, launch: Launch) -> Federation:
+    """One that is over goes on from where it was, if it has rounds left."""
+    book = Book.for_owner(records, launch.federation, caller)
+    old = book.federation
+    shelf = Shelf.for_reader(records, old.definition.model, caller.name)
+    if old.name not in shelf.info.federations:
+        raise InputError(f"the model that {old.name} trained has been deleted")
+    if old.status is Status.FINISHED and old.round >= old.definition.rounds:
+        raise InputError(f"{old.name} has done its {old.round} rounds; give it more, and start it again")
+    which = launch.which or old.version or shelf.info.current
+    version = shelf.info.version(which) if which else None
+    if old.status is Status.RUNNING:
+        if launch.which and version and version.number != old.version:
+            raise InputError(f"{old.name} is running; cancel it to begin from another version")
+        return old
+    if version and version.size > MAX_MODEL_BYTES:
+        raise InputError(
+            f"a federation trains at most {format_size(MAX_MODEL_BYTES)}, not {format_size(version.size)}"
+        )
+    records.delete(Tenure, old.name)
+    return book.change(status=Status.RUNNING, version=version.number if version else 0)
+
+
+def _cancel(records: Records, caller: Identity, seat: Seat) -> Federation:
+    book = Book.for_owner(records, seat.federation, caller, to_tidy=True)
+    found = book.federation if book.federation.is_over else book.change(status=Status.CANCELLED)
+    return found if found.owner == caller.name else _outline(found)
+
+
+def _dissolve(records: Records, caller: Identity, seat: Seat) -> Nothing:
+    book = Book.for_owner(records, seat.federation, caller, to_tidy=True)
+    name = book.federation.name
+    if book.federation.status is Status.RUNNING:
+        raise InputError(f"{name} is running; cancel it first")
+    if shelf := Shelf.find(records, book.federation.definition.model):
+        shelf.change(federations=tuple(other for other in shelf.info.federations if other != name))
+    mail.discard(book)
+    for number in range(1, book.federation.round + 1):
+        records.delete(RoundReport, f"{name}/{number}")
+    for kind in (Federation, Tenure, mail.Postmark):
+        records.delete(kind, name)
+    return Nothing()
+
+
+def _enter(records: Records, caller: Identity, seat: Seat) -> Federation:
+    book, user = Book.open(records, seat.federation, caller), caller.name
+    found, name = book.federation, name_of(user, seat.seat)
+    terms, members = found.definition, {member.name: member for member in found.members}
+    if name not in found.active:
+        book.check_going_on()
+        if any(m.is_expelled and m.name in (name, user) for m in members.values()):
+            raise DeniedError(f"{name} has been expelled from {found.name}")
+        if not (terms.is_open or user in (found.owner, *terms.invited, *terms.fleets)):
+            raise DeniedError(f"{user} is no longer invited to {found.name}")
+        if seat.seat and user not in terms.fleets:
+            raise DeniedError(f"only the fleets that {found.owner} names may take seats in {found.name}")
+        if name not in members and len(members) >= MAX_USERS:
+            raise InputError(f"{found.name} has had {MAX_USERS:,} participants, which is the limit")
+    known = members.get(name, Participation(name))
+    zone = check_name("zone", seat.zone) if seat.zone else known.zone
+    return as_seen(book.seat(replace(known, zone=zone, has_left=False)), user)
+
+
+def _leave(records: Records, caller: Identity, seat: Seat) -> Nothing:
+    book = Book.open(records, seat.federation, caller)
+    name = name_of(caller.name, seat.seat)
+    if not any(member.name == name and member.has_left for member in book.federation.members):
+        book.seat(
+            replace(
+                book.federation.active[member_for(book.federation, caller.name, seat.seat)], has_left=True
+            )
+        )
+        mail.discard(book, name)
+    return Nothing()
+
+
+def _expel(records: Records, caller: Identity, seat: Seat) -> Federation:
+    """Expelling a user ends all its seats and its invitation, and it cannot come back."""
+    book = Book.for_owner(records, seat.federation, caller)
+    members, terms = _named(book, seat.seat), book.federation.definition
+    if all(member.name != seat.seat for member in members):
+        members.append(Participation(seat.seat))
+    for member in members:
+        mail.discard(book, member.name)
+    invited, fleets = (
+        tuple(user for user in each if user != seat.seat) for each in (terms.invited, terms.fleets)
+    )
+    book.change(definition=replace(terms, invited=invited, fleets=fleets))
+    return book.seat(*(replace(member, is_expelled=True) for member in members))
+
+
+def _post(records: Records, caller: Identity, letter: Letter) -> Nothing:
+    mail.post(Book.open(records, letter.federation, caller), caller, letter)
+    return Nothing()
+
+
+def _named(book: Book, name: str) -> list[Participation]:
+    members = book.federation.members
+    if found := [member for member in members if name in (member.name, member.user)]:
+        return found
+    raise NotFoundError(
+        f"{name[:130]!r} has not joined{suggestion(name, [member.name for member in members])}"
+    )

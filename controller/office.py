@@ -1,0 +1,124 @@
+"""What all of a controller's services share: who it is, its clock, and its way to the database."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from controller.database import Database, Records
+from fogorch.core.calls import Call
+from fogorch.core.errors import RevokedError
+from fogorch.core.identity import Credentials, Identity, Role
+from fogorch.core.revocations import Revocation
+from fogorch.core.router import Router
+from fogorch.core.signing import Signed, Trust
+from fogorch.learning.federated.messages import LONGEST_WAIT_S
+from fogorch.learning.federated.transfers import Ticket, read_ticket
+
+Q = TypeVar("Q")
+R = TypeVar("R")
+Offload = Callable[[Callable[[], Any]], Awaitable[Any]]
+
+_LOOK_AGAIN_S = 1.0
+"""That is how what another controller has changed is noticed."""
+
+
+class Office:
+    """`store` runs one transaction at a time off the event loop, and `compute` does so for heavy sums."""
+
+    def __init__(
+        self,
+        credentials: Credentials,
+        database: Database,
+        wall: Callable[[], float],
+        store: Offload,
+        compute: Offload,
+    ) -> None:
+        self.name = credentials.identity.name
+        self.trust = Trust(credentials.authority)
+        self.wall = wall
+        self.revoked: set[str] = set()
+        """Keys, as far as they have been read from the database."""
+        self.router = Router()
+        self.router.revoked = self.revoked
+        self.router.screen = lambda call, caller, argument, handler: handler(argument)
+        self._credentials = credentials
+        self._database = database
+        self._store = store
+        self._compute = compute
+        self._changes: dict[str, set[asyncio.Event]] = {}
+        database.prepare(self.trust.cluster)
+
+    def sign(self, record: object) -> Signed:
+        return self.trust.sign(record, self._credentials)
+
+    async def transact(self, work: Callable[[Records], R], caller: Identity | None = None) -> R:
+        def transaction() -> R:
+            with self._database.transaction() as records:
+                if caller and records.get(Revocation, caller.key):
+                    raise RevokedError.of(caller.role, caller.name)
+                return work(records)
+
+        result: R = await self._store(transaction)
+        return result
+
+    async def compute(self, work: Callable[[], R]) -> R:
+        result: R = await self._compute(work)
+        return result
+
+    def answer(
+        self,
+        call: Call[Q, R],
+        handler: Callable[[Records, Identity, Q], R],
+        then: Callable[[Q], None] = lambda _: None,
+    ) -> None:
+        """The call is one transaction. `then` follows it on the event loop."""
+
+        async def handle(caller: Identity, argument: Q) -> R:
+            reply = await self.transact(lambda records: handler(records, caller, argument), caller)
+            then(argument)
+            return reply
+
+        self.router.add_identified(call, handle)
+
+    def announce(self, topic: str) -> None:
+        for changed in self._changes.get(topic, ()):
+            changed.set()
+
+    async def await_news(
+        self,
+        topic: str,
+        wait_s: float,
+        caller: Identity,
+        look: Callable[[Records], R],
+        is_news: Callable[[R], object],
+    ) -> R:
+        """Returns what `look` finds, as soon as that is news or the time is up."""
+        loop, changed = asyncio.get_running_loop(), asyncio.Event()
+        deadline, waiting = loop.time() + min(wait_s, LONGEST_WAIT_S), self._changes.setdefault(topic, set())
+        waiting.add(changed)
+        try:
+            while not is_news(found := await self.transact(look, caller)) and loop.time() < deadline:
+                await pause(changed, min(_LOOK_AGAIN_S, deadline - loop.time()))
+            return found
+        finally:
+            waiting.remove(changed)
+            if not waiting:
+                del self._changes[topic]
+
+    def behind(self, node: Identity, signed: Signed | None) -> tuple[Identity, Ticket]:
+        """The user whom a node acts for."""
+        ticket, _ = read_ticket(self.trust, signed, node.zone)
+        if ticket.holder in self.revoked:
+            raise RevokedError.of("user", ticket.user)
+        return replace(node, role=Role.PARTICIPANT, name=ticket.user, key=ticket.holder), ticket
+
+
+async def pause(event: asyncio.Event, duration_s: float) -> None:
+    """Until the event is set, at most. It is cleared for the next time."""
+    timer = asyncio.get_running_loop().call_later(duration_s, event.set)
+    try:
+        await event.wait()
+    finally:
+        timer.cancel()
+    event.clear()

@@ -1,0 +1,215 @@
+"""Answers the calls of the registry. No transaction handles more than one piece, so any size streams."""
+
+import hashlib
+from dataclasses import replace
+from functools import partial
+
+from controller.database import Records
+from controller.office import Office
+from controller.registry.shelves import Shelf, Upload
+from fogorch.core.errors import DeniedError, InputError, NotFoundError, ProtocolError
+from fogorch.core.identity import Identity, Role
+from fogorch.core.messages import Nothing
+from fogorch.core.pipes import Chunk
+from fogorch.learning.federated import calls
+from fogorch.learning.federated.federations import Status
+from fogorch.learning.federated.registry import (
+    MAX_USERS,
+    Catalogue,
+    Edit,
+    Located,
+    ModelInfo,
+    ModelVersion,
+    Reference,
+    Submission,
+)
+from fogorch.learning.federated.transfers import Offset, Piece, Ticket
+
+MAX_TAGS = 32
+
+
+def topic_of(model: str) -> str:
+    return f"model/{model}"
+
+
+class RegistryService:
+    def __init__(self, office: Office, space_bytes: int) -> None:
+        self._office = office
+        self._space_bytes = space_bytes
+        office.answer(calls.LIST_MODELS, _list)
+        office.answer(calls.LOCATE_MODEL, self._locate)
+        office.answer(calls.UPLOAD, self._upload)
+        office.answer(calls.EDIT_MODEL, _edit, lambda edit: office.announce(topic_of(edit.name)))
+        office.answer(calls.DELETE_MODEL, _delete)
+        office.router.add_identified(calls.AWAIT_PROMOTION, self._await_promotion)
+        office.router.add_identified(calls.DOWNLOAD, self._download)
+        office.router.add_identified(calls.COMMIT, self._commit)
+
+    async def _await_promotion(self, caller: Identity, known: Reference) -> Catalogue:
+        def look(records: Records) -> Catalogue:
+            return Catalogue(
+                (_brief(_as_seen(Shelf.for_reader(records, known.name, caller.name).info, caller)),)
+            )
+
+        return await self._office.await_news(
+            topic_of(known.name),
+            known.wait_s,
+            caller,
+            look,
+            lambda found: str(found.models[0].current) != known.which,
+        )
+
+    def _locate(self, records: Records, caller: Identity, wanted: Reference) -> Located:
+        version = Shelf.for_reader(records, wanted.name, caller.name).info.version(wanted.which)
+        ticket = Ticket(caller.name, caller.key, wanted.zone, wanted.name, (version.blob,))
+        return Located(version, self._office.sign(ticket) if wanted.zone else None)
+
+    async def _download(self, caller: Identity, piece: Piece) -> Chunk:
+        user = caller
+        if caller.role is Role.NODE:
+            user, ticket = self._office.behind(caller, piece.ticket)
+            ticket.check(piece)
+
+        def read(records: Records) -> Chunk:
+            shelf = Shelf.for_reader(records, piece.name, user.name)
+            for version in (each for each in shelf.info.versions if each.sha512 == piece.blob.sha512):
+                return Chunk(shelf.read(version.author, version.sha512, piece.offset))
+            raise NotFoundError(f"that version of {piece.name} has been deleted")
+
+        return await self._office.transact(read, user)
+
+    def _upload(self, records: Records, caller: Identity, piece: Piece) -> Offset:
+        shelf, blob = Shelf.claim(records, piece.name, caller.name), replace(piece.blob, data=b"")
+        upload = shelf.upload_of(caller.name)
+        if not upload or upload.blob != blob:
+            shelf.end_upload(caller.name)
+            shelf.check_room(blob.size, self._space_bytes)
+            upload = Upload(blob, blob.size * shelf.holds(caller.name, blob.sha512))
+        if piece.data and piece.offset == upload.offset:
+            if len(piece.data) != blob.piece_size(piece.offset):
+                raise ProtocolError("a piece has the wrong size")
+            shelf.write(caller.name, blob.sha512, piece.offset, piece.data)
+            upload = Upload(blob, piece.offset + len(piece.data))
+        shelf.note_upload(caller.name, upload)
+        return Offset(upload.offset)
+
+    async def _commit(self, caller: Identity, new: Submission) -> ModelVersion:
+        """The checksum is taken from what the database really holds."""
+        digest, blob = hashlib.sha512(), new.blob
+
+        def hash_piece(offset: int, records: Records) -> None:
+            data = Shelf.for_writer(records, new.name, caller.name).read(caller.name, blob.sha512, offset)
+            if len(data) != blob.piece_size(offset) and not is_finished(records):
+                raise NotFoundError("the upload is not complete")
+            digest.update(data)
+
+        def is_finished(records: Records) -> bool:
+            return Shelf.for_writer(records, new.name, caller.name).upload_of(caller.name) == Upload(
+                blob, blob.size
+            )
+
+        def conclude(records: Records) -> ModelVersion | None:
+            shelf = Shelf.for_writer(records, new.name, caller.name)
+            if not is_finished(records):  # The answer to an earlier call may have been lost.
+                for version in reversed(shelf.info.versions):
+                    if (version.author, version.blob) == (caller.name, blob):
+                        return version
+                raise NotFoundError("the upload is not complete")
+            if digest.hexdigest() != blob.sha512:
+                shelf.note_upload(caller.name, Upload(blob))
+                return None
+            version = shelf.add(
+                ModelVersion(
+                    0, blob.sha512, blob.size, caller.name, self._office.wall(), metadata=new.metadata
+                )
+            )
+            shelf.end_upload(caller.name)
+            promotes, verdict = _judgement(shelf.info, new)
+            shelf.judge(version.number, promotes=promotes, loss=new.loss, verdict=verdict)
+            _tag(shelf, dict.fromkeys(new.tags, version.number))
+            return shelf.info.version(version.number)
+
+        for offset in blob.offsets:
+            await self._office.transact(partial(hash_piece, offset), caller)
+        if not (version := await self._office.transact(conclude, caller)):
+            raise InputError("what arrived has another SHA-512: did the file change meanwhile? Push it again")
+        self._office.announce(topic_of(new.name))
+        return version
+
+
+def _judgement(info: ModelInfo, new: Submission) -> tuple[bool, str]:
+    rival = info.version().loss if info.current else None
+    if new.is_interim or new.loss is None or rival is None:
+        return not new.is_interim, ""
+    return new.loss <= rival, f"{'no ' * (new.loss <= rival)}worse than version {info.current}"
+
+
+def _list(records: Records, caller: Identity, wanted: Reference) -> Catalogue:
+    if wanted.name:
+        return Catalogue((_as_seen(Shelf.for_reader(records, wanted.name, caller.name).info, caller),))
+    found = []
+    for info in records.all(ModelInfo).values():
+        if Shelf(records, info).is_open_to(caller.name):
+            found.append(_brief(_as_seen(info, caller)))
+        elif caller.role is Role.ADMIN:  # Enough to tidy up.
+            found.append(ModelInfo(info.name, info.owner))
+    return Catalogue(tuple(found))
+
+
+def _as_seen(info: ModelInfo, caller: Identity) -> ModelInfo:
+    return info if caller.name == info.owner else replace(info, readers=(), writers=(), federations=())
+
+
+def _brief(info: ModelInfo) -> ModelInfo:
+    versions = tuple(v for v in info.versions if v.number == info.current or v is info.versions[-1])
+    tags = {tag: number for tag, number in info.tags.items() if any(v.number == number for v in versions)}
+    return replace(info, versions=versions, tags=tags)
+
+
+def _edit(records: Records, caller: Identity, edit: Edit) -> ModelInfo:
+    shelf = Shelf.for_writer(records, edit.name, caller.name)
+    info, named = shelf.info, {*edit.readers, *edit.writers, *edit.shut_out}
+    if named and caller.name != info.owner:
+        raise DeniedError(f"only {info.owner} decides who has access to {info.name}")
+    readers = {*info.readers} - named | {*edit.readers} - {*edit.writers}
+    writers = {*info.writers} - named | {*edit.writers}
+    if len(readers) + len(writers) > MAX_USERS:
+        raise InputError(f"a model can be shared with {MAX_USERS:,} users by name")
+    shelf.change(
+        description=info.description if edit.description is None else edit.description,
+        metadata={key: value for key, value in (info.metadata | edit.metadata).items() if value is not None},
+        readers=tuple(sorted(readers)),
+        writers=tuple(sorted(writers)),
+        tags={tag: number for tag, number in info.tags.items() if tag not in edit.untags},
+    )
+    if edit.tags:
+        _tag(shelf, dict.fromkeys(edit.tags, info.version(edit.which).number))
+    if edit.promotes:
+        shelf.judge(info.version(edit.which).number, promotes=True)
+    return _as_seen(shelf.info, caller)
+
+
+def _tag(shelf: Shelf, tags: dict[str, int]) -> None:
+    shelf.change(tags={**shelf.info.tags, **tags})
+    if len(shelf.info.tags) > MAX_TAGS:
+        raise InputError(f"a model can have {MAX_TAGS} tags")
+
+
+def _delete(records: Records, caller: Identity, doomed: Reference) -> Nothing:
+    shelf = Shelf.find(records, doomed.name) if caller.role is Role.ADMIN and not doomed.which else None
+    shelf = shelf or Shelf.for_writer(records, doomed.name, caller.name)
+    info, going_on = shelf.info, [each for each in shelf.federations if not each.is_over]
+    if not doomed.which:
+        if caller.name != info.owner and caller.role is not Role.ADMIN:
+            raise DeniedError(f"only {info.owner} may delete {info.name} as a whole")
+        if going_on:
+            raise InputError(f"the federation {going_on[0].name} trains {info.name}; cancel it first")
+        shelf.delete()
+        return Nothing()
+    number = info.version(doomed.which).number
+    if number == info.current:
+        raise InputError(f"version {number} is in use; promote another first, or delete the whole model")
+    if any(each.status is Status.RUNNING and each.version == number for each in going_on):
+        raise InputError(f"a federation goes on from version {number}")
+    shelf.drop([number])
+    return Nothing()

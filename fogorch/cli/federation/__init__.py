@@ -1,0 +1,1 @@
+"""`fogorch federation`."""

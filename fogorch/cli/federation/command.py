@@ -1,0 +1,259 @@
+"""The commands of `fogorch federation`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fogorch.cli.federation import example, views
+from fogorch.cli.federation.defining import Name, define
+from fogorch.cli.federation.loading import load_code, load_weights
+from fogorch.cli.model_views import pairs
+from fogorch.cli.options import Json, Via, parse_values
+from fogorch.cli.output import print_json, remark, say, warn
+from fogorch.client import Client, Federation, FogorchError, Learners, Status
+from fogorch.core.durations import parse_duration
+from fogorch.core.identity import parse_labels
+
+app = typer.Typer()
+federation = typer.Typer(no_args_is_help=True, epilog="Example: fogorch federation example")
+app.add_typer(federation, name="federation", help="Train a model together, with no data leaving its place.")
+
+Seat = Annotated[
+    str, typer.Option(envvar="FOGORCH_NODE", help="For a user with many participants: which one this is.")
+]
+_CODE = "FILE.py:NAME"
+
+federation.command("example", epilog="Example: fogorch federation example")(example.run)
+federation.command(
+    "create",
+    help="Create a federation.",
+    epilog="Example: fogorch federation create air --rounds 20 --invite north --invite south",
+)(define)
+federation.command(
+    "update",
+    help="Change a federation, from its next round on.",
+    epilog="Example: fogorch federation update air --shape ring --set epochs=2",
+)(define)
+
+
+@federation.command("list", epilog="Example: fogorch federation list")
+def list_federations(*, json: Json = False, via: Via = None) -> None:
+    """List the open federations, and your own."""
+    with Client.connect(via=via) as client:
+        (print_json if json else views.print_federations)(client.federations.list())
+
+
+@federation.command(epilog="Example: fogorch federation show air")
+def show(name: Name, *, json: Json = False, via: Via = None) -> None:
+    """Show a federation's definition, and its participants' scores and rewards: all for its owner, or yours."""
+    with Client.connect(via=via) as client:
+        (print_json if json else views.print_federation)(client.federations.show(name))
+
+
+@federation.command(epilog="Example: fogorch federation join air --run site.py:Site")
+def join(
+    name: Name,
+    *,
+    run: Annotated[str, typer.Option(metavar=_CODE, help="Also train with this, until it is over.")] = "",
+    zone: Annotated[str, typer.Option(envvar="FOGORCH_ZONE", help="Go through this zone's gateway.")] = "",
+    seat: Seat = "",
+    train_below: Annotated[
+        float | None,
+        typer.Option(metavar="PERCENT", min=1, max=100, help="Sit rounds out while the machine is busier."),
+    ] = None,
+    json: Json = False,
+    via: Via = None,
+) -> None:
+    """Join a federation. Your data stays here, and nothing listens on this machine."""
+    with Client.connect(via=via) as client:
+        if run:
+            found = client.federations.participate(
+                name, load_code(run), zone=zone, seat=seat, train_below=train_below, on_notice=remark
+            )
+        else:
+            found = client.federations.join(name, zone=zone, seat=seat)
+    _tell(found, json=json)
+
+
+@federation.command(epilog="Example: fogorch federation aggregate air --run owner.py:Checker")
+def aggregate(
+    name: Name,
+    *,
+    run: Annotated[str, typer.Option(metavar=_CODE, help="It has `evaluate`, `aggregate` or `serve`.")],
+    json: Json = False,
+    via: Via = None,
+) -> None:
+    """Do the owner's part until it is over: for the aggregators validation and own, and for split learning."""
+    with Client.connect(via=via) as client:
+        _tell(client.federations.aggregate(name, load_code(run), on_notice=remark), json=json)
+
+
+@federation.command(epilog="Example: fogorch federation leave air")
+def leave(name: Name, *, seat: Seat = "", json: Json = False, via: Via = None) -> None:
+    """Leave a federation. You may join it again."""
+    with Client.connect(via=via) as client:
+        client.federations.leave(name, seat=seat)
+    print_json({"left": name}) if json else say(f"You have left {name}")
+
+
+@federation.command(epilog="Example: fogorch federation expel air south")
+def expel(
+    name: Name,
+    member: Annotated[str, typer.Argument(metavar="PARTICIPANT")],
+    *,
+    json: Json = False,
+    via: Via = None,
+) -> None:
+    """Put a participant out for good."""
+    with Client.connect(via=via) as client:
+        _tell(client.federations.expel(name, member), json=json)
+
+
+@federation.command(epilog="Example: fogorch federation start air --from first.safetensors --watch")
+def start(
+    name: Name,
+    *,
+    first: Annotated[Path | None, typer.Option("--from", metavar="FILE", help="The first weights.")] = None,
+    version: Annotated[str, typer.Option(help="Or else a version of its model to begin from.")] = "",
+    follow: Annotated[bool, typer.Option("--watch", help="Then watch it.")] = False,
+    json: Json = False,
+    via: Via = None,
+) -> None:
+    """Start the rounds, or go on with them. With no weights to begin from, a member is asked for its own."""
+    with Client.connect(via=via) as client:
+        found = client.federations.start(name, load_weights(first) if first else None, version=version)
+    watch(name, json=json, via=via) if follow else _tell(found, json=json)
+
+
+@federation.command(epilog="Example: fogorch federation watch air")
+def watch(name: Name, *, json: Json = False, via: Via = None) -> None:
+    """Print each round until the federation is over. It fails if that is because it was cancelled."""
+    with Client.connect(via=via) as client:
+        for report in client.federations.watch(name, on_notice=remark):
+            print_json(report, indent=None) if json else views.print_round(report)
+        found = client.federations.show(name)
+    if found.status is Status.CANCELLED:
+        raise FogorchError(f"{name} was cancelled")
+    remark(views.one_line(found))
+
+
+@federation.command(epilog="Example: fogorch federation cancel air")
+def cancel(name: Name, *, json: Json = False, via: Via = None) -> None:
+    """Stop a federation. Its results stay, and `start` goes on from the last."""
+    with Client.connect(via=via) as client:
+        _tell(client.federations.cancel(name), json=json)
+
+
+@federation.command(epilog="Example: fogorch federation delete air")
+def delete(name: Name, *, json: Json = False, via: Via = None) -> None:
+    """Delete a federation with its lineage and its messages. Its model stays in the registry."""
+    with Client.connect(via=via) as client:
+        client.federations.delete(name)
+    print_json({"deleted": name}) if json else say(f"{name} is deleted")
+
+
+@federation.command(epilog="Example: fogorch federation lineage air --json")
+def lineage(name: Name, *, json: Json = False, via: Via = None) -> None:
+    """List every update with its SHA-512 and what became of it. A participant sees only its own."""
+    with Client.connect(via=via) as client:
+        (print_json if json else views.print_lineage)(client.federations.lineage(name))
+
+
+@federation.command(epilog='Example: fogorch federation note air "Paused until the sensors are serviced"')
+def note(
+    name: Name, text: Annotated[str, typer.Argument(metavar="TEXT")], *, json: Json = False, via: Via = None
+) -> None:
+    """Store a word on how things stand, which all participants can read."""
+    with Client.connect(via=via) as client:
+        _tell(client.federations.note(name, text), json=json)
+
+
+@federation.command(epilog="Example: fogorch federation send air ask=statistics --to north")
+def send(
+    name: Name,
+    body: Annotated[list[str], typer.Argument(metavar="KEY=VALUE...", show_default=False)],
+    *,
+    to: Annotated[
+        str, typer.Option(help="For the owner, one participant. For others, `next` in the ring.")
+    ] = "",
+    seat: Seat = "",
+    json: Json = False,
+    via: Via = None,
+) -> None:
+    """Send a message: from the owner to all, or from a participant to the owner.
+
+    It waits until it is read.
+    """
+    with Client.connect(via=via) as client:
+        client.federations.send(name, parse_values(body), to=to, seat=seat)
+    print_json({"sent": True}) if json else say("Sent")
+
+
+@federation.command(epilog="Example: fogorch federation receive air --wait 1m")
+def receive(
+    name: Name,
+    *,
+    wait: Annotated[str, typer.Option(metavar="TIME", help="For the first, if none is there.")] = "0s",
+    seat: Seat = "",
+    json: Json = False,
+    via: Via = None,
+) -> None:
+    """Print the messages that wait for you. Each is received once."""
+    timeout_s = parse_duration("--wait", wait)
+    with Client.connect(via=via) as client:
+        while message := client.federations.receive(name, timeout_s=timeout_s, seat=seat):
+            content, timeout_s = {name: array.tolist() for name, array in message.arrays.items()}, 0
+            if json:
+                print_json(asdict(message) | {"arrays": content}, indent=None)
+            else:
+                say(f"{message.sender}, in round {message.round}: {pairs(message.body | content)}")
+
+
+@federation.command(
+    epilog="Example: fogorch federation deploy air --image lab/air --run site:Site --as boxes.toml --count 5"
+)
+def deploy(
+    name: Name,
+    *,
+    image: Annotated[str, typer.Option(help="It has fogorch, and your participant.")],
+    run: Annotated[str, typer.Option(metavar=_CODE, help="The participant, in the image.")],
+    credentials: Annotated[
+        Path, typer.Option("--as", metavar="FILE", help="From `fogorch user add NAME --role participant`.")
+    ],
+    count: Annotated[
+        int, typer.Option(min=1, metavar="N", help="On so many nodes: those with most to spare.")
+    ] = 1,
+    label: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Nodes must have it. Repeatable.")
+    ] = None,
+    cpus: Annotated[float, typer.Option(min=0, metavar="N", help="Nodes must have so many to spare.")] = 0,
+    memory: Annotated[str, typer.Option(metavar="SIZE", help="Nodes must have so much to spare.")] = "",
+    volume: Annotated[
+        list[str] | None, typer.Option(metavar="FROM:TO", help="As in Compose. Repeatable.")
+    ] = None,
+    train_below: Annotated[
+        float,
+        typer.Option(metavar="PERCENT", min=1, max=100, help="Sit rounds out while the node is busier."),
+    ] = 50,
+    python: Annotated[str, typer.Option(metavar="PROGRAM", help="In the image.")] = "python",
+    stack: Annotated[str, typer.Option(help="By default, OWNER-NAME.")] = "",
+    json: Json = False,
+    via: Via = None,
+) -> None:
+    """Run participants on the fleet, as a stack."""
+    labels = parse_labels(label or [])
+    learners = Learners(
+        image, run, credentials, count, labels, cpus, memory, volume or (), train_below, python
+    )
+    with Client.connect(via=via) as client:
+        receipt = client.federations.deploy(name, learners, stack=stack)
+    warn(receipt.warnings)
+    print_json(receipt) if json else say(
+        f"{receipt.stack} is deployed; `fogorch ps {receipt.stack}` shows where"
+    )
+
+
+def _tell(found: Federation, *, json: bool) -> None:
+    print_json(found) if json else say(views.one_line(found))

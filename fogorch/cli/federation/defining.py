@@ -1,0 +1,90 @@
+"""`fogorch federation create` and `update`, which take the same flags."""
+
+from typing import Annotated, Any
+
+import typer
+
+from fogorch.cli.federation import views
+from fogorch.cli.options import Json, Via, parse_values
+from fogorch.cli.output import print_json, say
+from fogorch.client import Client
+from fogorch.core.durations import parse_duration
+
+Name = Annotated[str, typer.Argument(metavar="NAME", show_default=False)]
+
+
+def _flag(metavar: str, text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, show_default=False)
+
+
+def define(
+    context: typer.Context,
+    name: Name,
+    *,
+    description: Annotated[str | None, _flag("TEXT", "What it is for, and what data it takes.")] = None,
+    model: Annotated[str | None, _flag("NAME", "In the registry. By default, its own name.")] = None,
+    is_open: Annotated[
+        bool | None,
+        typer.Option(
+            "--open/--by-invitation", help="Who may join. By default, the invited.", show_default=False
+        ),
+    ] = None,
+    invite: Annotated[list[str] | None, _flag("USER", "Repeatable.")] = None,
+    uninvite: Annotated[list[str] | None, _flag("USER", "Repeatable.")] = None,
+    rounds: Annotated[int | None, _flag("N", "By default, 10.")] = None,
+    quorum: Annotated[int | None, _flag("N", "The fewest updates that make a round. By default, 1.")] = None,
+    per_round: Annotated[int | None, _flag("N", "Ask only so many in each round. 0 is all.")] = None,
+    deadline: Annotated[
+        str | None, _flag("TIME", "For a round, or a turn in a ring. By default, 10m.")
+    ] = None,
+    shape: Annotated[
+        str | None, _flag("NAME,...", "star, ring or hierarchy. Rounds take several in turn.")
+    ] = None,
+    method: Annotated[str | None, _flag("NAME", "fedavg, fedprox, fedsgd or split.")] = None,
+    mu: Annotated[float | None, _flag("X", "How hard FedProx pulls back. By default, 0.01.")] = None,
+    rule: Annotated[
+        str | None,
+        _flag("NAME", "guarded, mean, median, trimmed-mean, multi-krum, validation or own.", "--aggregator"),
+    ] = None,
+    faulty: Annotated[
+        float | None, _flag("SHARE", "For trimmed-mean and multi-krum. By default, 0.2.")
+    ] = None,
+    validate_every: Annotated[
+        int | None, _flag("N", "In rounds. With 0, only the last is validated.")
+    ] = None,
+    reward: Annotated[float | None, _flag("X", "What each round shares out. By default, 100.")] = None,
+    settings: Annotated[
+        list[str] | None, _flag("KEY=VALUE", "For participants. Repeatable.", "--set")
+    ] = None,
+    json: Json = False,
+    via: Via = None,
+) -> None:
+    terms: dict[str, Any] = {
+        "description": description,
+        "model": model,
+        "is_open": is_open,
+        "rounds": rounds,
+        "quorum": quorum,
+        "per_round": per_round,
+        "deadline_s": None if deadline is None else parse_duration("--deadline", deadline),
+        "shapes": None if shape is None else shape.replace(",", " ").split(),
+        "method": method,
+        "mu": mu,
+        "rule": rule,
+        "faulty": faulty,
+        "validate_every": validate_every,
+        "reward": reward,
+    }
+    terms, given = {key: value for key, value in terms.items() if value is not None}, parse_values(settings)
+    with Client.connect(via=via) as client:
+        old = client.federations.show(name).definition if context.info_name == "update" else None
+        terms["invited"] = sorted({*(old.invited if old else ()), *_names(invite)} - _names(uninvite))
+        terms["settings"] = {
+            k: v for k, v in ((old.settings if old else {}) | given).items() if v is not None
+        }
+        found = (client.federations.update if old else client.federations.create)(name, **terms)
+    print_json(found) if json else say(views.one_line(found))
+
+
+def _names(given: list[str] | None) -> set[str]:
+    return {*" ".join(given or ()).replace(",", " ").split()}

@@ -1,0 +1,103 @@
+"""Finds the controllers, and calls whichever of them answers."""
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import TypeVar
+
+from fogorch.client.connection import Connection
+from fogorch.core import calls
+from fogorch.core.addresses import Address
+from fogorch.core.calls import Call
+from fogorch.core.errors import BusyError, FogorchError, NotFoundError, StoreError, UnreachableError
+from fogorch.core.identity import ANY_CONTROLLER, ANY_NODE, server_name
+from fogorch.core.members import ControllerCard
+from fogorch.core.messages import Query
+from fogorch.core.signing import Signed, Trust
+
+VARIABLE = "FOGORCH_CONTROLLER"
+_TIMEOUT_S = 120.0
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 3.0
+
+Q = TypeVar("Q")
+R = TypeVar("R")
+
+
+class Controllers:
+    """Nodes say where they are, unless `VARIABLE` lists their addresses."""
+
+    def __init__(self, connection: Connection, trust: Trust) -> None:
+        self.connection = connection
+        self.trust = trust
+        self._named = os.environ.get(VARIABLE, "").replace(",", " ").split()
+        self._known: list[tuple[str, str]] = []
+        self._outposts: dict[str, str] = {}
+
+    def call(
+        self,
+        call: Call[Q, R],
+        argument: Q,
+        *,
+        timeout_s: float = _TIMEOUT_S,
+        patience_s: float = 0,
+        on_trouble: Callable[[str], None] = lambda _: None,
+    ) -> R:
+        """Tries each once, and then goes on trying for `patience_s`. `on_trouble` is told of that once."""
+        give_up_at, pause_s = None, _FIRST_PAUSE_S
+        while True:
+            try:
+                return self.call_known(call, argument, timeout_s, self._known or self._find())
+            except (UnreachableError, BusyError) as error:
+                if give_up_at is None:
+                    give_up_at = self.connection.now() + patience_s
+                    on_trouble(str(error))
+                if self.connection.now() >= give_up_at:
+                    self._known = []
+                    raise
+            self.connection.sleep(pause_s)
+            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+            with suppress(FogorchError):  # One may have moved.
+                self._find()
+
+    def call_known(
+        self, call: Call[Q, R], argument: Q, timeout_s: float, places: list[tuple[str, str]] | None = None
+    ) -> R:
+        """It asks no node, so any thread may do this."""
+        causes = []
+        for place in places or self._known:
+            try:
+                reply = self.connection.call_at(*place, call, argument, timeout_s)
+            except (UnreachableError, StoreError, BusyError) as error:
+                causes.append(str(error))
+            else:
+                self._known = sorted(self._known, key=lambda other: other != place)
+                return reply
+        raise UnreachableError(f"no controller could answer: {'; '.join(causes)}")
+
+    def call_outpost(self, zone: str, call: Call[Q, R], argument: Q, timeout_s: float = _TIMEOUT_S) -> R:
+        if zone not in self._outposts:
+            self._outposts[zone] = self.connection.call(calls.DIRECT, Query(zone=zone)).outpost
+        try:
+            return self.connection.call_at(self._outposts[zone], ANY_NODE, call, argument, timeout_s)
+        except BusyError:
+            self.connection.sleep(1)
+            return self.connection.call_at(self._outposts[zone], ANY_NODE, call, argument, timeout_s)
+        except UnreachableError:
+            del self._outposts[zone]
+            raise
+
+    def _find(self) -> list[tuple[str, str]]:
+        found = [(str(Address.parse(address)), ANY_CONTROLLER) for address in self._named]
+        found = found or self._places(self.connection.call(calls.DIRECT, Query()).controllers)
+        if not found:
+            raise NotFoundError(
+                "the cluster has no controller; `fogorch controller --help` says how to add one"
+            )
+        self._known = found
+        return found
+
+    def _places(self, cards: Iterable[Signed]) -> list[tuple[str, str]]:
+        entries = [self.trust.verify(ControllerCard, signed) for signed in cards]
+        for entry in entries:
+            entry.record.check_author(entry.author, self.trust)
+        return [(entry.record.address, server_name(entry.record.name)) for entry in entries]

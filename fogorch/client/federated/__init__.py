@@ -1,0 +1,1 @@
+"""The registry and federations, for their users."""

@@ -1,0 +1,87 @@
+"""The owner's side of a federation, for what takes its data or its code."""
+
+from collections.abc import Mapping
+
+from fogorch.client.federated.runner import Done, Runner, packed
+from fogorch.core.errors import InputError
+from fogorch.learning import aggregation, screening
+from fogorch.learning.aggregation import Contribution, Rule
+from fogorch.learning.arrays import Arrays
+from fogorch.learning.federated import calls
+from fogorch.learning.federated.federations import Definition, Method, findings_of
+from fogorch.learning.federated.messages import Chore, Errand, Outcome, Seat
+
+
+def check_code(terms: Definition, code: object) -> None:
+    needs = {
+        "evaluate": terms.rule is Rule.VALIDATION,
+        "aggregate": terms.rule is Rule.OWN,
+        "serve": terms.method is Method.SPLIT,
+    }
+    if not terms.needs_aggregator:
+        raise InputError(f"the controller runs all of {terms.name}, so it needs no aggregator of yours")
+    for method in (method for method, is_needed in needs.items() if is_needed and not hasattr(code, method)):
+        raise InputError(f"the aggregator of {terms.name} needs a method `{method}`")
+
+
+class Aggregator(Runner):
+    _served: tuple[int, Arrays] | None = None
+    """The weights that split learning has led to, in one try at a round."""
+
+    def _do(self, errand: Errand) -> Done:
+        match errand.chore:
+            case Chore.MERGE:
+                return self._merge(errand)
+            case Chore.SERVE:
+                return self._serve(errand)
+            case Chore.YIELD:
+                return Done(
+                    Outcome(errand.id), packed(self._being_served(errand), self._weights(errand.base))
+                )
+        return super()._do(errand)
+
+    def _merge(self, errand: Errand) -> Done:
+        terms = self._call(calls.LIST_FEDERATIONS, Seat(self._federation)).federations[0].definition
+        base = self._weights(errand.base)
+        found = {o.member: Contribution(self._weights(o.blob, keep=False), o.samples) for o in errand.offers}
+        if terms.rule is Rule.OWN:
+            merged = self._merge_by_own(base, found)
+        else:
+            merged = screening.merge(base, found, self._loss)
+        self._keep(result := packed(merged.weights, base))
+        self._tell(
+            f"round {errand.round}: merged {len(found) - len(merged.outliers)} of {len(found)} updates"
+        )
+        reason = "left out by the owner's aggregator" if terms.rule is Rule.OWN else screening.HARMFUL
+        return Done(Outcome(errand.id, traces=findings_of(merged, reason)), result)
+
+    def _merge_by_own(self, base: Arrays, found: Mapping[str, Contribution]) -> aggregation.Merged:
+        usual = aggregation.merge(base, found, Rule.MEAN)
+        made = self._code.aggregate(dict(base), dict(found))
+        weights, given = made if isinstance(made, tuple) else (made, {})
+        scores = {name: float(given.get(name, score)) for name, score in usual.scores.items()}
+        return usual._replace(
+            weights=weights, scores=scores, outliers=tuple(n for n in scores if scores[n] < 0)
+        )
+
+    def _loss(self, weights: Arrays) -> float:
+        loss, _ = self._evaluate({name: array.copy() for name, array in weights.items()})
+        if loss is None:
+            raise InputError("the aggregator's `evaluate` must return a loss")
+        return loss
+
+    def _serve(self, errand: Errand) -> Done:
+        """A batch is a participant's word, so one that `serve` fails on must not end this program."""
+        weights, batch = self._being_served(errand), self._weights(errand.offers[0].blob, keep=False)
+        try:
+            return Done(Outcome(errand.id), packed(self._code.serve(weights, batch, self._round()) or {}))
+        except Exception as error:  # noqa: BLE001
+            self._tell(
+                f"round {errand.round}: `serve` failed on a batch of {errand.offers[0].member}: {error!r}"
+            )
+            return Done(Outcome(errand.id, excuse=f"{type(error).__name__} on that batch"))
+
+    def _being_served(self, errand: Errand) -> Arrays:
+        if not self._served or self._served[0] != errand.attempt:
+            self._served = (errand.attempt, self._weights(errand.base))
+        return self._served[1]

@@ -1,0 +1,251 @@
+"""Fetches a member's errands, and hands in what has come of them, until the federation is over."""
+
+import math
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from fogorch.client.controllers import Controllers
+from fogorch.client.federated import carrying
+from fogorch.client.federated.roles import Round
+from fogorch.core.calls import Call
+from fogorch.core.errors import FogorchError, InputError, NotFoundError
+from fogorch.core.wire import Json
+from fogorch.learning import models
+from fogorch.learning.arrays import Arrays
+from fogorch.learning.federated import calls
+from fogorch.learning.federated.messages import (
+    LONGEST_WAIT_S,
+    SILENCE_S,
+    WORST_LOSS,
+    Appraisal,
+    Chore,
+    Errand,
+    Outcome,
+    Shift,
+)
+from fogorch.learning.federated.transfers import PIECE_BYTES, Blob, Payload, Piece, Ticket
+
+_MODELS_KEPT = 2
+
+Q = TypeVar("Q")
+R = TypeVar("R")
+
+
+class Done(NamedTuple):
+    """An outcome whose update has yet to be sent."""
+
+    outcome: Outcome
+    update: Payload | None = None
+
+
+class MovedOnError(Exception):
+    """The errand cannot be finished, through no fault of this member's."""
+
+
+class Runner:
+    """`code` is the user's own object. A subclass says what to do with it."""
+
+    def __init__(
+        self,
+        controllers: Controllers,
+        federation: str,
+        seat: str,
+        code: Any,
+        patience_s: float,
+        tell: Callable[[str], None],
+    ) -> None:
+        self._controllers = controllers
+        self._federation = federation
+        self._seat = seat
+        self._code = code
+        self._patience_s = patience_s
+        self._tell = tell
+        self._models: dict[str, bytes] = {}
+        self._losses: dict[str, float] = {}
+        self._errand = Errand(Chore.WAIT)
+        self._ticket: Ticket | None = None
+        self._is_at_work = False
+
+    def run(self) -> None:
+        outcome = None
+        with self._heartbeat():
+            while True:
+                errand = self._call(calls.WORK, Shift(self._federation, self._seat, outcome, LONGEST_WAIT_S))
+                outcome = None
+                if errand.chore is Chore.END:
+                    return
+                if errand.refusal:
+                    self._tell(f"round {self._errand.round}: the update was refused, for {errand.refusal}")
+                if errand.chore is not Chore.WAIT:
+                    outcome = self._attend(errand)
+
+    def _do(self, errand: Errand) -> Done:
+        if errand.chore is Chore.VALIDATE:
+            return Done(Outcome(errand.id, appraisal=self._appraise(errand)))
+        if (
+            errand.chore is Chore.BEGIN
+            and hasattr(self._code, "weights")
+            and (weights := self._code.weights())
+        ):
+            return Done(Outcome(errand.id), packed(weights))
+        return Done(Outcome(errand.id, excuse=f"it cannot {errand.chore}"))
+
+    def _attend(self, errand: Errand) -> Outcome | None:
+        self._errand, self._is_at_work = errand, True
+        self._ticket = self._controllers.trust.verify(Ticket, errand.ticket).record if errand.ticket else None
+        try:
+            return self._hand_in(self._do(errand))
+        except MovedOnError as error:
+            self._tell(f"round {errand.round}: {error}")
+            return Outcome(errand.id, excuse=str(error)[:200])
+        except Exception as error:
+            excuse = Outcome(errand.id, excuse=f"it failed with {type(error).__name__}")
+            with suppress(FogorchError):  # The round need not wait for it.
+                self._controllers.call_known(
+                    calls.WORK, Shift(self._federation, self._seat, excuse), LONGEST_WAIT_S
+                )
+            raise
+        finally:
+            self._is_at_work = False
+
+    def _hand_in(self, done: Done) -> Outcome | None:
+        """Returns what is left to say with the next call."""
+        outcome, update = done
+        errand, ticket = self._errand, self._ticket
+        if not update:
+            return outcome
+        if errand.base and update.sha512 == errand.base.sha512 and errand.chore is not Chore.SERVE:
+            return replace(outcome, update=update.blob())
+        if ticket and ticket.rule:
+            with suppress(FogorchError):
+                blob = self._send(update, partial(self._controllers.call_outpost, ticket.zone, calls.BRING))
+                shift = Shift(
+                    self._federation, self._seat, replace(outcome, update=blob), ticket=errand.ticket
+                )
+                self._controllers.call_outpost(ticket.zone, calls.POOL, shift, errand.remaining_s)
+                return None
+        try:
+            return replace(outcome, update=self._send(update, partial(self._call_in_round, calls.HAND)))
+        except InputError:  # It is too large, and the controller says so when it is named.
+            return replace(outcome, update=update.blob())
+
+    def _send(self, payload: Payload, call: Callable[[Piece], Any]) -> Blob:
+        blob = payload.blob(inline=True)
+        if not blob.data:
+            carrying.send(call, self._piece(blob), lambda offset: payload.data[offset : offset + PIECE_BYTES])
+        return blob
+
+    def _weights(self, blob: Blob | None, *, keep: bool = True) -> Arrays:
+        """Fresh arrays, which the user's code may change."""
+        assert blob
+        data = blob.data or self._models.pop(blob.sha512, b"") or self._fetch(blob)
+        if keep:
+            self._keep(Payload(blob.sha512, data))
+        return models.from_file(data)
+
+    def _keep(self, payload: Payload) -> None:
+        self._models = dict([*self._models.items(), payload][-_MODELS_KEPT:])
+
+    def _fetch(self, blob: Blob) -> bytes:
+        if self._ticket and blob in self._ticket.blobs:
+            with suppress(FogorchError):
+                borrow = partial(self._controllers.call_outpost, self._ticket.zone, calls.BORROW)
+                found = Payload.of(b"".join(carrying.fetch(borrow, self._piece(blob))))
+                if found.sha512 == blob.sha512:
+                    return found.data
+        return b"".join(carrying.fetch(partial(self._call_in_round, calls.TAKE), self._piece(blob)))
+
+    def _piece(self, blob: Blob) -> Piece:
+        return Piece(self._federation, blob, seat=self._seat, ticket=self._errand.ticket)
+
+    def _appraise(self, errand: Errand) -> Appraisal | None:
+        candidate, incumbent = errand.candidate, errand.incumbent
+        if not candidate or not hasattr(self._code, "evaluate"):
+            return None
+        after, metrics = self._evaluate(
+            self._weights(errand.base if _same(errand.base, candidate) else candidate)
+        )
+        if after is None:
+            return None
+        before = self._losses.get(incumbent.sha512) if incumbent else after
+        if incumbent and before is None:
+            before, _ = self._evaluate(self._weights(incumbent, keep=False))
+        if before is None:
+            return None
+        self._losses = {candidate.sha512: after} | ({incumbent.sha512: before} if incumbent else {})
+        return Appraisal(before, after, metrics)
+
+    def _evaluate(self, weights: Arrays) -> tuple[float | None, Json]:
+        found = self._code.evaluate(weights, self._round())
+        loss, metrics = found if isinstance(found, tuple) and len(found) == 2 else (found, {})
+        if loss is None:
+            return None, {}
+        if np.ndim(loss) or not isinstance(metrics, Mapping):
+            raise InputError("`evaluate` must return a loss, or a loss and a dict of metrics")
+        return WORST_LOSS if math.isnan(loss) else max(-WORST_LOSS, min(WORST_LOSS, float(loss))), plain(
+            metrics
+        )
+
+    def _round(self) -> Round:
+        return Round(self._errand.round, self._errand.settings, self._errand.method, self._errand.mu)
+
+    def _call(self, call: Call[Q, R], argument: Q, timeout_s: float = 120) -> R:
+        return self._controllers.call(
+            call, argument, timeout_s=timeout_s, patience_s=self._patience_s, on_trouble=self._tell
+        )
+
+    def _call_in_round(self, call: Call[Q, R], argument: Q, timeout_s: float = 120) -> R:
+        try:
+            return self._call(call, argument, timeout_s)
+        except NotFoundError as error:
+            raise MovedOnError(str(error)) from None
+
+    @contextmanager
+    def _heartbeat(self) -> Iterator[None]:
+        """Tells a member that takes long from one that has died."""
+        is_over = threading.Event()
+
+        def beat() -> None:
+            while not is_over.wait(SILENCE_S / 4):
+                with suppress(FogorchError, ValueError):  # The second is for a channel that has been closed.
+                    if self._is_at_work:
+                        self._controllers.call_known(
+                            calls.WORK, Shift(self._federation, self._seat), SILENCE_S / 4
+                        )
+
+        threading.Thread(target=beat, daemon=True).start()
+        try:
+            yield
+        finally:
+            is_over.set()
+
+
+def packed(weights: Arrays, like: Arrays | None = None) -> Payload:
+    """Arrays take the types that they have in `like`."""
+    if not isinstance(weights, Mapping):
+        raise InputError(f"weights are a dict of names and arrays, and no {type(weights).__name__}")
+    types = {name: array.dtype for name, array in (like or {}).items()}
+    with np.errstate(all="ignore"):
+        return Payload.of(
+            models.to_file({name: np.asarray(a, types.get(name)) for name, a in weights.items()})
+        )
+
+
+def plain(value: Any) -> Any:
+    """As JSON can hold it: with Python's own numbers and lists, and None for what is not finite."""
+    if isinstance(value, Mapping):
+        return {str(key): plain(inner) for key, inner in value.items()}
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple):
+        return [plain(inner) for inner in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _same(one: Blob | None, other: Blob) -> bool:
+    return bool(one and one.sha512 == other.sha512)

@@ -1,0 +1,67 @@
+"""A participant's side of a federation."""
+
+import numbers
+from dataclasses import replace
+from functools import partial
+
+import psutil
+
+from fogorch.client.federated.runner import Done, MovedOnError, Runner, packed, plain
+from fogorch.core.errors import InputError
+from fogorch.learning.arrays import Arrays
+from fogorch.learning.federated import calls
+from fogorch.learning.federated.federations import Method
+from fogorch.learning.federated.messages import Chore, Errand, Outcome, Shift
+from fogorch.learning.messages import MAX_COUNT
+
+
+class Trainee(Runner):
+    train_below: float | None = None
+    """A percentage of this machine's cores."""
+    _last: tuple[tuple[int, str], Done] | None = None
+
+    def _do(self, errand: Errand) -> Done:
+        if errand.chore is not Chore.TRAIN or not errand.base:
+            return super()._do(errand)
+        key = (errand.round, errand.base.sha512)
+        if self._last and self._last[0] == key:  # The controller has restarted, or the round is tried again.
+            (_, done), self._last = self._last, None
+            return done._replace(outcome=replace(done.outcome, errand=errand.id))
+        self._last = None
+        if not self._is_quiet_within(errand.remaining_s / 2):
+            self._tell(f"round {errand.round}: skipped, since this machine is busy")
+            return Done(Outcome(errand.id, excuse="its machine was busy"))
+        appraisal, base = self._appraise(errand), self._weights(errand.base)
+        is_split = errand.method is Method.SPLIT
+        fitted = self._code.fit(
+            dict(base), replace(self._round(), consult=self._consult) if is_split else self._round()
+        )
+        if not (
+            isinstance(fitted, tuple) and len(fitted) in (2, 3) and isinstance(fitted[1], numbers.Integral)
+        ):
+            raise InputError("`fit` must return the weights and the number of samples, and may add a dict")
+        weights, samples, metadata = fitted[0], int(fitted[1]), fitted[2] if len(fitted) == 3 else {}
+        outcome = Outcome(errand.id, None, min(samples, MAX_COUNT), dict(plain(metadata)), appraisal)
+        if samples <= 0:
+            return Done(replace(outcome, samples=0, excuse="it had no samples"))
+        done = Done(outcome, packed(weights, base))
+        self._tell(f"round {errand.round}: trained on {samples} samples")
+        self._last = None if is_split else (key, done)
+        return done
+
+    def _consult(self, batch: Arrays) -> Arrays:
+        blob = self._send(packed(batch), partial(self._call_in_round, calls.HAND))
+        shift = Shift(self._federation, self._seat, Outcome(self._errand.id, blob))
+        try:
+            return self._weights(
+                self._call_in_round(calls.CONSULT, shift, self._errand.remaining_s + 60).base, keep=False
+            )
+        except InputError as error:
+            raise MovedOnError(str(error)) from None
+
+    def _is_quiet_within(self, patience_s: float) -> bool:
+        give_up_at = self._controllers.connection.now() + patience_s
+        while self.train_below is not None and psutil.cpu_percent(min(1, patience_s)) >= self.train_below:
+            if self._controllers.connection.now() >= give_up_at:
+                return False
+        return True

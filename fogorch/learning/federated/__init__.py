@@ -1,0 +1,1 @@
+"""What users' own models and federations are made of. The controller, nodes and clients all use it."""

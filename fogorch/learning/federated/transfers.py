@@ -1,0 +1,147 @@
+"""Models of any size cross the network in pieces, so a transfer that breaks off goes on where it was."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from fogorch.core.errors import DeniedError, InputError, NotFoundError, ProtocolError
+from fogorch.core.identity import Identity, Role
+from fogorch.core.signing import Signed, Trust, require_author
+from fogorch.learning.aggregation import Rule
+from fogorch.learning.models import WRONG_CHECKSUM
+
+PIECE_BYTES = 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Blob:
+    """Names some bytes. If they fit into one piece, they may come along as `data`."""
+
+    sha512: str
+    size: int
+    data: bytes = b""
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch("[0-9a-f]{128}", self.sha512):
+            raise InputError("a checksum is a SHA-512 in lower-case hex")
+
+    @property
+    def offsets(self) -> range:
+        return range(0, self.size, PIECE_BYTES)
+
+    def piece_size(self, offset: int) -> int:
+        if offset not in self.offsets:
+            raise ProtocolError(f"no piece begins at {offset}")
+        return min(PIECE_BYTES, self.size - offset)
+
+
+class Payload(NamedTuple):
+    """Bytes in memory, with their checksum."""
+
+    sha512: str
+    data: bytes
+
+    @classmethod
+    def of(cls, data: bytes) -> Self:
+        return cls(hashlib.sha512(data).hexdigest(), data)
+
+    def blob(self, *, inline: bool = False) -> Blob:
+        return Blob(
+            self.sha512, len(self.data), self.data if inline and len(self.data) <= PIECE_BYTES else b""
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """Of a model or a federation called `name`.
+
+    With no `data`, it asks for that, or how far a transfer is.
+    """
+
+    name: str
+    blob: Blob
+    offset: int = 0
+    data: bytes = b""
+    seat: str = ""
+    ticket: Signed | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Offset:
+    wanted: int
+
+
+@dataclass(frozen=True, slots=True)
+class Ticket:
+    """A controller's leave for the nodes of `zone` to carry `blobs` for `user`, who holds the key `holder`.
+
+    In a federation it has a `member`. With a `rule`, the node also merges the zone's answers to `errand`.
+    """
+
+    user: str
+    holder: str
+    zone: str
+    name: str
+    blobs: tuple[Blob, ...]
+    member: str = ""
+    errand: int = 0
+    rule: Rule | None = None
+    faulty: float = 0
+
+    def check(self, piece: Piece) -> None:
+        if piece.name != self.name or piece.blob not in self.blobs:
+            raise DeniedError("the ticket is for something else")
+
+
+def read_ticket(trust: Trust, signed: Signed | None, zone: str) -> tuple[Ticket, Identity]:
+    """Also returns the controller that signed it."""
+    if not signed:
+        raise DeniedError("that takes a ticket")
+    entry = trust.verify(Ticket, signed)
+    require_author(entry.author, entry.author.role is Role.CONTROLLER, "a ticket")
+    if entry.record.zone != zone:
+        raise DeniedError(f"the ticket is not for the zone {zone}")
+    return entry.record, entry.author
+
+
+def piece_of(payloads: Mapping[str, Payload], wanted: Piece) -> bytes:
+    if wanted.blob.sha512 not in payloads:
+        raise NotFoundError("that model is no longer part of the round")
+    return payloads[wanted.blob.sha512].data[wanted.offset : wanted.offset + PIECE_BYTES]
+
+
+class Inbox:
+    """Takes in one blob at a time."""
+
+    def __init__(self) -> None:
+        self._begin(None)
+
+    def add(self, piece: Piece) -> Offset:
+        if piece.blob != self._blob:
+            self._begin(piece.blob)
+        if piece.data and piece.offset == self._offset:
+            if len(piece.data) != piece.blob.piece_size(piece.offset):
+                raise ProtocolError("a piece has the wrong size")
+            self._pieces.append(piece.data)
+            self._hash.update(piece.data)
+            self._offset += len(piece.data)
+        return Offset(self._offset)
+
+    def take(self, blob: Blob) -> bytes:
+        """Raises `NotFoundError` if it has not all come, and `ProtocolError` if it is not as named."""
+        if blob.data:
+            found, data = Payload.of(blob.data)
+        elif blob == self._blob and self._offset == blob.size:
+            found, data = self._hash.hexdigest(), b"".join(self._pieces)
+        else:
+            raise NotFoundError("the update has not all arrived")
+        self._begin(None)
+        if (found, len(data)) != (blob.sha512, blob.size):
+            raise ProtocolError(WRONG_CHECKSUM)
+        return data
+
+    def _begin(self, blob: Blob | None) -> None:
+        self._blob, self._offset, self._hash = blob, 0, hashlib.sha512()
+        self._pieces: list[bytes] = []

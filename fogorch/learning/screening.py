@@ -1,0 +1,39 @@
+"""Leaves out the updates that harm a model on trusted data. This withstands a majority of liars."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from fogorch.learning.aggregation import Contribution, Merged, Steps
+from fogorch.learning.arrays import Arrays, Floats
+
+HARMFUL = "harmful on the validation data"
+
+_TOLERANCE = 0.1
+
+
+@np.errstate(all="ignore")
+def merge(
+    base: Arrays, contributions: Mapping[str, Contribution], loss_of: Callable[[Arrays], float]
+) -> Merged:
+    """Updates go into the mean from the best to the worst, each unless it raises the loss by a tenth.
+
+    One is judged by what it adds to the others: alone, an honest update from unusual data looks bad.
+    """
+    steps = Steps(base, contributions)
+
+    def loss(weights: Arrays) -> float:
+        return float(np.nan_to_num(loss_of(weights), nan=np.inf))
+
+    def mean_of(is_kept: Floats) -> Merged:
+        return steps.average(steps.modest_samples * is_kept)
+
+    alone = [loss(contributions[name].weights) for name in steps.names]
+    first, *others = np.argsort(alone, kind="stable")
+    is_kept, least = np.arange(len(alone)) == first, alone[first]
+    for index in others:
+        is_kept[index] = True
+        found = loss(mean_of(is_kept).weights)
+        is_kept[index] = found <= least + _TOLERANCE * abs(least)
+        least = min(least, found)
+    return mean_of(is_kept)

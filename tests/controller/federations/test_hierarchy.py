@@ -1,0 +1,55 @@
+"""Zones' gateways carry models in and updates out."""
+
+import pytest
+
+from fogorch.learning.federated.transfers import PIECE_BYTES
+from tests.support.troupe import Stepper, zero
+
+NUMBERS = PIECE_BYTES // 2
+MODEL_BYTES = 4 * NUMBERS
+ZONES = {"x1": "a", "x2": "a", "x3": "a", "x4": "a", "y1": "b", "y2": "b"}
+
+
+@pytest.fixture
+def fleet(make_troupe):
+    return make_troupe("a1 a2 b1 b2")
+
+
+def crossings(fleet, call):
+    return round(fleet.network.sent_bytes[call] / MODEL_BYTES)
+
+
+def test_a_model_crosses_into_a_zone_once_and_its_updates_leave_as_one(fleet):
+    cast = {name: Stepper(1 if zone == "a" else 4) for name, zone in ZONES.items()}
+    (first,) = fleet.train(cast, zero(NUMBERS), zones=ZONES, shapes="hierarchy", rule="mean", quorum=6)
+    assert (first.updates, {t.member: t.node[0] for t in first.traces}) == (6, ZONES)
+    assert (crossings(fleet, "Take"), crossings(fleet, "Hand")) == (2 + 2, 2)  # The result is validated too.
+    assert fleet.result() == 2
+
+
+def test_a_saboteur_is_found_within_its_zone(fleet):
+    cast = {name: Stepper(-9 if name == "x2" else 1) for name in ZONES}
+    (first,) = fleet.train(cast, zones=ZONES, shapes="hierarchy", quorum=6)
+    assert all(trace.node for trace in first.traces)
+    assert ([t.member for t in first.traces if t.left_out], fleet.result()) == (["x2"], 1)
+
+
+def test_a_zone_whose_nodes_die_in_a_round_reports_directly(fleet):
+    fleet.owner.federations.create("f", is_open=True, rounds=2, shapes="hierarchy", quorum=6)
+    fleet.cast(zones=ZONES, **{name: Stepper(takes_s=5 * (name == "y1")) for name in ZONES})
+    fleet.owner.federations.start("f", zero())
+    fleet.run_for(2)
+    for node in ("b1", "b2"):
+        fleet.stop_agent(node)
+    rounds = fleet.finish(within_s=1000)
+    assert [[t.node for t in r.traces if t.member[0] == "y"] for r in rounds] == [["", ""]] * 2
+    assert fleet.result() == 2
+
+
+def test_pulls_in_one_zone_share_one_transfer(fleet, tmp_path):
+    fleet.owner.registry.push("m", zero(NUMBERS))
+    fleet.owner.registry.share("m", readers="*")
+    for user in ("p", "q", "r"):
+        fleet.of(user).registry.pull("m", tmp_path / user, zone="b")
+    assert (crossings(fleet, "Download"), crossings(fleet, "Borrow")) == (1, 3)
+    assert len({path.read_bytes() for path in tmp_path.iterdir()}) == 1
