@@ -43,7 +43,7 @@ class Follower:
             for slot in ((group.name, replica) for replica in range(group.replicas)):
                 posting = territory.allotment.by_slot.get(slot, Posting(*slot, request.home))
                 covering = territory.own.by_slot.get(slot)
-                if posting.zone != request.home or survey.has_sound_copy(
+                if posting.zone != request.home or survey.has_healthy_copy(
                     request.home, group, posting.replica
                 ):
                     continue

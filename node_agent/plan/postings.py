@@ -34,6 +34,12 @@ class Survey:
             for task in self.copies(zone, group.name, replica)
         )
 
+    def has_healthy_copy(self, zone: str, group: Group, replica: int) -> bool:
+        """It may be one that an update has found no room for."""
+        return zone in self.current and any(
+            task.is_healthy for task in self.copies(zone, group.name, replica)
+        )
+
     def settle(self, group: Group, posting: Posting) -> Posting:
         """Follows a user's move, and ends a handover. Of two sound copies, the older stays."""
         move, replica = self.request.move_of(group.name, posting.replica), posting.replica
@@ -46,7 +52,7 @@ class Survey:
         is_over = not self.copies(posting.former, group.name, replica)
         return (
             replace(posting, former="")
-            if is_over or self.has_sound_copy(posting.zone, group, replica)
+            if is_over or self.has_healthy_copy(posting.zone, group, replica)
             else posting
         )
 
