@@ -33,7 +33,7 @@ def connect(
     path = _config_path(given)
     config = Config.read(path)
     trust = Trust(config.credentials.authority)
-    notebook = Notebook(platformdirs.user_state_path("fogorch") / f"{trust.cluster}.toml")
+    notebook = Notebook(platformdirs.user_state_path("fogorch") / trust.cluster)
     nodes = (str(Address.parse(via)),) if via else config.nodes
 
     def dial(credentials: Credentials) -> GrpcConnection:

@@ -13,26 +13,23 @@ import tomli_w
 from fogorch.core.errors import InputError, StoreError
 
 
-def write_private(path: Path, version: int, content: Mapping[str, Any]) -> None:
-    replace_private(path, tomli_w.dumps({"format": version, **content}, multiline_strings=True).encode())
+def write_private(path: Path, version: int, content: Mapping[str, Any], *, durably: bool = True) -> None:
+    text = tomli_w.dumps({"format": version, **content}, multiline_strings=True)
+    replace_private(path, text.encode(), durably=durably)
 
 
-def replace_private(path: Path, data: bytes) -> None:
+def replace_private(path: Path, data: bytes, *, durably: bool = True) -> None:
     """Replaces the file in one step, readable by its owner alone."""
     try:
         with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
             draft = Path(scratch, path.name)
             draft.touch(mode=0o600)
-            with draft.open("wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
+            draft.write_bytes(data)
+            if durably:
+                _sync(draft)
             draft.replace(path)
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        if durably:
+            _sync(path.parent)
     except OSError as error:
         raise StoreError(f"cannot write {path}: {error.strerror}") from None
 
@@ -51,3 +48,11 @@ def reading(path: Path, version: int) -> Iterator[dict[str, Any]]:
         raise InputError(f"cannot use {path}: it lacks {error}") from None
     except (InputError, ValueError, TypeError, AttributeError) as error:
         raise InputError(f"cannot use {path}: {error}") from None
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

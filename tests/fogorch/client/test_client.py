@@ -119,10 +119,11 @@ def test_waiting_reports_progress_and_gives_up_with_the_reason(zone):
 
 
 def test_a_notebook_keeps_nodes_and_notes_and_shrugs_off_damage(tmp_path, zone):
-    path, note = tmp_path / "new" / "notes.toml", Note(7, zone.trust.sign(Mandate("db", "a"), zone.user))
+    path, note = tmp_path / "new" / "notes", Note(7, zone.trust.sign(Mandate("db", "a"), zone.user))
     one, other = Notebook(path), Notebook(path)
     one.note_stack("db", note)
     other.note_nodes(("a:1", "b:1"))
     assert (Notebook(path).nodes, Notebook(path).about("db")) == (("a:1", "b:1"), note)
-    path.write_text("format = 1\nnodes = 3")
+    for file in path.iterdir():
+        file.write_text("format = 1\nnodes = 3")
     assert (Notebook(path).nodes, Notebook(path).about("db")) == ((), Note())
