@@ -17,9 +17,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import grpc
+
 from benchmarks._figures import percentiles_ms, spread
 from fogorch.cli.demo.cluster import free_port
 from fogorch.client import Client, State
+from fogorch.core import channels
+from fogorch.core.config import Config
+from fogorch.core.identity import ANY_NODE
 from tests.support.fleet import FOGORCH, eventually
 
 BURST_STACKS, BURST_REPLICAS = 10, 50
@@ -57,14 +62,35 @@ def compose_file(folder: Path, stack: str, replicas: int) -> Path:
 
 
 def await_running(client: Client, stack: str, count: int) -> None:
-    eventually(lambda: sum(t.state is State.RUNNING for t in client.tasks(stack)) == count, stack, 0.2)
+    eventually(lambda: [t.state for t in client.tasks(stack)] == [State.RUNNING] * count, stack, 0.5)
 
 
 def awarded_at(client: Client, stack: str, count: int) -> float:
+    """A slot whose winner answered too late is awarded again, and one copy then stops. The first counts."""
     await_running(client, stack, count)
-    times = [event.time for event in client.events(stack).events if event.kind == "admitted"]
+    events = eventually(lambda: not (found := client.events(stack)).unreachable and found.events, stack, 1)
+    admissions = (event for event in reversed(events) if event.kind == "admitted")
+    times = {event.message.partition(",")[0]: event.time for event in admissions}
     assert len(times) == count, (stack, len(times))
-    return max(times)
+    return max(times.values())
+
+
+def floor(addresses: list[str], times: int) -> dict[str, float]:
+    """One empty call to each agent at once, over open channels.
+
+    No auction that asks them all can be faster.
+    """
+    tls = channels.mutual_tls(Config.read(Path(os.environ["FOGORCH_CONFIG"])).credentials)
+    with ExitStack() as cleanup:
+        options, took = channels.channel_options(ANY_NODE), []
+        lines = [cleanup.enter_context(grpc.secure_channel(address, tls, options)) for address in addresses]
+        for _ in range(times + 1):
+            time.sleep(QUIET_S)
+            started_at = time.perf_counter()
+            for call in [line.unary_unary("/grpc.health.v1.Health/Check").future(b"") for line in lines]:
+                call.result()
+            took.append(time.perf_counter() - started_at)
+    return percentiles_ms(took[1:])
 
 
 def quiet(client: Client, folder: Path, requests: int) -> dict[str, float]:
@@ -125,7 +151,9 @@ def main() -> None:
         figures["ps_s"] = ps_s(10)
         client.remove("few")
         if options.requests:
+            figures["floor_ms"] = floor(addresses, options.requests // 4)
             figures["award_ms"] = quiet(client, folder, options.requests)
+        print(figures, flush=True)
         rates = []
         for number in range(options.bursts):
             eventually(lambda: not client.tasks(), "an empty zone", 1)

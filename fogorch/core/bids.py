@@ -23,7 +23,7 @@ class Refusal:
         return f"{self.reason} ({self.detail})" if self.detail else self.reason
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, weakref_slot=True)
 class Score:
     terms: Mapping[str, float]
     taints: tuple[str, ...] = ()

@@ -70,7 +70,7 @@ class ServiceStatus:
     probation: Probation = Probation.PENDING
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, weakref_slot=True)
 class Task:
     """One attempt to fill a slot. `trouble` says why its host would rather another node took over.
 

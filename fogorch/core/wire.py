@@ -15,6 +15,7 @@ from functools import cache
 from importlib import resources
 from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+from weakref import WeakValueDictionary
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError, Message
@@ -147,7 +148,18 @@ def _record_reader(kind: type) -> Convert:
                 values.append(read(getattr(message, name)) if read else getattr(message, name))
         return kind(*values)
 
-    return read_record
+    return _shared(read_record) if hasattr(kind, "__weakref__") else read_record
+
+
+def _shared(read: Convert) -> Convert:
+    """A record with a `weakref_slot` mostly comes again unchanged.
+
+    While one is in use, it is not made twice.
+    """
+    known: WeakValueDictionary[bytes, Any] = WeakValueDictionary()
+    return lambda message: (
+        known.get(data := message.SerializeToString()) or known.setdefault(data, read(message))
+    )
 
 
 def _enum_reader(kind: type[Enum]) -> Convert:

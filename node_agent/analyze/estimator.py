@@ -55,8 +55,10 @@ class Estimator:
 
     def track(self, held: Mapping[Subject, Service]) -> None:
         """Says which containers this node is to run."""
+        self._charts |= {
+            s: Chart.of(service) for s, service in held.items() if self._held.get(s) is not service
+        }
         self._held = held
-        self._charts |= {subject: Chart.of(service) for subject, service in held.items()}
         self.past.track(held)
 
     def use(self, weights: Arrays) -> None:

@@ -22,6 +22,7 @@ from node_agent.cluster.sync import Sync
 _RELAYS = 3
 _TICKS_PER_WIDE_PROBE = 4
 _MAX_SUSPECTS_PER_TICK = 6
+_LAGS_PER_TIMEOUT = 8  # A call takes several turns of the loop at each end.
 _RELAY_PATIENCE = 1.5  # A relay's answer, even "no", must have time to come back.
 
 _EVENTS = {
@@ -60,7 +61,10 @@ class Detector:
                 self.check(k.rng.choice(membership.gone))
             for node in neighbours[:1] + membership.suspects_nearby[:_MAX_SUSPECTS_PER_TICK]:
                 self.check(node)
+            due = k.clock.now() + k.timing.probe_interval_s
             await k.clock.sleep(k.timing.probe_interval_s)
+            # A node that is behind with its own work would also be late to read an answer.
+            membership.adjust_doubt(int(_LAGS_PER_TIMEOUT * (k.clock.now() - due) / k.timing.probe_timeout_s))
 
     async def judge(self) -> None:
         k, membership = self._k, self._k.membership

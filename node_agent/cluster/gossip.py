@@ -1,14 +1,20 @@
-"""Spreads news at once: each node passes what it has not seen before to its neighbours, in batches.
+"""Spreads news: each node passes what it has not seen before to its neighbours, in batches.
 
-This is fast and promises nothing. What it loses, `sync` repairs.
+A new stack's request and a host's tasks go straight to the steward. So their first hop here waits a moment,
+and they cross the zone together, after the auction. The more records there are, the longer they gather.
+Rumors never wait for them. This promises nothing: what it loses, `sync` repairs.
 """
 
+import math
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple, TypeVar
 
 from fogorch.core import calls
 from fogorch.core.members import Rumor
 from fogorch.core.messages import News, Nothing
+from fogorch.core.requests import Request
 from fogorch.core.signing import Signed
+from fogorch.core.tasks import TaskList
 from node_agent.clock import Wakeup
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.ledger import Entry
@@ -17,6 +23,15 @@ PAGE_BYTES = 256 * 1024
 _SLOWEST_BYTES_PER_S = 16 * 1024
 _RECORD_RINGS = 2
 """One reaches everyone, and the second makes that quick and gets round a dead node. Rumors take all."""
+_FIRST_HOP, _LONGEST_GATHERING = 2, 10
+"""In gossip intervals."""
+
+T = TypeVar("T")
+
+
+class _Outbox(NamedTuple):
+    records: dict[str, Signed]
+    rumors: dict[str, Rumor]
 
 
 class Gossip:
@@ -24,7 +39,10 @@ class Gossip:
         self._k = knowledge
         self._records: dict[str, tuple[Signed, str]] = {}
         self._rumors: dict[str, tuple[Rumor, str]] = {}
+        self._outboxes: dict[str, _Outbox] = {}
         self._waiting = Wakeup()
+        self._due_at = math.inf
+        self._rested_at = 0.0
         knowledge.ledger.on_entry.append(self._queue_record)
         knowledge.membership.on_rumor.append(self._queue_rumor)
         knowledge.router.add(calls.PUSH, self._on_push)
@@ -32,33 +50,60 @@ class Gossip:
     async def run(self) -> None:
         k = self._k
         while True:
-            await k.clock.wait(self._waiting)
-            records, self._records = self._records.values(), {}
-            rumors, self._rumors = self._rumors.values(), {}
-            size = size_of([signed for signed, _ in records])
-            timeout_s = transfer_timeout_s(k, size)
+            while not self._rumors and k.clock.now() < self._due_at:
+                await k.clock.wait(self._waiting, until=self._due_at if self._records else None)
+            self._waiting.clear()
+            self._due_at = math.inf
+            self._rested_at = (
+                k.clock.now() + min(len(self._records), _LONGEST_GATHERING) * k.timing.gossip_interval_s
+            )
+            records, self._records = self._records, {}
+            rumors, self._rumors = self._rumors, {}
             for ring, node in enumerate(k.membership.neighbours):
-                unseen = tuple([s for s, source in records if source != node]) if ring < _RECORD_RINGS else ()
-                unheard = tuple([rumor for rumor, source in rumors if source != node]) if rumors else ()
-                if size > PAGE_BYTES and (unseen or unheard):
-                    k.routines.spawn(push(k, node, unseen, unheard))
+                unseen = _not_from(node, records) if ring < _RECORD_RINGS else {}
+                unheard = _not_from(node, rumors)
+                if node in self._outboxes:
+                    self._outboxes[node].records.update(unseen)
+                    self._outboxes[node].rumors.update(unheard)
                 elif unseen or unheard:
-                    k.routines.let_go(
-                        k.transport.call(k.peer(node), calls.PUSH, News(unseen, unheard), timeout_s)
-                    )
+                    self._outboxes[node] = _Outbox(unseen, unheard)
+                    k.routines.spawn(self._deliver(node))
             await k.clock.sleep(k.timing.gossip_interval_s)
+
+    async def _deliver(self, node: str) -> None:
+        """One push at a time, so a neighbour that is slow gets fewer."""
+        try:
+            while any(outbox := self._outboxes[node]):
+                self._outboxes[node] = _Outbox({}, {})
+                await push(self._k, node, outbox.records.values(), tuple(outbox.rumors.values()))
+        finally:
+            del self._outboxes[node]
 
     async def _on_push(self, caller: str, news: News) -> Nothing:
         absorb(self._k, news, caller)
+        if news.records and self._records:
+            self._send_by(self._rested_at)
         return Nothing()
 
     def _queue_record(self, entry: Entry, source: str) -> None:
         self._records[entry.key] = (entry.signed, source)
-        self._waiting.set()
+        k, record = self._k, entry.record
+        is_new_stack = isinstance(record, Request) and (record.counter, record.home) == (1, k.zone)
+        can_wait = is_new_stack or isinstance(record, TaskList)
+        self._send_by(k.clock.now() + can_wait * _FIRST_HOP * k.timing.gossip_interval_s)
 
     def _queue_rumor(self, rumor: Rumor, source: str) -> None:
         self._rumors[rumor.node] = (rumor, source)
         self._waiting.set()
+
+    def _send_by(self, time: float) -> None:
+        if (time := max(time, self._rested_at)) < self._due_at:
+            self._due_at = time
+            self._waiting.set()
+
+
+def _not_from(node: str, news: dict[str, tuple[T, str]]) -> dict[str, T]:
+    return {key: item for key, (item, source) in news.items() if source != node}
 
 
 def absorb(k: Knowledge, news: News, source: str) -> None:

@@ -335,13 +335,19 @@ class Ledger:
             self._tasks.setdefault(task.stack, {}).setdefault(node, []).append(task)
 
 
+def tasks_changed(old: Verified[TaskList] | None, new: Verified[TaskList]) -> tuple[list[Task], list[Task]]:
+    """Those that only the old list of a host has, and those that only its new one has."""
+    before = {id(task): task for task in old.record.tasks} if old else {}
+    unknown = [task for task in new.record.tasks if not before.pop(id(task), None)]
+    same = {*before.values()}.intersection(unknown) if before else ()
+    return [task for task in before.values() if task not in same], [
+        t for t in unknown if not same or t not in same
+    ]
+
+
 def stacks_changed(old: Verified[TaskList] | None, new: Verified[TaskList]) -> list[str]:
-    """The stacks whose tasks differ between two lists of one host."""
-    if not old or not old.record.tasks:
-        return list({task.stack: None for task in new.record.tasks})
-    before = {task.slot: task for task in old.record.tasks}
-    changed = [task.stack for task in new.record.tasks if before.pop(task.slot, None) != task]
-    return list(dict.fromkeys([*changed, *(slot.stack for slot in before)]))
+    gone, come = tasks_changed(old, new)
+    return list(dict.fromkeys(task.stack for task in (*come, *gone)))
 
 
 def turn_of(kind: str) -> int:

@@ -232,6 +232,7 @@ class Admission:
     def _site(self, stack: str, group: Group, reserved: Resources, replacing: Holding | None) -> Site:
         survey, runtime = self._engine.survey, self._engine.runtime
         others = [holding for holding in self._holdings if holding is not replacing]
+        tasks = (holding.task for holding in others)
         own_keys = keys_of(replacing.task.slot, replacing.group) if replacing else []
         # A container can outlive its task's old shape by a moment, and holds its ports and name until then.
         containers = [container for key, container in survey.containers.items() if key not in own_keys]
@@ -254,7 +255,7 @@ class Admission:
                 (name for holding in others for name in holding.group.container_names),
                 (container.name for container in containers),
             ),
-            copies=sum(h.task.slot[:2] == (stack, group.name) and not h.task.stopping for h in others),
+            copies=sum(t.stack == stack and t.group == group.name and not t.stopping for t in tasks),
             images_present=sum(images) / len(images),
             groups=self._holdings.groups(stack) if group.beside or group.apart else frozenset(),
             accelerators=self._card.accelerators,

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from functools import reduce
-from operator import add
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from fogorch.core.tasks import Slot
 from fogorch.learning.arrays import Floats
 from fogorch.learning.estimator.charts import amounts_of, resources_of
 from fogorch.learning.estimator.forecasts import Forecast
-from fogorch.learning.estimator.pooling import Pool
+from fogorch.learning.estimator.pooling import Pool, together
 from fogorch.learning.estimator.summaries import HOUR
 from node_agent.analyze.estimator import Estimator
 from node_agent.cluster.knowledge import Knowledge
@@ -51,7 +50,9 @@ class Reservations:
         """What is reserved without `replacing`, and what each further copy of the group would add."""
         kind = (stack, group.name)
         if not replacing:
-            newcomer = reduce(add, (self._estimator.forecast(stack, service) for service in group.services))
+            newcomer = reduce(
+                together, (self._estimator.forecast(stack, service) for service in group.services)
+            )
             return self.total, map(resources_of, self._pool.margins(kind, newcomer))
         others = [holding for holding in self._holdings if holding is not replacing]
         pool = self._pool_of(others)
@@ -71,14 +72,16 @@ class Reservations:
     def _pool_of(self, holdings: Iterable[Holding]) -> Pool:
         work: dict[object, Forecast] = {}
         for holding in holdings:
-            key, kind = _key(holding), holding.task.slot[:2]
+            key, kind = _key(holding), (holding.task.stack, holding.task.group)
             if key not in self._forecasts:
                 self._forecasts[key] = self._forecast(self._members[key])
-            work[kind] = work[kind] + self._forecasts[key] if kind in work else self._forecasts[key]
+            work[kind] = together(work[kind], self._forecasts[key]) if kind in work else self._forecasts[key]
         return Pool(self._estimator.capacity, self._estimator.risk, work)
 
     def _forecast(self, members: dict[Subject, Service]) -> Forecast:
-        return reduce(add, (self._estimator.forecast(s.stack, service, s) for s, service in members.items()))
+        return reduce(
+            together, (self._estimator.forecast(s.stack, service, s) for s, service in members.items())
+        )
 
     def _subjects(self, slot: Slot, group: Group) -> dict[Subject, Service]:
         return {
@@ -86,9 +89,9 @@ class Reservations:
         }
 
     def _reshape(self) -> None:
+        groups = {_key(holding): holding.group for holding in self._holdings}
         self._members = {
-            _key(h): self._members.get(_key(h)) or self._subjects(h.task.slot, h.group)
-            for h in self._holdings
+            key: self._members.get(key) or self._subjects(key[0], g) for key, g in groups.items()
         }
         self._forecasts = {key: known for key, known in self._forecasts.items() if key in self._members}
         self._estimator.track(

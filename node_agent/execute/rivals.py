@@ -33,12 +33,20 @@ class Rivals:
         """This node's slots that another node fills better, each with that node."""
         k = self._k
         request = k.ledger.requests[stack].record
+        own = {
+            (h.task.group, h.task.replica): h.task for h in self._holdings.of(stack) if not h.task.stopping
+        }
         for node, tasks in k.ledger.tasks_of(stack).items():
             for task in tasks if node != k.me else ():
-                held, group = self._holdings.get(task.slot), request.stack.group(task.group)
-                if not held or held.task.stopping or not group or group.claims or group.everywhere:
+                mine = own.get((task.group, task.replica))
+                if (
+                    not mine
+                    or not (group := request.stack.group(task.group))
+                    or group.claims
+                    or group.everywhere
+                ):
                     continue
-                if makes_way(Copy(k.me, held.task), Copy(node, task), request, group):
+                if makes_way(Copy(k.me, mine), Copy(node, task), request, group):
                     yield task.slot, node
 
     async def _confirm(self, stack: str, node: str) -> None:

@@ -79,16 +79,15 @@ class Auction:
         unasked = shortlist(self._k, self._loads, tender, candidates)
         for _ in range(_MAX_ROUNDS):
             if unasked and (vacant := self._vacant()):
-                tender = replace(tender, slots=len(vacant), shed=vacant[0].shed)
+                tender = replace(tender, slots=_depth(len(vacant), len(unasked)), shed=vacant[0].shed)
                 self._bids |= {bid.node: bid for bid in await gather_bids(self._k, tender, unasked)}
             vacant = self._vacant()
             if not vacant:
                 break
             unasked = [node for node in candidates if node not in self._bids]
             if awards := self._decide(vacant, may_settle=not unasked):
-                await asyncio.gather(
-                    *(self._award(node, ballots, len(vacant)) for node, ballots in awards.items())
-                )
+                depth = _depth(len(vacant), sum(bool(bid.scores) for bid in self._bids.values()))
+                await asyncio.gather(*(self._award(node, ballots, depth) for node, ballots in awards.items()))
                 unasked = []
             elif not unasked:
                 break
@@ -118,7 +117,14 @@ class Auction:
         timeout_s = (
             gossip.transfer_timeout_s(k, gossip.size_of([award.request, *grounds])) + k.timing.call_timeout_s
         )
-        self._bids[node] = _take_in(k, node, await k.try_call(node, calls.ADMIT, award, timeout_s))
+        # To give up on a winner that is only busy would make more work for all: a second copy, and its end.
+        answer = await k.try_call(node, calls.ADMIT, award, k.membership.stretch(timeout_s))
+        self._bids[node] = _take_in(k, node, answer)
+
+
+def _depth(slots: int, bidders: int) -> int:
+    """How many slots a node bids for: twice its share. One that wins them all bids again."""
+    return min(slots, 2 * slots // bidders + 1)
 
 
 async def offer(

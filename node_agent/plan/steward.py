@@ -99,7 +99,7 @@ class Steward:
         for stack in stacks_changed(old, new):
             if stack not in self._cases or not self._cases[stack].is_stuck:
                 self._review(stack)
-        if old and _has_let_go(old.record, new.record):
+        if old and self._cases and _has_let_go(old.record, new.record):
             for case in self._cases.values():
                 case.changed.set()
 

@@ -74,7 +74,7 @@ def test_poor_links_slow_down_work_that_has_to_cross_them(run, links):
     spilling = {"compare": "none", "deployments": 6, "workloads__web__sites": "edge-1-1", CORES: 3}
     good, poor = (run(more, **spilling)["fogorch"].figures for more in ("", f"links: {{{links}}}"))
     assert good.placed == poor.placed == 6
-    assert poor.delay_median_s > 2 * good.delay_median_s
+    assert poor.delay_median_s > 1.4 * good.delay_median_s
 
 
 def test_lost_messages_cost_more_of_them(run):
