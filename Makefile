@@ -3,7 +3,7 @@ BIN := .venv/bin
 WHEELS ?= $(HOME)/.cache/fogorch/wheels
 TRACES ?= ../shared/data/traces
 
-.PHONY: demo test test-live test-virtual lint bench protos isotree compose nomad model
+.PHONY: demo test test-live test-virtual lint bench protos isotree compose nomad flower model
 
 demo: .venv/.run
 	$(BIN)/fogorch demo
@@ -58,6 +58,13 @@ nomad: .venv/nomad/bin/nomad
 
 .venv/nomad/bin/nomad: | $(BIN)/python
 	micromamba create --yes --quiet --prefix $(CURDIR)/.venv/nomad --channel conda-forge nomad
+
+# Flower holds several of our dependencies back, so it gets an environment of its own, with fogorch in it too.
+flower: .venv/flower/bin/flwr
+
+.venv/flower/bin/flwr: | $(BIN)/python
+	$(PYTHON) -m venv .venv/flower
+	.venv/flower/bin/pip install --quiet --editable . flwr
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

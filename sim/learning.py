@@ -18,7 +18,7 @@ from node_agent.monitor.samples import Subject
 from sim.machine import Machine
 
 LIES: dict[str, Callable[[Floats, np.random.Generator], Floats]] = {
-    "garbage": lambda step, rng: rng.normal(size=step.shape),
+    "garbage": lambda step, rng: rng.normal(size=step.shape).astype(step.dtype),
     "flipped": lambda step, _: -step,
     "huge": lambda step, _: 1000 * step,
     "nan": lambda step, _: np.nan * step,

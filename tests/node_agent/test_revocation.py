@@ -7,7 +7,7 @@ import pytest
 from controller.estimator.rounds import Policy
 from fogorch.client import DeniedError, FogorchError, InputError, RevokedError
 from fogorch.core import calls
-from fogorch.core.identity import Role
+from fogorch.core.identity import ANY_CONTROLLER, Role
 from fogorch.core.messages import News, Nothing
 from fogorch.core.requests import Request
 from fogorch.core.revocations import Revocation
@@ -143,7 +143,7 @@ def test_a_controller_hears_of_a_revocation(zone):
     zone.client().revoke_user("mallory")
     zone.run_for(10)
     with pytest.raises(RevokedError):
-        zone.client(user=key)._connection.call_controller(card, LIST_RELEASES, Nothing())
+        zone.client(user=key)._connection.call_at(card.address, ANY_CONTROLLER, LIST_RELEASES, Nothing(), 5)
     zone.client().remove_node("cloud")
     zone.run_for(5)
     assert "has no controller" in zone.client().models().trouble

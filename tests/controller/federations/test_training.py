@@ -1,13 +1,19 @@
 """Rounds, on virtual time."""
 
 import hashlib
+import itertools
+import threading
+from unittest import mock
 
 import numpy as np
+import psutil
 import pytest
 
 from fogorch.client import DeniedError, InputError, Method, Status
-from fogorch.client.federated import trainee
+from fogorch.client.federated import runner, trainee
 from fogorch.client.federated.runner import packed
+from fogorch.learning.federated import calls
+from fogorch.learning.federated.messages import Chore, Errand, Shift
 from fogorch.learning.federated.transfers import PIECE_BYTES
 from tests.support.troupe import Stepper, zero
 
@@ -263,3 +269,32 @@ def test_old_results_are_cleared_away_but_not_the_one_in_use(troupe):
     info = troupe.owner.registry.show("f")
     assert [v.round for v in info.versions if v.federation] == [1, *range(6, 16)]
     assert info.version().round == 1
+
+
+def test_a_busy_machine_sits_a_round_out(troupe, monkeypatch):
+    def program(client, actor):
+        monkeypatch.setattr(psutil, "cpu_percent", lambda wait_s: actor.sleep(wait_s) or next(loads))
+        client.federations.participate("f", Stepper(), train_below=50)
+
+    loads = itertools.chain([90] * 7, itertools.repeat(10))
+    troupe.owner.federations.create("f", is_open=True, rounds=2, deadline_s=10)
+    troupe.cast(x=Stepper())
+    troupe.act("busy", program)
+    troupe.run_for(1)
+    troupe.owner.federations.start("f", zero())
+    assert [r.traces[0].left_out for r in troupe.finish()] == ["its machine was busy", ""]
+
+
+def test_a_participant_says_that_it_is_alive_while_it_trains(monkeypatch):
+    class Patient:
+        def fit(self, weights, current):
+            assert beat.wait(60)
+            return weights, 1
+
+    monkeypatch.setattr(runner, "SILENCE_S", 0.01)
+    errands = [Errand(Chore.TRAIN, 1, 1, packed(zero()).blob(inline=True)), Errand(Chore.END)]
+    beat, controllers = threading.Event(), mock.Mock(**{"call.side_effect": errands})
+    controllers.call_known.side_effect = lambda *_: beat.set()
+    controllers.connection.now.return_value = 0
+    trainee.Trainee(controllers, "f", "", Patient(), 0, print).run()
+    assert controllers.call_known.call_args.args[:2] == (calls.WORK, Shift("f"))

@@ -110,7 +110,7 @@ def test_the_door_answers_its_own_calls_and_no_others(cluster):
     assert known == ["Join", "Announce", "Renew"]
 
 
-@pytest.mark.parametrize(("who", "where"), product(["admin", "node"], ["node", "controller"]))
+@pytest.mark.parametrize(("who", "where"), [*product(["admin", "node"], ["node", "controller"])])
 def test_an_empty_argument_upsets_no_handler(cluster, who, where):
     with dialled(cluster, who, where) as channel:
         found = {call.name: outcome(channel, call, b"") for call in CALLS if who in allowed(call)}
