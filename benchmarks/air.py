@@ -7,6 +7,8 @@ is the CPU time of its training, and its bytes are all its messages in both dire
 import argparse
 import csv
 import json
+import statistics
+import threading
 import time
 from collections import OrderedDict, defaultdict
 from dataclasses import replace
@@ -17,7 +19,7 @@ import torch
 from torch import nn
 
 from benchmarks._platform import Platform, platform
-from fogorch.client import TorchParticipant
+from fogorch.client import Round, TorchParticipant
 from fogorch.core import wire
 
 METHODS = {
@@ -29,6 +31,8 @@ METHODS = {
 INPUTS = {"A_B_Avg": (10, 10), "humidity_a": (50, 20), "temp_Celsius": (20, 10)}
 """A round middle and spread for each, so that no site has to tell its own."""
 OUTPUT_SCALE, WIDTH, BATCH = 10, 16, 32
+ONE_AT_A_TIME = threading.Lock()
+"""Or threads would count their struggle for the interpreter."""
 
 
 def read(path: Path) -> dict[str, np.ndarray]:
@@ -69,9 +73,10 @@ class Device(TorchParticipant):
             finally:
                 self.spent_s -= time.thread_time()
 
-        self.spent_s -= time.thread_time()
-        fitted = super().fit(weights, replace(current, consult=consult))
-        self.spent_s += time.thread_time()
+        with ONE_AT_A_TIME:
+            self.spent_s -= time.thread_time()
+            fitted = super().fit(weights, replace(current, consult=consult))
+            self.spent_s += time.thread_time()
         return fitted
 
     def attach(self, connection) -> None:
@@ -103,10 +108,10 @@ def play(place: Platform, method: str, train: dict, test: np.ndarray, options) -
     found = {
         "rmse": rmse(OUTPUT_SCALE * module(tensors(test)[0]).detach().numpy()[:, 0], test),
         "device_ms_per_round": round(
-            1000 * np.mean([d.spent_s for d in devices.values()]) / options.rounds, 1
+            1000 * statistics.mean([d.spent_s for d in devices.values()]) / options.rounds, 1
         ),
         "device_kb_per_round": round(
-            np.mean([d.moved_bytes for d in devices.values()]) / options.rounds / 1000, 1
+            statistics.mean([d.moved_bytes for d in devices.values()]) / options.rounds / 1000, 1
         ),
     }
     print(method, found, flush=True)
@@ -119,7 +124,7 @@ def main() -> None:
         "--data", type=Path, default=Path("../shared/data/learning/air/purpleair_aqs_daily.csv")
     )
     parser.add_argument("--methods", nargs="+", choices=list(METHODS), default=list(METHODS))
-    parser.add_argument("--rounds", type=int, default=30)
+    parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--depth", type=int, default=2, help="hidden layers")
     parser.add_argument("--rate", type=float, default=0.1)
     parser.add_argument("--seed", type=int, default=0)
@@ -136,6 +141,7 @@ def main() -> None:
         "raw_rmse": rmse(test[:, 0], test),
         "pooled_linear_rmse": rmse(test[:, :-1] @ line[:-1] + line[-1], test),
     }
+    (warm_up := Device(pooled, 1, 0)).fit(warm_up.weights(), Round())
     with platform() as place:
         figures |= {method: play(place, method, train, test, options) for method in options.methods}
     print(json.dumps({"simulated": False, **figures}))

@@ -22,6 +22,7 @@ OUTLIER = "far from the others"
 _WEIGHT_CAP = 2
 _FARTHEST = 2.5
 _LONGEST = 1.5
+_DEVIATIONS, _FEWEST_TO_AGREE = 3, 5
 _NUMBERS_AT_ONCE = 2**16
 
 
@@ -153,18 +154,30 @@ class Steps:
 
 
 def _guarded(steps: Steps) -> Merged:
-    """The mean by samples, in which a step far from the median step is left out and a long one is shortened.
+    """The mean by samples, without the steps that are far from the median step or point away from it.
 
-    Of an even number the lower median is taken, so one of two cannot set it.
+    A long one is shortened. Of an even number the lower median is taken, so one of two cannot set it.
     """
-    squares = np.zeros((2, len(steps.names)))
+    sums = np.zeros((3, len(steps.names)))
     for block in steps:
-        squares += [_squares(block), _squares(block - _centre(block))]
-    lengths, distances = np.sqrt(squares)
+        centre = _centre(block)
+        sums += [_squares(block), _squares(block - centre), block @ centre]
+    lengths, distances = np.sqrt(sums[:2])
     usual = _median(lengths)
     is_kept = (distances <= _FARTHEST * _median(distances)) | (distances <= usual)
+    if len(steps.names) >= _FEWEST_TO_AGREE:
+        is_kept[is_kept] = ~_dissent(np.nan_to_num(sums[2] / lengths)[is_kept])
     scales = np.where(lengths > _LONGEST * usual, _LONGEST * usual / lengths, 1)
     return steps.average(steps.modest_samples * is_kept, scales)
+
+
+def _dissent(agreement: Floats) -> NDArray[np.bool_]:
+    """Which agree half as well as is usual, where the others differ too little to explain that.
+
+    The steps of a large model are mostly noise. One that is aimed wrongly is therefore hardly farther away.
+    """
+    usual = _median(agreement)
+    return np.asarray(usual - agreement > max(abs(usual) / 2, _DEVIATIONS * _median(abs(agreement - usual))))
 
 
 def _krum(steps: Steps, feared: int) -> Floats:

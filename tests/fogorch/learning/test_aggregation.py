@@ -79,3 +79,13 @@ def test_large_arrays_are_merged_in_all_their_slices_and_counters_stay_whole(rul
         base, {str(n): Contribution({"w": step, "count": np.array(n)}, 1) for n in (1, 2, 9)}, rule
     )
     assert (merged.weights["count"], np.array_equal(merged.weights["w"], step)) == (2, True)
+
+
+@pytest.mark.parametrize(("spread", "outliers"), [(0, ("8", "9")), (1, ())])
+def test_steps_that_point_elsewhere_are_left_out_unless_the_others_disagree_too(spread, outliers):
+    rng, base = np.random.default_rng(0), {"w": np.zeros(10_000)}
+    aims = [*np.linspace(1 - spread, 1 + spread, 8), -0.5, -0.5]
+    found = {
+        str(n): Contribution({"w": 0.3 * aim + rng.normal(size=10_000)}, 1) for n, aim in enumerate(aims)
+    }
+    assert merge(base, found).outliers == outliers
