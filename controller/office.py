@@ -1,6 +1,7 @@
 """What all of a controller's services share: who it is, its clock, and its way to the database."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -70,16 +71,22 @@ class Office:
         self,
         call: Call[Q, R],
         handler: Callable[[Records, Identity, Q], R],
-        then: Callable[[Q], None] = lambda _: None,
+        then: Callable[[Q], None] | None = None,
     ) -> None:
-        """The call is one transaction. `then` follows it on the event loop."""
+        """The call is one transaction. One that makes a change has a `then`, which follows it, and is logged."""
 
         async def handle(caller: Identity, argument: Q) -> R:
             reply = await self.transact(lambda records: handler(records, caller, argument), caller)
-            then(argument)
+            if then:
+                self.log(call, caller, argument)
+                then(argument)
             return reply
 
         self.router.add_identified(call, handle)
+
+    def log(self, call: Call[Any, Any], caller: Identity, argument: object) -> None:
+        subject = getattr(argument, "federation", "") or getattr(argument, "name", "")
+        logging.getLogger(__name__).info("%s: %s by %s", subject, call.name, caller.name)
 
     def announce(self, topic: str) -> None:
         for changed in self._changes.get(topic, ()):

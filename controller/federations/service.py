@@ -53,7 +53,7 @@ class FederationService:
             on_change(argument.name if isinstance(argument, Definition) else argument.federation)
 
         office.answer(calls.LIST_FEDERATIONS, _list)
-        office.answer(calls.CREATE, _create)
+        office.answer(calls.CREATE, _create, changed)
         office.answer(calls.AMEND, _amend, changed)
         office.answer(calls.START, _start, changed)
         office.answer(calls.CANCEL, _cancel, changed)

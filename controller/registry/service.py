@@ -40,7 +40,7 @@ class RegistryService:
         office.answer(calls.LOCATE_MODEL, self._locate)
         office.answer(calls.UPLOAD, self._upload)
         office.answer(calls.EDIT_MODEL, _edit, lambda edit: office.announce(topic_of(edit.name)))
-        office.answer(calls.DELETE_MODEL, _delete)
+        office.answer(calls.DELETE_MODEL, _delete, lambda gone: office.announce(topic_of(gone.name)))
         office.router.add_identified(calls.AWAIT_PROMOTION, self._await_promotion)
         office.router.add_identified(calls.DOWNLOAD, self._download)
         office.router.add_identified(calls.COMMIT, self._commit)
@@ -133,6 +133,7 @@ class RegistryService:
             await self._office.transact(partial(hash_piece, offset), caller)
         if not (version := await self._office.transact(conclude, caller)):
             raise InputError("what arrived has another SHA-512: did the file change meanwhile? Push it again")
+        self._office.log(calls.COMMIT, caller, new)
         self._office.announce(topic_of(new.name))
         return version
 

@@ -164,3 +164,14 @@ def test_a_federation_cannot_open_up_the_model_of_another(troupe):
 def test_a_bad_definition_is_refused_with_its_cause(terms, why):
     with pytest.raises(InputError, match=why):
         Definition("f", **terms)
+
+
+def test_each_change_is_logged_with_its_author(troupe, caplog):
+    caplog.set_level("INFO", "controller.office")
+    troupe.train({"x": Stepper()})
+    assert caplog.messages == [
+        "f: Create by owner",
+        "f: Enter by x",
+        "f: Commit by owner",
+        "f: Start by owner",
+    ]

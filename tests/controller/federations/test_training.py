@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import threading
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -298,3 +299,10 @@ def test_a_participant_says_that_it_is_alive_while_it_trains(monkeypatch):
     controllers.connection.now.return_value = 0
     trainee.Trainee(controllers, "f", "", Patient(), 0, print).run()
     assert controllers.call_known.call_args.args[:2] == (calls.WORK, Shift("f"))
+
+
+def test_the_participant_in_the_manual_learns(troupe):
+    page, names = Path(__file__).parents[3] / "docs/federations.md", {}
+    exec(page.read_text().partition("```python")[2].partition("```")[0], names)
+    rounds = troupe.train({"x": names["Site"]()}, names["Site"]().weights(), rounds=15)
+    assert rounds[-1].loss < 0.01
