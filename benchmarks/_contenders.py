@@ -13,7 +13,7 @@ from itertools import count as counter
 import docker
 import psutil
 import requests
-from docker.types import ServiceMode
+from docker.types import RestartPolicy, ServiceMode
 
 from fogorch.client import Client
 from tests.support import hosts
@@ -57,7 +57,7 @@ class Fogorch:
         file.write_text(
             json.dumps({"name": name, "services": {"app": service | {"deploy": {"replicas": count}}}})
         )
-        self._client.deploy(file, pin=False)  # Neither peer asks a registry when it is called by its API.
+        self._client.deploy(file, pin=False)  # Neither peer asks a registry here.
 
     def remove(self, name: str) -> None:
         self._client.remove(name)
@@ -77,6 +77,7 @@ class Swarm:
         for host in others:
             host.docker.swarm.join([f"{first.ip}:2377"], token, advertise_addr=host.ip)
         self._size = len(site.hosts)
+        self._haste = {}
 
     def is_whole(self) -> bool:
         return [node.attrs["Status"]["State"] for node in self._manager.nodes.list()] == [
@@ -86,7 +87,7 @@ class Swarm:
     def start(self, name: str, count: int) -> None:
         mode = ServiceMode("replicated", count)
         self._manager.services.create(
-            hosts.IMAGE, COMMAND, name=name, mode=mode, container_labels={LABEL: name}
+            hosts.IMAGE, COMMAND, name=name, mode=mode, container_labels={LABEL: name}, **self._haste
         )
 
     def remove(self, name: str) -> None:
@@ -95,6 +96,7 @@ class Swarm:
     def shorten_timers(self) -> None:
         self._manager.swarm.reload()
         self._manager.swarm.update(dispatcher_heartbeat_period=10**9)
+        self._haste = {"restart_policy": RestartPolicy("any", delay=1)}  # By default it waits 5 s.
 
 
 class Nomad:

@@ -2,6 +2,9 @@
 
 import statistics
 from collections.abc import Sequence
+from pathlib import Path
+
+import psutil
 
 
 def spread(values: Sequence[float]) -> dict[str, float]:
@@ -12,3 +15,8 @@ def spread(values: Sequence[float]) -> dict[str, float]:
 def percentiles_ms(seconds: Sequence[float]) -> dict[str, float]:
     cuts = statistics.quantiles(seconds, n=100, method="inclusive")
     return {"median": round(1000 * cuts[49], 2), "p99": round(1000 * cuts[98], 2)}
+
+
+def peak_mb(process: psutil.Process) -> int:
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return round(int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6)

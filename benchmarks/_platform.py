@@ -57,8 +57,3 @@ def platform() -> Iterator[Platform]:
             yield Platform(cluster, owner)
     finally:
         cluster.remove()
-
-
-def peak_mb(process: psutil.Process) -> int:
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return round(int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6)

@@ -23,7 +23,8 @@ import numpy as np
 import psutil
 import tomli_w
 
-from benchmarks._platform import peak_mb, platform
+from benchmarks._figures import peak_mb
+from benchmarks._platform import platform
 from fogorch.cli.demo.cluster import free_port
 from tests.support.fleet import eventually
 

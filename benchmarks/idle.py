@@ -13,17 +13,19 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import psutil
 
+from benchmarks._figures import peak_mb
 from node_agent.analyze.anomalies.default import DefaultDetector
 from node_agent.monitor.archive import ROW, Archive
 from node_agent.monitor.meter import HostMeter
 from node_agent.monitor.samples import Life, Subject
 from node_agent.settings import Monitoring
+from node_agent.worker import ProcessWorker
 from tests.support import hosts
 from tests.support.fleet import eventually, fleet, replicated
 
@@ -57,21 +59,21 @@ def restart(cluster, *flags):
         cluster.start_agent(host, *flags)
 
 
-def learning(cluster):
-    """Follows the worker from its start to its end."""
+def learn(cluster):
     restart(cluster, *FAST_PACE)
-    agent = psutil.Process(cluster.agents["h1"].pid)
-    (worker,) = eventually(
-        lambda: [p for p in agent.children() if "node_agent.worker" in p.cmdline()], "a fit"
-    )
-    began_at, peak = time.monotonic(), 0
-    with suppress(psutil.NoSuchProcess):
-        while resident := worker.memory_info().rss:
-            peak = max(peak, resident)
-            time.sleep(0.05)
-    lived_s = time.monotonic() - began_at
+    time.sleep(60)
     eventually(lambda: is_watching(cluster), "the models", 1)
-    return {"worker_peak_mb": round(peak / 1e6), "worker_life_s": round(lived_s, 1)}
+
+
+async def refitting(subjects):
+    """The real worker, fitting a week of rows for each, as it does once a day."""
+    worker, detector, began_at = ProcessWorker(), DefaultDetector(60), time.monotonic()
+    for seed in range(subjects):
+        rows = np.random.default_rng(seed).lognormal(size=(10080, ROW[1]))
+        await worker.compute(detector.fit, detector.lesson(rows, np.zeros(ROW[1])))
+    peak = peak_mb(psutil.Process(worker._process.pid))
+    await worker.close()
+    return {"worker_peak_mb": peak, "worker_life_s": round(time.monotonic() - began_at, 1)}
 
 
 def is_watching(cluster):
@@ -87,15 +89,20 @@ def counters(agent):
     )
 
 
+def engine_s(host):
+    return sum(psutil.Process(host._engine.pid).cpu_times()[:2])
+
+
 def idling(cluster, timing, duration_s):
     restart(cluster, "--timing", timing)
     time.sleep(WARM_UP_S)
     agent = psutil.Process(cluster.agents["h1"].pid)
-    before = counters(agent)
+    before, engine_before = counters(agent), engine_s(cluster.hosts[0])
     time.sleep(duration_s)
     cpu_s, written, sent = (counters(agent) - before) / duration_s
     figures = {
         "percent_of_core": round(100 * cpu_s, 2),
+        "engine_percent": round(100 * (engine_s(cluster.hosts[0]) - engine_before) / duration_s, 2),
         "written_mb_per_day": written * DAY_S / 1e6,
         "traffic_kb_per_s": round(sent / 1000, 3),
         "resident_mb": round(agent.memory_info().rss / 1e6, 1),
@@ -123,22 +130,29 @@ def measure(containers, duration_s):
     with fleet(3, "--taint-at", "100") as cluster:
         host, placement = cluster.hosts[0], ", placement: {constraints: [node.hostname == h1]}}"
         cluster.deploy("many", replicated(containers).replace("}\n", f"{placement}\n"), "--wait")
-        figures = learning(cluster) | sampling(host)
+        learn(cluster)
+        figures = sampling(host)
         for timing in ("lan", "wan"):
             figures[timing] = idling(cluster, timing, duration_s)
+        for each in cluster.hosts:
+            cluster.kill_agent(each)
+        before = engine_s(host)
+        time.sleep(duration_s / 10)
+        figures["engine_percent_with_no_agent"] = round(1000 * (engine_s(host) - before) / duration_s, 2)
     return figures
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--containers", type=int, nargs="+", default=[10, 100])
-    parser.add_argument("--seconds", type=int, default=180)
+    parser.add_argument("--seconds", type=int, default=300, help="the disk is measured once in 300")
     options = parser.parse_args()
     if reason := hosts.missing():
         sys.exit(reason)
     with ThreadPoolExecutor() as pool:  # They mostly wait, so they can share the machine.
         found = list(pool.map(lambda count: measure(count, options.seconds), options.containers))
     for containers, figures in zip(options.containers, found, strict=True):
+        figures |= asyncio.run(refitting(containers + 1))
         with tempfile.TemporaryDirectory(dir=".") as folder:
             samples_mb, figures["samples_mb_after_8_days"] = writing(Path(folder, "samples"), containers + 1)
         for timing in ("lan", "wan"):

@@ -7,11 +7,12 @@ engines' own events say that the last container has started.
 
 import argparse
 import json
+import os
 import shutil
 import sys
 import threading
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from random import Random
@@ -29,15 +30,18 @@ class Starts:
     """When containers have started, by their label."""
 
     def __init__(self, site: hosts.Lan) -> None:
-        self.times: dict[str, list[float]] = defaultdict(list)
+        self.times: dict[str, list[tuple[float, str]]] = defaultdict(list)
         self._site = site
         for host in site.hosts:
             events = host.docker.events(decode=True, filters={"event": "start", "label": LABEL})
-            threading.Thread(target=self._listen, args=[events], daemon=True).start()
+            threading.Thread(target=self._listen, args=[events, host.name], daemon=True).start()
 
-    def nth(self, name: str, count: int) -> float:
-        eventually(lambda: len(self.times[name]) >= count, f"{count} starts of {name}", 0.05)
-        return sorted(self.times[name])[count - 1]
+    def nth(self, name: str, count: int, since: float = 0, but_on: str = "") -> float:
+        def found() -> list[float]:
+            return sorted(at for at, host in self.times[name] if at >= since and host != but_on)
+
+        eventually(lambda: len(found()) >= count, f"{count} starts of {name}", 0.05)
+        return found()[count - 1]
 
     def running(self, name: str, among=None) -> int:
         found = (
@@ -49,10 +53,10 @@ class Starts:
     def await_running(self, name: str, count: int) -> None:
         eventually(lambda: self.running(name) == count, f"{count} of {name}", 0.5)
 
-    def _listen(self, events) -> None:
+    def _listen(self, events, host: str) -> None:
         with suppress(Exception):  # The engine goes first.
             for event in events:
-                self.times[event["Actor"]["Attributes"][LABEL]].append(event["timeNano"] / 1e9)
+                self.times[event["Actor"]["Attributes"][LABEL]].append((event["timeNano"] / 1e9, host))
 
 
 def starting(contenders: dict, starts: Starts, count: int, rounds: int, rng: Random) -> dict:
@@ -90,20 +94,28 @@ def clear(peers: dict, starts: Starts, names: dict[str, str], cluster) -> None:
 
 
 def cutting(peers: dict, starts: Starts, cluster, tag: str, rounds: int) -> dict:
-    """All three lose the same host at the same moment. It is never the peers' manager."""
-    took = defaultdict(list)
+    """All three lose the same host at the same moment. It is never the peers' manager.
+
+    That host cannot tell who has failed, so what it starts while it is alone is counted apart.
+    """
+    took, alone, needless = defaultdict(list), Counter(), Counter()
     for number in range(rounds):
         names, host = steady(peers, starts, f"{tag}-{number}"), cluster.hosts[1 + number % 2]
         lost, cut_at = {who: starts.running(name, [host]) for who, name in names.items()}, time.time()
         assert all(lost.values()), lost
-        before = {who: len(starts.times[name]) for who, name in names.items()}
         host.cut_off()
         for who, name in names.items():
-            took[who].append(starts.nth(name, before[who] + lost[who]) - cut_at)
+            took[who].append(starts.nth(name, lost[who], cut_at, host.name) - cut_at)
+        for who, name in names.items():
+            places = [place for at, place in starts.times[name] if at >= cut_at]
+            alone[who] += places.count(host.name)
+            needless[who] += len(places) - places.count(host.name) - lost[who]
         host.reconnect()
         clear(peers, starts, names, cluster)
         print(tag, {who: round(times[-1], 1) for who, times in took.items()}, flush=True)
-    return {who: spread(times) for who, times in took.items()}
+    return {
+        who: spread(t) | {"needless": needless[who], "started_alone": alone[who]} for who, t in took.items()
+    }
 
 
 def losing(peers: dict, starts: Starts, cluster, tag: str, duration_s: float) -> dict:
@@ -136,6 +148,7 @@ def main() -> None:
     options, rng = parser.parse_args(), Random(0)
     if reason := hosts.missing() or (not options.nomad and "Nomad is missing; run `make nomad`"):
         sys.exit(reason)
+    os.environ["DOCKER_SERVICE_PREFER_OFFLINE_IMAGE"] = "1"  # Or Swarm would try a pull for each task.
     figures: dict = {"simulated": False}
     with fleet(3, "--taint-at", "100") as cluster, cluster.site.entered():
         site, starts = cluster.site, Starts(cluster.site)

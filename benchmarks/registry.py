@@ -7,7 +7,8 @@ import os
 import subprocess
 import time
 
-from benchmarks._platform import peak_mb, platform
+from benchmarks._figures import peak_mb
+from benchmarks._platform import platform
 from tests.support.fleet import FOGORCH
 
 

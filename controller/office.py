@@ -73,7 +73,10 @@ class Office:
         handler: Callable[[Records, Identity, Q], R],
         then: Callable[[Q], None] | None = None,
     ) -> None:
-        """The call is one transaction. One that makes a change has a `then`, which follows it, and is logged."""
+        """The call is one transaction.
+
+        One that makes a change has a `then`, which follows it, and is logged.
+        """
 
         async def handle(caller: Identity, argument: Q) -> R:
             reply = await self.transact(lambda records: handler(records, caller, argument), caller)

@@ -110,8 +110,10 @@ def _serve() -> None:
         header = sys.stdin.buffer.read(_LENGTH.size)
         return header and sys.stdin.buffer.read(*_LENGTH.unpack(header))
 
-    os.setsid()  # A Ctrl-C is for the agent, which then ends this process.
+    os.setpgid(0, 0)  # A Ctrl-C is for the agent, which then ends this process.
     os.nice(19)
+    with suppress(OSError, AttributeError):  # The second is for what is not Linux.
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")  # If memory runs out, this goes before any task.
     results = os.fdopen(os.dup(sys.stdout.fileno()), "wb")

@@ -40,13 +40,14 @@ class Notebook:
                 self.nodes = tuple(map(str, content["nodes"]))
 
     def about(self, stack: str) -> Note:
+        notes = [self._notes.get(stack, Note())]
         if self._folder:
             path = self._folder / f"stack.{stack}.toml"
             with contextlib.suppress(FogorchError), files.reading(path, FORMAT) as content:
                 mandate = base64.b64decode(content["mandate"])
                 signed = wire.decode(Signed, mandate) if mandate else None
-                return Note(int(content["counter"]), signed, int(content["sent"]))
-        return self._notes.get(stack, Note())
+                notes.append(Note(int(content["counter"]), signed, int(content["sent"])))
+        return max(notes, key=lambda note: (max(note.counter, note.sent), note.counter))
 
     def note_stack(self, stack: str, note: Note) -> None:
         self._notes[stack] = note

@@ -64,7 +64,7 @@ class Detector:
             due = k.clock.now() + k.timing.probe_interval_s
             await k.clock.sleep(k.timing.probe_interval_s)
             # A node that is behind with its own work would also be late to read an answer.
-            membership.adjust_doubt(int(_LAGS_PER_TIMEOUT * (k.clock.now() - due) / k.timing.probe_timeout_s))
+            membership.note_lag(int(_LAGS_PER_TIMEOUT * (k.clock.now() - due) / k.timing.probe_timeout_s))
 
     async def judge(self) -> None:
         k, membership = self._k, self._k.membership

@@ -6,8 +6,8 @@ Rumors never wait for them. This promises nothing: what it loses, `sync` repairs
 """
 
 import math
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Literal
 
 from fogorch.core import calls
 from fogorch.core.members import Rumor
@@ -26,12 +26,7 @@ _RECORD_RINGS = 2
 _FIRST_HOP, _LONGEST_GATHERING = 2, 10
 """In gossip intervals."""
 
-T = TypeVar("T")
-
-
-class _Outbox(NamedTuple):
-    records: dict[str, Signed]
-    rumors: dict[str, Rumor]
+_Kind = Literal["records", "rumors"]
 
 
 class Gossip:
@@ -39,7 +34,7 @@ class Gossip:
         self._k = knowledge
         self._records: dict[str, tuple[Signed, str]] = {}
         self._rumors: dict[str, tuple[Rumor, str]] = {}
-        self._outboxes: dict[str, _Outbox] = {}
+        self._outboxes: dict[tuple[str, _Kind], dict[str, Any]] = {}
         self._waiting = Wakeup()
         self._due_at = math.inf
         self._rested_at = 0.0
@@ -60,24 +55,25 @@ class Gossip:
             records, self._records = self._records, {}
             rumors, self._rumors = self._rumors, {}
             for ring, node in enumerate(k.membership.neighbours):
-                unseen = _not_from(node, records) if ring < _RECORD_RINGS else {}
-                unheard = _not_from(node, rumors)
-                if node in self._outboxes:
-                    self._outboxes[node].records.update(unseen)
-                    self._outboxes[node].rumors.update(unheard)
-                elif unseen or unheard:
-                    self._outboxes[node] = _Outbox(unseen, unheard)
-                    k.routines.spawn(self._deliver(node))
+                self._post(node, "rumors", rumors)
+                if ring < _RECORD_RINGS:
+                    self._post(node, "records", records)
             await k.clock.sleep(k.timing.gossip_interval_s)
 
-    async def _deliver(self, node: str) -> None:
-        """One push at a time, so a neighbour that is slow gets fewer."""
+    def _post(self, node: str, kind: _Kind, news: Mapping[str, tuple[object, str]]) -> None:
+        if unheard := {key: item for key, (item, source) in news.items() if source != node}:
+            if (node, kind) not in self._outboxes:
+                self._k.routines.spawn(self._deliver(node, kind))
+            self._outboxes.setdefault((node, kind), {}).update(unheard)
+
+    async def _deliver(self, node: str, kind: _Kind) -> None:
+        """One push of each kind at a time, so a neighbour that is slow gets fewer."""
         try:
-            while any(outbox := self._outboxes[node]):
-                self._outboxes[node] = _Outbox({}, {})
-                await push(self._k, node, outbox.records.values(), tuple(outbox.rumors.values()))
+            while items := tuple(self._outboxes[node, kind].values()):
+                self._outboxes[node, kind] = {}
+                await (push(self._k, node, items) if kind == "records" else push(self._k, node, (), items))
         finally:
-            del self._outboxes[node]
+            del self._outboxes[node, kind]
 
     async def _on_push(self, caller: str, news: News) -> Nothing:
         absorb(self._k, news, caller)
@@ -100,10 +96,6 @@ class Gossip:
         if (time := max(time, self._rested_at)) < self._due_at:
             self._due_at = time
             self._waiting.set()
-
-
-def _not_from(node: str, news: dict[str, tuple[T, str]]) -> dict[str, T]:
-    return {key: item for key, (item, source) in news.items() if source != node}
 
 
 def absorb(k: Knowledge, news: News, source: str) -> None:

@@ -48,6 +48,8 @@ class Membership:
         self.digest = 0
         self.doubt = 0
         """How likely it is that this node is the slow one. Each step stretches its timers."""
+        self.lag = 0
+        """How far behind it has lately been with its own work. That stretches them too."""
         self.on_rumor: list[Callable[[Rumor, str], None]] = []
         self.on_change: list[Callable[[str, Liveness | None, Liveness], None]] = []
         """Told a node's state before and now. One that is new, or has new labels, had none before."""
@@ -106,7 +108,10 @@ class Membership:
         return tuple(self._rumors[node] for node in nodes if node in self._rumors) if self._rumors else ()
 
     def stretch(self, duration_s: float) -> float:
-        return duration_s * (1 + self.doubt)
+        return duration_s * (1 + max(self.doubt, self.lag))
+
+    def note_lag(self, steps: int) -> None:
+        self.lag = min(MAX_DOUBT, max(steps, self.lag - 1, 0))
 
     def adjust_doubt(self, change: int) -> None:
         self.doubt = min(MAX_DOUBT, max(0, self.doubt + change))

@@ -268,3 +268,12 @@ def test_idle_traffic_per_node_does_not_grow_with_the_zone_and_nothing_is_writte
         return (zone.network.sent_bytes.total() - sent) / size
 
     assert idle_minute(40) < 1.2 * idle_minute(5)
+
+
+def test_a_node_that_once_lagged_takes_over_as_fast_as_ever(make_zone):
+    zone = make_zone("ab")
+    zone.client().wait(zone.deploy("web", replicas=12, memory_mib=16))
+    zone.machines["b"].power_off()
+    zone.machines["a"].agent.knowledge.membership.note_lag(9)
+    zone.run_for(15)
+    assert zone.running_slots("web") == list(range(12))

@@ -84,7 +84,10 @@ def _messages(api: Client, image: str, credentials: bytes, platform: str, silenc
     repository, _, tag = name.rpartition("@" if "@" in name else ":")
     query, login = {"fromImage": repository, "tag": tag, "platform": platform}, _login(image, credentials)
     with api.ask("POST", "images/create", query, headers=login, silence_s=silence_s) as response:
-        yield from (json.loads(line) for line in response if line.strip())
+        rest = b""
+        while data := response.read1():  # Reading by lines would take an answer that is cut short for whole.
+            *lines, rest = (rest + data).split(b"\n")
+            yield from (json.loads(line) for line in lines if line.strip())
 
 
 def _describe(message: Json) -> str:
