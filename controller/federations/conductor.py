@@ -8,6 +8,7 @@ validated during that one, since participants have to fetch it then anyway.
 import asyncio
 import logging
 import random
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -69,6 +70,10 @@ class Conductor:
         """As they were when this try at a round began."""
         self._base: _Model
         self._attempt = 0
+        self._served_in = 0
+        """The last try in which the aggregator learned from a batch."""
+        self._misses: Counter[str] = Counter()
+        """In how many tries at this round each member gave no update."""
         self._versions: dict[int, _Model] = {}
         """At most the base, and the one in use."""
         self._in_use: int | None = None
@@ -91,11 +96,12 @@ class Conductor:
         """Has the aggregator learn from one batch of split learning, and returns its answer."""
         if self._desk.open_question(AGGREGATOR):
             await self._desk.until(lambda: not self._desk.open_question(AGGREGATOR), due_at)
-        offer = await self._pack(batch)
+        offer, attempt = await self._pack(batch), self._attempt
         try:
             answer = await self._ask_aggregator(Chore.SERVE, {member: (0, offer.payload)}, due_at=due_at)
         except _SetbackError as error:
             raise InputError(str(error)) from None
+        self._served_in = attempt
         return (await self._pack(answer.weights or {})).payload
 
     @property
@@ -184,11 +190,13 @@ class Conductor:
         desk.questions = {}
         questions = {name: q for name, q in questions.items() if name in self._chair.federation.active}
         if _counted(questions) < terms.quorum:
+            self._misses.update(name for name, q in questions.items() if not (q.answer and q.answer.counts))
             reasons = sorted({q.answer.refusal for q in questions.values() if q.answer and q.answer.refusal})
             refused = f"; others had {' or '.join(reasons)}" if reasons else ""
             raise _SetbackError(
                 f"{_counted(questions)} of the {terms.quorum} updates that it needs came{refused}"
             )
+        self._misses.clear()
         weights, findings = await self._merge(questions, last)
         if not models.is_finite(weights):
             raise _SetbackError("its result has numbers that are not finite")
@@ -262,7 +270,10 @@ class Conductor:
             if a.weights is not None
         }
         if terms.rule.is_built_in:
-            merged = await self._heavy(partial(aggregation.merge, base, found, terms.rule, terms.faulty))
+            voices = Counter(accounts.source_of(member, q) for member, q in questions.items())
+            merged = await self._heavy(
+                partial(aggregation.merge, base, found, terms.rule, terms.faulty, voices)
+            )
             return merged.weights, findings_of(merged, OUTLIER)
         offers = {
             name: (each.samples, (await self._pack(each.weights)).payload) for name, each in found.items()
@@ -307,7 +318,7 @@ class Conductor:
             self._terms = replace(
                 self._terms, quorum=min(self._terms.quorum, chair.federation.definition.quorum)
             )
-        return present()[: self._terms.per_round or None]
+        return sorted(present(), key=self._misses.__getitem__)[: self._terms.per_round or None]
 
     async def _await_aggregator(self) -> None:
         if not self._desk.is_present(AGGREGATOR):
@@ -315,7 +326,9 @@ class Conductor:
             await self._desk.until(lambda: self._desk.is_present(AGGREGATOR))
 
     async def _await_all(self, questions: Mapping[str, Question], quorum: int = 0) -> None:
-        """Short of the `quorum`, it also waits for those who have gone silent, unless others could step in."""
+        """Short of the `quorum`, it also waits for those who have gone silent, unless others could step
+        in.
+        """
 
         def is_over() -> bool:
             active = self._chair.federation.active.keys() | {AGGREGATOR}
@@ -344,6 +357,7 @@ class Conductor:
             mu=terms.mu * (terms.method is Method.FEDPROX),
             settings=terms.settings,
             attempt=self._attempt,
+            is_continued=self._served_in == self._attempt,
         )
 
     def _ask(
@@ -364,7 +378,7 @@ class Conductor:
     def _validation(self, trial: _Trial, questions: Mapping[str, Question]) -> Validation:
         outcomes = [question.answer.outcome for question in questions.values() if question.answer]
         appraisals = [outcome.appraisal for outcome in outcomes if outcome.appraisal]
-        return Validation(self._chair.federation.version, trial.incumbent, appraisals, len(outcomes))
+        return Validation(self._chair.federation.version, trial.incumbent, appraisals, len(questions))
 
     async def _load(self, number: int) -> _Model:
         if number not in self._versions:

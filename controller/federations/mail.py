@@ -33,8 +33,9 @@ def post(book: Book, caller: Identity, letter: Letter) -> None:
         waiting = records.sizes(Letter, folder)
         if len(waiting) >= MAX_LETTERS or sum(waiting.values()) + len(letter.arrays) > MAX_BYTES:
             who = recipient if sender == AGGREGATOR else "the recipient"
+            hint = "; write to the others one by one, or expel it" * (len(recipients) > 1)
             raise InputError(
-                f"{who} has not read your last {len(waiting)} messages, so this one was not sent"
+                f"{who} has not read your last {len(waiting)} messages, so this one was not sent{hint}"
             )
         records.put(sent, f"{folder}{sent.number}")
     records.put(Postmark(sent.number, (*mark.nonces, letter.nonce)[-_NONCES_KEPT:]), federation.name)

@@ -81,6 +81,8 @@ class RegistryService:
     def _upload(self, records: Records, caller: Identity, piece: Piece) -> Offset:
         shelf, blob = Shelf.claim(records, piece.name, caller.name), replace(piece.blob, data=b"")
         upload = shelf.upload_of(caller.name)
+        if upload and upload.blob != blob and piece.offset:
+            raise InputError(f"another push of yours to {piece.name} has begun meanwhile, and goes on")
         if not upload or upload.blob != blob:
             shelf.end_upload(caller.name)
             shelf.check_room(blob.size, self._space_bytes)
@@ -176,6 +178,8 @@ def _edit(records: Records, caller: Identity, edit: Edit) -> ModelInfo:
     writers = {*info.writers} - named | {*edit.writers}
     if len(readers) + len(writers) > MAX_USERS:
         raise InputError(f"a model can be shared with {MAX_USERS:,} users by name")
+    for user in {*info.writers} - writers - {info.owner}:
+        shelf.end_upload(user)
     shelf.change(
         description=info.description if edit.description is None else edit.description,
         metadata={key: value for key, value in (info.metadata | edit.metadata).items() if value is not None},

@@ -88,10 +88,17 @@ class Shelf:
             name: each for name, each in self._records.all(ModelInfo).items() if each.owner == info.owner
         }
         used = sum(version.size for each in owned.values() for version in each.versions)
-        used += sum(u.blob.size for key, u in self._records.all(Upload).items() if key.split("/")[0] in owned)
-        if used + versions * size > space_bytes:
+        uploads = {
+            key: u.blob.size for key, u in self._records.all(Upload).items() if key.split("/")[0] in owned
+        }
+        if (used := used + sum(uploads.values())) + versions * size > space_bytes:
             amounts = map(format_size, (versions * size, used, space_bytes))
-            raise InputError("this needs {}, and the owner's models take {} of {} already".format(*amounts))
+            text = "this needs {}, and the owner's models take {} of {} already".format(*amounts)
+            if uploads:
+                model, user = (largest := max(uploads, key=uploads.__getitem__)).split("/")
+                size_text = format_size(uploads[largest])
+                text += f", with {size_text} for a push to {model} that {user} has not finished"
+            raise InputError(text)
 
     def holds(self, author: str, sha512: str) -> bool:
         return any((version.author, version.sha512) == (author, sha512) for version in self.info.versions)

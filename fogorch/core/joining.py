@@ -65,7 +65,9 @@ def locked(folder: Path, by: str) -> Iterator[None]:
 
 @contextmanager
 def pending_key(path: Path) -> Iterator[Key]:
-    """A new key that stays in a file until all has gone well, so that a lost answer can be asked for again."""
+    """A new key that stays in a file until all has gone well, so that a lost answer can be asked for
+    again.
+    """
     if not path.exists():
         files.write_private(path, FORMAT, {"key": key_to_pem(new_key())})
     with files.reading(path, FORMAT) as content:

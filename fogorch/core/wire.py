@@ -82,7 +82,7 @@ def _writer(hint: Any) -> Convert | None:
     if origin is UnionType:
         return _writer(args[0])
     if origin is dict:
-        return _write_json
+        return write_json
     if origin is tuple:
         write_item = _writer(args[0])
         return write_item and (lambda items: list(map(write_item, items)))
@@ -179,7 +179,7 @@ def _finite(number: float) -> float:
     return number
 
 
-def _write_json(content: Json) -> str:
+def write_json(content: Json) -> str:
     text = json.dumps(content, allow_nan=False, separators=(",", ":"))
     if len(text) > MAX_JSON_BYTES:
         raise ValueError(f"its JSON takes {len(text):,} bytes, and the limit is {MAX_JSON_BYTES:,}")
@@ -192,7 +192,7 @@ def _read_json(text: str) -> Json:
         content = json.loads(text[:MAX_JSON_BYTES] or "{}")
         if not isinstance(content, dict) or _depth(content) > _MAX_JSON_DEPTH:
             raise ValueError(f"it must be an object, nested at most {_MAX_JSON_DEPTH} deep")
-        _write_json(content)
+        write_json(content)
     except (ValueError, RecursionError) as error:
         raise InputError(f"bad JSON: {error}") from None
     return content

@@ -64,11 +64,18 @@ def contribution_of(update: Update, base: Arrays) -> Contribution | None:
 
 @np.errstate(all="ignore")
 def merge(
-    base: Arrays, contributions: Mapping[str, Contribution], rule: Rule = Rule.GUARDED, faulty: float = 0.2
+    base: Arrays,
+    contributions: Mapping[str, Contribution],
+    rule: Rule = Rule.GUARDED,
+    faulty: float = 0.2,
+    voices: Mapping[str, int] | None = None,
 ) -> Merged:
-    """By a built-in rule. The trimmed mean and Multi-Krum withstand the share `faulty`."""
-    steps = Steps(base, contributions)
-    count = len(steps.names)
+    """By a built-in rule. The trimmed mean and Multi-Krum withstand the share `faulty`.
+
+    `voices` says for how many each contribution speaks, if not for one.
+    """
+    steps = Steps(base, contributions, voices)
+    count = int(steps.votes.sum())
     feared = min(int(faulty * count + 1e-9), (count - 1) // 2)
     match rule:
         case Rule.GUARDED:
@@ -89,9 +96,14 @@ class Steps:
     Arrays of whole numbers, such as counters, are no part of a step. Their median is taken.
     """
 
-    def __init__(self, base: Arrays, contributions: Mapping[str, Contribution]) -> None:
+    def __init__(
+        self, base: Arrays, contributions: Mapping[str, Contribution], voices: Mapping[str, int] | None = None
+    ) -> None:
         self.names = sorted(contributions)
         self.samples = np.array([contributions[name].samples for name in self.names], float)
+        self.voices = np.array([voices[name] if voices else 1 for name in self.names])
+        self.votes = np.clip(self.voices.sum() - self.voices, 1, self.voices)
+        """Nobody outvotes all others, or a large zone would make an outlier of each small one."""
         self._base = base
         self._models = [contributions[name].weights for name in self.names]
 
@@ -101,8 +113,13 @@ class Steps:
 
     @property
     def modest_samples(self) -> Floats:
-        """No claim counts for more than twice the median one."""
-        return np.asarray(np.minimum(self.samples, _WEIGHT_CAP * _median(self.samples)))
+        """No voice's claim counts for more than twice the median one."""
+        usual = _median(np.repeat(self.samples / self.voices, self.voices))
+        return np.asarray(np.minimum(self.samples, _WEIGHT_CAP * usual * self.voices))
+
+    def by_vote(self, rows: Floats) -> Floats:
+        """Each contribution's row, once for each of its votes."""
+        return rows if self.votes.max() == 1 else np.repeat(rows, self.votes, axis=0)
 
     def average(self, shares: Floats, scales: Floats | float = 1) -> Merged:
         """One whose share is 0 is left out."""
@@ -113,9 +130,9 @@ class Steps:
 
     def trim(self, count: int) -> Merged:
         """For each number, the mean without the `count` highest and lowest."""
-        everyone, middle = np.ones(len(self.names), bool), slice(count, len(self.names) - count)
+        everyone, middle = np.ones(len(self.names), bool), slice(count, self.votes.sum() - count)
         return self._combine(
-            lambda block: np.sort(block, axis=0)[middle].mean(axis=0), everyone, 0 * everyone
+            lambda block: np.sort(self.by_vote(block), axis=0)[middle].mean(axis=0), everyone, 0 * everyone
         )
 
     def _combine(
@@ -160,24 +177,24 @@ def _guarded(steps: Steps) -> Merged:
     """
     sums = np.zeros((3, len(steps.names)))
     for block in steps:
-        centre = _centre(block)
+        centre = _centre(steps.by_vote(block))
         sums += [_squares(block), _squares(block - centre), block @ centre]
     lengths, distances = np.sqrt(sums[:2])
-    usual = _median(lengths)
-    is_kept = (distances <= _FARTHEST * _median(distances)) | (distances <= usual)
+    usual = _median(np.repeat(lengths, steps.voices))
+    is_kept = (distances <= _FARTHEST * _median(steps.by_vote(distances))) | (distances <= usual)
     if len(steps.names) >= _FEWEST_TO_AGREE:
-        is_kept[is_kept] = ~_dissent(np.nan_to_num(sums[2] / lengths)[is_kept])
+        is_kept[is_kept] = ~_dissent(np.nan_to_num(sums[2] / lengths)[is_kept], steps.votes[is_kept])
     scales = np.where(lengths > _LONGEST * usual, _LONGEST * usual / lengths, 1)
     return steps.average(steps.modest_samples * is_kept, scales)
 
 
-def _dissent(agreement: Floats) -> NDArray[np.bool_]:
+def _dissent(agreement: Floats, votes: NDArray[np.int_]) -> NDArray[np.bool_]:
     """Which agree half as well as is usual, where the others differ too little to explain that.
 
     The steps of a large model are mostly noise. One that is aimed wrongly is therefore hardly farther away.
     """
-    usual = _median(agreement)
-    return np.asarray(usual - agreement > max(abs(usual) / 2, _DEVIATIONS * _median(abs(agreement - usual))))
+    usual = _median(voted := np.repeat(agreement, votes))
+    return np.asarray(usual - agreement > max(abs(usual) / 2, _DEVIATIONS * _median(abs(voted - usual))))
 
 
 def _krum(steps: Steps, feared: int) -> Floats:
@@ -185,9 +202,10 @@ def _krum(steps: Steps, feared: int) -> Floats:
     count = len(steps.names)
     products = sum((block @ block.T for block in steps), np.zeros((count, count)))
     apart = np.add.outer(products.diagonal(), products.diagonal()) - 2 * products
-    loneliness = np.sort(apart, axis=1)[:, : max(2, count - feared - 1)].sum(axis=1)
-    is_kept = np.isin(np.arange(count), np.argsort(loneliness, kind="stable")[: count - feared])
-    return np.asarray(is_kept * steps.samples[is_kept].mean())
+    nearest = np.sort(steps.by_vote(apart.T), axis=0)[: max(2, steps.votes.sum() - feared - 1)]
+    loneliest = np.argsort(nearest.sum(axis=0), kind="stable")[::-1]
+    is_kept = np.isin(np.arange(count), loneliest[np.cumsum(steps.votes[loneliest]) > feared])
+    return np.asarray(is_kept * steps.voices * (steps.samples / steps.voices)[is_kept].mean())
 
 
 def _is_real(array: Floats) -> bool:

@@ -18,7 +18,8 @@ def merge(
 ) -> Merged:
     """Updates go into the mean from the best to the worst, each unless it raises the loss by a tenth.
 
-    One is judged by what it adds to the others: alone, an honest update from unusual data looks bad.
+    One is judged by what it adds to the others: alone, an honest update from unusual data looks bad. If even
+    their mean raises the loss of the base that much, all are left out.
     """
     steps = Steps(base, contributions)
 
@@ -34,6 +35,12 @@ def merge(
     for index in others:
         is_kept[index] = True
         found = loss(mean_of(is_kept).weights)
-        is_kept[index] = found <= least + _TOLERANCE * abs(least)
+        is_kept[index] = _is_tolerable(found, least)
         least = min(least, found)
-    return mean_of(is_kept)
+    if _is_tolerable(least, loss(base)):
+        return mean_of(is_kept)
+    return Merged(base, 0, tuple(steps.names), dict.fromkeys(steps.names, -0.5))
+
+
+def _is_tolerable(loss: float, before: float) -> bool:
+    return loss <= before + _TOLERANCE * abs(before)

@@ -47,7 +47,9 @@ def list_federations(*, json: Json = False, via: Via = None) -> None:
 
 @federation.command(epilog="Example: fogorch federation show air")
 def show(name: Name, *, json: Json = False, via: Via = None) -> None:
-    """Show a federation's definition, and its participants' scores and rewards: all for its owner, or yours."""
+    """Show a federation's definition, and its participants' scores and rewards: all for its owner, or
+    yours.
+    """
     with Client.connect(via=via) as client:
         (print_json if json else views.print_federation)(client.federations.show(name))
 
@@ -85,7 +87,9 @@ def aggregate(
     json: Json = False,
     via: Via = None,
 ) -> None:
-    """Do the owner's part until it is over: for the aggregators validation and own, and for split learning."""
+    """Do the owner's part until it is over: for the aggregators validation and own, and for split
+    learning.
+    """
     with Client.connect(via=via) as client:
         _tell(client.federations.aggregate(name, load_code(run), on_notice=remark), json=json)
 

@@ -1,5 +1,6 @@
 """A Flower client as a participant."""
 
+import re
 from typing import Any
 
 from fogorch.client.federated.roles import Evaluated, Fitted, Round
@@ -17,7 +18,7 @@ class FlowerParticipant:
 
     def fit(self, weights: Arrays, current: Round) -> Fitted:
         arrays, samples, metrics = self._client.fit(_listed(weights), _config(current))
-        return dict(zip(sorted(weights), arrays, strict=False)), samples, _without_bytes(metrics)
+        return dict(zip(_in_order(weights), arrays, strict=False)), samples, _without_bytes(metrics)
 
     def evaluate(self, weights: Arrays, current: Round) -> Evaluated:
         loss, samples, metrics = self._client.evaluate(_listed(weights), _config(current))
@@ -30,7 +31,12 @@ def _named(arrays: list[Any]) -> Arrays:
 
 
 def _listed(weights: Arrays) -> list[Any]:
-    return [weights[name] for name in sorted(weights)]
+    return [weights[name] for name in _in_order(weights)]
+
+
+def _in_order(weights: Arrays) -> list[str]:
+    """`arr_2` comes before `arr_10`."""
+    return sorted(weights, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
 
 
 def _config(current: Round) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from fogorch.client.federated.runner import Done, Runner, packed
+from fogorch.client.federated.runner import Done, MovedOnError, Runner, packed
 from fogorch.core.errors import InputError
 from fogorch.learning import aggregation, screening
 from fogorch.learning.aggregation import Contribution, Rule
@@ -83,5 +83,7 @@ class Aggregator(Runner):
 
     def _being_served(self, errand: Errand) -> Arrays:
         if not self._served or self._served[0] != errand.attempt:
+            if errand.is_continued:
+                raise MovedOnError("it has restarted, and lost what it had learned in this round")
             self._served = (errand.attempt, self._weights(errand.base))
         return self._served[1]

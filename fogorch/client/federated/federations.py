@@ -5,6 +5,7 @@ import math
 import secrets
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,12 +18,12 @@ from fogorch.client.federated.runner import plain
 from fogorch.client.federated.stacks import Learners
 from fogorch.client.federated.trainee import Trainee
 from fogorch.client.receipts import Receipt
-from fogorch.core.errors import InputError, ProtocolError
+from fogorch.core.errors import InputError, ProtocolError, UnreachableError
 from fogorch.core.names import check_name
 from fogorch.learning import models
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.federated import calls
-from fogorch.learning.federated.federations import Definition, Federation, RoundReport
+from fogorch.learning.federated.federations import Definition, Federation, RoundReport, Status
 from fogorch.learning.federated.messages import (
     AGGREGATOR,
     LONGEST_WAIT_S,
@@ -111,6 +112,8 @@ class Federations:
             for notice in notices[-1:] if told is None else (each for each in notices if each not in told):
                 if told is not None or not found.federation.is_over:
                     on_notice(notice.text)
+            if told is None and not (notices or found.federation.is_over):
+                on_notice(_standing(found.federation))
             after, told, patience_s = found.rounds[-1].number if found.rounds else after, notices, math.inf
             if found.federation.is_over and after >= found.federation.round:
                 return
@@ -151,13 +154,17 @@ class Federations:
         self._call(calls.POST, Letter(name, secrets.randbits(63), to, plain(body or {}), data, seat))
 
     def receive(self, name: str, *, timeout_s: float = 0, seat: str = "") -> Message | None:
-        """The oldest message that waits, or the first to come in that time. Each is received once."""
+        """The oldest message that waits, or the first to come in that time.
+
+        Each is received once, or twice if the connection breaks just then.
+        """
         now = self._controllers.connection.now
         give_up_at = now() + timeout_s
         while True:
             cursor = Cursor(name, 0, min(max(0, give_up_at - now()), LONGEST_WAIT_S), seat)
             for letter in self._call(calls.READ_MAIL, cursor, patience_s=give_up_at - now()).letters:
-                self._call(calls.READ_MAIL, Cursor(name, letter.number, seat=seat))
+                with suppress(UnreachableError):  # The controller may have dropped it all the same.
+                    self._call(calls.READ_MAIL, Cursor(name, letter.number, seat=seat))
                 try:
                     arrays = models.from_file(letter.arrays) if letter.arrays else {}
                 except ProtocolError as error:
@@ -216,3 +223,10 @@ class Federations:
                 json.dumps(content, indent=1).replace("$", "$$")
             )
             return self._deploy(path)
+
+
+def _standing(federation: Federation) -> str:
+    if federation.status is Status.CREATED:
+        return f"it waits for `fogorch federation start {federation.name}`"
+    quorum = federation.definition.quorum
+    return f"{federation.participants} have joined; a round needs {quorum} of them to be running"

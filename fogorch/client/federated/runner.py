@@ -15,7 +15,7 @@ from fogorch.client.federated import carrying
 from fogorch.client.federated.roles import Round
 from fogorch.core.calls import Call
 from fogorch.core.errors import FogorchError, InputError, NotFoundError
-from fogorch.core.wire import Json
+from fogorch.core.wire import Json, write_json
 from fogorch.learning import models
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.federated import calls
@@ -186,11 +186,12 @@ class Runner:
         loss, metrics = found if isinstance(found, tuple) and len(found) == 2 else (found, {})
         if loss is None:
             return None, {}
-        if np.ndim(loss) or not isinstance(metrics, Mapping):
-            raise InputError("`evaluate` must return a loss, or a loss and a dict of metrics")
-        return WORST_LOSS if math.isnan(loss) else max(-WORST_LOSS, min(WORST_LOSS, float(loss))), plain(
-            metrics
-        )
+        try:
+            number = float(loss)
+        except (TypeError, ValueError):
+            raise InputError("`evaluate` must return a loss, or a loss and a dict of metrics") from None
+        number = WORST_LOSS if math.isnan(number) else max(-WORST_LOSS, min(WORST_LOSS, number))
+        return number, figures(metrics, "evaluate")
 
     def _round(self) -> Round:
         return Round(self._errand.round, self._errand.settings, self._errand.method, self._errand.mu)
@@ -231,10 +232,24 @@ def packed(weights: Arrays, like: Arrays | None = None) -> Payload:
     if not isinstance(weights, Mapping):
         raise InputError(f"weights are a dict of names and arrays, and no {type(weights).__name__}")
     types = {name: array.dtype for name, array in (like or {}).items()}
-    with np.errstate(all="ignore"):
-        return Payload.of(
-            models.to_file({name: np.asarray(a, types.get(name)) for name, a in weights.items()})
-        )
+    try:
+        with np.errstate(all="ignore"):
+            arrays = {name: np.asarray(a, types.get(name)) for name, a in weights.items()}
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"weights must be arrays of numbers: {error}") from None
+    return Payload.of(models.to_file(arrays))
+
+
+def figures(given: Any, method: str) -> Json:
+    """The metadata or metrics that a user's `method` has returned."""
+    if not isinstance(given, Mapping | None):
+        raise InputError(f"`{method}` may add a dict to what it returns, but no {type(given).__name__}")
+    content: Json = plain(given or {})
+    try:
+        write_json(content)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the dict that `{method}` has returned cannot be sent: {error}") from None
+    return content
 
 
 def plain(value: Any) -> Any:

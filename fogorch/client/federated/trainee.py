@@ -6,7 +6,7 @@ from functools import partial
 
 import psutil
 
-from fogorch.client.federated.runner import Done, MovedOnError, Runner, packed, plain
+from fogorch.client.federated.runner import Done, MovedOnError, Runner, figures, packed
 from fogorch.core.errors import InputError
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.federated import calls
@@ -40,8 +40,8 @@ class Trainee(Runner):
             isinstance(fitted, tuple) and len(fitted) in (2, 3) and isinstance(fitted[1], numbers.Integral)
         ):
             raise InputError("`fit` must return the weights and the number of samples, and may add a dict")
-        weights, samples, metadata = fitted[0], int(fitted[1]), fitted[2] if len(fitted) == 3 else {}
-        outcome = Outcome(errand.id, None, min(samples, MAX_COUNT), dict(plain(metadata)), appraisal)
+        weights, samples, metadata = fitted[0], int(fitted[1]), fitted[2] if len(fitted) == 3 else None
+        outcome = Outcome(errand.id, None, min(samples, MAX_COUNT), figures(metadata, "fit"), appraisal)
         if samples <= 0:
             return Done(replace(outcome, samples=0, excuse="it had no samples"))
         done = Done(outcome, packed(weights, base))

@@ -120,6 +120,7 @@ class Errand:
     attempt: int = 0
     ticket: Signed | None = None
     refusal: str = ""
+    is_continued: bool = False
 
 
 @dataclass(frozen=True, slots=True)

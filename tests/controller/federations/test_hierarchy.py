@@ -34,6 +34,19 @@ def test_a_saboteur_is_found_within_its_zone(fleet):
     assert ([t.member for t in first.traces if t.left_out], fleet.result()) == (["x2"], 1)
 
 
+@pytest.mark.parametrize("rule", ["guarded", "median", "trimmed_mean", "multi_krum"])
+def test_a_few_outside_the_zones_do_not_outvote_them(fleet, rule):
+    cast = {name: Stepper() for name in ZONES} | {name: Stepper(-9) for name in ("l1", "l2", "l3")}
+    fleet.train(cast, zones=ZONES, shapes="hierarchy", quorum=9, rule=rule, faulty=0.4)
+    assert fleet.result() == pytest.approx(1)
+
+
+def test_a_large_zone_does_not_make_an_outlier_of_a_small_one(fleet):
+    cast = {name: Stepper(1 if zone == "a" else -1) for name, zone in ZONES.items()}
+    (first,) = fleet.train(cast, zones=ZONES, shapes="hierarchy", quorum=6)
+    assert (first.updates, fleet.result()) == (6, pytest.approx(1 / 3))
+
+
 def test_a_zone_whose_nodes_die_in_a_round_reports_directly(fleet):
     fleet.owner.federations.create("f", is_open=True, rounds=2, shapes="hierarchy", quorum=6)
     fleet.cast(zones=ZONES, **{name: Stepper(takes_s=5 * (name == "y1")) for name in ZONES})

@@ -74,6 +74,27 @@ def test_only_some_are_asked_in_each_round_and_all_get_a_turn(troupe):
     assert ({r.updates for r in rounds}, all(each.seen for each in cast.values())) == ({2}, True)
 
 
+def test_a_round_that_is_tried_again_asks_others_than_those_who_failed(troupe):
+    cast = {name: Stepper(samples=0) for name in "vwxy"} | {"z": Stepper()}
+    assert [r.traces[0].member for r in troupe.train(cast, rounds=3, per_round=1)] == ["z"] * 3
+
+
+def test_one_answer_of_many_does_not_promote_a_result(troupe):
+    cast = {"x": Stepper()} | {name: Stepper(takes_s=25) for name in "yz"}
+    assert troupe.train(cast, rounds=2, deadline_s=5)[0].verdict == "interim: too few judged it"
+
+
+def test_watching_says_what_an_idle_federation_waits_for(troupe):
+    heard = []
+    troupe.owner.federations.create("f", is_open=True, quorum=2)
+    for _ in range(2):
+        troupe.act("owner", lambda client, _: list(client.federations.watch("f", on_notice=heard.append)))
+        troupe.run_for(1)
+        if len(heard) == 1:
+            troupe.owner.federations.start("f", zero())
+    assert ("federation start f" in heard[0], "needs 2 of them" in heard[1]) == (True, True)
+
+
 def test_a_participant_gives_the_first_weights_if_the_owner_has_none(troupe):
     x = Stepper()
     x.weights = lambda: {"w": np.full(4, 7, np.float32)}
@@ -151,13 +172,25 @@ def test_what_is_not_as_named_or_holds_no_arrays_is_refused(troupe, monkeypatch,
     assert (first.traces[0].left_out, troupe.result()) == (reason, 1)
 
 
-def test_a_participant_whose_code_fails_gets_its_own_error_and_holds_nobody_up(troupe):
-    troupe.owner.federations.create("f", is_open=True, rounds=1)
-    actors = troupe.cast(x=Stepper(), bad=Sender([1, 2]))
+@pytest.mark.parametrize(
+    ("method", "returned", "why"),
+    [
+        ("fit", ([1, 2], 1), "weights are a dict"),
+        ("fit", ({"w": [[1], [1, 2]]}, 1), "must be arrays of numbers"),
+        ("fit", (zero(), 1, "text"), "may add a dict"),
+        ("fit", (zero(), 1, {"a": "x" * 10**5}), "`fit` has returned cannot be sent"),
+        ("evaluate", {"loss": 1}, "must return a loss"),
+        ("evaluate", (1, {"a": object()}), "`evaluate` has returned cannot be sent"),
+    ],
+)
+def test_a_participant_whose_code_fails_gets_its_own_error_and_holds_nobody_up(troupe, method, returned, why):
+    setattr(bad := Stepper(), method, lambda *_: returned)
+    troupe.owner.federations.create("f", is_open=True, rounds=2)
+    actors = troupe.cast(x=Stepper(), bad=bad)
     troupe.owner.federations.start("f", zero())
-    (first,) = troupe.finish()
-    assert (first.duration_s < 1, first.traces[0].left_out) == (True, "it failed with InputError")
-    assert "weights are a dict" in str(actors["bad"].result)
+    failed = troupe.finish()[method == "evaluate"]
+    assert (failed.duration_s < 1, failed.traces[0].left_out) == (True, "it failed with InputError")
+    assert why in str(actors["bad"].result)
 
 
 def test_lineage_has_each_update_and_a_participant_sees_only_its_own(troupe):
@@ -189,6 +222,11 @@ def test_validation_data_withstands_a_majority_of_saboteurs(troupe):
     rounds = troupe.train(cast, aggregator=Stepper(), rule="validation", rounds=2, quorum=4)
     assert [t.left_out for t in rounds[1].traces] == ["harmful on the validation data"] * 3 + [""]
     assert troupe.owner.registry.weights("f")["w"][0] == 20
+
+
+def test_validation_data_leaves_the_model_as_it_is_if_all_updates_harm_it(troupe):
+    (first,) = troupe.train({"l1": Stepper(-50), "l2": Stepper(-60)}, aggregator=Stepper(), rule="validation")
+    assert (first.updates, troupe.result()) == (0, 0)
 
 
 def test_the_owner_can_aggregate_in_its_own_way(troupe):
@@ -224,6 +262,32 @@ def test_in_split_learning_a_device_gets_only_its_own_layers(troupe):
     )
     result = troupe.owner.registry.weights("f:latest")
     assert (given, result["device.w"][0], result["w"][0]) == ([["device.w"]] * 4, 4, 1 + 2 + 3 + 4)
+
+
+def test_a_split_round_begins_anew_if_the_aggregator_restarts_in_it(troupe):
+    class Device(Stepper):
+        def fit(self, weights, current):
+            for _ in range(2):
+                current.consult(zero())
+                self.actor.sleep(4)
+            return weights, 1
+
+    class Server:
+        def serve(self, weights, batch, current):
+            weights["w"] += 1
+
+    def aggregate(client, _):
+        client.federations.aggregate("f", Server())
+
+    troupe.owner.federations.create("f", is_open=True, rounds=1, method="split")
+    troupe.cast(x=Device())
+    server = troupe.act("owner", aggregate)
+    troupe.owner.federations.start("f", zero() | {"device.w": np.zeros(1, np.float32)})
+    troupe.run_for(2)
+    server.kill()
+    troupe.act("owner", aggregate)
+    troupe.finish()
+    assert troupe.result() == 2
 
 
 @pytest.mark.parametrize("successor", ["cloud", "other"])

@@ -100,6 +100,29 @@ def test_a_file_that_changes_while_it_is_pushed_is_refused(registry, file):
     assert registry.show("m").versions == ()
 
 
+def test_of_two_pushes_at_once_the_later_one_goes_on(troupe, registry, file):
+    def begin_another(done, total):
+        if done == PIECE_BYTES:
+            troupe.owner._controllers.call(calls.UPLOAD, Piece("m", Blob("0" * 128, 9)))
+
+    with pytest.raises(InputError, match="another push of yours"):
+        registry.push("m", file, on_progress=begin_another)
+
+
+def test_an_unfinished_push_is_named_when_room_runs_out_and_ends_with_its_users_access(
+    troupe, registry, file
+):
+    registry.push("m", zero())
+    registry.share("m", writers="other")
+    troupe.of("other", "provider")._controllers.call(
+        calls.UPLOAD, Piece("m", Blob("0" * 128, SPACE_BYTES - 999))
+    )
+    with pytest.raises(InputError, match="a push to m that other has not finished"):
+        registry.push("n", file)
+    registry.share("m", readers="other")
+    assert registry.push("n", file).number == 1
+
+
 def test_access_lists_decide_who_reads_and_writes(troupe, registry):
     registry.push("m", zero())
     other = troupe.of("other", "provider").registry

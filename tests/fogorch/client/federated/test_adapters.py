@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression, Ridge, SGDClassifier, SGDRe
 from sklearn.neural_network import MLPClassifier
 from sklearn.tree import DecisionTreeRegressor
 
-from fogorch.client import InputError, Round, SklearnParticipant, TorchParticipant
+from fogorch.client import FlowerParticipant, InputError, Round, SklearnParticipant, TorchParticipant
 from tests.support.troupe import Troupe
 
 
@@ -101,3 +101,13 @@ def test_fedprox_keeps_a_participant_nearer_to_the_given_model(make):
 def test_no_adapter_loads_its_library_before_it_is_used():
     code = "import sys; from fogorch.client import *; print(*{'torch', 'flwr', 'sklearn'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b""
+
+
+def test_a_flower_client_gets_numbered_arrays_in_their_order():
+    class Echo:
+        def fit(self, arrays, config):
+            return arrays, 1, {"order": [int(array) for array in arrays]}
+
+    weights = {f"arr_{number}": np.array(number) for number in range(12)}
+    fitted, _, metadata = FlowerParticipant(Echo()).fit(weights, Round())
+    assert (fitted, metadata["order"]) == (weights, list(range(12)))
