@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 WHEELS ?= $(HOME)/.cache/fogorch/wheels
+RESNET := $(HOME)/.cache/fogorch/resnet-50.onnx
 TRACES ?= ../shared/data/traces
 
-.PHONY: demo test test-live test-virtual lint bench protos isotree compose nomad flower model
+.PHONY: demo test test-live test-virtual lint bench protos isotree compose nomad flower resnet model
 
 demo: .venv/.run
 	$(BIN)/fogorch demo
@@ -65,6 +66,14 @@ flower: .venv/flower/bin/flwr
 .venv/flower/bin/flwr: | $(BIN)/python
 	$(PYTHON) -m venv .venv/flower
 	.venv/flower/bin/pip install --quiet --editable . flwr
+
+# For the benchmarks `cache` and `serving`. It downloads 100 MB of weights.
+resnet: $(RESNET)
+
+$(RESNET): | .venv/.dev
+	$(BIN)/pip install --quiet transformers
+	mkdir -p $(@D)
+	$(BIN)/python -m benchmarks._resnet $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -11,7 +11,7 @@ import pytest
 import safetensors.numpy
 
 from tests.support import hosts
-from tests.support.cluster import local_cluster
+from tests.support.cluster import add_user, local_cluster, start_controller
 from tests.support.fleet import FOGORCH, eventually, fleet
 from tests.support.users import User
 
@@ -48,16 +48,6 @@ class Unchanged(NumPyClient):
 
 site = FlowerParticipant(Unchanged())
 """
-
-
-def start_controller(cluster, admin, name, *flags):
-    cluster.start_controller(name, "--join", admin.run("token", "--controller").stdout.strip(), *flags)
-    eventually(lambda: "is listening" in (cluster.folder / f"{name}.log").read_text(), name)
-
-
-def add_user(admin, name, role="participant"):
-    admin.run("user", "add", name, "--role", role)
-    return User(admin.home, admin.home / f"{name}.toml")
 
 
 @contextmanager
@@ -190,20 +180,14 @@ def test_the_example_needs_nothing_and_leaves_nothing(tmp_path):
 @pytest.mark.skipif(bool(hosts.missing()), reason=hosts.missing() or "")
 def test_participants_run_as_a_stack_on_the_nodes_with_a_label():
     with fleet(3, "--taint-at", "100") as cluster:
-        home, token = cluster.site.home, cluster.run("token", "--controller").stdout.strip()
-        listen = ("--listen", f"{cluster.site.ip}:7500")
-        cluster.popen("controller", "--data-dir", home / "cloud", *listen, "--join", token)
+        home = cluster.site.home
+        cluster.start_controller()
         for node in ("h2", "h3"):
             cluster.run("node", "label", node, "sensor=pm25")
         cluster.run("user", "add", "boxes", "--role", "participant", "--out", home / "boxes.toml")
-        create = ("federation", "create", "f", "--rounds", "2", "--quorum", "2")
-        eventually(lambda: not cluster.run(*create, check=False).returncode, "the controller")
+        cluster.run("federation", "create", "f", "--rounds", "2", "--quorum", "2")
         (home / "site.py").write_text(SITE)
-        # The image is bare, so it borrows this Python.
-        borrowed = {sys.prefix, sys.base_prefix, Path(__file__).parents[1], "/usr", "/lib", "/lib64"}
-        volumes = [
-            f"--volume={path}:{path}:ro" for path in (*borrowed, home / "site.py") if Path(path).exists()
-        ]
+        volumes = [f"--volume={volume}" for volume in hosts.borrowed_python(home / "site.py")]
         terms = ("--count", "2", "--label", "sensor=pm25", "--train-below", "100", "--python", sys.executable)
         code = ("--image", hosts.IMAGE, "--run", f"{home}/site.py:Site", "--as", home / "boxes.toml")
         cluster.run("federation", "deploy", "f", *code, *terms, *volumes)

@@ -25,6 +25,7 @@ _BUILT_IN = {
     **dict.fromkeys(("user", "users", "audit"), "users"),
     "topology": "topology",
     "ui": "ui",
+    **dict.fromkeys(("serve", "twin"), "serving"),
 }
 
 

@@ -14,7 +14,7 @@ from fogorch.cli.output import counted, print_json, say, warn
 from fogorch.core.errors import FogorchError, InputError
 from node_agent.analyze.anomalies.default import DefaultDetector
 from node_agent.analyze.anomalies.paper import PaperDetector
-from sim.replay import estimator_commands
+from sim.replay import cache_command, estimator_commands
 from sim.replay.anomalies import episodes, replay
 from sim.replay.options import MARKS, DecimalMark, check_writable
 from sim.replay.table import read_columns
@@ -22,6 +22,7 @@ from sim.replay.table import read_columns
 app = typer.Typer(name="replay", add_completion=False, no_args_is_help=True)
 
 app.add_typer(estimator_commands.app)
+app.add_typer(cache_command.app)
 
 _MAX_COLUMNS = 200
 

@@ -25,3 +25,13 @@ def local_cluster(folder, *names, flags=()):
             assert "Traceback" not in log.read_text(), log.read_text()
     finally:
         cluster.remove()
+
+
+def start_controller(cluster, admin, name, *flags):
+    cluster.start_controller(name, "--join", admin.run("token", "--controller").stdout.strip(), *flags)
+    eventually(lambda: "is listening" in (cluster.folder / f"{name}.log").read_text(), name)
+
+
+def add_user(admin, name, role="participant"):
+    admin.run("user", "add", name, "--role", role)
+    return User(admin.home, admin.home / f"{name}.toml")

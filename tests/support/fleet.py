@@ -54,6 +54,11 @@ class Fleet:
         with (host.home / "agent.log").open("ab") as log:
             self.agents[host.name] = host.popen(argv, stdout=log, stderr=log)
 
+    def start_controller(self):
+        token, listen = self.run("token", "--controller").stdout.strip(), f"{self.site.ip}:7500"
+        self.popen("controller", "--data-dir", self.site.home / "cloud", "--listen", listen, "--join", token)
+        eventually(lambda: not self.run("models", "list", check=False).returncode, "the controller")
+
     def kill_agent(self, host):
         agent = self.agents.pop(host.name)
         agent.kill()

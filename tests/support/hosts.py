@@ -419,3 +419,17 @@ def _wait_for(condition: Callable[[], bool], what: str, patience_s: float = _PAT
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {patience_s} s for {what}")
         time.sleep(0.05)
+
+
+def borrowed_python(*more):
+    """Volumes by which the bare image runs this Python, with fogorch and this machine's programs."""
+    paths = {
+        sys.prefix,
+        sys.base_prefix,
+        str(Path(__file__).parents[2]),
+        "/usr",
+        "/lib",
+        "/lib64",
+        *map(str, more),
+    }
+    return [f"{path}:{path}:ro" for path in sorted(paths) if Path(path).exists()]

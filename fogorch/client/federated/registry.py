@@ -161,14 +161,18 @@ class Registry:
         self._controllers.call(calls.DELETE_MODEL, Reference(*_parts(reference)))
 
     def subscribe(
-        self, name: str, *, on_trouble: Callable[[str], None] = lambda _: None
+        self,
+        name: str,
+        *,
+        on_trouble: Callable[[str], None] = lambda _: None,
+        until: Callable[[], bool] = bool,
     ) -> Iterator[ModelVersion]:
-        """The version in use, and then each that is promoted, without end.
+        """The version in use, and then each that is promoted. It ends within 20 s of `until` being true.
 
         A slow reader skips to the newest.
         """
         known, patience_s = 0, 0.0
-        while True:
+        while not until():
             question = Reference(
                 check_name("model", name), str(known), wait_s=LONGEST_WAIT_S * bool(patience_s)
             )

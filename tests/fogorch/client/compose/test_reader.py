@@ -61,7 +61,7 @@ def test_the_examples_read_without_a_warning():
     files = sorted((Path(__file__).parents[4] / "examples").glob("*/compose.yaml"))
     assert len(files) >= 7
     for file in files:
-        compose = read_compose(file.parent, environ={"DB_PASSWORD": "open sesame"})
+        compose = read_compose(file.parent, environ={"DB_PASSWORD": "open sesame", "VIEWER_KEY": "key"})
         assert (compose.stack.name, compose.warnings) == (file.parent.name, ())
         assert_sound(compose)
 

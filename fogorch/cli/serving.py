@@ -1,0 +1,176 @@
+"""`fogorch serve` and `fogorch twin`."""
+
+import logging
+import os
+import signal
+from contextlib import AbstractContextManager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import platformdirs
+import typer
+
+from fogorch.cli.options import Via
+from fogorch.client import Client
+from fogorch.core.addresses import Address
+from fogorch.core.daemons.manager import start_logging
+from fogorch.core.errors import InputError
+from fogorch.core.extras import needing
+from fogorch.core.names import check_name
+from fogorch.core.resources import parse_size
+
+app = typer.Typer()
+
+_STREAMS, _CACHE, _SPLIT = "Streams", "Semantic cache", "Split inference"
+
+Listen = Annotated[str, typer.Option(metavar="HOST:PORT", help="For HTTP.")]
+TokenFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Holds the token. Or else set FOGORCH_TOKEN.")
+]
+
+
+def _flag(metavar: str, text: str, panel: str | None = None, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=panel, **more)
+
+
+@app.command(
+    epilog="Example: fogorch serve detector --input rtsp://10.1.2.7/stream --output mqtt://broker/seen"
+)
+def serve(
+    model: Annotated[
+        str,
+        typer.Argument(
+            metavar="[MODEL]",
+            help="FILE.onnx, FILE.py:CLASS, NAME[:VERSION] in the registry, or a server's URL.",
+        ),
+    ] = "",
+    *,
+    listen: Listen = "127.0.0.1:8000",
+    name: Annotated[str, _flag("NAME", "In its routes. By default, the model's own.")] = "",
+    weights: Annotated[
+        str, _flag("NAME[:VERSION]", "Arrays in the registry, for the file or the class.")
+    ] = "",
+    labels: Annotated[Path | None, _flag("FILE", "The names of its classes, one in a line.")] = None,
+    mean: Annotated[str, _flag("R,G,B", "Of colours from 0 to 1. By default, ImageNet's.")] = "",
+    std: Annotated[str, _flag("R,G,B", "Their standard deviation.")] = "",
+    store: Annotated[Path | None, _flag("DIR", "For the registry's files. Servers can share it.")] = None,
+    zone: Annotated[str, _flag("ZONE", "Fetch through its gateway.", envvar="FOGORCH_ZONE")] = "",
+    max_body: Annotated[str, _flag("SIZE", "Of a request or a message.")] = "16M",
+    token_file: TokenFile = None,
+    source: Annotated[str, _flag("URL", "A video, a camera or an MQTT topic.", _STREAMS, "--input")] = "",
+    output: Annotated[list[str] | None, _flag("URL", "An MQTT topic, or HTTP. Repeatable.", _STREAMS)] = None,
+    allow: Annotated[list[str] | None, _flag("URL", "What requests may name. Repeatable.", _STREAMS)] = None,
+    cache: Annotated[
+        bool, typer.Option("--cache", help="Answer like pictures alike.", rich_help_panel=_CACHE)
+    ] = False,
+    agreement: Annotated[float, _flag("SHARE", "Of hits, with the model's best class.", _CACHE)] = 0.95,
+    entries: Annotated[int, _flag("N", "The most that it keeps.", _CACHE)] = 10_000,
+    split: Annotated[str, _flag("URL", "Run the rest of the model at this server.", _SPLIT)] = "",
+    cut: Annotated[str, _flag("TENSOR", "By default, where it is fastest.", _SPLIT)] = "",
+    tails: Annotated[
+        bool, typer.Option("--tails", help="Be the server for --split.", rich_help_panel=_SPLIT)
+    ] = False,
+    via: Via = None,
+) -> None:
+    """Serve a model by HTTP, by MQTT or on a video stream. One from the registry follows its promotions."""
+    with needing("serve", "serving"):
+        from fogorch.serving import app_config, urls
+        from fogorch.serving.cache.model import Policy
+        from fogorch.serving.recipe import Recipe
+        from fogorch.serving.server import Options, serving
+
+    config = app_config.AppConfig.parse(os.environ.get(app_config.VARIABLE, ""))
+    if not (model or config.reference):
+        raise InputError(f"name a model, as an argument or in {app_config.VARIABLE}")
+    if cut and not split:
+        raise InputError("--cut goes with --split")
+    for url in filter(None, [split, model * ("://" in model)]):
+        urls.parse(url, urls.HTTP)
+    details = {"labels": read_labels(labels), "mean": _numbers("--mean", mean), "std": _numbers("--std", std)}
+    recipe = Recipe(
+        model or config.reference,
+        weights or (config.reference if model else ""),
+        {key: value for key, value in details.items() if value},
+        split,
+        cut,
+        tails,
+    )
+    outputs = {"result" + f"-{n + 1}" * bool(n): url for n, url in enumerate(output or ())}
+    options = Options(
+        store or platformdirs.user_cache_path("fogorch") / "models",
+        name and check_name("model", name),
+        zone,
+        source or config.input.url,
+        outputs or config.outputs,
+        config.autostart.value,
+        allow or (),
+        _token(token_file),
+        parse_size(max_body),
+        Policy(agreement, entries) if cache else None,
+    )
+    _run(listen, serving(recipe, options, partial(Client.connect, via=via)))
+
+
+@app.command(epilog="Example: fogorch twin --broker mqtt://10.1.2.3 --mappings crossing.yaml --fleet")
+def twin(
+    *,
+    broker: Annotated[str, _flag("URL", "Such as mqtt://USER:PASSWORD@HOST.", envvar="FOGORCH_BROKER")] = "",
+    mappings: Annotated[Path | None, _flag("FILE", "From JSON topics to typed resources.")] = None,
+    fleet: Annotated[bool, typer.Option("--fleet", help="Show the cluster's nodes too.")] = False,
+    history: Annotated[int, _flag("N", "Values kept of each resource.", min=1, max=100_000)] = 100,
+    listen: Listen = "127.0.0.1:8100",
+    token_file: TokenFile = None,
+    via: Via = None,
+) -> None:
+    """Keep a digital twin of what MQTT topics say, and serve it by REST."""
+    with needing("serve", "the twin"):
+        from fogorch.serving.twin.mappings import read_mappings
+        from fogorch.serving.twin.server import twinning
+
+    declared = read_mappings(mappings) if mappings else []
+    if not (broker or fleet):
+        raise InputError("give --broker, --fleet or both")
+    connect = partial(Client.connect, via=via) if fleet else None
+    _run(listen, twinning(broker, declared, history, _token(token_file), connect))
+
+
+def read_labels(path: Path | None) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, _text(path).splitlines()))) if path else ()
+
+
+def _run(listen: str, running: AbstractContextManager[Any]) -> None:
+    from fogorch.serving import web
+
+    start_logging()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with (
+        web.listen(address := Address.parse(listen)) as listener,
+        suppress(KeyboardInterrupt),
+        running as routes,
+    ):
+        logging.getLogger(__name__).info("listening on http://%s, with its routes at /docs", address)
+        web.server_of(routes).run([listener])
+
+
+def _token(path: Path | None) -> str:
+    token = (_text(path) if path else os.environ.get("FOGORCH_TOKEN", "")).strip()
+    if (path and not token) or not token.isascii():
+        raise InputError("a token is some ASCII text")
+    return token
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise InputError(
+            f"cannot read {path}: {getattr(error, 'strerror', 'it is no text in UTF-8')}"
+        ) from None
+
+
+def _numbers(flag: str, text: str) -> tuple[float, ...]:
+    try:
+        return tuple(map(float, text.replace(",", " ").split()))
+    except ValueError:
+        raise InputError(f"{flag} takes numbers such as 0.5,0.5,0.5, not {text[:40]!r}") from None

@@ -1,0 +1,104 @@
+"""Decides which guesses are given as answers, so that the wanted share of them agrees with the model.
+
+A logistic regression gives each guess its risk of being wrong. It learns from every guess that the model
+gets to answer too: the misses, and a sample of the would-be hits. Hits that were safer than they had to be
+leave slack, which riskier ones use up.
+"""
+
+import math
+import random
+from enum import StrEnum, auto
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+FARTHEST = 400
+"""Colours that differ by about a tenth of their range. From there on, a neighbour says nothing."""
+
+_PRIOR = np.array([-3.0, 1.0, -1.1, -0.9, 2.6])
+_PRIOR_SPREAD = np.array([1.0, 0.5, 0.3, 0.3, 0.5])
+_WIDEST_MARGIN = 5.0
+_LESSONS_KEPT, _HITS_KEPT = 500, 1000
+_CAUTION = 0.9
+_SLACK_SHARE, _FIRST_RISK, _MOST_RISK = 0.05, 3, 5
+_CHECKS, _CHECKS_PER_RISK = 0.015, 0.5
+
+
+class Verdict(StrEnum):
+    HIT = auto()
+    CHECK = auto()
+    MISS = auto()
+
+
+class Evidence(NamedTuple):
+    """The nearest neighbour's distance, the chances of the two best classes, and the number of neighbours."""
+
+    distance: int
+    best: float
+    second: float
+    neighbours: int
+
+    @property
+    def features(self) -> list[float]:
+        margin = math.log(self.best / max(self.second, self.best * math.exp(-_WIDEST_MARGIN)))
+        return [
+            1,
+            self.distance / 100 - 2.5,
+            math.log(margin + 0.1),
+            math.log(self.best) + 1,
+            1 / self.neighbours,
+        ]
+
+
+class _Latest:
+    def __init__(self, count: int, width: int) -> None:
+        self._rows, self._added = np.zeros((count, width)), 0
+
+    @property
+    def rows(self) -> NDArray[np.float64]:
+        return self._rows[: self._added]
+
+    def add(self, row: list[float]) -> None:
+        self._rows[self._added % len(self._rows)] = row
+        self._added += 1
+
+
+class Judge:
+    def __init__(self, agreement: float, rng: random.Random) -> None:
+        self._allowed = _CAUTION * (1 - agreement)
+        self._rng = rng
+        self._weights = _PRIOR
+        self._lessons = _Latest(_LESSONS_KEPT, len(_PRIOR) + 1)
+        self._hits = _Latest(_HITS_KEPT, len(_PRIOR))
+        self._until_check = 0.0
+
+    def decide(self, evidence: Evidence) -> Verdict:
+        """Past hits are judged anew by what has been learned since, so a failed check calls in their debt."""
+        risk = float(self._risks(np.array(features := evidence.features)))
+        slack = float((self._allowed - self._risks(self._hits.rows)).sum())
+        bearable = np.clip(
+            _FIRST_RISK * self._allowed + _SLACK_SHARE * slack, self._allowed / 2, _MOST_RISK * self._allowed
+        )
+        if risk >= bearable or evidence.distance > FARTHEST:
+            return Verdict.MISS
+        self._until_check -= _CHECKS + _CHECKS_PER_RISK * risk
+        if self._until_check < 0:
+            self._until_check = self._rng.uniform(0.5, 1.5)  # A fixed gap could keep step with the scene.
+            return Verdict.CHECK
+        self._hits.add(features)
+        return Verdict.HIT
+
+    def learn(self, evidence: Evidence, *, was_wrong: bool) -> None:
+        """One damped step of Newton's method, towards the likeliest weights."""
+        if evidence.distance > FARTHEST:
+            return
+        self._lessons.add([*evidence.features, was_wrong])
+        features, wrong = self._lessons.rows[:, :-1], self._lessons.rows[:, -1]
+        risks, pull = self._risks(features), _PRIOR_SPREAD**-2
+        slope = features.T @ (risks - wrong) + pull * (self._weights - _PRIOR)
+        step = np.linalg.solve(features.T * (risks * (1 - risks)) @ features + np.diag(pull), slope)
+        self._weights = self._weights - step / max(1, float(np.abs(step).max()))
+
+    def _risks(self, features: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.asarray((1 + np.tanh(features @ self._weights / 2)) / 2)

@@ -1,0 +1,203 @@
+"""Feeds a station from a stream or a topic, and sends its results on. What it cannot keep up with is
+dropped.
+"""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+from urllib.parse import SplitResult
+
+import urllib3
+from PIL import Image
+
+from fogorch.core.errors import FogorchError, InputError
+from fogorch.serving import pictures, protocol, urls, video
+from fogorch.serving.broker import Broker, topic_of
+from fogorch.serving.models.base import Tensors
+from fogorch.serving.station import Station
+
+_PAUSE_S, _POST_S, _FIRST_RESULT_S = 1.0, 2.0, 10.0
+_MESSAGES_WAITING = 16
+
+Item = Callable[[], Image.Image | Tensors]
+log = logging.getLogger(__name__)
+
+
+class Outlet:
+    def __init__(self, url: str) -> None:
+        self.url = url
+        place = urls.parse(url, (*urls.MQTT, *urls.HTTP))
+        self._topic = topic_of(place, is_filter=False) if place.scheme in urls.MQTT else ""
+        self._broker = Broker(place) if self._topic else None
+
+    def send(self, payload: bytes) -> bool:
+        if self._broker:
+            return self._broker.publish(self._topic, payload)
+        options: dict[str, Any] = {
+            "timeout": _POST_S,
+            "retries": False,
+            "redirect": False,
+            "preload_content": False,
+        }
+        try:
+            with urllib3.request(
+                "POST", self.url, body=payload, headers={"Content-Type": "application/json"}, **options
+            ) as reply:
+                return reply.status < 300
+        except urllib3.exceptions.HTTPError:
+            return False
+
+    def close(self) -> None:
+        if self._broker:
+            self._broker.close()
+
+
+class _Feed:
+    """One thread reads the source, and another takes the newest of what has come."""
+
+    def __init__(
+        self, url: SplitResult, take: Callable[[Item], None], drop: Callable[[], None], max_bytes: int
+    ) -> None:
+        is_topic = url.scheme in urls.MQTT
+        self._waiting: deque[Item] = deque(maxlen=_MESSAGES_WAITING if is_topic else 1)
+        self._changed = threading.Condition()
+        self._ended = threading.Event()
+        self._drop = drop
+        self._max_bytes = max_bytes
+        self._broker = Broker(url, [topic_of(url, is_filter=True)], self._on_message) if is_topic else None
+        threading.Thread(target=self._pass_on, args=[take], daemon=True).start()
+        if not is_topic:
+            threading.Thread(target=self._watch, args=[url], daemon=True).start()
+
+    def close(self) -> None:
+        with self._changed:
+            self._ended.set()
+            self._changed.notify()
+        if self._broker:
+            self._broker.close()
+
+    def _on_message(self, topic: str, payload: bytes) -> None:
+        if len(payload) > self._max_bytes:
+            return self._drop()
+        is_json = payload[:64].lstrip().startswith(b"{")
+        return self._put(
+            (lambda: protocol.read_request(payload)[1]) if is_json else partial(pictures.decode, payload)
+        )
+
+    def _watch(self, url: SplitResult) -> None:
+        """A recording plays again and again, and a single picture is fetched again and again."""
+        trouble = ""
+        while not self._ended.is_set():
+            try:
+                with video.opened(url) as source:
+                    began_at = None
+                    for frame in source.frames:
+                        began_at, trouble = began_at or time.monotonic() - frame.due_s, ""
+                        if self._ended.wait(began_at + frame.due_s - time.monotonic()):
+                            return
+                        self._put(frame.picture)
+            except FogorchError as error:
+                if str(error) != trouble:
+                    log.warning("%s; it will be tried again", trouble := str(error))
+            self._ended.wait(_PAUSE_S)
+
+    def _put(self, item: Item) -> None:
+        with self._changed:
+            if len(self._waiting) == self._waiting.maxlen:
+                self._drop()
+            self._waiting.append(item)
+            self._changed.notify()
+
+    def _pass_on(self, take: Callable[[Item], None]) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting or self._ended.is_set())
+                if self._ended.is_set():
+                    return
+                item = self._waiting.popleft()
+            take(item)
+
+
+class Flow:
+    """An outlet with the name of one of the model's outputs gets only that. Others get the whole result."""
+
+    def __init__(self, station: Station, max_bytes: int) -> None:
+        self.input = ""
+        self.outlets: Mapping[str, Outlet] = {}
+        self._station = station
+        self._max_bytes = max_bytes
+        self._feed: _Feed | None = None
+        self._latest: dict[str, Any] | None = None
+        self._has_result = threading.Event()
+        self._trouble = ""
+        self._turn = threading.RLock()
+        self._frames = station.counter("frames", "And messages, that came from the input.", "outcome")
+        self._deliveries = station.counter("deliveries", "Of results, to the outputs.", "outcome")
+
+    def set_input(self, url: str, *, starts: bool) -> None:
+        if url and (place := urls.parse(url)).scheme in urls.MQTT:
+            topic_of(place, is_filter=True)
+        with self._turn:
+            if self._feed:
+                self._feed.close()
+            self.input, self._feed, self._latest, self._trouble = url, None, None, ""
+            self._has_result.clear()
+            if url and starts:
+                self._start()
+
+    def set_output(self, name: str, url: str) -> None:
+        """With no URL, it is removed."""
+        new = {name: Outlet(url)} if url else {}
+        with self._turn:
+            old = self.outlets.get(name)
+            self.outlets = {key: outlet for key, outlet in self.outlets.items() if key != name} | new
+        if old:
+            old.close()
+
+    def compute(self) -> dict[str, Any] | None:
+        """The result for a picture. A stream or a topic is started, and its latest is given if one comes
+        soon.
+        """
+        if not (url := self.input):
+            raise InputError("there is no input yet; set one with /set_input")
+        if (place := urls.parse(url)).scheme not in urls.MQTT and not self._feed:
+            with video.opened(place) as source:
+                if source.is_still:
+                    return self._deliver(self._station.predict(next(source.frames).picture(), {}))
+        with self._turn:
+            if not self._feed and self.input:
+                self._start()
+        self._has_result.wait(0 if place.scheme in urls.MQTT else _FIRST_RESULT_S)
+        return self._latest
+
+    def close(self) -> None:
+        self.set_input("", starts=False)
+        for name in self.outlets:
+            self.set_output(name, "")
+
+    def _start(self) -> None:
+        self._feed = _Feed(
+            urls.parse(self.input), self._take, self._frames.labels("dropped").inc, self._max_bytes
+        )
+
+    def _take(self, item: Item) -> None:
+        try:
+            self._latest = self._deliver(self._station.predict(item(), {}))
+        except FogorchError as error:
+            self._frames.labels("failed").inc()
+            if str(error) != self._trouble:
+                log.warning("a frame or a message has no result: %s", error)
+            self._trouble = str(error)
+        else:
+            self._frames.labels("done").inc()
+            self._has_result.set()
+
+    def _deliver(self, result: dict[str, Any]) -> dict[str, Any]:
+        for name, outlet in self.outlets.items():
+            own = {"outputs": {name: result["outputs"][name]}} if name in result["outputs"] else {}
+            self._deliveries.labels("sent" if outlet.send(protocol.dumps(result | own)) else "failed").inc()
+        return result

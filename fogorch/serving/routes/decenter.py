@@ -1,0 +1,84 @@
+"""The routes of DECENTER's AI package. It uses GET for all of them, and POST does the same here."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
+
+from fastapi import FastAPI, Query, Response
+
+from fogorch.core.errors import InputError
+from fogorch.serving import urls, web
+from fogorch.serving.flow import Flow
+from fogorch.serving.station import Station
+from fogorch.serving.updates import Updates
+
+_MAX_OUTPUTS = 16
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def add(
+    app: FastAPI,
+    station: Station,
+    flow: Flow,
+    updates: Updates,
+    allowed: urls.Allowed,
+    token: str,
+    *,
+    autostart: bool,
+) -> None:
+    def route(*, is_change: bool = False) -> Callable[[F], F]:
+        def register(handler: F) -> F:
+            for method in ("GET", "POST")[: 1 + is_change]:
+                app.add_api_route(
+                    f"/{handler.__name__}",
+                    handler,
+                    methods=[method],
+                    tags=["DECENTER"],
+                    dependencies=[web.guard(token)] * is_change,
+                )
+            return handler
+
+        return register
+
+    @route()
+    def get_input() -> dict[str, str]:
+        return {"url": urls.shown(flow.input)}
+
+    @route()
+    def get_output() -> dict[str, dict[str, str]]:
+        return {"url": {name: urls.shown(outlet.url) for name, outlet in flow.outlets.items()}}
+
+    @route(is_change=True)
+    def set_input(
+        url: str | None = None, same: Annotated[str | None, Query(alias="input")] = None
+    ) -> dict[str, str]:
+        """A picture, a video or an MQTT topic. An empty one ends the input."""
+        if (given := same if url is None else url) is None:
+            raise InputError("give the source as `url` or as `input`")
+        if given:
+            allowed.check(given)
+        flow.set_input(given, starts=autostart)
+        return get_input()
+
+    @route(is_change=True)
+    def set_output(
+        url: str, name: Annotated[str, Query(max_length=64)] = "result"
+    ) -> dict[str, dict[str, str]]:
+        """An MQTT topic, or an address to POST to. An empty one removes that output."""
+        if url:
+            allowed.check(url)
+        if url and len(flow.outlets.keys() | {name}) > _MAX_OUTPUTS:
+            raise InputError(f"there can be {_MAX_OUTPUTS} outputs")
+        flow.set_output(name, url)
+        return get_output()
+
+    @route(is_change=True)
+    def set_ai_model(model_name: str, model_version: str = "", server: str = "") -> dict[str, str]:
+        """From the cluster's registry, whatever `server` says. With no version, it follows promotions."""
+        updates.switch(f"{model_name}:{model_version}" if model_version else model_name)
+        return {"model_name": model_name, "model_version": station.model.version}
+
+    @route()
+    def compute() -> Response:
+        """The result for a picture. A stream or a topic is started, and its latest result is given."""
+        return web.json(result) if (result := flow.compute()) else web.json({"status": "started"}, 202)
