@@ -1,7 +1,7 @@
 """Measured on a real process: what `fogorch serve` adds to bare ONNX Runtime, and a look-up in a full cache.
 
-Bare calls and requests take turns. A request is timed by its client, over loopback, from sending the first byte
-to having the last. Needs `make resnet`.
+Bare calls and requests take turns. A request is timed by its client, over loopback, from sending the first
+byte to having the last. Needs `make resnet`.
 """
 
 import argparse

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from fogorch.core import wire
-from fogorch.core.errors import FogorchError, StoreError
+from fogorch.core.errors import StoreError
+from fogorch.core.extras import needing
 
 FORMAT = 1
 
@@ -83,12 +84,8 @@ class Database:
 
     @classmethod
     def postgres(cls, url: str) -> "Database":
-        try:
+        with needing("postgres", "PostgreSQL"):
             import psycopg
-        except ImportError:
-            raise FogorchError(
-                "PostgreSQL needs the extra `postgres`, as in pip install '.[postgres]'"
-            ) from None
         # The server ends the transaction of a frozen controller, so that it cannot hold up the other.
         begin = (
             "BEGIN",

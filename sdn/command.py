@@ -2,7 +2,6 @@
 
 import time
 from contextlib import suppress
-from importlib.util import find_spec
 from ipaddress import IPv4Network
 from pathlib import Path
 from typing import Annotated
@@ -14,6 +13,7 @@ from fogorch.core.daemons import units
 from fogorch.core.daemons.manager import Manager, start_logging
 from fogorch.core.daemons.settings import Action, ActionArgument, DaemonCommand, SettingsFile
 from fogorch.core.errors import InputError
+from fogorch.core.extras import needing
 from fogorch.core.identity import Role
 from fogorch.core.joining import Wishes, locked
 from fogorch.core.names import check_name
@@ -119,8 +119,7 @@ def _switches(address: Address, scan: list[str], *, watch: bool) -> Source:
         raise InputError(f"--scan takes an IPv4 network such as 10.1.2.0/24: {error}") from None
     if (count := sum(network.num_addresses for network in networks)) > MAX_SCANNED:
         raise InputError(f"--scan covers {count:,} addresses; the most is {MAX_SCANNED:,}, which is a /20")
-    if not find_spec("os_ken"):
-        raise InputError("OpenFlow needs os-ken, from the extra `sdn`: pip install 'fogorch[sdn]'")
-    from sdn.openflow.switches import Switches
+    with needing("sdn", "OpenFlow"):
+        from sdn.openflow.switches import Switches
 
     return Switches(address, [str(host) for network in networks for host in network.hosts()], watch=watch)

@@ -2,7 +2,6 @@
 
 import csv
 from enum import StrEnum, auto
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +10,8 @@ import typer
 
 from fogorch.cli.options import Json
 from fogorch.cli.output import counted, print_json, say, warn
-from fogorch.core.errors import FogorchError, InputError
+from fogorch.core.errors import InputError
+from fogorch.core.extras import needing
 from node_agent.analyze.anomalies.default import DefaultDetector
 from node_agent.analyze.anomalies.paper import PaperDetector
 from sim.replay import cache_command, estimator_commands
@@ -93,9 +93,8 @@ def _check_outputs(file: Path, out: Path, plot: Path | None) -> None:
         raise InputError("FILE, --out and --plot must be different files")
     for path in paths:
         check_writable(path)
-    if plot and not find_spec("matplotlib"):
-        raise FogorchError("--plot needs matplotlib; install the extra `plot`, as in pip install '.[plot]'")
     if plot:
-        from sim.replay.plot import check_format
+        with needing("plot", "--plot"):
+            from sim.replay.plot import check_format
 
         check_format(plot)

@@ -35,9 +35,9 @@ _SCALARS: dict[str, Any] = {"float": FiniteFloat, "int": int, "bool": bool, "str
 _LISTS: dict[str, Any] = {
     f"{name}[]": Annotated[GenericAlias(list, kind), Field(fail_fast=True)] for name, kind in _SCALARS.items()
 }
+_KINDS: dict[str, Any] = {**_SCALARS, **_LISTS, "json": JsonValue}
 _TYPES: dict[str, TypeAdapter[Any]] = {
-    name: TypeAdapter(kind, config=ConfigDict(coerce_numbers_to_str=True))
-    for name, kind in (_SCALARS | _LISTS | {"json": JsonValue}).items()
+    name: TypeAdapter(kind, config=ConfigDict(coerce_numbers_to_str=True)) for name, kind in _KINDS.items()
 }
 _TIME = TypeAdapter(datetime)
 _DASHED_CLOCK = re.compile(r"(?<=[ T])(\d\d)-(\d\d)-(\d\d)")

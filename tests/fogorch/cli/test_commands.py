@@ -5,10 +5,8 @@ import signal
 import subprocess
 
 import pytest
-from typer.testing import CliRunner
 
 from fogorch.cli.demo.cluster import free_port
-from fogorch.cli.root import app
 from fogorch.client import Client, State
 from fogorch.core.config import Config
 from tests.support.fleet import FOGORCH, eventually
@@ -190,14 +188,6 @@ def test_an_agent_that_cannot_be_reached_gets_one_line(user, stranger):
     assert (
         stranger.error("nodes", status=1) == f"error: cannot reach the cluster: nothing listens at {address}"
     )
-
-
-def test_each_commands_help_has_an_example(stranger):
-    listed = re.findall(r"^\W ([a-z]+)  ", stranger.run("--help").stdout, flags=re.MULTILINE)
-    assert {"agent", "deploy", "why", "sim"} <= set(listed)
-    for command in listed:
-        words = {"sim": ["sim", "faults"], "replay": ["replay", "anomalies"]}.get(command, [command])
-        assert re.search(f"Example: .*fogorch {command}", CliRunner().invoke(app, [*words, "--help"]).output)
 
 
 def test_taints_top_and_following_events(user):

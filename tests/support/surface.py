@@ -1,0 +1,108 @@
+"""Lists all that is public, a line for each thing. `make surface` adds new lines to `tests/public.txt`."""
+
+import dataclasses
+import inspect
+from enum import Enum
+from importlib import resources
+from pathlib import Path
+from unittest import mock
+
+import typer
+from google.protobuf import descriptor_pb2
+
+import fogorch.client
+from fogorch.cli.root import app
+from fogorch.serving.server import Options, serving
+from fogorch.serving.twin.server import twinning
+
+PROMISED = Path(__file__).parents[1] / "public.txt"
+
+
+def lines():
+    return {*_python(), *_flags(), *_routes(), *_wire()}
+
+
+def commands(command=None, words=("fogorch",)):
+    """Each with the words that call it."""
+    command = command or typer.main.get_command(app)
+    yield words, command
+    for name in command.list_commands(None) if hasattr(command, "list_commands") else ():
+        yield from commands(command.get_command(None, name), (*words, name))
+
+
+def _python():
+    for name in fogorch.client.__all__:
+        thing = getattr(fogorch.client, name)
+        yield f"python {name}"
+        if not inspect.isclass(thing):
+            yield from _parameters(name, thing)
+            continue
+        members = {*vars(thing), *getattr(thing, "_fields", ())}
+        members |= {f.name for f in dataclasses.fields(thing)} if dataclasses.is_dataclass(thing) else set()
+        for member in (member for member in members if not member.startswith("_")):
+            value = getattr(thing, member, None)
+            yield f"python {name}.{member}" + (f" = {value.value}" if isinstance(value, Enum) else "")
+            if inspect.isfunction(value) or inspect.ismethod(value):
+                yield from _parameters(f"{name}.{member}", value)
+        if name.endswith("Participant") or name in ("Definition", "Learners", "Quota", "Round"):
+            yield from _parameters(name, thing)
+
+
+def _parameters(name, function):
+    """One that has a default keeps it, and one that has a position keeps that."""
+    found = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
+    for position, each in enumerate(found):
+        place = "" if each.kind is each.KEYWORD_ONLY else f"{position}:"
+        yield f"python {name}({place}{each.name}{'=' * (each.default is not each.empty)})"
+
+
+def _flags():
+    for words, command in commands():
+        yield f"command {' '.join(words)}"
+        for parameter in (each for each in command.params if each.param_type_name == "option"):
+            variables = [f"${parameter.envvar}"] if parameter.envvar else []
+            for flag in (*parameter.opts, *parameter.secondary_opts, *variables):
+                yield f"command {' '.join(words)} {flag}"
+
+
+def _routes():
+    with mock.patch("fogorch.serving.server.Updates"):
+        servers = {"serve": serving(None, Options(Path(), "m"), None), "twin": twinning("", [], 1, "", None)}
+        for name, running in servers.items():
+            with running as routes:
+                for path, methods in routes.openapi()["paths"].items():
+                    for method, operation in methods.items():
+                        yield (route := f"route {name} {method.upper()} {path}")
+                        asked = operation.get("parameters", ())
+                        yield from (f"{route}?{each['name']}" for each in asked if each["in"] == "query")
+
+
+def _wire():
+    compiled = resources.files("fogorch.core").joinpath("wire.binpb").read_bytes()
+    for file in descriptor_pb2.FileDescriptorSet.FromString(compiled).file:
+        yield from _definitions("", file.message_type, file.enum_type)
+        for service in file.service:
+            for call in service.method:
+                types = f"{_short(call.input_type)} -> {_short(call.output_type)}"
+                yield f"wire {service.name}/{call.name} {types}"
+
+
+def _definitions(prefix, messages, enums):
+    for enum in enums:
+        yield from (f"wire {prefix}{enum.name}.{each.name} = {each.number}" for each in enum.value)
+    for message in messages:
+        yield from _definitions(f"{prefix}{message.name}.", message.nested_type, message.enum_type)
+        for field in message.field:
+            kind = _short(field.type_name) or field.Type.Name(field.type).removeprefix("TYPE_").lower()
+            many = "[]" * (field.label == field.LABEL_REPEATED)
+            yield f"wire {prefix}{message.name}.{field.name} = {field.number} {kind}{many}"
+
+
+def _short(name):
+    return name.removeprefix(".fogorch.v1.")
+
+
+if __name__ == "__main__":
+    PROMISED.write_text(
+        "".join(f"{line}\n" for line in sorted({*PROMISED.read_text().splitlines(), *lines()}))
+    )
