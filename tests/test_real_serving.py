@@ -61,13 +61,16 @@ def test_replicas_share_one_file_and_follow_promotions_with_no_failed_request(pl
         eventually(lambda: len(list(admin.home.glob("store/*.model"))) == 1, "the old file to go")
         registry.promote("m:1")
         eventually(lambda: scaled(one) == scaled(two) == ("1", 2), "the way back")
+    registry.promote("m:3")
     cluster.kill("cloud")
-    try:
-        with in_process(box, *serve) as alone:
+    with in_process(box, *serve) as alone:
+        try:
             assert alone.await_ready()["version"] == "1"
-    finally:
-        cluster.start_controller("cloud")
-        eventually(lambda: not admin.run("models", "list", status=None).returncode, "the controller")
+            await_trouble(alone, "no controller")
+        finally:
+            cluster.start_controller("cloud")
+        healthy = {"ready": True, "version": "3", "trouble": ""}
+        eventually(lambda: alone.await_ready() == healthy, "a version with other inputs, after a new start")
 
 
 def test_weights_fill_a_graph_that_the_papers_configuration_names_and_its_route_changes(place):

@@ -1,5 +1,6 @@
 """`fogorch serve` and `fogorch twin`."""
 
+import json
 import logging
 import os
 import signal
@@ -51,7 +52,9 @@ def serve(
     weights: Annotated[
         str, _flag("NAME[:VERSION]", "Arrays in the registry, for the file or the class.")
     ] = "",
-    labels: Annotated[Path | None, _flag("FILE", "The names of its classes, one in a line.")] = None,
+    labels: Annotated[
+        Path | None, _flag("FILE", "The names of its classes: one in a line, or a JSON list.")
+    ] = None,
     mean: Annotated[str, _flag("R,G,B", "Of colours from 0 to 1. By default, ImageNet's.")] = "",
     std: Annotated[str, _flag("R,G,B", "Their standard deviation.")] = "",
     store: Annotated[Path | None, _flag("DIR", "For the registry's files. Servers can share it.")] = None,
@@ -90,7 +93,7 @@ def serve(
     details = {"labels": read_labels(labels), "mean": _numbers("--mean", mean), "std": _numbers("--std", std)}
     recipe = Recipe(
         model or config.reference,
-        weights or (config.reference if model else ""),
+        weights or (config.reference if model and Recipe(model).takes_weights else ""),
         {key: value for key, value in details.items() if value},
         split,
         cut,
@@ -136,7 +139,11 @@ def twin(
 
 
 def read_labels(path: Path | None) -> tuple[str, ...]:
-    return tuple(filter(None, map(str.strip, _text(path).splitlines()))) if path else ()
+    text = _text(path) if path else ""
+    with suppress(ValueError, RecursionError):
+        if isinstance(listed := json.loads(text), list):
+            return tuple(map(str, listed))
+    return tuple(filter(None, map(str.strip, text.splitlines())))
 
 
 def _run(listen: str, running: AbstractContextManager[Any]) -> None:

@@ -86,6 +86,11 @@ class Client:
     def close(self) -> None:
         self._connection.close()
 
+    @property
+    def cluster(self) -> str:
+        """The cluster's id, which never changes."""
+        return self._author.trust.cluster
+
     @cached_property
     def registry(self) -> Registry:
         """Users' own models."""

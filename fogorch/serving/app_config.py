@@ -1,5 +1,7 @@
 """`MY_APP_CONFIG`, by which DECENTER's AI package is set up."""
 
+import re
+
 from pydantic import BaseModel, ConfigDict
 
 from fogorch.core.errors import InputError
@@ -50,4 +52,5 @@ class AppConfig(_Part):
     @property
     def reference(self) -> str:
         """In the cluster's registry, which stands in for the repository at `ai_model.url`."""
-        return ":".join(filter(None, (self.ai_model.model_name, self.ai_model.model_version)))
+        version = re.sub(r"^(\d+)\.0$", r"\1", self.ai_model.model_version)  # The paper's are floats.
+        return ":".join(filter(None, (self.ai_model.model_name, version)))

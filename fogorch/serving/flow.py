@@ -1,6 +1,4 @@
-"""Feeds a station from a stream or a topic, and sends its results on. What it cannot keep up with is
-dropped.
-"""
+"""Feeds a station from a stream or a topic, dropping what it cannot keep up with, and sends results on."""
 
 import logging
 import threading
@@ -12,18 +10,15 @@ from typing import Any
 from urllib.parse import SplitResult
 
 import urllib3
-from PIL import Image
 
-from fogorch.core.errors import FogorchError, InputError
+from fogorch.core.errors import BusyError, FogorchError, InputError
 from fogorch.serving import pictures, protocol, urls, video
 from fogorch.serving.broker import Broker, topic_of
-from fogorch.serving.models.base import Tensors
-from fogorch.serving.station import Station
+from fogorch.serving.station import Item, Station
 
 _PAUSE_S, _POST_S, _FIRST_RESULT_S = 1.0, 2.0, 10.0
-_MESSAGES_WAITING = 16
+_MESSAGES_WAITING, _COMPUTES_AT_ONCE = 16, 4
 
-Item = Callable[[], Image.Image | Tensors]
 log = logging.getLogger(__name__)
 
 
@@ -135,6 +130,7 @@ class Flow:
         self._has_result = threading.Event()
         self._trouble = ""
         self._turn = threading.RLock()
+        self._computing = threading.Semaphore(_COMPUTES_AT_ONCE)
         self._frames = station.counter("frames", "And messages, that came from the input.", "outcome")
         self._deliveries = station.counter("deliveries", "Of results, to the outputs.", "outcome")
 
@@ -159,15 +155,21 @@ class Flow:
             old.close()
 
     def compute(self) -> dict[str, Any] | None:
-        """The result for a picture. A stream or a topic is started, and its latest is given if one comes
-        soon.
-        """
+        """The result for a picture. A stream or a topic is started, and gives its latest, if it has one."""
+        if not self._computing.acquire(timeout=_PAUSE_S):
+            raise BusyError(f"{_COMPUTES_AT_ONCE} requests wait for the input already")
+        try:
+            return self._compute()
+        finally:
+            self._computing.release()
+
+    def _compute(self) -> dict[str, Any] | None:
         if not (url := self.input):
             raise InputError("there is no input yet; set one with /set_input")
         if (place := urls.parse(url)).scheme not in urls.MQTT and not self._feed:
             with video.opened(place) as source:
                 if source.is_still:
-                    return self._deliver(self._station.predict(next(source.frames).picture(), {}))
+                    return self._deliver(next(source.frames).picture)
         with self._turn:
             if not self._feed and self.input:
                 self._start()
@@ -186,8 +188,8 @@ class Flow:
 
     def _take(self, item: Item) -> None:
         try:
-            self._latest = self._deliver(self._station.predict(item(), {}))
-        except FogorchError as error:
+            self._latest = self._deliver(item)
+        except Exception as error:  # noqa: BLE001 - Nothing that one frame does may end the stream.
             self._frames.labels("failed").inc()
             if str(error) != self._trouble:
                 log.warning("a frame or a message has no result: %s", error)
@@ -196,7 +198,8 @@ class Flow:
             self._frames.labels("done").inc()
             self._has_result.set()
 
-    def _deliver(self, result: dict[str, Any]) -> dict[str, Any]:
+    def _deliver(self, item: Item) -> dict[str, Any]:
+        result = self._station.predict(item, {}, self.outlets)
         for name, outlet in self.outlets.items():
             own = {"outputs": {name: result["outputs"][name]}} if name in result["outputs"] else {}
             self._deliveries.labels("sent" if outlet.send(protocol.dumps(result | own)) else "failed").inc()

@@ -28,7 +28,7 @@ def decode(data: bytes) -> Image.Image:
         raise InputError(f"that is no picture in one of the formats {', '.join(_FORMATS)}") from None
     except Image.DecompressionBombError:
         raise InputError(f"a picture can have {MAX_PIXELS:,} pixels") from None
-    except (OSError, ValueError, SyntaxError) as error:
+    except Exception as error:  # noqa: BLE001 - Damaged metadata makes Pillow raise all kinds.
         raise InputError(f"the picture is broken: {error}") from None
 
 
@@ -47,6 +47,8 @@ class Lens:
         shape = (
             spec.shape[-3:] if spec and len(spec.shape) in (3, 4) and spec.datatype != "BYTES" else (0, 0, 0)
         )
+        if not {shape[0], shape[2]} & _MODES.keys() and shape[0] == ANY_SIZE:
+            shape = (3, *shape[1:])  # As some exporters leave it.
         if not spec or not (channels := next((size for size in (shape[0], shape[2]) if size in _MODES), 0)):
             has = ", ".join(map(str, signature.inputs))
             raise InputError(f"the model takes {has}, which is no picture with 1 or 3 channels")
@@ -62,7 +64,7 @@ class Lens:
         channels, height, width = shape if self.has_channels_first else (shape[2], *shape[:2])
         size = picture.size if dtype.kind != "f" else (_USUAL_SIDE, _USUAL_SIDE)
         size = (size[0] if width == ANY_SIZE else width, size[1] if height == ANY_SIZE else height)
-        resized = picture.convert(_MODES[channels]).resize(size, Image.Resampling.BILINEAR)
+        resized = picture.convert(_MODES.get(channels, "RGB")).resize(size, Image.Resampling.BILINEAR)
         planes = np.atleast_3d(np.asarray(resized)).transpose(2, 0, 1)
         planes = planes * self.scale + self.offset if dtype.kind == "f" else planes
         array = np.ascontiguousarray(planes if self.has_channels_first else planes.transpose(1, 2, 0), dtype)
@@ -74,7 +76,8 @@ class Lens:
         if array.shape[:-3] not in ((), (1,)) or not array.size:
             return None
         array = array.reshape(array.shape[-3:])
-        return array if self.has_channels_first else array.transpose(2, 0, 1)
+        array = array if self.has_channels_first else array.transpose(2, 0, 1)
+        return array if len(array) in _MODES else None
 
     def colours(self, planes: NDArray[Any]) -> NDArray[Any]:
         """From 0 to 1."""

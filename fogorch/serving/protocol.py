@@ -59,11 +59,11 @@ class Preparation(BaseModel):
 
 class Metadata(BaseModel):
     name: str
-    versions: list[str] = []
+    versions: list[str] | None = None
     platform: str = "fogorch"
     inputs: list[Spec]
     outputs: list[Spec]
-    parameters: Preparation = Preparation()
+    parameters: Preparation | None = None
 
     @classmethod
     def of(cls, name: str, version: str, found: Signature) -> "Metadata":
@@ -74,9 +74,8 @@ class Metadata(BaseModel):
 
     @property
     def signature(self) -> Signature:
-        return Signature(
-            tuple(self.inputs), tuple(self.outputs), **self.parameters.model_dump(exclude_none=True)
-        )
+        more = self.parameters.model_dump(exclude_none=True) if self.parameters else {}
+        return Signature(tuple(self.inputs), tuple(self.outputs), **more)
 
 
 class Encoded(NamedTuple):

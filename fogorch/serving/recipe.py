@@ -38,7 +38,7 @@ class Recipe:
     offers_tails: bool = False
 
     def __post_init__(self) -> None:
-        if self.weights and not (self.is_file or self.is_code):
+        if self.weights and not self.takes_weights:
             raise InputError("--weights go with an ONNX file or a Python class")
         if (self.split or self.offers_tails) and (self.is_code or self.is_remote):
             raise InputError("only an ONNX model can be split")
@@ -61,9 +61,13 @@ class Recipe:
         return is_path and not (self.is_remote or self.is_code)
 
     @property
+    def takes_weights(self) -> bool:
+        return self.is_file or self.is_code
+
+    @property
     def reference(self) -> str:
         """What comes from the registry, if anything does."""
-        return self.weights or ("" if self.is_remote or self.is_code or self.is_file else self.source)
+        return self.weights or ("" if self.is_remote or self.takes_weights else self.source)
 
     @property
     def name(self) -> str:
@@ -77,13 +81,9 @@ class Recipe:
     def content(self) -> Any:
         """The file's bytes, or the class."""
         try:
-            return (
-                find_code(self.source)
-                if self.is_code
-                else Path(self.source).read_bytes()
-                if self.is_file
-                else b""
-            )
+            if self.is_code:
+                return find_code(self.source)
+            return Path(self.source).read_bytes() if self.is_file else b""
         except OSError as error:
             raise InputError(f"cannot read {self.source}: {error.strerror}") from None
 

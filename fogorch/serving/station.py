@@ -1,7 +1,9 @@
 """Holds the model in use. A request keeps the one that it began with, so a swap fails none."""
 
 import logging
+import threading
 import time
+from collections.abc import Callable, Container
 from typing import Any
 
 import numpy as np
@@ -14,23 +16,31 @@ from fogorch.serving.pictures import Lens
 
 _TOP = 5
 _MOST_NUMBERS_WITH_LABELS = 32
+_PICTURES_AT_ONCE = 2
+"""A photograph can take hundreds of megabytes until it has the model's size."""
 
+Item = Callable[[], Image.Image | Tensors]
 log = logging.getLogger(__name__)
 
 
 class Station:
     def __init__(self, name: str) -> None:
         self.name = name
-        self.trouble = ""
-        """Why the model that is wanted is not the one in use."""
         self.metrics = CollectorRegistry()
         self._model: Model | None = None
+        self._outage = self._refusal = ""
+        self._unpacking = threading.Semaphore(_PICTURES_AT_ONCE)
         self._outcomes = self.counter("inferences", "By how they were answered.", "outcome")
         self._swaps = self.counter("loads", "Of versions of the model.", "outcome")
         self._seconds = Histogram("fogorch_serve_inference_seconds", "Without HTTP.", registry=self.metrics)
 
     def counter(self, name: str, meaning: str, label: str) -> Counter:
         return Counter(f"fogorch_serve_{name}", meaning, [label], registry=self.metrics)
+
+    @property
+    def trouble(self) -> str:
+        """Why the model that is wanted is not the one in use."""
+        return self._outage or self._refusal
 
     @property
     def is_ready(self) -> bool:
@@ -43,18 +53,19 @@ class Station:
         return self._model
 
     def use(self, model: Model) -> None:
-        self._model, self.trouble = model, ""
+        self._model, self._outage, self._refusal = model, "", ""
         self._swaps.labels("used").inc()
         log.info("serving version %s of %s", model.version, self.name)
 
     def complain(self, trouble: str) -> None:
-        if trouble != self.trouble:
+        if trouble != self._outage:
             log.warning("%s", trouble or f"{self.name} is as it should be again")
-        self.trouble = trouble
+        self._outage = trouble
 
     def refuse(self, trouble: str) -> None:
         self._swaps.labels("refused").inc()
-        self.complain(trouble)
+        self._refusal = trouble
+        log.warning("%s", trouble)
 
     def infer(self, model: Model, inputs: Tensors, parameters: Parameters) -> Answer:
         began_at = time.perf_counter()
@@ -68,21 +79,27 @@ class Station:
         self._seconds.observe(time.perf_counter() - began_at)
         return answer
 
-    def predict(self, given: Image.Image | Tensors, parameters: Parameters) -> dict[str, Any]:
-        """A result for people and for other services. A classifier's has its best classes."""
+    def predict(self, item: Item, parameters: Parameters, wanted: Container[str] = ()) -> dict[str, Any]:
+        """A result for people and for other services. Labels stand in for many scores, unless `wanted`."""
         model = self.model
-        inputs = Lens.of(model.signature).inputs(given) if isinstance(given, Image.Image) else given
+        inputs, is_picture = self._unpack(item, model)
         answer, labels = self.infer(model, inputs, parameters), model.signature.labels
         result = {"model": self.name, "version": answer.version, "timestamp": time.time(), **answer.notes}
         outputs = dict(answer.outputs)
         name, scores = next(iter(outputs.items()), ("", np.zeros(0)))
-        if are_scores(scores) and (len(labels) == scores.size or isinstance(given, Image.Image)):
-            chances = probabilities(scores)
+        if are_scores(scores) and (len(labels) == scores.size or is_picture):
+            chances, labels = probabilities(scores), labels if len(labels) == scores.size else ()
             top = [
-                {"label": labels[at] if at < len(labels) else str(at), "confidence": float(chances[at])}
+                {"label": labels[at] if labels else str(at), "confidence": float(chances[at])}
                 for at in np.argsort(-chances)[:_TOP].tolist()
             ]
             result |= {**top[0], "top": top}
-            if labels and scores.size > _MOST_NUMBERS_WITH_LABELS:
+            if labels and scores.size > _MOST_NUMBERS_WITH_LABELS and name not in wanted:
                 del outputs[name]
         return result | {"outputs": outputs}
+
+    def _unpack(self, item: Item, model: Model) -> tuple[Tensors, bool]:
+        with self._unpacking:
+            if isinstance(given := item(), Image.Image):
+                return Lens.of(model.signature).inputs(given), True
+            return given, False

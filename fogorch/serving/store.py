@@ -36,22 +36,25 @@ class Store:
             raise StoreError(f"version {version.number} of {name} changed while it was fetched")
         return found
 
-    def recall(self, reference: str) -> Stored | None:
-        with suppress(FogorchError), files.reading(self._folder / f"{reference}.toml", FORMAT) as note:
+    def recall(self, cluster: str, reference: str) -> Stored | None:
+        with suppress(FogorchError), files.reading(self._note(cluster, reference), FORMAT) as note:
             return self._read(int(note["version"]), str(note["sha512"]))
         return None
 
-    def remember(self, reference: str, stored: Stored) -> None:
+    def remember(self, cluster: str, reference: str, stored: Stored) -> None:
         """The version that it replaces is deleted, unless another reference has it."""
         with self._locked():
             before = self._named()
             note = {"version": stored.number, "sha512": stored.payload.sha512}
-            files.write_private(self._folder / f"{reference}.toml", FORMAT, note)
+            files.write_private(self._note(cluster, reference), FORMAT, note)
             self._delete(before)
 
     def discard(self, stored: Stored) -> None:
         with self._locked():
             self._delete({stored.payload.sha512})
+
+    def _note(self, cluster: str, reference: str) -> Path:
+        return self._folder / f"{reference}@{cluster}.toml"
 
     def _delete(self, unwanted: set[str]) -> None:
         unwanted -= self._named()

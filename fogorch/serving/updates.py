@@ -28,11 +28,13 @@ class Updates:
         self._connect = connect
         self._wrap = wrap
         self._recipe: Recipe
-        self._first_name = ""
+        self._first_name = self._cluster = ""
         self._ended = threading.Event()
         self._turn = threading.RLock()
         self._tried = ""
         """The SHA-512 of the last version that was used or refused."""
+        self._has_heard = False
+        """The registry's first answer may take other inputs than the stored version, as after a new start."""
 
     def start(self, recipe: Recipe) -> None:
         """What is wrong with a file or a class is raised. What comes from elsewhere is waited for."""
@@ -41,8 +43,9 @@ class Updates:
             return self._keep(self._mirror)
         if not recipe.reference:
             return self._station.use(self._wrap(recipe.build()))
-        self._connect().close()
-        if stored := self._store.recall(recipe.reference):
+        with self._connect() as client:
+            self._cluster = client.cluster
+        if stored := self._store.recall(self._cluster, recipe.reference):
             self._offer(recipe, stored)
         return self._keep(self._follow)
 
@@ -56,6 +59,7 @@ class Updates:
             raise InputError(f"{reference[:80]!r} is no name of a model in the registry")
         name, _, which = reference.partition(":")
         with self._connect() as client:
+            self._cluster = client.cluster
             stored = self._store.fetch(client.registry, name, client.registry.show(name).version(which))
         with self._turn:
             self._adopt(recipe, stored, None)
@@ -72,7 +76,7 @@ class Updates:
                 try:
                     work(recipe, ended)
                     return
-                except FogorchError as error:
+                except Exception as error:  # noqa: BLE001 - Updates go on, whatever one has raised.
                     self._station.complain(str(error))
                     ended.wait(RETRY_S)
 
@@ -102,6 +106,8 @@ class Updates:
                     with self._turn:
                         if not ended.is_set():
                             self._offer(recipe, stored)
+                self._has_heard = True
+                self._station.complain("")
 
             if which:
                 return consider(registry.show(name).version(which))
@@ -122,11 +128,12 @@ class Updates:
         prefix = f"{recipe.name}:" * (recipe.name != self._first_name)
         new = recipe.build(stored.payload.data, f"{prefix}{stored.number}")
         if old:
-            new.signature.check_succeeds(old.signature)
-            _check_runs(new, old, sample_for(old.signature))
+            if self._has_heard:
+                new.signature.check_succeeds(old.signature)
+            _check_runs(new, old, sample_for((old if self._has_heard else new).signature))
         self._station.use(self._wrap(new))
         self._tried = stored.payload.sha512
-        self._store.remember(recipe.reference, stored)
+        self._store.remember(self._cluster, recipe.reference, stored)
 
 
 def _check_runs(new: Model, old: Model, sample: Tensors) -> None:

@@ -48,7 +48,7 @@ class Allowed:
     """Each of the `places` allows its own scheme, host and port, and whatever is at or below its path."""
 
     def __init__(self, places: Iterable[str]) -> None:
-        self._places = [_locate(parse(place)) for place in places]
+        self._places = [_locate(parse(place.removesuffix("#"))) for place in places]
 
     def check(self, url: str) -> None:
         origin, path = _locate(parse(url))

@@ -1,5 +1,6 @@
 """What both HTTP servers share: errors as JSON, a bounded body, a token, and a page that needs no network."""
 
+import asyncio
 import hmac
 import socket
 from typing import Annotated, Any
@@ -33,7 +34,7 @@ _STATUSES = {
     ProtocolError: 502,
     UnreachableError: 503,
 }
-_GRACE_S = 5
+_GRACE_S, _SILENCE_S = 5, 10
 
 
 def make_app(title: str, description: str) -> FastAPI:
@@ -67,10 +68,14 @@ async def read_body(request: Request, limit: int) -> bytes:
         raise HTTPException(415, "a body cannot be compressed")
     chunks, size = [], 0
     try:
-        async for chunk in request.stream():
-            chunks.append(chunk)
-            if (size := size + len(chunk)) > limit:
-                raise too_large
+        async with asyncio.timeout(_SILENCE_S) as silence:
+            async for chunk in request.stream():
+                chunks.append(chunk)
+                if (size := size + len(chunk)) > limit:
+                    raise too_large
+                silence.reschedule(asyncio.get_running_loop().time() + _SILENCE_S)
+    except TimeoutError:
+        raise HTTPException(408, f"no more of the body has come for {_SILENCE_S} s") from None
     except ClientDisconnect:
         raise InputError("the body was cut short") from None
     return b"".join(chunks)

@@ -1,25 +1,30 @@
 """Merges the answers of a picture's neighbours into one."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fogorch.serving.cache.index import Neighbour
-from fogorch.serving.cache.judge import Evidence
+from fogorch.serving.cache.judge import FARTHEST, Evidence
 from fogorch.serving.models.base import Tensors, are_scores, probabilities
 
 NEIGHBOURS = 8
 
-_FADE_BITS = 10
+_FADE_BITS, _SURPRISE_FADE_BITS = 10, 30
+_RIVALS = 10
+_BITS_TO_MOVE_BY_E = 370
+_LEAST_CHANCE, _LEAST_SPREAD = 1e-9, 0.01
 
 
 class Entry(NamedTuple):
-    """One that is no classifier's answer has no `label`."""
+    """Only a classifier's answer has a `label`, and only one that was guessed at has a `surprise`."""
 
     outputs: Tensors
     label: int | None = None
     confidence: float = 1
+    surprise: float | None = None
 
     @classmethod
     def of(cls, outputs: Tensors) -> "Entry":
@@ -32,6 +37,16 @@ class Guess(NamedTuple):
     entry: Entry
     distance: int
     evidence: Evidence | None = None
+
+    def surprise_at(self, truth: Entry) -> float | None:
+        """How far the best classes' odds have moved, as a logarithm that is 0 if usual for the distance."""
+        if not self.evidence or truth.label is None or self.distance > FARTHEST:
+            return None
+        guessed, real = (probabilities(_first(each.outputs)) + _LEAST_CHANCE for each in (self.entry, truth))
+        if guessed.shape != real.shape:
+            return None
+        spread = np.log(real / guessed)[np.argsort(-guessed)[:_RIVALS]].std()
+        return math.log(spread + _LEAST_SPREAD) - (self.distance - _BITS_TO_MOVE_BY_E) / 100
 
 
 def guess_from(neighbours: Sequence[Neighbour[Entry]]) -> Guess:
@@ -47,9 +62,18 @@ def guess_from(neighbours: Sequence[Neighbour[Entry]]) -> Guess:
     scores = weights / weights.sum() @ np.array([_first(n.value.outputs).ravel() for n in alike])
     second, best = np.partition(probabilities(scores), -2)[-2:].tolist()
     outputs = {**nearest.outputs, name: scores.astype(like.dtype).reshape(like.shape)}
-    return Guess(
-        Entry(outputs, int(scores.argmax()), best), distance, Evidence(distance, best, second, len(alike))
-    )
+    evidence = Evidence(distance, best, second, _unrest(alike))
+    return Guess(Entry(outputs, int(scores.argmax()), best), distance, evidence)
+
+
+def _unrest(neighbours: Sequence[Neighbour[Entry]]) -> float:
+    """Their mean surprise, drawn towards 0 while there are few."""
+    total, weights = 0.0, 0.5
+    for distance, entry in neighbours:
+        if entry.surprise is not None:
+            weight = math.exp((neighbours[0].distance - distance) / _SURPRISE_FADE_BITS)
+            total, weights = total + weight * entry.surprise, weights + weight
+    return total / weights
 
 
 def _first(outputs: Tensors) -> np.typing.NDArray[np.floating]:

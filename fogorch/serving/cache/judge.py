@@ -16,13 +16,13 @@ from numpy.typing import NDArray
 FARTHEST = 400
 """Colours that differ by about a tenth of their range. From there on, a neighbour says nothing."""
 
-_PRIOR = np.array([-3.0, 1.0, -1.1, -0.9, 2.6])
-_PRIOR_SPREAD = np.array([1.0, 0.5, 0.3, 0.3, 0.5])
+_PRIOR = np.array([-2.2, 1.3, -1.0, -0.9, 1.6])  # Fitted to ResNet-50 on eight short clips.
+_PRIOR_SPREAD = np.array([0.5, 0.2, 0.2, 0.2, 0.2])
 _WIDEST_MARGIN = 5.0
-_LESSONS_KEPT, _HITS_KEPT = 500, 1000
-_CAUTION = 0.9
-_SLACK_SHARE, _FIRST_RISK, _MOST_RISK = 0.05, 3, 5
-_CHECKS, _CHECKS_PER_RISK = 0.015, 0.5
+_LESSONS_KEPT, _HITS_KEPT = 500, 5000
+_SLACK_SHARE, _FIRST_RISK, _MOST_RISK = 0.003, 3, 5
+_CHECKS, _CHECKS_PER_RISK = 0.015, 0.25
+_FAILURES_BY_CHANCE = 1
 
 
 class Verdict(StrEnum):
@@ -32,12 +32,12 @@ class Verdict(StrEnum):
 
 
 class Evidence(NamedTuple):
-    """The nearest neighbour's distance, the chances of the two best classes, and the number of neighbours."""
+    """`best` and `second` are chances of classes. `unrest` is how surprising the neighbours were."""
 
     distance: int
     best: float
     second: float
-    neighbours: int
+    unrest: float
 
     @property
     def features(self) -> list[float]:
@@ -47,7 +47,7 @@ class Evidence(NamedTuple):
             self.distance / 100 - 2.5,
             math.log(margin + 0.1),
             math.log(self.best) + 1,
-            1 / self.neighbours,
+            self.unrest,
         ]
 
 
@@ -66,17 +66,19 @@ class _Latest:
 
 class Judge:
     def __init__(self, agreement: float, rng: random.Random) -> None:
-        self._allowed = _CAUTION * (1 - agreement)
+        self._allowed = 1 - agreement
         self._rng = rng
         self._weights = _PRIOR
         self._lessons = _Latest(_LESSONS_KEPT, len(_PRIOR) + 1)
         self._hits = _Latest(_HITS_KEPT, len(_PRIOR))
         self._until_check = 0.0
+        self._doubt = 0.0
+        """The share of guesses that seemed safe and were wrong, beyond what the regression explains."""
 
     def decide(self, evidence: Evidence) -> Verdict:
         """Past hits are judged anew by what has been learned since, so a failed check calls in their debt."""
-        risk = float(self._risks(np.array(features := evidence.features)))
-        slack = float((self._allowed - self._risks(self._hits.rows)).sum())
+        risk = self._doubt + float(self._risks(np.array(features := evidence.features)))
+        slack = float((self._allowed - self._doubt - self._risks(self._hits.rows)).sum())
         bearable = np.clip(
             _FIRST_RISK * self._allowed + _SLACK_SHARE * slack, self._allowed / 2, _MOST_RISK * self._allowed
         )
@@ -99,6 +101,8 @@ class Judge:
         slope = features.T @ (risks - wrong) + pull * (self._weights - _PRIOR)
         step = np.linalg.solve(features.T * (risks * (1 - risks)) @ features + np.diag(pull), slope)
         self._weights = self._weights - step / max(1, float(np.abs(step).max()))
+        unexplained = (wrong - risks)[risks < self._allowed]
+        self._doubt = max(0, (unexplained.sum() - _FAILURES_BY_CHANCE) / (len(unexplained) + 1))
 
     def _risks(self, features: NDArray[np.float64]) -> NDArray[np.float64]:
         return np.asarray((1 + np.tanh(features @ self._weights / 2)) / 2)

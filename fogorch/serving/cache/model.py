@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fogorch.core.errors import FogorchError, InputError
+from fogorch.core.errors import BusyError, InputError, UnreachableError
 from fogorch.serving.cache import encoder
 from fogorch.serving.cache.encoder import BITS, Code
 from fogorch.serving.cache.guesses import NEIGHBOURS, Entry, Guess, guess_from
@@ -61,6 +61,7 @@ class _Memory:
 
     def learn(self, code: Code, outputs: Tensors, guess: Guess | None) -> None:
         entry = Entry.of({name: array.copy() for name, array in outputs.items()})
+        entry = entry._replace(surprise=guess.surprise_at(entry)) if guess else entry
         with self._lock:
             self._index.add(code, entry, sum(array.nbytes for array in outputs.values()))
             if guess and guess.evidence:
@@ -104,11 +105,12 @@ class CachedModel:
                 return hit
         try:
             answer = self._model.infer(inputs, parameters)
-        except FogorchError:
+        except (UnreachableError, BusyError):
             self._check_from = time.monotonic() + _UNCHECKED_S
             if hit:
                 return hit
             raise
+        self._check_from = 0
         if answer.version == memory.version:
             memory.learn(code, answer.outputs, guess)
         elif memory is self._memory:  # Otherwise a slow answer of the old version could empty it again.

@@ -74,6 +74,16 @@ class Signature:
     def __post_init__(self) -> None:
         if {len(self.mean), len(self.std)} - {1, 3} or not all(0 < each < math.inf for each in self.std):
             raise InputError("a mean and a deviation are one number or three, and a deviation is above 0")
+        if self.labels and (classes := self._classes) > 1 and classes != len(self.labels):
+            raise InputError(f"there are {len(self.labels)} labels, but the model has {classes} classes")
+
+    @property
+    def _classes(self) -> int:
+        """Known if the first output is rows of scores of a fixed length."""
+        match self.outputs:
+            case (Spec(_, "FP16" | "FP32" | "FP64", (count,) | (_, count)), *_):
+                return count
+        return ANY_SIZE
 
     def check(self, given: Mapping[str, Spec]) -> None:
         own = {spec.name: spec for spec in self.inputs}

@@ -1,10 +1,13 @@
 """A model at another server of the Open Inference Protocol."""
 
 import json
+import threading
+from functools import partial
 from typing import Any
 from urllib.parse import quote, urlsplit
 
 import urllib3
+from urllib3.exceptions import ConnectTimeoutError, ReadTimeoutError
 
 from fogorch.core.errors import BusyError, InputError, NotFoundError, ProtocolError, UnreachableError
 from fogorch.serving import protocol
@@ -13,7 +16,8 @@ from fogorch.serving.urls import shown
 
 _ERRORS = {400: InputError, 404: NotFoundError, 413: InputError, 422: InputError, 429: BusyError}
 _TIMEOUT = urllib3.Timeout(connect=3, read=30)
-_CONNECTIONS = 40
+_CALLS_AT_ONCE = 32
+"""Fewer than the server has threads, so that a cloud that hangs leaves some for the cache's hits."""
 
 
 class Cloud:
@@ -21,14 +25,14 @@ class Cloud:
 
     def __init__(self, url: str) -> None:
         self.url = url.rstrip("/")
-        # Inference changes nothing, so a call on a connection that has just been closed can be made again.
-        retries = urllib3.Retry(total=1, connect=0, allowed_methods=None, redirect=False)
-        self._http = urllib3.PoolManager(maxsize=_CONNECTIONS, timeout=_TIMEOUT, retries=retries)
+        self._http = urllib3.PoolManager(maxsize=_CALLS_AT_ONCE, timeout=_TIMEOUT, retries=False)
+        self._room = threading.Semaphore(_CALLS_AT_ONCE)
+        self._is_silent = False
         self._metadata = protocol.Metadata(name="", inputs=[], outputs=[])
         self._is_binary = False
 
     def describe(self) -> protocol.Metadata:
-        """Comes before the first inference."""
+        """Comes before the first inference, and before the next one after a call has timed out."""
         root, _, name = self.url.partition("/v2/models/")
         if not self._metadata.name:
             server = self.call_json("GET", f"{root}/v2")
@@ -37,11 +41,19 @@ class Cloud:
                 raise InputError(f"name the model, as in {urlsplit(root).scheme}://HOST/v2/models/NAME")
         self.url = f"{root}/v2/models/{name}"
         self._metadata = protocol.parse(protocol.Metadata, self.call("GET", self.url).data, ProtocolError)
+        self._is_silent = False
         return self._metadata
 
     def infer(self, inputs: Tensors, parameters: Parameters, route: str = "infer") -> Answer:
         body, headers = protocol.write_request(inputs, parameters, is_binary=self._is_binary)
-        reply = self.call("POST", f"{self.url}/{route}", body, headers)
+        if self._is_silent:
+            raise UnreachableError(f"{shown(self.url)} does not answer (timed out)")
+        if not self._room.acquire(blocking=False):
+            raise BusyError(f"{_CALLS_AT_ONCE} requests wait for {shown(self.url)} already")
+        try:
+            reply = self.call("POST", f"{self.url}/{route}", body, headers)
+        finally:
+            self._room.release()
         try:
             return protocol.read_response(reply.data, reply.headers.get(protocol.JSON_LENGTH))
         except InputError as error:
@@ -56,11 +68,17 @@ class Cloud:
     def call(
         self, method: str, url: str, body: bytes = b"", headers: dict[str, str] | None = None
     ) -> urllib3.BaseHTTPResponse:
+        send = partial(self._http.request, method, url, body=body or None, headers=headers, redirect=False)
         try:
-            reply = self._http.request(method, url, body=body or None, headers=headers, redirect=False)
+            try:
+                reply = send()
+            except (
+                urllib3.exceptions.ProtocolError
+            ):  # A connection has just closed. No call changes anything.
+                reply = send()
         except urllib3.exceptions.HTTPError as error:
-            cause = type(getattr(error, "reason", error)).__name__
-            raise UnreachableError(f"{shown(url)} does not answer ({cause})") from None
+            self._is_silent |= type(error) in (ConnectTimeoutError, ReadTimeoutError)
+            raise UnreachableError(f"{shown(url)} does not answer ({type(error).__name__})") from None
         if reply.status == 200:
             return reply
         try:
@@ -75,7 +93,7 @@ class RemoteModel:
 
     def __init__(self, cloud: Cloud) -> None:
         self._cloud, metadata = cloud, cloud.describe()
-        self.signature, self.version = metadata.signature, "".join(metadata.versions[-1:])
+        self.signature, self.version = metadata.signature, "".join((metadata.versions or [])[-1:])
 
     def infer(self, inputs: Tensors, parameters: Parameters) -> Answer:
         answer = self._cloud.infer(inputs, {})

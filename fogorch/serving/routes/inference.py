@@ -1,6 +1,7 @@
 """The Open Inference Protocol, pictures, health and metrics."""
 
 from collections.abc import Callable
+from functools import partial
 from importlib import metadata
 from typing import Annotated, Any, TypeVar
 
@@ -101,7 +102,7 @@ def add(app: FastAPI, station: Station, max_bytes: int) -> None:
         """The result for a picture, with a classifier's best classes."""
         parameters = {} if distance is None else {"distance": distance}
         return await work_on(
-            request, lambda body: web.json(station.predict(pictures.decode(body), parameters))
+            request, lambda body: web.json(station.predict(partial(pictures.decode, body), parameters))
         )
 
     @app.get("/metrics")

@@ -63,7 +63,8 @@ class Nodes:
                     now = {update.place: update for node in nodes for update in _updates_of(node)}
                     gone = (place for place in known if place.resource == "state" and place not in now)
                     now |= {place: Update(place, "unknown" if silent else "removed") for place in gone}
-                    self._twin.apply(update for place, update in now.items() if known.get(place) != update)
+                    kept = {reading.place: known.get(reading.place) for reading in self._twin.latest(FLEET)}
+                    self._twin.apply(update for place, update in now.items() if kept.get(place) != update)
                     known, self.trouble = now, ""
                 except FogorchError as error:
                     if str(error) != self.trouble:

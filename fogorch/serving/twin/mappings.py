@@ -25,7 +25,7 @@ from pydantic_core import from_json
 from fogorch.core.errors import InputError
 from fogorch.serving import protocol
 from fogorch.serving.broker import check_topic
-from fogorch.serving.twin.state import Place, Update
+from fogorch.serving.twin.state import MAX_VALUE_BYTES, Place, Update
 
 PAPERS_TOPICS = "sensinact/serviceprovider/+/service/+/resource/+"
 MAX_FILE_BYTES = 2**18
@@ -103,7 +103,7 @@ RESULTS = Mapping.model_validate(
         | dict.fromkeys(("label", "model", "version", "cache"), "string"),
     }
 )
-"""For what `fogorch serve` publishes."""
+"""For what `fogorch serve` publishes. Outputs that are too large are left out."""
 
 
 class _Loader(yaml.SafeLoader):
@@ -149,7 +149,12 @@ def updates_of(topic: str, payload: bytes, mappings: Sequence[Mapping]) -> list[
     except ValueError:
         content = text
     if fitting := [mapping for mapping in mappings if topic_matches_sub(mapping.topic, topic)]:
-        if updates := [update for mapping in fitting for update in mapping.updates(topic, content)]:
+        if updates := [
+            update
+            for mapping in fitting
+            for update in mapping.updates(topic, content)
+            if mapping is not RESULTS or len(protocol.dumps(update.value)) <= MAX_VALUE_BYTES
+        ]:
             return updates
         raise InputError("it is no JSON with one of the mapping's fields")
     return (

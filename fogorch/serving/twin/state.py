@@ -52,15 +52,14 @@ class Reading:
 
 
 class Twin:
-    """Past its limits, the resources that have been silent longest are forgotten."""
+    """Past its limits it forgets history first, and then the resources that have been silent longest."""
 
     def __init__(self, history: int) -> None:
         self.first = self.last = time.time_ns() // 1000
-        """The number of the latest change. It starts from the clock, so none is used again after a
-        restart.
-        """
+        """The latest change's number. It starts from the clock, so a restart uses none again."""
         self._history = history
         self._resources: OrderedDict[Place, deque[Reading]] = OrderedDict()
+        self._with_history: OrderedDict[Place, deque[Reading]] = OrderedDict()
         self._changes: deque[Reading] = deque(maxlen=CHANGES_KEPT)
         self._size_bytes = 0
         self._lock = threading.Lock()
@@ -90,9 +89,8 @@ class Twin:
         """Also says whether some since then are no longer kept."""
         with self._lock:
             count = self.last - after if after <= self.last else len(self._changes) + 1
-            return list(islice(self._changes, max(0, len(self._changes) - count), None)), count > len(
-                self._changes
-            )
+            older = len(self._changes) - count
+            return list(islice(self._changes, max(0, older), None)), older < 0
 
     def _add(self, reading: Reading) -> None:
         readings = self._resources.setdefault(reading.place, deque())
@@ -102,11 +100,17 @@ class Twin:
         self._size_bytes += reading.size_bytes
         if len(readings) > self._history:
             self._size_bytes -= readings.popleft().size_bytes
+        if len(readings) > 1:
+            self._with_history.setdefault(reading.place, readings)
+        while self._size_bytes > MAX_BYTES and self._with_history:
+            place, older = self._with_history.popitem(last=False)
+            self._size_bytes -= older.popleft().size_bytes
+            if len(older) > 1:
+                self._with_history[place] = older
         while len(self._resources) > MAX_RESOURCES or self._size_bytes > MAX_BYTES:
-            place, oldest = next(iter(self._resources.items()))
-            self._size_bytes -= oldest.popleft().size_bytes
-            if not oldest:
-                del self._resources[place]
+            place, oldest = self._resources.popitem(last=False)
+            self._with_history.pop(place, None)
+            self._size_bytes -= sum(each.size_bytes for each in oldest)
 
 
 def _encode(update: Update) -> bytes:

@@ -1,7 +1,9 @@
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 import numpy as np
 import pytest
+import urllib3
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -9,11 +11,25 @@ from fogorch.core.errors import InputError, UnreachableError
 from fogorch.serving.cache import encoder, index
 from fogorch.serving.cache.index import Index
 from fogorch.serving.cache.model import CachedModel, Policy
+from fogorch.serving.models import remote
 from fogorch.serving.models.base import Answer, Signature, Spec
 from tests.support.fleet import eventually
 from tests.support.serving import colour_classifier, in_thread, png
 
 SHAPE = (1, 3, 8, 8)
+GATE = """
+import time
+from pathlib import Path
+
+class Gate:
+    inputs = {{"image": ("UINT8", [-1, -1, 3])}}
+
+    def predict(self, inputs):
+        while Path("{folder}/shut").exists():
+            Path("{folder}/waiting").touch()
+            time.sleep(0.01)
+        return {{"y": inputs["image"].mean((0, 1))}}
+"""
 
 
 class Cloud:
@@ -69,18 +85,14 @@ def test_a_request_sets_the_distance_and_neighbours_are_merged_by_confidence():
 
 
 @pytest.mark.parametrize(
-    ("flips", "wanted", "fewest_hits"), [(0, 0.95, 0.9), (0.3, 0.95, 0), (0.1, 0.7, 0.6)]
+    ("flips", "wanted", "fewest", "most"), [(0, 0.95, 0.95, 1), (0.3, 0.95, 0, 0.05), (0.1, 0.7, 0.6, 1)]
 )
-def test_checks_hold_the_agreement_even_if_the_model_is_sure_and_fickle(flips, wanted, fewest_hits):
-    labels, frames, hits = np.random.default_rng(0).random(1500) < flips, count(), []
+def test_checks_end_the_hits_if_the_model_is_sure_but_too_fickle(flips, wanted, fewest, most):
+    labels, frames, are_hits = np.random.default_rng(0).random(2500) < flips, count(), []
     cache = cached(Cloud(lambda _: np.eye(3)[int(labels[frame])] * 6), agreement=wanted)
     while (frame := next(frames)) < len(labels):
-        answer = cache.infer(scene(noise=0.005, frame=frame), {})
-        if answer.notes["cache"] == "hit":
-            hits.append(answer.outputs["y"].argmax() == labels[frame])
-    # It takes some checks to find out that a confident model is not to be trusted.
-    assert len(hits) - sum(hits) <= (1 - wanted) * len(hits) + 60 * bool(flips)
-    assert len(hits) >= fewest_hits * len(labels)
+        are_hits.append(outcome(cache, scene(noise=0.005, frame=frame)) == "hit")
+    assert fewest <= np.mean(are_hits[-1000:]) <= most
 
 
 def test_hits_go_on_while_the_cloud_is_away_and_misses_say_why_they_fail():
@@ -152,3 +164,28 @@ def test_an_edge_caches_a_remote_model_and_notices_when_it_changes(prepare, serv
     ):
         eventually(lambda: edge.await_ready()["version"] != first, "the new version")
         assert ask("red") == ("rot", "miss")
+
+
+def test_a_cloud_that_hangs_holds_up_no_hit_and_then_fails_misses_at_once(serve, tmp_path, monkeypatch):
+    monkeypatch.setattr(remote, "_CALLS_AT_ONCE", 1)
+    (tmp_path / "gate.py").write_text(GATE.format(folder=tmp_path))
+    cloud = serve(f"{tmp_path}/gate.py:Gate")
+    edge = serve(cloud.url, cache=Policy())
+    edge.await_ready()
+    edge.call("/predict", png("red"))
+    (shut := tmp_path / "shut").touch()
+    with ThreadPoolExecutor() as pool:
+        try:
+            hanging = pool.submit(edge.call, "/predict", png("blue"))
+            eventually((tmp_path / "waiting").exists, "the miss to reach the cloud")
+            assert edge.call("/predict", png("red"))["cache"] == "hit"
+            assert "wait for" in edge.call("/predict", png("green"), status=429)
+            direct, blank = remote.Cloud(cloud.url), {"image": np.zeros((1, 1, 3), np.uint8)}
+            direct.describe()
+            direct._http = urllib3.PoolManager(timeout=0.1, retries=False)
+            for why in ("ReadTimeoutError", "timed out"):
+                with pytest.raises(UnreachableError, match=why):
+                    direct.infer(blank, {})
+        finally:
+            shut.unlink()
+        assert hanging.result()["cache"] == "miss"

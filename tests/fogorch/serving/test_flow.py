@@ -5,13 +5,14 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import onnx
 import pytest
 
 from fogorch.core.errors import DeniedError, InputError
 from fogorch.serving.app_config import AppConfig
 from fogorch.serving.urls import Allowed
 from tests.support.fleet import eventually
-from tests.support.serving import colour_classifier, png, scaler, tensors, write_video
+from tests.support.serving import colour_classifier, model_of, png, scaler, tensors, write_video
 
 SLOW = """
 import time
@@ -59,10 +60,19 @@ def test_messages_come_and_go_by_mqtt_also_after_the_broker_restarts(broker, ser
     assert server.count("deliveries", "sent") >= 2
 
 
-def test_a_message_may_hold_tensors(broker, serve):
-    serve(scaler(), input=f"{broker.url}/in", outputs={"y": f"{broker.url}/out"})
-    results = broker.publish_until(lambda: broker.results("out"), "in", json.dumps(tensors(1, 2)).encode())
-    assert results[0]["outputs"] == {"y": [[2, 4]]}
+def test_a_message_may_hold_tensors_and_an_output_may_want_only_its_own(broker, serve):
+    model = model_of("g (float[1, 40] x) => (float[1, 40] y, float[1, 40] z) { y = Add(x, x) z = Neg(x) }")
+    onnx.helper.set_model_props(model, {"labels": json.dumps(list(range(40)))})
+    outputs, allowed = {"result": f"{broker.url}/all"}, [f"{broker.url}/out/#"]
+    server = serve(
+        model.SerializeToString(), input=f"{broker.url}/in", outputs=outputs, token="key", allowed=allowed
+    )
+    message = json.dumps(tensors(*range(40))).encode()
+    whole = broker.publish_until(lambda: broker.results("all"), "in", message)[0]
+    assert (whole["label"], list(whole["outputs"])) == ("39", ["z"])
+    server.call("/set_output", token="key", name="y", url=f"{broker.url}/out/y")
+    own = broker.publish_until(lambda: broker.results("out/y"), "in", message)[0]
+    assert own["outputs"] == {"y": [list(range(0, 80, 2))]}
 
 
 def test_frames_that_a_slow_model_cannot_take_are_dropped(serve, tmp_path):

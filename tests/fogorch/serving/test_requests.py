@@ -2,20 +2,26 @@
 
 import io
 import json
+import socket
 import subprocess
 import sys
+import warnings
+from itertools import product
 from pathlib import Path
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from PIL import Image
 
+from fogorch.cli.serving import read_labels
 from fogorch.core.errors import InputError
-from fogorch.serving import protocol
+from fogorch.serving import pictures, protocol, web
 from fogorch.serving.models.base import DATATYPES
-from tests.support.serving import colour_classifier, png, scaler, tensors
+from fogorch.serving.recipe import Recipe
+from tests.support.serving import colour_classifier, model_of, png, scaler, tensors
 
 INFER = "/v2/models/m/infer"
 TRITON = """
@@ -136,3 +142,44 @@ def test_the_class_in_the_manual_is_served(serve, tmp_path):
     page = (Path(__file__).parents[3] / "docs/serving.md").read_text()
     (tmp_path / "own.py").write_text(page.partition("```python")[2].partition("```")[0])
     assert serve(f"{tmp_path}/own.py:Brightness").call("/predict", png("red"))["outputs"] == {"mean": 85}
+
+
+def test_damaged_metadata_in_a_photograph_is_bad_input():
+    exif = Image.Exif()
+    exif.update({0x0112: 6, 0x010F: "maker", 0x011A: 72.0})
+    Image.new("RGB", (8, 8)).save(file := io.BytesIO(), "JPEG", exif=exif)
+    whole, refused = file.getvalue(), 0
+    for at, byte in product(range(20, 100), (0, 1, 2, 5, 7, 0x1A, 0x25, 0x69, 255)):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                pictures.decode(whole[:at] + bytes([byte]) + whole[at + 1 :])
+        except InputError:
+            refused += 1
+    assert refused
+
+
+def test_a_model_whose_sizes_are_all_open_takes_pictures(serve):
+    text = "g (float[N, C, H, W] x) => (float[N, C] y) { pooled = GlobalAveragePool(x) y = Flatten(pooled) }"
+    assert serve(model_of(text).SerializeToString()).call("/predict", png("blue"))["label"] == "2"
+
+
+def test_a_body_that_stalls_is_given_up(serve, monkeypatch):
+    monkeypatch.setattr(web, "_SILENCE_S", 0.1)
+    host, _, port = serve(scaler()).address.partition(":")
+    with socket.create_connection((host, int(port)), 60) as link:
+        link.sendall(b"POST /predict HTTP/1.1\r\nHost: h\r\nContent-Length: 9\r\n\r\nhalf")
+        assert link.recv(12) == b"HTTP/1.1 408"
+
+
+def test_labels_are_lines_or_a_list_and_must_match_the_classes(tmp_path):
+    (model := tmp_path / "m.onnx").write_bytes(colour_classifier())
+    for text in ("\ufeffa\r\nb\r\n\r\nc\r\n", '[\n  "a",\n  "b",\n  "c"\n]'):
+        (tmp_path / "labels").write_text(text)
+        assert read_labels(tmp_path / "labels") == ("a", "b", "c")
+    with pytest.raises(InputError, match="4 labels, but the model has 3 classes"):
+        Recipe(str(model), details={"labels": ("background", "a", "b", "c")}).build()
+
+
+def test_metadata_may_have_nulls():
+    text = '{"name": "m", "versions": null, "parameters": null, "inputs": [], "outputs": []}'
+    assert protocol.parse(protocol.Metadata, text).signature.labels == ()

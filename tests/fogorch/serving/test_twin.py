@@ -4,7 +4,7 @@ import pytest
 
 from fogorch.core.errors import InputError
 from fogorch.serving.twin import state
-from fogorch.serving.twin.mappings import read_mappings, updates_of
+from fogorch.serving.twin.mappings import RESULTS, read_mappings, updates_of
 from fogorch.serving.twin.server import twinning
 from fogorch.serving.twin.state import Place, Twin, Update
 from tests.support.serving import colour_classifier, in_thread, png
@@ -116,7 +116,23 @@ def test_past_its_limits_the_twin_forgets_what_has_been_silent_longest(monkeypat
     twin.apply(Update(Place("p", "s", name), 1) for name in "abcad")
     assert [reading.place.resource for reading in twin.latest()] == ["a", "c", "d"]
     twin.apply([Update(Place("p", "s", "d"), "x" * 4000)] * 5)
-    assert (len(twin.latest()), len(twin.history(Place("p", "s", "d")))) == (1, 2)
+    assert (len(twin.latest()), len(twin.history(Place("p", "s", "d")))) == (3, 2)
     with pytest.raises(InputError, match="is no name"):
         twin.apply([Update(Place("p", "s", "fine"), 1), Update(Place("p", "s", "a/b"), 1)])
-    assert len(twin.latest()) == 1
+    assert len(twin.latest()) == 3
+
+
+def test_history_goes_before_any_latest_value(monkeypatch):
+    monkeypatch.setattr(state, "MAX_BYTES", 10_000)
+    twin = Twin(100)
+    twin.apply([Update(Place("a", "b", "quiet"), 1)])
+    twin.apply(Update(Place("a", "b", f"busy{number % 2}"), "x" * 500) for number in range(100))
+    assert [reading.place.resource for reading in twin.latest()] == ["busy0", "busy1", "quiet"]
+    assert 2 < len(twin.history(Place("a", "b", "busy0"))) < 10
+
+
+def test_a_result_with_many_scores_keeps_its_label():
+    result = json.dumps({"label": "7", "outputs": {"y": [0.123456789] * 5000}}).encode()
+    assert updates_of("fogorch/results/door", result, [RESULTS]) == [
+        Update(Place("inference", "door", "label"), "7")
+    ]
