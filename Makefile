@@ -68,7 +68,7 @@ flower: .venv/flower/bin/flwr
 
 .venv/flower/bin/flwr: | $(BIN)/python
 	$(PYTHON) -m venv .venv/flower
-	.venv/flower/bin/pip install --quiet --editable . flwr
+	.venv/flower/bin/pip install --quiet --editable . 'flwr==1.42.*'
 
 # For the benchmarks `cache` and `serving`. It downloads 100 MB of weights.
 resnet: $(RESNET)

@@ -117,27 +117,18 @@ def flower_start_server(run: Run) -> tuple[list[float], int]:
 
 
 def flower_superlink(run: Run) -> tuple[list[float], int]:
-    fleet, control = (f"127.0.0.1:{free_port()}" for _ in range(2))
-    own, certificate = ("--host", "127.0.0.1", "--port"), str(run.folder / "certificate.pem")
+    port, certificate = str(free_port()), str(run.folder / "certificate.pem")
+    own, address = ("--host", "127.0.0.1", "--port"), f"127.0.0.1:{port}"
     tls = ("--ssl-certfile", certificate, "--ssl-ca-certfile", certificate, "--ssl-keyfile", "key.pem")
-    link = run.start(
-        BIN / "flower-superlink", *tls, "--fleet-api-address", fleet, *own, control.partition(":")[2]
-    )
-    eventually(lambda: _listens(fleet) and _listens(control), "the SuperLink")
+    link = run.start(BIN / "flower-superlink", *tls, *own, port)
+    eventually(lambda: _listens(address), "the SuperLink")
+    node = (BIN / "flower-supernode", "--superlink", address, "--root-certificates", certificate)
     for _ in range(CLIENTS):
-        run.start(
-            BIN / "flower-supernode",
-            "--superlink",
-            fleet,
-            "--root-certificates",
-            certificate,
-            *own,
-            str(free_port()),
-        )
+        run.start(*node, *own, str(free_port()))
     (app := run.folder / "idler").mkdir()
     (app / "pyproject.toml").write_text(PROJECT)
     shutil.copy(APP, app / "idler.py")
-    links = {"default": "bench", "bench": {"address": control, "root-certificates": certificate}}
+    links = {"default": "bench", "bench": {"address": address, "root-certificates": certificate}}
     (run.folder / "config.toml").write_text(tomli_w.dumps({"superlink": links}))
     assert run.start(BIN / "flwr", "run", app).wait() == 0, (run.folder / "log").read_text()[-3000:]
     return run.flowers_times(), peak_mb(link)

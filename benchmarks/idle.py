@@ -127,7 +127,7 @@ def writing(path, subjects):
 
 
 def measure(containers, duration_s):
-    with fleet(3, "--taint-at", "100") as cluster:
+    with fleet(3, "--taint-at", "100", "--cpus", "16") as cluster:
         host, placement = cluster.hosts[0], ", placement: {constraints: [node.hostname == h1]}}"
         cluster.deploy("many", replicated(containers).replace("}\n", f"{placement}\n"), "--wait")
         learn(cluster)

@@ -140,6 +140,8 @@ def twin(
 
 def read_labels(path: Path | None) -> tuple[str, ...]:
     text = _text(path) if path else ""
+    if path and not text.strip():
+        raise InputError(f"{path} has no labels")
     with suppress(ValueError, RecursionError):
         if isinstance(listed := json.loads(text), list):
             return tuple(map(str, listed))
