@@ -4,7 +4,7 @@ WHEELS ?= $(HOME)/.cache/fogorch/wheels
 RESNET := $(HOME)/.cache/fogorch/resnet-50.onnx
 TRACES ?= ../shared/data/traces
 
-.PHONY: demo test test-live test-virtual lint bench protos surface isotree compose nomad flower resnet model
+.PHONY: demo test test-live test-virtual lint bench protos surface sample isotree compose nomad flower resnet model
 
 demo: .venv/.run
 	$(BIN)/fogorch demo
@@ -40,6 +40,9 @@ protos: .venv/.dev
 
 surface: .venv/.dev
 	$(BIN)/python -m tests.support.surface
+
+sample: .venv/.dev
+	$(BIN)/python -m tests.support.samples
 
 model: .venv/.run
 	$(BIN)/fogorch replay train $(TRACES)/bitbrains/rnd-2013-8-14d $(TRACES)/materna $(TRACES)/borg2019/[0-9]* \

@@ -53,7 +53,7 @@ def platform() -> Iterator[Platform]:
     try:
         with cluster.found("signer", "--detector", "off") as owner:
             cluster.start_controller("cloud", "--join", owner.token(controller=True))
-            cluster.await_that("the controller", lambda: owner.models().releases is not None)
+            cluster.await_that("the controller", lambda: owner.estimator().releases is not None)
             yield Platform(cluster, owner)
     finally:
         cluster.remove()

@@ -21,7 +21,7 @@ def main() -> None:
     started_at = time.monotonic()
     # Probes, leases and samples are slowed down, since they would be most of the time that a run takes.
     timing = replace(WAN, probe_interval_s=30, lease_s=180)
-    settings = Settings("", timing, monitoring=Monitoring(sample_s=60, history_bytes=4 * 2**20))
+    settings = Settings("", timing, monitoring=Monitoring(sample_s=60, samples_bytes=4 * 2**20))
     readings = []
     for reading in Churn(settings, every_s=240, names=10, seed=options.seed).run(options.days, DAY_S):
         readings.append(reading)

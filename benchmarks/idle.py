@@ -115,7 +115,7 @@ def writing(path, subjects):
     rng, detector = np.random.default_rng(0), DefaultDetector(60)
     model = detector.fit(detector.lesson(rng.normal(size=(10080, ROW[1])), np.zeros(ROW[1])))
     names = [f"stack/service/{replica}@0123456789abcdef" for replica in range(subjects)]
-    with closing(Archive(path, Monitoring().history_bytes)) as archive:
+    with closing(Archive(path, Monitoring().samples_bytes)) as archive:
         for _ in range(8):
             before = psutil.Process().io_counters().write_bytes
             for _ in range(96):

@@ -57,7 +57,6 @@ def controller(
         str,
         typer.Option(
             metavar="URL",
-            envvar="FOGORCH_DATABASE",
             help="A PostgreSQL database, which controllers can share.",
         ),
     ] = "",
@@ -100,10 +99,11 @@ def controller(
             "--database must look like postgresql://USER@HOST/NAME; without it, models go into --data-dir"
         )
     first, folder = read_weights(start_from) if start_from else starting_weights(), DataFolder(data_dir)
+    store = Database.postgres(database) if database else Database.sqlite(folder.database)
+    wishes = Wishes(check_name("node", name or "controller"), not name, role=Role.CONTROLLER)
     if action is Action.CHECK:
         return print("The settings can be used.")
     manager = Manager()
-    store = Database.postgres(database) if database else Database.sqlite(folder.database)
 
     async def serve() -> None:
         ended, loop = manager.run(), asyncio.get_running_loop()
@@ -138,10 +138,7 @@ def controller(
                     f"{folder.path} belongs to no cluster yet: give --join with a token "
                     "from `fogorch token --controller`"
                 )
-            folder.join(
-                Wishes(check_name("node", name or "controller"), not name, role=Role.CONTROLLER),
-                Token.from_text(join),
-            )
+            folder.join(wishes, Token.from_text(join))
         if not action:
             asyncio.run(serve())
     return units.install(ctx, data_dir) if action else manager.finish()

@@ -25,8 +25,8 @@ from node_agent.cluster.transport import Transport
 from node_agent.cluster.voter import Voter
 from node_agent.control.advice import Adviser
 from node_agent.control.allowance import Allowance
-from node_agent.control.archives import Archives
 from node_agent.control.audit import Audit
+from node_agent.control.backups import Backups
 from node_agent.control.console import Console
 from node_agent.control.door import Door
 from node_agent.control.explain import Explainer
@@ -57,11 +57,11 @@ from node_agent.execute.starter import Starter
 from node_agent.execute.supervisor import Supervisor
 from node_agent.execute.webhooks import Post, Webhooks
 from node_agent.fleet.border import Border
+from node_agent.fleet.charters import Charters
 from node_agent.fleet.depot import Depot
 from node_agent.fleet.distances import Distances
 from node_agent.fleet.envoy import Envoy
 from node_agent.fleet.keeping import Keeping
-from node_agent.fleet.registry import Registry
 from node_agent.fleet.tunnels import Tunnels
 from node_agent.learn.cache import Cache
 from node_agent.learn.gateway import Gateway
@@ -134,7 +134,7 @@ class Agent:
         self._detector = Detector(k, self._sync, loads)
         self._envoy = Envoy(k)
         border = self._border = Border(k, self._envoy)
-        registry, dossiers = Registry(k, self._envoy, border), Dossiers(k, border)
+        charters, dossiers = Charters(k, self._envoy, border), Dossiers(k, border)
         brokerage = Brokerage(k, loads, self._envoy, border, distances)
         self._steward = Steward(k, self._sync, self._detector, loads, brokerage)
         Delegator(k, self._steward, border, brokerage, dossiers)
@@ -182,9 +182,9 @@ class Agent:
 
         signers = Signers(k, border)
         self._standing = Standing(k, admittance, signers, keep, self._take_up)
-        FrontDesk(k, border, registry, signers)
-        self._intake = Intake(k, registry, Allowance(k, border), self._audit)
-        Archives(k, self._intake)
+        FrontDesk(k, border, charters, signers)
+        self._intake = Intake(k, charters, Allowance(k, border), self._audit)
+        Backups(k, self._intake)
         ImageResolver(k, border, runtime)
         Listener(k, distances)
         LearnerReporter(k, learner, leader, self.shelf)

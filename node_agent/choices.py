@@ -15,7 +15,7 @@ from node_agent.monitor.archive import KEPT
 from node_agent.settings import Learning, Monitoring, Responses, TaintRules
 
 _LEAST_SAMPLE_S = 0.05
-_LEAST_HISTORY_BYTES = 2**20
+_LEAST_SAMPLES_BYTES = 2**20
 
 
 def learning(risk: float, train_below: int, round_every: str) -> Learning:
@@ -40,19 +40,19 @@ def taint_rules(own: Sequence[str], taint_at: str, full_at: str, *, strict: bool
     return TaintRules(tainted, full, strict, tuple(map(parse_taint, own)))
 
 
-def monitoring(sample_every: str, step: str, learn_for: str, detector: str, history_size: str) -> Monitoring:
+def monitoring(sample_every: str, step: str, learn_for: str, detector: str, samples_size: str) -> Monitoring:
     sample_s, step_s = parse_duration("--sample-every", sample_every), parse_duration("--step", step)
     if not _LEAST_SAMPLE_S <= sample_s <= step_s:
         raise InputError(
             f"--sample-every {sample_every} must be between {_LEAST_SAMPLE_S}s and --step, {step}"
         )
-    if parse_size(history_size) < _LEAST_HISTORY_BYTES:
-        raise InputError(f"--history-size {history_size} is under 1 MiB; give it a unit, as in 64M")
+    if parse_size(samples_size) < _LEAST_SAMPLES_BYTES:
+        raise InputError(f"--samples-size {samples_size} is under 1 MiB; give it a unit, as in 64M")
     step_s = sample_s * round(step_s / sample_s)
     learn_rows = round(parse_duration("--learn-for", learn_for) / step_s) if learn_for else 0
     if learn_for and not LEAST_ROWS <= learn_rows <= KEPT[1]:
         raise InputError(f"--learn-for {learn_for} must be {LEAST_ROWS} to {KEPT[1]:,} times --step, {step}")
-    return Monitoring(sample_s, step_s, learn_rows, detector, parse_size(history_size))
+    return Monitoring(sample_s, step_s, learn_rows, detector, parse_size(samples_size))
 
 
 def responses(

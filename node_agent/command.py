@@ -83,7 +83,7 @@ def agent(
     step: flags.Step = "1m",
     learn_for: flags.LearnFor = "",
     detector: flags.Detector = flags.DetectorName.DEFAULT,
-    history_size: flags.HistorySize = "64M",
+    samples_size: flags.SamplesSize = "64M",
     metrics: flags.Metrics = "",
     on_anomaly: flags.OnAnomaly = None,
     webhook: flags.Webhook = "",

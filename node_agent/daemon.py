@@ -51,7 +51,7 @@ async def serve(
     transport = GrpcTransport(credentials, machine.listen, clock, 2 * settings.timing.call_timeout_s)
     with ExitStack() as cleanup:
         store = cleanup.enter_context(closing(SqliteStore(folder.state)))
-        archive, damage = open_archive(folder.samples, settings.monitoring.history_bytes)
+        archive, damage = open_archive(folder.samples, settings.monitoring.samples_bytes)
         agent = Agent(
             settings,
             admittance,

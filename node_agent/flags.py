@@ -30,14 +30,14 @@ LearnFor = Annotated[
     str, _option("Monitoring", "The history that the default detector needs. By default, 6h.", "TIME")
 ]
 Detector = Annotated[DetectorName, _option("Monitoring", "What finds anomalies.")]
-HistorySize = Annotated[str, _option("Monitoring", "The cap on stored samples and models.", "SIZE")]
+SamplesSize = Annotated[str, _option("Monitoring", "The cap on stored samples and models.", "SIZE")]
 Metrics = Annotated[str, _option("Monitoring", "Serve Prometheus metrics here.", "HOST:PORT")]
 
 OnAnomaly = Annotated[
     list[str] | None,
     _option("Responses", "Such as memory=restart,webhook or any=taint. Repeatable.", "KIND=DO"),
 ]
-Webhook = Annotated[str, _option("Responses", "Where `webhook` posts.", "URL", envvar="FOGORCH_WEBHOOK")]
+Webhook = Annotated[str, _option("Responses", "Where `webhook` posts.", "URL")]
 CoolDown = Annotated[str, _option("Responses", "Before a handler acts again, or more work is shed.", "TIME")]
 ShedAfter = Annotated[
     str, _option("Responses", "How long it stays nearly full before it sheds work.", "TIME")

@@ -87,7 +87,7 @@ class Monitoring:
     learn_rows: int = 0
     """0 leaves it to the detector."""
     detector: str = "default"
-    history_bytes: int = 64 * 2**20
+    samples_bytes: int = 64 * 2**20
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,8 +23,8 @@ from fogorch.core.tokens import Token
 from fogorch.learning.plugins import load_plugin
 from node_agent import choices
 from node_agent.daemon import Machine, serve
-from node_agent.execute.accelerators import discover, parse_accelerator
 from node_agent.folder import DataFolder
+from node_agent.monitor.accelerators import discover, parse_accelerator
 from node_agent.monitor.meter import is_physical
 from node_agent.settings import TIMINGS, Settings
 
@@ -54,7 +54,7 @@ class Startup:
             TIMINGS[given.timing],
             choices.taint_rules(given.taint or [], given.taint_at, given.full_at, strict=given.strict_taints),
             choices.monitoring(
-                given.sample_every, given.step, given.learn_for, given.detector, given.history_size
+                given.sample_every, given.step, given.learn_for, given.detector, given.samples_size
             ),
             choices.responses(
                 given.on_anomaly or [], given.webhook, given.cool_down, given.shed_after, given.moves_per_day
@@ -108,6 +108,8 @@ def _machine(given: SimpleNamespace) -> Machine:
     if memory and parse_size(memory) < 2**20:
         raise InputError(f"--memory {memory} is under 1 MiB; give it a unit, as in 512M or 2G")
     share = (round(1000 * (cpus or 0)), parse_size(memory or "0"))
+    if any(Address.parse(address).port == 65535 for address in (given.listen, given.advertise) if address):
+        raise InputError("a node cannot have the port 65535, since a signer needs the next one too")
     metrics = Address.parse(given.metrics) if given.metrics else None
     return Machine(Address.parse(given.listen), given.runtime, *share, metrics)
 

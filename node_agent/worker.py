@@ -6,13 +6,12 @@ of the lowest priority, which lives while there are jobs. Jobs and results cross
 
 import asyncio
 import os
+import pkgutil
 import struct
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import reduce
-from importlib import import_module
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -119,8 +118,7 @@ def _serve() -> None:
     results = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # A library that prints must not spoil a result.
     while name := read().decode():
-        module, _, path = name.partition(":")
-        job: Job = reduce(getattr, path.split("."), import_module(module))  # type: ignore[assignment]
+        job: Job = pkgutil.resolve_name(name)
         results.write(_framed(to_bytes(job(from_bytes(read())))))
         results.flush()
 

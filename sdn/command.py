@@ -1,7 +1,9 @@
 """`fogorch sdn`."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from ipaddress import IPv4Network
 from pathlib import Path
 from typing import Annotated
@@ -54,10 +56,11 @@ def sdn(
     scan: Annotated[
         list[str] | None, typer.Option(metavar="NETWORK", help="Ask by ARP for every address in it.")
     ] = None,
-    onos: Annotated[
-        str | None,
-        typer.Option(metavar="URL", help="Read ONOS, as FOGORCH_ONOS_USER with FOGORCH_ONOS_PASSWORD."),
-    ] = None,
+    onos: Annotated[str | None, typer.Option(metavar="URL", help="Read ONOS.")] = None,
+    onos_user: Annotated[str, typer.Option(metavar="NAME", help="To log in there.")] = "",
+    onos_password: Annotated[
+        str, typer.Option(metavar="TEXT", help="Better set FOGORCH_SDN_ONOS_PASSWORD.", show_default=False)
+    ] = "",
     graphml: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Read a file, again at each change.")
     ] = None,
@@ -74,6 +77,18 @@ def sdn(
         raise InputError("--watch and --scan go with --openflow only")
     wishes, folder = Wishes(check_name("node", name or "sdn"), not name, role=Role.SDN), DataFolder(data_dir)
     address, manager = Address.parse(openflow or DEFAULT_OPENFLOW), Manager()
+    if graphml:
+        from sdn.file import GraphFile
+
+        start_source: Callable[[], Source] = partial(GraphFile, graphml)
+    elif onos is not None:
+        from sdn.onos import Onos
+
+        start_source = partial(Onos, onos, onos_user, onos_password)
+    else:
+        start_source = _switches(address, scan or [], watch=watch)
+    if action and (graphml or onos is not None):
+        start_source()  # These call nobody until they are looked at.
     if action is Action.CHECK:
         return print("The settings can be used.")
     if not (folder.is_enrolled or join):
@@ -89,17 +104,7 @@ def sdn(
     manager.listen()
     with suppress(KeyboardInterrupt), locked(folder.path, "topology source"):
         # The source starts first: the way to the signer may lead through the switches.
-        source: Source
-        if graphml:
-            from sdn.file import GraphFile
-
-            source = GraphFile(graphml)
-        elif onos is not None:
-            from sdn.onos import Onos
-
-            source = Onos(onos)
-        else:
-            source = _switches(address, scan or [], watch=watch)
+        source = start_source()
         if token:
             folder.join(wishes, token)
         folder.keep_renewed()
@@ -112,7 +117,7 @@ def sdn(
     return manager.finish()
 
 
-def _switches(address: Address, scan: list[str], *, watch: bool) -> Source:
+def _switches(address: Address, scan: list[str], *, watch: bool) -> Callable[[], Source]:
     try:
         networks = [IPv4Network(text, strict=False) for text in scan]
     except ValueError as error:
@@ -122,4 +127,6 @@ def _switches(address: Address, scan: list[str], *, watch: bool) -> Source:
     with needing("sdn", "OpenFlow"):
         from sdn.openflow.switches import Switches
 
-    return Switches(address, [str(host) for network in networks for host in network.hosts()], watch=watch)
+    return partial(
+        Switches, address, [str(host) for network in networks for host in network.hosts()], watch=watch
+    )

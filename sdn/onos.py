@@ -17,7 +17,6 @@ from sdn.loads import Counters
 from sdn.source import names_of
 
 POLL_S = 5.0
-USER, PASSWORD = "FOGORCH_ONOS_USER", "FOGORCH_ONOS_PASSWORD"
 _TIMEOUT_S = 10.0
 _BYTES_PER_MBIT = 125_000
 
@@ -27,9 +26,11 @@ log = logging.getLogger(__name__)
 
 
 class Onos:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, user: str = "", password: str = "") -> None:
         if "@" in url:
-            raise InputError(f"keep credentials out of --onos: set {USER} and {PASSWORD}")
+            raise InputError(
+                "keep credentials out of --onos: give --onos-user, and set FOGORCH_SDN_ONOS_PASSWORD"
+            )
         try:
             parts = urlsplit(url)
             is_url = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -39,8 +40,8 @@ class Onos:
             raise InputError(f"--onos {url[:80]!r} is not a URL; write it like http://10.0.0.9:8181")
         self._base = url.rstrip("/").removesuffix("/v1").removesuffix("/onos") + "/onos/v1"
         self._session = requests.Session()
-        if user := os.environ.get(USER):
-            self._session.auth = HTTPBasicAuth(os.fsencode(user), os.fsencode(os.environ.get(PASSWORD, "")))
+        if user:
+            self._session.auth = HTTPBasicAuth(os.fsencode(user), os.fsencode(password))
         self._counters: dict[End, Counters] = {}
         self._graph: Topology | None = None
         self._poll_at = -math.inf
@@ -78,7 +79,7 @@ class Onos:
         except requests.RequestException as error:
             raise UnreachableError(f"cannot reach ONOS at {self._base}: {type(error).__name__}") from None
         if reply.status_code in (401, 403):
-            raise DeniedError(f"ONOS refuses the credentials; set {USER} and {PASSWORD}")
+            raise DeniedError("ONOS refuses the credentials; see --onos-user")
         if reply.status_code != 200:
             raise ProtocolError(f"{url} answers with status {reply.status_code}")
         return reply.json()

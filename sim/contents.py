@@ -2,7 +2,7 @@
 
 import asyncio
 import posixpath
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import NamedTuple
 
 from fogorch.core import wire
@@ -26,9 +26,9 @@ class SimFiles(dict[Place, dict[str, bytes]]):
         self._written: dict[Place, dict[str, bytes]] = {}
 
     def place(self, launch: Launch, mount: Mount) -> list[str]:
-        if mount.blob and mount.blob not in launch.blobs:
+        if mount.parcel and mount.parcel not in launch.parcels:
             raise EngineError(f"cannot place the files of {launch.name}: ./{mount.source} has not arrived")
-        files = wire.decode(Bundle, launch.blobs[mount.blob]).files if mount.blob else ()
+        files = wire.decode(Bundle, launch.parcels[mount.parcel]).files if mount.parcel else ()
         wanted = {file.path: file.content for file in files if not file.is_folder}
         place = Place(launch.key.stack, launch.key.replica, mount.source)
         found, written, left = self.setdefault(place, {}), self._written.setdefault(place, {}), []
@@ -42,9 +42,9 @@ class SimFiles(dict[Place, dict[str, bytes]]):
                 del written[path]
         return left
 
-    def remove(self, stack: str, keep: Collection[str]) -> None:
+    def remove(self, stack: str) -> None:
         for place in list(self):
-            if place.stack == stack and f"{place.replica}/{place.source}" not in keep:
+            if place.stack == stack:
                 del self[place]
                 self._written.pop(place, None)
 

@@ -12,9 +12,9 @@ from typing import Any
 
 from fogorch.core.errors import EngineError
 from fogorch.core.stack import MountKind, Options, Pin, Port, Service
-from node_agent.execute.docker.images import image_name, is_among
 from node_agent.execute.docker.objections import objection_to
 from node_agent.execute.docker.sharing import lenders_of, namespace_lenders
+from node_agent.execute.image_names import image_name, is_among
 from node_agent.execute.runtime import (
     LAST_CALL_S,
     MIN_LEASE_S,
@@ -183,7 +183,7 @@ class SimEngine:
             raise EngineError(f"cannot remove the data of {stack}: volume is in use: {min(used)}")
         self.volumes -= doomed
         self._volume_stacks = {name: s for name, s in self._volume_stacks.items() if name not in doomed}
-        self.files.remove(stack, keep)
+        self.files.remove(stack)
         self._changed()
 
     async def start(self, launch: Launch) -> Container:
@@ -274,7 +274,7 @@ class SimEngine:
                 and Place(key.stack, key.replica, mount.source) not in self.files
             ):
                 raise EngineError(f"cannot start {launch.name}: ./{mount.source} is missing on this node")
-            if mount.kind is MountKind.SECRET and mount.blob not in launch.blobs:
+            if mount.kind is MountKind.SECRET and mount.parcel not in launch.parcels:
                 raise EngineError(f"cannot start {launch.name}: the secret {mount.source} is missing")
         for lender in lenders_of(made.service):
             if key._replace(service=lender) not in self.containers:

@@ -41,7 +41,7 @@ class Machine:
         self.meter.distance = partial(network.round_trip_s, self.name)
         self.engine = SimEngine(rng)
         self.worker = SimWorker()
-        self.archive = SimArchive(settings.monitoring.history_bytes)
+        self.archive = SimArchive(settings.monitoring.samples_bytes)
         self.posts: list[tuple[str, bytes]] = []
         """What its webhooks have sent."""
         self.agent: Agent | None = None

@@ -111,7 +111,7 @@ def test_files_go_through_the_registry(place):
     for reference, content in (("detector", "two"), ("detector:old", "one")):
         admin.run("models", "pull", reference, "out", "--zone", "default")
         assert (admin.home / "out").read_text() == content
-    assert "old" in admin.run("models", "versions", "detector").stdout
+    assert "old" in admin.run("models", "show", "detector").stdout
     admin.run("models", "delete", "detector")
     assert "you have no model 'detector'" in admin.error("models", "pull", "detector", "out", status=1)
 

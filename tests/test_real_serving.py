@@ -102,7 +102,7 @@ def test_the_example_runs_on_real_agents_and_takes_a_federations_results_under_l
         cluster.run("federation", "update", "light", "--rounds", str(rounds))
         cluster.run("federation", "start", "light")
         cluster.run("federation", "join", "light", "--run", f"{EXAMPLE}/app/light.py:Site")
-        return str(cluster.ask("models", "versions", "light")["current"])
+        return str(cluster.ask("models", "show", "light")["current"])
 
     def endpoint(service, port):
         node = next(task["node"] for task in tasks if task["service"] == service)

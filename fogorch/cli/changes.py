@@ -9,7 +9,7 @@ import typer
 
 from fogorch.cli import version_views, views
 from fogorch.cli.check import EnvFiles, Files, Name, Profiles
-from fogorch.cli.options import Json, StackName, Via
+from fogorch.cli.options import Json, StackName, Timeout, Via
 from fogorch.cli.output import counted, print_json, remark, say, warn
 from fogorch.client import Client, InputError, Receipt, TaskInfo, read_compose
 from fogorch.client.waiting import describe
@@ -17,9 +17,6 @@ from fogorch.client.waiting import describe
 app = typer.Typer()
 
 Wait = Annotated[bool, typer.Option("--wait", help="Show progress, and return once the change is in effect.")]
-Timeout = Annotated[float, typer.Option(metavar="SECONDS", min=0, help="When --wait gives up.")]
-
-_TIMEOUT_S = 300
 
 
 @app.command(epilog="Example: fogorch deploy compose.yaml --name shop --wait")
@@ -30,7 +27,7 @@ def deploy(
     profiles: Profiles = None,
     env_files: EnvFiles = None,
     wait: Wait = False,
-    timeout: Timeout = _TIMEOUT_S,
+    timeout: Timeout,
     zone: Annotated[
         str | None, typer.Option(help="A new stack's home. By default, that of the node reached.")
     ] = None,
@@ -74,7 +71,7 @@ def rollback(
     ] = None,
     *,
     wait: Wait = False,
-    timeout: Timeout = _TIMEOUT_S,
+    timeout: Timeout,
     json: Json = False,
     via: Via = None,
 ) -> None:
@@ -91,7 +88,7 @@ def restart(
     ] = None,
     *,
     wait: Wait = False,
-    timeout: Timeout = _TIMEOUT_S,
+    timeout: Timeout,
     json: Json = False,
     via: Via = None,
 ) -> None:
@@ -106,7 +103,7 @@ def scale(
     counts: Annotated[list[str], typer.Argument(metavar="SERVICE=N...", show_default=False)],
     *,
     wait: Wait = False,
-    timeout: Timeout = _TIMEOUT_S,
+    timeout: Timeout,
     json: Json = False,
     via: Via = None,
 ) -> None:
@@ -134,7 +131,7 @@ def move(
     allow_empty: Annotated[bool, typer.Option("--allow-empty", help="Make missing volumes anew.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Do not wait for the old node to stop it.")] = False,
     wait: Wait = False,
-    timeout: Timeout = _TIMEOUT_S,
+    timeout: Timeout,
     json: Json = False,
     via: Via = None,
 ) -> None:
@@ -152,7 +149,7 @@ def rm(
         bool, typer.Option("--volumes", help="Also delete its volumes and files, for good.")
     ] = False,
     wait: Wait = False,
-    timeout: Timeout = _TIMEOUT_S,
+    timeout: Timeout,
     json: Json = False,
     via: Via = None,
 ) -> None:

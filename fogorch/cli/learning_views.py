@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from fogorch.cli.output import print_table, say
 from fogorch.cli.views import format_time
-from fogorch.client import Advice, LearnerInfo, ModelReport, Phase, ReleaseReport, RoundInfo
+from fogorch.client import Advice, EstimatorReport, LearnerInfo, Phase, ReleaseReport, RoundInfo
 from fogorch.core.resources import AXES
 from fogorch.core.usage import format_usage
 
@@ -34,7 +34,7 @@ def print_advice(services: Sequence[Advice]) -> None:
             say(f"{advice.service}: its chart is true")
 
 
-def print_models(report: ModelReport, last: int) -> None:
+def print_models(report: EstimatorReport, last: int) -> None:
     if releases := report.releases:
         say(f"{standing(releases)} {releases.controller} answered.")
         say()

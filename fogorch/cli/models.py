@@ -1,5 +1,6 @@
 """`fogorch models`: users' models in the registry, and the versions of the estimator."""
 
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -9,9 +10,10 @@ from typing import Annotated
 import typer
 
 from fogorch.cli import learning_views, model_views
-from fogorch.cli.options import Json, Via, parse_values
+from fogorch.cli.options import Json, Name, Via, parse_values
 from fogorch.cli.output import print_json, remark, say, warn_of_silence
 from fogorch.client import Client, ModelInfo, ReleaseReport
+from fogorch.core.errors import InputError
 from fogorch.core.resources import format_size
 
 app = typer.Typer()
@@ -23,7 +25,6 @@ app.add_typer(models, name="models")
 _ESTIMATOR = "The estimator"
 
 Version = Annotated[int | None, typer.Argument(metavar="[VERSION]", show_default=False)]
-Name = Annotated[str, typer.Argument(metavar="NAME", show_default=False)]
 Reference = Annotated[
     str, typer.Argument(metavar="NAME[:VERSION]", show_default=False, help="A number, a tag or `latest`.")
 ]
@@ -52,7 +53,7 @@ def push(
             name,
             file,
             tags=tag or (),
-            metadata=parse_values(metadata),
+            metadata=parse_values(metadata, as_typed=True),
             loss=loss,
             interim=interim,
             on_progress=_progress(),
@@ -86,8 +87,8 @@ def list_models(*, json: Json = False, via: Via = None) -> None:
         (print_json if json else model_views.print_models)(client.registry.list())
 
 
-@models.command(epilog="Example: fogorch models versions detector")
-def versions(name: Name, *, json: Json = False, via: Via = None) -> None:
+@models.command("show", epilog="Example: fogorch models show detector")
+def show_model(name: Name, *, json: Json = False, via: Via = None) -> None:
     """Show a model with all its versions, tags and metadata."""
     with Client.connect(via=via) as client:
         _show(client.registry.show(name), json=json)
@@ -125,7 +126,7 @@ def describe(
 ) -> None:
     """Set a model's description and metadata. The value null removes its key."""
     with Client.connect(via=via) as client:
-        _show(client.registry.describe(name, description, parse_values(metadata)), json=json)
+        _show(client.registry.describe(name, description, parse_values(metadata, as_typed=True)), json=json)
 
 
 @models.command(epilog="Example: fogorch models share detector --read acme --write lab")
@@ -176,32 +177,35 @@ def show(
 
     By itself, show the rounds and versions of the fleet's own estimator.
     """
-    if not context.invoked_subcommand:
+    if context.invoked_subcommand:
+        if json or (via and via != os.environ.get("FOGORCH_VIA")):
+            raise InputError(f"put --json and --via after `{context.invoked_subcommand}`")
+    else:
         with Client.connect(via=via) as client:
-            report = client.models()
+            report = client.estimator()
         warn_of_silence("models", report.unreachable)
         print_json(report) if json else learning_views.print_models(report, last)
 
 
 @models.command(rich_help_panel=_ESTIMATOR, epilog="Example: fogorch models pin 12")
 def pin(version: Version = None, *, json: Json = False, via: Via = None) -> None:
-    """Make every node use one version, by default the one in force. Rounds pause."""
+    """Make every node use one version of the estimator, by default the one in force. Rounds pause."""
     with Client.connect(via=via) as client:
-        _tell(client.pin_model(version), json=json)
+        _tell(client.pin_estimator(version), json=json)
 
 
 @models.command(rich_help_panel=_ESTIMATOR, epilog="Example: fogorch models unpin")
 def unpin(*, json: Json = False, via: Via = None) -> None:
     """Let learning go on from the pinned version."""
     with Client.connect(via=via) as client:
-        _tell(client.unpin_model(), json=json)
+        _tell(client.unpin_estimator(), json=json)
 
 
 @models.command(rich_help_panel=_ESTIMATOR, epilog="Example: fogorch models rollback")
 def rollback(version: Version = None, *, json: Json = False, via: Via = None) -> None:
-    """Let learning go on from an earlier version, by default the one before."""
+    """Take the estimator back a version. For your own model, `promote` an earlier one."""
     with Client.connect(via=via) as client:
-        _tell(client.roll_back_model(version), json=json)
+        _tell(client.roll_back_estimator(version), json=json)
 
 
 def _tell(releases: ReleaseReport, *, json: bool) -> None:

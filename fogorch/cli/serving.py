@@ -142,10 +142,12 @@ def read_labels(path: Path | None) -> tuple[str, ...]:
     text = _text(path) if path else ""
     if path and not text.strip():
         raise InputError(f"{path} has no labels")
-    with suppress(ValueError, RecursionError):
-        if isinstance(listed := json.loads(text), list):
-            return tuple(map(str, listed))
-    return tuple(filter(None, map(str.strip, text.splitlines())))
+    if not text.lstrip().startswith("["):
+        return tuple(filter(None, map(str.strip, text.splitlines())))
+    try:
+        return tuple(map(str, json.loads(text)))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} begins as a JSON list, but is none: {error}") from None
 
 
 def _run(listen: str, running: AbstractContextManager[Any]) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from fogorch.cli import views
-from fogorch.cli.options import Json, Node, Via
+from fogorch.cli.options import Json, Node, Timeout, Via
 from fogorch.cli.output import print_json, say
 from fogorch.client import Client
 
@@ -46,7 +46,7 @@ def drain(
     node: Node,
     *,
     wait: Annotated[bool, typer.Option("--wait", help="Return once all that can move has moved.")] = False,
-    timeout: Annotated[float, typer.Option(metavar="SECONDS", min=0, help="When --wait gives up.")] = 300,
+    timeout: Timeout,
     json: Json = False,
     via: Via = None,
 ) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fogorch.cli.options import Json, Via
+from fogorch.cli.options import Json, Name, Via
 from fogorch.cli.output import print_json, print_table, say, warn, warn_of_silence
 from fogorch.cli.views import format_time
 from fogorch.client import Client, Quota, Role, User
@@ -22,7 +22,6 @@ app.add_typer(user_app, name="user", help="Add, change and revoke users.")
 
 _GRANTS = "privileged, host-paths, devices or host-network. Repeatable."
 
-Name = Annotated[str, typer.Argument(metavar="NAME", show_default=False)]
 Grants = Annotated[list[str] | None, typer.Option(metavar="WHAT", help=f"For a provider: {_GRANTS}")]
 Stacks = Annotated[
     int | None, typer.Option(min=0, max=10**6, metavar="N", help="Quota of stacks. 0 is none.")
@@ -102,7 +101,7 @@ def rekey(*, json: Json = False) -> None:
 
     Every copy of the old one stops working, and your stacks and models stay yours.
     """
-    Client.change_key()
+    Client.rekey()
     print_json({"changed": True}) if json else say("Your settings have a new key, and the old one has ended.")
 
 

@@ -27,7 +27,7 @@ def print_versions(versions: Iterable[Version]) -> None:
     def row(v: Version) -> tuple[object, ...]:
         changes = "; ".join(_brief(service, own) for service, own in _by_service(v.changes))
         return (
-            v.version,
+            v.number,
             format_time(v.made_at),
             v.author,
             v.note,

@@ -8,20 +8,24 @@ from fogorch.client.backing import BackupReport
 from fogorch.client.client import Client
 from fogorch.client.deploying import Preview
 from fogorch.client.differences import Change
+from fogorch.client.estimator import EstimatorReport
 from fogorch.client.history import Version
 from fogorch.client.logs import LogLine
-from fogorch.client.models import ModelReport
 from fogorch.client.receipts import Receipt
 from fogorch.client.sessions import Output, Process
 from fogorch.core.accelerators import Accelerator
+from fogorch.core.bids import Bid
 from fogorch.core.errors import (
     BusyError,
     DeniedError,
+    EngineError,
     FogorchError,
     InputError,
     NotFoundError,
     NotRunningError,
+    ProtocolError,
     RevokedError,
+    StoreError,
     SupersededError,
     UnreachableError,
 )
@@ -40,9 +44,11 @@ from fogorch.core.reports import (
     UsageInfo,
     UsageReport,
 )
+from fogorch.core.resources import Resources
+from fogorch.core.stack import Port
 from fogorch.core.taints import Effect, Taint
 from fogorch.core.tasks import State
-from fogorch.core.topology import GraphInfo, Link, Topology, TopologyReport, Vertex
+from fogorch.core.topology import GraphInfo, Link, Position, Topology, TopologyReport, Vertex
 from fogorch.core.usage import Anomaly
 from fogorch.core.users import Quota
 from fogorch.learning.messages import Phase, ZoneRound
@@ -64,7 +70,7 @@ if TYPE_CHECKING:
     from fogorch.client.federated.federations import Federations, Message
     from fogorch.client.federated.registry import Registry
     from fogorch.client.federated.roles import Participant, Round
-    from fogorch.client.federated.stacks import Learners
+    from fogorch.client.federated.stacks import FleetParticipants
     from fogorch.learning.aggregation import Contribution, Rule
     from fogorch.learning.federated.federations import (
         Definition,
@@ -96,7 +102,7 @@ _LAZY = {
     "fogorch.client.federated.federations": "Federations Message",
     "fogorch.client.federated.registry": "Registry",
     "fogorch.client.federated.roles": "Participant Round",
-    "fogorch.client.federated.stacks": "Learners",
+    "fogorch.client.federated.stacks": "FleetParticipants",
     "fogorch.learning.aggregation": "Contribution Rule",
     "fogorch.learning.federated.federations": (
         "Definition Federation Method Notice Participation RoundReport Shape Status Trace"
@@ -111,6 +117,7 @@ __all__ = [
     "Anomaly",
     "AuditReport",
     "BackupReport",
+    "Bid",
     "BusyError",
     "Change",
     "Client",
@@ -121,24 +128,25 @@ __all__ = [
     "Definition",
     "DeniedError",
     "Effect",
+    "EngineError",
+    "EstimatorReport",
     "Event",
     "EventReport",
     "Federation",
     "Federations",
+    "FleetParticipants",
     "FlowerParticipant",
     "FogorchError",
     "Grant",
     "GraphInfo",
     "InputError",
     "LearnerInfo",
-    "Learners",
     "Link",
     "Liveness",
     "LogLine",
     "Message",
     "Method",
     "ModelInfo",
-    "ModelReport",
     "ModelVersion",
     "NodeInfo",
     "NotFoundError",
@@ -150,13 +158,17 @@ __all__ = [
     "Phase",
     "Placement",
     "Point",
+    "Port",
+    "Position",
     "Preview",
     "Process",
+    "ProtocolError",
     "Quota",
     "Receipt",
     "Registry",
     "ReleaseInfo",
     "ReleaseReport",
+    "Resources",
     "RevokedError",
     "Role",
     "Round",
@@ -167,6 +179,7 @@ __all__ = [
     "SklearnParticipant",
     "State",
     "Status",
+    "StoreError",
     "SupersededError",
     "Taint",
     "TaskInfo",

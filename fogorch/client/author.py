@@ -64,8 +64,8 @@ class Author:
         found = self.connection.call(calls.LOOK_UP, Query(check_name("stack", stack), zone))
         request = Request(Stack(stack), counter=0, deleted=True, home=found.zone)
         doubt = (
-            f"zone {found.silent[0]} does not answer, and may know a stack named {stack}"
-            if found.silent
+            f"zone {found.unreachable[0]} does not answer, and may know a stack named {stack}"
+            if found.unreachable
             else ""
         )
         if doubt and self._notebook.about(stack).counter:

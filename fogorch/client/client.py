@@ -14,11 +14,11 @@ from fogorch.client import (
     backing,
     connecting,
     drafts,
+    estimator,
     following,
     history,
     inviting,
     logs,
-    models,
     moves,
     nodes,
     revoking,
@@ -31,9 +31,9 @@ from fogorch.client.backing import BackupReport
 from fogorch.client.connection import Connection
 from fogorch.client.controllers import Controllers
 from fogorch.client.deploying import Deployment, Preview
+from fogorch.client.estimator import EstimatorReport
 from fogorch.client.history import Version
 from fogorch.client.logs import LogLine
-from fogorch.client.models import ModelReport
 from fogorch.client.notebook import Notebook
 from fogorch.client.receipts import Receipt
 from fogorch.client.sessions import Process
@@ -42,8 +42,9 @@ from fogorch.core.errors import InputError, NotRunningError
 from fogorch.core.grants import Grant, parse_grants
 from fogorch.core.identity import Credentials, Role
 from fogorch.core.messages import EventQuery, Nothing, Query, UsageQuery
-from fogorch.core.names import check_name
+from fogorch.core.names import check_name, several
 from fogorch.core.reports import AuditReport, Event, EventReport, NodeInfo, Placement, TaskInfo, UsageReport
+from fogorch.core.requests import PURGE
 from fogorch.core.sessions import Session
 from fogorch.core.taints import CORDON, Effect, Taint, parse_taint
 from fogorch.core.tasks import State
@@ -144,7 +145,7 @@ class Client:
 
         By default that is all services but the jobs.
         """
-        basis = self._author.look_up_current(stack)
+        basis, services = self._author.look_up_current(stack), several(services)
         return self._author.revise(
             basis, drafts.restarted(basis.request, services), " ".join(["restart", *services])
         )
@@ -169,7 +170,7 @@ class Client:
         if not volumes:
             return self._author.revise(basis, drafts.removed(basis.request), "rm")
         draft, releases = drafts.purged(basis.request, basis.bindings)
-        return self._author.revise(basis, draft, "rm --volumes", releases)
+        return self._author.revise(basis, draft, PURGE, releases)
 
     def logs(
         self,
@@ -187,7 +188,7 @@ class Client:
             session = Session(task.node, stack, task.service, task.replica, tail=-1 if tail is None else tail)
             return Process(self._connection, self._credentials, task.zone, replace(session, follows=follow))
 
-        find = partial(self._containers, stack, services, replica)
+        find = partial(self._containers, stack, several(services), replica)
         if follow:
             return logs.follow(find, open_log, tail, on_trouble, self._connection.now)
         return logs.read(find(), open_log, tail, on_trouble)
@@ -288,20 +289,20 @@ class Client:
         """What each service asked for and uses, and a radar chart that would be truer."""
         return self._connection.call(ADVISE, Query(check_name("stack", stack)))
 
-    def models(self) -> ModelReport:
+    def estimator(self) -> EstimatorReport:
         """The controller's rounds and versions, and the model that each node uses."""
-        return models.report(self._controllers)
+        return estimator.report(self._controllers)
 
-    def pin_model(self, version: int | None = None) -> ReleaseReport:
+    def pin_estimator(self, version: int | None = None) -> ReleaseReport:
         """Makes every node use that version, or the one in force, and no other. Rounds pause."""
-        return models.choose(self._controllers, version, pinned=True)
+        return estimator.choose(self._controllers, version, pinned=True)
 
-    def unpin_model(self) -> ReleaseReport:
-        return models.choose(self._controllers, None, pinned=False)
+    def unpin_estimator(self) -> ReleaseReport:
+        return estimator.choose(self._controllers, None, pinned=False)
 
-    def roll_back_model(self, version: int | None = None) -> ReleaseReport:
+    def roll_back_estimator(self, version: int | None = None) -> ReleaseReport:
         """Learning goes on from that version, or from the one that the version in force was trained from."""
-        return models.choose(self._controllers, version, pinned=False, back=True)
+        return estimator.choose(self._controllers, version, pinned=False, back=True)
 
     def taint(self, node: str, taint: str) -> None:
         """Keeps new work off the node unless it tolerates `taint`: `NAME`, or the milder `NAME:avoid`."""
@@ -330,9 +331,7 @@ class Client:
         placements = self._connection.call(calls.EXPLAIN, Query(check_name("stack", stack))).placements
         found = tuple(placement for placement in placements if not service or service in placement.services)
         if service and not found:
-            drafts.group_of(
-                self._author.look_up(stack).request.stack, service
-            )  # Its error names the likely one.
+            self._check_service(stack, service)
         return found
 
     def token(
@@ -361,7 +360,7 @@ class Client:
 
     def label(self, node: str, labels: Mapping[str, str], *, remove: Collection[str] = ()) -> dict[str, str]:
         """Sets and removes labels, and returns all. Work that they now rule out moves away if it can."""
-        return nodes.relabel(self._author, node, labels, remove)
+        return nodes.relabel(self._author, node, labels, several(remove))
 
     def promote(self, node: str) -> None:
         """Has the node fetch the authority's key, and so become a signer. That cannot be undone."""
@@ -387,21 +386,23 @@ class Client:
         quota: Quota | None = None,
     ) -> User:
         """Writes the new user's key to `config`, a new file that `connect` can read."""
-        terms = (parse_grants(grants), quota or Quota())
+        terms = (parse_grants(several(grants)), quota or Quota())
         return accounts.add(self._author, name, accounts.parse_role(role), Path(config), *terms)
 
     def change_user(
         self, name: str, *, grants: Collection[Grant | str] | None = None, quota: Quota | None = None
     ) -> User:
         """Replaces a provider's grants, its quota or both. What runs already runs on."""
-        return accounts.change(self._author, name, None if grants is None else parse_grants(grants), quota)
+        return accounts.change(
+            self._author, name, None if grants is None else parse_grants(several(grants)), quota
+        )
 
     def revoke_user(self, name: str) -> tuple[str, ...]:
         """Its stacks run on, and its tokens end. Returns warnings."""
         return revoking.revoke_user(self._author, name)
 
     @staticmethod
-    def change_key(config: str | os.PathLike[str] | None = None) -> None:
+    def rekey(config: str | os.PathLike[str] | None = None) -> None:
         """Replaces the key in the user's settings. The old one ends, and what it has signed stays."""
         connecting.change_key(config)
 
@@ -429,15 +430,17 @@ class Client:
             zone=zone,
             pin=pin,
             with_registry_auth=with_registry_auth,
-            named_voters=voters,
+            named_voters=several(voters),
         )
+
+    def _check_service(self, stack: str, service: str) -> None:
+        """Its error names the likely one."""
+        drafts.group_of(self._author.look_up(stack).request.stack, service)
 
     def _containers(self, stack: str, services: Sequence[str], replica: int | None) -> list[TaskInfo]:
         tasks = self.tasks(check_name("stack", stack))
         for service in (service for service in services if all(task.service != service for task in tasks)):
-            drafts.group_of(
-                self._author.look_up(stack).request.stack, service
-            )  # Its error names the likely one.
+            self._check_service(stack, service)
         placed = (task for task in tasks if task.node and task.state is not State.WAITING)
         return [t for t in placed if (t.service in services or not services) and replica in (None, t.replica)]
 

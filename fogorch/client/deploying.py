@@ -17,6 +17,7 @@ from fogorch.core import calls
 from fogorch.core.errors import InputError, NotFoundError
 from fogorch.core.names import check_name
 from fogorch.core.reports import Placement
+from fogorch.core.requests import DEPLOY
 
 if TYPE_CHECKING:
     from fogorch.client.compose import ComposeFile
@@ -55,7 +56,7 @@ class Deployment:
         last = self._basis.request
         self._shipment = Shipment(author, last)
         stack = self._shipment.prepare(
-            compose.stack, compose.blobs, pins=pin, with_registry_auth=with_registry_auth
+            compose.stack, compose.parcels, pins=pin, with_registry_auth=with_registry_auth
         )
         self._draft = replace(
             drafts.redeployed(last, drafts.with_generations(stack, last.stack)),
@@ -72,7 +73,7 @@ class Deployment:
 
     def submit(self) -> Receipt:
         depots = tuple(sorted({*self._draft.depots, *self._shipment.deposit()}))
-        receipt = self._author.revise(self._basis, replace(self._draft, depots=depots), "deploy")
+        receipt = self._author.revise(self._basis, replace(self._draft, depots=depots), DEPLOY)
         return replace(receipt, warnings=(*self._warnings, *self._shipment.warnings, *receipt.warnings))
 
 

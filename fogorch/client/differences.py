@@ -49,7 +49,7 @@ def compare(old: Stack, new: Stack) -> tuple[Change, ...]:
 def _keys(service: Service, group: Group) -> Iterator[tuple[str, str]]:
     plain: Mapping[str, object] = {
         "image": service.pinned_image,
-        "registry credentials": service.credentials,
+        "registry credentials": service.login,
         "command": service.command and list(service.command.words),
         "entrypoint": service.entrypoint and list(service.entrypoint.words),
         "container_name": service.container_name,
@@ -97,8 +97,8 @@ def _keys(service: Service, group: Group) -> Iterator[tuple[str, str]]:
         )
     for mount in service.mounts:
         yield f"mount at {mount.target}", _mount(mount, group)
-        if mount.blob:
-            yield f"content of {mount.target}", mount.blob
+        if mount.parcel:
+            yield f"content of {mount.target}", mount.parcel
 
 
 def _mount(mount: Mount, group: Group) -> str:

@@ -7,7 +7,7 @@ from fogorch.client.author import Author
 from fogorch.client.connection import Connection
 from fogorch.core import calls
 from fogorch.core.errors import NotFoundError
-from fogorch.core.members import Card, Commission, commission_key
+from fogorch.core.members import Card, Commission, card_key, commission_key
 from fogorch.core.messages import Nothing
 from fogorch.core.names import suggestion
 from fogorch.core.reports import NodeInfo
@@ -37,7 +37,7 @@ def promote(author: Author, node: str) -> None:
 def _next_commission(author: Author, node: str) -> Commission:
     """From signed records alone: a node that reports labels must not get them countersigned."""
     zone = find_node(author.connection, node).zone
-    card = next(iter(author.find_signed(Card, (f"card/{node}",), zone)), None)
+    card = next(iter(author.find_signed(Card, (card_key(node),), zone)), None)
     if not card:
         raise NotFoundError(f"zone {zone} has no node {node}")
     last, holder = author.find(Commission, commission_key(node), zone), card.author

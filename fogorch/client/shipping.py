@@ -33,17 +33,18 @@ class Shipment:
         self._answers: dict[str, ImageAnswer] = {}
 
     def prepare(
-        self, stack: Stack, blobs: Mapping[str, bytes], *, pins: bool, with_registry_auth: bool
+        self, stack: Stack, parcels: Mapping[str, bytes], *, pins: bool, with_registry_auth: bool
     ) -> Stack:
         def prepared(service: Service, audience: Audience) -> Service:
             login = login_for(service.image) if with_registry_auth and service.image else b""
             mounts = (
-                replace(m, blob=self._pack(blobs[m.blob], audience)) if m.blob else m for m in service.mounts
+                replace(m, parcel=self._pack(parcels[m.parcel], audience)) if m.parcel else m
+                for m in service.mounts
             )
             return replace(
                 service,
                 mounts=tuple(mounts),
-                credentials=self._pack(login, audience) if login else "",
+                login=self._pack(login, audience) if login else "",
                 pin=self._pin(service, audience, login) if pins else None,
             )
 
@@ -51,7 +52,7 @@ class Shipment:
             audience = Audience(stack.name, self._current.home, group.constraints)
             return replace(group, services=tuple(prepared(service, audience) for service in group.services))
 
-        is_plain = not (blobs or pins or with_registry_auth)
+        is_plain = not (parcels or pins or with_registry_auth)
         return stack if is_plain else replace(stack, groups=tuple(map(group_prepared, stack.groups)))
 
     def deposit(self) -> set[str]:

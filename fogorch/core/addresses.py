@@ -19,9 +19,9 @@ class Address(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> Address:
         match = _ADDRESS.fullmatch(text)
-        if not match or not 0 < int(match[2]) < 65535:
+        if not match or not 0 < int(match[2]) <= 65535:
             raise InputError(
-                f"{text[:80]!r} is not an address; write it like 10.0.0.5:7400, with a port from 1 to 65534"
+                f"{text[:80]!r} is not an address; write it like 10.0.0.5:7400, with a port from 1 to 65535"
             )
         return cls(match[1], int(match[2]))
 

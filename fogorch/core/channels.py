@@ -32,6 +32,9 @@ MAX_REPLY_BYTES = 64 * 1024 * 1024
 Q = TypeVar("Q")
 R = TypeVar("R")
 
+RELAYED_SILENCE = grpc.StatusCode.DATA_LOSS
+"""The node that was called has answered, but one that it had to ask has not."""
+
 _CODES: dict[type[FogorchError], grpc.StatusCode] = {
     InputError: grpc.StatusCode.FAILED_PRECONDITION,
     NotFoundError: grpc.StatusCode.NOT_FOUND,
@@ -41,6 +44,7 @@ _CODES: dict[type[FogorchError], grpc.StatusCode] = {
     EngineError: grpc.StatusCode.OUT_OF_RANGE,
     RevokedError: grpc.StatusCode.UNAUTHENTICATED,
     BusyError: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    UnreachableError: RELAYED_SILENCE,
 }
 _ERRORS = {code: kind for kind, code in _CODES.items()}
 
@@ -138,7 +142,7 @@ def call_on(channel: grpc.Channel, address: str, call: Call[Q, R], argument: Q, 
 
 
 def status_of(error: FogorchError) -> grpc.StatusCode:
-    return _CODES.get(type(error), grpc.StatusCode.INTERNAL)
+    return next((_CODES[kind] for kind in type(error).__mro__ if kind in _CODES), grpc.StatusCode.INTERNAL)
 
 
 def error_from(code: grpc.StatusCode, details: str | None, address: str) -> FogorchError:

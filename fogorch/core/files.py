@@ -26,10 +26,10 @@ def replace_private(path: Path, data: bytes, *, durably: bool = True) -> None:
             draft.touch(mode=0o600)
             draft.write_bytes(data)
             if durably:
-                _sync(draft)
+                sync(draft)
             draft.replace(path)
         if durably:
-            _sync(path.parent)
+            sync(path.parent)
     except OSError as error:
         raise StoreError(f"cannot write {path}: {error.strerror}") from None
 
@@ -50,7 +50,7 @@ def reading(path: Path, version: int) -> Iterator[dict[str, Any]]:
         raise InputError(f"cannot use {path}: {error}") from None
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -38,7 +38,7 @@ class Card:
 
     @property
     def key(self) -> str:
-        return f"card/{self.node}"
+        return card_key(self.node)
 
     @property
     def version(self) -> tuple[int, ...]:
@@ -90,7 +90,7 @@ class ControllerCard:
 
     @property
     def key(self) -> str:
-        return f"controller/{self.name}"
+        return controller_key(self.name)
 
     @property
     def version(self) -> tuple[int, ...]:
@@ -126,3 +126,11 @@ def as_commissioned(identity: Identity, *commissions: Commission) -> Identity:
     """With the labels of the newest that is meant for this key."""
     meant = [commission for commission in commissions if commission.holder == identity.key]
     return replace(identity, labels=max(meant, key=lambda c: c.counter).labels) if meant else identity
+
+
+def card_key(node: str) -> str:
+    return f"card/{node}"
+
+
+def controller_key(name: str) -> str:
+    return f"controller/{name}"

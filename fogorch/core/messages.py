@@ -164,7 +164,7 @@ class StackRecords:
     request: Signed | None
     bindings: tuple[Signed, ...]
     zone: str = ""
-    silent: tuple[str, ...] = ()
+    unreachable: tuple[str, ...] = ()
     rollout: Signed | None = None
     broken: tuple[str, ...] = ()
 

@@ -7,6 +7,7 @@ from typing import Literal
 
 from fogorch.core.errors import InputError
 
+NO_STACK = "there is no stack"
 HINT = "; did you mean "
 
 _DNS_LABEL = (r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", "lower-case letters, digits and inner '-'")
@@ -68,3 +69,8 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     by_lower_case = {name.lower(): name for name in known}
     close = difflib.get_close_matches(word.lower()[:80], by_lower_case, n=1)
     return f"{HINT}{by_lower_case[close[0]]!r}?" if close else ""
+
+
+def several(given: Iterable[str] | str) -> tuple[str, ...]:
+    """One word by itself is not a collection of letters."""
+    return (given,) if isinstance(given, str) else tuple(given)

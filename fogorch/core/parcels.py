@@ -126,4 +126,4 @@ def unseal_login(query: ImageQuery, own: Key) -> bytes:
 
 
 def parcels_of(stack: str, home: str, groups: Iterable[Group]) -> dict[str, Audience]:
-    return {name: Audience(stack, home, group.constraints) for group in groups for name in group.blobs}
+    return {name: Audience(stack, home, group.constraints) for group in groups for name in group.parcels}

@@ -22,6 +22,10 @@ class Mandate:
     moves: int = 0
 
 
+DEPLOY, PURGE = "deploy", "rm --volumes"
+"""The notes that nodes act on. With the first, an administrator vouches for all that the file asks for."""
+
+
 @dataclass(frozen=True, slots=True)
 class Move:
     """Copies of this `replace` slot from before `attempt` make way for one on `node`, or on any other."""
@@ -39,8 +43,8 @@ class Request:
 
     A group is updated step by step if `earlier` has a shape for it to go back to, and otherwise all at once.
     `voters` grant the leases of fenced services. `depots` are the zones that keep the stack's parcels.
-    `purge` is the mandate's `moves`: it rises whenever the stack's data is to be deleted. `note` and
-    `made_at` are for display.
+    `purge` is the mandate's `moves`: it rises whenever the stack's data is to be deleted. `note` says which
+    command made it, and `made_at` is for display.
     """
 
     stack: Stack

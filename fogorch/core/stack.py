@@ -34,7 +34,7 @@ NODE_FACTS = (
 Options = Mapping[str, str]
 """What only the container engine acts on: Compose's keys, each with its value as JSON. See `stack.proto`."""
 
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm"}
+ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm", "armv6l": "arm"}
 
 
 class Restart(StrEnum):
@@ -91,15 +91,15 @@ class Port:
 @dataclass(frozen=True, slots=True)
 class Mount:
     """`source` is the key of one of the group's volumes, an absolute path on the node, a bundle's relative
-    path, a secret's name, or empty for tmpfs. `blob` names a secret's bytes or an encoded `Bundle`, if there
-    is one.
+    path, a secret's name, or empty for tmpfs. `parcel` names a secret's bytes or an encoded `Bundle`, if
+    there is one.
     """
 
     kind: MountKind
     source: str
     target: str
     read_only: bool = False
-    blob: str = ""
+    parcel: str = ""
     options: Options = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
@@ -200,7 +200,7 @@ class Constraint:
     def canonical(self) -> str:
         """As in Swarm, case does not matter."""
         value = self.value.lower()
-        return _ARCHITECTURES.get(value, value) if self.key == "node.platform.arch" else value
+        return ARCHITECTURES.get(value, value) if self.key == "node.platform.arch" else value
 
     def __str__(self) -> str:
         return f"{self.key} {'!=' if self.negated else '=='} {self.value}"
@@ -227,7 +227,7 @@ class Near:
 class Service:
     """In `reservations`, `limits` and `max_restarts`, 0 means that the file states nothing.
 
-    With a `network_mode` it has no `networks`. `credentials` names a blob for its image's registry. A change
+    With a `network_mode` it has no `networks`. `login` names a parcel for its image's registry. A change
     of `generation` alone restarts it.
     """
 
@@ -253,7 +253,7 @@ class Service:
     accelerators: tuple[Demand, ...] = ()
     is_job: bool = False
     pin: Pin | None = None
-    credentials: str = ""
+    login: str = ""
     generation: int = 0
 
     def __post_init__(self) -> None:
@@ -274,8 +274,8 @@ class Service:
         return f"{self.image}@{self.pin.digest}" if self.pin and "@" not in self.image else self.image
 
     @property
-    def blobs(self) -> tuple[str, ...]:
-        return tuple(filter(None, (*(mount.blob for mount in self.mounts), self.credentials)))
+    def parcels(self) -> tuple[str, ...]:
+        return tuple(filter(None, (*(mount.parcel for mount in self.mounts), self.login)))
 
 
 @dataclass(frozen=True)
@@ -340,8 +340,8 @@ class Group:
         return tuple(demand for service in self.services for demand in service.accelerators)
 
     @property
-    def blobs(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(name for service in self.services for name in service.blobs))
+    def parcels(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for service in self.services for name in service.parcels))
 
     @cached_property
     def declared(self) -> Resources:

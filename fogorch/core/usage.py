@@ -53,7 +53,7 @@ class Anomaly:
     `deviations` has each metric's distance from its mean, in standard deviations.
     """
 
-    host: str
+    node: str
     address: str
     container: str
     service: str

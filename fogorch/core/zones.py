@@ -123,7 +123,7 @@ class Whereabouts:
     """With no `charter` and some `silent` zones, the stack may exist all the same."""
 
     charter: Signed | None = None
-    silent: tuple[str, ...] = ()
+    unreachable: tuple[str, ...] = ()
 
 
 def zone_key(zone: str) -> str:

@@ -99,7 +99,7 @@ def series(clients: Clients, fields: Fields) -> object:
 
 def models(clients: Clients, fields: Fields) -> object:
     with clients.lend() as client:
-        report = client.models()
+        report = client.estimator()
     releases = report.releases and replace(report.releases, rounds=report.releases.rounds[-_ROUNDS:])
     return replace(report, releases=releases)
 

@@ -4,7 +4,6 @@ It has no variables, and each key that would make the reader open a file is refu
 keys are looked for after the reader's own parsing, interpolation and expansion, so no spelling hides one.
 """
 
-import re
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,14 +13,13 @@ from fogorch.client import ComposeError, ComposeFile, InputError
 from fogorch.client.compose.node import Node
 from fogorch.client.compose.reader import compose_in, load_compose
 from fogorch.client.compose.schema import PROJECT
+from fogorch.client.compose.services import SECCOMP_FILE
 from fogorch.client.compose.shapes import Scope
 from fogorch.client.compose.source import Budgets, Warnings
 from fogorch.client.compose.values import Relative
 from fogorch.client.compose.variables import Variables
 from fogorch.core.names import suggestion
 from fogorch.core.stack import Service
-
-_SECCOMP_FILE = re.compile(r"seccomp[=:](?!unconfined$|builtin$|\s*\{)")
 
 
 def read_pasted(text: str, name: str) -> ComposeFile:
@@ -87,5 +85,5 @@ def _local_files(model: Node) -> Iterator[tuple[str, Node]]:
             if isinstance(mount["source"].value, Relative):
                 yield "a relative mount", mount
         for option in service["security_opt"].items():
-            if _SECCOMP_FILE.match(option.text("")):
+            if SECCOMP_FILE.match(option.text("")):
                 yield "a seccomp profile", option

@@ -85,7 +85,7 @@ class Watch:
         if case and case.detector.model:
             return f"anomalous: {[*case.kinds][-1]}" if case.kinds else "normal"
         left = (case.due_at - self._history.tick) / case.detector.learn_rows if case and case.due_at else 1
-        return f"still learning ({min(0.99, 1 - left):.0%})"
+        return f"still learning ({max(0, min(0.99, 1 - left)):.0%})"
 
     def still_sees(self, subject: Subject, anomaly: Anomaly) -> bool:
         """The alarm may have ended, since a lasting change is reported only when it begins."""
@@ -125,7 +125,7 @@ class Watch:
             if missing := detector.rows_to_learn(history):
                 case.due_at = tick + missing
                 if self._history.age_of(subject) > detector.learn_rows + HOUR:
-                    raise StoreError("too little of its history is kept; raise --history-size")
+                    raise StoreError("too little of its history is kept; raise --samples-size")
                 return
             self._is_fitting = True
             self.excuse_host()
@@ -179,7 +179,7 @@ class Watch:
         case.kinds[kind] = deviations[kind] > 0
         me, life = self._k.membership.members[self._k.me].card, self._monitor.lives.get(subject)
         anomaly = Anomaly(
-            host=me.node,
+            node=me.node,
             address=me.address,
             container=life.name if life else "",
             service=subject.service,

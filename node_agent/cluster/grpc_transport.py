@@ -95,7 +95,7 @@ class GrpcTransport:
             reply = await method(wire.encode(argument), timeout=timeout_s)
         except grpc.aio.AioRpcError as failure:
             error = channels.error_from(failure.code(), failure.details(), peer.address)
-            if isinstance(error, UnreachableError):
+            if isinstance(error, UnreachableError) and failure.code() is not channels.RELAYED_SILENCE:
                 link.silent_since = link.silent_since or asked_at
                 waited = failure.code() is grpc.StatusCode.DEADLINE_EXCEEDED
                 if not waited or self._clock.now() - link.silent_since > self._patience_s:

@@ -10,7 +10,8 @@ from fogorch.core.calls import Call
 from fogorch.core.errors import FogorchError, RevokedError, UnreachableError
 from fogorch.core.grants import Grant
 from fogorch.core.identity import Credentials, Role
-from fogorch.core.members import Card, Commission, as_commissioned, commission_key
+from fogorch.core.members import Card, Commission, as_commissioned, card_key, commission_key
+from fogorch.core.ranking import rank
 from fogorch.core.router import Router
 from fogorch.core.signing import Trust, Verified
 from fogorch.core.users import Account, account_key
@@ -105,6 +106,12 @@ class Knowledge:
         found = {node: reply for node, reply in zip(present, replies, strict=True) if reply}
         return found, tuple(node for node in asked if node not in found)
 
+    def stuck_groups(self, stack: str) -> tuple[str, ...]:
+        """Those with a slot that, as the stack's steward has published, every node refuses."""
+        published = self.ledger.task_lists.get(rank(stack, self.membership.present)[0])
+        delays = published.record.delays if published else ()
+        return tuple(delay.group for delay in delays if delay.stack == stack and delay.is_refused)
+
     def provider(self, name: str) -> Account | None:
         entry = self.ledger.get(Account, account_key(name))
         return entry.record if entry and entry.record.role is Role.PROVIDER else None
@@ -117,7 +124,7 @@ class Knowledge:
         return self.ledger.get(Commission, commission_key(node))
 
     def _meet(self, node: str) -> None:
-        if card := self.ledger.get(Card, f"card/{node}"):
+        if card := self.ledger.get(Card, card_key(node)):
             commission = self.commission_of(node)
             identity = as_commissioned(card.author, commission.record) if commission else card.author
             self.membership.meet(card.record, identity)

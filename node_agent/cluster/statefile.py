@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
+from fogorch.core import files
 from fogorch.core.errors import StoreError
 
 FORMAT = 1
@@ -29,10 +30,6 @@ _SCHEMA = f"""
     PRAGMA user_version = {FORMAT};
     COMMIT;
 """
-
-
-class NewerFormatError(StoreError):
-    """A later release wrote the file. That is no damage."""
 
 
 def checksum(kind: str, key: str, value: bytes) -> int:
@@ -74,7 +71,7 @@ def witness(path: Path, commits: int) -> None:
 def format_of(db: sqlite3.Connection, path: Path, known: int) -> int:
     found = int(db.execute("PRAGMA user_version").fetchone()[0])
     if known < found <= _LAST_FORMAT:
-        raise NewerFormatError(f"{path} has format {found}, and this release reads {known}")
+        raise StoreError(f"{path} has format {found}, and this release reads {known}")
     return found
 
 
@@ -165,11 +162,11 @@ def rebuild(path: Path, content: sqlite3.Connection) -> None:
 
 def finish_rebuild(path: Path) -> None:
     if (new := _beside(path, ".new")).is_file():
-        _sync(path.parent)
+        files.sync(path.parent)
         set_aside(path)
-        _sync(path.parent)  # The old log must never be replayed into the new file.
+        files.sync(path.parent)  # The old log must never be replayed into the new file.
         new.replace(path)
-        _sync(path.parent)
+        files.sync(path.parent)
 
 
 def set_aside(path: Path) -> None:
@@ -227,11 +224,3 @@ def _remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
-
-
-def _sync(folder: Path) -> None:
-    file = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(file)
-    finally:
-        os.close(file)

@@ -14,7 +14,7 @@ from fogorch.core.errors import DeniedError, InputError
 from fogorch.core.grants import lacking
 from fogorch.core.identity import Role
 from fogorch.core.names import owner_of
-from fogorch.core.requests import Request
+from fogorch.core.requests import DEPLOY, Request
 from fogorch.core.revocations import Revocation
 from fogorch.core.rollouts import Bygone
 from fogorch.core.stack import Group
@@ -66,9 +66,7 @@ class Allowance:
         if not isinstance(record, Request | Bygone):
             return
         owner, held = owner_of(record.stack.name), self._k.ledger.requests.get(record.stack.name)
-        if is_admin and (
-            isinstance(record, Bygone) or record.note == "deploy" or not self._k.provider(owner)
-        ):
+        if is_admin and (isinstance(record, Bygone) or record.note == DEPLOY or not self._k.provider(owner)):
             return
         known = (
             {group.revision for group in (*held.record.stack.groups, *held.record.earlier)} if held else set()

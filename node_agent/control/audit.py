@@ -9,7 +9,7 @@ from fogorch.core.bindings import Binding, Stage
 from fogorch.core.members import Commission
 from fogorch.core.messages import Query
 from fogorch.core.reports import AuditReport, Deed
-from fogorch.core.requests import Request
+from fogorch.core.requests import DEPLOY, PURGE, Request
 from fogorch.core.revocations import Revocation
 from fogorch.core.taints import TaintOrder
 from fogorch.core.tokens import Invitation
@@ -77,27 +77,37 @@ def _describe(record: object) -> tuple[str, str, str] | None:
         case Request(deleted=True, stack=stack):
             return (
                 "removed",
-                f"removed {stack.name}{' and its data' * ('--volumes' in record.note)}",
+                f"removed {stack.name}{' and its data' * (record.note == PURGE)}",
                 stack.name,
             )
         case Request(stack=stack):
-            why = f" ({record.note})" * (record.note not in ("", "deploy"))
+            why = f" ({record.note})" * (record.note not in ("", DEPLOY))
             return "requested", f"submitted version {record.counter} of {stack.name}{why}", stack.name
         case Binding() if record.stage is not Stage.RELEASED:
             what = f"{record.claim} of {record.stack}, replica {record.replica},"
             return "moved", f"moved {what} to {record.node}", record.stack
         case TaintOrder(lifted=True):
-            return "taint", f"lifted the taint {record.taint.name} from {record.node}", ""
+            return "taint-lifted", f"lifted the taint {record.taint.name} from {record.node}", ""
         case TaintOrder():
-            return "taint", f"gave {record.node} the taint {record.taint}", ""
+            return "taint-set", f"gave {record.node} the taint {record.taint}", ""
+        case Invitation(withdrawn=True):
+            return "token-withdrawn", f"withdrew token {record.id[:8]}", ""
         case Invitation():
-            return "token", f"{'withdrew' if record.withdrawn else 'made'} token {record.id[:8]}", ""
+            return "token-made", f"made token {record.id[:8]}", ""
         case Commission():
             labels = ", ".join(f"{key}={value}" for key, value in record.labels.items()) or "no labels"
-            return "node", f"made {record.node} a {'signer' if record.signer else 'node'} with {labels}", ""
+            return (
+                "node-changed",
+                f"made {record.node} a {'signer' if record.signer else 'node'} with {labels}",
+                "",
+            )
         case Account():
             terms = [*record.grants, *filter(None, [str(record.quota)])]
-            return "user", f"made {record.name} {record.role}{' with ' * bool(terms)}{', '.join(terms)}", ""
+            return (
+                "user-changed",
+                f"made {record.name} {record.role}{' with ' * bool(terms)}{', '.join(terms)}",
+                "",
+            )
         case Revocation(counter=1):
             return "revoked", f"revoked the {record.role} {record.name}", ""
     return None

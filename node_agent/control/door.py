@@ -6,7 +6,7 @@ from itertools import count
 from fogorch.core import calls
 from fogorch.core.errors import DeniedError, RevokedError
 from fogorch.core.identity import DEFAULT_ZONE, USERS, Identity, Role, fingerprint, from_point
-from fogorch.core.members import ControllerCard, Liveness
+from fogorch.core.members import ControllerCard, Liveness, controller_key
 from fogorch.core.messages import Application, Nothing, Welcome
 from fogorch.core.revocations import Certificates
 from fogorch.core.signing import Signed
@@ -105,7 +105,7 @@ class Door:
         return known is not None and fingerprint(from_point(known.public_key)) not in self._k.ledger.revoked
 
     async def _is_known(self, name: str) -> bool:
-        return f"controller/{name}" in self._k.ledger.entries or bool(await self._border.find_node(name))
+        return controller_key(name) in self._k.ledger.entries or bool(await self._border.find_node(name))
 
     async def _on_read_enrolment(self, caller: str, query: UserQuery) -> Certificates:
         return Certificates((self._enrolled[query.name].certificate,) if self._has_given(query.name) else ())

@@ -25,7 +25,7 @@ from node_agent.control.screen import screen
 from node_agent.control.signers import Signers
 from node_agent.control.status import find_request
 from node_agent.fleet.border import Border
-from node_agent.fleet.registry import Registry
+from node_agent.fleet.charters import Charters
 from node_agent.plan.territory import Territory
 
 _SLOW = 10
@@ -36,11 +36,11 @@ R = TypeVar("R")
 
 
 class FrontDesk:
-    def __init__(self, knowledge: Knowledge, border: Border, registry: Registry, signers: Signers) -> None:
+    def __init__(self, knowledge: Knowledge, border: Border, charters: Charters, signers: Signers) -> None:
         self._signers = signers
         self._k = knowledge
         self._border = border
-        self._registry = registry
+        self._charters = charters
         for call in merging.MERGES:
             knowledge.router.add(call, partial(self._on_report, call))
             border.for_stack[call] = partial(self._gather, call)
@@ -65,7 +65,7 @@ class FrontDesk:
             return merging.merge(
                 call, replace(others, replies=dict(sorted({k.zone: own, **others.replies}.items())))
             )
-        home, silent = await self._registry.home_of(query.stack)
+        home, silent = await self._charters.home_of(query.stack)
         if not home and silent:
             raise UnreachableError(
                 f"zone {silent[0]} does not answer, and no other knows a stack {query.stack[:80]!r}"
@@ -117,7 +117,7 @@ class FrontDesk:
         return await self._border.call(page.zone, call, page, transfer_timeout_s(self._k, PAGE_BYTES))
 
     async def _on_look_up(self, caller: str, query: Query) -> StackRecords:
-        home, silent = await self._registry.home_of(query.stack)
+        home, silent = await self._charters.home_of(query.stack)
         if not home and query.zone not in ("", self._k.zone):
             zones = [self._k.zone, *await self._border.other_zones()]
             if query.zone not in zones:
@@ -126,7 +126,7 @@ class FrontDesk:
             found = await self._call(home or query.zone, calls.LOOK_UP, query)
         except UnreachableError as error:
             raise UnreachableError(f"{error}, and it is the home of {query.stack}") from None
-        return found if found.request else replace(found, silent=silent)
+        return found if found.request else replace(found, unreachable=silent)
 
     async def _on_find(self, caller: str, wanted: Wanted) -> News:
         return await self._call(wanted.zone, calls.FIND, wanted)

@@ -24,17 +24,17 @@ from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.ledger import Entry
 from node_agent.control.allowance import Allowance
 from node_agent.control.audit import Audit
-from node_agent.fleet.registry import Registry
+from node_agent.fleet.charters import Charters
 
 COPIES = 3
 _WAVES = (COPIES - 1, 8)
 
 
 class Intake:
-    def __init__(self, knowledge: Knowledge, registry: Registry, allowance: Allowance, audit: Audit) -> None:
+    def __init__(self, knowledge: Knowledge, charters: Charters, allowance: Allowance, audit: Audit) -> None:
         self._allowance = allowance
         self._audit = audit
-        self._registry = registry
+        self._charters = charters
         self._k = knowledge
         self._taken_in: dict[str, int] = {}
         knowledge.ledger.watch(Request, self._notice_loser)
@@ -80,7 +80,7 @@ class Intake:
         news = News(news.records, deeds=tuple(filter(None, deeds)))
         copies = await self.secure(news, entries[0])
         for new in founded:
-            await self._registry.announce(new)
+            await self._charters.announce(new)
         return Stored(copies, superseded=any(map(self._has_lost, entries)))
 
     def _notice_loser(self, old: Verified[Request] | None, new: Verified[Request]) -> None:

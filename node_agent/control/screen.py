@@ -9,7 +9,7 @@ from fogorch.core.calls import Call
 from fogorch.core.errors import DeniedError, NotFoundError
 from fogorch.core.identity import Identity
 from fogorch.core.messages import EventQuery, News, Nothing, Poll, Query, UsageQuery, Wanted
-from fogorch.core.names import HINT, not_owned
+from fogorch.core.names import HINT, NO_STACK, not_owned
 from fogorch.core.parcels import Audience, Consignment, ImageQuery
 from fogorch.core.reports import AuditReport, EventReport, TaskReport, UsageReport
 from fogorch.core.requests import Request
@@ -33,7 +33,7 @@ async def screen(
         reply = await handler(UserQuery(provider.name) if isinstance(argument, UserQuery) else argument)
     except NotFoundError as error:
         plain, _, hint = str(error).partition(HINT)  # It may have crossed zones, as text.
-        is_foreign = plain.startswith("there is no stack") and not provider.may_change(hint.strip("'?"))
+        is_foreign = plain.startswith(NO_STACK) and not provider.may_change(hint.strip("'?"))
         raise NotFoundError(plain) if is_foreign else error from None
     if rows := _ROWS.get(type(reply)):
         return replace(

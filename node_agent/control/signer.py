@@ -118,7 +118,7 @@ class Signer:
                 raise DeniedError("that key has been used before")
             k.ledger.add(entry := k.ledger.sign(account))
             ended = k.ledger.revoked[user.key][k.identity.key].signed
-            deed = self._audit.record(user.name, "user", "changed its key")
+            deed = self._audit.record(user.name, "key-changed", "changed its key")
             await self._intake.secure(News((entry.signed, ended), deeds=(deed,)), entry)
         if entry.record.fingerprint in k.ledger.revoked:
             raise RevokedError.of(user.role, user.name)

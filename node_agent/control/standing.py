@@ -108,13 +108,13 @@ class Standing:
                 self._admittance = new
                 await self._take_up(new)
                 what = "it is a signer now" if new.authority and not old.authority else "it is renewed"
-                k.events.record("certificate", f"{k.me} has a new certificate: {what}")
+                k.events.record("certificate-renewed", f"{k.me} has a new certificate: {what}")
             self._trouble = ""
         except FogorchError as error:
             is_late = k.clock.wall() > k.identity.expires_at - k.identity.life_s / 3
             if (is_late or self._promotion or isinstance(error, RevokedError)) and not self._trouble:
                 self._trouble = f"{k.me} cannot get a new certificate: {error}"
-                k.events.record("certificate", self._trouble)
+                k.events.record("renewal-failed", self._trouble)
             return False
         return True
 

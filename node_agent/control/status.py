@@ -9,7 +9,7 @@ from fogorch.core.bindings import Stage
 from fogorch.core.errors import NotFoundError
 from fogorch.core.members import Liveness
 from fogorch.core.messages import Contacts, EventQuery, Nothing, Query
-from fogorch.core.names import suggestion
+from fogorch.core.names import NO_STACK, suggestion
 from fogorch.core.ranking import rank
 from fogorch.core.reports import Event, EventReport, NodeInfo, NodeReport, TaskInfo, TaskReport
 from fogorch.core.requests import Request
@@ -38,7 +38,7 @@ _ABSENCE = {
 def find_request(k: Knowledge, stack: str) -> Verified[Request]:
     if stack not in k.ledger.requests:
         known = (name for name, request in k.ledger.requests.items() if not request.record.deleted)
-        raise NotFoundError(f"there is no stack {stack[:80]!r}{suggestion(stack, known)}")
+        raise NotFoundError(f"{NO_STACK} {stack[:80]!r}{suggestion(stack, known)}")
     return k.ledger.requests[stack]
 
 

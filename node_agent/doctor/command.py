@@ -35,7 +35,9 @@ def doctor(
     file = settings or USUAL_FILE
     table = read_table(file, "agent") if settings or os.path.exists(file) else {}  # noqa: PTH110
     folder = DataFolder(data_dir or file.parent / str(table.get("data_dir", usual_folder("agent"))))
-    is_plain = (table.get("runtime") or runtime_of(folder)) == "process"
+    is_plain = (
+        os.environ.get("FOGORCH_AGENT_RUNTIME") or table.get("runtime") or runtime_of(folder)
+    ) == "process"
     findings = [
         *(() if is_plain else (*machine.check_docker(), *machine.check_cgroups())),
         *machine.check_clock(time.time()),

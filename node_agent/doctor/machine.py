@@ -83,8 +83,6 @@ def check_disk(folder: Path) -> Iterator[Finding]:
         yield Finding("disk", Level.FAULT, f"{place} cannot be written to", remedy)
     elif free < _LEAST_FREE_BYTES or free < (1 - _FULL) * total:
         level = Level.FAULT if free < _LEAST_FREE_BYTES else Level.WARNING
-        yield Finding(
-            "disk", level, f"only {text}, so it takes no new work", "make room, as with `docker image prune`"
-        )
+        yield Finding("disk", level, f"only {text}", "make room, as with `docker image prune`")
     else:
         yield Finding("disk", Level.OK, text)

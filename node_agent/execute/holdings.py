@@ -70,7 +70,7 @@ class Holdings:
 
     def parcels(self) -> set[str]:
         """Those that a container may yet be started with."""
-        return {name for holding in self if not holding.task.stopping for name in holding.group.blobs}
+        return {name for holding in self if not holding.task.stopping for name in holding.group.parcels}
 
     def find(self, stack: str, service: str, replica: int) -> tuple[Holding, Service] | None:
         held = (holding for holding in self.of(stack) if holding.task.replica == replica)

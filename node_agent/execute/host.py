@@ -13,7 +13,6 @@ from fogorch.core.bindings import Binding
 from fogorch.core.errors import ProtocolError, StoreError
 from fogorch.core.members import Liveness
 from fogorch.core.messages import Answer, Award, Ballots, Query, Tender
-from fogorch.core.ranking import rank
 from fogorch.core.requests import Request
 from fogorch.core.rollouts import Rollout
 from fogorch.core.signing import Verified
@@ -203,9 +202,7 @@ class Host:
         )
         if not update or not k.ledger.pace_of(stack, update).starts_first or not holding.task.is_healthy:
             return False
-        steward = k.ledger.task_lists.get(rank(stack, k.membership.present)[0])
-        delays = steward.record.delays if steward else ()
-        return not any((d.stack, d.group) == (stack, group.name) and d.is_refused for d in delays)
+        return group.name not in k.stuck_groups(stack)
 
     def _take_up_global(self, stack: str, group: Group, territory: Territory) -> str:
         slot = Slot(stack, group.name, 0)

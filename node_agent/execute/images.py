@@ -14,9 +14,9 @@ from fogorch.core.signing import Verified
 from fogorch.core.stack import Group
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.store import Table
-from node_agent.execute.docker.images import image_name
 from node_agent.execute.engine import Engine
 from node_agent.execute.holdings import Holdings
+from node_agent.execute.image_names import image_name
 
 SPARE_IMAGES = 3
 _KEPT_FALLBACKS = 2

@@ -49,6 +49,6 @@ def _revision(service: Service, group: Group, scope: str) -> str:
         on_anomaly=(),
         webhook="",
         is_job=False,
-        credentials="",
+        login="",
     )
     return wire.digest(essence)

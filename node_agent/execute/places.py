@@ -15,7 +15,7 @@ import os
 import shutil
 import stat
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
@@ -32,10 +32,10 @@ _OPEN_TO_ALL = 0o777
 
 @dataclass(slots=True)
 class _Manifest:
-    """`blobs` and `left` have, for each source, what was last placed in full and what that left alone."""
+    """`parcels` and `left` have, for each source, what was last placed in full and what that left alone."""
 
     format: int = FORMAT
-    blobs: dict[str, str | None] = field(default_factory=dict)
+    parcels: dict[str, str | None] = field(default_factory=dict)
     left: dict[str, list[str]] = field(default_factory=dict)
     marks: dict[str, list[str]] = field(default_factory=dict)
 
@@ -68,17 +68,13 @@ class Places:
             tree.home.mkdir(parents=True, exist_ok=True)
             manifest = tree.read_manifest()
             for mount in sorted(mounts, key=lambda mount: (mount.source, mount.read_only)):
-                if manifest.blobs.get(mount.source) != mount.blob or not tree.status(mount.source):
+                if manifest.parcels.get(mount.source) != mount.parcel or not tree.status(mount.source):
                     tree.update(manifest, mount, _files_of(launch, mount))
             return sorted({path for mount in mounts for path in manifest.left[mount.source]})
 
-    def remove(self, stack: str, keep: Collection[str]) -> None:
-        with self._lock:
-            for home in sorted((self._folder / stack).glob("*")):
-                prefix = f"{home.name}/"
-                _Tree(home).prune({path.removeprefix(prefix) for path in keep if path.startswith(prefix)})
-            with contextlib.suppress(OSError):
-                (self._folder / stack).rmdir()
+    def remove(self, stack: str) -> None:
+        with self._lock, contextlib.suppress(FileNotFoundError):
+            shutil.rmtree(self._folder / stack)
 
 
 class _Tree:
@@ -108,12 +104,12 @@ class _Tree:
         wanted = {path: _mark(file) for path, file in files.items()}
         before = {path: marks[path] for path in marks if _is_within(path, source)}
         marks |= {path: sorted({*before.get(path, ()), mark}) for path, mark in wanted.items()}
-        manifest.blobs[source] = None
+        manifest.parcels[source] = None
         self._write_manifest(manifest)
         left = []
         for path in sorted(before.keys() - wanted, reverse=True):
             # Another source's empty folder may be mounted just now.
-            if self._delete(path, before[path], spare_folder=path in manifest.blobs):
+            if self._delete(path, before[path], spare_folder=path in manifest.parcels):
                 del marks[path]
             elif not before[path][0].startswith("folder"):
                 left.append(path)
@@ -129,37 +125,12 @@ class _Tree:
                 self._beside(path) as (folder, _),
             ):
                 os.fsync(folder)
-        for other in manifest.blobs if self._touched else ():
+        for other in manifest.parcels if self._touched else ():
             if _is_within(other, source) or _is_within(source, other):
-                manifest.blobs[other] = None
+                manifest.parcels[other] = None
         self._touched.clear()
-        manifest.blobs[source], manifest.left[source] = mount.blob, left
+        manifest.parcels[source], manifest.left[source] = mount.parcel, left
         self._write_manifest(manifest)
-
-    def prune(self, kept: Collection[str]) -> None:
-        def is_kept(path: str) -> bool:
-            return any(_is_within(path, source) for source in kept)
-
-        def clear(path: str, parent: int, name: str) -> None:
-            if is_kept(path):
-                return
-            if not stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode):
-                os.unlink(name, dir_fd=parent)
-            elif not any(_is_within(source, path) for source in kept):
-                shutil.rmtree(name, dir_fd=parent)
-            else:
-                with _opened(name, _FOLDER, parent) as folder:
-                    for entry in os.listdir(folder):  # noqa: PTH208
-                        clear(_join(path, entry), folder, entry)
-
-        old = self.read_manifest()
-        marks = {path: marks for path, marks in old.marks.items() if is_kept(path)}
-        self._write_manifest(_Manifest(blobs=dict.fromkeys(filter(is_kept, old.blobs)), marks=marks))
-        if not kept:
-            shutil.rmtree(self.home)
-        elif self.status("."):
-            with self._beside(".") as (parent, name):
-                clear(".", parent, name)
 
     def _put(self, path: str, file: File, marks: list[str]) -> bool:
         """False if something of a container's is in the way."""
@@ -249,9 +220,9 @@ class _Tree:
 def _files_of(launch: Launch, mount: Mount) -> dict[str, File]:
     """By their paths in the tree, and with the owners and modes that they are to have here."""
     files: tuple[File, ...] = (File(".", is_folder=True, mode=_OPEN_TO_ALL),)
-    if mount.blob:
+    if mount.parcel:
         try:
-            files = wire.decode(Bundle, launch.blobs[mount.blob]).files
+            files = wire.decode(Bundle, launch.parcels[mount.parcel]).files
         except KeyError:
             raise EngineError(f"./{mount.source} has not arrived on this node") from None
         except ProtocolError as error:

@@ -192,7 +192,7 @@ class Recovery:
         task = Task(*slot, last.attempt if last else next_attempt, group.revision, statuses)
         task = replace(task, stopping=not request.stack.group(slot.group), moves=last.moves if last else 0)
         self._holdings.restore(Holding(task, group, allocations))
-        for name in () if task.stopping else group.blobs:
+        for name in () if task.stopping else group.parcels:
             k.routines.spawn(self._fetch(name, Audience(slot.stack, request.home, group.constraints)))
 
     def _allocate(self, group: Group) -> tuple[Allocation, ...] | None:

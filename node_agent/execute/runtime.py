@@ -36,7 +36,7 @@ class Launch:
     """All that it takes to make one container. The service's volume mounts carry the engine's names.
 
     Containers with the same `scope` share their stack's networks, and reach each other there by name.
-    `networks` are the group's. `hosts` are further names with their addresses, and `blobs` has all that the
+    `networks` are the group's. `hosts` are further names with their addresses, and `parcels` has all that the
     mounts name. `devices` has those for each of the service's demands. A fenced launch may run only until
     `lease_until`.
     """
@@ -49,7 +49,7 @@ class Launch:
     networks: tuple[Network, ...] = ()
     devices: tuple[tuple[Accelerator, ...], ...] = ()
     hosts: Mapping[str, str] = field(default_factory=dict)
-    blobs: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    parcels: Mapping[str, bytes] = field(default_factory=dict, repr=False)
     lease_until: float | None = None
     """By the event loop's clock."""
 
@@ -162,9 +162,7 @@ class Runtime(Protocol):
         """
 
     async def remove_data(self, stack: str, keep: Collection[str]) -> None:
-        """Deletes the volumes that it made for the stack, and the bundles' places, but for the volumes and
-        the `REPLICA/SOURCE` paths in `keep`.
-        """
+        """Deletes the volumes that it made for the stack, but for `keep`, and the bundles' places."""
 
     async def start(self, launch: Launch) -> Container:
         """Creates the key's container if there is none, and starts it unless it runs.

@@ -45,14 +45,14 @@ class Starter:
     def is_supplied(self, launch: Launch, *, is_made: bool) -> bool:
         """Whether it can start with no help from a registry or another node."""
         has_files = all(
-            mount.blob in self._depot.locker.dockets for mount in launch.service.mounts if mount.blob
+            mount.parcel in self._depot.locker.dockets for mount in launch.service.mounts if mount.parcel
         )
         return has_files and (is_made or self._has_image(launch))
 
     async def supply(self, holding: Holding, launch: Launch, progress: Callable[[str], None]) -> None:
         stack, service = launch.key.stack, launch.service
         audience = Audience(stack, self._k.ledger.requests[stack].record.home, holding.group.constraints)
-        for name in service.blobs:
+        for name in service.parcels:
             progress("fetching its files")
             await self._depot.fetch(name, audience)
         if self._has_image(launch):
@@ -64,7 +64,7 @@ class Starter:
         await self._engine.runtime.pull(
             service.pinned_image,
             lambda text: progress(f"pulling {service.image}: {text}"),
-            await self._depot.locker.open(service.credentials, stack) if service.credentials else b"",
+            await self._depot.locker.open(service.login, stack) if service.login else b"",
             service.option("platform", ""),
         )
         await self._images.note_pull(service.pinned_image, before)
@@ -82,10 +82,10 @@ class Starter:
         launch = replace(
             launch,
             devices=holding.devices_of(launch.key.service),
-            blobs={
-                m.blob: await self._depot.locker.open(m.blob, launch.key.stack)
+            parcels={
+                m.parcel: await self._depot.locker.open(m.parcel, launch.key.stack)
                 for m in launch.service.mounts
-                if m.blob
+                if m.parcel
             },
             hosts=await self.find_hosts(launch) if self.find_hosts else launch.hosts,
         )

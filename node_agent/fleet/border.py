@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from fogorch.core import calls, wire
 from fogorch.core.calls import Call
 from fogorch.core.errors import FogorchError, NotFoundError, ProtocolError, UnreachableError
-from fogorch.core.members import Card, Liveness
+from fogorch.core.members import Card, Liveness, card_key
 from fogorch.core.messages import Nothing, Wanted
 from fogorch.core.signing import Verified
 from fogorch.core.zones import CONTACTS, Envelope, Reply, ZoneCard, ZoneCards
@@ -93,7 +93,7 @@ class Border:
 
     async def find_node(self, node: str) -> Verified[Card] | None:
         """It asks every zone, so its answer is worth keeping."""
-        k, key = self._k, f"card/{node}"
+        k, key = self._k, card_key(node)
         if own := k.ledger.get(Card, key):
             return own
         replies, _ = await self.ask_each(await self.other_zones(), calls.FIND, Wanted((key,)))

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from fogorch.core import calls
 from fogorch.core.errors import FogorchError, NotFoundError
-from fogorch.core.members import Card, Liveness
+from fogorch.core.members import Card, Liveness, card_key
 from fogorch.core.messages import News, Stored
 from fogorch.core.parcels import KEEPERS, Audience, Consignment, Handout, Pickup
 from fogorch.core.ranking import rank
@@ -56,7 +56,7 @@ class Depot:
 
     async def _search(self, name: str, audience: Audience) -> None:
         k = self._k
-        card, request = k.ledger.entries[f"card/{k.me}"], k.ledger.requests.get(audience.stack)
+        card, request = k.ledger.entries[card_key(k.me)], k.ledger.requests.get(audience.stack)
         commission = k.commission_of(k.me)
         pickup = Pickup(name, audience, card.signed, commission=commission.signed if commission else None)
         for zone in dict.fromkeys([k.zone, *(request.record.depots if request else ()), audience.home]):
@@ -113,7 +113,7 @@ class Depot:
         """This node comes first if it is eligible: it is the one that is sure to answer about images."""
         nodes = self.eligible(audience)
         chosen = dict.fromkeys([*[self._k.me] * (self._k.me in nodes), *nodes[: 2 * KEEPERS]])
-        cards = (self._k.ledger.get(Card, f"card/{node}") for node in chosen)
+        cards = (self._k.ledger.get(Card, card_key(node)) for node in chosen)
         return News(tuple(each.signed for each in (*cards, *map(self._k.commission_of, chosen)) if each))
 
     async def _on_deposit_anywhere(self, caller: str, consignment: Consignment) -> Stored:

@@ -9,6 +9,7 @@ from fogorch.core.paths import Paths
 from fogorch.core.signing import Verified
 from fogorch.core.topology import STALE_S, GraphInfo, Pulse, Topology
 from node_agent.cluster.knowledge import Knowledge
+from node_agent.cluster.ledger import Entry
 from node_agent.monitor.meter import Meter
 
 _TRIES = 3
@@ -28,6 +29,7 @@ class Distances:
         self._measured: dict[str, tuple[float, float | None]] = {}
         knowledge.ledger.follow(Topology, self._on_graph)
         knowledge.ledger.watch(Pulse, self._on_pulse)
+        knowledge.ledger.on_void.append(self._part)
 
     @property
     def graphs(self) -> tuple[GraphInfo, ...]:
@@ -84,3 +86,7 @@ class Distances:
 
     def _on_pulse(self, old: Verified[Pulse] | None, new: Verified[Pulse]) -> None:
         self._heard_at[new.record.source] = self._k.clock.now()
+
+    def _part(self, entry: Entry) -> None:
+        if isinstance(entry.record, Topology):
+            self._graphs.pop(entry.record.source, None)

@@ -16,7 +16,7 @@ from typing import TypeVar
 from fogorch.core import calls
 from fogorch.core.calls import Call
 from fogorch.core.errors import DeniedError, FogorchError, ProtocolError, UnreachableError
-from fogorch.core.members import Card
+from fogorch.core.members import Card, card_key
 from fogorch.core.messages import News, Wanted
 from fogorch.core.revocations import Revocation
 from fogorch.core.zones import Contact, Exchange, Room, ZoneCard, zone_key
@@ -235,7 +235,7 @@ class Envoy:
                 with suppress(FogorchError):
                     await k.transport.call(peer, calls.PUSH, News((own.signed,)), timeout_s)
                     news = await k.transport.call(
-                        peer, calls.FETCH, Wanted((f"card/{peer.name}",)), timeout_s
+                        peer, calls.FETCH, Wanted((card_key(peer.name),)), timeout_s
                     )
                     k.ledger.receive(news.records, peer.name)
 

@@ -51,7 +51,7 @@ class Keeping:
         stack = new.record.stack
         if stack.name in self._stacks and new.record.deleted:
             self._removed_at[stack.name] = self._k.clock.now()
-        if stack.name in self._stacks or any(group.blobs for group in stack.groups):
+        if stack.name in self._stacks or any(group.parcels for group in stack.groups):
             self._mark(stack.name)
 
     def _on_member(self, node: str, before: Liveness | None, state: Liveness) -> None:

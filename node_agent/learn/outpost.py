@@ -19,7 +19,7 @@ from fogorch.core.errors import (
     UnreachableError,
 )
 from fogorch.core.identity import Identity
-from fogorch.core.members import ControllerCard
+from fogorch.core.members import ControllerCard, controller_key
 from fogorch.core.messages import Nothing
 from fogorch.core.pipes import Chunk
 from fogorch.core.signing import Signed
@@ -197,7 +197,7 @@ class Outpost:
     def _read(self, caller: Identity, signed: Signed | None) -> tuple[Ticket, Peer]:
         k = self._k
         ticket, author = read_ticket(k.trust, signed, k.zone)
-        card = k.ledger.get(ControllerCard, f"controller/{author.name}")
+        card = k.ledger.get(ControllerCard, controller_key(author.name))
         if ticket.holder != caller.key or not card or author.key in k.ledger.revoked:
             raise DeniedError("the ticket is another's, or from a controller that this node does not know")
         return ticket, Peer(author.name, card.record.address)

@@ -43,7 +43,7 @@ class History:
 
     def age_of(self, subject: Subject) -> int:
         """In rows, since it or this agent last started."""
-        return self.tick - self._starts[subject][1]
+        return self.tick - self._starts[subject][1] if subject in self._starts else 0
 
     async def rows(self, subject: Subject, rows: int) -> Floats:
         """The latest, oldest first. They end at the tick at which this returns. Raises `StoreError`."""

@@ -14,14 +14,13 @@ import psutil
 
 from fogorch.core.addresses import Address
 from fogorch.core.resources import Resources
-from fogorch.core.stack import Port
+from fogorch.core.stack import ARCHITECTURES, Port
 from node_agent.monitor import cgroups, processes
 from node_agent.monitor.cgroups import Counters
 from node_agent.monitor.samples import HOST, Life, Sample, Subject
 
 _LINK_BYTES_PER_S = 125_000_000  # Virtual and wireless links report no speed, so all count as gigabit.
 _VIRTUAL_LINKS = ("lo", "docker", "br-", "veth")
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm", "armv6l": "arm"}
 _AMOUNTS = ("memory", "disk")
 
 
@@ -58,7 +57,7 @@ class HostMeter:
             _LINK_BYTES_PER_S,
             _LINK_BYTES_PER_S,
         )
-        self.arch = _ARCHITECTURES.get(platform.machine(), platform.machine())
+        self.arch = ARCHITECTURES.get(platform.machine(), platform.machine())
         self.os = platform.system().lower()
         self._disk = disk
         self._now = now

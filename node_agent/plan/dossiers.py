@@ -9,7 +9,6 @@ from fogorch.core.allotments import Allotment, Dossier, Sighted, allotment_key
 from fogorch.core.bindings import Binding
 from fogorch.core.errors import DeniedError, FogorchError
 from fogorch.core.members import Liveness
-from fogorch.core.ranking import rank
 from fogorch.core.requests import Request
 from fogorch.core.rollouts import Rollout, rollout_key
 from node_agent.cluster.knowledge import Knowledge
@@ -32,10 +31,7 @@ class Dossiers:
             for task in tasks
             if task.is_finished or k.membership.state_of(node) is not Liveness.LOST
         )
-        published = k.ledger.task_lists.get(rank(stack, k.membership.present)[0])
-        delays = published.record.delays if published else ()
-        stuck = (delay.group for delay in delays if delay.stack == stack and delay.is_refused)
-        return Dossier(stack, self.digest(stack), (), tuple(copies), tuple(stuck))
+        return Dossier(stack, self.digest(stack), (), tuple(copies), k.stuck_groups(stack))
 
     def digest(self, stack: str) -> int:
         return reduce(xor, (entry.digest for entry in self._entries(stack)), 0)

@@ -103,7 +103,7 @@ def test_the_right_metric_is_on_top_its_handler_fires_once_and_the_neighbour_is_
     assert restarts(zone) == {"app": 0, "quiet": 0}
     ((url, body),) = zone.machines["a"].posts
     anomaly = json.loads(body)["anomaly"]
-    assert (url, anomaly["host"], anomaly["address"], anomaly["container"]) == (
+    assert (url, anomaly["node"], anomaly["address"], anomaly["container"]) == (
         HOOK,
         "a",
         "a:7400",

@@ -50,7 +50,9 @@ def keepers(zone):
 
 def secret_of(zone):
     (launch,) = zone.launches("web")
-    return next(launch.blobs[mount.blob].decode() for mount in launch.service.mounts if mount.source == "key")
+    return next(
+        launch.parcels[mount.parcel].decode() for mount in launch.service.mounts if mount.source == "key"
+    )
 
 
 def test_files_and_secrets_reach_the_winner_and_rest_only_encrypted_on_eligible_nodes(zone, written):

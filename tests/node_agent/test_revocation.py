@@ -146,7 +146,7 @@ def test_a_controller_hears_of_a_revocation(zone):
         zone.client(user=key)._connection.call_at(card.address, ANY_CONTROLLER, LIST_RELEASES, Nothing(), 5)
     zone.client().remove_node("cloud")
     zone.run_for(5)
-    assert "has no controller" in zone.client().models().trouble
+    assert "has no controller" in zone.client().estimator().trouble
 
 
 def test_a_removed_node_ends_its_work_which_runs_elsewhere_and_its_name_is_free(zone):

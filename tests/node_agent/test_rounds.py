@@ -16,7 +16,7 @@ from fogorch.learning.messages import RELEASE_KEY, Model, Release, Update, ZoneR
 from node_agent.cluster.ledger import RECORDS
 from node_agent.learn.shelf import ZONE_MODELS
 from sim.learning import make_liar
-from tests.support.learners import PACE, Learners
+from tests.support.learners import PACE, FleetParticipants
 
 ZONE = ("a1", "a2", "a4", "a8", "a3")
 
@@ -24,7 +24,9 @@ ZONE = ("a1", "a2", "a4", "a8", "a3")
 @pytest.fixture
 def make_fleet():
     with contextlib.ExitStack() as cleanup:
-        yield lambda *names, **options: cleanup.enter_context(contextlib.closing(Learners(*names, **options)))
+        yield lambda *names, **options: cleanup.enter_context(
+            contextlib.closing(FleetParticipants(*names, **options))
+        )
 
 
 @pytest.fixture
@@ -128,11 +130,11 @@ def test_with_the_controller_down_the_zone_learns_alone_and_rejoins_later(fleet)
     fleet.await_round(1)
     fleet.clouds[0].kill()
     fleet.run_for(130)
-    report = fleet.client().models()
+    report = fleet.client().estimator()
     assert (report.releases, "nothing listens" in report.trouble) == (None, True)
     assert {(i.last_round.alone, i.last_round.nodes) for i in report.learners} == {(True, 5)}
     with pytest.raises(UnreachableError):
-        fleet.client().pin_model()
+        fleet.client().pin_estimator()
     fleet.loop.run(fleet.clouds[0].start())
     assert fleet.await_round(2).zones[0].nodes == 5
 
@@ -203,15 +205,15 @@ def test_a_stolen_node_can_force_no_model_on_the_others(fleet):
 def test_a_pin_holds_every_node_to_one_version_and_a_rollback_lets_learning_go_on(fleet):
     fleet.await_round(1)
     client = fleet.client()
-    client.pin_model(0)
+    client.pin_estimator(0)
     fleet.run_for(3 * PACE.every_s)
     assert {(info.uses, info.global_version) for info in fleet.learners().values()} == {("global", 0)}
     assert len(fleet.releases().rounds) == 1
-    client.unpin_model()
+    client.unpin_estimator()
     assert (fleet.await_round(2).base, fleet.releases().current) == (0, 2)
-    assert (client.roll_back_model().current, fleet.await_round(3).base) == (0, 0)
+    assert (client.roll_back_estimator().current, fleet.await_round(3).base) == (0, 0)
     with pytest.raises(NotFoundError, match="no version 77"):
-        client.pin_model(77)
+        client.pin_estimator(77)
 
 
 def test_a_damaged_version_falls_back_to_the_last_good_one(fleet):
@@ -221,7 +223,7 @@ def test_a_damaged_version_falls_back_to_the_last_good_one(fleet):
     releases = fleet.releases()
     assert (releases.current, [version.is_damaged for version in releases.versions]) == (0, [False, True])
     with pytest.raises(InputError, match="version 1 is damaged"):
-        fleet.client().pin_model(1)
+        fleet.client().pin_estimator(1)
 
 
 def test_a_node_whose_stored_models_are_damaged_uses_the_last_good_ones(make_fleet):
@@ -253,7 +255,7 @@ def test_a_controller_whose_clock_is_set_back_still_opens_rounds(fleet):
 
 def test_a_rollback_undoes_the_zone_model_too(fleet):
     fleet.await_round(1)
-    fleet.client().roll_back_model()
+    fleet.client().roll_back_estimator()
     fleet.run_for(35)
     assert not any("zone" in info.losses for info in fleet.learners().values())
 

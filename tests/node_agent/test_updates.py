@@ -123,7 +123,7 @@ def test_what_was_rolled_back_is_the_basis_for_the_next_change(zone, up):
         up(shop("crashes:1", 2))
     zone.client().wait(zone.client().scale("shop", {"web": 3}))
     assert images(zone) == ["app:1"] * 3
-    assert [(v.version, v.note, v.outcome.split(":")[0]) for v in zone.client().history("shop")] == [
+    assert [(v.number, v.note, v.outcome.split(":")[0]) for v in zone.client().history("shop")] == [
         (1, "deploy", ""),
         (2, "deploy", "web rolled back"),
         (3, "scale web=3", ""),
@@ -249,7 +249,7 @@ def test_any_of_the_last_ten_versions_can_be_had_again(zone, up, written):
     for number in range(1, 14):
         receipt = client.deploy(written(shop(f"app:{number}", 1)))
     client.wait(receipt)
-    assert [version.version for version in client.history("shop")] == list(range(3, 14))
+    assert [version.number for version in client.history("shop")] == list(range(3, 14))
     client.wait(client.roll_back("shop", 4))
     assert images(zone) == ["app:4"]
     with pytest.raises(NotFoundError, match="no version 2"):

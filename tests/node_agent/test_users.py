@@ -94,7 +94,11 @@ def test_a_provider_is_refused_all_that_concerns_others(zone, acme):
 def test_a_viewer_sees_every_stack_and_no_file_and_changes_nothing(zone, acme):
     viewer = zone.client(user=zone.add_user("eve", "viewer"))
     assert {task.stack for task in viewer.tasks()} == {"shop", "acme-web"}
-    assert (len(viewer.why("shop", "app")), len(viewer.users()), len(viewer.models().learners)) == (1, 3, 5)
+    assert (len(viewer.why("shop", "app")), len(viewer.users()), len(viewer.estimator().learners)) == (
+        1,
+        3,
+        5,
+    )
     for act in (viewer.history, viewer.remove, lambda name: viewer.execute(name, "app", ["sh"])):
         with pytest.raises(DeniedError):
             act("shop")

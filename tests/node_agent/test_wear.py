@@ -43,7 +43,7 @@ def test_an_idle_agent_with_ten_containers_writes_less_than_its_budget_in_a_day(
         # One sample makes the same row as twelve do.
         machine.settings = replace(machine.settings, monitoring=Monitoring(sample_s=60))
         machine.meter.behaviour = lambda _: {"cpu": rng.gauss(0.05, 0.002), "memory": rng.gauss(50, 1) * MIB}
-        machine.archive = Archive(tmp_path / "samples", Monitoring().history_bytes)
+        machine.archive = Archive(tmp_path / "samples", Monitoring().samples_bytes)
         for replica in range(CONTAINERS):
             give_past(machine.archive, "a", Slot("web", "app", replica), group, wavy(replica, DAY))
         machine.store.on_written.append(commits.append)

@@ -48,7 +48,7 @@ def test_a_node_knows_only_its_own_zone_and_still_answers_for_the_fleet(fleet):
         assert client.tasks("shop") == client.tasks()
         assert [len(placement.bids) for placement in client.why("shop")] == [2, 2]
         assert "started" in {event.kind for event in client.events("shop").events}
-        assert len(client.models().learners) == 8
+        assert len(client.estimator().learners) == 8
     fleet.run_for(6)
     client = fleet.client("c1", forgetful=True)
     assert sorted(row.node for row in client.usage("shop").rows) == ["b1", "b2"]
@@ -370,6 +370,9 @@ def test_a_graph_reaches_every_zone_and_gives_way_to_measurements_when_its_sourc
     report = fleet.client("f1").topology()
     assert [graph.is_stale for graph in report.graphs] == [True]
     assert report.round_trips_ms == {"a1": 5, "b1": 61, "c1": 41}
+    fleet.client("a1").remove_node("sdn")
+    fleet.run_for(30)
+    assert not fleet.client("f1").topology().graphs
 
 
 def test_the_zone_that_stands_by_for_near_work_is_one_that_is_near_enough(make):

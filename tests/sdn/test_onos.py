@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from fogorch.core.topology import Link, Position, Vertex
-from sdn.onos import PASSWORD, POLL_S, USER, Onos
+from sdn.onos import POLL_S, Onos
 
 ONE, TWO, GONE = (f"of:{number:016x}" for number in (1, 2, 3))
 CAMERA = "46:E4:3C:A4:17:C8/None"
@@ -90,8 +90,7 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def mock(monkeypatch):
-    for name, value in {USER: "reader", PASSWORD: "secret", "no_proxy": "127.0.0.1"}.items():
-        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.replies, server.url = replies(), f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -101,7 +100,7 @@ def mock(monkeypatch):
 
 @pytest.mark.parametrize("suffix", ["", "/", "/onos", "/onos/v1/"])
 def test_the_graph_has_what_is_up_and_each_cable_once(mock, suffix):
-    graph = Onos(mock.url + suffix).look((), 0)
+    graph = Onos(mock.url + suffix, "reader", "secret").look((), 0)
     hall = Vertex("hall", position=Position(2.35, 48.85))
     assert graph.vertices == (hall, Vertex(TWO), Vertex(CAMERA, True, ("10.0.0.7",)))
     assert graph.links == (Link("hall", TWO, 2.5, 0, GIGABIT), Link(TWO, CAMERA, 0, 0, GIGABIT // 10))
@@ -109,7 +108,7 @@ def test_the_graph_has_what_is_up_and_each_cable_once(mock, suffix):
 
 @pytest.mark.parametrize("named", ["device", "deviceId"])
 def test_load_comes_from_the_counters_of_two_polls(mock, named):
-    onos = Onos(mock.url)
+    onos = Onos(mock.url, "reader", "secret")
     onos.look((), 0)
     mock.replies["statistics/ports"] = statistics(int(GIGABIT * POLL_S / 4), named)
     assert [onos.look((), now).links[0].load for now in (1, POLL_S)] == [0, 0.25]
@@ -125,7 +124,7 @@ def test_load_comes_from_the_counters_of_two_polls(mock, named):
     ],
 )
 def test_a_bad_reply_is_logged_once_and_the_source_recovers(mock, caplog, resource, reply, cause):
-    onos = Onos(mock.url)
+    onos = Onos(mock.url, "reader", "secret")
     mock.replies[resource] = reply
     assert [onos.look((), now) for now in (0, POLL_S)] == [None, None]
     (message,) = caplog.messages
@@ -134,9 +133,8 @@ def test_a_bad_reply_is_logged_once_and_the_source_recovers(mock, caplog, resour
     assert len(onos.look((), 2 * POLL_S).links) == 2
 
 
-def test_a_wrong_password_and_a_stopped_server_are_named(mock, monkeypatch, caplog):
-    monkeypatch.setenv(PASSWORD, "wrong")
-    onos = Onos(mock.url)
+def test_a_wrong_password_and_a_stopped_server_are_named(mock, caplog):
+    onos = Onos(mock.url, "reader", "wrong")
     assert onos.look((), 0) is None
     mock.shutdown()
     mock.server_close()

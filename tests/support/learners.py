@@ -25,7 +25,7 @@ def wavy(seed, length=2 * DAY):
     return series
 
 
-class Learners(StoryZone):
+class FleetParticipants(StoryZone):
     """A node's zone is the first letter of its name, and its cores and GiB are the number after that."""
 
     def __init__(self, *names, seed=0, **learning):
@@ -45,10 +45,10 @@ class Learners(StoryZone):
         self.client().wait(self.client().deploy(compose_of("fleet", *groups)))
 
     def releases(self):
-        return self.client().models().releases
+        return self.client().estimator().releases
 
     def learners(self):
-        return {info.node: info for info in self.client().models().learners}
+        return {info.node: info for info in self.client().estimator().learners}
 
     def await_round(self, number):
         """Returns it once it is closed, and its result has spread."""

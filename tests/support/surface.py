@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import re
 from enum import Enum
 from importlib import resources
 from pathlib import Path
@@ -17,9 +18,17 @@ from fogorch.serving.twin.server import twinning
 
 PROMISED = Path(__file__).parents[1] / "public.txt"
 
+INTERNAL = re.compile(
+    r"python (Participant\(|\w+\.(check_author|needs_aggregator|shape_of|is_built_in|in_words)\b"
+    r"|(ModelInfo\.last_number|Port\.clashes_with)\b"
+    r"|(Federation\.ring|FleetParticipants\.(user|compose)|ModelVersion\.blob|RevokedError\.of)\b"
+    r"|(Topology\.(key|version)|ZoneRound\.model|ComposeFile\.(parcels|stack))\b)"
+)
+"""Members of public classes that fogorch itself needs, and that are not promised."""
+
 
 def lines():
-    return {*_python(), *_flags(), *_routes(), *_wire()}
+    return {line for line in (*_python(), *_flags(), *_routes(), *_wire()) if not INTERNAL.match(line)}
 
 
 def commands(command=None, words=("fogorch",)):
@@ -44,7 +53,7 @@ def _python():
             yield f"python {name}.{member}" + (f" = {value.value}" if isinstance(value, Enum) else "")
             if inspect.isfunction(value) or inspect.ismethod(value):
                 yield from _parameters(f"{name}.{member}", value)
-        if name.endswith("Participant") or name in ("Definition", "Learners", "Quota", "Round"):
+        if name.endswith("Participant") or name in ("Definition", "FleetParticipants", "Quota", "Round"):
             yield from _parameters(name, thing)
 
 
@@ -59,6 +68,10 @@ def _parameters(name, function):
 def _flags():
     for words, command in commands():
         yield f"command {' '.join(words)}"
+        arguments = [each for each in command.params if each.param_type_name == "argument"]
+        for position, each in enumerate(arguments):
+            marks = "..." * (each.nargs != 1) + "=" * (not each.required)
+            yield f"command {' '.join(words)} ({position}{marks})"
         for parameter in (each for each in command.params if each.param_type_name == "option"):
             variables = [f"${parameter.envvar}"] if parameter.envvar else []
             for flag in (*parameter.opts, *parameter.secondary_opts, *variables):

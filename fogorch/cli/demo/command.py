@@ -82,7 +82,7 @@ def _start_nodes(cluster: LocalCluster) -> Client:
         "the other nodes to join",
         lambda: {*cluster.addresses.values()} <= {*_seen(client, notebook)},
     )
-    cluster.await_that("the controller to join", lambda: client.models().releases is not None)
+    cluster.await_that("the controller to join", lambda: client.estimator().releases is not None)
     views.print_nodes(client.nodes())
     return client
 
@@ -129,11 +129,11 @@ def _learn(cluster: LocalCluster, client: Client, estimates: list[Advice]) -> No
     estimates.append(_worker(client))
 
     def has_learnt() -> bool:
-        report = client.models()
+        report = client.estimator()
         return bool(report.releases) and any(info.global_version for info in report.learners)
 
     cluster.await_that("a round to bring a better model", has_learnt)
-    learning_views.print_models(client.models(), last=3)
+    learning_views.print_models(client.estimator(), last=3)
     first, last = estimates[0], _worker(client)
     if any(last.reserved[axis] > first.reserved[axis] / 2 for axis in ("cpu", "memory")):
         raise FogorchError(f"the estimate has not moved towards the truth: {last}")

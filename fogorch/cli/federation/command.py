@@ -7,12 +7,12 @@ from typing import Annotated
 import typer
 
 from fogorch.cli.federation import example, views
-from fogorch.cli.federation.defining import Name, define
+from fogorch.cli.federation.defining import define
 from fogorch.cli.federation.loading import load_code, load_weights
 from fogorch.cli.model_views import pairs
-from fogorch.cli.options import Json, Via, parse_values
+from fogorch.cli.options import Json, Name, Via, parse_values
 from fogorch.cli.output import print_json, remark, say, warn
-from fogorch.client import Client, Federation, FogorchError, Learners, Status
+from fogorch.client import Client, Federation, FleetParticipants, FogorchError, Status
 from fogorch.core.durations import parse_duration
 from fogorch.core.identity import parse_labels
 
@@ -195,17 +195,17 @@ def send(
     print_json({"sent": True}) if json else say("Sent")
 
 
-@federation.command(epilog="Example: fogorch federation receive air --wait 1m")
+@federation.command(epilog="Example: fogorch federation receive air --timeout 1m")
 def receive(
     name: Name,
     *,
-    wait: Annotated[str, typer.Option(metavar="TIME", help="For the first, if none is there.")] = "0s",
+    timeout: Annotated[str, typer.Option(metavar="TIME", help="For the first, if none is there.")] = "0s",
     seat: Seat = "",
     json: Json = False,
     via: Via = None,
 ) -> None:
     """Print the messages that wait for you. Each is received once."""
-    timeout_s = parse_duration("--wait", wait)
+    timeout_s = parse_duration("--timeout", timeout)
     with Client.connect(via=via) as client:
         while message := client.federations.receive(name, timeout_s=timeout_s, seat=seat):
             content, timeout_s = {name: array.tolist() for name, array in message.arrays.items()}, 0
@@ -248,7 +248,7 @@ def deploy(
 ) -> None:
     """Run participants on the fleet, as a stack."""
     labels = parse_labels(label or [])
-    learners = Learners(
+    learners = FleetParticipants(
         image, run, credentials, count, labels, cpus, memory, volume or (), train_below, python
     )
     with Client.connect(via=via) as client:

@@ -5,12 +5,10 @@ from typing import Annotated, Any
 import typer
 
 from fogorch.cli.federation import views
-from fogorch.cli.options import Json, Via, parse_values
+from fogorch.cli.options import Json, Name, Via, parse_values
 from fogorch.cli.output import print_json, say
 from fogorch.client import Client
 from fogorch.core.durations import parse_duration
-
-Name = Annotated[str, typer.Argument(metavar="NAME", show_default=False)]
 
 
 def _flag(metavar: str, text: str, *names: str) -> Any:

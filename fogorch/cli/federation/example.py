@@ -36,7 +36,7 @@ def run() -> None:
         say("1. Starting a node, which signs certificates, and a controller.")
         owner = cleanup.enter_context(cluster.found("signer", "--detector", "off"))
         cluster.start_controller("cloud", "--join", owner.token(controller=True))
-        cluster.await_that("the controller to join", lambda: owner.models().releases is not None)
+        cluster.await_that("the controller to join", lambda: owner.estimator().releases is not None)
 
         say(f"2. {', '.join(_SITES)} join, each with its own key and data. The last inverts its updates.")
         say()

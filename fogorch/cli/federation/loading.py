@@ -16,7 +16,10 @@ def load_code(text: str) -> Any:
 
 def load_weights(path: Path) -> arrays.Arrays:
     try:
-        return (arrays.from_bytes if path.suffix.lower() == ".npz" else models.from_file)(path.read_bytes())
+        data = path.read_bytes()
+        return models.from_file(
+            models.to_file(arrays.from_bytes(data)) if path.suffix.lower() == ".npz" else data
+        )
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except (ProtocolError, ValueError, TypeError, EOFError, BadZipFile):

@@ -50,7 +50,7 @@ def print_federation(found: Federation) -> None:
         say()
         print_members(found.members)
     for notice in found.notices[-5:]:
-        say(f"{format_time(notice.at)}  {notice.text}")
+        say(f"{format_time(notice.time)}  {notice.text}")
 
 
 def print_members(members: Sequence[Participation]) -> None:

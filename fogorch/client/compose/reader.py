@@ -25,7 +25,7 @@ from fogorch.client.compose.shapes import Scope
 from fogorch.client.compose.source import Budgets, ComposeError, Place, Warnings, absolute, quote
 from fogorch.client.compose.variables import Variables
 from fogorch.core.errors import InputError
-from fogorch.core.names import check_name
+from fogorch.core.names import check_name, several
 from fogorch.core.stack import Stack
 
 PathName = str | os.PathLike[str]
@@ -42,13 +42,13 @@ _NAME_VARIABLE = "COMPOSE_PROJECT_NAME"
 class ComposeFile:
     """Each warning is `file:line: text`. `resolved` is shaped like `docker compose config --format json`.
 
-    `blobs` has the content of bundles and secrets, under the names that mounts give in `blob`.
+    `parcels` has the content of bundles and secrets, under the names that mounts give in `parcel`.
     """
 
     stack: Stack
     warnings: tuple[str, ...]
     resolved: Mapping[str, Any] = field(repr=False)
-    blobs: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    parcels: Mapping[str, bytes] = field(default_factory=dict, repr=False)
 
 
 def read_compose(
@@ -105,17 +105,21 @@ def _load(
     profiles: Iterable[str],
     env_files: Iterable[PathName],
 ) -> tuple[Node, Scope]:
-    given = [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]
+    given = _paths(paths)
     if not given:
         raise InputError("name at least one Compose file")
     with Place(str(given[0])).reading():
         is_folder = given[0].is_dir()
     variables = Variables(os.environ if environ is None else environ, Warnings(), Budgets())
-    variables = with_env_files(variables, map(Path, env_files), given[0] if is_folder else given[0].parent)
+    variables = with_env_files(variables, _paths(env_files), given[0] if is_folder else given[0].parent)
     if is_folder and (listed := variables.values.get("COMPOSE_FILE")):
         given[:1] = [given[0] / each for each in listed.split(os.pathsep)]
     files = [file for path in given for file in _files_of(path)]
     return _model(load_files(files, variables.budgets), name, profiles, variables)
+
+
+def _paths(given: PathName | Iterable[PathName]) -> list[Path]:
+    return [Path(given)] if isinstance(given, str | os.PathLike) else [Path(path) for path in given]
 
 
 def _files_of(path: Path) -> list[Path]:
@@ -139,7 +143,9 @@ def _model(
     folder = absolute(documents[0].place.file).parent
     name = _stack_name(name, documents, folder, variables)
     scope = Scope(folder, replace(variables, values={**variables.values, _NAME_VARIABLE: name}))
-    active = set(profiles) or set(map(str.strip, variables.values.get("COMPOSE_PROFILES", "").split(",")))
+    active = set(several(profiles)) or set(
+        map(str.strip, variables.values.get("COMPOSE_PROFILES", "").split(","))
+    )
     return complete(merge_documents(documents, scope), name, active, scope), scope
 
 
@@ -171,4 +177,4 @@ def _deployable(model: Node, scope: Scope, obstacles: list[ComposeError] | None 
             obstacles.append(error)
     with model.place.blamed():
         stack = Stack(model["name"].text(), () if obstacles else form_groups(members, warnings))
-    return ComposeFile(stack, tuple(warnings), as_compose_prints(model), cargo.blobs)
+    return ComposeFile(stack, tuple(warnings), as_compose_prints(model), cargo.parcels)

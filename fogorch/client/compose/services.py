@@ -27,7 +27,7 @@ from fogorch.client.compose.volumes import read_mounts
 from fogorch.core.stack import Dependency, Network, Options, Port, Service, Volume
 
 _IMAGE = re.compile(r"[\w\[][\w.:/@\]-]*(?<![:/@])", re.ASCII)
-_SECCOMP_FILE = re.compile(r"seccomp[=:](?!unconfined$|builtin$|\s*\{)(.+)")
+SECCOMP_FILE = re.compile(r"seccomp[=:](?!unconfined$|builtin$|\s*\{)(.+)")
 _CONTAINER_NAME = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9_.-]{1,252}")
 
 
@@ -111,7 +111,7 @@ def _options(service: Node, folder: Path) -> Options:
 
 def _security_option(option: Node, folder: Path) -> str:
     """Engines take a seccomp profile itself, and not its path."""
-    if not (named := _SECCOMP_FILE.fullmatch(option.text())):
+    if not (named := SECCOMP_FILE.fullmatch(option.text())):
         return option.text()
     text = read_text(named_file(str(folder / named[1]), option.place))
     try:

@@ -53,15 +53,15 @@ def _volume(key: str, node: Node, warnings: Warnings) -> Volume:
 
 
 def _mount(service: str, node: Node, cargo: Cargo, warnings: Warnings) -> Mount | None:
-    kind, source, blob = node["type"].text(), node["source"].text(""), ""
+    kind, source, parcel = node["type"].text(), node["source"].text(""), ""
     if kind in _OTHER_KINDS:
         warnings.add(node.place, f"a mount of type {kind} is left out: {_OTHER_KINDS[kind]}")
         return None
     target, options = _target(node["target"]), read_options(node[kind], MOUNT_OPTIONS)
     match kind:
         case "bind" if isinstance(source, Relative):
-            kind, source, blob = MountKind.BUNDLE, cargo.name_of(source), cargo.bundle(node["source"])
-            if not blob and node["bind"]["create_host_path"]:
+            kind, source, parcel = MountKind.BUNDLE, cargo.name_of(source), cargo.bundle(node["source"])
+            if not parcel and node["bind"]["create_host_path"]:
                 raise node["source"].error(
                     f"{node['source'].text()} does not exist, and create_host_path is false"
                 )
@@ -75,7 +75,7 @@ def _mount(service: str, node: Node, cargo: Cargo, warnings: Warnings) -> Mount 
             raise node["source"].error("a tmpfs mount has no source")
         case "volume" if not source:
             source = f"{service}-{hashlib.sha256(target.encode()).hexdigest()[:12]}"
-    return Mount(MountKind(kind), source, target, node["read_only"].flag(), blob, options)
+    return Mount(MountKind(kind), source, target, node["read_only"].flag(), parcel, options)
 
 
 def _files(service: Node, model: Node, cargo: Cargo) -> Iterator[tuple[Node, Mount]]:
@@ -87,8 +87,11 @@ def _files(service: Node, model: Node, cargo: Cargo) -> Iterator[tuple[Node, Mou
             for key in ("uid", "gid"):
                 if node[key]:
                     node[key].integer(2**32 - 2)
-            blob = cargo.secret(model[section][name])
-            yield node, Mount(MountKind.SECRET, name, target, True, blob, read_options(node, SECRET_OPTIONS))
+            parcel = cargo.secret(model[section][name])
+            yield (
+                node,
+                Mount(MountKind.SECRET, name, target, True, parcel, read_options(node, SECRET_OPTIONS)),
+            )
 
 
 def _check_name(kind: str, name: str, node: Node) -> str:

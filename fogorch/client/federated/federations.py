@@ -6,7 +6,7 @@ import secrets
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +15,11 @@ from fogorch.client.federated.aggregator import Aggregator, check_code
 from fogorch.client.federated.registry import Registry
 from fogorch.client.federated.roles import Participant
 from fogorch.client.federated.runner import plain
-from fogorch.client.federated.stacks import Learners
+from fogorch.client.federated.stacks import FleetParticipants
 from fogorch.client.federated.trainee import Trainee
 from fogorch.client.receipts import Receipt
 from fogorch.core.errors import InputError, ProtocolError, UnreachableError
-from fogorch.core.names import check_name
+from fogorch.core.names import check_name, suggestion
 from fogorch.learning import models
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.federated import calls
@@ -60,11 +60,11 @@ class Federations:
 
     def create(self, name: str, **terms: Any) -> Federation:
         """`terms` are the fields of `Definition`."""
-        return self._call(calls.CREATE, Definition(name, **terms))
+        return self._call(calls.CREATE, Definition(name, **_known(terms)))
 
     def update(self, name: str, **terms: Any) -> Federation:
         """Changes those fields of its `Definition`, from the next round on."""
-        return self._call(calls.AMEND, replace(self.show(name).definition, **terms))
+        return self._call(calls.AMEND, replace(self.show(name).definition, **_known(terms)))
 
     def list(self) -> tuple[Federation, ...]:
         """Those that are open, and those that the user owns, has joined or is invited to."""
@@ -212,7 +212,7 @@ class Federations:
         Aggregator(self._controllers, name, AGGREGATOR, aggregator, patience_s, on_notice).run()
         return self.show(name)
 
-    def deploy(self, name: str, learners: Learners, *, stack: str = "") -> Receipt:
+    def deploy(self, name: str, learners: FleetParticipants, *, stack: str = "") -> Receipt:
         """Runs participants on the fleet, as a stack. Each has a seat with the name of its node."""
         found, user = self.show(name), learners.user
         content = learners.compose(name, stack or f"{found.owner}-{name}".lower().replace(".", "-")[:63])
@@ -230,3 +230,10 @@ def _standing(federation: Federation) -> str:
         return f"it waits for `fogorch federation start {federation.name}`"
     quorum = federation.definition.quorum
     return f"{federation.participants} have joined; a round needs {quorum} of them to be running"
+
+
+def _known(terms: dict[str, Any]) -> dict[str, Any]:
+    names = [field.name for field in fields(Definition)]
+    for key in sorted(terms.keys() - names):
+        raise InputError(f"a federation has no term {key[:40]!r}{suggestion(key, names)}")
+    return terms

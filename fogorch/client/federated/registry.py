@@ -14,7 +14,7 @@ from fogorch.client.controllers import Controllers
 from fogorch.client.federated import carrying
 from fogorch.core import wire
 from fogorch.core.errors import FogorchError, InputError, ProtocolError, StoreError
-from fogorch.core.names import check_name
+from fogorch.core.names import check_name, several
 from fogorch.core.pipes import Chunk
 from fogorch.learning import models
 from fogorch.learning.arrays import Arrays
@@ -62,7 +62,7 @@ class Registry:
             if not blob.size:
                 raise InputError(f"{source} is empty")
             new = Submission(
-                name, blob, dict(metadata or {}), (*_words(tags), *filter(None, [tag])), loss, interim
+                name, blob, dict(metadata or {}), (*several(tags), *filter(None, [tag])), loss, interim
             )
             wire.encode(new)  # What is wrong with it must not come out only after the upload.
             patience_s = 0.0
@@ -153,7 +153,7 @@ class Registry:
     ) -> ModelInfo:
         """The reader "*" is every user. Writers may also push, tag, promote and delete versions."""
         return self._edit(
-            Edit(name, readers=_words(readers), writers=_words(writers), shut_out=_words(remove))
+            Edit(name, readers=several(readers), writers=several(writers), shut_out=several(remove))
         )
 
     def delete(self, reference: str) -> None:
@@ -236,7 +236,3 @@ def _parts(reference: str) -> tuple[str, str]:
     if colon and not which:
         raise InputError(f"{reference[:80]!r} has nothing after its colon")
     return check_name("model", name), which
-
-
-def _words(given: Collection[str]) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(given)

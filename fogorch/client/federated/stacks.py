@@ -13,7 +13,7 @@ from fogorch.core.resources import parse_size
 
 
 @dataclass(frozen=True, slots=True)
-class Learners:
+class FleetParticipants:
     """`count` containers of `image`, each on a node of its own that has the `labels` and room to spare.
 
     The image needs fogorch, and the participant that `run` names as `MODULE:NAME` or `FILE.py:NAME`. All use

@@ -19,7 +19,7 @@ const SPANS = [
 let spanS = 0;
 
 const subjectOf = ({ stack, anomaly }) =>
-  anomaly.service ? `${stack}/${anomaly.service}/${anomaly.replica}` : anomaly.host;
+  anomaly.service ? `${stack}/${anomaly.service}/${anomaly.replica}` : anomaly.node;
 const labelOf = (metric) => LABELS[metric] ?? metric;
 const headline = ({ anomaly }) =>
   `${labelOf(anomaly.kind)} ${anomaly.deviations[anomaly.kind] > 0 ? "rose" : "fell"}`;

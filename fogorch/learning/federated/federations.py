@@ -5,7 +5,7 @@ from enum import StrEnum, auto
 from typing import TypeVar
 
 from fogorch.core.errors import InputError
-from fogorch.core.names import check_name, suggestion
+from fogorch.core.names import check_name, several, suggestion
 from fogorch.core.ranking import rank
 from fogorch.core.wire import Json
 from fogorch.learning.aggregation import Merged, Rule
@@ -68,9 +68,9 @@ class Definition:
     def __post_init__(self) -> None:
         tidied = {
             "model": check_name("model", self.model or check_name("federation", self.name)),
-            "invited": _several(self.invited),
-            "fleets": _several(self.fleets),
-            "shapes": tuple(_choice("shape", Shape, shape) for shape in _several(self.shapes)),
+            "invited": several(self.invited),
+            "fleets": several(self.fleets),
+            "shapes": tuple(_choice("shape", Shape, shape) for shape in several(self.shapes)),
             "method": _choice("method", Method, self.method),
             "rule": _choice("aggregator", Rule, self.rule),
         }
@@ -133,7 +133,7 @@ class Participation:
 
 @dataclass(frozen=True, slots=True)
 class Notice:
-    at: float
+    time: float
     text: str
 
 
@@ -208,10 +208,6 @@ def findings_of(merged: Merged, reason: str) -> tuple[Trace, ...]:
         Trace(name, left_out=reason * (name in merged.outliers), score=score)
         for name, score in merged.scores.items()
     )
-
-
-def _several(given: tuple[str, ...] | str) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(given)
 
 
 def _choice(what: str, kind: type[E], word: str) -> E:

@@ -15,7 +15,7 @@ STACK = "fogorch.stack"
 SERVICE = "fogorch.service"
 REPLICA = "fogorch.replica"
 REVISION = "fogorch.revision"
-NETWORKS = "fogorch.network"
+NETWORKS = "fogorch.networks"
 LENDERS = "fogorch.lenders"
 HOSTS = "fogorch.hosts"
 

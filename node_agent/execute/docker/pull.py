@@ -15,8 +15,8 @@ from node_agent.execute.docker.client import (
     MissingError,
     RefusedError,
 )
-from node_agent.execute.docker.images import image_name
 from node_agent.execute.docker.options import Json
+from node_agent.execute.image_names import image_name
 
 
 def pull_lines(

@@ -26,13 +26,13 @@ from node_agent.execute.docker.client import (
 )
 from node_agent.execute.docker.containers import OWNER, STACK, read_disk_usage
 from node_agent.execute.docker.hosts import write_hosts
-from node_agent.execute.docker.images import is_among
 from node_agent.execute.docker.objections import objection_to
 from node_agent.execute.docker.options import Json, volume_request
 from node_agent.execute.docker.pull import look_up, pull_lines, remove_image
 from node_agent.execute.docker.streams import DockerExecution, Stream
 from node_agent.execute.docker.survey import EVENTS, IMAGES, VOLUMES, Inventory, Subject, subject_of
 from node_agent.execute.docker.workshop import Workshop
+from node_agent.execute.image_names import is_among
 from node_agent.execute.places import Places
 from node_agent.execute.runtime import Container, ContainerKey, Execution, Launch, Output, Survey
 from node_agent.execute.volatile import MEMORY
@@ -183,7 +183,7 @@ class DockerRuntime:
             await self._api.call(goal, remove_volumes)
         finally:
             self._note(VOLUMES)
-        await _on_disk(goal, partial(self._places.remove, stack, keep))
+        await _on_disk(goal, partial(self._places.remove, stack))
 
     async def start(self, launch: Launch) -> Container:
         async with self._watchdogs.starting(launch) as post:

@@ -11,8 +11,8 @@ from node_agent.execute.docker.client import (
     MissingError,
 )
 from node_agent.execute.docker.containers import REVISION, key_of, lenders_in, read_container
-from node_agent.execute.docker.images import image_name
 from node_agent.execute.docker.options import Json
+from node_agent.execute.image_names import image_name
 from node_agent.execute.runtime import Container, ContainerKey, Survey
 
 IMAGES = "image"

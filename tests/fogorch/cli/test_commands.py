@@ -97,7 +97,7 @@ def test_work_that_cannot_run_says_why(user):
           far: {command: sleep 600, deploy: {placement: {constraints: ["node.labels.site == \\e[31mmoon"]}}}
         """,
     )
-    done = user.run("deploy", file, "--name", "odd", "--wait", "--timeout", "2", status=1)
+    done = user.run("deploy", file, "--name", "odd", "--wait", "--timeout", "2s", status=1)
     assert (
         "odd is not ready after 2 s: 0 of 3 ready, 3 waiting; big/0: 3 nodes short of memory" in done.stderr
     )

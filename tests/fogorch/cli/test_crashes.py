@@ -76,7 +76,7 @@ def test_every_deploy_that_was_acknowledged_survives_a_kill(cluster):
         killer.join()
         start(cluster, "a")
     with connect(cluster, "a") as client:
-        assert {name: client.history(name)[-1].version for name in acknowledged} == acknowledged
+        assert {name: client.history(name)[-1].number for name in acknowledged} == acknowledged
     assert "state-damaged" not in (cluster.folder / "a.log").read_text()
 
 

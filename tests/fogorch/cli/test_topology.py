@@ -22,7 +22,7 @@ def texts_in(path):
         (("--graphml", "a", "--watch"), "with --openflow only"),
         (("--graphml", "missing.graphml"), "cannot read missing.graphml"),
         (("--onos", "onos:8181"), "is not a URL"),
-        (("--onos", "http://me:secret@127.0.0.1"), "set FOGORCH_ONOS_USER"),
+        (("--onos", "http://me:secret@127.0.0.1"), "give --onos-user"),
         (("--openflow", "6653"), "is not an address"),
         (("--scan", "10.0.0"), "an IPv4 network"),
         (("--scan", "10.0.0.0/8"), "the most is 4,096"),

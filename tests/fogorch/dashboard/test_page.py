@@ -165,7 +165,7 @@ def test_an_anomaly_is_flagged_where_its_series_jumps(visit):
 
 
 def test_rounds_show_their_outcome_and_leaders(visit):
-    first = meanwhile(visit.dashboard, lambda client: client.models()).releases.rounds[0]
+    first = meanwhile(visit.dashboard, lambda client: client.estimator()).releases.rounds[0]
     visit.open("learning")
     visit.panel("Rounds").get_by_text(first.outcome).last.click()
     expect(visit.panel("Rounds").get_by_text(f"led by {first.zones[0].leader}").last).to_be_visible()

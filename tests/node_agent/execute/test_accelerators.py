@@ -4,7 +4,7 @@ import pytest
 
 from fogorch.core.accelerators import Accelerator
 from fogorch.core.errors import InputError
-from node_agent.execute.accelerators import discover, parse_accelerator
+from node_agent.monitor.accelerators import discover, parse_accelerator
 
 
 @pytest.fixture

@@ -72,11 +72,7 @@ def test_sources_inside_each_other_share_their_files(deploy, places, tree):
     assert deploy(FIRST, "conf") == []
     assert (tree / "conf").stat().st_mode & 0o777 == 0o755
     assert contents(tree / "conf") == FIRST | {"data": None}
-    places.remove("shop", ["0/conf/sub", "1/conf"])
-    assert contents(tree / "conf") == {".": None, "sub": None, "sub/gone": b"1"}
-    assert deploy(SECOND) == []
-    assert contents(tree / "conf") == SECOND
-    places.remove("shop", [])
+    places.remove("shop")
     assert not tree.parents[1].exists()
 
 
@@ -97,7 +93,7 @@ def test_no_link_that_a_container_planted_is_followed(deploy, places, story_of, 
     for source in ("conf/sub", "conf/sub/gone"):
         with pytest.raises(EngineError, match="a link is in its way"):
             places.path_of(story_of.launch().key, source)
-    places.remove("shop", ["0/conf/sub/kept"])
+    places.remove("shop")
     assert contents(outside) == {".": None, "gone": b"1"}
 
 
@@ -105,7 +101,7 @@ def test_a_path_that_leads_out_of_its_bundle_is_refused(places, story_of, tmp_pa
     launch = story_of.bundling(story_of.launch(), "conf", FIRST)
     forged = wire.encode(Bundle((File("xx/xx/x"),))).replace(b"xx/", b"../")
     with pytest.raises(EngineError, match="not a plain path"):
-        places.place(replace(launch, blobs=dict.fromkeys(launch.blobs, forged)))
+        places.place(replace(launch, parcels=dict.fromkeys(launch.parcels, forged)))
     assert list(tmp_path.rglob("x")) == []
 
 
@@ -121,7 +117,7 @@ def test_a_crash_at_any_step_is_made_good_by_the_next_deploy(deploy, places, tre
     monkeypatch.setattr(os, "fsync", step)
     for last in itertools.count():  # noqa: B007
         steps = itertools.repeat(-1)
-        places.remove("shop", [])
+        places.remove("shop")
         deploy(FIRST)
         steps = itertools.count()
         try:

@@ -12,8 +12,8 @@ import pytest
 
 from fogorch.core.errors import EngineError
 from fogorch.core.stack import Argv, Mount, MountKind, Port, Service
-from node_agent.execute.docker.images import image_name
 from node_agent.execute.docker.runtime import DockerRuntime
+from node_agent.execute.image_names import image_name
 from node_agent.execute.process import ProcessRuntime
 from node_agent.execute.runtime import MIN_LEASE_S, Health, Runtime
 from sim.engine import SimEngine
@@ -465,8 +465,8 @@ def test_only_a_stacks_own_data_is_removed_and_a_bundle_is_never_made_by_a_start
             ("bars", "bar"),
         ]:
             await runtime.create_volume(name, stack)
-        await runtime.remove_data("shop", ["kept", "0/data"])
+        await runtime.remove_data("shop", ["kept"])
         assert (await runtime.survey()).volumes == {"theirs", "kept", "bars"}
-        assert [await runtime.has_files("shop", 0, source) for source in ("conf", "data")] == [False, True]
+        assert [await runtime.has_files("shop", 0, source) for source in ("conf", "data")] == [False, False]
 
     story.run(steps())

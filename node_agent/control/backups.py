@@ -22,7 +22,7 @@ _OF_THE_OLD_NODES = (Card.__name__, ZoneCard.__name__)
 _GOSSIP_ROUNDS = 10
 
 
-class Archives:
+class Backups:
     def __init__(self, knowledge: Knowledge, intake: Intake) -> None:
         self._k = knowledge
         self._intake = intake

@@ -13,7 +13,7 @@ _TIMEOUT_S = 8.0
 
 
 @dataclass(frozen=True, slots=True)
-class ModelReport:
+class EstimatorReport:
     """With no controller to ask there is no `releases`, and `trouble` says why."""
 
     releases: ReleaseReport | None
@@ -22,7 +22,7 @@ class ModelReport:
     unreachable: tuple[str, ...]
 
 
-def report(controllers: Controllers) -> ModelReport:
+def report(controllers: Controllers) -> EstimatorReport:
     nodes = controllers.connection.call(calls.LIST_LEARNERS, Nothing())
     try:
         releases, trouble = controllers.call(calls.LIST_RELEASES, Nothing(), timeout_s=_TIMEOUT_S), ""
@@ -30,7 +30,7 @@ def report(controllers: Controllers) -> ModelReport:
         releases, trouble = None, "the cluster has no controller, so each zone learns alone"
     except UnreachableError as error:
         releases, trouble = None, str(error)
-    return ModelReport(releases, trouble, nodes.learners, nodes.unreachable)
+    return EstimatorReport(releases, trouble, nodes.learners, nodes.unreachable)
 
 
 def choose(

@@ -24,7 +24,7 @@ from node_agent.fleet.envoy import CARDS_IN_LEDGER, Envoy
 _KEEPERS = 2
 
 
-class Registry:
+class Charters:
     def __init__(self, knowledge: Knowledge, envoy: Envoy, border: Border) -> None:
         self._k = knowledge
         self._envoy = envoy
@@ -47,7 +47,7 @@ class Registry:
             found = await self._border.ask_gateway(calls.LOCATE, Query(stack), self._far_s)
         except FogorchError:
             return "", tuple(k.ledger.other_zones)
-        return self._zone_in(found, stack), found.silent
+        return self._zone_in(found, stack), found.unreachable
 
     async def announce(self, request: Verified[Request]) -> None:
         """So that the next command finds a new stack through any node. The gateway would do it later."""
@@ -77,7 +77,9 @@ class Registry:
         found = (
             replies[zone] for zone in zones if zone in replies and self._zone_in(replies[zone], query.stack)
         )
-        return next(found, Whereabouts(silent=tuple(zone for zone in zones[:_KEEPERS] if zone in silent)))
+        return next(
+            found, Whereabouts(unreachable=tuple(zone for zone in zones[:_KEEPERS] if zone in silent))
+        )
 
     async def _on_read_charter(self, caller: str, query: Query) -> Whereabouts:
         ledger = self._k.ledger

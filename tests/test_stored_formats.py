@@ -1,0 +1,76 @@
+"""What any release has stored opens whole."""
+
+import json
+import tarfile
+from contextlib import closing
+
+import pytest
+
+from fogorch.client.notebook import Notebook
+from fogorch.core.config import Config
+from fogorch.core.signing import Trust
+from fogorch.learning.estimator.files import read_weights
+from fogorch.serving.store import Store
+from fogorch.serving.twin.mappings import read_mappings
+from node_agent.monitor.mending import open_archive
+from tests.support import samples
+from tests.support.fleet import eventually
+
+RELEASES = ("0.1.0",)
+
+
+@pytest.fixture(params=RELEASES)
+def home(request, tmp_path):
+    with tarfile.open(samples.FOLDER / f"{request.param}.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+def includes(new, old):
+    """A later release may say more."""
+    if isinstance(old, dict):
+        return all(key in new and includes(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(includes, new, old))
+    return new == old
+
+
+def test_files_open(home):
+    cluster = Trust(Config.read(home / "acme.toml").credentials.authority).cluster
+    assert Notebook(home / "fogorch" / cluster).about("shop").counter == 2
+    assert (
+        Store(home / "store", "").recall(cluster, "scaler").payload.data
+        == (home / "scaler.onnx").read_bytes()
+    )
+    assert read_weights(home / "estimator.npz")
+    assert read_mappings(home / "mappings.yaml")[0].topic == "a/+"
+    archive, damage = open_archive(home / "agent/samples.sqlite", 2**26)
+    with closing(archive):
+        assert (damage, archive.tick > 0) == ("", True)
+    assert samples.admin_in(home).ask("sim", "run", "scenario.yaml", "--duration", "5s")["format"]
+
+
+@pytest.mark.live
+def test_the_cluster_goes_on_where_it_was(home):
+    def revisions():
+        states = sorted(home.glob("agent/processes/*/state"))
+        return [json.loads(path.read_text().partition("\n")[0])["revision"] for path in states]
+
+    admin, before = samples.admin_in(home), revisions()
+    with samples.daemons(admin) as start:
+        for daemon in ("agent", "controller", "sdn"):
+            start(daemon)
+        samples.await_answer(admin, "models", "list", "--json")
+        eventually(lambda: [task["state"] for task in admin.ask("ps")] == ["running"] * 2, "the stack")
+        assert (len(before), revisions()) == (2, before), "an upgrade would make every container anew"
+        for words, answer in json.loads((home / "answers.json").read_text()).items():
+            assert includes(admin.ask(*words.split()), answer), words
+        (node,) = admin.ask("nodes")
+        assert (node["labels"], node["taints"][0]["name"]) == ({"site": "harbour"}, "lab")
+        assert not [event for event in admin.ask("events") if "damaged" in event["kind"]]
+        admin.run("models", "pull", "scaler:first", "pulled")
+        assert (home / "pulled").read_bytes() == (home / "scaler.onnx").read_bytes()
+        admin.run("restore", "fleet.backup")
+        newcomer = ("--data-dir", home / "two", "--name", "two", "--listen", "127.77.0.2:7400")
+        start("agent", *newcomer, "--join", (home / "token").read_text())
+        eventually(lambda: admin.states() == {"one": "alive", "two": "alive"}, "a node with the old token")
