@@ -50,7 +50,7 @@ def test_a_file_as_people_write_it_reads_the_same(parse, tmp_path, text):
         ("[agent]\nlistn = 'a:1'", "has no setting 'listn'; did you mean 'listen'"),
         ("listen = 'a:1'", r"settings go under \[agent\]"),
         ("[agnt]", "did you mean 'agent'"),
-        ("[agent]\ncpus = 'many'", "settings.toml: cpus: .*number"),
+        ("[agent]\ncpus = 'many'", "settings.toml: cpus: .*valid"),
         ("[agent]\nzone = ['a', 'b']", "zone must be one value"),
         ("[agent]\ntaint-at = 1\ntaint_at = 2", "twice"),
         ("[agent]\nlisten = 10.0.0.5:7400", "is not TOML: .* line 2"),
