@@ -48,7 +48,7 @@ def sampling(host):
     with asyncio.Runner() as runner:
         ours_s = median_s(lambda: runner.run(meter.read(running)), 21)
     dockers_s = median_s(
-        lambda: [host.docker.api.stats(c.id, stream=False, one_shot=True) for c in containers], 3
+        lambda: [host.docker.api.stats(c.id, stream=False, one_shot=True) for c in containers], 1
     )
     return {"sample_ms": round(1000 * ours_s, 1), "ratio_to_docker_stats": round(ours_s / dockers_s, 5)}
 

@@ -22,6 +22,7 @@ from fogorch.core.durations import parse_duration
 from fogorch.core.errors import InputError
 from fogorch.core.identity import Role
 from fogorch.core.joining import Wishes, locked
+from fogorch.core.memory import reuse_freed_memory
 from fogorch.core.names import check_name
 from fogorch.core.resources import parse_size
 from fogorch.core.tokens import Token
@@ -104,6 +105,7 @@ def controller(
     if action is Action.CHECK:
         return print("The settings can be used.")
     manager = Manager()
+    reuse_freed_memory(in_all_threads=True)
 
     async def serve() -> None:
         ended, loop = manager.run(), asyncio.get_running_loop()

@@ -15,6 +15,7 @@ from fogorch.cli.output import print_json, remark, say, warn
 from fogorch.client import Client, Federation, FleetParticipants, FogorchError, Status
 from fogorch.core.durations import parse_duration
 from fogorch.core.identity import parse_labels
+from fogorch.core.memory import reuse_freed_memory
 
 app = typer.Typer()
 federation = typer.Typer(no_args_is_help=True, epilog="Example: fogorch federation example")
@@ -71,6 +72,7 @@ def join(
     """Join a federation. Your data stays here, and nothing listens on this machine."""
     with Client.connect(via=via) as client:
         if run:
+            reuse_freed_memory()
             found = client.federations.participate(
                 name, load_code(run), zone=zone, seat=seat, train_below=train_below, on_notice=remark
             )

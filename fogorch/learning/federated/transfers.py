@@ -1,6 +1,7 @@
 """Models of any size cross the network in pieces, so a transfer that breaks off goes on where it was."""
 
 import hashlib
+import io
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -124,7 +125,7 @@ class Inbox:
         if piece.data and piece.offset == self._offset:
             if len(piece.data) != piece.blob.piece_size(piece.offset):
                 raise ProtocolError("a piece has the wrong size")
-            self._pieces.append(piece.data)
+            self._file.write(piece.data)
             self._hash.update(piece.data)
             self._offset += len(piece.data)
         return Offset(self._offset)
@@ -134,7 +135,7 @@ class Inbox:
         if blob.data:
             found, data = Payload.of(blob.data)
         elif blob == self._blob and self._offset == blob.size:
-            found, data = self._hash.hexdigest(), b"".join(self._pieces)
+            found, data = self._hash.hexdigest(), self._file.getvalue()
         else:
             raise NotFoundError("the update has not all arrived")
         self._begin(None)
@@ -144,4 +145,4 @@ class Inbox:
 
     def _begin(self, blob: Blob | None) -> None:
         self._blob, self._offset, self._hash = blob, 0, hashlib.sha512()
-        self._pieces: list[bytes] = []
+        self._file = io.BytesIO()  # It hands its bytes over with no copy.

@@ -1,0 +1,17 @@
+"""The C library's heap, for processes through which large models pass round after round."""
+
+import ctypes
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
+
+
+def reuse_freed_memory(*, in_all_threads: bool = False) -> None:
+    """Or each model's pages would go back to the kernel, to be faulted in again a moment later.
+
+    With `in_all_threads`, what one thread has freed serves the others, which lowers the peak.
+    """
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):  # Only glibc has it.
+        mallopt(_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(_TRIM_THRESHOLD, 128 * 2**20)
+        if in_all_threads:
+            mallopt(_ARENA_MAX, 1)
