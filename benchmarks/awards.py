@@ -14,14 +14,14 @@ import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import grpc
 
 from benchmarks._figures import percentiles_ms, spread
 from fogorch.cli.demo.cluster import free_port
-from fogorch.client import Client, State
+from fogorch.client import Client, State, UnreachableError
 from fogorch.core import channels
 from fogorch.core.config import Config
 from fogorch.core.identity import ANY_NODE
@@ -62,7 +62,12 @@ def compose_file(folder: Path, stack: str, replicas: int) -> Path:
 
 
 def await_running(client: Client, stack: str, count: int) -> None:
-    eventually(lambda: [t.state for t in client.tasks(stack)] == [State.RUNNING] * count, stack, 0.5)
+    def all_run() -> bool:
+        with suppress(UnreachableError):  # All agents share the cores, and one may be behind.
+            return [task.state for task in client.tasks(stack)] == [State.RUNNING] * count
+        return False
+
+    eventually(all_run, stack, 0.5)
 
 
 def awarded_at(client: Client, stack: str, count: int) -> float:

@@ -36,7 +36,7 @@ services:
         mkdir -p /www/cgi-bin; head -c 2000000 /dev/urandom > /www/data
         printf '#!/bin/sh\\necho; exec md5sum /www/data' > /www/cgi-bin/hash; chmod +x /www/cgi-bin/hash
         exec httpd -f -p 80 -h /www
-  idle: {{image: {hosts.IMAGE}, command: {IDLE}, deploy: {{replicas: 40}}}}
+  idle: {{image: {hosts.IMAGE}, command: {IDLE}, deploy: {{replicas: 100}}}}
 """
 
 
@@ -81,7 +81,7 @@ def main() -> None:
     options = parser.parse_args()
     if reason := hosts.missing():
         sys.exit(reason)
-    with fleet(1, "--taint-at", "100") as cluster, cluster.site.entered():
+    with fleet(1, "--taint-at", "100", "--cpus", "16") as cluster, cluster.site.entered():
         (host,) = cluster.hosts
         cluster.deploy("busy", STACK, "--wait")
         cluster.kill_agent(host)

@@ -64,7 +64,7 @@ from node_agent.fleet.envoy import Envoy
 from node_agent.fleet.keeping import Keeping
 from node_agent.fleet.tunnels import Tunnels
 from node_agent.learn.cache import Cache
-from node_agent.learn.gateway import Gateway
+from node_agent.learn.convener import Convener
 from node_agent.learn.leader import Leader
 from node_agent.learn.learner import Learner
 from node_agent.learn.outpost import Outpost
@@ -176,7 +176,7 @@ class Agent:
         trainer = Trainer(k, self._monitor, self.taints, self.watch, worker, settings.learning.train_below)
         learner, uplink = Learner(k, self.estimator, trainer, self.shelf), Uplink(k, self.shelf)
         leader = Leader(k, learner, trainer, self.shelf, uplink)
-        self._gateway = Gateway(k, self._sync, learner, self.shelf, uplink, settings.learning.round_every_s)
+        self._convener = Convener(k, self._sync, learner, self.shelf, uplink, settings.learning.round_every_s)
         if cache:
             Outpost(k, cache, worker)
 
@@ -240,7 +240,7 @@ class Agent:
             lambda: self._images.run(5 * self._step_s),
             self._envoy.run,
             self._steward.run,
-            self._gateway.run,
+            self._convener.run,
             self._host.run,
             self._supervisor.run,
             lambda: self._engine.watch(self._supervisor.resurvey),

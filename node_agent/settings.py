@@ -37,7 +37,7 @@ class Timing:
 
 
 LAN = Timing(
-    probe_interval_s=0.6,
+    probe_interval_s=0.7,
     probe_timeout_s=0.5,
     suspicion_s=1.8,
     absence_s=120,
@@ -52,7 +52,7 @@ LAN = Timing(
     lease_s=10,
 )
 WAN = Timing(
-    probe_interval_s=5,
+    probe_interval_s=6,
     probe_timeout_s=4,
     suspicion_s=45,
     absence_s=600,

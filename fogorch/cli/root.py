@@ -23,7 +23,7 @@ _BUILT_IN = {
     "token": "tokens",
     **dict.fromkeys(("node", "backup", "restore"), "upkeep"),
     **dict.fromkeys(("user", "users", "audit"), "users"),
-    "topology": "topology",
+    "topology": "topology.command",
     "ui": "ui",
     **dict.fromkeys(("serve", "twin"), "serving"),
 }

@@ -18,6 +18,7 @@ from fogorch.core.addresses import Address
 from fogorch.core.daemons.manager import start_logging
 from fogorch.core.errors import InputError
 from fogorch.core.extras import needing
+from fogorch.core.memory import reuse_freed_memory
 from fogorch.core.names import check_name
 from fogorch.core.resources import parse_size
 
@@ -112,6 +113,7 @@ def serve(
         parse_size(max_body),
         Policy(agreement, entries) if cache else None,
     )
+    reuse_freed_memory()
     _run(listen, serving(recipe, options, partial(Client.connect, via=via)))
 
 

@@ -1,4 +1,4 @@
-"""The C library's heap, for processes through which large models pass round after round."""
+"""The C library's heap, for processes through which large arrays pass again and again."""
 
 import ctypes
 
@@ -6,7 +6,7 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
 
 
 def reuse_freed_memory(*, in_all_threads: bool = False) -> None:
-    """Or each model's pages would go back to the kernel, to be faulted in again a moment later.
+    """Or their pages would go back to the kernel, to be faulted in again a moment later.
 
     With `in_all_threads`, what one thread has freed serves the others, which lowers the peak.
     """

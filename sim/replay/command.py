@@ -14,9 +14,10 @@ from fogorch.core.errors import InputError
 from fogorch.core.extras import needing
 from node_agent.analyze.anomalies.default import DefaultDetector
 from node_agent.analyze.anomalies.paper import PaperDetector
+from sim.outputs import check_writable
 from sim.replay import cache_command, estimator_commands
 from sim.replay.anomalies import episodes, replay
-from sim.replay.options import MARKS, DecimalMark, check_writable
+from sim.replay.options import MARKS, DecimalMark
 from sim.replay.table import read_columns
 
 app = typer.Typer(name="replay", add_completion=False, no_args_is_help=True)

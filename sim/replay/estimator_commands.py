@@ -17,9 +17,10 @@ from fogorch.learning.estimator.charts import amounts_of
 from fogorch.learning.estimator.files import read_weights, starting_weights, write_weights
 from node_agent.choices import risk_of
 from node_agent.flags import Risk
+from sim.outputs import as_text, check_writable
 from sim.replay import training
 from sim.replay.estimates import as_requested, judge, learned, like_vpa
-from sim.replay.options import MARKS, Decimal, DecimalMark, as_text, check_writable
+from sim.replay.options import MARKS, Decimal, DecimalMark
 from sim.replay.packing import Packing
 from sim.replay.traces import Trace, read_traces
 

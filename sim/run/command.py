@@ -21,7 +21,7 @@ from fogorch.core.durations import format_duration
 from fogorch.core.errors import FogorchError, InputError
 from fogorch.core.resources import format_size, parse_size
 from fogorch.learning.plugins import load_plugin
-from sim.replay.options import check_writable
+from sim.outputs import check_writable
 from sim.report.page import render_report
 from sim.run import results
 from sim.run.memory import check_memory, estimate_bytes

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fogorch.core.durations import format_duration
-from sim.replay.options import as_text
+from sim.outputs import as_text
 from sim.run.outcome import FORMAT, Fate, Result
 from sim.scenario.plan import Plan
 

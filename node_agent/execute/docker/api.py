@@ -10,7 +10,7 @@ from http.client import HTTPException
 from typing import TypeVar
 
 from fogorch.core.errors import EngineError
-from node_agent.execute.docker.client import Client, Door
+from node_agent.execute.docker.client import Client, Endpoint
 
 T = TypeVar("T")
 
@@ -20,7 +20,7 @@ _USUAL_HOST = "unix:///var/run/docker.sock"
 class Api:
     def __init__(self, host: str | None = None) -> None:
         self.host = host or os.environ.get("DOCKER_HOST") or _USUAL_HOST
-        self._door: Door | None = None
+        self._endpoint: Endpoint | None = None
 
     def call(self, goal: str, work: Callable[[Client], T]) -> asyncio.Future[T]:
         """Runs `work` in a thread, with a client of its own. Cancelling the future does not stop it.
@@ -41,19 +41,19 @@ class Api:
 
     def attempt(self, goal: str, work: Callable[[Client], T]) -> T:
         try:
-            with contextlib.closing(Client(self._door or self._negotiate())) as api:
+            with contextlib.closing(Client(self._endpoint or self._negotiate())) as api:
                 return work(api)
         except (EngineError, HTTPException, OSError, ValueError) as error:
-            self._door = None  # The engine may come back upgraded.
+            self._endpoint = None  # The engine may come back upgraded.
             raise EngineError(" ".join(f"cannot {goal}: {_explain(error)}".split())) from error
 
-    def _negotiate(self) -> Door:
+    def _negotiate(self) -> Endpoint:
         if not self.host.startswith("unix://"):
             raise EngineError("DOCKER_HOST must name the engine's own socket, as unix://PATH")
         path = self.host.removeprefix("unix://")
-        with contextlib.closing(Client(Door(path))) as api:
-            door = self._door = Door(path, f"/v{api.get('version')['ApiVersion']}")
-        return door
+        with contextlib.closing(Client(Endpoint(path))) as api:
+            endpoint = self._endpoint = Endpoint(path, f"/v{api.get('version')['ApiVersion']}")
+        return endpoint
 
 
 def tell(loop: asyncio.AbstractEventLoop, callback: Callable[[T], None], news: T) -> None:

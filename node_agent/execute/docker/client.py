@@ -25,7 +25,7 @@ class MissingError(RefusedError):
     pass
 
 
-class Door(NamedTuple):
+class Endpoint(NamedTuple):
     """Paths of the API begin with `prefix`."""
 
     socket_path: str
@@ -35,14 +35,14 @@ class Door(NamedTuple):
 class Client(HTTPConnection):
     """One connection. A mapping in a query is sent as JSON, and None is left out."""
 
-    def __init__(self, door: Door) -> None:
+    def __init__(self, endpoint: Endpoint) -> None:
         super().__init__("docker")
-        self.door = door
+        self.endpoint = endpoint
 
     def connect(self) -> None:
         self.sock = socket.socket(socket.AF_UNIX)
         self.sock.settimeout(self.timeout)
-        self.sock.connect(self.door.socket_path)
+        self.sock.connect(self.endpoint.socket_path)
 
     def get(self, path: str, **query: Any) -> Any:
         return _content(self.ask("GET", path, query))
@@ -76,7 +76,7 @@ class Client(HTTPConnection):
         terms = {k: json.dumps(v) if isinstance(v, Mapping) else v for k, v in query.items() if v is not None}
         self.request(
             method,
-            f"{self.door.prefix}/{quote(path, safe='/:@')}?{urlencode(terms)}",
+            f"{self.endpoint.prefix}/{quote(path, safe='/:@')}?{urlencode(terms)}",
             None if body is None else json.dumps(body).encode(),
             {"Content-Type": "application/json", **(headers or {})},
         )

@@ -21,7 +21,7 @@ from fogorch.core.stack import MountKind, Options, Pin, Service
 from node_agent.execute.docker.api import Api, tell
 from node_agent.execute.docker.client import (
     Client,
-    Door,
+    Endpoint,
     MissingError,
 )
 from node_agent.execute.docker.containers import OWNER, STACK, read_disk_usage
@@ -88,7 +88,10 @@ class DockerRuntime:
     async def watch(self, changed: Callable[[], None]) -> None:
         # The engine answers before it subscribes us. `since` makes it replay what falls in between.
         query = {"since": int(time.time()), "filters": EVENTS}
-        loop, stream = asyncio.get_running_loop(), Client(await self._api.call(_WATCH, lambda api: api.door))
+        loop, stream = (
+            asyncio.get_running_loop(),
+            Client(await self._api.call(_WATCH, lambda api: api.endpoint)),
+        )
 
         def begin(_: None) -> None:
             if not ended.is_set():
@@ -204,14 +207,14 @@ class DockerRuntime:
         self, key: ContainerKey, *, tail: int | None, follow: bool, since_start: bool = False
     ) -> AsyncGenerator[Output, None]:
         goal = f"read the log of {key}"
-        door, found = await self._api.call(goal, partial(self._reach, key))
+        endpoint, found = await self._api.call(goal, partial(self._reach, key))
         query = f"stdout=1&stderr=1&follow={follow:d}&tail={'all' if tail is None else tail}"
         if since_start:
             # The engine notes a start only after the first lines may have come, so the last end is safer.
             since = max(found["Created"], min(found["State"]["FinishedAt"], found["State"]["StartedAt"]))
             query += f"&since={datetime.fromisoformat(since).timestamp():.6f}"
         stream = await Stream.open(
-            door, goal, f"containers/{found['Id']}/logs?{query}", tty=found["Config"]["Tty"]
+            endpoint, goal, f"containers/{found['Id']}/logs?{query}", tty=found["Config"]["Tty"]
         )
         with contextlib.closing(stream.duct):
             async for output in stream.output():
@@ -220,17 +223,17 @@ class DockerRuntime:
     async def execute(
         self, key: ContainerKey, argv: Sequence[str], *, tty: bool, stdin: bool, user: str = ""
     ) -> Execution:
-        def create(api: Client) -> tuple[Door, str]:
-            door, found = self._reach(key, api)
+        def create(api: Client) -> tuple[Endpoint, str]:
+            endpoint, found = self._reach(key, api)
             if not found["State"]["Running"]:
                 raise EngineError("it is not running")
             attached = {"AttachStdin": stdin, "AttachStdout": True, "AttachStderr": True}
             request = {"Cmd": argv, "Tty": tty, "User": user, **attached}
-            return door, api.post(f"containers/{found['Id']}/exec", request)["Id"]
+            return endpoint, api.post(f"containers/{found['Id']}/exec", request)["Id"]
 
         goal = f"execute in {key}"
-        door, exec_id = await self._api.call(goal, create)
-        stream = await Stream.open(door, goal, f"exec/{exec_id}/start", {"Tty": tty}, tty=tty)
+        endpoint, exec_id = await self._api.call(goal, create)
+        stream = await Stream.open(endpoint, goal, f"exec/{exec_id}/start", {"Tty": tty}, tty=tty)
         return DockerExecution(self._api, exec_id, stream, tty=tty, stdin=stdin)
 
     async def stop(self, key: ContainerKey) -> None:
@@ -253,9 +256,9 @@ class DockerRuntime:
         for stream in list(self._streams):
             self._hang_up(stream)
 
-    def _reach(self, key: ContainerKey, api: Client) -> tuple[Door, Json]:
+    def _reach(self, key: ContainerKey, api: Client) -> tuple[Endpoint, Json]:
         if found := self._workshop.find(api, key):
-            return api.door, found
+            return api.endpoint, found
         raise EngineError("it is not here")
 
     def _note(self, subject: Subject) -> None:

@@ -11,7 +11,7 @@ from fogorch.core.errors import EngineError
 from node_agent.execute.docker.api import Api
 from node_agent.execute.docker.client import (
     CALL_TIMEOUT_S,
-    Door,
+    Endpoint,
     complaint_in,
 )
 from node_agent.execute.docker.options import Json
@@ -31,14 +31,16 @@ class Stream:
         self._unread = b""
 
     @classmethod
-    async def open(cls, door: Door, goal: str, path: str, body: Json | None = None, *, tty: bool) -> "Stream":
+    async def open(
+        cls, endpoint: Endpoint, goal: str, path: str, body: Json | None = None, *, tty: bool
+    ) -> "Stream":
         """With a `body`, it is a POST that takes over the connection."""
         # An answer to HTTP/1.0 is never chunked.
-        request = f"GET {door.prefix}/{path} HTTP/1.0\r\n\r\n"
+        request = f"GET {endpoint.prefix}/{path} HTTP/1.0\r\n\r\n"
         if body is not None:
             text = json.dumps(body)
             request = (
-                f"POST {door.prefix}/{path} HTTP/1.1\r\nHost: docker\r\n"
+                f"POST {endpoint.prefix}/{path} HTTP/1.1\r\nHost: docker\r\n"
                 "Connection: Upgrade\r\nUpgrade: tcp\r\n"
                 f"Content-Type: application/json\r\nContent-Length: {len(text)}\r\n\r\n{text}"
             )
@@ -46,7 +48,7 @@ class Stream:
             async with asyncio.timeout(CALL_TIMEOUT_S):
                 with socket.socket(socket.AF_UNIX) as engine, contextlib.ExitStack() as undo:
                     engine.setblocking(False)
-                    await asyncio.get_running_loop().sock_connect(engine, door.socket_path)
+                    await asyncio.get_running_loop().sock_connect(engine, endpoint.socket_path)
                     stream = cls(Duct(engine.detach()), tty=tty)
                     undo.callback(stream.duct.close)
                     await stream.duct.write(request.encode())

@@ -195,15 +195,15 @@ def _is_outdated(details: Json, launch: Launch, lenders: dict[str, Json]) -> boo
 
 def _start_fenced(api: Client, container_id: str, post: Post) -> None:
     """Were the agent to start it, a pause just before would let it start after its watchdog has gone."""
-    door = api.door
+    endpoint = api.endpoint
     listener, lease = post.listen()
     read_end, write_end = os.pipe()
     with os.fdopen(read_end, errors="replace") as complaints:
         with listener, os.fdopen(write_end), Path(os.devnull).open("w") as nowhere:
             arguments = [
                 *lease,
-                door.socket_path,
-                f"{door.prefix}/containers/{container_id}",
+                endpoint.socket_path,
+                f"{endpoint.prefix}/containers/{container_id}",
                 str(post.permit),
             ]
             spawn_script(watchdog.__file__, arguments, (listener.fileno(), write_end, nowhere.fileno()))

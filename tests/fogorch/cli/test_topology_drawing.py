@@ -4,9 +4,9 @@ from xml.etree import ElementTree
 import networkx
 import pytest
 
-from fogorch.cli.topology_drawing import drawing
-from fogorch.cli.topology_layout import layout
-from fogorch.cli.topology_views import chart_of
+from fogorch.cli.topology.drawing import drawing
+from fogorch.cli.topology.layout import layout
+from fogorch.cli.topology.views import chart_of
 from fogorch.core.topology import GraphInfo, Link, Position, Topology, TopologyReport, Vertex
 
 

@@ -7,7 +7,7 @@ import typer
 
 from fogorch.cli.options import Json, Via
 from fogorch.cli.output import print_json, remark
-from fogorch.cli.topology_views import chart_of, print_charts, print_round_trips
+from fogorch.cli.topology.views import chart_of, print_charts, print_round_trips
 from fogorch.client import Client, InputError
 
 app = typer.Typer()
@@ -34,7 +34,7 @@ def topology(
         if all(chart.is_stale for chart in charts):
             print_round_trips(report)
     if draw:
-        from fogorch.cli.topology_drawing import drawing
+        from fogorch.cli.topology.drawing import drawing
 
         try:
             draw.write_text(drawing(charts, report), encoding="utf-8")

@@ -11,7 +11,7 @@ import networkx
 import numpy as np
 from scipy.spatial import KDTree
 
-from fogorch.cli.topology_views import Chart
+from fogorch.cli.topology.views import Chart
 
 _TIDY_UP_TO = 300
 _PIVOTS = 50

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from itertools import product
 
-from fogorch.cli.topology_layout import layout
-from fogorch.cli.topology_views import STRANGER, Chart, Place, figures, format_ms
+from fogorch.cli.topology.layout import layout
+from fogorch.cli.topology.views import STRANGER, Chart, Place, figures, format_ms
 from fogorch.client import Link, TopologyReport
 
 _LEAST_WIDTH = 760

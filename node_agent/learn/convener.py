@@ -18,7 +18,7 @@ _PAUSES_BETWEEN_CHECK_INS = 30
 _DEADLINE_ALONE_S = 300
 
 
-class Gateway:
+class Convener:
     def __init__(
         self, knowledge: Knowledge, sync: Sync, learner: Learner, shelf: Shelf, uplink: Uplink, every_s: float
     ) -> None:

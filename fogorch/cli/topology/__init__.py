@@ -1,0 +1,1 @@
+"""`fogorch topology`: the network as tables, or as a drawing."""
