@@ -1,10 +1,11 @@
 """Measured on a real Docker engine: a service's latency on a busy node, while its agent learns.
 
-The agent is set to fit a detector for each of many containers. Its worker is frozen and thawed in turns of
-half a second, so that both kinds of request meet the same machine. Each request has the service hash 2 MB.
+The agent's worker is given one week of rows after another to fit. It is frozen and thawed in turns of half a
+second, so that both kinds of request meet the same machine. Each request has the service hash 2 MB.
 """
 
 import argparse
+import asyncio
 import json
 import statistics
 import sys
@@ -12,15 +13,17 @@ import threading
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from http.client import HTTPConnection
 
+import numpy as np
 import psutil
 
 from benchmarks._figures import percentiles_ms
-from benchmarks.idle import FAST_PACE
+from node_agent.analyze.anomalies.default import DefaultDetector
+from node_agent.monitor.archive import ROW
+from node_agent.worker import ProcessWorker
 from tests.support import hosts
-from tests.support.fleet import IDLE, eventually, fleet
+from tests.support.fleet import fleet
 
 TURN_S = 0.5
 STACK = f"""
@@ -36,7 +39,6 @@ services:
         mkdir -p /www/cgi-bin; head -c 2000000 /dev/urandom > /www/data
         printf '#!/bin/sh\\necho; exec md5sum /www/data' > /www/cgi-bin/hash; chmod +x /www/cgi-bin/hash
         exec httpd -f -p 80 -h /www
-  idle: {{image: {hosts.IMAGE}, command: {IDLE}, deploy: {{replicas: 100}}}}
 """
 
 
@@ -56,7 +58,7 @@ def latencies(host: hosts.Host, worker: psutil.Process, clients: int, duration_s
     with ThreadPoolExecutor(clients) as pool:
         asking = [pool.submit(ask) for _ in range(clients)]
         try:
-            while time.monotonic() - began_at < duration_s:  # It raises if the worker runs out of work.
+            while time.monotonic() - began_at < duration_s:
                 for act, name in ((worker.resume, "learning"), (worker.suspend, "frozen")):
                     act()
                     turn = name
@@ -75,25 +77,35 @@ def latencies(host: hosts.Host, worker: psutil.Process, clients: int, duration_s
     }
 
 
+async def beside_learning(host: hosts.Host, duration_s: float) -> dict:
+    worker, detector = ProcessWorker(), DefaultDetector(60)
+    lesson = detector.lesson(np.random.default_rng(0).lognormal(size=(10080, ROW[1])), np.zeros(ROW[1]))
+
+    async def learn() -> None:
+        while True:
+            await worker.compute(detector.fit, lesson)
+
+    await worker.compute(detector.fit, lesson)
+    learning, process = asyncio.create_task(learn()), psutil.Process(worker._process.pid)
+    try:
+        return {
+            f"{n}_clients": await asyncio.to_thread(latencies, host, process, n, duration_s) for n in (4, 1)
+        }
+    finally:
+        learning.cancel()
+        await worker.close()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=20, help="for each number of clients")
     options = parser.parse_args()
     if reason := hosts.missing():
         sys.exit(reason)
-    with fleet(1, "--taint-at", "100", "--cpus", "16") as cluster, cluster.site.entered():
+    with fleet(1, "--taint-at", "100") as cluster, cluster.site.entered():
         (host,) = cluster.hosts
         cluster.deploy("busy", STACK, "--wait")
-        cluster.kill_agent(host)
-        cluster.start_agent(host, *FAST_PACE)
-        agent = psutil.Process(cluster.agents[host.name].pid)
-
-        def find_worker() -> psutil.Process | None:
-            with suppress(psutil.NoSuchProcess):
-                return next((p for p in agent.children() if "node_agent.worker" in p.cmdline()), None)
-
-        worker = eventually(find_worker, "the first fit")
-        figures = {f"{n}_clients": latencies(host, worker, n, options.seconds) for n in (4, 1)}
+        figures = asyncio.run(beside_learning(host, options.seconds))
     print(json.dumps({"simulated": False, **figures}))
 
 
