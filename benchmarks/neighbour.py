@@ -1,7 +1,7 @@
 """Measured on a real Docker engine: a service's latency on a busy node, while its agent learns.
 
-The agent's worker is given one week of rows after another to fit. It is frozen and thawed in turns of half a
-second, so that both kinds of request meet the same machine. Each request has the service hash 2 MB.
+The agent's worker is given one week of rows after another to fit, in turns with rests of the same length, so
+that both kinds of request meet the same machine. Each request has the service hash 2 MB.
 """
 
 import argparse
@@ -12,7 +12,6 @@ import sys
 import threading
 import time
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 
 import numpy as np
@@ -25,7 +24,7 @@ from node_agent.worker import ProcessWorker
 from tests.support import hosts
 from tests.support.fleet import fleet
 
-TURN_S = 0.5
+TURN_S = 5
 STACK = f"""
 services:
   web:
@@ -42,8 +41,10 @@ services:
 """
 
 
-def latencies(host: hosts.Host, worker: psutil.Process, clients: int, duration_s: float) -> dict:
-    took, is_over, turn = defaultdict(list), threading.Event(), "frozen"
+async def latencies(host: hosts.Host, clients: int, turns: int) -> dict:
+    took, is_over, turn, fits = defaultdict(list), threading.Event(), "", 0
+    worker, detector = ProcessWorker(beside_containers=True), DefaultDetector(60)
+    lesson = detector.lesson(np.random.default_rng(0).lognormal(size=(10080, ROW[1])), np.zeros(ROW[1]))
 
     def ask() -> None:
         while not is_over.is_set():
@@ -53,59 +54,40 @@ def latencies(host: hosts.Host, worker: psutil.Process, clients: int, duration_s
             if began_in == turn:
                 took[turn].append(time.perf_counter() - began_at)
 
-    psutil.cpu_percent()
-    began_at, worked_s = time.monotonic(), sum(worker.cpu_times()[:2])
-    with ThreadPoolExecutor(clients) as pool:
-        asking = [pool.submit(ask) for _ in range(clients)]
-        try:
-            while time.monotonic() - began_at < duration_s:
-                for act, name in ((worker.resume, "learning"), (worker.suspend, "frozen")):
-                    act()
-                    turn = name
-                    time.sleep(TURN_S)
-        finally:
-            is_over.set()
-    for each in asking:
-        each.result()
-    figures = {name: percentiles_ms(times) for name, times in took.items()}
-    return figures | {
-        "requests": sum(map(len, took.values())),
-        "node_busy_percent": psutil.cpu_percent(),
-        "worker_cores_while_thawed": round(2 * (sum(worker.cpu_times()[:2]) - worked_s) / duration_s, 2),
-        "mean_ratio": round(statistics.mean(took["learning"]) / statistics.mean(took["frozen"]), 3),
-        **{f"{p}_ratio": round(figures["learning"][p] / figures["frozen"][p], 3) for p in ("median", "p99")},
-    }
-
-
-async def beside_learning(host: hosts.Host, duration_s: float) -> dict:
-    worker, detector = ProcessWorker(), DefaultDetector(60)
-    lesson = detector.lesson(np.random.default_rng(0).lognormal(size=(10080, ROW[1])), np.zeros(ROW[1]))
-
-    async def learn() -> None:
-        while True:
-            await worker.compute(detector.fit, lesson)
-
     await worker.compute(detector.fit, lesson)
-    learning, process = asyncio.create_task(learn()), psutil.Process(worker._process.pid)
+    psutil.cpu_percent()
+    asking = asyncio.gather(*(asyncio.to_thread(ask) for _ in range(clients)))
     try:
-        return {
-            f"{n}_clients": await asyncio.to_thread(latencies, host, process, n, duration_s) for n in (4, 1)
-        }
+        for _ in range(turns):
+            turn, began_at = "learning", time.monotonic()
+            while time.monotonic() - began_at < TURN_S:
+                await worker.compute(detector.fit, lesson)
+                fits += 1
+            turn = "resting"
+            await asyncio.sleep(time.monotonic() - began_at)
     finally:
-        learning.cancel()
+        is_over.set()
+        await asking
         await worker.close()
+    figures = {name: percentiles_ms(took[name]) for name in ("learning", "resting")}
+    return figures | {
+        "node_busy_percent": psutil.cpu_percent(),
+        "seconds_per_fit": round(sum(took["learning"]) / clients / fits, 2),
+        "mean_ratio": round(statistics.mean(took["learning"]) / statistics.mean(took["resting"]), 3),
+        **{f"{p}_ratio": round(figures["learning"][p] / figures["resting"][p], 3) for p in ("median", "p99")},
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=20, help="for each number of clients")
+    parser.add_argument("--turns", type=int, default=4, help="for each number of clients")
     options = parser.parse_args()
     if reason := hosts.missing():
         sys.exit(reason)
     with fleet(1, "--taint-at", "100") as cluster, cluster.site.entered():
         (host,) = cluster.hosts
         cluster.deploy("busy", STACK, "--wait")
-        figures = asyncio.run(beside_learning(host, options.seconds))
+        figures = {f"{n}_clients": asyncio.run(latencies(host, n, options.turns)) for n in (4, 1)}
     print(json.dumps({"simulated": False, **figures}))
 
 

@@ -47,7 +47,7 @@ async def serve(
     credentials, clock = admittance.credentials, Clock()
     trust = Trust(credentials.authority)
     runtime = _runtime(machine.runtime, f"{trust.cluster}/{credentials.identity.name}", folder)
-    worker = ProcessWorker()
+    worker = ProcessWorker(beside_containers=machine.runtime == "docker")
     transport = GrpcTransport(credentials, machine.listen, clock, 2 * settings.timing.call_timeout_s)
     with ExitStack() as cleanup:
         store = cleanup.enter_context(closing(SqliteStore(folder.state)))

@@ -11,12 +11,13 @@ import struct
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Protocol, TypeVar
 
 from fogorch.core.errors import FogorchError
 from fogorch.learning.arrays import Arrays, from_bytes, to_bytes
+from node_agent.courtesy import giving_way
 
 T = TypeVar("T")
 Job = Callable[[Arrays], Arrays]
@@ -43,7 +44,10 @@ class Worker(Protocol):
 
 
 class ProcessWorker:
-    def __init__(self) -> None:
+    """It must be told that it runs `beside_containers`, since no priority holds against those."""
+
+    def __init__(self, *, beside_containers: bool = False) -> None:
+        self._courtesy = giving_way if beside_containers else nullcontext
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="samples")
         self._process: asyncio.subprocess.Process | None = None
         self._turn = asyncio.Lock()
@@ -71,7 +75,8 @@ class ProcessWorker:
                 assert process.stdout
                 process.stdin.write(_framed(f"{job.__module__}:{job.__qualname__}".encode()))
                 process.stdin.write(_framed(to_bytes(arrays)))
-                (length,) = _LENGTH.unpack(await process.stdout.readexactly(_LENGTH.size))
+                async with self._courtesy(process):
+                    (length,) = _LENGTH.unpack(await process.stdout.readexactly(_LENGTH.size))
                 return from_bytes(await process.stdout.readexactly(length))
         except asyncio.CancelledError:
             await self._end()

@@ -87,7 +87,7 @@ class Site:
     def await_round(self, number):
         def closed():
             self.cluster.check()
-            rounds = (self.user.ask("models")["registry"] or {}).get("rounds", [])
+            rounds = (self.user.ask("models")["releases"] or {}).get("rounds", [])
             return next((r for r in rounds if (r["number"], r["phase"]) == (number, "closed")), None)
 
         return eventually(closed, f"round {number}", every_s=1)
@@ -213,4 +213,4 @@ def test_on_postgresql_one_controller_takes_a_round_over_from_the_other(make_sit
     killed = site.kill_at_first("Report", victim=lambda exchange: exchange.callee)
     is_ready.set()
     assert site.await_round(1)["outcome"].startswith("version 1")
-    assert {*killed, site.user.ask("models")["registry"]["controller"]} == {"cloud-1", "cloud-2"}
+    assert {*killed, site.user.ask("models")["releases"]["controller"]} == {"cloud-1", "cloud-2"}

@@ -38,7 +38,7 @@ def test_they_renew_across_zones_with_no_restart_and_nothing_moves():
             leap(fleet, 0.4 * LIFE_S)
             fleet.run_for(610)
         assert min(issued(fleet).values()) > 1.5 * LIFE_S
-        assert (fleet.starts(), fleet.events("node-lost"), len(fleet.events("certificate"))) == (2, [], 16)
+        assert (fleet.starts(), fleet.events("node-lost"), len(fleet.events("certificate-renewed"))) == (2, [], 16)
 
 
 @pytest.mark.parametrize("clock", ["right", "as when it went off", "1970"])
@@ -87,7 +87,7 @@ def test_a_node_says_so_long_before_it_is_too_late(zone):
     zone.machines["a"].power_off()
     leap(zone, 0.7 * LIFE_S)
     zone.run_for(700)
-    assert len([event for event in zone.events("certificate") if "takes a signer" in event.message]) == 4
+    assert len([event for event in zone.events("renewal-failed") if "takes a signer" in event.message]) == 4
 
 
 def test_a_promoted_node_renews_admits_and_adds_users_without_the_founder(zone):

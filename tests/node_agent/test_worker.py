@@ -1,11 +1,14 @@
 import asyncio
+import signal
 import subprocess
 import sys
+from itertools import groupby
 
 import numpy as np
 import psutil
 import pytest
 
+from node_agent import courtesy
 from node_agent.analyze.anomalies.default import DefaultDetector
 from node_agent.worker import ProcessWorker, WorkerError
 
@@ -50,3 +53,17 @@ def test_the_agent_itself_loads_no_library_that_it_can_do_without():
     agent = "fogorch.cli.main, node_agent.startup, node_agent.execute.docker.runtime"
     script = f"import sys, {agent}; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+def test_on_a_full_machine_it_is_held_back_but_never_for_good(monkeypatch):
+    async def spare_cores():
+        log.append("slice")
+        return script.pop(0)
+
+    log, script = [], [1, 0, 0.5, 1, 1, *[0] * 25]
+    monkeypatch.setattr(courtesy, "_spare_cores", spare_cores)
+    with pytest.raises(IndexError):
+        asyncio.run(courtesy.govern(log.append))
+    runs = [(each, len(list(same))) for each, same in groupby(log)]
+    stop, go = (signal.SIGSTOP, 1), (signal.SIGCONT, 1)
+    assert runs[:8] == [("slice", 2), stop, ("slice", 2), go, ("slice", 2), stop, ("slice", 24), go]

@@ -105,8 +105,8 @@ def test_a_graph_in_two_parts_with_no_coordinates_or_delays_runs_with_stated_def
 
 def test_a_run_of_weeks_lengthens_the_timers_and_says_so(plan):
     short, long = plan(), plan(duration="3w")
-    assert long.scenario.settings.timing.suspicion_s == 605 * short.scenario.settings.timing.suspicion_s
-    assert any("605 times as long" in note for note in long.notes)
+    assert long.scenario.settings.timing.suspicion_s == 519 * short.scenario.settings.timing.suspicion_s
+    assert any("519 times as long" in note for note in long.notes)
     assert not any("as long" in note for note in short.notes)
 
 
