@@ -14,7 +14,7 @@ from fogorch.core.accelerators import Accelerator
 from fogorch.core.addresses import Address
 from fogorch.core.backups import Backup, ask_passphrase
 from fogorch.core.daemons.manager import Manager, start_logging
-from fogorch.core.errors import InputError
+from fogorch.core.errors import FogorchError, InputError
 from fogorch.core.identity import Identity, parse_labels
 from fogorch.core.joining import Wishes, locked
 from fogorch.core.names import check_name
@@ -91,6 +91,7 @@ class Startup:
         elif given.join is not None:
             token = Token.from_text(given.join)
             _check_reachable(address, token)
+            _check_free(self.machine.listen)
             folder.join_cluster(self._wishes, token)
         else:
             backup = Backup.read(Path(given.restore), ask_passphrase()) if given.restore else None
@@ -145,6 +146,15 @@ def _reachable(listen: Address) -> Address:
 def _check_reachable(address: str, token: Token) -> None:
     if Address.parse(address).is_loopback and not any(Address.parse(d).is_loopback for d in token.doors):
         raise InputError(f"the other nodes could not reach {address}; give --listen an address that they can")
+
+
+def _check_free(listen: Address) -> None:
+    """Before joining, which takes the name for good."""
+    family = socket.AF_INET6 if "[" in listen.host else socket.AF_INET
+    try:
+        socket.create_server((listen.host.strip("[]"), listen.port), family=family).close()
+    except OSError as error:
+        raise FogorchError(f"cannot listen on {listen}: {error.strerror}") from None
 
 
 def _warn_of_ignored(wishes: Wishes, identity: Identity) -> None:

@@ -59,6 +59,7 @@ def deploy(
     if json:
         print_json(preview)
     else:
+        remark(f"If the stack {compose.name} were deployed:")
         version_views.print_changes(preview.changes)
         views.print_placements(preview.placements, with_bids=False)
 

@@ -27,6 +27,14 @@ _BUILT_IN = {
     "ui": "ui",
     **dict.fromkeys(("serve", "twin"), "serving"),
 }
+_ELSEWHERE_CALLED = {
+    "up": "deploy",
+    "apply": "deploy",
+    "down": "rm",
+    "stop": "rm",
+    "status": "ps",
+    "ls": "ps",
+}
 
 
 class _LazyGroup(TyperGroup):
@@ -43,7 +51,8 @@ class _LazyGroup(TyperGroup):
             return typer.main.get_group(commands).commands[cmd_name]
         if cmd_name in self._added.names:
             return typer.main.get_command(self._added[cmd_name].load())
-        raise InputError(f"there is no command {cmd_name!r}{suggestion(cmd_name, self.list_commands(ctx))}")
+        hint = suggestion(_ELSEWHERE_CALLED.get(cmd_name, cmd_name), self.list_commands(ctx))
+        raise InputError(f"there is no command {cmd_name!r}{hint}")
 
 
 app = typer.Typer(cls=_LazyGroup, no_args_is_help=True, pretty_exceptions_enable=False)

@@ -90,7 +90,7 @@ def restore(file: File, *, json: Json = False, via: Via = None) -> None:
 
 def _report(report: BackupReport, verb: str, *, json: bool) -> None:
     counts = f"{counted(len(report.stacks), 'stack')} in {counted(len(report.zones), 'zone')}"
-    print_json(report) if json else say(f"{verb} {counts}, with {counted(report.parcels, 'parcel')}")
+    print_json(report) if json else say(f"{verb} {counts}, with {report.parcels} of their files and secrets")
     warn(report.gaps)
     if report.gaps:
         raise FogorchError("that is not all; run it again once the rest can be reached")

@@ -182,7 +182,7 @@ class GrpcConnection:
             if not isinstance(refusal, UnreachableError):
                 raise refusal
         others = (
-            f", and the other {len(errors) - 1} known nodes do not answer either"
+            f", and no other of the {len(errors)} known nodes answers"
             if errors.keys() - candidates[:1]
             else ""
         )

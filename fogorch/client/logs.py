@@ -32,6 +32,8 @@ def read(
 ) -> Iterator[LogLine]:
     """One container after the other. It fails only if none can be read."""
     failures = 0
+    if not tasks:
+        on_trouble("no such container has started; `fogorch ps` shows how they stand")
     for task in tasks:
         try:
             with open_log(task, tail) as process:

@@ -44,7 +44,10 @@ def wait(
             if not tasks or now - changed_at >= _STEADY_S:
                 return tasks
         elif now - started_at >= timeout_s:
-            raise NotRunningError(f"{receipt.stack} is not ready after {timeout_s:g} s: {describe(tasks)}")
+            hint = f"; see `fogorch why {receipt.stack}`" * any(t.state is State.WAITING for t in tasks)
+            raise NotRunningError(
+                f"{receipt.stack} is not ready after {timeout_s:g} s: {describe(tasks)}{hint}"
+            )
         connection.sleep(min(1.0, max(_POLL_S, (now - started_at) / 50)))
 
 

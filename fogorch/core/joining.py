@@ -53,7 +53,8 @@ def locked(folder: Path, by: str) -> Iterator[None]:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = os.open(folder, os.O_RDONLY)  # Unlike a file in it, this works on a full or read-only disk.
     except OSError as error:
-        raise InputError(f"cannot use {folder} as the data folder: {error.strerror}") from None
+        hint = "; run it as root, or name another --data-dir" * isinstance(error, PermissionError)
+        raise InputError(f"cannot use {folder} as the data folder: {error.strerror}{hint}") from None
     with ExitStack() as cleanup:
         cleanup.callback(os.close, lock)
         try:

@@ -148,7 +148,7 @@ def _record_reader(kind: type) -> Convert:
                 values.append(read(getattr(message, name)) if read else getattr(message, name))
         return kind(*values)
 
-    return _shared(read_record) if hasattr(kind, "__weakref__") else read_record
+    return _shared(read_record) if kind.__weakrefoffset__ else read_record
 
 
 def _shared(read: Convert) -> Convert:

@@ -1,5 +1,6 @@
 """What the container engine last looked like, and whether it answers."""
 
+import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
@@ -10,6 +11,8 @@ from node_agent.monitor.samples import Life, Subject
 
 _RECONNECT_S = 1.0
 _REST_PER_DISK_SCAN = 100
+
+log = logging.getLogger(__name__)
 
 
 class Engine:
@@ -46,6 +49,7 @@ class Engine:
             if not self.failure:
                 self.failing_since = self._k.clock.now()
                 self._k.events.record("engine-lost", str(error))
+                log.warning("no container can run here for now; `fogorch doctor` says how to mend that")
             self.failure = str(error)
         else:
             if self.failure:

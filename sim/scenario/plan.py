@@ -72,6 +72,7 @@ def draw_plan(scenario: Scenario) -> Plan:
         for number, fault in enumerate(scenario.faults)
     ]
     late = sum(incident.start_s >= scenario.duration_s for incident in incidents)
+    is_scattered = len({box.zone for box in layout.boxes}) == len(layout.boxes) > 1
     return Plan(
         scenario,
         layout,
@@ -81,6 +82,7 @@ def draw_plan(scenario: Scenario) -> Plan:
             *scenario.notes,
             *layout.notes,
             *warnings,
+            *["each node is a zone of its own, so none bids against another; see `zone_size`"] * is_scattered,
             *[f"the run ends before {late} of its faults"] * bool(late),
         ),
     )

@@ -38,7 +38,11 @@ def test_they_renew_across_zones_with_no_restart_and_nothing_moves():
             leap(fleet, 0.4 * LIFE_S)
             fleet.run_for(610)
         assert min(issued(fleet).values()) > 1.5 * LIFE_S
-        assert (fleet.starts(), fleet.events("node-lost"), len(fleet.events("certificate-renewed"))) == (2, [], 16)
+        assert (fleet.starts(), fleet.events("node-lost"), len(fleet.events("certificate-renewed"))) == (
+            2,
+            [],
+            16,
+        )
 
 
 @pytest.mark.parametrize("clock", ["right", "as when it went off", "1970"])

@@ -50,6 +50,10 @@ class ComposeFile:
     resolved: Mapping[str, Any] = field(repr=False)
     parcels: Mapping[str, bytes] = field(default_factory=dict, repr=False)
 
+    @property
+    def name(self) -> str:
+        return self.stack.name
+
 
 def read_compose(
     paths: PathName | Sequence[PathName],
