@@ -42,12 +42,10 @@ class Holdings:
         self.on_change: list[Callable[[], None]] = []
         """Told when a task comes, goes or changes its shape, but not when its status changes."""
         self._k = knowledge
-        self._held = {
-            holding.task.slot: replace(
-                holding, task=replace(holding.task, trouble="", shed=None, yields=False)
-            )
-            for holding in knowledge.journal.load(HOLDINGS).values()
-        }
+        self._held: dict[Slot, Holding] = {}
+        self._by_stack: dict[str, dict[Slot, Holding]] = {}
+        for holding in knowledge.journal.load(HOLDINGS).values():
+            self._index(replace(holding, task=replace(holding.task, trouble="", shed=None, yields=False)))
         self._ballots = knowledge.journal.load(BALLOTS)
         self._troubles: dict[Slot, dict[str, str]] = {}
         self._changed()
@@ -63,7 +61,7 @@ class Holdings:
         return self._held.get(slot)
 
     def of(self, stack: str) -> list[Holding]:
-        return [holding for slot, holding in self._held.items() if slot.stack == stack]
+        return list(self._by_stack.get(stack, {}).values())
 
     def groups(self, stack: str) -> frozenset[str]:
         return frozenset(holding.group.name for holding in self.of(stack) if not holding.task.stopping)
@@ -111,7 +109,9 @@ class Holdings:
             self._changed()
 
     def forget(self, slot: Slot) -> None:
-        del self._held[slot]
+        del self._held[slot], self._by_stack[slot.stack][slot]
+        if not self._by_stack[slot.stack]:
+            del self._by_stack[slot.stack]
         self._troubles.pop(slot, None)
         self._ballots.pop(str(slot), None)
         self._k.journal.put(HOLDINGS, str(slot), None)
@@ -155,8 +155,12 @@ class Holdings:
         holding = self._held[slot]
         self._put(replace(holding, task=replace(holding.task, shed=None)), lazy=True)
 
+    def _index(self, holding: Holding) -> None:
+        slot = holding.task.slot
+        self._held[slot] = self._by_stack.setdefault(slot.stack, {})[slot] = holding
+
     def _put(self, holding: Holding, *, lazy: bool = False) -> None:
-        self._held[holding.task.slot] = holding
+        self._index(holding)
         self._k.journal.put(HOLDINGS, str(holding.task.slot), holding, lazy=lazy)
         self._k.bulletin.touch()
 

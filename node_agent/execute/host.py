@@ -106,7 +106,7 @@ class Host:
     def _on_member(self, node: str, before: Liveness | None, state: Liveness) -> None:
         if node == self._k.me:
             self._mark_own()
-        elif state is Liveness.ALIVE and before is not None:
+        elif state is Liveness.ALIVE and before in (Liveness.LOST, Liveness.AWAY):
             for holding in self._holdings:
                 self._mark(holding.task.stack)
 

@@ -21,13 +21,22 @@ class Rivals:
         self._holdings = holdings
         self._review_again = review_again
         self._confirming: set[tuple[str, str]] = set()
+        self._put_off: dict[str, set[str]] = {}
+        """For each node that may be gone, the stacks in which it has a better copy."""
+        knowledge.membership.on_change.append(self._on_member)
         knowledge.router.add(calls.READ_TASKS, self._on_read_tasks)
 
     def review(self, stack: str) -> None:
         for _, node in self._beaten(stack):
-            if (stack, node) not in self._confirming and self._k.membership.state_of(node) is Liveness.ALIVE:
+            if self._k.membership.state_of(node) is not Liveness.ALIVE:
+                self._put_off.setdefault(node, set()).add(stack)
+            elif (stack, node) not in self._confirming:
                 self._confirming.add((stack, node))
                 self._k.routines.spawn(self._confirm(stack, node))
+
+    def _on_member(self, node: str, before: Liveness | None, state: Liveness) -> None:
+        for stack in sorted(self._put_off.pop(node, ())):
+            self._review_again(stack)
 
     def _beaten(self, stack: str) -> Iterator[tuple[Slot, str]]:
         """This node's slots that another node fills better, each with that node."""

@@ -124,7 +124,7 @@ class Supervisor:
         before, self._wanted = self._wanted, {}
         for holding in self._holdings:
             if not holding.task.stopping:
-                for launch in launches_of(self._k.me, holding.task.slot, holding.group):
+                for launch in self._launches(holding, before):
                     old = before.get(launch.key)
                     # A job that has ended runs again if its restart policy now says otherwise.
                     is_same = old and old.launch.revision == launch.revision
@@ -139,6 +139,14 @@ class Supervisor:
         for key, wait in self._waits.items():
             if key not in self._wanted or self._wanted[key].run is not before[key].run:
                 wait.cancel()
+
+    def _launches(self, holding: Holding, before: dict[ContainerKey, _Wanted]) -> list[Launch]:
+        """They are costly to work out, and stay the same while the task keeps its shape."""
+        keys = keys_of(holding.task.slot, holding.group)
+        known = [
+            old.launch for key in keys if (old := before.get(key)) and old.holding.group is holding.group
+        ]
+        return known if len(known) == len(keys) else launches_of(self._k.me, holding.task.slot, holding.group)
 
     async def _pass(self) -> None:
         # What a survey says about a container that was being acted on may be out of date already.
