@@ -21,6 +21,9 @@ from node_agent.settings import Timing
 RINGS = 3
 MAX_DOUBT = 3
 _RECENT_S = 600.0
+_MAX_MISTAKES = 9
+_MISTAKES_COUNT_FOR = 30
+"""In suspicion times."""
 _MAX_INCARNATION = 2**63
 _GRAVITY = {Liveness.ALIVE: 0, Liveness.SUSPECT: 1, Liveness.LOST: 1, Liveness.AWAY: 2}
 
@@ -54,6 +57,8 @@ class Membership:
         self.on_change: list[Callable[[str, Liveness | None, Liveness], None]] = []
         """Told a node's state before and now. One that is new, or has new labels, had none before."""
         self._timing = timing
+        self._mistakes: list[float] = []
+        """When nodes objected just after their verdicts. They were only slow."""
         self._pending: dict[str, Member] = {}
         self._rumors: dict[str, Rumor] = {}
         """Those that say more than the default, which is alive since the first incarnation."""
@@ -148,11 +153,13 @@ class Membership:
             rumor, source = Rumor(self.me, rumor.incarnation + 1), ""
         self._believe(member, rumor, source)
         if rumor.liveness is Liveness.ALIVE:
+            if member.state is Liveness.LOST and now - member.lost_at < self._patience_s(now):
+                self._mistakes = [now, *self._mistakes][:_MAX_MISTAKES]
             self._become(member, Liveness.ALIVE)
         elif rumor.liveness is Liveness.AWAY:
             self._become(member, Liveness.AWAY, now + self._timing.absence_s)
         elif member.state in (Liveness.ALIVE, Liveness.AWAY):
-            self._become(member, Liveness.SUSPECT, now + self.stretch(self._timing.suspicion_s))
+            self._become(member, Liveness.SUSPECT, now + self._patience_s(now))
 
     def farewell(self) -> Rumor:
         return Rumor(self.me, self.members[self.me].rumor.incarnation, Liveness.AWAY)
@@ -173,6 +180,15 @@ class Membership:
                     member, Rumor(member.card.node, member.rumor.incarnation + 1, Liveness.SUSPECT), ""
                 )
             self._become(member, Liveness.LOST, now)
+
+    def _patience_s(self, now: float) -> float:
+        """How long a suspect has. Each recent mistake but the first adds to it.
+
+        Replacing a slow node's work slows the others down, which could keep an overloaded zone from rest.
+        """
+        usual_s = self._timing.suspicion_s
+        mistakes = sum(now - at < _MISTAKES_COUNT_FOR * usual_s for at in self._mistakes)
+        return self.stretch(usual_s) + usual_s * max(0, mistakes - 1)
 
     def _claim_to_gateway(self, node: str) -> tuple[bool, int]:
         return self.members[node].identity.labels.get("gateway") == "true", _position(RINGS, node)

@@ -42,6 +42,24 @@ def test_a_node_that_is_suspected_objects_and_is_slower_to_judge_others():
     assert a.next_verdict_at == 2 * LAN.suspicion_s
 
 
+def lose_and_regain(membership, node, at, away_s):
+    membership.hear(Rumor(node, 0, Liveness.SUSPECT), now=at)
+    membership.give_verdicts(verdict_at := membership.next_verdict_at)
+    membership.hear(Rumor(node, 1), now=verdict_at + away_s)
+
+
+@pytest.mark.parametrize(
+    ("returning", "away_s", "later_s", "times"),
+    [("b", 1, 40, 1), ("bc", 1, 40, 2), ("bcd", 1, 40, 3), ("bcd", 5, 40, 1), ("bcd", 1, 100, 1)],
+)
+def test_verdicts_that_prove_hasty_make_the_next_ones_wait_for_a_while(returning, away_s, later_s, times):
+    a = view()
+    for number, node in enumerate(returning):
+        lose_and_regain(a, node, 10 * number, away_s)
+    a.hear(Rumor("e", 0, Liveness.SUSPECT), now=later_s)
+    assert a.next_verdict_at == pytest.approx(later_s + times * LAN.suspicion_s)
+
+
 rumors = st.builds(Rumor, st.sampled_from("bcd"), st.integers(0, 3), st.sampled_from(list(Liveness)[:3]))
 
 
