@@ -143,7 +143,8 @@ def test_the_client_finds_its_own_settings_and_outlives_the_only_node_in_them(ow
     cluster.kill("b")
     cluster.kill("c")
     assert re.fullmatch(
-        r"error: cannot reach the cluster: nothing listens at .*other 2 .*", user.error("ps", status=1)
+        r"error: cannot reach the cluster: nothing listens at .* of the 3 known .*",
+        user.error("ps", status=1),
     )
 
 
