@@ -5,8 +5,9 @@ Its low priority counts only within its own cgroup. Against a container's, it wo
 
 import asyncio
 import signal
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 import psutil
 
@@ -22,7 +23,7 @@ async def giving_way(process: asyncio.subprocess.Process) -> AsyncIterator[None]
         with suppress(ProcessLookupError):
             process.send_signal(number)
 
-    governor = asyncio.create_task(govern(send))
+    governor = asyncio.create_task(govern(send, partial(spare_cores, process.pid)))
     try:
         yield
     finally:
@@ -30,19 +31,23 @@ async def giving_way(process: asyncio.subprocess.Process) -> AsyncIterator[None]
         send(signal.SIGCONT)
 
 
-async def govern(send: Callable[[int], None]) -> None:
-    while True:
-        if await _spare_cores() < _CROWDED_CORES:
-            send(signal.SIGSTOP)
-            for _ in range(_MOST_SLICES_HELD):
-                if await _spare_cores() >= _ROOMY_CORES:
-                    break
-            send(signal.SIGCONT)
+async def govern(send: Callable[[int], None], spare: Callable[[], Awaitable[float]]) -> None:
+    with suppress(psutil.NoSuchProcess):
+        while True:
+            if await spare() < _CROWDED_CORES:
+                send(signal.SIGSTOP)
+                for _ in range(_MOST_SLICES_HELD):
+                    if await spare() >= _ROOMY_CORES:
+                        break
+                send(signal.SIGCONT)
 
 
-async def _spare_cores() -> float:
-    """During the next slice."""
-    before = psutil.cpu_times()
+async def spare_cores(worker_pid: int) -> float:
+    """During the next slice. What others use under `nice` counts as spare, since they can wait too."""
+    worker = psutil.Process(worker_pid)
+    before, own_before = psutil.cpu_times(), worker.cpu_times()
     await asyncio.sleep(_SLICE_S)
-    after = psutil.cpu_times()
-    return (after.idle + after.iowait - before.idle - before.iowait) / _SLICE_S
+    after, own_after = psutil.cpu_times(), worker.cpu_times()
+    idle_s = after.idle + after.iowait - before.idle - before.iowait
+    patient_s = after.nice - before.nice - (own_after.user - own_before.user)
+    return (idle_s + max(0.0, patient_s)) / _SLICE_S

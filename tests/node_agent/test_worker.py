@@ -1,8 +1,10 @@
 import asyncio
+import os
 import signal
 import subprocess
 import sys
 from itertools import groupby
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -55,15 +57,28 @@ def test_the_agent_itself_loads_no_library_that_it_can_do_without():
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
 
 
-def test_on_a_full_machine_it_is_held_back_but_never_for_good(monkeypatch):
+def test_on_a_full_machine_it_is_held_back_but_never_for_good():
     async def spare_cores():
         log.append("slice")
         return script.pop(0)
 
     log, script = [], [1, 0, 0.5, 1, 1, *[0] * 25]
-    monkeypatch.setattr(courtesy, "_spare_cores", spare_cores)
     with pytest.raises(IndexError):
-        asyncio.run(courtesy.govern(log.append))
+        asyncio.run(courtesy.govern(log.append, spare_cores))
     runs = [(each, len(list(same))) for each, same in groupby(log)]
     stop, go = (signal.SIGSTOP, 1), (signal.SIGCONT, 1)
     assert runs[:8] == [("slice", 2), stop, ("slice", 2), go, ("slice", 2), stop, ("slice", 24), go]
+
+
+@pytest.mark.parametrize(
+    ("idle_s", "nice_s", "own_s", "cores"),
+    [(0.2, 0, 0, 1), (0, 0.3, 0.1, 1), (0, 0.2, 0.2, 0), (0.2, 0, 0.2, 1)],
+)
+def test_what_others_use_under_nice_is_spare_and_its_own_use_is_not(
+    monkeypatch, idle_s, nice_s, own_s, cores
+):
+    machine = [SimpleNamespace(idle=50 + idle_s * n, iowait=7, nice=9 + nice_s * n) for n in (0, 1)]
+    own = [SimpleNamespace(user=3 + own_s * n) for n in (0, 1)]
+    monkeypatch.setattr(psutil, "cpu_times", lambda: machine.pop(0))
+    monkeypatch.setattr(psutil.Process, "cpu_times", lambda _: own.pop(0))
+    assert asyncio.run(courtesy.spare_cores(os.getpid())) == pytest.approx(cores, abs=1e-9)
