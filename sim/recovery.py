@@ -87,9 +87,28 @@ def _slot_problems(
         yield f"{slot} is on both {hosts[0].name} and {hosts[1].name}"
     elif group.everywhere or not current:
         for machine in _candidates(zone, live, request, group, slot):
-            beside = [h.group for h in machine.store.table(HOLDINGS).values() if h.task.slot != slot]
-            if machine not in current and is_feasible([*beside, group], machine.meter.capacity):
+            if machine not in current and _has_room(machine, slot, group):
                 yield f"{slot} does not run, though {machine.name} has room for it"
+    elif not group.claims:
+        for machine in _move_targets(live, request, slot, current[0]):
+            if _has_room(machine, slot, group):
+                yield f"{slot} has not moved, though {machine.name} has room for it"
+
+
+def _has_room(machine: Machine, slot: Slot, group: Group) -> bool:
+    beside = [h.group for h in machine.store.table(HOLDINGS).values() if h.task.slot != slot]
+    return is_feasible([*beside, group], machine.meter.capacity)
+
+
+def _move_targets(live: list[Machine], request: Request, slot: Slot, host: Machine) -> list[Machine]:
+    """Where a user has sent the copy that `host` still runs."""
+    move = request.move_of(slot.group, slot.replica)
+    if not move or host.store.table(HOLDINGS)[str(slot)].task.attempt >= move.attempt:
+        return []
+    others = [machine for machine in live if machine is not host]
+    return [
+        m for m in others if (m.name == move.node if move.node else m.identity.zone == host.identity.zone)
+    ]
 
 
 def _candidates(zone: Zone, live: list[Machine], request: Request, group: Group, slot: Slot) -> list[Machine]:

@@ -19,7 +19,8 @@ from node_agent.execute.data import Data
 from node_agent.execute.fence import Fence
 from node_agent.execute.host import Host
 from node_agent.execute.rivals import Rivals
-from node_agent.plan import exclusions
+from node_agent.plan import exclusions, slots
+from sim import recovery
 from sim.burst import run_burst
 from sim.engine import SimEngine
 from sim.faults import run_faults
@@ -113,6 +114,10 @@ async def make_volumes_unasked(data, holding, launch):
 
 def keep_second_copies(patch):
     patch.setattr(Rivals, "review", lambda *_: None)
+
+
+def ignore_moves(patch):
+    patch.setattr(slots, "must_leave", lambda task, _: bool(task.trouble))
 
 
 def never_write(patch):
@@ -222,4 +227,17 @@ def test_a_planted_bug_that_few_runs_show_is_found_in_its_own_story(
     play()
     bug(monkeypatch)
     with pytest.raises(ViolationError, match=finding):
+        play()
+
+
+def test_a_zone_has_not_settled_while_it_owes_a_move(make_zone, monkeypatch):
+    def play():
+        zone = make_zone("abc")
+        zone.client().wait(zone.deploy("web"))
+        zone.client().move("web", "app")
+        recovery.settle(zone, patience_s=10)
+
+    play()
+    ignore_moves(monkeypatch)
+    with pytest.raises(ViolationError, match="has not moved"):
         play()
