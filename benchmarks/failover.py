@@ -64,7 +64,7 @@ def main() -> None:
     if reason := hosts.missing():
         sys.exit(reason)
     trials = []
-    with fleet(options.hosts, "--taint-at", "disk=100") as cluster:
+    with fleet(options.hosts, "--taint-at", "100") as cluster:  # Each host sees the load of all.
         for fault in ("cut", "off"):
             for host in cluster.hosts:
                 trials.append(trial(cluster, host, fault, options.replicas))
