@@ -16,13 +16,13 @@ IDLE = """[sh, -c, "trap 'exit 0' TERM; sleep 100000 & wait"]"""
 PATIENCE_S = 90
 
 
-def eventually(condition, what, every_s=0.1):
-    deadline = time.monotonic() + PATIENCE_S
+def eventually(condition, what, every_s=0.1, patience_s=PATIENCE_S):
+    deadline = time.monotonic() + patience_s
     while True:
         asked_at = time.monotonic()
         if result := condition():
             return result
-        assert time.monotonic() < deadline, f"waited {PATIENCE_S} s for {what}"
+        assert time.monotonic() < deadline, f"waited {patience_s} s for {what}"
         took_s = time.monotonic() - asked_at
         # A condition that runs a command would otherwise keep a whole core from the tests beside it.
         time.sleep(min(2, 2 * took_s) if took_s > 0.3 and every_s >= 0.1 else every_s)
