@@ -57,4 +57,6 @@ def test_on_a_full_disk_work_runs_on_nothing_is_acknowledged_and_all_clears(clus
         assert resize("1g")
         eventually(lambda: not taints(), "the taint to clear")
         client.wait(client.deploy(written(text, name="later")), timeout_s=60)
-        assert [(task.state, task.restarts) for task in client.tasks()] == [("running", 0)] * 2
+        assert [task.state for task in client.tasks()] == ["running"] * 2
+        # The other may have been awarded, and have failed to start, before the first write failed.
+        assert client.tasks("chatty")[0].restarts == 0

@@ -50,7 +50,10 @@ class Intake:
             self._k.journal.try_flush(), self._replicate(news, self._keepers(first))
         )
         if not here and not elsewhere:
-            raise StoreError(f"no node could store this: {self._k.journal.failure}")
+            raise StoreError(
+                f"no node could store this: {self._k.journal.failure}; it may yet take effect, "
+                "unless the agent stops before it can write again"
+            )
         return here + elsewhere
 
     async def _on_submit(self, caller: str, news: News) -> Stored:

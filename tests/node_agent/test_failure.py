@@ -230,8 +230,13 @@ def test_a_full_disk_keeps_work_running_takes_no_more_and_clears(zone):
 def test_a_request_that_no_disk_took_is_not_acknowledged(zone):
     for machine in zone.machines.values():
         machine.store.is_full = True
-    with pytest.raises(StoreError, match="the disk is full"):
+    with pytest.raises(StoreError, match="the disk is full; it may yet take effect"):
         zone.deploy("web")
+
+    for machine in zone.machines.values():
+        machine.store.is_full = False
+    zone.run_for(30)
+    assert zone.host_of("web")
 
 
 def test_an_engine_that_restarts_gets_its_containers_started_again(zone):
