@@ -90,7 +90,7 @@ def _slot_problems(
             if machine not in current and _has_room(machine, slot, group):
                 yield f"{slot} does not run, though {machine.name} has room for it"
     elif not group.claims:
-        for machine in _move_targets(live, request, slot, current[0]):
+        for machine in _destinations(live, request, slot, current[0]):
             if _has_room(machine, slot, group):
                 yield f"{slot} has not moved, though {machine.name} has room for it"
 
@@ -100,8 +100,8 @@ def _has_room(machine: Machine, slot: Slot, group: Group) -> bool:
     return is_feasible([*beside, group], machine.meter.capacity)
 
 
-def _move_targets(live: list[Machine], request: Request, slot: Slot, host: Machine) -> list[Machine]:
-    """Where a user has sent the copy that `host` still runs."""
+def _destinations(live: list[Machine], request: Request, slot: Slot, host: Machine) -> list[Machine]:
+    """Where a user has sent the copy that `host` still runs. It does not ask the planner, which it checks."""
     move = request.move_of(slot.group, slot.replica)
     if not move or host.store.table(HOLDINGS)[str(slot)].task.attempt >= move.attempt:
         return []

@@ -203,6 +203,12 @@ def restart_the_voters_under_a_lease(zone):
         zone.start(name)
 
 
+def move_and_settle(zone):
+    zone.client().wait(zone.deploy("web"))
+    zone.client().move("web", "app")
+    recovery.settle(zone, patience_s=10)
+
+
 def forget_the_data(patch):
     patch.setattr(Custody, "has_lost", lambda *_: False)
     patch.setattr(Data, "prepare", make_volumes_unasked)
@@ -214,6 +220,7 @@ def forget_the_data(patch):
         (skip_the_handover, move_data_from_a_slow_node, "has data, and runs on"),
         (forget_the_data, start_data_on_another_node, "runs away from its data"),
         (forget_pledges, restart_the_voters_under_a_lease, "is fenced, and runs on both"),
+        (ignore_moves, move_and_settle, "has not moved"),
     ],
 )
 def test_a_planted_bug_that_few_runs_show_is_found_in_its_own_story(
@@ -227,17 +234,4 @@ def test_a_planted_bug_that_few_runs_show_is_found_in_its_own_story(
     play()
     bug(monkeypatch)
     with pytest.raises(ViolationError, match=finding):
-        play()
-
-
-def test_a_zone_has_not_settled_while_it_owes_a_move(make_zone, monkeypatch):
-    def play():
-        zone = make_zone("abc")
-        zone.client().wait(zone.deploy("web"))
-        zone.client().move("web", "app")
-        recovery.settle(zone, patience_s=10)
-
-    play()
-    ignore_moves(monkeypatch)
-    with pytest.raises(ViolationError, match="has not moved"):
         play()
