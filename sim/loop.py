@@ -8,11 +8,13 @@ import math
 from collections import deque
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
+from contextvars import Context
 from heapq import heapify, heappop, heappush
 from itertools import count
 from typing import Any, TypeVar
 
 _BUCKET_S = 1 / 16
+_NO_CONTEXT = Context()
 
 T = TypeVar("T")
 _Timer = tuple[float, int, Sequence[Any]]
@@ -130,7 +132,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
         return asyncio.Future(loop=self)
 
     def create_task(self, coro: Any, **_: Any) -> asyncio.Task[Any]:
-        return asyncio.Task(coro, loop=self)
+        return asyncio.Task(coro, loop=self, name="", context=_NO_CONTEXT)
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:
         self._bugs.append(context.get("exception") or RuntimeError(context["message"]))

@@ -41,9 +41,10 @@ class FrontDesk:
         self._k = knowledge
         self._border = border
         self._charters = charters
+        on_report, gather = self._on_report, self._gather
         for call in merging.MERGES:
-            knowledge.router.add(call, partial(self._on_report, call))
-            border.for_stack[call] = partial(self._gather, call)
+            knowledge.router.add(call, partial(on_report, call))
+            border.for_stack[call] = partial(gather, call)
         knowledge.router.add(calls.SUBMIT, self._on_submit)
         knowledge.router.add(calls.LOOK_UP, self._on_look_up)
         knowledge.router.add(calls.FIND, self._on_find)
