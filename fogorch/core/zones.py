@@ -92,6 +92,7 @@ class Exchange:
     rooms: tuple[Room, ...] = ()
     has_more: bool = False
     digest: int = 0
+    held: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

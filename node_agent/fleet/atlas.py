@@ -25,6 +25,7 @@ SHARED = (ZoneCard, ControllerCard, Topology, Pulse, Account, Revocation)
 
 _ROOMS_PER_MESSAGE = 8
 _SLACK = 1000
+_FEW = 8
 
 
 class Atlas:
@@ -74,14 +75,28 @@ class Atlas:
                 yield key, signed
 
     def answer(self, question: Exchange, rooms: tuple[Room, ...]) -> Exchange:
-        """One page of what has changed since the caller last read."""
-        position, size, records = question.position if question.log == self._name else 0, 0, {}
+        """One page of what has changed since the caller last read.
+
+        A caller that is far behind in this log has mostly read the same in others. So it must first list
+        what it holds, which is about a hundredth of the size.
+        """
+        position, end = question.position if question.log == self._name else 0, len(self._log)
         if question.digest == self.digest:
-            position = len(self._log)
-        while position < len(self._log) and size < PAGE_BYTES:
-            signed = records[self._log[position]] = self.entries[self._log[position]].signed
-            position, size = position + 1, size + len(signed.payload) + len(signed.certificate)
-        return Exchange(self._name, position, records, rooms, has_more=position < len(self._log))
+            position = end
+        if question.digest and not question.held and end - position > _FEW + len(self.entries) // 100:
+            return Exchange(self._name, position, rooms=rooms, has_more=True)
+        held, size, records = set(question.held), 0, {}
+        while position < end and size < PAGE_BYTES:
+            key, position = self._log[position], position + 1
+            if (entry := self.entries[key]).digest not in held:
+                records[key] = entry.signed
+                size += len(entry.signed.payload) + len(entry.signed.certificate)
+        return Exchange(self._name, position, records, rooms, has_more=position < end)
+
+    def question(self, last: Exchange) -> Exchange:
+        """Goes on from the partner's `last` answer."""
+        held = tuple([entry.digest for entry in self.entries.values()]) if last.has_more else ()
+        return Exchange(last.log, last.position, digest=self.digest, held=held)
 
     def successors(self, key: str) -> Iterator[str]:
         """Every zone, in the order in which they follow `key` on the ring."""

@@ -151,12 +151,12 @@ class Envoy:
         )
         with suppress(FogorchError):
             while True:
-                cursor = self._cursors.get(zone, Exchange())
-                question = replace(cursor, records=records, rooms=self._rooms(), digest=self.atlas.digest)
+                last = self._cursors.get(zone, Exchange())
+                question = replace(self.atlas.question(last), records=records, rooms=self._rooms())
                 answer = await self.call(zone, calls.SWAP, question, timeout_s)
                 news += self._take_in(answer)
-                self._cursors[zone] = Exchange(answer.log, answer.position)
-                if not answer.has_more or not answer.records:
+                self._cursors[zone] = Exchange(answer.log, answer.position, has_more=answer.has_more)
+                if not answer.has_more or (last.has_more and not answer.records):
                     break
             self.is_oriented = True
         if news > _PARTNERS:  # It knew much that this node did not, so it is asked again.

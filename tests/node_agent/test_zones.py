@@ -6,10 +6,11 @@ from dataclasses import replace
 import pytest
 
 from fogorch.client import DeniedError, InputError, NotFoundError, UnreachableError
-from fogorch.core import calls
+from fogorch.core import calls, wire
 from fogorch.core.messages import Nothing
 from fogorch.core.stack import Constraint, Dependency, Near, Restart
 from fogorch.core.topology import STALE_S, Link, Pulse, Topology, Vertex
+from fogorch.core.zones import zone_key
 from node_agent.cluster.transport import Peer
 from sim.stacks import compose_of, group_of_one
 from tests.support.zones import Zones
@@ -317,6 +318,25 @@ def test_among_many_zones_a_stack_is_found_by_asking_three_even_after_more_have_
     ]
     assert fleet.network.calls["Deliver"] <= 12 * 4
     assert len(knowledge(fleet, "z29n1").ledger.other_zones) == 8
+
+
+def test_a_gateway_is_not_sent_the_cards_that_it_has_by_a_new_partner(make):
+    fleet = make(" ".join(f"z{number}n1" for number in range(60)), checked=False)
+    fleet.run_for(60)
+    envoy, largest = fleet.machines["z0n1"].agent._envoy, {}
+    all_cards = sum(len(wire.encode(entry.signed)) for entry in envoy.atlas.entries.values())
+    missed = next(zone for zone in envoy.atlas.cards if zone not in ("z0n", *envoy._cursors))
+    envoy.atlas.drop(lambda entry: entry.key == zone_key(missed))
+    envoy._cursors.clear()
+
+    def measure(source, call, data):
+        largest[call] = max(largest.get(call, 0), len(data))
+        return data
+
+    fleet.network.tamper = measure
+    fleet.loop.run(envoy.read_partners())
+    assert zone_key(missed) in envoy.atlas.entries
+    assert largest[calls.SWAP] < all_cards / 20
 
 
 def test_a_node_cannot_meddle_in_another_zone(fleet):
