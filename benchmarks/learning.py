@@ -24,7 +24,7 @@ from fogorch.learning.estimator.summaries import WEEK
 from node_agent.settings import WAN, Monitoring
 from sim.learning import give_past, make_liar
 from sim.stacks import compose_of
-from sim.zone import Zone
+from sim.world import World
 
 NODES, ZONES = 20, 4
 PACE = Policy(every_s=120, deadline_s=60)
@@ -51,7 +51,7 @@ def train_on(lives):
 
 
 def federate(shares, rounds, liars):
-    with closing(Zone(0, WAN)) as zone:
+    with closing(World(0, WAN)) as zone:
         groups = []
         for number, lives in enumerate(shares):
             machine = zone.add(f"n{number}", RACK, zone=f"z{number * ZONES // NODES}")

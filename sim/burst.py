@@ -13,7 +13,7 @@ from node_agent.execute.holdings import HOLDINGS
 from sim import recovery
 from sim.safety import Safety, ViolationError
 from sim.stacks import MIB, group_of_one
-from sim.zone import SMALL_BOX, Zone
+from sim.world import SMALL_BOX, World
 
 _PATIENCE_S = 120
 
@@ -32,17 +32,17 @@ class Outcome:
 
 def run_burst(nodes: int, requests: int, seed: int = 0) -> Outcome:
     """Raises `ViolationError` if a node is ever over-committed, or a request does not end up running once."""
-    with contextlib.closing(Zone(seed)) as zone:
-        rng = zone.rng
+    with contextlib.closing(World(seed)) as world:
+        rng = world.rng
         for number in range(nodes):
             cores, memory_gib = rng.choice(((1, 1), (2, 2), (4, 4), (4, 8)))
-            zone.add(
+            world.add(
                 f"n{number}",
                 replace(SMALL_BOX, cpu_millis=1000 * cores, memory_bytes=1024 * memory_gib * MIB),
             )
-        Safety(zone)
-        zone.start()
-        recovery.settle(zone)
+        Safety(world)
+        world.start()
+        recovery.settle(world)
 
         sizes_mib = [rng.choice((256, 512, 768, 1536)) for _ in range(requests)]
         stacks = (
@@ -51,37 +51,37 @@ def run_burst(nodes: int, requests: int, seed: int = 0) -> Outcome:
             )
             for number, size in enumerate(sizes_mib)
         )
-        signed = [zone.trust.sign(Request(stack, counter=1), zone.user) for stack in stacks]
+        signed = [world.trust.sign(Request(stack, counter=1), world.user) for stack in stacks]
 
         async def submit_all() -> None:
-            entries = rng.choices(list(zone.machines), k=requests)
+            entries = rng.choices(list(world.machines), k=requests)
             await asyncio.gather(
-                *(zone.call(n, calls.SUBMIT, News((s,))) for n, s in zip(entries, signed, strict=True))
+                *(world.call(n, calls.SUBMIT, News((s,))) for n, s in zip(entries, signed, strict=True))
             )
 
-        zone.network.calls.clear()
-        started_at = zone.now
-        zone.loop.run(submit_all())
-        while len(_running(zone)) < requests:
-            if zone.now - started_at > _PATIENCE_S:
-                raise ViolationError(f"only {len(_running(zone))} of {requests} run after {_PATIENCE_S} s")
-            zone.run_for(0.05)
-        took_s = zone.now - started_at
-        recovery.settle(zone)
+        world.network.calls.clear()
+        started_at = world.now
+        world.loop.run(submit_all())
+        while len(_running(world)) < requests:
+            if world.now - started_at > _PATIENCE_S:
+                raise ViolationError(f"only {len(_running(world))} of {requests} run after {_PATIENCE_S} s")
+            world.run_for(0.05)
+        took_s = world.now - started_at
+        recovery.settle(world)
         return Outcome(
-            placed=_running(zone).total(),
+            placed=_running(world).total(),
             memory_share=sum(sizes_mib)
             * MIB
-            / sum(m.meter.capacity.memory_bytes for m in zone.machines.values()),
-            bid_calls=zone.network.calls[calls.ASK.name],
-            award_calls=zone.network.calls[calls.ADMIT.name],
+            / sum(m.meter.capacity.memory_bytes for m in world.machines.values()),
+            bid_calls=world.network.calls[calls.ASK.name],
+            award_calls=world.network.calls[calls.ADMIT.name],
             all_running_after_s=took_s,
-            most_on_one_node=max(len(machine.store.table(HOLDINGS)) for machine in zone.machines.values()),
+            most_on_one_node=max(len(machine.store.table(HOLDINGS)) for machine in world.machines.values()),
         )
 
 
-def _running(zone: Zone) -> Counter[str]:
-    engines = (machine.engine for machine in zone.machines.values())
+def _running(world: World) -> Counter[str]:
+    engines = (machine.engine for machine in world.machines.values())
     return Counter(
         key.stack for engine in engines for key, container in engine.containers.items() if container.running
     )

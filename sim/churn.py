@@ -16,7 +16,7 @@ from fogorch.core.usage import METRICS
 from node_agent.settings import Settings
 from sim.machine import Machine
 from sim.stacks import MIB, compose_of, group_of_one
-from sim.zone import Zone
+from sim.world import World
 
 _NODES = "abc"
 _WATCHED = "a"
@@ -44,29 +44,29 @@ class Churn:
 
     def run(self, readings: int, between_s: float) -> Iterator[Reading]:
         rng, made = Random(self.seed), Counter[str]()
-        with closing(Zone(self.seed, encoded=True)) as zone:
-            zone.settings = self.settings
+        with closing(World(self.seed, encoded=True)) as world:
+            world.settings = self.settings
             for name in _NODES:
-                zone.add(name).meter.behaviour = lambda _: {
+                world.add(name).meter.behaviour = lambda _: {
                     m: x * rng.gauss(1, 0.05) for m, x in _USUAL.items()
                 }
-            zone.start()
+            world.start()
             for number in range(1, readings + 1):
-                while zone.now < number * between_s:
+                while world.now < number * between_s:
                     with suppress(FogorchError):
-                        made[self._upset(zone, rng) if rng.random() < 0.1 else self._change(zone, rng)] += 1
-                    zone.run_for(self.every_s)
-                zone.trust.forget()
-                yield _read(zone, zone.machines[_WATCHED], made)
+                        made[self._upset(world, rng) if rng.random() < 0.1 else self._change(world, rng)] += 1
+                    world.run_for(self.every_s)
+                world.trust.forget()
+                yield _read(world, world.machines[_WATCHED], made)
 
-    def _change(self, zone: Zone, rng: Random) -> str:
-        client, stack = zone.client(rng.choice(_NODES)), f"stack-{rng.randrange(self.names)}"
+    def _change(self, world: World, rng: Random) -> str:
+        client, stack = world.client(rng.choice(_NODES)), f"stack-{rng.randrange(self.names)}"
         match kind := rng.choice(("deploy", "deploy", "scale", "restart", "remove", "label")):
             case "deploy":
                 shape: Any = rng.choice(
                     ({}, {}, {"has_data": True}, {"is_fenced": True}, {"everywhere": True})
                 )
-                service, image = f"app-{rng.randrange(3)}", f"app:{round(zone.now)}"
+                service, image = f"app-{rng.randrange(3)}", f"app:{round(world.now)}"
                 client.deploy(compose_of(stack, group_of_one(service, image=image, **shape)))
             case "scale":
                 client.scale(stack, {task.service: rng.randint(1, 3) for task in client.tasks(stack)[:1]})
@@ -75,30 +75,30 @@ class Churn:
             case "remove":
                 client.remove(stack, volumes=rng.random() < 0.5)
             case "label":
-                client.label(rng.choice(_NODES), {"shift": str(round(zone.now))})
+                client.label(rng.choice(_NODES), {"shift": str(round(world.now))})
         return kind
 
-    def _upset(self, zone: Zone, rng: Random) -> str:
+    def _upset(self, world: World, rng: Random) -> str:
         kind, others = rng.choice(("power cut", "kill", "partition")), _NODES.replace(_WATCHED, "")
         match kind:
             case "power cut":
-                zone.machines[rng.choice(others)].power_off()
+                world.machines[rng.choice(others)].power_off()
             case "kill":
-                zone.machines[rng.choice(others)].kill_agent()
+                world.machines[rng.choice(others)].kill_agent()
             case "partition":
-                zone.cut_off(rng.choice(_NODES))
-        zone.run_for(self.every_s)
-        zone.heal()
-        zone.start()
+                world.cut_off(rng.choice(_NODES))
+        world.run_for(self.every_s)
+        world.heal()
+        world.start()
         return kind
 
 
-def _read(zone: Zone, machine: Machine, made: Counter[str]) -> Reading:
+def _read(world: World, machine: Machine, made: Counter[str]) -> Reading:
     disk = Counter({"samples": machine.archive.size_bytes()})
     for table, records in machine.store._tables.items():
         disk[table.name] = sum(len(key) + len(wire.encode(record)) for key, record in records.items())
-    world = (zone.loop, zone.network, zone.trust, machine, machine.store, machine.engine, machine.meter)
-    return Reading(_sizes(machine.agent, world), disk, made.copy())
+    outside = (world.loop, world.network, world.trust, machine, machine.store, machine.engine, machine.meter)
+    return Reading(_sizes(machine.agent, outside), disk, made.copy())
 
 
 def _sizes(root: object, outside: tuple[object, ...]) -> Counter[str]:

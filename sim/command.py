@@ -11,7 +11,7 @@ from fogorch.core.errors import FogorchError
 from sim.faults import run_faults
 from sim.run import command as scenarios
 from sim.safety import ViolationError
-from sim.zone import Zone
+from sim.world import World
 
 app = typer.Typer(name="sim", add_completion=False, no_args_is_help=True)
 app.add_typer(scenarios.app)
@@ -54,10 +54,10 @@ def faults(
         print_json(outcomes)
 
 
-def _log_in_virtual_time(zone: Zone) -> None:
+def _log_in_virtual_time(world: World) -> None:
     class Formatter(logging.Formatter):
         def format(self, record: logging.LogRecord) -> str:
-            return f"{zone.now:9.3f}  {getattr(record, 'node', '--'):4} {record.getMessage()}"
+            return f"{world.now:9.3f}  {getattr(record, 'node', '--'):4} {record.getMessage()}"
 
     for handler in logging.root.handlers:
         handler.setFormatter(Formatter())

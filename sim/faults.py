@@ -14,10 +14,10 @@ from sim import recovery
 from sim.hardware import Tables
 from sim.machine import Machine
 from sim.network import Weather
-from sim.pauses import PausableZone
+from sim.pauses import PausableWorld
 from sim.safety import Safety, ViolationError
 from sim.stacks import MIB, compose_of, group_of_one
-from sim.zone import SMALL_BOX, Zone
+from sim.world import SMALL_BOX, World
 
 STEPS = 50
 _STACKS = ("alpha", "beta", "gamma")
@@ -45,7 +45,7 @@ class Outcome:
 def run_faults(
     seed: int,
     zones: int = 1,
-    watch: Callable[[Zone], None] = lambda _: None,
+    watch: Callable[[World], None] = lambda _: None,
     *,
     fence: bool = False,
     amnesia: bool = False,
@@ -55,55 +55,55 @@ def run_faults(
     With `fence` there is one fenced stack, and faults are aimed at its hosts and last about as long as a
     lease. With `amnesia`, one node also loses its state from time to time.
     """
-    with contextlib.closing(PausableZone(seed, encoded=not fence)) as zone:
-        watch(zone)
+    with contextlib.closing(PausableWorld(seed, encoded=not fence)) as world:
+        watch(world)
         try:
-            return (_FenceRun if fence else _Run)(zone, seed, zones).play(amnesia=amnesia)
+            return (_FenceRun if fence else _Run)(world, seed, zones).play(amnesia=amnesia)
         except Exception as failure:
             cause = failure if isinstance(failure, ViolationError) else repr(failure)
             flags = f" --zones {zones}" * (zones > 1) + " --fence" * fence + " --amnesia" * amnesia
             replay = f"fogorch sim faults --seed {seed}{flags} --verbose"
-            message = f"seed {seed} at {zone.now:.3f} s: {cause}; replay it with `{replay}`"
+            message = f"seed {seed} at {world.now:.3f} s: {cause}; replay it with `{replay}`"
             raise ViolationError(message) from failure
 
 
 class _Run:
     most_nodes, step_count, pauses_s = 7, STEPS, _PAUSES_S
 
-    def __init__(self, zone: PausableZone, seed: int, zones: int) -> None:
-        self._zone = zone
+    def __init__(self, world: PausableWorld, seed: int, zones: int) -> None:
+        self._world = world
         self._seed = seed
         self._rng = Random(f"faults {seed}")
         self._faults = self._acknowledged = 0
         self._zones = [f"z{number}" for number in range(zones)]
         for number in range(self._rng.randint(3, self.most_nodes) + zones - 1):
             capacity = replace(SMALL_BOX, memory_bytes=self._rng.choice((512, 1024, 2048)) * MIB)
-            zone.add(f"n{number}", capacity, zone=self._zones[number % zones])
-        self._safety = Safety(zone)
+            world.add(f"n{number}", capacity, zone=self._zones[number % zones])
+        self._safety = Safety(world)
 
     def play(self, *, amnesia: bool) -> Outcome:
-        zone, rng = self._zone, self._rng
-        zone.start()
-        zone.run_for(_QUIET_S * (len(self._zones) > 1))
-        recovery.settle(zone)
+        world, rng = self._world, self._rng
+        world.start()
+        world.run_for(_QUIET_S * (len(self._zones) > 1))
+        recovery.settle(world)
         steps = self._begin()
         if amnesia:
             victim = self._machine()
             steps[partial(self._damage_state, victim, [victim.store.copy()])] = 3
         for step in rng.choices(list(steps), list(steps.values()), k=self.step_count):
             step()
-            zone.run_for(rng.choice(self.pauses_s))
+            world.run_for(rng.choice(self.pauses_s))
         self._mend()
-        recovery_s = recovery.settle(zone)
+        recovery_s = recovery.settle(world)
         if len(self._zones) > 1:  # Zones may yet act on what they last heard of each other.
-            zone.run_for(_QUIET_S)
-            recovery.settle(zone)
-        starts = [machine.engine.starts.total() for machine in zone.machines.values()]
-        zone.run_for(_QUIET_S)
-        if starts != [machine.engine.starts.total() for machine in zone.machines.values()]:
+            world.run_for(_QUIET_S)
+            recovery.settle(world)
+        starts = [machine.engine.starts.total() for machine in world.machines.values()]
+        world.run_for(_QUIET_S)
+        if starts != [machine.engine.starts.total() for machine in world.machines.values()]:
             raise ViolationError("a container started after the zone had settled")
-        counts = (len(zone.machines), self._faults, self._acknowledged, self._safety.handovers)
-        return Outcome(self._seed, *counts, round(zone.now, 3), round(recovery_s, 3), zone.history_digest)
+        counts = (len(world.machines), self._faults, self._acknowledged, self._safety.handovers)
+        return Outcome(self._seed, *counts, round(world.now, 3), round(recovery_s, 3), world.history_digest)
 
     def _begin(self) -> dict[Callable[[], None], float]:
         """Returns the steps to draw from, with their weights."""
@@ -171,7 +171,7 @@ class _Run:
 
     def _target(self) -> tuple[str, str]:
         """A stack and a service: one that has a container somewhere, if there is any."""
-        keys = sorted(key for machine in self._zone.machines.values() for key in machine.engine.containers)
+        keys = sorted(key for machine in self._world.machines.values() for key in machine.engine.containers)
         return self._rng.choice([key[:2] for key in keys if key.service != "probe"] or [(_STACKS[0], "web")])
 
     def _as_user(self, what: str, act: Callable[[Client], Receipt], *, by_owner: bool = False) -> None:
@@ -180,16 +180,16 @@ class _Run:
         Unless it is `by_owner`, it may come from a second user, who knows only what its node knows.
         """
         rng = self._rng
-        running = [name for name, machine in self._zone.machines.items() if machine.agent]
+        running = [name for name, machine in self._world.machines.items() if machine.agent]
         if not running:
             return
         via, is_second_user = rng.choice(running), not by_owner and rng.random() < 0.3
         if rng.random() < 0.4:
             fault = rng.choice((self._crash_now, self._isolate))
-            self._zone.loop.call_later(rng.uniform(0, 0.06), fault, self._machine())
+            self._world.loop.call_later(rng.uniform(0, 0.06), fault, self._machine())
         log.info("%s through %s%s", what, via, ", by a second user" * is_second_user)
         try:
-            receipt = act(self._zone.client(via, forgetful=is_second_user))
+            receipt = act(self._world.client(via, forgetful=is_second_user))
         except FogorchError as error:
             log.info("refused: %s", error)
         else:
@@ -199,13 +199,13 @@ class _Run:
 
     def _isolate(self, machine: Machine) -> None:
         self._fault(f"{machine.name} is cut from all others")
-        self._zone.partition([machine.name], self._zone.machines.keys() - {machine.name})
+        self._world.partition([machine.name], self._world.machines.keys() - {machine.name})
 
     def _crash(self) -> None:
         machine = self._machine()
         if self._rng.random() < 0.15:
             self._fault(f"the agent of {machine.name} stops")
-            self._zone.stop_agent(machine.name)
+            self._world.stop_agent(machine.name)
         else:
             self._crash_now(machine)
 
@@ -228,7 +228,7 @@ class _Run:
             left = {
                 table: {k: v for k, v in rows.items() if rng.random() < 0.7} for table, rows in now.items()
             }
-        peers = [m.store for m in self._zone.machines.values() if m.identity.zone == machine.identity.zone]
+        peers = [m.store for m in self._world.machines.values() if m.identity.zone == machine.identity.zone]
         rare = {
             key: signed
             for key, signed in now.get(RECORDS, {}).items()
@@ -238,50 +238,50 @@ class _Run:
         machine.store.damage(left | {RECORDS: left.get(RECORDS, {}) | rare})
         copies.append(now)
         if rng.random() < 0.7:
-            self._zone.start(machine.name)
+            self._world.start(machine.name)
 
     def _pause(self) -> None:
         machine, duration_s = self._machine(), self._rng.choice(_FREEZES_S)
         self._fault(f"the agent of {machine.name} is frozen for {duration_s} s")
-        self._zone.pause(machine.name, duration_s)
+        self._world.pause(machine.name, duration_s)
 
     def _restart(self) -> None:
         down = [
-            machine for machine in self._zone.machines.values() if not machine.agent or machine.engine.halted
+            machine for machine in self._world.machines.values() if not machine.agent or machine.engine.halted
         ]
         if down:
             machine = self._rng.choice(down)
             log.info("%s starts", machine.name)
-            self._zone.start(machine.name)
+            self._world.start(machine.name)
 
     def _partition(self) -> None:
-        names = self._rng.sample(list(self._zone.machines), len(self._zone.machines))
+        names = self._rng.sample(list(self._world.machines), len(self._world.machines))
         size = self._rng.randint(1, len(names) - 1)
         one, other = names[:size], names[size:]
-        self._zone.heal()
+        self._world.heal()
         match self._rng.choice(("clean", "clean", "one way", "partial")):
             case "clean":
                 self._fault(f"{one} are cut from {other}")
-                self._zone.partition(one, other)
+                self._world.partition(one, other)
             case "one way":
                 self._fault(f"{one} cannot send to {other}")
-                self._zone.network.cuts.update((source, target) for source in one for target in other)
+                self._world.network.cuts.update((source, target) for source in one for target in other)
             case _:
                 self._fault(f"{one} are cut from {other[1:]}, and {other[0]} reaches all")
-                self._zone.partition(one, other[1:])
+                self._world.partition(one, other[1:])
 
     def _heal(self) -> None:
         log.info("partitions heal, disks have room and registries answer")
-        self._zone.heal()
-        for machine in self._zone.machines.values():
+        self._world.heal()
+        for machine in self._world.machines.values():
             machine.store.is_full = False
             machine.engine.unpullable.clear()
 
     def _change_weather(self) -> None:
         rng = self._rng
         delay_s = (0.0005, rng.choice((0.003, 0.003, 0.1, 1.0)))
-        self._zone.network.weather = Weather(delay_s, rng.choice((0, 0.05, 0.3)), rng.choice((0, 0.2)))
-        self._fault(str(self._zone.network.weather))
+        self._world.network.weather = Weather(delay_s, rng.choice((0, 0.05, 0.3)), rng.choice((0, 0.2)))
+        self._fault(str(self._world.network.weather))
 
     def _break_machine(self) -> None:
         machine = self._machine()
@@ -301,15 +301,15 @@ class _Run:
                 machine.engine.exit(key, 1)
 
     def _mend(self) -> None:
-        self._zone.run_for(0.1)  # A timed crash may still be due.
+        self._world.run_for(0.1)  # A timed crash may still be due.
         self._heal()
-        self._zone.network.weather = Weather()
-        self._zone.thaw()
-        self._zone.start()
+        self._world.network.weather = Weather()
+        self._world.thaw()
+        self._world.start()
         log.info("all faults have stopped")
 
     def _machine(self) -> Machine:
-        return self._rng.choice(list(self._zone.machines.values()))
+        return self._rng.choice(list(self._world.machines.values()))
 
     def _fault(self, what: str) -> None:
         self._faults += 1
@@ -320,7 +320,7 @@ class _FenceRun(_Run):
     most_nodes, step_count, pauses_s = 5, 14, (0.01, 0.3, 2, 5, 8, 11)
 
     def _begin(self) -> dict[Callable[[], None], float]:
-        client = self._zone.client()
+        client = self._world.client()
         client.wait(client.deploy(compose_of(_STACKS[0], group_of_one("solo", is_fenced=True)), pin=False))
         return {
             lambda: self._submit(_STACKS[0], [self._group("solo")]): 1,
@@ -337,6 +337,6 @@ class _FenceRun(_Run):
 
     def _machine(self) -> Machine:
         hosts = [
-            m for m in self._zone.machines.values() if any(c.running for c in m.engine.containers.values())
+            m for m in self._world.machines.values() if any(c.running for c in m.engine.containers.values())
         ]
         return self._rng.choice(hosts) if hosts and self._rng.random() < 0.6 else super()._machine()

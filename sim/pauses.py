@@ -1,4 +1,4 @@
-"""A zone whose agents can be frozen, as by SIGSTOP. Their containers, watchdogs and clocks go on."""
+"""A world whose agents can be frozen, as by SIGSTOP. Their containers, watchdogs and clocks go on."""
 
 import asyncio
 from contextlib import suppress
@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from sim.loop import VirtualLoop
 from sim.network import Network, Trip
-from sim.zone import Zone
+from sim.world import World
 
 _SLACK_S = 0.5
 
@@ -47,7 +47,7 @@ class _Network(Network):
             self.loop.acting = ""
 
 
-class PausableZone(Zone):
+class PausableWorld(World):
     loop_kind, network_kind = _Loop, _Network
     loop: _Loop
 

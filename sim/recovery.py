@@ -14,41 +14,41 @@ from node_agent.execute.launches import keys_of, launches_of
 from node_agent.execute.runtime import ContainerKey
 from sim.machine import Machine
 from sim.safety import ViolationError, is_feasible, request_on
-from sim.zone import Zone
+from sim.world import World
 
 _SAFE_LEASE_S = 6
 
 
-def settle(zone: Zone, patience_s: float = 400) -> float:
+def settle(world: World, patience_s: float = 400) -> float:
     """Runs until all that should run does, once each, and nothing else. Returns how long that took.
 
     Machines that are off are left out. The patience outlasts a node's shunning of what it could not start.
     """
-    started_at = zone.now
-    while problem := next(problems(zone), None):
-        if zone.now - started_at > patience_s:
+    started_at = world.now
+    while problem := next(problems(world), None):
+        if world.now - started_at > patience_s:
             raise ViolationError(f"after {patience_s:g} s without faults, {problem}")
-        zone.run_for(0.5)
-    return zone.now - started_at
+        world.run_for(0.5)
+    return world.now - started_at
 
 
-def problems(zone: Zone) -> Iterator[str]:
-    live = [machine for machine in zone.machines.values() if machine.agent]
+def problems(world: World) -> Iterator[str]:
+    live = [machine for machine in world.machines.values() if machine.agent]
     for name in sorted({machine.identity.zone for machine in live}):
         yield from _disagreements([machine for machine in live if machine.identity.zone == name])
     wanted: set[ContainerKey] = set()
     keys = sorted({key for m in live for key in m.store.table(RECORDS) if key.startswith(request_key(""))})
     for stack in (key.removeprefix(request_key("")) for key in keys):
-        homes = {found.record.home for machine in live if (found := request_on(zone, machine, stack))}
+        homes = {found.record.home for machine in live if (found := request_on(world, machine, stack))}
         at_home = [machine for machine in live if machine.identity.zone in homes]
         stored = {machine.store.table(RECORDS).get(request_key(stack)) for machine in at_home}
-        request = request_on(zone, at_home[0], stack) if len(stored) == 1 else None
+        request = request_on(world, at_home[0], stack) if len(stored) == 1 else None
         if not request:
             yield f"the disks differ about {stack}"
             continue
         signed = at_home[0].store.table(RECORDS).get(rollout_key(stack))
         updates = updates_of(
-            request.record, request.digest, zone.trust.verify(Rollout, signed).record if signed else None
+            request.record, request.digest, world.trust.verify(Rollout, signed).record if signed else None
         )
         shape = in_effect(request.record, updates)
         for group in shape.stack.groups:
@@ -56,7 +56,7 @@ def problems(zone: Zone) -> Iterator[str]:
                 Slot(stack, group.name, n) for n in range(1 if group.everywhere else group.replicas)
             ):
                 wanted.update(keys_of(slot, group))
-                yield from _slot_problems(zone, live, shape, group, slot)
+                yield from _slot_problems(world, live, shape, group, slot)
     for machine in live:
         for key in sorted(machine.engine.containers.keys() - wanted):
             yield f"{machine.name} still has {key}, which nobody wants"
@@ -73,20 +73,20 @@ def _disagreements(live: list[Machine]) -> Iterator[str]:
 
 
 def _slot_problems(
-    zone: Zone, live: list[Machine], request: Request, group: Group, slot: Slot
+    world: World, live: list[Machine], request: Request, group: Group, slot: Slot
 ) -> Iterator[str]:
     hosts = [machine for machine in live if str(slot) in machine.store.table(HOLDINGS)]
-    current = [machine for machine in hosts if _runs(zone, machine, slot, group)]
+    current = [machine for machine in hosts if _runs(world, machine, slot, group)]
     for machine in (machine for machine in live if machine not in hosts):
         if machine.engine.containers.keys() & keys_of(slot, group):
             yield f"{machine.name} has a container of {slot}, and no task for it"
     for machine in hosts:  # One whose update does not fit runs in its old shape.
-        if not _runs(zone, machine, slot, machine.store.table(HOLDINGS)[str(slot)].group):
+        if not _runs(world, machine, slot, machine.store.table(HOLDINGS)[str(slot)].group):
             yield f"{slot} has yet to start on {machine.name}"
     if len(hosts) > 1 and not group.everywhere:
         yield f"{slot} is on both {hosts[0].name} and {hosts[1].name}"
     elif group.everywhere or not current:
-        for machine in _candidates(zone, live, request, group, slot):
+        for machine in _candidates(world, live, request, group, slot):
             if machine not in current and _has_room(machine, slot, group):
                 yield f"{slot} does not run, though {machine.name} has room for it"
     elif not group.claims:
@@ -111,31 +111,33 @@ def _destinations(live: list[Machine], request: Request, slot: Slot, host: Machi
     ]
 
 
-def _candidates(zone: Zone, live: list[Machine], request: Request, group: Group, slot: Slot) -> list[Machine]:
+def _candidates(
+    world: World, live: list[Machine], request: Request, group: Group, slot: Slot
+) -> list[Machine]:
     keeper = next(machine for machine in live if machine.identity.zone == request.home)
     stored = (signed for signed in keeper.store.table(RECORDS).values() if signed.kind == Binding.__name__)
     homes = {
         binding.node
-        for binding in (zone.trust.verify(Binding, signed).record for signed in stored)
+        for binding in (world.trust.verify(Binding, signed).record for signed in stored)
         if (binding.stack, binding.replica) == (slot.stack, slot.replica)
         and binding.claim in group.claims
         and binding.stage is not Stage.RELEASED
     }
-    if group.claims and not homes and not zone.machines[request.binder].agent:
+    if group.claims and not homes and not world.machines[request.binder].agent:
         return []
     if group.is_fenced:  # It never leaves its home.
         live = [machine for machine in live if machine.identity.zone == request.home]
     return [machine for machine in live if homes <= {machine.name}]
 
 
-def _runs(zone: Zone, machine: Machine, slot: Slot, group: Group) -> bool:
+def _runs(world: World, machine: Machine, slot: Slot, group: Group) -> bool:
     found = (
         (launch, machine.engine.containers.get(launch.key))
         for launch in launches_of(machine.name, slot, group)
     )
     is_current = machine.store.table(HOLDINGS)[str(slot)].group.revision == group.revision
     if group.is_fenced and any(
-        machine.engine.lease_end(key) - zone.now < _SAFE_LEASE_S for key in keys_of(slot, group)
+        machine.engine.lease_end(key) - world.now < _SAFE_LEASE_S for key in keys_of(slot, group)
     ):
         return False
     return is_current and all(c and c.running and c.revision == launch.revision for launch, c in found)

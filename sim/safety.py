@@ -20,7 +20,7 @@ from node_agent.execute.fence import TOKEN_VARIABLE
 from node_agent.execute.holdings import HOLDINGS, Holding
 from node_agent.execute.runtime import ContainerKey
 from sim.machine import Machine
-from sim.zone import Zone
+from sim.world import World
 
 
 class ViolationError(AssertionError):
@@ -28,26 +28,28 @@ class ViolationError(AssertionError):
 
 
 class Safety:
-    """Watches the machines that the zone has when this is made.
+    """Watches the machines that the world has when this is made.
 
     It allows for neither a forced move nor a change of `on_loss`, both of which waive a promise.
     """
 
-    def __init__(self, zone: Zone) -> None:
-        self._zone = zone
+    def __init__(self, world: World) -> None:
+        self._world = world
         self._bound: set[tuple[str, str]] = set()
         self.handovers = 0
         self._holders: dict[ContainerKey, tuple[int, str, int]] = {}
         """The token, the node and the pid of each fenced replica's last start."""
         self._homes: dict[ContainerKey, str] = {}
-        for machine in zone.machines.values():
+        for machine in world.machines.values():
             machine.store.on_write.append(partial(self._check_write, machine))
             machine.store.on_written.append(partial(self._check_holdings, machine))
             machine.engine.on_change.append(partial(self._check_containers, machine))
 
     def acknowledge(self, receipt: Receipt) -> None:
         """Since no disk may go back to an older version, a request that has its copies now keeps them."""
-        stored = (request_on(self._zone, machine, receipt.stack) for machine in self._zone.machines.values())
+        stored = (
+            request_on(self._world, machine, receipt.stack) for machine in self._world.machines.values()
+        )
         copies = sum(request is not None and request.record.counter >= receipt.version for request in stored)
         if copies < max(1, receipt.copies):
             raise ViolationError(f"{receipt} was acknowledged, but only {copies} disks hold it")
@@ -55,8 +57,8 @@ class Safety:
     def _check_write(self, machine: Machine, changes: Changes) -> None:
         for (table, key), record in changes.items():
             if table is RECORDS and key.startswith(request_key("")):
-                old = request_on(self._zone, machine, key.removeprefix(request_key("")))
-                new = self._zone.trust.verify(Request, record) if isinstance(record, Signed) else None
+                old = request_on(self._world, machine, key.removeprefix(request_key("")))
+                new = self._world.trust.verify(Request, record) if isinstance(record, Signed) else None
                 if old and (not new or new.record.version < old.record.version):
                     raise ViolationError(f"{machine.name} lost version {old.record.counter} of {key}")
                 if new:
@@ -71,7 +73,7 @@ class Safety:
         slot = holding.task.slot
         before, known = (
             machine.store.table(HOLDINGS).get(str(slot)),
-            request_on(self._zone, machine, slot.stack),
+            request_on(self._world, machine, slot.stack),
         )
         is_removed = known and known.record.deleted and (RECORDS, request_key(slot.stack)) not in changes
         if is_removed and (not before or before.task.stopping):
@@ -105,7 +107,7 @@ class Safety:
         self._holders[key] = start
 
     def _twins(self, machine: Machine, key: ContainerKey) -> list[str]:
-        others = (other for other in self._zone.machines.values() if other is not machine)
+        others = (other for other in self._world.machines.values() if other is not machine)
         return [o.name for o in others if key in o.engine.containers and o.engine.containers[key].running]
 
     def _move_targets(self, machine: Machine, key: ContainerKey) -> Iterator[str]:
@@ -113,7 +115,7 @@ class Safety:
         for signed in machine.store.table(RECORDS).values():
             step: Signed | None = signed
             while step and step.kind == Binding.__name__:
-                entry = self._zone.trust.verify(Binding, step)
+                entry = self._world.trust.verify(Binding, step)
                 binding, step = entry.record, entry.record.basis
                 is_order = entry.author.role in USERS and binding.stage is Stage.MOVING
                 if is_order and (binding.stack, binding.claim, binding.replica) == (
@@ -124,9 +126,9 @@ class Safety:
                     yield binding.node
 
 
-def request_on(zone: Zone, machine: Machine, stack: str) -> Verified[Request] | None:
+def request_on(world: World, machine: Machine, stack: str) -> Verified[Request] | None:
     signed = machine.store.table(RECORDS).get(request_key(stack))
-    return zone.trust.verify(Request, signed) if signed else None
+    return world.trust.verify(Request, signed) if signed else None
 
 
 def is_feasible(groups: list[Group], capacity: Resources) -> bool:

@@ -27,7 +27,7 @@ from sim.run.tally import Tally
 from sim.scenario.layout import PORT
 from sim.scenario.model import Scheduler
 from sim.scenario.plan import CONTROLLER, Deployment, Plan
-from sim.zone import Zone
+from sim.world import World
 
 Progress = Callable[[str, float], None]
 """Is told a stage, and the share of it that is done."""
@@ -41,7 +41,7 @@ class Fleet:
 
     def __init__(self, plan: Plan, plugin: Plugin, progress: Progress) -> None:
         scenario, self._boxes = plan.scenario, plan.layout.boxes
-        self.world = Zone(scenario.seed)
+        self.world = World(scenario.seed)
         self.world.settings = replace(scenario.settings, plugin=plugin)
         self.warm_up_s = 0.0
         self._plan = plan

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 from sim.scenario.model import FaultKind
 from sim.scenario.plan import CONTROLLER, Incident, Plan
-from sim.zone import Zone
+from sim.world import World
 
 
 class Saboteur:
-    def __init__(self, world: Zone, plan: Plan, on_rewired: Callable[[], None]) -> None:
+    def __init__(self, world: World, plan: Plan, on_rewired: Callable[[], None]) -> None:
         self._world = world
         self._layout = plan.layout
         self._on_rewired = on_rewired

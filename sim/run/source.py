@@ -14,14 +14,14 @@ from node_agent.cluster.transport import Peer
 from sim.hardware import SimClock
 from sim.scenario.plan import Plan
 from sim.terrain import Terrain
-from sim.zone import Zone
+from sim.world import World
 
 _NAME = "sdn"
 _NOTICE_S = 3
 
 
 class GraphSource:
-    def __init__(self, world: Zone, plan: Plan, terrain: Terrain) -> None:
+    def __init__(self, world: World, plan: Plan, terrain: Terrain) -> None:
         self._world = world
         self._layout = plan.layout
         self._terrain = terrain

@@ -30,7 +30,7 @@ from sim.scenario.model import (
     Use,
     Workload,
 )
-from sim.zone import SMALL_BOX
+from sim.world import SMALL_BOX
 
 SHIPPED = Path(__file__).with_name("shipped")
 COMMAND_LINE = "the command line"

@@ -9,7 +9,7 @@ from fogorch.core.resources import Resources
 from fogorch.core.taints import Effect, Taint, TaintOrder
 from node_agent.settings import TaintRules
 from sim.stacks import group_of_one
-from sim.zone import SMALL_BOX
+from sim.world import SMALL_BOX
 
 
 def load(zone, node, wait_s=60, **shares):

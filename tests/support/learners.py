@@ -11,7 +11,7 @@ from fogorch.learning.estimator.summaries import DAY
 from node_agent.settings import LAN, Learning, Monitoring
 from sim.learning import give_past
 from sim.stacks import MIB, compose_of, group_of_one
-from sim.zone import SMALL_BOX
+from sim.world import SMALL_BOX
 from tests.support.stories import StoryZone
 
 PACE = Policy(every_s=60, deadline_s=20)

@@ -20,10 +20,10 @@ from sim.keys import seeded_key
 from sim.machine import Machine
 from sim.safety import Safety
 from sim.stacks import MIB, compose_of, group_of_one
-from sim.zone import SMALL_BOX, Zone
+from sim.world import SMALL_BOX, World
 
 
-class StoryZone(Zone):
+class StoryZone(World):
     def deploy(self, stack, *groups, via="", **shape):
         """Without groups, the stack has one service, `app`, of the given shape."""
         return self.client(via).deploy(compose_of(stack, *groups or [group_of_one("app", **shape)]))

@@ -15,7 +15,7 @@ from controller.estimator.rounds import Policy
 from fogorch.client import Client, UnreachableError
 from fogorch.client.notebook import Notebook
 from node_agent.learn.cache import Cache
-from sim.zone import SimConnection
+from sim.world import SimConnection
 from tests.support.zones import Zones
 
 NO_ESTIMATOR_ROUNDS = Policy(every_s=10**6, deadline_s=20)

@@ -11,7 +11,7 @@ from node_agent.settings import LAN
 from sim.safety import Safety
 from sim.stacks import MIB
 from sim.terrain import Terrain
-from sim.zone import SMALL_BOX
+from sim.world import SMALL_BOX
 from tests.support.stories import StoryZone
 
 TIERS = {"f": "fog", "c": "cloud"}

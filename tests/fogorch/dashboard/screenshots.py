@@ -12,7 +12,7 @@ from controller.estimator.rounds import Policy
 from fogorch.core.resources import Resources
 from node_agent.settings import Monitoring
 from sim.stacks import MIB
-from sim.zone import SMALL_BOX, Zone
+from sim.world import SMALL_BOX, World
 from tests.fogorch.dashboard.browser import chromium, meanwhile, serving
 from tests.support.files import compose_file
 
@@ -58,7 +58,7 @@ services:
 """
 
 
-class City(Zone):
+class City(World):
     def __init__(self, folder):
         super().__init__(seed=3)
         self.settings = replace(self.settings, monitoring=Monitoring(sample_s=5, step_s=5, learn_rows=60))

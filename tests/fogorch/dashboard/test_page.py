@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from fogorch.client import DeniedError, Event, EventReport, UnreachableError
 from node_agent.settings import Monitoring
 from sim.stacks import MIB, compose_of, group_of_one
-from sim.zone import Zone
+from sim.world import World
 from tests.fogorch.dashboard.browser import CHROMIUM, chromium, meanwhile, serving
 from tests.support.learners import PACE
 
@@ -34,7 +34,7 @@ class Doubled:
 @pytest.fixture(scope="module")
 def fleet():
     """Zone a runs `shop`, whose replica 0 has leaked. a2 is tainted. Zone c is cloud. A round is over."""
-    with contextlib.closing(Zone(0)) as fleet:
+    with contextlib.closing(World(0)) as fleet:
         noise, leak = Random(0), {}
         fleet.settings = replace(
             fleet.settings, monitoring=Monitoring(sample_s=0.25, step_s=0.25, learn_rows=60)

@@ -1,4 +1,4 @@
-"""A zone of real agents on virtual time, with a real client. One seed gives one history."""
+"""Real agents, of any number of zones, on virtual time, with a real client. One seed gives one history."""
 
 import asyncio
 import hashlib
@@ -48,7 +48,7 @@ Q = TypeVar("Q")
 R = TypeVar("R")
 
 
-class Zone:
+class World:
     """Time stands still between calls: it passes in `run_for`, and while a client waits for an answer."""
 
     loop_kind, network_kind = VirtualLoop, Network
@@ -193,33 +193,33 @@ class Zone:
 
 
 class SimConnection:
-    def __init__(self, zone: Zone, via: str, user: Identity) -> None:
-        self._zone = zone
+    def __init__(self, world: World, via: str, user: Identity) -> None:
+        self._world = world
         self._user = user
         self._shunned = ""
         self._via = via
 
     def call(self, call: Call[Q, R], argument: Q) -> R:
-        return self._await(lambda: self._zone.call(self._entry(), call, argument, self._user))
+        return self._await(lambda: self._world.call(self._entry(), call, argument, self._user))
 
     def call_at(self, address: str, tls_name: str, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
-        listener = self._zone.network.listeners.get(address)
+        listener = self._world.network.listeners.get(address)
         peer = Peer(listener.identity.name if listener else "", address)
-        return self._await(lambda: self._zone.network.call(self._user, peer, call, argument, timeout_s))
+        return self._await(lambda: self._world.network.call(self._user, peer, call, argument, timeout_s))
 
     def open(self, opening: Opening) -> Line:
-        zone, entry = self._zone, self._entry()
-        peer = Peer(entry, zone.machines[entry].settings.address)
+        world, entry = self._world, self._entry()
+        peer = Peer(entry, world.machines[entry].settings.address)
         return _Line(
-            zone.loop,
-            zone.loop.run(zone.network.open(self._user, peer, calls.CONSOLE, opening, _USER_TIMEOUT_S)),
+            world.loop,
+            world.loop.run(world.network.open(self._user, peer, calls.CONSOLE, opening, _USER_TIMEOUT_S)),
         )
 
     def shun(self, address: str) -> None:
         self._shunned = address
 
     def now(self) -> float:
-        return self._zone.now
+        return self._world.now
 
     def wall(self) -> float:
         return SimClock.calendar_offset_s + self.now()
@@ -231,15 +231,15 @@ class SimConnection:
         """Holds nothing."""
 
     def _await(self, work: Callable[[], Awaitable[R]]) -> R:
-        return self._zone.loop.run(work())
+        return self._world.loop.run(work())
 
     def _entry(self) -> str:
-        zone = self._zone
+        world = self._world
         reachable = (
             n
-            for n, m in zone.machines.items()
+            for n, m in world.machines.items()
             if m.agent
-            and (_USER.name, n) not in zone.network.cuts
+            and (_USER.name, n) not in world.network.cuts
             and not m.agent.is_removed
             and m.settings.address != self._shunned
         )
@@ -266,8 +266,8 @@ class _UnansweredError(Exception):
 
 
 class _Script(SimConnection):
-    def __init__(self, zone: Zone, answers: list[object]) -> None:
-        super().__init__(zone, "", _USER)
+    def __init__(self, world: World, answers: list[object]) -> None:
+        super().__init__(world, "", _USER)
         self._answers = iter(answers)
 
     def call(self, call: Call[Q, R], argument: Q) -> R:
