@@ -84,19 +84,20 @@ class Atlas:
         if question.digest == self.digest:
             position = end
         if question.digest and not question.held and end - position > _FEW + len(self.entries) // 100:
-            return Exchange(self._name, position, rooms=rooms, has_more=True)
+            return Exchange(self._name, position, {}, rooms, has_more=True, digest=self.digest)
         held, size, records = set(question.held), 0, {}
         while position < end and size < PAGE_BYTES:
             key, position = self._log[position], position + 1
             if (entry := self.entries[key]).digest not in held:
                 records[key] = entry.signed
                 size += len(entry.signed.payload) + len(entry.signed.certificate)
-        return Exchange(self._name, position, records, rooms, has_more=position < end)
+        return Exchange(self._name, position, records, rooms, has_more=position < end, digest=self.digest)
 
-    def question(self, last: Exchange) -> Exchange:
-        """Goes on from the partner's `last` answer."""
+    def question(self, last: Exchange, own: Entry | None, rooms: tuple[Room, ...]) -> Exchange:
+        """Goes on from the partner's `last` answer. It gets the `own` card unless their digests agree."""
+        records = {own.key: own.signed} if own and last.digest != self.digest else {}
         held = tuple([entry.digest for entry in self.entries.values()]) if last.has_more else ()
-        return Exchange(last.log, last.position, digest=self.digest, held=held)
+        return Exchange(last.log, last.position, records, rooms, digest=self.digest, held=held)
 
     def successors(self, key: str) -> Iterator[str]:
         """Every zone, in the order in which they follow `key` on the ring."""

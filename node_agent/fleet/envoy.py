@@ -145,17 +145,14 @@ class Envoy:
     async def _read(self, zone: str) -> bool:
         k, news = self._k, 0
         own = k.ledger.get(ZoneCard, zone_key(k.zone))
-        records, timeout_s = (
-            {zone_key(k.zone): own.signed} if own else {},
-            gossip.transfer_timeout_s(k, gossip.PAGE_BYTES),
-        )
+        timeout_s = gossip.transfer_timeout_s(k, gossip.PAGE_BYTES)
         with suppress(FogorchError):
             while True:
                 last = self._cursors.get(zone, Exchange())
-                question = replace(self.atlas.question(last), records=records, rooms=self._rooms())
+                question = self.atlas.question(last, own, self._rooms())
                 answer = await self.call(zone, calls.SWAP, question, timeout_s)
                 news += self._take_in(answer)
-                self._cursors[zone] = Exchange(answer.log, answer.position, has_more=answer.has_more)
+                self._cursors[zone] = replace(answer, records={}, rooms=())
                 if not answer.has_more or (last.has_more and not answer.records):
                     break
             self.is_oriented = True
