@@ -9,6 +9,8 @@ from node_agent.clock import Clock
 
 _RESTART_AFTER_S = 1.0
 
+Loop = Callable[[], Coroutine[Any, Any, None]]
+
 
 class Routines:
     """A bug goes to the event loop's exception handler, and never ends the agent.
@@ -18,7 +20,7 @@ class Routines:
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._running: dict[asyncio.Future[Any], None] = {}  # Ordered, so that runs replay.
+        self._running: dict[asyncio.Future[Any], Loop | None] = {}  # Ordered, so that runs replay.
         self._closed = False
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -29,9 +31,9 @@ class Routines:
             task.cancel()
         return task
 
-    def keep(self, loop: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    def keep(self, loop: Loop) -> None:
         """Runs `loop` until it returns, starting it again if it raises."""
-        self.spawn(self._restarting(loop))
+        self._running[self.spawn(loop())] = loop
 
     def let_go(self, call: Awaitable[object]) -> None:
         """For a call whose answer is of no interest, and whose failure something else will mend."""
@@ -50,18 +52,16 @@ class Routines:
         self.cancel()
         await asyncio.gather(*self._running, return_exceptions=True)
 
-    async def _restarting(self, loop: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        while True:
-            try:
-                return await loop()
-            except Exception as bug:  # noqa: BLE001
-                _report(bug)
-            await self._clock.sleep(_RESTART_AFTER_S)
+    async def _restart(self, loop: Loop) -> None:
+        await self._clock.sleep(_RESTART_AFTER_S)
+        self.keep(loop)
 
     def _finished(self, task: asyncio.Future[Any]) -> None:
-        del self._running[task]
+        loop = self._running.pop(task)
         if not task.cancelled() and (bug := task.exception()):
             _report(bug)
+            if loop and not self._closed:
+                self.spawn(self._restart(loop))
 
     def _dropped(self, call: asyncio.Future[Any]) -> None:
         del self._running[call]
