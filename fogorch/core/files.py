@@ -12,6 +12,8 @@ import tomli_w
 
 from fogorch.core.errors import InputError, StoreError
 
+_MAX_BYTES = 16 * 2**20
+
 
 def write_private(path: Path, version: int, content: Mapping[str, Any], *, durably: bool = True) -> None:
     text = tomli_w.dumps({"format": version, **content}, multiline_strings=True)
@@ -34,16 +36,28 @@ def replace_private(path: Path, data: bytes, *, durably: bool = True) -> None:
         raise StoreError(f"cannot write {path}: {error.strerror}") from None
 
 
+def read_toml(path: Path, max_bytes: int = _MAX_BYTES) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            if len(data := file.read(max_bytes + 1)) > max_bytes:
+                raise InputError(f"{path} is not a file of up to {max_bytes // 1024:,} KiB")
+        return tomllib.loads(data.decode("utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not TOML: {error}") from None
+
+
 @contextmanager
 def reading(path: Path, version: int) -> Iterator[dict[str, Any]]:
     """Yields the file's content. What goes wrong in making sense of it is reported as the file's fault."""
+    content = read_toml(path)
     try:
-        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         if content["format"] != version:
             raise InputError(f"it has format {content['format']!r}, and this release reads {version}")
         yield content
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
     except KeyError as error:
         raise InputError(f"cannot use {path}: it lacks {error}") from None
     except (InputError, ValueError, TypeError, AttributeError) as error:

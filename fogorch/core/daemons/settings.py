@@ -5,7 +5,6 @@ The environment and flags override it.
 
 import inspect
 import os
-import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from enum import StrEnum, auto
 from pathlib import Path
@@ -153,16 +152,7 @@ def _named_file(args: Sequence[str]) -> Path | None:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    try:
-        if not path.is_file() or path.stat().st_size > _MAX_BYTES:
-            raise InputError(f"{path} is not a file of up to {_MAX_BYTES // 1024} KiB")
-        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not TOML: {error}") from None
+    content = files.read_toml(path, _MAX_BYTES)
     if (found := content.pop("format", FORMAT)) != FORMAT:
         raise InputError(f"{path} has format {found!r}, and this release reads {FORMAT}")
     for name, table in content.items():
