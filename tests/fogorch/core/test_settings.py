@@ -5,6 +5,8 @@ import typer
 
 from fogorch.core.errors import InputError
 from node_agent.command import app
+from node_agent.settings import Settings
+from node_agent.startup import Startup
 
 
 @pytest.fixture
@@ -15,6 +17,10 @@ def parse(tmp_path):
         return typer.main.get_command(app).make_context("agent", arguments).params
 
     return parse
+
+
+def test_an_agent_without_flags_has_the_settings_that_the_simulator_gives_it(parse):
+    assert Startup(**parse('[agent]\nruntime = "process"')).settings == Settings("127.0.0.1:7400")
 
 
 def test_flags_override_the_environment_which_overrides_the_file(parse, monkeypatch):
