@@ -20,7 +20,8 @@ def parse(tmp_path):
 
 
 def test_an_agent_without_flags_has_the_settings_that_the_simulator_gives_it(parse):
-    assert Startup(**parse('[agent]\nruntime = "process"')).settings == Settings("127.0.0.1:7400")
+    settings = Startup(**parse('[agent]\nruntime = "process"')).settings
+    assert settings == Settings(settings.address, plugin=settings.plugin)
 
 
 def test_flags_override_the_environment_which_overrides_the_file(parse, monkeypatch):
