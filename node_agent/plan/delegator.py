@@ -75,8 +75,8 @@ class Delegator:
         new = Allotment(
             stack, k.zone, old.epoch, tuple(postings), followers, standby, anchors, tuple(progress.values())
         )
-        # An enquiry can take seconds, in which a slot's zone may have found room after all.
-        if new.postings != old.postings and (await self._survey(liaison, request, old)).held != survey.held:
+        # An enquiry can take seconds, in which a slot's zone may have found room or come back after all.
+        if new.postings != old.postings and not survey.agrees_with(await self._survey(liaison, request, old)):
             return True
         if self._dossiers.digest(stack) != digest:
             return True  # It was decided on records that have since changed.

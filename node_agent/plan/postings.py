@@ -20,10 +20,9 @@ class Survey:
     current: Collection[str]
     lost: Collection[str]
 
-    @property
-    def held(self) -> set[tuple[str, str, int]]:
-        """Each zone, group and replica that has a copy."""
-        return set(self._copies)
+    def agrees_with(self, other: "Survey") -> bool:
+        """On which zones have a copy of which slot, and which are lost."""
+        return self._copies.keys() == other._copies.keys() and {*self.lost} == {*other.lost}
 
     def copies(self, zone: str, group: str, replica: int) -> list[Task]:
         return self._copies.get((zone, group, replica), [])

@@ -12,6 +12,7 @@ from fogorch.core.stack import Constraint, Dependency, Near, Restart
 from fogorch.core.topology import STALE_S, Link, Pulse, Topology, Vertex
 from fogorch.core.zones import zone_key
 from node_agent.cluster.transport import Peer
+from node_agent.plan.brokerage import Brokerage
 from sim.stacks import compose_of, group_of_one
 from tests.support.zones import Zones
 
@@ -414,3 +415,19 @@ def test_a_slot_that_finds_room_at_home_while_other_zones_are_asked_stays_there(
     fleet.run_for(30)
     assert fleet.zones_of("new") == "a"
     assert fleet.starts() == 2
+
+
+def test_a_lost_zone_that_comes_back_while_others_are_asked_keeps_its_slot(make, monkeypatch):
+    fleet, enquire = make("a1 b1"), Brokerage.enquire
+    fleet.run("shop", group(replicas=2, spreads=True, outlives_zone=True), via="a1")
+
+    async def heal_meanwhile(brokerage, enquiry):
+        bids = await enquire(brokerage, enquiry)
+        fleet.heal()
+        return bids
+
+    monkeypatch.setattr(Brokerage, "enquire", heal_meanwhile)
+    fleet.isolate("b")
+    fleet.run_for(60)
+    assert not fleet.network.cuts
+    assert not [e for e in fleet.client("a1").events("shop").events if "zone a gets" in e.message]
