@@ -38,10 +38,9 @@ def replace_private(path: Path, data: bytes, *, durably: bool = True) -> None:
 
 def read_toml(path: Path, max_bytes: int = _MAX_BYTES) -> dict[str, Any]:
     try:
-        with path.open("rb") as file:
-            if len(data := file.read(max_bytes + 1)) > max_bytes:
-                raise InputError(f"{path} is not a file of up to {max_bytes // 1024:,} KiB")
-        return tomllib.loads(data.decode("utf-8-sig"))
+        if path.stat().st_size > max_bytes or not path.is_file():
+            raise InputError(f"{path} is not a file of up to {max_bytes // 1024:,} KiB")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:

@@ -1,8 +1,11 @@
 """The daemons' settings file, through the agent's command."""
 
+import os
+
 import pytest
 import typer
 
+from fogorch.core.daemons.settings import read_table
 from fogorch.core.errors import InputError
 from node_agent.command import app
 from node_agent.settings import Settings
@@ -71,3 +74,9 @@ def test_a_file_as_people_write_it_reads_the_same(parse, tmp_path, text):
 def test_a_wrong_file_is_refused_with_its_cause(parse, text, message):
     with pytest.raises(InputError, match=message):
         parse(text)
+
+
+def test_a_pipe_or_a_device_is_no_settings_file(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(InputError, match="is not a file"):
+        read_table(tmp_path / "pipe", "agent")
