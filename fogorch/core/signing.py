@@ -59,6 +59,11 @@ class Verified(Generic[R_co]):
         return key
 
     @cached_property
+    def mark(self) -> int:
+        """Tells this copy from one that says the same, and that another key has signed."""
+        return int.from_bytes(self.signed.signature[-8:])
+
+    @cached_property
     def order(self) -> tuple[int, ...]:
         return (*self.record.version, self.digest)  # type: ignore[attr-defined]
 

@@ -88,7 +88,7 @@ class Atlas:
         held, size, records = set(question.held), 0, {}
         while position < end and size < PAGE_BYTES:
             key, position = self._log[position], position + 1
-            if (entry := self.entries[key]).digest not in held:
+            if (entry := self.entries[key]).mark not in held:
                 records[key] = entry.signed
                 size += len(entry.signed.payload) + len(entry.signed.certificate)
         return Exchange(self._name, position, records, rooms, has_more=position < end, digest=self.digest)
@@ -96,7 +96,7 @@ class Atlas:
     def question(self, last: Exchange, own: Entry | None, rooms: tuple[Room, ...]) -> Exchange:
         """Goes on from the partner's `last` answer. It gets the `own` card unless their digests agree."""
         records = {own.key: own.signed} if own and last.digest != self.digest else {}
-        held = tuple([entry.digest for entry in self.entries.values()]) if last.has_more else ()
+        held = tuple([entry.mark for entry in self.entries.values()]) if last.has_more else ()
         return Exchange(last.log, last.position, records, rooms, digest=self.digest, held=held)
 
     def successors(self, key: str) -> Iterator[str]:

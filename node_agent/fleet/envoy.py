@@ -30,6 +30,7 @@ from node_agent.fleet.atlas import SHARED, Atlas
 
 CARDS_IN_LEDGER = 8
 _PARTNERS = 3
+_PAGES_AT_ONCE = 16
 _IDLE = 10
 _LONGEST_GAP = 60
 """These two are in the zone's pauses between auctions."""
@@ -143,19 +144,20 @@ class Envoy:
         return has_news
 
     async def _read(self, zone: str) -> bool:
+        """Goes on only while there is news, and not for ever: the other partners wait for it."""
         k, news = self._k, 0
         own = k.ledger.get(ZoneCard, zone_key(k.zone))
         timeout_s = gossip.transfer_timeout_s(k, gossip.PAGE_BYTES)
         with suppress(FogorchError):
-            while True:
+            for _ in range(_PAGES_AT_ONCE):
                 last = self._cursors.get(zone, Exchange())
                 question = self.atlas.question(last, own, self._rooms())
                 answer = await self.call(zone, calls.SWAP, question, timeout_s)
-                news += self._take_in(answer)
+                news += (fresh := self._take_in(answer))
                 self._cursors[zone] = replace(answer, records={}, rooms=())
-                if not answer.has_more or (last.has_more and not answer.records):
+                self.is_oriented |= not answer.has_more
+                if not answer.has_more or (last.has_more and not fresh):
                     break
-            self.is_oriented = True
         if news > _PARTNERS:  # It knew much that this node did not, so it is asked again.
             self._informant = zone
         return bool(news)

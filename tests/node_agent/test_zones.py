@@ -2,15 +2,19 @@
 
 import contextlib
 from dataclasses import replace
+from itertools import count
 
 import pytest
 
+from controller.estimator.rounds import Policy
 from fogorch.client import DeniedError, InputError, NotFoundError, UnreachableError
 from fogorch.core import calls, wire
+from fogorch.core.members import ControllerCard
 from fogorch.core.messages import Nothing
 from fogorch.core.stack import Constraint, Dependency, Near, Restart
 from fogorch.core.topology import STALE_S, Link, Pulse, Topology, Vertex
-from fogorch.core.zones import zone_key
+from fogorch.core.users import Account
+from fogorch.core.zones import Exchange, zone_key
 from node_agent.cluster.transport import Peer
 from node_agent.plan.brokerage import Brokerage
 from sim.stacks import compose_of, group_of_one
@@ -340,6 +344,39 @@ def test_a_gateway_is_not_sent_the_cards_that_it_has_by_a_new_partner(make):
     assert largest[calls.SWAP] < all_cards / 20
 
 
+def test_a_zone_that_was_away_gets_a_record_that_says_the_same_under_a_new_key(make, tmp_path):
+    fleet = make("a1 b1 d1 e1", checked=False)
+    cloud = fleet.add_controller("cloud", Policy())
+    fleet.run_for(40)
+    fleet.isolate("e")
+    fleet.client("a1").remove_node("cloud")
+    fleet.run_for(20)
+    cloud.kill()
+    fleet.add_controller("cloud", Policy())
+    for number in range(10):  # So many that the zone must list what it holds.
+        fleet.client("a1").add_user(f"user{number}", "viewer", tmp_path / str(number))
+    fleet.heal()
+    fleet.run_for(120)
+    assert knowledge(fleet, "e1").ledger.all(ControllerCard)
+
+
+@pytest.mark.parametrize("is_news", [False, True])
+def test_a_partner_whose_log_never_ends_does_not_keep_a_gateway_from_the_others(make, tmp_path, is_news):
+    fleet, numbers = make("a1 b1 e1", checked=False), count(100)
+    ledger = knowledge(fleet, "e1").ledger
+    card = ledger.entries[zone_key("e")].record
+
+    def answer(question, rooms):
+        entry = ledger.sign(replace(card, number=next(numbers) if is_news else 0))
+        return Exchange(records={entry.key: entry.signed}, has_more=True)
+
+    fleet.machines["e1"].agent._envoy.atlas.answer = answer
+    fleet.run_for(15)
+    fleet.client("a1").add_user("late", "viewer", tmp_path / "late.toml")
+    fleet.run_for(15)
+    assert "late" in [entry.record.name for entry in knowledge(fleet, "b1").ledger.all(Account)]
+
+
 def test_a_node_cannot_meddle_in_another_zone(fleet):
     thief = fleet.machines["b1"].identity
     with pytest.raises(DeniedError, match="not of the zone a"):
@@ -418,8 +455,9 @@ def test_a_slot_that_finds_room_at_home_while_other_zones_are_asked_stays_there(
 
 
 def test_a_lost_zone_that_comes_back_while_others_are_asked_keeps_its_slot(make, monkeypatch):
-    fleet, enquire = make("a1 b1"), Brokerage.enquire
-    fleet.run("shop", group(replicas=2, spreads=True, outlives_zone=True), via="a1")
+    fleet, enquire = make("a1 a2 b1"), Brokerage.enquire
+    one_per_node = {"memory_mib": 600}
+    fleet.run("shop", group(replicas=2, shape=one_per_node, spreads=True, outlives_zone=True), via="a1")
 
     async def heal_meanwhile(brokerage, enquiry):
         bids = await enquire(brokerage, enquiry)
