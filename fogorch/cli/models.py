@@ -154,7 +154,7 @@ def delete(reference: Reference, *, json: Json = False, via: Via = None) -> None
     """Delete a version for good or, given only a name, the whole model."""
     with Client.connect(via=via) as client:
         client.registry.delete(reference)
-    print_json({"deleted": reference}) if json else say(f"{reference} is deleted")
+    print_json({"model": reference, "deleted": True}) if json else say(f"{reference} is deleted")
 
 
 @models.command(epilog="Example: fogorch models watch detector")

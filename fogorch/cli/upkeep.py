@@ -67,7 +67,7 @@ def remove(
             if not json:
                 say(f"{name} is removed")
     if json:
-        print_json({"removed": names})
+        print_json({"nodes": names, "removed": True})
 
 
 @app.command(epilog="Example: FOGORCH_PASSPHRASE=... fogorch backup fleet.backup")

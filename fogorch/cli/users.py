@@ -1,7 +1,7 @@
 """Commands about users."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import astuple
+from dataclasses import asdict, astuple
 from pathlib import Path
 from typing import Annotated
 
@@ -56,7 +56,7 @@ def add(
     if user.stacks:
         warn([f"these stacks are now {name}'s, by their names: {', '.join(user.stacks)}"])
     if json:
-        return print_json({"user": user, "config": str(path)})
+        return print_json(asdict(user) | {"config": str(path)})
     say(f"{path} holds the key of {name}: hand it over, and keep no copy.")
     if user.role is Role.PROVIDER:
         say(f"Its stacks have names such as {name} and {name}-shop.")

@@ -14,7 +14,7 @@ from fogorch.client.logs import LogLine
 from fogorch.client.receipts import Receipt
 from fogorch.client.sessions import Output, Process
 from fogorch.core.accelerators import Accelerator
-from fogorch.core.bids import Bid
+from fogorch.core.bids import Bid, Refusal, Score
 from fogorch.core.errors import (
     BusyError,
     DeniedError,
@@ -69,9 +69,10 @@ if TYPE_CHECKING:
     from fogorch.client.compose import ComposeError, ComposeFile, read_compose
     from fogorch.client.federated.federations import Federations, Message
     from fogorch.client.federated.registry import Registry
-    from fogorch.client.federated.roles import Participant, Round
+    from fogorch.client.federated.roles import Evaluated, Fitted, Participant, Round
     from fogorch.client.federated.stacks import FleetParticipants
     from fogorch.learning.aggregation import Contribution, Rule
+    from fogorch.learning.arrays import Arrays
     from fogorch.learning.federated.federations import (
         Definition,
         Federation,
@@ -101,9 +102,10 @@ _LAZY = {
     "fogorch.client.compose": "ComposeError ComposeFile read_compose",
     "fogorch.client.federated.federations": "Federations Message",
     "fogorch.client.federated.registry": "Registry",
-    "fogorch.client.federated.roles": "Participant Round",
+    "fogorch.client.federated.roles": "Evaluated Fitted Participant Round",
     "fogorch.client.federated.stacks": "FleetParticipants",
     "fogorch.learning.aggregation": "Contribution Rule",
+    "fogorch.learning.arrays": "Arrays",
     "fogorch.learning.federated.federations": (
         "Definition Federation Method Notice Participation RoundReport Shape Status Trace"
     ),
@@ -115,6 +117,7 @@ __all__ = [
     "Advice",
     "AdviceReport",
     "Anomaly",
+    "Arrays",
     "AuditReport",
     "BackupReport",
     "Bid",
@@ -130,10 +133,12 @@ __all__ = [
     "Effect",
     "EngineError",
     "EstimatorReport",
+    "Evaluated",
     "Event",
     "EventReport",
     "Federation",
     "Federations",
+    "Fitted",
     "FleetParticipants",
     "FlowerParticipant",
     "FogorchError",
@@ -165,6 +170,7 @@ __all__ = [
     "ProtocolError",
     "Quota",
     "Receipt",
+    "Refusal",
     "Registry",
     "ReleaseInfo",
     "ReleaseReport",
@@ -175,6 +181,7 @@ __all__ = [
     "RoundInfo",
     "RoundReport",
     "Rule",
+    "Score",
     "Shape",
     "SklearnParticipant",
     "State",

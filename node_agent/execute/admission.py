@@ -199,7 +199,9 @@ class Admission:
             return Refusal("that may not run it", missing)
         for service in group.services:
             if objection := engine.runtime.objection(service):
-                return Refusal(f"whose {engine.runtime.kind} runtime cannot run {service.name}", objection)
+                return Refusal(
+                    f"unable to run {service.name} with --runtime {engine.runtime.kind}", objection
+                )
         external = (volume.engine_name(tender.stack, 0) for volume in group.volumes if volume.external)
         for name in (*tender.volumes, *external):
             if name not in engine.survey.volumes:

@@ -1,5 +1,6 @@
 """Lists all that is public, a line for each thing. `make surface` adds new lines to `tests/public.txt`."""
 
+import ast
 import dataclasses
 import inspect
 import re
@@ -13,6 +14,9 @@ from google.protobuf import descriptor_pb2
 
 import fogorch.client
 from fogorch.cli.root import app
+from fogorch.core.sites import Site
+from fogorch.core.stack import Group, Service
+from fogorch.learning import plugins
 from fogorch.serving.server import Options, serving
 from fogorch.serving.twin.server import twinning
 
@@ -20,15 +24,23 @@ PROMISED = Path(__file__).parents[1] / "public.txt"
 
 INTERNAL = re.compile(
     r"python (Participant\(|\w+\.(check_author|needs_aggregator|shape_of|is_built_in|in_words)\b"
-    r"|(ModelInfo\.last_number|Port\.clashes_with)\b"
+    r"|(ModelInfo\.last_number|Port\.clashes_with|Score\.rank)\b"
     r"|(Federation\.ring|FleetParticipants\.(user|compose)|ModelVersion\.blob|RevokedError\.of)\b"
     r"|(Topology\.(key|version)|ZoneRound\.model|ComposeFile\.(parcels|stack))\b)"
+    r"|variable FOGORCH_PROCESS$"
 )
-"""Members of public classes that fogorch itself needs, and that are not promised."""
+"""What fogorch itself needs beside public things, and does not promise."""
+
+GIVEN_TO_PLUGINS = {
+    Site: "capacity reserved used facts copies images_present",
+    Group: "name replicas services",
+    Service: "name image radar reservations limits",
+}
 
 
 def lines():
-    return {line for line in (*_python(), *_flags(), *_routes(), *_wire()) if not INTERNAL.match(line)}
+    found = (*_python(), *_flags(), *_variables(), *_for_plugins(), *_routes(), *_wire())
+    return {line for line in found if not INTERNAL.match(line)}
 
 
 def commands(command=None, words=("fogorch",)):
@@ -43,8 +55,9 @@ def _python():
     for name in fogorch.client.__all__:
         thing = getattr(fogorch.client, name)
         yield f"python {name}"
-        if not inspect.isclass(thing):
+        if inspect.isfunction(thing):
             yield from _parameters(name, thing)
+        if not inspect.isclass(thing):
             continue
         members = {*vars(thing), *getattr(thing, "_fields", ())}
         members |= {f.name for f in dataclasses.fields(thing)} if dataclasses.is_dataclass(thing) else set()
@@ -62,7 +75,8 @@ def _parameters(name, function):
     found = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
     for position, each in enumerate(found):
         place = "" if each.kind is each.KEYWORD_ONLY else f"{position}:"
-        yield f"python {name}({place}{each.name}{'=' * (each.default is not each.empty)})"
+        word = "" if each.kind is each.POSITIONAL_ONLY else each.name
+        yield f"python {name}({place}{word}{'=' * (each.default is not each.empty)})"
 
 
 def _flags():
@@ -76,6 +90,28 @@ def _flags():
             variables = [f"${parameter.envvar}"] if parameter.envvar else []
             for flag in (*parameter.opts, *parameter.secondary_opts, *variables):
                 yield f"command {' '.join(words)} {flag}"
+        yield from (f"command {' '.join(words)} --json .{key}" for key in _own_keys(command))
+
+
+def _own_keys(command):
+    """Those that it writes itself. The rest of what it prints are the fields of the client's classes."""
+    nodes = ast.walk(ast.parse(inspect.getsource(command.callback))) if command.callback else ()
+    for call in (n for n in nodes if isinstance(n, ast.Call) and ast.unparse(n.func) == "print_json"):
+        for table in (node for node in ast.walk(call) if isinstance(node, ast.Dict)):
+            yield from (key.value for key in table.keys if isinstance(key, ast.Constant))
+
+
+def _variables():
+    for package in ("fogorch", "node_agent", "controller", "sdn", "sim"):
+        for path in (PROMISED.parents[1] / package).rglob("*.py"):
+            yield from (f"variable {name}" for name in re.findall(r'"(FOGORCH_\w+)"', path.read_text()))
+
+
+def _for_plugins():
+    yield from (f"plugin {hook}" for hook in plugins.HOOKS)
+    for kind, names in GIVEN_TO_PLUGINS.items():
+        present = {*vars(kind), *(field.name for field in dataclasses.fields(kind))}
+        yield from (f"plugin {kind.__name__.lower()}.{name}" for name in names.split() if name in present)
 
 
 def _routes():

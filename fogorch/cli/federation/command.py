@@ -89,7 +89,7 @@ def aggregate(
     json: Json = False,
     via: Via = None,
 ) -> None:
-    """Do the owner's part until it is over: for the aggregators validation and own, and for split
+    """Do the owner's part until it is over: for the rules validation and own, and for split
     learning.
     """
     with Client.connect(via=via) as client:
@@ -101,7 +101,7 @@ def leave(name: Name, *, seat: Seat = "", json: Json = False, via: Via = None) -
     """Leave a federation. You may join it again."""
     with Client.connect(via=via) as client:
         client.federations.leave(name, seat=seat)
-    print_json({"left": name}) if json else say(f"You have left {name}")
+    print_json({"federation": name, "left": True}) if json else say(f"You have left {name}")
 
 
 @federation.command(epilog="Example: fogorch federation expel air south")
@@ -157,7 +157,7 @@ def delete(name: Name, *, json: Json = False, via: Via = None) -> None:
     """Delete a federation with its lineage and its messages. Its model stays in the registry."""
     with Client.connect(via=via) as client:
         client.federations.delete(name)
-    print_json({"deleted": name}) if json else say(f"{name} is deleted")
+    print_json({"federation": name, "deleted": True}) if json else say(f"{name} is deleted")
 
 
 @federation.command(epilog="Example: fogorch federation lineage air --json")
@@ -250,11 +250,11 @@ def deploy(
 ) -> None:
     """Run participants on the fleet, as a stack."""
     labels = parse_labels(label or [])
-    learners = FleetParticipants(
+    participants = FleetParticipants(
         image, run, credentials, count, labels, cpus, memory, volume or (), train_below, python
     )
     with Client.connect(via=via) as client:
-        receipt = client.federations.deploy(name, learners, stack=stack)
+        receipt = client.federations.deploy(name, participants, stack=stack)
     warn(receipt.warnings)
     print_json(receipt) if json else say(
         f"{receipt.stack} is deployed; `fogorch ps {receipt.stack}` shows where"

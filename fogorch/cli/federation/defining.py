@@ -42,7 +42,7 @@ def define(
     mu: Annotated[float | None, _flag("X", "How hard FedProx pulls back. By default, 0.01.")] = None,
     rule: Annotated[
         str | None,
-        _flag("NAME", "guarded, mean, median, trimmed-mean, multi-krum, validation or own.", "--aggregator"),
+        _flag("NAME", "guarded, mean, median, trimmed-mean, multi-krum, validation or own."),
     ] = None,
     faulty: Annotated[
         float | None, _flag("SHARE", "For trimmed-mean and multi-krum. By default, 0.2.")

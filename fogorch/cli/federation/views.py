@@ -40,7 +40,7 @@ def print_federation(found: Federation) -> None:
         else f"by invitation {' '.join((*terms.invited, *terms.fleets))}".strip(),
         "Method": terms.method + f", mu {terms.mu:g}" * (terms.method is Method.FEDPROX),
         "Shape": "" if takes_turns else ", ".join(terms.shapes),
-        "Aggregator": "" if takes_turns else terms.rule.replace("_", "-"),
+        "Rule": "" if takes_turns else terms.rule.replace("_", "-"),
         "Quorum": f"{terms.quorum}, within {format_duration(terms.deadline_s)}",
         "Settings": pairs(terms.settings),
     }.items():

@@ -16,11 +16,11 @@ class FlowerParticipant:
     def weights(self) -> Arrays:
         return _named(self._client.get_parameters({}))
 
-    def fit(self, weights: Arrays, current: Round) -> Fitted:
+    def fit(self, weights: Arrays, current: Round, /) -> Fitted:
         arrays, samples, metrics = self._client.fit(_listed(weights), _config(current))
         return dict(zip(_in_order(weights), arrays, strict=False)), samples, _without_bytes(metrics)
 
-    def evaluate(self, weights: Arrays, current: Round) -> Evaluated:
+    def evaluate(self, weights: Arrays, current: Round, /) -> Evaluated:
         loss, samples, metrics = self._client.evaluate(_listed(weights), _config(current))
         return (loss, _without_bytes(metrics)) if samples else None
 

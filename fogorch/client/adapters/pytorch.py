@@ -45,7 +45,7 @@ class TorchParticipant:
             name: tensor.detach().cpu().numpy().copy() for name, tensor in self._module.state_dict().items()
         }
 
-    def fit(self, weights: Arrays, current: Round) -> Fitted:
+    def fit(self, weights: Arrays, current: Round, /) -> Fitted:
         is_split = current.method is Method.SPLIT
         self._load(weights, is_part=is_split)
         module = self._half("device") if is_split else self._module
@@ -75,7 +75,7 @@ class TorchParticipant:
                 optimizer.step()
         return {name: array for name, array in self.weights().items() if name in weights}, samples
 
-    def evaluate(self, weights: Arrays, current: Round) -> Evaluated:
+    def evaluate(self, weights: Arrays, current: Round, /) -> Evaluated:
         self._load(weights)
         self._module.eval()
         total, right, samples = 0.0, [], 0
@@ -90,7 +90,7 @@ class TorchParticipant:
                     right.append(int((outputs.argmax(1) == targets).sum()))
         return (total / samples, {"accuracy": sum(right) / samples} if right else {}) if samples else None
 
-    def serve(self, weights: Arrays, batch: Arrays, current: Round) -> Arrays:
+    def serve(self, weights: Arrays, batch: Arrays, current: Round, /) -> Arrays:
         server = self._half("server")
         if not self._serving or self._serving[0] is not weights:
             self._load(weights)

@@ -55,7 +55,7 @@ class SklearnParticipant:
     def weights(self) -> Arrays:
         return {name: np.array(array) for name, array in self._arrays().items()}
 
-    def fit(self, weights: Arrays, current: Round) -> Fitted:
+    def fit(self, weights: Arrays, current: Round, /) -> Fitted:
         self._load(weights)
         if current.mu and not self._is_gradual:
             raise InputError("FedProx takes an estimator with `partial_fit`")
@@ -69,7 +69,7 @@ class SklearnParticipant:
             self._fit_whole()
         return self.weights(), len(self._x)
 
-    def evaluate(self, weights: Arrays, current: Round) -> Evaluated:
+    def evaluate(self, weights: Arrays, current: Round, /) -> Evaluated:
         from sklearn.metrics import log_loss
 
         if not self._test:

@@ -212,14 +212,14 @@ class Federations:
         Aggregator(self._controllers, name, AGGREGATOR, aggregator, patience_s, on_notice).run()
         return self.show(name)
 
-    def deploy(self, name: str, learners: FleetParticipants, *, stack: str = "") -> Receipt:
+    def deploy(self, name: str, participants: FleetParticipants, *, stack: str = "") -> Receipt:
         """Runs participants on the fleet, as a stack. Each has a seat with the name of its node."""
-        found, user = self.show(name), learners.user
-        content = learners.compose(name, stack or f"{found.owner}-{name}".lower().replace(".", "-")[:63])
+        found, user = self.show(name), participants.user
+        content = participants.compose(name, stack or f"{found.owner}-{name}".lower().replace(".", "-")[:63])
         if user not in found.definition.fleets:
             self.update(name, fleets=(*found.definition.fleets, user))
         with tempfile.TemporaryDirectory() as folder:
-            (path := Path(folder, "learners.yaml")).write_text(
+            (path := Path(folder, "participants.yaml")).write_text(
                 json.dumps(content, indent=1).replace("$", "$$")
             )
             return self._deploy(path)

@@ -72,7 +72,7 @@ class Definition:
             "fleets": several(self.fleets),
             "shapes": tuple(_choice("shape", Shape, shape) for shape in several(self.shapes)),
             "method": _choice("method", Method, self.method),
-            "rule": _choice("aggregator", Rule, self.rule),
+            "rule": _choice("rule", Rule, self.rule),
         }
         for name, tidy in tidied.items():
             object.__setattr__(self, name, tidy)

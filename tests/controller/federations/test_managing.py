@@ -155,7 +155,7 @@ def test_a_federation_cannot_open_up_the_model_of_another(troupe):
         ({"rounds": 0}, "number of rounds must be from 1"),
         ({"quorum": 3, "per_round": 2}, "participants of a round must be from 3"),
         ({"deadline_s": float("nan")}, "deadline"),
-        ({"rule": "krumm"}, "no aggregator 'krumm'"),
+        ({"rule": "krumm"}, "no rule 'krumm'"),
         ({"method": "fedsgd", "shapes": "hierarchy"}, "no hierarchy"),
         ({"method": "split", "rule": "median"}, "no effect"),
         ({"invited": ["a b"]}, "user"),
