@@ -8,6 +8,8 @@ import pytest
 
 from fogorch.client.notebook import Notebook
 from fogorch.core.config import Config
+from fogorch.core.identity import key_to_pem
+from fogorch.core.joining import pending_key
 from fogorch.core.signing import Trust
 from fogorch.learning.estimator.files import read_weights
 from fogorch.serving.store import Store
@@ -42,6 +44,10 @@ def test_files_open(home):
         Store(home / "store", "").recall(cluster, "scaler").payload.data
         == (home / "scaler.onnx").read_bytes()
     )
+    assert samples.place_page(home, b"new") == []
+    assert (home / "files/site/0/tree/index.html").read_bytes() == b"new"
+    with pending_key(home / "joining.toml") as key:
+        assert key_to_pem(key) == (home / "joining.pem").read_text()
     assert read_weights(home / "estimator.npz")
     assert read_mappings(home / "mappings.yaml")[0].topic == "a/+"
     archive, damage = open_archive(home / "agent/samples.sqlite", 2**26)

@@ -4,16 +4,25 @@ The keys in it guard nothing. It has an address of its own, since its files name
 """
 
 import json
+import os
 import shutil
 import subprocess
 import tarfile
 import tempfile
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
 from fogorch.cli.demo.cluster import _kill_all_in
+from fogorch.core import wire
+from fogorch.core.bundles import Bundle, File
+from fogorch.core.identity import key_to_pem
+from fogorch.core.joining import pending_key
+from fogorch.core.stack import Mount, MountKind, Service
 from fogorch.learning.estimator.files import starting_weights, write_weights
+from node_agent.execute.places import Places
+from node_agent.execute.runtime import ContainerKey, Launch
 from tests.support.fleet import FOGORCH, eventually
 from tests.support.serving import in_process, scaler
 from tests.support.users import User
@@ -71,7 +80,19 @@ def await_answer(admin, *words):
     return eventually(lambda: admin.run(*words, status=None).stdout.strip(), f"an answer to {words}")
 
 
+def place_page(home, content):
+    """As an agent with Docker writes a stack's own files. Returns those that it has left alone."""
+    bundle = Bundle((File(".", content=content, mode=0o644, uid=os.geteuid(), gid=os.getegid()),))
+    mount = Mount(MountKind.BUNDLE, "index.html", "/index.html", parcel=wire.digest(bundle))
+    launch = Launch(ContainerKey("site", "web", 0), "web", "r1", "", Service("web", "none", mounts=(mount,)))
+    return Places(home / "files").place(replace(launch, parcels={mount.parcel: wire.encode(bundle)}))
+
+
 def fill(admin):
+    place_page(admin.home, b"old")
+    with suppress(InterruptedError), pending_key(admin.home / "joining.toml") as key:
+        admin.write("joining.pem", key_to_pem(key))
+        raise InterruptedError
     for name, text in WRITTEN.items():
         admin.write(name, text)
     shutil.copy(FOLDER.parents[1] / "sim/scenario/shipped/outage.yaml", admin.home / "scenario.yaml")
