@@ -62,7 +62,7 @@ def restart(cluster, *flags):
 def learn(cluster):
     restart(cluster, *FAST_PACE)
     time.sleep(60)
-    eventually(lambda: is_watching(cluster), "the models", 1)
+    eventually(lambda: is_watching(cluster), "the models", 1, patience_s=600)  # Fitting yields to all else.
 
 
 async def refitting(subjects):
