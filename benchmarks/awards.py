@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -61,19 +61,24 @@ def compose_file(folder: Path, stack: str, replicas: int) -> Path:
     return path
 
 
-def await_running(client: Client, stack: str, count: int) -> None:
-    def all_run() -> bool:
-        with suppress(UnreachableError):  # All agents share the cores, and one may be behind.
-            return [task.state for task in client.tasks(stack)] == [State.RUNNING] * count
-        return False
+def patiently(ask: Callable[[], object], what: str, every_s: float):
+    """All agents share the cores, and on a slow machine they can be far behind."""
 
-    eventually(all_run, stack, 0.5)
+    def answer() -> object:
+        with suppress(UnreachableError):
+            return ask()
+
+    return eventually(answer, what, every_s, patience_s=600)
+
+
+def await_running(client: Client, stack: str, count: int) -> None:
+    patiently(lambda: [task.state for task in client.tasks(stack)] == [State.RUNNING] * count, stack, 0.5)
 
 
 def awarded_at(client: Client, stack: str, count: int) -> float:
     """A slot whose winner answered too late is awarded again, and one copy then stops. The first counts."""
     await_running(client, stack, count)
-    events = eventually(lambda: not (found := client.events(stack)).unreachable and found.events, stack, 1)
+    events = patiently(lambda: not (found := client.events(stack)).unreachable and found.events, stack, 1)
     admissions = (event for event in reversed(events) if event.kind == "admitted")
     times = {event.message.partition(",")[0]: event.time for event in admissions}
     assert len(times) == count, (stack, len(times))
