@@ -132,6 +132,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
         return asyncio.Future(loop=self)
 
     def create_task(self, coro: Any, **_: Any) -> asyncio.Task[Any]:
+        # A name and a context for each task add up in a large fleet.
         return asyncio.Task(coro, loop=self, name="", context=_NO_CONTEXT)
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:

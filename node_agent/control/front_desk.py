@@ -41,7 +41,7 @@ class FrontDesk:
         self._k = knowledge
         self._border = border
         self._charters = charters
-        on_report, gather = self._on_report, self._gather
+        on_report, gather = self._on_report, self._gather  # Bound once, to spare a simulated node's memory.
         for call in merging.MERGES:
             knowledge.router.add(call, partial(on_report, call))
             border.for_stack[call] = partial(gather, call)
