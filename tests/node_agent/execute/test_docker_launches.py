@@ -38,7 +38,8 @@ def test_a_pinned_image_comes_from_a_private_registry_whatever_its_tag_means_now
         await runtime.pull(job.service.pinned_image, print, login, pin.platforms[0])
         assert runtime.has_image(await runtime.survey(), job.service.pinned_image)
         await runtime.start(job)
-        assert await story.log(job, follow=True) == b"first"
+        await story.ended(job)  # To one who follows, Docker may not show a last line that has no line break.
+        assert await story.log(job) == b"first"
 
         built = f"{registry.address}/built"
         with pytest.raises(EngineError, match="manifest unknown"):
