@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from fogorch.client.connection import Connection
 from fogorch.core import calls
-from fogorch.core.errors import InputError, NotFoundError
+from fogorch.core.errors import InputError, NotFoundError, UnreachableError
 from fogorch.core.messages import Nothing
 from fogorch.core.names import suggestion
 from fogorch.core.ranking import rank
@@ -29,6 +29,8 @@ def choose(connection: Connection, last: Request, stack: Stack, named: Sequence[
     nodes = [
         node.name for node in connection.call(calls.LIST_NODES, Nothing()).nodes if node.zone == last.home
     ]
+    if not nodes:
+        raise UnreachableError(f"zone {last.home} does not answer, so no voters can be chosen from its nodes")
     for name in (name for name in named if name not in nodes):
         raise NotFoundError(f"zone {last.home} has no node {name[:80]!r} to vote{suggestion(name, nodes)}")
     return named or tuple(sorted(rank(stack.name, nodes)[: min(_MOST, len(nodes) - 1 + len(nodes) % 2)]))

@@ -18,6 +18,7 @@ from fogorch.core.zones import Exchange, zone_key
 from node_agent.cluster.transport import Peer
 from node_agent.plan.brokerage import Brokerage
 from sim.stacks import compose_of, group_of_one
+from sim.world import SimConnection
 from tests.support.zones import Zones
 
 SPINE = {("a", "f"): 2, ("b", "f"): 30, ("f", "c"): 20}
@@ -149,6 +150,22 @@ def test_a_zone_that_is_cut_off_heals_its_slots_alone_and_later_pulls_what_it_mi
     fleet.heal()
     fleet.run_for(30)
     assert [launch.service.image for launch in fleet.machines[heir].engine.launches.values()] == ["app:2"]
+
+
+def test_no_fenced_stack_is_stored_without_voters_because_its_home_was_silent_for_a_moment(
+    fleet, monkeypatch
+):
+    def call(connection, call, argument, usual=SimConnection.call):
+        if call is calls.LIST_NODES:
+            fleet.isolate("b")
+        try:
+            return usual(connection, call, argument)
+        finally:
+            fleet.heal()
+
+    monkeypatch.setattr(SimConnection, "call", call)
+    with pytest.raises(UnreachableError, match="zone b does not answer, so no voters can be chosen"):
+        fleet.client("a1").deploy(compose_of("till", group_of_one("app", is_fenced=True)), zone="b")
 
 
 def test_a_removal_reaches_a_zone_that_was_away_and_then_the_zones_fall_silent(fleet):
