@@ -4,6 +4,10 @@ import asyncio
 import time
 from collections.abc import Awaitable
 
+_ON_TIME_S = 0.05
+_TURNS_OF_REST = 8
+_LONGEST_REST_S = 4.0
+
 
 class Wakeup:
     """As `asyncio.Event`, for `Clock.wait`. It takes a tenth of the memory, and an agent has many."""
@@ -35,6 +39,16 @@ class Clock:
 
     def sleep(self, duration_s: float) -> Awaitable[None]:
         return asyncio.sleep(duration_s)
+
+    async def rest(self, duration_s: float) -> None:
+        """A pause between rounds of work that can be done in batches. It grows if the process is starved.
+
+        A call takes several turns of the loop, and would crawl if each of them held a round.
+        """
+        due = self.now() + duration_s
+        await self.sleep(duration_s)
+        if (late_s := self.now() - due - _ON_TIME_S) > 0:
+            await self.sleep(min(_TURNS_OF_REST * late_s, _LONGEST_REST_S))
 
     async def wait(self, wakeup: Wakeup, until: float | None = None) -> None:
         """Returns when `wakeup` is set or `until` has come, and clears `wakeup` for the next time."""

@@ -61,7 +61,7 @@ class Bulletin:
     async def run(self) -> None:
         while True:
             self.publish()
-            await self._clock.sleep(self._interval_s)
+            await self._clock.rest(self._interval_s)
             await self._clock.wait(self._outdated)
 
     def _notice(self, old: Verified[TaskList] | None, new: Verified[TaskList]) -> None:

@@ -23,6 +23,7 @@ _RELAYS = 3
 _TICKS_PER_WIDE_PROBE = 4
 _MAX_SUSPECTS_PER_TICK = 6
 _LAGS_PER_TIMEOUT = 8  # A call takes several turns of the loop at each end.
+_ROUND_TRIPS_PER_TIMEOUT = 3
 _RELAY_PATIENCE = 1.5  # A relay's answer, even "no", must have time to come back.
 
 _EVENTS = {
@@ -38,6 +39,7 @@ class Detector:
         self._sync = sync
         self._loads = loads
         self._probing: set[str] = set()
+        self._slowest_answer_s = 0.0
         self._changed = Wakeup()
         knowledge.membership.on_change.append(self._on_change)
         knowledge.router.add(calls.PROBE, self._on_probe)
@@ -63,8 +65,13 @@ class Detector:
                 self.check(node)
             due = k.clock.now() + k.timing.probe_interval_s
             await k.clock.sleep(k.timing.probe_interval_s)
-            # A node that is behind with its own work would also be late to read an answer.
-            membership.note_lag(int(_LAGS_PER_TIMEOUT * (k.clock.now() - due) / k.timing.probe_timeout_s))
+            self._gauge_lag(k.clock.now() - due)
+
+    def _gauge_lag(self, late_s: float) -> None:
+        """A node that is behind with its own work would also be late to read an answer."""
+        needed_s = max(_LAGS_PER_TIMEOUT * late_s, _ROUND_TRIPS_PER_TIMEOUT * self._slowest_answer_s)
+        self._slowest_answer_s = 0.0
+        self._k.membership.note_lag(int(needed_s / self._k.timing.probe_timeout_s))
 
     async def judge(self) -> None:
         k, membership = self._k, self._k.membership
@@ -117,8 +124,10 @@ class Detector:
         return answered or Relayed(answered=True) in relayed
 
     async def _ping(self, node: str, timeout_s: float, loads: tuple[Load, ...] = ()) -> bool:
+        asked_at = self._k.clock.now()
         reply = await self._k.try_call(node, calls.PROBE, self._ping_for(node, loads), timeout_s)
         if reply:
+            self._slowest_answer_s = max(self._slowest_answer_s, self._k.clock.now() - asked_at)
             self._take_in(node, reply)
             self._sync.notice(node, reply.digest)
         return reply is not None

@@ -130,4 +130,4 @@ def size_of(records: Iterable[Signed]) -> int:
 
 def transfer_timeout_s(k: Knowledge, size_bytes: int) -> float:
     """Long enough for a slow link: a fixed deadline would keep a large record out for good."""
-    return k.timing.call_timeout_s + size_bytes / _SLOWEST_BYTES_PER_S
+    return k.membership.allow_for_lag(k.timing.call_timeout_s) + size_bytes / _SLOWEST_BYTES_PER_S

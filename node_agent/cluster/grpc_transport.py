@@ -30,6 +30,7 @@ R = TypeVar("R")
 class _Link:
     channel: grpc.aio.Channel
     used_at: float
+    answered_at: float = 0.0
     silent_since: float | None = None
     streams: int = 0
 
@@ -96,12 +97,12 @@ class GrpcTransport:
         except grpc.aio.AioRpcError as failure:
             error = channels.error_from(failure.code(), failure.details(), peer.address)
             if isinstance(error, UnreachableError) and failure.code() is not channels.RELAYED_SILENCE:
-                link.silent_since = link.silent_since or asked_at
+                link.silent_since = link.silent_since or max(asked_at, link.answered_at)
                 waited = failure.code() is grpc.StatusCode.DEADLINE_EXCEEDED
                 if not waited or self._clock.now() - link.silent_since > self._patience_s:
                     self._drop(peer, link)
             raise error from None
-        link.silent_since = None
+        link.answered_at, link.silent_since = self._clock.now(), None
         return wire.decode(call.reply, reply)
 
     async def open(self, peer: Peer, opening: Opening, timeout_s: float) -> Pipe:

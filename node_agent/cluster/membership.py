@@ -20,6 +20,7 @@ from node_agent.settings import Timing
 
 RINGS = 3
 MAX_DOUBT = 3
+MAX_LAG = 15
 _RECENT_S = 600.0
 _MAX_MISTAKES = 9
 _MISTAKES_COUNT_FOR = 30
@@ -52,7 +53,7 @@ class Membership:
         self.doubt = 0
         """How likely it is that this node is the slow one. Each step stretches its timers."""
         self.lag = 0
-        """How far behind it has lately been with its own work. That stretches them too."""
+        """How slow it has lately been itself, or others to answer it. That stretches them too."""
         self.on_rumor: list[Callable[[Rumor, str], None]] = []
         self.on_change: list[Callable[[str, Liveness | None, Liveness], None]] = []
         """Told a node's state before and now. One that is new, or has new labels, had none before."""
@@ -115,8 +116,12 @@ class Membership:
     def stretch(self, duration_s: float) -> float:
         return duration_s * (1 + max(self.doubt, self.lag))
 
+    def allow_for_lag(self, duration_s: float) -> float:
+        """For what would otherwise be given up and tried again, and so add to the work."""
+        return duration_s * (1 + self.lag)
+
     def note_lag(self, steps: int) -> None:
-        self.lag = min(MAX_DOUBT, max(steps, self.lag - 1, 0))
+        self.lag = min(MAX_LAG, max(steps, self.lag - 1, 0))
 
     def adjust_doubt(self, change: int) -> None:
         self.doubt = min(MAX_DOUBT, max(0, self.doubt + change))

@@ -39,7 +39,7 @@ class Sync:
         """Syncs with a node whose digest differs, though not more often than the timing allows."""
         now = self._k.clock.now()
         if digest != self.digest and now >= self._not_before:
-            self._not_before = now + self._k.timing.sync_interval_s
+            self._not_before = now + self._k.membership.allow_for_lag(self._k.timing.sync_interval_s)
             self.start(node)
 
     async def settle(self) -> None:

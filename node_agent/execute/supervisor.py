@@ -91,7 +91,7 @@ class Supervisor:
             await self._k.clock.wait(self._wakeup, until=self._next_pass_at)
             self._is_surveyed &= self._k.clock.now() < self._next_pass_at
             await self._pass()
-            await self._k.clock.sleep(_BETWEEN_PASSES_S)
+            await self._k.clock.rest(_BETWEEN_PASSES_S)
 
     def restart(self, key: ContainerKey, why: str) -> str:
         """Returns the reason if it cannot be done now."""

@@ -26,6 +26,8 @@ from node_agent.plan.slots import Vacancy
 from node_agent.plan.territory import Territory
 
 _MAX_ROUNDS = 64
+_PATIENCES = (2, 4)
+"""For each time that an award is sent, in timeouts."""
 
 _SILENT = Refusal("not answering")
 _ABSENT = {
@@ -114,12 +116,19 @@ class Auction:
         )
         grounds = (*bindings, *Territory(k.ledger, self._request.record).grounds)
         award = Award(self._request.signed, tuple(ballots), grounds, open_slots)
-        timeout_s = (
-            gossip.transfer_timeout_s(k, gossip.size_of([award.request, *grounds])) + k.timing.call_timeout_s
-        )
+        size_bytes = gossip.size_of([award.request, *grounds])
         # To give up on a winner that is only busy would make more work for all: a second copy, and its end.
-        answer = await k.try_call(node, calls.ADMIT, award, k.membership.stretch(timeout_s))
+        for patience in _PATIENCES:
+            timeout_s = patience * gossip.transfer_timeout_s(k, size_bytes)
+            answer = await k.try_call(node, calls.ADMIT, award, timeout_s)
+            if answer or not self._is_awaited(node, ballots):
+                break
         self._bids[node] = _take_in(k, node, answer)
+
+    def _is_awaited(self, node: str, ballots: list[Ballot]) -> bool:
+        vacant = {vacancy.slot.replica for vacancy in self._vacant()}
+        is_alive = self._k.membership.state_of(node) is Liveness.ALIVE
+        return is_alive and any(ballot.replica in vacant for ballot in ballots)
 
 
 def _depth(slots: int, bidders: int) -> int:

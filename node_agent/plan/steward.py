@@ -100,12 +100,18 @@ class Steward:
             if stack not in self._cases or not self._cases[stack].is_stuck:
                 self._review(stack)
         if old and self._cases and _has_let_go(old.record, new.record):
-            for case in self._cases.values():
-                case.changed.set()
+            self._reopen()
+
+    def _reopen(self) -> None:
+        for case in self._cases.values():
+            case.changed.set()
 
     def _on_member(self, node: str, before: Liveness | None, state: Liveness) -> None:
-        self._ranks_first.clear()
-        self._view_changed.set()
+        if {before, state} != {Liveness.ALIVE, Liveness.SUSPECT}:
+            self._ranks_first.clear()
+            self._view_changed.set()
+        elif state is Liveness.ALIVE:  # A suspicion leaves no slot vacant, but its end brings a bidder back.
+            self._reopen()
         if state is Liveness.SUSPECT and (hosted := self._k.ledger.task_lists.get(node)):
             # Before its work is moved on hearsay, give it a chance to answer the one who would move it.
             stacks = dict.fromkeys(task.stack for task in hosted.record.tasks)
