@@ -39,7 +39,7 @@ class Detector:
         self._sync = sync
         self._loads = loads
         self._probing: set[str] = set()
-        self._slowest_answer_s = 0.0
+        self._round_trips_s: dict[str, float] = {}
         self._changed = Wakeup()
         knowledge.membership.on_change.append(self._on_change)
         knowledge.router.add(calls.PROBE, self._on_probe)
@@ -68,9 +68,14 @@ class Detector:
             self._gauge_lag(k.clock.now() - due)
 
     def _gauge_lag(self, late_s: float) -> None:
-        """A node that is behind with its own work would also be late to read an answer."""
-        needed_s = max(_LAGS_PER_TIMEOUT * late_s, _ROUND_TRIPS_PER_TIMEOUT * self._slowest_answer_s)
-        self._slowest_answer_s = 0.0
+        """A node that is behind with its own work would also be late to read an answer.
+
+        The slowest neighbour does not count, or it alone could keep this node from judging any other.
+        """
+        known = self._round_trips_s
+        self._round_trips_s = {node: known.get(node, 0) for node in self._k.membership.neighbours}
+        slow_s = min(sorted(self._round_trips_s.values())[-2:], default=0)
+        needed_s = max(_LAGS_PER_TIMEOUT * late_s, _ROUND_TRIPS_PER_TIMEOUT * slow_s)
         self._k.membership.note_lag(int(needed_s / self._k.timing.probe_timeout_s))
 
     async def judge(self) -> None:
@@ -127,7 +132,7 @@ class Detector:
         asked_at = self._k.clock.now()
         reply = await self._k.try_call(node, calls.PROBE, self._ping_for(node, loads), timeout_s)
         if reply:
-            self._slowest_answer_s = max(self._slowest_answer_s, self._k.clock.now() - asked_at)
+            self._round_trips_s[node] = self._k.clock.now() - asked_at
             self._take_in(node, reply)
             self._sync.notice(node, reply.digest)
         return reply is not None

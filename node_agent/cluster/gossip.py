@@ -71,7 +71,8 @@ class Gossip:
         try:
             while items := tuple(self._outboxes[node, kind].values()):
                 self._outboxes[node, kind] = {}
-                await (push(self._k, node, items) if kind == "records" else push(self._k, node, (), items))
+                records, rumors = (items, ()) if kind == "records" else ((), items)
+                await push(self._k, node, records, rumors, self._k.membership.grace_s)
         finally:
             del self._outboxes[node, kind]
 
@@ -104,9 +105,12 @@ def absorb(k: Knowledge, news: News, source: str) -> None:
         k.membership.hear(rumor, k.clock.now(), source)
 
 
-async def push(k: Knowledge, node: str, records: Iterable[Signed], rumors: tuple[Rumor, ...] = ()) -> None:
+async def push(
+    k: Knowledge, node: str, records: Iterable[Signed], rumors: tuple[Rumor, ...] = (), grace_s: float = 0
+) -> None:
     for page in pages(records):
-        if not await k.try_call(node, calls.PUSH, News(page, rumors), transfer_timeout_s(k, size_of(page))):
+        timeout_s = transfer_timeout_s(k, size_of(page)) + grace_s
+        if not await k.try_call(node, calls.PUSH, News(page, rumors), timeout_s):
             return
         rumors = ()
 
@@ -130,4 +134,4 @@ def size_of(records: Iterable[Signed]) -> int:
 
 def transfer_timeout_s(k: Knowledge, size_bytes: int) -> float:
     """Long enough for a slow link: a fixed deadline would keep a large record out for good."""
-    return k.membership.allow_for_lag(k.timing.call_timeout_s) + size_bytes / _SLOWEST_BYTES_PER_S
+    return k.timing.call_timeout_s + size_bytes / _SLOWEST_BYTES_PER_S

@@ -76,8 +76,9 @@ class Knowledge:
             return await self.router.dispatch(call, self.identity, argument)
         if node not in self.membership.members:
             raise UnreachableError(f"{node} is not a known member")
-        timeout_s = timeout_s or self.membership.allow_for_lag(self.timing.call_timeout_s)
-        return await self.transport.call(self.peer(node), call, argument, timeout_s)
+        return await self.transport.call(
+            self.peer(node), call, argument, timeout_s or self.timing.call_timeout_s
+        )
 
     def peer(self, node: str) -> Peer:
         return Peer(node, self.membership.members[node].card.address)

@@ -53,7 +53,7 @@ class Membership:
         self.doubt = 0
         """How likely it is that this node is the slow one. Each step stretches its timers."""
         self.lag = 0
-        """How slow it has lately been itself, or others to answer it. That stretches them too."""
+        """How slow it has lately been itself, or its neighbours to answer. That stretches them too."""
         self.on_rumor: list[Callable[[Rumor, str], None]] = []
         self.on_change: list[Callable[[str, Liveness | None, Liveness], None]] = []
         """Told a node's state before and now. One that is new, or has new labels, had none before."""
@@ -116,9 +116,13 @@ class Membership:
     def stretch(self, duration_s: float) -> float:
         return duration_s * (1 + max(self.doubt, self.lag))
 
-    def allow_for_lag(self, duration_s: float) -> float:
-        """For what would otherwise be given up and tried again, and so add to the work."""
-        return duration_s * (1 + self.lag)
+    @property
+    def grace_s(self) -> float:
+        """Extra time for a call that would otherwise be given up and made again, and so add to the work.
+
+        It is not for calls on which a lease or a user waits, since those have deadlines of their own.
+        """
+        return self.lag * self._timing.call_timeout_s
 
     def note_lag(self, steps: int) -> None:
         self.lag = min(MAX_LAG, max(steps, self.lag - 1, 0))

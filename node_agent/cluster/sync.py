@@ -39,7 +39,7 @@ class Sync:
         """Syncs with a node whose digest differs, though not more often than the timing allows."""
         now = self._k.clock.now()
         if digest != self.digest and now >= self._not_before:
-            self._not_before = now + self._k.membership.allow_for_lag(self._k.timing.sync_interval_s)
+            self._not_before = now + self._k.timing.sync_interval_s * (1 + self._k.membership.lag)
             self.start(node)
 
     async def settle(self) -> None:
@@ -70,14 +70,16 @@ class Sync:
         k = self._k
         summary = Summary(tuple(k.ledger.buckets), k.membership.rumors())
         timeout_s = gossip.transfer_timeout_s(k, gossip.PAGE_BYTES)
-        theirs = await k.try_call(node, calls.COMPARE, summary, timeout_s / 4)
+        theirs = await k.try_call(node, calls.COMPARE, summary, timeout_s / 4 + k.membership.grace_s)
         if not theirs:
             return
         gossip.absorb(k, News(rumors=theirs.rumors), node)
         their_order = {stamp.key: stamp.order for stamp in theirs.stamps}
         wanted = self._behind(their_order)
         while wanted:
-            news = await k.try_call(node, calls.FETCH, Wanted(tuple(wanted)), timeout_s)
+            news = await k.try_call(
+                node, calls.FETCH, Wanted(tuple(wanted)), timeout_s + k.membership.grace_s
+            )
             if not news or not news.records:
                 return
             # The rumors again, for members whose cards have only now arrived.

@@ -26,8 +26,8 @@ from node_agent.plan.slots import Vacancy
 from node_agent.plan.territory import Territory
 
 _MAX_ROUNDS = 64
-_PATIENCES = (2, 4)
-"""For each time that an award is sent, in timeouts."""
+_PATIENCES = (1, 3, 7)
+"""In timeouts beyond the usual one, for each time that an award is sent. Lag adds to them, up to the last."""
 
 _SILENT = Refusal("not answering")
 _ABSENT = {
@@ -37,13 +37,15 @@ _ABSENT = {
 }
 
 
-async def gather_bids(k: Knowledge, tender: Tender, nodes: Iterable[str]) -> list[Bid]:
+async def gather_bids(k: Knowledge, tender: Tender, nodes: Iterable[str], grace_s: float = 0) -> list[Bid]:
     async def ask(node: str) -> Bid:
         if absence := _ABSENT.get(k.membership.state_of(node)):
             return Bid(node, refusal=absence)
         known = k.ledger.task_lists.get(node)
         question = replace(tender, known_tasks=known.record.number if known else 0)
-        return _take_in(k, node, await k.try_call(node, calls.ASK, question))
+        return _take_in(
+            k, node, await k.try_call(node, calls.ASK, question, k.timing.call_timeout_s + grace_s)
+        )
 
     return await asyncio.gather(*map(ask, nodes))
 
@@ -82,7 +84,8 @@ class Auction:
         for _ in range(_MAX_ROUNDS):
             if unasked and (vacant := self._vacant()):
                 tender = replace(tender, slots=_depth(len(vacant), len(unasked)), shed=vacant[0].shed)
-                self._bids |= {bid.node: bid for bid in await gather_bids(self._k, tender, unasked)}
+                bids = await gather_bids(self._k, tender, unasked, self._k.membership.grace_s)
+                self._bids |= {bid.node: bid for bid in bids}
             vacant = self._vacant()
             if not vacant:
                 break
@@ -116,19 +119,18 @@ class Auction:
         )
         grounds = (*bindings, *Territory(k.ledger, self._request.record).grounds)
         award = Award(self._request.signed, tuple(ballots), grounds, open_slots)
-        size_bytes = gossip.size_of([award.request, *grounds])
+        usual_s = gossip.transfer_timeout_s(k, gossip.size_of([award.request, *grounds]))
         # To give up on a winner that is only busy would make more work for all: a second copy, and its end.
         for patience in _PATIENCES:
-            timeout_s = patience * gossip.transfer_timeout_s(k, size_bytes)
-            answer = await k.try_call(node, calls.ADMIT, award, timeout_s)
-            if answer or not self._is_awaited(node, ballots):
+            extra_s = min(patience + k.membership.lag, _PATIENCES[-1]) * k.timing.call_timeout_s
+            answer = await k.try_call(node, calls.ADMIT, award, usual_s + extra_s)
+            if answer or k.membership.state_of(node) is not Liveness.ALIVE:
+                break
+            vacant = {vacancy.slot.replica for vacancy in self._vacant()}
+            award = replace(award, ballots=tuple(b for b in award.ballots if b.replica in vacant))
+            if not award.ballots:
                 break
         self._bids[node] = _take_in(k, node, answer)
-
-    def _is_awaited(self, node: str, ballots: list[Ballot]) -> bool:
-        vacant = {vacancy.slot.replica for vacancy in self._vacant()}
-        is_alive = self._k.membership.state_of(node) is Liveness.ALIVE
-        return is_alive and any(ballot.replica in vacant for ballot in ballots)
 
 
 def _depth(slots: int, bidders: int) -> int:

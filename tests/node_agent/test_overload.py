@@ -4,7 +4,6 @@ import pytest
 
 from fogorch.core import calls
 from node_agent.cluster.membership import MAX_LAG
-from node_agent.settings import LAN
 from sim.hardware import SimClock
 from sim.loop import VirtualLoop
 from sim.network import Weather
@@ -16,7 +15,17 @@ def slow_down(zone):
     """Step by step, until a round trip takes up to six seconds."""
     for most_s in (0.1, 0.2, 0.5, 1, 2, 3):
         zone.network.weather = Weather((most_s / 2, most_s))
-        zone.run_for(6)
+        zone.run_for(10)
+
+
+def delay(zone, node, slow_call, delay_s):
+    router = zone.machines[node].agent.knowledge.router
+
+    async def late(call, caller, argument, dispatch=router.dispatch):
+        await zone.loop.sleep(delay_s() if call is slow_call else 0)
+        return await dispatch(call, caller, argument)
+
+    router.dispatch = late
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -39,7 +48,7 @@ def test_a_slow_zone_still_finds_a_dead_node_and_is_quick_again_afterwards(make_
     assert zone.running_slots("web") == list(range(20))
 
     zone.network.weather = Weather()
-    zone.run_for((MAX_LAG + 1) * LAN.probe_interval_s + 4)
+    zone.run_for(30)
     zone.machines["n2"].power_off()
     zone.run_for(7)
     assert zone.running_slots("web") == list(range(20))
@@ -48,16 +57,31 @@ def test_a_slow_zone_still_finds_a_dead_node_and_is_quick_again_afterwards(make_
 def test_a_winner_that_is_late_to_take_its_award_is_waited_for(zone):
     """Nothing has warned of it: probes are answered at once."""
     for name in "ab":
-        router = zone.machines[name].agent.knowledge.router
-
-        async def late(call, caller, argument, dispatch=router.dispatch):
-            await zone.loop.sleep(4 if call is calls.ADMIT else 0)
-            return await dispatch(call, caller, argument)
-
-        router.dispatch = late
+        delay(zone, name, calls.ADMIT, lambda: 4)
     zone.deploy("web", replicas=10)
     zone.run_for(30)
     assert (zone.running_slots("web"), len(zone.events("admitted"))) == (list(range(10)), 10)
+
+
+def test_one_slow_node_does_not_slow_the_judgement_of_others(make_zone):
+    zone = make_zone(NAMES)
+    delay(zone, "n3", calls.PROBE, lambda: 0.45)
+    zone.run_for(30)
+    assert {machine.agent.knowledge.membership.lag for machine in zone.machines.values()} == {0}
+
+
+def test_a_lagging_host_keeps_its_lease_though_one_voter_is_dead_and_another_misses_a_plea(make_zone):
+    zone = make_zone("abc")
+    zone.client().wait(zone.deploy("till", is_fenced=True))
+    host = zone.host_of("till")
+    dead, forgetful = sorted({*"abc"} - {host})
+    zone.machines[dead].power_off()
+    delays_s = [60]
+    delay(zone, forgetful, calls.PLEAD, lambda: delays_s.pop() if delays_s else 0)
+    for _ in range(60):
+        zone.machines[host].agent.knowledge.membership.note_lag(MAX_LAG)
+        zone.run_for(0.5)
+    assert (delays_s, zone.starts()) == ([], 1)
 
 
 @pytest.mark.parametrize(("late_s", "rest_s"), [(0, 0.1), (0.04, 0.14), (0.25, 1.95), (60, 64.1)])
