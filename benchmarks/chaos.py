@@ -96,6 +96,9 @@ class Faults:
             # Docker 20.10 can be killed with a network half stored, and then panics at every start.
             self.repairs += 1
             (host.home / "docker/network/files/local-kv.db").unlink()
+            links = host.run(["ip", "-json", "link"], capture_output=True).stdout
+            for name in (link["ifname"] for link in json.loads(links) if link["ifname"].startswith("br-")):
+                host.run(["ip", "link", "delete", name], check=True)  # Or their subnets would stay taken.
             time.sleep(5)  # For its containerd to end.
             host.start_engine(_PATIENCE_S)
             self._bystanders[host.name].remake_network()
