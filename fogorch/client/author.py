@@ -76,7 +76,9 @@ class Author:
             rollout = self.trust.verify(Rollout, found.rollout).record if found.rollout else None
             author, updates = entry.author.name, updates_of(entry.record, entry.digest, rollout)
             request = in_effect(entry.record, updates)
-        bindings = tuple(self.verified(Binding, signed).record for signed in found.bindings)
+        bindings = tuple(
+            self.verified(Binding, signed).record.after(request.purge) for signed in found.bindings
+        )
         if request.stack.name != stack:
             raise ProtocolError(f"{found.node} was asked about {stack}, and answered about another stack")
         return Basis(

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from fogorch.core.bindings import Binding, Stage
+from fogorch.core.bindings import Binding
 from fogorch.core.errors import InputError, NotFoundError
 from fogorch.core.names import suggestion
 from fogorch.core.requests import Move, Request
@@ -62,10 +62,7 @@ def removed(request: Request) -> Request:
 def purged(request: Request, bindings: Sequence[Binding]) -> tuple[Request, list[Binding]]:
     """Also frees the data's bindings, so that the stack may go anywhere if it is deployed again."""
     purge = 1 + max([request.purge, *(binding.moves for binding in bindings)])
-    releases = [
-        Binding(b.stack, b.claim, b.replica, b.node, Stage.RELEASED, purge, zone=b.zone) for b in bindings
-    ]
-    return replace(removed(request), purge=purge), releases
+    return replace(removed(request), purge=purge), [binding.after(purge) for binding in bindings]
 
 
 def restarted(request: Request, services: Sequence[str]) -> Request:

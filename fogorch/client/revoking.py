@@ -67,7 +67,9 @@ def _consequences(author: Author, info: NodeInfo, nodes: list[NodeInfo]) -> tupl
     requests = [author.verified(Request, s).record for s in records if s.kind == Request.__name__]
     live = {request.stack.name: request for request in requests if not request.deleted}
     bindings = (author.verified(Binding, s).record for s in records if s.kind == Binding.__name__)
-    with_data = sorted({b.stack for b in bindings if b.usable_by(name)} & live.keys())
+    with_data = sorted(
+        {b.stack for b in bindings if b.stack in live and b.after(live[b.stack].purge).usable_by(name)}
+    )
     if info.signer and sum(node.signer for node in nodes) == 1:
         objections.append(f"{name} is the only signer; promote another node first")
     if info.state is not Liveness.LOST and info.tasks and Taint(CORDON, Effect.DRAIN) not in info.taints:

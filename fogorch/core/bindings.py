@@ -72,6 +72,12 @@ class Binding:
         """The next step, given this one's signed form."""
         return replace(self, stage=stage, basis=signed)
 
+    def after(self, purge: int) -> Binding:
+        """One from before the stack's last `rm --volumes` is released, even if that user never saw it."""
+        if self.moves >= purge:
+            return self
+        return Binding(self.stack, self.claim, self.replica, self.node, Stage.RELEASED, purge, zone=self.zone)
+
     def check_author(self, author: Identity, trust: Trust) -> None:
         if author.may_change(self.stack):
             allowed = self.stage in (Stage.MOVING, Stage.HANDED, Stage.RELEASED)

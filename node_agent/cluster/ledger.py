@@ -164,6 +164,7 @@ class Ledger:
         return self._tasks.get(stack, {})
 
     def bindings_of(self, stack: str) -> Mapping[str, Verified[Binding]]:
+        """As they are in effect."""
         return self._bindings.get(stack, {})
 
     def bindings_for(self, stack: str, claims: Iterable[str], replica: int) -> list[Verified[Binding]]:
@@ -294,10 +295,12 @@ class Ledger:
             case Request():
                 self.requests[record.stack.name] = entry
                 self._give_effect(record.stack.name)
+                for key in self._bindings.get(record.stack.name, ()):
+                    self._index_binding(self.entries[key])
             case Rollout():
                 self._give_effect(record.stack)
             case Binding():
-                self._bindings.setdefault(record.stack, {})[entry.key] = entry
+                self._index_binding(entry)
             case ZoneCard() if record.zone != self.zone:
                 self.other_zones[record.zone] = record
             case TaskList():
@@ -325,6 +328,12 @@ class Ledger:
             effective = in_effect(signed.record, self.updates_of(stack))
             if effective != self.requests[stack].record:
                 self.requests[stack] = replace(signed, record=effective)
+
+    def _index_binding(self, entry: Verified[Any]) -> None:
+        request = self.requests.get(entry.record.stack)
+        record = entry.record.after(request.record.purge if request else 0)
+        effective = entry if record is entry.record else replace(entry, record=record)
+        self._bindings.setdefault(record.stack, {})[entry.key] = effective
 
     def _index_tasks(self, node: str, old: Iterable[Task], new: Iterable[Task]) -> None:
         for task in old:

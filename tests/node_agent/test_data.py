@@ -168,3 +168,25 @@ def test_it_is_not_said_to_have_stopped_while_its_node_is_cut_off(zone, home, st
     zone.heal()
     assert zone.client(zone.other_than(home)[0]).wait(receipt) == ()
     assert zone.running("db") == []
+
+
+def test_rm_with_volumes_also_frees_a_binding_that_its_author_had_not_heard_of(make_zone):
+    zone = make_zone(checked=False)  # The checks take any new home for a loss of data.
+    for name in zone.machines:
+        zone.client().cordon(name)
+    zone.deploy("db", has_data=True, via="a")
+    zone.run_for(5)
+    zone.partition("ab", "cde")
+    zone.client("a").uncordon("b")
+    zone.run_for(30)
+    assert zone.host_of("db") == "b"
+    zone.client("c").remove("db", volumes=True)
+    zone.heal()
+    zone.settle()
+    assert not zone.machines["b"].engine.volumes
+
+    zone.client().cordon("b")
+    zone.client().uncordon("d")
+    zone.deploy("db", has_data=True)
+    zone.run_for(30)
+    assert zone.host_of("db") == "d"
