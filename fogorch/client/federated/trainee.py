@@ -61,7 +61,7 @@ class Trainee(Runner):
 
     def _is_quiet_within(self, patience_s: float) -> bool:
         give_up_at = self._controllers.connection.now() + patience_s
-        while self.train_below is not None and psutil.cpu_percent(min(1, patience_s)) >= self.train_below:
+        while self.train_below is not None and psutil.cpu_percent(min(1, patience_s)) > self.train_below:
             if self._controllers.connection.now() >= give_up_at:
                 return False
         return True

@@ -336,18 +336,19 @@ def test_old_results_are_cleared_away_but_not_the_one_in_use(troupe):
     assert info.version().round == 1
 
 
-def test_a_busy_machine_sits_a_round_out(troupe, monkeypatch):
+@pytest.mark.parametrize(("limit", "first"), [(50, "its machine was busy"), (100, "")])
+def test_a_busy_machine_sits_a_round_out_unless_any_load_will_do(troupe, monkeypatch, limit, first):
     def program(client, actor):
         monkeypatch.setattr(psutil, "cpu_percent", lambda wait_s: actor.sleep(wait_s) or next(loads))
-        client.federations.participate("f", Stepper(), train_below=50)
+        client.federations.participate("f", Stepper(), train_below=limit)
 
-    loads = itertools.chain([90] * 7, itertools.repeat(10))
+    loads = itertools.chain([100] * 7, itertools.repeat(10))
     troupe.owner.federations.create("f", is_open=True, rounds=2, deadline_s=10)
     troupe.cast(x=Stepper())
     troupe.act("busy", program)
     troupe.run_for(1)
     troupe.owner.federations.start("f", zero())
-    assert [r.traces[0].left_out for r in troupe.finish()] == ["its machine was busy", ""]
+    assert [r.traces[0].left_out for r in troupe.finish()] == [first, ""]
 
 
 def test_a_participant_says_that_it_is_alive_while_it_trains(monkeypatch):
