@@ -72,7 +72,7 @@ class Gossip:
             while items := tuple(self._outboxes[node, kind].values()):
                 self._outboxes[node, kind] = {}
                 records, rumors = (items, ()) if kind == "records" else ((), items)
-                await push(self._k, node, records, rumors, self._k.membership.grace_s)
+                await push(self._k, node, records, rumors, patient=True)
         finally:
             del self._outboxes[node, kind]
 
@@ -106,11 +106,16 @@ def absorb(k: Knowledge, news: News, source: str) -> None:
 
 
 async def push(
-    k: Knowledge, node: str, records: Iterable[Signed], rumors: tuple[Rumor, ...] = (), grace_s: float = 0
+    k: Knowledge,
+    node: str,
+    records: Iterable[Signed],
+    rumors: tuple[Rumor, ...] = (),
+    *,
+    patient: bool = False,
 ) -> None:
     for page in pages(records):
-        timeout_s = transfer_timeout_s(k, size_of(page)) + grace_s
-        if not await k.try_call(node, calls.PUSH, News(page, rumors), timeout_s):
+        timeout_s = transfer_timeout_s(k, size_of(page))
+        if not await k.try_call(node, calls.PUSH, News(page, rumors), timeout_s, patient=patient):
             return
         rumors = ()
 

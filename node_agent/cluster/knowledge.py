@@ -84,9 +84,21 @@ class Knowledge:
         return Peer(node, self.membership.members[node].card.address)
 
     async def try_call(
-        self, node: str, call: Call[Q, R], argument: Q, timeout_s: float | None = None
+        self,
+        node: str,
+        call: Call[Q, R],
+        argument: Q,
+        timeout_s: float | None = None,
+        *,
+        patient: bool = False,
     ) -> R | None:
-        """For callers to whom a peer's silence, refusal and nonsense are all the same."""
+        """For callers to whom a peer's silence, refusal and nonsense are all the same.
+
+        A `patient` call waits longer while this node lags. That is for one that would otherwise be made
+        again, and so add to the work. It is not for one on which a lease or a user waits.
+        """
+        if patient:
+            timeout_s = (timeout_s or self.timing.call_timeout_s) + self.membership.grace_s
         try:
             return await self.call(node, call, argument, timeout_s)
         except FogorchError as error:

@@ -118,10 +118,7 @@ class Membership:
 
     @property
     def grace_s(self) -> float:
-        """Extra time for a call that would otherwise be given up and made again, and so add to the work.
-
-        It is not for calls on which a lease or a user waits, since those have deadlines of their own.
-        """
+        """The extra time that a patient call gets."""
         return self.lag * self._timing.call_timeout_s
 
     def note_lag(self, steps: int) -> None:

@@ -70,16 +70,14 @@ class Sync:
         k = self._k
         summary = Summary(tuple(k.ledger.buckets), k.membership.rumors())
         timeout_s = gossip.transfer_timeout_s(k, gossip.PAGE_BYTES)
-        theirs = await k.try_call(node, calls.COMPARE, summary, timeout_s / 4 + k.membership.grace_s)
+        theirs = await k.try_call(node, calls.COMPARE, summary, timeout_s / 4, patient=True)
         if not theirs:
             return
         gossip.absorb(k, News(rumors=theirs.rumors), node)
         their_order = {stamp.key: stamp.order for stamp in theirs.stamps}
         wanted = self._behind(their_order)
         while wanted:
-            news = await k.try_call(
-                node, calls.FETCH, Wanted(tuple(wanted)), timeout_s + k.membership.grace_s
-            )
+            news = await k.try_call(node, calls.FETCH, Wanted(tuple(wanted)), timeout_s, patient=True)
             if not news or not news.records:
                 return
             # The rumors again, for members whose cards have only now arrived.

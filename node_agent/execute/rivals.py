@@ -61,8 +61,7 @@ class Rivals:
     async def _confirm(self, stack: str, node: str) -> None:
         k = self._k
         try:
-            timeout_s = k.timing.call_timeout_s + k.membership.grace_s
-            news = await k.try_call(node, calls.READ_TASKS, Nothing(), timeout_s)
+            news = await k.try_call(node, calls.READ_TASKS, Nothing(), patient=True)
             if news:
                 k.ledger.receive(news.records, node)
             if news and k.ledger.task_lists[node].signed in news.records:

@@ -37,15 +37,15 @@ _ABSENT = {
 }
 
 
-async def gather_bids(k: Knowledge, tender: Tender, nodes: Iterable[str], grace_s: float = 0) -> list[Bid]:
+async def gather_bids(
+    k: Knowledge, tender: Tender, nodes: Iterable[str], *, patient: bool = False
+) -> list[Bid]:
     async def ask(node: str) -> Bid:
         if absence := _ABSENT.get(k.membership.state_of(node)):
             return Bid(node, refusal=absence)
         known = k.ledger.task_lists.get(node)
         question = replace(tender, known_tasks=known.record.number if known else 0)
-        return _take_in(
-            k, node, await k.try_call(node, calls.ASK, question, k.timing.call_timeout_s + grace_s)
-        )
+        return _take_in(k, node, await k.try_call(node, calls.ASK, question, patient=patient))
 
     return await asyncio.gather(*map(ask, nodes))
 
@@ -84,7 +84,7 @@ class Auction:
         for _ in range(_MAX_ROUNDS):
             if unasked and (vacant := self._vacant()):
                 tender = replace(tender, slots=_depth(len(vacant), len(unasked)), shed=vacant[0].shed)
-                bids = await gather_bids(self._k, tender, unasked, self._k.membership.grace_s)
+                bids = await gather_bids(self._k, tender, unasked, patient=True)
                 self._bids |= {bid.node: bid for bid in bids}
             vacant = self._vacant()
             if not vacant:
