@@ -293,10 +293,13 @@ class Ledger:
     def _index(self, old: Verified[Any] | None, entry: Verified[Any]) -> None:
         match record := entry.record:
             case Request():
-                self.requests[record.stack.name] = entry
-                self._give_effect(record.stack.name)
-                for key in self._bindings.get(record.stack.name, ()):
-                    self._index_binding(self.entries[key])
+                stack = record.stack.name
+                purge_before = self._purge_of(stack)
+                self.requests[stack] = entry
+                self._give_effect(stack)
+                if record.purge != purge_before:
+                    for key in self.bindings_of(stack):
+                        self._index_binding(self.entries[key])
             case Rollout():
                 self._give_effect(record.stack)
             case Binding():
@@ -329,9 +332,12 @@ class Ledger:
             if effective != self.requests[stack].record:
                 self.requests[stack] = replace(signed, record=effective)
 
+    def _purge_of(self, stack: str) -> int:
+        request = self.requests.get(stack)
+        return request.record.purge if request else 0
+
     def _index_binding(self, entry: Verified[Any]) -> None:
-        request = self.requests.get(entry.record.stack)
-        record = entry.record.after(request.record.purge if request else 0)
+        record = entry.record.after(self._purge_of(entry.record.stack))
         effective = entry if record is entry.record else replace(entry, record=record)
         self._bindings.setdefault(record.stack, {})[entry.key] = effective
 
