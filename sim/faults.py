@@ -94,10 +94,10 @@ class _Run:
             step()
             world.run_for(rng.choice(self.pauses_s))
         self._mend()
-        recovery_s = recovery.settle(world)
+        recovery_s = recovery.settle(world, disputed=self._safety.disputed)
         if len(self._zones) > 1:  # Zones may yet act on what they last heard of each other.
             world.run_for(_QUIET_S)
-            recovery.settle(world)
+            recovery.settle(world, disputed=self._safety.disputed)
         starts = [machine.engine.starts.total() for machine in world.machines.values()]
         world.run_for(_QUIET_S)
         if starts != [machine.engine.starts.total() for machine in world.machines.values()]:
@@ -166,8 +166,10 @@ class _Run:
         )
 
     def _remove(self) -> None:
-        stack, _ = self._target()
-        self._as_user(f"rm {stack}", lambda client: client.remove(stack))
+        (stack, _), volumes = self._target(), self._rng.random() < 0.5
+        self._as_user(
+            f"rm {stack}{' --volumes' * volumes}", lambda client: client.remove(stack, volumes=volumes)
+        )
 
     def _target(self) -> tuple[str, str]:
         """A stack and a service: one that has a container somewhere, if there is any."""

@@ -1,6 +1,6 @@
 """What must come to hold once the faults have stopped."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from fogorch.core.bindings import Binding, Stage
 from fogorch.core.members import Liveness
@@ -19,20 +19,21 @@ from sim.world import World
 _SAFE_LEASE_S = 6
 
 
-def settle(world: World, patience_s: float = 400) -> float:
+def settle(world: World, patience_s: float = 400, disputed: Collection[str] = ()) -> float:
     """Runs until all that should run does, once each, and nothing else. Returns how long that took.
 
     Machines that are off are left out. The patience outlasts a node's shunning of what it could not start.
+    The data of `disputed` stacks may wait for a user.
     """
     started_at = world.now
-    while problem := next(problems(world), None):
+    while problem := next(problems(world, disputed), None):
         if world.now - started_at > patience_s:
             raise ViolationError(f"after {patience_s:g} s without faults, {problem}")
         world.run_for(0.5)
     return world.now - started_at
 
 
-def problems(world: World) -> Iterator[str]:
+def problems(world: World, disputed: Collection[str] = ()) -> Iterator[str]:
     live = [machine for machine in world.machines.values() if machine.agent]
     for name in sorted({machine.identity.zone for machine in live}):
         yield from _disagreements([machine for machine in live if machine.identity.zone == name])
@@ -56,7 +57,8 @@ def problems(world: World) -> Iterator[str]:
                 Slot(stack, group.name, n) for n in range(1 if group.everywhere else group.replicas)
             ):
                 wanted.update(keys_of(slot, group))
-                yield from _slot_problems(world, live, shape, group, slot)
+                if not (group.claims and stack in disputed):
+                    yield from _slot_problems(world, live, shape, group, slot)
     for machine in live:
         for key in sorted(machine.engine.containers.keys() - wanted):
             yield f"{machine.name} still has {key}, which nobody wants"
@@ -118,7 +120,7 @@ def _candidates(
     stored = (signed for signed in keeper.store.table(RECORDS).values() if signed.kind == Binding.__name__)
     homes = {
         binding.node
-        for binding in (world.trust.verify(Binding, signed).record for signed in stored)
+        for binding in (world.trust.verify(Binding, signed).record.after(request.purge) for signed in stored)
         if (binding.stack, binding.replica) == (slot.stack, slot.replica)
         and binding.claim in group.claims
         and binding.stage is not Stage.RELEASED

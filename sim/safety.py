@@ -5,7 +5,7 @@ The checks look only at what is real, the disks and the engines, and run wheneve
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import combinations
+from itertools import combinations, pairwise
 
 from fogorch.client import Receipt
 from fogorch.core.bindings import Binding, Stage
@@ -30,16 +30,23 @@ class ViolationError(AssertionError):
 class Safety:
     """Watches the machines that the world has when this is made.
 
-    It allows for neither a forced move nor a change of `on_loss`, both of which waive a promise.
+    It allows for neither a forced move nor a change of `on_loss`, both of which waive a promise. So does an
+    `rm --volumes` that loses to another version: the data of such a stack is `disputed`, and not checked.
     """
 
     def __init__(self, world: World) -> None:
         self._world = world
         self._bound: set[tuple[str, str]] = set()
         self.handovers = 0
+        self.disputed: set[str] = set()
+        self._versions: dict[str, dict[int, list[tuple[int, ...]]]] = {}
+        """The lowest and the highest that were stored, for each stack and purge number."""
         self._holders: dict[ContainerKey, tuple[int, str, int]] = {}
         """The token, the node and the pid of each fenced replica's last start."""
-        self._homes: dict[ContainerKey, str] = {}
+        self._homes: dict[tuple[ContainerKey, int], str] = {}
+        """Where each replica's data is, for each purge number: `rm --volumes` begins anew."""
+        self._purges: dict[tuple[str, ContainerKey], tuple[int, int]] = {}
+        """The pid of a node's container, and the purge number that the node had stored when that started."""
         for machine in world.machines.values():
             machine.store.on_write.append(partial(self._check_write, machine))
             machine.store.on_written.append(partial(self._check_holdings, machine))
@@ -62,12 +69,20 @@ class Safety:
                 if old and (not new or new.record.version < old.record.version):
                     raise ViolationError(f"{machine.name} lost version {old.record.counter} of {key}")
                 if new:
+                    self._notice_dispute(new.record)
                     stack = new.record.stack
                     self._bound.update(
                         (stack.name, s.name) for g in stack.groups if g.claims for s in g.services
                     )
             elif isinstance(record, Holding) and not record.task.stopping:
                 self._check_revival(machine, record, changes)
+
+    def _notice_dispute(self, request: Request) -> None:
+        spans = self._versions.setdefault(request.stack.name, {})
+        seen = [*spans.get(request.purge, ()), request.version]
+        spans[request.purge] = [min(seen), max(seen)]
+        if any(spans[lower][1] >= spans[higher][0] for lower, higher in pairwise(sorted(spans))):
+            self.disputed.add(request.stack.name)
 
     def _check_revival(self, machine: Machine, holding: Holding, changes: Changes) -> None:
         slot = holding.task.slot
@@ -90,12 +105,26 @@ class Safety:
             if machine.engine.containers[key].running and TOKEN_VARIABLE in launch.service.environment:
                 self._check_fenced(machine, key, int(launch.service.environment[TOKEN_VARIABLE]))
             if machine.engine.containers[key].running and key[:2] in self._bound:
-                if twins := self._twins(machine, key):
-                    raise ViolationError(f"{launch.name} has data, and runs on {twins[0]} too")
-                home = self._homes.setdefault(key, machine.name)
-                if home != machine.name and machine.name not in self._move_targets(machine, key):
-                    raise ViolationError(f"{launch.name} runs away from its data, which is on {home}")
-                self._homes[key] = machine.name
+                self._check_data(machine, key, launch.name)
+
+    def _check_data(self, machine: Machine, key: ContainerKey, name: str) -> None:
+        if key.stack in self.disputed:
+            return
+        purge = self._purge_of(machine, key)
+        for twin in self._twins(machine, key):
+            if self._purge_of(self._world.machines[twin], key) == purge:
+                raise ViolationError(f"{name} has data, and runs on {twin} too")
+        home = self._homes.setdefault((key, purge), machine.name)
+        if home != machine.name and machine.name not in self._move_targets(machine, key):
+            raise ViolationError(f"{name} runs away from its data, which is on {home}")
+        self._homes[key, purge] = machine.name
+
+    def _purge_of(self, machine: Machine, key: ContainerKey) -> int:
+        pid, known = machine.engine.containers[key].pid, self._purges.get((machine.name, key))
+        if not known or known[0] != pid:
+            request = request_on(self._world, machine, key.stack)
+            known = self._purges[machine.name, key] = (pid, request.record.purge if request else 0)
+        return known[1]
 
     def _check_fenced(self, machine: Machine, key: ContainerKey, token: int) -> None:
         if twins := self._twins(machine, key):

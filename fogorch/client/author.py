@@ -133,7 +133,7 @@ class Author:
         if self.submit([self.sign(record)]).superseded:
             raise SupersededError(f"someone changed {what} at the same time, and won; look, and try again")
 
-    def revise(self, basis: Basis, request: Request, why: str, also: Sequence[object] = ()) -> Receipt:
+    def revise(self, basis: Basis, request: Request, why: str) -> Receipt:
         """Submits `request` as the next version. If it changes nothing, the last one is submitted again."""
         stack = request.stack.name
         note = self._notebook.about(stack)
@@ -157,7 +157,11 @@ class Author:
             size, limit = format_size(len(signed.payload)), format_size(MAX_REQUEST_BYTES)
             raise InputError(f"{stack} takes {size}, and the limit is {limit}; split it into several stacks")
         self._notebook.note_stack(stack, Note(note.counter, request.mandate, request.counter))
-        records = [signed, *map(self.sign, [*also, *[basis.bygone] * bool(basis.signed)])]
+        records = [signed, self.sign(basis.bygone)] if basis.signed else [signed]
+        if basis.request.counter < note.counter and any(group.claims for group in request.stack.groups):
+            unseen = f"{basis.node} had not heard of your version {note.counter} of {stack}"
+            warning = f"{unseen}, so this one overrides it, even if it was `rm --volumes`"
+            basis = replace(basis, warnings=(*basis.warnings, warning))
         receipt = self.confirm(replace(basis, request=request, signed=signed), records, changed=True)
         self._notebook.note_stack(stack, Note(request.counter, request.mandate))
         return receipt

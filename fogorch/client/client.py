@@ -169,8 +169,7 @@ class Client:
         basis = self._author.look_up_known(stack)
         if not volumes:
             return self._author.revise(basis, drafts.removed(basis.request), "rm")
-        draft, releases = drafts.purged(basis.request, basis.bindings)
-        return self._author.revise(basis, draft, PURGE, releases)
+        return self._author.revise(basis, drafts.purged(basis.request, basis.bindings), PURGE)
 
     def logs(
         self,

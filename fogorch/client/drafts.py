@@ -59,10 +59,9 @@ def removed(request: Request) -> Request:
     return replace(request, stack=Stack(request.stack.name), deleted=True, moves=(), earlier=())
 
 
-def purged(request: Request, bindings: Sequence[Binding]) -> tuple[Request, list[Binding]]:
-    """Also frees the data's bindings, so that the stack may go anywhere if it is deployed again."""
-    purge = 1 + max([request.purge, *(binding.moves for binding in bindings)])
-    return replace(removed(request), purge=purge), [binding.after(purge) for binding in bindings]
+def purged(request: Request, bindings: Sequence[Binding]) -> Request:
+    """The number alone frees the bindings, so they hold again if this version loses to another."""
+    return replace(removed(request), purge=1 + max([request.purge, *(b.moves for b in bindings)]))
 
 
 def restarted(request: Request, services: Sequence[str]) -> Request:

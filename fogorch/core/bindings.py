@@ -73,14 +73,18 @@ class Binding:
         return replace(self, stage=stage, basis=signed)
 
     def after(self, purge: int) -> Binding:
-        """One from before the stack's last `rm --volumes` is released, even if that user never saw it."""
+        """One from before the stack's last `rm --volumes` counts as released."""
         if self.moves >= purge:
             return self
         return Binding(self.stack, self.claim, self.replica, self.node, Stage.RELEASED, purge, zone=self.zone)
 
+    def is_disputed(self, purge: int) -> bool:
+        """Released since an `rm --volumes` that has lost to another version. No offer would outrank it."""
+        return self.stage is Stage.RELEASED and self.moves > purge
+
     def check_author(self, author: Identity, trust: Trust) -> None:
         if author.may_change(self.stack):
-            allowed = self.stage in (Stage.MOVING, Stage.HANDED, Stage.RELEASED)
+            allowed = self.stage in (Stage.MOVING, Stage.HANDED)
         elif self.basis is None or author.role is not Role.NODE:
             allowed = False
         elif self.stage is Stage.OFFERED:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import astuple
 
 from fogorch.core import calls, wire
-from fogorch.core.bindings import Binding, Stage
+from fogorch.core.bindings import Binding
 from fogorch.core.members import Commission
 from fogorch.core.messages import Query
 from fogorch.core.reports import AuditReport, Deed
@@ -83,7 +83,7 @@ def _describe(record: object) -> tuple[str, str, str] | None:
         case Request(stack=stack):
             why = f" ({record.note})" * (record.note not in ("", DEPLOY))
             return "requested", f"submitted version {record.counter} of {stack.name}{why}", stack.name
-        case Binding() if record.stage is not Stage.RELEASED:
+        case Binding():
             what = f"{record.claim} of {record.stack}, replica {record.replica},"
             return "moved", f"moved {what} to {record.node}", record.stack
         case TaintOrder(lifted=True):

@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 from fogorch.core import calls
-from fogorch.core.bindings import Binding, Stage
+from fogorch.core.bindings import Binding
 from fogorch.core.errors import DeniedError, InputError, StoreError
 from fogorch.core.identity import USERS
 from fogorch.core.members import Commission, Liveness
@@ -115,8 +115,7 @@ class Intake:
         held = self._k.ledger.entries.get(entry.key)
         mine, now = entry.record, held.record if held else None
         if isinstance(mine, Binding) and isinstance(now, Binding):
-            is_same_node = mine.node == now.node or mine.stage is Stage.RELEASED
-            return mine.moves != now.moves or not is_same_node  # It may have gone on to its next stage.
+            return (mine.moves, mine.node) != (now.moves, now.node)  # It may have gone on to its next stage.
         return mine != now and not isinstance(mine, Bygone)
 
     def _keepers(self, entry: Entry) -> list[str]:

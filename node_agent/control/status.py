@@ -186,6 +186,10 @@ class Status:
         if not group.claims:
             return self._delay(rank(slot.stack, k.membership.present)[0], slot, local=False)
         known = k.ledger.bindings_for(slot.stack, group.claims, slot.replica)
+        if any(entry.record.is_disputed(request.purge) for entry in known):
+            return (
+                "an `rm --volumes` lost to another change; choose its node with `fogorch move --force --to`"
+            )
         bindings = [entry.record for entry in known if entry.record.stage is not Stage.RELEASED]
         homes = sorted({binding.node for binding in bindings})
         if leaving := [binding.previous for binding in bindings if binding.stage is Stage.MOVING]:

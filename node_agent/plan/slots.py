@@ -97,7 +97,7 @@ def vacancies(ledger: Ledger, membership: Membership, request: Request, group: G
     for replica in range(group.replicas):
         slot, known = Slot(stack, group.name, replica), copies.get(replica, [])
         if group.claims:
-            vacancy = _unbound(ledger, slot, group, known)
+            vacancy = _unbound(ledger, request, slot, group, known)
         elif not territory.has(group, replica) or any(fills(c, request, group, membership) for c in known):
             vacancy = None
         else:
@@ -125,10 +125,10 @@ def _unfilled(
     return replace(vacancy, shed=offered.shed, moves=offered.moves + 1) if offered else vacancy
 
 
-def _unbound(ledger: Ledger, slot: Slot, group: Group, known: list[Copy]) -> Vacancy | None:
+def _unbound(ledger: Ledger, request: Request, slot: Slot, group: Group, known: list[Copy]) -> Vacancy | None:
     bindings = [entry.record for entry in ledger.bindings_for(slot.stack, group.claims, slot.replica)]
     homes = [binding.node for binding in bindings if binding.stage is not Stage.RELEASED]
-    if len(homes) == len(group.claims):
+    if len(homes) == len(group.claims) or any(binding.is_disputed(request.purge) for binding in bindings):
         return None
     # New data joins what is bound already, or else stays with the copy that runs now, unless a user has
     # deleted that one's data.

@@ -7,6 +7,7 @@ import pytest
 from fogorch.client import FogorchError
 from fogorch.core import calls
 from fogorch.core.stack import Constraint
+from node_agent.plan.auction import offer
 from sim.stacks import group_of_one
 
 
@@ -170,8 +171,7 @@ def test_it_is_not_said_to_have_stopped_while_its_node_is_cut_off(zone, home, st
     assert zone.running("db") == []
 
 
-def test_rm_with_volumes_also_frees_a_binding_that_its_author_had_not_heard_of(make_zone):
-    zone = make_zone(checked=False)  # The checks take any new home for a loss of data.
+def test_rm_with_volumes_also_frees_a_binding_that_its_author_had_not_heard_of(zone):
     for name in zone.machines:
         zone.client().cordon(name)
     zone.deploy("db", has_data=True, via="a")
@@ -190,3 +190,55 @@ def test_rm_with_volumes_also_frees_a_binding_that_its_author_had_not_heard_of(m
     zone.deploy("db", has_data=True)
     zone.run_for(30)
     assert zone.host_of("db") == "d"
+
+
+def deploy_without_hearing_of_the_rm(zone, via):
+    """Returns the receipt. It outranks the other side's versions, because the user's notebook counts on."""
+    receipt = zone.deploy("db", has_data=True, via=via)
+    zone.heal()
+    zone.run_for(30)
+    return receipt
+
+
+def test_an_rm_with_volumes_that_loses_leaves_the_data_that_it_never_reached(zone, home):
+    stray = zone.other_than(home)[0]
+    zone.partition([stray], zone.other_than(stray))
+    zone.client(stray).remove("db", volumes=True)
+    receipt = deploy_without_hearing_of_the_rm(zone, home)
+    assert f"{home} had not heard of your version 2 of db" in receipt.warnings[0]
+    assert zone.host_of("db") == home
+    assert zone.machines[home].engine.starts.total() == 1
+
+
+def test_data_that_a_losing_rm_did_delete_is_missed_and_not_made_anew(zone, home):
+    zone.partition([home], zone.other_than(home))
+    zone.client(home).remove("db", volumes=True)
+    zone.run_for(10)
+    deploy_without_hearing_of_the_rm(zone, zone.other_than(home)[0])
+    (task,) = zone.client().tasks("db")
+    assert f"volume db_app is missing on {home}" in task.detail
+    zone.client().move("db", "app", to=home, allow_empty=True)
+    zone.settle()
+    assert zone.host_of("db") == home
+
+
+def test_a_slot_that_was_declined_after_a_losing_rm_waits_for_a_user(zone, home):
+    for name in zone.machines:
+        zone.client().cordon(name)
+    zone.run_for(5)
+    stray = zone.other_than(home)[0]
+    zone.partition([stray], zone.other_than(stray))
+    zone.client(stray).remove("db", volumes=True)
+    zone.deploy("db", has_data=True, via=stray)
+    knowledge = zone.machines[stray].agent.knowledge
+    request = knowledge.ledger.requests["db"].record
+    zone.loop.run(offer(knowledge, request, request.stack.groups[0], [0], stray, knowledge.zone))
+    zone.run_for(10)
+    deploy_without_hearing_of_the_rm(zone, home)
+    (reason,) = zone.waiting("db")
+    assert "`rm --volumes` lost to another change" in reason
+    zone.client().uncordon(home)
+    zone.run_for(5)
+    zone.client().move("db", "app", to=home, force=True)
+    zone.settle()
+    assert zone.host_of("db") == home

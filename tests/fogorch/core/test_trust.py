@@ -65,7 +65,7 @@ SELF_OFFERED = replace(OFFERED, node="thief", basis=sign(Mandate("shop", "thief"
         (SELF_OFFERED, set()),
         (SELF_OFFERED.advance(Stage.HELD, sign(SELF_OFFERED, "thief")), set()),
         (OFFERED.advance(Stage.HELD, sign(OFFERED, "binder")), {"host"}),
-        (OFFERED.advance(Stage.RELEASED, sign(OFFERED, "binder")), {"host", "admin"}),
+        (OFFERED.advance(Stage.RELEASED, sign(OFFERED, "binder")), {"host"}),
         (replace(OFFERED, moves=5, basis=sign(Mandate("shop", "binder", 5), "admin")), {"binder"}),
         (replace(OFFERED.advance(Stage.HELD, sign(OFFERED, "binder")), node="thief"), set()),
         (MOVING, {"admin"}),
