@@ -18,6 +18,7 @@ from fogorch.core.accelerators import Demand, assign
 from fogorch.core.errors import FogorchError
 from fogorch.core.parcels import Audience
 from fogorch.core.requests import Request, request_key
+from fogorch.core.resources import Resources
 from fogorch.core.rollouts import Bygone, bygone_keys
 from fogorch.core.signing import Verified
 from fogorch.core.stack import Group
@@ -149,7 +150,10 @@ class Recovery:
         return sorted(key for key in self._engine.survey.containers if key.stack not in self._claimed)
 
     def _claim(self, stack: str, listed: Mapping[Slot, Task], held: Mapping[Slot, Holding]) -> None:
-        """The shape that matches most containers wins, then the listed one, and then the newest."""
+        """The shape that matches most containers wins, then the listed one, the smallest and the newest.
+
+        Containers do not show what was reserved for them. A larger shape has to be admitted as any update is.
+        """
         k, containers = self._k, self._engine.survey.containers
         if not self._engine.failure:
             self._claimed.add(stack)
@@ -161,8 +165,9 @@ class Recovery:
             matches = sum(launch.revision == container.revision for launch, container in there)
             task = listed.get(slot)
             is_listed = bool(task and task.revision == group.revision and not task.stopping)
-            if there or is_listed:
-                options.append(((matches, is_listed), slot, group))
+            if there or (is_listed and k.ledger.requests[stack].record.stack.group(slot.group)):
+                size = sum((service.reservations for service in group.services), Resources())
+                options.append(((matches, is_listed, -size.memory_bytes, -size.cpu_millis), slot, group))
         for _, slot, group in sorted(options, key=lambda option: option[0], reverse=True):
             is_taken = any(self._holdings.find(*key) for key in keys_of(slot, group))
             if not is_taken and not self._holdings.get(slot):

@@ -7,13 +7,14 @@ import pytest
 from fogorch.core import calls
 from fogorch.core.errors import BusyError
 from fogorch.core.messages import Renewal
+from fogorch.core.stack import Constraint
 from node_agent.cluster.ledger import RECORDS
 from node_agent.cluster.locker import PARCELS
 from node_agent.cluster.store import LOSSES
 from node_agent.execute.fence import TOKEN_VARIABLE
 from node_agent.execute.holdings import HOLDINGS
 from sim.faults import run_faults
-from sim.stacks import compose_of, group_of_one
+from sim.stacks import MIB, compose_of, group_of_one
 
 SHOP = (
     group_of_one("web", replicas=5),
@@ -261,3 +262,22 @@ def test_voters_that_have_all_forgotten_say_that_tokens_may_repeat(make_zone):
 @pytest.mark.parametrize(("seed", "fence"), [(2, False), (0, True), (1, True), (2, True)])
 def test_a_zone_stays_safe_and_recovers_though_a_node_keeps_losing_its_state(seed, fence):
     assert run_faults(seed, fence=fence, amnesia=True).faults > 0
+
+
+def test_containers_that_suit_two_shapes_are_not_taken_back_in_more_than_the_node_has(make_zone):
+    zone = make_zone("abc", memory_mib=1024)
+    zone.partition("a", "bc")
+    for memory_mib in (64, 600):
+        group = replace(
+            group_of_one("app", memory_mib=memory_mib), constraints=(Constraint("node.name", "a"),)
+        )
+        for stack in ("one", "two"):
+            zone.deploy(stack, group, via="a")
+        zone.run_for(30)
+    before, records = processes(zone), zone.machines["a"].store.copy()[RECORDS]
+    lose(zone, "a", {RECORDS: {key: signed for key, signed in records.items() if key != "tasks/a"}})
+    zone.heal()
+    zone.run_for(60)
+    held = zone.machines["a"].store.table(HOLDINGS).values()
+    assert sorted(h.group.services[0].reservations.memory_bytes // MIB for h in held) == [64, 600]
+    assert processes(zone) == before
