@@ -2,15 +2,16 @@
 
 from collections.abc import Collection, Iterator
 
-from fogorch.core.bindings import Binding, Stage
+from fogorch.core.bindings import Binding, Stage, binding_key
 from fogorch.core.members import Liveness
 from fogorch.core.requests import Request, request_key
 from fogorch.core.rollouts import Rollout, in_effect, rollout_key, updates_of
 from fogorch.core.stack import Group
 from fogorch.core.tasks import Slot
 from node_agent.cluster.ledger import RECORDS
+from node_agent.execute.data import PURGES
 from node_agent.execute.holdings import HOLDINGS
-from node_agent.execute.launches import keys_of, launches_of
+from node_agent.execute.launches import keys_of, launches_of, volume_names
 from node_agent.execute.runtime import ContainerKey
 from sim.machine import Machine
 from sim.safety import ViolationError, is_feasible, request_on
@@ -23,7 +24,7 @@ def settle(world: World, patience_s: float = 400, disputed: Collection[str] = ()
     """Runs until all that should run does, once each, and nothing else. Returns how long that took.
 
     Machines that are off are left out. The patience outlasts a node's shunning of what it could not start.
-    The data of `disputed` stacks may wait for a user.
+    A slot of a `disputed` stack may wait for a user.
     """
     started_at = world.now
     while problem := next(problems(world, disputed), None):
@@ -57,8 +58,11 @@ def problems(world: World, disputed: Collection[str] = ()) -> Iterator[str]:
                 Slot(stack, group.name, n) for n in range(1 if group.everywhere else group.replicas)
             ):
                 wanted.update(keys_of(slot, group))
-                if not (group.claims and stack in disputed):
+                if stack not in disputed or not _awaits_user(world, live, shape, group, slot):
                     yield from _slot_problems(world, live, shape, group, slot)
+        for machine in live:
+            if (mark := machine.store.table(PURGES).get(stack)) and mark.number < shape.purge:
+                yield f"{machine.name} still has data of {stack} from before its `rm --volumes`"
     for machine in live:
         for key in sorted(machine.engine.containers.keys() - wanted):
             yield f"{machine.name} still has {key}, which nobody wants"
@@ -116,20 +120,29 @@ def _destinations(live: list[Machine], request: Request, slot: Slot, host: Machi
 def _candidates(
     world: World, live: list[Machine], request: Request, group: Group, slot: Slot
 ) -> list[Machine]:
-    keeper = next(machine for machine in live if machine.identity.zone == request.home)
-    stored = (signed for signed in keeper.store.table(RECORDS).values() if signed.kind == Binding.__name__)
-    homes = {
-        binding.node
-        for binding in (world.trust.verify(Binding, signed).record.after(request.purge) for signed in stored)
-        if (binding.stack, binding.replica) == (slot.stack, slot.replica)
-        and binding.claim in group.claims
-        and binding.stage is not Stage.RELEASED
-    }
+    homes = {b.node for b in _bindings(world, live, request, group, slot) if b.stage is not Stage.RELEASED}
     if group.claims and not homes and not world.machines[request.binder].agent:
         return []
     if group.is_fenced:  # It never leaves its home.
         live = [machine for machine in live if machine.identity.zone == request.home]
     return [machine for machine in live if homes <= {machine.name}]
+
+
+def _bindings(world: World, live: list[Machine], request: Request, group: Group, slot: Slot) -> list[Binding]:
+    records = next(m for m in live if m.identity.zone == request.home).store.table(RECORDS)
+    stored = (records.get(binding_key(slot.stack, claim, slot.replica)) for claim in group.claims)
+    return [world.trust.verify(Binding, signed).record.after(request.purge) for signed in stored if signed]
+
+
+def _awaits_user(world: World, live: list[Machine], request: Request, group: Group, slot: Slot) -> bool:
+    """Whether it runs nowhere, for one of the two reasons that a losing `rm --volumes` leaves behind."""
+    bindings, names = _bindings(world, live, request, group, slot), {*volume_names(slot, group).values()}
+    is_deleted = any(
+        b.stage is not Stage.RELEASED and not names <= world.machines[b.node].engine.volumes for b in bindings
+    )
+    containers = (m.engine.containers.get(key) for m in live for key in keys_of(slot, group))
+    is_running = any(container and container.running for container in containers)
+    return not is_running and (is_deleted or any(b.is_disputed(request.purge) for b in bindings))
 
 
 def _runs(world: World, machine: Machine, slot: Slot, group: Group) -> bool:

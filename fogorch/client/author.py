@@ -9,13 +9,13 @@ from fogorch.client.connection import Connection
 from fogorch.client.notebook import Note, Notebook
 from fogorch.client.receipts import Receipt, digest_text
 from fogorch.core import calls
-from fogorch.core.bindings import Binding
+from fogorch.core.bindings import Binding, next_purge
 from fogorch.core.errors import InputError, NotFoundError, ProtocolError, SupersededError, UnreachableError
 from fogorch.core.identity import Credentials
 from fogorch.core.members import Card, Commission
 from fogorch.core.messages import News, Query, Stored, Wanted
 from fogorch.core.names import check_name
-from fogorch.core.requests import MAX_REQUEST_BYTES, Mandate, Request
+from fogorch.core.requests import MAX_REQUEST_BYTES, PURGE, Mandate, Request
 from fogorch.core.resources import format_size
 from fogorch.core.revocations import Revocation
 from fogorch.core.rollouts import Bygone, Course, GroupUpdate, Rollout, in_effect, updates_of
@@ -61,14 +61,15 @@ class Author:
 
     def look_up(self, stack: str, zone: str = "") -> Basis:
         """A new stack's home will be `zone`, or else that of the node that answers."""
-        found = self.connection.call(calls.LOOK_UP, Query(check_name("stack", stack), zone))
+        note = self._notebook.about(check_name("stack", stack))
+        found = self.connection.call(calls.LOOK_UP, Query(stack, note.home or zone))
         request = Request(Stack(stack), counter=0, deleted=True, home=found.zone)
         doubt = (
             f"zone {found.unreachable[0]} does not answer, and may know a stack named {stack}"
             if found.unreachable
             else ""
         )
-        if doubt and self._notebook.about(stack).counter:
+        if doubt and note.counter:
             raise UnreachableError(doubt)
         author, updates = "", tuple[GroupUpdate, ...]()
         if found.request:
@@ -137,6 +138,7 @@ class Author:
         """Submits `request` as the next version. If it changes nothing, the last one is submitted again."""
         stack = request.stack.name
         note = self._notebook.about(stack)
+        request = replace(request, purge=self._purge_for(basis, note, is_purge=why == PURGE))
         is_in_effect = all(update.course is Course.FORWARD for update in basis.updates)
         latest = max(note.counter, note.sent)  # A version whose answer was lost must not outrank this one.
         if basis.signed and request == basis.request and request.counter >= latest and is_in_effect:
@@ -156,14 +158,12 @@ class Author:
         if len(signed.payload) > MAX_REQUEST_BYTES:
             size, limit = format_size(len(signed.payload)), format_size(MAX_REQUEST_BYTES)
             raise InputError(f"{stack} takes {size}, and the limit is {limit}; split it into several stacks")
-        self._notebook.note_stack(stack, Note(note.counter, request.mandate, request.counter))
+        self._notebook.note_stack(stack, replace(note, mandate=request.mandate, sent=request.counter))
         records = [signed, self.sign(basis.bygone)] if basis.signed else [signed]
-        if basis.request.counter < note.counter and any(group.claims for group in request.stack.groups):
-            unseen = f"{basis.node} had not heard of your version {note.counter} of {stack}"
-            warning = f"{unseen}, so this one overrides it, even if it was `rm --volumes`"
-            basis = replace(basis, warnings=(*basis.warnings, warning))
         receipt = self.confirm(replace(basis, request=request, signed=signed), records, changed=True)
-        self._notebook.note_stack(stack, Note(request.counter, request.mandate))
+        self._notebook.note_stack(
+            stack, Note(request.counter, request.mandate, 0, request.home, request.purge)
+        )
         return receipt
 
     def confirm(self, basis: Basis, records: Sequence[Signed], *, changed: bool) -> Receipt:
@@ -185,6 +185,19 @@ class Author:
 
     def submit(self, records: Sequence[Signed]) -> Stored:
         return self.connection.call(calls.SUBMIT, News(tuple(records)))
+
+    def _purge_for(self, basis: Basis, note: Note, *, is_purge: bool) -> int:
+        """A node that is behind must not lead a user to delete data, or to undo a deletion, unawares."""
+        seen, stack = basis.request, basis.request.stack.name
+        if is_purge:
+            return next_purge([seen.purge, note.purge, *(binding.moves for binding in basis.bindings)])
+        if seen.counter <= note.counter and seen.purge < note.purge:
+            path = self._notebook.path_of(stack)
+            raise UnreachableError(
+                f"{basis.node} has not heard of your `rm --volumes` of {stack}; try later, or run that again"
+                + f"; to keep the data after all, delete {path}" * bool(path)
+            )
+        return note.purge if seen.counter < note.counter else seen.purge
 
     def _with_binder(self, request: Request, basis: Basis, note: Note) -> Request:
         """A stack gets its binder when it first has data to bind, and keeps it until that is deleted."""

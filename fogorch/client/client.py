@@ -167,9 +167,7 @@ class Client:
     def remove(self, stack: str, *, volumes: bool = False) -> Receipt:
         """The stack finds its data again if it is deployed anew, unless `volumes` has that deleted."""
         basis = self._author.look_up_known(stack)
-        if not volumes:
-            return self._author.revise(basis, drafts.removed(basis.request), "rm")
-        return self._author.revise(basis, drafts.purged(basis.request, basis.bindings), PURGE)
+        return self._author.revise(basis, drafts.removed(basis.request), PURGE if volumes else "rm")
 
     def logs(
         self,

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from fogorch.core.bindings import Binding
 from fogorch.core.errors import InputError, NotFoundError
 from fogorch.core.names import suggestion
 from fogorch.core.requests import Move, Request
@@ -57,11 +56,6 @@ def earlier_shapes(
 
 def removed(request: Request) -> Request:
     return replace(request, stack=Stack(request.stack.name), deleted=True, moves=(), earlier=())
-
-
-def purged(request: Request, bindings: Sequence[Binding]) -> Request:
-    """The number alone frees the bindings, so they hold again if this version loses to another."""
-    return replace(removed(request), purge=1 + max([request.purge, *(b.moves for b in bindings)]))
 
 
 def restarted(request: Request, services: Sequence[str]) -> Request:

@@ -1,6 +1,6 @@
 """`move`: for a `replace` slot a new version of the request, for a `wait` slot a new step of its bindings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fogorch.client import drafts
 from fogorch.client.author import Author, Basis
@@ -95,6 +95,8 @@ def _rebound(
         if order.to
         else next((b.zone for b in bound.values() if b.stage is not Stage.RELEASED), request.home)
     )
+    has_data = bool(homes) or any(binding.is_disputed(request.purge) for binding in bound.values())
+    order = replace(order, allow_empty=order.allow_empty or not has_data)
     target = order.to if order.to in homes else _new_home(connection, slot, group, homes, order, zone)
     moves = 1 + max((binding.moves for binding in bound.values()), default=request.purge)
     return [
@@ -106,7 +108,7 @@ def _rebound(
             Stage.HANDED if order.force else Stage.MOVING,
             moves,
             previous=bound[claim].node if claim in bound else "",
-            may_be_empty=order.allow_empty or not homes,
+            may_be_empty=order.allow_empty,
             zone=zone,
         )
         for claim in group.claims
@@ -129,7 +131,7 @@ def _check_handover(connection: Connection, slot: Slot, homes: set[str], is_at_r
 def _new_home(
     connection: Connection, slot: Slot, group: Group, homes: set[str], order: Order, zone: str
 ) -> str:
-    if order.allow_empty or not homes:
+    if order.allow_empty:
         return _best_bidder(connection, Poll(Tender(slot.stack, group), order.to, zone), homes)
     volumes = tuple(volume.engine_name(slot.stack, slot.replica) for volume in group.volumes)
     if not order.to and not volumes:

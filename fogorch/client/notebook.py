@@ -21,11 +21,16 @@ FORMAT = 1
 
 @dataclass(frozen=True, slots=True)
 class Note:
-    """`counter` was acknowledged. `mandate` and the version `sent` may be in force without that."""
+    """`counter` was acknowledged, with `home` and `purge`.
+
+    `mandate` and the version `sent` may be in force without that.
+    """
 
     counter: int = 0
     mandate: Signed | None = None
     sent: int = 0
+    home: str = ""
+    purge: int = 0
 
 
 class Notebook:
@@ -39,28 +44,32 @@ class Notebook:
             with contextlib.suppress(FogorchError), files.reading(folder / "nodes.toml", FORMAT) as content:
                 self.nodes = tuple(map(str, content["nodes"]))
 
+    def path_of(self, stack: str) -> Path | None:
+        return self._folder / f"stack.{stack}.toml" if self._folder else None
+
     def about(self, stack: str) -> Note:
         notes = [self._notes.get(stack, Note())]
-        if self._folder:
-            path = self._folder / f"stack.{stack}.toml"
+        if path := self.path_of(stack):
             with contextlib.suppress(FogorchError), files.reading(path, FORMAT) as content:
                 mandate = base64.b64decode(content["mandate"])
                 signed = wire.decode(Signed, mandate) if mandate else None
-                notes.append(Note(int(content["counter"]), signed, int(content["sent"])))
+                counter, sent, purge = (int(content[key]) for key in ("counter", "sent", "purge"))
+                notes.append(Note(counter, signed, sent, str(content["home"]), purge))
         return max(notes, key=lambda note: (max(note.counter, note.sent), note.counter))
 
     def note_stack(self, stack: str, note: Note) -> None:
         self._notes[stack] = note
         mandate = base64.b64encode(wire.encode(note.mandate)).decode() if note.mandate else ""
-        self._save(f"stack.{stack}.toml", {"counter": note.counter, "sent": note.sent, "mandate": mandate})
+        content = {"counter": note.counter, "sent": note.sent, "home": note.home, "purge": note.purge}
+        self._save(self.path_of(stack), content | {"mandate": mandate})
 
     def note_nodes(self, nodes: Sequence[str]) -> None:
         if tuple(nodes) != tuple(self.nodes):
             self.nodes = nodes
-            self._save("nodes.toml", {"nodes": nodes})
+            self._save(self._folder and self._folder / "nodes.toml", {"nodes": nodes})
 
-    def _save(self, name: str, content: Mapping[str, Any]) -> None:
-        if self._folder:
+    def _save(self, path: Path | None, content: Mapping[str, Any]) -> None:
+        if path:
             with contextlib.suppress(FogorchError, OSError):
-                self._folder.mkdir(parents=True, exist_ok=True)
-                files.write_private(self._folder / name, FORMAT, content, durably=False)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                files.write_private(path, FORMAT, content, durably=False)

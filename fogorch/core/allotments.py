@@ -42,7 +42,8 @@ class Allotment:
     """A slot with no posting belongs to the stack's home, and one with data to the zone of its bindings.
 
     The home's names the `followers`, which get the stack's records, and the one that stands by for the home.
-    That one signs an allotment of its own while it does so.
+    That one signs an allotment of its own while it does so. Zones that were `let_go` may still have volumes.
+    They know the request's number `purge`, and follow again when that changes.
     """
 
     stack: str
@@ -53,6 +54,8 @@ class Allotment:
     standby: str = ""
     anchors: Mapping[str, Anchors] = field(default_factory=dict)
     progress: tuple[Progress, ...] = ()
+    let_go: tuple[str, ...] = ()
+    purge: int = 0
 
     @property
     def key(self) -> str:
@@ -65,6 +68,9 @@ class Allotment:
     @cached_property
     def by_slot(self) -> Mapping[tuple[str, int], Posting]:
         return {(posting.group, posting.replica): posting for posting in self.postings}
+
+    def recalled(self, purge: int) -> tuple[str, ...]:
+        return self.let_go if purge != self.purge else ()
 
     def check_author(self, author: Identity, trust: Trust) -> None:
         allowed = (author.role, author.zone) == (Role.NODE, self.zone)

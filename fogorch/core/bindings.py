@@ -8,12 +8,15 @@ it as proof. Silence is never a step: while an author is away, the binding stays
 from __future__ import annotations
 
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 
 from fogorch.core.identity import Identity, Role
 from fogorch.core.requests import Mandate
 from fogorch.core.signing import Signed, Trust, require_author
+
+MOVES_PER_PURGE = 1000
 
 
 class Stage(StrEnum):
@@ -101,6 +104,14 @@ class Binding:
             if allowed:
                 before.record.check_author(before.author, trust)
         require_author(author, allowed, f"that {self.key} is {self.stage}")
+
+
+def next_purge(known: Iterable[int]) -> int:
+    """It leaps past all `known` purge numbers and moves, and so past moves that were made unseen too.
+
+    That number alone frees the bindings, so they hold again if its request loses to another.
+    """
+    return (max(known) // MOVES_PER_PURGE + 1) * MOVES_PER_PURGE
 
 
 def binding_key(stack: str, claim: str, replica: int) -> str:

@@ -16,7 +16,7 @@ from fogorch.core.requests import Request
 from fogorch.core.stack import Group, Stack
 from fogorch.core.tasks import Slot, State
 from node_agent.cluster.knowledge import Knowledge
-from node_agent.control.status import Status, find_request
+from node_agent.control.status import DISPUTED, Status, find_request
 from node_agent.plan import agreement
 from node_agent.plan.auction import gather_bids
 from node_agent.plan.brokerage import Brokerage, share_out
@@ -152,6 +152,8 @@ class Explainer:
 
     async def _foresee(self, stack: str, group: Group, node: str, revision: str) -> str:
         """What would come of a slot that has its node, and runs there in `revision` or not at all."""
+        if not node and group.claims:
+            return f"would wait: {DISPUTED}"
         if node and revision != group.revision:
             (bid,) = await self._bids(Tender(stack, group, in_place=True), node)
             if not bid.scores and group.claims:

@@ -28,6 +28,7 @@ from node_agent.plan.territory import Territory
 
 _MAX_EVENTS = 5000
 NOWHERE = "constraints or taints rule out every node"
+DISPUTED = "an `rm --volumes` lost to another change; `fogorch move --force` finds what is left of the data"
 _ABSENCE = {
     Liveness.SUSPECT: "is not answering",
     Liveness.AWAY: "has stopped",
@@ -187,9 +188,7 @@ class Status:
             return self._delay(rank(slot.stack, k.membership.present)[0], slot, local=False)
         known = k.ledger.bindings_for(slot.stack, group.claims, slot.replica)
         if any(entry.record.is_disputed(request.purge) for entry in known):
-            return (
-                "an `rm --volumes` lost to another change; choose its node with `fogorch move --force --to`"
-            )
+            return DISPUTED
         bindings = [entry.record for entry in known if entry.record.stage is not Stage.RELEASED]
         homes = sorted({binding.node for binding in bindings})
         if leaving := [binding.previous for binding in bindings if binding.stage is Stage.MOVING]:

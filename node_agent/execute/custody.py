@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from fogorch.core.bids import Ballot
-from fogorch.core.bindings import Binding, Stage
+from fogorch.core.bindings import MOVES_PER_PURGE, Binding, Stage
 from fogorch.core.requests import Request
 from fogorch.core.signing import Verified
 from fogorch.core.stack import Group
@@ -48,7 +48,7 @@ class Custody:
                 continue
             bindings = self._bindings(slot, group)
             may_decline = not is_held and all(entry.record.stage is Stage.OFFERED for entry in bindings)
-            attempt = 1 + max(entry.record.moves for entry in bindings)
+            attempt = 1 + max(entry.record.moves for entry in bindings) % MOVES_PER_PURGE
             is_new = not is_held and all(entry.record.stage is not Stage.HELD for entry in bindings)
             refusal = (self._admission.check_open() if is_new else None) or self._admission.admit(
                 slot, attempt, group, ballots.get(slot) if may_decline else None

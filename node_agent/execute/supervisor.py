@@ -171,7 +171,8 @@ class Supervisor:
                     self._observe(wanted)
             for key, wanted in self._wanted.items():
                 if key not in unsettled:
-                    self._advance(wanted, is_crowded=(key.stack, key.replica) in crowded)
+                    is_purging = ContainerKey(key.stack, "", 0) in unsettled
+                    self._advance(wanted, is_crowded=is_purging or (key.stack, key.replica) in crowded)
             doomed = self._data.doomed
             for stack in (*doomed, *self._data.copies):
                 if all(key.stack != stack for key in (*leftovers, *self._wanted)):

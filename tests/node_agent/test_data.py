@@ -7,8 +7,9 @@ import pytest
 from fogorch.client import FogorchError
 from fogorch.core import calls
 from fogorch.core.stack import Constraint
+from node_agent.execute.runtime import ContainerKey
 from node_agent.plan.auction import offer
-from sim.stacks import group_of_one
+from sim.stacks import compose_of, group_of_one
 
 
 @pytest.fixture
@@ -192,29 +193,64 @@ def test_rm_with_volumes_also_frees_a_binding_that_its_author_had_not_heard_of(z
     assert zone.host_of("db") == "d"
 
 
-def deploy_without_hearing_of_the_rm(zone, via):
-    """Returns the receipt. It outranks the other side's versions, because the user's notebook counts on."""
-    receipt = zone.deploy("db", has_data=True, via=via)
+def test_rm_with_volumes_also_frees_data_that_was_moved_unseen(zone, home):
+    stray, target, *_ = zone.other_than(home)
+    zone.partition([stray], zone.other_than(stray))
+    zone.client(home).move("db", "app", to=target, allow_empty=True)
+    zone.run_for(20)
+    zone.client(stray).remove("db", volumes=True)
     zone.heal()
-    zone.run_for(30)
-    return receipt
+    zone.settle()
+    (task,) = zone.client().wait(zone.deploy("db", has_data=True))
+    assert task.attempt == 1
+
+
+def test_a_node_that_is_behind_cannot_make_a_user_undo_their_own_rm_with_volumes(zone, home):
+    stray = zone.other_than(home)[0]
+    zone.partition([stray], zone.other_than(stray))
+    zone.client(stray).remove("db", volumes=True)
+    with pytest.raises(FogorchError, match=f"{home} has not heard of your `rm --volumes` of db"):
+        zone.deploy("db", has_data=True, via=home)
+    zone.client(home).wait(zone.client(home).remove("db", volumes=True))
+    assert not zone.machines[home].engine.volumes
+
+
+def outrank_the_other_side(zone, user, db=None):
+    """Makes three versions that leave the database as it is, and heals the partition."""
+    for replicas in (0, 1, 0):
+        db = db or group_of_one("app", has_data=True)
+        user.deploy(compose_of("db", db, group_of_one("other", replicas=replicas)))
+    zone.heal()
 
 
 def test_an_rm_with_volumes_that_loses_leaves_the_data_that_it_never_reached(zone, home):
     stray = zone.other_than(home)[0]
     zone.partition([stray], zone.other_than(stray))
     zone.client(stray).remove("db", volumes=True)
-    receipt = deploy_without_hearing_of_the_rm(zone, home)
-    assert f"{home} had not heard of your version 2 of db" in receipt.warnings[0]
+    outrank_the_other_side(zone, zone.client(home, forgetful=True))
+    zone.settle()
     assert zone.host_of("db") == home
-    assert zone.machines[home].engine.starts.total() == 1
+    assert zone.machines[home].engine.starts[ContainerKey("db", "app", 0)] == 1
+
+
+def test_a_plain_rm_does_not_pick_up_a_deletion_that_its_author_has_outranked(zone, home):
+    stray = zone.other_than(home)[0]
+    zone.partition([stray], zone.other_than(stray))
+    zone.client(stray, forgetful=True).remove("db", volumes=True)
+    for replicas in (0, 1):
+        zone.client(home).scale("db", {"app": replicas})
+    zone.client(stray).remove("db")
+    zone.heal()
+    zone.settle()
+    assert zone.machines[home].engine.volumes == {"db_app"}
 
 
 def test_data_that_a_losing_rm_did_delete_is_missed_and_not_made_anew(zone, home):
     zone.partition([home], zone.other_than(home))
     zone.client(home).remove("db", volumes=True)
     zone.run_for(10)
-    deploy_without_hearing_of_the_rm(zone, zone.other_than(home)[0])
+    outrank_the_other_side(zone, zone.client(zone.other_than(home)[0], forgetful=True))
+    zone.run_for(30)
     (task,) = zone.client().tasks("db")
     assert f"volume db_app is missing on {home}" in task.detail
     zone.client().move("db", "app", to=home, allow_empty=True)
@@ -222,11 +258,30 @@ def test_data_that_a_losing_rm_did_delete_is_missed_and_not_made_anew(zone, home
     assert zone.host_of("db") == home
 
 
-def test_a_slot_that_was_declined_after_a_losing_rm_waits_for_a_user(zone, home):
+def test_no_replica_starts_while_a_losing_rm_is_still_deleting(zone):
+    db = replace(group_of_one("app", has_data=True, replicas=2), constraints=(Constraint("node.name", "a"),))
+    zone.client().wait(zone.deploy("db", db))
+    engine, seen = zone.machines["a"].engine, []
+    remove_data = engine.remove_data
+
+    async def remove_slowly(*arguments, **options):
+        await zone.loop.sleep(20)
+        seen.append(zone.running("db"))
+        await remove_data(*arguments, **options)
+
+    engine.remove_data = remove_slowly
+    zone.partition(["a"], zone.other_than("a"))
+    zone.client("a").remove("db", volumes=True)
+    outrank_the_other_side(zone, zone.client("b", forgetful=True), db)
+    zone.run_for(60)
+    assert seen == [[]]
+
+
+def test_a_slot_that_was_declined_after_a_losing_rm_waits_for_a_user_and_finds_its_data(zone, home):
     for name in zone.machines:
         zone.client().cordon(name)
     zone.run_for(5)
-    stray = zone.other_than(home)[0]
+    stray, third, *_ = zone.other_than(home)
     zone.partition([stray], zone.other_than(stray))
     zone.client(stray).remove("db", volumes=True)
     zone.deploy("db", has_data=True, via=stray)
@@ -234,11 +289,18 @@ def test_a_slot_that_was_declined_after_a_losing_rm_waits_for_a_user(zone, home)
     request = knowledge.ledger.requests["db"].record
     zone.loop.run(offer(knowledge, request, request.stack.groups[0], [0], stray, knowledge.zone))
     zone.run_for(10)
-    deploy_without_hearing_of_the_rm(zone, home)
+    outrank_the_other_side(zone, zone.client(home, forgetful=True))
+    zone.run_for(30)
     (reason,) = zone.waiting("db")
     assert "`rm --volumes` lost to another change" in reason
-    zone.client().uncordon(home)
+    preview = zone.client().preview(compose_of("db", group_of_one("app", has_data=True)))
+    assert [placement.summary for placement in preview.placements] == [f"would wait: {reason}"]
+
+    for name in zone.machines:
+        zone.client().uncordon(name)
     zone.run_for(5)
-    zone.client().move("db", "app", to=home, force=True)
+    with pytest.raises(FogorchError, match="a move copies no data"):
+        zone.client().move("db", "app", to=third, force=True)
+    zone.client().move("db", "app", force=True)
     zone.settle()
     assert zone.host_of("db") == home

@@ -1,5 +1,6 @@
 """Stories about several zones, on virtual time."""
 
+import asyncio
 import contextlib
 from dataclasses import replace
 from itertools import count
@@ -16,6 +17,7 @@ from fogorch.core.topology import STALE_S, Link, Pulse, Topology, Vertex
 from fogorch.core.users import Account
 from fogorch.core.zones import Exchange, zone_key
 from node_agent.cluster.transport import Peer
+from node_agent.fleet.charters import Charters
 from node_agent.plan.brokerage import Brokerage
 from sim.stacks import compose_of, group_of_one
 from sim.world import SimConnection
@@ -229,6 +231,24 @@ def test_data_is_bound_in_another_zone_stays_there_and_moves_only_by_hand(fleet)
     assert fleet.zones_of("shop") == "ac"
 
 
+@pytest.mark.parametrize("leaves_by", ["rm", "move"])
+def test_rm_with_volumes_reaches_a_zone_that_the_stack_has_left(fleet, leaves_by):
+    client = fleet.client("a1")
+    fleet.run("shop", group("db", shape={"has_data": True}), via="a1")
+    client.wait(client.move("shop", "db", to="c1", allow_empty=True))
+    client.wait(
+        client.remove("shop") if leaves_by == "rm" else client.move("shop", "db", to="a2", allow_empty=True)
+    )
+    fleet.run_for(120)
+    assert fleet.machines["c1"].engine.volumes
+    client.remove("shop", volumes=True)
+    fleet.run_for(120)
+    assert not any(machine.engine.volumes for machine in fleet.machines.values())
+    fleet.network.calls.clear()
+    fleet.run_for(120)
+    assert fleet.network.calls["Deliver"] == 0
+
+
 def test_data_spreads_over_zones(fleet):
     fleet.run("shop", group("db", shape={"has_data": True, "replicas": 4}, spreads=True), via="a1")
     assert sorted(fleet.zones_of("shop")) == [*"abcf"]
@@ -275,6 +295,15 @@ def test_a_stack_has_one_home_for_life(fleet):
         client.deploy(compose_of("asked", group()), zone="a")
     with pytest.raises(NotFoundError, match="no zone 'nowhere'"):
         client.deploy(compose_of("other", group()), zone="nowhere")
+
+
+def test_a_user_finds_the_home_through_a_zone_that_has_not_heard_of_the_stack(make, monkeypatch):
+    fleet = make("a1 b1")
+    fleet.run("shop", via="a1")
+    monkeypatch.setattr(Charters, "home_of", lambda *_: asyncio.sleep(0, ("", ())))
+    fleet.client("b1").remove("shop")
+    fleet.run_for(30)
+    assert (fleet.running("shop"), fleet.events("name-clash")) == ([], [])
 
 
 def test_zones_that_found_one_name_apart_are_warned_and_keep_both(make):

@@ -209,6 +209,16 @@ def move_and_settle(zone):
     recovery.settle(zone, patience_s=10)
 
 
+def remove_with_volumes(zone):
+    zone.client().wait(zone.deploy("db", has_data=True))
+    zone.client().remove("db", volumes=True)
+    recovery.settle(zone, patience_s=10)
+
+
+def never_delete(patch):
+    patch.setattr(Data, "is_doomed", lambda *_: False)
+
+
 def forget_the_data(patch):
     patch.setattr(Custody, "has_lost", lambda *_: False)
     patch.setattr(Data, "prepare", make_volumes_unasked)
@@ -221,6 +231,7 @@ def forget_the_data(patch):
         (forget_the_data, start_data_on_another_node, "runs away from its data"),
         (forget_pledges, restart_the_voters_under_a_lease, "is fenced, and runs on both"),
         (ignore_moves, move_and_settle, "has not moved"),
+        (never_delete, remove_with_volumes, "still has data of db"),
     ],
 )
 def test_a_planted_bug_that_few_runs_show_is_found_in_its_own_story(

@@ -50,7 +50,8 @@ graphml = "network.graphml"
 """,
     "network.graphml": '<graphml><graph><node id="a"/><node id="b"/>'
     '<edge source="a" target="b"/></graph></graphml>',
-    "shop.yaml": "{name: shop, services: {web: {image: none, command: sleep 600, environment: {A: b}}}}",
+    "shop.yaml": "{name: shop, services: {web: {image: none, command: sleep 600, environment: {A: b},"
+    " x-fogorch: {on_loss: wait}}}}",
     "mappings.yaml": "{version: 1, mappings: [{topic: a/+, provider: p, service: s, resources: {r: int}}]}",
     "site.py": "class Site:\n    def weights(self): return {'w': [0.0]}\n"
     "    def fit(self, weights, round): return {'w': weights['w'] + 1}, 1\n",

@@ -119,7 +119,10 @@ def test_waiting_reports_progress_and_gives_up_with_the_reason(zone):
 
 
 def test_a_notebook_keeps_nodes_and_notes_and_shrugs_off_damage(tmp_path, zone):
-    path, note = tmp_path / "new" / "notes", Note(7, zone.trust.sign(Mandate("db", "a"), zone.user))
+    path, note = (
+        tmp_path / "new" / "notes",
+        Note(7, zone.trust.sign(Mandate("db", "a"), zone.user), 8, "z", 1000),
+    )
     one, other = Notebook(path), Notebook(path)
     one.note_stack("db", note)
     other.note_nodes(("a:1", "b:1"))
