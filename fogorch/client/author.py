@@ -60,9 +60,16 @@ class Author:
         self.trust = Trust(credentials.authority)
 
     def look_up(self, stack: str, zone: str = "") -> Basis:
-        """A new stack's home will be `zone`, or else that of the node that answers."""
+        """A new stack's home will be `zone`, the one that is noted, or else that of the node that answers."""
         note = self._notebook.about(check_name("stack", stack))
-        found = self.connection.call(calls.LOOK_UP, Query(stack, note.home or zone))
+        try:
+            found = self.connection.call(calls.LOOK_UP, Query(stack, zone or note.home))
+        except NotFoundError as error:
+            if zone or not note.home:
+                raise
+            raise NotFoundError(
+                f"{error}; that was the home of {stack}, and `deploy --zone` names another"
+            ) from None
         request = Request(Stack(stack), counter=0, deleted=True, home=found.zone)
         doubt = (
             f"zone {found.unreachable[0]} does not answer, and may know a stack named {stack}"
@@ -111,6 +118,17 @@ class Author:
             raise NotFoundError(f"the stack {stack!r} has been removed")
         return basis
 
+    def check_deletions(self, basis: Basis) -> None:
+        """A node that is behind must not lead a user to delete data, or to undo a deletion, unawares."""
+        seen, stack = basis.request, basis.request.stack.name
+        note, path = self._notebook.about(stack), self._notebook.path_of(stack)
+        is_behind = (seen.counter, seen.purge) < (note.counter, note.purge)
+        if is_behind and seen.purge != note.purge and seen.home == note.home:
+            raise UnreachableError(
+                f"{basis.node} does not have your version {note.counter} of {stack}, and the two differ by "
+                "an `rm --volumes`; try later" + f", or delete {path} to build on what it has" * bool(path)
+            )
+
     def find(self, kind: type[R], key: str, zone: str) -> R | None:
         return next(iter(self.find_all(kind, (key,), zone)), None)
 
@@ -138,7 +156,11 @@ class Author:
         """Submits `request` as the next version. If it changes nothing, the last one is submitted again."""
         stack = request.stack.name
         note = self._notebook.about(stack)
-        request = replace(request, purge=self._purge_for(basis, note, is_purge=why == PURGE))
+        if why == PURGE:
+            moves = (binding.moves for binding in basis.bindings)
+            request = replace(request, purge=next_purge([request.purge, note.purge, *moves]))
+        else:
+            self.check_deletions(basis)
         is_in_effect = all(update.course is Course.FORWARD for update in basis.updates)
         latest = max(note.counter, note.sent)  # A version whose answer was lost must not outrank this one.
         if basis.signed and request == basis.request and request.counter >= latest and is_in_effect:
@@ -185,19 +207,6 @@ class Author:
 
     def submit(self, records: Sequence[Signed]) -> Stored:
         return self.connection.call(calls.SUBMIT, News(tuple(records)))
-
-    def _purge_for(self, basis: Basis, note: Note, *, is_purge: bool) -> int:
-        """A node that is behind must not lead a user to delete data, or to undo a deletion, unawares."""
-        seen, stack = basis.request, basis.request.stack.name
-        if is_purge:
-            return next_purge([seen.purge, note.purge, *(binding.moves for binding in basis.bindings)])
-        if seen.counter <= note.counter and seen.purge < note.purge:
-            path = self._notebook.path_of(stack)
-            raise UnreachableError(
-                f"{basis.node} has not heard of your `rm --volumes` of {stack}; try later, or run that again"
-                + f"; to keep the data after all, delete {path}" * bool(path)
-            )
-        return note.purge if seen.counter < note.counter else seen.purge
 
     def _with_binder(self, request: Request, basis: Basis, note: Note) -> Request:
         """A stack gets its binder when it first has data to bind, and keeps it until that is deleted."""

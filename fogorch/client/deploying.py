@@ -53,6 +53,7 @@ class Deployment:
         connection = self._connection = author.connection
         self._author = author
         self._basis = _basis(author, compose, zone)
+        author.check_deletions(self._basis)
         last = self._basis.request
         self._shipment = Shipment(author, last)
         stack = self._shipment.prepare(

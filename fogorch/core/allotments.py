@@ -42,8 +42,8 @@ class Allotment:
     """A slot with no posting belongs to the stack's home, and one with data to the zone of its bindings.
 
     The home's names the `followers`, which get the stack's records, and the one that stands by for the home.
-    That one signs an allotment of its own while it does so. Zones that were `let_go` may still have volumes.
-    They know the request's number `purge`, and follow again when that changes.
+    That one signs an allotment of its own while it does so. Zones that were `let_go` may still have volumes,
+    so each is listed with the last purge number that it has heard.
     """
 
     stack: str
@@ -54,8 +54,7 @@ class Allotment:
     standby: str = ""
     anchors: Mapping[str, Anchors] = field(default_factory=dict)
     progress: tuple[Progress, ...] = ()
-    let_go: tuple[str, ...] = ()
-    purge: int = 0
+    let_go: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def key(self) -> str:
@@ -69,8 +68,8 @@ class Allotment:
     def by_slot(self) -> Mapping[tuple[str, int], Posting]:
         return {(posting.group, posting.replica): posting for posting in self.postings}
 
-    def recalled(self, purge: int) -> tuple[str, ...]:
-        return self.let_go if purge != self.purge else ()
+    def unaware_of(self, purge: int) -> list[str]:
+        return sorted(zone for zone, heard in self.let_go.items() if heard != purge)
 
     def check_author(self, author: Identity, trust: Trust) -> None:
         allowed = (author.role, author.zone) == (Role.NODE, self.zone)

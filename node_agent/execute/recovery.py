@@ -150,9 +150,9 @@ class Recovery:
         return sorted(key for key in self._engine.survey.containers if key.stack not in self._claimed)
 
     def _claim(self, stack: str, listed: Mapping[Slot, Task], held: Mapping[Slot, Holding]) -> None:
-        """The shape that matches most containers wins, then the listed one, the smallest and the newest.
+        """The shape that matches most containers wins, then the listed one, and then the newest.
 
-        Containers do not show what was reserved for them. A larger shape has to be admitted as any update is.
+        Containers do not show what was reserved for them, so of those that match, the smallest comes first.
         """
         k, containers = self._k, self._engine.survey.containers
         if not self._engine.failure:
@@ -166,7 +166,7 @@ class Recovery:
             task = listed.get(slot)
             is_listed = bool(task and task.revision == group.revision and not task.stopping)
             if there or (is_listed and k.ledger.requests[stack].record.stack.group(slot.group)):
-                size = sum((service.reservations for service in group.services), Resources())
+                size = sum((service.reservations for service in group.services if matches), Resources())
                 options.append(((matches, is_listed, -size.memory_bytes, -size.cpu_millis), slot, group))
         for _, slot, group in sorted(options, key=lambda option: option[0], reverse=True):
             is_taken = any(self._holdings.find(*key) for key in keys_of(slot, group))

@@ -49,7 +49,7 @@ class Delegator:
             return False
         allotment = Territory(k.ledger, request).allotment
         return (
-            bool(allotment.followers or allotment.recalled(request.purge) or self._data_zones(request))
+            bool(allotment.followers or allotment.unaware_of(request.purge) or self._data_zones(request))
             or any(g.chooses_zone or g.everywhere or g.outlives_zone for g in request.stack.groups)
             or any(move.zone not in ("", k.zone) for move in request.moves)
             or self._steward.is_stuck(stack)
@@ -69,14 +69,14 @@ class Delegator:
             if not group.claims and not group.everywhere and not group.is_fenced:
                 postings += await self._post(liaison, survey, group, old, hosts)
         standby = await self._choose_standby(liaison, survey, old, postings)
-        needed = {standby, *old.recalled(request.purge), *(z for p in postings for z in (p.zone, p.former))}
+        needed = {standby, *(z for p in postings for z in (p.zone, p.former))}
         followers = await self._followers(survey, old, needed)
         progress = {p.service: p for p in (*old.progress, *survey.progress()) if followers}
         new = Allotment(
             stack, k.zone, old.epoch, tuple(postings), followers, standby, anchors, tuple(progress.values())
         )
-        if let_go := {*old.let_go, *old.followers} - {*followers}:
-            new = replace(new, let_go=tuple(sorted(let_go)), purge=request.purge)
+        heard = {**old.let_go, **dict.fromkeys(survey.current, request.purge)}
+        new = replace(new, let_go={z: heard[z] for z in sorted(heard.keys() - {k.zone, *followers})})
         # An enquiry can take seconds, in which a slot's zone may have found room or come back after all.
         if new.postings != old.postings and not survey.agrees_with(await self._survey(liaison, request, old)):
             return True
@@ -90,7 +90,8 @@ class Delegator:
         return False
 
     async def _survey(self, liaison: Liaison, request: Request, allotment: Allotment) -> Survey:
-        current, lost = await self._liaisons.confer(liaison, allotment.followers)
+        zones = (*allotment.followers, *allotment.unaware_of(request.purge))
+        current, lost = await self._liaisons.confer(liaison, zones)
         dossiers = liaison.dossiers | {self._k.zone: self._dossiers.own(liaison.stack)}
         return Survey(request, dossiers, [self._k.zone, *current], lost)
 

@@ -209,8 +209,9 @@ def test_a_node_that_is_behind_cannot_make_a_user_undo_their_own_rm_with_volumes
     stray = zone.other_than(home)[0]
     zone.partition([stray], zone.other_than(stray))
     zone.client(stray).remove("db", volumes=True)
-    with pytest.raises(FogorchError, match=f"{home} has not heard of your `rm --volumes` of db"):
-        zone.deploy("db", has_data=True, via=home)
+    for act in (zone.client(home).preview, zone.client(home).deploy):
+        with pytest.raises(FogorchError, match=f"{home} does not have your version 2 of db.*`rm --volumes`"):
+            act(compose_of("db", group_of_one("app", has_data=True)))
     zone.client(home).wait(zone.client(home).remove("db", volumes=True))
     assert not zone.machines[home].engine.volumes
 
@@ -239,7 +240,8 @@ def test_a_plain_rm_does_not_pick_up_a_deletion_that_its_author_has_outranked(zo
     zone.client(stray, forgetful=True).remove("db", volumes=True)
     for replicas in (0, 1):
         zone.client(home).scale("db", {"app": replicas})
-    zone.client(stray).remove("db")
+    with pytest.raises(FogorchError, match="differ by an `rm --volumes`"):
+        zone.client(stray).remove("db")
     zone.heal()
     zone.settle()
     assert zone.machines[home].engine.volumes == {"db_app"}

@@ -249,6 +249,21 @@ def test_rm_with_volumes_reaches_a_zone_that_the_stack_has_left(fleet, leaves_by
     assert fleet.network.calls["Deliver"] == 0
 
 
+def test_a_zone_that_was_let_go_and_is_away_holds_nothing_up_and_deletes_when_it_returns(fleet):
+    client = fleet.client("a1")
+    fleet.run("shop", group("db", shape={"has_data": True}, where=["node.tier==cloud"]), via="a1")
+    client.wait(client.remove("shop"))
+    fleet.run_for(120)
+    fleet.machines["c1"].power_off()
+    client.remove("shop", volumes=True)
+    fleet.run_for(120)
+    fleet.run("shop", group(where=["node.zone!=c"]))
+    client.wait(client.restart("shop"), timeout_s=15)
+    fleet.start("c1")
+    fleet.run_for(120)
+    assert not fleet.machines["c1"].engine.volumes
+
+
 def test_data_spreads_over_zones(fleet):
     fleet.run("shop", group("db", shape={"has_data": True, "replicas": 4}, spreads=True), via="a1")
     assert sorted(fleet.zones_of("shop")) == [*"abcf"]
