@@ -31,7 +31,7 @@ class Safety:
     """Watches the machines that the world has when this is made.
 
     It allows for neither a forced move nor a change of `on_loss`, both of which waive a promise. So does an
-    `rm --volumes` that loses to another version: the data of such a stack is `disputed`, and not checked.
+    `rm --volumes` that loses, or that no disk took: such a stack is `disputed`, and its data is not checked.
     """
 
     def __init__(self, world: World) -> None:
@@ -50,6 +50,7 @@ class Safety:
         for machine in world.machines.values():
             machine.store.on_write.append(partial(self._check_write, machine))
             machine.store.on_written.append(partial(self._check_holdings, machine))
+            machine.engine.on_change.append(partial(self._notice_unstored, machine))
             machine.engine.on_change.append(partial(self._check_containers, machine))
 
     def acknowledge(self, receipt: Receipt) -> None:
@@ -83,6 +84,13 @@ class Safety:
         spans[request.purge] = [min(seen), max(seen)]
         if any(spans[lower][1] >= spans[higher][0] for lower, higher in pairwise(sorted(spans))):
             self.disputed.add(request.stack.name)
+
+    def _notice_unstored(self, machine: Machine) -> None:
+        """A node with a full disk deletes data all the same. If no disk has the request, that may be lost."""
+        if machine.store.is_full and machine.agent:
+            for stack, request in machine.agent.knowledge.ledger.requests.items():
+                if request.record.purge > max(self._versions.get(stack, ()), default=0):
+                    self.disputed.add(stack)
 
     def _check_revival(self, machine: Machine, holding: Holding, changes: Changes) -> None:
         slot = holding.task.slot
