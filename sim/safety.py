@@ -1,6 +1,7 @@
 """What must hold after every step, whatever the faults.
 
 The checks look only at what is real, the disks and the engines, and run whenever one of them changes.
+An agent's memory is read only to find an `rm --volumes` that no disk took.
 """
 
 from collections.abc import Iterator

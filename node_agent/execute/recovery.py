@@ -166,7 +166,7 @@ class Recovery:
             task = listed.get(slot)
             is_listed = bool(task and task.revision == group.revision and not task.stopping)
             if there or (is_listed and k.ledger.requests[stack].record.stack.group(slot.group)):
-                size = sum((service.reservations for service in group.services if matches), Resources())
+                size = group.declared if matches else Resources()
                 options.append(((matches, is_listed, -size.memory_bytes, -size.cpu_millis), slot, group))
         for _, slot, group in sorted(options, key=lambda option: option[0], reverse=True):
             is_taken = any(self._holdings.find(*key) for key in keys_of(slot, group))

@@ -171,13 +171,13 @@ class Supervisor:
                     self._observe(wanted)
             for key, wanted in self._wanted.items():
                 if key not in unsettled:
-                    is_purging = ContainerKey(key.stack, "", 0) in unsettled
+                    is_purging = _data_key(key.stack) in unsettled
                     self._advance(wanted, is_crowded=is_purging or (key.stack, key.replica) in crowded)
             doomed = self._data.doomed
             for stack in (*doomed, *self._data.copies):
                 if all(key.stack != stack for key in (*leftovers, *self._wanted)):
                     remove = self._data.purge if stack in doomed else self._data.remove_copies
-                    self._act(ContainerKey(stack, "", 0), None, partial(remove, stack))
+                    self._act(_data_key(stack), None, partial(remove, stack))
             for task in (holding.task for holding in self._holdings):
                 if task.stopping and (task.stack, task.replica) not in crowded and task.stack not in doomed:
                     self._holdings.forget(task.slot)
@@ -338,3 +338,8 @@ class Supervisor:
         if container := await self._starter.start(wanted.holding, wanted.launch):
             wanted.run.started(self._k.clock.now(), container.health)
             self._k.events.record("started", str(wanted.launch.key), wanted.launch.key.stack)
+
+
+def _data_key(stack: str) -> ContainerKey:
+    """What counts as busy while the stack's data is being deleted."""
+    return ContainerKey(stack, "", 0)
