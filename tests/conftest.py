@@ -62,7 +62,7 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_makereport():
     """With FOGORCH_TEST_NO_SKIPS set, as in CI, a test that lacks something fails instead of skipping."""
     report = yield
-    if report.skipped and os.environ.get("FOGORCH_TEST_NO_SKIPS"):
+    if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("FOGORCH_TEST_NO_SKIPS"):
         report.outcome = "failed"
         report.longrepr = f"may not be skipped here: {report.longrepr[2]}"
     return report
