@@ -2,7 +2,7 @@
 
 import re
 from collections import ChainMap
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,13 +22,20 @@ _ESCAPED = dict(zip('abfnrtv"\\', '\a\b\f\n\r\t\v"\\', strict=True)) | {"$": "$$
 _OPTIONAL = "; create it, or write {path: ..., required: false}"
 
 
-def with_env_files(variables: Variables, paths: Iterable[Path], folder: Path) -> Variables:
-    """Adds what the files set and `variables` do not. Without any, that is the folder's `.env`."""
+def default_env_files(folder: Path) -> list[Path]:
+    """Its `.env`, if it has one. That may be a pipe, which is how password managers provide it."""
+    path = folder / ".env"
+    with Place(str(path)).reading():
+        return [path] if path.exists() and not path.is_dir() else []
+
+
+def with_env_files(
+    variables: Variables, paths: Iterable[Path], read: Callable[[Path], str] = read_text
+) -> Variables:
+    """Adds what the files set and `variables` do not."""
     found: dict[str, str] = {}
-    with Place(str(folder / ".env")).reading():
-        paths = list(paths) or filter(Path.is_file, [folder / ".env"])
-        for path in paths:
-            _read(path, variables, found)
+    for path in paths:
+        _parse(path, read(path), variables, found)
     return replace(variables, values=found | dict(variables.values))
 
 
@@ -41,17 +48,19 @@ def with_service_files(service: Node, variables: Variables) -> Node:
         name = entry["path"].text()
         with entry.place.reading(name):
             if entry["required"].flag(default=True) or Path(name).exists():
-                _read(named_file(name, entry.place, _OPTIONAL), known, environment, raw=bool(entry["format"]))
+                path = named_file(name, entry.place, _OPTIONAL)
+                _parse(path, read_text(path), known, environment, raw=bool(entry["format"]))
     labels: dict[str, str] = {}
     for entry in service["label_file"].items():
-        _read(named_file(entry.text(), entry.place), replace(variables, values={}), labels)
+        path = named_file(entry.text(), entry.place)
+        _parse(path, read_text(path), replace(variables, values={}), labels)
     found = {"environment": environment, "labels": labels}
     changes = {key: values | service[key].mapping() for key, values in found.items() if values}
     return service.with_keys(**changes).without("env_file")
 
 
-def _read(path: Path, variables: Variables, found: dict[str, str], raw: bool = False) -> None:
-    text, start = read_text(path), Place(str(path))
+def _parse(path: Path, text: str, variables: Variables, found: dict[str, str], raw: bool = False) -> None:
+    start = Place(str(path))
     variables.budgets.read.spend(len(text), start)
     if "\0" in text:
         raise start.error("this is not UTF-8 text; save the file as UTF-8")

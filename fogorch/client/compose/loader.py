@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from fogorch.client.compose.document import charge_copy, load_documents
-from fogorch.client.compose.envfiles import with_env_files
+from fogorch.client.compose.envfiles import default_env_files, with_env_files
 from fogorch.client.compose.node import Node
 from fogorch.client.compose.schema import PROJECT, SERVICE
 from fogorch.client.compose.shapes import Scope
@@ -51,7 +51,7 @@ def _include(entry: Node, scope: Scope, including: tuple[Path, ...]) -> Node:
         raise entry.error(f"'include' is nested more than {MAX_DEPTH} deep")
     folder = Path(entry["project_directory"].text("") or paths[0].absolute().parent)
     env_files = [named_file(item.text(), item.place) for item in entry["env_file"].items()]
-    inner = Scope(folder, with_env_files(scope.variables, env_files, folder))
+    inner = Scope(folder, with_env_files(scope.variables, env_files or default_env_files(folder)))
     model = with_build_contexts(
         merge_documents(load_files(paths, inner.variables.budgets), inner, including), folder
     )

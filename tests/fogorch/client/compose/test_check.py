@@ -36,3 +36,9 @@ def test_a_file_that_cannot_be_deployed_is_still_resolved(check, write):
     assert "warning: compose.yaml:1: this cannot be deployed: nodes do not build" in done.stderr
     with pytest.raises(ComposeError, match="push an image"):
         check(".")
+
+
+def test_check_finds_the_files_by_itself_and_names_them(check, write):
+    write({"compose.yaml": "services: {web: {image: web}}", "compose.override.yaml": "", "live/.env": ""})
+    assert check().stdout.startswith("compose.yaml with compose.override.yaml is valid, as the stack shop")
+    assert json.loads(check("--project-directory", "live", "--json").stdout)["stack"] == "live"
