@@ -90,13 +90,14 @@ class _Machine:
         """Like `subprocess.run`, on this machine."""
         return subprocess.run(self._enter(argv), **self._with_engine(options))
 
+    @property
+    def network(self) -> Path:
+        return Path(f"/proc/{self._anchor.pid}/ns/net")
+
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
         """Puts this thread, and those that it starts, on this machine's network."""
-        with (
-            Path("/proc/thread-self/ns/net").open() as own,
-            Path(f"/proc/{self._anchor.pid}/ns/net").open() as its,
-        ):
+        with Path("/proc/thread-self/ns/net").open() as own, self.network.open() as its:
             _join_network(its.fileno())
             try:
                 yield
@@ -124,7 +125,7 @@ class _Machine:
     def _pids(self) -> set[int]:
         """What was started here, however far it has strayed from its parent."""
         pids = {process.pid for process in self._started if process.poll() is None}
-        ours = Path(f"/proc/{self._anchor.pid}/ns/net").readlink()
+        ours = self.network.readlink()
         for pid in psutil.pids():
             with contextlib.suppress(OSError):
                 if pid != self._anchor.pid and Path(f"/proc/{pid}/ns/net").readlink() == ours:
@@ -385,6 +386,12 @@ def lan(count: int, disk_bytes: int = 0) -> Iterator[Lan]:
         with ThreadPoolExecutor(count) as pool:
             list(pool.map(Host._boot, site.hosts))
         yield site
+
+
+def join(network: Path) -> None:
+    """Puts this thread on a machine's network for good."""
+    with network.open() as namespace:
+        _join_network(namespace.fileno())
 
 
 def _join_network(namespace: int) -> None:

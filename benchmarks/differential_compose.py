@@ -1,0 +1,214 @@
+"""The reference: Docker Compose, and by hand each thing that fogorch does differently on purpose."""
+
+import json
+import os
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import docker
+
+from benchmarks import differential_files as files
+from benchmarks.differential_files import File
+from benchmarks.differential_hosts import POLL_S, Container, Facts, Slot, Stack
+from benchmarks.differential_intended import Intended
+from benchmarks.differential_steps import Docker, Down, Prune, Reboot, Restart, Scale, Step, Up
+from tests.support import compose, hosts
+from tests.support.fleet import PATIENCE_S, eventually
+
+_LABEL = "com.docker.compose."
+
+
+class ComposeStack(Stack):
+    def __init__(self, site: hosts.Lan, name: str, used: Counter[Intended]) -> None:
+        super().__init__(site, name)
+        self.file = File()
+        """The latest whose data has not been deleted."""
+        self._used = used
+        self._replicas: dict[str, int] = {}
+        self._stopped: set[Slot] = set()
+        self._anonymous: dict[tuple[Slot, str], Path] = {}
+        self._completed: dict[Slot, tuple[str, str]] = {}
+        self._run_again: set[Slot] = set()
+
+    def slot_of(self, labels: dict[str, str]) -> Slot:
+        return Slot(labels[f"{_LABEL}service"], int(labels[f"{_LABEL}container-number"]) - 1)
+
+    def apply(self, step: Step) -> None:
+        """Returns once nothing changes any more."""
+        before = {slot for slot, container in self.containers().items() if container.is_up}
+        match step:
+            case Up(file):
+                self._up(file)
+            case Down(volumes):
+                self._down(volumes)
+            case Scale(service, replicas):
+                self._scale(service, replicas)
+            case Restart(services):
+                self._run("restart", *services)
+            case Reboot() | Docker() | Prune():
+                self.disturb(step)
+        containers = self._settle()
+        lost = {slot for slot in before if slot not in containers or not containers[slot].is_up}
+        match step:
+            case Reboot() | Docker("kill" | "rm") if lost:
+                self._used[Intended.HEALED] += 1
+                self._start(lost)
+            case Docker("stop"):
+                self._stopped |= lost
+            case Docker("crash", service) if before and not self.file.services[service].restart:
+                self._used[Intended.KEPT_RUNNING] += 1
+        self._follow_networks()
+        containers = self._settle()
+        self._stopped -= {slot for slot, container in containers.items() if container.is_up}
+        self._keep_anonymous_volumes(containers)
+        self._note_one_shots(containers, is_deploy=isinstance(step, Up))
+        if isinstance(step, Up):
+            self._check_against_file(containers)
+
+    def facts(self, since: float) -> Facts:
+        facts = super().facts(since)
+        for slot in self._run_again:
+            facts.pop((slot, "started"), None)
+        facts |= {(slot, "ps"): "stopped" for slot in self._stopped}
+        for slot in [slot for slot, fact in facts if fact == "state"]:
+            facts[slot, "ps"] = "stopped" if facts[slot, "state"] == "paused" else "running"
+            for target, source in self.file.services[slot.service].mounts.items():
+                marks = facts[slot, target]
+                own = [mark for mark in marks if mark.endswith(f".{slot.replica}")]
+                if source in files.VOLUMES and own != marks:
+                    self._used[Intended.VOLUME_PER_REPLICA] += 1
+                    facts[slot, target] = own
+        return facts
+
+    def _run(self, *words: str) -> None:
+        done = self.host.run(
+            [compose.program(), "--progress=plain", *words],
+            cwd=self.project,
+            env={"PATH": os.environ["PATH"], "HOME": str(self.root)},
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE_S,
+        )
+        if done.returncode:
+            raise RuntimeError(f"Compose's own `{' '.join(words)}` failed: {done.stderr.splitlines()[-1]}")
+
+    def _up(self, file: File) -> None:
+        document = file.document(self.name, self.root)
+        for name, entry in document["services"].items():
+            entry.setdefault("restart", "always")
+            if "network_mode" in entry:
+                entry["network_mode"] = f"service:{file.services[name].network_of}"
+        (self.project / "compose.yaml").write_text(json.dumps(document))
+        self.build(file)
+        self.check_out(files.READ_ONLY, file.checkout)
+        if files.RELATIVE in file.sources:
+            self._used[Intended.RELATIVE_MOUNT_COPIED] += file.checkout != self.file.checkout
+            self.check_out(files.RELATIVE, file.checkout, keeps_files=True)
+        # Compose fails if a container name passes from one service to another.
+        owners = {service.container_name: name for name, service in file.services.items()}
+        for slot, container in self.containers().items():
+            if owners.get(container.name, slot.service) != slot.service:
+                self._command("rename", container)
+        self._run("up", "--detach", "--remove-orphans", "--pull=never")
+        self.file, self._stopped = file, set()
+        self._replicas = {name: service.replicas or 1 for name, service in file.services.items()}
+
+    def _down(self, volumes: bool) -> None:
+        self._run("down", "--remove-orphans", *(["--volumes"] if volumes else []))
+        self._stopped, self._completed = set(), {}
+        if volumes:
+            if self.api.prune_volumes()["VolumesDeleted"] or (self.project / files.RELATIVE).exists():
+                self._used[Intended.ALL_DATA_DELETED] += 1
+            shutil.rmtree(self.project / files.RELATIVE, ignore_errors=True)
+            self.file = File()
+
+    def _scale(self, service: str, replicas: int) -> None:
+        group = self.file.group(service)
+        self._used[Intended.GROUP_SCALED] += len(group) > 1
+        added = {Slot(name, number) for name in group for number in range(self._replicas[name], replicas)}
+        self._replicas |= dict.fromkeys(group, replicas)
+        self._stopped = {slot for slot in self._stopped if slot.replica < self._replicas[slot.service]}
+        self._create(group, "--no-recreate")
+        self._start(added)
+
+    def _create(self, services: list[str], flag: str) -> None:
+        scales = (f"--scale={name}={self._replicas[name]}" for name in services)
+        self._run("up", "--no-start", "--no-deps", "--pull=never", flag, *scales, *services)
+
+    def _start(self, slots: set[Slot]) -> None:
+        order = self.file.start_order
+        for slot in sorted(slots, key=lambda slot: order.index(slot.service)):
+            if slot not in self.containers():
+                self._create([slot.service], "--no-recreate")
+            try:
+                self.api.start(self.containers()[slot].id)
+            except docker.errors.APIError:
+                if not self.file.services[slot.service].network_of:  # That network may be gone.
+                    raise
+
+    def _follow_networks(self) -> None:
+        containers = self.containers()
+        for slot, container in containers.items():
+            lender = containers.get(Slot(self.file.services[slot.service].network_of, slot.replica))
+            is_running = container.state["Status"] == "running"
+            if is_running and lender and lender.is_up and lender.network != container.network:
+                self._used[Intended.NETWORK_FOLLOWED] += 1
+                self._create([slot.service], "--force-recreate")
+                self._start({slot})
+
+    def _keep_anonymous_volumes(self, containers: dict[Slot, Container]) -> None:
+        for slot, container in containers.items():
+            for target, source in self.file.services[slot.service].storage.items():
+                if source == files.ANONYMOUS:
+                    new = Path(container.mounts[target]["Source"])
+                    old, self._anonymous[slot, target] = self._anonymous.get((slot, target), new), new
+                    if old != new and old.exists():
+                        self._used[Intended.ANONYMOUS_VOLUME_KEPT] += 1
+                        shutil.copytree(old, new, dirs_exist_ok=True)
+
+    def _note_one_shots(self, containers: dict[Slot, Container], *, is_deploy: bool) -> None:
+        completed = {
+            slot: (container.details["Config"]["Labels"][f"{_LABEL}config-hash"], container.details["Image"])
+            for slot, container in containers.items()
+            if self.file.services[slot.service].is_one_shot
+        }
+        self._run_again = {slot for slot, _ in completed.items() & self._completed.items() if is_deploy}
+        self._used[Intended.ONE_SHOT_STAYS_DONE] += len(self._run_again)
+        self._completed = {
+            slot: what
+            for slot, what in (self._completed | completed).items()
+            if slot.replica < self._replicas.get(slot.service, 0)
+        }
+
+    def _settle(self) -> dict[Slot, Container]:
+        def is_steady(slot: Slot, container: Container) -> bool:
+            service, status = self.file.services[slot.service], container.state["Status"]
+            if status != "running":
+                return status != "restarting"
+            health = {"true": "healthy", "false": "unhealthy"}.get(service.healthcheck)
+            return bool(container.identity) and container.state.get("Health", {}).get("Status") == health
+
+        def steady() -> list[dict[Slot, Container]]:
+            containers = self.containers()
+            return [containers] if all(is_steady(*each) for each in containers.items()) else []
+
+        return eventually(steady, "Compose's containers to settle", POLL_S)[0]
+
+    def _check_against_file(self, containers: dict[Slot, Container]) -> None:
+        """So that the two cannot agree by both running nothing."""
+        wanted: dict[Slot | int, str] = {
+            Slot(name, replica): self.file.identity(name)
+            for name, count in self._replicas.items()
+            for replica in range(count)
+            if not self.file.services[name].is_one_shot
+        }
+        found = {slot: container.identity for slot, container in containers.items() if container.is_up}
+        for name, service in self.file.services.items():
+            if service.port:
+                wanted[service.port], found[service.port] = (
+                    self.file.identity(name),
+                    self._answer(service.port),
+                )
+        if found != wanted:
+            raise RuntimeError(f"Compose itself runs {found}, and not {wanted}")

@@ -1,0 +1,69 @@
+"""Where fogorch differs from Docker Compose on purpose. Each use of one of these is counted."""
+
+from enum import Enum
+
+from benchmarks.differential_files import ANONYMOUS, READ_ONLY, RELATIVE, File
+from benchmarks.differential_steps import Scale, Step, Up
+
+
+class Intended(Enum):
+    KEPT_RUNNING = "A service with no `restart` is kept running."
+    HEALED = "What a reboot, an engine restart, `docker kill` or `docker rm -f` stopped is started again."
+    ONE_SHOT_STAYS_DONE = "An unchanged deploy does not run a completed one-shot again."
+    ANONYMOUS_VOLUME_KEPT = "Anonymous and image-declared volumes are found again by their service's name."
+    ALL_DATA_DELETED = "`rm --volumes` also deletes volumes that the file has dropped, and relative mounts."
+    EMPTY_START_REFUSED = "Empty storage in place of an anonymous volume takes `--allow-empty`."
+    VOLUME_CHANGE_REFUSED = "A change of an existing volume's driver or options is refused."
+    GROUP_SCALED = "`scale` applies to the service's whole group."
+    CLONE_REFUSED = "`scale` or `replicas` is refused if it would clone another service's data."
+    VOLUME_PER_REPLICA = "Each replica has its own named volumes."
+    RELATIVE_MOUNT_COPIED = "A relative mount is a copy, and a deploy never deletes from a writable one."
+    NETWORK_FOLLOWED = "A container in another's network is restarted with it, by `container:` too."
+
+
+def refusal(step: Step, last: File) -> Intended | None:
+    """Why fogorch must refuse the step. `last` is the latest file whose data has not been deleted."""
+    match step:
+        case Scale(service, replicas) if replicas > 1:
+            if any(last.services[name].storage for name in last.group(service) if name != service):
+                return Intended.CLONE_REFUSED
+        case Up(file, allow_empty):
+            if any(_is_cloned(file, name) for name in file.services):
+                return Intended.CLONE_REFUSED
+            if file.tmpfs_volume in last.sources - {last.tmpfs_volume}:
+                return Intended.VOLUME_CHANGE_REFUSED
+            if not allow_empty and any(_starts_empty(last, file, name) for name in last.services):
+                return Intended.EMPTY_START_REFUSED
+    return None
+
+
+def may_restart(last: File, file: File) -> set[str]:
+    """The services that a deploy may restart or not: their containers need not change, but their terms do."""
+
+    def terms(file: File, name: str) -> object:
+        service, group = file.services[name], file.group(name)
+        placed_by = next((each for each in group if file.services[each].replicas), None)
+        checkout = file.checkout if {RELATIVE, READ_ONLY} & {*service.mounts.values()} else None
+        lender_name = service.network_of and file.services[service.network_of].container_name
+        return service.restart, service.depends_on, service.replicas, placed_by, checkout, lender_name
+
+    names: set[str] = set()
+    for name in filter(last.services.__contains__, file.start_order):
+        if terms(last, name) != terms(file, name) or file.services[name].follows & names:
+            names.add(name)
+    return names
+
+
+def _is_cloned(file: File, name: str) -> bool:
+    service, group = file.services[name], file.group(name)
+    return (
+        bool(service.storage) and not service.replicas and any(file.services[n].replicas > 1 for n in group)
+    )
+
+
+def _starts_empty(last: File, file: File, name: str) -> bool:
+    targets = [target for target, source in last.services[name].storage.items() if source == ANONYMOUS]
+    if name in file.services:
+        return any(file.services[name].storage.get(target, ANONYMOUS) != ANONYMOUS for target in targets)
+    added = (service for other, service in file.services.items() if other not in last.services)
+    return any(target in service.storage for service in added for target in targets)
