@@ -9,6 +9,7 @@ from fogorch.core.resources import AXES
 from fogorch.core.stack import MAX_LEVEL
 from fogorch.dashboard.clients import Clients
 from fogorch.dashboard.pasted import read_pasted, with_radars
+from fogorch.dashboard.replacing import check_replacement, find_existing
 from fogorch.learning.estimator.charts import DEFAULT_LEVEL, LEVEL_0, STEP
 
 _SPANS_S = (900, 3600, 6 * 3600, 86400, 7 * 86400)
@@ -111,16 +112,24 @@ def check(clients: Clients, fields: Fields) -> object:
 
 
 def preview(clients: Clients, fields: Fields) -> object:
-    compose = _compose(fields)
+    compose, zone = _compose(fields), fields.text("zone")
     with clients.lend() as client:
-        found = client.preview(compose, zone=fields.text("zone") or None)
-    return replace(found, placements=tuple(replace(each, bids=()) for each in found.placements))
+        existing = find_existing(client, compose.name, zone)  # First, so it is no newer than what is shown.
+        found = client.preview(compose, zone=zone or None)
+    placements = [replace(each, bids=()) for each in found.placements]
+    return {
+        "changes": found.changes,
+        "placements": placements,
+        "warnings": found.warnings,
+        "existing": existing,
+    }
 
 
 def deploy(clients: Clients, fields: Fields) -> object:
-    compose = _compose(fields)
+    compose, zone = _compose(fields), fields.text("zone")
     with clients.lend() as client:
-        return client.deploy(compose, zone=fields.text("zone") or None)
+        check_replacement(find_existing(client, compose.name, zone), fields.text("replaces"))
+        return client.deploy(compose, zone=zone or None)
 
 
 def _compose(fields: Fields) -> ComposeFile:

@@ -15,7 +15,7 @@ from fogorch.client.compose.reader import compose_in, load_compose
 from fogorch.client.compose.schema import PROJECT
 from fogorch.client.compose.services import SECCOMP_FILE
 from fogorch.client.compose.shapes import Scope
-from fogorch.client.compose.source import Budgets, Warnings
+from fogorch.client.compose.source import Budgets, Warnings, quote
 from fogorch.client.compose.values import Relative
 from fogorch.client.compose.variables import Variables
 from fogorch.core.names import suggestion
@@ -64,7 +64,11 @@ def _read(path: Path, name: str) -> ComposeFile:
         raise node.error(
             f"{what} would read from this machine, which pasted text may not; use `fogorch deploy FILE`"
         )
-    return compose_in(root, name, {})
+    compose = compose_in(root, name, {})
+    if (stated := scope.variables.interpolate(root["name"]).text(name)) != name:
+        text = f"the text is named {quote(stated)}, but goes to the stack {name}, which is in the Stack field"
+        return replace(compose, warnings=(root["name"].place.say(text), *compose.warnings))
+    return compose
 
 
 def _stated_name(root: Node, scope: Scope) -> str:

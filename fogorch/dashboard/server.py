@@ -19,12 +19,14 @@ from fogorch.dashboard import guard
 from fogorch.dashboard.api import ROUTES, Fields
 from fogorch.dashboard.clients import Clients
 from fogorch.dashboard.guard import RefusedError
+from fogorch.dashboard.replacing import StackExistsError
 
 _HOST = "127.0.0.1"
 _DRAINED_BYTES = 8 * guard.MAX_BODY_BYTES
 _JSON = "application/json"
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _STATUSES = {
+    StackExistsError: HTTPStatus.CONFLICT,
     InputError: HTTPStatus.BAD_REQUEST,
     DeniedError: HTTPStatus.FORBIDDEN,
     NotFoundError: HTTPStatus.NOT_FOUND,

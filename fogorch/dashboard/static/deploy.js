@@ -1,6 +1,6 @@
 // The form that deploys a Compose text, with a radar chart to drag for each service.
 
-import { useNodes, useScale, useTasks } from "./cluster.js";
+import { useNodes, useScale } from "./cluster.js";
 import { h } from "./dom.js";
 import { draft, edit, resetLevels, setLevel, submit } from "./draft.js";
 import { amount, counted, LABELS } from "./format.js";
@@ -23,6 +23,12 @@ export function deployView() {
   return h(".columns.halves.form", formCard(), h(".column", radarCard(), outcomeCard()));
 }
 
+const submitting = (action, replaces) =>
+  acting(async () => {
+    await submit(action, replaces);
+    document.querySelector("[aria-label=Outcome]")?.scrollIntoView({ block: "nearest" });
+  });
+
 function formCard() {
   const { fields, reading, flaw } = draft;
   const bound = (name) => ({
@@ -32,11 +38,10 @@ function formCard() {
   });
   const zones = [...new Set((useNodes().data?.rows ?? []).map((node) => node.zone))].sort();
   const isReady = draft.isRead && reading && !flaw && !draft.isBusy;
-  const isUpdate = reading && !flaw && useTasks().data?.rows.some((task) => task.stack === reading.stack);
   const action = (name, text) =>
     h(
       "button",
-      { type: "button", class: name, disabled: !isReady, onclick: acting(() => submit(name)) },
+      { type: "button", class: name, disabled: !isReady, onclick: submitting(name) },
       text,
     );
   return card(
@@ -78,14 +83,9 @@ function formCard() {
     ),
     h(
       ".actions",
-      h(
-        "small",
-        isUpdate
-          ? `${reading.stack} exists, so this replaces its whole file.`
-          : "The text can read no file or variable of this machine.",
-      ),
+      h("small", "The text can read no file or variable of this machine."),
       action("preview", "Preview"),
-      action("deploy", isUpdate ? "Update" : "Deploy"),
+      action("deploy", "Deploy"),
     ),
   );
 }
@@ -134,7 +134,7 @@ function outcomeCard() {
   if (!draft.outcome) return null;
   const warnings =
     (preview ?? deploy)?.warnings.filter((each) => !draft.reading?.warnings.includes(each)) ?? [];
-  const body = error ? failure(error) : deploy ? receipt(deploy) : forecast(preview);
+  const body = error ? refusal(error) : deploy ? receipt(deploy) : forecast(preview);
   return card(
     "Outcome",
     null,
@@ -147,6 +147,28 @@ function outcomeCard() {
   );
 }
 
+/** The form has none of the command's options, so it gives the command for one that a refusal names. */
+function refusal(error) {
+  const command = `fogorch deploy FILE --name ${draft.reading?.stack} --allow-empty`;
+  return [
+    failure(error),
+    error.message.includes("--allow-empty") &&
+      h("p", "Nothing was changed. To start empty, save the text and run ", h("code", command), "."),
+  ];
+}
+
+function offer({ stack, version, author, token }) {
+  return h(
+    ".actions.notice.warn",
+    h(
+      "span",
+      `The stack ${stack} exists, in version ${version} by ${author}. `,
+      "Nothing has been changed yet. This text would replace its whole file.",
+    ),
+    h("button.deploy", { type: "button", onclick: submitting("deploy", token) }, `Replace ${stack}`),
+  );
+}
+
 function receipt({ stack, version, changed, copies }) {
   const text = changed
     ? `Version ${version} of ${stack} is stored on ${counted(copies, "node")}. `
@@ -154,7 +176,7 @@ function receipt({ stack, version, changed, copies }) {
   return notice("good", text, h("a", { href: link("stacks", { stack }) }, "See its tasks."));
 }
 
-function forecast({ changes, placements }) {
+function forecast({ existing, changes, placements }) {
   const change = ({ service, key, old, new: now }) =>
     h(
       "tr",
@@ -171,6 +193,7 @@ function forecast({ changes, placements }) {
       h("td.remark", summary),
     );
   return [
+    existing && offer(existing),
     changes.length
       ? paged("changes", changes, 8, (shown) => table(["Service", "Change"], shown.map(change)))
       : h("p.summary", "Nothing would change."),

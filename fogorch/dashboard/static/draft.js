@@ -4,6 +4,7 @@ import { expire, redraw } from "./feeds.js";
 import { ask } from "./session.js";
 
 const TYPING_MS = 250;
+const CONFLICT = 409;
 
 export const draft = {
   fields: { name: "", zone: "", text: "" },
@@ -39,20 +40,25 @@ export function resetLevels(service) {
   forgetOutcome();
 }
 
-/** `action` is "preview" or "deploy". */
-export async function submit(action) {
-  const radars = Object.fromEntries(draft.dragged);
+/** `action` is "preview" or "deploy". `replaces` is the token of a stack that the user agrees to replace. */
+export async function submit(action, replaces) {
+  const body = { ...draft.fields, radars: Object.fromEntries(draft.dragged), replaces };
   const editsThen = edits;
   Object.assign(draft, { isBusy: true, outcome: null });
-  try {
-    const answer = await ask(action, { ...draft.fields, radars });
-    if (action === "deploy") expire();
-    if (action === "deploy" || edits === editsThen) draft.outcome = { [action]: answer };
-  } catch (error) {
-    draft.outcome = { error };
-  }
+  const outcome = await send(action, body);
+  if (outcome.deploy) expire();
+  if (!outcome.preview || edits === editsThen) draft.outcome = outcome;
   draft.isBusy = false;
   redraw();
+}
+
+/** A deploy that would replace a stack unasked becomes a preview, which offers to replace it. */
+async function send(action, body) {
+  try {
+    return { [action]: await ask(action, body) };
+  } catch (error) {
+    return error.status === CONFLICT ? send("preview", body) : { error };
+  }
 }
 
 function forgetOutcome() {

@@ -8,7 +8,7 @@ from random import Random
 import pytest
 from playwright.sync_api import expect
 
-from fogorch.client import DeniedError, Event, EventReport, UnreachableError
+from fogorch.client import DeniedError, Event, EventReport, InputError, UnreachableError
 from node_agent.settings import Monitoring
 from sim.stacks import MIB, compose_of, group_of_one
 from sim.world import World
@@ -198,6 +198,67 @@ def test_a_chart_that_is_dragged_and_keyed_reaches_the_deployed_request(visit):
     meanwhile(visit.dashboard, lambda client: client.wait(client.remove("web")))
 
 
+def services_of(visit, stack):
+    """What the stack's last version added, and its number."""
+    last = meanwhile(visit.dashboard, lambda client: client.history(stack))[-1]
+    return [change.service for change in last.changes if change.new], last.number
+
+
+def deploy_text(visit, text):
+    visit.page.get_by_label("Compose text").fill(text)
+    visit.page.get_by_role("button", name="Deploy").click()
+
+
+def test_a_name_that_is_left_in_the_form_replaces_nothing(visit):
+    page, outcome = visit.page, visit.panel("Outcome")
+    visit.open("deploy")
+    page.get_by_label("Stack", exact=True).fill("first")
+    deploy_text(visit, "services: {db: {image: app}}")
+    expect(outcome).to_contain_text("Version 1 of first")
+    deploy_text(visit, "name: second\nservices: {blog: {image: app}}")
+    expect(outcome).to_contain_text(re.compile("The stack first exists, in version 1.*dbremoved"))
+    expect(visit.panel("Compose file")).to_contain_text("named 'second', but goes to the stack first")
+    page.get_by_label("Stack", exact=True).clear()
+    expect(page.get_by_role("button", name="Replace first")).to_have_count(0)
+    page.get_by_role("button", name="Deploy").click()
+    expect(outcome).to_contain_text("Version 1 of second")
+    assert (services_of(visit, "first"), services_of(visit, "second")) == ((["db"], 1), (["blog"], 1))
+    meanwhile(visit.dashboard, lambda client: [client.wait(client.remove(s)) for s in ("first", "second")])
+
+
+def test_only_the_version_that_was_shown_is_replaced_even_if_it_runs_nothing(visit):
+    page, outcome = visit.page, visit.panel("Outcome")
+    visit.open("deploy")
+    page.get_by_label("Compose text").fill("name: idle\nservices: {new: {image: app}}")
+    page.get_by_role("button", name="Preview").click()
+    expect(outcome).to_contain_text("would start on")
+    for version in (1, 2):
+        theirs = compose_of("idle", group_of_one(f"old{version}", replicas=0))
+        meanwhile(visit.dashboard, lambda client, theirs=theirs: client.deploy(theirs))
+        page.get_by_role("button", name="Deploy" if version == 1 else "Replace idle").click()
+        expect(outcome).to_contain_text(f"The stack idle exists, in version {version}")
+        assert services_of(visit, "idle") == ([f"old{version}"], version)
+    page.get_by_role("button", name="Replace idle").click()
+    expect(outcome).to_contain_text("Version 3 of idle")
+    assert services_of(visit, "idle") == (["new"], 3)
+    meanwhile(visit.dashboard, lambda client: client.wait(client.remove("idle")))
+
+
+def test_a_refusal_to_start_empty_comes_into_view_with_the_command_that_does_it(visit):
+    cause = "db would start without the volume data; keep its name, or add --allow-empty"
+    visit.instead["deploy"] = failing(InputError(cause))
+    size = visit.page.viewport_size
+    visit.page.set_viewport_size({"width": 1366, "height": 500})
+    visit.open("deploy")
+    deploy_text(visit, "name: store\nservices: {db: {image: app}}")
+    expect(visit.panel("Outcome").get_by_text(cause)).to_be_in_viewport(ratio=1)
+    expect(visit.panel("Outcome").locator("code")).to_have_text(
+        "fogorch deploy FILE --name store --allow-empty"
+    )
+    expect(visit.page.get_by_role("button", name="Deploy")).to_be_enabled()
+    visit.page.set_viewport_size(size)
+
+
 def test_markup_stays_text(visit):
     tasks = meanwhile(visit.dashboard, lambda client: client.tasks("shop"))
     visit.instead["tasks"] = lambda **_: [replace(task, service=MARKUP, detail=MARKUP) for task in tasks]
@@ -236,6 +297,16 @@ def test_old_data_stays_and_is_marked_while_calls_fail_or_hang(visit):
         visit.until(chart, "stale for")
         expect(status).to_contain_text("Stale for")
     visit.until(status, "Live")
+
+
+def test_a_new_stack_is_deployed_while_a_zone_is_silent(visit, fleet):
+    meanwhile(visit.dashboard, lambda _: fleet.cut_off("c1"))
+    visit.open("deploy")
+    deploy_text(visit, "name: lone\nservices: {www: {image: app}}")
+    expect(visit.panel("Outcome")).to_contain_text("Version 1 of lone")
+    meanwhile(
+        visit.dashboard, lambda client: (fleet.heal(), fleet.run_for(30), client.wait(client.remove("lone")))
+    )
 
 
 def test_a_silent_zone_keeps_its_place_on_the_map(visit, fleet):

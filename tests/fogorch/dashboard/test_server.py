@@ -13,7 +13,7 @@ from fogorch.client import FogorchError
 from fogorch.core.config import Config
 from fogorch.dashboard.api import ROUTES
 from fogorch.dashboard.server import Dashboard
-from tests.fogorch.dashboard.browser import serving
+from tests.fogorch.dashboard.browser import meanwhile, serving
 from tests.support.fleet import FOGORCH
 from tests.support.stories import story_zone
 from tests.support.users import User
@@ -90,6 +90,21 @@ def test_a_post_that_the_page_would_not_send_deploys_nothing(dashboard, changes,
 def test_a_bad_request_is_told_the_cause(dashboard, request_line, body, status, cause):
     found, _, answer = ask(dashboard.url, request_line, body)
     assert (found, cause in json.loads(answer)["error"]) == (status, True), answer
+
+
+def test_a_stack_is_replaced_only_with_the_token_of_its_present_version(dashboard):
+    def post(route, name, service="web", replaces=""):
+        body = {"name": name, "text": f"services: {{{service}: {{image: app}}}}", "replaces": replaces}
+        status, _, answer = ask(dashboard.url, f"POST /api/{route}", json.dumps(body))
+        return status, json.loads(answer)
+
+    assert post("deploy", "blog")[1]["version"] == 1
+    shops, blogs = (post("preview", name)[1]["existing"]["token"] for name in ("shop", "blog"))
+    assert [post("deploy", "blog", "other", token)[0] for token in ("", shops)] == [409, 409]
+    assert post("deploy", "blog", "other", blogs)[1]["version"] == 2
+    assert post("deploy", "blog", "third", blogs)[0] == 409
+    meanwhile(dashboard, lambda client: client.remove("blog"))
+    assert post("deploy", "blog")[1]["version"] == 4
 
 
 def test_the_page_holds_no_secret_and_may_load_nothing_from_outside(dashboard):
