@@ -5,7 +5,7 @@ import errno
 import platform
 import socket
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
@@ -21,6 +21,7 @@ from node_agent.monitor.samples import HOST, Life, Sample, Subject
 
 _LINK_BYTES_PER_S = 125_000_000  # Virtual and wireless links report no speed, so all count as gigabit.
 _VIRTUAL_LINKS = ("lo", "docker", "br-", "veth")
+_ETHERNET = 1
 _AMOUNTS = ("memory", "disk")
 
 
@@ -48,6 +49,7 @@ class HostMeter:
         cpu_millis: int = 0,
         memory_bytes: int = 0,
         now: Callable[[], float] = time.monotonic,
+        sysfs: Path = Path("/sys"),
     ) -> None:
         space = psutil.disk_usage(str(disk))
         self.capacity = Resources(
@@ -61,6 +63,7 @@ class HostMeter:
         self.os = platform.system().lower()
         self._disk = disk
         self._now = now
+        self._sysfs = sysfs
         self._shared = [metric for metric, share in (("cpu", cpu_millis), ("memory", memory_bytes)) if share]
         self._probes: dict[tuple[int, str], list[cgroups.Probe]] = {}
         self._last: dict[object, Counters] = {}
@@ -101,10 +104,12 @@ class HostMeter:
         containers = {subject: usage((subject, running[subject].pid), found[subject]) for subject in running}
         throttled = {subject: each.pop("throttled", 0.0) for subject, each in containers.items()}
         host = usage(HOST, self._read_host())
-        links = [usage(name, counters) for name, counters in _read_links().items()]
-        host |= {
-            metric: total for metric in ("net_in", "net_out") if (total := _sum(links, metric)) is not None
-        }
+        for metrics, devices in (
+            (("disk_read", "disk_write"), _read_disks(self._sysfs)),
+            (("net_in", "net_out"), _read_links(self._sysfs)),
+        ):
+            parts = [usage((metrics, name), counters) for name, counters in devices.items()]
+            host |= {metric: total for metric in metrics if (total := _sum(parts, metric)) is not None}
         for metric in self._shared:
             host[metric] = sum(each.get(metric, 0) for each in containers.values())
         return Sample(host, containers, throttled)
@@ -130,9 +135,6 @@ class HostMeter:
         counters = {"cpu": busy_s, "memory": memory.total - memory.available}
         with suppress(OSError):
             counters["disk"] = max(0, self.capacity.disk_bytes - psutil.disk_usage(str(self._disk)).free)
-        with suppress(OSError, NotImplementedError):
-            if disks := psutil.disk_io_counters(nowrap=False):
-                counters |= {"disk_read": disks.read_bytes, "disk_write": disks.write_bytes}
         return counters
 
 
@@ -140,9 +142,53 @@ def is_physical(link: str) -> bool:
     return not link.startswith(_VIRTUAL_LINKS)
 
 
-def _read_links() -> dict[str, Counters]:
-    links = psutil.net_io_counters(pernic=True, nowrap=False).items()
-    return {name: {"net_in": n.bytes_recv, "net_out": n.bytes_sent} for name, n in links if is_physical(name)}
+def _read_disks(sysfs: Path) -> dict[str, Counters]:
+    """Volumes, arrays and loop devices pass their bytes on to the hardware, so only that counts."""
+    try:
+        disks = psutil.disk_io_counters(perdisk=True, nowrap=False)
+    except (OSError, NotImplementedError):
+        return {}
+    block = sysfs / "block"
+    return {
+        name: {"disk_read": n.read_bytes, "disk_write": n.write_bytes}
+        for name, n in disks.items()
+        if not block.exists() or _is_hardware(block / name.replace("/", "!"))
+    }
+
+
+def _read_links(sysfs: Path) -> dict[str, Counters]:
+    links = psutil.net_io_counters(pernic=True, nowrap=False)
+    return {
+        name: {"net_in": links[name].bytes_recv, "net_out": links[name].bytes_sent}
+        for name in _outer_links(links, sysfs / "class/net")
+    }
+
+
+def _outer_links(names: Collection[str], net: Path) -> list[str]:
+    """Those by which bytes leave the machine. Bonds, VLANs, bridges and tunnels pass theirs on to them."""
+    if hardware := [name for name in names if _is_hardware(net / name)]:
+        # Hardware may be stacked too: a switch's ports on their conduit, or Hyper-V's link on its fast path.
+        return [
+            name for name in hardware if not any((net / up / f"lower_{name}").exists() for up in hardware)
+        ]
+    lowest = [name for name in names if is_physical(name) and not any((net / name).glob("lower_*"))]
+    return [name for name in lowest if _leads_out_of_container(net / name)] or lowest
+
+
+def _is_hardware(device: Path) -> bool:
+    try:
+        return "virtual" not in device.readlink().parts
+    except OSError:
+        return False
+
+
+def _leads_out_of_container(link: Path) -> bool:
+    """It is an Ethernet link with a peer or a parent, as a veth or a macvlan is, and unlike a tunnel."""
+    try:
+        kind, index, peer = (int((link / name).read_text()) for name in ("type", "ifindex", "iflink"))
+    except OSError:
+        return False
+    return kind == _ETHERNET and peer not in (0, index)
 
 
 def _sum(parts: list[dict[str, float]], metric: str) -> float | None:

@@ -1,4 +1,6 @@
 import asyncio
+import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -56,6 +58,109 @@ def test_a_counter_that_resets_gives_no_rate_at_all(tmp_path, monkeypatch):
     )
     meter = HostMeter(tmp_path, now=iter([1, 3, 5, 7]).__next__)
     assert [read(meter).host.get("net_in") for _ in range(4)] == [None, 2000, None, 300]
+
+
+PCI, VIRTUAL = "pci0000:00/0000:00:01.0", "virtual"
+
+
+def rates(tmp_path, monkeypatch, folder, devices):
+    """`devices` has each one's place in /sys/devices, its bytes a second, and its files or lower links."""
+    sysfs, seconds = tmp_path / "sys", [0]
+    (sysfs / folder).mkdir(parents=True)
+    for name, (place, _, *files) in devices.items():
+        if place:
+            home = sysfs / "devices" / place / name.replace("/", "!")
+            home.mkdir(parents=True)
+            (sysfs / folder / home.name).symlink_to(os.path.relpath(home, sysfs / folder))
+            for file, _, text in (each.partition("=") for each in files):
+                (home / file).write_text(text)
+
+    def counters(perdisk=False, pernic=False, **_):
+        fields = ("read_bytes", "write_bytes", "bytes_recv", "bytes_sent")
+        found = {name: rate * seconds[0] for name, (_, rate, *_) in devices.items()}
+        each = {name: SimpleNamespace(**dict.fromkeys(fields, total)) for name, total in found.items()}
+        return each if perdisk or pernic else SimpleNamespace(**dict.fromkeys(fields, sum(found.values())))
+
+    monkeypatch.setattr(psutil, "disk_io_counters" if folder == "block" else "net_io_counters", counters)
+    meter = HostMeter(tmp_path, now=lambda: seconds[0], sysfs=sysfs)
+    read(meter)
+    seconds[0] += 1
+    return read(meter).host
+
+
+DISKS = {
+    "LVM on LUKS": {"sda": (PCI, 100), "sda2": ("", 100), "dm-0": (VIRTUAL, 100), "dm-1": (VIRTUAL, 100)},
+    "RAID": {"sda": (PCI, 50), "sdb": (PCI, 50), "md0": (VIRTUAL, 100)},
+    "loop and zram": {"mmcblk0": ("platform/mmc", 100), "loop0": (VIRTUAL, 80), "zram0": (VIRTUAL, 900)},
+    "NVMe multipath": {"nvme0c0n1": (PCI, 100), "nvme0n1": ("virtual/nvme-subsystem/nvme-subsys0", 100)},
+    "a name with a slash": {"cciss/c0d0": (PCI, 100)},
+}
+LINKS = {
+    "a VLAN on a bond, in a bridge": {
+        "eno1": (PCI, 60),
+        "lom2": (PCI, 40),
+        "bond0": (VIRTUAL, 100, "lower_eno1", "lower_lom2"),
+        "bond0.7": (VIRTUAL, 100, "lower_bond0"),
+        "vmbr0": (VIRTUAL, 100, "lower_bond0.7"),
+    },
+    "tunnels": {
+        "wlan0": (PCI, 100),
+        **dict.fromkeys(("wg0", "tailscale0", "flannel.1", "lo"), (VIRTUAL, 90)),
+    },
+    "a built-in switch": {"eth0": (PCI, 100), "lan": (PCI, 70, "lower_eth0"), "wan": (PCI, 30, "lower_eth0")},
+    "a container": {
+        "eth0": (VIRTUAL, 100, "type=1", "ifindex=2", "iflink=17"),
+        "eth0.7": (VIRTUAL, 100, "type=1", "ifindex=3", "iflink=2", "lower_eth0"),
+        "gre1": (VIRTUAL, 90, "type=778", "ifindex=4", "iflink=2"),
+        "veth1a2b": (VIRTUAL, 90, "type=1", "ifindex=5", "iflink=2"),
+    },
+    "no sysfs": {"en0": ("", 100), "lo0": ("", 900)},
+}
+
+
+@pytest.mark.parametrize("devices", DISKS.values(), ids=DISKS)
+def test_bytes_count_once_however_disks_are_stacked(tmp_path, monkeypatch, devices):
+    host = rates(tmp_path, monkeypatch, "block", devices)
+    assert (host["disk_read"], host["disk_write"]) == (100, 100)
+
+
+@pytest.mark.parametrize("devices", LINKS.values(), ids=LINKS)
+def test_bytes_count_once_however_links_are_stacked(tmp_path, monkeypatch, devices):
+    host = rates(tmp_path, monkeypatch, "class/net", devices)
+    assert (host["net_in"], host["net_out"]) == (100, 100)
+
+
+TUNNEL_ON_BRIDGE = """
+mount -t sysfs sysfs /sys
+ip link add uplink type veth peer name veth-far
+ip link add lan type bridge
+ip link add tunnel type vxlan id 1 remote 192.0.2.2 dstport 4789
+ip link set uplink master lan
+for link in veth-far uplink lan tunnel; do ip link set $link up; done
+ip address add 192.0.2.1/24 dev lan
+ip address add 198.51.100.1/24 dev tunnel
+ip neighbour add 192.0.2.2 lladdr 02:00:00:00:00:02 dev lan
+ip neighbour add 198.51.100.2 lladdr 02:00:00:00:00:03 dev tunnel
+exec "$@"
+"""
+SENDER = """
+import asyncio, pathlib, socket
+from node_agent.monitor.meter import HostMeter
+
+meter = HostMeter(pathlib.Path("/"), now=iter([1, 2]).__next__)
+asyncio.run(meter.read({}))
+with socket.socket(type=socket.SOCK_DGRAM) as sender:
+    for _ in range(100):
+        sender.sendto(bytes(1000), ("198.51.100.2", 9))
+print(asyncio.run(meter.read({})).host["net_out"])
+"""
+
+
+def test_bytes_through_a_real_tunnel_and_bridge_count_once():
+    apart = ["unshare", "--map-root-user", "--net", "--mount", "sh", "-ec", TUNNEL_ON_BRIDGE, "sh"]
+    if not shutil.which("unshare") or subprocess.run([*apart, "true"], capture_output=True).returncode:
+        pytest.skip("this needs a network namespace with a bridge and a VXLAN")
+    assert 100_000 < float(subprocess.check_output([*apart, sys.executable, "-c", SENDER])) < 120_000
 
 
 def test_a_port_that_any_program_holds_is_in_use(tmp_path):
