@@ -1,12 +1,15 @@
 """Finds this node's GPUs and the like, and reads what an operator says of others."""
 
+import asyncio
 import contextlib
 import csv
 import os
 import re
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
+
+import psutil
 
 from fogorch.core.accelerators import Accelerator
 from fogorch.core.errors import InputError
@@ -21,11 +24,32 @@ _SMI = (
 _VENDORS = {"0x1002": "AMD", "0x8086": "Intel"}
 _KEYS = ("type", "name", "memory", "path", "count", "driver", "driver_version", "id")
 _MAX_COUNT = 64
+_FIRST_PAUSE_S = 5.0
+_LONGEST_PAUSE_S = 3600.0
 
 
 def discover(root: Path = Path("/"), patience_s: float = 10) -> tuple[Accelerator, ...]:
-    """It blocks. `root` is where `sys` and `dev` are."""
-    return (*_nvidia(patience_s), *_render_nodes(root), *_corals(root))
+    """It blocks. `root` is where `sys`, `dev` and `etc` are."""
+    return (*_with_tegra(tuple(_nvidia(patience_s)), root), *_render_nodes(root), *_corals(root))
+
+
+async def rediscover(
+    known: tuple[Accelerator, ...],
+    find: Callable[[], tuple[Accelerator, ...]],
+    on_change: Callable[[tuple[Accelerator, ...]], None],
+    sleep: Callable[[float], Awaitable[None]],
+) -> None:
+    """Looks again for ever, less and less often: at boot, a driver may load after the agent has started.
+
+    A device stays once it is known, since `nvidia-smi` also fails now and then on one that is at work.
+    """
+    pause_s = _FIRST_PAUSE_S
+    while True:
+        await sleep(pause_s)
+        found = await asyncio.to_thread(find)
+        if (merged := tuple({device.id: device for device in (*known, *found)}.values())) != known:
+            on_change(known := merged)
+        pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
 
 
 def parse_accelerator(text: str) -> tuple[Accelerator, ...]:
@@ -72,6 +96,23 @@ def _nvidia(patience_s: float) -> Iterator[Accelerator]:
             # A GPU that shares the machine's memory says [N/A].
             memory_bytes = int(mebibytes) * 2**20 if mebibytes.isdecimal() else 0
             yield Accelerator(uuid, "gpu", ", ".join(name), memory_bytes, "nvidia", version, index=int(index))
+
+
+def _with_tegra(listed: tuple[Accelerator, ...], root: Path) -> tuple[Accelerator, ...]:
+    """A Jetson is known by the files that NVIDIA's toolkit goes by, and its GPU uses the machine's memory.
+
+    JetPack 6 and later also list that GPU in `nvidia-smi`, beside any that is plugged in.
+    """
+    release = _text(root / "etc/nv_tegra_release")
+    if not release and not _text(root / "sys/devices/soc0/family").lower().startswith("tegra"):
+        return listed
+    cards = [gpu for gpu in listed if gpu.memory_bytes and "nvgpu" not in gpu.name]
+    own = next((gpu for gpu in listed if gpu not in cards), None)
+    model = _text(root / "sys/firmware/devicetree/base/model").rstrip("\0") or "NVIDIA Jetson"
+    linux = re.search(r"R(\d+) .*?REVISION: ([\d.]+)", release)
+    version = own.driver_version if own else ".".join(linux.groups() if linux else ())
+    memory_bytes, index = psutil.virtual_memory().total, own.index if own else len(cards)
+    return (Accelerator("tegra", "gpu", model, memory_bytes, "nvidia", version, index=index), *cards)
 
 
 def _output_of_smi(patience_s: float) -> str:

@@ -1,10 +1,12 @@
+import asyncio
 import os
 
+import psutil
 import pytest
 
 from fogorch.core.accelerators import Accelerator
 from fogorch.core.errors import InputError
-from node_agent.monitor.accelerators import discover, parse_accelerator
+from node_agent.monitor.accelerators import discover, parse_accelerator, rediscover
 
 
 @pytest.fixture
@@ -32,6 +34,54 @@ def test_a_tool_that_is_absent_fails_or_hangs_finds_nothing(smi, tmp_path, scrip
     if script:
         smi(script)
     assert discover(tmp_path, patience_s=0.2) == ()
+
+
+ORIN = "NVIDIA Jetson Orin Nano Developer Kit"
+JETPACK_5 = {"etc/nv_tegra_release": "# R35 (release), REVISION: 4.1, GCID: 33958178, BOARD: t186ref\n"}
+JETPACK_6 = {"etc/nv_tegra_release": "# R36 (release), REVISION: 4.3, GCID: 38968081, BOARD: generic\n"}
+
+
+@pytest.mark.parametrize(
+    ("files", "script", "version", "others"),
+    [
+        (JETPACK_5, None, "35.4.1", []),
+        (JETPACK_6, "echo '0, 9f16fab1, Orin (nvgpu), [N/A], 540.4.0'", "540.4.0", []),
+        (JETPACK_6, "echo NVIDIA-SMI has failed; exit 9", "36.4.3", []),
+        (JETPACK_6, "echo '0, GPU-5fd4, NVIDIA RTX A6000, 49140, 535.104.05'", "36.4.3", ["GPU-5fd4"]),
+        ({"sys/devices/soc0/family": "Tegra\n"}, None, "", []),
+    ],
+    ids=["no tool", "no memory", "early boot", "with a card", "another distribution"],
+)
+def test_a_jetson_is_found_once_and_has_the_machines_memory(smi, tmp_path, files, script, version, others):
+    for path, text in (files | {"sys/firmware/devicetree/base/model": f"{ORIN}\0"}).items():
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_text(text)
+    if script:
+        smi(script)
+    own, *cards = discover(tmp_path)
+    memory_bytes = psutil.virtual_memory().total
+    assert own == Accelerator("tegra", "gpu", ORIN, memory_bytes, "nvidia", version, index=len(others))
+    assert [card.id for card in cards] == others
+
+
+def test_a_gpu_whose_driver_loads_late_is_found_and_outlasts_a_failure_of_the_tool(smi, tmp_path):
+    coral, working = Accelerator("apex_0", "tpu"), "echo '0, GPU-5fd4, Tesla T4, 15360, 535.104.05'"
+    scripts = ["exit 9", "echo No devices were found", working, *["exit 9", working] * 5]
+    pauses_s, changes = [], []
+
+    async def sleep(pause_s):
+        if not scripts:
+            raise asyncio.CancelledError
+        pauses_s.append(pause_s)
+        smi(scripts.pop(0))
+
+    def note(devices):
+        changes.append((sum(pauses_s), [device.id for device in devices]))
+
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(rediscover((coral,), lambda: discover(tmp_path), note, sleep))
+    assert changes == [(35, ["apex_0", "GPU-5fd4"])]
+    assert pauses_s[-2:] == [3600, 3600]
 
 
 def test_render_nodes_and_corals_are_found_by_their_files(smi, tmp_path):
