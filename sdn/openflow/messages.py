@@ -56,6 +56,12 @@ def flow_of(entry: Any) -> Flow:
     )
 
 
+def refusal_in(error: Any) -> str:
+    if error.type == of.OFPET_EXPERIMENTER:  # It has no code.
+        return f"error {error.exp_type} of the experimenter {error.experimenter:#010x}"
+    return str(of.ofp_error_code_to_str(error.type, error.code))
+
+
 def is_up(port: Any) -> bool:
     return not (port.config & of.OFPPC_PORT_DOWN or port.state & of.OFPPS_LINK_DOWN)
 

@@ -11,13 +11,13 @@ from typing import Any
 from os_ken import cfg
 from os_ken.base.app_manager import AppManager, OSKenApp
 from os_ken.controller import ofp_event
-from os_ken.controller.controller import datapath_connection_factory
 from os_ken.controller.handler import DEAD_DISPATCHER, MAIN_DISPATCHER, set_ev_cls
 from os_ken.controller.ofp_handler import OFPHandler
 from os_ken.ofproto import ofproto_v1_3
 
 from fogorch.core.addresses import Address
 from fogorch.core.errors import FogorchError
+from sdn.openflow.connection import serve_switch
 
 Inbox = queue.Queue[tuple[float, Any]]
 _MESSAGES = ("PacketIn", "EchoReply", "PortStatus", "PortStatsReply", "FlowStatsReply", "ErrorMsg")
@@ -69,7 +69,7 @@ def serve(address: Address) -> Inbox:
 def _accept(listener: socket.socket) -> None:
     while True:
         try:
-            in_background(datapath_connection_factory, *listener.accept())
+            in_background(serve_switch, *listener.accept())
         except OSError as error:
             logging.getLogger(__name__).warning("cannot accept a switch: %s", error.strerror)
             time.sleep(1)

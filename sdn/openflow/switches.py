@@ -35,7 +35,7 @@ class _Channel:
     datapath: Any
     installed: set[Flow] | None = None
     listed: set[Flow] = field(default_factory=set)
-    errors: set[tuple[int, int]] = field(default_factory=set)
+    errors: set[str] = field(default_factory=set)
 
 
 class Switches:
@@ -72,10 +72,10 @@ class Switches:
             questions = self._network.questions(self._wanted)
             for switch, datapath in ready.items():
                 requests = [messages.packet_out(datapath, q) for q in questions if q.switch == switch]
-                requests.append(parser.OFPPortStatsRequest(datapath))
+                messages.send(datapath, [*requests, parser.OFPPortStatsRequest(datapath)])
+            for switch, channel in self._channels.items():  # Also one whose first list could not be read.
                 if not (number + switch) % _AUDIT_ROUNDS:
-                    requests.append(messages.list_flows(datapath))
-                messages.send(datapath, requests)
+                    messages.send(channel.datapath, [messages.list_flows(channel.datapath)])
             self._listen(ROUND_S / 2)
 
     def _listen(self, duration_s: float) -> None:
@@ -89,7 +89,8 @@ class Switches:
             if isinstance(message, EventOFPStateChange) and message.state == MAIN_DISPATCHER:
                 self._greet(message.datapath)
             elif channel and channel.datapath is message.datapath:
-                self._hear(message.datapath.id, channel, message, at)
+                with channel.datapath.tolerating():
+                    self._hear(message.datapath.id, channel, message, at)
 
     def _greet(self, datapath: Any) -> None:
         if datapath.id in self._channels:
@@ -107,9 +108,9 @@ class Switches:
         match message:
             case EventOFPStateChange():
                 self._part(switch)
-            case parser.OFPErrorMsg() if (error := (message.type, message.code)) not in channel.errors:
+            case parser.OFPErrorMsg() if (error := messages.refusal_in(message)) not in channel.errors:
                 channel.errors.add(error)
-                log.error("switch %016x refuses: %s", switch, of.ofp_error_code_to_str(*error))
+                log.error("switch %016x refuses: %s", switch, error)
             case parser.OFPFlowStatsReply():
                 channel.listed.update(map(messages.flow_of, message.body))
                 if not message.flags & of.OFPMPF_REPLY_MORE:
