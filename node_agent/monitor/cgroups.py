@@ -1,117 +1,146 @@
 """Reads a container's counters straight from the kernel, on cgroup v1, v2 or a mix.
 
 Docker's own statistics take a call and a second for each container. These are a few small files.
+
+What its cgroup does not count is summed over its processes. Raspberry Pi OS boots with the memory controller
+off, and a rootless engine has some controllers or none.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from pathlib import Path, PurePosixPath
+from os import sysconf
+from pathlib import Path
+from typing import NamedTuple
+
+from node_agent.monitor.hierarchies import UNIFIED, find_cgroups
 
 Counters = dict[str, float]
 """By metric: the amount for memory, and otherwise a total that only grows. What is unknown is left out."""
 
-Probe = tuple[Path, Callable[[str], Counters]]
-"""A file, and how to read it."""
-
-_UNIFIED = ""
+_Parser = Callable[[str], Counters]
 
 
-def _table(text: str) -> dict[str, str]:
-    words = text.split()
-    return dict(zip(words[::2], words[1::2], strict=True))
+class Probe(NamedTuple):
+    """One way to learn `metric`, and those that come with it: the sum of what some files say."""
+
+    metric: str
+    files: Callable[[], list[Path]]
+    parse: _Parser
 
 
-def _working_set(anonymous: str, shared: str) -> Callable[[str], Counters]:
-    """What the kernel cannot take back. Cached files are left out, active or not.
+def locate(pid: int, container_id: str, root: Path = Path("/")) -> list[Probe]:
+    """Nothing, if the process is not that container's: the engine may be on another machine."""
+    folders, process = find_cgroups(pid, container_id, root), root / "proc" / str(pid)
+    if not folders and not _has_files_of(process, container_id):
+        return []
 
-    A running program always has some memory, so 0 means that the kernel does not count it.
-    """
+    def in_cgroup(metric: str, hierarchy: str, name: str, parse: _Parser) -> list[Probe]:
+        return [Probe(metric, lambda: [folders[hierarchy] / name], parse)] if hierarchy in folders else []
 
-    def read(text: str) -> Counters:
-        table = _table(text)
-        amount = int(table[anonymous]) + int(table.get(shared, 0))
-        return {"memory": amount} if amount else {}
+    def in_processes(metric: str, name: str, parse: _Parser) -> Probe:
+        pids = partial(_members, min(folders.values())) if folders else partial(_descendants, process)
+        return Probe(metric, lambda: [process.with_name(pid) / name for pid in pids()], parse)
 
-    return read
+    return [
+        *in_cgroup("cpu", "cpuacct", "cpuacct.usage", lambda text: {"cpu": int(text) / 1e9}),
+        *in_cgroup("cpu", UNIFIED, "cpu.stat", lambda text: {"cpu": read_table(text)["usage_usec"] / 1e6}),
+        in_processes("cpu", "stat", _process_cpu),
+        *in_cgroup("throttled", "cpu", "cpu.stat", _throttling),
+        *in_cgroup("throttled", UNIFIED, "cpu.stat", _throttling),
+        *in_cgroup("memory", "memory", "memory.stat", partial(_working_set, "total_rss", "total_shmem")),
+        *in_cgroup("memory", UNIFIED, "memory.stat", partial(_working_set, "anon", "shmem")),
+        in_processes("memory", "smaps_rollup", _process_memory),
+        # v1's own count misses buffered writes, and on some kernels stays at 0.
+        *in_cgroup("disk_read", UNIFIED, "io.stat", partial(_io, root / "sys/dev/block")),
+        in_processes("disk_read", "io", _process_io),
+        Probe("net_in", lambda: [process / "net/dev"], _network),
+    ]
 
 
-def _io_v1(pids: str, proc: Path) -> Counters:
-    """From the processes. v1's own count misses buffered writes, and on some kernels stays at 0."""
-    tables = []
-    for pid in pids.split():
-        with suppress(FileNotFoundError, ProcessLookupError):  # Its parent has taken over its totals.
-            tables.append(_table((proc / pid / "io").read_text()))
-    keys = {"disk_read": "read_bytes:", "disk_write": "write_bytes:"} if tables else {}
-    return {metric: sum(int(table[key]) for table in tables) for metric, key in keys.items()}
+def read(probes: list[Probe]) -> Counters:
+    """Of the probes for one metric, the first that knows it counts."""
+    counters: Counters = {}
+    for probe in probes:
+        for path in () if probe.metric in counters else probe.files():
+            with suppress(OSError, ValueError, LookupError):  # It has just ended, or the controller is off.
+                for metric, amount in probe.parse(path.read_text(errors="replace")).items():
+                    counters[metric] = counters.get(metric, 0) + amount
+    return counters
 
 
-def _io_v2(text: str) -> Counters:
-    pairs = [word.partition("=") for word in text.split()]
-    return {
-        metric: sum(int(value) for key, _, value in pairs if key == operation)
-        for metric, operation in (("disk_read", "rbytes"), ("disk_write", "wbytes"))
-    }
+def read_table(text: str) -> dict[str, int]:
+    """From lines such as `anon 4096` and `Pss_Anon: 4 kB`."""
+    rows = (line.split() for line in text.splitlines())
+    return {row[0].removesuffix(":"): int(row[1]) for row in rows if row[1:] and row[1].isdecimal()}
+
+
+def _has_files_of(process: Path, container_id: str) -> bool:
+    """Each engine mounts files such as /etc/hostname from a folder that has the container's id."""
+    with suppress(OSError):
+        mounts = (process / "mountinfo").read_bytes().splitlines()
+        return any(container_id.encode() in mount.split(b" ")[3] for mount in mounts)
+    return False
+
+
+def _members(cgroup: Path) -> Iterator[str]:
+    with suppress(OSError):
+        for listing in cgroup.rglob("cgroup.procs"):
+            yield from listing.read_text().split()
+
+
+def _descendants(process: Path) -> list[str]:
+    pids = [process.name]
+    for pid in pids:
+        with suppress(OSError):
+            for listing in process.with_name(pid).glob("task/*/children"):
+                pids += listing.read_text().split()
+    return pids
 
 
 def _throttling(text: str) -> Counters:
     """The seconds in which it ran into its CPU limit. Docker's periods are a tenth of a second."""
-    return {"throttled": int(_table(text)["nr_throttled"]) / 10}
+    return {"throttled": read_table(text)["nr_throttled"] / 10}
+
+
+def _working_set(anonymous: str, shared: str, text: str) -> Counters:
+    """What the kernel cannot take back. Cached files are left out, active or not.
+
+    A running program always has some memory, so 0 means that the kernel does not count it.
+    """
+    table = read_table(text)
+    amount = table[anonymous] + table.get(shared, 0)
+    return {"memory": amount} if amount else {}
+
+
+def _io(devices: Path, text: str) -> Counters:
+    """What goes through LVM, RAID or encryption is listed again for the disks below, and counts there."""
+    counters, is_stacked = {"disk_read": 0.0, "disk_write": 0.0}, False
+    for key, is_figure, value in (word.partition("=") for word in text.split()):
+        if not is_figure:
+            is_stacked = any((devices / key).glob("slaves/*"))
+        elif not is_stacked and (metric := {"rbytes": "disk_read", "wbytes": "disk_write"}.get(key)):
+            counters[metric] += int(value)
+    return counters
+
+
+def _process_cpu(text: str) -> Counters:
+    """With that of its children who have ended, so that the sum only grows."""
+    return {"cpu": sum(map(int, text.rpartition(")")[2].split()[11:15])) / sysconf("SC_CLK_TCK")}
+
+
+def _process_memory(text: str) -> Counters:
+    """A page that several processes share counts once in all, from Linux 5.3."""
+    kib = read_table(text)
+    return {"memory": 1024 * (kib.get("Pss_Anon", kib["Anonymous"]) + kib.get("Pss_Shmem", 0))}
+
+
+def _process_io(text: str) -> Counters:
+    table = read_table(text)
+    return {"disk_read": table["read_bytes"], "disk_write": table["write_bytes"]}
 
 
 def _network(text: str) -> Counters:
     lines = (line.partition(":") for line in text.splitlines()[2:])
     links = [numbers.split() for name, _, numbers in lines if name.strip() != "lo"]
     return {"net_in": sum(int(link[0]) for link in links), "net_out": sum(int(link[8]) for link in links)}
-
-
-def _files(proc: Path) -> dict[str, tuple[tuple[str, Callable[[str], Counters]], ...]]:
-    """By v1 controller: the file of v1, and then that of v2."""
-    return {
-        "cpuacct": (
-            ("cpuacct.usage", lambda text: {"cpu": int(text) / 1e9}),
-            ("cpu.stat", lambda text: {"cpu": int(_table(text)["usage_usec"]) / 1e6}),
-        ),
-        "cpu": (("cpu.stat", _throttling), ("cpu.stat", _throttling)),
-        "memory": (
-            ("memory.stat", _working_set("total_rss", "total_shmem")),
-            ("memory.stat", _working_set("anon", "shmem")),
-        ),
-        "blkio": (("cgroup.procs", partial(_io_v1, proc=proc)), ("io.stat", _io_v2)),
-    }
-
-
-def locate(pid: int, container_id: str, root: Path = Path("/")) -> list[Probe]:
-    """Nothing, if the process is not that container's: the engine may be on another machine."""
-    with suppress(OSError):
-        mounts, process = dict(_mounts(root)), root / "proc" / str(pid)
-        memberships = (line.split(":", 2) for line in (process / "cgroup").read_text().splitlines())
-        paths = {name: PurePosixPath(path) for _, names, path in memberships for name in names.split(",")}
-        probes: list[Probe] = []
-        for controller, versions in _files(process.parent).items():
-            hierarchy = controller if controller in paths else _UNIFIED
-            file, read = versions[hierarchy == _UNIFIED]
-            # An init system in the container may have moved its first process further down.
-            path = paths.get(hierarchy, PurePosixPath())
-            own = next((folder for folder in (path, *path.parents) if container_id in folder.name), None)
-            if own and hierarchy in mounts and own.is_relative_to(mounts[hierarchy][0]):
-                top, mount_point = mounts[hierarchy]
-                probes.append((mount_point / own.relative_to(top) / file, read))
-        return probes and [*probes, (process / "net" / "dev", _network)]
-    return []
-
-
-def read(probes: list[Probe]) -> Counters:
-    counters: Counters = {}
-    for path, parse in probes:
-        with suppress(OSError, ValueError, LookupError):  # It has just ended, or the controller is off.
-            counters |= parse(path.read_text())
-    return counters
-
-
-def _mounts(root: Path) -> Iterator[tuple[str, tuple[str, Path]]]:
-    """Each hierarchy, with the cgroup that is at the top of its mount, and where that is."""
-    for line in (root / "proc/self/mountinfo").read_text(errors="replace").splitlines():
-        _, _, _, top, mount_point, *_, kind, _, options = line.split(" ")
-        for name in {"cgroup": options.split(","), "cgroup2": [_UNIFIED]}.get(kind, ()):
-            yield name, (top, root / mount_point.lstrip("/"))

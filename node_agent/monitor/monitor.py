@@ -64,10 +64,8 @@ class Monitor:
             )
             if is_lasting and "memory" not in usage:
                 self._has_told_of_memory = True
-                cause = "the memory cgroup is off, or the engine's processes are hidden from this agent"
-                self._k.events.record(
-                    "unmeasured", f"the memory of {subject} is unknown: {cause}", subject.stack
-                )
+                message = f"the memory of {subject} is unknown; `fogorch doctor` on this node says why"
+                self._k.events.record("unmeasured", message, subject.stack)
                 return
 
 
