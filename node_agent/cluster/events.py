@@ -12,6 +12,16 @@ from node_agent.cluster.store import Table
 MAX_EVENTS = 1000
 EVENTS = Table("events", Event)
 
+_TROUBLE = frozenset(
+    {
+        *("exited", "restarting", "fenced", "stopped-by-hand", "dependency-skipped", "paused", "rolled-back"),
+        *("anomaly", "held-back", "unmeasured", "estimate-raised", "tainted", "shedding", "staying"),
+        *("old-data", "data-found", "files-kept", "superseded", "tokens-forgotten", "waiting", "setup"),
+    }
+)
+"""The kinds that are logged as warnings, beside those with these endings."""
+_TROUBLE_ENDINGS = ("-failed", "-lost", "-damaged", "-clash")
+
 log = logging.getLogger(__name__)
 
 
@@ -27,7 +37,16 @@ class EventLog:
         self._events = deque(sorted(journal.load(EVENTS).values(), key=lambda e: e.number), maxlen=MAX_EVENTS)
         self._number = self._events[-1].number + 100 * MAX_EVENTS if self._events else 0
 
-    def record(self, kind: str, message: str, stack: str = "", anomaly: Anomaly | None = None) -> Event:
+    def record(
+        self,
+        kind: str,
+        message: str,
+        stack: str = "",
+        anomaly: Anomaly | None = None,
+        *,
+        is_routine: bool = False,
+    ) -> Event:
+        """`is_routine` is for the harmless case of a kind that means trouble, such as an exit with 0."""
         self._number += 1
         event = Event(self._clock.wall(), self._me, self._number, kind, stack, message, anomaly)
         self._events.append(event)
@@ -35,7 +54,10 @@ class EventLog:
             EVENTS, str(event.number % MAX_EVENTS), event, lazy=bool(self.counts) and not anomaly
         )
         self.counts[kind] += 1
-        log.info("%s: %s", kind, message, extra={"node": self._me})
+        is_trouble = (kind in _TROUBLE or kind.endswith(_TROUBLE_ENDINGS)) and not is_routine
+        log.log(
+            logging.WARNING if is_trouble else logging.INFO, "%s: %s", kind, message, extra={"node": self._me}
+        )
         return event
 
     def read(self, stack: str, after: int) -> tuple[Event, ...]:

@@ -1,0 +1,20 @@
+import logging
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("kind", "level"),
+    [
+        *((kind, "WARNING") for kind in ("exited", "unmeasured", "anomaly", "rolled-back", "old-data")),
+        *((kind, "WARNING") for kind in ("start-failed", "node-lost", "state-damaged", "name-clash")),
+        *((kind, "INFO") for kind in ("started", "admitted", "rolled-out", "round", "node-back")),
+    ],
+)
+def test_trouble_is_logged_as_a_warning(zone, caplog, kind, level):
+    with caplog.at_level(logging.INFO):
+        caplog.clear()
+        zone.machines["a"].agent.knowledge.events.record(kind, "it happened")
+    assert [(record.levelname, record.getMessage()) for record in caplog.records] == [
+        (level, f"{kind}: it happened")
+    ]
