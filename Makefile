@@ -3,11 +3,18 @@ BIN := .venv/bin
 WHEELS ?= $(HOME)/.cache/fogorch/wheels
 RESNET := $(HOME)/.cache/fogorch/resnet-50.onnx
 TRACES ?= ../shared/data/traces
+PACKAGES := busybox-static chromium docker-registry docker.io g++ iproute2 iptables mosquitto openvswitch-switch \
+	podman postgresql python3-dev python3-venv systemd
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive
 
-.PHONY: demo test test-live test-virtual lint bench protos surface sample isotree compose nomad flower resnet model
+.PHONY: demo wheel test test-live test-virtual test-systemd test-deps lint bench protos surface sample isotree compose nomad flower resnet model
 
 demo: .venv/.run
 	$(BIN)/fogorch demo
+
+wheel: | $(BIN)/python
+	rm -rf dist
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
 
 # Live tests mostly wait, so those on virtual time run beside them, on what is left of the cores.
 test: .venv/.dev
@@ -15,7 +22,9 @@ ifdef ARGS
 	$(BIN)/pytest $(ARGS)
 else
 	$(BIN)/python -m compileall -q fogorch node_agent controller sdn sim
-	@$(MAKE) --no-print-directory --keep-going -j2 test-live test-virtual; status=$$?; cat .venv/virtual.log; exit $$status
+	@export FOGORCH_TEST_SKIPS="$(CURDIR)/.venv/skips.log"; : >"$$FOGORCH_TEST_SKIPS"; \
+		$(MAKE) --no-print-directory --keep-going -j2 test-live test-virtual; status=$$?; \
+		cat .venv/virtual.log; $(BIN)/python -m tests.support.skips; exit $$status
 endif
 
 test-live: .venv/.dev
@@ -23,6 +32,15 @@ test-live: .venv/.dev
 
 test-virtual: .venv/.dev
 	nice -n 19 $(BIN)/pytest -q -m "not live" -n auto --dist worksteal >.venv/virtual.log 2>&1
+
+test-systemd: .venv/.dev
+	$(BIN)/pytest -m systemd tests/systemd -v $(ARGS)
+
+# All that the tests would skip without, on Debian.
+test-deps:
+	$(AS_ROOT) apt-get update -qq
+	$(AS_ROOT) apt-get install -y -qq $(PACKAGES) >/dev/null
+	$(MAKE) --no-print-directory --keep-going -j2 isotree flower compose
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -58,6 +76,7 @@ isotree: .venv/.dev
 compose: .venv/compose/bin/docker-compose
 
 .venv/compose/bin/docker-compose: | $(BIN)/python
+	@command -v micromamba >/dev/null || { echo "Docker's Compose comes from conda-forge: install micromamba"; exit 1; }
 	micromamba create --yes --quiet --prefix $(CURDIR)/.venv/compose --channel conda-forge docker-compose=5.5
 
 # For `make bench NAME=peers`. This needs micromamba too.

@@ -1,12 +1,15 @@
 import contextlib
 import functools
 import os
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from tests.support import postgres as postgresql
+from tests.support import skips
 from tests.support.files import compose_file
 from tests.support.stories import story_zone
 
@@ -19,7 +22,7 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def test_data():
     folder = os.environ.get("FOGORCH_TEST_DATA")
-    if not folder:
+    if not folder or not Path(folder).is_dir():
         pytest.skip("FOGORCH_TEST_DATA does not name the folder of outside test data")
     return Path(folder).resolve()
 
@@ -30,6 +33,14 @@ def postgres():
         pytest.skip(reason)
     with postgresql.server() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def namespaces():
+    """Root in a container often may not make any."""
+    probe = ["unshare", "--mount", "--net", "--pid", "--fork", "true"]
+    if not shutil.which("unshare") or subprocess.run(probe, capture_output=True).returncode:
+        pytest.skip("this needs root, and the right to make namespaces")
 
 
 @pytest.fixture
@@ -51,7 +62,10 @@ def written(tmp_path):
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("markexpr") != "systemd":
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("systemd")])
+        items[:] = [item for item in items if not item.get_closest_marker("systemd")]
     for item in items:
         if item.nodeid.startswith(LIVE):
             item.add_marker("live")
@@ -60,9 +74,15 @@ def pytest_collection_modifyitems(items):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
-    """With FOGORCH_TEST_NO_SKIPS set, as in CI, a test that lacks something fails instead of skipping."""
-    report = yield
-    if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("FOGORCH_TEST_NO_SKIPS"):
-        report.outcome = "failed"
-        report.longrepr = f"may not be skipped here: {report.longrepr[2]}"
-    return report
+    return skips.forbidden_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return skips.forbidden_in_ci((yield))
+
+
+def pytest_terminal_summary(terminalreporter):
+    reasons = [report.longrepr[2] for report in terminalreporter.stats.get("skipped", ())]
+    if line := skips.note(reasons):
+        terminalreporter.write_line(line)

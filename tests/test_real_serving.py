@@ -12,7 +12,7 @@ from fogorch.client import Client
 from tests.support import hosts
 from tests.support.cluster import add_user, local_cluster, start_controller
 from tests.support.fleet import eventually, fleet
-from tests.support.serving import Endpoint, free_port, in_process, png, scaler, tensors, under_load
+from tests.support.serving import MOSQUITTO, Endpoint, free_port, in_process, png, scaler, tensors, under_load
 from tests.support.users import User
 
 EXAMPLE = Path(__file__).parents[1] / "examples/crossing"
@@ -97,6 +97,7 @@ def test_mistakes_in_the_command_are_named(tmp_path):
 
 @pytest.mark.engines
 @pytest.mark.skipif(bool(hosts.missing()), reason=hosts.missing() or "")
+@pytest.mark.skipif(not MOSQUITTO, reason="its broker is this machine's (Debian: mosquitto)")
 def test_the_example_runs_on_real_agents_and_takes_a_federations_results_under_load():
     def train(rounds):
         cluster.run("federation", "update", "light", "--rounds", str(rounds))
@@ -120,7 +121,7 @@ def test_the_example_runs_on_real_agents_and_takes_a_federations_results_under_l
         first = train(1)
         bare = {"image": hosts.IMAGE, "volumes": hosts.borrowed_python()}
         bare["environment"] = {
-            "PATH": f"{Path(sys.executable).parent}:/usr/sbin:/bin",
+            "PATH": f"{Path(sys.executable).parent}:{Path(MOSQUITTO).parent}:/bin",
             "PYTHONPATH": str(EXAMPLE.parents[1]),
         }
         services = dict.fromkeys(("camera", "edge", "cloud", "broker", "twin"), bare)

@@ -22,6 +22,7 @@ from fogorch.serving import urls, web
 from fogorch.serving.broker import Broker
 from tests.support.fleet import FOGORCH, eventually
 
+MOSQUITTO = shutil.which("mosquitto", path="/usr/sbin:/usr/local/sbin")
 COLOURS = ("red", "green", "blue")
 
 
@@ -156,9 +157,9 @@ class Mosquitto:
     """`heard` has the topic and payload of each message."""
 
     def __init__(self):
-        if not (program := shutil.which("mosquitto", path="/usr/sbin:/usr/local/sbin")):
+        if not MOSQUITTO:
             pytest.skip("mosquitto is not installed")
-        self._argv = [program, "-p", str(port := free_port())]
+        self._argv = [MOSQUITTO, "-p", str(port := free_port())]
         self.url, self.heard = f"mqtt://127.0.0.1:{port}", []
         self._process = subprocess.Popen(self._argv, stderr=subprocess.DEVNULL)
         self._client = Broker(urls.parse(self.url), ["#"], lambda *message: self.heard.append(message))
