@@ -48,7 +48,10 @@ class Lease:
         self._until = min(self._until, now() + self._last_call_s)
 
     def enforce(self, ask: Callable[[], None], kill: Callable[[], None]) -> None:
-        """Never returns."""
+        """Never returns. Start no child after this: the kernel would spare it too when memory runs out."""
+        # The agent warns if this is not allowed.
+        with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:  # noqa: PTH123
+            score.write("-1000")
         while self.holds:
             self._answer()
         ask()
@@ -166,8 +169,6 @@ def _delete(path: str) -> None:
 def _guard(until: float, last_call_s: float, engine: str, path: str, permit: str) -> None:
     os.closerange(3, max(map(int, os.listdir("/dev/fd"))) + 1)  # noqa: PTH208
     os.chdir("/")
-    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:  # noqa: PTH123
-        score.write("-1000")
     lease, ward = Lease(0, until, last_call_s), _Ward(engine, path, permit)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: lease.give_up())

@@ -7,6 +7,7 @@ message that is delayed can never grant more than was meant.
 
 import asyncio
 import contextlib
+import logging
 import os
 import socket
 import sys
@@ -22,7 +23,13 @@ from node_agent.execute import watchdog
 from node_agent.execute.runtime import LAST_CALL_S, MIN_LEASE_S, ContainerKey, Launch
 from node_agent.execute.volatile import volatile_path
 
+UNPROTECTED = "the watchdogs of fenced work can be killed when memory runs out"
+
 _PATIENCE_S = 10
+_CAP_SYS_RESOURCE = 24
+_ALL_USERS = ["0", "0", "4294967295"]
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
@@ -89,6 +96,7 @@ class Watchdogs:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._starting: dict[ContainerKey, Post] = {}
+        self._must_warn = not can_protect_watchdogs(Path("/proc/self"))
         # Its own, so that a renewal never queues behind slow work.
         self._threads = ThreadPoolExecutor(4, thread_name_prefix="leases")
 
@@ -102,6 +110,9 @@ class Watchdogs:
         if launch.lease_until is None:
             yield post
             return
+        if self._must_warn:
+            self._must_warn = False
+            log.warning("%s; `fogorch doctor` says how to mend that", UNPROTECTED)
         post.until = first = _by_watchdog(launch.lease_until)
         if first - watchdog.now() < MIN_LEASE_S:
             raise EngineError(f"cannot start {launch.name}: its lease is about to end")
@@ -126,6 +137,19 @@ class Watchdogs:
                 )
         except EngineError as error:
             raise EngineError(f"cannot extend the lease of {key}: {error}") from None
+
+
+def can_protect_watchdogs(process: Path) -> bool:
+    """Whether the agent with this folder in /proc may exempt them from the OOM killer.
+
+    That takes CAP_SYS_RESOURCE, which counts for nothing in a user namespace.
+    """
+    with contextlib.suppress(OSError):
+        capabilities = (process / "status").read_text().partition("CapEff:")[2].split()[0]
+        users = process / "uid_map"
+        is_confined = users.exists() and users.read_text().split() != _ALL_USERS
+        return bool(int(capabilities, 16) >> _CAP_SYS_RESOURCE & 1) and not is_confined
+    return False
 
 
 def spawn_script(script: str, arguments: Sequence[str], descriptors: Sequence[int]) -> None:

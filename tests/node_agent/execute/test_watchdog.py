@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import docker.errors
 import psutil
@@ -126,6 +127,22 @@ def test_a_lease_cannot_be_extended_once_its_watchdog_has_died(story):
         await story.eventually(lambda: not guard.is_running())
         with pytest.raises(EngineError, match="its watchdog has died"):
             await story.runtime.extend_lease(web.key, now() + 600)
+        await story.runtime.remove(web.key)
+
+    story.run(steps())
+
+
+def test_a_watchdog_is_exempt_from_the_oom_killer_or_the_agent_warns(story, caplog):
+    def score(pid):
+        return int(Path(f"/proc/{pid}/oom_score_adj").read_text())
+
+    async def steps():
+        now, web = asyncio.get_running_loop().time, story.launch(network_mode="host")
+        started = await story.runtime.start(replace(web, lease_until=now() + 600))
+        await story.runtime.extend_lease(web.key, now() + 600)
+        guard = watchdog_of(started)
+        assert (score(guard.pid) == -1000) != ("can be killed when memory runs out" in caplog.text)
+        assert -1000 not in [score(child.pid) for child in guard.children()]
         await story.runtime.remove(web.key)
 
     story.run(steps())
