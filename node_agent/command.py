@@ -9,6 +9,7 @@ import typer
 from fogorch.core.daemons import units
 from fogorch.core.daemons.handover import hand_over
 from fogorch.core.daemons.settings import Action, ActionArgument, DaemonCommand, SettingsFile
+from fogorch.core.errors import InputError
 from fogorch.learning.estimator import RISK
 from node_agent import flags
 
@@ -94,12 +95,22 @@ def agent(
     train_below: flags.TrainBelow = 50,
     round_every: flags.RoundEvery = "1h",
     plugin: flags.PluginFile = None,
+    purge: Annotated[
+        bool,
+        typer.Option(
+            "--purge", help="With uninstall: also delete its containers, volumes, data and settings."
+        ),
+    ] = False,
 ) -> None:
     """Run this machine's agent."""
+    if purge and action is not Action.UNINSTALL:
+        raise InputError("--purge goes only with `fogorch agent uninstall`")
     if not action:
         hand_over("node_agent.startup:run", ctx.params)
     if action is Action.UNINSTALL:
-        return units.uninstall("agent", data_dir)
+        from node_agent.uninstall import uninstall
+
+        return uninstall(data_dir, Path(ctx.params["settings"]), runtime, purge=purge)
     if action is Action.INSTALL:
         units.check_rights()
     from node_agent.startup import Startup  # It loads the whole agent, which would be lost at a handover.
@@ -107,5 +118,6 @@ def agent(
     startup = Startup(**ctx.params)
     if action is Action.CHECK:
         return print("The settings can be used.")
+    startup.check_address()
     startup.enrol_if_new()
     return units.install(ctx, data_dir)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import threading
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from random import Random
@@ -9,12 +10,18 @@ from random import Random
 from fogorch.core.addresses import Address
 from fogorch.core.daemons.manager import Manager
 from fogorch.core.errors import RevokedError
+from fogorch.core.identity import Credentials
 from fogorch.core.signing import Trust
 from node_agent.agent import Agent
 from node_agent.clock import Clock
 from node_agent.cluster.admittance import Admittance
+from node_agent.cluster.events import EventLog
 from node_agent.cluster.grpc_transport import GrpcTransport
 from node_agent.cluster.store import SqliteStore
+from node_agent.doctor.agent_process import AgentProcess
+from node_agent.doctor.checks import check_machine
+from node_agent.doctor.findings import Level
+from node_agent.execute.docker.api import tell
 from node_agent.execute.runtime import Runtime
 from node_agent.execute.webhooks import http_post
 from node_agent.folder import DataFolder
@@ -46,7 +53,7 @@ async def serve(
     ended = manager.run()
     credentials, clock = admittance.credentials, Clock()
     trust = Trust(credentials.authority)
-    runtime = _runtime(machine.runtime, f"{trust.cluster}/{credentials.identity.name}", folder)
+    runtime = open_runtime(machine.runtime, owner_of(credentials), folder)
     worker = ProcessWorker(beside_containers=machine.runtime == "docker")
     transport = GrpcTransport(credentials, machine.listen, clock, 2 * settings.timing.call_timeout_s)
     with ExitStack() as cleanup:
@@ -80,6 +87,7 @@ async def serve(
                 cleanup.enter_context(exporter.serving(machine.metrics))
             await agent.start()
             manager.ready(f"{credentials.identity.name} is listening on {machine.listen}")
+            _tell_of_setup(agent.knowledge.events, machine.runtime, folder)
             failure = asyncio.create_task(agent.failure())
             await asyncio.wait([failure, ended], return_when=asyncio.FIRST_COMPLETED)
             if failure.done():
@@ -94,7 +102,12 @@ async def serve(
     await ended  # The manager would start a removed node's agent again and again.
 
 
-def _runtime(kind: str, owner: str, folder: DataFolder) -> Runtime:
+def owner_of(credentials: Credentials) -> str:
+    """What a node labels its containers, networks and volumes with."""
+    return f"{Trust(credentials.authority).cluster}/{credentials.identity.name}"
+
+
+def open_runtime(kind: str, owner: str, folder: DataFolder) -> Runtime:
     # Each costs memory, so only the one in use is loaded.
     if kind == "process":
         from node_agent.execute.process import ProcessRuntime
@@ -103,3 +116,18 @@ def _runtime(kind: str, owner: str, folder: DataFolder) -> Runtime:
     from node_agent.execute.docker.runtime import DockerRuntime
 
     return DockerRuntime(owner, folder.files)
+
+
+def _tell_of_setup(events: EventLog, runtime: str, folder: DataFolder) -> None:
+    """In a thread that nothing waits for, since the engine may hang."""
+    loop = asyncio.get_running_loop()
+
+    def record(message: str) -> None:
+        events.record("setup", message)
+
+    def check() -> None:
+        for finding in check_machine(AgentProcess(), runtime, folder.path):
+            if finding.level is not Level.OK:
+                tell(loop, record, f"{finding.text}; {finding.remedy}")
+
+    threading.Thread(target=check, daemon=True).start()

@@ -2,8 +2,12 @@
 
 import asyncio
 import logging
+import os
 import re
+import signal
 import socket
+import threading
+import time
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -31,11 +35,15 @@ from node_agent.settings import TIMINGS, Settings
 log = logging.getLogger(__name__)
 
 _MAX_CPUS = 100_000
+_ANY_HOST = ("0.0.0.0", "[::]")
 
 
 def run(**flags: Any) -> None:
     start_logging()
-    startup, manager = Startup(**flags), Manager()
+    manager = Manager()
+    if manager.is_managed and DataFolder(Path(flags["data_dir"])).is_enrolled:
+        flags |= _while_offline(Address.parse(flags["listen"]), flags["advertise"])
+    startup = Startup(**flags)
     with locked(startup.folder.path, "agent"):
         startup.enrol()
         admittance = startup.folder.read(mends=True)
@@ -71,6 +79,11 @@ class Startup:
             labels=parse_labels(given.label or []),
         )
 
+    def check_address(self) -> None:
+        """A service would wait for a mistyped address for ever."""
+        if (listen := self.machine.listen).host not in _ANY_HOST and not _is_own(listen):
+            raise InputError(f"cannot listen on {listen}: this machine has no such address")
+
     def enrol_if_new(self) -> None:
         if not self.folder.is_enrolled:  # Or else its service may be running, and have the lock.
             start_logging()
@@ -102,6 +115,48 @@ class Startup:
             )
 
 
+def _while_offline(listen: Address, advertise: str) -> dict[str, str]:
+    """The flags for a box that has booted without its address, and must start its own work all the same."""
+
+    def is_online() -> bool:
+        return bool(advertise or _own_hosts()) if listen.host in _ANY_HOST else _is_own(listen)
+
+    def reload_once_online() -> None:
+        while not is_online():
+            time.sleep(1)
+        os.kill(os.getpid(), signal.SIGHUP)
+
+    if is_online():
+        return {}
+    log.warning("the address for %s is not up; until it is, this node only runs the work that it has", listen)
+    threading.Thread(target=reload_once_online, daemon=True).start()
+    loopback = str(Address("127.0.0.1", listen.port))
+    return {
+        "listen": loopback,
+        "advertise": advertise or (loopback if listen.host in _ANY_HOST else str(listen)),
+    }
+
+
+def _is_own(address: Address) -> bool:
+    try:
+        _listen_on(Address(address.host, 0))
+    except OSError:
+        return False
+    return True
+
+
+def _listen_on(address: Address) -> None:
+    family = socket.AF_INET6 if "[" in address.host else socket.AF_INET
+    socket.create_server((address.host.strip("[]"), address.port), family=family).close()
+
+
+def _own_hosts() -> list[str]:
+    links = (addresses for link, addresses in psutil.net_if_addrs().items() if is_physical(link))
+    return [
+        address.address for addresses in links for address in addresses if address.family is socket.AF_INET
+    ]
+
+
 def _machine(given: SimpleNamespace) -> Machine:
     cpus, memory = given.cpus, given.memory
     if cpus is not None and not 0.001 <= cpus <= _MAX_CPUS:
@@ -129,12 +184,9 @@ def _host_name() -> str:
 
 def _reachable(listen: Address) -> Address:
     """The address to tell others, given one that may stand for all of this machine's."""
-    if listen.host not in ("0.0.0.0", "[::]"):
+    if listen.host not in _ANY_HOST:
         return listen
-    links = (addresses for link, addresses in psutil.net_if_addrs().items() if is_physical(link))
-    hosts = [
-        address.address for addresses in links for address in addresses if address.family is socket.AF_INET
-    ]
+    hosts = _own_hosts()
     if len(hosts) != 1:
         found = ", ".join(hosts) or "none"
         raise InputError(
@@ -150,9 +202,8 @@ def _check_reachable(address: str, token: Token) -> None:
 
 def _check_free(listen: Address) -> None:
     """Before joining, which takes the name for good."""
-    family = socket.AF_INET6 if "[" in listen.host else socket.AF_INET
     try:
-        socket.create_server((listen.host.strip("[]"), listen.port), family=family).close()
+        _listen_on(listen)
     except OSError as error:
         raise FogorchError(f"cannot listen on {listen}: {error.strerror}") from None
 

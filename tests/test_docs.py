@@ -56,10 +56,11 @@ def test_links_and_paths_lead_somewhere(page):
 @pytest.mark.skipif(bool(hosts.missing()), reason=hosts.missing() or "")
 def test_the_readmes_three_machines():
     section = PAGES[ROOT / "README.md"].partition("## Run a cluster")[2].partition("\n## ")[0]
-    found, invite, join, deploy, why, logs, ui = commands_in(section)
+    found, _, invite, join, deploy, why, logs, ui = commands_in(section)
 
     def start(host, words, token=""):
-        own = {"/var/lib/fogorch": host.home / "agent", "TOKEN": token}
+        """These hosts have no systemd. `make test-systemd` follows the README to the letter."""
+        own = {"install": f"--data-dir={host.home}/agent", "TOKEN": token}
         argv = [own.get(word, re.sub(r"10\.0\.0\.\d", host.ip, word)) for word in words]
         host.popen([*FOGORCH, *argv], stderr=subprocess.DEVNULL)
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import time
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +9,8 @@ from typing import Annotated
 import typer
 
 from fogorch.core.daemons.settings import USUAL_FILE, read_table, usual_folder
-from node_agent.doctor import machine
+from node_agent.doctor.agent_process import AgentProcess
+from node_agent.doctor.checks import check_machine
 from node_agent.doctor.findings import Level
 from node_agent.doctor.membership import check_membership, runtime_of
 from node_agent.folder import DataFolder
@@ -31,19 +31,15 @@ def doctor(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Check this machine as a node: Docker, cgroups, clock, disk, certificates and reachability."""
+    """Check this machine as a node: Docker, measuring, clock, disk, certificates and reachability."""
     file = settings or USUAL_FILE
     table = read_table(file, "agent") if settings or os.path.exists(file) else {}  # noqa: PTH110
     folder = DataFolder(data_dir or file.parent / str(table.get("data_dir", usual_folder("agent"))))
-    is_plain = (
-        os.environ.get("FOGORCH_AGENT_RUNTIME") or table.get("runtime") or runtime_of(folder)
-    ) == "process"
-    findings = [
-        *(() if is_plain else (*machine.check_docker(), *machine.check_cgroups())),
-        *machine.check_clock(time.time()),
-        *machine.check_disk(folder.path),
-        *check_membership(folder),
-    ]
+    runtime = (
+        os.environ.get("FOGORCH_AGENT_RUNTIME") or table.get("runtime") or runtime_of(folder) or "docker"
+    )
+    agent = AgentProcess.using(folder.path)
+    findings = [*check_machine(agent, runtime, folder.path), *check_membership(folder)]
     if as_json:
         print(json.dumps(list(map(asdict, findings)), indent=2))
     for finding in () if as_json else findings:

@@ -5,13 +5,13 @@ import os
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from fogorch.core.errors import EngineError
 from fogorch.core.resources import format_size
+from node_agent.doctor.agent_process import AgentProcess
 from node_agent.doctor.findings import Finding, Level
-from node_agent.execute.docker.api import Api
+from node_agent.execute.watchdogs import UNPROTECTED, can_protect_watchdogs
 
 _OLDEST_DOCKER = (20, 10)
 _LEAST_FREE_BYTES = 256 * 2**20
@@ -20,8 +20,8 @@ _WRITTEN_AT = 1_790_000_000
 """Before this release was made, so a clock that says less is wrong."""
 
 
-def check_docker() -> Iterator[Finding]:
-    engine = Api()
+def check_docker(agent: AgentProcess) -> Iterator[Finding]:
+    engine = agent.engine()
     where = engine.host
     try:
         info = engine.attempt("ask", lambda api: json.load(api.ask("GET", "info", {}, silence_s=10)))
@@ -39,30 +39,18 @@ def check_docker() -> Iterator[Finding]:
         )
     else:
         yield Finding("docker", Level.OK, f"Docker {version} answers at {where}")
-    if absent := [program for program in ("ip", "iptables") if not shutil.which(program)]:
+    path = agent.environment.get("PATH")
+    if absent := [program for program in ("ip", "iptables") if not shutil.which(program, path=path)]:
         text = f"without {' and '.join(absent)}, containers cannot call other nodes by name"
         yield Finding(
             "names", Level.WARNING, text, "install iproute2 and iptables, and run the agent as root"
         )
 
 
-def check_cgroups(root: Path = Path("/")) -> Iterator[Finding]:
-    unified, enabled = root / "sys/fs/cgroup/cgroup.controllers", set()
-    with suppress(OSError):
-        if unified.exists():
-            enabled = set(unified.read_text().split())
-        else:
-            rows = map(str.split, (root / "proc/cgroups").read_text().splitlines()[1:])
-            enabled = {name for name, hierarchy, _, is_on in rows if is_on == "1" and hierarchy != "0"}
-    if absent := [name for name in ("cpu", "memory") if name not in enabled]:
-        yield Finding(
-            "cgroups",
-            Level.WARNING,
-            f"the {' and '.join(absent)} controller is off, so that is neither measured nor limited",
-            "boot with `cgroup_enable=memory`, which goes in cmdline.txt on a Raspberry Pi",
-        )
-    else:
-        yield Finding("cgroups", Level.OK, f"v{1 + unified.exists()}, with cpu and memory")
+def check_watchdogs(agent: AgentProcess) -> Iterator[Finding]:
+    if not can_protect_watchdogs(agent.proc):
+        remedy = "run the agent as root with CAP_SYS_RESOURCE; `fogorch agent install` writes such a unit"
+        yield Finding("fencing", Level.WARNING, UNPROTECTED, remedy)
 
 
 def check_clock(now: float) -> Iterator[Finding]:

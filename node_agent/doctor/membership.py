@@ -11,7 +11,8 @@ from fogorch.core.durations import format_duration
 from fogorch.core.errors import FogorchError
 from fogorch.core.identity import Credentials, Identity
 from fogorch.core.members import Card
-from fogorch.core.messages import Nothing, Wanted
+from fogorch.core.messages import Nothing, UsageQuery, Wanted
+from fogorch.core.reports import UsageReport
 from fogorch.core.revocations import Revocation
 from fogorch.core.signing import Signed, Trust
 from node_agent.clock import Clock
@@ -20,6 +21,7 @@ from node_agent.cluster.ledger import RECORDS
 from node_agent.cluster.store import peek
 from node_agent.cluster.transport import Peer
 from node_agent.doctor.findings import Finding, Level
+from node_agent.doctor.measuring import judge_usage
 from node_agent.folder import DataFolder
 
 _PATIENCE_S = 5.0
@@ -103,13 +105,15 @@ def _stored(folder: DataFolder) -> list[Signed]:
 
 
 def _reach(credentials: Credentials, addresses: dict[str, str]) -> Iterator[Finding]:
-    failures, me = asyncio.run(_call_all(credentials, addresses)), credentials.identity.name
+    me = credentials.identity.name
+    failures, usage = asyncio.run(_call_all(credentials, addresses))
     if me not in addresses or me in failures:
         text = failures.pop(me, "it has never run")
         remedy = "see `journalctl -u fogorch-agent`; if the address has changed, set `listen` anew"
         yield Finding("agent", Level.FAULT, text, remedy)
     else:
         yield Finding("agent", Level.OK, f"it answers at {addresses[me]}")
+        yield from judge_usage(usage)
     others = len(addresses.keys() - {me})
     text = f"{others - len(failures)} of the zone's {others} other nodes answer"
     if failures:
@@ -122,15 +126,23 @@ def _reach(credentials: Credentials, addresses: dict[str, str]) -> Iterator[Find
         yield Finding("peers", Level.OK, text if others else "it is alone in its zone")
 
 
-async def _call_all(credentials: Credentials, addresses: dict[str, str]) -> dict[str, str]:
+async def _call_all(
+    credentials: Credentials, addresses: dict[str, str]
+) -> tuple[dict[str, str], UsageReport]:
+    """Why nodes did not answer, and what this one's agent measures."""
     transport, failures = GrpcTransport(credentials, Address("127.0.0.1", 0), Clock(), _PATIENCE_S), {}
+    usage = UsageReport((), ())
 
     async def call(peer: Peer) -> None:
+        nonlocal usage
         try:
-            await transport.call(peer, calls.FETCH, Wanted(()), _PATIENCE_S)
+            if peer.name == credentials.identity.name:
+                usage = await transport.call(peer, calls.READ_USAGE, UsageQuery(), _PATIENCE_S)
+            else:
+                await transport.call(peer, calls.FETCH, Wanted(()), _PATIENCE_S)
         except FogorchError as error:
             failures[peer.name] = str(error)
 
     await asyncio.gather(*(call(Peer(*pair)) for pair in addresses.items()))
     await transport.close()
-    return failures
+    return failures, usage

@@ -83,12 +83,12 @@ class HostSockets:
         if self._server:
             self._server.close()
             self._server = None
+        # Any part may be gone already: a firewall that reloads drops rules, and leaves routes.
         with suppress(EngineError):
             await _run(f"ip route delete local {addresses} dev lo")
-            for change in (
-                *(f"-D {jump}" for jump in _jumps(addresses)),
-                *(f"-{c} {_chain(addresses)}" for c in "FX"),
-            ):
+        chain = _chain(addresses)
+        for change in (*(f"-D {jump}" for jump in _jumps(addresses)), f"-F {chain}", f"-X {chain}"):
+            with suppress(EngineError):
                 await _nat(change)
 
     async def connect(self, address: str, port: int) -> Pipe:

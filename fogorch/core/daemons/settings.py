@@ -6,6 +6,7 @@ The environment and flags override it.
 import inspect
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from enum import StrEnum, auto
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, get_args, get_type_hints
@@ -22,7 +23,7 @@ USUAL_FILE = Path("/etc/fogorch/settings.toml")
 DAEMONS = ("agent", "controller", "sdn")
 
 _MAX_BYTES = 64 * 1024
-_NOT_SETTINGS = ("ctx", "action", "settings", "return")
+_NOT_SETTINGS = ("ctx", "action", "settings", "purge", "return")
 _USED_ONCE = ("init", "join", "restore")
 
 
@@ -118,6 +119,23 @@ def save_given(ctx: typer.Context, path: Path) -> None:
         except OSError as error:
             raise StoreError(f"cannot make {path.parent}: {error.strerror}") from None
         files.write_private(path, FORMAT, (_read(path) if path.exists() else {}) | {daemon: before | given})
+
+
+def delete_table(path: Path, daemon: str) -> None:
+    """The file goes with its last table."""
+    tables = _read(path) if path.exists() else {}
+    if tables.pop(daemon, None) is None:
+        return
+    if tables:
+        files.write_private(path, FORMAT, tables)
+        return
+    try:
+        path.unlink()
+    except OSError as error:
+        raise StoreError(f"cannot delete {path}: {error.strerror}") from None
+    if path == USUAL_FILE:
+        with suppress(OSError):
+            path.parent.rmdir()
 
 
 def _given(ctx: typer.Context, stored: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

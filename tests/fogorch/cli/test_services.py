@@ -26,10 +26,10 @@ GRAPH = '<graphml xmlns="http://graphml.graphdrawing.org/xmlns"><graph><node id=
 
 
 @pytest.fixture
-def as_root(tmp_path):
+def as_root(tmp_path, namespaces):
     """Runs a command that sees a folder of the test's in place of the machine's units."""
-    if os.geteuid() or not shutil.which("systemd-analyze"):
-        pytest.skip("units are checked as root, with systemd's tools (Debian: systemd)")
+    if not shutil.which("systemd-analyze"):
+        pytest.skip("units are checked with systemd's tools (Debian: systemd)")
     (tmp_path / "units").mkdir()
     private = 'mount --bind units /etc/systemd/system; mount -t tmpfs run /run; exec "$@"'
 
@@ -59,9 +59,38 @@ def test_install_joins_and_enables_a_sound_unit_and_uninstall_undoes_it(as_root,
     assert as_root("systemd-analyze", "verify", unit) == ""
     assert as_root("systemctl", "is-enabled", unit) == "enabled\n"
     as_root("systemd-analyze", "security", "--offline=true", "--threshold=50", unit)
-    as_root(*FOGORCH, daemon, "uninstall", *flags)
+    as_root("unshare", "--net", *FOGORCH, daemon, "uninstall", *flags)
     assert not [path for path in (tmp_path / "units").rglob("*") if not path.is_dir()]
     assert list((tmp_path / "my state").glob("*.toml"))
+
+
+def test_the_agents_unit_allows_what_it_does_and_keeps_its_engine(as_root, tmp_path):
+    install = (*FOGORCH, "agent", "install", "--settings", "s.toml", "--data-dir", "state")
+    engine = {"DOCKER_HOST": f'unix://{tmp_path}/100% "odd".sock', "DOCKER_CONFIG": str(tmp_path)}
+    as_root("env", *(f"{name}={value}" for name, value in engine.items()), *install, "--init")
+    first = (tmp_path / "units/fogorch-agent.service").read_text()
+    as_root("env", "-u", "DOCKER_HOST", "-u", "DOCKER_CONFIG", *install)
+    assert (tmp_path / "units/fogorch-agent.service").read_text() == first
+    words = set(first.replace("CapabilityBoundingSet=", "").split())
+    assert {"CAP_MKNOD", "CAP_SYS_RESOURCE", "User=root"} <= words
+    assert not [word for word in words if word.startswith(("ProtectHome", "ProtectSystem", "Private"))]
+    assert first.count("Environment=") == 2
+
+
+def test_purge_deletes_only_what_is_the_agents(as_root, tmp_path):
+    agent = ("unshare", "--net", *FOGORCH, "agent")
+    (tmp_path / "s.toml").write_text("[agent]\ndata_dir = 'home'\nruntime = 'process'\n[sdn]\nname = 'x'\n")
+    as_root(*FOGORCH, "agent", "install", "--settings", "s.toml", "--init")
+    (tmp_path / "home/thesis.txt").touch()
+    as_root(*agent, "uninstall", "--settings", "s.toml", "--purge")
+    assert [path.name for path in (tmp_path / "home").iterdir()] == ["thesis.txt"]
+    assert tomllib.loads((tmp_path / "s.toml").read_text()) == {"format": 1, "sdn": {"name": "x"}}
+
+
+def test_purge_is_never_a_setting_and_never_goes_with_another_action(stranger):
+    assert "only with" in stranger.error("agent", "--data-dir", "a", "--purge", status=2)
+    settings = stranger.write("s.toml", "[agent]\npurge = true")
+    assert "no setting" in stranger.error("agent", "check", "--settings", settings, status=2)
 
 
 class Service:

@@ -1,0 +1,123 @@
+"""`fogorch agent uninstall`: takes the agent off a machine. It deletes data only with `--purge`."""
+
+import asyncio
+import os
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from fogorch.core.daemons import units
+from fogorch.core.daemons.settings import delete_table
+from fogorch.core.errors import EngineError, StoreError
+from fogorch.core.joining import locked
+from fogorch.core.signing import Trust
+from node_agent.daemon import open_runtime, owner_of
+from node_agent.doctor.membership import runtime_of
+from node_agent.execute.docker.api import Api
+from node_agent.execute.docker.client import Client
+from node_agent.execute.docker.containers import OWNER
+from node_agent.execute.runtime import ContainerKey, Runtime
+from node_agent.execute.volatile import MEMORY, Secrets
+from node_agent.execute.watchdogs import Post, Watchdogs
+from node_agent.folder import DataFolder
+from node_agent.mesh.names import range_of
+from node_agent.mesh.sockets import HostSockets
+
+_OWN_FILES = (
+    *("files", "processes", "models", "samples.sqlite*", "state.sqlite*", "state.count"),
+    *("admin.toml", "joining.toml", "node.spare.toml", "node.toml"),
+)
+"""The data folder may hold other files too. The identity goes last, so that a purge can be repeated."""
+
+
+def uninstall(data_dir: Path, settings: Path, runtime_kind: str, *, purge: bool) -> None:
+    folder = DataFolder(data_dir)
+    os.environ.update(units.environment_of("agent"))
+    print(f"{units.remove('agent')}.")
+    if folder.is_enrolled:
+        with locked(folder.path, "agent"):
+            asyncio.run(_clean_up(folder, runtime_of(folder) or runtime_kind, purge=purge))
+            if purge:
+                _delete_folder(folder.path)
+    if purge:
+        delete_table(settings, "agent")
+    elif folder.is_enrolled:
+        engine = f"DOCKER_HOST={host} " if (host := os.environ.get("DOCKER_HOST")) else ""
+        print(
+            f"Its containers, its volumes, {folder.path} and its settings stay, so that no data is lost and "
+            "`fogorch agent install` can carry on with them.\n"
+            f"To delete them all, run `{engine}fogorch agent uninstall --purge`."
+        )
+
+
+async def _clean_up(folder: DataFolder, kind: str, *, purge: bool) -> None:
+    credentials = folder.read().credentials
+    node, owner = credentials.identity.name, owner_of(credentials)
+    if kind == "docker":
+        await HostSockets().release(range_of(Trust(credentials.authority).cluster, node))
+    runtime = open_runtime(kind, owner, folder)
+    try:
+        if purge:
+            await _delete_work(runtime, owner)
+            print(
+                f"The containers, networks and volumes of {node} are deleted, and its images stay. "
+                f"If its cluster lives on, run `fogorch node rm {node}`."
+            )
+        else:
+            await _leave_work(runtime, folder.files if kind == "docker" else folder.processes)
+    except EngineError as error:
+        if purge:
+            raise EngineError(
+                f"{error}; run this again once that is mended, or delete {folder.path}"
+            ) from None
+        print(f"Secrets may be left in {MEMORY} until you run this again, or reboot: {error}.")
+    finally:
+        await runtime.close()
+
+
+async def _leave_work(runtime: Runtime, home: Path) -> None:
+    watchdogs = Watchdogs(home)
+    if fenced := [key for key in (await runtime.survey()).containers if watchdogs.post(key).ask()]:
+        print(f"Fenced work cannot run without an agent, and stops as its lease ends: {_named(fenced)}.")
+    for key in fenced:
+        await asyncio.to_thread(_wait_out, watchdogs.post(key))
+    containers = (await runtime.survey()).containers
+    for key in (key for key, container in containers.items() if not container.running):
+        Secrets(home, key).remove()
+        watchdogs.post(key).clear()
+    if running := [key for key, container in containers.items() if container.running]:
+        print(f"These run on, with no restarts and no calls between groups: {_named(running)}.")
+
+
+def _wait_out(post: Post) -> None:
+    while post.ask():
+        time.sleep(0.1)
+    post.guards(lambda: False)
+
+
+async def _delete_work(runtime: Runtime, owner: str) -> None:
+    def delete_rest(api: Client) -> None:
+        ours = {"label": [f"{OWNER}={owner}"]}
+        api.post("networks/prune", filters=ours)
+        for volume in api.get("volumes", filters=ours)["Volumes"] or ():
+            api.delete(f"volumes/{volume['Name']}")
+
+    await asyncio.gather(*map(runtime.remove, (await runtime.survey()).containers))
+    if runtime.kind == "docker":
+        await Api().call("delete the volumes", delete_rest)
+
+
+def _delete_folder(folder: Path) -> None:
+    try:
+        for path in (path for pattern in _OWN_FILES for path in folder.glob(pattern)):
+            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+    except OSError as error:
+        raise StoreError(f"cannot delete {error.filename}: {error.strerror}") from None
+    with suppress(OSError):
+        folder.rmdir()
+    print(f"The agent's files in {folder} are deleted." if folder.exists() else f"{folder} is deleted.")
+
+
+def _named(keys: list[ContainerKey]) -> str:
+    return ", ".join(map(str, sorted(keys)))
