@@ -1,0 +1,208 @@
+"""One node from the README's first command to `agent uninstall`, on Debian 13. The tests run in order."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.box import IP, booted
+
+pytestmark = [pytest.mark.systemd, pytest.mark.timeout(3600)]
+
+ROOT = Path(__file__).parents[2]
+MIB = 2**20
+SERVICES = ["db", "valve", "web", "worker"]
+FAST = "--sample-every 1s --step 2s --learn-for 1m"
+ON_CUE = "until rm /tmp/go 2>/dev/null; do sleep 1; done"
+TRACES = """
+    iptables-save | grep -i fogorch || true
+    ip route show table all | grep -E '^local 2[45][0-9]' || true
+    systemctl list-units --all --no-legend 'fogorch*'
+    find /etc/systemd /run/systemd /sys/fs/cgroup -name 'fogorch-agent*' -not -path '*/propagate/*'
+    pgrep -af '[/]opt/fogorch' | grep -v pgrep || true
+"""
+
+
+@pytest.fixture(scope="module")
+def box():
+    with booted() as box:
+        wheels = box.home / "dist"
+        subprocess.run(
+            [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", wheels, ROOT], check=True
+        )
+        box.put(wheels, "/root")
+        # It cannot download, so fogorch's dependencies stay.
+        box.sh("/opt/fogorch/bin/pip uninstall -qy fogorch; rm /usr/local/bin/fogorch")
+        section = (ROOT / "README.md").read_text().partition("## Run a cluster")[2]
+        install, found, *_ = re.findall(r"```sh\n(.*?)```", section, flags=re.DOTALL)
+        assert "fogorch-agent.service runs" in box.sh(install + found.replace("10.0.0.5", IP))
+        (box.home / "admin.toml").write_text(box.sh("cd /var/lib/fogorch; cat admin.toml; rm admin.toml"))
+        box.sh(f"fogorch agent install {FAST}")
+        box.env["PASSWORD"] = "sesame"
+        box.fogorch("deploy", Path(__file__).with_name("shop"), "--wait")
+        yield box
+
+
+def container(service):
+    return f"$(docker ps -qf label=fogorch.service={service})"
+
+
+def cgroup_file(service, name):
+    return f"/sys/fs/cgroup/system.slice/docker-{container(service)}*.scope/{name}"
+
+
+def figures(box, service, name):
+    words = box.sh(f"cat {cgroup_file(service, name)}").split()
+    return dict(zip(words[::2], map(int, words[1::2]), strict=True))
+
+
+def running(box):
+    return sorted(box.sh("""docker ps --format '{{.Label "fogorch.service"}}'""").split())
+
+
+def deploy(box, name, script, **limits):
+    service = {"image": "busybox:local", "init": True, "command": ["sh", "-c", script]}
+    (file := box.home / f"{name}.yaml").write_text(
+        json.dumps({"services": {name: service | {"deploy": {"resources": {"limits": limits}}}}})
+    )
+    box.fogorch("deploy", file, "--name", name, "--wait")
+
+
+def cue(box, service):
+    """Not with `docker exec`, whose own work would be charged to the container."""
+    box.sh(f"touch /proc/$(docker inspect -f '{{{{.State.Pid}}}}' {container(service)})/root/tmp/go")
+
+
+def row(box, command, stack, service, *flags):
+    return next((row for row in box.ask(command, stack, *flags) if row["service"] == service), {})
+
+
+def warnings(box):
+    return box.sh("journalctl -u fogorch-agent -p warning -o cat")
+
+
+def test_an_estimate_moves_towards_what_is_used(box):
+    first = row(box, "advise", "shop", "db")["reserved"]["memory"]
+    box.wait_for(lambda: row(box, "advise", "shop", "db")["reserved"]["memory"] < first / 2, "the estimate")
+    later = row(box, "advise", "shop", "db")["reserved"]["memory"]
+    print(f"reserved {first / MIB:.0f} MiB at first, and {later / MIB:.0f} MiB later")
+    assert later > 40 * MIB
+
+
+def test_top_is_within_a_tenth_of_the_cgroups_own_figures(box):
+    memory, shown = figures(box, "db", "memory.stat"), row(box, "top", "shop", "db")["used"]["memory"]
+    print(f"memory: top {shown / MIB:.2f} MiB, cgroup {(memory['anon'] + memory['shmem']) / MIB:.2f} MiB")
+    assert 40 * MIB < shown == pytest.approx(memory["anon"] + memory["shmem"], rel=0.1)
+
+    deploy(box, "spins", "while :; do :; done", cpus="0.1")
+    reading = f"cut -d' ' -f1 /proc/uptime; head -1 {cgroup_file('spins', 'cpu.stat')} | cut -d' ' -f2"
+    began_s, before_us, ended_s, after_us = map(
+        float, box.sh(f"sleep 8; {reading}; sleep 20; {reading}").split()
+    )
+    cores = (after_us - before_us) / 1e6 / (ended_s - began_s)
+    shown = row(box, "top", "spins", "spins", "--over", "20s")["used"]["cpu"]
+    box.fogorch("rm", "spins", "--wait")
+    print(f"cpu: top {shown:.4f}, cgroup {cores:.4f}")
+    assert shown == pytest.approx(cores, rel=0.1)
+
+
+def test_the_doctor_finds_nothing_wrong_and_sees_what_the_agent_measures(box):
+    box.wait_for(lambda: running(box) == SERVICES and len(box.ask("top", "shop")) == 4, "a sample")
+    findings = json.loads(box.sh("DOCKER_HOST=unix:///of/this/shell fogorch doctor --json"))
+    assert {finding["level"] for finding in findings} == {"ok"}
+    assert "the agent measures 4 of its 4 containers" in [finding["text"] for finding in findings]
+    assert not re.search("setup|unmeasured|Traceback", warnings(box))
+
+
+def test_the_watchdog_is_exempt_from_the_oom_killer(box):
+    assert box.sh("cat /proc/$(pgrep -f '[w]atchdog.py')/oom_score_adj") == "-1000"
+
+
+def test_the_unit_lets_the_agent_make_devices_and_write_wherever_docker_may_keep_its_files(box):
+    trial = "mknod /dev/trial c 1 3; touch /home/trial /usr/local/trial; test -d /lib/modules/%v -a -d $HOME"
+    unit = box.sh("grep -vE '^(Exec|Type|Restart|Watchdog)' /etc/systemd/system/fogorch-agent.service")
+    (file := box.home / "trial.service").write_text(
+        f"{unit}\n[Service]\nType=oneshot\nExecStart=sh -euc '{trial}'\n"
+    )
+    box.put(file, "/run/systemd/system/trial.service")
+    assert box.sh("systemctl start trial && echo allowed") == "allowed"
+
+
+def test_reserving_cpu_is_never_worse(box):
+    reserved, unreserved = (
+        int(box.sh(f"cat {cgroup_file(name, 'cpu.weight')}")) for name in ("worker", "db")
+    )
+    assert reserved >= unreserved
+
+
+def test_a_service_on_an_internal_network_gets_a_bundled_file_from_another_group(box):
+    assert box.sh(f"docker exec {container('worker')} timeout 30 wget -qO- http://web") == "hello"
+
+
+def test_a_planted_leak_is_found(box):
+    leak = "for n in $$(seq 10); do dd if=/dev/zero bs=16M count=1 | sleep 9999 & sleep 1; done; wait"
+    deploy(box, "leaks", f"{ON_CUE}; {leak}")
+    box.wait_for(lambda: row(box, "top", "leaks", "leaks").get("detector") == "normal", "its detector", 900)
+    cue(box, "leaks")
+    found = box.wait_for(
+        lambda: [e["anomaly"] for e in box.ask("events", "leaks") if e["anomaly"]], "an alarm"
+    )
+    box.fogorch("rm", "leaks", "--wait")
+    assert "memory" in [anomaly["kind"] for anomaly in found]
+    assert "anomaly: " in warnings(box)
+
+
+def test_every_kill_for_want_of_memory_is_named(box):
+    """Docker alone misses about half of them."""
+
+    def exits():
+        return [event["message"] for event in box.ask("events", "greedy") if event["kind"] == "exited"]
+
+    deploy(box, "greedy", f"{ON_CUE}; exec dd if=/dev/zero of=/dev/null bs=100M count=1", memory="20M")
+    for count in range(8):
+        box.wait_for(lambda: "greedy" in running(box), "it to start again")
+        cue(box, "greedy")
+        box.wait_for(lambda count=count: len(exits()) > count, "it to be killed")
+    said = exits()
+    box.fogorch("rm", "greedy", "--wait")
+    assert said == ["greedy/greedy/0: ran out of memory"] * 8
+    assert "ran out of memory" in warnings(box)
+
+
+@pytest.mark.parametrize("how", ["reboot", "reset"], ids=["reboot", "power cut"])
+def test_it_all_runs_again_with_its_data(box, how):
+    boots = f"docker exec {container('db')} cat /data/boots"
+    before = box.sh(boots)
+    if how == "reset":  # A power cut often leaves this in a file that was growing.
+        box.sh(f"head -c 512 /dev/zero >>$(docker inspect -f '{{{{.LogPath}}}}' {container('db')}); sync")
+    box.boot(how)
+    now = box.sh("cat /proc/sys/kernel/random/boot_id")
+    box.wait_for(lambda: box.sh(boots, check=False) == f"{before}\n{now} sesame", "its data and its secret")
+    box.wait_for(lambda: running(box) == SERVICES, "every service", 120)
+
+
+def test_logs_go_on_after_a_power_cut(box):
+    assert box.sh("cat /proc/sys/kernel/random/boot_id") in box.fogorch("logs", "shop", "db")
+
+
+def test_uninstall_leaves_only_the_data_and_what_runs(box):
+    assert "FOGORCH" in box.sh(TRACES)
+    before = running(box)
+    assert "stops as its lease ends: shop/valve/0." in box.sh("fogorch agent uninstall")
+    box.wait_for(lambda: not box.sh(TRACES), "systemd to forget the unit", 10)
+    assert running(box) == [service for service in before if service != "valve"]
+    (secrets,) = box.sh("find /dev/shm -mindepth 1 -maxdepth 1").split()
+    assert secrets in box.sh(f"docker inspect {container('db')}")
+    assert box.sh(f"docker exec {container('db')} cat /data/boots").count("sesame") == 3
+
+
+def test_a_purge_leaves_nothing(box):
+    box.sh("fogorch agent uninstall --purge")
+    rest = """
+        docker ps -aq; docker volume ls -q; docker network ls -qf type=custom
+        find /dev/shm /etc /var /run -ipath '*fogorch*' -not -path '*/propagate/*'
+    """
+    assert box.sh(TRACES + rest) == ""
