@@ -13,6 +13,7 @@ from node_agent.analyze.taints import Taints
 from node_agent.analyze.watch import Watch
 from node_agent.clock import Clock
 from node_agent.cluster.admittance import Admittance
+from node_agent.cluster.departures import Departures
 from node_agent.cluster.detector import Detector
 from node_agent.cluster.gossip import Gossip
 from node_agent.cluster.knowledge import Knowledge
@@ -42,6 +43,7 @@ from node_agent.control.status import Status
 from node_agent.control.usage import UsageReporter
 from node_agent.execute.admission import Admission
 from node_agent.execute.data import Data
+from node_agent.execute.dependencies import Dependencies
 from node_agent.execute.engine import Engine
 from node_agent.execute.fence import Fence
 from node_agent.execute.handlers import Handlers
@@ -54,6 +56,7 @@ from node_agent.execute.restraints import Restraints
 from node_agent.execute.runtime import Runtime
 from node_agent.execute.shedding import Shedder
 from node_agent.execute.starter import Starter
+from node_agent.execute.stop_order import StopOrder
 from node_agent.execute.supervisor import Supervisor
 from node_agent.execute.webhooks import Post, Webhooks
 from node_agent.fleet.border import Border
@@ -137,13 +140,14 @@ class Agent:
         charters, dossiers = Charters(k, self._envoy, border), Dossiers(k, border)
         brokerage = Brokerage(k, loads, self._envoy, border, distances)
         self._steward = Steward(k, self._sync, self._detector, loads, brokerage)
-        Delegator(k, self._steward, border, brokerage, dossiers)
+        departures = Departures(k.ledger, clock, k.timing.absence_s)
+        Delegator(k, self._steward, border, brokerage, dossiers, departures)
         Follower(k, self._steward, dossiers)
         Roller(k, self._steward, dossiers)
         Voter(k)
 
-        holdings, data, fence = Holdings(k), Data(k, self._engine), Fence(k, self._engine)
-        self._holdings = holdings
+        holdings = self._holdings = Holdings(k)
+        data, fence = Data(k, self._engine, holdings), Fence(k, self._engine)
         depot = Depot(k, Locker(k), border)
         Keeping(k, depot, border, holdings.parcels)
         reservations = Reservations(k, holdings, self.estimator)
@@ -153,7 +157,8 @@ class Agent:
         self._host = Host(k, holdings, admission, data)
         self._images = Images(k, self._engine, holdings)
         starter = Starter(k, self._engine, holdings, depot, data, fence, self._images)
-        self._supervisor = Supervisor(k, self._engine, holdings, starter, data, fence)
+        order = (Dependencies(k, self._sync, holdings), StopOrder(k, holdings, departures))
+        self._supervisor = Supervisor(k, self._engine, holdings, starter, data, fence, *order)
         self._recovery = Recovery(k, self._sync, self._engine, holdings, self._supervisor, data, depot)
         self._supervisor.on_hopeless.append(admission.shun)
         self._supervisor.on_out_of_memory.append(self.estimator.notice_kill)
@@ -162,8 +167,9 @@ class Agent:
         tunnels.on_session = Console(k, self._engine, holdings, starter, self._audit).attach
         self._outbound = None
         if sockets:
-            self._outbound = Outbound(k, self._engine, holdings, sockets, tunnels, Routes(k, distances))
-            inbound = Inbound(k, self._engine, sockets, self._outbound)
+            routes = Routes(k, distances, departures)
+            self._outbound = Outbound(k, self._engine, holdings, sockets, tunnels, routes, departures)
+            inbound = Inbound(k, self._engine, sockets, self._outbound, departures)
             tunnels.on_dial, starter.drain = inbound.answer, inbound.drain
             starter.find_hosts = self._outbound.find_hosts
 

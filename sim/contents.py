@@ -33,6 +33,8 @@ class SimFiles(dict[Place, dict[str, bytes]]):
         place = Place(launch.key.stack, launch.key.replica, mount.source)
         found, written, left = self.setdefault(place, {}), self._written.setdefault(place, {}), []
         for path in sorted({*wanted, *written}):
+            if path not in wanted and mount.source in launch.writable:
+                continue
             if found.get(path) not in (None, written.get(path), wanted.get(path)):
                 left.append(posixpath.normpath(f"{mount.source}/{path}"))
             elif path in wanted:

@@ -20,6 +20,7 @@ from node_agent.execute.runtime import (
     MIN_LEASE_S,
     Container,
     ContainerKey,
+    Ending,
     Execution,
     Health,
     Launch,
@@ -50,10 +51,17 @@ class SimEngine:
     """What `resolve` knows. Other images can be pulled all the same."""
     credentials: Mapping[str, bytes] = _NOTHING
     """For the images that need some."""
+    declared: Mapping[str, tuple[str, ...]] = _NOTHING
+    """The volumes of those images that declare some."""
+    has_registry = True
+    """Whether it can learn anything of an image that it lacks, short of pulling it."""
+    paths: frozenset[str] = frozenset()
+    """Those of the node that exist. A start makes the ones that it mounts."""
     absent_devices: Collection[str] = ()
     behaviour: Callable[[Launch], None] | None = None
     """Called after each start."""
     _volume_stacks: Mapping[str, str] = _NOTHING
+    _builds: Mapping[str, str] = _NOTHING
     _leases: Mapping[ContainerKey, float] = _NOTHING
     _logs: Mapping[ContainerKey, SimLog] = _NOTHING
 
@@ -90,18 +98,30 @@ class SimEngine:
         """Adds to the key's log."""
         self._log(key).add(Output(line, is_error))
 
-    def exit(self, key: ContainerKey, code: int, *, oom_killed: bool = False) -> None:
+    def exit(
+        self, key: ContainerKey, code: int, *, oom_killed: bool = False, ending: Ending = Ending.OWN
+    ) -> None:
         """Ends the key's container, if it runs."""
         if self._end(key, code):
-            self.containers[key] = replace(self.containers[key], oom_killed=oom_killed)
+            self.containers[key] = replace(self.containers[key], oom_killed=oom_killed, ending=ending)
             self._changed()
 
-    def halt(self) -> None:
+    def start_by_hand(self, key: ContainerKey) -> None:
+        self._run(self.launches[key])
+
+    def rebuild(self, image: str) -> None:
+        """From now on the name stands for another image."""
+        name = image_name(image)
+        self.images.add(name)
+        self._builds = {**self._builds, name: f"{self._builds.get(name, name)}+"}
+        self._changed()
+
+    def halt(self, code: int = 255) -> None:
         """Takes the engine down, and its containers with it, until `resume`."""
         self.halted = True
         self._halts += 1
         for key in self.containers:
-            self._end(key, 255)
+            self._end(key, code)
         while self._watchers:
             self._watchers.popitem()[0].set()
         self._changed()
@@ -122,8 +142,9 @@ class SimEngine:
             dict(self.containers),
             frozenset(self.foreign_names),
             tuple(self.foreign_ports),
-            {name: name for name in self.images},
+            {name: self._builds.get(name, name) for name in self.images},
             frozenset(self.volumes),
+            str(self._halts),
         )
 
     async def watch(self, changed: Callable[[], None]) -> None:
@@ -141,6 +162,20 @@ class SimEngine:
         self._check_up()
         self._log_in(f"look up {image}", image, credentials)
         return next((pin for name, pin in self.registry.items() if _is_same(name, image)), None)
+
+    async def declared_volumes(
+        self, image: str, credentials: bytes = b"", *, is_local: bool = False
+    ) -> tuple[str, ...] | None:
+        self._check_up()
+        is_known = is_among(image, self.images) or (self.has_registry and not is_local)
+        return self._declared(image) if is_known else None
+
+    async def image_volumes(self, launch: Launch) -> list[str]:
+        self._check_up()
+        return self._image_volumes(launch)
+
+    def image_volume_name(self, key: ContainerKey, path: str) -> str:
+        return f"{key}:{path}"
 
     async def pull(
         self, image: str, progress: Callable[[str], None], credentials: bytes = b"", platform: str = ""
@@ -168,6 +203,14 @@ class SimEngine:
         self.volumes.add(name)
         self._changed()
 
+    async def remove_volume(self, name: str) -> None:
+        self._check_up()
+        self._remove_volumes({name}, f"remove the volume {name}")
+        self._changed()
+
+    async def has_path(self, path: str) -> bool:
+        return path in self.paths
+
     async def has_files(self, stack: str, replica: int, source: str) -> bool:
         return Place(stack, replica, source) in self.files
 
@@ -178,11 +221,7 @@ class SimEngine:
     async def remove_data(self, stack: str, keep: Collection[str]) -> None:
         self._check_up()
         doomed = {name for name, owner in self._volume_stacks.items() if owner == stack and name not in keep}
-        mounts = (mount for launch in self.launches.values() for mount in launch.service.mounts)
-        if used := doomed & {mount.source for mount in mounts if mount.kind is MountKind.VOLUME}:
-            raise EngineError(f"cannot remove the data of {stack}: volume is in use: {min(used)}")
-        self.volumes -= doomed
-        self._volume_stacks = {name: s for name, s in self._volume_stacks.items() if name not in doomed}
+        self._remove_volumes(doomed, f"remove the data of {stack}")
         self.files.remove(stack)
         self._changed()
 
@@ -234,9 +273,9 @@ class SimEngine:
 
     async def stop(self, key: ContainerKey) -> None:
         await self._take(self.stop_delay_s)
-        self.exit(key, 0)
+        self.exit(key, 0, ending=Ending.STOPPED)
 
-    async def remove(self, key: ContainerKey, *, for_update: bool = False) -> None:
+    async def remove(self, key: ContainerKey) -> None:
         await self._take(self.stop_delay_s)
         self._end(key, 0)
         if self.containers.pop(key, None):
@@ -252,6 +291,22 @@ class SimEngine:
     async def close(self) -> None:
         """Holds nothing for its user, and stays usable for the next."""
 
+    def _declared(self, image: str) -> tuple[str, ...]:
+        return next((paths for name, paths in self.declared.items() if _is_same(name, image)), ())
+
+    def _image_volumes(self, launch: Launch) -> list[str]:
+        return [
+            path for path in self._declared(launch.service.pinned_image) if path not in launch.service.targets
+        ]
+
+    def _remove_volumes(self, names: set[str], goal: str) -> None:
+        if used := names & {
+            name for container in self.containers.values() for name in container.volumes.values()
+        }:
+            raise EngineError(f"cannot {goal}: volume is in use: {min(used)}")
+        self.volumes -= names
+        self._volume_stacks = {name: s for name, s in self._volume_stacks.items() if name not in names}
+
     def _create(self, launch: Launch) -> None:
         problem = f"cannot start {launch.name}"
         for mount in launch.service.mounts:
@@ -262,7 +317,17 @@ class SimEngine:
         if launch.name in self.foreign_names or any(c.name == launch.name for c in self.containers.values()):
             raise EngineError(f"{problem}: the name is already in use")
         self.launches[launch.key] = launch
-        self.containers[launch.key] = Container(launch.revision, launch.name, running=False)
+        volumes = {m.target: m.source for m in launch.service.mounts if m.kind is MountKind.VOLUME}
+        volumes |= {path: self.image_volume_name(launch.key, path) for path in self._image_volumes(launch)}
+        self.volumes.update(volumes.values())
+        image = image_name(launch.service.pinned_image)
+        self.containers[launch.key] = Container(
+            launch.revision,
+            launch.name,
+            False,
+            image_id=self._builds.get(image, image),
+            volumes=volumes or _NOTHING,
+        )
         self._changed()
 
     def _run(self, launch: Launch) -> None:
@@ -286,12 +351,15 @@ class SimEngine:
         check = made.service.option("healthcheck")
         is_checked = check is not None and not check.get("disable") and check.get("test") != ["NONE"]
         self.starts[key] += 1
+        if paths := {mount.source for mount in made.service.mounts if mount.kind is MountKind.BIND}:
+            self.paths |= paths
         if key in self._logs:
             self._logs[key].note_start()
         self.containers[key] = replace(
             self.containers[key],
             running=True,
             exit_code=None,
+            ending=Ending.OWN,
             pid=pid,
             ports=ports,
             health=Health.STARTING if is_checked else None,
@@ -379,8 +447,9 @@ class SimEngine:
     def _end(self, key: ContainerKey, code: int) -> bool:
         if not self._runs(key):
             return False
+        was = self.containers[key]
         self.containers[key] = Container(
-            self.containers[key].revision, self.containers[key].name, False, code
+            was.revision, was.name, False, code, image_id=was.image_id, volumes=was.volumes
         )
         self._unfence(key)
         if key in self._logs:

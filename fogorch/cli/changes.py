@@ -18,6 +18,11 @@ app = typer.Typer()
 
 Wait = Annotated[bool, typer.Option("--wait", help="Show progress, and return once the change is in effect.")]
 
+AllowEmpty = Annotated[
+    bool,
+    typer.Option("--allow-empty", help="Let a service start on empty storage, and leave its data behind."),
+]
+
 
 @app.command(epilog="Example: fogorch deploy compose.yaml --name shop --wait")
 def deploy(
@@ -39,6 +44,7 @@ def deploy(
     voters: Annotated[
         str, typer.Option(metavar="NODE,...", help="Who grants fenced services their leases.")
     ] = "",
+    allow_empty: AllowEmpty = False,
     json: Json = False,
     via: Via = None,
 ) -> None:
@@ -49,6 +55,7 @@ def deploy(
         "pin": pin,
         "with_registry_auth": with_registry_auth,
         "voters": voters.replace(",", " ").split(),
+        "allow_empty": allow_empty,
     }
     with Client.connect(via=via) as client:
         if not dry_run:
@@ -71,6 +78,7 @@ def rollback(
         int | None, typer.Argument(metavar="[VERSION]", help="By default, the last one that differs.")
     ] = None,
     *,
+    allow_empty: AllowEmpty = False,
     wait: Wait = False,
     timeout: Timeout,
     json: Json = False,
@@ -78,7 +86,8 @@ def rollback(
 ) -> None:
     """Go back to a version that `fogorch history` lists."""
     with Client.connect(via=via) as client:
-        _conclude(client, client.roll_back(stack, version), "rolling back", wait, timeout, json)
+        receipt = client.roll_back(stack, version, allow_empty=allow_empty)
+        _conclude(client, receipt, "rolling back", wait, timeout, json)
 
 
 @app.command(epilog="Example: fogorch restart shop migrate --wait")
@@ -131,6 +140,9 @@ def move(
     to: Annotated[str | None, typer.Option(metavar="NODE", help="By default, the best other node.")] = None,
     allow_empty: Annotated[bool, typer.Option("--allow-empty", help="Make missing volumes anew.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Do not wait for the old node to stop it.")] = False,
+    use_existing: Annotated[
+        bool, typer.Option("--use-existing", help="Use the copy on a node that has had the data before.")
+    ] = False,
     wait: Wait = False,
     timeout: Timeout,
     json: Json = False,
@@ -138,7 +150,15 @@ def move(
 ) -> None:
     """Move one replica of a service's group to another node. No data is copied."""
     with Client.connect(via=via) as client:
-        receipt = client.move(stack, service, replica=replica, to=to, allow_empty=allow_empty, force=force)
+        receipt = client.move(
+            stack,
+            service,
+            replica=replica,
+            to=to,
+            allow_empty=allow_empty,
+            force=force,
+            use_existing=use_existing,
+        )
         _conclude(client, receipt, f"moving {service}", wait, timeout, json)
 
 

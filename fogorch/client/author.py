@@ -23,6 +23,7 @@ from fogorch.core.signing import Signed, Trust, Verified
 from fogorch.core.stack import Stack
 from fogorch.core.taints import TaintOrder
 from fogorch.core.users import Account
+from fogorch.core.versions import PROTOCOL
 from fogorch.core.zones import Charter
 
 R = TypeVar("R", Request, Binding, TaintOrder, Bygone, Account, Card, Commission, Revocation)
@@ -152,9 +153,14 @@ class Author:
         if self.submit([self.sign(record)]).superseded:
             raise SupersededError(f"someone changed {what} at the same time, and won; look, and try again")
 
-    def revise(self, basis: Basis, request: Request, why: str) -> Receipt:
-        """Submits `request` as the next version. If it changes nothing, the last one is submitted again."""
+    def revise(self, basis: Basis, request: Request, why: str, *, anyway: bool = False) -> Receipt:
+        """Submits `request` as the next version.
+
+        If it changes nothing, the last one is submitted again, unless it is to be a new one `anyway`.
+        """
         stack = request.stack.name
+        if basis.request.protocol > PROTOCOL and not request.deleted:
+            raise InputError(f"{stack} was deployed with a later release of fogorch; upgrade this one")
         note = self._notebook.about(stack)
         if why == PURGE:
             moves = (binding.moves for binding in basis.bindings)
@@ -163,7 +169,8 @@ class Author:
             self.check_deletions(basis)
         is_in_effect = all(update.course is Course.FORWARD for update in basis.updates)
         latest = max(note.counter, note.sent)  # A version whose answer was lost must not outrank this one.
-        if basis.signed and request == basis.request and request.counter >= latest and is_in_effect:
+        is_same = request == basis.request and request.counter >= latest and is_in_effect
+        if basis.signed and is_same and not anyway:
             return self.confirm(basis, [basis.signed], changed=False)
         request = self._with_binder(request, basis, note)
         request = replace(request, charter=request.charter or self.sign(Charter(stack, request.home)))
@@ -175,7 +182,7 @@ class Author:
             earlier=tuple(drafts.earlier_shapes(request.stack, basis.request, basis.updates, basis.broken)),
             note=why,
             made_at=self.connection.wall(),
-        )
+        ).stamped()
         signed = self.sign(request)
         if len(signed.payload) > MAX_REQUEST_BYTES:
             size, limit = format_size(len(signed.payload)), format_size(MAX_REQUEST_BYTES)

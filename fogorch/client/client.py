@@ -22,6 +22,7 @@ from fogorch.client import (
     moves,
     nodes,
     revoking,
+    scaling,
     tainting,
     waiting,
 )
@@ -37,6 +38,7 @@ from fogorch.client.logs import LogLine
 from fogorch.client.notebook import Notebook
 from fogorch.client.receipts import Receipt
 from fogorch.client.sessions import Process
+from fogorch.client.succession import Succession
 from fogorch.core import calls
 from fogorch.core.errors import InputError, NotRunningError
 from fogorch.core.grants import Grant, parse_grants
@@ -113,14 +115,16 @@ class Client:
         pin: bool = True,
         with_registry_auth: bool = False,
         voters: Sequence[str] = (),
+        allow_empty: bool = False,
     ) -> Receipt:
         """Deploys a Compose file, or updates what has changed in it. Returns once the request is durable.
 
         A new stack's home is `zone`, or the one that it is constrained to, or that of the node reached. With
         `pin`, each image is fixed to the digest that its registry has now. `with_registry_auth` sends what
         `docker login` has stored along. `voters` are the nodes that grant the leases of fenced services.
+        With `allow_empty`, a service may start on empty storage while the data that it had is left behind.
         """
-        return self._deployment(source, zone, pin, with_registry_auth, voters).submit()
+        return self._deployment(source, zone, pin, with_registry_auth, voters, allow_empty).submit()
 
     def preview(
         self,
@@ -130,15 +134,17 @@ class Client:
         pin: bool = True,
         with_registry_auth: bool = False,
         voters: Sequence[str] = (),
+        allow_empty: bool = False,
     ) -> Preview:
         """What `deploy` would change now, and where things would go, from real bids. Nothing is stored."""
-        return self._deployment(source, zone, pin, with_registry_auth, voters).preview()
+        return self._deployment(source, zone, pin, with_registry_auth, voters, allow_empty).preview()
 
     def scale(self, stack: str, replicas: Mapping[str, int]) -> Receipt:
-        """Sets the number of replicas of each named service, and so of its whole group."""
-        basis = self._author.look_up_current(stack)
-        note = " ".join(["scale", *(f"{service}={count}" for service, count in replicas.items())])
-        return self._author.revise(basis, drafts.scaled(basis.request, replicas), note)
+        """Sets the number of replicas of each named service, and so of its whole group.
+
+        It is refused if that would start a further, empty copy of a service with data that is not named.
+        """
+        return scaling.scale(self._author, stack, replicas)
 
     def restart(self, stack: str, services: Sequence[str] = ()) -> Receipt:
         """Makes the services' containers anew, at the pace of an update. A job runs again.
@@ -154,15 +160,17 @@ class Client:
         """The last few versions, oldest first."""
         return history.versions(self._author, self._author.look_up_known(stack))
 
-    def roll_back(self, stack: str, version: int | None = None) -> Receipt:
+    def roll_back(self, stack: str, version: int | None = None, *, allow_empty: bool = False) -> Receipt:
         """Deploys a past version again, with its digests, files and secrets.
 
         By default, the last that differs.
         """
         basis = self._author.look_up_known(stack)
         past = history.target(self._author, basis, version)
-        draft = drafts.redeployed(basis.request, drafts.with_generations(past.stack, basis.request.stack))
-        return self._author.revise(basis, draft, f"rollback to {past.counter}")
+        succession = Succession(self._author, basis, allow_empty=allow_empty)
+        draft = succession.draft(past.stack, {})
+        receipt = self._author.revise(basis, draft, f"rollback to {past.counter}")
+        return replace(receipt, warnings=(*succession.warnings, *receipt.warnings))
 
     def remove(self, stack: str, *, volumes: bool = False) -> Receipt:
         """The stack finds its data again if it is deployed anew, unless `volumes` has that deleted."""
@@ -228,13 +236,15 @@ class Client:
         to: str | None = None,
         allow_empty: bool = False,
         force: bool = False,
+        use_existing: bool = False,
     ) -> Receipt:
         """Moves one replica of the service's group to the node `to`, or to the best other one.
 
         No data is copied: the new node must hold the volumes already, unless `allow_empty`. With `force`,
-        work with data starts there without waiting for its old node to confirm that it has stopped.
+        work with data starts there without waiting for its old node to confirm that it has stopped. A node
+        that once had the data may have an older copy, which is used only with `use_existing`.
         """
-        order = moves.Order(service, replica, to or "", allow_empty, force)
+        order = moves.Order(service, replica, to or "", allow_empty, force, use_existing)
         return moves.move(self._connection, self._author, stack, order)
 
     def wait(
@@ -419,7 +429,13 @@ class Client:
         return backing.restore(self._author, Path(path), passphrase)
 
     def _deployment(
-        self, source: Source, zone: str | None, pin: bool, with_registry_auth: bool, voters: Sequence[str]
+        self,
+        source: Source,
+        zone: str | None,
+        pin: bool,
+        with_registry_auth: bool,
+        voters: Sequence[str],
+        allow_empty: bool,
     ) -> Deployment:
         return Deployment(
             self._author,
@@ -428,6 +444,7 @@ class Client:
             pin=pin,
             with_registry_auth=with_registry_auth,
             named_voters=several(voters),
+            allow_empty=allow_empty,
         )
 
     def _check_service(self, stack: str, service: str) -> None:

@@ -8,16 +8,20 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from fogorch.client import drafts, voters
+from fogorch.client import drafts, safeguards, voters
 from fogorch.client.author import Author, Basis
+from fogorch.client.connection import Connection
 from fogorch.client.differences import Change, compare
 from fogorch.client.receipts import Receipt
 from fogorch.client.shipping import Shipment
+from fogorch.client.succession import Succession
 from fogorch.core import calls
 from fogorch.core.errors import InputError, NotFoundError
+from fogorch.core.messages import Nothing, Poll, Tender
 from fogorch.core.names import check_name
 from fogorch.core.reports import Placement
 from fogorch.core.requests import DEPLOY
+from fogorch.core.stack import Group
 
 if TYPE_CHECKING:
     from fogorch.client.compose import ComposeFile
@@ -46,6 +50,7 @@ class Deployment:
         pin: bool,
         with_registry_auth: bool,
         named_voters: Sequence[str],
+        allow_empty: bool,
     ) -> None:
         from fogorch.client.compose import ComposeFile, read_compose  # Few commands need the reader.
 
@@ -59,11 +64,22 @@ class Deployment:
         stack = self._shipment.prepare(
             compose.stack, compose.parcels, pins=pin, with_registry_auth=with_registry_auth
         )
+        self._succession = Succession(author, self._basis, allow_empty=allow_empty)
         self._draft = replace(
-            drafts.redeployed(last, drafts.with_generations(stack, last.stack)),
+            self._succession.draft(stack, self._shipment.declared),
             voters=voters.choose(connection, last, stack, named_voters),
+            is_home_named=last.is_home_named or bool(zone),
         )
-        self._warnings = compose.warnings
+        stated = compose.resolved.get("services", {})
+        asking = [
+            n for n, s in stated.items() if "scale" in s or {"mode", "replicas"} & {*s.get("deploy", ())}
+        ]
+        for group in self._draft.stack.groups:
+            if cause := safeguards.cloning(group, asking):
+                raise InputError(cause)
+            if any({"subpath", "recursive"} & m.options.keys() for s in group.services for m in s.mounts):
+                _check_supported(connection, stack.name, group)
+        self._warnings = (*compose.warnings, *self._succession.warnings)
         if any(group.is_fenced for group in stack.groups) and len(self._draft.voters) < _FEWEST_VOTERS:
             self._warnings += (f"fenced services stop whenever {' or '.join(self._draft.voters)} is away",)
 
@@ -74,8 +90,19 @@ class Deployment:
 
     def submit(self) -> Receipt:
         depots = tuple(sorted({*self._draft.depots, *self._shipment.deposit()}))
-        receipt = self._author.revise(self._basis, replace(self._draft, depots=depots), DEPLOY)
+        draft, anyway = replace(self._draft, depots=depots), self._succession.has_work_to_resume
+        receipt = self._author.revise(self._basis, draft, DEPLOY, anyway=anyway)
         return replace(receipt, warnings=(*self._warnings, *self._shipment.warnings, *receipt.warnings))
+
+
+def _check_supported(connection: Connection, stack: str, group: Group) -> None:
+    """For keys that only later engines have. It would wait for ever, while the deploy seemed to be done."""
+    tender, refusal = Tender(stack, replace(group, constraints=())), None
+    for zone in sorted({node.zone for node in connection.call(calls.LIST_NODES, Nothing()).nodes}):
+        for bid in connection.call(calls.GATHER_BIDS, Poll(tender, zone=zone)).bids:
+            if not (refusal := bid.refusal) or not refusal.is_unsupported:
+                return
+    raise InputError(f"no node can run this: {refusal.detail if refusal else 'there is none'}")
 
 
 def _basis(author: Author, compose: ComposeFile, zone: str | None) -> Basis:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 
 from fogorch.core.resources import AXES, Resources, format_amount
-from fogorch.core.stack import Group, Mount, MountKind, Pace, Service, Stack
+from fogorch.core.stack import Dependency, Group, Mount, MountKind, Pace, Service, Stack
 
 _HIDDEN = ("environment.", "x-fogorch.webhook", "registry credentials", "content of ")
 _QUIET = ("deploy.", "restart", "depends_on", "x-fogorch.", "registry credentials")
@@ -59,10 +59,10 @@ def _keys(service: Service, group: Group) -> Iterator[tuple[str, str]]:
         "networks": _listed(" ".join([a.network, *a.aliases, *a.options.values()]) for a in service.networks),
         "network_mode": service.network_mode,
         "accelerators": _listed(f"{demand.count or 'all'} with {demand}" for demand in service.accelerators),
-        "restart": f"{service.restart}:{service.max_restarts}".removesuffix(":0"),
-        "depends_on": _listed(
-            d.service + " (completed)" * d.completed + " (healthy)" * d.healthy for d in service.depends_on
-        ),
+        "restart": "unless-stopped"
+        if service.stays_stopped
+        else f"{service.restart}:{service.max_restarts}".removesuffix(":0"),
+        "depends_on": _listed(map(_dependency, service.depends_on)),
         "deploy.group": group.name,
         "deploy.mode": ("global" if group.everywhere else "replicated") + "-job" * service.is_job,
         "deploy.replicas": str(group.replicas),
@@ -74,7 +74,7 @@ def _keys(service: Service, group: Group) -> Iterator[tuple[str, str]]:
         "deploy.update_config": _pace(group.update),
         "deploy.rollback_config": _pace(group.rollback),
         "x-fogorch.radar": dict(service.radar),
-        "x-fogorch.on_loss": group.on_loss,
+        "x-fogorch.on_loss": f"{group.on_loss} (stated)" if group.is_disposable else group.on_loss,
         "x-fogorch.on_zone_loss": group.outlives_zone and "replace",
         "x-fogorch.near": group.near,
         "x-fogorch.max_latency_ms": group.near and group.near.max_latency_ms,
@@ -89,6 +89,7 @@ def _keys(service: Service, group: Group) -> Iterator[tuple[str, str]]:
     yield from ((key, str(value)) for key, value in plain.items() if value)
     yield from service.options.items()
     yield from ((f"environment.{name}", value) for name, value in service.environment.items())
+    yield from ((f"environment.{name}", "") for name in service.unset)
     joined = {attachment.network for attachment in service.networks}
     for network in (network for network in group.networks if network.key in joined):
         yield (
@@ -101,9 +102,14 @@ def _keys(service: Service, group: Group) -> Iterator[tuple[str, str]]:
             yield f"content of {mount.target}", mount.parcel
 
 
+def _dependency(dependency: Dependency) -> str:
+    traits = (f" ({trait})" for trait, is_so in asdict(dependency).items() if is_so is True)
+    return dependency.service + "".join(traits).replace("is_", "")
+
+
 def _mount(mount: Mount, group: Group) -> str:
     names = (
-        volume.name
+        _listed([volume.name, *volume.options.values()])
         for volume in group.volumes
         if mount.kind is MountKind.VOLUME and volume.key == mount.source
     )

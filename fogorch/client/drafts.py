@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from fogorch.core.errors import InputError, NotFoundError
 from fogorch.core.names import suggestion
-from fogorch.core.requests import Move, Request
+from fogorch.core.requests import FreshStart, Move, Request
 from fogorch.core.rollouts import GroupUpdate
-from fogorch.core.stack import Group, Service, Stack
+from fogorch.core.stack import Group, Stack
 
 
 def redeployed(request: Request, stack: Stack) -> Request:
@@ -17,21 +17,42 @@ def redeployed(request: Request, stack: Stack) -> Request:
         for move in request.moves
         if (group := stack.group(move.group)) and move.replica < group.replicas and _is_movable(group)
     )
-    return replace(request, stack=stack, deleted=False, moves=tuple(moves))
+    return replace(
+        request,
+        stack=stack,
+        deleted=False,
+        moves=tuple(moves),
+        origins=tuple(
+            each for each in request.origins if (group := stack.group(each.group)) and group.claims
+        ),
+        fresh_starts=tuple(each for each in request.fresh_starts if stack.group(each.group)),
+    )
 
 
 def with_generations(stack: Stack, running: Stack, restarted: Collection[str] = ()) -> Stack:
-    """Keeps the count of each service's restarts, so that only those in `restarted` start anew."""
-    counts = {name: service.generation + (name in restarted) for name, service in running.services.items()}
-    if all(service.generation == counts.get(name, 0) for name, service in stack.services.items()):
+    """Keeps the count of each service's restarts, so that only those in `restarted` start anew.
+
+    So do those that depend, with `restart: true`, on one that starts anew for whatever reason.
+    """
+    counts = {name: service.generation for name, service in running.services.items()}
+    bumped = {*restarted, *_restarted_along(stack, running, restarted)}
+    wanted = {name: counts[name] + (name in bumped) if name in counts else 0 for name in stack.services}
+    if all(service.generation == wanted[name] for name, service in stack.services.items()):
         return stack
+    return stack.with_services(lambda service: replace(service, generation=wanted[service.name]))
 
-    def counted(service: Service) -> Service:
-        return replace(service, generation=counts.get(service.name, 0))
 
-    return replace(
-        stack, groups=tuple(replace(g, services=tuple(map(counted, g.services))) for g in stack.groups)
-    )
+def _restarted_along(stack: Stack, running: Stack, restarted: Collection[str]) -> set[str]:
+    def essence(shape: Stack, name: str) -> str:
+        group = shape.group_of(name)
+        return group.essence(replace(shape.services[name], generation=0)) if group else ""
+
+    needs = [(name, d.service) for name, s in stack.services.items() for d in s.depends_on if d.restarts]
+    anew = {*restarted, *(name for _, name in needs if essence(stack, name) != essence(running, name))}
+    along: set[str] = set()
+    while more := {name for name, needed in needs if needed in anew or needed in along} - along:
+        along |= more
+    return along
 
 
 def earlier_shapes(
@@ -39,7 +60,8 @@ def earlier_shapes(
 ) -> Iterator[Group]:
     """What each changed group goes back to if its update fails: the last shape that was seen to work.
 
-    There is none if a changed service is `broken`, for a job, or where a service has changed groups.
+    There is none if a changed service is `broken`, for a job, or where a service, a port or a container's
+    name has changed groups.
     """
     unfinished = {update.group for update in updates if not update.is_over}
     for group in stack.groups:
@@ -50,12 +72,22 @@ def earlier_shapes(
         if group.name not in unfinished and (earlier.revision == group.revision or is_repair):
             continue
         old, new = ({service.name for service in each.services} for each in (earlier, group))
-        if not any(map(stack.group_of, old - new)) and not any(map(last.stack.group_of, new - old)):
+        is_regrouped = any(map(stack.group_of, old - new)) or any(map(last.stack.group_of, new - old))
+        if not is_regrouped and not _trades(group, earlier, stack, last.stack):
             yield replace(earlier, replicas=group.replicas)
 
 
+def _trades(group: Group, earlier: Group, stack: Stack, last: Stack) -> bool:
+    """Whether it takes a port or a name over from another group, or gives one up to it."""
+    others = ((new, last.group(new.name)) for new in stack.groups if new.name != group.name)
+    return any(
+        not group.clashes_with(new) and (earlier.clashes_with(new) or bool(old and group.clashes_with(old)))
+        for new, old in others
+    )
+
+
 def removed(request: Request) -> Request:
-    return replace(request, stack=Stack(request.stack.name), deleted=True, moves=(), earlier=())
+    return replace(redeployed(request, Stack(request.stack.name)), deleted=True, earlier=())
 
 
 def restarted(request: Request, services: Sequence[str]) -> Request:
@@ -81,6 +113,11 @@ def scaled(request: Request, replicas: Mapping[str, int]) -> Request:
 def moved(request: Request, group: str, replica: int, move: Move | None) -> Request:
     others = (other for other in request.moves if (other.group, other.replica) != (group, replica))
     return replace(request, moves=(*others, *filter(None, [move])))
+
+
+def started_afresh(request: Request, group: str, node: str) -> Request:
+    others = (other for other in request.fresh_starts if (other.group, other.node) != (group, node))
+    return replace(request, fresh_starts=(*others, FreshStart(group, node, request.counter + 1)))
 
 
 def only_zone(stack: Stack) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from fogorch.client.author import Author, Basis
 from fogorch.client.differences import Change, compare
 from fogorch.core.errors import FogorchError, NotFoundError
+from fogorch.core.requests import PURGE
 from fogorch.core.rollouts import KEPT_VERSIONS, Bygone, Course, bygone_keys
 from fogorch.core.stack import Stack
 
@@ -58,6 +59,15 @@ def target(author: Author, basis: Basis, version: int | None) -> Bygone:
             f"the files and secrets of version {found.counter} went with `rm`; deploy its file again"
         )
     return found
+
+
+def with_data(author: Author, basis: Basis) -> Stack:
+    """The version whose data the nodes have: the present one, or the last before `rm`."""
+    if basis.request.deleted and basis.signed:
+        for version in reversed(_past(author, basis)):
+            if version.note == PURGE or not version.deleted:
+                return version.stack
+    return basis.request.stack
 
 
 def _past(author: Author, basis: Basis) -> list[Bygone]:

@@ -1,5 +1,6 @@
 """`move`: for a `replace` slot a new version of the request, for a `wait` slot a new step of its bindings."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from fogorch.client import drafts
@@ -8,13 +9,13 @@ from fogorch.client.connection import Connection
 from fogorch.client.nodes import find_node
 from fogorch.client.receipts import Receipt
 from fogorch.core import calls
-from fogorch.core.bids import summarize_refusals
+from fogorch.core.bids import Bid, Refusal, summarize_refusals
 from fogorch.core.bindings import Binding, Stage
 from fogorch.core.errors import FogorchError, InputError, NotFoundError
 from fogorch.core.members import Liveness
 from fogorch.core.messages import Nothing, Poll, Query, Tender
 from fogorch.core.requests import Move, Request
-from fogorch.core.stack import Group
+from fogorch.core.stack import Group, OnLoss
 from fogorch.core.tasks import Slot, State
 
 
@@ -25,11 +26,14 @@ class Order:
     to: str
     allow_empty: bool
     force: bool
+    use_existing: bool
 
 
 def move(connection: Connection, author: Author, stack: str, order: Order) -> Receipt:
     basis = author.look_up_current(stack)
     group = drafts.group_of(basis.request.stack, order.service)
+    if group.everywhere and order.to and order.allow_empty:
+        return _start_afresh(connection, author, basis, group, order)
     if group.everywhere:
         raise InputError(f"{order.service} is global: it runs once on each node, and cannot be moved")
     if order.replica is None and group.replicas > 1:
@@ -39,11 +43,26 @@ def move(connection: Connection, author: Author, stack: str, order: Order) -> Re
     # Data can move while it is scaled down, which is when it can be copied safely.
     if not 0 <= slot.replica < group.replicas and not bound:
         raise NotFoundError(f"{order.service} has no replica {slot.replica}; they count from 0")
+    once = replace(group, on_loss=OnLoss.WAIT).claims
+    stale = [b for b in basis.bindings if b.replica == slot.replica and b.claim in once]
     if group.claims:
         bindings = _rebound(connection, slot, group, bound, order, basis.request)
-        assert basis.signed
-        return author.confirm(basis, [basis.signed, *map(author.sign, bindings)], changed=bool(bindings))
-    return _reassign(connection, author, basis, slot, group, order)
+    elif stale and order.force and order.to:  # They are from when it last waited for its node.
+        zone, known = find_node(connection, order.to).zone, {binding.claim: binding for binding in stale}
+        bindings = _steps(slot, list(known), known, replace(order, allow_empty=True), zone, basis.request)
+    else:
+        return _reassign(connection, author, basis, slot, group, order)
+    assert basis.signed
+    return author.confirm(basis, [basis.signed, *map(author.sign, bindings)], changed=bool(bindings))
+
+
+def _start_afresh(
+    connection: Connection, author: Author, basis: Basis, group: Group, order: Order
+) -> Receipt:
+    """Accepts the loss of data that has no bindings."""
+    find_node(connection, order.to)
+    draft = drafts.started_afresh(basis.request, group.name, order.to)
+    return author.revise(basis, draft, f"start {order.service} afresh on {order.to}")
 
 
 def _reassign(
@@ -58,6 +77,13 @@ def _reassign(
     if not copies:
         raise FogorchError(f"{slot} has no node to move from; `fogorch why {slot.stack}` says why")
     hosts, note = {row.node for row in copies}, f"move {order.service}/{slot.replica}"
+    if hosts == {order.to} and order.allow_empty and any(row.keeps_data for row in copies):
+        return _start_afresh(connection, author, basis, group, order)
+    if hosts != {order.to} and not order.allow_empty and any(row.keeps_data for row in copies):
+        raise InputError(
+            f"{slot} has data in a volume that its image declares, and a move copies no data; deploy the "
+            "stack again, so that it can be moved with its data, or start afresh with --allow-empty"
+        )
     if hosts == {order.to}:
         if all(row.current for row in copies):
             return author.revise(basis, basis.request, note)
@@ -68,7 +94,8 @@ def _reassign(
             raise InputError(
                 f"{order.service} is fenced, so it stays with its voters in zone {basis.request.home}"
             )
-        _best_bidder(connection, Poll(Tender(slot.stack, group), order.to, zone), avoid=hosts)
+        poll = Poll(Tender(slot.stack, group), order.to, zone)
+        _best_bidder(connection.call(calls.GATHER_BIDS, poll).bids, order.to, avoid=hosts)
         step = Move(
             group.name, slot.replica, 1 + max(row.attempt for row in copies), order.to, zone * bool(order.to)
         )
@@ -85,7 +112,10 @@ def _rebound(
 ) -> list[Binding]:
     homes = {binding.node for binding in bound.values() if binding.stage is not Stage.RELEASED}
     # At any other stage the slot may be changing hands this moment, so no one node can vouch for its stop.
-    is_at_rest = sum(b.stage in (Stage.HELD, Stage.HANDED) for b in bound.values()) == len(group.claims)
+    settled = [binding for binding in bound.values() if binding.stage in (Stage.HELD, Stage.HANDED)]
+    is_at_rest = {claim for claim in group.claims if not claim.startswith("path:")} <= {
+        b.claim for b in settled
+    }
     if is_at_rest and homes == {order.to} and not order.allow_empty:
         return []
     if not order.force:
@@ -97,22 +127,36 @@ def _rebound(
     )
     has_data = bool(homes) or any(binding.is_disputed(request.purge) for binding in bound.values())
     order = replace(order, allow_empty=order.allow_empty or not has_data)
-    target = order.to if order.to in homes else _new_home(connection, slot, group, homes, order, zone)
+    if order.to not in homes:
+        order = replace(order, to=_new_home(connection, slot, group, homes, _former(bound), order, zone))
+    return _steps(slot, group.claims, bound, order, zone, request)
+
+
+def _steps(
+    slot: Slot, claims: Sequence[str], bound: dict[str, Binding], order: Order, zone: str, request: Request
+) -> list[Binding]:
     moves = 1 + max((binding.moves for binding in bound.values()), default=request.purge)
+    home = next((binding.node for binding in bound.values()), "")
     return [
         Binding(
             slot.stack,
             claim,
             slot.replica,
-            target,
+            order.to,
             Stage.HANDED if order.force else Stage.MOVING,
             moves,
-            previous=bound[claim].node if claim in bound else "",
+            previous=bound[claim].node if claim in bound else home,
             may_be_empty=order.allow_empty,
             zone=zone,
+            former=tuple(sorted(_former(bound) - {order.to})),
         )
-        for claim in group.claims
+        for claim in claims
     ]
+
+
+def _former(bound: dict[str, Binding]) -> set[str]:
+    """The nodes that may have an older copy of the data."""
+    return {node for b in bound.values() for node in (b.previous, *b.former) if node not in ("", b.node)}
 
 
 def _check_handover(connection: Connection, slot: Slot, homes: set[str], is_at_rest: bool) -> None:
@@ -129,21 +173,39 @@ def _check_handover(connection: Connection, slot: Slot, homes: set[str], is_at_r
 
 
 def _new_home(
-    connection: Connection, slot: Slot, group: Group, homes: set[str], order: Order, zone: str
+    connection: Connection,
+    slot: Slot,
+    group: Group,
+    homes: set[str],
+    former: set[str],
+    order: Order,
+    zone: str,
 ) -> str:
-    if order.allow_empty:
-        return _best_bidder(connection, Poll(Tender(slot.stack, group), order.to, zone), homes)
-    volumes = tuple(volume.engine_name(slot.stack, slot.replica) for volume in group.volumes)
-    if not order.to and not volumes:
-        raise InputError(f"{slot} is tied to its node; name the one that has its files or devices with --to")
-    advice = "; a move copies no data, so copy it first or start afresh with --allow-empty" * bool(volumes)
-    return _best_bidder(
-        connection, Poll(Tender(slot.stack, group, volumes=volumes), order.to, zone), homes, advice
+    names = tuple(volume.engine_name(slot.stack, slot.replica) for volume in group.volumes)
+    has_data = any(service.has_data for service in group.services)
+    if not (order.to or order.allow_empty or has_data or names):
+        raise InputError(f"{slot} is tied to its node; name the one that has its devices with --to")
+    tender = Tender(slot.stack, group, volumes=() if order.allow_empty else names, replica=slot.replica)
+    bids = connection.call(calls.GATHER_BIDS, Poll(tender, order.to, zone)).bids
+    is_lacking = any(bid.missing for bid in bids) and not order.allow_empty
+    outdated = {bid.node for bid in bids if bid.present and bid.node in former and not order.use_existing}
+
+    def judged(bid: Bid) -> Bid:
+        if bid.scores and bid.node in outdated:
+            return Bid(bid.node, refusal=Refusal(f"with an older copy of {', '.join(bid.present)}"))
+        if bid.scores and bid.missing and not order.allow_empty:
+            return Bid(bid.node, refusal=Refusal(f"without {', '.join(bid.missing)}"))
+        return bid
+
+    advice = (
+        "; a move copies no data, so copy it first or start afresh with --allow-empty" if is_lacking else ""
     )
+    if outdated:
+        advice = "; delete that copy, or say --use-existing if you have refreshed it or want it as it is"
+    return _best_bidder(list(map(judged, bids)), order.to, homes, advice)
 
 
-def _best_bidder(connection: Connection, poll: Poll, avoid: set[str], advice: str = "") -> str:
-    answers, only = connection.call(calls.GATHER_BIDS, poll).bids, poll.node
+def _best_bidder(answers: Sequence[Bid], only: str, avoid: set[str], advice: str = "") -> str:
     bids = [bid for bid in answers if bid.node not in avoid]
     if willing := [bid for bid in bids if bid.scores]:
         return max(willing, key=lambda bid: (bid.scores[0].rank, bid.node)).node

@@ -1,4 +1,4 @@
-"""Gets a Compose file ready for a cluster: pins its images, and deposits what travels with it."""
+"""Gets a Compose file ready for a cluster: looks its images up, and deposits what travels with it."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -16,7 +16,7 @@ from fogorch.core.parcels import (
     seal_login,
 )
 from fogorch.core.requests import Request
-from fogorch.core.stack import Group, Pin, Service, Stack
+from fogorch.core.stack import Group, Pin, Service, Stack, pinned
 
 _KEEPS_ITS_PIN = ("missing", "if_not_present")
 
@@ -26,11 +26,13 @@ class Shipment:
 
     def __init__(self, author: Author, current: Request) -> None:
         self.warnings: list[str] = []
+        self.declared: dict[str, tuple[str, ...]] = {}
+        """The volumes of each image, where a node could find that out."""
         self._author = author
         self._keepers = Keepers(author)
         self._current = current
         self._parcels: dict[str, tuple[Parcel, bytes]] = {}
-        self._answers: dict[str, ImageAnswer] = {}
+        self._answers: dict[tuple[str, bool, bool], ImageAnswer] = {}
 
     def prepare(
         self, stack: Stack, parcels: Mapping[str, bytes], *, pins: bool, with_registry_auth: bool
@@ -45,15 +47,14 @@ class Shipment:
                 service,
                 mounts=tuple(mounts),
                 login=self._pack(login, audience) if login else "",
-                pin=self._pin(service, audience, login) if pins else None,
+                pin=self._pin(service, audience, login, pins=pins) if service.image else None,
             )
 
         def group_prepared(group: Group) -> Group:
             audience = Audience(stack.name, self._current.home, group.constraints)
             return replace(group, services=tuple(prepared(service, audience) for service in group.services))
 
-        is_plain = not (parcels or pins or with_registry_auth)
-        return stack if is_plain else replace(stack, groups=tuple(map(group_prepared, stack.groups)))
+        return replace(stack, groups=tuple(map(group_prepared, stack.groups)))
 
     def deposit(self) -> set[str]:
         """Returns the zones that keep the parcels."""
@@ -69,23 +70,26 @@ class Shipment:
         self._parcels[parcel.name] = (parcel, key)
         return parcel.name
 
-    def _pin(self, service: Service, audience: Audience, login: bytes) -> Pin | None:
+    def _pin(self, service: Service, audience: Audience, login: bytes, *, pins: bool) -> Pin | None:
         """If the registry cannot be asked, an image keeps the pin that it has."""
         running, policy = self._current.stack.services.get(service.name), service.option("pull_policy")
-        last = running.pin if running and running.image == service.image else None
-        if not service.image or policy == "never":
-            return None
-        if last and policy in _KEEPS_ITS_PIN:
-            return last
-        if service.image not in self._answers:
+        pins = pins and policy != "never"
+        last = running.pin if pins and running and running.image == service.image else None
+        is_kept = last is not None and policy in _KEEPS_ITS_PIN
+        asked = (pinned(service.image, last if is_kept else None), pins and not is_kept, policy == "never")
+        if asked not in self._answers:
             card = next((c for c in self._keepers.find(audience) if c.record.runtime != "process"), None)
             if not card:
                 return last
-            sealed = seal_login(login, service.image, self._author.trust.key_of(card.signed))
-            query = ImageQuery(card.author.name, card.author.zone, service.image, sealed)
-            answer = self._answers[service.image] = self._author.connection.call(calls.RESOLVE, query)
-            if answer.failure:
+            image, is_pinned, is_local = asked
+            sealed = seal_login(login, image, self._author.trust.key_of(card.signed))
+            query = ImageQuery(card.author.name, card.author.zone, image, sealed, not is_pinned, is_local)
+            answer = self._answers[asked] = self._author.connection.call(calls.RESOLVE, query)
+            if answer.failure and is_pinned:
                 outcome = "keeps its last digest" if last else "is not pinned, so nodes may differ in it"
                 self.warnings.append(f"{service.image} {outcome}: {answer.failure}")
-        answer = self._answers[service.image]
-        return last if answer.failure else answer.pin
+        answer = self._answers[asked]
+        if answer.volumes:
+            self.declared[service.image] = answer.volumes.paths
+        is_same = last and answer.pin and last.digest == answer.pin.digest
+        return last if answer.failure or is_kept or is_same else answer.pin

@@ -8,7 +8,7 @@ from fogorch.core.bids import Bid
 from fogorch.core.identity import Identity, Role
 from fogorch.core.messages import Tender
 from fogorch.core.signing import Signed, Trust, require_author
-from fogorch.core.tasks import Task
+from fogorch.core.tasks import State, Task
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,12 +29,20 @@ class Anchors:
 
 @dataclass(frozen=True, slots=True)
 class Progress:
-    """How far a service that others depend on has come, in that revision of its group. It has started."""
+    """How far a service that others depend on has come, in that revision of its group."""
 
     service: str
     revision: str
     is_done: bool
     is_healthy: bool = False
+    is_pending: bool = False
+    """It has not even started."""
+
+    @property
+    def state(self) -> State:
+        if self.is_done or self.is_healthy:
+            return State.DONE if self.is_done else State.RUNNING
+        return State.STARTING if self.is_pending else State.CHECKING
 
 
 @dataclass(frozen=True)
@@ -43,7 +51,8 @@ class Allotment:
 
     The home's names the `followers`, which get the stack's records, and the one that stands by for the home.
     That one signs an allotment of its own while it does so. Zones that were `let_go` may still have volumes,
-    so each is listed with the last purge number that it has heard.
+    so each is listed with the last purge number that it has heard. Once the stack is removed, `progress`
+    lists only the services that have to run on, since what depends on them has yet to stop.
     """
 
     stack: str

@@ -18,6 +18,8 @@ class Refusal:
 
     reason: str
     detail: str = ""
+    is_unsupported: bool = False
+    """By the node's runtime, so waiting will not help."""
 
     def __str__(self) -> str:
         return f"{self.reason} ({self.detail})" if self.detail else self.reason
@@ -44,11 +46,16 @@ class Score:
 
 @dataclass(frozen=True, slots=True)
 class Bid:
-    """One score for each further slot that the node would take, and why it would take no more."""
+    """One score for each further slot that the node would take, and why it would take no more.
+
+    If it was asked about one replica, it says which volumes and paths of that are `present` and `missing`.
+    """
 
     node: str
     scores: tuple[Score, ...] = ()
     refusal: Refusal | None = None
+    present: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.scores and not self.refusal:

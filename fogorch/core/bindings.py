@@ -45,7 +45,10 @@ _FOLLOWS = {
 
 @dataclass(frozen=True, slots=True)
 class Binding:
-    """`basis` is the mandate for an offer, and otherwise the step before."""
+    """`basis` is the mandate for an offer, and otherwise the step before.
+
+    The `previous` node may have an older copy of the data, and so may the `former` ones before it.
+    """
 
     stack: str
     claim: str
@@ -58,6 +61,12 @@ class Binding:
     may_be_empty: bool = True
     basis: Signed | None = None
     zone: str = ""
+    former: tuple[str, ...] = ()
+
+    @property
+    def protocol(self) -> int:
+        """The lowest version that knows all of its fields."""
+        return 1 if self.former else 0
 
     @property
     def key(self) -> str:
@@ -104,6 +113,14 @@ class Binding:
             if allowed:
                 before.record.check_author(before.author, trust)
         require_author(author, allowed, f"that {self.key} is {self.stage}")
+
+
+def is_bound_to(node: str, claims: Iterable[str], bindings: Iterable[Binding]) -> bool:
+    """A path need not be bound yet: release 0.1.0 bound none, and its binder may be away."""
+    known = {binding.claim: binding for binding in bindings if binding.stage is not Stage.RELEASED}
+    return all(
+        known[claim].usable_by(node) if claim in known else claim.startswith("path:") for claim in claims
+    )
 
 
 def next_purge(known: Iterable[int]) -> int:

@@ -9,6 +9,7 @@ from fogorch.core.addresses import Address
 from fogorch.core.identity import Identity, Role, check_labels
 from fogorch.core.resources import Resources
 from fogorch.core.signing import Trust, require_author
+from fogorch.core.versions import PROTOCOL, RELEASE
 
 
 class Liveness(StrEnum):
@@ -32,6 +33,9 @@ class Card:
     runtime: str
     number: int = 0
     accelerators: tuple[Accelerator, ...] = ()
+    release: str = RELEASE
+    protocol: int = PROTOCOL
+    variant: str = ""
 
     def __post_init__(self) -> None:
         Address.parse(self.address)

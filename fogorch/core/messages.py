@@ -21,6 +21,7 @@ class Nothing:
 class Query:
     stack: str = ""
     zone: str = ""
+    is_fresh: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,6 +112,7 @@ class Tender:
     in_place: bool = False
     shed: Resources | None = None
     anchors: tuple[str, ...] = ()
+    replica: int | None = None
 
     def __post_init__(self) -> None:
         check_anchors(self.anchors)

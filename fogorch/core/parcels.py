@@ -83,20 +83,31 @@ class ParcelNames:
 
 @dataclass(frozen=True, slots=True)
 class ImageQuery:
-    """`credentials` are sealed for `node`, with the image's name as the purpose."""
+    """`credentials` are sealed for `node`, with the image's name as the purpose.
+
+    One that `is_unpinned` asks only for the volumes. One that `is_local` goes to no registry.
+    """
 
     node: str
     zone: str
     image: str
     credentials: bytes = b""
+    is_unpinned: bool = False
+    is_local: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ImageVolumes:
+    paths: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class ImageAnswer:
-    """With neither, the image is the node's own, or it runs no images."""
+    """With no `pin` and no `failure`, the image is the node's own. Its `volumes` are None if not known."""
 
     pin: Pin | None = None
     failure: str = ""
+    volumes: ImageVolumes | None = None
 
 
 def pack(content: bytes, audience: Audience, author: Key) -> tuple[Parcel, bytes]:

@@ -33,6 +33,7 @@ class NodeInfo:
     taints: tuple[Taint, ...] = ()
     accelerators: tuple[Accelerator, ...] = ()
     expires_at: float = 0.0
+    release: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +44,11 @@ class NodeReport:
 
 @dataclass(frozen=True, slots=True)
 class TaskInfo:
-    """One service of one slot. `current` is false for a copy that is on its way out, or not yet updated."""
+    """One service of one slot. `current` is false for a copy that is on its way out, or not yet updated.
+
+    One that `keeps_data` stays with its node for a volume that no deploy has known of. With
+    `is_image_outdated`, its image's name stands for another on that node, which the next deploy runs.
+    """
 
     stack: str
     service: str
@@ -58,6 +63,8 @@ class TaskInfo:
     ports: tuple[Port, ...] = ()
     zone: str = ""
     is_job: bool = False
+    keeps_data: bool = False
+    is_image_outdated: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,11 +1,13 @@
 """A user's signed wish for one stack. Its newest version is all that the cluster acts on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from fogorch.core.errors import InputError
 from fogorch.core.identity import DEFAULT_ZONE, Identity
 from fogorch.core.signing import Signed, Trust, require_author
 from fogorch.core.stack import Group, Stack
+from fogorch.core.versions import PROTOCOL
 
 MAX_REQUEST_BYTES = 512 * 1024
 
@@ -38,6 +40,25 @@ class Move:
 
 
 @dataclass(frozen=True, slots=True)
+class Origin:
+    """Where the data of a slot is that has no bindings yet. They are offered to that node alone."""
+
+    group: str
+    replica: int
+    node: str
+    zone: str
+
+
+@dataclass(frozen=True, slots=True)
+class FreshStart:
+    """On `node`, a group that has no bindings may make anew what was missing at version `counter`."""
+
+    group: str
+    node: str
+    counter: int
+
+
+@dataclass(frozen=True, slots=True)
 class Request:
     """`parent` is the digest of the version that its author saw. A deleted stack has no groups.
 
@@ -45,6 +66,9 @@ class Request:
     `voters` grant the leases of fenced services. `depots` are the zones that keep the stack's parcels.
     `purge` is the mandate's `moves`: it rises whenever the stack's data is to be deleted. `note` says which
     command made it, and `made_at` is for display.
+
+    `protocol` is the lowest version that can run it. A node of a lower one sees only a part of each group, so
+    it goes by `revisions`. Any other works them out, and so need not trust the author on that.
     """
 
     stack: Stack
@@ -62,10 +86,29 @@ class Request:
     purge: int = 0
     note: str = ""
     made_at: float = 0.0
+    protocol: int = 0
+    revisions: tuple[str, ...] = ()
+    is_home_named: bool = False
+    origins: tuple[Origin, ...] = ()
+    fresh_starts: tuple[FreshStart, ...] = ()
 
     def __post_init__(self) -> None:
         if self.deleted and (self.stack.groups or self.earlier):
             raise InputError(f"a request that removes {self.stack.name} can have no services")
+        if self.protocol > PROTOCOL:
+            for group, revision in zip(self.shapes, self.revisions, strict=False):
+                vars(group).setdefault("revision", revision)
+
+    @property
+    def shapes(self) -> tuple[Group, ...]:
+        return (*self.stack.groups, *self.earlier)
+
+    def stamped(self) -> Self:
+        """With the `protocol` and the `revisions` of what it now says."""
+        has_data = any(group.claims for group in self.stack.groups)
+        is_new = (self.is_home_named and has_data) or self.origins or self.fresh_starts
+        protocol = max([1 if is_new else 0, *(group.protocol for group in self.shapes)])
+        return replace(self, protocol=protocol, revisions=tuple(group.revision for group in self.shapes))
 
     @property
     def key(self) -> str:
@@ -80,6 +123,9 @@ class Request:
 
     def move_of(self, group: str, replica: int) -> Move | None:
         return next((move for move in self.moves if (move.group, move.replica) == (group, replica)), None)
+
+    def origin_of(self, group: str, replica: int) -> Origin | None:
+        return next((each for each in self.origins if (each.group, each.replica) == (group, replica)), None)
 
     def earlier_of(self, group: str) -> Group | None:
         return next((earlier for earlier in self.earlier if earlier.name == group), None)

@@ -36,6 +36,8 @@ class Site:
     """Those of the same stack that it runs."""
     accelerators: tuple[Accelerator, ...] = ()
     accelerators_taken: frozenset[str] = frozenset()
+    has_data: bool = False
+    """Whether a volume or a path that the group mounts is here already."""
 
     def devices_for(self, group: Group) -> list[tuple[Accelerator, ...]] | Demand:
         """For each of the group's demands, or else one that cannot be met."""

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
-from collections.abc import Mapping
+import posixpath
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
 from functools import cached_property
@@ -35,6 +37,12 @@ Options = Mapping[str, str]
 """What only the container engine acts on: Compose's keys, each with its value as JSON. See `stack.proto`."""
 
 ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm", "armv6l": "arm"}
+
+_SYSTEM_PATHS = (
+    *("/dev/", "/proc/", "/sys/", "/run/", "/var/run/", "/lib/modules/", "/tmp/.X11-unix/"),
+    *("/etc/localtime/", "/etc/timezone/", "/etc/hostname/", "/etc/machine-id/"),
+)
+_REMOVABLE_DISKS = "/run/media/"
 
 
 class Restart(StrEnum):
@@ -107,8 +115,19 @@ class Mount:
             check_relative(self.source)
 
     @property
-    def holds_data(self) -> bool:
+    def is_writable(self) -> bool:
         return self.kind not in (MountKind.TMPFS, MountKind.SECRET) and not self.read_only
+
+    @property
+    def is_system_path(self) -> bool:
+        """Sockets and the system's own paths are on every node, so they tie a service to none."""
+        path = f"{self.source}/"
+        is_system = path.startswith(_SYSTEM_PATHS) and not path.startswith(_REMOVABLE_DISKS)
+        return self.kind is MountKind.BIND and (is_system or self.source.endswith((".sock", ".socket")))
+
+    @property
+    def is_data(self) -> bool:
+        return self.is_writable and not self.is_system_path
 
     @property
     def is_written_bundle(self) -> bool:
@@ -135,6 +154,11 @@ class Volume:
         return f"{stack}.{replica}_{self.key}" if replica else f"{stack}_{self.key}"
 
 
+def anonymous_key(service: str, target: str) -> str:
+    """For a volume that the file mounts by its target alone."""
+    return f"{service}-{hashlib.sha256(target.encode()).hexdigest()[:12]}"
+
+
 @dataclass(frozen=True, slots=True)
 class Network:
     """Each node makes its own.
@@ -157,11 +181,17 @@ class Attachment:
 
 @dataclass(frozen=True, slots=True)
 class Dependency:
-    """Start after `service` has started; or is `healthy`; or has `completed`, and so exited with 0."""
+    """Start after `service` has started; or is `healthy`; or has `completed`, and so exited with 0.
+
+    With `restarts`, a change that starts `service` anew does so to its dependant too. One that `is_optional`
+    is waited for only until it fails.
+    """
 
     service: str
     completed: bool = False
     healthy: bool = False
+    restarts: bool = False
+    is_optional: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,6 +200,10 @@ class Pin:
 
     digest: str
     platforms: tuple[str, ...] = ()
+
+
+def pinned(image: str, pin: Pin | None) -> str:
+    return f"{image}@{pin.digest}" if pin and "@" not in image else image
 
 
 class OnFailure(StrEnum):
@@ -228,7 +262,8 @@ class Service:
     """In `reservations`, `limits` and `max_restarts`, 0 means that the file states nothing.
 
     With a `network_mode` it has no `networks`. `login` names a parcel for its image's registry. A change
-    of `generation` alone restarts it.
+    of `generation` alone restarts it. `image_volumes` are the paths that its image declares as volumes and
+    that no mount covers. It does not get the image's variables that are `unset`.
     """
 
     name: str
@@ -255,6 +290,10 @@ class Service:
     pin: Pin | None = None
     login: str = ""
     generation: int = 0
+    image_volumes: tuple[str, ...] = ()
+    stays_stopped: bool = False
+    """After `docker stop`, even through a reboot."""
+    unset: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         check_name("service", self.name)
@@ -271,11 +310,21 @@ class Service:
 
     @property
     def pinned_image(self) -> str:
-        return f"{self.image}@{self.pin.digest}" if self.pin and "@" not in self.image else self.image
+        return pinned(self.image, self.pin)
 
     @property
     def parcels(self) -> tuple[str, ...]:
         return tuple(filter(None, (*(mount.parcel for mount in self.mounts), self.login)))
+
+    @property
+    def has_data(self) -> bool:
+        return bool(self.image_volumes) or any(mount.is_data for mount in self.mounts)
+
+    @property
+    def targets(self) -> set[str]:
+        """The paths in its container that the file mounts something on."""
+        in_memory = (entry.partition(":")[0] for entry in self.option("tmpfs", ()))
+        return {*map(posixpath.normpath, in_memory), *(mount.target for mount in self.mounts)}
 
 
 @dataclass(frozen=True)
@@ -303,6 +352,8 @@ class Group:
     """Groups that its node must run."""
     apart: tuple[str, ...] = ()
     """Groups that its node must not run. They say the same of this one."""
+    is_disposable: bool = False
+    """The file itself says `on_loss: replace`."""
 
     def __post_init__(self) -> None:
         check_name("group", self.name)
@@ -325,6 +376,49 @@ class Group:
         """The services that an update is judged by: all, if only the group's own keys differ."""
         changed = {service.name for service in self.services if service not in earlier.services}
         return changed or {service.name for service in self.services}
+
+    def essence(self, service: Service, scope: str = "") -> str:
+        """Changes whenever the service needs a new container, and not with what only the agent acts on.
+
+        Containers carry it as a label, so it must stay the same from release to release.
+        """
+        joined = {attachment.network for attachment in service.networks}
+        networks = (wire.digest(network) for network in self.networks if network.key in joined)
+        surroundings = [service.container_name, scope, *networks, *(["fenced"] if self.is_fenced else [])]
+        return wire.digest(
+            replace(
+                service,
+                container_name=" ".join(surroundings),
+                restart=Restart.ALWAYS,
+                max_restarts=0,
+                depends_on=(),
+                reservations=Resources(),
+                radar={},
+                on_anomaly=(),
+                webhook="",
+                is_job=False,
+                login="",
+                image_volumes=(),
+                stays_stopped=False,
+            )
+        )
+
+    @property
+    def protocol(self) -> int:
+        """The lowest version that knows all of its fields."""
+        is_new = self.is_disposable or any(
+            service.image_volumes
+            or service.stays_stopped
+            or service.unset
+            or any(each.restarts or each.is_optional for each in service.depends_on)
+            for service in self.services
+        )
+        return 1 if is_new else 0
+
+    @property
+    def is_tied_by_image_volumes(self) -> bool:
+        """Whether it is only by default that it may run anywhere, so that such a volume must hold it back."""
+        return self.on_loss is OnLoss.REPLACE and not self.is_disposable and not self.outlives_zone
 
     @property
     def is_fenced(self) -> bool:
@@ -355,6 +449,16 @@ class Group:
     def container_names(self) -> tuple[str, ...]:
         return tuple(service.container_name for service in self.services if service.container_name)
 
+    @property
+    def written_bundles(self) -> tuple[str, ...]:
+        mounts = (mount for service in self.services for mount in service.mounts)
+        return tuple(sorted({mount.source for mount in mounts if mount.is_written_bundle}))
+
+    def clashes_with(self, other: Group) -> bool:
+        """Whether it cannot run on a node where `other` has its ports and its containers' names."""
+        has_clash = any(port.clashes_with(taken) for port in self.ports for taken in other.ports)
+        return has_clash or not {*self.container_names}.isdisjoint(other.container_names)
+
     @cached_property
     def claims(self) -> tuple[str, ...]:
         """What is bound to a node for each replica. Empty if the group may run anywhere.
@@ -363,10 +467,12 @@ class Group:
         """
         if self.on_loss is not OnLoss.WAIT or self.everywhere:
             return ()
-        writers = [service for service in self.services if any(m.holds_data for m in service.mounts)]
+        writers = [s for s in self.services if s.image_volumes or any(m.is_writable for m in s.mounts)]
+        data = (mount for service in writers for mount in service.mounts if mount.is_data)
         return (
             *(volume.claim for volume in self.volumes),
-            *sorted({f"files:{m.source}" for s in writers for m in s.mounts if m.is_written_bundle}),
+            *(f"files:{source}" for source in self.written_bundles),
+            *sorted({f"path:{mount.source}" for mount in data if mount.kind is MountKind.BIND}),
             *(f"service:{service.name}" for service in writers or self.services),
         )
 
@@ -384,6 +490,10 @@ class Stack:
 
     def group(self, name: str) -> Group | None:
         return next((group for group in self.groups if group.name == name), None)
+
+    def with_services(self, change: Callable[[Service], Service]) -> Stack:
+        groups = (replace(group, services=tuple(map(change, group.services))) for group in self.groups)
+        return replace(self, groups=tuple(groups))
 
     def group_of(self, service: str) -> Group | None:
         return next((g for g in self.groups if any(s.name == service for s in g.services)), None)

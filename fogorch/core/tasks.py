@@ -28,6 +28,8 @@ class State(StrEnum):
     """It exited with 0 and is not to be restarted."""
     FAILED = auto()
     """It exited with an error and is not to be restarted."""
+    STOPPED = auto()
+    """Someone stopped or paused it with Docker's own commands."""
     STOPPING = auto()
     UNKNOWN = auto()
     """Its node, or its node's engine, does not answer."""
@@ -35,7 +37,8 @@ class State(StrEnum):
 
 FINAL = (State.DONE, State.FAILED)
 SOUND = (State.RUNNING, State.DONE)
-STARTED = (State.CHECKING, State.RUNNING, State.UNHEALTHY, State.RESTARTING, *FINAL)
+_STARTED = (State.CHECKING, State.RUNNING, State.UNHEALTHY, *FINAL)
+_CRASHES_OF_A_LOOP = 3
 
 
 class Probation(StrEnum):
@@ -62,12 +65,26 @@ class Slot(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class ServiceStatus:
+    """`crashes` count from its last stop from outside. One that failed, or was stopped by hand, notes the
+    version of its stack that it `ended_under`, and any later deploy starts it again.
+    """
+
     service: str
     state: State = State.STARTING
     detail: str = ""
     restarts: int = 0
     ports: tuple[Port, ...] = ()
     probation: Probation = Probation.PENDING
+    crashes: int = 0
+    ended_under: int = 0
+    is_image_outdated: bool = False
+
+    @property
+    def has_started(self) -> bool:
+        """One that keeps crashing has, though it may never be seen to run."""
+        return self.state in _STARTED or (
+            self.state is State.RESTARTING and self.crashes >= _CRASHES_OF_A_LOOP
+        )
 
 
 @dataclass(frozen=True, slots=True, weakref_slot=True)
@@ -92,6 +109,8 @@ class Task:
     yields: bool = False
     misfit: str = ""
     """The revision that it could not change to where it is."""
+    keeps_data: bool = False
+    """An image has a volume that the request did not know of. It stays with its node, as if it were bound."""
 
     @property
     def slot(self) -> Slot:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from fogorch.core.errors import StoreError
 from fogorch.core.messages import Nothing
 from node_agent.clock import Clock, Wakeup
-from node_agent.cluster.store import LOSSES, Store, Table
+from node_agent.cluster.store import LOSSES, Changes, Store, Table
 
 _LAZY_FLUSH_S = 30.0
 _RETRY_S = 2.0
@@ -62,13 +62,15 @@ class Journal:
         """What is on the disk."""
         return await self._store.read(table, key)
 
-    async def flush(self) -> None:
+    async def flush(self, tentative: Callable[[], Changes] = dict) -> None:
+        """`tentative` is asked for more changes just before the write. If that fails, they are dropped."""
         async with self._writing:
-            if not self._pending:
+            more = tentative()
+            if not self._pending and not more and not self.failure:
                 return
             batch, self._pending = self._pending, {}
             try:
-                await self._store.write(batch)
+                await self._store.write({**batch, **more})
             except StoreError as error:
                 if not self.failure:
                     log.error("%s; this node takes no new work until that is mended", error)
@@ -78,6 +80,8 @@ class Journal:
                 batch, self.failure = {}, None
             finally:
                 self._pending = batch | self._pending
+                if self.failure:
+                    self._urgent.set()
 
     async def try_flush(self) -> bool:
         try:

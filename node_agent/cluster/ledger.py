@@ -6,7 +6,7 @@ the same records are equal. A removed stack stays as a record that says so. Only
 
 import logging
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar
@@ -32,7 +32,7 @@ from fogorch.learning.messages import RELEASE_KEY, Release
 from fogorch.learning.profiles import Experience
 from node_agent.cluster.blanks import blank_of
 from node_agent.cluster.journal import Journal
-from node_agent.cluster.store import Table
+from node_agent.cluster.store import Changes, Table
 
 BUCKETS = 32
 RECORDS = Table("ledger", Signed)
@@ -222,6 +222,22 @@ class Ledger:
                 lazy=isinstance(entry.record, _FLEETING)
                 or (isinstance(entry.record, Experience) and bool(source)),
             )
+
+    async def keep(self, entries: Sequence[Entry], source: str = "") -> None:
+        """Adds what a user has just signed: disk first, so that nothing acts on what no disk holds."""
+        before: dict[str, Entry | None] = {}
+
+        def changes() -> Changes:
+            before.update((entry.key, self.entries.get(entry.key)) for entry in entries)
+            fresh = (e for e in entries if not (old := before[e.key]) or e.order > old.order)
+            return {(RECORDS, entry.key): entry.signed for entry in fresh if not self.is_void(entry)}
+
+        await self._journal.flush(changes)
+        for entry in entries:
+            if self.entries.get(entry.key) is not before[entry.key]:
+                self.add(entry, source)  # What came meanwhile is on its way to the disk, and may be older.
+            else:
+                self._enter(entry, source)
 
     async def promise(self, records: Iterable[Record]) -> None:
         """Adds records that must never be forgotten once another node has seen them: disk first, then memory.

@@ -40,7 +40,6 @@ class Allowance:
         knowledge.for_zone.add(calls.LIST_ACCOUNTS, self._on_list_accounts)
 
     async def check(self, entries: Sequence[Entry]) -> None:
-        """This zone is counted last, with no wait after it, so two requests cannot share room."""
         k = self._k
         fresh = [
             e for e in entries if e.key not in k.ledger.entries or e.order > k.ledger.entries[e.key].order

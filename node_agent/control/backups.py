@@ -43,7 +43,7 @@ class Backups:
         ledger.receive((signed for signed in page.records if signed.kind not in _OF_THE_OLD_NODES), caller)
         signatures = {signed.signature for signed in page.records}
         taken = [entry for entry in ledger.entries.values() if entry.signed.signature in signatures]
-        copies = await self._intake.secure(News(tuple(e.signed for e in taken)), taken[0]) if taken else 0
+        copies = await self._intake.secure(taken, News(tuple(e.signed for e in taken))) if taken else 0
         return Stored(copies, superseded=False)
 
     async def _on_cut_off(self, caller: str, signed: Signed) -> Inventory:

@@ -105,7 +105,8 @@ class Explainer:
                     replace(_placement(group, [replica], "", f"would stay in zone {zone}"), zone=zone)
                 )
                 continue
-            home = self._home(stack.name, group, replica)
+            origin = draft.origin_of(group.name, replica)
+            home = self._home(stack.name, group, replica) or (origin.node if origin else "")
             held = [copy for copy in copies.get(replica, ()) if copy.node == home or not home]
             held.sort(key=lambda copy: (copy.task.stopping, copy.node not in k.membership.present))
             node, revision = (held[0].node, held[0].task.revision) if held else (home, "")
@@ -139,7 +140,8 @@ class Explainer:
     ) -> list[Placement]:
         """Takes those out of `slots` that other zones would get."""
         k, group, placements = self._k, tender.group, []
-        if slots and k.ledger.other_zones:
+        may_leave = not group.claims or territory.may_bind_elsewhere(group, k.membership)
+        if slots and k.ledger.other_zones and may_leave:
             bids = await self._brokerage.enquire(Enquiry(replace(tender, slots=len(slots)), also))
             filled = set(range(group.replicas)) - {slot.replica for slot in slots}
             copies = Counter(territory.zone_of(group, replica) for replica in filled)

@@ -1,12 +1,16 @@
-"""Asks a registry, on a user's behalf, what an image's name stands for.
+"""Asks a registry, on a user's behalf, what an image's name stands for, and which volumes it declares.
 
 Users need no route to it themselves.
 """
 
+from contextlib import suppress
+from dataclasses import replace
+
 from fogorch.core import calls
 from fogorch.core.errors import EngineError
 from fogorch.core.messages import Nothing
-from fogorch.core.parcels import ImageAnswer, ImageQuery, unseal_login
+from fogorch.core.parcels import ImageAnswer, ImageQuery, ImageVolumes, unseal_login
+from fogorch.core.stack import pinned
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.execute.runtime import Runtime
 from node_agent.fleet.border import Border
@@ -30,12 +34,24 @@ class ImageResolver:
         k, answer = self._k, None
         if await k.try_call(query.node, calls.READ_TASKS, Nothing()):  # Patience is for the registry alone.
             answer = await k.try_call(query.node, calls.INSPECT, query, _PATIENCE_S)
-        return answer or ImageAnswer(failure=f"{query.node} does not answer")
+        answer = answer or ImageAnswer(failure=f"{query.node} does not answer")
+        if not answer.volumes:  # Another node may have the image.
+            local = ImageQuery("", k.zone, pinned(query.image, answer.pin), is_unpinned=True, is_local=True)
+            others, _ = await k.ask_each(k.membership.members.keys() - {query.node}, calls.INSPECT, local)
+            answer = replace(
+                answer, volumes=next(filter(None, (each.volumes for each in others.values())), None)
+            )
+        return answer
 
     async def _on_inspect(self, caller: str, query: ImageQuery) -> ImageAnswer:
+        login, answer = unseal_login(query, self._k.credentials.key), ImageAnswer()
         try:
-            return ImageAnswer(
-                await self._runtime.resolve(query.image, unseal_login(query, self._k.credentials.key))
-            )
+            if not query.is_unpinned:
+                answer = ImageAnswer(await self._runtime.resolve(query.image, login))
         except EngineError as error:
-            return ImageAnswer(failure=str(error))
+            answer = ImageAnswer(failure=str(error))
+        with suppress(EngineError):
+            image, is_local = pinned(query.image, answer.pin), query.is_local or bool(answer.failure)
+            paths = await self._runtime.declared_volumes(image, login, is_local=is_local)
+            answer = replace(answer, volumes=None if paths is None else ImageVolumes(paths))
+        return answer

@@ -1,12 +1,17 @@
-"""Takes users' signed records in, and acknowledges them once they would survive this node."""
+"""Takes users' signed records in, and acknowledges them once they would survive this node.
+
+No node acts on one, or passes it on, before some disk holds it. One that no disk takes has no effect.
+"""
 
 import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from fogorch.core import calls
 from fogorch.core.bindings import Binding
 from fogorch.core.errors import DeniedError, InputError, StoreError
-from fogorch.core.identity import USERS
+from fogorch.core.identity import USERS, Role
 from fogorch.core.members import Commission, Liveness
 from fogorch.core.messages import News, Query, StackRecords, Stored, Wanted
 from fogorch.core.ranking import rank
@@ -37,6 +42,7 @@ class Intake:
         self._charters = charters
         self._k = knowledge
         self._taken_in: dict[str, int] = {}
+        self._turns: dict[str, asyncio.Lock] = {}
         knowledge.ledger.watch(Request, self._notice_loser)
         knowledge.for_zone.add(calls.SUBMIT, self._on_submit)
         knowledge.router.add(calls.KEEP, self._on_keep)
@@ -44,19 +50,35 @@ class Intake:
         knowledge.for_zone.add(calls.FIND, self._on_find)
         knowledge.router.add(calls.READ_STACK, self._on_read_stack)
 
-    async def secure(self, news: News, first: Entry) -> int:
-        """Returns how many nodes have on their disks what this one has just added to its ledger."""
-        here, elsewhere = await asyncio.gather(
-            self._k.journal.try_flush(), self._replicate(news, self._keepers(first))
-        )
+    async def secure(self, entries: Sequence[Entry], news: News, source: str = "") -> int:
+        """Adds the entries to the ledger, and returns how many nodes have `news` on their disks."""
+
+        async def keep_here() -> bool:
+            with suppress(StoreError):
+                await self._k.ledger.keep(entries, source)
+                return True
+            return False
+
+        here, elsewhere = await asyncio.gather(keep_here(), self._replicate(news, self._keepers(entries[0])))
         if not here and not elsewhere:
             raise StoreError(
-                f"no node could store this: {self._k.journal.failure}; it may yet take effect, "
-                "unless the agent stops before it can write again"
+                f"no node could store this: {self._k.journal.failure}; it has no effect, unless a node "
+                "that did not answer has stored it"
             )
+        for entry in () if here else entries:
+            self._k.ledger.add(entry, source)
         return here + elsewhere
 
     async def _on_submit(self, caller: str, news: News) -> Stored:
+        """A provider's changes take turns, or two could each be given what is left of its quota."""
+        request = next((signed for signed in news.records if signed.kind == Request.__name__), None)
+        author = request and self._k.trust.holder_of(request.certificate)
+        if not author or author.role is not Role.PROVIDER:
+            return await self._take_in(news)
+        async with self._turns.setdefault(author.name, asyncio.Lock()):
+            return await self._take_in(news)
+
+    async def _take_in(self, news: News) -> Stored:
         k = self._k
         if not news.records or any(len(signed.payload) > MAX_REQUEST_BYTES for signed in news.records):
             raise InputError(f"a request must hold between 1 byte and {format_size(MAX_REQUEST_BYTES)}")
@@ -70,21 +92,32 @@ class Intake:
             held = k.ledger.requests.get(request.stack.name)
             if request.home != k.zone or (held and held.record.home != k.zone):
                 raise InputError(f"zone {k.zone} is not the home of {request.stack.name}")
+        self._check_protocol(entries)
         await self._allowance.check(entries)
         founded = [entry for entry in requests if entry.record.stack.name not in k.ledger.requests]
-        deeds = []
+        fresh = [entry for entry in entries if entry.order > self._order_now(entry)]
         for entry in entries:
             self._notice_clash(entry.record)
-            is_new = entry.order > self._order_now(entry)
-            k.ledger.add(entry)
-            if is_new:
-                self._taken_in |= {entry.key: entry.digest} if isinstance(entry.record, Request) else {}
-                deeds.append(self._audit.record_entry(entry))
-        news = News(news.records, deeds=tuple(filter(None, deeds)))
-        copies = await self.secure(news, entries[0])
+        news = News(news.records, deeds=tuple(filter(None, map(self._audit.record_entry, fresh))))
+        try:
+            copies = await self.secure(entries, news)
+        except StoreError:
+            for deed in news.deeds[:1]:
+                self._audit.record(
+                    deed.user, "not-stored", "was told that no node could store that", deed.stack
+                )
+            raise
+        self._taken_in |= {entry.key: entry.digest for entry in fresh if isinstance(entry.record, Request)}
         for new in founded:
             await self._charters.announce(new)
         return Stored(copies, superseded=any(map(self._has_lost, entries)))
+
+    def _check_protocol(self, entries: Sequence[Entry]) -> None:
+        records = [entry.record for entry in entries]
+        needed = max((each.protocol for each in records if isinstance(each, Request | Binding)), default=0)
+        members = self._k.membership.members
+        if old := sorted(name for name, member in members.items() if member.card.protocol < needed):
+            raise InputError(f"this needs a later release of fogorch; upgrade {', '.join(old[:20])} first")
 
     def _notice_loser(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
         """The node that took a version in reports its defeat, unless a gap hides what came between."""
@@ -151,11 +184,9 @@ class Intake:
     async def _on_keep(self, caller: str, news: News) -> News:
         ledger = self._k.ledger
         entries = [ledger.verify(signed) for signed in news.records]
-        for entry in entries:
-            ledger.add(entry, caller)
         for deed in news.deeds[: len(entries)]:
             self._audit.keep(deed)
-        await self._k.journal.flush()
+        await ledger.keep(entries, caller)
         return News(tuple(ledger.entries[e.key].signed for e in entries if self._order_now(e) > e.order))
 
     async def _on_look_up(self, caller: str, query: Query) -> StackRecords:

@@ -72,7 +72,7 @@ class Signer:
             if account.key not in k.ledger.entries or k.ledger.entries[account.key].order < entry.order:
                 k.ledger.add(entry)  # Or the key could never be revoked.
                 deeds = tuple(filter(None, [self._audit.record_entry(entry)]))
-                await self._intake.secure(News((signed,), deeds=deeds), entry)
+                await self._intake.secure([entry], News((signed,), deeds=deeds))
             if k.ledger.entries[account.key].digest != entry.digest:
                 raise DeniedError(f"there is a newer account of {account.name}")
             await k.journal.flush()
@@ -119,7 +119,7 @@ class Signer:
             k.ledger.add(entry := k.ledger.sign(account))
             ended = k.ledger.revoked[user.key][k.identity.key].signed
             deed = self._audit.record(user.name, "key-changed", "changed its key")
-            await self._intake.secure(News((entry.signed, ended), deeds=(deed,)), entry)
+            await self._intake.secure([entry], News((entry.signed, ended), deeds=(deed,)))
         if entry.record.fingerprint in k.ledger.revoked:
             raise RevokedError.of(user.role, user.name)
         identity = Identity(entry.record.role, user.name)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from fogorch.core import calls
-from fogorch.core.bindings import Stage
+from fogorch.core.bindings import Stage, is_bound_to
 from fogorch.core.errors import NotFoundError
 from fogorch.core.members import Liveness
 from fogorch.core.messages import Contacts, EventQuery, Nothing, Query
@@ -16,14 +16,13 @@ from fogorch.core.requests import Request
 from fogorch.core.resources import Resources
 from fogorch.core.rollouts import Course
 from fogorch.core.signing import Verified
-from fogorch.core.sites import Site, facts_of
 from fogorch.core.stack import Group
 from fogorch.core.taints import Taint
 from fogorch.core.tasks import Slot, State
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.loads import Loads
 from node_agent.plan.exclusions import check_global
-from node_agent.plan.slots import Copy, copies_by_replica, fills, is_leaving
+from node_agent.plan.slots import Copy, copies_by_replica, fills, is_leaving, site_of
 from node_agent.plan.territory import Territory
 
 _MAX_EVENTS = 5000
@@ -124,7 +123,8 @@ class Status:
         eligible = [
             node
             for node, member in sorted(k.membership.members.items())
-            if member.state is not Liveness.LOST and not check_global(self._site(node, slot.stack), group)
+            if member.state is not Liveness.LOST
+            and not check_global(site_of(k.ledger, k.membership, node, slot.stack), group)
         ]
         for node in sorted({*eligible, *by_node}):
             copy = by_node.get(node)
@@ -141,16 +141,6 @@ class Status:
                 yield from waiting_rows(slot, group, k.zone, node, self._delay(node, slot, local=True))
         if not eligible and request.home == k.zone:
             yield from waiting_rows(slot, group, k.zone, "", NOWHERE)
-
-    def _site(self, node: str, stack: str) -> Site:
-        member, tasks = self._k.membership.members[node], self._k.ledger.tasks_of(stack).get(node, ())
-        return Site(
-            facts_of(member.card, member.identity),
-            member.card.capacity,
-            taints=self._taints(node),
-            groups=frozenset(task.group for task in tasks if not task.stopping),
-            accelerators=member.card.accelerators,
-        )
 
     def _copy_rows(self, copy: Copy, *, is_current: bool, is_stopping: bool = False) -> Iterator[TaskInfo]:
         node, task = copy
@@ -180,6 +170,8 @@ class Status:
                 detail,
                 status.ports,
                 self._k.zone,
+                keeps_data=task.keeps_data,
+                is_image_outdated=status.is_image_outdated,
             )
 
     def _why_waiting(self, request: Request, group: Group, slot: Slot) -> str:
@@ -195,7 +187,7 @@ class Status:
             return f"it moves once {leaving[0]} has stopped it"
         if len(homes) > 1:
             return f"its data is spread over {' and '.join(homes)}; bring it together with `fogorch move`"
-        is_bound = len(bindings) == len(group.claims)
+        is_bound = bool(homes) and is_bound_to(homes[0], group.claims, bindings)
         node = homes[0] if is_bound else request.binder
         if absence := _ABSENCE.get(k.membership.state_of(node)):
             duty = "holds" if is_bound else "chooses the node for"
@@ -208,6 +200,12 @@ class Status:
         return next((d.reason for d in delays if (d.stack, d.group, d.local) == (*slot[:2], local)), "")
 
     async def _on_list_tasks(self, caller: str, query: Query) -> TaskReport:
+        if query.is_fresh:
+            hosts, _ = await self._k.ask_each(
+                self._k.ledger.tasks_of(query.stack), calls.READ_TASKS, Nothing()
+            )
+            for node, news in hosts.items():
+                self._k.ledger.receive(news.records, node)
         if query.stack:
             request = find_request(self._k, query.stack)
             updates = self._k.ledger.updates_of(query.stack) if request.record.home == self._k.zone else ()
@@ -246,6 +244,7 @@ class Status:
             taints=self._taints(node),
             accelerators=member.card.accelerators,
             expires_at=member.identity.expires_at,
+            release=member.card.release,
         )
 
     def _taints(self, node: str) -> tuple[Taint, ...]:

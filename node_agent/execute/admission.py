@@ -1,21 +1,24 @@
 """Bids for work, and admits it. Checking and reserving happen with no wait between them."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 
 from fogorch.core import calls
 from fogorch.core.accelerators import Demand, assign
 from fogorch.core.bids import Ballot, Bid, Refusal
+from fogorch.core.errors import EngineError
 from fogorch.core.grants import lacking
 from fogorch.core.identity import Role
 from fogorch.core.members import Card
 from fogorch.core.messages import Answer, Tender
 from fogorch.core.resources import Resources
 from fogorch.core.sites import Site, facts_of
-from fogorch.core.stack import Group
+from fogorch.core.stack import Group, MountKind
 from fogorch.core.taints import AUTOMATIC, Effect, untolerated
 from fogorch.core.tasks import Slot
 from fogorch.core.usage import to_usage
+from fogorch.core.versions import PROTOCOL
 from node_agent.analyze.taints import Taints
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.execute.data import Data
@@ -23,6 +26,7 @@ from node_agent.execute.engine import Engine
 from node_agent.execute.holdings import Allocation, Holding, Holdings
 from node_agent.execute.launches import keys_of
 from node_agent.execute.reservations import Reservations
+from node_agent.execute.storage import Lifetime, Storage, missing, storage_of_slot
 from node_agent.fleet.distances import Distances
 from node_agent.monitor.meter import Meter
 from node_agent.monitor.monitor import Monitor
@@ -55,6 +59,8 @@ class Admission:
         self._monitor = monitor
         self._taints = taints
         self._shunned: dict[tuple[str, str], tuple[float, str]] = {}
+        self._has_data: set[tuple[str, str]] = set()
+        """The stacks' groups of which a volume or a path was here when this node was last asked."""
         knowledge.router.add(calls.ASK, self._on_ask)
 
     @property
@@ -97,15 +103,25 @@ class Admission:
         site = self._site(tender.stack, group, reserved, replacing)
         if has_choice and not group.everywhere:
             site = replace(site, taints=tuple(untolerated(self._taints.current, group.tolerates)))
+        if has_choice and (tender.stack, group.name) in self._has_data:
+            site = replace(site, has_data=True)
         if has_choice and tender.anchors:
             found = self._distances.round_trip_ms(tender.anchors)
             site = replace(site, round_trip_ms=math.inf if found is None else found)
         return scoring.bid(self._k.me, site, group, needs, tender.slots, self._k.plugin)
 
-    async def measure(self, anchors: tuple[str, ...]) -> None:
-        """Comes before a bid that is to go by them."""
-        if anchors:
-            await self._distances.learn(anchors)
+    async def measure(self, tender: Tender) -> None:
+        """Comes before a bid that is to go by distances, and by the data that is here."""
+        if tender.anchors:
+            await self._distances.learn(tender.anchors)
+        runtime, group, kind = self._engine.runtime, tender.group, (tender.stack, tender.group.name)
+        mounts = (mount for service in group.services for mount in service.mounts)
+        paths = (m.source for m in mounts if m.kind is MountKind.BIND and not m.is_system_path)
+        wanted = [Storage(MountKind.BIND, path, Lifetime.ENDLESS) for path in paths]
+        wanted += storage_of_slot(runtime, Slot(*kind, 0), group) if group.claims else []
+        with suppress(EngineError):
+            has_some = len(await missing(runtime, tender.stack, 0, wanted)) < len(wanted)
+            (self._has_data.add if has_some else self._has_data.discard)(kind)
 
     def admit(self, slot: Slot, attempt: int, group: Group, ballot: Ballot | None = None) -> Refusal | None:
         """Takes the slot, or brings the task that holds it up to date."""
@@ -134,13 +150,14 @@ class Admission:
 
     def shun(self, holding: Holding, error: str) -> None:
         """Stops bidding for what could not be started here, so that it does not bounce between nodes."""
-        if not holding.group.claims and not holding.group.everywhere:
+        if not holding.is_tied:
             now = self._k.clock.now()
             self._shunned = {key: value for key, value in self._shunned.items() if value[0] > now}
             self._shunned[holding.task.stack, holding.group.revision] = (now + _SHUN_S, error)
 
     async def _on_ask(self, caller: str, tender: Tender) -> Answer:
-        await self.measure(tender.anchors)
+        await self.measure(tender)
+        present, absent = await self._find_data(tender)
         tasks = self._k.bulletin.publish()
         is_news = tasks.record.number > tender.known_tasks and any(
             t.stack == tender.stack for t in tasks.record.tasks
@@ -149,10 +166,19 @@ class Admission:
         copies = (
             h for h in self._holdings.of(tender.stack) if any(s.name in names for s in h.group.services)
         )
-        return Answer(
-            self.bid(tender, next(copies, None), has_choice=not tender.in_place),
-            (tasks.signed,) if is_news else (),
-        )
+        bid = self.bid(tender, next(copies, None), has_choice=not tender.in_place)
+        if present or absent:
+            bid = replace(bid, present=present, missing=absent)
+        return Answer(bid, (tasks.signed,) if is_news else ())
+
+    async def _find_data(self, tender: Tender) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """What is here of the replica that the tender names, and what is not."""
+        if tender.replica is None:
+            return (), ()
+        runtime, slot = self._engine.runtime, Slot(tender.stack, tender.group.name, tender.replica)
+        wanted = storage_of_slot(runtime, slot, tender.group)
+        absent = await missing(runtime, slot.stack, slot.replica, wanted)
+        return tuple(str(each) for each in wanted if each not in absent), tuple(map(str, absent))
 
     def _allocate(self, group: Group, held: Holding | None) -> tuple[Allocation, ...] | None:
         """A service that asks for the same as before keeps its devices, since its container may stay."""
@@ -193,15 +219,16 @@ class Admission:
             return Refusal("unable to write to disk", str(self._k.journal.failure))
         if self._k.journal.has_gaps:
             return Refusal("recovering its state")
+        if (request := self._k.ledger.requests.get(tender.stack)) and request.record.protocol > PROTOCOL:
+            return Refusal("with too old a release of fogorch")
         if self._data.is_doomed(tender.stack):
             return Refusal("still deleting the stack's old data")
         if missing := self._missing_grant(tender.stack, group):
             return Refusal("that may not run it", missing)
         for service in group.services:
             if objection := engine.runtime.objection(service):
-                return Refusal(
-                    f"unable to run {service.name} with --runtime {engine.runtime.kind}", objection
-                )
+                reason = f"unable to run {service.name} with --runtime {engine.runtime.kind}"
+                return Refusal(reason, objection, is_unsupported=True)
         external = (volume.engine_name(tender.stack, 0) for volume in group.volumes if volume.external)
         for name in (*tender.volumes, *external):
             if name not in engine.survey.volumes:
@@ -235,10 +262,16 @@ class Admission:
         survey, runtime = self._engine.survey, self._engine.runtime
         others = [holding for holding in self._holdings if holding is not replacing]
         tasks = (holding.task for holding in others)
-        own_keys = keys_of(replacing.task.slot, replacing.group) if replacing else []
+        own_keys = {*keys_of(replacing.task.slot, replacing.group)} if replacing else set()
         # A container can outlive its task's old shape by a moment, and holds its ports and name until then.
+        # One that only waits for its successor is removed as soon as another of its stack needs them.
+        live = (holding for holding in self._holdings.of(stack) if not holding.task.stopping)
+        own_keys.update(key for holding in live for key in keys_of(holding.task.slot, holding.group))
         containers = [container for key, container in survey.containers.items() if key not in own_keys]
-        own_ports = replacing.group.ports if replacing else ()
+        own_ports = [
+            *(replacing.group.ports if replacing else ()),
+            *(port for key in own_keys if key in survey.containers for port in survey.containers[key].ports),
+        ]
         probed = [port for port in group.ports if not any(map(port.clashes_with, own_ports))]
         images = [runtime.has_image(survey, service.pinned_image) for service in group.services]
         return Site(

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from fogorch.core.bids import Ballot
-from fogorch.core.bindings import MOVES_PER_PURGE, Binding, Stage
+from fogorch.core.bindings import MOVES_PER_PURGE, Binding, Stage, is_bound_to
 from fogorch.core.requests import Request
 from fogorch.core.signing import Verified
 from fogorch.core.stack import Group
@@ -40,16 +40,20 @@ class Custody:
         for slot in (Slot(stack, group.name, replica) for replica in replicas if replica < group.replicas):
             held = self._holdings.get(slot)
             is_held = held is not None and not held.task.stopping
-            if not self._is_mine(slot, group) or (held and is_held and held.group.revision == group.revision):
+            if not self._is_mine(slot, group):
+                continue
+            if held and is_held and held.group.revision == group.revision:
+                await self._confirm(held)
                 continue
             if self._k.ledger.requests[stack].record is not request:
                 break
             if is_held and not Territory(self._k.ledger, request).may_update(group, self._k.me, slot.replica):
                 continue
             bindings = self._bindings(slot, group)
-            may_decline = not is_held and all(entry.record.stage is Stage.OFFERED for entry in bindings)
+            has_data = is_held or request.origin_of(group.name, slot.replica) is not None
+            may_decline = not has_data and all(entry.record.stage is Stage.OFFERED for entry in bindings)
             attempt = 1 + max(entry.record.moves for entry in bindings) % MOVES_PER_PURGE
-            is_new = not is_held and all(entry.record.stage is not Stage.HELD for entry in bindings)
+            is_new = not has_data and all(entry.record.stage is not Stage.HELD for entry in bindings)
             refusal = (self._admission.check_open() if is_new else None) or self._admission.admit(
                 slot, attempt, group, ballots.get(slot) if may_decline else None
             )
@@ -71,13 +75,18 @@ class Custody:
         if ready:
             await self._advance(ready, Stage.HANDED)
 
+    async def _confirm(self, held: Holding) -> None:
+        """Data can be bound after its containers have started, as when `on_loss` changes."""
+        bindings = self._bindings(held.task.slot, held.group)
+        unconfirmed = [entry for entry in bindings if entry.record.stage in (Stage.OFFERED, Stage.HANDED)]
+        if unconfirmed and all(status.has_started for status in held.task.services):
+            await self._advance(unconfirmed, Stage.HELD)
+
     def _bindings(self, slot: Slot, group: Group) -> list[Verified[Binding]]:
         return self._k.ledger.bindings_for(slot.stack, group.claims, slot.replica)
 
     def _is_mine(self, slot: Slot, group: Group) -> bool:
-        return sum(entry.record.usable_by(self._k.me) for entry in self._bindings(slot, group)) == len(
-            group.claims
-        )
+        return is_bound_to(self._k.me, group.claims, (entry.record for entry in self._bindings(slot, group)))
 
     async def _advance(self, bindings: list[Verified[Binding]], stage: Stage) -> None:
         await self._k.ledger.promise(entry.record.advance(stage, entry.signed) for entry in bindings)

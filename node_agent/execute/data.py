@@ -1,5 +1,4 @@
-"""Makes a task's volumes and folders ready, never makes a bound one anew, and deletes them when a user says
-so.
+"""Makes a task's volumes and folders ready, never makes lost data anew, and deletes it when a user says so.
 
 Before it first makes a stack's data, a node stores the request's purge number. So however long it is away, a
 higher number tells it that this data is from before `rm --volumes`, even if the stack has since been deployed
@@ -7,32 +6,39 @@ again. The files of a stack that has only ever had read-only ones go with its la
 """
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
-from fogorch.core.bindings import Stage
-from fogorch.core.errors import EngineError
-from fogorch.core.stack import Group, MountKind
+from fogorch.core.bindings import Binding, Stage, is_bound_to
+from fogorch.core.errors import EngineError, FogorchError
+from fogorch.core.stack import Group, MountKind, OnLoss
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.store import Table
 from node_agent.execute.engine import Engine
-from node_agent.execute.holdings import Holding
-from node_agent.execute.launches import volume_names
+from node_agent.execute.holdings import Holding, Holdings
+from node_agent.execute.launches import keys_of, volume_names
 from node_agent.execute.marks import Mark
-from node_agent.execute.runtime import Launch
+from node_agent.execute.runtime import Container, ContainerKey, Launch
+from node_agent.execute.storage import Lifetime, Storage, image_volumes_in, missing, storage_of
+from node_agent.execute.storage_history import StorageHistory
 
 PURGES = Table("purges", Mark)
 COPIES = Table("copies", Mark)
 """The stacks that have only read-only files here."""
 
-_RESTORE = "restore it, or use `fogorch move --allow-empty`"
-
 
 class Data:
-    def __init__(self, knowledge: Knowledge, engine: Engine) -> None:
+    def __init__(self, knowledge: Knowledge, engine: Engine, holdings: Holdings) -> None:
         self._k = knowledge
         self._engine = engine
+        self._holdings = holdings
         self._made_under = knowledge.journal.load(PURGES)
         self.copies = knowledge.journal.load(COPIES)
+        self._history = StorageHistory(knowledge.journal)
+        self._noted: dict[ContainerKey, tuple[str, int]] = {}
+        """The group's revision and the slot's generation for which each container's storage is on record."""
+        self._has_forgotten = False
         self._turn = asyncio.Lock()
 
     @property
@@ -48,11 +54,16 @@ class Data:
         marks = {stack: Mark(self._k.ledger.requests[stack].record.purge) for stack in stacks}
         for stack in self._made_under | marks:
             self._k.journal.put(PURGES, stack, marks.get(stack))
-        self._made_under = marks
+        self._made_under, self._has_forgotten = marks, True
 
     async def purge(self, stack: str) -> None:
         """For when the stack has no container here."""
+        await (
+            self._k.journal.try_flush()
+        )  # Another disk has the request, and this one may be full of the data.
         await self._engine.runtime.remove_data(stack, keep=())
+        for key, storage in self._history.of(stack):
+            await self._delete(key, storage)
         del self._made_under[stack]
         self._k.journal.put(PURGES, stack, None)
         self._k.events.record("purged", f"the volumes and files of {stack} are deleted", stack)
@@ -65,26 +76,39 @@ class Data:
                 del self.copies[stack]
                 self._k.journal.put(COPIES, stack, None)
 
+    async def release(self, removed: ContainerKey) -> None:
+        """For when its container has gone for good. Deletes the volumes that the file calls disposable."""
+        self._noted.pop(removed, None)
+        for key, storage in self._history.of(removed.stack):
+            if storage.lifetime is Lifetime.TASK and self._is_disposed_of(key):
+                with suppress(EngineError):  # It goes with the last container that borrows it.
+                    await self._delete(key, storage)
+
     async def prepare(self, holding: Holding, launch: Launch) -> None:
         """Once this has returned, the zone can learn that the data exists here, before any is written."""
-        k, slot, group = self._k, holding.task.slot, holding.group
+        k, runtime, slot, group = self._k, self._engine.runtime, holding.task.slot, holding.group
         bindings = k.ledger.bindings_for(slot.stack, group.claims, slot.replica)
-        if sum(entry.record.usable_by(k.me) for entry in bindings) < len(group.claims):
+        records = [entry.record for entry in bindings]
+        if not is_bound_to(k.me, group.claims, records):
             raise EngineError(f"its data is not bound to {k.me}")
-        bundles = {
-            m.source for service in group.services for m in service.mounts if m.kind is MountKind.BUNDLE
-        }
-        if group.volumes or bundles:
+        container = self._engine.survey.containers.get(launch.key)
+        is_made = container is not None and container.revision == launch.revision
+        if container and is_made:
+            image_volumes = image_volumes_in(runtime, launch.key, container)
+        else:
+            image_volumes = await runtime.image_volumes(launch)
+        mounts = [mount for service in group.services for mount in service.mounts]
+        bundles = {mount.source for mount in mounts if mount.kind is MountKind.BUNDLE}
+        if bundles or image_volumes or _has_data(group):
             groups = (group, *k.ledger.requests[slot.stack].record.stack.groups)
-            await self._mark(slot.stack, is_data=any(map(_has_data, groups)))
-        made = {e.record.claim for e in bindings if e.record.stage is Stage.HELD or not e.record.may_be_empty}
-        await self._prepare_volumes(holding, made)
+            await self._mark(slot.stack, is_data=bool(image_volumes) or any(map(_has_data, groups)))
+        await self._check_storage(holding, launch.key, image_volumes, records)
+        if not is_made and not _stays(group):
+            await self._tell_of_old_data(holding, launch.key)
+        await self._make_volumes(holding, launch.key, image_volumes, is_made=is_made)
         own = {mount.source for mount in launch.service.mounts if mount.kind is MountKind.BUNDLE}
-        for source in sorted(own):
-            if f"files:{source}" in made and not await self._engine.runtime.has_files(*slot[::2], source):
-                raise EngineError(f"./{source} is missing on {k.me}; {_RESTORE}")
-        if own and (left := await self._engine.runtime.place_files(launch)):
-            names = ", ".join(left[:5]) + f" and {len(left) - 5} more" * (len(left) > 5)
+        if own and (left := await runtime.place_files(launch)):
+            names = ", ".join(left[:5]) + (f" and {len(left) - 5} more" if len(left) > 5 else "")
             k.events.record(
                 "files-kept", f"{slot} has changed {names}, so the deploy left that alone", slot.stack
             )
@@ -94,10 +118,143 @@ class Data:
         fresh = [
             e
             for e in bindings
-            if e.record.stage is not Stage.HELD and e in current and e.record.claim not in unmade
+            if e.record.stage is not Stage.HELD
+            and e.record.usable_by(k.me)
+            and e in current
+            and e.record.claim not in unmade
         ]
         if fresh:
             await k.ledger.promise(entry.record.advance(Stage.HELD, entry.signed) for entry in fresh)
+
+    def notice(self, holding: Holding, key: ContainerKey, container: Container) -> None:
+        """Of a container that has run in its task's present shape. Puts its storage on record."""
+        if (container.volumes or _has_mounts(holding.group) or holding.task.keeps_data) and not (
+            self._k.journal.has_gaps
+        ):
+            state = (holding.group.revision, self._generation(holding))
+            if self._noted.get(key) != state:
+                self._noted[key] = state
+                self._tie(holding)
+                self._k.routines.spawn(self._record(holding, key, container, state[1]))
+
+    def _tie(self, holding: Holding) -> None:
+        k, slot, containers = self._k, holding.task.slot, self._engine.survey.containers
+        keys = (key for key in keys_of(slot, holding.group) if key in containers)
+        paths = [
+            f"{key.service}:{path}"
+            for key in keys
+            for path in image_volumes_in(self._engine.runtime, key, containers[key])
+            if holding.group.is_tied_by_image_volumes
+        ]
+        if self._holdings.set_keeps_data(slot, bool(paths)) and paths:
+            message = f"{slot} stays on {k.me}, since an image keeps data in {paths[0]}; deploy it again"
+            k.events.record("data-found", f"{message} to bind that, or give it on_loss: replace", slot.stack)
+
+    async def _record(
+        self, holding: Holding, key: ContainerKey, container: Container, generation: int
+    ) -> None:
+        runtime = self._engine.runtime
+        image_volumes = image_volumes_in(runtime, key, container)
+        own = self._storage(holding, key, image_volumes)
+        try:
+            # Release 0.1.0 made these with no mark. After a loss of state, the purge number may be too low.
+            if image_volumes and not self._has_forgotten and not self._history.of(key.stack):
+                await self._mark(key.stack, is_data=True)
+            absent = await missing(runtime, key.stack, key.replica, own)
+        except FogorchError:
+            self._noted.pop(key, None)
+        else:
+            for storage in (storage for storage in own if storage not in absent):
+                self._history.add(key, replace(storage, generation=generation))
+
+    def _storage(self, holding: Holding, key: ContainerKey, image_volumes: Sequence[str]) -> list[Storage]:
+        service = next(service for service in holding.group.services if service.name == key.service)
+        return list(storage_of(self._engine.runtime, key, holding.group, service, image_volumes))
+
+    def _generation(self, holding: Holding) -> int:
+        """It changes when a user moves the slot or accepts a loss, and with each task of work that roams."""
+        ledger, (stack, _, replica), group = self._k.ledger, holding.task.slot, holding.group
+        if group.claims:
+            return max((e.record.moves for e in ledger.bindings_for(stack, group.claims, replica)), default=0)
+        if not _stays(group):
+            return holding.task.attempt
+        starts = ledger.requests[stack].record.fresh_starts
+        return max((s.counter for s in starts if (s.group, s.node) == (group.name, self._k.me)), default=0)
+
+    async def _check_storage(
+        self, holding: Holding, key: ContainerKey, image_volumes: Sequence[str], bindings: Sequence[Binding]
+    ) -> None:
+        """Raises if anything is missing that has been here, or that a move was to find here."""
+        k, runtime, slot, group = self._k, self._engine.runtime, holding.task.slot, holding.group
+        own, generation = self._storage(holding, key, image_volumes), self._generation(holding)
+        current = [
+            (other, each)
+            for other, each in self._history.of(key.stack)
+            if other.replica == key.replica and _counts(group, each.generation, generation)
+        ]
+        expected = {each.source for _, each in current}
+        if group.on_loss is not OnLoss.WAIT:
+            tied = image_volumes if group.is_tied_by_image_volumes else ()
+            expected &= {runtime.image_volume_name(key, path) for path in tied}
+        has_arrived = any(other == key for other, _ in current)
+        if not has_arrived and any(
+            b.claim == f"service:{key.service}" and not b.may_be_empty for b in bindings
+        ):
+            expected = {each.source for each in own}
+        made = {b.claim for b in bindings if b.stage is Stage.HELD or not b.may_be_empty}
+        names = volume_names(slot, group)
+        required = [
+            *(each for each in own if each.source in expected or f"files:{each.source}" in made),
+            *(
+                Storage(MountKind.VOLUME, names[volume.key], Lifetime.ENDLESS)
+                for volume in group.volumes
+                if volume.external or volume.claim in made
+            ),
+        ]
+        external = {names[volume.key] for volume in group.volumes if volume.external}
+        for storage in await missing(runtime, key.stack, key.replica, required):
+            replica = f" --replica {key.replica}" if group.replicas > 1 else ""
+            accept = f"`fogorch move {key.stack} {key.service}{replica} --to {k.me} --allow-empty`"
+            advice = (
+                "create it" if storage.source in external else f"restore it, or start afresh with {accept}"
+            )
+            raise EngineError(f"{storage} is missing on {k.me}; {advice}")
+
+    async def _tell_of_old_data(self, holding: Holding, key: ContainerKey) -> None:
+        attempt = holding.task.attempt
+        left = [
+            each for other, each in self._history.of(key.stack) if other == key and each.generation < attempt
+        ]
+        absent = await missing(self._engine.runtime, key.stack, key.replica, left) if attempt > 1 else left
+        for storage in (each for each in left if each not in absent):
+            self._k.events.record("old-data", f"{key} finds {storage} as an earlier task left it", key.stack)
+
+    async def _make_volumes(
+        self, holding: Holding, key: ContainerKey, image_volumes: Sequence[str], *, is_made: bool
+    ) -> None:
+        """A container that exists keeps what it has. A new one gets no volume that belies the file."""
+        present = self._engine.survey.volumes if is_made else ()
+        runtime, group = self._engine.runtime, holding.group
+        names, claims = volume_names(holding.task.slot, group), group.claims
+        service = next(service for service in group.services if service.name == key.service)
+        own = {mount.source for mount in service.mounts if mount.kind is MountKind.VOLUME}
+        for volume in group.volumes:
+            # Without bindings, only the service that had a volume can tell that it is missing.
+            if not volume.external and (claims or volume.key in own) and names[volume.key] not in present:
+                await runtime.create_volume(names[volume.key], key.stack, volume.options)
+        for name in (runtime.image_volume_name(key, path) for path in image_volumes):
+            if name not in present:
+                await runtime.create_volume(name, key.stack)
+
+    def _is_disposed_of(self, key: ContainerKey) -> bool:
+        held = self._holdings.find(*key)
+        group = self._k.ledger.requests[key.stack].record.stack.group_of(key.service)
+        return (not held or held[0].task.stopping) and (not group or group.is_disposable)
+
+    async def _delete(self, key: ContainerKey, storage: Storage) -> None:
+        if storage.lifetime is not Lifetime.ENDLESS:
+            await self._engine.runtime.remove_volume(storage.source)
+        self._history.forget(key, storage)
 
     async def _mark(self, stack: str, *, is_data: bool) -> None:
         k = self._k
@@ -112,16 +269,19 @@ class Data:
                 k.journal.put(table, stack, marks[stack])
                 await k.journal.try_flush()
 
-    async def _prepare_volumes(self, holding: Holding, made: set[str]) -> None:
-        runtime, names = self._engine.runtime, volume_names(holding.task.slot, holding.group)
-        for volume in holding.group.volumes:
-            name = names[volume.key]
-            if not volume.external and volume.claim not in made:
-                await runtime.create_volume(name, holding.task.stack, volume.options)
-            elif name not in (await runtime.survey()).volumes:
-                advice = "create it" if volume.external else _RESTORE
-                raise EngineError(f"volume {name} is missing on {self._k.me}; {advice}")
-
 
 def _has_data(group: Group) -> bool:
-    return bool(group.volumes) or any(m.is_written_bundle for s in group.services for m in s.mounts)
+    return bool(group.volumes) or any(service.has_data for service in group.services)
+
+
+def _has_mounts(group: Group) -> bool:
+    return any(service.mounts for service in group.services)
+
+
+def _stays(group: Group) -> bool:
+    return group.on_loss is OnLoss.WAIT or group.is_tied_by_image_volumes
+
+
+def _counts(group: Group, known: int, generation: int) -> bool:
+    """A request may forget a fresh start, which must not count as another."""
+    return known == generation if group.claims else known >= generation

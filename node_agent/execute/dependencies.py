@@ -1,35 +1,115 @@
-"""Whether what a service depends on has come far enough."""
+"""Whether what a service depends on has come far enough, at its first start and at every other.
 
-from collections.abc import Collection
+Hosts that answer are believed before those that do not. A container that has run here before never waits for
+a silent node, so a node that is cut off still starts its own work.
+"""
 
-from fogorch.core.stack import Dependency
-from fogorch.core.tasks import SOUND, STARTED, State
-from node_agent.cluster.ledger import Ledger
-from node_agent.execute.lifecycle import Run
+from collections.abc import Callable
+from enum import Enum, auto
+
+from fogorch.core.members import Liveness
+from fogorch.core.stack import Dependency, Group
+from fogorch.core.tasks import SOUND, ServiceStatus, Slot, State
+from node_agent.cluster.knowledge import Knowledge
+from node_agent.cluster.sync import Sync
+from node_agent.execute.holdings import Holding, Holdings
+from node_agent.execute.runtime import ContainerKey
 from node_agent.plan.territory import Territory
 
 
-def is_met_here(dependency: Dependency, run: Run) -> bool:
-    return run.shown in _enough(dependency) if dependency.completed or dependency.healthy else run.has_started
+class Standing(Enum):
+    MET = auto()
+    PENDING = auto()
+    SKIPPED = auto()
+    """It is optional, and has failed."""
 
 
-def is_met_elsewhere(dependency: Dependency, ledger: Ledger, stack: str) -> bool:
-    """By any copy of the service's present revision, in whichever zone."""
-    request = ledger.requests[stack].record
-    group = request.stack.group_of(dependency.service)
-    if not group or not group.replicas:
-        return True
-    tasks = (
-        task for tasks in ledger.tasks_of(stack).values() for task in tasks if task.revision == group.revision
-    )
-    states = {
-        status.state for task in tasks for status in task.services if status.service == dependency.service
-    }
-    for far in Territory(ledger, request).allotment.progress:
-        if (far.service, far.revision) == (dependency.service, group.revision):
-            states.add(State.DONE if far.is_done else State.RUNNING if far.is_healthy else State.CHECKING)
-    return not states.isdisjoint(_enough(dependency))
+class Dependencies:
+    def __init__(self, knowledge: Knowledge, sync: Sync, holdings: Holdings) -> None:
+        self._k = knowledge
+        self._sync = sync
+        self._holdings = holdings
+
+    def standing(
+        self,
+        dependency: Dependency,
+        holding: Holding,
+        status_of: Callable[[ContainerKey], ServiceStatus],
+        *,
+        has_run: bool,
+        waited_s: float,
+    ) -> Standing:
+        """`status_of` tells of this node's own containers, and is newer than what it has published."""
+        k, slot = self._k, holding.task.slot
+        group = k.ledger.requests[slot.stack].record.stack.group_of(dependency.service)
+        statuses: list[ServiceStatus] | None = None
+        if any(service.name == dependency.service for service in holding.group.services):
+            statuses = [status_of(ContainerKey(slot.stack, dependency.service, slot.replica))]
+        elif group and group.replicas:
+            statuses = self._statuses(dependency.service, slot, group, status_of, has_run, waited_s)
+        if statuses is None or any(_meets(dependency, status) for status in statuses):
+            return Standing.MET
+        states = {status.state for status in statuses}
+        has_failed = bool(states) and states <= {State.UNHEALTHY, State.FAILED}
+        is_overdue = waited_s >= k.timing.engine_grace_s and states.isdisjoint(
+            (State.CHECKING, State.RUNNING)
+        )
+        return Standing.SKIPPED if dependency.is_optional and (has_failed or is_overdue) else Standing.PENDING
+
+    def _statuses(
+        self,
+        service: str,
+        slot: Slot,
+        group: Group,
+        status_of: Callable[[ContainerKey], ServiceStatus],
+        has_run: bool,
+        waited_s: float,
+    ) -> list[ServiceStatus] | None:
+        """Of the copies in another group that count. None if there is no telling, and so no waiting."""
+        k, request = self._k, self._k.ledger.requests[slot.stack].record
+
+        def counts(revision: str) -> bool:
+            """A new container waits for the new version of what it needs. An old one takes any."""
+            return has_run or revision == group.revision
+
+        held = [
+            h for h in self._holdings.of(slot.stack) if h.group.name == group.name and not h.task.stopping
+        ]
+        own = [
+            status_of(ContainerKey(slot.stack, service, h.task.replica))
+            for h in held
+            if counts(h.group.revision) and any(each.name == service for each in h.group.services)
+        ]
+        if held and (group.everywhere or group.replicas == 1):
+            return own
+        if has_run and not self._sync.settled:  # What it recalls of the others is from before it was away.
+            return own
+        copies = [
+            (node, status)
+            for node, tasks in k.ledger.tasks_of(slot.stack).items()
+            for task in tasks
+            if node != k.me and not task.stopping and counts(task.revision)
+            for status in task.services
+            if status.service == service
+        ]
+        heard = own + [
+            status
+            for node, status in copies
+            if k.membership.state_of(node) is Liveness.ALIVE or status.state is State.DONE
+        ]
+        far = [
+            ServiceStatus(service, p.state)
+            for p in Territory(k.ledger, request).allotment.progress
+            if p.service == service and counts(p.revision)
+        ]
+        if heard:
+            return heard if group.everywhere or group.replicas == 1 else heard + far
+        if has_run:
+            return far if far and not copies and waited_s < k.timing.zone_grace_s else None
+        return [status for _, status in copies] + far
 
 
-def _enough(dependency: Dependency) -> Collection[State]:
-    return (State.DONE,) if dependency.completed else SOUND if dependency.healthy else STARTED
+def _meets(dependency: Dependency, status: ServiceStatus) -> bool:
+    if dependency.completed:
+        return status.state is State.DONE
+    return status.state in SOUND if dependency.healthy else status.has_started

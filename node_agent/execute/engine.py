@@ -1,6 +1,7 @@
 """What the container engine last looked like, and whether it answers."""
 
 import logging
+import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
@@ -21,8 +22,13 @@ class Engine:
         self.survey = Survey()
         self.failure = ""
         self.failing_since = 0.0
+        self.on_survey: list[Callable[[], None]] = []
         self._k = knowledge
         self._disk_bytes: Mapping[ContainerKey, int] = {}
+
+    @property
+    def boot(self) -> int:
+        return zlib.crc32(self.survey.boot.encode())
 
     def running(self) -> dict[Subject, Life]:
         return {
@@ -55,6 +61,8 @@ class Engine:
             if self.failure:
                 self._k.events.record("engine-back", f"the {self.runtime.kind} runtime answers again")
             self.failure = ""
+            for listener in self.on_survey:
+                listener()
 
     async def watch(self, changed: Callable[[], None]) -> None:
         while True:

@@ -8,7 +8,7 @@ from fogorch.core.accelerators import Accelerator
 from fogorch.core.bids import Ballot
 from fogorch.core.resources import Resources
 from fogorch.core.stack import Group, Service
-from fogorch.core.tasks import FINAL, ServiceStatus, Slot, Task
+from fogorch.core.tasks import FINAL, ServiceStatus, Slot, State, Task
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.store import Table
 
@@ -25,6 +25,11 @@ class Holding:
     task: Task
     group: Group
     allocations: tuple[Allocation, ...] = ()
+
+    @property
+    def is_tied(self) -> bool:
+        """Whether no other node may take it over."""
+        return bool(self.group.claims) or self.group.everywhere or self.task.keeps_data
 
     def devices_of(self, service: str) -> tuple[tuple[Accelerator, ...], ...]:
         owners = (each.name for each in self.group.services for _ in each.accelerators)
@@ -82,14 +87,15 @@ class Holdings:
     ) -> None:
         """Adds a task, or reshapes the one that holds the slot. Unchanged services keep their status."""
         old = self._held.get(slot)
-        kept = {}
+        kept, keeps_data = {}, False
         if old and not old.task.stopping:
-            moves = old.task.moves
+            moves, keeps_data = old.task.moves, old.task.keeps_data and group.is_tied_by_image_volumes
             pairs = zip(old.group.services, old.task.services, strict=True)
             kept = {service.name: status for service, status in pairs if service in group.services}
         services = tuple(kept.get(service.name, ServiceStatus(service.name)) for service in group.services)
         self._troubles.pop(slot, None)
-        self._put(Holding(Task(*slot, attempt, group.revision, services, moves=moves), group, allocations))
+        task = Task(*slot, attempt, group.revision, services, moves=moves, keeps_data=keeps_data)
+        self._put(Holding(task, group, allocations))
         self._changed()
 
     def restore(self, holding: Holding) -> None:
@@ -122,19 +128,31 @@ class Holdings:
         holding = self._held[slot]
         if services != holding.task.services:
             # The engine remembers what is running. It need not remember that a job has been done.
-            ended = any(s.state in FINAL and s not in holding.task.services for s in services)
+            ended = any(
+                s.state in (*FINAL, State.STOPPED) and s not in holding.task.services for s in services
+            )
             self._put(replace(holding, task=replace(holding.task, services=services)), lazy=not ended)
 
     def complain(self, slot: Slot, about: Literal["fit", "start"], trouble: str) -> None:
         """Asks the steward to find the slot another node or, with no trouble, takes that back."""
         holding = self._held[slot]
-        if holding.group.claims or holding.group.everywhere:
+        if holding.is_tied:
             return
         troubles = self._troubles.setdefault(slot, {})
         troubles[about] = trouble
         trouble = max(troubles.values())
         if trouble != holding.task.trouble:
             self._put(replace(holding, task=replace(holding.task, trouble=trouble)), lazy=True)
+
+    def set_keeps_data(self, slot: Slot, keeps_data: bool) -> bool:
+        """Returns whether that is news."""
+        holding = self._held[slot]
+        if is_news := keeps_data != holding.task.keeps_data:
+            self._troubles.pop(slot, None)
+            self._put(
+                replace(holding, task=replace(holding.task, keeps_data=keeps_data, trouble="", shed=None))
+            )
+        return is_news
 
     def set_yielding(self, slot: Slot, yields: bool) -> None:
         holding = self._held[slot]

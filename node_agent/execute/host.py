@@ -18,6 +18,7 @@ from fogorch.core.rollouts import Rollout
 from fogorch.core.signing import Verified
 from fogorch.core.stack import Group
 from fogorch.core.tasks import Delay, Slot, TaskList
+from fogorch.core.versions import PROTOCOL
 from node_agent.clock import Wakeup
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.ledger import stacks_changed
@@ -111,7 +112,7 @@ class Host:
                 self._mark(holding.task.stack)
 
     async def _review(self, stack: str, ballots: Mapping[Slot, Ballot]) -> None:
-        if self._k.journal.has_gaps:
+        if self._k.journal.has_gaps or self._k.ledger.requests[stack].record.protocol > PROTOCOL:
             return
         async with self._turn:
             request = self._k.ledger.requests[stack].record
@@ -160,11 +161,30 @@ class Host:
             self._holdings.stop(slot, f"this is a node {refusal}")
         elif self._custody.has_lost(holding, group):
             self._holdings.stop(slot, "its data is being moved, or is bound to another node")
+        elif self._is_deadlocked(holding, request):
+            self._holdings.stop(slot, "it swaps a port or a name with another group")
         elif not group.claims and not territory.may_keep(group, slot.replica):
             self._holdings.stop(slot, f"it belongs in zone {territory.zone_of(group, slot.replica)} now")
         elif not group.claims and not group.everywhere:
             return self._update(holding, group, territory)
         return True
+
+    def _is_deadlocked(self, holding: Holding, request: Request) -> bool:
+        """Whether its update waits for one that is stuck here too, while it holds one of those up itself."""
+        stuck = [
+            (other, group)
+            for other in self._holdings.of(request.stack.name)
+            if (group := request.stack.group(other.group.name))
+            and other.task.misfit == group.revision
+            and not other.task.stopping
+        ]
+        own = next((group for other, group in stuck if other is holding), None)
+        others = [(other, group) for other, group in stuck if other.group.name != holding.group.name]
+        return (
+            own is not None
+            and any(own.clashes_with(other.group) and not own.clashes_with(new) for other, new in others)
+            and any(new.clashes_with(holding.group) and not new.clashes_with(own) for _, new in others)
+        )
 
     def _check_place(self, holding: Holding, group: Group, territory: Territory) -> Refusal | None:
         """New constraints count only from the copy's turn in the update."""
@@ -202,7 +222,7 @@ class Host:
         )
         if not update or not k.ledger.pace_of(stack, update).starts_first or not holding.task.is_healthy:
             return False
-        return group.name not in k.stuck_groups(stack)
+        return not holding.is_tied and group.name not in k.stuck_groups(stack)
 
     def _take_up_global(self, stack: str, group: Group, territory: Territory) -> str:
         slot = Slot(stack, group.name, 0)
@@ -229,7 +249,7 @@ class Host:
             if slot.replica >= group.replicas or agreement.winner(slot, ballot.bids) != k.me:
                 raise ProtocolError(f"{slot} was not asked for, or its bids name another winner")
         anchors = award.ballots[0].anchors
-        await self._admission.measure(anchors)
+        await self._admission.measure(Tender(stack, group, anchors=anchors))
         k.ledger.receive([*award.grounds, award.request], caller)
         newest = k.ledger.requests[stack]
         if newest.digest != entry.digest:

@@ -2,9 +2,7 @@
 
 from dataclasses import replace
 
-from fogorch.core import wire
-from fogorch.core.resources import Resources
-from fogorch.core.stack import Group, MountKind, Restart, Service
+from fogorch.core.stack import Group, MountKind
 from fogorch.core.tasks import Slot
 from node_agent.execute.runtime import ContainerKey, Launch
 
@@ -30,25 +28,8 @@ def launches_of(node: str, slot: Slot, group: Group) -> list[Launch]:
         )
         resolved = replace(service, mounts=tuple(mounts))
         name = service.container_name or f"{key.stack}.{key.service}.{key.replica}.{node}"
-        launches.append(Launch(key, name, _revision(resolved, group, scope), scope, resolved, group.networks))
+        revision = group.essence(resolved, scope)
+        launches.append(
+            Launch(key, name, revision, scope, resolved, group.networks, writable=group.written_bundles)
+        )
     return launches
-
-
-def _revision(service: Service, group: Group, scope: str) -> str:
-    """Leaves out what only the agent acts on, so that changing that restarts nothing."""
-    joined = {attachment.network for attachment in service.networks}
-    networks = (wire.digest(network) for network in group.networks if network.key in joined)
-    essence = replace(
-        service,
-        container_name=" ".join([service.container_name, scope, *networks, *["fenced"] * group.is_fenced]),
-        restart=Restart.ALWAYS,
-        max_restarts=0,
-        depends_on=(),
-        reservations=Resources(),
-        radar={},
-        on_anomaly=(),
-        webhook="",
-        is_job=False,
-        login="",
-    )
-    return wire.digest(essence)

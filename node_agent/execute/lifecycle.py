@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from fogorch.core.stack import Restart, Service
-from fogorch.core.tasks import Probation, State
+from fogorch.core.tasks import FINAL, Probation, ServiceStatus, State
 from node_agent.execute.runtime import Container, Health
 
 _FIRST_PAUSE_S = 0.25
@@ -28,22 +28,34 @@ class Run:
     setbacks: int = 0
     """In a row. Each doubles the pause before the next start."""
     failed_starts: int = 0
-    exits: int = 0
+    crashes: int = 0
+    """Since it was last stopped from outside. `max_restarts` counts these."""
     health: Health | None = None
     sound_since: float | None = None
     mishaps: int = 0
     """Crashes and failed starts."""
     last_mishap: str = ""
     verdict: Probation = Probation.PENDING
+    is_paused: bool = False
+    boot: int | None = None
+    """That of the engine when it last ran."""
+    ended_under: int = 0
+    """The version of its stack under which it failed, or was stopped by hand."""
+    waits_since: float | None = None
+    """For what it depends on."""
 
     @property
     def shown(self) -> State:
+        if self.state is State.RUNNING and self.is_paused:
+            return State.STOPPED
         return (
             _SHOWN.get(self.health, self.state) if self.health and self.state is State.RUNNING else self.state
         )
 
     @property
     def remark(self) -> str:
+        if self.state is State.RUNNING and self.is_paused:
+            return "by `docker pause`"
         if self.shown is State.UNHEALTHY:
             return "its health check fails"
         return self.detail or (self.last_mishap if self.verdict is Probation.FAILED else "")
@@ -52,6 +64,22 @@ class Run:
     def is_hopeless(self) -> bool:
         """Whether another node should try. A program that starts and then crashes would do so anywhere."""
         return self.failed_starts >= _STARTS_BEFORE_GIVING_UP
+
+    def status(self, service: str) -> ServiceStatus:
+        ended_under = self.ended_under if self.state in (State.FAILED, State.STOPPED) else 0
+        return ServiceStatus(
+            service, self.shown, self.remark, self.restarts, (), self.verdict, self.crashes, ended_under
+        )
+
+    def resume(self, status: ServiceStatus, boot: int | None, version: int) -> None:
+        """From what the last agent had stored."""
+        self.restarts, self.crashes, self.boot = status.restarts, status.crashes, boot
+        self.ended_under = status.ended_under or version
+        is_interrupted = status.state is State.RESTARTING and not status.crashes
+        if status.state in FINAL or is_interrupted:
+            self.state, self.detail, self.has_started = status.state, status.detail, True
+        elif status.ended_under:
+            self.stopped_by_hand(status.ended_under)
 
     def judge(self, now: float, monitor_s: float) -> Probation:
         """A container that has once been sound for `monitor_s` has passed for good."""
@@ -67,7 +95,12 @@ class Run:
                 self.verdict = Probation.UNSUPPLIED if is_stalled else Probation.PENDING
         return self.verdict
 
-    def started(self, now: float, health: Health | None) -> None:
+    def started(
+        self, now: float, boot: int, health: Health | None = None, *, is_paused: bool = False
+    ) -> None:
+        if self.state in (*FINAL, State.STOPPED):  # By hand.
+            self.crashes = 0
+        self.boot, self.is_paused, self.waits_since = boot, is_paused, None
         if self.up_since is None:
             self.up_since = now
         is_sound, self.health = health not in _SHOWN, health
@@ -75,25 +108,30 @@ class Run:
             self.sound_since = now if is_sound else None
         self.state, self.detail, self.has_started, self.failed_starts = State.RUNNING, "", True, 0
 
-    def ended(self, service: Service, container: Container | None, now: float) -> None:
+    def ended(self, service: Service, container: Container, now: float, version: int) -> None:
+        """By itself."""
         assert self.up_since is not None
         if now - self.up_since >= _STABLE_AFTER_S:
             self.setbacks = 0
         self.up_since = self.sound_since = None
-        if container is None:
-            self._set_back("its container was removed", now)
-            return
         how = "ran out of memory" if container.oom_killed else f"exited with {container.exit_code}"
         if self._is_restarted(service, container):
-            self.exits += 1
+            self.crashes += 1
             self.mishaps, self.last_mishap = self.mishaps + 1, how
             self._set_back(how, now)
         else:
             self.state, self.detail = State.DONE if container.exit_code == 0 else State.FAILED, how
+            self.ended_under = version
+
+    def stopped_by_hand(self, version: int) -> None:
+        self.up_since, self.sound_since, self.has_started = None, None, True
+        self.state, self.detail, self.ended_under = State.STOPPED, "by `docker stop`", version
 
     def interrupted(self, why: str, now: float) -> None:
-        """It was stopped to be started again, whatever its policy says."""
-        self.up_since, self.sound_since, self.setbacks = None, None, 0
+        """It did not choose to stop, so that is neither completion nor failure, whatever its policy says."""
+        self.up_since, self.sound_since, self.setbacks, self.crashes = None, None, 0, 0
+        if self.state is State.FAILED:
+            self.mishaps, self.verdict = 0, Probation.PENDING
         self._set_back(why, now)
 
     def could_not_start(self, error: str, now: float, *, is_mishap: bool) -> None:
@@ -104,7 +142,7 @@ class Run:
         self._set_back(error[:_MAX_DETAIL], now)
 
     def _is_restarted(self, service: Service, container: Container) -> bool:
-        if service.restart is Restart.NO or 0 < service.max_restarts <= self.exits:
+        if service.restart is Restart.NO or 0 < service.max_restarts <= self.crashes:
             return False
         return service.restart is Restart.ALWAYS or container.exit_code != 0
 

@@ -15,7 +15,7 @@ import os
 import shutil
 import stat
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
@@ -69,7 +69,7 @@ class Places:
             manifest = tree.read_manifest()
             for mount in sorted(mounts, key=lambda mount: (mount.source, mount.read_only)):
                 if manifest.parcels.get(mount.source) != mount.parcel or not tree.status(mount.source):
-                    tree.update(manifest, mount, _files_of(launch, mount))
+                    tree.update(manifest, mount, _files_of(launch, mount), launch.writable)
             return sorted({path for mount in mounts for path in manifest.left[mount.source]})
 
     def remove(self, stack: str) -> None:
@@ -99,7 +99,14 @@ class _Tree:
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return _Manifest()  # Then every file that differs counts as a container's.
 
-    def update(self, manifest: _Manifest, mount: Mount, files: dict[str, File]) -> None:
+    def update(
+        self, manifest: _Manifest, mount: Mount, files: dict[str, File], writable: Sequence[str]
+    ) -> None:
+        """What lies in a `writable` source is data, so it is not deleted, even to make room."""
+
+        def is_data(path: str) -> bool:
+            return any(_is_within(path, folder) for folder in writable)
+
         source, marks = mount.source, manifest.marks
         wanted = {path: _mark(file) for path, file in files.items()}
         before = {path: marks[path] for path in marks if _is_within(path, source)}
@@ -108,13 +115,15 @@ class _Tree:
         self._write_manifest(manifest)
         left = []
         for path in sorted(before.keys() - wanted, reverse=True):
+            if is_data(path):
+                continue
             # Another source's empty folder may be mounted just now.
             if self._delete(path, before[path], spare_folder=path in manifest.parcels):
                 del marks[path]
             elif not before[path][0].startswith("folder"):
                 left.append(path)
         for path, file in files.items():
-            if self._put(path, file, before.get(path, [])):
+            if self._put(path, file, before.get(path, []), is_data=is_data(path)):
                 marks[path] = [wanted[path]]
             else:
                 left.append(path)
@@ -132,7 +141,7 @@ class _Tree:
         manifest.parcels[source], manifest.left[source] = mount.parcel, left
         self._write_manifest(manifest)
 
-    def _put(self, path: str, file: File, marks: list[str]) -> bool:
+    def _put(self, path: str, file: File, marks: list[str], *, is_data: bool) -> bool:
         """False if something of a container's is in the way."""
         try:
             with self._beside(path, make=True) as (folder, name):
@@ -148,7 +157,7 @@ class _Tree:
                 if found and marks == [_mark(file)]:
                     return True  # A container has changed only its owner or mode.
                 is_other_kind = found and (file.is_folder or found.startswith("folder"))
-                if is_other_kind and not self._delete(path, marks):
+                if is_other_kind and (is_data or not self._delete(path, marks)):
                     return False
                 if file.is_folder:
                     os.mkdir(name, 0o700, dir_fd=folder)

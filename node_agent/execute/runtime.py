@@ -38,7 +38,7 @@ class Launch:
     Containers with the same `scope` share their stack's networks, and reach each other there by name.
     `networks` are the group's. `hosts` are further names with their addresses, and `parcels` has all that the
     mounts name. `devices` has those for each of the service's demands. A fenced launch may run only until
-    `lease_until`.
+    `lease_until`. `writable` are the sources of the bundles that any service of the group can write to.
     """
 
     key: ContainerKey
@@ -52,12 +52,23 @@ class Launch:
     parcels: Mapping[str, bytes] = field(default_factory=dict, repr=False)
     lease_until: float | None = None
     """By the event loop's clock."""
+    writable: tuple[str, ...] = ()
 
 
 class Health(StrEnum):
     STARTING = auto()
     HEALTHY = auto()
     UNHEALTHY = auto()
+
+
+class Ending(StrEnum):
+    """Who ended a container."""
+
+    OWN = auto()
+    KILLED = auto()
+    """Someone else did, by force."""
+    STOPPED = auto()
+    """Someone else asked it to stop, as `docker stop` does."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +78,8 @@ class Container:
     `ports` are those that it holds now, with the numbers that the engine picked. A plain process has no `id`.
     `health` is None without a check. `addresses` has, for each of its own, the node's on that network.
     One that is `adrift` runs in the namespaces of a container that has since been started again, or with
-    the volumes of one that has been replaced. `stop` and `start` mend that.
+    the volumes of one that has been replaced. `stop` and `start` mend that. `volumes` has the name of each
+    by its path in the container.
     """
 
     revision: str
@@ -81,13 +93,17 @@ class Container:
     health: Health | None = None
     addresses: Mapping[str, str] = field(default_factory=dict)
     adrift: bool = False
+    ending: Ending = Ending.OWN
+    paused: bool = False
+    image_id: str = ""
+    volumes: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
 class Survey:
     """What an engine holds: the owner's containers, and what others' containers keep from us.
 
-    `images` has the id for each name of an image.
+    `images` has the id for each name of an image. `boot` changes whenever the engine or its machine starts.
     """
 
     containers: Mapping[ContainerKey, Container] = field(default_factory=dict)
@@ -95,6 +111,7 @@ class Survey:
     foreign_ports: tuple[Port, ...] = ()
     images: Mapping[str, str] = field(default_factory=dict)
     volumes: frozenset[str] = frozenset()
+    boot: str = ""
 
 
 class Output(NamedTuple):
@@ -142,6 +159,20 @@ class Runtime(Protocol):
         registry does not know an image that was built or loaded on this node.
         """
 
+    async def declared_volumes(
+        self, image: str, credentials: bytes = b"", *, is_local: bool = False
+    ) -> tuple[str, ...] | None:
+        """The paths that an image declares as volumes, or None if that cannot be learned within seconds.
+
+        It reads the image if that is here. Otherwise it asks the registry, unless `is_local`. It never pulls.
+        """
+
+    async def image_volumes(self, launch: Launch) -> list[str]:
+        """The paths at which the launch's container would get a volume only because its image says so."""
+
+    def image_volume_name(self, key: ContainerKey, path: str) -> str:
+        """It outlives the key's containers, and each of them gets it."""
+
     async def pull(
         self, image: str, progress: Callable[[str], None], credentials: bytes = b"", platform: str = ""
     ) -> None:
@@ -151,14 +182,20 @@ class Runtime(Protocol):
         """With all its names. Fails while anyone's container has it, even a stopped one."""
 
     async def create_volume(self, name: str, stack: str = "", options: Options | None = None) -> None:
-        """Leaves an existing volume as it is."""
+        """Leaves an existing volume as it is, but fails if its driver or its options are others."""
+
+    async def remove_volume(self, name: str) -> None:
+        """If it exists. Fails while anyone's container has it."""
+
+    async def has_path(self, path: str) -> bool:
+        """On the node. One that the agent may not look at counts as there."""
 
     async def has_files(self, stack: str, replica: int, source: str) -> bool:
         """Whether that bundle's place exists."""
 
     async def place_files(self, launch: Launch) -> list[str]:
         """Brings the launch's bundles up to date. Returns the paths that it left alone, since they have been
-        written here. A missing source is made as a folder.
+        written here. A missing source is made as a folder. Nothing is deleted from what is `writable`.
         """
 
     async def remove_data(self, stack: str, keep: Collection[str]) -> None:
@@ -195,11 +232,8 @@ class Runtime(Protocol):
     async def stop(self, key: ContainerKey) -> None:
         """Stops the key's container, politely at first, and keeps it for `start`."""
 
-    async def remove(self, key: ContainerKey, *, for_update: bool = False) -> None:
-        """Stops the key's container, politely at first, and removes it, but not its named volumes.
-
-        With `for_update`, the key's next container gets the volumes that the image declared, too.
-        """
+    async def remove(self, key: ContainerKey) -> None:
+        """Stops the key's container, politely at first, and removes it, but none of its volumes."""
 
     async def disk_usage(self) -> Mapping[ContainerKey, int]:
         """The bytes that each container has written to itself and its volumes. This may take long."""

@@ -89,8 +89,8 @@ class Shedder:
                 self.shed_heaviest(axis, f"the {axis} of {self._k.me} stays nearly full")
 
     def _obstacle(self, holding: Holding) -> str:
-        task, group = holding.task, holding.group
-        if group.claims or group.everywhere:
+        task = holding.task
+        if holding.is_tied:
             return "it is tied to this node"
         if task.stopping or task.trouble or task.shed or task.is_finished:
             return "it is on its way out already"

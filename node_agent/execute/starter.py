@@ -109,7 +109,7 @@ class Starter:
     async def _start_fenced(self, launch: Launch) -> Container:
         lease = self._fence.use(launch.key)
         try:
-            await self._engine.runtime.remove(launch.key, for_update=True)  # It has the last start's token.
+            await self._engine.runtime.remove(launch.key)  # It has the last start's token.
             environment = {**launch.service.environment, TOKEN_VARIABLE: str(lease.token)}
             service = replace(launch.service, environment=environment)
             return await self._engine.runtime.start(replace(launch, service=service, lease_until=lease.until))
@@ -126,9 +126,10 @@ class Starter:
         await self._k.journal.try_flush()
         if self.drain:
             await self.drain(key)
-        await self._engine.runtime.remove(key, for_update=for_update)
+        await self._engine.runtime.remove(key)
         if not for_update:
             self._fence.release(key)
+            await self._data.release(key)
 
     def _has_image(self, launch: Launch) -> bool:
         return self._engine.runtime.has_image(self._engine.survey, launch.service.pinned_image)

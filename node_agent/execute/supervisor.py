@@ -7,26 +7,34 @@ Nothing depends on having seen an event, so a restart of the agent or the engine
 import asyncio
 import math
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from fogorch.core.errors import FogorchError
-from fogorch.core.requests import Request
+from fogorch.core.requests import DEPLOY, Request
 from fogorch.core.signing import Verified
-from fogorch.core.stack import Dependency
-from fogorch.core.tasks import FINAL, Probation, ServiceStatus, State
+from fogorch.core.stack import Restart
+from fogorch.core.tasks import FINAL, Probation, State
 from node_agent.clock import Wakeup
 from node_agent.cluster.knowledge import Knowledge
+from node_agent.cluster.store import Table
 from node_agent.execute.data import Data
-from node_agent.execute.dependencies import is_met_elsewhere, is_met_here
+from node_agent.execute.dependencies import Dependencies, Standing
 from node_agent.execute.engine import Engine
 from node_agent.execute.fence import Fence
+from node_agent.execute.handover import is_in_the_way
 from node_agent.execute.holdings import Holding, Holdings
+from node_agent.execute.image_names import image_name
 from node_agent.execute.launches import keys_of, launches_of
 from node_agent.execute.lifecycle import Run
-from node_agent.execute.runtime import ContainerKey, Launch
+from node_agent.execute.marks import Mark
+from node_agent.execute.runtime import Container, ContainerKey, Ending, Launch
 from node_agent.execute.starter import Starter
+from node_agent.execute.stop_order import StopOrder
 from node_agent.monitor.samples import Subject
+
+BOOTS = Table("boots", Mark)
+"""That of the engine under which the stored tasks last ran."""
 
 _RESURVEY_S = 60.0
 _RECHECK_S = 0.5
@@ -50,6 +58,8 @@ class Supervisor:
         starter: Starter,
         data: Data,
         fence: Fence,
+        dependencies: Dependencies,
+        stop_order: StopOrder,
     ) -> None:
         self.on_hopeless: list[Callable[[Holding, str], None]] = []
         self.on_out_of_memory: list[Callable[[Subject], None]] = []
@@ -61,6 +71,9 @@ class Supervisor:
         self._starter = starter
         self._data = data
         self._fence = fence
+        self._dependencies = dependencies
+        self._stop_order = stop_order
+        self._boot = next((mark.number for mark in knowledge.journal.load(BOOTS).values()), None)
         self._wanted: dict[ContainerKey, _Wanted] = {}
         self._busy: set[ContainerKey] = set()
         self._waits: dict[ContainerKey, asyncio.Task[None]] = {}
@@ -80,10 +93,7 @@ class Supervisor:
                 keys_of(holding.task.slot, holding.group), holding.task.services, strict=True
             ):
                 if key in self._wanted:
-                    run = self._wanted[key].run
-                    run.restarts = run.exits = status.restarts
-                    if status.state in FINAL:
-                        run.state, run.detail, run.has_started = status.state, status.detail, True
+                    self._wanted[key].run.resume(status, self._boot, self._version(key))
         await self._pass()
 
     async def run(self) -> None:
@@ -112,7 +122,7 @@ class Supervisor:
         self._wakeup.set()
 
     def _on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
-        if new.record.earlier or new.record.purge:
+        if new.record.earlier or new.record.purge or self._holdings.of(new.record.stack.name):
             self._wakeup.set()
 
     def _replan(self) -> None:
@@ -162,8 +172,11 @@ class Supervisor:
             containers = self._engine.survey.containers
             leftovers = sorted(key for key in {*containers, *unsettled} if key not in self._wanted)
             leftovers = [key for key in leftovers if not self.spares(key)]
+            held_back = self._stop_order.held_back(leftovers)
             for key in leftovers:
-                if key not in unsettled:
+                if key in held_back and key in containers and containers[key].running:
+                    self._recheck()
+                elif key not in unsettled:
                     self._act(key, None, partial(self._starter.remove, key))
             crowded = {(key.stack, key.replica) for key in leftovers}
             for key, wanted in self._wanted.items():
@@ -172,47 +185,101 @@ class Supervisor:
             for key, wanted in self._wanted.items():
                 if key not in unsettled:
                     is_purging = _data_key(key.stack) in unsettled
-                    self._advance(wanted, is_crowded=is_purging or (key.stack, key.replica) in crowded)
+                    is_crowded = is_purging or (key.stack, key.replica) in crowded
+                    self._advance(wanted, leftovers, unsettled, is_crowded=is_crowded)
             doomed = self._data.doomed
             for stack in (*doomed, *self._data.copies):
                 if all(key.stack != stack for key in (*leftovers, *self._wanted)):
                     remove = self._data.purge if stack in doomed else self._data.remove_copies
                     self._act(_data_key(stack), None, partial(remove, stack))
-            for task in (holding.task for holding in self._holdings):
+            for holding in self._holdings:
+                task = holding.task
                 if task.stopping and (task.stack, task.replica) not in crowded and task.stack not in doomed:
                     self._holdings.forget(task.slot)
+                elif task.stopping and held_back:
+                    self._report_stopping(holding, leftovers)
         for holding in self._holdings:
             if not holding.task.stopping:
                 self._report(holding)
+        if self._wanted and not self._engine.failure and self._boot != self._engine.boot:
+            self._boot = self._engine.boot
+            self._k.journal.put(BOOTS, self._k.me, Mark(self._boot))
 
     def _observe(self, wanted: _Wanted) -> None:
-        run, key, now = wanted.run, wanted.launch.key, self._k.clock.now()
+        run, key, now, boot = wanted.run, wanted.launch.key, self._k.clock.now(), self._engine.boot
         container = self._engine.survey.containers.get(key)
         if container and container.running and wanted.holding.group.is_fenced:
             self._fence.adopt(key)
-        if run.state in FINAL or (container and container.revision != run.revision):
+        if container and container.revision != run.revision:
             return
+        if container and (container.running or container.exit_code is not None):
+            self._data.notice(wanted.holding, key, container)
         if container and container.running:
-            run.started(now, container.health)
-            if container.adrift:
+            run.started(now, boot, container.health, is_paused=container.paused)
+            if container.adrift and not container.paused:
                 self.restart(key, "a container that it shares with has started anew")
-            return
-        if container and container.exit_code is not None and not run.has_started and not run.failed_starts:
-            run.started(now, None)  # It ran and ended while no agent was looking.
-        if run.up_since is not None and wanted.holding.group.is_fenced and self._fence.has_lapsed(key):
-            run.interrupted("its lease ended", now)
-            self._k.events.record("fenced", f"{key} was stopped, because its lease ended", key.stack)
-        elif run.up_since is not None:
-            run.ended(wanted.launch.service, container, now)
-            self._k.events.record("exited", f"{key}: {run.detail}", key.stack)
-            for listener in self.on_out_of_memory if container and container.oom_killed else ():
-                listener(Subject(*key, run.revision))
+        elif run.state in (*FINAL, State.STOPPED):
+            if why := self._reason_to_resume(wanted):
+                run.interrupted(why, now)
+        else:
+            if (
+                container
+                and container.exit_code is not None
+                and not run.has_started
+                and not run.failed_starts
+            ):
+                run.started(
+                    now, boot if run.boot is None else run.boot
+                )  # It ended while no agent was looking.
+            if run.up_since is not None:
+                self._account_for_end(wanted, container)
 
-    def _advance(self, wanted: _Wanted, *, is_crowded: bool) -> None:
+    def _account_for_end(self, wanted: _Wanted, container: Container | None) -> None:
+        run, key, now, events = wanted.run, wanted.launch.key, self._k.clock.now(), self._k.events
+        is_fenced = wanted.holding.group.is_fenced
+        if is_fenced and self._fence.has_lapsed(key):
+            run.interrupted("its lease ended", now)
+            events.record("fenced", f"{key} was stopped, because its lease ended", key.stack)
+            return
+        if not container:
+            run.interrupted("its container was removed", now)
+        elif run.boot != self._engine.boot:
+            run.interrupted("its engine or its machine was restarted", now)
+        elif container.ending is Ending.STOPPED and not is_fenced:  # `docker start` cannot run a fenced one.
+            run.stopped_by_hand(self._version(key))
+            events.record("stopped-by-hand", f"{key} stays so until `docker start` or a deploy", key.stack)
+            return
+        elif container.ending is not Ending.OWN:
+            run.interrupted("it was killed", now)
+        else:
+            run.ended(wanted.launch.service, container, now, self._version(key))
+        events.record("exited", f"{key}: {run.detail}", key.stack)
+        for listener in self.on_out_of_memory if container and container.oom_killed else ():
+            listener(Subject(*key, run.revision))
+
+    def _reason_to_resume(self, wanted: _Wanted) -> str:
+        run, service = wanted.run, wanted.launch.service
+        request = self._k.ledger.requests[wanted.launch.key.stack].record
+        is_down = run.state is State.STOPPED or (run.state is State.FAILED and not service.is_job)
+        if is_down and request.note == DEPLOY and request.counter > run.ended_under:
+            return "its stack was deployed again"
+        is_for_good = service.restart is not Restart.ALWAYS or service.stays_stopped
+        if run.state is State.STOPPED and not is_for_good and run.boot not in (None, self._engine.boot):
+            return "its engine or its machine was restarted"
+        return ""
+
+    def _advance(
+        self,
+        wanted: _Wanted,
+        leftovers: list[ContainerKey],
+        unsettled: set[ContainerKey],
+        *,
+        is_crowded: bool,
+    ) -> None:
         run, launch, survey = wanted.run, wanted.launch, self._engine.survey
         container = survey.containers.get(launch.key)
         is_made = container is not None and container.revision == launch.revision
-        if run.state in (State.RUNNING, *FINAL) or launch.key in self._busy:
+        if run.state in (State.RUNNING, State.STOPPED, *FINAL) or launch.key in self._busy:
             return
         if self._k.journal.has_gaps and not is_made:  # The task may be older than the containers.
             run.detail = "its node is recovering its state"
@@ -222,14 +289,12 @@ class Supervisor:
             self._waits[launch.key] = self._act(
                 launch.key, run, partial(self._supply, wanted), is_trial=False
             )
-        elif awaited := [
-            d.service for d in launch.service.depends_on if not self._is_met(wanted, d, is_made)
-        ]:
-            run.detail = f"waits for {', '.join(awaited)}"
-            self._next_pass_at = min(self._next_pass_at, self._k.clock.now() + _RECHECK_S)
-        elif container and not is_made:
-            self._act(launch.key, run, partial(self._starter.remove, launch.key, for_update=True))
-        elif is_crowded and not is_made:
+        elif awaited := self._with_standing(wanted, Standing.PENDING, is_made=is_made):
+            run.detail, run.waits_since = f"waits for {awaited}", run.waits_since or self._k.clock.now()
+            self._recheck()
+        elif container and not is_made and not self._stop_order.is_needed(launch.key, leftovers):
+            self._replace(wanted)
+        elif not is_made and (container or is_crowded or self._make_way(launch, unsettled)):
             # What is on its way out may hold the same port, name or volume.
             run.detail = "waits for an old container to stop"
         elif wanted.holding.group.is_fenced and not self._fence.is_fresh(launch.key):
@@ -237,36 +302,85 @@ class Supervisor:
                 launch.key, run, partial(self._acquire, wanted), is_trial=False
             )
         else:
+            if skipped := self._with_standing(wanted, Standing.SKIPPED, is_made=is_made):
+                message = f"{launch.key} starts without {skipped}, which it does not require"
+                self._k.events.record("dependency-skipped", message, launch.key.stack)
             self._act(launch.key, run, partial(self._start, wanted))
 
-    def _is_met(self, wanted: _Wanted, dependency: Dependency, is_made: bool) -> bool:
-        beside = self._wanted.get(wanted.launch.key._replace(service=dependency.service))
-        if beside and beside.holding.task.slot == wanted.holding.task.slot:
-            return is_met_here(dependency, beside.run)
-        # A node that reboots offline starts what it has, without waiting for other nodes.
-        return is_made or is_met_elsewhere(dependency, self._k.ledger, wanted.launch.key.stack)
+    def _with_standing(self, wanted: _Wanted, standing: Standing, *, is_made: bool) -> str:
+        """The names of such dependencies."""
+        run, now = wanted.run, self._k.clock.now()
+        judge = partial(
+            self._dependencies.standing,
+            holding=wanted.holding,
+            status_of=lambda key: self._wanted[key].run.status(key.service),
+            has_run=is_made or run.has_started,
+            waited_s=now - (run.waits_since or now),
+        )
+        return ", ".join(each.service for each in wanted.launch.service.depends_on if judge(each) is standing)
+
+    def _make_way(self, launch: Launch, unsettled: set[ContainerKey]) -> bool:
+        """Removes the outdated containers that have what `launch` needs. Returns whether there are any.
+
+        They would otherwise run until their successors can start, which may wait for this very launch.
+        """
+        containers, is_blocked = self._engine.survey.containers, False
+        for holding in self._holdings.of(launch.key.stack):
+            for key in keys_of(holding.task.slot, holding.group):
+                old, other = containers.get(key), self._wanted.get(key)
+                if old and other and old.revision != other.launch.revision:
+                    if not is_in_the_way(old, other.launch, launch):
+                        continue
+                    is_blocked, is_idle = True, key not in unsettled and key not in self._busy
+                    if is_idle and self._starter.is_supplied(other.launch, is_made=False):
+                        self._replace(other)
+        return is_blocked
+
+    def _replace(self, wanted: _Wanted) -> None:
+        key = wanted.launch.key
+        self._act(key, wanted.run, partial(self._starter.remove, key, for_update=True))
+
+    def _recheck(self) -> None:
+        self._next_pass_at = min(self._next_pass_at, self._k.clock.now() + _RECHECK_S)
+
+    def _version(self, key: ContainerKey) -> int:
+        return self._k.ledger.requests[key.stack].record.counter
 
     def _report(self, holding: Holding) -> None:
         k, engine, slot = self._k, self._engine, holding.task.slot
         statuses, trouble = [], ""
         for key in keys_of(slot, holding.group):
-            run, container = self._wanted[key].run, engine.survey.containers.get(key)
+            wanted, container = self._wanted[key], engine.survey.containers.get(key)
+            run = wanted.run
             if engine.failure and run.state not in FINAL:
-                statuses.append(ServiceStatus(key.service, State.UNKNOWN, engine.failure, run.restarts))
+                statuses.append(replace(run.status(key.service), state=State.UNKNOWN, detail=engine.failure))
                 if k.clock.now() - engine.failing_since >= k.timing.engine_grace_s:
                     trouble = engine.failure
                 continue
-            ports, detail = container.ports if container else (), run.remark
-            if detail and container and container.running and container.revision != run.revision:
-                detail += "; the old container still runs"
-            probation = self._judge(holding, run)
-            statuses.append(ServiceStatus(key.service, run.shown, detail, run.restarts, ports, probation))
+            self._judge(holding, run)
+            status = run.status(key.service)
+            if container and container.revision == run.revision:
+                image = engine.survey.images.get(image_name(wanted.launch.service.pinned_image))
+                is_outdated = bool(image and container.image_id) and image != container.image_id
+                status = replace(status, ports=container.ports, is_image_outdated=is_outdated)
+            elif container and container.running:
+                detail = status.detail and f"{status.detail}; the old container still runs"
+                status = replace(status, ports=container.ports, detail=detail)
+            statuses.append(status)
             if run.is_hopeless:
                 trouble = f"cannot start {key.service}"
         self._holdings.report(slot, tuple(statuses))
         self._holdings.complain(slot, "start", trouble)
 
-    def _judge(self, holding: Holding, run: Run) -> Probation:
+    def _report_stopping(self, holding: Holding, leftovers: list[ContainerKey]) -> None:
+        """Other nodes wait for some of its services to stop, as the rest may wait for theirs."""
+        pairs = zip(keys_of(holding.task.slot, holding.group), holding.task.services, strict=True)
+        statuses = (
+            status if key in leftovers else replace(status, state=State.STOPPED) for key, status in pairs
+        )
+        self._holdings.report(holding.task.slot, tuple(statuses))
+
+    def _judge(self, holding: Holding, run: Run) -> None:
         """A verdict is news for the whole zone, so none is given unless an update depends on it."""
         if self._k.ledger.requests[holding.task.stack].record.earlier_of(holding.group.name):
             monitor_s = holding.group.update.monitor_s
@@ -275,7 +389,6 @@ class Supervisor:
                 and run.sound_since is not None
             ):
                 self._next_pass_at = min(self._next_pass_at, run.sound_since + monitor_s)
-        return run.verdict
 
     def _act(
         self,
@@ -336,7 +449,7 @@ class Supervisor:
 
     async def _start(self, wanted: _Wanted) -> None:
         if container := await self._starter.start(wanted.holding, wanted.launch):
-            wanted.run.started(self._k.clock.now(), container.health)
+            wanted.run.started(self._k.clock.now(), self._engine.boot, container.health)
             self._k.events.record("started", str(wanted.launch.key), wanted.launch.key.stack)
 
 

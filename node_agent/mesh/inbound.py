@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from fogorch.core.errors import DeniedError, NotFoundError
 from fogorch.core.pipes import Dial, Pipe
+from node_agent.cluster.departures import Departures
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.execute.engine import Engine
 from node_agent.execute.runtime import Container, ContainerKey, Health
@@ -18,18 +19,27 @@ _POLL_S = 0.02
 
 
 class Inbound:
-    def __init__(self, knowledge: Knowledge, engine: Engine, sockets: Sockets, outbound: Outbound) -> None:
+    def __init__(
+        self,
+        knowledge: Knowledge,
+        engine: Engine,
+        sockets: Sockets,
+        outbound: Outbound,
+        departures: Departures,
+    ) -> None:
         self._k = knowledge
         self._engine = engine
         self._sockets = sockets
         self._outbound = outbound
+        self._departures = departures
         self._open = Counter[ContainerKey]()
         self._drained: dict[ContainerKey, int] = {}
         """The pid that takes no more connections."""
 
     async def answer(self, dial: Dial, is_for_zone: bool) -> Pipe:
-        request = self._k.ledger.requests.get(dial.stack)
-        if not request or not any(names.names_of(request.record.stack, dial.source, dial.service)):
+        ends = (dial.source, dial.service)
+        is_known = dial.stack in self._k.ledger.requests
+        if not is_known or not any(names.names_of(self._departures.stack_with(dial.stack, *ends), *ends)):
             raise DeniedError(f"{dial.source[:63]} shares no network with a service {dial.service[:63]}")
         if is_for_zone:
             return await self._outbound.connect(dial, may_leave_zone=False)
@@ -63,7 +73,7 @@ class Inbound:
                 await clock.sleep(_POLL_S)
 
     def _serves(self, key: ContainerKey, container: Container) -> bool:
-        is_healthy = container.running and container.health in (None, Health.HEALTHY)
+        is_healthy = container.running and not container.paused and container.health in (None, Health.HEALTHY)
         return is_healthy and bool(container.addresses) and self._drained.get(key) != container.pid
 
 

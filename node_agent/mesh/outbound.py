@@ -13,6 +13,7 @@ from fogorch.core.errors import EngineError, FogorchError, NotFoundError
 from fogorch.core.pipes import Dial, Opening, Pipe, splice
 from fogorch.core.requests import Request
 from fogorch.core.signing import Verified
+from node_agent.cluster.departures import Departures
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.execute.engine import Engine
 from node_agent.execute.holdings import Holdings
@@ -40,6 +41,7 @@ class Outbound:
         sockets: Sockets,
         tunnels: Tunnels,
         routes: Routes,
+        departures: Departures,
     ) -> None:
         self._k = knowledge
         self._engine = engine
@@ -47,18 +49,24 @@ class Outbound:
         self._sockets = sockets
         self._tunnels = tunnels
         self._routes = routes
+        self._departures = departures
         self._range = names.range_of(knowledge.trust.cluster, knowledge.me)
         self._turn = asyncio.Lock()
         self._is_catching = self._is_stale = False
         self._failure = ""
         self._given: dict[ContainerKey, Mapping[str, str]] = {}
+        self._pids: dict[ContainerKey, int] = {}
+        self._restarted: set[ContainerKey] = set()
+        """By hand, at which the engine forgets the names that it did not make them with."""
         self._connections = 0
+        engine.on_survey.append(self._on_survey)
         holdings.on_change.append(self.refresh)
         knowledge.ledger.watch(Request, self._on_request)
 
     async def find_hosts(self, launch: Launch) -> Mapping[str, str]:
         """If connections cannot be caught here, the engine's names for this node's own containers must do."""
         async with self._turn:
+            self._pids.pop(launch.key, None)
             hosts = self._hosts(launch.key)
             self._given[launch.key] = hosts if hosts and await self._catch() else {}
             return self._given[launch.key]
@@ -86,8 +94,19 @@ class Outbound:
         if self._holdings.of(new.record.stack.name):
             self.refresh()
 
+    def _on_survey(self) -> None:
+        for key in (key for key, hosts in self._given.items() if hosts):
+            container = self._engine.survey.containers.get(key)
+            if not container:
+                if self._pids.pop(key, None):
+                    self.refresh()
+            elif container.running and self._pids.setdefault(key, container.pid) != container.pid:
+                self._pids[key] = container.pid
+                self._restarted.add(key)
+                self.refresh()
+
     def _hosts(self, key: ContainerKey) -> Mapping[str, str]:
-        stack = self._k.ledger.requests[key.stack].record.stack
+        stack = self._departures.stack_with(key.stack, key.service)
         has_names = len(stack.groups) > 1 and self._engine.runtime.kind != "process"
         return names.hosts_of(stack, key.service, self._range) if has_names else {}
 
@@ -95,13 +114,20 @@ class Outbound:
         async with self._turn:
             self._is_stale = False
             keys = (key for holding in self._holdings for key in keys_of(holding.task.slot, holding.group))
-            wanted = {key: self._hosts(key) for key in keys}
+            leaving = (key for key in self._given if key in self._engine.survey.containers)
+            wanted = {key: self._hosts(key) for key in (*keys, *leaving)}
+            restarted, self._restarted = self._restarted, set()
+            self._pids = {key: pid for key, pid in self._pids.items() if key in wanted}
             self._given = {key: hosts for key, hosts in self._given.items() if key in wanted}
             if any(wanted.values()) and not await self._catch():
                 return
             for key, hosts in wanted.items():
                 container = self._engine.survey.containers.get(key)
-                if container and container.running and hosts != self._given.get(key, {}):
+                if (
+                    container
+                    and container.running
+                    and (key in restarted or hosts != self._given.get(key, {}))
+                ):
                     with suppress(EngineError):
                         await self._engine.runtime.set_hosts(key, hosts)
                         self._given[key] = hosts
@@ -148,7 +174,9 @@ class Outbound:
     def _identify(self, caught: Caught) -> Dial | None:
         for key, container in self._engine.survey.containers.items():
             if caught.source in container.addresses and caught.address in self._given.get(key, {}).values():
-                addresses = names.addresses_of(self._k.ledger.requests[key.stack].record.stack, self._range)
+                addresses = names.addresses_of(
+                    self._departures.stack_with(key.stack, key.service), self._range
+                )
                 for service in (
                     service for service, address in addresses.items() if address == caught.address
                 ):

@@ -1,15 +1,23 @@
 """Where to try a connection, best first.
 
 Gossip may be out of date, so this only orders the copies. Each host then decides by what its engine says.
+
+Copies of a service with data are not alike. A caller whose node or zone has its own, or should have, gets
+that one or none.
 """
 
 import math
 
 from fogorch.core.members import Liveness
 from fogorch.core.pipes import Dial
+from fogorch.core.ranking import rank
+from fogorch.core.stack import Group, OnLoss
 from fogorch.core.tasks import State
+from node_agent.cluster.departures import Departures
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.fleet.distances import Distances
+from node_agent.plan.exclusions import check_global
+from node_agent.plan.slots import site_of
 from node_agent.plan.territory import Territory
 
 _ALIKE_MS = 2
@@ -19,9 +27,10 @@ _SHUN_S = 3.0
 
 
 class Routes:
-    def __init__(self, knowledge: Knowledge, distances: Distances) -> None:
+    def __init__(self, knowledge: Knowledge, distances: Distances, departures: Departures) -> None:
         self._k = knowledge
         self._distances = distances
+        self._departures = departures
         self._failed_at: dict[str, float] = {}
         self._measuring = False
 
@@ -33,9 +42,10 @@ class Routes:
         """Those of this zone that are said to have a healthy copy, and those that have any other."""
         k = self._k
         states: dict[str, bool] = {}
+        is_retired, only = self._departures.is_retired(dial.stack, dial.service), self._own_node(dial)
         for node, tasks in k.ledger.tasks_of(dial.stack).items():
-            for status in (s for task in tasks if not task.stopping for s in task.services):
-                if status.service == dial.service and node in k.membership.present:
+            for status in (s for task in tasks if is_retired or not task.stopping for s in task.services):
+                if status.service == dial.service and node in k.membership.present and only in ("", node):
                     is_alive = k.membership.state_of(node) is Liveness.ALIVE
                     states[node] = states.get(node, False) or (is_alive and status.state is State.RUNNING)
         ranked = sorted(
@@ -49,17 +59,43 @@ class Routes:
     def zones(self, dial: Dial) -> list[str]:
         """The others that are to run it."""
         k, request = self._k, self._k.ledger.requests[dial.stack].record
-        territory, group = Territory(k.ledger, request), request.stack.group_of(dial.service)
-        if not group or not k.ledger.other_zones:
+        territory, group = Territory(k.ledger, request), self._group(dial)
+        if not group or not k.ledger.other_zones or self._own_node(dial):
             return []
         zones = {request.home, *territory.allotment.followers}
-        if not group.everywhere:
-            zones = {territory.zone_of(group, replica) for replica in range(group.replicas)}
+        if not group.everywhere and (
+            group.claims or not self._departures.is_retired(dial.stack, dial.service)
+        ):
+            zones = {territory.zone_of(group, replica) for replica in range(group.replicas or 1)}
+            if k.zone in zones and self._has_data(dial.stack, group):
+                return []
             zones |= {territory.posting(group, replica).former for replica in range(group.replicas)}
             zones |= {territory.allotment.standby} if group.outlives_zone else set()
         return sorted(
             zones - {"", k.zone}, key=lambda zone: (self._is_shunned(f"zone {zone}"), self._reach(zone), zone)
         )
+
+    def _group(self, dial: Dial) -> Group | None:
+        return self._departures.stack_with(dial.stack, dial.service).group_of(dial.service)
+
+    def _has_data(self, stack: str, group: Group) -> bool:
+        tasks = (task for tasks in self._k.ledger.tasks_of(stack).values() for task in tasks)
+        return group.on_loss is OnLoss.WAIT or any(t.keeps_data and t.group == group.name for t in tasks)
+
+    def _own_node(self, dial: Dial) -> str:
+        """For a global service with data: this node if it has or should have a copy, or else another here."""
+        k, group = self._k, self._group(dial)
+        if not group or not group.everywhere or not self._has_data(dial.stack, group):
+            return ""
+
+        def is_due(node: str) -> bool:
+            return not check_global(site_of(k.ledger, k.membership, node, dial.stack), group)
+
+        published = k.ledger.tasks_of(dial.stack).items()
+        hosts = [node for node, tasks in published if any(task.group == group.name for task in tasks)]
+        if k.me in hosts or is_due(k.me):
+            return k.me
+        return next(iter(rank(dial.stack, hosts or filter(is_due, k.membership.members))), "")
 
     def _is_shunned(self, place: str) -> bool:
         return self._k.clock.now() - self._failed_at.get(place, -math.inf) < _SHUN_S

@@ -10,13 +10,14 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 
-from fogorch.core.allotments import Allotment, Anchors, Enquiry, Posting
+from fogorch.core.allotments import Allotment, Anchors, Enquiry, Posting, Progress
 from fogorch.core.bids import MAX_ANCHORS
 from fogorch.core.bindings import Stage
 from fogorch.core.errors import StoreError
 from fogorch.core.messages import Tender
 from fogorch.core.requests import Request
 from fogorch.core.stack import Group
+from node_agent.cluster.departures import Departures
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.fleet import summary
 from node_agent.fleet.border import Border
@@ -33,13 +34,20 @@ _STANDBY = ""
 
 class Delegator:
     def __init__(
-        self, knowledge: Knowledge, steward: Steward, border: Border, brokerage: Brokerage, dossiers: Dossiers
+        self,
+        knowledge: Knowledge,
+        steward: Steward,
+        border: Border,
+        brokerage: Brokerage,
+        dossiers: Dossiers,
+        departures: Departures,
     ) -> None:
         self._k = knowledge
         self._steward = steward
         self._border = border
         self._brokerage = brokerage
         self._dossiers = dossiers
+        self._departures = departures
         self._liaisons = Liaisons(knowledge, dossiers, self._is_needed, self._tend)
         steward.on_review.append(self._liaisons.review)
 
@@ -71,10 +79,8 @@ class Delegator:
         standby = await self._choose_standby(liaison, survey, old, postings)
         needed = {standby, *(z for p in postings for z in (p.zone, p.former))}
         followers = await self._followers(survey, old, needed)
-        progress = {p.service: p for p in (*old.progress, *survey.progress()) if followers}
-        new = Allotment(
-            stack, k.zone, old.epoch, tuple(postings), followers, standby, anchors, tuple(progress.values())
-        )
+        progress = self._progress(survey, old) if followers else ()
+        new = Allotment(stack, k.zone, old.epoch, tuple(postings), followers, standby, anchors, progress)
         heard = {**old.let_go, **dict.fromkeys(survey.current, request.purge)}
         new = replace(new, let_go={z: heard[z] for z in sorted(heard.keys() - {k.zone, *followers})})
         # An enquiry can take seconds, in which a slot's zone may have found room or come back after all.
@@ -88,6 +94,12 @@ class Delegator:
                 self._record(old, new)
                 return True
         return False
+
+    def _progress(self, survey: Survey, old: Allotment) -> tuple[Progress, ...]:
+        if not survey.request.deleted:
+            return tuple(survey.progress(old.progress))
+        tasks, needing = survey.tasks, self._departures.dependants_in
+        return tuple(each for each in old.progress if any(any(needing(task, each.service)) for task in tasks))
 
     async def _survey(self, liaison: Liaison, request: Request, allotment: Allotment) -> Survey:
         zones = (*allotment.followers, *allotment.unaware_of(request.purge))

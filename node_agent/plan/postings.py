@@ -1,13 +1,13 @@
 """A home's rules for which zone keeps a slot, and when a slot needs another. They are free of I/O."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from fogorch.core.allotments import Dossier, Posting, Progress
 from fogorch.core.requests import Request
 from fogorch.core.stack import Group
-from fogorch.core.tasks import SOUND, STARTED, State, Task
+from fogorch.core.tasks import SOUND, State, Task
 from node_agent.plan.slots import is_leaving, must_leave
 
 
@@ -95,8 +95,13 @@ class Survey:
             if zone not in self.lost and copy.task.group == group and not copy.task.stopping
         }
 
-    def progress(self) -> Iterator[Progress]:
-        """Of the services that those of other groups depend on."""
+    @property
+    def tasks(self) -> list[Task]:
+        """In the zones that are not lost."""
+        return [c.task for zone, each in self.dossiers.items() if zone not in self.lost for c in each.copies]
+
+    def progress(self, known: Iterable[Progress]) -> Iterator[Progress]:
+        """Of the services that those of other groups depend on. With no copy in sight, the `known` stands."""
         stack = self.request.stack
         needs = ((g, d.service) for g in stack.groups for service in g.services for d in service.depends_on)
         for name in sorted({name for group, name in needs if stack.group_of(name) is not group}):
@@ -105,11 +110,17 @@ class Survey:
                 c.task
                 for dossier in self.dossiers.values()
                 for c in dossier.copies
-                if c.task.revision == revision
+                if c.task.revision == revision and not c.task.stopping
             )
-            states = {status.state for task in tasks for status in task.services if status.service == name}
-            if states.intersection(STARTED):
-                yield Progress(name, revision, State.DONE in states, bool(states.intersection(SOUND)))
+            statuses = [status for task in tasks for status in task.services if status.service == name]
+            states = {status.state for status in statuses}
+            if statuses:
+                has_started = any(status.has_started for status in statuses)
+                yield Progress(
+                    name, revision, State.DONE in states, not states.isdisjoint(SOUND), not has_started
+                )
+            else:
+                yield from (each for each in known if each.service == name)
 
     @cached_property
     def _copies(self) -> dict[tuple[str, str, int], list[Task]]:

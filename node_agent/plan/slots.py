@@ -9,6 +9,7 @@ from fogorch.core.bindings import Stage
 from fogorch.core.members import Liveness
 from fogorch.core.requests import Request
 from fogorch.core.resources import Resources
+from fogorch.core.sites import Site, facts_of
 from fogorch.core.stack import Group
 from fogorch.core.tasks import Slot, State, Task
 from node_agent.cluster.ledger import Ledger
@@ -37,6 +38,18 @@ class Vacancy:
     def terms(self) -> tuple[str, frozenset[str], Resources | None]:
         """Vacancies with the same terms share an auction."""
         return self.only, self.avoid, self.shed
+
+
+def site_of(ledger: Ledger, membership: Membership, node: str, stack: str) -> Site:
+    """As much as gossip tells, which is enough to say whether a global group belongs there."""
+    member, published = membership.members[node], ledger.task_lists.get(node)
+    return Site(
+        facts_of(member.card, member.identity),
+        member.card.capacity,
+        taints=published.record.taints if published else (),
+        groups=frozenset(task.group for task in ledger.tasks_of(stack).get(node, ()) if not task.stopping),
+        accelerators=member.card.accelerators,
+    )
 
 
 def copies_by_replica(ledger: Ledger, stack: str, group: str) -> dict[int, list[Copy]]:
@@ -68,6 +81,8 @@ def fills(copy: Copy, request: Request, group: Group, membership: Membership) ->
 def _is_gone(copy: Copy, group: Group, membership: Membership) -> bool:
     """A fenced container does not outlive its agent for long, however politely that left."""
     state = membership.state_of(copy.node)
+    if copy.task.keeps_data and group.is_tied_by_image_volumes:
+        return False
     return state is Liveness.LOST or (state is Liveness.AWAY and group.is_fenced)
 
 
@@ -80,7 +95,7 @@ def makes_way(mine: Copy, other: Copy, request: Request, group: Group) -> bool:
         return is_leaving(copy.task, request) or copy.task.revision != group.revision
 
     def seniority(copy: Copy) -> tuple[bool, int, str]:
-        return (not copy.task.is_healthy, copy.task.attempt, copy.node)
+        return (not (copy.task.is_healthy or copy.task.keeps_data), copy.task.attempt, copy.node)
 
     if is_outgoing(mine) == is_outgoing(other):
         return seniority(other) < seniority(mine)
@@ -133,5 +148,7 @@ def _unbound(ledger: Ledger, request: Request, slot: Slot, group: Group, known: 
     # New data joins what is bound already, or else stays with the copy that runs now, unless a user has
     # deleted that one's data.
     known = [] if any(binding.moves for binding in bindings) else known
+    if origin := request.origin_of(slot.group, slot.replica):
+        homes.append(origin.node)
     homes += [copy.node for copy in sorted(known, key=lambda c: c.task.attempt) if not copy.task.stopping]
     return Vacancy(slot, only=homes[0] if homes else "")

@@ -220,7 +220,7 @@ class Steward:
                 zone = Territory(k.ledger, request.record).zone_of(group, replica)
                 await offer(k, request.record, group, [replica], only, zone)
             return []
-        may_leave = bool(group.claims and k.ledger.other_zones)
+        may_leave = Territory(k.ledger, request.record).may_bind_elsewhere(group, k.membership)
         if may_leave and group.chooses_zone:
             await self._bind_elsewhere(request.record, group, vacant, (k.zone,))
         candidates = [only] if only else [node for node in k.membership.members if node not in avoid]

@@ -6,9 +6,12 @@ from fogorch.core.bindings import Binding, Stage
 from fogorch.core.requests import Request
 from fogorch.core.rollouts import Rollout, rollout_key, seat_of
 from fogorch.core.signing import Signed
+from fogorch.core.sites import check_facts, facts_of
 from fogorch.core.stack import Group
 from node_agent.cluster.ledger import Ledger
 from node_agent.cluster.membership import Membership
+
+_PLACES = ("node.zone", "node.tier", "node.name", "node.hostname")
 
 
 class Territory:
@@ -60,13 +63,23 @@ class Territory:
             return self.posting(group, replica).zone
         bindings = self._ledger.bindings_for(self.request.stack.name, group.claims, replica)
         zones = (entry.record.zone for entry in bindings if entry.record.stage is not Stage.RELEASED)
-        return next(zones, "") or self.request.home
+        origin = self.request.origin_of(group.name, replica)
+        return next(zones, "") or (origin.zone if origin else self.request.home)
 
     def has(self, group: Group, replica: int) -> bool:
         return self.takes_part if group.everywhere else self.zone_of(group, replica) == self._ledger.zone
 
     def may_keep(self, group: Group, replica: int) -> bool:
         return self.has(group, replica) or self.posting(group, replica).former == self._ledger.zone
+
+    def may_bind_elsewhere(self, group: Group, membership: Membership) -> bool:
+        """New data waits for a home that the user has named, unless the file says where else it belongs."""
+        if not group.claims or not self._ledger.other_zones:
+            return False
+        if not self.request.is_home_named or group.chooses_zone:
+            return True
+        places = [constraint for constraint in group.constraints if constraint.key in _PLACES]
+        return all(check_facts(facts_of(m.card, m.identity), places) for m in membership.members.values())
 
     def awaits_zone(self, group: Group, replica: int) -> bool:
         """Whether the slot is the home's only because zones have yet to be compared for it."""

@@ -227,15 +227,18 @@ def test_a_full_disk_keeps_work_running_takes_no_more_and_clears(zone):
     assert zone.taints("b") == []
 
 
-def test_a_request_that_no_disk_took_is_not_acknowledged(zone):
+def test_a_request_that_no_disk_took_is_not_acknowledged_and_has_no_effect(zone):
     for machine in zone.machines.values():
         machine.store.is_full = True
-    with pytest.raises(StoreError, match="the disk is full; it may yet take effect"):
+    with pytest.raises(StoreError, match="the disk is full; it has no effect"):
         zone.deploy("web")
 
     for machine in zone.machines.values():
         machine.store.is_full = False
     zone.run_for(30)
+    assert zone.running("web") == []
+    zone.deploy("web")
+    zone.settle()
     assert zone.host_of("web")
 
 

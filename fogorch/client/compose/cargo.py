@@ -49,6 +49,10 @@ class Cargo:
                 f"{declared.name} is external, but nodes keep no store to take it from; "
                 "write 'file: PATH' or 'environment: NAME' instead, and it travels encrypted"
             )
+        for key in (key for key in ("driver", "template_driver") if declared[key]):
+            raise declared[key].error(
+                f"{key} is for Swarm's store, and the content would travel as it is; remove it"
+            )
         if file := declared["file"]:
             path = named_file(file.text(), file.place, "; it must be a file on this machine")
             with file.place.reading(path):

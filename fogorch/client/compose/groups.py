@@ -1,27 +1,36 @@
 """Makes a group of the services that share a node, and checks that they can."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from operator import neg
 from typing import Any, TypeVar
 
 from fogorch.client.compose.affinity import warn_of_udp, with_affinity, with_links_as_aliases
 from fogorch.client.compose.node import Node
 from fogorch.client.compose.services import Member
-from fogorch.client.compose.sharing import is_data, split
+from fogorch.client.compose.sharing import split
 from fogorch.client.compose.source import Warnings, quote
+from fogorch.client.image_volumes import anonymous
+from fogorch.client.safeguards import cloning
 from fogorch.core.stack import MAX_REPLICAS, Group, MountKind, OnFailure, OnLoss, Pace, Port, Restart
 
 T = TypeVar("T")
 
-_PACE: dict[str, tuple[str, Callable[[Node], Any]]] = {
-    "parallelism": ("parallelism", lambda node: node.integer(MAX_REPLICAS)),
-    "delay": ("delay_s", lambda node: float(node.plain())),
-    "monitor": ("monitor_s", lambda node: float(node.plain())),
-    "failure_action": ("on_failure", lambda node: OnFailure(node.choice(list(map(str, OnFailure))))),
-    "max_failure_ratio": ("max_failure_ratio", lambda node: node.number(1)),
-    "order": ("starts_first", lambda node: node.value == "start-first"),
+_PACE: dict[str, tuple[str, Callable[[Node], Any], Callable[[Any], float]]] = {
+    "parallelism": ("parallelism", lambda node: node.integer(MAX_REPLICAS), lambda count: count or math.inf),
+    "delay": ("delay_s", lambda node: float(node.plain()), neg),
+    "monitor": ("monitor_s", lambda node: float(node.plain()), neg),
+    "failure_action": (
+        "on_failure",
+        lambda node: OnFailure(node.choice(list(map(str, OnFailure)))),
+        list(OnFailure).index,
+    ),
+    "max_failure_ratio": ("max_failure_ratio", lambda node: node.number(1), float),
+    "order": ("starts_first", lambda node: node.value == "start-first", float),
 }
+"""Each key's field, how it is read, and how bold a value is."""
 
 
 def form_groups(members: Sequence[Member], warnings: Warnings) -> tuple[Group, ...]:
@@ -46,7 +55,7 @@ def _group(name: str, members: Sequence[Member], warnings: Warnings) -> Group:
     _check_ports(members)
     replicas = _agreed(members, "deploy.replicas", lambda member: member.placement.replicas)
     on_loss = _agreed(members, "x-fogorch.on_loss", lambda member: member.placement.on_loss)
-    tied = any(member.node["devices"] or any(map(is_data, member.service.mounts)) for member in members)
+    tied = any(member.node["devices"] or member.service.has_data for member in members)
     group = Group(
         name=name,
         services=tuple(member.service for member in members),
@@ -61,24 +70,41 @@ def _group(name: str, members: Sequence[Member], warnings: Warnings) -> Group:
         spreads=any(member.placement.spreads for member in members),
         outlives_zone=bool(_agreed(members, "x-fogorch.on_zone_loss", lambda m: m.placement.outlives_zone)),
         networks=tuple(sorted({each for m in members for each in m.networks}, key=lambda each: each.key)),
-        update=_pace(members, "deploy.update_config"),
-        rollback=_pace(members, "deploy.rollback_config"),
+        update=_pace(members, "deploy.update_config", warnings),
+        rollback=_pace(members, "deploy.rollback_config", warnings),
+        is_disposable=on_loss is OnLoss.REPLACE,
     )
     _check_policies(group, members)
+    _warn_of_copies(group, members, warnings)
     if group.on_loss is OnLoss.FENCE:
         _warn_of_data_left_behind(members, warnings)
     return group
 
 
-def _pace(members: Sequence[Member], section: str) -> Pace:
-    stated = {key: _stated(members, f"{section}.{key}") for key in _PACE}
-    return Pace(**{field: read(stated[key]) for key, (field, read) in _PACE.items() if stated[key]})
+def _pace(members: Sequence[Member], section: str, warnings: Warnings) -> Pace:
+    """A group is updated as one, so the most careful of its services' wishes counts."""
+    fields = {}
+    for key, (field, read, boldness) in _PACE.items():
+        stated = {m.name: node for m in members if (node := m.at(f"{section}.{key}")).value is not None}
+        if values := {name: read(node) for name, node in stated.items()}:
+            fields[field] = min(values.values(), key=boldness)
+            safest = next(name for name in values if values[name] == fields[field])
+            for name in (name for name in values if values[name] != fields[field]):
+                text = f"{name!r} shares a node with {safest!r}, whose more careful {key} holds for both"
+                warnings.add(stated[name].place, text)
+    return Pace(**fields)
 
 
-def _stated(members: Sequence[Member], path: str) -> Node:
-    """What any of them says there."""
-    _agreed(members, path, lambda member: member.at(path).value)
-    return _first(members, path)
+def _warn_of_copies(group: Group, members: Sequence[Member], warnings: Warnings) -> None:
+    asking = [m for m in members if m.placement.everywhere or m.placement.replicas is not None]
+    if cause := cloning(group, [member.name for member in asking]):
+        warnings.add(asking[0].node.place, f"this cannot be deployed: {cause}")
+    for member in (member for member in members if member.service.has_data and not group.is_disposable):
+        shared = (v.key for v in member.volumes if not v.name and not v.external)
+        named = sorted({*shared} - {mount.source for mount in anonymous(member.service)})
+        if named and group.replicas > 1:
+            text = f"each replica of {member.name!r} gets a volume {named[0]} of its own, and none is shared"
+            warnings.add(member.node["volumes"].place, text)
 
 
 def _first(members: Sequence[Member], path: str) -> Node:
@@ -114,7 +140,7 @@ def _check_policies(group: Group, members: Sequence[Member]) -> None:
 
 def _warn_of_data_left_behind(members: Sequence[Member], warnings: Warnings) -> None:
     for member in members:
-        for mount in filter(is_data, member.service.mounts):
+        for mount in (mount for mount in member.service.mounts if mount.is_data):
             unless = "its driver shares it" if mount.kind is MountKind.VOLUME else "the nodes share that path"
             text = f"the data in {quote(mount.target)} does not follow {member.name!r} to another node"
             warnings.add(member.node["volumes"].place, f"{text}, unless {unless}")

@@ -77,7 +77,7 @@ def _expand_short(node: Node, scope: Scope) -> Node:
             mount[key] = mount.get(key, {}) | setting if isinstance(setting, dict) else setting
         elif option not in _FOR_MACS:
             hint = suggestion(option, _OPTIONS) or "; read only is 'ro'"
-            scope.warn(node, f"{quote(option)} is not a mount option and is ignored{hint}")
+            raise node.error(f"{quote(option)} is not a mount option{hint}")
     return node.holding(mount)
 
 

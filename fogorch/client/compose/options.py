@@ -18,7 +18,7 @@ SERVICE_OPTIONS = """
 ATTACHMENT_OPTIONS = "driver_opts ipv4_address ipv6_address link_local_ips mac_address priority"
 NETWORK_OPTIONS = "attachable driver driver_opts enable_ipv6 internal ipam labels"
 VOLUME_OPTIONS = "driver driver_opts labels"
-MOUNT_OPTIONS = "create_host_path mode nocopy propagation selinux size"
+MOUNT_OPTIONS = "create_host_path mode nocopy propagation recursive selinux size subpath"
 SECRET_OPTIONS = "gid mode uid"
 
 _NOT_PASSED = "nodes do not pass it to their engine"
@@ -27,7 +27,6 @@ IGNORED_IN_SERVICES = {
     "attach": "no terminal follows a stack's output",
     "build": "nodes do not build, and pull the 'image' as it was last pushed",
     "cpu_count cpu_percent credential_spec isolation": "it is for Windows containers",
-    "depends_on.*.restart": "an update restarts only the services that changed",
     "deploy.endpoint_mode": "a service's name always leads to its nearest healthy replica",
     "deploy.labels": "there is no Swarm service to carry them; a container's go under 'labels'",
     "deploy.resources.reservations.devices.options gpus.options": "a driver is given no options",
@@ -42,7 +41,6 @@ IGNORED_IN_SERVICES = {
     "provider": "nodes run no Compose plug-ins",
     "pull_refresh_after": "an image is pinned when you deploy",
     "use_api_socket": "it would hand out your registry passwords; mount /var/run/docker.sock instead",
-    "volumes.bind.recursive volumes.volume.subpath": "older engines lack it; mount the path itself",
     "volumes.consistency": "it is for Docker Desktop",
     "volumes.volume.labels": "a volume's labels go under the top-level 'volumes'",
 }
@@ -52,7 +50,7 @@ _IGNORED = {
     **{
         f"{section}.*.{key}": "it is for Swarm's store, and the content travels as it is"
         for section in ("secrets", "configs")
-        for key in ("driver", "driver_opts", "labels", "template_driver")
+        for key in ("driver_opts", "labels")
     },
 }
 

@@ -17,14 +17,15 @@ from fogorch.client.compose.extension import (
     read_tolerations,
     read_webhook,
 )
+from fogorch.client.compose.model import shared_with
 from fogorch.client.compose.networks import read_attachments, read_networks
-from fogorch.client.compose.node import Node
+from fogorch.client.compose.node import Node, Tag
 from fogorch.client.compose.options import SERVICE_OPTIONS, read_options
 from fogorch.client.compose.ports import MAX_PORTS, read_port
 from fogorch.client.compose.process import read_argv, read_environment
 from fogorch.client.compose.source import Place, Warnings, named_file, quote, read_text
 from fogorch.client.compose.volumes import read_mounts
-from fogorch.core.stack import Dependency, Network, Options, Port, Service, Volume
+from fogorch.core.stack import Dependency, Network, Options, Port, Restart, Service, Volume
 
 _IMAGE = re.compile(r"[\w\[][\w.:/@\]-]*(?<![:/@])", re.ASCII)
 SECCOMP_FILE = re.compile(r"seccomp[=:](?!unconfined$|builtin$|\s*\{)(.+)")
@@ -53,7 +54,7 @@ class Member:
 
 def read_service(name: str, model: Node, cargo: Cargo, warnings: Warnings) -> Member:
     services = model["services"].mapping()
-    node = services[name]
+    node = _with_own_containers(services[name], model)
     check_extension(name, node)
     image = _image(name, node)
     if len(node["ports"].items()) > MAX_PORTS:
@@ -87,6 +88,10 @@ def read_service(name: str, model: Node, cargo: Cargo, warnings: Warnings) -> Me
             network_mode=node["network_mode"].text(""),
             accelerators=read_demands(node),
             is_job=is_job(node),
+            stays_stopped=restart is Restart.ALWAYS and node["restart"].value == "unless-stopped",
+            unset=tuple(
+                sorted(name for name, value in node["environment"].mapping().items() if value.value is None)
+            ),
         )
     return Member(
         service=service,
@@ -97,6 +102,25 @@ def read_service(name: str, model: Node, cargo: Cargo, warnings: Warnings) -> Me
         ports=ports,
         tolerates=read_tolerations(node),
     )
+
+
+def _with_own_containers(service: Node, model: Node) -> Node:
+    """`container:NAME` for a container of this very file means its service, which is then followed."""
+    lent = [(name, mention) for kind, name, mention in shared_with(service) if kind == "container"]
+    services = model["services"].mapping() if lent else {}
+    owners = {
+        each["container_name"].text(f"{model['name'].text()}-{key}-1"): key for key, each in services.items()
+    }
+    for name, mention in ((name, mention) for name, mention in lent if name in owners):
+        for key in (key for key in ("network_mode", "ipc", "pid") if service[key].value == mention.value):
+            service = service.with_keys(**{key: mention.holding(f"service:{owners[name]}")})
+        if any(item is mention for item in service["volumes_from"].items()):
+            lender = mention.holding(mention.text().replace(f"container:{name}", owners[name], 1))
+            items = [lender if item is mention else item for item in service["volumes_from"].items()]
+            service = service.with_keys(volumes_from=service["volumes_from"].holding(items))
+        needed = mention.holding({}).with_defaults(condition="service_started", required=True)
+        service = service.with_keys(depends_on={owners[name]: needed} | service["depends_on"].mapping())
+    return service
 
 
 def _options(service: Node, folder: Path) -> Options:
@@ -125,7 +149,11 @@ def _dependencies(node: Node, services: Mapping[str, Node], warnings: Warnings) 
         condition = entry["condition"].text()
         if name in services:
             yield Dependency(
-                name, condition == "service_completed_successfully", condition == "service_healthy"
+                name,
+                completed=condition == "service_completed_successfully",
+                healthy=condition == "service_healthy",
+                restarts=entry["restart"].flag() and entry["restart"].tag is not Tag.IMPLIED,
+                is_optional=entry["required"].value is False,
             )
         else:
             warnings.add(

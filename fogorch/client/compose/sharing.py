@@ -6,13 +6,7 @@ from pathlib import PurePosixPath
 
 from fogorch.client.compose.model import shared_with
 from fogorch.client.compose.services import Member
-from fogorch.core.stack import Mount, MountKind
-
-_SYSTEM_PATHS = (
-    *("/dev/", "/proc/", "/sys/", "/run/", "/var/run/", "/lib/modules/", "/tmp/.X11-unix/"),
-    *("/etc/localtime/", "/etc/timezone/", "/etc/hostname/", "/etc/machine-id/"),
-)
-_REMOVABLE_DISKS = "/run/media/"
+from fogorch.core.stack import MountKind
 
 
 def split(members: Sequence[Member]) -> dict[str, list[Member]]:
@@ -31,14 +25,6 @@ def split(members: Sequence[Member]) -> dict[str, list[Member]]:
     return dict(sorted(groups.items()))
 
 
-def is_data(mount: Mount) -> bool:
-    """Sockets and the system's own paths are on every node, so they tie a service to none."""
-    path = f"{mount.source}/"
-    system = path.startswith(_SYSTEM_PATHS) and not path.startswith(_REMOVABLE_DISKS)
-    socket = mount.source.endswith((".sock", ".socket"))
-    return mount.holds_data and not (mount.kind is MountKind.BIND and (system or socket))
-
-
 def _clusters(members: Sequence[Member]) -> dict[str, str]:
     """Maps the services that share something, directly or through others, to the same one of them."""
     parent = {member.name: member.name for member in members}
@@ -55,8 +41,7 @@ def _clusters(members: Sequence[Member]) -> dict[str, str]:
 
 
 def _ties(members: Sequence[Member]) -> Iterator[tuple[str, str]]:
-    owners = {("container", member.service.container_name): member.name for member in members}
-    owners |= {("service", member.name): member.name for member in members}
+    owners = {("service", member.name): member.name for member in members}
     paths: dict[tuple[MountKind, str], list[tuple[str, bool]]] = defaultdict(list)
     for member in members:
         for kind, name, _ in shared_with(member.node):
@@ -66,7 +51,7 @@ def _ties(members: Sequence[Member]) -> Iterator[tuple[str, str]]:
             yield member.name, owners.setdefault(("volume", volume.engine_name("", 0)), member.name)
         for mount in member.service.mounts:
             if mount.kind in (MountKind.BIND, MountKind.BUNDLE):
-                paths[mount.kind, mount.source].append((member.name, is_data(mount)))
+                paths[mount.kind, mount.source].append((member.name, mount.is_data))
     for (kind, source), users in paths.items():
         # Whoever mounts `./a` sees what is written to `./a/b`. A node's paths must be equal, or a monitor
         # that mounts `/` would take everything along.

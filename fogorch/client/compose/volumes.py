@@ -1,6 +1,5 @@
 """A service's mounts as records: its volumes, the paths of nodes, bundles, secrets and configs."""
 
-import hashlib
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +10,8 @@ from fogorch.client.compose.node import Node, Tag
 from fogorch.client.compose.options import MOUNT_OPTIONS, SECRET_OPTIONS, VOLUME_OPTIONS, read_options
 from fogorch.client.compose.source import Warnings, quote
 from fogorch.client.compose.values import Relative, clean
-from fogorch.core.stack import Mount, MountKind, Volume
+from fogorch.core.bundles import check_relative
+from fogorch.core.stack import Mount, MountKind, Volume, anonymous_key
 
 _NAME = re.compile(r"(?!\.+$)[a-zA-Z0-9._-]{1,128}")
 _FILE_FOLDERS = {"secrets": "/run/secrets", "configs": ""}
@@ -30,7 +30,7 @@ def read_mounts(
     found = [(node, _mount(name, node, cargo, warnings)) for node in service["volumes"].items()]
     mounts: dict[str, Mount] = {}
     for node, mount in (*found, *_files(service, model, cargo)):
-        if mount and mounts.setdefault(mount.target, mount) != mount:
+        if mounts.setdefault(mount.target, mount) != mount:
             raise node.error(
                 f"two different things are mounted on {quote(mount.target)}; give one another target"
             )
@@ -52,18 +52,24 @@ def _volume(key: str, node: Node, warnings: Warnings) -> Volume:
     return Volume(key, stated_name(node), node["external"].flag(), read_options(node, VOLUME_OPTIONS))
 
 
-def _mount(service: str, node: Node, cargo: Cargo, warnings: Warnings) -> Mount | None:
+def _mount(service: str, node: Node, cargo: Cargo, warnings: Warnings) -> Mount:
     kind, source, parcel = node["type"].text(), node["source"].text(""), ""
     if kind in _OTHER_KINDS:
-        warnings.add(node.place, f"a mount of type {kind} is left out: {_OTHER_KINDS[kind]}")
-        return None
+        raise node.error(f"nodes cannot make a mount of type {kind}: {_OTHER_KINDS[kind]}")
     target, options = _target(node["target"]), read_options(node[kind], MOUNT_OPTIONS)
+    if subpath := node["volume"]["subpath"]:
+        with subpath.place.blamed():
+            check_relative(clean(subpath.text()))
     match kind:
         case "bind" if isinstance(source, Relative):
             kind, source, parcel = MountKind.BUNDLE, cargo.name_of(source), cargo.bundle(node["source"])
             if not parcel and node["bind"]["create_host_path"]:
                 raise node["source"].error(
                     f"{node['source'].text()} does not exist, and create_host_path is false"
+                )
+            if not parcel and node["read_only"]:
+                warnings.add(
+                    node.place, f"./{source} does not exist here, so {quote(service)} gets an empty folder"
                 )
         case "bind":
             if not source.startswith("/"):
@@ -74,7 +80,7 @@ def _mount(service: str, node: Node, cargo: Cargo, warnings: Warnings) -> Mount 
         case "tmpfs" if source:
             raise node["source"].error("a tmpfs mount has no source")
         case "volume" if not source:
-            source = f"{service}-{hashlib.sha256(target.encode()).hexdigest()[:12]}"
+            source = anonymous_key(service, target)
     return Mount(MountKind(kind), source, target, node["read_only"].flag(), parcel, options)
 
 

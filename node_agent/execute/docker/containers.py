@@ -18,6 +18,8 @@ REVISION = "fogorch.revision"
 NETWORKS = "fogorch.networks"
 LENDERS = "fogorch.lenders"
 HOSTS = "fogorch.hosts"
+NAME = "fogorch.name"
+IMAGE = "fogorch.image"
 
 _HEALTH = {health.value: health for health in Health}
 
@@ -33,7 +35,17 @@ def key_of(owner: str, labels: Mapping[str, str] | None) -> ContainerKey | None:
     return ContainerKey(labels.get(STACK, ""), labels.get(SERVICE, ""), int(labels[REPLICA]))
 
 
-def scratch_volume(owner: str, key: ContainerKey, target: str) -> str:
+def is_lookalike(labels: Mapping[str, str], image: str) -> bool:
+    """`docker commit` puts a container's labels into an image, from which somebody else's then get them."""
+    return labels.get(IMAGE, image) != image
+
+
+def precedence(labels: Mapping[str, str], name: str, *, running: bool) -> tuple[bool, bool]:
+    """Other tools copy containers with their labels. Of those with one key, the highest counts."""
+    return labels.get(NAME) == name.removeprefix("/"), running
+
+
+def image_volume_name(owner: str, key: ContainerKey, target: str) -> str:
     """Stands in for the anonymous volume that the engine would make, and lose at the next update."""
     return f"fogorch-{hashlib.sha256(repr((owner, *key, target)).encode()).hexdigest()[:16]}"
 
@@ -64,6 +76,9 @@ def read_container(details: Json, network_holder: Json) -> Container:
         id=details["Id"],
         health=_HEALTH.get((state.get("Health") or {}).get("Status", "")) if running else None,
         addresses=_read_addresses(network_holder) if running else {},
+        paused=state["Paused"],
+        image_id=details["Image"],
+        volumes={m["Destination"]: m["Name"] for m in details["Mounts"] or () if m["Type"] == "volume"},
     )
 
 

@@ -49,6 +49,8 @@ def create_request(owner: str, launch: Launch, setting: Setting) -> Json:
         entrypoint = setting.image.get("Entrypoint") or [""]
     labels = containers.labels_of(owner, launch.key) | {
         containers.REVISION: launch.revision,
+        containers.NAME: launch.name,
+        containers.IMAGE: service.pinned_image,
         containers.NETWORKS: ",".join(setting.endpoints),
         containers.LENDERS: json.dumps(containers.lender_ids(setting.lenders)),
         containers.HOSTS: json.dumps(wanted_hosts(launch)),
@@ -59,12 +61,26 @@ def create_request(owner: str, launch: Launch, setting: Setting) -> Json:
         "AttachStderr": True,
         "Cmd": service.command and list(service.command.words),
         "Entrypoint": entrypoint,
-        "Env": [f"{name}={value}" for name, value in service.environment.items()],
+        "Env": [f"{name}={value}" for name, value in service.environment.items()] + [*service.unset],
         "Labels": config.get("Labels", {}) | labels,
         "ExposedPorts": config.get("ExposedPorts", {}) | {port: {} for port in host["PortBindings"]},
         "NetworkingConfig": {"EndpointsConfig": main},
         "HostConfig": host,
     }
+
+
+def declared_volumes(image: Json) -> tuple[str, ...]:
+    """From an image's configuration."""
+    return tuple(sorted({*map(posixpath.normpath, image.get("Volumes") or ())}))
+
+
+def image_volumes(service: Service, image: Json, lenders: Mapping[str, Json]) -> list[str]:
+    """The declared ones that nothing else is mounted on."""
+    borrowed = (
+        mount["Destination"] for name, _ in volume_lenders(service) for mount in lenders[name]["Mounts"]
+    )
+    covered = {*service.targets, *map(posixpath.normpath, borrowed)}
+    return [path for path in declared_volumes(image) if path not in covered]
 
 
 def _host_config(owner: str, launch: Launch, setting: Setting) -> Json:
@@ -79,17 +95,12 @@ def _host_config(owner: str, launch: Launch, setting: Setting) -> Json:
         binding = {"HostIp": port.host_ip, "HostPort": str(port.published or "")}
         bindings.setdefault(f"{port.target}/{port.protocol}", []).append(binding)
     borrowed = [(lenders[name], mode) for name, mode in volume_lenders(service)]
-    covered = {
-        *(mount.target for mount in setting.mounts),
-        *host.get("Tmpfs", ()),
-        *(mount["Destination"] for lender, _ in borrowed for mount in lender["Mounts"]),
-    }
-    bare = {*map(posixpath.normpath, setting.image.get("Volumes") or ())} - {
-        *map(posixpath.normpath, covered)
-    }
     mounts = [
         *setting.mounts,
-        *(Mount(MountKind.VOLUME, containers.scratch_volume(owner, launch.key, p), p) for p in sorted(bare)),
+        *(
+            Mount(MountKind.VOLUME, containers.image_volume_name(owner, launch.key, path), path)
+            for path in image_volumes(service, setting.image, lenders)
+        ),
     ]
     files, requests = _accelerators(launch)
     return host | {

@@ -24,7 +24,8 @@ from node_agent.execute.docker.client import (
     Endpoint,
     MissingError,
 )
-from node_agent.execute.docker.containers import OWNER, STACK, read_disk_usage
+from node_agent.execute.docker.containers import OWNER, STACK, image_volume_name, read_disk_usage
+from node_agent.execute.docker.creation import declared_volumes
 from node_agent.execute.docker.hosts import write_hosts
 from node_agent.execute.docker.objections import objection_to
 from node_agent.execute.docker.options import Json, volume_request
@@ -122,6 +123,24 @@ class DockerRuntime:
             f"look up {image}", lambda api: look_up(api, image, credentials, self.resolve_patience_s)
         )
 
+    async def declared_volumes(
+        self, image: str, credentials: bytes = b"", *, is_local: bool = False
+    ) -> tuple[str, ...] | None:
+        def read(api: Client) -> tuple[str, ...] | None:
+            with contextlib.suppress(MissingError):
+                return declared_volumes(api.get(f"images/{image}/json")["Config"] or {})
+            return None
+
+        return await self._api.call(f"read the image {image}", read)
+
+    async def image_volumes(self, launch: Launch) -> list[str]:
+        return await self._api.call(
+            f"start {launch.name}", partial(self._workshop.image_volumes, launch=launch)
+        )
+
+    def image_volume_name(self, key: ContainerKey, path: str) -> str:
+        return image_volume_name(self._owner, key, path)
+
     async def pull(
         self, image: str, progress: Callable[[str], None], credentials: bytes = b"", platform: str = ""
     ) -> None:
@@ -155,10 +174,10 @@ class DockerRuntime:
 
     async def create_volume(self, name: str, stack: str = "", options: Options | None = None) -> None:
         def create(api: Client) -> None:
+            request = volume_request(options or {})
             try:
-                api.get(f"volumes/{name}")
+                _check_alike(api.get(f"volumes/{name}"), request)
             except MissingError:
-                request = volume_request(options or {})
                 labels = request.get("Labels", {}) | {OWNER: self._owner, STACK: stack}
                 api.post("volumes/create", request | {"Name": name, "Labels": labels})
 
@@ -166,6 +185,27 @@ class DockerRuntime:
             await self._api.call(f"create the volume {name}", create)
         finally:
             self._note(VOLUMES)
+
+    async def remove_volume(self, name: str) -> None:
+        def remove(api: Client) -> None:
+            with contextlib.suppress(MissingError):
+                api.delete(f"volumes/{name}")
+
+        try:
+            await self._api.call(f"remove the volume {name}", remove)
+        finally:
+            self._note(VOLUMES)
+
+    async def has_path(self, path: str) -> bool:
+        def look(_: Client) -> bool:
+            try:
+                Path(path).stat()
+            except OSError as error:
+                return not isinstance(error, FileNotFoundError | NotADirectoryError)
+            return True
+
+        # On a thread that may be left behind, since a network disk can hang for good.
+        return await self._api.call(f"look for {path}", look)
 
     async def has_files(self, stack: str, replica: int, source: str) -> bool:
         return await _on_disk(f"look for ./{source}", partial(self._places.exists, stack, replica, source))
@@ -240,9 +280,9 @@ class DockerRuntime:
         work = partial(self._workshop.stop, key=key, grace_s=self.stop_grace_s)
         await self._in_turn(key, self._removals, f"stop {key}", work)
 
-    async def remove(self, key: ContainerKey, *, for_update: bool = False) -> None:
+    async def remove(self, key: ContainerKey) -> None:
         def remove(api: Client) -> None:
-            self._workshop.remove(api, key, self.stop_grace_s, for_update=for_update)
+            self._workshop.remove(api, key, self.stop_grace_s)
             self._watchdogs.post(key).clear()
 
         await self._in_turn(key, self._removals, f"remove {key}", remove)
@@ -287,6 +327,16 @@ class DockerRuntime:
             self._in_flight[key] = call
             call.add_done_callback(finish)
             return await asyncio.shield(call)
+
+
+def _check_alike(volume: Json, request: Json) -> None:
+    """A file that says nothing of where a volume keeps its data takes the volume as it is."""
+    driver: str = request.get("Driver") or volume["Driver"]
+    options = request.get("Options", volume["Options"])
+    if driver.removesuffix(":latest") != volume["Driver"].removesuffix(":latest"):
+        raise EngineError(f"it exists with the driver {volume['Driver']}; give the new one another name")
+    if (options or {}) != (volume["Options"] or {}):
+        raise EngineError("it exists with other driver_opts; give the new one another name")
 
 
 async def _on_disk(goal: str, work: Callable[[], T]) -> T:

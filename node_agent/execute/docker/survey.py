@@ -10,7 +10,15 @@ from node_agent.execute.docker.client import (
     Client,
     MissingError,
 )
-from node_agent.execute.docker.containers import REVISION, key_of, lenders_in, read_container
+from node_agent.execute.docker.containers import (
+    REVISION,
+    is_lookalike,
+    key_of,
+    lenders_in,
+    precedence,
+    read_container,
+)
+from node_agent.execute.docker.endings import boot_of, ending_of
 from node_agent.execute.docker.options import Json
 from node_agent.execute.image_names import image_name
 from node_agent.execute.runtime import Container, ContainerKey, Survey
@@ -24,7 +32,7 @@ Subject = str | ContainerKey
 EVENTS = {
     "type": ["container", IMAGES, VOLUMES],
     "event": [
-        *("create", "start", "die", "oom", "rename", "destroy", "health_status"),
+        *("create", "start", "die", "stop", "oom", "pause", "unpause", "rename", "destroy", "health_status"),
         *("pull", "import", "load", "tag", "untag", "delete"),
     ],
 }
@@ -55,6 +63,7 @@ class _Seen(NamedTuple):
     container: Container
     started_at: datetime | None = None
     loans: tuple[_Loan, ...] = ()
+    precedence: tuple[bool, bool] = (False, False)
 
     def among(self, ours: Mapping[ContainerKey, "_Seen"]) -> Container:
         """It is not adrift before there is something new to tie it to."""
@@ -74,12 +83,14 @@ class Inventory:
     by_id: Mapping[str, _Seen] = field(default_factory=dict)
     images: Mapping[str, str] | None = None
     volumes: frozenset[str] | None = None
+    boot: str | None = None
 
     def without(self, changed: Set[Subject]) -> "Inventory":
         return Inventory(
             {id_: seen for id_, seen in self.by_id.items() if changed.isdisjoint((id_, seen.key))},
             None if IMAGES in changed else self.images,
             None if VOLUMES in changed else self.volumes,
+            self.boot,
         )
 
     def completed(self, api: Client, owner: str) -> "Inventory":
@@ -91,38 +102,53 @@ class Inventory:
             else:
                 with contextlib.suppress(MissingError):  # removed since it was listed
                     by_id[entry["Id"]] = _look(api, owner, entry)
+        # An engine that has started anew may answer before anyone has noticed that it was away.
+        has_ended = any(
+            seen.state == "exited" and self.by_id.get(id_) is not seen for id_, seen in by_id.items()
+        )
         return Inventory(
             by_id,
             _list_images(api) if self.images is None else self.images,
             _list_volumes(api) if self.volumes is None else self.volumes,
+            boot_of(api) if self.boot is None or has_ended else self.boot,
         )
 
     def survey(self) -> Survey:
-        foreign = [seen.container for seen in self.by_id.values() if not seen.key]
-        ours = {seen.key: seen for seen in self.by_id.values() if seen.key}
+        ranked = sorted(self.by_id.values(), key=lambda seen: seen.precedence, reverse=True)
+        ours = {seen.key: seen for seen in reversed(ranked) if seen.key}
+        foreign = [seen.container for seen in ranked if not seen.key or ours[seen.key] is not seen]
         return Survey(
             containers={key: seen.among(ours) for key, seen in ours.items()},
             foreign_names=frozenset(container.name for container in foreign),
             foreign_ports=tuple(port for container in foreign for port in container.ports),
             images=self.images or {},
             volumes=self.volumes or frozenset(),
+            boot=self.boot or "",
         )
 
 
 def _look(api: Client, owner: str, entry: Json) -> _Seen:
     # The list lags behind the event that tells of an exit; an inspection does not. But inspecting a
     # container that is being started waits until it has, so the list must do for those.
-    key, state = key_of(owner, entry["Labels"]), entry["State"]
-    if state != "created" and (key or entry["Ports"]):
+    labels, state = entry["Labels"] or {}, entry["State"]
+    key = key_of(owner, labels)
+    if (state != "created" and (key or entry["Ports"])) or (key and is_lookalike(labels, entry["Image"])):
         details = api.inspect(entry["Id"])
+        key, container = (
+            None if is_lookalike(labels, details["Config"]["Image"]) else key,
+            describe(api, details),
+        )
+        if key and container.exit_code is not None:
+            container, state = replace(container, ending=ending_of(api, details)), "exited"
         modes = [details["HostConfig"][mode] for mode in ("NetworkMode", "IpcMode", "PidMode")]
         lenders = lenders_in(details) if key else {}
         loans = tuple(_Loan(name, id_, f"container:{id_}" in modes) for name, id_ in lenders.items())
         started_at = datetime.fromisoformat(details["State"]["StartedAt"])
-        return _Seen(key, state, describe(api, details), started_at, loans)
+        rank = precedence(labels, container.name, running=container.running)
+        return _Seen(key, state, container, started_at, loans, rank)
     name = min(entry["Names"] or [""], key=lambda name: name.count("/"))  # the others are legacy links
-    revision = entry["Labels"].get(REVISION, "") if key else ""
-    return _Seen(key, state, Container(revision, name.removeprefix("/"), running=state == "running"))
+    container = Container(labels.get(REVISION, "") if key else "", name.removeprefix("/"), state == "running")
+    return _Seen(key, state, container, precedence=precedence(labels, name, running=container.running))
 
 
 def _list_images(api: Client) -> dict[str, str]:

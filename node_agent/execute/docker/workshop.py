@@ -18,7 +18,7 @@ from node_agent.execute.docker.client import (
     RefusedError,
     complaint_in,
 )
-from node_agent.execute.docker.creation import Setting, create_request
+from node_agent.execute.docker.creation import Setting, create_request, image_volumes
 from node_agent.execute.docker.hosts import first_hosts, wanted_hosts, write_hosts
 from node_agent.execute.docker.logs import capped, is_uncapped
 from node_agent.execute.docker.networks import Networks, connect
@@ -47,10 +47,15 @@ class Workshop:
     def find(self, api: Client, key: ContainerKey) -> Json | None:
         """The inspection of the key's container."""
         labels = [f"{label}={value}" for label, value in containers.labels_of(self._owner, key).items()]
+        found = []
         for entry in api.containers(label=labels):
             with contextlib.suppress(MissingError):
-                return api.inspect(entry["Id"])
-        return None
+                found.append(api.inspect(entry["Id"]))
+        return max(filter(_is_own, found), key=_precedence, default=None)
+
+    def image_volumes(self, api: Client, launch: Launch) -> list[str]:
+        image = api.get(f"images/{launch.service.pinned_image}/json")["Config"]
+        return image_volumes(launch.service, image, self._lenders(api, launch))
 
     def start(self, api: Client, launch: Launch, post: Post) -> Container:
         def is_running() -> bool:
@@ -85,15 +90,13 @@ class Workshop:
                 api.ask("POST", path, {"t": grace_s}, silence_s=CALL_TIMEOUT_S + grace_s).read()
         return found
 
-    def remove(self, api: Client, key: ContainerKey, grace_s: int, *, for_update: bool) -> None:
+    def remove(self, api: Client, key: ContainerKey, grace_s: int) -> None:
         found = self.stop(api, key, grace_s)
         # First, since nothing would recall them once the container is gone.
         Secrets(self._folder, key).remove()
         if found:
             with contextlib.suppress(MissingError):
                 api.delete(f"containers/{found['Id']}", v=1, force=1)
-            if not for_update:
-                self._remove_scratch(api, key, found)
         self._networks.remove_unused(api)
 
     def _prepare(self, api: Client, launch: Launch, found: Json | None, post: Post) -> str:
@@ -164,16 +167,15 @@ class Workshop:
             return found
         raise EngineError(f"it needs the container of {service}")
 
-    def _remove_scratch(self, api: Client, key: ContainerKey, details: Json) -> None:
-        """A volume that was lent goes with the last container that has it."""
-        lenders = (key._replace(service=name) for name in containers.lenders_in(details))
-        owners = [key, *(lender for lender in lenders if not self.find(api, lender))]
-        for mount in details["Mounts"]:
-            if mount.get("Name") in (
-                containers.scratch_volume(self._owner, k, mount["Destination"]) for k in owners
-            ):
-                with contextlib.suppress(RefusedError):
-                    api.delete(f"volumes/{mount['Name']}")
+
+def _is_own(details: Json) -> bool:
+    return not containers.is_lookalike(details["Config"]["Labels"], details["Config"]["Image"])
+
+
+def _precedence(details: Json) -> tuple[bool, bool]:
+    return containers.precedence(
+        details["Config"]["Labels"], details["Name"], running=details["State"]["Running"]
+    )
 
 
 def _is_outdated(details: Json, launch: Launch, lenders: dict[str, Json]) -> bool:

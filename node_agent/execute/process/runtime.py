@@ -28,6 +28,7 @@ import psutil
 from fogorch.core.errors import EngineError
 from fogorch.core.stack import Options, Pin, Port, Service
 from node_agent.execute import watchdog
+from node_agent.execute.boots import machine_boot
 from node_agent.execute.process import keeper
 from node_agent.execute.process.logs import Log, open_log
 from node_agent.execute.process.objections import argv_of, objection_to, stop_signal_of
@@ -71,7 +72,7 @@ class ProcessRuntime:
         return True
 
     async def survey(self) -> Survey:
-        return Survey(await self._do("list the processes", self._list))
+        return Survey(await self._do("list the processes", self._list), boot=machine_boot())
 
     async def watch(self, changed: Callable[[], None]) -> None:
         news = asyncio.Event()
@@ -88,6 +89,17 @@ class ProcessRuntime:
     async def resolve(self, image: str, credentials: bytes = b"") -> Pin | None:
         return None
 
+    async def declared_volumes(
+        self, image: str, credentials: bytes = b"", *, is_local: bool = False
+    ) -> tuple[str, ...] | None:
+        return None
+
+    async def image_volumes(self, launch: Launch) -> list[str]:
+        return []
+
+    def image_volume_name(self, key: ContainerKey, path: str) -> str:
+        return ""
+
     async def pull(
         self, image: str, progress: Callable[[str], None], credentials: bytes = b"", platform: str = ""
     ) -> None:
@@ -98,6 +110,12 @@ class ProcessRuntime:
 
     async def create_volume(self, name: str, stack: str = "", options: Options | None = None) -> None:
         raise EngineError(f"cannot create the volume {name}: volumes need a container")
+
+    async def remove_volume(self, name: str) -> None:
+        """It has none."""
+
+    async def has_path(self, path: str) -> bool:
+        return await asyncio.to_thread(os.path.exists, path)
 
     async def has_files(self, stack: str, replica: int, source: str) -> bool:
         return False
@@ -161,7 +179,7 @@ class ProcessRuntime:
                 await self._do(goal, lambda: self._signal(home, os.killpg, signal.SIGKILL))
             await asyncio.sleep(_POLL_S)
 
-    async def remove(self, key: ContainerKey, *, for_update: bool = False) -> None:
+    async def remove(self, key: ContainerKey) -> None:
         await self.stop(key)
         await self._do(f"remove {key}", lambda: self._delete(key))
 

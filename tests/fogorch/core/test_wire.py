@@ -28,6 +28,7 @@ from node_agent.execute.holdings import Allocation, Holding
 from node_agent.execute.images import Fallbacks, PulledImage
 from node_agent.execute.marks import Mark
 from node_agent.execute.restraints import Restraint
+from node_agent.execute.storage import Storage
 from tests.support.calls import CALLS
 
 ROOT = Path(__file__).parents[3]
@@ -37,7 +38,9 @@ FILES = descriptor_pb2.FileDescriptorSet.FromString(COMPILED).file
 
 def records():
     stored = (Holding, Allocation, Docket, Pledge, Mark, Enrolment, Restraint, Standing, Sighting)
-    found = {kind.__name__: kind for kind in (*stored, PulledImage, Fallbacks, Upload, Tenure, Postmark)}
+    found = {
+        kind.__name__: kind for kind in (*stored, Storage, PulledImage, Fallbacks, Upload, Tenure, Postmark)
+    }
     for package in (fogorch.core, fogorch.learning):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             found |= vars(importlib.import_module(module.name))

@@ -441,7 +441,7 @@ def test_it_objects_to_a_memory_limit_that_docker_would_refuse(tmp_path):
 
 
 @engines
-def test_a_volume_that_the_image_declares_outlives_an_update_and_not_the_service(host, runtime, story):
+def test_a_volume_that_the_image_declares_outlives_its_containers(host, runtime, story):
     base = host.docker.containers.create(IMAGE)
     base.commit("stateful", changes=["VOLUME /data/"])
     base.remove()
@@ -451,10 +451,14 @@ def test_a_volume_that_the_image_declares_outlives_an_update_and_not_the_service
     async def tell():
         await runtime.start(first)
         await story.ended(first)
-        await runtime.remove(first.key, for_update=True)
+        await runtime.remove(first.key)
         await runtime.start(second)
         assert (await story.ended(second)).exit_code == 0
         await runtime.remove(second.key)
+        name = runtime.image_volume_name(second.key, "/data")
+        assert await runtime.declared_volumes("stateful") == ("/data",)
+        assert [volume.name for volume in host.docker.volumes.list()] == [name]
+        await runtime.remove_volume(name)
         assert not host.docker.volumes.list()
 
     story.run(tell())

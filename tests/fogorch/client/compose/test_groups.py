@@ -107,11 +107,6 @@ def test_work_with_local_data_waits_for_its_node(read, keys, on_loss):
         (ALONE, {"deploy": {"replicas": 3}}, "differ in deploy.replicas"),
         (ALONE, {"deploy": {"mode": "global"}}, "differ in deploy.mode"),
         ({"x-fogorch": {"on_loss": "wait"}}, {"x-fogorch": {"on_loss": "replace"}}, "x-fogorch.on_loss"),
-        (
-            {"deploy": {"update_config": {"delay": "1s"}}},
-            {"deploy": {"update_config": {"delay": "2s"}}},
-            "differ in deploy.update_config.delay",
-        ),
         ({"x-fogorch": {"apart_from": "b"}}, {}, "cannot be apart"),
         ({"ports": ["80:80"]}, {"ports": ["127.0.0.1:80:81"]}, "both publish port 80/tcp"),
         ({"container_name": "app"}, {"container_name": "app"}, "container_name 'app'"),

@@ -181,8 +181,6 @@ def test_dependencies(read):
         ("ports: [{target: 80, name: http}]", "ports.name is ignored"),
         ("ports: [{target: 80, mode: ingress}]", "only where the service runs"),
         ("ports: [9000-9005:80]", "9000 is used"),
-        ("volumes: [/a:/a:readonly]", "'readonly' is not a mount option and is ignored; read only is 'ro'"),
-        ("volumes: [{type: npipe, source: a, target: /a}]", "type npipe is left out"),
         ("volumes: [$PWD/conf:/conf]", "shop/conf is looked up on the node that wins"),
         ("volumes: [~/conf:/conf]", "/home/ada/conf is looked up on the node that wins"),
         ("volumes: [/a:/in, /b:/in]", "mounts '/in' too"),

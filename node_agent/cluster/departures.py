@@ -1,0 +1,70 @@
+"""Recalls the services that a change has removed, for as long as they may take to stop.
+
+Until then they keep their names, and they stop in the reverse of the order in which they started.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fogorch.core.requests import Request
+from fogorch.core.signing import Verified
+from fogorch.core.stack import Stack
+from fogorch.core.tasks import FINAL, State, Task
+from node_agent.clock import Clock
+from node_agent.cluster.ledger import Ledger
+
+_GONE = (*FINAL, State.STOPPED, State.UNKNOWN)
+
+
+class _Former(NamedTuple):
+    stack: Stack
+    until: float
+
+
+class Departures:
+    def __init__(self, ledger: Ledger, clock: Clock, patience_s: float) -> None:
+        self._ledger = ledger
+        self._clock = clock
+        self._patience_s = patience_s
+        self._former: dict[str, _Former] = {}
+        ledger.watch(Request, self._on_request)
+
+    def stack_with(self, name: str, *services: str) -> Stack:
+        """The present one, unless only the one before it has these services."""
+        present, former = self._ledger.requests[name].record.stack, self._former.get(name)
+        is_present = not former or all(service in present.services for service in services)
+        return former.stack if former and not is_present else present
+
+    def patience_s(self, name: str) -> float:
+        """How long a service waits for its dependants to stop."""
+        former = self._former.get(name)
+        return self._patience_for(former.stack if former else self._ledger.requests[name].record.stack)
+
+    def is_retired(self, name: str, service: str) -> bool:
+        """Whether no copy of it is wanted anywhere."""
+        group = self._ledger.requests[name].record.stack.group_of(service)
+        return not group or not group.replicas
+
+    def needs(self, name: str, dependant: str, service: str) -> bool:
+        found = self.stack_with(name, dependant).services.get(dependant)
+        return found is not None and any(each.service == service for each in found.depends_on)
+
+    def dependants_in(self, task: Task, service: str) -> Iterator[str]:
+        """Those of the task's services that are retired, have yet to stop, and need `service` until then."""
+        for status in task.services:
+            is_leaving = status.state not in _GONE and self.is_retired(task.stack, status.service)
+            if is_leaving and self.needs(task.stack, status.service, service):
+                yield status.service
+
+    def _on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
+        now, name = self._clock.now(), new.record.stack.name
+        self._former = {stack: former for stack, former in self._former.items() if former.until > now}
+        if old and len(old.record.stack.services) > 1:
+            stack = old.record.stack
+            if stack.services.keys() - new.record.stack.services.keys():
+                self._former[name] = _Former(stack, now + self._patience_for(stack))
+
+    def _patience_for(self, stack: Stack) -> float:
+        return self._patience_s + float(
+            sum(s.option("stop_grace_period", 0) for s in stack.services.values())
+        )

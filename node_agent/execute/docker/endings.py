@@ -1,0 +1,40 @@
+"""Who ended a container. Its exit code cannot tell: most servers exit with 0 when they are told to stop."""
+
+import contextlib
+import json
+import signal
+import time
+
+from node_agent.execute.boots import machine_boot
+from node_agent.execute.docker.client import Client, MissingError
+from node_agent.execute.docker.options import Json
+from node_agent.execute.runtime import Ending
+
+
+def ending_of(api: Client, details: Json) -> Ending:
+    """By the events that the engine still recalls. It forgets them all when it starts anew."""
+    filters = {"container": [details["Id"]], "event": ["start", "kill", "stop"]}
+    query = {"since": 1, "until": f"{time.time():.6f}", "filters": filters}
+    ending, polite = Ending.OWN, _stop_signal(details)
+    for event in map(json.loads, api.ask("GET", "events", query).read().splitlines()):
+        sent = event["Actor"]["Attributes"].get("signal")
+        if event["Action"] == "start":
+            ending = Ending.OWN
+        elif event["Action"] == "stop" or sent == polite:
+            ending = Ending.STOPPED
+        elif sent == f"{signal.SIGKILL:d}" and ending is Ending.OWN:
+            ending = Ending.KILLED
+    return ending
+
+
+def boot_of(api: Client) -> str:
+    """The engine makes its default network anew at each start that has not kept its containers running."""
+    with contextlib.suppress(MissingError):
+        return f"{machine_boot()} {api.get('networks/bridge')['Id']}"
+    return machine_boot()
+
+
+def _stop_signal(details: Json) -> str:
+    """As a number. `docker stop` sends it at once, and reports the `stop` only after the container's end."""
+    name = (details["Config"].get("StopSignal") or "TERM").upper().removeprefix("SIG")
+    return f"{getattr(signal, f'SIG{name}'):d}" if hasattr(signal, f"SIG{name}") else name
