@@ -139,8 +139,8 @@ ip link set uplink master lan
 for link in veth-far uplink lan tunnel; do ip link set $link up; done
 ip address add 192.0.2.1/24 dev lan
 ip address add 198.51.100.1/24 dev tunnel
-ip neighbour add 192.0.2.2 lladdr 02:00:00:00:00:02 dev lan
-ip neighbour add 198.51.100.2 lladdr 02:00:00:00:00:03 dev tunnel
+ip neighbour replace 192.0.2.2 lladdr 02:00:00:00:00:02 dev lan
+ip neighbour replace 198.51.100.2 lladdr 02:00:00:00:00:03 dev tunnel
 exec "$@"
 """
 SENDER = """
