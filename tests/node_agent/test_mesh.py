@@ -14,7 +14,7 @@ from fogorch.core.errors import EngineError, FogorchError
 from fogorch.core.identity import new_key, to_point
 from fogorch.core.pipes import Dial, LocalPipe, Opening
 from fogorch.core.sessions import Session
-from node_agent.execute.runtime import ContainerKey, Health
+from node_agent.execute.runtime import ContainerKey, Ending, Health
 from node_agent.mesh import names
 from node_agent.mesh.outbound import MAX_CONNECTIONS
 from node_agent.mesh.sockets import Caught, HostSockets
@@ -323,3 +323,70 @@ def test_a_node_can_neither_sign_a_session_nor_replay_one(zone):
     with pytest.raises(FogorchError, match="hung up"):
         zone.loop.run(attach(k.trust.sign(session, zone.user)))
     assert zone.events("exec") == []
+
+
+EACH_SITE = """
+services:
+  db: {image: "db:1", volumes: ["data:/data"], deploy: DB}
+  api: {image: "api:1", deploy: {placement: {constraints: [node.name == n1]}}}
+volumes: {data: {}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("nodes", "placed", "own"),
+    [
+        ("n1 s1", "{mode: global}", "n1"),
+        ("n1 n2 s1", "{mode: global}", "n1"),
+        ("n1 n2 s1", "{mode: global, placement: {constraints: [node.name != n1]}}", "n2"),
+        ("n1 s1", "{replicas: 2, placement: {preferences: [spread: node.zone]}}", "n1"),
+    ],
+)
+def test_calls_to_a_service_with_data_go_only_to_the_sites_own_copy(written, nodes, placed, own):
+    with closing(Zones(nodes)) as fleet:
+        wire_up(fleet).run_for(20)
+        fleet.client().wait(fleet.client("n1").deploy(written(EACH_SITE.replace("DB", placed))))
+        assert answers(fleet, name="db", source="api") == {f"{own} db:1"}
+        engine = fleet.machines[own].engine
+        key = next(key for key in engine.containers if key.service == "db")
+        engine.start_delay_s = (3, 3)
+        engine.exit(key, 1)
+        assert answers(fleet, name="db", source="api") == {f"{own} db:1"}
+        engine.exit(key, 0, ending=Ending.STOPPED)
+        assert answers(fleet, name="db", source="api") == {None}
+        if own != "n1":
+            fleet.machines[own].power_off()
+            fleet.run_for(60)
+            assert answers(fleet, name="db", source="api") == {None}
+
+
+def test_a_site_with_no_copy_of_its_own_calls_another(written):
+    with closing(Zones("n1 s1")) as fleet:
+        text = EACH_SITE.replace("DB", "{mode: global, placement: {constraints: [node.zone == s]}}")
+        wire_up(fleet).client().wait(fleet.client("n1").deploy(written(text)))
+        fleet.run_for(10)
+        assert answers(fleet, name="db", source="api") == {"s1 db:1"}
+
+
+@pytest.mark.parametrize("node", ["n1", "n2", "s1"])
+def test_a_dependant_can_still_call_while_its_stack_is_being_removed(written, node):
+    text = EACH_SITE.replace("DB", f"{{placement: {{constraints: [node.name == {node}]}}}}")
+    with closing(Zones("n1 n2 s1")) as fleet:
+        client = wire_up(fleet).client("n1")
+        client.wait(client.deploy(written(text.replace('"api:1",', '"api:1", depends_on: [db],'))))
+        fleet.run_for(20)
+        fleet.machines["n1"].engine.stop_delay_s = (20, 20)
+        client.remove("shop")
+        fleet.run_for(12)
+        assert answers(fleet, name="db", source="api") == {f"{node} db:1"}
+
+
+def test_a_container_that_is_restarted_by_hand_gets_its_later_names_again(zone):
+    engine, key = zone.machines["a"].engine, ContainerKey("shop", "front", 0)
+    zone.run_for(5)
+    names = engine.hosts[key]
+    engine.exit(key, 0, ending=Ending.STOPPED)
+    engine.launches[key] = replace(engine.launches[key], hosts={})
+    engine.start_by_hand(key)
+    zone.run_for(1)
+    assert engine.hosts[key] == names != {}

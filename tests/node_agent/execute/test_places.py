@@ -141,3 +141,15 @@ def test_a_manifest_from_a_later_release_is_refused(deploy, tree):
     (tree.parent / "manifest.json").write_text('{"format": 2}')
     with pytest.raises(EngineError, match="has format 2"):
         deploy(SECOND)
+
+
+def test_nothing_is_deleted_from_a_writable_source_even_through_one_around_it(places, story_of, tree):
+    def deploy(files):
+        launch = story_of.bundling(story_of.launch(), "app", files, uid=os.geteuid(), gid=os.getegid())
+        return places.place(replace(launch, writable=("app/data",)))
+
+    data = {"data": None, "data/settings": b"EUR", "data/db": b"tables"}
+    deploy({".": None, "code": b"1"} | data)
+    assert deploy({".": None}) == []
+    assert deploy({".": None, "data": None, "data/db": None}) == ["app/data/db"]
+    assert contents(tree / "app") == {".": None} | data

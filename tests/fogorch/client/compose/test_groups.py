@@ -229,3 +229,37 @@ def test_reordering_a_file_changes_no_revision(read):
         return [(group.name, group.revision) for group in read(file_of(**services)).stack.groups]
 
     assert revisions(list) == revisions(lambda items: items[::-1])
+
+
+def test_a_group_is_updated_by_the_most_careful_wishes_of_its_services(read):
+    bold = {"order": "start-first", "parallelism": 0, "delay": "1s", "failure_action": "continue"}
+    careful = {"order": "stop-first", "parallelism": 3, "delay": "9s", "failure_action": "pause"}
+    compose = read(
+        file_of(app={"deploy": {"update_config": bold}}, db={"deploy": {"update_config": careful}})
+    )
+    assert compose.stack.groups[0].update == Pace(3, 9, on_failure=OnFailure.PAUSE, starts_first=False)
+    assert "'app' shares a node with 'db', whose more careful order holds" in str(compose.warnings)
+
+
+@pytest.mark.parametrize("name", ["tunnel", "shop-vpn-1"])
+def test_a_container_of_the_same_file_stands_for_its_service(read, name):
+    vpn = {"container_name": name} if name == "tunnel" else {}
+
+    def app(kind, lender):
+        modes = dict.fromkeys(("network_mode", "ipc", "pid"), f"{kind}:{lender}")
+        return modes | {"volumes_from": [f"container:{lender}:ro" if kind == "container" else f"{lender}:ro"]}
+
+    stacks = (
+        read(file_of(vpn=vpn, app=keys)).stack for keys in (app("container", name), app("service", "vpn"))
+    )
+    assert len({stack.groups[0].revision for stack in stacks}) == 1
+    assert (
+        read(file_of(app=app("container", "other"))).stack.services["app"].network_mode == "container:other"
+    )
+
+
+def test_check_warns_of_copies_that_would_not_share_their_data(read):
+    (alone,) = read(file_of(web=ALONE | mounts("v:/v"))).warnings
+    assert "each replica of 'web' gets a volume v of its own" in alone
+    along = read(file_of(db=mounts("v:/v"), proxy=ALONE | mounts("v:/v:ro"))).warnings
+    assert "this cannot be deployed: db shares a volume" in str(along)

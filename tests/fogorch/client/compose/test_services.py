@@ -357,3 +357,38 @@ def test_spreading_and_outliving_a_zone(read_web):
 )
 def test_a_mistake_about_places_is_named(refusal, keys, cause):
     assert cause in refusal(f"services: {{web: {{image: a, {keys}}}}}")
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ("volumes: [/a:/a:readonly]", "'readonly' is not a mount option; read only is 'ro'"),
+        ("volumes: [{type: npipe, source: a, target: /a}]", "cannot make a mount of type npipe"),
+        ("volumes: [{type: cluster, source: a, target: /a}]", "cannot make a mount of type cluster"),
+        ("volumes: [{type: volume, source: data, target: /a, volume: {subpath: ../b}}]", "not a plain path"),
+        (
+            "configs: [c]\nconfigs: {c: {content: a, template_driver: golang}}",
+            "template_driver is for Swarm's store",
+        ),
+    ],
+)
+def test_what_decides_where_data_goes_is_never_ignored(read_web, keys, cause):
+    with pytest.raises(ComposeError, match=cause):
+        read_web(keys)
+
+
+def test_subpath_and_recursive_reach_the_node(web):
+    service = web(
+        "volumes: [{type: volume, source: data, target: /a, volume: {subpath: first}},"
+        " {type: bind, source: /srv, target: /b, bind: {recursive: disabled}}]"
+    )
+    assert [dict(m.options) for m in service.mounts] == [{"subpath": '"first"'}, {"recursive": '"disabled"'}]
+
+
+def test_a_variable_with_no_value_anywhere_is_unset(web):
+    service = web("environment: [KNOWN, UNKNOWN, EMPTY=]", KNOWN="1")
+    assert (service.environment, service.unset) == ({"EMPTY": "", "KNOWN": "1"}, ("UNKNOWN",))
+
+
+def test_a_read_only_source_that_does_not_exist_is_warned_of(read_web):
+    assert "./conf does not exist here" in read_web("volumes: [./conf:/conf:ro]").warnings[0]

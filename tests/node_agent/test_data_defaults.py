@@ -1,0 +1,354 @@
+"""No everyday command deletes, clones, empties or swaps data."""
+
+from contextlib import closing
+
+import pytest
+
+from fogorch.client import FogorchError, InputError, StoreError
+from tests.support.shop import Shop, key, on
+from tests.support.zones import Zones
+
+DATA = {"volumes": ["data:/data"]}
+ONE = {"deploy": {"replicas": 1}}
+GLOBAL = {"deploy": {"mode": "global"}}
+REPLACE = {"x-fogorch": {"on_loss": "replace"}}
+
+
+@pytest.fixture
+def shop(make_zone, written):
+    return Shop(make_zone("abc"), written)
+
+
+def volumes(zone):
+    return {name: sorted(m.engine.volumes) for name, m in zone.machines.items() if m.engine.volumes}
+
+
+def make_unattractive(shop, node):
+    """An auction would now choose any other node."""
+    shop.zone.client().taint(node, "busy:avoid")
+    shop.zone.run_for(2)
+
+
+def test_scaling_one_service_does_not_clone_anothers_data(shop):
+    shop.deploy(db=DATA, proxy={})
+    with pytest.raises(InputError, match=r"another db with empty data; give proxy deploy\.replicas"):
+        shop.zone.client().scale("shop", {"proxy": 2})
+    assert len(shop.zone.client().history("shop")) == 1
+
+    shop.deploy(db=DATA, proxy=ONE)
+    shop.wait(shop.zone.client().scale("shop", {"proxy": 2}))
+    assert (len(shop.zone.nodes_of("proxy")), len(shop.zone.nodes_of("db"))) == (2, 1)
+
+
+def test_data_that_is_named_scales_with_a_warning_and_a_stopped_group_comes_back(shop):
+    shop.deploy(db=DATA, proxy={})
+    client = shop.zone.client()
+    assert "db will have 0 too" in client.scale("shop", {"proxy": 0}).warnings[0]
+    shop.wait(client.scale("shop", {"proxy": 1}))
+    assert "empty data of its own" in client.scale("shop", {"db": 2}).warnings[0]
+
+
+@pytest.mark.parametrize("wish", [{"replicas": 2}, {"mode": "global"}])
+@pytest.mark.parametrize("db", [DATA, {"image": "postgres:17"}])
+def test_a_file_does_not_clone_the_data_of_a_service_that_only_comes_along(shop, wish, db):
+    shop.declare("postgres:17", "/var/db")
+    proxy = {"network_mode": "service:db", "deploy": wish}
+    with pytest.raises(InputError, match=r"db shares .* with proxy.*give it deploy\."):
+        shop.submit(db=db, proxy=proxy)
+    shop.deploy(db=db | {"deploy": wish}, proxy=proxy)
+    assert len(shop.zone.nodes_of("db")) > 1
+
+
+def test_a_volume_that_the_image_declares_ties_work_to_its_node(shop):
+    shop.declare("db:1", "/var/db")
+    assert "db:1 declares a volume at /var/db, so db stays" in shop.deploy(db={}).warnings[0]
+    home = shop.node("db")
+    shop.zone.machines[home].power_off()
+    shop.zone.run_for(300)
+    assert shop.zone.nodes_of("db") == []
+
+
+def test_such_a_volume_outlives_a_change_of_group_and_rm_and_goes_with_rm_volumes(shop):
+    zone = shop.zone
+    shop.declare("db:1", "/var/db")
+    shop.deploy(db={})
+    home, before = shop.node("db"), volumes(zone)
+    make_unattractive(shop, home)
+    assert shop.deploy(db=ONE).warnings == ()
+    shop.wait(zone.client().remove("shop"))
+    assert volumes(zone) == before != {}
+    shop.deploy(db={})
+    assert (shop.node("db"), volumes(zone)) == (home, before)
+    shop.wait(zone.client().remove("shop", volumes=True))
+    zone.run_for(5)
+    assert volumes(zone) == {}
+
+
+def test_on_loss_replace_opts_out_and_then_the_volume_goes_with_its_task(shop):
+    shop.declare("db:1", "/var/db")
+    assert shop.deploy(db=REPLACE).warnings == ()
+    home = shop.node("db")
+    shop.zone.machines[home].power_off()
+    shop.zone.run_for(30)
+    assert shop.node("db") != home
+    shop.zone.start(home)
+    shop.wait(shop.zone.client().remove("shop"))
+    shop.zone.run_for(10)
+    assert volumes(shop.zone) == {}
+
+
+def test_a_volume_that_was_kept_once_is_not_deleted_by_a_later_opt_out(shop):
+    shop.declare("db:1", "/var/db")
+    shop.deploy(db={})
+    before = volumes(shop.zone)
+    shop.deploy(db=REPLACE)
+    shop.wait(shop.zone.client().remove("shop"))
+    assert volumes(shop.zone) == before != {}
+
+
+@pytest.fixture
+def unseen(shop):
+    """No node could learn of the image's volume before it was pulled, as in stacks of release 0.1.0."""
+    shop.declare("db:1", "/var/db")
+    for machine in shop.zone.machines.values():
+        machine.engine.has_registry = False
+    assert shop.deploy(db={}, app={}).warnings == ()
+    shop.zone.run_for(2)
+    return shop
+
+
+def test_a_volume_that_no_deploy_knew_of_holds_its_task_back_all_the_same(unseen):
+    zone, home = unseen.zone, unseen.node("db")
+    assert "db:/var/db" in zone.events("data-found")[0].message
+    with pytest.raises(InputError, match="empty data"):
+        zone.client().scale("shop", {"app": 2})
+    with pytest.raises(InputError, match="a move copies no data"):
+        zone.client().move("shop", "db")
+    assert [task.service for task in zone.client().drain(home, timeout_s=30)] == ["app", "db"]
+    zone.machines[home].power_off()
+    zone.run_for(300)
+    assert zone.nodes_of("db") == []
+
+
+def test_the_next_deploy_binds_such_a_volume_and_restarts_nothing(unseen):
+    assert "declares a volume" in unseen.deploy(db={}, app={}).warnings[0]
+    assert unseen.starts("db") == 1
+    with pytest.raises(FogorchError, match="without volume shop/db/0:/var/db"):
+        unseen.zone.client().move("shop", "db", to=unseen.zone.other_than(unseen.node("db"))[0])
+
+
+def test_such_a_volume_is_followed_into_another_group_while_its_node_is_away(unseen):
+    zone, home = unseen.zone, unseen.node("db")
+    zone.machines[home].power_off()
+    zone.run_for(30)
+    receipt = unseen.submit(db=ONE, app={})
+    zone.run_for(60)
+    assert zone.nodes_of("db") == []
+    zone.start(home)
+    unseen.wait(receipt)
+    assert unseen.node("db") == home
+
+
+@pytest.mark.parametrize("first", [{}, {"volumes": ["/var/db"]}], ids=["image", "anonymous"])
+@pytest.mark.parametrize(
+    "second",
+    [
+        {"postgres": {"image": "db:1"}},
+        {"db": {"volumes": ["data:/var/db"]}},
+        {"db": {"image": "db:2"}},
+    ],
+    ids=["renamed", "given-a-name", "moved-by-the-image"],
+)
+@pytest.mark.parametrize("is_removed", [False, True])
+def test_a_deploy_does_not_start_afresh_beside_a_volume_that_has_no_name(shop, first, second, is_removed):
+    shop.declare("db:1", "/var/db")
+    shop.declare("db:2", "/var")
+    shop.deploy(db=first)
+    (kept,) = volumes(shop.zone)[home := shop.node("db")]
+    if is_removed:
+        shop.wait(shop.zone.client().remove("shop"))
+    with pytest.raises(InputError, match=r"db has data at /var/db in a volume with no name.*--allow-empty"):
+        shop.submit(**second)
+    shop.deploy({"allow_empty": True}, **second)
+    assert kept in volumes(shop.zone)[home]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_anonymous_volume_and_the_images_own_are_one(shop, order):
+    shop.declare("db:1", "/var/db")
+    first, second = [{}, {"volumes": ["/var/db"]}][::order]
+    shop.deploy(db=first)
+    before = shop.engine("db").containers[key("db")].volumes
+    shop.deploy(db=second)
+    assert shop.engine("db").containers[key("db")].volumes == before
+
+
+def test_other_storage_at_a_path_is_named_in_a_deploy_and_in_a_rollback(shop):
+    shop.deploy(db=DATA)
+    assert "so far stays in the volume data" in shop.deploy(db={"volumes": ["other:/data"]}).warnings[0]
+    assert "so far stays in the volume other" in shop.zone.client().roll_back("shop").warnings[0]
+
+
+@pytest.mark.parametrize("is_removed", [False, True])
+def test_a_change_of_where_a_volume_keeps_its_data_is_refused(shop, is_removed):
+    nfs = {"data": {"driver_opts": {"type": "nfs", "device": ":/export"}}}
+    shop.deploy(db=DATA)
+    if is_removed:
+        shop.wait(shop.zone.client().remove("shop"))
+    with pytest.raises(InputError, match="driver and driver_opts cannot change"):
+        shop.submit(db=DATA, volumes=nfs)
+    shop.deploy(db=DATA, volumes={"data": {"driver": "local", "labels": {"backup": "daily"}}})
+    shop.wait(shop.zone.client().remove("shop", volumes=True))
+    shop.deploy(db=DATA, volumes=nfs)
+
+
+def test_a_network_with_a_name_is_not_reported_as_made_internal(shop):
+    shop.deploy(db={"networks": ["back"]}, networks={"back": {"name": "back"}})
+    with pytest.raises(InputError, match="the network back is in use"):
+        shop.submit(db={"networks": ["back"]}, networks={"back": {"name": "back", "internal": True}})
+
+
+@pytest.mark.parametrize("path", ["/srv/shop/db", "/srv/shop"])
+@pytest.mark.parametrize("is_removed", [False, True])
+def test_work_follows_a_path_on_its_node_whatever_the_service_is_called(shop, path, is_removed):
+    shop.deploy(db=ONE | {"volumes": ["/srv/shop/db:/data"]})
+    make_unattractive(shop, home := shop.node("db"))
+    if is_removed:
+        shop.wait(shop.zone.client().remove("shop"))
+    shop.deploy(postgres=ONE | {"volumes": [f"{path}:/data"]})
+    assert shop.node("postgres") == home
+
+
+@pytest.mark.parametrize("node", "abc")
+def test_new_work_goes_where_its_data_is_already(shop, node):
+    shop.zone.machines[node].engine.volumes.add("shop_data")
+    shop.zone.machines[node].engine.paths |= {"/opt/models"}
+    shop.deploy(db=ONE | DATA, model=ONE | {"volumes": ["/opt/models:/models:ro"]})
+    assert (shop.node("db"), shop.node("model")) == (node, node)
+
+
+def test_services_whose_data_is_on_two_nodes_are_not_merged_onto_one(shop):
+    shop.deploy(db=on("a") | DATA | REPLACE, cache=on("b") | {"volumes": ["other:/data"]} | REPLACE)
+    with pytest.raises(InputError, match="have their data on b and a"):
+        shop.submit(db=DATA, cache={"volumes": ["other:/data"]})
+
+
+@pytest.mark.parametrize("placed", [GLOBAL, on("b")], ids=["global", "bound"])
+@pytest.mark.parametrize("mounts", [["data:/data"], ["/srv/db:/data"], ["./db:/data"], []], ids=str)
+def test_data_that_has_gone_is_not_made_anew_until_a_user_says_so(make_zone, written, placed, mounts):
+    shop = Shop(zone := make_zone("abc", checked=False), written)
+    shop.declare("db:1", "/data")
+    shop.deploy(db=placed | {"volumes": mounts})
+    machine = zone.machines["b"]
+    machine.power_off()
+    machine.engine.containers.clear()
+    machine.engine.launches.clear()
+    machine.engine.volumes.clear()
+    machine.engine.files.remove("shop")
+    machine.engine.paths = frozenset()
+    zone.start("b")
+    zone.run_for(60)
+    assert "b" not in zone.nodes_of("db")
+    assert "is missing on b; restore it, or start afresh with `fogorch move shop db --to b" in shop.details()
+
+    zone.client().move("shop", "db", to="b", allow_empty=True)
+    zone.run_for(90)
+    assert "b" in zone.nodes_of("db")
+
+
+def test_a_move_back_does_not_use_the_old_copy_unasked(shop):
+    client, zone = shop.zone.client(), shop.zone
+    shop.deploy(db=DATA)
+    first = shop.node("db")
+    for node in zone.other_than(first):
+        shop.wait(client.move("shop", "db", to=node, allow_empty=True))
+    for options in ({"to": first}, {"to": first, "allow_empty": True}, {"to": first, "force": True}, {}):
+        with pytest.raises(FogorchError, match=r"an older copy of volume shop_data.*--use-existing"):
+            client.move("shop", "db", **options)
+    shop.wait(client.move("shop", "db", to=first, use_existing=True))
+    assert shop.node("db") == first
+
+
+def test_a_move_needs_the_paths_on_the_new_node_too(shop):
+    shop.deploy(db={"volumes": ["/srv/db:/data"]})
+    target = shop.zone.other_than(shop.node("db"))[0]
+    with pytest.raises(FogorchError, match="without /srv/db; a move copies no data"):
+        shop.zone.client().move("shop", "db", to=target)
+    shop.zone.machines[target].engine.paths |= {"/srv/db"}
+    shop.wait(shop.zone.client().move("shop", "db", to=target))
+    assert shop.node("db") == target
+
+
+def test_work_that_roams_says_when_it_finds_its_old_data(shop):
+    shop.deploy(db=DATA | REPLACE)
+    first = shop.node("db")
+    shop.wait(shop.zone.client().move("shop", "db"))
+    assert shop.zone.events("old-data") == []
+    shop.wait(shop.zone.client().move("shop", "db", to=first))
+    assert "finds volume shop_data" in shop.zone.events("old-data")[0].message
+
+
+def test_waiting_for_its_node_again_does_not_bring_the_old_data_back(make_zone, written):
+    shop = Shop(make_zone("abc", checked=False), written)
+    shop.deploy(db=DATA)
+    shop.deploy(db=DATA | REPLACE)
+    shop.wait(shop.zone.client().move("shop", "db"))
+    present = shop.node("db")
+    with pytest.raises(InputError, match=f"would go back to the data.*--to {present} --force"):
+        shop.submit(db=DATA)
+    shop.zone.client().move("shop", "db", to=present, force=True)
+    shop.deploy(db=DATA)
+    assert (shop.node("db"), shop.starts("db")) == (present, 2)
+
+
+def test_rm_volumes_that_no_disk_takes_deletes_nothing(shop):
+    zone = shop.zone
+    shop.deploy(db=DATA)
+    before = volumes(zone)
+    for machine in zone.machines.values():
+        machine.store.is_full = True
+    with pytest.raises(StoreError):
+        zone.client().remove("shop", volumes=True)
+    zone.run_for(60)
+    for machine in zone.machines.values():
+        machine.store.is_full = False
+    zone.run_for(60)
+    assert (volumes(zone), shop.starts("db"), shop.states()) == (before, 1, {"db": "running"})
+
+
+def test_rm_volumes_frees_a_full_disk_once_another_holds_the_request(shop):
+    shop.deploy(db=DATA)
+    home = shop.node("db")
+    shop.zone.machines[home].store.is_full = True
+    shop.zone.client(home).remove("shop", volumes=True)
+    shop.zone.run_for(10)
+    assert volumes(shop.zone) == {}
+
+
+def test_rm_volumes_deletes_a_volume_that_was_copied_for_a_move(shop):
+    shop.deploy(db=DATA)
+    target = shop.zone.other_than(shop.node("db"))[0]
+    shop.zone.loop.run(shop.zone.machines[target].engine.create_volume("shop_data"))
+    shop.zone.run_for(1)
+    shop.wait(shop.zone.client().move("shop", "db", to=target))
+    shop.wait(shop.zone.client().remove("shop", volumes=True))
+    shop.zone.run_for(5)
+    assert volumes(shop.zone) == {}
+
+
+def test_data_waits_for_the_zone_that_was_named_unless_the_file_names_another(written):
+    with closing(Zones("n1 s1")) as fleet:
+        shop = Shop(fleet, written)
+        fleet.client().cordon("n1")
+        south = {"deploy": {"placement": {"constraints": ["node.zone == s"]}}, "volumes": ["other:/data"]}
+        services = {"db": ONE | DATA, "web": ONE, "archive": south}
+        preview = fleet.client().preview(shop.file(**services), zone="n")
+        assert "would wait" in next(each.summary for each in preview.placements if each.group == "db")
+        shop.submit({"zone": "n"}, **services)
+        fleet.run_for(60)
+        receipt = shop.submit(**services | {"web": ONE | {"image": "web:2"}})
+        fleet.run_for(60)
+        assert [fleet.nodes_of(name) for name in services] == [[], ["s1"], ["s1"]]
+        fleet.client().uncordon("n1")
+        shop.wait(receipt)
+        assert shop.node("db") == "n1"
