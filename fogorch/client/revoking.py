@@ -10,7 +10,7 @@ from fogorch.core.bindings import Binding
 from fogorch.core.errors import FogorchError, InputError, NotFoundError
 from fogorch.core.identity import USERS, Role
 from fogorch.core.members import Liveness
-from fogorch.core.messages import Nothing
+from fogorch.core.messages import Nothing, Query
 from fogorch.core.names import suggestion
 from fogorch.core.reports import NodeInfo
 from fogorch.core.requests import Request
@@ -67,9 +67,11 @@ def _consequences(author: Author, info: NodeInfo, nodes: list[NodeInfo]) -> tupl
     requests = [author.verified(Request, s).record for s in records if s.kind == Request.__name__]
     live = {request.stack.name: request for request in requests if not request.deleted}
     bindings = (author.verified(Binding, s).record for s in records if s.kind == Binding.__name__)
-    with_data = sorted(
-        {b.stack for b in bindings if b.stack in live and b.after(live[b.stack].purge).usable_by(name)}
-    )
+    bound_here = {
+        b.stack for b in bindings if b.stack in live and b.after(live[b.stack].purge).usable_by(name)
+    }
+    tasks = author.connection.call(calls.LIST_TASKS, Query()).tasks
+    with_data = sorted(bound_here | {task.stack for task in tasks if task.keeps_data and task.node == name})
     if info.signer and sum(node.signer for node in nodes) == 1:
         objections.append(f"{name} is the only signer; promote another node first")
     if info.state is not Liveness.LOST and info.tasks and Taint(CORDON, Effect.DRAIN) not in info.taints:

@@ -7,6 +7,7 @@ from fogorch.core.errors import InputError
 from fogorch.core.identity import DEFAULT_ZONE, Identity
 from fogorch.core.signing import Signed, Trust, require_author
 from fogorch.core.stack import Group, Stack
+from fogorch.core.tasks import ServiceStatus, State
 from fogorch.core.versions import PROTOCOL
 
 MAX_REQUEST_BYTES = 512 * 1024
@@ -123,6 +124,12 @@ class Request:
 
     def move_of(self, group: str, replica: int) -> Move | None:
         return next((move for move in self.moves if (move.group, move.replica) == (group, replica)), None)
+
+    def resumes(self, status: ServiceStatus) -> bool:
+        """A deploy starts what was stopped by hand before it, and what had failed unless that is a job."""
+        service = self.stack.services.get(status.service)
+        is_down = status.state is State.STOPPED or not service or not service.is_job
+        return is_down and self.note == DEPLOY and 0 < status.ended_under < self.counter
 
     def origin_of(self, group: str, replica: int) -> Origin | None:
         return next((each for each in self.origins if (each.group, each.replica) == (group, replica)), None)

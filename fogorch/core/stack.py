@@ -372,6 +372,9 @@ class Group:
         """Changes with everything but the number of replicas."""
         return wire.digest(replace(self, replicas=0))
 
+    def service(self, name: str) -> Service:
+        return next(service for service in self.services if service.name == name)
+
     def changed_since(self, earlier: Group) -> set[str]:
         """The services that an update is judged by: all, if only the group's own keys differ."""
         changed = {service.name for service in self.services if service not in earlier.services}

@@ -3,12 +3,12 @@
 Until then they keep their names, and they stop in the reverse of the order in which they started.
 """
 
-from collections.abc import Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 from fogorch.core.requests import Request
 from fogorch.core.signing import Verified
-from fogorch.core.stack import Stack
+from fogorch.core.stack import Service, Stack
 from fogorch.core.tasks import FINAL, State, Task
 from node_agent.clock import Clock
 from node_agent.cluster.ledger import Ledger
@@ -45,23 +45,27 @@ class Departures:
         group = self._ledger.requests[name].record.stack.group_of(service)
         return not group or not group.replicas
 
-    def needs(self, name: str, dependant: str, service: str) -> bool:
-        found = self.stack_with(name, dependant).services.get(dependant)
-        return found is not None and any(each.service == service for each in found.depends_on)
+    def service(self, name: str, service: str) -> Service | None:
+        return self.stack_with(name, service).services.get(service)
 
-    def dependants_in(self, task: Task, service: str) -> Iterator[str]:
-        """Those of the task's services that are retired, have yet to stop, and need `service` until then."""
-        for status in task.services:
-            is_leaving = status.state not in _GONE and self.is_retired(task.stack, status.service)
-            if is_leaving and self.needs(task.stack, status.service, service):
-                yield status.service
+    def holds_up(self, task: Task, service: str) -> bool:
+        """Whether one of the task's services is retired, has yet to stop, and needs `service` until then."""
+        leaving = (
+            s.service
+            for s in task.services
+            if s.state not in _GONE and self.is_retired(task.stack, s.service)
+        )
+        dependants = filter(None, (self.service(task.stack, name) for name in leaving))
+        return any(each.service == service for dependant in dependants for each in dependant.depends_on)
 
     def _on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
         now, name = self._clock.now(), new.record.stack.name
-        self._former = {stack: former for stack, former in self._former.items() if former.until > now}
+        for expired in list(takewhile(lambda stack: self._former[stack].until <= now, self._former)):
+            del self._former[expired]
         if old and len(old.record.stack.services) > 1:
             stack = old.record.stack
             if stack.services.keys() - new.record.stack.services.keys():
+                self._former.pop(name, None)
                 self._former[name] = _Former(stack, now + self._patience_for(stack))
 
     def _patience_for(self, stack: Stack) -> float:

@@ -150,6 +150,8 @@ class Status:
                 status.state,
                 status.detail or task.trouble or "offered to other nodes" * bool(task.shed),
             )
+            if status.ended_under and self._k.ledger.requests[task.stack].record.resumes(status):
+                state = State.RESTARTING  # Its host has yet to say so.
             if task.stopping or is_stopping:
                 state, detail = State.STOPPING, ""
             if liveness is not Liveness.ALIVE and not task.is_finished:

@@ -10,11 +10,13 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from fogorch.core.bindings import Binding, Stage, is_bound_to
+from fogorch.core.bindings import MOVES_PER_PURGE, Binding, Stage, is_bound_to
 from fogorch.core.errors import EngineError, FogorchError
-from fogorch.core.stack import Group, MountKind, OnLoss
+from fogorch.core.signing import Verified
+from fogorch.core.stack import Group, MountKind
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.store import Table
+from node_agent.execute.data_checks import DataChecks
 from node_agent.execute.engine import Engine
 from node_agent.execute.holdings import Holding, Holdings
 from node_agent.execute.launches import keys_of, volume_names
@@ -36,10 +38,12 @@ class Data:
         self._made_under = knowledge.journal.load(PURGES)
         self.copies = knowledge.journal.load(COPIES)
         self._history = StorageHistory(knowledge.journal)
+        self._checks = DataChecks(knowledge, engine.runtime, self._history)
         self._noted: dict[ContainerKey, tuple[str, int]] = {}
         """The group's revision and the slot's generation for which each container's storage is on record."""
         self._has_forgotten = False
         self._turn = asyncio.Lock()
+        knowledge.ledger.watch(Binding, self._on_binding)
 
     @property
     def doomed(self) -> list[str]:
@@ -58,9 +62,8 @@ class Data:
 
     async def purge(self, stack: str) -> None:
         """For when the stack has no container here."""
-        await (
-            self._k.journal.try_flush()
-        )  # Another disk has the request, and this one may be full of the data.
+        # If this fails, another disk has the request, and this one may be full of the very data.
+        await self._k.journal.try_flush()
         await self._engine.runtime.remove_data(stack, keep=())
         for key, storage in self._history.of(stack):
             await self._delete(key, storage)
@@ -102,9 +105,9 @@ class Data:
         if bundles or image_volumes or _has_data(group):
             groups = (group, *k.ledger.requests[slot.stack].record.stack.groups)
             await self._mark(slot.stack, is_data=bool(image_volumes) or any(map(_has_data, groups)))
-        await self._check_storage(holding, launch.key, image_volumes, records)
-        if not is_made and not _stays(group):
-            await self._tell_of_old_data(holding, launch.key)
+        await self._checks.check(holding, launch.key, image_volumes, records)
+        if not is_made:
+            await self._checks.tell_of_old_data(holding, launch.key)
         await self._make_volumes(holding, launch.key, image_volumes, is_made=is_made)
         own = {mount.source for mount in launch.service.mounts if mount.kind is MountKind.BUNDLE}
         if own and (left := await runtime.place_files(launch)):
@@ -128,14 +131,21 @@ class Data:
 
     def notice(self, holding: Holding, key: ContainerKey, container: Container) -> None:
         """Of a container that has run in its task's present shape. Puts its storage on record."""
-        if (container.volumes or _has_mounts(holding.group) or holding.task.keeps_data) and not (
-            self._k.journal.has_gaps
-        ):
-            state = (holding.group.revision, self._generation(holding))
+        may_have_data = container.volumes or holding.task.keeps_data or _has_data(holding.group)
+        if may_have_data and not self._k.journal.has_gaps:
+            state = (holding.group.revision, self._checks.generation(holding))
             if self._noted.get(key) != state:
                 self._noted[key] = state
                 self._tie(holding)
                 self._k.routines.spawn(self._record(holding, key, container, state[1]))
+
+    def _on_binding(self, old: Verified[Binding] | None, new: Verified[Binding]) -> None:
+        """State that was put back from a copy would take the data for older than it is, and delete it."""
+        binding, mark = new.record, self._made_under.get(new.record.stack)
+        purge = binding.moves - binding.moves % MOVES_PER_PURGE
+        if mark and mark.number < purge and (binding.node, binding.stage) == (self._k.me, Stage.HELD):
+            self._made_under[binding.stack] = Mark(purge)
+            self._k.journal.put(PURGES, binding.stack, Mark(purge))
 
     def _tie(self, holding: Holding) -> None:
         k, slot, containers = self._k, holding.task.slot, self._engine.survey.containers
@@ -155,79 +165,15 @@ class Data:
     ) -> None:
         runtime = self._engine.runtime
         image_volumes = image_volumes_in(runtime, key, container)
-        own = self._storage(holding, key, image_volumes)
+        own = list(storage_of(runtime, key, holding.group, image_volumes))
         try:
-            # Release 0.1.0 made these with no mark. After a loss of state, the purge number may be too low.
-            if image_volumes and not self._has_forgotten and not self._history.of(key.stack):
-                await self._mark(key.stack, is_data=True)
             absent = await missing(runtime, key.stack, key.replica, own)
+            news = [self._history.add(key, replace(s, generation=generation)) for s in own if s not in absent]
+            # Release 0.1.0 left no mark for these. After a loss of state, the purge number may be too low.
+            if any(news) and not self._has_forgotten:
+                await self._mark(key.stack, is_data=True)
         except FogorchError:
             self._noted.pop(key, None)
-        else:
-            for storage in (storage for storage in own if storage not in absent):
-                self._history.add(key, replace(storage, generation=generation))
-
-    def _storage(self, holding: Holding, key: ContainerKey, image_volumes: Sequence[str]) -> list[Storage]:
-        service = next(service for service in holding.group.services if service.name == key.service)
-        return list(storage_of(self._engine.runtime, key, holding.group, service, image_volumes))
-
-    def _generation(self, holding: Holding) -> int:
-        """It changes when a user moves the slot or accepts a loss, and with each task of work that roams."""
-        ledger, (stack, _, replica), group = self._k.ledger, holding.task.slot, holding.group
-        if group.claims:
-            return max((e.record.moves for e in ledger.bindings_for(stack, group.claims, replica)), default=0)
-        if not _stays(group):
-            return holding.task.attempt
-        starts = ledger.requests[stack].record.fresh_starts
-        return max((s.counter for s in starts if (s.group, s.node) == (group.name, self._k.me)), default=0)
-
-    async def _check_storage(
-        self, holding: Holding, key: ContainerKey, image_volumes: Sequence[str], bindings: Sequence[Binding]
-    ) -> None:
-        """Raises if anything is missing that has been here, or that a move was to find here."""
-        k, runtime, slot, group = self._k, self._engine.runtime, holding.task.slot, holding.group
-        own, generation = self._storage(holding, key, image_volumes), self._generation(holding)
-        current = [
-            (other, each)
-            for other, each in self._history.of(key.stack)
-            if other.replica == key.replica and _counts(group, each.generation, generation)
-        ]
-        expected = {each.source for _, each in current}
-        if group.on_loss is not OnLoss.WAIT:
-            tied = image_volumes if group.is_tied_by_image_volumes else ()
-            expected &= {runtime.image_volume_name(key, path) for path in tied}
-        has_arrived = any(other == key for other, _ in current)
-        if not has_arrived and any(
-            b.claim == f"service:{key.service}" and not b.may_be_empty for b in bindings
-        ):
-            expected = {each.source for each in own}
-        made = {b.claim for b in bindings if b.stage is Stage.HELD or not b.may_be_empty}
-        names = volume_names(slot, group)
-        required = [
-            *(each for each in own if each.source in expected or f"files:{each.source}" in made),
-            *(
-                Storage(MountKind.VOLUME, names[volume.key], Lifetime.ENDLESS)
-                for volume in group.volumes
-                if volume.external or volume.claim in made
-            ),
-        ]
-        external = {names[volume.key] for volume in group.volumes if volume.external}
-        for storage in await missing(runtime, key.stack, key.replica, required):
-            replica = f" --replica {key.replica}" if group.replicas > 1 else ""
-            accept = f"`fogorch move {key.stack} {key.service}{replica} --to {k.me} --allow-empty`"
-            advice = (
-                "create it" if storage.source in external else f"restore it, or start afresh with {accept}"
-            )
-            raise EngineError(f"{storage} is missing on {k.me}; {advice}")
-
-    async def _tell_of_old_data(self, holding: Holding, key: ContainerKey) -> None:
-        attempt = holding.task.attempt
-        left = [
-            each for other, each in self._history.of(key.stack) if other == key and each.generation < attempt
-        ]
-        absent = await missing(self._engine.runtime, key.stack, key.replica, left) if attempt > 1 else left
-        for storage in (each for each in left if each not in absent):
-            self._k.events.record("old-data", f"{key} finds {storage} as an earlier task left it", key.stack)
 
     async def _make_volumes(
         self, holding: Holding, key: ContainerKey, image_volumes: Sequence[str], *, is_made: bool
@@ -236,8 +182,7 @@ class Data:
         present = self._engine.survey.volumes if is_made else ()
         runtime, group = self._engine.runtime, holding.group
         names, claims = volume_names(holding.task.slot, group), group.claims
-        service = next(service for service in group.services if service.name == key.service)
-        own = {mount.source for mount in service.mounts if mount.kind is MountKind.VOLUME}
+        own = {mount.source for mount in group.service(key.service).mounts if mount.kind is MountKind.VOLUME}
         for volume in group.volumes:
             # Without bindings, only the service that had a volume can tell that it is missing.
             if not volume.external and (claims or volume.key in own) and names[volume.key] not in present:
@@ -272,16 +217,3 @@ class Data:
 
 def _has_data(group: Group) -> bool:
     return bool(group.volumes) or any(service.has_data for service in group.services)
-
-
-def _has_mounts(group: Group) -> bool:
-    return any(service.mounts for service in group.services)
-
-
-def _stays(group: Group) -> bool:
-    return group.on_loss is OnLoss.WAIT or group.is_tied_by_image_volumes
-
-
-def _counts(group: Group, known: int, generation: int) -> bool:
-    """A request may forget a fresh start, which must not count as another."""
-    return known == generation if group.claims else known >= generation

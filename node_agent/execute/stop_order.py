@@ -1,6 +1,6 @@
 """A container that is no longer wanted runs on until those that depend on it have stopped."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 from fogorch.core.members import Liveness
 from node_agent.cluster.departures import Departures
@@ -17,32 +17,39 @@ class StopOrder:
         self._departures = departures
         self._deadlines: dict[ContainerKey, float] = {}
 
-    def held_back(self, leftovers: Collection[ContainerKey]) -> set[ContainerKey]:
+    def needed(self, leftovers: Collection[ContainerKey]) -> set[tuple[str, str]]:
+        """The stacks' services on which these containers depend."""
+        needed = set()
+        for key in {key[:2]: key for key in leftovers if key.stack in self._k.ledger.requests}.values():
+            held = self._holdings.find(*key)
+            service = held[1] if held else self._departures.service(key.stack, key.service)
+            needed |= {(key.stack, each.service) for each in (service.depends_on if service else ())}
+        return needed
+
+    def held_back(
+        self, leftovers: Collection[ContainerKey], needed: set[tuple[str, str]]
+    ) -> set[ContainerKey]:
         """Those of the containers to be removed that have to wait. None waits without end."""
-        now, waiting = self._k.clock.now(), (key for key in leftovers if any(self._awaited(key, leftovers)))
+        now, services = self._k.clock.now(), {key[:2] for key in leftovers}
+        waiting = {each for each in services if each in needed or self._is_needed_elsewhere(*each)}
         self._deadlines = {
-            key: self._deadlines.get(key) or now + self._departures.patience_s(key.stack) for key in waiting
+            key: self._deadlines.get(key) or now + self._departures.patience_s(key.stack)
+            for key in leftovers
+            if key[:2] in waiting
         }
         return {key for key, deadline in self._deadlines.items() if now < deadline}
 
-    def is_needed(self, key: ContainerKey, leftovers: Collection[ContainerKey]) -> bool:
-        """By one of the containers on this node that are to be removed."""
-        return any(other.stack == key.stack and self._needs(other, key.service) for other in leftovers)
-
-    def _awaited(self, key: ContainerKey, leftovers: Collection[ContainerKey]) -> Iterator[bool]:
-        k, request = self._k, self._k.ledger.requests.get(key.stack)
-        if not request:
-            return
-        yield self.is_needed(key, leftovers)
-        if self._departures.is_retired(key.stack, key.service):
-            for node, tasks in k.ledger.tasks_of(key.stack).items():
-                if node != k.me and k.membership.state_of(node) is Liveness.ALIVE:
-                    yield any(any(self._departures.dependants_in(task, key.service)) for task in tasks)
-        if request.record.deleted:  # Its home lists what other zones still need.
-            progress = Territory(k.ledger, request.record).allotment.progress
-            yield any(each.service == key.service for each in progress)
-
-    def _needs(self, dependant: ContainerKey, service: str) -> bool:
-        if held := self._holdings.find(*dependant):
-            return any(each.service == service for each in held[1].depends_on)
-        return self._departures.needs(dependant.stack, dependant.service, service)
+    def _is_needed_elsewhere(self, stack: str, service: str) -> bool:
+        k, request = self._k, self._k.ledger.requests.get(stack)
+        if not request or not self._departures.is_retired(stack, service):
+            return False
+        if request.record.deleted and any(
+            each.service == service for each in Territory(k.ledger, request.record).allotment.progress
+        ):
+            return True
+        return any(
+            self._departures.holds_up(task, service)
+            for node, tasks in k.ledger.tasks_of(stack).items()
+            if node != k.me and k.membership.state_of(node) is Liveness.ALIVE
+            for task in tasks
+        )

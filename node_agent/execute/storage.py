@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
-from fogorch.core.stack import Group, MountKind, Service
+from fogorch.core.stack import Group, MountKind
 from fogorch.core.tasks import Slot
 from node_agent.execute.launches import keys_of
 from node_agent.execute.runtime import Container, ContainerKey, Runtime
@@ -39,10 +39,10 @@ class Storage:
 
 
 def storage_of(
-    runtime: Runtime, key: ContainerKey, group: Group, service: Service, image_volumes: Iterable[str]
+    runtime: Runtime, key: ContainerKey, group: Group, image_volumes: Iterable[str]
 ) -> Iterator[Storage]:
     volumes = {volume.key: volume for volume in group.volumes}
-    for mount in service.mounts:
+    for mount in group.service(key.service).mounts:
         if mount.kind is MountKind.VOLUME:
             volume = volumes[mount.source]
             # Others may use one that the file names, so only its label can say that it is the stack's.
@@ -60,7 +60,7 @@ def storage_of(
 def storage_of_slot(runtime: Runtime, slot: Slot, group: Group) -> list[Storage]:
     """As far as the request knows of it."""
     pairs = zip(keys_of(slot, group), group.services, strict=True)
-    found = (each for key, s in pairs for each in storage_of(runtime, key, group, s, s.image_volumes))
+    found = (each for key, s in pairs for each in storage_of(runtime, key, group, s.image_volumes))
     return list(dict.fromkeys(found))
 
 

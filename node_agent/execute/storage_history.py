@@ -26,8 +26,8 @@ class StorageHistory:
     def of(self, stack: str) -> list[tuple[ContainerKey, Storage]]:
         return [(key, storage) for (key, _), storage in self._known.get(stack, {}).items()]
 
-    def add(self, key: ContainerKey, storage: Storage) -> None:
-        """What was once to outlive its task always is."""
+    def add(self, key: ContainerKey, storage: Storage) -> bool:
+        """Returns whether it is new. What was once to outlive its task always is."""
         known = self._known.setdefault(key.stack, {})
         old = known.get((key, storage.source))
         if old and storage.lifetime is Lifetime.TASK:
@@ -35,6 +35,7 @@ class StorageHistory:
         if storage != old:
             known[key, storage.source] = storage
             self._journal.put(STORAGE, f"{key}/{storage.source}", storage)
+        return not old
 
     def forget(self, key: ContainerKey, storage: Storage) -> None:
         self._known.get(key.stack, {}).pop((key, storage.source), None)

@@ -7,13 +7,12 @@ Nothing depends on having seen an event, so a restart of the agent or the engine
 import asyncio
 import math
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from fogorch.core.errors import FogorchError
-from fogorch.core.requests import DEPLOY, Request
+from fogorch.core.requests import Request
 from fogorch.core.signing import Verified
-from fogorch.core.stack import Restart
 from fogorch.core.tasks import FINAL, Probation, State
 from node_agent.clock import Wakeup
 from node_agent.cluster.knowledge import Knowledge
@@ -28,7 +27,8 @@ from node_agent.execute.image_names import image_name
 from node_agent.execute.launches import keys_of, launches_of
 from node_agent.execute.lifecycle import Run
 from node_agent.execute.marks import Mark
-from node_agent.execute.runtime import Container, ContainerKey, Ending, Launch
+from node_agent.execute.observer import Observer, Wanted
+from node_agent.execute.runtime import ContainerKey, Launch
 from node_agent.execute.starter import Starter
 from node_agent.execute.stop_order import StopOrder
 from node_agent.monitor.samples import Subject
@@ -40,13 +40,6 @@ _RESURVEY_S = 60.0
 _RECHECK_S = 0.5
 _BETWEEN_PASSES_S = 0.02
 _PROGRESS_EVERY_S = 2.0
-
-
-@dataclass(frozen=True, slots=True)
-class _Wanted:
-    holding: Holding
-    launch: Launch
-    run: Run
 
 
 class Supervisor:
@@ -71,10 +64,11 @@ class Supervisor:
         self._starter = starter
         self._data = data
         self._fence = fence
+        self._observer = Observer(knowledge, engine, data, fence, self.on_out_of_memory)
         self._dependencies = dependencies
         self._stop_order = stop_order
         self._boot = next((mark.number for mark in knowledge.journal.load(BOOTS).values()), None)
-        self._wanted: dict[ContainerKey, _Wanted] = {}
+        self._wanted: dict[ContainerKey, Wanted] = {}
         self._busy: set[ContainerKey] = set()
         self._waits: dict[ContainerKey, asyncio.Task[None]] = {}
         """Pulls, and pleas for a lease. They are called off when their container is no longer wanted."""
@@ -93,7 +87,8 @@ class Supervisor:
                 keys_of(holding.task.slot, holding.group), holding.task.services, strict=True
             ):
                 if key in self._wanted:
-                    self._wanted[key].run.resume(status, self._boot, self._version(key))
+                    version = self._k.ledger.requests[key.stack].record.counter
+                    self._wanted[key].run.resume(status, self._boot, version)
         await self._pass()
 
     async def run(self) -> None:
@@ -145,12 +140,12 @@ class Supervisor:
                     ):
                         is_same = False
                     run = old.run if old and is_same else Run(launch.revision)
-                    self._wanted[launch.key] = _Wanted(holding, launch, run)
+                    self._wanted[launch.key] = Wanted(holding, launch, run)
         for key, wait in self._waits.items():
             if key not in self._wanted or self._wanted[key].run is not before[key].run:
                 wait.cancel()
 
-    def _launches(self, holding: Holding, before: dict[ContainerKey, _Wanted]) -> list[Launch]:
+    def _launches(self, holding: Holding, before: dict[ContainerKey, Wanted]) -> list[Launch]:
         """They are costly to work out, and stay the same while the task keeps its shape."""
         keys = keys_of(holding.task.slot, holding.group)
         known = [
@@ -169,35 +164,7 @@ class Supervisor:
             self._plan()
         self._next_pass_at = self._k.clock.now() + _RESURVEY_S
         if not self._engine.failure:
-            containers = self._engine.survey.containers
-            leftovers = sorted(key for key in {*containers, *unsettled} if key not in self._wanted)
-            leftovers = [key for key in leftovers if not self.spares(key)]
-            held_back = self._stop_order.held_back(leftovers)
-            for key in leftovers:
-                if key in held_back and key in containers and containers[key].running:
-                    self._recheck()
-                elif key not in unsettled:
-                    self._act(key, None, partial(self._starter.remove, key))
-            crowded = {(key.stack, key.replica) for key in leftovers}
-            for key, wanted in self._wanted.items():
-                if key not in unsettled:
-                    self._observe(wanted)
-            for key, wanted in self._wanted.items():
-                if key not in unsettled:
-                    is_purging = _data_key(key.stack) in unsettled
-                    is_crowded = is_purging or (key.stack, key.replica) in crowded
-                    self._advance(wanted, leftovers, unsettled, is_crowded=is_crowded)
-            doomed = self._data.doomed
-            for stack in (*doomed, *self._data.copies):
-                if all(key.stack != stack for key in (*leftovers, *self._wanted)):
-                    remove = self._data.purge if stack in doomed else self._data.remove_copies
-                    self._act(_data_key(stack), None, partial(remove, stack))
-            for holding in self._holdings:
-                task = holding.task
-                if task.stopping and (task.stack, task.replica) not in crowded and task.stack not in doomed:
-                    self._holdings.forget(task.slot)
-                elif task.stopping and held_back:
-                    self._report_stopping(holding, leftovers)
+            self._reconcile(unsettled)
         for holding in self._holdings:
             if not holding.task.stopping:
                 self._report(holding)
@@ -205,75 +172,57 @@ class Supervisor:
             self._boot = self._engine.boot
             self._k.journal.put(BOOTS, self._k.me, Mark(self._boot))
 
-    def _observe(self, wanted: _Wanted) -> None:
-        run, key, now, boot = wanted.run, wanted.launch.key, self._k.clock.now(), self._engine.boot
-        container = self._engine.survey.containers.get(key)
-        if container and container.running and wanted.holding.group.is_fenced:
-            self._fence.adopt(key)
-        if container and container.revision != run.revision:
-            return
-        if container and (container.running or container.exit_code is not None):
-            self._data.notice(wanted.holding, key, container)
-        if container and container.running:
-            run.started(now, boot, container.health, is_paused=container.paused)
-            if container.adrift and not container.paused:
-                self.restart(key, "a container that it shares with has started anew")
-        elif run.state in (*FINAL, State.STOPPED):
-            if why := self._reason_to_resume(wanted):
-                run.interrupted(why, now)
-        else:
+    def _reconcile(self, unsettled: set[ContainerKey]) -> None:
+        containers = self._engine.survey.containers
+        leftovers = sorted(key for key in {*containers, *unsettled} if key not in self._wanted)
+        leftovers = [key for key in leftovers if not self.spares(key)]
+        needed = self._stop_order.needed(leftovers)
+        held_back = self._stop_order.held_back(leftovers, needed)
+        for key in leftovers:
+            if key in held_back and key in containers and containers[key].running:
+                self._recheck()
+            elif key not in unsettled:
+                self._act(key, None, partial(self._starter.remove, key))
+        settled = [wanted for key, wanted in self._wanted.items() if key not in unsettled]
+        for wanted in settled:
+            self._observer.observe(wanted)
+            container = containers.get(wanted.launch.key)
             if (
                 container
-                and container.exit_code is not None
-                and not run.has_started
-                and not run.failed_starts
+                and container.adrift
+                and container.revision == wanted.run.revision
+                and not container.paused
             ):
-                run.started(
-                    now, boot if run.boot is None else run.boot
-                )  # It ended while no agent was looking.
-            if run.up_since is not None:
-                self._account_for_end(wanted, container)
-
-    def _account_for_end(self, wanted: _Wanted, container: Container | None) -> None:
-        run, key, now, events = wanted.run, wanted.launch.key, self._k.clock.now(), self._k.events
-        is_fenced = wanted.holding.group.is_fenced
-        if is_fenced and self._fence.has_lapsed(key):
-            run.interrupted("its lease ended", now)
-            events.record("fenced", f"{key} was stopped, because its lease ended", key.stack)
-            return
-        if not container:
-            run.interrupted("its container was removed", now)
-        elif run.boot != self._engine.boot:
-            run.interrupted("its engine or its machine was restarted", now)
-        elif container.ending is Ending.STOPPED and not is_fenced:  # `docker start` cannot run a fenced one.
-            run.stopped_by_hand(self._version(key))
-            events.record("stopped-by-hand", f"{key} stays so until `docker start` or a deploy", key.stack)
-            return
-        elif container.ending is not Ending.OWN:
-            run.interrupted("it was killed", now)
-        else:
-            run.ended(wanted.launch.service, container, now, self._version(key))
-        events.record("exited", f"{key}: {run.detail}", key.stack)
-        for listener in self.on_out_of_memory if container and container.oom_killed else ():
-            listener(Subject(*key, run.revision))
-
-    def _reason_to_resume(self, wanted: _Wanted) -> str:
-        run, service = wanted.run, wanted.launch.service
-        request = self._k.ledger.requests[wanted.launch.key.stack].record
-        is_down = run.state is State.STOPPED or (run.state is State.FAILED and not service.is_job)
-        if is_down and request.note == DEPLOY and request.counter > run.ended_under:
-            return "its stack was deployed again"
-        is_for_good = service.restart is not Restart.ALWAYS or service.stays_stopped
-        if run.state is State.STOPPED and not is_for_good and run.boot not in (None, self._engine.boot):
-            return "its engine or its machine was restarted"
-        return ""
+                self.restart(wanted.launch.key, "a container that it shares with has started anew")
+        crowded = {(key.stack, key.replica) for key in leftovers}
+        outdated = [
+            w
+            for key, w in self._wanted.items()
+            if key in containers and containers[key].revision != w.run.revision
+        ]
+        for wanted in settled:
+            key = wanted.launch.key
+            is_crowded = _data_key(key.stack) in unsettled or (key.stack, key.replica) in crowded
+            self._advance(wanted, outdated, unsettled, is_needed=key[:2] in needed, is_crowded=is_crowded)
+        doomed = self._data.doomed
+        for stack in (*doomed, *self._data.copies):
+            if all(key.stack != stack for key in (*leftovers, *self._wanted)):
+                remove = self._data.purge if stack in doomed else self._data.remove_copies
+                self._act(_data_key(stack), None, partial(remove, stack))
+        for holding in (holding for holding in self._holdings if holding.task.stopping):
+            task = holding.task
+            if (task.stack, task.replica) not in crowded and task.stack not in doomed:
+                self._holdings.forget(task.slot)
+            elif held_back:
+                self._report_stopping(holding, leftovers)
 
     def _advance(
         self,
-        wanted: _Wanted,
-        leftovers: list[ContainerKey],
+        wanted: Wanted,
+        outdated: list[Wanted],
         unsettled: set[ContainerKey],
         *,
+        is_needed: bool,
         is_crowded: bool,
     ) -> None:
         run, launch, survey = wanted.run, wanted.launch, self._engine.survey
@@ -292,9 +241,9 @@ class Supervisor:
         elif awaited := self._with_standing(wanted, Standing.PENDING, is_made=is_made):
             run.detail, run.waits_since = f"waits for {awaited}", run.waits_since or self._k.clock.now()
             self._recheck()
-        elif container and not is_made and not self._stop_order.is_needed(launch.key, leftovers):
+        elif container and not is_made and not is_needed:
             self._replace(wanted)
-        elif not is_made and (container or is_crowded or self._make_way(launch, unsettled)):
+        elif not is_made and (container or is_crowded or self._make_way(launch, outdated, unsettled)):
             # What is on its way out may hold the same port, name or volume.
             run.detail = "waits for an old container to stop"
         elif wanted.holding.group.is_fenced and not self._fence.is_fresh(launch.key):
@@ -307,7 +256,7 @@ class Supervisor:
                 self._k.events.record("dependency-skipped", message, launch.key.stack)
             self._act(launch.key, run, partial(self._start, wanted))
 
-    def _with_standing(self, wanted: _Wanted, standing: Standing, *, is_made: bool) -> str:
+    def _with_standing(self, wanted: Wanted, standing: Standing, *, is_made: bool) -> str:
         """The names of such dependencies."""
         run, now = wanted.run, self._k.clock.now()
         judge = partial(
@@ -319,32 +268,26 @@ class Supervisor:
         )
         return ", ".join(each.service for each in wanted.launch.service.depends_on if judge(each) is standing)
 
-    def _make_way(self, launch: Launch, unsettled: set[ContainerKey]) -> bool:
+    def _make_way(self, launch: Launch, outdated: list[Wanted], unsettled: set[ContainerKey]) -> bool:
         """Removes the outdated containers that have what `launch` needs. Returns whether there are any.
 
         They would otherwise run until their successors can start, which may wait for this very launch.
         """
-        containers, is_blocked = self._engine.survey.containers, False
-        for holding in self._holdings.of(launch.key.stack):
-            for key in keys_of(holding.task.slot, holding.group):
-                old, other = containers.get(key), self._wanted.get(key)
-                if old and other and old.revision != other.launch.revision:
-                    if not is_in_the_way(old, other.launch, launch):
-                        continue
-                    is_blocked, is_idle = True, key not in unsettled and key not in self._busy
-                    if is_idle and self._starter.is_supplied(other.launch, is_made=False):
-                        self._replace(other)
-        return is_blocked
+        containers = self._engine.survey.containers
+        siblings = (other for other in outdated if other.launch.key.stack == launch.key.stack)
+        blocking = [o for o in siblings if is_in_the_way(containers[o.launch.key], o.launch, launch)]
+        for other in blocking:
+            is_idle = other.launch.key not in unsettled and other.launch.key not in self._busy
+            if is_idle and self._starter.is_supplied(other.launch, is_made=False):
+                self._replace(other)
+        return bool(blocking)
 
-    def _replace(self, wanted: _Wanted) -> None:
+    def _replace(self, wanted: Wanted) -> None:
         key = wanted.launch.key
         self._act(key, wanted.run, partial(self._starter.remove, key, for_update=True))
 
     def _recheck(self) -> None:
         self._next_pass_at = min(self._next_pass_at, self._k.clock.now() + _RECHECK_S)
-
-    def _version(self, key: ContainerKey) -> int:
-        return self._k.ledger.requests[key.stack].record.counter
 
     def _report(self, holding: Holding) -> None:
         k, engine, slot = self._k, self._engine, holding.task.slot
@@ -426,7 +369,7 @@ class Supervisor:
             for listener in self.on_hopeless:
                 listener(self._wanted[key].holding, run.detail)
 
-    async def _supply(self, wanted: _Wanted) -> None:
+    async def _supply(self, wanted: Wanted) -> None:
         told_at = -math.inf
 
         def progress(text: str) -> None:
@@ -440,14 +383,14 @@ class Supervisor:
 
         await self._starter.supply(wanted.holding, wanted.launch, progress)
 
-    async def _acquire(self, wanted: _Wanted) -> None:
+    async def _acquire(self, wanted: Wanted) -> None:
         def tell(why: str) -> None:
             wanted.run.state, wanted.run.detail = State.STANDBY, why
             self._wakeup.set()
 
         await self._fence.acquire(wanted.launch.key, tell)
 
-    async def _start(self, wanted: _Wanted) -> None:
+    async def _start(self, wanted: Wanted) -> None:
         if container := await self._starter.start(wanted.holding, wanted.launch):
             wanted.run.started(self._k.clock.now(), self._engine.boot, container.health)
             self._k.events.record("started", str(wanted.launch.key), wanted.launch.key.stack)

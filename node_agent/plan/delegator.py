@@ -98,8 +98,8 @@ class Delegator:
     def _progress(self, survey: Survey, old: Allotment) -> tuple[Progress, ...]:
         if not survey.request.deleted:
             return tuple(survey.progress(old.progress))
-        tasks, needing = survey.tasks, self._departures.dependants_in
-        return tuple(each for each in old.progress if any(any(needing(task, each.service)) for task in tasks))
+        tasks, holds_up = survey.tasks, self._departures.holds_up
+        return tuple(each for each in old.progress if any(holds_up(task, each.service) for task in tasks))
 
     async def _survey(self, liaison: Liaison, request: Request, allotment: Allotment) -> Survey:
         zones = (*allotment.followers, *allotment.unaware_of(request.purge))

@@ -352,3 +352,16 @@ def test_data_waits_for_the_zone_that_was_named_unless_the_file_names_another(wr
         fleet.client().uncordon("n1")
         shop.wait(receipt)
         assert shop.node("db") == "n1"
+
+
+def test_state_that_is_put_back_from_a_copy_does_not_repeat_an_old_rm_volumes(make_zone, written):
+    shop = Shop(zone := make_zone("abc", checked=False), written)
+    shop.deploy(db=on("b") | DATA)
+    machine, copy = zone.machines["b"], zone.machines["b"].store.copy()
+    shop.wait(zone.client().remove("shop", volumes=True))
+    shop.deploy(db=on("b") | DATA)
+    machine.kill_agent()
+    machine.store._tables = copy
+    zone.start("b")
+    zone.run_for(60)
+    assert (shop.starts("db"), shop.states()) == (2, {"db": "running"})

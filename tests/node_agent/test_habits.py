@@ -85,6 +85,14 @@ def test_a_deploy_of_the_same_file_starts_what_has_failed_but_no_job(box):
     assert not box.submit(**services).changed
 
 
+def test_waiting_for_such_a_deploy_does_not_report_the_old_failure(shop):
+    app = on("c") | {"restart": "no"}
+    shop.deploy(app=app)
+    shop.engine("app").exit(key("app"), 1)
+    shop.zone.run_for(5)
+    shop.deploy(app=app)
+
+
 @pytest.fixture
 def stopped(shop):
     shop.deploy(always={}, until={"restart": "unless-stopped"})

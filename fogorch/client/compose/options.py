@@ -34,16 +34,20 @@ IGNORED_IN_SERVICES = {
     "develop": "nothing watches your files after a deploy",
     "healthcheck.start_interval": "checks run at 'interval' from the start",
     "models": "nodes have no Docker Model Runner",
-    "networks.*.gw_priority networks.*.interface_name": "only engines from version 28 have it",
+    "networks.*.interface_name": "only engines from version 28 have it",
     "ports.name ports.app_protocol": "it only describes the port",
     "post_start pre_stop": "nodes run no hooks; put the command in the entrypoint",
-    "pre_start": "nodes run no hooks; make it a job that the service depends on",
     "provider": "nodes run no Compose plug-ins",
     "pull_refresh_after": "an image is pinned when you deploy",
     "use_api_socket": "it would hand out your registry passwords; mount /var/run/docker.sock instead",
     "volumes.consistency": "it is for Docker Desktop",
     "volumes.volume.labels": "a volume's labels go under the top-level 'volumes'",
 }
+REFUSED_IN_SERVICES = {
+    "networks.*.gw_priority": "older engines lack it, and traffic could leave by another network",
+    "pre_start": "nodes run no hooks; make it a job that the service depends on",
+}
+"""Without these a service would seem to run, and do something else than the file says."""
 _IGNORED = {
     **{f"services.*.{path}": why for paths, why in IGNORED_IN_SERVICES.items() for path in paths.split()},
     "networks.*.enable_ipv4": "services on different nodes reach each other over IPv4",
@@ -65,6 +69,13 @@ def warn_of_ignored(model: Node, warnings: Warnings) -> None:
         for path, node in _find(model, pattern.split("."), ()):
             if not (path[-1] == "enable_ipv4" and node.value):
                 warnings.add(node.place, f"{'.'.join(path)} is ignored: {why}")
+
+
+def check_refused(service: Node) -> None:
+    for pattern, why in REFUSED_IN_SERVICES.items():
+        for path, node in _find(service, pattern.split("."), ()):
+            if node.value:
+                raise node.error(f"{'.'.join(path)} cannot be honoured: {why}")
 
 
 def _find(node: Node, keys: Sequence[str], path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Node]]:

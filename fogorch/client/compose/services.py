@@ -20,7 +20,7 @@ from fogorch.client.compose.extension import (
 from fogorch.client.compose.model import shared_with
 from fogorch.client.compose.networks import read_attachments, read_networks
 from fogorch.client.compose.node import Node, Tag
-from fogorch.client.compose.options import SERVICE_OPTIONS, read_options
+from fogorch.client.compose.options import SERVICE_OPTIONS, check_refused, read_options
 from fogorch.client.compose.ports import MAX_PORTS, read_port
 from fogorch.client.compose.process import read_argv, read_environment
 from fogorch.client.compose.source import Place, Warnings, named_file, quote, read_text
@@ -56,6 +56,7 @@ def read_service(name: str, model: Node, cargo: Cargo, warnings: Warnings) -> Me
     services = model["services"].mapping()
     node = _with_own_containers(services[name], model)
     check_extension(name, node)
+    check_refused(node)
     image = _image(name, node)
     if len(node["ports"].items()) > MAX_PORTS:
         raise node["ports"].error(

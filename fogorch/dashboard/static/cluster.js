@@ -6,7 +6,7 @@ const FIELDS = { cpu: "cpu_millis", memory: "memory_bytes", disk: "disk_bytes" }
 const TONES = {
   good: ["alive", "running", "done"],
   busy: ["starting", "checking", "standby", "stopping", "away"],
-  warn: ["waiting", "restarting", "suspect"],
+  warn: ["waiting", "restarting", "stopped", "suspect"],
   bad: ["lost", "failed", "unhealthy", "unknown"],
 };
 

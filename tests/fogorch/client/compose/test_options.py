@@ -3,7 +3,7 @@ import json
 import pytest
 
 from fogorch.client.compose import ComposeError
-from fogorch.client.compose.options import IGNORED_IN_SERVICES, SERVICE_OPTIONS
+from fogorch.client.compose.options import IGNORED_IN_SERVICES, REFUSED_IN_SERVICES, SERVICE_OPTIONS
 from fogorch.client.compose.schema import SERVICE
 from fogorch.core.resources import Resources
 from fogorch.core.stack import Attachment, Dependency, Network
@@ -46,7 +46,12 @@ def test_each_key_of_a_service_is_read_passed_on_or_warned_of():
         image label_file mem_limit mem_reservation network_mode networks ports profiles restart scale secrets
         volumes x-fogorch
     """
-    ignored = [path for paths in IGNORED_IN_SERVICES for path in paths.split() if "." not in path]
+    ignored = [
+        path
+        for paths in (*IGNORED_IN_SERVICES, *REFUSED_IN_SERVICES)
+        for path in paths.split()
+        if "." not in path
+    ]
     assert sorted([*read.split(), *SERVICE_OPTIONS.split(), *ignored]) == sorted(SERVICE.keys)
 
 

@@ -73,6 +73,7 @@ def test_every_key_gives_a_sound_stack(read, write):
     for undeployable, instead in {
         "- C:\\data:/windows": "",
         ", {source: outside}": "",
+        ", gw_priority: 1": "",
         "- {type: image, source: alpine, target: /image, image: {subpath: bin}}": "",
         "job: {build:": "job: {image: job, build:",
     }.items():

@@ -176,7 +176,7 @@ def test_dependencies(read):
     [
         ("build: .", "services.web.build is ignored: nodes do not build"),
         ("healthcheck: {start_interval: 1s}", "healthcheck.start_interval is ignored: checks run at"),
-        ("networks: {default: {gw_priority: 1}}", "services.web.networks.default.gw_priority is ignored"),
+        ("networks: {default: {interface_name: a}}", "web.networks.default.interface_name is ignored"),
         ("deploy: {placement: {constraints: [node.role == manager]}}", "there are no managers"),
         ("ports: [{target: 80, name: http}]", "ports.name is ignored"),
         ("ports: [{target: 80, mode: ingress}]", "only where the service runs"),
@@ -363,6 +363,8 @@ def test_a_mistake_about_places_is_named(refusal, keys, cause):
     ("keys", "cause"),
     [
         ("volumes: [/a:/a:readonly]", "'readonly' is not a mount option; read only is 'ro'"),
+        ("networks: {default: {gw_priority: 1}}", "gw_priority cannot be honoured"),
+        ("pre_start: [{command: migrate}]", "pre_start cannot be honoured"),
         ("volumes: [{type: npipe, source: a, target: /a}]", "cannot make a mount of type npipe"),
         ("volumes: [{type: cluster, source: a, target: /a}]", "cannot make a mount of type cluster"),
         ("volumes: [{type: volume, source: data, target: /a, volume: {subpath: ../b}}]", "not a plain path"),

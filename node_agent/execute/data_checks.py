@@ -1,0 +1,94 @@
+"""Whether a container would start on the data that it should have."""
+
+from collections.abc import Sequence
+
+from fogorch.core.bindings import Binding, Stage
+from fogorch.core.errors import EngineError
+from fogorch.core.stack import Group, MountKind, OnLoss
+from node_agent.cluster.knowledge import Knowledge
+from node_agent.execute.holdings import Holding
+from node_agent.execute.launches import volume_names
+from node_agent.execute.runtime import ContainerKey, Runtime
+from node_agent.execute.storage import Lifetime, Storage, missing, storage_of
+from node_agent.execute.storage_history import StorageHistory
+
+
+class DataChecks:
+    def __init__(self, knowledge: Knowledge, runtime: Runtime, history: StorageHistory) -> None:
+        self._k = knowledge
+        self._runtime = runtime
+        self._history = history
+
+    def generation(self, holding: Holding) -> int:
+        """It changes when a user moves the slot or accepts a loss, and with each task of work that roams."""
+        ledger, (stack, _, replica), group = self._k.ledger, holding.task.slot, holding.group
+        if group.claims:
+            return max((e.record.moves for e in ledger.bindings_for(stack, group.claims, replica)), default=0)
+        if _roams(group):
+            return holding.task.attempt
+        starts = ledger.requests[stack].record.fresh_starts
+        return max((s.counter for s in starts if (s.group, s.node) == (group.name, self._k.me)), default=0)
+
+    async def check(
+        self, holding: Holding, key: ContainerKey, image_volumes: Sequence[str], bindings: Sequence[Binding]
+    ) -> None:
+        """Raises if anything is missing that has been here, or that a move was to find here."""
+        group, me = holding.group, self._k.me
+        names = volume_names(holding.task.slot, group)
+        made = {b.claim for b in bindings if b.stage is Stage.HELD or not b.may_be_empty}
+        own = list(storage_of(self._runtime, key, group, image_volumes))
+        expected = self._expected(holding, key, own, image_volumes, bindings)
+        required = [each for each in own if each.source in expected or f"files:{each.source}" in made]
+        required += [
+            Storage(MountKind.VOLUME, names[volume.key], Lifetime.ENDLESS)
+            for volume in group.volumes
+            if volume.external or volume.claim in made
+        ]
+        for storage in await missing(self._runtime, key.stack, key.replica, required):
+            if any(volume.external and names[volume.key] == storage.source for volume in group.volumes):
+                raise EngineError(f"{storage} is missing on {me}; create it")
+            replica = f" --replica {key.replica}" if group.replicas > 1 else ""
+            accept = f"`fogorch move {key.stack} {key.service}{replica} --to {me} --allow-empty`"
+            raise EngineError(f"{storage} is missing on {me}; restore it, or start afresh with {accept}")
+
+    async def tell_of_old_data(self, holding: Holding, key: ContainerKey) -> None:
+        """For a new container of work that roams, which may come back to a node that it has left."""
+        attempt = holding.task.attempt
+        if _roams(holding.group) and attempt > 1:
+            left = [each for k, each in self._history.of(key.stack) if k == key and each.generation < attempt]
+            absent = await missing(self._runtime, key.stack, key.replica, left)
+            for storage in (each for each in left if each not in absent):
+                message = f"{key} finds {storage} as an earlier task left it"
+                self._k.events.record("old-data", message, key.stack)
+
+    def _expected(
+        self,
+        holding: Holding,
+        key: ContainerKey,
+        own: Sequence[Storage],
+        image_volumes: Sequence[str],
+        bindings: Sequence[Binding],
+    ) -> set[str]:
+        """The sources that must exist, beyond those that bindings of their own vouch for."""
+        group, generation = holding.group, self.generation(holding)
+        # A request may forget a fresh start, which must not count as another.
+        known = [
+            (other, storage.source)
+            for other, storage in self._history.of(key.stack)
+            if other.replica == key.replica
+            and (storage.generation == generation if group.claims else storage.generation >= generation)
+        ]
+        is_moved = any(b.claim == f"service:{key.service}" and not b.may_be_empty for b in bindings)
+        if is_moved and all(other != key for other, _ in known):
+            return {storage.source for storage in own}
+        sources = {source for _, source in known}
+        if group.on_loss is OnLoss.WAIT:
+            return sources
+        return sources & {
+            self._runtime.image_volume_name(key, path) for path in image_volumes if not _roams(group)
+        }
+
+
+def _roams(group: Group) -> bool:
+    """Whether the file lets it leave its data behind."""
+    return group.on_loss is not OnLoss.WAIT and not group.is_tied_by_image_volumes
