@@ -168,7 +168,10 @@ def main() -> None:
         parser.error("there is no seed to run, or no worker")
     with ThreadPoolExecutor(workers) as pool:
         queue = list(seeds)
-        failed, compared, used = zip(*pool.map(lambda _: work(queue, options), range(workers)), strict=True)
+        try:
+            failed, compared, used = zip(*pool.map(work, [queue] * workers, [options] * workers), strict=True)
+        finally:
+            queue.clear()  # After Ctrl-C, the workers are to stop too.
     figures = {
         "simulated": False,
         "sequences": len(seeds),

@@ -48,11 +48,7 @@ def _episode(file: File, rng: Random) -> Iterator[Step]:
             yield from meanwhile
             yield from [Up(file)] if volumes or rng.random() < 0.5 else _deploy(file, rng, must_run=True)
         case "scale":
-            step = Scale(server, rng.choice((0, 2, 2, 3)))
-            if step.replicas and not refusal(step, file) and not file.can_replicate(server):
-                step = Scale(server, 0)
-            yield step
-            yield from [] if step.replicas else [rng.choice([Scale(server, 1), Up(file)])]
+            yield from _scale(file, server, rng)
         case "restart":
             yield Restart(rng.choice([(), (name,), (name,)]))
         case "reboot":
@@ -81,6 +77,21 @@ def _deploy(file: File, rng: Random, *, must_run: bool = False) -> Iterator[Step
         yield Up(edited, allow_empty=True)
     elif reason and must_run:
         yield Up(file)
+
+
+def _scale(file: File, name: str, rng: Random) -> Iterator[Step]:
+    if rng.random() < 0.2:
+        yield from [Scale(name, 0), rng.choice([Scale(name, 1), Up(file)])]
+    elif refusal(Scale(name, 2), file) and rng.random() < 0.4:
+        yield Scale(name, 2)
+    else:
+        edited = copy.deepcopy(file)
+        edited.services[name].replicas = rng.choice((0, 1, 1, 2))
+        for each in map(edited.services.__getitem__, edited.group(name)):
+            each.port, each.container_name, each.network_of = 0, "", ""
+        if edited.is_valid and edited.can_replicate(name):
+            yield from [Up(edited)] if edited != file else []
+            yield from [] if refusal(Up(edited), file) else [Scale(name, rng.choice((2, 3)))]
 
 
 def _edited(file: File, edit: Edit, rng: Random) -> File:
@@ -203,7 +214,7 @@ _EDITS: tuple[Edit, ...] = (
 _EPISODES = {
     "deploy": 18,
     "down": 3,
-    "scale": 3,
+    "scale": 5,
     "restart": 2,
     "reboot": 2,
     "prune": 1,
