@@ -23,7 +23,7 @@ from fogorch.core.signing import Signed, Trust, Verified
 from fogorch.core.stack import Stack
 from fogorch.core.taints import TaintOrder
 from fogorch.core.users import Account
-from fogorch.core.versions import PROTOCOL
+from fogorch.core.versions import PROTOCOL, too_old
 from fogorch.core.zones import Charter
 
 R = TypeVar("R", Request, Binding, TaintOrder, Bygone, Account, Card, Commission, Revocation)
@@ -44,6 +44,8 @@ class Basis:
     author: str = ""
     updates: tuple[GroupUpdate, ...] = ()
     broken: tuple[str, ...] = ()
+    protocol: int = 0
+    """That of `node`."""
 
     @property
     def bygone(self) -> Bygone:
@@ -99,6 +101,7 @@ class Author:
             author,
             updates,
             found.broken,
+            found.protocol,
         )
 
     def look_up_known(self, stack: str) -> Basis:
@@ -183,6 +186,8 @@ class Author:
             note=why,
             made_at=self.connection.wall(),
         ).stamped()
+        if request.protocol > basis.protocol:  # That node would not know to refuse it.
+            raise too_old([basis.node])
         signed = self.sign(request)
         if len(signed.payload) > MAX_REQUEST_BYTES:
             size, limit = format_size(len(signed.payload)), format_size(MAX_REQUEST_BYTES)

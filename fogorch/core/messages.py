@@ -169,6 +169,7 @@ class StackRecords:
     unreachable: tuple[str, ...] = ()
     rollout: Signed | None = None
     broken: tuple[str, ...] = ()
+    protocol: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,6 +23,7 @@ from fogorch.core.signing import Verified
 from fogorch.core.taints import TaintOrder
 from fogorch.core.tasks import SOUND
 from fogorch.core.tokens import Invitation
+from fogorch.core.versions import too_old
 from fogorch.core.zones import Charter
 from node_agent.cluster import gossip
 from node_agent.cluster.knowledge import Knowledge
@@ -117,7 +118,7 @@ class Intake:
         needed = max((each.protocol for each in records if isinstance(each, Request | Binding)), default=0)
         members = self._k.membership.members
         if old := sorted(name for name, member in members.items() if member.card.protocol < needed):
-            raise InputError(f"this needs a later release of fogorch; upgrade {', '.join(old[:20])} first")
+            raise too_old(old)
 
     def _notice_loser(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
         """The node that took a version in reports its defeat, unless a gap hides what came between."""
@@ -226,4 +227,5 @@ class Intake:
             self._k.zone,
             rollout=rollout.signed if rollout else None,
             broken=tuple(sorted(broken)),
+            protocol=self._k.membership.members[self._k.me].card.protocol,
         )

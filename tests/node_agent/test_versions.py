@@ -55,6 +55,14 @@ def test_only_a_change_that_needs_it_waits_for_old_nodes_to_be_upgraded(zone, wr
     shop.deploy(app={"restart": "unless-stopped"})
 
 
+def test_the_client_refuses_for_a_node_that_is_too_old_to_know(zone, written):
+    member = zone.machines["e"].agent.knowledge.membership.members["e"]
+    member.card = replace(member.card, protocol=0)
+    zone.machines["e"].agent._intake._check_protocol = lambda _: None
+    with pytest.raises(InputError, match="upgrade e first"):
+        zone.client("e").deploy(Shop(zone, written).file(app={"restart": "unless-stopped"}))
+
+
 def test_a_node_takes_stated_revisions_only_for_what_it_cannot_read_in_full():
     request = Request(Stack("shop", (group := group_of_one("app"),)), 1).stamped()
     assert request.revisions == (group.revision,)
