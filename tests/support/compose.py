@@ -8,8 +8,9 @@ _INSTALLED = Path(__file__).parents[2] / ".venv/compose/bin/docker-compose"
 
 
 def program() -> Path | None:
-    """The one that FOGORCH_TEST_COMPOSE names, or else that of `make compose`, or else one on the PATH."""
-    found = (
-        os.environ.get("FOGORCH_TEST_COMPOSE") or shutil.which(_INSTALLED) or shutil.which("docker-compose")
-    )
+    """The one that FOGORCH_TEST_COMPOSE names, or else that of `make compose`.
+
+    Never one on the PATH: other releases read files otherwise, and Debian 12 still has version 1.
+    """
+    found = os.environ.get("FOGORCH_TEST_COMPOSE") or shutil.which(_INSTALLED)
     return Path(found).absolute() if found else None
