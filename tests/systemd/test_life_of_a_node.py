@@ -85,11 +85,14 @@ def warnings(box):
 
 
 def test_an_estimate_moves_towards_what_is_used(box):
-    first = row(box, "advise", "shop", "db")["reserved"]["memory"]
-    box.wait_for(lambda: row(box, "advise", "shop", "db")["reserved"]["memory"] < first / 2, "the estimate")
-    later = row(box, "advise", "shop", "db")["reserved"]["memory"]
-    print(f"reserved {first / MIB:.0f} MiB at first, and {later / MIB:.0f} MiB later")
-    assert later > 40 * MIB
+    """By its chart alone, the database would get all of its limit of 512 MiB."""
+
+    def reserved_mib():
+        return row(box, "advise", "shop", "db")["reserved"]["memory"] / MIB
+
+    first = reserved_mib()
+    box.wait_for(lambda: 40 < reserved_mib() < 128, "the estimate")
+    print(f"reserved: {first:.0f} MiB at first, and now {reserved_mib():.0f} MiB")
 
 
 def test_top_is_within_a_tenth_of_the_cgroups_own_figures(box):
