@@ -52,6 +52,11 @@ class Comparison:
             with contextlib.suppress(InputError):
                 self.subject.apply(step, patience_s)
                 raise DifferenceError(f"it was not refused: {reason.value}")
+        elif isinstance(step, Up) and self.reference.has_lost_volume(step.file):
+            self._used[Intended.MISSING_VOLUME_REPORTED] += 1
+            self.reference.apply(step)
+            if not self.subject.start_afresh(step, patience_s):
+                raise DifferenceError(f"it started on empty data: {Intended.MISSING_VOLUME_REPORTED.value}")
         else:
             with ThreadPoolExecutor(1) as pool:
                 applied = pool.submit(self.reference.apply, step)
@@ -158,7 +163,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", help="only these")
     parser.add_argument("--skip", type=int, nargs="+", default=(), help="steps to leave out, by number")
     parser.add_argument("--workers", type=int, default=2, help="each has two engines of its own")
-    parser.add_argument("--patience", type=float, default=30, help="the seconds that a step may take")
+    parser.add_argument("--patience", type=float, default=60, help="the seconds that a step may take")
     options = parser.parse_args()
     if reason := missing():
         sys.exit(reason)

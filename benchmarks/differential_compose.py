@@ -3,10 +3,9 @@
 import json
 import os
 import shutil
+import time
 from collections import Counter
 from pathlib import Path
-
-import docker
 
 from benchmarks import differential_files as files
 from benchmarks.differential_files import File
@@ -27,6 +26,8 @@ class ComposeStack(Stack):
         self._used = used
         self._replicas: dict[str, int] = {}
         self._stopped: set[Slot] = set()
+        self._waiting: set[Slot] = set()
+        self._named: set[str] = set()
         self._anonymous: dict[tuple[Slot, str], Path] = {}
         self._completed: dict[Slot, tuple[str, str]] = {}
         self._run_again: set[Slot] = set()
@@ -36,7 +37,6 @@ class ComposeStack(Stack):
 
     def apply(self, step: Step) -> None:
         """Returns once nothing changes any more."""
-        before = {slot for slot, container in self.containers().items() if container.is_up}
         match step:
             case Up(file):
                 self._up(file)
@@ -45,30 +45,32 @@ class ComposeStack(Stack):
             case Scale(service, replicas):
                 self._scale(service, replicas)
             case Restart(services):
-                self._run("restart", *services)
-            case Reboot() | Docker() | Prune():
-                self.disturb(step)
-        containers = self._settle()
-        lost = {slot for slot in before if slot not in containers or not containers[slot].is_up}
-        match step:
-            case Reboot() | Docker("kill" | "rm") if lost:
-                self._used[Intended.HEALED] += 1
-                self._start(lost)
-            case Docker("stop"):
-                self._stopped |= lost
-            case Docker("crash", service) if before and not self.file.services[service].restart:
-                self._used[Intended.KEPT_RUNNING] += 1
+                self._restart(services)
+            case Prune():
+                self._prune(step)
+            case Reboot() | Docker():
+                self._interrupt(step)
+        self._start_waiting()
         self._follow_networks()
         containers = self._settle()
-        self._stopped -= {slot for slot, container in containers.items() if container.is_up}
+        self._stopped -= self._running()
         self._keep_anonymous_volumes(containers)
         self._note_one_shots(containers, is_deploy=isinstance(step, Up))
         if isinstance(step, Up):
             self._check_against_file(containers)
 
+    def has_lost_volume(self, file: File) -> bool:
+        """Whether a prune has taken one that the file needs."""
+        present = {volume.name.removeprefix(f"{self.name}_") for volume in self.host.docker.volumes.list()}
+        return bool(self._named & file.sources - present) or any(
+            not folder.exists() and service.storage.get(target) == files.ANONYMOUS
+            for (slot, target), folder in self._anonymous.items()
+            if (service := file.services.get(slot.service)) and slot.replica < (service.replicas or 1)
+        )
+
     def facts(self, since: float) -> Facts:
         facts = super().facts(since)
-        for slot in self._run_again:
+        for slot in self._run_again | self._waiting:
             facts.pop((slot, "started"), None)
         facts |= {(slot, "ps"): "stopped" for slot in self._stopped}
         for slot in [slot for slot, fact in facts if fact == "state"]:
@@ -111,17 +113,18 @@ class ComposeStack(Stack):
             if owners.get(container.name, slot.service) != slot.service:
                 self._command("rename", container)
         self._run("up", "--detach", "--remove-orphans", "--pull=never")
-        self.file, self._stopped = file, set()
+        self.file, self._stopped, self._waiting = file, set(), set()
+        self._named |= file.sources.intersection(files.VOLUMES)
         self._replicas = {name: service.replicas or 1 for name, service in file.services.items()}
 
     def _down(self, volumes: bool) -> None:
         self._run("down", "--remove-orphans", *(["--volumes"] if volumes else []))
-        self._stopped, self._completed = set(), {}
+        self._stopped, self._waiting, self._completed = set(), set(), {}
         if volumes:
             if self.api.prune_volumes()["VolumesDeleted"] or (self.project / files.RELATIVE).exists():
                 self._used[Intended.ALL_DATA_DELETED] += 1
             shutil.rmtree(self.project / files.RELATIVE, ignore_errors=True)
-            self.file = File()
+            self.file, self._named, self._anonymous = File(), set(), {}
 
     def _scale(self, service: str, replicas: int) -> None:
         group = self.file.group(service)
@@ -130,22 +133,81 @@ class ComposeStack(Stack):
         self._replicas |= dict.fromkeys(group, replicas)
         self._stopped = {slot for slot in self._stopped if slot.replica < self._replicas[slot.service]}
         self._create(group, "--no-recreate")
-        self._start(added)
+        self._waiting |= added
+
+    def _restart(self, services: tuple[str, ...]) -> None:
+        present = {slot.service for slot in self.containers()}
+        if pruned := [name for name, count in self._replicas.items() if count and name not in present]:
+            self._used[Intended.PRUNED_CONTAINER_REMADE] += 1
+            self._create(pruned, "--no-recreate")
+        self._run("restart", *services)
+        for slot, container in self.containers().items():
+            if slot.service in pruned and container.state["Status"] == "created":
+                self.api.remove_container(container.id)
+
+    def _prune(self, step: Prune) -> None:
+        self.disturb(step)
+        # Compose fails on a stopped container whose network has gone, so a user must remove that too.
+        if not self.api.networks(filters={"type": "custom"}):
+            self.api.prune_containers()
+
+    def _interrupt(self, step: Reboot | Docker) -> None:
+        began_at, before = time.time(), self._running()
+        self.disturb(step)
+        containers = self._settle()
+        lost = before - self._running()
+        match step:
+            case Docker("stop"):
+                self._stopped |= lost
+            case Docker("kill" | "rm") | Reboot():
+                self._used[Intended.HEALED] += bool(lost)
+                self._waiting |= lost
+            case Docker("crash", service):
+                self._used[Intended.KEPT_RUNNING] += not self.file.services[service].restart
+            case _:
+                return
+        if isinstance(step, Reboot):
+            for slot in self._stopped:
+                if self.file.services[slot.service].restart in ("", "always"):
+                    self._used[Intended.PRUNED_CONTAINER_REMADE] += slot not in containers
+                    self._waiting.add(slot)
+            self._stopped -= self._waiting
+        for slot in self._in_order(self._running()):
+            if containers[slot].started_at > began_at and self._must_wait(slot):
+                self.api.stop(containers[slot].id)
+                self._waiting.add(slot)
+
+    def _running(self) -> set[Slot]:
+        return {slot for slot, container in self.containers().items() if container.is_up}
+
+    def _in_order(self, slots: set[Slot]) -> list[Slot]:
+        return sorted(slots, key=lambda slot: self.file.start_order.index(slot.service))
+
+    def _must_wait(self, slot: Slot) -> bool:
+        service, running = self.file.services[slot.service], self._running()
+        for name, dependency in service.depends_on.items():
+            is_beside = name in self.file.group(slot.service)
+            copies = {Slot(name, n) for n in ([slot.replica] if is_beside else range(self._replicas[name]))}
+            has_ended = dependency.condition != "healthy" and not copies <= self._stopped | self._waiting
+            is_needed = name == service.network_of or (dependency.required and not has_ended)
+            if is_needed and copies and copies.isdisjoint(running):
+                self._used[Intended.DEPENDENCY_AWAITED] += 1
+                return True
+        return False
 
     def _create(self, services: list[str], flag: str) -> None:
         scales = (f"--scale={name}={self._replicas[name]}" for name in services)
         self._run("up", "--no-start", "--no-deps", "--pull=never", flag, *scales, *services)
 
-    def _start(self, slots: set[Slot]) -> None:
-        order = self.file.start_order
-        for slot in sorted(slots, key=lambda slot: order.index(slot.service)):
-            if slot not in self.containers():
-                self._create([slot.service], "--no-recreate")
-            try:
-                self.api.start(self.containers()[slot].id)
-            except docker.errors.APIError:
-                if not self.file.services[slot.service].network_of:  # That network may be gone.
-                    raise
+    def _start_waiting(self) -> None:
+        for slot in self._in_order(self._waiting):
+            if not self._must_wait(slot):
+                self._waiting.remove(slot)
+                if slot not in self._running():
+                    is_borrower = self.file.services[slot.service].network_of
+                    if is_borrower or slot not in self.containers():
+                        self._create([slot.service], "--force-recreate" if is_borrower else "--no-recreate")
+                    self.api.start(self.containers()[slot].id)
 
     def _follow_networks(self) -> None:
         containers = self.containers()
@@ -154,8 +216,9 @@ class ComposeStack(Stack):
             is_running = container.state["Status"] == "running"
             if is_running and lender and lender.is_up and lender.network != container.network:
                 self._used[Intended.NETWORK_FOLLOWED] += 1
-                self._create([slot.service], "--force-recreate")
-                self._start({slot})
+                self.api.stop(container.id)
+                self._waiting.add(slot)
+                self._start_waiting()
 
     def _keep_anonymous_volumes(self, containers: dict[Slot, Container]) -> None:
         for slot, container in containers.items():

@@ -86,6 +86,10 @@ class File(_Brief):
         return {source for service in self.services.values() for source in service.mounts.values()}
 
     @property
+    def has_unhealthy_service(self) -> bool:
+        return any(service.healthcheck == "false" for service in self.services.values())
+
+    @property
     def start_order(self) -> list[str]:
         return list(TopologicalSorter({n: s.depends_on for n, s in self.services.items()}).static_order())
 

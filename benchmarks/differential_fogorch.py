@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks import differential_files as files
 from benchmarks.differential_hosts import POLL_S, Facts, Slot, Stack
 from benchmarks.differential_steps import Docker, Down, Prune, Reboot, Restart, Scale, Step, Up
-from fogorch.client import Client, UnreachableError
+from fogorch.client import Client, Receipt, UnreachableError
 from tests.support import hosts
 from tests.support.fleet import PATIENCE_S, Fleet, eventually, fleet
 
@@ -54,7 +54,9 @@ class FogorchStack(Stack):
     def apply(self, step: Step, patience_s: float) -> None:
         match step:
             case Up():
-                self._deploy(step, patience_s)
+                receipt = self._deploy(step)
+                if not step.file.has_unhealthy_service:
+                    self._client.wait(receipt, timeout_s=patience_s)
             case Down(volumes):
                 self._client.wait(self._client.remove(self.name, volumes=volumes), timeout_s=patience_s)
             case Scale(service, replicas):
@@ -86,10 +88,32 @@ class FogorchStack(Stack):
     def report(self) -> list[str]:
         return [f"{t.service}/{t.replica} {t.state} {t.detail}" for t in self._client.tasks()]
 
-    def _deploy(self, step: Up, patience_s: float) -> None:
+    def start_afresh(self, step: Up, patience_s: float) -> bool:
+        """Deploys, and accepts each loss of data that `ps` reports. Returns whether there was any."""
+        accepted: set[tuple[str, int]] = set()
+
+        def has_started() -> bool:
+            tasks = self._client.tasks()
+            for task in tasks:
+                if " is missing on " in task.detail and (task.group, task.replica) not in accepted:
+                    accepted.add((task.group, task.replica))
+                    self._client.move(
+                        self.name, task.service, replica=task.replica, to=task.node, allow_empty=True
+                    )
+            return bool(tasks) and all(
+                t.current and t.state in ("running", "unhealthy", "done") for t in tasks
+            )
+
+        self._deploy(step)
+        eventually(has_started, "the stack to start afresh", POLL_S, patience_s)
+        return bool(accepted)
+
+    def _deploy(self, step: Up) -> Receipt:
         file, document = step.file, step.file.document(self.name, self.root)
-        is_unhealthy = any(service.healthcheck == "false" for service in file.services.values())
-        pace = {"monitor": "100ms", "failure_action": "continue" if is_unhealthy else "rollback"}
+        pace = {
+            "monitor": "100ms",
+            "failure_action": "continue" if file.has_unhealthy_service else "rollback",
+        }
         for entry in document["services"].values():
             entry.setdefault("deploy", {})["update_config"] = pace
         (self.project / "compose.yaml").write_text(json.dumps(document))
@@ -97,9 +121,7 @@ class FogorchStack(Stack):
         for source in (files.RELATIVE, files.READ_ONLY):
             shutil.rmtree(self.project / source, ignore_errors=True)
             self.check_out(source, file.checkout)
-        receipt = self._client.deploy(self.project, **({"allow_empty": True} if step.allow_empty else {}))
-        if not is_unhealthy:
-            self._client.wait(receipt, timeout_s=patience_s)
+        return self._client.deploy(self.project, **({"allow_empty": True} if step.allow_empty else {}))
 
     def _answers(self) -> bool:
         with contextlib.suppress(UnreachableError):

@@ -19,6 +19,9 @@ class Intended(Enum):
     VOLUME_PER_REPLICA = "Each replica has its own named volumes."
     RELATIVE_MOUNT_COPIED = "A relative mount is a copy, and a deploy never deletes from a writable one."
     NETWORK_FOLLOWED = "A container in another's network is restarted with it, by `container:` too."
+    DEPENDENCY_AWAITED = "`depends_on` holds at every start."
+    PRUNED_CONTAINER_REMADE = "What would start a stopped container also does so after a prune."
+    MISSING_VOLUME_REPORTED = "A service whose volume was pruned waits for `move --allow-empty`."
 
 
 def refusal(step: Step, last: File) -> Intended | None:

@@ -57,8 +57,12 @@ def _episode(file: File, rng: Random) -> Iterator[Step]:
             yield prune
         case "stop" | "crash" as command:
             yield Docker(command, server)
-            yield from meanwhile
-            yield from rng.choice([[], [Docker("start", server)], [Restart((server,))], [Up(file)]])
+            dependants = [n for n, s in file.services.items() if server in s.depends_on]
+            yield from meanwhile or [
+                Docker("kill", n) for n in dependants if not file.services[n].is_one_shot
+            ]
+            if dependants or rng.random() < 0.6:  # An update of a dependant would wait for it.
+                yield rng.choice([Docker("start", server), Restart((server,)), Up(file)])
         case "pause":  # Compose cannot bring a stack up while a container is paused.
             yield from [Docker("pause", server), *meanwhile, Docker("unpause", server)]
         case command if command != "rename" or not file.services[server].container_name:
