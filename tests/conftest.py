@@ -86,7 +86,9 @@ def pytest_make_collect_report():
     return skips.forbidden_in_ci((yield))
 
 
-def pytest_terminal_summary(terminalreporter):
+def pytest_terminal_summary(terminalreporter, config):
+    if hasattr(config, "workerinput"):  # xdist's controller has the reports of all its workers.
+        return
     reasons = [report.longrepr[2] for report in terminalreporter.stats.get("skipped", ())]
     if line := skips.note(reasons):
         terminalreporter.write_line(line)
