@@ -18,6 +18,7 @@ from node_agent.execute.docker.api import Api
 from node_agent.execute.docker.client import Client
 from node_agent.execute.docker.containers import OWNER
 from node_agent.execute.runtime import ContainerKey, Runtime
+from node_agent.execute.storage import image_volumes_in
 from node_agent.execute.volatile import MEMORY, Secrets
 from node_agent.execute.watchdogs import Post, Watchdogs
 from node_agent.folder import DataFolder
@@ -103,7 +104,11 @@ async def _delete_work(runtime: Runtime, owner: str) -> None:
         for volume in api.get("volumes", filters=ours)["Volumes"] or ():
             api.delete(f"volumes/{volume['Name']}")
 
-    await asyncio.gather(*map(runtime.remove, (await runtime.survey()).containers))
+    containers = (await runtime.survey()).containers
+    await asyncio.gather(*map(runtime.remove, containers))
+    for key, container in containers.items():  # Release 0.1.0 put no label on these.
+        for path in image_volumes_in(runtime, key, container):
+            await runtime.remove_volume(container.volumes[path])
     if runtime.kind == "docker":
         await Api().call("delete the volumes", delete_rest)
 

@@ -7,6 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from node_agent.daemon import owner_of
+from node_agent.execute.docker.containers import image_volume_name
+from node_agent.execute.runtime import ContainerKey
+from node_agent.folder import DataFolder
 from tests.support import hosts
 from tests.support.fleet import FOGORCH, eventually, fleet
 
@@ -73,6 +77,18 @@ def test_uninstall_leaves_only_data_and_what_runs_and_a_purge_leaves_nothing():
         assert [volume.name for volume in host.docker.volumes.list()] == ["anothers"]
         gone = (*in_memory(db), *in_memory(valve), host.home / "agent", host.home / "settings.toml")
         assert not [path for path in gone if path.exists()]
+
+
+def test_a_purge_deletes_the_volume_of_an_image_though_it_has_no_label():
+    with fleet(1) as cluster:
+        (host,) = cluster.hosts
+        host.docker.containers.create(hosts.IMAGE, "true").commit("withvol", changes="VOLUME /var/db")
+        owner = owner_of(DataFolder(host.home / "agent").read().credentials)
+        host.docker.volumes.create(image_volume_name(owner, ContainerKey("shop", "db", 0), "/var/db"))
+        cluster.deploy("shop", json.dumps({"services": {"db": IDLE | {"image": "withvol"}}}), "--wait")
+        cluster.kill_agent(host)
+        uninstall(host, "--purge")
+        assert not host.docker.volumes.list()
 
 
 @pytest.mark.parametrize("listen", ["{ip}:7400", "0.0.0.0:7400"])
