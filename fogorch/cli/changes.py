@@ -18,11 +18,6 @@ app = typer.Typer()
 
 Wait = Annotated[bool, typer.Option("--wait", help="Show progress, and return once the change is in effect.")]
 
-AllowEmpty = Annotated[
-    bool,
-    typer.Option("--allow-empty", help="Let a service start on empty storage, and leave its data behind."),
-]
-
 
 @app.command(epilog="Example: fogorch deploy compose.yaml --name shop --wait")
 def deploy(
@@ -44,7 +39,9 @@ def deploy(
     voters: Annotated[
         str, typer.Option(metavar="NODE,...", help="Who grants fenced services their leases.")
     ] = "",
-    allow_empty: AllowEmpty = False,
+    allow_empty: Annotated[
+        bool, typer.Option("--allow-empty", help="Let a service start empty, and leave its data behind.")
+    ] = False,
     json: Json = False,
     via: Via = None,
 ) -> None:
@@ -78,7 +75,9 @@ def rollback(
         int | None, typer.Argument(metavar="[VERSION]", help="By default, the last one that differs.")
     ] = None,
     *,
-    allow_empty: AllowEmpty = False,
+    use_existing: Annotated[
+        bool, typer.Option("--use-existing", help="Also go back to the volumes that it had then.")
+    ] = False,
     wait: Wait = False,
     timeout: Timeout,
     json: Json = False,
@@ -86,7 +85,7 @@ def rollback(
 ) -> None:
     """Go back to a version that `fogorch history` lists."""
     with Client.connect(via=via) as client:
-        receipt = client.roll_back(stack, version, allow_empty=allow_empty)
+        receipt = client.roll_back(stack, version, use_existing=use_existing)
         _conclude(client, receipt, "rolling back", wait, timeout, json)
 
 

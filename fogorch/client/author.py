@@ -15,7 +15,7 @@ from fogorch.core.identity import Credentials
 from fogorch.core.members import Card, Commission
 from fogorch.core.messages import News, Query, Stored, Wanted
 from fogorch.core.names import check_name
-from fogorch.core.requests import MAX_REQUEST_BYTES, PURGE, Mandate, Request
+from fogorch.core.requests import DEPLOY, MAX_REQUEST_BYTES, PURGE, Mandate, Request
 from fogorch.core.resources import format_size
 from fogorch.core.revocations import Revocation
 from fogorch.core.rollouts import Bygone, Course, GroupUpdate, Rollout, in_effect, updates_of
@@ -156,10 +156,13 @@ class Author:
         if self.submit([self.sign(record)]).superseded:
             raise SupersededError(f"someone changed {what} at the same time, and won; look, and try again")
 
-    def revise(self, basis: Basis, request: Request, why: str, *, anyway: bool = False) -> Receipt:
+    def revise(
+        self, basis: Basis, request: Request, why: str, *, anyway: bool = False, steps: Sequence[Binding] = ()
+    ) -> Receipt:
         """Submits `request` as the next version.
 
         If it changes nothing, the last one is submitted again, unless it is to be a new one `anyway`.
+        `steps` of bindings go along.
         """
         stack = request.stack.name
         if basis.request.protocol > PROTOCOL and not request.deleted:
@@ -173,14 +176,16 @@ class Author:
         is_in_effect = all(update.course is Course.FORWARD for update in basis.updates)
         latest = max(note.counter, note.sent)  # A version whose answer was lost must not outrank this one.
         is_same = request == basis.request and request.counter >= latest and is_in_effect
-        if basis.signed and is_same and not anyway:
+        if basis.signed and is_same and not anyway and not steps:
             return self.confirm(basis, [basis.signed], changed=False)
         request = self._with_binder(request, basis, note)
         request = replace(request, charter=request.charter or self.sign(Charter(stack, request.home)))
         parent = basis.signed.digest if basis.signed else 0
+        counter = max(request.counter, latest) + 1
         request = replace(
             request,
-            counter=max(request.counter, latest) + 1,
+            counter=counter,
+            last_deploy=counter if why == DEPLOY else request.last_deploy,
             parent=parent,
             earlier=tuple(drafts.earlier_shapes(request.stack, basis.request, basis.updates, basis.broken)),
             note=why,
@@ -194,6 +199,7 @@ class Author:
             raise InputError(f"{stack} takes {size}, and the limit is {limit}; split it into several stacks")
         self._notebook.note_stack(stack, replace(note, mandate=request.mandate, sent=request.counter))
         records = [signed, self.sign(basis.bygone)] if basis.signed else [signed]
+        records += map(self.sign, steps)
         receipt = self.confirm(replace(basis, request=request, signed=signed), records, changed=True)
         self._notebook.note_stack(
             stack, Note(request.counter, request.mandate, 0, request.home, request.purge)

@@ -22,6 +22,7 @@ from fogorch.client import (
     moves,
     nodes,
     revoking,
+    safeguards,
     scaling,
     tainting,
     waiting,
@@ -46,7 +47,6 @@ from fogorch.core.identity import Credentials, Role
 from fogorch.core.messages import EventQuery, Nothing, Query, UsageQuery
 from fogorch.core.names import check_name, several
 from fogorch.core.reports import AuditReport, Event, EventReport, NodeInfo, Placement, TaskInfo, UsageReport
-from fogorch.core.requests import PURGE
 from fogorch.core.sessions import Session
 from fogorch.core.taints import CORDON, Effect, Taint, parse_taint
 from fogorch.core.tasks import State
@@ -160,22 +160,23 @@ class Client:
         """The last few versions, oldest first."""
         return history.versions(self._author, self._author.look_up_known(stack))
 
-    def roll_back(self, stack: str, version: int | None = None, *, allow_empty: bool = False) -> Receipt:
+    def roll_back(self, stack: str, version: int | None = None, *, use_existing: bool = False) -> Receipt:
         """Deploys a past version again, with its digests, files and secrets.
 
-        By default, the last that differs.
+        By default, the last that differs. One that had other volumes or paths takes `use_existing`.
         """
         basis = self._author.look_up_known(stack)
         past = history.target(self._author, basis, version)
-        succession = Succession(self._author, basis, allow_empty=allow_empty)
-        draft = succession.draft(past.stack, {})
-        receipt = self._author.revise(basis, draft, f"rollback to {past.counter}")
-        return replace(receipt, warnings=(*succession.warnings, *receipt.warnings))
+        way_out = "to go back to the data that it had then, repeat this with --use-existing"
+        succession = Succession(self._author, basis, {}, accepts_loss=use_existing, way_out=way_out)
+        draft = succession.draft(past.stack)
+        for swap in safeguards.swaps(draft.stack, succession.last):
+            succession.refuse(swap)
+        return succession.submit(draft, f"rollback to {past.counter}")
 
     def remove(self, stack: str, *, volumes: bool = False) -> Receipt:
         """The stack finds its data again if it is deployed anew, unless `volumes` has that deleted."""
-        basis = self._author.look_up_known(stack)
-        return self._author.revise(basis, drafts.removed(basis.request), PURGE if volumes else "rm")
+        return Succession(self._author, self._author.look_up_known(stack), {}).remove(volumes=volumes)
 
     def logs(
         self,

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fogorch.client import drafts, safeguards, voters
 from fogorch.client.author import Author, Basis
@@ -56,7 +56,6 @@ class Deployment:
 
         compose = source if isinstance(source, ComposeFile) else read_compose(source)
         connection = self._connection = author.connection
-        self._author = author
         self._basis = _basis(author, compose, zone)
         author.check_deletions(self._basis)
         last = self._basis.request
@@ -64,35 +63,41 @@ class Deployment:
         stack = self._shipment.prepare(
             compose.stack, compose.parcels, pins=pin, with_registry_auth=with_registry_auth
         )
-        self._succession = Succession(author, self._basis, allow_empty=allow_empty)
+        self._succession = Succession(author, self._basis, self._shipment.declared, accepts_loss=allow_empty)
+        rebuilt = [task.service for task in self._succession.tasks if task.is_image_outdated]
         self._draft = replace(
-            self._succession.draft(stack, self._shipment.declared),
+            self._succession.draft(stack, rebuilt),
             voters=voters.choose(connection, last, stack, named_voters),
             is_home_named=last.is_home_named or bool(zone),
         )
-        stated = compose.resolved.get("services", {})
         asking = [
-            n for n, s in stated.items() if "scale" in s or {"mode", "replicas"} & {*s.get("deploy", ())}
+            name for name, each in compose.resolved.get("services", {}).items() if _asks_for_copies(each)
         ]
         for group in self._draft.stack.groups:
             if cause := safeguards.cloning(group, asking):
                 raise InputError(cause)
             if any({"subpath", "recursive"} & m.options.keys() for s in group.services for m in s.mounts):
                 _check_supported(connection, stack.name, group)
-        self._warnings = (*compose.warnings, *self._succession.warnings)
+        self._warnings = compose.warnings
         if any(group.is_fenced for group in stack.groups) and len(self._draft.voters) < _FEWEST_VOTERS:
             self._warnings += (f"fenced services stop whenever {' or '.join(self._draft.voters)} is away",)
 
     def preview(self) -> Preview:
         placements = self._connection.call(calls.PREVIEW, replace(self._draft, moves=())).placements
         changes = compare(self._basis.request.stack, self._draft.stack)
-        return Preview(changes, placements, (*self._warnings, *self._shipment.warnings))
+        return Preview(
+            changes, placements, (*self._warnings, *self._shipment.warnings, *self._succession.warnings)
+        )
 
     def submit(self) -> Receipt:
         depots = tuple(sorted({*self._draft.depots, *self._shipment.deposit()}))
-        draft, anyway = replace(self._draft, depots=depots), self._succession.has_work_to_resume
-        receipt = self._author.revise(self._basis, draft, DEPLOY, anyway=anyway)
+        receipt = self._succession.submit(replace(self._draft, depots=depots), DEPLOY)
         return replace(receipt, warnings=(*self._warnings, *self._shipment.warnings, *receipt.warnings))
+
+
+def _asks_for_copies(service: Mapping[str, Any]) -> bool:
+    deploy = service.get("deploy", {})
+    return "scale" in service or "replicas" in deploy or deploy.get("mode", "").startswith("global")
 
 
 def _check_supported(connection: Connection, stack: str, group: Group) -> None:

@@ -74,7 +74,7 @@ def _keys(service: Service, group: Group) -> Iterator[tuple[str, str]]:
         "deploy.update_config": _pace(group.update),
         "deploy.rollback_config": _pace(group.rollback),
         "x-fogorch.radar": dict(service.radar),
-        "x-fogorch.on_loss": f"{group.on_loss} (stated)" if group.is_disposable else group.on_loss,
+        "x-fogorch.on_loss": f"{group.on_loss} (stated)" if service.is_disposable else group.on_loss,
         "x-fogorch.on_zone_loss": group.outlives_zone and "replace",
         "x-fogorch.near": group.near,
         "x-fogorch.max_latency_ms": group.near and group.near.max_latency_ms,

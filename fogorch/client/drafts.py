@@ -17,16 +17,8 @@ def redeployed(request: Request, stack: Stack) -> Request:
         for move in request.moves
         if (group := stack.group(move.group)) and move.replica < group.replicas and _is_movable(group)
     )
-    return replace(
-        request,
-        stack=stack,
-        deleted=False,
-        moves=tuple(moves),
-        origins=tuple(
-            each for each in request.origins if (group := stack.group(each.group)) and group.claims
-        ),
-        fresh_starts=tuple(each for each in request.fresh_starts if stack.group(each.group)),
-    )
+    starts = (start for start in request.fresh_starts if stack.group(start.group))
+    return replace(request, stack=stack, deleted=False, moves=tuple(moves), fresh_starts=tuple(starts))
 
 
 def with_generations(stack: Stack, running: Stack, restarted: Collection[str] = ()) -> Stack:
@@ -87,7 +79,7 @@ def _trades(group: Group, earlier: Group, stack: Stack, last: Stack) -> bool:
 
 
 def removed(request: Request) -> Request:
-    return replace(redeployed(request, Stack(request.stack.name)), deleted=True, earlier=())
+    return replace(request, stack=Stack(request.stack.name), deleted=True, moves=(), earlier=())
 
 
 def restarted(request: Request, services: Sequence[str]) -> Request:
@@ -97,17 +89,17 @@ def restarted(request: Request, services: Sequence[str]) -> Request:
     return redeployed(request, with_generations(request.stack, request.stack, names))
 
 
-def scaled(request: Request, replicas: Mapping[str, int]) -> Request:
+def scaled(stack: Stack, replicas: Mapping[str, int]) -> Stack:
     counts: dict[str, tuple[str, int]] = {}
     for service, count in replicas.items():
-        group = group_of(request.stack, service)
+        group = group_of(stack, service)
         if group.everywhere:
             raise InputError(f"{service} is global: it runs once on each node, and cannot be scaled")
         other, agreed = counts.setdefault(group.name, (service, count))
         if agreed != count:
             raise InputError(f"{other} and {service} share a group, so they need the same number of replicas")
-    groups = (replace(g, replicas=counts[g.name][1]) if g.name in counts else g for g in request.stack.groups)
-    return redeployed(request, replace(request.stack, groups=tuple(groups)))
+    groups = (replace(g, replicas=counts[g.name][1]) if g.name in counts else g for g in stack.groups)
+    return replace(stack, groups=tuple(groups))
 
 
 def moved(request: Request, group: str, replica: int, move: Move | None) -> Request:

@@ -1,19 +1,20 @@
 """Volumes that an image declares, as those of databases do, are data like any other. No I/O is done here."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from fogorch.core.reports import TaskInfo
 from fogorch.core.stack import Group, Mount, MountKind, OnLoss, Service, Stack, Volume, anonymous_key
+from fogorch.core.tasks import State
 
 Declared = Mapping[str, tuple[str, ...]]
 """The paths of each image's volumes, by the image's name. An image that is left out is not known."""
 
 
-def with_image_volumes(stack: Stack, declared: Declared, last: Stack, found: Collection[str] = ()) -> Stack:
+def with_image_volumes(stack: Stack, declared: Declared, last: Stack) -> Stack:
     """A group with such a volume waits for its node, unless the file says otherwise.
 
-    A service whose image is not known keeps those that it had in `last`. The hosts of the services in `found`
-    have come upon one.
+    A service whose image is not known keeps those that it had in `last`.
     """
 
     def paths_of(service: Service) -> tuple[str, ...]:
@@ -21,39 +22,50 @@ def with_image_volumes(stack: Stack, declared: Declared, last: Stack, found: Col
         return declared.get(service.image, service.image_volumes or (old.image_volumes if old else ()))
 
     def tied(group: Group) -> Group:
-        has_data = any(
-            s.image_volumes or (s.name in found and s.image not in declared) for s in group.services
-        )
-        return replace(group, on_loss=OnLoss.WAIT) if has_data and group.is_tied_by_image_volumes else group
+        is_tied = group.is_tied_by_image_volumes and any(service.image_volumes for service in group.services)
+        return replace(group, on_loss=OnLoss.WAIT) if is_tied else group
 
-    if not found and not any(s.image_volumes or paths_of(s) for s in stack.services.values()):
+    if not any(service.image_volumes or paths_of(service) for service in stack.services.values()):
         return stack
     completed = stack.with_services(lambda service: _with_paths(service, paths_of(service), stack, declared))
     return replace(stack, groups=tuple(map(tied, completed.groups)))
 
 
-def in_hindsight(stack: Stack, declared: Declared) -> Stack:
-    """A version that did not know of its images' volumes has had them all the same."""
+def in_hindsight(stack: Stack, declared: Declared, tasks: Sequence[TaskInfo]) -> Stack:
+    """A version that did not know of its images' volumes has had them all the same. Its hosts know best."""
+    found = {task.service: task.found_volumes for task in tasks if task.found_volumes}
+    seen = {task.service for task in tasks if task.state is State.RUNNING}
 
     def completed(service: Service) -> Service:
-        return (
-            service
-            if service.image_volumes
-            else _with_paths(service, declared.get(service.image, ()), stack, declared)
-        )
+        if service.name in found:
+            return replace(
+                service, image_volumes=tuple(sorted({*service.image_volumes, *found[service.name]}))
+            )
+        if service.image_volumes or service.name in seen:
+            return service
+        return _with_paths(service, declared.get(service.image, ()), stack, declared)
 
-    return stack.with_services(completed) if any(declared.values()) else stack
+    return stack.with_services(completed) if found or any(declared.values()) else stack
 
 
 def with_same_volumes(stack: Stack, declared: Declared, last: Stack) -> Stack:
     """As under Compose, a path keeps its volume when an anonymous one takes over from the image's or back."""
 
     def kept(service: Service) -> Service:
-        old = last.services.get(service.name)
-        if not old or not (paths := declared.get(service.image)):
+        old, paths = last.services.get(service.name), declared.get(service.image)
+        if not old:
             return service
-        dropped = [m for m in anonymous(service) if m.target in old.image_volumes and m.target in paths]
-        added = [mount for mount in anonymous(old) if mount.target in service.image_volumes]
+        dropped = [
+            m for m in anonymous(service) if m.target in old.image_volumes and m.target in (paths or ())
+        ]
+        added = [
+            mount
+            for mount in anonymous(old)
+            if mount.target not in service.targets
+            and (paths is None or mount.target in service.image_volumes)
+        ]
+        if not dropped and not added:
+            return service
         mounts = sorted({*service.mounts, *added} - {*dropped}, key=lambda mount: mount.target)
         bare = {*service.image_volumes, *(m.target for m in dropped)} - {m.target for m in added}
         return replace(service, mounts=tuple(mounts), image_volumes=tuple(sorted(bare)))
@@ -62,9 +74,12 @@ def with_same_volumes(stack: Stack, declared: Declared, last: Stack) -> Stack:
         services, known = tuple(map(kept, group.services)), {volume.key: volume for volume in group.volumes}
         keys = {mount.source for each in services for mount in each.mounts if mount.kind is MountKind.VOLUME}
         volumes = tuple(known.get(key, Volume(key)) for key in sorted(keys))
-        return group if services == group.services else replace(group, services=services, volumes=volumes)
+        if services == group.services:
+            return group
+        on_loss = OnLoss.WAIT if group.is_tied_by_image_volumes else group.on_loss
+        return replace(group, services=services, volumes=volumes, on_loss=on_loss)
 
-    return replace(stack, groups=tuple(map(group_kept, stack.groups))) if any(declared.values()) else stack
+    return replace(stack, groups=tuple(map(group_kept, stack.groups)))
 
 
 def anonymous(service: Service) -> list[Mount]:
@@ -73,15 +88,17 @@ def anonymous(service: Service) -> list[Mount]:
 
 
 def notices(stack: Stack, last: Stack) -> Iterator[str]:
-    """Of those that newly tie a service to its node."""
-    for group in (group for group in stack.groups if group.on_loss is OnLoss.WAIT):
-        for service in (service for service in group.services if service.image_volumes):
+    """Of those that are new, and what becomes of them."""
+    for group in stack.groups:
+        for service in (s for s in group.services if s.image_volumes and not s.is_disposable):
             old = last.services.get(service.name)
             if not old or old.image_volumes != service.image_volumes:
-                yield (
-                    f"{service.image} declares a volume at {', '.join(service.image_volumes)}, so "
-                    f"{service.name} stays with its node; if that data may be lost, state on_loss: replace"
+                outcome = (
+                    f"so {service.name} stays with its node; if that data may be lost, state on_loss: replace"
                 )
+                if group.roams:
+                    outcome = f"whose data does not follow {service.name} to another node"
+                yield f"{service.image} declares a volume at {', '.join(service.image_volumes)}, {outcome}"
 
 
 def _with_paths(service: Service, paths: tuple[str, ...], stack: Stack, declared: Declared) -> Service:

@@ -14,6 +14,7 @@ from fogorch.core.bindings import Binding, Stage
 from fogorch.core.errors import FogorchError, InputError, NotFoundError
 from fogorch.core.members import Liveness
 from fogorch.core.messages import Nothing, Poll, Query, Tender
+from fogorch.core.reports import TaskInfo
 from fogorch.core.requests import Move, Request
 from fogorch.core.stack import Group, OnLoss
 from fogorch.core.tasks import Slot, State
@@ -43,6 +44,17 @@ def move(connection: Connection, author: Author, stack: str, order: Order) -> Re
     # Data can move while it is scaled down, which is when it can be copied safely.
     if not 0 <= slot.replica < group.replicas and not bound:
         raise NotFoundError(f"{order.service} has no replica {slot.replica}; they count from 0")
+    rows = connection.call(calls.LIST_TASKS, Query(slot.stack)).tasks
+    copies = [
+        row
+        for row in rows
+        if (row.group, row.replica) == slot[1:] and row.node and row.state is not State.STOPPING
+    ]
+    if not order.allow_empty and any(row.found_volumes and row.node != order.to for row in copies):
+        raise InputError(
+            f"{slot} has data in a volume that its image declares, and a move copies no data; deploy the "
+            "stack again, so that it can be moved with its data, or start afresh with --allow-empty"
+        )
     once = replace(group, on_loss=OnLoss.WAIT).claims
     stale = [b for b in basis.bindings if b.replica == slot.replica and b.claim in once]
     if group.claims:
@@ -51,7 +63,7 @@ def move(connection: Connection, author: Author, stack: str, order: Order) -> Re
         zone, known = find_node(connection, order.to).zone, {binding.claim: binding for binding in stale}
         bindings = _steps(slot, list(known), known, replace(order, allow_empty=True), zone, basis.request)
     else:
-        return _reassign(connection, author, basis, slot, group, order)
+        return _reassign(connection, author, basis, slot, group, order, copies)
     assert basis.signed
     return author.confirm(basis, [basis.signed, *map(author.sign, bindings)], changed=bool(bindings))
 
@@ -66,24 +78,19 @@ def _start_afresh(
 
 
 def _reassign(
-    connection: Connection, author: Author, basis: Basis, slot: Slot, group: Group, order: Order
+    connection: Connection,
+    author: Author,
+    basis: Basis,
+    slot: Slot,
+    group: Group,
+    order: Order,
+    copies: list[TaskInfo],
 ) -> Receipt:
-    rows = connection.call(calls.LIST_TASKS, Query(slot.stack)).tasks
-    copies = [
-        row
-        for row in rows
-        if (row.group, row.replica) == slot[1:] and row.node and row.state is not State.STOPPING
-    ]
     if not copies:
         raise FogorchError(f"{slot} has no node to move from; `fogorch why {slot.stack}` says why")
     hosts, note = {row.node for row in copies}, f"move {order.service}/{slot.replica}"
-    if hosts == {order.to} and order.allow_empty and any(row.keeps_data for row in copies):
+    if hosts == {order.to} and order.allow_empty and any(row.found_volumes for row in copies):
         return _start_afresh(connection, author, basis, group, order)
-    if hosts != {order.to} and not order.allow_empty and any(row.keeps_data for row in copies):
-        raise InputError(
-            f"{slot} has data in a volume that its image declares, and a move copies no data; deploy the "
-            "stack again, so that it can be moved with its data, or start afresh with --allow-empty"
-        )
     if hosts == {order.to}:
         if all(row.current for row in copies):
             return author.revise(basis, basis.request, note)
@@ -156,7 +163,7 @@ def _steps(
 
 def _former(bound: dict[str, Binding]) -> set[str]:
     """The nodes that may have an older copy of the data."""
-    return {node for b in bound.values() for node in (b.previous, *b.former) if node not in ("", b.node)}
+    return {node for binding in bound.values() for node in binding.older_copies}
 
 
 def _check_handover(connection: Connection, slot: Slot, homes: set[str], is_at_rest: bool) -> None:
@@ -192,7 +199,7 @@ def _new_home(
 
     def judged(bid: Bid) -> Bid:
         if bid.scores and bid.node in outdated:
-            return Bid(bid.node, refusal=Refusal(f"with an older copy of {', '.join(bid.present)}"))
+            return Bid(bid.node, refusal=Refusal(f"that may have an older copy of {', '.join(bid.present)}"))
         if bid.scores and bid.missing and not order.allow_empty:
             return Bid(bid.node, refusal=Refusal(f"without {', '.join(bid.missing)}"))
         return bid
@@ -201,7 +208,7 @@ def _new_home(
         "; a move copies no data, so copy it first or start afresh with --allow-empty" if is_lacking else ""
     )
     if outdated:
-        advice = "; delete that copy, or say --use-existing if you have refreshed it or want it as it is"
+        advice = "; if that copy is up to date, or you want it as it is, say --use-existing"
     return _best_bidder(list(map(judged, bids)), order.to, homes, advice)
 
 

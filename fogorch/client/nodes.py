@@ -1,16 +1,19 @@
 """A node's labels, and its promotion to a signer."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from fogorch.client.author import Author
 from fogorch.client.connection import Connection
 from fogorch.core import calls
 from fogorch.core.errors import NotFoundError
+from fogorch.core.identity import Identity, Role
 from fogorch.core.members import Card, Commission, card_key, commission_key
 from fogorch.core.messages import Nothing
 from fogorch.core.names import suggestion
 from fogorch.core.reports import NodeInfo
+from fogorch.core.sites import check_facts, facts_of
+from fogorch.core.stack import Constraint
 
 
 def find_node(connection: Connection, node: str) -> NodeInfo:
@@ -18,6 +21,15 @@ def find_node(connection: Connection, node: str) -> NodeInfo:
     if node not in nodes:
         raise NotFoundError(f"there is no node {node[:80]!r}{suggestion(node, nodes)}")
     return nodes[node]
+
+
+def suits(connection: Connection, node: str, constraints: Iterable[Constraint]) -> bool:
+    """Whether it meets them. One that is not known may."""
+    info = next((n for n in connection.call(calls.LIST_NODES, Nothing()).nodes if n.name == node), None)
+    if not info:
+        return True
+    card = Card(node, info.address, info.capacity, info.arch, "linux", info.runtime)
+    return not check_facts(facts_of(card, Identity(Role.NODE, node, info.zone, info.labels)), constraints)
 
 
 def relabel(author: Author, node: str, added: Mapping[str, str], removed: Collection[str]) -> dict[str, str]:

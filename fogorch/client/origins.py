@@ -1,84 +1,158 @@
-"""Work follows its data through renames and changes of group. Nothing here does I/O.
+"""Work follows its data through renames, changes of group and removals. Nothing here does I/O.
 
-Mostly its bindings see to that. Data that has none under its new names gets an origin in the request.
+Mostly its bindings see to that. For data that has none, or none under its new names, the request has origins.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
-from fogorch.client.safeguards import ALLOW_EMPTY, overlap
+from fogorch.client.safeguards import overlap
 from fogorch.core.bindings import Binding, Stage
-from fogorch.core.errors import InputError
 from fogorch.core.reports import TaskInfo
 from fogorch.core.requests import Origin
 from fogorch.core.stack import Group, MountKind, Stack
 from fogorch.core.tasks import State
 
-_Place = tuple[str, str]
-"""A node and its zone."""
 
+class Origins:
+    """`last` has the data, and `tasks` are its. `refuse` is told what would be lost, and may raise."""
 
-def origins(
-    stack: Stack, last: Stack, bindings: Sequence[Binding], tasks: Sequence[TaskInfo], *, allow_empty: bool
-) -> Iterator[Origin]:
-    """`tasks` are those of `last`."""
-    live = [binding for binding in bindings if binding.stage is not Stage.RELEASED]
-    for group in (group for group in stack.groups if group.claims):
-        sources = [
-            old for old in last.groups if not old.everywhere and _shares_data(stack, group, old, tasks)
+    def __init__(
+        self,
+        last: Stack,
+        known: Sequence[Origin],
+        bindings: Sequence[Binding],
+        tasks: Sequence[TaskInfo],
+        refuse: Callable[[str], None],
+        suits: Callable[[str, Group], bool],
+    ) -> None:
+        self.steps: list[Binding] = []
+        """They give up data that the user has agreed to leave behind."""
+        self.relapses: list[str] = []
+        self._last = last
+        self._known = known
+        self._bindings = [binding for binding in bindings if binding.stage is not Stage.RELEASED]
+        self._tasks = [task for task in tasks if task.state not in (State.STOPPING, State.WAITING)]
+        self._refuse = refuse
+        self._suits = suits
+
+    def of(self, stack: Stack) -> tuple[Origin, ...]:
+        """Those of its groups with bindings, and where the data of `last` without any was last seen."""
+        bound = [group for group in stack.groups if group.claims]
+        names = {group.name for group in bound}
+        seen = (
+            old
+            for old in self._last.groups
+            if not old.claims and not old.everywhere and old.name not in names
+        )
+        return (
+            *(origin for group in bound for origin in self._follow(stack, group)),
+            *(
+                origin
+                for old in seen
+                if any(s.has_data for s in old.services)
+                for origin in self._unbound(old)
+            ),
+        )
+
+    def check_global(self, stack: Stack) -> None:
+        """Each node's copy of a global service is its first, so the others' data has no place there."""
+        for group in (group for group in stack.groups if group.everywhere):
+            for old in self._sources(stack, group):
+                if not old.everywhere and old.replicas > 1 and old.claims:
+                    self._refuse(
+                        f"as a global service, {old.name} would have the data of its first replica only"
+                    )
+
+    def _follow(self, stack: Stack, group: Group) -> Iterator[Origin]:
+        sources = self._sources(stack, group)
+        own = [binding for binding in self._bindings if binding.claim in group.claims]
+        if all(old.claims == group.claims for old in sources) and len(
+            {(b.replica, b.node) for b in own}
+        ) == len({b.replica for b in own}):
+            yield from (origin for origin in self._known if origin.group == group.name and sources)
+            return
+        for task in (task for task in self._tasks if not task.node):
+            if any(old.name == task.group and not old.claims for old in sources):
+                self._refuse(f"{task.service} has its data in zone {task.zone}, which does not answer")
+        places = [
+            origin for old in sources for origin in (self._bound(old) if old.claims else self._unbound(old))
         ]
-        if all(old.claims == group.claims for old in sources):
-            continue
-        for replica, places in _places(sources, live, tasks).items():
-            own = [b for b in live if b.claim in group.claims and b.replica == replica]
-            unbound = [place for place, is_bound in places.items() if not is_bound]
-            if own and unbound and all(b.node != node for b in own for node, _ in unbound):
-                raise InputError(_relapse(stack.name, group, replica, unbound[0][0], own[0].node))
-            if len(places) > 1 and not allow_empty:
-                nodes = " and ".join(node for node, _ in places)
-                raise InputError(
-                    f"the services of {group.name} must share a node, and have their data on {nodes}; "
-                    f"bring it together with `fogorch move`, or, {ALLOW_EMPTY}"
+        for replica in sorted({each.replica for each in places} | {each.replica for each in own}):
+            mine = [binding for binding in own if binding.replica == replica]
+            found = [replace(origin, group=group.name) for origin in places if origin.replica == replica]
+            if origin := self._choose(
+                stack.name, group, found, mine, is_bound=all(old.claims for old in sources)
+            ):
+                yield origin
+
+    def _choose(
+        self, stack: str, group: Group, found: list[Origin], bindings: list[Binding], *, is_bound: bool
+    ) -> Origin | None:
+        """The one node of a slot, if its bindings do not say so already."""
+        homes = [Origin(group.name, b.replica, b.node, b.zone) for b in bindings]
+        if not is_bound and found and homes and {o.node for o in found}.isdisjoint(o.node for o in homes):
+            self.relapses.append(_relapse(stack, group, found[0], homes[0].node))
+            return None
+        first = next(iter([*(origin for origin in found if origin in homes), *found, *homes]))
+        if others := sorted({origin.node for origin in (*found, *homes)} - {first.node}):
+            self._refuse(
+                f"{group.name} has its data on both {first.node} and {others[0]}, and would go on with "
+                f"that on {first.node} alone; `fogorch move` brings it together, if its constraints allow"
+            )
+            moves = 1 + max((binding.moves for binding in bindings), default=0)
+            self.steps += [
+                Binding(
+                    stack, b.claim, b.replica, first.node, Stage.MOVING, moves, 0, b.node, zone=first.zone
                 )
-            if replica < group.replicas and all(binding.stage is Stage.OFFERED for binding in own):
-                yield Origin(group.name, replica, *next(iter(places)))
+                for b in bindings
+                if b.node != first.node
+            ]
+        if any(binding.stage is not Stage.OFFERED for binding in bindings):
+            return None
+        if not bindings and not self._suits(first.node, group):
+            self._refuse(f"{group.name} has its data on {first.node}, which its constraints rule out")
+            return None
+        return first
+
+    def _bound(self, group: Group) -> list[Origin]:
+        bindings = (binding for binding in self._bindings if binding.claim in group.claims)
+        return list(dict.fromkeys(Origin(group.name, b.replica, b.node, b.zone) for b in bindings))
+
+    def _unbound(self, group: Group) -> list[Origin]:
+        """Where each replica runs, or else where it last did."""
+        tasks = sorted((t for t in self._tasks if t.group == group.name and t.node), key=lambda t: t.current)
+        running = [Origin(group.name, task.replica, task.node, task.zone) for task in tasks]
+        if group.everywhere:
+            return list(dict.fromkeys(running))
+        known = [origin for origin in self._known if origin.group == group.name]
+        return list({origin.replica: origin for origin in (*known, *running)}.values())
+
+    def _sources(self, stack: Stack, group: Group) -> list[Group]:
+        """The groups of `last` whose data it takes over."""
+        volumes = {volume.engine_name(stack.name, 0) for volume in group.volumes}
+        # A path that another group goes on using is not inherited, or a backup of /srv would be tied to all.
+        kept = {path for other in stack.groups if other is not group for path in _paths(other)}
+        names, paths = {service.name for service in group.services}, _paths(group)
+        return [
+            old
+            for old in self._last.groups
+            if any(service.has_data and service.name in names for service in old.services)
+            or any(volume.engine_name(stack.name, 0) in volumes for volume in old.volumes)
+            or any(kind is other and overlap(a, b) for kind, a in paths for other, b in _paths(old) - kept)
+        ]
 
 
-def _places(
-    groups: Sequence[Group], bindings: Sequence[Binding], tasks: Sequence[TaskInfo]
-) -> dict[int, dict[_Place, bool]]:
-    """Where each replica's data is, and whether it is bound there."""
-    found: dict[int, dict[_Place, bool]] = {}
-    for group in groups:
-        for binding in (binding for binding in bindings if binding.claim in group.claims):
-            found.setdefault(binding.replica, {})[binding.node, binding.zone] = True
-        held = [t for t in tasks if t.group == group.name and t.node and t.state is not State.STOPPING]
-        held.sort(key=lambda task: task.current)
-        for task in () if group.claims else {task.replica: task for task in held}.values():
-            found.setdefault(task.replica, {}).setdefault((task.node, task.zone), False)
-    return found
+def _paths(group: Group) -> set[tuple[MountKind, str]]:
+    mounts = (mount for service in group.services for mount in service.mounts if mount.is_data)
+    return {(mount.kind, mount.source) for mount in mounts if mount.kind is not MountKind.VOLUME}
 
 
-def _shares_data(stack: Stack, group: Group, old: Group, tasks: Sequence[TaskInfo]) -> bool:
-    def paths(each: Group) -> list[tuple[MountKind, str]]:
-        mounts = (mount for service in each.services for mount in service.mounts if mount.is_data)
-        return [(mount.kind, mount.source) for mount in mounts if mount.kind is not MountKind.VOLUME]
-
-    keepers = {service.name for service in old.services if service.has_data}
-    keepers |= {task.service for task in tasks if task.keeps_data and task.group == old.name}
-    volumes = {volume.engine_name(stack.name, 0) for volume in old.volumes}
-    # One that another group goes on using is not inherited, or a backup of /srv would be tied to every node.
-    given_up = {*paths(old)} - {path for other in stack.groups if other is not group for path in paths(other)}
-    return (
-        any(service.name in keepers for service in group.services)
-        or any(volume.engine_name(stack.name, 0) in volumes for volume in group.volumes)
-        or any(kind is other and overlap(a, b) for kind, a in paths(group) for other, b in given_up)
-    )
-
-
-def _relapse(stack: str, group: Group, replica: int, node: str, bound: str) -> str:
+def _relapse(stack: str, group: Group, present: Origin, bound: str) -> str:
     service = group.services[0].name
-    move = f"fogorch move {stack} {service}" + (f" --replica {replica}" if group.replicas > 1 else "")
+    move = f"fogorch move {stack} {service}" + (f" --replica {present.replica}" if group.replicas > 1 else "")
     return (
-        f"{service} runs on {node}, and would go back to the data that it once had on {bound}; first run "
-        f"`{move} --to {node} --force` to keep its present data, or `{move} --to {bound}` to go back"
+        f"{service} last ran on {present.node}, and would go back to the data that it once had on {bound}; "
+        f"while it runs as before, use `{move} --to {present.node} --force` to keep its present data, or "
+        f"`{move} --to {bound}` to go back"
     )

@@ -71,7 +71,9 @@ def _consequences(author: Author, info: NodeInfo, nodes: list[NodeInfo]) -> tupl
         b.stack for b in bindings if b.stack in live and b.after(live[b.stack].purge).usable_by(name)
     }
     tasks = author.connection.call(calls.LIST_TASKS, Query()).tasks
-    with_data = sorted(bound_here | {task.stack for task in tasks if task.keeps_data and task.node == name})
+    with_data = sorted(
+        bound_here | {task.stack for task in tasks if task.found_volumes and task.node == name}
+    )
     if info.signer and sum(node.signer for node in nodes) == 1:
         objections.append(f"{name} is the only signer; promote another node first")
     if info.state is not Liveness.LOST and info.tasks and Taint(CORDON, Effect.DRAIN) not in info.taints:

@@ -4,27 +4,39 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import PurePosixPath
 
 from fogorch.client.image_volumes import anonymous
-from fogorch.core.bindings import Binding
+from fogorch.core.bindings import Binding, Stage
 from fogorch.core.errors import InputError
 from fogorch.core.reports import TaskInfo
 from fogorch.core.stack import Group, MountKind, Options, Service, Stack
+from fogorch.core.tasks import State
 
-ALLOW_EMPTY = "if it may start afresh, or you have copied the data, repeat this with --allow-empty"
-
+_NOT_STARTED = (State.WAITING, State.STARTING, State.RESTARTING)
 _USUAL = ('"local"', '"bridge"', "false", "{}")
 
 
-def check_definitions(stack: Stack, last: Stack, *, is_running: bool) -> None:
-    """An engine cannot change a volume or a network that exists, and would go on with the old one."""
-    volumes = {v.engine_name(stack.name, 0): v for group in last.groups for v in group.volumes}
-    networks = {n.name: n for group in last.groups for n in group.networks if n.name and is_running}
+def check_definitions(
+    stack: Stack, last: Stack, bindings: Sequence[Binding], tasks: Sequence[TaskInfo] | None
+) -> None:
+    """An engine cannot change a volume or a network that exists, and would go on with the old one.
+
+    `tasks` is None if the stack has been removed.
+    """
+    held = {binding.claim for binding in bindings if binding.stage not in (Stage.OFFERED, Stage.RELEASED)}
+    running = {task.group for task in tasks or () if task.state not in _NOT_STARTED}
+    volumes = {
+        volume.engine_name(stack.name, 0): volume
+        for old in last.groups
+        for volume in old.volumes
+        if (volume.claim in held if old.claims else tasks is None or old.name in running)
+    }
+    networks = {n.name: n for old in last.groups for n in old.networks if n.name and old.name in running}
     for group in stack.groups:
         for volume in (volume for volume in group.volumes if not volume.external):
-            old = volumes.get(volume.engine_name(stack.name, 0))
-            if old and not old.external and _essential(old.options) != _essential(volume.options):
+            made = volumes.get(volume.engine_name(stack.name, 0))
+            if made and not made.external and _essential(made.options) != _essential(volume.options):
                 raise InputError(
                     f"the volume {volume.key} exists, so its driver and driver_opts cannot change; give the "
-                    f"new one another name and copy the data, or run `fogorch rm {stack.name} --volumes`"
+                    "new one another name, and copy the data"
                 )
         for network in (network for network in group.networks if not network.external):
             was = networks.get(network.name)
@@ -35,19 +47,25 @@ def check_definitions(stack: Stack, last: Stack, *, is_running: bool) -> None:
                 )
 
 
-def check_unnamed_volumes(stack: Stack, last: Stack) -> None:
-    """The file has no name by which to get one back, once its service or its path has changed."""
-    for old in (service for group in last.groups if not group.is_disposable for service in group.services):
-        same = stack.services.get(old.name)
+def unnamed_volumes_left(stack: Stack, last: Stack) -> Iterator[str]:
+    """Those in whose place a service would start empty. The file has no name by which to get one back."""
+    for old in (service for service in last.services.values() if not service.is_disposable):
+        same, before = stack.services.get(old.name), _storage(old)
         heirs = [same] if same else [s for name, s in stack.services.items() if name not in last.services]
-        for path in sorted(_unnamed(old) - (_unnamed(same) if same else set())):
+        for path in sorted({*old.image_volumes, *(mount.target for mount in anonymous(old))}):
             for heir in heirs:
-                known = _storage(old) if same else {}
-                fresh = (target for target, source in _storage(heir).items() if known.get(target) != source)
-                if target := next((target for target in fresh if overlap(path, target)), None):
-                    raise InputError(
+                fresh = [
+                    target
+                    for target, source in _storage(heir).items()
+                    if not same or before.get(target) != source
+                ]
+                is_kept = same and _storage(heir).get(path) == before[path]
+                if not is_kept and (
+                    target := next((target for target in fresh if overlap(path, target)), None)
+                ):
+                    yield (
                         f"{old.name} has data at {path} in a volume with no name, and {heir.name} would "
-                        f"start without it at {target}; {ALLOW_EMPTY}"
+                        f"start without it at {target}"
                     )
 
 
@@ -57,14 +75,16 @@ def swaps(stack: Stack, last: Stack) -> Iterator[str]:
         before = _storage(last.services[name]) if name in last.services else {}
         for target, source in _storage(service).items():
             if before.get(target, source) != source:
-                yield f"{name} now has {source} at {target}; its data so far stays in {before[target]}"
+                yield f"{name} gets {source} at {target}, and its data so far stays in {before[target]}"
 
 
 def cloning(group: Group, asking: Collection[str]) -> str:
     """Says so if a service with data gets more copies only because those in `asking` ask for more."""
     causes = [service.name for service in group.services if service.name in asking]
-    if causes and (group.everywhere or group.replicas > 1) and not group.is_disposable:
-        for service in (s for s in group.services if s.has_data and s.name not in asking):
+    if causes and (group.everywhere or group.replicas > 1):
+        for service in (
+            s for s in group.services if s.has_data and not s.is_disposable and s.name not in asking
+        ):
             wish = "mode: global" if group.everywhere else f"replicas: {group.replicas}"
             return (
                 f"{service.name} shares a volume, a path or a namespace with {causes[0]}, so it would get "
@@ -74,15 +94,14 @@ def cloning(group: Group, asking: Collection[str]) -> str:
 
 
 def check_scale(
-    group: Group, count: int, named: Collection[str], bindings: Sequence[Binding], tasks: Sequence[TaskInfo]
+    group: Group, before: int, named: Collection[str], bindings: Sequence[Binding]
 ) -> Iterator[str]:
-    """Yields warnings. `tasks` tell of data that only the hosts know of."""
-    first, others = max(1, group.replicas), [s for s in group.services if s.name not in named]
+    """For a group that had `before` replicas. Yields warnings."""
+    count, others = group.replicas, [service for service in group.services if service.name not in named]
     asked = ", ".join(service.name for service in group.services if service.name in named)
     bound = {binding.replica for binding in bindings if binding.claim in group.claims}
-    is_found = any(task.keeps_data and task.group == group.name for task in tasks)
-    keepers = [s.name for s in group.services if (s.has_data or is_found) and not group.is_disposable]
-    if keepers and not bound.issuperset(range(first, count)):
+    keepers = [service.name for service in group.services if service.has_data and not service.is_disposable]
+    if keepers and not bound.issuperset(range(max(1, before), count)):
         for name in (name for name in keepers if name not in named):
             raise InputError(
                 f"{asked} shares a node with {name}, so this would also start another {name} with empty "
@@ -102,12 +121,9 @@ def _essential(options: Options) -> Options:
     return {key: value for key, value in options.items() if key != "labels" and value not in _USUAL}
 
 
-def _unnamed(service: Service) -> set[str]:
-    return {*service.image_volumes, *(mount.target for mount in anonymous(service))}
-
-
 def _storage(service: Service) -> dict[str, str]:
     """In words, by the path in the container."""
     prefixes = {MountKind.VOLUME: "the volume ", MountKind.BUNDLE: "./", MountKind.BIND: ""}
     named = {mount.target: prefixes[mount.kind] + mount.source for mount in service.mounts if mount.is_data}
-    return named | dict.fromkeys(_unnamed(service), "a volume with no name")
+    named |= {mount.target: "an anonymous volume" for mount in anonymous(service)}
+    return named | dict.fromkeys(service.image_volumes, "its image's volume")

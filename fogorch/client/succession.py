@@ -1,4 +1,4 @@
-"""What it takes for another shape of a stack to follow the one in effect, by a deploy or by a rollback."""
+"""What it takes for another shape of a stack to follow the one in effect, whichever command asks for it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,21 +7,39 @@ from functools import cached_property
 from fogorch.client import drafts, history, image_volumes, safeguards
 from fogorch.client.author import Author, Basis
 from fogorch.client.image_volumes import Declared
-from fogorch.client.origins import origins
+from fogorch.client.nodes import suits
+from fogorch.client.origins import Origins
+from fogorch.client.receipts import Receipt
 from fogorch.core import calls
+from fogorch.core.bindings import Binding
+from fogorch.core.errors import InputError
 from fogorch.core.messages import Query
 from fogorch.core.reports import TaskInfo
-from fogorch.core.requests import Request
+from fogorch.core.requests import DEPLOY, PURGE, Request
 from fogorch.core.stack import Stack
-from fogorch.core.tasks import State
+
+_WAY_OUT = "if it may start afresh, or you have copied the data, repeat this with --allow-empty"
 
 
 class Succession:
-    def __init__(self, author: Author, basis: Basis, *, allow_empty: bool) -> None:
+    """`declared` is what is known of images' volumes. Unless the user `accepts_loss`, that is refused."""
+
+    def __init__(
+        self,
+        author: Author,
+        basis: Basis,
+        declared: Declared,
+        *,
+        accepts_loss: bool = False,
+        way_out: str = _WAY_OUT,
+    ) -> None:
         self.warnings: list[str] = []
         self._author = author
         self._basis = basis
-        self._allow_empty = allow_empty
+        self._declared = declared
+        self._accepts_loss = accepts_loss
+        self._way_out = way_out
+        self._steps: Sequence[Binding] = ()
 
     @cached_property
     def tasks(self) -> Sequence[TaskInfo]:
@@ -29,25 +47,63 @@ class Succession:
         query = Query(request.stack.name, is_fresh=True)
         return () if request.deleted else self._author.connection.call(calls.LIST_TASKS, query).tasks
 
-    @property
-    def has_work_to_resume(self) -> bool:
-        """A deploy starts what has failed or was stopped by hand, even if the file is the same."""
-        return any(t.state is State.STOPPED or (t.state is State.FAILED and not t.is_job) for t in self.tasks)
+    @cached_property
+    def last(self) -> Stack:
+        """The version whose data the nodes have, with all that is now known of its images."""
+        return image_volumes.in_hindsight(
+            history.with_data(self._author, self._basis), self._declared, self.tasks
+        )
 
-    def draft(self, stack: Stack, declared: Declared) -> Request:
+    def refuse(self, loss: str) -> None:
+        if not self._accepts_loss:
+            raise InputError(f"{loss}; {self._way_out}")
+
+    def draft(self, stack: Stack, restarted: Sequence[str] = ()) -> Request:
         """Raises if that would lose or clone data."""
-        basis, tasks = self._basis, self.tasks
-        request, known = basis.request, history.with_data(self._author, basis)
-        found = {task.service for task in tasks if task.keeps_data}
-        last = image_volumes.in_hindsight(known, declared)
-        stack = image_volumes.with_image_volumes(stack, declared, last, found)
-        stack = image_volumes.with_same_volumes(stack, declared, last)
-        safeguards.check_definitions(stack, last, is_running=not request.deleted)
-        if not self._allow_empty:
-            safeguards.check_unnamed_volumes(stack, last)
-        places = origins(stack, last, basis.bindings, tasks, allow_empty=self._allow_empty)
-        by_slot = {(each.group, each.replica): each for each in (*request.origins, *places)}
+        basis, request, last = self._basis, self._basis.request, self.last
+        stack = image_volumes.with_image_volumes(stack, self._declared, last)
+        stack = image_volumes.with_same_volumes(stack, self._declared, last)
+        safeguards.check_definitions(stack, last, basis.bindings, None if request.deleted else self.tasks)
+        for loss in safeguards.unnamed_volumes_left(stack, last):
+            self.refuse(loss)
+        origins = self._origins()
+        origins.check_global(stack)
+        request = replace(request, origins=origins.of(stack))
+        for relapse in origins.relapses:
+            raise InputError(relapse)
+        self._steps = origins.steps
         self.warnings += [*image_volumes.notices(stack, request.stack), *safeguards.swaps(stack, last)]
-        rebuilt = {task.service for task in tasks if task.is_image_outdated}
-        stack = drafts.with_generations(stack, request.stack, rebuilt)
-        return drafts.redeployed(replace(request, origins=tuple(by_slot.values())), stack)
+        return drafts.redeployed(request, drafts.with_generations(stack, request.stack, restarted))
+
+    def submit(self, draft: Request, why: str) -> Receipt:
+        """A deploy starts what has failed or was stopped by hand, even if the file is the same."""
+        anyway = why == DEPLOY and any(task.awaits_deploy for task in self.tasks)
+        receipt = self._author.revise(self._basis, draft, why, anyway=anyway, steps=self._steps)
+        return replace(receipt, warnings=(*self.warnings, *receipt.warnings))
+
+    def remove(self, *, volumes: bool) -> Receipt:
+        basis = self._basis
+        draft = drafts.removed(basis.request)
+        if volumes:
+            groups = history.with_data(self._author, basis).groups
+            external = {v.engine_name(draft.stack.name, 0) for g in groups for v in g.volumes if v.external}
+            spared = tuple(sorted(external)) if groups else draft.spared
+            return self._author.revise(
+                basis, replace(draft, origins=(), fresh_starts=(), spared=spared), PURGE
+            )
+        if not basis.request.deleted:
+            # Once its tasks are gone, only the request and its history can tell where such data is.
+            draft = replace(draft, origins=self._origins().of(draft.stack))
+            basis = replace(basis, request=replace(basis.request, stack=self.last))
+        return self._author.revise(basis, draft, "rm")
+
+    def _origins(self) -> Origins:
+        basis, connection = self._basis, self._author.connection
+        return Origins(
+            self.last,
+            basis.request.origins,
+            basis.bindings,
+            self.tasks,
+            self.refuse,
+            lambda node, group: not group.constraints or suits(connection, node, group.constraints),
+        )

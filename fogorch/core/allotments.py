@@ -37,11 +37,14 @@ class Progress:
     is_healthy: bool = False
     is_pending: bool = False
     """It has not even started."""
+    has_failed: bool = False
 
     @property
     def state(self) -> State:
         if self.is_done or self.is_healthy:
             return State.DONE if self.is_done else State.RUNNING
+        if self.has_failed:
+            return State.UNHEALTHY
         return State.STARTING if self.is_pending else State.CHECKING
 
 

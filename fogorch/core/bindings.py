@@ -77,6 +77,11 @@ class Binding:
         # The node breaks ties, so that all claims of a slot fall the same way.
         return (self.moves, self.offers, _ORDER[self.stage], zlib.crc32(self.node.encode()))
 
+    @property
+    def older_copies(self) -> set[str]:
+        """The nodes that may have one."""
+        return {self.previous, *self.former} - {"", self.node}
+
     def usable_by(self, node: str) -> bool:
         return self.node == node and self.stage in (Stage.OFFERED, Stage.HANDED, Stage.HELD)
 
@@ -88,7 +93,18 @@ class Binding:
         """One from before the stack's last `rm --volumes` counts as released."""
         if self.moves >= purge:
             return self
-        return Binding(self.stack, self.claim, self.replica, self.node, Stage.RELEASED, purge, zone=self.zone)
+        return Binding(
+            self.stack,
+            self.claim,
+            self.replica,
+            self.node,
+            Stage.RELEASED,
+            purge,
+            0,
+            self.previous,
+            zone=self.zone,
+            former=self.former,
+        )
 
     def is_disputed(self, purge: int) -> bool:
         """Released since an `rm --volumes` that has lost to another version. No offer would outrank it."""

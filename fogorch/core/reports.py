@@ -46,8 +46,9 @@ class NodeReport:
 class TaskInfo:
     """One service of one slot. `current` is false for a copy that is on its way out, or not yet updated.
 
-    One that `keeps_data` stays with its node for a volume that no deploy has known of. With
-    `is_image_outdated`, its image's name stands for another on that node, which the next deploy runs.
+    `found_volumes` are the paths of its image's volumes that no deploy has known of. With
+    `is_image_outdated`, its image's name stands for another on that node. One that `awaits_deploy` has failed
+    or been stopped by hand.
     """
 
     stack: str
@@ -63,8 +64,9 @@ class TaskInfo:
     ports: tuple[Port, ...] = ()
     zone: str = ""
     is_job: bool = False
-    keeps_data: bool = False
+    found_volumes: tuple[str, ...] = ()
     is_image_outdated: bool = False
+    awaits_deploy: bool = False
 
 
 @dataclass(frozen=True, slots=True)

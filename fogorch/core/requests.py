@@ -42,7 +42,7 @@ class Move:
 
 @dataclass(frozen=True, slots=True)
 class Origin:
-    """Where the data of a slot is that has no bindings yet. They are offered to that node alone."""
+    """Where the data of a slot is that has no bindings. New ones are offered to that node alone."""
 
     group: str
     replica: int
@@ -92,13 +92,17 @@ class Request:
     is_home_named: bool = False
     origins: tuple[Origin, ...] = ()
     fresh_starts: tuple[FreshStart, ...] = ()
+    last_deploy: int = 0
+    spared: tuple[str, ...] = ()
+    """The volumes that were external at the last `rm --volumes`."""
 
     def __post_init__(self) -> None:
         if self.deleted and (self.stack.groups or self.earlier):
             raise InputError(f"a request that removes {self.stack.name} can have no services")
-        if self.protocol > PROTOCOL:
-            for group, revision in zip(self.shapes, self.revisions, strict=False):
-                vars(group).setdefault("revision", revision)
+        if self.protocol > PROTOCOL and len(self.revisions) == len(self.shapes):
+            stated, count = tuple(map(Group.known_as, self.shapes, self.revisions)), len(self.stack.groups)
+            object.__setattr__(self, "stack", replace(self.stack, groups=stated[:count]))
+            object.__setattr__(self, "earlier", stated[count:])
 
     @property
     def shapes(self) -> tuple[Group, ...]:
@@ -106,8 +110,9 @@ class Request:
 
     def stamped(self) -> Self:
         """With the `protocol` and the `revisions` of what it now says."""
-        has_data = any(group.claims for group in self.stack.groups)
-        is_new = (self.is_home_named and has_data) or self.origins or self.fresh_starts
+        bound = {group.name for group in self.stack.groups if group.claims}
+        is_placed = (self.is_home_named and bound) or any(origin.group in bound for origin in self.origins)
+        is_new = is_placed or (self.fresh_starts and not self.deleted)
         protocol = max([1 if is_new else 0, *(group.protocol for group in self.shapes)])
         return replace(self, protocol=protocol, revisions=tuple(group.revision for group in self.shapes))
 
@@ -125,11 +130,16 @@ class Request:
     def move_of(self, group: str, replica: int) -> Move | None:
         return next((move for move in self.moves if (move.group, move.replica) == (group, replica)), None)
 
+    def is_resumable(self, status: ServiceStatus) -> bool:
+        """A deploy starts what was stopped by hand, and what has failed unless that is a job."""
+        service = self.stack.services.get(status.service) if status.ended_under else None
+        return service is not None and (status.state is State.STOPPED or not service.is_job)
+
     def resumes(self, status: ServiceStatus) -> bool:
-        """A deploy starts what was stopped by hand before it, and what had failed unless that is a job."""
-        service = self.stack.services.get(status.service)
-        is_down = status.state is State.STOPPED or not service or not service.is_job
-        return is_down and self.note == DEPLOY and 0 < status.ended_under < self.counter
+        return self.is_resumable(status) and status.ended_under < self.last_deploy
+
+    def awaits_deploy(self, status: ServiceStatus) -> bool:
+        return self.is_resumable(status) and not self.resumes(status)
 
     def origin_of(self, group: str, replica: int) -> Origin | None:
         return next((each for each in self.origins if (each.group, each.replica) == (group, replica)), None)

@@ -36,8 +36,8 @@ class Site:
     """Those of the same stack that it runs."""
     accelerators: tuple[Accelerator, ...] = ()
     accelerators_taken: frozenset[str] = frozenset()
-    has_data: bool = False
-    """Whether a volume or a path that the group mounts is here already."""
+    paths_present: float = 0.0
+    """The share of the node's paths that the group mounts which exist."""
 
     def devices_for(self, group: Group) -> list[tuple[Accelerator, ...]] | Demand:
         """For each of the group's demands, or else one that cannot be met."""

@@ -294,6 +294,8 @@ class Service:
     stays_stopped: bool = False
     """After `docker stop`, even through a reboot."""
     unset: tuple[str, ...] = ()
+    is_disposable: bool = False
+    """It says `on_loss: replace` itself."""
 
     def __post_init__(self) -> None:
         check_name("service", self.name)
@@ -352,8 +354,6 @@ class Group:
     """Groups that its node must run."""
     apart: tuple[str, ...] = ()
     """Groups that its node must not run. They say the same of this one."""
-    is_disposable: bool = False
-    """The file itself says `on_loss: replace`."""
 
     def __post_init__(self) -> None:
         check_name("group", self.name)
@@ -371,6 +371,12 @@ class Group:
     def revision(self) -> str:
         """Changes with everything but the number of replicas."""
         return wire.digest(replace(self, replicas=0))
+
+    def known_as(self, revision: str) -> Group:
+        """A copy, since equal groups are one object once decoded."""
+        copy = replace(self)
+        vars(copy)["revision"] = revision
+        return copy
 
     def service(self, name: str) -> Service:
         return next(service for service in self.services if service.name == name)
@@ -403,14 +409,16 @@ class Group:
                 login="",
                 image_volumes=(),
                 stays_stopped=False,
+                is_disposable=False,
             )
         )
 
     @property
     def protocol(self) -> int:
         """The lowest version that knows all of its fields."""
-        is_new = self.is_disposable or any(
+        is_new = any(
             service.image_volumes
+            or service.is_disposable
             or service.stays_stopped
             or service.unset
             or any(each.restarts or each.is_optional for each in service.depends_on)
@@ -421,7 +429,13 @@ class Group:
     @property
     def is_tied_by_image_volumes(self) -> bool:
         """Whether it is only by default that it may run anywhere, so that such a volume must hold it back."""
-        return self.on_loss is OnLoss.REPLACE and not self.is_disposable and not self.outlives_zone
+        is_stated = self.outlives_zone or any(service.is_disposable for service in self.services)
+        return self.on_loss is OnLoss.REPLACE and not is_stated
+
+    @property
+    def roams(self) -> bool:
+        """Whether the file lets it leave its data behind."""
+        return self.on_loss is not OnLoss.WAIT and not self.is_tied_by_image_volumes
 
     @property
     def is_fenced(self) -> bool:

@@ -78,6 +78,10 @@ class ServiceStatus:
     crashes: int = 0
     ended_under: int = 0
     is_image_outdated: bool = False
+    found_volumes: tuple[str, ...] = ()
+    """The paths of those that its image declares, and that the request does not know of."""
+    is_old_serving: bool = False
+    """The container that it is to replace still runs, and is healthy."""
 
     @property
     def has_started(self) -> bool:
@@ -109,12 +113,15 @@ class Task:
     yields: bool = False
     misfit: str = ""
     """The revision that it could not change to where it is."""
-    keeps_data: bool = False
-    """An image has a volume that the request did not know of. It stays with its node, as if it were bound."""
 
     @property
     def slot(self) -> Slot:
         return Slot(self.stack, self.group, self.replica)
+
+    @property
+    def keeps_data(self) -> bool:
+        """For a volume that the request does not know of, it stays with its node as if it were bound."""
+        return any(status.found_volumes for status in self.services)
 
     @property
     def is_healthy(self) -> bool:

@@ -11,4 +11,7 @@ PROTOCOL = 1
 
 
 def too_old(nodes: Sequence[str]) -> InputError:
-    return InputError(f"this needs a later release of fogorch; upgrade {', '.join(nodes[:20])} first")
+    return InputError(
+        f"this needs a later release of fogorch; upgrade {', '.join(nodes[:20])} first, or use "
+        "`fogorch node rm` for one that is gone"
+    )

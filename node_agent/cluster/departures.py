@@ -50,6 +50,9 @@ class Departures:
 
     def holds_up(self, task: Task, service: str) -> bool:
         """Whether one of the task's services is retired, has yet to stop, and needs `service` until then."""
+        group = self._ledger.requests[task.stack].record.stack.group(task.group)
+        if group and group.replicas and not task.stopping:  # It waits for its turn in an update.
+            return False
         leaving = (
             s.service
             for s in task.services

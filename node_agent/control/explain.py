@@ -70,7 +70,7 @@ class Explainer:
                 placements.append(_placement(group, [row.replica], row.node, _without_bids(group, row.node)))
         for (home, reason), replicas in waiting.items():
             anchors = Territory(self._k.ledger, request).anchors(group, self._k.membership)
-            bids = await self._bids(Tender(stack, group, anchors=anchors), home)
+            bids = await self._open_bids(Tender(stack, group, anchors=anchors), replicas, home)
             ranked = tuple(agreement.ranked(Slot(stack, group.name, replicas[0]), bids))
             reason = reason or ("being placed" if ranked[0].scores else summarize_refusals(ranked))
             placements.append(_placement(group, replicas, "", f"waiting: {reason}", ranked))
@@ -120,7 +120,7 @@ class Explainer:
             return [*placements, _placement(group, [slot.replica for slot in slots], "", summary)]
         if group.chooses_zone:
             placements += await self._preview_zones(territory, tender, slots, (k.zone,))
-        bids = await self._bids(tender)
+        bids = await self._open_bids(tender, [slot.replica for slot in slots])
         decided = list(agreement.decide(slots, bids))
         for slot, standing in decided:
             node = standing[0].node
@@ -187,6 +187,13 @@ class Explainer:
 
     async def _bids(self, tender: Tender, only: str = "") -> list[Bid]:
         return await gather_bids(self._k, tender, [only] if only else sorted(self._k.membership.members))
+
+    async def _open_bids(self, tender: Tender, replicas: list[int], only: str = "") -> list[Bid]:
+        """As an auction of these slots would count them."""
+        bids = await self._bids(
+            replace(tender, replica=0) if tender.group.claims and replicas == [0] else tender, only
+        )
+        return agreement.among(agreement.holders(bids), bids)
 
     def _home(self, stack: str, group: Group, replica: int) -> str:
         bindings = (entry.record for entry in self._k.ledger.bindings_for(stack, group.claims, replica))

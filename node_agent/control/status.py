@@ -114,7 +114,10 @@ class Status:
             if counts or k.membership.state_of(copy.node) is not Liveness.LOST:
                 yield from self._copy_rows(copy, is_current=is_current)
         if not is_filled:
-            yield from waiting_rows(slot, group, k.zone, "", self._why_waiting(request, group, slot))
+            # The copy on a node that is cut off may well be the one to fill the slot again.
+            ended = {s.service for copy in copies for s in copy.task.services if request.awaits_deploy(s)}
+            for row in waiting_rows(slot, group, k.zone, "", self._why_waiting(request, group, slot)):
+                yield replace(row, awaits_deploy=row.service in ended)
 
     def _global_rows(self, territory: Territory, group: Group, copies: list[Copy]) -> Iterator[TaskInfo]:
         request = territory.request
@@ -144,13 +147,13 @@ class Status:
 
     def _copy_rows(self, copy: Copy, *, is_current: bool, is_stopping: bool = False) -> Iterator[TaskInfo]:
         node, task = copy
-        liveness = self._k.membership.state_of(node)
+        liveness, request = self._k.membership.state_of(node), self._k.ledger.requests[task.stack].record
         for status in task.services:
             state, detail = (
                 status.state,
                 status.detail or task.trouble or "offered to other nodes" * bool(task.shed),
             )
-            if status.ended_under and self._k.ledger.requests[task.stack].record.resumes(status):
+            if request.resumes(status):
                 state = State.RESTARTING  # Its host has yet to say so.
             if task.stopping or is_stopping:
                 state, detail = State.STOPPING, ""
@@ -172,8 +175,9 @@ class Status:
                 detail,
                 status.ports,
                 self._k.zone,
-                keeps_data=task.keeps_data,
-                is_image_outdated=status.is_image_outdated,
+                found_volumes=status.found_volumes,
+                is_image_outdated=is_current and liveness is Liveness.ALIVE and status.is_image_outdated,
+                awaits_deploy=is_current and request.awaits_deploy(status),
             )
 
     def _why_waiting(self, request: Request, group: Group, slot: Slot) -> str:

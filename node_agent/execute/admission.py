@@ -1,13 +1,11 @@
 """Bids for work, and admits it. Checking and reserving happen with no wait between them."""
 
 import math
-from contextlib import suppress
 from dataclasses import replace
 
 from fogorch.core import calls
 from fogorch.core.accelerators import Demand, assign
 from fogorch.core.bids import Ballot, Bid, Refusal
-from fogorch.core.errors import EngineError
 from fogorch.core.grants import lacking
 from fogorch.core.identity import Role
 from fogorch.core.members import Card
@@ -26,7 +24,7 @@ from node_agent.execute.engine import Engine
 from node_agent.execute.holdings import Allocation, Holding, Holdings
 from node_agent.execute.launches import keys_of
 from node_agent.execute.reservations import Reservations
-from node_agent.execute.storage import Lifetime, Storage, missing, storage_of_slot
+from node_agent.execute.storage import missing, storage_of_slot
 from node_agent.fleet.distances import Distances
 from node_agent.monitor.meter import Meter
 from node_agent.monitor.monitor import Monitor
@@ -59,8 +57,8 @@ class Admission:
         self._monitor = monitor
         self._taints = taints
         self._shunned: dict[tuple[str, str], tuple[float, str]] = {}
-        self._has_data: set[tuple[str, str]] = set()
-        """The stacks' groups of which a volume or a path was here when this node was last asked."""
+        self._paths_present: dict[tuple[str, str], float] = {}
+        """By stack and group, as this node found them when it was last asked."""
         knowledge.router.add(calls.ASK, self._on_ask)
 
     @property
@@ -103,25 +101,24 @@ class Admission:
         site = self._site(tender.stack, group, reserved, replacing)
         if has_choice and not group.everywhere:
             site = replace(site, taints=tuple(untolerated(self._taints.current, group.tolerates)))
-        if has_choice and (tender.stack, group.name) in self._has_data:
-            site = replace(site, has_data=True)
+        if has_choice and (share := self._paths_present.get((tender.stack, group.name))):
+            site = replace(site, paths_present=share)
         if has_choice and tender.anchors:
             found = self._distances.round_trip_ms(tender.anchors)
             site = replace(site, round_trip_ms=math.inf if found is None else found)
         return scoring.bid(self._k.me, site, group, needs, tender.slots, self._k.plugin)
 
     async def measure(self, tender: Tender) -> None:
-        """Comes before a bid that is to go by distances, and by the data that is here."""
+        """Comes before a bid that is to go by distances, and by the paths that exist here."""
         if tender.anchors:
             await self._distances.learn(tender.anchors)
-        runtime, group, kind = self._engine.runtime, tender.group, (tender.stack, tender.group.name)
-        mounts = (mount for service in group.services for mount in service.mounts)
-        paths = (m.source for m in mounts if m.kind is MountKind.BIND and not m.is_system_path)
-        wanted = [Storage(MountKind.BIND, path, Lifetime.ENDLESS) for path in paths]
-        wanted += storage_of_slot(runtime, Slot(*kind, 0), group) if group.claims else []
-        with suppress(EngineError):
-            has_some = len(await missing(runtime, tender.stack, 0, wanted)) < len(wanted)
-            (self._has_data.add if has_some else self._has_data.discard)(kind)
+        runtime, kind = self._engine.runtime, (tender.stack, tender.group.name)
+        mounts = (mount for service in tender.group.services for mount in service.mounts)
+        paths = sorted({m.source for m in mounts if m.kind is MountKind.BIND and not m.is_system_path})
+        if present := sum([await runtime.has_path(path) for path in paths]):
+            self._paths_present[kind] = present / len(paths)
+        else:
+            self._paths_present.pop(kind, None)
 
     def admit(self, slot: Slot, attempt: int, group: Group, ballot: Ballot | None = None) -> Refusal | None:
         """Takes the slot, or brings the task that holds it up to date."""
@@ -167,13 +164,13 @@ class Admission:
             h for h in self._holdings.of(tender.stack) if any(s.name in names for s in h.group.services)
         )
         bid = self.bid(tender, next(copies, None), has_choice=not tender.in_place)
-        if present or absent:
+        if (present or absent) and not self._data.is_doomed(tender.stack):
             bid = replace(bid, present=present, missing=absent)
         return Answer(bid, (tasks.signed,) if is_news else ())
 
     async def _find_data(self, tender: Tender) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """What is here of the replica that the tender names, and what is not."""
-        if tender.replica is None:
+        if tender.replica is None or self._engine.failure or check_constraints(self.facts, tender.group):
             return (), ()
         runtime, slot = self._engine.runtime, Slot(tender.stack, tender.group.name, tender.replica)
         wanted = storage_of_slot(runtime, slot, tender.group)

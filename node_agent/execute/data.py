@@ -12,6 +12,7 @@ from dataclasses import replace
 
 from fogorch.core.bindings import MOVES_PER_PURGE, Binding, Stage, is_bound_to
 from fogorch.core.errors import EngineError, FogorchError
+from fogorch.core.requests import Request
 from fogorch.core.signing import Verified
 from fogorch.core.stack import Group, MountKind
 from node_agent.cluster.knowledge import Knowledge
@@ -19,7 +20,7 @@ from node_agent.cluster.store import Table
 from node_agent.execute.data_checks import DataChecks
 from node_agent.execute.engine import Engine
 from node_agent.execute.holdings import Holding, Holdings
-from node_agent.execute.launches import keys_of, volume_names
+from node_agent.execute.launches import volume_names
 from node_agent.execute.marks import Mark
 from node_agent.execute.runtime import Container, ContainerKey, Launch
 from node_agent.execute.storage import Lifetime, Storage, image_volumes_in, missing, storage_of
@@ -44,6 +45,7 @@ class Data:
         self._has_forgotten = False
         self._turn = asyncio.Lock()
         knowledge.ledger.watch(Binding, self._on_binding)
+        knowledge.ledger.watch(Request, self._on_request)
 
     @property
     def doomed(self) -> list[str]:
@@ -64,9 +66,12 @@ class Data:
         """For when the stack has no container here."""
         # If this fails, another disk has the request, and this one may be full of the very data.
         await self._k.journal.try_flush()
-        await self._engine.runtime.remove_data(stack, keep=())
+        spared = self._k.ledger.requests[stack].record.spared
+        await self._engine.runtime.remove_data(stack, keep=spared)
         for key, storage in self._history.of(stack):
-            await self._delete(key, storage)
+            await self._delete(
+                key, replace(storage, lifetime=Lifetime.ENDLESS) if storage.source in spared else storage
+            )
         del self._made_under[stack]
         self._k.journal.put(PURGES, stack, None)
         self._k.events.record("purged", f"the volumes and files of {stack} are deleted", stack)
@@ -131,13 +136,19 @@ class Data:
 
     def notice(self, holding: Holding, key: ContainerKey, container: Container) -> None:
         """Of a container that has run in its task's present shape. Puts its storage on record."""
-        may_have_data = container.volumes or holding.task.keeps_data or _has_data(holding.group)
+        may_have_data = container.volumes or _has_data(holding.group)
         if may_have_data and not self._k.journal.has_gaps:
             state = (holding.group.revision, self._checks.generation(holding))
             if self._noted.get(key) != state:
                 self._noted[key] = state
-                self._tie(holding)
                 self._k.routines.spawn(self._record(holding, key, container, state[1]))
+
+    def _on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
+        """A version that this node has missed may have taken back that a service's data is disposable."""
+        stack = new.record.stack
+        for key, storage in self._history.of(stack.name) if old and new.record.parent != old.digest else ():
+            if storage.lifetime is Lifetime.TASK and key.service not in stack.services:
+                self._history.add(key, replace(storage, lifetime=Lifetime.STACK))
 
     def _on_binding(self, old: Verified[Binding] | None, new: Verified[Binding]) -> None:
         """State that was put back from a copy would take the data for older than it is, and delete it."""
@@ -146,19 +157,6 @@ class Data:
         if mark and mark.number < purge and (binding.node, binding.stage) == (self._k.me, Stage.HELD):
             self._made_under[binding.stack] = Mark(purge)
             self._k.journal.put(PURGES, binding.stack, Mark(purge))
-
-    def _tie(self, holding: Holding) -> None:
-        k, slot, containers = self._k, holding.task.slot, self._engine.survey.containers
-        keys = (key for key in keys_of(slot, holding.group) if key in containers)
-        paths = [
-            f"{key.service}:{path}"
-            for key in keys
-            for path in image_volumes_in(self._engine.runtime, key, containers[key])
-            if holding.group.is_tied_by_image_volumes
-        ]
-        if self._holdings.set_keeps_data(slot, bool(paths)) and paths:
-            message = f"{slot} stays on {k.me}, since an image keeps data in {paths[0]}; deploy it again"
-            k.events.record("data-found", f"{message} to bind that, or give it on_loss: replace", slot.stack)
 
     async def _record(
         self, holding: Holding, key: ContainerKey, container: Container, generation: int
@@ -193,8 +191,8 @@ class Data:
 
     def _is_disposed_of(self, key: ContainerKey) -> bool:
         held = self._holdings.find(*key)
-        group = self._k.ledger.requests[key.stack].record.stack.group_of(key.service)
-        return (not held or held[0].task.stopping) and (not group or group.is_disposable)
+        service = self._k.ledger.requests[key.stack].record.stack.services.get(key.service)
+        return (not held or held[0].task.stopping) and (not service or service.is_disposable)
 
     async def _delete(self, key: ContainerKey, storage: Storage) -> None:
         if storage.lifetime is not Lifetime.ENDLESS:

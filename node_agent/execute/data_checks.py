@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from fogorch.core.bindings import Binding, Stage
 from fogorch.core.errors import EngineError
-from fogorch.core.stack import Group, MountKind, OnLoss
+from fogorch.core.stack import MountKind, OnLoss
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.execute.holdings import Holding
 from node_agent.execute.launches import volume_names
@@ -24,7 +24,7 @@ class DataChecks:
         ledger, (stack, _, replica), group = self._k.ledger, holding.task.slot, holding.group
         if group.claims:
             return max((e.record.moves for e in ledger.bindings_for(stack, group.claims, replica)), default=0)
-        if _roams(group):
+        if group.roams:
             return holding.task.attempt
         starts = ledger.requests[stack].record.fresh_starts
         return max((s.counter for s in starts if (s.group, s.node) == (group.name, self._k.me)), default=0)
@@ -37,7 +37,7 @@ class DataChecks:
         names = volume_names(holding.task.slot, group)
         made = {b.claim for b in bindings if b.stage is Stage.HELD or not b.may_be_empty}
         own = list(storage_of(self._runtime, key, group, image_volumes))
-        expected = self._expected(holding, key, own, image_volumes, bindings)
+        expected = self._expected(holding, key, image_volumes, bindings)
         required = [each for each in own if each.source in expected or f"files:{each.source}" in made]
         required += [
             Storage(MountKind.VOLUME, names[volume.key], Lifetime.ENDLESS)
@@ -54,7 +54,7 @@ class DataChecks:
     async def tell_of_old_data(self, holding: Holding, key: ContainerKey) -> None:
         """For a new container of work that roams, which may come back to a node that it has left."""
         attempt = holding.task.attempt
-        if _roams(holding.group) and attempt > 1:
+        if holding.group.roams and attempt > 1:
             left = [each for k, each in self._history.of(key.stack) if k == key and each.generation < attempt]
             absent = await missing(self._runtime, key.stack, key.replica, left)
             for storage in (each for each in left if each not in absent):
@@ -62,33 +62,21 @@ class DataChecks:
                 self._k.events.record("old-data", message, key.stack)
 
     def _expected(
-        self,
-        holding: Holding,
-        key: ContainerKey,
-        own: Sequence[Storage],
-        image_volumes: Sequence[str],
-        bindings: Sequence[Binding],
+        self, holding: Holding, key: ContainerKey, image_volumes: Sequence[str], bindings: Sequence[Binding]
     ) -> set[str]:
-        """The sources that must exist, beyond those that bindings of their own vouch for."""
-        group, generation = holding.group, self.generation(holding)
-        # A request may forget a fresh start, which must not count as another.
+        """The sources that the service has had here, and those that a move was to find here."""
+        generation, moved = self.generation(holding), {b.claim for b in bindings if not b.may_be_empty}
         known = [
             (other, storage.source)
             for other, storage in self._history.of(key.stack)
-            if other.replica == key.replica
-            and (storage.generation == generation if group.claims else storage.generation >= generation)
+            if other.replica == key.replica and storage.generation == generation
         ]
-        is_moved = any(b.claim == f"service:{key.service}" and not b.may_be_empty for b in bindings)
-        if is_moved and all(other != key for other, _ in known):
-            return {storage.source for storage in own}
-        sources = {source for _, source in known}
-        if group.on_loss is OnLoss.WAIT:
-            return sources
-        return sources & {
-            self._runtime.image_volume_name(key, path) for path in image_volumes if not _roams(group)
+        of_image = {self._runtime.image_volume_name(key, path) for path in image_volumes}
+        sources = {source for _, source in known} | {
+            c.removeprefix("path:") for c in moved if c.startswith("path:")
         }
-
-
-def _roams(group: Group) -> bool:
-    """Whether the file lets it leave its data behind."""
-    return group.on_loss is not OnLoss.WAIT and not group.is_tied_by_image_volumes
+        if f"service:{key.service}" in moved and all(other != key for other, _ in known):
+            sources |= of_image
+        if holding.group.roams:
+            return set()
+        return sources if holding.group.on_loss is OnLoss.WAIT else sources & of_image

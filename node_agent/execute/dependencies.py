@@ -37,17 +37,28 @@ class Dependencies:
         status_of: Callable[[ContainerKey], ServiceStatus],
         *,
         has_run: bool,
+        is_down: bool,
         waited_s: float,
     ) -> Standing:
-        """`status_of` tells of this node's own containers, and is newer than what it has published."""
+        """`status_of` tells of this node's own containers, and is newer than what it has published.
+
+        A service that `is_down` has no older container to serve while it waits. It then takes any version of
+        what it needs, as one does that `has_run`, unless that is a step that must come first.
+        """
+        takes_any = has_run or (is_down and not dependency.completed)
         k, slot = self._k, holding.task.slot
         group = k.ledger.requests[slot.stack].record.stack.group_of(dependency.service)
         statuses: list[ServiceStatus] | None = None
-        if any(service.name == dependency.service for service in holding.group.services):
+        if is_beside := any(service.name == dependency.service for service in holding.group.services):
             statuses = [status_of(ContainerKey(slot.stack, dependency.service, slot.replica))]
         elif group and group.replicas:
-            statuses = self._statuses(dependency.service, slot, group, status_of, has_run, waited_s)
+            statuses = self._statuses(
+                dependency.service, slot, group, status_of, has_run, takes_any, waited_s
+            )
         if statuses is None or any(_meets(dependency, status) for status in statuses):
+            return Standing.MET
+        takes_old = not dependency.completed and (has_run or (is_down and not is_beside))
+        if takes_old and any(status.is_old_serving for status in statuses):
             return Standing.MET
         states = {status.state for status in statuses}
         has_failed = bool(states) and states <= {State.UNHEALTHY, State.FAILED}
@@ -63,14 +74,14 @@ class Dependencies:
         group: Group,
         status_of: Callable[[ContainerKey], ServiceStatus],
         has_run: bool,
+        takes_any: bool,
         waited_s: float,
     ) -> list[ServiceStatus] | None:
         """Of the copies in another group that count. None if there is no telling, and so no waiting."""
         k, request = self._k, self._k.ledger.requests[slot.stack].record
 
         def counts(revision: str) -> bool:
-            """A new container waits for the new version of what it needs. An old one takes any."""
-            return has_run or revision == group.revision
+            return takes_any or revision == group.revision
 
         held = [
             h for h in self._holdings.of(slot.stack) if h.group.name == group.name and not h.task.stopping
@@ -82,7 +93,7 @@ class Dependencies:
         ]
         if held and (group.everywhere or group.replicas == 1):
             return own
-        if has_run and not self._sync.settled:  # What it recalls of the others is from before it was away.
+        if takes_any and not self._sync.settled:  # What it recalls of the others is from before it was away.
             return own
         copies = [
             (node, status)
@@ -104,7 +115,7 @@ class Dependencies:
         ]
         if heard:
             return heard if group.everywhere or group.replicas == 1 else heard + far
-        if has_run:
+        if has_run or (takes_any and (copies or far)):
             return far if far and not copies and waited_s < k.timing.zone_grace_s else None
         return [status for _, status in copies] + far
 

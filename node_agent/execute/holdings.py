@@ -87,14 +87,14 @@ class Holdings:
     ) -> None:
         """Adds a task, or reshapes the one that holds the slot. Unchanged services keep their status."""
         old = self._held.get(slot)
-        kept, keeps_data = {}, False
+        kept = {}
         if old and not old.task.stopping:
-            moves, keeps_data = old.task.moves, old.task.keeps_data and group.is_tied_by_image_volumes
+            moves = old.task.moves
             pairs = zip(old.group.services, old.task.services, strict=True)
             kept = {service.name: status for service, status in pairs if service in group.services}
         services = tuple(kept.get(service.name, ServiceStatus(service.name)) for service in group.services)
         self._troubles.pop(slot, None)
-        task = Task(*slot, attempt, group.revision, services, moves=moves, keeps_data=keeps_data)
+        task = Task(*slot, attempt, group.revision, services, moves=moves)
         self._put(Holding(task, group, allocations))
         self._changed()
 
@@ -131,7 +131,10 @@ class Holdings:
             ended = any(
                 s.state in (*FINAL, State.STOPPED) and s not in holding.task.services for s in services
             )
-            self._put(replace(holding, task=replace(holding.task, services=services)), lazy=not ended)
+            task = replace(holding.task, services=services)
+            if task.keeps_data and not holding.task.keeps_data:
+                task, ended = self._tied(task), True
+            self._put(replace(holding, task=task), lazy=not ended)
 
     def complain(self, slot: Slot, about: Literal["fit", "start"], trouble: str) -> None:
         """Asks the steward to find the slot another node or, with no trouble, takes that back."""
@@ -143,16 +146,6 @@ class Holdings:
         trouble = max(troubles.values())
         if trouble != holding.task.trouble:
             self._put(replace(holding, task=replace(holding.task, trouble=trouble)), lazy=True)
-
-    def set_keeps_data(self, slot: Slot, keeps_data: bool) -> bool:
-        """Returns whether that is news."""
-        holding = self._held[slot]
-        if is_news := keeps_data != holding.task.keeps_data:
-            self._troubles.pop(slot, None)
-            self._put(
-                replace(holding, task=replace(holding.task, keeps_data=keeps_data, trouble="", shed=None))
-            )
-        return is_news
 
     def set_yielding(self, slot: Slot, yields: bool) -> None:
         holding = self._held[slot]
@@ -172,6 +165,15 @@ class Holdings:
     def withdraw(self, slot: Slot) -> None:
         holding = self._held[slot]
         self._put(replace(holding, task=replace(holding.task, shed=None)), lazy=True)
+
+    def _tied(self, task: Task) -> Task:
+        found = next(f"{each.service}:{path}" for each in task.services for path in each.found_volumes)
+        message = f"{task.slot} stays on {self._k.me}, since an image keeps data in {found}; deploy it again"
+        self._k.events.record(
+            "data-found", f"{message} to bind that, or give it on_loss: replace", task.stack
+        )
+        self._troubles.pop(task.slot, None)
+        return replace(task, trouble="", shed=None)
 
     def _index(self, holding: Holding) -> None:
         slot = holding.task.slot

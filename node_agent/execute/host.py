@@ -4,6 +4,7 @@ A steward can only propose: whatever runs here is taken from a request that a us
 """
 
 import asyncio
+import operator
 from collections.abc import Mapping
 
 from fogorch.core import calls
@@ -222,7 +223,9 @@ class Host:
         )
         if not update or not k.ledger.pace_of(stack, update).starts_first or not holding.task.is_healthy:
             return False
-        return not holding.is_tied and group.name not in k.stuck_groups(stack)
+        shapes = ({each.essence(service) for service in each.services} for each in (holding.group, group))
+        is_same = operator.eq(*shapes) and holding.group.constraints == group.constraints
+        return not is_same and not holding.is_tied and group.name not in k.stuck_groups(stack)
 
     def _take_up_global(self, stack: str, group: Group, territory: Territory) -> str:
         slot = Slot(stack, group.name, 0)

@@ -37,6 +37,11 @@ class Run:
     last_mishap: str = ""
     verdict: Probation = Probation.PENDING
     is_paused: bool = False
+    is_old_serving: bool = False
+    is_old_down: bool = False
+    """These two are of the container that it is to replace."""
+    expects_stop: bool = False
+    """An agent has asked the engine to stop it, and may not have seen that through."""
     boot: int | None = None
     """That of the engine when it last ran."""
     ended_under: int = 0
@@ -68,15 +73,23 @@ class Run:
     def status(self, service: str) -> ServiceStatus:
         ended_under = self.ended_under if self.state in (State.FAILED, State.STOPPED) else 0
         return ServiceStatus(
-            service, self.shown, self.remark, self.restarts, (), self.verdict, self.crashes, ended_under
+            service,
+            self.shown,
+            self.remark,
+            self.restarts,
+            (),
+            self.verdict,
+            self.crashes,
+            ended_under,
+            is_old_serving=self.is_old_serving,
         )
 
     def resume(self, status: ServiceStatus, boot: int | None, version: int) -> None:
         """From what the last agent had stored."""
         self.restarts, self.crashes, self.boot = status.restarts, status.crashes, boot
         self.ended_under = status.ended_under or version
-        is_interrupted = status.state is State.RESTARTING and not status.crashes
-        if status.state in FINAL or is_interrupted:
+        self.expects_stop = status.state is State.RESTARTING and not status.crashes
+        if status.state in FINAL or self.expects_stop:
             self.state, self.detail, self.has_started = status.state, status.detail, True
         elif status.ended_under:
             self.stopped_by_hand(status.ended_under)
@@ -127,9 +140,10 @@ class Run:
         self.up_since, self.sound_since, self.has_started = None, None, True
         self.state, self.detail, self.ended_under = State.STOPPED, "by `docker stop`", version
 
-    def interrupted(self, why: str, now: float) -> None:
+    def interrupted(self, why: str, now: float, *, expects_stop: bool = False) -> None:
         """It did not choose to stop, so that is neither completion nor failure, whatever its policy says."""
         self.up_since, self.sound_since, self.setbacks, self.crashes = None, None, 0, 0
+        self.expects_stop = expects_stop
         if self.state is State.FAILED:
             self.mishaps, self.verdict = 0, Probation.PENDING
         self._set_back(why, now)

@@ -14,7 +14,7 @@ from node_agent.execute.engine import Engine
 from node_agent.execute.fence import Fence
 from node_agent.execute.holdings import Holding
 from node_agent.execute.lifecycle import Run
-from node_agent.execute.runtime import Container, Ending, Launch
+from node_agent.execute.runtime import Container, Ending, Health, Launch
 from node_agent.monitor.samples import Subject
 
 
@@ -23,6 +23,8 @@ class Wanted:
     holding: Holding
     launch: Launch
     run: Run
+    former: Launch | None = None
+    """That of the container which it is to replace, if this agent has known it."""
 
 
 class Observer:
@@ -45,7 +47,10 @@ class Observer:
         container = self._engine.survey.containers.get(key)
         if container and container.running and wanted.holding.group.is_fenced:
             self._fence.adopt(key)
-        if container and container.revision != run.revision:
+        old = container if container and container.revision != run.revision else None
+        run.is_old_serving = old is not None and old.running and old.health in (None, Health.HEALTHY)
+        if old:
+            run.is_old_down = not old.running
             return
         if container and (container.running or container.exit_code is not None):
             self._data.notice(wanted.holding, key, container)
@@ -78,6 +83,8 @@ class Observer:
             run.interrupted("its container was removed", now)
         elif run.boot != self._engine.boot:
             run.interrupted("its engine or its machine was restarted", now)
+        elif run.expects_stop and container.ending is not Ending.OWN:
+            run.interrupted("its agent stopped it", now)
         elif container.ending is Ending.STOPPED and not is_fenced:  # `docker start` cannot run a fenced one.
             run.stopped_by_hand(self._k.ledger.requests[key.stack].record.counter)
             events.record("stopped-by-hand", f"{key} stays so until `docker start` or a deploy", key.stack)

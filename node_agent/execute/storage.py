@@ -42,7 +42,8 @@ def storage_of(
     runtime: Runtime, key: ContainerKey, group: Group, image_volumes: Iterable[str]
 ) -> Iterator[Storage]:
     volumes = {volume.key: volume for volume in group.volumes}
-    for mount in group.service(key.service).mounts:
+    service = group.service(key.service)
+    for mount in service.mounts:
         if mount.kind is MountKind.VOLUME:
             volume = volumes[mount.source]
             # Others may use one that the file names, so only its label can say that it is the stack's.
@@ -53,7 +54,7 @@ def storage_of(
         ):
             yield Storage(mount.kind, mount.source, Lifetime.ENDLESS)
     for path in image_volumes:
-        lifetime = Lifetime.TASK if group.is_disposable else Lifetime.STACK
+        lifetime = Lifetime.TASK if service.is_disposable else Lifetime.STACK
         yield Storage(MountKind.VOLUME, runtime.image_volume_name(key, path), lifetime)
 
 

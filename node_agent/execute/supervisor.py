@@ -28,9 +28,10 @@ from node_agent.execute.launches import keys_of, launches_of
 from node_agent.execute.lifecycle import Run
 from node_agent.execute.marks import Mark
 from node_agent.execute.observer import Observer, Wanted
-from node_agent.execute.runtime import ContainerKey, Launch
+from node_agent.execute.runtime import Container, ContainerKey, Launch
 from node_agent.execute.starter import Starter
 from node_agent.execute.stop_order import StopOrder
+from node_agent.execute.storage import image_volumes_in
 from node_agent.monitor.samples import Subject
 
 BOOTS = Table("boots", Mark)
@@ -105,10 +106,14 @@ class Supervisor:
             return "it is starting or stopping"
 
         async def stop() -> None:
+            # Stored first, or the next agent would take this for somebody's `docker stop`.
+            await self._k.journal.try_flush()
             await self._starter.stop(key)
-            wanted.run.interrupted(why, self._k.clock.now())
 
         self._k.events.record("restarting", f"{key}: {why}", key.stack)
+        wanted.run.interrupted(why, self._k.clock.now(), expects_stop=True)
+        if (holding := self._holdings.get(wanted.holding.task.slot)) and self._is_replanned:
+            self._report(holding)
         self._act(key, None, stop)
         return ""
 
@@ -140,7 +145,10 @@ class Supervisor:
                     ):
                         is_same = False
                     run = old.run if old and is_same else Run(launch.revision)
-                    self._wanted[launch.key] = Wanted(holding, launch, run)
+                    former = None
+                    if old and not run.has_started:
+                        former = old.launch if old.run.has_started else old.former
+                    self._wanted[launch.key] = Wanted(holding, launch, run, former)
         for key, wait in self._waits.items():
             if key not in self._wanted or self._wanted[key].run is not before[key].run:
                 wait.cancel()
@@ -259,11 +267,13 @@ class Supervisor:
     def _with_standing(self, wanted: Wanted, standing: Standing, *, is_made: bool) -> str:
         """The names of such dependencies."""
         run, now = wanted.run, self._k.clock.now()
+        container = self._engine.survey.containers.get(wanted.launch.key)
         judge = partial(
             self._dependencies.standing,
             holding=wanted.holding,
             status_of=lambda key: self._wanted[key].run.status(key.service),
             has_run=is_made or run.has_started,
+            is_down=run.is_old_down or (not container and wanted.holding.task.attempt > 1),
             waited_s=now - (run.waits_since or now),
         )
         return ", ".join(each.service for each in wanted.launch.service.depends_on if judge(each) is standing)
@@ -275,7 +285,9 @@ class Supervisor:
         """
         containers = self._engine.survey.containers
         siblings = (other for other in outdated if other.launch.key.stack == launch.key.stack)
-        blocking = [o for o in siblings if is_in_the_way(containers[o.launch.key], o.launch, launch)]
+        blocking = [
+            o for o in siblings if is_in_the_way(containers[o.launch.key], o.former, o.launch, launch)
+        ]
         for other in blocking:
             is_idle = other.launch.key not in unsettled and other.launch.key not in self._busy
             if is_idle and self._starter.is_supplied(other.launch, is_made=False):
@@ -292,11 +304,20 @@ class Supervisor:
     def _report(self, holding: Holding) -> None:
         k, engine, slot = self._k, self._engine, holding.task.slot
         statuses, trouble = [], ""
-        for key in keys_of(slot, holding.group):
+        for key, last in zip(keys_of(slot, holding.group), holding.task.services, strict=True):
             wanted, container = self._wanted[key], engine.survey.containers.get(key)
-            run = wanted.run
+            run, found = wanted.run, last.found_volumes
+            if container and container.revision == run.revision:
+                found = self._found_volumes(wanted, container)
             if engine.failure and run.state not in FINAL:
-                statuses.append(replace(run.status(key.service), state=State.UNKNOWN, detail=engine.failure))
+                statuses.append(
+                    replace(
+                        run.status(key.service),
+                        state=State.UNKNOWN,
+                        detail=engine.failure,
+                        found_volumes=found,
+                    )
+                )
                 if k.clock.now() - engine.failing_since >= k.timing.engine_grace_s:
                     trouble = engine.failure
                 continue
@@ -309,11 +330,17 @@ class Supervisor:
             elif container and container.running:
                 detail = status.detail and f"{status.detail}; the old container still runs"
                 status = replace(status, ports=container.ports, detail=detail)
-            statuses.append(status)
+            statuses.append(replace(status, found_volumes=found) if found else status)
             if run.is_hopeless:
                 trouble = f"cannot start {key.service}"
         self._holdings.report(slot, tuple(statuses))
         self._holdings.complain(slot, "start", trouble)
+
+    def _found_volumes(self, wanted: Wanted, container: Container) -> tuple[str, ...]:
+        if not container.volumes or wanted.holding.group.roams:
+            return ()
+        paths = image_volumes_in(self._engine.runtime, wanted.launch.key, container)
+        return tuple(sorted({*paths} - {*wanted.launch.service.image_volumes}))
 
     def _report_stopping(self, holding: Holding, leftovers: list[ContainerKey]) -> None:
         """Other nodes wait for some of its services to stop, as the rest may wait for theirs."""
@@ -392,6 +419,7 @@ class Supervisor:
 
     async def _start(self, wanted: Wanted) -> None:
         if container := await self._starter.start(wanted.holding, wanted.launch):
+            wanted.run.expects_stop = False
             wanted.run.started(self._k.clock.now(), self._engine.boot, container.health)
             self._k.events.record("started", str(wanted.launch.key), wanted.launch.key.stack)
 

@@ -84,10 +84,13 @@ class Outbound:
         places += [(zone, "") for zone in self._routes.zones(dial)] if may_leave_zone else []
         for zone, node in places:
             try:
-                return await self._tunnels.open(Opening(zone, node, dial))
+                pipe = await self._tunnels.open(Opening(zone, node, dial))
             except FogorchError as error:
                 log.debug("%s: %s", dial, error)
                 self._routes.note_failure(node or f"zone {zone}")
+            else:
+                self._routes.note_success(dial, zone, node)
+                return pipe
         raise NotFoundError(f"no replica of {dial.service} takes connections on port {dial.port}")
 
     def _on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:

@@ -3,7 +3,7 @@
 Gossip may be out of date, so this only orders the copies. Each host then decides by what its engine says.
 
 Copies of a service with data are not alike. A caller whose node or zone has its own, or should have, gets
-that one or none.
+that one or none. Any other caller keeps to the copy that it first reached, for as long as that is wanted.
 """
 
 import math
@@ -11,14 +11,18 @@ import math
 from fogorch.core.members import Liveness
 from fogorch.core.pipes import Dial
 from fogorch.core.ranking import rank
+from fogorch.core.requests import Origin
 from fogorch.core.stack import Group, OnLoss
 from fogorch.core.tasks import State
 from node_agent.cluster.departures import Departures
 from node_agent.cluster.knowledge import Knowledge
+from node_agent.cluster.store import Table
 from node_agent.fleet.distances import Distances
 from node_agent.plan.exclusions import check_global
 from node_agent.plan.slots import site_of
 from node_agent.plan.territory import Territory
+
+CALLEES = Table("callees", Origin)
 
 _ALIKE_MS = 2
 """Round trips count by doublings of this. Nodes that are alike share the connections."""
@@ -33,10 +37,19 @@ class Routes:
         self._departures = departures
         self._failed_at: dict[str, float] = {}
         self._measuring = False
+        self._chosen = knowledge.journal.load(CALLEES)
 
     def note_failure(self, place: str) -> None:
         now = self._k.clock.now()
         self._failed_at = {p: at for p, at in self._failed_at.items() if now - at < _SHUN_S} | {place: now}
+
+    def note_success(self, dial: Dial, zone: str, node: str) -> None:
+        group, key = self._group(dial), f"{dial.stack}/{dial.service}"
+        if node != self._k.me and group and group.everywhere and self._has_data(dial.stack, group):
+            choice = Origin(group.name, 0, node, zone)
+            if self._chosen.get(key) != choice:
+                self._chosen[key] = choice
+                self._k.journal.put(CALLEES, key, choice)
 
     def nodes(self, dial: Dial) -> tuple[list[str], list[str]]:
         """Those of this zone that are said to have a healthy copy, and those that have any other."""
@@ -63,6 +76,14 @@ class Routes:
         if not group or not k.ledger.other_zones or self._own_node(dial):
             return []
         zones = {request.home, *territory.allotment.followers}
+        chosen = self._chosen.get(f"{dial.stack}/{dial.service}")
+        if (
+            chosen
+            and group.everywhere
+            and chosen.zone in zones - {k.zone}
+            and self._has_data(dial.stack, group)
+        ):
+            return [chosen.zone]
         if not group.everywhere and (
             group.claims or not self._departures.is_retired(dial.stack, dial.service)
         ):
@@ -95,6 +116,9 @@ class Routes:
         hosts = [node for node, tasks in published if any(task.group == group.name for task in tasks)]
         if k.me in hosts or is_due(k.me):
             return k.me
+        chosen = self._chosen.get(f"{dial.stack}/{dial.service}")
+        if chosen and chosen.node in hosts:
+            return chosen.node
         return next(iter(rank(dial.stack, hosts or filter(is_due, k.membership.members))), "")
 
     def _is_shunned(self, place: str) -> bool:

@@ -1,8 +1,8 @@
 """The winner is a pure function of the bids, so the steward, the host and `fogorch why` all find the same."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from fogorch.core.bids import Bid
+from fogorch.core.bids import Bid, Refusal
 from fogorch.core.ranking import weight
 from fogorch.core.tasks import Slot
 
@@ -33,6 +33,18 @@ def decide(slots: Iterable[Slot], bids: Iterable[Bid]) -> Iterator[tuple[Slot, t
         if not won.scores[1:] and not won.refusal:
             return  # It would take more than it was asked about, so the next slot needs new bids.
         left[won.node] = Bid(won.node, won.scores[1:], won.refusal)
+
+
+def holders(bids: Iterable[Bid]) -> set[str]:
+    """The nodes that have the most of a replica's data already, if any has some."""
+    shares = {bid.node: len(bid.present) for bid in bids if bid.present}
+    return {node for node, share in shares.items() if share == max(shares.values())}
+
+
+def among(nodes: Collection[str], bids: Iterable[Bid]) -> list[Bid]:
+    """Work waits for the nodes that have its data, if there are any, whatever the others offer."""
+    refusal = Refusal("without its data")
+    return [bid if not nodes or bid.node in nodes else Bid(bid.node, refusal=refusal) for bid in bids]
 
 
 def is_outbid(fresh: Bid, ballot: Iterable[Bid]) -> bool:

@@ -76,16 +76,21 @@ class Auction:
         self._vacant = vacant
         self._anchors = Territory(knowledge.ledger, request.record).anchors(group, knowledge.membership)
         self._bids: dict[str, Bid] = {}
+        self.holders: set[str] = set()
+        """The nodes that have data of the first replica, such as from a Compose project of the same name."""
 
     async def run(self, candidates: Sequence[str]) -> list[Bid]:
         """Returns the last bids, which say why if a slot is still vacant."""
         tender = Tender(self._stack, self._group, len(self._vacant()), anchors=self._anchors)
         unasked = shortlist(self._k, self._loads, tender, candidates)
+        if self._group.claims and self._is_first_vacant():
+            tender, unasked = replace(tender, replica=0), list(candidates)
         for _ in range(_MAX_ROUNDS):
             if unasked and (vacant := self._vacant()):
                 tender = replace(tender, slots=_depth(len(vacant), len(unasked)), shed=vacant[0].shed)
                 bids = await gather_bids(self._k, tender, unasked, patient=True)
                 self._bids |= {bid.node: bid for bid in bids}
+                self.holders = self.holders or agreement.holders(bids)
             vacant = self._vacant()
             if not vacant:
                 break
@@ -96,13 +101,23 @@ class Auction:
                 unasked = []
             elif not unasked:
                 break
-        return list(self._bids.values())
+        return self._standing()
+
+    def _is_first_vacant(self) -> bool:
+        return any(vacancy.slot.replica == 0 for vacancy in self._vacant())
+
+    def _standing(self) -> list[Bid]:
+        return agreement.among(
+            self.holders if self.holders and self._is_first_vacant() else (), self._bids.values()
+        )
 
     def _decide(self, vacant: list[Vacancy], *, may_settle: bool) -> dict[str, list[Ballot]]:
         """It settles for a tainted winner only once every node has been asked."""
+        if self.holders and self._is_first_vacant():
+            vacant = vacant[:1]
         vacancies = {vacancy.slot: vacancy for vacancy in vacant}
         awards: dict[str, list[Ballot]] = {}
-        for slot, bids in agreement.decide(vacancies, self._bids.values()):
+        for slot, bids in agreement.decide(vacancies, self._standing()):
             if bids[0].scores[0].taints and not may_settle:
                 break
             vacancy = vacancies[slot]

@@ -117,7 +117,12 @@ class Survey:
             if statuses:
                 has_started = any(status.has_started for status in statuses)
                 yield Progress(
-                    name, revision, State.DONE in states, not states.isdisjoint(SOUND), not has_started
+                    name,
+                    revision,
+                    State.DONE in states,
+                    not states.isdisjoint(SOUND),
+                    not has_started,
+                    states <= {State.UNHEALTHY, State.FAILED},
                 )
             else:
                 yield from (each for each in known if each.service == name)

@@ -15,7 +15,7 @@ from node_agent.plan.exclusions import exclusion
 MAX_SLOTS_PER_BID = 64
 
 _PLACE = 2.0
-_DATA = 100.0
+_PATHS = 10.0
 _NEGLIGIBLE_MS = 1
 _FARTHEST_MS = 10_000
 
@@ -60,15 +60,15 @@ TERMS: dict[Callable[[Site], float], float] = {room: 1.0, idle: 0.5, balance: 0.
 
 
 def score(site: Site, group: Group, plugin: Plugin) -> Score:
-    """A plug-in replaces `TERMS`. Nearness, tiers and data still count, since users are promised those."""
+    """A plug-in replaces `TERMS`. Nearness, tiers and paths still count, since users are promised those."""
     terms = plugin.score(site, group) or {
         term.__name__: round(weight * term(site), 3) for term, weight in TERMS.items()
     }
     place = tier if site.round_trip_ms is None else near
     if place is near or place(site):
         terms[place.__name__] = round(_PLACE * place(site), 3)
-    if site.has_data and site.copies <= 1:
-        terms["data"] = _DATA
+    if site.paths_present:
+        terms["paths"] = round(_PATHS * site.paths_present, 3)
     return Score(terms, tuple(taint.name for taint in site.taints))
 
 

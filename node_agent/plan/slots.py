@@ -151,4 +151,6 @@ def _unbound(ledger: Ledger, request: Request, slot: Slot, group: Group, known: 
     if origin := request.origin_of(slot.group, slot.replica):
         homes.append(origin.node)
     homes += [copy.node for copy in sorted(known, key=lambda c: c.task.attempt) if not copy.task.stopping]
-    return Vacancy(slot, only=homes[0] if homes else "")
+    # `rm --volumes` leaves paths, and with them the older copies that a move has left.
+    stale = (node for b in bindings if b.claim.startswith("path:") for node in b.older_copies)
+    return Vacancy(slot, only=homes[0] if homes else "", avoid=frozenset(stale))

@@ -224,8 +224,9 @@ class Steward:
         if may_leave and group.chooses_zone:
             await self._bind_elsewhere(request.record, group, vacant, (k.zone,))
         candidates = [only] if only else [node for node in k.membership.members if node not in avoid]
-        bids = await Auction(k, self._loads, request, group, vacant).run(candidates)
-        if may_leave and vacant() and not any(bid.scores for bid in bids):
+        auction = Auction(k, self._loads, request, group, vacant)
+        bids = await auction.run(candidates)
+        if may_leave and vacant() and not auction.holders and not any(bid.scores for bid in bids):
             await self._bind_elsewhere(request.record, group, vacant, ())
         return bids
 

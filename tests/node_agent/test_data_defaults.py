@@ -108,12 +108,7 @@ def test_a_volume_that_was_kept_once_is_not_deleted_by_a_later_opt_out(shop):
 
 @pytest.fixture
 def unseen(shop):
-    """No node could learn of the image's volume before it was pulled, as in stacks of release 0.1.0."""
-    shop.declare("db:1", "/var/db")
-    for machine in shop.zone.machines.values():
-        machine.engine.has_registry = False
-    assert shop.deploy(db={}, app={}).warnings == ()
-    shop.zone.run_for(2)
+    assert shop.deploy_unseen(db={}, app={}).warnings == ()
     return shop
 
 
@@ -183,10 +178,13 @@ def test_an_anonymous_volume_and_the_images_own_are_one(shop, order):
     assert shop.engine("db").containers[key("db")].volumes == before
 
 
-def test_other_storage_at_a_path_is_named_in_a_deploy_and_in_a_rollback(shop):
+def test_other_storage_at_a_path_is_named_in_a_deploy_and_takes_a_flag_in_a_rollback(shop):
     shop.deploy(db=DATA)
     assert "so far stays in the volume data" in shop.deploy(db={"volumes": ["other:/data"]}).warnings[0]
-    assert "so far stays in the volume other" in shop.zone.client().roll_back("shop").warnings[0]
+    with pytest.raises(InputError, match=r"so far stays in the volume other.*--use-existing"):
+        shop.zone.client().roll_back("shop")
+    shop.wait(shop.zone.client().roll_back("shop", use_existing=True))
+    assert shop.engine("db").containers[key("db")].volumes == {"/data": "shop_data"}
 
 
 @pytest.mark.parametrize("is_removed", [False, True])
@@ -221,15 +219,28 @@ def test_work_follows_a_path_on_its_node_whatever_the_service_is_called(shop, pa
 
 @pytest.mark.parametrize("node", "abc")
 def test_new_work_goes_where_its_data_is_already(shop, node):
+    for machine in shop.zone.machines.values():
+        machine.engine.paths |= {"/etc/ssl"}
     shop.zone.machines[node].engine.volumes.add("shop_data")
     shop.zone.machines[node].engine.paths |= {"/opt/models"}
-    shop.deploy(db=ONE | DATA, model=ONE | {"volumes": ["/opt/models:/models:ro"]})
+    model = ONE | {"volumes": ["/opt/models:/models:ro", "/etc/ssl:/ssl:ro"]}
+    shop.deploy(model=model)
+    make_unattractive(shop, node)
+    shop.deploy(model=model, db=ONE | {"volumes": ["data:/data", "/etc/ssl:/ssl"]})
     assert (shop.node("db"), shop.node("model")) == (node, node)
+
+
+def test_it_waits_for_that_node_and_says_so(shop):
+    shop.zone.machines["b"].engine.volumes.add("shop_data")
+    shop.zone.client().cordon("b")
+    shop.submit(db=DATA)
+    shop.zone.run_for(30)
+    assert "2 nodes without its data, 1 closed to new work" in shop.details()
 
 
 def test_services_whose_data_is_on_two_nodes_are_not_merged_onto_one(shop):
     shop.deploy(db=on("a") | DATA | REPLACE, cache=on("b") | {"volumes": ["other:/data"]} | REPLACE)
-    with pytest.raises(InputError, match="have their data on b and a"):
+    with pytest.raises(InputError, match="has its data on both b and a"):
         shop.submit(db=DATA, cache={"volumes": ["other:/data"]})
 
 
@@ -286,6 +297,18 @@ def test_work_that_roams_says_when_it_finds_its_old_data(shop):
     assert shop.zone.events("old-data") == []
     shop.wait(shop.zone.client().move("shop", "db", to=first))
     assert "finds volume shop_data" in shop.zone.events("old-data")[0].message
+
+
+@pytest.mark.parametrize("command", ["rm", "scale"])
+def test_the_old_data_does_not_come_back_while_nothing_runs_either(make_zone, written, command):
+    shop = Shop(make_zone("abc", checked=False), written)
+    client = shop.zone.client()
+    shop.deploy(db=DATA)
+    shop.deploy(db=DATA | REPLACE)
+    shop.wait(client.move("shop", "db"))
+    shop.wait(client.remove("shop") if command == "rm" else client.scale("shop", {"db": 0}))
+    with pytest.raises(InputError, match="would go back to the data"):
+        shop.submit(db=DATA)
 
 
 def test_waiting_for_its_node_again_does_not_bring_the_old_data_back(make_zone, written):
@@ -365,3 +388,158 @@ def test_state_that_is_put_back_from_a_copy_does_not_repeat_an_old_rm_volumes(ma
     zone.start("b")
     zone.run_for(60)
     assert (shop.starts("db"), shop.states()) == (2, {"db": "running"})
+
+
+@pytest.mark.parametrize("command", ["rm", "scale"])
+def test_a_volume_that_no_deploy_knew_of_is_found_again_after_its_task_has_gone(unseen, command):
+    home, client = unseen.node("db"), unseen.zone.client()
+    unseen.wait(client.remove("shop") if command == "rm" else client.scale("shop", {"db": 0}))
+    unseen.zone.machines[home].power_off()
+    unseen.set_registry(False)
+    unseen.zone.run_for(30)
+    receipt = unseen.submit(db={}, app={})
+    unseen.zone.run_for(60)
+    assert unseen.zone.nodes_of("db") == []
+    unseen.zone.start(home)
+    unseen.wait(receipt)
+    assert unseen.node("db") == home
+
+
+@pytest.mark.parametrize(
+    "second", [{"db": {"image": "db:18"}}, {"pg": {"image": "db:2"}}, {"db": {"image": "db:2"} | DATA}]
+)
+def test_such_a_volume_is_not_left_behind_by_a_deploy_that_changes_the_image_too(shop, second):
+    shop.deploy_unseen(db={})
+    shop.declare("db:18", "/var")
+    shop.declare("db:2", "/var/db/pg")
+    with pytest.raises(InputError, match="in a volume with no name"):
+        shop.submit(**second)
+
+
+def test_such_a_volume_counts_in_a_group_that_has_other_data(shop):
+    shop.deploy_unseen(db={}, app=DATA)
+    with pytest.raises(InputError, match="another db with empty data"):
+        shop.zone.client().scale("shop", {"app": 2})
+    with pytest.raises(InputError, match="a volume that its image declares"):
+        shop.zone.client().move("shop", "app")
+
+
+def test_such_a_volume_is_not_bound_while_its_zone_is_out_of_reach(written):
+    with closing(Zones("n1 s1")) as fleet:
+        shop = Shop(fleet, written)
+        fleet.client().cordon("n1")
+        shop.deploy_unseen({"zone": "n"}, db={})
+        fleet.isolate("s")
+        fleet.run_for(60)
+        with pytest.raises(InputError, match="db has its data in zone s, which does not answer"):
+            fleet.client("n1").deploy(shop.file(db={}))
+
+
+@pytest.mark.parametrize("is_known", [False, True])
+def test_a_new_image_does_not_get_an_anonymous_volume_in_place_of_the_old_ones(shop, is_known):
+    shop.declare("db:1", "/var/db")
+    shop.deploy(db={})
+    shop.set_registry(is_known)
+    with pytest.raises(InputError, match="in a volume with no name"):
+        shop.submit(db={"image": "db:2", "volumes": ["/var/db"]})
+
+
+def test_an_anonymous_volume_stays_while_it_is_not_known_whether_the_new_image_declares_it(shop):
+    shop.deploy(db={"volumes": ["/var/db"]})
+    before = shop.engine("db").containers[key("db")].volumes
+    shop.set_registry(False)
+    shop.deploy(db={"image": "db:2"})
+    assert shop.engine("db").containers[key("db")].volumes == before
+
+
+@pytest.mark.parametrize(("first", "second"), [({"deploy": {"replicas": 2}}, GLOBAL), (GLOBAL, ONE)])
+def test_a_change_of_mode_does_not_drop_copies_with_data_unasked(shop, first, second):
+    shop.deploy(db=DATA | first)
+    with pytest.raises(InputError, match="--allow-empty"):
+        shop.submit(db=DATA | second)
+
+
+def test_groups_with_data_on_two_nodes_can_be_merged_on_purpose(make_zone, written):
+    shop, other = Shop(make_zone("abc", checked=False), written), {"volumes": ["other:/data"]}
+    shop.deploy(db=on("a") | DATA, cache=on("b") | other)
+    with pytest.raises(InputError, match="would go on with that on b alone"):
+        shop.submit(db=DATA, cache=other)
+    shop.deploy({"allow_empty": True}, db=DATA, cache=other)
+    assert (shop.node("db"), shop.node("cache")) == ("b", "b")
+
+
+def test_a_path_that_a_long_removed_service_has_elsewhere_is_named(shop):
+    shop.deploy(db=on("a") | DATA, old=on("b") | {"volumes": ["/var/log/shop:/log"]})
+    shop.deploy(db=on("a") | DATA)
+    with pytest.raises(InputError, match="has its data on both a and b"):
+        shop.submit(db=on("a") | {"volumes": ["data:/data", "/var/log/shop:/log"]})
+
+
+def test_work_is_not_tied_to_a_node_that_its_constraints_rule_out(shop):
+    shop.deploy(old=on("a") | {"volumes": ["/srv/old:/data"]})
+    browser = on("b") | {"volumes": ["/srv:/srv"]}
+    with pytest.raises(InputError, match="has its data on a, which its constraints rule out"):
+        shop.submit(browser=browser)
+    shop.deploy({"allow_empty": True}, browser=browser)
+
+
+def test_rm_volumes_spares_a_volume_that_has_become_external(shop):
+    shop.deploy(db=on("b") | DATA)
+    stopped = {"deploy": on("b")["deploy"] | {"replicas": 0}}
+    shop.deploy(db=stopped | DATA, volumes={"data": {"external": True, "name": "shop_data"}})
+    shop.wait(shop.zone.client().remove("shop", volumes=True))
+    shop.zone.run_for(5)
+    assert volumes(shop.zone) == {"b": ["shop_data"]}
+
+
+def test_a_path_that_a_move_left_behind_is_not_taken_up_after_rm_volumes(shop):
+    db, client = {"volumes": ["/srv/db:/data"]}, shop.zone.client()
+    shop.deploy(db=db)
+    new = shop.zone.other_than(shop.node("db"))[0]
+    shop.zone.machines[new].engine.paths |= {"/srv/db"}
+    shop.wait(client.move("shop", "db", to=new))
+    shop.wait(client.remove("shop", volumes=True))
+    make_unattractive(shop, new)
+    shop.deploy(db=db)
+    assert shop.node("db") == new
+
+
+@pytest.mark.parametrize(
+    "services",
+    [
+        {"db": {}, "exporter": {"network_mode": "service:db"} | REPLACE},
+        {"db": {"x-fogorch": {"on_loss": "fence"}}},
+    ],
+)
+def test_only_its_own_opt_out_makes_a_services_volume_disposable(shop, services):
+    shop.declare("db:1", "/var/db")
+    assert "whose data does not follow db to another node" in str(shop.deploy(**services).warnings)
+    shop.wait(shop.zone.client().remove("shop"))
+    assert volumes(shop.zone)
+
+
+def test_a_node_that_has_missed_the_end_of_an_opt_out_keeps_the_volume(shop):
+    shop.declare("db:1", "/var/db")
+    shop.deploy(db=on("c") | REPLACE)
+    shop.zone.cut_off("c")
+    shop.submit(db=on("c"))
+    shop.zone.client().remove("shop")
+    shop.zone.heal()
+    shop.zone.run_for(60)
+    assert (shop.zone.nodes_of("db"), list(volumes(shop.zone))) == ([], ["c"])
+
+
+def test_a_service_gets_its_first_volume_after_a_move(shop):
+    proxy = ["/var/run/docker.sock:/var/run/docker.sock"]
+    shop.deploy(db=DATA, proxy={"volumes": proxy})
+    target = shop.zone.other_than(shop.node("db"))[0]
+    shop.zone.loop.run(shop.zone.machines[target].engine.create_volume("shop_data"))
+    shop.zone.run_for(1)
+    shop.wait(shop.zone.client().move("shop", "db", to=target))
+    shop.deploy(db=DATA, proxy={"volumes": [*proxy, "other:/certs"]})
+    assert shop.zone.events("start-failed") == []
+
+
+def test_the_driver_of_a_volume_that_was_never_made_can_be_corrected(shop):
+    shop.submit(db=on("z") | DATA, volumes={"data": {"driver": "nsf"}})
+    assert shop.submit(db=on("z") | DATA, volumes={"data": {"driver": "nfs"}}).changed

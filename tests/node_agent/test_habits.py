@@ -1,6 +1,7 @@
 """What users of Docker Compose expect of restarts, of `depends_on`, and of one version after another."""
 
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -303,3 +304,119 @@ def test_a_volume_is_not_written_by_its_old_and_its_new_service_at_once(box):
     changes = box.watch()
     box.deploy(old=needs("new"), new=data)
     assert changes.index("-old") < changes.index("+new")
+
+
+def test_an_old_container_runs_through_a_migration_though_its_network_has_a_subnet(box):
+    def version(number):
+        return {
+            "networks": {"default": {"ipam": {"config": [{"subnet": "10.9.0.0/24"}]}}},
+            "migrate": {"image": f"migrate:{number}"},
+            "app": {"image": f"app:{number}"} | needs("migrate", "completed_successfully"),
+        }
+
+    for number in (1, 2):
+        box.submit(**version(number))
+        box.zone.run_for(20)
+        assert box.zone.nodes_of("app") == ["a"] * (number - 1)
+        box.engine("migrate").exit(key("migrate"), 0)
+        box.zone.run_for(20)
+
+
+@pytest.mark.parametrize(("cache", "app"), [("n1", "s1"), ("s1", "n1")])
+def test_an_optional_dependency_in_another_zone_is_waited_for_until_it_fails(written, cache, app):
+    with closing(Zones("n1 s1")) as fleet:
+        shop = Shop(fleet, written)
+        fleet.machines[cache].engine.healthy_after_s = None
+        shop.submit(
+            {"zone": "n"}, cache=on(cache) | HEALTHY, app=on(app) | needs("cache", "healthy", required=False)
+        )
+        fleet.run_for(60)
+        assert shop.starts("app") == 0
+        shop.engine("cache").set_health(key("cache"), Health.UNHEALTHY)
+        fleet.run_for(60)
+        assert shop.starts("app") == 1
+
+
+@pytest.mark.parametrize("fault", ["crash", "failover"])
+def test_a_dependant_makes_do_with_the_old_version_while_the_new_one_is_stuck(shop, fault):
+    db = {
+        "deploy": on("a")["deploy"] | {"update_config": {"failure_action": "pause"}},
+        "volumes": ["data:/data"],
+    }
+    app = {"deploy": {"placement": {"constraints": ["node.name != a"]}}} | needs("db")
+    shop.deploy(db=db, app=app)
+    shop.engine("db").unpullable.add("db:2")
+    shop.submit(db=db | {"image": "db:2"}, app=app)
+    shop.zone.run_for(200)
+    if fault == "crash":
+        shop.engine("app").exit(key("app"), 1)
+    else:
+        shop.zone.machines[shop.node("app")].power_off()
+    shop.zone.run_for(30)
+    assert shop.starts("app") == 2
+
+
+def test_a_node_that_reboots_in_the_middle_of_an_update_does_not_wait_for_a_lost_one(shop):
+    db, app = on("a") | {"volumes": ["data:/data"]}, on("b") | needs("db")
+    shop.deploy(db=db, app=app)
+    shop.zone.machines["a"].power_off()
+    shop.zone.run_for(30)
+    shop.zone.client("b").deploy(shop.file(db=db | {"image": "db:2"}, app=app | {"image": "app:2"}))
+    shop.zone.run_for(60)
+    reboot(shop.zone, "b")
+    shop.zone.run_for(60)
+    assert shop.zone.nodes_of("app") == ["b"]
+
+
+def test_a_dependant_that_awaits_its_turn_in_an_update_holds_nothing_up(shop):
+    web, data = {"deploy": {"replicas": 2}}, {"volumes": ["data:/data"]}
+    shop.deploy(db=on("a") | data, web=web, side={"network_mode": "service:web"} | needs("db"))
+    shop.submit(pg=on("a") | data, web=web | {"image": "web:2"} | needs("pg"))
+    shop.zone.run_for(30)
+    assert shop.zone.nodes_of("pg") == ["a"]
+
+
+def test_a_stop_by_an_agent_that_does_not_live_to_see_it_is_not_taken_for_docker_stop(box):
+    box.deploy(app={"restart": "unless-stopped"})
+    machine = box.zone.machines["a"]
+    machine.engine.stop_delay_s = (10, 10)
+    machine.engine.containers[key("app")] = replace(machine.engine.containers[key("app")], adrift=True)
+    machine.engine.set_health(key("app"), Health.HEALTHY)
+    box.zone.run_for(2)
+    machine.kill_agent()
+    machine.engine.exit(key("app"), 0, ending=Ending.STOPPED)
+    box.zone.start("a")
+    box.zone.run_for(5)
+    assert (box.states(), box.starts("app")) == ({"app": "running"}, 2)
+
+
+def test_a_node_that_was_away_resumes_for_a_deploy_that_another_change_has_followed(shop):
+    shop.deploy(app=on("c"), web=ONE)
+    shop.engine("app").exit(key("app"), 0, ending=Ending.STOPPED)
+    shop.zone.run_for(5)
+    shop.zone.cut_off("c")
+    shop.submit(app=on("c"), web=ONE)
+    shop.zone.client().scale("shop", {"web": 2})
+    shop.zone.heal()
+    shop.zone.run_for(60)
+    assert shop.states()["app"] == "running"
+
+
+def test_neither_a_paused_container_nor_an_absent_node_with_a_rebuilt_image_makes_a_deploy_a_change(shop):
+    till = {"deploy": {"replicas": 3}, "volumes": ["data:/data"]}
+    shop.deploy(till=till)
+    shop.zone.machines["c"].engine.rebuild("till:1")
+    engine = shop.zone.machines["b"].engine
+    (paused,) = engine.containers
+    engine.containers[paused] = replace(engine.containers[paused], paused=True)
+    shop.zone.run_for(70)
+    shop.zone.machines["c"].power_off()
+    shop.zone.run_for(30)
+    assert not shop.submit(till=till).changed
+
+
+def test_start_first_does_not_replace_a_container_that_needs_no_change(shop):
+    web = {"deploy": {"replicas": 2, "update_config": {"order": "start-first"}}}
+    shop.deploy(web=web)
+    shop.deploy(web=web | {"restart": "unless-stopped"})
+    assert shop.starts("web") == 2

@@ -390,3 +390,24 @@ def test_a_container_that_is_restarted_by_hand_gets_its_later_names_again(zone):
     engine.start_by_hand(key)
     zone.run_for(1)
     assert engine.hosts[key] == names != {}
+
+
+@pytest.mark.parametrize("nodes", ["n1 n2", "n1 s1 w1"])
+def test_a_caller_with_no_copy_of_its_own_keeps_to_the_one_that_it_first_reached(written, nodes):
+    with closing(Zones(nodes)) as fleet:
+        wire_up(fleet).run_for(20)
+        text = EACH_SITE.replace("DB", "{mode: global, placement: {constraints: [node.name != n1]}}")
+        fleet.client().wait(fleet.client("n1").deploy(written(text)))
+        fleet.run_for(20)
+        (first,) = answers(fleet, name="db", source="api")
+        for name in ("n3", "n4", "n5") if "n2" in nodes else ():
+            fleet.enrol(name)
+            fleet.machines[name].sockets = Sockets(fleet.machines[name])
+            fleet.start(name)
+        fleet.stop_agent("n1")
+        fleet.start("n1")
+        fleet.run_for(30)
+        engine = fleet.machines[first.split()[0]].engine
+        engine.start_delay_s = (3, 3)
+        engine.exit(ContainerKey("shop", "db", 0), 1)
+        assert answers(fleet, name="db", source="api") == {first}

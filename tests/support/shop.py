@@ -68,6 +68,19 @@ class Shop:
         for machine in self.zone.machines.values():
             machine.engine.declared = {**machine.engine.declared, image: paths}
 
+    def deploy_unseen(self, options=None, **services):
+        """No node learns of db's volume before it has pulled the image, as in a stack of release 0.1.0."""
+        self.declare("db:1", "/var/db")
+        self.set_registry(False)
+        receipt = self.deploy(options, **services)
+        self.zone.run_for(20)
+        self.set_registry(True)
+        return receipt
+
+    def set_registry(self, answers):
+        for machine in self.zone.machines.values():
+            machine.engine.has_registry = answers
+
     def watch(self):
         """Returns a list that grows by "+service" at each start and "-service" at each end, on any node."""
         running, changes = set(), []

@@ -72,7 +72,6 @@ def _group(name: str, members: Sequence[Member], warnings: Warnings) -> Group:
         networks=tuple(sorted({each for m in members for each in m.networks}, key=lambda each: each.key)),
         update=_pace(members, "deploy.update_config", warnings),
         rollback=_pace(members, "deploy.rollback_config", warnings),
-        is_disposable=on_loss is OnLoss.REPLACE,
     )
     _check_policies(group, members)
     _warn_of_copies(group, members, warnings)
@@ -99,7 +98,7 @@ def _warn_of_copies(group: Group, members: Sequence[Member], warnings: Warnings)
     asking = [m for m in members if m.placement.everywhere or m.placement.replicas is not None]
     if cause := cloning(group, [member.name for member in asking]):
         warnings.add(asking[0].node.place, f"this cannot be deployed: {cause}")
-    for member in (member for member in members if member.service.has_data and not group.is_disposable):
+    for member in (member for member in members if member.service.has_data and not group.roams):
         shared = (v.key for v in member.volumes if not v.name and not v.external)
         named = sorted({*shared} - {mount.source for mount in anonymous(member.service)})
         if named and group.replicas > 1:

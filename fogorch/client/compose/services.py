@@ -23,9 +23,10 @@ from fogorch.client.compose.node import Node, Tag
 from fogorch.client.compose.options import SERVICE_OPTIONS, check_refused, read_options
 from fogorch.client.compose.ports import MAX_PORTS, read_port
 from fogorch.client.compose.process import read_argv, read_environment
+from fogorch.client.compose.shapes import EXTENSION
 from fogorch.client.compose.source import Place, Warnings, named_file, quote, read_text
 from fogorch.client.compose.volumes import read_mounts
-from fogorch.core.stack import Dependency, Network, Options, Port, Restart, Service, Volume
+from fogorch.core.stack import Dependency, Network, OnLoss, Options, Port, Restart, Service, Volume
 
 _IMAGE = re.compile(r"[\w\[][\w.:/@\]-]*(?<![:/@])", re.ASCII)
 SECCOMP_FILE = re.compile(r"seccomp[=:](?!unconfined$|builtin$|\s*\{)(.+)")
@@ -89,6 +90,7 @@ def read_service(name: str, model: Node, cargo: Cargo, warnings: Warnings) -> Me
             network_mode=node["network_mode"].text(""),
             accelerators=read_demands(node),
             is_job=is_job(node),
+            is_disposable=node[EXTENSION]["on_loss"].value == OnLoss.REPLACE,
             stays_stopped=restart is Restart.ALWAYS and node["restart"].value == "unless-stopped",
             unset=tuple(
                 sorted(name for name, value in node["environment"].mapping().items() if value.value is None)
