@@ -86,6 +86,7 @@ async def serve(
                 exporter = Exporter(agent.knowledge, agent.usage, agent.watch, agent.taints, transport.calls)
                 cleanup.enter_context(exporter.serving(machine.metrics))
             await agent.start()
+            await agent.knowledge.journal.try_flush()  # The doctor finds its address on the disk.
             manager.ready(f"{credentials.identity.name} is listening on {machine.listen}")
             _tell_of_setup(agent.knowledge.events, machine.runtime, folder)
             failure = asyncio.create_task(agent.failure())

@@ -67,7 +67,7 @@ class Box:
             status = subprocess.run([*self._enter, *argv], env=self.env, **streams).returncode
             output.seek(0)
             errors.seek(0)
-            assert not (check and status), f"{argv[-1]}\n{output.read()}{errors.read()}"
+            assert not (check and status), f"{argv[-1]}\n{output.read()[-2000:]}{errors.read()}"
             return output.read()
 
 

@@ -154,6 +154,7 @@ def test_an_agent_reloads_in_place_with_its_work_running_and_the_doctor_sees_it(
     settings = f"listen = '{address}'\nruntime = 'process'\ninit = true\nmemory = '1G'\nfull_at = 100"
     with contextlib.closing(Service(tmp_path, "agent", settings)) as service:
         service.hear("READY=1", "WATCHDOG=1", "WATCHDOG=1")
+        assert doctor(0)["agent"] == "ok"
         user.run(
             "deploy", user.write("a.yaml", "services: {a: {command: sleep 300}}"), "--name", "a", "--wait"
         )
