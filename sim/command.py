@@ -8,7 +8,7 @@ import typer
 from fogorch.cli.options import Json
 from fogorch.cli.output import counted, print_json, say
 from fogorch.core.errors import FogorchError
-from sim.faults import run_faults
+from sim.faults import Outcome, count_runs, run_faults
 from sim.run import command as scenarios
 from sim.safety import ViolationError
 from sim.world import World
@@ -37,21 +37,34 @@ def faults(
 ) -> None:
     """Check safety and recovery under random crashes, pauses, loss, delay, duplicates and partitions."""
     logging.basicConfig(level=logging.INFO if verbose else logging.CRITICAL)
-    outcomes = []
+    outcomes, breaches = [], []
     for number in range(seed, seed + runs):
         try:
             outcome = run_faults(number, zones, watch=_log_in_virtual_time, fence=fence, amnesia=amnesia)
         except ViolationError as violation:
             if verbose:
                 raise
-            raise FogorchError(str(violation)) from None
+            breaches.append(str(violation))
+            continue
         outcomes.append(outcome)
         if not json:
-            load = f"{counted(outcome.faults, 'fault')} and {counted(outcome.acknowledged, 'change')}"
-            recovery = f"recovered in {outcome.recovery_s:g} s"
-            say(f"seed {number}: safe through {load} on {outcome.nodes} nodes; {recovery}")
+            _describe(outcome)
     if json:
         print_json(outcomes)
+    elif runs > 1:
+        for kind, count in count_runs(outcomes, len(breaches)).items():
+            say(f"{kind}: {count} of {runs}")
+    if breaches:
+        raise FogorchError("\n".join(breaches))
+
+
+def _describe(outcome: Outcome) -> None:
+    load = f"{counted(outcome.faults, 'fault')} and {counted(outcome.acknowledged, 'change')}"
+    verdict = "not safe through" if outcome.known_faults else "safe through"
+    recovery = f"recovered in {outcome.recovery_s:g} s"
+    say(f"seed {outcome.seed}: {verdict} {load} on {outcome.nodes} nodes; {recovery}")
+    for name, violation in outcome.known_faults.items():
+        say(f"  known fault: {name}: {violation}")
 
 
 def _log_in_virtual_time(world: World) -> None:

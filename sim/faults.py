@@ -2,26 +2,31 @@
 
 import contextlib
 import logging
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from random import Random
 
 from fogorch.client import Client, FogorchError, Receipt
-from fogorch.core.stack import Group, Pace
+from fogorch.core.stack import Group, OnFailure, Pace, Service
 from node_agent.cluster.ledger import RECORDS
+from node_agent.execute.runtime import ContainerKey
 from sim import recovery
 from sim.hardware import Tables
 from sim.machine import Machine
 from sim.network import Weather
 from sim.pauses import PausableWorld
 from sim.safety import Safety, ViolationError
-from sim.stacks import MIB, compose_of, group_of_one
+from sim.stacks import FAILS_AFTER_S, MIB, compose_of, group_of_one, run_image
 from sim.world import SMALL_BOX, World
 
 STEPS = 50
 _STACKS = ("alpha", "beta", "gamma")
-_IMAGES = ("app:1", "app:2")
+_GLOBAL = ("probe", "log")
+_WITH_DATA = ("db", "log", "shop")
+_PROGRAMS = {"app": 8, "crashes": 1, "sickens": 1}
+_HEALTH_CHECK = {"healthcheck": '{"test": ["CMD", "true"]}'}
 _PAUSES_S: tuple[float, ...] = (0.001, 0.01, 0.05, 0.3, 1, 3, 8)
 _FREEZES_S = (1, 6, 9, 15)
 _QUIET_S = 10
@@ -40,6 +45,8 @@ class Outcome:
     simulated_s: float
     recovery_s: float
     history_digest: str
+    known_faults: dict[str, str]
+    """The first violation that each has caused. A run is clean only if there are none."""
 
 
 def run_faults(
@@ -50,15 +57,17 @@ def run_faults(
     fence: bool = False,
     amnesia: bool = False,
 ) -> Outcome:
-    """Raises `ViolationError`, with the command that replays the run, if a promise breaks or a bug shows.
+    """Raises `ViolationError`, with the command that replays the run, if no known fault explains a breach.
 
     With `fence` there is one fenced stack, and faults are aimed at its hosts and last about as long as a
-    lease. With `amnesia`, one node also loses its state from time to time.
+    lease. Otherwise every third seed is about updates. With `amnesia`, one node also loses its state from
+    time to time.
     """
     with contextlib.closing(PausableWorld(seed, encoded=not fence)) as world:
         watch(world)
         try:
-            return (_FenceRun if fence else _Run)(world, seed, zones).play(amnesia=amnesia)
+            kind = _FenceRun if fence else _UpdateRun if seed % 3 == 2 else _Run
+            return kind(world, seed, zones).play(amnesia=amnesia)
         except Exception as failure:
             cause = failure if isinstance(failure, ViolationError) else repr(failure)
             flags = f" --zones {zones}" * (zones > 1) + " --fence" * fence + " --amnesia" * amnesia
@@ -67,8 +76,18 @@ def run_faults(
             raise ViolationError(message) from failure
 
 
+def count_runs(outcomes: Sequence[Outcome], breaches: int) -> dict[str, int]:
+    """A run counts under each known fault that it has met, unless another breach ended it."""
+    known = Counter(f"known fault: {name}" for outcome in outcomes for name in outcome.known_faults)
+    clean = sum(not outcome.known_faults for outcome in outcomes)
+    return {"clean": clean, **dict(known.most_common()), "other breaches": breaches}
+
+
 class _Run:
     most_nodes, step_count, pauses_s = 7, STEPS, _PAUSES_S
+    ports: tuple[int, ...] = (0, 0, 8080, 8081)
+    timed_faults = 0.4
+    """The share of changes that a fault is timed to hit."""
 
     def __init__(self, world: PausableWorld, seed: int, zones: int) -> None:
         self._world = world
@@ -78,7 +97,10 @@ class _Run:
         self._zones = [f"z{number}" for number in range(zones)]
         for number in range(self._rng.randint(3, self.most_nodes) + zones - 1):
             capacity = replace(SMALL_BOX, memory_bytes=self._rng.choice((512, 1024, 2048)) * MIB)
-            world.add(f"n{number}", capacity, zone=self._zones[number % zones])
+            engine = world.add(f"n{number}", capacity, zone=self._zones[number % zones]).engine
+            engine.behaviour = partial(run_image, engine)
+        self._images = ["app:0"]
+        self._lost: list[tuple[str, ContainerKey]] = []
         self._safety = Safety(world)
 
     def play(self, *, amnesia: bool) -> Outcome:
@@ -94,16 +116,16 @@ class _Run:
             step()
             world.run_for(rng.choice(self.pauses_s))
         self._mend()
-        recovery_s = recovery.settle(world, disputed=self._safety.disputed)
-        if len(self._zones) > 1:  # Zones may yet act on what they last heard of each other.
-            world.run_for(_QUIET_S)
-            recovery.settle(world, disputed=self._safety.disputed)
-        starts = [machine.engine.starts.total() for machine in world.machines.values()]
-        world.run_for(_QUIET_S)
-        if starts != [machine.engine.starts.total() for machine in world.machines.values()]:
-            raise ViolationError("a container started after the zone had settled")
-        counts = (len(world.machines), self._faults, self._acknowledged, self._safety.handovers)
-        return Outcome(self._seed, *counts, round(world.now, 3), round(recovery_s, 3), world.history_digest)
+        recovery_s = recovery.settle(world)
+        # A bad version may have only just started, and zones may yet act on what they last heard.
+        world.run_for(_QUIET_S if len(self._zones) > 1 else 2 * FAILS_AFTER_S)
+        recovery.settle(world)
+        recovery.stay_quiet(self._safety, _QUIET_S)
+        recovery.settle(world)
+        counts = (len(world.machines), self._faults, self._acknowledged, self._safety.fencing.handovers)
+        known = {name: str(fault) for name, fault in self._safety.known_faults.items()}
+        times_s = (round(world.now, 3), round(recovery_s, 3))
+        return Outcome(self._seed, *counts, *times_s, world.history_digest, known)
 
     def _begin(self) -> dict[Callable[[], None], float]:
         """Returns the steps to draw from, with their weights."""
@@ -119,6 +141,8 @@ class _Run:
             self._heal: 3,
             self._change_weather: 1.5,
             self._break_machine: 1.5,
+            self._lose_volume: 0.5,
+            self._accept_loss: 0.5,
         }
 
     def _deploy(self) -> None:
@@ -126,32 +150,57 @@ class _Run:
         groups = [self._group(kind) for kind in ("web", "db", "probe") if rng.random() < 0.6] or [
             self._group("web")
         ]
-        groups += [self._group("solo")] if rng.random() < 0.2 else []
+        groups += [self._group(kind) for kind in ("solo", "log", "shop") if rng.random() < 0.2]
         self._submit(rng.choice(_STACKS), groups)
 
     def _submit(self, stack: str, groups: list[Group]) -> None:
         compose = compose_of(stack, *groups)
-        shape = ", ".join(f"{g.name} x{g.replicas} {g.revision[:4]}" for g in groups)
+        shape = ", ".join(f"{g.name} x{g.replicas} {g.services[0].image} {g.revision[:4]}" for g in groups)
         home = self._zones[_STACKS.index(stack) % len(self._zones)]
         what = f"deploy {compose.stack.name} ({shape})"
         self._as_user(what, lambda client: client.deploy(compose, zone=home, pin=False), by_owner=True)
 
     def _group(self, kind: str) -> Group:
+        """A `shop` has a second service, which may take over its port."""
         rng = self._rng
         group = group_of_one(
             kind,
-            replicas=rng.randint(1, 4 if kind == "web" else 2),
-            image=rng.choice(_IMAGES),
-            memory_mib=rng.choice((64, 128, 400)),
-            port=rng.choice((0, 0, 8080, 8081)),
-            has_data=kind == "db",
-            everywhere=kind == "probe",
+            replicas=1 if kind in _GLOBAL else rng.randint(1, 4 if kind == "web" else 2),
+            image=self._image(),
+            memory_mib=rng.choice((0, 64, 128, 400)),
+            port=rng.choice(self.ports),
+            has_data=kind in _WITH_DATA,
+            everywhere=kind in _GLOBAL,
             is_fenced=kind == "solo",
         )
-        group = replace(group, update=Pace(monitor_s=1, starts_first=kind == "web" and rng.random() < 0.3))
+        services = [replace(group.services[0], options=rng.choice(({}, _HEALTH_CHECK)))]
+        if kind == "shop":
+            services.append(Service("proxy", self._images[0]))
+            if rng.random() < 0.5:
+                services = [replace(services[0], ports=()), replace(services[1], ports=services[0].ports)]
+        update = replace(
+            self._pace(),
+            on_failure=rng.choice((OnFailure.ROLLBACK, *OnFailure)),
+            starts_first=kind == "web" and rng.random() < 0.3,
+        )
+        group = replace(group, services=tuple(services), update=update, rollback=self._pace())
         if len(self._zones) == 1 or group.everywhere or group.is_fenced:
             return group
         return replace(group, spreads=rng.random() < 0.5, outlives_zone=kind == "web" and rng.random() < 0.5)
+
+    def _image(self) -> str:
+        """Mostly a new one, which a node that cannot pull lacks too."""
+        if self._rng.random() < 0.2:
+            return self._rng.choice(self._images)
+        (program,) = self._rng.choices(list(_PROGRAMS), list(_PROGRAMS.values()))
+        self._images.append(f"{program}:{len(self._images)}")
+        for machine in self._world.machines.values():
+            if machine.engine.unpullable:
+                machine.engine.unpullable.add(self._images[-1])
+        return self._images[-1]
+
+    def _pace(self) -> Pace:
+        return Pace(self._rng.choice((1, 1, 2, 0)), self._rng.choice((0, 0, 4)), monitor_s=1)
 
     def _scale(self) -> None:
         stack, service = self._target()
@@ -160,9 +209,10 @@ class _Run:
 
     def _move(self) -> None:
         (stack, service), to = self._target(), self._rng.choice((None, self._machine().name))
+        back = self._rng.random() < 0.5
         self._as_user(
-            f"move {stack} {service} to {to or 'any node'}",
-            lambda client: client.move(stack, service, replica=0, to=to, allow_empty=True),
+            f"move {stack} {service} to {to or 'any node'}{' --use-existing' if back else ''}",
+            lambda client: client.move(stack, service, replica=0, to=to, allow_empty=True, use_existing=back),
         )
 
     def _remove(self) -> None:
@@ -174,7 +224,9 @@ class _Run:
     def _target(self) -> tuple[str, str]:
         """A stack and a service: one that has a container somewhere, if there is any."""
         keys = sorted(key for machine in self._world.machines.values() for key in machine.engine.containers)
-        return self._rng.choice([key[:2] for key in keys if key.service != "probe"] or [(_STACKS[0], "web")])
+        return self._rng.choice(
+            [key[:2] for key in keys if key.service not in _GLOBAL] or [(_STACKS[0], "web")]
+        )
 
     def _as_user(self, what: str, act: Callable[[Client], Receipt], *, by_owner: bool = False) -> None:
         """Often a fault is timed to hit while the change is being stored, awarded or started.
@@ -186,7 +238,7 @@ class _Run:
         if not running:
             return
         via, is_second_user = rng.choice(running), not by_owner and rng.random() < 0.3
-        if rng.random() < 0.4:
+        if rng.random() < self.timed_faults:
             fault = rng.choice((self._crash_now, self._isolate))
             self._world.loop.call_later(rng.uniform(0, 0.06), fault, self._machine())
         log.info("%s through %s%s", what, via, ", by a second user" * is_second_user)
@@ -197,7 +249,6 @@ class _Run:
         else:
             log.info("acknowledged: %s", receipt)
             self._acknowledged += 1
-            self._safety.acknowledge(receipt)
 
     def _isolate(self, machine: Machine) -> None:
         self._fault(f"{machine.name} is cut from all others")
@@ -296,11 +347,33 @@ class _Run:
                 machine.engine.halt()
             case "registry":
                 self._fault(f"{machine.name} cannot pull")
-                machine.engine.unpullable.update(_IMAGES)
+                machine.engine.unpullable.update(self._images)
             case _ if machine.engine.containers:
                 key = self._rng.choice(sorted(machine.engine.containers))
                 self._fault(f"{key} crashes on {machine.name}")
                 machine.engine.exit(key, 1)
+
+    def _lose_volume(self) -> None:
+        """As `docker rm --force` and `docker volume rm` would."""
+        machine = self._machine()
+        engine = machine.engine
+        keys = sorted(key for key, c in engine.containers.items() if c.running and key.service in _WITH_DATA)
+        if keys:
+            key = self._rng.choice(keys)
+            (mount,) = engine.launches[key].service.mounts
+            self._fault(f"the volume {mount.source} vanishes from {machine.name}")
+            with contextlib.suppress(FogorchError):  # A timed fault may take the engine down.
+                self._world.complete(engine.remove(key))
+                engine.volumes.discard(mount.source)
+                self._lost.append((machine.name, key))
+
+    def _accept_loss(self) -> None:
+        if self._lost:
+            node, (stack, service, replica) = self._lost.pop()
+            self._as_user(
+                f"accept the loss of {stack}/{service}/{replica} on {node}",
+                lambda client: client.move(stack, service, replica=replica, to=node, allow_empty=True),
+            )
 
     def _mend(self) -> None:
         self._world.run_for(0.1)  # A timed crash may still be due.
@@ -316,6 +389,35 @@ class _Run:
     def _fault(self, what: str) -> None:
         self._faults += 1
         log.info("%s", what)
+
+
+class _UpdateRun(_Run):
+    """One stack is updated again and again, with time to finish and with few faults."""
+
+    most_nodes, step_count, pauses_s = 5, 16, (0.3, 2, 5, 10, 20, 40)
+    ports = (0, 0, 0, 0, 8080, 8081)
+    timed_faults = 0.05
+
+    def _begin(self) -> dict[Callable[[], None], float]:
+        self._groups = {kind: self._group(kind) for kind in ("web", "db", "probe", "log", "shop")}
+        self._submit(_STACKS[0], list(self._groups.values()))
+        self._world.run_for(_QUIET_S)
+        return {
+            self._update: 10,
+            self._scale: 1,
+            self._crash: 0.5,
+            self._restart: 2,
+            lambda: self._isolate(self._machine()): 0.5,
+            self._heal: 3,
+            self._break_machine: 0.5,
+            self._lose_volume: 0.5,
+            self._accept_loss: 1,
+        }
+
+    def _update(self) -> None:
+        kind = self._rng.choice(("web", *self._groups))
+        self._groups[kind] = self._group(kind)
+        self._submit(_STACKS[0], list(self._groups.values()))
 
 
 class _FenceRun(_Run):

@@ -56,6 +56,7 @@ class SimStore:
         self.writes = 0
         self.on_write: list[Callable[[Changes], None]] = []
         self.on_written: list[Callable[[Changes], None]] = []
+        self.on_damage: list[Callable[[], None]] = []
         self._rng = rng
         self._tables: Tables = {}
 
@@ -69,6 +70,8 @@ class SimStore:
         """For a disk that no agent is using. As the real store does, it notices that only this is `left`."""
         self._tables = {table: dict(rows) for table, rows in left.items()}
         self.table(LOSSES)["its disk is damaged"] = Nothing()
+        for listener in self.on_damage:
+            listener()
 
     def load(self, table: Table[R]) -> dict[str, R]:
         return dict(sorted(self._tables.get(table, {}).items()))

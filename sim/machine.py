@@ -6,8 +6,11 @@ from random import Random
 
 from fogorch.core.resources import Resources
 from fogorch.core.signing import Trust
+from fogorch.core.stack import Group
 from node_agent.agent import Agent
 from node_agent.cluster.admittance import Admittance
+from node_agent.execute.holdings import HOLDINGS
+from node_agent.execute.runtime import ContainerKey
 from node_agent.learn.cache import Cache
 from node_agent.mesh.sockets import Sockets
 from node_agent.settings import Settings
@@ -77,6 +80,18 @@ class Machine:
         starting = self._transport.handlers.spawn(agent.start())  # So that a crash ends this too.
         await asyncio.wait([starting])
         return agent
+
+    def group_of(self, key: ContainerKey) -> Group | None:
+        """The shape that its disk has for a container, unless the task is stopping."""
+        for holding in self.store.table(HOLDINGS).values():
+            task, names = holding.task, (service.name for service in holding.group.services)
+            if (
+                (task.stack, task.replica) == (key.stack, key.replica)
+                and not task.stopping
+                and key.service in names
+            ):
+                return holding.group
+        return None
 
     async def post(self, url: str, body: bytes) -> str:
         self.posts.append((url, body))

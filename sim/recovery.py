@@ -1,158 +1,221 @@
 """What must come to hold once the faults have stopped."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-from fogorch.core.bindings import Binding, Stage, binding_key
 from fogorch.core.members import Liveness
-from fogorch.core.requests import Request, request_key
-from fogorch.core.rollouts import Rollout, in_effect, rollout_key, updates_of
-from fogorch.core.stack import Group
+from fogorch.core.resources import Resources
+from fogorch.core.stack import Group, OnLoss, Service
 from fogorch.core.tasks import Slot
-from node_agent.cluster.ledger import RECORDS
-from node_agent.execute.data import PURGES
 from node_agent.execute.holdings import HOLDINGS
-from node_agent.execute.launches import keys_of, launches_of, volume_names
+from node_agent.execute.launches import keys_of, launches_of
 from node_agent.execute.runtime import ContainerKey
+from sim.checks.capacity import is_feasible
+from sim.checks.containers import Run
+from sim.checks.known_faults import recognise
+from sim.checks.users import Version
+from sim.checks.versions import Outcome, WrongVersionError
+from sim.checks.violations import ViolationError
 from sim.machine import Machine
-from sim.safety import ViolationError, is_feasible, request_on
+from sim.safety import Safety
+from sim.stacks import MIB
 from sim.world import World
 
 _SAFE_LEASE_S = 6
+_UNDECLARED = Resources(memory_bytes=128 * MIB)
+"""More than a node sets aside for an idle service that declares nothing."""
 
 
-def settle(world: World, patience_s: float = 400, disputed: Collection[str] = ()) -> float:
+def settle(world: World, patience_s: float = 400) -> float:
     """Runs until all that should run does, once each, and nothing else. Returns how long that took.
 
     Machines that are off are left out. The patience outlasts a node's shunning of what it could not start.
-    A slot of a `disputed` stack may wait for a user.
+    A world that has no `Safety` waits only until its nodes agree.
     """
-    started_at = world.now
-    while problem := next(problems(world, disputed), None):
+    started_at, safety = world.now, world.safety
+    while problem := next(_disagreements(world), None) or (safety and _first_unknown(safety)):
         if world.now - started_at > patience_s:
             raise ViolationError(f"after {patience_s:g} s without faults, {problem}")
         world.run_for(0.5)
+    if safety:
+        for violation in _violations(safety):
+            safety.report(violation)
     return world.now - started_at
 
 
-def problems(world: World, disputed: Collection[str] = ()) -> Iterator[str]:
-    live = [machine for machine in world.machines.values() if machine.agent]
-    for name in sorted({machine.identity.zone for machine in live}):
-        yield from _disagreements([machine for machine in live if machine.identity.zone == name])
-    wanted: set[ContainerKey] = set()
-    keys = sorted({key for m in live for key in m.store.table(RECORDS) if key.startswith(request_key(""))})
-    for stack in (key.removeprefix(request_key("")) for key in keys):
-        homes = {found.record.home for machine in live if (found := request_on(world, machine, stack))}
-        at_home = [machine for machine in live if machine.identity.zone in homes]
-        stored = {machine.store.table(RECORDS).get(request_key(stack)) for machine in at_home}
-        request = request_on(world, at_home[0], stack) if len(stored) == 1 else None
-        if not request:
-            yield f"the disks differ about {stack}"
+def stay_quiet(safety: Safety, duration_s: float) -> None:
+    """In a fleet that has settled, what runs is neither restarted nor copied, unless it keeps crashing."""
+    containers = safety.containers
+    settled = [run for runs in containers.running.values() for run in runs.values()]
+
+    def check(run: Run) -> None:
+        group = run.machine.group_of(run.key)
+        twins = [old for old in settled if (old.key, old.build) == (run.key, run.build)]
+        if group and group.everywhere:
+            twins = [old for old in twins if old.node == run.node]
+        if any(not old.has_crashed for old in twins) and not containers.has_failed(run.build):
+            raise ViolationError(f"{run.key} started again on {run.node}, after the fleet had settled")
+
+    containers.on_start.append(check)
+    safety.world.run_for(duration_s)
+    containers.on_start.remove(check)
+
+
+def _disagreements(world: World) -> Iterator[str]:
+    """The one check that reads agents' memory, since that is what it is about."""
+    for zone in sorted({machine.identity.zone for machine in _live(world)}):
+        views = [m.agent.knowledge for m in _live(world) if m.agent and m.identity.zone == zone]
+        names = {view.me for view in views}
+        for view in views:
+            if mistaken := names ^ set(view.membership.named(Liveness.ALIVE, Liveness.SUSPECT)):
+                yield f"{view.me} is wrong about whether {min(mistaken)} is alive"
+            if view.ledger.digest != views[0].ledger.digest:
+                yield f"{view.me} and {views[0].me} have different records"
+
+
+def _first_unknown(safety: Safety) -> ViolationError | None:
+    safety.look()
+    return next((violation for violation in _violations(safety) if not recognise(violation, safety)), None)
+
+
+def _violations(safety: Safety) -> Iterator[ViolationError]:
+    live, wanted = _live(safety.world), set[ContainerKey]()
+    for stack in sorted(safety.users.versions):
+        stored = {machine: safety.users.stored_on(machine, stack) for machine in live}
+        if not (version := max(filter(None, stored.values()), key=lambda each: each.rank, default=None)):
             continue
-        signed = at_home[0].store.table(RECORDS).get(rollout_key(stack))
-        updates = updates_of(
-            request.record, request.digest, world.trust.verify(Rollout, signed).record if signed else None
-        )
-        shape = in_effect(request.record, updates)
-        for group in shape.stack.groups:
-            for slot in (
-                Slot(stack, group.name, n) for n in range(1 if group.everywhere else group.replicas)
-            ):
-                wanted.update(keys_of(slot, group))
-                if stack not in disputed or not _awaits_user(world, live, shape, group, slot):
-                    yield from _slot_problems(world, live, shape, group, slot)
         for machine in live:
-            if (mark := machine.store.table(PURGES).get(stack)) and mark.number < shape.purge:
-                yield f"{machine.name} still has data of {stack} from before its `rm --volumes`"
+            if machine.identity.zone == version.request.home and stored[machine] is not version:
+                yield ViolationError(f"the disk of {machine.name} lacks {version}")
+            for copy in safety.data.leftovers(machine, version):
+                yield ViolationError(f"{copy} is still there after an `rm --volumes`")
+        for group in version.stack.groups:
+            recovery = _GroupRecovery(safety, live, version, group)
+            yield from recovery.violations()
+            shapes = (group, *safety.versions.fallbacks(version, group))
+            wanted.update(key for slot in recovery.slots for shape in shapes for key in keys_of(slot, shape))
     for machine in live:
-        for key in sorted(machine.engine.containers.keys() - wanted):
-            yield f"{machine.name} still has {key}, which nobody wants"
+        for key in sorted(machine.engine.containers):
+            if key not in wanted or not machine.group_of(key):
+                yield ViolationError(f"{machine.name} still has {key}, which nobody wants")
 
 
-def _disagreements(live: list[Machine]) -> Iterator[str]:
-    names = {machine.name for machine in live}
-    views = [machine.agent.knowledge for machine in live if machine.agent]
-    for view in views:
-        if mistaken := names ^ set(view.membership.named(Liveness.ALIVE, Liveness.SUSPECT)):
-            yield f"{view.me} is wrong about whether {min(mistaken)} is alive"
-        if view.ledger.digest != views[0].ledger.digest:
-            yield f"{view.me} and {views[0].me} have different records"
+def _live(world: World) -> list[Machine]:
+    return [machine for machine in world.machines.values() if machine.agent]
 
 
-def _slot_problems(
-    world: World, live: list[Machine], request: Request, group: Group, slot: Slot
-) -> Iterator[str]:
-    hosts = [machine for machine in live if str(slot) in machine.store.table(HOLDINGS)]
-    current = [machine for machine in hosts if _runs(world, machine, slot, group)]
-    for machine in (machine for machine in live if machine not in hosts):
-        if machine.engine.containers.keys() & keys_of(slot, group):
-            yield f"{machine.name} has a container of {slot}, and no task for it"
-    for machine in hosts:  # One whose update does not fit runs in its old shape.
-        if not _runs(world, machine, slot, machine.store.table(HOLDINGS)[str(slot)].group):
-            yield f"{slot} has yet to start on {machine.name}"
-    if len(hosts) > 1 and not group.everywhere:
-        yield f"{slot} is on both {hosts[0].name} and {hosts[1].name}"
-    elif group.everywhere or not current:
-        for machine in _candidates(world, live, request, group, slot):
-            if machine not in current and _has_room(machine, slot, group):
-                yield f"{slot} does not run, though {machine.name} has room for it"
-    elif not group.claims:
-        for machine in _destinations(live, request, slot, current[0]):
-            if _has_room(machine, slot, group):
-                yield f"{slot} has not moved, though {machine.name} has room for it"
+@dataclass(frozen=True)
+class _GroupRecovery:
+    safety: Safety
+    live: list[Machine]
+    version: Version
+    group: Group
+
+    @property
+    def slots(self) -> list[Slot]:
+        count = 1 if self.group.everywhere else self.group.replicas
+        return [Slot(self.version.stack.name, self.group.name, replica) for replica in range(count)]
+
+    @property
+    def _is_tied(self) -> bool:
+        return self.group.on_loss is OnLoss.WAIT and not self.group.everywhere
+
+    def violations(self) -> Iterator[ViolationError]:
+        """If all is well but for the version that runs, the violation says so."""
+        versions, group = self.safety.versions, self.group
+        right = versions.outcomes(self.version, group)
+        if all(map(self._first_problem, right)):
+            problem, others = self._first_problem(right[0]), list(versions.shapes_before(self.version, group))
+            if all(map(self._first_problem, [(shape, group, *others) for shape in (group, *others)])):
+                yield ViolationError(problem)
+            else:
+                is_good = group in right[0]
+                what = "has not won" if is_good else "is bad, and was not rolled back"
+                yield WrongVersionError(self.version, group, f"{what}: {problem}", is_good)
+
+    def _first_problem(self, outcome: Outcome) -> str:
+        return next((problem for slot in self.slots for problem in self._problems(slot, outcome)), "")
+
+    def _problems(self, slot: Slot, outcome: Outcome) -> Iterator[str]:
+        held = {m: h.group for m in self.live if (h := m.store.table(HOLDINGS).get(str(slot)))}
+        for machine, shape in held.items():  # One whose update does not fit runs in its old shape.
+            if not self._runs(machine, slot, shape) and not self._awaits_user(machine, slot):
+                yield f"{slot} has yet to start on {machine.name}"
+        revisions = {shape.revision for shape in outcome}
+        current = [machine for machine, shape in held.items() if shape.revision in revisions]
+        # An old copy stops only once its successor is healthy, which one of a bad version never is.
+        is_stuck = any(self._is_bad(shape, s) for shape in held.values() for s in shape.services)
+        if len(held) > (2 if is_stuck else 1) and not self.group.everywhere:
+            yield f"{slot} is on both {' and '.join(machine.name for machine in held)}"
+        elif self.group.everywhere or not current:
+            for machine in self._candidates(slot, outcome[0], list(held)):
+                if machine not in current:
+                    yield f"{slot} does not run as it should, though {machine.name} has room for it"
+        elif len(held) == 1:
+            for node in self._destinations(slot, current[0], outcome[0]):
+                yield f"{slot} has not moved to {node}"
+
+    def _candidates(self, slot: Slot, shape: Group, hosts: list[Machine]) -> list[Machine]:
+        request = self.version.request
+        able = [m for m in self.live if self._has_room(m, slot, shape) and not self._awaits_user(m, slot)]
+        if self.group.is_fenced:  # It never leaves its home.
+            return [machine for machine in able if machine.identity.zone == request.home]
+        if not self._is_tied:
+            return able
+        if homes := {m.name for m in hosts} or self.safety.data.homes(self.version, self.group, slot.replica):
+            able = [machine for machine in able if machine.name in homes]
+            return able if len(able) == len(homes) and (hosts or not self._is_contested) else []
+        return able if self.safety.world.machines[request.binder].agent and not self._is_contested else []
+
+    @property
+    def _is_contested(self) -> bool:
+        """Whether it was deployed anew after an `rm --volumes` that then lost. It may wait for a user."""
+        versions = self.safety.users.versions[self.version.stack.name].values()
+        rivals = (each for each in versions if each.is_stored and each.stack.group(self.group.name))
+        return any(rival.deletions - self.version.deletions for rival in rivals)
+
+    def _destinations(self, slot: Slot, host: Machine, shape: Group) -> list[str]:
+        """Where a user has sent the copy that `host` still runs."""
+        if self._is_tied:
+            homes = self.safety.data.homes(self.version, self.group, slot.replica)
+            return [] if host.name in homes else sorted(homes)
+        move = self.version.request.move_of(slot.group, slot.replica)
+        if not move or host.store.table(HOLDINGS)[str(slot)].task.attempt >= move.attempt:
+            return []
+        others = (m for m in self.live if m is not host and self._has_room(m, slot, shape))
+        return [m.name for m in others if move.node == m.name or (not move.node and _is_beside(m, host))]
+
+    def _has_room(self, machine: Machine, slot: Slot, shape: Group) -> bool:
+        """Beyond doubt: where a service declares no memory, what it takes is the node's to estimate."""
+        groups = [shape, *(h.group for h in machine.store.table(HOLDINGS).values() if h.task.slot != slot)]
+        if not all(service.reservations.memory_bytes for group in groups for service in group.services):
+            reserved = self.safety.statements.reserved[machine.name]
+            if not (reserved + shape.declared + _UNDECLARED).fits_within(machine.meter.capacity):
+                return False
+        facts = {"node.name": machine.name, "node.zone": machine.identity.zone}
+        is_allowed = all((facts[c.key] == c.value) != c.negated for c in shape.constraints if c.key in facts)
+        return is_allowed and is_feasible(groups, machine.meter.capacity)
+
+    def _is_bad(self, shape: Group, service: Service) -> bool:
+        return self.safety.versions.is_bad(self.version, shape, service)
+
+    def _awaits_user(self, machine: Machine, slot: Slot) -> bool:
+        is_missed = self.safety.data.awaits_user(machine, self.version, self.group, slot.replica)
+        return is_missed and self.group.on_loss is OnLoss.WAIT
+
+    def _runs(self, machine: Machine, slot: Slot, shape: Group) -> bool:
+        """A bad version's containers need only exist."""
+        engine, safe_until = machine.engine, self.safety.world.now + _SAFE_LEASE_S
+        for launch, service in zip(launches_of(machine.name, slot, shape), shape.services, strict=True):
+            container = engine.containers.get(launch.key)
+            if not container or container.revision != launch.revision:
+                return False
+            is_up = container.running and (not shape.is_fenced or engine.lease_end(launch.key) >= safe_until)
+            is_right = engine.launches[launch.key].service.image == service.image
+            if not is_right or not (is_up or self._is_bad(shape, service)):
+                return False
+        return True
 
 
-def _has_room(machine: Machine, slot: Slot, group: Group) -> bool:
-    beside = [h.group for h in machine.store.table(HOLDINGS).values() if h.task.slot != slot]
-    return is_feasible([*beside, group], machine.meter.capacity)
-
-
-def _destinations(live: list[Machine], request: Request, slot: Slot, host: Machine) -> list[Machine]:
-    """Where a user has sent the copy that `host` still runs. It does not ask the planner, which it checks."""
-    move = request.move_of(slot.group, slot.replica)
-    if not move or host.store.table(HOLDINGS)[str(slot)].task.attempt >= move.attempt:
-        return []
-    others = [machine for machine in live if machine is not host]
-    return [
-        m for m in others if (m.name == move.node if move.node else m.identity.zone == host.identity.zone)
-    ]
-
-
-def _candidates(
-    world: World, live: list[Machine], request: Request, group: Group, slot: Slot
-) -> list[Machine]:
-    homes = {b.node for b in _bindings(world, live, request, group, slot) if b.stage is not Stage.RELEASED}
-    if group.claims and not homes and not world.machines[request.binder].agent:
-        return []
-    if group.is_fenced:  # It never leaves its home.
-        live = [machine for machine in live if machine.identity.zone == request.home]
-    return [machine for machine in live if homes <= {machine.name}]
-
-
-def _bindings(world: World, live: list[Machine], request: Request, group: Group, slot: Slot) -> list[Binding]:
-    records = next(m for m in live if m.identity.zone == request.home).store.table(RECORDS)
-    stored = (records.get(binding_key(slot.stack, claim, slot.replica)) for claim in group.claims)
-    return [world.trust.verify(Binding, signed).record.after(request.purge) for signed in stored if signed]
-
-
-def _awaits_user(world: World, live: list[Machine], request: Request, group: Group, slot: Slot) -> bool:
-    """Whether it runs nowhere, for one of the two reasons that a losing `rm --volumes` leaves behind."""
-    bindings, names = _bindings(world, live, request, group, slot), {*volume_names(slot, group).values()}
-    is_deleted = any(
-        b.stage is not Stage.RELEASED and not names <= world.machines[b.node].engine.volumes for b in bindings
-    )
-    containers = (m.engine.containers.get(key) for m in live for key in keys_of(slot, group))
-    is_running = any(container and container.running for container in containers)
-    return not is_running and (is_deleted or any(b.is_disputed(request.purge) for b in bindings))
-
-
-def _runs(world: World, machine: Machine, slot: Slot, group: Group) -> bool:
-    found = (
-        (launch, machine.engine.containers.get(launch.key))
-        for launch in launches_of(machine.name, slot, group)
-    )
-    is_current = machine.store.table(HOLDINGS)[str(slot)].group.revision == group.revision
-    if group.is_fenced and any(
-        machine.engine.lease_end(key) - world.now < _SAFE_LEASE_S for key in keys_of(slot, group)
-    ):
-        return False
-    return is_current and all(c and c.running and c.revision == launch.revision for launch, c in found)
+def _is_beside(one: Machine, other: Machine) -> bool:
+    return one.identity.zone == other.identity.zone

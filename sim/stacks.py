@@ -1,10 +1,15 @@
 """Small stacks for simulations, without a Compose file."""
 
+import asyncio
+
 from fogorch.client import ComposeFile
 from fogorch.core.resources import Resources
 from fogorch.core.stack import Group, Mount, MountKind, OnLoss, Port, Service, Stack, Volume
+from node_agent.execute.runtime import Health, Launch
+from sim.engine import SimEngine
 
 MIB = 2**20
+FAILS_AFTER_S = 0.4
 
 
 def group_of_one(
@@ -35,3 +40,18 @@ def group_of_one(
 
 def compose_of(name: str, *groups: Group) -> ComposeFile:
     return ComposeFile(Stack(name, groups), warnings=(), resolved={})
+
+
+def run_image(engine: SimEngine, launch: Launch) -> None:
+    """An engine's `behaviour`, in which the images `crashes` and `sickens` do so, whatever their tags."""
+    key, pid = launch.key, engine.containers[launch.key].pid
+
+    def fail() -> None:
+        if key not in engine.containers or engine.containers[key].pid != pid:
+            return
+        if launch.service.image.startswith("crashes:"):
+            engine.exit(key, 3)
+        elif launch.service.image.startswith("sickens:"):
+            engine.set_health(key, Health.UNHEALTHY)
+
+    asyncio.get_running_loop().call_later(FAILS_AFTER_S, fail)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import permutations
 from random import Random
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from controller.database import Database
 from controller.estimator.rounds import Policy
@@ -21,6 +21,7 @@ from fogorch.core.calls import Call
 from fogorch.core.errors import FogorchError, UnreachableError
 from fogorch.core.identity import DEFAULT_ZONE, Authority, Credentials, Identity, Role
 from fogorch.core.members import Card
+from fogorch.core.messages import News
 from fogorch.core.pipes import Opening, Pipe
 from fogorch.core.resources import Resources
 from fogorch.core.signing import Signed
@@ -31,6 +32,7 @@ from fogorch.learning.estimator.files import starting_weights
 from node_agent.cluster.admittance import Admittance
 from node_agent.cluster.transport import Peer
 from node_agent.settings import LAN, Settings, Timing
+from sim.client import ObservedClient, Observers
 from sim.cloud import Cloud
 from sim.engine import SimEngine
 from sim.hardware import SimClock
@@ -38,6 +40,9 @@ from sim.keys import SharedTrust, seeded_key
 from sim.loop import VirtualLoop
 from sim.machine import Machine
 from sim.network import Network
+
+if TYPE_CHECKING:
+    from sim.safety import Safety
 
 SMALL_BOX = Resources(4000, 4 * 2**30, 64 * 2**30, 125_000_000, 125_000_000)
 
@@ -48,10 +53,23 @@ Q = TypeVar("Q")
 R = TypeVar("R")
 
 
+class _ObservedTrust(SharedTrust):
+    on_sign: tuple[Callable[[object, str], None], ...] = ()
+    """Told each record, and its author's name."""
+
+    def sign(self, record: object, credentials: Credentials) -> Signed:
+        for listener in self.on_sign:
+            listener(record, credentials.identity.name)
+        return super().sign(record, credentials)
+
+
 class World:
     """Time stands still between calls: it passes in `run_for`, and while a client waits for an answer."""
 
     loop_kind, network_kind = VirtualLoop, Network
+    safety: "Safety | None" = None
+    is_running = False
+    """Whether time is passing, in `complete`."""
 
     def __init__(self, seed: int, timing: Timing = LAN, *, encoded: bool = False) -> None:
         self.rng = Random(seed)
@@ -62,7 +80,8 @@ class World:
         self.settings = Settings("", timing)
         """For the machines that are yet to be added."""
         self.authority = Authority.create(seeded_key(self.rng))
-        self.trust = SharedTrust(self.authority.certificate)
+        self.trust = _ObservedTrust(self.authority.certificate)
+        self.observers = Observers()
         self.user = self.issue(_USER)
         self._admin = replace(self.user.identity, expires_at=math.inf)
         self._welcomes: dict[str, list[Signed]] = {}
@@ -131,10 +150,10 @@ class World:
     def start(self, *names: str) -> None:
         """Starts the named machines and their agents, or all."""
         for name in names or self.machines:
-            self.loop.run(self.machines[name].start())
+            self.complete(self.machines[name].start())
 
     def stop_agent(self, name: str) -> None:
-        self.loop.run(self.machines[name].stop_agent())
+        self.complete(self.machines[name].stop_agent())
 
     def readdress(self, name: str, address: str) -> None:
         """Takes effect when its agent next starts."""
@@ -151,8 +170,21 @@ class World:
     def heal(self) -> None:
         self.network.cuts.clear()
 
+    def complete(self, work: Awaitable[R]) -> R:
+        """Lets time pass until the work is done."""
+        if self.safety:
+            self.safety.look()
+        self.is_running = True
+        try:
+            result = self.loop.run(work)
+        finally:
+            self.is_running = False
+        if self.safety:
+            self.safety.look()
+        return result
+
     def run_for(self, seconds: float) -> None:
-        self.loop.run(asyncio.sleep(seconds))
+        self.complete(asyncio.sleep(seconds))
 
     def client(self, via: str = "", *, forgetful: bool = False, user: Credentials | None = None) -> Client:
         """The administrator's share one notebook, as its commands do.
@@ -160,7 +192,10 @@ class World:
         A forgetful one is on another laptop.
         """
         connection = SimConnection(self, via, user.identity if user else self._admin)
-        return Client(connection, user or self.user, Notebook() if forgetful or user else self._notebook)
+        notebook = Notebook() if forgetful or user else self._notebook
+        client = ObservedClient(connection, user or self.user, notebook, self.observers)
+        connection.on_submit = client.note_submit
+        return client
 
     async def call(self, node: str, call: Call[Q, R], argument: Q, user: Identity | None = None) -> R:
         """As the administrator by default. It is for when several calls must be under way at once."""
@@ -193,6 +228,8 @@ class World:
 
 
 class SimConnection:
+    on_submit: Callable[[tuple[Signed, ...]], None] | None = None
+
     def __init__(self, world: World, via: str, user: Identity) -> None:
         self._world = world
         self._user = user
@@ -200,6 +237,8 @@ class SimConnection:
         self._via = via
 
     def call(self, call: Call[Q, R], argument: Q) -> R:
+        if self.on_submit and call is calls.SUBMIT and isinstance(argument, News):
+            self.on_submit(argument.records)
         return self._await(lambda: self._world.call(self._entry(), call, argument, self._user))
 
     def call_at(self, address: str, tls_name: str, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
@@ -231,7 +270,7 @@ class SimConnection:
         """Holds nothing."""
 
     def _await(self, work: Callable[[], Awaitable[R]]) -> R:
-        return self._world.loop.run(work())
+        return self._world.complete(work())
 
     def _entry(self) -> str:
         world = self._world

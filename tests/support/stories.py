@@ -23,6 +23,13 @@ from sim.stacks import MIB, compose_of, group_of_one
 from sim.world import SMALL_BOX, World
 
 
+class Unchecked(Safety):
+    """For a story that waives a promise. It still knows what `settle` is to wait for."""
+
+    def report(self, violation):
+        pass
+
+
 class StoryZone(World):
     def deploy(self, stack, *groups, via="", **shape):
         """Without groups, the stack has one service, `app`, of the given shape."""
@@ -116,8 +123,7 @@ def story_zone(names="abcde", *, memory_mib=4096, labels=None, timing=LAN, seed=
                 name, replace(SMALL_BOX, memory_bytes=memory_mib * MIB), (labels or {}).get(name)
             )
             machine.settings = replace(machine.settings, **settings)
-        if checked:
-            Safety(zone)
+        (Safety if checked else Unchecked)(zone)
         zone.start()
         zone.settle()
         zone.run_for(2)

@@ -1,0 +1,67 @@
+"""When each node was last in trouble, by the faults themselves and not by what any agent believes."""
+
+import math
+from collections import defaultdict
+from itertools import permutations
+
+from sim.machine import Machine
+from sim.network import Weather
+from sim.world import World
+
+
+class Outages:
+    def __init__(self, world: World) -> None:
+        self.unpullable: set[str] = set()
+        """The images that some node has ever been unable to pull."""
+        self._world = world
+        self._down_at: dict[str, float] = defaultdict(lambda: -math.inf)
+        self._cut_at = self._down_at.copy()
+        self._cut_off_at = self._down_at.copy()
+        self._apart_at: dict[tuple[str, str], float] = defaultdict(lambda: -math.inf)
+        self._stormy_at = -math.inf
+
+    def look(self) -> None:
+        world, network = self._world, self._world.network
+        for machine in world.machines.values():
+            self.unpullable |= machine.engine.unpullable
+            if self._is_down(machine):
+                self._down_at[machine.name] = world.now
+        if network.weather.loss or network.weather.delay_s != Weather().delay_s:
+            self._stormy_at = world.now
+        if network.cuts:
+            cuts: dict[str, set[str]] = {name: set() for name in world.machines}
+            for one, other in (pair for pair in network.cuts if cuts.keys() >= {*pair}):
+                cuts[one].add(other)
+                cuts[other].add(one)
+            self._cut_at.update((name, world.now) for name, others in cuts.items() if others)
+            cut_off = (name for name, others in cuts.items() if 2 * len(others) >= len(cuts) - 1)
+            self._cut_off_at.update((name, world.now) for name in cut_off)
+            self._apart_at.update((p, world.now) for p in permutations(cuts, 2) if cuts[p[0]] != cuts[p[1]])
+
+    def was_hidden(self, node: str, other: str, since: float) -> bool:
+        """Whether `other` may have been on a side of the fleet that could not see `node`."""
+        self.look()
+        return max(self._down_at[node], self._apart_at[node, other], self._stormy_at) >= since
+
+    def was_away(self, node: str, since: float) -> bool:
+        """Whether it was out of order, or out of touch with half of the others."""
+        self.look()
+        return max(self._down_at[node], self._cut_off_at[node], self._stormy_at) >= since
+
+    def was_troubled(self, node: str, since: float) -> bool:
+        self.look()
+        return max(self._down_at[node], self._cut_at[node], self._stormy_at) >= since
+
+    def was_calm(self, since: float) -> bool:
+        return not any(self.was_troubled(node, since) for node in self._world.machines)
+
+    def _is_down(self, machine: Machine) -> bool:
+        is_frozen = getattr(self._world.loop, "frozen_until", {}).get(machine.name, 0) > self._world.now
+        engine = machine.engine
+        return (
+            is_frozen
+            or not machine.agent
+            or engine.halted
+            or machine.store.is_full
+            or bool(engine.unpullable)
+        )

@@ -1,0 +1,194 @@
+"""Which version of a group must win: a good one everywhere, and a bad one as its `failure_action` says.
+
+A version is judged by what its containers did. One that has both passed and failed may go either way.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import dropwhile, pairwise, takewhile
+
+from fogorch.core.stack import Group, OnFailure, Service
+from node_agent.execute.runtime import ContainerKey
+from sim.checks.containers import Build, Containers, Run
+from sim.checks.data import Data
+from sim.checks.outages import Outages
+from sim.checks.users import Users, Version
+from sim.checks.violations import Report, ViolationError
+from sim.world import World
+
+NEWS_S = 3
+"""How long a fleet may take to hear how a container is doing."""
+CALM_S = 30
+"""How long after a fault a fleet may still act on it."""
+
+Outcome = tuple[Group, ...]
+"""The shapes that a group's replicas may end up in. It has several if its update is paused."""
+
+
+@dataclass(eq=False)
+class WrongVersionError(ViolationError):
+    version: Version
+    group: Group
+    what: str
+    is_good: bool = True
+
+    def __str__(self) -> str:
+        return f"{self.version}/{self.group.name} {self.what}"
+
+
+class Versions:
+    def __init__(
+        self, world: World, users: Users, containers: Containers, data: Data, outages: Outages, report: Report
+    ) -> None:
+        self._world = world
+        self._users = users
+        self._containers = containers
+        self._data = data
+        self._outages = outages
+        self._report = report
+        self._serving: set[tuple[Version, str]] = set()
+        """The services that had a healthy replica when a version was sent."""
+        self._settled: set[tuple[Version, str]] = set()
+        """The groups whose last update had ended by then, for all to see."""
+        self._last_run: dict[tuple[str, ContainerKey], Run] = {}
+        users.on_version.append(self._note_version)
+        containers.on_start.append(self._check_start)
+
+    def outcomes(self, version: Version, group: Group) -> list[Outcome]:
+        """Those that are right."""
+        action, fallbacks = group.update.on_failure, list(self.fallbacks(version, group))
+        if action is OnFailure.CONTINUE or not fallbacks or not self._may_have_failed(version, group):
+            return [(group,)]
+        if action is OnFailure.PAUSE:
+            return [(group,), (group, *self.shapes_before(version, group))]
+        is_bad = any(self.is_bad(version, group, s) for s in group.services if s not in fallbacks[0].services)
+        must_go_back = is_bad and not group.update.max_failure_ratio and self.is_guarded(version, group)
+        return [(shape,) for shape in (fallbacks if must_go_back else [group, *fallbacks])]
+
+    def fallbacks(self, version: Version, group: Group) -> Iterator[Group]:
+        """The shapes that can count as the last that worked, newest first."""
+        for newer, older in pairwise(version.lineage):
+            if not (shape := older.stack.group(group.name)):
+                return
+            if shape.revision != group.revision:
+                yield shape
+                if (newer, group.name) in self._settled:
+                    return
+
+    def shapes_before(self, version: Version, group: Group) -> Iterator[Group]:
+        """All others that users have sent, since a node may have missed any number of versions."""
+        versions = self._users.versions[version.stack.name].values()
+        shapes = filter(None, (each.stack.group(group.name) for each in reversed(versions)))
+        return (shape for shape in shapes if shape.revision != group.revision)
+
+    def is_bad(self, version: Version, group: Group, service: Service) -> bool:
+        return self._containers.is_bad(Build.of(version.stack.name, service), group.update.monitor_s)
+
+    def is_guarded(self, version: Version, group: Group) -> bool:
+        """Whether it is to go step by step, and back. The manual names the cases that change all at once."""
+        since = unchanged_since(version, group)
+        parent = since[-1].parent
+        earlier = parent.stack.group(group.name) if parent else None
+        names = {service.name for service in group.services}
+        return (
+            earlier is not None
+            and (earlier.everywhere, {s.name for s in earlier.services}) == (group.everywhere, names)
+            and not all(service.is_job for service in group.services)
+            and all((each, name) in self._serving for each in since for name in names)
+            and not any(self._trades_a_port(each, group) for each in since)
+        )
+
+    def _trades_a_port(self, version: Version, group: Group) -> bool:
+        """Whether it gives one up to another group of its stack, or takes one over."""
+        had = _ports(*self.fallbacks(version, group))
+        others = (other for other in version.stack.groups if other.name != group.name)
+        return any(
+            had & _ports(other) or _ports(group) & _ports(*self.fallbacks(version, other))
+            for other in others
+            if _ports(group).isdisjoint(_ports(other))
+        )
+
+    def goes_back(self, old: Build, new: Build) -> bool:
+        """Whether a change of container is a rollback: no user has asked for the new one since the old."""
+        since = self.since(old)
+        return bool(since and self.since(new)) and not any(new in _builds(*each) for each in since)
+
+    def since(self, build: Build) -> list[tuple[Version, Group]]:
+        """The service's group in each version, from the first with that build.
+
+        A later one that fails can take an unfinished update back with it.
+        """
+        versions = sorted(self._users.versions[build.stack].values(), key=lambda version: version.rank)
+        groups = ((v, group) for v in versions if (group := v.stack.group_of(build.service)))
+        return list(dropwhile(lambda each: build not in _builds(*each), groups))
+
+    def _may_have_failed(self, version: Version, group: Group) -> bool:
+        engines = [machine.engine for machine in self._world.machines.values()]
+        for service in group.services:
+            build = Build.of(version.stack.name, service)
+            is_missing = service.image in self._outages.unpullable
+            taken = (port for engine in engines for port in engine.foreign_ports)
+            if (
+                self._containers.has_failed(build)
+                or (is_missing and not self._containers.has_passed(build, group.update.monitor_s))
+                or any(port.clashes_with(own) for port in taken for own in service.ports)
+            ):
+                return True
+        return self._data.has_gone(version.stack.name, group.name)
+
+    def _note_version(self, version: Version) -> None:
+        if not (parent := version.parent):
+            return
+        keeps_images = version.command and version.command.name in ("scale", "move", "restart")
+        for group in parent.stack.groups:
+            if not (shape := version.stack.group(group.name)):
+                continue
+            runs = [run for s in group.services for run in self._containers.of(version.stack.name, s.name)]
+            healthy = (run for run in runs if run.healthy_at <= self._world.now - NEWS_S)
+            self._serving.update((version, run.key.service) for run in healthy if shape.replicas)
+            if runs and self._is_at_rest(parent, group, runs):
+                self._settled.add((version, group.name))
+            images = {service.image for service in shape.services}
+            for build in _builds(parent, group) if keeps_images else ():
+                if build.image not in images:  # The client builds on a rollback that a node has told it of.
+                    self._check_rollback(build)
+
+    def _is_at_rest(self, version: Version, group: Group, runs: list[Run]) -> bool:
+        now, builds = self._world.now, _builds(version, group)
+        since = now - group.update.monitor_s - group.update.delay_s - NEWS_S
+        return (
+            version.sent_at <= since
+            and self._outages.was_calm(now - CALM_S)
+            and all(run.build in builds and run.healthy_at <= since for run in runs)
+            and all(_is_same(run.machine.group_of(run.key), group) for run in runs)
+        )
+
+    def _check_start(self, run: Run) -> None:
+        last, self._last_run[run.node, run.key] = self._last_run.get((run.node, run.key)), run
+        if last and self.goes_back(last.build, run.build):
+            self._check_rollback(last.build)
+
+    def _check_rollback(self, build: Build) -> None:
+        suspects = self.since(build)
+        version, group = suspects[0]
+        if not any(self._may_have_failed(*suspect) for suspect in suspects):
+            self._report(WrongVersionError(version, group, "is good, and was rolled back"))
+        elif all(shape.update.on_failure is not OnFailure.ROLLBACK for _, shape in suspects):
+            self._report(ViolationError(f"{version}/{group.name} went back, against its failure_action"))
+
+
+def unchanged_since(version: Version, group: Group) -> list[Version]:
+    """Back to the version that gave the group its shape."""
+    return list(takewhile(lambda each: _is_same(each.stack.group(group.name), group), version.lineage))
+
+
+def _is_same(shape: Group | None, group: Group) -> bool:
+    return shape is not None and shape.revision == group.revision
+
+
+def _ports(*groups: Group) -> set[int]:
+    return {port.published for group in groups for port in group.ports}
+
+
+def _builds(version: Version, group: Group) -> list[Build]:
+    return [Build.of(version.stack.name, service) for service in group.services]

@@ -1,0 +1,445 @@
+"""A planted bug for each check, to show that it can fail."""
+
+import math
+from contextlib import suppress
+from dataclasses import replace
+
+import pytest
+
+from fogorch.client import drafts, safeguards
+from fogorch.client.author import Author
+from fogorch.client.notebook import Notebook
+from fogorch.core.bindings import Binding
+from fogorch.core.errors import FogorchError, InputError
+from fogorch.core.requests import PURGE
+from fogorch.core.resources import Resources
+from fogorch.core.rollouts import Course, GroupUpdate
+from fogorch.core.stack import OnFailure, Service
+from fogorch.core.tasks import Slot
+from node_agent.cluster.journal import Journal
+from node_agent.cluster.ledger import RECORDS, Ledger
+from node_agent.cluster.voter import Voter
+from node_agent.control.intake import Intake
+from node_agent.execute.admission import Admission
+from node_agent.execute.custody import Custody
+from node_agent.execute.data import Data
+from node_agent.execute.data_checks import DataChecks
+from node_agent.execute.fence import Fence
+from node_agent.execute.host import Host
+from node_agent.execute.reservations import Reservations
+from node_agent.execute.rivals import Rivals
+from node_agent.execute.runtime import ContainerKey
+from node_agent.plan import exclusions, pacing, slots
+from sim import recovery
+from sim.engine import SimEngine
+from sim.faults import run_faults
+from sim.safety import ViolationError
+from sim.stacks import group_of_one
+from tests.support.updates import serve, web
+
+SEEDS = 60
+
+
+def ignore_ports(patch):
+    patch.setattr(exclusions, "_check_ports", lambda *_: None)
+
+
+def ignore_room(patch):
+    patch.setattr(exclusions, "_check_room", lambda *_: None)
+
+
+def acknowledge_early(patch):
+    async def claim_copies(*_):
+        return 2
+
+    patch.setattr(Intake, "_replicate", claim_copies)
+
+
+def drop_removed_stacks(patch):
+    add = Ledger.add
+
+    def add_and_tidy(ledger, entry, source=""):
+        add(ledger, entry, source)
+        if getattr(entry.record, "deleted", False):
+            ledger._journal.put(RECORDS, entry.record.key, None)
+
+    patch.setattr(Ledger, "add", add_and_tidy)
+
+
+def readmit_after_removal(patch):
+    on_request = Host._on_request
+
+    def readmit(host, old, new):
+        on_request(host, old, new)
+        if old and new.record.deleted:
+            for holding in host._holdings.of(new.record.stack.name):
+                arguments = (holding.task.slot, 9, holding.group)
+                host._k.routines.spawn(later(host._k, Admission.admit, host._admission, *arguments))
+
+    async def later(k, act, *arguments):
+        await k.clock.sleep(0.5)
+        act(*arguments)
+
+    patch.setattr(Host, "_on_request", readmit)
+
+
+def skip_the_handover(patch):
+    patch.setattr(Binding, "usable_by", lambda self, node: self.node == node and self.stage != "released")
+
+
+async def make_volumes_unasked(data, holding, launch):
+    for volume in holding.group.volumes:
+        await data._engine.runtime.create_volume(volume.engine_name(holding.task.stack, holding.task.replica))
+
+
+def keep_second_copies(patch):
+    patch.setattr(Rivals, "review", lambda *_: None)
+
+
+def ignore_moves(patch):
+    patch.setattr(slots, "must_leave", lambda task, _: bool(task.trouble))
+
+
+def never_write(patch):
+    async def keep_in_memory(ledger, entries, source=""):
+        for entry in entries:
+            ledger.add(entry, source)
+
+    patch.setattr(Ledger, "keep", keep_in_memory)
+    patch.setattr(Journal, "put", lambda *_, **__: None)
+
+
+def count_one_vote_as_a_majority(patch):
+    plead = Fence._plead
+
+    async def settle_for_less(fence, *arguments):
+        asked_at = fence._k.clock.now()
+        until, votes = await plead(fence, *arguments)
+        return until or any(vote.is_granted for vote in votes) * (asked_at + 9.8), votes
+
+    patch.setattr(Fence, "_plead", settle_for_less)
+
+
+def lose_the_watchdog(patch):
+    patch.setattr(SimEngine, "_lease", lambda engine, key, until: setattr(engine, "_leases", {key: math.inf}))
+
+
+def forget_pledges(patch):
+    start = Voter.__init__
+
+    def start_afresh(voter, knowledge):
+        start(voter, knowledge)
+        voter._ends_at.clear()
+
+    patch.setattr(Voter, "__init__", start_afresh)
+
+
+def change_the_pace(patch, **changes):
+    advance = pacing.advance
+
+    def advance_otherwise(update, group, earlier, pace, *copies, **options):
+        return advance(update, group, earlier, replace(pace, **changes), *copies, **options)
+
+    patch.setattr(pacing, "advance", advance_otherwise)
+
+
+def ignore_parallelism(patch):
+    change_the_pace(patch, parallelism=0)
+
+
+def ignore_the_delay(patch):
+    change_the_pace(patch, delay_s=0)
+
+
+def always_go_back(patch):
+    change_the_pace(patch, on_failure=OnFailure.ROLLBACK)
+
+
+def always_pause(patch):
+    change_the_pace(patch, on_failure=OnFailure.PAUSE)
+
+
+def always_go_on(patch):
+    change_the_pace(patch, on_failure=OnFailure.CONTINUE)
+
+
+def end_good_updates(patch, course):
+    advance = pacing.advance
+
+    def advance_and_regret(update, group, earlier, pace, copies, **options):
+        is_begun = any(copy.task.revision == group.revision and copy.task.is_healthy for copy in copies)
+        if update.course is Course.FORWARD and is_begun:
+            return GroupUpdate(group.name, course), True
+        return advance(update, group, earlier, pace, copies, **options)
+
+    patch.setattr(pacing, "advance", advance_and_regret)
+
+
+def roll_back_good_versions(patch):
+    end_good_updates(patch, Course.BACK)
+
+
+def pause_good_versions(patch):
+    end_good_updates(patch, Course.PAUSED)
+
+
+def skip_the_canary(patch):
+    patch.setattr(pacing._Trial, "has_passed", property(lambda trial: trial.is_ready))
+
+
+def go_back_too_far(patch):
+    earlier_shapes = drafts.earlier_shapes
+
+    def oldest_shapes(stack, last, *rest):
+        return (last.earlier_of(shape.name) or shape for shape in earlier_shapes(stack, last, *rest))
+
+    patch.setattr(drafts, "earlier_shapes", oldest_shapes)
+
+
+def forget_global_data(patch):
+    check = DataChecks.check
+
+    async def check_bound_data(checks, holding, *rest):
+        if not holding.group.everywhere:
+            await check(checks, holding, *rest)
+
+    patch.setattr(DataChecks, "check", check_bound_data)
+
+
+def delete_at_any_rm(patch):
+    revise = Author.revise
+
+    def revise_and_purge(author, basis, request, why, **options):
+        return revise(author, basis, request, PURGE if why == "rm" else why, **options)
+
+    patch.setattr(Author, "revise", revise_and_purge)
+
+
+def act_before_storing(patch):
+    secure = Intake.secure
+
+    async def add_and_secure(intake, entries, *rest):
+        for entry in entries:
+            intake._k.ledger.add(entry)
+        return await secure(intake, entries, *rest)
+
+    patch.setattr(Intake, "secure", add_and_secure)
+
+
+def overlook_old_copies(patch):
+    patch.setattr("fogorch.client.moves._former", lambda _: set())
+
+
+def clone_bystanders(patch):
+    patch.setattr(safeguards, "check_scale", lambda *_: ())
+
+
+def scale_nothing(patch):
+    patch.setattr(drafts, "scaled", lambda request, _: request)
+
+
+def count_only_declared_reservations(patch):
+    offer = Reservations.offer
+
+    def offer_all(reservations, *arguments):
+        _, needs = offer(reservations, *arguments)
+        return sum((holding.group.declared for holding in reservations._holdings), Resources()), needs
+
+    patch.setattr(Reservations, "offer", offer_all)
+
+
+def forget_own_versions(patch):
+    patch.setattr(Notebook, "note_stack", lambda *_: None)
+
+
+FENCE_BUGS = (count_one_vote_as_a_majority, lose_the_watchdog)
+
+
+@pytest.mark.parametrize(
+    ("bug", "finding"),
+    [
+        (ignore_ports, "gave a port twice"),
+        (ignore_room, "more than it has"),
+        (acknowledge_early, "was acknowledged, but only"),
+        (never_write, "was acknowledged, but only 0"),
+        (drop_removed_stacks, "lost version"),
+        (readmit_after_removal, "knowing that the stack was removed"),
+        (keep_second_copies, "is on both"),
+        (ignore_parallelism, "breaks its parallelism"),
+        (roll_back_good_versions, "is good, and was rolled back"),
+        (forget_global_data, "was made anew"),
+        *((bug, "is fenced, and runs on both") for bug in FENCE_BUGS),
+    ],
+)
+def test_a_planted_bug_is_found_and_the_failure_says_how_to_replay_it(monkeypatch, bug, finding):
+    def failures():
+        for seed in range(SEEDS):
+            try:
+                run_faults(seed, fence=bug in FENCE_BUGS)
+            except ViolationError as violation:
+                assert f"`fogorch sim faults --seed {seed} --" in str(violation)  # noqa: PT017
+                yield str(violation)
+
+    bug(monkeypatch)
+    assert any(finding in failure for failure in failures())
+
+
+def move_data_from_a_slow_node(zone):
+    zone.client().wait(zone.deploy("db", has_data=True))
+    zone.machines[zone.host_of("db")].engine.stop_delay_s = (3, 3)
+    zone.client().move("db", "app", allow_empty=True)
+
+
+def start_data_on_another_node(zone):
+    zone.client().wait(zone.deploy("db", has_data=True))
+    home = zone.host_of("db")
+    zone.machines[home].power_off()
+    other = zone.machines[zone.other_than(home)[0]].agent
+    (group,) = other.knowledge.ledger.requests["db"].record.stack.groups
+    zone.loop.call_soon(other._host._holdings.take, Slot("db", "app", 0), 2, group, 0, ())
+
+
+def restart_the_voters_under_a_lease(zone):
+    zone.client().wait(zone.deploy("solo", is_fenced=True))
+    holder = zone.host_of("solo")
+    zone.cut_off(holder)
+    zone.run_for(6)
+    for name in zone.other_than(holder):
+        zone.machines[name].kill_agent()
+        zone.start(name)
+
+
+def move_and_settle(zone):
+    zone.client().wait(zone.deploy("web"))
+    zone.client().move("web", "app")
+    recovery.settle(zone, patience_s=10)
+
+
+def remove_with_volumes(zone):
+    zone.client().wait(zone.deploy("db", has_data=True))
+    zone.client().remove("db", volumes=True)
+    recovery.settle(zone, patience_s=10)
+
+
+def remove_without_volumes(zone):
+    zone.client().wait(zone.deploy("log", has_data=True, everywhere=True))
+    zone.client().remove("log")
+
+
+def remove_volumes_with_full_disks(zone):
+    zone.client().wait(zone.deploy("db", has_data=True))
+    for machine in zone.machines.values():
+        machine.store.is_full = True
+    with pytest.raises(FogorchError, match="no node could store"):
+        zone.client().remove("db", volumes=True)
+
+
+def lose_a_global_volume_twice(zone):
+    zone.client().wait(zone.deploy("log", has_data=True, everywhere=True))
+    engine = zone.machines["b"].engine
+    for is_accepted in (True, False):
+        zone.complete(engine.remove(ContainerKey("log", "app", 0)))
+        engine.volumes.clear()
+        if is_accepted:
+            zone.client().move("log", "app", to="b", allow_empty=True)
+        zone.settle()
+
+
+def move_there_and_back(zone):
+    zone.client().wait(zone.deploy("db", has_data=True))
+    home = zone.host_of("db")
+    zone.client().wait(zone.client().move("db", "app", allow_empty=True))
+    with suppress(FogorchError):
+        zone.client().move("db", "app", to=home)
+
+
+def scale_beside_a_database(zone):
+    db = group_of_one("db", has_data=True)
+    zone.client().wait(zone.deploy("shop", replace(db, services=(*db.services, Service("proxy", "app:1")))))
+    with suppress(InputError):
+        zone.client().scale("shop", {"proxy": 2})
+
+
+def scale_up(zone):
+    zone.deploy("web")
+    zone.client().scale("web", {"app": 2})
+
+
+def deploy_more_than_fits_by_its_charts(zone):
+    group = group_of_one("app", replicas=60)
+    zone.deploy("web", replace(group, services=(replace(group.services[0], radar={"memory": 4}),)))
+
+
+def deploy_through_a_node_that_is_behind(zone):
+    zone.partition("a", "bc")
+    for via, replicas in (("b", 1), ("b", 2), ("a", 3)):
+        zone.deploy("web", replicas=replicas, via=via)
+
+
+def update(*images, **pace):
+    def update_and_settle(zone):
+        serve(zone, web())
+        for image in images:
+            zone.run_for(30)
+            zone.deploy("shop", web(image, **pace))
+            zone.run_for(20)
+        recovery.settle(zone, patience_s=30)
+
+    return update_and_settle
+
+
+def update_without_a_health_check(zone):
+    serve(zone, group_of_one("web", replicas=3))
+    zone.deploy("shop", group_of_one("web", replicas=3, image="crashes:1"))
+
+
+def never_delete(patch):
+    patch.setattr(Data, "is_doomed", lambda *_: False)
+
+
+def forget_the_data(patch):
+    patch.setattr(Custody, "has_lost", lambda *_: False)
+    patch.setattr(Data, "prepare", make_volumes_unasked)
+
+
+@pytest.mark.parametrize(
+    ("bug", "story", "finding"),
+    [
+        (skip_the_handover, move_data_from_a_slow_node, "has data, and runs on"),
+        (forget_the_data, start_data_on_another_node, "runs away from its data"),
+        (forget_pledges, restart_the_voters_under_a_lease, "is fenced, and runs on both"),
+        (ignore_moves, move_and_settle, "has not moved"),
+        (never_delete, remove_with_volumes, "still there after an `rm --volumes`"),
+        (delete_at_any_rm, remove_without_volumes, "log_app on . was deleted, though nobody asked"),
+        (act_before_storing, remove_volumes_with_full_disks, "was deleted, though no disk holds the request"),
+        (forget_global_data, lose_a_global_volume_twice, "log_app on b was made anew"),
+        (overlook_old_copies, move_there_and_back, "is an old copy"),
+        (clone_bystanders, scale_beside_a_database, "is not what its user's scale asked for"),
+        (scale_nothing, scale_up, "is not what its user's scale asked for"),
+        (forget_own_versions, deploy_through_a_node_that_is_behind, "loses to its user's earlier version 2"),
+        (count_only_declared_reservations, deploy_more_than_fits_by_its_charts, "set aside more than it has"),
+        (ignore_parallelism, update("app:2", parallelism=2), "breaks its parallelism"),
+        (ignore_parallelism, update("app:2", starts_first=True), "breaks its parallelism"),
+        (ignore_the_delay, update("app:2", delay_s=5), "breaks its delay"),
+        (skip_the_canary, update_without_a_health_check, "breaks its parallelism"),
+        (roll_back_good_versions, update("app:2"), "is good, and was rolled back"),
+        (pause_good_versions, update("app:2"), "has not won"),
+        (always_pause, update("sickens:1"), "is bad, and was not rolled back"),
+        (always_pause, update("sickens:1", on_failure=OnFailure.CONTINUE), "has not won"),
+        (always_go_back, update("sickens:1", on_failure=OnFailure.PAUSE), "against its failure_action"),
+        (always_go_on, update("sickens:1", on_failure=OnFailure.PAUSE), "breaks its parallelism"),
+        (go_back_too_far, update("app:2", "sickens:1"), "is bad, and was not rolled back"),
+    ],
+)
+def test_a_planted_bug_that_few_runs_show_is_found_in_its_own_story(
+    make_zone, monkeypatch, bug, story, finding
+):
+    def play():
+        zone = make_zone("abc")
+        story(zone)
+        zone.run_for(10)
+
+    play()
+    bug(monkeypatch)
+    with pytest.raises(ViolationError, match=finding):
+        play()

@@ -1,0 +1,120 @@
+"""A story for each of the product's known faults. Each tells what should happen, and is expected to fail."""
+
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from fogorch.core.ranking import rank
+from fogorch.core.stack import Constraint, OnFailure
+from sim.checks import known_faults
+from sim.stacks import group_of_one
+from tests.support.updates import serve, web
+from tests.support.zones import Zones
+
+
+def fails_by(fault):
+    return pytest.mark.xfail(strict=True, raises=fault, reason=fault.name)
+
+
+def settle_cleanly(zone):
+    zone.run_for(60)
+    zone.settle()
+    for fault in zone.safety.known_faults.values():
+        raise fault
+
+
+def on(group, key, value, negated=False):
+    return replace(group, constraints=(Constraint(key, value, negated),))
+
+
+@fails_by(known_faults.FailedPullError)
+def test_an_update_stands_though_one_node_is_cut_off_and_cannot_pull(zone):
+    serve(zone, web(replicas=5))
+    node = zone.nodes_of("web")[-1]
+    zone.machines[node].engine.unpullable.add("app:2")
+    zone.deploy("shop", web("app:2", replicas=5))
+    zone.run_for(0.3)
+    zone.cut_off(node)
+    zone.run_for(200)
+    zone.heal()
+    zone.machines[node].engine.unpullable.clear()
+    settle_cleanly(zone)
+
+
+@fails_by(known_faults.LateNodeError)
+def test_nodes_that_return_after_an_update_change_at_its_pace(zone):
+    serve(zone, web(everywhere=True))
+    zone.partition("abc", "de")
+    zone.deploy("shop", web("app:2", everywhere=True), via="a")
+    zone.run_for(60)
+    zone.heal()
+    settle_cleanly(zone)
+
+
+@fails_by(known_faults.LostPauseError)
+def test_a_paused_update_stays_paused_when_a_node_returns(zone):
+    serve(zone, web(everywhere=True))
+    node = rank("shop", zone.machines)[-1]
+    zone.machines[node].engine.behaviour = None  # The new version works there alone.
+    zone.deploy("shop", web("sickens:1", everywhere=True, on_failure=OnFailure.PAUSE))
+    zone.run_for(0.3)
+    zone.cut_off(node)
+    zone.run_for(60)
+    zone.heal()
+    settle_cleanly(zone)
+
+
+@fails_by(known_faults.UntriedVersionError)
+def test_a_zone_that_was_offline_goes_back_from_a_bad_version():
+    with closing(Zones("a1 b1")) as fleet:
+        serve(fleet, on(web(everywhere=True), "node.zone", "b"), group_of_one("other"))
+        fleet.isolate("b")
+        fleet.deploy("shop", on(web("sickens:1", everywhere=True), "node.zone", "b"), group_of_one("other"))
+        fleet.run_for(120)
+        fleet.heal()
+        settle_cleanly(fleet)
+
+
+@fails_by(known_faults.StaleHealthError)
+def test_an_update_through_a_node_that_last_saw_the_service_starting_is_still_paced(zone):
+    zone.deploy("shop", on(web(everywhere=True), "node.name", "a", negated=True))
+    zone.run_for(0.8)
+    zone.partition("a", "bcde")
+    zone.run_for(20)
+    zone.deploy("shop", on(web("app:2", everywhere=True), "node.name", "a", negated=True), via="a")
+    zone.heal()
+    settle_cleanly(zone)
+
+
+@fails_by(known_faults.LateRoomError)
+def test_replicas_that_had_to_wait_for_a_port_change_at_the_updates_pace(make_zone):
+    zone = make_zone("abc")
+    zone.deploy("other", everywhere=True, port=8080)
+    serve(zone, web(everywhere=True))
+    zone.deploy("shop", web("app:2", everywhere=True, port=8080))
+    zone.run_for(20)
+    zone.client().remove("other")
+    settle_cleanly(zone)
+
+
+@fails_by(known_faults.ShortDelayError)
+def test_the_whole_delay_passes_between_batches(make_zone):
+    zone = make_zone("abc")
+    serve(zone, web(replicas=6))
+    zone.deploy("shop", web("app:2", replicas=6, delay_s=4))
+    settle_cleanly(zone)
+
+
+@fails_by(known_faults.LostReservationError)
+def test_a_node_that_has_lost_its_state_takes_back_no_more_than_it_has(make_zone):
+    zone = make_zone("abc", memory_mib=1024)
+    for stack, memory_mib in (("shop", 64), ("other", 600)):
+        zone.client().wait(zone.deploy(stack, on(web(replicas=1, memory_mib=memory_mib), "node.name", "c")))
+    zone.machines["c"].kill_agent()
+    zone.machines["c"].store.damage({})
+    zone.client().remove("shop")
+    for number in range(2, 14):
+        zone.deploy("shop", on(web(f"app:{number}", replicas=1, memory_mib=600), "node.name", "c"))
+    zone.start("c")
+    settle_cleanly(zone)
