@@ -73,6 +73,8 @@ class Comparison:
                 raise DifferenceError("\n".join([*differences, "fogorch ps:", *self.subject.report()]))
             time.sleep(POLL_S)
         self._agreed_at = time.time()
+        if isinstance(step, Up) and not reason:
+            self._used.update(may_restart(last, step.file).values())
         self.compared["containers"] += sum(fact == "version" for _, fact in expected)
         self.compared["ports"] += sum(fact.startswith("port") for _, fact in expected)
         self.compared["marks"] += sum(len(v) for (_, fact), v in expected.items() if fact in files.TARGETS)

@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks import differential_files as files
 from benchmarks.differential_files import File
 from benchmarks.differential_hosts import POLL_S, Container, Facts, Slot, Stack
-from benchmarks.differential_intended import Intended
+from benchmarks.differential_intended import Intended, made_anew
 from benchmarks.differential_steps import Docker, Down, Prune, Reboot, Restart, Scale, Step, Up
 from tests.support import compose, hosts
 from tests.support.fleet import PATIENCE_S, eventually
@@ -29,7 +29,6 @@ class ComposeStack(Stack):
         self._waiting: set[Slot] = set()
         self._named: set[str] = set()
         self._anonymous: dict[tuple[Slot, str], Path] = {}
-        self._completed: dict[Slot, tuple[str, str]] = {}
         self._run_again: set[Slot] = set()
 
     def slot_of(self, labels: dict[str, str]) -> Slot:
@@ -37,6 +36,7 @@ class ComposeStack(Stack):
 
     def apply(self, step: Step) -> None:
         """Returns once nothing changes any more."""
+        self._run_again = set()
         match step:
             case Up(file):
                 self._up(file)
@@ -55,7 +55,6 @@ class ComposeStack(Stack):
         containers = self._settle()
         self._stopped -= self._running()
         self._keep_anonymous_volumes(containers)
-        self._note_one_shots(containers, is_deploy=isinstance(step, Up))
         if isinstance(step, Up):
             self._check_against_file(containers)
 
@@ -113,13 +112,17 @@ class ComposeStack(Stack):
             if owners.get(container.name, slot.service) != slot.service:
                 self._command("rename", container)
         self._run("up", "--detach", "--remove-orphans", "--pull=never")
+        for name in file.services.keys() - made_anew(self.file, file):
+            if file.services[name].is_one_shot and self._replicas.get(name):
+                self._used[Intended.ONE_SHOT_STAYS_DONE] += 1
+                self._run_again.add(Slot(name, 0))
         self.file, self._stopped, self._waiting = file, set(), set()
         self._named |= file.sources.intersection(files.VOLUMES)
         self._replicas = {name: service.replicas or 1 for name, service in file.services.items()}
 
     def _down(self, volumes: bool) -> None:
         self._run("down", "--remove-orphans", *(["--volumes"] if volumes else []))
-        self._stopped, self._waiting, self._completed = set(), set(), {}
+        self._stopped, self._waiting, self._replicas = set(), set(), {}
         if volumes:
             if self.api.prune_volumes()["VolumesDeleted"] or (self.project / files.RELATIVE).exists():
                 self._used[Intended.ALL_DATA_DELETED] += 1
@@ -139,7 +142,8 @@ class ComposeStack(Stack):
         present = {slot.service for slot in self.containers()}
         if pruned := [name for name, count in self._replicas.items() if count and name not in present]:
             self._used[Intended.PRUNED_CONTAINER_REMADE] += 1
-            self._create(pruned, "--no-recreate")
+            pruned += [name for name in present if self.file.services[name].network_of in pruned]
+            self._create(pruned, "--force-recreate")
         self._run("restart", *services)
         for slot, container in self.containers().items():
             if slot.service in pruned and container.state["Status"] == "created":
@@ -229,20 +233,6 @@ class ComposeStack(Stack):
                     if old != new and old.exists():
                         self._used[Intended.ANONYMOUS_VOLUME_KEPT] += 1
                         shutil.copytree(old, new, dirs_exist_ok=True)
-
-    def _note_one_shots(self, containers: dict[Slot, Container], *, is_deploy: bool) -> None:
-        completed = {
-            slot: (container.details["Config"]["Labels"][f"{_LABEL}config-hash"], container.details["Image"])
-            for slot, container in containers.items()
-            if self.file.services[slot.service].is_one_shot
-        }
-        self._run_again = {slot for slot, _ in completed.items() & self._completed.items() if is_deploy}
-        self._used[Intended.ONE_SHOT_STAYS_DONE] += len(self._run_again)
-        self._completed = {
-            slot: what
-            for slot, what in (self._completed | completed).items()
-            if slot.replica < self._replicas.get(slot.service, 0)
-        }
 
     def _settle(self) -> dict[Slot, Container]:
         def is_steady(slot: Slot, container: Container) -> bool:

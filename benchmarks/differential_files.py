@@ -67,7 +67,7 @@ class Service(_Brief):
     @property
     def follows(self) -> set[str]:
         """The services that take it along when they restart."""
-        return {name for name, each in self.depends_on.items() if each.restart or name == self.network_of}
+        return {name for name, each in self.depends_on.items() if each.restart}
 
 
 @dataclass(repr=False)
@@ -151,6 +151,10 @@ class File(_Brief):
         if len(counts) > 1 or (service.replicas > 1 and not self.can_replicate(name)):
             return False
         if lender and (service.port or lender.is_one_shot or lender.network_of):
+            return False
+        if (
+            lender and service.network_of not in service.follows
+        ):  # Compose would restart the two in any order.
             return False
         if service.is_one_shot and (service.port or service.healthcheck or lender or service.replicas > 1):
             return False

@@ -1,8 +1,10 @@
 """Where fogorch differs from Docker Compose on purpose. Each use of one of these is counted."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from enum import Enum
 
-from benchmarks.differential_files import ANONYMOUS, READ_ONLY, RELATIVE, File
+from benchmarks.differential_files import ANONYMOUS, IMAGE_TARGET, READ_ONLY, RELATIVE, VOLUME_IMAGE, File
 from benchmarks.differential_steps import Scale, Step, Up
 
 
@@ -19,6 +21,8 @@ class Intended(Enum):
     VOLUME_PER_REPLICA = "Each replica has its own named volumes."
     RELATIVE_MOUNT_COPIED = "A relative mount is a copy, and a deploy never deletes from a writable one."
     NETWORK_FOLLOWED = "A container in another's network is restarted with it, by `container:` too."
+    DEPENDANT_MADE_ANEW = "A dependant with `restart: true` is made anew, and so takes its own along."
+    RESTART_LEFT_OPEN = "A change that leaves a container as it is may restart it, or not."
     DEPENDENCY_AWAITED = "`depends_on` holds at every start."
     PRUNED_CONTAINER_REMADE = "What would start a stopped container also does so after a prune."
     MISSING_VOLUME_REPORTED = "A service whose volume was pruned waits for `move --allow-empty`."
@@ -40,20 +44,45 @@ def refusal(step: Step, last: File) -> Intended | None:
     return None
 
 
-def may_restart(last: File, file: File) -> set[str]:
-    """The services that a deploy may restart or not: their containers need not change, but their terms do."""
+def made_anew(last: File, file: File) -> set[str]:
+    return _with_followers(file, _differing(last, file, _container))
 
-    def terms(file: File, name: str) -> object:
-        service, group = file.services[name], file.group(name)
-        placed_by = next((each for each in group if file.services[each].replicas), None)
-        checkout = file.checkout if {RELATIVE, READ_ONLY} & {*service.mounts.values()} else None
-        lender_name = service.network_of and file.services[service.network_of].container_name
-        return service.restart, service.depends_on, service.replicas, placed_by, checkout, lender_name
 
-    names: set[str] = set()
-    for name in filter(last.services.__contains__, file.start_order):
-        if terms(last, name) != terms(file, name) or file.services[name].follows & names:
-            names.add(name)
+def may_restart(last: File, file: File) -> dict[str, Intended]:
+    """The services of which it is not compared whether the deploy restarts them."""
+    changed = _differing(last, file, _container)
+    indirect = {name for name in made_anew(last, file) - changed if not file.services[name].follows & changed}
+    unsure = _with_followers(file, _differing(last, file, _surroundings))
+    return dict.fromkeys(indirect, Intended.DEPENDANT_MADE_ANEW) | dict.fromkeys(
+        unsure, Intended.RESTART_LEFT_OPEN
+    )
+
+
+def _container(file: File, name: str) -> object:
+    service = file.services[name]
+    return replace(service, depends_on={}, replicas=0), file.builds[service.image]
+
+
+def _surroundings(file: File, name: str) -> object:
+    service = file.services[name]
+    return (
+        (service.restart, service.depends_on, service.replicas),
+        next((each for each in file.group(name) if file.services[each].replicas), None),
+        file.checkout if {RELATIVE, READ_ONLY} & {*service.mounts.values()} else None,
+        service.network_of and file.services[service.network_of].container_name,
+        service.image == VOLUME_IMAGE and service.mounts.get(IMAGE_TARGET) == ANONYMOUS,
+    )
+
+
+def _differing(last: File, file: File, aspect: Callable[[File, str], object]) -> set[str]:
+    kept = last.services.keys() & file.services.keys()
+    return {name for name in kept if aspect(last, name) != aspect(file, name)}
+
+
+def _with_followers(file: File, names: set[str]) -> set[str]:
+    for name in file.start_order:
+        if file.services[name].follows & names:
+            names = names | {name}
     return names
 
 

@@ -62,7 +62,8 @@ def _episode(file: File, rng: Random) -> Iterator[Step]:
                 Docker("kill", n) for n in dependants if not file.services[n].is_one_shot
             ]
             if dependants or rng.random() < 0.6:  # An update of a dependant would wait for it.
-                yield rng.choice([Docker("start", server), Restart((server,)), Up(file)])
+                by_docker = [] if dependants and prune in meanwhile else [Docker("start", server)]
+                yield rng.choice([*by_docker, Restart((server,)), Up(file)])
         case "pause":  # Compose cannot bring a stack up while a container is paused.
             yield from [Docker("pause", server), *meanwhile, Docker("unpause", server)]
         case command if command != "rename" or not file.services[server].container_name:
