@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from random import Random
 
 from fogorch.core import calls
@@ -121,6 +122,8 @@ class Agent:
         self._announcer = Announcer(
             k, Card(k.me, settings.address, *machine, accelerators=settings.accelerators), self._fail
         )
+        self._state_platform()
+        self._engine.on_survey.append(self._state_platform)
 
         watching, responses = settings.monitoring, settings.responses
         self._step_s = watching.step_s
@@ -271,6 +274,10 @@ class Agent:
     def _fail(self, error: FogorchError) -> None:
         if not self._failure.done():
             self._failure.set_result(error)
+
+    def _state_platform(self) -> None:
+        if own := self._engine.platform:
+            self._announcer.amend(lambda card: replace(card, os=own.os, arch=own.arch, variant=own.variant))
 
     async def _open_door(self) -> None:
         k, authority = self.knowledge, self._admittance.authority

@@ -11,7 +11,9 @@ from types import MappingProxyType
 from typing import Any
 
 from fogorch.core.errors import EngineError
+from fogorch.core.platforms import Platform
 from fogorch.core.stack import MountKind, Options, Pin, Port, Service
+from node_agent.execute.docker.features import Features
 from node_agent.execute.docker.objections import objection_to
 from node_agent.execute.docker.sharing import lenders_of, namespace_lenders
 from node_agent.execute.image_names import image_name, is_among
@@ -53,11 +55,15 @@ class SimEngine:
     """For the images that need some."""
     declared: Mapping[str, tuple[str, ...]] = _NOTHING
     """The volumes of those images that declare some."""
+    platform: Platform | None = None
+    image_platforms: Mapping[str, str] = _NOTHING
+    """For the images that are here for one platform alone."""
     has_registry = True
     """Whether it can learn anything of an image that it lacks, short of pulling it."""
     paths: frozenset[str] = frozenset()
     """Those of the node that exist. A start makes the ones that it mounts."""
     absent_devices: Collection[str] = ()
+    features = Features()
     behaviour: Callable[[Launch], None] | None = None
     """Called after each start."""
     _volume_stacks: Mapping[str, str] = _NOTHING
@@ -131,10 +137,13 @@ class SimEngine:
         self._changed()
 
     def objection(self, service: Service) -> str | None:
-        return objection_to(service, lambda path: path not in self.absent_devices)
+        return objection_to(service, lambda path: path not in self.absent_devices, self.features)
 
     def has_image(self, survey: Survey, image: str) -> bool:
         return is_among(image, survey.images)
+
+    async def has_platform(self, image: str, platform: str) -> bool:
+        return self.image_platforms.get(image_name(image), platform) == platform
 
     async def survey(self) -> Survey:
         self._check_up()
@@ -145,6 +154,7 @@ class SimEngine:
             {name: self._builds.get(name, name) for name in self.images},
             frozenset(self.volumes),
             str(self._halts),
+            self.platform,
         )
 
     async def watch(self, changed: Callable[[], None]) -> None:
@@ -186,6 +196,8 @@ class SimEngine:
             raise EngineError(f"cannot pull {image}: manifest unknown")
         progress("downloaded")
         self.images.add(image_name(image))
+        if platform := platform or str(self.platform or ""):
+            self.image_platforms = {**self.image_platforms, image_name(image): platform}
         self._changed()
 
     async def remove_image(self, image_id: str) -> None:

@@ -12,6 +12,8 @@ from fogorch.core.names import suggestion
 from fogorch.core.resources import parse_size
 
 PREFIX = "node.accelerator."
+NVIDIA_CDI_NAME = re.compile(r"nvidia\.com/gpu=(all|[0-9]+|GPU-[\w-]+)")
+"""For whole GPUs, which nodes find and share out."""
 TRAITS = ("type", "name", "memory", "driver", "driver_version", "id")
 ORDERS: dict[str, Callable[[Any, Any], bool]] = {
     ">=": operator.ge,

@@ -14,6 +14,7 @@ from fogorch.core.stack import Constraint, Group, Port
 from fogorch.core.taints import Taint
 
 HAS_ACCELERATOR = "node.accelerator"
+VARIANT = "node.platform.variant"
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +67,7 @@ def facts_of(card: Card, identity: Identity) -> dict[str, str]:
         "node.tier": identity.tier,
         "node.platform.arch": card.arch,
         "node.platform.os": card.os,
+        **({VARIANT: card.variant} if card.variant else {}),
         **({HAS_ACCELERATOR: "yes"} if card.accelerators else {}),
         **{f"node.labels.{key}": value for key, value in identity.labels.items()},
     }

@@ -30,11 +30,16 @@ class Announcer:
         knowledge.ledger.watch(Card, self._notice)
 
     async def announce(self) -> None:
-        k = self._k
         if (known := self._known) and known.address != self._card.address:
             await self._rule_out_twin(known.address)
-        self._card = replace(self._card, number=self._known.number + 1 if self._known else 1)
-        k.ledger.add(k.ledger.sign(self._card))
+        self._publish()
+
+    def amend(self, change: Callable[[Card], Card]) -> None:
+        """For what the node learns of itself only after it has started."""
+        if (card := change(self._card)) != self._card:
+            self._card = card
+            if card.number:  # Otherwise the first announcement is yet to come.
+                self._publish()
 
     async def run(self) -> None:
         while True:
@@ -46,6 +51,10 @@ class Announcer:
                     self._on_clash(clash)
                     return
                 await self._k.clock.sleep(self._k.timing.call_timeout_s)
+
+    def _publish(self) -> None:
+        self._card = replace(self._card, number=self._known.number + 1 if self._known else 1)
+        self._k.ledger.add(self._k.ledger.sign(self._card))
 
     @property
     def _known(self) -> Card | None:

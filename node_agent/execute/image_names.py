@@ -15,5 +15,15 @@ def image_name(image: str) -> str:
     return f"{repository}@{digest}" if digest else f"{repository}:{tag}"
 
 
+def full_name(image: str) -> tuple[str, str]:
+    """The repository with its registry, as in `docker.io/library/busybox`, and the tag or the digest."""
+    name = image_name(image)
+    repository, _, reference = name.rpartition("@" if "@" in name else ":")
+    first, slash, _ = repository.partition("/")
+    if slash and ("." in first or ":" in first or first == "localhost"):
+        return repository, reference
+    return f"docker.io/{'' if slash else 'library/'}{repository}", reference
+
+
 def is_among(image: str, images: Container[str]) -> bool:
     return image in images or image_name(image) in images

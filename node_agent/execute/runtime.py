@@ -12,6 +12,7 @@ from enum import StrEnum, auto
 from typing import NamedTuple, Protocol
 
 from fogorch.core.accelerators import Accelerator
+from fogorch.core.platforms import Platform
 from fogorch.core.stack import Network, Options, Pin, Port, Service
 
 MIN_LEASE_S = 3.0
@@ -36,9 +37,10 @@ class Launch:
     """All that it takes to make one container. The service's volume mounts carry the engine's names.
 
     Containers with the same `scope` share their stack's networks, and reach each other there by name.
-    `networks` are the group's. `hosts` are further names with their addresses, and `parcels` has all that the
-    mounts name. `devices` has those for each of the service's demands. A fenced launch may run only until
-    `lease_until`. `writable` are the sources of the bundles that any service of the group can write to.
+    `networks` are the group's. `hosts` are further names with their addresses, all from the node's own /16.
+    `parcels` has all that the mounts name, and `devices` those for each of the service's demands. A fenced
+    launch may run only until `lease_until`. `writable` are the sources of the bundles that any service of
+    the group can write to.
     """
 
     key: ContainerKey
@@ -76,10 +78,10 @@ class Container:
     """`exit_code` is None while it runs, and if it was created and never started.
 
     `ports` are those that it holds now, with the numbers that the engine picked. A plain process has no `id`.
-    `health` is None without a check. `addresses` has, for each of its own, the node's on that network.
-    One that is `adrift` runs in the namespaces of a container that has since been started again, or with
-    the volumes of one that has been replaced. `stop` and `start` mend that. `volumes` has the name of each
-    by its path in the container.
+    `health` is None without a check. `addresses` has, for each of its own, the node's on that network. It
+    has none if the node is on none of them, as with a rootless engine. One that is `adrift` runs in the
+    namespaces of a container that has since been started again, or with the volumes of one that has been
+    replaced. `stop` and `start` mend that. `volumes` has the name of each by its path in the container.
     """
 
     revision: str
@@ -104,6 +106,7 @@ class Survey:
     """What an engine holds: the owner's containers, and what others' containers keep from us.
 
     `images` has the id for each name of an image. `boot` changes whenever the engine or its machine starts.
+    `platform` is the engine's, which need not be the kernel's.
     """
 
     containers: Mapping[ContainerKey, Container] = field(default_factory=dict)
@@ -112,6 +115,7 @@ class Survey:
     images: Mapping[str, str] = field(default_factory=dict)
     volumes: frozenset[str] = frozenset()
     boot: str = ""
+    platform: Platform | None = None
 
 
 class Output(NamedTuple):
@@ -146,6 +150,9 @@ class Runtime(Protocol):
     def has_image(self, survey: Survey, image: str) -> bool:
         """Whether the image needs no pull, however its name is spelt."""
 
+    async def has_platform(self, image: str, platform: str) -> bool:
+        """Whether what is here under the image's name was built for that platform."""
+
     async def survey(self) -> Survey: ...
 
     async def watch(self, changed: Callable[[], None]) -> None:
@@ -176,7 +183,10 @@ class Runtime(Protocol):
     async def pull(
         self, image: str, progress: Callable[[str], None], credentials: bytes = b"", platform: str = ""
     ) -> None:
-        """Takes as long as it makes progress, and fails if it stalls."""
+        """Takes as long as it makes progress, and fails if it stalls.
+
+        If the registry refuses `credentials`, it tries the node's own, as `resolve` does.
+        """
 
     async def remove_image(self, image_id: str) -> None:
         """With all its names. Fails while anyone's container has it, even a stopped one."""

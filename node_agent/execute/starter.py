@@ -5,11 +5,13 @@ from dataclasses import replace
 
 from fogorch.core.errors import EngineError
 from fogorch.core.parcels import Audience
+from fogorch.core.stack import Service
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.execute.data import Data
 from node_agent.execute.engine import Engine
 from node_agent.execute.fence import TOKEN_VARIABLE, Fence
 from node_agent.execute.holdings import Holding, Holdings
+from node_agent.execute.image_names import image_name
 from node_agent.execute.images import Images
 from node_agent.execute.runtime import Container, ContainerKey, Launch
 from node_agent.fleet.depot import Depot
@@ -41,6 +43,8 @@ class Starter:
         self._data = data
         self._fence = fence
         self._images = images
+        self._checked: dict[str, tuple[str | None, str]] = {}
+        """For an image's name, the id that it had when it was found to be for a platform, and that."""
 
     def is_supplied(self, launch: Launch, *, is_made: bool) -> bool:
         """Whether it can start with no help from a registry or another node."""
@@ -57,8 +61,18 @@ class Starter:
             await self._depot.fetch(name, audience)
         if self._has_image(launch):
             return
+        runtime, image, platform = self._engine.runtime, service.pinned_image, self._platform(service)
+        if not (
+            runtime.has_image(self._engine.survey, image) and await runtime.has_platform(image, platform)
+        ):
+            await self._pull(service, stack, progress)
+        if platform:
+            self._checked[image] = (await runtime.survey()).images.get(image_name(image)), platform
+
+    async def _pull(self, service: Service, stack: str, progress: Callable[[str], None]) -> None:
         if service.option("pull_policy") == "never":
-            raise EngineError(f"{self._k.me} lacks {service.image}, and its pull_policy is never")
+            wanted = " for ".join(filter(None, (service.image, service.option("platform"))))
+            raise EngineError(f"{self._k.me} lacks {wanted}, and its pull_policy is never")
         progress(f"pulling {service.image}")
         before = (await self._engine.runtime.survey()).images
         await self._engine.runtime.pull(
@@ -132,4 +146,18 @@ class Starter:
             await self._data.release(key)
 
     def _has_image(self, launch: Launch) -> bool:
-        return self._engine.runtime.has_image(self._engine.survey, launch.service.pinned_image)
+        survey, image, platform = (
+            self._engine.survey,
+            launch.service.pinned_image,
+            self._platform(launch.service),
+        )
+        is_checked = not platform or self._checked.get(image) == (
+            survey.images.get(image_name(image)),
+            platform,
+        )
+        return is_checked and self._engine.runtime.has_image(survey, image)
+
+    def _platform(self, service: Service) -> str:
+        """Empty unless the image's name may stand for another platform's image here."""
+        has_several = service.pin and len(service.pin.platforms) > 1
+        return str(service.option("platform") or (has_several and self._engine.platform) or "")

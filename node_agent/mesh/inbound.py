@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 
 from fogorch.core.errors import DeniedError, NotFoundError
 from fogorch.core.pipes import Dial, Pipe
@@ -12,7 +13,7 @@ from node_agent.execute.engine import Engine
 from node_agent.execute.runtime import Container, ContainerKey, Health
 from node_agent.mesh import names
 from node_agent.mesh.outbound import Outbound
-from node_agent.mesh.sockets import Sockets
+from node_agent.mesh.sockets import LOCAL, Sockets
 
 _DRAIN_S = 5.0
 _POLL_S = 0.02
@@ -47,19 +48,16 @@ class Inbound:
         ready = [
             key
             for key, c in containers.items()
-            if key[:2] == (dial.stack, dial.service) and self._serves(key, c)
+            if key[:2] == (dial.stack, dial.service) and self._serves(key, c) and _places(c, dial.port)
         ]
         if not ready:
             raise NotFoundError(f"{self._k.me} has no healthy {dial.service}")
         key = min(ready, key=lambda key: (self._open[key], self._k.rng.random()))
         self._open[key] += 1
         try:
-            async with asyncio.timeout(self._k.timing.call_timeout_s):
-                pipe = await self._sockets.connect(next(iter(containers[key].addresses)), dial.port)
-        except BaseException as error:
+            pipe = await self._connect(_places(containers[key], dial.port), dial.service)
+        except BaseException:
             self._open[key] -= 1
-            if isinstance(error, TimeoutError):
-                raise NotFoundError(f"{dial.service} on {self._k.me} does not answer") from None
             raise
         return _Counted(pipe, lambda: self._open.subtract([key]))
 
@@ -72,9 +70,30 @@ class Inbound:
             while self._open[key] > 0 and clock.now() < until:
                 await clock.sleep(_POLL_S)
 
+    async def _connect(self, places: list[tuple[str, int]], service: str) -> Pipe:
+        """A service may listen on only one of its networks, and a macvlan network never answers its host."""
+        failure = NotFoundError(f"{service} on {self._k.me} does not answer")
+        for address, port in places:
+            try:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(self._k.timing.call_timeout_s / len(places)):
+                        return await self._sockets.connect(address, port)
+            except NotFoundError as refusal:
+                failure = refusal
+        raise failure
+
     def _serves(self, key: ContainerKey, container: Container) -> bool:
         is_healthy = container.running and not container.paused and container.health in (None, Health.HEALTHY)
-        return is_healthy and bool(container.addresses) and self._drained.get(key) != container.pid
+        return is_healthy and self._drained.get(key) != container.pid
+
+
+def _places(container: Container, port: int) -> list[tuple[str, int]]:
+    """Without an address that the node can dial, only a published port leads in."""
+    return [(address, port) for address in container.addresses] or [
+        (LOCAL if each.host_ip in ("", "::") else each.host_ip, each.published)
+        for each in container.ports
+        if (each.target, each.protocol) == (port, "tcp")
+    ]
 
 
 class _Counted:

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from fogorch.core.accelerators import Demand
 from fogorch.core.bids import Refusal
+from fogorch.core.platforms import Platform
 from fogorch.core.resources import AXES, Resources, format_amount
-from fogorch.core.sites import Site, check_facts
+from fogorch.core.sites import VARIANT, Site, check_facts
 from fogorch.core.stack import Group
 from fogorch.core.taints import AUTOMATIC, Effect, Taint, untolerated
 
@@ -34,8 +35,9 @@ def check_constraints(facts: Mapping[str, str], group: Group) -> Refusal | None:
         return refusal
     for service in group.services:
         if service.pin and service.pin.platforms and "platform" not in service.options:
-            own, built = f"{facts['node.platform.os']}/{facts['node.platform.arch']}", service.pin.platforms
-            if not any(f"{platform}/".startswith(f"{own}/") for platform in built):
+            own = Platform(facts["node.platform.os"], facts["node.platform.arch"], facts.get(VARIANT, ""))
+            built = service.pin.platforms
+            if not any(own.runs(Platform.parse(platform)) for platform in built):
                 return Refusal(
                     f"whose platform {service.image} lacks", f"it is {own}, not {' or '.join(built)}"
                 )

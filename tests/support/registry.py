@@ -1,6 +1,8 @@
 """A real image registry on the workstation of a test LAN."""
 
 import contextlib
+import gzip
+import hashlib
 import json
 import shutil
 import subprocess
@@ -8,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from tests.support import hosts
@@ -47,6 +50,45 @@ class Registry:
         host.docker.images.remove(image)
         return image
 
+    def store(self, repository: str, *architectures: str, **config: object) -> str:
+        """Adds busybox as Podman and Buildah push it, with an index only for several architectures.
+
+        Each is such as `arm/v7`, and is in the variable `ARCH`. Returns the image's name.
+        """
+        folder = self.folder / f"docker/registry/v2/repositories/{repository}"
+
+        def put(content: bytes | dict, kind: str, *links: str) -> dict:
+            kind = f"application/vnd.oci.image.{kind}"
+            if isinstance(content, dict):
+                heading = {} if "config.v1" in kind else {"schemaVersion": 2, "mediaType": kind}
+                content = json.dumps(heading | content).encode()
+            digest = _digest(content)
+            place = "_layers" if "layer" in kind or "config" in kind else "_manifests/revisions"
+            files = {
+                folder / link / "link": digest.encode() for link in (f"{place}/sha256/{digest[7:]}", *links)
+            }
+            for file, data in (files | {self._blob(digest): content}).items():
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_bytes(data)
+            return {"mediaType": kind, "digest": digest, "size": len(content)}
+
+        tag, manifests = "_manifests/tags/1/current", []
+        for name in architectures:
+            platform = {
+                "os": "linux",
+                **dict(zip(("architecture", "variant"), name.split("/"), strict=False)),
+            }
+            settings = {"Cmd": ["sh"], "Env": [f"ARCH={name}"], **config}
+            files = {"type": "layers", "diff_ids": [_digest(hosts._root_filesystem())]}
+            manifest = {
+                "config": put(platform | {"config": settings, "rootfs": files}, "config.v1+json"),
+                "layers": [put(_layer(), "layer.v1.tar+gzip")],
+            }
+            manifests.append(put(manifest, "manifest.v1+json", tag) | {"platform": platform})
+        if len(manifests) > 1:
+            put({"manifests": manifests}, "index.v1+json", tag)
+        return f"{self.address}/{repository}:1"
+
     def corrupt(self, repository: str) -> None:
         """Spoils the image's own layer, so that a pull begins well and then fails."""
         link = self.folder / f"docker/registry/v2/repositories/{repository}/_manifests/tags/1/current/link"
@@ -56,6 +98,15 @@ class Registry:
     def _blob(self, digest: str) -> Path:
         name = digest.removeprefix("sha256:")
         return self.folder / f"docker/registry/v2/blobs/sha256/{name[:2]}/{name}/data"
+
+
+def _digest(content: bytes) -> str:
+    return f"sha256:{hashlib.sha256(content).hexdigest()}"
+
+
+@cache
+def _layer() -> bytes:
+    return gzip.compress(hosts._root_filesystem(), 1)
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from fogorch.client.compose.node import Node
-from fogorch.core.accelerators import PREFIX, Comparison, Demand
+from fogorch.core.accelerators import NVIDIA_CDI_NAME, PREFIX, Comparison, Demand
 
 MAX_COUNT = 1024
 
@@ -22,7 +22,7 @@ def read_demands(service: Node) -> tuple[Demand, ...]:
         *(demand for request in reservations["devices"].items() for demand in _requested(request, ())),
         *(demand for request in service["gpus"].items() for demand in _requested(request, ("gpu",))),
         *(demand for resource in reservations["generic_resources"].items() for demand in _generic(resource)),
-    ]
+    ] or list(_named(service["devices"]))
     constraints = filter(is_on_accelerator, service["deploy"]["placement"]["constraints"].items())
     narrowing = tuple(sorted(set(map(_comparison, constraints)), key=str))
     if narrowing and not demands:
@@ -51,6 +51,13 @@ def _requested(request: Node, implied: tuple[str, ...]) -> Iterator[Demand]:
             if name == "all"
             else Demand(traits + _equal(id=name), 1, capabilities)
         )
+
+
+def _named(devices: Node) -> Iterator[Demand]:
+    for device in devices.items():
+        if found := NVIDIA_CDI_NAME.fullmatch(device["source"].text("")):
+            traits = _equal(type="gpu", driver="nvidia")
+            yield Demand(traits, 0) if found[1] == "all" else Demand(traits + _equal(id=found[1]))
 
 
 def _generic(resource: Node) -> Iterator[Demand]:

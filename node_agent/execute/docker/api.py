@@ -11,6 +11,13 @@ from typing import TypeVar
 
 from fogorch.core.errors import EngineError
 from node_agent.execute.docker.client import Client, Endpoint
+from node_agent.execute.docker.features import (
+    Features,
+    api_version,
+    docker_features,
+    is_podman,
+    podman_features,
+)
 
 T = TypeVar("T")
 
@@ -20,6 +27,8 @@ _USUAL_HOST = "unix:///var/run/docker.sock"
 class Api:
     def __init__(self, host: str | None = None) -> None:
         self.host = host or os.environ.get("DOCKER_HOST") or _USUAL_HOST
+        self.features = Features()
+        """As the engine last stated them. Until it has, those of a recent Docker."""
         self._endpoint: Endpoint | None = None
 
     def call(self, goal: str, work: Callable[[Client], T]) -> asyncio.Future[T]:
@@ -52,7 +61,14 @@ class Api:
             raise EngineError("DOCKER_HOST must name the engine's own socket, as unix://PATH")
         path = self.host.removeprefix("unix://")
         with contextlib.closing(Client(Endpoint(path))) as api:
-            endpoint = self._endpoint = Endpoint(path, f"/v{api.get('version')['ApiVersion']}")
+            version = api.get("version")
+        endpoint = Endpoint(path, "/v{}.{}".format(*api_version(version)))
+        with contextlib.closing(Client(endpoint)) as api:
+            if is_podman(version):
+                self.features = podman_features(version, api.get("libpod/info"), os.uname().machine)
+            else:
+                self.features = docker_features(version, api.get("info"))
+        endpoint = self._endpoint = endpoint._replace(features=self.features)
         return endpoint
 
 

@@ -13,8 +13,12 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
 from fogorch.core.errors import EngineError
+from node_agent.execute.docker.features import Features
 
 CALL_TIMEOUT_S = 120
+_RELISTS = 10
+_PODMANS_MISSING = ("no such container", "container has already been removed", "tag not known")
+_PODMANS_STATES = {"configured": "created", "initialized": "created", "stopping": "running"}
 
 
 class RefusedError(EngineError):
@@ -30,6 +34,7 @@ class Endpoint(NamedTuple):
 
     socket_path: str
     prefix: str = ""
+    features: Features = Features()
 
 
 class Client(HTTPConnection):
@@ -38,6 +43,7 @@ class Client(HTTPConnection):
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__("docker")
         self.endpoint = endpoint
+        self.features = endpoint.features
 
     def connect(self) -> None:
         self.sock = socket.socket(socket.AF_UNIX)
@@ -54,10 +60,17 @@ class Client(HTTPConnection):
         _content(self.ask("DELETE", path, query))
 
     def inspect(self, container: str) -> dict[str, Any]:
-        return dict(self.get(f"containers/{container}/json"))
+        details = dict(self.get(f"containers/{container}/json"))
+        state = details["State"]
+        if status := _PODMANS_STATES.get(state["Status"]):
+            state |= {"Status": status, "Running": status == "running"}
+        return details
 
     def containers(self, **filters: list[str]) -> list[dict[str, Any]]:
         """Stopped ones too."""
+        for _ in range(_RELISTS):
+            with contextlib.suppress(MissingError):  # Podman fails if one is removed while it lists them.
+                return list(self.get("containers/json", all=1, filters=filters))
         return list(self.get("containers/json", all=1, filters=filters))
 
     def ask(
@@ -82,8 +95,9 @@ class Client(HTTPConnection):
         )
         response = self.getresponse()
         if response.status >= HTTPStatus.BAD_REQUEST:
-            kind = MissingError if response.status == HTTPStatus.NOT_FOUND else RefusedError
-            raise kind(complaint_in(response.read().decode(errors="replace")) or response.reason)
+            complaint = complaint_in(response.read().decode(errors="replace")) or response.reason
+            is_missing = response.status == HTTPStatus.NOT_FOUND or complaint.endswith(_PODMANS_MISSING)
+            raise (MissingError if is_missing else RefusedError)(complaint)
         return response
 
     def hang_up(self) -> None:
@@ -99,4 +113,5 @@ def complaint_in(answer: str) -> str:
 
 
 def _content(response: HTTPResponse) -> Any:
-    return json.loads(response.read() or "null")
+    content = response.read().strip()
+    return None if content in (b"", b"OK") else json.loads(content)  # The latter is Podman's.

@@ -7,6 +7,7 @@ from dataclasses import replace
 from ipaddress import IPv4Interface
 
 from fogorch.core.stack import Port
+from node_agent.execute.docker.features import Features
 from node_agent.execute.docker.options import Json
 from node_agent.execute.runtime import Container, ContainerKey, Health
 
@@ -20,8 +21,10 @@ LENDERS = "fogorch.lenders"
 HOSTS = "fogorch.hosts"
 NAME = "fogorch.name"
 IMAGE = "fogorch.image"
+MESH_NETWORK = "zz-fogorch-"
+"""How its name begins. The engine looks a container's name up network by network, in the order of theirs."""
 
-_HEALTH = {health.value: health for health in Health}
+_HEALTH = {health.value: health for health in Health} | {"reset": Health.STARTING}
 
 
 def labels_of(owner: str, key: ContainerKey) -> dict[str, str]:
@@ -35,8 +38,8 @@ def key_of(owner: str, labels: Mapping[str, str] | None) -> ContainerKey | None:
     return ContainerKey(labels.get(STACK, ""), labels.get(SERVICE, ""), int(labels[REPLICA]))
 
 
-def is_lookalike(labels: Mapping[str, str], image: str) -> bool:
-    """`docker commit` puts a container's labels into an image, from which somebody else's then get them."""
+def has_other_image(labels: Mapping[str, str], image: str) -> bool:
+    """Than the one that its labels were made for."""
     return labels.get(IMAGE, image) != image
 
 
@@ -61,7 +64,7 @@ def lenders_in(details: Json) -> dict[str, str]:
     return dict(json.loads(details["Config"]["Labels"].get(LENDERS, "{}")))
 
 
-def read_container(details: Json, network_holder: Json) -> Container:
+def read_container(details: Json, network_holder: Json, features: Features) -> Container:
     """From the inspections of itself, and of the container whose network it is in."""
     state = details["State"]
     running = state["Running"]
@@ -75,20 +78,23 @@ def read_container(details: Json, network_holder: Json) -> Container:
         ports=_read_ports(details["NetworkSettings"]["Ports"] or {}) if running else (),
         id=details["Id"],
         health=_HEALTH.get((state.get("Health") or {}).get("Status", "")) if running else None,
-        addresses=_read_addresses(network_holder) if running else {},
+        addresses=_read_addresses(network_holder, features) if running else {},
         paused=state["Paused"],
         image_id=details["Image"],
         volumes={m["Destination"]: m["Name"] for m in details["Mounts"] or () if m["Type"] == "volume"},
     )
 
 
-def read_disk_usage(owner: str, report: Json) -> dict[ContainerKey, int]:
-    """From the answer to `df`. A volume counts for each container that mounts it, and -1 is no size."""
+def read_disk_usage(owner: str, listed: list[Json], report: Json) -> dict[ContainerKey, int]:
+    """From the list of containers and the answer to `df`, in which Podman gives no labels or mounts.
+
+    A volume counts for each container that mounts it, and -1 is no size.
+    """
     volumes = {volume["Name"]: max(0, volume["UsageData"]["Size"]) for volume in report["Volumes"] or ()}
+    written = {entry["Id"]: max(0, entry.get("SizeRw", 0)) for entry in report["Containers"] or ()}
     return {
-        key: max(0, entry.get("SizeRw", 0))
-        + sum(volumes.get(m.get("Name"), 0) for m in entry["Mounts"] or ())
-        for entry in report["Containers"] or ()
+        key: written.get(entry["Id"], 0) + sum(volumes.get(m.get("Name"), 0) for m in entry["Mounts"] or ())
+        for entry in listed
         if (key := key_of(owner, entry["Labels"]))
     }
 
@@ -104,12 +110,17 @@ def _read_ports(bindings: Json) -> tuple[Port, ...]:
     return tuple(port for port in ports if port.host_ip != "::" or replace(port, host_ip="") not in ports)
 
 
-def _read_addresses(details: Json) -> dict[str, str]:
-    if details["HostConfig"]["NetworkMode"] == "host":
+def _read_addresses(details: Json, features: Features) -> dict[str, str]:
+    """That on the mesh network comes first."""
+    is_on_host = details["HostConfig"]["NetworkMode"] == "host"
+    if features.is_rootless and not (is_on_host and features.podman):
+        return {}  # They are in a namespace of the engine's. Out here, they may be another machine's.
+    if is_on_host:
         return {"127.0.0.1": "127.0.0.1"}
+    networks = details["NetworkSettings"]["Networks"] or {}
     # Later engines name no gateway on an internal network, where the node has the first address all the same.
     return {
         address: found["Gateway"] or str(IPv4Interface((address, found["IPPrefixLen"])).network[1])
-        for found in (details["NetworkSettings"]["Networks"] or {}).values()
+        for found in map(networks.__getitem__, sorted(networks, key=lambda n: not n.startswith(MESH_NETWORK)))
         if (address := found["IPAddress"])
     }

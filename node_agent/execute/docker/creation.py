@@ -1,15 +1,17 @@
 """From a launch to the request that makes its container. Nothing here does I/O."""
 
 import json
+import math
 import posixpath
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
 
 from fogorch.core.stack import Argv, Mount, MountKind, Service
 from node_agent.execute.docker import containers
+from node_agent.execute.docker.features import DOCKER_25, Features
+from node_agent.execute.docker.gpus import hand_over
 from node_agent.execute.docker.hosts import wanted_hosts
-from node_agent.execute.docker.options import CONFIG, HOST_CONFIG, Json, device_file, translate
+from node_agent.execute.docker.options import CONFIG, HOST_CONFIG, Json, mount_option, translate
 from node_agent.execute.docker.sharing import volume_lenders
 from node_agent.execute.runtime import Launch
 
@@ -17,7 +19,15 @@ MIN_MEMORY_BYTES = 6 * 2**20
 _CPU_PERIOD_US = 100_000
 _MIN_CPU_QUOTA_US = 1000
 _DEFAULT_CPU_SHARES = 1024
+_DEFAULT_CPU_WEIGHT = 100
+_MAX_CPU_WEIGHT = 10_000
 _MAX_CPU_SHARES = 2**18
+RECURSION: Mapping[str, Json] = {
+    "enabled": {},
+    "disabled": {"NonRecursive": True},
+    "writable": {"ReadOnlyNonRecursive": True},  # An engine that does not know it does just that.
+    "readonly": {"ReadOnlyForceRecursive": True},
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,16 +43,26 @@ class Setting:
     endpoints: Mapping[str, Json]
     links: Sequence[str]
     mounts: Sequence[Mount]
+    features: Features = field(default_factory=Features)
+    stop_grace_s: int = 0
+    """For a service that states none."""
 
 
 def create_request(owner: str, launch: Launch, setting: Setting) -> Json:
-    service, host = launch.service, _host_config(owner, launch, setting)
+    service, features = launch.service, setting.features
+    host, environment = hand_over(launch, _host_config(owner, launch, setting), features)
     config = translate(service.options, CONFIG)
     main = dict(list(setting.endpoints.items())[:1])
     for endpoint in main.values():
         # Engines before 25 take it only for the whole container, and the latest only for an endpoint.
         if mac_address := endpoint.get("MacAddress"):
             config["MacAddress"] = mac_address
+    variables = [f"{name}={value}" for name, value in (environment | {**service.environment}).items()]
+    if features.podman:
+        # It would give no time to stop, and fill in a variable without a value from its own environment.
+        config = {"StopTimeout": setting.stop_grace_s, "UnsetEnv": service.unset} | config
+    else:
+        variables += service.unset
     entrypoint = service.entrypoint and list(service.entrypoint.words or [""])
     if service.command == Argv() and not entrypoint:
         # The engine reads an empty command as none, and drops the image's only if given an entrypoint.
@@ -61,10 +81,11 @@ def create_request(owner: str, launch: Launch, setting: Setting) -> Json:
         "AttachStderr": True,
         "Cmd": service.command and list(service.command.words),
         "Entrypoint": entrypoint,
-        "Env": [f"{name}={value}" for name, value in service.environment.items()] + [*service.unset],
+        "Env": variables,
         "Labels": config.get("Labels", {}) | labels,
         "ExposedPorts": config.get("ExposedPorts", {}) | {port: {} for port in host["PortBindings"]},
-        "NetworkingConfig": {"EndpointsConfig": main},
+        # All at once where it can, since connecting a network later ignores its MAC address.
+        "NetworkingConfig": {"EndpointsConfig": setting.endpoints if features.api >= DOCKER_25 else main},
         "HostConfig": host,
     }
 
@@ -85,7 +106,7 @@ def image_volumes(service: Service, image: Json, lenders: Mapping[str, Json]) ->
 
 def _host_config(owner: str, launch: Launch, setting: Setting) -> Json:
     service, lenders = launch.service, setting.lenders
-    host = _resources(service) | translate(service.options, HOST_CONFIG)
+    host = _resources(service, setting.features) | translate(service.options, HOST_CONFIG)
     host["NetworkMode"] = service.network_mode or next(iter(setting.endpoints), "none")
     for mode in ("NetworkMode", "IpcMode", "PidMode"):
         if host.get(mode, "").startswith("service:"):
@@ -102,7 +123,6 @@ def _host_config(owner: str, launch: Launch, setting: Setting) -> Json:
             for path in image_volumes(service, setting.image, lenders)
         ),
     ]
-    files, requests = _accelerators(launch)
     return host | {
         "RestartPolicy": {"Name": "no"},
         "PortBindings": bindings,
@@ -111,42 +131,36 @@ def _host_config(owner: str, launch: Launch, setting: Setting) -> Json:
         "VolumesFrom": [f"{lender['Id']}:{mode}".rstrip(":") for lender, mode in borrowed],
         "Links": setting.links,
         "ExtraHosts": [*host.get("ExtraHosts", ()), *map(":".join, wanted_hosts(launch).items())],
-        "Devices": [*host.get("Devices", ()), *files],
-        "DeviceRequests": [*host.get("DeviceRequests", ()), *requests],
     }
 
 
-def _accelerators(launch: Launch) -> tuple[list[Json], list[Json]]:
-    paths = {path for devices in launch.devices for device in devices for path in device.paths}
-    requests: dict[str, Json] = {}
-    # One request for each driver: of several, the engine lets only the last one's devices be seen.
-    for demand, devices in zip(launch.service.accelerators, launch.devices, strict=False):
-        for device in (device for device in devices if not device.paths):
-            request = requests.setdefault(
-                device.driver, {"Driver": device.driver, "DeviceIDs": [], "Capabilities": [[]]}
-            )
-            request["DeviceIDs"].append(device.id)
-            wanted = {*request["Capabilities"][0], *(demand.capabilities or [device.type])}
-            request["Capabilities"] = [sorted(wanted)]
-    return [device_file(path) for path in sorted(paths)], list(requests.values())
+def mount_extras(mount: Mount) -> Json:
+    """The options that only `Mounts` can carry."""
+    if subpath := mount_option(mount, "subpath"):
+        return {"Subpath": subpath}
+    return RECURSION[mount_option(mount, "recursive", "enabled")]
 
 
-def _option(mount: Mount, key: str, default: Any = None) -> Any:
-    return json.loads(mount.options[key]) if key in mount.options else default
+def _creates_source(mount: Mount) -> bool:
+    return mount.kind is MountKind.BIND and bool(mount_option(mount, "create_host_path", True))
 
 
 def _needs_bind(mount: Mount) -> bool:
     """As in Compose. Only `Binds` creates a missing source or relabels one, but it cannot hold a colon."""
-    creates = mount.kind is MountKind.BIND and _option(mount, "create_host_path", True)
-    is_plain_volume = mount.kind is MountKind.VOLUME and not _option(mount, "nocopy")
+    is_plain_volume = mount.kind is MountKind.VOLUME and not mount_option(mount, "nocopy")
     return (
-        bool(creates or is_plain_volume or _option(mount, "selinux"))
+        bool(_creates_source(mount) or is_plain_volume or mount_option(mount, "selinux"))
         and ":" not in mount.source + mount.target
+        and not mount_extras(mount)
     )
 
 
 def _bind(mount: Mount) -> str:
-    flags = (_option(mount, "selinux"), _option(mount, "propagation"), _option(mount, "nocopy") and "nocopy")
+    flags = (
+        mount_option(mount, "selinux"),
+        mount_option(mount, "propagation"),
+        mount_option(mount, "nocopy") and "nocopy",
+    )
     return (
         f"{mount.source}:{mount.target}:{','.join(['ro' if mount.read_only else 'rw', *filter(None, flags)])}"
     )
@@ -155,18 +169,23 @@ def _bind(mount: Mount) -> str:
 def _mount(mount: Mount) -> Json:
     common = {"Source": mount.source, "Target": mount.target, "ReadOnly": mount.read_only}
     if mount.kind is MountKind.VOLUME:
-        return common | {"Type": "volume", "VolumeOptions": {"NoCopy": _option(mount, "nocopy", False)}}
+        options = {"NoCopy": mount_option(mount, "nocopy", False), **mount_extras(mount)}
+        return common | {"Type": "volume", "VolumeOptions": options}
     if mount.kind is MountKind.TMPFS:
-        options = {"SizeBytes": _option(mount, "size", 0), "Mode": _option(mount, "mode", 0)}
+        options = {"SizeBytes": mount_option(mount, "size", 0), "Mode": mount_option(mount, "mode", 0)}
         return common | {"Type": "tmpfs", "TmpfsOptions": options}
     return common | {
         "Type": "bind",
         "ReadOnly": mount.read_only or mount.kind is MountKind.SECRET,
-        "BindOptions": {"Propagation": _option(mount, "propagation", "")},
+        "BindOptions": {
+            "Propagation": mount_option(mount, "propagation", ""),
+            **({"CreateMountpoint": True} if _creates_source(mount) else {}),
+            **mount_extras(mount),
+        },
     }
 
 
-def _resources(service: Service) -> Json:
+def _resources(service: Service, features: Features) -> Json:
     limits, reserved = service.limits, service.reservations
     resources = {"Memory": limits.memory_bytes}
     if limits.cpu_millis:
@@ -174,9 +193,22 @@ def _resources(service: Service) -> Json:
         period_us = resources["CpuPeriod"] = service.option("cpu_period") or _CPU_PERIOD_US
         resources["CpuQuota"] = max(limits.cpu_millis * period_us // 1000, _MIN_CPU_QUOTA_US)
     if reserved.cpu_millis:
-        # On top of the default weight, so that reserving a little is never worse than reserving nothing.
-        shares = _DEFAULT_CPU_SHARES * (1000 + reserved.cpu_millis) // 1000
-        resources["CpuShares"] = min(shares, _MAX_CPU_SHARES)
+        resources["CpuShares"] = _cpu_shares(reserved.cpu_millis, features.cgroup_version)
     if reserved.memory_bytes:
         resources["MemoryReservation"] = max(reserved.memory_bytes, MIN_MEMORY_BYTES)
     return resources
+
+
+def _cpu_shares(reserved_millis: int, cgroup_version: int) -> int:
+    """On top of the default weight, so that reserving a little is never worse than reserving nothing.
+
+    For cgroup v2, runc before 1.3.2 and crun before 1.23 map shares to weights along a line on which the
+    default shares get 39, against the default weight of 100. So the shares are found from that line. Later
+    ones give more for the same shares, and any service may choose its own runtime.
+    """
+    if cgroup_version == 1:
+        shares = _DEFAULT_CPU_SHARES * (1000 + reserved_millis) // 1000
+    else:
+        weight = math.ceil(_DEFAULT_CPU_WEIGHT * (1000 + reserved_millis) / 1000)
+        shares = 2 + math.ceil((weight - 1) * (_MAX_CPU_SHARES - 2) / (_MAX_CPU_WEIGHT - 1))
+    return min(shares, _MAX_CPU_SHARES)

@@ -1,18 +1,25 @@
 """Why a service can never run on a Docker engine, real or simulated."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from fogorch.core.errors import EngineError
 from fogorch.core.resources import format_size
 from fogorch.core.stack import Service
-from node_agent.execute.docker.creation import MIN_MEMORY_BYTES
-from node_agent.execute.docker.options import HOST_CONFIG, check_service, translate
+from node_agent.execute.docker.creation import MIN_MEMORY_BYTES, RECURSION, mount_extras
+from node_agent.execute.docker.features import DOCKER_25, DOCKER_26, Features
+from node_agent.execute.docker.options import (
+    HOST_CONFIG,
+    check_service,
+    mount_option,
+    ranked_networks,
+    translate,
+)
 
 _PROFILE_FILE = re.compile(r"seccomp[=:](?!unconfined$|builtin$|\s*\{)")
 
 
-def objection_to(service: Service, has_device: Callable[[str], bool]) -> str | None:
+def objection_to(service: Service, has_device: Callable[[str], bool], features: Features) -> str | None:
     if not service.image:
         return f"{service.name} has no image"
     if 0 < service.limits.memory_bytes < MIN_MEMORY_BYTES:
@@ -27,4 +34,36 @@ def objection_to(service: Service, has_device: Callable[[str], bool]) -> str | N
     for device in host.get("Devices", ()):
         if not has_device(device["PathOnHost"]):
             return f"{service.name} needs the device {device['PathOnHost']}, which this node lacks"
-    return None
+    has_macs = any("mac_address" in attachment.options for attachment in service.networks)
+    if has_macs and features.api < DOCKER_25 and not features.podman:
+        for attachment in (each for each in ranked_networks(service)[1:] if "mac_address" in each.options):
+            what = f"a mac_address on {attachment.network}, which is not its first network"
+            return f"{service.name} has {what}; that needs Docker 25 or later"
+    return next(unsupported(service, features), None)
+
+
+def unsupported(service: Service, features: Features) -> Iterator[str]:
+    """An engine ignores the fields that it does not know, and would mount a whole volume for a `subpath`."""
+
+    def needs(what: str, release: str) -> str:
+        found = "Podman" if features.podman else "an older one"
+        return f"{service.name} has {what}, which needs Docker {release} or later; this node has {found}"
+
+    for mount in (mount for mount in service.mounts if mount.options):
+        recursive = mount_option(mount, "recursive", "enabled")
+        if mount_option(mount, "subpath") and (features.podman or features.api < DOCKER_26):
+            yield needs("a mount with a subpath", "26")
+        if recursive not in tuple(RECURSION):
+            yield f"{service.name} has a value of recursive that this node does not know; upgrade its agent"
+        elif recursive != "enabled" and (
+            features.podman or (recursive == "readonly" and features.api < DOCKER_25)
+        ):
+            yield needs(f"a mount with recursive: {recursive}", "25")
+        elif mount_option(mount, "selinux") and mount_extras(mount):
+            yield f"{service.name} has a mount with selinux, which rules out subpath and recursive"
+    if (
+        features.podman
+        and not features.has_cdi
+        and translate(service.options, HOST_CONFIG).get("DeviceRequests")
+    ):
+        yield f"{service.name} names a CDI device, which needs Podman 5.4 or later"

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from fogorch.core.errors import EngineError
-from fogorch.core.stack import Attachment, MountKind, Network, Options, Service
+from fogorch.core.stack import Attachment, Mount, MountKind, Network, Options, Service
 
 Json = dict[str, Any]
 Meaning = str | Callable[[Any], Json]
@@ -210,9 +210,9 @@ _VOLUME: Mapping[str, Meaning] = {
 }
 _BIND = ("create_host_path", "propagation", "selinux")
 _MOUNTS = {
-    MountKind.BIND: _BIND,
-    MountKind.BUNDLE: _BIND,
-    MountKind.VOLUME: (*_BIND, "nocopy"),
+    MountKind.BIND: (*_BIND, "recursive"),
+    MountKind.BUNDLE: (*_BIND, "recursive"),
+    MountKind.VOLUME: (*_BIND, "nocopy", "subpath"),
     MountKind.TMPFS: ("mode", "size"),
     MountKind.SECRET: ("gid", "mode", "uid"),
 }
@@ -230,6 +230,10 @@ def translate(options: Options, meanings: Mapping[str, Meaning]) -> Json:
     return fields
 
 
+def mount_option(mount: Mount, key: str, default: Any = None) -> Any:
+    return json.loads(mount.options[key]) if key in mount.options else default
+
+
 def check_service(service: Service) -> None:
     """A newer client may have sent what this release does not know."""
     _check_known(service.options, _SERVICE)
@@ -240,6 +244,12 @@ def check_service(service: Service) -> None:
     for mount in service.mounts:
         _check_known(mount.options, _MOUNTS[mount.kind])
         translate(mount.options, dict.fromkeys(mount.options, _elsewhere))
+
+
+def ranked_networks(service: Service) -> list[Attachment]:
+    """The main one first."""
+    attachments = () if service.network_mode else service.networks
+    return sorted(attachments, key=lambda a: (-json.loads(a.options.get("priority", "0")), a.network))
 
 
 def endpoint_request(attachment: Attachment) -> Json:

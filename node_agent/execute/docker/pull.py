@@ -1,33 +1,54 @@
-"""Asks registries about images, pulls one for as long as the pull makes progress, and removes it again."""
+"""Pulls an image for as long as the pull makes progress, tells what it is for, and removes it again."""
 
-import base64
 import contextlib
 import json
 import time
 from collections.abc import Generator, Iterator
 
-from fogorch.core.errors import EngineError, InputError
-from fogorch.core.logins import login_for
+from fogorch.core.errors import EngineError
+from fogorch.core.platforms import Platform
 from fogorch.core.resources import format_size
-from fogorch.core.stack import Pin
-from node_agent.execute.docker.client import (
-    Client,
-    MissingError,
-    RefusedError,
-)
+from node_agent.execute.docker.client import Client, MissingError
+from node_agent.execute.docker.logins import login_header
 from node_agent.execute.docker.options import Json
 from node_agent.execute.image_names import image_name
 
 
 def pull_lines(
-    api: Client, image: str, credentials: bytes, platform: str, stall_s: float
+    api: Client, image: str, login: bytes, platform: str, stall_s: float
 ) -> Generator[str, None, None]:
     """Yields a line for each step forward. Hanging up makes the engine abandon the pull."""
+    try:
+        yield from _steps(api, image, login, platform, stall_s)
+    except EngineError as error:
+        if "cannot overwrite digest" not in str(error).lower():
+            raise
+        # Docker's older image store has one image for a digest, and that is now another platform's.
+        api.close()
+        api.delete(f"images/{image_name(image)}", force=1)
+        yield from _steps(api, image, login, platform, stall_s)
+
+
+def has_platform(api: Client, image: str, platform: str) -> bool:
+    with contextlib.suppress(MissingError):
+        found = api.get(f"images/{image}/json")
+        built = Platform.parse(f"{found['Os']}/{found['Architecture']}/{found.get('Variant', '')}")
+        if Platform.parse(platform).runs(built):
+            return True
+        if api.features.has_containerd_store:
+            # containerd keeps several platforms under one name, and shows only one. A container tells.
+            trial = {"Image": image, "Cmd": ["true"], "HostConfig": {"NetworkMode": "none"}}
+            api.delete(f"containers/{api.post('containers/create', trial, platform=platform)['Id']}", v=1)
+            return True
+    return False
+
+
+def _steps(api: Client, image: str, login: bytes, platform: str, stall_s: float) -> Iterator[str]:
     seen: dict[str, Json] = {}
     moved_at = time.monotonic()
     stalled = EngineError(f"no progress for {stall_s:g} s")
     try:
-        for message in _messages(api, image, credentials, platform, stall_s):
+        for message in _messages(api, image, login, platform, stall_s):
             if failure := message.get("error") or message.get("errorDetail", {}).get("message"):
                 raise EngineError(failure)
             # Some engines repeat themselves while nothing moves.
@@ -38,25 +59,6 @@ def pull_lines(
                 raise stalled
     except TimeoutError:
         raise stalled from None
-
-
-def look_up(api: Client, image: str, credentials: bytes, patience_s: float) -> Pin | None:
-    try:
-        path, login = f"distribution/{image}/json", _login(image, credentials)
-        found = json.load(api.ask("GET", path, {}, headers=login, silence_s=patience_s))
-    except (RefusedError, TimeoutError) as error:
-        api.close()  # The answer may be yet to come.
-        # A registry calls an unknown name private, and an image that never came from one needs none.
-        with contextlib.suppress(MissingError):
-            if not api.get(f"images/{image}/json")["RepoDigests"]:
-                return None
-        if isinstance(error, TimeoutError):
-            raise EngineError(f"its registry did not answer within {patience_s:g} s") from None
-        raise
-    # Attestations are listed as the platform unknown/unknown.
-    known = (entry for entry in found["Platforms"] or () if entry["os"] not in ("", "unknown"))
-    platforms = {f"{entry['os']}/{entry['architecture']}" for entry in known}
-    return Pin(found["Descriptor"]["digest"], tuple(sorted(platforms)))
 
 
 def remove_image(api: Client, image_id: str) -> None:
@@ -71,19 +73,13 @@ def remove_image(api: Client, image_id: str) -> None:
                 api.delete(f"images/{name}")
 
 
-def _login(image: str, credentials: bytes) -> dict[str, str]:
-    try:
-        login = credentials or login_for(image)
-    except InputError as error:
-        raise EngineError(str(error)) from None
-    return {"X-Registry-Auth": base64.urlsafe_b64encode(login).decode()} if login else {}
-
-
-def _messages(api: Client, image: str, credentials: bytes, platform: str, silence_s: float) -> Iterator[Json]:
+def _messages(api: Client, image: str, login: bytes, platform: str, silence_s: float) -> Iterator[Json]:
     name = image_name(image)
     repository, _, tag = name.rpartition("@" if "@" in name else ":")
-    query, login = {"fromImage": repository, "tag": tag, "platform": platform}, _login(image, credentials)
-    with api.ask("POST", "images/create", query, headers=login, silence_s=silence_s) as response:
+    query = {"fromImage": repository, "tag": tag, "platform": platform or None}
+    with api.ask(
+        "POST", "images/create", query, headers=login_header(login), silence_s=silence_s
+    ) as response:
         rest = b""
         while data := response.read1():  # Reading by lines would take an answer that is cut short for whole.
             *lines, rest = (rest + data).split(b"\n")

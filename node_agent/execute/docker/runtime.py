@@ -25,19 +25,21 @@ from node_agent.execute.docker.client import (
     MissingError,
 )
 from node_agent.execute.docker.containers import OWNER, STACK, image_volume_name, read_disk_usage
-from node_agent.execute.docker.creation import declared_volumes
-from node_agent.execute.docker.hosts import write_hosts
+from node_agent.execute.docker.logins import with_login
+from node_agent.execute.docker.logs import repair
+from node_agent.execute.docker.lookups import Lookups
 from node_agent.execute.docker.objections import objection_to
 from node_agent.execute.docker.options import Json, volume_request
-from node_agent.execute.docker.pull import look_up, pull_lines, remove_image
+from node_agent.execute.docker.pull import has_platform, pull_lines, remove_image
 from node_agent.execute.docker.streams import DockerExecution, Stream
 from node_agent.execute.docker.survey import EVENTS, IMAGES, VOLUMES, Inventory, Subject, subject_of
 from node_agent.execute.docker.workshop import Workshop
-from node_agent.execute.image_names import is_among
+from node_agent.execute.image_names import image_name, is_among
 from node_agent.execute.places import Places
 from node_agent.execute.runtime import Container, ContainerKey, Execution, Launch, Output, Survey
 from node_agent.execute.volatile import MEMORY
 from node_agent.execute.watchdogs import Watchdogs
+from node_agent.monitor.oom import OomKills
 
 T = TypeVar("T")
 
@@ -65,6 +67,9 @@ class DockerRuntime:
         self._surveys = asyncio.Lock()
         self._in_flight: dict[ContainerKey, asyncio.Future[Any]] = {}
         self._streams: set[Client] = set()
+        self._lookups = Lookups()
+        self._pulled: frozenset[str] = frozenset()
+        self._kills = OomKills()
         self._inventory = Inventory()
         self._changed: set[Subject] | None = None
         """What has changed since the latest survey began. None if anything may have."""
@@ -72,17 +77,21 @@ class DockerRuntime:
     def objection(self, service: Service) -> str | None:
         if any(mount.kind is MountKind.SECRET for mount in service.mounts) and not MEMORY.is_dir():
             return f"{service.name} has secrets, and this node has no {MEMORY} to keep them in"
-        return objection_to(service, os.path.exists)
+        return objection_to(service, os.path.exists, self._api.features)
 
     def has_image(self, survey: Survey, image: str) -> bool:
         return is_among(image, survey.images)
+
+    async def has_platform(self, image: str, platform: str) -> bool:
+        return await self._api.call(f"read the image {image}", lambda api: has_platform(api, image, platform))
 
     async def survey(self) -> Survey:
         async with self._surveys:
             known = Inventory() if self._changed is None else self._inventory.without(self._changed)
             self._inventory, self._changed = known, set() if self._streams else None
             self._inventory = await self._api.call(
-                "list the containers", partial(known.completed, owner=self._owner)
+                "list the containers",
+                lambda api: known.completed(api, self._owner, self._pulled).with_kills(self._kills),
             )
             return self._inventory.survey()
 
@@ -120,18 +129,22 @@ class DockerRuntime:
 
     async def resolve(self, image: str, credentials: bytes = b"") -> Pin | None:
         return await self._api.call(
-            f"look up {image}", lambda api: look_up(api, image, credentials, self.resolve_patience_s)
+            f"look up {image}",
+            lambda api: self._lookups.pin(api, image, credentials, self.resolve_patience_s),
         )
 
     async def declared_volumes(
         self, image: str, credentials: bytes = b"", *, is_local: bool = False
     ) -> tuple[str, ...] | None:
         def read(api: Client) -> tuple[str, ...] | None:
-            with contextlib.suppress(MissingError):
-                return declared_volumes(api.get(f"images/{image}/json")["Config"] or {})
-            return None
+            return self._lookups.volumes(api, image, credentials, self.resolve_patience_s, is_local=is_local)
 
-        return await self._api.call(f"read the image {image}", read)
+        # Nothing else bounds a look-up of the registry's name, or a credential helper.
+        with contextlib.suppress(TimeoutError):
+            return await asyncio.wait_for(
+                self._api.call(f"read the image {image}", read), self.resolve_patience_s
+            )
+        return None
 
     async def image_volumes(self, launch: Launch) -> list[str]:
         return await self._api.call(
@@ -151,19 +164,21 @@ class DockerRuntime:
             if not abandoned.is_set():
                 progress(line)
 
-        def follow(api: Client) -> None:
-            with contextlib.closing(
-                pull_lines(api, image, credentials, platform, self.pull_stall_s)
-            ) as lines:
+        def follow(api: Client, login: bytes) -> None:
+            api.close()  # An attempt with another login may have left some of its answer unread.
+            with contextlib.closing(pull_lines(api, image, login, platform, self.pull_stall_s)) as lines:
                 for line in lines:
                     if abandoned.is_set():
                         return
                     tell(loop, report, line)
 
         try:
-            await self._api.call(f"pull {image}", follow)
+            await self._api.call(
+                f"pull {image}", lambda api: with_login(image, credentials, partial(follow, api))
+            )
         finally:
             abandoned.set()
+            self._pulled |= {image_name(image)}
             self._note(IMAGES)
 
     async def remove_image(self, image_id: str) -> None:
@@ -215,9 +230,10 @@ class DockerRuntime:
 
     async def remove_data(self, stack: str, keep: Collection[str]) -> None:
         def remove_volumes(api: Client) -> None:
-            ours = {"label": [f"{OWNER}={self._owner}", f"{STACK}={stack}"]}
-            for volume in api.get("volumes", filters=ours)["Volumes"] or ():
-                if volume["Name"] not in keep:
+            ours = {OWNER: self._owner, STACK: stack}
+            # Not by a filter: given two labels, Podman lists the volumes that have either.
+            for volume in api.get("volumes")["Volumes"] or ():
+                if ours.items() <= (volume["Labels"] or {}).items() and volume["Name"] not in keep:
                     with contextlib.suppress(MissingError):
                         api.delete(f"volumes/{volume['Name']}")
 
@@ -230,24 +246,22 @@ class DockerRuntime:
 
     async def start(self, launch: Launch) -> Container:
         async with self._watchdogs.starting(launch) as post:
-            work = partial(self._workshop.start, launch=launch, post=post)
+            work = partial(self._workshop.start, launch=launch, post=post, grace_s=self.stop_grace_s)
             return await self._in_turn(launch.key, self._starts, f"start {launch.name}", work)
 
     async def extend_lease(self, key: ContainerKey, until: float) -> None:
         await self._watchdogs.extend(key, until)
 
     async def set_hosts(self, key: ContainerKey, hosts: Mapping[str, str]) -> None:
-        def write(api: Client) -> None:
-            if (found := self._workshop.find(api, key)) and found["State"]["Running"]:
-                write_hosts(found, hosts)
-
-        await self._in_turn(key, self._removals, f"update the names in {key}", write)
+        work = partial(self._workshop.set_hosts, key=key, hosts=hosts)
+        await self._in_turn(key, self._removals, f"update the names in {key}", work)
 
     async def logs(
         self, key: ContainerKey, *, tail: int | None, follow: bool, since_start: bool = False
     ) -> AsyncGenerator[Output, None]:
         goal = f"read the log of {key}"
         endpoint, found = await self._api.call(goal, partial(self._reach, key))
+        await self._api.call(goal, lambda _: repair(found, tail))
         query = f"stdout=1&stderr=1&follow={follow:d}&tail={'all' if tail is None else tail}"
         if since_start:
             # The engine notes a start only after the first lines may have come, so the last end is safer.
@@ -288,9 +302,10 @@ class DockerRuntime:
         await self._in_turn(key, self._removals, f"remove {key}", remove)
 
     async def disk_usage(self) -> Mapping[ContainerKey, int]:
-        return read_disk_usage(
-            self._owner, await self._api.call("measure the disk", lambda api: api.get("system/df"))
-        )
+        def measure(api: Client) -> dict[ContainerKey, int]:
+            return read_disk_usage(self._owner, api.containers(), api.get("system/df"))
+
+        return await self._api.call("measure the disk", measure)
 
     async def close(self) -> None:
         for stream in list(self._streams):
@@ -332,10 +347,11 @@ class DockerRuntime:
 def _check_alike(volume: Json, request: Json) -> None:
     """A file that says nothing of where a volume keeps its data takes the volume as it is."""
     driver: str = request.get("Driver") or volume["Driver"]
-    options = request.get("Options", volume["Options"])
+    # Podman adds some in capitals.
+    options = {name: value for name, value in (volume["Options"] or {}).items() if not name.isupper()}
     if driver.removesuffix(":latest") != volume["Driver"].removesuffix(":latest"):
         raise EngineError(f"it exists with the driver {volume['Driver']}; give the new one another name")
-    if (options or {}) != (volume["Options"] or {}):
+    if request.get("DriverOpts", options) not in (options, volume["Options"]):
         raise EngineError("it exists with other driver_opts; give the new one another name")
 
 

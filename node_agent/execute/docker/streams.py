@@ -20,6 +20,8 @@ from node_agent.execute.runtime import Output
 
 _FRAME = struct.Struct(">BxxxL")
 _STDOUT = 1
+_ENGINES_OWN = 3
+"""Its complaint, with which it ends the stream."""
 
 
 class Stream:
@@ -67,6 +69,8 @@ class Stream:
             header += more
             if len(header) == _FRAME.size:
                 (kind, left), header = _FRAME.unpack(header), b""
+                if kind == _ENGINES_OWN:
+                    raise EngineError(" ".join((await self._read(left)).decode(errors="replace").split()))
                 while left and (data := await self._read(left)):
                     left -= len(data)
                     yield Output(data, is_error=kind != _STDOUT)

@@ -6,13 +6,15 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import NamedTuple
 
+from fogorch.core.platforms import Platform
 from node_agent.execute.docker.client import (
     Client,
     MissingError,
 )
 from node_agent.execute.docker.containers import (
+    OWNER,
     REVISION,
-    is_lookalike,
+    has_other_image,
     key_of,
     lenders_in,
     precedence,
@@ -21,7 +23,8 @@ from node_agent.execute.docker.containers import (
 from node_agent.execute.docker.endings import boot_of, ending_of
 from node_agent.execute.docker.options import Json
 from node_agent.execute.image_names import image_name
-from node_agent.execute.runtime import Container, ContainerKey, Survey
+from node_agent.execute.runtime import Container, ContainerKey, Ending, Survey
+from node_agent.monitor.oom import OomKills
 
 IMAGES = "image"
 VOLUMES = "volume"
@@ -34,6 +37,7 @@ EVENTS = {
     "event": [
         *("create", "start", "die", "stop", "oom", "pause", "unpause", "rename", "destroy", "health_status"),
         *("pull", "import", "load", "tag", "untag", "delete"),
+        *("died", "remove", "commit", "build"),  # Podman's.
     ],
 }
 """A filter for the events that can alter a survey."""
@@ -47,8 +51,18 @@ def describe(api: Client, details: Json) -> Container:
     kind, _, holder = details["HostConfig"]["NetworkMode"].partition(":")
     if kind == "container" and details["State"]["Running"]:
         with contextlib.suppress(MissingError):
-            return read_container(details, api.inspect(holder))
-    return read_container(details, details)
+            return read_container(details, api.inspect(holder), api.features)
+    return read_container(details, details, api.features)
+
+
+def is_lookalike(api: Client, details: Json) -> bool:
+    """`docker commit` puts a container's labels into an image, from which somebody else's then get them."""
+    if not has_other_image(details["Config"]["Labels"] or {}, details["Config"]["Image"]):
+        return False
+    if not api.features.podman:
+        return True
+    # It spells the image's name in its own way, so only the image can tell.
+    return OWNER in (api.get(f"images/{details['Image']}/json")["Config"].get("Labels") or ())
 
 
 class _Loan(NamedTuple):
@@ -84,6 +98,7 @@ class Inventory:
     images: Mapping[str, str] | None = None
     volumes: frozenset[str] | None = None
     boot: str | None = None
+    platform: Platform | None = None
 
     def without(self, changed: Set[Subject]) -> "Inventory":
         return Inventory(
@@ -91,9 +106,11 @@ class Inventory:
             None if IMAGES in changed else self.images,
             None if VOLUMES in changed else self.volumes,
             self.boot,
+            self.platform,
         )
 
-    def completed(self, api: Client, owner: str) -> "Inventory":
+    def completed(self, api: Client, owner: str, pulled: Set[str]) -> "Inventory":
+        """`pulled` has the names of images that should be here."""
         by_id = {}
         for entry in api.containers():
             known = self.by_id.get(entry["Id"])
@@ -108,10 +125,20 @@ class Inventory:
         )
         return Inventory(
             by_id,
-            _list_images(api) if self.images is None else self.images,
+            _list_images(api, pulled) if self.images is None else self.images,
             _list_volumes(api) if self.volumes is None else self.volumes,
             boot_of(api) if self.boot is None or has_ended else self.boot,
+            api.features.platform,
         )
+
+    def with_kills(self, kills: OomKills) -> "Inventory":
+        """Adds the kills for want of memory that the engine has missed."""
+        by_id = dict(self.by_id)
+        killed = kills.review({(id_, s.started_at): s.container for id_, s in by_id.items() if s.started_at})
+        for id_, seen in self.by_id.items():
+            if (id_, seen.started_at) in killed and seen.container.ending is Ending.OWN:
+                by_id[id_] = seen._replace(container=replace(seen.container, oom_killed=True))
+        return replace(self, by_id=by_id)
 
     def survey(self) -> Survey:
         ranked = sorted(self.by_id.values(), key=lambda seen: seen.precedence, reverse=True)
@@ -124,6 +151,7 @@ class Inventory:
             images=self.images or {},
             volumes=self.volumes or frozenset(),
             boot=self.boot or "",
+            platform=self.platform,
         )
 
 
@@ -132,12 +160,9 @@ def _look(api: Client, owner: str, entry: Json) -> _Seen:
     # container that is being started waits until it has, so the list must do for those.
     labels, state = entry["Labels"] or {}, entry["State"]
     key = key_of(owner, labels)
-    if (state != "created" and (key or entry["Ports"])) or (key and is_lookalike(labels, entry["Image"])):
+    if (state != "created" and (key or entry["Ports"])) or (key and has_other_image(labels, entry["Image"])):
         details = api.inspect(entry["Id"])
-        key, container = (
-            None if is_lookalike(labels, details["Config"]["Image"]) else key,
-            describe(api, details),
-        )
+        key, container = None if key and is_lookalike(api, details) else key, describe(api, details)
         if key and container.exit_code is not None:
             container, state = replace(container, ending=ending_of(api, details)), "exited"
         modes = [details["HostConfig"][mode] for mode in ("NetworkMode", "IpcMode", "PidMode")]
@@ -151,13 +176,20 @@ def _look(api: Client, owner: str, entry: Json) -> _Seen:
     return _Seen(key, state, container, precedence=precedence(labels, name, running=container.running))
 
 
-def _list_images(api: Client) -> dict[str, str]:
-    return {
+def _list_images(api: Client, pulled: Set[str]) -> dict[str, str]:
+    ids = {
         image_name(name): image["Id"]
         for image in api.get("images/json")
         for name in (image["Id"], *(image["RepoTags"] or ()), *(image["RepoDigests"] or ()))
         if not name.startswith("<none>")
     }
+    # containerd fetches no layer that it has unpacked already, and Docker 26 lists no image that lacks one.
+    for name in pulled - ids.keys() if api.features.has_containerd_store else ():
+        with contextlib.suppress(MissingError):
+            ids[name] = api.get(f"images/{name}/json")["Id"]
+    # What Podman builds as `app` it calls `localhost/app`, and it takes that before any other `app`.
+    built = (name for name in ids if api.features.podman and name.startswith("localhost/"))
+    return ids | {name.removeprefix("localhost/"): ids[name] for name in built}
 
 
 def _list_volumes(api: Client) -> frozenset[str]:

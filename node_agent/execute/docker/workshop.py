@@ -3,6 +3,7 @@
 import contextlib
 import os
 import select
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -21,10 +22,11 @@ from node_agent.execute.docker.client import (
 from node_agent.execute.docker.creation import Setting, create_request, image_volumes
 from node_agent.execute.docker.hosts import first_hosts, wanted_hosts, write_hosts
 from node_agent.execute.docker.logs import capped, is_uncapped
-from node_agent.execute.docker.networks import Networks, connect
+from node_agent.execute.docker.networks import Networks, unjoined
+from node_agent.execute.docker.objections import unsupported
 from node_agent.execute.docker.options import Json, check_service
 from node_agent.execute.docker.sharing import lenders_of, volume_lenders
-from node_agent.execute.docker.survey import describe
+from node_agent.execute.docker.survey import describe, is_lookalike
 from node_agent.execute.places import Places
 from node_agent.execute.runtime import Container, ContainerKey, Launch
 from node_agent.execute.volatile import Secrets
@@ -51,13 +53,16 @@ class Workshop:
         for entry in api.containers(label=labels):
             with contextlib.suppress(MissingError):
                 found.append(api.inspect(entry["Id"]))
-        return max(filter(_is_own, found), key=_precedence, default=None)
+        return max((each for each in found if not is_lookalike(api, each)), key=_precedence, default=None)
 
     def image_volumes(self, api: Client, launch: Launch) -> list[str]:
-        image = api.get(f"images/{launch.service.pinned_image}/json")["Config"]
+        image = api.get(f"images/{launch.service.pinned_image}/json")["Config"] or {}
         return image_volumes(launch.service, image, self._lenders(api, launch))
 
-    def start(self, api: Client, launch: Launch, post: Post) -> Container:
+    def start(self, api: Client, launch: Launch, post: Post, grace_s: int) -> Container:
+        if api.features.is_rootless:
+            launch = replace(launch, hosts={})  # They lead nowhere, and would hide the engine's own names.
+
         def is_running() -> bool:
             return bool((found := self.find(api, launch.key)) and found["State"]["Running"])
 
@@ -67,7 +72,7 @@ class Workshop:
                 _start_fenced(api, found["Id"], post)
             return describe(api, found)
         try:
-            container_id = self._prepare(api, launch, found, post)
+            container_id = self._prepare(api, launch, found, post, grace_s)
         except (EngineError, OSError):
             Secrets(self._folder, launch.key).remove()
             post.clear()
@@ -78,8 +83,15 @@ class Workshop:
         else:
             api.post(f"containers/{container_id}/start")
         if found and found["Id"] == container_id and first_hosts(found) != wanted_hosts(launch):
-            write_hosts(found, launch.hosts)
+            write_hosts(api.inspect(container_id), launch.hosts)
         return describe(api, api.inspect(container_id))
+
+    def set_hosts(self, api: Client, key: ContainerKey, hosts: Mapping[str, str]) -> None:
+        if not api.features.is_rootless and (found := self.find(api, key)) and found["State"]["Running"]:
+            try:
+                self._networks.join_mesh(api, found, hosts)
+            finally:
+                write_hosts(found, hosts)
 
     def stop(self, api: Client, key: ContainerKey, grace_s: int) -> Json | None:
         if found := self.find(api, key):
@@ -95,13 +107,25 @@ class Workshop:
         # First, since nothing would recall them once the container is gone.
         Secrets(self._folder, key).remove()
         if found:
-            with contextlib.suppress(MissingError):
-                api.delete(f"containers/{found['Id']}", v=1, force=1)
+            self._delete(api, found)
         self._networks.remove_unused(api)
 
-    def _prepare(self, api: Client, launch: Launch, found: Json | None, post: Post) -> str:
+    def _delete(self, api: Client, details: Json) -> None:
+        """Podman keeps a container while another is in its namespaces, which must be made anew anyway."""
+        for entry in (
+            api.containers(label=[f"{containers.OWNER}={self._owner}"]) if api.features.podman else ()
+        ):
+            if details["Id"] in entry["Labels"].get(containers.LENDERS, ""):
+                with contextlib.suppress(MissingError):
+                    self._delete(api, api.inspect(entry["Id"]))
+        with contextlib.suppress(MissingError):
+            api.delete(f"containers/{details['Id']}", v=1, force=1)
+
+    def _prepare(self, api: Client, launch: Launch, found: Json | None, post: Post, grace_s: int) -> str:
         """Returns the id of a container that is ready to start."""
         check_service(launch.service)
+        for objection in unsupported(launch.service, api.features):
+            raise EngineError(objection)
         secrets = Secrets(self._folder, launch.key)
         lenders, links = self._lenders(api, launch), self._links(api, launch)
         mounts = [self._locate(api, launch.key, mount, secrets) for mount in launch.service.mounts]
@@ -112,24 +136,33 @@ class Workshop:
             post.permit.touch(0o400, exist_ok=False)
             mounts.append(Mount(MountKind.BIND, str(post.permit), _PERMIT, True, options=_MUST_EXIST))
         with self._networks.hold(api, launch) as network_ids:
-            if not found or _is_outdated(found, launch, lenders):
-                image = api.get(f"images/{launch.service.pinned_image}/json")["Config"]
-                request = create_request(
-                    self._owner, launch, Setting(image, lenders, endpoints, links, mounts)
-                )
+            if (
+                not found
+                or _is_outdated(found, launch, lenders)
+                or any("MacAddress" in endpoints[name] for name in unjoined(found, endpoints, network_ids))
+            ):
+                image = api.get(f"images/{launch.service.pinned_image}/json")["Config"] or {}
+                setting = Setting(image, lenders, endpoints, links, mounts, api.features, grace_s)
+                request = create_request(self._owner, launch, setting)
                 if found:
-                    api.delete(f"containers/{found['Id']}", v=1, force=1)
+                    self._delete(api, found)
                 found = self._create(api, launch, request)
-            connect(api, found, endpoints, network_ids)
+            for name in unjoined(found, endpoints, network_ids):
+                api.post(
+                    f"networks/{name}/connect", {"Container": found["Id"], "EndpointConfig": endpoints[name]}
+                )
+            self._networks.join_mesh(api, found, wanted_hosts(launch))
         return str(found["Id"])
 
     def _create(self, api: Client, launch: Launch, request: Json) -> Json:
         """The first container shows whether this engine's logs need a cap. If so, it is made again."""
         driver = launch.service.option("logging", {}).get("driver")
         query = {"name": launch.name, "platform": launch.service.option("platform")}
-        sent = capped(request) if driver in self._uncapped_drivers else request
-        made = api.inspect(api.post("containers/create", sent, **query)["Id"])
-        if not is_uncapped(made):
+        is_capped = driver in self._uncapped_drivers
+        made = api.inspect(
+            api.post("containers/create", capped(request) if is_capped else request, **query)["Id"]
+        )
+        if is_capped or not is_uncapped(made):  # Podman takes the cap, but never shows it.
             return made
         self._uncapped_drivers.add(driver)
         api.delete(f"containers/{made['Id']}", v=1)
@@ -138,7 +171,10 @@ class Workshop:
     def _locate(self, api: Client, key: ContainerKey, mount: Mount, secrets: Secrets) -> Mount:
         """The mount as the engine must be told of it."""
         if mount.kind is MountKind.VOLUME:
-            api.get(f"volumes/{mount.source}")  # the engine would quietly make an empty one
+            try:
+                api.get(f"volumes/{mount.source}")  # the engine would quietly make an empty one
+            except MissingError:
+                raise EngineError(f"no such volume: {mount.source}") from None
         elif mount.kind is MountKind.SECRET:
             return replace(mount, source=str(secrets.path_of(mount)))
         elif mount.kind is MountKind.BUNDLE:
@@ -166,10 +202,6 @@ class Workshop:
         if found := self.find(api, launch.key._replace(service=service)):
             return found
         raise EngineError(f"it needs the container of {service}")
-
-
-def _is_own(details: Json) -> bool:
-    return not containers.is_lookalike(details["Config"]["Labels"], details["Config"]["Image"])
 
 
 def _precedence(details: Json) -> tuple[bool, bool]:

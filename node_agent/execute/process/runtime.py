@@ -71,6 +71,9 @@ class ProcessRuntime:
     def has_image(self, survey: Survey, image: str) -> bool:
         return True
 
+    async def has_platform(self, image: str, platform: str) -> bool:
+        return True
+
     async def survey(self) -> Survey:
         return Survey(await self._do("list the processes", self._list), boot=machine_boot())
 

@@ -10,7 +10,7 @@ from fogorch.core.stack import Argv, Mount, MountKind, Service
 from node_agent.execute.docker.runtime import DockerRuntime
 from node_agent.execute.process import ProcessRuntime
 from node_agent.execute.runtime import ContainerKey, Launch
-from tests.support import hosts
+from tests.support import hosts, podman
 
 IDLE = "trap 'exit 0' TERM; sleep 600 & wait"
 PATIENCE_S = 120
@@ -24,14 +24,32 @@ def site():
         yield site
 
 
+@pytest.fixture(scope="package")
+def podman_site():
+    if reason := podman.missing():
+        pytest.skip(reason)
+    with podman.lan() as site:
+        yield site
+
+
 @pytest.fixture
-def host(site):
+def engine_name():
+    """Which one `host` has. A test takes others by parametrizing this."""
+    return "docker"
+
+
+@pytest.fixture
+def lan(request, engine_name):
+    return request.getfixturevalue("podman_site" if engine_name == "podman" else "site")
+
+
+@pytest.fixture
+def host(lan):
     """A host with an empty engine."""
-    host = site.hosts[0]
+    host = lan.hosts[0]
     yield host
     host.start_engine()
-    for container in host.docker.api.containers(all=True):
-        host.docker.api.remove_container(container["Id"], force=True)
+    podman.remove_containers(host)
     host.docker.networks.prune()
     for volume in host.docker.volumes.list():
         volume.remove()

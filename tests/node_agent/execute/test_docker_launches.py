@@ -25,7 +25,7 @@ def test_a_pinned_image_comes_from_a_private_registry_whatever_its_tag_means_now
         image, login = registry.publish(host, "app", "first"), json.dumps(registry.login).encode()
         wrong = json.dumps(registry.login | {"password": "guess"}).encode()
         for attempt in (runtime.resolve(image), runtime.pull(image, print, wrong)):
-            with pytest.raises(EngineError, match=r"no basic auth|unauthorized") as refusal:
+            with pytest.raises(EngineError, match=r"no basic auth|[Uu]nauthorized") as refusal:
                 await attempt
             assert "guess" not in str(refusal.value)
         pin = await runtime.resolve(image, login)
@@ -50,7 +50,7 @@ def test_a_pinned_image_comes_from_a_private_registry_whatever_its_tag_means_now
 
     if reason := registries.missing():
         pytest.skip(reason)
-    with registries.registry(site, private=True) as registry:
+    with registries.registry(site, private=True) as registry, host.entered():
         story.run(steps(registry))
 
 

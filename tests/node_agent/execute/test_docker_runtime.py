@@ -98,7 +98,7 @@ def test_limits_and_reservations_reach_the_engine(host, story, runtime):
         applied = host.docker.api.inspect_container(web.name)["HostConfig"]
         assert applied["CpuQuota"] / applied["CpuPeriod"] == 512
         assert (applied["Memory"], applied["MemoryReservation"]) == (64 * MIB, 32 * MIB)
-        assert applied["CpuShares"] == 1536
+        assert applied["CpuShares"] == {"1": 1536, "2": 3909}[host.docker.info()["CgroupVersion"]]
         assert applied["RestartPolicy"]["Name"] == "no"
 
     story.run(steps())
@@ -289,7 +289,7 @@ def test_a_pulled_image_is_there_at_once_and_can_be_removed_when_no_container_ha
         before = (await runtime.survey()).images
         assert image not in before
         await runtime.pull(image, lines.append)
-        assert any("Pull complete" in line for line in lines)
+        assert any(" complete" in line for line in lines)
         survey = await runtime.survey()
         digest = host.docker.images.get(image).attrs["RepoDigests"][0].partition("@")[2]
         assert runtime.has_image(survey, image)
@@ -316,12 +316,12 @@ def test_a_pulled_image_is_there_at_once_and_can_be_removed_when_no_container_ha
 @engines
 def test_a_failed_pull_gives_the_reason(host, story, runtime, registry):
     async def steps():
-        with pytest.raises(EngineError, match=r"cannot pull .*/absent: .*manifest unknown"):
+        with pytest.raises(EngineError, match=r"cannot pull .*/absent: .*(manifest unknown|not found)"):
             await runtime.pull(f"{registry.address}/absent", print)
 
         image, lines = registry.publish(host, "spoilt"), []
         registry.corrupt("spoilt")
-        with pytest.raises(EngineError, match="verification failed"):
+        with pytest.raises(EngineError, match=r"verification failed|unexpected commit digest"):
             await runtime.pull(image, lines.append)
         assert lines
 

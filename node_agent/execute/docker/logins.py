@@ -1,0 +1,47 @@
+"""Which login a registry is given."""
+
+import base64
+import re
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from fogorch.core.errors import EngineError, InputError
+from fogorch.core.logins import login_for
+
+T = TypeVar("T")
+
+_REFUSAL = re.compile(
+    r"authori[sz]|authentica|credential|denied|forbidden|password|\b40[13]\b", re.IGNORECASE
+)
+
+
+def with_login(image: str, credentials: bytes, work: Callable[[bytes], T]) -> T:
+    """The stack's comes first. It may have expired, as ECR's do in 12 hours, so the node's own comes next.
+
+    The node may have none, which does for a public image.
+    """
+    refusals = []
+    for login in _logins(image, credentials):
+        try:
+            return work(login)
+        except EngineError as error:
+            if not _REFUSAL.search(str(error)):
+                raise
+            refusals.append(error)
+    raise refusals[0]
+
+
+def login_header(login: bytes) -> dict[str, str]:
+    return {"X-Registry-Auth": base64.urlsafe_b64encode(login).decode()} if login else {}
+
+
+def _logins(image: str, credentials: bytes) -> Iterator[bytes]:
+    """The node's own is read only if it is needed."""
+    if credentials:
+        yield credentials
+    try:
+        own = login_for(image)
+    except InputError as error:
+        raise EngineError(str(error)) from None
+    if not credentials or own != credentials:
+        yield own
