@@ -122,7 +122,6 @@ class Agent:
         self._announcer = Announcer(
             k, Card(k.me, settings.address, *machine, accelerators=settings.accelerators), self._fail
         )
-        self._state_platform()
         self._engine.on_survey.append(self._state_platform)
 
         watching, responses = settings.monitoring, settings.responses
@@ -276,7 +275,7 @@ class Agent:
             self._failure.set_result(error)
 
     def _state_platform(self) -> None:
-        if own := self._engine.platform:
+        if own := self._engine.survey.platform:
             self._announcer.amend(lambda card: replace(card, os=own.os, arch=own.arch, variant=own.variant))
 
     async def _open_door(self) -> None:

@@ -16,6 +16,8 @@ from node_agent.clock import Wakeup
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.transport import Peer
 
+_32_BIT = {"arm64": "arm", "amd64": "386"}
+
 
 class Announcer:
     def __init__(self, knowledge: Knowledge, card: Card, on_clash: Callable[[FogorchError], None]) -> None:
@@ -32,14 +34,15 @@ class Announcer:
     async def announce(self) -> None:
         if (known := self._known) and known.address != self._card.address:
             await self._rule_out_twin(known.address)
+        if known and not self._card.number and _may_be_the_engines(known, self._card):
+            self._card = replace(self._card, arch=known.arch, variant=known.variant)
         self._publish()
 
     def amend(self, change: Callable[[Card], Card]) -> None:
         """For what the node learns of itself only after it has started."""
         if (card := change(self._card)) != self._card:
             self._card = card
-            if card.number:  # Otherwise the first announcement is yet to come.
-                self._publish()
+            self._publish()
 
     async def run(self) -> None:
         while True:
@@ -88,3 +91,8 @@ class Announcer:
     def _notice(self, old: Verified[Card] | None, new: Verified[Card]) -> None:
         if new.record.node == self._k.me:
             self._overruled.set()
+
+
+def _may_be_the_engines(last: Card, own: Card) -> bool:
+    """A first card has the kernel's architecture. The engine may be down, so its last word stands."""
+    return last.runtime == own.runtime and last.arch in (own.arch, _32_BIT.get(own.arch))

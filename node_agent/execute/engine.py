@@ -6,16 +6,12 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from fogorch.core.errors import EngineError
-from fogorch.core.platforms import Platform
 from node_agent.cluster.knowledge import Knowledge
-from node_agent.cluster.store import Table
 from node_agent.execute.runtime import ContainerKey, Runtime, Survey
 from node_agent.monitor.samples import Life, Subject
 
 _RECONNECT_S = 1.0
 _REST_PER_DISK_SCAN = 100
-
-PLATFORM = Table("platform", Platform)
 
 log = logging.getLogger(__name__)
 
@@ -24,8 +20,6 @@ class Engine:
     def __init__(self, knowledge: Knowledge, runtime: Runtime) -> None:
         self.runtime = runtime
         self.survey = Survey()
-        self.platform = knowledge.journal.load(PLATFORM).get(runtime.kind)
-        """As it last said. That is kept on disk, since it may be down when the agent starts."""
         self.failure = ""
         self.failing_since = 0.0
         self.on_survey: list[Callable[[], None]] = []
@@ -67,9 +61,6 @@ class Engine:
             if self.failure:
                 self._k.events.record("engine-back", f"the {self.runtime.kind} runtime answers again")
             self.failure = ""
-            if self.survey.platform not in (None, self.platform):
-                self.platform = self.survey.platform
-                self._k.journal.put(PLATFORM, self.runtime.kind, self.platform)
             for listener in self.on_survey:
                 listener()
 

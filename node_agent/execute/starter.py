@@ -160,4 +160,4 @@ class Starter:
     def _platform(self, service: Service) -> str:
         """Empty unless the image's name may stand for another platform's image here."""
         has_several = service.pin and len(service.pin.platforms) > 1
-        return str(service.option("platform") or (has_several and self._engine.platform) or "")
+        return str(service.option("platform") or (has_several and self._engine.survey.platform) or "")
