@@ -6,6 +6,7 @@ from dataclasses import replace
 from random import Random
 
 from fogorch.core import calls
+from fogorch.core.accelerators import Accelerator
 from fogorch.core.errors import FogorchError, RevokedError
 from fogorch.core.members import Card
 from fogorch.core.signing import Trust
@@ -79,6 +80,7 @@ from node_agent.mesh.inbound import Inbound
 from node_agent.mesh.outbound import Outbound
 from node_agent.mesh.routes import Routes
 from node_agent.mesh.sockets import Sockets
+from node_agent.monitor.accelerators import rediscover
 from node_agent.monitor.archive import Archive
 from node_agent.monitor.history import History
 from node_agent.monitor.meter import Meter
@@ -115,6 +117,7 @@ class Agent:
     ) -> None:
         k = self.knowledge = Knowledge(admittance.credentials, trust, settings, clock, rng, transport, store)
         self._admittance = admittance
+        self._accelerators = settings.accelerators
         self._certificate_life_s = settings.certificate_life_s
         self._failure: asyncio.Future[FogorchError] = asyncio.get_running_loop().create_future()
         self._engine = Engine(k, runtime)
@@ -254,6 +257,13 @@ class Agent:
             lambda: self._engine.watch(self._supervisor.resurvey),
         ):
             k.routines.keep(loop)
+
+    def look_for_accelerators(self, find: Callable[[], tuple[Accelerator, ...]]) -> None:
+        def offer(found: tuple[Accelerator, ...]) -> None:
+            self._announcer.amend(lambda card: replace(card, accelerators=found))
+
+        k = self.knowledge
+        k.routines.keep(lambda: rediscover(self._accelerators, find, offer, k.clock.sleep))
 
     async def failure(self) -> Exception:
         """Returns if the agent finds that it must not go on."""

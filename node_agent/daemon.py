@@ -3,10 +3,12 @@
 import asyncio
 import logging
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from random import Random
 
+from fogorch.core.accelerators import Accelerator
 from fogorch.core.addresses import Address
 from fogorch.core.daemons.manager import Manager
 from fogorch.core.errors import RevokedError
@@ -44,6 +46,7 @@ class Machine:
     cpu_millis: int = 0
     memory_bytes: int = 0
     metrics: Address | None = None
+    find_accelerators: Callable[[], tuple[Accelerator, ...]] = tuple
 
 
 async def serve(
@@ -87,6 +90,7 @@ async def serve(
                 cleanup.enter_context(exporter.serving(machine.metrics))
             await agent.start()
             await agent.knowledge.journal.try_flush()  # The doctor finds its address on the disk.
+            agent.look_for_accelerators(machine.find_accelerators)
             manager.ready(f"{credentials.identity.name} is listening on {machine.listen}")
             _tell_of_setup(agent.knowledge.events, machine.runtime, folder)
             failure = asyncio.create_task(agent.failure())

@@ -8,6 +8,7 @@ import signal
 import socket
 import threading
 import time
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -69,7 +70,7 @@ class Startup:
             ),
             choices.learning(given.risk, given.train_below, given.round_every),
             load_plugin(given.plugin and Path(given.plugin)),
-            _accelerators(given.accelerator or []) if given.runtime == "docker" else (),
+            self.machine.find_accelerators(),
             choices.certificate_life_s(given.certificate_life),
         )
         self._wishes = Wishes(
@@ -167,7 +168,8 @@ def _machine(given: SimpleNamespace) -> Machine:
     if any(Address.parse(address).port == 65535 for address in (given.listen, given.advertise) if address):
         raise InputError("a node cannot have the port 65535, since a signer needs the next one too")
     metrics = Address.parse(given.metrics) if given.metrics else None
-    return Machine(Address.parse(given.listen), given.runtime, *share, metrics)
+    find = partial(_accelerators, given.accelerator or []) if given.runtime == "docker" else tuple
+    return Machine(Address.parse(given.listen), given.runtime, *share, metrics, find)
 
 
 def _accelerators(told: list[str]) -> tuple[Accelerator, ...]:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from fogorch.cli import version_views, views
-from fogorch.cli.check import EnvFiles, Files, Name, Profiles
+from fogorch.cli.check import EnvFiles, Files, Name, Profiles, ProjectDirectory
 from fogorch.cli.options import Json, StackName, Timeout, Via
 from fogorch.cli.output import counted, print_json, remark, say, warn
 from fogorch.client import Client, InputError, Receipt, TaskInfo, read_compose
@@ -26,6 +26,7 @@ def deploy(
     name: Name = None,
     profiles: Profiles = None,
     env_files: EnvFiles = None,
+    project_directory: ProjectDirectory = None,
     wait: Wait = False,
     timeout: Timeout,
     zone: Annotated[
@@ -46,7 +47,13 @@ def deploy(
     via: Via = None,
 ) -> None:
     """Deploy a Compose file, or update what has changed in it."""
-    compose = read_compose(files, name=name, profiles=profiles or (), env_files=env_files or ())
+    compose = read_compose(
+        files,
+        name=name,
+        profiles=profiles or (),
+        env_files=env_files or (),
+        project_directory=project_directory,
+    )
     options: dict[str, Any] = {
         "zone": zone,
         "pin": pin,

@@ -4,12 +4,13 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from node_agent.doctor import machine, measuring
+from node_agent.doctor import engine, machine, measuring
 from node_agent.doctor.agent_process import AgentProcess
 from node_agent.doctor.findings import Finding
 
 _FOR_CONTAINERS: tuple[Callable[[AgentProcess], Iterator[Finding]], ...] = (
     machine.check_docker,
+    engine.check_engine,
     measuring.check_cgroups,
     measuring.check_engine_is_visible,
     machine.check_watchdogs,

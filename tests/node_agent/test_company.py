@@ -79,3 +79,17 @@ def test_a_service_that_maps_a_device_lands_only_where_that_exists(zone, written
     text = "services: {meter: {image: 'app:1', devices: [/dev/ttyUSB0], deploy: {replicas: 3}}}"
     zone.client().wait(zone.client().deploy(written(text)))
     assert zone.nodes_of("meter") == ["b"] * 3
+
+
+def test_a_gpu_whose_driver_loads_after_the_agent_gets_the_work_that_waits(zone, written, monkeypatch):
+    async def at_once(work):
+        return work()
+
+    async def look():
+        zone.machines["c"].agent.look_for_accelerators(lambda: (replace(SMALL, id="GPU-c"),))
+
+    monkeypatch.setattr("asyncio.to_thread", at_once)
+    zone.client().deploy(written(on_gpus("replicas: 4")))
+    zone.complete(look())
+    zone.run_for(30)
+    assert sorted(devices(zone)) == ["GPU-b", "GPU-c", "GPU-l", "GPU-s"]

@@ -217,3 +217,11 @@ def test_taints_top_and_following_events(user):
             user.run("rm", "few", "--wait", status=None)
         assert "Traceback" not in follower.communicate()[1]
     eventually(lambda: "lab" not in user.run("nodes").stdout, "the taints to go")
+
+
+def test_a_deploy_takes_its_variables_from_the_project_directory(user, tmp_path):
+    (folder := tmp_path / "harbour").mkdir()
+    (folder / ".env").write_text("COPIES=2\n")
+    file = user.write("any.yaml", "services: {web: {command: sleep 9, deploy: {replicas: '${COPIES:-1}'}}}")
+    plan = user.run("deploy", file, "--project-directory", str(folder), "--dry-run").stdout
+    assert plan.count("would start on") == 2
