@@ -44,7 +44,7 @@ class Succession:
     @cached_property
     def tasks(self) -> Sequence[TaskInfo]:
         request = self._basis.request
-        query = Query(request.stack.name, is_fresh=True)
+        query = Query(request.stack.name, request.home, is_fresh=True)
         return () if request.deleted else self._author.connection.call(calls.LIST_TASKS, query).tasks
 
     @cached_property

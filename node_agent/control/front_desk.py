@@ -67,6 +67,7 @@ class FrontDesk:
                 call, replace(others, replies=dict(sorted({k.zone: own, **others.replies}.items())))
             )
         home, silent = await self._charters.home_of(query.stack)
+        home = home or getattr(query, "zone", "")  # The user may know what this zone has yet to hear.
         if not home and silent:
             raise UnreachableError(
                 f"zone {silent[0]} does not answer, and no other knows a stack {query.stack[:80]!r}"

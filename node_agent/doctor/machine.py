@@ -33,7 +33,9 @@ def check_docker(agent: AgentProcess) -> Iterator[Finding]:
         return
     version = info["ServerVersion"]
     numbers = tuple(int(part) for part in version.split(".")[:2] if part.isdecimal())
-    if numbers < _OLDEST_DOCKER:
+    if engine.features.podman:
+        yield Finding("docker", Level.OK, f"Podman {version} answers at {where}")
+    elif numbers < _OLDEST_DOCKER:
         yield Finding(
             "docker", Level.WARNING, f"Docker {version} is older than any tested", "upgrade to 20.10 or later"
         )
