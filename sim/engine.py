@@ -339,6 +339,7 @@ class SimEngine:
             False,
             image_id=self._builds.get(image, image),
             volumes=volumes or _NOTHING,
+            device_ids=launch.device_ids,
         )
         self._changed()
 
@@ -461,7 +462,13 @@ class SimEngine:
             return False
         was = self.containers[key]
         self.containers[key] = Container(
-            was.revision, was.name, False, code, image_id=was.image_id, volumes=was.volumes
+            was.revision,
+            was.name,
+            False,
+            code,
+            image_id=was.image_id,
+            volumes=was.volumes,
+            device_ids=was.device_ids,
         )
         self._unfence(key)
         if key in self._logs:

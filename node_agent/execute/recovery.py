@@ -183,7 +183,7 @@ class Recovery:
 
     def _restore(self, slot: Slot, group: Group, listed: Task | None, held: Holding | None) -> None:
         k, request = self._k, self._k.ledger.requests[slot.stack].record
-        allocations = held.allocations if held and held.group == group else self._allocate(group)
+        allocations = held.allocations if held and held.group == group else self._allocate(slot, group)
         if allocations is None:
             return
         known = [task for task in (listed, held and held.task) if task]
@@ -200,10 +200,23 @@ class Recovery:
         for name in () if task.stopping else group.parcels:
             k.routines.spawn(self._fetch(name, Audience(slot.stack, request.home, group.constraints)))
 
-    def _allocate(self, group: Group) -> tuple[Allocation, ...] | None:
-        taken = (d.id for holding in self._holdings for each in holding.allocations for d in each.devices)
-        found = assign(group.demands, self._k.membership.members[self._k.me].card.accelerators, taken)
-        return None if isinstance(found, Demand) else tuple(map(Allocation, found))
+    def _allocate(self, slot: Slot, group: Group) -> tuple[Allocation, ...] | None:
+        """Each service gets the devices that its container has. Without one, it gets free ones."""
+        containers = self._engine.survey.containers
+        devices = self._k.membership.members[self._k.me].card.accelerators
+        taken = {d.id for holding in self._holdings for each in holding.allocations for d in each.devices}
+        taken |= {name for container in containers.values() for name in container.device_ids}
+        allocations: list[Allocation] = []
+        for key, service in zip(keys_of(slot, group), group.services, strict=True):
+            own = containers[key].device_ids if key in containers else ()
+            found = assign(service.accelerators, (device for device in devices if device.id in own), ())
+            if isinstance(found, Demand):
+                found = assign(service.accelerators, devices, taken.difference(own))
+            if isinstance(found, Demand):
+                return None
+            taken |= {device.id for each in found for device in each}
+            allocations += map(Allocation, found)
+        return tuple(allocations)
 
     def _may_have_data(self, stack: str) -> bool:
         bindings = (entry.record for entry in self._k.ledger.bindings_of(stack).values())

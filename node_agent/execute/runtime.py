@@ -56,6 +56,10 @@ class Launch:
     """By the event loop's clock."""
     writable: tuple[str, ...] = ()
 
+    @property
+    def device_ids(self) -> tuple[str, ...]:
+        return tuple(device.id for devices in self.devices for device in devices)
+
 
 class Health(StrEnum):
     STARTING = auto()
@@ -99,6 +103,7 @@ class Container:
     paused: bool = False
     image_id: str = ""
     volumes: Mapping[str, str] = field(default_factory=dict)
+    device_ids: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

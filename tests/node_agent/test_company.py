@@ -93,3 +93,18 @@ def test_a_gpu_whose_driver_loads_after_the_agent_gets_the_work_that_waits(zone,
     zone.complete(look())
     zone.run_for(30)
     assert sorted(devices(zone)) == ["GPU-b", "GPU-c", "GPU-l", "GPU-s"]
+
+
+def test_a_node_that_lost_its_state_knows_which_device_a_container_has(zone, written):
+    for name in ("first", "second"):
+        zone.client().wait(
+            zone.client().deploy(written(on_gpus("placement: {constraints: [node.name == a]}"), name))
+        )
+    zone.client().wait(zone.client().remove("first"))
+    assert devices(zone) == ["GPU-l"]
+    zone.machines["a"].kill_agent()
+    zone.machines["a"].store.damage({})
+    zone.start("a")
+    zone.run_for(30)
+    zone.client().wait(zone.client().deploy(written(on_gpus("placement: {constraints: [node.name == a]}"))))
+    assert sorted(devices(zone)) == ["GPU-l", "GPU-s"]

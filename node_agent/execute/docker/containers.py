@@ -21,6 +21,7 @@ LENDERS = "fogorch.lenders"
 HOSTS = "fogorch.hosts"
 NAME = "fogorch.name"
 IMAGE = "fogorch.image"
+DEVICES = "fogorch.devices"
 MESH_NETWORK = "zz-fogorch-"
 """How its name begins. The engine looks a container's name up network by network, in the order of theirs."""
 
@@ -82,6 +83,7 @@ def read_container(details: Json, network_holder: Json, features: Features) -> C
         paused=state["Paused"],
         image_id=details["Image"],
         volumes={m["Destination"]: m["Name"] for m in details["Mounts"] or () if m["Type"] == "volume"},
+        device_ids=tuple(json.loads((details["Config"]["Labels"] or {}).get(DEVICES, "[]"))),
     )
 
 

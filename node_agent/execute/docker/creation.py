@@ -74,6 +74,7 @@ def create_request(owner: str, launch: Launch, setting: Setting) -> Json:
         containers.NETWORKS: ",".join(setting.endpoints),
         containers.LENDERS: json.dumps(containers.lender_ids(setting.lenders)),
         containers.HOSTS: json.dumps(wanted_hosts(launch)),
+        containers.DEVICES: json.dumps(launch.device_ids),
     }
     return config | {
         "Image": service.pinned_image,
