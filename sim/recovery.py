@@ -12,6 +12,7 @@ from node_agent.execute.launches import keys_of, launches_of
 from node_agent.execute.runtime import ContainerKey
 from sim.checks.capacity import is_feasible
 from sim.checks.containers import Run
+from sim.checks.data import LeftoverError
 from sim.checks.known_faults import recognise
 from sim.checks.users import Version
 from sim.checks.versions import Outcome, WrongVersionError
@@ -88,7 +89,7 @@ def _violations(safety: Safety) -> Iterator[ViolationError]:
             if machine.identity.zone == version.request.home and stored[machine] is not version:
                 yield ViolationError(f"the disk of {machine.name} lacks {version}")
             for copy in safety.data.leftovers(machine, version):
-                yield ViolationError(f"{copy} is still there after an `rm --volumes`")
+                yield LeftoverError(copy)
         for group in version.stack.groups:
             recovery = _GroupRecovery(safety, live, version, group)
             yield from recovery.violations()
@@ -165,6 +166,9 @@ class _GroupRecovery:
         if homes := {m.name for m in hosts} or self.safety.data.homes(self.version, self.group, slot.replica):
             able = [machine for machine in able if machine.name in homes]
             return able if len(able) == len(homes) and (hosts or not self._is_contested) else []
+        is_home_named = any(v.command and v.command.arguments.get("zone") for v in self.version.lineage)
+        if is_home_named and not (shape.spreads or shape.near or shape.constraints):
+            able = [machine for machine in able if machine.identity.zone == request.home]
         return able if self.safety.world.machines[request.binder].agent and not self._is_contested else []
 
     @property

@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING
 
 from fogorch.core.rollouts import Course
 from node_agent.cluster.store import LOSSES
+from node_agent.execute.data import PURGES
 from sim.checks.capacity import OvercommittedError
+from sim.checks.data import LeftoverError
 from sim.checks.pace import PaceError
 from sim.checks.versions import WrongVersionError, unchanged_since
 from sim.checks.violations import ViolationError
@@ -119,6 +121,16 @@ class LostReservationError(KnownFaultError):
     @staticmethod
     def explains(violation: ViolationError, safety: Safety) -> bool:
         return isinstance(violation, OvercommittedError) and bool(violation.machine.store.table(LOSSES))
+
+
+class ForgottenDataError(KnownFaultError):
+    name = "a node that has lost its state keeps its data through a later `rm --volumes`"
+
+    @staticmethod
+    def explains(violation: ViolationError, safety: Safety) -> bool:
+        if not isinstance(violation, LeftoverError) or not violation.copy.is_forgotten:
+            return False
+        return violation.copy.item.stack not in violation.copy.machine.store.table(PURGES)
 
 
 def _failures(violation: ViolationError, safety: Safety) -> list[str]:

@@ -118,3 +118,16 @@ def test_a_node_that_has_lost_its_state_takes_back_no_more_than_it_has(make_zone
         zone.deploy("shop", on(web(f"app:{number}", replicas=1, memory_mib=600), "node.name", "c"))
     zone.start("c")
     settle_cleanly(zone)
+
+
+@fails_by(known_faults.ForgottenDataError)
+def test_a_node_that_has_lost_its_state_deletes_its_data_when_told(zone):
+    zone.client().wait(zone.deploy("db", on(group_of_one("app", has_data=True), "node.name", "c")))
+    zone.machines["e"].power_off()
+    zone.machines["c"].kill_agent()
+    zone.machines["c"].store.damage({})
+    zone.run_for(10)
+    zone.start("c")
+    zone.run_for(30)
+    zone.client().remove("db", volumes=True)
+    settle_cleanly(zone)
