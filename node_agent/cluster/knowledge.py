@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable
 from random import Random
 from typing import TypeVar
 
-from fogorch.core.calls import Call
+from fogorch.core.calls import READ_TASKS, Call
 from fogorch.core.errors import FogorchError, RevokedError, UnreachableError
 from fogorch.core.grants import Grant
 from fogorch.core.identity import Credentials, Role
 from fogorch.core.members import Card, Commission, as_commissioned, card_key, commission_key
+from fogorch.core.messages import Nothing
 from fogorch.core.ranking import rank
 from fogorch.core.router import Router
 from fogorch.core.signing import Trust, Verified
@@ -117,6 +118,13 @@ class Knowledge:
         replies = await asyncio.gather(*(self.try_call(node, call, argument, timeout_s) for node in present))
         found = {node: reply for node, reply in zip(present, replies, strict=True) if reply}
         return found, tuple(node for node in asked if node not in found)
+
+    async def refresh_tasks(self, nodes: Iterable[str]) -> set[str]:
+        """Has them tell their tasks, of which gossip may be old. Returns those that did."""
+        replies, _ = await self.ask_each(nodes, READ_TASKS, Nothing())
+        for node, news in replies.items():
+            self.ledger.receive(news.records, node)
+        return set(replies)
 
     def stuck_groups(self, stack: str) -> tuple[str, ...]:
         """Those with a slot that, as the stack's steward has published, every node refuses."""

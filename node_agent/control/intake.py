@@ -211,21 +211,32 @@ class Intake:
         return News(tuple(k.ledger.entries[key].signed for key in wanted.keys if key in k.ledger.entries))
 
     async def _on_read_stack(self, caller: str, query: Query) -> StackRecords:
-        ledger = self._k.ledger
+        ledger, broken = self._k.ledger, await self._broken(query.stack)
         request = ledger.get(Request, request_key(query.stack))
         bindings = tuple(entry.signed for entry in ledger.bindings_of(query.stack).values())
         rollout = ledger.get(Rollout, rollout_key(query.stack))
-        tasks = [
-            task for tasks in ledger.tasks_of(query.stack).values() for task in tasks if not task.stopping
-        ]
-        statuses = [status for task in tasks for status in task.services]
-        broken = {s.service for s in statuses} - {s.service for s in statuses if s.state in SOUND}
         return StackRecords(
             self._k.me,
             request.signed if request else None,
             bindings,
             self._k.zone,
             rollout=rollout.signed if rollout else None,
-            broken=tuple(sorted(broken)),
+            broken=broken,
             protocol=self._k.membership.members[self._k.me].card.protocol,
         )
+
+    async def _broken(self, stack: str) -> tuple[str, ...]:
+        """The services with no sound copy. Their update is not guarded, so their hosts must confirm that."""
+        doubted = {node for hosts in self._unsound(stack).values() for node in hosts}
+        heard = await self._k.refresh_tasks(doubted)
+        return tuple(sorted(service for service, hosts in self._unsound(stack).items() if hosts <= heard))
+
+    def _unsound(self, stack: str) -> dict[str, set[str]]:
+        """With the nodes that have a copy."""
+        hosts, sound = dict[str, set[str]](), set()
+        for node, tasks in self._k.ledger.tasks_of(stack).items():
+            for status in (status for task in tasks if not task.stopping for status in task.services):
+                hosts.setdefault(status.service, set()).add(node)
+                if status.state in SOUND:
+                    sound.add(status.service)
+        return {service: nodes for service, nodes in hosts.items() if service not in sound}

@@ -207,11 +207,7 @@ class Status:
 
     async def _on_list_tasks(self, caller: str, query: Query) -> TaskReport:
         if query.is_fresh:
-            hosts, _ = await self._k.ask_each(
-                self._k.ledger.tasks_of(query.stack), calls.READ_TASKS, Nothing()
-            )
-            for node, news in hosts.items():
-                self._k.ledger.receive(news.records, node)
+            await self._k.refresh_tasks(self._k.ledger.tasks_of(query.stack))
         if query.stack:
             request = find_request(self._k, query.stack)
             updates = self._k.ledger.updates_of(query.stack) if request.record.home == self._k.zone else ()

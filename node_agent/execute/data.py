@@ -6,13 +6,14 @@ again. The files of a stack that has only ever had read-only ones go with its la
 """
 
 import asyncio
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from fogorch.core.bindings import MOVES_PER_PURGE, Binding, Stage, is_bound_to
 from fogorch.core.errors import EngineError, FogorchError
-from fogorch.core.requests import Request
+from fogorch.core.requests import PURGE, Request
 from fogorch.core.signing import Verified
 from fogorch.core.stack import Group, MountKind
 from node_agent.cluster.knowledge import Knowledge
@@ -43,6 +44,7 @@ class Data:
         self._noted: dict[ContainerKey, tuple[str, int]] = {}
         """The group's revision and the slot's generation for which each container's storage is on record."""
         self._has_forgotten = False
+        self._unmarked_at: dict[str, float] = {}
         self._turn = asyncio.Lock()
         knowledge.ledger.watch(Binding, self._on_binding)
         knowledge.ledger.watch(Request, self._on_request)
@@ -55,9 +57,14 @@ class Data:
         mark = None if self._k.journal.has_gaps else self._made_under.get(stack)
         return mark is not None and mark.number < self._k.ledger.requests[stack].record.purge
 
-    def mark_anew(self, stacks: Iterable[str]) -> None:
-        """Whatever data is here counts as wanted. Only that of `stacks` goes at the next `rm --volumes`."""
-        marks = {stack: Mark(self._k.ledger.requests[stack].record.purge) for stack in stacks}
+    def mark_anew(self, stacks: Sequence[str], *, is_sure: bool) -> None:
+        """Whatever data is here counts as wanted. That of `stacks` goes at the next `rm --volumes`.
+
+        Unless this node `is_sure` that it knows of every earlier one, only one that is made later counts.
+        """
+        requests = self._k.ledger.requests
+        marks = {stack: Mark(requests[stack].record.purge) for stack in stacks if is_sure}
+        self._unmarked_at = dict.fromkeys(stacks, self._k.clock.wall())
         for stack in self._made_under | marks:
             self._k.journal.put(PURGES, stack, marks.get(stack))
         self._made_under, self._has_forgotten = marks, True
@@ -144,8 +151,12 @@ class Data:
                 self._k.routines.spawn(self._record(holding, key, container, state[1]))
 
     def _on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
-        """A version that this node has missed may have taken back that a service's data is disposable."""
-        stack = new.record.stack
+        stack, unmarked_at = new.record.stack, self._unmarked_at.get(new.record.stack.name, math.inf)
+        is_later_purge = new.record.note == PURGE and new.record.made_at > unmarked_at
+        if old and is_later_purge and stack.name not in self._made_under:
+            self._made_under[stack.name] = Mark(old.record.purge)
+            self._k.journal.put(PURGES, stack.name, Mark(old.record.purge))
+        # A version that this node has missed may have taken back that a service's data is disposable.
         for key, storage in self._history.of(stack.name) if old and new.record.parent != old.digest else ():
             if storage.lifetime is Lifetime.TASK and key.service not in stack.services:
                 self._history.add(key, replace(storage, lifetime=Lifetime.STACK))

@@ -125,7 +125,7 @@ class Recovery:
             self._holdings.keep_ballot(slot, ballots[slot])
         # A member that was not heard may know of an `rm --volumes` from before the data here was made.
         is_sure = self._heard >= k.membership.members.keys()
-        self._data.mark_anew(filter(self._may_have_data, ledger.requests) if is_sure else ())
+        self._data.mark_anew(list(filter(self._may_have_data, ledger.requests)), is_sure=is_sure)
         k.journal.set_gaps(False)
         k.bulletin.touch()
         self._supervisor.resurvey()

@@ -52,14 +52,14 @@ class Roller:
         signed, new = k.ledger.get(Request, request_key(stack)) or request, []
         for update, earlier in zip(old, request.record.earlier, strict=True):
             if update.is_moving and (group := request.record.stack.group(update.group)):
-                rested_s = now - liaison.busy_at.get(group.name, -math.inf)
+                busy_at = liaison.busy_at.get(group.name, -math.inf)
                 pace, own = k.ledger.pace_of(stack, update), [c for c in copies if c.task.group == group.name]
                 failed = signed.record.stack.group(group.name) if update.course is Course.BACK else None
                 update, is_busy = pacing.advance(
-                    update, group, failed or earlier, pace, own, is_rested=rested_s >= pace.delay_s
+                    update, group, failed or earlier, pace, own, is_rested=now - busy_at >= pace.delay_s
                 )
-                if is_busy:
-                    liaison.busy_at[group.name] = now
+                # The pause runs from when a batch is first seen to be over.
+                liaison.busy_at[group.name] = math.inf if is_busy else min(now, busy_at)
             new.append(update)
         if tuple(new) != old:
             last = k.ledger.get(Rollout, rollout_key(stack))

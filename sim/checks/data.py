@@ -43,8 +43,6 @@ class Copy:
     spared: frozenset[Version]
     user: Run
     gone_at: float = math.inf
-    is_forgotten: bool = False
-    """Whether its node has lost its state since a container last started with it."""
 
     @property
     def exists(self) -> bool:
@@ -97,7 +95,7 @@ class Data:
     def spare(self, machine: Machine) -> None:
         """A node that has lost its state cannot tell how old its data is, and so must keep it."""
         for copy in self._copies[machine.name].values():
-            copy.spared, copy.is_forgotten = self._deletions(copy.item.stack), True
+            copy.spared = self._deletions(copy.item.stack)
 
     def leftovers(self, machine: Machine, version: Version) -> Iterator[Copy]:
         """Those that a deletion was meant for: its user knew of all that they came after."""
@@ -164,7 +162,7 @@ class Data:
                 spared = self._deletions(stack) if machine.store.is_full else deletions
                 copy = self._copies[run.node][item] = Copy(item, machine, group.name, deletions, spared, run)
             last = self._latest.get((item, copy.deletions))
-            self._latest[item, copy.deletions], copy.user, copy.is_forgotten = copy, run, False
+            self._latest[item, copy.deletions], copy.user = copy, run
             if last and last is not copy and group.on_loss is OnLoss.WAIT:
                 self._check_change(last, copy, is_new=copy is not old)
             self._supplied.discard((run.node, item.name))

@@ -11,9 +11,7 @@ from typing import TYPE_CHECKING
 
 from fogorch.core.rollouts import Course
 from node_agent.cluster.store import LOSSES
-from node_agent.execute.data import PURGES
 from sim.checks.capacity import OvercommittedError
-from sim.checks.data import LeftoverError
 from sim.checks.pace import PaceError
 from sim.checks.versions import WrongVersionError, unchanged_since
 from sim.checks.violations import ViolationError
@@ -41,31 +39,6 @@ class FailedPullError(KnownFaultError):
     @staticmethod
     def explains(violation: ViolationError, safety: Safety) -> bool:
         return any("cannot pull" in reason for reason in _failures(violation, safety))
-
-
-class StaleHealthError(KnownFaultError):
-    name = "old news of a service's health makes its update unguarded"
-
-    @staticmethod
-    def explains(violation: ViolationError, safety: Safety) -> bool:
-        if isinstance(violation, PaceError):
-            version, group = violation.changes[-1].version, violation.changes[-1].group
-        elif isinstance(violation, WrongVersionError) and not violation.is_good:
-            version, group = violation.version, violation.group
-        else:
-            return False
-        first = next(reversed(unchanged_since(version, group)), None)
-        if not first or not first.parent or first.request.earlier_of(group.name):
-            return False
-        return not safety.outages.was_calm(first.parent.sent_at)
-
-
-class ShortDelayError(KnownFaultError):
-    name = "the delay between batches is up to a second short"
-
-    @staticmethod
-    def explains(violation: ViolationError, safety: Safety) -> bool:
-        return isinstance(violation, PaceError) and violation.early_s <= safety.world.settings.timing.retry_s
 
 
 class LostPauseError(KnownFaultError):
@@ -97,7 +70,12 @@ class LateNodeError(KnownFaultError):
     @staticmethod
     def explains(violation: ViolationError, safety: Safety) -> bool:
         changes = violation.changes if isinstance(violation, PaceError) else ()
-        return any(safety.outages.was_away(each.run.node, each.version.sent_at) for each in changes)
+        for change in changes:
+            decisions = safety.statements.decisions(change.version, change.group.name)
+            enders = (each.steward for each in decisions if each.update.is_over)
+            if any(safety.outages.was_away(n, change.version.sent_at) for n in (change.run.node, *enders)):
+                return True
+        return False
 
 
 class UntriedVersionError(KnownFaultError):
@@ -121,16 +99,6 @@ class LostReservationError(KnownFaultError):
     @staticmethod
     def explains(violation: ViolationError, safety: Safety) -> bool:
         return isinstance(violation, OvercommittedError) and bool(violation.machine.store.table(LOSSES))
-
-
-class ForgottenDataError(KnownFaultError):
-    name = "a node that has lost its state keeps its data through a later `rm --volumes`"
-
-    @staticmethod
-    def explains(violation: ViolationError, safety: Safety) -> bool:
-        if not isinstance(violation, LeftoverError) or not violation.copy.is_forgotten:
-            return False
-        return violation.copy.item.stack not in violation.copy.machine.store.table(PURGES)
 
 
 def _failures(violation: ViolationError, safety: Safety) -> list[str]:

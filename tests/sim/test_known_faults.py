@@ -1,4 +1,4 @@
-"""A story for each of the product's known faults. Each tells what should happen, and is expected to fail."""
+"""Histories that the checks have found. That of a known fault is expected to fail."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -76,12 +76,12 @@ def test_a_zone_that_was_offline_goes_back_from_a_bad_version():
         settle_cleanly(fleet)
 
 
-@fails_by(known_faults.StaleHealthError)
-def test_an_update_through_a_node_that_last_saw_the_service_starting_is_still_paced(zone):
+@pytest.mark.parametrize("apart_s", [1.5, pytest.param(20, marks=fails_by(known_faults.LateNodeError))])
+def test_an_update_through_a_node_that_last_saw_the_service_starting_is_still_paced(zone, apart_s):
     zone.deploy("shop", on(web(everywhere=True), "node.name", "a", negated=True))
     zone.run_for(0.8)
     zone.partition("a", "bcde")
-    zone.run_for(20)
+    zone.run_for(apart_s)
     zone.deploy("shop", on(web("app:2", everywhere=True), "node.name", "a", negated=True), via="a")
     zone.heal()
     settle_cleanly(zone)
@@ -98,7 +98,6 @@ def test_replicas_that_had_to_wait_for_a_port_change_at_the_updates_pace(make_zo
     settle_cleanly(zone)
 
 
-@fails_by(known_faults.ShortDelayError)
 def test_the_whole_delay_passes_between_batches(make_zone):
     zone = make_zone("abc")
     serve(zone, web(replicas=6))
@@ -120,7 +119,6 @@ def test_a_node_that_has_lost_its_state_takes_back_no_more_than_it_has(make_zone
     settle_cleanly(zone)
 
 
-@fails_by(known_faults.ForgottenDataError)
 def test_a_node_that_has_lost_its_state_deletes_its_data_when_told(zone):
     zone.client().wait(zone.deploy("db", on(group_of_one("app", has_data=True), "node.name", "c")))
     zone.machines["e"].power_off()
