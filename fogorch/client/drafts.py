@@ -52,8 +52,8 @@ def earlier_shapes(
 ) -> Iterator[Group]:
     """What each changed group goes back to if its update fails: the last shape that was seen to work.
 
-    There is none if a changed service is `broken`, for a job, or where a service, a port or a container's
-    name has changed groups.
+    There is none if a changed service is `broken`, for a job, where a service has changed groups, or
+    where groups swap ports or containers' names.
     """
     unfinished = {update.group for update in updates if not update.is_over}
     for group in stack.groups:
@@ -65,17 +65,15 @@ def earlier_shapes(
             continue
         old, new = ({service.name for service in each.services} for each in (earlier, group))
         is_regrouped = any(map(stack.group_of, old - new)) or any(map(last.stack.group_of, new - old))
-        if not is_regrouped and not _trades(group, earlier, stack, last.stack):
+        if not is_regrouped and not _swaps(group, earlier, stack, last.stack):
             yield replace(earlier, replicas=group.replicas)
 
 
-def _trades(group: Group, earlier: Group, stack: Stack, last: Stack) -> bool:
-    """Whether it takes a port or a name over from another group, or gives one up to it."""
-    others = ((new, last.group(new.name)) for new in stack.groups if new.name != group.name)
-    return any(
-        not group.clashes_with(new) and (earlier.clashes_with(new) or bool(old and group.clashes_with(old)))
-        for new, old in others
-    )
+def _swaps(group: Group, earlier: Group, stack: Stack, last: Stack) -> bool:
+    """Whether it both gives a port or a name up to another group, and takes one over."""
+    others = [other for other in stack.groups if other.name != group.name and not group.clashes_with(other)]
+    had = filter(None, (last.group(other.name) for other in others))
+    return any(map(earlier.clashes_with, others)) and any(map(group.clashes_with, had))
 
 
 def removed(request: Request) -> Request:

@@ -95,17 +95,14 @@ class Versions:
             and (earlier.everywhere, {s.name for s in earlier.services}) == (group.everywhere, names)
             and not all(service.is_job for service in group.services)
             and all((each, name) in self._serving for each in since for name in names)
-            and not any(self._trades_a_port(each, group) for each in since)
+            and not any(self._takes_a_port(each, group) for each in since)
         )
 
-    def _trades_a_port(self, version: Version, group: Group) -> bool:
-        """Whether it gives one up to another group of its stack, or takes one over."""
-        had = _ports(*self.fallbacks(version, group))
-        others = (other for other in version.stack.groups if other.name != group.name)
+    def _takes_a_port(self, version: Version, group: Group) -> bool:
+        """From another group of its stack, whose pace it then has to follow."""
+        others = (other for other in version.stack.groups if _ports(group).isdisjoint(_ports(other)))
         return any(
-            had & _ports(other) or _ports(group) & _ports(*self.fallbacks(version, other))
-            for other in others
-            if _ports(group).isdisjoint(_ports(other))
+            _ports(group) & _ports(*self.fallbacks(version, other)) for other in others if other != group
         )
 
     def goes_back(self, old: Build, new: Build) -> bool:

@@ -129,3 +129,11 @@ def test_a_node_that_has_lost_its_state_deletes_its_data_when_told(zone):
     zone.run_for(30)
     zone.client().remove("db", volumes=True)
     settle_cleanly(zone)
+
+
+def test_a_bad_version_that_gives_its_port_to_another_group_harms_only_the_first_node(make_zone):
+    zone = make_zone("abc")
+    serve(zone, web(port=8080, everywhere=True))
+    zone.deploy("shop", web("sickens:1", everywhere=True), group_of_one("proxy", port=8080, everywhere=True))
+    zone.run_for(120)
+    assert sorted(launch.service.image for launch in zone.launches("web")) == ["app:1", "app:1", "sickens:1"]
