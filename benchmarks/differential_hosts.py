@@ -128,7 +128,7 @@ class Stack:
         return facts
 
     def out_of_order(self, file: File, since: float, *, is_stopping: bool) -> Facts:
-        """Which services were started before a dependency, or told to stop after one."""
+        """Which services were started before any replica of a dependency, or told to stop after one."""
         action = "kill" if is_stopping else "start"
         events = self.api.events(since, time.time(), {"event": action, "type": "container"}, decode=True)
         order = [self.slot_of(event["Actor"]["Attributes"]).service for event in events]
@@ -137,7 +137,7 @@ class Stack:
             (name, "stopped after" if is_stopping else "started before"): other
             for name, service in file.services.items()
             for other in service.depends_on
-            if name in last and other in last and (last[name] > last[other]) == is_stopping
+            if name in last and other in last and (last[name] > order.index(other)) == is_stopping
         }
 
     def mark(self, step: int) -> None:

@@ -31,7 +31,7 @@ def comparison(begin):
         comparison.subject.apply(Down(volumes=True), PATIENCE_S)
 
 
-@pytest.mark.parametrize("seed", [5])
+@pytest.mark.parametrize("seed", [1, 3, 55, 104, 148])
 def test_a_sequence_ends_alike_after_each_step(comparison, seed):
     report = differential.replay(comparison, seed, PATIENCE_S)
     assert not report, report
