@@ -89,7 +89,6 @@ async def serve(
                 exporter = Exporter(agent.knowledge, agent.usage, agent.watch, agent.taints, transport.calls)
                 cleanup.enter_context(exporter.serving(machine.metrics))
             await agent.start()
-            await agent.knowledge.journal.try_flush()  # The doctor finds its address on the disk.
             agent.look_for_accelerators(machine.find_accelerators)
             manager.ready(f"{credentials.identity.name} is listening on {machine.listen}")
             _tell_of_setup(agent.knowledge.events, machine.runtime, folder)
