@@ -19,7 +19,7 @@ FAST = "--sample-every 1s --step 2s --learn-for 1m"
 ON_CUE = "until rm /tmp/go 2>/dev/null; do sleep 1; done"
 TRACES = """
     iptables-save | grep -i fogorch || true
-    ip route show table all | grep -E '^local 2[45][0-9]' || true
+    ip route show table all | grep -E '^local 2[45][0-9].* dev lo ' || true
     systemctl list-units --all --no-legend 'fogorch*'
     find /etc/systemd /run/systemd /sys/fs/cgroup -name 'fogorch-agent*' -not -path '*/propagate/*'
     pgrep -af '[/]opt/fogorch' | grep -v pgrep || true
@@ -78,6 +78,11 @@ def cue(box, service):
 
 def row(box, command, stack, service, *flags):
     return next((row for row in box.ask(command, stack, *flags) if row["service"] == service), {})
+
+
+def boots(box):
+    """What the database has stored: a line for each start, with its secret. Nothing while it is down."""
+    return box.sh(f"docker exec {container('db')} cat /data/boots", check=False)
 
 
 def warnings(box):
@@ -177,13 +182,12 @@ def test_every_kill_for_want_of_memory_is_named(box):
 
 @pytest.mark.parametrize("how", ["reboot", "reset"], ids=["reboot", "power cut"])
 def test_it_all_runs_again_with_its_data(box, how):
-    boots = f"docker exec {container('db')} cat /data/boots"
-    before = box.sh(boots)
+    before = box.wait_for(lambda: boots(box), "its first line")
     if how == "reset":  # A power cut often leaves this in a file that was growing.
         box.sh(f"head -c 512 /dev/zero >>$(docker inspect -f '{{{{.LogPath}}}}' {container('db')}); sync")
     box.boot(how)
     now = box.sh("cat /proc/sys/kernel/random/boot_id")
-    box.wait_for(lambda: box.sh(boots, check=False) == f"{before}\n{now} sesame", "its data and its secret")
+    box.wait_for(lambda: boots(box) == f"{before}\n{now} sesame", "its data and its secret")
     box.wait_for(lambda: running(box) == SERVICES, "every service", 120)
 
 
@@ -192,14 +196,14 @@ def test_logs_go_on_after_a_power_cut(box):
 
 
 def test_uninstall_leaves_only_the_data_and_what_runs(box):
-    assert "FOGORCH" in box.sh(TRACES)
-    before = running(box)
+    assert re.search(r"FOGORCH.*^local 2", box.sh(TRACES), flags=re.DOTALL | re.MULTILINE)
+    before, data = running(box), boots(box)
     assert "stops as its lease ends: shop/valve/0." in box.sh("fogorch agent uninstall")
     box.wait_for(lambda: not box.sh(TRACES), "systemd to forget the unit", 10)
     assert running(box) == [service for service in before if service != "valve"]
     (secrets,) = box.sh("find /dev/shm -mindepth 1 -maxdepth 1").split()
     assert secrets in box.sh(f"docker inspect {container('db')}")
-    assert box.sh(f"docker exec {container('db')} cat /data/boots").count("sesame") == 3
+    assert boots(box) == data != ""
 
 
 def test_a_purge_leaves_nothing(box):
