@@ -44,12 +44,17 @@ def uninstall(data_dir: Path, settings: Path, runtime_kind: str, *, purge: bool)
     if purge:
         delete_table(settings, "agent")
     elif folder.is_enrolled:
-        engine = f"DOCKER_HOST={host} " if (host := os.environ.get("DOCKER_HOST")) else ""
         print(
             f"Its containers, its volumes, {folder.path} and its settings stay, so that no data is lost and "
             "`fogorch agent install` can carry on with them.\n"
-            f"To delete them all, run `{engine}fogorch agent uninstall --purge`."
+            f"To delete them all, run `{_purge_command()}`."
         )
+
+
+def _purge_command() -> str:
+    """The unit has gone, and nothing else names the engine."""
+    engine = f"DOCKER_HOST={host} " if (host := os.environ.get("DOCKER_HOST")) else ""
+    return f"{engine}fogorch agent uninstall --purge"
 
 
 async def _clean_up(folder: DataFolder, kind: str, *, purge: bool) -> None:
@@ -70,7 +75,7 @@ async def _clean_up(folder: DataFolder, kind: str, *, purge: bool) -> None:
     except EngineError as error:
         if purge:
             raise EngineError(
-                f"{error}; run this again once that is mended, or delete {folder.path}"
+                f"{error}; run `{_purge_command()}` once that is mended, or delete {folder.path}"
             ) from None
         print(f"Secrets may be left in {MEMORY} until you run this again, or reboot: {error}.")
     finally:

@@ -46,11 +46,13 @@ class Basis:
     broken: tuple[str, ...] = ()
     protocol: int = 0
     """That of `node`."""
+    remembered: Stack | None = None
+    """For the history, if more is known of the stack by now than its request says."""
 
     @property
     def bygone(self) -> Bygone:
-        now = self.request
-        return Bygone(now.stack, now.counter, now.deleted, self.author, now.note, now.made_at, self.updates)
+        now, stack = self.request, self.remembered or self.request.stack
+        return Bygone(stack, now.counter, now.deleted, self.author, now.note, now.made_at, self.updates)
 
 
 class Author:

@@ -39,6 +39,7 @@ from fogorch.client.logs import LogLine
 from fogorch.client.notebook import Notebook
 from fogorch.client.receipts import Receipt
 from fogorch.client.sessions import Process
+from fogorch.client.shipping import Shipment
 from fogorch.client.succession import Succession
 from fogorch.core import calls
 from fogorch.core.errors import InputError, NotRunningError
@@ -168,7 +169,8 @@ class Client:
         basis = self._author.look_up_known(stack)
         past = history.target(self._author, basis, version)
         way_out = "to go back to the data that it had then, repeat this with --use-existing"
-        succession = Succession(self._author, basis, {}, accepts_loss=use_existing, way_out=way_out)
+        declared = Shipment(self._author, basis.request).inspect(past.stack)
+        succession = Succession(self._author, basis, declared, accepts_loss=use_existing, way_out=way_out)
         draft = succession.draft(past.stack)
         for swap in safeguards.swaps(draft.stack, succession.last):
             succession.refuse(swap)

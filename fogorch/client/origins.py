@@ -6,8 +6,8 @@ Mostly its bindings see to that. For data that has none, or none under its new n
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from fogorch.client.safeguards import overlap
 from fogorch.core.bindings import Binding, Stage
+from fogorch.core.names import overlap
 from fogorch.core.reports import TaskInfo
 from fogorch.core.requests import Origin
 from fogorch.core.stack import Group, MountKind, Stack
@@ -37,22 +37,21 @@ class Origins:
         self._suits = suits
 
     def of(self, stack: Stack) -> tuple[Origin, ...]:
-        """Those of its groups with bindings, and where the data of `last` without any was last seen."""
-        bound = [group for group in stack.groups if group.claims]
-        names = {group.name for group in bound}
-        seen = (
+        """Those of its groups with bindings, and where any data without bindings was last seen."""
+        bound = {group.name: group for group in stack.groups if group.claims}
+        seen = [
             old
             for old in self._last.groups
-            if not old.claims and not old.everywhere and old.name not in names
+            if not old.claims and not old.everywhere and any(service.has_data for service in old.services)
+        ]
+        placed = {old.name for old in self._last.groups if old in seen or self._bound(old)}
+        others = (
+            *(origin for old in seen for origin in self._unbound(old)),
+            *(origin for origin in self._known if origin.group not in placed),
         )
         return (
-            *(origin for group in bound for origin in self._follow(stack, group)),
-            *(
-                origin
-                for old in seen
-                if any(s.has_data for s in old.services)
-                for origin in self._unbound(old)
-            ),
+            *(origin for group in bound.values() for origin in self._follow(stack, group)),
+            *(origin for origin in others if origin.group not in bound),
         )
 
     def check_global(self, stack: Stack) -> None:
@@ -67,23 +66,23 @@ class Origins:
     def _follow(self, stack: Stack, group: Group) -> Iterator[Origin]:
         sources = self._sources(stack, group)
         own = [binding for binding in self._bindings if binding.claim in group.claims]
-        if all(old.claims == group.claims for old in sources) and len(
-            {(b.replica, b.node) for b in own}
-        ) == len({b.replica for b in own}):
-            yield from (origin for origin in self._known if origin.group == group.name and sources)
+        known = [origin for origin in self._known if origin.group == group.name]
+        places = [] if sources else known  # It has been left out of the file for a while.
+        is_bound = not places and all(old.claims for old in sources)
+        is_together = len({(b.replica, b.node) for b in own}) == len({b.replica for b in own})
+        if is_bound and is_together and all(old.claims == group.claims for old in sources):
+            yield from known
             return
         for task in (task for task in self._tasks if not task.node):
             if any(old.name == task.group and not old.claims for old in sources):
                 self._refuse(f"{task.service} has its data in zone {task.zone}, which does not answer")
-        places = [
+        places += [
             origin for old in sources for origin in (self._bound(old) if old.claims else self._unbound(old))
         ]
         for replica in sorted({each.replica for each in places} | {each.replica for each in own}):
             mine = [binding for binding in own if binding.replica == replica]
             found = [replace(origin, group=group.name) for origin in places if origin.replica == replica]
-            if origin := self._choose(
-                stack.name, group, found, mine, is_bound=all(old.claims for old in sources)
-            ):
+            if origin := self._choose(stack.name, group, found, mine, is_bound=is_bound):
                 yield origin
 
     def _choose(
@@ -133,7 +132,9 @@ class Origins:
         volumes = {volume.engine_name(stack.name, 0) for volume in group.volumes}
         # A path that another group goes on using is not inherited, or a backup of /srv would be tied to all.
         kept = {path for other in stack.groups if other is not group for path in _paths(other)}
-        names, paths = {service.name for service in group.services}, _paths(group)
+        names = {service.name for service in group.services}
+        own = filter(None, map(self._last.group_of, names))
+        paths = _paths(group).difference(*map(_paths, own))
         return [
             old
             for old in self._last.groups

@@ -1,13 +1,15 @@
 """Refuses changes that would lose data, clone it or swap it for another copy. Nothing here does I/O."""
 
+import json
 from collections.abc import Collection, Iterator, Sequence
-from pathlib import PurePosixPath
+from itertools import product
 
-from fogorch.client.image_volumes import anonymous
+from fogorch.client.image_volumes import Declared, anonymous
 from fogorch.core.bindings import Binding, Stage
 from fogorch.core.errors import InputError
+from fogorch.core.names import overlap
 from fogorch.core.reports import TaskInfo
-from fogorch.core.stack import Group, MountKind, Options, Service, Stack
+from fogorch.core.stack import Group, Mount, MountKind, Options, Service, Stack
 from fogorch.core.tasks import State
 
 _NOT_STARTED = (State.WAITING, State.STARTING, State.RESTARTING)
@@ -47,19 +49,18 @@ def check_definitions(
                 )
 
 
-def unnamed_volumes_left(stack: Stack, last: Stack) -> Iterator[str]:
+def unnamed_volumes_left(stack: Stack, last: Stack, declared: Declared) -> Iterator[str]:
     """Those in whose place a service would start empty. The file has no name by which to get one back."""
     for old in (service for service in last.services.values() if not service.is_disposable):
-        same, before = stack.services.get(old.name), _storage(old)
+        same, before = stack.services.get(old.name), _storage(last, old)
         heirs = [same] if same else [s for name, s in stack.services.items() if name not in last.services]
         for path in sorted({*old.image_volumes, *(mount.target for mount in anonymous(old))}):
             for heir in heirs:
-                fresh = [
-                    target
-                    for target, source in _storage(heir).items()
-                    if not same or before.get(target) != source
-                ]
-                is_kept = same and _storage(heir).get(path) == before[path]
+                after = _storage(stack, heir)
+                fresh = [t for t, source in after.items() if not same or before.get(t) != source]
+                if not same and heir.image and heir.image not in declared:
+                    fresh.append(path)  # For all that is known, its image has a volume there too.
+                is_kept = same and after.get(path) == before[path]
                 if not is_kept and (
                     target := next((target for target in fresh if overlap(path, target)), None)
                 ):
@@ -72,10 +73,12 @@ def unnamed_volumes_left(stack: Stack, last: Stack) -> Iterator[str]:
 def swaps(stack: Stack, last: Stack) -> Iterator[str]:
     """Warnings of paths that get other storage than they had."""
     for name, service in stack.services.items():
-        before = _storage(last.services[name]) if name in last.services else {}
-        for target, source in _storage(service).items():
-            if before.get(target, source) != source:
-                yield f"{name} gets {source} at {target}, and its data so far stays in {before[target]}"
+        before = _storage(last, last.services[name]) if name in last.services else {}
+        after = _storage(stack, service)
+        gone, come = sorted(before.items() - after.items()), sorted(after.items() - before.items())
+        for (path, old), (target, new) in product(gone, come):
+            if old != new and overlap(path, target):
+                yield f"{name} gets {new} at {target}, and its data so far stays in {old}"
 
 
 def cloning(group: Group, asking: Collection[str]) -> str:
@@ -113,17 +116,22 @@ def check_scale(
         yield f"{', '.join(s.name for s in others)} will have {count} too, as part of the same group"
 
 
-def overlap(path: str, other: str) -> bool:
-    return PurePosixPath(path).is_relative_to(other) or PurePosixPath(other).is_relative_to(path)
-
-
 def _essential(options: Options) -> Options:
     return {key: value for key, value in options.items() if key != "labels" and value not in _USUAL}
 
 
-def _storage(service: Service) -> dict[str, str]:
+def _storage(stack: Stack, service: Service) -> dict[str, str]:
     """In words, by the path in the container."""
-    prefixes = {MountKind.VOLUME: "the volume ", MountKind.BUNDLE: "./", MountKind.BIND: ""}
-    named = {mount.target: prefixes[mount.kind] + mount.source for mount in service.mounts if mount.is_data}
+    volumes = {volume.key: volume for group in stack.groups for volume in group.volumes}
+
+    def described(mount: Mount) -> str:
+        if mount.kind is not MountKind.VOLUME:
+            return ("./" if mount.kind is MountKind.BUNDLE else "") + mount.source
+        folder = json.loads(mount.options.get("subpath", '""'))
+        return (
+            f"{folder} in " * bool(folder) + f"the volume {volumes[mount.source].engine_name(stack.name, 0)}"
+        )
+
+    named = {mount.target: described(mount) for mount in service.mounts if mount.is_data}
     named |= {mount.target: "an anonymous volume" for mount in anonymous(service)}
     return named | dict.fromkeys(service.image_volumes, "its image's volume")

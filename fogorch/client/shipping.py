@@ -1,11 +1,14 @@
 """Gets a Compose file ready for a cluster: looks its images up, and deposits what travels with it."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 from fogorch.client.author import Author
 from fogorch.client.keepers import Keepers
 from fogorch.core import calls
+from fogorch.core.errors import FogorchError
 from fogorch.core.logins import login_for
 from fogorch.core.parcels import (
     Audience,
@@ -21,6 +24,12 @@ from fogorch.core.stack import Group, Pin, Service, Stack, pinned
 _KEEPS_ITS_PIN = ("missing", "if_not_present")
 
 
+class _Question(NamedTuple):
+    image: str
+    wants_pin: bool
+    is_local: bool
+
+
 class Shipment:
     """For one deploy."""
 
@@ -32,7 +41,7 @@ class Shipment:
         self._keepers = Keepers(author)
         self._current = current
         self._parcels: dict[str, tuple[Parcel, bytes]] = {}
-        self._answers: dict[tuple[str, bool, bool], ImageAnswer] = {}
+        self._answers: dict[_Question, ImageAnswer] = {}
 
     def prepare(
         self, stack: Stack, parcels: Mapping[str, bytes], *, pins: bool, with_registry_auth: bool
@@ -56,6 +65,15 @@ class Shipment:
 
         return replace(stack, groups=tuple(map(group_prepared, stack.groups)))
 
+    def inspect(self, stack: Stack) -> dict[str, tuple[str, ...]]:
+        """The volumes of those of a past version's images that the nodes still have."""
+        for group in stack.groups:
+            audience = Audience(stack.name, self._current.home, group.constraints)
+            for service in (service for service in group.services if service.image):
+                with suppress(FogorchError):  # A way back must not wait for a zone that is away.
+                    self._ask(service, audience, _Question(service.pinned_image, False, True), b"")
+        return self.declared
+
     def deposit(self) -> set[str]:
         """Returns the zones that keep the parcels."""
         kept = [self._keepers.deposit(parcel, key) for parcel, key in self._parcels.values()]
@@ -76,20 +94,30 @@ class Shipment:
         pins = pins and policy != "never"
         last = running.pin if pins and running and running.image == service.image else None
         is_kept = last is not None and policy in _KEEPS_ITS_PIN
-        asked = (pinned(service.image, last if is_kept else None), pins and not is_kept, policy == "never")
-        if asked not in self._answers:
-            card = next((c for c in self._keepers.find(audience) if c.record.runtime != "process"), None)
-            if not card:
-                return last
-            image, is_pinned, is_local = asked
-            sealed = seal_login(login, image, self._author.trust.key_of(card.signed))
-            query = ImageQuery(card.author.name, card.author.zone, image, sealed, not is_pinned, is_local)
-            answer = self._answers[asked] = self._author.connection.call(calls.RESOLVE, query)
-            if answer.failure and is_pinned:
-                outcome = "keeps its last digest" if last else "is not pinned, so nodes may differ in it"
-                self.warnings.append(f"{service.image} {outcome}: {answer.failure}")
-        answer = self._answers[asked]
-        if answer.volumes:
-            self.declared[service.image] = answer.volumes.paths
+        question = _Question(
+            pinned(service.image, last if is_kept else None), pins and not is_kept, policy == "never"
+        )
+        if not (answer := self._ask(service, audience, question, login)):
+            return last
+        if answer.failure and question.wants_pin:
+            outcome = "keeps its last digest" if last else "is not pinned, so nodes may differ in it"
+            if (warning := f"{service.image} {outcome}: {answer.failure}") not in self.warnings:
+                self.warnings.append(warning)
         is_same = last and answer.pin and last.digest == answer.pin.digest
         return last if answer.failure or is_kept or is_same else answer.pin
+
+    def _ask(
+        self, service: Service, audience: Audience, question: _Question, login: bytes
+    ) -> ImageAnswer | None:
+        """None if no node that may run the service has an engine."""
+        if question not in self._answers:
+            card = next((c for c in self._keepers.find(audience) if c.record.runtime != "process"), None)
+            if not card:
+                return None
+            image, wants_pin, is_local = question
+            sealed = seal_login(login, image, self._author.trust.key_of(card.signed))
+            query = ImageQuery(card.author.name, card.author.zone, image, sealed, not wants_pin, is_local)
+            self._answers[question] = self._author.connection.call(calls.RESOLVE, query)
+        if volumes := self._answers[question].volumes:
+            self.declared[service.image] = volumes.paths
+        return self._answers[question]

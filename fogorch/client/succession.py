@@ -64,7 +64,7 @@ class Succession:
         stack = image_volumes.with_image_volumes(stack, self._declared, last)
         stack = image_volumes.with_same_volumes(stack, self._declared, last)
         safeguards.check_definitions(stack, last, basis.bindings, None if request.deleted else self.tasks)
-        for loss in safeguards.unnamed_volumes_left(stack, last):
+        for loss in safeguards.unnamed_volumes_left(stack, last, self._declared):
             self.refuse(loss)
         origins = self._origins()
         origins.check_global(stack)
@@ -78,7 +78,7 @@ class Succession:
     def submit(self, draft: Request, why: str) -> Receipt:
         """A deploy starts what has failed or was stopped by hand, even if the file is the same."""
         anyway = why == DEPLOY and any(task.awaits_deploy for task in self.tasks)
-        receipt = self._author.revise(self._basis, draft, why, anyway=anyway, steps=self._steps)
+        receipt = self._author.revise(self._in_hindsight, draft, why, anyway=anyway, steps=self._steps)
         return replace(receipt, warnings=(*self.warnings, *receipt.warnings))
 
     def remove(self, *, volumes: bool) -> Receipt:
@@ -94,8 +94,11 @@ class Succession:
         if not basis.request.deleted:
             # Once its tasks are gone, only the request and its history can tell where such data is.
             draft = replace(draft, origins=self._origins().of(draft.stack))
-            basis = replace(basis, request=replace(basis.request, stack=self.last))
-        return self._author.revise(basis, draft, "rm")
+        return self._author.revise(self._in_hindsight, draft, "rm")
+
+    @property
+    def _in_hindsight(self) -> Basis:
+        return self._basis if self._basis.request.deleted else replace(self._basis, remembered=self.last)
 
     def _origins(self) -> Origins:
         basis, connection = self._basis, self._author.connection

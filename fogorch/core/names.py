@@ -74,3 +74,9 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 def several(given: Iterable[str] | str) -> tuple[str, ...]:
     """One word by itself is not a collection of letters."""
     return (given,) if isinstance(given, str) else tuple(given)
+
+
+def overlap(path: str, other: str) -> bool:
+    """Whether one is within the other. Both are normalised."""
+    one, two = (f"{each.rstrip('/')}/" for each in (path, other))
+    return one.startswith(two) or two.startswith(one)

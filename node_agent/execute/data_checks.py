@@ -1,10 +1,12 @@
 """Whether a container would start on the data that it should have."""
 
 from collections.abc import Sequence
+from itertools import product
 
 from fogorch.core.bindings import Binding, Stage
 from fogorch.core.errors import EngineError
-from fogorch.core.stack import MountKind, OnLoss
+from fogorch.core.names import overlap
+from fogorch.core.stack import MountKind, OnLoss, Service
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.execute.holdings import Holding
 from node_agent.execute.launches import volume_names
@@ -34,6 +36,7 @@ class DataChecks:
     ) -> None:
         """Raises if anything is missing that has been here, or that a move was to find here."""
         group, me = holding.group, self._k.me
+        await self._check_image(group.service(key.service), key, image_volumes)
         names = volume_names(holding.task.slot, group)
         made = {b.claim for b in bindings if b.stage is Stage.HELD or not b.may_be_empty}
         own = list(storage_of(self._runtime, key, group, image_volumes))
@@ -60,6 +63,18 @@ class DataChecks:
             for storage in (each for each in left if each not in absent):
                 message = f"{key} finds {storage} as an earlier task left it"
                 self._k.events.record("old-data", message, key.stack)
+
+    async def _check_image(self, service: Service, key: ContainerKey, image_volumes: Sequence[str]) -> None:
+        """A deploy that could not see a new image has taken it to have the old one's volumes."""
+        assumed, found = {*service.image_volumes}, {*image_volumes}
+        for old, new in sorted(product(assumed - found, found - assumed)):
+            volume = Storage(MountKind.VOLUME, self._runtime.image_volume_name(key, old), Lifetime.STACK)
+            is_swapped = overlap(old, new) and not service.is_disposable
+            if is_swapped and not await missing(self._runtime, key.stack, key.replica, [volume]):
+                raise EngineError(
+                    f"{service.image} declares a volume at {new}, so it would start without its data at "
+                    f"{old}; copy that, and deploy again with --allow-empty"
+                )
 
     def _expected(
         self, holding: Holding, key: ContainerKey, image_volumes: Sequence[str], bindings: Sequence[Binding]

@@ -17,6 +17,7 @@ from fogorch.core.messages import Answer, Award, Ballots, Query, Tender
 from fogorch.core.requests import Request
 from fogorch.core.rollouts import Rollout
 from fogorch.core.signing import Verified
+from fogorch.core.sites import check_facts
 from fogorch.core.stack import Group
 from fogorch.core.tasks import Delay, Slot, TaskList
 from fogorch.core.versions import PROTOCOL
@@ -190,8 +191,11 @@ class Host:
     def _check_place(self, holding: Holding, group: Group, territory: Territory) -> Refusal | None:
         """New constraints count only from the copy's turn in the update."""
         shape = group if territory.may_update(group, self._k.me, holding.task.replica) else holding.group
-        company = self._holdings.groups(holding.task.stack)
-        return check_constraints(self._admission.facts, shape) or check_company(company, shape)
+        company, facts = self._holdings.groups(holding.task.stack), self._admission.facts
+        # The images that it has are not judged by their platforms again, since they may well run.
+        is_new = shape.revision != holding.group.revision
+        refusal = check_constraints(facts, shape) if is_new else check_facts(facts, shape.constraints)
+        return refusal or check_company(company, shape)
 
     def _update(self, holding: Holding, group: Group, territory: Territory) -> bool:
         slot, trouble = holding.task.slot, ""

@@ -36,9 +36,10 @@ def decide(slots: Iterable[Slot], bids: Iterable[Bid]) -> Iterator[tuple[Slot, t
 
 
 def holders(bids: Iterable[Bid]) -> set[str]:
-    """The nodes that have the most of a replica's data already, if any has some."""
-    shares = {bid.node: len(bid.present) for bid in bids if bid.present}
-    return {node for node, share in shares.items() if share == max(shares.values())}
+    """The nodes that already have the most of a replica's volumes, and then the most of its paths."""
+    shares = {b.node: (sum(not name.startswith("/") for name in b.present), len(b.present)) for b in bids}
+    most = max(shares.values(), default=None)
+    return {node for node, share in shares.items() if share == most and any(share)}
 
 
 def among(nodes: Collection[str], bids: Iterable[Bid]) -> list[Bid]:

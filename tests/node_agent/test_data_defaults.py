@@ -180,8 +180,8 @@ def test_an_anonymous_volume_and_the_images_own_are_one(shop, order):
 
 def test_other_storage_at_a_path_is_named_in_a_deploy_and_takes_a_flag_in_a_rollback(shop):
     shop.deploy(db=DATA)
-    assert "so far stays in the volume data" in shop.deploy(db={"volumes": ["other:/data"]}).warnings[0]
-    with pytest.raises(InputError, match=r"so far stays in the volume other.*--use-existing"):
+    assert "so far stays in the volume shop_data" in shop.deploy(db={"volumes": ["other:/data"]}).warnings[0]
+    with pytest.raises(InputError, match=r"so far stays in the volume shop_other.*--use-existing"):
         shop.zone.client().roll_back("shop")
     shop.wait(shop.zone.client().roll_back("shop", use_existing=True))
     assert shop.engine("db").containers[key("db")].volumes == {"/data": "shop_data"}
@@ -543,3 +543,106 @@ def test_a_service_gets_its_first_volume_after_a_move(shop):
 def test_the_driver_of_a_volume_that_was_never_made_can_be_corrected(shop):
     shop.submit(db=on("z") | DATA, volumes={"data": {"driver": "nsf"}})
     assert shop.submit(db=on("z") | DATA, volumes={"data": {"driver": "nfs"}}).changed
+
+
+def in_folder(name):
+    return {"volumes": [{"type": "volume", "source": "data", "target": "/data", "volume": {"subpath": name}}]}
+
+
+SWAPS = {
+    "name": ({"db": DATA}, {"db": DATA, "volumes": {"data": {"name": "v2"}}}),
+    "subpath": ({"db": in_folder("a")}, {"db": in_folder("b")}),
+    "target": ({"db": {"volumes": ["data:/var/pg/data"]}}, {"db": {"volumes": ["other:/var/pg"]}}),
+}
+
+
+@pytest.mark.parametrize(("first", "second"), SWAPS.values(), ids=SWAPS)
+def test_a_swap_is_seen_whichever_key_makes_it(shop, first, second):
+    shop.deploy(**first)
+    assert "its data so far stays in" in shop.deploy(**second).warnings[0]
+    with pytest.raises(InputError, match="--use-existing"):
+        shop.zone.client().roll_back("shop")
+
+
+def test_another_key_for_the_same_volume_is_no_swap(shop):
+    shop.deploy(db=DATA)
+    assert shop.deploy(db={"volumes": ["pg:/data"]}, volumes={"pg": {"name": "shop_data"}}).warnings == ()
+
+
+@pytest.mark.parametrize(
+    "second", [{"db": {"volumes": ["data:/var/db"]}}, {"db": {"image": "db:2"}}, {"pg": {"image": "db:1"}}]
+)
+def test_a_rollback_knows_of_a_volume_that_its_version_did_not(shop, second):
+    shop.declare("db:2", "/var")
+    shop.deploy_unseen(db={})
+    shop.deploy({"allow_empty": True}, **second)
+    with pytest.raises(InputError, match="--use-existing"):
+        shop.zone.client().roll_back("shop")
+
+
+def test_a_rollback_takes_back_an_anonymous_volume(shop):
+    shop.deploy(db={})
+    shop.deploy(db={"volumes": ["/app/node_modules"]})
+    shop.wait(shop.zone.client().roll_back("shop"))
+    assert not shop.engine("db").containers[key("db")].volumes
+
+
+def test_a_rollback_to_an_image_without_a_volume_lets_the_service_fail_over(shop):
+    shop.declare("db:2", "/cache")
+    shop.deploy(db={})
+    shop.deploy(db={"image": "db:2"})
+    shop.wait(shop.zone.client().roll_back("shop"))
+    shop.zone.machines[shop.node("db")].power_off()
+    shop.zone.run_for(60)
+    assert shop.zone.nodes_of("db")
+
+
+def test_a_service_that_comes_back_into_the_file_waits_for_its_images_volume(shop):
+    shop.deploy_unseen(db=ONE, app=ONE)
+    home = shop.node("db")
+    shop.deploy(app=ONE)
+    shop.deploy(app=ONE, web=ONE)
+    shop.zone.machines[home].power_off()
+    shop.zone.run_for(30)
+    shop.submit(db=ONE, app=ONE)
+    shop.zone.run_for(60)
+    assert shop.zone.nodes_of("db") == []
+
+
+def test_nor_does_it_go_back_to_a_stale_copy(shop):
+    shop.deploy(db=ONE | DATA, app=ONE)
+    shop.deploy(db=ONE | DATA | REPLACE, app=ONE)
+    shop.wait(shop.zone.client().move("shop", "db"))
+    shop.deploy(app=ONE)
+    with pytest.raises(InputError, match="would go back to the data that it once had"):
+        shop.submit(db=ONE | DATA, app=ONE)
+
+
+def test_a_volume_outweighs_any_number_of_paths(shop):
+    shop.zone.machines["b"].engine.volumes.add("shop_data")
+    shop.zone.machines["c"].engine.paths |= {"/var/log/app", "/mnt/backup"}
+    shop.deploy(db={"volumes": ["data:/data", "/var/log/app:/log", "/mnt/backup:/backup"]})
+    assert shop.node("db") == "b"
+
+
+def test_an_unseen_image_that_moves_its_volume_is_not_started_empty(shop):
+    shop.declare("db:1", "/var/db")
+    shop.declare("db:2", "/var")
+    shop.deploy(db={})
+    before = volumes(shop.zone)
+    shop.set_registry(False)
+    with pytest.raises(InputError, match="pg would start without it"):
+        shop.submit(pg={"image": "db:2"})
+    with pytest.raises(FogorchError, match=r"rolled back.*without its data at /var/db"):
+        shop.deploy(db={"image": "db:2"})
+    assert volumes(shop.zone) == before
+    shop.deploy({"allow_empty": True}, db={"image": "db:2"})
+    assert list(shop.engine("db").containers[key("db")].volumes) == ["/var"]
+
+
+@pytest.mark.parametrize("placed", [on("b"), GLOBAL])
+def test_a_backup_of_a_databases_path_can_be_dropped_without_a_flag(shop, placed):
+    db = on("a") | {"volumes": ["/srv/db:/data"]}
+    shop.deploy(db=db, backup=placed | {"volumes": ["/srv:/srv"]})
+    shop.deploy(db=db)
+    assert (shop.node("db"), shop.starts("db")) == ("a", 1)

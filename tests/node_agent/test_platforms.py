@@ -124,3 +124,18 @@ def test_a_container_is_reached_though_its_first_address_is_not(make_zone, writt
     engine.set_health(key, real.health)
     zone.run_for(1)
     assert answers(zone, 1) == {"b app:1"}
+
+
+def test_work_stays_when_its_node_finds_that_its_engine_has_32_bits(make_zone, written):
+    zone = make_zone("ab")
+    for name, machine in zone.machines.items():
+        zone.stop_agent(name)
+        machine.meter.arch, machine.engine.platform = "arm64", None
+        zone.start(name)
+    zone.settle()
+    publish(zone, "linux/arm64")
+    zone.client().wait(zone.client().deploy(written(APP)))
+    (home,) = zone.nodes_of("web")
+    make_pi(zone, home, "v7")
+    zone.run_for(120)
+    assert (zone.nodes_of("web"), zone.starts()) == ([home], 1)

@@ -9,6 +9,7 @@ from ipaddress import ip_address, ip_network
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from fogorch.core.errors import EngineError
 from node_agent.execute.docker.options import Json
 
 HUB = "docker.io"
@@ -17,7 +18,7 @@ _MASKED = "xxxxx"
 
 @dataclass(frozen=True, slots=True)
 class RegistrySettings:
-    """`insecure` has hosts and networks. `mirrors` has, for the start of a name, what can stand in for it."""
+    """`insecure` has hosts and networks. `mirrors` has, for the start of a name, all that stands for it."""
 
     insecure: tuple[str, ...] = ()
     mirrors: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
@@ -35,7 +36,7 @@ class RegistrySettings:
                 *(mirror.netloc for mirror in mirrors if mirror.scheme == "http"),
                 *(config.get("InsecureRegistryCIDRs") or ()),
             ),
-            {HUB: tuple(mirror.netloc + mirror.path.rstrip("/") for mirror in mirrors)},
+            {HUB: (*(mirror.netloc + mirror.path.rstrip("/") for mirror in mirrors), HUB)},
             {scheme: info.get(f"{scheme.title()}Proxy", "") for scheme in ("http", "https", "no")},
             ("/etc/docker/certs.d", "~/.config/docker/certs.d"),
         )
@@ -47,10 +48,7 @@ class RegistrySettings:
         places = [place for entry in entries for place in (*(entry["Mirrors"] or ()), entry)]
         return cls(
             tuple(place["Location"].partition("/")[0] for place in places if place["Insecure"]),
-            {
-                entry["Prefix"]: tuple(place["Location"] for place in (*(entry["Mirrors"] or ()), entry))
-                for entry in entries
-            },
+            {entry["Prefix"]: _places_of(entry) for entry in entries},
             {scheme: _own_proxy(scheme) for scheme in ("http", "https", "no")},
             ("/etc/containers/certs.d", "/etc/docker/certs.d", "~/.config/containers/certs.d"),
         )
@@ -59,8 +57,9 @@ class RegistrySettings:
         """Where to ask for a repository such as `docker.io/library/redis`, in order."""
         starts = (start for start in self.mirrors if f"{repository}/".startswith(f"{start}/"))
         start = max(starts, key=len, default="")
-        others = (mirror + repository.removeprefix(start) for mirror in self.mirrors.get(start, ()) if mirror)
-        return list(dict.fromkeys((*others, repository)))
+        if not (places := self.mirrors.get(start, (start,))):
+            raise EngineError("the engine's settings block its registry")
+        return list(dict.fromkeys(place + repository.removeprefix(start) for place in places))
 
     def is_insecure(self, host: str) -> bool:
         """It may have to look the host up."""
@@ -89,6 +88,12 @@ class RegistrySettings:
     def certificates(self, host: str) -> list[Path]:
         folders = (Path(folder, host).expanduser() for folder in self.certificate_folders)
         return [file for folder in folders for file in sorted(folder.glob("*"))]
+
+
+def _places_of(entry: Json) -> tuple[str, ...]:
+    """One of Podman's registries. If it has a location of its own, Podman never asks the name's host."""
+    mirrors = (mirror["Location"] for mirror in entry["Mirrors"] or ())
+    return () if entry.get("Blocked") else (*mirrors, entry["Location"] or entry["Prefix"])
 
 
 def _own_proxy(scheme: str) -> str:

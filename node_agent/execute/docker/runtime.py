@@ -261,7 +261,8 @@ class DockerRuntime:
     ) -> AsyncGenerator[Output, None]:
         goal = f"read the log of {key}"
         endpoint, found = await self._api.call(goal, partial(self._reach, key))
-        await self._api.call(goal, lambda _: repair(found, tail))
+        if not endpoint.features.podman:  # It calls its own format `json-file` too.
+            await self._api.call(goal, lambda _: repair(found, tail))
         query = f"stdout=1&stderr=1&follow={follow:d}&tail={'all' if tail is None else tail}"
         if since_start:
             # The engine notes a start only after the first lines may have come, so the last end is safer.

@@ -451,3 +451,13 @@ def test_podman_gives_a_gpu_by_its_cdi_name_or_says_that_it_cannot(host, story, 
                 await runtime.start(job)
 
     story.run(steps())
+
+
+@on_both
+def test_reading_a_log_leaves_lines_alone_that_look_like_its_records(host, story):
+    async def steps():
+        line = 'got {"log":"sale 17"}'
+        job = story.launch(script=f"echo '{line}'", network_mode="none")
+        assert await outcome(story, job) == f"{line}\n"
+
+    story.run(steps())

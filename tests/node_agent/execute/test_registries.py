@@ -182,9 +182,12 @@ def test_podmans_mirrors_and_locations_stand_in_for_the_start_of_a_name():
     entry = {"Prefix": "docker.io/library", "Location": "hub.lan/all", "Insecure": False}
     entry["Mirrors"] = [{"Location": "near.lan:5000/cache", "Insecure": True}]
     settings = RegistrySettings.of_podman({"registries": {"docker.io/library": entry, "search": ["quay.io"]}})
-    assert settings.sources("docker.io/library/db")[:2] == ["near.lan:5000/cache/db", "hub.lan/all/db"]
+    assert settings.sources("docker.io/library/db") == ["near.lan:5000/cache/db", "hub.lan/all/db"]
     assert settings.sources("docker.io/library2/db") == ["docker.io/library2/db"]
     assert settings.insecure == ("near.lan:5000",)
+    blocked = RegistrySettings.of_podman({"registries": {"docker.io/library": entry | {"Blocked": True}}})
+    with pytest.raises(EngineError, match="block its registry"):
+        blocked.sources("docker.io/library/db")
 
 
 @pytest.mark.parametrize(
