@@ -24,7 +24,7 @@ from node_agent.execute.holdings import Holding, Holdings
 from node_agent.execute.launches import volume_names
 from node_agent.execute.marks import Mark
 from node_agent.execute.runtime import Container, ContainerKey, Launch
-from node_agent.execute.storage import Lifetime, Storage, image_volumes_in, missing, storage_of
+from node_agent.execute.storage import Lifetime, image_volumes_in, missing, storage_of
 from node_agent.execute.storage_history import StorageHistory
 
 PURGES = Table("purges", Mark)
@@ -39,7 +39,9 @@ class Data:
         self._holdings = holdings
         self._made_under = knowledge.journal.load(PURGES)
         self.copies = knowledge.journal.load(COPIES)
-        self._history = StorageHistory(knowledge.journal)
+        self._history = StorageHistory(
+            knowledge.journal, lambda stack: knowledge.ledger.requests[stack].record.purge
+        )
         self._checks = DataChecks(knowledge, engine.runtime, self._history)
         self._noted: dict[ContainerKey, tuple[str, int]] = {}
         """The group's revision and the slot's generation for which each container's storage is on record."""
@@ -73,12 +75,12 @@ class Data:
         """For when the stack has no container here."""
         # If this fails, another disk has the request, and this one may be full of the very data.
         await self._k.journal.try_flush()
-        spared = self._k.ledger.requests[stack].record.spared
-        await self._engine.runtime.remove_data(stack, keep=spared)
+        request, runtime = self._k.ledger.requests[stack].record, self._engine.runtime
+        await runtime.remove_data(stack, keep=request.spared)
         for key, storage in self._history.of(stack):
-            await self._delete(
-                key, replace(storage, lifetime=Lifetime.ENDLESS) if storage.source in spared else storage
-            )
+            if storage.lifetime is not Lifetime.ENDLESS and storage.source not in request.spared:
+                await runtime.remove_volume(storage.source)
+            self._history.add(key, replace(storage, purge=request.purge))
         del self._made_under[stack]
         self._k.journal.put(PURGES, stack, None)
         self._k.events.record("purged", f"the volumes and files of {stack} are deleted", stack)
@@ -97,7 +99,8 @@ class Data:
         for key, storage in self._history.of(removed.stack):
             if storage.lifetime is Lifetime.TASK and self._is_disposed_of(key):
                 with suppress(EngineError):  # It goes with the last container that borrows it.
-                    await self._delete(key, storage)
+                    await self._engine.runtime.remove_volume(storage.source)
+                    self._history.forget(key, storage)
 
     async def prepare(self, holding: Holding, launch: Launch) -> None:
         """Once this has returned, the zone can learn that the data exists here, before any is written."""
@@ -204,11 +207,6 @@ class Data:
         held = self._holdings.find(*key)
         service = self._k.ledger.requests[key.stack].record.stack.services.get(key.service)
         return (not held or held[0].task.stopping) and (not service or service.is_disposable)
-
-    async def _delete(self, key: ContainerKey, storage: Storage) -> None:
-        if storage.lifetime is not Lifetime.ENDLESS:
-            await self._engine.runtime.remove_volume(storage.source)
-        self._history.forget(key, storage)
 
     async def _mark(self, stack: str, *, is_data: bool) -> None:
         k = self._k

@@ -95,7 +95,8 @@ class Observer:
             run.ended(
                 wanted.launch.service, container, now, self._k.ledger.requests[key.stack].record.counter
             )
-        events.record("exited", f"{key}: {run.detail}", key.stack)
+        is_clean = container is not None and container.exit_code == 0
+        events.record("exited", f"{key}: {run.detail}", key.stack, is_routine=is_clean)
         for listener in self._on_out_of_memory if container and container.oom_killed else ():
             listener(Subject(*key, run.revision))
 

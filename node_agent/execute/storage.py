@@ -32,6 +32,8 @@ class Storage:
     source: str
     lifetime: Lifetime
     generation: int = 0
+    purge: int = 0
+    """That of the `rm --volumes` which deleted it. If that loses to another change, it counts as missing."""
 
     def __str__(self) -> str:
         prefix = {MountKind.VOLUME: "volume ", MountKind.BUNDLE: "./"}.get(self.kind, "")

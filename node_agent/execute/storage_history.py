@@ -4,6 +4,7 @@ Bindings say that only of what a request names, and not of global services. With
 missing is not made anew either, and `rm --volumes` finds the volumes that have no label.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from node_agent.cluster.journal import Journal
@@ -15,8 +16,9 @@ STORAGE = Table("storage", Storage)
 
 
 class StorageHistory:
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, purge_of: Callable[[str], int]) -> None:
         self._journal = journal
+        self._purge_of = purge_of
         self._known: dict[str, dict[tuple[ContainerKey, str], Storage]] = {}
         for row, storage in journal.load(STORAGE).items():
             stack, service, replica, _ = row.split("/", 3)
@@ -24,12 +26,14 @@ class StorageHistory:
             self._known.setdefault(stack, {})[key, storage.source] = storage
 
     def of(self, stack: str) -> list[tuple[ContainerKey, Storage]]:
-        return [(key, storage) for (key, _), storage in self._known.get(stack, {}).items()]
+        known = self._known.get(stack, {}).items()
+        return [(key, storage) for (key, _), storage in known if not self._is_void(stack, storage)]
 
     def add(self, key: ContainerKey, storage: Storage) -> bool:
         """Returns whether it is new. What was once to outlive its task always is."""
         known = self._known.setdefault(key.stack, {})
         old = known.get((key, storage.source))
+        old = None if old and self._is_void(key.stack, old) else old
         if old and storage.lifetime is Lifetime.TASK:
             storage = replace(storage, lifetime=old.lifetime)
         if storage != old:
@@ -42,3 +46,6 @@ class StorageHistory:
         if not self._known.get(key.stack):
             self._known.pop(key.stack, None)
         self._journal.put(STORAGE, f"{key}/{storage.source}", None)
+
+    def _is_void(self, stack: str, storage: Storage) -> bool:
+        return 0 < storage.purge <= self._purge_of(stack)

@@ -52,8 +52,10 @@ class Roller:
         signed, new = k.ledger.get(Request, request_key(stack)) or request, []
         for update, earlier in zip(old, request.record.earlier, strict=True):
             if update.is_moving and (group := request.record.stack.group(update.group)):
-                busy_at = liaison.busy_at.get(group.name, -math.inf)
                 pace, own = k.ledger.pace_of(stack, update), [c for c in copies if c.task.group == group.name]
+                # A new steward cannot tell when the last batch ended.
+                has_begun = any(copy.task.revision == group.revision for copy in own)
+                busy_at = liaison.busy_at.get(group.name, math.inf if has_begun else -math.inf)
                 failed = signed.record.stack.group(group.name) if update.course is Course.BACK else None
                 update, is_busy = pacing.advance(
                     update, group, failed or earlier, pace, own, is_rested=now - busy_at >= pace.delay_s

@@ -131,7 +131,7 @@ class Versions:
                 or any(port.clashes_with(own) for port in taken for own in service.ports)
             ):
                 return True
-        return self._data.has_gone(version.stack.name, group.name)
+        return self._data.has_gone(version.stack.name, group.name, version.sent_at)
 
     def _note_version(self, version: Version) -> None:
         if not (parent := version.parent):

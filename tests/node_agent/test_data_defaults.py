@@ -646,3 +646,18 @@ def test_a_backup_of_a_databases_path_can_be_dropped_without_a_flag(shop, placed
     shop.deploy(db=db, backup=placed | {"volumes": ["/srv:/srv"]})
     shop.deploy(db=db)
     assert (shop.node("db"), shop.starts("db")) == ("a", 1)
+
+
+def test_global_data_that_a_losing_rm_volumes_has_deleted_is_reported_missing(shop):
+    shop.deploy(db=GLOBAL | DATA)
+    shop.zone.partition("ab", "c")
+    shop.zone.run_for(10)
+    for number in (2, 3):
+        shop.zone.client("a").deploy(shop.file(db=GLOBAL | DATA, web={"image": f"web:{number}"}))
+    shop.zone.client("c", forgetful=True).remove("shop", volumes=True)
+    shop.zone.run_for(10)
+    shop.zone.heal()
+    shop.zone.run_for(60)
+    assert "volume shop_data is missing on c" in shop.details()
+    shop.wait(shop.zone.client().move("shop", "db", to="c", allow_empty=True))
+    assert sorted(shop.zone.nodes_of("db")) == ["a", "b", "c"]

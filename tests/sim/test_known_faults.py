@@ -137,3 +137,15 @@ def test_a_bad_version_that_gives_its_port_to_another_group_harms_only_the_first
     zone.deploy("shop", web("sickens:1", everywhere=True), group_of_one("proxy", port=8080, everywhere=True))
     zone.run_for(120)
     assert sorted(launch.service.image for launch in zone.launches("web")) == ["app:1", "app:1", "sickens:1"]
+
+
+def test_a_new_steward_keeps_the_delay(zone):
+    steward = rank("shop", zone.machines)[0]
+    serve(zone, on(web(replicas=3), "node.name", steward, negated=True))
+    zone.deploy("shop", on(web("app:2", replicas=3, delay_s=30), "node.name", steward, negated=True))
+    zone.run_for(10)
+    zone.machines[steward].power_off()
+    zone.run_for(15)
+    assert sorted(launch.service.image for launch in zone.launches("web")) == ["app:1", "app:1", "app:2"]
+    zone.run_for(80)
+    assert {launch.service.image for launch in zone.launches("web")} == {"app:2"}
