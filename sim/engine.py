@@ -20,6 +20,7 @@ from node_agent.execute.image_names import image_name, is_among
 from node_agent.execute.runtime import (
     LAST_CALL_S,
     MIN_LEASE_S,
+    ComposeContainer,
     Container,
     ContainerKey,
     Ending,
@@ -63,6 +64,7 @@ class SimEngine:
     paths: frozenset[str] = frozenset()
     """Those of the node that exist. A start makes the ones that it mounts."""
     absent_devices: Collection[str] = ()
+    of_compose: tuple[ComposeContainer, ...] = ()
     features = Features()
     behaviour: Callable[[Launch], None] | None = None
     """Called after each start."""
@@ -155,6 +157,7 @@ class SimEngine:
             frozenset(self.volumes),
             str(self._halts),
             self.platform,
+            self.of_compose,
         )
 
     async def watch(self, changed: Callable[[], None]) -> None:
@@ -219,6 +222,10 @@ class SimEngine:
         self._check_up()
         self._remove_volumes({name}, f"remove the volume {name}")
         self._changed()
+
+    async def has_volume(self, name: str) -> bool:
+        self._check_up()
+        return name in self.volumes
 
     async def has_path(self, path: str) -> bool:
         return path in self.paths

@@ -167,3 +167,33 @@ def test_a_stop_that_a_service_did_not_choose_is_not_its_completion(cluster, dep
         if not has_agent:
             cluster.start_agent(host)
         eventually(lambda: len(containers_of(host, "shop")) == len(policies), "all to run again")
+
+
+def test_a_pruned_volume_is_not_made_anew(cluster, deploy):
+    db, docker = service(node="h2", volumes=["data:/data"]), cluster.hosts[1].docker
+    deploy(db=db)
+    cluster.run("scale", "shop", "db=0", "--wait")
+    assert docker.volumes.prune({"all": True} if docker.api.api_version >= "1.42" else {})["VolumesDeleted"]
+    cluster.run("scale", "shop", "db=1")
+    eventually(
+        lambda: "shop_data is missing on h2" in cluster.run("ps", "shop").stdout, "the loss to be told"
+    )
+    assert docker.volumes.list() == []
+
+
+def test_a_stack_takes_over_from_compose_once_that_is_down(cluster, deploy):
+    names = {"project": "shop", "service": "db", "oneoff": "False"}
+    old = cluster.hosts[1].docker.containers.run(
+        hosts.IMAGE,
+        ["sh", "-c", "echo sold > /data/orders; sleep 1000"],
+        labels={f"com.docker.compose.{name}": value for name, value in names.items()},
+        volumes=["shop_data:/data", "/cache"],
+        detach=True,
+    )
+    db = service(volumes=["data:/data"])
+    cluster.deploy("shop", file_of(db=db))
+    advice = "copy db:/cache into a named volume, and then run `docker compose down`"
+    eventually(lambda: advice in cluster.ask("ps", "shop")[0]["detail"], "it to wait for Compose")
+    old.remove(force=True, v=True)
+    deploy(db=db)
+    assert output(cluster, "db", "cat /data/orders") == "sold"

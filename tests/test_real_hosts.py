@@ -138,10 +138,7 @@ def test_data_stays_put_through_an_outage_a_removal_and_a_restart_of_docker(clus
     assert container.exec_run(["cat", "/data/log"]).output.split() == [b"started"] * 3
 
     other = next(host for host in cluster.hosts if host is not home)
-    assert (
-        "without the volume db_data"
-        in cluster.run("move", "db", "db", "--to", other.name, check=False).stderr
-    )
+    assert "without volume db_data" in cluster.run("move", "db", "db", "--to", other.name, check=False).stderr
     cluster.run("move", "db", "db", "--to", other.name, "--allow-empty", "--wait")
     assert (containers_of(home, "db"), len(containers_of(other, "db"))) == ([], 1)
     cluster.run("rm", "db", "--wait")

@@ -147,7 +147,7 @@ def move(
     allow_empty: Annotated[bool, typer.Option("--allow-empty", help="Make missing volumes anew.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Do not wait for the old node to stop it.")] = False,
     use_existing: Annotated[
-        bool, typer.Option("--use-existing", help="Use the copy on a node that has had the data before.")
+        bool, typer.Option("--use-existing", help="Use the new node's copy, though it may be older.")
     ] = False,
     wait: Wait = False,
     timeout: Timeout,
@@ -182,7 +182,8 @@ def rm(
 ) -> None:
     """Stop and remove a stack. Its data stays, unless you say otherwise."""
     with Client.connect(via=via) as client:
-        _conclude(client, client.remove(stack, volumes=volumes), "removed", wait, timeout, json)
+        done = "removed with its data" if volumes else "removed"
+        _conclude(client, client.remove(stack, volumes=volumes), done, wait, timeout, json)
 
 
 def wait_with_progress(client: Client, receipt: Receipt, timeout_s: float) -> tuple[TaskInfo, ...]:

@@ -1,7 +1,8 @@
 """`move`: for a `replace` slot a new version of the request, for a `wait` slot a new step of its bindings."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from fogorch.client import drafts
 from fogorch.client.author import Author, Basis
@@ -17,7 +18,7 @@ from fogorch.core.messages import Nothing, Poll, Query, Tender
 from fogorch.core.reports import TaskInfo
 from fogorch.core.requests import Move, Request
 from fogorch.core.stack import Group, OnLoss
-from fogorch.core.tasks import Slot, State
+from fogorch.core.tasks import SOUND, Slot, State
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +59,7 @@ def move(connection: Connection, author: Author, stack: str, order: Order) -> Re
     once = replace(group, on_loss=OnLoss.WAIT).claims
     stale = [b for b in basis.bindings if b.replica == slot.replica and b.claim in once]
     if group.claims:
-        bindings = _rebound(connection, slot, group, bound, order, basis.request)
+        bindings = _rebound(connection, slot, group, bound, order, basis.request, copies)
     elif stale and order.force and order.to:  # They are from when it last waited for its node.
         zone, known = find_node(connection, order.to).zone, {binding.claim: binding for binding in stale}
         bindings = _steps(slot, list(known), known, replace(order, allow_empty=True), zone, basis.request)
@@ -116,6 +117,7 @@ def _rebound(
     bound: dict[str, Binding],
     order: Order,
     request: Request,
+    copies: Sequence[TaskInfo],
 ) -> list[Binding]:
     homes = {binding.node for binding in bound.values() if binding.stage is not Stage.RELEASED}
     # At any other stage the slot may be changing hands this moment, so no one node can vouch for its stop.
@@ -135,7 +137,13 @@ def _rebound(
     has_data = bool(homes) or any(binding.is_disputed(request.purge) for binding in bound.values())
     order = replace(order, allow_empty=order.allow_empty or not has_data)
     if order.to not in homes:
-        order = replace(order, to=_new_home(connection, slot, group, homes, _former(bound), order, zone))
+        is_live = not order.allow_empty and any(row.state in SOUND for row in copies)
+        tender = _tender(slot, group, order)
+        bids = connection.call(calls.GATHER_BIDS, Poll(tender, order.to, zone)).bids
+        # Whatever was copied while it runs lacks what it has written since.
+        outdated = {bid.node for bid in bids if is_live} | _former(bound)
+        sources = partial(_image_volumes_at, connection, tender, settled)
+        order = replace(order, to=_new_home(bids, homes, outdated, order, sources))
     return _steps(slot, group.claims, bound, order, zone, request)
 
 
@@ -179,44 +187,55 @@ def _check_handover(connection: Connection, slot: Slot, homes: set[str], is_at_r
         raise FogorchError(f"{silent[0]} does not answer, so it cannot stop {slot}; {advice}")
 
 
-def _new_home(
-    connection: Connection,
-    slot: Slot,
-    group: Group,
-    homes: set[str],
-    former: set[str],
-    order: Order,
-    zone: str,
-) -> str:
+def _tender(slot: Slot, group: Group, order: Order) -> Tender:
     names = tuple(volume.engine_name(slot.stack, slot.replica) for volume in group.volumes)
     has_data = any(service.has_data for service in group.services)
     if not (order.to or order.allow_empty or has_data or names):
         raise InputError(f"{slot} is tied to its node; name the one that has its devices with --to")
-    tender = Tender(slot.stack, group, volumes=() if order.allow_empty else names, replica=slot.replica)
-    bids = connection.call(calls.GATHER_BIDS, Poll(tender, order.to, zone)).bids
-    is_lacking = any(bid.missing for bid in bids) and not order.allow_empty
-    outdated = {bid.node for bid in bids if bid.present and bid.node in former and not order.use_existing}
+    return Tender(slot.stack, group, volumes=() if order.allow_empty else names, replica=slot.replica)
+
+
+def _image_volumes_at(connection: Connection, tender: Tender, bindings: Sequence[Binding]) -> str:
+    """In words. Each node has a name of its own for the volume of an image."""
+    if not bindings or not any(service.image_volumes for service in tender.group.services):
+        return ""
+    home = bindings[0]
+    bids = connection.call(calls.GATHER_BIDS, Poll(tender, home.node, home.zone)).bids
+    return "".join(f" ({home.node} has {', '.join(bid.present)})" for bid in bids if bid.present)
+
+
+def _new_home(
+    bids: Sequence[Bid], homes: set[str], outdated: set[str], order: Order, sources: Callable[[], str]
+) -> str:
+    others = [bid for bid in bids if bid.node not in homes]
+    lacking = {bid.node for bid in others if bid.missing and not order.allow_empty}
+    stale = {bid.node for bid in others if bid.present and bid.node in outdated and not order.use_existing}
 
     def judged(bid: Bid) -> Bid:
-        if bid.scores and bid.node in outdated:
-            return Bid(bid.node, refusal=Refusal(f"that may have an older copy of {', '.join(bid.present)}"))
-        if bid.scores and bid.missing and not order.allow_empty:
+        if bid.node in lacking:
             return Bid(bid.node, refusal=Refusal(f"without {', '.join(bid.missing)}"))
+        if bid.scores and bid.node in stale:
+            return Bid(bid.node, refusal=Refusal(f"that may have an older copy of {', '.join(bid.present)}"))
         return bid
 
-    advice = (
-        "; a move copies no data, so copy it first or start afresh with --allow-empty" if is_lacking else ""
-    )
-    if outdated:
-        advice = "; if that copy is up to date, or you want it as it is, say --use-existing"
+    def advice() -> str:
+        if stale - lacking:
+            return "; stop the service and refresh that copy, or take it as it is, and say --use-existing"
+        return (
+            f"; a move copies no data, so scale it to 0 and copy that first{sources()}, or start afresh with "
+            "--allow-empty"
+            if lacking
+            else ""
+        )
+
     return _best_bidder(list(map(judged, bids)), order.to, homes, advice)
 
 
-def _best_bidder(answers: Sequence[Bid], only: str, avoid: set[str], advice: str = "") -> str:
+def _best_bidder(answers: Sequence[Bid], only: str, avoid: set[str], advice: Callable[[], str] = str) -> str:
     bids = [bid for bid in answers if bid.node not in avoid]
     if willing := [bid for bid in bids if bid.scores]:
         return max(willing, key=lambda bid: (bid.scores[0].rank, bid.node)).node
     if only in avoid:
         raise FogorchError(f"{only} has a copy already; wait for the move that is under way")
     cause = f"{only} is a node {bids[0].refusal}" if only else summarize_refusals(bids)
-    raise FogorchError(f"it cannot move: {cause}{advice}")
+    raise FogorchError(f"it cannot move: {cause}{advice()}")

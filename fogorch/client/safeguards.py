@@ -105,11 +105,11 @@ def check_scale(
     bound = {binding.replica for binding in bindings if binding.claim in group.claims}
     keepers = [service.name for service in group.services if service.has_data and not service.is_disposable]
     if keepers and not bound.issuperset(range(max(1, before), count)):
-        for name in (name for name in keepers if name not in named):
+        if unnamed := [name for name in keepers if name not in named]:
             raise InputError(
-                f"{asked} shares a node with {name}, so this would also start another {name} with empty "
-                f"data; give {asked} deploy.replicas in the file to have it placed on its own, or name "
-                f"{name}={count} too"
+                f"a group is scaled as a whole, so this would start another {' and '.join(keepers)} with "
+                f"empty data; give {asked} deploy.replicas in the file, which restarts it in a group of its "
+                f"own, or name {' '.join(f'{name}={count}' for name in unnamed)} too"
             )
         yield f"each new replica of {', '.join(keepers)} starts with empty data of its own"
     if others:

@@ -193,7 +193,8 @@ class Explainer:
         bids = await self._bids(
             replace(tender, replica=0) if tender.group.claims and replicas == [0] else tender, only
         )
-        return agreement.among(agreement.holders(bids), bids)
+        judged = agreement.by_data(tender.stack, tender.group, bids)
+        return list(map(judged, bids)) if judged else bids
 
     def _home(self, stack: str, group: Group, replica: int) -> str:
         bindings = (entry.record for entry in self._k.ledger.bindings_for(stack, group.claims, replica))

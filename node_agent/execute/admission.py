@@ -24,6 +24,7 @@ from node_agent.execute.engine import Engine
 from node_agent.execute.holdings import Allocation, Holding, Holdings
 from node_agent.execute.launches import keys_of
 from node_agent.execute.reservations import Reservations
+from node_agent.execute.runtime import ComposeContainer
 from node_agent.execute.storage import missing, storage_of_slot
 from node_agent.fleet.distances import Distances
 from node_agent.monitor.meter import Meter
@@ -95,6 +96,8 @@ class Admission:
         )
         if not refusal and group.everywhere and not replacing:
             refusal = self.check_global(tender.stack, group)
+        if not refusal and not replacing:
+            refusal = self._check_compose(tender.stack, group)
         if refusal:
             return Bid(self._k.me, refusal=refusal)
         reserved, needs = self._reservations.offer(tender.stack, group, replacing)
@@ -175,7 +178,33 @@ class Admission:
         runtime, slot = self._engine.runtime, Slot(tender.stack, tender.group.name, tender.replica)
         wanted = storage_of_slot(runtime, slot, tender.group)
         absent = await missing(runtime, slot.stack, slot.replica, wanted)
-        return tuple(str(each) for each in wanted if each not in absent), tuple(map(str, absent))
+        uses = {
+            runtime.image_volume_name(key, path): f" for {service.name}:{path}"
+            for key, service in zip(keys_of(slot, tender.group), tender.group.services, strict=True)
+            for path in service.image_volumes
+        }
+        names = {each: f"{each}{uses.get(each.source, '')}" for each in wanted}
+        present = [names[each] for each in wanted if each not in absent]
+        present += [f"Compose's {each.service}" for each in self._predecessors(slot.stack, tender.group)]
+        return tuple(present), tuple(names[each] for each in absent)
+
+    def _predecessors(self, stack: str, group: Group) -> list[ComposeContainer]:
+        """Of its services with data, in a Compose project of the stack's name."""
+        keepers = {
+            service.name for service in group.services if service.has_data and not service.is_disposable
+        }
+        return [c for c in self._engine.survey.of_compose if c.project == stack and c.service in keepers]
+
+    def _check_compose(self, stack: str, group: Group) -> Refusal | None:
+        """Both would write to the same volumes, and the data of one with no name would be left behind."""
+        found = self._predecessors(stack, group)
+        if not found:
+            return None
+        unnamed = " and ".join(f"{each.service}:{path}" for each in found for path in each.unnamed)
+        first = f"copy {unnamed} into a named volume, and then " if unnamed else ""
+        return Refusal(
+            f"where Docker Compose still has {found[0].service} ({first}run `docker compose down`)"
+        )
 
     def _allocate(self, group: Group, held: Holding | None) -> tuple[Allocation, ...] | None:
         """A service that asks for the same as before keeps its devices, since its container may stay."""

@@ -106,6 +106,14 @@ class Container:
     device_ids: tuple[str, ...] = ()
 
 
+class ComposeContainer(NamedTuple):
+    """One of Docker Compose's, running or not. `unnamed` are the paths of its volumes that have no name."""
+
+    project: str
+    service: str
+    unnamed: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, slots=True)
 class Survey:
     """What an engine holds: the owner's containers, and what others' containers keep from us.
@@ -121,6 +129,7 @@ class Survey:
     volumes: frozenset[str] = frozenset()
     boot: str = ""
     platform: Platform | None = None
+    of_compose: tuple[ComposeContainer, ...] = ()
 
 
 class Output(NamedTuple):
@@ -201,6 +210,9 @@ class Runtime(Protocol):
 
     async def remove_volume(self, name: str) -> None:
         """If it exists. Fails while anyone's container has it."""
+
+    async def has_volume(self, name: str) -> bool:
+        """As of now, which a survey need not be."""
 
     async def has_path(self, path: str) -> bool:
         """On the node. One that the agent may not look at counts as there."""

@@ -73,12 +73,10 @@ def image_volumes_in(runtime: Runtime, key: ContainerKey, container: Container) 
 
 
 async def missing(runtime: Runtime, stack: str, replica: int, wanted: Iterable[Storage]) -> list[Storage]:
-    volumes: frozenset[str] | None = None
     absent = []
     for storage in wanted:
         if storage.kind is MountKind.VOLUME:
-            volumes = (await runtime.survey()).volumes if volumes is None else volumes
-            exists = storage.source in volumes
+            exists = await runtime.has_volume(storage.source)
         elif storage.kind is MountKind.BUNDLE:
             exists = await runtime.has_files(stack, replica, storage.source)
         else:

@@ -1,9 +1,10 @@
 """The winner is a pure function of the bids, so the steward, the host and `fogorch why` all find the same."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from fogorch.core.bids import Bid, Refusal
 from fogorch.core.ranking import weight
+from fogorch.core.stack import Group
 from fogorch.core.tasks import Slot
 
 STALE_BID_MARGIN = 0.1
@@ -35,17 +36,28 @@ def decide(slots: Iterable[Slot], bids: Iterable[Bid]) -> Iterator[tuple[Slot, t
         left[won.node] = Bid(won.node, won.scores[1:], won.refusal)
 
 
-def holders(bids: Iterable[Bid]) -> set[str]:
-    """The nodes that already have the most of a replica's volumes, and then the most of its paths."""
+def by_data(stack: str, group: Group, bids: Collection[Bid]) -> Callable[[Bid], Bid] | None:
+    """Keeps a first replica to the nodes that already have the most of its volumes, and then of its paths.
+
+    None if no node has any. If several have a volume that is the stack's alone, a user must choose.
+    """
     shares = {b.node: (sum(not name.startswith("/") for name in b.present), len(b.present)) for b in bids}
-    most = max(shares.values(), default=None)
-    return {node for node, share in shares.items() if share == most and any(share)}
+    if not any(most := max(shares.values(), default=())):
+        return None
+    own = (v for v in group.volumes if not (v.name or v.external or v.options.keys() - {"labels"}))
+    names = {f"volume {volume.engine_name(stack, 0)}" for volume in own}
+    copies = {bid.node for bid in bids if not names.isdisjoint(bid.present)}
 
+    def judged(bid: Bid) -> Bid:
+        if len(copies) > 1 and bid.node in copies:
+            reason = "with one of several copies of its data (choose one by a constraint)"
+        elif shares.get(bid.node) != most or len(copies) > 1:
+            reason = "without its data"
+        else:
+            return bid
+        return Bid(bid.node, refusal=Refusal(reason))
 
-def among(nodes: Collection[str], bids: Iterable[Bid]) -> list[Bid]:
-    """Work waits for the nodes that have its data, if there are any, whatever the others offer."""
-    refusal = Refusal("without its data")
-    return [bid if not nodes or bid.node in nodes else Bid(bid.node, refusal=refusal) for bid in bids]
+    return judged
 
 
 def is_outbid(fresh: Bid, ballot: Iterable[Bid]) -> bool:

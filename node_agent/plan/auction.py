@@ -76,8 +76,8 @@ class Auction:
         self._vacant = vacant
         self._anchors = Territory(knowledge.ledger, request.record).anchors(group, knowledge.membership)
         self._bids: dict[str, Bid] = {}
-        self.holders: set[str] = set()
-        """The nodes that have data of the first replica, such as from a Compose project of the same name."""
+        self.by_data: Callable[[Bid], Bid] | None = None
+        """It is set if nodes have data of the first replica, as from a Compose project of the same name."""
 
     async def run(self, candidates: Sequence[str]) -> list[Bid]:
         """Returns the last bids, which say why if a slot is still vacant."""
@@ -90,7 +90,7 @@ class Auction:
                 tender = replace(tender, slots=_depth(len(vacant), len(unasked)), shed=vacant[0].shed)
                 bids = await gather_bids(self._k, tender, unasked, patient=True)
                 self._bids |= {bid.node: bid for bid in bids}
-                self.holders = self.holders or agreement.holders(bids)
+                self.by_data = self.by_data or agreement.by_data(self._stack, self._group, bids)
             vacant = self._vacant()
             if not vacant:
                 break
@@ -107,13 +107,12 @@ class Auction:
         return any(vacancy.slot.replica == 0 for vacancy in self._vacant())
 
     def _standing(self) -> list[Bid]:
-        return agreement.among(
-            self.holders if self.holders and self._is_first_vacant() else (), self._bids.values()
-        )
+        bids = self._bids.values()
+        return list(map(self.by_data, bids) if self.by_data and self._is_first_vacant() else bids)
 
     def _decide(self, vacant: list[Vacancy], *, may_settle: bool) -> dict[str, list[Ballot]]:
         """It settles for a tainted winner only once every node has been asked."""
-        if self.holders and self._is_first_vacant():
+        if self.by_data and self._is_first_vacant():
             vacant = vacant[:1]
         vacancies = {vacancy.slot: vacancy for vacancy in vacant}
         awards: dict[str, list[Ballot]] = {}

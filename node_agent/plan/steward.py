@@ -226,7 +226,7 @@ class Steward:
         candidates = [only] if only else [node for node in k.membership.members if node not in avoid]
         auction = Auction(k, self._loads, request, group, vacant)
         bids = await auction.run(candidates)
-        if may_leave and vacant() and not auction.holders and not any(bid.scores for bid in bids):
+        if may_leave and vacant() and not auction.by_data and not any(bid.scores for bid in bids):
             await self._bind_elsewhere(request.record, group, vacant, ())
         return bids
 

@@ -96,11 +96,13 @@ def test_both_sides_of_a_partition_start_it_only_once(zone):
 
 def test_a_move_needs_the_volume_on_the_new_node(zone, home):
     target = zone.other_than(home)[0]
-    with pytest.raises(FogorchError, match=f"{target} is a node without the volume db_app.*--allow-empty"):
+    with pytest.raises(FogorchError, match=f"{target} is a node without volume db_app.*--allow-empty"):
         zone.client().move("db", "app", to=target)
     copy_volume(zone, target)
     client = zone.client()
-    assert [task.node for task in client.wait(client.move("db", "app"))] == [target]
+    with pytest.raises(FogorchError, match=r"older copy of volume db_app.*stop the service"):
+        client.move("db", "app")
+    assert [task.node for task in client.wait(client.move("db", "app", use_existing=True))] == [target]
     assert "db_app" in zone.machines[home].engine.volumes
 
 

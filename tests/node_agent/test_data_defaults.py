@@ -5,6 +5,7 @@ from contextlib import closing
 import pytest
 
 from fogorch.client import FogorchError, InputError, StoreError
+from node_agent.execute.runtime import ComposeContainer
 from tests.support.shop import Shop, key, on
 from tests.support.zones import Zones
 
@@ -286,7 +287,7 @@ def test_a_move_needs_the_paths_on_the_new_node_too(shop):
     with pytest.raises(FogorchError, match="without /srv/db; a move copies no data"):
         shop.zone.client().move("shop", "db", to=target)
     shop.zone.machines[target].engine.paths |= {"/srv/db"}
-    shop.wait(shop.zone.client().move("shop", "db", to=target))
+    shop.wait(shop.zone.client().move("shop", "db", to=target, use_existing=True))
     assert shop.node("db") == target
 
 
@@ -353,7 +354,7 @@ def test_rm_volumes_deletes_a_volume_that_was_copied_for_a_move(shop):
     target = shop.zone.other_than(shop.node("db"))[0]
     shop.zone.loop.run(shop.zone.machines[target].engine.create_volume("shop_data"))
     shop.zone.run_for(1)
-    shop.wait(shop.zone.client().move("shop", "db", to=target))
+    shop.wait(shop.zone.client().move("shop", "db", to=target, use_existing=True))
     shop.wait(shop.zone.client().remove("shop", volumes=True))
     shop.zone.run_for(5)
     assert volumes(shop.zone) == {}
@@ -418,7 +419,7 @@ def test_such_a_volume_is_not_left_behind_by_a_deploy_that_changes_the_image_too
 
 def test_such_a_volume_counts_in_a_group_that_has_other_data(shop):
     shop.deploy_unseen(db={}, app=DATA)
-    with pytest.raises(InputError, match="another db with empty data"):
+    with pytest.raises(InputError, match="another app and db with empty data"):
         shop.zone.client().scale("shop", {"app": 2})
     with pytest.raises(InputError, match="a volume that its image declares"):
         shop.zone.client().move("shop", "app")
@@ -497,7 +498,7 @@ def test_a_path_that_a_move_left_behind_is_not_taken_up_after_rm_volumes(shop):
     shop.deploy(db=db)
     new = shop.zone.other_than(shop.node("db"))[0]
     shop.zone.machines[new].engine.paths |= {"/srv/db"}
-    shop.wait(client.move("shop", "db", to=new))
+    shop.wait(client.move("shop", "db", to=new, use_existing=True))
     shop.wait(client.remove("shop", volumes=True))
     make_unattractive(shop, new)
     shop.deploy(db=db)
@@ -535,7 +536,7 @@ def test_a_service_gets_its_first_volume_after_a_move(shop):
     target = shop.zone.other_than(shop.node("db"))[0]
     shop.zone.loop.run(shop.zone.machines[target].engine.create_volume("shop_data"))
     shop.zone.run_for(1)
-    shop.wait(shop.zone.client().move("shop", "db", to=target))
+    shop.wait(shop.zone.client().move("shop", "db", to=target, use_existing=True))
     shop.deploy(db=DATA, proxy={"volumes": [*proxy, "other:/certs"]})
     assert shop.zone.events("start-failed") == []
 
@@ -661,3 +662,38 @@ def test_global_data_that_a_losing_rm_volumes_has_deleted_is_reported_missing(sh
     assert "volume shop_data is missing on c" in shop.details()
     shop.wait(shop.zone.client().move("shop", "db", to="c", allow_empty=True))
     assert sorted(shop.zone.nodes_of("db")) == ["a", "b", "c"]
+
+
+def test_work_with_data_waits_until_compose_has_let_go_of_it(shop):
+    engine = shop.zone.machines["b"].engine
+    engine.of_compose = (ComposeContainer("shop", "db", ("/var/db",)), ComposeContainer("other", "db"))
+    engine.halt(0)
+    engine.resume()
+    shop.declare("db:1", "/var/db")
+    shop.zone.run_for(10)
+    shop.submit(db={})
+    shop.zone.run_for(30)
+    assert shop.zone.nodes_of("db") == []
+    assert "Compose still has db (copy db:/var/db into a named volume, and then run" in shop.details()
+
+
+def test_a_user_chooses_among_several_copies_of_a_volume(shop):
+    for node in "bc":
+        shop.zone.machines[node].engine.volumes.add("shop_data")
+    shop.submit(db=DATA)
+    shop.zone.run_for(30)
+    assert shop.details().startswith("2 nodes with one of several copies of its data")
+    shop.deploy(db=on("c") | DATA)
+    assert shop.node("db") == "c"
+
+
+def test_a_refused_move_names_all_that_is_to_be_copied_and_from_where(shop):
+    shop.declare("db:1", "/var/db")
+    shop.deploy(db={}, uploads=DATA)
+    home = shop.node("db")
+    target = shop.zone.other_than(home)[0]
+    with pytest.raises(FogorchError) as refusal:
+        shop.zone.client().move("shop", "db", to=target)
+    for node in (home, target):
+        name = shop.zone.machines[node].engine.image_volume_name(key("db"), "/var/db")
+        assert f"volume {name} for db:/var/db, volume shop_data" in str(refusal.value)

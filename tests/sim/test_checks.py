@@ -349,8 +349,10 @@ def move_there_and_back(zone):
     zone.client().wait(zone.deploy("db", has_data=True))
     home = zone.host_of("db")
     zone.client().wait(zone.client().move("db", "app", allow_empty=True))
+    zone.client().wait(zone.client().scale("db", {"app": 0}))
     with suppress(FogorchError):
         zone.client().move("db", "app", to=home)
+    zone.client().scale("db", {"app": 1})
 
 
 def scale_beside_a_database(zone):

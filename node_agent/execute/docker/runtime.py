@@ -211,6 +211,14 @@ class DockerRuntime:
         finally:
             self._note(VOLUMES)
 
+    async def has_volume(self, name: str) -> bool:
+        def look(api: Client) -> bool:
+            with contextlib.suppress(MissingError):
+                return bool(api.get(f"volumes/{name}")["Name"] == name)  # Podman also takes a name's start.
+            return False
+
+        return await self._api.call(f"look for the volume {name}", look)
+
     async def has_path(self, path: str) -> bool:
         def look(_: Client) -> bool:
             try:

@@ -1,6 +1,7 @@
 """Surveys an engine with one list call, plus a closer look at whatever has changed since the last survey."""
 
 import contextlib
+import re
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -23,11 +24,13 @@ from node_agent.execute.docker.containers import (
 from node_agent.execute.docker.endings import boot_of, ending_of
 from node_agent.execute.docker.options import Json
 from node_agent.execute.image_names import image_name
-from node_agent.execute.runtime import Container, ContainerKey, Ending, Survey
+from node_agent.execute.runtime import ComposeContainer, Container, ContainerKey, Ending, Survey
 from node_agent.monitor.oom import OomKills
 
 IMAGES = "image"
 VOLUMES = "volume"
+_COMPOSE = "com.docker.compose"
+_UNNAMED = re.compile("[0-9a-f]{64}")
 
 Subject = str | ContainerKey
 """What a change can be about: `IMAGES`, `VOLUMES`, or a container by its id or its key."""
@@ -36,7 +39,7 @@ EVENTS = {
     "type": ["container", IMAGES, VOLUMES],
     "event": [
         *("create", "start", "die", "stop", "oom", "pause", "unpause", "rename", "destroy", "health_status"),
-        *("pull", "import", "load", "tag", "untag", "delete"),
+        *("pull", "import", "load", "tag", "untag", "delete", "prune"),
         *("died", "remove", "commit", "build"),  # Podman's.
     ],
 }
@@ -78,6 +81,7 @@ class _Seen(NamedTuple):
     started_at: datetime | None = None
     loans: tuple[_Loan, ...] = ()
     precedence: tuple[bool, bool] = (False, False)
+    of_compose: ComposeContainer | None = None
 
     def among(self, ours: Mapping[ContainerKey, "_Seen"]) -> Container:
         """It is not adrift before there is something new to tie it to."""
@@ -118,7 +122,7 @@ class Inventory:
                 by_id[entry["Id"]] = known
             else:
                 with contextlib.suppress(MissingError):  # removed since it was listed
-                    by_id[entry["Id"]] = _look(api, owner, entry)
+                    by_id[entry["Id"]] = _look(api, owner, entry)._replace(of_compose=_of_compose(entry))
         # An engine that has started anew may answer before anyone has noticed that it was away.
         has_ended = any(
             seen.state == "exited" and self.by_id.get(id_) is not seen for id_, seen in by_id.items()
@@ -152,6 +156,7 @@ class Inventory:
             volumes=self.volumes or frozenset(),
             boot=self.boot or "",
             platform=self.platform,
+            of_compose=tuple(seen.of_compose for seen in ranked if seen.of_compose and not seen.key),
         )
 
 
@@ -174,6 +179,19 @@ def _look(api: Client, owner: str, entry: Json) -> _Seen:
     name = min(entry["Names"] or [""], key=lambda name: name.count("/"))  # the others are legacy links
     container = Container(labels.get(REVISION, "") if key else "", name.removeprefix("/"), state == "running")
     return _Seen(key, state, container, precedence=precedence(labels, name, running=container.running))
+
+
+def _of_compose(entry: Json) -> ComposeContainer | None:
+    """One that `up` has made. An image that Compose has built passes only some of its labels on."""
+    labels = entry["Labels"] or {}
+    if labels.get(f"{_COMPOSE}.oneoff") != "False":
+        return None
+    mounts = (mount for mount in entry["Mounts"] or () if _UNNAMED.fullmatch(mount.get("Name", "")))
+    return ComposeContainer(
+        labels.get(f"{_COMPOSE}.project", ""),
+        labels.get(f"{_COMPOSE}.service", ""),
+        tuple(sorted(mount["Destination"] for mount in mounts)),
+    )
 
 
 def _list_images(api: Client, pulled: Set[str]) -> dict[str, str]:

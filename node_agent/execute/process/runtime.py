@@ -117,6 +117,9 @@ class ProcessRuntime:
     async def remove_volume(self, name: str) -> None:
         """It has none."""
 
+    async def has_volume(self, name: str) -> bool:
+        return False
+
     async def has_path(self, path: str) -> bool:
         return await asyncio.to_thread(os.path.exists, path)
 
