@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks import differential_files as files
 from benchmarks.differential_files import File
 from benchmarks.differential_hosts import POLL_S, Container, Facts, Slot, Stack
-from benchmarks.differential_intended import Intended, made_anew
+from benchmarks.differential_intended import Intended, dropped_sources, made_anew
 from benchmarks.differential_steps import Docker, Down, Prune, Reboot, Restart, Scale, Step, Up
 from tests.support import compose, hosts
 from tests.support.fleet import PATIENCE_S, eventually
@@ -111,6 +111,12 @@ class ComposeStack(Stack):
         for slot, container in self.containers().items():
             if owners.get(container.name, slot.service) != slot.service:
                 self._command("rename", container)
+        for name in sorted(file.services.keys() & self._replicas.keys()):
+            if dropped_sources(self.file, file, name):
+                self._used[Intended.SOURCE_NOT_INHERITED] += 1
+                for slot, container in self.containers().items():
+                    if slot.service == name:
+                        self.api.remove_container(container.id, force=True)
         self._run("up", "--detach", "--remove-orphans", "--pull=never")
         for name in file.services.keys() - made_anew(self.file, file):
             if file.services[name].is_one_shot and self._replicas.get(name):

@@ -14,7 +14,10 @@ class Intended(Enum):
     ONE_SHOT_STAYS_DONE = "An unchanged deploy does not run a completed one-shot again."
     ANONYMOUS_VOLUME_KEPT = "Anonymous and image-declared volumes are found again by their service's name."
     ALL_DATA_DELETED = "`rm --volumes` also deletes volumes that the file has dropped, and relative mounts."
-    EMPTY_START_REFUSED = "Empty storage in place of an anonymous volume takes `--allow-empty`."
+    EMPTY_START_REFUSED = (
+        "Empty storage in place of an anonymous volume, or the reverse, takes `--allow-empty`."
+    )
+    SOURCE_NOT_INHERITED = "A volume with no name does not take over what was mounted at its path."
     VOLUME_CHANGE_REFUSED = "A change of an existing volume's driver or options is refused."
     GROUP_SCALED = "`scale` applies to the service's whole group."
     CLONE_REFUSED = "`scale` or `replicas` is refused if it would clone another service's data."
@@ -42,6 +45,13 @@ def refusal(step: Step, last: File) -> Intended | None:
             if not allow_empty and any(_starts_empty(last, file, name) for name in last.services):
                 return Intended.EMPTY_START_REFUSED
     return None
+
+
+def dropped_sources(last: File, file: File, name: str) -> set[str]:
+    """The paths of a service that had a source, and now have a volume with no name."""
+    before = last.services[name].mounts
+    unnamed = (target for target, source in file.services[name].storage.items() if source == ANONYMOUS)
+    return {target for target in unnamed if before.get(target, ANONYMOUS) != ANONYMOUS}
 
 
 def made_anew(last: File, file: File) -> set[str]:
@@ -96,6 +106,8 @@ def _is_cloned(file: File, name: str) -> bool:
 def _starts_empty(last: File, file: File, name: str) -> bool:
     targets = [target for target, source in last.services[name].storage.items() if source == ANONYMOUS]
     if name in file.services:
-        return any(file.services[name].storage.get(target, ANONYMOUS) != ANONYMOUS for target in targets)
+        return not dropped_sources(last, file, name).isdisjoint(last.services[name].storage) or any(
+            file.services[name].storage.get(target, ANONYMOUS) != ANONYMOUS for target in targets
+        )
     added = (service for other, service in file.services.items() if other not in last.services)
     return any(target in service.storage for service in added for target in targets)

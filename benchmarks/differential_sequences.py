@@ -74,6 +74,8 @@ def _deploy(file: File, rng: Random, *, must_run: bool = False) -> Iterator[Step
     edited = file
     for edit in rng.choices(_EDITS, k=rng.choice((1, 1, 2, 3))):
         edited = _edited(edited, edit, rng)
+    if _outlasts_its_image(file, edited):
+        edited = file
     if rng.random() < 0.05 and (volumes := sorted(file.sources.intersection(files.VOLUMES))):
         edited = replace(file, tmpfs_volume=rng.choice(volumes))
     yield Up(edited)
@@ -82,6 +84,22 @@ def _deploy(file: File, rng: Random, *, must_run: bool = False) -> Iterator[Step
         yield Up(edited, allow_empty=True)
     elif reason and must_run:
         yield Up(file)
+
+
+def _outlasts_its_image(last: File, file: File) -> bool:
+    """Whether an anonymous volume stands where the image no longer declares one.
+
+    fogorch refuses that if the image made the volume, and two files alone do not show who did.
+    """
+    had = (name for name, service in last.services.items() if service.image == files.VOLUME_IMAGE)
+    return any(
+        new.image != files.VOLUME_IMAGE
+        and new.mounts.get(files.IMAGE_TARGET)
+        == last.services[name].storage.get(files.IMAGE_TARGET)
+        == files.ANONYMOUS
+        for name in had
+        if (new := file.services.get(name))
+    )
 
 
 def _scale(file: File, name: str, rng: Random) -> Iterator[Step]:

@@ -147,7 +147,7 @@ class SimEngine:
     async def has_platform(self, image: str, platform: str) -> bool:
         return self.image_platforms.get(image_name(image), platform) == platform
 
-    async def survey(self) -> Survey:
+    async def survey(self, *, anew: bool = False) -> Survey:
         self._check_up()
         return Survey(
             dict(self.containers),

@@ -54,7 +54,7 @@ def unnamed_volumes_left(stack: Stack, last: Stack, declared: Declared) -> Itera
     for old in (service for service in last.services.values() if not service.is_disposable):
         same, before = stack.services.get(old.name), _storage(last, old)
         heirs = [same] if same else [s for name, s in stack.services.items() if name not in last.services]
-        for path in sorted({*old.image_volumes, *(mount.target for mount in anonymous(old))}):
+        for path in sorted(_unnamed(old)):
             for heir in heirs:
                 after = _storage(stack, heir)
                 fresh = [t for t, source in after.items() if not same or before.get(t) != source]
@@ -68,6 +68,15 @@ def unnamed_volumes_left(stack: Stack, last: Stack, declared: Declared) -> Itera
                         f"{old.name} has data at {path} in a volume with no name, and {heir.name} would "
                         f"start without it at {target}"
                     )
+
+
+def sources_dropped(stack: Stack, last: Stack) -> Iterator[str]:
+    """Paths that would get a new volume with no name. Compose would go on with what they had."""
+    for name in sorted(stack.services.keys() & last.services.keys()):
+        old, new = last.services[name], stack.services[name]
+        before = _storage(last, old)
+        for path in sorted((_unnamed(new) - _unnamed(old)) & before.keys()) if not old.is_disposable else ():
+            yield f"{name} has data at {path} in {before[path]}, and would start without it"
 
 
 def swaps(stack: Stack, last: Stack) -> Iterator[str]:
@@ -114,6 +123,10 @@ def check_scale(
         yield f"each new replica of {', '.join(keepers)} starts with empty data of its own"
     if others:
         yield f"{', '.join(s.name for s in others)} will have {count} too, as part of the same group"
+
+
+def _unnamed(service: Service) -> set[str]:
+    return {*service.image_volumes, *(mount.target for mount in anonymous(service))}
 
 
 def _essential(options: Options) -> Options:

@@ -64,7 +64,8 @@ class Succession:
         stack = image_volumes.with_image_volumes(stack, self._declared, last)
         stack = image_volumes.with_same_volumes(stack, self._declared, last)
         safeguards.check_definitions(stack, last, basis.bindings, None if request.deleted else self.tasks)
-        for loss in safeguards.unnamed_volumes_left(stack, last, self._declared):
+        left = safeguards.unnamed_volumes_left(stack, last, self._declared)
+        for loss in (*left, *safeguards.sources_dropped(stack, last)):
             self.refuse(loss)
         origins = self._origins()
         origins.check_global(stack)

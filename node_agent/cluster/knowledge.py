@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable
 from random import Random
 from typing import TypeVar
 
-from fogorch.core.calls import READ_TASKS, Call
+from fogorch.core.calls import Call
 from fogorch.core.errors import FogorchError, RevokedError, UnreachableError
 from fogorch.core.grants import Grant
 from fogorch.core.identity import Credentials, Role
 from fogorch.core.members import Card, Commission, as_commissioned, card_key, commission_key
-from fogorch.core.messages import Nothing
+from fogorch.core.messages import News
 from fogorch.core.ranking import rank
 from fogorch.core.router import Router
 from fogorch.core.signing import Trust, Verified
@@ -119,9 +119,9 @@ class Knowledge:
         found = {node: reply for node, reply in zip(present, replies, strict=True) if reply}
         return found, tuple(node for node in asked if node not in found)
 
-    async def refresh_tasks(self, nodes: Iterable[str]) -> set[str]:
+    async def refresh_tasks(self, nodes: Iterable[str], call: Call[Q, News], argument: Q) -> set[str]:
         """Has them tell their tasks, of which gossip may be old. Returns those that did."""
-        replies, _ = await self.ask_each(nodes, READ_TASKS, Nothing())
+        replies, _ = await self.ask_each(nodes, call, argument)
         for node, news in replies.items():
             self.ledger.receive(news.records, node)
         return set(replies)

@@ -13,7 +13,7 @@ from fogorch.core.bindings import Binding
 from fogorch.core.errors import DeniedError, InputError, StoreError
 from fogorch.core.identity import USERS, Role
 from fogorch.core.members import Commission, Liveness
-from fogorch.core.messages import News, Query, StackRecords, Stored, Wanted
+from fogorch.core.messages import News, Nothing, Query, StackRecords, Stored, Wanted
 from fogorch.core.ranking import rank
 from fogorch.core.requests import MAX_REQUEST_BYTES, Request, request_key
 from fogorch.core.resources import format_size
@@ -228,7 +228,7 @@ class Intake:
     async def _broken(self, stack: str) -> tuple[str, ...]:
         """The services with no sound copy. Their update is not guarded, so their hosts must confirm that."""
         doubted = {node for hosts in self._unsound(stack).values() for node in hosts}
-        heard = await self._k.refresh_tasks(doubted)
+        heard = await self._k.refresh_tasks(doubted, calls.READ_TASKS, Nothing())
         return tuple(sorted(service for service, hosts in self._unsound(stack).items() if hosts <= heard))
 
     def _unsound(self, stack: str) -> dict[str, set[str]]:

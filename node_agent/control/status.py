@@ -207,7 +207,7 @@ class Status:
 
     async def _on_list_tasks(self, caller: str, query: Query) -> TaskReport:
         if query.is_fresh:
-            await self._k.refresh_tasks(self._k.ledger.tasks_of(query.stack))
+            await self._k.refresh_tasks(self._k.ledger.tasks_of(query.stack), calls.SURVEY_TASKS, query)
         if query.stack:
             request = find_request(self._k, query.stack)
             updates = self._k.ledger.updates_of(query.stack) if request.record.home == self._k.zone else ()

@@ -1,7 +1,9 @@
 """Bids for work, and admits it. Checking and reserving happen with no wait between them."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
+from itertools import filterfalse
 
 from fogorch.core import calls
 from fogorch.core.accelerators import Demand, assign
@@ -60,6 +62,7 @@ class Admission:
         self._shunned: dict[tuple[str, str], tuple[float, str]] = {}
         self._paths_present: dict[tuple[str, str], float] = {}
         """By stack and group, as this node found them when it was last asked."""
+        self._letting_go: set[Slot] = set()
         knowledge.router.add(calls.ASK, self._on_ask)
 
     @property
@@ -147,6 +150,22 @@ class Admission:
         else:
             self._k.events.record("admitted", f"{slot}, attempt {attempt}", slot.stack)
         return None
+
+    def admit_together(self, shapes: Mapping[Slot, Group]) -> None:
+        """Updates those of the tasks that fit once they have all let go of their ports and names."""
+
+        def fits(slot: Slot) -> bool:
+            return bool(
+                self.bid(Tender(slot.stack, shapes[slot]), self._holdings.get(slot), has_choice=False).scores
+            )
+
+        self._letting_go = set(shapes)
+        while misfits := set(filterfalse(fits, self._letting_go)):
+            self._letting_go -= misfits
+        for slot in sorted(self._letting_go):
+            if held := self._holdings.get(slot):
+                self.admit(slot, held.task.attempt, shapes[slot])
+        self._letting_go = set()
 
     def shun(self, holding: Holding, error: str) -> None:
         """Stops bidding for what could not be started here, so that it does not bounce between nodes."""
@@ -288,6 +307,7 @@ class Admission:
         survey, runtime = self._engine.survey, self._engine.runtime
         others = [holding for holding in self._holdings if holding is not replacing]
         tasks = (holding.task for holding in others)
+        keeping = [holding.group for holding in others if holding.task.slot not in self._letting_go]
         own_keys = {*keys_of(replacing.task.slot, replacing.group)} if replacing else set()
         # A container can outlive its task's old shape by a moment, and holds its ports and name until then.
         # One that only waits for its successor is removed as soon as another of its stack needs them.
@@ -307,13 +327,13 @@ class Admission:
             # The live load includes the task that is being replaced, so it cannot show the room for it.
             used=Resources() if replacing else self._monitor.used,
             ports=(
-                *(port for holding in others for port in holding.group.ports),
+                *(port for shape in keeping for port in shape.ports),
                 *(port for container in containers for port in container.ports),
                 *survey.foreign_ports,
                 *filter(self._meter.port_in_use, probed),
             ),
             container_names=survey.foreign_names.union(
-                (name for holding in others for name in holding.group.container_names),
+                (name for shape in keeping for name in shape.container_names),
                 (container.name for container in containers),
             ),
             copies=sum(t.stack == stack and t.group == group.name and not t.stopping for t in tasks),

@@ -48,9 +48,9 @@ class Engine:
             took_s = clock.now() - started_at
             await clock.sleep(max(interval_s, _REST_PER_DISK_SCAN * took_s))
 
-    async def look(self) -> None:
+    async def look(self, *, anew: bool = False) -> None:
         try:
-            self.survey = await self.runtime.survey()
+            self.survey = await self.runtime.survey(anew=anew)
         except EngineError as error:
             if not self.failure:
                 self.failing_since = self._k.clock.now()

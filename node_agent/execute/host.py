@@ -132,6 +132,7 @@ class Host:
                 await self._custody.hand_over(stack)
             except StoreError:
                 fitting.append(False)
+            self._swap(self._k.ledger.requests[stack].record)
             delays = [Delay(stack, group, True, reason) for group, reason in reasons.items() if reason]
             self._k.bulletin.set_delays(stack, delays, local=True)
             if (
@@ -163,30 +164,22 @@ class Host:
             self._holdings.stop(slot, f"this is a node {refusal}")
         elif self._custody.has_lost(holding, group):
             self._holdings.stop(slot, "its data is being moved, or is bound to another node")
-        elif self._is_deadlocked(holding, request):
-            self._holdings.stop(slot, "it swaps a port or a name with another group")
         elif not group.claims and not territory.may_keep(group, slot.replica):
             self._holdings.stop(slot, f"it belongs in zone {territory.zone_of(group, slot.replica)} now")
         elif not group.claims and not group.everywhere:
             return self._update(holding, group, territory)
         return True
 
-    def _is_deadlocked(self, holding: Holding, request: Request) -> bool:
-        """Whether its update waits for one that is stuck here too, while it holds one of those up itself."""
-        stuck = [
-            (other, group)
-            for other in self._holdings.of(request.stack.name)
-            if (group := request.stack.group(other.group.name))
-            and other.task.misfit == group.revision
-            and not other.task.stopping
-        ]
-        own = next((group for other, group in stuck if other is holding), None)
-        others = [(other, group) for other, group in stuck if other.group.name != holding.group.name]
-        return (
-            own is not None
-            and any(own.clashes_with(other.group) and not own.clashes_with(new) for other, new in others)
-            and any(new.clashes_with(holding.group) and not new.clashes_with(own) for _, new in others)
-        )
+    def _swap(self, request: Request) -> None:
+        """Tasks that are stuck on each other's ports or names can only change together."""
+        stuck: dict[Slot, Group] = {}
+        for holding in self._holdings.of(request.stack.name):
+            group = request.stack.group(holding.group.name)
+            is_stuck = group and holding.task.misfit == group.revision and not holding.task.stopping
+            if group and is_stuck and not any(map(group.clashes_with, stuck.values())):
+                stuck[holding.task.slot] = group
+        if len(stuck) > 1:
+            self._admission.admit_together(stuck)
 
     def _check_place(self, holding: Holding, group: Group, territory: Territory) -> Refusal | None:
         """New constraints count only from the copy's turn in the update."""

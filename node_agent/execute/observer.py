@@ -50,7 +50,8 @@ class Observer:
         old = container if container and container.revision != run.revision else None
         run.is_old_serving = old is not None and old.running and old.health in (None, Health.HEALTHY)
         if old:
-            run.is_old_down = not old.running
+            has_completed = old.exit_code == 0 and wanted.launch.service.restart is not Restart.ALWAYS
+            run.is_old_down = not old.running and not has_completed
             return
         if container and (container.running or container.exit_code is not None):
             self._data.notice(wanted.holding, key, container)

@@ -167,7 +167,8 @@ class Runtime(Protocol):
     async def has_platform(self, image: str, platform: str) -> bool:
         """Whether what is here under the image's name was built for that platform."""
 
-    async def survey(self) -> Survey: ...
+    async def survey(self, *, anew: bool = False) -> Survey:
+        """With `anew`, it does not count on having heard of every change of an image yet."""
 
     async def watch(self, changed: Callable[[], None]) -> None:
         """Calls `changed` once it is watching, and after anything that may alter a survey.

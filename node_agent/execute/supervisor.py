@@ -10,7 +10,9 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 
+from fogorch.core import calls
 from fogorch.core.errors import FogorchError
+from fogorch.core.messages import News, Query
 from fogorch.core.requests import Request
 from fogorch.core.signing import Verified
 from fogorch.core.tasks import FINAL, Probation, State
@@ -76,9 +78,11 @@ class Supervisor:
         self._wakeup = Wakeup()
         self._is_replanned = self._is_surveyed = False
         self._next_pass_at = 0.0
+        self._askers: list[Wakeup] = []
         holdings.on_change.append(self._replan)
         fence.on_unguarded.append(self.restart)
         knowledge.ledger.watch(Request, self._on_request)
+        knowledge.router.add(calls.SURVEY_TASKS, self._on_survey_tasks)
 
     async def adopt(self) -> None:
         """The first pass, which finds what survived since the agent last ran."""
@@ -120,6 +124,15 @@ class Supervisor:
     def resurvey(self) -> None:
         self._is_surveyed = False
         self._wakeup.set()
+
+    async def _on_survey_tasks(self, caller: str, query: Query) -> News:
+        """A deploy may follow at once on a build of an image that is run by its name."""
+        k, groups = self._k, (holding.group for holding in self._holdings.of(query.stack))
+        if any(service.image and not service.pin for group in groups for service in group.services):
+            self._askers.append(passed := Wakeup())
+            self._wakeup.set()
+            await k.clock.wait(passed, until=k.clock.now() + k.timing.call_timeout_s / 2)
+        return News((k.bulletin.publish().signed,))
 
     def _on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
         if new.record.earlier or new.record.purge or self._holdings.of(new.record.stack.name):
@@ -164,9 +177,10 @@ class Supervisor:
     async def _pass(self) -> None:
         # What a survey says about a container that was being acted on may be out of date already.
         unsettled = set(self._busy)
-        if not self._is_surveyed:
+        askers, self._askers = self._askers, []
+        if askers or not self._is_surveyed:
             self._is_surveyed = True
-            await self._engine.look()
+            await self._engine.look(anew=bool(askers))
         unsettled |= self._busy
         if not self._is_replanned:
             self._plan()
@@ -179,6 +193,8 @@ class Supervisor:
         if self._wanted and not self._engine.failure and self._boot != self._engine.boot:
             self._boot = self._engine.boot
             self._k.journal.put(BOOTS, self._k.me, Mark(self._boot))
+        for asker in askers:
+            asker.set()
 
     def _reconcile(self, unsettled: set[ContainerKey]) -> None:
         containers = self._engine.survey.containers
@@ -268,12 +284,13 @@ class Supervisor:
         """The names of such dependencies."""
         run, now = wanted.run, self._k.clock.now()
         container = self._engine.survey.containers.get(wanted.launch.key)
+        is_down = run.is_old_down or (not container and wanted.holding.task.attempt > 1)
         judge = partial(
             self._dependencies.standing,
             holding=wanted.holding,
             status_of=lambda key: self._wanted[key].run.status(key.service),
             has_run=is_made or run.has_started,
-            is_down=run.is_old_down or (not container and wanted.holding.task.attempt > 1),
+            is_down=is_down and not wanted.launch.service.is_job,
             waited_s=now - (run.waits_since or now),
         )
         return ", ".join(each.service for each in wanted.launch.service.depends_on if judge(each) is standing)

@@ -697,3 +697,12 @@ def test_a_refused_move_names_all_that_is_to_be_copied_and_from_where(shop):
     for node in (home, target):
         name = shop.zone.machines[node].engine.image_volume_name(key("db"), "/var/db")
         assert f"volume {name} for db:/var/db, volume shop_data" in str(refusal.value)
+
+
+@pytest.mark.parametrize("first", ["data:/var/db", "/srv/db:/var/db"])
+@pytest.mark.parametrize("second", [[], ["/var/db"]])
+def test_a_path_that_loses_its_source_does_not_start_empty(shop, first, second):
+    shop.declare("db:1", "/var/db")
+    shop.deploy(db={"volumes": [first]})
+    with pytest.raises(InputError, match=r"db has data at /var/db in .*, and would start without it"):
+        shop.submit(db={"volumes": second})

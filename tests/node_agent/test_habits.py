@@ -420,3 +420,31 @@ def test_start_first_does_not_replace_a_container_that_needs_no_change(shop):
     shop.deploy(web=web)
     shop.deploy(web=web | {"restart": "unless-stopped"})
     assert shop.starts("web") == 2
+
+
+def test_a_changed_one_shot_waits_for_the_new_version_of_what_it_needs(box):
+    def version(number):
+        migrate = {"image": f"migrate:{number}", "restart": "no"} | needs("db")
+        return {"db": ONE | {"image": f"db:{number}"}, "migrate": migrate}
+
+    box.deploy(**version(1))
+    box.engine("migrate").exit(key("migrate"), 0)
+    box.zone.run_for(5)
+    box.engine("db").unpullable.add("db:2")
+    box.submit(**version(2))
+    box.zone.run_for(5)
+    assert box.starts("migrate") == 1
+
+
+def test_groups_swap_ports_without_restarting_their_other_services(box):
+    box.deploy(db=ONE | {"ports": ["8080:80"]}, worker={"ports": ["8081:80"]}, web={})
+    box.deploy(db=ONE | {"ports": ["8081:80"]}, worker={"ports": ["8080:80"]}, web={})
+    assert [box.starts(name) for name in ("db", "worker", "web")] == [2, 2, 1]
+
+
+def test_a_deploy_sees_a_rebuilt_image_before_the_engine_has_told_of_it(box):
+    box.deploy({"pin": False}, till={})
+    engine = box.engine("till")
+    engine._watchers.clear()
+    engine.rebuild("till:1")
+    assert box.submit({"pin": False}, till={}).changed

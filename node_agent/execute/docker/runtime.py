@@ -85,8 +85,10 @@ class DockerRuntime:
     async def has_platform(self, image: str, platform: str) -> bool:
         return await self._api.call(f"read the image {image}", lambda api: has_platform(api, image, platform))
 
-    async def survey(self) -> Survey:
+    async def survey(self, *, anew: bool = False) -> Survey:
         async with self._surveys:
+            if anew:
+                self._note(IMAGES)
             known = Inventory() if self._changed is None else self._inventory.without(self._changed)
             self._inventory, self._changed = known, set() if self._streams else None
             self._inventory = await self._api.call(

@@ -74,7 +74,7 @@ class ProcessRuntime:
     async def has_platform(self, image: str, platform: str) -> bool:
         return True
 
-    async def survey(self) -> Survey:
+    async def survey(self, *, anew: bool = False) -> Survey:
         return Survey(await self._do("list the processes", self._list), boot=machine_boot())
 
     async def watch(self, changed: Callable[[], None]) -> None:
