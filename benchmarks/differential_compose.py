@@ -114,9 +114,12 @@ class ComposeStack(Stack):
         for name in sorted(file.services.keys() & self._replicas.keys()):
             if dropped_sources(self.file, file, name):
                 self._used[Intended.SOURCE_NOT_INHERITED] += 1
+                followers = {each for each, service in file.services.items() if name in service.follows}
                 for slot, container in self.containers().items():
                     if slot.service == name:
                         self.api.remove_container(container.id, force=True)
+                    elif slot.service in followers:  # As Compose does when it removes that one itself.
+                        self.api.stop(container.id)
         self._run("up", "--detach", "--remove-orphans", "--pull=never")
         for name in file.services.keys() - made_anew(self.file, file):
             if file.services[name].is_one_shot and self._replicas.get(name):
