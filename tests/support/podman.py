@@ -79,7 +79,8 @@ class PodmanHost(hosts.Host):
         podman += ["system", "service", "--time=0", self.docker_host]
         with (home / "podman.log").open("ab") as log:
             argv = ["unshare", "--mount", "sh", "-ec", script, "sh", *podman]
-            self._engine = self.popen(argv, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            self._engine = self.popen(argv, env=environment, cwd=home, **streams)  # conmon writes there.
 
         def answers() -> bool:
             assert self._engine.poll() is None, (home / "podman.log").read_text()
