@@ -139,8 +139,10 @@ class _GroupRecovery:
 
     def _problems(self, slot: Slot, outcome: Outcome) -> Iterator[str]:
         held = {m: h.group for m in self.live if (h := m.store.table(HOLDINGS).get(str(slot)))}
-        for machine, shape in held.items():  # One whose update does not fit runs in its old shape.
-            if not self._runs(machine, slot, shape) and not self._awaits_user(machine, slot):
+        # One whose update does not fit runs in its old shape. Of a fenced slot's copies, only one can run.
+        idle = [machine for machine, shape in held.items() if not self._runs(machine, slot, shape)]
+        for machine in () if self.group.is_fenced and len(idle) < len(held) else idle:
+            if not self._awaits_user(machine, slot):
                 yield f"{slot} has yet to start on {machine.name}"
         revisions = {shape.revision for shape in outcome}
         current = [machine for machine, shape in held.items() if shape.revision in revisions]
