@@ -12,7 +12,6 @@ from node_agent.execute.launches import keys_of, launches_of
 from node_agent.execute.runtime import ContainerKey
 from sim.checks.capacity import is_feasible
 from sim.checks.containers import Run
-from sim.checks.data import LeftoverError
 from sim.checks.known_faults import recognise
 from sim.checks.users import Version
 from sim.checks.versions import Outcome, WrongVersionError
@@ -31,16 +30,15 @@ def settle(world: World, patience_s: float = 400) -> float:
     """Runs until all that should run does, once each, and nothing else. Returns how long that took.
 
     Machines that are off are left out. The patience outlasts a node's shunning of what it could not start.
-    A world that has no `Safety` waits only until its nodes agree.
     """
     started_at, safety = world.now, world.safety
-    while problem := next(_disagreements(world), None) or (safety and _first_unknown(safety)):
+    assert safety, "only the checks know what should run"
+    while problem := next(_disagreements(world), None) or _first_problem(safety):
         if world.now - started_at > patience_s:
             raise ViolationError(f"after {patience_s:g} s without faults, {problem}")
         world.run_for(0.5)
-    if safety:
-        for violation in _violations(safety):
-            safety.report(violation)
+    for violation in _violations(safety):
+        safety.report(violation)
     return world.now - started_at
 
 
@@ -74,9 +72,12 @@ def _disagreements(world: World) -> Iterator[str]:
                 yield f"{view.me} and {views[0].me} have different records"
 
 
-def _first_unknown(safety: Safety) -> ViolationError | None:
+def _first_problem(safety: Safety) -> ViolationError | None:
     safety.look()
-    return next((violation for violation in _violations(safety) if not recognise(violation, safety)), None)
+    found = _violations(safety)
+    return next(
+        (each for each in found if not (safety.counts_known_faults and recognise(each, safety))), None
+    )
 
 
 def _violations(safety: Safety) -> Iterator[ViolationError]:
@@ -89,7 +90,7 @@ def _violations(safety: Safety) -> Iterator[ViolationError]:
             if machine.identity.zone == version.request.home and stored[machine] is not version:
                 yield ViolationError(f"the disk of {machine.name} lacks {version}")
             for copy in safety.data.leftovers(machine, version):
-                yield LeftoverError(copy)
+                yield ViolationError(f"{copy} is still there after an `rm --volumes`")
         for group in version.stack.groups:
             recovery = _GroupRecovery(safety, live, version, group)
             yield from recovery.violations()
@@ -139,10 +140,8 @@ class _GroupRecovery:
 
     def _problems(self, slot: Slot, outcome: Outcome) -> Iterator[str]:
         held = {m: h.group for m in self.live if (h := m.store.table(HOLDINGS).get(str(slot)))}
-        # One whose update does not fit runs in its old shape. Of a fenced slot's copies, only one can run.
-        idle = [machine for machine, shape in held.items() if not self._runs(machine, slot, shape)]
-        for machine in () if self.group.is_fenced and len(idle) < len(held) else idle:
-            if not self._awaits_user(machine, slot):
+        for machine, shape in held.items():  # One whose update does not fit runs in its old shape.
+            if not self._runs(machine, slot, shape) and not self._awaits_user(machine, slot):
                 yield f"{slot} has yet to start on {machine.name}"
         revisions = {shape.revision for shape in outcome}
         current = [machine for machine, shape in held.items() if shape.revision in revisions]

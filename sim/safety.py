@@ -25,13 +25,14 @@ __all__ = ["Safety", "ViolationError"]
 
 
 class Safety:
-    """A violation raises `ViolationError`. One that a known fault explains is noted, and the checks go on.
+    """A violation raises `ViolationError`. With `counts_known_faults`, those are only noted.
 
     It allows for neither a forced move nor a change of `on_loss`, both of which waive a promise.
     """
 
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: World, *, counts_known_faults: bool = False) -> None:
         self.world = world
+        self.counts_known_faults = counts_known_faults
         self.known_faults: dict[str, KnownFaultError] = {}
         """The first violation by each."""
         self.outages = Outages(world)
@@ -59,6 +60,8 @@ class Safety:
     def report(self, violation: ViolationError) -> None:
         if not (fault := recognise(violation, self)):
             raise violation
+        if not self.counts_known_faults:
+            raise fault from violation
         self.known_faults.setdefault(fault.name, fault)
 
     def _watch(self, machine: Machine) -> None:

@@ -85,6 +85,10 @@ class Host:
     def _on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
         stack = new.record.stack
         is_unasked = any(group.everywhere or group.claims for group in stack.groups)
+        if new.record.deleted and not self._k.journal.has_gaps:
+            # At once, or a task that was admitted while this was being stored would follow it to the disk.
+            for holding in self._holdings.of(stack.name):
+                self._conform(holding, new.record, Territory(self._k.ledger, new.record))
         if old or is_unasked or self._holdings.of(stack.name):
             self._mark(stack.name)
 

@@ -97,10 +97,15 @@ def makes_way(mine: Copy, other: Copy, request: Request, group: Group) -> bool:
     def seniority(copy: Copy) -> tuple[bool, int, str]:
         return (not (copy.task.is_healthy or copy.task.keeps_data), copy.task.attempt, copy.node)
 
+    def stands_by(copy: Copy) -> bool:
+        return any(status.state is State.STANDBY for status in copy.task.services)
+
     if is_outgoing(mine) == is_outgoing(other):
         return seniority(other) < seniority(mine)
-    is_standing_by = any(status.state is State.STANDBY for status in other.task.services)
-    return is_outgoing(mine) and (other.task.is_healthy or other.task.is_finished or is_standing_by)
+    # Of two fenced copies only one can run, so there is no waiting for the successor's health.
+    has_taken_over = stands_by(mine) and any(status.has_started for status in other.task.services)
+    is_ready = other.task.is_healthy or other.task.is_finished or stands_by(other)
+    return is_outgoing(mine) and (is_ready or has_taken_over)
 
 
 def vacancies(ledger: Ledger, membership: Membership, request: Request, group: Group) -> Iterator[Vacancy]:

@@ -52,14 +52,6 @@ class Copy:
         return f"{self.item.name} on {self.machine.name}"
 
 
-@dataclass(eq=False)
-class LeftoverError(ViolationError):
-    copy: Copy
-
-    def __str__(self) -> str:
-        return f"{self.copy} is still there after an `rm --volumes`"
-
-
 class Data:
     def __init__(self, world: World, users: Users, containers: Containers, report: Report) -> None:
         self._world = world

@@ -1,7 +1,5 @@
 """A change that was acknowledged is on disks, stays there, and outranks what its user did before."""
 
-import math
-
 from fogorch.core.requests import request_key
 from fogorch.core.signing import Signed
 from node_agent.cluster.ledger import RECORDS
@@ -19,8 +17,6 @@ class Requests:
         self._world = world
         self._users = users
         self._report = report
-        self._stored_at: dict[tuple[str, str], float] = {}
-        """By node and by the request's key."""
         world.observers.on_receipt.append(self._check_receipt)
 
     def check_write(self, machine: Machine, changes: Changes) -> None:
@@ -28,7 +24,6 @@ class Requests:
             if table is RECORDS and key.startswith(request_key("")):
                 old = self._users.stored_on(machine, key.removeprefix(request_key("")))
                 new = self._users.version_of(record) if isinstance(record, Signed) else None
-                self._stored_at[machine.name, key] = self._world.now
                 if old and (not new or new.rank < old.rank):
                     self._report(ViolationError(f"{machine.name} lost {old}"))
                 for version in new.lineage if new and not new.is_stored else ():
@@ -55,11 +50,6 @@ class Requests:
             machine.store.table(HOLDINGS).get(str(slot)),
             self._users.stored_on(machine, slot.stack),
         )
-        # A node learns that a write is over half a write later, and the next takes effect after another half.
-        key, unaware_s = request_key(slot.stack), 2 * max(machine.store.half_write_s)
-        is_news = (RECORDS, key) in changes or (
-            self._world.now - self._stored_at.get((machine.name, key), -math.inf) <= unaware_s
-        )
-        is_removed = known and known.request.deleted and not is_news
+        is_removed = known and known.request.deleted and (RECORDS, request_key(slot.stack)) not in changes
         if is_removed and (not before or before.task.stopping):
             self._report(ViolationError(f"{machine.name} took on {slot}, knowing that the stack was removed"))

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from fogorch.core.ranking import rank
-from fogorch.core.stack import Constraint, OnFailure
+from fogorch.core.stack import Constraint, OnFailure, OnLoss
 from sim.checks import known_faults
 from sim.stacks import group_of_one
 from tests.support.updates import serve, web
@@ -18,6 +18,7 @@ def fails_by(fault):
 
 
 def settle_cleanly(zone):
+    zone.safety.counts_known_faults = True
     zone.run_for(60)
     zone.settle()
     for fault in zone.safety.known_faults.values():
@@ -149,3 +150,16 @@ def test_a_new_steward_keeps_the_delay(zone):
     assert sorted(launch.service.image for launch in zone.launches("web")) == ["app:1", "app:1", "app:2"]
     zone.run_for(80)
     assert {launch.service.image for launch in zone.launches("web")} == {"app:2"}
+
+
+def test_a_fenced_copy_that_cannot_run_makes_way_though_its_successor_is_bad(make_zone):
+    zone, fenced = make_zone("abc"), {"on_loss": OnLoss.FENCE}
+    serve(zone, replace(web(replicas=1), **fenced))
+    (old,) = zone.nodes_of("web")
+    zone.machines[old].power_off()
+    bad = replace(web("sickens:1", replicas=1, on_failure=OnFailure.PAUSE), **fenced)
+    zone.deploy("shop", bad, via=zone.other_than(old)[0])
+    zone.run_for(60)
+    zone.start(old)
+    settle_cleanly(zone)
+    assert len([task for task in zone.client().tasks("shop") if task.node]) == 1

@@ -12,7 +12,7 @@ from sim.safety import Safety
 from sim.stacks import MIB
 from sim.terrain import Terrain
 from sim.world import SMALL_BOX
-from tests.support.stories import StoryZone
+from tests.support.stories import StoryZone, Unchecked
 
 TIERS = {"f": "fog", "c": "cloud"}
 
@@ -33,8 +33,7 @@ class Zones(StoryZone):
         for name in names.split():
             self.enrol(name, memory_mib, (labels or {}).get(name, {}))
             self.terrain.site_of |= {name: name[:-1]} if sites else {}
-        if checked:
-            Safety(self)
+        (Safety if checked else Unchecked)(self)
         self.start()
         self.run_for(15)
 
