@@ -189,8 +189,7 @@ def _check_handover(connection: Connection, slot: Slot, homes: set[str], is_at_r
 
 def _tender(slot: Slot, group: Group, order: Order) -> Tender:
     names = tuple(volume.engine_name(slot.stack, slot.replica) for volume in group.volumes)
-    has_data = any(service.has_data for service in group.services)
-    if not (order.to or order.allow_empty or has_data or names):
+    if not (order.to or order.allow_empty or group.has_data or names):
         raise InputError(f"{slot} is tied to its node; name the one that has its devices with --to")
     return Tender(slot.stack, group, volumes=() if order.allow_empty else names, replica=slot.replica)
 

@@ -39,11 +39,7 @@ class Origins:
     def of(self, stack: Stack) -> tuple[Origin, ...]:
         """Those of its groups with bindings, and where any data without bindings was last seen."""
         bound = {group.name: group for group in stack.groups if group.claims}
-        seen = [
-            old
-            for old in self._last.groups
-            if not old.claims and not old.everywhere and any(service.has_data for service in old.services)
-        ]
+        seen = [old for old in self._last.groups if not old.claims and not old.everywhere and old.has_data]
         placed = {old.name for old in self._last.groups if old in seen or self._bound(old)}
         others = (
             *(origin for old in seen for origin in self._unbound(old)),

@@ -1,6 +1,5 @@
 """Refuses changes that would lose data, clone it or swap it for another copy. Nothing here does I/O."""
 
-import json
 from collections.abc import Collection, Iterator, Sequence
 from itertools import product
 
@@ -94,9 +93,7 @@ def cloning(group: Group, asking: Collection[str]) -> str:
     """Says so if a service with data gets more copies only because those in `asking` ask for more."""
     causes = [service.name for service in group.services if service.name in asking]
     if causes and (group.everywhere or group.replicas > 1):
-        for service in (
-            s for s in group.services if s.has_data and not s.is_disposable and s.name not in asking
-        ):
+        for service in (s for s in group.services if s.keeps_data and s.name not in asking):
             wish = "mode: global" if group.everywhere else f"replicas: {group.replicas}"
             return (
                 f"{service.name} shares a volume, a path or a namespace with {causes[0]}, so it would get "
@@ -112,7 +109,7 @@ def check_scale(
     count, others = group.replicas, [service for service in group.services if service.name not in named]
     asked = ", ".join(service.name for service in group.services if service.name in named)
     bound = {binding.replica for binding in bindings if binding.claim in group.claims}
-    keepers = [service.name for service in group.services if service.has_data and not service.is_disposable]
+    keepers = [service.name for service in group.services if service.keeps_data]
     if keepers and not bound.issuperset(range(max(1, before), count)):
         if unnamed := [name for name in keepers if name not in named]:
             raise InputError(
@@ -140,7 +137,7 @@ def _storage(stack: Stack, service: Service) -> dict[str, str]:
     def described(mount: Mount) -> str:
         if mount.kind is not MountKind.VOLUME:
             return ("./" if mount.kind is MountKind.BUNDLE else "") + mount.source
-        folder = json.loads(mount.options.get("subpath", '""'))
+        folder = mount.option("subpath")
         return (
             f"{folder} in " * bool(folder) + f"the volume {volumes[mount.source].engine_name(stack.name, 0)}"
         )

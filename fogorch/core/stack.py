@@ -114,6 +114,9 @@ class Mount:
         if self.kind is MountKind.BUNDLE:
             check_relative(self.source)
 
+    def option(self, key: str, default: Any = None) -> Any:
+        return _option(self.options, key, default)
+
     @property
     def is_writable(self) -> bool:
         return self.kind not in (MountKind.TMPFS, MountKind.SECRET) and not self.read_only
@@ -308,7 +311,7 @@ class Service:
                 raise InputError(f"radar levels go from 0 to {MAX_LEVEL}, but {axis} is {level:g}")
 
     def option(self, key: str, default: Any = None) -> Any:
-        return json.loads(self.options[key]) if key in self.options else default
+        return _option(self.options, key, default)
 
     @property
     def pinned_image(self) -> str:
@@ -321,6 +324,11 @@ class Service:
     @property
     def has_data(self) -> bool:
         return bool(self.image_volumes) or any(mount.is_data for mount in self.mounts)
+
+    @property
+    def keeps_data(self) -> bool:
+        """Whether it has data that its file does not give up."""
+        return self.has_data and not self.is_disposable
 
     @property
     def targets(self) -> set[str]:
@@ -371,6 +379,10 @@ class Group:
     def revision(self) -> str:
         """Changes with everything but the number of replicas."""
         return wire.digest(replace(self, replicas=0))
+
+    @property
+    def has_data(self) -> bool:
+        return any(service.has_data for service in self.services)
 
     def known_as(self, revision: str) -> Group:
         """A copy, since equal groups are one object once decoded."""
@@ -518,3 +530,7 @@ class Stack:
     @cached_property
     def services(self) -> Mapping[str, Service]:
         return {service.name: service for group in self.groups for service in group.services}
+
+
+def _option(options: Options, key: str, default: Any) -> Any:
+    return json.loads(options[key]) if key in options else default

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from node_agent.execute.docker.api import Api
+from node_agent.execute.docker.api import USUAL_HOST, Api
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +28,7 @@ class AgentProcess:
         return cls()
 
     def engine(self) -> Api:
-        return Api(self.environment.get("DOCKER_HOST") or "unix:///var/run/docker.sock")
+        return Api(self.environment.get("DOCKER_HOST") or USUAL_HOST)
 
 
 def _lock_holders(inode: int) -> Iterator[Path]:

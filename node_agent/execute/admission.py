@@ -209,9 +209,7 @@ class Admission:
 
     def _predecessors(self, stack: str, group: Group) -> list[ComposeContainer]:
         """Of its services with data, in a Compose project of the stack's name."""
-        keepers = {
-            service.name for service in group.services if service.has_data and not service.is_disposable
-        }
+        keepers = {service.name for service in group.services if service.keeps_data}
         return [c for c in self._engine.survey.of_compose if c.project == stack and c.service in keepers]
 
     def _check_compose(self, stack: str, group: Group) -> Refusal | None:

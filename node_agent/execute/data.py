@@ -223,4 +223,4 @@ class Data:
 
 
 def _has_data(group: Group) -> bool:
-    return bool(group.volumes) or any(service.has_data for service in group.services)
+    return bool(group.volumes) or group.has_data

@@ -21,12 +21,12 @@ from node_agent.execute.docker.features import (
 
 T = TypeVar("T")
 
-_USUAL_HOST = "unix:///var/run/docker.sock"
+USUAL_HOST = "unix:///var/run/docker.sock"
 
 
 class Api:
     def __init__(self, host: str | None = None) -> None:
-        self.host = host or os.environ.get("DOCKER_HOST") or _USUAL_HOST
+        self.host = host or os.environ.get("DOCKER_HOST") or USUAL_HOST
         self.features = Features()
         """As the engine last stated them. Until it has, those of a recent Docker."""
         self._endpoint: Endpoint | None = None

@@ -11,7 +11,7 @@ from node_agent.execute.docker import containers
 from node_agent.execute.docker.features import DOCKER_25, Features
 from node_agent.execute.docker.gpus import hand_over
 from node_agent.execute.docker.hosts import wanted_hosts
-from node_agent.execute.docker.options import CONFIG, HOST_CONFIG, Json, mount_option, translate
+from node_agent.execute.docker.options import CONFIG, HOST_CONFIG, Json, translate
 from node_agent.execute.docker.sharing import volume_lenders
 from node_agent.execute.runtime import Launch
 
@@ -137,20 +137,20 @@ def _host_config(owner: str, launch: Launch, setting: Setting) -> Json:
 
 def mount_extras(mount: Mount) -> Json:
     """The options that only `Mounts` can carry."""
-    if subpath := mount_option(mount, "subpath"):
+    if subpath := mount.option("subpath"):
         return {"Subpath": subpath}
-    return RECURSION[mount_option(mount, "recursive", "enabled")]
+    return RECURSION[mount.option("recursive", "enabled")]
 
 
 def _creates_source(mount: Mount) -> bool:
-    return mount.kind is MountKind.BIND and bool(mount_option(mount, "create_host_path", True))
+    return mount.kind is MountKind.BIND and bool(mount.option("create_host_path", True))
 
 
 def _needs_bind(mount: Mount) -> bool:
     """As in Compose. Only `Binds` creates a missing source or relabels one, but it cannot hold a colon."""
-    is_plain_volume = mount.kind is MountKind.VOLUME and not mount_option(mount, "nocopy")
+    is_plain_volume = mount.kind is MountKind.VOLUME and not mount.option("nocopy")
     return (
-        bool(_creates_source(mount) or is_plain_volume or mount_option(mount, "selinux"))
+        bool(_creates_source(mount) or is_plain_volume or mount.option("selinux"))
         and ":" not in mount.source + mount.target
         and not mount_extras(mount)
     )
@@ -158,9 +158,9 @@ def _needs_bind(mount: Mount) -> bool:
 
 def _bind(mount: Mount) -> str:
     flags = (
-        mount_option(mount, "selinux"),
-        mount_option(mount, "propagation"),
-        mount_option(mount, "nocopy") and "nocopy",
+        mount.option("selinux"),
+        mount.option("propagation"),
+        mount.option("nocopy") and "nocopy",
     )
     return (
         f"{mount.source}:{mount.target}:{','.join(['ro' if mount.read_only else 'rw', *filter(None, flags)])}"
@@ -170,16 +170,16 @@ def _bind(mount: Mount) -> str:
 def _mount(mount: Mount) -> Json:
     common = {"Source": mount.source, "Target": mount.target, "ReadOnly": mount.read_only}
     if mount.kind is MountKind.VOLUME:
-        options = {"NoCopy": mount_option(mount, "nocopy", False), **mount_extras(mount)}
+        options = {"NoCopy": mount.option("nocopy", False), **mount_extras(mount)}
         return common | {"Type": "volume", "VolumeOptions": options}
     if mount.kind is MountKind.TMPFS:
-        options = {"SizeBytes": mount_option(mount, "size", 0), "Mode": mount_option(mount, "mode", 0)}
+        options = {"SizeBytes": mount.option("size", 0), "Mode": mount.option("mode", 0)}
         return common | {"Type": "tmpfs", "TmpfsOptions": options}
     return common | {
         "Type": "bind",
         "ReadOnly": mount.read_only or mount.kind is MountKind.SECRET,
         "BindOptions": {
-            "Propagation": mount_option(mount, "propagation", ""),
+            "Propagation": mount.option("propagation", ""),
             **({"CreateMountpoint": True} if _creates_source(mount) else {}),
             **mount_extras(mount),
         },

@@ -11,7 +11,6 @@ from node_agent.execute.docker.features import DOCKER_25, DOCKER_26, Features
 from node_agent.execute.docker.options import (
     HOST_CONFIG,
     check_service,
-    mount_option,
     ranked_networks,
     translate,
 )
@@ -50,8 +49,8 @@ def unsupported(service: Service, features: Features) -> Iterator[str]:
         return f"{service.name} has {what}, which needs Docker {release} or later; this node has {found}"
 
     for mount in (mount for mount in service.mounts if mount.options):
-        recursive = mount_option(mount, "recursive", "enabled")
-        if mount_option(mount, "subpath") and (features.podman or features.api < DOCKER_26):
+        recursive = mount.option("recursive", "enabled")
+        if mount.option("subpath") and (features.podman or features.api < DOCKER_26):
             yield needs("a mount with a subpath", "26")
         if recursive not in tuple(RECURSION):
             yield f"{service.name} has a value of recursive that this node does not know; upgrade its agent"
@@ -59,7 +58,7 @@ def unsupported(service: Service, features: Features) -> Iterator[str]:
             features.podman or (recursive == "readonly" and features.api < DOCKER_25)
         ):
             yield needs(f"a mount with recursive: {recursive}", "25")
-        elif mount_option(mount, "selinux") and mount_extras(mount):
+        elif mount.option("selinux") and mount_extras(mount):
             yield f"{service.name} has a mount with selinux, which rules out subpath and recursive"
     if (
         features.podman

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from fogorch.core.errors import EngineError
-from fogorch.core.stack import Attachment, Mount, MountKind, Network, Options, Service
+from fogorch.core.stack import Attachment, MountKind, Network, Options, Service
 
 Json = dict[str, Any]
 Meaning = str | Callable[[Any], Json]
@@ -228,10 +228,6 @@ def translate(options: Options, meanings: Mapping[str, Meaning]) -> Json:
         except (ArithmeticError, AttributeError, KeyError, TypeError, ValueError):
             raise EngineError(f"this node cannot read the value of {key}; upgrade its agent") from None
     return fields
-
-
-def mount_option(mount: Mount, key: str, default: Any = None) -> Any:
-    return json.loads(mount.options[key]) if key in mount.options else default
 
 
 def check_service(service: Service) -> None:
