@@ -16,8 +16,10 @@ from fogorch.core.errors import EngineError
 from node_agent.execute.docker.features import Features
 
 CALL_TIMEOUT_S = 120
-_RELISTS = 10
+_REREADS = 10
 _PODMANS_MISSING = ("no such container", "container has already been removed", "tag not known")
+_PODMANS_RACE = "/cgroup: no such process"
+"""Podman before 4.4 fails so if a container ends while it is being inspected or listed."""
 _PODMANS_STATES = {"configured": "created", "initialized": "created", "stopping": "running"}
 
 
@@ -51,6 +53,12 @@ class Client(HTTPConnection):
         self.sock.connect(self.endpoint.socket_path)
 
     def get(self, path: str, **query: Any) -> Any:
+        for _ in range(_REREADS):
+            try:
+                return _content(self.ask("GET", path, query))
+            except RefusedError as error:
+                if not str(error).endswith(_PODMANS_RACE):
+                    raise
         return _content(self.ask("GET", path, query))
 
     def post(self, path: str, body: object = None, **query: Any) -> Any:
@@ -68,7 +76,7 @@ class Client(HTTPConnection):
 
     def containers(self, **filters: list[str]) -> list[dict[str, Any]]:
         """Stopped ones too."""
-        for _ in range(_RELISTS):
+        for _ in range(_REREADS):
             with contextlib.suppress(MissingError):  # Podman fails if one is removed while it lists them.
                 return list(self.get("containers/json", all=1, filters=filters))
         return list(self.get("containers/json", all=1, filters=filters))

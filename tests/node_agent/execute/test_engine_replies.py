@@ -25,6 +25,19 @@ from tests.support.standins import Reply, docker_engine
 LABELS = {"fogorch.owner": "us", "fogorch.stack": "shop", "fogorch.service": "web", "fogorch.replica": "0"}
 KEY = ContainerKey("shop", "web", 0)
 LISTED = {"Id": "c1", "Labels": LABELS, "State": "running", "Image": "app", "Mounts": [{"Name": "data"}]}
+RUNNING = {"Status": "running", "Running": True, "Paused": False, "OOMKilled": False, "Pid": 0}
+INSPECTED = LISTED | {
+    "Name": "/web",
+    "State": RUNNING | {"StartedAt": "2026-01-01T00:00:00Z"},
+    "Config": {"Labels": LABELS, "Image": "app"},
+    "HostConfig": {"NetworkMode": "shop", "IpcMode": "", "PidMode": ""},
+    "Mounts": [],
+    "NetworkSettings": {
+        "Ports": {},
+        "Networks": {"shop": {"IPAddress": "172.18.0.2", "Gateway": "172.18.0.1"}},
+    },
+}
+ONE_CONTAINER = {"containers/json": [LISTED], "containers/c1/json": INSPECTED}
 CONTAINERD = {"DriverStatus": [["driver-type", "io.containerd.snapshotter.v1"]]}
 ROOTLESS = {"SecurityOptions": ["name=seccomp,profile=builtin", "name=rootless", "name=cgroupns"]}
 CARD = Accelerator("GPU-77a0", "gpu", "Tesla T4", driver="nvidia", index=1)
@@ -123,22 +136,13 @@ def test_with_containerds_store_the_registry_tells_whether_an_image_was_built_he
 
 @pytest.mark.parametrize(("info", "addresses"), [({}, {"172.18.0.2": "172.18.0.1"}), (ROOTLESS, {})])
 def test_a_rootless_engines_addresses_are_not_the_nodes_to_dial(ask, info, addresses):
-    state = {"Status": "running", "Running": True, "Paused": False, "OOMKilled": False, "Pid": 0}
-    details = LISTED | {
-        "Name": "/web",
-        "State": state | {"StartedAt": "2026-01-01T00:00:00Z"},
-        "Config": {"Labels": LABELS, "Image": "app"},
-        "HostConfig": {"NetworkMode": "shop", "IpcMode": "", "PidMode": ""},
-        "Mounts": [],
-        "NetworkSettings": {
-            "Ports": {},
-            "Networks": {"shop": {"IPAddress": "172.18.0.2", "Gateway": "172.18.0.1"}},
-        },
-    }
-    survey = ask(
-        DockerRuntime.survey, {}, info, **{"containers/json": [LISTED], "containers/c1/json": details}
-    )
-    assert survey.containers[KEY].addresses == addresses
+    assert ask(DockerRuntime.survey, {}, info, **ONE_CONTAINER).containers[KEY].addresses == addresses
+
+
+@pytest.mark.parametrize("path", ONE_CONTAINER)
+def test_a_read_that_podman_fails_because_a_container_ends_meanwhile_is_repeated(ask, path):
+    replies = iter([Reply({"message": "read /proc/10227/cgroup: no such process"}, 500), ONE_CONTAINER[path]])
+    assert KEY in ask(DockerRuntime.survey, **ONE_CONTAINER | {path: lambda _: next(replies)}).containers
 
 
 def test_a_log_that_the_engine_cannot_read_ends_in_an_error():
