@@ -292,7 +292,7 @@ class Agent:
         k, authority = self.knowledge, self._admittance.authority
         if authority and calls.JOIN not in k.router.handlers:
             signer = Signer(k, authority, self._certificate_life_s, self._sync, self._audit, self._intake)
-            Door(k, signer, self._border)
+            Door(k, signer, self._envoy, self._border)
             await k.transport.open_door(k.router)
 
     async def _take_up(self, admittance: Admittance) -> None:

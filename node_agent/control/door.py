@@ -12,11 +12,11 @@ from fogorch.core.revocations import Certificates
 from fogorch.core.signing import Signed
 from fogorch.core.tokens import Invitation, invitation_id, invitation_key
 from fogorch.core.users import UserQuery
-from fogorch.core.zones import ZoneCard
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.store import Table
 from node_agent.control.signer import Signer
 from node_agent.fleet.border import Border
+from node_agent.fleet.envoy import Envoy
 
 _CARDS_IN_WELCOME = 8
 
@@ -31,9 +31,10 @@ ENROLMENTS = Table("enrolments", Enrolment)
 
 
 class Door:
-    def __init__(self, knowledge: Knowledge, signer: Signer, border: Border) -> None:
+    def __init__(self, knowledge: Knowledge, signer: Signer, envoy: Envoy, border: Border) -> None:
         self._k = knowledge
         self._signer = signer
+        self._envoy = envoy
         self._border = border
         self._enrolled = knowledge.journal.load(ENROLMENTS)
         knowledge.router.add(calls.JOIN, self._on_join)
@@ -68,7 +69,7 @@ class Door:
         members = k.membership.members
         introduced = dict.fromkeys([k.me, *k.membership.named(Liveness.ALIVE)[: _CARDS_IN_WELCOME - 1]])
         cards = [k.ledger.entries[members[node].card.key].signed for node in introduced]
-        cards += [entry.signed for entry in k.ledger.all(ZoneCard)]  # For a node of another zone.
+        cards += self._envoy.zone_cards()
         return Welcome(self._enrolled[name].certificate, tuple(cards), self._signer.doors)
 
     def _invitation(self, secret: bytes) -> Invitation:

@@ -19,6 +19,7 @@ from fogorch.core.errors import DeniedError, FogorchError, ProtocolError, Unreac
 from fogorch.core.members import Card, card_key
 from fogorch.core.messages import News, Wanted
 from fogorch.core.revocations import Revocation
+from fogorch.core.signing import Signed
 from fogorch.core.zones import Contact, Exchange, Room, ZoneCard, zone_key
 from node_agent.clock import Wakeup
 from node_agent.cluster import gossip
@@ -127,6 +128,12 @@ class Envoy:
         """Lately. After that it is worth a try again."""
         pause_s = 3 * _IDLE * self._k.timing.retry_s
         return zone in self._silent_at and self._k.clock.now() - self._silent_at[zone] < pause_s
+
+    def zone_cards(self) -> list[Signed]:
+        """For a new node. If it is the first of its zone, they are its only way to the rest of the fleet."""
+        if not self._k.ledger.all(ZoneCard):
+            self._publish()
+        return [entry.signed for entry in self._k.ledger.all(ZoneCard)]
 
     async def read_partners(self) -> bool:
         """Returns whether there was news."""

@@ -19,8 +19,10 @@ from fogorch.core.zones import Exchange, zone_key
 from node_agent.cluster.transport import Peer
 from node_agent.fleet.charters import Charters
 from node_agent.plan.brokerage import Brokerage
+from sim.safety import Safety
 from sim.stacks import compose_of, group_of_one
 from sim.world import SimConnection
+from tests.support.stories import StoryZone
 from tests.support.zones import Zones
 
 SPINE = {("a", "f"): 2, ("b", "f"): 30, ("f", "c"): 20}
@@ -40,6 +42,17 @@ def fleet(make):
 def group(name="app", *, where=(), shape=None, **more):
     constraints = tuple(Constraint(*text.replace("!", "=").split("=="), "!" in text) for text in where)
     return replace(group_of_one(name, **shape or {}), constraints=constraints, **more)
+
+
+def test_a_node_of_another_zone_that_joins_right_after_the_first_node_starts_finds_the_fleet():
+    with contextlib.closing(StoryZone(seed=0, encoded=True)) as fleet:
+        fleet.add("a1", zone="a")
+        Safety(fleet)
+        fleet.start()
+        fleet.join("b1", fleet.client().token(zone="b"), door="a1")
+        fleet.run_for(15)
+        for via in ("a1", "b1"):
+            assert sorted(node.name for node in fleet.client(via).nodes()) == ["a1", "b1"]
 
 
 def knowledge(fleet, node):
