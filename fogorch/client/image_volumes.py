@@ -71,11 +71,12 @@ def with_same_volumes(stack: Stack, declared: Declared, last: Stack) -> Stack:
         return replace(service, mounts=tuple(mounts), image_volumes=tuple(sorted(bare)))
 
     def group_kept(group: Group) -> Group:
-        services, known = tuple(map(kept, group.services)), {volume.key: volume for volume in group.volumes}
-        keys = {mount.source for each in services for mount in each.mounts if mount.kind is MountKind.VOLUME}
-        volumes = tuple(known.get(key, Volume(key)) for key in sorted(keys))
+        services = tuple(map(kept, group.services))
         if services == group.services:
             return group
+        known = {volume.key: volume for volume in group.volumes}
+        keys = {mount.source for each in services for mount in each.mounts if mount.kind is MountKind.VOLUME}
+        volumes = tuple(known.get(key, Volume(key)) for key in sorted(keys))
         on_loss = OnLoss.WAIT if group.is_tied_by_image_volumes else group.on_loss
         return replace(group, services=services, volumes=volumes, on_loss=on_loss)
 

@@ -25,8 +25,9 @@ def find_node(connection: Connection, node: str) -> NodeInfo:
 
 def suits(connection: Connection, node: str, constraints: Iterable[Constraint]) -> bool:
     """Whether it meets them. One that is not known may."""
-    info = next((n for n in connection.call(calls.LIST_NODES, Nothing()).nodes if n.name == node), None)
-    if not info:
+    try:
+        info = find_node(connection, node)
+    except NotFoundError:
         return True
     card = Card(node, info.address, info.capacity, info.arch, "linux", info.runtime)
     return not check_facts(facts_of(card, Identity(Role.NODE, node, info.zone, info.labels)), constraints)

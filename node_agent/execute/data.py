@@ -157,8 +157,7 @@ class Data:
         stack, unmarked_at = new.record.stack, self._unmarked_at.get(new.record.stack.name, math.inf)
         is_later_purge = new.record.note == PURGE and new.record.made_at > unmarked_at
         if old and is_later_purge and stack.name not in self._made_under:
-            self._made_under[stack.name] = Mark(old.record.purge)
-            self._k.journal.put(PURGES, stack.name, Mark(old.record.purge))
+            self._set_made_under(stack.name, old.record.purge)
         # A version that this node has missed may have taken back that a service's data is disposable.
         for key, storage in self._history.of(stack.name) if old and new.record.parent != old.digest else ():
             if storage.lifetime is Lifetime.TASK and key.service not in stack.services:
@@ -169,8 +168,11 @@ class Data:
         binding, mark = new.record, self._made_under.get(new.record.stack)
         purge = binding.moves - binding.moves % MOVES_PER_PURGE
         if mark and mark.number < purge and (binding.node, binding.stage) == (self._k.me, Stage.HELD):
-            self._made_under[binding.stack] = Mark(purge)
-            self._k.journal.put(PURGES, binding.stack, Mark(purge))
+            self._set_made_under(binding.stack, purge)
+
+    def _set_made_under(self, stack: str, purge: int) -> None:
+        self._made_under[stack] = Mark(purge)
+        self._k.journal.put(PURGES, stack, Mark(purge))
 
     async def _record(
         self, holding: Holding, key: ContainerKey, container: Container, generation: int

@@ -53,7 +53,8 @@ class Observer:
             has_completed = old.exit_code == 0 and wanted.launch.service.restart is not Restart.ALWAYS
             run.is_old_down = not old.running and not has_completed
             return
-        if container and (container.running or container.exit_code is not None):
+        has_ended = container is not None and container.exit_code is not None
+        if container and (container.running or has_ended):
             self._data.notice(wanted.holding, key, container)
         if container and container.running:
             run.started(now, boot, container.health, is_paused=container.paused)
@@ -61,15 +62,8 @@ class Observer:
             if why := self._reason_to_resume(wanted):
                 run.interrupted(why, now)
         else:
-            if (
-                container
-                and container.exit_code is not None
-                and not run.has_started
-                and not run.failed_starts
-            ):
-                run.started(
-                    now, boot if run.boot is None else run.boot
-                )  # It ended while no agent was looking.
+            if has_ended and not run.has_started and not run.failed_starts:  # No agent was looking.
+                run.started(now, boot if run.boot is None else run.boot)
             if run.up_since is not None:
                 self._account_for_end(wanted, container)
 
@@ -80,6 +74,7 @@ class Observer:
             run.interrupted("its lease ended", now)
             events.record("fenced", f"{key} was stopped, because its lease ended", key.stack)
             return
+        version = self._k.ledger.requests[key.stack].record.counter
         if not container:
             run.interrupted("its container was removed", now)
         elif run.boot != self._engine.boot:
@@ -87,15 +82,13 @@ class Observer:
         elif run.expects_stop and container.ending is not Ending.OWN:
             run.interrupted("its agent stopped it", now)
         elif container.ending is Ending.STOPPED and not is_fenced:  # `docker start` cannot run a fenced one.
-            run.stopped_by_hand(self._k.ledger.requests[key.stack].record.counter)
+            run.stopped_by_hand(version)
             events.record("stopped-by-hand", f"{key} stays so until `docker start` or a deploy", key.stack)
             return
         elif container.ending is not Ending.OWN:
             run.interrupted("it was killed", now)
         else:
-            run.ended(
-                wanted.launch.service, container, now, self._k.ledger.requests[key.stack].record.counter
-            )
+            run.ended(wanted.launch.service, container, now, version)
         is_clean = container is not None and container.exit_code == 0
         events.record("exited", f"{key}: {run.detail}", key.stack, is_routine=is_clean)
         for listener in self._on_out_of_memory if container and container.oom_killed else ():

@@ -146,16 +146,11 @@ class Starter:
             await self._data.release(key)
 
     def _has_image(self, launch: Launch) -> bool:
-        survey, image, platform = (
-            self._engine.survey,
-            launch.service.pinned_image,
-            self._platform(launch.service),
-        )
-        is_checked = not platform or self._checked.get(image) == (
-            survey.images.get(image_name(image)),
-            platform,
-        )
-        return is_checked and self._engine.runtime.has_image(survey, image)
+        survey, image = self._engine.survey, launch.service.pinned_image
+        platform = self._platform(launch.service)
+        if platform and self._checked.get(image) != (survey.images.get(image_name(image)), platform):
+            return False
+        return self._engine.runtime.has_image(survey, image)
 
     def _platform(self, service: Service) -> str:
         """Empty unless the image's name may stand for another platform's image here."""

@@ -19,7 +19,6 @@ CALL_TIMEOUT_S = 120
 _REREADS = 10
 _PODMANS_MISSING = ("no such container", "container has already been removed", "tag not known")
 _PODMANS_RACE = "/cgroup: no such process"
-"""Podman before 4.4 fails so if a container ends while it is being inspected or listed."""
 _PODMANS_STATES = {"configured": "created", "initialized": "created", "stopping": "running"}
 
 
@@ -29,6 +28,10 @@ class RefusedError(EngineError):
 
 class MissingError(RefusedError):
     pass
+
+
+class _RaceError(RefusedError):
+    """Podman before 4.4 fails if a container ends while it is being inspected or listed."""
 
 
 class Endpoint(NamedTuple):
@@ -53,13 +56,7 @@ class Client(HTTPConnection):
         self.sock.connect(self.endpoint.socket_path)
 
     def get(self, path: str, **query: Any) -> Any:
-        for _ in range(_REREADS):
-            try:
-                return _content(self.ask("GET", path, query))
-            except RefusedError as error:
-                if not str(error).endswith(_PODMANS_RACE):
-                    raise
-        return _content(self.ask("GET", path, query))
+        return self._read(path, query, _RaceError)
 
     def post(self, path: str, body: object = None, **query: Any) -> Any:
         return _content(self.ask("POST", path, query, body))
@@ -75,11 +72,8 @@ class Client(HTTPConnection):
         return details
 
     def containers(self, **filters: list[str]) -> list[dict[str, Any]]:
-        """Stopped ones too."""
-        for _ in range(_REREADS):
-            with contextlib.suppress(MissingError):  # Podman fails if one is removed while it lists them.
-                return list(self.get("containers/json", all=1, filters=filters))
-        return list(self.get("containers/json", all=1, filters=filters))
+        """Stopped ones too. Podman calls one missing that is removed while it lists them."""
+        return list(self._read("containers/json", {"all": 1, "filters": filters}, _RaceError, MissingError))
 
     def ask(
         self,
@@ -104,14 +98,21 @@ class Client(HTTPConnection):
         response = self.getresponse()
         if response.status >= HTTPStatus.BAD_REQUEST:
             complaint = complaint_in(response.read().decode(errors="replace")) or response.reason
-            is_missing = response.status == HTTPStatus.NOT_FOUND or complaint.endswith(_PODMANS_MISSING)
-            raise (MissingError if is_missing else RefusedError)(complaint)
+            if response.status == HTTPStatus.NOT_FOUND or complaint.endswith(_PODMANS_MISSING):
+                raise MissingError(complaint)
+            raise (_RaceError if complaint.endswith(_PODMANS_RACE) else RefusedError)(complaint)
         return response
 
     def hang_up(self) -> None:
         """From any thread. Whoever reads an answer finds its end."""
         with contextlib.suppress(OSError, AttributeError):
             self.sock.shutdown(socket.SHUT_RDWR)
+
+    def _read(self, path: str, query: Mapping[str, Any], *transient: type[RefusedError]) -> Any:
+        for _ in range(_REREADS):
+            with contextlib.suppress(*transient):
+                return _content(self.ask("GET", path, query))
+        return _content(self.ask("GET", path, query))
 
 
 def complaint_in(answer: str) -> str:
