@@ -101,7 +101,7 @@ class _Run:
             engine.behaviour = partial(run_image, engine)
         self._images = ["app:0"]
         self._lost: list[tuple[str, ContainerKey]] = []
-        self._safety = Safety(world, counts_known_faults=True)
+        self._safety = Safety(world, is_fault_run=True)
 
     def play(self, *, amnesia: bool) -> Outcome:
         world, rng = self._world, self._rng

@@ -75,9 +75,7 @@ def _disagreements(world: World) -> Iterator[str]:
 def _first_problem(safety: Safety) -> ViolationError | None:
     safety.look()
     found = _violations(safety)
-    return next(
-        (each for each in found if not (safety.counts_known_faults and recognise(each, safety))), None
-    )
+    return next((each for each in found if not (safety.is_fault_run and recognise(each, safety))), None)
 
 
 def _violations(safety: Safety) -> Iterator[ViolationError]:
@@ -147,7 +145,7 @@ class _GroupRecovery:
         current = [machine for machine, shape in held.items() if shape.revision in revisions]
         # An old copy stops only once its successor is healthy, which one of a bad version never is.
         is_stuck = any(self._is_bad(shape, s) for shape in held.values() for s in shape.services)
-        if len(held) > (2 if is_stuck else 1) and not self.group.everywhere:
+        if len(held) > (2 if is_stuck and self.safety.is_fault_run else 1) and not self.group.everywhere:
             yield f"{slot} is on both {' and '.join(machine.name for machine in held)}"
         elif self.group.everywhere or not current:
             for machine in self._candidates(slot, outcome[0], list(held)):
@@ -168,7 +166,11 @@ class _GroupRecovery:
             able = [machine for machine in able if machine.name in homes]
             return able if len(able) == len(homes) and (hosts or not self._is_contested) else []
         is_home_named = any(v.command and v.command.arguments.get("zone") for v in self.version.lineage)
-        if is_home_named and not (shape.spreads or shape.near or shape.constraints):
+        if (
+            is_home_named
+            and self.safety.is_fault_run
+            and not (shape.spreads or shape.near or shape.constraints)
+        ):
             able = [machine for machine in able if machine.identity.zone == request.home]
         return able if self.safety.world.machines[request.binder].agent and not self._is_contested else []
 
@@ -193,7 +195,8 @@ class _GroupRecovery:
     def _has_room(self, machine: Machine, slot: Slot, shape: Group) -> bool:
         """Beyond doubt: where a service declares no memory, what it takes is the node's to estimate."""
         groups = [shape, *(h.group for h in machine.store.table(HOLDINGS).values() if h.task.slot != slot)]
-        if not all(service.reservations.memory_bytes for group in groups for service in group.services):
+        is_declared = all(service.reservations.memory_bytes for group in groups for service in group.services)
+        if self.safety.is_fault_run and not is_declared:
             reserved = self.safety.statements.reserved[machine.name]
             if not (reserved + shape.declared + _UNDECLARED).fits_within(machine.meter.capacity):
                 return False

@@ -25,14 +25,15 @@ __all__ = ["Safety", "ViolationError"]
 
 
 class Safety:
-    """A violation raises `ViolationError`. With `counts_known_faults`, those are only noted.
+    """A violation raises `ViolationError`. In a fault run, known faults are only noted.
 
+    A fault run may also end with work that rightly waits, or has a second copy. Nothing else may.
     It allows for neither a forced move nor a change of `on_loss`, both of which waive a promise.
     """
 
-    def __init__(self, world: World, *, counts_known_faults: bool = False) -> None:
+    def __init__(self, world: World, *, is_fault_run: bool = False) -> None:
         self.world = world
-        self.counts_known_faults = counts_known_faults
+        self.is_fault_run = is_fault_run
         self.known_faults: dict[str, KnownFaultError] = {}
         """The first violation by each."""
         self.outages = Outages(world)
@@ -60,7 +61,7 @@ class Safety:
     def report(self, violation: ViolationError) -> None:
         if not (fault := recognise(violation, self)):
             raise violation
-        if not self.counts_known_faults:
+        if not self.is_fault_run:
             raise fault from violation
         self.known_faults.setdefault(fault.name, fault)
 

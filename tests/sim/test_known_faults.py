@@ -18,7 +18,7 @@ def fails_by(fault):
 
 
 def settle_cleanly(zone):
-    zone.safety.counts_known_faults = True
+    zone.safety.is_fault_run = True
     zone.run_for(60)
     zone.settle()
     for fault in zone.safety.known_faults.values():
