@@ -98,7 +98,7 @@ class File(_Brief):
         return f"{name}-v{self.services[name].version}-build{self.builds[self.services[name].image]}"
 
     def group(self, name: str) -> list[str]:
-        """The services that fogorch places with it, by the rules of `docs/compose.md`."""
+        """The services that fogorch places with it, by the rules of `docs/guides/compose.md`."""
         sharing = {name: {name} for name in self.services}
         for one, other in self._ties():
             merged = sharing[one] | sharing[other]

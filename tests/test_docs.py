@@ -12,7 +12,7 @@ from tests.support import hosts, surface
 from tests.support.fleet import FOGORCH, Fleet, eventually
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path: path.read_text() for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+PAGES = {path: path.read_text() for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))}
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 
 

@@ -1,7 +1,7 @@
 import re
 from pathlib import Path
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[1] / "docs/how-it-works"
 
 
 def test_each_row_of_the_manual_names_tests_and_all_of_them_exist():

@@ -1,5 +1,5 @@
 # A camera watches a traffic light. The edge answers from its cache or asks the cloud, whose weights a federation
-# trains. Results go by MQTT into the twin. docs/serving.md has the commands.
+# trains. Results go by MQTT into the twin. docs/guides/serving.md has the commands.
 name: crossing
 x-python: &python
   image: ${IMAGE:-registry.example/fogorch:serve} # Python, with pip install '.[serve]' from a clone.

@@ -1,4 +1,4 @@
-"""A researcher's own scorer, estimator or aggregator, from one Python file. See `docs/plugins.md`."""
+"""A researcher's own scorer, estimator or aggregator, from one Python file. See `docs/guides/plugins.md`."""
 
 import logging
 import runpy

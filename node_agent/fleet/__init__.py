@@ -1,1 +1,1 @@
-"""What lies beyond this node's zone, and how far away things are. `docs/zones.md` has the protocol."""
+"""What lies beyond this node's zone, and how far away things are. `docs/guides/zones.md` has the protocol."""

@@ -1,4 +1,4 @@
-"""What a run reports. `docs/simulator.md` defines each figure, and None means nothing to measure."""
+"""What a run reports. `docs/guides/simulator.md` defines each figure, and None means nothing to measure."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

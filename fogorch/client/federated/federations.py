@@ -206,7 +206,7 @@ class Federations:
     ) -> Federation:
         """Does the owner's part until the federation is over.
 
-        `docs/federations.md` has the methods to give it.
+        `docs/guides/federations.md` has the methods to give it.
         """
         check_code(self.show(name).definition, aggregator)
         Aggregator(self._controllers, name, AGGREGATOR, aggregator, patience_s, on_notice).run()

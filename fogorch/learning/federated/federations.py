@@ -43,7 +43,7 @@ class Status(StrEnum):
 class Definition:
     """What a federation's owner decides.
 
-    `docs/federations.md` explains each field. Words do for the enums.
+    `docs/guides/federations.md` explains each field. Words do for the enums.
     """
 
     name: str

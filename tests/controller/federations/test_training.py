@@ -367,7 +367,7 @@ def test_a_participant_says_that_it_is_alive_while_it_trains(monkeypatch):
 
 
 def test_the_participant_in_the_manual_learns(troupe):
-    page, names = Path(__file__).parents[3] / "docs/federations.md", {}
+    page, names = Path(__file__).parents[3] / "docs/guides/federations.md", {}
     exec(page.read_text().partition("```python")[2].partition("```")[0], names)
     rounds = troupe.train({"x": names["Site"]()}, names["Site"]().weights(), rounds=15)
     assert rounds[-1].loss < 0.01

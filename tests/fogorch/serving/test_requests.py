@@ -139,7 +139,7 @@ def test_binary_data_of_any_size_is_read_or_refused(datatype, data, size, count)
 
 
 def test_the_class_in_the_manual_is_served(serve, tmp_path):
-    page = (Path(__file__).parents[3] / "docs/serving.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/guides/serving.md").read_text()
     (tmp_path / "own.py").write_text(page.partition("```python")[2].partition("```")[0])
     assert serve(f"{tmp_path}/own.py:Brightness").call("/predict", png("red"))["outputs"] == {"mean": 85}
 

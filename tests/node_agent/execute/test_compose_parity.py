@@ -43,7 +43,7 @@ MEANT = {
     "/data/Config/MacAddress": "02:42:ac:11:00:78",
     "/data/Networks/back/MacAddress": "02:42:ac:11:00:78",
 }
-"""Where fogorch differs on purpose, and what it has there. `docs/runtimes.md` gives the reasons."""
+"""Where fogorch differs on purpose, and what it has there. `docs/reference/runtimes.md` gives the reasons."""
 PLACES = {
     r'[^"]*/project/conf/file|/dev/shm/fogorch-[^"]*': "SECRET",
     r'/[^"]*/(project|tree)/conf': "BUNDLE",
