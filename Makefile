@@ -7,7 +7,7 @@ PACKAGES := busybox-static chromium docker-registry docker.io g++ iproute2 iptab
 	podman postgresql python3-dev python3-venv systemd
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive
 
-.PHONY: demo wheel test test-live test-virtual test-systemd test-deps lint bench protos surface sample isotree compose nomad flower resnet model
+.PHONY: demo wheel test test-live test-virtual test-systemd test-deps lint docs bench protos surface sample isotree compose nomad flower resnet model
 
 demo: .venv/.run
 	$(BIN)/fogorch demo
@@ -47,6 +47,15 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.dev .venv/mermaid.min.js
+	$(BIN)/mkdocs build --strict
+
+# The site carries its own copy of Mermaid, so that its diagrams need no CDN.
+.venv/mermaid.min.js: | $(BIN)/python
+	@command -v npm >/dev/null || { echo "Mermaid, which draws the diagrams, comes from npm: install npm"; exit 1; }
+	cd .venv && archive=$$(npm pack --silent mermaid@11.12) && \
+		tar -xzf $$archive --strip-components=2 package/dist/mermaid.min.js && rm $$archive
 
 bench: .venv/.dev
 	@test -f benchmarks/$(NAME).py || { echo "usage: make bench NAME=x, where x is one of:" \
