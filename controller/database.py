@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from fogorch.core import wire
 from fogorch.core.errors import StoreError
 from fogorch.core.extras import needing
+from fogorch.core.tags import TAGS
 
 FORMAT = 1
 
@@ -23,7 +24,7 @@ _SCHEMA = (
 
 
 class Records:
-    """One transaction. A record is a message of `protos/`, filed by its type and a name."""
+    """One transaction. A record is a message of `protos/`, filed by its tag and a name."""
 
     def __init__(self, execute: Callable[..., Any]) -> None:
         self._execute = execute
@@ -32,32 +33,29 @@ class Records:
         """Raises `ProtocolError` if it is damaged beyond reading."""
         query = "SELECT data FROM fogorch_records WHERE kind = ? AND name = ?"
         return next(
-            (
-                wire.decode(kind, bytes(data))
-                for (data,) in self._execute(query, kind.__name__, name).fetchall()
-            ),
+            (wire.decode(kind, bytes(data)) for (data,) in self._execute(query, TAGS[kind], name).fetchall()),
             None,
         )
 
     def all(self, kind: type[R]) -> dict[str, R]:
-        rows = self._execute("SELECT name, data FROM fogorch_records WHERE kind = ?", kind.__name__)
+        rows = self._execute("SELECT name, data FROM fogorch_records WHERE kind = ?", TAGS[kind])
         return {name: wire.decode(kind, bytes(data)) for name, data in sorted(rows)}
 
     def sizes(self, kind: type, prefix: str = "") -> dict[str, int]:
         """Of the records whose names start so. It does not read them."""
         query = "SELECT name, length(data) FROM fogorch_records WHERE kind = ? AND substr(name, 1, ?) = ?"
-        return dict(sorted(self._execute(query, kind.__name__, len(prefix), prefix)))
+        return dict(sorted(self._execute(query, TAGS[kind], len(prefix), prefix)))
 
     def put(self, record: object, name: str = "") -> None:
         query = "INSERT INTO fogorch_records VALUES (?, ?, ?) "
         query += "ON CONFLICT (kind, name) DO UPDATE SET data = excluded.data"
-        self._execute(query, type(record).__name__, name, wire.encode(record))
+        self._execute(query, TAGS[type(record)], name, wire.encode(record))
 
     def delete(self, kind: type, name: str) -> None:
-        self._execute("DELETE FROM fogorch_records WHERE kind = ? AND name = ?", kind.__name__, name)
+        self._execute("DELETE FROM fogorch_records WHERE kind = ? AND name = ?", TAGS[kind], name)
 
     def clear(self, kind: type) -> None:
-        self._execute("DELETE FROM fogorch_records WHERE kind = ?", kind.__name__)
+        self._execute("DELETE FROM fogorch_records WHERE kind = ?", TAGS[kind])
 
 
 class Database:

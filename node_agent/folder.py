@@ -35,7 +35,7 @@ from node_agent.cluster.admittance import Admittance
 
 FORMAT = 1
 
-_FLEET_WIDE = (Revocation.__name__, Account.__name__, ZoneCard.__name__)
+_FLEET_WIDE = (Revocation, Account, ZoneCard)
 
 log = logging.getLogger(__name__)
 
@@ -95,7 +95,7 @@ class DataFolder:
             signed
             for page in pages
             for signed in page.records
-            if signed.kind in _FLEET_WIDE or (signed.kind, page.zone) == (Card.__name__, identity.zone)
+            if signed.is_a(*_FLEET_WIDE) or (signed.is_a(Card) and page.zone == identity.zone)
         ]
         admin = authority.issue(Identity(Role.ADMIN, _free_user(authority, contacts)), new_key(), now, life_s)
         Config((address,), admin, (str(Address.parse(address).door),)).write(self.admin_config)
@@ -131,9 +131,7 @@ def _read(path: Path) -> Admittance:
 def _free_user(authority: Authority, records: list[Signed]) -> str:
     """The old administrator may still be about."""
     trust = Trust(authority.certificate)
-    taken = {
-        trust.verify(Account, signed).record.name for signed in records if signed.kind == Account.__name__
-    }
+    taken = {trust.verify(Account, signed).record.name for signed in records if signed.is_a(Account)}
     return next(
         name for name in ("admin", *(f"admin-{n + 2}" for n in range(len(taken)))) if name not in taken
     )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from controller.database import Records
 from fogorch.core.errors import InputError, NotFoundError, ProtocolError
+from fogorch.core.tags import tagged
 from fogorch.learning import models
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.messages import Model, Release
@@ -16,6 +17,7 @@ MAX_VERSIONS = 100
 log = logging.getLogger(__name__)
 
 
+@tagged("Standing")
 @dataclass(frozen=True, slots=True)
 class Standing:
     serial: int

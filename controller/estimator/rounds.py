@@ -16,6 +16,7 @@ from controller.estimator.releases import Releases
 from fogorch.core.errors import ProtocolError
 from fogorch.core.identity import Identity
 from fogorch.core.signing import Trust
+from fogorch.core.tags import tagged
 from fogorch.learning import aggregation, judging, models
 from fogorch.learning.aggregation import OUTLIER, STALE
 from fogorch.learning.arrays import Arrays
@@ -40,6 +41,7 @@ class Policy:
     plugin: Plugin = field(default_factory=Plugin)
 
 
+@tagged("Sighting")
 @dataclass(frozen=True, slots=True)
 class Sighting:
     at: float

@@ -6,6 +6,7 @@ from controller.federations.books import Book, member_for
 from fogorch.core.errors import InputError, NotFoundError
 from fogorch.core.identity import Identity
 from fogorch.core.names import suggestion
+from fogorch.core.tags import tagged
 from fogorch.learning.federated.messages import AGGREGATOR, NEXT, Cursor, Letter, Letters
 
 MAX_LETTERS, MAX_BYTES = 200, 16 * 2**20
@@ -14,6 +15,7 @@ MAX_LETTERS, MAX_BYTES = 200, 16 * 2**20
 _NONCES_KEPT = 256
 
 
+@tagged("Postmark")
 @dataclass(frozen=True, slots=True)
 class Postmark:
     last: int = 0

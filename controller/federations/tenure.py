@@ -13,6 +13,7 @@ from controller.federations.books import Book
 from controller.office import Office
 from fogorch.core.errors import BusyError
 from fogorch.core.revocations import Revocation
+from fogorch.core.tags import tagged
 from fogorch.learning.federated.federations import Federation
 
 RENEW_S, LAPSE_S = 2.0, 8.0
@@ -20,6 +21,7 @@ RENEW_S, LAPSE_S = 2.0, 8.0
 R = TypeVar("R")
 
 
+@tagged("Tenure")
 @dataclass(frozen=True, slots=True)
 class Tenure:
     controller: str

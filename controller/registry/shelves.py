@@ -7,6 +7,7 @@ from fogorch.core.errors import DeniedError, InputError, NotFoundError, StoreErr
 from fogorch.core.names import check_name
 from fogorch.core.pipes import Chunk
 from fogorch.core.resources import format_size
+from fogorch.core.tags import tagged
 from fogorch.learning.federated.federations import Federation
 from fogorch.learning.federated.registry import EVERYONE, ModelInfo, ModelVersion
 from fogorch.learning.federated.transfers import PIECE_BYTES, Blob, Payload
@@ -19,6 +20,7 @@ RESULTS_KEPT = 10
 """Of one federation, beside those that are tagged or in use."""
 
 
+@tagged("Upload")
 @dataclass(frozen=True, slots=True)
 class Upload:
     blob: Blob

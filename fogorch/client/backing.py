@@ -42,9 +42,7 @@ def back_up(author: Author, path: Path, passphrase: str) -> BackupReport:
     saved = [page for zone in sorted({node.zone for node in nodes.nodes}) for page in pages(author, zone)]
     requests, keepsakes = _requests(author, saved), []
     gaps = [f"{zone} does not answer" for zone in nodes.unreachable]
-    past = [
-        author.verified(Bygone, s).record for page in saved for s in page.records if s.kind == Bygone.__name__
-    ]
+    past = [author.verified(Bygone, s).record for page in saved for s in page.records if s.is_a(Bygone)]
     for name, request in requests.items():
         needed = parcels_of(name, request.home, (*request.stack.groups, *request.earlier))
         groups = (group for bygone in past if bygone.stack.name == name for group in bygone.stack.groups)
@@ -97,7 +95,7 @@ def _with_vouchers(author: Author, page: Page) -> Page:
 
     So the administrator says the same, in a step that the node's own outranks wherever that is still valid.
     """
-    bindings = (author.verified(Binding, s).record for s in page.records if s.kind == Binding.__name__)
+    bindings = (author.verified(Binding, s).record for s in page.records if s.is_a(Binding))
     held = (binding for binding in bindings if binding.stage is Stage.HELD)
     vouchers = (replace(binding, stage=Stage.HANDED, may_be_empty=False, basis=None) for binding in held)
     return replace(page, records=(*page.records, *map(author.sign, vouchers)))
@@ -115,9 +113,7 @@ def pages(author: Author, zone: str) -> Iterator[Page]:
 
 def _requests(author: Author, pages: list[Page]) -> dict[str, Request]:
     """The newest of each stack that has not been removed."""
-    found = (
-        author.verified(Request, s) for page in pages for s in page.records if s.kind == Request.__name__
-    )
+    found = (author.verified(Request, s) for page in pages for s in page.records if s.is_a(Request))
     newest = {entry.record.stack.name: entry.record for entry in sorted(found, key=lambda entry: entry.order)}
     return {name: request for name, request in sorted(newest.items()) if not request.deleted}
 

@@ -22,8 +22,8 @@ class Keepers:
         if audience not in self._found:
             author = self._author
             records = author.connection.call(calls.FIND_KEEPERS, audience).records
-            cards = [author.verified(Card, signed) for signed in records if signed.kind == Card.__name__]
-            commissions = [author.verified(Commission, s).record for s in records if s.kind != Card.__name__]
+            cards = [author.verified(Card, signed) for signed in records if signed.is_a(Card)]
+            commissions = [author.verified(Commission, s).record for s in records if not s.is_a(Card)]
             for card in cards:
                 facts = facts_of(card.record, as_commissioned(card.author, *commissions))
                 if check_facts(facts, audience.constraints):

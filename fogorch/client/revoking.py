@@ -64,9 +64,9 @@ def _consequences(author: Author, info: NodeInfo, nodes: list[NodeInfo]) -> tupl
     """Those that take force, and warnings."""
     name, objections, warnings = info.name, [], []
     records = [signed for page in backing.pages(author, info.zone) for signed in page.records]
-    requests = [author.verified(Request, s).record for s in records if s.kind == Request.__name__]
+    requests = [author.verified(Request, s).record for s in records if s.is_a(Request)]
     live = {request.stack.name: request for request in requests if not request.deleted}
-    bindings = (author.verified(Binding, s).record for s in records if s.kind == Binding.__name__)
+    bindings = (author.verified(Binding, s).record for s in records if s.is_a(Binding))
     bound_here = {
         b.stack for b in bindings if b.stack in live and b.after(live[b.stack].purge).usable_by(name)
     }

@@ -8,6 +8,7 @@ from fogorch.core.bids import Bid
 from fogorch.core.identity import Identity, Role
 from fogorch.core.messages import Tender
 from fogorch.core.signing import Signed, Trust, require_author
+from fogorch.core.tags import tagged
 from fogorch.core.tasks import State, Task
 
 
@@ -48,6 +49,7 @@ class Progress:
         return State.STARTING if self.is_pending else State.CHECKING
 
 
+@tagged("Allotment")
 @dataclass(frozen=True)
 class Allotment:
     """A slot with no posting belongs to the stack's home, and one with data to the zone of its bindings.

@@ -21,6 +21,7 @@ from fogorch.core.messages import Page
 from fogorch.core.parcels import Parcel
 from fogorch.core.sealing import Cipher
 from fogorch.core.signing import Trust, require_author
+from fogorch.core.tags import tagged
 
 FORMAT = 1
 PASSPHRASE = "FOGORCH_PASSPHRASE"
@@ -31,6 +32,7 @@ _SALT_BYTES = 16
 _SHORTEST = 8
 
 
+@tagged("BackupOrder")
 @dataclass(frozen=True, slots=True)
 class BackupOrder:
     """Signed by an administrator, it has keys sealed for that administrator."""

@@ -15,6 +15,7 @@ from enum import StrEnum, auto
 from fogorch.core.identity import Identity, Role
 from fogorch.core.requests import Mandate
 from fogorch.core.signing import Signed, Trust, require_author
+from fogorch.core.tags import tagged
 
 MOVES_PER_PURGE = 1000
 
@@ -43,6 +44,7 @@ _FOLLOWS = {
 }
 
 
+@tagged("Binding")
 @dataclass(frozen=True, slots=True)
 class Binding:
     """`basis` is the mandate for an offer, and otherwise the step before.

@@ -54,7 +54,7 @@ class EnrolledFolder(ABC, Generic[Notes]):
     def join(self, wishes: Wishes, token: Token) -> None:
         with joining(self.path, wishes, token) as (credentials, welcome):
             trust = Trust(credentials.authority)
-            nodes = [trust.verify(Card, card).record for card in welcome.cards if card.kind == Card.__name__]
+            nodes = [trust.verify(Card, card).record for card in welcome.cards if card.is_a(Card)]
             self._write(credentials, token.doors, self._first_notes(nodes))
 
     def keep_renewed(self) -> None:

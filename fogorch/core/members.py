@@ -9,6 +9,7 @@ from fogorch.core.addresses import Address
 from fogorch.core.identity import Identity, Role, check_labels
 from fogorch.core.resources import Resources
 from fogorch.core.signing import Trust, require_author
+from fogorch.core.tags import tagged
 from fogorch.core.versions import PROTOCOL, RELEASE
 
 
@@ -21,6 +22,7 @@ class Liveness(StrEnum):
     """Dead or cut off: nobody can tell which. Each node reaches this verdict for itself."""
 
 
+@tagged("Card")
 @dataclass(frozen=True, slots=True)
 class Card:
     """A node's signed description of itself. It signs a new one each time it starts."""
@@ -52,6 +54,7 @@ class Card:
         require_author(author, (author.role, author.name) == (Role.NODE, self.node), f"{self.node}'s card")
 
 
+@tagged("Commission")
 @dataclass(frozen=True, slots=True)
 class Commission:
     """An administrator's word on the node whose key has the fingerprint `holder`.
@@ -81,6 +84,7 @@ class Commission:
         require_author(author, author.role is Role.ADMIN, "a node's labels")
 
 
+@tagged("ControllerCard")
 @dataclass(frozen=True, slots=True)
 class ControllerCard:
     """Tells nodes where to dial. A controller is no member: nobody watches it, or gives it work."""

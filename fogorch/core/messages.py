@@ -10,6 +10,7 @@ from fogorch.core.reports import Deed
 from fogorch.core.resources import Resources
 from fogorch.core.signing import Signed
 from fogorch.core.stack import Group
+from fogorch.core.tags import tagged
 
 
 @dataclass(frozen=True, slots=True)
@@ -189,6 +190,7 @@ class Directions:
     outpost: str = ""
 
 
+@tagged("Renewal")
 @dataclass(frozen=True, slots=True)
 class Renewal:
     commission: Signed | None = None

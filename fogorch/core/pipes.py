@@ -7,6 +7,7 @@ from typing import Protocol
 
 from fogorch.core.errors import FogorchError, UnreachableError
 from fogorch.core.signing import Signed
+from fogorch.core.tags import tagged
 
 CHUNK_BYTES = 128 * 1024
 
@@ -32,6 +33,7 @@ class Opening:
     hops: int = 0
 
 
+@tagged("Chunk")
 @dataclass(frozen=True, slots=True)
 class Chunk:
     """The caller's first has the opening, and the callee's first accepts it.

@@ -7,12 +7,14 @@ from fogorch.core.errors import InputError
 from fogorch.core.identity import DEFAULT_ZONE, Identity
 from fogorch.core.signing import Signed, Trust, require_author
 from fogorch.core.stack import Group, Stack
+from fogorch.core.tags import tagged
 from fogorch.core.tasks import ServiceStatus, State
 from fogorch.core.versions import PROTOCOL
 
 MAX_REQUEST_BYTES = 512 * 1024
 
 
+@tagged("Mandate")
 @dataclass(frozen=True, slots=True)
 class Mandate:
     """Names the one node that may bind a stack's data. Every later request carries it on.
@@ -59,6 +61,7 @@ class FreshStart:
     counter: int
 
 
+@tagged("Request")
 @dataclass(frozen=True, slots=True)
 class Request:
     """`parent` is the digest of the version that its author saw. A deleted stack has no groups.

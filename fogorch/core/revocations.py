@@ -13,10 +13,12 @@ from functools import cached_property
 
 from fogorch.core.identity import USERS, Identity, Role
 from fogorch.core.signing import Signed, Trust, require_author
+from fogorch.core.tags import tagged
 
 EVERY_ZONE = "*"
 
 
+@tagged("Revocation")
 @dataclass(frozen=True)
 class Revocation:
     """`holder` and `by` are fingerprints. `kept` are digests. Outside the `zones`, all records stay valid."""

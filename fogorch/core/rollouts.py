@@ -7,6 +7,7 @@ from fogorch.core.identity import Identity, Role
 from fogorch.core.requests import Request
 from fogorch.core.signing import Trust, require_author
 from fogorch.core.stack import Stack
+from fogorch.core.tags import tagged
 
 KEPT_VERSIONS = 10
 
@@ -44,6 +45,7 @@ class GroupUpdate:
         return not self.is_over and self.course is not Course.PAUSED
 
 
+@tagged("Rollout")
 @dataclass(frozen=True, slots=True)
 class Rollout:
     """Signed by a steward of the stack's home, for the request with that `counter` and `digest`.
@@ -74,6 +76,7 @@ class Rollout:
         require_author(author, author.role is Role.NODE, f"the rollout of {self.stack}")
 
 
+@tagged("Bygone")
 @dataclass(frozen=True, slots=True)
 class Bygone:
     """A version as it was in effect when a user replaced it. The newest few take turns in the same keys."""

@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from fogorch.core import wire
 from fogorch.core.identity import Key
 from fogorch.core.sealing import agree
+from fogorch.core.tags import tagged
 
 
+@tagged("Session")
 @dataclass(frozen=True, slots=True)
 class Session:
     """It runs `command` or, with none, reads the last `tail` lines of the log: all, if that is negative."""
@@ -29,6 +31,7 @@ class Session:
     follows: bool = False
 
 
+@tagged("Greeting")
 @dataclass(frozen=True, slots=True)
 class Greeting:
     session_key: bytes

@@ -17,6 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from fogorch.core import wire
 from fogorch.core.errors import DeniedError
 from fogorch.core.identity import Credentials, Identity, fingerprint, public_key_of, to_der
+from fogorch.core.tags import TAGS
 
 R_co = TypeVar("R_co", covariant=True)
 R = TypeVar("R")
@@ -38,6 +39,10 @@ class Signed:
     payload: bytes
     signature: bytes
     certificate: bytes
+
+    def is_a(self, *kinds: type) -> bool:
+        """By what it says of itself, which nothing has verified."""
+        return any(self.kind == TAGS[kind] for kind in kinds)
 
     @property
     def digest(self) -> int:
@@ -77,14 +82,14 @@ class Trust:
         self._holder = lru_cache(maxsize=1024)(self._check_certificate)
 
     def sign(self, record: object, credentials: Credentials) -> Signed:
-        kind, payload = type(record).__name__, wire.encode(record)
+        kind, payload = TAGS[type(record)], wire.encode(record)
         signature = credentials.key.sign(self._message(kind, payload), _ECDSA)
         return Signed(kind, payload, signature, to_der(credentials.certificate))
 
     def verify(self, kind: type[R], signed: Signed) -> Verified[R]:
         author, key = self._holder(signed.certificate)
         try:
-            key.verify(signed.signature, self._message(kind.__name__, signed.payload), _ECDSA)
+            key.verify(signed.signature, self._message(TAGS[kind], signed.payload), _ECDSA)
         except InvalidSignature:
             raise DeniedError(f"the signature on a {kind.__name__} by {author.name} is wrong") from None
         return Verified(wire.decode(kind, signed.payload), author, signed, signed.digest)

@@ -8,6 +8,7 @@ from fogorch.core.errors import InputError
 from fogorch.core.identity import DEFAULT_ZONE, Identity, Role
 from fogorch.core.names import check_name
 from fogorch.core.signing import Trust, require_author
+from fogorch.core.tags import tagged
 
 LOAD_TAINTS = ("cpu", "memory", "disk")
 AUTOMATIC = (*LOAD_TAINTS, "anomaly")
@@ -36,6 +37,7 @@ class Taint:
         return f"{self.name}:{self.effect}"
 
 
+@tagged("TaintOrder")
 @dataclass(frozen=True, slots=True)
 class TaintOrder:
     """An operator's word on one taint of one node."""

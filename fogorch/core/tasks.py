@@ -8,6 +8,7 @@ from fogorch.core.identity import Identity, Role
 from fogorch.core.resources import Resources
 from fogorch.core.signing import Trust, require_author
 from fogorch.core.stack import Port
+from fogorch.core.tags import tagged
 from fogorch.core.taints import Taint
 
 
@@ -144,6 +145,7 @@ class Delay:
     """By every node of the zone."""
 
 
+@tagged("TaskList")
 @dataclass(frozen=True, slots=True)
 class TaskList:
     node: str

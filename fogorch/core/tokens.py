@@ -12,11 +12,13 @@ from fogorch.core import wire
 from fogorch.core.errors import InputError, ProtocolError
 from fogorch.core.identity import Identity, Role
 from fogorch.core.signing import Trust, require_author
+from fogorch.core.tags import tagged
 
 _PREFIX = "fog1-"
 _MAX_LENGTH = 8192
 
 
+@tagged("Invitation")
 @dataclass(frozen=True, slots=True)
 class Invitation:
     """Holds only a hash of the token's secret. A zone or labels stated here bind whoever joins with it."""

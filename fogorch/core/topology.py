@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fogorch.core.errors import InputError
 from fogorch.core.identity import Identity, Role
 from fogorch.core.signing import Trust, require_author
+from fogorch.core.tags import tagged
 
 MAX_VERTICES = 5_000
 MAX_LINKS = 20_000
@@ -52,6 +53,7 @@ class Link:
             )
 
 
+@tagged("Topology")
 @dataclass(frozen=True)
 class Topology:
     source: str
@@ -82,6 +84,7 @@ class Topology:
         )
 
 
+@tagged("Pulse")
 @dataclass(frozen=True, slots=True)
 class Pulse:
     """Says that a source is alive, without sending its graph again."""

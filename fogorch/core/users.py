@@ -12,6 +12,7 @@ from fogorch.core.names import check_name
 from fogorch.core.resources import format_size
 from fogorch.core.signing import Signed, Trust, require_author
 from fogorch.core.stack import Group, Stack
+from fogorch.core.tags import tagged
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +39,7 @@ class Quota:
         return Quota(*(times * amount for amount in astuple(self)))
 
 
+@tagged("Account")
 @dataclass(frozen=True, slots=True)
 class Account:
     """An administrator's word on one user, or a signer's when the user has changed its key."""

@@ -8,6 +8,7 @@ from fogorch.core.errors import InputError
 from fogorch.core.identity import Identity, Role
 from fogorch.core.resources import Resources
 from fogorch.core.signing import Signed, Trust, require_author
+from fogorch.core.tags import tagged
 
 CONTACTS = 3
 MAX_FACTS = 128
@@ -23,6 +24,7 @@ class Contact:
         Address.parse(self.address)
 
 
+@tagged("ZoneCard")
 @dataclass(frozen=True, slots=True)
 class ZoneCard:
     """The part of a zone's summary that seldom changes. The first contact is its gateway.
@@ -63,6 +65,7 @@ class Room:
     age_s: float = 0.0
 
 
+@tagged("Charter")
 @dataclass(frozen=True, slots=True)
 class Charter:
     """Names a stack's home for life. Every request carries it, and two zones keep it for those who ask."""

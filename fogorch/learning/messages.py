@@ -7,6 +7,7 @@ from enum import StrEnum, auto
 from fogorch.core.errors import InputError
 from fogorch.core.identity import Identity, Role
 from fogorch.core.signing import Signed, Trust, require_author
+from fogorch.core.tags import tagged
 
 RELEASE_KEY = "model/estimator"
 MAX_LOSS = 1e6
@@ -14,12 +15,14 @@ MAX_COUNT = 2**32 - 1
 _MAX_REASONS, _MAX_REASON = 16, 64
 
 
+@tagged("Model")
 @dataclass(frozen=True, slots=True)
 class Model:
     data: bytes
     checksum: str
 
 
+@tagged("Release")
 @dataclass(frozen=True, slots=True)
 class Release:
     """The global model that is in force. `serial` goes up even when `number` is rolled back."""
@@ -64,6 +67,7 @@ class Lesson:
     remaining_s: float
 
 
+@tagged("Update")
 @dataclass(frozen=True, slots=True)
 class Update:
     """From a node to its leader, or from a leader to the controller. With no samples it has no model."""
@@ -87,6 +91,7 @@ class Trial:
     is_global: bool
 
 
+@tagged("Verdict")
 @dataclass(frozen=True, slots=True)
 class Verdict:
     round: int

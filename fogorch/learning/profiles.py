@@ -6,6 +6,7 @@ from fogorch.core.errors import InputError
 from fogorch.core.identity import Identity, Role
 from fogorch.core.resources import Resources
 from fogorch.core.signing import Trust, require_author
+from fogorch.core.tags import tagged
 from fogorch.core.usage import Usage
 
 MAX_PROFILES = 128
@@ -35,6 +36,7 @@ class Profile:
         return self.stack, self.service, self.basis
 
 
+@tagged("Experience")
 @dataclass(frozen=True, slots=True)
 class Experience:
     """One node's profiles, those of running services first."""

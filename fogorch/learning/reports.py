@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from fogorch.core.tags import tagged
 from fogorch.core.usage import Usage
 from fogorch.learning.messages import Phase, ZoneRound
 
@@ -38,6 +39,7 @@ class ZonePart:
     is_done: bool = False
 
 
+@tagged("RoundInfo")
 @dataclass(frozen=True, slots=True)
 class RoundInfo:
     """`base` is the version that it began from. `change` is that of the loss, as a share. Times are Unix."""
@@ -54,6 +56,7 @@ class RoundInfo:
     change: float = 0.0
 
 
+@tagged("ReleaseInfo")
 @dataclass(frozen=True, slots=True)
 class ReleaseInfo:
     number: int

@@ -22,6 +22,7 @@ from fogorch.core.revocations import Revocation
 from fogorch.core.rollouts import Bygone, Course, GroupUpdate, Rollout, in_effect, rollout_key, updates_of
 from fogorch.core.signing import Signed, Trust, Verified
 from fogorch.core.stack import Pace
+from fogorch.core.tags import TAGS
 from fogorch.core.taints import TaintOrder
 from fogorch.core.tasks import Task, TaskList
 from fogorch.core.tokens import Invitation
@@ -57,7 +58,7 @@ T = TypeVar("T")
 Entry = Verified[Record]
 
 _KINDS: dict[str, type[Record]] = {
-    kind.__name__: kind
+    TAGS[kind]: kind
     for kind in (
         Card,
         Request,

@@ -88,7 +88,7 @@ class Locker:
         k, docket = self._k, self.dockets.get(pickup.name)
         if not docket or pickup.peeks:
             return Handout(docket.size_bytes if docket else 0)
-        if pickup.reader.kind == BackupOrder.__name__:
+        if pickup.reader.is_a(BackupOrder):
             order = k.ledger.vouch(BackupOrder, pickup.reader)
             order.record.check_author(order.author, k.trust)
         else:

@@ -18,7 +18,7 @@ from node_agent.cluster.knowledge import Knowledge
 from node_agent.control.intake import Intake
 
 _PASSING = (TaskList, Topology, Pulse, Invitation)
-_OF_THE_OLD_NODES = (Card.__name__, ZoneCard.__name__)
+_OF_THE_OLD_NODES = (Card, ZoneCard)
 _GOSSIP_ROUNDS = 10
 
 
@@ -40,7 +40,7 @@ class Backups:
     async def _on_restore(self, caller: str, page: Page) -> Stored:
         """Whatever the zone holds that is newer stays."""
         ledger = self._k.ledger
-        ledger.receive((signed for signed in page.records if signed.kind not in _OF_THE_OLD_NODES), caller)
+        ledger.receive((signed for signed in page.records if not signed.is_a(*_OF_THE_OLD_NODES)), caller)
         signatures = {signed.signature for signed in page.records}
         taken = [entry for entry in ledger.entries.values() if entry.signed.signature in signatures]
         copies = await self._intake.secure(taken, News(tuple(e.signed for e in taken))) if taken else 0

@@ -72,7 +72,7 @@ class Intake:
 
     async def _on_submit(self, caller: str, news: News) -> Stored:
         """A provider's changes take turns, or two could each be given what is left of its quota."""
-        request = next((signed for signed in news.records if signed.kind == Request.__name__), None)
+        request = next((signed for signed in news.records if signed.is_a(Request)), None)
         author = request and self._k.trust.holder_of(request.certificate)
         if not author or author.role is not Role.PROVIDER:
             return await self._take_in(news)
@@ -86,7 +86,7 @@ class Intake:
         entries = [k.ledger.verify(signed) for signed in news.records]
         if any(entry.author.role not in USERS for entry in entries):
             raise DeniedError("only records that a user signed can be submitted")
-        for signed in (signed for signed in news.records if signed.kind == Revocation.__name__):
+        for signed in (signed for signed in news.records if signed.is_a(Revocation)):
             k.ledger.vouch(Revocation, signed)  # From a peer, even a revoked key's must be taken.
         requests: list[Verified[Any]] = [entry for entry in entries if isinstance(entry.record, Request)]
         for request in (entry.record for entry in requests):

@@ -19,7 +19,6 @@ from fogorch.core.users import UserQuery
 from fogorch.learning.federated.messages import Shift
 from fogorch.learning.federated.transfers import Piece
 
-_OF_STACKS = (Request.__name__, Bygone.__name__, Binding.__name__)
 _ROWS = {TaskReport: "tasks", EventReport: "events", UsageReport: "rows", AuditReport: "deeds"}
 
 
@@ -58,7 +57,7 @@ def _stacks_in(argument: object) -> Iterator[str]:
             yield from [argument.parcel.audience.stack] if argument.parcel else ()
         case Wanted(keys) if all(key.startswith("bygone/") for key in keys):
             yield from (key.split("/")[1] for key in keys)
-        case News(records) if all(signed.kind in _OF_STACKS for signed in records):
+        case News(records) if all(signed.is_a(Request, Bygone, Binding) for signed in records):
             pass  # What is signed is checked against its author.
         case Piece() | Shift():
             pass  # These carry a controller's ticket.

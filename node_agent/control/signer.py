@@ -63,7 +63,7 @@ class Signer:
 
     async def _on_sign(self, caller: str, signed: Signed) -> Welcome:
         k = self._k
-        if signed.kind == Account.__name__:
+        if signed.is_a(Account):
             entry = self._vouched(Account, signed)
             entry.record.check_author(entry.author, k.trust)
             account = entry.record
@@ -78,7 +78,7 @@ class Signer:
             await k.journal.flush()
             identity = Identity(account.role, account.name)
             return Welcome(self.certify(identity, from_point(account.public_key)), doors=self.doors)
-        if signed.kind == BackupOrder.__name__:
+        if signed.is_a(BackupOrder):
             order = self._vouched(BackupOrder, signed)
             order.record.check_author(order.author, k.trust)
             self._audit.record(order.author.name, "backup", "took a backup, with the authority's key")

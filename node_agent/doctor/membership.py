@@ -11,7 +11,7 @@ from fogorch.core.durations import format_duration
 from fogorch.core.errors import FogorchError
 from fogorch.core.identity import Credentials, Identity
 from fogorch.core.members import Card
-from fogorch.core.messages import Nothing, UsageQuery, Wanted
+from fogorch.core.messages import Renewal, UsageQuery, Wanted
 from fogorch.core.reports import UsageReport
 from fogorch.core.revocations import Revocation
 from fogorch.core.signing import Signed, Trust
@@ -40,7 +40,7 @@ def check_membership(folder: DataFolder) -> Iterator[Finding]:
             return
         admittance = folder.read()
         credentials, trust = admittance.credentials, Trust(admittance.credentials.authority)
-        identity = trust.verify(Nothing, trust.sign(Nothing(), credentials)).author
+        identity = trust.verify(Renewal, trust.sign(Renewal(), credentials)).author
     except PermissionError:
         yield Finding(
             "certificates", Level.FAULT, f"{folder.path} cannot be read", "run this as the agent's user"
@@ -58,11 +58,11 @@ def check_membership(folder: DataFolder) -> Iterator[Finding]:
         records += _stored(folder)
     except FogorchError as error:
         yield Finding("state", Level.FAULT, str(error), _REJOIN)
-    revoked = {trust.verify(Revocation, s).record.holder for s in records if s.kind == Revocation.__name__}
+    revoked = {trust.verify(Revocation, s).record.holder for s in records if s.is_a(Revocation)}
     if identity.key in revoked:
         yield Finding("certificates", Level.FAULT, f"{identity.name} has been removed", _ANEW)
         return
-    known = (trust.verify(Card, signed) for signed in records if signed.kind == Card.__name__)
+    known = (trust.verify(Card, signed) for signed in records if signed.is_a(Card))
     cards = (card for card in known if card.author.key not in revoked)
     addresses = {card.record.node: card.record.address for card in cards if card.author.zone == identity.zone}
     yield from _reach(credentials, addresses)
@@ -73,9 +73,7 @@ def runtime_of(folder: DataFolder) -> str:
     with suppress(FogorchError, OSError):
         credentials = folder.read().credentials
         trust = Trust(credentials.authority)
-        cards = (
-            trust.verify(Card, signed).record for signed in _stored(folder) if signed.kind == Card.__name__
-        )
+        cards = (trust.verify(Card, signed).record for signed in _stored(folder) if signed.is_a(Card))
         return next((card.runtime for card in cards if card.node == credentials.identity.name), "")
     return ""
 

@@ -104,9 +104,7 @@ class Depot:
             wave, zones = zones[:_ZONES_ASKED], zones[_ZONES_ASKED:]
             replies, _ = await self._border.ask_each(wave, calls.FIND_KEEPERS, audience)
             if any(news.records for news in replies.values()):
-                return max(
-                    replies.values(), key=lambda news: sum(s.kind == Card.__name__ for s in news.records)
-                )
+                return max(replies.values(), key=lambda news: sum(s.is_a(Card) for s in news.records))
         return News()
 
     async def _on_find(self, caller: str, audience: Audience) -> News:

@@ -110,12 +110,10 @@ class Users:
         return known[entry.digest]
 
     def _note_submit(self, command: Command, records: tuple[Signed, ...]) -> None:
-        version = self.version_of(next(r for r in records if r.kind == Request.__name__), command)
+        version = self.version_of(next(r for r in records if r.is_a(Request)), command)
         arguments = command.arguments
         if command.name == "move" and (group := version.stack.group_of(arguments["service"])):
-            steps = (
-                self._world.trust.verify(Binding, r).record for r in records if r.kind == Binding.__name__
-            )
+            steps = (self._world.trust.verify(Binding, r).record for r in records if r.is_a(Binding))
             node, number = next(((step.node, step.moves) for step in steps), ("", 0))
             where = (group.name, arguments.get("replica") or 0, arguments.get("to") or node)
             self.moves[version.stack.name].append(Move(version, *where, number, self._world.now, command))

@@ -1,4 +1,4 @@
-"""Reads a scenario, with what the command line changes in it. `docs/reference/scenarios.md` lists the keys."""
+"""Reads a scenario, with the command line's changes. `docs/reference/scenarios.md` lists the keys."""
 
 from __future__ import annotations
 

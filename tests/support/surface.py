@@ -4,8 +4,9 @@ import ast
 import dataclasses
 import inspect
 import re
+import sys
 from enum import Enum
-from importlib import resources
+from importlib import import_module, resources
 from pathlib import Path
 from unittest import mock
 
@@ -16,9 +17,11 @@ import fogorch.client
 from fogorch.cli.root import app
 from fogorch.core.sites import Site
 from fogorch.core.stack import Group, Service
+from fogorch.core.tags import TAGS
 from fogorch.learning import plugins
 from fogorch.serving.server import Options, serving
 from fogorch.serving.twin.server import twinning
+from node_agent.cluster.store import Table
 
 PROMISED = Path(__file__).parents[1] / "public.txt"
 
@@ -39,7 +42,7 @@ GIVEN_TO_PLUGINS = {
 
 
 def lines():
-    found = (*_python(), *_flags(), *_variables(), *_for_plugins(), *_routes(), *_wire())
+    found = (*_python(), *_flags(), *_variables(), *_for_plugins(), *_routes(), *_wire(), *_stored())
     return {line for line in found if not INTERNAL.match(line)}
 
 
@@ -134,6 +137,17 @@ def _wire():
             for call in service.method:
                 types = f"{_short(call.input_type)} -> {_short(call.output_type)}"
                 yield f"wire {service.name}/{call.name} {types}"
+
+
+def _stored():
+    """Each tag and each table of a node's state, with the message that it holds."""
+    for package in ("fogorch.client", "controller.service", "node_agent.agent"):
+        import_module(package)
+    modules = [module for name, module in sys.modules.items() if name.startswith("node_agent.")]
+    values = [value for module in modules for value in vars(module).values()]
+    values += [each for value in values if type(value) is tuple for each in value]
+    yield from (f"table {table.name} {table.kind.__name__}" for table in values if isinstance(table, Table))
+    yield from (f"tag {tag} {kind.__name__}" for kind, tag in TAGS.items())
 
 
 def _definitions(prefix, messages, enums):

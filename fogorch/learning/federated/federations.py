@@ -7,6 +7,7 @@ from typing import TypeVar
 from fogorch.core.errors import InputError
 from fogorch.core.names import check_name, several, suggestion
 from fogorch.core.ranking import rank
+from fogorch.core.tags import tagged
 from fogorch.core.wire import Json
 from fogorch.learning.aggregation import Merged, Rule
 from fogorch.learning.federated.registry import MAX_USERS, check_text, check_users
@@ -137,6 +138,7 @@ class Notice:
     text: str
 
 
+@tagged("Federation")
 @dataclass(frozen=True, slots=True)
 class Federation:
     """`round` rounds are done, and `version` of its model is their result.
@@ -186,6 +188,7 @@ class Trace:
     node: str = ""
 
 
+@tagged("RoundReport")
 @dataclass(frozen=True, slots=True)
 class RoundReport:
     """Its result is `version`. That is validated during the next round, and then `verdict` is set."""

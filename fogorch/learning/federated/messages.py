@@ -5,6 +5,7 @@ from enum import StrEnum, auto
 
 from fogorch.core.errors import InputError
 from fogorch.core.signing import Signed
+from fogorch.core.tags import tagged
 from fogorch.core.wire import Json
 from fogorch.learning.federated.federations import Federation, Method, RoundReport, Trace
 from fogorch.learning.federated.registry import check_text
@@ -65,6 +66,7 @@ class Lineage:
     rounds: tuple[RoundReport, ...] = ()
 
 
+@tagged("Letter")
 @dataclass(frozen=True, slots=True)
 class Letter:
     federation: str

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from fogorch.core.errors import InputError, NotFoundError
 from fogorch.core.names import check_name, suggestion
 from fogorch.core.signing import Signed
+from fogorch.core.tags import tagged
 from fogorch.core.wire import Json
 from fogorch.learning.federated.transfers import Blob
 
@@ -36,6 +37,7 @@ class ModelVersion:
         return Blob(self.sha512, self.size)
 
 
+@tagged("ModelInfo")
 @dataclass(frozen=True, slots=True)
 class ModelInfo:
     """`current` is the version in use, or 0. Only the owner is told who else has access."""

@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 from fogorch.core.errors import DeniedError, InputError, NotFoundError, ProtocolError
 from fogorch.core.identity import Identity, Role
 from fogorch.core.signing import Signed, Trust, require_author
+from fogorch.core.tags import tagged
 from fogorch.learning.aggregation import Rule
 from fogorch.learning.models import WRONG_CHECKSUM
 
@@ -74,6 +75,7 @@ class Offset:
     wanted: int
 
 
+@tagged("Ticket")
 @dataclass(frozen=True, slots=True)
 class Ticket:
     """A controller's leave for the nodes of `zone` to carry `blobs` for `user`, who holds the key `holder`.
