@@ -63,7 +63,7 @@ bench: .venv/.dev
 	@$(BIN)/python -m benchmarks.$(NAME) $(ARGS)
 
 protos: .venv/.dev
-	$(BIN)/python -m grpc_tools.protoc -I protos -o fogorch/core/wire.binpb $(sort $(wildcard protos/fogorch/v1/*.proto))
+	$(BIN)/python -m grpc_tools.protoc -I protos -o fogorch/codec/wire.binpb $(sort $(wildcard protos/fogorch/v1/*.proto))
 
 surface: .venv/.dev
 	$(BIN)/python -m tests.support.surface

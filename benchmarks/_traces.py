@@ -6,8 +6,8 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from fogorch.core.errors import InputError
-from fogorch.core.resources import Resources
+from fogorch.errors import InputError
+from fogorch.spec.resources import Resources
 from sim.replay.traces import read_traces
 from sim.replay.training import train
 

@@ -20,7 +20,7 @@ from torch import nn
 
 from benchmarks._platform import Platform, platform
 from fogorch.client import Round, TorchParticipant
-from fogorch.core import wire
+from fogorch.codec import wire
 
 METHODS = {
     "fedavg": {},

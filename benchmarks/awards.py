@@ -22,9 +22,9 @@ import grpc
 from benchmarks._figures import percentiles_ms, spread
 from fogorch.cli.demo.cluster import free_port
 from fogorch.client import Client, State, UnreachableError
-from fogorch.core import channels
-from fogorch.core.config import Config
-from fogorch.core.identity import ANY_NODE
+from fogorch.rpc import channels
+from fogorch.security.config import Config
+from fogorch.security.identity import ANY_NODE
 from tests.support.fleet import FOGORCH, eventually
 
 BURST_STACKS, BURST_REPLICAS = 10, 50

@@ -20,8 +20,8 @@ from random import Random
 
 from benchmarks.chaos_checks import Bystanders, found_on, judge
 from benchmarks.chaos_users import Order
-from fogorch.core.config import Config
-from fogorch.core.signing import Trust
+from fogorch.security.config import Config
+from fogorch.security.signing import Trust
 from tests.support import hosts
 from tests.support.fleet import Fleet, fleet
 

@@ -18,10 +18,10 @@ from pathlib import Path
 from random import Random
 
 from fogorch.client import Client, FogorchError
-from fogorch.client.compose import read_compose
-from fogorch.core import wire
-from fogorch.core.requests import Request, request_key
-from fogorch.core.signing import Signed
+from fogorch.codec import wire
+from fogorch.compose import read_compose
+from fogorch.records.requests import Request, request_key
+from fogorch.security.signing import Signed
 from tests.support.fleet import IDLE
 from tests.support.hosts import IMAGE
 

@@ -6,7 +6,7 @@ import time
 from dataclasses import replace
 from statistics import mean
 
-from fogorch.core.resources import format_size
+from fogorch.spec.resources import format_size
 from node_agent.settings import WAN, Monitoring, Settings
 from sim.churn import Churn
 

@@ -18,8 +18,8 @@ from pathlib import Path
 
 from fogorch.cli.demo.cluster import LocalCluster, free_port
 from fogorch.client import Client, ComposeFile
-from fogorch.core import calls
-from fogorch.core.stack import Argv
+from fogorch.rpc import calls
+from fogorch.spec.stack import Argv
 from node_agent.execute.runtime import ContainerKey
 from sim.run.outcome import Outcome
 from sim.run.runner import run_plan

@@ -25,8 +25,8 @@ from google.protobuf import message_factory
 from google.protobuf.descriptor import FieldDescriptor
 
 from fogorch.client import FogorchError, read_compose
-from fogorch.core import wire
-from fogorch.core.tokens import Token
+from fogorch.codec import wire
+from fogorch.security.tokens import Token
 from fogorch.serving.twin.mappings import read_mappings
 from sdn.graphml import read_graphml
 from sim.replay.traces import read_trace

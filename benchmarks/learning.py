@@ -14,13 +14,13 @@ import numpy as np
 
 from benchmarks import _traces
 from controller.estimator.rounds import Policy
-from fogorch.core.resources import AXES, Resources
-from fogorch.core.stack import Constraint, Group, Service
-from fogorch.core.tasks import Slot
 from fogorch.learning.estimator import network
 from fogorch.learning.estimator.charts import Chart
 from fogorch.learning.estimator.lessons import Life, examples_from, joined
 from fogorch.learning.estimator.summaries import WEEK
+from fogorch.records.tasks import Slot
+from fogorch.spec.resources import AXES, Resources
+from fogorch.spec.stack import Constraint, Group, Service
 from node_agent.settings import WAN, Monitoring
 from sim.learning import give_past, make_liar
 from sim.stacks import compose_of

@@ -13,21 +13,21 @@ from controller.database import Database
 from controller.estimator.rounds import Policy
 from controller.folder import DataFolder
 from controller.service import Controller
-from fogorch.core import server
-from fogorch.core.addresses import Address
-from fogorch.core.daemons import units
-from fogorch.core.daemons.manager import Manager, start_logging
-from fogorch.core.daemons.settings import Action, ActionArgument, DaemonCommand, SettingsFile
-from fogorch.core.durations import parse_duration
-from fogorch.core.errors import InputError
-from fogorch.core.identity import Role
-from fogorch.core.joining import Wishes, locked
-from fogorch.core.memory import reuse_freed_memory
-from fogorch.core.names import check_name
-from fogorch.core.resources import parse_size
-from fogorch.core.tokens import Token
+from fogorch.daemon import units
+from fogorch.daemon.manager import Manager, start_logging
+from fogorch.daemon.memory import reuse_freed_memory
+from fogorch.daemon.settings import Action, ActionArgument, DaemonCommand, SettingsFile
+from fogorch.errors import InputError
 from fogorch.learning.estimator.files import read_weights, starting_weights
 from fogorch.learning.plugins import load_plugin
+from fogorch.rpc import server
+from fogorch.rpc.joining import Wishes, locked
+from fogorch.security.identity import Role
+from fogorch.security.tokens import Token
+from fogorch.spec.addresses import Address
+from fogorch.spec.durations import parse_duration
+from fogorch.spec.names import check_name
+from fogorch.spec.resources import parse_size
 
 app = typer.Typer(add_completion=False)
 

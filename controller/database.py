@@ -6,10 +6,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fogorch.core import wire
-from fogorch.core.errors import StoreError
-from fogorch.core.extras import needing
-from fogorch.core.tags import TAGS
+from fogorch.codec import wire
+from fogorch.codec.tags import TAGS
+from fogorch.errors import StoreError
+from fogorch.extras import needing
 
 FORMAT = 1
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from fogorch.core import calls
-from fogorch.core.enrolment import EnrolledFolder
-from fogorch.core.joining import knock
-from fogorch.core.members import Card, ControllerCard
-from fogorch.core.signing import Trust
+from fogorch.daemon.enrolment import EnrolledFolder
+from fogorch.records.members import Card, ControllerCard
+from fogorch.rpc import calls
+from fogorch.rpc.joining import knock
+from fogorch.security.signing import Trust
 
 FORMAT = 1
 

@@ -7,14 +7,14 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from controller.database import Database, Records
-from fogorch.core.calls import Call
-from fogorch.core.errors import RevokedError
-from fogorch.core.identity import Credentials, Identity, Role
-from fogorch.core.revocations import Revocation
-from fogorch.core.router import Router
-from fogorch.core.signing import Signed, Trust
+from fogorch.errors import RevokedError
 from fogorch.learning.federated.messages import LONGEST_WAIT_S
 from fogorch.learning.federated.transfers import Ticket, read_ticket
+from fogorch.records.revocations import Revocation
+from fogorch.rpc.calls import Call
+from fogorch.rpc.router import Router
+from fogorch.security.identity import Credentials, Identity, Role
+from fogorch.security.signing import Signed, Trust
 
 Q = TypeVar("Q")
 R = TypeVar("R")

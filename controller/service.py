@@ -11,11 +11,11 @@ from controller.federations.service import FederationService
 from controller.office import Office, Offload
 from controller.registry.service import RegistryService
 from controller.registry.shelves import SPACE_BYTES
-from fogorch.core.identity import Credentials, Identity
-from fogorch.core.messages import News, Nothing
-from fogorch.core.revocations import Revocation
 from fogorch.learning import calls
 from fogorch.learning.arrays import Arrays
+from fogorch.records.revocations import Revocation
+from fogorch.rpc.messages import News, Nothing
+from fogorch.security.identity import Credentials, Identity
 
 
 class Controller:

@@ -5,11 +5,11 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from random import Random
 
-from fogorch.core import calls
-from fogorch.core.accelerators import Accelerator
-from fogorch.core.errors import FogorchError, RevokedError
-from fogorch.core.members import Card
-from fogorch.core.signing import Trust
+from fogorch.errors import FogorchError, RevokedError
+from fogorch.records.members import Card
+from fogorch.rpc import calls
+from fogorch.security.signing import Trust
+from fogorch.spec.accelerators import Accelerator
 from node_agent.analyze.estimator import Estimator
 from node_agent.analyze.taints import Taints
 from node_agent.analyze.watch import Watch

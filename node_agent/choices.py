@@ -3,13 +3,13 @@
 import re
 from collections.abc import Sequence
 
-from fogorch.core.durations import parse_duration
-from fogorch.core.errors import InputError
-from fogorch.core.identity import LIFE_S
-from fogorch.core.names import suggestion
-from fogorch.core.resources import parse_size
-from fogorch.core.taints import LOAD_TAINTS, parse_taint
-from fogorch.core.usage import ANY, Handler, Reaction, check_webhook
+from fogorch.errors import InputError
+from fogorch.records.taints import LOAD_TAINTS, parse_taint
+from fogorch.security.identity import LIFE_S
+from fogorch.spec.durations import parse_duration
+from fogorch.spec.names import suggestion
+from fogorch.spec.resources import parse_size
+from fogorch.spec.usage import ANY, Handler, Reaction, check_webhook
 from node_agent.analyze.anomalies.detector import LEAST_ROWS
 from node_agent.monitor.archive import KEPT
 from node_agent.settings import Learning, Monitoring, Responses, TaintRules

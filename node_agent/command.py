@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from fogorch.core.daemons import units
-from fogorch.core.daemons.handover import hand_over
-from fogorch.core.daemons.settings import Action, ActionArgument, DaemonCommand, SettingsFile
-from fogorch.core.errors import InputError
+from fogorch.daemon import units
+from fogorch.daemon.handover import hand_over
+from fogorch.daemon.settings import Action, ActionArgument, DaemonCommand, SettingsFile
+from fogorch.errors import InputError
 from fogorch.learning.estimator import RISK
 from node_agent import flags
 

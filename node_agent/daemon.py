@@ -8,12 +8,12 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from random import Random
 
-from fogorch.core.accelerators import Accelerator
-from fogorch.core.addresses import Address
-from fogorch.core.daemons.manager import Manager
-from fogorch.core.errors import RevokedError
-from fogorch.core.identity import Credentials
-from fogorch.core.signing import Trust
+from fogorch.daemon.manager import Manager
+from fogorch.errors import RevokedError
+from fogorch.security.identity import Credentials
+from fogorch.security.signing import Trust
+from fogorch.spec.accelerators import Accelerator
+from fogorch.spec.addresses import Address
 from node_agent.agent import Agent
 from node_agent.clock import Clock
 from node_agent.cluster.admittance import Admittance

@@ -7,12 +7,16 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from fogorch.core import files, wire
-from fogorch.core.addresses import Address
-from fogorch.core.backups import Backup
-from fogorch.core.config import Config
-from fogorch.core.errors import FogorchError, InputError
-from fogorch.core.identity import (
+from fogorch.codec import files, wire
+from fogorch.errors import FogorchError, InputError
+from fogorch.records.backups import Backup
+from fogorch.records.members import Card
+from fogorch.records.revocations import Revocation
+from fogorch.records.users import Account, founding_account
+from fogorch.records.zones import ZoneCard
+from fogorch.rpc.joining import Wishes, joining
+from fogorch.security.config import Config
+from fogorch.security.identity import (
     DEFAULT_ZONE,
     Authority,
     Credentials,
@@ -23,13 +27,9 @@ from fogorch.core.identity import (
     new_key,
     to_der,
 )
-from fogorch.core.joining import Wishes, joining
-from fogorch.core.members import Card
-from fogorch.core.revocations import Revocation
-from fogorch.core.signing import Signed, Trust
-from fogorch.core.tokens import Token
-from fogorch.core.users import Account, founding_account
-from fogorch.core.zones import ZoneCard
+from fogorch.security.signing import Signed, Trust
+from fogorch.security.tokens import Token
+from fogorch.spec.addresses import Address
 from node_agent.cluster import store
 from node_agent.cluster.admittance import Admittance
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
-from fogorch.core.errors import FogorchError
+from fogorch.errors import FogorchError
 from node_agent.clock import Clock
 
 _RESTART_AFTER_S = 1.0

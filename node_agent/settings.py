@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from fogorch.core.accelerators import Accelerator
-from fogorch.core.identity import LIFE_S
-from fogorch.core.taints import LOAD_TAINTS, Taint
-from fogorch.core.usage import Reaction
 from fogorch.learning.estimator import RISK
 from fogorch.learning.plugins import Plugin
+from fogorch.records.taints import LOAD_TAINTS, Taint
+from fogorch.security.identity import LIFE_S
+from fogorch.spec.accelerators import Accelerator
+from fogorch.spec.usage import Reaction
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,17 +15,17 @@ from typing import Any
 
 import psutil
 
-from fogorch.core.accelerators import Accelerator
-from fogorch.core.addresses import Address
-from fogorch.core.backups import Backup, ask_passphrase
-from fogorch.core.daemons.manager import Manager, start_logging
-from fogorch.core.errors import FogorchError, InputError
-from fogorch.core.identity import Identity, parse_labels
-from fogorch.core.joining import Wishes, locked
-from fogorch.core.names import check_name
-from fogorch.core.resources import parse_size
-from fogorch.core.tokens import Token
+from fogorch.daemon.manager import Manager, start_logging
+from fogorch.errors import FogorchError, InputError
 from fogorch.learning.plugins import load_plugin
+from fogorch.records.backups import Backup, ask_passphrase
+from fogorch.rpc.joining import Wishes, locked
+from fogorch.security.identity import Identity, parse_labels
+from fogorch.security.tokens import Token
+from fogorch.spec.accelerators import Accelerator
+from fogorch.spec.addresses import Address
+from fogorch.spec.names import check_name
+from fogorch.spec.resources import parse_size
 from node_agent import choices
 from node_agent.daemon import Machine, serve
 from node_agent.folder import DataFolder

@@ -7,11 +7,11 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from fogorch.core.daemons import units
-from fogorch.core.daemons.settings import delete_table
-from fogorch.core.errors import EngineError, StoreError
-from fogorch.core.joining import locked
-from fogorch.core.signing import Trust
+from fogorch.daemon import units
+from fogorch.daemon.settings import delete_table
+from fogorch.errors import EngineError, StoreError
+from fogorch.rpc.joining import locked
+from fogorch.security.signing import Trust
 from node_agent.daemon import open_runtime, owner_of
 from node_agent.doctor.membership import runtime_of
 from node_agent.execute.docker.api import Api

@@ -15,7 +15,7 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from fogorch.core.errors import FogorchError
+from fogorch.errors import FogorchError
 from fogorch.learning.arrays import Arrays, from_bytes, to_bytes
 from node_agent.courtesy import giving_way
 

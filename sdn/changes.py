@@ -3,7 +3,7 @@
 import math
 from collections import deque
 
-from fogorch.core.topology import Topology
+from fogorch.records.topology import Topology
 
 DEBOUNCE_S = 0.5
 RESTLESS_S = 10.0

@@ -10,16 +10,16 @@ from typing import Annotated
 
 import typer
 
-from fogorch.core.addresses import Address
-from fogorch.core.daemons import units
-from fogorch.core.daemons.manager import Manager, start_logging
-from fogorch.core.daemons.settings import Action, ActionArgument, DaemonCommand, SettingsFile
-from fogorch.core.errors import InputError
-from fogorch.core.extras import needing
-from fogorch.core.identity import Role
-from fogorch.core.joining import Wishes, locked
-from fogorch.core.names import check_name
-from fogorch.core.tokens import Token
+from fogorch.daemon import units
+from fogorch.daemon.manager import Manager, start_logging
+from fogorch.daemon.settings import Action, ActionArgument, DaemonCommand, SettingsFile
+from fogorch.errors import InputError
+from fogorch.extras import needing
+from fogorch.rpc.joining import Wishes, locked
+from fogorch.security.identity import Role
+from fogorch.security.tokens import Token
+from fogorch.spec.addresses import Address
+from fogorch.spec.names import check_name
 from sdn.changes import Sieve
 from sdn.folder import DataFolder
 from sdn.publisher import Publisher

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from fogorch.core.errors import InputError
-from fogorch.core.topology import Topology
+from fogorch.errors import InputError
+from fogorch.records.topology import Topology
 from sdn.graphml import read_graphml
 
 log = logging.getLogger(__name__)

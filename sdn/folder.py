@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fogorch.core.addresses import Address
-from fogorch.core.enrolment import EnrolledFolder
-from fogorch.core.members import Card
+from fogorch.daemon.enrolment import EnrolledFolder
+from fogorch.records.members import Card
+from fogorch.spec.addresses import Address
 
 FORMAT = 1
 

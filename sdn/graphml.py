@@ -16,8 +16,8 @@ from xml.parsers import expat
 import networkx
 from networkx.readwrite.graphml import GraphMLReader
 
-from fogorch.core.errors import InputError
-from fogorch.core.topology import MAX_LINKS, MAX_VERTICES, Link, Position, Topology, Vertex
+from fogorch.errors import InputError
+from fogorch.records.topology import MAX_LINKS, MAX_VERTICES, Link, Position, Topology, Vertex
 from sdn.source import names_of
 
 MAX_FILE_BYTES = 32 * 1024 * 1024

@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 import requests
 from requests.auth import HTTPBasicAuth
 
-from fogorch.core.errors import DeniedError, FogorchError, InputError, ProtocolError, UnreachableError
-from fogorch.core.topology import Link, Position, Topology, Vertex
+from fogorch.errors import DeniedError, FogorchError, InputError, ProtocolError, UnreachableError
+from fogorch.records.topology import Link, Position, Topology, Vertex
 from sdn.loads import Counters
 from sdn.source import names_of
 

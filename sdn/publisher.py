@@ -10,12 +10,12 @@ from dataclasses import replace
 
 import grpc
 
-from fogorch.core import calls, channels
-from fogorch.core.errors import FogorchError
-from fogorch.core.identity import ANY_NODE, Credentials
-from fogorch.core.messages import News
-from fogorch.core.signing import Signed, Trust
-from fogorch.core.topology import PULSE_S, Heard, Pulse, Topology
+from fogorch.errors import FogorchError
+from fogorch.records.topology import PULSE_S, Heard, Pulse, Topology
+from fogorch.rpc import calls, channels
+from fogorch.rpc.messages import News
+from fogorch.security.identity import ANY_NODE, Credentials
+from fogorch.security.signing import Signed, Trust
 from sdn.changes import Sieve
 from sdn.folder import DataFolder
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-from fogorch.core.topology import Topology
+from fogorch.records.topology import Topology
 
 
 class Source(Protocol):

@@ -5,10 +5,10 @@ import contextlib
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from fogorch.core import calls
-from fogorch.core.messages import News
-from fogorch.core.requests import Request
-from fogorch.core.stack import Stack
+from fogorch.records.requests import Request
+from fogorch.rpc import calls
+from fogorch.rpc.messages import News
+from fogorch.spec.stack import Stack
 from node_agent.execute.holdings import HOLDINGS
 from sim import recovery
 from sim.safety import Safety, ViolationError

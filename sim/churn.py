@@ -11,8 +11,8 @@ from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from fogorch.client import FogorchError
-from fogorch.core import wire
-from fogorch.core.usage import METRICS
+from fogorch.codec import wire
+from fogorch.spec.usage import METRICS
 from node_agent.settings import Settings
 from sim.machine import Machine
 from sim.stacks import MIB, compose_of, group_of_one

@@ -9,8 +9,8 @@ from typing import Any
 from fogorch.client import Client, Receipt
 from fogorch.client.connection import Connection
 from fogorch.client.notebook import Notebook
-from fogorch.core.identity import Credentials
-from fogorch.core.signing import Signed
+from fogorch.security.identity import Credentials
+from fogorch.security.signing import Signed
 
 
 @dataclass(eq=False)

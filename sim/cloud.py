@@ -6,9 +6,9 @@ from typing import Any
 from controller.database import Database
 from controller.estimator.rounds import Policy
 from controller.service import Controller
-from fogorch.core.identity import Credentials
-from fogorch.core.members import ControllerCard
 from fogorch.learning.arrays import Arrays
+from fogorch.records.members import ControllerCard
+from fogorch.security.identity import Credentials
 from sim.hardware import SimClock
 from sim.network import Network, SimTransport
 

@@ -7,7 +7,7 @@ import typer
 
 from fogorch.cli.options import Json
 from fogorch.cli.output import counted, print_json, say
-from fogorch.core.errors import FogorchError
+from fogorch.errors import FogorchError
 from sim.faults import Outcome, count_runs, run_faults
 from sim.run import command as scenarios
 from sim.safety import ViolationError

@@ -5,10 +5,10 @@ import posixpath
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import NamedTuple
 
-from fogorch.core import wire
-from fogorch.core.bundles import Bundle
-from fogorch.core.errors import EngineError
-from fogorch.core.stack import Mount
+from fogorch.codec import wire
+from fogorch.errors import EngineError
+from fogorch.spec.bundles import Bundle
+from fogorch.spec.stack import Mount
 from node_agent.execute.runtime import Launch, Output
 
 

@@ -10,9 +10,9 @@ from itertools import count
 from types import MappingProxyType
 from typing import Any
 
-from fogorch.core.errors import EngineError
-from fogorch.core.platforms import Platform
-from fogorch.core.stack import MountKind, Options, Pin, Port, Service
+from fogorch.errors import EngineError
+from fogorch.spec.platforms import Platform
+from fogorch.spec.stack import MountKind, Options, Pin, Port, Service
 from node_agent.execute.docker.features import Features
 from node_agent.execute.docker.objections import objection_to
 from node_agent.execute.docker.sharing import lenders_of, namespace_lenders

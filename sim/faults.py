@@ -9,7 +9,7 @@ from functools import partial
 from random import Random
 
 from fogorch.client import Client, FogorchError, Receipt
-from fogorch.core.stack import Group, OnFailure, Pace, Service
+from fogorch.spec.stack import Group, OnFailure, Pace, Service
 from node_agent.cluster.ledger import RECORDS
 from node_agent.execute.runtime import ContainerKey
 from sim import recovery

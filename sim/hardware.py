@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fogorch.core.addresses import Address
-from fogorch.core.errors import StoreError
-from fogorch.core.messages import Nothing
-from fogorch.core.resources import AXES, Resources
-from fogorch.core.stack import Port
-from fogorch.core.usage import Usage, to_usage
+from fogorch.errors import StoreError
 from fogorch.learning.arrays import Arrays, Floats
+from fogorch.rpc.messages import Nothing
+from fogorch.spec.addresses import Address
+from fogorch.spec.resources import AXES, Resources
+from fogorch.spec.stack import Port
+from fogorch.spec.usage import Usage, to_usage
 from node_agent.clock import Clock
 from node_agent.cluster.store import LOSSES, Changes, Table
 from node_agent.monitor.archive import ROW, Archive

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from fogorch.core.identity import CURVE, Key
-from fogorch.core.signing import Signed, Trust, Verified
+from fogorch.security.identity import CURVE, Key
+from fogorch.security.signing import Signed, Trust, Verified
 
 R = TypeVar("R")
 

@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fogorch.core.resources import AXES
-from fogorch.core.stack import Group
-from fogorch.core.tasks import Slot
-from fogorch.core.usage import METRICS
 from fogorch.learning.arrays import Arrays, Floats
 from fogorch.learning.estimator.lessons import LEAN, study
 from fogorch.learning.estimator.summaries import WEEK
+from fogorch.records.tasks import Slot
+from fogorch.spec.resources import AXES
+from fogorch.spec.stack import Group
+from fogorch.spec.usage import METRICS
 from node_agent.analyze.past import ROWS_PER_SAMPLE
 from node_agent.execute.launches import launches_of
 from node_agent.monitor.archive import ROW, Archive

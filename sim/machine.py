@@ -4,9 +4,9 @@ import asyncio
 from functools import partial
 from random import Random
 
-from fogorch.core.resources import Resources
-from fogorch.core.signing import Trust
-from fogorch.core.stack import Group
+from fogorch.security.signing import Trust
+from fogorch.spec.resources import Resources
+from fogorch.spec.stack import Group
 from node_agent.agent import Agent
 from node_agent.cluster.admittance import Admittance
 from node_agent.execute.holdings import HOLDINGS

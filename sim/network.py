@@ -12,14 +12,14 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any, NamedTuple, TypeVar
 
-from fogorch.core import wire
-from fogorch.core.addresses import Address
-from fogorch.core.calls import TUNNEL, Call
-from fogorch.core.errors import FogorchError, UnreachableError
-from fogorch.core.identity import Credentials, Identity
-from fogorch.core.pipes import Chunk, Opening, Pipe
-from fogorch.core.router import Router
-from fogorch.core.topology import Topology
+from fogorch.codec import wire
+from fogorch.errors import FogorchError, UnreachableError
+from fogorch.records.topology import Topology
+from fogorch.rpc.calls import TUNNEL, Call
+from fogorch.rpc.pipes import Chunk, Opening, Pipe
+from fogorch.rpc.router import Router
+from fogorch.security.identity import Credentials, Identity
+from fogorch.spec.addresses import Address
 from node_agent.clock import Clock
 from node_agent.cluster.transport import Peer
 from node_agent.routines import Routines

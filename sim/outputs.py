@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fogorch.core.errors import InputError
+from fogorch.errors import InputError
 
 
 def check_writable(path: Path) -> None:

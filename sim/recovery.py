@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fogorch.core.members import Liveness
-from fogorch.core.resources import Resources
-from fogorch.core.stack import Group, OnLoss, Service
-from fogorch.core.tasks import Slot
+from fogorch.records.members import Liveness
+from fogorch.records.tasks import Slot
+from fogorch.spec.resources import Resources
+from fogorch.spec.stack import Group, OnLoss, Service
 from node_agent.execute.holdings import HOLDINGS
 from node_agent.execute.launches import keys_of, launches_of
 from node_agent.execute.runtime import ContainerKey

@@ -3,8 +3,8 @@
 import asyncio
 
 from fogorch.client import ComposeFile
-from fogorch.core.resources import Resources
-from fogorch.core.stack import Group, Mount, MountKind, OnLoss, Port, Service, Stack, Volume
+from fogorch.spec.resources import Resources
+from fogorch.spec.stack import Group, Mount, MountKind, OnLoss, Port, Service, Stack, Volume
 from node_agent.execute.runtime import Health, Launch
 from sim.engine import SimEngine
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import networkx
 
-from fogorch.core.topology import Link, Topology
+from fogorch.records.topology import Link, Topology
 
 
 class Way(NamedTuple):

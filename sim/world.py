@@ -15,20 +15,20 @@ from controller.estimator.rounds import Policy
 from fogorch.client import Client
 from fogorch.client.connection import Line
 from fogorch.client.notebook import Notebook
-from fogorch.core import calls
-from fogorch.core.addresses import Address
-from fogorch.core.calls import Call
-from fogorch.core.errors import FogorchError, UnreachableError
-from fogorch.core.identity import DEFAULT_ZONE, Authority, Credentials, Identity, Role
-from fogorch.core.members import Card
-from fogorch.core.messages import News
-from fogorch.core.pipes import Opening, Pipe
-from fogorch.core.resources import Resources
-from fogorch.core.signing import Signed
-from fogorch.core.users import founding_account
-from fogorch.core.zones import Contact, ZoneCard
+from fogorch.errors import FogorchError, UnreachableError
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.estimator.files import starting_weights
+from fogorch.records.members import Card
+from fogorch.records.users import founding_account
+from fogorch.records.zones import Contact, ZoneCard
+from fogorch.rpc import calls
+from fogorch.rpc.calls import Call
+from fogorch.rpc.messages import News
+from fogorch.rpc.pipes import Opening, Pipe
+from fogorch.security.identity import DEFAULT_ZONE, Authority, Credentials, Identity, Role
+from fogorch.security.signing import Signed
+from fogorch.spec.addresses import Address
+from fogorch.spec.resources import Resources
 from node_agent.cluster.admittance import Admittance
 from node_agent.cluster.transport import Peer
 from node_agent.settings import LAN, Settings, Timing

@@ -14,14 +14,14 @@ import pytest
 from controller.folder import DataFolder as ControllerFolder
 from fogorch.cli.demo.cluster import LocalCluster, free_port
 from fogorch.client import read_compose
-from fogorch.core import wire
-from fogorch.core.config import Config
-from fogorch.core.tasks import Slot
+from fogorch.codec import wire
 from fogorch.learning.arrays import to_bytes
 from fogorch.learning.estimator.charts import Chart
 from fogorch.learning.estimator.lessons import Life, lesson
 from fogorch.learning.estimator.summaries import DAY, WEEK
 from fogorch.learning.messages import Update
+from fogorch.records.tasks import Slot
+from fogorch.security.config import Config
 from node_agent.folder import DataFolder
 from node_agent.monitor.archive import Archive
 from sim.learning import give_past

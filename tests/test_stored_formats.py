@@ -7,11 +7,11 @@ from contextlib import closing
 import pytest
 
 from fogorch.client.notebook import Notebook
-from fogorch.core.config import Config
-from fogorch.core.identity import key_to_pem
-from fogorch.core.joining import pending_key
-from fogorch.core.signing import Trust
 from fogorch.learning.estimator.files import read_weights
+from fogorch.rpc.joining import pending_key
+from fogorch.security.config import Config
+from fogorch.security.identity import key_to_pem
+from fogorch.security.signing import Trust
 from fogorch.serving.store import Store
 from fogorch.serving.twin.mappings import read_mappings
 from node_agent.monitor.mending import open_archive

@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from controller.database import Records
-from fogorch.core.errors import InputError, NotFoundError, ProtocolError
-from fogorch.core.tags import tagged
+from fogorch.codec.tags import tagged
+from fogorch.errors import InputError, NotFoundError, ProtocolError
 from fogorch.learning import models
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.messages import Model, Release

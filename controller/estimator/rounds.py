@@ -13,16 +13,16 @@ from typing import Any
 
 from controller.database import Records
 from controller.estimator.releases import Releases
-from fogorch.core.errors import ProtocolError
-from fogorch.core.identity import Identity
-from fogorch.core.signing import Trust
-from fogorch.core.tags import tagged
+from fogorch.codec.tags import tagged
+from fogorch.errors import ProtocolError
 from fogorch.learning import aggregation, judging, models
 from fogorch.learning.aggregation import OUTLIER, STALE
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.messages import MAX_COUNT, Model, Phase, Update, Verdict, Verdicts
 from fogorch.learning.plugins import Plugin
 from fogorch.learning.reports import RoundInfo, ZonePart
+from fogorch.security.identity import Identity
+from fogorch.security.signing import Trust
 
 MAX_ROUNDS = 200
 _LATELY_S = 600

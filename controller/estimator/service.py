@@ -7,14 +7,14 @@ from typing import TypeVar
 from controller.database import Records
 from controller.estimator.rounds import Policy, Rounds
 from controller.office import Office
-from fogorch.core.calls import Call
-from fogorch.core.identity import Identity
-from fogorch.core.messages import Nothing
-from fogorch.core.revocations import Revocation
 from fogorch.learning import calls
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.messages import Briefing, CheckIn, Release, Update, Verdicts
 from fogorch.learning.reports import Choice, ReleaseReport
+from fogorch.records.revocations import Revocation
+from fogorch.rpc.calls import Call
+from fogorch.rpc.messages import Nothing
+from fogorch.security.identity import Identity
 
 Q = TypeVar("Q")
 R = TypeVar("R")

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from controller.database import Records
-from fogorch.core.errors import DeniedError, InputError, NotFoundError
-from fogorch.core.identity import Identity, Role
-from fogorch.core.names import check_name
+from fogorch.errors import DeniedError, InputError, NotFoundError
 from fogorch.learning.federated.federations import Federation, Notice, Participation, RoundReport
 from fogorch.learning.federated.messages import AGGREGATOR
+from fogorch.security.identity import Identity, Role
+from fogorch.spec.names import check_name
 
 _NOTICES_KEPT = 50
 

@@ -20,7 +20,7 @@ from controller.federations.desk import Answer, Desk, Question
 from controller.federations.results import Validation
 from controller.federations.tenure import Chair
 from controller.registry.service import topic_of
-from fogorch.core.errors import InputError, NotFoundError, ProtocolError, StoreError
+from fogorch.errors import InputError, NotFoundError, ProtocolError, StoreError
 from fogorch.learning import aggregation, models
 from fogorch.learning.aggregation import OUTLIER, Contribution, Rule
 from fogorch.learning.arrays import Arrays

@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from controller.office import Office, pause
-from fogorch.core.errors import InputError, NotFoundError, ProtocolError
-from fogorch.core.resources import format_size
+from fogorch.errors import InputError, NotFoundError, ProtocolError
 from fogorch.learning import models
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.federated.federations import MAX_MODEL_BYTES, Method
 from fogorch.learning.federated.messages import SILENCE_S, Chore, Errand, Outcome
 from fogorch.learning.federated.transfers import PIECE_BYTES, Blob, Inbox, Offset, Payload, Piece
+from fogorch.spec.resources import format_size
 
 _HEADER_SLACK_BYTES = 2**16
 

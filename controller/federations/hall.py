@@ -13,15 +13,15 @@ from controller.federations.conductor import Conductor
 from controller.federations.desk import Answer, Desk, Question, bare
 from controller.federations.tenure import RENEW_S, Chair
 from controller.office import Office, pause
-from fogorch.core.errors import DeniedError, FogorchError, InputError, NotFoundError, ProtocolError
-from fogorch.core.identity import Identity, Role
-from fogorch.core.pipes import Chunk
-from fogorch.core.signing import Signed
+from fogorch.errors import DeniedError, FogorchError, InputError, NotFoundError, ProtocolError
 from fogorch.learning.aggregation import Rule
 from fogorch.learning.federated import calls
 from fogorch.learning.federated.federations import Federation, Method, Status
 from fogorch.learning.federated.messages import AGGREGATOR, LONGEST_WAIT_S, Batch, Chore, Errand, Shift, Tally
 from fogorch.learning.federated.transfers import Blob, Offset, Piece, Ticket, piece_of
+from fogorch.rpc.pipes import Chunk
+from fogorch.security.identity import Identity, Role
+from fogorch.security.signing import Signed
 
 _POOLING_SHARE = 0.8
 """Of a round's time. After it, an outpost sends what it has."""

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 
 from controller.federations.books import Book, member_for
-from fogorch.core.errors import InputError, NotFoundError
-from fogorch.core.identity import Identity
-from fogorch.core.names import suggestion
-from fogorch.core.tags import tagged
+from fogorch.codec.tags import tagged
+from fogorch.errors import InputError, NotFoundError
 from fogorch.learning.federated.messages import AGGREGATOR, NEXT, Cursor, Letter, Letters
+from fogorch.security.identity import Identity
+from fogorch.spec.names import suggestion
 
 MAX_LETTERS, MAX_BYTES = 200, 16 * 2**20
 """What may wait from one sender for one recipient."""

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from controller.federations.accounts import credited
 from controller.federations.books import Book
 from controller.registry.shelves import RESULTS_KEPT, Shelf
-from fogorch.core.errors import BusyError, InputError
-from fogorch.core.wire import Json
+from fogorch.codec.wire import Json
+from fogorch.errors import BusyError, InputError
 from fogorch.learning import judging
 from fogorch.learning.federated.federations import MAX_MODEL_BYTES, Federation, RoundReport, Status
 from fogorch.learning.federated.messages import WORST_LOSS, Appraisal

@@ -10,12 +10,8 @@ from controller.federations.books import Book, as_seen, is_shown, member_for, na
 from controller.federations.tenure import Tenure
 from controller.office import Office
 from controller.registry.shelves import Shelf
-from fogorch.core import wire
-from fogorch.core.errors import DeniedError, InputError, NotFoundError
-from fogorch.core.identity import Identity, Role
-from fogorch.core.messages import Nothing
-from fogorch.core.names import check_name, suggestion
-from fogorch.core.resources import format_size
+from fogorch.codec import wire
+from fogorch.errors import DeniedError, InputError, NotFoundError
 from fogorch.learning.federated import calls
 from fogorch.learning.federated.federations import (
     MAX_MODEL_BYTES,
@@ -36,6 +32,10 @@ from fogorch.learning.federated.messages import (
     Seat,
 )
 from fogorch.learning.federated.registry import MAX_USERS
+from fogorch.rpc.messages import Nothing
+from fogorch.security.identity import Identity, Role
+from fogorch.spec.names import check_name, suggestion
+from fogorch.spec.resources import format_size
 
 MAX_FEDERATIONS = 100
 """Of one owner."""

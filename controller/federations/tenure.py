@@ -11,10 +11,10 @@ from typing import TypeVar
 from controller.database import Records
 from controller.federations.books import Book
 from controller.office import Office
-from fogorch.core.errors import BusyError
-from fogorch.core.revocations import Revocation
-from fogorch.core.tags import tagged
+from fogorch.codec.tags import tagged
+from fogorch.errors import BusyError
 from fogorch.learning.federated.federations import Federation
+from fogorch.records.revocations import Revocation
 
 RENEW_S, LAPSE_S = 2.0, 8.0
 

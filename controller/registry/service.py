@@ -7,10 +7,7 @@ from functools import partial
 from controller.database import Records
 from controller.office import Office
 from controller.registry.shelves import Shelf, Upload
-from fogorch.core.errors import DeniedError, InputError, NotFoundError, ProtocolError
-from fogorch.core.identity import Identity, Role
-from fogorch.core.messages import Nothing
-from fogorch.core.pipes import Chunk
+from fogorch.errors import DeniedError, InputError, NotFoundError, ProtocolError
 from fogorch.learning.federated import calls
 from fogorch.learning.federated.federations import Status
 from fogorch.learning.federated.registry import (
@@ -24,6 +21,9 @@ from fogorch.learning.federated.registry import (
     Submission,
 )
 from fogorch.learning.federated.transfers import Offset, Piece, Ticket
+from fogorch.rpc.messages import Nothing
+from fogorch.rpc.pipes import Chunk
+from fogorch.security.identity import Identity, Role
 
 MAX_TAGS = 32
 

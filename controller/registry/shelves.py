@@ -3,14 +3,14 @@
 from dataclasses import dataclass, replace
 
 from controller.database import Records
-from fogorch.core.errors import DeniedError, InputError, NotFoundError, StoreError
-from fogorch.core.names import check_name
-from fogorch.core.pipes import Chunk
-from fogorch.core.resources import format_size
-from fogorch.core.tags import tagged
+from fogorch.codec.tags import tagged
+from fogorch.errors import DeniedError, InputError, NotFoundError, StoreError
 from fogorch.learning.federated.federations import Federation
 from fogorch.learning.federated.registry import EVERYONE, ModelInfo, ModelVersion
 from fogorch.learning.federated.transfers import PIECE_BYTES, Blob, Payload
+from fogorch.rpc.pipes import Chunk
+from fogorch.spec.names import check_name
+from fogorch.spec.resources import format_size
 
 SPACE_BYTES = 20 * 2**30
 MAX_MODELS = 200

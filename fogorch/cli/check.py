@@ -7,7 +7,7 @@ import typer
 
 from fogorch.cli.options import Json
 from fogorch.cli.output import print_json, print_table, say, warn
-from fogorch.client.compose import read_compose, resolve_compose
+from fogorch.compose import read_compose, resolve_compose
 
 app = typer.Typer()
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from fogorch.cli.output import print_table, say
 from fogorch.cli.views import format_time
 from fogorch.client import Advice, EstimatorReport, LearnerInfo, Phase, ReleaseReport, RoundInfo
-from fogorch.core.resources import AXES
-from fogorch.core.usage import format_usage
+from fogorch.spec.resources import AXES
+from fogorch.spec.usage import format_usage
 
 _MODELS = ("starting", "global", "zone")
 _LEADERS_SHOWN = 4

@@ -5,8 +5,8 @@ import os
 import sys
 
 from fogorch.cli.output import complain
-from fogorch.core.daemons.handover import take_over
-from fogorch.core.errors import FogorchError, InputError
+from fogorch.daemon.handover import take_over
+from fogorch.errors import FogorchError, InputError
 
 _NEW_OBJECTS_PER_COLLECTION = 20_000
 

@@ -7,7 +7,7 @@ from typing import Any
 from fogorch.cli.output import print_table, say
 from fogorch.cli.views import format_time
 from fogorch.client import ModelInfo, ModelVersion
-from fogorch.core.resources import format_size
+from fogorch.spec.resources import format_size
 
 
 def print_models(found: Sequence[ModelInfo]) -> None:

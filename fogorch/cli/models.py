@@ -13,8 +13,8 @@ from fogorch.cli import learning_views, model_views
 from fogorch.cli.options import Json, Name, Via, parse_values
 from fogorch.cli.output import print_json, remark, say, warn_of_silence
 from fogorch.client import Client, ModelInfo, ReleaseReport
-from fogorch.core.errors import InputError
-from fogorch.core.resources import format_size
+from fogorch.errors import InputError
+from fogorch.spec.resources import format_size
 
 app = typer.Typer()
 models = typer.Typer(

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from fogorch.core.durations import parse_duration
-from fogorch.core.errors import InputError
+from fogorch.errors import InputError
+from fogorch.spec.durations import parse_duration
 
 StackName = Annotated[str, typer.Argument(metavar="STACK", show_default=False)]
 Node = Annotated[str, typer.Argument(metavar="NODE", show_default=False)]

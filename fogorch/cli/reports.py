@@ -11,7 +11,7 @@ from fogorch.cli import version_views, views
 from fogorch.cli.options import Json, StackName, Via
 from fogorch.cli.output import print_json, warn, warn_of_silence
 from fogorch.client import Client
-from fogorch.core.durations import parse_duration
+from fogorch.spec.durations import parse_duration
 
 app = typer.Typer()
 

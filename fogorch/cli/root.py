@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from fogorch.core.errors import InputError
-from fogorch.core.names import suggestion
+from fogorch.errors import InputError
+from fogorch.spec.names import suggestion
 
 _BUILT_IN = {
     "demo": "demo.command",

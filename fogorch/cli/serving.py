@@ -14,13 +14,13 @@ import typer
 
 from fogorch.cli.options import Via
 from fogorch.client import Client
-from fogorch.core.addresses import Address
-from fogorch.core.daemons.manager import start_logging
-from fogorch.core.errors import InputError
-from fogorch.core.extras import needing
-from fogorch.core.memory import reuse_freed_memory
-from fogorch.core.names import check_name
-from fogorch.core.resources import parse_size
+from fogorch.daemon.manager import start_logging
+from fogorch.daemon.memory import reuse_freed_memory
+from fogorch.errors import InputError
+from fogorch.extras import needing
+from fogorch.spec.addresses import Address
+from fogorch.spec.names import check_name
+from fogorch.spec.resources import parse_size
 
 app = typer.Typer()
 

@@ -7,8 +7,8 @@ import typer
 from fogorch.cli.options import Json, Via
 from fogorch.cli.output import print_json, say
 from fogorch.client import Client
-from fogorch.core.durations import parse_duration
-from fogorch.core.identity import parse_labels
+from fogorch.security.identity import parse_labels
+from fogorch.spec.durations import parse_duration
 
 app = typer.Typer()
 

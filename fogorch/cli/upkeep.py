@@ -8,9 +8,9 @@ import typer
 from fogorch.cli.options import Json, Node, Via
 from fogorch.cli.output import counted, print_json, say, warn
 from fogorch.client import BackupReport, Client
-from fogorch.core.backups import ask_passphrase
-from fogorch.core.errors import FogorchError
-from fogorch.core.identity import parse_labels
+from fogorch.errors import FogorchError
+from fogorch.records.backups import ask_passphrase
+from fogorch.security.identity import parse_labels
 
 app = typer.Typer()
 node_app = typer.Typer(no_args_is_help=True, epilog="Example: fogorch node label gate-3 camera=yes")

@@ -11,10 +11,10 @@ from fogorch.cli.options import Json, Name, Via
 from fogorch.cli.output import print_json, print_table, say, warn, warn_of_silence
 from fogorch.cli.views import format_time
 from fogorch.client import Client, Quota, Role, User
-from fogorch.core.errors import InputError, NotFoundError
-from fogorch.core.grants import parse_grants
-from fogorch.core.names import suggestion
-from fogorch.core.resources import format_size, parse_size
+from fogorch.errors import InputError, NotFoundError
+from fogorch.security.grants import parse_grants
+from fogorch.spec.names import suggestion
+from fogorch.spec.resources import format_size, parse_size
 
 app = typer.Typer()
 user_app = typer.Typer(no_args_is_help=True, epilog="Example: fogorch user add acme --role provider")

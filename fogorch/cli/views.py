@@ -7,11 +7,11 @@ from itertools import groupby
 
 from fogorch.cli.output import print_table, say
 from fogorch.client import Event, NodeInfo, Placement, State, TaskInfo, UsageInfo
-from fogorch.core.bids import Bid
-from fogorch.core.identity import DEFAULT_ZONE
-from fogorch.core.resources import format_size
-from fogorch.core.stack import Port
-from fogorch.core.usage import METRICS, format_usage, to_usage
+from fogorch.records.bids import Bid
+from fogorch.security.identity import DEFAULT_ZONE
+from fogorch.spec.resources import format_size
+from fogorch.spec.stack import Port
+from fogorch.spec.usage import METRICS, format_usage, to_usage
 
 _RESERVED_AXES = ("cpu", "memory", "disk")
 _LAST_DATE = 253370764800  # The year 9999. A node's clock can say anything.

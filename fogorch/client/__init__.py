@@ -13,9 +13,7 @@ from fogorch.client.history import Version
 from fogorch.client.logs import LogLine
 from fogorch.client.receipts import Receipt
 from fogorch.client.sessions import Output, Process
-from fogorch.core.accelerators import Accelerator
-from fogorch.core.bids import Bid, Refusal, Score
-from fogorch.core.errors import (
+from fogorch.errors import (
     BusyError,
     DeniedError,
     EngineError,
@@ -29,10 +27,23 @@ from fogorch.core.errors import (
     SupersededError,
     UnreachableError,
 )
-from fogorch.core.grants import Grant
-from fogorch.core.identity import Role
-from fogorch.core.members import Liveness
-from fogorch.core.reports import (
+from fogorch.learning.messages import Phase, ZoneRound
+from fogorch.learning.reports import (
+    Advice,
+    AdviceReport,
+    LearnerInfo,
+    ReleaseInfo,
+    ReleaseReport,
+    RoundInfo,
+    ZonePart,
+)
+from fogorch.records.bids import Bid, Refusal, Score
+from fogorch.records.members import Liveness
+from fogorch.records.taints import Effect, Taint
+from fogorch.records.tasks import State
+from fogorch.records.topology import GraphInfo, Link, Position, Topology, TopologyReport, Vertex
+from fogorch.records.users import Quota
+from fogorch.rpc.reports import (
     AuditReport,
     Deed,
     Event,
@@ -44,33 +55,22 @@ from fogorch.core.reports import (
     UsageInfo,
     UsageReport,
 )
-from fogorch.core.resources import Resources
-from fogorch.core.stack import Port
-from fogorch.core.taints import Effect, Taint
-from fogorch.core.tasks import State
-from fogorch.core.topology import GraphInfo, Link, Position, Topology, TopologyReport, Vertex
-from fogorch.core.usage import Anomaly
-from fogorch.core.users import Quota
-from fogorch.learning.messages import Phase, ZoneRound
-from fogorch.learning.reports import (
-    Advice,
-    AdviceReport,
-    LearnerInfo,
-    ReleaseInfo,
-    ReleaseReport,
-    RoundInfo,
-    ZonePart,
-)
+from fogorch.security.grants import Grant
+from fogorch.security.identity import Role
+from fogorch.spec.accelerators import Accelerator
+from fogorch.spec.resources import Resources
+from fogorch.spec.stack import Port
+from fogorch.spec.usage import Anomaly
 
 if TYPE_CHECKING:
     from fogorch.client.adapters.flower import FlowerParticipant
     from fogorch.client.adapters.pytorch import TorchParticipant
     from fogorch.client.adapters.scikit import SklearnParticipant
-    from fogorch.client.compose import ComposeError, ComposeFile, read_compose
     from fogorch.client.federated.federations import Federations, Message
     from fogorch.client.federated.registry import Registry
     from fogorch.client.federated.roles import Evaluated, Fitted, Participant, Round
     from fogorch.client.federated.stacks import FleetParticipants
+    from fogorch.compose import ComposeError, ComposeFile, read_compose
     from fogorch.learning.aggregation import Contribution, Rule
     from fogorch.learning.arrays import Arrays
     from fogorch.learning.federated.federations import (
@@ -99,7 +99,7 @@ _LAZY = {
     "fogorch.client.adapters.flower": "FlowerParticipant",
     "fogorch.client.adapters.pytorch": "TorchParticipant",
     "fogorch.client.adapters.scikit": "SklearnParticipant",
-    "fogorch.client.compose": "ComposeError ComposeFile read_compose",
+    "fogorch.compose": "ComposeError ComposeFile read_compose",
     "fogorch.client.federated.federations": "Federations Message",
     "fogorch.client.federated.registry": "Registry",
     "fogorch.client.federated.roles": "Evaluated Fitted Participant Round",

@@ -7,14 +7,14 @@ from pathlib import Path
 from cryptography import x509
 
 from fogorch.client.author import Author
-from fogorch.core import calls
-from fogorch.core.config import Config
-from fogorch.core.errors import FogorchError, InputError, NotFoundError, ProtocolError
-from fogorch.core.grants import Grant
-from fogorch.core.identity import USERS, Credentials, Role, new_key, to_point
-from fogorch.core.messages import Nothing
-from fogorch.core.names import owner_of, suggestion
-from fogorch.core.users import Account, AccountReport, Quota, UserQuery, total
+from fogorch.errors import FogorchError, InputError, NotFoundError, ProtocolError
+from fogorch.records.users import Account, AccountReport, Quota, UserQuery, total
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Nothing
+from fogorch.security.config import Config
+from fogorch.security.grants import Grant
+from fogorch.security.identity import USERS, Credentials, Role, new_key, to_point
+from fogorch.spec.names import owner_of, suggestion
 
 _NODES_IN_CONFIG = 8
 

@@ -8,23 +8,23 @@ from fogorch.client import drafts
 from fogorch.client.connection import Connection
 from fogorch.client.notebook import Note, Notebook
 from fogorch.client.receipts import Receipt, digest_text
-from fogorch.core import calls
-from fogorch.core.bindings import Binding, next_purge
-from fogorch.core.errors import InputError, NotFoundError, ProtocolError, SupersededError, UnreachableError
-from fogorch.core.identity import Credentials
-from fogorch.core.members import Card, Commission
-from fogorch.core.messages import News, Query, Stored, Wanted
-from fogorch.core.names import check_name
-from fogorch.core.requests import DEPLOY, MAX_REQUEST_BYTES, PURGE, Mandate, Request
-from fogorch.core.resources import format_size
-from fogorch.core.revocations import Revocation
-from fogorch.core.rollouts import Bygone, Course, GroupUpdate, Rollout, in_effect, updates_of
-from fogorch.core.signing import Signed, Trust, Verified
-from fogorch.core.stack import Stack
-from fogorch.core.taints import TaintOrder
-from fogorch.core.users import Account
-from fogorch.core.versions import PROTOCOL, too_old
-from fogorch.core.zones import Charter
+from fogorch.errors import InputError, NotFoundError, ProtocolError, SupersededError, UnreachableError
+from fogorch.records.bindings import Binding, next_purge
+from fogorch.records.members import Card, Commission
+from fogorch.records.requests import DEPLOY, MAX_REQUEST_BYTES, PURGE, Mandate, Request
+from fogorch.records.revocations import Revocation
+from fogorch.records.rollouts import Bygone, Course, GroupUpdate, Rollout, in_effect, updates_of
+from fogorch.records.taints import TaintOrder
+from fogorch.records.users import Account
+from fogorch.records.zones import Charter
+from fogorch.rpc import calls
+from fogorch.rpc.messages import News, Query, Stored, Wanted
+from fogorch.security.identity import Credentials
+from fogorch.security.signing import Signed, Trust, Verified
+from fogorch.spec.names import check_name
+from fogorch.spec.resources import format_size
+from fogorch.spec.stack import Stack
+from fogorch.spec.versions import PROTOCOL, too_old
 
 R = TypeVar("R", Request, Binding, TaintOrder, Bygone, Account, Card, Commission, Revocation)
 

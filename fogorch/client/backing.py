@@ -7,17 +7,17 @@ from pathlib import Path
 
 from fogorch.client.author import Author
 from fogorch.client.keepers import Keepers
-from fogorch.core import calls
-from fogorch.core.backups import Backup, BackupOrder, Keepsake, check_passphrase, check_target
-from fogorch.core.bindings import Binding, Stage
-from fogorch.core.errors import FogorchError, InputError, NotFoundError, ProtocolError, UnreachableError
-from fogorch.core.identity import key_to_pem, to_der
-from fogorch.core.messages import Nothing, Page
-from fogorch.core.parcels import Audience, Pickup, parcels_of, unseal_key
-from fogorch.core.requests import Request
-from fogorch.core.rollouts import Bygone
-from fogorch.core.sealing import unsealed_authority
-from fogorch.core.signing import Signed
+from fogorch.errors import FogorchError, InputError, NotFoundError, ProtocolError, UnreachableError
+from fogorch.records.backups import Backup, BackupOrder, Keepsake, Page, check_passphrase, check_target
+from fogorch.records.bindings import Binding, Stage
+from fogorch.records.blobs import Audience, Pickup, parcels_of, unseal_key
+from fogorch.records.requests import Request
+from fogorch.records.rollouts import Bygone
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Nothing
+from fogorch.security.encryption import unsealed_authority
+from fogorch.security.identity import key_to_pem, to_der
+from fogorch.security.signing import Signed
 
 
 @dataclass(frozen=True, slots=True)

@@ -41,20 +41,20 @@ from fogorch.client.receipts import Receipt
 from fogorch.client.sessions import Process
 from fogorch.client.shipping import Shipment
 from fogorch.client.succession import Succession
-from fogorch.core import calls
-from fogorch.core.errors import InputError, NotRunningError
-from fogorch.core.grants import Grant, parse_grants
-from fogorch.core.identity import Credentials, Role
-from fogorch.core.messages import EventQuery, Nothing, Query, UsageQuery
-from fogorch.core.names import check_name, several
-from fogorch.core.reports import AuditReport, Event, EventReport, NodeInfo, Placement, TaskInfo, UsageReport
-from fogorch.core.sessions import Session
-from fogorch.core.taints import CORDON, Effect, Taint, parse_taint
-from fogorch.core.tasks import State
-from fogorch.core.topology import TopologyReport
-from fogorch.core.users import Quota
+from fogorch.errors import InputError, NotRunningError
 from fogorch.learning.calls import ADVISE
 from fogorch.learning.reports import AdviceReport, ReleaseReport
+from fogorch.records.taints import CORDON, Effect, Taint, parse_taint
+from fogorch.records.tasks import State
+from fogorch.records.topology import TopologyReport
+from fogorch.records.users import Quota
+from fogorch.rpc import calls
+from fogorch.rpc.messages import EventQuery, Nothing, Query, UsageQuery
+from fogorch.rpc.reports import AuditReport, Event, EventReport, NodeInfo, Placement, TaskInfo, UsageReport
+from fogorch.security.grants import Grant, parse_grants
+from fogorch.security.identity import Credentials, Role
+from fogorch.security.sessions import Session
+from fogorch.spec.names import check_name, several
 
 if TYPE_CHECKING:
     from fogorch.client.deploying import Source

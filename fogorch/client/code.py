@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from fogorch.core.errors import InputError
-from fogorch.core.names import suggestion
+from fogorch.errors import InputError
+from fogorch.spec.names import suggestion
 
 
 def find_code(text: str) -> Any:

@@ -11,10 +11,7 @@ from cryptography import x509
 
 from fogorch.client.connection import GrpcConnection
 from fogorch.client.notebook import Notebook
-from fogorch.core import calls, joining
-from fogorch.core.addresses import Address
-from fogorch.core.config import Config
-from fogorch.core.errors import (
+from fogorch.errors import (
     FogorchError,
     InputError,
     ProtocolError,
@@ -22,9 +19,12 @@ from fogorch.core.errors import (
     StoreError,
     UnreachableError,
 )
-from fogorch.core.identity import Credentials, fingerprint, to_point
-from fogorch.core.messages import Renewal
-from fogorch.core.signing import Trust
+from fogorch.rpc import calls, joining
+from fogorch.rpc.messages import Renewal
+from fogorch.security.config import Config
+from fogorch.security.identity import Credentials, fingerprint, to_point
+from fogorch.security.signing import Trust
+from fogorch.spec.addresses import Address
 
 
 def connect(

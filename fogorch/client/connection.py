@@ -10,12 +10,13 @@ from typing import Protocol, TypeVar
 import grpc
 
 from fogorch.client.notebook import Notebook
-from fogorch.core import calls, channels, wire
-from fogorch.core.calls import Call
-from fogorch.core.errors import BusyError, FogorchError, UnreachableError
-from fogorch.core.identity import ANY_NODE, Credentials
-from fogorch.core.messages import Nothing
-from fogorch.core.pipes import Chunk, Opening
+from fogorch.codec import wire
+from fogorch.errors import BusyError, FogorchError, UnreachableError
+from fogorch.rpc import calls, channels
+from fogorch.rpc.calls import Call
+from fogorch.rpc.messages import Nothing
+from fogorch.rpc.pipes import Chunk, Opening
+from fogorch.security.identity import ANY_NODE, Credentials
 
 _STAGGER_S = 0.25
 _PING_TIMEOUT_S = 8.0

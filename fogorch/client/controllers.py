@@ -6,14 +6,14 @@ from contextlib import suppress
 from typing import TypeVar
 
 from fogorch.client.connection import Connection
-from fogorch.core import calls
-from fogorch.core.addresses import Address
-from fogorch.core.calls import Call
-from fogorch.core.errors import BusyError, FogorchError, NotFoundError, StoreError, UnreachableError
-from fogorch.core.identity import ANY_CONTROLLER, ANY_NODE, server_name
-from fogorch.core.members import ControllerCard
-from fogorch.core.messages import Query
-from fogorch.core.signing import Signed, Trust
+from fogorch.errors import BusyError, FogorchError, NotFoundError, StoreError, UnreachableError
+from fogorch.records.members import ControllerCard
+from fogorch.rpc import calls
+from fogorch.rpc.calls import Call
+from fogorch.rpc.messages import Query
+from fogorch.security.identity import ANY_CONTROLLER, ANY_NODE, server_name
+from fogorch.security.signing import Signed, Trust
+from fogorch.spec.addresses import Address
 
 VARIABLE = "FOGORCH_CONTROLLER"
 _TIMEOUT_S = 120.0

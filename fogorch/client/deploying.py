@@ -8,23 +8,24 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from fogorch.client import drafts, safeguards, voters
+from fogorch.client import drafts, voters
 from fogorch.client.author import Author, Basis
 from fogorch.client.connection import Connection
 from fogorch.client.differences import Change, compare
 from fogorch.client.receipts import Receipt
 from fogorch.client.shipping import Shipment
 from fogorch.client.succession import Succession
-from fogorch.core import calls
-from fogorch.core.errors import InputError, NotFoundError
-from fogorch.core.messages import Nothing, Poll, Tender
-from fogorch.core.names import check_name
-from fogorch.core.reports import Placement
-from fogorch.core.requests import DEPLOY
-from fogorch.core.stack import Group
+from fogorch.errors import InputError, NotFoundError
+from fogorch.records.bids import Tender
+from fogorch.records.requests import DEPLOY
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Nothing, Poll
+from fogorch.rpc.reports import Placement
+from fogorch.spec.names import check_name
+from fogorch.spec.stack import Group, cloning
 
 if TYPE_CHECKING:
-    from fogorch.client.compose import ComposeFile
+    from fogorch.compose import ComposeFile
 
     Source = ComposeFile | str | os.PathLike[str]
 
@@ -52,7 +53,7 @@ class Deployment:
         named_voters: Sequence[str],
         allow_empty: bool,
     ) -> None:
-        from fogorch.client.compose import ComposeFile, read_compose  # Few commands need the reader.
+        from fogorch.compose import ComposeFile, read_compose  # Few commands need the reader.
 
         compose = source if isinstance(source, ComposeFile) else read_compose(source)
         connection = self._connection = author.connection
@@ -74,7 +75,7 @@ class Deployment:
             name for name, each in compose.resolved.get("services", {}).items() if _asks_for_copies(each)
         ]
         for group in self._draft.stack.groups:
-            if cause := safeguards.cloning(group, asking):
+            if cause := cloning(group, asking):
                 raise InputError(cause)
             if any({"subpath", "recursive"} & m.options.keys() for s in group.services for m in s.mounts):
                 _check_supported(connection, stack.name, group)

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 
-from fogorch.core.resources import AXES, Resources, format_amount
-from fogorch.core.stack import Dependency, Group, Mount, MountKind, Pace, Service, Stack
+from fogorch.spec.resources import AXES, Resources, format_amount
+from fogorch.spec.stack import Dependency, Group, Mount, MountKind, Pace, Service, Stack
 
 _HIDDEN = ("environment.", "x-fogorch.webhook", "registry credentials", "content of ")
 _QUIET = ("deploy.", "restart", "depends_on", "x-fogorch.", "registry credentials")

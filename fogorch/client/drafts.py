@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from fogorch.core.errors import InputError, NotFoundError
-from fogorch.core.names import suggestion
-from fogorch.core.requests import FreshStart, Move, Request
-from fogorch.core.rollouts import GroupUpdate
-from fogorch.core.stack import Group, Stack
+from fogorch.errors import InputError, NotFoundError
+from fogorch.records.requests import FreshStart, Move, Request
+from fogorch.records.rollouts import GroupUpdate
+from fogorch.spec.names import suggestion
+from fogorch.spec.stack import Group, Stack
 
 
 def redeployed(request: Request, stack: Stack) -> Request:

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from fogorch.client.controllers import Controllers
-from fogorch.core.errors import InputError, NotFoundError, UnreachableError
-from fogorch.core.messages import Nothing
+from fogorch.errors import InputError, NotFoundError, UnreachableError
 from fogorch.learning import calls
 from fogorch.learning.messages import MAX_COUNT
 from fogorch.learning.reports import Choice, LearnerInfo, ReleaseReport
+from fogorch.rpc.messages import Nothing
 
 _TIMEOUT_S = 8.0
 

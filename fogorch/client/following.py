@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 
 from fogorch.client.connection import Connection
-from fogorch.core import calls
-from fogorch.core.errors import UnreachableError
-from fogorch.core.messages import EventQuery
-from fogorch.core.reports import Event
+from fogorch.errors import UnreachableError
+from fogorch.rpc import calls
+from fogorch.rpc.messages import EventQuery
+from fogorch.rpc.reports import Event
 
 _LEAST_PAUSE_S = 0.5
 _PAUSE_PER_NODE_S = 0.025

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from fogorch.client.author import Author, Basis
 from fogorch.client.differences import Change, compare
-from fogorch.core.errors import FogorchError, NotFoundError
-from fogorch.core.requests import PURGE
-from fogorch.core.rollouts import KEPT_VERSIONS, Bygone, Course, bygone_keys
-from fogorch.core.stack import Stack
+from fogorch.errors import FogorchError, NotFoundError
+from fogorch.records.requests import PURGE
+from fogorch.records.rollouts import KEPT_VERSIONS, Bygone, Course, bygone_keys
+from fogorch.spec.stack import Stack
 
 
 @dataclass(frozen=True, slots=True)

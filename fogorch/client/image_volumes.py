@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from fogorch.core.reports import TaskInfo
-from fogorch.core.stack import Group, Mount, MountKind, OnLoss, Service, Stack, Volume, anonymous_key
-from fogorch.core.tasks import State
+from fogorch.records.tasks import State
+from fogorch.rpc.reports import TaskInfo
+from fogorch.spec.stack import Group, MountKind, OnLoss, Service, Stack, Volume, anonymous
 
 Declared = Mapping[str, tuple[str, ...]]
 """The paths of each image's volumes, by the image's name. An image that is left out is not known."""
@@ -81,11 +81,6 @@ def with_same_volumes(stack: Stack, declared: Declared, last: Stack) -> Stack:
         return replace(group, services=services, volumes=volumes, on_loss=on_loss)
 
     return replace(stack, groups=tuple(map(group_kept, stack.groups)))
-
-
-def anonymous(service: Service) -> list[Mount]:
-    volumes = (mount for mount in service.mounts if mount.kind is MountKind.VOLUME)
-    return [mount for mount in volumes if mount.source == anonymous_key(service.name, mount.target)]
 
 
 def notices(stack: Stack, last: Stack) -> Iterator[str]:

@@ -4,14 +4,15 @@ import secrets
 from collections.abc import Mapping
 
 from fogorch.client.author import Author
-from fogorch.core import calls
-from fogorch.core.addresses import Address
-from fogorch.core.errors import InputError, UnreachableError
-from fogorch.core.identity import Role, check_labels, to_der
-from fogorch.core.members import Liveness
-from fogorch.core.messages import Nothing
-from fogorch.core.names import check_name
-from fogorch.core.tokens import Invitation, Token, invitation_id
+from fogorch.errors import InputError, UnreachableError
+from fogorch.records.invitations import Invitation, invitation_id
+from fogorch.records.members import Liveness
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Nothing
+from fogorch.security.identity import Role, check_labels, to_der
+from fogorch.security.tokens import Token
+from fogorch.spec.addresses import Address
+from fogorch.spec.names import check_name
 
 _LONGEST_S = 10 * 365 * 86400
 

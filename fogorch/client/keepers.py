@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from fogorch.client.author import Author
-from fogorch.core import calls
-from fogorch.core.errors import FogorchError, ProtocolError, StoreError
-from fogorch.core.members import Card, Commission, as_commissioned
-from fogorch.core.parcels import KEEPERS, Audience, Consignment, Parcel, seal_key
-from fogorch.core.signing import Verified
-from fogorch.core.sites import check_facts, facts_of
+from fogorch.errors import FogorchError, ProtocolError, StoreError
+from fogorch.records.blobs import KEEPERS, Audience, Consignment, Parcel, seal_key
+from fogorch.records.members import Card, Commission, as_commissioned
+from fogorch.records.node_view import check_facts, facts_of
+from fogorch.rpc import calls
+from fogorch.security.signing import Verified
 
 _SMALL_BYTES = 64 * 1024
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from fogorch.client.sessions import Process
-from fogorch.core.errors import FogorchError, UnreachableError
-from fogorch.core.reports import TaskInfo
+from fogorch.errors import FogorchError, UnreachableError
+from fogorch.rpc.reports import TaskInfo
 
 MAX_FOLLOWED = 200
 _LONGEST_LINE = 2**20

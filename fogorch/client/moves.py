@@ -9,16 +9,16 @@ from fogorch.client.author import Author, Basis
 from fogorch.client.connection import Connection
 from fogorch.client.nodes import find_node
 from fogorch.client.receipts import Receipt
-from fogorch.core import calls
-from fogorch.core.bids import Bid, Refusal, summarize_refusals
-from fogorch.core.bindings import Binding, Stage
-from fogorch.core.errors import FogorchError, InputError, NotFoundError
-from fogorch.core.members import Liveness
-from fogorch.core.messages import Nothing, Poll, Query, Tender
-from fogorch.core.reports import TaskInfo
-from fogorch.core.requests import Move, Request
-from fogorch.core.stack import Group, OnLoss
-from fogorch.core.tasks import SOUND, Slot, State
+from fogorch.errors import FogorchError, InputError, NotFoundError
+from fogorch.records.bids import Bid, Refusal, Tender, summarize_refusals
+from fogorch.records.bindings import Binding, Stage
+from fogorch.records.members import Liveness
+from fogorch.records.requests import Move, Request
+from fogorch.records.tasks import SOUND, Slot, State
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Nothing, Poll, Query
+from fogorch.rpc.reports import TaskInfo
+from fogorch.spec.stack import Group, OnLoss
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 from fogorch.client.author import Author
 from fogorch.client.connection import Connection
-from fogorch.core import calls
-from fogorch.core.errors import NotFoundError
-from fogorch.core.identity import Identity, Role
-from fogorch.core.members import Card, Commission, card_key, commission_key
-from fogorch.core.messages import Nothing
-from fogorch.core.names import suggestion
-from fogorch.core.reports import NodeInfo
-from fogorch.core.sites import check_facts, facts_of
-from fogorch.core.stack import Constraint
+from fogorch.errors import NotFoundError
+from fogorch.records.members import Card, Commission, card_key, commission_key
+from fogorch.records.node_view import check_facts, facts_of
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Nothing
+from fogorch.rpc.reports import NodeInfo
+from fogorch.security.identity import Identity, Role
+from fogorch.spec.names import suggestion
+from fogorch.spec.stack import Constraint
 
 
 def find_node(connection: Connection, node: str) -> NodeInfo:

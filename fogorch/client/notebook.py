@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fogorch.core import files, wire
-from fogorch.core.errors import FogorchError
-from fogorch.core.signing import Signed
+from fogorch.codec import files, wire
+from fogorch.errors import FogorchError
+from fogorch.security.signing import Signed
 
 FORMAT = 1
 

@@ -6,12 +6,12 @@ Mostly its bindings see to that. For data that has none, or none under its new n
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from fogorch.core.bindings import Binding, Stage
-from fogorch.core.names import overlap
-from fogorch.core.reports import TaskInfo
-from fogorch.core.requests import Origin
-from fogorch.core.stack import Group, MountKind, Stack
-from fogorch.core.tasks import State
+from fogorch.records.bindings import Binding, Stage
+from fogorch.records.requests import Origin
+from fogorch.records.tasks import State
+from fogorch.rpc.reports import TaskInfo
+from fogorch.spec.names import overlap
+from fogorch.spec.stack import Group, MountKind, Stack
 
 
 class Origins:

@@ -5,18 +5,18 @@ from dataclasses import replace
 
 from fogorch.client import accounts, backing, tainting
 from fogorch.client.author import Author
-from fogorch.core import calls
-from fogorch.core.bindings import Binding
-from fogorch.core.errors import FogorchError, InputError, NotFoundError
-from fogorch.core.identity import USERS, Role
-from fogorch.core.members import Liveness
-from fogorch.core.messages import Nothing, Query
-from fogorch.core.names import suggestion
-from fogorch.core.reports import NodeInfo
-from fogorch.core.requests import Request
-from fogorch.core.revocations import EVERY_ZONE, Revocation, revocation_key
-from fogorch.core.taints import CORDON, Effect, Taint
-from fogorch.core.users import UserQuery
+from fogorch.errors import FogorchError, InputError, NotFoundError
+from fogorch.records.bindings import Binding
+from fogorch.records.members import Liveness
+from fogorch.records.requests import Request
+from fogorch.records.revocations import EVERY_ZONE, Revocation, revocation_key
+from fogorch.records.taints import CORDON, Effect, Taint
+from fogorch.records.users import UserQuery
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Nothing, Query
+from fogorch.rpc.reports import NodeInfo
+from fogorch.security.identity import USERS, Role
+from fogorch.spec.names import suggestion
 
 
 def revoke_user(author: Author, name: str) -> tuple[str, ...]:

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Iterator, Sequence
 from itertools import product
 
-from fogorch.client.image_volumes import Declared, anonymous
-from fogorch.core.bindings import Binding, Stage
-from fogorch.core.errors import InputError
-from fogorch.core.names import overlap
-from fogorch.core.reports import TaskInfo
-from fogorch.core.stack import Group, Mount, MountKind, Options, Service, Stack
-from fogorch.core.tasks import State
+from fogorch.client.image_volumes import Declared
+from fogorch.errors import InputError
+from fogorch.records.bindings import Binding, Stage
+from fogorch.records.tasks import State
+from fogorch.rpc.reports import TaskInfo
+from fogorch.spec.names import overlap
+from fogorch.spec.stack import Group, Mount, MountKind, Options, Service, Stack, anonymous
 
 _NOT_STARTED = (State.WAITING, State.STARTING, State.RESTARTING)
 _USUAL = ('"local"', '"bridge"', "false", "{}")
@@ -87,19 +87,6 @@ def swaps(stack: Stack, last: Stack) -> Iterator[str]:
         for (path, old), (target, new) in product(gone, come):
             if old != new and overlap(path, target):
                 yield f"{name} gets {new} at {target}, and its data so far stays in {old}"
-
-
-def cloning(group: Group, asking: Collection[str]) -> str:
-    """Says so if a service with data gets more copies only because those in `asking` ask for more."""
-    causes = [service.name for service in group.services if service.name in asking]
-    if causes and (group.everywhere or group.replicas > 1):
-        for service in (s for s in group.services if s.keeps_data and s.name not in asking):
-            wish = "mode: global" if group.everywhere else f"replicas: {group.replicas}"
-            return (
-                f"{service.name} shares a volume, a path or a namespace with {causes[0]}, so it would get "
-                f"further copies, each with empty data; if you want that, give it deploy.{wish} too"
-            )
-    return ""
 
 
 def check_scale(

@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import NamedTuple, Self
 
 from fogorch.client.connection import Connection
-from fogorch.core import wire
-from fogorch.core.errors import DeniedError, EngineError, FogorchError
-from fogorch.core.identity import Credentials, Role, new_key, to_point
-from fogorch.core.pipes import CHUNK_BYTES, Opening
-from fogorch.core.sessions import Frame, Framer, Greeting, Session
-from fogorch.core.signing import Signed, Trust
+from fogorch.codec import wire
+from fogorch.errors import DeniedError, EngineError, FogorchError
+from fogorch.rpc.pipes import CHUNK_BYTES, Opening
+from fogorch.security.identity import Credentials, Role, new_key, to_point
+from fogorch.security.sessions import Frame, Framer, Greeting, Session
+from fogorch.security.signing import Signed, Trust
 
 
 class Output(NamedTuple):

@@ -7,10 +7,8 @@ from typing import NamedTuple
 
 from fogorch.client.author import Author
 from fogorch.client.keepers import Keepers
-from fogorch.core import calls
-from fogorch.core.errors import FogorchError
-from fogorch.core.logins import login_for
-from fogorch.core.parcels import (
+from fogorch.errors import FogorchError
+from fogorch.records.blobs import (
     Audience,
     ImageAnswer,
     ImageQuery,
@@ -18,8 +16,10 @@ from fogorch.core.parcels import (
     pack,
     seal_login,
 )
-from fogorch.core.requests import Request
-from fogorch.core.stack import Group, Pin, Service, Stack, pinned
+from fogorch.records.requests import Request
+from fogorch.rpc import calls
+from fogorch.security.logins import login_for
+from fogorch.spec.stack import Group, Pin, Service, Stack, pinned
 
 _KEEPS_ITS_PIN = ("missing", "if_not_present")
 

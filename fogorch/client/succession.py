@@ -10,13 +10,13 @@ from fogorch.client.image_volumes import Declared
 from fogorch.client.nodes import suits
 from fogorch.client.origins import Origins
 from fogorch.client.receipts import Receipt
-from fogorch.core import calls
-from fogorch.core.bindings import Binding
-from fogorch.core.errors import InputError
-from fogorch.core.messages import Query
-from fogorch.core.reports import TaskInfo
-from fogorch.core.requests import DEPLOY, PURGE, Request
-from fogorch.core.stack import Stack
+from fogorch.errors import InputError
+from fogorch.records.bindings import Binding
+from fogorch.records.requests import DEPLOY, PURGE, Request
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Query
+from fogorch.rpc.reports import TaskInfo
+from fogorch.spec.stack import Stack
 
 _WAY_OUT = "if it may start afresh, or you have copied the data, repeat this with --allow-empty"
 

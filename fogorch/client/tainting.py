@@ -5,12 +5,12 @@ from dataclasses import replace
 from fogorch.client.author import Author
 from fogorch.client.connection import Connection
 from fogorch.client.nodes import find_node
-from fogorch.core import calls
-from fogorch.core.errors import InputError, NotFoundError, NotRunningError
-from fogorch.core.messages import Nothing, Query
-from fogorch.core.names import suggestion
-from fogorch.core.reports import NodeInfo, TaskInfo
-from fogorch.core.taints import CORDON, Effect, Taint, TaintOrder, order_key
+from fogorch.errors import InputError, NotFoundError, NotRunningError
+from fogorch.records.taints import CORDON, Effect, Taint, TaintOrder, order_key
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Nothing, Query
+from fogorch.rpc.reports import NodeInfo, TaskInfo
+from fogorch.spec.names import suggestion
 
 _SETTLE_S = 1.0
 

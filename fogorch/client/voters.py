@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from fogorch.client.connection import Connection
-from fogorch.core import calls
-from fogorch.core.errors import InputError, NotFoundError, UnreachableError
-from fogorch.core.messages import Nothing
-from fogorch.core.names import suggestion
-from fogorch.core.ranking import rank
-from fogorch.core.requests import Request
-from fogorch.core.stack import Stack
+from fogorch.errors import InputError, NotFoundError, UnreachableError
+from fogorch.records.requests import Request
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Nothing
+from fogorch.spec.names import suggestion
+from fogorch.spec.ranking import rank
+from fogorch.spec.stack import Stack
 
 _MOST = 5
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 
 from fogorch.client.connection import Connection
 from fogorch.client.receipts import Receipt, digest_text
-from fogorch.core import calls
-from fogorch.core.errors import NotFoundError, NotRunningError, SupersededError
-from fogorch.core.messages import Query
-from fogorch.core.reports import TaskInfo, TaskReport
-from fogorch.core.rollouts import Course
-from fogorch.core.tasks import State
+from fogorch.errors import NotFoundError, NotRunningError, SupersededError
+from fogorch.records.rollouts import Course
+from fogorch.records.tasks import State
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Query
+from fogorch.rpc.reports import TaskInfo, TaskReport
 
 _POLL_S = 0.1
 _STEADY_S = 0.4  # A program that crashes at once is "running" for a moment too.

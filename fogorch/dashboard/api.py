@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from fogorch.client import Client, ComposeFile, InputError, NotFoundError, UsageInfo
-from fogorch.core.resources import AXES
-from fogorch.core.stack import MAX_LEVEL
 from fogorch.dashboard.clients import Clients
 from fogorch.dashboard.pasted import read_pasted, with_radars
 from fogorch.dashboard.replacing import check_replacement, find_existing
 from fogorch.learning.estimator.charts import DEFAULT_LEVEL, LEVEL_0, STEP
+from fogorch.spec.resources import AXES
+from fogorch.spec.stack import MAX_LEVEL
 
 _SPANS_S = (900, 3600, 6 * 3600, 86400, 7 * 86400)
 _POINTS = 240

@@ -10,16 +10,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from fogorch.client import ComposeError, ComposeFile, InputError
-from fogorch.client.compose.node import Node
-from fogorch.client.compose.reader import compose_in, load_compose
-from fogorch.client.compose.schema import PROJECT
-from fogorch.client.compose.services import SECCOMP_FILE
-from fogorch.client.compose.shapes import Scope
-from fogorch.client.compose.source import Budgets, Warnings, quote
-from fogorch.client.compose.values import Relative
-from fogorch.client.compose.variables import Variables
-from fogorch.core.names import suggestion
-from fogorch.core.stack import Service
+from fogorch.compose.node import Node
+from fogorch.compose.reader import compose_in, load_compose
+from fogorch.compose.schema import PROJECT
+from fogorch.compose.services import SECCOMP_FILE
+from fogorch.compose.shapes import Scope
+from fogorch.compose.source import Budgets, Warnings, quote
+from fogorch.compose.values import Relative
+from fogorch.compose.variables import Variables
+from fogorch.spec.names import suggestion
+from fogorch.spec.stack import Service
 
 
 def read_pasted(text: str, name: str) -> ComposeFile:

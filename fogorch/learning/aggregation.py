@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fogorch.core.errors import ProtocolError
+from fogorch.errors import ProtocolError
 from fogorch.learning import models
 from fogorch.learning.arrays import Arrays, Floats
 from fogorch.learning.messages import MAX_COUNT, Update

@@ -1,10 +1,10 @@
 """The calls of learning. Nodes make those of `Rounds` to a controller, which never calls them."""
 
-from fogorch.core.calls import OVERSEERS, READERS, Call
-from fogorch.core.messages import News, Nothing, Query
 from fogorch.learning import messages as m
 from fogorch.learning import reports
 from fogorch.learning.profiles import Measured
+from fogorch.rpc.calls import OVERSEERS, READERS, Call
+from fogorch.rpc.messages import News, Nothing, Query
 
 CANVASS = Call("Peer", "Canvass", Nothing, m.Candidacy)
 LEAD = Call("Peer", "Lead", m.Brief, Nothing)

@@ -5,10 +5,10 @@ from contextlib import suppress
 from statistics import fmean
 from typing import NamedTuple, Protocol
 
-from fogorch.core.errors import DeniedError, ProtocolError
-from fogorch.core.identity import Role
-from fogorch.core.signing import Signed, Trust
+from fogorch.errors import DeniedError, ProtocolError
 from fogorch.learning.messages import Verdict
+from fogorch.security.identity import Role
+from fogorch.security.signing import Signed, Trust
 
 TOO_FEW = "too few judged it"
 

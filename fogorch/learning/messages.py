@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
-from fogorch.core.errors import InputError
-from fogorch.core.identity import Identity, Role
-from fogorch.core.signing import Signed, Trust, require_author
-from fogorch.core.tags import tagged
+from fogorch.codec.tags import tagged
+from fogorch.errors import InputError
+from fogorch.security.identity import Identity, Role
+from fogorch.security.signing import Signed, Trust, require_author
 
 RELEASE_KEY = "model/estimator"
 MAX_LOSS = 1e6

@@ -6,7 +6,7 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError
 
-from fogorch.core.errors import InputError, ProtocolError
+from fogorch.errors import InputError, ProtocolError
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.messages import Model
 

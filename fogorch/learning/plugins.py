@@ -10,16 +10,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fogorch.core.errors import InputError
-from fogorch.core.resources import AXES
-from fogorch.core.sites import Site
-from fogorch.core.stack import Group, Service
+from fogorch.errors import InputError
 from fogorch.learning import aggregation
 from fogorch.learning.aggregation import Contribution, Merged
 from fogorch.learning.arrays import Arrays, Floats
 from fogorch.learning.estimator.charts import amounts_of
 from fogorch.learning.estimator.forecasts import Forecast, exactly
 from fogorch.learning.messages import MAX_COUNT
+from fogorch.records.node_view import Site
+from fogorch.spec.resources import AXES
+from fogorch.spec.stack import Group, Service
 
 HOOKS = ("score", "estimate", "aggregate")
 _LARGEST = 1e18

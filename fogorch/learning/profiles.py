@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from fogorch.core.errors import InputError
-from fogorch.core.identity import Identity, Role
-from fogorch.core.resources import Resources
-from fogorch.core.signing import Trust, require_author
-from fogorch.core.tags import tagged
-from fogorch.core.usage import Usage
+from fogorch.codec.tags import tagged
+from fogorch.errors import InputError
+from fogorch.security.identity import Identity, Role
+from fogorch.security.signing import Trust, require_author
+from fogorch.spec.resources import Resources
+from fogorch.spec.usage import Usage
 
 MAX_PROFILES = 128
 _LARGEST = 1e16

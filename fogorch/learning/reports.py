@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from fogorch.core.tags import tagged
-from fogorch.core.usage import Usage
+from fogorch.codec.tags import tagged
 from fogorch.learning.messages import Phase, ZoneRound
+from fogorch.spec.usage import Usage
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ import re
 
 from pydantic import BaseModel, ConfigDict
 
-from fogorch.core.errors import InputError
+from fogorch.errors import InputError
 from fogorch.serving import protocol
 
 VARIABLE = "MY_APP_CONFIG"

@@ -8,7 +8,7 @@ from urllib.parse import SplitResult, unquote
 from paho.mqtt import client as mqtt
 from paho.mqtt.enums import CallbackAPIVersion
 
-from fogorch.core.errors import InputError
+from fogorch.errors import InputError
 from fogorch.serving import urls
 
 _KEEPALIVE_S = 10

@@ -11,7 +11,7 @@ from urllib.parse import SplitResult
 
 import urllib3
 
-from fogorch.core.errors import BusyError, FogorchError, InputError
+from fogorch.errors import BusyError, FogorchError, InputError
 from fogorch.serving import pictures, protocol, urls, video
 from fogorch.serving.broker import Broker, topic_of
 from fogorch.serving.station import Item, Station

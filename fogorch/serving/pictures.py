@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from fogorch.core.errors import InputError
+from fogorch.errors import InputError
 from fogorch.serving.models.base import ANY_SIZE, DATATYPES, Signature, Spec, Tensors
 
 MAX_PIXELS = 40_000_000

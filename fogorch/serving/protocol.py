@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import to_json
 
-from fogorch.core.errors import FogorchError, InputError
-from fogorch.core.names import suggestion
+from fogorch.errors import FogorchError, InputError
 from fogorch.serving.models.base import DATATYPES, Answer, Parameters, Signature, Spec, Tensors
+from fogorch.spec.names import suggestion
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 

@@ -11,14 +11,14 @@ import numpy as np
 from PIL import Image
 
 from fogorch.client.code import find_code
-from fogorch.core.errors import InputError, ProtocolError
-from fogorch.core.names import check_name
+from fogorch.errors import InputError, ProtocolError
 from fogorch.learning import models
 from fogorch.serving.models.base import ANY_SIZE, DATATYPES, Model, Signature, Tensors
 from fogorch.serving.models.onnx import OnnxModel
 from fogorch.serving.models.python import PythonModel
 from fogorch.serving.models.remote import Cloud, RemoteModel
 from fogorch.serving.pictures import Lens
+from fogorch.spec.names import check_name
 
 M = TypeVar("M", OnnxModel, PythonModel, RemoteModel)
 

@@ -16,13 +16,13 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from fogorch.core.errors import FogorchError, InputError, NotFoundError, ProtocolError
-from fogorch.core.names import suggestion
+from fogorch.errors import FogorchError, InputError, NotFoundError, ProtocolError
 from fogorch.serving import protocol
 from fogorch.serving.models.base import Answer, Model, Parameters, Tensors
 from fogorch.serving.models.graphs import Graph
 from fogorch.serving.models.onnx import OnnxModel
 from fogorch.serving.models.remote import Cloud
+from fogorch.spec.names import suggestion
 
 HERE = "none"
 """As a cut: all of the model is run here."""

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
-from fogorch.core.errors import FogorchError, UnreachableError
+from fogorch.errors import FogorchError, UnreachableError
 from fogorch.serving.models.base import Answer, Model, Parameters, Spec, Tensors, are_scores, probabilities
 from fogorch.serving.pictures import Lens
 

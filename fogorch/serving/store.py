@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fogorch.client import ModelVersion, Registry
-from fogorch.core import files
-from fogorch.core.errors import FogorchError, StoreError
+from fogorch.codec import files
+from fogorch.errors import FogorchError, StoreError
 from fogorch.learning.federated.transfers import Payload
 
 FORMAT = 1

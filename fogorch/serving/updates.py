@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from fogorch.client import Client, ModelVersion
-from fogorch.core.errors import FogorchError, InputError
+from fogorch.errors import FogorchError, InputError
 from fogorch.serving.models.base import Model, ModelError, Tensors
 from fogorch.serving.models.remote import Cloud, RemoteModel
 from fogorch.serving.recipe import Recipe, sample_for

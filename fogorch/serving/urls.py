@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path, PurePosixPath
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from fogorch.core.errors import DeniedError, InputError
+from fogorch.errors import DeniedError, InputError
 
 PORTS = {"http": 80, "https": 443, "mqtt": 1883, "mqtts": 8883, "rtsp": 554, "rtsps": 322, "file": 0}
 HTTP, MQTT = ("http", "https"), ("mqtt", "mqtts")

@@ -13,9 +13,9 @@ import av
 import urllib3
 from PIL import Image
 
-from fogorch.core.errors import InputError, UnreachableError
-from fogorch.core.resources import format_size
+from fogorch.errors import InputError, UnreachableError
 from fogorch.serving import pictures, urls
+from fogorch.spec.resources import format_size
 
 MAX_DOWNLOAD_BYTES = 256 * 2**20
 

@@ -13,8 +13,7 @@ from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from fogorch.core.addresses import Address
-from fogorch.core.errors import (
+from fogorch.errors import (
     BusyError,
     DeniedError,
     FogorchError,
@@ -23,8 +22,9 @@ from fogorch.core.errors import (
     ProtocolError,
     UnreachableError,
 )
-from fogorch.core.resources import format_size
 from fogorch.serving import protocol
+from fogorch.spec.addresses import Address
+from fogorch.spec.resources import format_size
 
 _STATUSES = {
     InputError: 400,

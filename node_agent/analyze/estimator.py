@@ -6,9 +6,6 @@ from functools import lru_cache
 
 import numpy as np
 
-from fogorch.core.resources import AXES, Resources
-from fogorch.core.stack import Service
-from fogorch.core.usage import format_usage
 from fogorch.learning.arrays import Arrays, Floats
 from fogorch.learning.estimator.charts import Chart, amounts_of
 from fogorch.learning.estimator.files import starting_weights
@@ -16,6 +13,9 @@ from fogorch.learning.estimator.forecasts import Forecast, estimate
 from fogorch.learning.estimator.lessons import LEAST_SAMPLES, Life, count_known
 from fogorch.learning.estimator.summaries import nothing_known, with_profile
 from fogorch.learning.profiles import Profile
+from fogorch.spec.resources import AXES, Resources
+from fogorch.spec.stack import Service
+from fogorch.spec.usage import format_usage
 from node_agent.analyze.past import Past
 from node_agent.analyze.profiles import About, Profiles, about, merged, profile_of, stats_of
 from node_agent.cluster.knowledge import Knowledge

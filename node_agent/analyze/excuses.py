@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from fogorch.core.usage import METRICS
 from fogorch.learning.arrays import Floats
+from fogorch.spec.usage import METRICS
 from node_agent.monitor.samples import HOST, Subject
 
 

@@ -5,12 +5,12 @@ from contextlib import suppress
 
 import numpy as np
 
-from fogorch.core.errors import StoreError
-from fogorch.core.resources import AXES
-from fogorch.core.usage import METRICS
+from fogorch.errors import StoreError
 from fogorch.learning.arrays import Floats, mean_of_known
 from fogorch.learning.estimator.charts import IS_AMOUNT
 from fogorch.learning.estimator.summaries import DAY, WEEK, nothing_known, summarize
+from fogorch.spec.resources import AXES
+from fogorch.spec.usage import METRICS
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.monitor.archive import ROW
 from node_agent.monitor.history import History

@@ -9,16 +9,16 @@ from statistics import median, median_high
 
 import numpy as np
 
-from fogorch.core import wire
-from fogorch.core.members import Liveness
-from fogorch.core.resources import AXES
-from fogorch.core.signing import Verified
-from fogorch.core.stack import Service
-from fogorch.core.usage import Usage
+from fogorch.codec import wire
 from fogorch.learning.arrays import Floats
 from fogorch.learning.estimator.charts import LEVEL_0
 from fogorch.learning.estimator.summaries import DAY, HOUR, Stat
 from fogorch.learning.profiles import MAX_PROFILES, Experience, Profile
+from fogorch.records.members import Liveness
+from fogorch.security.signing import Verified
+from fogorch.spec.resources import AXES
+from fogorch.spec.stack import Service
+from fogorch.spec.usage import Usage
 from node_agent.analyze.past import Past
 from node_agent.cluster.knowledge import Knowledge
 

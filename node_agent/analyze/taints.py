@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from fogorch.core.signing import Verified
-from fogorch.core.taints import LOAD_TAINTS, Effect, Taint, TaintOrder
-from fogorch.core.usage import to_usage
+from fogorch.records.taints import LOAD_TAINTS, Effect, Taint, TaintOrder
+from fogorch.security.signing import Verified
+from fogorch.spec.usage import to_usage
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.monitor.monitor import Monitor
 from node_agent.settings import TaintRules

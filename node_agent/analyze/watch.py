@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from fogorch.core.errors import StoreError
-from fogorch.core.resources import AXES
-from fogorch.core.usage import METRICS, Anomaly
+from fogorch.errors import StoreError
 from fogorch.learning.arrays import Floats
+from fogorch.spec.resources import AXES
+from fogorch.spec.usage import METRICS, Anomaly
 from node_agent.analyze.anomalies.default import HOLD_S, RECENT_S, DefaultDetector
 from node_agent.analyze.anomalies.detector import AnomalyDetector, Verdicts, rows_in
 from node_agent.analyze.anomalies.leaks import grows_steadily

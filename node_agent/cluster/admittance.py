@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fogorch.core.identity import Authority, Credentials
-from fogorch.core.signing import Signed
+from fogorch.security.identity import Authority, Credentials
+from fogorch.security.signing import Signed
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from fogorch.core.allotments import Allotment
-from fogorch.core.requests import Request
-from fogorch.core.rollouts import Rollout
-from fogorch.core.stack import Stack
-from fogorch.core.taints import TaintOrder
-from fogorch.core.tasks import TaskList
 from fogorch.learning.profiles import Experience
+from fogorch.records.assignments import Allotment
+from fogorch.records.requests import Request
+from fogorch.records.rollouts import Rollout
+from fogorch.records.taints import TaintOrder
+from fogorch.records.tasks import TaskList
+from fogorch.spec.stack import Stack
 
 
 def blank_of(record: object) -> object | None:

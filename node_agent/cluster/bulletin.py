@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from fogorch.core.resources import Resources
-from fogorch.core.signing import Verified
-from fogorch.core.taints import Taint
-from fogorch.core.tasks import Delay, Task, TaskList
+from fogorch.records.taints import Taint
+from fogorch.records.tasks import Delay, Task, TaskList
+from fogorch.security.signing import Verified
+from fogorch.spec.resources import Resources
 from node_agent.clock import Clock, Wakeup
 from node_agent.cluster.events import EventLog
 from node_agent.cluster.ledger import Ledger

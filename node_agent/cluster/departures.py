@@ -6,10 +6,10 @@ Until then they keep their names, and they stop in the reverse of the order in w
 from itertools import takewhile
 from typing import NamedTuple
 
-from fogorch.core.requests import Request
-from fogorch.core.signing import Verified
-from fogorch.core.stack import Service, Stack
-from fogorch.core.tasks import FINAL, State, Task
+from fogorch.records.requests import Request
+from fogorch.records.tasks import FINAL, State, Task
+from fogorch.security.signing import Verified
+from fogorch.spec.stack import Service, Stack
 from node_agent.clock import Clock
 from node_agent.cluster.ledger import Ledger
 

@@ -9,10 +9,10 @@ is how the halves of a partition find each other again.
 import asyncio
 from itertools import count
 
-from fogorch.core import calls
-from fogorch.core.members import Liveness, Load, Rumor
-from fogorch.core.messages import News, Ping, Relay, Relayed
-from fogorch.core.ranking import ranks_first
+from fogorch.records.members import Liveness, Load, Rumor
+from fogorch.rpc import calls
+from fogorch.rpc.messages import News, Ping, Relay, Relayed
+from fogorch.spec.ranking import ranks_first
 from node_agent.clock import Wakeup
 from node_agent.cluster import gossip
 from node_agent.cluster.knowledge import Knowledge

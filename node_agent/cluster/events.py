@@ -3,8 +3,8 @@
 import logging
 from collections import Counter, deque
 
-from fogorch.core.reports import Event
-from fogorch.core.usage import Anomaly
+from fogorch.rpc.reports import Event
+from fogorch.spec.usage import Anomaly
 from node_agent.clock import Clock
 from node_agent.cluster.journal import Journal
 from node_agent.cluster.store import Table

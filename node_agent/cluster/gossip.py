@@ -9,12 +9,12 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
-from fogorch.core import calls
-from fogorch.core.members import Rumor
-from fogorch.core.messages import News, Nothing
-from fogorch.core.requests import Request
-from fogorch.core.signing import Signed
-from fogorch.core.tasks import TaskList
+from fogorch.records.members import Rumor
+from fogorch.records.requests import Request
+from fogorch.records.tasks import TaskList
+from fogorch.rpc import calls
+from fogorch.rpc.messages import News, Nothing
+from fogorch.security.signing import Signed
 from node_agent.clock import Wakeup
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.ledger import Entry

@@ -7,14 +7,15 @@ from typing import TypeVar
 
 import grpc
 
-from fogorch.core import channels, wire
-from fogorch.core.addresses import Address
-from fogorch.core.calls import TUNNEL, Call
-from fogorch.core.errors import UnreachableError
-from fogorch.core.identity import ANY_SIGNER, Credentials, server_name
-from fogorch.core.pipes import Chunk, Opening, Pipe
-from fogorch.core.router import Router
-from fogorch.core.server import listen
+from fogorch.codec import wire
+from fogorch.errors import UnreachableError
+from fogorch.rpc import channels
+from fogorch.rpc.calls import TUNNEL, Call
+from fogorch.rpc.pipes import Chunk, Opening, Pipe
+from fogorch.rpc.router import Router
+from fogorch.rpc.server import listen
+from fogorch.security.identity import ANY_SIGNER, Credentials, server_name
+from fogorch.spec.addresses import Address
 from node_agent.clock import Clock
 from node_agent.cluster.transport import Peer
 from node_agent.routines import Routines

@@ -9,8 +9,8 @@ import logging
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from fogorch.core.errors import StoreError
-from fogorch.core.messages import Nothing
+from fogorch.errors import StoreError
+from fogorch.rpc.messages import Nothing
 from node_agent.clock import Clock, Wakeup
 from node_agent.cluster.store import LOSSES, Changes, Store, Table
 

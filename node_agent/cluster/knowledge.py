@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterable
 from random import Random
 from typing import TypeVar
 
-from fogorch.core.calls import Call
-from fogorch.core.errors import FogorchError, RevokedError, UnreachableError
-from fogorch.core.grants import Grant
-from fogorch.core.identity import Credentials, Role
-from fogorch.core.members import Card, Commission, as_commissioned, card_key, commission_key
-from fogorch.core.messages import News
-from fogorch.core.ranking import rank
-from fogorch.core.router import Router
-from fogorch.core.signing import Trust, Verified
-from fogorch.core.users import Account, account_key
+from fogorch.errors import FogorchError, RevokedError, UnreachableError
+from fogorch.records.members import Card, Commission, as_commissioned, card_key, commission_key
+from fogorch.records.users import Account, account_key
+from fogorch.rpc.calls import Call
+from fogorch.rpc.messages import News
+from fogorch.rpc.router import Router
+from fogorch.security.grants import Grant
+from fogorch.security.identity import Credentials, Role
+from fogorch.security.signing import Trust, Verified
+from fogorch.spec.ranking import rank
 from node_agent.clock import Clock
 from node_agent.cluster.bulletin import Bulletin
 from node_agent.cluster.events import EventLog

@@ -11,26 +11,26 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
-from fogorch.core.allotments import Allotment
-from fogorch.core.bindings import Binding, binding_key
-from fogorch.core.errors import DeniedError, ProtocolError, RevokedError
-from fogorch.core.identity import Credentials, Identity
-from fogorch.core.members import Card, Commission, ControllerCard
-from fogorch.core.messages import Stamp
-from fogorch.core.requests import Request, request_key
-from fogorch.core.revocations import Revocation
-from fogorch.core.rollouts import Bygone, Course, GroupUpdate, Rollout, in_effect, rollout_key, updates_of
-from fogorch.core.signing import Signed, Trust, Verified
-from fogorch.core.stack import Pace
-from fogorch.core.tags import TAGS
-from fogorch.core.taints import TaintOrder
-from fogorch.core.tasks import Task, TaskList
-from fogorch.core.tokens import Invitation
-from fogorch.core.topology import Pulse, Topology
-from fogorch.core.users import Account
-from fogorch.core.zones import Charter, ZoneCard
+from fogorch.codec.tags import TAGS
+from fogorch.errors import DeniedError, ProtocolError, RevokedError
 from fogorch.learning.messages import RELEASE_KEY, Release
 from fogorch.learning.profiles import Experience
+from fogorch.records.assignments import Allotment
+from fogorch.records.bindings import Binding, binding_key
+from fogorch.records.invitations import Invitation
+from fogorch.records.members import Card, Commission, ControllerCard
+from fogorch.records.requests import Request, request_key
+from fogorch.records.revocations import Revocation
+from fogorch.records.rollouts import Bygone, Course, GroupUpdate, Rollout, in_effect, rollout_key, updates_of
+from fogorch.records.taints import TaintOrder
+from fogorch.records.tasks import Task, TaskList
+from fogorch.records.topology import Pulse, Topology
+from fogorch.records.users import Account
+from fogorch.records.zones import Charter, ZoneCard
+from fogorch.rpc.messages import Stamp
+from fogorch.security.identity import Credentials, Identity
+from fogorch.security.signing import Signed, Trust, Verified
+from fogorch.spec.stack import Pace
 from node_agent.cluster.blanks import blank_of
 from node_agent.cluster.journal import Journal
 from node_agent.cluster.store import Changes, Table

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from itertools import islice
 
-from fogorch.core.members import Load
-from fogorch.core.resources import Resources
+from fogorch.records.members import Load
+from fogorch.spec.resources import Resources
 from node_agent.cluster.knowledge import Knowledge
 
 _PER_MESSAGE = 4

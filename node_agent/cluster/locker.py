@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from fogorch.core import calls
-from fogorch.core.backups import BackupOrder
-from fogorch.core.errors import DeniedError, NotFoundError, ProtocolError, StoreError
-from fogorch.core.members import Card, Commission, as_commissioned
-from fogorch.core.messages import Stored
-from fogorch.core.names import owner_of
-from fogorch.core.parcels import Audience, Consignment, Handout, Parcel, Pickup, seal_key, unpack, unseal_key
-from fogorch.core.resources import format_size
-from fogorch.core.sites import check_facts, facts_of
+from fogorch.errors import DeniedError, NotFoundError, ProtocolError, StoreError
+from fogorch.records.backups import BackupOrder
+from fogorch.records.blobs import Audience, Consignment, Handout, Parcel, Pickup, seal_key, unpack, unseal_key
+from fogorch.records.members import Card, Commission, as_commissioned
+from fogorch.records.node_view import check_facts, facts_of
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Stored
+from fogorch.spec.names import owner_of
+from fogorch.spec.resources import format_size
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.store import Table
 

@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from heapq import nlargest
 
-from fogorch.core.identity import Identity
-from fogorch.core.members import Card, Liveness, Rumor
-from fogorch.core.ranking import weight
-from fogorch.core.zones import CONTACTS
+from fogorch.records.members import Card, Liveness, Rumor
+from fogorch.records.zones import CONTACTS
+from fogorch.security.identity import Identity
+from fogorch.spec.ranking import weight
 from node_agent.settings import Timing
 
 RINGS = 3

@@ -7,11 +7,11 @@ asking that address can tell which. Of two agents with one identity, the one tha
 from collections.abc import Callable
 from dataclasses import replace
 
-from fogorch.core import calls
-from fogorch.core.errors import DeniedError, FogorchError
-from fogorch.core.members import Card
-from fogorch.core.messages import Presence
-from fogorch.core.signing import Verified
+from fogorch.errors import DeniedError, FogorchError
+from fogorch.records.members import Card
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Presence
+from fogorch.security.signing import Verified
 from node_agent.clock import Wakeup
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.transport import Peer

@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
-from fogorch.core import files
-from fogorch.core.errors import StoreError
+from fogorch.codec import files
+from fogorch.errors import StoreError
 
 FORMAT = 1
 

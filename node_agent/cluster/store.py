@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
-from fogorch.core import wire
-from fogorch.core.errors import ProtocolError, StoreError
-from fogorch.core.messages import Nothing
+from fogorch.codec import wire
+from fogorch.errors import ProtocolError, StoreError
+from fogorch.rpc.messages import Nothing
 from node_agent.cluster import statefile
 
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_READONLY)

@@ -8,9 +8,9 @@ look dead. It is *settled* once it has synced with a settled peer or with every 
 
 from collections.abc import Callable
 
-from fogorch.core import calls
-from fogorch.core.errors import ProtocolError
-from fogorch.core.messages import Differences, News, Summary, Wanted
+from fogorch.errors import ProtocolError
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Differences, News, Summary, Wanted
 from node_agent.cluster import gossip
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.ledger import BUCKETS, turn_of

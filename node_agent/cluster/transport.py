@@ -3,10 +3,10 @@
 from collections.abc import Awaitable
 from typing import NamedTuple, Protocol, TypeVar
 
-from fogorch.core.calls import Call
-from fogorch.core.identity import Credentials
-from fogorch.core.pipes import Opening, Pipe
-from fogorch.core.router import Router
+from fogorch.rpc.calls import Call
+from fogorch.rpc.pipes import Opening, Pipe
+from fogorch.rpc.router import Router
+from fogorch.security.identity import Credentials
 
 Q = TypeVar("Q")
 R = TypeVar("R")

@@ -13,12 +13,12 @@ them remember, it goes by those that do, and records that tokens may repeat.
 import math
 from dataclasses import dataclass, replace
 
-from fogorch.core import calls
-from fogorch.core.errors import ProtocolError
-from fogorch.core.leases import Plea, Vote, Wish
-from fogorch.core.messages import Nothing
-from fogorch.core.requests import Request
-from fogorch.core.signing import Verified
+from fogorch.errors import ProtocolError
+from fogorch.records.requests import Request
+from fogorch.rpc import calls
+from fogorch.rpc.leases import Plea, Vote, Wish
+from fogorch.rpc.messages import Nothing
+from fogorch.security.signing import Verified
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.store import Table
 

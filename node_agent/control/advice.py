@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fogorch.core.messages import Query
-from fogorch.core.resources import AXES
-from fogorch.core.stack import MAX_LEVEL, Service
-from fogorch.core.usage import Usage, to_usage
 from fogorch.learning import calls
 from fogorch.learning.estimator.charts import IS_AMOUNT, LEVEL_0, STEP, Chart, level_of, resources_of
 from fogorch.learning.estimator.summaries import DAY
 from fogorch.learning.profiles import Measured, Profile
 from fogorch.learning.reports import Advice, AdviceReport
+from fogorch.rpc.messages import Query
+from fogorch.spec.resources import AXES
+from fogorch.spec.stack import MAX_LEVEL, Service
+from fogorch.spec.usage import Usage, to_usage
 from node_agent.analyze.estimator import Estimator
 from node_agent.analyze.past import ROWS_PER_SAMPLE
 from node_agent.analyze.profiles import about, merged, stats_of

@@ -8,18 +8,18 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import astuple
 
-from fogorch.core import calls
-from fogorch.core.bindings import Binding
-from fogorch.core.errors import DeniedError, InputError
-from fogorch.core.grants import lacking
-from fogorch.core.identity import Role
-from fogorch.core.names import owner_of
-from fogorch.core.requests import DEPLOY, Request
-from fogorch.core.revocations import Revocation
-from fogorch.core.rollouts import Bygone
-from fogorch.core.stack import Group
-from fogorch.core.users import Account, AccountReport, Footprint, Quota, UserQuery, total
-from fogorch.core.zones import Charter
+from fogorch.errors import DeniedError, InputError
+from fogorch.records.bindings import Binding
+from fogorch.records.requests import DEPLOY, Request
+from fogorch.records.revocations import Revocation
+from fogorch.records.rollouts import Bygone
+from fogorch.records.users import Account, AccountReport, Footprint, Quota, UserQuery, total
+from fogorch.records.zones import Charter
+from fogorch.rpc import calls
+from fogorch.security.grants import lacking
+from fogorch.security.identity import Role
+from fogorch.spec.names import owner_of
+from fogorch.spec.stack import Group
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.ledger import Entry
 from node_agent.fleet.border import Border

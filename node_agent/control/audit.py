@@ -4,16 +4,17 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import astuple
 
-from fogorch.core import calls, wire
-from fogorch.core.bindings import Binding
-from fogorch.core.members import Commission
-from fogorch.core.messages import Query
-from fogorch.core.reports import AuditReport, Deed
-from fogorch.core.requests import DEPLOY, PURGE, Request
-from fogorch.core.revocations import Revocation
-from fogorch.core.taints import TaintOrder
-from fogorch.core.tokens import Invitation
-from fogorch.core.users import Account
+from fogorch.codec import wire
+from fogorch.records.bindings import Binding
+from fogorch.records.invitations import Invitation
+from fogorch.records.members import Commission
+from fogorch.records.requests import DEPLOY, PURGE, Request
+from fogorch.records.revocations import Revocation
+from fogorch.records.taints import TaintOrder
+from fogorch.records.users import Account
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Query
+from fogorch.rpc.reports import AuditReport, Deed
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.ledger import Entry
 from node_agent.cluster.store import Table

@@ -2,17 +2,18 @@
 
 from contextlib import suppress
 
-from fogorch.core import calls
-from fogorch.core.errors import DeniedError, ProtocolError
-from fogorch.core.members import Card, Liveness
-from fogorch.core.messages import News, Page, Stored
-from fogorch.core.requests import Request
-from fogorch.core.revocations import Inventory, Revocation
-from fogorch.core.signing import Signed
-from fogorch.core.tasks import TaskList
-from fogorch.core.tokens import Invitation
-from fogorch.core.topology import Pulse, Topology
-from fogorch.core.zones import ZoneCard
+from fogorch.errors import DeniedError, ProtocolError
+from fogorch.records.backups import Page
+from fogorch.records.invitations import Invitation
+from fogorch.records.members import Card, Liveness
+from fogorch.records.requests import Request
+from fogorch.records.revocations import Inventory, Revocation
+from fogorch.records.tasks import TaskList
+from fogorch.records.topology import Pulse, Topology
+from fogorch.records.zones import ZoneCard
+from fogorch.rpc import calls
+from fogorch.rpc.messages import News, Stored
+from fogorch.security.signing import Signed
 from node_agent.cluster import gossip
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.control.intake import Intake

@@ -5,14 +5,14 @@ from collections.abc import AsyncGenerator, AsyncIterator, Coroutine
 from contextlib import aclosing, closing, suppress
 from typing import Any
 
-from fogorch.core import wire
-from fogorch.core.errors import DeniedError, EngineError, FogorchError, NotFoundError
-from fogorch.core.grants import lacking
-from fogorch.core.identity import Role, new_key, to_point
-from fogorch.core.pipes import LocalPipe, Pipe
-from fogorch.core.revocations import Revocation
-from fogorch.core.sessions import Frame, Framer, Greeting, Session
-from fogorch.core.signing import Signed, Verified
+from fogorch.codec import wire
+from fogorch.errors import DeniedError, EngineError, FogorchError, NotFoundError
+from fogorch.records.revocations import Revocation
+from fogorch.rpc.pipes import LocalPipe, Pipe
+from fogorch.security.grants import lacking
+from fogorch.security.identity import Role, new_key, to_point
+from fogorch.security.sessions import Frame, Framer, Greeting, Session
+from fogorch.security.signing import Signed, Verified
 from node_agent.clock import Wakeup
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.control.audit import Audit

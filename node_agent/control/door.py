@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from itertools import count
 
-from fogorch.core import calls
-from fogorch.core.errors import DeniedError, RevokedError
-from fogorch.core.identity import DEFAULT_ZONE, USERS, Identity, Role, fingerprint, from_point
-from fogorch.core.members import ControllerCard, Liveness, controller_key
-from fogorch.core.messages import Application, Nothing, Welcome
-from fogorch.core.revocations import Certificates
-from fogorch.core.signing import Signed
-from fogorch.core.tokens import Invitation, invitation_id, invitation_key
-from fogorch.core.users import UserQuery
+from fogorch.errors import DeniedError, RevokedError
+from fogorch.records.invitations import Invitation, invitation_id, invitation_key
+from fogorch.records.members import ControllerCard, Liveness, controller_key
+from fogorch.records.revocations import Certificates
+from fogorch.records.users import UserQuery
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Application, Nothing, Welcome
+from fogorch.security.identity import DEFAULT_ZONE, USERS, Identity, Role, fingerprint, from_point
+from fogorch.security.signing import Signed
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.store import Table
 from node_agent.control.signer import Signer

@@ -4,17 +4,17 @@ import asyncio
 from collections import Counter
 from dataclasses import replace
 
-from fogorch.core import calls
-from fogorch.core.allotments import Enquiry
-from fogorch.core.bids import Ballot, Bid, summarize_refusals
-from fogorch.core.bindings import Stage
-from fogorch.core.errors import NotFoundError
-from fogorch.core.messages import Bids, Poll, Query, Tender
-from fogorch.core.names import suggestion
-from fogorch.core.reports import Placement, PlacementReport
-from fogorch.core.requests import Request
-from fogorch.core.stack import Group, Stack
-from fogorch.core.tasks import Slot, State
+from fogorch.errors import NotFoundError
+from fogorch.records.assignments import Enquiry
+from fogorch.records.bids import Ballot, Bid, Tender, summarize_refusals
+from fogorch.records.bindings import Stage
+from fogorch.records.requests import Request
+from fogorch.records.tasks import Slot, State
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Bids, Poll, Query
+from fogorch.rpc.reports import Placement, PlacementReport
+from fogorch.spec.names import suggestion
+from fogorch.spec.stack import Group, Stack
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.control.status import DISPUTED, Status, find_request
 from node_agent.plan import agreement

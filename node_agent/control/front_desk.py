@@ -8,16 +8,17 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-from fogorch.core import calls
-from fogorch.core.calls import Call
-from fogorch.core.errors import NotFoundError, UnreachableError
-from fogorch.core.members import Commission, ControllerCard, Liveness
-from fogorch.core.messages import Bids, Directions, News, Page, Poll, Query, StackRecords, Stored, Wanted
-from fogorch.core.names import suggestion
-from fogorch.core.reports import PlacementReport
-from fogorch.core.requests import Request
-from fogorch.core.taints import TaintOrder
-from fogorch.core.tokens import Invitation
+from fogorch.errors import NotFoundError, UnreachableError
+from fogorch.records.backups import Page
+from fogorch.records.invitations import Invitation
+from fogorch.records.members import Commission, ControllerCard, Liveness
+from fogorch.records.requests import Request
+from fogorch.records.taints import TaintOrder
+from fogorch.rpc import calls
+from fogorch.rpc.calls import Call
+from fogorch.rpc.messages import Bids, Directions, News, Poll, Query, StackRecords, Stored, Wanted
+from fogorch.rpc.reports import PlacementReport
+from fogorch.spec.names import suggestion
 from node_agent.cluster.gossip import PAGE_BYTES, transfer_timeout_s
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.control import merging

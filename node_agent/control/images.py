@@ -6,11 +6,11 @@ Users need no route to it themselves.
 from contextlib import suppress
 from dataclasses import replace
 
-from fogorch.core import calls
-from fogorch.core.errors import EngineError
-from fogorch.core.messages import Nothing
-from fogorch.core.parcels import ImageAnswer, ImageQuery, ImageVolumes, unseal_login
-from fogorch.core.stack import pinned
+from fogorch.errors import EngineError
+from fogorch.records.blobs import ImageAnswer, ImageQuery, ImageVolumes, unseal_login
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Nothing
+from fogorch.spec.stack import pinned
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.execute.runtime import Runtime
 from node_agent.fleet.border import Border

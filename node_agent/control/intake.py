@@ -8,23 +8,23 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from fogorch.core import calls
-from fogorch.core.bindings import Binding
-from fogorch.core.errors import DeniedError, InputError, StoreError
-from fogorch.core.identity import USERS, Role
-from fogorch.core.members import Commission, Liveness
-from fogorch.core.messages import News, Nothing, Query, StackRecords, Stored, Wanted
-from fogorch.core.ranking import rank
-from fogorch.core.requests import MAX_REQUEST_BYTES, Request, request_key
-from fogorch.core.resources import format_size
-from fogorch.core.revocations import Revocation
-from fogorch.core.rollouts import Bygone, Rollout, rollout_key
-from fogorch.core.signing import Verified
-from fogorch.core.taints import TaintOrder
-from fogorch.core.tasks import SOUND
-from fogorch.core.tokens import Invitation
-from fogorch.core.versions import too_old
-from fogorch.core.zones import Charter
+from fogorch.errors import DeniedError, InputError, StoreError
+from fogorch.records.bindings import Binding
+from fogorch.records.invitations import Invitation
+from fogorch.records.members import Commission, Liveness
+from fogorch.records.requests import MAX_REQUEST_BYTES, Request, request_key
+from fogorch.records.revocations import Revocation
+from fogorch.records.rollouts import Bygone, Rollout, rollout_key
+from fogorch.records.taints import TaintOrder
+from fogorch.records.tasks import SOUND
+from fogorch.records.zones import Charter
+from fogorch.rpc import calls
+from fogorch.rpc.messages import News, Nothing, Query, StackRecords, Stored, Wanted
+from fogorch.security.identity import USERS, Role
+from fogorch.security.signing import Verified
+from fogorch.spec.ranking import rank
+from fogorch.spec.resources import format_size
+from fogorch.spec.versions import too_old
 from node_agent.cluster import gossip
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.ledger import Entry

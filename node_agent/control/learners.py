@@ -1,8 +1,8 @@
 """`models`: how learning stands on each node."""
 
-from fogorch.core.messages import Nothing
 from fogorch.learning import calls
 from fogorch.learning.reports import LearnerInfo, LearnerReport
+from fogorch.rpc.messages import Nothing
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.learn.leader import Leader
 from node_agent.learn.learner import Learner

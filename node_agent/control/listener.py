@@ -2,12 +2,12 @@
 
 import asyncio
 
-from fogorch.core import calls
-from fogorch.core.addresses import Address
-from fogorch.core.errors import DeniedError
-from fogorch.core.members import Liveness
-from fogorch.core.messages import News, Nothing
-from fogorch.core.topology import Heard, Pulse, Topology, TopologyReport
+from fogorch.errors import DeniedError
+from fogorch.records.members import Liveness
+from fogorch.records.topology import Heard, Pulse, Topology, TopologyReport
+from fogorch.rpc import calls
+from fogorch.rpc.messages import News, Nothing
+from fogorch.spec.addresses import Address
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.fleet.distances import Distances
 

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, Generic, TypeVar
 
-from fogorch.core import calls
-from fogorch.core.calls import Call
-from fogorch.core.reports import EventReport, NodeReport, Placement, PlacementReport, TaskInfo, TaskReport
-from fogorch.core.requests import Request
-from fogorch.core.signing import Verified
-from fogorch.core.tasks import Slot, State
 from fogorch.learning.calls import ADVISE, LIST_LEARNERS
 from fogorch.learning.reports import AdviceReport
+from fogorch.records.requests import Request
+from fogorch.records.tasks import Slot, State
+from fogorch.rpc import calls
+from fogorch.rpc.calls import Call
+from fogorch.rpc.reports import EventReport, NodeReport, Placement, PlacementReport, TaskInfo, TaskReport
+from fogorch.security.signing import Verified
 from node_agent.control.audit import in_order
 from node_agent.control.status import NOWHERE, latest, waiting_rows
 from node_agent.plan.territory import Territory

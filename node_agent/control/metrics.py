@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from prometheus_client import CollectorRegistry, Metric, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from fogorch.core.addresses import Address
-from fogorch.core.errors import FogorchError
-from fogorch.core.members import Liveness
-from fogorch.core.usage import UNITS, Usage, to_usage
+from fogorch.errors import FogorchError
+from fogorch.records.members import Liveness
+from fogorch.spec.addresses import Address
+from fogorch.spec.usage import UNITS, Usage, to_usage
 from node_agent.analyze.taints import Taints
 from node_agent.analyze.watch import Watch
 from node_agent.cluster.knowledge import Knowledge

@@ -4,20 +4,20 @@ from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from fogorch.core.bindings import Binding
-from fogorch.core.calls import Call
-from fogorch.core.errors import DeniedError, NotFoundError
-from fogorch.core.identity import Identity
-from fogorch.core.messages import EventQuery, News, Nothing, Poll, Query, UsageQuery, Wanted
-from fogorch.core.names import HINT, NO_STACK, not_owned
-from fogorch.core.parcels import Audience, Consignment, ImageQuery
-from fogorch.core.reports import AuditReport, EventReport, TaskReport, UsageReport
-from fogorch.core.requests import Request
-from fogorch.core.rollouts import Bygone
-from fogorch.core.signing import Signed
-from fogorch.core.users import UserQuery
+from fogorch.errors import DeniedError, NotFoundError
 from fogorch.learning.federated.messages import Shift
 from fogorch.learning.federated.transfers import Piece
+from fogorch.records.bindings import Binding
+from fogorch.records.blobs import Audience, Consignment, ImageQuery
+from fogorch.records.requests import Request
+from fogorch.records.rollouts import Bygone
+from fogorch.records.users import UserQuery
+from fogorch.rpc.calls import Call
+from fogorch.rpc.messages import EventQuery, News, Nothing, Poll, Query, UsageQuery, Wanted
+from fogorch.rpc.reports import AuditReport, EventReport, TaskReport, UsageReport
+from fogorch.security.identity import Identity
+from fogorch.security.signing import Signed
+from fogorch.spec.names import HINT, NO_STACK, not_owned
 
 _ROWS = {TaskReport: "tasks", EventReport: "events", UsageReport: "rows", AuditReport: "deeds"}
 

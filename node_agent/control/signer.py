@@ -8,17 +8,17 @@ from typing import TypeVar
 
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from fogorch.core import calls
-from fogorch.core.addresses import Address
-from fogorch.core.backups import BackupOrder
-from fogorch.core.errors import BusyError, DeniedError, ProtocolError, RevokedError
-from fogorch.core.identity import USERS, Authority, Identity, from_point, to_der
-from fogorch.core.members import Commission, Liveness
-from fogorch.core.messages import News, Renewal, Welcome
-from fogorch.core.revocations import Revocation
-from fogorch.core.sealing import sealed_authority
-from fogorch.core.signing import Signed, Verified
-from fogorch.core.users import Account, account_key
+from fogorch.errors import BusyError, DeniedError, ProtocolError, RevokedError
+from fogorch.records.backups import BackupOrder
+from fogorch.records.members import Commission, Liveness
+from fogorch.records.revocations import Revocation
+from fogorch.records.users import Account, account_key
+from fogorch.rpc import calls
+from fogorch.rpc.messages import News, Renewal, Welcome
+from fogorch.security.encryption import sealed_authority
+from fogorch.security.identity import USERS, Authority, Identity, from_point, to_der
+from fogorch.security.signing import Signed, Verified
+from fogorch.spec.addresses import Address
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.sync import Sync
 from node_agent.control.audit import Audit

@@ -1,13 +1,13 @@
 """Any node's way to a signer, and to the certificates that members hold."""
 
-from fogorch.core import calls
-from fogorch.core.errors import BusyError, NotFoundError, UnreachableError
-from fogorch.core.identity import USERS
-from fogorch.core.members import Liveness
-from fogorch.core.messages import Welcome
-from fogorch.core.revocations import EVERY_ZONE, Certificates, Revocation
-from fogorch.core.signing import Signed
-from fogorch.core.users import UserQuery
+from fogorch.errors import BusyError, NotFoundError, UnreachableError
+from fogorch.records.members import Liveness
+from fogorch.records.revocations import EVERY_ZONE, Certificates, Revocation
+from fogorch.records.users import UserQuery
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Welcome
+from fogorch.security.identity import USERS
+from fogorch.security.signing import Signed
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.fleet.border import Border
 

@@ -8,16 +8,16 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from fogorch.core import calls
-from fogorch.core.addresses import Address
-from fogorch.core.errors import FogorchError, RevokedError
-from fogorch.core.identity import Authority, Identity
-from fogorch.core.members import Commission
-from fogorch.core.messages import News, Nothing, Renewal, Welcome
-from fogorch.core.ranking import weight
-from fogorch.core.revocations import Revocation
-from fogorch.core.sealing import unsealed_authority
-from fogorch.core.signing import Signed, Verified
+from fogorch.errors import FogorchError, RevokedError
+from fogorch.records.members import Commission
+from fogorch.records.revocations import Revocation
+from fogorch.rpc import calls
+from fogorch.rpc.messages import News, Nothing, Renewal, Welcome
+from fogorch.security.encryption import unsealed_authority
+from fogorch.security.identity import Authority, Identity
+from fogorch.security.signing import Signed, Verified
+from fogorch.spec.addresses import Address
+from fogorch.spec.ranking import weight
 from node_agent.clock import Wakeup
 from node_agent.cluster.admittance import Admittance
 from node_agent.cluster.knowledge import Knowledge

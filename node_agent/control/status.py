@@ -4,21 +4,21 @@ import asyncio
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from fogorch.core import calls
-from fogorch.core.bindings import Stage, is_bound_to
-from fogorch.core.errors import NotFoundError
-from fogorch.core.members import Liveness
-from fogorch.core.messages import Contacts, EventQuery, Nothing, Query
-from fogorch.core.names import NO_STACK, suggestion
-from fogorch.core.ranking import rank
-from fogorch.core.reports import Event, EventReport, NodeInfo, NodeReport, TaskInfo, TaskReport
-from fogorch.core.requests import Request
-from fogorch.core.resources import Resources
-from fogorch.core.rollouts import Course
-from fogorch.core.signing import Verified
-from fogorch.core.stack import Group
-from fogorch.core.taints import Taint
-from fogorch.core.tasks import Slot, State
+from fogorch.errors import NotFoundError
+from fogorch.records.bindings import Stage, is_bound_to
+from fogorch.records.members import Liveness
+from fogorch.records.requests import Request
+from fogorch.records.rollouts import Course
+from fogorch.records.taints import Taint
+from fogorch.records.tasks import Slot, State
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Contacts, EventQuery, Nothing, Query
+from fogorch.rpc.reports import Event, EventReport, NodeInfo, NodeReport, TaskInfo, TaskReport
+from fogorch.security.signing import Verified
+from fogorch.spec.names import NO_STACK, suggestion
+from fogorch.spec.ranking import rank
+from fogorch.spec.resources import Resources
+from fogorch.spec.stack import Group
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.loads import Loads
 from node_agent.plan.exclusions import check_global

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from fogorch.core import calls
-from fogorch.core.messages import UsageQuery
-from fogorch.core.reports import Point, UsageInfo, UsageReport
 from fogorch.learning.estimator.charts import resources_of
+from fogorch.rpc import calls
+from fogorch.rpc.messages import UsageQuery
+from fogorch.rpc.reports import Point, UsageInfo, UsageReport
 from node_agent.analyze.estimator import Estimator
 from node_agent.analyze.watch import Watch
 from node_agent.cluster.knowledge import Knowledge

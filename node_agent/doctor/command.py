@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from fogorch.core.daemons.settings import USUAL_FILE, read_table, usual_folder
+from fogorch.daemon.settings import USUAL_FILE, read_table, usual_folder
 from node_agent.doctor.agent_process import AgentProcess
 from node_agent.doctor.checks import check_machine
 from node_agent.doctor.findings import Level

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from fogorch.core.accelerators import Accelerator
-from fogorch.core.errors import EngineError
+from fogorch.errors import EngineError
+from fogorch.spec.accelerators import Accelerator
 from node_agent.doctor.agent_process import AgentProcess
 from node_agent.doctor.findings import Finding, Level
 from node_agent.execute.docker.features import Features

@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from fogorch.core.errors import EngineError
-from fogorch.core.resources import format_size
+from fogorch.errors import EngineError
+from fogorch.spec.resources import format_size
 from node_agent.doctor.agent_process import AgentProcess
 from node_agent.doctor.findings import Finding, Level
 from node_agent.execute.watchdogs import UNPROTECTED, can_protect_watchdogs

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import suppress
 
-from fogorch.core.reports import UsageReport
+from fogorch.rpc.reports import UsageReport
 from node_agent.doctor.agent_process import AgentProcess
 from node_agent.doctor.findings import Finding, Level
 from node_agent.monitor.hierarchies import UNIFIED, read_mounts

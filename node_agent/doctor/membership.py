@@ -5,16 +5,16 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-from fogorch.core import calls
-from fogorch.core.addresses import Address
-from fogorch.core.durations import format_duration
-from fogorch.core.errors import FogorchError
-from fogorch.core.identity import Credentials, Identity
-from fogorch.core.members import Card
-from fogorch.core.messages import Renewal, UsageQuery, Wanted
-from fogorch.core.reports import UsageReport
-from fogorch.core.revocations import Revocation
-from fogorch.core.signing import Signed, Trust
+from fogorch.errors import FogorchError
+from fogorch.records.members import Card
+from fogorch.records.revocations import Revocation
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Renewal, UsageQuery, Wanted
+from fogorch.rpc.reports import UsageReport
+from fogorch.security.identity import Credentials, Identity
+from fogorch.security.signing import Signed, Trust
+from fogorch.spec.addresses import Address
+from fogorch.spec.durations import format_duration
 from node_agent.clock import Clock
 from node_agent.cluster.grpc_transport import GrpcTransport
 from node_agent.cluster.ledger import RECORDS

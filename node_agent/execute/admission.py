@@ -5,20 +5,20 @@ from collections.abc import Mapping
 from dataclasses import replace
 from itertools import filterfalse
 
-from fogorch.core import calls
-from fogorch.core.accelerators import Demand, assign
-from fogorch.core.bids import Ballot, Bid, Refusal
-from fogorch.core.grants import lacking
-from fogorch.core.identity import Role
-from fogorch.core.members import Card
-from fogorch.core.messages import Answer, Tender
-from fogorch.core.resources import Resources
-from fogorch.core.sites import Site, facts_of
-from fogorch.core.stack import Group, MountKind
-from fogorch.core.taints import AUTOMATIC, Effect, untolerated
-from fogorch.core.tasks import Slot
-from fogorch.core.usage import to_usage
-from fogorch.core.versions import PROTOCOL
+from fogorch.records.bids import Ballot, Bid, Refusal, Tender
+from fogorch.records.members import Card
+from fogorch.records.node_view import Site, facts_of
+from fogorch.records.taints import AUTOMATIC, Effect, untolerated
+from fogorch.records.tasks import Slot
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Answer
+from fogorch.security.grants import lacking
+from fogorch.security.identity import Role
+from fogorch.spec.accelerators import Demand, assign
+from fogorch.spec.resources import Resources
+from fogorch.spec.stack import Group, MountKind
+from fogorch.spec.usage import to_usage
+from fogorch.spec.versions import PROTOCOL
 from node_agent.analyze.taints import Taints
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.execute.data import Data

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from fogorch.core.bids import Ballot
-from fogorch.core.bindings import MOVES_PER_PURGE, Binding, Stage, is_bound_to
-from fogorch.core.requests import Request
-from fogorch.core.signing import Verified
-from fogorch.core.stack import Group
-from fogorch.core.tasks import Slot
+from fogorch.records.bids import Ballot
+from fogorch.records.bindings import MOVES_PER_PURGE, Binding, Stage, is_bound_to
+from fogorch.records.requests import Request
+from fogorch.records.tasks import Slot
+from fogorch.security.signing import Verified
+from fogorch.spec.stack import Group
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.execute.admission import Admission
 from node_agent.execute.holdings import Holding, Holdings

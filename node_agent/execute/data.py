@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from fogorch.core.bindings import MOVES_PER_PURGE, Binding, Stage, is_bound_to
-from fogorch.core.errors import EngineError, FogorchError
-from fogorch.core.requests import PURGE, Request
-from fogorch.core.signing import Verified
-from fogorch.core.stack import Group, MountKind
+from fogorch.errors import EngineError, FogorchError
+from fogorch.records.bindings import MOVES_PER_PURGE, Binding, Stage, is_bound_to
+from fogorch.records.requests import PURGE, Request
+from fogorch.security.signing import Verified
+from fogorch.spec.stack import Group, MountKind
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.store import Table
 from node_agent.execute.data_checks import DataChecks

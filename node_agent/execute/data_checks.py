@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from itertools import product
 
-from fogorch.core.bindings import Binding, Stage
-from fogorch.core.errors import EngineError
-from fogorch.core.names import overlap
-from fogorch.core.stack import MountKind, OnLoss, Service
+from fogorch.errors import EngineError
+from fogorch.records.bindings import Binding, Stage
+from fogorch.spec.names import overlap
+from fogorch.spec.stack import MountKind, OnLoss, Service
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.execute.holdings import Holding
 from node_agent.execute.launches import volume_names

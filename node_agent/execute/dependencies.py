@@ -7,9 +7,9 @@ a silent node, so a node that is cut off still starts its own work.
 from collections.abc import Callable
 from enum import Enum, auto
 
-from fogorch.core.members import Liveness
-from fogorch.core.stack import Dependency, Group
-from fogorch.core.tasks import SOUND, ServiceStatus, Slot, State
+from fogorch.records.members import Liveness
+from fogorch.records.tasks import SOUND, ServiceStatus, Slot, State
+from fogorch.spec.stack import Dependency, Group
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.sync import Sync
 from node_agent.execute.holdings import Holding, Holdings

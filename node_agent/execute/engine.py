@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from fogorch.core.errors import EngineError
+from fogorch.errors import EngineError
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.execute.runtime import ContainerKey, Runtime, Survey
 from node_agent.monitor.samples import Life, Subject

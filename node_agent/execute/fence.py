@@ -10,9 +10,9 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from fogorch.core import calls
-from fogorch.core.errors import EngineError
-from fogorch.core.leases import Plea, Vote, Wish
+from fogorch.errors import EngineError
+from fogorch.rpc import calls
+from fogorch.rpc.leases import Plea, Vote, Wish
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.store import Table
 from node_agent.execute.engine import Engine

@@ -1,8 +1,8 @@
 """Records each anomaly, and does what its service or this node has chosen for that kind."""
 
-from fogorch.core.reports import Event
-from fogorch.core.stack import Service
-from fogorch.core.usage import Anomaly, Handler, format_usage, handlers_for
+from fogorch.rpc.reports import Event
+from fogorch.spec.stack import Service
+from fogorch.spec.usage import Anomaly, Handler, format_usage, handlers_for
 from node_agent.analyze.taints import Taints
 from node_agent.analyze.watch import Watch
 from node_agent.cluster.knowledge import Knowledge

@@ -2,7 +2,7 @@
 
 import json
 
-from fogorch.core.stack import MountKind
+from fogorch.spec.stack import MountKind
 from node_agent.execute.runtime import Container, Launch
 
 _FIXED = ("ipv4_address", "ipv6_address", "mac_address")

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from fogorch.core.accelerators import Accelerator
-from fogorch.core.bids import Ballot
-from fogorch.core.resources import Resources
-from fogorch.core.stack import Group, Service
-from fogorch.core.tasks import FINAL, ServiceStatus, Slot, State, Task
+from fogorch.records.bids import Ballot
+from fogorch.records.tasks import FINAL, ServiceStatus, Slot, State, Task
+from fogorch.spec.accelerators import Accelerator
+from fogorch.spec.resources import Resources
+from fogorch.spec.stack import Group, Service
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.store import Table
 

@@ -7,20 +7,20 @@ import asyncio
 import operator
 from collections.abc import Mapping
 
-from fogorch.core import calls
-from fogorch.core.allotments import Allotment
-from fogorch.core.bids import Ballot, Bid, Refusal
-from fogorch.core.bindings import Binding
-from fogorch.core.errors import ProtocolError, StoreError
-from fogorch.core.members import Liveness
-from fogorch.core.messages import Answer, Award, Ballots, Query, Tender
-from fogorch.core.requests import Request
-from fogorch.core.rollouts import Rollout
-from fogorch.core.signing import Verified
-from fogorch.core.sites import check_facts
-from fogorch.core.stack import Group
-from fogorch.core.tasks import Delay, Slot, TaskList
-from fogorch.core.versions import PROTOCOL
+from fogorch.errors import ProtocolError, StoreError
+from fogorch.records.assignments import Allotment
+from fogorch.records.bids import Ballot, Bid, Refusal, Tender
+from fogorch.records.bindings import Binding
+from fogorch.records.members import Liveness
+from fogorch.records.node_view import check_facts
+from fogorch.records.requests import Request
+from fogorch.records.rollouts import Rollout
+from fogorch.records.tasks import Delay, Slot, TaskList
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Answer, Award, Ballots, Query
+from fogorch.security.signing import Verified
+from fogorch.spec.stack import Group
+from fogorch.spec.versions import PROTOCOL
 from node_agent.clock import Wakeup
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.ledger import stacks_changed

@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from fogorch.core.errors import EngineError
-from fogorch.core.requests import Request
-from fogorch.core.signing import Verified
-from fogorch.core.stack import Group
+from fogorch.errors import EngineError
+from fogorch.records.requests import Request
+from fogorch.security.signing import Verified
+from fogorch.spec.stack import Group
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.store import Table
 from node_agent.execute.engine import Engine

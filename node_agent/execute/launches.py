@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from fogorch.core.stack import Group, MountKind
-from fogorch.core.tasks import Slot
+from fogorch.records.tasks import Slot
+from fogorch.spec.stack import Group, MountKind
 from node_agent.execute.runtime import ContainerKey, Launch
 
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from fogorch.core.stack import Restart, Service
-from fogorch.core.tasks import FINAL, Probation, ServiceStatus, State
+from fogorch.records.tasks import FINAL, Probation, ServiceStatus, State
+from fogorch.spec.stack import Restart, Service
 from node_agent.execute.runtime import Container, Health
 
 _FIRST_PAUSE_S = 0.25

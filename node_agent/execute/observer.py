@@ -6,8 +6,8 @@ A container may have ended by itself, or have been stopped by a person, another 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from fogorch.core.stack import Restart
-from fogorch.core.tasks import FINAL, State
+from fogorch.records.tasks import FINAL, State
+from fogorch.spec.stack import Restart
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.execute.data import Data
 from node_agent.execute.engine import Engine

@@ -19,10 +19,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
-from fogorch.core import wire
-from fogorch.core.bundles import MAX_STACK_BYTES, Bundle, File
-from fogorch.core.errors import EngineError, ProtocolError
-from fogorch.core.stack import Mount, MountKind
+from fogorch.codec import wire
+from fogorch.errors import EngineError, ProtocolError
+from fogorch.spec.bundles import MAX_STACK_BYTES, Bundle, File
+from fogorch.spec.stack import Mount, MountKind
 from node_agent.execute.runtime import ContainerKey, Launch
 
 FORMAT = 1

@@ -14,15 +14,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from fogorch.core.accelerators import Demand, assign
-from fogorch.core.errors import FogorchError
-from fogorch.core.parcels import Audience
-from fogorch.core.requests import Request, request_key
-from fogorch.core.resources import Resources
-from fogorch.core.rollouts import Bygone, bygone_keys
-from fogorch.core.signing import Verified
-from fogorch.core.stack import Group
-from fogorch.core.tasks import ServiceStatus, Slot, Task
+from fogorch.errors import FogorchError
+from fogorch.records.blobs import Audience
+from fogorch.records.requests import Request, request_key
+from fogorch.records.rollouts import Bygone, bygone_keys
+from fogorch.records.tasks import ServiceStatus, Slot, Task
+from fogorch.security.signing import Verified
+from fogorch.spec.accelerators import Demand, assign
+from fogorch.spec.resources import Resources
+from fogorch.spec.stack import Group
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.sync import Sync
 from node_agent.execute.data import Data

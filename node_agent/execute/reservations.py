@@ -5,14 +5,14 @@ from functools import reduce
 
 import numpy as np
 
-from fogorch.core.resources import Resources
-from fogorch.core.stack import Group, Service
-from fogorch.core.tasks import Slot
 from fogorch.learning.arrays import Floats
 from fogorch.learning.estimator.charts import amounts_of, resources_of
 from fogorch.learning.estimator.forecasts import Forecast
 from fogorch.learning.estimator.pooling import Pool, together
 from fogorch.learning.estimator.summaries import HOUR
+from fogorch.records.tasks import Slot
+from fogorch.spec.resources import Resources
+from fogorch.spec.stack import Group, Service
 from node_agent.analyze.estimator import Estimator
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.execute.holdings import Holding, Holdings

@@ -6,10 +6,10 @@ is out of date cannot stop the last one.
 
 from collections.abc import Callable, Iterator
 
-from fogorch.core import calls
-from fogorch.core.members import Liveness
-from fogorch.core.messages import News, Nothing
-from fogorch.core.tasks import Slot
+from fogorch.records.members import Liveness
+from fogorch.records.tasks import Slot
+from fogorch.rpc import calls
+from fogorch.rpc.messages import News, Nothing
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.execute.holdings import Holdings
 from node_agent.plan.slots import Copy, makes_way

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import NamedTuple, Protocol
 
-from fogorch.core.accelerators import Accelerator
-from fogorch.core.platforms import Platform
-from fogorch.core.stack import Network, Options, Pin, Port, Service
+from fogorch.spec.accelerators import Accelerator
+from fogorch.spec.platforms import Platform
+from fogorch.spec.stack import Network, Options, Pin, Port, Service
 
 MIN_LEASE_S = 3.0
 """A fenced launch is not started with less than this left."""

@@ -7,10 +7,10 @@ for a day after the third. And a node takes a task only if it is untainted, and 
 
 from collections.abc import Iterator
 
-from fogorch.core.resources import Resources
-from fogorch.core.taints import Effect
-from fogorch.core.tasks import Slot
-from fogorch.core.usage import to_resources
+from fogorch.records.taints import Effect
+from fogorch.records.tasks import Slot
+from fogorch.spec.resources import Resources
+from fogorch.spec.usage import to_resources
 from node_agent.analyze.taints import Taints
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.execute.holdings import Holding, Holdings

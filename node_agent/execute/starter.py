@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 
-from fogorch.core.errors import EngineError
-from fogorch.core.parcels import Audience
-from fogorch.core.stack import Service
+from fogorch.errors import EngineError
+from fogorch.records.blobs import Audience
+from fogorch.spec.stack import Service
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.execute.data import Data
 from node_agent.execute.engine import Engine

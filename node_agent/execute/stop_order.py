@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from fogorch.core.members import Liveness
+from fogorch.records.members import Liveness
 from node_agent.cluster.departures import Departures
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.execute.holdings import Holdings

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
-from fogorch.core.stack import Group, MountKind
-from fogorch.core.tasks import Slot
+from fogorch.records.tasks import Slot
+from fogorch.spec.stack import Group, MountKind
 from node_agent.execute.launches import keys_of
 from node_agent.execute.runtime import Container, ContainerKey, Runtime
 

@@ -10,12 +10,12 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 
-from fogorch.core import calls
-from fogorch.core.errors import FogorchError
-from fogorch.core.messages import News, Query
-from fogorch.core.requests import Request
-from fogorch.core.signing import Verified
-from fogorch.core.tasks import FINAL, Probation, State
+from fogorch.errors import FogorchError
+from fogorch.records.requests import Request
+from fogorch.records.tasks import FINAL, Probation, State
+from fogorch.rpc import calls
+from fogorch.rpc.messages import News, Query
+from fogorch.security.signing import Verified
 from node_agent.clock import Wakeup
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.store import Table

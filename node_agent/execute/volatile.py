@@ -6,8 +6,8 @@ import os
 import shutil
 from pathlib import Path
 
-from fogorch.core.errors import EngineError
-from fogorch.core.stack import Mount, MountKind
+from fogorch.errors import EngineError
+from fogorch.spec.stack import Mount, MountKind
 from node_agent.execute.runtime import ContainerKey, Launch
 
 MEMORY = Path("/dev/shm")

@@ -18,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from fogorch.core.errors import EngineError
+from fogorch.errors import EngineError
 from node_agent.execute import watchdog
 from node_agent.execute.runtime import LAST_CALL_S, MIN_LEASE_S, ContainerKey, Launch
 from node_agent.execute.volatile import volatile_path

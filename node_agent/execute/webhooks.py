@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from dataclasses import asdict
 from urllib.parse import urlsplit
 
-from fogorch.core.reports import Event
+from fogorch.rpc.reports import Event
 from node_agent.cluster.knowledge import Knowledge
 
 Post = Callable[[str, bytes], Awaitable[str]]

@@ -10,14 +10,14 @@ from functools import lru_cache
 from random import Random
 from typing import Any
 
-from fogorch.core.members import ControllerCard
-from fogorch.core.ranking import weight
-from fogorch.core.resources import Resources
-from fogorch.core.revocations import Revocation
-from fogorch.core.signing import Signed, Verified
-from fogorch.core.topology import Pulse, Topology
-from fogorch.core.users import Account
-from fogorch.core.zones import Exchange, Room, ZoneCard
+from fogorch.records.members import ControllerCard
+from fogorch.records.revocations import Revocation
+from fogorch.records.topology import Pulse, Topology
+from fogorch.records.users import Account
+from fogorch.records.zones import Exchange, Room, ZoneCard
+from fogorch.security.signing import Signed, Verified
+from fogorch.spec.ranking import weight
+from fogorch.spec.resources import Resources
 from node_agent.cluster.gossip import PAGE_BYTES
 from node_agent.cluster.ledger import Entry
 

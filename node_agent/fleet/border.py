@@ -5,13 +5,14 @@ from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from fogorch.core import calls, wire
-from fogorch.core.calls import Call
-from fogorch.core.errors import FogorchError, NotFoundError, ProtocolError, UnreachableError
-from fogorch.core.members import Card, Liveness, card_key
-from fogorch.core.messages import Nothing, Wanted
-from fogorch.core.signing import Verified
-from fogorch.core.zones import CONTACTS, Envelope, Reply, ZoneCard, ZoneCards
+from fogorch.codec import wire
+from fogorch.errors import FogorchError, NotFoundError, ProtocolError, UnreachableError
+from fogorch.records.members import Card, Liveness, card_key
+from fogorch.records.zones import CONTACTS, Envelope, Reply, ZoneCard, ZoneCards
+from fogorch.rpc import calls
+from fogorch.rpc.calls import Call
+from fogorch.rpc.messages import Nothing, Wanted
+from fogorch.security.signing import Verified
 from node_agent.cluster import gossip
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.fleet.envoy import Envoy

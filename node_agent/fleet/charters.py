@@ -11,12 +11,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
 
-from fogorch.core import calls
-from fogorch.core.errors import FogorchError
-from fogorch.core.messages import News, Nothing, Query
-from fogorch.core.requests import Request
-from fogorch.core.signing import Signed, Verified
-from fogorch.core.zones import Charter, Whereabouts, charter_key
+from fogorch.errors import FogorchError
+from fogorch.records.requests import Request
+from fogorch.records.zones import Charter, Whereabouts, charter_key
+from fogorch.rpc import calls
+from fogorch.rpc.messages import News, Nothing, Query
+from fogorch.security.signing import Signed, Verified
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.fleet.border import Border
 from node_agent.fleet.envoy import CARDS_IN_LEDGER, Envoy

@@ -4,13 +4,13 @@ import asyncio
 from contextlib import suppress
 from dataclasses import replace
 
-from fogorch.core import calls
-from fogorch.core.errors import FogorchError, NotFoundError
-from fogorch.core.members import Card, Liveness, card_key
-from fogorch.core.messages import News, Stored
-from fogorch.core.parcels import KEEPERS, Audience, Consignment, Handout, Pickup
-from fogorch.core.ranking import rank
-from fogorch.core.sites import check_facts, facts_of
+from fogorch.errors import FogorchError, NotFoundError
+from fogorch.records.blobs import KEEPERS, Audience, Consignment, Handout, Pickup
+from fogorch.records.members import Card, Liveness, card_key
+from fogorch.records.node_view import check_facts, facts_of
+from fogorch.rpc import calls
+from fogorch.rpc.messages import News, Stored
+from fogorch.spec.ranking import rank
 from node_agent.cluster.gossip import transfer_timeout_s
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.locker import Locker

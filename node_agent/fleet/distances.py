@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Iterable
 from functools import lru_cache
 
-from fogorch.core.addresses import Address
-from fogorch.core.paths import Paths
-from fogorch.core.signing import Verified
-from fogorch.core.topology import STALE_S, GraphInfo, Pulse, Topology
+from fogorch.records.paths import Paths
+from fogorch.records.topology import STALE_S, GraphInfo, Pulse, Topology
+from fogorch.security.signing import Verified
+from fogorch.spec.addresses import Address
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.ledger import Entry
 from node_agent.monitor.meter import Meter

@@ -13,14 +13,14 @@ from functools import partial
 from itertools import islice
 from typing import TypeVar
 
-from fogorch.core import calls
-from fogorch.core.calls import Call
-from fogorch.core.errors import DeniedError, FogorchError, ProtocolError, UnreachableError
-from fogorch.core.members import Card, card_key
-from fogorch.core.messages import News, Wanted
-from fogorch.core.revocations import Revocation
-from fogorch.core.signing import Signed
-from fogorch.core.zones import Contact, Exchange, Room, ZoneCard, zone_key
+from fogorch.errors import DeniedError, FogorchError, ProtocolError, UnreachableError
+from fogorch.records.members import Card, card_key
+from fogorch.records.revocations import Revocation
+from fogorch.records.zones import Contact, Exchange, Room, ZoneCard, zone_key
+from fogorch.rpc import calls
+from fogorch.rpc.calls import Call
+from fogorch.rpc.messages import News, Wanted
+from fogorch.security.signing import Signed
 from node_agent.clock import Wakeup
 from node_agent.cluster import gossip
 from node_agent.cluster.knowledge import Knowledge

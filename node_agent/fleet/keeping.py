@@ -8,14 +8,14 @@ import math
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
-from fogorch.core import calls
-from fogorch.core.errors import FogorchError
-from fogorch.core.members import Liveness
-from fogorch.core.messages import Query
-from fogorch.core.parcels import KEEPERS, ParcelNames, parcels_of
-from fogorch.core.requests import Request
-from fogorch.core.rollouts import Bygone, bygone_keys
-from fogorch.core.signing import Verified
+from fogorch.errors import FogorchError
+from fogorch.records.blobs import KEEPERS, ParcelNames, parcels_of
+from fogorch.records.members import Liveness
+from fogorch.records.requests import Request
+from fogorch.records.rollouts import Bygone, bygone_keys
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Query
+from fogorch.security.signing import Verified
 from node_agent.clock import Wakeup
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.fleet.border import Border

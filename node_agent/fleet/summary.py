@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from fogorch.core.identity import TIERS
-from fogorch.core.members import Liveness
-from fogorch.core.resources import Resources
-from fogorch.core.sites import HAS_ACCELERATOR, facts_of
-from fogorch.core.stack import Constraint, Group
-from fogorch.core.zones import MANY, MAX_FACTS, Contact, Room, ZoneCard
+from fogorch.records.members import Liveness
+from fogorch.records.node_view import HAS_ACCELERATOR, facts_of
+from fogorch.records.zones import MANY, MAX_FACTS, Contact, Room, ZoneCard
+from fogorch.security.identity import TIERS
+from fogorch.spec.resources import Resources
+from fogorch.spec.stack import Constraint, Group
 from node_agent.cluster.knowledge import Knowledge
 
 NAMES = ("node.name", "node.hostname")

@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from fogorch.core.errors import NotFoundError, ProtocolError, UnreachableError
-from fogorch.core.pipes import Dial, Opening, Pipe
-from fogorch.core.signing import Signed
+from fogorch.errors import NotFoundError, ProtocolError, UnreachableError
+from fogorch.rpc.pipes import Dial, Opening, Pipe
+from fogorch.security.signing import Signed
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.transport import Peer
 from node_agent.fleet.envoy import Envoy

@@ -4,10 +4,10 @@ The gateway keeps nothing of its own. It elects the node
 with the most to spare, watches it, and elects the next if that one dies or cannot reach the controller.
 """
 
-from fogorch.core.messages import Nothing
-from fogorch.core.ranking import weight
 from fogorch.learning import calls
 from fogorch.learning.messages import MAX_COUNT, Brief, Briefing, Phase, Update
+from fogorch.rpc.messages import Nothing
+from fogorch.spec.ranking import weight
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.sync import Sync
 from node_agent.learn.learner import Learner

@@ -8,9 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from fogorch.core.errors import ProtocolError
-from fogorch.core.messages import Nothing
-from fogorch.core.signing import Signed
+from fogorch.errors import ProtocolError
 from fogorch.learning import aggregation, calls, judging, models
 from fogorch.learning.aggregation import OUTLIER, STALE, Contribution
 from fogorch.learning.arrays import Arrays
@@ -26,6 +24,8 @@ from fogorch.learning.messages import (
     Verdicts,
     ZoneRound,
 )
+from fogorch.rpc.messages import Nothing
+from fogorch.security.signing import Signed
 from node_agent.clock import Wakeup
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.learn import zone

@@ -3,12 +3,12 @@
 import asyncio
 from contextlib import suppress
 
-from fogorch.core.messages import Nothing
 from fogorch.learning import calls, models
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.drift import Drift
 from fogorch.learning.estimator import lessons
 from fogorch.learning.messages import Lesson, Trial, Update, Verdict, Verdicts, ZoneRound
+from fogorch.rpc.messages import Nothing
 from node_agent.analyze.estimator import Estimator
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.learn import zone

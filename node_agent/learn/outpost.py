@@ -9,8 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
 
-from fogorch.core.calls import Call
-from fogorch.core.errors import (
+from fogorch.errors import (
     DeniedError,
     FogorchError,
     InputError,
@@ -18,11 +17,6 @@ from fogorch.core.errors import (
     ProtocolError,
     UnreachableError,
 )
-from fogorch.core.identity import Identity
-from fogorch.core.members import ControllerCard, controller_key
-from fogorch.core.messages import Nothing
-from fogorch.core.pipes import Chunk
-from fogorch.core.signing import Signed
 from fogorch.learning import aggregation, models
 from fogorch.learning.aggregation import OUTLIER, Contribution
 from fogorch.learning.arrays import Arrays
@@ -39,6 +33,12 @@ from fogorch.learning.federated.transfers import (
     read_ticket,
 )
 from fogorch.learning.messages import Model
+from fogorch.records.members import ControllerCard, controller_key
+from fogorch.rpc.calls import Call
+from fogorch.rpc.messages import Nothing
+from fogorch.rpc.pipes import Chunk
+from fogorch.security.identity import Identity
+from fogorch.security.signing import Signed
 from node_agent.clock import Wakeup
 from node_agent.cluster import gossip
 from node_agent.cluster.knowledge import Knowledge

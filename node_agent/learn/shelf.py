@@ -4,14 +4,14 @@ import logging
 from contextlib import suppress
 from dataclasses import replace
 
-from fogorch.core.errors import ProtocolError, StoreError
-from fogorch.core.signing import Verified
+from fogorch.errors import ProtocolError, StoreError
 from fogorch.learning import models
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.estimator import network
 from fogorch.learning.estimator.files import starting_weights
 from fogorch.learning.estimator.network import Examples
 from fogorch.learning.messages import MAX_LOSS, Model, Release, ZoneRound
+from fogorch.security.signing import Verified
 from node_agent.analyze.estimator import Estimator
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.store import Table

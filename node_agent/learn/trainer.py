@@ -3,10 +3,10 @@
 import asyncio
 import math
 
-from fogorch.core.taints import Effect
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.estimator import lessons
 from fogorch.learning.estimator.network import Examples
+from fogorch.records.taints import Effect
 from node_agent.analyze.taints import Taints
 from node_agent.analyze.watch import Watch
 from node_agent.clock import Wakeup

@@ -4,14 +4,14 @@ import logging
 from contextlib import suppress
 from typing import TypeVar
 
-from fogorch.core.calls import Call
-from fogorch.core.errors import FogorchError
-from fogorch.core.members import ControllerCard
-from fogorch.core.messages import News
-from fogorch.core.revocations import Revocation
-from fogorch.core.signing import Verified
+from fogorch.errors import FogorchError
 from fogorch.learning import calls
 from fogorch.learning.messages import Briefing, CheckIn
+from fogorch.records.members import ControllerCard
+from fogorch.records.revocations import Revocation
+from fogorch.rpc.calls import Call
+from fogorch.rpc.messages import News
+from fogorch.security.signing import Verified
 from node_agent.clock import Wakeup
 from node_agent.cluster import gossip
 from node_agent.cluster.knowledge import Knowledge

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from typing import TypeVar
 
-from fogorch.core.calls import Call
+from fogorch.rpc.calls import Call
 from node_agent.cluster import gossip
 from node_agent.cluster.knowledge import Knowledge
 

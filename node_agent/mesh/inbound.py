@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
-from fogorch.core.errors import DeniedError, NotFoundError
-from fogorch.core.pipes import Dial, Pipe
+from fogorch.errors import DeniedError, NotFoundError
+from fogorch.rpc.pipes import Dial, Pipe
 from node_agent.cluster.departures import Departures
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.execute.engine import Engine

@@ -8,8 +8,8 @@ that, so that agents can share a machine.
 from collections.abc import Iterator, Mapping
 from ipaddress import IPv4Address, IPv4Network
 
-from fogorch.core.ranking import weight
-from fogorch.core.stack import Service, Stack
+from fogorch.spec.ranking import weight
+from fogorch.spec.stack import Service, Stack
 
 _FIRST = IPv4Address("240.0.0.0")
 _RANGES, _RANGE_SIZE = 15 * 256, 2**16

@@ -9,10 +9,10 @@ import logging
 from collections.abc import Mapping
 from contextlib import closing, suppress
 
-from fogorch.core.errors import EngineError, FogorchError, NotFoundError
-from fogorch.core.pipes import Dial, Opening, Pipe, splice
-from fogorch.core.requests import Request
-from fogorch.core.signing import Verified
+from fogorch.errors import EngineError, FogorchError, NotFoundError
+from fogorch.records.requests import Request
+from fogorch.rpc.pipes import Dial, Opening, Pipe, splice
+from fogorch.security.signing import Verified
 from node_agent.cluster.departures import Departures
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.execute.engine import Engine

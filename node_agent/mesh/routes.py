@@ -8,12 +8,12 @@ that one or none. Any other caller keeps to the copy that it first reached, for 
 
 import math
 
-from fogorch.core.members import Liveness
-from fogorch.core.pipes import Dial
-from fogorch.core.ranking import rank
-from fogorch.core.requests import Origin
-from fogorch.core.stack import Group, OnLoss
-from fogorch.core.tasks import State
+from fogorch.records.members import Liveness
+from fogorch.records.requests import Origin
+from fogorch.records.tasks import State
+from fogorch.rpc.pipes import Dial
+from fogorch.spec.ranking import rank
+from fogorch.spec.stack import Group, OnLoss
 from node_agent.cluster.departures import Departures
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.store import Table

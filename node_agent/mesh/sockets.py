@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from ipaddress import IPv4Network
 from typing import NamedTuple, Protocol
 
-from fogorch.core.errors import EngineError, NotFoundError, UnreachableError
-from fogorch.core.pipes import CHUNK_BYTES, Pipe
+from fogorch.errors import EngineError, NotFoundError, UnreachableError
+from fogorch.rpc.pipes import CHUNK_BYTES, Pipe
 
 LOCAL = "127.0.0.1"
 _SO_ORIGINAL_DST = 80

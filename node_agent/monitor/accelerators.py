@@ -11,10 +11,10 @@ from pathlib import Path
 
 import psutil
 
-from fogorch.core.accelerators import Accelerator
-from fogorch.core.errors import InputError
-from fogorch.core.names import suggestion
-from fogorch.core.resources import parse_size
+from fogorch.errors import InputError
+from fogorch.spec.accelerators import Accelerator
+from fogorch.spec.names import suggestion
+from fogorch.spec.resources import parse_size
 
 _SMI = (
     "nvidia-smi",

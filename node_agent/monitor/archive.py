@@ -12,9 +12,9 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from fogorch.core.errors import StoreError
-from fogorch.core.usage import METRICS
+from fogorch.errors import StoreError
 from fogorch.learning.arrays import Arrays, Floats, from_bytes, mean_of_known, to_bytes
+from fogorch.spec.usage import METRICS
 
 FORMAT = 1
 ROW = (2, len(METRICS))

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from fogorch.core.errors import StoreError
-from fogorch.core.usage import METRICS, Usage
+from fogorch.errors import StoreError
 from fogorch.learning.arrays import Floats
+from fogorch.spec.usage import METRICS, Usage
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.monitor.archive import HOUR, ROW, Archive, roll_up
 from node_agent.monitor.monitor import Monitor

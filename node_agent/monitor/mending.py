@@ -6,7 +6,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from fogorch.core.errors import StoreError
+from fogorch.errors import StoreError
 from node_agent.cluster import statefile
 from node_agent.monitor.archive import FORMAT, Archive
 

@@ -12,9 +12,9 @@ from typing import Protocol
 
 import psutil
 
-from fogorch.core.addresses import Address
-from fogorch.core.resources import Resources
-from fogorch.core.stack import ARCHITECTURES, Port
+from fogorch.spec.addresses import Address
+from fogorch.spec.resources import Resources
+from fogorch.spec.stack import ARCHITECTURES, Port
 from node_agent.monitor import cgroups, processes
 from node_agent.monitor.cgroups import Counters
 from node_agent.monitor.samples import HOST, Life, Sample, Subject

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Mapping
 
-from fogorch.core.resources import Resources
-from fogorch.core.usage import Usage, to_resources
+from fogorch.spec.resources import Resources
+from fogorch.spec.usage import Usage, to_resources
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.monitor.meter import Meter
 from node_agent.monitor.samples import Life, Sample, Subject

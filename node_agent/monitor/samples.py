@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from fogorch.core.usage import Usage
+from fogorch.spec.usage import Usage
 
 
 class Subject(NamedTuple):

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
-from fogorch.core.bids import Bid, Refusal
-from fogorch.core.ranking import weight
-from fogorch.core.stack import Group
-from fogorch.core.tasks import Slot
+from fogorch.records.bids import Bid, Refusal
+from fogorch.records.tasks import Slot
+from fogorch.spec.ranking import weight
+from fogorch.spec.stack import Group
 
 STALE_BID_MARGIN = 0.1
 

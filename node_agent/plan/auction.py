@@ -9,14 +9,14 @@ import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from fogorch.core import calls
-from fogorch.core.bids import Ballot, Bid, Refusal
-from fogorch.core.bindings import Binding, Stage, binding_key
-from fogorch.core.members import Liveness
-from fogorch.core.messages import Answer, Award, Tender
-from fogorch.core.requests import Request
-from fogorch.core.signing import Signed, Verified
-from fogorch.core.stack import Group
+from fogorch.records.bids import Ballot, Bid, Refusal, Tender
+from fogorch.records.bindings import Binding, Stage, binding_key
+from fogorch.records.members import Liveness
+from fogorch.records.requests import Request
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Answer, Award
+from fogorch.security.signing import Signed, Verified
+from fogorch.spec.stack import Group
 from node_agent.cluster import gossip
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.loads import Loads

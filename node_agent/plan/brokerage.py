@@ -5,16 +5,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
-from fogorch.core import calls
-from fogorch.core.allotments import Enquiry, ZoneBid, ZoneBids
-from fogorch.core.bids import Score, summarize_refusals
-from fogorch.core.errors import FogorchError
-from fogorch.core.identity import TIERS
-from fogorch.core.messages import Tender
-from fogorch.core.ranking import weight
-from fogorch.core.stack import Group
-from fogorch.core.tasks import Slot
-from fogorch.core.zones import ZoneCard
+from fogorch.errors import FogorchError
+from fogorch.records.assignments import Enquiry, ZoneBid, ZoneBids
+from fogorch.records.bids import Score, Tender, summarize_refusals
+from fogorch.records.tasks import Slot
+from fogorch.records.zones import ZoneCard
+from fogorch.rpc import calls
+from fogorch.security.identity import TIERS
+from fogorch.spec.ranking import weight
+from fogorch.spec.stack import Group
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.loads import Loads
 from node_agent.fleet import summary

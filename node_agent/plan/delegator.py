@@ -10,13 +10,12 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 
-from fogorch.core.allotments import Allotment, Anchors, Enquiry, Posting, Progress
-from fogorch.core.bids import MAX_ANCHORS
-from fogorch.core.bindings import Stage
-from fogorch.core.errors import StoreError
-from fogorch.core.messages import Tender
-from fogorch.core.requests import Request
-from fogorch.core.stack import Group
+from fogorch.errors import StoreError
+from fogorch.records.assignments import Allotment, Anchors, Enquiry, Posting, Progress
+from fogorch.records.bids import MAX_ANCHORS, Tender
+from fogorch.records.bindings import Stage
+from fogorch.records.requests import Request
+from fogorch.spec.stack import Group
 from node_agent.cluster.departures import Departures
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.fleet import summary

@@ -4,13 +4,13 @@ from dataclasses import replace
 from functools import reduce
 from operator import xor
 
-from fogorch.core import calls
-from fogorch.core.allotments import Allotment, Dossier, Sighted, allotment_key
-from fogorch.core.bindings import Binding
-from fogorch.core.errors import DeniedError, FogorchError
-from fogorch.core.members import Liveness
-from fogorch.core.requests import Request
-from fogorch.core.rollouts import Rollout, rollout_key
+from fogorch.errors import DeniedError, FogorchError
+from fogorch.records.assignments import Allotment, Dossier, Sighted, allotment_key
+from fogorch.records.bindings import Binding
+from fogorch.records.members import Liveness
+from fogorch.records.requests import Request
+from fogorch.records.rollouts import Rollout, rollout_key
+from fogorch.rpc import calls
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.ledger import Entry
 from node_agent.fleet.border import Border

@@ -4,13 +4,13 @@ import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
-from fogorch.core.accelerators import Demand
-from fogorch.core.bids import Refusal
-from fogorch.core.platforms import Platform
-from fogorch.core.resources import AXES, Resources, format_amount
-from fogorch.core.sites import VARIANT, Site, check_facts
-from fogorch.core.stack import Group
-from fogorch.core.taints import AUTOMATIC, Effect, Taint, untolerated
+from fogorch.records.bids import Refusal
+from fogorch.records.node_view import VARIANT, Site, check_facts
+from fogorch.records.taints import AUTOMATIC, Effect, Taint, untolerated
+from fogorch.spec.accelerators import Demand
+from fogorch.spec.platforms import Platform
+from fogorch.spec.resources import AXES, Resources, format_amount
+from fogorch.spec.stack import Group
 
 _INCOMPRESSIBLE = ("memory", "disk")
 

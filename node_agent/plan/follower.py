@@ -6,8 +6,8 @@ The zone's own auctions heal its slots whether or not the home answers. It never
 from contextlib import suppress
 from dataclasses import replace
 
-from fogorch.core.allotments import Posting
-from fogorch.core.errors import StoreError
+from fogorch.errors import StoreError
+from fogorch.records.assignments import Posting
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.plan.dossiers import Dossiers
 from node_agent.plan.liaisons import Liaison, Liaisons

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 
-from fogorch.core.allotments import Dossier
+from fogorch.records.assignments import Dossier
 from node_agent.clock import Wakeup
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.plan.dossiers import Dossiers

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from fogorch.core.allotments import Sighted
-from fogorch.core.rollouts import Course, GroupUpdate, seat_of
-from fogorch.core.stack import Group, OnFailure, Pace
-from fogorch.core.tasks import SOUND, Probation, ServiceStatus
+from fogorch.records.assignments import Sighted
+from fogorch.records.rollouts import Course, GroupUpdate, seat_of
+from fogorch.records.tasks import SOUND, Probation, ServiceStatus
+from fogorch.spec.stack import Group, OnFailure, Pace
 
 
 class _Trial(NamedTuple):

@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from fogorch.core.allotments import Dossier, Posting, Progress
-from fogorch.core.requests import Request
-from fogorch.core.stack import Group
-from fogorch.core.tasks import SOUND, State, Task
+from fogorch.records.assignments import Dossier, Posting, Progress
+from fogorch.records.requests import Request
+from fogorch.records.tasks import SOUND, State, Task
+from fogorch.spec.stack import Group
 from node_agent.plan.slots import is_leaving, must_leave
 
 

@@ -7,9 +7,9 @@ partition paces the copies that it sees. A copy that comes back after the update
 import math
 from contextlib import suppress
 
-from fogorch.core.errors import StoreError
-from fogorch.core.requests import Request, request_key
-from fogorch.core.rollouts import Course, GroupUpdate, Rollout, rollout_key
+from fogorch.errors import StoreError
+from fogorch.records.requests import Request, request_key
+from fogorch.records.rollouts import Course, GroupUpdate, Rollout, rollout_key
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.plan import pacing
 from node_agent.plan.dossiers import Dossiers

@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Iterable
 from itertools import islice
 
-from fogorch.core.bids import Bid, Score
-from fogorch.core.identity import TIERS
-from fogorch.core.resources import Resources
-from fogorch.core.sites import Site
-from fogorch.core.stack import Group
 from fogorch.learning.plugins import Plugin
+from fogorch.records.bids import Bid, Score
+from fogorch.records.node_view import Site
+from fogorch.security.identity import TIERS
+from fogorch.spec.resources import Resources
+from fogorch.spec.stack import Group
 from node_agent.plan.exclusions import exclusion
 
 MAX_SLOTS_PER_BID = 64

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from fogorch.core.members import Liveness
-from fogorch.core.messages import Tender
-from fogorch.core.ranking import weight
-from fogorch.core.resources import Resources
-from fogorch.core.sites import Site, facts_of
-from fogorch.core.taints import untolerated
+from fogorch.records.bids import Tender
+from fogorch.records.members import Liveness
+from fogorch.records.node_view import Site, facts_of
+from fogorch.records.taints import untolerated
+from fogorch.spec.ranking import weight
+from fogorch.spec.resources import Resources
 from node_agent.cluster.knowledge import Knowledge
 from node_agent.cluster.loads import Loads
 from node_agent.plan import scoring

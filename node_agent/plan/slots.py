@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from fogorch.core.allotments import Posting
-from fogorch.core.bindings import Stage
-from fogorch.core.members import Liveness
-from fogorch.core.requests import Request
-from fogorch.core.resources import Resources
-from fogorch.core.sites import Site, facts_of
-from fogorch.core.stack import Group
-from fogorch.core.tasks import Slot, State, Task
+from fogorch.records.assignments import Posting
+from fogorch.records.bindings import Stage
+from fogorch.records.members import Liveness
+from fogorch.records.node_view import Site, facts_of
+from fogorch.records.requests import Request
+from fogorch.records.tasks import Slot, State, Task
+from fogorch.spec.resources import Resources
+from fogorch.spec.stack import Group
 from node_agent.cluster.ledger import Ledger
 from node_agent.cluster.membership import Membership
 from node_agent.plan.territory import Territory

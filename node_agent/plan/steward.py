@@ -10,19 +10,18 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from fogorch.core.allotments import Allotment, Enquiry
-from fogorch.core.bids import Bid, summarize_refusals
-from fogorch.core.bindings import Binding
-from fogorch.core.errors import StoreError
-from fogorch.core.members import Card, Liveness
-from fogorch.core.messages import Tender
-from fogorch.core.ranking import ranks_first
-from fogorch.core.requests import Request
-from fogorch.core.rollouts import Rollout
-from fogorch.core.signing import Verified
-from fogorch.core.stack import Group
-from fogorch.core.tasks import Delay, TaskList
-from fogorch.core.zones import ZoneCard
+from fogorch.errors import StoreError
+from fogorch.records.assignments import Allotment, Enquiry
+from fogorch.records.bids import Bid, Tender, summarize_refusals
+from fogorch.records.bindings import Binding
+from fogorch.records.members import Card, Liveness
+from fogorch.records.requests import Request
+from fogorch.records.rollouts import Rollout
+from fogorch.records.tasks import Delay, TaskList
+from fogorch.records.zones import ZoneCard
+from fogorch.security.signing import Verified
+from fogorch.spec.ranking import ranks_first
+from fogorch.spec.stack import Group
 from node_agent.clock import Wakeup
 from node_agent.cluster.detector import Detector
 from node_agent.cluster.knowledge import Knowledge

@@ -1,13 +1,13 @@
 """Which of a stack's slots are this zone's, and where that is which they want to be near."""
 
-from fogorch.core.allotments import Allotment, Posting, allotment_key
-from fogorch.core.bids import MAX_ANCHORS
-from fogorch.core.bindings import Binding, Stage
-from fogorch.core.requests import Request
-from fogorch.core.rollouts import Rollout, rollout_key, seat_of
-from fogorch.core.signing import Signed
-from fogorch.core.sites import check_facts, facts_of
-from fogorch.core.stack import Group
+from fogorch.records.assignments import Allotment, Posting, allotment_key
+from fogorch.records.bids import MAX_ANCHORS
+from fogorch.records.bindings import Binding, Stage
+from fogorch.records.node_view import check_facts, facts_of
+from fogorch.records.requests import Request
+from fogorch.records.rollouts import Rollout, rollout_key, seat_of
+from fogorch.security.signing import Signed
+from fogorch.spec.stack import Group
 from node_agent.cluster.ledger import Ledger
 from node_agent.cluster.membership import Membership
 

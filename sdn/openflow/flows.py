@@ -12,8 +12,8 @@ from typing import NamedTuple
 import networkx
 from networkx.utils import UnionFind
 
-from fogorch.core.paths import cost_ms
-from fogorch.core.topology import Link
+from fogorch.records.paths import cost_ms
+from fogorch.records.topology import Link
 from sdn.openflow.frames import ARP, OWN_MAC, OWN_MASK
 
 CONTROLLER = 0xFFFFFFFD

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from fogorch.core.topology import Link, Topology, Vertex
+from fogorch.records.topology import Link, Topology, Vertex
 from sdn.changes import delay_has_moved
 from sdn.loads import Counters
 from sdn.openflow import frames

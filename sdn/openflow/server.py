@@ -15,8 +15,8 @@ from os_ken.controller.handler import DEAD_DISPATCHER, MAIN_DISPATCHER, set_ev_c
 from os_ken.controller.ofp_handler import OFPHandler
 from os_ken.ofproto import ofproto_v1_3
 
-from fogorch.core.addresses import Address
-from fogorch.core.errors import FogorchError
+from fogorch.errors import FogorchError
+from fogorch.spec.addresses import Address
 from sdn.openflow.connection import serve_switch
 
 Inbox = queue.Queue[tuple[float, Any]]

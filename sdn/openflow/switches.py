@@ -14,9 +14,9 @@ from os_ken.controller.ofp_event import EventOFPStateChange
 from os_ken.ofproto import ofproto_v1_3 as of
 from os_ken.ofproto import ofproto_v1_3_parser as parser
 
-from fogorch.core.addresses import Address
-from fogorch.core.errors import FogorchError, InputError
-from fogorch.core.topology import Topology
+from fogorch.errors import FogorchError, InputError
+from fogorch.records.topology import Topology
+from fogorch.spec.addresses import Address
 from sdn.openflow import flows, messages, server
 from sdn.openflow.flows import RETURN, End, Fabric, Flow
 from sdn.openflow.network import Network

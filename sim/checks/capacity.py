@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import combinations
 
-from fogorch.core.resources import Resources
-from fogorch.core.stack import Group
-from fogorch.core.tasks import Slot, TaskList
+from fogorch.records.tasks import Slot, TaskList
+from fogorch.spec.resources import Resources
+from fogorch.spec.stack import Group
 from node_agent.agent import Agent
 from node_agent.cluster.store import Changes
 from node_agent.execute.holdings import HOLDINGS, Holding

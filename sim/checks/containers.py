@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fogorch.core.stack import Restart, Service
+from fogorch.spec.stack import Restart, Service
 from node_agent.execute.runtime import ContainerKey, Health
 from sim.machine import Machine
 from sim.world import World

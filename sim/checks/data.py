@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fogorch.core.stack import Group, OnLoss
+from fogorch.spec.stack import Group, OnLoss
 from sim.checks.containers import Containers, Run
 from sim.checks.users import Move, Users, Version
 from sim.checks.violations import Report, ViolationError

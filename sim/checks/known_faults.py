@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fogorch.core.rollouts import Course
+from fogorch.records.rollouts import Course
 from node_agent.cluster.store import LOSSES
 from sim.checks.capacity import OvercommittedError
 from sim.checks.pace import PaceError

@@ -8,7 +8,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
-from fogorch.core.stack import Group, OnFailure, Pace
+from fogorch.spec.stack import Group, OnFailure, Pace
 from sim.checks.containers import Build, Containers, Run
 from sim.checks.outages import Outages
 from sim.checks.users import Users, Version

@@ -1,7 +1,7 @@
 """A change that was acknowledged is on disks, stays there, and outranks what its user did before."""
 
-from fogorch.core.requests import request_key
-from fogorch.core.signing import Signed
+from fogorch.records.requests import request_key
+from fogorch.security.signing import Signed
 from node_agent.cluster.ledger import RECORDS
 from node_agent.cluster.store import Changes
 from node_agent.execute.holdings import HOLDINGS, Holding

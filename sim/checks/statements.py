@@ -3,9 +3,9 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from fogorch.core.resources import Resources
-from fogorch.core.rollouts import GroupUpdate, Rollout
-from fogorch.core.tasks import TaskList
+from fogorch.records.rollouts import GroupUpdate, Rollout
+from fogorch.records.tasks import TaskList
+from fogorch.spec.resources import Resources
 from sim.checks.users import Version
 from sim.world import World
 

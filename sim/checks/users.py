@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from fogorch.client import ComposeFile
-from fogorch.core.bindings import Binding
-from fogorch.core.errors import DeniedError
-from fogorch.core.requests import PURGE, Request, request_key
-from fogorch.core.signing import Signed
-from fogorch.core.stack import MountKind, OnLoss, Stack
+from fogorch.errors import DeniedError
+from fogorch.records.bindings import Binding
+from fogorch.records.requests import PURGE, Request, request_key
+from fogorch.security.signing import Signed
+from fogorch.spec.stack import MountKind, OnLoss, Stack
 from node_agent.cluster.ledger import RECORDS
 from sim.checks.containers import Build
 from sim.checks.violations import Report, ViolationError

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import dropwhile, pairwise, takewhile
 
-from fogorch.core.stack import Group, OnFailure, Service
+from fogorch.spec.stack import Group, OnFailure, Service
 from node_agent.execute.runtime import ContainerKey
 from sim.checks.containers import Build, Containers, Run
 from sim.checks.data import Data

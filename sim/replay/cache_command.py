@@ -7,7 +7,7 @@ import typer
 
 from fogorch.cli.options import Json
 from fogorch.cli.output import print_json, print_table
-from fogorch.core.extras import needing
+from fogorch.extras import needing
 
 app = typer.Typer()
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from fogorch.core.errors import InputError
+from fogorch.errors import InputError
 from fogorch.serving import urls, video
 from fogorch.serving.cache.guesses import Entry
 from fogorch.serving.cache.judge import Verdict

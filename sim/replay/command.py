@@ -10,8 +10,8 @@ import typer
 
 from fogorch.cli.options import Json
 from fogorch.cli.output import counted, print_json, say, warn
-from fogorch.core.errors import InputError
-from fogorch.core.extras import needing
+from fogorch.errors import InputError
+from fogorch.extras import needing
 from node_agent.analyze.anomalies.default import DefaultDetector
 from node_agent.analyze.anomalies.paper import PaperDetector
 from sim.outputs import check_writable

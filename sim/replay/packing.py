@@ -8,17 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fogorch.core.errors import InputError
-from fogorch.core.resources import Resources
-from fogorch.core.sites import Site
-from fogorch.core.stack import Group, Service
-from fogorch.core.tasks import Slot
+from fogorch.errors import InputError
 from fogorch.learning.arrays import Arrays, Floats
 from fogorch.learning.estimator.charts import Chart, amounts_of, resources_of
 from fogorch.learning.estimator.forecasts import Forecast, estimate, exactly
 from fogorch.learning.estimator.pooling import Pool
 from fogorch.learning.estimator.summaries import DAY, Stat, nothing_known, summarize, with_profile
 from fogorch.learning.plugins import Plugin
+from fogorch.records.node_view import Site
+from fogorch.records.tasks import Slot
+from fogorch.spec.resources import Resources
+from fogorch.spec.stack import Group, Service
 from node_agent.plan import agreement, scoring
 from sim.replay.estimates import as_requested
 from sim.replay.traces import Trace

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from fogorch.core.errors import InputError
+from fogorch.errors import InputError
 from fogorch.learning.arrays import Floats
 
 

@@ -12,9 +12,9 @@ from typing import IO
 
 import numpy as np
 
-from fogorch.core.errors import InputError
-from fogorch.core.names import suggestion
+from fogorch.errors import InputError
 from fogorch.learning.arrays import Floats
+from fogorch.spec.names import suggestion
 
 MAX_CELLS = 10_000_000
 MAX_LINES = 2_000_000

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 from dateutil import parser
 
-from fogorch.core.errors import InputError
+from fogorch.errors import InputError
 from fogorch.learning.arrays import Floats
 from sim.replay.table import Table, is_unknown
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from fogorch.core.errors import InputError
-from fogorch.core.resources import AXES
+from fogorch.errors import InputError
 from fogorch.learning.arrays import Floats
 from fogorch.learning.estimator.charts import IS_AMOUNT, Chart, level_of
 from fogorch.learning.estimator.summaries import DAY, SAMPLE_S, Indices
+from fogorch.spec.resources import AXES
 from sim.replay.table import EmptyError, Table
 from sim.replay.times import read_times
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fogorch.core.resources import AXES
-from fogorch.core.stack import MAX_LEVEL
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.estimator import network
 from fogorch.learning.estimator.charts import DEFAULT_LEVEL, LEVEL_0, STEP, Chart
 from fogorch.learning.estimator.lessons import Life, examples_from, joined
+from fogorch.spec.resources import AXES
+from fogorch.spec.stack import MAX_LEVEL
 from sim.replay.traces import Trace
 
 _MOMENTS = 200_000

@@ -7,7 +7,7 @@ from itertools import count, takewhile
 
 import numpy as np
 
-from fogorch.core.durations import format_duration
+from fogorch.spec.durations import format_duration
 from sim.run.results import percent
 from sim.scenario.plan import Incident
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 
 import jinja2
 
-from fogorch.core.durations import format_duration
-from fogorch.core.resources import format_size
+from fogorch.spec.durations import format_duration
+from fogorch.spec.resources import format_size
 from sim.report import charts
 from sim.report import map as maps
 from sim.report.charts import Chart

@@ -17,13 +17,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fogorch.core.identity import Identity, Role
-from fogorch.core.members import Card
-from fogorch.core.sites import facts_of
-from fogorch.core.stack import Constraint, Group, OnLoss, Service
 from fogorch.learning.arrays import Floats
 from fogorch.learning.estimator.charts import Chart
 from fogorch.learning.estimator.summaries import SAMPLE_S
+from fogorch.records.members import Card
+from fogorch.records.node_view import facts_of
+from fogorch.security.identity import Identity, Role
+from fogorch.spec.stack import Constraint, Group, OnLoss, Service
 from node_agent.execute.runtime import ContainerKey
 from node_agent.plan.exclusions import check_constraints
 from sim.engine import SimEngine

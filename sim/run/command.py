@@ -17,10 +17,10 @@ from rich.console import Console
 
 from fogorch.cli.options import Json
 from fogorch.cli.output import counted, print_json, print_table, remark, say
-from fogorch.core.durations import format_duration
-from fogorch.core.errors import FogorchError, InputError
-from fogorch.core.resources import format_size, parse_size
+from fogorch.errors import FogorchError, InputError
 from fogorch.learning.plugins import load_plugin
+from fogorch.spec.durations import format_duration
+from fogorch.spec.resources import format_size, parse_size
 from sim.outputs import check_writable
 from sim.report.page import render_report
 from sim.run import results

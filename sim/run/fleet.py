@@ -9,12 +9,12 @@ from itertools import chain
 from typing import Any
 
 from fogorch.client import Client, ComposeFile
-from fogorch.core import calls
-from fogorch.core.errors import FogorchError, InputError
-from fogorch.core.resources import AXES
-from fogorch.core.usage import Usage
+from fogorch.errors import FogorchError, InputError
 from fogorch.learning import calls as learning_calls
 from fogorch.learning.plugins import Plugin
+from fogorch.rpc import calls
+from fogorch.spec.resources import AXES
+from fogorch.spec.usage import Usage
 from node_agent.execute.runtime import ContainerKey
 from node_agent.learn.shelf import GLOBAL, STARTING, ZONE
 from node_agent.monitor.samples import Subject

@@ -2,9 +2,9 @@
 
 import math
 
-from fogorch.core.errors import InputError
-from fogorch.core.resources import format_size
+from fogorch.errors import InputError
 from fogorch.learning.estimator.summaries import SAMPLE_S
+from fogorch.spec.resources import format_size
 from sim.scenario.layout import LARGEST_SITE_ZONE
 from sim.scenario.model import Scenario
 

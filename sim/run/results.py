@@ -7,7 +7,7 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fogorch.core.durations import format_duration
+from fogorch.spec.durations import format_duration
 from sim.outputs import as_text
 from sim.run.outcome import FORMAT, Fate, Result
 from sim.scenario.plan import Plan

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, redirect_stdout
 from pathlib import Path
 
-from fogorch.core.errors import InputError
+from fogorch.errors import InputError
 from fogorch.learning.plugins import load_plugin
 from sim.run.baselines import Baseline
 from sim.run.fleet import Fleet, Progress

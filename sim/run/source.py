@@ -4,11 +4,11 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 
-from fogorch.core import calls
-from fogorch.core.errors import UnreachableError
-from fogorch.core.identity import Identity, Role
-from fogorch.core.messages import News
-from fogorch.core.topology import PULSE_S, Pulse
+from fogorch.errors import UnreachableError
+from fogorch.records.topology import PULSE_S, Pulse
+from fogorch.rpc import calls
+from fogorch.rpc.messages import News
+from fogorch.security.identity import Identity, Role
 from node_agent.clock import Wakeup
 from node_agent.cluster.transport import Peer
 from sim.hardware import SimClock

@@ -16,7 +16,7 @@ from typing import Any
 from distributed import Client, as_completed
 from scipy import stats
 
-from fogorch.core.errors import InputError
+from fogorch.errors import InputError
 from sim.run.outcome import FORMAT
 from sim.run.results import COLUMNS, summary_of, write_csv
 from sim.run.runner import run_plan

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from fogorch.core.addresses import Address
-from fogorch.core.stack import Group
 from fogorch.learning.arrays import Floats
 from fogorch.learning.estimator.charts import Chart, amounts_of
+from fogorch.spec.addresses import Address
+from fogorch.spec.stack import Group
 from node_agent.execute.runtime import ContainerKey
 from sim.run.outcome import Fate, Figures, Moment, Outcome, SiteFigures
 from sim.scenario.plan import Deployment, Plan

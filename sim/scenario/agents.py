@@ -4,8 +4,8 @@ import math
 from dataclasses import asdict, replace
 
 from controller.estimator.rounds import Policy
-from fogorch.client.compose.node import Node
-from fogorch.core.durations import format_duration
+from fogorch.compose.node import Node
+from fogorch.spec.durations import format_duration
 from node_agent import choices, flags
 from node_agent.settings import TIMINGS, Learning, Monitoring, Settings, Timing
 from sim.scenario import values

@@ -10,10 +10,10 @@ from importlib import resources
 import networkx
 import topohub
 
-from fogorch.client.compose.node import Node
-from fogorch.client.compose.source import quote
-from fogorch.core.names import suggestion
-from fogorch.core.topology import MAX_VERTICES, Link, Position, Topology, Vertex
+from fogorch.compose.node import Node
+from fogorch.compose.source import quote
+from fogorch.records.topology import MAX_VERTICES, Link, Position, Topology, Vertex
+from fogorch.spec.names import suggestion
 from sdn.graphml import DEFAULT_DELAY_MS, KM_PER_MS, read_graphml
 from sim.scenario import values
 from sim.scenario.model import Ground

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import networkx
 
-from fogorch.core.topology import Topology
+from fogorch.records.topology import Topology
 from sim.scenario.model import NodeClass, Scenario
 from sim.terrain import Terrain
 

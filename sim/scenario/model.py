@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
 from controller.estimator.rounds import Policy
-from fogorch.client.compose.node import Node
-from fogorch.client.compose.source import Place
-from fogorch.core.resources import Resources
-from fogorch.core.topology import Link, Topology
-from fogorch.core.usage import Usage
+from fogorch.compose.node import Node
+from fogorch.compose.source import Place
+from fogorch.records.topology import Link, Topology
+from fogorch.spec.resources import Resources
+from fogorch.spec.usage import Usage
 from node_agent.settings import Settings
 from sim.replay.traces import Trace
 

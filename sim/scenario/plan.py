@@ -9,12 +9,12 @@ from random import Random
 
 import numpy as np
 
-from fogorch.client.compose.reader import compose_in
-from fogorch.core.resources import AXES
-from fogorch.core.stack import Service, Stack
+from fogorch.compose.reader import compose_in
 from fogorch.learning.arrays import Floats
 from fogorch.learning.estimator.charts import IS_AMOUNT, Chart, level_of
 from fogorch.learning.estimator.summaries import DAY, SAMPLE_S
+from fogorch.spec.resources import AXES
+from fogorch.spec.stack import Service, Stack
 from sim.replay.traces import Trace
 from sim.scenario import grounds, values
 from sim.scenario.layout import Box, Layout, lay_out

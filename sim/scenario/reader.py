@@ -8,14 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from fogorch.client.compose.document import load_document
-from fogorch.client.compose.node import Node
-from fogorch.client.compose.reader import load_compose
-from fogorch.client.compose.source import Place, quote
-from fogorch.core.errors import InputError
-from fogorch.core.identity import TIERS, check_labels
-from fogorch.core.names import check_name, suggestion
-from fogorch.core.resources import AXES, Resources
+from fogorch.compose.document import load_document
+from fogorch.compose.node import Node
+from fogorch.compose.reader import load_compose
+from fogorch.compose.source import Place, quote
+from fogorch.errors import InputError
+from fogorch.security.identity import TIERS, check_labels
+from fogorch.spec.names import check_name, suggestion
+from fogorch.spec.resources import AXES, Resources
 from sim.replay.traces import Trace, read_traces
 from sim.scenario import agents, grounds, values
 from sim.scenario.model import (

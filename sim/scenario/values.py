@@ -6,11 +6,11 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from fogorch.client.compose.node import Node
-from fogorch.client.compose.source import quote
-from fogorch.core.durations import parse_duration
-from fogorch.core.names import suggestion
-from fogorch.core.resources import parse_size
+from fogorch.compose.node import Node
+from fogorch.compose.source import quote
+from fogorch.spec.durations import parse_duration
+from fogorch.spec.names import suggestion
+from fogorch.spec.resources import parse_size
 
 _BITS = re.compile(r"(\d{1,12}(?:\.\d+)?) ?([kmg]?)(?:bit(?:/s)?|bps)", re.IGNORECASE | re.ASCII)
 

@@ -11,7 +11,7 @@ import pytest
 from controller.database import Database
 from controller.estimator.releases import MAX_VERSIONS, Standing
 from controller.estimator.rounds import MAX_ROUNDS, Policy, Rounds, Sighting
-from fogorch.core.errors import StoreError
+from fogorch.errors import StoreError
 from fogorch.learning import models
 from fogorch.learning.messages import Model
 

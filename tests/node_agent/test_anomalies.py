@@ -9,8 +9,8 @@ from random import Random
 
 import pytest
 
-from fogorch.core.resources import Resources
-from fogorch.core.usage import METRICS, Handler, Reaction
+from fogorch.spec.resources import Resources
+from fogorch.spec.usage import METRICS, Handler, Reaction
 from node_agent.execute.webhooks import MAX_UNDER_WAY, Webhooks
 from node_agent.settings import Monitoring, Responses
 from node_agent.worker import WorkerError

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from fogorch.client import InputError, RevokedError
-from fogorch.core.backups import Backup
+from fogorch.records.backups import Backup
 from node_agent.cluster import gossip
 from tests.support.zones import Zones
 

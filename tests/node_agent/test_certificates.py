@@ -6,11 +6,11 @@ from dataclasses import replace
 import pytest
 
 from fogorch.client import DeniedError, NotFoundError
-from fogorch.core import calls
-from fogorch.core.backups import BackupOrder
-from fogorch.core.identity import LIFE_S
-from fogorch.core.members import Commission
-from fogorch.core.messages import Renewal
+from fogorch.records.backups import BackupOrder
+from fogorch.records.members import Commission
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Renewal
+from fogorch.security.identity import LIFE_S
 from node_agent.settings import WAN
 from sim.hardware import SimClock
 from tests.support.zones import Zones

@@ -1,6 +1,6 @@
 import pytest
 
-from fogorch.core.errors import InputError
+from fogorch.errors import InputError
 from node_agent import choices
 from node_agent.settings import Monitoring, TaintRules
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from fogorch.core.accelerators import Accelerator
+from fogorch.spec.accelerators import Accelerator
 
 GIB = 2**30
 SMALL = Accelerator("GPU-s", "gpu", "Tesla T4", 16 * GIB, "nvidia", "535.104.05")

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from fogorch.client import FogorchError
-from fogorch.core import calls
-from fogorch.core.stack import Constraint
+from fogorch.rpc import calls
+from fogorch.spec.stack import Constraint
 from node_agent.execute.runtime import ContainerKey
 from node_agent.plan.auction import offer
 from sim.stacks import compose_of, group_of_one

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from fogorch.core.reports import UsageInfo, UsageReport
-from fogorch.core.resources import Resources
+from fogorch.rpc.reports import UsageInfo, UsageReport
+from fogorch.spec.resources import Resources
 from node_agent.doctor import machine, measuring
 from node_agent.doctor.agent_process import AgentProcess
 

@@ -6,7 +6,7 @@ from random import Random
 import numpy as np
 import pytest
 
-from fogorch.core.resources import AXES, Resources
+from fogorch.spec.resources import AXES, Resources
 from node_agent.execute.runtime import ContainerKey
 from node_agent.settings import Learning, Monitoring
 from sim.stacks import MIB, group_of_one

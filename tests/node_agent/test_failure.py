@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from fogorch.client import DeniedError, Liveness
-from fogorch.core import calls
-from fogorch.core.errors import StoreError
+from fogorch.errors import StoreError
+from fogorch.rpc import calls
 from node_agent.execute.holdings import HOLDINGS
 from node_agent.settings import LAN, WAN
 from sim.hardware import SimClock

@@ -5,8 +5,8 @@ from contextlib import closing
 import pytest
 
 from fogorch.client import DeniedError, InputError, NotFoundError
-from fogorch.core import calls
-from fogorch.core.parcels import Pickup
+from fogorch.records.blobs import Pickup
+from fogorch.rpc import calls
 from node_agent.cluster.locker import DOCKETS
 from tests.support.zones import Zones
 

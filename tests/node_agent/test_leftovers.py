@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from fogorch.core.stack import Constraint
+from fogorch.spec.stack import Constraint
 from node_agent.execute.data import COPIES, PURGES
 from node_agent.execute.fence import TOKEN_VARIABLE, TOKENS
 from node_agent.execute.holdings import BALLOTS, HOLDINGS

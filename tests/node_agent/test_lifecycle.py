@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 from fogorch.client import FogorchError, NotRunningError
-from fogorch.core.stack import Dependency, Group, Restart, Service
+from fogorch.spec.stack import Dependency, Group, Restart, Service
 from node_agent.execute.runtime import ContainerKey
 from sim.stacks import compose_of, group_of_one
 

@@ -10,10 +10,10 @@ import pytest
 
 from fogorch.client import DeniedError, NotFoundError, NotRunningError
 from fogorch.client.sessions import Process
-from fogorch.core.errors import EngineError, FogorchError
-from fogorch.core.identity import new_key, to_point
-from fogorch.core.pipes import Dial, LocalPipe, Opening
-from fogorch.core.sessions import Session
+from fogorch.errors import EngineError, FogorchError
+from fogorch.rpc.pipes import Dial, LocalPipe, Opening
+from fogorch.security.identity import new_key, to_point
+from fogorch.security.sessions import Session
 from node_agent.execute.runtime import ContainerKey, Ending, Health
 from node_agent.mesh import names
 from node_agent.mesh.outbound import MAX_CONNECTIONS

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fogorch.core import calls
+from fogorch.rpc import calls
 from node_agent.cluster.membership import MAX_LAG
 from sim.hardware import SimClock
 from sim.loop import VirtualLoop

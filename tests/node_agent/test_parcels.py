@@ -8,10 +8,11 @@ from dataclasses import asdict, replace
 import pytest
 
 from fogorch.client import DeniedError, FogorchError
-from fogorch.core import calls, wire
-from fogorch.core.errors import ProtocolError
-from fogorch.core.parcels import Pickup, unseal_key
-from fogorch.core.stack import Pin
+from fogorch.codec import wire
+from fogorch.errors import ProtocolError
+from fogorch.records.blobs import Pickup, unseal_key
+from fogorch.rpc import calls
+from fogorch.spec.stack import Pin
 from node_agent.cluster.locker import DOCKETS, PARCELS
 from sim.contents import Place
 from tests.support.zones import Zones

@@ -6,10 +6,11 @@ from dataclasses import replace
 import pytest
 
 from fogorch.client import NotFoundError
-from fogorch.core import calls, wire
-from fogorch.core.resources import Resources
-from fogorch.core.stack import Constraint, Port, Volume
-from fogorch.core.tasks import Slot
+from fogorch.codec import wire
+from fogorch.records.tasks import Slot
+from fogorch.rpc import calls
+from fogorch.spec.resources import Resources
+from fogorch.spec.stack import Constraint, Port, Volume
 from node_agent.plan import agreement
 from node_agent.plan.shortlist import AT_RANDOM, BEST
 from sim.stacks import MIB, compose_of, group_of_one

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from fogorch.core.errors import InputError, NotFoundError
-from fogorch.core.platforms import Platform
-from fogorch.core.stack import Pin, Port
+from fogorch.errors import InputError, NotFoundError
+from fogorch.spec.platforms import Platform
+from fogorch.spec.stack import Pin, Port
 from node_agent.execute.docker.features import Features
 from tests.node_agent.test_mesh import answers, shop, wire_up
 

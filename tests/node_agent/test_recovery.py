@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from fogorch.core import calls
-from fogorch.core.errors import BusyError
-from fogorch.core.messages import Renewal
-from fogorch.core.stack import Constraint
+from fogorch.errors import BusyError
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Renewal
+from fogorch.spec.stack import Constraint
 from node_agent.cluster.ledger import RECORDS
 from node_agent.cluster.locker import PARCELS
 from node_agent.cluster.store import LOSSES

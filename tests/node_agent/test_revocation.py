@@ -6,13 +6,13 @@ import pytest
 
 from controller.estimator.rounds import Policy
 from fogorch.client import DeniedError, FogorchError, InputError, RevokedError
-from fogorch.core import calls
-from fogorch.core.identity import ANY_CONTROLLER, Role
-from fogorch.core.messages import News, Nothing
-from fogorch.core.requests import Request
-from fogorch.core.revocations import Revocation
-from fogorch.core.stack import Stack
 from fogorch.learning.calls import LIST_RELEASES
+from fogorch.records.requests import Request
+from fogorch.records.revocations import Revocation
+from fogorch.rpc import calls
+from fogorch.rpc.messages import News, Nothing
+from fogorch.security.identity import ANY_CONTROLLER, Role
+from fogorch.spec.stack import Stack
 from sim.stacks import compose_of, group_of_one
 from tests.support.zones import Zones
 

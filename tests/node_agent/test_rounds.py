@@ -7,12 +7,12 @@ import pytest
 
 from controller.database import Database
 from fogorch.client import InputError, NotFoundError, UnreachableError
-from fogorch.core import wire
-from fogorch.core.errors import DeniedError
-from fogorch.core.resources import Resources
+from fogorch.codec import wire
+from fogorch.errors import DeniedError
 from fogorch.learning import calls, models
 from fogorch.learning.estimator.network import untrained
 from fogorch.learning.messages import RELEASE_KEY, Model, Release, Update, ZoneRound
+from fogorch.spec.resources import Resources
 from node_agent.cluster.ledger import RECORDS
 from node_agent.learn.shelf import ZONE_MODELS
 from sim.learning import make_liar

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from fogorch.core.resources import Resources
+from fogorch.spec.resources import Resources
 from node_agent.settings import Monitoring, Responses
 from sim.stacks import group_of_one
 

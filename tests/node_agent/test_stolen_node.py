@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from fogorch.core import calls
-from fogorch.core.bids import Ballot, Bid, Score
-from fogorch.core.errors import DeniedError, ProtocolError
-from fogorch.core.messages import Award, News
-from fogorch.core.requests import Request
-from fogorch.core.stack import Constraint, Stack
+from fogorch.errors import DeniedError, ProtocolError
+from fogorch.records.bids import Ballot, Bid, Score
+from fogorch.records.requests import Request
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Award, News
+from fogorch.spec.stack import Constraint, Stack
 from sim.stacks import group_of_one
 
 MINER = Request(Stack("miner", (group_of_one("app", everywhere=True),)), counter=1)

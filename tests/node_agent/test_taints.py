@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from fogorch.client import InputError, NotFoundError
-from fogorch.core.resources import Resources
-from fogorch.core.taints import Effect, Taint, TaintOrder
+from fogorch.records.taints import Effect, Taint, TaintOrder
+from fogorch.spec.resources import Resources
 from node_agent.settings import TaintRules
 from sim.stacks import group_of_one
 from sim.world import SMALL_BOX

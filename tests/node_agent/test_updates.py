@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 from fogorch.client import Change, FogorchError, NotFoundError, NotRunningError
-from fogorch.core.ranking import rank
+from fogorch.spec.ranking import rank
 from node_agent.execute.runtime import Health
 from tests.support.zones import Zones
 

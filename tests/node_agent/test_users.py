@@ -6,14 +6,14 @@ from dataclasses import replace
 import pytest
 
 from fogorch.client import DeniedError, FogorchError, InputError, NotFoundError, Quota
-from fogorch.core import calls
-from fogorch.core.bindings import Binding, Stage
-from fogorch.core.messages import News, Wanted
-from fogorch.core.requests import Request
-from fogorch.core.resources import Resources
-from fogorch.core.rollouts import Bygone
-from fogorch.core.stack import Stack
-from fogorch.core.zones import Charter
+from fogorch.records.bindings import Binding, Stage
+from fogorch.records.requests import Request
+from fogorch.records.rollouts import Bygone
+from fogorch.records.zones import Charter
+from fogorch.rpc import calls
+from fogorch.rpc.messages import News, Wanted
+from fogorch.spec.resources import Resources
+from fogorch.spec.stack import Stack
 from node_agent.control import allowance, audit
 from sim.stacks import MIB, compose_of, group_of_one
 from tests.support.zones import Zones

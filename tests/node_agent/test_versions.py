@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 
 from fogorch.client import InputError
-from fogorch.core import versions, wire
-from fogorch.core.requests import Request
-from fogorch.core.stack import Stack
-from fogorch.core.tasks import Slot
+from fogorch.codec import wire
+from fogorch.records.requests import Request
+from fogorch.records.tasks import Slot
+from fogorch.spec import versions
+from fogorch.spec.stack import Stack
 from node_agent.execute.launches import launches_of
 from sim.stacks import group_of_one
 from tests.support.shop import Shop

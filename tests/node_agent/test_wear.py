@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from fogorch.core.tasks import Slot
 from fogorch.learning.estimator.summaries import DAY
+from fogorch.records.tasks import Slot
 from node_agent.cluster.store import SqliteStore
 from node_agent.monitor.archive import Archive
 from node_agent.settings import WAN, Monitoring

@@ -9,13 +9,14 @@ import pytest
 
 from controller.estimator.rounds import Policy
 from fogorch.client import DeniedError, InputError, NotFoundError, UnreachableError
-from fogorch.core import calls, wire
-from fogorch.core.members import ControllerCard
-from fogorch.core.messages import Nothing
-from fogorch.core.stack import Constraint, Dependency, Near, Restart
-from fogorch.core.topology import STALE_S, Link, Pulse, Topology, Vertex
-from fogorch.core.users import Account
-from fogorch.core.zones import Exchange, zone_key
+from fogorch.codec import wire
+from fogorch.records.members import ControllerCard
+from fogorch.records.topology import STALE_S, Link, Pulse, Topology, Vertex
+from fogorch.records.users import Account
+from fogorch.records.zones import Exchange, zone_key
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Nothing
+from fogorch.spec.stack import Constraint, Dependency, Near, Restart
 from node_agent.cluster.transport import Peer
 from node_agent.fleet.charters import Charters
 from node_agent.plan.brokerage import Brokerage

@@ -1,9 +1,9 @@
 import networkx
 import pytest
 
-from fogorch.core.errors import InputError
-from fogorch.core.paths import Paths
-from fogorch.core.topology import Link, Position, Vertex
+from fogorch.errors import InputError
+from fogorch.records.paths import Paths
+from fogorch.records.topology import Link, Position, Vertex
 from sdn.graphml import MAX_FILE_BYTES, read_graphml
 
 ZOO = """<?xml version="1.0" encoding="utf-8"?><graphml xmlns="http://graphml.graphdrawing.org/xmlns">

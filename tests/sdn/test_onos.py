@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from fogorch.core.topology import Link, Position, Vertex
+from fogorch.records.topology import Link, Position, Vertex
 from sdn.onos import POLL_S, Onos
 
 ONE, TWO, GONE = (f"of:{number:016x}" for number in (1, 2, 3))

@@ -3,10 +3,10 @@ from dataclasses import replace
 
 import pytest
 
-from fogorch.core.errors import UnreachableError
-from fogorch.core.identity import Authority, Identity, Role, new_key
-from fogorch.core.signing import Trust
-from fogorch.core.topology import PULSE_S, Heard, Link, Pulse, Topology, Vertex
+from fogorch.errors import UnreachableError
+from fogorch.records.topology import PULSE_S, Heard, Link, Pulse, Topology, Vertex
+from fogorch.security.identity import Authority, Identity, Role, new_key
+from fogorch.security.signing import Trust
 from sdn.changes import MEASURES_EVERY_S, Sieve
 from sdn.folder import DataFolder, Notes
 from sdn.publisher import Publisher

@@ -17,7 +17,7 @@ from tests.support.serving import free_port
 APPLICATION = """
 import logging, sys
 from os_ken import cfg
-from fogorch.core.addresses import Address
+from fogorch.spec.addresses import Address
 from sdn.openflow.switches import Switches
 
 logging.basicConfig(level=logging.INFO, stream=sys.stdout, format="%(message)s")

@@ -9,13 +9,13 @@ import pytest
 from fogorch.client import drafts, safeguards
 from fogorch.client.author import Author
 from fogorch.client.notebook import Notebook
-from fogorch.core.bindings import Binding
-from fogorch.core.errors import FogorchError, InputError
-from fogorch.core.requests import PURGE
-from fogorch.core.resources import Resources
-from fogorch.core.rollouts import Course, GroupUpdate
-from fogorch.core.stack import OnFailure, Service
-from fogorch.core.tasks import Slot
+from fogorch.errors import FogorchError, InputError
+from fogorch.records.bindings import Binding
+from fogorch.records.requests import PURGE
+from fogorch.records.rollouts import Course, GroupUpdate
+from fogorch.records.tasks import Slot
+from fogorch.spec.resources import Resources
+from fogorch.spec.stack import OnFailure, Service
 from node_agent.cluster.journal import Journal
 from node_agent.cluster.ledger import RECORDS, Ledger
 from node_agent.cluster.voter import Voter

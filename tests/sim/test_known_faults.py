@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from fogorch.core.ranking import rank
-from fogorch.core.stack import Constraint, OnFailure, OnLoss
+from fogorch.spec.ranking import rank
+from fogorch.spec.stack import Constraint, OnFailure, OnLoss
 from sim.checks import known_faults
 from sim.stacks import group_of_one
 from tests.support.updates import serve, web

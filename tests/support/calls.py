@@ -1,8 +1,8 @@
 """Every call of the wire contract."""
 
-from fogorch.core import calls
 from fogorch.learning import calls as learning_calls
 from fogorch.learning.federated import calls as federated_calls
+from fogorch.rpc import calls
 
 CALLS = [
     call

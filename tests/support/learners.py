@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from controller.estimator.rounds import Policy
-from fogorch.core.stack import Constraint
-from fogorch.core.tasks import Slot
 from fogorch.learning.estimator.summaries import DAY
+from fogorch.records.tasks import Slot
+from fogorch.spec.stack import Constraint
 from node_agent.settings import LAN, Learning, Monitoring
 from sim.learning import give_past
 from sim.stacks import MIB, compose_of, group_of_one

@@ -15,12 +15,12 @@ from importlib import metadata
 from pathlib import Path
 
 from fogorch.cli.demo.cluster import _kill_all_in
-from fogorch.core import wire
-from fogorch.core.bundles import Bundle, File
-from fogorch.core.identity import key_to_pem
-from fogorch.core.joining import pending_key
-from fogorch.core.stack import Mount, MountKind, Service
+from fogorch.codec import wire
 from fogorch.learning.estimator.files import starting_weights, write_weights
+from fogorch.rpc.joining import pending_key
+from fogorch.security.identity import key_to_pem
+from fogorch.spec.bundles import Bundle, File
+from fogorch.spec.stack import Mount, MountKind, Service
 from node_agent.execute.places import Places
 from node_agent.execute.runtime import ContainerKey, Launch
 from tests.support.fleet import FOGORCH, eventually

@@ -17,9 +17,9 @@ import urllib3
 from onnx import numpy_helper
 from PIL import Image
 
-from fogorch.core.addresses import Address
 from fogorch.serving import urls, web
 from fogorch.serving.broker import Broker
+from fogorch.spec.addresses import Address
 from tests.support.fleet import FOGORCH, eventually
 
 MOSQUITTO = shutil.which("mosquitto", path="/usr/sbin:/usr/local/sbin")

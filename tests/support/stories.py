@@ -7,11 +7,11 @@ from pathlib import Path
 
 from cryptography import x509
 
-from fogorch.core import calls
-from fogorch.core.config import Config
-from fogorch.core.identity import Credentials, to_point
-from fogorch.core.messages import Application
-from fogorch.core.tokens import Token
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Application
+from fogorch.security.config import Config
+from fogorch.security.identity import Credentials, to_point
+from fogorch.security.tokens import Token
 from node_agent.cluster.admittance import Admittance
 from node_agent.cluster.transport import Peer
 from node_agent.settings import LAN

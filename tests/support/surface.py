@@ -15,12 +15,12 @@ from google.protobuf import descriptor_pb2
 
 import fogorch.client
 from fogorch.cli.root import app
-from fogorch.core.sites import Site
-from fogorch.core.stack import Group, Service
-from fogorch.core.tags import TAGS
+from fogorch.codec.tags import TAGS
 from fogorch.learning import plugins
+from fogorch.records.node_view import Site
 from fogorch.serving.server import Options, serving
 from fogorch.serving.twin.server import twinning
+from fogorch.spec.stack import Group, Service
 from node_agent.cluster.store import Table
 
 PROMISED = Path(__file__).parents[1] / "public.txt"
@@ -130,7 +130,7 @@ def _routes():
 
 
 def _wire():
-    compiled = resources.files("fogorch.core").joinpath("wire.binpb").read_bytes()
+    compiled = resources.files("fogorch.codec").joinpath("wire.binpb").read_bytes()
     for file in descriptor_pb2.FileDescriptorSet.FromString(compiled).file:
         yield from _definitions("", file.message_type, file.enum_type)
         for service in file.service:

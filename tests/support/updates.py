@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from fogorch.core.stack import Pace
+from fogorch.spec.stack import Pace
 from sim.stacks import group_of_one, run_image
 
 

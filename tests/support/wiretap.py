@@ -6,9 +6,9 @@ from typing import NamedTuple
 import grpc
 from cryptography import x509
 
-from fogorch.core import channels
-from fogorch.core.addresses import Address
-from fogorch.core.identity import Identity, server_name
+from fogorch.rpc import channels
+from fogorch.security.identity import Identity, server_name
+from fogorch.spec.addresses import Address
 
 
 class Exchange(NamedTuple):

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from fogorch.core import calls
-from fogorch.core.identity import Identity, Role
-from fogorch.core.messages import News
-from fogorch.core.topology import Link, Topology, Vertex
+from fogorch.records.topology import Link, Topology, Vertex
+from fogorch.rpc import calls
+from fogorch.rpc.messages import News
+from fogorch.security.identity import Identity, Role
 from node_agent.cluster.transport import Peer
 from node_agent.settings import LAN
 from sim.safety import Safety

@@ -15,7 +15,7 @@ import psutil
 from fogorch.client import Client, FogorchError, UnreachableError
 from fogorch.client.connection import GrpcConnection
 from fogorch.client.notebook import Notebook
-from fogorch.core.config import Config
+from fogorch.security.config import Config
 
 PATIENCE_S = 60
 

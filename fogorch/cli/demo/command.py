@@ -20,8 +20,8 @@ from fogorch.cli.output import print_table
 from fogorch.client import Advice, Client, FogorchError, InputError, Liveness, read_compose
 from fogorch.client.notebook import Notebook
 from fogorch.client.waiting import is_ready
-from fogorch.core.config import Config
-from fogorch.core.usage import format_usage
+from fogorch.security.config import Config
+from fogorch.spec.usage import format_usage
 
 app = typer.Typer()
 

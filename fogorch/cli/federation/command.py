@@ -13,9 +13,9 @@ from fogorch.cli.model_views import pairs
 from fogorch.cli.options import Json, Name, Via, parse_values
 from fogorch.cli.output import print_json, remark, say, warn
 from fogorch.client import Client, Federation, FleetParticipants, FogorchError, Status
-from fogorch.core.durations import parse_duration
-from fogorch.core.identity import parse_labels
-from fogorch.core.memory import reuse_freed_memory
+from fogorch.daemon.memory import reuse_freed_memory
+from fogorch.security.identity import parse_labels
+from fogorch.spec.durations import parse_duration
 
 app = typer.Typer()
 federation = typer.Typer(no_args_is_help=True, epilog="Example: fogorch federation example")

@@ -8,7 +8,7 @@ from fogorch.cli.federation import views
 from fogorch.cli.options import Json, Name, Via, parse_values
 from fogorch.cli.output import print_json, say
 from fogorch.client import Client
-from fogorch.core.durations import parse_duration
+from fogorch.spec.durations import parse_duration
 
 
 def _flag(metavar: str, text: str, *names: str) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 from zipfile import BadZipFile
 
 from fogorch.client.code import find_code
-from fogorch.core.errors import InputError, ProtocolError
+from fogorch.errors import InputError, ProtocolError
 from fogorch.learning import arrays, models
 
 

@@ -6,7 +6,7 @@ from fogorch.cli.model_views import figure, pairs
 from fogorch.cli.output import counted, print_table, say
 from fogorch.cli.views import format_time
 from fogorch.client import Federation, Method, Participation, RoundReport
-from fogorch.core.durations import format_duration
+from fogorch.spec.durations import format_duration
 
 
 def print_federations(found: Sequence[Federation]) -> None:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from fogorch.cli.output import counted, print_table, say
 from fogorch.client import GraphInfo, Link, TopologyReport
-from fogorch.core.addresses import Address
-from fogorch.core.paths import Paths
-from fogorch.core.topology import Position
+from fogorch.records.paths import Paths
+from fogorch.records.topology import Position
+from fogorch.spec.addresses import Address
 
 STRANGER = "not in the cluster"
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from fogorch.client.federated.roles import Evaluated, Fitted, Round
-from fogorch.core.errors import InputError
+from fogorch.errors import InputError
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.federated.federations import ON_DEVICE, Method
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fogorch.client.federated.roles import Evaluated, Fitted, Round
-from fogorch.core.errors import InputError
+from fogorch.errors import InputError
 from fogorch.learning.arrays import Arrays
 
 _BATCH = 32

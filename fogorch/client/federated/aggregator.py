@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from fogorch.client.federated.runner import Done, MovedOnError, Runner, packed
-from fogorch.core.errors import InputError
+from fogorch.errors import InputError
 from fogorch.learning import aggregation, screening
 from fogorch.learning.aggregation import Contribution, Rule
 from fogorch.learning.arrays import Arrays

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from fogorch.core.errors import StoreError
-from fogorch.core.pipes import Chunk
+from fogorch.errors import StoreError
 from fogorch.learning.federated.transfers import Offset, Piece
+from fogorch.rpc.pipes import Chunk
 
 
 def send(call: Callable[[Piece], Offset], first: Piece, read: Callable[[int], bytes]) -> None:

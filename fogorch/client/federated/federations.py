@@ -18,8 +18,7 @@ from fogorch.client.federated.runner import plain
 from fogorch.client.federated.stacks import FleetParticipants
 from fogorch.client.federated.trainee import Trainee
 from fogorch.client.receipts import Receipt
-from fogorch.core.errors import InputError, ProtocolError, UnreachableError
-from fogorch.core.names import check_name, suggestion
+from fogorch.errors import InputError, ProtocolError, UnreachableError
 from fogorch.learning import models
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.federated import calls
@@ -33,6 +32,7 @@ from fogorch.learning.federated.messages import (
     Remark,
     Seat,
 )
+from fogorch.spec.names import check_name, suggestion
 
 Tell = Callable[[str], None]
 

@@ -12,16 +12,16 @@ from typing import Any, BinaryIO
 
 from fogorch.client.controllers import Controllers
 from fogorch.client.federated import carrying
-from fogorch.core import wire
-from fogorch.core.errors import FogorchError, InputError, ProtocolError, StoreError
-from fogorch.core.names import check_name, several
-from fogorch.core.pipes import Chunk
+from fogorch.codec import wire
+from fogorch.errors import FogorchError, InputError, ProtocolError, StoreError
 from fogorch.learning import models
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.federated import calls
 from fogorch.learning.federated.messages import LONGEST_WAIT_S
 from fogorch.learning.federated.registry import Edit, Located, ModelInfo, ModelVersion, Reference, Submission
 from fogorch.learning.federated.transfers import PIECE_BYTES, Blob, Piece
+from fogorch.rpc.pipes import Chunk
+from fogorch.spec.names import check_name, several
 
 _PATIENCE_S = 60.0
 _CHECKED_BYTES_PER_S = 10 * 2**20

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from fogorch.core.errors import InputError
+from fogorch.errors import InputError
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.federated.federations import Method
 

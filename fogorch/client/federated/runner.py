@@ -13,9 +13,8 @@ import numpy as np
 from fogorch.client.controllers import Controllers
 from fogorch.client.federated import carrying
 from fogorch.client.federated.roles import Round
-from fogorch.core.calls import Call
-from fogorch.core.errors import FogorchError, InputError, NotFoundError
-from fogorch.core.wire import Json, write_json
+from fogorch.codec.wire import Json, write_json
+from fogorch.errors import FogorchError, InputError, NotFoundError
 from fogorch.learning import models
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.federated import calls
@@ -30,6 +29,7 @@ from fogorch.learning.federated.messages import (
     Shift,
 )
 from fogorch.learning.federated.transfers import PIECE_BYTES, Blob, Payload, Piece, Ticket
+from fogorch.rpc.calls import Call
 
 _MODELS_KEPT = 2
 

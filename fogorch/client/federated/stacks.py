@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fogorch.core.config import Config
-from fogorch.core.errors import InputError
-from fogorch.core.identity import Role, check_labels
-from fogorch.core.resources import parse_size
+from fogorch.errors import InputError
+from fogorch.security.config import Config
+from fogorch.security.identity import Role, check_labels
+from fogorch.spec.resources import parse_size
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ from functools import partial
 import psutil
 
 from fogorch.client.federated.runner import Done, MovedOnError, Runner, figures, packed
-from fogorch.core.errors import InputError
+from fogorch.errors import InputError
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.federated import calls
 from fogorch.learning.federated.federations import Method

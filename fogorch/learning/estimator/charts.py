@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fogorch.core.resources import AXES, Resources
-from fogorch.core.stack import MAX_LEVEL, Service
-from fogorch.core.usage import to_resources, to_usage
 from fogorch.learning.arrays import Floats
+from fogorch.spec.resources import AXES, Resources
+from fogorch.spec.stack import MAX_LEVEL, Service
+from fogorch.spec.usage import to_resources, to_usage
 
 LEVEL_0 = np.array([1 / 128, 16 * 2**20, 64 * 2**20, 8000, 8000])
 STEP = 4

@@ -11,7 +11,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from fogorch.core.errors import InputError, ProtocolError
+from fogorch.errors import InputError, ProtocolError
 from fogorch.learning import models
 from fogorch.learning.arrays import Arrays, from_bytes, to_bytes
 from fogorch.learning.estimator.network import untrained

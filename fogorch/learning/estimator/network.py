@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fogorch.core.resources import AXES
 from fogorch.learning.arrays import Arrays, Floats
 from fogorch.learning.estimator.charts import LEVEL_0, Chart
 from fogorch.learning.estimator.summaries import Stat
+from fogorch.spec.resources import AXES
 
 QUANTILES = np.array([0.1, 0.3, 0.5, 0.7, 0.85, 0.92, 0.96, 0.98, 0.99, 0.997, 0.999])
 SOON, LATER = 0, 1

@@ -9,8 +9,8 @@ from enum import IntEnum, auto
 import numpy as np
 from numpy.typing import NDArray
 
-from fogorch.core.resources import AXES
 from fogorch.learning.arrays import Floats
+from fogorch.spec.resources import AXES
 
 SAMPLE_S = 300
 HOUR = 12

@@ -1,13 +1,13 @@
 """The calls of the registry and of federations. Users dial out for all of them, and so do nodes."""
 
-from fogorch.core.calls import AUTHORS, Call
-from fogorch.core.identity import USERS, Role
-from fogorch.core.messages import Nothing
-from fogorch.core.pipes import Chunk
 from fogorch.learning.federated import messages as m
 from fogorch.learning.federated import registry as r
 from fogorch.learning.federated.federations import Definition, Federation
 from fogorch.learning.federated.transfers import Offset, Piece
+from fogorch.rpc.calls import AUTHORS, Call
+from fogorch.rpc.messages import Nothing
+from fogorch.rpc.pipes import Chunk
+from fogorch.security.identity import USERS, Role
 
 _MEMBERS = AUTHORS | {Role.PARTICIPANT}
 _NODES = frozenset({Role.NODE})

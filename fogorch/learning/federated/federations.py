@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import TypeVar
 
-from fogorch.core.errors import InputError
-from fogorch.core.names import check_name, several, suggestion
-from fogorch.core.ranking import rank
-from fogorch.core.tags import tagged
-from fogorch.core.wire import Json
+from fogorch.codec.tags import tagged
+from fogorch.codec.wire import Json
+from fogorch.errors import InputError
 from fogorch.learning.aggregation import Merged, Rule
 from fogorch.learning.federated.registry import MAX_USERS, check_text, check_users
+from fogorch.spec.names import check_name, several, suggestion
+from fogorch.spec.ranking import rank
 
 MAX_ROUNDS = 10_000
 MAX_MODEL_BYTES = 256 * 2**20

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
-from fogorch.core.errors import InputError
-from fogorch.core.signing import Signed
-from fogorch.core.tags import tagged
-from fogorch.core.wire import Json
+from fogorch.codec.tags import tagged
+from fogorch.codec.wire import Json
+from fogorch.errors import InputError
 from fogorch.learning.federated.federations import Federation, Method, RoundReport, Trace
 from fogorch.learning.federated.registry import check_text
 from fogorch.learning.federated.transfers import PIECE_BYTES, Blob
+from fogorch.security.signing import Signed
 
 AGGREGATOR = "*"
 """The seat of the owner's own program."""

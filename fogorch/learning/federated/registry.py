@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from fogorch.core.errors import InputError, NotFoundError
-from fogorch.core.names import check_name, suggestion
-from fogorch.core.signing import Signed
-from fogorch.core.tags import tagged
-from fogorch.core.wire import Json
+from fogorch.codec.tags import tagged
+from fogorch.codec.wire import Json
+from fogorch.errors import InputError, NotFoundError
 from fogorch.learning.federated.transfers import Blob
+from fogorch.security.signing import Signed
+from fogorch.spec.names import check_name, suggestion
 
 EVERYONE = "*"
 LATEST = "latest"

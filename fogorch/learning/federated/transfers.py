@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from fogorch.core.errors import DeniedError, InputError, NotFoundError, ProtocolError
-from fogorch.core.identity import Identity, Role
-from fogorch.core.signing import Signed, Trust, require_author
-from fogorch.core.tags import tagged
+from fogorch.codec.tags import tagged
+from fogorch.errors import DeniedError, InputError, NotFoundError, ProtocolError
 from fogorch.learning.aggregation import Rule
 from fogorch.learning.models import WRONG_CHECKSUM
+from fogorch.security.identity import Identity, Role
+from fogorch.security.signing import Signed, Trust, require_author
 
 PIECE_BYTES = 2**20
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fogorch.core.errors import BusyError, InputError, UnreachableError
+from fogorch.errors import BusyError, InputError, UnreachableError
 from fogorch.serving.cache import encoder
 from fogorch.serving.cache.encoder import BITS, Code
 from fogorch.serving.cache.guesses import NEIGHBOURS, Entry, Guess, guess_from

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from fogorch.core.errors import FogorchError, InputError
-from fogorch.core.names import suggestion
+from fogorch.errors import FogorchError, InputError
+from fogorch.spec.names import suggestion
 
 Tensors = Mapping[str, NDArray[Any]]
 Parameters = Mapping[str, Any]

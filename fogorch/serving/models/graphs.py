@@ -6,7 +6,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
-from fogorch.core.errors import InputError
+from fogorch.errors import InputError
 from fogorch.learning.arrays import Arrays
 
 

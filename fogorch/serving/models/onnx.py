@@ -9,7 +9,7 @@ import numpy as np
 import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as binding
 
-from fogorch.core.errors import InputError
+from fogorch.errors import InputError
 from fogorch.serving.models.base import ANY_SIZE, Answer, Parameters, Signature, Spec, Tensors
 
 _DATATYPES = {"float": "FP32", "float16": "FP16", "double": "FP64", "string": "BYTES"}

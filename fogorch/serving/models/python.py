@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fogorch.core.errors import FogorchError, InputError
+from fogorch.errors import FogorchError, InputError
 from fogorch.learning.arrays import Arrays
 from fogorch.serving.models.base import Answer, ModelError, Parameters, Signature, Spec, Tensors
 

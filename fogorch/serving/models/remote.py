@@ -9,7 +9,7 @@ from urllib.parse import quote, urlsplit
 import urllib3
 from urllib3.exceptions import ConnectTimeoutError, ReadTimeoutError
 
-from fogorch.core.errors import BusyError, InputError, NotFoundError, ProtocolError, UnreachableError
+from fogorch.errors import BusyError, InputError, NotFoundError, ProtocolError, UnreachableError
 from fogorch.serving import protocol
 from fogorch.serving.models.base import Answer, Parameters, Tensors
 from fogorch.serving.urls import shown

@@ -5,7 +5,7 @@ from typing import Annotated, Any, TypeVar
 
 from fastapi import FastAPI, Query, Response
 
-from fogorch.core.errors import InputError
+from fogorch.errors import InputError
 from fogorch.serving import urls, web
 from fogorch.serving.flow import Flow
 from fogorch.serving.station import Station

@@ -9,7 +9,7 @@ from fastapi import FastAPI, Query, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.concurrency import run_in_threadpool
 
-from fogorch.core.errors import BusyError, NotFoundError
+from fogorch.errors import BusyError, NotFoundError
 from fogorch.serving import pictures, protocol, web
 from fogorch.serving.models.base import Model
 from fogorch.serving.station import Station

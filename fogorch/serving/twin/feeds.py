@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from fogorch.client import Client, NodeInfo
-from fogorch.core.errors import FogorchError, InputError
-from fogorch.core.usage import to_usage
+from fogorch.errors import FogorchError, InputError
 from fogorch.serving.twin.mappings import Mapping, updates_of
 from fogorch.serving.twin.state import Place, Twin, Update
+from fogorch.spec.usage import to_usage
 
 FLEET = "fleet"
 POLL_S = 5.0

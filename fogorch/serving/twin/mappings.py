@@ -22,7 +22,7 @@ from pydantic import (
 )
 from pydantic_core import from_json
 
-from fogorch.core.errors import InputError
+from fogorch.errors import InputError
 from fogorch.serving import protocol
 from fogorch.serving.broker import check_topic
 from fogorch.serving.twin.state import MAX_VALUE_BYTES, Place, Update

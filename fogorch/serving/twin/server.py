@@ -10,7 +10,7 @@ from fastapi import APIRouter, FastAPI, Query
 from pydantic import BaseModel
 
 from fogorch.client import Client
-from fogorch.core.errors import NotFoundError
+from fogorch.errors import NotFoundError
 from fogorch.serving import urls, web
 from fogorch.serving.broker import Broker
 from fogorch.serving.twin.feeds import Messages, Nodes

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
-from fogorch.core.errors import InputError
+from fogorch.errors import InputError
 from fogorch.serving import protocol
 
 MAX_RESOURCES = 10_000

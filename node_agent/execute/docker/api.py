@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from http.client import HTTPException
 from typing import TypeVar
 
-from fogorch.core.errors import EngineError
+from fogorch.errors import EngineError
 from node_agent.execute.docker.client import Client, Endpoint
 from node_agent.execute.docker.features import (
     Features,

@@ -12,7 +12,7 @@ from http.client import HTTPConnection, HTTPResponse
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
-from fogorch.core.errors import EngineError
+from fogorch.errors import EngineError
 from node_agent.execute.docker.features import Features
 
 CALL_TIMEOUT_S = 120

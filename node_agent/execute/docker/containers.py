@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from ipaddress import IPv4Interface
 
-from fogorch.core.stack import Port
+from fogorch.spec.stack import Port
 from node_agent.execute.docker.features import Features
 from node_agent.execute.docker.options import Json
 from node_agent.execute.runtime import Container, ContainerKey, Health

@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from fogorch.core.stack import Argv, Mount, MountKind, Service
+from fogorch.spec.stack import Argv, Mount, MountKind, Service
 from node_agent.execute.docker import containers
 from node_agent.execute.docker.features import DOCKER_25, Features
 from node_agent.execute.docker.gpus import hand_over

@@ -4,7 +4,7 @@ import re
 import shutil
 from dataclasses import dataclass, field
 
-from fogorch.core.platforms import Platform
+from fogorch.spec.platforms import Platform
 from node_agent.execute.docker.options import Json
 from node_agent.execute.docker.registry_settings import RegistrySettings
 

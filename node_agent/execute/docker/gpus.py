@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from fogorch.core.accelerators import NVIDIA_CDI_NAME, Accelerator
-from fogorch.core.errors import EngineError
+from fogorch.errors import EngineError
+from fogorch.spec.accelerators import NVIDIA_CDI_NAME, Accelerator
 from node_agent.execute.docker.features import Features
 from node_agent.execute.docker.options import Json, device_file
 from node_agent.execute.runtime import Launch

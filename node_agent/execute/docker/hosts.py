@@ -8,7 +8,7 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from fogorch.core.errors import EngineError
+from fogorch.errors import EngineError
 from node_agent.execute.docker.containers import HOSTS
 from node_agent.execute.docker.options import Json
 from node_agent.execute.runtime import Launch

@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from fogorch.core.errors import EngineError, InputError
-from fogorch.core.logins import login_for
+from fogorch.errors import EngineError, InputError
+from fogorch.security.logins import login_for
 
 T = TypeVar("T")
 

@@ -4,8 +4,8 @@ import contextlib
 import json
 import re
 
-from fogorch.core.errors import EngineError
-from fogorch.core.stack import Pin
+from fogorch.errors import EngineError
+from fogorch.spec.stack import Pin
 from node_agent.execute.docker.client import Client, MissingError
 from node_agent.execute.docker.creation import declared_volumes
 from node_agent.execute.docker.logins import login_header, with_login

@@ -5,8 +5,8 @@ import hashlib
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 
-from fogorch.core.errors import EngineError
-from fogorch.core.stack import Attachment, Network
+from fogorch.errors import EngineError
+from fogorch.spec.stack import Attachment, Network
 from node_agent.execute.docker.client import (
     Client,
     RefusedError,

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable, Iterator
 
-from fogorch.core.errors import EngineError
-from fogorch.core.resources import format_size
-from fogorch.core.stack import Service
+from fogorch.errors import EngineError
+from fogorch.spec.resources import format_size
+from fogorch.spec.stack import Service
 from node_agent.execute.docker.creation import MIN_MEMORY_BYTES, RECURSION, mount_extras
 from node_agent.execute.docker.features import DOCKER_25, DOCKER_26, Features
 from node_agent.execute.docker.options import (

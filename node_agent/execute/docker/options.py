@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from fogorch.core.errors import EngineError
-from fogorch.core.stack import Attachment, MountKind, Network, Options, Service
+from fogorch.errors import EngineError
+from fogorch.spec.stack import Attachment, MountKind, Network, Options, Service
 
 Json = dict[str, Any]
 Meaning = str | Callable[[Any], Json]

@@ -5,9 +5,9 @@ import json
 import time
 from collections.abc import Generator, Iterator
 
-from fogorch.core.errors import EngineError
-from fogorch.core.platforms import Platform
-from fogorch.core.resources import format_size
+from fogorch.errors import EngineError
+from fogorch.spec.platforms import Platform
+from fogorch.spec.resources import format_size
 from node_agent.execute.docker.client import Client, MissingError
 from node_agent.execute.docker.logins import login_header
 from node_agent.execute.docker.options import Json

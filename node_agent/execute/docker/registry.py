@@ -17,9 +17,9 @@ from typing import NamedTuple, TypeVar
 from urllib import request
 from urllib.parse import quote, urlencode, urljoin, urlsplit
 
-from fogorch.core.errors import EngineError
-from fogorch.core.platforms import Platform
-from fogorch.core.stack import Pin
+from fogorch.errors import EngineError
+from fogorch.spec.platforms import Platform
+from fogorch.spec.stack import Pin
 from node_agent.execute.docker.options import Json
 from node_agent.execute.docker.registry_settings import HUB, RegistrySettings
 from node_agent.execute.image_names import full_name

@@ -9,7 +9,7 @@ from ipaddress import ip_address, ip_network
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from fogorch.core.errors import EngineError
+from fogorch.errors import EngineError
 from node_agent.execute.docker.options import Json
 
 HUB = "docker.io"

@@ -16,8 +16,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fogorch.core.errors import EngineError
-from fogorch.core.stack import MountKind, Options, Pin, Service
+from fogorch.errors import EngineError
+from fogorch.spec.stack import MountKind, Options, Pin, Service
 from node_agent.execute.docker.api import Api, tell
 from node_agent.execute.docker.client import (
     Client,

@@ -1,6 +1,6 @@
 """Which other containers a service borrows namespaces or volumes from."""
 
-from fogorch.core.stack import Service
+from fogorch.spec.stack import Service
 
 
 def namespace_lenders(service: Service) -> set[str]:

@@ -7,7 +7,7 @@ import socket
 import struct
 from collections.abc import AsyncGenerator, AsyncIterator
 
-from fogorch.core.errors import EngineError
+from fogorch.errors import EngineError
 from node_agent.execute.docker.api import Api
 from node_agent.execute.docker.client import (
     CALL_TIMEOUT_S,

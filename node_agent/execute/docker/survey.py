@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import NamedTuple
 
-from fogorch.core.platforms import Platform
+from fogorch.spec.platforms import Platform
 from node_agent.execute.docker.client import (
     Client,
     MissingError,

@@ -8,8 +8,8 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from fogorch.core.errors import EngineError
-from fogorch.core.stack import Mount, MountKind
+from fogorch.errors import EngineError
+from fogorch.spec.stack import Mount, MountKind
 from node_agent.execute import watchdog
 from node_agent.execute.docker import containers
 from node_agent.execute.docker.client import (

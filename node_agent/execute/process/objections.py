@@ -2,7 +2,7 @@
 
 import signal
 
-from fogorch.core.stack import Service
+from fogorch.spec.stack import Service
 
 _HONOURED = ("stop_grace_period", "stop_signal")
 _HARMLESS = ("expose", "init", "labels", "logging", "platform", "pull_policy", "stdin_open", "tty")

@@ -25,8 +25,8 @@ from typing import Any, BinaryIO, TypeVar
 
 import psutil
 
-from fogorch.core.errors import EngineError
-from fogorch.core.stack import Options, Pin, Port, Service
+from fogorch.errors import EngineError
+from fogorch.spec.stack import Options, Pin, Port, Service
 from node_agent.execute import watchdog
 from node_agent.execute.boots import machine_boot
 from node_agent.execute.process import keeper

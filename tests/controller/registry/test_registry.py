@@ -5,9 +5,9 @@ import pytest
 
 from controller.registry.shelves import SPACE_BYTES
 from fogorch.client import DeniedError, FogorchError, InputError, NotFoundError
-from fogorch.core.pipes import Chunk
 from fogorch.learning.federated import calls
 from fogorch.learning.federated.transfers import PIECE_BYTES, Blob, Piece
+from fogorch.rpc.pipes import Chunk
 from tests.support.troupe import zero
 
 CONTENT = Random(0).randbytes(5 * PIECE_BYTES + 17)

@@ -8,10 +8,11 @@ from itertools import product
 import grpc
 import pytest
 
-from fogorch.core import calls, channels, server, wire
-from fogorch.core.addresses import Address
-from fogorch.core.identity import ANY_NODE, ANY_SIGNER, Identity, Role, new_key, server_name
-from fogorch.core.messages import Nothing
+from fogorch.codec import wire
+from fogorch.rpc import calls, channels, server
+from fogorch.rpc.messages import Nothing
+from fogorch.security.identity import ANY_NODE, ANY_SIGNER, Identity, Role, new_key, server_name
+from fogorch.spec.addresses import Address
 from node_agent.folder import DataFolder
 from tests.support.calls import CALLS
 from tests.support.cluster import local_cluster

@@ -12,12 +12,12 @@ import pytest
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from fogorch.cli.demo.cluster import LocalCluster, free_port
-from fogorch.core import calls, channels
-from fogorch.core.config import Config
-from fogorch.core.errors import DeniedError, FogorchError, UnreachableError
-from fogorch.core.identity import ANY_NODE, ANY_SIGNER, Authority, Credentials, Identity, Role, new_key
-from fogorch.core.messages import Nothing
-from fogorch.core.tokens import Token
+from fogorch.errors import DeniedError, FogorchError, UnreachableError
+from fogorch.rpc import calls, channels
+from fogorch.rpc.messages import Nothing
+from fogorch.security.config import Config
+from fogorch.security.identity import ANY_NODE, ANY_SIGNER, Authority, Credentials, Identity, Role, new_key
+from fogorch.security.tokens import Token
 from tests.support.fleet import eventually
 
 SLEEPERS = "services: {web: {command: sleep 600, deploy: {replicas: 6}}}"

@@ -8,7 +8,7 @@ import pytest
 
 from fogorch.cli.demo.cluster import free_port
 from fogorch.client import Client, State
-from fogorch.core.config import Config
+from fogorch.security.config import Config
 from tests.support.fleet import FOGORCH, eventually
 
 SLEEPERS = """

@@ -10,7 +10,7 @@ import pytest
 
 from fogorch.cli.demo.cluster import LocalCluster
 from fogorch.client import Client, FogorchError
-from fogorch.client.compose import read_compose
+from fogorch.compose import read_compose
 from tests.support import damage
 from tests.support.fleet import eventually
 

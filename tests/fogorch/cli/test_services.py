@@ -16,9 +16,9 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
 from fogorch.cli.demo.cluster import free_port
-from fogorch.core import channels
-from fogorch.core.config import Config
-from fogorch.core.identity import ANY_NODE
+from fogorch.rpc import channels
+from fogorch.security.config import Config
+from fogorch.security.identity import ANY_NODE
 from tests.support.fleet import FOGORCH, PATIENCE_S
 from tests.support.users import User
 

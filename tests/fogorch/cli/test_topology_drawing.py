@@ -7,7 +7,7 @@ import pytest
 from fogorch.cli.topology.drawing import drawing
 from fogorch.cli.topology.layout import layout
 from fogorch.cli.topology.views import chart_of
-from fogorch.core.topology import GraphInfo, Link, Position, Topology, TopologyReport, Vertex
+from fogorch.records.topology import GraphInfo, Link, Position, Topology, TopologyReport, Vertex
 
 
 def chart(graph, hosts=0, position=lambda switch: None, is_stale=False):

@@ -6,8 +6,8 @@ import time
 import pytest
 
 from fogorch.client import Client, FogorchError
-from fogorch.core.config import Config
-from fogorch.core.joining import Wishes
+from fogorch.rpc.joining import Wishes
+from fogorch.security.config import Config
 from node_agent.folder import DataFolder
 from tests.support.cluster import local_cluster
 from tests.support.fleet import FOGORCH, eventually

@@ -11,10 +11,11 @@ from fogorch.client import (
     UnreachableError,
 )
 from fogorch.client.notebook import Note, Notebook
-from fogorch.core import calls, wire
-from fogorch.core.messages import StackRecords
-from fogorch.core.requests import Mandate, Request
-from fogorch.core.stack import Group, Service, Stack
+from fogorch.codec import wire
+from fogorch.records.requests import Mandate, Request
+from fogorch.rpc import calls
+from fogorch.rpc.messages import StackRecords
+from fogorch.spec.stack import Group, Service, Stack
 from sim.stacks import compose_of, group_of_one
 
 

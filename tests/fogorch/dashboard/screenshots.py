@@ -9,7 +9,7 @@ from pathlib import Path
 from random import Random
 
 from controller.estimator.rounds import Policy
-from fogorch.core.resources import Resources
+from fogorch.spec.resources import Resources
 from node_agent.settings import Monitoring
 from sim.stacks import MIB
 from sim.world import SMALL_BOX, World

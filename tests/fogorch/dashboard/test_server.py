@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 import pytest
 
 from fogorch.client import FogorchError
-from fogorch.core.config import Config
 from fogorch.dashboard.api import ROUTES
 from fogorch.dashboard.server import Dashboard
+from fogorch.security.config import Config
 from tests.fogorch.dashboard.browser import meanwhile, serving
 from tests.support.fleet import FOGORCH
 from tests.support.stories import story_zone

@@ -5,15 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fogorch.core.errors import InputError
-from fogorch.core.resources import Resources
-from fogorch.core.stack import Service
+from fogorch.errors import InputError
 from fogorch.learning.estimator import RISK, lessons, network
 from fogorch.learning.estimator.charts import Chart
 from fogorch.learning.estimator.files import read_weights, starting_weights, write_weights
 from fogorch.learning.estimator.forecasts import CHANCES, Forecast, estimate, exactly
 from fogorch.learning.estimator.pooling import Pool
 from fogorch.learning.estimator.summaries import DAY, HOUR, Stat, nothing_known, summarize
+from fogorch.spec.resources import Resources
+from fogorch.spec.stack import Service
 from tests.support.learners import wavy
 
 MIB = 2**20

@@ -3,13 +3,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fogorch.core.errors import InputError
-from fogorch.core.resources import Resources
-from fogorch.core.sites import Site
-from fogorch.core.stack import Service
+from fogorch.errors import InputError
 from fogorch.learning.aggregation import Contribution
 from fogorch.learning.estimator.forecasts import exactly
 from fogorch.learning.plugins import load_plugin
+from fogorch.records.node_view import Site
+from fogorch.spec.resources import Resources
+from fogorch.spec.stack import Service
 from sim.stacks import group_of_one
 
 BASE = {"w": np.zeros(2, np.float32)}

@@ -7,7 +7,7 @@ import urllib3
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fogorch.core.errors import InputError, UnreachableError
+from fogorch.errors import InputError, UnreachableError
 from fogorch.serving.cache import encoder, index
 from fogorch.serving.cache.index import Index
 from fogorch.serving.cache.model import CachedModel, Policy

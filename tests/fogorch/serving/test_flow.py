@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import onnx
 import pytest
 
-from fogorch.core.errors import DeniedError, InputError
+from fogorch.errors import DeniedError, InputError
 from fogorch.serving.app_config import AppConfig
 from fogorch.serving.urls import Allowed
 from tests.support.fleet import eventually

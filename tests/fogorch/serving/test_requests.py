@@ -17,7 +17,7 @@ from hypothesis.extra import numpy as arrays
 from PIL import Image
 
 from fogorch.cli.serving import read_labels
-from fogorch.core.errors import InputError
+from fogorch.errors import InputError
 from fogorch.serving import pictures, protocol, web
 from fogorch.serving.models.base import DATATYPES
 from fogorch.serving.recipe import Recipe

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fogorch.core.errors import InputError
+from fogorch.errors import InputError
 from fogorch.serving.models.graphs import Graph
 from fogorch.serving.models.onnx import OnnxModel
 from fogorch.serving.split import HERE, Link, Stretch, delays

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from fogorch.core.errors import InputError
+from fogorch.errors import InputError
 from fogorch.serving.twin import state
 from fogorch.serving.twin.mappings import RESULTS, read_mappings, updates_of
 from fogorch.serving.twin.server import twinning

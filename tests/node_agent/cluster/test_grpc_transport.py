@@ -6,12 +6,12 @@ import time
 import pytest
 
 from fogorch.cli.demo.cluster import free_port
-from fogorch.core import calls
-from fogorch.core.addresses import Address
-from fogorch.core.errors import UnreachableError
-from fogorch.core.identity import DEFAULT_ZONE, Authority, Identity, Role, new_key
-from fogorch.core.messages import Nothing, Ping
-from fogorch.core.router import Router
+from fogorch.errors import UnreachableError
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Nothing, Ping
+from fogorch.rpc.router import Router
+from fogorch.security.identity import DEFAULT_ZONE, Authority, Identity, Role, new_key
+from fogorch.spec.addresses import Address
 from node_agent.clock import Clock
 from node_agent.cluster.grpc_transport import GrpcTransport
 from node_agent.cluster.transport import Peer

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fogorch.core.identity import Identity, Role
-from fogorch.core.members import Card, Liveness, Rumor
-from fogorch.core.resources import Resources
+from fogorch.records.members import Card, Liveness, Rumor
+from fogorch.security.identity import Identity, Role
+from fogorch.spec.resources import Resources
 from node_agent.cluster.membership import RINGS, Membership
 from node_agent.settings import LAN
 

@@ -9,8 +9,8 @@ from random import Random
 
 import pytest
 
-from fogorch.core.errors import StoreError
-from fogorch.core.messages import Query
+from fogorch.errors import StoreError
+from fogorch.rpc.messages import Query
 from node_agent.clock import Clock
 from node_agent.cluster.journal import Journal
 from node_agent.cluster.store import LOSSES, SqliteStore, Table, create

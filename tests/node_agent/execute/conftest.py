@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from fogorch.core import wire
-from fogorch.core.bundles import Bundle, File
-from fogorch.core.stack import Argv, Mount, MountKind, Service
+from fogorch.codec import wire
+from fogorch.spec.bundles import Bundle, File
+from fogorch.spec.stack import Argv, Mount, MountKind, Service
 from node_agent.execute.docker.runtime import DockerRuntime
 from node_agent.execute.process import ProcessRuntime
 from node_agent.execute.runtime import ContainerKey, Launch

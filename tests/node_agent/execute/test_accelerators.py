@@ -4,8 +4,8 @@ import os
 import psutil
 import pytest
 
-from fogorch.core.accelerators import Accelerator
-from fogorch.core.errors import InputError
+from fogorch.errors import InputError
+from fogorch.spec.accelerators import Accelerator
 from node_agent.monitor.accelerators import discover, parse_accelerator, rediscover
 
 

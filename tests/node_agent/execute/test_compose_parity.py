@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from fogorch.client.compose import read_compose
-from fogorch.core.errors import EngineError
-from fogorch.core.tasks import Slot
+from fogorch.compose import read_compose
+from fogorch.errors import EngineError
+from fogorch.records.tasks import Slot
 from node_agent.execute.docker.runtime import DockerRuntime
 from node_agent.execute.launches import launches_of
 from node_agent.execute.runtime import ContainerKey

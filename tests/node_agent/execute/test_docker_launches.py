@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from fogorch.core.accelerators import Accelerator, Demand
-from fogorch.core.errors import EngineError
-from fogorch.core.stack import Attachment, Mount, MountKind, Network, Service
+from fogorch.errors import EngineError
+from fogorch.spec.accelerators import Accelerator, Demand
+from fogorch.spec.stack import Attachment, Mount, MountKind, Network, Service
 from node_agent.execute.docker.creation import Setting, create_request
 from node_agent.execute.docker.runtime import DockerRuntime
 from node_agent.execute.runtime import Health

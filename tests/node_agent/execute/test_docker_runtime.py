@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from fogorch.core.errors import EngineError
-from fogorch.core.resources import Resources
-from fogorch.core.stack import Argv, Mount, MountKind, Port, Service
+from fogorch.errors import EngineError
+from fogorch.spec.resources import Resources
+from fogorch.spec.stack import Argv, Mount, MountKind, Port, Service
 from node_agent.execute.docker.client import Client
 from node_agent.execute.docker.logs import is_uncapped
 from node_agent.execute.docker.runtime import DockerRuntime

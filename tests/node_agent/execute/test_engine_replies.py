@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import pytest
 
-from fogorch.core.accelerators import Accelerator, Demand
-from fogorch.core.errors import EngineError
-from fogorch.core.resources import Resources
-from fogorch.core.stack import Mount, MountKind, Service
+from fogorch.errors import EngineError
+from fogorch.spec.accelerators import Accelerator, Demand
+from fogorch.spec.resources import Resources
+from fogorch.spec.stack import Mount, MountKind, Service
 from node_agent.doctor.agent_process import AgentProcess
 from node_agent.doctor.engine import check_engine, judge_engine
 from node_agent.doctor.findings import Level

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from fogorch.core.accelerators import Accelerator, Demand
-from fogorch.core.errors import EngineError
-from fogorch.core.resources import Resources
-from fogorch.core.stack import Attachment, Mount, MountKind, Network
+from fogorch.errors import EngineError
+from fogorch.spec.accelerators import Accelerator, Demand
+from fogorch.spec.resources import Resources
+from fogorch.spec.stack import Attachment, Mount, MountKind, Network
 from node_agent.execute.docker import mesh
 from node_agent.execute.docker.client import Client
 from node_agent.execute.runtime import Ending

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from fogorch.core import wire
-from fogorch.core.bundles import Bundle, File
-from fogorch.core.errors import EngineError
+from fogorch.codec import wire
+from fogorch.errors import EngineError
+from fogorch.spec.bundles import Bundle, File
 from node_agent.execute.places import Places
 
 FIRST = {".": None, "same": b"1", "newer": b"1", "edited": b"1", "gone": b"1", "sub": None, "sub/gone": b"1"}

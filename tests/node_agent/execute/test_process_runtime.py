@@ -9,10 +9,10 @@ import grpc
 import psutil
 import pytest
 
-from fogorch.core.accelerators import Demand
-from fogorch.core.errors import EngineError
-from fogorch.core.resources import Resources
-from fogorch.core.stack import Argv, Mount, MountKind, Port
+from fogorch.errors import EngineError
+from fogorch.spec.accelerators import Demand
+from fogorch.spec.resources import Resources
+from fogorch.spec.stack import Argv, Mount, MountKind, Port
 from node_agent.execute.process import ProcessRuntime
 from node_agent.worker import ProcessWorker
 
@@ -47,7 +47,7 @@ async def child_of(story, home):
 def start_in_an_agent_that_is_killed(folder, script):
     program = """
 import asyncio, os, pathlib, sys
-from fogorch.core.stack import Argv, Service
+from fogorch.spec.stack import Argv, Service
 from node_agent.execute.process import ProcessRuntime
 from node_agent.execute.runtime import ContainerKey, Launch
 

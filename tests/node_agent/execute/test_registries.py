@@ -17,8 +17,8 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from fogorch.core.errors import EngineError
-from fogorch.core.logins import login_for
+from fogorch.errors import EngineError
+from fogorch.security.logins import login_for
 from node_agent.execute.docker import registry
 from node_agent.execute.docker.registry_settings import RegistrySettings
 from node_agent.execute.docker.runtime import DockerRuntime

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from fogorch.core.errors import EngineError
-from fogorch.core.stack import Argv, Mount, MountKind, Port, Service
+from fogorch.errors import EngineError
+from fogorch.spec.stack import Argv, Mount, MountKind, Port, Service
 from node_agent.execute.docker.runtime import DockerRuntime
 from node_agent.execute.image_names import image_name
 from node_agent.execute.process import ProcessRuntime

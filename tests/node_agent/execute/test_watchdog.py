@@ -13,7 +13,7 @@ import docker.errors
 import psutil
 import pytest
 
-from fogorch.core.errors import EngineError
+from fogorch.errors import EngineError
 from node_agent.execute import watchdog
 from node_agent.execute.docker.runtime import DockerRuntime
 from node_agent.execute.process import ProcessRuntime
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the services re
 STUBBORN = "trap 'echo asked' TERM; while :; do read up _ < /proc/uptime; echo $up; sleep 0.05; done"
 AGENT = """
 import asyncio, os, pathlib, sys
-from fogorch.core.stack import Argv, Service
+from fogorch.spec.stack import Argv, Service
 from node_agent.execute import watchdog
 from node_agent.execute.docker.runtime import DockerRuntime
 from node_agent.execute.process import ProcessRuntime

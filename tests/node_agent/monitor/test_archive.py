@@ -4,7 +4,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from fogorch.core.errors import StoreError
+from fogorch.errors import StoreError
 from node_agent.monitor.archive import HOUR, KEPT, ROW, Archive
 
 MIB = 2**20

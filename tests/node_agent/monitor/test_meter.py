@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from fogorch.core.stack import Port
+from fogorch.spec.stack import Port
 from node_agent.monitor.meter import HostMeter
 from node_agent.monitor.samples import Life, Subject
 

@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fogorch.core.bids import Bid, Refusal, Score
-from fogorch.core.resources import Resources
-from fogorch.core.sites import Site
-from fogorch.core.stack import Constraint, Group, Port, Service
-from fogorch.core.tasks import Slot
 from fogorch.learning.estimator.charts import Chart, resources_of
 from fogorch.learning.plugins import Plugin
+from fogorch.records.bids import Bid, Refusal, Score
+from fogorch.records.node_view import Site
+from fogorch.records.tasks import Slot
+from fogorch.spec.resources import Resources
+from fogorch.spec.stack import Constraint, Group, Port, Service
 from node_agent.plan import agreement, scoring
 from node_agent.plan.exclusions import exclusion
 

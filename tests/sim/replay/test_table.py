@@ -3,7 +3,7 @@ import gzip
 import numpy as np
 import pytest
 
-from fogorch.core.errors import InputError
+from fogorch.errors import InputError
 from sim.replay import table
 from sim.replay.table import read_columns
 

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 
-from fogorch.core.errors import InputError
+from fogorch.errors import InputError
 from sim.replay.traces import read_trace, read_traces
 from tests.support.fleet import FOGORCH
 from tests.support.learners import wavy

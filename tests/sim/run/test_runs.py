@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from fogorch.core.errors import InputError
+from fogorch.errors import InputError
 from sim.run.baselines import Baseline
 from sim.run.runner import run_plan
 from sim.scenario.model import Scheduler

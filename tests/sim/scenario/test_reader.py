@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import pdist
 
-from fogorch.core.errors import InputError
+from fogorch.errors import InputError
 from sim.run.memory import check_memory
 from sim.scenario.plan import draw_plan
 from sim.scenario.reader import find_scenario, read_scenario, shipped

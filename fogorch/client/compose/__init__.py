@@ -1,6 +1,0 @@
-"""Reads Compose files into a stack. `reader.py` has the steps in order."""
-
-from fogorch.client.compose.reader import ComposeFile, read_compose, resolve_compose
-from fogorch.client.compose.source import ComposeError
-
-__all__ = ["ComposeError", "ComposeFile", "read_compose", "resolve_compose"]

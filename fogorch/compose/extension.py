@@ -1,0 +1,63 @@
+"""The keys of `x-fogorch`. To Docker they mean nothing, so they are checked only on the way to a stack."""
+
+from fogorch.compose.node import Node
+from fogorch.compose.shapes import EXTENSION
+from fogorch.compose.source import quote
+from fogorch.spec.names import check_name, suggestion
+from fogorch.spec.resources import AXES
+from fogorch.spec.stack import MAX_LEVEL
+from fogorch.spec.usage import ANY, METRICS, Handler, Reaction, check_webhook
+
+_KEYS = (
+    *("apart_from", "beside", "max_latency_ms", "near", "on_anomaly"),
+    *("on_loss", "on_zone_loss", "radar", "tolerate", "webhook"),
+)
+
+
+def check_extension(name: str, service: Node) -> None:
+    extension, path = service[EXTENSION], f"services.{name}.{EXTENSION}"
+    by_kind = extension["on_anomaly"]
+    for entries, known, where in (
+        (extension.mapping(), _KEYS, path),
+        (extension["radar"].mapping(), AXES, f"{path}.radar"),
+        (by_kind.value if isinstance(by_kind.value, dict) else {}, (*METRICS, ANY), f"{path}.on_anomaly"),
+    ):
+        for key, node in entries.items():
+            if key not in known and not key.startswith("x-"):
+                raise node.error(f"{quote(key)} is not a key of {where}{suggestion(key, known)}")
+
+
+def read_radar(service: Node) -> dict[str, float]:
+    radar = service[EXTENSION]["radar"]
+    return {axis: radar[axis].number(MAX_LEVEL) for axis in sorted(AXES) if axis in radar.mapping()}
+
+
+def read_tolerations(service: Node) -> frozenset[str]:
+    names = set()
+    for item in listed(service[EXTENSION]["tolerate"]):
+        with item.place.blamed():
+            names.add(check_name("taint", item.text()))
+    return frozenset(names)
+
+
+def read_reactions(service: Node) -> tuple[Reaction, ...]:
+    """Handlers that are not under a kind are for any."""
+    node = service[EXTENSION]["on_anomaly"]
+    by_kind = node.mapping() if isinstance(node.value, dict | None) else {ANY: node}
+    return tuple(
+        Reaction(
+            kind,
+            tuple(dict.fromkeys(Handler(h.choice(list(map(str, Handler)))) for h in listed(chosen))),
+        )
+        for kind, chosen in sorted(by_kind.items())
+    )
+
+
+def read_webhook(service: Node) -> str:
+    node = service[EXTENSION]["webhook"]
+    with node.place.blamed():
+        return node.text("") and check_webhook(node.text())
+
+
+def listed(node: Node) -> list[Node]:
+    return node.items() if isinstance(node.value, list | None) else [node]

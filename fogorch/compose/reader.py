@@ -1,0 +1,155 @@
+"""The steps from paths to a stack.
+
+The first half does what Docker Compose does: load, interpolate, merge, complete. The second reads that model
+into records, packs the files that travel, and forms groups.
+"""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from fogorch.compose.cargo import Cargo
+from fogorch.compose.document import load_document
+from fogorch.compose.envfiles import default_env_files, with_env_files
+from fogorch.compose.groups import form_groups
+from fogorch.compose.loader import load_files, merge_documents
+from fogorch.compose.model import complete
+from fogorch.compose.node import Node
+from fogorch.compose.options import warn_of_ignored
+from fogorch.compose.project import NAME_VARIABLE, Project, find_project, main_file, stack_name
+from fogorch.compose.resolved import as_compose_prints
+from fogorch.compose.services import read_service
+from fogorch.compose.shapes import Scope
+from fogorch.compose.source import Budgets, ComposeError, Place, Warnings, absolute
+from fogorch.compose.variables import Variables
+from fogorch.errors import InputError
+from fogorch.spec.names import several
+from fogorch.spec.stack import Stack
+
+PathName = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class ComposeFile:
+    """Each warning is `file:line: text`. `resolved` is shaped like `docker compose config --format json`.
+
+    `parcels` has the content of bundles and secrets, under the names that mounts give in `parcel`.
+    `files` are those that were merged, in order.
+    """
+
+    stack: Stack
+    warnings: tuple[str, ...]
+    resolved: Mapping[str, Any] = field(repr=False)
+    parcels: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    files: tuple[Path, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.stack.name
+
+
+def read_compose(
+    paths: PathName | Sequence[PathName] | None = None,
+    *,
+    name: str | None = None,
+    environ: Mapping[str, str] | None = None,
+    profiles: Iterable[str] = (),
+    env_files: Iterable[PathName] = (),
+    project_directory: PathName | None = None,
+) -> ComposeFile:
+    """Reads a Compose file, those of a folder, or several, each merged into those before it.
+
+    Without `paths`, it finds the files as `docker compose` does. `env_files` take the place of `.env`, and
+    `project_directory` that of the first file's folder. Anything wrong with a file is a `ComposeError`.
+    """
+    project = _find(paths, project_directory, env_files, environ)
+    return replace(_deployable(*_load(project, name, profiles)), files=project.files)
+
+
+def resolve_compose(
+    paths: PathName | Sequence[PathName] | None = None,
+    *,
+    name: str | None = None,
+    environ: Mapping[str, str] | None = None,
+    profiles: Iterable[str] = (),
+    env_files: Iterable[PathName] = (),
+    project_directory: PathName | None = None,
+) -> tuple[dict[str, Any], tuple[str, ...]]:
+    """`resolved` and the warnings. What would only stop a deploy is one of those, and no error."""
+    model, scope = _load(_find(paths, project_directory, env_files, environ), name, profiles)
+    obstacles: list[ComposeError] = []
+    try:
+        _deployable(model, scope, obstacles)
+    except ComposeError as error:
+        obstacles.append(error)
+    for each in obstacles:
+        scope.variables.warnings.add(Place(each.file, each.line), f"this cannot be deployed: {each.cause}")
+    return as_compose_prints(model), tuple(scope.variables.warnings)
+
+
+def load_compose(path: Path) -> Node:
+    """One document, for `compose_in`."""
+    return load_document(main_file(path))
+
+
+def compose_in(root: Node, name: str | None, environ: Mapping[str, str]) -> ComposeFile:
+    """`root` is a whole document, or a part of one."""
+    folder = Path(root.place.file).parent
+    variables = with_env_files(Variables(environ, Warnings(), Budgets()), default_env_files(folder))
+    return _deployable(*_model([root], absolute(folder), name, (), variables))
+
+
+def _find(
+    paths: PathName | Sequence[PathName] | None,
+    directory: PathName | None,
+    env_files: Iterable[PathName],
+    environ: Mapping[str, str] | None,
+) -> Project:
+    given = [] if paths is None else _paths(paths)
+    if paths is not None and not given:
+        raise InputError("name at least one Compose file")
+    environ = os.environ if environ is None else environ
+    return find_project(given, Path(directory) if directory else None, _paths(env_files), environ)
+
+
+def _paths(given: PathName | Iterable[PathName]) -> list[Path]:
+    return [Path(given)] if isinstance(given, str | os.PathLike) else [Path(path) for path in given]
+
+
+def _load(project: Project, name: str | None, profiles: Iterable[str]) -> tuple[Node, Scope]:
+    documents = load_files(project.files, project.variables.budgets)
+    return _model(documents, project.folder, name, profiles, project.variables)
+
+
+def _model(
+    documents: Sequence[Node], folder: Path, name: str | None, profiles: Iterable[str], variables: Variables
+) -> tuple[Node, Scope]:
+    if not any(document.mapping() for document in documents):
+        raise documents[0].error("the file is empty")
+    name = stack_name(name, documents, folder, variables)
+    scope = Scope(folder, replace(variables, values={**variables.values, NAME_VARIABLE: name}))
+    active = set(several(profiles)) or set(
+        map(str.strip, variables.values.get("COMPOSE_PROFILES", "").split(","))
+    )
+    return complete(merge_documents(documents, scope), name, active, scope), scope
+
+
+def _deployable(model: Node, scope: Scope, obstacles: list[ComposeError] | None = None) -> ComposeFile:
+    """Given `obstacles`, it goes on past a service's error, and keeps that there."""
+    warnings, services = scope.variables.warnings, model["services"].mapping()
+    warn_of_ignored(model, warnings)
+    if not services:
+        raise model["services"].error("the file has no services, or only some whose profiles are off")
+    cargo, members = Cargo(scope.folder, services, warnings), []
+    for name in services:
+        try:
+            members.append(read_service(name, model, cargo, warnings))
+        except ComposeError as error:
+            if obstacles is None:
+                raise
+            obstacles.append(error)
+    with model.place.blamed():
+        stack = Stack(model["name"].text(), () if obstacles else form_groups(members, warnings))
+    return ComposeFile(stack, tuple(warnings), as_compose_prints(model), cargo.parcels)

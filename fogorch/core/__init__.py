@@ -1,1 +1,0 @@
-"""Records, identity and the wire: what every other part shares."""

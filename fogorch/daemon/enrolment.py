@@ -1,0 +1,93 @@
+"""The data folder of a member that is not a node. One file holds its credentials, and its own notes."""
+
+import logging
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from fogorch.codec import files
+from fogorch.errors import FogorchError
+from fogorch.records.members import Card
+from fogorch.rpc.joining import Wishes, joining, renew
+from fogorch.security.identity import Credentials
+from fogorch.security.signing import Trust
+from fogorch.security.tokens import Token
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+Notes = TypeVar("Notes", bound="DataclassInstance")
+
+_LONGEST_PAUSE_S = 600
+
+log = logging.getLogger(__name__)
+
+
+class EnrolledFolder(ABC, Generic[Notes]):
+    """The fields of `Notes` are the file's keys, beside `credentials` and `doors`."""
+
+    def __init__(self, path: Path, file_name: str, version: int) -> None:
+        self.path = path.absolute()
+        self._file = self.path / file_name
+        self._version = version
+        self._turn = threading.RLock()
+
+    @property
+    def is_enrolled(self) -> bool:
+        return self._file.exists()
+
+    @cached_property
+    def credentials(self) -> Credentials:
+        with files.reading(self._file, self._version) as content:
+            return Credentials.from_pem(content["credentials"])
+
+    @property
+    def doors(self) -> tuple[str, ...]:
+        with files.reading(self._file, self._version) as content:
+            return tuple(map(str, content["doors"]))
+
+    def join(self, wishes: Wishes, token: Token) -> None:
+        with joining(self.path, wishes, token) as (credentials, welcome):
+            trust = Trust(credentials.authority)
+            nodes = [trust.verify(Card, card).record for card in welcome.cards if card.is_a(Card)]
+            self._write(credentials, token.doors, self._first_notes(nodes))
+
+    def keep_renewed(self) -> None:
+        """From a thread of its own, for as long as the process runs."""
+        threading.Thread(target=self._renew_forever, daemon=True).start()
+
+    def read(self) -> Notes:
+        with files.reading(self._file, self._version) as content:
+            return self._notes_in(content)
+
+    def write(self, notes: Notes) -> None:
+        with self._turn:
+            self._write(self.credentials, self.doors, notes)
+
+    def _renew_forever(self) -> None:
+        while True:
+            try:
+                if self.credentials.identity.is_due(time.time()):
+                    credentials, doors = renew(self.doors, self.credentials)
+                    with self._turn:
+                        if credentials != self.credentials:
+                            self._write(credentials, doors, self.read())
+            except FogorchError as error:
+                log.warning("the certificate is due, and was not renewed: %s", error)
+            time.sleep(min(self.credentials.identity.life_s / 20, _LONGEST_PAUSE_S))
+
+    def _write(self, credentials: Credentials, doors: tuple[str, ...], notes: Notes) -> None:
+        content = asdict(notes) | {"doors": doors, "credentials": credentials.to_pem()}
+        files.write_private(self._file, self._version, content)
+        self.credentials = credentials
+
+    @abstractmethod
+    def _first_notes(self, nodes: list[Card]) -> Notes: ...
+
+    @abstractmethod
+    def _notes_in(self, content: Mapping[str, Any]) -> Notes: ...

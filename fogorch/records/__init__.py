@@ -1,0 +1,1 @@
+"""The signed records that nodes pass on, and which of two wins."""

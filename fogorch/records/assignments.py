@@ -1,0 +1,144 @@
+"""Which zone fills which of a stack's slots, and what zones say to each other about that."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from fogorch.codec.tags import tagged
+from fogorch.records.bids import Bid, Tender
+from fogorch.records.tasks import State, Task
+from fogorch.security.identity import Identity, Role
+from fogorch.security.signing import Signed, Trust, require_author
+
+
+@dataclass(frozen=True, slots=True)
+class Posting:
+    """`zone` fills the slot. A copy in `former` may run on, but is not replaced there."""
+
+    group: str
+    replica: int
+    zone: str
+    attempt: int = 1
+    former: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Anchors:
+    addresses: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """How far a service that others depend on has come, in that revision of its group."""
+
+    service: str
+    revision: str
+    is_done: bool
+    is_healthy: bool = False
+    is_pending: bool = False
+    """It has not even started."""
+    has_failed: bool = False
+
+    @property
+    def state(self) -> State:
+        if self.is_done or self.is_healthy:
+            return State.DONE if self.is_done else State.RUNNING
+        if self.has_failed:
+            return State.UNHEALTHY
+        return State.STARTING if self.is_pending else State.CHECKING
+
+
+@tagged("Allotment")
+@dataclass(frozen=True)
+class Allotment:
+    """A slot with no posting belongs to the stack's home, and one with data to the zone of its bindings.
+
+    The home's names the `followers`, which get the stack's records, and the one that stands by for the home.
+    That one signs an allotment of its own while it does so. Zones that were `let_go` may still have volumes,
+    so each is listed with the last purge number that it has heard. Once the stack is removed, `progress`
+    lists only the services that have to run on, since what depends on them has yet to stop.
+    """
+
+    stack: str
+    zone: str
+    epoch: int = 0
+    postings: tuple[Posting, ...] = ()
+    followers: tuple[str, ...] = ()
+    standby: str = ""
+    anchors: Mapping[str, Anchors] = field(default_factory=dict)
+    progress: tuple[Progress, ...] = ()
+    let_go: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def key(self) -> str:
+        return allotment_key(self.stack, self.zone)
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        return (self.epoch,)
+
+    @cached_property
+    def by_slot(self) -> Mapping[tuple[str, int], Posting]:
+        return {(posting.group, posting.replica): posting for posting in self.postings}
+
+    def unaware_of(self, purge: int) -> list[str]:
+        return sorted(zone for zone, heard in self.let_go.items() if heard != purge)
+
+    def check_author(self, author: Identity, trust: Trust) -> None:
+        allowed = (author.role, author.zone) == (Role.NODE, self.zone)
+        require_author(author, allowed, f"zone {self.zone}'s allotment of {self.stack}")
+
+
+@dataclass(frozen=True, slots=True)
+class Sighted:
+    """A copy on a node that is not lost."""
+
+    address: str
+    task: Task
+    node: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Dossier:
+    """One zone's side of a stack. `digest` covers its request, allotment and bindings.
+
+    `stuck` names the groups whose auctions there find no node.
+    """
+
+    stack: str
+    digest: int = 0
+    records: tuple[Signed, ...] = ()
+    copies: tuple[Sighted, ...] = ()
+    stuck: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Enquiry:
+    """For zones' bids. Those in `also` are asked whatever their summaries say, and with `only` no others."""
+
+    tender: Tender
+    also: tuple[str, ...] = ()
+    only: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ZoneBid:
+    """`bids` are its best nodes'. With none, `reason` says why."""
+
+    zone: str
+    bids: tuple[Bid, ...] = ()
+    reason: str = ""
+    tier: int = 0
+    round_trip_ms: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class ZoneBids:
+    """`ruled_out` counts the zones that were not asked, because of their summaries."""
+
+    bids: tuple[ZoneBid, ...] = ()
+    ruled_out: int = 0
+
+
+def allotment_key(stack: str, zone: str) -> str:
+    return f"allotment/{zone}/{stack}"

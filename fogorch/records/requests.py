@@ -1,0 +1,155 @@
+"""A user's signed wish for one stack. Its newest version is all that the cluster acts on."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from fogorch.codec.tags import tagged
+from fogorch.errors import InputError
+from fogorch.records.tasks import ServiceStatus, State
+from fogorch.security.identity import DEFAULT_ZONE, Identity
+from fogorch.security.signing import Signed, Trust, require_author
+from fogorch.spec.stack import Group, Stack
+from fogorch.spec.versions import PROTOCOL
+
+MAX_REQUEST_BYTES = 512 * 1024
+
+
+@tagged("Mandate")
+@dataclass(frozen=True, slots=True)
+class Mandate:
+    """Names the one node that may bind a stack's data. Every later request carries it on.
+
+    Offers count as `moves` moves, so that they outrank the bindings of data that has been deleted.
+    """
+
+    stack: str
+    binder: str
+    moves: int = 0
+
+
+DEPLOY, PURGE = "deploy", "rm --volumes"
+"""The notes that nodes act on. With the first, an administrator vouches for all that the file asks for."""
+
+
+@dataclass(frozen=True, slots=True)
+class Move:
+    """Copies of this `replace` slot from before `attempt` make way for one on `node`, or on any other."""
+
+    group: str
+    replica: int
+    attempt: int
+    node: str = ""
+    zone: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Where the data of a slot is that has no bindings. New ones are offered to that node alone."""
+
+    group: str
+    replica: int
+    node: str
+    zone: str
+
+
+@dataclass(frozen=True, slots=True)
+class FreshStart:
+    """On `node`, a group that has no bindings may make anew what was missing at version `counter`."""
+
+    group: str
+    node: str
+    counter: int
+
+
+@tagged("Request")
+@dataclass(frozen=True, slots=True)
+class Request:
+    """`parent` is the digest of the version that its author saw. A deleted stack has no groups.
+
+    A group is updated step by step if `earlier` has a shape for it to go back to, and otherwise all at once.
+    `voters` grant the leases of fenced services. `depots` are the zones that keep the stack's parcels.
+    `purge` is the mandate's `moves`: it rises whenever the stack's data is to be deleted. `note` says which
+    command made it, and `made_at` is for display.
+
+    `protocol` is the lowest version that can run it. A node of a lower one sees only a part of each group, so
+    it goes by `revisions`. Any other works them out, and so need not trust the author on that.
+    """
+
+    stack: Stack
+    counter: int
+    deleted: bool = False
+    parent: int = 0
+    binder: str = ""
+    mandate: Signed | None = None
+    moves: tuple[Move, ...] = ()
+    home: str = DEFAULT_ZONE
+    charter: Signed | None = None
+    earlier: tuple[Group, ...] = ()
+    voters: tuple[str, ...] = ()
+    depots: tuple[str, ...] = ()
+    purge: int = 0
+    note: str = ""
+    made_at: float = 0.0
+    protocol: int = 0
+    revisions: tuple[str, ...] = ()
+    is_home_named: bool = False
+    origins: tuple[Origin, ...] = ()
+    fresh_starts: tuple[FreshStart, ...] = ()
+    last_deploy: int = 0
+    spared: tuple[str, ...] = ()
+    """The volumes that were external at the last `rm --volumes`."""
+
+    def __post_init__(self) -> None:
+        if self.deleted and (self.stack.groups or self.earlier):
+            raise InputError(f"a request that removes {self.stack.name} can have no services")
+        if self.protocol > PROTOCOL and len(self.revisions) == len(self.shapes):
+            stated, count = tuple(map(Group.known_as, self.shapes, self.revisions)), len(self.stack.groups)
+            object.__setattr__(self, "stack", replace(self.stack, groups=stated[:count]))
+            object.__setattr__(self, "earlier", stated[count:])
+
+    @property
+    def shapes(self) -> tuple[Group, ...]:
+        return (*self.stack.groups, *self.earlier)
+
+    def stamped(self) -> Self:
+        """With the `protocol` and the `revisions` of what it now says."""
+        bound = {group.name for group in self.stack.groups if group.claims}
+        is_placed = (self.is_home_named and bound) or any(origin.group in bound for origin in self.origins)
+        is_new = is_placed or (self.fresh_starts and not self.deleted)
+        protocol = max([1 if is_new else 0, *(group.protocol for group in self.shapes)])
+        return replace(self, protocol=protocol, revisions=tuple(group.revision for group in self.shapes))
+
+    @property
+    def key(self) -> str:
+        return request_key(self.stack.name)
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        return (self.counter, int(self.deleted))
+
+    def check_author(self, author: Identity, trust: Trust) -> None:
+        require_author(author, author.may_change(self.stack.name), f"a request for {self.stack.name}")
+
+    def move_of(self, group: str, replica: int) -> Move | None:
+        return next((move for move in self.moves if (move.group, move.replica) == (group, replica)), None)
+
+    def is_resumable(self, status: ServiceStatus) -> bool:
+        """A deploy starts what was stopped by hand, and what has failed unless that is a job."""
+        service = self.stack.services.get(status.service) if status.ended_under else None
+        return service is not None and (status.state is State.STOPPED or not service.is_job)
+
+    def resumes(self, status: ServiceStatus) -> bool:
+        return self.is_resumable(status) and status.ended_under < self.last_deploy
+
+    def awaits_deploy(self, status: ServiceStatus) -> bool:
+        return self.is_resumable(status) and not self.resumes(status)
+
+    def origin_of(self, group: str, replica: int) -> Origin | None:
+        return next((each for each in self.origins if (each.group, each.replica) == (group, replica)), None)
+
+    def earlier_of(self, group: str) -> Group | None:
+        return next((earlier for earlier in self.earlier if earlier.name == group), None)
+
+
+def request_key(stack: str) -> str:
+    return f"request/{stack}"

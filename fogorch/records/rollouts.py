@@ -1,0 +1,128 @@
+"""How far a stack's update has come, and the versions that came before it."""
+
+from dataclasses import dataclass, replace
+from enum import StrEnum, auto
+
+from fogorch.codec.tags import tagged
+from fogorch.records.requests import Request
+from fogorch.security.identity import Identity, Role
+from fogorch.security.signing import Trust, require_author
+from fogorch.spec.stack import Stack
+
+KEPT_VERSIONS = 10
+
+
+class Course(StrEnum):
+    FORWARD = auto()
+    PAUSED = auto()
+    BACK = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class GroupUpdate:
+    """The copies in `cleared` may change now, and once it `is_over` all may. `reason` says what failed."""
+
+    group: str
+    course: Course = Course.FORWARD
+    is_over: bool = False
+    cleared: tuple[str, ...] = ()
+    reason: str = ""
+
+    def __str__(self) -> str:
+        if self.course is Course.FORWARD:
+            return "updated" if self.is_over else "being updated"
+        what = (
+            "update paused"
+            if self.course is Course.PAUSED
+            else "rolled back"
+            if self.is_over
+            else "rolling back"
+        )
+        return f"{what}: {self.reason}"
+
+    @property
+    def is_moving(self) -> bool:
+        return not self.is_over and self.course is not Course.PAUSED
+
+
+@tagged("Rollout")
+@dataclass(frozen=True, slots=True)
+class Rollout:
+    """Signed by a steward of the stack's home, for the request with that `counter` and `digest`.
+
+    A steward decides only when, and which of two shapes that a user signed. Of two that disagree, the one
+    that saw more fail wins.
+    """
+
+    stack: str
+    counter: int
+    digest: int
+    number: int = 0
+    updates: tuple[GroupUpdate, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return rollout_key(self.stack)
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        return (self.counter, self.digest, len(self.reverted), self.number)
+
+    @property
+    def reverted(self) -> set[str]:
+        return {update.group for update in self.updates if update.course is Course.BACK}
+
+    def check_author(self, author: Identity, trust: Trust) -> None:
+        require_author(author, author.role is Role.NODE, f"the rollout of {self.stack}")
+
+
+@tagged("Bygone")
+@dataclass(frozen=True, slots=True)
+class Bygone:
+    """A version as it was in effect when a user replaced it. The newest few take turns in the same keys."""
+
+    stack: Stack
+    counter: int
+    deleted: bool
+    author: str
+    note: str
+    made_at: float
+    updates: tuple[GroupUpdate, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return bygone_keys(self.stack.name)[self.counter % KEPT_VERSIONS]
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        return (self.counter,)
+
+    def check_author(self, author: Identity, trust: Trust) -> None:
+        require_author(author, author.may_change(self.stack.name), f"a past version of {self.stack.name}")
+
+
+def updates_of(request: Request, digest: int, rollout: Rollout | None) -> tuple[GroupUpdate, ...]:
+    """One for each group that has an earlier shape."""
+    known = {u.group: u for u in rollout.updates} if rollout and rollout.digest == digest else {}
+    return tuple(known.get(group.name, GroupUpdate(group.name)) for group in request.earlier)
+
+
+def in_effect(request: Request, updates: tuple[GroupUpdate, ...]) -> Request:
+    """With the earlier shape of each group that is rolled back."""
+    reverted = {u.group: request.earlier_of(u.group) for u in updates if u.course is Course.BACK}
+    if not reverted:
+        return request
+    groups = tuple(reverted.get(group.name) or group for group in request.stack.groups)
+    return replace(request, stack=replace(request.stack, groups=groups))
+
+
+def seat_of(node: str, replica: int) -> str:
+    return f"{node}/{replica}"
+
+
+def rollout_key(stack: str) -> str:
+    return f"rollout/{stack}"
+
+
+def bygone_keys(stack: str) -> tuple[str, ...]:
+    return tuple(f"bygone/{stack}/{place}" for place in range(KEPT_VERSIONS))

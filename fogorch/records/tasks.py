@@ -1,0 +1,167 @@
+"""What each host says that it runs."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
+from typing import NamedTuple
+
+from fogorch.codec.tags import tagged
+from fogorch.records.taints import Taint
+from fogorch.security.identity import Identity, Role
+from fogorch.security.signing import Trust, require_author
+from fogorch.spec.resources import Resources
+from fogorch.spec.stack import Port
+
+
+class State(StrEnum):
+    """Where one service of one slot stands."""
+
+    WAITING = auto()
+    """No node has taken the slot."""
+    STARTING = auto()
+    STANDBY = auto()
+    """It is fenced, and lacks only its lease."""
+    CHECKING = auto()
+    """It runs, and has yet to pass its health check."""
+    RUNNING = auto()
+    UNHEALTHY = auto()
+    RESTARTING = auto()
+    DONE = auto()
+    """It exited with 0 and is not to be restarted."""
+    FAILED = auto()
+    """It exited with an error and is not to be restarted."""
+    STOPPED = auto()
+    """Someone stopped or paused it with Docker's own commands."""
+    STOPPING = auto()
+    UNKNOWN = auto()
+    """Its node, or its node's engine, does not answer."""
+
+
+FINAL = (State.DONE, State.FAILED)
+SOUND = (State.RUNNING, State.DONE)
+_STARTED = (State.CHECKING, State.RUNNING, State.UNHEALTHY, *FINAL)
+_CRASHES_OF_A_LOOP = 3
+
+
+class Probation(StrEnum):
+    """How a container has fared since it was made.
+
+    Hosts judge that only for a group that is being updated.
+    """
+
+    PENDING = auto()
+    PASSED = auto()
+    FAILED = auto()
+    UNSUPPLIED = auto()
+    """Its node cannot get its image or its files, so the old container still runs."""
+
+
+class Slot(NamedTuple):
+    stack: str
+    group: str
+    replica: int
+
+    def __str__(self) -> str:
+        return f"{self.stack}/{self.group}/{self.replica}"
+
+
+@dataclass(frozen=True, slots=True)
+class ServiceStatus:
+    """`crashes` count from its last stop from outside. One that failed, or was stopped by hand, notes the
+    version of its stack that it `ended_under`, and any later deploy starts it again.
+    """
+
+    service: str
+    state: State = State.STARTING
+    detail: str = ""
+    restarts: int = 0
+    ports: tuple[Port, ...] = ()
+    probation: Probation = Probation.PENDING
+    crashes: int = 0
+    ended_under: int = 0
+    is_image_outdated: bool = False
+    found_volumes: tuple[str, ...] = ()
+    """The paths of those that its image declares, and that the request does not know of."""
+    is_old_serving: bool = False
+    """The container that it is to replace still runs, and is healthy."""
+
+    @property
+    def has_started(self) -> bool:
+        """One that keeps crashing has, though it may never be seen to run."""
+        return self.state in _STARTED or (
+            self.state is State.RESTARTING and self.crashes >= _CRASHES_OF_A_LOOP
+        )
+
+
+@dataclass(frozen=True, slots=True, weakref_slot=True)
+class Task:
+    """One attempt to fill a slot. `trouble` says why its host would rather another node took over.
+
+    `shed` is set while a sound task is offered to nodes that have that much to spare. `moves` counts how
+    often in a row that has moved the slot. One that `yields` waits for its update to start on another node
+    first.
+    """
+
+    stack: str
+    group: str
+    replica: int
+    attempt: int
+    revision: str
+    services: tuple[ServiceStatus, ...]
+    stopping: bool = False
+    trouble: str = ""
+    shed: Resources | None = None
+    moves: int = 0
+    yields: bool = False
+    misfit: str = ""
+    """The revision that it could not change to where it is."""
+
+    @property
+    def slot(self) -> Slot:
+        return Slot(self.stack, self.group, self.replica)
+
+    @property
+    def keeps_data(self) -> bool:
+        """For a volume that the request does not know of, it stays with its node as if it were bound."""
+        return any(status.found_volumes for status in self.services)
+
+    @property
+    def is_healthy(self) -> bool:
+        return all(status.state in SOUND for status in self.services)
+
+    @property
+    def is_finished(self) -> bool:
+        return all(status.state in FINAL for status in self.services)
+
+
+@dataclass(frozen=True, slots=True)
+class Delay:
+    """Why a group's slots wait: on this node itself if `local`, or else in the auctions that it runs."""
+
+    stack: str
+    group: str
+    local: bool
+    reason: str
+    is_refused: bool = False
+    """By every node of the zone."""
+
+
+@tagged("TaskList")
+@dataclass(frozen=True, slots=True)
+class TaskList:
+    node: str
+    number: int
+    tasks: tuple[Task, ...] = ()
+    delays: tuple[Delay, ...] = ()
+    taints: tuple[Taint, ...] = ()
+    reserved: Resources = field(default_factory=Resources)
+
+    @property
+    def key(self) -> str:
+        return f"tasks/{self.node}"
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        return (self.number,)
+
+    def check_author(self, author: Identity, trust: Trust) -> None:
+        require_author(author, (author.role, author.name) == (Role.NODE, self.node), f"{self.node}'s tasks")

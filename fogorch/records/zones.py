@@ -1,0 +1,138 @@
+"""What zones tell each other about themselves."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from fogorch.codec.tags import tagged
+from fogorch.errors import InputError
+from fogorch.security.identity import Identity, Role
+from fogorch.security.signing import Signed, Trust, require_author
+from fogorch.spec.addresses import Address
+from fogorch.spec.resources import Resources
+
+CONTACTS = 3
+MAX_FACTS = 128
+MANY = "*"
+
+
+@dataclass(frozen=True, slots=True)
+class Contact:
+    name: str
+    address: str
+
+    def __post_init__(self) -> None:
+        Address.parse(self.address)
+
+
+@tagged("ZoneCard")
+@dataclass(frozen=True, slots=True)
+class ZoneCard:
+    """The part of a zone's summary that seldom changes. The first contact is its gateway.
+
+    `facts` are the `key=value` that some node there has, in lower case. A key with many values has `MANY`.
+    """
+
+    zone: str
+    number: int
+    contacts: tuple[Contact, ...]
+    facts: tuple[str, ...] = ()
+    has_signer: bool = False
+
+    def __post_init__(self) -> None:
+        if not 0 < len(self.contacts) <= CONTACTS or len(self.facts) > MAX_FACTS:
+            raise InputError(f"a zone's card has 1 to {CONTACTS} contacts, and up to {MAX_FACTS} facts")
+
+    @property
+    def key(self) -> str:
+        return zone_key(self.zone)
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        return (self.number,)
+
+    def check_author(self, author: Identity, trust: Trust) -> None:
+        require_author(
+            author, (author.role, author.zone) == (Role.NODE, self.zone), f"zone {self.zone}'s card"
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Room:
+    """The part that changes: on each axis, the most that any one node has free. It is never stored."""
+
+    zone: str
+    largest: Resources
+    age_s: float = 0.0
+
+
+@tagged("Charter")
+@dataclass(frozen=True, slots=True)
+class Charter:
+    """Names a stack's home for life. Every request carries it, and two zones keep it for those who ask."""
+
+    stack: str
+    zone: str
+
+    @property
+    def key(self) -> str:
+        return charter_key(self.stack)
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        return ()
+
+    def check_author(self, author: Identity, trust: Trust) -> None:
+        require_author(author, author.may_change(self.stack), f"the charter of {self.stack[:63]}")
+
+
+@dataclass(frozen=True, slots=True)
+class Exchange:
+    """Between gateways. A question says how far the caller has read the other's log. An answer goes on."""
+
+    log: int = 0
+    position: int = 0
+    records: Mapping[str, Signed] = field(default_factory=dict)
+    rooms: tuple[Room, ...] = ()
+    has_more: bool = False
+    digest: int = 0
+    held: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Envelope:
+    """A call on its way to another zone. With `whole`, that zone is a stack's home, and asks the others."""
+
+    zone: str
+    call: str
+    argument: bytes
+    timeout_s: float
+    whole: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """`silence` says why the zone gave none."""
+
+    data: bytes = b""
+    silence: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class ZoneCards:
+    cards: tuple[ZoneCard, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Whereabouts:
+    """With no `charter` and some `silent` zones, the stack may exist all the same."""
+
+    charter: Signed | None = None
+    unreachable: tuple[str, ...] = ()
+
+
+def zone_key(zone: str) -> str:
+    return f"zone/{zone}"
+
+
+def charter_key(stack: str) -> str:
+    return f"charter/{stack}"

@@ -1,0 +1,1 @@
+"""Calls, streams and the server that answers them."""

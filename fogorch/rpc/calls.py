@@ -1,0 +1,127 @@
+"""The calls of the wire contract, and who may make them. `fogorch.learning` has the rest."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Generic, TypeVar
+
+from fogorch.codec.wire import PACKAGE
+from fogorch.records import assignments, blobs, revocations, topology, users, zones
+from fogorch.records.backups import Page
+from fogorch.records.bids import Tender
+from fogorch.records.requests import Request
+from fogorch.rpc import leases, pipes, reports
+from fogorch.rpc import messages as m
+from fogorch.security.identity import USERS, Role
+from fogorch.security.signing import Signed
+
+Q = TypeVar("Q")
+R = TypeVar("R")
+
+ADMINS = frozenset({Role.ADMIN})
+AUTHORS = frozenset({Role.ADMIN, Role.PROVIDER})
+READERS = frozenset({Role.ADMIN, Role.PROVIDER, Role.VIEWER})
+OVERSEERS = frozenset({Role.ADMIN, Role.VIEWER})
+
+_CALLERS = {
+    **dict.fromkeys(("Peer", "Gateway", "Fleet", "Zone", "Tunnel", "Rounds"), frozenset({Role.NODE})),
+    "Listener": frozenset({Role.SDN}),
+    "Member": frozenset(Role),
+    "Door": frozenset(),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Call(Generic[Q, R]):
+    """`users` are the roles that may make a call of the services that are for users."""
+
+    service: str
+    name: str
+    argument: type[Q]
+    reply: type[R]
+    users: frozenset[Role] = ADMINS
+
+    @property
+    def path(self) -> str:
+        return f"/{PACKAGE}.{self.service}/{self.name}"
+
+    @cached_property
+    def roles(self) -> frozenset[Role]:
+        """A caller's certificate must grant one of them. The door asks for none."""
+        return _CALLERS.get(self.service, self.users)
+
+    @cached_property
+    def stays_in_zone(self) -> bool:
+        return self.service in ("Peer", "Gateway")
+
+
+PROBE = Call("Peer", "Probe", m.Ping, m.Ping)
+PROBE_FOR = Call("Peer", "ProbeFor", m.Relay, m.Relayed)
+IDENTIFY = Call("Peer", "Identify", m.Presence, m.Presence)
+PUSH = Call("Peer", "Push", m.News, m.Nothing)
+KEEP = Call("Peer", "Keep", m.News, m.News)
+COMPARE = Call("Peer", "Compare", m.Summary, m.Differences)
+FETCH = Call("Peer", "Fetch", m.Wanted, m.News)
+ASK = Call("Peer", "Ask", Tender, m.Answer)
+ADMIT = Call("Peer", "Admit", m.Award, m.Answer)
+READ_TASKS = Call("Peer", "ReadTasks", m.Nothing, m.News)
+SURVEY_TASKS = Call("Peer", "SurveyTasks", m.Query, m.News)
+READ_STACK = Call("Peer", "ReadStack", m.Query, m.StackRecords)
+READ_BALLOTS = Call("Peer", "ReadBallots", m.Query, m.Ballots)
+READ_EVENTS = Call("Peer", "ReadEvents", m.EventQuery, reports.EventReport)
+READ_USAGE = Call("Peer", "ReadUsage", m.UsageQuery, reports.UsageReport)
+PLEAD = Call("Peer", "Plead", leases.Plea, leases.Vote)
+HOLD = Call("Peer", "Hold", blobs.Consignment, m.Stored)
+SHARE = Call("Peer", "Share", blobs.Pickup, blobs.Handout)
+INSPECT = Call("Peer", "Inspect", blobs.ImageQuery, blobs.ImageAnswer)
+READ_DEEDS = Call("Peer", "ReadDeeds", m.Query, reports.AuditReport)
+READ_ENROLMENT = Call("Peer", "ReadEnrolment", users.UserQuery, revocations.Certificates)
+SIGN = Call("Peer", "Sign", Signed, m.Welcome)
+
+SWAP = Call("Fleet", "Swap", zones.Exchange, zones.Exchange)
+DELIVER = Call("Fleet", "Deliver", zones.Envelope, zones.Reply)
+FORWARD = Call("Gateway", "Forward", zones.Envelope, zones.Reply)
+LIST_ZONES = Call("Gateway", "ListZones", m.Nothing, zones.ZoneCards)
+LOCATE = Call("Gateway", "Locate", m.Query, zones.Whereabouts)
+REGISTER = Call("Gateway", "Register", m.News, m.Nothing)
+ENQUIRE = Call("Gateway", "Enquire", assignments.Enquiry, assignments.ZoneBids)
+READ_CHARTER = Call("Zone", "ReadCharter", m.Query, zones.Whereabouts)
+QUOTE = Call("Zone", "Quote", Tender, assignments.ZoneBid)
+CONFER = Call("Zone", "Confer", assignments.Dossier, assignments.Dossier)
+COLLECT = Call("Zone", "Collect", blobs.Pickup, blobs.Handout)
+LIST_PARCELS = Call("Zone", "ListParcels", m.Query, blobs.ParcelNames)
+
+TUNNEL = Call("Tunnel", "Open", pipes.Chunk, pipes.Chunk)
+CONSOLE = Call("Console", "Attach", pipes.Chunk, pipes.Chunk, AUTHORS)
+
+PUBLISH = Call("Listener", "Publish", m.News, topology.Heard)
+
+SUBMIT = Call("Control", "Submit", m.News, m.Stored, AUTHORS)
+LOOK_UP = Call("Control", "LookUp", m.Query, m.StackRecords, AUTHORS)
+FIND = Call("Control", "Find", m.Wanted, m.News, AUTHORS)
+LIST_CONTACTS = Call("Control", "ListContacts", m.Nothing, m.Contacts, USERS)
+DIRECT = Call("Control", "Direct", m.Query, m.Directions, USERS)
+LIST_NODES = Call("Control", "ListNodes", m.Nothing, reports.NodeReport, READERS)
+LIST_TASKS = Call("Control", "ListTasks", m.Query, reports.TaskReport, READERS)
+LIST_EVENTS = Call("Control", "ListEvents", m.EventQuery, reports.EventReport, READERS)
+LIST_USAGE = Call("Control", "ListUsage", m.UsageQuery, reports.UsageReport, READERS)
+EXPLAIN = Call("Control", "Explain", m.Query, reports.PlacementReport, READERS)
+PREVIEW = Call("Control", "Preview", Request, reports.PlacementReport, AUTHORS)
+GATHER_BIDS = Call("Control", "GatherBids", m.Poll, m.Bids, AUTHORS)
+READ_TOPOLOGY = Call("Control", "ReadTopology", m.Nothing, topology.TopologyReport, OVERSEERS)
+FIND_KEEPERS = Call("Control", "FindKeepers", blobs.Audience, m.News, AUTHORS)
+DEPOSIT = Call("Control", "Deposit", blobs.Consignment, m.Stored, AUTHORS)
+RESOLVE = Call("Control", "Resolve", blobs.ImageQuery, blobs.ImageAnswer, AUTHORS)
+LIST_DEEDS = Call("Control", "ListDeeds", m.Query, reports.AuditReport, READERS)
+LIST_ACCOUNTS = Call("Control", "ListAccounts", users.UserQuery, users.AccountReport, READERS)
+FIND_CERTIFICATES = Call("Control", "FindCertificates", users.UserQuery, revocations.Certificates)
+CUT_OFF = Call("Control", "CutOff", Signed, revocations.Inventory)
+DUMP = Call("Control", "Dump", Page, Page)
+RESTORE = Call("Control", "Restore", Page, m.Stored)
+RETRIEVE = Call("Control", "Retrieve", blobs.Pickup, blobs.Handout)
+
+CERTIFY = Call("Member", "Certify", Signed, m.Welcome)
+READ_REVOCATION = Call("Member", "ReadRevocation", m.Nothing, m.News)
+
+JOIN = Call("Door", "Join", m.Application, m.Welcome)
+ANNOUNCE = Call("Door", "Announce", Signed, m.Nothing)
+RENEW = Call("Door", "Renew", Signed, m.Welcome)

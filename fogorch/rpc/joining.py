@@ -1,0 +1,111 @@
+"""How a data folder comes to belong to a cluster. Shared by the agent and the controller."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+import grpc
+from cryptography import x509
+
+from fogorch.codec import files
+from fogorch.errors import BusyError, FogorchError, InputError, UnreachableError
+from fogorch.rpc import calls, channels
+from fogorch.rpc.calls import Call
+from fogorch.rpc.messages import Application, Renewal, Welcome
+from fogorch.security.identity import (
+    ANY_SIGNER,
+    Credentials,
+    Key,
+    Role,
+    key_from_pem,
+    key_to_pem,
+    new_key,
+    to_point,
+)
+from fogorch.security.signing import Trust
+from fogorch.security.tokens import Token
+
+FORMAT = 1
+_PATIENCE_S = 10.0
+
+Q = TypeVar("Q")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True, slots=True)
+class Wishes:
+    """What a newcomer asks to be. With `may_rename`, a name that is taken gets a number."""
+
+    name: str
+    may_rename: bool
+    zone: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    role: Role = Role.NODE
+
+
+@contextmanager
+def locked(folder: Path, by: str) -> Iterator[None]:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = os.open(folder, os.O_RDONLY)  # Unlike a file in it, this works on a full or read-only disk.
+    except OSError as error:
+        hint = "; run it as root, or name another --data-dir" * isinstance(error, PermissionError)
+        raise InputError(f"cannot use {folder} as the data folder: {error.strerror}{hint}") from None
+    with ExitStack() as cleanup:
+        cleanup.callback(os.close, lock)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise FogorchError(f"another {by} is using {folder}") from None
+        yield
+
+
+@contextmanager
+def pending_key(path: Path) -> Iterator[Key]:
+    """A new key that stays in a file until all has gone well, so that a lost answer can be asked for
+    again.
+    """
+    if not path.exists():
+        files.write_private(path, FORMAT, {"key": key_to_pem(new_key())})
+    with files.reading(path, FORMAT) as content:
+        key = key_from_pem(content["key"])
+    yield key
+    path.unlink()
+
+
+@contextmanager
+def joining(folder: Path, wishes: Wishes, token: Token) -> Iterator[tuple[Credentials, Welcome]]:
+    """Yields credentials, and the signer's answer, for the caller to store."""
+    with pending_key(folder / "joining.toml") as key:
+        wished = (wishes.name, wishes.may_rename, wishes.zone, wishes.labels, wishes.role)
+        application = Application(token.secret, to_point(key.public_key()), *wished)
+        authority = x509.load_der_x509_certificate(token.authority)
+        welcome = knock(token.doors, authority, calls.JOIN, application)
+        yield Credentials(authority, x509.load_der_x509_certificate(welcome.certificate), key), welcome
+
+
+def renew(doors: tuple[str, ...], credentials: Credentials) -> tuple[Credentials, tuple[str, ...]]:
+    """Through a signer's door, so it works with an expired certificate too. Also returns today's doors."""
+    trust = Trust(credentials.authority)
+    welcome = knock(doors, credentials.authority, calls.RENEW, trust.sign(Renewal(), credentials))
+    return trust.renewed(credentials, welcome.certificate), welcome.doors
+
+
+def knock(doors: tuple[str, ...], authority: x509.Certificate, call: Call[Q, R], argument: Q) -> R:
+    tls, deadline = channels.door_tls(authority), time.monotonic() + _PATIENCE_S
+    while True:
+        cause = "no signer is known"
+        for door in doors:
+            try:
+                with grpc.secure_channel(door, tls, channels.channel_options(ANY_SIGNER)) as channel:
+                    return channels.call_on(channel, door, call, argument, _PATIENCE_S)
+            except (UnreachableError, BusyError) as error:
+                cause = str(error)
+        if time.monotonic() > deadline:
+            raise UnreachableError(f"cannot {call.name.lower()}: {cause}; a signer must be up for that")
+        time.sleep(0.5)

@@ -1,0 +1,180 @@
+"""The arguments and replies of calls. `protos/` says what each field means."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from fogorch.codec.tags import tagged
+from fogorch.records.bids import Ballot, Bid, Tender
+from fogorch.records.members import Load, Rumor
+from fogorch.rpc.reports import Deed
+from fogorch.security.identity import Role
+from fogorch.security.signing import Signed
+
+
+@dataclass(frozen=True, slots=True)
+class Nothing:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    stack: str = ""
+    zone: str = ""
+    is_fresh: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class EventQuery:
+    stack: str = ""
+    after: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class UsageQuery:
+    stack: str = ""
+    over_s: float = 0.0
+    node: str = ""
+    points: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Ping:
+    digest: int
+    rumors: tuple[Rumor, ...] = ()
+    loads: tuple[Load, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Relay:
+    target: str
+
+
+@dataclass(frozen=True, slots=True)
+class Relayed:
+    answered: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Presence:
+    instance: int
+    uptime_s: float = 0.0
+    address: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class News:
+    records: tuple[Signed, ...] = ()
+    rumors: tuple[Rumor, ...] = ()
+    deeds: tuple[Deed, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    buckets: tuple[int, ...]
+    rumors: tuple[Rumor, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Stamp:
+    key: str
+    order: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Differences:
+    buckets: tuple[int, ...]
+    stamps: tuple[Stamp, ...]
+    rumors: tuple[Rumor, ...]
+    settled: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Wanted:
+    keys: tuple[str, ...]
+    zone: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Award:
+    request: Signed
+    ballots: tuple[Ballot, ...]
+    grounds: tuple[Signed, ...] = ()
+    open_slots: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    bid: Bid
+    records: tuple[Signed, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Ballots:
+    ballots: tuple[Ballot, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Poll:
+    tender: Tender
+    node: str = ""
+    zone: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Bids:
+    bids: tuple[Bid, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    copies: int
+    superseded: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Contacts:
+    addresses: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class StackRecords:
+    node: str
+    request: Signed | None
+    bindings: tuple[Signed, ...]
+    zone: str = ""
+    unreachable: tuple[str, ...] = ()
+    rollout: Signed | None = None
+    broken: tuple[str, ...] = ()
+    protocol: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Application:
+    secret: bytes
+    public_key: bytes
+    name: str
+    may_rename: bool
+    zone: str
+    labels: Mapping[str, str]
+    role: Role = Role.NODE
+
+
+@dataclass(frozen=True, slots=True)
+class Directions:
+    controllers: tuple[Signed, ...] = ()
+    outpost: str = ""
+
+
+@tagged("Renewal")
+@dataclass(frozen=True, slots=True)
+class Renewal:
+    commission: Signed | None = None
+    new_key: bytes = b""
+
+
+@dataclass(frozen=True, slots=True)
+class Welcome:
+    certificate: bytes
+    cards: tuple[Signed, ...] = ()
+    doors: tuple[str, ...] = ()
+    authority_key: bytes = b""

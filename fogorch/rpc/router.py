@@ -1,0 +1,78 @@
+"""Hands each call to its handler, if the caller's certificate allows it. It is checked at every call."""
+
+from collections.abc import Awaitable, Callable, Container
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+from fogorch.errors import DeniedError, ProtocolError, RevokedError
+from fogorch.rpc.calls import CONSOLE, READ_REVOCATION, Call
+from fogorch.rpc.pipes import Chunk, Opening, Pipe
+from fogorch.security.identity import Identity, Role
+
+Q = TypeVar("Q")
+R = TypeVar("R")
+Screen = Callable[[Call[Any, Any], Identity, Any, Callable[[Any], Awaitable[Any]]], Awaitable[Any]]
+
+
+class Router:
+    opener: Callable[[Opening], Awaitable[Pipe]] | None = None
+    """For the calls that are streams."""
+    screen: Screen | None = None
+    """Stands between a provider and each handler. Without one, providers are refused."""
+    revoked: Container[str] = ()
+    _streams: WeakKeyDictionary[Pipe, str] | None = None
+
+    def __init__(self, zone: str = "") -> None:
+        self.handlers: dict[Call[Any, Any], Callable[[Any, Any], Awaitable[Any]]] = {}
+        self._identified: tuple[Call[Any, Any], ...] = ()
+        self._zone = zone
+
+    def add(self, call: Call[Q, R], handler: Callable[[str, Q], Awaitable[R]]) -> None:
+        """The handler is given the caller's name and the argument."""
+        self.handlers[call] = handler
+
+    def add_identified(self, call: Call[Q, R], handler: Callable[[Identity, Q], Awaitable[R]]) -> None:
+        """The handler is given all that the caller's certificate grants."""
+        assert call.roles
+        self.handlers[call] = handler
+        self._identified += (call,)
+
+    def dispatch(self, call: Call[Q, R], caller: Identity | None, argument: Q) -> Awaitable[R]:
+        self.check(call, caller)
+        handler = self.handlers.get(call)
+        if not handler:
+            raise ProtocolError(f"{call.name} is not answered here")
+        who = caller if call in self._identified else caller.name if caller else ""
+        if caller and caller.role is Role.PROVIDER and self.screen:
+            return self.screen(call, caller, argument, lambda screened: handler(who, screened))
+        return handler(who, argument)
+
+    async def open(self, call: Call[Chunk, Chunk], caller: Identity | None, opening: Opening | None) -> Pipe:
+        self.check(call, caller)
+        if not self.opener or not opening or (call is CONSOLE and (opening.dial or not opening.session)):
+            raise ProtocolError("a stream must begin with an opening, and a user's with a session alone")
+        assert caller
+        pipe = await self.opener(opening)
+        if self._streams is None:
+            self._streams = WeakKeyDictionary()
+        self._streams[pipe] = caller.key
+        self.expel()
+        return pipe
+
+    def expel(self) -> None:
+        """Breaks the open streams of revoked callers."""
+        for pipe, key in list(self._streams.items()) if self._streams and self.revoked else ():
+            if key in self.revoked:
+                pipe.close()
+
+    def check(self, call: Call[Any, Any], caller: Identity | None) -> None:
+        if not call.roles:
+            return
+        if not caller or caller.role not in call.roles or (caller.role is Role.PROVIDER and not self.screen):
+            who = f"the {caller.role} {caller.name}" if caller else "a caller without a certificate"
+            roles = " or ".join(sorted(call.roles))
+            raise DeniedError(f"{who} may not call {call.name}: that takes the role {roles}")
+        if caller.key in self.revoked and call is not READ_REVOCATION:
+            raise RevokedError.of(caller.role, caller.name)
+        if caller.zone != self._zone and call.stays_in_zone:
+            raise DeniedError(f"{caller.name} may not call {call.name}: it is not of the zone {self._zone}")

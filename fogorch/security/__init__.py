@@ -1,0 +1,1 @@
+"""Identity, signing, encryption, tokens and grants."""
