@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from node_agent.analyze.anomalies.default import HISTORY_S, DefaultDetector
-from node_agent.analyze.anomalies.detector import (
+from node_agent.detect.anomalies.default import HISTORY_S, DefaultDetector
+from node_agent.detect.anomalies.detector import (
     LEARN_S,
     AnomalyDetector,
     Verdicts,
@@ -19,7 +19,7 @@ from node_agent.analyze.anomalies.detector import (
     deviations_of,
     rows_in,
 )
-from node_agent.analyze.anomalies.paper import PaperDetector
+from node_agent.detect.anomalies.paper import PaperDetector
 from sim.replay.anomalies import Tally, replay
 from sim.replay.table import read_columns
 

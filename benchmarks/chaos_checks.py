@@ -9,7 +9,7 @@ from typing import NamedTuple
 import docker.errors
 
 from benchmarks.chaos_users import LABEL, Order
-from node_agent.execute.docker.containers import OWNER, REPLICA, REVISION, SERVICE, STACK
+from node_agent.docker.containers import OWNER, REPLICA, REVISION, SERVICE, STACK
 from tests.support.hosts import IMAGE, Host
 
 

@@ -20,7 +20,7 @@ from fogorch.cli.demo.cluster import LocalCluster, free_port
 from fogorch.client import Client, ComposeFile
 from fogorch.rpc import calls
 from fogorch.spec.stack import Argv
-from node_agent.execute.runtime import ContainerKey
+from node_agent.runtime.interface import ContainerKey
 from sim.run.outcome import Outcome
 from sim.run.runner import run_plan
 from sim.run.tally import Tally

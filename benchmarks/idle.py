@@ -20,7 +20,7 @@ import numpy as np
 import psutil
 
 from benchmarks._figures import peak_mb
-from node_agent.analyze.anomalies.default import DefaultDetector
+from node_agent.detect.anomalies.default import DefaultDetector
 from node_agent.monitor.archive import ROW, Archive
 from node_agent.monitor.meter import HostMeter
 from node_agent.monitor.samples import Life, Subject

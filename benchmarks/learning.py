@@ -16,8 +16,8 @@ from benchmarks import _traces
 from controller.estimator.rounds import Policy
 from fogorch.learning.estimator import network
 from fogorch.learning.estimator.charts import Chart
-from fogorch.learning.estimator.lessons import Life, examples_from, joined
 from fogorch.learning.estimator.summaries import WEEK
+from fogorch.learning.estimator.training import Life, examples_from, joined
 from fogorch.records.tasks import Slot
 from fogorch.spec.resources import AXES, Resources
 from fogorch.spec.stack import Constraint, Group, Service

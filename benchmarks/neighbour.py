@@ -18,7 +18,7 @@ import numpy as np
 import psutil
 
 from benchmarks._figures import percentiles_ms
-from node_agent.analyze.anomalies.default import DefaultDetector
+from node_agent.detect.anomalies.default import DefaultDetector
 from node_agent.monitor.archive import ROW
 from node_agent.worker import ProcessWorker
 from tests.support import hosts

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from controller.context import Office, Offload
 from controller.database import Database, Records
 from controller.estimator.rounds import Policy
 from controller.estimator.service import EstimatorService
-from controller.federations.hall import Hall
 from controller.federations.service import FederationService
-from controller.office import Office, Offload
+from controller.federations.training_service import Hall
 from controller.registry.service import RegistryService
 from controller.registry.shelves import SPACE_BYTES
 from fogorch.learning import calls

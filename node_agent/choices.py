@@ -10,7 +10,7 @@ from fogorch.spec.durations import parse_duration
 from fogorch.spec.names import suggestion
 from fogorch.spec.resources import parse_size
 from fogorch.spec.usage import ANY, Handler, Reaction, check_webhook
-from node_agent.analyze.anomalies.detector import LEAST_ROWS
+from node_agent.detect.anomalies.detector import LEAST_ROWS
 from node_agent.monitor.archive import KEPT
 from node_agent.settings import Learning, Monitoring, Responses, TaintRules
 

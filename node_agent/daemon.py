@@ -16,22 +16,22 @@ from fogorch.spec.accelerators import Accelerator
 from fogorch.spec.addresses import Address
 from node_agent.agent import Agent
 from node_agent.clock import Clock
-from node_agent.cluster.admittance import Admittance
-from node_agent.cluster.events import EventLog
-from node_agent.cluster.grpc_transport import GrpcTransport
-from node_agent.cluster.store import SqliteStore
+from node_agent.docker.api import tell
 from node_agent.doctor.agent_process import AgentProcess
 from node_agent.doctor.checks import check_machine
 from node_agent.doctor.findings import Level
-from node_agent.execute.docker.api import tell
-from node_agent.execute.runtime import Runtime
-from node_agent.execute.webhooks import http_post
+from node_agent.federation.cache import Cache
 from node_agent.folder import DataFolder
-from node_agent.learn.cache import Cache
-from node_agent.mesh.sockets import HostSockets
+from node_agent.handlers.webhooks import http_post
+from node_agent.membership.enrolment import Admittance
 from node_agent.monitor.mending import open_archive
 from node_agent.monitor.meter import HostMeter
+from node_agent.network.sockets import HostSockets
+from node_agent.runtime.interface import Runtime
 from node_agent.settings import Settings
+from node_agent.store.event_log import EventLog
+from node_agent.store.tables import SqliteStore
+from node_agent.transport.grpc_transport import GrpcTransport
 from node_agent.worker import ProcessWorker
 
 log = logging.getLogger(__name__)
@@ -84,7 +84,7 @@ async def serve(
         is_orderly = False
         try:
             if machine.metrics:
-                from node_agent.control.metrics import Exporter
+                from node_agent.api.metrics import Exporter
 
                 exporter = Exporter(agent.knowledge, agent.usage, agent.watch, agent.taints, transport.calls)
                 cleanup.enter_context(exporter.serving(machine.metrics))
@@ -114,10 +114,10 @@ def owner_of(credentials: Credentials) -> str:
 def open_runtime(kind: str, owner: str, folder: DataFolder) -> Runtime:
     # Each costs memory, so only the one in use is loaded.
     if kind == "process":
-        from node_agent.execute.process import ProcessRuntime
+        from node_agent.runtime.process import ProcessRuntime
 
         return ProcessRuntime(folder.processes)
-    from node_agent.execute.docker.runtime import DockerRuntime
+    from node_agent.docker.runtime import DockerRuntime
 
     return DockerRuntime(owner, folder.files)
 

@@ -30,8 +30,8 @@ from fogorch.security.identity import (
 from fogorch.security.signing import Signed, Trust
 from fogorch.security.tokens import Token
 from fogorch.spec.addresses import Address
-from node_agent.cluster import store
-from node_agent.cluster.admittance import Admittance
+from node_agent.membership.enrolment import Admittance
+from node_agent.store import tables
 
 FORMAT = 1
 
@@ -100,7 +100,7 @@ class DataFolder:
         admin = authority.issue(Identity(Role.ADMIN, _free_user(authority, contacts)), new_key(), now, life_s)
         Config((address,), admin, (str(Address.parse(address).door),)).write(self.admin_config)
         credentials = authority.issue(identity, new_key(), now, life_s)
-        store.create(self.state)
+        tables.create(self.state)
         self.write(Admittance(credentials, (*dict.fromkeys(contacts), founding_account(admin)), authority))
 
     def point_admin_at(self, address: str) -> None:
@@ -112,7 +112,7 @@ class DataFolder:
 
     def join_cluster(self, wishes: Wishes, token: Token) -> None:
         with joining(self.path, wishes, token) as (credentials, welcome):
-            store.create(self.state)
+            tables.create(self.state)
             self.write(Admittance(credentials, welcome.cards, doors=token.doors))
 
 

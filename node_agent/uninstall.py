@@ -13,17 +13,17 @@ from fogorch.errors import EngineError, StoreError
 from fogorch.rpc.joining import locked
 from fogorch.security.signing import Trust
 from node_agent.daemon import open_runtime, owner_of
+from node_agent.docker.api import Api
+from node_agent.docker.client import Client
+from node_agent.docker.containers import OWNER
 from node_agent.doctor.membership import runtime_of
-from node_agent.execute.docker.api import Api
-from node_agent.execute.docker.client import Client
-from node_agent.execute.docker.containers import OWNER
-from node_agent.execute.runtime import ContainerKey, Runtime
-from node_agent.execute.storage import image_volumes_in
-from node_agent.execute.volatile import MEMORY, Secrets
-from node_agent.execute.watchdogs import Post, Watchdogs
 from node_agent.folder import DataFolder
-from node_agent.mesh.names import range_of
-from node_agent.mesh.sockets import HostSockets
+from node_agent.network.names import range_of
+from node_agent.network.sockets import HostSockets
+from node_agent.runtime.interface import ContainerKey, Runtime
+from node_agent.runtime.volatile import MEMORY, Secrets
+from node_agent.runtime.watchdogs import Post, Watchdogs
+from node_agent.volumes.storage import image_volumes_in
 
 _OWN_FILES = (
     *("files", "processes", "models", "samples.sqlite*", "state.sqlite*", "state.count"),

@@ -17,7 +17,7 @@ from typing import Protocol, TypeVar
 
 from fogorch.errors import FogorchError
 from fogorch.learning.arrays import Arrays, from_bytes, to_bytes
-from node_agent.courtesy import giving_way
+from node_agent.worker_throttle import giving_way
 
 T = TypeVar("T")
 Job = Callable[[Arrays], Arrays]

@@ -9,7 +9,7 @@ from fogorch.records.requests import Request
 from fogorch.rpc import calls
 from fogorch.rpc.messages import News
 from fogorch.spec.stack import Stack
-from node_agent.execute.holdings import HOLDINGS
+from node_agent.task_table.table import HOLDINGS
 from sim import recovery
 from sim.safety import Safety, ViolationError
 from sim.stacks import MIB, group_of_one

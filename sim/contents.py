@@ -9,7 +9,7 @@ from fogorch.codec import wire
 from fogorch.errors import EngineError
 from fogorch.spec.bundles import Bundle
 from fogorch.spec.stack import Mount
-from node_agent.execute.runtime import Launch, Output
+from node_agent.runtime.interface import Launch, Output
 
 
 class Place(NamedTuple):

@@ -13,11 +13,11 @@ from typing import Any
 from fogorch.errors import EngineError
 from fogorch.spec.platforms import Platform
 from fogorch.spec.stack import MountKind, Options, Pin, Port, Service
-from node_agent.execute.docker.features import Features
-from node_agent.execute.docker.objections import objection_to
-from node_agent.execute.docker.sharing import lenders_of, namespace_lenders
-from node_agent.execute.image_names import image_name, is_among
-from node_agent.execute.runtime import (
+from node_agent.docker.features import Features
+from node_agent.docker.objections import objection_to
+from node_agent.docker.sharing import lenders_of, namespace_lenders
+from node_agent.runtime.image_names import image_name, is_among
+from node_agent.runtime.interface import (
     LAST_CALL_S,
     MIN_LEASE_S,
     ComposeContainer,

@@ -10,8 +10,8 @@ from random import Random
 
 from fogorch.client import Client, FogorchError, Receipt
 from fogorch.spec.stack import Group, OnFailure, Pace, Service
-from node_agent.cluster.ledger import RECORDS
-from node_agent.execute.runtime import ContainerKey
+from node_agent.runtime.interface import ContainerKey
+from node_agent.store.records import RECORDS
 from sim import recovery
 from sim.hardware import Tables
 from sim.machine import Machine

@@ -15,9 +15,9 @@ from fogorch.spec.resources import AXES, Resources
 from fogorch.spec.stack import Port
 from fogorch.spec.usage import Usage, to_usage
 from node_agent.clock import Clock
-from node_agent.cluster.store import LOSSES, Changes, Table
 from node_agent.monitor.archive import ROW, Archive
 from node_agent.monitor.samples import Life, Sample, Subject
+from node_agent.store.tables import LOSSES, Changes, Table
 from node_agent.worker import Job
 from sim.loop import VirtualLoop
 

@@ -5,16 +5,16 @@ from collections.abc import Callable
 import numpy as np
 
 from fogorch.learning.arrays import Arrays, Floats
-from fogorch.learning.estimator.lessons import LEAN, study
 from fogorch.learning.estimator.summaries import WEEK
+from fogorch.learning.estimator.training import LEAN, study
 from fogorch.records.tasks import Slot
 from fogorch.spec.resources import AXES
 from fogorch.spec.stack import Group
 from fogorch.spec.usage import METRICS
-from node_agent.analyze.past import ROWS_PER_SAMPLE
-from node_agent.execute.launches import launches_of
+from node_agent.estimate.recent_usage import ROWS_PER_SAMPLE
 from node_agent.monitor.archive import ROW, Archive
 from node_agent.monitor.samples import Subject
+from node_agent.runtime.launches import launches_of
 from sim.machine import Machine
 
 LIES: dict[str, Callable[[Floats, np.random.Generator], Floats]] = {

@@ -8,12 +8,12 @@ from fogorch.security.signing import Trust
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Group
 from node_agent.agent import Agent
-from node_agent.cluster.admittance import Admittance
-from node_agent.execute.holdings import HOLDINGS
-from node_agent.execute.runtime import ContainerKey
-from node_agent.learn.cache import Cache
-from node_agent.mesh.sockets import Sockets
+from node_agent.federation.cache import Cache
+from node_agent.membership.enrolment import Admittance
+from node_agent.network.sockets import Sockets
+from node_agent.runtime.interface import ContainerKey
 from node_agent.settings import Settings
+from node_agent.task_table.table import HOLDINGS
 from sim.engine import SimEngine
 from sim.hardware import SimArchive, SimClock, SimMeter, SimStore, SimWorker
 from sim.network import Network, SimTransport

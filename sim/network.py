@@ -21,8 +21,8 @@ from fogorch.rpc.router import Router
 from fogorch.security.identity import Credentials, Identity
 from fogorch.spec.addresses import Address
 from node_agent.clock import Clock
-from node_agent.cluster.transport import Peer
 from node_agent.routines import Routines
+from node_agent.transport.interface import Peer
 from sim.loop import VirtualLoop
 from sim.terrain import Terrain
 

@@ -7,9 +7,9 @@ from fogorch.records.members import Liveness
 from fogorch.records.tasks import Slot
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Group, OnLoss, Service
-from node_agent.execute.holdings import HOLDINGS
-from node_agent.execute.launches import keys_of, launches_of
-from node_agent.execute.runtime import ContainerKey
+from node_agent.runtime.interface import ContainerKey
+from node_agent.runtime.launches import keys_of, launches_of
+from node_agent.task_table.table import HOLDINGS
 from sim.checks.capacity import is_feasible
 from sim.checks.containers import Run
 from sim.checks.known_faults import recognise

@@ -5,7 +5,7 @@ import asyncio
 from fogorch.client import ComposeFile
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Group, Mount, MountKind, OnLoss, Port, Service, Stack, Volume
-from node_agent.execute.runtime import Health, Launch
+from node_agent.runtime.interface import Health, Launch
 from sim.engine import SimEngine
 
 MIB = 2**20

@@ -29,9 +29,9 @@ from fogorch.security.identity import DEFAULT_ZONE, Authority, Credentials, Iden
 from fogorch.security.signing import Signed
 from fogorch.spec.addresses import Address
 from fogorch.spec.resources import Resources
-from node_agent.cluster.admittance import Admittance
-from node_agent.cluster.transport import Peer
+from node_agent.membership.enrolment import Admittance
 from node_agent.settings import LAN, Settings, Timing
+from node_agent.transport.interface import Peer
 from sim.client import ObservedClient, Observers
 from sim.cloud import Cloud
 from sim.engine import SimEngine

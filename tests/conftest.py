@@ -14,7 +14,14 @@ from tests.support import skips
 from tests.support.files import compose_file
 from tests.support.stories import story_zone
 
-LIVE = ("tests/test_real_", "tests/fogorch/cli/", "tests/node_agent/execute/", "tests/controller/test_")
+LIVE = (
+    "tests/test_real_",
+    "tests/fogorch/cli/",
+    "tests/node_agent/runtime/",
+    "tests/controller/test_",
+    "tests/node_agent/handlers/test_webhooks",
+    "tests/node_agent/monitor/test_accelerators",
+)
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")

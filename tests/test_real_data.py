@@ -2,7 +2,7 @@
 
 import pytest
 
-from node_agent.execute.docker import containers as labels
+from node_agent.docker import containers as labels
 from tests.support import hosts
 from tests.support.fleet import containers_of, eventually, fleet
 from tests.support.shop import file_of, on

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from node_agent.daemon import owner_of
-from node_agent.execute.docker.containers import image_volume_name
-from node_agent.execute.runtime import ContainerKey
+from node_agent.docker.containers import image_volume_name
 from node_agent.folder import DataFolder
+from node_agent.runtime.interface import ContainerKey
 from tests.support import hosts
 from tests.support.fleet import FOGORCH, eventually, fleet
 

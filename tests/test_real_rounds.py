@@ -17,8 +17,8 @@ from fogorch.client import read_compose
 from fogorch.codec import wire
 from fogorch.learning.arrays import to_bytes
 from fogorch.learning.estimator.charts import Chart
-from fogorch.learning.estimator.lessons import Life, lesson
 from fogorch.learning.estimator.summaries import DAY, WEEK
+from fogorch.learning.estimator.training import Life, lesson
 from fogorch.learning.messages import Update
 from fogorch.records.tasks import Slot
 from fogorch.security.config import Config

@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import pytest
 
-from node_agent.execute.docker import containers as labels
+from node_agent.docker import containers as labels
 from tests.support import hosts, registry
 from tests.support.fleet import IDLE, PATIENCE_S, containers_of, eventually, fleet
 

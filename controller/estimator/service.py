@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
+from controller.context import Office
 from controller.database import Records
 from controller.estimator.rounds import Policy, Rounds
-from controller.office import Office
 from fogorch.learning import calls
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.messages import Briefing, CheckIn, Release, Update, Verdicts

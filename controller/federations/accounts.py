@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from controller.federations.desk import Answer, Question
+from controller.federations.work_queue import Answer, Question
 from fogorch.learning.federated.federations import Participation, Trace
 
 

@@ -16,9 +16,9 @@ from typing import NamedTuple, TypeVar
 
 from controller.federations import accounts, results
 from controller.federations.books import Book
-from controller.federations.desk import Answer, Desk, Question
+from controller.federations.leadership import Chair
 from controller.federations.results import Validation
-from controller.federations.tenure import Chair
+from controller.federations.work_queue import Answer, Desk, Question
 from controller.registry.service import topic_of
 from fogorch.errors import InputError, NotFoundError, ProtocolError, StoreError
 from fogorch.learning import aggregation, models

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from controller.context import Office
 from controller.database import Records
 from controller.federations import mail
 from controller.federations.books import Book, as_seen, is_shown, member_for, name_of
-from controller.federations.tenure import Tenure
-from controller.office import Office
+from controller.federations.leadership import Tenure
 from controller.registry.shelves import Shelf
 from fogorch.codec import wire
 from fogorch.errors import DeniedError, InputError, NotFoundError

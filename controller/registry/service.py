@@ -4,8 +4,8 @@ import hashlib
 from dataclasses import replace
 from functools import partial
 
+from controller.context import Office
 from controller.database import Records
-from controller.office import Office
 from controller.registry.shelves import Shelf, Upload
 from fogorch.errors import DeniedError, InputError, NotFoundError, ProtocolError
 from fogorch.learning.federated import calls

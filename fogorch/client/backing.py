@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fogorch.client.author import Author
-from fogorch.client.keepers import Keepers
+from fogorch.client.blob_uploader import Keepers
 from fogorch.errors import FogorchError, InputError, NotFoundError, ProtocolError, UnreachableError
 from fogorch.records.backups import Backup, BackupOrder, Keepsake, Page, check_passphrase, check_target
 from fogorch.records.bindings import Binding, Stage

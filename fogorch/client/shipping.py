@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fogorch.client.author import Author
-from fogorch.client.keepers import Keepers
+from fogorch.client.blob_uploader import Keepers
 from fogorch.errors import FogorchError
 from fogorch.records.blobs import (
     Audience,

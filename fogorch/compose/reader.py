@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from fogorch.compose.cargo import Cargo
 from fogorch.compose.document import load_document
 from fogorch.compose.envfiles import default_env_files, with_env_files
 from fogorch.compose.groups import form_groups
@@ -23,6 +22,7 @@ from fogorch.compose.resolved import as_compose_prints
 from fogorch.compose.services import read_service
 from fogorch.compose.shapes import Scope
 from fogorch.compose.source import Budgets, ComposeError, Place, Warnings, absolute
+from fogorch.compose.uploads import Cargo
 from fogorch.compose.variables import Variables
 from fogorch.errors import InputError
 from fogorch.spec.names import several

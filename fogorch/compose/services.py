@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
 
-from fogorch.compose.cargo import Cargo
 from fogorch.compose.demands import read_demands
 from fogorch.compose.deploy import Placement, is_job, read_placement, read_resources, read_restart
 from fogorch.compose.extension import (
@@ -25,6 +24,7 @@ from fogorch.compose.ports import MAX_PORTS, read_port
 from fogorch.compose.process import read_argv, read_environment
 from fogorch.compose.shapes import EXTENSION
 from fogorch.compose.source import Place, Warnings, named_file, quote, read_text
+from fogorch.compose.uploads import Cargo
 from fogorch.compose.volumes import read_mounts
 from fogorch.spec.stack import Dependency, Network, OnLoss, Options, Port, Restart, Service, Volume
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from fogorch.compose.cargo import Cargo
 from fogorch.compose.mounts import NODE_PATH
 from fogorch.compose.node import Node, Tag
 from fogorch.compose.options import MOUNT_OPTIONS, SECRET_OPTIONS, VOLUME_OPTIONS, read_options
 from fogorch.compose.source import Warnings, quote
+from fogorch.compose.uploads import Cargo
 from fogorch.compose.values import Relative, clean
 from fogorch.spec.bundles import check_relative
 from fogorch.spec.stack import Mount, MountKind, Volume, anonymous_key

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from node_agent.execute.docker.api import USUAL_HOST, Api
+from node_agent.docker.api import USUAL_HOST, Api
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from fogorch.errors import EngineError
 from fogorch.spec.accelerators import Accelerator
+from node_agent.docker.features import Features
+from node_agent.docker.gpus import can_hand_over, gpu_remedy
 from node_agent.doctor.agent_process import AgentProcess
 from node_agent.doctor.findings import Finding, Level
-from node_agent.execute.docker.features import Features
-from node_agent.execute.docker.gpus import can_hand_over, gpu_remedy
 from node_agent.monitor.accelerators import discover
 
 

@@ -11,7 +11,7 @@ from fogorch.errors import EngineError
 from fogorch.spec.resources import format_size
 from node_agent.doctor.agent_process import AgentProcess
 from node_agent.doctor.findings import Finding, Level
-from node_agent.execute.watchdogs import UNPROTECTED, can_protect_watchdogs
+from node_agent.runtime.watchdogs import UNPROTECTED, can_protect_watchdogs
 
 _OLDEST_DOCKER = (20, 10)
 _LEAST_FREE_BYTES = 256 * 2**20

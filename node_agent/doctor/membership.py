@@ -16,13 +16,13 @@ from fogorch.security.signing import Signed, Trust
 from fogorch.spec.addresses import Address
 from fogorch.spec.durations import format_duration
 from node_agent.clock import Clock
-from node_agent.cluster.grpc_transport import GrpcTransport
-from node_agent.cluster.ledger import RECORDS
-from node_agent.cluster.store import peek
-from node_agent.cluster.transport import Peer
 from node_agent.doctor.findings import Finding, Level
 from node_agent.doctor.measuring import judge_usage
 from node_agent.folder import DataFolder
+from node_agent.store.records import RECORDS
+from node_agent.store.tables import peek
+from node_agent.transport.grpc_transport import GrpcTransport
+from node_agent.transport.interface import Peer
 
 _PATIENCE_S = 5.0
 _NAMED = 5

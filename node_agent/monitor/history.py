@@ -9,7 +9,7 @@ import numpy as np
 from fogorch.errors import StoreError
 from fogorch.learning.arrays import Floats
 from fogorch.spec.usage import METRICS, Usage
-from node_agent.cluster.knowledge import Knowledge
+from node_agent.membership.knowledge import Knowledge
 from node_agent.monitor.archive import HOUR, ROW, Archive, roll_up
 from node_agent.monitor.monitor import Monitor
 from node_agent.monitor.samples import Sample, Subject

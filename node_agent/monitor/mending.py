@@ -7,8 +7,8 @@ from contextlib import closing
 from pathlib import Path
 
 from fogorch.errors import StoreError
-from node_agent.cluster import statefile
 from node_agent.monitor.archive import FORMAT, Archive
+from node_agent.store import statefile
 
 log = logging.getLogger(__name__)
 

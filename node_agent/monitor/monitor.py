@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 from fogorch.spec.resources import Resources
 from fogorch.spec.usage import Usage, to_resources
-from node_agent.cluster.knowledge import Knowledge
+from node_agent.membership.knowledge import Knowledge
 from node_agent.monitor.meter import Meter
 from node_agent.monitor.samples import Life, Sample, Subject
 

@@ -8,8 +8,8 @@ from fogorch.records.tasks import Slot, TaskList
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Group
 from node_agent.agent import Agent
-from node_agent.cluster.store import Changes
-from node_agent.execute.holdings import HOLDINGS, Holding
+from node_agent.store.tables import Changes
+from node_agent.task_table.table import HOLDINGS, Holding
 from sim.checks.violations import Report, ViolationError
 from sim.machine import Machine
 from sim.world import World

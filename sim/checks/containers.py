@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fogorch.spec.stack import Restart, Service
-from node_agent.execute.runtime import ContainerKey, Health
+from node_agent.runtime.interface import ContainerKey, Health
 from sim.machine import Machine
 from sim.world import World
 

@@ -1,7 +1,7 @@
 """Fenced work never runs twice, and its tokens only rise."""
 
-from node_agent.execute.fence import TOKEN_VARIABLE
-from node_agent.execute.runtime import ContainerKey
+from node_agent.leases.holder import TOKEN_VARIABLE
+from node_agent.runtime.interface import ContainerKey
 from sim.checks.containers import Containers, Run
 from sim.checks.users import Users
 from sim.checks.violations import Report, ViolationError

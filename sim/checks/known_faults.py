@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from fogorch.records.rollouts import Course
-from node_agent.cluster.store import LOSSES
+from node_agent.store.tables import LOSSES
 from sim.checks.capacity import OvercommittedError
 from sim.checks.pace import PaceError
 from sim.checks.versions import WrongVersionError, unchanged_since

@@ -2,9 +2,9 @@
 
 from fogorch.records.requests import request_key
 from fogorch.security.signing import Signed
-from node_agent.cluster.ledger import RECORDS
-from node_agent.cluster.store import Changes
-from node_agent.execute.holdings import HOLDINGS, Holding
+from node_agent.store.records import RECORDS
+from node_agent.store.tables import Changes
+from node_agent.task_table.table import HOLDINGS, Holding
 from sim.checks.users import Users
 from sim.checks.violations import Report, ViolationError
 from sim.client import Command

@@ -13,7 +13,7 @@ from fogorch.records.bindings import Binding
 from fogorch.records.requests import PURGE, Request, request_key
 from fogorch.security.signing import Signed
 from fogorch.spec.stack import MountKind, OnLoss, Stack
-from node_agent.cluster.ledger import RECORDS
+from node_agent.store.records import RECORDS
 from sim.checks.containers import Build
 from sim.checks.violations import Report, ViolationError
 from sim.client import Command

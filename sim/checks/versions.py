@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import dropwhile, pairwise, takewhile
 
 from fogorch.spec.stack import Group, OnFailure, Service
-from node_agent.execute.runtime import ContainerKey
+from node_agent.runtime.interface import ContainerKey
 from sim.checks.containers import Build, Containers, Run
 from sim.checks.data import Data
 from sim.checks.outages import Outages

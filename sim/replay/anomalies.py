@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fogorch.learning.arrays import Floats
-from node_agent.analyze.anomalies.detector import DAY_S, AnomalyDetector
+from node_agent.detect.anomalies.detector import DAY_S, AnomalyDetector
 
 EPISODE_GAP_S = 900
 

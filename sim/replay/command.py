@@ -12,8 +12,8 @@ from fogorch.cli.options import Json
 from fogorch.cli.output import counted, print_json, say, warn
 from fogorch.errors import InputError
 from fogorch.extras import needing
-from node_agent.analyze.anomalies.default import DefaultDetector
-from node_agent.analyze.anomalies.paper import PaperDetector
+from node_agent.detect.anomalies.default import DefaultDetector
+from node_agent.detect.anomalies.paper import PaperDetector
 from sim.outputs import check_writable
 from sim.replay import cache_command, estimator_commands
 from sim.replay.anomalies import episodes, replay

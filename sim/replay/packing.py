@@ -19,7 +19,7 @@ from fogorch.records.node_view import Site
 from fogorch.records.tasks import Slot
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Group, Service
-from node_agent.plan import agreement, scoring
+from node_agent.scheduler import agreement, scoring
 from sim.replay.estimates import as_requested
 from sim.replay.traces import Trace
 

@@ -7,7 +7,7 @@ import numpy as np
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.estimator import network
 from fogorch.learning.estimator.charts import DEFAULT_LEVEL, LEVEL_0, STEP, Chart
-from fogorch.learning.estimator.lessons import Life, examples_from, joined
+from fogorch.learning.estimator.training import Life, examples_from, joined
 from fogorch.spec.resources import AXES
 from fogorch.spec.stack import MAX_LEVEL
 from sim.replay.traces import Trace

@@ -24,8 +24,8 @@ from fogorch.records.members import Card
 from fogorch.records.node_view import facts_of
 from fogorch.security.identity import Identity, Role
 from fogorch.spec.stack import Constraint, Group, OnLoss, Service
-from node_agent.execute.runtime import ContainerKey
-from node_agent.plan.exclusions import check_constraints
+from node_agent.runtime.interface import ContainerKey
+from node_agent.scheduler.exclusions import check_constraints
 from sim.engine import SimEngine
 from sim.hardware import SimMeter
 from sim.run.outcome import Outcome

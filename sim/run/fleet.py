@@ -15,10 +15,10 @@ from fogorch.learning.plugins import Plugin
 from fogorch.rpc import calls
 from fogorch.spec.resources import AXES
 from fogorch.spec.usage import Usage
-from node_agent.execute.runtime import ContainerKey
-from node_agent.learn.shelf import GLOBAL, STARTING, ZONE
+from node_agent.estimate.model_selector import GLOBAL, STARTING, ZONE
 from node_agent.monitor.samples import Subject
 from node_agent.routines import Routines
+from node_agent.runtime.interface import ContainerKey
 from sim.hardware import SimClock
 from sim.run.outcome import Outcome
 from sim.run.saboteur import Saboteur

@@ -10,7 +10,7 @@ from fogorch.rpc import calls
 from fogorch.rpc.messages import News
 from fogorch.security.identity import Identity, Role
 from node_agent.clock import Wakeup
-from node_agent.cluster.transport import Peer
+from node_agent.transport.interface import Peer
 from sim.hardware import SimClock
 from sim.scenario.plan import Plan
 from sim.terrain import Terrain

@@ -11,7 +11,7 @@ from fogorch.learning.arrays import Floats
 from fogorch.learning.estimator.charts import Chart, amounts_of
 from fogorch.spec.addresses import Address
 from fogorch.spec.stack import Group
-from node_agent.execute.runtime import ContainerKey
+from node_agent.runtime.interface import ContainerKey
 from sim.run.outcome import Fate, Figures, Moment, Outcome, SiteFigures
 from sim.scenario.plan import Deployment, Plan
 from sim.terrain import Terrain

@@ -10,8 +10,8 @@ import numpy as np
 import psutil
 import pytest
 
-from node_agent import courtesy
-from node_agent.analyze.anomalies.default import DefaultDetector
+from node_agent import worker_throttle
+from node_agent.detect.anomalies.default import DefaultDetector
 from node_agent.worker import ProcessWorker, WorkerError
 
 LESSON = DefaultDetector(60).lesson(np.random.default_rng(0).normal(size=(400, 3)), np.zeros(3))
@@ -52,7 +52,7 @@ def test_a_job_that_is_cancelled_takes_its_process_along():
 
 def test_the_agent_itself_loads_no_library_that_it_can_do_without():
     heavy = {"sklearn", "scipy", "isotree", "pandas", "numpy.random", "docker", "requests", "typer", "yaml"}
-    agent = "fogorch.cli.main, node_agent.startup, node_agent.execute.docker.runtime"
+    agent = "fogorch.cli.main, node_agent.startup, node_agent.docker.runtime"
     script = f"import sys, {agent}; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
 
@@ -64,7 +64,7 @@ def test_on_a_full_machine_it_is_held_back_but_never_for_good():
 
     log, script = [], [1, 0, 0.5, 1, 1, *[0] * 25]
     with pytest.raises(IndexError):
-        asyncio.run(courtesy.govern(log.append, spare_cores))
+        asyncio.run(worker_throttle.govern(log.append, spare_cores))
     runs = [(each, len(list(same))) for each, same in groupby(log)]
     stop, go = (signal.SIGSTOP, 1), (signal.SIGCONT, 1)
     assert runs[:8] == [("slice", 2), stop, ("slice", 2), go, ("slice", 2), stop, ("slice", 24), go]
@@ -81,4 +81,4 @@ def test_what_others_use_under_nice_is_spare_and_its_own_use_is_not(
     own = [SimpleNamespace(user=3 + own_s * n) for n in (0, 1)]
     monkeypatch.setattr(psutil, "cpu_times", lambda: machine.pop(0))
     monkeypatch.setattr(psutil.Process, "cpu_times", lambda _: own.pop(0))
-    assert asyncio.run(courtesy.spare_cores(os.getpid())) == pytest.approx(cores, abs=1e-9)
+    assert asyncio.run(worker_throttle.spare_cores(os.getpid())) == pytest.approx(cores, abs=1e-9)

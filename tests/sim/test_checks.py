@@ -16,20 +16,21 @@ from fogorch.records.rollouts import Course, GroupUpdate
 from fogorch.records.tasks import Slot
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import OnFailure, Service
-from node_agent.cluster.journal import Journal
-from node_agent.cluster.ledger import RECORDS, Ledger
-from node_agent.cluster.voter import Voter
-from node_agent.control.intake import Intake
-from node_agent.execute.admission import Admission
-from node_agent.execute.custody import Custody
-from node_agent.execute.data import Data
-from node_agent.execute.data_checks import DataChecks
-from node_agent.execute.fence import Fence
-from node_agent.execute.host import Host
-from node_agent.execute.reservations import Reservations
-from node_agent.execute.rivals import Rivals
-from node_agent.execute.runtime import ContainerKey
-from node_agent.plan import exclusions, pacing, slots
+from node_agent.api.intake import Intake
+from node_agent.estimate.reservations import Reservations
+from node_agent.leases.holder import Fence
+from node_agent.leases.voter import Voter
+from node_agent.rollout import pacing
+from node_agent.runtime.interface import ContainerKey
+from node_agent.scheduler import exclusions, slots
+from node_agent.store.records import RECORDS, Ledger
+from node_agent.store.write_buffer import Journal
+from node_agent.tasks.admission import Admission
+from node_agent.tasks.duplicates import Rivals
+from node_agent.tasks.reconciler import Host
+from node_agent.tasks.volume_ownership import Custody
+from node_agent.volumes.checks import DataChecks
+from node_agent.volumes.manager import Data
 from sim import recovery
 from sim.engine import SimEngine
 from sim.faults import run_faults

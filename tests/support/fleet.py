@@ -8,7 +8,7 @@ import sys
 import time
 from collections import Counter
 
-from node_agent.execute.docker import containers as labels
+from node_agent.docker import containers as labels
 from tests.support import hosts
 
 FOGORCH = (sys.executable, "-m", "fogorch")

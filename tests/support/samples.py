@@ -21,8 +21,8 @@ from fogorch.rpc.joining import pending_key
 from fogorch.security.identity import key_to_pem
 from fogorch.spec.bundles import Bundle, File
 from fogorch.spec.stack import Mount, MountKind, Service
-from node_agent.execute.places import Places
-from node_agent.execute.runtime import ContainerKey, Launch
+from node_agent.runtime.bundle_files import Places
+from node_agent.runtime.interface import ContainerKey, Launch
 from tests.support.fleet import FOGORCH, eventually
 from tests.support.serving import in_process, scaler
 from tests.support.users import User

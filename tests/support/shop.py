@@ -2,7 +2,7 @@
 
 import json
 
-from node_agent.execute.runtime import ContainerKey
+from node_agent.runtime.interface import ContainerKey
 
 HEALTHY = {"healthcheck": {"test": ["CMD", "true"]}}
 

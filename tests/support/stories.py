@@ -12,9 +12,9 @@ from fogorch.rpc.messages import Application
 from fogorch.security.config import Config
 from fogorch.security.identity import Credentials, to_point
 from fogorch.security.tokens import Token
-from node_agent.cluster.admittance import Admittance
-from node_agent.cluster.transport import Peer
+from node_agent.membership.enrolment import Admittance
 from node_agent.settings import LAN
+from node_agent.transport.interface import Peer
 from sim import recovery
 from sim.keys import seeded_key
 from sim.machine import Machine

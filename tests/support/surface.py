@@ -21,7 +21,7 @@ from fogorch.records.node_view import Site
 from fogorch.serving.server import Options, serving
 from fogorch.serving.twin.server import twinning
 from fogorch.spec.stack import Group, Service
-from node_agent.cluster.store import Table
+from node_agent.store.tables import Table
 
 PROMISED = Path(__file__).parents[1] / "public.txt"
 

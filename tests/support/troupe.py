@@ -14,7 +14,7 @@ import numpy as np
 from controller.estimator.rounds import Policy
 from fogorch.client import Client, UnreachableError
 from fogorch.client.notebook import Notebook
-from node_agent.learn.cache import Cache
+from node_agent.federation.cache import Cache
 from sim.world import SimConnection
 from tests.support.zones import Zones
 

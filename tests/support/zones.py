@@ -6,8 +6,8 @@ from fogorch.records.topology import Link, Topology, Vertex
 from fogorch.rpc import calls
 from fogorch.rpc.messages import News
 from fogorch.security.identity import Identity, Role
-from node_agent.cluster.transport import Peer
 from node_agent.settings import LAN
+from node_agent.transport.interface import Peer
 from sim.safety import Safety
 from sim.stacks import MIB
 from sim.terrain import Terrain

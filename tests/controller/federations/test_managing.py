@@ -167,7 +167,7 @@ def test_a_bad_definition_is_refused_with_its_cause(terms, why):
 
 
 def test_each_change_is_logged_with_its_author(troupe, caplog):
-    caplog.set_level("INFO", "controller.office")
+    caplog.set_level("INFO", "controller.context")
     troupe.train({"x": Stepper()})
     assert caplog.messages == [
         "f: Create by owner",

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fogorch.errors import InputError
-from fogorch.learning.estimator import RISK, lessons, network
+from fogorch.learning.estimator import RISK, network, training
 from fogorch.learning.estimator.charts import Chart
 from fogorch.learning.estimator.files import read_weights, starting_weights, write_weights
 from fogorch.learning.estimator.forecasts import CHANCES, Forecast, estimate, exactly
@@ -44,7 +44,7 @@ def test_a_summary_has_the_statistics_of_what_is_known_before_its_moment(seed, a
 
 
 def test_the_gradients_are_those_of_the_loss():
-    examples = lessons.examples_from(lessons.Life(wavy(0), PLAIN), 200, np.random.default_rng(0))
+    examples = training.examples_from(training.Life(wavy(0), PLAIN), 200, np.random.default_rng(0))
     weights = {name: array.astype(float) for name, array in starting_weights().items()}
     for name, gradient in network._Pass(weights, examples.features).gradients(examples.targets):
         step = 1e-7 * gradient / np.linalg.norm(gradient)
@@ -56,8 +56,8 @@ def test_a_held_back_sample_is_never_taught_however_the_window_moves():
     def targets(first, held_back):
         series = np.tile(np.exp(np.arange(first, first + 100.0) / 10)[:, None], 5)
         series[:, 1:] = np.nan
-        examples = lessons.examples_from(
-            lessons.Life(series, PLAIN, first), 3000, np.random.default_rng(0), held_back
+        examples = training.examples_from(
+            training.Life(series, PLAIN, first), 3000, np.random.default_rng(0), held_back
         )
         anchors = 4 * examples.features[:, [-7]]
         return set(np.round(10 * np.log((np.exp(examples.targets + anchors) - 1 / 8) / 128)).ravel().tolist())

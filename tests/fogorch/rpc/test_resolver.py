@@ -26,7 +26,7 @@ with grpc.insecure_channel(f"127.1:{{port}}", channel_options("node")) as channe
     ("module", "chosen", "status"),
     [
         ("fogorch.client", {}, "UNIMPLEMENTED"),
-        ("node_agent.cluster.grpc_transport", {}, "UNIMPLEMENTED"),
+        ("node_agent.transport.grpc_transport", {}, "UNIMPLEMENTED"),
         ("sdn.publisher", {}, "UNIMPLEMENTED"),
         ("fogorch.client", {"GRPC_DNS_RESOLVER": "ares"}, "UNAVAILABLE"),
     ],

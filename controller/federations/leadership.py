@@ -1,0 +1,72 @@
+"""Lets one controller at a time run a federation's rounds.
+
+Clocks only decide when another may take over. Whoever writes a result checks in that same transaction that
+the term is still its own, so one that was frozen, or whose clock is wrong, can do no harm.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from controller.context import Office
+from controller.database import Records
+from controller.federations.books import Book
+from fogorch.codec.tags import tagged
+from fogorch.errors import BusyError
+from fogorch.learning.federated.federations import Federation
+from fogorch.records.revocations import Revocation
+
+RENEW_S, LAPSE_S = 2.0, 8.0
+
+R = TypeVar("R")
+
+
+@tagged("Tenure")
+@dataclass(frozen=True, slots=True)
+class Tenure:
+    controller: str
+    term: int
+    at: float
+
+
+class Chair:
+    """This controller's hold on one federation. `federation` is as the last transaction left it."""
+
+    federation: Federation
+
+    def __init__(self, office: Office, name: str, term: int) -> None:
+        self.office = office
+        self._name = name
+        self._term = term
+
+    async def take(self) -> None:
+        def claim(records: Records) -> Federation:
+            book, held, now = (
+                Book.open(records, self._name, None),
+                records.get(Tenure, self._name),
+                self.office.wall(),
+            )
+            if held and held.controller != self.office.name and abs(now - held.at) < LAPSE_S:
+                raise BusyError(f"{held.controller} runs the rounds of {self._name}")
+            self._stamp(records)
+            return book.federation
+
+        self.federation = await self.office.transact(claim)
+
+    async def renew(self) -> None:
+        await self.transact(lambda book: self._stamp(book.records))
+
+    async def transact(self, work: Callable[[Book], R]) -> R:
+        def fenced(records: Records) -> tuple[R, Federation]:
+            held = records.get(Tenure, self._name)
+            if not held or (held.controller, held.term) != (self.office.name, self._term):
+                raise BusyError(f"this controller no longer runs the rounds of {self._name}")
+            book = Book.open(records, self._name, None)
+            return work(book), book.federation
+
+        result, self.federation = await self.office.transact(fenced)
+        return result
+
+    def _stamp(self, records: Records) -> None:
+        records.put(Tenure(self.office.name, self._term, self.office.wall()), self._name)
+        self.office.revoked.update(records.sizes(Revocation))

@@ -1,0 +1,1 @@
+"""What users and new nodes call."""

@@ -1,0 +1,189 @@
+"""The node's end of `logs` and `exec`."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine
+from contextlib import aclosing, closing, suppress
+from typing import Any
+
+from fogorch.codec import wire
+from fogorch.errors import DeniedError, EngineError, FogorchError, NotFoundError
+from fogorch.records.revocations import Revocation
+from fogorch.rpc.pipes import LocalPipe, Pipe
+from fogorch.security.grants import lacking
+from fogorch.security.identity import Role, new_key, to_point
+from fogorch.security.sessions import Frame, Framer, Greeting, Session
+from fogorch.security.signing import Signed, Verified
+from node_agent.api.audit import Audit
+from node_agent.clock import Wakeup
+from node_agent.membership.knowledge import Knowledge
+from node_agent.runtime.engine import Engine
+from node_agent.runtime.interface import ContainerKey, Execution, Output
+from node_agent.task_table.table import Holdings
+from node_agent.tasks.starter import Starter
+
+MAX_SESSIONS = 256
+_GREETING_S = 60.0
+_POLL_S = 0.05
+
+
+class Console:
+    def __init__(
+        self, knowledge: Knowledge, engine: Engine, holdings: Holdings, starter: Starter, audit: Audit
+    ) -> None:
+        self._starter = starter
+        self._k = knowledge
+        self._holdings = holdings
+        self._engine = engine
+        self._audit = audit
+        self._sessions: dict[LocalPipe, str] = {}
+        """With their users' keys."""
+        knowledge.ledger.watch(Revocation, self._expel)
+
+    async def attach(self, signed: Signed) -> Pipe:
+        k = self._k
+        entry = k.ledger.vouch(Session, signed)
+        session = entry.record
+        if not entry.author.may_change(session.stack) or session.node != k.me:
+            who = f"the {entry.author.role} {entry.author.name}"
+            raise DeniedError(f"{who} may have no session with {_label(session)} on {k.me}")
+        if session.command and entry.author.role is Role.PROVIDER:
+            self._check_grants(entry.author.name, session)
+        if _key(session) not in self._engine.survey.containers:
+            raise NotFoundError(f"{k.me} has no container for {_label(session)}")
+        if len(self._sessions) >= MAX_SESSIONS:
+            raise DeniedError(f"{k.me} has {MAX_SESSIONS} sessions open already")
+        pipe = LocalPipe()
+        self._sessions[pipe.other] = entry.author.key
+        k.routines.spawn(self._serve(entry, pipe.other))
+        return pipe
+
+    def _check_grants(self, owner: str, session: Session) -> None:
+        """An administrator may have given the stack more than its provider could."""
+        groups = [holding.group for holding in self._holdings.of(session.stack)]
+        if missing := lacking(owner, groups, self._k.grants_of(owner), runtime=self._engine.runtime.kind):
+            raise DeniedError(missing)
+
+    def _expel(self, old: object, new: Verified[Revocation]) -> None:
+        for pipe, key in self._sessions.items():
+            if key == new.record.holder:
+                pipe.close()
+
+    async def _serve(self, entry: Verified[Session], pipe: LocalPipe) -> None:
+        k, session, own = self._k, entry.record, new_key()
+        greeting = k.trust.sign(Greeting(session.public_key, to_point(own.public_key())), k.credentials)
+        try:
+            with closing(pipe), suppress(FogorchError, TimeoutError):
+                line = _Line(pipe, Framer(own, session.public_key, is_user=False))
+                async with asyncio.timeout(_GREETING_S):
+                    await pipe.send(wire.encode(greeting))
+                    first = await line.receive()
+                try:
+                    last = await (
+                        self._execute(entry, line, first) if session.command else self._read(session, line)
+                    )
+                except FogorchError as error:
+                    last = Frame(is_last=True, failure=str(error))
+                await line.send(last)
+                async with asyncio.timeout(_GREETING_S):  # To hang up first could cut the last frames off.
+                    while await pipe.receive():
+                        pass
+        finally:
+            del self._sessions[pipe]
+
+    async def _execute(self, entry: Verified[Session], line: "_Line", first: Frame) -> Frame:
+        session = entry.record
+        execution = await self._engine.runtime.execute(
+            _key(session),
+            session.command,
+            tty=session.has_terminal,
+            stdin=session.has_input,
+            user=session.user,
+        )
+        # The arguments may hold a password.
+        what = f"runs {session.command[0][:80]} in {_label(session)}"
+        self._audit.record(entry.author.name, "exec", what, session.stack)
+        try:
+            await line.relay(execution.output(), _feed(line, first, execution))
+            return Frame(is_last=True, exit_code=await execution.exit_code())
+        finally:
+            await execution.close()
+
+    async def _read(self, session: Session, line: "_Line") -> Frame:
+        async with aclosing(self._logs(session)) as outputs:
+            await line.relay(outputs, line.receive())
+        return Frame(is_last=True)
+
+    async def _logs(self, session: Session) -> AsyncGenerator[Output, None]:
+        """It follows the key through restarts and updates, for as long as the task is here."""
+        key, runtime, clock, restarted = _key(session), self._engine.runtime, self._k.clock, Wakeup()
+
+        def on_start(started: ContainerKey) -> None:
+            if started == key:
+                restarted.set()
+
+        while session.follows and key in self._starter.starting:  # That run would be read twice.
+            await clock.sleep(_POLL_S)
+        self._starter.on_start += (on_start,)
+        try:
+            lines = runtime.logs(
+                key, tail=session.tail if session.tail >= 0 else None, follow=session.follows
+            )
+            while True:
+                async with aclosing(lines):
+                    async for output in lines:
+                        yield output
+                while not restarted.is_set:
+                    if not session.follows or not self._holdings.find(*key):
+                        return
+                    await clock.sleep(_POLL_S)
+                restarted.clear()
+                lines = runtime.logs(key, tail=None, follow=True, since_start=True)
+        finally:
+            self._starter.on_start = tuple(each for each in self._starter.on_start if each is not on_start)
+
+
+class _Line:
+    def __init__(self, pipe: LocalPipe, framer: Framer) -> None:
+        self._pipe = pipe
+        self._framer = framer
+
+    async def send(self, frame: Frame) -> None:
+        await self._pipe.send(self._framer.write(frame))
+
+    async def receive(self) -> Frame:
+        return self._framer.read(await self._pipe.receive())
+
+    async def relay(self, outputs: AsyncIterator[Output], listening: Coroutine[Any, Any, object]) -> None:
+        """Sends all the outputs, unless the user goes first. `listening` may be stuck, and not notice."""
+
+        async def send_all() -> None:
+            async for output in outputs:
+                await self.send(Frame(output.data, output.is_error))
+
+        tasks = [asyncio.create_task(each) for each in (send_all(), listening, self._pipe.watch())]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+        for task in (task for task in tasks if task in done):
+            task.result()
+
+
+async def _feed(line: _Line, frame: Frame, execution: Execution) -> None:
+    while True:
+        with suppress(EngineError):  # The process may have ended, and its last output is still to come.
+            if frame.rows:
+                await execution.resize(frame.rows, frame.columns)
+            if frame.data or frame.is_last:
+                await execution.write(frame.data)
+        frame = await line.receive()
+
+
+def _key(session: Session) -> ContainerKey:
+    return ContainerKey(session.stack, session.service, session.replica)
+
+
+def _label(session: Session) -> str:
+    return f"{session.stack[:63]}/{session.service[:63]}/{session.replica}"

@@ -1,0 +1,219 @@
+"""`why` and `deploy --dry-run`. A placed slot shows the bids that its host kept, any other new ones."""
+
+import asyncio
+from collections import Counter
+from dataclasses import replace
+
+from fogorch.errors import NotFoundError
+from fogorch.records.assignments import Enquiry
+from fogorch.records.bids import Ballot, Bid, Tender, summarize_refusals
+from fogorch.records.bindings import Stage
+from fogorch.records.requests import Request
+from fogorch.records.tasks import Slot, State
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Bids, Poll, Query
+from fogorch.rpc.reports import Placement, PlacementReport
+from fogorch.spec.names import suggestion
+from fogorch.spec.stack import Group, Stack
+from node_agent.api.status import DISPUTED, Status, find_request
+from node_agent.membership.knowledge import Knowledge
+from node_agent.scheduler import agreement
+from node_agent.scheduler.auction import gather_bids
+from node_agent.scheduler.instance import Territory
+from node_agent.scheduler.scoring import MAX_SLOTS_PER_BID
+from node_agent.scheduler.slots import copies_by_replica, vacancies
+from node_agent.scheduler.zone_scheduler import Brokerage, share_out
+
+
+class Explainer:
+    def __init__(self, knowledge: Knowledge, status: Status, brokerage: Brokerage) -> None:
+        self._brokerage = brokerage
+        self._k = knowledge
+        self._status = status
+        knowledge.for_zone.add(calls.EXPLAIN, self._on_explain)
+        knowledge.for_zone.add(calls.PREVIEW, self._on_preview)
+        knowledge.for_zone.add(calls.GATHER_BIDS, self._on_gather_bids)
+
+    async def _on_explain(self, caller: str, query: Query) -> PlacementReport:
+        k = self._k
+        request = find_request(k, query.stack).record
+        if request.deleted:
+            raise NotFoundError(f"the stack {query.stack!r} has been removed")
+        hosts = [node for node in k.ledger.tasks_of(query.stack) if node in k.membership.present]
+        kept = await asyncio.gather(*(k.try_call(node, calls.READ_BALLOTS, query) for node in hosts))
+        ballots = {
+            (node, ballot.group, ballot.replica): ballot
+            for node, reply in zip(hosts, kept, strict=True)
+            for ballot in (reply.ballots if reply else ())
+        }
+        groups = await asyncio.gather(
+            *(self._explain(request, group, ballots) for group in request.stack.groups)
+        )
+        return PlacementReport(tuple(replace(p, zone=k.zone) for placements in groups for p in placements))
+
+    async def _explain(
+        self, request: Request, group: Group, ballots: dict[tuple[str, str, int], Ballot]
+    ) -> list[Placement]:
+        stack, first = request.stack.name, group.services[0].name
+        placements: list[Placement] = []
+        waiting: dict[tuple[str, str], list[int]] = {}
+        for row in self._status.rows(replace(request, stack=Stack(stack, (group,)))):
+            if (row.group, row.service) != (group.name, first) or row.state is State.STOPPING:
+                continue
+            if row.state is State.WAITING:
+                home = row.node or self._home(stack, group, row.replica)
+                waiting.setdefault((home, row.detail), []).append(row.replica)
+            elif ballot := ballots.get((row.node, group.name, row.replica)):
+                summary = f"{row.node} won attempt {ballot.attempt}"
+                placements.append(_placement(group, [row.replica], row.node, summary, ballot.bids))
+            else:
+                placements.append(_placement(group, [row.replica], row.node, _without_bids(group, row.node)))
+        for (home, reason), replicas in waiting.items():
+            anchors = Territory(self._k.ledger, request).anchors(group, self._k.membership)
+            bids = await self._open_bids(Tender(stack, group, anchors=anchors), replicas, home)
+            ranked = tuple(agreement.ranked(Slot(stack, group.name, replicas[0]), bids))
+            reason = reason or ("being placed" if ranked[0].scores else summarize_refusals(ranked))
+            placements.append(_placement(group, replicas, "", f"waiting: {reason}", ranked))
+        return placements
+
+    async def _on_preview(self, caller: str, draft: Request) -> PlacementReport:
+        k, stack = self._k, draft.stack
+        groups = await asyncio.gather(*(self._preview(draft, group) for group in stack.groups))
+        placements = [placement for placements in groups for placement in placements]
+        for old in (
+            k.ledger.requests[stack.name].record.stack.groups if stack.name in k.ledger.requests else ()
+        ):
+            new = stack.group(old.name)
+            if dropped := list(range(new.replicas if new else 0, old.replicas)):
+                placements.append(_placement(old, dropped, "", "would stop"))
+        return PlacementReport(tuple(placements))
+
+    async def _preview(self, draft: Request, group: Group) -> list[Placement]:
+        k, stack, territory = self._k, draft.stack, Territory(self._k.ledger, draft)
+        if group.everywhere:
+            return await self._preview_global(stack.name, group)
+        vacant = vacancies(k.ledger, k.membership, draft, group)
+        slots = [vacancy.slot for vacancy in vacant if not vacancy.only]
+        copies, open_replicas = (
+            copies_by_replica(k.ledger, stack.name, group.name),
+            {slot.replica for slot in slots},
+        )
+        placements = []
+        for replica in (replica for replica in range(group.replicas) if replica not in open_replicas):
+            if (zone := territory.zone_of(group, replica)) != k.zone:
+                placements.append(
+                    replace(_placement(group, [replica], "", f"would stay in zone {zone}"), zone=zone)
+                )
+                continue
+            origin = draft.origin_of(group.name, replica)
+            home = self._home(stack.name, group, replica) or (origin.node if origin else "")
+            held = [copy for copy in copies.get(replica, ()) if copy.node == home or not home]
+            held.sort(key=lambda copy: (copy.task.stopping, copy.node not in k.membership.present))
+            node, revision = (held[0].node, held[0].task.revision) if held else (home, "")
+            summary = await self._foresee(stack.name, group, node, revision)
+            placements.append(_placement(group, [replica], node, summary))
+        if not slots:
+            return placements
+        tender = Tender(stack.name, group, len(slots), anchors=territory.anchors(group, k.membership))
+        if group.near and not tender.anchors:
+            summary = f"would go near {group.near}, once its place is known"
+            return [*placements, _placement(group, [slot.replica for slot in slots], "", summary)]
+        if group.chooses_zone:
+            placements += await self._preview_zones(territory, tender, slots, (k.zone,))
+        bids = await self._open_bids(tender, [slot.replica for slot in slots])
+        decided = list(agreement.decide(slots, bids))
+        for slot, standing in decided:
+            node = standing[0].node
+            placements.append(_placement(group, [slot.replica], node, f"would start on {node}", standing))
+        del slots[: len(decided)]
+        placements += await self._preview_zones(territory, tender, slots, ())
+        if left := [slot.replica for slot in slots]:
+            refusals = tuple(Bid(bid.node, refusal=bid.refusal) for bid in bids if bid.refusal)
+            summary = f"would wait: {summarize_refusals(refusals)}"
+            if len(refusals) < len(bids):
+                summary, refusals = f"not previewed: a node bids for {MAX_SLOTS_PER_BID} slots at a time", ()
+            placements.append(_placement(group, left, "", summary, refusals))
+        return placements
+
+    async def _preview_zones(
+        self, territory: Territory, tender: Tender, slots: list[Slot], also: tuple[str, ...]
+    ) -> list[Placement]:
+        """Takes those out of `slots` that other zones would get."""
+        k, group, placements = self._k, tender.group, []
+        may_leave = not group.claims or territory.may_bind_elsewhere(group, k.membership)
+        if slots and k.ledger.other_zones and may_leave:
+            bids = await self._brokerage.enquire(Enquiry(replace(tender, slots=len(slots)), also))
+            filled = set(range(group.replicas)) - {slot.replica for slot in slots}
+            copies = Counter(territory.zone_of(group, replica) for replica in filled)
+            for slot, (zone, node) in zip(slots[:], share_out(group, bids, copies, k.zone), strict=False):
+                if zone != k.zone:
+                    slots.remove(slot)
+                    summary = f"would start on {node}, in zone {zone}"
+                    placements.append(replace(_placement(group, [slot.replica], node, summary), zone=zone))
+        return placements
+
+    async def _foresee(self, stack: str, group: Group, node: str, revision: str) -> str:
+        """What would come of a slot that has its node, and runs there in `revision` or not at all."""
+        if not node and group.claims:
+            return f"would wait: {DISPUTED}"
+        if node and revision != group.revision:
+            (bid,) = await self._bids(Tender(stack, group, in_place=True), node)
+            if not bid.scores and group.claims:
+                return f"would wait: its data is on {node}, a node {bid.refusal}"
+            if not bid.scores:
+                return f"would need another node: {node} is a node {bid.refusal}"
+        return f"{_change(revision, group) if revision else 'would start'} on {node}"
+
+    async def _preview_global(self, stack: str, group: Group) -> list[Placement]:
+        held = {
+            copy.node: copy.task for copy in copies_by_replica(self._k.ledger, stack, group.name).get(0, ())
+        }
+        placements = []
+        for bid in await self._bids(Tender(stack, group)):
+            if bid.node in held:
+                node, summary = bid.node, f"{_change(held[bid.node].revision, group)} on {bid.node}"
+            elif bid.scores:
+                node, summary = bid.node, f"would start on {bid.node}"
+            else:
+                node, summary = "", f"would not start on {bid.node}, a node {bid.refusal}"
+            placements.append(_placement(group, [0], node, summary))
+        return placements
+
+    async def _on_gather_bids(self, caller: str, poll: Poll) -> Bids:
+        members = self._k.membership.members
+        if poll.node and poll.node not in members:
+            raise NotFoundError(f"there is no node {poll.node[:80]!r}{suggestion(poll.node, members)}")
+        return Bids(tuple(await self._bids(poll.tender, poll.node)))
+
+    async def _bids(self, tender: Tender, only: str = "") -> list[Bid]:
+        return await gather_bids(self._k, tender, [only] if only else sorted(self._k.membership.members))
+
+    async def _open_bids(self, tender: Tender, replicas: list[int], only: str = "") -> list[Bid]:
+        """As an auction of these slots would count them."""
+        bids = await self._bids(
+            replace(tender, replica=0) if tender.group.claims and replicas == [0] else tender, only
+        )
+        judged = agreement.by_data(tender.stack, tender.group, bids)
+        return list(map(judged, bids)) if judged else bids
+
+    def _home(self, stack: str, group: Group, replica: int) -> str:
+        bindings = (entry.record for entry in self._k.ledger.bindings_for(stack, group.claims, replica))
+        return next((binding.node for binding in bindings if binding.stage is not Stage.RELEASED), "")
+
+
+def _placement(
+    group: Group, replicas: list[int], node: str, summary: str, bids: tuple[Bid, ...] = ()
+) -> Placement:
+    return Placement(group.name, tuple(s.name for s in group.services), tuple(replicas), node, summary, bids)
+
+
+def _change(revision: str, group: Group) -> str:
+    return "would stay as it is" if revision == group.revision else "would be updated"
+
+
+def _without_bids(group: Group, node: str) -> str:
+    if group.everywhere:
+        return f"runs on {node}, as on every node that meets its constraints"
+    if group.claims:
+        return f"stays on {node}, where its data is"
+    return f"is on {node}, which keeps the bids and does not answer"

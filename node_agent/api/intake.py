@@ -1,0 +1,242 @@
+"""Takes users' signed records in, and acknowledges them once they would survive this node.
+
+No node acts on one, or passes it on, before some disk holds it. One that no disk takes has no effect.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from fogorch.errors import DeniedError, InputError, StoreError
+from fogorch.records.bindings import Binding
+from fogorch.records.invitations import Invitation
+from fogorch.records.members import Commission, Liveness
+from fogorch.records.requests import MAX_REQUEST_BYTES, Request, request_key
+from fogorch.records.revocations import Revocation
+from fogorch.records.rollouts import Bygone, Rollout, rollout_key
+from fogorch.records.taints import TaintOrder
+from fogorch.records.tasks import SOUND
+from fogorch.records.zones import Charter
+from fogorch.rpc import calls
+from fogorch.rpc.messages import News, Nothing, Query, StackRecords, Stored, Wanted
+from fogorch.security.identity import USERS, Role
+from fogorch.security.signing import Verified
+from fogorch.spec.ranking import rank
+from fogorch.spec.resources import format_size
+from fogorch.spec.versions import too_old
+from node_agent.api.audit import Audit
+from node_agent.api.quotas import Allowance
+from node_agent.gossip import broadcast
+from node_agent.membership.knowledge import Knowledge
+from node_agent.store.records import Entry
+from node_agent.zones.homes import Charters
+
+COPIES = 3
+_WAVES = (COPIES - 1, 8)
+
+
+class Intake:
+    def __init__(self, knowledge: Knowledge, charters: Charters, allowance: Allowance, audit: Audit) -> None:
+        self._allowance = allowance
+        self._audit = audit
+        self._charters = charters
+        self._k = knowledge
+        self._taken_in: dict[str, int] = {}
+        self._turns: dict[str, asyncio.Lock] = {}
+        knowledge.ledger.watch(Request, self._notice_loser)
+        knowledge.for_zone.add(calls.SUBMIT, self._on_submit)
+        knowledge.router.add(calls.KEEP, self._on_keep)
+        knowledge.for_zone.add(calls.LOOK_UP, self._on_look_up)
+        knowledge.for_zone.add(calls.FIND, self._on_find)
+        knowledge.router.add(calls.READ_STACK, self._on_read_stack)
+
+    async def secure(self, entries: Sequence[Entry], news: News, source: str = "") -> int:
+        """Adds the entries to the ledger, and returns how many nodes have `news` on their disks."""
+
+        async def keep_here() -> bool:
+            with suppress(StoreError):
+                await self._k.ledger.keep(entries, source)
+                return True
+            return False
+
+        here, elsewhere = await asyncio.gather(keep_here(), self._replicate(news, self._keepers(entries[0])))
+        if not here and not elsewhere:
+            raise StoreError(
+                f"no node could store this: {self._k.journal.failure}; it has no effect, unless a node "
+                "that did not answer has stored it"
+            )
+        for entry in () if here else entries:
+            self._k.ledger.add(entry, source)
+        return here + elsewhere
+
+    async def _on_submit(self, caller: str, news: News) -> Stored:
+        """A provider's changes take turns, or two could each be given what is left of its quota."""
+        request = next((signed for signed in news.records if signed.is_a(Request)), None)
+        author = request and self._k.trust.holder_of(request.certificate)
+        if not author or author.role is not Role.PROVIDER:
+            return await self._take_in(news)
+        async with self._turns.setdefault(author.name, asyncio.Lock()):
+            return await self._take_in(news)
+
+    async def _take_in(self, news: News) -> Stored:
+        k = self._k
+        if not news.records or any(len(signed.payload) > MAX_REQUEST_BYTES for signed in news.records):
+            raise InputError(f"a request must hold between 1 byte and {format_size(MAX_REQUEST_BYTES)}")
+        entries = [k.ledger.verify(signed) for signed in news.records]
+        if any(entry.author.role not in USERS for entry in entries):
+            raise DeniedError("only records that a user signed can be submitted")
+        for signed in (signed for signed in news.records if signed.is_a(Revocation)):
+            k.ledger.vouch(Revocation, signed)  # From a peer, even a revoked key's must be taken.
+        requests: list[Verified[Any]] = [entry for entry in entries if isinstance(entry.record, Request)]
+        for request in (entry.record for entry in requests):
+            held = k.ledger.requests.get(request.stack.name)
+            if request.home != k.zone or (held and held.record.home != k.zone):
+                raise InputError(f"zone {k.zone} is not the home of {request.stack.name}")
+        self._check_protocol(entries)
+        await self._allowance.check(entries)
+        founded = [entry for entry in requests if entry.record.stack.name not in k.ledger.requests]
+        fresh = [entry for entry in entries if entry.order > self._order_now(entry)]
+        for entry in entries:
+            self._notice_clash(entry.record)
+        news = News(news.records, deeds=tuple(filter(None, map(self._audit.record_entry, fresh))))
+        try:
+            copies = await self.secure(entries, news)
+        except StoreError:
+            for deed in news.deeds[:1]:
+                self._audit.record(
+                    deed.user, "not-stored", "was told that no node could store that", deed.stack
+                )
+            raise
+        self._taken_in |= {entry.key: entry.digest for entry in fresh if isinstance(entry.record, Request)}
+        for new in founded:
+            await self._charters.announce(new)
+        return Stored(copies, superseded=any(map(self._has_lost, entries)))
+
+    def _check_protocol(self, entries: Sequence[Entry]) -> None:
+        records = [entry.record for entry in entries]
+        needed = max((each.protocol for each in records if isinstance(each, Request | Binding)), default=0)
+        members = self._k.membership.members
+        if old := sorted(name for name, member in members.items() if member.card.protocol < needed):
+            raise too_old(old)
+
+    def _notice_loser(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
+        """The node that took a version in reports its defeat, unless a gap hides what came between."""
+        if old and self._taken_in.pop(old.key, None) == old.digest:
+            stack, counter = old.record.stack.name, old.record.counter
+            if new.record.parent != old.digest and new.record.counter <= counter + 1:
+                message = (
+                    f"version {counter} of {stack} lost to one that {new.author.name} made without seeing it"
+                )
+                self._k.events.record("superseded", message, stack)
+
+    def _notice_clash(self, record: object) -> None:
+        if (
+            isinstance(record, Charter)
+            and (kept := self._k.ledger.get(Charter, record.key))
+            and kept.record != record
+        ):
+            message = (
+                f"zones {kept.record.zone} and {record.zone} each have a stack {record.stack} of their own"
+            )
+            self._k.events.record("name-clash", message, record.stack)
+
+    def _order_now(self, entry: Entry) -> tuple[int, ...]:
+        held = self._k.ledger.entries.get(entry.key)
+        return held.order if held else ()
+
+    def _has_lost(self, entry: Entry) -> bool:
+        held = self._k.ledger.entries.get(entry.key)
+        mine, now = entry.record, held.record if held else None
+        if isinstance(mine, Binding) and isinstance(now, Binding):
+            return (mine.moves, mine.node) != (now.moves, now.node)  # It may have gone on to its next stage.
+        return mine != now and not isinstance(mine, Bygone)
+
+    def _keepers(self, entry: Entry) -> list[str]:
+        """The other nodes in the order to ask them: first those that must act on the record."""
+        record, members = entry.record, self._k.membership.members
+        nodes = self._reachable(record.stack.name if isinstance(record, Request) else record.key)
+        if isinstance(record, Invitation | Revocation):
+            nodes.sort(key=lambda node: not members[node].identity.signer)
+        if isinstance(record, TaintOrder | Commission):
+            nodes.sort(key=lambda node: node != record.node)
+        return nodes
+
+    def _reachable(self, key: str) -> list[str]:
+        membership = self._k.membership
+        others = rank(key, (node for node in membership.present if node != self._k.me))
+        return sorted(others, key=lambda node: membership.state_of(node) is not Liveness.ALIVE)
+
+    async def _replicate(self, news: News, nodes: list[str]) -> int:
+        """Asks ever more nodes at once, so that even a zone that is all out of reach takes little time."""
+        k, copies = self._k, 0
+        timeout_s = broadcast.transfer_timeout_s(k, broadcast.size_of(news.records))
+        for size in (*_WAVES, len(nodes)):
+            wave, nodes = nodes[:size], nodes[size:]
+            replies = await asyncio.gather(*(k.try_call(node, calls.KEEP, news, timeout_s) for node in wave))
+            for node, newer in zip(wave, replies, strict=True):
+                if newer:
+                    k.ledger.receive(newer.records, node)
+                    copies += 1
+            if copies >= COPIES - 1:
+                break
+        return copies
+
+    async def _on_keep(self, caller: str, news: News) -> News:
+        ledger = self._k.ledger
+        entries = [ledger.verify(signed) for signed in news.records]
+        for deed in news.deeds[: len(entries)]:
+            self._audit.keep(deed)
+        await ledger.keep(entries, caller)
+        return News(tuple(ledger.entries[e.key].signed for e in entries if self._order_now(e) > e.order))
+
+    async def _on_look_up(self, caller: str, query: Query) -> StackRecords:
+        """Asks the nodes that would have stored a version first, since gossip may still be under way."""
+        k = self._k
+        keepers = self._reachable(query.stack)[: COPIES - 1]
+        replies = await asyncio.gather(*(k.try_call(node, calls.READ_STACK, query) for node in keepers))
+        for node, reply in zip(keepers, replies, strict=True):
+            if reply:
+                k.ledger.receive(filter(None, (*reply.bindings, reply.request, reply.rollout)), node)
+        return await self._on_read_stack(caller, query)
+
+    async def _on_find(self, caller: str, wanted: Wanted) -> News:
+        k = self._k
+        keepers = list(
+            dict.fromkeys(node for key in wanted.keys for node in self._reachable(key)[: COPIES - 1])
+        )
+        replies = await asyncio.gather(*(k.try_call(node, calls.FETCH, wanted) for node in keepers))
+        for node, reply in zip(keepers, replies, strict=True):
+            k.ledger.receive(reply.records if reply else (), node)
+        return News(tuple(k.ledger.entries[key].signed for key in wanted.keys if key in k.ledger.entries))
+
+    async def _on_read_stack(self, caller: str, query: Query) -> StackRecords:
+        ledger, broken = self._k.ledger, await self._broken(query.stack)
+        request = ledger.get(Request, request_key(query.stack))
+        bindings = tuple(entry.signed for entry in ledger.bindings_of(query.stack).values())
+        rollout = ledger.get(Rollout, rollout_key(query.stack))
+        return StackRecords(
+            self._k.me,
+            request.signed if request else None,
+            bindings,
+            self._k.zone,
+            rollout=rollout.signed if rollout else None,
+            broken=broken,
+            protocol=self._k.membership.members[self._k.me].card.protocol,
+        )
+
+    async def _broken(self, stack: str) -> tuple[str, ...]:
+        """The services with no sound copy. Their update is not guarded, so their hosts must confirm that."""
+        doubted = {node for hosts in self._unsound(stack).values() for node in hosts}
+        heard = await self._k.refresh_tasks(doubted, calls.READ_TASKS, Nothing())
+        return tuple(sorted(service for service, hosts in self._unsound(stack).items() if hosts <= heard))
+
+    def _unsound(self, stack: str) -> dict[str, set[str]]:
+        """With the nodes that have a copy."""
+        hosts, sound = dict[str, set[str]](), set()
+        for node, tasks in self._k.ledger.tasks_of(stack).items():
+            for status in (status for task in tasks if not task.stopping for status in task.services):
+                hosts.setdefault(status.service, set()).add(node)
+                if status.state in SOUND:
+                    sound.add(status.service)
+        return {service: nodes for service, nodes in hosts.items() if service not in sound}

@@ -1,0 +1,129 @@
+"""A signer's door: a newcomer shows a token and gets a certificate."""
+
+from dataclasses import dataclass
+from itertools import count
+
+from fogorch.errors import DeniedError, RevokedError
+from fogorch.records.invitations import Invitation, invitation_id, invitation_key
+from fogorch.records.members import ControllerCard, Liveness, controller_key
+from fogorch.records.revocations import Certificates
+from fogorch.records.users import UserQuery
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Application, Nothing, Welcome
+from fogorch.security.identity import DEFAULT_ZONE, USERS, Identity, Role, fingerprint, from_point
+from fogorch.security.signing import Signed
+from node_agent.api.signer import Signer
+from node_agent.membership.knowledge import Knowledge
+from node_agent.store.tables import Table
+from node_agent.zones.client import Border
+from node_agent.zones.gateway import Envoy
+
+_CARDS_IN_WELCOME = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Enrolment:
+    public_key: bytes
+    certificate: bytes
+
+
+ENROLMENTS = Table("enrolments", Enrolment)
+
+
+class Door:
+    def __init__(self, knowledge: Knowledge, signer: Signer, envoy: Envoy, border: Border) -> None:
+        self._k = knowledge
+        self._signer = signer
+        self._envoy = envoy
+        self._border = border
+        self._enrolled = knowledge.journal.load(ENROLMENTS)
+        knowledge.router.add(calls.JOIN, self._on_join)
+        knowledge.router.add(calls.ANNOUNCE, self._on_announce)
+        knowledge.router.add(calls.READ_ENROLMENT, self._on_read_enrolment)
+
+    async def _on_announce(self, caller: str, card: Signed) -> Nothing:
+        entry = self._k.ledger.verify(card)
+        if not isinstance(entry.record, ControllerCard):
+            raise DeniedError("the door takes only a controller's card")
+        self._k.ledger.add(entry)
+        await self._k.journal.flush()
+        return Nothing()
+
+    async def _on_join(self, caller: str, application: Application) -> Welcome:
+        k = self._k
+        invitation = self._invitation(application.secret)
+        key = from_point(application.public_key)
+        if fingerprint(key) in k.ledger.revoked:
+            raise RevokedError.of(application.role, application.name[:63])
+        name = self._name_of(application)
+        if name is None:
+            _granted(application.name, application, invitation)
+            free = await self._free_name(application)
+            name = self._name_of(application)  # The same call may have come twice.
+        if name is None:
+            name, identity = free, _granted(free, application, invitation)
+            self._enrolled[name] = Enrolment(application.public_key, self._signer.certify(identity, key))
+            k.journal.put(ENROLMENTS, name, self._enrolled[name])
+            k.events.record("node-joined", f"{name} joined with token {invitation.id[:8]}")
+        await k.journal.flush()
+        members = k.membership.members
+        introduced = dict.fromkeys([k.me, *k.membership.named(Liveness.ALIVE)[: _CARDS_IN_WELCOME - 1]])
+        cards = [k.ledger.entries[members[node].card.key].signed for node in introduced]
+        cards += self._envoy.zone_cards()
+        return Welcome(self._enrolled[name].certificate, tuple(cards), self._signer.doors)
+
+    def _invitation(self, secret: bytes) -> Invitation:
+        entry = self._k.ledger.entries.get(invitation_key(invitation_id(secret)))
+        if not entry or not isinstance(entry.record, Invitation):
+            raise DeniedError("the cluster does not know this token; make a new one with `fogorch token`")
+        if entry.record.withdrawn or entry.author.key in self._k.ledger.revoked:
+            raise DeniedError("this token has been withdrawn")
+        if self._k.clock.wall() > entry.record.expires_at:
+            raise DeniedError("this token has expired; make a new one with `fogorch token`")
+        return entry.record
+
+    def _name_of(self, application: Application) -> str | None:
+        return next(
+            (n for n, known in self._enrolled.items() if known.public_key == application.public_key), None
+        )
+
+    async def _free_name(self, application: Application) -> str:
+        """Other signers' nodes are known by their cards. A name is free again once its key is revoked."""
+        names = (f"{application.name[:56]}-{number}" for number in count(2))
+        name = application.name
+        # It looks again after the wait, in which another newcomer may have got the name.
+        while self._has_given(name) or await self._is_known(name) or self._has_given(name):
+            if not application.may_rename:
+                raise DeniedError(
+                    f"the cluster already has a node named {name}; choose another --name, "
+                    f"or free this one with `fogorch node rm {name}`"
+                )
+            name = next(names)
+        return name
+
+    def _has_given(self, name: str) -> bool:
+        known = self._enrolled.get(name)
+        return known is not None and fingerprint(from_point(known.public_key)) not in self._k.ledger.revoked
+
+    async def _is_known(self, name: str) -> bool:
+        return controller_key(name) in self._k.ledger.entries or bool(await self._border.find_node(name))
+
+    async def _on_read_enrolment(self, caller: str, query: UserQuery) -> Certificates:
+        return Certificates((self._enrolled[query.name].certificate,) if self._has_given(query.name) else ())
+
+
+def _granted(name: str, application: Application, invitation: Invitation) -> Identity:
+    if application.role in USERS:
+        raise DeniedError("no token admits users")
+    if application.role is not invitation.role:
+        how = "no flag" if application.role is Role.NODE else f"--{application.role}"
+        raise DeniedError(f"this token is for the role {invitation.role}; make one with {how}")
+    if application.role is not Role.NODE:
+        return Identity(application.role, name)
+    if invitation.zone and application.zone not in ("", invitation.zone):
+        raise DeniedError(f"this token is for zone {invitation.zone}, not {application.zone}")
+    if invitation.labels and not application.labels.items() <= invitation.labels.items():
+        granted = ", ".join(f"{key}={value}" for key, value in invitation.labels.items())
+        raise DeniedError(f"this token grants only the labels {granted}")
+    zone = invitation.zone or application.zone or DEFAULT_ZONE
+    return Identity(Role.NODE, name, zone, invitation.labels or application.labels)

@@ -1,0 +1,100 @@
+"""This node's figures for Prometheus."""
+
+import asyncio
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+from prometheus_client import CollectorRegistry, Metric, start_http_server
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+from fogorch.errors import FogorchError
+from fogorch.records.members import Liveness
+from fogorch.spec.addresses import Address
+from fogorch.spec.usage import UNITS, Usage, to_usage
+from node_agent.api.usage import UsageReporter
+from node_agent.detect.anomaly_detector import Watch
+from node_agent.detect.taint_detector import Taints
+from node_agent.membership.knowledge import Knowledge
+from node_agent.monitor.samples import HOST
+
+_TIMEOUT_S = 10
+
+
+class Exporter:
+    def __init__(
+        self,
+        knowledge: Knowledge,
+        usage: UsageReporter,
+        watch: Watch,
+        taints: Taints,
+        calls: Mapping[str, int],
+    ) -> None:
+        self._calls = calls
+        self._k = knowledge
+        self._usage = usage
+        self._watch = watch
+        self._taints = taints
+        self._loop = asyncio.get_running_loop()
+
+    @contextmanager
+    def serving(self, address: Address) -> Iterator[None]:
+        registry = CollectorRegistry()
+        registry.register(self)
+        try:
+            server, _ = start_http_server(address.port, address.host.strip("[]"), registry)
+        except OSError as error:
+            raise FogorchError(f"cannot serve metrics on {address}: {error.strerror}") from None
+        with server:
+            try:
+                yield
+            finally:
+                server.shutdown()
+
+    def collect(self) -> Iterable[Metric]:
+        """Runs in the server's thread, and has the agent's own read its state."""
+        return asyncio.run_coroutine_threadsafe(self._read(), self._loop).result(_TIMEOUT_S)
+
+    async def _read(self) -> list[Metric]:
+        k = self._k
+        families: dict[str, Metric] = {}
+
+        def gauge(name: str, help_text: str, value: float, **labels: str) -> None:
+            family = families.setdefault(name, GaugeMetricFamily(f"fogorch_{name}", help_text))
+            family.add_sample(family.name, {"node": k.me, **labels}, value)
+
+        for subject, row in self._usage.rows():
+            of = "host" if subject == HOST else "container"
+            labels = (
+                {"stack": row.stack, "service": row.service, "replica": str(row.replica)} if row.stack else {}
+            )
+            limits = {metric: amount for metric, amount in to_usage(row.limits).items() if amount}
+            parts: dict[str, Usage] = {"used": row.used, "reserved": to_usage(row.reserved), "limit": limits}
+            for part, usage in parts.items():
+                for metric, amount in usage.items():
+                    gauge(
+                        f"{of}_{metric}_{part}_{UNITS[metric]}",
+                        f"The {of}'s {metric}: {part}.",
+                        amount,
+                        **labels,
+                    )
+            case = self._watch.cases.get(subject)
+            is_learning = case is not None and not case.detector.model
+            gauge(f"{of}_anomaly_score", "Its detector's latest score.", row.score, **labels)
+            gauge(f"{of}_anomalous", "1 while an anomaly lasts.", bool(case and case.kinds), **labels)
+            gauge(f"{of}_learning", "1 while its detector has too little history.", is_learning, **labels)
+        for taint in self._taints.current:
+            gauge("taint", "1 for each taint that the node has.", 1, taint=taint.name, effect=taint.effect)
+        for state in Liveness:
+            gauge(
+                "members",
+                "The zone's nodes, as this one sees them.",
+                len(k.membership.named(state)),
+                state=state,
+            )
+        events = CounterMetricFamily("fogorch_events", "Since the agent started.", labels=("node", "kind"))
+        for kind, count in sorted({"anomaly": 0, **k.events.counts}.items()):
+            events.add_metric((k.me, kind), count)
+        calls = CounterMetricFamily("fogorch_calls", "Made to other nodes.", labels=("node", "call"))
+        for name, count in sorted(self._calls.items()):
+            calls.add_metric((k.me, name), count)
+        return [*families.values(), events, calls]

@@ -1,0 +1,185 @@
+"""What a zone takes in from users: everything within its caps, and from a provider within grants and quota.
+
+A quota is counted over the zones that answer. Zones that cannot reach each other can each give out what is
+left.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import astuple
+
+from fogorch.errors import DeniedError, InputError
+from fogorch.records.bindings import Binding
+from fogorch.records.requests import DEPLOY, Request
+from fogorch.records.revocations import Revocation
+from fogorch.records.rollouts import Bygone
+from fogorch.records.users import Account, AccountReport, Footprint, Quota, UserQuery, total
+from fogorch.records.zones import Charter
+from fogorch.rpc import calls
+from fogorch.security.grants import lacking
+from fogorch.security.identity import Role
+from fogorch.spec.names import owner_of
+from fogorch.spec.stack import Group
+from node_agent.membership.knowledge import Knowledge
+from node_agent.store.records import Entry
+from node_agent.zones.client import Border
+
+MAX_KEYS = 10_000
+"""Of each kind of record that users can add without end: stacks' names, tokens, taints, labels and accounts.
+"""
+MAX_NAMES_OF_PROVIDER = 1000
+
+_LARGEST_LEAP = 1000
+_UNCAPPED = (Revocation, Bygone, Binding)
+
+
+class Allowance:
+    def __init__(self, knowledge: Knowledge, border: Border) -> None:
+        self._k = knowledge
+        self._border = border
+        knowledge.for_zone.add(calls.LIST_ACCOUNTS, self._on_list_accounts)
+
+    async def check(self, entries: Sequence[Entry]) -> None:
+        k = self._k
+        fresh = [
+            e for e in entries if e.key not in k.ledger.entries or e.order > k.ledger.entries[e.key].order
+        ]
+        self._check_caps([entry for entry in fresh if entry.key not in k.ledger.entries])
+        provided = [entry for entry in fresh if entry.author.role is Role.PROVIDER]
+        requests = [entry.record for entry in provided if isinstance(entry.record, Request)]
+        if len(requests) > 1:
+            raise InputError("a provider changes one stack at a time")
+        for entry in provided:
+            self._check_belongs(entry.record, requests)
+        for entry in fresh:
+            self._check_grants(entry)
+        for request in requests:
+            await self._check_request(request)
+
+    def _check_grants(self, entry: Entry) -> None:
+        """Only by deploying a file does an administrator vouch for a shape.
+
+        A `scale` or a `rollback` does not.
+        """
+        record, is_admin = entry.record, entry.author.role is Role.ADMIN
+        if not isinstance(record, Request | Bygone):
+            return
+        owner, held = owner_of(record.stack.name), self._k.ledger.requests.get(record.stack.name)
+        if is_admin and (isinstance(record, Bygone) or record.note == DEPLOY or not self._k.provider(owner)):
+            return
+        known = (
+            {group.revision for group in (*held.record.stack.groups, *held.record.earlier)} if held else set()
+        )
+        is_vouched = is_admin and held and held.author.role is Role.ADMIN
+        if isinstance(record, Request) and not is_vouched:
+            groups = [
+                *record.stack.groups,
+                *(group for group in record.earlier if group.revision not in known),
+            ]
+        else:
+            groups = [group for group in record.stack.groups if group.revision not in known]
+        if missing := lacking(owner, groups, self._k.grants_of(owner)):
+            raise DeniedError(missing)
+
+    def _check_caps(self, new: Sequence[Entry]) -> None:
+        """Counting is spared until the ledger is large enough for a cap to be near."""
+        ledger = self._k.ledger
+        if new and len(ledger.entries) + len(new) > MAX_KEYS:
+            counts = Counter(type(entry.record) for entry in (*ledger.entries.values(), *new))
+            for kind in (type(entry.record) for entry in new if not isinstance(entry.record, _UNCAPPED)):
+                if counts[kind] > MAX_KEYS:
+                    what = (
+                        "names of stacks; use an old one again" if kind is Request else f"of {kind.__name__}"
+                    )
+                    raise InputError(f"zone {ledger.zone} keeps {MAX_KEYS:,} {what}")
+
+    def _check_belongs(self, record: object, requests: Sequence[Request]) -> None:
+        """Otherwise a provider could fill the ledger with records of stacks and data that never were."""
+        if not isinstance(record, Bygone | Binding):
+            return
+        ledger, stack = self._k.ledger, record.stack.name if isinstance(record, Bygone) else record.stack
+        held = ledger.requests.get(stack)
+        known = [*requests, held.record] if held else requests
+        groups = [group for request in known if request.stack.name == stack for group in request.stack.groups]
+        if isinstance(record, Bygone):
+            is_known = any(request.stack.name == stack for request in known)
+        else:
+            is_claimed = any(record.claim in g.claims and record.replica < g.replicas for g in groups)
+            is_known = is_claimed or record.key in ledger.entries
+        if not is_known:
+            raise InputError(f"{record.key[:120]} belongs to no request")
+
+    async def _check_request(self, request: Request) -> None:
+        k, name, owner = self._k, request.stack.name, owner_of(request.stack.name)
+        held, account = k.ledger.requests.get(name), k.provider(owner)
+        if not account:
+            raise DeniedError(
+                f"zone {k.zone} has not heard of the provider {owner} yet; try again in a moment"
+            )
+        if request.counter > (held.record.counter if held else 0) + _LARGEST_LEAP:
+            raise InputError(f"version {request.counter} is too far ahead of the last one of {name}")
+        if not held and sum(owner_of(stack) == owner for stack in k.ledger.requests) >= MAX_NAMES_OF_PROVIDER:
+            raise InputError(
+                f"{owner} has used {MAX_NAMES_OF_PROVIDER:,} names of stacks; use an old one again"
+            )
+        if request.charter and k.ledger.verify(request.charter).record != Charter(name, request.home):
+            raise InputError(f"the request for {name} has another's charter")
+        if account.quota != Quota() and not request.deleted:
+            running = held.record.stack.groups if held else ()
+            revisions = {group.revision for group in running}
+            _check_limits(
+                [*request.stack.groups, *(g for g in request.earlier if g.revision not in revisions)], account
+            )
+            await self._check_quota(request, account)
+
+    async def _check_quota(self, request: Request, account: Account) -> None:
+        """A change that takes no more than before is always allowed."""
+        query, new = UserQuery(account.name), Footprint.of(request.stack, request.earlier)
+        others, _ = await self._border.ask_each(await self._border.other_zones(), calls.LIST_ACCOUNTS, query)
+        reports = [*others.values(), self._report(query)]
+        nodes = sum(count for report in reports for count in report.nodes)
+        before = [footprint for report in reports for footprint in report.footprints]
+        after = total([new, *(each for each in before if each.stack != new.stack)], nodes)
+        amounts = zip(*map(astuple, (account.quota, total(before, nodes), after)), strict=True)
+        for axis, (limit, used, wanted) in enumerate(amounts):
+            if limit and wanted > max(limit, used):
+                raise DeniedError(
+                    f"with this, {account.name} would have {after.in_words()[axis]}, "
+                    f"and its quota is {account.quota.in_words()[axis]}"
+                )
+
+    async def _on_list_accounts(self, caller: str, query: UserQuery) -> AccountReport:
+        return self._report(query)
+
+    def _report(self, query: UserQuery) -> AccountReport:
+        k = self._k
+        accounts = [entry for entry in k.ledger.all(Account) if query.name in ("", entry.record.name)]
+        providers = {entry.record.name for entry in accounts if entry.record.role is Role.PROVIDER}
+        homed = (
+            e.record for e in k.ledger.requests.values() if e.record.home == k.zone and not e.record.deleted
+        )
+        return AccountReport(
+            tuple(entry.signed for entry in accounts),
+            tuple(key for entry in accounts if (key := entry.record.fingerprint) in k.ledger.revoked),
+            tuple(self._footprint(each) for each in homed if owner_of(each.stack.name) in providers),
+            (len(k.membership.members),),
+        )
+
+    def _footprint(self, request: Request) -> Footprint:
+        moving = {
+            update.group for update in self._k.ledger.updates_of(request.stack.name) if not update.is_over
+        }
+        return Footprint.of(request.stack, [group for group in request.earlier if group.name in moving])
+
+
+def _check_limits(groups: Sequence[Group], account: Account) -> None:
+    """A quota of cores or memory means nothing for a service that may use any amount."""
+    for service in (service for group in groups for service in group.services):
+        has_cores = service.limits.cpu_millis and not {"cpu_quota", "cpu_period"} & service.options.keys()
+        if account.quota.cpu_millis and not has_cores:
+            key = "cpus, and no cpu_quota or cpu_period"
+        elif account.quota.memory_bytes and not service.limits.memory_bytes:
+            key = "memory"
+        else:
+            continue
+        raise DeniedError(f"under {account.name}'s quota, {service.name} needs deploy.resources.limits.{key}")

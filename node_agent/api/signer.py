@@ -1,0 +1,147 @@
+"""A signer issues certificates: to those who renew theirs, and to the users that an administrator names.
+
+It decides by its own clock whether one is due, since the clock of the one who asks may say anything.
+"""
+
+from dataclasses import replace
+from typing import TypeVar
+
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from fogorch.errors import BusyError, DeniedError, ProtocolError, RevokedError
+from fogorch.records.backups import BackupOrder
+from fogorch.records.members import Commission, Liveness
+from fogorch.records.revocations import Revocation
+from fogorch.records.users import Account, account_key
+from fogorch.rpc import calls
+from fogorch.rpc.messages import News, Renewal, Welcome
+from fogorch.security.encryption import sealed_authority
+from fogorch.security.identity import USERS, Authority, Identity, from_point, to_der
+from fogorch.security.signing import Signed, Verified
+from fogorch.spec.addresses import Address
+from node_agent.api.audit import Audit
+from node_agent.api.intake import Intake
+from node_agent.gossip.anti_entropy import Sync
+from node_agent.membership.knowledge import Knowledge
+
+T = TypeVar("T")
+
+
+class Signer:
+    def __init__(
+        self,
+        knowledge: Knowledge,
+        authority: Authority,
+        life_s: float,
+        sync: Sync,
+        audit: Audit,
+        intake: Intake,
+    ) -> None:
+        self._intake = intake
+        self._k = knowledge
+        self._authority = authority
+        self._life_s = life_s
+        self._sync = sync
+        self._audit = audit
+        knowledge.ledger.watch(Account, self._retire)
+        knowledge.router.add(calls.SIGN, self._on_sign)
+        knowledge.router.add(calls.RENEW, self._on_renew)
+
+    @property
+    def doors(self) -> tuple[str, ...]:
+        signers = [member for member in self._k.membership.members.values() if member.identity.signer]
+        signers.sort(key=lambda member: member.state is not Liveness.ALIVE)
+        return tuple(str(Address.parse(member.card.address).door) for member in signers)
+
+    def certify(self, identity: Identity, key: ec.EllipticCurvePublicKey) -> bytes:
+        return to_der(self._authority.certify(identity, key, self._wall, self._life_s))
+
+    @property
+    def _wall(self) -> float:
+        """After a boot in 1970, it is at least as late as when its own certificate was issued."""
+        return max(self._k.clock.wall(), self._k.identity.issued_at)
+
+    async def _on_sign(self, caller: str, signed: Signed) -> Welcome:
+        k = self._k
+        if signed.is_a(Account):
+            entry = self._vouched(Account, signed)
+            entry.record.check_author(entry.author, k.trust)
+            account = entry.record
+            if account.fingerprint in k.ledger.revoked:
+                raise RevokedError.of(account.role, account.name)
+            if account.key not in k.ledger.entries or k.ledger.entries[account.key].order < entry.order:
+                k.ledger.add(entry)  # Or the key could never be revoked.
+                deeds = tuple(filter(None, [self._audit.record_entry(entry)]))
+                await self._intake.secure([entry], News((signed,), deeds=deeds))
+            if k.ledger.entries[account.key].digest != entry.digest:
+                raise DeniedError(f"there is a newer account of {account.name}")
+            await k.journal.flush()
+            identity = Identity(account.role, account.name)
+            return Welcome(self.certify(identity, from_point(account.public_key)), doors=self.doors)
+        if signed.is_a(BackupOrder):
+            order = self._vouched(BackupOrder, signed)
+            order.record.check_author(order.author, k.trust)
+            self._audit.record(order.author.name, "backup", "took a backup, with the authority's key")
+            return Welcome(signed.certificate, authority_key=self._sealed_for(signed))
+        return await self._on_renew(caller, signed)
+
+    async def _on_renew(self, caller: str, signed: Signed) -> Welcome:
+        k = self._k
+        if (asked := k.trust.verify(Renewal, signed)).record.new_key:
+            return await self._change_key(asked)
+        entry = self._vouched(Renewal, signed)
+        holder, sealed = entry.author, b""
+        if entry.record.commission:
+            commission = k.ledger.verify(entry.record.commission).record
+            if not isinstance(commission, Commission):
+                raise ProtocolError("that is no commission")
+            if not commission.signer or commission.holder != holder.key:
+                raise DeniedError(f"no administrator has made {holder.name} a signer")
+            holder, sealed = replace(holder, signer=True), self._sealed_for(signed)
+        is_due = (
+            holder != entry.author or self._wall >= holder.issued_at + min(holder.life_s, self._life_s) / 3
+        )
+        certificate = self.certify(holder, k.trust.key_of(signed)) if is_due else signed.certificate
+        return Welcome(certificate, doors=self.doors, authority_key=sealed)
+
+    async def _change_key(self, asked: Verified[Renewal]) -> Welcome:
+        """A user whose answer was lost asks again with a key that has ended, and gets the same."""
+        k, user, new_key = self._k, asked.author, asked.record.new_key
+        entry = k.ledger.get(Account, account_key(user.name)) if user.role in USERS else None
+        if not entry or entry.record.public_key != new_key:
+            self._vouched(Renewal, asked.signed)
+            if not entry or entry.record.fingerprint != user.key:
+                raise DeniedError(f"that is not the key of a user {user.name}")
+            account = replace(entry.record, public_key=new_key, counter=entry.record.counter + 1)
+            taken = {*k.ledger.revoked, *(each.author.key for each in k.ledger.entries.values())}
+            if account.fingerprint in taken | {each.record.fingerprint for each in k.ledger.all(Account)}:
+                raise DeniedError("that key has been used before")
+            k.ledger.add(entry := k.ledger.sign(account))
+            ended = k.ledger.revoked[user.key][k.identity.key].signed
+            deed = self._audit.record(user.name, "key-changed", "changed its key")
+            await self._intake.secure([entry], News((entry.signed, ended), deeds=(deed,)))
+        if entry.record.fingerprint in k.ledger.revoked:
+            raise RevokedError.of(user.role, user.name)
+        identity = Identity(entry.record.role, user.name)
+        return Welcome(self.certify(identity, from_point(new_key)), doors=self.doors)
+
+    def _retire(self, old: Verified[Account] | None, new: Verified[Account]) -> None:
+        """A key that its account no longer names could not be revoked by name, whichever change has won."""
+        k = self._k
+        if old and old.record.fingerprint not in (new.record.fingerprint, *k.ledger.revoked):
+            k.ledger.add(
+                k.ledger.sign(
+                    Revocation(old.record.fingerprint, k.identity.key, old.record.name, old.record.role)
+                )
+            )
+
+    def _vouched(self, kind: type[T], signed: Signed) -> Verified[T]:
+        """One that has just started may not have heard of a revocation. It does renew its own."""
+        entry = self._k.ledger.vouch(kind, signed)
+        is_informed = self._sync.settled and not self._k.journal.has_gaps
+        if not is_informed and entry.author.key != self._k.identity.key:
+            raise BusyError(f"the signer {self._k.me} has only just started")
+        return entry
+
+    def _sealed_for(self, signed: Signed) -> bytes:
+        return sealed_authority(self._authority, self._k.trust.key_of(signed))

@@ -1,0 +1,96 @@
+"""`top`: what each host and container uses, beside what is set aside for it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from fogorch.learning.estimator.charts import resources_of
+from fogorch.rpc import calls
+from fogorch.rpc.messages import UsageQuery
+from fogorch.rpc.reports import Point, UsageInfo, UsageReport
+from node_agent.api.status import find_request
+from node_agent.detect.anomaly_detector import Watch
+from node_agent.estimate.estimator import Estimator
+from node_agent.estimate.reservations import Reservations
+from node_agent.membership.knowledge import Knowledge
+from node_agent.monitor.archive import HOUR, roll_up
+from node_agent.monitor.history import History, to_mapping
+from node_agent.monitor.monitor import Monitor
+from node_agent.monitor.samples import HOST, Subject
+from node_agent.task_table.table import Holdings
+
+_SUMMARY_TIMEOUT_S = 15
+_MAX_POINTS = 500
+_MAX_SERIES_ROWS = 7 * 24 * HOUR
+
+
+class UsageReporter:
+    def __init__(
+        self,
+        knowledge: Knowledge,
+        monitor: Monitor,
+        history: History,
+        watch: Watch,
+        holdings: Holdings,
+        estimator: Estimator,
+        reservations: Reservations,
+        step_s: float,
+    ) -> None:
+        self._k = knowledge
+        self._monitor = monitor
+        self._history = history
+        self._watch = watch
+        self._holdings = holdings
+        self._estimator = estimator
+        self._reservations = reservations
+        self._step_s = step_s
+        knowledge.for_zone.add(calls.LIST_USAGE, self._on_list_usage)
+        knowledge.router.add(calls.READ_USAGE, self._on_read_usage)
+
+    def rows(self) -> Iterator[tuple[Subject, UsageInfo]]:
+        """The latest sample: the host first, and then its containers."""
+        for subject, used in sorted(self._monitor.sample.subjects.items()):
+            if subject == HOST:
+                reserved, limits = self._reservations.total, self._monitor.capacity
+            elif found := self._holdings.find(*subject[:3]):
+                forecast = self._estimator.forecast(subject.stack, found[1], subject)
+                reserved, limits = resources_of(forecast.reserved), found[1].limits
+            else:
+                continue
+            case = self._watch.cases.get(subject)
+            verdict = (self._watch.describe(subject), round(case.score, 3) if case else 0.0)
+            yield subject, UsageInfo(self._k.me, *subject[:3], used, {}, reserved, limits, *verdict)
+
+    async def _on_list_usage(self, caller: str, query: UsageQuery) -> UsageReport:
+        k = self._k
+        if query.stack:
+            find_request(k, query.stack)
+        nodes = k.ledger.tasks_of(query.stack) if query.stack else k.membership.members
+        asked = (node for node in nodes if query.node in ("", node))
+        reports, silent = await k.ask_each(
+            asked, calls.READ_USAGE, query, _SUMMARY_TIMEOUT_S if query.over_s else None
+        )
+        return UsageReport(tuple(row for report in reports.values() for row in report.rows), silent)
+
+    async def _on_read_usage(self, caller: str, query: UsageQuery) -> UsageReport:
+        rows = []
+        for subject, row in [pair for pair in self.rows() if query.stack in ("", pair[0].stack)]:
+            if query.over_s > 0:
+                count = max(1, round(min(query.over_s / self._step_s, self._history.tick)))
+                mean, peak = await self._history.summary(subject, count)
+                row = replace(row, used=mean, peak=peak)
+                if query.node and query.points:
+                    row = replace(row, series=await self._series(subject, count, query.points))
+            rows.append(row)
+        return UsageReport(tuple(rows))
+
+    async def _series(self, subject: Subject, rows: int, points: int) -> tuple[Point, ...]:
+        found = await self._history.rows(subject, min(rows, _MAX_SERIES_ROWS))
+        stride, now = max(1, math.ceil(len(found) / min(points, _MAX_POINTS))), self._k.clock.wall()
+        return tuple(
+            Point(
+                now - (len(found) - end) * self._step_s,
+                *map(to_mapping, roll_up(found[max(0, end - stride) : end])),
+            )
+            for end in range(len(found), 0, -stride)[::-1]
+        )

@@ -1,0 +1,1 @@
+"""The files, secrets and images that tasks need."""

@@ -1,0 +1,133 @@
+"""Finds nodes to keep a parcel, takes it to them, and fetches it from whoever has it."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import replace
+
+from fogorch.errors import FogorchError, NotFoundError
+from fogorch.records.blobs import KEEPERS, Audience, Consignment, Handout, Pickup
+from fogorch.records.members import Card, Liveness, card_key
+from fogorch.records.node_view import check_facts, facts_of
+from fogorch.rpc import calls
+from fogorch.rpc.messages import News, Stored
+from fogorch.spec.ranking import rank
+from node_agent.blobs.store import Locker
+from node_agent.gossip.broadcast import transfer_timeout_s
+from node_agent.membership.knowledge import Knowledge
+from node_agent.zones import summary
+from node_agent.zones.client import Border
+
+_ZONES_ASKED = 32
+
+
+class Depot:
+    def __init__(self, knowledge: Knowledge, locker: Locker, border: Border) -> None:
+        self.locker = locker
+        self._k = knowledge
+        self._border = border
+        self._fetching: dict[str, asyncio.Task[None]] = {}
+        knowledge.router.add(calls.FIND_KEEPERS, self._on_find_anywhere)
+        knowledge.router.add(calls.DEPOSIT, self._on_deposit_anywhere)
+        knowledge.router.add(calls.RETRIEVE, self._on_retrieve)
+        knowledge.for_zone.add(calls.FIND_KEEPERS, self._on_find)
+        knowledge.for_zone.add(calls.DEPOSIT, self._on_deposit)
+        knowledge.for_zone.add(calls.COLLECT, self._on_collect)
+
+    def eligible(self, audience: Audience) -> list[str]:
+        """This zone's live nodes of that audience, its keepers first."""
+        members = self._k.membership.members
+        alive = (members[node] for node in self._k.membership.named(Liveness.ALIVE))
+        suited = (
+            m.card.node for m in alive if not check_facts(facts_of(m.card, m.identity), audience.constraints)
+        )
+        return rank(audience.stack, suited)
+
+    async def fetch(self, name: str, audience: Audience) -> None:
+        """Returns once this node has the parcel."""
+        if name not in self.locker.dockets:
+            if name not in self._fetching:
+                self._fetching[name] = self._k.routines.spawn(self._search(name, audience))
+                self._fetching[name].add_done_callback(lambda _: self._fetching.pop(name))
+            await asyncio.shield(self._fetching[name])
+        if name not in self.locker.dockets:
+            raise NotFoundError(
+                "no node that answers has its files or secrets; if those are gone, deploy it again"
+            )
+
+    async def _search(self, name: str, audience: Audience) -> None:
+        k = self._k
+        card, request = k.ledger.entries[card_key(k.me)], k.ledger.requests.get(audience.stack)
+        commission = k.commission_of(k.me)
+        pickup = Pickup(name, audience, card.signed, commission=commission.signed if commission else None)
+        for zone in dict.fromkeys([k.zone, *(request.record.depots if request else ()), audience.home]):
+            with suppress(FogorchError):
+                found = await self._on_retrieve(k.me, replace(pickup, zone=zone))
+                if found.parcel:
+                    return await self.locker.put(name, found.parcel, found.key)
+        return None
+
+    async def _on_retrieve(self, caller: str, pickup: Pickup) -> Handout:
+        k, slow_s = self._k, 2 * self._k.timing.call_timeout_s
+        if pickup.zone != k.zone:
+            found = await self._border.call(pickup.zone, calls.COLLECT, replace(pickup, peeks=True), slow_s)
+            slow_s += 2 * transfer_timeout_s(k, found.size_bytes)
+        return await self._border.call(pickup.zone, calls.COLLECT, pickup, slow_s)
+
+    async def _on_collect(self, caller: str, pickup: Pickup) -> Handout:
+        """Last it asks the nodes that are not eligible, since one may have been until its labels changed."""
+        k, nodes = self._k, self.eligible(pickup.audience)
+        relabelled = [n for n in k.membership.present if n not in nodes and k.commission_of(n)]
+        for wave in (nodes[:KEEPERS], nodes[KEEPERS:], relabelled):
+            sizes, _ = await k.ask_each(wave, calls.SHARE, replace(pickup, peeks=True))
+            holders = [node for node, found in sizes.items() if found.size_bytes]
+            for node in k.rng.sample(holders, len(holders)):
+                if pickup.peeks:
+                    return sizes[node]
+                found = await k.try_call(
+                    node, calls.SHARE, pickup, transfer_timeout_s(k, sizes[node].size_bytes)
+                )
+                if found and found.parcel and found.parcel.name == pickup.name:
+                    return found
+        raise NotFoundError(f"no node of zone {k.zone} has the parcel {pickup.name[:12]}")
+
+    async def _on_find_anywhere(self, caller: str, audience: Audience) -> News:
+        with suppress(FogorchError):
+            if (found := await self._border.call(audience.home, calls.FIND_KEEPERS, audience)).records:
+                return found
+        cards = await self._border.other_zones()
+        zones = [
+            self._k.zone,
+            *(z for z, card in cards.items() if summary.may_meet(card, audience.constraints)),
+        ]
+        zones = rank(audience.stack, zones)
+        while zones:
+            wave, zones = zones[:_ZONES_ASKED], zones[_ZONES_ASKED:]
+            replies, _ = await self._border.ask_each(wave, calls.FIND_KEEPERS, audience)
+            if any(news.records for news in replies.values()):
+                return max(replies.values(), key=lambda news: sum(s.is_a(Card) for s in news.records))
+        return News()
+
+    async def _on_find(self, caller: str, audience: Audience) -> News:
+        """This node comes first if it is eligible: it is the one that is sure to answer about images."""
+        nodes = self.eligible(audience)
+        chosen = dict.fromkeys([*[self._k.me] * (self._k.me in nodes), *nodes[: 2 * KEEPERS]])
+        cards = (self._k.ledger.get(Card, card_key(node)) for node in chosen)
+        return News(tuple(each.signed for each in (*cards, *map(self._k.commission_of, chosen)) if each))
+
+    async def _on_deposit_anywhere(self, caller: str, consignment: Consignment) -> Stored:
+        slow_s = 2 * self._timeout_s(consignment)
+        return await self._border.call(consignment.zone, calls.DEPOSIT, consignment, slow_s)
+
+    async def _on_deposit(self, caller: str, consignment: Consignment) -> Stored:
+        """It turns to the spare nodes only if a keeper does not answer."""
+        nodes, copies = [node for node in self.eligible(consignment.audience) if node in consignment.keys], 0
+        while nodes and copies < KEEPERS:
+            wave, nodes = nodes[: KEEPERS - copies], nodes[KEEPERS - copies :]
+            replies, _ = await self._k.ask_each(wave, calls.HOLD, consignment, self._timeout_s(consignment))
+            copies += sum(bool(reply.copies) for reply in replies.values())
+        return Stored(copies, superseded=False)
+
+    def _timeout_s(self, consignment: Consignment) -> float:
+        return transfer_timeout_s(
+            self._k, KEEPERS * len(consignment.parcel.data) if consignment.parcel else 0
+        )

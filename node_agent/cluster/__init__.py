@@ -1,1 +1,0 @@
-"""What the nodes know together, and how it reaches each of them."""

@@ -1,1 +1,0 @@
-"""What users ask of any node: storing their requests, and reporting on the zone."""

@@ -1,0 +1,1 @@
+"""Finds taints and anomalies in what the monitor measures."""

@@ -1,0 +1,207 @@
+"""Keeps a detector for the host and for each container, has them refitted, and reports what they find."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from fogorch.errors import StoreError
+from fogorch.learning.arrays import Floats
+from fogorch.spec.resources import AXES
+from fogorch.spec.usage import METRICS, Anomaly
+from node_agent.clock import Wakeup
+from node_agent.detect.anomalies.default import HOLD_S, RECENT_S, DefaultDetector
+from node_agent.detect.anomalies.detector import AnomalyDetector, Verdicts, rows_in
+from node_agent.detect.anomalies.leaks import grows_steadily
+from node_agent.detect.anomalies.paper import PaperDetector
+from node_agent.detect.excuses import HostExcuse
+from node_agent.membership.knowledge import Knowledge
+from node_agent.monitor.archive import HOUR, Archive
+from node_agent.monitor.history import History, to_mapping
+from node_agent.monitor.monitor import Monitor
+from node_agent.monitor.samples import HOST, Subject
+from node_agent.settings import Monitoring
+from node_agent.worker import Worker, WorkerError
+
+NOISE = {
+    "cpu": 0.02,
+    "memory": 2 * 2**20,
+    "disk": 32 * 2**20,
+    "disk_read": 500_000,
+    "disk_write": 500_000,
+    "net_in": 10_000,
+    "net_out": 10_000,
+}
+"""No standard deviation counts as less, so that an idle container may stir."""
+_FIT_ROWS = 2
+
+
+@dataclass(slots=True)
+class Case:
+    detector: AnomalyDetector
+    due_at: int = 0
+    """The tick of its next fit."""
+    seen_at: int = 0
+    raised_at: int = 0
+    score: float = 0.0
+    deviations: Mapping[str, float] = field(default_factory=dict)
+    kinds: dict[str, bool] = field(default_factory=dict)
+    """Of the anomaly that is going on, if one is, and whether each is a rise."""
+    is_leaking: bool = False
+    """Its last fit found so, and that has yet to be reported."""
+
+
+class Watch:
+    def __init__(
+        self,
+        knowledge: Knowledge,
+        monitor: Monitor,
+        history: History,
+        archive: Archive,
+        worker: Worker,
+        settings: Monitoring,
+    ) -> None:
+        self.on_anomaly: list[Callable[[Subject, Anomaly], None]] = []
+        self.cases: dict[Subject, Case] = {}
+        self._k = knowledge
+        self._monitor = monitor
+        self._history = history
+        self._archive = archive
+        self._worker = worker
+        self._settings = settings
+        self._wakeup = Wakeup()
+        self._is_fitting = False
+        self._excuse = HostExcuse(self._rows(RECENT_S))
+        self._running: set[Subject] = set()
+        if settings.detector != "off":
+            history.on_row.append(lambda rows: self._observe({s: row[0] for s, row in rows.items()}))
+
+    def describe(self, subject: Subject) -> str:
+        case = self.cases.get(subject)
+        if self._settings.detector == "off":
+            return "off"
+        if case and case.detector.model:
+            return f"anomalous: {[*case.kinds][-1]}" if case.kinds else "normal"
+        left = (case.due_at - self._history.tick) / case.detector.learn_rows if case and case.due_at else 1
+        return f"still learning ({max(0, min(0.99, 1 - left)):.0%})"
+
+    def still_sees(self, subject: Subject, anomaly: Anomaly) -> bool:
+        """The alarm may have ended, since a lasting change is reported only when it begins."""
+        case = self.cases.get(subject) if subject in self._running else None
+        before = anomaly.deviations[anomaly.kind]
+        return case is not None and case.deviations.get(anomaly.kind, 0) * before > before**2 / 2
+
+    def excuse_host(self) -> None:
+        """For the rows in which the worker is busy."""
+        self._excuse.grant(self._history.tick, _FIT_ROWS)
+
+    async def run(self) -> None:
+        while True:
+            await self._k.clock.wait(self._wakeup)
+            try:
+                while due := next(filter(self._is_due, self.cases), None):
+                    await self._tend(due, self.cases[due])
+            finally:
+                self._is_fitting = False
+                await self._worker.rest()
+
+    def _is_due(self, subject: Subject) -> bool:
+        return subject in self._running and self.cases[subject].due_at <= self._history.tick
+
+    async def _tend(self, subject: Subject, case: Case) -> None:
+        """Takes up the model from before a restart, or fits a new one, or finds that it is too early."""
+        detector, tick, name = case.detector, self._history.tick, f"{case.detector.name} {subject.key}"
+        case.due_at = tick + HOUR  # If this fails, that is when to try again.
+        if not detector.model:
+            with suppress(StoreError):  # It is fitted anew.
+                if kept := await self._worker.wait_for(partial(self._archive.model, name)):
+                    detector.adopt(kept[1])
+                    case.due_at = kept[0] + detector.rows_to_refit()
+                    return
+        try:
+            history = self._masked((await self._history.rows(subject, detector.history_rows))[:, 0])
+            if missing := detector.rows_to_learn(history):
+                case.due_at = tick + missing
+                if self._history.age_of(subject) > detector.learn_rows + HOUR:
+                    raise StoreError("too little of its history is kept; raise --samples-size")
+                return
+            self._is_fitting = True
+            self.excuse_host()
+            lesson = detector.lesson(history, np.array([NOISE[metric] for metric in METRICS], float))
+            detector.adopt(await self._worker.compute(detector.fit, lesson))
+            case.due_at = tick + detector.rows_to_refit()
+            if subject != HOST and isinstance(detector, DefaultDetector):
+                case.is_leaking = grows_steadily(history[:, METRICS.index("memory")], NOISE["memory"])
+            await self._worker.wait_for(partial(self._archive.keep_model, name, tick, detector.model))
+        except (StoreError, WorkerError) as error:
+            self._k.events.record("fit-failed", f"{subject}: {error}", subject.stack)
+
+    def _observe(self, rows: Mapping[Subject, Floats]) -> None:
+        tick = self._history.tick
+        if self._running != rows.keys():
+            self._running = set(rows)
+            self._excuse.grant(tick, self._rows(RECENT_S))
+        if self._is_fitting:
+            self.excuse_host()
+        for subject, row in rows.items():
+            case = self.cases.get(subject) or self.cases.setdefault(subject, Case(self._new_detector()))
+            case.seen_at = tick
+            self._judge(subject, case, rows, case.detector.observe(self._masked(row[None])))
+            if self._is_due(subject):
+                self._wakeup.set()
+        self.cases = {subject: case for subject, case in self.cases.items() if tick - case.seen_at < HOUR}
+
+    def _judge(
+        self, subject: Subject, case: Case, rows: Mapping[Subject, Floats], verdicts: Verdicts
+    ) -> None:
+        """An anomaly is reported once, and again if it turns round or another metric takes a clear lead."""
+        tick, age = self._history.tick, self._history.age_of(subject)
+        case.score, deviations = float(verdicts.scores[0]), to_mapping(verdicts.deviations[0])
+        case.deviations = deviations
+        if tick - case.raised_at >= min(age, self._rows(HOLD_S) + 1):
+            case.kinds = {}
+        if verdicts.raised[0]:
+            kind = max(deviations, key=lambda metric: abs(deviations[metric]))
+        elif case.is_leaking and deviations.get("memory", 0) > 0:
+            kind, case.is_leaking = "memory", False
+        else:
+            return
+        if deviations[kind] < 0 and age < HOUR:
+            return  # It has only just started, and has yet to fill its caches and find its clients.
+        case.raised_at = tick
+        known = (deviations.get(metric, 0) * (1 if rose else -1) for metric, rose in case.kinds.items())
+        if any(2 * deviation >= abs(deviations[kind]) for deviation in known):
+            return
+        if subject == HOST and self._excuse.covers(tick, kind, rows, case.detector.model["mean"]):
+            return
+        case.kinds[kind] = deviations[kind] > 0
+        me, life = self._k.membership.members[self._k.me].card, self._monitor.lives.get(subject)
+        anomaly = Anomaly(
+            node=me.node,
+            address=me.address,
+            container=life.name if life else "",
+            service=subject.service,
+            replica=subject.replica,
+            kind=kind,
+            score=round(case.score, 3),
+            usage=to_mapping(rows[subject]),
+            deviations={metric: round(deviation, 1) for metric, deviation in deviations.items()},
+        )
+        for listener in self.on_anomaly:
+            listener(subject, anomaly)
+
+    def _new_detector(self) -> AnomalyDetector:
+        settings = self._settings
+        if settings.detector == PaperDetector.name:
+            return PaperDetector(settings.step_s)
+        return DefaultDetector(settings.step_s, settings.learn_rows)
+
+    def _masked(self, rows: Floats) -> Floats:
+        """The paper looks at the radar's five axes alone."""
+        is_paper = self._settings.detector == PaperDetector.name
+        return np.where([metric in AXES or not is_paper for metric in METRICS], rows, np.nan)
+
+    def _rows(self, duration_s: float) -> int:
+        return rows_in(duration_s, self._settings.step_s)

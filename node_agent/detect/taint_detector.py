@@ -1,0 +1,97 @@
+"""This node's taints: from its load, from its operator, and from anomalies."""
+
+from collections.abc import Callable
+
+from fogorch.records.taints import LOAD_TAINTS, Effect, Taint, TaintOrder
+from fogorch.security.signing import Verified
+from fogorch.spec.usage import to_usage
+from node_agent.membership.knowledge import Knowledge
+from node_agent.monitor.monitor import Monitor
+from node_agent.settings import TaintRules
+
+HYSTERESIS = 0.1
+"""A taint clears when the load is this share of its threshold below it."""
+
+
+def effect_of(share: float, before: Effect | None, tainted_at: float, full_at: float) -> Effect | None:
+    if share > full_at * (1 - HYSTERESIS * (before is Effect.FULL and full_at < 1)):
+        return Effect.FULL
+    if share > tainted_at * (1 - HYSTERESIS * (before is not None and tainted_at < 1)):
+        return Effect.AVOID
+    return None
+
+
+class Taints:
+    def __init__(self, knowledge: Knowledge, monitor: Monitor, rules: TaintRules) -> None:
+        self.current: tuple[Taint, ...] = ()
+        self.rules = rules
+        self.on_change: list[Callable[[], None]] = []
+        self._k = knowledge
+        self._monitor = monitor
+        self._capacity = to_usage(monitor.capacity)
+        self._from_load: dict[str, Effect] = {}
+        self._orders: dict[str, TaintOrder] = {}
+        self._anomaly = ""
+        self._anomaly_until = 0.0
+        for entry in knowledge.ledger.entries.values():
+            if isinstance(entry.record, TaintOrder) and entry.record.node == knowledge.me:
+                self._orders[entry.record.taint.name] = entry.record
+        self.current = tuple(self._causes())
+        knowledge.bulletin.taints = lambda: self.current
+        knowledge.ledger.watch(TaintOrder, self._on_order)
+        monitor.on_sample.append(lambda _: self._weigh_load())
+
+    def taint_for(self, anomaly: str, duration_s: float) -> None:
+        self._anomaly, self._anomaly_until = anomaly, self._k.clock.now() + duration_s
+        self._update()
+
+    def _on_order(self, old: Verified[TaintOrder] | None, new: Verified[TaintOrder]) -> None:
+        if new.record.node == self._k.me:
+            self._orders[new.record.taint.name] = new.record
+            self._update()
+
+    def _weigh_load(self) -> None:
+        load, capacity, rules = self._monitor.load.host, self._capacity, self.rules
+        is_calm = all(load.get(axis, 0) <= rules.tainted_at[axis] * capacity[axis] for axis in LOAD_TAINTS)
+        if is_calm and not self.current and not self._k.journal.failure:
+            return
+        effects = {
+            axis: effect_of(
+                min(1, load.get(axis, 0) / capacity[axis]),
+                self._from_load.get(axis),
+                rules.tainted_at[axis],
+                rules.full_at[axis],
+            )
+            for axis in LOAD_TAINTS
+        }
+        self._from_load = {axis: effect for axis, effect in effects.items() if effect}
+        self._update()
+
+    def _causes(self) -> dict[Taint, str]:
+        rules, mild = self.rules, Effect.REFUSE if self.rules.strict else Effect.AVOID
+        found = {taint.name: (taint.effect, "its agent was started with it") for taint in rules.own}
+        found |= {
+            name: (o.taint.effect, "an operator set it") for name, o in self._orders.items() if not o.lifted
+        }
+        for axis, effect in self._from_load.items():
+            is_full = effect is Effect.FULL
+            threshold = (rules.full_at if is_full else rules.tainted_at)[axis]
+            found[axis] = (effect if is_full else mild, f"its {axis} went above {threshold:.0%}")
+        if self._k.journal.failure:
+            found["disk"] = (Effect.FULL, "it cannot write")
+        if self._k.clock.now() < self._anomaly_until:
+            found["anomaly"] = (mild, self._anomaly)
+        return {Taint(name, effect): cause for name, (effect, cause) in sorted(found.items())}
+
+    def _update(self) -> None:
+        k, causes = self._k, self._causes()
+        before, self.current = self.current, tuple(causes)
+        if before == self.current:
+            return
+        for taint in (taint for taint in causes if taint not in before):
+            k.events.record("tainted", f"{k.me} has the taint {taint}: {causes[taint]}")
+        for name in sorted({taint.name for taint in before} - {taint.name for taint in causes}):
+            k.events.record("untainted", f"{k.me} no longer has the taint {name}")
+        k.bulletin.touch()
+        for listener in self.on_change:
+            listener()

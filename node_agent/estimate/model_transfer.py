@@ -1,0 +1,28 @@
+"""How models get to the nodes of a zone."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import TypeVar
+
+from fogorch.rpc.calls import Call
+from node_agent.gossip import broadcast
+from node_agent.membership.knowledge import Knowledge
+
+MODEL_BYTES = 32 * 1024
+LONGEST_PHASE_S = 6 * 3600
+_AT_ONCE = 8
+
+Q = TypeVar("Q")
+R = TypeVar("R")
+
+
+async def send_model(k: Knowledge, nodes: Sequence[str], call: Call[Q, R], argument: Q) -> dict[str, R]:
+    """To a few at a time, so that a slow link is not flooded. Returns the replies of those that answer."""
+    turns, timeout_s = asyncio.Semaphore(_AT_ONCE), broadcast.transfer_timeout_s(k, _AT_ONCE * MODEL_BYTES)
+
+    async def send(node: str) -> R | None:
+        async with turns:
+            return await k.try_call(node, call, argument, timeout_s) if node in k.membership.present else None
+
+    replies = await asyncio.gather(*map(send, nodes))
+    return {node: reply for node, reply in zip(nodes, replies, strict=True) if reply}

@@ -1,1 +1,0 @@
-"""Admitting tasks to this node and keeping their containers running."""

@@ -1,0 +1,208 @@
+"""Stands in for the controller within a zone: models cross into the zone once, and its updates leave as one.
+
+It acts only on a controller's tickets, and keeps nothing that matters. When it fails, users turn to the
+controller themselves.
+"""
+
+import asyncio
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TypeVar
+
+from fogorch.errors import (
+    DeniedError,
+    FogorchError,
+    InputError,
+    NotFoundError,
+    ProtocolError,
+    UnreachableError,
+)
+from fogorch.learning import aggregation, models
+from fogorch.learning.aggregation import OUTLIER, Contribution
+from fogorch.learning.arrays import Arrays
+from fogorch.learning.federated import calls
+from fogorch.learning.federated.federations import findings_of
+from fogorch.learning.federated.messages import Batch, Outcome, Shift
+from fogorch.learning.federated.transfers import (
+    PIECE_BYTES,
+    Inbox,
+    Offset,
+    Payload,
+    Piece,
+    Ticket,
+    read_ticket,
+)
+from fogorch.learning.messages import Model
+from fogorch.records.members import ControllerCard, controller_key
+from fogorch.rpc.calls import Call
+from fogorch.rpc.messages import Nothing
+from fogorch.rpc.pipes import Chunk
+from fogorch.security.identity import Identity
+from fogorch.security.signing import Signed
+from node_agent.clock import Wakeup
+from node_agent.federation.cache import Cache
+from node_agent.gossip import broadcast
+from node_agent.membership.knowledge import Knowledge
+from node_agent.transport.interface import Peer
+from node_agent.worker import Worker
+
+MAX_HELD_BYTES = 256 * 2**20
+"""Of all updates that wait here."""
+
+_MUSTER_EVERY_S = 2.0
+
+Q = TypeVar("Q")
+R = TypeVar("R")
+
+
+@dataclass(eq=False)
+class _Pool:
+    """The zone's answers to one errand."""
+
+    ticket: Ticket
+    request: Piece
+    """For the base."""
+    controller: Peer
+    inboxes: dict[str, Inbox] = field(default_factory=dict)
+    shifts: dict[str, Shift] = field(default_factory=dict)
+    contributions: dict[str, Contribution] = field(default_factory=dict)
+    base: Arrays | None = None
+    arrival: Wakeup = field(default_factory=Wakeup)
+    is_closed: bool = False
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
+    failure: FogorchError | None = field(default_factory=lambda: UnreachableError("the outpost has stopped"))
+
+
+class Outpost:
+    def __init__(self, knowledge: Knowledge, cache: Cache, worker: Worker) -> None:
+        self._k = knowledge
+        self._cache = cache
+        self._worker = worker
+        self._fetching: dict[str, asyncio.Lock] = {}
+        self._pools: dict[int, _Pool] = {}
+        knowledge.router.add_identified(calls.BORROW, self._on_borrow)
+        knowledge.router.add_identified(calls.BRING, self._on_bring)
+        knowledge.router.add_identified(calls.POOL, self._on_pool)
+
+    async def _on_borrow(self, caller: Identity, piece: Piece) -> Chunk:
+        ticket, controller = self._read(caller, piece.ticket)
+        ticket.check(piece)
+        return Chunk(await self._fetch(controller, ticket, piece))
+
+    async def _fetch(self, controller: Peer, ticket: Ticket, piece: Piece) -> bytes:
+        """Of many who want a piece at once, one fetches it."""
+        name, size = f"{piece.blob.sha512}.{piece.offset // PIECE_BYTES}", piece.blob.piece_size(piece.offset)
+        try:
+            async with self._fetching.setdefault(name, asyncio.Lock()):
+                data = await self._worker.wait_for(partial(self._cache.read, name))
+                if len(data) != size:
+                    data = (
+                        await self._call(controller, calls.TAKE if ticket.member else calls.DOWNLOAD, piece)
+                    ).data
+                    await self._worker.wait_for(partial(self._cache.write, name, data))
+                return data
+        finally:
+            self._fetching.pop(name, None)
+
+    async def _on_bring(self, caller: Identity, piece: Piece) -> Offset:
+        pool, member = self._join(caller, piece.ticket)
+        if piece.blob.size != pool.request.blob.size:
+            raise InputError("the update has another size than the model")
+        return pool.inboxes[member].add(piece)
+
+    async def _on_pool(self, caller: Identity, shift: Shift) -> Nothing:
+        pool, member = self._join(caller, shift.ticket)
+        if not (shift.outcome and (update := shift.outcome.update) and shift.outcome.samples):
+            raise ProtocolError("that takes an update")
+        data, base = pool.inboxes[member].take(update), await self._base(pool)
+        weights = await self._worker.wait_for(partial(models.from_file, data, base))
+        if pool.is_closed:
+            raise NotFoundError("the zone's update has left")
+        pool.contributions[member] = Contribution(weights, shift.outcome.samples)
+        outcome = replace(shift.outcome, update=replace(update, data=b""))
+        pool.shifts[member] = Shift(pool.ticket.name, outcome=outcome, ticket=shift.ticket)
+        pool.arrival.set()
+        await pool.ended.wait()
+        if pool.failure:
+            raise type(pool.failure)(str(pool.failure))
+        return Nothing()
+
+    def _join(self, caller: Identity, signed: Signed | None) -> tuple[_Pool, str]:
+        ticket, controller = self._read(caller, signed)
+        if not ticket.rule:
+            raise DeniedError("the ticket is only for fetching")
+        pool = self._pools.get(ticket.errand)
+        if not pool or ticket.member not in pool.inboxes:
+            held = sum(len(each.inboxes) * each.request.blob.size for each in self._pools.values())
+            if held + ticket.blobs[0].size > MAX_HELD_BYTES:
+                raise InputError("this node holds as many updates as it can")
+        if not pool:
+            pool = self._pools[ticket.errand] = _Pool(
+                ticket, Piece(ticket.name, ticket.blobs[0], ticket=signed), controller
+            )
+            self._k.routines.spawn(self._gather(pool))
+        pool.inboxes.setdefault(ticket.member, Inbox())
+        return pool, ticket.member
+
+    async def _gather(self, pool: _Pool) -> None:
+        """The controller knows who else is still at work. It refuses once the round has moved on."""
+        k = self._k
+        try:
+            while True:
+                await k.clock.wait(pool.arrival, until=k.clock.now() + _MUSTER_EVERY_S)
+                tickets = [shift.ticket for shift in pool.shifts.values()]
+                roll = tuple(
+                    Shift(pool.ticket.name, ticket=each) for each in tickets or [pool.request.ticket]
+                )
+                if not (await self._call(pool.controller, calls.MUSTER, Batch(roll))).awaited and tickets:
+                    break
+            pool.is_closed = True
+            await self._deliver(pool)
+            pool.failure = None
+        except FogorchError as error:
+            pool.failure = error
+        finally:
+            pool.is_closed = True
+            del self._pools[pool.ticket.errand]
+            pool.ended.set()
+
+    async def _deliver(self, pool: _Pool) -> None:
+        ticket, base, shifts = pool.ticket, await self._base(pool), tuple(pool.shifts.values())
+        assert ticket.rule
+        merged = await self._worker.wait_for(
+            partial(aggregation.merge, base, pool.contributions, ticket.rule, ticket.faulty)
+        )
+        payload = await self._worker.wait_for(lambda: Payload.of(models.to_file(merged.weights)))
+        blob = payload.blob(inline=True)
+        for offset in () if blob.data else blob.offsets:
+            data = payload.data[offset : offset + PIECE_BYTES]
+            await self._call(
+                pool.controller, calls.HAND, Piece(ticket.name, blob, offset, data, ticket=shifts[0].ticket)
+            )
+        outcome = Outcome(ticket.errand, blob, merged.samples, traces=findings_of(merged, OUTLIER))
+        await self._call(pool.controller, calls.MUSTER, Batch(shifts, outcome))
+
+    async def _base(self, pool: _Pool) -> Arrays:
+        if pool.base is None:
+            blob = pool.request.blob
+            pieces = [
+                await self._fetch(pool.controller, pool.ticket, replace(pool.request, offset=at))
+                for at in blob.offsets
+            ]
+            pool.base = await self._worker.wait_for(
+                partial(models.unpack, Model(b"".join(pieces), blob.sha512), None)
+            )
+        return pool.base
+
+    def _read(self, caller: Identity, signed: Signed | None) -> tuple[Ticket, Peer]:
+        k = self._k
+        ticket, author = read_ticket(k.trust, signed, k.zone)
+        card = k.ledger.get(ControllerCard, controller_key(author.name))
+        if ticket.holder != caller.key or not card or author.key in k.ledger.revoked:
+            raise DeniedError("the ticket is another's, or from a controller that this node does not know")
+        return ticket, Peer(author.name, card.record.address)
+
+    async def _call(self, controller: Peer, call: Call[Q, R], argument: Q) -> R:
+        return await self._k.transport.call(
+            controller, call, argument, broadcast.transfer_timeout_s(self._k, PIECE_BYTES)
+        )

@@ -1,1 +1,0 @@
-"""What lies beyond this node's zone, and how far away things are. `docs/guides/zones.md` has the protocol."""

@@ -1,0 +1,1 @@
+"""Spreads records, and probes other nodes."""

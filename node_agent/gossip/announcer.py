@@ -1,0 +1,98 @@
+"""Tells the zone where this node is, and makes sure that it is the only one with its name.
+
+A card of this node's with another address means that the node has moved, or that its disk was cloned. Only
+asking that address can tell which. Of two agents with one identity, the one that started later gives up.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from fogorch.errors import DeniedError, FogorchError
+from fogorch.records.members import Card
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Presence
+from fogorch.security.signing import Verified
+from node_agent.clock import Wakeup
+from node_agent.membership.knowledge import Knowledge
+from node_agent.transport.interface import Peer
+
+_32_BIT = {"arm64": "arm", "amd64": "386"}
+
+
+class Announcer:
+    def __init__(self, knowledge: Knowledge, card: Card, on_clash: Callable[[FogorchError], None]) -> None:
+        """`on_clash` is told if this agent turns out to be a clone, and must stop."""
+        self._on_clash = on_clash
+        self._k = knowledge
+        self._card = card
+        self._instance = knowledge.rng.getrandbits(64)
+        self._started_at = knowledge.clock.now()
+        self._overruled = Wakeup()
+        knowledge.router.add(calls.IDENTIFY, self._on_identify)
+        knowledge.ledger.watch(Card, self._notice)
+
+    async def announce(self) -> None:
+        if (known := self._known) and known.address != self._card.address:
+            await self._rule_out_twin(known.address)
+        if known and not self._card.number and _may_be_the_engines(known, self._card):
+            self._card = replace(self._card, arch=known.arch, variant=known.variant)
+        self._publish()
+
+    def amend(self, change: Callable[[Card], Card]) -> None:
+        """For what the node learns of itself only after it has started."""
+        if (card := change(self._card)) != self._card:
+            self._card = card
+            self._publish()
+
+    async def run(self) -> None:
+        while True:
+            await self._k.clock.wait(self._overruled)
+            if self._known != self._card:
+                try:
+                    await self.announce()
+                except DeniedError as clash:
+                    self._on_clash(clash)
+                    return
+                await self._k.clock.sleep(self._k.timing.call_timeout_s)
+
+    def _publish(self) -> None:
+        self._card = replace(self._card, number=self._known.number + 1 if self._known else 1)
+        self._k.ledger.add(self._k.ledger.sign(self._card))
+
+    @property
+    def _known(self) -> Card | None:
+        member = self._k.membership.members.get(self._k.me)
+        return member.card if member else None
+
+    @property
+    def _presence(self) -> Presence:
+        return Presence(self._instance, self._k.clock.now() - self._started_at, self._card.address)
+
+    async def _rule_out_twin(self, address: str) -> None:
+        k = self._k
+        mine = self._presence
+        try:
+            twin = await k.transport.call(Peer(k.me, address), calls.IDENTIFY, mine, k.timing.call_timeout_s)
+        except FogorchError:
+            return
+        if twin.instance != mine.instance and twin.uptime_s > self._presence.uptime_s:
+            raise DeniedError(
+                f"another agent already runs as {k.me}, at {address}; "
+                "if this disk is a copy, empty the data folder and join with a token"
+            )
+
+    async def _on_identify(self, caller: str, other: Presence) -> Presence:
+        if caller == self._k.me and other.instance != self._instance:
+            self._k.events.record(
+                "identity-clash", f"an agent at {other.address} also has the identity {caller}"
+            )
+        return self._presence
+
+    def _notice(self, old: Verified[Card] | None, new: Verified[Card]) -> None:
+        if new.record.node == self._k.me:
+            self._overruled.set()
+
+
+def _may_be_the_engines(last: Card, own: Card) -> bool:
+    """A first card has the kernel's architecture. The engine may be down, so its last word stands."""
+    return last.runtime == own.runtime and last.arch in (own.arch, _32_BIT.get(own.arch))

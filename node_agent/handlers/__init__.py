@@ -1,0 +1,1 @@
+"""What this node does about an anomaly or an overload."""

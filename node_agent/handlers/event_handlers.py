@@ -1,0 +1,117 @@
+"""Records each anomaly, and does what its service or this node has chosen for that kind."""
+
+from fogorch.rpc.reports import Event
+from fogorch.spec.stack import Service
+from fogorch.spec.usage import Anomaly, Handler, format_usage, handlers_for
+from node_agent.detect.anomaly_detector import Watch
+from node_agent.detect.taint_detector import Taints
+from node_agent.handlers.cool_downs import Restraints
+from node_agent.handlers.shedding import Shedder
+from node_agent.handlers.webhooks import Webhooks
+from node_agent.membership.knowledge import Knowledge
+from node_agent.monitor.monitor import Monitor
+from node_agent.monitor.samples import HOST, Subject
+from node_agent.runtime.interface import ContainerKey
+from node_agent.settings import Responses
+from node_agent.task_table.table import Holding, Holdings
+from node_agent.tasks.supervisor import Supervisor
+
+
+class Handlers:
+    """Each handler acts at most once in a cool-down for each subject. Only a webhook hears of a fall."""
+
+    def __init__(
+        self,
+        knowledge: Knowledge,
+        rules: Responses,
+        monitor: Monitor,
+        watch: Watch,
+        holdings: Holdings,
+        restraints: Restraints,
+        supervisor: Supervisor,
+        shedder: Shedder,
+        taints: Taints,
+        webhooks: Webhooks,
+    ) -> None:
+        self._k = knowledge
+        self._rules = rules
+        self._holdings = holdings
+        self._restraints = restraints
+        self._supervisor = supervisor
+        self._shedder = shedder
+        self._taints = taints
+        self._webhooks = webhooks
+        self._watch = watch
+        self._postponed: dict[str, tuple[Handler, Subject, Event]] = {}
+        watch.on_anomaly.append(self._handle)
+        monitor.on_sample.append(lambda _: self._resume())
+
+    def _handle(self, subject: Subject, anomaly: Anomaly) -> None:
+        found = self._holdings.find(*subject[:3])
+        if subject != HOST and (not found or found[0].task.stopping):
+            return
+        event = self._k.events.record("anomaly", _describe(subject, anomaly), subject.stack, anomaly)
+        chosen = found[1].on_anomaly if found else ()
+        for handler in handlers_for(anomaly.kind, chosen, self._rules.on_anomaly):
+            if handler is Handler.WEBHOOK:
+                key = f"{handler} {subject} {anomaly.kind} {anomaly.is_rise}"
+            elif handler is not Handler.RECORD and anomaly.is_rise:
+                key = f"{handler} for {subject}"
+            else:
+                continue
+            if self._restraints.holds(key):
+                self._postponed[key] = (handler, subject, event)
+                self._hold_back(handler, subject, "it is cooling down")
+            else:
+                self._attempt(key, handler, subject, event)
+
+    def _resume(self) -> None:
+        for key in [key for key in self._postponed if not self._restraints.holds(key)]:
+            handler, subject, event = self._postponed.pop(key)
+            if event.anomaly and self._watch.still_sees(subject, event.anomaly):
+                self._attempt(key, handler, subject, event)
+
+    def _attempt(self, key: str, handler: Handler, subject: Subject, event: Event) -> None:
+        holding, service = self._holdings.find(*subject[:3]) or (None, None)
+        if obstacle := self._act(handler, subject, event, holding, service):
+            self._hold_back(handler, subject, obstacle)
+        else:
+            self._restraints.take(key, self._rules.cool_down_s)
+
+    def _hold_back(self, handler: Handler, subject: Subject, obstacle: str) -> None:
+        self._k.events.record("held-back", f"no {handler} for {subject}: {obstacle}", subject.stack)
+
+    def _act(
+        self,
+        handler: Handler,
+        subject: Subject,
+        event: Event,
+        holding: Holding | None,
+        service: Service | None,
+    ) -> str:
+        """Returns the reason if it cannot be done."""
+        assert event.anomaly
+        why = f"the {event.anomaly.kind} of {subject} is anomalous"
+        match handler:
+            case Handler.WEBHOOK:
+                if not (url := (service and service.webhook) or self._rules.webhook):
+                    return "neither its service nor this node names an address"
+                self._webhooks.send(url, event)
+            case Handler.TAINT:
+                self._taints.taint_for(why, self._rules.cool_down_s)
+            case Handler.RESTART if holding:
+                return self._supervisor.restart(ContainerKey(*subject[:3]), why)
+            case Handler.MOVE if holding:
+                return self._shedder.move(holding, why)
+            case Handler.MOVE if subject == HOST:
+                return self._shedder.shed_heaviest(event.anomaly.kind, why)
+        return ""
+
+
+def _describe(subject: Subject, anomaly: Anomaly) -> str:
+    kind, deviations = anomaly.kind, anomaly.deviations
+    amount = format_usage(kind, anomaly.usage[kind]) + " cores" * (kind == "cpu")
+    lead = f"{abs(deviations[kind]):g} standard deviations {'above' if anomaly.is_rise else 'below'} its mean"
+    others = sorted((metric for metric in deviations if metric != kind), key=lambda m: -abs(deviations[m]))
+    rest = ", ".join(f"{metric} {deviations[metric] + 0:+g}" for metric in others)
+    return f"{subject}: {kind} is {amount}, {lead}" + f" ({rest})" * bool(rest)

@@ -1,0 +1,1 @@
+"""Fencing: the leases without which a fenced container does not run."""

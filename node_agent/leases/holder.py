@@ -1,0 +1,171 @@
+"""The host's side of `on_loss: fence`: it gets a lease for each start, and renews it while the container
+runs.
+
+Promise: no two containers of one replica run at once, and each start has a higher token than all before it.
+It rests on the runtime's watchdog, and on clocks whose rates differ by less than `_DRIFT`. Nothing depends on
+this process being alive or prompt. A host that cannot reach a majority of the voters loses its container.
+"""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fogorch.errors import EngineError
+from fogorch.rpc import calls
+from fogorch.rpc.leases import Plea, Vote, Wish
+from node_agent.membership.knowledge import Knowledge
+from node_agent.runtime.engine import Engine
+from node_agent.runtime.interface import LAST_CALL_S, ContainerKey
+from node_agent.store.marks import Mark
+from node_agent.store.tables import Table
+
+TOKENS = Table("tokens", Mark)
+TOKEN_VARIABLE = "FOGORCH_FENCING_TOKEN"
+
+_FORGOTTEN = ""
+"""The key of the highest token of all stacks that are gone."""
+_DRIFT = 0.02
+_RENEW_AFTER, _RETRY_AFTER = 1 / 5, 1 / 20
+"""Shares of a lease."""
+
+
+@dataclass(slots=True)
+class Lease:
+    token: int
+    until: float
+    is_used: bool = False
+    is_starting: bool = False
+
+
+class Fence:
+    def __init__(self, knowledge: Knowledge, engine: Engine) -> None:
+        self.on_unguarded: list[Callable[[ContainerKey, str], object]] = []
+        """Told of a container whose lease cannot be extended."""
+        self._k = knowledge
+        self._engine = engine
+        self._tokens = knowledge.journal.load(TOKENS)
+        self._leases: dict[ContainerKey, Lease] = {}
+
+    def is_fresh(self, key: ContainerKey) -> bool:
+        """Whether the key has a lease for its next start."""
+        lease = self._leases.get(key)
+        return bool(
+            lease and not lease.is_used and lease.until - self._k.clock.now() > self._k.timing.lease_s / 2
+        )
+
+    def has_lapsed(self, key: ContainerKey) -> bool:
+        """Whether a container that has ended may have been ended by the watchdog."""
+        lease = self._leases.get(key)
+        return not lease or lease.until - self._k.clock.now() <= LAST_CALL_S
+
+    async def acquire(self, key: ContainerKey, tell: Callable[[str], None]) -> None:
+        """Tries until it has a fresh lease, and tells why it has none."""
+        k = self._k
+        await self._engine.runtime.stop(key)  # Votes are given back below, so nothing may still rest on them.
+        self._leases.pop(key, None)
+        token = self._last_token(key) + 1
+        while True:
+            if token != self._last_token(key):
+                self._forget_removed()
+                k.journal.put(TOKENS, str(key), Mark(token))
+                await k.journal.flush()
+                self._tokens[str(key)] = Mark(token)
+            until, votes = await self._plead(key, Wish.ACQUIRE, token)
+            if until:
+                self._leases[key] = Lease(token, until)
+                return
+            holder = next((vote.holder for vote in votes if vote.holder), "")
+            if any(vote.is_granted for vote in votes):
+                self._give_back(key, token)
+            if any(vote.token >= token for vote in votes):
+                token = 1 + max(vote.token for vote in votes)
+            voters = ", ".join(self._voters(key))
+            tell(f"waits for the lease of {holder} to end" if holder else f"waits for a majority of {voters}")
+            await k.clock.sleep(k.timing.lease_s * _RETRY_AFTER * k.rng.uniform(0.5, 1.5))
+
+    def use(self, key: ContainerKey) -> Lease:
+        """The caller clears `is_starting`."""
+        lease = self._leases[key]
+        lease.is_used = lease.is_starting = True
+        self._k.routines.spawn(self._keep(key, lease, pause=_RENEW_AFTER))
+        return lease
+
+    def adopt(self, key: ContainerKey) -> None:
+        """For a container that runs. It may be from before the agent's start."""
+        if key not in self._leases:
+            lease = self._leases[key] = Lease(self._last_token(key), 0, is_used=True)
+            self._k.routines.spawn(self._keep(key, lease, pause=0))
+
+    def release(self, key: ContainerKey) -> None:
+        """For a container that is known to be gone."""
+        if lease := self._leases.pop(key, None):
+            self._give_back(key, lease.token)
+
+    async def _keep(self, key: ContainerKey, lease: Lease, pause: float) -> None:
+        k, engine = self._k, self._engine
+        while True:
+            await k.clock.sleep(pause * k.timing.lease_s)
+            if self._leases.get(key) is not lease:
+                return
+            container, pause = engine.survey.containers.get(key), _RETRY_AFTER
+            if engine.failure or not (lease.is_starting or (container and container.running)):
+                if k.clock.now() > lease.until > 0:
+                    return
+                continue
+            until, _ = await self._plead(key, Wish.RENEW, lease.token)
+            if self._leases.get(key) is not lease:
+                return
+            trouble, was_starting = "", lease.is_starting
+            if k.clock.now() > lease.until > 0:  # A higher token may have come and gone since.
+                trouble = "its lease ended"
+            elif until:
+                lease.until, pause = until, _RENEW_AFTER
+                try:
+                    await engine.runtime.extend_lease(key, until)
+                except EngineError as error:
+                    trouble = str(error)
+            for listener in self.on_unguarded if trouble and not was_starting else ():
+                listener(key, trouble)
+
+    async def _plead(self, key: ContainerKey, wish: Wish, token: int) -> tuple[float, list[Vote]]:
+        """The end of the lease as soon as a majority has granted it, or else 0 once all have answered."""
+        k, voters, votes = self._k, self._voters(key), list[Vote]()
+        plea, answers = Plea(*key, voters, wish, token, k.timing.lease_s), asyncio.Queue[Vote | None]()
+
+        async def ask(voter: str) -> None:
+            answers.put_nowait(await k.try_call(voter, calls.PLEAD, plea))
+
+        # Count from when we asked. The replies may be late, and the voters' timers are running already.
+        until = k.clock.now() + plea.duration_s * (1 - _DRIFT)
+        for voter in voters:
+            k.routines.spawn(ask(voter))
+        for _ in voters:
+            votes += filter(None, [await answers.get()])
+            if 2 * sum(vote.is_granted for vote in votes) > len(voters):
+                return until, votes
+        return 0, votes
+
+    def _give_back(self, key: ContainerKey, token: int) -> None:
+        """That token is never asked for again: this message may be late."""
+        k, voters = self._k, self._voters(key)
+        for voter in voters:
+            k.routines.let_go(
+                k.call(voter, calls.PLEAD, Plea(*key, voters, Wish.RELEASE, token, k.timing.lease_s))
+            )
+
+    def _voters(self, key: ContainerKey) -> tuple[str, ...]:
+        return self._k.ledger.requests[key.stack].record.voters
+
+    def _last_token(self, key: ContainerKey | str) -> int:
+        return self._tokens.get(str(key), self._tokens.get(_FORGOTTEN, Mark(0))).number
+
+    def _forget_removed(self) -> None:
+        """One number stands for them all, since a stack that comes back must not get an old token again."""
+        k, in_use = self._k, {_FORGOTTEN, *map(str, (*self._leases, *self._engine.survey.containers))}
+        for key in sorted(self._tokens.keys() - in_use):
+            request = k.ledger.requests.get(key.partition("/")[0])
+            if not request or request.record.deleted:
+                highest = Mark(max(self._last_token(_FORGOTTEN), self._tokens.pop(key).number))
+                self._tokens[_FORGOTTEN] = highest
+                k.journal.put(TOKENS, _FORGOTTEN, highest)
+                k.journal.put(TOKENS, key, None)

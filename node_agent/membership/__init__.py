@@ -1,0 +1,1 @@
+"""Who is in the zone, and who is alive."""

@@ -1,0 +1,156 @@
+"""The knowledge that every step of the agent's loop shares."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable
+from random import Random
+from typing import TypeVar
+
+from fogorch.errors import FogorchError, RevokedError, UnreachableError
+from fogorch.records.members import Card, Commission, as_commissioned, card_key, commission_key
+from fogorch.records.users import Account, account_key
+from fogorch.rpc.calls import Call
+from fogorch.rpc.messages import News
+from fogorch.rpc.router import Router
+from fogorch.security.grants import Grant
+from fogorch.security.identity import Credentials, Role
+from fogorch.security.signing import Trust, Verified
+from fogorch.spec.ranking import rank
+from node_agent.clock import Clock
+from node_agent.membership.members import Membership
+from node_agent.routines import Routines
+from node_agent.settings import Settings
+from node_agent.store.event_log import EventLog
+from node_agent.store.records import Entry, Ledger
+from node_agent.store.tables import Store
+from node_agent.store.write_buffer import Journal
+from node_agent.task_table.publisher import Bulletin
+from node_agent.transport.interface import Peer, Transport
+
+Q = TypeVar("Q")
+R = TypeVar("R")
+log = logging.getLogger(__name__)
+
+
+class Knowledge:
+    on_revoked: Callable[[str], None] | None = None
+    """Told a node that says that this one's key is revoked."""
+
+    def __init__(
+        self,
+        credentials: Credentials,
+        trust: Trust,
+        settings: Settings,
+        clock: Clock,
+        rng: Random,
+        transport: Transport,
+        store: Store,
+    ) -> None:
+        self.identity = credentials.identity
+        self.me = self.identity.name
+        self.zone = self.identity.zone
+        self.credentials = credentials
+        self.trust = trust
+        timing = self.timing = settings.timing
+        self.plugin = settings.plugin
+        self.clock = clock
+        self.rng = rng
+        self.transport = transport
+        self.router = Router(self.zone)
+        self.for_zone = Router()
+        """What is answered for this zone alone, to this node itself or through the border."""
+        self.routines = Routines(clock)
+        self.journal = Journal(store, clock)
+        self.events = EventLog(self.me, clock, self.journal)
+        self.membership = Membership(self.me, timing)
+        self.ledger = Ledger(trust, credentials, self.journal)
+        self.router.revoked = self.ledger.revoked
+        self.ledger.watch(Card, lambda _, new: self._meet(new.record.node))
+        self.ledger.watch(Commission, lambda _, new: self._meet(new.record.node))
+        self.ledger.on_void.append(self._part)
+        self.ledger.load()
+        self.bulletin = Bulletin(self.me, clock, self.ledger, self.events, timing.gossip_interval_s)
+
+    async def call(self, node: str, call: Call[Q, R], argument: Q, timeout_s: float | None = None) -> R:
+        """Calls a member by name. A call to this node itself stays off the network."""
+        if node == self.me:
+            return await self.router.dispatch(call, self.identity, argument)
+        if node not in self.membership.members:
+            raise UnreachableError(f"{node} is not a known member")
+        return await self.transport.call(
+            self.peer(node), call, argument, timeout_s or self.timing.call_timeout_s
+        )
+
+    def peer(self, node: str) -> Peer:
+        return Peer(node, self.membership.members[node].card.address)
+
+    async def try_call(
+        self,
+        node: str,
+        call: Call[Q, R],
+        argument: Q,
+        timeout_s: float | None = None,
+        *,
+        patient: bool = False,
+    ) -> R | None:
+        """For callers to whom a peer's silence, refusal and nonsense are all the same.
+
+        A `patient` call waits longer while this node lags. That is for one that would otherwise be made
+        again, and so add to the work. It is not for one on which a lease or a user waits.
+        """
+        if patient:
+            timeout_s = (timeout_s or self.timing.call_timeout_s) + self.membership.grace_s
+        try:
+            return await self.call(node, call, argument, timeout_s)
+        except FogorchError as error:
+            if isinstance(error, RevokedError) and self.on_revoked:
+                self.on_revoked(node)
+            level = logging.DEBUG if isinstance(error, UnreachableError) else logging.WARNING
+            log.log(level, "%s on %s failed: %s", call.name, node, error)
+            return None
+
+    async def ask_each(
+        self, nodes: Iterable[str], call: Call[Q, R], argument: Q, timeout_s: float | None = None
+    ) -> tuple[dict[str, R], tuple[str, ...]]:
+        """The replies by node, and the nodes that gave none. Those known to be away are not called."""
+        asked = sorted(nodes)
+        present = [node for node in asked if node in self.membership.present]
+        replies = await asyncio.gather(*(self.try_call(node, call, argument, timeout_s) for node in present))
+        found = {node: reply for node, reply in zip(present, replies, strict=True) if reply}
+        return found, tuple(node for node in asked if node not in found)
+
+    async def refresh_tasks(self, nodes: Iterable[str], call: Call[Q, News], argument: Q) -> set[str]:
+        """Has them tell their tasks, of which gossip may be old. Returns those that did."""
+        replies, _ = await self.ask_each(nodes, call, argument)
+        for node, news in replies.items():
+            self.ledger.receive(news.records, node)
+        return set(replies)
+
+    def stuck_groups(self, stack: str) -> tuple[str, ...]:
+        """Those with a slot that, as the stack's steward has published, every node refuses."""
+        published = self.ledger.task_lists.get(rank(stack, self.membership.present)[0])
+        delays = published.record.delays if published else ()
+        return tuple(delay.group for delay in delays if delay.stack == stack and delay.is_refused)
+
+    def provider(self, name: str) -> Account | None:
+        entry = self.ledger.get(Account, account_key(name))
+        return entry.record if entry and entry.record.role is Role.PROVIDER else None
+
+    def grants_of(self, provider: str) -> tuple[Grant, ...]:
+        account = self.provider(provider)
+        return account.grants if account else ()
+
+    def commission_of(self, node: str) -> Verified[Commission] | None:
+        return self.ledger.get(Commission, commission_key(node))
+
+    def _meet(self, node: str) -> None:
+        if card := self.ledger.get(Card, card_key(node)):
+            commission = self.commission_of(node)
+            identity = as_commissioned(card.author, commission.record) if commission else card.author
+            self.membership.meet(card.record, identity)
+
+    def _part(self, entry: Entry) -> None:
+        if isinstance(entry.record, Card):
+            self.membership.forget(entry.record.node)
+        elif isinstance(entry.record, Commission):
+            self._meet(entry.record.node)

@@ -1,0 +1,106 @@
+"""The called side: it connects a stream to a healthy container, and lets streams end before that stops."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+
+from fogorch.errors import DeniedError, NotFoundError
+from fogorch.rpc.pipes import Dial, Pipe
+from node_agent.membership.knowledge import Knowledge
+from node_agent.network import names
+from node_agent.network.outbound import Outbound
+from node_agent.network.sockets import LOCAL, Sockets
+from node_agent.runtime.engine import Engine
+from node_agent.runtime.interface import Container, ContainerKey, Health
+from node_agent.task_table.removed_services import Departures
+
+_DRAIN_S = 5.0
+_POLL_S = 0.02
+
+
+class Inbound:
+    def __init__(
+        self,
+        knowledge: Knowledge,
+        engine: Engine,
+        sockets: Sockets,
+        outbound: Outbound,
+        departures: Departures,
+    ) -> None:
+        self._k = knowledge
+        self._engine = engine
+        self._sockets = sockets
+        self._outbound = outbound
+        self._departures = departures
+        self._open = Counter[ContainerKey]()
+        self._drained: dict[ContainerKey, int] = {}
+        """The pid that takes no more connections."""
+
+    async def answer(self, dial: Dial, is_for_zone: bool) -> Pipe:
+        ends = (dial.source, dial.service)
+        is_known = dial.stack in self._k.ledger.requests
+        if not is_known or not any(names.names_of(self._departures.stack_with(dial.stack, *ends), *ends)):
+            raise DeniedError(f"{dial.source[:63]} shares no network with a service {dial.service[:63]}")
+        if is_for_zone:
+            return await self._outbound.connect(dial, may_leave_zone=False)
+        containers = self._engine.survey.containers
+        ready = [
+            key
+            for key, c in containers.items()
+            if key[:2] == (dial.stack, dial.service) and self._serves(key, c) and _places(c, dial.port)
+        ]
+        if not ready:
+            raise NotFoundError(f"{self._k.me} has no healthy {dial.service}")
+        key = min(ready, key=lambda key: (self._open[key], self._k.rng.random()))
+        self._open[key] += 1
+        try:
+            pipe = await self._connect(_places(containers[key], dial.port), dial.service)
+        except BaseException:
+            self._open[key] -= 1
+            raise
+        return _Counted(pipe, lambda: self._open.subtract([key]))
+
+    async def drain(self, key: ContainerKey) -> None:
+        clock, containers = self._k.clock, self._engine.survey.containers
+        self._drained = {other: pid for other, pid in self._drained.items() if other in containers}
+        self._open += Counter()  # This drops the keys that have none.
+        if key in containers:
+            self._drained[key], until = containers[key].pid, clock.now() + _DRAIN_S
+            while self._open[key] > 0 and clock.now() < until:
+                await clock.sleep(_POLL_S)
+
+    async def _connect(self, places: list[tuple[str, int]], service: str) -> Pipe:
+        """A service may listen on only one of its networks, and a macvlan network never answers its host."""
+        failure = NotFoundError(f"{service} on {self._k.me} does not answer")
+        for address, port in places:
+            try:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(self._k.timing.call_timeout_s / len(places)):
+                        return await self._sockets.connect(address, port)
+            except NotFoundError as refusal:
+                failure = refusal
+        raise failure
+
+    def _serves(self, key: ContainerKey, container: Container) -> bool:
+        is_healthy = container.running and not container.paused and container.health in (None, Health.HEALTHY)
+        return is_healthy and self._drained.get(key) != container.pid
+
+
+def _places(container: Container, port: int) -> list[tuple[str, int]]:
+    """Without an address that the node can dial, only a published port leads in."""
+    return [(address, port) for address in container.addresses] or [
+        (LOCAL if each.host_ip in ("", "::") else each.host_ip, each.published)
+        for each in container.ports
+        if (each.target, each.protocol) == (port, "tcp")
+    ]
+
+
+class _Counted:
+    def __init__(self, pipe: Pipe, on_close: Callable[[], None]) -> None:
+        self.send, self.receive = pipe.send, pipe.receive
+        self._closers = [pipe.close, on_close]
+
+    def close(self) -> None:
+        while self._closers:
+            self._closers.pop()()

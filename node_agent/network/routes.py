@@ -1,0 +1,144 @@
+"""Where to try a connection, best first.
+
+Gossip may be out of date, so this only orders the copies. Each host then decides by what its engine says.
+
+Copies of a service with data are not alike. A caller whose node or zone has its own, or should have, gets
+that one or none. Any other caller keeps to the copy that it first reached, for as long as that is wanted.
+"""
+
+import math
+
+from fogorch.records.members import Liveness
+from fogorch.records.requests import Origin
+from fogorch.records.tasks import State
+from fogorch.rpc.pipes import Dial
+from fogorch.spec.ranking import rank
+from fogorch.spec.stack import Group, OnLoss
+from node_agent.membership.knowledge import Knowledge
+from node_agent.scheduler.exclusions import check_global
+from node_agent.scheduler.instance import Territory
+from node_agent.scheduler.slots import site_of
+from node_agent.store.tables import Table
+from node_agent.task_table.removed_services import Departures
+from node_agent.zones.distances import Distances
+
+CALLEES = Table("callees", Origin)
+
+_ALIKE_MS = 2
+"""Round trips count by doublings of this. Nodes that are alike share the connections."""
+_MEASURED = 32
+_SHUN_S = 3.0
+
+
+class Routes:
+    def __init__(self, knowledge: Knowledge, distances: Distances, departures: Departures) -> None:
+        self._k = knowledge
+        self._distances = distances
+        self._departures = departures
+        self._failed_at: dict[str, float] = {}
+        self._measuring = False
+        self._chosen = knowledge.journal.load(CALLEES)
+
+    def note_failure(self, place: str) -> None:
+        now = self._k.clock.now()
+        self._failed_at = {p: at for p, at in self._failed_at.items() if now - at < _SHUN_S} | {place: now}
+
+    def note_success(self, dial: Dial, zone: str, node: str) -> None:
+        group, key = self._group(dial), f"{dial.stack}/{dial.service}"
+        if node != self._k.me and group and group.everywhere and self._has_data(dial.stack, group):
+            choice = Origin(group.name, 0, node, zone)
+            if self._chosen.get(key) != choice:
+                self._chosen[key] = choice
+                self._k.journal.put(CALLEES, key, choice)
+
+    def nodes(self, dial: Dial) -> tuple[list[str], list[str]]:
+        """Those of this zone that are said to have a healthy copy, and those that have any other."""
+        k = self._k
+        states: dict[str, bool] = {}
+        is_retired, only = self._departures.is_retired(dial.stack, dial.service), self._own_node(dial)
+        for node, tasks in k.ledger.tasks_of(dial.stack).items():
+            for status in (s for task in tasks if is_retired or not task.stopping for s in task.services):
+                if status.service == dial.service and node in k.membership.present and only in ("", node):
+                    is_alive = k.membership.state_of(node) is Liveness.ALIVE
+                    states[node] = states.get(node, False) or (is_alive and status.state is State.RUNNING)
+        ranked = sorted(
+            states, key=lambda node: (self._is_shunned(node), self._distance(node), k.rng.random())
+        )
+        if len(ranked) > 1 and ranked[0] != k.me and not self._measuring:
+            self._measuring = True
+            k.routines.spawn(self._measure(ranked[:_MEASURED]))
+        return [node for node in ranked if states[node]], [node for node in ranked if not states[node]]
+
+    def zones(self, dial: Dial) -> list[str]:
+        """The others that are to run it."""
+        k, request = self._k, self._k.ledger.requests[dial.stack].record
+        territory, group = Territory(k.ledger, request), self._group(dial)
+        if not group or not k.ledger.other_zones or self._own_node(dial):
+            return []
+        zones = {request.home, *territory.allotment.followers}
+        chosen = self._chosen.get(f"{dial.stack}/{dial.service}")
+        if (
+            chosen
+            and group.everywhere
+            and chosen.zone in zones - {k.zone}
+            and self._has_data(dial.stack, group)
+        ):
+            return [chosen.zone]
+        if not group.everywhere and (
+            group.claims or not self._departures.is_retired(dial.stack, dial.service)
+        ):
+            zones = {territory.zone_of(group, replica) for replica in range(group.replicas or 1)}
+            if k.zone in zones and self._has_data(dial.stack, group):
+                return []
+            zones |= {territory.posting(group, replica).former for replica in range(group.replicas)}
+            zones |= {territory.allotment.standby} if group.outlives_zone else set()
+        return sorted(
+            zones - {"", k.zone}, key=lambda zone: (self._is_shunned(f"zone {zone}"), self._reach(zone), zone)
+        )
+
+    def _group(self, dial: Dial) -> Group | None:
+        return self._departures.stack_with(dial.stack, dial.service).group_of(dial.service)
+
+    def _has_data(self, stack: str, group: Group) -> bool:
+        tasks = (task for tasks in self._k.ledger.tasks_of(stack).values() for task in tasks)
+        return group.on_loss is OnLoss.WAIT or any(t.keeps_data and t.group == group.name for t in tasks)
+
+    def _own_node(self, dial: Dial) -> str:
+        """For a global service with data: this node if it has or should have a copy, or else another here."""
+        k, group = self._k, self._group(dial)
+        if not group or not group.everywhere or not self._has_data(dial.stack, group):
+            return ""
+
+        def is_due(node: str) -> bool:
+            return not check_global(site_of(k.ledger, k.membership, node, dial.stack), group)
+
+        published = k.ledger.tasks_of(dial.stack).items()
+        hosts = [node for node, tasks in published if any(task.group == group.name for task in tasks)]
+        if k.me in hosts or is_due(k.me):
+            return k.me
+        chosen = self._chosen.get(f"{dial.stack}/{dial.service}")
+        if chosen and chosen.node in hosts:
+            return chosen.node
+        return next(iter(rank(dial.stack, hosts or filter(is_due, k.membership.members))), "")
+
+    def _is_shunned(self, place: str) -> bool:
+        return self._k.clock.now() - self._failed_at.get(place, -math.inf) < _SHUN_S
+
+    def _distance(self, node: str) -> float:
+        if node == self._k.me:
+            return -1
+        trip_ms = self._distances.round_trip_ms([self._k.peer(node).address])
+        return math.inf if trip_ms is None else math.floor(math.log2(1 + trip_ms / _ALIKE_MS))
+
+    def _reach(self, zone: str) -> float:
+        card = self._k.ledger.other_zones.get(zone)
+        trip_ms = (
+            self._distances.round_trip_ms(contact.address for contact in card.contacts) if card else None
+        )
+        return math.inf if trip_ms is None else trip_ms
+
+    async def _measure(self, nodes: list[str]) -> None:
+        try:
+            await self._distances.learn(self._k.peer(node).address for node in nodes)
+        finally:
+            self._measuring = False

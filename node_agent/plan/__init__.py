@@ -1,1 +1,0 @@
-"""Who should run what: exclusions, scores, auctions and stewards."""

@@ -1,0 +1,1 @@
+"""What a node does when it has lost some of its stored state."""

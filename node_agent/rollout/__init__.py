@@ -1,0 +1,1 @@
+"""Rolling updates: which copies change next, and when to go back."""

@@ -1,0 +1,82 @@
+"""A stack's steward at home takes its updates forward, or back.
+
+All that it has decided is in the stack's rollout, so the next steward carries on from there. Each side of a
+partition paces the copies that it sees. A copy that comes back after the update is over changes at once.
+"""
+
+import math
+from contextlib import suppress
+
+from fogorch.errors import StoreError
+from fogorch.records.requests import Request, request_key
+from fogorch.records.rollouts import Course, GroupUpdate, Rollout, rollout_key
+from node_agent.membership.knowledge import Knowledge
+from node_agent.rollout import pacing
+from node_agent.scheduler.instance import Territory
+from node_agent.scheduler.loops import Liaison, Liaisons
+from node_agent.scheduler.status_exchange import Dossiers
+from node_agent.scheduler.steward import Steward
+
+_LONGEST_PAUSE = 1
+"""In the zone's pauses between auctions."""
+_KINDS = {Course.FORWARD: "rolled-out", Course.PAUSED: "paused", Course.BACK: "rolled-back"}
+
+
+class Roller:
+    def __init__(self, knowledge: Knowledge, steward: Steward, dossiers: Dossiers) -> None:
+        self._k = knowledge
+        self._steward = steward
+        self._dossiers = dossiers
+        self._liaisons = Liaisons(knowledge, dossiers, self._is_needed, self._tend, _LONGEST_PAUSE)
+        steward.on_review.append(self._liaisons.review)
+
+    def _is_needed(self, stack: str) -> bool:
+        k = self._k
+        return (
+            any(update.is_moving for update in k.ledger.updates_of(stack))
+            and k.ledger.requests[stack].record.home == k.zone
+            and self._steward.is_in_charge(stack)
+        )
+
+    async def _tend(self, liaison: Liaison) -> bool:
+        k, stack = self._k, liaison.stack
+        followers = Territory(k.ledger, k.ledger.requests[stack].record).allotment.followers
+        _, lost = await self._liaisons.confer(liaison, followers)
+        dossiers = [liaison.dossiers.get(zone) for zone in followers if zone not in lost]
+        if not all(dossiers):
+            return False
+        copies = [
+            copy for each in (self._dossiers.own(stack), *filter(None, dossiers)) for copy in each.copies
+        ]
+        request, old, now = k.ledger.requests[stack], k.ledger.updates_of(stack), k.clock.now()
+        signed, new = k.ledger.get(Request, request_key(stack)) or request, []
+        for update, earlier in zip(old, request.record.earlier, strict=True):
+            if update.is_moving and (group := request.record.stack.group(update.group)):
+                pace, own = k.ledger.pace_of(stack, update), [c for c in copies if c.task.group == group.name]
+                # A new steward cannot tell when the last batch ended.
+                has_begun = any(copy.task.revision == group.revision for copy in own)
+                busy_at = liaison.busy_at.get(group.name, math.inf if has_begun else -math.inf)
+                failed = signed.record.stack.group(group.name) if update.course is Course.BACK else None
+                update, is_busy = pacing.advance(
+                    update, group, failed or earlier, pace, own, is_rested=now - busy_at >= pace.delay_s
+                )
+                # The pause runs from when a batch is first seen to be over.
+                liaison.busy_at[group.name] = math.inf if is_busy else min(now, busy_at)
+            new.append(update)
+        if tuple(new) != old:
+            last = k.ledger.get(Rollout, rollout_key(stack))
+            number = last.record.number + 1 if last and last.record.digest == request.digest else 1
+            with suppress(StoreError):
+                await k.ledger.promise(
+                    [Rollout(stack, request.record.counter, request.digest, number, tuple(new))]
+                )
+                for before, after in zip(old, new, strict=True):
+                    self._record(stack, request.record.counter, before, after)
+                return k.ledger.updates_of(stack) != old
+        return False
+
+    def _record(self, stack: str, version: int, before: GroupUpdate, after: GroupUpdate) -> None:
+        if (before.course, before.is_over) != (after.course, after.is_over):
+            self._k.events.record(
+                _KINDS[after.course], f"version {version} of {stack}/{after.group}: {after}", stack
+            )

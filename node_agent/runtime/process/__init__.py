@@ -1,0 +1,5 @@
+"""The process runtime."""
+
+from node_agent.runtime.process.runtime import ProcessRuntime
+
+__all__ = ["ProcessRuntime"]

@@ -1,0 +1,1 @@
+"""Who should run what: exclusions, scoring and agreement, in a zone and across zones."""

@@ -1,0 +1,184 @@
+"""One auction: ask for bids, award the slots, and go on to the next best when a winner declines.
+
+Bids reserve nothing, so an auction can be abandoned at any point, and two can run at once. The worst that
+follows is a second copy of a `replace` slot, which the hosts sort out. A slot with data is awarded only after
+its binding is on the binder's disk, and never awarded elsewhere just because the winner was silent.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from fogorch.records.bids import Ballot, Bid, Refusal, Tender
+from fogorch.records.bindings import Binding, Stage, binding_key
+from fogorch.records.members import Liveness
+from fogorch.records.requests import Request
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Answer, Award
+from fogorch.security.signing import Signed, Verified
+from fogorch.spec.stack import Group
+from node_agent.gossip import broadcast
+from node_agent.gossip.loads import Loads
+from node_agent.membership.knowledge import Knowledge
+from node_agent.scheduler import agreement
+from node_agent.scheduler.instance import Territory
+from node_agent.scheduler.shortlist import shortlist
+from node_agent.scheduler.slots import Vacancy
+
+_MAX_ROUNDS = 64
+_PATIENCES = (1, 3, 7)
+"""In timeouts beyond the usual one, for each time that an award is sent. Lag adds to them, up to the last."""
+
+_SILENT = Refusal("not answering")
+_ABSENT = {
+    Liveness.SUSPECT: _SILENT,
+    Liveness.AWAY: Refusal("stopped for now"),
+    Liveness.LOST: Refusal("down or cut off"),
+}
+
+
+async def gather_bids(
+    k: Knowledge, tender: Tender, nodes: Iterable[str], *, patient: bool = False
+) -> list[Bid]:
+    async def ask(node: str) -> Bid:
+        if absence := _ABSENT.get(k.membership.state_of(node)):
+            return Bid(node, refusal=absence)
+        known = k.ledger.task_lists.get(node)
+        question = replace(tender, known_tasks=known.record.number if known else 0)
+        return _take_in(k, node, await k.try_call(node, calls.ASK, question, patient=patient))
+
+    return await asyncio.gather(*map(ask, nodes))
+
+
+def _take_in(k: Knowledge, node: str, answer: Answer | None) -> Bid:
+    if not answer or answer.bid.node != node:
+        return Bid(node, refusal=_SILENT)
+    k.ledger.receive(answer.records, node)
+    return answer.bid
+
+
+class Auction:
+    """`vacant` is asked anew after every wait, since any answer may show that a slot is taken already."""
+
+    def __init__(
+        self,
+        knowledge: Knowledge,
+        loads: Loads,
+        request: Verified[Request],
+        group: Group,
+        vacant: Callable[[], list[Vacancy]],
+    ) -> None:
+        self._k = knowledge
+        self._loads = loads
+        self._request = request
+        self._stack = request.record.stack.name
+        self._group = group
+        self._vacant = vacant
+        self._anchors = Territory(knowledge.ledger, request.record).anchors(group, knowledge.membership)
+        self._bids: dict[str, Bid] = {}
+        self.by_data: Callable[[Bid], Bid] | None = None
+        """It is set if nodes have data of the first replica, as from a Compose project of the same name."""
+
+    async def run(self, candidates: Sequence[str]) -> list[Bid]:
+        """Returns the last bids, which say why if a slot is still vacant."""
+        tender = Tender(self._stack, self._group, len(self._vacant()), anchors=self._anchors)
+        unasked = shortlist(self._k, self._loads, tender, candidates)
+        if self._group.claims and self._is_first_vacant():
+            tender, unasked = replace(tender, replica=0), list(candidates)
+        for _ in range(_MAX_ROUNDS):
+            if unasked and (vacant := self._vacant()):
+                tender = replace(tender, slots=_depth(len(vacant), len(unasked)), shed=vacant[0].shed)
+                bids = await gather_bids(self._k, tender, unasked, patient=True)
+                self._bids |= {bid.node: bid for bid in bids}
+                self.by_data = self.by_data or agreement.by_data(self._stack, self._group, bids)
+            vacant = self._vacant()
+            if not vacant:
+                break
+            unasked = [node for node in candidates if node not in self._bids]
+            if awards := self._decide(vacant, may_settle=not unasked):
+                depth = _depth(len(vacant), sum(bool(bid.scores) for bid in self._bids.values()))
+                await asyncio.gather(*(self._award(node, ballots, depth) for node, ballots in awards.items()))
+                unasked = []
+            elif not unasked:
+                break
+        return self._standing()
+
+    def _is_first_vacant(self) -> bool:
+        return any(vacancy.slot.replica == 0 for vacancy in self._vacant())
+
+    def _standing(self) -> list[Bid]:
+        bids = self._bids.values()
+        return list(map(self.by_data, bids) if self.by_data and self._is_first_vacant() else bids)
+
+    def _decide(self, vacant: list[Vacancy], *, may_settle: bool) -> dict[str, list[Ballot]]:
+        """It settles for a tainted winner only once every node has been asked."""
+        if self.by_data and self._is_first_vacant():
+            vacant = vacant[:1]
+        vacancies = {vacancy.slot: vacancy for vacancy in vacant}
+        awards: dict[str, list[Ballot]] = {}
+        for slot, bids in agreement.decide(vacancies, self._standing()):
+            if bids[0].scores[0].taints and not may_settle:
+                break
+            vacancy = vacancies[slot]
+            ballot = Ballot(
+                slot.group, slot.replica, vacancy.attempt, bids, vacancy.shed, vacancy.moves, self._anchors
+            )
+            awards.setdefault(bids[0].node, []).append(ballot)
+        return awards
+
+    async def _award(self, node: str, ballots: list[Ballot], open_slots: int) -> None:
+        k = self._k
+        bindings = await offer(
+            k, self._request.record, self._group, [b.replica for b in ballots], node, k.zone
+        )
+        grounds = (*bindings, *Territory(k.ledger, self._request.record).grounds)
+        award = Award(self._request.signed, tuple(ballots), grounds, open_slots)
+        usual_s = broadcast.transfer_timeout_s(k, broadcast.size_of([award.request, *grounds]))
+        # To give up on a winner that is only busy would make more work for all: a second copy, and its end.
+        for patience in _PATIENCES:
+            extra_s = min(patience + k.membership.lag, _PATIENCES[-1]) * k.timing.call_timeout_s
+            answer = await k.try_call(node, calls.ADMIT, award, usual_s + extra_s)
+            if answer or k.membership.state_of(node) is not Liveness.ALIVE:
+                break
+            vacant = {vacancy.slot.replica for vacancy in self._vacant()}
+            award = replace(award, ballots=tuple(b for b in award.ballots if b.replica in vacant))
+            if not award.ballots:
+                break
+        self._bids[node] = _take_in(k, node, answer)
+
+
+def _depth(slots: int, bidders: int) -> int:
+    """How many slots a node bids for: twice its share. One that wins them all bids again."""
+    return min(slots, 2 * slots // bidders + 1)
+
+
+async def offer(
+    k: Knowledge, request: Request, group: Group, replicas: list[int], node: str, zone: str
+) -> tuple[Signed, ...]:
+    """Binds whatever these slots claim, and is still free, to `node`. Returns all of their bindings."""
+    stack = request.stack.name
+    known = k.ledger.bindings_of(stack)
+    offers = []
+    for replica in replicas:
+        for claim in group.claims:
+            last = known.get(binding_key(stack, claim, replica))
+            if not last or last.record.stage is Stage.RELEASED:
+                count = last.record.offers + 1 if last else 1
+                offers.append(
+                    Binding(
+                        stack,
+                        claim,
+                        replica,
+                        node,
+                        Stage.OFFERED,
+                        moves=request.purge,
+                        offers=count,
+                        basis=request.mandate,
+                        zone=zone,
+                    )
+                )
+    if offers:
+        await k.ledger.promise(offers)
+    return tuple(
+        e.signed for replica in replicas for e in k.ledger.bindings_for(stack, group.claims, replica)
+    )

@@ -1,0 +1,104 @@
+"""Which of a stack's slots are this zone's, and where that is which they want to be near."""
+
+from fogorch.records.assignments import Allotment, Posting, allotment_key
+from fogorch.records.bids import MAX_ANCHORS
+from fogorch.records.bindings import Binding, Stage
+from fogorch.records.node_view import check_facts, facts_of
+from fogorch.records.requests import Request
+from fogorch.records.rollouts import Rollout, rollout_key, seat_of
+from fogorch.security.signing import Signed
+from fogorch.spec.stack import Group
+from node_agent.membership.members import Membership
+from node_agent.store.records import Ledger
+
+_PLACES = ("node.zone", "node.tier", "node.name", "node.hostname")
+
+
+class Territory:
+    """As the ledger has it at this moment."""
+
+    def __init__(self, ledger: Ledger, request: Request) -> None:
+        self._ledger, self.request, stack = ledger, request, request.stack.name
+        self.is_home = request.home == ledger.zone
+        zones = [request.home] if self.is_home else [request.home, ledger.zone]
+        self._entries = [ledger.get(Allotment, allotment_key(stack, zone)) for zone in zones]
+        found = [
+            entry.record if entry else Allotment(stack, zone)
+            for entry, zone in zip(self._entries, zones, strict=True)
+        ]
+        self.allotment, self.own = found[0], found[-1]
+        """The home's, and this zone's. At home they are the same."""
+
+    @property
+    def takes_part(self) -> bool:
+        return self.is_home or self._ledger.zone in self.allotment.followers
+
+    @property
+    def bindings(self) -> list[Binding]:
+        return [entry.record for entry in self._ledger.bindings_of(self.request.stack.name).values()]
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether another zone may have a part in it."""
+        return bool(self.allotment.followers) or any(
+            b.zone not in ("", self._ledger.zone) for b in self.bindings
+        )
+
+    @property
+    def grounds(self) -> tuple[Signed, ...]:
+        rollout = self._ledger.get(Rollout, rollout_key(self.request.stack.name))
+        return tuple(entry.signed for entry in (*self._entries, rollout) if entry)
+
+    def may_update(self, group: Group, node: str, replica: int) -> bool:
+        updates = self._ledger.updates_of(self.request.stack.name)
+        return all(u.is_over or seat_of(node, replica) in u.cleared for u in updates if u.group == group.name)
+
+    def posting(self, group: Group, replica: int) -> Posting:
+        slot = (group.name, replica)
+        own = self.own.by_slot.get(slot) if self.allotment.standby == self._ledger.zone else None
+        return own or self.allotment.by_slot.get(slot) or Posting(*slot, self.request.home)
+
+    def zone_of(self, group: Group, replica: int) -> str:
+        if not group.claims:
+            return self.posting(group, replica).zone
+        bindings = self._ledger.bindings_for(self.request.stack.name, group.claims, replica)
+        zones = (entry.record.zone for entry in bindings if entry.record.stage is not Stage.RELEASED)
+        origin = self.request.origin_of(group.name, replica)
+        return next(zones, "") or (origin.zone if origin else self.request.home)
+
+    def has(self, group: Group, replica: int) -> bool:
+        return self.takes_part if group.everywhere else self.zone_of(group, replica) == self._ledger.zone
+
+    def may_keep(self, group: Group, replica: int) -> bool:
+        return self.has(group, replica) or self.posting(group, replica).former == self._ledger.zone
+
+    def may_bind_elsewhere(self, group: Group, membership: Membership) -> bool:
+        """New data waits for a home that the user has named, unless the file says where else it belongs."""
+        if not group.claims or not self._ledger.other_zones:
+            return False
+        if not self.request.is_home_named or group.chooses_zone:
+            return True
+        places = [constraint for constraint in group.constraints if constraint.key in _PLACES]
+        return all(check_facts(facts_of(m.card, m.identity), places) for m in membership.members.values())
+
+    def awaits_zone(self, group: Group, replica: int) -> bool:
+        """Whether the slot is the home's only because zones have yet to be compared for it."""
+        is_open = group.chooses_zone and not group.claims and bool(self._ledger.other_zones)
+        return is_open and self.is_home and (group.name, replica) not in self.allotment.by_slot
+
+    def anchors(self, group: Group, membership: Membership) -> tuple[str, ...]:
+        """Empty if the group wants to be near nothing, or near something that is nowhere yet."""
+        near, stack = group.near, self.request.stack
+        if not near or near.address:
+            return (near.address,) if near else ()
+        nodes, target = [near.node], stack.group_of(near.service)
+        if target:
+            hosts = sorted(self._ledger.tasks_of(stack.name).items())
+            nodes = [n for n, tasks in hosts if any(t.group == target.name and not t.stopping for t in tasks)]
+        here = [
+            membership.members[node].card.address
+            for node in nodes
+            if node in membership.present or (not target and node in membership.members)
+        ]
+        elsewhere = self.allotment.anchors.get(group.name)
+        return tuple(dict.fromkeys([*here, *(elsewhere.addresses if elsewhere else ())]))[:MAX_ANCHORS]

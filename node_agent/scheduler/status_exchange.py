@@ -1,0 +1,77 @@
+"""How a stack's home and its followers tell each other what they know. Either side may call, at any time."""
+
+from dataclasses import replace
+from functools import reduce
+from operator import xor
+
+from fogorch.errors import DeniedError, FogorchError
+from fogorch.records.assignments import Allotment, Dossier, Sighted, allotment_key
+from fogorch.records.bindings import Binding
+from fogorch.records.members import Liveness
+from fogorch.records.requests import Request
+from fogorch.records.rollouts import Rollout, rollout_key
+from fogorch.rpc import calls
+from node_agent.membership.knowledge import Knowledge
+from node_agent.store.records import Entry
+from node_agent.zones.client import Border
+
+
+class Dossiers:
+    def __init__(self, knowledge: Knowledge, border: Border) -> None:
+        self._k = knowledge
+        self._border = border
+        knowledge.for_zone.add(calls.CONFER, self._on_confer)
+
+    def own(self, stack: str) -> Dossier:
+        k = self._k
+        copies = (
+            Sighted(k.membership.members[node].card.address, task, node)
+            for node, tasks in sorted(k.ledger.tasks_of(stack).items())
+            if node in k.membership.members
+            for task in tasks
+            if task.is_finished or k.membership.state_of(node) is not Liveness.LOST
+        )
+        return Dossier(stack, self.digest(stack), (), tuple(copies), k.stuck_groups(stack))
+
+    def digest(self, stack: str) -> int:
+        return reduce(xor, (entry.digest for entry in self._entries(stack)), 0)
+
+    async def confer(self, zone: str, stack: str, last: Dossier | None) -> Dossier | None:
+        """None if the zone does not answer. Records go along unless its `last` answer showed them."""
+        digest = self.digest(stack)
+        records = () if last and last.digest == digest else tuple(e.signed for e in self._entries(stack))
+        try:
+            answer = await self._border.call(zone, calls.CONFER, Dossier(stack, digest, records))
+            self._take_in(replace(answer, stack=stack))
+        except FogorchError:
+            return None
+        return replace(answer, records=())
+
+    async def _on_confer(self, caller: str, dossier: Dossier) -> Dossier:
+        self._take_in(dossier)
+        own = self.own(dossier.stack)
+        differing = self._entries(dossier.stack) if own.digest != dossier.digest else ()
+        return replace(own, records=tuple(entry.signed for entry in differing))
+
+    def _take_in(self, dossier: Dossier) -> None:
+        ledger, stack = self._k.ledger, dossier.stack
+        entries, held = list(map(ledger.verify, dossier.records)), ledger.requests.get(stack)
+        for record in (entry.record for entry in entries):
+            is_request = isinstance(record, Request) and record.stack.name == stack
+            if not is_request and not (
+                isinstance(record, Allotment | Binding | Rollout) and record.stack == stack
+            ):
+                raise DeniedError(f"that is no record of {stack[:63]}")
+            if isinstance(record, Request) and held and held.record.home != record.home:
+                raise DeniedError(f"zone {ledger.zone} has another stack named {stack}")
+        for entry in entries:
+            ledger.add(entry)
+
+    def _entries(self, stack: str) -> list[Entry]:
+        """Nothing must act on the request before it knows the rest. Only a rollout has to follow it."""
+        ledger = self._k.ledger
+        if not (request := ledger.requests.get(stack)):
+            return []
+        allotment = ledger.get(Allotment, allotment_key(stack, request.record.home))
+        rollout = ledger.get(Rollout, rollout_key(stack))
+        return [*ledger.bindings_of(stack).values(), *filter(None, [allotment, request, rollout])]

@@ -1,0 +1,188 @@
+"""Bids of whole zones: a gateway chooses zones by their summaries, and each of those asks its own nodes."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+
+from fogorch.errors import FogorchError
+from fogorch.records.assignments import Enquiry, ZoneBid, ZoneBids
+from fogorch.records.bids import Score, Tender, summarize_refusals
+from fogorch.records.tasks import Slot
+from fogorch.records.zones import ZoneCard
+from fogorch.rpc import calls
+from fogorch.security.identity import TIERS
+from fogorch.spec.ranking import weight
+from fogorch.spec.stack import Group
+from node_agent.gossip.loads import Loads
+from node_agent.membership.knowledge import Knowledge
+from node_agent.scheduler import agreement
+from node_agent.scheduler.auction import gather_bids
+from node_agent.scheduler.shortlist import shortlist
+from node_agent.zones import summary
+from node_agent.zones.client import Border
+from node_agent.zones.distances import Distances
+from node_agent.zones.gateway import Envoy
+
+_BEST = _AT_RANDOM = 4
+_MOST_ZONES = 32
+_REMEMBERED = 30
+"""For how many of the zone's pauses between auctions a summary or a refusal counts."""
+_NEGLIGIBLE_MS = 4
+_UNKNOWN_MS = 50
+
+
+class Brokerage:
+    def __init__(
+        self, knowledge: Knowledge, loads: Loads, envoy: Envoy, border: Border, distances: Distances
+    ) -> None:
+        self._k = knowledge
+        self._loads = loads
+        self._envoy = envoy
+        self._border = border
+        self._distances = distances
+        self._refused_at: dict[str, float] = {}
+        knowledge.router.add(calls.ENQUIRE, self._on_enquire)
+        knowledge.for_zone.add(calls.QUOTE, self._on_quote)
+
+    async def enquire(self, enquiry: Enquiry) -> ZoneBids:
+        """Without a gateway, this zone still bids if it was to be asked."""
+        k = self._k
+        for constraint in enquiry.tender.group.constraints:
+            if constraint.key in summary.NAMES and not constraint.negated:  # Summaries do not name nodes.
+                card = await self._border.find_node(constraint.canonical)
+                enquiry = Enquiry(enquiry.tender, (card.author.zone,) if card else (), only=True)
+        try:
+            return await self._border.ask_gateway(calls.ENQUIRE, enquiry, 12 * k.timing.call_timeout_s)
+        except FogorchError:
+            return ZoneBids((await self._on_quote(k.me, enquiry.tender),) if k.zone in enquiry.also else ())
+
+    async def _on_quote(self, caller: str, tender: Tender) -> ZoneBid:
+        k, nodes = self._k, list(self._k.membership.members)
+        first = shortlist(k, self._loads, tender, nodes)
+        bids = await gather_bids(k, tender, first)
+        if sum(len(bid.scores) for bid in bids) < tender.slots:
+            bids += await gather_bids(k, tender, [node for node in nodes if node not in first])
+        ranked = agreement.ranked(Slot(tender.stack, tender.group.name, 0), bids)
+        if best := tuple(bid for bid in ranked[: tender.slots] if bid.scores):
+            winner = k.membership.members.get(best[0].node)
+            return ZoneBid(k.zone, best, tier=TIERS.index(winner.identity.tier) if winner else 0)
+        return ZoneBid(k.zone, reason=summarize_refusals(bids))
+
+    async def _on_enquire(self, caller: str, enquiry: Enquiry) -> ZoneBids:
+        """Work that would only spill over goes to the first zones that have room for it."""
+        if not self._envoy.is_oriented:
+            await self._envoy.read_partners()
+        k, tender, cards = self._k, enquiry.tender, self._envoy.atlas.cards
+        others = [card for zone, card in cards.items() if zone != k.zone and zone not in enquiry.also]
+        likely = [] if enquiry.only else [card for card in others if self._may_fit(card, tender.group)]
+        chosen = self._choose(tender, likely)
+        named = [cards[zone] for zone in enquiry.also if zone in cards and zone != k.zone]
+        await self._distances.learn(card.contacts[0].address for card in (*named, *chosen))
+        zones = [card.zone for card in sorted(chosen, key=lambda card: self._remoteness(tender, card))]
+        first = len(zones) if tender.group.chooses_zone else 1
+        bids = await self._ask(tender, [*enquiry.also, *zones[:first]])
+        if sum(len(bid.scores) for zone in bids for bid in zone.bids) < tender.slots:
+            bids += await self._ask(tender, zones[first:])
+        return ZoneBids(tuple(bids), len(others) - len(likely))
+
+    def _choose(self, tender: Tender, cards: list[ZoneCard]) -> list[ZoneCard]:
+        """Zones that have just refused go last, so that further enquiries widen to the whole fleet."""
+        best = min(max(_BEST, tender.slots * tender.group.spreads), _MOST_ZONES)
+        if len(cards) <= best + _AT_RANDOM:
+            return cards
+
+        def promise(card: ZoneCard) -> tuple[object, ...]:
+            is_spent = self._envoy.is_silent(card.zone) or self._refused_at.get(card.zone, -math.inf) > since
+            return is_spent, *self._remoteness(tender, card)
+
+        since, ranked = self._since, cards[:]
+        ranked.sort(key=promise)
+        return ranked[:best] + self._k.rng.sample(ranked[best:], _AT_RANDOM)
+
+    def _remoteness(self, tender: Tender, card: ZoneCard) -> tuple[int, int, int, int]:
+        """With no graph, an address that begins like an anchor's is the best hint that it is near."""
+        address, anchors = card.contacts[0].address, tender.anchors
+        found = (
+            self._distances.between_ms(address, anchors)
+            if anchors
+            else self._distances.round_trip_ms([address])
+        )
+        likeness = max((_likeness(address, anchor) for anchor in anchors), default=0)
+        band = _band(_UNKNOWN_MS if found is None else found)
+        return band, -likeness, summary.lowest_tier(card), weight(tender.stack, card.zone)
+
+    def _may_fit(self, card: ZoneCard, group: Group) -> bool:
+        largest = self._envoy.atlas.room_of(card.zone, self._since)
+        return summary.may_suit(card, group) and (largest is None or group.declared.fits_within(largest))
+
+    @property
+    def _since(self) -> float:
+        return self._k.clock.now() - _REMEMBERED * self._k.timing.retry_s
+
+    async def _ask(self, tender: Tender, zones: Sequence[str]) -> list[ZoneBid]:
+        replies, silent = await self._border.ask_each(zones, calls.QUOTE, tender)
+        bids = [ZoneBid(zone, reason="no answer") for zone in silent]
+        for zone, reply in replies.items():
+            card = self._envoy.atlas.cards.get(zone) if zone != self._k.zone else None
+            found = self._distances.round_trip_ms([card.contacts[0].address]) if card else 0
+            bids.append(
+                ZoneBid(zone, reply.bids, reply.reason, reply.tier, _UNKNOWN_MS if found is None else found)
+            )
+            if not reply.bids:
+                self._refused_at[zone] = self._k.clock.now()
+        return bids
+
+
+def share_out(group: Group, bids: ZoneBids, copies: Counter[str], home: str) -> Iterator[tuple[str, str]]:
+    """A zone and its best node for each further slot, until the scores run out. `copies` are by zone.
+
+    Spread work goes where it has the fewest copies, and near work to the best score. Beyond that the order is
+    the home, the nearest, the lowest tier and the best score.
+    """
+    left = {
+        zone.zone: sorted(_offers(zone), key=lambda offer: offer[0].rank) for zone in bids.bids if zone.bids
+    }
+    by_name, copies = {zone.zone: zone for zone in bids.bids}, copies.copy()
+
+    def claim(zone: str) -> tuple[object, ...]:
+        bid, score = by_name[zone], left[zone][-1][0]
+        nearness = score.rank if group.near else ()
+        return (
+            -copies[zone] * group.spreads,
+            nearness,
+            zone == home,
+            -_band(bid.round_trip_ms),
+            -bid.tier,
+            score.rank,
+            zone,
+        )
+
+    while open_zones := [zone for zone in left if left[zone]]:
+        zone = max(open_zones, key=claim)
+        copies[zone] += 1
+        yield zone, left[zone].pop()[1]
+
+
+def explain(bids: ZoneBids, home: str) -> str:
+    """Such as "zone fog: 2 nodes short of memory; 5 other zones without such room"."""
+    refusals = [f"zone {bid.zone}: {bid.reason}" for bid in bids.bids if not bid.bids and bid.zone != home]
+    if len(refusals) > _BEST:
+        refusals[_BEST - 1 :] = [f"{len(refusals) - _BEST + 1} more zones refuse"]
+    if bids.ruled_out:
+        refusals.append(f"{bids.ruled_out} other {'zone' + 's' * (bids.ruled_out > 1)} without such room")
+    return "; ".join(refusals)
+
+
+def _offers(zone: ZoneBid) -> Iterator[tuple[Score, str]]:
+    return ((score, bid.node) for bid in zone.bids for score in bid.scores)
+
+
+def _likeness(address: str, other: str) -> int:
+    pairs = zip(address.split("."), other.split("."), strict=False)
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+
+
+def _band(round_trip_ms: float) -> int:
+    """Distances within a factor of two count as equal, so that noise does not decide."""
+    return math.ceil(math.log2(max(1, round_trip_ms / _NEGLIGIBLE_MS)))

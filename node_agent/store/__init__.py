@@ -1,0 +1,1 @@
+"""What this node keeps on its disk."""

@@ -1,0 +1,1 @@
+"""Admits tasks to this node, and keeps their containers running."""

@@ -1,0 +1,126 @@
+"""Whether what a service depends on has come far enough, at its first start and at every other.
+
+Hosts that answer are believed before those that do not. A container that has run here before never waits for
+a silent node, so a node that is cut off still starts its own work.
+"""
+
+from collections.abc import Callable
+from enum import Enum, auto
+
+from fogorch.records.members import Liveness
+from fogorch.records.tasks import SOUND, ServiceStatus, Slot, State
+from fogorch.spec.stack import Dependency, Group
+from node_agent.gossip.anti_entropy import Sync
+from node_agent.membership.knowledge import Knowledge
+from node_agent.runtime.interface import ContainerKey
+from node_agent.scheduler.instance import Territory
+from node_agent.task_table.table import Holding, Holdings
+
+
+class Standing(Enum):
+    MET = auto()
+    PENDING = auto()
+    SKIPPED = auto()
+    """It is optional, and has failed."""
+
+
+class Dependencies:
+    def __init__(self, knowledge: Knowledge, sync: Sync, holdings: Holdings) -> None:
+        self._k = knowledge
+        self._sync = sync
+        self._holdings = holdings
+
+    def standing(
+        self,
+        dependency: Dependency,
+        holding: Holding,
+        status_of: Callable[[ContainerKey], ServiceStatus],
+        *,
+        has_run: bool,
+        is_down: bool,
+        waited_s: float,
+    ) -> Standing:
+        """`status_of` tells of this node's own containers, and is newer than what it has published.
+
+        A service that `is_down` has no older container to serve while it waits. It then takes any version of
+        what it needs, as one does that `has_run`, unless that is a step that must come first.
+        """
+        takes_any = has_run or (is_down and not dependency.completed)
+        k, slot = self._k, holding.task.slot
+        group = k.ledger.requests[slot.stack].record.stack.group_of(dependency.service)
+        statuses: list[ServiceStatus] | None = None
+        if is_beside := any(service.name == dependency.service for service in holding.group.services):
+            statuses = [status_of(ContainerKey(slot.stack, dependency.service, slot.replica))]
+        elif group and group.replicas:
+            statuses = self._statuses(
+                dependency.service, slot, group, status_of, has_run, takes_any, waited_s
+            )
+        if statuses is None or any(_meets(dependency, status) for status in statuses):
+            return Standing.MET
+        takes_old = not dependency.completed and (has_run or (is_down and not is_beside))
+        if takes_old and any(status.is_old_serving for status in statuses):
+            return Standing.MET
+        states = {status.state for status in statuses}
+        has_failed = bool(states) and states <= {State.UNHEALTHY, State.FAILED}
+        is_overdue = waited_s >= k.timing.engine_grace_s and states.isdisjoint(
+            (State.CHECKING, State.RUNNING)
+        )
+        return Standing.SKIPPED if dependency.is_optional and (has_failed or is_overdue) else Standing.PENDING
+
+    def _statuses(
+        self,
+        service: str,
+        slot: Slot,
+        group: Group,
+        status_of: Callable[[ContainerKey], ServiceStatus],
+        has_run: bool,
+        takes_any: bool,
+        waited_s: float,
+    ) -> list[ServiceStatus] | None:
+        """Of the copies in another group that count. None if there is no telling, and so no waiting."""
+        k, request = self._k, self._k.ledger.requests[slot.stack].record
+
+        def counts(revision: str) -> bool:
+            return takes_any or revision == group.revision
+
+        held = [
+            h for h in self._holdings.of(slot.stack) if h.group.name == group.name and not h.task.stopping
+        ]
+        own = [
+            status_of(ContainerKey(slot.stack, service, h.task.replica))
+            for h in held
+            if counts(h.group.revision) and any(each.name == service for each in h.group.services)
+        ]
+        if held and (group.everywhere or group.replicas == 1):
+            return own
+        if takes_any and not self._sync.settled:  # What it recalls of the others is from before it was away.
+            return own
+        copies = [
+            (node, status)
+            for node, tasks in k.ledger.tasks_of(slot.stack).items()
+            for task in tasks
+            if node != k.me and not task.stopping and counts(task.revision)
+            for status in task.services
+            if status.service == service
+        ]
+        heard = own + [
+            status
+            for node, status in copies
+            if k.membership.state_of(node) is Liveness.ALIVE or status.state is State.DONE
+        ]
+        far = [
+            ServiceStatus(service, p.state)
+            for p in Territory(k.ledger, request).allotment.progress
+            if p.service == service and counts(p.revision)
+        ]
+        if heard:
+            return heard if group.everywhere or group.replicas == 1 else heard + far
+        if has_run or (takes_any and (copies or far)):
+            return far if far and not copies and waited_s < k.timing.zone_grace_s else None
+        return [status for _, status in copies] + far
+
+
+def _meets(dependency: Dependency, status: ServiceStatus) -> bool:
+    if dependency.completed:
+        return status.state is State.DONE
+    return status.state in SOUND if dependency.healthy else status.has_started

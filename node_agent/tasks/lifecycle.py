@@ -1,0 +1,167 @@
+"""The life of one container: when it is started again, and when it is left alone."""
+
+from dataclasses import dataclass
+
+from fogorch.records.tasks import FINAL, Probation, ServiceStatus, State
+from fogorch.spec.stack import Restart, Service
+from node_agent.runtime.interface import Container, Health
+
+_FIRST_PAUSE_S = 0.25
+_LONGEST_PAUSE_S = 60.0
+_STABLE_AFTER_S = 30.0
+_STARTS_BEFORE_GIVING_UP = 3
+_MISHAPS_THAT_FAIL = 3
+_FAILED_SUPPLIES_THAT_STALL = 6
+_MAX_DETAIL = 300
+_SHOWN = {Health.STARTING: State.CHECKING, Health.UNHEALTHY: State.UNHEALTHY}
+
+
+@dataclass(slots=True)
+class Run:
+    revision: str
+    state: State = State.STARTING
+    detail: str = ""
+    restarts: int = 0
+    up_since: float | None = None
+    has_started: bool = False
+    not_before: float = 0.0
+    setbacks: int = 0
+    """In a row. Each doubles the pause before the next start."""
+    failed_starts: int = 0
+    crashes: int = 0
+    """Since it was last stopped from outside. `max_restarts` counts these."""
+    health: Health | None = None
+    sound_since: float | None = None
+    mishaps: int = 0
+    """Crashes and failed starts."""
+    last_mishap: str = ""
+    verdict: Probation = Probation.PENDING
+    is_paused: bool = False
+    is_old_serving: bool = False
+    is_old_down: bool = False
+    """These two are of the container that it is to replace."""
+    expects_stop: bool = False
+    """An agent has asked the engine to stop it, and may not have seen that through."""
+    boot: int | None = None
+    """That of the engine when it last ran."""
+    ended_under: int = 0
+    """The version of its stack under which it failed, or was stopped by hand."""
+    waits_since: float | None = None
+    """For what it depends on."""
+
+    @property
+    def shown(self) -> State:
+        if self.state is State.RUNNING and self.is_paused:
+            return State.STOPPED
+        return (
+            _SHOWN.get(self.health, self.state) if self.health and self.state is State.RUNNING else self.state
+        )
+
+    @property
+    def remark(self) -> str:
+        if self.state is State.RUNNING and self.is_paused:
+            return "by `docker pause`"
+        if self.shown is State.UNHEALTHY:
+            return "its health check fails"
+        return self.detail or (self.last_mishap if self.verdict is Probation.FAILED else "")
+
+    @property
+    def is_hopeless(self) -> bool:
+        """Whether another node should try. A program that starts and then crashes would do so anywhere."""
+        return self.failed_starts >= _STARTS_BEFORE_GIVING_UP
+
+    def status(self, service: str) -> ServiceStatus:
+        ended_under = self.ended_under if self.state in (State.FAILED, State.STOPPED) else 0
+        return ServiceStatus(
+            service,
+            self.shown,
+            self.remark,
+            self.restarts,
+            (),
+            self.verdict,
+            self.crashes,
+            ended_under,
+            is_old_serving=self.is_old_serving,
+        )
+
+    def resume(self, status: ServiceStatus, boot: int | None, version: int) -> None:
+        """From what the last agent had stored."""
+        self.restarts, self.crashes, self.boot = status.restarts, status.crashes, boot
+        self.ended_under = status.ended_under or version
+        self.expects_stop = status.state is State.RESTARTING and not status.crashes
+        if status.state in FINAL or self.expects_stop:
+            self.state, self.detail, self.has_started = status.state, status.detail, True
+        elif status.ended_under:
+            self.stopped_by_hand(status.ended_under)
+
+    def judge(self, now: float, monitor_s: float) -> Probation:
+        """A container that has once been sound for `monitor_s` has passed for good."""
+        if self.verdict is not Probation.PASSED:
+            if self.state is State.DONE or (
+                self.sound_since is not None and now >= self.sound_since + monitor_s
+            ):
+                self.verdict = Probation.PASSED
+            elif self.shown in (State.FAILED, State.UNHEALTHY) or self.mishaps >= _MISHAPS_THAT_FAIL:
+                self.verdict = Probation.FAILED
+            elif self.verdict is not Probation.FAILED:
+                is_stalled = self.failed_starts >= _FAILED_SUPPLIES_THAT_STALL
+                self.verdict = Probation.UNSUPPLIED if is_stalled else Probation.PENDING
+        return self.verdict
+
+    def started(
+        self, now: float, boot: int, health: Health | None = None, *, is_paused: bool = False
+    ) -> None:
+        if self.state in (*FINAL, State.STOPPED):  # By hand.
+            self.crashes = 0
+        self.boot, self.is_paused, self.waits_since = boot, is_paused, None
+        if self.up_since is None:
+            self.up_since = now
+        is_sound, self.health = health not in _SHOWN, health
+        if not is_sound or self.sound_since is None:
+            self.sound_since = now if is_sound else None
+        self.state, self.detail, self.has_started, self.failed_starts = State.RUNNING, "", True, 0
+
+    def ended(self, service: Service, container: Container, now: float, version: int) -> None:
+        """By itself."""
+        assert self.up_since is not None
+        if now - self.up_since >= _STABLE_AFTER_S:
+            self.setbacks = 0
+        self.up_since = self.sound_since = None
+        how = "ran out of memory" if container.oom_killed else f"exited with {container.exit_code}"
+        if self._is_restarted(service, container):
+            self.crashes += 1
+            self.mishaps, self.last_mishap = self.mishaps + 1, how
+            self._set_back(how, now)
+        else:
+            self.state, self.detail = State.DONE if container.exit_code == 0 else State.FAILED, how
+            self.ended_under = version
+
+    def stopped_by_hand(self, version: int) -> None:
+        self.up_since, self.sound_since, self.has_started = None, None, True
+        self.state, self.detail, self.ended_under = State.STOPPED, "by `docker stop`", version
+
+    def interrupted(self, why: str, now: float, *, expects_stop: bool = False) -> None:
+        """It did not choose to stop, so that is neither completion nor failure, whatever its policy says."""
+        self.up_since, self.sound_since, self.setbacks, self.crashes = None, None, 0, 0
+        self.expects_stop = expects_stop
+        if self.state is State.FAILED:
+            self.mishaps, self.verdict = 0, Probation.PENDING
+        self._set_back(why, now)
+
+    def could_not_start(self, error: str, now: float, *, is_mishap: bool) -> None:
+        """A failed pull is no mishap: it says nothing about the container."""
+        self.failed_starts += 1
+        if is_mishap:
+            self.mishaps, self.last_mishap = self.mishaps + 1, error[:_MAX_DETAIL]
+        self._set_back(error[:_MAX_DETAIL], now)
+
+    def _is_restarted(self, service: Service, container: Container) -> bool:
+        if service.restart is Restart.NO or 0 < service.max_restarts <= self.crashes:
+            return False
+        return service.restart is Restart.ALWAYS or container.exit_code != 0
+
+    def _set_back(self, detail: str, now: float) -> None:
+        self.state, self.detail = State.RESTARTING, detail
+        self.not_before = now + min(_LONGEST_PAUSE_S, _FIRST_PAUSE_S * 2 ** min(self.setbacks, 16))
+        self.setbacks += 1
+        self.restarts += 1

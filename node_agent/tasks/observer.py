@@ -1,0 +1,105 @@
+"""Brings what the supervisor believes of a container in line with what the engine shows.
+
+A container may have ended by itself, or have been stopped by a person, another tool or a reboot.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from fogorch.records.tasks import FINAL, State
+from fogorch.spec.stack import Restart
+from node_agent.leases.holder import Fence
+from node_agent.membership.knowledge import Knowledge
+from node_agent.monitor.samples import Subject
+from node_agent.runtime.engine import Engine
+from node_agent.runtime.interface import Container, Ending, Health, Launch
+from node_agent.task_table.table import Holding
+from node_agent.tasks.lifecycle import Run
+from node_agent.volumes.manager import Data
+
+
+@dataclass(frozen=True, slots=True)
+class Wanted:
+    holding: Holding
+    launch: Launch
+    run: Run
+    former: Launch | None = None
+    """That of the container which it is to replace, if this agent has known it."""
+
+
+class Observer:
+    def __init__(
+        self,
+        knowledge: Knowledge,
+        engine: Engine,
+        data: Data,
+        fence: Fence,
+        on_out_of_memory: Sequence[Callable[[Subject], None]],
+    ) -> None:
+        self._k = knowledge
+        self._engine = engine
+        self._data = data
+        self._fence = fence
+        self._on_out_of_memory = on_out_of_memory
+
+    def observe(self, wanted: Wanted) -> None:
+        run, key, now, boot = wanted.run, wanted.launch.key, self._k.clock.now(), self._engine.boot
+        container = self._engine.survey.containers.get(key)
+        if container and container.running and wanted.holding.group.is_fenced:
+            self._fence.adopt(key)
+        old = container if container and container.revision != run.revision else None
+        run.is_old_serving = old is not None and old.running and old.health in (None, Health.HEALTHY)
+        if old:
+            has_completed = old.exit_code == 0 and wanted.launch.service.restart is not Restart.ALWAYS
+            run.is_old_down = not old.running and not has_completed
+            return
+        has_ended = container is not None and container.exit_code is not None
+        if container and (container.running or has_ended):
+            self._data.notice(wanted.holding, key, container)
+        if container and container.running:
+            run.started(now, boot, container.health, is_paused=container.paused)
+        elif run.state in (*FINAL, State.STOPPED):
+            if why := self._reason_to_resume(wanted):
+                run.interrupted(why, now)
+        else:
+            if has_ended and not run.has_started and not run.failed_starts:  # No agent was looking.
+                run.started(now, boot if run.boot is None else run.boot)
+            if run.up_since is not None:
+                self._account_for_end(wanted, container)
+
+    def _account_for_end(self, wanted: Wanted, container: Container | None) -> None:
+        run, key, now, events = wanted.run, wanted.launch.key, self._k.clock.now(), self._k.events
+        is_fenced = wanted.holding.group.is_fenced
+        if is_fenced and self._fence.has_lapsed(key):
+            run.interrupted("its lease ended", now)
+            events.record("fenced", f"{key} was stopped, because its lease ended", key.stack)
+            return
+        version = self._k.ledger.requests[key.stack].record.counter
+        if not container:
+            run.interrupted("its container was removed", now)
+        elif run.boot != self._engine.boot:
+            run.interrupted("its engine or its machine was restarted", now)
+        elif run.expects_stop and container.ending is not Ending.OWN:
+            run.interrupted("its agent stopped it", now)
+        elif container.ending is Ending.STOPPED and not is_fenced:  # `docker start` cannot run a fenced one.
+            run.stopped_by_hand(version)
+            events.record("stopped-by-hand", f"{key} stays so until `docker start` or a deploy", key.stack)
+            return
+        elif container.ending is not Ending.OWN:
+            run.interrupted("it was killed", now)
+        else:
+            run.ended(wanted.launch.service, container, now, version)
+        is_clean = container is not None and container.exit_code == 0
+        events.record("exited", f"{key}: {run.detail}", key.stack, is_routine=is_clean)
+        for listener in self._on_out_of_memory if container and container.oom_killed else ():
+            listener(Subject(*key, run.revision))
+
+    def _reason_to_resume(self, wanted: Wanted) -> str:
+        run, service = wanted.run, wanted.launch.service
+        request = self._k.ledger.requests[wanted.launch.key.stack].record
+        if request.resumes(run.status(service.name)):
+            return "its stack was deployed again"
+        is_for_good = service.restart is not Restart.ALWAYS or service.stays_stopped
+        if run.state is State.STOPPED and not is_for_good and run.boot not in (None, self._engine.boot):
+            return "its engine or its machine was restarted"
+        return ""

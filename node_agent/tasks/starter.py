@@ -1,0 +1,158 @@
+"""What it takes to bring one container up or down. The supervisor says when."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
+
+from fogorch.errors import EngineError
+from fogorch.records.blobs import Audience
+from fogorch.spec.stack import Service
+from node_agent.blobs.image_collector import Images
+from node_agent.blobs.transfers import Depot
+from node_agent.leases.holder import TOKEN_VARIABLE, Fence
+from node_agent.membership.knowledge import Knowledge
+from node_agent.runtime.engine import Engine
+from node_agent.runtime.image_names import image_name
+from node_agent.runtime.interface import Container, ContainerKey, Launch
+from node_agent.task_table.table import Holding, Holdings
+from node_agent.volumes.manager import Data
+
+
+class Starter:
+    find_hosts: Callable[[Launch], Awaitable[Mapping[str, str]]] | None = None
+    """The names of its stack's other groups, with their addresses."""
+    drain: Callable[[ContainerKey], Awaitable[None]] | None = None
+    """Is awaited before a container is stopped."""
+    starting: frozenset[ContainerKey] = frozenset()
+    """These may run already, though `on_start` has yet to be told."""
+
+    def __init__(
+        self,
+        knowledge: Knowledge,
+        engine: Engine,
+        holdings: Holdings,
+        depot: Depot,
+        data: Data,
+        fence: Fence,
+        images: Images,
+    ) -> None:
+        self.on_start: tuple[Callable[[ContainerKey], None], ...] = ()
+        self._k = knowledge
+        self._engine = engine
+        self._holdings = holdings
+        self._depot = depot
+        self._data = data
+        self._fence = fence
+        self._images = images
+        self._checked: dict[str, tuple[str | None, str]] = {}
+        """For an image's name, the id that it had when it was found to be for a platform, and that."""
+
+    def is_supplied(self, launch: Launch, *, is_made: bool) -> bool:
+        """Whether it can start with no help from a registry or another node."""
+        has_files = all(
+            mount.parcel in self._depot.locker.dockets for mount in launch.service.mounts if mount.parcel
+        )
+        return has_files and (is_made or self._has_image(launch))
+
+    async def supply(self, holding: Holding, launch: Launch, progress: Callable[[str], None]) -> None:
+        stack, service = launch.key.stack, launch.service
+        audience = Audience(stack, self._k.ledger.requests[stack].record.home, holding.group.constraints)
+        for name in service.parcels:
+            progress("fetching its files")
+            await self._depot.fetch(name, audience)
+        if self._has_image(launch):
+            return
+        runtime, image, platform = self._engine.runtime, service.pinned_image, self._platform(service)
+        if not (
+            runtime.has_image(self._engine.survey, image) and await runtime.has_platform(image, platform)
+        ):
+            await self._pull(service, stack, progress)
+        if platform:
+            self._checked[image] = (await runtime.survey()).images.get(image_name(image)), platform
+
+    async def _pull(self, service: Service, stack: str, progress: Callable[[str], None]) -> None:
+        if service.option("pull_policy") == "never":
+            wanted = " for ".join(filter(None, (service.image, service.option("platform"))))
+            raise EngineError(f"{self._k.me} lacks {wanted}, and its pull_policy is never")
+        progress(f"pulling {service.image}")
+        before = (await self._engine.runtime.survey()).images
+        await self._engine.runtime.pull(
+            service.pinned_image,
+            lambda text: progress(f"pulling {service.image}: {text}"),
+            await self._depot.locker.open(service.login, stack) if service.login else b"",
+            service.option("platform", ""),
+        )
+        await self._images.note_pull(service.pinned_image, before)
+
+    async def start(self, holding: Holding, launch: Launch) -> Container | None:
+        """None if the task has changed meanwhile."""
+        await self._k.journal.try_flush()
+        here = {"FOGORCH_NODE": self._k.me, "FOGORCH_ZONE": self._k.zone}
+        if asked := {
+            name: value for name, value in here.items() if launch.service.environment.get(name) == ""
+        }:
+            launch = replace(
+                launch, service=replace(launch.service, environment={**launch.service.environment, **asked})
+            )
+        launch = replace(
+            launch,
+            devices=holding.devices_of(launch.key.service),
+            parcels={
+                m.parcel: await self._depot.locker.open(m.parcel, launch.key.stack)
+                for m in launch.service.mounts
+                if m.parcel
+            },
+            hosts=await self.find_hosts(launch) if self.find_hosts else launch.hosts,
+        )
+        await self._data.prepare(holding, launch)
+        now = self._holdings.get(holding.task.slot)
+        if not now or now.task.stopping or now.group != holding.group:
+            return None
+        self.starting |= {launch.key}
+        try:
+            if holding.group.is_fenced:
+                container = await self._start_fenced(launch)
+            else:
+                self._fence.release(launch.key)  # Its last shape may have been fenced.
+                container = await self._engine.runtime.start(launch)
+        finally:
+            self.starting -= {launch.key}
+        for listener in self.on_start:
+            listener(launch.key)
+        return container
+
+    async def _start_fenced(self, launch: Launch) -> Container:
+        lease = self._fence.use(launch.key)
+        try:
+            await self._engine.runtime.remove(launch.key)  # It has the last start's token.
+            environment = {**launch.service.environment, TOKEN_VARIABLE: str(lease.token)}
+            service = replace(launch.service, environment=environment)
+            return await self._engine.runtime.start(replace(launch, service=service, lease_until=lease.until))
+        finally:
+            lease.is_starting = False
+
+    async def stop(self, key: ContainerKey) -> None:
+        if self.drain:
+            await self.drain(key)
+        await self._engine.runtime.stop(key)
+
+    async def remove(self, key: ContainerKey, *, for_update: bool = False) -> None:
+        # Were the reason lost in a crash, the container would come back. But a full disk must not keep it.
+        await self._k.journal.try_flush()
+        if self.drain:
+            await self.drain(key)
+        await self._engine.runtime.remove(key)
+        if not for_update:
+            self._fence.release(key)
+            await self._data.release(key)
+
+    def _has_image(self, launch: Launch) -> bool:
+        survey, image = self._engine.survey, launch.service.pinned_image
+        platform = self._platform(launch.service)
+        if platform and self._checked.get(image) != (survey.images.get(image_name(image)), platform):
+            return False
+        return self._engine.runtime.has_image(survey, image)
+
+    def _platform(self, service: Service) -> str:
+        """Empty unless the image's name may stand for another platform's image here."""
+        has_several = service.pin and len(service.pin.platforms) > 1
+        return str(service.option("platform") or (has_several and self._engine.survey.platform) or "")

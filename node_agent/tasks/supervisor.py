@@ -1,0 +1,446 @@
+"""Makes the engine's containers match this node's tasks. It needs no other node for that.
+
+Each pass compares what is wanted with the last survey and begins at most one action for each container.
+Nothing depends on having seen an event, so a restart of the agent or the engine is just another pass.
+"""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+
+from fogorch.errors import FogorchError
+from fogorch.records.requests import Request
+from fogorch.records.tasks import FINAL, Probation, State
+from fogorch.rpc import calls
+from fogorch.rpc.messages import News, Query
+from fogorch.security.signing import Verified
+from node_agent.clock import Wakeup
+from node_agent.leases.holder import Fence
+from node_agent.membership.knowledge import Knowledge
+from node_agent.monitor.samples import Subject
+from node_agent.runtime.engine import Engine
+from node_agent.runtime.image_names import image_name
+from node_agent.runtime.interface import Container, ContainerKey, Launch
+from node_agent.runtime.launches import keys_of, launches_of
+from node_agent.store.marks import Mark
+from node_agent.store.tables import Table
+from node_agent.task_table.table import Holding, Holdings
+from node_agent.tasks.conflicts import is_in_the_way
+from node_agent.tasks.dependencies import Dependencies, Standing
+from node_agent.tasks.lifecycle import Run
+from node_agent.tasks.observer import Observer, Wanted
+from node_agent.tasks.starter import Starter
+from node_agent.tasks.stop_order import StopOrder
+from node_agent.volumes.manager import Data
+from node_agent.volumes.storage import image_volumes_in
+
+BOOTS = Table("boots", Mark)
+"""That of the engine under which the stored tasks last ran."""
+
+_RESURVEY_S = 60.0
+_RECHECK_S = 0.5
+_BETWEEN_PASSES_S = 0.02
+_PROGRESS_EVERY_S = 2.0
+
+
+class Supervisor:
+    def __init__(
+        self,
+        knowledge: Knowledge,
+        engine: Engine,
+        holdings: Holdings,
+        starter: Starter,
+        data: Data,
+        fence: Fence,
+        dependencies: Dependencies,
+        stop_order: StopOrder,
+    ) -> None:
+        self.on_hopeless: list[Callable[[Holding, str], None]] = []
+        self.on_out_of_memory: list[Callable[[Subject], None]] = []
+        self.spares: Callable[[ContainerKey], bool] = lambda _: False
+        """Whether a container that no task wants may belong to one that this node has forgotten."""
+        self._k = knowledge
+        self._engine = engine
+        self._holdings = holdings
+        self._starter = starter
+        self._data = data
+        self._fence = fence
+        self._observer = Observer(knowledge, engine, data, fence, self.on_out_of_memory)
+        self._dependencies = dependencies
+        self._stop_order = stop_order
+        self._boot = next((mark.number for mark in knowledge.journal.load(BOOTS).values()), None)
+        self._wanted: dict[ContainerKey, Wanted] = {}
+        self._busy: set[ContainerKey] = set()
+        self._waits: dict[ContainerKey, asyncio.Task[None]] = {}
+        """Pulls, and pleas for a lease. They are called off when their container is no longer wanted."""
+        self._wakeup = Wakeup()
+        self._is_replanned = self._is_surveyed = False
+        self._next_pass_at = 0.0
+        self._askers: list[Wakeup] = []
+        holdings.on_change.append(self._replan)
+        fence.on_unguarded.append(self.restart)
+        knowledge.ledger.watch(Request, self._on_request)
+        knowledge.router.add(calls.SURVEY_TASKS, self._on_survey_tasks)
+
+    async def adopt(self) -> None:
+        """The first pass, which finds what survived since the agent last ran."""
+        self._plan()
+        for holding in self._holdings:
+            for key, status in zip(
+                keys_of(holding.task.slot, holding.group), holding.task.services, strict=True
+            ):
+                if key in self._wanted:
+                    version = self._k.ledger.requests[key.stack].record.counter
+                    self._wanted[key].run.resume(status, self._boot, version)
+        await self._pass()
+
+    async def run(self) -> None:
+        while True:
+            await self._k.clock.wait(self._wakeup, until=self._next_pass_at)
+            self._is_surveyed &= self._k.clock.now() < self._next_pass_at
+            await self._pass()
+            await self._k.clock.rest(_BETWEEN_PASSES_S)
+
+    def restart(self, key: ContainerKey, why: str) -> str:
+        """Returns the reason if it cannot be done now."""
+        wanted = self._wanted.get(key)
+        if not wanted or key in self._busy or wanted.run.state is not State.RUNNING:
+            return "it is starting or stopping"
+
+        async def stop() -> None:
+            # Stored first, or the next agent would take this for somebody's `docker stop`.
+            await self._k.journal.try_flush()
+            await self._starter.stop(key)
+
+        self._k.events.record("restarting", f"{key}: {why}", key.stack)
+        wanted.run.interrupted(why, self._k.clock.now(), expects_stop=True)
+        if (holding := self._holdings.get(wanted.holding.task.slot)) and self._is_replanned:
+            self._report(holding)
+        self._act(key, None, stop)
+        return ""
+
+    def resurvey(self) -> None:
+        self._is_surveyed = False
+        self._wakeup.set()
+
+    async def _on_survey_tasks(self, caller: str, query: Query) -> News:
+        """A deploy may follow at once on a build of an image that is run by its name."""
+        k, groups = self._k, (holding.group for holding in self._holdings.of(query.stack))
+        if any(service.image and not service.pin for group in groups for service in group.services):
+            self._askers.append(passed := Wakeup())
+            self._wakeup.set()
+            await k.clock.wait(passed, until=k.clock.now() + k.timing.call_timeout_s / 2)
+        return News((k.bulletin.publish().signed,))
+
+    def _on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
+        if new.record.earlier or new.record.purge or self._holdings.of(new.record.stack.name):
+            self._wakeup.set()
+
+    def _replan(self) -> None:
+        self._is_replanned = False
+        self._wakeup.set()
+
+    def _plan(self) -> None:
+        self._is_replanned = True
+        before, self._wanted = self._wanted, {}
+        for holding in self._holdings:
+            if not holding.task.stopping:
+                for launch in self._launches(holding, before):
+                    old = before.get(launch.key)
+                    # A job that has ended runs again if its restart policy now says otherwise.
+                    is_same = old and old.launch.revision == launch.revision
+                    if (
+                        old
+                        and old.run.state in FINAL
+                        and old.launch.service.restart != launch.service.restart
+                    ):
+                        is_same = False
+                    run = old.run if old and is_same else Run(launch.revision)
+                    former = None
+                    if old and not run.has_started:
+                        former = old.launch if old.run.has_started else old.former
+                    self._wanted[launch.key] = Wanted(holding, launch, run, former)
+        for key, wait in self._waits.items():
+            if key not in self._wanted or self._wanted[key].run is not before[key].run:
+                wait.cancel()
+
+    def _launches(self, holding: Holding, before: dict[ContainerKey, Wanted]) -> list[Launch]:
+        """They are costly to work out, and stay the same while the task keeps its shape."""
+        keys = keys_of(holding.task.slot, holding.group)
+        known = [
+            old.launch for key in keys if (old := before.get(key)) and old.holding.group is holding.group
+        ]
+        return known if len(known) == len(keys) else launches_of(self._k.me, holding.task.slot, holding.group)
+
+    async def _pass(self) -> None:
+        # What a survey says about a container that was being acted on may be out of date already.
+        unsettled = set(self._busy)
+        askers, self._askers = self._askers, []
+        if askers or not self._is_surveyed:
+            self._is_surveyed = True
+            await self._engine.look(anew=bool(askers))
+        unsettled |= self._busy
+        if not self._is_replanned:
+            self._plan()
+        self._next_pass_at = self._k.clock.now() + _RESURVEY_S
+        if not self._engine.failure:
+            self._reconcile(unsettled)
+        for holding in self._holdings:
+            if not holding.task.stopping:
+                self._report(holding)
+        if self._wanted and not self._engine.failure and self._boot != self._engine.boot:
+            self._boot = self._engine.boot
+            self._k.journal.put(BOOTS, self._k.me, Mark(self._boot))
+        for asker in askers:
+            asker.set()
+
+    def _reconcile(self, unsettled: set[ContainerKey]) -> None:
+        containers = self._engine.survey.containers
+        leftovers = sorted(key for key in {*containers, *unsettled} if key not in self._wanted)
+        leftovers = [key for key in leftovers if not self.spares(key)]
+        needed = self._stop_order.needed(leftovers)
+        held_back = self._stop_order.held_back(leftovers, needed)
+        for key in leftovers:
+            if key in held_back and key in containers and containers[key].running:
+                self._recheck()
+            elif key not in unsettled:
+                self._act(key, None, partial(self._starter.remove, key))
+        settled = [wanted for key, wanted in self._wanted.items() if key not in unsettled]
+        for wanted in settled:
+            self._observer.observe(wanted)
+            container = containers.get(wanted.launch.key)
+            if (
+                container
+                and container.adrift
+                and container.revision == wanted.run.revision
+                and not container.paused
+            ):
+                self.restart(wanted.launch.key, "a container that it shares with has started anew")
+        crowded = {(key.stack, key.replica) for key in leftovers}
+        outdated = [
+            w
+            for key, w in self._wanted.items()
+            if key in containers and containers[key].revision != w.run.revision
+        ]
+        for wanted in settled:
+            key = wanted.launch.key
+            is_crowded = _data_key(key.stack) in unsettled or (key.stack, key.replica) in crowded
+            self._advance(wanted, outdated, unsettled, is_needed=key[:2] in needed, is_crowded=is_crowded)
+        doomed = self._data.doomed
+        for stack in (*doomed, *self._data.copies):
+            if all(key.stack != stack for key in (*leftovers, *self._wanted)):
+                remove = self._data.purge if stack in doomed else self._data.remove_copies
+                self._act(_data_key(stack), None, partial(remove, stack))
+        for holding in (holding for holding in self._holdings if holding.task.stopping):
+            task = holding.task
+            if (task.stack, task.replica) not in crowded and task.stack not in doomed:
+                self._holdings.forget(task.slot)
+            elif held_back:
+                self._report_stopping(holding, leftovers)
+
+    def _advance(
+        self,
+        wanted: Wanted,
+        outdated: list[Wanted],
+        unsettled: set[ContainerKey],
+        *,
+        is_needed: bool,
+        is_crowded: bool,
+    ) -> None:
+        run, launch, survey = wanted.run, wanted.launch, self._engine.survey
+        container = survey.containers.get(launch.key)
+        is_made = container is not None and container.revision == launch.revision
+        if run.state in (State.RUNNING, State.STOPPED, *FINAL) or launch.key in self._busy:
+            return
+        if self._k.journal.has_gaps and not is_made:  # The task may be older than the containers.
+            run.detail = "its node is recovering its state"
+        elif self._k.clock.now() < run.not_before:
+            self._next_pass_at = min(self._next_pass_at, run.not_before)
+        elif not self._starter.is_supplied(launch, is_made=is_made):
+            self._waits[launch.key] = self._act(
+                launch.key, run, partial(self._supply, wanted), is_trial=False
+            )
+        elif awaited := self._with_standing(wanted, Standing.PENDING, is_made=is_made):
+            run.detail, run.waits_since = f"waits for {awaited}", run.waits_since or self._k.clock.now()
+            self._recheck()
+        elif container and not is_made and not is_needed:
+            self._replace(wanted)
+        elif not is_made and (container or is_crowded or self._make_way(launch, outdated, unsettled)):
+            # What is on its way out may hold the same port, name or volume.
+            run.detail = "waits for an old container to stop"
+        elif wanted.holding.group.is_fenced and not self._fence.is_fresh(launch.key):
+            self._waits[launch.key] = self._act(
+                launch.key, run, partial(self._acquire, wanted), is_trial=False
+            )
+        else:
+            if skipped := self._with_standing(wanted, Standing.SKIPPED, is_made=is_made):
+                message = f"{launch.key} starts without {skipped}, which it does not require"
+                self._k.events.record("dependency-skipped", message, launch.key.stack)
+            self._act(launch.key, run, partial(self._start, wanted))
+
+    def _with_standing(self, wanted: Wanted, standing: Standing, *, is_made: bool) -> str:
+        """The names of such dependencies."""
+        run, now = wanted.run, self._k.clock.now()
+        container = self._engine.survey.containers.get(wanted.launch.key)
+        is_down = run.is_old_down or (not container and wanted.holding.task.attempt > 1)
+        judge = partial(
+            self._dependencies.standing,
+            holding=wanted.holding,
+            status_of=lambda key: self._wanted[key].run.status(key.service),
+            has_run=is_made or run.has_started,
+            is_down=is_down and not wanted.launch.service.is_job,
+            waited_s=now - (run.waits_since or now),
+        )
+        return ", ".join(each.service for each in wanted.launch.service.depends_on if judge(each) is standing)
+
+    def _make_way(self, launch: Launch, outdated: list[Wanted], unsettled: set[ContainerKey]) -> bool:
+        """Removes the outdated containers that have what `launch` needs. Returns whether there are any.
+
+        They would otherwise run until their successors can start, which may wait for this very launch.
+        """
+        containers = self._engine.survey.containers
+        siblings = (other for other in outdated if other.launch.key.stack == launch.key.stack)
+        blocking = [
+            o for o in siblings if is_in_the_way(containers[o.launch.key], o.former, o.launch, launch)
+        ]
+        for other in blocking:
+            is_idle = other.launch.key not in unsettled and other.launch.key not in self._busy
+            if is_idle and self._starter.is_supplied(other.launch, is_made=False):
+                self._replace(other)
+        return bool(blocking)
+
+    def _replace(self, wanted: Wanted) -> None:
+        key = wanted.launch.key
+        self._act(key, wanted.run, partial(self._starter.remove, key, for_update=True))
+
+    def _recheck(self) -> None:
+        self._next_pass_at = min(self._next_pass_at, self._k.clock.now() + _RECHECK_S)
+
+    def _report(self, holding: Holding) -> None:
+        k, engine, slot = self._k, self._engine, holding.task.slot
+        statuses, trouble = [], ""
+        for key, last in zip(keys_of(slot, holding.group), holding.task.services, strict=True):
+            wanted, container = self._wanted[key], engine.survey.containers.get(key)
+            run, found = wanted.run, last.found_volumes
+            if container and container.revision == run.revision:
+                found = self._found_volumes(wanted, container)
+            if engine.failure and run.state not in FINAL:
+                statuses.append(
+                    replace(
+                        run.status(key.service),
+                        state=State.UNKNOWN,
+                        detail=engine.failure,
+                        found_volumes=found,
+                    )
+                )
+                if k.clock.now() - engine.failing_since >= k.timing.engine_grace_s:
+                    trouble = engine.failure
+                continue
+            self._judge(holding, run)
+            status = run.status(key.service)
+            if container and container.revision == run.revision:
+                image = engine.survey.images.get(image_name(wanted.launch.service.pinned_image))
+                is_outdated = bool(image and container.image_id) and image != container.image_id
+                status = replace(status, ports=container.ports, is_image_outdated=is_outdated)
+            elif container and container.running:
+                detail = status.detail and f"{status.detail}; the old container still runs"
+                status = replace(status, ports=container.ports, detail=detail)
+            statuses.append(replace(status, found_volumes=found) if found else status)
+            if run.is_hopeless:
+                trouble = f"cannot start {key.service}"
+        self._holdings.report(slot, tuple(statuses))
+        self._holdings.complain(slot, "start", trouble)
+
+    def _found_volumes(self, wanted: Wanted, container: Container) -> tuple[str, ...]:
+        if not container.volumes or wanted.holding.group.roams:
+            return ()
+        paths = image_volumes_in(self._engine.runtime, wanted.launch.key, container)
+        return tuple(sorted({*paths} - {*wanted.launch.service.image_volumes}))
+
+    def _report_stopping(self, holding: Holding, leftovers: list[ContainerKey]) -> None:
+        """Other nodes wait for some of its services to stop, as the rest may wait for theirs."""
+        pairs = zip(keys_of(holding.task.slot, holding.group), holding.task.services, strict=True)
+        statuses = (
+            status if key in leftovers else replace(status, state=State.STOPPED) for key, status in pairs
+        )
+        self._holdings.report(holding.task.slot, tuple(statuses))
+
+    def _judge(self, holding: Holding, run: Run) -> None:
+        """A verdict is news for the whole zone, so none is given unless an update depends on it."""
+        if self._k.ledger.requests[holding.task.stack].record.earlier_of(holding.group.name):
+            monitor_s = holding.group.update.monitor_s
+            if (
+                run.judge(self._k.clock.now(), monitor_s) is not Probation.PASSED
+                and run.sound_since is not None
+            ):
+                self._next_pass_at = min(self._next_pass_at, run.sound_since + monitor_s)
+
+    def _act(
+        self,
+        key: ContainerKey,
+        run: Run | None,
+        action: Callable[[], Awaitable[None]],
+        *,
+        is_trial: bool = True,
+    ) -> asyncio.Task[None]:
+        async def attempt() -> None:
+            try:
+                await action()
+            except FogorchError as error:
+                if run:
+                    self._failed(key, run, str(error), is_trial)
+                else:
+                    self._k.events.record("stop-failed", f"{key}: {error}", key.stack)
+                    await self._k.clock.sleep(self._k.timing.engine_grace_s / 10)
+
+        def finished(_: object) -> None:
+            self._busy.discard(key)
+            self._waits.pop(key, None)
+            self.resurvey()
+
+        self._busy.add(key)
+        task = self._k.routines.spawn(attempt())
+        task.add_done_callback(finished)
+        return task
+
+    def _failed(self, key: ContainerKey, run: Run, error: str, is_trial: bool) -> None:
+        if not run.failed_starts:
+            self._k.events.record("start-failed", f"{key}: {error}", key.stack)
+        run.could_not_start(error, self._k.clock.now(), is_mishap=is_trial)
+        if run.is_hopeless and key in self._wanted and self._wanted[key].run is run:
+            for listener in self.on_hopeless:
+                listener(self._wanted[key].holding, run.detail)
+
+    async def _supply(self, wanted: Wanted) -> None:
+        told_at = -math.inf
+
+        def progress(text: str) -> None:
+            nonlocal told_at
+            is_step = ": " not in text
+            if self._k.clock.now() - told_at >= _PROGRESS_EVERY_S or is_step:
+                told_at = self._k.clock.now()
+                if not (is_step and wanted.run.failed_starts):
+                    wanted.run.detail = text
+                    self._wakeup.set()
+
+        await self._starter.supply(wanted.holding, wanted.launch, progress)
+
+    async def _acquire(self, wanted: Wanted) -> None:
+        def tell(why: str) -> None:
+            wanted.run.state, wanted.run.detail = State.STANDBY, why
+            self._wakeup.set()
+
+        await self._fence.acquire(wanted.launch.key, tell)
+
+    async def _start(self, wanted: Wanted) -> None:
+        if container := await self._starter.start(wanted.holding, wanted.launch):
+            wanted.run.expects_stop = False
+            wanted.run.started(self._k.clock.now(), self._engine.boot, container.health)
+            self._k.events.record("started", str(wanted.launch.key), wanted.launch.key.stack)
+
+
+def _data_key(stack: str) -> ContainerKey:
+    """What counts as busy while the stack's data is being deleted."""
+    return ContainerKey(stack, "", 0)

@@ -1,0 +1,97 @@
+"""Whether a container would start on the data that it should have."""
+
+from collections.abc import Sequence
+from itertools import product
+
+from fogorch.errors import EngineError
+from fogorch.records.bindings import Binding, Stage
+from fogorch.spec.names import overlap
+from fogorch.spec.stack import MountKind, OnLoss, Service
+from node_agent.membership.knowledge import Knowledge
+from node_agent.runtime.interface import ContainerKey, Runtime
+from node_agent.runtime.launches import volume_names
+from node_agent.task_table.table import Holding
+from node_agent.volumes.storage import Lifetime, Storage, missing, storage_of
+from node_agent.volumes.storage_history import StorageHistory
+
+
+class DataChecks:
+    def __init__(self, knowledge: Knowledge, runtime: Runtime, history: StorageHistory) -> None:
+        self._k = knowledge
+        self._runtime = runtime
+        self._history = history
+
+    def generation(self, holding: Holding) -> int:
+        """It changes when a user moves the slot or accepts a loss, and with each task of work that roams."""
+        ledger, (stack, _, replica), group = self._k.ledger, holding.task.slot, holding.group
+        if group.claims:
+            return max((e.record.moves for e in ledger.bindings_for(stack, group.claims, replica)), default=0)
+        if group.roams:
+            return holding.task.attempt
+        starts = ledger.requests[stack].record.fresh_starts
+        return max((s.counter for s in starts if (s.group, s.node) == (group.name, self._k.me)), default=0)
+
+    async def check(
+        self, holding: Holding, key: ContainerKey, image_volumes: Sequence[str], bindings: Sequence[Binding]
+    ) -> None:
+        """Raises if anything is missing that has been here, or that a move was to find here."""
+        group, me = holding.group, self._k.me
+        await self._check_image(group.service(key.service), key, image_volumes)
+        names = volume_names(holding.task.slot, group)
+        made = {b.claim for b in bindings if b.stage is Stage.HELD or not b.may_be_empty}
+        own = list(storage_of(self._runtime, key, group, image_volumes))
+        expected = self._expected(holding, key, image_volumes, bindings)
+        required = [each for each in own if each.source in expected or f"files:{each.source}" in made]
+        required += [
+            Storage(MountKind.VOLUME, names[volume.key], Lifetime.ENDLESS)
+            for volume in group.volumes
+            if volume.external or volume.claim in made
+        ]
+        for storage in await missing(self._runtime, key.stack, key.replica, required):
+            if any(volume.external and names[volume.key] == storage.source for volume in group.volumes):
+                raise EngineError(f"{storage} is missing on {me}; create it")
+            replica = f" --replica {key.replica}" if group.replicas > 1 else ""
+            accept = f"`fogorch move {key.stack} {key.service}{replica} --to {me} --allow-empty`"
+            raise EngineError(f"{storage} is missing on {me}; restore it, or start afresh with {accept}")
+
+    async def tell_of_old_data(self, holding: Holding, key: ContainerKey) -> None:
+        """For a new container of work that roams, which may come back to a node that it has left."""
+        attempt = holding.task.attempt
+        if holding.group.roams and attempt > 1:
+            left = [each for k, each in self._history.of(key.stack) if k == key and each.generation < attempt]
+            absent = await missing(self._runtime, key.stack, key.replica, left)
+            for storage in (each for each in left if each not in absent):
+                message = f"{key} finds {storage} as an earlier task left it"
+                self._k.events.record("old-data", message, key.stack)
+
+    async def _check_image(self, service: Service, key: ContainerKey, image_volumes: Sequence[str]) -> None:
+        """A deploy that could not see a new image has taken it to have the old one's volumes."""
+        assumed, found = {*service.image_volumes}, {*image_volumes}
+        for old, new in sorted(product(assumed - found, found - assumed)):
+            volume = Storage(MountKind.VOLUME, self._runtime.image_volume_name(key, old), Lifetime.STACK)
+            is_swapped = overlap(old, new) and not service.is_disposable
+            if is_swapped and not await missing(self._runtime, key.stack, key.replica, [volume]):
+                raise EngineError(
+                    f"{service.image} declares a volume at {new}, so it would start without its data at "
+                    f"{old}; copy that, and deploy again with --allow-empty"
+                )
+
+    def _expected(
+        self, holding: Holding, key: ContainerKey, image_volumes: Sequence[str], bindings: Sequence[Binding]
+    ) -> set[str]:
+        """The sources that the service has had here, and those that a move was to find here."""
+        generation, moved = self.generation(holding), {b.claim for b in bindings if not b.may_be_empty}
+        known = [
+            (other, storage.source)
+            for other, storage in self._history.of(key.stack)
+            if other.replica == key.replica and storage.generation == generation
+        ]
+        of_image = {self._runtime.image_volume_name(key, path) for path in image_volumes}
+        sources = {source for _, source in known} | {
+            c.removeprefix("path:") for c in moved if c.startswith("path:")
+        }
+        if f"service:{key.service}" in moved and all(other != key for other, _ in known):
+            sources |= of_image
+        if holding.group.roams:
+            return set()
+        return sources if holding.group.on_loss is OnLoss.WAIT else sources & of_image

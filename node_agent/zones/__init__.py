@@ -1,0 +1,1 @@
+"""What lies beyond this node's zone, and how far away things are."""

@@ -1,0 +1,126 @@
+"""A gateway's copy of the records that the whole fleet shares: cards, graphs, accounts and revocations.
+
+Gateways read each other's logs of changes, so an idle fleet sends next to nothing however large it is. Zones
+sit on a hash ring, which says whom to read from, and which zones keep a stack's charter.
+"""
+
+from bisect import bisect
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from random import Random
+from typing import Any
+
+from fogorch.records.members import ControllerCard
+from fogorch.records.revocations import Revocation
+from fogorch.records.topology import Pulse, Topology
+from fogorch.records.users import Account
+from fogorch.records.zones import Exchange, Room, ZoneCard
+from fogorch.security.signing import Signed, Verified
+from fogorch.spec.ranking import weight
+from fogorch.spec.resources import Resources
+from node_agent.gossip.broadcast import PAGE_BYTES
+from node_agent.store.records import Entry
+
+SHARED = (ZoneCard, ControllerCard, Topology, Pulse, Account, Revocation)
+
+_ROOMS_PER_MESSAGE = 8
+_SLACK = 1000
+_FEW = 8
+
+
+class Atlas:
+    def __init__(self, rng: Random) -> None:
+        self.entries: dict[str, Entry] = {}
+        self.cards: dict[str, ZoneCard] = {}
+        self.digest = 0
+        self._rng = rng
+        self._name = rng.getrandbits(64)
+        self._log: list[str] = []
+        self._ring: list[str] = []
+        self._rooms: dict[str, tuple[float, Resources]] = {}
+
+    def add(self, key: str, entry: Verified[Any]) -> bool:
+        old = self.entries.get(key)
+        if not isinstance(entry.record, SHARED) or (old and entry.order <= old.order):
+            return False
+        self.entries[key] = entry
+        self.digest ^= entry.digest ^ (old.digest if old else 0)
+        if isinstance(entry.record, ZoneCard):
+            self.cards[entry.record.zone] = entry.record
+        self._log.append(key)
+        if len(self._log) > 2 * len(self.entries) + _SLACK:
+            self._start_log()
+        return True
+
+    def drop(self, is_void: Callable[[Entry], bool]) -> None:
+        """A zone's card stays in `cards` until it has a new one, since its other contacts still answer."""
+        void = [key for key, entry in self.entries.items() if is_void(entry)]
+        for key in void:
+            self.digest ^= self.entries.pop(key).digest
+        if void:
+            self._start_log()
+
+    def forget(self, zone: str) -> None:
+        """For one whose nodes have all been removed."""
+        self.cards.pop(zone, None)
+        self._ring = []
+
+    def _start_log(self) -> None:
+        self._name, self._log = self._rng.getrandbits(64), list(self.entries)
+
+    def unseen(self, exchange: Exchange) -> Iterator[tuple[str, Signed]]:
+        for key, signed in exchange.records.items():
+            held = self.entries.get(key)
+            if not held or held.signed.signature != signed.signature:
+                yield key, signed
+
+    def answer(self, question: Exchange, rooms: tuple[Room, ...]) -> Exchange:
+        """One page of what has changed since the caller last read.
+
+        A caller that is far behind in this log has mostly read the same in others. So it must first list
+        what it holds, which is about a hundredth of the size.
+        """
+        position, end = question.position if question.log == self._name else 0, len(self._log)
+        if question.digest == self.digest:
+            position = end
+        if question.digest and not question.held and end - position > _FEW + len(self.entries) // 100:
+            return Exchange(self._name, position, {}, rooms, has_more=True, digest=self.digest)
+        held, size, records = set(question.held), 0, {}
+        while position < end and size < PAGE_BYTES:
+            key, position = self._log[position], position + 1
+            if (entry := self.entries[key]).mark not in held:
+                records[key] = entry.signed
+                size += len(entry.signed.payload) + len(entry.signed.certificate)
+        return Exchange(self._name, position, records, rooms, has_more=position < end, digest=self.digest)
+
+    def question(self, last: Exchange, own: Entry | None, rooms: tuple[Room, ...]) -> Exchange:
+        """Goes on from the partner's `last` answer. It gets the `own` card unless their digests agree."""
+        records = {own.key: own.signed} if own and last.digest != self.digest else {}
+        held = tuple([entry.mark for entry in self.entries.values()]) if last.has_more else ()
+        return Exchange(last.log, last.position, records, rooms, digest=self.digest, held=held)
+
+    def successors(self, key: str) -> Iterator[str]:
+        """Every zone, in the order in which they follow `key` on the ring."""
+        if len(self._ring) < len(self.cards):
+            self._ring = sorted(self.cards, key=_position)
+        ring, start = self._ring, bisect(self._ring, weight("zones", key), key=_position)
+        return (ring[(start + step) % len(ring)] for step in range(len(ring)))
+
+    def room_of(self, zone: str, since: float) -> Resources | None:
+        heard_at, largest = self._rooms.get(zone, (since, None))
+        return largest if heard_at >= since else None
+
+    def rooms_to_tell(self, own: Room, now: float) -> tuple[Room, ...]:
+        others = self._rng.sample(list(self._rooms), min(_ROOMS_PER_MESSAGE - 1, len(self._rooms)))
+        return (own, *(Room(zone, self._rooms[zone][1], now - self._rooms[zone][0]) for zone in others))
+
+    def hear(self, rooms: Iterable[Room], now: float) -> None:
+        for room in rooms:
+            measured_at = now - max(0.0, room.age_s)
+            if room.zone in self.cards and self.room_of(room.zone, since=measured_at) is None:
+                self._rooms[room.zone] = (measured_at, room.largest)
+
+
+@lru_cache(maxsize=2**16)
+def _position(zone: str) -> int:
+    return weight("zones", zone)

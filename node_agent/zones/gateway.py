@@ -1,0 +1,267 @@
+"""A gateway's work: it publishes its zone's card, reads the fleet's, and calls other zones.
+
+It stores nothing of its own. The zone's ledger has a few cards, from which the next gateway finds the rest.
+Any contact of a zone can answer for it, so calls get through while its gateway is being replaced.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from typing import TypeVar
+
+from fogorch.errors import DeniedError, FogorchError, ProtocolError, UnreachableError
+from fogorch.records.members import Card, card_key
+from fogorch.records.revocations import Revocation
+from fogorch.records.zones import Contact, Exchange, Room, ZoneCard, zone_key
+from fogorch.rpc import calls
+from fogorch.rpc.calls import Call
+from fogorch.rpc.messages import News, Wanted
+from fogorch.security.signing import Signed
+from node_agent.clock import Wakeup
+from node_agent.gossip import broadcast
+from node_agent.membership.knowledge import Knowledge
+from node_agent.store.records import Entry, turn_of
+from node_agent.transport.interface import Peer
+from node_agent.zones import summary
+from node_agent.zones.directory import SHARED, Atlas
+
+CARDS_IN_LEDGER = 8
+_PARTNERS = 3
+_PAGES_AT_ONCE = 16
+_IDLE = 10
+_LONGEST_GAP = 60
+"""These two are in the zone's pauses between auctions."""
+
+Q = TypeVar("Q")
+R = TypeVar("R")
+log = logging.getLogger(__name__)
+
+
+class Envoy:
+    """Any node can act as one when it is asked to. Only the gateway keeps at it."""
+
+    def __init__(self, knowledge: Knowledge) -> None:
+        self.is_oriented = False
+        """Whether it has read another gateway's log to the end."""
+        self.on_tick: list[Callable[[], Awaitable[None]]] = []
+        self._k = knowledge
+        self._atlas: Atlas | None = None
+        self._cursors: dict[str, Exchange] = {}
+        self._silent_at: dict[str, float] = {}
+        self._answered: dict[str, str] = {}
+        self._informant = ""
+        self._published_at, self._gap_s = 0.0, 0.0
+        self._wakeup = Wakeup()
+        knowledge.membership.on_change.append(lambda *_: self._wakeup.set())
+        knowledge.ledger.on_entry.append(self._on_entry)
+        knowledge.router.add(calls.SWAP, self._on_swap)
+
+    @property
+    def atlas(self) -> Atlas:
+        if not self._atlas:
+            self._atlas = Atlas(self._k.rng)
+            for key, entry in self._k.ledger.entries.items():
+                self._atlas.add(key, entry)
+            self._atlas.cards = self._k.ledger.other_zones | self._atlas.cards  # Also those that are void.
+        return self._atlas
+
+    async def run(self) -> None:
+        k, pause = self._k, 0
+        while True:
+            await k.clock.sleep(k.timing.retry_s)  # While a zone forms, many nodes rank first for a moment.
+            self._wakeup.clear()
+            if not k.membership.is_gateway:
+                self._atlas, self._cursors, self.is_oriented = None, {}, False
+                while not k.membership.is_gateway:
+                    await k.clock.wait(self._wakeup)
+                continue
+            await self._meet_strangers()
+            is_busy = self._publish()
+            is_busy |= await self.read_partners()
+            for listener in self.on_tick:
+                await listener()
+            pause = 0 if is_busy else min(pause + 1, _IDLE)  # News comes in bursts.
+            if pause:
+                await k.clock.wait(self._wakeup, until=k.clock.now() + pause * k.timing.retry_s)
+
+    async def call(self, zone: str, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
+        """Turns to the zone's next contact when one fails or is slow, and takes the first answer."""
+        k, contacts = self._k, await self.contacts(zone)
+        head_start_s = k.timing.call_timeout_s
+        if zone in self._silent_at:
+            head_start_s, timeout_s = 0, min(timeout_s, k.timing.call_timeout_s)
+
+        async def attempt(contact: Contact) -> R:
+            reply = await k.transport.call(Peer(contact.name, contact.address), call, argument, timeout_s)
+            self._answered[zone] = contact.name
+            self._silent_at.pop(zone, None)
+            return reply
+
+        try:
+            return await _first_answer([partial(attempt, contact) for contact in contacts], head_start_s)
+        except UnreachableError:
+            self._silent_at[zone] = k.clock.now()
+            if zone_key(zone) not in self.atlas.entries and {c.name for c in contacts} <= self._removed:
+                self.atlas.forget(zone)
+                k.ledger.other_zones.pop(zone, None)
+            raise UnreachableError(f"zone {zone} does not answer") from None
+
+    async def contacts(self, zone: str) -> list[Contact]:
+        """The one that last answered comes first, and last any with the name of a removed node."""
+        if zone not in self.atlas.cards and not self.is_oriented:
+            await self.read_partners()
+        if zone not in self.atlas.cards:
+            raise UnreachableError(f"{self._k.me} knows no zone {zone[:63]}")
+        removed = self._removed
+        contacts, last = self.atlas.cards[zone].contacts, self._answered.get(zone)
+        return sorted(contacts, key=lambda contact: (contact.name in removed, contact.name != last))
+
+    @property
+    def _removed(self) -> set[str]:
+        return {each.record.name for known in self._k.ledger.revoked.values() for each in known.values()}
+
+    def is_silent(self, zone: str) -> bool:
+        """Lately. After that it is worth a try again."""
+        pause_s = 3 * _IDLE * self._k.timing.retry_s
+        return zone in self._silent_at and self._k.clock.now() - self._silent_at[zone] < pause_s
+
+    def zone_cards(self) -> list[Signed]:
+        """For a new node. If it is the first of its zone, they are its only way to the rest of the fleet."""
+        if not self._k.ledger.all(ZoneCard):
+            self._publish()
+        return [entry.signed for entry in self._k.ledger.all(ZoneCard)]
+
+    async def read_partners(self) -> bool:
+        """Returns whether there was news."""
+        zone, partners = self._k.zone, [self._informant] * bool(self._informant)
+        # The ring keeps the fleet in one piece, and the other partners make it a few hops across.
+        for key in (zone, *(f"{zone} {number}" for number in range(1, _PARTNERS))):
+            found = (
+                z for z in self.atlas.successors(key) if z not in (zone, *partners) and not self.is_silent(z)
+            )
+            partners += islice(found, 1)
+        partners = partners or list(islice(self._k.ledger.other_zones, _PARTNERS))
+        self._informant, self._cursors = "", {z: self._cursors.get(z, Exchange()) for z in partners}
+        has_news = any(await asyncio.gather(*map(self._read, partners)))
+        self._stock_ledger()
+        return has_news
+
+    async def _read(self, zone: str) -> bool:
+        """Goes on only while there is news, and not for ever: the other partners wait for it."""
+        k, news = self._k, 0
+        own = k.ledger.get(ZoneCard, zone_key(k.zone))
+        timeout_s = broadcast.transfer_timeout_s(k, broadcast.PAGE_BYTES)
+        with suppress(FogorchError):
+            for _ in range(_PAGES_AT_ONCE):
+                last = self._cursors.get(zone, Exchange())
+                question = self.atlas.question(last, own, self._rooms())
+                answer = await self.call(zone, calls.SWAP, question, timeout_s)
+                news += (fresh := self._take_in(answer))
+                self._cursors[zone] = replace(answer, records={}, rooms=())
+                self.is_oriented |= not answer.has_more
+                if not answer.has_more or (last.has_more and not fresh):
+                    break
+        if news > _PARTNERS:  # It knew much that this node did not, so it is asked again.
+            self._informant = zone
+        return bool(news)
+
+    async def _on_swap(self, caller: str, question: Exchange) -> Exchange:
+        if self._take_in(question):
+            self._stock_ledger()
+            self._wakeup.set()
+        return self.atlas.answer(question, self._rooms())
+
+    def _take_in(self, exchange: Exchange) -> int:
+        ledger, atlas, news = self._k.ledger, self.atlas, 0
+        for key, signed in sorted(atlas.unseen(exchange), key=lambda pair: turn_of(pair[1].kind.lower())):
+            try:
+                entry = ledger.verify(signed)
+            except (DeniedError, ProtocolError) as error:
+                log.warning("dropped a record from another zone: %s", error)
+                continue
+            if entry.key == key and atlas.add(key, entry):
+                news += 1
+                if not isinstance(entry.record, ZoneCard) or entry.record.zone in (
+                    self._k.zone,
+                    *ledger.other_zones,
+                ):
+                    ledger.add(entry)
+        atlas.hear(exchange.rooms, self._k.clock.now())
+        return news
+
+    def _stock_ledger(self) -> None:
+        """With the next zones' cards. It gets more than the usual number only if all of those are silent."""
+        k, known = self._k, self._k.ledger.other_zones
+        wanted = max(CARDS_IN_LEDGER - len(known), all(map(self.is_silent, known)))
+        fresh = (
+            z
+            for z in self.atlas.successors(k.zone)
+            if z != k.zone and z not in known and not self.is_silent(z) and zone_key(z) in self.atlas.entries
+        )
+        for zone in list(islice(fresh, wanted)):
+            k.ledger.add(self.atlas.entries[zone_key(zone)])
+
+    def _rooms(self) -> tuple[Room, ...]:
+        return self.atlas.rooms_to_tell(summary.room_of(self._k), self._k.clock.now())
+
+    def _on_entry(self, entry: Entry, source: str) -> None:
+        if isinstance(entry.record, Revocation) and self._atlas:
+            self._atlas.drop(self._k.ledger.is_void)
+        if isinstance(entry.record, SHARED) and self._atlas and self._atlas.add(entry.key, entry):
+            self._wakeup.set()
+
+    def _publish(self) -> bool:
+        """Returns whether the card was out of date. The gap grows while a split zone's halves take turns."""
+        k, now = self._k, self._k.clock.now()
+        held = k.ledger.get(ZoneCard, zone_key(k.zone))
+        card = summary.card_of(k, held.record.number if held else 0)
+        if held and held.record == card:
+            return False
+        if now >= self._published_at + self._gap_s:
+            is_soon = now < self._published_at + 3 * self._gap_s
+            self._gap_s = (
+                min(2 * self._gap_s, _LONGEST_GAP * k.timing.retry_s) if is_soon else k.timing.retry_s
+            )
+            self._published_at = now
+            k.ledger.add(k.ledger.sign(replace(card, number=card.number + 1)))
+        return True
+
+    async def _meet_strangers(self) -> None:
+        """A node that a signer of another zone let in knows its own zone by that card alone."""
+        k = self._k
+        held = k.ledger.get(ZoneCard, zone_key(k.zone))
+        own = k.ledger.get(Card, k.membership.members[k.me].card.key)
+        for contact in held.record.contacts if held and own else ():
+            if own and contact.name not in k.membership.members:
+                peer, timeout_s = Peer(contact.name, contact.address), k.timing.call_timeout_s
+                with suppress(FogorchError):
+                    await k.transport.call(peer, calls.PUSH, News((own.signed,)), timeout_s)
+                    news = await k.transport.call(
+                        peer, calls.FETCH, Wanted((card_key(peer.name),)), timeout_s
+                    )
+                    k.ledger.receive(news.records, peer.name)
+
+
+async def _first_answer(attempts: Iterable[Callable[[], Awaitable[R]]], head_start_s: float) -> R:
+    """A refusal is an answer. Raises `UnreachableError` if all are silent."""
+    waiting, started = list(attempts), list[asyncio.Future[R]]()
+    try:
+        while waiting or not all(attempt.done() for attempt in started):
+            if waiting:
+                started.append(asyncio.ensure_future(waiting.pop(0)()))
+            pending = [attempt for attempt in started if not attempt.done()]
+            await asyncio.wait(
+                pending, timeout=head_start_s if waiting else None, return_when="FIRST_COMPLETED"
+            )
+            for attempt in started:
+                if attempt.done() and not isinstance(attempt.exception(), UnreachableError):
+                    return attempt.result()
+        raise UnreachableError("no contact answers")
+    finally:
+        for attempt in started:
+            if not attempt.cancel() and not attempt.cancelled():
+                attempt.exception()

@@ -1,0 +1,108 @@
+"""Finds a stack's home from any zone, at a cost that does not grow with the fleet.
+
+The two zones that follow a stack's name on the ring keep its charter. The home's gateway sees to that, anew
+whenever the ring changes. Zones that cannot reach each other can both found a stack of one name. Each then
+keeps its own, and the clash is reported when they meet.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import islice
+
+from fogorch.errors import FogorchError
+from fogorch.records.requests import Request
+from fogorch.records.zones import Charter, Whereabouts, charter_key
+from fogorch.rpc import calls
+from fogorch.rpc.messages import News, Nothing, Query
+from fogorch.security.signing import Signed, Verified
+from node_agent.membership.knowledge import Knowledge
+from node_agent.zones.client import Border
+from node_agent.zones.gateway import CARDS_IN_LEDGER, Envoy
+
+_KEEPERS = 2
+
+
+class Charters:
+    def __init__(self, knowledge: Knowledge, envoy: Envoy, border: Border) -> None:
+        self._k = knowledge
+        self._envoy = envoy
+        self._border = border
+        self._kept: set[tuple[str, str]] = set()
+        envoy.on_tick.append(lambda: self._register(knowledge.ledger.requests.values()))
+        knowledge.router.add(calls.LOCATE, self._on_locate)
+        knowledge.router.add(calls.REGISTER, self._on_register)
+        knowledge.for_zone.add(calls.READ_CHARTER, self._on_read_charter)
+
+    async def home_of(self, stack: str) -> tuple[str, tuple[str, ...]]:
+        """Empty if there is none, and then with the zones that might have known and did not answer."""
+        k = self._k
+        request, kept = k.ledger.requests.get(stack), k.ledger.get(Charter, charter_key(stack))
+        if request and not (request.record.deleted and kept):
+            return request.record.home, ()
+        if kept or not k.ledger.other_zones:
+            return kept.record.zone if kept else "", ()
+        try:
+            found = await self._border.ask_gateway(calls.LOCATE, Query(stack), self._far_s)
+        except FogorchError:
+            return "", tuple(k.ledger.other_zones)
+        return self._zone_in(found, stack), found.unreachable
+
+    async def announce(self, request: Verified[Request]) -> None:
+        """So that the next command finds a new stack through any node. The gateway would do it later."""
+        if self._k.ledger.other_zones:
+            with suppress(FogorchError):
+                await self._border.ask_gateway(calls.REGISTER, News((request.signed,)), self._far_s)
+
+    @property
+    def _far_s(self) -> float:
+        return 4 * self._k.timing.call_timeout_s
+
+    def _zone_in(self, found: Whereabouts, stack: str) -> str:
+        with suppress(FogorchError):
+            record = found.charter and self._k.ledger.verify(found.charter).record
+            if isinstance(record, Charter) and record.stack == stack:
+                return record.zone
+        return ""
+
+    async def _on_locate(self, caller: str, query: Query) -> Whereabouts:
+        if not self._envoy.is_oriented:
+            await self._envoy.read_partners()
+        atlas = self._envoy.atlas
+        # One more than keep it, for a zone that has only just joined the ring. A small fleet is asked whole.
+        count = len(atlas.cards) if len(atlas.cards) <= CARDS_IN_LEDGER else _KEEPERS + 1
+        zones = list(islice(atlas.successors(query.stack), count))
+        replies, silent = await self._border.ask_each(zones, calls.READ_CHARTER, query)
+        found = (
+            replies[zone] for zone in zones if zone in replies and self._zone_in(replies[zone], query.stack)
+        )
+        return next(
+            found, Whereabouts(unreachable=tuple(zone for zone in zones[:_KEEPERS] if zone in silent))
+        )
+
+    async def _on_read_charter(self, caller: str, query: Query) -> Whereabouts:
+        ledger = self._k.ledger
+        kept, request = ledger.get(Charter, charter_key(query.stack)), ledger.requests.get(query.stack)
+        return Whereabouts(kept.signed if kept else request.record.charter if request else None)
+
+    async def _on_register(self, caller: str, news: News) -> Nothing:
+        await self._register([self._k.trust.verify(Request, signed) for signed in news.records])
+        return Nothing()
+
+    async def _register(self, requests: Iterable[Verified[Request]]) -> None:
+        due: dict[str, dict[str, Signed]] = defaultdict(dict)
+        for request in (entry.record for entry in requests if entry.record.home == self._k.zone):
+            for zone in islice(self._envoy.atlas.successors(request.stack.name), _KEEPERS):
+                if (
+                    request.charter
+                    and self._k.ledger.other_zones
+                    and (request.stack.name, zone) not in self._kept
+                ):
+                    due[zone][request.stack.name] = request.charter
+        await asyncio.gather(*(self._hand_to(z, due[z]) for z in due if not self._envoy.is_silent(z)))
+
+    async def _hand_to(self, zone: str, charters: dict[str, Signed]) -> None:
+        with suppress(FogorchError):
+            await self._border.call(zone, calls.SUBMIT, News(tuple(charters.values())))
+            self._kept.update((stack, zone) for stack in charters)

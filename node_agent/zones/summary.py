@@ -1,0 +1,65 @@
+"""What a zone says of itself, and what other zones can conclude from that."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from fogorch.records.members import Liveness
+from fogorch.records.node_view import HAS_ACCELERATOR, facts_of
+from fogorch.records.zones import MANY, MAX_FACTS, Contact, Room, ZoneCard
+from fogorch.security.identity import TIERS
+from fogorch.spec.resources import Resources
+from fogorch.spec.stack import Constraint, Group
+from node_agent.membership.knowledge import Knowledge
+
+NAMES = ("node.name", "node.hostname")
+_MAX_VALUES = 8
+_TOO_MANY_KEYS = f"{MANY}={MANY}"
+
+
+def card_of(k: Knowledge, number: int) -> ZoneCard:
+    """It describes lost nodes too, so that it does not change whenever one is."""
+    members, values = k.membership.members, defaultdict(set)
+    for member in members.values():
+        for key, value in facts_of(member.card, member.identity).items():
+            if key not in NAMES:
+                values[key].add(value.lower())
+    facts = [
+        f"{key}={value}"
+        for key in sorted(values, key=lambda key: (key.startswith("node.labels."), key))
+        for value in (sorted(values[key]) if len(values[key]) <= _MAX_VALUES else [MANY])
+    ]
+    if len(facts) > MAX_FACTS:
+        facts[MAX_FACTS - 1 :] = [_TOO_MANY_KEYS]
+    contacts = tuple(Contact(node, members[node].card.address) for node in k.membership.gateways)
+    return ZoneCard(k.zone, number, contacts, tuple(facts), any(m.identity.signer for m in members.values()))
+
+
+def room_of(k: Knowledge) -> Room:
+    lists, free = k.ledger.task_lists, [[0] * len(tuple(Resources()))]
+    for node in k.membership.named(Liveness.ALIVE):
+        reserved = lists[node].record.reserved if node in lists else Resources()
+        free.append(
+            [has - used for has, used in zip(k.membership.members[node].card.capacity, reserved, strict=True)]
+        )
+    return Room(k.zone, Resources(*map(max, zip(*free, strict=True))))
+
+
+def may_suit(card: ZoneCard, group: Group) -> bool:
+    """False only if no node there can run the group, however idle."""
+    return may_meet(card, group.constraints) and (not group.demands or f"{HAS_ACCELERATOR}=yes" in card.facts)
+
+
+def may_meet(card: ZoneCard, constraints: Iterable[Constraint]) -> bool:
+    for constraint in constraints:
+        key, wanted = constraint.key, f"{constraint.key}={constraint.canonical}"
+        known = [fact for fact in card.facts if fact.startswith(f"{key}=")]
+        if constraint.negated:
+            if known == [wanted] and not key.startswith("node.labels."):
+                return False
+        elif key not in NAMES and not {wanted, f"{key}={MANY}", _TOO_MANY_KEYS} & {*card.facts}:
+            return False
+    return True
+
+
+def lowest_tier(card: ZoneCard) -> int:
+    return next((rank for rank, tier in enumerate(TIERS) if f"node.tier={tier}" in card.facts), 0)

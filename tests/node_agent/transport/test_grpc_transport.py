@@ -1,0 +1,58 @@
+"""When a real channel is given up. The test sets the transport's clock, and gRPC keeps its own."""
+
+import asyncio
+import time
+
+import pytest
+
+from fogorch.cli.demo.cluster import free_port
+from fogorch.errors import UnreachableError
+from fogorch.rpc import calls
+from fogorch.rpc.messages import Nothing, Ping
+from fogorch.rpc.router import Router
+from fogorch.security.identity import DEFAULT_ZONE, Authority, Identity, Role, new_key
+from fogorch.spec.addresses import Address
+from node_agent.clock import Clock
+from node_agent.transport.grpc_transport import GrpcTransport
+from node_agent.transport.interface import Peer
+
+PATIENCE_S = 10
+
+
+class SetClock(Clock):
+    time_s = 1.0
+
+    def now(self):
+        return self.time_s
+
+
+@pytest.mark.parametrize("answers_meanwhile", [True, False])
+def test_a_call_that_outlasts_the_patience_costs_the_channel_unless_others_are_answered(answers_meanwhile):
+    credentials = Authority.create(new_key()).issue(Identity(Role.NODE, "a"), new_key(), time.time())
+    address, clock, router = Address("127.0.0.1", free_port()), SetClock(), Router(DEFAULT_ZONE)
+    peer = Peer("a", str(address))
+
+    async def echo(caller, ping):
+        return ping
+
+    router.add(calls.PROBE, echo)
+    router.add(calls.READ_TASKS, lambda *_: asyncio.Event().wait())
+
+    async def keeps_its_channel():
+        transport = GrpcTransport(credentials, address, clock, PATIENCE_S)
+        await transport.serve(router)
+        try:
+            await transport.call(peer, calls.PROBE, Ping(0), 30)
+            slow = asyncio.create_task(transport.call(peer, calls.READ_TASKS, Nothing(), 2))
+            await asyncio.sleep(0)
+            clock.time_s += 2 * PATIENCE_S
+            if answers_meanwhile:
+                await transport.call(peer, calls.PROBE, Ping(0), 30)
+            with pytest.raises(UnreachableError):
+                await slow
+            return peer in transport._links
+        finally:
+            await transport.stop_serving()
+            await transport.close()
+
+    assert asyncio.run(keeps_its_channel()) == answers_meanwhile
