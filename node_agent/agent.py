@@ -27,9 +27,9 @@ from node_agent.api.signers import Signers
 from node_agent.api.status import Status
 from node_agent.api.usage import UsageReporter
 from node_agent.blobs.image_collector import Images
-from node_agent.blobs.replication import Keeping
-from node_agent.blobs.store import Locker
-from node_agent.blobs.transfers import Depot
+from node_agent.blobs.replication import BlobReplication
+from node_agent.blobs.store import BlobStore
+from node_agent.blobs.transfers import BlobTransfers
 from node_agent.clock import Clock
 from node_agent.detect.anomaly_detector import Watch
 from node_agent.detect.taint_detector import Taints
@@ -153,18 +153,18 @@ class Agent:
 
         holdings = self._holdings = Holdings(k)
         data, fence = Data(k, self._engine, holdings), Fence(k, self._engine)
-        depot = Depot(k, Locker(k), border)
-        Keeping(k, depot, border, holdings.parcels)
+        transfers = BlobTransfers(k, BlobStore(k), border)
+        BlobReplication(k, transfers, border, holdings.blobs)
         reservations = Reservations(k, holdings, self.estimator)
         admission = Admission(
             k, holdings, reservations, self._engine, meter, self._monitor, self.taints, distances, data
         )
         self._host = Host(k, holdings, admission, data)
         self._images = Images(k, self._engine, holdings)
-        starter = Starter(k, self._engine, holdings, depot, data, fence, self._images)
+        starter = Starter(k, self._engine, holdings, transfers, data, fence, self._images)
         order = (Dependencies(k, self._sync, holdings), StopOrder(k, holdings, departures))
         self._supervisor = Supervisor(k, self._engine, holdings, starter, data, fence, *order)
-        self._recovery = Recovery(k, self._sync, self._engine, holdings, self._supervisor, data, depot)
+        self._recovery = Recovery(k, self._sync, self._engine, holdings, self._supervisor, data, transfers)
         self._supervisor.on_hopeless.append(admission.shun)
         self._supervisor.on_out_of_memory.append(self.estimator.notice_kill)
 

@@ -26,9 +26,9 @@ class SimFiles(dict[Place, dict[str, bytes]]):
         self._written: dict[Place, dict[str, bytes]] = {}
 
     def place(self, launch: Launch, mount: Mount) -> list[str]:
-        if mount.parcel and mount.parcel not in launch.parcels:
+        if mount.blob and mount.blob not in launch.blobs:
             raise EngineError(f"cannot place the files of {launch.name}: ./{mount.source} has not arrived")
-        files = wire.decode(Bundle, launch.parcels[mount.parcel]).files if mount.parcel else ()
+        files = wire.decode(Bundle, launch.blobs[mount.blob]).files if mount.blob else ()
         wanted = {file.path: file.content for file in files if not file.is_folder}
         place = Place(launch.key.stack, launch.key.replica, mount.source)
         found, written, left = self.setdefault(place, {}), self._written.setdefault(place, {}), []

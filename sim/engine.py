@@ -359,7 +359,7 @@ class SimEngine:
                 and Place(key.stack, key.replica, mount.source) not in self.files
             ):
                 raise EngineError(f"cannot start {launch.name}: ./{mount.source} is missing on this node")
-            if mount.kind is MountKind.SECRET and mount.parcel not in launch.parcels:
+            if mount.kind is MountKind.SECRET and mount.blob not in launch.blobs:
                 raise EngineError(f"cannot start {launch.name}: the secret {mount.source} is missing")
         for lender in lenders_of(made.service):
             if key._replace(service=lender) not in self.containers:

@@ -18,7 +18,7 @@ from fogorch.learning.aggregation import Rule
 from fogorch.learning.federated import calls
 from fogorch.learning.federated.federations import Federation, Method, Status
 from fogorch.learning.federated.messages import AGGREGATOR, LONGEST_WAIT_S, Batch, Chore, Errand, Shift, Tally
-from fogorch.learning.federated.transfers import Blob, Offset, Piece, Ticket, piece_of
+from fogorch.learning.federated.transfers import BlobRef, Offset, Piece, Ticket, piece_of
 from fogorch.rpc.pipes import Chunk
 from fogorch.security.identity import Identity, Role
 from fogorch.security.signing import Signed
@@ -218,7 +218,7 @@ def _is_member(federation: Federation, user: str, seat: str) -> bool:
 def _bare(errand: Errand) -> Errand:
     """With no bytes of a model in it, since those are to cross into the zone once."""
 
-    def named(blob: Blob | None) -> Blob | None:
+    def named(blob: BlobRef | None) -> BlobRef | None:
         return blob and replace(blob, data=b"")
 
     return replace(

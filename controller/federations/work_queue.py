@@ -14,7 +14,7 @@ from fogorch.learning import models
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.federated.federations import MAX_MODEL_BYTES, Method
 from fogorch.learning.federated.messages import SILENCE_S, Chore, Errand, Outcome
-from fogorch.learning.federated.transfers import PIECE_BYTES, Blob, Inbox, Offset, Payload, Piece
+from fogorch.learning.federated.transfers import PIECE_BYTES, BlobRef, Inbox, Offset, Payload, Piece
 from fogorch.spec.resources import format_size
 
 _HEADER_SLACK_BYTES = 2**16
@@ -56,7 +56,7 @@ class Question:
             self.inboxes = {name: box for name, box in self.inboxes.items() if not name} | {sender: Inbox()}
         return self.inboxes[sender].add(piece)
 
-    async def unpack(self, office: Office, blob: Blob, like: Arrays | None, sender: str = "") -> Arrays:
+    async def unpack(self, office: Office, blob: BlobRef, like: Arrays | None, sender: str = "") -> Arrays:
         """Raises `ProtocolError` with the reason to refuse it."""
         if like is not None and self.errand.base and blob.sha512 == self.errand.base.sha512:
             return like

@@ -7,7 +7,7 @@ from fogorch.codec.tags import tagged
 from fogorch.errors import DeniedError, InputError, NotFoundError, StoreError
 from fogorch.learning.federated.federations import Federation
 from fogorch.learning.federated.registry import EVERYONE, ModelInfo, ModelVersion
-from fogorch.learning.federated.transfers import PIECE_BYTES, Blob, Payload
+from fogorch.learning.federated.transfers import PIECE_BYTES, BlobRef, Payload
 from fogorch.rpc.pipes import Chunk
 from fogorch.spec.names import check_name
 from fogorch.spec.resources import format_size
@@ -23,7 +23,7 @@ RESULTS_KEPT = 10
 @tagged("Upload")
 @dataclass(frozen=True, slots=True)
 class Upload:
-    blob: Blob
+    blob: BlobRef
     offset: int = 0
 
 
@@ -112,7 +112,7 @@ class Shelf:
     def write(self, author: str, sha512: str, offset: int, data: bytes) -> None:
         self._records.put(Chunk(data), self._key(author, sha512, offset))
 
-    def erase(self, author: str, blob: Blob) -> None:
+    def erase(self, author: str, blob: BlobRef) -> None:
         for offset in blob.offsets:
             self._records.delete(Chunk, self._key(author, blob.sha512, offset))
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fogorch.client.author import Author
-from fogorch.client.blob_uploader import Keepers
+from fogorch.client.blob_uploader import BlobUploader
 from fogorch.errors import FogorchError, InputError, NotFoundError, ProtocolError, UnreachableError
-from fogorch.records.backups import Backup, BackupOrder, Keepsake, Page, check_passphrase, check_target
+from fogorch.records.backups import Backup, BackupOrder, Page, SavedBlob, check_passphrase, check_target
 from fogorch.records.bindings import Binding, Stage
-from fogorch.records.blobs import Audience, Pickup, parcels_of, unseal_key
+from fogorch.records.blobs import Audience, BlobRequest, blobs_of, unseal_key
 from fogorch.records.requests import Request
 from fogorch.records.rollouts import Bygone
 from fogorch.rpc import calls
@@ -40,41 +40,41 @@ def back_up(author: Author, path: Path, passphrase: str) -> BackupReport:
     order = author.sign(BackupOrder(made_at))
     authority = unsealed_authority(connection.call(calls.CERTIFY, order).authority_key, author.credentials)
     saved = [page for zone in sorted({node.zone for node in nodes.nodes}) for page in pages(author, zone)]
-    requests, keepsakes = _requests(author, saved), []
+    requests, saved_blobs = _requests(author, saved), []
     gaps = [f"{zone} does not answer" for zone in nodes.unreachable]
     past = [author.verified(Bygone, s).record for page in saved for s in page.records if s.is_a(Bygone)]
     for name, request in requests.items():
-        needed = parcels_of(name, request.home, (*request.stack.groups, *request.earlier))
+        needed = blobs_of(name, request.home, (*request.stack.groups, *request.earlier))
         groups = (group for bygone in past if bygone.stack.name == name for group in bygone.stack.groups)
-        for parcel, audience in (parcels_of(name, request.home, groups) | needed).items():
-            if keepsake := _retrieve(author, order, request, parcel, audience):
-                keepsakes.append(keepsake)
-            elif parcel in needed:
+        for blob, audience in (blobs_of(name, request.home, groups) | needed).items():
+            if saved_blob := _retrieve(author, order, request, blob, audience):
+                saved_blobs.append(saved_blob)
+            elif blob in needed:
                 gaps.append(f"no node that answers has all the files and secrets of {name}")
     backup = Backup(
-        made_at, to_der(authority.certificate), key_to_pem(authority.key), tuple(saved), tuple(keepsakes)
+        made_at, to_der(authority.certificate), key_to_pem(authority.key), tuple(saved), tuple(saved_blobs)
     )
     if gaps and is_replacing:
         path = path.with_name(f"{path.name}.partial")
     backup.write(path, passphrase)
     zones = tuple(dict.fromkeys(page.zone for page in saved))
     return BackupReport(
-        str(path), made_at, zones, tuple(requests), len(keepsakes), tuple(dict.fromkeys(gaps))
+        str(path), made_at, zones, tuple(requests), len(saved_blobs), tuple(dict.fromkeys(gaps))
     )
 
 
 def restore(author: Author, path: Path, passphrase: str) -> BackupReport:
-    """Parcels go first, as in a deploy."""
-    backup, keepers, gaps = Backup.read(path, passphrase), Keepers(author), []
+    """Blobs go first, as in a deploy."""
+    backup, keepers, gaps = Backup.read(path, passphrase), BlobUploader(author), []
     if backup.certificate != to_der(author.credentials.authority):
         raise InputError(f"{path} is of another cluster; start its first node with `fogorch agent --restore`")
-    parcels, restored = 0, []
-    for keepsake in backup.keepsakes:
+    blobs, restored = 0, []
+    for saved_blob in backup.saved_blobs:
         try:
-            keepers.deposit(keepsake.parcel, keepsake.key)
-            parcels += 1
+            keepers.deposit(saved_blob.blob, saved_blob.key)
+            blobs += 1
         except FogorchError as error:
-            gaps.append(f"{keepsake.parcel.audience.stack}: {error}")
+            gaps.append(f"{saved_blob.blob.audience.stack}: {error}")
     zones = {node.zone for node in author.connection.call(calls.LIST_NODES, Nothing()).nodes}
     for page in backup.pages:
         if page.zone in zones:
@@ -87,7 +87,7 @@ def restore(author: Author, path: Path, passphrase: str) -> BackupReport:
     for name in stacks:
         if not author.look_up(name).signed:
             gaps.append(f"{name} was signed with a key that has been revoked since; deploy its file again")
-    return BackupReport(str(path), backup.made_at, done, stacks, parcels, tuple(dict.fromkeys(gaps)))
+    return BackupReport(str(path), backup.made_at, done, stacks, blobs, tuple(dict.fromkeys(gaps)))
 
 
 def _with_vouchers(author: Author, page: Page) -> Page:
@@ -120,10 +120,10 @@ def _requests(author: Author, pages: list[Page]) -> dict[str, Request]:
 
 def _retrieve(
     author: Author, order: Signed, request: Request, name: str, audience: Audience
-) -> Keepsake | None:
-    for zone in dict.fromkeys([*request.depots, request.home]):
+) -> SavedBlob | None:
+    for zone in dict.fromkeys([*request.blob_zones, request.home]):
         with suppress(NotFoundError, UnreachableError, ProtocolError):
-            found = author.connection.call(calls.RETRIEVE, Pickup(name, audience, order, zone=zone))
-            if found.parcel and found.parcel.name == name:
-                return Keepsake(found.parcel, unseal_key(found.key, name, author.credentials.key))
+            found = author.connection.call(calls.RETRIEVE, BlobRequest(name, audience, order, zone=zone))
+            if found.blob and found.blob.name == name:
+                return SavedBlob(found.blob, unseal_key(found.key, name, author.credentials.key))
     return None

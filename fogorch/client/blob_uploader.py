@@ -1,10 +1,10 @@
-"""Takes parcels to the nodes that are to keep them. It takes no node's word for who may read what."""
+"""Takes blobs to the nodes that are to keep them. It takes no node's word for who may read what."""
 
 from dataclasses import replace
 
 from fogorch.client.author import Author
 from fogorch.errors import FogorchError, ProtocolError, StoreError
-from fogorch.records.blobs import KEEPERS, Audience, Consignment, Parcel, seal_key
+from fogorch.records.blobs import KEEPERS, Audience, Blob, BlobUpload, seal_key
 from fogorch.records.members import Card, Commission, as_commissioned
 from fogorch.records.node_view import check_facts, facts_of
 from fogorch.rpc import calls
@@ -13,7 +13,7 @@ from fogorch.security.signing import Verified
 _SMALL_BYTES = 64 * 1024
 
 
-class Keepers:
+class BlobUploader:
     def __init__(self, author: Author) -> None:
         self._author = author
         self._found: dict[Audience, list[Verified[Card]]] = {}
@@ -31,18 +31,18 @@ class Keepers:
             self._found[audience] = cards
         return self._found[audience]
 
-    def deposit(self, parcel: Parcel, key: bytes) -> tuple[str, int]:
+    def deposit(self, blob: Blob, key: bytes) -> tuple[str, int]:
         """Returns the zone that keeps it, and the number of copies."""
-        keepers, trust, call = self.find(parcel.audience), self._author.trust, self._author.connection.call
+        keepers, trust, call = self.find(blob.audience), self._author.trust, self._author.connection.call
         if not keepers:
-            wanted = " and ".join(map(str, parcel.audience.constraints))
+            wanted = " and ".join(map(str, blob.audience.constraints))
             raise FogorchError(f"no live node meets {wanted}, so none may keep the stack's files and secrets")
-        keys = {card.author.name: seal_key(key, parcel.name, trust.key_of(card.signed)) for card in keepers}
-        consignment, copies = Consignment(parcel.name, parcel.audience, keepers[0].author.zone, keys), 0
-        if len(parcel.data) > _SMALL_BYTES:
-            copies = call(calls.DEPOSIT, consignment).copies
+        keys = {card.author.name: seal_key(key, blob.name, trust.key_of(card.signed)) for card in keepers}
+        upload, copies = BlobUpload(blob.name, blob.audience, keepers[0].author.zone, keys), 0
+        if len(blob.data) > _SMALL_BYTES:
+            copies = call(calls.DEPOSIT, upload).copies
         if copies < min(KEEPERS, len(keepers)):
-            copies = call(calls.DEPOSIT, replace(consignment, parcel=parcel)).copies
+            copies = call(calls.DEPOSIT, replace(upload, blob=blob)).copies
         if not copies:
             raise StoreError(f"none of {', '.join(keys)} could store the stack's files and secrets")
-        return consignment.zone, copies
+        return upload.zone, copies

@@ -62,7 +62,7 @@ class Deployment:
         last = self._basis.request
         self._shipment = Shipment(author, last)
         stack = self._shipment.prepare(
-            compose.stack, compose.parcels, pins=pin, with_registry_auth=with_registry_auth
+            compose.stack, compose.blobs, pins=pin, with_registry_auth=with_registry_auth
         )
         self._succession = Succession(author, self._basis, self._shipment.declared, accepts_loss=allow_empty)
         rebuilt = [task.service for task in self._succession.tasks if task.is_image_outdated]
@@ -91,8 +91,8 @@ class Deployment:
         )
 
     def submit(self) -> Receipt:
-        depots = tuple(sorted({*self._draft.depots, *self._shipment.deposit()}))
-        receipt = self._succession.submit(replace(self._draft, depots=depots), DEPLOY)
+        blob_zones = tuple(sorted({*self._draft.blob_zones, *self._shipment.deposit()}))
+        receipt = self._succession.submit(replace(self._draft, blob_zones=blob_zones), DEPLOY)
         return replace(receipt, warnings=(*self._warnings, *self._shipment.warnings, *receipt.warnings))
 
 

@@ -98,8 +98,8 @@ def _keys(service: Service, group: Group) -> Iterator[tuple[str, str]]:
         )
     for mount in service.mounts:
         yield f"mount at {mount.target}", _mount(mount, group)
-        if mount.parcel:
-            yield f"content of {mount.target}", mount.parcel
+        if mount.blob:
+            yield f"content of {mount.target}", mount.blob
 
 
 def _dependency(dependency: Dependency) -> str:

@@ -53,7 +53,7 @@ def target(author: Author, basis: Basis, version: int | None) -> Bygone:
         raise NotFoundError(f"{name} has {what}; `fogorch history {name}` lists the last {KEPT_VERSIONS}")
     found = usable[-1]
     if any(each.deleted for each in past if each.counter > found.counter) and any(
-        g.parcels for g in found.stack.groups
+        g.blobs for g in found.stack.groups
     ):
         raise FogorchError(
             f"the files and secrets of version {found.counter} went with `rm`; deploy its file again"

@@ -6,13 +6,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fogorch.client.author import Author
-from fogorch.client.blob_uploader import Keepers
+from fogorch.client.blob_uploader import BlobUploader
 from fogorch.errors import FogorchError
 from fogorch.records.blobs import (
     Audience,
+    Blob,
     ImageAnswer,
     ImageQuery,
-    Parcel,
     pack,
     seal_login,
 )
@@ -38,19 +38,18 @@ class Shipment:
         self.declared: dict[str, tuple[str, ...]] = {}
         """The volumes of each image, where a node could find that out."""
         self._author = author
-        self._keepers = Keepers(author)
+        self._keepers = BlobUploader(author)
         self._current = current
-        self._parcels: dict[str, tuple[Parcel, bytes]] = {}
+        self._blobs: dict[str, tuple[Blob, bytes]] = {}
         self._answers: dict[_Question, ImageAnswer] = {}
 
     def prepare(
-        self, stack: Stack, parcels: Mapping[str, bytes], *, pins: bool, with_registry_auth: bool
+        self, stack: Stack, blobs: Mapping[str, bytes], *, pins: bool, with_registry_auth: bool
     ) -> Stack:
         def prepared(service: Service, audience: Audience) -> Service:
             login = login_for(service.image) if with_registry_auth and service.image else b""
             mounts = (
-                replace(m, parcel=self._pack(parcels[m.parcel], audience)) if m.parcel else m
-                for m in service.mounts
+                replace(m, blob=self._pack(blobs[m.blob], audience)) if m.blob else m for m in service.mounts
             )
             return replace(
                 service,
@@ -75,8 +74,8 @@ class Shipment:
         return self.declared
 
     def deposit(self) -> set[str]:
-        """Returns the zones that keep the parcels."""
-        kept = [self._keepers.deposit(parcel, key) for parcel, key in self._parcels.values()]
+        """Returns the zones that keep the blobs."""
+        kept = [self._keepers.deposit(blob, key) for blob, key in self._blobs.values()]
         if any(copies == 1 for _, copies in kept):
             self.warnings.append(
                 "only one node holds some of the files and secrets; deploy again if it is lost"
@@ -84,9 +83,9 @@ class Shipment:
         return {zone for zone, _ in kept}
 
     def _pack(self, content: bytes, audience: Audience) -> str:
-        parcel, key = pack(content, audience, self._author.credentials.key)
-        self._parcels[parcel.name] = (parcel, key)
-        return parcel.name
+        blob, key = pack(content, audience, self._author.credentials.key)
+        self._blobs[blob.name] = (blob, key)
+        return blob.name
 
     def _pin(self, service: Service, audience: Audience, login: bytes, *, pins: bool) -> Pin | None:
         """If the registry cannot be asked, an image keeps the pin that it has."""

@@ -22,7 +22,7 @@ from fogorch.compose.resolved import as_compose_prints
 from fogorch.compose.services import read_service
 from fogorch.compose.shapes import Scope
 from fogorch.compose.source import Budgets, ComposeError, Place, Warnings, absolute
-from fogorch.compose.uploads import Cargo
+from fogorch.compose.uploads import Uploads
 from fogorch.compose.variables import Variables
 from fogorch.errors import InputError
 from fogorch.spec.names import several
@@ -35,14 +35,14 @@ PathName = str | os.PathLike[str]
 class ComposeFile:
     """Each warning is `file:line: text`. `resolved` is shaped like `docker compose config --format json`.
 
-    `parcels` has the content of bundles and secrets, under the names that mounts give in `parcel`.
+    `blobs` has the content of bundles and secrets, under the names that mounts give in `blob`.
     `files` are those that were merged, in order.
     """
 
     stack: Stack
     warnings: tuple[str, ...]
     resolved: Mapping[str, Any] = field(repr=False)
-    parcels: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    blobs: Mapping[str, bytes] = field(default_factory=dict, repr=False)
     files: tuple[Path, ...] = ()
 
     @property
@@ -142,14 +142,14 @@ def _deployable(model: Node, scope: Scope, obstacles: list[ComposeError] | None 
     warn_of_ignored(model, warnings)
     if not services:
         raise model["services"].error("the file has no services, or only some whose profiles are off")
-    cargo, members = Cargo(scope.folder, services, warnings), []
+    uploads, members = Uploads(scope.folder, services, warnings), []
     for name in services:
         try:
-            members.append(read_service(name, model, cargo, warnings))
+            members.append(read_service(name, model, uploads, warnings))
         except ComposeError as error:
             if obstacles is None:
                 raise
             obstacles.append(error)
     with model.place.blamed():
         stack = Stack(model["name"].text(), () if obstacles else form_groups(members, warnings))
-    return ComposeFile(stack, tuple(warnings), as_compose_prints(model), cargo.parcels)
+    return ComposeFile(stack, tuple(warnings), as_compose_prints(model), uploads.blobs)

@@ -24,7 +24,7 @@ from fogorch.compose.ports import MAX_PORTS, read_port
 from fogorch.compose.process import read_argv, read_environment
 from fogorch.compose.shapes import EXTENSION
 from fogorch.compose.source import Place, Warnings, named_file, quote, read_text
-from fogorch.compose.uploads import Cargo
+from fogorch.compose.uploads import Uploads
 from fogorch.compose.volumes import read_mounts
 from fogorch.spec.stack import Dependency, Network, OnLoss, Options, Port, Restart, Service, Volume
 
@@ -53,7 +53,7 @@ class Member:
         return reduce(Node.__getitem__, path.split("."), self.node)
 
 
-def read_service(name: str, model: Node, cargo: Cargo, warnings: Warnings) -> Member:
+def read_service(name: str, model: Node, uploads: Uploads, warnings: Warnings) -> Member:
     services = model["services"].mapping()
     node = _with_own_containers(services[name], model)
     check_extension(name, node)
@@ -64,7 +64,7 @@ def read_service(name: str, model: Node, cargo: Cargo, warnings: Warnings) -> Me
             f"a service cannot publish more than {MAX_PORTS:,} ports; use network_mode: host"
         )
     ports = {read_port(port, warnings): port.place for port in node["ports"].items()}
-    mounts, volumes = read_mounts(name, model, cargo, warnings)
+    mounts, volumes = read_mounts(name, model, uploads, warnings)
     restart, max_restarts = read_restart(node)
     reservations, limits = read_resources(node)
     with node.place.blamed():
@@ -85,7 +85,7 @@ def read_service(name: str, model: Node, cargo: Cargo, warnings: Warnings) -> Me
             radar=read_radar(node),
             on_anomaly=read_reactions(node),
             webhook=read_webhook(node),
-            options=_options(node, cargo.folder),
+            options=_options(node, uploads.folder),
             networks=read_attachments(node),
             network_mode=node["network_mode"].text(""),
             accelerators=read_demands(node),

@@ -18,11 +18,11 @@ from fogorch.spec.resources import format_size
 _WAY_OUT = "put it on the node, and mount it by its absolute path"
 
 
-class Cargo:
-    """`parcels` has each content under its SHA-256."""
+class Uploads:
+    """`blobs` has each content under its SHA-256."""
 
     def __init__(self, folder: Path, services: Mapping[str, Node], warnings: Warnings) -> None:
-        self.parcels: dict[str, bytes] = {}
+        self.blobs: dict[str, bytes] = {}
         self.folder = folder
         self._warnings = warnings
         self._owners = _owners(services)
@@ -36,7 +36,7 @@ class Cargo:
         return "/".join([f".outside-{ups}", *parts[ups:]] if ups else parts) or "."
 
     def bundle(self, source: Node) -> str:
-        """The parcel of a file or a folder, or nothing if there is none."""
+        """The blob of a file or a folder, or nothing if there is none."""
         path = source.text()
         if path not in self._packed:
             with source.place.reading(path, f"; {_WAY_OUT}"):
@@ -109,12 +109,12 @@ class Cargo:
         if len(content) > MAX_BLOB_BYTES:
             raise _too_large(source)
         name = hashlib.sha256(content).hexdigest()
-        if name not in self.parcels:
+        if name not in self.blobs:
             if self._total_bytes + len(content) > MAX_STACK_BYTES:
                 most = format_size(MAX_STACK_BYTES)
                 raise source.error(f"with {_called(source)}, the stack's files exceed {most}; {_WAY_OUT}")
             self._total_bytes += len(content)
-            self.parcels[name] = content
+            self.blobs[name] = content
         return name
 
 

@@ -8,7 +8,7 @@ from fogorch.compose.mounts import NODE_PATH
 from fogorch.compose.node import Node, Tag
 from fogorch.compose.options import MOUNT_OPTIONS, SECRET_OPTIONS, VOLUME_OPTIONS, read_options
 from fogorch.compose.source import Warnings, quote
-from fogorch.compose.uploads import Cargo
+from fogorch.compose.uploads import Uploads
 from fogorch.compose.values import Relative, clean
 from fogorch.spec.bundles import check_relative
 from fogorch.spec.stack import Mount, MountKind, Volume, anonymous_key
@@ -23,13 +23,13 @@ _OTHER_KINDS = {
 
 
 def read_mounts(
-    name: str, model: Node, cargo: Cargo, warnings: Warnings
+    name: str, model: Node, uploads: Uploads, warnings: Warnings
 ) -> tuple[tuple[Mount, ...], frozenset[Volume]]:
     """A service's mounts in the order of their targets, and the volumes behind them."""
     service = model["services"][name]
-    found = [(node, _mount(name, node, cargo, warnings)) for node in service["volumes"].items()]
+    found = [(node, _mount(name, node, uploads, warnings)) for node in service["volumes"].items()]
     mounts: dict[str, Mount] = {}
-    for node, mount in (*found, *_files(service, model, cargo)):
+    for node, mount in (*found, *_files(service, model, uploads)):
         if mounts.setdefault(mount.target, mount) != mount:
             raise node.error(
                 f"two different things are mounted on {quote(mount.target)}; give one another target"
@@ -52,8 +52,8 @@ def _volume(key: str, node: Node, warnings: Warnings) -> Volume:
     return Volume(key, stated_name(node), node["external"].flag(), read_options(node, VOLUME_OPTIONS))
 
 
-def _mount(service: str, node: Node, cargo: Cargo, warnings: Warnings) -> Mount:
-    kind, source, parcel = node["type"].text(), node["source"].text(""), ""
+def _mount(service: str, node: Node, uploads: Uploads, warnings: Warnings) -> Mount:
+    kind, source, blob = node["type"].text(), node["source"].text(""), ""
     if kind in _OTHER_KINDS:
         raise node.error(f"nodes cannot make a mount of type {kind}: {_OTHER_KINDS[kind]}")
     target, options = _target(node["target"]), read_options(node[kind], MOUNT_OPTIONS)
@@ -62,12 +62,12 @@ def _mount(service: str, node: Node, cargo: Cargo, warnings: Warnings) -> Mount:
             check_relative(clean(subpath.text()))
     match kind:
         case "bind" if isinstance(source, Relative):
-            kind, source, parcel = MountKind.BUNDLE, cargo.name_of(source), cargo.bundle(node["source"])
-            if not parcel and node["bind"]["create_host_path"]:
+            kind, source, blob = MountKind.BUNDLE, uploads.name_of(source), uploads.bundle(node["source"])
+            if not blob and node["bind"]["create_host_path"]:
                 raise node["source"].error(
                     f"{node['source'].text()} does not exist, and create_host_path is false"
                 )
-            if not parcel and node["read_only"]:
+            if not blob and node["read_only"]:
                 warnings.add(
                     node.place, f"./{source} does not exist here, so {quote(service)} gets an empty folder"
                 )
@@ -75,16 +75,16 @@ def _mount(service: str, node: Node, cargo: Cargo, warnings: Warnings) -> Mount:
             if not source.startswith("/"):
                 raise node["source"].must_be("a path on a Linux node, or one such as ./conf to send along")
             source = clean(source)
-            if cargo.folder.name and Path(source).is_relative_to(cargo.folder):
+            if uploads.folder.name and Path(source).is_relative_to(uploads.folder):
                 warnings.add(node.place, NODE_PATH.format(source))
         case "tmpfs" if source:
             raise node["source"].error("a tmpfs mount has no source")
         case "volume" if not source:
             source = anonymous_key(service, target)
-    return Mount(MountKind(kind), source, target, node["read_only"].flag(), parcel, options)
+    return Mount(MountKind(kind), source, target, node["read_only"].flag(), blob, options)
 
 
-def _files(service: Node, model: Node, cargo: Cargo) -> Iterator[tuple[Node, Mount]]:
+def _files(service: Node, model: Node, uploads: Uploads) -> Iterator[tuple[Node, Mount]]:
     for section, folder in _FILE_FOLDERS.items():
         for node in service[section].items():
             name = _check_name(section.removesuffix("s"), node["source"].text(), node)
@@ -93,10 +93,10 @@ def _files(service: Node, model: Node, cargo: Cargo) -> Iterator[tuple[Node, Mou
             for key in ("uid", "gid"):
                 if node[key]:
                     node[key].integer(2**32 - 2)
-            parcel = cargo.secret(model[section][name])
+            blob = uploads.secret(model[section][name])
             yield (
                 node,
-                Mount(MountKind.SECRET, name, target, True, parcel, read_options(node, SECRET_OPTIONS)),
+                Mount(MountKind.SECRET, name, target, True, blob, read_options(node, SECRET_OPTIONS)),
             )
 
 

@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 from fogorch.codec import files, wire
 from fogorch.codec.tags import tagged
 from fogorch.errors import InputError, ProtocolError
-from fogorch.records.blobs import Parcel
+from fogorch.records.blobs import Blob
 from fogorch.security.encryption import Cipher
 from fogorch.security.identity import Authority, Identity, Role, key_from_pem
 from fogorch.security.signing import Signed, Trust, require_author
@@ -43,8 +43,8 @@ class BackupOrder:
 
 
 @dataclass(frozen=True, slots=True)
-class Keepsake:
-    parcel: Parcel
+class SavedBlob:
+    blob: Blob
     key: bytes = field(repr=False)
 
 
@@ -54,7 +54,7 @@ class Backup:
     certificate: bytes
     key: str = field(repr=False)
     pages: tuple[Page, ...] = ()
-    keepsakes: tuple[Keepsake, ...] = ()
+    saved_blobs: tuple[SavedBlob, ...] = ()
 
     @property
     def authority(self) -> Authority:

@@ -1,6 +1,6 @@
 """Bundles, secrets and registry credentials, as they travel and rest: encrypted, and named by their hash.
 
-The hash covers who may read the parcel, and its key is sealed together with its name. So a node that passes
+The hash covers who may read the blob, and its key is sealed together with its name. So a node that passes
 one on cannot widen its readers, and a node that runs a service gets exactly what the request's author sent.
 """
 
@@ -31,7 +31,7 @@ class Audience:
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Blob:
     audience: Audience
     data: bytes = field(repr=False)
 
@@ -41,21 +41,21 @@ class Parcel:
 
 
 @dataclass(frozen=True, slots=True)
-class Consignment:
+class BlobUpload:
     """For the nodes of `zone` that `keys` has a sealed key for.
 
-    Without the parcel, it asks who has it already.
+    Without the blob, it asks who has it already.
     """
 
     name: str
     audience: Audience
     zone: str
     keys: Mapping[str, bytes]
-    parcel: Parcel | None = None
+    blob: Blob | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class Pickup:
+class BlobRequest:
     """`reader` is the card of the node which is to read it, or an administrator's order for a backup.
 
     With `peeks`, the answer has only its size.
@@ -70,14 +70,14 @@ class Pickup:
 
 
 @dataclass(frozen=True, slots=True)
-class Handout:
+class BlobReply:
     size_bytes: int
-    parcel: Parcel | None = None
+    blob: Blob | None = None
     key: bytes = b""
 
 
 @dataclass(frozen=True, slots=True)
-class ParcelNames:
+class BlobNames:
     names: tuple[str, ...]
 
 
@@ -110,22 +110,22 @@ class ImageAnswer:
     volumes: ImageVolumes | None = None
 
 
-def pack(content: bytes, audience: Audience, author: Key) -> tuple[Parcel, bytes]:
-    """With its key. The same content from the same user gives the same parcel, and so restarts nothing."""
-    key = hmac.digest(key_to_pem(author).encode(), wire.encode(Parcel(audience, content)), "sha256")
-    return Parcel(audience, Cipher(key).encrypt(content)), key
+def pack(content: bytes, audience: Audience, author: Key) -> tuple[Blob, bytes]:
+    """With its key. The same content from the same user gives the same blob, and so restarts nothing."""
+    key = hmac.digest(key_to_pem(author).encode(), wire.encode(Blob(audience, content)), "sha256")
+    return Blob(audience, Cipher(key).encrypt(content)), key
 
 
-def unpack(parcel: Parcel, key: bytes) -> bytes:
-    return Cipher(key).decrypt(parcel.data)
+def unpack(blob: Blob, key: bytes) -> bytes:
+    return Cipher(key).decrypt(blob.data)
 
 
 def seal_key(key: bytes, name: str, reader: ec.EllipticCurvePublicKey) -> bytes:
-    return seal(key, reader, f"parcel {name}")
+    return seal(key, reader, f"blob {name}")
 
 
 def unseal_key(sealed: bytes, name: str, own: Key) -> bytes:
-    return unseal(sealed, own, f"parcel {name}")
+    return unseal(sealed, own, f"blob {name}")
 
 
 def seal_login(credentials: bytes, image: str, reader: ec.EllipticCurvePublicKey) -> bytes:
@@ -136,5 +136,5 @@ def unseal_login(query: ImageQuery, own: Key) -> bytes:
     return unseal(query.credentials, own, f"login {query.image}") if query.credentials else b""
 
 
-def parcels_of(stack: str, home: str, groups: Iterable[Group]) -> dict[str, Audience]:
-    return {name: Audience(stack, home, group.constraints) for group in groups for name in group.parcels}
+def blobs_of(stack: str, home: str, groups: Iterable[Group]) -> dict[str, Audience]:
+    return {name: Audience(stack, home, group.constraints) for group in groups for name in group.blobs}

@@ -67,7 +67,7 @@ class Request:
     """`parent` is the digest of the version that its author saw. A deleted stack has no groups.
 
     A group is updated step by step if `earlier` has a shape for it to go back to, and otherwise all at once.
-    `voters` grant the leases of fenced services. `depots` are the zones that keep the stack's parcels.
+    `voters` grant the leases of fenced services. `blob_zones` are the zones that keep the stack's blobs.
     `purge` is the mandate's `moves`: it rises whenever the stack's data is to be deleted. `note` says which
     command made it, and `made_at` is for display.
 
@@ -86,7 +86,7 @@ class Request:
     charter: Signed | None = None
     earlier: tuple[Group, ...] = ()
     voters: tuple[str, ...] = ()
-    depots: tuple[str, ...] = ()
+    blob_zones: tuple[str, ...] = ()
     purge: int = 0
     note: str = ""
     made_at: float = 0.0

@@ -99,7 +99,7 @@ class Port:
 @dataclass(frozen=True, slots=True)
 class Mount:
     """`source` is the key of one of the group's volumes, an absolute path on the node, a bundle's relative
-    path, a secret's name, or empty for tmpfs. `parcel` names a secret's bytes or an encoded `Bundle`, if
+    path, a secret's name, or empty for tmpfs. `blob` names a secret's bytes or an encoded `Bundle`, if
     there is one.
     """
 
@@ -107,7 +107,7 @@ class Mount:
     source: str
     target: str
     read_only: bool = False
-    parcel: str = ""
+    blob: str = ""
     options: Options = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
@@ -264,7 +264,7 @@ class Near:
 class Service:
     """In `reservations`, `limits` and `max_restarts`, 0 means that the file states nothing.
 
-    With a `network_mode` it has no `networks`. `login` names a parcel for its image's registry. A change
+    With a `network_mode` it has no `networks`. `login` names a blob for its image's registry. A change
     of `generation` alone restarts it. `image_volumes` are the paths that its image declares as volumes and
     that no mount covers. It does not get the image's variables that are `unset`.
     """
@@ -318,8 +318,8 @@ class Service:
         return pinned(self.image, self.pin)
 
     @property
-    def parcels(self) -> tuple[str, ...]:
-        return tuple(filter(None, (*(mount.parcel for mount in self.mounts), self.login)))
+    def blobs(self) -> tuple[str, ...]:
+        return tuple(filter(None, (*(mount.blob for mount in self.mounts), self.login)))
 
     @property
     def has_data(self) -> bool:
@@ -463,8 +463,8 @@ class Group:
         return tuple(demand for service in self.services for demand in service.accelerators)
 
     @property
-    def parcels(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(name for service in self.services for name in service.parcels))
+    def blobs(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for service in self.services for name in service.blobs))
 
     @cached_property
     def declared(self) -> Resources:

@@ -8,7 +8,7 @@ from fogorch.errors import DeniedError, NotFoundError
 from fogorch.learning.federated.messages import Shift
 from fogorch.learning.federated.transfers import Piece
 from fogorch.records.bindings import Binding
-from fogorch.records.blobs import Audience, Consignment, ImageQuery
+from fogorch.records.blobs import Audience, BlobUpload, ImageQuery
 from fogorch.records.requests import Request
 from fogorch.records.rollouts import Bygone
 from fogorch.records.users import UserQuery
@@ -52,9 +52,9 @@ def _stacks_in(argument: object) -> Iterator[str]:
             yield argument.stack.name
         case Poll():
             yield argument.tender.stack
-        case Consignment():
+        case BlobUpload():
             yield argument.audience.stack
-            yield from [argument.parcel.audience.stack] if argument.parcel else ()
+            yield from [argument.blob.audience.stack] if argument.blob else ()
         case Wanted(keys) if all(key.startswith("bygone/") for key in keys):
             yield from (key.split("/")[1] for key in keys)
         case News(records) if all(signed.is_a(Request, Bygone, Binding) for signed in records):

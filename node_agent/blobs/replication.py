@@ -1,7 +1,7 @@
-"""Keeps three copies of each parcel in the zone, and deletes those that no version names any more.
+"""Keeps three copies of each blob in the zone, and deletes those that no version names any more.
 
-A parcel arrives before the request that names it, and some nodes never hear of that request. So only a
-stack's removal deletes its parcels at once. Any other has to go unneeded for an hour.
+A blob arrives before the request that names it, and some nodes never hear of that request. So only a
+stack's removal deletes its blobs at once. Any other has to go unneeded for an hour.
 """
 
 import math
@@ -9,14 +9,14 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from fogorch.errors import FogorchError
-from fogorch.records.blobs import KEEPERS, ParcelNames, parcels_of
+from fogorch.records.blobs import KEEPERS, BlobNames, blobs_of
 from fogorch.records.members import Liveness
 from fogorch.records.requests import Request
 from fogorch.records.rollouts import Bygone, bygone_keys
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Query
 from fogorch.security.signing import Verified
-from node_agent.blobs.transfers import Depot
+from node_agent.blobs.transfers import BlobTransfers
 from node_agent.clock import Wakeup
 from node_agent.membership.knowledge import Knowledge
 from node_agent.zones.client import Border
@@ -25,33 +25,37 @@ _ROUND_S = 600.0
 _UNNEEDED_S = 3600.0
 
 
-class Keeping:
-    """It costs nothing until a stack has parcels."""
+class BlobReplication:
+    """It costs nothing until a stack has blobs."""
 
     def __init__(
-        self, knowledge: Knowledge, depot: Depot, border: Border, in_use: Callable[[], Collection[str]]
+        self,
+        knowledge: Knowledge,
+        transfers: BlobTransfers,
+        border: Border,
+        in_use: Callable[[], Collection[str]],
     ) -> None:
         self._k = knowledge
-        self._depot = depot
-        self._locker = depot.locker
+        self._transfers = transfers
+        self._blob_store = transfers.blob_store
         self._border = border
         self._in_use = in_use
         self._stacks: dict[str, bool] = {}
-        """Those with parcels, and whether each needs a look."""
+        """Those with blobs, and whether each needs a look."""
         self._removed_at: dict[str, float] = {}
         self._wakeup: Wakeup | None = None
-        knowledge.for_zone.add(calls.LIST_PARCELS, self._on_list)
+        knowledge.for_zone.add(calls.LIST_BLOBS, self._on_list)
         knowledge.ledger.follow(Request, self._on_request)
         knowledge.membership.on_change.append(self._on_member)
-        self._locker.on_put.append(self._mark)
-        for docket in self._locker.dockets.values():
-            self._mark(docket.audience.stack)
+        self._blob_store.on_put.append(self._mark)
+        for info in self._blob_store.index.values():
+            self._mark(info.audience.stack)
 
     def _on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
         stack = new.record.stack
         if stack.name in self._stacks and new.record.deleted:
             self._removed_at[stack.name] = self._k.clock.now()
-        if stack.name in self._stacks or any(group.parcels for group in stack.groups):
+        if stack.name in self._stacks or any(group.blobs for group in stack.groups):
             self._mark(stack.name)
 
     def _on_member(self, node: str, before: Liveness | None, state: Liveness) -> None:
@@ -82,38 +86,38 @@ class Keeping:
                     self._removed_at.pop(stack, None)
 
     async def _stock(self, stack: str) -> bool:
-        """Returns whether the stack has parcels."""
+        """Returns whether the stack has blobs."""
         entry = self._k.ledger.requests.get(stack)
         groups = (*entry.record.stack.groups, *entry.record.earlier) if entry else ()
-        parcels = parcels_of(stack, entry.record.home, groups) if entry else {}
-        for name, audience in parcels.items():
-            if self._k.me in self._depot.eligible(audience)[:KEEPERS]:
+        blobs = blobs_of(stack, entry.record.home, groups) if entry else {}
+        for name, audience in blobs.items():
+            if self._k.me in self._transfers.eligible(audience)[:KEEPERS]:
                 with suppress(FogorchError):
-                    await self._depot.fetch(name, audience)
-        return bool(parcels)
+                    await self._transfers.fetch(name, audience)
+        return bool(blobs)
 
     async def _sweep(self, stack: str) -> bool:
         """Returns whether any is left."""
-        locker, clock = self._locker, self._k.clock
-        homes = {name: d.audience.home for name, d in locker.dockets.items() if d.audience.stack == stack}
+        blob_store, clock = self._blob_store, self._k.clock
+        homes = {name: d.audience.home for name, d in blob_store.index.items() if d.audience.stack == stack}
         for home in sorted(set(homes.values())):
             with suppress(FogorchError):
-                needed = (await self._border.call(home, calls.LIST_PARCELS, Query(stack))).names
+                needed = (await self._border.call(home, calls.LIST_BLOBS, Query(stack))).names
                 in_use, removed_at = self._in_use(), self._removed_at.get(stack, -math.inf)
-                for name in (name for name in homes if homes[name] == home and name in locker.dockets):
-                    wanted_at = locker.wanted_at.setdefault(name, clock.now())
+                for name in (name for name in homes if homes[name] == home and name in blob_store.index):
+                    wanted_at = blob_store.wanted_at.setdefault(name, clock.now())
                     if name in needed:
-                        locker.wanted_at[name] = clock.now()
+                        blob_store.wanted_at[name] = clock.now()
                     elif name not in in_use and wanted_at <= max(removed_at, clock.now() - _UNNEEDED_S):
-                        locker.drop(name)
-        return any(name in locker.dockets for name in homes)
+                        blob_store.drop(name)
+        return any(name in blob_store.index for name in homes)
 
-    async def _on_list(self, caller: str, query: Query) -> ParcelNames:
+    async def _on_list(self, caller: str, query: Query) -> BlobNames:
         ledger = self._k.ledger
         request = ledger.requests.get(query.stack)
         if not request or request.record.deleted:
-            return ParcelNames(())
+            return BlobNames(())
         past = filter(None, (ledger.get(Bygone, key) for key in bygone_keys(query.stack)))
         shapes = (request.record.stack, *(entry.record.stack for entry in past))
         groups = (*request.record.earlier, *(group for shape in shapes for group in shape.groups))
-        return ParcelNames(tuple(parcels_of(query.stack, request.record.home, groups)))
+        return BlobNames(tuple(blobs_of(query.stack, request.record.home, groups)))

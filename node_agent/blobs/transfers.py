@@ -1,17 +1,17 @@
-"""Finds nodes to keep a parcel, takes it to them, and fetches it from whoever has it."""
+"""Finds nodes to keep a blob, takes it to them, and fetches it from whoever has it."""
 
 import asyncio
 from contextlib import suppress
 from dataclasses import replace
 
 from fogorch.errors import FogorchError, NotFoundError
-from fogorch.records.blobs import KEEPERS, Audience, Consignment, Handout, Pickup
+from fogorch.records.blobs import KEEPERS, Audience, BlobReply, BlobRequest, BlobUpload
 from fogorch.records.members import Card, Liveness, card_key
 from fogorch.records.node_view import check_facts, facts_of
 from fogorch.rpc import calls
 from fogorch.rpc.messages import News, Stored
 from fogorch.spec.ranking import rank
-from node_agent.blobs.store import Locker
+from node_agent.blobs.store import BlobStore
 from node_agent.gossip.broadcast import transfer_timeout_s
 from node_agent.membership.knowledge import Knowledge
 from node_agent.zones import summary
@@ -20,9 +20,9 @@ from node_agent.zones.client import Border
 _ZONES_ASKED = 32
 
 
-class Depot:
-    def __init__(self, knowledge: Knowledge, locker: Locker, border: Border) -> None:
-        self.locker = locker
+class BlobTransfers:
+    def __init__(self, knowledge: Knowledge, blob_store: BlobStore, border: Border) -> None:
+        self.blob_store = blob_store
         self._k = knowledge
         self._border = border
         self._fetching: dict[str, asyncio.Task[None]] = {}
@@ -43,13 +43,13 @@ class Depot:
         return rank(audience.stack, suited)
 
     async def fetch(self, name: str, audience: Audience) -> None:
-        """Returns once this node has the parcel."""
-        if name not in self.locker.dockets:
+        """Returns once this node has the blob."""
+        if name not in self.blob_store.index:
             if name not in self._fetching:
                 self._fetching[name] = self._k.routines.spawn(self._search(name, audience))
                 self._fetching[name].add_done_callback(lambda _: self._fetching.pop(name))
             await asyncio.shield(self._fetching[name])
-        if name not in self.locker.dockets:
+        if name not in self.blob_store.index:
             raise NotFoundError(
                 "no node that answers has its files or secrets; if those are gone, deploy it again"
             )
@@ -58,37 +58,39 @@ class Depot:
         k = self._k
         card, request = k.ledger.entries[card_key(k.me)], k.ledger.requests.get(audience.stack)
         commission = k.commission_of(k.me)
-        pickup = Pickup(name, audience, card.signed, commission=commission.signed if commission else None)
-        for zone in dict.fromkeys([k.zone, *(request.record.depots if request else ()), audience.home]):
+        wanted = BlobRequest(
+            name, audience, card.signed, commission=commission.signed if commission else None
+        )
+        for zone in dict.fromkeys([k.zone, *(request.record.blob_zones if request else ()), audience.home]):
             with suppress(FogorchError):
-                found = await self._on_retrieve(k.me, replace(pickup, zone=zone))
-                if found.parcel:
-                    return await self.locker.put(name, found.parcel, found.key)
+                found = await self._on_retrieve(k.me, replace(wanted, zone=zone))
+                if found.blob:
+                    return await self.blob_store.put(name, found.blob, found.key)
         return None
 
-    async def _on_retrieve(self, caller: str, pickup: Pickup) -> Handout:
+    async def _on_retrieve(self, caller: str, wanted: BlobRequest) -> BlobReply:
         k, slow_s = self._k, 2 * self._k.timing.call_timeout_s
-        if pickup.zone != k.zone:
-            found = await self._border.call(pickup.zone, calls.COLLECT, replace(pickup, peeks=True), slow_s)
+        if wanted.zone != k.zone:
+            found = await self._border.call(wanted.zone, calls.COLLECT, replace(wanted, peeks=True), slow_s)
             slow_s += 2 * transfer_timeout_s(k, found.size_bytes)
-        return await self._border.call(pickup.zone, calls.COLLECT, pickup, slow_s)
+        return await self._border.call(wanted.zone, calls.COLLECT, wanted, slow_s)
 
-    async def _on_collect(self, caller: str, pickup: Pickup) -> Handout:
+    async def _on_collect(self, caller: str, wanted: BlobRequest) -> BlobReply:
         """Last it asks the nodes that are not eligible, since one may have been until its labels changed."""
-        k, nodes = self._k, self.eligible(pickup.audience)
+        k, nodes = self._k, self.eligible(wanted.audience)
         relabelled = [n for n in k.membership.present if n not in nodes and k.commission_of(n)]
         for wave in (nodes[:KEEPERS], nodes[KEEPERS:], relabelled):
-            sizes, _ = await k.ask_each(wave, calls.SHARE, replace(pickup, peeks=True))
+            sizes, _ = await k.ask_each(wave, calls.SHARE, replace(wanted, peeks=True))
             holders = [node for node, found in sizes.items() if found.size_bytes]
             for node in k.rng.sample(holders, len(holders)):
-                if pickup.peeks:
+                if wanted.peeks:
                     return sizes[node]
                 found = await k.try_call(
-                    node, calls.SHARE, pickup, transfer_timeout_s(k, sizes[node].size_bytes)
+                    node, calls.SHARE, wanted, transfer_timeout_s(k, sizes[node].size_bytes)
                 )
-                if found and found.parcel and found.parcel.name == pickup.name:
+                if found and found.blob and found.blob.name == wanted.name:
                     return found
-        raise NotFoundError(f"no node of zone {k.zone} has the parcel {pickup.name[:12]}")
+        raise NotFoundError(f"no node of zone {k.zone} has the blob {wanted.name[:12]}")
 
     async def _on_find_anywhere(self, caller: str, audience: Audience) -> News:
         with suppress(FogorchError):
@@ -114,20 +116,18 @@ class Depot:
         cards = (self._k.ledger.get(Card, card_key(node)) for node in chosen)
         return News(tuple(each.signed for each in (*cards, *map(self._k.commission_of, chosen)) if each))
 
-    async def _on_deposit_anywhere(self, caller: str, consignment: Consignment) -> Stored:
-        slow_s = 2 * self._timeout_s(consignment)
-        return await self._border.call(consignment.zone, calls.DEPOSIT, consignment, slow_s)
+    async def _on_deposit_anywhere(self, caller: str, upload: BlobUpload) -> Stored:
+        slow_s = 2 * self._timeout_s(upload)
+        return await self._border.call(upload.zone, calls.DEPOSIT, upload, slow_s)
 
-    async def _on_deposit(self, caller: str, consignment: Consignment) -> Stored:
+    async def _on_deposit(self, caller: str, upload: BlobUpload) -> Stored:
         """It turns to the spare nodes only if a keeper does not answer."""
-        nodes, copies = [node for node in self.eligible(consignment.audience) if node in consignment.keys], 0
+        nodes, copies = [node for node in self.eligible(upload.audience) if node in upload.keys], 0
         while nodes and copies < KEEPERS:
             wave, nodes = nodes[: KEEPERS - copies], nodes[KEEPERS - copies :]
-            replies, _ = await self._k.ask_each(wave, calls.HOLD, consignment, self._timeout_s(consignment))
+            replies, _ = await self._k.ask_each(wave, calls.HOLD, upload, self._timeout_s(upload))
             copies += sum(bool(reply.copies) for reply in replies.values())
         return Stored(copies, superseded=False)
 
-    def _timeout_s(self, consignment: Consignment) -> float:
-        return transfer_timeout_s(
-            self._k, KEEPERS * len(consignment.parcel.data) if consignment.parcel else 0
-        )
+    def _timeout_s(self, upload: BlobUpload) -> float:
+        return transfer_timeout_s(self._k, KEEPERS * len(upload.blob.data) if upload.blob else 0)

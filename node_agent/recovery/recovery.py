@@ -23,7 +23,7 @@ from fogorch.security.signing import Verified
 from fogorch.spec.accelerators import Demand, assign
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Group
-from node_agent.blobs.transfers import Depot
+from node_agent.blobs.transfers import BlobTransfers
 from node_agent.gossip.anti_entropy import Sync
 from node_agent.membership.knowledge import Knowledge
 from node_agent.runtime.engine import Engine
@@ -49,7 +49,7 @@ class Recovery:
         holdings: Holdings,
         supervisor: Supervisor,
         data: Data,
-        depot: Depot,
+        transfers: BlobTransfers,
     ) -> None:
         self._k = knowledge
         self._sync = sync
@@ -57,7 +57,7 @@ class Recovery:
         self._holdings = holdings
         self._supervisor = supervisor
         self._data = data
-        self._depot = depot
+        self._transfers = transfers
         self._heard = {knowledge.me}
         self._claimed: set[str] = set()
         """The stacks whose containers have been matched with tasks."""
@@ -85,11 +85,11 @@ class Recovery:
 
     async def _run(self) -> None:
         k = self._k
-        for name, docket in list(self._depot.locker.dockets.items()):
+        for name, info in list(self._transfers.blob_store.index.items()):
             with suppress(FogorchError):
-                await self._depot.locker.open(
-                    name, docket.audience.stack
-                )  # That drops one whose parcel is lost.
+                await self._transfers.blob_store.open(
+                    name, info.audience.stack
+                )  # That drops one whose blob is lost.
         if k.journal.has_gaps:
             await self._catch_up()
             self._close_gaps()
@@ -197,7 +197,7 @@ class Recovery:
         task = Task(*slot, last.attempt if last else next_attempt, group.revision, statuses)
         task = replace(task, stopping=not request.stack.group(slot.group), moves=last.moves if last else 0)
         self._holdings.restore(Holding(task, group, allocations))
-        for name in () if task.stopping else group.parcels:
+        for name in () if task.stopping else group.blobs:
             k.routines.spawn(self._fetch(name, Audience(slot.stack, request.home, group.constraints)))
 
     def _allocate(self, slot: Slot, group: Group) -> tuple[Allocation, ...] | None:
@@ -226,6 +226,6 @@ class Recovery:
         """Now, though the container runs: its next start may come with no peer in reach."""
         for tries in range(_FETCH_TRIES):
             with suppress(FogorchError):
-                return await self._depot.fetch(name, audience)
+                return await self._transfers.fetch(name, audience)
             await self._k.clock.sleep(self._k.timing.retry_s * 2**tries)
         return None

@@ -16,7 +16,7 @@ import shutil
 import stat
 import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 from fogorch.codec import wire
@@ -26,16 +26,16 @@ from fogorch.spec.stack import Mount, MountKind
 from node_agent.runtime.interface import ContainerKey, Launch
 
 FORMAT = 1
+_PLACED = "parcels"
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _OPEN_TO_ALL = 0o777
 
 
 @dataclass(slots=True)
 class _Manifest:
-    """`parcels` and `left` have, for each source, what was last placed in full and what that left alone."""
+    """`placed` and `left` have, for each source, what was last placed in full and what that left alone."""
 
-    format: int = FORMAT
-    parcels: dict[str, str | None] = field(default_factory=dict)
+    placed: dict[str, str | None] = field(default_factory=dict)
     left: dict[str, list[str]] = field(default_factory=dict)
     marks: dict[str, list[str]] = field(default_factory=dict)
 
@@ -68,7 +68,7 @@ class Places:
             tree.home.mkdir(parents=True, exist_ok=True)
             manifest = tree.read_manifest()
             for mount in sorted(mounts, key=lambda mount: (mount.source, mount.read_only)):
-                if manifest.parcels.get(mount.source) != mount.parcel or not tree.status(mount.source):
+                if manifest.placed.get(mount.source) != mount.blob or not tree.status(mount.source):
                     tree.update(manifest, mount, _files_of(launch, mount), launch.writable)
             return sorted({path for mount in mounts for path in manifest.left[mount.source]})
 
@@ -95,7 +95,7 @@ class _Tree:
             content = json.loads(path.read_bytes())
             if content["format"] != FORMAT:
                 raise EngineError(f"{path} has format {content['format']}, and this release reads {FORMAT}")
-            return _Manifest(**content)
+            return _Manifest(content[_PLACED], content["left"], content["marks"])
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return _Manifest()  # Then every file that differs counts as a container's.
 
@@ -111,14 +111,14 @@ class _Tree:
         wanted = {path: _mark(file) for path, file in files.items()}
         before = {path: marks[path] for path in marks if _is_within(path, source)}
         marks |= {path: sorted({*before.get(path, ()), mark}) for path, mark in wanted.items()}
-        manifest.parcels[source] = None
+        manifest.placed[source] = None
         self._write_manifest(manifest)
         left = []
         for path in sorted(before.keys() - wanted, reverse=True):
             if is_data(path):
                 continue
             # Another source's empty folder may be mounted just now.
-            if self._delete(path, before[path], spare_folder=path in manifest.parcels):
+            if self._delete(path, before[path], spare_folder=path in manifest.placed):
                 del marks[path]
             elif not before[path][0].startswith("folder"):
                 left.append(path)
@@ -134,11 +134,11 @@ class _Tree:
                 self._beside(path) as (folder, _),
             ):
                 os.fsync(folder)
-        for other in manifest.parcels if self._touched else ():
+        for other in manifest.placed if self._touched else ():
             if _is_within(other, source) or _is_within(source, other):
-                manifest.parcels[other] = None
+                manifest.placed[other] = None
         self._touched.clear()
-        manifest.parcels[source], manifest.left[source] = mount.parcel, left
+        manifest.placed[source], manifest.left[source] = mount.blob, left
         self._write_manifest(manifest)
 
     def _put(self, path: str, file: File, marks: list[str], *, is_data: bool) -> bool:
@@ -219,7 +219,9 @@ class _Tree:
         return path
 
     def _write_manifest(self, manifest: _Manifest) -> None:
-        content = json.dumps(asdict(manifest)).encode()
+        content = json.dumps(
+            {"format": FORMAT, _PLACED: manifest.placed, "left": manifest.left, "marks": manifest.marks}
+        ).encode()
         file = File(".", content=content, mode=0o600, uid=os.geteuid(), gid=os.getegid())
         self._draft(file).replace(self.home / "manifest.json")
         with _opened(self.home, _FOLDER) as home:
@@ -229,9 +231,9 @@ class _Tree:
 def _files_of(launch: Launch, mount: Mount) -> dict[str, File]:
     """By their paths in the tree, and with the owners and modes that they are to have here."""
     files: tuple[File, ...] = (File(".", is_folder=True, mode=_OPEN_TO_ALL),)
-    if mount.parcel:
+    if mount.blob:
         try:
-            files = wire.decode(Bundle, launch.parcels[mount.parcel]).files
+            files = wire.decode(Bundle, launch.blobs[mount.blob]).files
         except KeyError:
             raise EngineError(f"./{mount.source} has not arrived on this node") from None
         except ProtocolError as error:

@@ -38,7 +38,7 @@ class Launch:
 
     Containers with the same `scope` share their stack's networks, and reach each other there by name.
     `networks` are the group's. `hosts` are further names with their addresses, all from the node's own /16.
-    `parcels` has all that the mounts name, and `devices` those for each of the service's demands. A fenced
+    `blobs` has all that the mounts name, and `devices` those for each of the service's demands. A fenced
     launch may run only until `lease_until`. `writable` are the sources of the bundles that any service of
     the group can write to.
     """
@@ -51,7 +51,7 @@ class Launch:
     networks: tuple[Network, ...] = ()
     devices: tuple[tuple[Accelerator, ...], ...] = ()
     hosts: Mapping[str, str] = field(default_factory=dict)
-    parcels: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    blobs: Mapping[str, bytes] = field(default_factory=dict, repr=False)
     lease_until: float | None = None
     """By the event loop's clock."""
     writable: tuple[str, ...] = ()

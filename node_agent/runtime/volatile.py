@@ -35,10 +35,10 @@ class Secrets:
         self.remove()
         self._folder.mkdir(mode=0o700)  # Fails if another user has taken the name.
         for mount in mounts:
-            if mount.parcel not in launch.parcels:
+            if mount.blob not in launch.blobs:
                 raise EngineError(f"the secret {mount.source} is missing")
             path, mode = self.path_of(mount), _number(mount, "mode", 0o444) & 0o777
-            path.write_bytes(launch.parcels[mount.parcel])
+            path.write_bytes(launch.blobs[mount.blob])
             try:
                 os.chown(path, _number(mount, "uid", 0), _number(mount, "gid", 0))
             except PermissionError:

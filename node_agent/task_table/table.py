@@ -71,9 +71,9 @@ class Holdings:
     def groups(self, stack: str) -> frozenset[str]:
         return frozenset(holding.group.name for holding in self.of(stack) if not holding.task.stopping)
 
-    def parcels(self) -> set[str]:
+    def blobs(self) -> set[str]:
         """Those that a container may yet be started with."""
-        return {name for holding in self if not holding.task.stopping for name in holding.group.parcels}
+        return {name for holding in self if not holding.task.stopping for name in holding.group.blobs}
 
     def find(self, stack: str, service: str, replica: int) -> tuple[Holding, Service] | None:
         held = (holding for holding in self.of(stack) if holding.task.replica == replica)

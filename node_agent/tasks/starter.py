@@ -7,7 +7,7 @@ from fogorch.errors import EngineError
 from fogorch.records.blobs import Audience
 from fogorch.spec.stack import Service
 from node_agent.blobs.image_collector import Images
-from node_agent.blobs.transfers import Depot
+from node_agent.blobs.transfers import BlobTransfers
 from node_agent.leases.holder import TOKEN_VARIABLE, Fence
 from node_agent.membership.knowledge import Knowledge
 from node_agent.runtime.engine import Engine
@@ -30,7 +30,7 @@ class Starter:
         knowledge: Knowledge,
         engine: Engine,
         holdings: Holdings,
-        depot: Depot,
+        transfers: BlobTransfers,
         data: Data,
         fence: Fence,
         images: Images,
@@ -39,7 +39,7 @@ class Starter:
         self._k = knowledge
         self._engine = engine
         self._holdings = holdings
-        self._depot = depot
+        self._transfers = transfers
         self._data = data
         self._fence = fence
         self._images = images
@@ -49,16 +49,16 @@ class Starter:
     def is_supplied(self, launch: Launch, *, is_made: bool) -> bool:
         """Whether it can start with no help from a registry or another node."""
         has_files = all(
-            mount.parcel in self._depot.locker.dockets for mount in launch.service.mounts if mount.parcel
+            mount.blob in self._transfers.blob_store.index for mount in launch.service.mounts if mount.blob
         )
         return has_files and (is_made or self._has_image(launch))
 
     async def supply(self, holding: Holding, launch: Launch, progress: Callable[[str], None]) -> None:
         stack, service = launch.key.stack, launch.service
         audience = Audience(stack, self._k.ledger.requests[stack].record.home, holding.group.constraints)
-        for name in service.parcels:
+        for name in service.blobs:
             progress("fetching its files")
-            await self._depot.fetch(name, audience)
+            await self._transfers.fetch(name, audience)
         if self._has_image(launch):
             return
         runtime, image, platform = self._engine.runtime, service.pinned_image, self._platform(service)
@@ -78,7 +78,7 @@ class Starter:
         await self._engine.runtime.pull(
             service.pinned_image,
             lambda text: progress(f"pulling {service.image}: {text}"),
-            await self._depot.locker.open(service.login, stack) if service.login else b"",
+            await self._transfers.blob_store.open(service.login, stack) if service.login else b"",
             service.option("platform", ""),
         )
         await self._images.note_pull(service.pinned_image, before)
@@ -96,10 +96,10 @@ class Starter:
         launch = replace(
             launch,
             devices=holding.devices_of(launch.key.service),
-            parcels={
-                m.parcel: await self._depot.locker.open(m.parcel, launch.key.stack)
+            blobs={
+                m.blob: await self._transfers.blob_store.open(m.blob, launch.key.stack)
                 for m in launch.service.mounts
-                if m.parcel
+                if m.blob
             },
             hosts=await self.find_hosts(launch) if self.find_hosts else launch.hosts,
         )

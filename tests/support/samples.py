@@ -84,9 +84,9 @@ def await_answer(admin, *words):
 def place_page(home, content):
     """As an agent with Docker writes a stack's own files. Returns those that it has left alone."""
     bundle = Bundle((File(".", content=content, mode=0o644, uid=os.geteuid(), gid=os.getegid()),))
-    mount = Mount(MountKind.BUNDLE, "index.html", "/index.html", parcel=wire.digest(bundle))
+    mount = Mount(MountKind.BUNDLE, "index.html", "/index.html", blob=wire.digest(bundle))
     launch = Launch(ContainerKey("site", "web", 0), "web", "r1", "", Service("web", "none", mounts=(mount,)))
-    return Places(home / "files").place(replace(launch, parcels={mount.parcel: wire.encode(bundle)}))
+    return Places(home / "files").place(replace(launch, blobs={mount.blob: wire.encode(bundle)}))
 
 
 def fill(admin):

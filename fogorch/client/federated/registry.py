@@ -19,7 +19,7 @@ from fogorch.learning.arrays import Arrays
 from fogorch.learning.federated import calls
 from fogorch.learning.federated.messages import LONGEST_WAIT_S
 from fogorch.learning.federated.registry import Edit, Located, ModelInfo, ModelVersion, Reference, Submission
-from fogorch.learning.federated.transfers import PIECE_BYTES, Blob, Piece
+from fogorch.learning.federated.transfers import PIECE_BYTES, BlobRef, Piece
 from fogorch.rpc.pipes import Chunk
 from fogorch.spec.names import check_name, several
 
@@ -58,7 +58,7 @@ class Registry:
         if loss is not None and not math.isfinite(loss):
             raise InputError(f"a loss must be a finite number, not {loss}")
         with _opened(source) as file:
-            blob = Blob(_sha512(file), file.seek(0, os.SEEK_END))
+            blob = BlobRef(_sha512(file), file.seek(0, os.SEEK_END))
             if not blob.size:
                 raise InputError(f"{source} is empty")
             new = Submission(

@@ -28,7 +28,7 @@ from fogorch.learning.federated.messages import (
     Outcome,
     Shift,
 )
-from fogorch.learning.federated.transfers import PIECE_BYTES, Blob, Payload, Piece, Ticket
+from fogorch.learning.federated.transfers import PIECE_BYTES, BlobRef, Payload, Piece, Ticket
 from fogorch.rpc.calls import Call
 
 _MODELS_KEPT = 2
@@ -135,13 +135,13 @@ class Runner:
         except InputError:  # It is too large, and the controller says so when it is named.
             return replace(outcome, update=update.blob())
 
-    def _send(self, payload: Payload, call: Callable[[Piece], Any]) -> Blob:
+    def _send(self, payload: Payload, call: Callable[[Piece], Any]) -> BlobRef:
         blob = payload.blob(inline=True)
         if not blob.data:
             carrying.send(call, self._piece(blob), lambda offset: payload.data[offset : offset + PIECE_BYTES])
         return blob
 
-    def _weights(self, blob: Blob | None, *, keep: bool = True) -> Arrays:
+    def _weights(self, blob: BlobRef | None, *, keep: bool = True) -> Arrays:
         """Fresh arrays, which the user's code may change."""
         assert blob
         data = blob.data or self._models.pop(blob.sha512, b"") or self._fetch(blob)
@@ -152,7 +152,7 @@ class Runner:
     def _keep(self, payload: Payload) -> None:
         self._models = dict([*self._models.items(), payload][-_MODELS_KEPT:])
 
-    def _fetch(self, blob: Blob) -> bytes:
+    def _fetch(self, blob: BlobRef) -> bytes:
         if self._ticket and blob in self._ticket.blobs:
             with suppress(FogorchError):
                 borrow = partial(self._controllers.call_outpost, self._ticket.zone, calls.BORROW)
@@ -161,7 +161,7 @@ class Runner:
                     return found.data
         return b"".join(carrying.fetch(partial(self._call_in_round, calls.TAKE), self._piece(blob)))
 
-    def _piece(self, blob: Blob) -> Piece:
+    def _piece(self, blob: BlobRef) -> Piece:
         return Piece(self._federation, blob, seat=self._seat, ticket=self._errand.ticket)
 
     def _appraise(self, errand: Errand) -> Appraisal | None:
@@ -262,5 +262,5 @@ def plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _same(one: Blob | None, other: Blob) -> bool:
+def _same(one: BlobRef | None, other: BlobRef) -> bool:
     return bool(one and one.sha512 == other.sha512)

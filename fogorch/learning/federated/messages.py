@@ -8,7 +8,7 @@ from fogorch.codec.wire import Json
 from fogorch.errors import InputError
 from fogorch.learning.federated.federations import Federation, Method, RoundReport, Trace
 from fogorch.learning.federated.registry import check_text
-from fogorch.learning.federated.transfers import PIECE_BYTES, Blob
+from fogorch.learning.federated.transfers import PIECE_BYTES, BlobRef
 from fogorch.security.signing import Signed
 
 AGGREGATOR = "*"
@@ -103,7 +103,7 @@ class Chore(StrEnum):
 class Offer:
     member: str
     samples: int
-    blob: Blob
+    blob: BlobRef
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,9 +111,9 @@ class Errand:
     chore: Chore
     id: int = 0
     round: int = 0
-    base: Blob | None = None
-    candidate: Blob | None = None
-    incumbent: Blob | None = None
+    base: BlobRef | None = None
+    candidate: BlobRef | None = None
+    incumbent: BlobRef | None = None
     offers: tuple[Offer, ...] = ()
     method: Method = Method.FEDAVG
     mu: float = 0
@@ -141,7 +141,7 @@ class Appraisal:
 @dataclass(frozen=True, slots=True)
 class Outcome:
     errand: int
-    update: Blob | None = None
+    update: BlobRef | None = None
     samples: int = 0
     metadata: Json = field(default_factory=dict)
     appraisal: Appraisal | None = None

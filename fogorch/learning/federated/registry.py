@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from fogorch.codec.tags import tagged
 from fogorch.codec.wire import Json
 from fogorch.errors import InputError, NotFoundError
-from fogorch.learning.federated.transfers import Blob
+from fogorch.learning.federated.transfers import BlobRef
 from fogorch.security.signing import Signed
 from fogorch.spec.names import check_name, suggestion
 
@@ -33,8 +33,8 @@ class ModelVersion:
     round: int = 0
 
     @property
-    def blob(self) -> Blob:
-        return Blob(self.sha512, self.size)
+    def blob(self) -> BlobRef:
+        return BlobRef(self.sha512, self.size)
 
 
 @tagged("ModelInfo")
@@ -94,7 +94,7 @@ class Located:
 @dataclass(frozen=True, slots=True)
 class Submission:
     name: str
-    blob: Blob
+    blob: BlobRef
     metadata: Json = field(default_factory=dict)
     tags: tuple[str, ...] = ()
     loss: float | None = None

@@ -18,7 +18,7 @@ PIECE_BYTES = 2**20
 
 
 @dataclass(frozen=True, slots=True)
-class Blob:
+class BlobRef:
     """Names some bytes. If they fit into one piece, they may come along as `data`."""
 
     sha512: str
@@ -49,8 +49,8 @@ class Payload(NamedTuple):
     def of(cls, data: bytes) -> Self:
         return cls(hashlib.sha512(data).hexdigest(), data)
 
-    def blob(self, *, inline: bool = False) -> Blob:
-        return Blob(
+    def blob(self, *, inline: bool = False) -> BlobRef:
+        return BlobRef(
             self.sha512, len(self.data), self.data if inline and len(self.data) <= PIECE_BYTES else b""
         )
 
@@ -63,7 +63,7 @@ class Piece:
     """
 
     name: str
-    blob: Blob
+    blob: BlobRef
     offset: int = 0
     data: bytes = b""
     seat: str = ""
@@ -87,7 +87,7 @@ class Ticket:
     holder: str
     zone: str
     name: str
-    blobs: tuple[Blob, ...]
+    blobs: tuple[BlobRef, ...]
     member: str = ""
     errand: int = 0
     rule: Rule | None = None
@@ -132,7 +132,7 @@ class Inbox:
             self._offset += len(piece.data)
         return Offset(self._offset)
 
-    def take(self, blob: Blob) -> bytes:
+    def take(self, blob: BlobRef) -> bytes:
         """Raises `NotFoundError` if it has not all come, and `ProtocolError` if it is not as named."""
         if blob.data:
             found, data = Payload.of(blob.data)
@@ -145,6 +145,6 @@ class Inbox:
             raise ProtocolError(WRONG_CHECKSUM)
         return data
 
-    def _begin(self, blob: Blob | None) -> None:
+    def _begin(self, blob: BlobRef | None) -> None:
         self._blob, self._offset, self._hash = blob, 0, hashlib.sha512()
         self._file = io.BytesIO()  # It hands its bytes over with no copy.

@@ -6,7 +6,7 @@ import pytest
 from controller.registry.shelves import SPACE_BYTES
 from fogorch.client import DeniedError, FogorchError, InputError, NotFoundError
 from fogorch.learning.federated import calls
-from fogorch.learning.federated.transfers import PIECE_BYTES, Blob, Piece
+from fogorch.learning.federated.transfers import PIECE_BYTES, BlobRef, Piece
 from fogorch.rpc.pipes import Chunk
 from tests.support.troupe import zero
 
@@ -103,7 +103,7 @@ def test_a_file_that_changes_while_it_is_pushed_is_refused(registry, file):
 def test_of_two_pushes_at_once_the_later_one_goes_on(troupe, registry, file):
     def begin_another(done, total):
         if done == PIECE_BYTES:
-            troupe.owner._controllers.call(calls.UPLOAD, Piece("m", Blob("0" * 128, 9)))
+            troupe.owner._controllers.call(calls.UPLOAD, Piece("m", BlobRef("0" * 128, 9)))
 
     with pytest.raises(InputError, match="another push of yours"):
         registry.push("m", file, on_progress=begin_another)
@@ -115,7 +115,7 @@ def test_an_unfinished_push_is_named_when_room_runs_out_and_ends_with_its_users_
     registry.push("m", zero())
     registry.share("m", writers="other")
     troupe.of("other", "provider")._controllers.call(
-        calls.UPLOAD, Piece("m", Blob("0" * 128, SPACE_BYTES - 999))
+        calls.UPLOAD, Piece("m", BlobRef("0" * 128, SPACE_BYTES - 999))
     )
     with pytest.raises(InputError, match="a push to m that other has not finished"):
         registry.push("n", file)
@@ -177,4 +177,4 @@ def test_what_cannot_be_stored_is_refused_before_it_is_sent(troupe, registry, fi
             registry.push("m", source, **options)
     assert not troupe.network.calls["Upload"]
     with pytest.raises(InputError, match="this needs"):
-        troupe.owner._controllers.call(calls.UPLOAD, Piece("m", Blob("0" * 128, SPACE_BYTES + 1)))
+        troupe.owner._controllers.call(calls.UPLOAD, Piece("m", BlobRef("0" * 128, SPACE_BYTES + 1)))

@@ -56,7 +56,7 @@ def test_an_included_project_brings_its_own_files_and_variables(read, write):
     write({"part/compose.yaml": text, "part/.env": "S=inner", "part/c": ""})
     compose = read("include: [part/compose.yaml]")
     bundle, secret = compose.stack.groups[0].services[0].mounts
-    assert (bundle.source, compose.parcels[secret.parcel]) == ("part/c", b"inner")
+    assert (bundle.source, compose.blobs[secret.blob]) == ("part/c", b"inner")
 
 
 def test_a_mistake_is_blamed_on_the_file_that_has_it(read, write, folder):

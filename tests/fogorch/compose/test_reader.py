@@ -194,8 +194,8 @@ def test_what_only_stops_a_deploy_is_a_warning_beside_the_resolved_file(write, f
 def assert_sound(compose):
     assert wire.decode(Stack, wire.encode(compose.stack)) == compose.stack
     assert {
-        parcel for g in compose.stack.groups for s in g.services for parcel in s.parcels
-    } == compose.parcels.keys()
+        blob for g in compose.stack.groups for s in g.services for blob in s.blobs
+    } == compose.blobs.keys()
     assert json.loads(json.dumps(compose.resolved, allow_nan=False)) == compose.resolved
     assert all(re.fullmatch(r".+:\d+: .+", warning) for warning in compose.warnings)
 

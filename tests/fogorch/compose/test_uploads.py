@@ -18,7 +18,7 @@ def pack(read_web):
         compose = read_web(f"volumes: ['{source}:/in']\n    {keys}")
         (mount,) = compose.stack.groups[0].services[0].mounts
         assert mount.kind is MountKind.BUNDLE
-        files = wire.decode(Bundle, compose.parcels[mount.parcel]).files if mount.parcel else ()
+        files = wire.decode(Bundle, compose.blobs[mount.blob]).files if mount.blob else ()
         return mount.source, {file.path: file for file in files}, compose.warnings
 
     return pack
@@ -57,9 +57,9 @@ def test_a_source_has_a_plain_name(pack, write, written, source, paths):
 def test_nested_sources_are_each_whole_and_named_by_their_hash(read_web, write):
     write({"a/b/c": "text"})
     compose = read_web("volumes: [./a:/a, ./a/b:/b, ./a/b:/c]")
-    parcels = [compose.parcels[mount.parcel] for mount in compose.stack.groups[0].services[0].mounts]
-    assert [len(wire.decode(Bundle, parcel).files) for parcel in parcels] == [3, 2, 2]
-    assert compose.parcels.keys() == {hashlib.sha256(parcel).hexdigest() for parcel in parcels}
+    blobs = [compose.blobs[mount.blob] for mount in compose.stack.groups[0].services[0].mounts]
+    assert [len(wire.decode(Bundle, blob).files) for blob in blobs] == [3, 2, 2]
+    assert compose.blobs.keys() == {hashlib.sha256(blob).hexdigest() for blob in blobs}
 
 
 @pytest.mark.parametrize(("user", "owner"), [("app", (0, 0)), ("'472'", (472, 0)), ("'7:8'", (7, 8))])
@@ -140,7 +140,7 @@ def test_secrets_and_configs_are_read_only_files(read, write):
     """
     compose = read(text, TOKEN="open sesame")
     mounts = compose.stack.groups[0].services[0].mounts
-    assert {mount.target: compose.parcels[mount.parcel] for mount in mounts} == {
+    assert {mount.target: compose.blobs[mount.blob] for mount in mounts} == {
         "/etc/motd": b"cost $5",
         "/motd": b"cost $5",
         "/run/secrets/api/token": b"open sesame",
@@ -148,7 +148,7 @@ def test_secrets_and_configs_are_read_only_files(read, write):
     }
     token = mounts[2]
     assert token == Mount(
-        MountKind.SECRET, "token", token.target, True, token.parcel, {"mode": "256", "uid": '"7"'}
+        MountKind.SECRET, "token", token.target, True, token.blob, {"mode": "256", "uid": '"7"'}
     )
     assert "sesame" not in repr(compose) + json.dumps(compose.resolved)
 

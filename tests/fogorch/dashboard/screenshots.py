@@ -21,7 +21,7 @@ ZONES = {  # Tier, nodes and cores.
     "harbour": ("edge", 10, 4),
     "market": ("edge", 8, 4),
     "airport": ("edge", 12, 4),
-    "depot": ("edge", 6, 2),
+    "warehouse": ("edge", 6, 2),
     "north": ("fog", 4, 8),
     "south": ("fog", 3, 8),
     "region": ("cloud", 4, 16),
@@ -38,7 +38,7 @@ SERVICES = {  # Stack, zone, replicas, radar, and the cores and MiB that it real
     "tracker": ("cameras", "harbour", 6, "cpu: 2, memory: 2", 0.2, 160),
     "till": ("checkout", "market", 11, "cpu: 3, memory: 2.5", 0.6, 380),
     "boards": ("flights", "airport", 20, "cpu: 3, memory: 2", 0.5, 260),
-    "scanner": ("parcels", "depot", 7, "cpu: 2.5, memory: 2", 0.3, 150),
+    "scanner": ("freight", "warehouse", 7, "cpu: 2.5, memory: 2", 0.3, 150),
     "broker": ("telemetry", "north", 6, "cpu: 3.5, memory: 3", 1.4, 900),
     "tiles": ("maps", "south", 5, "cpu: 3.5, memory: 3", 1.1, 1100),
     "reports": ("analytics", "region", 6, "cpu: 4, memory: 4", 2.2, 3000),
@@ -84,7 +84,7 @@ class City(World):
         self.leaks_since = self.now
         self.machines["market-3"].meter.load = Resources(2100, 200 * MIB, 5 * GIB)
         self.machines["airport-9"].meter.load = Resources(400, 3300 * MIB, 5 * GIB)
-        self.client().cordon("depot-5")
+        self.client().cordon("warehouse-5")
         self.run_for(100)
         self.machines["airport-4"].power_off()
         self.run_for(20)

@@ -57,7 +57,7 @@ volumes: {{data: }}
 configs: {{motd: {{content: hello}}}}"""
     compose = read_pasted(text, "")
     assert (compose.stack.name, sorted(compose.stack.services)) == ("shop", ["twin", "web"])
-    assert list(compose.parcels.values()) == [b"hello"]
+    assert list(compose.blobs.values()) == [b"hello"]
 
 
 @pytest.mark.parametrize(

@@ -20,8 +20,8 @@ mappings:
       on: Bool
       position: float[]
 """
-TOPIC = "sensinact/serviceprovider/UC4/service/door/resource/open"
-RESOURCE = "/providers/UC4/services/door/resources/open"
+TOPIC = "sensinact/serviceprovider/UC4/service/gate/resource/open"
+RESOURCE = "/providers/UC4/services/gate/resources/open"
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def test_topics_of_the_papers_form_make_resources_with_a_history_and_a_feed(brok
         if value == "ajar":
             broker.restart()
         broker.publish_until(lambda v=value: (twin.get(RESOURCE) or {}).get("value") == v, TOPIC, payload)
-    assert (twin.call("/providers"), len(twin.call(f"{RESOURCE}/history"))) == ({"UC4": ["door"]}, 2)
+    assert (twin.call("/providers"), len(twin.call(f"{RESOURCE}/history"))) == ({"UC4": ["gate"]}, 2)
     feed = twin.call("/changes", after=start, wait=30)
     assert (feed["changes"][0]["value"], feed["changes"][-1]["value"], feed["missed"]) == (
         1,
@@ -133,6 +133,6 @@ def test_history_goes_before_any_latest_value(monkeypatch):
 
 def test_a_result_with_many_scores_keeps_its_label():
     result = json.dumps({"label": "7", "outputs": {"y": [0.123456789] * 5000}}).encode()
-    assert updates_of("fogorch/results/door", result, [RESULTS]) == [
-        Update(Place("inference", "door", "label"), "7")
+    assert updates_of("fogorch/results/gate", result, [RESULTS]) == [
+        Update(Place("inference", "gate", "label"), "7")
     ]

@@ -49,7 +49,7 @@ def test_every_zones_stacks_come_back_with_their_secrets_data_history_and_users(
         assert fleet.client().restore(path, PASSPHRASE) == saved
         fleet.run_for(60)
         assert (fleet.host_of("shop"), fleet.zones_of("web"), len(client.history("web"))) == (host, "nn", 2)
-        assert list(fleet.launches("web")[0].parcels.values()) == [b"s3cret"]
+        assert list(fleet.launches("web")[0].blobs.values()) == [b"s3cret"]
         with pytest.raises(RevokedError):
             fleet.client("n2", user=gone).tasks()
 

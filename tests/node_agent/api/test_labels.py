@@ -5,9 +5,9 @@ from contextlib import closing
 import pytest
 
 from fogorch.client import DeniedError, InputError, NotFoundError
-from fogorch.records.blobs import Pickup
+from fogorch.records.blobs import BlobRequest
 from fogorch.rpc import calls
-from node_agent.blobs.store import DOCKETS
+from node_agent.blobs.store import BLOB_INDEX
 from tests.support.zones import Zones
 
 CAMERA = """
@@ -34,10 +34,10 @@ def test_work_and_its_secrets_follow_a_label_from_node_to_node(make_zone, writte
     zone.run_for(60)
     assert (zone.nodes_of("web"), zone.nodes_of("probe")) == (["d"], ["d"])
 
-    ((name, docket),) = zone.machines["d"].store.table(DOCKETS).items()
+    ((name, info),) = zone.machines["d"].store.table(BLOB_INDEX).items()
     old_card = zone.machines["b"].agent.knowledge.ledger.entries["card/b"].signed
     with pytest.raises(DeniedError, match="may not read that"):
-        zone.as_node("b", "d", calls.SHARE, Pickup(name, docket.audience, old_card))
+        zone.as_node("b", "d", calls.SHARE, BlobRequest(name, info.audience, old_card))
 
 
 def test_a_label_reaches_a_node_that_is_off_and_draws_work_from_another_zone(written):

@@ -10,10 +10,10 @@ import pytest
 from fogorch.client import DeniedError, FogorchError
 from fogorch.codec import wire
 from fogorch.errors import ProtocolError
-from fogorch.records.blobs import Pickup, unseal_key
+from fogorch.records.blobs import BlobRequest, unseal_key
 from fogorch.rpc import calls
 from fogorch.spec.stack import Pin
-from node_agent.blobs.store import DOCKETS, PARCELS
+from node_agent.blobs.store import BLOB_INDEX, BLOBS
 from sim.contents import Place
 from tests.support.zones import Zones
 
@@ -46,14 +46,12 @@ def zone(make_zone):
 
 
 def keepers(zone):
-    return [name for name, machine in zone.machines.items() if machine.store.table(DOCKETS)]
+    return [name for name, machine in zone.machines.items() if machine.store.table(BLOB_INDEX)]
 
 
 def secret_of(zone):
     (launch,) = zone.launches("web")
-    return next(
-        launch.parcels[mount.parcel].decode() for mount in launch.service.mounts if mount.source == "key"
-    )
+    return next(launch.blobs[mount.blob].decode() for mount in launch.service.mounts if mount.source == "key")
 
 
 def test_files_and_secrets_reach_the_winner_and_rest_only_encrypted_on_eligible_nodes(zone, written):
@@ -78,12 +76,12 @@ def test_files_and_secrets_reach_the_winner_and_rest_only_encrypted_on_eligible_
 def test_a_node_outside_the_constraints_is_refused_and_cannot_use_anothers_key(zone, written):
     zone.client().deploy(written(SHOP, files=FILES))
     keeper, outsider = keepers(zone)[0], zone.machines["a"].agent.knowledge
-    name, docket = next(iter(zone.machines[keeper].store.table(DOCKETS).items()))
+    name, info = next(iter(zone.machines[keeper].store.table(BLOB_INDEX).items()))
 
     def ask_as(node):
         card = outsider.ledger.entries[f"card/{node}"].signed
-        pickup = Pickup(name, replace(docket.audience, constraints=()), card)
-        return zone.loop.run(outsider.call(keeper, calls.SHARE, pickup))
+        wanted = BlobRequest(name, replace(info.audience, constraints=()), card)
+        return zone.loop.run(outsider.call(keeper, calls.SHARE, wanted))
 
     with pytest.raises(DeniedError, match="a may not read"):
         ask_as("a")
@@ -101,7 +99,7 @@ def test_only_a_changed_secret_restarts_its_service_and_a_rollback_has_the_old_o
     assert secret_of(zone) == SECRET
 
 
-def test_parcels_outlive_their_first_keepers_and_a_reboot_alone(zone, written):
+def test_blobs_outlive_their_first_keepers_and_a_reboot_alone(zone, written):
     zone.client().wait(zone.client().deploy(written(SHOP, files=FILES)))
     first = sorted(keepers(zone), key=lambda node: node != zone.host_of("shop"))[:3]
     for node in first:
@@ -116,17 +114,17 @@ def test_parcels_outlive_their_first_keepers_and_a_reboot_alone(zone, written):
     assert secret_of(zone) == SECRET
 
 
-def test_a_damaged_parcel_is_fetched_again(zone, written):
+def test_a_damaged_blob_is_fetched_again(zone, written):
     zone.client().wait(zone.client().deploy(written(SHOP, files=FILES)))
     machine = zone.machines[zone.host_of("shop")]
-    stored = machine.store.table(PARCELS)
-    stored.update({name: replace(parcel, data=b"rot") for name, parcel in stored.items()})
+    stored = machine.store.table(BLOBS)
+    stored.update({name: replace(blob, data=b"rot") for name, blob in stored.items()})
     machine.engine.exit(next(iter(machine.engine.containers)), 1)
     zone.run_for(10)
     assert secret_of(zone) == SECRET
 
 
-def test_rm_deletes_the_parcels_and_a_rollback_says_so(zone, written):
+def test_rm_deletes_the_blobs_and_a_rollback_says_so(zone, written):
     client = zone.client()
     client.wait(client.deploy(written(SHOP, files=FILES)))
     client.wait(client.remove("shop"))
@@ -144,7 +142,7 @@ def test_secrets_are_not_sent_where_no_node_may_read_them(make_zone, written):
     assert zone.client().tasks() == ()
 
 
-def test_parcels_are_kept_in_and_fetched_from_other_zones(written):
+def test_blobs_are_kept_in_and_fetched_from_other_zones(written):
     text = SHOP.replace(
         "node.labels.vault == yes]}", "node.zone != a], preferences: [spread: node.zone]}\n      replicas: 2"
     )

@@ -8,7 +8,7 @@ from fogorch.errors import BusyError
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Renewal
 from fogorch.spec.stack import Constraint
-from node_agent.blobs.store import PARCELS
+from node_agent.blobs.store import BLOBS
 from node_agent.leases.holder import TOKEN_VARIABLE
 from node_agent.store.records import RECORDS
 from node_agent.store.tables import LOSSES
@@ -42,7 +42,7 @@ def token(zone):
     return int(launch.service.environment[TOKEN_VARIABLE])
 
 
-@pytest.mark.parametrize("lost", ["everything", "tasks", "ledger", "the latest"])
+@pytest.mark.parametrize("lost", ["everything", "tasks", "records", "the latest"])
 def test_each_node_in_turn_keeps_the_very_same_containers(make_zone, lost):
     zone = make_zone("abc")
     zone.client().wait(zone.deploy("shop", *SHOP))
@@ -53,7 +53,7 @@ def test_each_node_in_turn_keeps_the_very_same_containers(make_zone, lost):
     for name, machine in zone.machines.items():
         left = {
             "tasks": without(machine, HOLDINGS),
-            "ledger": without(machine, RECORDS),
+            "records": without(machine, RECORDS),
             "the latest": older[name],
         }
         lose(zone, name, left.get(lost))
@@ -179,12 +179,12 @@ def test_an_old_purge_mark_deletes_no_newer_data_and_a_later_purge_still_works(m
     assert not machine.engine.volumes
 
 
-@pytest.mark.parametrize("lost", ["everything", "parcels"])
-def test_lost_parcels_are_fetched_before_they_are_needed(zone, written, lost):
+@pytest.mark.parametrize("lost", ["everything", "blobs"])
+def test_lost_blobs_are_fetched_before_they_are_needed(zone, written, lost):
     text = "services: {web: {image: app:1, secrets: [key]}}\nsecrets: {key: {file: ./key.txt}}"
     zone.client().wait(zone.client().deploy(written(text, files={"key.txt": "secret"})))
     machine = zone.machines[zone.host_of("shop")]
-    lose(zone, machine.name, without(machine, PARCELS) if lost == "parcels" else None)
+    lose(zone, machine.name, without(machine, BLOBS) if lost == "blobs" else None)
     zone.run_for(3)
     zone.cut_off(machine.name)
     machine.power_off()

@@ -95,9 +95,9 @@ class Story:
             File(p, c is None, c or b"", 0o755 if c is None else 0o644, **fields) for p, c in files.items()
         )
         bundle = Bundle(tuple(entries))
-        mount = Mount(MountKind.BUNDLE, source, target, parcel=wire.digest(bundle) if files else "")
+        mount = Mount(MountKind.BUNDLE, source, target, blob=wire.digest(bundle) if files else "")
         service = replace(launch.service, mounts=(*launch.service.mounts, mount))
-        return replace(launch, service=service, parcels={**launch.parcels, mount.parcel: wire.encode(bundle)})
+        return replace(launch, service=service, blobs={**launch.blobs, mount.blob: wire.encode(bundle)})
 
     async def log(self, launch, tail=None, follow=False):
         return b"".join([part.data async for part in self.runtime.logs(launch.key, tail=tail, follow=follow)])

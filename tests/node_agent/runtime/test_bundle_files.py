@@ -101,7 +101,7 @@ def test_a_path_that_leads_out_of_its_bundle_is_refused(places, story_of, tmp_pa
     launch = story_of.bundling(story_of.launch(), "conf", FIRST)
     forged = wire.encode(Bundle((File("xx/xx/x"),))).replace(b"xx/", b"../")
     with pytest.raises(EngineError, match="not a plain path"):
-        places.place(replace(launch, parcels=dict.fromkeys(launch.parcels, forged)))
+        places.place(replace(launch, blobs=dict.fromkeys(launch.blobs, forged)))
     assert list(tmp_path.rglob("x")) == []
 
 

@@ -56,11 +56,11 @@ def test_a_pinned_image_comes_from_a_private_registry_whatever_its_tag_means_now
 
 @engines
 def test_a_user_other_than_root_gets_its_files_secrets_and_device(host, story, runtime, tmp_path):
-    secret = Mount(MountKind.SECRET, "key", "/run/secrets/key", parcel="b")
+    secret = Mount(MountKind.SECRET, "key", "/run/secrets/key", blob="b")
     secret = replace(secret, options=story.options(uid="1000", mode=0o400))
     web = story.launch(mounts=(secret,), options=story.options(user="1000"), network_mode="none")
     device = Accelerator("card", "tpu", paths=("/dev/kmsg",))
-    web = replace(web, parcels={"b": b"hush"}, devices=((device,),))
+    web = replace(web, blobs={"b": b"hush"}, devices=((device,),))
     web = story.bundling(story.bundling(web, "new", {}, "/new"), "conf", {".": None, "a": b"a"}, uid=1000)
 
     async def steps():
