@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fogorch.daemon.enrolment import EnrolledFolder
-from fogorch.records.members import Card, ControllerCard
+from fogorch.records.members import ControllerRecord, NodeRecord
 from fogorch.rpc import calls
 from fogorch.rpc.joining import knock
 from fogorch.security.signing import Trust
@@ -33,19 +33,19 @@ class DataFolder(EnrolledFolder[_Notes]):
     def announce(self, address: str) -> None:
         known = self.read()
         if address != known.address:
-            # The number is spent first, since a card whose answer was lost may have arrived.
+            # The number is spent first, since a record whose answer was lost may have arrived.
             known, credentials = replace(known, address="", number=known.number + 1), self.credentials
             self.write(known)
-            card = ControllerCard(credentials.identity.name, address, known.number)
+            record = ControllerRecord(credentials.identity.name, address, known.number)
             knock(
-                self.doors,
+                self.join_endpoints,
                 credentials.authority,
                 calls.ANNOUNCE,
-                Trust(credentials.authority).sign(card, credentials),
+                Trust(credentials.authority).sign(record, credentials),
             )
             self.write(replace(known, address=address))
 
-    def _first_notes(self, nodes: list[Card]) -> _Notes:
+    def _first_notes(self, nodes: list[NodeRecord]) -> _Notes:
         return _Notes()
 
     def _notes_in(self, content: Mapping[str, Any]) -> _Notes:

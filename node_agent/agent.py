@@ -6,7 +6,7 @@ from dataclasses import replace
 from random import Random
 
 from fogorch.errors import FogorchError, RevokedError
-from fogorch.records.members import Card
+from fogorch.records.members import NodeRecord
 from fogorch.rpc import calls
 from fogorch.security.signing import Trust
 from fogorch.spec.accelerators import Accelerator
@@ -18,7 +18,7 @@ from node_agent.api.explain import Explainer
 from node_agent.api.fleet_api import FrontDesk
 from node_agent.api.images import ImageResolver
 from node_agent.api.intake import Intake
-from node_agent.api.join_endpoint import Door
+from node_agent.api.join_endpoint import JoinEndpoint
 from node_agent.api.learners import LearnerReporter
 from node_agent.api.quotas import Allowance
 from node_agent.api.renewal import Standing
@@ -54,7 +54,7 @@ from node_agent.handlers.shedding import Shedder
 from node_agent.handlers.webhooks import Post, Webhooks
 from node_agent.leases.holder import Fence
 from node_agent.leases.voter import Voter
-from node_agent.membership.enrolment import Admittance
+from node_agent.membership.enrolment import Enrolment
 from node_agent.membership.knowledge import Knowledge
 from node_agent.monitor.accelerators import rediscover
 from node_agent.monitor.archive import Archive
@@ -90,7 +90,7 @@ from node_agent.worker import Worker
 from node_agent.zones.client import Border
 from node_agent.zones.distances import Distances
 from node_agent.zones.gateway import Envoy
-from node_agent.zones.homes import Charters
+from node_agent.zones.homes import HomeLocator
 from node_agent.zones.streams import Tunnels
 from node_agent.zones.topology_listener import Listener
 
@@ -99,7 +99,7 @@ class Agent:
     def __init__(
         self,
         settings: Settings,
-        admittance: Admittance,
+        enrolment: Enrolment,
         *,
         trust: Trust,
         clock: Clock,
@@ -111,19 +111,19 @@ class Agent:
         archive: Archive,
         worker: Worker,
         post: Post,
-        keep: Callable[[Admittance], Awaitable[None]],
+        keep: Callable[[Enrolment], Awaitable[None]],
         sockets: Sockets | None = None,
         cache: Cache | None = None,
     ) -> None:
-        k = self.knowledge = Knowledge(admittance.credentials, trust, settings, clock, rng, transport, store)
-        self._admittance = admittance
+        k = self.knowledge = Knowledge(enrolment.credentials, trust, settings, clock, rng, transport, store)
+        self._enrolment = enrolment
         self._accelerators = settings.accelerators
         self._certificate_life_s = settings.certificate_life_s
         self._failure: asyncio.Future[FogorchError] = asyncio.get_running_loop().create_future()
         self._engine = Engine(k, runtime)
         machine = (meter.capacity, meter.arch, meter.os, runtime.kind)
         self._announcer = Announcer(
-            k, Card(k.me, settings.address, *machine, accelerators=settings.accelerators), self._fail
+            k, NodeRecord(k.me, settings.address, *machine, accelerators=settings.accelerators), self._fail
         )
         self._engine.on_survey.append(self._state_platform)
 
@@ -142,7 +142,7 @@ class Agent:
         self._detector = Detector(k, self._sync, loads)
         self._envoy = Envoy(k)
         border = self._border = Border(k, self._envoy)
-        charters, dossiers = Charters(k, self._envoy, border), Dossiers(k, border)
+        homes, dossiers = HomeLocator(k, self._envoy, border), Dossiers(k, border)
         brokerage = Brokerage(k, loads, self._envoy, border, distances)
         self._steward = Steward(k, self._sync, self._detector, loads, brokerage)
         departures = Departures(k.ledger, clock, k.timing.absence_s)
@@ -192,9 +192,9 @@ class Agent:
             Outpost(k, cache, worker)
 
         signers = Signers(k, border)
-        self._standing = Standing(k, admittance, signers, keep, self._take_up)
-        FrontDesk(k, border, charters, signers)
-        self._intake = Intake(k, charters, Allowance(k, border), self._audit)
+        self._standing = Standing(k, enrolment, signers, keep, self._take_up)
+        FrontDesk(k, border, homes, signers)
+        self._intake = Intake(k, homes, Allowance(k, border), self._audit)
         Backups(k, self._intake)
         ImageResolver(k, border, runtime)
         Listener(k, distances)
@@ -223,11 +223,11 @@ class Agent:
     @property
     def zones_known(self) -> int:
         """A gateway comes to know all."""
-        return len(self._envoy.atlas.cards) if self.knowledge.membership.is_gateway else 0
+        return len(self._envoy.atlas.zone_records) if self.knowledge.membership.is_gateway else 0
 
     async def start(self) -> None:
         k = self.knowledge
-        k.ledger.receive(self._admittance.first_contacts, source="")
+        k.ledger.receive(self._enrolment.first_contacts, source="")
         await self._announcer.announce()
         await self._recovery.begin()
         await self._supervisor.adopt()
@@ -235,7 +235,7 @@ class Agent:
             self._outbound.refresh()
         await self._monitor.measure()
         await k.transport.serve(k.router)
-        await self._open_door()
+        await self._accept_joins()
         for loop in (
             k.journal.run,
             k.bulletin.run,
@@ -260,7 +260,7 @@ class Agent:
 
     def look_for_accelerators(self, find: Callable[[], tuple[Accelerator, ...]]) -> None:
         def offer(found: tuple[Accelerator, ...]) -> None:
-            self._announcer.amend(lambda card: replace(card, accelerators=found))
+            self._announcer.amend(lambda node_record: replace(node_record, accelerators=found))
 
         k = self.knowledge
         k.routines.keep(lambda: rediscover(self._accelerators, find, offer, k.clock.sleep))
@@ -286,21 +286,23 @@ class Agent:
 
     def _state_platform(self) -> None:
         if own := self._engine.survey.platform:
-            self._announcer.amend(lambda card: replace(card, os=own.os, arch=own.arch, variant=own.variant))
+            self._announcer.amend(
+                lambda node_record: replace(node_record, os=own.os, arch=own.arch, variant=own.variant)
+            )
 
-    async def _open_door(self) -> None:
-        k, authority = self.knowledge, self._admittance.authority
+    async def _accept_joins(self) -> None:
+        k, authority = self.knowledge, self._enrolment.authority
         if authority and calls.JOIN not in k.router.handlers:
             signer = Signer(k, authority, self._certificate_life_s, self._sync, self._audit, self._intake)
-            Door(k, signer, self._envoy, self._border)
-            await k.transport.open_door(k.router)
+            JoinEndpoint(k, signer, self._envoy, self._border)
+            await k.transport.accept_joins(k.router)
 
-    async def _take_up(self, admittance: Admittance) -> None:
-        k, self._admittance = self.knowledge, admittance
-        k.credentials = k.ledger.credentials = admittance.credentials
-        k.identity = admittance.credentials.identity
-        k.transport.renew(admittance.credentials)
-        await self._open_door()
+    async def _take_up(self, enrolment: Enrolment) -> None:
+        k, self._enrolment = self.knowledge, enrolment
+        k.credentials = k.ledger.credentials = enrolment.credentials
+        k.identity = enrolment.credentials.identity
+        k.transport.renew(enrolment.credentials)
+        await self._accept_joins()
         await self._announcer.announce()
 
     async def _last(self) -> None:

@@ -23,7 +23,7 @@ from node_agent.doctor.findings import Level
 from node_agent.federation.cache import Cache
 from node_agent.folder import DataFolder
 from node_agent.handlers.webhooks import http_post
-from node_agent.membership.enrolment import Admittance
+from node_agent.membership.enrolment import Enrolment
 from node_agent.monitor.mending import open_archive
 from node_agent.monitor.meter import HostMeter
 from node_agent.network.sockets import HostSockets
@@ -50,11 +50,11 @@ class Machine:
 
 
 async def serve(
-    settings: Settings, machine: Machine, folder: DataFolder, admittance: Admittance, manager: Manager
+    settings: Settings, machine: Machine, folder: DataFolder, enrolment: Enrolment, manager: Manager
 ) -> None:
     """Returns when `manager` has had a signal."""
     ended = manager.run()
-    credentials, clock = admittance.credentials, Clock()
+    credentials, clock = enrolment.credentials, Clock()
     trust = Trust(credentials.authority)
     runtime = open_runtime(machine.runtime, owner_of(credentials), folder)
     worker = ProcessWorker(beside_containers=machine.runtime == "docker")
@@ -64,7 +64,7 @@ async def serve(
         archive, damage = open_archive(folder.samples, settings.monitoring.samples_bytes)
         agent = Agent(
             settings,
-            admittance,
+            enrolment,
             trust=trust,
             clock=clock,
             rng=Random(),

@@ -10,10 +10,10 @@ from pathlib import Path
 from fogorch.codec import files, wire
 from fogorch.errors import FogorchError, InputError
 from fogorch.records.backups import Backup
-from fogorch.records.members import Card
+from fogorch.records.members import NodeRecord
 from fogorch.records.revocations import Revocation
 from fogorch.records.users import Account, founding_account
-from fogorch.records.zones import ZoneCard
+from fogorch.records.zones import ZoneRecord
 from fogorch.rpc.joining import Wishes, joining
 from fogorch.security.config import Config
 from fogorch.security.identity import (
@@ -30,12 +30,12 @@ from fogorch.security.identity import (
 from fogorch.security.signing import Signed, Trust
 from fogorch.security.tokens import Token
 from fogorch.spec.addresses import Address
-from node_agent.membership.enrolment import Admittance
+from node_agent.membership.enrolment import Enrolment
 from node_agent.store import tables
 
 FORMAT = 1
 
-_FLEET_WIDE = (Revocation, Account, ZoneCard)
+_FLEET_WIDE = (Revocation, Account, ZoneRecord)
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ class DataFolder:
     def is_enrolled(self) -> bool:
         return any(path.exists() for path in self._identities)
 
-    def read(self, *, mends: bool = False) -> Admittance:
+    def read(self, *, mends: bool = False) -> Enrolment:
         found, errors = [], []
         for path in self._identities:
             try:
@@ -72,14 +72,15 @@ class DataFolder:
                 self.write(found[0])
         return found[0]
 
-    def write(self, admittance: Admittance) -> None:
+    def write(self, enrolment: Enrolment) -> None:
         content = {
-            "credentials": admittance.credentials.to_pem(),
-            "doors": admittance.doors,
+            "credentials": enrolment.credentials.to_pem(),
+            "doors": enrolment.join_endpoints,
             "first_contacts": [
-                base64.b64encode(wire.encode(card)).decode() for card in admittance.first_contacts
+                base64.b64encode(wire.encode(node_record)).decode()
+                for node_record in enrolment.first_contacts
             ],
-            **({"authority_key": key_to_pem(admittance.authority.key)} if admittance.authority else {}),
+            **({"authority_key": key_to_pem(enrolment.authority.key)} if enrolment.authority else {}),
         }
         for path in self._identities:
             files.write_private(path, FORMAT, content)
@@ -95,13 +96,13 @@ class DataFolder:
             signed
             for page in pages
             for signed in page.records
-            if signed.is_a(*_FLEET_WIDE) or (signed.is_a(Card) and page.zone == identity.zone)
+            if signed.is_a(*_FLEET_WIDE) or (signed.is_a(NodeRecord) and page.zone == identity.zone)
         ]
         admin = authority.issue(Identity(Role.ADMIN, _free_user(authority, contacts)), new_key(), now, life_s)
-        Config((address,), admin, (str(Address.parse(address).door),)).write(self.admin_config)
+        Config((address,), admin, (str(Address.parse(address).join_endpoint),)).write(self.admin_config)
         credentials = authority.issue(identity, new_key(), now, life_s)
         tables.create(self.state)
-        self.write(Admittance(credentials, (*dict.fromkeys(contacts), founding_account(admin)), authority))
+        self.write(Enrolment(credentials, (*dict.fromkeys(contacts), founding_account(admin)), authority))
 
     def point_admin_at(self, address: str) -> None:
         """For a first start that failed, or that had the wrong address, before the file was taken away."""
@@ -113,19 +114,22 @@ class DataFolder:
     def join_cluster(self, wishes: Wishes, token: Token) -> None:
         with joining(self.path, wishes, token) as (credentials, welcome):
             tables.create(self.state)
-            self.write(Admittance(credentials, welcome.cards, doors=token.doors))
+            self.write(Enrolment(credentials, welcome.node_records, join_endpoints=token.join_endpoints))
 
 
-def _read(path: Path) -> Admittance:
+def _read(path: Path) -> Enrolment:
     with files.reading(path, FORMAT) as content:
         credentials, key = Credentials.from_pem(content["credentials"]), content.get("authority_key")
         try:
             Trust(credentials.authority).holder_of(to_der(credentials.certificate))
-            contacts = [wire.decode(Signed, base64.b64decode(card)) for card in content["first_contacts"]]
+            contacts = [
+                wire.decode(Signed, base64.b64decode(node_record))
+                for node_record in content["first_contacts"]
+            ]
         except FogorchError as error:
             raise ValueError(error) from None
         authority = Authority(credentials.authority, key_from_pem(key)) if key else None
-        return Admittance(credentials, contacts, authority, tuple(map(str, content["doors"])))
+        return Enrolment(credentials, contacts, authority, tuple(map(str, content["doors"])))
 
 
 def _free_user(authority: Authority, records: list[Signed]) -> str:

@@ -47,8 +47,8 @@ def run(**flags: Any) -> None:
     startup = Startup(**flags)
     with locked(startup.folder.path, "agent"):
         startup.enrol()
-        admittance = startup.folder.read(mends=True)
-        asyncio.run(serve(startup.settings, startup.machine, startup.folder, admittance, manager))
+        enrolment = startup.folder.read(mends=True)
+        asyncio.run(serve(startup.settings, startup.machine, startup.folder, enrolment, manager))
     manager.finish()
 
 
@@ -198,7 +198,9 @@ def _reachable(listen: Address) -> Address:
 
 
 def _check_reachable(address: str, token: Token) -> None:
-    if Address.parse(address).is_loopback and not any(Address.parse(d).is_loopback for d in token.doors):
+    if Address.parse(address).is_loopback and not any(
+        Address.parse(d).is_loopback for d in token.join_endpoints
+    ):
         raise InputError(f"the other nodes could not reach {address}; give --listen an address that they can")
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fogorch.daemon.enrolment import EnrolledFolder
-from fogorch.records.members import Card
+from fogorch.records.members import NodeRecord
 from fogorch.spec.addresses import Address
 
 FORMAT = 1
@@ -24,7 +24,7 @@ class DataFolder(EnrolledFolder[Notes]):
     def __init__(self, path: Path) -> None:
         super().__init__(path, "sdn.toml", FORMAT)
 
-    def _first_notes(self, nodes: list[Card]) -> Notes:
+    def _first_notes(self, nodes: list[NodeRecord]) -> Notes:
         return Notes(tuple(node.address for node in nodes))
 
     def _notes_in(self, content: Mapping[str, Any]) -> Notes:

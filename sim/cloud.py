@@ -7,7 +7,7 @@ from controller.database import Database
 from controller.estimator.rounds import Policy
 from controller.service import Controller
 from fogorch.learning.arrays import Arrays
-from fogorch.records.members import ControllerCard
+from fogorch.records.members import ControllerRecord
 from fogorch.security.identity import Credentials
 from sim.hardware import SimClock
 from sim.network import Network, SimTransport
@@ -17,10 +17,10 @@ class Cloud:
     def __init__(
         self, credentials: Credentials, network: Network, database: Database, first: Arrays, policy: Policy
     ) -> None:
-        self.card = ControllerCard(credentials.identity.name, f"{credentials.identity.name}:7500", 1)
+        self.record = ControllerRecord(credentials.identity.name, f"{credentials.identity.name}:7500", 1)
         self.clock = SimClock(network.loop)
         self.database = database
-        self._transport = SimTransport(network, credentials.identity, self.card.address, self.clock)
+        self._transport = SimTransport(network, credentials.identity, self.record.address, self.clock)
         self._controller = Controller(
             credentials, database, first, policy, wall=self.clock.wall, store=_at_once, compute=_at_once
         )

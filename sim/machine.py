@@ -9,7 +9,7 @@ from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Group
 from node_agent.agent import Agent
 from node_agent.federation.cache import Cache
-from node_agent.membership.enrolment import Admittance
+from node_agent.membership.enrolment import Enrolment
 from node_agent.network.sockets import Sockets
 from node_agent.runtime.interface import ContainerKey
 from node_agent.settings import Settings
@@ -28,15 +28,15 @@ class Machine:
     def __init__(
         self,
         settings: Settings,
-        admittance: Admittance,
+        enrolment: Enrolment,
         capacity: Resources,
         trust: Trust,
         network: Network,
         rng: Random,
     ) -> None:
         self.settings = settings
-        self.admittance = admittance
-        self.identity = admittance.credentials.identity
+        self.enrolment = enrolment
+        self.identity = enrolment.credentials.identity
         self.name = self.identity.name
         self.clock = SimClock(network.loop)
         self.store = SimStore(self.clock, rng)
@@ -62,7 +62,7 @@ class Machine:
         self._transport = SimTransport(self._network, self.identity, self.settings.address, self.clock)
         agent = self.agent = Agent(
             self.settings,
-            self.admittance,
+            self.enrolment,
             trust=self._trust,
             clock=self.clock,
             rng=Random(self._rng.getrandbits(64)),
@@ -97,8 +97,8 @@ class Machine:
         self.posts.append((url, body))
         return ""
 
-    async def _keep(self, admittance: Admittance) -> None:
-        self.admittance, self.identity = admittance, admittance.credentials.identity
+    async def _keep(self, enrolment: Enrolment) -> None:
+        self.enrolment, self.identity = enrolment, enrolment.credentials.identity
 
     async def stop_agent(self) -> None:
         """As `systemctl stop` would."""

@@ -233,7 +233,7 @@ class SimTransport:
         self.router = router
         self._network.listeners[self._address] = self
 
-    async def open_door(self, router: Router) -> None:
+    async def accept_joins(self, router: Router) -> None:
         """Its calls come in with the others."""
 
     def renew(self, credentials: Credentials) -> None:
@@ -242,8 +242,8 @@ class SimTransport:
     def finds_expired(self, other: Identity) -> bool:
         return other.expires_at < self._clock.wall()
 
-    async def knock(self, door: str, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
-        host, port = Address.parse(door)
+    async def knock(self, join_endpoint: str, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
+        host, port = Address.parse(join_endpoint)
         address = str(Address(host, port - 1))
         signer = self._network.listeners.get(address)
         return await self.call(

@@ -51,7 +51,7 @@ class Terrain:
         """None if there is none."""
         start, end = self.site_of.get(source), self.site_of.get(target)
         if start == end or start is None or end is None:
-            return _NEXT_DOOR
+            return _NEXT_PORT
         if (start, end) not in self._ways:
             self._ways[start, end] = self._ways[end, start] = self._find(start, end)
         return self._ways[start, end]
@@ -69,4 +69,4 @@ class Terrain:
         return Way(total_ms / 1000, 1 - math.prod(1 - self._losses.get(link, 0) for link in links), speed)
 
 
-_NEXT_DOOR = Way()
+_NEXT_PORT = Way()

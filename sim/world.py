@@ -18,9 +18,9 @@ from fogorch.client.notebook import Notebook
 from fogorch.errors import FogorchError, UnreachableError
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.estimator.files import starting_weights
-from fogorch.records.members import Card
+from fogorch.records.members import NodeRecord
 from fogorch.records.users import founding_account
-from fogorch.records.zones import Contact, ZoneCard
+from fogorch.records.zones import Contact, ZoneRecord
 from fogorch.rpc import calls
 from fogorch.rpc.calls import Call
 from fogorch.rpc.messages import News
@@ -29,7 +29,7 @@ from fogorch.security.identity import DEFAULT_ZONE, Authority, Credentials, Iden
 from fogorch.security.signing import Signed
 from fogorch.spec.addresses import Address
 from fogorch.spec.resources import Resources
-from node_agent.membership.enrolment import Admittance
+from node_agent.membership.enrolment import Enrolment
 from node_agent.settings import LAN, Settings, Timing
 from node_agent.transport.interface import Peer
 from sim.client import ObservedClient, Observers
@@ -85,7 +85,7 @@ class World:
         self.user = self.issue(_USER)
         self._admin = replace(self.user.identity, expires_at=math.inf)
         self._welcomes: dict[str, list[Signed]] = {}
-        self._doors: tuple[str, ...] = ()
+        self._join_endpoints: tuple[str, ...] = ()
         self._notebook = Notebook()
         self._history = hashlib.sha256()
 
@@ -115,19 +115,22 @@ class World:
         credentials, address = self.issue(identity), address or f"{name}:7400"
         contacts = self._welcomes.get(zone) or next(iter(self._welcomes.values()), [])[1:]
         if zone not in self._welcomes:
-            cards = (
-                Card(name, address, capacity, "", "", SimEngine.kind),
-                ZoneCard(zone, 0, (Contact(name, address),)),
+            node_records = (
+                NodeRecord(name, address, capacity, "", "", SimEngine.kind),
+                ZoneRecord(zone, 0, (Contact(name, address),)),
             )
-            self._welcomes[zone] = [*(self.trust.sign(card, credentials) for card in cards), *contacts]
-        self._doors = self._doors or (str(Address.parse(address).door),)
+            self._welcomes[zone] = [
+                *(self.trust.sign(node_record, credentials) for node_record in node_records),
+                *contacts,
+            ]
+        self._join_endpoints = self._join_endpoints or (str(Address.parse(address).join_endpoint),)
         contacts = [founding_account(self.user)] if identity.signer else contacts
-        admittance = Admittance(
-            credentials, contacts, self.authority if identity.signer else None, self._doors
+        enrolment = Enrolment(
+            credentials, contacts, self.authority if identity.signer else None, self._join_endpoints
         )
         settings = replace(self.settings, address=address)
         machine = self.machines[name] = Machine(
-            settings, admittance, capacity, self.trust, self.network, self.rng
+            settings, enrolment, capacity, self.trust, self.network, self.rng
         )
         machine.engine.on_change.append(partial(self._record, machine))
         return machine
@@ -143,7 +146,7 @@ class World:
         self.clouds.append(cloud)
         self.loop.run(cloud.start())
         self.loop.run(
-            self.call(next(iter(self.machines)), calls.ANNOUNCE, self.trust.sign(cloud.card, credentials))
+            self.call(next(iter(self.machines)), calls.ANNOUNCE, self.trust.sign(cloud.record, credentials))
         )
         return cloud
 

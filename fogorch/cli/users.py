@@ -128,13 +128,13 @@ def audit(
     if user not in names:
         raise NotFoundError(f"there is no user {user[:80]!r}{suggestion(user, names)}")
     warn_of_silence("copies", report.unreachable)
-    deeds = [deed for deed in report.deeds if user in ("", deed.user)]
+    entries = [entry for entry in report.deeds if user in ("", entry.user)]
     if json:
-        print_json(deeds)
+        print_json(entries)
     else:
         print_table(
             ("TIME", "NODE", "KIND", "WHAT"),
-            ((format_time(d.time), d.node, d.kind, d.message) for d in deeds),
+            ((format_time(d.time), d.node, d.kind, d.message) for d in entries),
         )
 
 

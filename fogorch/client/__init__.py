@@ -43,9 +43,9 @@ from fogorch.records.taints import Effect, Taint
 from fogorch.records.tasks import State
 from fogorch.records.topology import GraphInfo, Link, Position, Topology, TopologyReport, Vertex
 from fogorch.records.users import Quota
+from fogorch.rpc.reports import AuditEntry as Deed
 from fogorch.rpc.reports import (
     AuditReport,
-    Deed,
     Event,
     EventReport,
     NodeInfo,

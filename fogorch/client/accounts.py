@@ -72,7 +72,9 @@ def add(author: Author, name: str, role: Role, path: Path, grants: Collection[Gr
     except FogorchError:
         path.unlink()
         raise
-    Config(nodes, Credentials(author.credentials.authority, certificate, key), welcome.doors).write(path)
+    Config(nodes, Credentials(author.credentials.authority, certificate, key), welcome.join_endpoints).write(
+        path
+    )
     author.order(account, f"the user {name}")
     return users(author, name)[0]
 

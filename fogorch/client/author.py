@@ -10,13 +10,13 @@ from fogorch.client.notebook import Note, Notebook
 from fogorch.client.receipts import Receipt, digest_text
 from fogorch.errors import InputError, NotFoundError, ProtocolError, SupersededError, UnreachableError
 from fogorch.records.bindings import Binding, next_purge
-from fogorch.records.members import Card, Commission
+from fogorch.records.members import NodeLabels, NodeRecord
 from fogorch.records.requests import DEPLOY, MAX_REQUEST_BYTES, PURGE, Mandate, Request
 from fogorch.records.revocations import Revocation
-from fogorch.records.rollouts import Bygone, Course, GroupUpdate, Rollout, in_effect, updates_of
+from fogorch.records.rollouts import Course, GroupUpdate, PastVersion, Rollout, in_effect, updates_of
 from fogorch.records.taints import TaintOrder
 from fogorch.records.users import Account
-from fogorch.records.zones import Charter
+from fogorch.records.zones import HomeRecord
 from fogorch.rpc import calls
 from fogorch.rpc.messages import News, Query, Stored, Wanted
 from fogorch.security.identity import Credentials
@@ -26,7 +26,7 @@ from fogorch.spec.resources import format_size
 from fogorch.spec.stack import Stack
 from fogorch.spec.versions import PROTOCOL, too_old
 
-R = TypeVar("R", Request, Binding, TaintOrder, Bygone, Account, Card, Commission, Revocation)
+R = TypeVar("R", Request, Binding, TaintOrder, PastVersion, Account, NodeRecord, NodeLabels, Revocation)
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,9 +50,9 @@ class Basis:
     """For the history, if more is known of the stack by now than its request says."""
 
     @property
-    def bygone(self) -> Bygone:
+    def past_version(self) -> PastVersion:
         now, stack = self.request, self.remembered or self.request.stack
-        return Bygone(stack, now.counter, now.deleted, self.author, now.note, now.made_at, self.updates)
+        return PastVersion(stack, now.counter, now.deleted, self.author, now.note, now.made_at, self.updates)
 
 
 class Author:
@@ -181,7 +181,9 @@ class Author:
         if basis.signed and is_same and not anyway and not steps:
             return self.confirm(basis, [basis.signed], changed=False)
         request = self._with_binder(request, basis, note)
-        request = replace(request, charter=request.charter or self.sign(Charter(stack, request.home)))
+        request = replace(
+            request, home_record=request.home_record or self.sign(HomeRecord(stack, request.home))
+        )
         parent = basis.signed.digest if basis.signed else 0
         counter = max(request.counter, latest) + 1
         request = replace(
@@ -200,7 +202,7 @@ class Author:
             size, limit = format_size(len(signed.payload)), format_size(MAX_REQUEST_BYTES)
             raise InputError(f"{stack} takes {size}, and the limit is {limit}; split it into several stacks")
         self._notebook.note_stack(stack, replace(note, mandate=request.mandate, sent=request.counter))
-        records = [signed, self.sign(basis.bygone)] if basis.signed else [signed]
+        records = [signed, self.sign(basis.past_version)] if basis.signed else [signed]
         records += map(self.sign, steps)
         receipt = self.confirm(replace(basis, request=request, signed=signed), records, changed=True)
         self._notebook.note_stack(

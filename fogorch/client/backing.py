@@ -12,7 +12,7 @@ from fogorch.records.backups import Backup, BackupOrder, Page, SavedBlob, check_
 from fogorch.records.bindings import Binding, Stage
 from fogorch.records.blobs import Audience, BlobRequest, blobs_of, unseal_key
 from fogorch.records.requests import Request
-from fogorch.records.rollouts import Bygone
+from fogorch.records.rollouts import PastVersion
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Nothing
 from fogorch.security.encryption import unsealed_authority
@@ -42,10 +42,17 @@ def back_up(author: Author, path: Path, passphrase: str) -> BackupReport:
     saved = [page for zone in sorted({node.zone for node in nodes.nodes}) for page in pages(author, zone)]
     requests, saved_blobs = _requests(author, saved), []
     gaps = [f"{zone} does not answer" for zone in nodes.unreachable]
-    past = [author.verified(Bygone, s).record for page in saved for s in page.records if s.is_a(Bygone)]
+    past = [
+        author.verified(PastVersion, s).record for page in saved for s in page.records if s.is_a(PastVersion)
+    ]
     for name, request in requests.items():
         needed = blobs_of(name, request.home, (*request.stack.groups, *request.earlier))
-        groups = (group for bygone in past if bygone.stack.name == name for group in bygone.stack.groups)
+        groups = (
+            group
+            for past_version in past
+            if past_version.stack.name == name
+            for group in past_version.stack.groups
+        )
         for blob, audience in (blobs_of(name, request.home, groups) | needed).items():
             if saved_blob := _retrieve(author, order, request, blob, audience):
                 saved_blobs.append(saved_blob)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from fogorch.client.author import Author
 from fogorch.errors import FogorchError, ProtocolError, StoreError
 from fogorch.records.blobs import KEEPERS, Audience, Blob, BlobUpload, seal_key
-from fogorch.records.members import Card, Commission, as_commissioned
+from fogorch.records.members import NodeLabels, NodeRecord, with_labels
 from fogorch.records.node_view import check_facts, facts_of
 from fogorch.rpc import calls
 from fogorch.security.signing import Verified
@@ -16,19 +16,23 @@ _SMALL_BYTES = 64 * 1024
 class BlobUploader:
     def __init__(self, author: Author) -> None:
         self._author = author
-        self._found: dict[Audience, list[Verified[Card]]] = {}
+        self._found: dict[Audience, list[Verified[NodeRecord]]] = {}
 
-    def find(self, audience: Audience) -> list[Verified[Card]]:
+    def find(self, audience: Audience) -> list[Verified[NodeRecord]]:
         if audience not in self._found:
             author = self._author
             records = author.connection.call(calls.FIND_KEEPERS, audience).records
-            cards = [author.verified(Card, signed) for signed in records if signed.is_a(Card)]
-            commissions = [author.verified(Commission, s).record for s in records if not s.is_a(Card)]
-            for card in cards:
-                facts = facts_of(card.record, as_commissioned(card.author, *commissions))
+            node_records = [
+                author.verified(NodeRecord, signed) for signed in records if signed.is_a(NodeRecord)
+            ]
+            labellings = [author.verified(NodeLabels, s).record for s in records if not s.is_a(NodeRecord)]
+            for node_record in node_records:
+                facts = facts_of(node_record.record, with_labels(node_record.author, *labellings))
                 if check_facts(facts, audience.constraints):
-                    raise ProtocolError(f"{card.author.name} was named to keep secrets that it may not read")
-            self._found[audience] = cards
+                    raise ProtocolError(
+                        f"{node_record.author.name} was named to keep secrets that it may not read"
+                    )
+            self._found[audience] = node_records
         return self._found[audience]
 
     def deposit(self, blob: Blob, key: bytes) -> tuple[str, int]:
@@ -37,7 +41,10 @@ class BlobUploader:
         if not keepers:
             wanted = " and ".join(map(str, blob.audience.constraints))
             raise FogorchError(f"no live node meets {wanted}, so none may keep the stack's files and secrets")
-        keys = {card.author.name: seal_key(key, blob.name, trust.key_of(card.signed)) for card in keepers}
+        keys = {
+            node_record.author.name: seal_key(key, blob.name, trust.key_of(node_record.signed))
+            for node_record in keepers
+        }
         upload, copies = BlobUpload(blob.name, blob.audience, keepers[0].author.zone, keys), 0
         if len(blob.data) > _SMALL_BYTES:
             copies = call(calls.DEPOSIT, upload).copies

@@ -418,7 +418,7 @@ class Client:
 
     def audit(self, stack: str | None = None) -> AuditReport:
         """Who changed what, oldest first."""
-        return self._connection.call(calls.LIST_DEEDS, Query(_name(stack)))
+        return self._connection.call(calls.LIST_AUDIT, Query(_name(stack)))
 
     def back_up(self, path: str | os.PathLike[str], passphrase: str) -> BackupReport:
         """Saves the authority, the users, and every stack with its files and secrets.

@@ -39,10 +39,14 @@ def connect(
     def dial(credentials: Credentials) -> GrpcConnection:
         return GrpcConnection(credentials, nodes, notebook, exclusive=bool(via))
 
-    credentials, doors, identity = config.credentials, config.doors, config.credentials.identity
+    credentials, join_endpoints, identity = (
+        config.credentials,
+        config.join_endpoints,
+        config.credentials.identity,
+    )
     if time.time() >= identity.expires_at:
         try:
-            credentials, doors = joining.renew(_doors(config, nodes), credentials)
+            credentials, join_endpoints = joining.renew(_join_endpoints(config, nodes), credentials)
         except UnreachableError as error:
             raise UnreachableError(f"the certificate in {path} has expired, and {error}") from None
     elif identity.is_due(time.time()):
@@ -51,10 +55,13 @@ def connect(
             closing(dial(credentials)) as connection,
         ):  # The next command tries again.
             welcome = connection.call(calls.CERTIFY, trust.sign(Renewal(), credentials))
-            credentials, doors = trust.renewed(credentials, welcome.certificate), welcome.doors
+            credentials, join_endpoints = (
+                trust.renewed(credentials, welcome.certificate),
+                welcome.join_endpoints,
+            )
     if credentials != config.credentials:
         with suppress(StoreError):  # A file that cannot be written is renewed at each use.
-            replace(config, credentials=credentials, doors=doors).write(path.resolve())
+            replace(config, credentials=credentials, join_endpoints=join_endpoints).write(path.resolve())
     return dial(credentials), credentials, notebook
 
 
@@ -70,15 +77,19 @@ def change_key(given: str | os.PathLike[str] | None) -> None:
             with closing(GrpcConnection(old, config.nodes, Notebook())) as connection:
                 welcome = connection.call(calls.CERTIFY, renewal)
         except (RevokedError, UnreachableError):  # The key may have expired, or an earlier try have ended it.
-            welcome = joining.knock(_doors(config, config.nodes), old.authority, calls.RENEW, renewal)
+            welcome = joining.knock(
+                _join_endpoints(config, config.nodes), old.authority, calls.RENEW, renewal
+            )
         if trust.holder_of(welcome.certificate).key != fingerprint(key.public_key()):
             raise ProtocolError("the signer's answer has another's certificate")
         new = Credentials(old.authority, x509.load_der_x509_certificate(welcome.certificate), key)
-        replace(config, credentials=new, doors=welcome.doors).write(path)
+        replace(config, credentials=new, join_endpoints=welcome.join_endpoints).write(path)
 
 
-def _doors(config: Config, nodes: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys([*config.doors, *(str(Address.parse(node).door) for node in nodes)]))
+def _join_endpoints(config: Config, nodes: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(
+        dict.fromkeys([*config.join_endpoints, *(str(Address.parse(node).join_endpoint) for node in nodes)])
+    )
 
 
 def _config_path(given: str | os.PathLike[str] | None) -> Path:

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from fogorch.client.connection import Connection
 from fogorch.errors import BusyError, FogorchError, NotFoundError, StoreError, UnreachableError
-from fogorch.records.members import ControllerCard
+from fogorch.records.members import ControllerRecord
 from fogorch.rpc import calls
 from fogorch.rpc.calls import Call
 from fogorch.rpc.messages import Query
@@ -96,8 +96,8 @@ class Controllers:
         self._known = found
         return found
 
-    def _places(self, cards: Iterable[Signed]) -> list[tuple[str, str]]:
-        entries = [self.trust.verify(ControllerCard, signed) for signed in cards]
+    def _places(self, records: Iterable[Signed]) -> list[tuple[str, str]]:
+        entries = [self.trust.verify(ControllerRecord, signed) for signed in records]
         for entry in entries:
             entry.record.check_author(entry.author, self.trust)
         return [(entry.record.address, server_name(entry.record.name)) for entry in entries]

@@ -6,7 +6,7 @@ from fogorch.client.author import Author, Basis
 from fogorch.client.differences import Change, compare
 from fogorch.errors import FogorchError, NotFoundError
 from fogorch.records.requests import PURGE
-from fogorch.records.rollouts import KEPT_VERSIONS, Bygone, Course, bygone_keys
+from fogorch.records.rollouts import KEPT_VERSIONS, Course, PastVersion, past_version_keys
 from fogorch.spec.stack import Stack
 
 
@@ -40,7 +40,7 @@ def versions(author: Author, basis: Basis) -> tuple[Version, ...]:
     )
 
 
-def target(author: Author, basis: Basis, version: int | None) -> Bygone:
+def target(author: Author, basis: Basis, version: int | None) -> PastVersion:
     """By default, the last version that differs from what is in effect, and that came to run."""
     past, name = _past(author, basis), basis.request.stack.name
     if version is None:
@@ -70,9 +70,9 @@ def with_data(author: Author, basis: Basis) -> Stack:
     return basis.request.stack
 
 
-def _past(author: Author, basis: Basis) -> list[Bygone]:
+def _past(author: Author, basis: Basis) -> list[PastVersion]:
     """Oldest first, up to the present one."""
     now = basis.request
-    found = author.find_all(Bygone, bygone_keys(now.stack.name), now.home)
+    found = author.find_all(PastVersion, past_version_keys(now.stack.name), now.home)
     earlier = (each for each in found if each.stack.name == now.stack.name and each.counter < now.counter)
-    return [*sorted(earlier, key=lambda each: each.counter), basis.bygone]
+    return [*sorted(earlier, key=lambda each: each.counter), basis.past_version]

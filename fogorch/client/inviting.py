@@ -30,8 +30,8 @@ def invite(author: Author, role: Role, valid_s: float, zone: str, labels: Mappin
         raise UnreachableError("no zone with a signer answers")
     author.submit([author.sign(invitation)])
     signers.sort(key=lambda node: node.state is not Liveness.ALIVE)
-    doors = tuple(str(Address.parse(node.address).door) for node in signers)
-    return Token(doors, to_der(author.credentials.authority), secret).to_text()
+    join_endpoints = tuple(str(Address.parse(node.address).join_endpoint) for node in signers)
+    return Token(join_endpoints, to_der(author.credentials.authority), secret).to_text()
 
 
 def withdraw(author: Author, text: str) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from fogorch.client.author import Author
 from fogorch.client.connection import Connection
 from fogorch.errors import NotFoundError
-from fogorch.records.members import Card, Commission, card_key, commission_key
+from fogorch.records.members import NodeLabels, NodeRecord, labels_key, node_key
 from fogorch.records.node_view import check_facts, facts_of
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Nothing
@@ -29,12 +29,14 @@ def suits(connection: Connection, node: str, constraints: Iterable[Constraint]) 
         info = find_node(connection, node)
     except NotFoundError:
         return True
-    card = Card(node, info.address, info.capacity, info.arch, "linux", info.runtime)
-    return not check_facts(facts_of(card, Identity(Role.NODE, node, info.zone, info.labels)), constraints)
+    node_record = NodeRecord(node, info.address, info.capacity, info.arch, "linux", info.runtime)
+    return not check_facts(
+        facts_of(node_record, Identity(Role.NODE, node, info.zone, info.labels)), constraints
+    )
 
 
 def relabel(author: Author, node: str, added: Mapping[str, str], removed: Collection[str]) -> dict[str, str]:
-    draft = _next_commission(author, node)
+    draft = _next_labels(author, node)
     for key in (key for key in removed if key not in draft.labels):
         raise NotFoundError(f"{node} has no label {key[:80]!r}{suggestion(key, draft.labels)}")
     labels = {key: value for key, value in sorted({**draft.labels, **added}.items()) if key not in removed}
@@ -44,17 +46,17 @@ def relabel(author: Author, node: str, added: Mapping[str, str], removed: Collec
 
 
 def promote(author: Author, node: str) -> None:
-    author.order(replace(_next_commission(author, node), signer=True), node)
+    author.order(replace(_next_labels(author, node), signer=True), node)
 
 
-def _next_commission(author: Author, node: str) -> Commission:
+def _next_labels(author: Author, node: str) -> NodeLabels:
     """From signed records alone: a node that reports labels must not get them countersigned."""
     zone = find_node(author.connection, node).zone
-    card = next(iter(author.find_signed(Card, (card_key(node),), zone)), None)
-    if not card:
+    node_record = next(iter(author.find_signed(NodeRecord, (node_key(node),), zone)), None)
+    if not node_record:
         raise NotFoundError(f"zone {zone} has no node {node}")
-    last, holder = author.find(Commission, commission_key(node), zone), card.author
+    last, holder = author.find(NodeLabels, labels_key(node), zone), node_record.author
     counter = last.counter + 1 if last else 1
     if last and last.holder == holder.key:
         return replace(last, counter=counter)
-    return Commission(node, holder.key, holder.zone, counter, holder.labels, holder.signer)
+    return NodeLabels(node, holder.key, holder.zone, counter, holder.labels, holder.signer)

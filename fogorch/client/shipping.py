@@ -110,12 +110,16 @@ class Shipment:
     ) -> ImageAnswer | None:
         """None if no node that may run the service has an engine."""
         if question not in self._answers:
-            card = next((c for c in self._keepers.find(audience) if c.record.runtime != "process"), None)
-            if not card:
+            node_record = next(
+                (c for c in self._keepers.find(audience) if c.record.runtime != "process"), None
+            )
+            if not node_record:
                 return None
             image, wants_pin, is_local = question
-            sealed = seal_login(login, image, self._author.trust.key_of(card.signed))
-            query = ImageQuery(card.author.name, card.author.zone, image, sealed, not wants_pin, is_local)
+            sealed = seal_login(login, image, self._author.trust.key_of(node_record.signed))
+            query = ImageQuery(
+                node_record.author.name, node_record.author.zone, image, sealed, not wants_pin, is_local
+            )
             self._answers[question] = self._author.connection.call(calls.RESOLVE, query)
         if volumes := self._answers[question].volumes:
             self.declared[service.image] = volumes.paths

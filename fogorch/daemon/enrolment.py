@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from fogorch.codec import files
 from fogorch.errors import FogorchError
-from fogorch.records.members import Card
+from fogorch.records.members import NodeRecord
 from fogorch.rpc.joining import Wishes, joining, renew
 from fogorch.security.identity import Credentials
 from fogorch.security.signing import Trust
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 class EnrolledFolder(ABC, Generic[Notes]):
-    """The fields of `Notes` are the file's keys, beside `credentials` and `doors`."""
+    """The fields of `Notes` are the file's keys, beside `credentials` and `join_endpoints`."""
 
     def __init__(self, path: Path, file_name: str, version: int) -> None:
         self.path = path.absolute()
@@ -47,15 +47,19 @@ class EnrolledFolder(ABC, Generic[Notes]):
             return Credentials.from_pem(content["credentials"])
 
     @property
-    def doors(self) -> tuple[str, ...]:
+    def join_endpoints(self) -> tuple[str, ...]:
         with files.reading(self._file, self._version) as content:
             return tuple(map(str, content["doors"]))
 
     def join(self, wishes: Wishes, token: Token) -> None:
         with joining(self.path, wishes, token) as (credentials, welcome):
             trust = Trust(credentials.authority)
-            nodes = [trust.verify(Card, card).record for card in welcome.cards if card.is_a(Card)]
-            self._write(credentials, token.doors, self._first_notes(nodes))
+            nodes = [
+                trust.verify(NodeRecord, node_record).record
+                for node_record in welcome.node_records
+                if node_record.is_a(NodeRecord)
+            ]
+            self._write(credentials, token.join_endpoints, self._first_notes(nodes))
 
     def keep_renewed(self) -> None:
         """From a thread of its own, for as long as the process runs."""
@@ -67,27 +71,27 @@ class EnrolledFolder(ABC, Generic[Notes]):
 
     def write(self, notes: Notes) -> None:
         with self._turn:
-            self._write(self.credentials, self.doors, notes)
+            self._write(self.credentials, self.join_endpoints, notes)
 
     def _renew_forever(self) -> None:
         while True:
             try:
                 if self.credentials.identity.is_due(time.time()):
-                    credentials, doors = renew(self.doors, self.credentials)
+                    credentials, join_endpoints = renew(self.join_endpoints, self.credentials)
                     with self._turn:
                         if credentials != self.credentials:
-                            self._write(credentials, doors, self.read())
+                            self._write(credentials, join_endpoints, self.read())
             except FogorchError as error:
                 log.warning("the certificate is due, and was not renewed: %s", error)
             time.sleep(min(self.credentials.identity.life_s / 20, _LONGEST_PAUSE_S))
 
-    def _write(self, credentials: Credentials, doors: tuple[str, ...], notes: Notes) -> None:
-        content = asdict(notes) | {"doors": doors, "credentials": credentials.to_pem()}
+    def _write(self, credentials: Credentials, join_endpoints: tuple[str, ...], notes: Notes) -> None:
+        content = asdict(notes) | {"doors": join_endpoints, "credentials": credentials.to_pem()}
         files.write_private(self._file, self._version, content)
         self.credentials = credentials
 
     @abstractmethod
-    def _first_notes(self, nodes: list[Card]) -> Notes: ...
+    def _first_notes(self, nodes: list[NodeRecord]) -> Notes: ...
 
     @abstractmethod
     def _notes_in(self, content: Mapping[str, Any]) -> Notes: ...

@@ -38,7 +38,7 @@ class Profile:
 
 @tagged("Experience")
 @dataclass(frozen=True, slots=True)
-class Experience:
+class NodeProfiles:
     """One node's profiles, those of running services first."""
 
     node: str

@@ -56,7 +56,7 @@ class BlobUpload:
 
 @dataclass(frozen=True, slots=True)
 class BlobRequest:
-    """`reader` is the card of the node which is to read it, or an administrator's order for a backup.
+    """`reader` is the node record of the node which is to read it, or an administrator's order for a backup.
 
     With `peeks`, the answer has only its size.
     """
@@ -65,7 +65,7 @@ class BlobRequest:
     audience: Audience
     reader: Signed
     peeks: bool = False
-    commission: Signed | None = None
+    node_labels: Signed | None = None
     zone: str = ""
 
 

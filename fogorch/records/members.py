@@ -24,7 +24,7 @@ class Liveness(StrEnum):
 
 @tagged("Card")
 @dataclass(frozen=True, slots=True)
-class Card:
+class NodeRecord:
     """A node's signed description of itself. It signs a new one each time it starts."""
 
     node: str
@@ -44,19 +44,21 @@ class Card:
 
     @property
     def key(self) -> str:
-        return card_key(self.node)
+        return node_key(self.node)
 
     @property
     def version(self) -> tuple[int, ...]:
         return (self.number,)
 
     def check_author(self, author: Identity, trust: Trust) -> None:
-        require_author(author, (author.role, author.name) == (Role.NODE, self.node), f"{self.node}'s card")
+        require_author(
+            author, (author.role, author.name) == (Role.NODE, self.node), f"{self.node}'s node record"
+        )
 
 
 @tagged("Commission")
 @dataclass(frozen=True, slots=True)
-class Commission:
+class NodeLabels:
     """An administrator's word on the node whose key has the fingerprint `holder`.
 
     Its `labels` replace those of the certificate. A `signer` may ask for the authority's key.
@@ -74,7 +76,7 @@ class Commission:
 
     @property
     def key(self) -> str:
-        return commission_key(self.node)
+        return labels_key(self.node)
 
     @property
     def version(self) -> tuple[int, ...]:
@@ -86,7 +88,7 @@ class Commission:
 
 @tagged("ControllerCard")
 @dataclass(frozen=True, slots=True)
-class ControllerCard:
+class ControllerRecord:
     """Tells nodes where to dial. A controller is no member: nobody watches it, or gives it work."""
 
     name: str
@@ -106,7 +108,7 @@ class ControllerCard:
 
     def check_author(self, author: Identity, trust: Trust) -> None:
         require_author(
-            author, (author.role, author.name) == (Role.CONTROLLER, self.name), f"{self.name}'s card"
+            author, (author.role, author.name) == (Role.CONTROLLER, self.name), f"{self.name}'s node record"
         )
 
 
@@ -126,17 +128,17 @@ class Load:
     age_s: float = 0.0
 
 
-def commission_key(node: str) -> str:
+def labels_key(node: str) -> str:
     return f"commission/{node}"
 
 
-def as_commissioned(identity: Identity, *commissions: Commission) -> Identity:
+def with_labels(identity: Identity, *labellings: NodeLabels) -> Identity:
     """With the labels of the newest that is meant for this key."""
-    meant = [commission for commission in commissions if commission.holder == identity.key]
+    meant = [node_labels for node_labels in labellings if node_labels.holder == identity.key]
     return replace(identity, labels=max(meant, key=lambda c: c.counter).labels) if meant else identity
 
 
-def card_key(node: str) -> str:
+def node_key(node: str) -> str:
     return f"card/{node}"
 
 

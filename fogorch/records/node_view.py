@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from fogorch.records.bids import Refusal
-from fogorch.records.members import Card
+from fogorch.records.members import NodeRecord
 from fogorch.records.taints import Taint
 from fogorch.security.identity import Identity
 from fogorch.spec.accelerators import Accelerator, Demand, assign
@@ -59,16 +59,16 @@ class Site:
         )
 
 
-def facts_of(card: Card, identity: Identity) -> dict[str, str]:
+def facts_of(node_record: NodeRecord, identity: Identity) -> dict[str, str]:
     return {
-        "node.name": card.node,
-        "node.hostname": card.node,
+        "node.name": node_record.node,
+        "node.hostname": node_record.node,
         "node.zone": identity.zone,
         "node.tier": identity.tier,
-        "node.platform.arch": card.arch,
-        "node.platform.os": card.os,
-        **({VARIANT: card.variant} if card.variant else {}),
-        **({HAS_ACCELERATOR: "yes"} if card.accelerators else {}),
+        "node.platform.arch": node_record.arch,
+        "node.platform.os": node_record.os,
+        **({VARIANT: node_record.variant} if node_record.variant else {}),
+        **({HAS_ACCELERATOR: "yes"} if node_record.accelerators else {}),
         **{f"node.labels.{key}": value for key, value in identity.labels.items()},
     }
 

@@ -83,7 +83,7 @@ class Request:
     mandate: Signed | None = None
     moves: tuple[Move, ...] = ()
     home: str = DEFAULT_ZONE
-    charter: Signed | None = None
+    home_record: Signed | None = None
     earlier: tuple[Group, ...] = ()
     voters: tuple[str, ...] = ()
     blob_zones: tuple[str, ...] = ()

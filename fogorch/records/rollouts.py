@@ -78,7 +78,7 @@ class Rollout:
 
 @tagged("Bygone")
 @dataclass(frozen=True, slots=True)
-class Bygone:
+class PastVersion:
     """A version as it was in effect when a user replaced it. The newest few take turns in the same keys."""
 
     stack: Stack
@@ -91,7 +91,7 @@ class Bygone:
 
     @property
     def key(self) -> str:
-        return bygone_keys(self.stack.name)[self.counter % KEPT_VERSIONS]
+        return past_version_keys(self.stack.name)[self.counter % KEPT_VERSIONS]
 
     @property
     def version(self) -> tuple[int, ...]:
@@ -124,5 +124,5 @@ def rollout_key(stack: str) -> str:
     return f"rollout/{stack}"
 
 
-def bygone_keys(stack: str) -> tuple[str, ...]:
+def past_version_keys(stack: str) -> tuple[str, ...]:
     return tuple(f"bygone/{stack}/{place}" for place in range(KEPT_VERSIONS))

@@ -26,7 +26,7 @@ class Contact:
 
 @tagged("ZoneCard")
 @dataclass(frozen=True, slots=True)
-class ZoneCard:
+class ZoneRecord:
     """The part of a zone's summary that seldom changes. The first contact is its gateway.
 
     `facts` are the `key=value` that some node there has, in lower case. A key with many values has `MANY`.
@@ -40,7 +40,9 @@ class ZoneCard:
 
     def __post_init__(self) -> None:
         if not 0 < len(self.contacts) <= CONTACTS or len(self.facts) > MAX_FACTS:
-            raise InputError(f"a zone's card has 1 to {CONTACTS} contacts, and up to {MAX_FACTS} facts")
+            raise InputError(
+                f"a zone's zone record has 1 to {CONTACTS} contacts, and up to {MAX_FACTS} facts"
+            )
 
     @property
     def key(self) -> str:
@@ -52,7 +54,7 @@ class ZoneCard:
 
     def check_author(self, author: Identity, trust: Trust) -> None:
         require_author(
-            author, (author.role, author.zone) == (Role.NODE, self.zone), f"zone {self.zone}'s card"
+            author, (author.role, author.zone) == (Role.NODE, self.zone), f"zone {self.zone}'s zone record"
         )
 
 
@@ -67,7 +69,7 @@ class Room:
 
 @tagged("Charter")
 @dataclass(frozen=True, slots=True)
-class Charter:
+class HomeRecord:
     """Names a stack's home for life. Every request carries it, and two zones keep it for those who ask."""
 
     stack: str
@@ -75,14 +77,14 @@ class Charter:
 
     @property
     def key(self) -> str:
-        return charter_key(self.stack)
+        return home_record_key(self.stack)
 
     @property
     def version(self) -> tuple[int, ...]:
         return ()
 
     def check_author(self, author: Identity, trust: Trust) -> None:
-        require_author(author, author.may_change(self.stack), f"the charter of {self.stack[:63]}")
+        require_author(author, author.may_change(self.stack), f"the home record of {self.stack[:63]}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,15 +120,15 @@ class Reply:
 
 
 @dataclass(frozen=True, slots=True)
-class ZoneCards:
-    cards: tuple[ZoneCard, ...]
+class ZoneRecords:
+    zone_records: tuple[ZoneRecord, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Whereabouts:
-    """With no `charter` and some `silent` zones, the stack may exist all the same."""
+    """With no `home_record` and some `silent` zones, the stack may exist all the same."""
 
-    charter: Signed | None = None
+    home_record: Signed | None = None
     unreachable: tuple[str, ...] = ()
 
 
@@ -134,5 +136,5 @@ def zone_key(zone: str) -> str:
     return f"zone/{zone}"
 
 
-def charter_key(stack: str) -> str:
+def home_record_key(stack: str) -> str:
     return f"charter/{stack}"

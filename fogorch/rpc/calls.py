@@ -46,7 +46,7 @@ class Call(Generic[Q, R]):
 
     @cached_property
     def roles(self) -> frozenset[Role]:
-        """A caller's certificate must grant one of them. The door asks for none."""
+        """A caller's certificate must grant one of them. The join endpoint asks for none."""
         return _CALLERS.get(self.service, self.users)
 
     @cached_property
@@ -73,18 +73,18 @@ PLEAD = Call("Peer", "Plead", leases.Plea, leases.Vote)
 HOLD = Call("Peer", "Hold", blobs.BlobUpload, m.Stored)
 SHARE = Call("Peer", "Share", blobs.BlobRequest, blobs.BlobReply)
 INSPECT = Call("Peer", "Inspect", blobs.ImageQuery, blobs.ImageAnswer)
-READ_DEEDS = Call("Peer", "ReadDeeds", m.Query, reports.AuditReport)
+READ_AUDIT = Call("Peer", "ReadDeeds", m.Query, reports.AuditReport)
 READ_ENROLMENT = Call("Peer", "ReadEnrolment", users.UserQuery, revocations.Certificates)
 SIGN = Call("Peer", "Sign", Signed, m.Welcome)
 
 SWAP = Call("Fleet", "Swap", zones.Exchange, zones.Exchange)
 DELIVER = Call("Fleet", "Deliver", zones.Envelope, zones.Reply)
 FORWARD = Call("Gateway", "Forward", zones.Envelope, zones.Reply)
-LIST_ZONES = Call("Gateway", "ListZones", m.Nothing, zones.ZoneCards)
+LIST_ZONES = Call("Gateway", "ListZones", m.Nothing, zones.ZoneRecords)
 LOCATE = Call("Gateway", "Locate", m.Query, zones.Whereabouts)
 REGISTER = Call("Gateway", "Register", m.News, m.Nothing)
 ENQUIRE = Call("Gateway", "Enquire", assignments.Enquiry, assignments.ZoneBids)
-READ_CHARTER = Call("Zone", "ReadCharter", m.Query, zones.Whereabouts)
+READ_HOME_RECORD = Call("Zone", "ReadCharter", m.Query, zones.Whereabouts)
 QUOTE = Call("Zone", "Quote", Tender, assignments.ZoneBid)
 CONFER = Call("Zone", "Confer", assignments.Dossier, assignments.Dossier)
 COLLECT = Call("Zone", "Collect", blobs.BlobRequest, blobs.BlobReply)
@@ -111,7 +111,7 @@ READ_TOPOLOGY = Call("Control", "ReadTopology", m.Nothing, topology.TopologyRepo
 FIND_KEEPERS = Call("Control", "FindKeepers", blobs.Audience, m.News, AUTHORS)
 DEPOSIT = Call("Control", "Deposit", blobs.BlobUpload, m.Stored, AUTHORS)
 RESOLVE = Call("Control", "Resolve", blobs.ImageQuery, blobs.ImageAnswer, AUTHORS)
-LIST_DEEDS = Call("Control", "ListDeeds", m.Query, reports.AuditReport, READERS)
+LIST_AUDIT = Call("Control", "ListDeeds", m.Query, reports.AuditReport, READERS)
 LIST_ACCOUNTS = Call("Control", "ListAccounts", users.UserQuery, users.AccountReport, READERS)
 FIND_CERTIFICATES = Call("Control", "FindCertificates", users.UserQuery, revocations.Certificates)
 CUT_OFF = Call("Control", "CutOff", Signed, revocations.Inventory)

@@ -54,7 +54,7 @@ def mutual_tls(credentials: Credentials) -> grpc.ChannelCredentials:
     return grpc.ssl_channel_credentials(pem["authority"], pem["key"], pem["certificate"])
 
 
-def door_tls(authority: x509.Certificate) -> grpc.ChannelCredentials:
+def join_tls(authority: x509.Certificate) -> grpc.ChannelCredentials:
     return grpc.ssl_channel_credentials(authority.public_bytes(Encoding.PEM))
 
 
@@ -154,7 +154,9 @@ def error_from(code: grpc.StatusCode, details: str | None, address: str) -> Fogo
     if code is grpc.StatusCode.DEADLINE_EXCEEDED:
         return UnreachableError(f"{address} did not answer in time")
     if code is grpc.StatusCode.UNIMPLEMENTED:
-        return ProtocolError(f"{address} does not know this call: it is a signer's door, or an older agent")
+        return ProtocolError(
+            f"{address} does not know this call: it is a signer's join endpoint, or an older agent"
+        )
     if code not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
         return ProtocolError(f"{address} could not handle the call: {details}")
     if "handshake" in details.lower() or "verification" in details.lower():

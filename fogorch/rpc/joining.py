@@ -85,25 +85,28 @@ def joining(folder: Path, wishes: Wishes, token: Token) -> Iterator[tuple[Creden
         wished = (wishes.name, wishes.may_rename, wishes.zone, wishes.labels, wishes.role)
         application = Application(token.secret, to_point(key.public_key()), *wished)
         authority = x509.load_der_x509_certificate(token.authority)
-        welcome = knock(token.doors, authority, calls.JOIN, application)
+        welcome = knock(token.join_endpoints, authority, calls.JOIN, application)
         yield Credentials(authority, x509.load_der_x509_certificate(welcome.certificate), key), welcome
 
 
-def renew(doors: tuple[str, ...], credentials: Credentials) -> tuple[Credentials, tuple[str, ...]]:
-    """Through a signer's door, so it works with an expired certificate too. Also returns today's doors."""
+def renew(join_endpoints: tuple[str, ...], credentials: Credentials) -> tuple[Credentials, tuple[str, ...]]:
+    """Through a signer's join endpoint, so it works with an expired certificate too.
+
+    Also returns today's join endpoints.
+    """
     trust = Trust(credentials.authority)
-    welcome = knock(doors, credentials.authority, calls.RENEW, trust.sign(Renewal(), credentials))
-    return trust.renewed(credentials, welcome.certificate), welcome.doors
+    welcome = knock(join_endpoints, credentials.authority, calls.RENEW, trust.sign(Renewal(), credentials))
+    return trust.renewed(credentials, welcome.certificate), welcome.join_endpoints
 
 
-def knock(doors: tuple[str, ...], authority: x509.Certificate, call: Call[Q, R], argument: Q) -> R:
-    tls, deadline = channels.door_tls(authority), time.monotonic() + _PATIENCE_S
+def knock(join_endpoints: tuple[str, ...], authority: x509.Certificate, call: Call[Q, R], argument: Q) -> R:
+    tls, deadline = channels.join_tls(authority), time.monotonic() + _PATIENCE_S
     while True:
         cause = "no signer is known"
-        for door in doors:
+        for join_endpoint in join_endpoints:
             try:
-                with grpc.secure_channel(door, tls, channels.channel_options(ANY_SIGNER)) as channel:
-                    return channels.call_on(channel, door, call, argument, _PATIENCE_S)
+                with grpc.secure_channel(join_endpoint, tls, channels.channel_options(ANY_SIGNER)) as channel:
+                    return channels.call_on(channel, join_endpoint, call, argument, _PATIENCE_S)
             except (UnreachableError, BusyError) as error:
                 cause = str(error)
         if time.monotonic() > deadline:

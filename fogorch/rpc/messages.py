@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from fogorch.codec.tags import tagged
 from fogorch.records.bids import Ballot, Bid, Tender
 from fogorch.records.members import Load, Rumor
-from fogorch.rpc.reports import Deed
+from fogorch.rpc.reports import AuditEntry
 from fogorch.security.identity import Role
 from fogorch.security.signing import Signed
 
@@ -65,7 +65,7 @@ class Presence:
 class News:
     records: tuple[Signed, ...] = ()
     rumors: tuple[Rumor, ...] = ()
-    deeds: tuple[Deed, ...] = ()
+    audit_entries: tuple[AuditEntry, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -168,13 +168,13 @@ class Directions:
 @tagged("Renewal")
 @dataclass(frozen=True, slots=True)
 class Renewal:
-    commission: Signed | None = None
+    node_labels: Signed | None = None
     new_key: bytes = b""
 
 
 @dataclass(frozen=True, slots=True)
 class Welcome:
     certificate: bytes
-    cards: tuple[Signed, ...] = ()
-    doors: tuple[str, ...] = ()
+    node_records: tuple[Signed, ...] = ()
+    join_endpoints: tuple[str, ...] = ()
     authority_key: bytes = b""

@@ -120,7 +120,7 @@ class EventReport:
 
 
 @dataclass(frozen=True, slots=True)
-class Deed:
+class AuditEntry:
     """One line of the audit trail. `time` is by the clock of the `node` that took the change in."""
 
     time: float
@@ -135,7 +135,7 @@ class Deed:
 class AuditReport:
     """Three nodes hold each change, so it is complete unless as many are `unreachable`."""
 
-    deeds: tuple[Deed, ...]
+    deeds: tuple[AuditEntry, ...]
     unreachable: tuple[str, ...] = ()
 
 

@@ -25,7 +25,7 @@ from fogorch.spec.addresses import Address
 
 NODE_RATE = Rate(2000, 5000)
 USER_RATE = Rate(100, 500)
-DOOR_RATE = Rate(10, 50)
+JOIN_RATE = Rate(10, 50)
 
 _SERVER_OPTIONS = [
     ("grpc.so_reuseport", 0),
@@ -34,7 +34,7 @@ _SERVER_OPTIONS = [
     ("grpc.keepalive_time_ms", 120_000),
 ]
 _STREAMS = (TUNNEL, CONSOLE)
-_DOOR_ARGUMENT_BYTES = 64 * 1024
+_JOIN_ARGUMENT_BYTES = 64 * 1024
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
@@ -51,7 +51,7 @@ async def listen(
 
     Each new connection is shown what `credentials` returns then.
     """
-    limit = channels.MAX_ARGUMENT_BYTES if mutual else _DOOR_ARGUMENT_BYTES
+    limit = channels.MAX_ARGUMENT_BYTES if mutual else _JOIN_ARGUMENT_BYTES
     gate = _Gate(router, user_rate, mutual=mutual)
     server = grpc.aio.server(options=[*_SERVER_OPTIONS, ("grpc.max_receive_message_length", limit)])
     server.add_generic_rpc_handlers([gate])
@@ -149,7 +149,7 @@ class _Gate(grpc.GenericRpcHandler):
         if caller:
             self._throttle.admit(caller.key, NODE_RATE if caller.role is Role.NODE else self._user_rate)
         else:
-            self._throttle.admit(context.peer().rpartition(":")[0], DOOR_RATE)
+            self._throttle.admit(context.peer().rpartition(":")[0], JOIN_RATE)
         self._router.check(call, caller)
         return caller
 

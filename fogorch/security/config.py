@@ -16,7 +16,7 @@ FORMAT = 1
 class Config:
     nodes: tuple[str, ...]
     credentials: Credentials
-    doors: tuple[str, ...] = ()
+    join_endpoints: tuple[str, ...] = ()
     """The signers', for when the certificate has expired."""
 
     @classmethod
@@ -26,10 +26,12 @@ class Config:
             if not isinstance(nodes, list) or not nodes:
                 raise ValueError('nodes must list at least one address, like ["10.0.0.5:7400"]')
             addresses = tuple(str(Address.parse(node)) for node in nodes)
-            doors = tuple(map(str, content.get("doors", ())))
-            return cls(addresses, Credentials.from_pem(content["credentials"]), doors)
+            join_endpoints = tuple(map(str, content.get("doors", ())))
+            return cls(addresses, Credentials.from_pem(content["credentials"]), join_endpoints)
 
     def write(self, path: Path) -> None:
         files.write_private(
-            path, FORMAT, {"nodes": self.nodes, "doors": self.doors, "credentials": self.credentials.to_pem()}
+            path,
+            FORMAT,
+            {"nodes": self.nodes, "doors": self.join_endpoints, "credentials": self.credentials.to_pem()},
         )

@@ -15,7 +15,7 @@ _MAX_LENGTH = 8192
 
 @dataclass(frozen=True, slots=True)
 class Token:
-    doors: tuple[str, ...]
+    join_endpoints: tuple[str, ...]
     authority: bytes
     secret: bytes
 
@@ -36,7 +36,7 @@ class Token:
             token = wire.decode(cls, data[:-4])
         except (ValueError, ProtocolError):
             raise damaged from None
-        if data[-4:] != _checksum(data[:-4]) or not token.doors:
+        if data[-4:] != _checksum(data[:-4]) or not token.join_endpoints:
             raise damaged
         return token
 

@@ -26,7 +26,7 @@ class Address(NamedTuple):
         return cls(match[1], int(match[2]))
 
     @property
-    def door(self) -> Address:
+    def join_endpoint(self) -> Address:
         """Where a signer at this address lets newcomers in."""
         return Address(self.host, self.port + 1)
 

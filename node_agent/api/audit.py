@@ -1,4 +1,4 @@
-"""The audit trail: who changed what. A deed is written to the same disks as the change itself."""
+"""The audit trail: who changed what. An audit entry is written to the same disks as the change itself."""
 
 from collections import deque
 from collections.abc import Iterable
@@ -7,73 +7,76 @@ from dataclasses import astuple
 from fogorch.codec import wire
 from fogorch.records.bindings import Binding
 from fogorch.records.invitations import Invitation
-from fogorch.records.members import Commission
+from fogorch.records.members import NodeLabels
 from fogorch.records.requests import DEPLOY, PURGE, Request
 from fogorch.records.revocations import Revocation
 from fogorch.records.taints import TaintOrder
 from fogorch.records.users import Account
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Query
-from fogorch.rpc.reports import AuditReport, Deed
+from fogorch.rpc.reports import AuditEntry, AuditReport
 from node_agent.membership.knowledge import Knowledge
 from node_agent.store.records import Entry
 from node_agent.store.tables import Table
 
-MAX_DEEDS = 2000
-DEEDS = Table("deeds", Deed)
+MAX_AUDIT_ENTRIES = 2000
+AUDIT_ENTRIES = Table("deeds", AuditEntry)
 
 _MAX_REPORTED = 20_000
 _MAX_LENGTH = 300
 
 
 class Audit:
-    """When it is full, the user with the most deeds loses the oldest. So nobody can push out another's."""
+    """When it is full, the user with the most audit entries loses the oldest.
+
+    So nobody can push out another's.
+    """
 
     def __init__(self, knowledge: Knowledge) -> None:
         self._k = knowledge
-        self._by_user: dict[str, deque[Deed]] = {}
-        for deed in sorted(knowledge.journal.load(DEEDS).values(), key=astuple):
-            self._by_user.setdefault(deed.user, deque()).append(deed)
-        knowledge.for_zone.add(calls.LIST_DEEDS, self._on_list)
-        knowledge.router.add(calls.READ_DEEDS, self._on_read)
+        self._by_user: dict[str, deque[AuditEntry]] = {}
+        for entry in sorted(knowledge.journal.load(AUDIT_ENTRIES).values(), key=astuple):
+            self._by_user.setdefault(entry.user, deque()).append(entry)
+        knowledge.for_zone.add(calls.LIST_AUDIT, self._on_list)
+        knowledge.router.add(calls.READ_AUDIT, self._on_read)
 
-    def record(self, user: str, kind: str, what: str, stack: str = "") -> Deed:
+    def record(self, user: str, kind: str, what: str, stack: str = "") -> AuditEntry:
         """It is an event as well."""
         event = self._k.events.record(kind, f"{user} {what}"[:_MAX_LENGTH], stack)
-        deed = Deed(event.time, event.node, user, kind, stack, event.message)
-        self.keep(deed)
-        return deed
+        entry = AuditEntry(event.time, event.node, user, kind, stack, event.message)
+        self.keep(entry)
+        return entry
 
-    def record_entry(self, entry: Entry) -> Deed | None:
+    def record_entry(self, entry: Entry) -> AuditEntry | None:
         found = _describe(entry.record)
         return self.record(entry.author.name, *found) if found else None
 
-    def keep(self, deed: Deed) -> None:
-        if len(wire.encode(deed)) > 8 * _MAX_LENGTH or deed in self._by_user.get(deed.user, ()):
+    def keep(self, entry: AuditEntry) -> None:
+        if len(wire.encode(entry)) > 8 * _MAX_LENGTH or entry in self._by_user.get(entry.user, ()):
             return
-        self._by_user.setdefault(deed.user, deque()).append(deed)
-        self._k.journal.put(DEEDS, wire.digest(deed), deed)
-        if sum(map(len, self._by_user.values())) > MAX_DEEDS:
+        self._by_user.setdefault(entry.user, deque()).append(entry)
+        self._k.journal.put(AUDIT_ENTRIES, wire.digest(entry), entry)
+        if sum(map(len, self._by_user.values())) > MAX_AUDIT_ENTRIES:
             user = max(self._by_user, key=lambda user: len(self._by_user[user]))
-            self._k.journal.put(DEEDS, wire.digest(self._by_user[user].popleft()), None)
+            self._k.journal.put(AUDIT_ENTRIES, wire.digest(self._by_user[user].popleft()), None)
             if not self._by_user[user]:
                 del self._by_user[user]
 
     async def _on_list(self, caller: str, query: Query) -> AuditReport:
-        reports, silent = await self._k.ask_each(self._k.membership.members, calls.READ_DEEDS, query)
-        return AuditReport(in_order(deed for report in reports.values() for deed in report.deeds), silent)
+        reports, silent = await self._k.ask_each(self._k.membership.members, calls.READ_AUDIT, query)
+        return AuditReport(in_order(entry for report in reports.values() for entry in report.deeds), silent)
 
     async def _on_read(self, caller: str, query: Query) -> AuditReport:
-        deeds = (deed for each in self._by_user.values() for deed in each)
-        return AuditReport(tuple(deed for deed in deeds if query.stack in ("", deed.stack)))
+        entries = (entry for each in self._by_user.values() for entry in each)
+        return AuditReport(tuple(entry for entry in entries if query.stack in ("", entry.stack)))
 
 
-def in_order(deeds: Iterable[Deed]) -> tuple[Deed, ...]:
-    return tuple(sorted(dict.fromkeys(deeds), key=lambda deed: deed.time)[-_MAX_REPORTED:])
+def in_order(entries: Iterable[AuditEntry]) -> tuple[AuditEntry, ...]:
+    return tuple(sorted(dict.fromkeys(entries), key=lambda entry: entry.time)[-_MAX_REPORTED:])
 
 
 def _describe(record: object) -> tuple[str, str, str] | None:
-    """The kind of deed, what its user did, and to which stack."""
+    """The kind of audit entry, what its user did, and to which stack."""
     match record:
         case Request(deleted=True, stack=stack):
             return (
@@ -95,7 +98,7 @@ def _describe(record: object) -> tuple[str, str, str] | None:
             return "token-withdrawn", f"withdrew token {record.id[:8]}", ""
         case Invitation():
             return "token-made", f"made token {record.id[:8]}", ""
-        case Commission():
+        case NodeLabels():
             labels = ", ".join(f"{key}={value}" for key, value in record.labels.items()) or "no labels"
             return (
                 "node-changed",

@@ -5,12 +5,12 @@ from contextlib import suppress
 from fogorch.errors import DeniedError, ProtocolError
 from fogorch.records.backups import Page
 from fogorch.records.invitations import Invitation
-from fogorch.records.members import Card, Liveness
+from fogorch.records.members import Liveness, NodeRecord
 from fogorch.records.requests import Request
 from fogorch.records.revocations import Inventory, Revocation
 from fogorch.records.tasks import TaskList
 from fogorch.records.topology import Pulse, Topology
-from fogorch.records.zones import ZoneCard
+from fogorch.records.zones import ZoneRecord
 from fogorch.rpc import calls
 from fogorch.rpc.messages import News, Stored
 from fogorch.security.signing import Signed
@@ -19,7 +19,7 @@ from node_agent.gossip import broadcast
 from node_agent.membership.knowledge import Knowledge
 
 _PASSING = (TaskList, Topology, Pulse, Invitation)
-_OF_THE_OLD_NODES = (Card, ZoneCard)
+_OF_THE_OLD_NODES = (NodeRecord, ZoneRecord)
 _GOSSIP_ROUNDS = 10
 
 
@@ -58,8 +58,8 @@ class Backups:
         if 2 * len(k.membership.named(Liveness.ALIVE)) <= len(k.membership.members):
             return Inventory(unreachable=(f"most of zone {k.zone}",))
         own = (held.signed for held in k.ledger.entries.values() if held.author.key == entry.record.holder)
-        charters = filter(None, (request.record.charter for request in k.ledger.all(Request)))
-        carried = (each for each in charters if self._is_by(entry.record.holder, each))
+        homes = filter(None, (request.record.home_record for request in k.ledger.all(Request)))
+        carried = (each for each in homes if self._is_by(entry.record.holder, each))
         return Inventory(tuple(each.digest for each in (*own, *carried)), (k.zone,))
 
     def _is_by(self, key: str, signed: Signed) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from fogorch.errors import NotFoundError, UnreachableError
 from fogorch.records.backups import Page
 from fogorch.records.invitations import Invitation
-from fogorch.records.members import Commission, ControllerCard, Liveness
+from fogorch.records.members import ControllerRecord, Liveness, NodeLabels
 from fogorch.records.requests import Request
 from fogorch.records.taints import TaintOrder
 from fogorch.rpc import calls
@@ -27,7 +27,7 @@ from node_agent.gossip.broadcast import PAGE_BYTES, transfer_timeout_s
 from node_agent.membership.knowledge import Knowledge
 from node_agent.scheduler.instance import Territory
 from node_agent.zones.client import Border
-from node_agent.zones.homes import Charters
+from node_agent.zones.homes import HomeLocator
 
 _SLOW = 10
 """In call timeouts. It is for a zone that has to ask others in turn."""
@@ -37,11 +37,11 @@ R = TypeVar("R")
 
 
 class FrontDesk:
-    def __init__(self, knowledge: Knowledge, border: Border, charters: Charters, signers: Signers) -> None:
+    def __init__(self, knowledge: Knowledge, border: Border, homes: HomeLocator, signers: Signers) -> None:
         self._signers = signers
         self._k = knowledge
         self._border = border
-        self._charters = charters
+        self._homes = homes
         on_report, gather = self._on_report, self._gather  # Bound once, to spare a simulated node's memory.
         for call in merging.MERGES:
             knowledge.router.add(call, partial(on_report, call))
@@ -67,7 +67,7 @@ class FrontDesk:
             return merging.merge(
                 call, replace(others, replies=dict(sorted({k.zone: own, **others.replies}.items())))
             )
-        home, silent = await self._charters.home_of(query.stack)
+        home, silent = await self._homes.home_of(query.stack)
         home = home or getattr(query, "zone", "")  # The user may know what this zone has yet to hear.
         if not home and silent:
             raise UnreachableError(
@@ -105,7 +105,7 @@ class FrontDesk:
 
     async def _on_submit(self, caller: str, news: News) -> Stored:
         match news.records and self._k.ledger.verify(news.records[0]).record:
-            case Request(home=zone) | TaintOrder(zone=zone) | Commission(zone=zone):
+            case Request(home=zone) | TaintOrder(zone=zone) | NodeLabels(zone=zone):
                 return await self._call(zone, calls.SUBMIT, news)
             case Invitation(withdrawn=is_withdrawal):
                 stored, silent = await self._border.ask_each(await self._signers.zones(), calls.SUBMIT, news)
@@ -120,7 +120,7 @@ class FrontDesk:
         return await self._border.call(page.zone, call, page, transfer_timeout_s(self._k, PAGE_BYTES))
 
     async def _on_look_up(self, caller: str, query: Query) -> StackRecords:
-        home, silent = await self._charters.home_of(query.stack)
+        home, silent = await self._homes.home_of(query.stack)
         if not home and query.zone not in ("", self._k.zone):
             zones = [self._k.zone, *await self._border.other_zones()]
             if query.zone not in zones:
@@ -143,5 +143,5 @@ class FrontDesk:
     async def _on_direct(self, caller: str, _: Query) -> Directions:
         k = self._k
         alive = (node for node in k.membership.gateways if k.membership.state_of(node) is Liveness.ALIVE)
-        cards = tuple(entry.signed for entry in k.ledger.all(ControllerCard))
-        return Directions(cards, k.peer(next(alive, k.me)).address)
+        records = tuple(entry.signed for entry in k.ledger.all(ControllerRecord))
+        return Directions(records, k.peer(next(alive, k.me)).address)

@@ -11,13 +11,13 @@ from typing import Any
 from fogorch.errors import DeniedError, InputError, StoreError
 from fogorch.records.bindings import Binding
 from fogorch.records.invitations import Invitation
-from fogorch.records.members import Commission, Liveness
+from fogorch.records.members import Liveness, NodeLabels
 from fogorch.records.requests import MAX_REQUEST_BYTES, Request, request_key
 from fogorch.records.revocations import Revocation
-from fogorch.records.rollouts import Bygone, Rollout, rollout_key
+from fogorch.records.rollouts import PastVersion, Rollout, rollout_key
 from fogorch.records.taints import TaintOrder
 from fogorch.records.tasks import SOUND
-from fogorch.records.zones import Charter
+from fogorch.records.zones import HomeRecord
 from fogorch.rpc import calls
 from fogorch.rpc.messages import News, Nothing, Query, StackRecords, Stored, Wanted
 from fogorch.security.identity import USERS, Role
@@ -30,17 +30,17 @@ from node_agent.api.quotas import Allowance
 from node_agent.gossip import broadcast
 from node_agent.membership.knowledge import Knowledge
 from node_agent.store.records import Entry
-from node_agent.zones.homes import Charters
+from node_agent.zones.homes import HomeLocator
 
 COPIES = 3
 _WAVES = (COPIES - 1, 8)
 
 
 class Intake:
-    def __init__(self, knowledge: Knowledge, charters: Charters, allowance: Allowance, audit: Audit) -> None:
+    def __init__(self, knowledge: Knowledge, homes: HomeLocator, allowance: Allowance, audit: Audit) -> None:
         self._allowance = allowance
         self._audit = audit
-        self._charters = charters
+        self._homes = homes
         self._k = knowledge
         self._taken_in: dict[str, int] = {}
         self._turns: dict[str, asyncio.Lock] = {}
@@ -99,25 +99,25 @@ class Intake:
         fresh = [entry for entry in entries if entry.order > self._order_now(entry)]
         for entry in entries:
             self._notice_clash(entry.record)
-        news = News(news.records, deeds=tuple(filter(None, map(self._audit.record_entry, fresh))))
+        news = News(news.records, audit_entries=tuple(filter(None, map(self._audit.record_entry, fresh))))
         try:
             copies = await self.secure(entries, news)
         except StoreError:
-            for deed in news.deeds[:1]:
+            for audited in news.audit_entries[:1]:
                 self._audit.record(
-                    deed.user, "not-stored", "was told that no node could store that", deed.stack
+                    audited.user, "not-stored", "was told that no node could store that", audited.stack
                 )
             raise
         self._taken_in |= {entry.key: entry.digest for entry in fresh if isinstance(entry.record, Request)}
         for new in founded:
-            await self._charters.announce(new)
+            await self._homes.announce(new)
         return Stored(copies, superseded=any(map(self._has_lost, entries)))
 
     def _check_protocol(self, entries: Sequence[Entry]) -> None:
         records = [entry.record for entry in entries]
         needed = max((each.protocol for each in records if isinstance(each, Request | Binding)), default=0)
         members = self._k.membership.members
-        if old := sorted(name for name, member in members.items() if member.card.protocol < needed):
+        if old := sorted(name for name, member in members.items() if member.record.protocol < needed):
             raise too_old(old)
 
     def _notice_loser(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
@@ -132,8 +132,8 @@ class Intake:
 
     def _notice_clash(self, record: object) -> None:
         if (
-            isinstance(record, Charter)
-            and (kept := self._k.ledger.get(Charter, record.key))
+            isinstance(record, HomeRecord)
+            and (kept := self._k.ledger.get(HomeRecord, record.key))
             and kept.record != record
         ):
             message = (
@@ -150,7 +150,7 @@ class Intake:
         mine, now = entry.record, held.record if held else None
         if isinstance(mine, Binding) and isinstance(now, Binding):
             return (mine.moves, mine.node) != (now.moves, now.node)  # It may have gone on to its next stage.
-        return mine != now and not isinstance(mine, Bygone)
+        return mine != now and not isinstance(mine, PastVersion)
 
     def _keepers(self, entry: Entry) -> list[str]:
         """The other nodes in the order to ask them: first those that must act on the record."""
@@ -158,7 +158,7 @@ class Intake:
         nodes = self._reachable(record.stack.name if isinstance(record, Request) else record.key)
         if isinstance(record, Invitation | Revocation):
             nodes.sort(key=lambda node: not members[node].identity.signer)
-        if isinstance(record, TaintOrder | Commission):
+        if isinstance(record, TaintOrder | NodeLabels):
             nodes.sort(key=lambda node: node != record.node)
         return nodes
 
@@ -185,8 +185,8 @@ class Intake:
     async def _on_keep(self, caller: str, news: News) -> News:
         ledger = self._k.ledger
         entries = [ledger.verify(signed) for signed in news.records]
-        for deed in news.deeds[: len(entries)]:
-            self._audit.keep(deed)
+        for audited in news.audit_entries[: len(entries)]:
+            self._audit.keep(audited)
         await ledger.keep(entries, caller)
         return News(tuple(ledger.entries[e.key].signed for e in entries if self._order_now(e) > e.order))
 
@@ -222,7 +222,7 @@ class Intake:
             self._k.zone,
             rollout=rollout.signed if rollout else None,
             broken=broken,
-            protocol=self._k.membership.members[self._k.me].card.protocol,
+            protocol=self._k.membership.members[self._k.me].record.protocol,
         )
 
     async def _broken(self, stack: str) -> tuple[str, ...]:

@@ -1,11 +1,11 @@
-"""A signer's door: a newcomer shows a token and gets a certificate."""
+"""A signer's join endpoint: a newcomer shows a token and gets a certificate."""
 
 from dataclasses import dataclass
 from itertools import count
 
 from fogorch.errors import DeniedError, RevokedError
 from fogorch.records.invitations import Invitation, invitation_id, invitation_key
-from fogorch.records.members import ControllerCard, Liveness, controller_key
+from fogorch.records.members import ControllerRecord, Liveness, controller_key
 from fogorch.records.revocations import Certificates
 from fogorch.records.users import UserQuery
 from fogorch.rpc import calls
@@ -18,33 +18,33 @@ from node_agent.store.tables import Table
 from node_agent.zones.client import Border
 from node_agent.zones.gateway import Envoy
 
-_CARDS_IN_WELCOME = 8
+_NODES_IN_WELCOME = 8
 
 
 @dataclass(frozen=True, slots=True)
-class Enrolment:
+class IssuedCertificate:
     public_key: bytes
     certificate: bytes
 
 
-ENROLMENTS = Table("enrolments", Enrolment)
+ISSUED = Table("enrolments", IssuedCertificate)
 
 
-class Door:
+class JoinEndpoint:
     def __init__(self, knowledge: Knowledge, signer: Signer, envoy: Envoy, border: Border) -> None:
         self._k = knowledge
         self._signer = signer
         self._envoy = envoy
         self._border = border
-        self._enrolled = knowledge.journal.load(ENROLMENTS)
+        self._enrolled = knowledge.journal.load(ISSUED)
         knowledge.router.add(calls.JOIN, self._on_join)
         knowledge.router.add(calls.ANNOUNCE, self._on_announce)
         knowledge.router.add(calls.READ_ENROLMENT, self._on_read_enrolment)
 
-    async def _on_announce(self, caller: str, card: Signed) -> Nothing:
-        entry = self._k.ledger.verify(card)
-        if not isinstance(entry.record, ControllerCard):
-            raise DeniedError("the door takes only a controller's card")
+    async def _on_announce(self, caller: str, node_record: Signed) -> Nothing:
+        entry = self._k.ledger.verify(node_record)
+        if not isinstance(entry.record, ControllerRecord):
+            raise DeniedError("the join endpoint takes only a controller's node record")
         self._k.ledger.add(entry)
         await self._k.journal.flush()
         return Nothing()
@@ -62,15 +62,17 @@ class Door:
             name = self._name_of(application)  # The same call may have come twice.
         if name is None:
             name, identity = free, _granted(free, application, invitation)
-            self._enrolled[name] = Enrolment(application.public_key, self._signer.certify(identity, key))
-            k.journal.put(ENROLMENTS, name, self._enrolled[name])
+            self._enrolled[name] = IssuedCertificate(
+                application.public_key, self._signer.certify(identity, key)
+            )
+            k.journal.put(ISSUED, name, self._enrolled[name])
             k.events.record("node-joined", f"{name} joined with token {invitation.id[:8]}")
         await k.journal.flush()
         members = k.membership.members
-        introduced = dict.fromkeys([k.me, *k.membership.named(Liveness.ALIVE)[: _CARDS_IN_WELCOME - 1]])
-        cards = [k.ledger.entries[members[node].card.key].signed for node in introduced]
-        cards += self._envoy.zone_cards()
-        return Welcome(self._enrolled[name].certificate, tuple(cards), self._signer.doors)
+        introduced = dict.fromkeys([k.me, *k.membership.named(Liveness.ALIVE)[: _NODES_IN_WELCOME - 1]])
+        node_records = [k.ledger.entries[members[node].record.key].signed for node in introduced]
+        node_records += self._envoy.zone_records()
+        return Welcome(self._enrolled[name].certificate, tuple(node_records), self._signer.join_endpoints)
 
     def _invitation(self, secret: bytes) -> Invitation:
         entry = self._k.ledger.entries.get(invitation_key(invitation_id(secret)))
@@ -88,7 +90,8 @@ class Door:
         )
 
     async def _free_name(self, application: Application) -> str:
-        """Other signers' nodes are known by their cards. A name is free again once its key is revoked."""
+        """Other signers' nodes are known by their node records. A name is free again once its key is revoked.
+        """
         names = (f"{application.name[:56]}-{number}" for number in count(2))
         name = application.name
         # It looks again after the wait, in which another newcomer may have got the name.

@@ -119,7 +119,7 @@ MERGES: dict[Call[Any, Any], Callable[[Any, Answers[Any]], Any]] = {
     calls.EXPLAIN: _placements,
     calls.LIST_NODES: _nodes,
     calls.LIST_EVENTS: _events,
-    calls.LIST_DEEDS: lambda report, _: replace(report, deeds=in_order(report.deeds)),
+    calls.LIST_AUDIT: lambda report, _: replace(report, deeds=in_order(report.deeds)),
     calls.LIST_ACCOUNTS: lambda report, _: replace(report, accounts=tuple(dict.fromkeys(report.accounts))),
     **dict.fromkeys(
         (calls.LIST_USAGE, calls.FIND_CERTIFICATES, calls.CUT_OFF, LIST_LEARNERS), lambda report, _: report

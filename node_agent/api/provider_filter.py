@@ -10,7 +10,7 @@ from fogorch.learning.federated.transfers import Piece
 from fogorch.records.bindings import Binding
 from fogorch.records.blobs import Audience, BlobUpload, ImageQuery
 from fogorch.records.requests import Request
-from fogorch.records.rollouts import Bygone
+from fogorch.records.rollouts import PastVersion
 from fogorch.records.users import UserQuery
 from fogorch.rpc.calls import Call
 from fogorch.rpc.messages import EventQuery, News, Nothing, Poll, Query, UsageQuery, Wanted
@@ -57,7 +57,7 @@ def _stacks_in(argument: object) -> Iterator[str]:
             yield from [argument.blob.audience.stack] if argument.blob else ()
         case Wanted(keys) if all(key.startswith("bygone/") for key in keys):
             yield from (key.split("/")[1] for key in keys)
-        case News(records) if all(signed.is_a(Request, Bygone, Binding) for signed in records):
+        case News(records) if all(signed.is_a(Request, PastVersion, Binding) for signed in records):
             pass  # What is signed is checked against its author.
         case Piece() | Shift():
             pass  # These carry a controller's ticket.

@@ -12,9 +12,9 @@ from fogorch.errors import DeniedError, InputError
 from fogorch.records.bindings import Binding
 from fogorch.records.requests import DEPLOY, Request
 from fogorch.records.revocations import Revocation
-from fogorch.records.rollouts import Bygone
+from fogorch.records.rollouts import PastVersion
 from fogorch.records.users import Account, AccountReport, Footprint, Quota, UserQuery, total
-from fogorch.records.zones import Charter
+from fogorch.records.zones import HomeRecord
 from fogorch.rpc import calls
 from fogorch.security.grants import lacking
 from fogorch.security.identity import Role
@@ -30,7 +30,7 @@ MAX_KEYS = 10_000
 MAX_NAMES_OF_PROVIDER = 1000
 
 _LARGEST_LEAP = 1000
-_UNCAPPED = (Revocation, Bygone, Binding)
+_UNCAPPED = (Revocation, PastVersion, Binding)
 
 
 class Allowance:
@@ -62,10 +62,12 @@ class Allowance:
         A `scale` or a `rollback` does not.
         """
         record, is_admin = entry.record, entry.author.role is Role.ADMIN
-        if not isinstance(record, Request | Bygone):
+        if not isinstance(record, Request | PastVersion):
             return
         owner, held = owner_of(record.stack.name), self._k.ledger.requests.get(record.stack.name)
-        if is_admin and (isinstance(record, Bygone) or record.note == DEPLOY or not self._k.provider(owner)):
+        if is_admin and (
+            isinstance(record, PastVersion) or record.note == DEPLOY or not self._k.provider(owner)
+        ):
             return
         known = (
             {group.revision for group in (*held.record.stack.groups, *held.record.earlier)} if held else set()
@@ -95,13 +97,13 @@ class Allowance:
 
     def _check_belongs(self, record: object, requests: Sequence[Request]) -> None:
         """Otherwise a provider could fill the ledger with records of stacks and data that never were."""
-        if not isinstance(record, Bygone | Binding):
+        if not isinstance(record, PastVersion | Binding):
             return
-        ledger, stack = self._k.ledger, record.stack.name if isinstance(record, Bygone) else record.stack
+        ledger, stack = self._k.ledger, record.stack.name if isinstance(record, PastVersion) else record.stack
         held = ledger.requests.get(stack)
         known = [*requests, held.record] if held else requests
         groups = [group for request in known if request.stack.name == stack for group in request.stack.groups]
-        if isinstance(record, Bygone):
+        if isinstance(record, PastVersion):
             is_known = any(request.stack.name == stack for request in known)
         else:
             is_claimed = any(record.claim in g.claims and record.replica < g.replicas for g in groups)
@@ -122,8 +124,10 @@ class Allowance:
             raise InputError(
                 f"{owner} has used {MAX_NAMES_OF_PROVIDER:,} names of stacks; use an old one again"
             )
-        if request.charter and k.ledger.verify(request.charter).record != Charter(name, request.home):
-            raise InputError(f"the request for {name} has another's charter")
+        if request.home_record and k.ledger.verify(request.home_record).record != HomeRecord(
+            name, request.home
+        ):
+            raise InputError(f"the request for {name} has another's home record")
         if account.quota != Quota() and not request.deleted:
             running = held.record.stack.groups if held else ()
             revisions = {group.revision for group in running}

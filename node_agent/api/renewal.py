@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from fogorch.errors import FogorchError, RevokedError
-from fogorch.records.members import Commission
+from fogorch.records.members import NodeLabels
 from fogorch.records.revocations import Revocation
 from fogorch.rpc import calls
 from fogorch.rpc.messages import News, Nothing, Renewal, Welcome
@@ -20,7 +20,7 @@ from fogorch.spec.addresses import Address
 from fogorch.spec.ranking import weight
 from node_agent.api.signers import Signers
 from node_agent.clock import Wakeup
-from node_agent.membership.enrolment import Admittance
+from node_agent.membership.enrolment import Enrolment
 from node_agent.membership.knowledge import Knowledge
 
 _LONGEST_PAUSE_S = 600.0
@@ -29,18 +29,18 @@ _ASK_EVERY_S = 86400.0
 
 
 class Standing:
-    """`keep` stores a new admittance, before `take_up` puts it to use."""
+    """`keep` stores a new enrolment, before `take_up` puts it to use."""
 
     def __init__(
         self,
         knowledge: Knowledge,
-        admittance: Admittance,
+        enrolment: Enrolment,
         signers: Signers,
-        keep: Callable[[Admittance], Awaitable[None]],
-        take_up: Callable[[Admittance], Awaitable[None]],
+        keep: Callable[[Enrolment], Awaitable[None]],
+        take_up: Callable[[Enrolment], Awaitable[None]],
     ) -> None:
         self._k = knowledge
-        self._admittance = admittance
+        self._enrolment = enrolment
         self._signers = signers
         self._keep = keep
         self._take_up = take_up
@@ -48,7 +48,7 @@ class Standing:
         self._accuser = ""
         self._trouble = ""
         knowledge.on_revoked = self._hear_accusation
-        knowledge.ledger.watch(Commission, lambda _, new: self._wakeup.set() if new.record.signer else None)
+        knowledge.ledger.watch(NodeLabels, lambda _, new: self._wakeup.set() if new.record.signer else None)
         knowledge.ledger.watch(Revocation, self._on_revocation)
         knowledge.router.add_identified(calls.READ_REVOCATION, self._on_read_revocation)
 
@@ -89,23 +89,25 @@ class Standing:
     @property
     def _promotion(self) -> Signed | None:
         k = self._k
-        entry = None if self._admittance.authority else k.commission_of(k.me)
+        entry = None if self._enrolment.authority else k.labels_of(k.me)
         return (
             entry.signed if entry and entry.record.signer and entry.record.holder == k.identity.key else None
         )
 
     async def _renew(self) -> bool:
         """Returns whether a signer answered."""
-        k, old = self._k, self._admittance
+        k, old = self._k, self._enrolment
         try:
             welcome = await self._ask(k.trust.sign(Renewal(self._promotion), old.credentials))
             new = replace(old, credentials=k.trust.renewed(old.credentials, welcome.certificate))
             if new.credentials != old.credentials:
                 new = replace(
-                    new, authority=old.authority or _authority_in(welcome, new), doors=welcome.doors
+                    new,
+                    authority=old.authority or _authority_in(welcome, new),
+                    join_endpoints=welcome.join_endpoints,
                 )
                 await self._keep(new)
-                self._admittance = new
+                self._enrolment = new
                 await self._take_up(new)
                 what = "it is a signer now" if new.authority and not old.authority else "it is renewed"
                 k.events.record("certificate-renewed", f"{k.me} has a new certificate: {what}")
@@ -119,17 +121,21 @@ class Standing:
         return True
 
     async def _ask(self, renewal: Signed) -> Welcome:
-        """Through the zone, and failing that at each door: an expired certificate opens nothing else."""
+        """Through the zone, and failing that at each join endpoint: an expired certificate opens nothing
+        else.
+        """
         k = self._k
         try:
             return await self._signers.ask(renewal)
         except FogorchError:
             addresses = (Address.parse(k.peer(node).address) for node in self._signers.here)
-            for door in dict.fromkeys(
-                [*(str(address.door) for address in addresses), *self._admittance.doors]
+            for join_endpoint in dict.fromkeys(
+                [*(str(address.join_endpoint) for address in addresses), *self._enrolment.join_endpoints]
             ):
                 with suppress(FogorchError):
-                    return await k.transport.knock(door, calls.RENEW, renewal, k.timing.call_timeout_s)
+                    return await k.transport.knock(
+                        join_endpoint, calls.RENEW, renewal, k.timing.call_timeout_s
+                    )
             raise
 
     def _hear_accusation(self, node: str) -> None:
@@ -147,6 +153,6 @@ class Standing:
         return News(tuple(entry.signed for entry in self._k.ledger.revoked.get(caller.key, {}).values()))
 
 
-def _authority_in(welcome: Welcome, admittance: Admittance) -> Authority | None:
-    credentials = admittance.credentials
+def _authority_in(welcome: Welcome, enrolment: Enrolment) -> Authority | None:
+    credentials = enrolment.credentials
     return unsealed_authority(welcome.authority_key, credentials) if credentials.identity.signer else None

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from fogorch.errors import BusyError, DeniedError, ProtocolError, RevokedError
 from fogorch.records.backups import BackupOrder
-from fogorch.records.members import Commission, Liveness
+from fogorch.records.members import Liveness, NodeLabels
 from fogorch.records.revocations import Revocation
 from fogorch.records.users import Account, account_key
 from fogorch.rpc import calls
@@ -48,10 +48,10 @@ class Signer:
         knowledge.router.add(calls.RENEW, self._on_renew)
 
     @property
-    def doors(self) -> tuple[str, ...]:
+    def join_endpoints(self) -> tuple[str, ...]:
         signers = [member for member in self._k.membership.members.values() if member.identity.signer]
         signers.sort(key=lambda member: member.state is not Liveness.ALIVE)
-        return tuple(str(Address.parse(member.card.address).door) for member in signers)
+        return tuple(str(Address.parse(member.record.address).join_endpoint) for member in signers)
 
     def certify(self, identity: Identity, key: ec.EllipticCurvePublicKey) -> bytes:
         return to_der(self._authority.certify(identity, key, self._wall, self._life_s))
@@ -71,13 +71,15 @@ class Signer:
                 raise RevokedError.of(account.role, account.name)
             if account.key not in k.ledger.entries or k.ledger.entries[account.key].order < entry.order:
                 k.ledger.add(entry)  # Or the key could never be revoked.
-                deeds = tuple(filter(None, [self._audit.record_entry(entry)]))
-                await self._intake.secure([entry], News((signed,), deeds=deeds))
+                audit_entries = tuple(filter(None, [self._audit.record_entry(entry)]))
+                await self._intake.secure([entry], News((signed,), audit_entries=audit_entries))
             if k.ledger.entries[account.key].digest != entry.digest:
                 raise DeniedError(f"there is a newer account of {account.name}")
             await k.journal.flush()
             identity = Identity(account.role, account.name)
-            return Welcome(self.certify(identity, from_point(account.public_key)), doors=self.doors)
+            return Welcome(
+                self.certify(identity, from_point(account.public_key)), join_endpoints=self.join_endpoints
+            )
         if signed.is_a(BackupOrder):
             order = self._vouched(BackupOrder, signed)
             order.record.check_author(order.author, k.trust)
@@ -91,18 +93,18 @@ class Signer:
             return await self._change_key(asked)
         entry = self._vouched(Renewal, signed)
         holder, sealed = entry.author, b""
-        if entry.record.commission:
-            commission = k.ledger.verify(entry.record.commission).record
-            if not isinstance(commission, Commission):
-                raise ProtocolError("that is no commission")
-            if not commission.signer or commission.holder != holder.key:
+        if entry.record.node_labels:
+            node_labels = k.ledger.verify(entry.record.node_labels).record
+            if not isinstance(node_labels, NodeLabels):
+                raise ProtocolError("that is no labels record")
+            if not node_labels.signer or node_labels.holder != holder.key:
                 raise DeniedError(f"no administrator has made {holder.name} a signer")
             holder, sealed = replace(holder, signer=True), self._sealed_for(signed)
         is_due = (
             holder != entry.author or self._wall >= holder.issued_at + min(holder.life_s, self._life_s) / 3
         )
         certificate = self.certify(holder, k.trust.key_of(signed)) if is_due else signed.certificate
-        return Welcome(certificate, doors=self.doors, authority_key=sealed)
+        return Welcome(certificate, join_endpoints=self.join_endpoints, authority_key=sealed)
 
     async def _change_key(self, asked: Verified[Renewal]) -> Welcome:
         """A user whose answer was lost asks again with a key that has ended, and gets the same."""
@@ -118,12 +120,12 @@ class Signer:
                 raise DeniedError("that key has been used before")
             k.ledger.add(entry := k.ledger.sign(account))
             ended = k.ledger.revoked[user.key][k.identity.key].signed
-            deed = self._audit.record(user.name, "key-changed", "changed its key")
-            await self._intake.secure([entry], News((entry.signed, ended), deeds=(deed,)))
+            audited = self._audit.record(user.name, "key-changed", "changed its key")
+            await self._intake.secure([entry], News((entry.signed, ended), audit_entries=(audited,)))
         if entry.record.fingerprint in k.ledger.revoked:
             raise RevokedError.of(user.role, user.name)
         identity = Identity(entry.record.role, user.name)
-        return Welcome(self.certify(identity, from_point(new_key)), doors=self.doors)
+        return Welcome(self.certify(identity, from_point(new_key)), join_endpoints=self.join_endpoints)
 
     def _retire(self, old: Verified[Account] | None, new: Verified[Account]) -> None:
         """A key that its account no longer names could not be revoked by name, whichever change has won."""

@@ -29,8 +29,10 @@ class Signers:
 
     async def zones(self) -> list[str]:
         """Those with a signer, this one first."""
-        cards = await self._border.other_zones()
-        return [self._k.zone] * bool(self.here) + sorted(zone for zone in cards if cards[zone].has_signer)
+        zone_records = await self._border.other_zones()
+        return [self._k.zone] * bool(self.here) + sorted(
+            zone for zone in zone_records if zone_records[zone].has_signer
+        )
 
     async def ask(self, signed: Signed) -> Welcome:
         failure: Exception = UnreachableError("no signer is known")

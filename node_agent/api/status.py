@@ -218,10 +218,12 @@ class Status:
 
     async def _on_list_contacts(self, caller: str, _: Nothing) -> Contacts:
         members = self._k.membership.members.values()
-        ranked = sorted(members, key=lambda member: (member.state is not Liveness.ALIVE, member.card.node))
-        elsewhere = (contact for card in self._k.ledger.other_zones.values() for contact in card.contacts)
+        ranked = sorted(members, key=lambda member: (member.state is not Liveness.ALIVE, member.record.node))
+        elsewhere = (
+            contact for node_record in self._k.ledger.other_zones.values() for contact in node_record.contacts
+        )
         return Contacts(
-            (*(member.card.address for member in ranked), *(contact.address for contact in elsewhere))
+            (*(member.record.address for member in ranked), *(contact.address for contact in elsewhere))
         )
 
     async def _on_list_nodes(self, caller: str, _: Nothing) -> NodeReport:
@@ -232,21 +234,21 @@ class Status:
         tasks = published.record.tasks if published else ()
         return NodeInfo(
             name=node,
-            address=member.card.address,
+            address=member.record.address,
             state=member.state,
             zone=member.identity.zone,
             labels=member.identity.labels,
             signer=member.identity.signer,
-            arch=member.card.arch,
-            runtime=member.card.runtime,
+            arch=member.record.arch,
+            runtime=member.record.runtime,
             tasks=len(tasks),
-            capacity=member.card.capacity,
+            capacity=member.record.capacity,
             reserved=published.record.reserved if published else Resources(),
             used=None if member.state is Liveness.LOST else self._loads.of(node),
             taints=self._taints(node),
-            accelerators=member.card.accelerators,
+            accelerators=member.record.accelerators,
             expires_at=member.identity.expires_at,
-            release=member.card.release,
+            release=member.record.release,
         )
 
     def _taints(self, node: str) -> tuple[Taint, ...]:

@@ -12,7 +12,7 @@ from fogorch.errors import FogorchError
 from fogorch.records.blobs import KEEPERS, BlobNames, blobs_of
 from fogorch.records.members import Liveness
 from fogorch.records.requests import Request
-from fogorch.records.rollouts import Bygone, bygone_keys
+from fogorch.records.rollouts import PastVersion, past_version_keys
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Query
 from fogorch.security.signing import Verified
@@ -117,7 +117,7 @@ class BlobReplication:
         request = ledger.requests.get(query.stack)
         if not request or request.record.deleted:
             return BlobNames(())
-        past = filter(None, (ledger.get(Bygone, key) for key in bygone_keys(query.stack)))
+        past = filter(None, (ledger.get(PastVersion, key) for key in past_version_keys(query.stack)))
         shapes = (request.record.stack, *(entry.record.stack for entry in past))
         groups = (*request.record.earlier, *(group for shape in shapes for group in shape.groups))
         return BlobNames(tuple(blobs_of(query.stack, request.record.home, groups)))

@@ -15,7 +15,7 @@ from fogorch.records.blobs import (
     unpack,
     unseal_key,
 )
-from fogorch.records.members import Card, Commission, as_commissioned
+from fogorch.records.members import NodeLabels, NodeRecord, with_labels
 from fogorch.records.node_view import check_facts, facts_of
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Stored
@@ -108,15 +108,18 @@ class BlobStore:
     def _check_reader(self, wanted: BlobRequest, audience: Audience) -> None:
         """By the newer of the labels that it shows and those that this zone knows."""
         k = self._k
-        card = k.ledger.verify(wanted.reader)
-        if not isinstance(card.record, Card):
-            raise ProtocolError("a blob's reader must show its card")
-        shown = (k.commission_of(card.author.name), wanted.commission and k.ledger.verify(wanted.commission))
-        commissions = (each.record for each in shown if each and isinstance(each.record, Commission))
-        facts = facts_of(card.record, as_commissioned(card.author, *commissions))
+        node_record = k.ledger.verify(wanted.reader)
+        if not isinstance(node_record.record, NodeRecord):
+            raise ProtocolError("a blob's reader must show its node record")
+        shown = (
+            k.labels_of(node_record.author.name),
+            wanted.node_labels and k.ledger.verify(wanted.node_labels),
+        )
+        labellings = (each.record for each in shown if each and isinstance(each.record, NodeLabels))
+        facts = facts_of(node_record.record, with_labels(node_record.author, *labellings))
         if refusal := check_facts(facts, audience.constraints):
             raise DeniedError(
-                f"{card.author.name} may not read that of {audience.stack}: it is a node {refusal}"
+                f"{node_record.author.name} may not read that of {audience.stack}: it is a node {refusal}"
             )
 
     def _check_room(self, blob: Blob) -> None:

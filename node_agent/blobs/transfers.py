@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from fogorch.errors import FogorchError, NotFoundError
 from fogorch.records.blobs import KEEPERS, Audience, BlobReply, BlobRequest, BlobUpload
-from fogorch.records.members import Card, Liveness, card_key
+from fogorch.records.members import Liveness, NodeRecord, node_key
 from fogorch.records.node_view import check_facts, facts_of
 from fogorch.rpc import calls
 from fogorch.rpc.messages import News, Stored
@@ -38,7 +38,9 @@ class BlobTransfers:
         members = self._k.membership.members
         alive = (members[node] for node in self._k.membership.named(Liveness.ALIVE))
         suited = (
-            m.card.node for m in alive if not check_facts(facts_of(m.card, m.identity), audience.constraints)
+            m.record.node
+            for m in alive
+            if not check_facts(facts_of(m.record, m.identity), audience.constraints)
         )
         return rank(audience.stack, suited)
 
@@ -56,10 +58,10 @@ class BlobTransfers:
 
     async def _search(self, name: str, audience: Audience) -> None:
         k = self._k
-        card, request = k.ledger.entries[card_key(k.me)], k.ledger.requests.get(audience.stack)
-        commission = k.commission_of(k.me)
+        node_record, request = k.ledger.entries[node_key(k.me)], k.ledger.requests.get(audience.stack)
+        node_labels = k.labels_of(k.me)
         wanted = BlobRequest(
-            name, audience, card.signed, commission=commission.signed if commission else None
+            name, audience, node_record.signed, node_labels=node_labels.signed if node_labels else None
         )
         for zone in dict.fromkeys([k.zone, *(request.record.blob_zones if request else ()), audience.home]):
             with suppress(FogorchError):
@@ -78,7 +80,7 @@ class BlobTransfers:
     async def _on_collect(self, caller: str, wanted: BlobRequest) -> BlobReply:
         """Last it asks the nodes that are not eligible, since one may have been until its labels changed."""
         k, nodes = self._k, self.eligible(wanted.audience)
-        relabelled = [n for n in k.membership.present if n not in nodes and k.commission_of(n)]
+        relabelled = [n for n in k.membership.present if n not in nodes and k.labels_of(n)]
         for wave in (nodes[:KEEPERS], nodes[KEEPERS:], relabelled):
             sizes, _ = await k.ask_each(wave, calls.SHARE, replace(wanted, peeks=True))
             holders = [node for node, found in sizes.items() if found.size_bytes]
@@ -96,25 +98,29 @@ class BlobTransfers:
         with suppress(FogorchError):
             if (found := await self._border.call(audience.home, calls.FIND_KEEPERS, audience)).records:
                 return found
-        cards = await self._border.other_zones()
+        node_records = await self._border.other_zones()
         zones = [
             self._k.zone,
-            *(z for z, card in cards.items() if summary.may_meet(card, audience.constraints)),
+            *(
+                z
+                for z, node_record in node_records.items()
+                if summary.may_meet(node_record, audience.constraints)
+            ),
         ]
         zones = rank(audience.stack, zones)
         while zones:
             wave, zones = zones[:_ZONES_ASKED], zones[_ZONES_ASKED:]
             replies, _ = await self._border.ask_each(wave, calls.FIND_KEEPERS, audience)
             if any(news.records for news in replies.values()):
-                return max(replies.values(), key=lambda news: sum(s.is_a(Card) for s in news.records))
+                return max(replies.values(), key=lambda news: sum(s.is_a(NodeRecord) for s in news.records))
         return News()
 
     async def _on_find(self, caller: str, audience: Audience) -> News:
         """This node comes first if it is eligible: it is the one that is sure to answer about images."""
         nodes = self.eligible(audience)
         chosen = dict.fromkeys([*[self._k.me] * (self._k.me in nodes), *nodes[: 2 * KEEPERS]])
-        cards = (self._k.ledger.get(Card, card_key(node)) for node in chosen)
-        return News(tuple(each.signed for each in (*cards, *map(self._k.commission_of, chosen)) if each))
+        node_records = (self._k.ledger.get(NodeRecord, node_key(node)) for node in chosen)
+        return News(tuple(each.signed for each in (*node_records, *map(self._k.labels_of, chosen)) if each))
 
     async def _on_deposit_anywhere(self, caller: str, upload: BlobUpload) -> Stored:
         slow_s = 2 * self._timeout_s(upload)

@@ -177,7 +177,7 @@ class Watch:
         if subject == HOST and self._excuse.covers(tick, kind, rows, case.detector.model["mean"]):
             return
         case.kinds[kind] = deviations[kind] > 0
-        me, life = self._k.membership.members[self._k.me].card, self._monitor.lives.get(subject)
+        me, life = self._k.membership.members[self._k.me].record, self._monitor.lives.get(subject)
         anomaly = Anomaly(
             node=me.node,
             address=me.address,

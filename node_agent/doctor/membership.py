@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from fogorch.errors import FogorchError
-from fogorch.records.members import Card
+from fogorch.records.members import NodeRecord
 from fogorch.records.revocations import Revocation
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Renewal, UsageQuery, Wanted
@@ -38,8 +38,8 @@ def check_membership(folder: DataFolder) -> Iterator[Finding]:
                 "certificates", Level.WARNING, text, "run `fogorch agent install` with --init or --join"
             )
             return
-        admittance = folder.read()
-        credentials, trust = admittance.credentials, Trust(admittance.credentials.authority)
+        enrolment = folder.read()
+        credentials, trust = enrolment.credentials, Trust(enrolment.credentials.authority)
         identity = trust.verify(Renewal, trust.sign(Renewal(), credentials)).author
     except PermissionError:
         yield Finding(
@@ -53,7 +53,7 @@ def check_membership(folder: DataFolder) -> Iterator[Finding]:
     if folder.admin_config.exists():
         text = f"{folder.admin_config} gives whoever steals this box every node"
         yield Finding("certificates", Level.WARNING, text, "move it to your own machine")
-    records = list(admittance.first_contacts)
+    records = list(enrolment.first_contacts)
     try:
         records += _stored(folder)
     except FogorchError as error:
@@ -62,9 +62,13 @@ def check_membership(folder: DataFolder) -> Iterator[Finding]:
     if identity.key in revoked:
         yield Finding("certificates", Level.FAULT, f"{identity.name} has been removed", _ANEW)
         return
-    known = (trust.verify(Card, signed) for signed in records if signed.is_a(Card))
-    cards = (card for card in known if card.author.key not in revoked)
-    addresses = {card.record.node: card.record.address for card in cards if card.author.zone == identity.zone}
+    known = (trust.verify(NodeRecord, signed) for signed in records if signed.is_a(NodeRecord))
+    node_records = (node_record for node_record in known if node_record.author.key not in revoked)
+    addresses = {
+        node_record.record.node: node_record.record.address
+        for node_record in node_records
+        if node_record.author.zone == identity.zone
+    }
     yield from _reach(credentials, addresses)
 
 
@@ -73,8 +77,17 @@ def runtime_of(folder: DataFolder) -> str:
     with suppress(FogorchError, OSError):
         credentials = folder.read().credentials
         trust = Trust(credentials.authority)
-        cards = (trust.verify(Card, signed).record for signed in _stored(folder) if signed.is_a(Card))
-        return next((card.runtime for card in cards if card.node == credentials.identity.name), "")
+        node_records = (
+            trust.verify(NodeRecord, signed).record for signed in _stored(folder) if signed.is_a(NodeRecord)
+        )
+        return next(
+            (
+                node_record.runtime
+                for node_record in node_records
+                if node_record.node == credentials.identity.name
+            ),
+            "",
+        )
     return ""
 
 

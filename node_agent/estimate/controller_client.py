@@ -7,7 +7,7 @@ from typing import TypeVar
 from fogorch.errors import FogorchError
 from fogorch.learning import calls
 from fogorch.learning.messages import Briefing, CheckIn
-from fogorch.records.members import ControllerCard
+from fogorch.records.members import ControllerRecord
 from fogorch.records.revocations import Revocation
 from fogorch.rpc.calls import Call
 from fogorch.rpc.messages import News
@@ -32,7 +32,7 @@ class Uplink:
         self._shelf = shelf
         self._addresses: dict[str, str] = {}
         self._answered = ""
-        knowledge.ledger.follow(ControllerCard, self._meet)
+        knowledge.ledger.follow(ControllerRecord, self._meet)
         knowledge.ledger.watch(Revocation, lambda *_: self.news.set())
         knowledge.ledger.on_void.append(self._part)
 
@@ -73,12 +73,12 @@ class Uplink:
         self._answered = ""
         return None
 
-    def _meet(self, old: Verified[ControllerCard] | None, new: Verified[ControllerCard]) -> None:
+    def _meet(self, old: Verified[ControllerRecord] | None, new: Verified[ControllerRecord]) -> None:
         self._addresses[new.record.name] = new.record.address
         self.news.set()
 
     def _part(self, entry: Entry) -> None:
-        if isinstance(entry.record, ControllerCard):
+        if isinstance(entry.record, ControllerRecord):
             del self._addresses[entry.record.name]
 
     async def _warn(self) -> None:

@@ -13,7 +13,7 @@ from fogorch.codec import wire
 from fogorch.learning.arrays import Floats
 from fogorch.learning.estimator.charts import LEVEL_0
 from fogorch.learning.estimator.summaries import DAY, HOUR, Stat
-from fogorch.learning.profiles import MAX_PROFILES, Experience, Profile
+from fogorch.learning.profiles import MAX_PROFILES, NodeProfiles, Profile
 from fogorch.records.members import Liveness
 from fogorch.security.signing import Verified
 from fogorch.spec.resources import AXES
@@ -88,7 +88,7 @@ class Profiles:
         self._gone_since: dict[str, int] = {}
         self._long_gone: set[str] = set()
         knowledge.membership.on_change.append(self._on_member)
-        knowledge.ledger.follow(Experience, self._index)
+        knowledge.ledger.follow(NodeProfiles, self._index)
 
     def __len__(self) -> int:
         """How many services the zone has seen."""
@@ -138,9 +138,9 @@ class Profiles:
 
     def _publish(self, profiles: list[Profile]) -> None:
         self._published_at, ledger = self._past.count, self._k.ledger
-        ledger.add(ledger.sign(Experience(self._k.me, self._number + 1, tuple(profiles[:MAX_PROFILES]))))
+        ledger.add(ledger.sign(NodeProfiles(self._k.me, self._number + 1, tuple(profiles[:MAX_PROFILES]))))
 
-    def _index(self, old: Verified[Experience] | None, new: Verified[Experience]) -> None:
+    def _index(self, old: Verified[NodeProfiles] | None, new: Verified[NodeProfiles]) -> None:
         node, profiles = new.record.node, {profile.about: profile for profile in new.record.profiles}
         before = {profile.about: profile for profile in old.record.profiles} if old else {}
         if node == self._k.me:

@@ -33,7 +33,7 @@ from fogorch.learning.federated.transfers import (
     read_ticket,
 )
 from fogorch.learning.messages import Model
-from fogorch.records.members import ControllerCard, controller_key
+from fogorch.records.members import ControllerRecord, controller_key
 from fogorch.rpc.calls import Call
 from fogorch.rpc.messages import Nothing
 from fogorch.rpc.pipes import Chunk
@@ -197,10 +197,10 @@ class Outpost:
     def _read(self, caller: Identity, signed: Signed | None) -> tuple[Ticket, Peer]:
         k = self._k
         ticket, author = read_ticket(k.trust, signed, k.zone)
-        card = k.ledger.get(ControllerCard, controller_key(author.name))
-        if ticket.holder != caller.key or not card or author.key in k.ledger.revoked:
+        record = k.ledger.get(ControllerRecord, controller_key(author.name))
+        if ticket.holder != caller.key or not record or author.key in k.ledger.revoked:
             raise DeniedError("the ticket is another's, or from a controller that this node does not know")
-        return ticket, Peer(author.name, card.record.address)
+        return ticket, Peer(author.name, record.record.address)
 
     async def _call(self, controller: Peer, call: Call[Q, R], argument: Q) -> R:
         return await self._k.transport.call(

@@ -1,14 +1,14 @@
 """Tells the zone where this node is, and makes sure that it is the only one with its name.
 
-A card of this node's with another address means that the node has moved, or that its disk was cloned. Only
-asking that address can tell which. Of two agents with one identity, the one that started later gives up.
+A node record of this node's with another address means that the node has moved, or that its disk was cloned.
+Only asking that address can tell which. Of two agents with one identity, the one that started later gives up.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
 
 from fogorch.errors import DeniedError, FogorchError
-from fogorch.records.members import Card
+from fogorch.records.members import NodeRecord
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Presence
 from fogorch.security.signing import Verified
@@ -20,34 +20,36 @@ _32_BIT = {"arm64": "arm", "amd64": "386"}
 
 
 class Announcer:
-    def __init__(self, knowledge: Knowledge, card: Card, on_clash: Callable[[FogorchError], None]) -> None:
+    def __init__(
+        self, knowledge: Knowledge, node_record: NodeRecord, on_clash: Callable[[FogorchError], None]
+    ) -> None:
         """`on_clash` is told if this agent turns out to be a clone, and must stop."""
         self._on_clash = on_clash
         self._k = knowledge
-        self._card = card
+        self._node_record = node_record
         self._instance = knowledge.rng.getrandbits(64)
         self._started_at = knowledge.clock.now()
         self._overruled = Wakeup()
         knowledge.router.add(calls.IDENTIFY, self._on_identify)
-        knowledge.ledger.watch(Card, self._notice)
+        knowledge.ledger.watch(NodeRecord, self._notice)
 
     async def announce(self) -> None:
-        if (known := self._known) and known.address != self._card.address:
+        if (known := self._known) and known.address != self._node_record.address:
             await self._rule_out_twin(known.address)
-        if known and not self._card.number and _may_be_the_engines(known, self._card):
-            self._card = replace(self._card, arch=known.arch, variant=known.variant)
+        if known and not self._node_record.number and _may_be_the_engines(known, self._node_record):
+            self._node_record = replace(self._node_record, arch=known.arch, variant=known.variant)
         self._publish()
 
-    def amend(self, change: Callable[[Card], Card]) -> None:
+    def amend(self, change: Callable[[NodeRecord], NodeRecord]) -> None:
         """For what the node learns of itself only after it has started."""
-        if (card := change(self._card)) != self._card:
-            self._card = card
+        if (node_record := change(self._node_record)) != self._node_record:
+            self._node_record = node_record
             self._publish()
 
     async def run(self) -> None:
         while True:
             await self._k.clock.wait(self._overruled)
-            if self._known != self._card:
+            if self._known != self._node_record:
                 try:
                     await self.announce()
                 except DeniedError as clash:
@@ -56,17 +58,17 @@ class Announcer:
                 await self._k.clock.sleep(self._k.timing.call_timeout_s)
 
     def _publish(self) -> None:
-        self._card = replace(self._card, number=self._known.number + 1 if self._known else 1)
-        self._k.ledger.add(self._k.ledger.sign(self._card))
+        self._node_record = replace(self._node_record, number=self._known.number + 1 if self._known else 1)
+        self._k.ledger.add(self._k.ledger.sign(self._node_record))
 
     @property
-    def _known(self) -> Card | None:
+    def _known(self) -> NodeRecord | None:
         member = self._k.membership.members.get(self._k.me)
-        return member.card if member else None
+        return member.record if member else None
 
     @property
     def _presence(self) -> Presence:
-        return Presence(self._instance, self._k.clock.now() - self._started_at, self._card.address)
+        return Presence(self._instance, self._k.clock.now() - self._started_at, self._node_record.address)
 
     async def _rule_out_twin(self, address: str) -> None:
         k = self._k
@@ -88,11 +90,11 @@ class Announcer:
             )
         return self._presence
 
-    def _notice(self, old: Verified[Card] | None, new: Verified[Card]) -> None:
+    def _notice(self, old: Verified[NodeRecord] | None, new: Verified[NodeRecord]) -> None:
         if new.record.node == self._k.me:
             self._overruled.set()
 
 
-def _may_be_the_engines(last: Card, own: Card) -> bool:
-    """A first card has the kernel's architecture. The engine may be down, so its last word stands."""
+def _may_be_the_engines(last: NodeRecord, own: NodeRecord) -> bool:
+    """A first node record has the kernel's architecture. The engine may be down, so its last word stands."""
     return last.runtime == own.runtime and last.arch in (own.arch, _32_BIT.get(own.arch))

@@ -80,7 +80,7 @@ class Sync:
             news = await k.try_call(node, calls.FETCH, Wanted(tuple(wanted)), timeout_s, patient=True)
             if not news or not news.records:
                 return
-            # The rumors again, for members whose cards have only now arrived.
+            # The rumors again, for members whose node records have only now arrived.
             broadcast.absorb(k, News(news.records, theirs.rumors), node)
             wanted = self._behind({key: their_order[key] for key in wanted[len(news.records) :]})
         for listener in self.on_caught_up:

@@ -8,10 +8,10 @@ from fogorch.security.signing import Signed
 
 
 @dataclass(frozen=True, slots=True)
-class Admittance:
-    """Only a signer has the `authority`. `doors` are the signers', as last heard of."""
+class Enrolment:
+    """Only a signer has the `authority`. `join_endpoints` are the signers', as last heard of."""
 
     credentials: Credentials
     first_contacts: Sequence[Signed] = ()
     authority: Authority | None = None
-    doors: tuple[str, ...] = ()
+    join_endpoints: tuple[str, ...] = ()

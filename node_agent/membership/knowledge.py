@@ -7,7 +7,7 @@ from random import Random
 from typing import TypeVar
 
 from fogorch.errors import FogorchError, RevokedError, UnreachableError
-from fogorch.records.members import Card, Commission, as_commissioned, card_key, commission_key
+from fogorch.records.members import NodeLabels, NodeRecord, labels_key, node_key, with_labels
 from fogorch.records.users import Account, account_key
 from fogorch.rpc.calls import Call
 from fogorch.rpc.messages import News
@@ -65,8 +65,8 @@ class Knowledge:
         self.membership = Membership(self.me, timing)
         self.ledger = Ledger(trust, credentials, self.journal)
         self.router.revoked = self.ledger.revoked
-        self.ledger.watch(Card, lambda _, new: self._meet(new.record.node))
-        self.ledger.watch(Commission, lambda _, new: self._meet(new.record.node))
+        self.ledger.watch(NodeRecord, lambda _, new: self._meet(new.record.node))
+        self.ledger.watch(NodeLabels, lambda _, new: self._meet(new.record.node))
         self.ledger.on_void.append(self._part)
         self.ledger.load()
         self.bulletin = Bulletin(self.me, clock, self.ledger, self.events, timing.gossip_interval_s)
@@ -82,7 +82,7 @@ class Knowledge:
         )
 
     def peer(self, node: str) -> Peer:
-        return Peer(node, self.membership.members[node].card.address)
+        return Peer(node, self.membership.members[node].record.address)
 
     async def try_call(
         self,
@@ -140,17 +140,19 @@ class Knowledge:
         account = self.provider(provider)
         return account.grants if account else ()
 
-    def commission_of(self, node: str) -> Verified[Commission] | None:
-        return self.ledger.get(Commission, commission_key(node))
+    def labels_of(self, node: str) -> Verified[NodeLabels] | None:
+        return self.ledger.get(NodeLabels, labels_key(node))
 
     def _meet(self, node: str) -> None:
-        if card := self.ledger.get(Card, card_key(node)):
-            commission = self.commission_of(node)
-            identity = as_commissioned(card.author, commission.record) if commission else card.author
-            self.membership.meet(card.record, identity)
+        if node_record := self.ledger.get(NodeRecord, node_key(node)):
+            node_labels = self.labels_of(node)
+            identity = (
+                with_labels(node_record.author, node_labels.record) if node_labels else node_record.author
+            )
+            self.membership.meet(node_record.record, identity)
 
     def _part(self, entry: Entry) -> None:
-        if isinstance(entry.record, Card):
+        if isinstance(entry.record, NodeRecord):
             self.membership.forget(entry.record.node)
-        elif isinstance(entry.record, Commission):
+        elif isinstance(entry.record, NodeLabels):
             self._meet(entry.record.node)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from heapq import nlargest
 
-from fogorch.records.members import Card, Liveness, Rumor
+from fogorch.records.members import Liveness, NodeRecord, Rumor
 from fogorch.records.zones import CONTACTS
 from fogorch.security.identity import Identity
 from fogorch.spec.ranking import weight
@@ -31,7 +31,7 @@ _GRAVITY = {Liveness.ALIVE: 0, Liveness.SUSPECT: 1, Liveness.LOST: 1, Liveness.A
 
 @dataclass(slots=True)
 class Member:
-    card: Card
+    record: NodeRecord
     identity: Identity
     rumor: Rumor
     state: Liveness = Liveness.ALIVE
@@ -133,15 +133,15 @@ class Membership:
         unsure = len(self.named(Liveness.SUSPECT))
         return self.doubt == MAX_DOUBT or lost + unsure > len(self.present) - unsure
 
-    def meet(self, card: Card, identity: Identity) -> None:
-        member = self.members.get(card.node)
+    def meet(self, record: NodeRecord, identity: Identity) -> None:
+        member = self.members.get(record.node)
         if member:
-            before, member.card, member.identity = member.identity, card, identity
+            before, member.record, member.identity = member.identity, record, identity
             if identity.labels != before.labels:
-                self._announce(card.node, None, member.state)
+                self._announce(record.node, None, member.state)
         else:
-            self.members[card.node] = Member(card, identity, Rumor(card.node))
-            self._announce(card.node, None, Liveness.ALIVE)
+            self.members[record.node] = Member(record, identity, Rumor(record.node))
+            self._announce(record.node, None, Liveness.ALIVE)
 
     def forget(self, node: str) -> None:
         member = self.members.pop(node)
@@ -183,7 +183,7 @@ class Membership:
             if member.state is Liveness.AWAY:
                 # Outdate the announcement, or each node that hears of it late would wait all over again.
                 self._believe(
-                    member, Rumor(member.card.node, member.rumor.incarnation + 1, Liveness.SUSPECT), ""
+                    member, Rumor(member.record.node, member.rumor.incarnation + 1, Liveness.SUSPECT), ""
                 )
             self._become(member, Liveness.LOST, now)
 
@@ -206,7 +206,7 @@ class Membership:
             listener(rumor, source)
 
     def _become(self, member: Member, state: Liveness, lost_at: float = 0.0) -> None:
-        name, before = member.card.node, member.state
+        name, before = member.record.node, member.state
         member.state, member.lost_at = state, lost_at
         if state in (Liveness.SUSPECT, Liveness.AWAY):
             self._pending[name] = member

@@ -131,9 +131,11 @@ class Routes:
         return math.inf if trip_ms is None else math.floor(math.log2(1 + trip_ms / _ALIKE_MS))
 
     def _reach(self, zone: str) -> float:
-        card = self._k.ledger.other_zones.get(zone)
+        zone_record = self._k.ledger.other_zones.get(zone)
         trip_ms = (
-            self._distances.round_trip_ms(contact.address for contact in card.contacts) if card else None
+            self._distances.round_trip_ms(contact.address for contact in zone_record.contacts)
+            if zone_record
+            else None
         )
         return math.inf if trip_ms is None else trip_ms
 

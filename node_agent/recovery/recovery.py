@@ -17,7 +17,7 @@ from dataclasses import replace
 from fogorch.errors import FogorchError
 from fogorch.records.blobs import Audience
 from fogorch.records.requests import Request, request_key
-from fogorch.records.rollouts import Bygone, bygone_keys
+from fogorch.records.rollouts import PastVersion, past_version_keys
 from fogorch.records.tasks import ServiceStatus, Slot, Task
 from fogorch.security.signing import Verified
 from fogorch.spec.accelerators import Demand, assign
@@ -177,7 +177,7 @@ class Recovery:
         ledger = self._k.ledger
         for request in filter(None, (ledger.requests[stack], ledger.get(Request, request_key(stack)))):
             yield from (*request.record.stack.groups, *request.record.earlier)
-        past = (entry.record for key in bygone_keys(stack) if (entry := ledger.get(Bygone, key)))
+        past = (entry.record for key in past_version_keys(stack) if (entry := ledger.get(PastVersion, key)))
         for version in sorted(past, key=lambda version: -version.counter):
             yield from version.stack.groups
 
@@ -203,7 +203,7 @@ class Recovery:
     def _allocate(self, slot: Slot, group: Group) -> tuple[Allocation, ...] | None:
         """Each service gets the devices that its container has. Without one, it gets free ones."""
         containers = self._engine.survey.containers
-        devices = self._k.membership.members[self._k.me].card.accelerators
+        devices = self._k.membership.members[self._k.me].record.accelerators
         taken = {d.id for holding in self._holdings for each in holding.allocations for d in each.devices}
         taken |= {name for container in containers.values() for name in container.device_ids}
         allocations: list[Allocation] = []

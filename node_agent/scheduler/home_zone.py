@@ -162,8 +162,8 @@ class Delegator:
         k = self._k
         asked_at, zone, address = liaison.nodes.get(node, (-math.inf, "", ""))
         if k.clock.now() - asked_at > k.timing.retry_s * (_MAX_BACKOFF**2 if zone else _MAX_BACKOFF / 8):
-            if card := await self._border.find_node(node):
-                zone, address = card.author.zone, card.record.address
+            if zone_record := await self._border.find_node(node):
+                zone, address = zone_record.author.zone, zone_record.record.address
             liaison.nodes[node] = (k.clock.now(), zone, address)
         return zone, address
 
@@ -192,8 +192,12 @@ class Delegator:
         """A zone is let go only once it has shown that it knows the newest records, and runs nothing."""
         request = survey.request
         if everywhere := [group for group in request.stack.groups if group.everywhere]:
-            cards = await self._border.other_zones()
-            needed |= {zone for zone in cards if any(summary.may_suit(cards[zone], g) for g in everywhere)}
+            zone_records = await self._border.other_zones()
+            needed |= {
+                zone
+                for zone in zone_records
+                if any(summary.may_suit(zone_records[zone], g) for g in everywhere)
+            }
         bindings = self._k.ledger.bindings_of(request.stack.name).values()
         is_moving = any(entry.record.stage is Stage.MOVING for entry in bindings)
         busy = (z for z in old.followers if is_moving or z not in survey.current or survey.dossiers[z].copies)

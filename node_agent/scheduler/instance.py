@@ -79,7 +79,7 @@ class Territory:
         if not self.request.is_home_named or group.chooses_zone:
             return True
         places = [constraint for constraint in group.constraints if constraint.key in _PLACES]
-        return all(check_facts(facts_of(m.card, m.identity), places) for m in membership.members.values())
+        return all(check_facts(facts_of(m.record, m.identity), places) for m in membership.members.values())
 
     def awaits_zone(self, group: Group, replica: int) -> bool:
         """Whether the slot is the home's only because zones have yet to be compared for it."""
@@ -96,7 +96,7 @@ class Territory:
             hosts = sorted(self._ledger.tasks_of(stack.name).items())
             nodes = [n for n, tasks in hosts if any(t.group == target.name and not t.stopping for t in tasks)]
         here = [
-            membership.members[node].card.address
+            membership.members[node].record.address
             for node in nodes
             if node in membership.present or (not target and node in membership.members)
         ]

@@ -30,8 +30,8 @@ def shortlist(k: Knowledge, loads: Loads, tender: Tender, candidates: Sequence[s
     def promise(node: str) -> tuple[bool, int, float, int]:
         member, published = k.membership.members[node], k.ledger.task_lists.get(node)
         site = Site(
-            facts_of(member.card, member.identity),
-            member.card.capacity,
+            facts_of(member.record, member.identity),
+            member.record.capacity,
             reserved=published.record.reserved if published else Resources(),
             used=loads.of(node) or Resources(),
             copies=sum(task.group == group.name for task in hosts.get(node, ())),

@@ -44,11 +44,11 @@ def site_of(ledger: Ledger, membership: Membership, node: str, stack: str) -> Si
     """As much as gossip tells, which is enough to say whether a global group belongs there."""
     member, published = membership.members[node], ledger.task_lists.get(node)
     return Site(
-        facts_of(member.card, member.identity),
-        member.card.capacity,
+        facts_of(member.record, member.identity),
+        member.record.capacity,
         taints=published.record.taints if published else (),
         groups=frozenset(task.group for task in ledger.tasks_of(stack).get(node, ()) if not task.stopping),
-        accelerators=member.card.accelerators,
+        accelerators=member.record.accelerators,
     )
 
 

@@ -25,7 +25,7 @@ class Dossiers:
     def own(self, stack: str) -> Dossier:
         k = self._k
         copies = (
-            Sighted(k.membership.members[node].card.address, task, node)
+            Sighted(k.membership.members[node].record.address, task, node)
             for node, tasks in sorted(k.ledger.tasks_of(stack).items())
             if node in k.membership.members
             for task in tasks

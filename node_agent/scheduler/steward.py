@@ -14,11 +14,11 @@ from fogorch.errors import StoreError
 from fogorch.records.assignments import Allotment, Enquiry
 from fogorch.records.bids import Bid, Tender, summarize_refusals
 from fogorch.records.bindings import Binding
-from fogorch.records.members import Card, Liveness
+from fogorch.records.members import Liveness, NodeRecord
 from fogorch.records.requests import Request
 from fogorch.records.rollouts import Rollout
 from fogorch.records.tasks import Delay, TaskList
-from fogorch.records.zones import ZoneCard
+from fogorch.records.zones import ZoneRecord
 from fogorch.security.signing import Verified
 from fogorch.spec.ranking import ranks_first
 from fogorch.spec.stack import Group
@@ -67,8 +67,8 @@ class Steward:
         knowledge.ledger.watch(Binding, lambda _, new: self._review(new.record.stack))
         knowledge.ledger.watch(Rollout, lambda _, new: self._review(new.record.stack))
         knowledge.ledger.watch(Allotment, lambda _, new: self._review(new.record.stack))
-        knowledge.ledger.watch(ZoneCard, lambda old, _: None if old else self._view_changed.set())
-        knowledge.ledger.watch(Card, lambda _, new: self._view_changed.set())
+        knowledge.ledger.watch(ZoneRecord, lambda old, _: None if old else self._view_changed.set())
+        knowledge.ledger.watch(NodeRecord, lambda _, new: self._view_changed.set())
         knowledge.membership.on_change.append(self._on_member)
         sync.on_settled.append(self._view_changed.set)
         knowledge.journal.on_gaps.append(self._view_changed.set)

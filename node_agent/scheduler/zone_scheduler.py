@@ -9,7 +9,7 @@ from fogorch.errors import FogorchError
 from fogorch.records.assignments import Enquiry, ZoneBid, ZoneBids
 from fogorch.records.bids import Score, Tender, summarize_refusals
 from fogorch.records.tasks import Slot
-from fogorch.records.zones import ZoneCard
+from fogorch.records.zones import ZoneRecord
 from fogorch.rpc import calls
 from fogorch.security.identity import TIERS
 from fogorch.spec.ranking import weight
@@ -50,8 +50,10 @@ class Brokerage:
         k = self._k
         for constraint in enquiry.tender.group.constraints:
             if constraint.key in summary.NAMES and not constraint.negated:  # Summaries do not name nodes.
-                card = await self._border.find_node(constraint.canonical)
-                enquiry = Enquiry(enquiry.tender, (card.author.zone,) if card else (), only=True)
+                zone_record = await self._border.find_node(constraint.canonical)
+                enquiry = Enquiry(
+                    enquiry.tender, (zone_record.author.zone,) if zone_record else (), only=True
+                )
         try:
             return await self._border.ask_gateway(calls.ENQUIRE, enquiry, 12 * k.timing.call_timeout_s)
         except FogorchError:
@@ -73,36 +75,50 @@ class Brokerage:
         """Work that would only spill over goes to the first zones that have room for it."""
         if not self._envoy.is_oriented:
             await self._envoy.read_partners()
-        k, tender, cards = self._k, enquiry.tender, self._envoy.atlas.cards
-        others = [card for zone, card in cards.items() if zone != k.zone and zone not in enquiry.also]
-        likely = [] if enquiry.only else [card for card in others if self._may_fit(card, tender.group)]
+        k, tender, zone_records = self._k, enquiry.tender, self._envoy.atlas.zone_records
+        others = [
+            zone_record
+            for zone, zone_record in zone_records.items()
+            if zone != k.zone and zone not in enquiry.also
+        ]
+        likely = (
+            []
+            if enquiry.only
+            else [zone_record for zone_record in others if self._may_fit(zone_record, tender.group)]
+        )
         chosen = self._choose(tender, likely)
-        named = [cards[zone] for zone in enquiry.also if zone in cards and zone != k.zone]
-        await self._distances.learn(card.contacts[0].address for card in (*named, *chosen))
-        zones = [card.zone for card in sorted(chosen, key=lambda card: self._remoteness(tender, card))]
+        named = [zone_records[zone] for zone in enquiry.also if zone in zone_records and zone != k.zone]
+        await self._distances.learn(zone_record.contacts[0].address for zone_record in (*named, *chosen))
+        zones = [
+            zone_record.zone
+            for zone_record in sorted(chosen, key=lambda zone_record: self._remoteness(tender, zone_record))
+        ]
         first = len(zones) if tender.group.chooses_zone else 1
         bids = await self._ask(tender, [*enquiry.also, *zones[:first]])
         if sum(len(bid.scores) for zone in bids for bid in zone.bids) < tender.slots:
             bids += await self._ask(tender, zones[first:])
         return ZoneBids(tuple(bids), len(others) - len(likely))
 
-    def _choose(self, tender: Tender, cards: list[ZoneCard]) -> list[ZoneCard]:
+    def _choose(self, tender: Tender, zone_records: list[ZoneRecord]) -> list[ZoneRecord]:
         """Zones that have just refused go last, so that further enquiries widen to the whole fleet."""
         best = min(max(_BEST, tender.slots * tender.group.spreads), _MOST_ZONES)
-        if len(cards) <= best + _AT_RANDOM:
-            return cards
+        if len(zone_records) <= best + _AT_RANDOM:
+            return zone_records
 
-        def promise(card: ZoneCard) -> tuple[object, ...]:
-            is_spent = self._envoy.is_silent(card.zone) or self._refused_at.get(card.zone, -math.inf) > since
-            return is_spent, *self._remoteness(tender, card)
+        def promise(zone_record: ZoneRecord) -> tuple[object, ...]:
+            is_spent = (
+                self._envoy.is_silent(zone_record.zone)
+                or self._refused_at.get(zone_record.zone, -math.inf) > since
+            )
+            return is_spent, *self._remoteness(tender, zone_record)
 
-        since, ranked = self._since, cards[:]
+        since, ranked = self._since, zone_records[:]
         ranked.sort(key=promise)
         return ranked[:best] + self._k.rng.sample(ranked[best:], _AT_RANDOM)
 
-    def _remoteness(self, tender: Tender, card: ZoneCard) -> tuple[int, int, int, int]:
+    def _remoteness(self, tender: Tender, zone_record: ZoneRecord) -> tuple[int, int, int, int]:
         """With no graph, an address that begins like an anchor's is the best hint that it is near."""
-        address, anchors = card.contacts[0].address, tender.anchors
+        address, anchors = zone_record.contacts[0].address, tender.anchors
         found = (
             self._distances.between_ms(address, anchors)
             if anchors
@@ -110,11 +126,13 @@ class Brokerage:
         )
         likeness = max((_likeness(address, anchor) for anchor in anchors), default=0)
         band = _band(_UNKNOWN_MS if found is None else found)
-        return band, -likeness, summary.lowest_tier(card), weight(tender.stack, card.zone)
+        return band, -likeness, summary.lowest_tier(zone_record), weight(tender.stack, zone_record.zone)
 
-    def _may_fit(self, card: ZoneCard, group: Group) -> bool:
-        largest = self._envoy.atlas.room_of(card.zone, self._since)
-        return summary.may_suit(card, group) and (largest is None or group.declared.fits_within(largest))
+    def _may_fit(self, zone_record: ZoneRecord, group: Group) -> bool:
+        largest = self._envoy.atlas.room_of(zone_record.zone, self._since)
+        return summary.may_suit(zone_record, group) and (
+            largest is None or group.declared.fits_within(largest)
+        )
 
     @property
     def _since(self) -> float:
@@ -124,8 +142,8 @@ class Brokerage:
         replies, silent = await self._border.ask_each(zones, calls.QUOTE, tender)
         bids = [ZoneBid(zone, reason="no answer") for zone in silent]
         for zone, reply in replies.items():
-            card = self._envoy.atlas.cards.get(zone) if zone != self._k.zone else None
-            found = self._distances.round_trip_ms([card.contacts[0].address]) if card else 0
+            zone_record = self._envoy.atlas.zone_records.get(zone) if zone != self._k.zone else None
+            found = self._distances.round_trip_ms([zone_record.contacts[0].address]) if zone_record else 0
             bids.append(
                 ZoneBid(zone, reply.bids, reply.reason, reply.tier, _UNKNOWN_MS if found is None else found)
             )

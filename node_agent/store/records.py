@@ -14,19 +14,27 @@ from typing import Any, Protocol, TypeVar
 from fogorch.codec.tags import TAGS
 from fogorch.errors import DeniedError, ProtocolError, RevokedError
 from fogorch.learning.messages import RELEASE_KEY, Release
-from fogorch.learning.profiles import Experience
+from fogorch.learning.profiles import NodeProfiles
 from fogorch.records.assignments import Allotment
 from fogorch.records.bindings import Binding, binding_key
 from fogorch.records.invitations import Invitation
-from fogorch.records.members import Card, Commission, ControllerCard
+from fogorch.records.members import ControllerRecord, NodeLabels, NodeRecord
 from fogorch.records.requests import Request, request_key
 from fogorch.records.revocations import Revocation
-from fogorch.records.rollouts import Bygone, Course, GroupUpdate, Rollout, in_effect, rollout_key, updates_of
+from fogorch.records.rollouts import (
+    Course,
+    GroupUpdate,
+    PastVersion,
+    Rollout,
+    in_effect,
+    rollout_key,
+    updates_of,
+)
 from fogorch.records.taints import TaintOrder
 from fogorch.records.tasks import Task, TaskList
 from fogorch.records.topology import Pulse, Topology
 from fogorch.records.users import Account
-from fogorch.records.zones import Charter, ZoneCard
+from fogorch.records.zones import HomeRecord, ZoneRecord
 from fogorch.rpc.messages import Stamp
 from fogorch.security.identity import Credentials, Identity
 from fogorch.security.signing import Signed, Trust, Verified
@@ -60,31 +68,31 @@ Entry = Verified[Record]
 _KINDS: dict[str, type[Record]] = {
     TAGS[kind]: kind
     for kind in (
-        Card,
+        NodeRecord,
         Request,
         Rollout,
-        Bygone,
+        PastVersion,
         Binding,
         TaskList,
         Invitation,
         TaintOrder,
-        ControllerCard,
-        Experience,
+        ControllerRecord,
+        NodeProfiles,
         Release,
-        ZoneCard,
-        Charter,
+        ZoneRecord,
+        HomeRecord,
         Allotment,
         Topology,
         Pulse,
         Account,
-        Commission,
+        NodeLabels,
         Revocation,
     )
 }
-_OF_MEMBERS = (Card, TaskList, Experience)
-_FLEETING = (TaskList, Topology, ZoneCard)
+_OF_MEMBERS = (NodeRecord, TaskList, NodeProfiles)
+_FLEETING = (TaskList, Topology, ZoneRecord)
 """These change often, and their authors can always say them again."""
-_OF_THE_PRESENT = (*_OF_MEMBERS, ControllerCard, ZoneCard, Topology, Pulse)
+_OF_THE_PRESENT = (*_OF_MEMBERS, ControllerRecord, ZoneRecord, Topology, Pulse)
 """No revocation keeps these."""
 _TURNS = {"revocation": 0, "request": 2, "rollout": 3}
 
@@ -97,7 +105,7 @@ class Ledger:
         self.requests: dict[str, Verified[Request]] = {}
         """As they are in effect: a group that is rolled back has its earlier shape, whatever was signed."""
         self.task_lists: dict[str, Verified[TaskList]] = {}
-        self.other_zones: dict[str, ZoneCard] = {}
+        self.other_zones: dict[str, ZoneRecord] = {}
         """A few, by which a new gateway finds the rest. With none, this zone is the whole fleet."""
         self.revoked: dict[str, dict[str, Verified[Revocation]]] = {}
         """By the fingerprint of the key, and then by that of their authors'."""
@@ -221,7 +229,7 @@ class Ledger:
                 entry.key,
                 entry.signed,
                 lazy=isinstance(entry.record, _FLEETING)
-                or (isinstance(entry.record, Experience) and bool(source)),
+                or (isinstance(entry.record, NodeProfiles) and bool(source)),
             )
 
     async def keep(self, entries: Sequence[Entry], source: str = "") -> None:
@@ -321,7 +329,7 @@ class Ledger:
                 self._give_effect(record.stack)
             case Binding():
                 self._index_binding(entry)
-            case ZoneCard() if record.zone != self.zone:
+            case ZoneRecord() if record.zone != self.zone:
                 self.other_zones[record.zone] = record
             case TaskList():
                 self.task_lists[record.node] = entry

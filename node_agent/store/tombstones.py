@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fogorch.learning.profiles import Experience
+from fogorch.learning.profiles import NodeProfiles
 from fogorch.records.assignments import Allotment
 from fogorch.records.requests import Request
 from fogorch.records.rollouts import Rollout
@@ -22,7 +22,7 @@ def blank_of(record: object) -> object | None:
             return Allotment(record.stack, record.zone)
         case TaskList():
             return TaskList(record.node, 0)
-        case Experience():
+        case NodeProfiles():
             return replace(record, profiles=())
         case TaintOrder():
             return replace(record, lifted=True)

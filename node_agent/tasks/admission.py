@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import filterfalse
 
 from fogorch.records.bids import Ballot, Bid, Refusal, Tender
-from fogorch.records.members import Card
+from fogorch.records.members import NodeRecord
 from fogorch.records.node_view import Site, facts_of
 from fogorch.records.taints import AUTOMATIC, Effect, untolerated
 from fogorch.records.tasks import Slot
@@ -67,11 +67,11 @@ class Admission:
 
     @property
     def facts(self) -> dict[str, str]:
-        return facts_of(self._card, self._k.membership.members[self._k.me].identity)
+        return facts_of(self._node_record, self._k.membership.members[self._k.me].identity)
 
     @property
-    def _card(self) -> Card:
-        return self._k.membership.members[self._k.me].card
+    def _node_record(self) -> NodeRecord:
+        return self._k.membership.members[self._k.me].record
 
     @property
     def is_draining(self) -> bool:
@@ -87,7 +87,7 @@ class Admission:
             self._meter.capacity,
             taints=tuple(self._taints.current),
             groups=self._holdings.groups(stack),
-            accelerators=self._card.accelerators,
+            accelerators=self._node_record.accelerators,
         )
         return check_global(site, group)
 
@@ -234,12 +234,12 @@ class Admission:
                 (s.name, s.accelerators) == (service.name, service.accelerators) for s in group.services
             )
             if is_same and all(
-                d.id not in taken and d in self._card.accelerators for each in devices for d in each
+                d.id not in taken and d in self._node_record.accelerators for each in devices for d in each
             ):
                 kept[service.name] = devices
         taken |= {device.id for devices in kept.values() for each in devices for device in each}
         demands = [demand for s in group.services if s.name not in kept for demand in s.accelerators]
-        found = assign(demands, self._card.accelerators, taken)
+        found = assign(demands, self._node_record.accelerators, taken)
         if isinstance(found, Demand):
             return None
         chosen = (kept.get(s.name) or [found.pop(0) for _ in s.accelerators] for s in group.services)
@@ -337,6 +337,6 @@ class Admission:
             copies=sum(t.stack == stack and t.group == group.name and not t.stopping for t in tasks),
             images_present=sum(images) / len(images),
             groups=self._holdings.groups(stack) if group.beside or group.apart else frozenset(),
-            accelerators=self._card.accelerators,
+            accelerators=self._node_record.accelerators,
             accelerators_taken=self._devices_taken(replacing) if group.demands else frozenset(),
         )

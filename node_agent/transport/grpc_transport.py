@@ -60,9 +60,9 @@ class GrpcTransport:
         self._servers.append(await listen(lambda: self._credentials, self._address, router))
         self._routines.keep(self._drop_idle_links)
 
-    async def open_door(self, router: Router) -> None:
+    async def accept_joins(self, router: Router) -> None:
         self._servers.append(
-            await listen(lambda: self._credentials, self._address.door, router, mutual=False)
+            await listen(lambda: self._credentials, self._address.join_endpoint, router, mutual=False)
         )
 
     def renew(self, credentials: Credentials) -> None:
@@ -73,14 +73,14 @@ class GrpcTransport:
         self._retired += self._trunks.values()
         self._trunks = {}
 
-    async def knock(self, door: str, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
-        tls, options = channels.door_tls(self._credentials.authority), channels.channel_options(ANY_SIGNER)
-        async with grpc.aio.secure_channel(door, tls, options) as channel:
+    async def knock(self, join_endpoint: str, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
+        tls, options = channels.join_tls(self._credentials.authority), channels.channel_options(ANY_SIGNER)
+        async with grpc.aio.secure_channel(join_endpoint, tls, options) as channel:
             method: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(call.path)
             try:
                 return wire.decode(call.reply, await method(wire.encode(argument), timeout=timeout_s))
             except grpc.aio.AioRpcError as failure:
-                raise channels.error_from(failure.code(), failure.details(), door) from None
+                raise channels.error_from(failure.code(), failure.details(), join_endpoint) from None
 
     async def call(self, peer: Peer, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
         asked_at = self._clock.now()

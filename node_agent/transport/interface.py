@@ -23,14 +23,14 @@ class Transport(Protocol):
     async def serve(self, router: Router) -> None:
         """Starts to take calls. A handler runs to its end even if its caller gives up."""
 
-    async def open_door(self, router: Router) -> None:
+    async def accept_joins(self, router: Router) -> None:
         """Also takes the calls that need no certificate."""
 
     def renew(self, credentials: Credentials) -> None:
         """They are shown from now on."""
 
-    async def knock(self, door: str, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
-        """As `call`, to any signer's door, and with no certificate."""
+    async def knock(self, join_endpoint: str, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
+        """As `call`, to any signer's join endpoint, and with no certificate."""
 
     def call(self, peer: Peer, call: Call[Q, R], argument: Q, timeout_s: float) -> Awaitable[R]:
         """Raises the handler's `FogorchError`, or `UnreachableError`."""

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from fogorch.codec import wire
 from fogorch.errors import FogorchError, NotFoundError, ProtocolError, UnreachableError
-from fogorch.records.members import Card, Liveness, card_key
-from fogorch.records.zones import CONTACTS, Envelope, Reply, ZoneCard, ZoneCards
+from fogorch.records.members import Liveness, NodeRecord, node_key
+from fogorch.records.zones import CONTACTS, Envelope, Reply, ZoneRecord, ZoneRecords
 from fogorch.rpc import calls
 from fogorch.rpc.calls import Call
 from fogorch.rpc.messages import Nothing, Wanted
@@ -82,27 +82,35 @@ class Border:
                 return await k.call(node, call, argument, timeout_s)
         return await k.call(nodes[-1], call, argument, timeout_s)
 
-    async def other_zones(self) -> dict[str, ZoneCard]:
+    async def other_zones(self) -> dict[str, ZoneRecord]:
         """Without a gateway, the few that this node knows itself."""
-        k, cards = self._k, dict(self._k.ledger.other_zones)
-        if cards:
+        k, zone_records = self._k, dict(self._k.ledger.other_zones)
+        if zone_records:
             with suppress(FogorchError):
                 found = await self.ask_gateway(calls.LIST_ZONES, Nothing(), k.timing.call_timeout_s)
-                valid = {zone: card for zone, card in cards.items() if card.key in k.ledger.entries}
-                cards = valid | {card.zone: card for card in found.cards if card.zone != k.zone}
-        return cards
+                valid = {
+                    zone: zone_record
+                    for zone, zone_record in zone_records.items()
+                    if zone_record.key in k.ledger.entries
+                }
+                zone_records = valid | {
+                    zone_record.zone: zone_record
+                    for zone_record in found.zone_records
+                    if zone_record.zone != k.zone
+                }
+        return zone_records
 
-    async def find_node(self, node: str) -> Verified[Card] | None:
+    async def find_node(self, node: str) -> Verified[NodeRecord] | None:
         """It asks every zone, so its answer is worth keeping."""
-        k, key = self._k, card_key(node)
-        if own := k.ledger.get(Card, key):
+        k, key = self._k, node_key(node)
+        if own := k.ledger.get(NodeRecord, key):
             return own
         replies, _ = await self.ask_each(await self.other_zones(), calls.FIND, Wanted((key,)))
         for signed in (signed for news in replies.values() for signed in news.records):
             with suppress(FogorchError):
-                card = k.trust.verify(Card, signed)
-                if card.record.node == card.author.name == node:
-                    return card
+                zone_record = k.trust.verify(NodeRecord, signed)
+                if zone_record.record.node == zone_record.author.name == node:
+                    return zone_record
         return None
 
     async def _on_forward(self, caller: str, envelope: Envelope) -> Reply:
@@ -122,7 +130,7 @@ class Border:
             )
         return Reply(wire.encode(await handlers[call](caller, wire.decode(call.argument, envelope.argument))))
 
-    async def _on_list_zones(self, caller: str, _: Nothing) -> ZoneCards:
+    async def _on_list_zones(self, caller: str, _: Nothing) -> ZoneRecords:
         if not self._envoy.is_oriented:
             await self._envoy.read_partners()
-        return ZoneCards(tuple(self._envoy.atlas.cards.values()))
+        return ZoneRecords(tuple(self._envoy.atlas.zone_records.values()))

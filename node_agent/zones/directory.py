@@ -1,7 +1,8 @@
-"""A gateway's copy of the records that the whole fleet shares: cards, graphs, accounts and revocations.
+"""A gateway's copy of the records that the whole fleet shares: zone records, graphs, accounts and
+revocations.
 
 Gateways read each other's logs of changes, so an idle fleet sends next to nothing however large it is. Zones
-sit on a hash ring, which says whom to read from, and which zones keep a stack's charter.
+sit on a hash ring, which says whom to read from, and which zones keep a stack's home record.
 """
 
 from bisect import bisect
@@ -10,18 +11,18 @@ from functools import lru_cache
 from random import Random
 from typing import Any
 
-from fogorch.records.members import ControllerCard
+from fogorch.records.members import ControllerRecord
 from fogorch.records.revocations import Revocation
 from fogorch.records.topology import Pulse, Topology
 from fogorch.records.users import Account
-from fogorch.records.zones import Exchange, Room, ZoneCard
+from fogorch.records.zones import Exchange, Room, ZoneRecord
 from fogorch.security.signing import Signed, Verified
 from fogorch.spec.ranking import weight
 from fogorch.spec.resources import Resources
 from node_agent.gossip.broadcast import PAGE_BYTES
 from node_agent.store.records import Entry
 
-SHARED = (ZoneCard, ControllerCard, Topology, Pulse, Account, Revocation)
+SHARED = (ZoneRecord, ControllerRecord, Topology, Pulse, Account, Revocation)
 
 _ROOMS_PER_MESSAGE = 8
 _SLACK = 1000
@@ -31,7 +32,7 @@ _FEW = 8
 class Atlas:
     def __init__(self, rng: Random) -> None:
         self.entries: dict[str, Entry] = {}
-        self.cards: dict[str, ZoneCard] = {}
+        self.zone_records: dict[str, ZoneRecord] = {}
         self.digest = 0
         self._rng = rng
         self._name = rng.getrandbits(64)
@@ -45,15 +46,17 @@ class Atlas:
             return False
         self.entries[key] = entry
         self.digest ^= entry.digest ^ (old.digest if old else 0)
-        if isinstance(entry.record, ZoneCard):
-            self.cards[entry.record.zone] = entry.record
+        if isinstance(entry.record, ZoneRecord):
+            self.zone_records[entry.record.zone] = entry.record
         self._log.append(key)
         if len(self._log) > 2 * len(self.entries) + _SLACK:
             self._start_log()
         return True
 
     def drop(self, is_void: Callable[[Entry], bool]) -> None:
-        """A zone's card stays in `cards` until it has a new one, since its other contacts still answer."""
+        """A zone's zone record stays in `zone_records` until it has a new one, since its other contacts still
+        answer.
+        """
         void = [key for key, entry in self.entries.items() if is_void(entry)]
         for key in void:
             self.digest ^= self.entries.pop(key).digest
@@ -62,7 +65,7 @@ class Atlas:
 
     def forget(self, zone: str) -> None:
         """For one whose nodes have all been removed."""
-        self.cards.pop(zone, None)
+        self.zone_records.pop(zone, None)
         self._ring = []
 
     def _start_log(self) -> None:
@@ -94,15 +97,16 @@ class Atlas:
         return Exchange(self._name, position, records, rooms, has_more=position < end, digest=self.digest)
 
     def question(self, last: Exchange, own: Entry | None, rooms: tuple[Room, ...]) -> Exchange:
-        """Goes on from the partner's `last` answer. It gets the `own` card unless their digests agree."""
+        """Goes on from the partner's `last` answer. It gets the `own` zone record unless their digests agree.
+        """
         records = {own.key: own.signed} if own and last.digest != self.digest else {}
         held = tuple([entry.mark for entry in self.entries.values()]) if last.has_more else ()
         return Exchange(last.log, last.position, records, rooms, digest=self.digest, held=held)
 
     def successors(self, key: str) -> Iterator[str]:
         """Every zone, in the order in which they follow `key` on the ring."""
-        if len(self._ring) < len(self.cards):
-            self._ring = sorted(self.cards, key=_position)
+        if len(self._ring) < len(self.zone_records):
+            self._ring = sorted(self.zone_records, key=_position)
         ring, start = self._ring, bisect(self._ring, weight("zones", key), key=_position)
         return (ring[(start + step) % len(ring)] for step in range(len(ring)))
 
@@ -117,7 +121,7 @@ class Atlas:
     def hear(self, rooms: Iterable[Room], now: float) -> None:
         for room in rooms:
             measured_at = now - max(0.0, room.age_s)
-            if room.zone in self.cards and self.room_of(room.zone, since=measured_at) is None:
+            if room.zone in self.zone_records and self.room_of(room.zone, since=measured_at) is None:
                 self._rooms[room.zone] = (measured_at, room.largest)
 
 

@@ -1,7 +1,7 @@
-"""A gateway's work: it publishes its zone's card, reads the fleet's, and calls other zones.
+"""A gateway's work: it publishes its zone's zone record, reads the fleet's, and calls other zones.
 
-It stores nothing of its own. The zone's ledger has a few cards, from which the next gateway finds the rest.
-Any contact of a zone can answer for it, so calls get through while its gateway is being replaced.
+It stores nothing of its own. The zone's ledger has a few zone records, from which the next gateway finds the
+rest. Any contact of a zone can answer for it, so calls get through while its gateway is being replaced.
 """
 
 import asyncio
@@ -14,9 +14,9 @@ from itertools import islice
 from typing import TypeVar
 
 from fogorch.errors import DeniedError, FogorchError, ProtocolError, UnreachableError
-from fogorch.records.members import Card, card_key
+from fogorch.records.members import NodeRecord, node_key
 from fogorch.records.revocations import Revocation
-from fogorch.records.zones import Contact, Exchange, Room, ZoneCard, zone_key
+from fogorch.records.zones import Contact, Exchange, Room, ZoneRecord, zone_key
 from fogorch.rpc import calls
 from fogorch.rpc.calls import Call
 from fogorch.rpc.messages import News, Wanted
@@ -29,7 +29,7 @@ from node_agent.transport.interface import Peer
 from node_agent.zones import summary
 from node_agent.zones.directory import SHARED, Atlas
 
-CARDS_IN_LEDGER = 8
+ZONES_IN_STORE = 8
 _PARTNERS = 3
 _PAGES_AT_ONCE = 16
 _IDLE = 10
@@ -66,7 +66,9 @@ class Envoy:
             self._atlas = Atlas(self._k.rng)
             for key, entry in self._k.ledger.entries.items():
                 self._atlas.add(key, entry)
-            self._atlas.cards = self._k.ledger.other_zones | self._atlas.cards  # Also those that are void.
+            self._atlas.zone_records = (
+                self._k.ledger.other_zones | self._atlas.zone_records
+            )  # Also those that are void.
         return self._atlas
 
     async def run(self) -> None:
@@ -112,12 +114,12 @@ class Envoy:
 
     async def contacts(self, zone: str) -> list[Contact]:
         """The one that last answered comes first, and last any with the name of a removed node."""
-        if zone not in self.atlas.cards and not self.is_oriented:
+        if zone not in self.atlas.zone_records and not self.is_oriented:
             await self.read_partners()
-        if zone not in self.atlas.cards:
+        if zone not in self.atlas.zone_records:
             raise UnreachableError(f"{self._k.me} knows no zone {zone[:63]}")
         removed = self._removed
-        contacts, last = self.atlas.cards[zone].contacts, self._answered.get(zone)
+        contacts, last = self.atlas.zone_records[zone].contacts, self._answered.get(zone)
         return sorted(contacts, key=lambda contact: (contact.name in removed, contact.name != last))
 
     @property
@@ -129,11 +131,11 @@ class Envoy:
         pause_s = 3 * _IDLE * self._k.timing.retry_s
         return zone in self._silent_at and self._k.clock.now() - self._silent_at[zone] < pause_s
 
-    def zone_cards(self) -> list[Signed]:
+    def zone_records(self) -> list[Signed]:
         """For a new node. If it is the first of its zone, they are its only way to the rest of the fleet."""
-        if not self._k.ledger.all(ZoneCard):
+        if not self._k.ledger.all(ZoneRecord):
             self._publish()
-        return [entry.signed for entry in self._k.ledger.all(ZoneCard)]
+        return [entry.signed for entry in self._k.ledger.all(ZoneRecord)]
 
     async def read_partners(self) -> bool:
         """Returns whether there was news."""
@@ -147,13 +149,13 @@ class Envoy:
         partners = partners or list(islice(self._k.ledger.other_zones, _PARTNERS))
         self._informant, self._cursors = "", {z: self._cursors.get(z, Exchange()) for z in partners}
         has_news = any(await asyncio.gather(*map(self._read, partners)))
-        self._stock_ledger()
+        self._store_zones()
         return has_news
 
     async def _read(self, zone: str) -> bool:
         """Goes on only while there is news, and not for ever: the other partners wait for it."""
         k, news = self._k, 0
-        own = k.ledger.get(ZoneCard, zone_key(k.zone))
+        own = k.ledger.get(ZoneRecord, zone_key(k.zone))
         timeout_s = broadcast.transfer_timeout_s(k, broadcast.PAGE_BYTES)
         with suppress(FogorchError):
             for _ in range(_PAGES_AT_ONCE):
@@ -171,7 +173,7 @@ class Envoy:
 
     async def _on_swap(self, caller: str, question: Exchange) -> Exchange:
         if self._take_in(question):
-            self._stock_ledger()
+            self._store_zones()
             self._wakeup.set()
         return self.atlas.answer(question, self._rooms())
 
@@ -185,7 +187,7 @@ class Envoy:
                 continue
             if entry.key == key and atlas.add(key, entry):
                 news += 1
-                if not isinstance(entry.record, ZoneCard) or entry.record.zone in (
+                if not isinstance(entry.record, ZoneRecord) or entry.record.zone in (
                     self._k.zone,
                     *ledger.other_zones,
                 ):
@@ -193,10 +195,13 @@ class Envoy:
         atlas.hear(exchange.rooms, self._k.clock.now())
         return news
 
-    def _stock_ledger(self) -> None:
-        """With the next zones' cards. It gets more than the usual number only if all of those are silent."""
+    def _store_zones(self) -> None:
+        """With the next zones' zone records.
+
+        It gets more than the usual number only if all of those are silent.
+        """
         k, known = self._k, self._k.ledger.other_zones
-        wanted = max(CARDS_IN_LEDGER - len(known), all(map(self.is_silent, known)))
+        wanted = max(ZONES_IN_STORE - len(known), all(map(self.is_silent, known)))
         fresh = (
             z
             for z in self.atlas.successors(k.zone)
@@ -215,11 +220,14 @@ class Envoy:
             self._wakeup.set()
 
     def _publish(self) -> bool:
-        """Returns whether the card was out of date. The gap grows while a split zone's halves take turns."""
+        """Returns whether the zone record was out of date.
+
+        The gap grows while a split zone's halves take turns.
+        """
         k, now = self._k, self._k.clock.now()
-        held = k.ledger.get(ZoneCard, zone_key(k.zone))
-        card = summary.card_of(k, held.record.number if held else 0)
-        if held and held.record == card:
+        held = k.ledger.get(ZoneRecord, zone_key(k.zone))
+        zone_record = summary.record_of(k, held.record.number if held else 0)
+        if held and held.record == zone_record:
             return False
         if now >= self._published_at + self._gap_s:
             is_soon = now < self._published_at + 3 * self._gap_s
@@ -227,21 +235,21 @@ class Envoy:
                 min(2 * self._gap_s, _LONGEST_GAP * k.timing.retry_s) if is_soon else k.timing.retry_s
             )
             self._published_at = now
-            k.ledger.add(k.ledger.sign(replace(card, number=card.number + 1)))
+            k.ledger.add(k.ledger.sign(replace(zone_record, number=zone_record.number + 1)))
         return True
 
     async def _meet_strangers(self) -> None:
-        """A node that a signer of another zone let in knows its own zone by that card alone."""
+        """A node that a signer of another zone let in knows its own zone by that zone record alone."""
         k = self._k
-        held = k.ledger.get(ZoneCard, zone_key(k.zone))
-        own = k.ledger.get(Card, k.membership.members[k.me].card.key)
+        held = k.ledger.get(ZoneRecord, zone_key(k.zone))
+        own = k.ledger.get(NodeRecord, k.membership.members[k.me].record.key)
         for contact in held.record.contacts if held and own else ():
             if own and contact.name not in k.membership.members:
                 peer, timeout_s = Peer(contact.name, contact.address), k.timing.call_timeout_s
                 with suppress(FogorchError):
                     await k.transport.call(peer, calls.PUSH, News((own.signed,)), timeout_s)
                     news = await k.transport.call(
-                        peer, calls.FETCH, Wanted((card_key(peer.name),)), timeout_s
+                        peer, calls.FETCH, Wanted((node_key(peer.name),)), timeout_s
                     )
                     k.ledger.receive(news.records, peer.name)
 

@@ -1,8 +1,8 @@
 """Finds a stack's home from any zone, at a cost that does not grow with the fleet.
 
-The two zones that follow a stack's name on the ring keep its charter. The home's gateway sees to that, anew
-whenever the ring changes. Zones that cannot reach each other can both found a stack of one name. Each then
-keeps its own, and the clash is reported when they meet.
+The two zones that follow a stack's name on the ring keep its home record. The home's gateway sees to that,
+anew whenever the ring changes. Zones that cannot reach each other can both found a stack of one name. Each
+then keeps its own, and the clash is reported when they meet.
 """
 
 import asyncio
@@ -13,18 +13,18 @@ from itertools import islice
 
 from fogorch.errors import FogorchError
 from fogorch.records.requests import Request
-from fogorch.records.zones import Charter, Whereabouts, charter_key
+from fogorch.records.zones import HomeRecord, Whereabouts, home_record_key
 from fogorch.rpc import calls
 from fogorch.rpc.messages import News, Nothing, Query
 from fogorch.security.signing import Signed, Verified
 from node_agent.membership.knowledge import Knowledge
 from node_agent.zones.client import Border
-from node_agent.zones.gateway import CARDS_IN_LEDGER, Envoy
+from node_agent.zones.gateway import ZONES_IN_STORE, Envoy
 
 _KEEPERS = 2
 
 
-class Charters:
+class HomeLocator:
     def __init__(self, knowledge: Knowledge, envoy: Envoy, border: Border) -> None:
         self._k = knowledge
         self._envoy = envoy
@@ -33,12 +33,12 @@ class Charters:
         envoy.on_tick.append(lambda: self._register(knowledge.ledger.requests.values()))
         knowledge.router.add(calls.LOCATE, self._on_locate)
         knowledge.router.add(calls.REGISTER, self._on_register)
-        knowledge.for_zone.add(calls.READ_CHARTER, self._on_read_charter)
+        knowledge.for_zone.add(calls.READ_HOME_RECORD, self._on_read_home_record)
 
     async def home_of(self, stack: str) -> tuple[str, tuple[str, ...]]:
         """Empty if there is none, and then with the zones that might have known and did not answer."""
         k = self._k
-        request, kept = k.ledger.requests.get(stack), k.ledger.get(Charter, charter_key(stack))
+        request, kept = k.ledger.requests.get(stack), k.ledger.get(HomeRecord, home_record_key(stack))
         if request and not (request.record.deleted and kept):
             return request.record.home, ()
         if kept or not k.ledger.other_zones:
@@ -61,8 +61,8 @@ class Charters:
 
     def _zone_in(self, found: Whereabouts, stack: str) -> str:
         with suppress(FogorchError):
-            record = found.charter and self._k.ledger.verify(found.charter).record
-            if isinstance(record, Charter) and record.stack == stack:
+            record = found.home_record and self._k.ledger.verify(found.home_record).record
+            if isinstance(record, HomeRecord) and record.stack == stack:
                 return record.zone
         return ""
 
@@ -71,9 +71,9 @@ class Charters:
             await self._envoy.read_partners()
         atlas = self._envoy.atlas
         # One more than keep it, for a zone that has only just joined the ring. A small fleet is asked whole.
-        count = len(atlas.cards) if len(atlas.cards) <= CARDS_IN_LEDGER else _KEEPERS + 1
+        count = len(atlas.zone_records) if len(atlas.zone_records) <= ZONES_IN_STORE else _KEEPERS + 1
         zones = list(islice(atlas.successors(query.stack), count))
-        replies, silent = await self._border.ask_each(zones, calls.READ_CHARTER, query)
+        replies, silent = await self._border.ask_each(zones, calls.READ_HOME_RECORD, query)
         found = (
             replies[zone] for zone in zones if zone in replies and self._zone_in(replies[zone], query.stack)
         )
@@ -81,10 +81,10 @@ class Charters:
             found, Whereabouts(unreachable=tuple(zone for zone in zones[:_KEEPERS] if zone in silent))
         )
 
-    async def _on_read_charter(self, caller: str, query: Query) -> Whereabouts:
+    async def _on_read_home_record(self, caller: str, query: Query) -> Whereabouts:
         ledger = self._k.ledger
-        kept, request = ledger.get(Charter, charter_key(query.stack)), ledger.requests.get(query.stack)
-        return Whereabouts(kept.signed if kept else request.record.charter if request else None)
+        kept, request = ledger.get(HomeRecord, home_record_key(query.stack)), ledger.requests.get(query.stack)
+        return Whereabouts(kept.signed if kept else request.record.home_record if request else None)
 
     async def _on_register(self, caller: str, news: News) -> Nothing:
         await self._register([self._k.trust.verify(Request, signed) for signed in news.records])
@@ -95,14 +95,14 @@ class Charters:
         for request in (entry.record for entry in requests if entry.record.home == self._k.zone):
             for zone in islice(self._envoy.atlas.successors(request.stack.name), _KEEPERS):
                 if (
-                    request.charter
+                    request.home_record
                     and self._k.ledger.other_zones
                     and (request.stack.name, zone) not in self._kept
                 ):
-                    due[zone][request.stack.name] = request.charter
+                    due[zone][request.stack.name] = request.home_record
         await asyncio.gather(*(self._hand_to(z, due[z]) for z in due if not self._envoy.is_silent(z)))
 
-    async def _hand_to(self, zone: str, charters: dict[str, Signed]) -> None:
+    async def _hand_to(self, zone: str, homes: dict[str, Signed]) -> None:
         with suppress(FogorchError):
-            await self._border.call(zone, calls.SUBMIT, News(tuple(charters.values())))
-            self._kept.update((stack, zone) for stack in charters)
+            await self._border.call(zone, calls.SUBMIT, News(tuple(homes.values())))
+            self._kept.update((stack, zone) for stack in homes)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from fogorch.records.members import Liveness
 from fogorch.records.node_view import HAS_ACCELERATOR, facts_of
-from fogorch.records.zones import MANY, MAX_FACTS, Contact, Room, ZoneCard
+from fogorch.records.zones import MANY, MAX_FACTS, Contact, Room, ZoneRecord
 from fogorch.security.identity import TIERS
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Constraint, Group
@@ -16,11 +16,11 @@ _MAX_VALUES = 8
 _TOO_MANY_KEYS = f"{MANY}={MANY}"
 
 
-def card_of(k: Knowledge, number: int) -> ZoneCard:
+def record_of(k: Knowledge, number: int) -> ZoneRecord:
     """It describes lost nodes too, so that it does not change whenever one is."""
     members, values = k.membership.members, defaultdict(set)
     for member in members.values():
-        for key, value in facts_of(member.card, member.identity).items():
+        for key, value in facts_of(member.record, member.identity).items():
             if key not in NAMES:
                 values[key].add(value.lower())
     facts = [
@@ -30,8 +30,10 @@ def card_of(k: Knowledge, number: int) -> ZoneCard:
     ]
     if len(facts) > MAX_FACTS:
         facts[MAX_FACTS - 1 :] = [_TOO_MANY_KEYS]
-    contacts = tuple(Contact(node, members[node].card.address) for node in k.membership.gateways)
-    return ZoneCard(k.zone, number, contacts, tuple(facts), any(m.identity.signer for m in members.values()))
+    contacts = tuple(Contact(node, members[node].record.address) for node in k.membership.gateways)
+    return ZoneRecord(
+        k.zone, number, contacts, tuple(facts), any(m.identity.signer for m in members.values())
+    )
 
 
 def room_of(k: Knowledge) -> Room:
@@ -39,27 +41,32 @@ def room_of(k: Knowledge) -> Room:
     for node in k.membership.named(Liveness.ALIVE):
         reserved = lists[node].record.reserved if node in lists else Resources()
         free.append(
-            [has - used for has, used in zip(k.membership.members[node].card.capacity, reserved, strict=True)]
+            [
+                has - used
+                for has, used in zip(k.membership.members[node].record.capacity, reserved, strict=True)
+            ]
         )
     return Room(k.zone, Resources(*map(max, zip(*free, strict=True))))
 
 
-def may_suit(card: ZoneCard, group: Group) -> bool:
+def may_suit(zone_record: ZoneRecord, group: Group) -> bool:
     """False only if no node there can run the group, however idle."""
-    return may_meet(card, group.constraints) and (not group.demands or f"{HAS_ACCELERATOR}=yes" in card.facts)
+    return may_meet(zone_record, group.constraints) and (
+        not group.demands or f"{HAS_ACCELERATOR}=yes" in zone_record.facts
+    )
 
 
-def may_meet(card: ZoneCard, constraints: Iterable[Constraint]) -> bool:
+def may_meet(zone_record: ZoneRecord, constraints: Iterable[Constraint]) -> bool:
     for constraint in constraints:
         key, wanted = constraint.key, f"{constraint.key}={constraint.canonical}"
-        known = [fact for fact in card.facts if fact.startswith(f"{key}=")]
+        known = [fact for fact in zone_record.facts if fact.startswith(f"{key}=")]
         if constraint.negated:
             if known == [wanted] and not key.startswith("node.labels."):
                 return False
-        elif key not in NAMES and not {wanted, f"{key}={MANY}", _TOO_MANY_KEYS} & {*card.facts}:
+        elif key not in NAMES and not {wanted, f"{key}={MANY}", _TOO_MANY_KEYS} & {*zone_record.facts}:
             return False
     return True
 
 
-def lowest_tier(card: ZoneCard) -> int:
-    return next((rank for rank, tier in enumerate(TIERS) if f"node.tier={tier}" in card.facts), 0)
+def lowest_tier(zone_record: ZoneRecord) -> int:
+    return next((rank for rank, tier in enumerate(TIERS) if f"node.tier={tier}" in zone_record.facts), 0)

@@ -28,9 +28,9 @@ class Listener:
                 raise DeniedError(f"{caller} may publish its own graph and nothing else")
             k.ledger.add(entry)
         held = (k.ledger.entries.get(kind(caller, 0).key) for kind in (Topology, Pulse))
-        alive = [k.membership.members[node].card.address for node in k.membership.named(Liveness.ALIVE)]
+        alive = [k.membership.members[node].record.address for node in k.membership.named(Liveness.ALIVE)]
         groups = (group for request in k.ledger.requests.values() for group in request.record.stack.groups)
-        wanted = [member.card.address for member in k.membership.members.values()]
+        wanted = [member.record.address for member in k.membership.members.values()]
         wanted += [group.near.address for group in groups if group.near and group.near.address]
         return Heard(
             max((entry.record.version[0] for entry in held if entry), default=0),
@@ -41,9 +41,12 @@ class Listener:
     async def _on_read_topology(self, caller: str, _: Nothing) -> TopologyReport:
         k = self._k
         others = {
-            node: k.membership.members[node].card.address for node in k.membership.present if node != k.me
+            node: k.membership.members[node].record.address for node in k.membership.present if node != k.me
         }
-        others |= {card.contacts[0].name: card.contacts[0].address for card in k.ledger.other_zones.values()}
+        others |= {
+            zone_record.contacts[0].name: zone_record.contacts[0].address
+            for zone_record in k.ledger.other_zones.values()
+        }
         trips = await asyncio.gather(*map(self._distances.measure, others.values()))
         found = {node: round(trip, 3) for node, trip in zip(others, trips, strict=True) if trip is not None}
         return TopologyReport(self._distances.graphs, k.me, found)

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from fogorch.learning.arrays import Floats
 from fogorch.learning.estimator.charts import Chart
 from fogorch.learning.estimator.summaries import SAMPLE_S
-from fogorch.records.members import Card
+from fogorch.records.members import NodeRecord
 from fogorch.records.node_view import facts_of
 from fogorch.security.identity import Identity, Role
 from fogorch.spec.stack import Constraint, Group, OnLoss, Service
@@ -298,8 +298,10 @@ class Baseline:
     def _find_eligible(self, constraints: tuple[Constraint, ...]) -> Mask:
         def facts(box: Box) -> dict[str, str]:
             address = f"{box.host}:{PORT}"
-            card = Card(box.name, address, box.kind.capacity, SimMeter.arch, SimMeter.os, SimEngine.kind)
-            return facts_of(card, Identity(Role.NODE, box.name, box.zone, box.kind.labels))
+            node_record = NodeRecord(
+                box.name, address, box.kind.capacity, SimMeter.arch, SimMeter.os, SimEngine.kind
+            )
+            return facts_of(node_record, Identity(Role.NODE, box.name, box.zone, box.kind.labels))
 
         group = Group("any", (Service("any"),), constraints=constraints)
         return np.array([not constraints or not check_constraints(facts(box), group) for box in self._boxes])

@@ -12,7 +12,7 @@ from sim.scenario.model import Scenario
 _BASE = 120e6
 _NODE = 120e3
 _MEMBER = 900
-_ZONE_CARD = 88
+_ZONE_NODE_RECORD = 88
 _DEPLOYMENT = 52e3
 _REQUEST_COPY = 1500
 _SAMPLE = 40
@@ -28,7 +28,7 @@ def estimate_bytes(scenario: Scenario) -> int:
     per_deployment = (
         _DEPLOYMENT + _REQUEST_COPY * zone_size + _SAMPLE * scenario.duration_s / SAMPLE_S + history
     )
-    atlases = _ZONE_CARD * (nodes / zone_size) ** 2
+    atlases = _ZONE_NODE_RECORD * (nodes / zone_size) ** 2
     return round(_BASE + nodes * per_node + scenario.deployments * per_deployment + atlases)
 
 

@@ -12,7 +12,7 @@ from fogorch.rpc.messages import Application
 from fogorch.security.config import Config
 from fogorch.security.identity import Credentials, to_point
 from fogorch.security.tokens import Token
-from node_agent.membership.enrolment import Admittance
+from node_agent.membership.enrolment import Enrolment
 from node_agent.settings import LAN
 from node_agent.transport.interface import Peer
 from sim import recovery
@@ -42,19 +42,19 @@ class StoryZone(World):
             self.run_for(1)
             return Config.read(Path(folder, "key.toml")).credentials
 
-    def join(self, name, token, door="a", labels=None):
+    def join(self, name, token, join_endpoint="a", labels=None):
         """Enrols a machine as `fogorch agent --join` would, and starts it."""
         key, secret = seeded_key(self.rng), Token.from_text(token).secret
         application = Application(secret, to_point(key.public_key()), name, False, "", labels or {})
         welcome = self.loop.run(
-            self.network.call(None, Peer(door, f"{door}:7400"), calls.JOIN, application, 9)
+            self.network.call(None, Peer(join_endpoint, f"{join_endpoint}:7400"), calls.JOIN, application, 9)
         )
         credentials = Credentials(
             self.authority.certificate, x509.load_der_x509_certificate(welcome.certificate), key
         )
-        admittance = Admittance(credentials, welcome.cards, doors=welcome.doors)
+        enrolment = Enrolment(credentials, welcome.node_records, join_endpoints=welcome.join_endpoints)
         settings = replace(self.settings, address=f"{name}:7400")
-        self.machines[name] = Machine(settings, admittance, SMALL_BOX, self.trust, self.network, self.rng)
+        self.machines[name] = Machine(settings, enrolment, SMALL_BOX, self.trust, self.network, self.rng)
         self.start(name)
 
     def as_node(self, node, target, call, argument):

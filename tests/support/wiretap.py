@@ -33,7 +33,7 @@ class Wiretap:
         advertised, real = Address.parse(advertised), Address.parse(real)
         self._serve(name, advertised, real, mutual=True)
         if credentials.identity.signer:
-            self._serve(name, advertised.door, real.door, mutual=False)
+            self._serve(name, advertised.join_endpoint, real.join_endpoint, mutual=False)
 
     def close(self):
         for server in self._servers:

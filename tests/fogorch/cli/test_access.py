@@ -66,10 +66,10 @@ def dialled(cluster, who, where="node"):
     authority = DataFolder(cluster.folder / "a").read().authority
     address, name = {
         "node": (cluster.addresses["a"], ANY_NODE),
-        "join": (str(Address.parse(cluster.addresses["a"]).door), ANY_SIGNER),
+        "join": (str(Address.parse(cluster.addresses["a"]).join_endpoint), ANY_SIGNER),
         "controller": (cluster.controllers["cloud"], server_name("cloud")),
     }[where]
-    tls = channels.door_tls(authority.certificate)
+    tls = channels.join_tls(authority.certificate)
     if who:
         tls = channels.mutual_tls(authority.issue(IDENTITIES[who], new_key(), time.time()))
     with grpc.secure_channel(address, tls, channels.channel_options(name)) as channel:
@@ -105,9 +105,9 @@ def test_each_call_is_let_in_for_its_roles_alone(cluster, who):
     assert set(found.values()) - {Code.INVALID_ARGUMENT} == refusals
 
 
-def test_the_door_answers_its_own_calls_and_no_others(cluster):
-    with dialled(cluster, None, "join") as door:
-        known = [call.name for call in CALLS if outcome(door, call) is not Code.UNIMPLEMENTED]
+def test_the_join_endpoint_answers_its_own_calls_and_no_others(cluster):
+    with dialled(cluster, None, "join") as join_endpoint:
+        known = [call.name for call in CALLS if outcome(join_endpoint, call) is not Code.UNIMPLEMENTED]
     assert known == ["Join", "Announce", "Renew"]
 
 
@@ -119,15 +119,15 @@ def test_an_empty_argument_upsets_no_handler(cluster, who, where):
 
 
 def test_what_is_too_large_is_refused(cluster):
-    with dialled(cluster, "admin") as node, dialled(cluster, None, "join") as door:
+    with dialled(cluster, "admin") as node, dialled(cluster, None, "join") as join_endpoint:
         assert outcome(node, calls.SUBMIT, bytes(channels.MAX_ARGUMENT_BYTES + 1)) is Code.RESOURCE_EXHAUSTED
-        assert outcome(door, calls.JOIN, bytes(100_000)) is Code.RESOURCE_EXHAUSTED
+        assert outcome(join_endpoint, calls.JOIN, bytes(100_000)) is Code.RESOURCE_EXHAUSTED
         assert outcome(node, calls.LIST_NODES, b"") is Code.OK
 
 
 @pytest.mark.parametrize(
     ("who", "where", "call", "rate"),
-    [("viewer", "node", calls.LIST_CONTACTS, server.USER_RATE), (None, "join", calls.JOIN, server.DOOR_RATE)],
+    [("viewer", "node", calls.LIST_CONTACTS, server.USER_RATE), (None, "join", calls.JOIN, server.JOIN_RATE)],
 )
 def test_one_who_calls_too_often_is_refused_and_others_are_not(cluster, who, where, call, rate):
     codes = Counter()

@@ -59,10 +59,10 @@ def test_a_stranger_is_refused_even_if_it_trusts_the_cluster(shared_cluster, rol
     with (
         grpc.secure_channel(
             f"{host}:{int(port) + 1}", anonymous, channels.channel_options(ANY_SIGNER)
-        ) as door,
+        ) as join_endpoint,
         pytest.raises(FogorchError, match="does not know this call"),
     ):
-        channels.call_on(door, address, call, Nothing(), timeout_s=10)
+        channels.call_on(join_endpoint, address, call, Nothing(), timeout_s=10)
 
 
 def test_another_clusters_settings_get_one_line(shared_cluster, stranger):

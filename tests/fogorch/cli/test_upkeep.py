@@ -53,7 +53,7 @@ def test_a_provider_works_within_its_terms_until_it_is_revoked(shared_cluster):
                 connected.tasks()
         assert session.wait(30) == 1
     admin.run("rm", "acme-chatty", "--wait")
-    assert [deed["kind"] for deed in admin.ask("audit", "--user", "acme")] == ["requested", "exec"]
+    assert [entry["kind"] for entry in admin.ask("audit", "--user", "acme")] == ["requested", "exec"]
 
 
 def test_markup_in_a_label_stays_text_on_a_terminal(user):

@@ -68,7 +68,7 @@ def test_a_user_builds_on_their_own_changes_through_a_node_that_missed_them(zone
 def test_a_request_that_a_node_made_up_is_not_countersigned(zone):
     forged = Request(Stack("web", (group_of_one("app", image="miner"),)), counter=9)
     lie = wire.encode(
-        StackRecords("a", zone.trust.sign(forged, zone.machines["a"].admittance.credentials), ())
+        StackRecords("a", zone.trust.sign(forged, zone.machines["a"].enrolment.credentials), ())
     )
     zone.network.tamper = lambda node, call, data: lie if call is calls.LOOK_UP else data
     with pytest.raises(DeniedError, match="the node a may not sign a request"):

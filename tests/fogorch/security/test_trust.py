@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from fogorch.errors import DeniedError, InputError
 from fogorch.records.bindings import Binding, Stage
 from fogorch.records.invitations import Invitation
-from fogorch.records.members import Card
+from fogorch.records.members import NodeRecord
 from fogorch.records.requests import Mandate, Request
 from fogorch.records.tasks import TaskList
 from fogorch.security.identity import Authority, Identity, Role, new_key
@@ -57,7 +57,7 @@ SELF_OFFERED = replace(OFFERED, node="thief", basis=sign(Mandate("shop", "thief"
     [
         (REQUEST, {"admin"}),
         (Invitation("id"), {"admin"}),
-        (Card("host", "host:1", Resources(), "", "", ""), {"host"}),
+        (NodeRecord("host", "host:1", Resources(), "", "", ""), {"host"}),
         (TaskList("host", 1), {"host"}),
         (TaskList("admin", 1), set()),
         (OFFERED, {"binder"}),

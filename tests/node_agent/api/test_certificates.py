@@ -7,7 +7,7 @@ import pytest
 
 from fogorch.client import DeniedError, NotFoundError
 from fogorch.records.backups import BackupOrder
-from fogorch.records.members import Commission
+from fogorch.records.members import NodeLabels
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Renewal
 from fogorch.security.identity import LIFE_S
@@ -68,7 +68,7 @@ def test_a_whole_fleet_comes_back_after_years(zone):
     assert set(states(zone).values()) == {"alive"}
 
 
-def test_a_removed_node_cannot_come_back_by_the_door(zone):
+def test_a_removed_node_cannot_come_back_by_the_join_endpoint(zone):
     zone.machines["e"].power_off()
     zone.client().remove_node("e")
     for machine in zone.machines.values():
@@ -110,8 +110,8 @@ def test_a_promoted_node_renews_admits_and_adds_users_without_the_founder(zone):
     zone.add_user("acme")
     token = zone.client().token(valid_s=LIFE_S)
     with pytest.raises(DeniedError, match="already has a node named f"):
-        zone.join("f", token, door="c")
-    zone.join("g", token, door="c")
+        zone.join("f", token, join_endpoint="c")
+    zone.join("g", token, join_endpoint="c")
     zone.run_for(10)
     assert (states(zone)["g"], issued(zone)["b"] > 0.4 * LIFE_S) == ("alive", True)
 
@@ -121,22 +121,22 @@ def test_a_token_is_known_and_withdrawn_at_the_signers_of_every_zone():
         fleet.client().promote("s2")
         fleet.run_for(30)
         token = fleet.client().token(zone="s")
-        fleet.join("s3", token, door="s2")
+        fleet.join("s3", token, join_endpoint="s2")
         fleet.client("s1").withdraw_token(token)
-        for door in ("n1", "s2"):
+        for join_endpoint in ("n1", "s2"):
             with pytest.raises(DeniedError, match="withdrawn"):
-                fleet.join("s4", token, door=door)
+                fleet.join("s4", token, join_endpoint=join_endpoint)
 
 
-def test_a_node_gets_the_authoritys_key_only_by_its_own_commission(zone):
+def test_a_node_gets_the_authoritys_key_only_by_its_own_labels_record(zone):
     zone.client().promote("c")
     zone.client().label("e", {"a": "b"})
     zone.run_for(5)
-    thief, known = zone.machines["e"].admittance.credentials, zone.machines["e"].agent.knowledge
-    homemade = zone.trust.sign(Commission("e", thief.identity.key, "default", 9, {}, signer=True), thief)
-    for commission in (homemade, known.commission_of("c").signed, known.commission_of("e").signed):
+    thief, known = zone.machines["e"].enrolment.credentials, zone.machines["e"].agent.knowledge
+    homemade = zone.trust.sign(NodeLabels("e", thief.identity.key, "default", 9, {}, signer=True), thief)
+    for node_labels in (homemade, known.labels_of("c").signed, known.labels_of("e").signed):
         with pytest.raises(DeniedError):
-            zone.as_node("e", "a", calls.SIGN, zone.trust.sign(Renewal(commission), thief))
+            zone.as_node("e", "a", calls.SIGN, zone.trust.sign(Renewal(node_labels), thief))
     with pytest.raises(DeniedError):
         zone.as_node("e", "a", calls.SIGN, zone.trust.sign(BackupOrder(0), thief))
 

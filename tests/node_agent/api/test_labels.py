@@ -35,9 +35,9 @@ def test_work_and_its_secrets_follow_a_label_from_node_to_node(make_zone, writte
     assert (zone.nodes_of("web"), zone.nodes_of("probe")) == (["d"], ["d"])
 
     ((name, info),) = zone.machines["d"].store.table(BLOB_INDEX).items()
-    old_card = zone.machines["b"].agent.knowledge.ledger.entries["card/b"].signed
+    old_node_record = zone.machines["b"].agent.knowledge.ledger.entries["card/b"].signed
     with pytest.raises(DeniedError, match="may not read that"):
-        zone.as_node("b", "d", calls.SHARE, BlobRequest(name, info.audience, old_card))
+        zone.as_node("b", "d", calls.SHARE, BlobRequest(name, info.audience, old_node_record))
 
 
 def test_a_label_reaches_a_node_that_is_off_and_draws_work_from_another_zone(written):

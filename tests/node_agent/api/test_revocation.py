@@ -139,11 +139,13 @@ def test_a_revoked_users_name_can_have_a_new_key_which_takes_over_its_stacks(zon
 def test_a_controller_hears_of_a_revocation(zone):
     zone.add_controller("cloud", Policy(3600, 60))
     key = zone.add_user("mallory", "admin")
-    card = zone.clouds[0].card
+    node_record = zone.clouds[0].record
     zone.client().revoke_user("mallory")
     zone.run_for(10)
     with pytest.raises(RevokedError):
-        zone.client(user=key)._connection.call_at(card.address, ANY_CONTROLLER, LIST_RELEASES, Nothing(), 5)
+        zone.client(user=key)._connection.call_at(
+            node_record.address, ANY_CONTROLLER, LIST_RELEASES, Nothing(), 5
+        )
     zone.client().remove_node("cloud")
     zone.run_for(5)
     assert "has no controller" in zone.client().estimator().trouble

@@ -26,7 +26,7 @@ def award(request, replica=0, winner="a"):
 def test_it_cannot_deploy_or_remove_by_any_road(zone):
     zone.deploy("web")
     for request in (MINER, Request(Stack("web"), counter=99, deleted=True)):
-        signed = zone.trust.sign(request, zone.machines["e"].admittance.credentials)
+        signed = zone.trust.sign(request, zone.machines["e"].enrolment.credentials)
         for call, argument in (
             (calls.SUBMIT, News((signed,))),
             (calls.KEEP, News((signed,))),

@@ -8,8 +8,8 @@ import pytest
 from fogorch.client import DeniedError, FogorchError, InputError, NotFoundError, Quota
 from fogorch.records.bindings import Binding, Stage
 from fogorch.records.requests import Request
-from fogorch.records.rollouts import Bygone
-from fogorch.records.zones import Charter
+from fogorch.records.rollouts import PastVersion
+from fogorch.records.zones import HomeRecord
 from fogorch.rpc import calls
 from fogorch.rpc.messages import News, Wanted
 from fogorch.spec.resources import Resources
@@ -59,7 +59,7 @@ def test_a_provider_does_everything_to_its_own_stacks(zone, acme):
 def test_a_provider_sees_only_its_own(zone, acme):
     seen = (*acme.tasks(), *acme.events().events, *acme.usage().rows, *acme.audit().deeds)
     assert {(type(row).__name__, row.stack) for row in seen} == {
-        (kind, "acme-web") for kind in ("TaskInfo", "Event", "UsageInfo", "Deed")
+        (kind, "acme-web") for kind in ("TaskInfo", "Event", "UsageInfo", "AuditEntry")
     }
     assert [user.name for user in acme.users()] == ["acme"]
     with pytest.raises(NotFoundError, match="did you mean 'acme-web'"):
@@ -133,7 +133,7 @@ def test_a_stolen_node_gets_a_provider_neither_a_privilege_nor_anothers_stack(zo
 
 
 def test_an_administrators_scale_or_rollback_lends_a_provider_no_grant(zone, acme):
-    forged = Bygone(stack("acme-web", options=PRIVILEGED).stack, 1, False, "admin", "deploy", 0)
+    forged = PastVersion(stack("acme-web", options=PRIVILEGED).stack, 1, False, "admin", "deploy", 0)
     with pytest.raises(DeniedError, match="takes the grant"):
         submit(acme, forged)
     zone.client().change_user("acme", grants=["privileged"])
@@ -206,8 +206,8 @@ def test_a_quota_counts_limits_over_all_zones_and_never_forbids_shrinking():
 def test_a_provider_cannot_fill_the_ledger_or_put_a_stack_beyond_removal(zone, acme, monkeypatch):
     for record, cause in (
         (Request(Stack("acme-web"), 2**32 - 1), "too far ahead"),
-        (Bygone(Stack("acme-never"), 1, False, "", "", 0), "belongs to no request"),
-        (Charter("acme-never", "default"), "takes an administrator"),
+        (PastVersion(Stack("acme-never"), 1, False, "", "", 0), "belongs to no request"),
+        (HomeRecord("acme-never", "default"), "takes an administrator"),
     ):
         with pytest.raises(FogorchError, match=cause):
             submit(acme, record)
@@ -250,7 +250,7 @@ def test_the_trail_says_who_did_what_and_outlives_the_node_that_took_it_in(zone,
         machine.power_off()
     zone.start(*"bcde")
     zone.run_for(30)
-    assert [deed.message for deed in zone.client().audit().deeds] == [
+    assert [entry.message for entry in zone.client().audit().deeds] == [
         "admin submitted version 1 of shop",
         "admin made acme provider",
         "acme submitted version 1 of acme-web",
@@ -260,10 +260,10 @@ def test_the_trail_says_who_did_what_and_outlives_the_node_that_took_it_in(zone,
     ]
 
 
-def test_a_busy_user_pushes_only_its_own_deeds_out_of_the_trail(zone, acme, monkeypatch):
-    monkeypatch.setattr(audit, "MAX_DEEDS", 8)
+def test_a_busy_user_pushes_only_its_own_audit_entries_out_of_the_trail(zone, acme, monkeypatch):
+    monkeypatch.setattr(audit, "MAX_AUDIT_ENTRIES", 8)
     for _ in range(20):
         acme.restart("acme-web")
-    deeds = zone.client().audit().deeds
-    assert sum(deed.user == "admin" for deed in deeds) == 2
-    assert max(len(machine.store.table(audit.DEEDS)) for machine in zone.machines.values()) == 8
+    entries = zone.client().audit().deeds
+    assert sum(entry.user == "admin" for entry in entries) == 2
+    assert max(len(machine.store.table(audit.AUDIT_ENTRIES)) for machine in zone.machines.values()) == 8

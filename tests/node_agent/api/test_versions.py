@@ -43,8 +43,8 @@ def test_a_file_gives_the_containers_that_release_0_1_0_made_of_it(written):
 
 def test_only_a_change_that_needs_it_waits_for_old_nodes_to_be_upgraded(zone, written):
     shop, ledger = Shop(zone, written), zone.machines["e"].agent.knowledge.ledger
-    card = zone.machines["e"].agent.knowledge.membership.members["e"].card
-    old = ledger.sign(replace(card, number=card.number + 1, release="", protocol=0))
+    node_record = zone.machines["e"].agent.knowledge.membership.members["e"].record
+    old = ledger.sign(replace(node_record, number=node_record.number + 1, release="", protocol=0))
     zone.machines["e"].kill_agent()
     zone.machines["a"].agent.knowledge.ledger.add(old)
     zone.run_for(30)
@@ -58,7 +58,7 @@ def test_only_a_change_that_needs_it_waits_for_old_nodes_to_be_upgraded(zone, wr
 
 def test_the_client_refuses_for_a_node_that_is_too_old_to_know(zone, written):
     member = zone.machines["e"].agent.knowledge.membership.members["e"]
-    member.card = replace(member.card, protocol=0)
+    member.record = replace(member.record, protocol=0)
     zone.machines["e"].agent._intake._check_protocol = lambda _: None
     with pytest.raises(InputError, match="upgrade e first"):
         zone.client("e").deploy(Shop(zone, written).file(app={"restart": "unless-stopped"}))

@@ -196,9 +196,7 @@ def test_a_node_with_a_new_address_keeps_its_identity_and_its_work(zone):
 def test_a_cloned_disk_is_reported_and_the_newcomer_gives_up(zone):
     original = zone.machines["b"]
     settings = replace(original.settings, address="clone:7400")
-    clone = Machine(
-        settings, original.admittance, original.meter.capacity, zone.trust, zone.network, zone.rng
-    )
+    clone = Machine(settings, original.enrolment, original.meter.capacity, zone.trust, zone.network, zone.rng)
     agent = zone.loop.run(clone.start())
     assert isinstance(zone.loop.run(agent.failure()), DeniedError)
     clone.power_off()

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fogorch.records.members import Card, Liveness, Rumor
+from fogorch.records.members import Liveness, NodeRecord, Rumor
 from fogorch.security.identity import Identity, Role
 from fogorch.spec.resources import Resources
 from node_agent.membership.members import RINGS, Membership
@@ -12,7 +12,7 @@ from node_agent.settings import LAN
 def view(me="a", names="abcde"):
     membership = Membership(me, LAN)
     for name in names:
-        membership.meet(Card(name, f"{name}:1", Resources(), "", "", ""), Identity(Role.NODE, name))
+        membership.meet(NodeRecord(name, f"{name}:1", Resources(), "", "", ""), Identity(Role.NODE, name))
     return membership
 
 

@@ -10,7 +10,7 @@ import pytest
 from controller.estimator.rounds import Policy
 from fogorch.client import DeniedError, InputError, NotFoundError, UnreachableError
 from fogorch.codec import wire
-from fogorch.records.members import ControllerCard
+from fogorch.records.members import ControllerRecord
 from fogorch.records.topology import STALE_S, Link, Pulse, Topology, Vertex
 from fogorch.records.users import Account
 from fogorch.records.zones import Exchange, zone_key
@@ -19,7 +19,7 @@ from fogorch.rpc.messages import Nothing
 from fogorch.spec.stack import Constraint, Dependency, Near, Restart
 from node_agent.scheduler.zone_scheduler import Brokerage
 from node_agent.transport.interface import Peer
-from node_agent.zones.homes import Charters
+from node_agent.zones.homes import HomeLocator
 from sim.safety import Safety
 from sim.stacks import compose_of, group_of_one
 from sim.world import SimConnection
@@ -50,7 +50,7 @@ def test_a_node_of_another_zone_that_joins_right_after_the_first_node_starts_fin
         fleet.add("a1", zone="a")
         Safety(fleet)
         fleet.start()
-        fleet.join("b1", fleet.client().token(zone="b"), door="a1")
+        fleet.join("b1", fleet.client().token(zone="b"), join_endpoint="a1")
         fleet.run_for(15)
         for via in ("a1", "b1"):
             assert sorted(node.name for node in fleet.client(via).nodes()) == ["a1", "b1"]
@@ -329,7 +329,7 @@ def test_a_stack_has_one_home_for_life(fleet):
 def test_a_user_finds_the_home_through_a_zone_that_has_not_heard_of_the_stack(make, monkeypatch):
     fleet = make("a1 b1")
     fleet.run("shop", via="a1")
-    monkeypatch.setattr(Charters, "home_of", lambda *_: asyncio.sleep(0, ("", ())))
+    monkeypatch.setattr(HomeLocator, "home_of", lambda *_: asyncio.sleep(0, ("", ())))
     fleet.client("b1").remove("shop")
     fleet.run_for(30)
     assert (fleet.running("shop"), fleet.events("name-clash")) == ([], [])
@@ -359,9 +359,9 @@ def test_taints_and_tokens_reach_their_zones(fleet):
 
 
 def test_only_gateways_need_a_way_out_and_the_next_takes_over(make):
-    doors = ["a2", "a3", "b2"]
-    fleet = make("a2 a1 a3 a4 b2 b1 b3", labels={name: {"gateway": "true"} for name in doors})
-    for inner in fleet.other_than(*doors):
+    join_endpoints = ["a2", "a3", "b2"]
+    fleet = make("a2 a1 a3 a4 b2 b1 b3", labels={name: {"gateway": "true"} for name in join_endpoints})
+    for inner in fleet.other_than(*join_endpoints):
         fleet.partition([inner], [name for name in fleet.machines if name[0] != inner[0]])
     fleet.run("one", group(where=["node.zone==b"]), group("local"), via="a1")
     fleet.machines[knowledge(fleet, "a1").membership.gateways[0]].power_off()
@@ -374,9 +374,9 @@ def test_nodes_that_join_a_new_zone_at_once_find_each_other(fleet):
     for name in ("d1", "d2", "d3"):
         fleet.enrol(name)
         welcome = [
-            signed for signed in fleet.machines["a2"].admittance.first_contacts if signed.kind == "ZoneCard"
+            signed for signed in fleet.machines["a2"].enrolment.first_contacts if signed.kind == "ZoneCard"
         ]
-        fleet.machines[name].admittance = replace(fleet.machines[name].admittance, first_contacts=welcome)
+        fleet.machines[name].enrolment = replace(fleet.machines[name].enrolment, first_contacts=welcome)
     fleet.start()
     fleet.run_for(10)
     assert [sorted(knowledge(fleet, node).membership.present) for node in fleet.members("d")] == [
@@ -400,12 +400,12 @@ def test_among_many_zones_a_stack_is_found_by_asking_three_even_after_more_have_
     assert len(knowledge(fleet, "z29n1").ledger.other_zones) == 8
 
 
-def test_a_gateway_is_not_sent_the_cards_that_it_has_by_a_new_partner(make):
+def test_a_gateway_is_not_sent_the_zone_records_that_it_has_by_a_new_partner(make):
     fleet = make(" ".join(f"z{number}n1" for number in range(60)), checked=False)
     fleet.run_for(60)
     envoy, largest = fleet.machines["z0n1"].agent._envoy, {}
-    all_cards = sum(len(wire.encode(entry.signed)) for entry in envoy.atlas.entries.values())
-    missed = next(zone for zone in envoy.atlas.cards if zone not in ("z0n", *envoy._cursors))
+    all_zone_records = sum(len(wire.encode(entry.signed)) for entry in envoy.atlas.entries.values())
+    missed = next(zone for zone in envoy.atlas.node_records if zone not in ("z0n", *envoy._cursors))
     envoy.atlas.drop(lambda entry: entry.key == zone_key(missed))
     envoy._cursors.clear()
 
@@ -416,7 +416,7 @@ def test_a_gateway_is_not_sent_the_cards_that_it_has_by_a_new_partner(make):
     fleet.network.tamper = measure
     fleet.loop.run(envoy.read_partners())
     assert zone_key(missed) in envoy.atlas.entries
-    assert largest[calls.SWAP] < all_cards / 20
+    assert largest[calls.SWAP] < all_zone_records / 20
 
 
 def test_a_zone_that_was_away_gets_a_record_that_says_the_same_under_a_new_key(make, tmp_path):
@@ -432,17 +432,17 @@ def test_a_zone_that_was_away_gets_a_record_that_says_the_same_under_a_new_key(m
         fleet.client("a1").add_user(f"user{number}", "viewer", tmp_path / str(number))
     fleet.heal()
     fleet.run_for(120)
-    assert knowledge(fleet, "e1").ledger.all(ControllerCard)
+    assert knowledge(fleet, "e1").ledger.all(ControllerRecord)
 
 
 @pytest.mark.parametrize("is_news", [False, True])
 def test_a_partner_whose_log_never_ends_does_not_keep_a_gateway_from_the_others(make, tmp_path, is_news):
     fleet, numbers = make("a1 b1 e1", checked=False), count(100)
     ledger = knowledge(fleet, "e1").ledger
-    card = ledger.entries[zone_key("e")].record
+    node_record = ledger.entries[zone_key("e")].record
 
     def answer(question, rooms):
-        entry = ledger.sign(replace(card, number=next(numbers) if is_news else 0))
+        entry = ledger.sign(replace(node_record, number=next(numbers) if is_news else 0))
         return Exchange(records={entry.key: entry.signed}, has_more=True)
 
     fleet.machines["e1"].agent._envoy.atlas.answer = answer
