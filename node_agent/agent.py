@@ -66,14 +66,14 @@ from node_agent.network.outbound import Outbound
 from node_agent.network.routes import Routes
 from node_agent.network.sockets import Sockets
 from node_agent.recovery.recovery import Recovery
-from node_agent.rollout.controller import Roller
+from node_agent.rollout.controller import RolloutController
 from node_agent.runtime.engine import Engine
 from node_agent.runtime.interface import Runtime
-from node_agent.scheduler.follower_zone import Follower
-from node_agent.scheduler.home_zone import Delegator
-from node_agent.scheduler.status_exchange import Dossiers
+from node_agent.scheduler.follower_zone import FollowerZone
+from node_agent.scheduler.home_zone import HomeZone
+from node_agent.scheduler.status_exchange import StatusExchange
 from node_agent.scheduler.steward import Steward
-from node_agent.scheduler.zone_scheduler import Brokerage
+from node_agent.scheduler.zone_scheduler import ZoneScheduler
 from node_agent.settings import Settings
 from node_agent.store.tables import Store
 from node_agent.task_table.removed_services import Departures
@@ -87,12 +87,12 @@ from node_agent.tasks.supervisor import Supervisor
 from node_agent.transport.interface import Transport
 from node_agent.volumes.manager import Data
 from node_agent.worker import Worker
-from node_agent.zones.client import Border
+from node_agent.zones.client import ZoneClient
 from node_agent.zones.distances import Distances
-from node_agent.zones.gateway import Envoy
+from node_agent.zones.gateway import Gateway
 from node_agent.zones.homes import HomeLocator
-from node_agent.zones.streams import Tunnels
-from node_agent.zones.topology_listener import Listener
+from node_agent.zones.streams import StreamRelay
+from node_agent.zones.topology_listener import TopologyListener
 
 
 class Agent:
@@ -140,21 +140,21 @@ class Agent:
         self._gossip = Gossip(k)
         self._sync = Sync(k)
         self._detector = Detector(k, self._sync, loads)
-        self._envoy = Envoy(k)
-        border = self._border = Border(k, self._envoy)
-        homes, dossiers = HomeLocator(k, self._envoy, border), Dossiers(k, border)
-        brokerage = Brokerage(k, loads, self._envoy, border, distances)
-        self._steward = Steward(k, self._sync, self._detector, loads, brokerage)
+        self._gateway = Gateway(k)
+        zone_client = self._zone_client = ZoneClient(k, self._gateway)
+        homes, exchange = HomeLocator(k, self._gateway, zone_client), StatusExchange(k, zone_client)
+        zone_scheduler = ZoneScheduler(k, loads, self._gateway, zone_client, distances)
+        self._steward = Steward(k, self._sync, self._detector, loads, zone_scheduler)
         departures = Departures(k.ledger, clock, k.timing.absence_s)
-        Delegator(k, self._steward, border, brokerage, dossiers, departures)
-        Follower(k, self._steward, dossiers)
-        Roller(k, self._steward, dossiers)
+        HomeZone(k, self._steward, zone_client, zone_scheduler, exchange, departures)
+        FollowerZone(k, self._steward, exchange)
+        RolloutController(k, self._steward, exchange)
         Voter(k)
 
         holdings = self._holdings = Holdings(k)
         data, fence = Data(k, self._engine, holdings), Fence(k, self._engine)
-        transfers = BlobTransfers(k, BlobStore(k), border)
-        BlobReplication(k, transfers, border, holdings.blobs)
+        transfers = BlobTransfers(k, BlobStore(k), zone_client)
+        BlobReplication(k, transfers, zone_client, holdings.blobs)
         reservations = Reservations(k, holdings, self.estimator)
         admission = Admission(
             k, holdings, reservations, self._engine, meter, self._monitor, self.taints, distances, data
@@ -168,7 +168,7 @@ class Agent:
         self._supervisor.on_hopeless.append(admission.shun)
         self._supervisor.on_out_of_memory.append(self.estimator.notice_kill)
 
-        tunnels, self._audit = Tunnels(k, self._envoy), Audit(k)
+        tunnels, self._audit = StreamRelay(k, self._gateway), Audit(k)
         tunnels.on_session = Console(k, self._engine, holdings, starter, self._audit).attach
         self._outbound = None
         if sockets:
@@ -191,16 +191,16 @@ class Agent:
         if cache:
             Outpost(k, cache, worker)
 
-        signers = Signers(k, border)
+        signers = Signers(k, zone_client)
         self._standing = Standing(k, enrolment, signers, keep, self._take_up)
-        FrontDesk(k, border, homes, signers)
-        self._intake = Intake(k, homes, Allowance(k, border), self._audit)
+        FrontDesk(k, zone_client, homes, signers)
+        self._intake = Intake(k, homes, Allowance(k, zone_client), self._audit)
         Backups(k, self._intake)
-        ImageResolver(k, border, runtime)
-        Listener(k, distances)
+        ImageResolver(k, zone_client, runtime)
+        TopologyListener(k, distances)
         LearnerReporter(k, learner, leader, self.shelf)
         Adviser(k, self.estimator, watching.step_s)
-        Explainer(k, Status(k, loads), brokerage)
+        Explainer(k, Status(k, loads), zone_scheduler)
         self.usage = UsageReporter(
             k,
             self._monitor,
@@ -223,7 +223,7 @@ class Agent:
     @property
     def zones_known(self) -> int:
         """A gateway comes to know all."""
-        return len(self._envoy.atlas.zone_records) if self.knowledge.membership.is_gateway else 0
+        return len(self._gateway.directory.zone_records) if self.knowledge.membership.is_gateway else 0
 
     async def start(self) -> None:
         k = self.knowledge
@@ -249,7 +249,7 @@ class Agent:
             self.watch.run,
             lambda: self._engine.scan_disks(5 * self._step_s),
             lambda: self._images.run(5 * self._step_s),
-            self._envoy.run,
+            self._gateway.run,
             self._steward.run,
             self._convener.run,
             self._host.run,
@@ -294,7 +294,7 @@ class Agent:
         k, authority = self.knowledge, self._enrolment.authority
         if authority and calls.JOIN not in k.router.handlers:
             signer = Signer(k, authority, self._certificate_life_s, self._sync, self._audit, self._intake)
-            JoinEndpoint(k, signer, self._envoy, self._border)
+            JoinEndpoint(k, signer, self._gateway, self._zone_client)
             await k.transport.accept_joins(k.router)
 
     async def _take_up(self, enrolment: Enrolment) -> None:

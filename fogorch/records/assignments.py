@@ -12,7 +12,7 @@ from fogorch.security.signing import Signed, Trust, require_author
 
 
 @dataclass(frozen=True, slots=True)
-class Posting:
+class SlotAssignment:
     """`zone` fills the slot. A copy in `former` may run on, but is not replaced there."""
 
     group: str
@@ -50,11 +50,11 @@ class Progress:
 
 @tagged("Allotment")
 @dataclass(frozen=True)
-class Allotment:
-    """A slot with no posting belongs to the stack's home, and one with data to the zone of its bindings.
+class ZoneAssignment:
+    """A slot with no slot zone belongs to the stack's home, and one with data to the zone of its bindings.
 
     The home's names the `followers`, which get the stack's records, and the one that stands by for the home.
-    That one signs an allotment of its own while it does so. Zones that were `let_go` may still have volumes,
+    That one signs an assignment of its own while it does so. Zones that were `let_go` may still have volumes,
     so each is listed with the last purge number that it has heard. Once the stack is removed, `progress`
     lists only the services that have to run on, since what depends on them has yet to stop.
     """
@@ -62,7 +62,7 @@ class Allotment:
     stack: str
     zone: str
     epoch: int = 0
-    postings: tuple[Posting, ...] = ()
+    slot_zones: tuple[SlotAssignment, ...] = ()
     followers: tuple[str, ...] = ()
     standby: str = ""
     anchors: Mapping[str, Anchors] = field(default_factory=dict)
@@ -71,26 +71,26 @@ class Allotment:
 
     @property
     def key(self) -> str:
-        return allotment_key(self.stack, self.zone)
+        return assignment_key(self.stack, self.zone)
 
     @property
     def version(self) -> tuple[int, ...]:
         return (self.epoch,)
 
     @cached_property
-    def by_slot(self) -> Mapping[tuple[str, int], Posting]:
-        return {(posting.group, posting.replica): posting for posting in self.postings}
+    def by_slot(self) -> Mapping[tuple[str, int], SlotAssignment]:
+        return {(slot_zone.group, slot_zone.replica): slot_zone for slot_zone in self.slot_zones}
 
     def unaware_of(self, purge: int) -> list[str]:
         return sorted(zone for zone, heard in self.let_go.items() if heard != purge)
 
     def check_author(self, author: Identity, trust: Trust) -> None:
         allowed = (author.role, author.zone) == (Role.NODE, self.zone)
-        require_author(author, allowed, f"zone {self.zone}'s allotment of {self.stack}")
+        require_author(author, allowed, f"zone {self.zone}'s assignment of {self.stack}")
 
 
 @dataclass(frozen=True, slots=True)
-class Sighted:
+class PlacedTask:
     """A copy on a node that is not lost."""
 
     address: str
@@ -99,8 +99,8 @@ class Sighted:
 
 
 @dataclass(frozen=True, slots=True)
-class Dossier:
-    """One zone's side of a stack. `digest` covers its request, allotment and bindings.
+class ZoneStatus:
+    """One zone's side of a stack. `digest` covers its request, assignment and bindings.
 
     `stuck` names the groups whose auctions there find no node.
     """
@@ -108,12 +108,12 @@ class Dossier:
     stack: str
     digest: int = 0
     records: tuple[Signed, ...] = ()
-    copies: tuple[Sighted, ...] = ()
+    copies: tuple[PlacedTask, ...] = ()
     stuck: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
-class Enquiry:
+class ZoneBidRequest:
     """For zones' bids. Those in `also` are asked whatever their summaries say, and with `only` no others."""
 
     tender: Tender
@@ -140,5 +140,5 @@ class ZoneBids:
     ruled_out: int = 0
 
 
-def allotment_key(stack: str, zone: str) -> str:
-    return f"allotment/{zone}/{stack}"
+def assignment_key(stack: str, zone: str) -> str:
+    return f"assignment/{zone}/{stack}"

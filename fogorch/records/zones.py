@@ -125,7 +125,7 @@ class ZoneRecords:
 
 
 @dataclass(frozen=True, slots=True)
-class Whereabouts:
+class HomeLocation:
     """With no `home_record` and some `silent` zones, the stack may exist all the same."""
 
     home_record: Signed | None = None

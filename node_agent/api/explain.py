@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import replace
 
 from fogorch.errors import NotFoundError
-from fogorch.records.assignments import Enquiry
+from fogorch.records.assignments import ZoneBidRequest
 from fogorch.records.bids import Ballot, Bid, Tender, summarize_refusals
 from fogorch.records.bindings import Stage
 from fogorch.records.requests import Request
@@ -19,15 +19,15 @@ from node_agent.api.status import DISPUTED, Status, find_request
 from node_agent.membership.knowledge import Knowledge
 from node_agent.scheduler import agreement
 from node_agent.scheduler.auction import gather_bids
-from node_agent.scheduler.instance import Territory
+from node_agent.scheduler.instance import Instance
 from node_agent.scheduler.scoring import MAX_SLOTS_PER_BID
 from node_agent.scheduler.slots import copies_by_replica, vacancies
-from node_agent.scheduler.zone_scheduler import Brokerage, share_out
+from node_agent.scheduler.zone_scheduler import ZoneScheduler, share_out
 
 
 class Explainer:
-    def __init__(self, knowledge: Knowledge, status: Status, brokerage: Brokerage) -> None:
-        self._brokerage = brokerage
+    def __init__(self, knowledge: Knowledge, status: Status, zone_scheduler: ZoneScheduler) -> None:
+        self._zone_scheduler = zone_scheduler
         self._k = knowledge
         self._status = status
         knowledge.for_zone.add(calls.EXPLAIN, self._on_explain)
@@ -69,7 +69,7 @@ class Explainer:
             else:
                 placements.append(_placement(group, [row.replica], row.node, _without_bids(group, row.node)))
         for (home, reason), replicas in waiting.items():
-            anchors = Territory(self._k.ledger, request).anchors(group, self._k.membership)
+            anchors = Instance(self._k.ledger, request).anchors(group, self._k.membership)
             bids = await self._open_bids(Tender(stack, group, anchors=anchors), replicas, home)
             ranked = tuple(agreement.ranked(Slot(stack, group.name, replicas[0]), bids))
             reason = reason or ("being placed" if ranked[0].scores else summarize_refusals(ranked))
@@ -89,7 +89,7 @@ class Explainer:
         return PlacementReport(tuple(placements))
 
     async def _preview(self, draft: Request, group: Group) -> list[Placement]:
-        k, stack, territory = self._k, draft.stack, Territory(self._k.ledger, draft)
+        k, stack, instance = self._k, draft.stack, Instance(self._k.ledger, draft)
         if group.everywhere:
             return await self._preview_global(stack.name, group)
         vacant = vacancies(k.ledger, k.membership, draft, group)
@@ -100,7 +100,7 @@ class Explainer:
         )
         placements = []
         for replica in (replica for replica in range(group.replicas) if replica not in open_replicas):
-            if (zone := territory.zone_of(group, replica)) != k.zone:
+            if (zone := instance.zone_of(group, replica)) != k.zone:
                 placements.append(
                     replace(_placement(group, [replica], "", f"would stay in zone {zone}"), zone=zone)
                 )
@@ -114,19 +114,19 @@ class Explainer:
             placements.append(_placement(group, [replica], node, summary))
         if not slots:
             return placements
-        tender = Tender(stack.name, group, len(slots), anchors=territory.anchors(group, k.membership))
+        tender = Tender(stack.name, group, len(slots), anchors=instance.anchors(group, k.membership))
         if group.near and not tender.anchors:
             summary = f"would go near {group.near}, once its place is known"
             return [*placements, _placement(group, [slot.replica for slot in slots], "", summary)]
         if group.chooses_zone:
-            placements += await self._preview_zones(territory, tender, slots, (k.zone,))
+            placements += await self._preview_zones(instance, tender, slots, (k.zone,))
         bids = await self._open_bids(tender, [slot.replica for slot in slots])
         decided = list(agreement.decide(slots, bids))
         for slot, standing in decided:
             node = standing[0].node
             placements.append(_placement(group, [slot.replica], node, f"would start on {node}", standing))
         del slots[: len(decided)]
-        placements += await self._preview_zones(territory, tender, slots, ())
+        placements += await self._preview_zones(instance, tender, slots, ())
         if left := [slot.replica for slot in slots]:
             refusals = tuple(Bid(bid.node, refusal=bid.refusal) for bid in bids if bid.refusal)
             summary = f"would wait: {summarize_refusals(refusals)}"
@@ -136,15 +136,17 @@ class Explainer:
         return placements
 
     async def _preview_zones(
-        self, territory: Territory, tender: Tender, slots: list[Slot], also: tuple[str, ...]
+        self, instance: Instance, tender: Tender, slots: list[Slot], also: tuple[str, ...]
     ) -> list[Placement]:
         """Takes those out of `slots` that other zones would get."""
         k, group, placements = self._k, tender.group, []
-        may_leave = not group.claims or territory.may_bind_elsewhere(group, k.membership)
+        may_leave = not group.claims or instance.may_bind_elsewhere(group, k.membership)
         if slots and k.ledger.other_zones and may_leave:
-            bids = await self._brokerage.enquire(Enquiry(replace(tender, slots=len(slots)), also))
+            bids = await self._zone_scheduler.request_bids(
+                ZoneBidRequest(replace(tender, slots=len(slots)), also)
+            )
             filled = set(range(group.replicas)) - {slot.replica for slot in slots}
-            copies = Counter(territory.zone_of(group, replica) for replica in filled)
+            copies = Counter(instance.zone_of(group, replica) for replica in filled)
             for slot, (zone, node) in zip(slots[:], share_out(group, bids, copies, k.zone), strict=False):
                 if zone != k.zone:
                     slots.remove(slot)

@@ -25,8 +25,8 @@ from node_agent.api.signers import Signers
 from node_agent.api.status import find_request
 from node_agent.gossip.broadcast import PAGE_BYTES, transfer_timeout_s
 from node_agent.membership.knowledge import Knowledge
-from node_agent.scheduler.instance import Territory
-from node_agent.zones.client import Border
+from node_agent.scheduler.instance import Instance
+from node_agent.zones.client import ZoneClient
 from node_agent.zones.homes import HomeLocator
 
 _SLOW = 10
@@ -37,15 +37,17 @@ R = TypeVar("R")
 
 
 class FrontDesk:
-    def __init__(self, knowledge: Knowledge, border: Border, homes: HomeLocator, signers: Signers) -> None:
+    def __init__(
+        self, knowledge: Knowledge, zone_client: ZoneClient, homes: HomeLocator, signers: Signers
+    ) -> None:
         self._signers = signers
         self._k = knowledge
-        self._border = border
+        self._zone_client = zone_client
         self._homes = homes
         on_report, gather = self._on_report, self._gather  # Bound once, to spare a simulated node's memory.
         for call in merging.MERGES:
             knowledge.router.add(call, partial(on_report, call))
-            border.for_stack[call] = partial(gather, call)
+            zone_client.for_stack[call] = partial(gather, call)
         knowledge.router.add(calls.SUBMIT, self._on_submit)
         knowledge.router.add(calls.LOOK_UP, self._on_look_up)
         knowledge.router.add(calls.FIND, self._on_find)
@@ -60,9 +62,9 @@ class FrontDesk:
     async def _on_report(self, call: Call[Any, R], caller: str, query: Any) -> R:
         k = self._k
         if not getattr(query, "stack", ""):
-            zones = list(await self._border.other_zones())
+            zones = list(await self._zone_client.other_zones())
             own, others = await asyncio.gather(
-                self._border.call(k.zone, call, query), self._ask(zones, call, query)
+                self._zone_client.call(k.zone, call, query), self._ask(zones, call, query)
             )
             return merging.merge(
                 call, replace(others, replies=dict(sorted({k.zone: own, **others.replies}.items())))
@@ -82,13 +84,13 @@ class FrontDesk:
 
     async def _gather(self, call: Call[Any, R], caller: str, query: Any) -> R:
         k, request = self._k, find_request(self._k, query.stack)
-        territory = Territory(k.ledger, request.record)
-        own = await self._border.call(k.zone, call, query)
+        instance = Instance(k.ledger, request.record)
+        own = await self._zone_client.call(k.zone, call, query)
         answers = await self._ask(
-            sorted({request.record.home, *territory.allotment.followers} - {k.zone}), call, query
+            sorted({request.record.home, *instance.assignment.followers} - {k.zone}), call, query
         )
         return merging.merge(
-            call, merging.Answers({k.zone: own, **answers.replies}, answers.silent, request, territory)
+            call, merging.Answers({k.zone: own, **answers.replies}, answers.silent, request, instance)
         )
 
     async def _ask(self, zones: list[str], call: Call[Any, R], query: Any) -> merging.Answers[R]:
@@ -97,18 +99,20 @@ class FrontDesk:
             if getattr(query, "over_s", 0) or call in (calls.EXPLAIN, calls.CUT_OFF)
             else 0
         )
-        return merging.Answers(*await self._border.ask_each(zones, call, query, slow_s))
+        return merging.Answers(*await self._zone_client.ask_each(zones, call, query, slow_s))
 
     async def _call(self, zone: str, call: Call[Q, R], argument: Q, *, whole: bool = False) -> R:
         slow_s = _SLOW * self._k.timing.call_timeout_s
-        return await self._border.call(zone or self._k.zone, call, argument, slow_s, whole=whole)
+        return await self._zone_client.call(zone or self._k.zone, call, argument, slow_s, whole=whole)
 
     async def _on_submit(self, caller: str, news: News) -> Stored:
         match news.records and self._k.ledger.verify(news.records[0]).record:
             case Request(home=zone) | TaintOrder(zone=zone) | NodeLabels(zone=zone):
                 return await self._call(zone, calls.SUBMIT, news)
             case Invitation(withdrawn=is_withdrawal):
-                stored, silent = await self._border.ask_each(await self._signers.zones(), calls.SUBMIT, news)
+                stored, silent = await self._zone_client.ask_each(
+                    await self._signers.zones(), calls.SUBMIT, news
+                )
                 if silent and (is_withdrawal or not stored):
                     raise NotFoundError(
                         f"the signers of zone {silent[0]} have not heard of this; try again later"
@@ -117,12 +121,12 @@ class FrontDesk:
         return await self._call("", calls.SUBMIT, news)
 
     async def _on_page(self, call: Call[Page, Any], caller: str, page: Page) -> Any:
-        return await self._border.call(page.zone, call, page, transfer_timeout_s(self._k, PAGE_BYTES))
+        return await self._zone_client.call(page.zone, call, page, transfer_timeout_s(self._k, PAGE_BYTES))
 
     async def _on_look_up(self, caller: str, query: Query) -> StackRecords:
         home, silent = await self._homes.home_of(query.stack)
         if not home and query.zone not in ("", self._k.zone):
-            zones = [self._k.zone, *await self._border.other_zones()]
+            zones = [self._k.zone, *await self._zone_client.other_zones()]
             if query.zone not in zones:
                 raise NotFoundError(f"there is no zone {query.zone[:80]!r}{suggestion(query.zone, zones)}")
         try:

@@ -13,22 +13,22 @@ from fogorch.rpc.messages import Nothing
 from fogorch.spec.stack import pinned
 from node_agent.membership.knowledge import Knowledge
 from node_agent.runtime.interface import Runtime
-from node_agent.zones.client import Border
+from node_agent.zones.client import ZoneClient
 
 _PATIENCE_S = 30.0
 
 
 class ImageResolver:
-    def __init__(self, knowledge: Knowledge, border: Border, runtime: Runtime) -> None:
+    def __init__(self, knowledge: Knowledge, zone_client: ZoneClient, runtime: Runtime) -> None:
         self._k = knowledge
-        self._border = border
+        self._zone_client = zone_client
         self._runtime = runtime
         knowledge.router.add(calls.RESOLVE, self._on_resolve_anywhere)
         knowledge.for_zone.add(calls.RESOLVE, self._on_resolve)
         knowledge.router.add(calls.INSPECT, self._on_inspect)
 
     async def _on_resolve_anywhere(self, caller: str, query: ImageQuery) -> ImageAnswer:
-        return await self._border.call(query.zone, calls.RESOLVE, query, _PATIENCE_S)
+        return await self._zone_client.call(query.zone, calls.RESOLVE, query, _PATIENCE_S)
 
     async def _on_resolve(self, caller: str, query: ImageQuery) -> ImageAnswer:
         k, answer = self._k, None

@@ -15,8 +15,8 @@ from fogorch.security.signing import Signed
 from node_agent.api.signer import Signer
 from node_agent.membership.knowledge import Knowledge
 from node_agent.store.tables import Table
-from node_agent.zones.client import Border
-from node_agent.zones.gateway import Envoy
+from node_agent.zones.client import ZoneClient
+from node_agent.zones.gateway import Gateway
 
 _NODES_IN_WELCOME = 8
 
@@ -31,11 +31,13 @@ ISSUED = Table("enrolments", IssuedCertificate)
 
 
 class JoinEndpoint:
-    def __init__(self, knowledge: Knowledge, signer: Signer, envoy: Envoy, border: Border) -> None:
+    def __init__(
+        self, knowledge: Knowledge, signer: Signer, gateway: Gateway, zone_client: ZoneClient
+    ) -> None:
         self._k = knowledge
         self._signer = signer
-        self._envoy = envoy
-        self._border = border
+        self._gateway = gateway
+        self._zone_client = zone_client
         self._enrolled = knowledge.journal.load(ISSUED)
         knowledge.router.add(calls.JOIN, self._on_join)
         knowledge.router.add(calls.ANNOUNCE, self._on_announce)
@@ -71,7 +73,7 @@ class JoinEndpoint:
         members = k.membership.members
         introduced = dict.fromkeys([k.me, *k.membership.named(Liveness.ALIVE)[: _NODES_IN_WELCOME - 1]])
         node_records = [k.ledger.entries[members[node].record.key].signed for node in introduced]
-        node_records += self._envoy.zone_records()
+        node_records += self._gateway.zone_records()
         return Welcome(self._enrolled[name].certificate, tuple(node_records), self._signer.join_endpoints)
 
     def _invitation(self, secret: bytes) -> Invitation:
@@ -109,7 +111,7 @@ class JoinEndpoint:
         return known is not None and fingerprint(from_point(known.public_key)) not in self._k.ledger.revoked
 
     async def _is_known(self, name: str) -> bool:
-        return controller_key(name) in self._k.ledger.entries or bool(await self._border.find_node(name))
+        return controller_key(name) in self._k.ledger.entries or bool(await self._zone_client.find_node(name))
 
     async def _on_read_enrolment(self, caller: str, query: UserQuery) -> Certificates:
         return Certificates((self._enrolled[query.name].certificate,) if self._has_given(query.name) else ())

@@ -14,7 +14,7 @@ from fogorch.rpc.reports import EventReport, NodeReport, Placement, PlacementRep
 from fogorch.security.signing import Verified
 from node_agent.api.audit import in_order
 from node_agent.api.status import NOWHERE, latest, waiting_rows
-from node_agent.scheduler.instance import Territory
+from node_agent.scheduler.instance import Instance
 
 R = TypeVar("R")
 
@@ -26,13 +26,13 @@ class Answers(Generic[R]):
     replies: Mapping[str, R]
     silent: tuple[str, ...]
     request: Verified[Request] | None = None
-    territory: Territory | None = None
+    instance: Instance | None = None
 
 
 def merge(call: Call[Any, R], answers: Answers[R]) -> R:
     """Each list of the report gets the rows of all zones, and the silent ones count as unreachable."""
     reports: list[Any] = list(answers.replies.values())
-    if len(reports) == 1 and not answers.silent and not (answers.territory and answers.territory.is_shared):
+    if len(reports) == 1 and not answers.silent and not (answers.instance and answers.instance.is_shared):
         return answers.replies[next(iter(answers.replies))]
     names = [field.name for field in fields(reports[0]) if isinstance(getattr(reports[0], field.name), tuple)]
     lists = {name: tuple(row for report in reports for row in getattr(report, name)) for name in names}
@@ -58,13 +58,13 @@ def _tasks(report: TaskReport, answers: Answers[TaskReport]) -> TaskReport:
 
 def _missing(answers: Answers[Any], shown: set[tuple[str, int, str]]) -> Iterator[TaskInfo]:
     """Rows for the slots that their zones have said nothing about."""
-    if not answers.request or not (territory := answers.territory):
+    if not answers.request or not (instance := answers.instance):
         return
     stack = answers.request.record.stack
-    covered = {(group, replica) for group, replica, zone in shown if zone == territory.allotment.standby}
+    covered = {(group, replica) for group, replica, zone in shown if zone == instance.assignment.standby}
     for group in (group for group in stack.groups if not group.everywhere):
         for slot in (Slot(stack.name, group.name, replica) for replica in range(group.replicas)):
-            zone = territory.zone_of(group, slot.replica)
+            zone = instance.zone_of(group, slot.replica)
             if (*slot[1:], zone) in shown or (zone in answers.silent and slot[1:] in covered):
                 continue
             if zone in answers.silent:
@@ -73,7 +73,7 @@ def _missing(answers: Answers[Any], shown: set[tuple[str, int, str]]) -> Iterato
             else:
                 yield from waiting_rows(slot, group, zone, "", f"it is on its way to zone {zone}")
     # Whoever removed work with data may be about to copy that, and must not think it safe.
-    for binding in territory.bindings if answers.request.record.deleted else ():
+    for binding in instance.bindings if answers.request.record.deleted else ():
         kind, _, service = binding.claim.partition(":")
         if kind == "service" and binding.zone in answers.silent:
             where = (binding.replica, State.UNKNOWN, binding.node)

@@ -22,7 +22,7 @@ from fogorch.spec.names import owner_of
 from fogorch.spec.stack import Group
 from node_agent.membership.knowledge import Knowledge
 from node_agent.store.records import Entry
-from node_agent.zones.client import Border
+from node_agent.zones.client import ZoneClient
 
 MAX_KEYS = 10_000
 """Of each kind of record that users can add without end: stacks' names, tokens, taints, labels and accounts.
@@ -34,9 +34,9 @@ _UNCAPPED = (Revocation, PastVersion, Binding)
 
 
 class Allowance:
-    def __init__(self, knowledge: Knowledge, border: Border) -> None:
+    def __init__(self, knowledge: Knowledge, zone_client: ZoneClient) -> None:
         self._k = knowledge
-        self._border = border
+        self._zone_client = zone_client
         knowledge.for_zone.add(calls.LIST_ACCOUNTS, self._on_list_accounts)
 
     async def check(self, entries: Sequence[Entry]) -> None:
@@ -139,7 +139,9 @@ class Allowance:
     async def _check_quota(self, request: Request, account: Account) -> None:
         """A change that takes no more than before is always allowed."""
         query, new = UserQuery(account.name), Footprint.of(request.stack, request.earlier)
-        others, _ = await self._border.ask_each(await self._border.other_zones(), calls.LIST_ACCOUNTS, query)
+        others, _ = await self._zone_client.ask_each(
+            await self._zone_client.other_zones(), calls.LIST_ACCOUNTS, query
+        )
         reports = [*others.values(), self._report(query)]
         nodes = sum(count for report in reports for count in report.nodes)
         before = [footprint for report in reports for footprint in report.footprints]

@@ -9,13 +9,13 @@ from fogorch.rpc.messages import Welcome
 from fogorch.security.identity import USERS
 from fogorch.security.signing import Signed
 from node_agent.membership.knowledge import Knowledge
-from node_agent.zones.client import Border
+from node_agent.zones.client import ZoneClient
 
 
 class Signers:
-    def __init__(self, knowledge: Knowledge, border: Border) -> None:
+    def __init__(self, knowledge: Knowledge, zone_client: ZoneClient) -> None:
         self._k = knowledge
-        self._border = border
+        self._zone_client = zone_client
         knowledge.router.add(calls.CERTIFY, lambda _, signed: self.ask(signed))
         knowledge.for_zone.add(calls.CERTIFY, self._ask_here)
         knowledge.for_zone.add(calls.FIND_CERTIFICATES, self._on_find_certificates)
@@ -29,7 +29,7 @@ class Signers:
 
     async def zones(self) -> list[str]:
         """Those with a signer, this one first."""
-        zone_records = await self._border.other_zones()
+        zone_records = await self._zone_client.other_zones()
         return [self._k.zone] * bool(self.here) + sorted(
             zone for zone in zone_records if zone_records[zone].has_signer
         )
@@ -38,7 +38,9 @@ class Signers:
         failure: Exception = UnreachableError("no signer is known")
         for zone in await self.zones():
             try:
-                return await self._border.call(zone, calls.CERTIFY, signed, self._k.timing.call_timeout_s)
+                return await self._zone_client.call(
+                    zone, calls.CERTIFY, signed, self._k.timing.call_timeout_s
+                )
             except (UnreachableError, NotFoundError, BusyError) as error:
                 failure = error
         raise failure if isinstance(failure, BusyError) else NotFoundError(f"this takes a signer: {failure}")

@@ -22,7 +22,7 @@ from fogorch.spec.stack import Group
 from node_agent.gossip.loads import Loads
 from node_agent.membership.knowledge import Knowledge
 from node_agent.scheduler.exclusions import check_global
-from node_agent.scheduler.instance import Territory
+from node_agent.scheduler.instance import Instance
 from node_agent.scheduler.slots import Copy, copies_by_replica, fills, is_leaving, site_of
 
 _MAX_EVENTS = 5000
@@ -67,17 +67,17 @@ class Status:
             yield replace(row, is_job=row.service in jobs, detail=row.detail or setbacks.get(row.group, ""))
 
     def _plain_rows(self, request: Request) -> Iterator[TaskInfo]:
-        k, stack, territory = self._k, request.stack, Territory(self._k.ledger, request)
+        k, stack, instance = self._k, request.stack, Instance(self._k.ledger, request)
         for group in stack.groups:
             copies = copies_by_replica(k.ledger, stack.name, group.name)
             if group.everywhere:
                 yield from (
-                    self._global_rows(territory, group, copies.get(0, [])) if territory.takes_part else ()
+                    self._global_rows(instance, group, copies.get(0, [])) if instance.takes_part else ()
                 )
                 continue
             for replica in range(group.replicas):
-                if territory.has(group, replica):
-                    yield from self._slot_rows(territory, group, replica, copies.get(replica, []))
+                if instance.has(group, replica):
+                    yield from self._slot_rows(instance, group, replica, copies.get(replica, []))
                     continue
                 for copy in copies.get(replica, ()):
                     if k.membership.state_of(copy.node) is not Liveness.LOST:
@@ -94,9 +94,9 @@ class Status:
                     yield from self._copy_rows(Copy(node, task), is_current=False, is_stopping=True)
 
     def _slot_rows(
-        self, territory: Territory, group: Group, replica: int, copies: list[Copy]
+        self, instance: Instance, group: Group, replica: int, copies: list[Copy]
     ) -> Iterator[TaskInfo]:
-        request = territory.request
+        request = instance.request
         k, slot = self._k, Slot(request.stack.name, group.name, replica)
         bindings = [entry.record for entry in k.ledger.bindings_for(slot.stack, group.claims, replica)]
         is_filled = False
@@ -109,7 +109,7 @@ class Status:
                 counts and copy.task.revision == group.revision and not is_leaving(copy.task, request)
             )
             is_offered = bool(copy.task.shed) and k.membership.state_of(copy.node) is not Liveness.LOST
-            is_queued = not territory.may_update(group, copy.node, replica)
+            is_queued = not instance.may_update(group, copy.node, replica)
             is_filled |= is_current or (counts and (is_queued or not group.claims)) or is_offered
             if counts or k.membership.state_of(copy.node) is not Liveness.LOST:
                 yield from self._copy_rows(copy, is_current=is_current)
@@ -119,8 +119,8 @@ class Status:
             for row in waiting_rows(slot, group, k.zone, "", self._why_waiting(request, group, slot)):
                 yield replace(row, awaits_deploy=row.service in ended)
 
-    def _global_rows(self, territory: Territory, group: Group, copies: list[Copy]) -> Iterator[TaskInfo]:
-        request = territory.request
+    def _global_rows(self, instance: Instance, group: Group, copies: list[Copy]) -> Iterator[TaskInfo]:
+        request = instance.request
         k, slot = self._k, Slot(request.stack.name, group.name, 0)
         by_node = {copy.node: copy for copy in copies}
         eligible = [
@@ -134,7 +134,7 @@ class Status:
             is_current = copy is not None and not copy.task.stopping and copy.task.revision == group.revision
             if copy and k.membership.state_of(node) is not Liveness.LOST:
                 yield from self._copy_rows(copy, is_current=is_current)
-            is_queued = copy and not territory.may_update(group, node, 0)
+            is_queued = copy and not instance.may_update(group, node, 0)
             if (
                 node in eligible
                 and not is_current

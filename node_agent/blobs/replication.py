@@ -19,7 +19,7 @@ from fogorch.security.signing import Verified
 from node_agent.blobs.transfers import BlobTransfers
 from node_agent.clock import Wakeup
 from node_agent.membership.knowledge import Knowledge
-from node_agent.zones.client import Border
+from node_agent.zones.client import ZoneClient
 
 _ROUND_S = 600.0
 _UNNEEDED_S = 3600.0
@@ -32,13 +32,13 @@ class BlobReplication:
         self,
         knowledge: Knowledge,
         transfers: BlobTransfers,
-        border: Border,
+        zone_client: ZoneClient,
         in_use: Callable[[], Collection[str]],
     ) -> None:
         self._k = knowledge
         self._transfers = transfers
         self._blob_store = transfers.blob_store
-        self._border = border
+        self._zone_client = zone_client
         self._in_use = in_use
         self._stacks: dict[str, bool] = {}
         """Those with blobs, and whether each needs a look."""
@@ -102,7 +102,7 @@ class BlobReplication:
         homes = {name: d.audience.home for name, d in blob_store.index.items() if d.audience.stack == stack}
         for home in sorted(set(homes.values())):
             with suppress(FogorchError):
-                needed = (await self._border.call(home, calls.LIST_BLOBS, Query(stack))).names
+                needed = (await self._zone_client.call(home, calls.LIST_BLOBS, Query(stack))).names
                 in_use, removed_at = self._in_use(), self._removed_at.get(stack, -math.inf)
                 for name in (name for name in homes if homes[name] == home and name in blob_store.index):
                     wanted_at = blob_store.wanted_at.setdefault(name, clock.now())

@@ -15,16 +15,16 @@ from node_agent.blobs.store import BlobStore
 from node_agent.gossip.broadcast import transfer_timeout_s
 from node_agent.membership.knowledge import Knowledge
 from node_agent.zones import summary
-from node_agent.zones.client import Border
+from node_agent.zones.client import ZoneClient
 
 _ZONES_ASKED = 32
 
 
 class BlobTransfers:
-    def __init__(self, knowledge: Knowledge, blob_store: BlobStore, border: Border) -> None:
+    def __init__(self, knowledge: Knowledge, blob_store: BlobStore, zone_client: ZoneClient) -> None:
         self.blob_store = blob_store
         self._k = knowledge
-        self._border = border
+        self._zone_client = zone_client
         self._fetching: dict[str, asyncio.Task[None]] = {}
         knowledge.router.add(calls.FIND_KEEPERS, self._on_find_anywhere)
         knowledge.router.add(calls.DEPOSIT, self._on_deposit_anywhere)
@@ -73,9 +73,11 @@ class BlobTransfers:
     async def _on_retrieve(self, caller: str, wanted: BlobRequest) -> BlobReply:
         k, slow_s = self._k, 2 * self._k.timing.call_timeout_s
         if wanted.zone != k.zone:
-            found = await self._border.call(wanted.zone, calls.COLLECT, replace(wanted, peeks=True), slow_s)
+            found = await self._zone_client.call(
+                wanted.zone, calls.COLLECT, replace(wanted, peeks=True), slow_s
+            )
             slow_s += 2 * transfer_timeout_s(k, found.size_bytes)
-        return await self._border.call(wanted.zone, calls.COLLECT, wanted, slow_s)
+        return await self._zone_client.call(wanted.zone, calls.COLLECT, wanted, slow_s)
 
     async def _on_collect(self, caller: str, wanted: BlobRequest) -> BlobReply:
         """Last it asks the nodes that are not eligible, since one may have been until its labels changed."""
@@ -96,9 +98,9 @@ class BlobTransfers:
 
     async def _on_find_anywhere(self, caller: str, audience: Audience) -> News:
         with suppress(FogorchError):
-            if (found := await self._border.call(audience.home, calls.FIND_KEEPERS, audience)).records:
+            if (found := await self._zone_client.call(audience.home, calls.FIND_KEEPERS, audience)).records:
                 return found
-        node_records = await self._border.other_zones()
+        node_records = await self._zone_client.other_zones()
         zones = [
             self._k.zone,
             *(
@@ -110,7 +112,7 @@ class BlobTransfers:
         zones = rank(audience.stack, zones)
         while zones:
             wave, zones = zones[:_ZONES_ASKED], zones[_ZONES_ASKED:]
-            replies, _ = await self._border.ask_each(wave, calls.FIND_KEEPERS, audience)
+            replies, _ = await self._zone_client.ask_each(wave, calls.FIND_KEEPERS, audience)
             if any(news.records for news in replies.values()):
                 return max(replies.values(), key=lambda news: sum(s.is_a(NodeRecord) for s in news.records))
         return News()
@@ -124,7 +126,7 @@ class BlobTransfers:
 
     async def _on_deposit_anywhere(self, caller: str, upload: BlobUpload) -> Stored:
         slow_s = 2 * self._timeout_s(upload)
-        return await self._border.call(upload.zone, calls.DEPOSIT, upload, slow_s)
+        return await self._zone_client.call(upload.zone, calls.DEPOSIT, upload, slow_s)
 
     async def _on_deposit(self, caller: str, upload: BlobUpload) -> Stored:
         """It turns to the spare nodes only if a keeper does not answer."""

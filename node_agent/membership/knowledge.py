@@ -58,7 +58,7 @@ class Knowledge:
         self.transport = transport
         self.router = Router(self.zone)
         self.for_zone = Router()
-        """What is answered for this zone alone, to this node itself or through the border."""
+        """What is answered for this zone alone, to this node itself or through the zone client."""
         self.routines = Routines(clock)
         self.journal = Journal(store, clock)
         self.events = EventLog(self.me, clock, self.journal)

@@ -22,7 +22,7 @@ from node_agent.runtime.interface import ContainerKey, Launch
 from node_agent.runtime.launches import keys_of
 from node_agent.task_table.removed_services import Departures
 from node_agent.task_table.table import Holdings
-from node_agent.zones.streams import Tunnels
+from node_agent.zones.streams import StreamRelay
 
 MAX_CONNECTIONS = 4096
 _PATIENCE_S = 10.0
@@ -39,7 +39,7 @@ class Outbound:
         engine: Engine,
         holdings: Holdings,
         sockets: Sockets,
-        tunnels: Tunnels,
+        tunnels: StreamRelay,
         routes: Routes,
         departures: Departures,
     ) -> None:

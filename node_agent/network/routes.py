@@ -16,7 +16,7 @@ from fogorch.spec.ranking import rank
 from fogorch.spec.stack import Group, OnLoss
 from node_agent.membership.knowledge import Knowledge
 from node_agent.scheduler.exclusions import check_global
-from node_agent.scheduler.instance import Territory
+from node_agent.scheduler.instance import Instance
 from node_agent.scheduler.slots import site_of
 from node_agent.store.tables import Table
 from node_agent.task_table.removed_services import Departures
@@ -72,10 +72,10 @@ class Routes:
     def zones(self, dial: Dial) -> list[str]:
         """The others that are to run it."""
         k, request = self._k, self._k.ledger.requests[dial.stack].record
-        territory, group = Territory(k.ledger, request), self._group(dial)
+        instance, group = Instance(k.ledger, request), self._group(dial)
         if not group or not k.ledger.other_zones or self._own_node(dial):
             return []
-        zones = {request.home, *territory.allotment.followers}
+        zones = {request.home, *instance.assignment.followers}
         chosen = self._chosen.get(f"{dial.stack}/{dial.service}")
         if (
             chosen
@@ -87,11 +87,11 @@ class Routes:
         if not group.everywhere and (
             group.claims or not self._departures.is_retired(dial.stack, dial.service)
         ):
-            zones = {territory.zone_of(group, replica) for replica in range(group.replicas or 1)}
+            zones = {instance.zone_of(group, replica) for replica in range(group.replicas or 1)}
             if k.zone in zones and self._has_data(dial.stack, group):
                 return []
-            zones |= {territory.posting(group, replica).former for replica in range(group.replicas)}
-            zones |= {territory.allotment.standby} if group.outlives_zone else set()
+            zones |= {instance.slot_zone(group, replica).former for replica in range(group.replicas)}
+            zones |= {instance.assignment.standby} if group.outlives_zone else set()
         return sorted(
             zones - {"", k.zone}, key=lambda zone: (self._is_shunned(f"zone {zone}"), self._reach(zone), zone)
         )

@@ -12,9 +12,9 @@ from fogorch.records.requests import Request, request_key
 from fogorch.records.rollouts import Course, GroupUpdate, Rollout, rollout_key
 from node_agent.membership.knowledge import Knowledge
 from node_agent.rollout import pacing
-from node_agent.scheduler.instance import Territory
-from node_agent.scheduler.loops import Liaison, Liaisons
-from node_agent.scheduler.status_exchange import Dossiers
+from node_agent.scheduler.instance import Instance
+from node_agent.scheduler.loops import LoopState, StackLoops
+from node_agent.scheduler.status_exchange import StatusExchange
 from node_agent.scheduler.steward import Steward
 
 _LONGEST_PAUSE = 1
@@ -22,13 +22,13 @@ _LONGEST_PAUSE = 1
 _KINDS = {Course.FORWARD: "rolled-out", Course.PAUSED: "paused", Course.BACK: "rolled-back"}
 
 
-class Roller:
-    def __init__(self, knowledge: Knowledge, steward: Steward, dossiers: Dossiers) -> None:
+class RolloutController:
+    def __init__(self, knowledge: Knowledge, steward: Steward, exchange: StatusExchange) -> None:
         self._k = knowledge
         self._steward = steward
-        self._dossiers = dossiers
-        self._liaisons = Liaisons(knowledge, dossiers, self._is_needed, self._tend, _LONGEST_PAUSE)
-        steward.on_review.append(self._liaisons.review)
+        self._exchange = exchange
+        self._loops = StackLoops(knowledge, exchange, self._is_needed, self._tend, _LONGEST_PAUSE)
+        steward.on_review.append(self._loops.review)
 
     def _is_needed(self, stack: str) -> bool:
         k = self._k
@@ -38,15 +38,15 @@ class Roller:
             and self._steward.is_in_charge(stack)
         )
 
-    async def _tend(self, liaison: Liaison) -> bool:
-        k, stack = self._k, liaison.stack
-        followers = Territory(k.ledger, k.ledger.requests[stack].record).allotment.followers
-        _, lost = await self._liaisons.confer(liaison, followers)
-        dossiers = [liaison.dossiers.get(zone) for zone in followers if zone not in lost]
-        if not all(dossiers):
+    async def _tend(self, loop: LoopState) -> bool:
+        k, stack = self._k, loop.stack
+        followers = Instance(k.ledger, k.ledger.requests[stack].record).assignment.followers
+        _, lost = await self._loops.confer(loop, followers)
+        exchange = [loop.statuses.get(zone) for zone in followers if zone not in lost]
+        if not all(exchange):
             return False
         copies = [
-            copy for each in (self._dossiers.own(stack), *filter(None, dossiers)) for copy in each.copies
+            copy for each in (self._exchange.own(stack), *filter(None, exchange)) for copy in each.copies
         ]
         request, old, now = k.ledger.requests[stack], k.ledger.updates_of(stack), k.clock.now()
         signed, new = k.ledger.get(Request, request_key(stack)) or request, []
@@ -55,13 +55,13 @@ class Roller:
                 pace, own = k.ledger.pace_of(stack, update), [c for c in copies if c.task.group == group.name]
                 # A new steward cannot tell when the last batch ended.
                 has_begun = any(copy.task.revision == group.revision for copy in own)
-                busy_at = liaison.busy_at.get(group.name, math.inf if has_begun else -math.inf)
+                busy_at = loop.busy_at.get(group.name, math.inf if has_begun else -math.inf)
                 failed = signed.record.stack.group(group.name) if update.course is Course.BACK else None
                 update, is_busy = pacing.advance(
                     update, group, failed or earlier, pace, own, is_rested=now - busy_at >= pace.delay_s
                 )
                 # The pause runs from when a batch is first seen to be over.
-                liaison.busy_at[group.name] = math.inf if is_busy else min(now, busy_at)
+                loop.busy_at[group.name] = math.inf if is_busy else min(now, busy_at)
             new.append(update)
         if tuple(new) != old:
             last = k.ledger.get(Rollout, rollout_key(stack))

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from fogorch.records.assignments import Sighted
+from fogorch.records.assignments import PlacedTask
 from fogorch.records.rollouts import Course, GroupUpdate, seat_of
 from fogorch.records.tasks import SOUND, Probation, ServiceStatus
 from fogorch.spec.stack import Group, OnFailure, Pace
@@ -19,7 +19,7 @@ from fogorch.spec.stack import Group, OnFailure, Pace
 class _Trial(NamedTuple):
     """A copy in the wanted shape, with those of its services that the update has changed."""
 
-    copy: Sighted
+    copy: PlacedTask
     services: list[ServiceStatus]
 
     @property
@@ -41,7 +41,7 @@ def advance(
     group: Group,
     earlier: Group,
     pace: Pace,
-    copies: Sequence[Sighted],
+    copies: Sequence[PlacedTask],
     *,
     is_rested: bool,
 ) -> tuple[GroupUpdate, bool]:
@@ -60,7 +60,7 @@ def advance(
     ]
     outdated = [copy for copy in copies if copy.task.revision != group.revision]
 
-    def place(copy: Sighted) -> object:
+    def place(copy: PlacedTask) -> object:
         return copy.node if group.everywhere else copy.task.replica
 
     is_proven = update.course is Course.BACK or any(trial.has_passed for trial in trials)
@@ -82,7 +82,7 @@ def advance(
     if outdated == misfits and not open_trials and (trials or is_moot):
         return replace(update, is_over=True, cleared=()), False
 
-    def seat(copy: Sighted) -> str:
+    def seat(copy: PlacedTask) -> str:
         return seat_of(copy.node, copy.task.replica)
 
     cleared = [copy for copy in outdated if seat(copy) in update.cleared]

@@ -21,7 +21,7 @@ from node_agent.gossip import broadcast
 from node_agent.gossip.loads import Loads
 from node_agent.membership.knowledge import Knowledge
 from node_agent.scheduler import agreement
-from node_agent.scheduler.instance import Territory
+from node_agent.scheduler.instance import Instance
 from node_agent.scheduler.shortlist import shortlist
 from node_agent.scheduler.slots import Vacancy
 
@@ -74,7 +74,7 @@ class Auction:
         self._stack = request.record.stack.name
         self._group = group
         self._vacant = vacant
-        self._anchors = Territory(knowledge.ledger, request.record).anchors(group, knowledge.membership)
+        self._anchors = Instance(knowledge.ledger, request.record).anchors(group, knowledge.membership)
         self._bids: dict[str, Bid] = {}
         self.by_data: Callable[[Bid], Bid] | None = None
         """It is set if nodes have data of the first replica, as from a Compose project of the same name."""
@@ -131,7 +131,7 @@ class Auction:
         bindings = await offer(
             k, self._request.record, self._group, [b.replica for b in ballots], node, k.zone
         )
-        grounds = (*bindings, *Territory(k.ledger, self._request.record).grounds)
+        grounds = (*bindings, *Instance(k.ledger, self._request.record).grounds)
         award = Award(self._request.signed, tuple(ballots), grounds, open_slots)
         usual_s = broadcast.transfer_timeout_s(k, broadcast.size_of([award.request, *grounds]))
         # To give up on a winner that is only busy would make more work for all: a second copy, and its end.

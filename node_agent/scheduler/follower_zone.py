@@ -7,21 +7,21 @@ from contextlib import suppress
 from dataclasses import replace
 
 from fogorch.errors import StoreError
-from fogorch.records.assignments import Posting
+from fogorch.records.assignments import SlotAssignment
 from node_agent.membership.knowledge import Knowledge
-from node_agent.scheduler.instance import Territory
-from node_agent.scheduler.loops import Liaison, Liaisons
-from node_agent.scheduler.status_exchange import Dossiers
+from node_agent.scheduler.instance import Instance
+from node_agent.scheduler.loops import LoopState, StackLoops
+from node_agent.scheduler.status_exchange import StatusExchange
 from node_agent.scheduler.steward import Steward
-from node_agent.scheduler.zone_snapshot import Survey
+from node_agent.scheduler.zone_snapshot import ZoneSnapshot
 
 
-class Follower:
-    def __init__(self, knowledge: Knowledge, steward: Steward, dossiers: Dossiers) -> None:
+class FollowerZone:
+    def __init__(self, knowledge: Knowledge, steward: Steward, exchange: StatusExchange) -> None:
         self._k = knowledge
         self._steward = steward
-        self._liaisons = Liaisons(knowledge, dossiers, self._is_needed, self._tend)
-        steward.on_review.append(self._liaisons.review)
+        self._loops = StackLoops(knowledge, exchange, self._is_needed, self._tend)
+        steward.on_review.append(self._loops.review)
 
     def _is_needed(self, stack: str) -> bool:
         k, request = self._k, self._k.ledger.requests[stack].record
@@ -29,33 +29,33 @@ class Follower:
             request.home != k.zone
             and bool(k.ledger.other_zones)
             and self._steward.is_in_charge(stack)
-            and Territory(k.ledger, request).takes_part
+            and Instance(k.ledger, request).takes_part
         )
 
-    async def _tend(self, liaison: Liaison) -> bool:
+    async def _tend(self, loop: LoopState) -> bool:
         k = self._k
-        current, lost = await self._liaisons.confer(liaison, [k.ledger.requests[liaison.stack].record.home])
-        request = k.ledger.requests[liaison.stack].record
-        territory, survey = Territory(k.ledger, request), Survey(request, liaison.dossiers, current, lost)
-        groups = request.stack.groups if territory.allotment.standby == k.zone else ()
-        postings = []
+        current, lost = await self._loops.confer(loop, [k.ledger.requests[loop.stack].record.home])
+        request = k.ledger.requests[loop.stack].record
+        instance, snapshot = Instance(k.ledger, request), ZoneSnapshot(request, loop.statuses, current, lost)
+        groups = request.stack.groups if instance.assignment.standby == k.zone else ()
+        slot_zones = []
         for group in (group for group in groups if group.outlives_zone and not group.claims):
             for slot in ((group.name, replica) for replica in range(group.replicas)):
-                posting = territory.allotment.by_slot.get(slot, Posting(*slot, request.home))
-                covering = territory.own.by_slot.get(slot)
-                if posting.zone != request.home or survey.has_healthy_copy(
-                    request.home, group, posting.replica
+                slot_zone = instance.assignment.by_slot.get(slot, SlotAssignment(*slot, request.home))
+                covering = instance.own.by_slot.get(slot)
+                if slot_zone.zone != request.home or snapshot.has_healthy_copy(
+                    request.home, group, slot_zone.replica
                 ):
                     continue
-                if covering or (lost and survey.needs_zone(group, posting)):
-                    postings.append(covering or replace(survey.reposted(posting, k.zone), former=""))
-        if tuple(postings) == territory.own.postings:
+                if covering or (lost and snapshot.needs_zone(group, slot_zone)):
+                    slot_zones.append(covering or replace(snapshot.reposted(slot_zone, k.zone), former=""))
+        if tuple(slot_zones) == instance.own.slot_zones:
             return False
         with suppress(StoreError):
             await k.ledger.promise(
-                [replace(territory.own, epoch=territory.own.epoch + 1, postings=tuple(postings))]
+                [replace(instance.own, epoch=instance.own.epoch + 1, slot_zones=tuple(slot_zones))]
             )
-            message = f"zone {k.zone} runs {len(postings)} of {liaison.stack} for zone {request.home}"
-            k.events.record("standing-in", message, liaison.stack)
+            message = f"zone {k.zone} runs {len(slot_zones)} of {loop.stack} for zone {request.home}"
+            k.events.record("standing-in", message, loop.stack)
             return True
         return False

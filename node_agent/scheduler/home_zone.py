@@ -1,8 +1,8 @@
 """A stack's steward at home posts slots to other zones, and keeps those zones up to date.
 
-A posting is on the steward's disk before any zone hears of it. Two stewards of a split home may post one slot
-to two zones. Their allotments then order like any record, and the zone that lost stops its copy when it next
-pulls. Slots with data are never posted: their binder alone chooses a zone for them, once.
+A slot zone is on the steward's disk before any zone hears of it. Two stewards of a split home may post one
+slot to two zones. Their assignments then order like any record, and the zone that lost stops its copy when it
+next pulls. Slots with data are never posted: their binder alone chooses a zone for them, once.
 """
 
 import math
@@ -11,81 +11,85 @@ from contextlib import suppress
 from dataclasses import replace
 
 from fogorch.errors import StoreError
-from fogorch.records.assignments import Allotment, Anchors, Enquiry, Posting, Progress
+from fogorch.records.assignments import Anchors, Progress, SlotAssignment, ZoneAssignment, ZoneBidRequest
 from fogorch.records.bids import MAX_ANCHORS, Tender
 from fogorch.records.bindings import Stage
 from fogorch.records.requests import Request
 from fogorch.spec.stack import Group
 from node_agent.membership.knowledge import Knowledge
-from node_agent.scheduler.instance import Territory
-from node_agent.scheduler.loops import Liaison, Liaisons
-from node_agent.scheduler.status_exchange import Dossiers
+from node_agent.scheduler.instance import Instance
+from node_agent.scheduler.loops import LoopState, StackLoops
+from node_agent.scheduler.status_exchange import StatusExchange
 from node_agent.scheduler.steward import Steward
-from node_agent.scheduler.zone_scheduler import Brokerage, explain, share_out
-from node_agent.scheduler.zone_snapshot import Survey
+from node_agent.scheduler.zone_scheduler import ZoneScheduler, explain, share_out
+from node_agent.scheduler.zone_snapshot import ZoneSnapshot
 from node_agent.task_table.removed_services import Departures
 from node_agent.zones import summary
-from node_agent.zones.client import Border
+from node_agent.zones.client import ZoneClient
 
 _MAX_BACKOFF = 64
 _STANDBY = ""
 
 
-class Delegator:
+class HomeZone:
     def __init__(
         self,
         knowledge: Knowledge,
         steward: Steward,
-        border: Border,
-        brokerage: Brokerage,
-        dossiers: Dossiers,
+        zone_client: ZoneClient,
+        zone_scheduler: ZoneScheduler,
+        statuses: StatusExchange,
         departures: Departures,
     ) -> None:
         self._k = knowledge
         self._steward = steward
-        self._border = border
-        self._brokerage = brokerage
-        self._dossiers = dossiers
+        self._zone_client = zone_client
+        self._zone_scheduler = zone_scheduler
+        self._exchange = statuses
         self._departures = departures
-        self._liaisons = Liaisons(knowledge, dossiers, self._is_needed, self._tend)
-        steward.on_review.append(self._liaisons.review)
+        self._loops = StackLoops(knowledge, statuses, self._is_needed, self._tend)
+        steward.on_review.append(self._loops.review)
 
     def _is_needed(self, stack: str) -> bool:
         k, request = self._k, self._k.ledger.requests[stack].record
         if not k.ledger.other_zones or request.home != k.zone or not self._steward.is_in_charge(stack):
             return False
-        allotment = Territory(k.ledger, request).allotment
+        assignment = Instance(k.ledger, request).assignment
         return (
-            bool(allotment.followers or allotment.unaware_of(request.purge) or self._data_zones(request))
+            bool(assignment.followers or assignment.unaware_of(request.purge) or self._data_zones(request))
             or any(g.chooses_zone or g.everywhere or g.outlives_zone for g in request.stack.groups)
             or any(move.zone not in ("", k.zone) for move in request.moves)
             or self._steward.is_stuck(stack)
         )
 
-    async def _tend(self, liaison: Liaison) -> bool:
-        k, stack = self._k, liaison.stack
+    async def _tend(self, loop: LoopState) -> bool:
+        k, stack = self._k, loop.stack
         request = k.ledger.requests[stack].record
-        old, digest = Territory(k.ledger, request).allotment, self._dossiers.digest(stack)
-        survey = await self._survey(liaison, request, old)
-        postings: list[Posting] = []
+        old, digest = Instance(k.ledger, request).assignment, self._exchange.digest(stack)
+        snapshot = await self._snapshot(loop, request, old)
+        slot_zones: list[SlotAssignment] = []
         anchors: dict[str, Anchors] = {}
         for group in request.stack.groups:
-            hosts = await self._find_anchors(liaison, survey, group)
+            hosts = await self._find_anchors(loop, snapshot, group)
             if hosts and group.near and not group.near.address:
                 anchors[group.name] = Anchors(tuple(hosts))
             if not group.claims and not group.everywhere and not group.is_fenced:
-                postings += await self._post(liaison, survey, group, old, hosts)
-        standby = await self._choose_standby(liaison, survey, old, postings)
-        needed = {standby, *(z for p in postings for z in (p.zone, p.former))}
-        followers = await self._followers(survey, old, needed)
-        progress = self._progress(survey, old) if followers else ()
-        new = Allotment(stack, k.zone, old.epoch, tuple(postings), followers, standby, anchors, progress)
-        heard = {**old.let_go, **dict.fromkeys(survey.current, request.purge)}
+                slot_zones += await self._post(loop, snapshot, group, old, hosts)
+        standby = await self._choose_standby(loop, snapshot, old, slot_zones)
+        needed = {standby, *(z for p in slot_zones for z in (p.zone, p.former))}
+        followers = await self._followers(snapshot, old, needed)
+        progress = self._progress(snapshot, old) if followers else ()
+        new = ZoneAssignment(
+            stack, k.zone, old.epoch, tuple(slot_zones), followers, standby, anchors, progress
+        )
+        heard = {**old.let_go, **dict.fromkeys(snapshot.current, request.purge)}
         new = replace(new, let_go={z: heard[z] for z in sorted(heard.keys() - {k.zone, *followers})})
-        # An enquiry can take seconds, in which a slot's zone may have found room or come back after all.
-        if new.postings != old.postings and not survey.agrees_with(await self._survey(liaison, request, old)):
+        # A bid request can take seconds, in which a slot's zone may have found room or come back after all.
+        if new.slot_zones != old.slot_zones and not snapshot.agrees_with(
+            await self._snapshot(loop, request, old)
+        ):
             return True
-        if self._dossiers.digest(stack) != digest:
+        if self._exchange.digest(stack) != digest:
             return True  # It was decided on records that have since changed.
         if new != old:
             with suppress(StoreError):
@@ -94,105 +98,120 @@ class Delegator:
                 return True
         return False
 
-    def _progress(self, survey: Survey, old: Allotment) -> tuple[Progress, ...]:
-        if not survey.request.deleted:
-            return tuple(survey.progress(old.progress))
-        tasks, holds_up = survey.tasks, self._departures.holds_up
+    def _progress(self, snapshot: ZoneSnapshot, old: ZoneAssignment) -> tuple[Progress, ...]:
+        if not snapshot.request.deleted:
+            return tuple(snapshot.progress(old.progress))
+        tasks, holds_up = snapshot.tasks, self._departures.holds_up
         return tuple(each for each in old.progress if any(holds_up(task, each.service) for task in tasks))
 
-    async def _survey(self, liaison: Liaison, request: Request, allotment: Allotment) -> Survey:
-        zones = (*allotment.followers, *allotment.unaware_of(request.purge))
-        current, lost = await self._liaisons.confer(liaison, zones)
-        dossiers = liaison.dossiers | {self._k.zone: self._dossiers.own(liaison.stack)}
-        return Survey(request, dossiers, [self._k.zone, *current], lost)
+    async def _snapshot(self, loop: LoopState, request: Request, assignment: ZoneAssignment) -> ZoneSnapshot:
+        zones = (*assignment.followers, *assignment.unaware_of(request.purge))
+        current, lost = await self._loops.confer(loop, zones)
+        statuses = loop.statuses | {self._k.zone: self._exchange.own(loop.stack)}
+        return ZoneSnapshot(request, statuses, [self._k.zone, *current], lost)
 
     async def _post(
-        self, liaison: Liaison, survey: Survey, group: Group, old: Allotment, hosts: dict[str, str]
-    ) -> list[Posting]:
-        home, postings, wanting = self._k.zone, {}, []
+        self,
+        loop: LoopState,
+        snapshot: ZoneSnapshot,
+        group: Group,
+        old: ZoneAssignment,
+        hosts: dict[str, str],
+    ) -> list[SlotAssignment]:
+        home, slot_zones, wanting = self._k.zone, {}, []
         for replica in range(group.replicas):
-            posting = old.by_slot.get((group.name, replica))
-            if not posting and group.chooses_zone and not survey.copies(home, group.name, replica):
-                wanting.append(Posting(group.name, replica, ""))
+            slot_zone = old.by_slot.get((group.name, replica))
+            if not slot_zone and group.chooses_zone and not snapshot.copies(home, group.name, replica):
+                wanting.append(SlotAssignment(group.name, replica, ""))
                 continue
-            posting = postings[replica] = survey.settle(group, posting or Posting(group.name, replica, home))
-            if survey.needs_zone(group, posting):
-                wanting.append(posting)
-        note = (liaison.stack, group.name)
+            slot_zone = slot_zones[replica] = snapshot.settle(
+                group, slot_zone or SlotAssignment(group.name, replica, home)
+            )
+            if snapshot.needs_zone(group, slot_zone):
+                wanting.append(slot_zone)
+        note = (loop.stack, group.name)
         if not wanting:
             self._steward.notes.pop(note, None)
-            liaison.enquiries.pop(group.name, None)
-        elif (hosts or not group.near) and self._is_due(liaison, group.name):
-            copies = Counter(p.zone for p in postings.values()) - Counter(p.zone for p in wanting)
-            tender = Tender(liaison.stack, group, len(wanting), anchors=tuple(hosts))
+            loop.retries.pop(group.name, None)
+        elif (hosts or not group.near) and self._is_due(loop, group.name):
+            copies = Counter(p.zone for p in slot_zones.values()) - Counter(p.zone for p in wanting)
+            tender = Tender(loop.stack, group, len(wanting), anchors=tuple(hosts))
             also = {*hosts.values(), *(copies if group.spreads else ())}
-            also.update(zone for name in group.beside for zone in survey.hosts_of(name).values())
-            if group.chooses_zone or any(posting.zone != home for posting in wanting):
+            also.update(zone for name in group.beside for zone in snapshot.hosts_of(name).values())
+            if group.chooses_zone or any(slot_zone.zone != home for slot_zone in wanting):
                 also.add(home)
-            bids = await self._brokerage.enquire(Enquiry(tender, tuple(sorted(also - {"", *survey.lost}))))
+            bids = await self._zone_scheduler.request_bids(
+                ZoneBidRequest(tender, tuple(sorted(also - {"", *snapshot.lost})))
+            )
             found = [
                 zone for _, (zone, _) in zip(wanting, share_out(group, bids, copies, home), strict=False)
             ]
             # A new slot that fits nowhere waits at home, whose own refusals then show.
-            for posting, zone in zip(wanting, found + [""] * len(wanting), strict=False):
-                if (zone := zone or posting.zone or home) != posting.zone:
-                    postings[posting.replica] = survey.reposted(posting, zone)
+            for slot_zone, zone in zip(wanting, found + [""] * len(wanting), strict=False):
+                if (zone := zone or slot_zone.zone or home) != slot_zone.zone:
+                    slot_zones[slot_zone.replica] = snapshot.reposted(slot_zone, zone)
             self._steward.notes[note] = explain(bids, home)
-        plain = (Posting(group.name, replica, home) for replica in sorted(postings))
-        return [postings[p.replica] for p in plain if group.chooses_zone or postings[p.replica] != p]
+        plain = (SlotAssignment(group.name, replica, home) for replica in sorted(slot_zones))
+        return [slot_zones[p.replica] for p in plain if group.chooses_zone or slot_zones[p.replica] != p]
 
-    def _is_due(self, liaison: Liaison, group: str) -> bool:
-        """Counts as an enquiry, after which the next has to wait longer."""
-        now, (due_at, count) = self._k.clock.now(), liaison.enquiries.get(group, (-math.inf, 0))
+    def _is_due(self, loop: LoopState, group: str) -> bool:
+        """Counts as a bid request, after which the next has to wait longer."""
+        now, (due_at, count) = self._k.clock.now(), loop.retries.get(group, (-math.inf, 0))
         if now >= due_at:
-            liaison.enquiries[group] = (now + min(2**count, _MAX_BACKOFF) * self._k.timing.retry_s, count + 1)
+            loop.retries[group] = (now + min(2**count, _MAX_BACKOFF) * self._k.timing.retry_s, count + 1)
         return now >= due_at
 
-    async def _find_anchors(self, liaison: Liaison, survey: Survey, group: Group) -> dict[str, str]:
+    async def _find_anchors(self, loop: LoopState, snapshot: ZoneSnapshot, group: Group) -> dict[str, str]:
         """Their zones, by address. That of a bare address is not known."""
         near = group.near
         if not near or near.address:
             return {near.address: ""} if near else {}
-        if target := survey.request.stack.group_of(near.service):
-            return dict(list(survey.hosts_of(target.name).items())[:MAX_ANCHORS])
-        zone, address = await self._find_node(liaison, near.node)
+        if target := snapshot.request.stack.group_of(near.service):
+            return dict(list(snapshot.hosts_of(target.name).items())[:MAX_ANCHORS])
+        zone, address = await self._find_node(loop, near.node)
         return {address: zone} if zone else {}
 
-    async def _find_node(self, liaison: Liaison, node: str) -> tuple[str, str]:
+    async def _find_node(self, loop: LoopState, node: str) -> tuple[str, str]:
         k = self._k
-        asked_at, zone, address = liaison.nodes.get(node, (-math.inf, "", ""))
+        asked_at, zone, address = loop.nodes.get(node, (-math.inf, "", ""))
         if k.clock.now() - asked_at > k.timing.retry_s * (_MAX_BACKOFF**2 if zone else _MAX_BACKOFF / 8):
-            if zone_record := await self._border.find_node(node):
+            if zone_record := await self._zone_client.find_node(node):
                 zone, address = zone_record.author.zone, zone_record.record.address
-            liaison.nodes[node] = (k.clock.now(), zone, address)
+            loop.nodes[node] = (k.clock.now(), zone, address)
         return zone, address
 
     async def _choose_standby(
-        self, liaison: Liaison, survey: Survey, old: Allotment, postings: list[Posting]
+        self, loop: LoopState, snapshot: ZoneSnapshot, old: ZoneAssignment, slot_zones: list[SlotAssignment]
     ) -> str:
         """The zone that runs the home's slots while the home is lost: a follower if there is one."""
         home = self._k.zone
-        elsewhere = {(p.group, p.replica): p.zone for p in postings if p.zone != home}
-        groups = (group for group in survey.request.stack.groups if group.outlives_zone and not group.claims)
+        elsewhere = {(p.group, p.replica): p.zone for p in slot_zones if p.zone != home}
+        groups = (
+            group for group in snapshot.request.stack.groups if group.outlives_zone and not group.claims
+        )
         group = next(
             (g for g in groups if any((g.name, r) not in elsewhere for r in range(g.replicas))), None
         )
-        if not group or (old.standby and old.standby not in survey.lost):
+        if not group or (old.standby and old.standby not in snapshot.lost):
             return old.standby if group else ""
         used = (
-            zone for (name, _), zone in elsewhere.items() if name == group.name and zone not in survey.lost
+            zone for (name, _), zone in elsewhere.items() if name == group.name and zone not in snapshot.lost
         )
-        if (zone := next(used, "")) or not self._is_due(liaison, _STANDBY):
+        if (zone := next(used, "")) or not self._is_due(loop, _STANDBY):
             return zone or old.standby
-        anchors = tuple(await self._find_anchors(liaison, survey, group))
-        bids = await self._brokerage.enquire(Enquiry(Tender(liaison.stack, group, anchors=anchors)))
+        anchors = tuple(await self._find_anchors(loop, snapshot, group))
+        bids = await self._zone_scheduler.request_bids(
+            ZoneBidRequest(Tender(loop.stack, group, anchors=anchors))
+        )
         return next(share_out(group, bids, Counter(), home), (old.standby,))[0]
 
-    async def _followers(self, survey: Survey, old: Allotment, needed: set[str]) -> tuple[str, ...]:
+    async def _followers(
+        self, snapshot: ZoneSnapshot, old: ZoneAssignment, needed: set[str]
+    ) -> tuple[str, ...]:
         """A zone is let go only once it has shown that it knows the newest records, and runs nothing."""
-        request = survey.request
+        request = snapshot.request
         if everywhere := [group for group in request.stack.groups if group.everywhere]:
-            zone_records = await self._border.other_zones()
+            zone_records = await self._zone_client.other_zones()
             needed |= {
                 zone
                 for zone in zone_records
@@ -200,7 +219,9 @@ class Delegator:
             }
         bindings = self._k.ledger.bindings_of(request.stack.name).values()
         is_moving = any(entry.record.stage is Stage.MOVING for entry in bindings)
-        busy = (z for z in old.followers if is_moving or z not in survey.current or survey.dossiers[z].copies)
+        busy = (
+            z for z in old.followers if is_moving or z not in snapshot.current or snapshot.statuses[z].copies
+        )
         return tuple(sorted({*needed, *busy, *self._data_zones(request)} - {"", self._k.zone}))
 
     def _data_zones(self, request: Request) -> set[str]:
@@ -211,8 +232,8 @@ class Delegator:
             self._k.zone,
         }
 
-    def _record(self, old: Allotment, new: Allotment) -> None:
-        before = {slot: posting.zone for slot, posting in old.by_slot.items()}
+    def _record(self, old: ZoneAssignment, new: ZoneAssignment) -> None:
+        before = {slot: slot_zone.zone for slot, slot_zone in old.by_slot.items()}
         moved = Counter(
             (p.group, p.zone) for slot, p in new.by_slot.items() if before.get(slot, new.zone) != p.zone
         )

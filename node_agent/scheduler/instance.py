@@ -1,6 +1,6 @@
 """Which of a stack's slots are this zone's, and where that is which they want to be near."""
 
-from fogorch.records.assignments import Allotment, Posting, allotment_key
+from fogorch.records.assignments import SlotAssignment, ZoneAssignment, assignment_key
 from fogorch.records.bids import MAX_ANCHORS
 from fogorch.records.bindings import Binding, Stage
 from fogorch.records.node_view import check_facts, facts_of
@@ -14,24 +14,24 @@ from node_agent.store.records import Ledger
 _PLACES = ("node.zone", "node.tier", "node.name", "node.hostname")
 
 
-class Territory:
+class Instance:
     """As the ledger has it at this moment."""
 
     def __init__(self, ledger: Ledger, request: Request) -> None:
         self._ledger, self.request, stack = ledger, request, request.stack.name
         self.is_home = request.home == ledger.zone
         zones = [request.home] if self.is_home else [request.home, ledger.zone]
-        self._entries = [ledger.get(Allotment, allotment_key(stack, zone)) for zone in zones]
+        self._entries = [ledger.get(ZoneAssignment, assignment_key(stack, zone)) for zone in zones]
         found = [
-            entry.record if entry else Allotment(stack, zone)
+            entry.record if entry else ZoneAssignment(stack, zone)
             for entry, zone in zip(self._entries, zones, strict=True)
         ]
-        self.allotment, self.own = found[0], found[-1]
+        self.assignment, self.own = found[0], found[-1]
         """The home's, and this zone's. At home they are the same."""
 
     @property
     def takes_part(self) -> bool:
-        return self.is_home or self._ledger.zone in self.allotment.followers
+        return self.is_home or self._ledger.zone in self.assignment.followers
 
     @property
     def bindings(self) -> list[Binding]:
@@ -40,7 +40,7 @@ class Territory:
     @property
     def is_shared(self) -> bool:
         """Whether another zone may have a part in it."""
-        return bool(self.allotment.followers) or any(
+        return bool(self.assignment.followers) or any(
             b.zone not in ("", self._ledger.zone) for b in self.bindings
         )
 
@@ -53,14 +53,14 @@ class Territory:
         updates = self._ledger.updates_of(self.request.stack.name)
         return all(u.is_over or seat_of(node, replica) in u.cleared for u in updates if u.group == group.name)
 
-    def posting(self, group: Group, replica: int) -> Posting:
+    def slot_zone(self, group: Group, replica: int) -> SlotAssignment:
         slot = (group.name, replica)
-        own = self.own.by_slot.get(slot) if self.allotment.standby == self._ledger.zone else None
-        return own or self.allotment.by_slot.get(slot) or Posting(*slot, self.request.home)
+        own = self.own.by_slot.get(slot) if self.assignment.standby == self._ledger.zone else None
+        return own or self.assignment.by_slot.get(slot) or SlotAssignment(*slot, self.request.home)
 
     def zone_of(self, group: Group, replica: int) -> str:
         if not group.claims:
-            return self.posting(group, replica).zone
+            return self.slot_zone(group, replica).zone
         bindings = self._ledger.bindings_for(self.request.stack.name, group.claims, replica)
         zones = (entry.record.zone for entry in bindings if entry.record.stage is not Stage.RELEASED)
         origin = self.request.origin_of(group.name, replica)
@@ -70,7 +70,7 @@ class Territory:
         return self.takes_part if group.everywhere else self.zone_of(group, replica) == self._ledger.zone
 
     def may_keep(self, group: Group, replica: int) -> bool:
-        return self.has(group, replica) or self.posting(group, replica).former == self._ledger.zone
+        return self.has(group, replica) or self.slot_zone(group, replica).former == self._ledger.zone
 
     def may_bind_elsewhere(self, group: Group, membership: Membership) -> bool:
         """New data waits for a home that the user has named, unless the file says where else it belongs."""
@@ -84,7 +84,7 @@ class Territory:
     def awaits_zone(self, group: Group, replica: int) -> bool:
         """Whether the slot is the home's only because zones have yet to be compared for it."""
         is_open = group.chooses_zone and not group.claims and bool(self._ledger.other_zones)
-        return is_open and self.is_home and (group.name, replica) not in self.allotment.by_slot
+        return is_open and self.is_home and (group.name, replica) not in self.assignment.by_slot
 
     def anchors(self, group: Group, membership: Membership) -> tuple[str, ...]:
         """Empty if the group wants to be near nothing, or near something that is nowhere yet."""
@@ -100,5 +100,5 @@ class Territory:
             for node in nodes
             if node in membership.present or (not target and node in membership.members)
         ]
-        elsewhere = self.allotment.anchors.get(group.name)
+        elsewhere = self.assignment.anchors.get(group.name)
         return tuple(dict.fromkeys([*here, *(elsewhere.addresses if elsewhere else ())]))[:MAX_ANCHORS]

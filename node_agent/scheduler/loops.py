@@ -4,45 +4,45 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 
-from fogorch.records.assignments import Dossier
+from fogorch.records.assignments import ZoneStatus
 from node_agent.clock import Wakeup
 from node_agent.membership.knowledge import Knowledge
-from node_agent.scheduler.status_exchange import Dossiers
+from node_agent.scheduler.status_exchange import StatusExchange
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 1 / 8, 10
 """In the zone's pauses between auctions."""
 
 
 @dataclass(slots=True)
-class Liaison:
+class LoopState:
     """All of this can be found out again, so the next steward starts without it."""
 
     stack: str
     changed: Wakeup = field(default_factory=Wakeup)
-    dossiers: dict[str, Dossier] = field(default_factory=dict)
+    statuses: dict[str, ZoneStatus] = field(default_factory=dict)
     silent_since: dict[str, float] = field(default_factory=dict)
     nodes: dict[str, tuple[float, str, str]] = field(default_factory=dict)
     """When each was looked for, with its zone and address if it was found."""
-    enquiries: dict[str, tuple[float, int]] = field(default_factory=dict)
-    """By group: when to ask zones again, and how many enquiries in a row have failed."""
+    retries: dict[str, tuple[float, int]] = field(default_factory=dict)
+    """By group: when to ask zones again, and how many bid requests in a row have failed."""
     busy_at: dict[str, float] = field(default_factory=dict)
     """By group: when a copy was last seen to be changing."""
 
 
-class Liaisons:
+class StackLoops:
     """`tend` returns whether anything changed. The pauses grow while nothing does."""
 
     def __init__(
         self,
         knowledge: Knowledge,
-        dossiers: Dossiers,
+        statuses: StatusExchange,
         is_needed: Callable[[str], bool],
-        tend: Callable[[Liaison], Awaitable[bool]],
+        tend: Callable[[LoopState], Awaitable[bool]],
         longest_pause: float = _LONGEST_PAUSE,
     ) -> None:
-        self.open: dict[str, Liaison] = {}
+        self.open: dict[str, LoopState] = {}
         self._k = knowledge
-        self._dossiers = dossiers
+        self._exchange = statuses
         self._is_needed = is_needed
         self._tend = tend
         self._longest_pause = longest_pause
@@ -51,31 +51,29 @@ class Liaisons:
         if stack in self.open:
             self.open[stack].changed.set()
         elif stack in self._k.ledger.requests and self._is_needed(stack):
-            liaison = self.open[stack] = Liaison(stack)
-            self._k.routines.keep(lambda: self._keep_up(liaison))
+            loop = self.open[stack] = LoopState(stack)
+            self._k.routines.keep(lambda: self._keep_up(loop))
 
-    async def confer(self, liaison: Liaison, zones: Iterable[str]) -> tuple[list[str], list[str]]:
+    async def confer(self, loop: LoopState, zones: Iterable[str]) -> tuple[list[str], list[str]]:
         """Returns those that have the newest records now, and those that have been silent for too long."""
         k, zones, asked_at = self._k, list(zones), self._k.clock.now()
         answers = await asyncio.gather(
-            *(self._dossiers.confer(zone, liaison.stack, liaison.dossiers.get(zone)) for zone in zones)
+            *(self._exchange.confer(zone, loop.stack, loop.statuses.get(zone)) for zone in zones)
         )
         heard = {zone: answer for zone, answer in zip(zones, answers, strict=True) if answer}
-        liaison.dossiers = {zone: last for zone, last in liaison.dossiers.items() if zone in zones} | heard
-        liaison.silent_since = {z: liaison.silent_since.get(z, asked_at) for z in zones if z not in heard}
-        digest = self._dossiers.digest(liaison.stack)
-        lost = [
-            z for z, since in liaison.silent_since.items() if k.clock.now() - since >= k.timing.zone_grace_s
-        ]
+        loop.statuses = {zone: last for zone, last in loop.statuses.items() if zone in zones} | heard
+        loop.silent_since = {z: loop.silent_since.get(z, asked_at) for z in zones if z not in heard}
+        digest = self._exchange.digest(loop.stack)
+        lost = [z for z, since in loop.silent_since.items() if k.clock.now() - since >= k.timing.zone_grace_s]
         return [zone for zone, answer in heard.items() if answer.digest == digest], lost
 
-    async def _keep_up(self, liaison: Liaison) -> None:
+    async def _keep_up(self, loop: LoopState) -> None:
         k, pause = self._k, _FIRST_PAUSE
-        while self._is_needed(liaison.stack):
-            liaison.changed.clear()
-            is_busy = await self._tend(liaison)
-            pause = _FIRST_PAUSE if is_busy or liaison.changed.is_set else min(2 * pause, self._longest_pause)
+        while self._is_needed(loop.stack):
+            loop.changed.clear()
+            is_busy = await self._tend(loop)
+            pause = _FIRST_PAUSE if is_busy or loop.changed.is_set else min(2 * pause, self._longest_pause)
             if not is_busy:
                 await k.clock.sleep(_FIRST_PAUSE * k.timing.retry_s)
-                await k.clock.wait(liaison.changed, until=k.clock.now() + pause * k.timing.retry_s)
-        del self.open[liaison.stack]
+                await k.clock.wait(loop.changed, until=k.clock.now() + pause * k.timing.retry_s)
+        del self.open[loop.stack]

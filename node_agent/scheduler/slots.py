@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from fogorch.records.assignments import Posting
+from fogorch.records.assignments import SlotAssignment
 from fogorch.records.bindings import Stage
 from fogorch.records.members import Liveness
 from fogorch.records.node_view import Site, facts_of
@@ -13,7 +13,7 @@ from fogorch.records.tasks import Slot, State, Task
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Group
 from node_agent.membership.members import Membership
-from node_agent.scheduler.instance import Territory
+from node_agent.scheduler.instance import Instance
 from node_agent.store.records import Ledger
 
 
@@ -112,29 +112,38 @@ def vacancies(ledger: Ledger, membership: Membership, request: Request, group: G
     """The slots that need an auction. Global and bound slots never do: their nodes take them unasked."""
     if group.everywhere:
         return
-    stack, territory = request.stack.name, Territory(ledger, request)
+    stack, instance = request.stack.name, Instance(ledger, request)
     copies = copies_by_replica(ledger, stack, group.name)
     for replica in range(group.replicas):
         slot, known = Slot(stack, group.name, replica), copies.get(replica, [])
         if group.claims:
             vacancy = _unbound(ledger, request, slot, group, known)
-        elif not territory.has(group, replica) or any(fills(c, request, group, membership) for c in known):
+        elif not instance.has(group, replica) or any(fills(c, request, group, membership) for c in known):
             vacancy = None
         else:
-            vacancy = _unfilled(membership, request, group, slot, known, territory.posting(group, replica))
+            vacancy = _unfilled(membership, request, group, slot, known, instance.slot_zone(group, replica))
         if vacancy:
             yield vacancy
 
 
 def _unfilled(
-    membership: Membership, request: Request, group: Group, slot: Slot, known: list[Copy], posting: Posting
+    membership: Membership,
+    request: Request,
+    group: Group,
+    slot: Slot,
+    known: list[Copy],
+    slot_zone: SlotAssignment,
 ) -> Vacancy:
     move = request.move_of(slot.group, slot.replica)
-    attempt = max([move.attempt if move else 1, posting.attempt, *(copy.task.attempt + 1 for copy in known)])
+    attempt = max(
+        [move.attempt if move else 1, slot_zone.attempt, *(copy.task.attempt + 1 for copy in known)]
+    )
     held = [copy for copy in known if not copy.task.stopping]
     present = [copy for copy in held if not _is_gone(copy, group, membership)]
     # A move's target binds only while the old copy serves. After that, running anywhere beats not running.
-    is_arriving = move and posting.former and (move.zone, move.attempt) == (posting.zone, posting.attempt)
+    is_arriving = (
+        move and slot_zone.former and (move.zone, move.attempt) == (slot_zone.zone, slot_zone.attempt)
+    )
     only = move.node if move and (is_arriving or any(c.task.attempt < move.attempt for c in present)) else ""
     vacancy = Vacancy(
         slot, attempt, bool(held) and not present, only, frozenset(copy.node for copy in present)

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from fogorch.errors import StoreError
-from fogorch.records.assignments import Allotment, Enquiry
+from fogorch.records.assignments import ZoneAssignment, ZoneBidRequest
 from fogorch.records.bids import Bid, Tender, summarize_refusals
 from fogorch.records.bindings import Binding
 from fogorch.records.members import Liveness, NodeRecord
@@ -28,9 +28,9 @@ from node_agent.gossip.failure_detector import Detector
 from node_agent.gossip.loads import Loads
 from node_agent.membership.knowledge import Knowledge
 from node_agent.scheduler.auction import Auction, offer
-from node_agent.scheduler.instance import Territory
+from node_agent.scheduler.instance import Instance
 from node_agent.scheduler.slots import Vacancy, vacancies
-from node_agent.scheduler.zone_scheduler import Brokerage, explain, share_out
+from node_agent.scheduler.zone_scheduler import ZoneScheduler, explain, share_out
 from node_agent.store.records import stacks_changed
 
 _MAX_BACKOFF = 16
@@ -46,13 +46,18 @@ class _Case:
 
 class Steward:
     def __init__(
-        self, knowledge: Knowledge, sync: Sync, detector: Detector, loads: Loads, brokerage: Brokerage
+        self,
+        knowledge: Knowledge,
+        sync: Sync,
+        detector: Detector,
+        loads: Loads,
+        zone_scheduler: ZoneScheduler,
     ) -> None:
         self.on_review: list[Callable[[str], None]] = []
         """Told when something has changed about a stack that this node leads."""
         self.notes: dict[tuple[str, str], str] = {}
         """Why other zones do not take a stack's group either."""
-        self._brokerage = brokerage
+        self._zone_scheduler = zone_scheduler
         self._k = knowledge
         self._sync = sync
         self._detector = detector
@@ -66,7 +71,7 @@ class Steward:
         knowledge.ledger.watch(TaskList, self._on_tasks)
         knowledge.ledger.watch(Binding, lambda _, new: self._review(new.record.stack))
         knowledge.ledger.watch(Rollout, lambda _, new: self._review(new.record.stack))
-        knowledge.ledger.watch(Allotment, lambda _, new: self._review(new.record.stack))
+        knowledge.ledger.watch(ZoneAssignment, lambda _, new: self._review(new.record.stack))
         knowledge.ledger.watch(ZoneRecord, lambda old, _: None if old else self._view_changed.set())
         knowledge.ledger.watch(NodeRecord, lambda _, new: self._view_changed.set())
         knowledge.membership.on_change.append(self._on_member)
@@ -176,14 +181,14 @@ class Steward:
 
     async def _fill(self, request: Verified[Request], group: Group) -> Delay | None:
         """Fills what it can. Returns why some slots still wait, if any do."""
-        k, territory = self._k, Territory(self._k.ledger, request.record)
+        k, instance = self._k, Instance(self._k.ledger, request.record)
         stack, vacant = request.record.stack.name, self._vacancies(request, group)
-        if vacant and group.near and not territory.anchors(group, k.membership):
+        if vacant and group.near and not instance.anchors(group, k.membership):
             what = (
                 f"for {group.near} to be placed" if group.near.service else f"for a node named {group.near}"
             )
             return Delay(stack, group.name, False, f"it waits {what}")
-        vacant = [vacancy for vacancy in vacant if not territory.awaits_zone(group, vacancy.slot.replica)]
+        vacant = [vacancy for vacancy in vacant if not instance.awaits_zone(group, vacancy.slot.replica)]
         allowed, refusals = self._ration(vacant), ""
         reason = (
             "" if allowed == vacant else "most of the zone is out of reach, so its work is taken over slowly"
@@ -216,10 +221,10 @@ class Steward:
         k, (only, avoid, _) = self._k, sample.terms
         if only and group.claims:
             for replica in [vacancy.slot.replica for vacancy in vacant()]:
-                zone = Territory(k.ledger, request.record).zone_of(group, replica)
+                zone = Instance(k.ledger, request.record).zone_of(group, replica)
                 await offer(k, request.record, group, [replica], only, zone)
             return []
-        may_leave = Territory(k.ledger, request.record).may_bind_elsewhere(group, k.membership)
+        may_leave = Instance(k.ledger, request.record).may_bind_elsewhere(group, k.membership)
         if may_leave and group.chooses_zone:
             await self._bind_elsewhere(request.record, group, vacant, (k.zone,))
         candidates = [only] if only else [node for node in k.membership.members if node not in avoid]
@@ -233,12 +238,12 @@ class Steward:
         self, request: Request, group: Group, vacant: Callable[[], list[Vacancy]], also: tuple[str, ...]
     ) -> None:
         """Offers new data to the nodes that other zones name. Such a node takes it up, or releases it."""
-        k, territory, stack = self._k, Territory(self._k.ledger, request), request.stack.name
-        tender = Tender(stack, group, len(vacant()), anchors=territory.anchors(group, k.membership))
-        bids = await self._brokerage.enquire(Enquiry(tender, also))
+        k, instance, stack = self._k, Instance(self._k.ledger, request), request.stack.name
+        tender = Tender(stack, group, len(vacant()), anchors=instance.anchors(group, k.membership))
+        bids = await self._zone_scheduler.request_bids(ZoneBidRequest(tender, also))
         self.notes[stack, group.name] = explain(bids, k.zone)
         replicas = [vacancy.slot.replica for vacancy in vacant()]
-        copies = Counter(territory.zone_of(group, n) for n in range(group.replicas) if n not in replicas)
+        copies = Counter(instance.zone_of(group, n) for n in range(group.replicas) if n not in replicas)
         for replica, (zone, node) in zip(replicas, share_out(group, bids, copies, k.zone), strict=False):
             if zone != k.zone:
                 await offer(k, request, group, [replica], node, zone)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from fogorch.errors import FogorchError
-from fogorch.records.assignments import Enquiry, ZoneBid, ZoneBids
+from fogorch.records.assignments import ZoneBid, ZoneBidRequest, ZoneBids
 from fogorch.records.bids import Score, Tender, summarize_refusals
 from fogorch.records.tasks import Slot
 from fogorch.records.zones import ZoneRecord
@@ -20,9 +20,9 @@ from node_agent.scheduler import agreement
 from node_agent.scheduler.auction import gather_bids
 from node_agent.scheduler.shortlist import shortlist
 from node_agent.zones import summary
-from node_agent.zones.client import Border
+from node_agent.zones.client import ZoneClient
 from node_agent.zones.distances import Distances
-from node_agent.zones.gateway import Envoy
+from node_agent.zones.gateway import Gateway
 
 _BEST = _AT_RANDOM = 4
 _MOST_ZONES = 32
@@ -32,32 +32,39 @@ _NEGLIGIBLE_MS = 4
 _UNKNOWN_MS = 50
 
 
-class Brokerage:
+class ZoneScheduler:
     def __init__(
-        self, knowledge: Knowledge, loads: Loads, envoy: Envoy, border: Border, distances: Distances
+        self,
+        knowledge: Knowledge,
+        loads: Loads,
+        gateway: Gateway,
+        zone_client: ZoneClient,
+        distances: Distances,
     ) -> None:
         self._k = knowledge
         self._loads = loads
-        self._envoy = envoy
-        self._border = border
+        self._gateway = gateway
+        self._zone_client = zone_client
         self._distances = distances
         self._refused_at: dict[str, float] = {}
-        knowledge.router.add(calls.ENQUIRE, self._on_enquire)
+        knowledge.router.add(calls.REQUEST_ZONE_BIDS, self._on_request_bids)
         knowledge.for_zone.add(calls.QUOTE, self._on_quote)
 
-    async def enquire(self, enquiry: Enquiry) -> ZoneBids:
+    async def request_bids(self, question: ZoneBidRequest) -> ZoneBids:
         """Without a gateway, this zone still bids if it was to be asked."""
         k = self._k
-        for constraint in enquiry.tender.group.constraints:
+        for constraint in question.tender.group.constraints:
             if constraint.key in summary.NAMES and not constraint.negated:  # Summaries do not name nodes.
-                zone_record = await self._border.find_node(constraint.canonical)
-                enquiry = Enquiry(
-                    enquiry.tender, (zone_record.author.zone,) if zone_record else (), only=True
+                zone_record = await self._zone_client.find_node(constraint.canonical)
+                question = ZoneBidRequest(
+                    question.tender, (zone_record.author.zone,) if zone_record else (), only=True
                 )
         try:
-            return await self._border.ask_gateway(calls.ENQUIRE, enquiry, 12 * k.timing.call_timeout_s)
+            return await self._zone_client.ask_gateway(
+                calls.REQUEST_ZONE_BIDS, question, 12 * k.timing.call_timeout_s
+            )
         except FogorchError:
-            return ZoneBids((await self._on_quote(k.me, enquiry.tender),) if k.zone in enquiry.also else ())
+            return ZoneBids((await self._on_quote(k.me, question.tender),) if k.zone in question.also else ())
 
     async def _on_quote(self, caller: str, tender: Tender) -> ZoneBid:
         k, nodes = self._k, list(self._k.membership.members)
@@ -71,43 +78,43 @@ class Brokerage:
             return ZoneBid(k.zone, best, tier=TIERS.index(winner.identity.tier) if winner else 0)
         return ZoneBid(k.zone, reason=summarize_refusals(bids))
 
-    async def _on_enquire(self, caller: str, enquiry: Enquiry) -> ZoneBids:
+    async def _on_request_bids(self, caller: str, question: ZoneBidRequest) -> ZoneBids:
         """Work that would only spill over goes to the first zones that have room for it."""
-        if not self._envoy.is_oriented:
-            await self._envoy.read_partners()
-        k, tender, zone_records = self._k, enquiry.tender, self._envoy.atlas.zone_records
+        if not self._gateway.is_oriented:
+            await self._gateway.read_partners()
+        k, tender, zone_records = self._k, question.tender, self._gateway.directory.zone_records
         others = [
             zone_record
             for zone, zone_record in zone_records.items()
-            if zone != k.zone and zone not in enquiry.also
+            if zone != k.zone and zone not in question.also
         ]
         likely = (
             []
-            if enquiry.only
+            if question.only
             else [zone_record for zone_record in others if self._may_fit(zone_record, tender.group)]
         )
         chosen = self._choose(tender, likely)
-        named = [zone_records[zone] for zone in enquiry.also if zone in zone_records and zone != k.zone]
+        named = [zone_records[zone] for zone in question.also if zone in zone_records and zone != k.zone]
         await self._distances.learn(zone_record.contacts[0].address for zone_record in (*named, *chosen))
         zones = [
             zone_record.zone
             for zone_record in sorted(chosen, key=lambda zone_record: self._remoteness(tender, zone_record))
         ]
         first = len(zones) if tender.group.chooses_zone else 1
-        bids = await self._ask(tender, [*enquiry.also, *zones[:first]])
+        bids = await self._ask(tender, [*question.also, *zones[:first]])
         if sum(len(bid.scores) for zone in bids for bid in zone.bids) < tender.slots:
             bids += await self._ask(tender, zones[first:])
         return ZoneBids(tuple(bids), len(others) - len(likely))
 
     def _choose(self, tender: Tender, zone_records: list[ZoneRecord]) -> list[ZoneRecord]:
-        """Zones that have just refused go last, so that further enquiries widen to the whole fleet."""
+        """Zones that have just refused go last, so that further bid requests widen to the whole fleet."""
         best = min(max(_BEST, tender.slots * tender.group.spreads), _MOST_ZONES)
         if len(zone_records) <= best + _AT_RANDOM:
             return zone_records
 
         def promise(zone_record: ZoneRecord) -> tuple[object, ...]:
             is_spent = (
-                self._envoy.is_silent(zone_record.zone)
+                self._gateway.is_silent(zone_record.zone)
                 or self._refused_at.get(zone_record.zone, -math.inf) > since
             )
             return is_spent, *self._remoteness(tender, zone_record)
@@ -129,7 +136,7 @@ class Brokerage:
         return band, -likeness, summary.lowest_tier(zone_record), weight(tender.stack, zone_record.zone)
 
     def _may_fit(self, zone_record: ZoneRecord, group: Group) -> bool:
-        largest = self._envoy.atlas.room_of(zone_record.zone, self._since)
+        largest = self._gateway.directory.room_of(zone_record.zone, self._since)
         return summary.may_suit(zone_record, group) and (
             largest is None or group.declared.fits_within(largest)
         )
@@ -139,10 +146,10 @@ class Brokerage:
         return self._k.clock.now() - _REMEMBERED * self._k.timing.retry_s
 
     async def _ask(self, tender: Tender, zones: Sequence[str]) -> list[ZoneBid]:
-        replies, silent = await self._border.ask_each(zones, calls.QUOTE, tender)
+        replies, silent = await self._zone_client.ask_each(zones, calls.QUOTE, tender)
         bids = [ZoneBid(zone, reason="no answer") for zone in silent]
         for zone, reply in replies.items():
-            zone_record = self._envoy.atlas.zone_records.get(zone) if zone != self._k.zone else None
+            zone_record = self._gateway.directory.zone_records.get(zone) if zone != self._k.zone else None
             found = self._distances.round_trip_ms([zone_record.contacts[0].address]) if zone_record else 0
             bids.append(
                 ZoneBid(zone, reply.bids, reply.reason, reply.tier, _UNKNOWN_MS if found is None else found)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from fogorch.records.assignments import Dossier, Posting, Progress
+from fogorch.records.assignments import Progress, SlotAssignment, ZoneStatus
 from fogorch.records.requests import Request
 from fogorch.records.tasks import SOUND, State, Task
 from fogorch.spec.stack import Group
@@ -12,15 +12,15 @@ from node_agent.scheduler.slots import is_leaving, must_leave
 
 
 @dataclass(frozen=True)
-class Survey:
-    """`dossiers` has each zone's last answer. Those in `current` have just shown the newest records."""
+class ZoneSnapshot:
+    """`statuses` has each zone's last answer. Those in `current` have just shown the newest records."""
 
     request: Request
-    dossiers: Mapping[str, Dossier]
+    statuses: Mapping[str, ZoneStatus]
     current: Collection[str]
     lost: Collection[str]
 
-    def agrees_with(self, other: "Survey") -> bool:
+    def agrees_with(self, other: "ZoneSnapshot") -> bool:
         """On which zones have a copy of which slot, and which are lost."""
         return self._copies.keys() == other._copies.keys() and {*self.lost} == {*other.lost}
 
@@ -39,66 +39,66 @@ class Survey:
             task.is_healthy for task in self.copies(zone, group.name, replica)
         )
 
-    def settle(self, group: Group, posting: Posting) -> Posting:
+    def settle(self, group: Group, slot_zone: SlotAssignment) -> SlotAssignment:
         """Follows a user's move, and ends a handover. Of two sound copies, the older stays."""
-        move, replica = self.request.move_of(group.name, posting.replica), posting.replica
-        if move and move.zone not in ("", posting.zone) and move.attempt > posting.attempt:
-            return Posting(group.name, replica, move.zone, move.attempt, former=posting.zone)
-        if posting.former not in self.current:
-            return posting
-        if self.has_sound_copy(posting.former, group, replica):
-            return replace(posting, zone=posting.former, former="")
-        is_over = not self.copies(posting.former, group.name, replica)
+        move, replica = self.request.move_of(group.name, slot_zone.replica), slot_zone.replica
+        if move and move.zone not in ("", slot_zone.zone) and move.attempt > slot_zone.attempt:
+            return SlotAssignment(group.name, replica, move.zone, move.attempt, former=slot_zone.zone)
+        if slot_zone.former not in self.current:
+            return slot_zone
+        if self.has_sound_copy(slot_zone.former, group, replica):
+            return replace(slot_zone, zone=slot_zone.former, former="")
+        is_over = not self.copies(slot_zone.former, group.name, replica)
         return (
-            replace(posting, former="")
-            if is_over or self.has_healthy_copy(posting.zone, group, replica)
-            else posting
+            replace(slot_zone, former="")
+            if is_over or self.has_healthy_copy(slot_zone.zone, group, replica)
+            else slot_zone
         )
 
-    def needs_zone(self, group: Group, posting: Posting) -> bool:
-        copies = self.copies(posting.zone, group.name, posting.replica)
-        if posting.zone in self.lost:
+    def needs_zone(self, group: Group, slot_zone: SlotAssignment) -> bool:
+        copies = self.copies(slot_zone.zone, group.name, slot_zone.replica)
+        if slot_zone.zone in self.lost:
             return group.outlives_zone and not any(
                 t.is_finished and t.revision == group.revision for t in copies
             )
-        move = self.request.move_of(group.name, posting.replica)
+        move = self.request.move_of(group.name, slot_zone.replica)
         if (
             move
             and move.node
             and (
                 any(t.attempt < move.attempt for t in copies)
-                or (posting.former and move.attempt == posting.attempt)
+                or (slot_zone.former and move.attempt == slot_zone.attempt)
             )
         ):
             return False  # It waits for the node that the user named.
-        is_stuck = posting.zone in self.current and group.name in self.dossiers[posting.zone].stuck
+        is_stuck = slot_zone.zone in self.current and group.name in self.statuses[slot_zone.zone].stuck
         return is_stuck and all(must_leave(task, self.request) for task in copies)
 
-    def reposted(self, posting: Posting, zone: str) -> Posting:
+    def reposted(self, slot_zone: SlotAssignment, zone: str) -> SlotAssignment:
         copies, move = (
-            self.copies(posting.zone, posting.group, posting.replica),
-            self.request.move_of(posting.group, posting.replica),
+            self.copies(slot_zone.zone, slot_zone.group, slot_zone.replica),
+            self.request.move_of(slot_zone.group, slot_zone.replica),
         )
-        is_held = bool(copies) or posting.zone in self.lost
+        is_held = bool(copies) or slot_zone.zone in self.lost
         attempt = max(
-            posting.attempt + is_held, move.attempt if move else 1, *(task.attempt + 1 for task in copies)
+            slot_zone.attempt + is_held, move.attempt if move else 1, *(task.attempt + 1 for task in copies)
         )
-        former = posting.zone if is_held else posting.former
-        return replace(posting, zone=zone, attempt=attempt, former="" if former == zone else former)
+        former = slot_zone.zone if is_held else slot_zone.former
+        return replace(slot_zone, zone=zone, attempt=attempt, former="" if former == zone else former)
 
     def hosts_of(self, group: str) -> dict[str, str]:
         """The zone of each address that runs it."""
         return {
             copy.address: zone
-            for zone, dossier in sorted(self.dossiers.items())
-            for copy in dossier.copies
+            for zone, zone_status in sorted(self.statuses.items())
+            for copy in zone_status.copies
             if zone not in self.lost and copy.task.group == group and not copy.task.stopping
         }
 
     @property
     def tasks(self) -> list[Task]:
         """In the zones that are not lost."""
-        return [c.task for zone, each in self.dossiers.items() if zone not in self.lost for c in each.copies]
+        return [c.task for zone, each in self.statuses.items() if zone not in self.lost for c in each.copies]
 
     def progress(self, known: Iterable[Progress]) -> Iterator[Progress]:
         """Of the services that those of other groups depend on. With no copy in sight, the `known` stands."""
@@ -108,8 +108,8 @@ class Survey:
             revision = owner.revision if (owner := stack.group_of(name)) else ""
             tasks = (
                 c.task
-                for dossier in self.dossiers.values()
-                for c in dossier.copies
+                for zone_status in self.statuses.values()
+                for c in zone_status.copies
                 if c.task.revision == revision and not c.task.stopping
             )
             statuses = [status for task in tasks for status in task.services if status.service == name]
@@ -130,7 +130,7 @@ class Survey:
     @cached_property
     def _copies(self) -> dict[tuple[str, str, int], list[Task]]:
         found: dict[tuple[str, str, int], list[Task]] = {}
-        for zone, dossier in self.dossiers.items():
-            for task in (copy.task for copy in dossier.copies if not copy.task.stopping):
+        for zone, zone_status in self.statuses.items():
+            for task in (copy.task for copy in zone_status.copies if not copy.task.stopping):
                 found.setdefault((zone, task.group, task.replica), []).append(task)
         return found

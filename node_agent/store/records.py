@@ -15,7 +15,7 @@ from fogorch.codec.tags import TAGS
 from fogorch.errors import DeniedError, ProtocolError, RevokedError
 from fogorch.learning.messages import RELEASE_KEY, Release
 from fogorch.learning.profiles import NodeProfiles
-from fogorch.records.assignments import Allotment
+from fogorch.records.assignments import ZoneAssignment
 from fogorch.records.bindings import Binding, binding_key
 from fogorch.records.invitations import Invitation
 from fogorch.records.members import ControllerRecord, NodeLabels, NodeRecord
@@ -81,7 +81,7 @@ _KINDS: dict[str, type[Record]] = {
         Release,
         ZoneRecord,
         HomeRecord,
-        Allotment,
+        ZoneAssignment,
         Topology,
         Pulse,
         Account,

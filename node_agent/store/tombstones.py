@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from fogorch.learning.profiles import NodeProfiles
-from fogorch.records.assignments import Allotment
+from fogorch.records.assignments import ZoneAssignment
 from fogorch.records.requests import Request
 from fogorch.records.rollouts import Rollout
 from fogorch.records.taints import TaintOrder
@@ -18,8 +18,8 @@ def blank_of(record: object) -> object | None:
             return replace(record, stack=Stack(record.stack.name), deleted=True, earlier=())
         case Rollout():
             return replace(record, updates=())
-        case Allotment():
-            return Allotment(record.stack, record.zone)
+        case ZoneAssignment():
+            return ZoneAssignment(record.stack, record.zone)
         case TaskList():
             return TaskList(record.node, 0)
         case NodeProfiles():

@@ -13,7 +13,7 @@ from fogorch.spec.stack import Dependency, Group
 from node_agent.gossip.anti_entropy import Sync
 from node_agent.membership.knowledge import Knowledge
 from node_agent.runtime.interface import ContainerKey
-from node_agent.scheduler.instance import Territory
+from node_agent.scheduler.instance import Instance
 from node_agent.task_table.table import Holding, Holdings
 
 
@@ -110,7 +110,7 @@ class Dependencies:
         ]
         far = [
             ServiceStatus(service, p.state)
-            for p in Territory(k.ledger, request).allotment.progress
+            for p in Instance(k.ledger, request).assignment.progress
             if p.service == service and counts(p.revision)
         ]
         if heard:

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Mapping
 
 from fogorch.errors import ProtocolError, StoreError
-from fogorch.records.assignments import Allotment
+from fogorch.records.assignments import ZoneAssignment
 from fogorch.records.bids import Ballot, Bid, Refusal, Tender
 from fogorch.records.bindings import Binding
 from fogorch.records.members import Liveness
@@ -25,7 +25,7 @@ from node_agent.clock import Wakeup
 from node_agent.membership.knowledge import Knowledge
 from node_agent.scheduler import agreement
 from node_agent.scheduler.exclusions import check_company, check_constraints
-from node_agent.scheduler.instance import Territory
+from node_agent.scheduler.instance import Instance
 from node_agent.store.records import stacks_changed
 from node_agent.task_table.table import Holding, Holdings
 from node_agent.tasks.admission import Admission
@@ -48,7 +48,7 @@ class Host:
         self._blocked: dict[str, None] = {}
         knowledge.ledger.watch(Request, self._on_request)
         knowledge.ledger.watch(Binding, self._on_binding)
-        knowledge.ledger.watch(Allotment, self._on_ruling)
+        knowledge.ledger.watch(ZoneAssignment, self._on_ruling)
         knowledge.ledger.watch(Rollout, self._on_ruling)
         knowledge.ledger.watch(TaskList, self._on_tasks)
         knowledge.membership.on_change.append(self._on_member)
@@ -88,7 +88,7 @@ class Host:
         if new.record.deleted and not self._k.journal.has_gaps:
             # At once, or a task that was admitted while this was being stored would follow it to the disk.
             for holding in self._holdings.of(stack.name):
-                self._conform(holding, new.record, Territory(self._k.ledger, new.record))
+                self._conform(holding, new.record, Instance(self._k.ledger, new.record))
         if old or is_unasked or self._holdings.of(stack.name):
             self._mark(stack.name)
 
@@ -96,7 +96,7 @@ class Host:
         if self._k.me in (new.record.node, new.record.previous) or self._holdings.of(new.record.stack):
             self._mark(new.record.stack)
 
-    def _on_ruling(self, old: object, new: Verified[Allotment | Rollout]) -> None:
+    def _on_ruling(self, old: object, new: Verified[ZoneAssignment | Rollout]) -> None:
         request = self._k.ledger.requests.get(new.record.stack)
         if request and (
             self._holdings.of(new.record.stack) or any(g.everywhere for g in request.record.stack.groups)
@@ -123,12 +123,12 @@ class Host:
         async with self._turn:
             request = self._k.ledger.requests[stack].record
             reasons: dict[str, str] = {}
-            territory = Territory(self._k.ledger, request)
-            fitting = [self._conform(holding, request, territory) for holding in self._holdings.of(stack)]
+            instance = Instance(self._k.ledger, request)
+            fitting = [self._conform(holding, request, instance) for holding in self._holdings.of(stack)]
             self._rivals.review(stack)
             for group in request.stack.groups:
-                if group.everywhere and territory.takes_part:
-                    reasons[group.name] = self._take_up_global(stack, group, territory)
+                if group.everywhere and instance.takes_part:
+                    reasons[group.name] = self._take_up_global(stack, group, instance)
             try:
                 for group in request.stack.groups:
                     if group.claims:
@@ -150,7 +150,7 @@ class Host:
             else:
                 self._blocked.pop(stack, None)
 
-    def _conform(self, holding: Holding, request: Request, territory: Territory) -> bool:
+    def _conform(self, holding: Holding, request: Request, instance: Instance) -> bool:
         """Stops or updates a task as the request demands. False if its new shape does not fit here."""
         slot = holding.task.slot
         group = request.stack.group(slot.group)
@@ -164,14 +164,14 @@ class Host:
             self._holdings.stop(slot, "its data is to be deleted")
         elif slot.replica >= (1 if group.everywhere else group.replicas):
             self._holdings.stop(slot, "scaled down")
-        elif group.everywhere and (refusal := self._check_place(holding, group, territory)):
+        elif group.everywhere and (refusal := self._check_place(holding, group, instance)):
             self._holdings.stop(slot, f"this is a node {refusal}")
         elif self._custody.has_lost(holding, group):
             self._holdings.stop(slot, "its data is being moved, or is bound to another node")
-        elif not group.claims and not territory.may_keep(group, slot.replica):
-            self._holdings.stop(slot, f"it belongs in zone {territory.zone_of(group, slot.replica)} now")
+        elif not group.claims and not instance.may_keep(group, slot.replica):
+            self._holdings.stop(slot, f"it belongs in zone {instance.zone_of(group, slot.replica)} now")
         elif not group.claims and not group.everywhere:
-            return self._update(holding, group, territory)
+            return self._update(holding, group, instance)
         return True
 
     def _swap(self, request: Request) -> None:
@@ -185,18 +185,18 @@ class Host:
         if len(stuck) > 1:
             self._admission.admit_together(stuck)
 
-    def _check_place(self, holding: Holding, group: Group, territory: Territory) -> Refusal | None:
+    def _check_place(self, holding: Holding, group: Group, instance: Instance) -> Refusal | None:
         """New constraints count only from the copy's turn in the update."""
-        shape = group if territory.may_update(group, self._k.me, holding.task.replica) else holding.group
+        shape = group if instance.may_update(group, self._k.me, holding.task.replica) else holding.group
         company, facts = self._holdings.groups(holding.task.stack), self._admission.facts
         # The images that it has are not judged by their platforms again, since they may well run.
         is_new = shape.revision != holding.group.revision
         refusal = check_constraints(facts, shape) if is_new else check_facts(facts, shape.constraints)
         return refusal or check_company(company, shape)
 
-    def _update(self, holding: Holding, group: Group, territory: Territory) -> bool:
+    def _update(self, holding: Holding, group: Group, instance: Instance) -> bool:
         slot, trouble = holding.task.slot, ""
-        is_due = holding.group.revision != group.revision and territory.may_update(
+        is_due = holding.group.revision != group.revision and instance.may_update(
             group, self._k.me, slot.replica
         )
         yields = is_due and self._starts_elsewhere(holding, group)
@@ -204,7 +204,7 @@ class Host:
         if is_due and not yields:
             refusal = self._admission.admit(slot, holding.task.attempt, group)
             trouble = f"the update cannot run on a node {refusal.reason}" if refusal else ""
-        elif refusal := self._check_place(holding, holding.group, territory):
+        elif refusal := self._check_place(holding, holding.group, instance):
             trouble = f"this is a node {refusal.reason}"
         if self._admission.is_draining and not self._is_job(slot):
             trouble = trouble or "its node is being drained"
@@ -228,12 +228,12 @@ class Host:
         is_same = operator.eq(*shapes) and holding.group.constraints == group.constraints
         return not is_same and not holding.is_tied and group.name not in k.stuck_groups(stack)
 
-    def _take_up_global(self, stack: str, group: Group, territory: Territory) -> str:
+    def _take_up_global(self, stack: str, group: Group, instance: Instance) -> str:
         slot = Slot(stack, group.name, 0)
         held = self._holdings.get(slot)
         is_current = held and not held.task.stopping and held.group.revision == group.revision
         is_update = held and not held.task.stopping
-        if is_current or (is_update and not territory.may_update(group, self._k.me, 0)):
+        if is_current or (is_update and not instance.may_update(group, self._k.me, 0)):
             return ""
         if not is_update and self._admission.check_global(stack, group):
             return ""
@@ -258,9 +258,9 @@ class Host:
         newest = k.ledger.requests[stack]
         if newest.digest != entry.digest:
             return Answer(Bid(k.me, refusal=Refusal("with a newer version of the stack")), (newest.signed,))
-        territory, group = Territory(k.ledger, newest.record), newest.record.stack.group(group.name) or group
-        if not group.claims and not all(territory.has(group, slot.replica) for slot in ballots):
-            return Answer(Bid(k.me, refusal=Refusal("of another zone than the slot's")), territory.grounds)
+        instance, group = Instance(k.ledger, newest.record), newest.record.stack.group(group.name) or group
+        if not group.claims and not all(instance.has(group, slot.replica) for slot in ballots):
+            return Answer(Bid(k.me, refusal=Refusal("of another zone than the slot's")), instance.grounds)
 
         if group.claims:
             await self._review(stack, ballots)

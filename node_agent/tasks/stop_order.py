@@ -5,7 +5,7 @@ from collections.abc import Collection
 from fogorch.records.members import Liveness
 from node_agent.membership.knowledge import Knowledge
 from node_agent.runtime.interface import ContainerKey
-from node_agent.scheduler.instance import Territory
+from node_agent.scheduler.instance import Instance
 from node_agent.task_table.removed_services import Departures
 from node_agent.task_table.table import Holdings
 
@@ -44,7 +44,7 @@ class StopOrder:
         if not request or not self._departures.is_retired(stack, service):
             return False
         if request.record.deleted and any(
-            each.service == service for each in Territory(k.ledger, request.record).allotment.progress
+            each.service == service for each in Instance(k.ledger, request.record).assignment.progress
         ):
             return True
         return any(

@@ -9,7 +9,7 @@ from fogorch.records.tasks import Slot
 from fogorch.security.signing import Verified
 from fogorch.spec.stack import Group
 from node_agent.membership.knowledge import Knowledge
-from node_agent.scheduler.instance import Territory
+from node_agent.scheduler.instance import Instance
 from node_agent.task_table.table import Holding, Holdings
 from node_agent.tasks.admission import Admission
 
@@ -47,7 +47,7 @@ class Custody:
                 continue
             if self._k.ledger.requests[stack].record is not request:
                 break
-            if is_held and not Territory(self._k.ledger, request).may_update(group, self._k.me, slot.replica):
+            if is_held and not Instance(self._k.ledger, request).may_update(group, self._k.me, slot.replica):
                 continue
             bindings = self._bindings(slot, group)
             has_data = is_held or request.origin_of(group.name, slot.replica) is not None

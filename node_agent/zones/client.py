@@ -15,7 +15,7 @@ from fogorch.rpc.messages import Nothing, Wanted
 from fogorch.security.signing import Verified
 from node_agent.gossip import broadcast
 from node_agent.membership.knowledge import Knowledge
-from node_agent.zones.gateway import Envoy
+from node_agent.zones.gateway import Gateway
 
 _AT_ONCE = 32
 _LONGEST_S = 100
@@ -24,13 +24,13 @@ Q = TypeVar("Q")
 R = TypeVar("R")
 
 
-class Border:
+class ZoneClient:
     """Other zones can make the calls in `Knowledge.for_zone`, and as a stack's home those in `for_stack`."""
 
-    def __init__(self, knowledge: Knowledge, envoy: Envoy) -> None:
+    def __init__(self, knowledge: Knowledge, gateway: Gateway) -> None:
         self.for_stack: dict[Call[Any, Any], Callable[[str, Any], Awaitable[Any]]] = {}
         self._k = knowledge
-        self._envoy = envoy
+        self._gateway = gateway
         knowledge.router.add(calls.FORWARD, self._on_forward)
         knowledge.router.add(calls.DELIVER, self._on_deliver)
         knowledge.router.add(calls.LIST_ZONES, self._on_list_zones)
@@ -115,7 +115,7 @@ class Border:
 
     async def _on_forward(self, caller: str, envelope: Envelope) -> Reply:
         try:
-            return await self._envoy.call(
+            return await self._gateway.call(
                 envelope.zone, calls.DELIVER, envelope, min(envelope.timeout_s, _LONGEST_S)
             )
         except UnreachableError as error:
@@ -131,6 +131,6 @@ class Border:
         return Reply(wire.encode(await handlers[call](caller, wire.decode(call.argument, envelope.argument))))
 
     async def _on_list_zones(self, caller: str, _: Nothing) -> ZoneRecords:
-        if not self._envoy.is_oriented:
-            await self._envoy.read_partners()
-        return ZoneRecords(tuple(self._envoy.atlas.zone_records.values()))
+        if not self._gateway.is_oriented:
+            await self._gateway.read_partners()
+        return ZoneRecords(tuple(self._gateway.directory.zone_records.values()))

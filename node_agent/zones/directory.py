@@ -29,7 +29,7 @@ _SLACK = 1000
 _FEW = 8
 
 
-class Atlas:
+class ZoneDirectory:
     def __init__(self, rng: Random) -> None:
         self.entries: dict[str, Entry] = {}
         self.zone_records: dict[str, ZoneRecord] = {}

@@ -27,7 +27,7 @@ from node_agent.membership.knowledge import Knowledge
 from node_agent.store.records import Entry, turn_of
 from node_agent.transport.interface import Peer
 from node_agent.zones import summary
-from node_agent.zones.directory import SHARED, Atlas
+from node_agent.zones.directory import SHARED, ZoneDirectory
 
 ZONES_IN_STORE = 8
 _PARTNERS = 3
@@ -41,7 +41,7 @@ R = TypeVar("R")
 log = logging.getLogger(__name__)
 
 
-class Envoy:
+class Gateway:
     """Any node can act as one when it is asked to. Only the gateway keeps at it."""
 
     def __init__(self, knowledge: Knowledge) -> None:
@@ -49,7 +49,7 @@ class Envoy:
         """Whether it has read another gateway's log to the end."""
         self.on_tick: list[Callable[[], Awaitable[None]]] = []
         self._k = knowledge
-        self._atlas: Atlas | None = None
+        self._directory: ZoneDirectory | None = None
         self._cursors: dict[str, Exchange] = {}
         self._silent_at: dict[str, float] = {}
         self._answered: dict[str, str] = {}
@@ -61,15 +61,15 @@ class Envoy:
         knowledge.router.add(calls.SWAP, self._on_swap)
 
     @property
-    def atlas(self) -> Atlas:
-        if not self._atlas:
-            self._atlas = Atlas(self._k.rng)
+    def directory(self) -> ZoneDirectory:
+        if not self._directory:
+            self._directory = ZoneDirectory(self._k.rng)
             for key, entry in self._k.ledger.entries.items():
-                self._atlas.add(key, entry)
-            self._atlas.zone_records = (
-                self._k.ledger.other_zones | self._atlas.zone_records
+                self._directory.add(key, entry)
+            self._directory.zone_records = (
+                self._k.ledger.other_zones | self._directory.zone_records
             )  # Also those that are void.
-        return self._atlas
+        return self._directory
 
     async def run(self) -> None:
         k, pause = self._k, 0
@@ -77,7 +77,7 @@ class Envoy:
             await k.clock.sleep(k.timing.retry_s)  # While a zone forms, many nodes rank first for a moment.
             self._wakeup.clear()
             if not k.membership.is_gateway:
-                self._atlas, self._cursors, self.is_oriented = None, {}, False
+                self._directory, self._cursors, self.is_oriented = None, {}, False
                 while not k.membership.is_gateway:
                     await k.clock.wait(self._wakeup)
                 continue
@@ -107,19 +107,19 @@ class Envoy:
             return await _first_answer([partial(attempt, contact) for contact in contacts], head_start_s)
         except UnreachableError:
             self._silent_at[zone] = k.clock.now()
-            if zone_key(zone) not in self.atlas.entries and {c.name for c in contacts} <= self._removed:
-                self.atlas.forget(zone)
+            if zone_key(zone) not in self.directory.entries and {c.name for c in contacts} <= self._removed:
+                self.directory.forget(zone)
                 k.ledger.other_zones.pop(zone, None)
             raise UnreachableError(f"zone {zone} does not answer") from None
 
     async def contacts(self, zone: str) -> list[Contact]:
         """The one that last answered comes first, and last any with the name of a removed node."""
-        if zone not in self.atlas.zone_records and not self.is_oriented:
+        if zone not in self.directory.zone_records and not self.is_oriented:
             await self.read_partners()
-        if zone not in self.atlas.zone_records:
+        if zone not in self.directory.zone_records:
             raise UnreachableError(f"{self._k.me} knows no zone {zone[:63]}")
         removed = self._removed
-        contacts, last = self.atlas.zone_records[zone].contacts, self._answered.get(zone)
+        contacts, last = self.directory.zone_records[zone].contacts, self._answered.get(zone)
         return sorted(contacts, key=lambda contact: (contact.name in removed, contact.name != last))
 
     @property
@@ -143,7 +143,9 @@ class Envoy:
         # The ring keeps the fleet in one piece, and the other partners make it a few hops across.
         for key in (zone, *(f"{zone} {number}" for number in range(1, _PARTNERS))):
             found = (
-                z for z in self.atlas.successors(key) if z not in (zone, *partners) and not self.is_silent(z)
+                z
+                for z in self.directory.successors(key)
+                if z not in (zone, *partners) and not self.is_silent(z)
             )
             partners += islice(found, 1)
         partners = partners or list(islice(self._k.ledger.other_zones, _PARTNERS))
@@ -160,7 +162,7 @@ class Envoy:
         with suppress(FogorchError):
             for _ in range(_PAGES_AT_ONCE):
                 last = self._cursors.get(zone, Exchange())
-                question = self.atlas.question(last, own, self._rooms())
+                question = self.directory.question(last, own, self._rooms())
                 answer = await self.call(zone, calls.SWAP, question, timeout_s)
                 news += (fresh := self._take_in(answer))
                 self._cursors[zone] = replace(answer, records={}, rooms=())
@@ -175,24 +177,24 @@ class Envoy:
         if self._take_in(question):
             self._store_zones()
             self._wakeup.set()
-        return self.atlas.answer(question, self._rooms())
+        return self.directory.answer(question, self._rooms())
 
     def _take_in(self, exchange: Exchange) -> int:
-        ledger, atlas, news = self._k.ledger, self.atlas, 0
-        for key, signed in sorted(atlas.unseen(exchange), key=lambda pair: turn_of(pair[1].kind.lower())):
+        ledger, directory, news = self._k.ledger, self.directory, 0
+        for key, signed in sorted(directory.unseen(exchange), key=lambda pair: turn_of(pair[1].kind.lower())):
             try:
                 entry = ledger.verify(signed)
             except (DeniedError, ProtocolError) as error:
                 log.warning("dropped a record from another zone: %s", error)
                 continue
-            if entry.key == key and atlas.add(key, entry):
+            if entry.key == key and directory.add(key, entry):
                 news += 1
                 if not isinstance(entry.record, ZoneRecord) or entry.record.zone in (
                     self._k.zone,
                     *ledger.other_zones,
                 ):
                     ledger.add(entry)
-        atlas.hear(exchange.rooms, self._k.clock.now())
+        directory.hear(exchange.rooms, self._k.clock.now())
         return news
 
     def _store_zones(self) -> None:
@@ -204,19 +206,22 @@ class Envoy:
         wanted = max(ZONES_IN_STORE - len(known), all(map(self.is_silent, known)))
         fresh = (
             z
-            for z in self.atlas.successors(k.zone)
-            if z != k.zone and z not in known and not self.is_silent(z) and zone_key(z) in self.atlas.entries
+            for z in self.directory.successors(k.zone)
+            if z != k.zone
+            and z not in known
+            and not self.is_silent(z)
+            and zone_key(z) in self.directory.entries
         )
         for zone in list(islice(fresh, wanted)):
-            k.ledger.add(self.atlas.entries[zone_key(zone)])
+            k.ledger.add(self.directory.entries[zone_key(zone)])
 
     def _rooms(self) -> tuple[Room, ...]:
-        return self.atlas.rooms_to_tell(summary.room_of(self._k), self._k.clock.now())
+        return self.directory.rooms_to_tell(summary.room_of(self._k), self._k.clock.now())
 
     def _on_entry(self, entry: Entry, source: str) -> None:
-        if isinstance(entry.record, Revocation) and self._atlas:
-            self._atlas.drop(self._k.ledger.is_void)
-        if isinstance(entry.record, SHARED) and self._atlas and self._atlas.add(entry.key, entry):
+        if isinstance(entry.record, Revocation) and self._directory:
+            self._directory.drop(self._k.ledger.is_void)
+        if isinstance(entry.record, SHARED) and self._directory and self._directory.add(entry.key, entry):
             self._wakeup.set()
 
     def _publish(self) -> bool:

@@ -13,24 +13,24 @@ from itertools import islice
 
 from fogorch.errors import FogorchError
 from fogorch.records.requests import Request
-from fogorch.records.zones import HomeRecord, Whereabouts, home_record_key
+from fogorch.records.zones import HomeLocation, HomeRecord, home_record_key
 from fogorch.rpc import calls
 from fogorch.rpc.messages import News, Nothing, Query
 from fogorch.security.signing import Signed, Verified
 from node_agent.membership.knowledge import Knowledge
-from node_agent.zones.client import Border
-from node_agent.zones.gateway import ZONES_IN_STORE, Envoy
+from node_agent.zones.client import ZoneClient
+from node_agent.zones.gateway import ZONES_IN_STORE, Gateway
 
 _KEEPERS = 2
 
 
 class HomeLocator:
-    def __init__(self, knowledge: Knowledge, envoy: Envoy, border: Border) -> None:
+    def __init__(self, knowledge: Knowledge, gateway: Gateway, zone_client: ZoneClient) -> None:
         self._k = knowledge
-        self._envoy = envoy
-        self._border = border
+        self._gateway = gateway
+        self._zone_client = zone_client
         self._kept: set[tuple[str, str]] = set()
-        envoy.on_tick.append(lambda: self._register(knowledge.ledger.requests.values()))
+        gateway.on_tick.append(lambda: self._register(knowledge.ledger.requests.values()))
         knowledge.router.add(calls.LOCATE, self._on_locate)
         knowledge.router.add(calls.REGISTER, self._on_register)
         knowledge.for_zone.add(calls.READ_HOME_RECORD, self._on_read_home_record)
@@ -44,7 +44,7 @@ class HomeLocator:
         if kept or not k.ledger.other_zones:
             return kept.record.zone if kept else "", ()
         try:
-            found = await self._border.ask_gateway(calls.LOCATE, Query(stack), self._far_s)
+            found = await self._zone_client.ask_gateway(calls.LOCATE, Query(stack), self._far_s)
         except FogorchError:
             return "", tuple(k.ledger.other_zones)
         return self._zone_in(found, stack), found.unreachable
@@ -53,38 +53,38 @@ class HomeLocator:
         """So that the next command finds a new stack through any node. The gateway would do it later."""
         if self._k.ledger.other_zones:
             with suppress(FogorchError):
-                await self._border.ask_gateway(calls.REGISTER, News((request.signed,)), self._far_s)
+                await self._zone_client.ask_gateway(calls.REGISTER, News((request.signed,)), self._far_s)
 
     @property
     def _far_s(self) -> float:
         return 4 * self._k.timing.call_timeout_s
 
-    def _zone_in(self, found: Whereabouts, stack: str) -> str:
+    def _zone_in(self, found: HomeLocation, stack: str) -> str:
         with suppress(FogorchError):
             record = found.home_record and self._k.ledger.verify(found.home_record).record
             if isinstance(record, HomeRecord) and record.stack == stack:
                 return record.zone
         return ""
 
-    async def _on_locate(self, caller: str, query: Query) -> Whereabouts:
-        if not self._envoy.is_oriented:
-            await self._envoy.read_partners()
-        atlas = self._envoy.atlas
+    async def _on_locate(self, caller: str, query: Query) -> HomeLocation:
+        if not self._gateway.is_oriented:
+            await self._gateway.read_partners()
+        directory = self._gateway.directory
         # One more than keep it, for a zone that has only just joined the ring. A small fleet is asked whole.
-        count = len(atlas.zone_records) if len(atlas.zone_records) <= ZONES_IN_STORE else _KEEPERS + 1
-        zones = list(islice(atlas.successors(query.stack), count))
-        replies, silent = await self._border.ask_each(zones, calls.READ_HOME_RECORD, query)
+        count = len(directory.zone_records) if len(directory.zone_records) <= ZONES_IN_STORE else _KEEPERS + 1
+        zones = list(islice(directory.successors(query.stack), count))
+        replies, silent = await self._zone_client.ask_each(zones, calls.READ_HOME_RECORD, query)
         found = (
             replies[zone] for zone in zones if zone in replies and self._zone_in(replies[zone], query.stack)
         )
         return next(
-            found, Whereabouts(unreachable=tuple(zone for zone in zones[:_KEEPERS] if zone in silent))
+            found, HomeLocation(unreachable=tuple(zone for zone in zones[:_KEEPERS] if zone in silent))
         )
 
-    async def _on_read_home_record(self, caller: str, query: Query) -> Whereabouts:
+    async def _on_read_home_record(self, caller: str, query: Query) -> HomeLocation:
         ledger = self._k.ledger
         kept, request = ledger.get(HomeRecord, home_record_key(query.stack)), ledger.requests.get(query.stack)
-        return Whereabouts(kept.signed if kept else request.record.home_record if request else None)
+        return HomeLocation(kept.signed if kept else request.record.home_record if request else None)
 
     async def _on_register(self, caller: str, news: News) -> Nothing:
         await self._register([self._k.trust.verify(Request, signed) for signed in news.records])
@@ -93,16 +93,16 @@ class HomeLocator:
     async def _register(self, requests: Iterable[Verified[Request]]) -> None:
         due: dict[str, dict[str, Signed]] = defaultdict(dict)
         for request in (entry.record for entry in requests if entry.record.home == self._k.zone):
-            for zone in islice(self._envoy.atlas.successors(request.stack.name), _KEEPERS):
+            for zone in islice(self._gateway.directory.successors(request.stack.name), _KEEPERS):
                 if (
                     request.home_record
                     and self._k.ledger.other_zones
                     and (request.stack.name, zone) not in self._kept
                 ):
                     due[zone][request.stack.name] = request.home_record
-        await asyncio.gather(*(self._hand_to(z, due[z]) for z in due if not self._envoy.is_silent(z)))
+        await asyncio.gather(*(self._hand_to(z, due[z]) for z in due if not self._gateway.is_silent(z)))
 
     async def _hand_to(self, zone: str, homes: dict[str, Signed]) -> None:
         with suppress(FogorchError):
-            await self._border.call(zone, calls.SUBMIT, News(tuple(homes.values())))
+            await self._zone_client.call(zone, calls.SUBMIT, News(tuple(homes.values())))
             self._kept.update((stack, zone) for stack in homes)

@@ -8,19 +8,19 @@ from fogorch.rpc.pipes import Dial, Opening, Pipe
 from fogorch.security.signing import Signed
 from node_agent.membership.knowledge import Knowledge
 from node_agent.transport.interface import Peer
-from node_agent.zones.gateway import Envoy
+from node_agent.zones.gateway import Gateway
 
 _MAX_HOPS = 3
 
 
-class Tunnels:
+class StreamRelay:
     on_dial: Callable[[Dial, bool], Awaitable[Pipe]] | None = None
     """Also told whether any node of the zone will do."""
     on_session: Callable[[Signed], Awaitable[Pipe]] | None = None
 
-    def __init__(self, knowledge: Knowledge, envoy: Envoy) -> None:
+    def __init__(self, knowledge: Knowledge, gateway: Gateway) -> None:
         self._k = knowledge
-        self._envoy = envoy
+        self._gateway = gateway
         knowledge.router.opener = self.open
 
     async def open(self, opening: Opening) -> Pipe:
@@ -49,4 +49,4 @@ class Tunnels:
             return [k.peer(opening.node)] if opening.node in k.membership.members else []
         if not opening.hops and not k.membership.is_gateway:
             return [k.peer(node) for node in k.membership.gateways[:2]]
-        return [Peer(contact.name, contact.address) for contact in await self._envoy.contacts(opening.zone)]
+        return [Peer(contact.name, contact.address) for contact in await self._gateway.contacts(opening.zone)]

@@ -14,7 +14,7 @@ from node_agent.zones.distances import Distances
 _CONTACTS = 8
 
 
-class Listener:
+class TopologyListener:
     def __init__(self, knowledge: Knowledge, distances: Distances) -> None:
         self._k = knowledge
         self._distances = distances

@@ -17,7 +17,7 @@ from fogorch.records.zones import Exchange, zone_key
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Nothing
 from fogorch.spec.stack import Constraint, Dependency, Near, Restart
-from node_agent.scheduler.zone_scheduler import Brokerage
+from node_agent.scheduler.zone_scheduler import ZoneScheduler
 from node_agent.transport.interface import Peer
 from node_agent.zones.homes import HomeLocator
 from sim.safety import Safety
@@ -403,19 +403,19 @@ def test_among_many_zones_a_stack_is_found_by_asking_three_even_after_more_have_
 def test_a_gateway_is_not_sent_the_zone_records_that_it_has_by_a_new_partner(make):
     fleet = make(" ".join(f"z{number}n1" for number in range(60)), checked=False)
     fleet.run_for(60)
-    envoy, largest = fleet.machines["z0n1"].agent._envoy, {}
-    all_zone_records = sum(len(wire.encode(entry.signed)) for entry in envoy.atlas.entries.values())
-    missed = next(zone for zone in envoy.atlas.node_records if zone not in ("z0n", *envoy._cursors))
-    envoy.atlas.drop(lambda entry: entry.key == zone_key(missed))
-    envoy._cursors.clear()
+    gateway, largest = fleet.machines["z0n1"].agent._gateway, {}
+    all_zone_records = sum(len(wire.encode(entry.signed)) for entry in gateway.directory.entries.values())
+    missed = next(zone for zone in gateway.directory.node_records if zone not in ("z0n", *gateway._cursors))
+    gateway.directory.drop(lambda entry: entry.key == zone_key(missed))
+    gateway._cursors.clear()
 
     def measure(source, call, data):
         largest[call] = max(largest.get(call, 0), len(data))
         return data
 
     fleet.network.tamper = measure
-    fleet.loop.run(envoy.read_partners())
-    assert zone_key(missed) in envoy.atlas.entries
+    fleet.loop.run(gateway.read_partners())
+    assert zone_key(missed) in gateway.directory.entries
     assert largest[calls.SWAP] < all_zone_records / 20
 
 
@@ -445,7 +445,7 @@ def test_a_partner_whose_log_never_ends_does_not_keep_a_gateway_from_the_others(
         entry = ledger.sign(replace(node_record, number=next(numbers) if is_news else 0))
         return Exchange(records={entry.key: entry.signed}, has_more=True)
 
-    fleet.machines["e1"].agent._envoy.atlas.answer = answer
+    fleet.machines["e1"].agent._gateway.directory.answer = answer
     fleet.run_for(15)
     fleet.client("a1").add_user("late", "viewer", tmp_path / "late.toml")
     fleet.run_for(15)
@@ -530,16 +530,16 @@ def test_a_slot_that_finds_room_at_home_while_other_zones_are_asked_stays_there(
 
 
 def test_a_lost_zone_that_comes_back_while_others_are_asked_keeps_its_slot(make, monkeypatch):
-    fleet, enquire = make("a1 a2 b1"), Brokerage.enquire
+    fleet, request_bids = make("a1 a2 b1"), ZoneScheduler.request_bids
     one_per_node = {"memory_mib": 600}
     fleet.run("shop", group(replicas=2, shape=one_per_node, spreads=True, outlives_zone=True), via="a1")
 
-    async def heal_meanwhile(brokerage, enquiry):
-        bids = await enquire(brokerage, enquiry)
+    async def heal_meanwhile(zone_scheduler, question):
+        bids = await request_bids(zone_scheduler, question)
         fleet.heal()
         return bids
 
-    monkeypatch.setattr(Brokerage, "enquire", heal_meanwhile)
+    monkeypatch.setattr(ZoneScheduler, "request_bids", heal_meanwhile)
     fleet.isolate("b")
     fleet.run_for(60)
     assert not fleet.network.cuts
