@@ -13,7 +13,7 @@ import numpy as np
 from node_agent.detect.anomalies.default import HISTORY_S, DefaultDetector
 from node_agent.detect.anomalies.detector import (
     LEARN_S,
-    AnomalyDetector,
+    Detector,
     Verdicts,
     describe,
     deviations_of,
@@ -29,10 +29,10 @@ SETS = {  # The folder, the metrics and the step.
     "asd": ("asd", range(1, 20), 300),
     "nab": ("nab", (), 300),
 }
-NAB_PROBATION = 0.15
+NAB_WARM_UP = 0.15
 
 
-class ThreeSigma(AnomalyDetector):
+class ThreeSigma(Detector):
     """Any metric more than three standard deviations from its mean over the last week."""
 
     name = "3-sigma"
@@ -62,7 +62,7 @@ def load(name, path):
     labels = np.zeros(len(times))
     for start, end in next(found for key, found in windows.items() if key.endswith(path.name)):
         labels[(np.datetime64(start) <= times) & (times <= np.datetime64(end))] = 1
-    labels[: int(NAB_PROBATION * len(labels))] = np.nan
+    labels[: int(NAB_WARM_UP * len(labels))] = np.nan
     return read_columns(path, ["value"]), labels
 
 

@@ -89,7 +89,7 @@ def version_on(folder: Path, stack: str) -> int:
             with suppress(FileNotFoundError):
                 shutil.copy(folder / name, scratch)
         with closing(sqlite3.connect(Path(scratch, "state.sqlite"))) as db:
-            query = "SELECT value FROM records WHERE kind = 'ledger' AND key = ?"
+            query = "SELECT value FROM records WHERE kind = 'record store' AND key = ?"
             for (value,) in db.execute(query, [request_key(stack)]):
                 return wire.decode(Request, wire.decode(Signed, value).payload).counter
     return 0

@@ -15,44 +15,44 @@ from node_agent.api.audit import Audit
 from node_agent.api.backups import Backups
 from node_agent.api.console import Console
 from node_agent.api.explain import Explainer
-from node_agent.api.fleet_api import FrontDesk
+from node_agent.api.fleet_api import FleetApi
 from node_agent.api.images import ImageResolver
 from node_agent.api.intake import Intake
 from node_agent.api.join_endpoint import JoinEndpoint
 from node_agent.api.learners import LearnerReporter
-from node_agent.api.quotas import Allowance
-from node_agent.api.renewal import Standing
+from node_agent.api.quotas import Quotas
+from node_agent.api.renewal import CertificateRenewer
 from node_agent.api.signer import Signer
 from node_agent.api.signers import Signers
 from node_agent.api.status import Status
 from node_agent.api.usage import UsageReporter
-from node_agent.blobs.image_collector import Images
+from node_agent.blobs.image_collector import ImageCollector
 from node_agent.blobs.replication import BlobReplication
 from node_agent.blobs.store import BlobStore
 from node_agent.blobs.transfers import BlobTransfers
 from node_agent.clock import Clock
-from node_agent.detect.anomaly_detector import Watch
-from node_agent.detect.taint_detector import Taints
-from node_agent.estimate.controller_client import Uplink
+from node_agent.detect.anomaly_detector import AnomalyDetector
+from node_agent.detect.taint_detector import TaintDetector
+from node_agent.estimate.controller_client import ControllerClient
 from node_agent.estimate.coordinator import Convener
 from node_agent.estimate.estimator import Estimator
-from node_agent.estimate.leader import Leader
-from node_agent.estimate.learner import Learner
-from node_agent.estimate.load_detector import Trainer
-from node_agent.estimate.model_selector import Shelf
+from node_agent.estimate.leader import ZoneLeader
+from node_agent.estimate.learner import FederatedLearner
+from node_agent.estimate.load_detector import LoadDetector
+from node_agent.estimate.model_selector import ModelSelector
 from node_agent.estimate.reservations import Reservations
 from node_agent.federation.cache import Cache
 from node_agent.federation.zone_aggregator import Outpost
 from node_agent.gossip.announcer import Announcer
-from node_agent.gossip.anti_entropy import Sync
+from node_agent.gossip.anti_entropy import AntiEntropy
 from node_agent.gossip.broadcast import Gossip
-from node_agent.gossip.failure_detector import Detector
+from node_agent.gossip.failure_detector import FailureDetector
 from node_agent.gossip.loads import Loads
-from node_agent.handlers.cool_downs import Restraints
-from node_agent.handlers.event_handlers import Handlers
+from node_agent.handlers.cool_downs import CoolDowns
+from node_agent.handlers.event_handlers import EventHandlers
 from node_agent.handlers.shedding import Shedder
 from node_agent.handlers.webhooks import Post, Webhooks
-from node_agent.leases.holder import Fence
+from node_agent.leases.holder import LeaseHolder
 from node_agent.leases.voter import Voter
 from node_agent.membership.enrolment import Enrolment
 from node_agent.membership.knowledge import Knowledge
@@ -76,16 +76,16 @@ from node_agent.scheduler.steward import Steward
 from node_agent.scheduler.zone_scheduler import ZoneScheduler
 from node_agent.settings import Settings
 from node_agent.store.tables import Store
-from node_agent.task_table.removed_services import Departures
-from node_agent.task_table.table import Holdings
+from node_agent.task_table.removed_services import RemovedServices
+from node_agent.task_table.table import TaskTable
 from node_agent.tasks.admission import Admission
 from node_agent.tasks.dependencies import Dependencies
-from node_agent.tasks.reconciler import Host
+from node_agent.tasks.reconciler import TaskReconciler
 from node_agent.tasks.starter import Starter
 from node_agent.tasks.stop_order import StopOrder
 from node_agent.tasks.supervisor import Supervisor
 from node_agent.transport.interface import Transport
-from node_agent.volumes.manager import Data
+from node_agent.volumes.manager import VolumeManager
 from node_agent.worker import Worker
 from node_agent.zones.client import ZoneClient
 from node_agent.zones.distances import Distances
@@ -131,74 +131,81 @@ class Agent:
         self._step_s = watching.step_s
         self._monitor = Monitor(k, meter, self._engine.running, watching.sample_s)
         self._history = History(k, self._monitor, archive, worker, round(watching.step_s / watching.sample_s))
-        self.taints = Taints(k, self._monitor, settings.taints)
-        self.watch = Watch(k, self._monitor, self._history, archive, worker, watching)
+        self.taints = TaintDetector(k, self._monitor, settings.taints)
+        self.watch = AnomalyDetector(k, self._monitor, self._history, archive, worker, watching)
         self.estimator = Estimator(k, self._monitor, self._history, settings)
 
         distances = Distances(k, meter, settings.address)
         loads = Loads(k, lambda: self._monitor.used)
         self._gossip = Gossip(k)
-        self._sync = Sync(k)
-        self._detector = Detector(k, self._sync, loads)
+        self._sync = AntiEntropy(k)
+        self._detector = FailureDetector(k, self._sync, loads)
         self._gateway = Gateway(k)
         zone_client = self._zone_client = ZoneClient(k, self._gateway)
         homes, exchange = HomeLocator(k, self._gateway, zone_client), StatusExchange(k, zone_client)
         zone_scheduler = ZoneScheduler(k, loads, self._gateway, zone_client, distances)
         self._steward = Steward(k, self._sync, self._detector, loads, zone_scheduler)
-        departures = Departures(k.ledger, clock, k.timing.absence_s)
-        HomeZone(k, self._steward, zone_client, zone_scheduler, exchange, departures)
+        removed = RemovedServices(k.records, clock, k.timing.absence_s)
+        HomeZone(k, self._steward, zone_client, zone_scheduler, exchange, removed)
         FollowerZone(k, self._steward, exchange)
         RolloutController(k, self._steward, exchange)
         Voter(k)
 
-        holdings = self._holdings = Holdings(k)
-        data, fence = Data(k, self._engine, holdings), Fence(k, self._engine)
+        table = self._table = TaskTable(k)
+        data, fence = VolumeManager(k, self._engine, table), LeaseHolder(k, self._engine)
         transfers = BlobTransfers(k, BlobStore(k), zone_client)
-        BlobReplication(k, transfers, zone_client, holdings.blobs)
-        reservations = Reservations(k, holdings, self.estimator)
+        BlobReplication(k, transfers, zone_client, table.blobs)
+        reservations = Reservations(k, table, self.estimator)
         admission = Admission(
-            k, holdings, reservations, self._engine, meter, self._monitor, self.taints, distances, data
+            k, table, reservations, self._engine, meter, self._monitor, self.taints, distances, data
         )
-        self._host = Host(k, holdings, admission, data)
-        self._images = Images(k, self._engine, holdings)
-        starter = Starter(k, self._engine, holdings, transfers, data, fence, self._images)
-        order = (Dependencies(k, self._sync, holdings), StopOrder(k, holdings, departures))
-        self._supervisor = Supervisor(k, self._engine, holdings, starter, data, fence, *order)
-        self._recovery = Recovery(k, self._sync, self._engine, holdings, self._supervisor, data, transfers)
-        self._supervisor.on_hopeless.append(admission.shun)
+        self._host = TaskReconciler(k, table, admission, data)
+        self._images = ImageCollector(k, self._engine, table)
+        starter = Starter(k, self._engine, table, transfers, data, fence, self._images)
+        order = (Dependencies(k, self._sync, table), StopOrder(k, table, removed))
+        self._supervisor = Supervisor(k, self._engine, table, starter, data, fence, *order)
+        self._recovery = Recovery(k, self._sync, self._engine, table, self._supervisor, data, transfers)
+        self._supervisor.on_given_up.append(admission.shun)
         self._supervisor.on_out_of_memory.append(self.estimator.notice_kill)
 
         tunnels, self._audit = StreamRelay(k, self._gateway), Audit(k)
-        tunnels.on_session = Console(k, self._engine, holdings, starter, self._audit).attach
+        tunnels.on_session = Console(k, self._engine, table, starter, self._audit).attach
         self._outbound = None
         if sockets:
-            routes = Routes(k, distances, departures)
-            self._outbound = Outbound(k, self._engine, holdings, sockets, tunnels, routes, departures)
-            inbound = Inbound(k, self._engine, sockets, self._outbound, departures)
+            routes = Routes(k, distances, removed)
+            self._outbound = Outbound(k, self._engine, table, sockets, tunnels, routes, removed)
+            inbound = Inbound(k, self._engine, sockets, self._outbound, removed)
             tunnels.on_dial, starter.drain = inbound.answer, inbound.drain
             starter.find_hosts = self._outbound.find_hosts
 
-        restraints = Restraints(k)
-        shedder = Shedder(k, holdings, self._monitor, self.taints, restraints, responses)
+        cool_downs = CoolDowns(k)
+        shedder = Shedder(k, table, self._monitor, self.taints, cool_downs, responses)
         means = (self._supervisor, shedder, self.taints, Webhooks(k, post))
-        Handlers(k, responses, self._monitor, self.watch, holdings, restraints, *means)
+        EventHandlers(k, responses, self._monitor, self.watch, table, cool_downs, *means)
 
-        self.shelf = Shelf(k, self.estimator)
-        trainer = Trainer(k, self._monitor, self.taints, self.watch, worker, settings.learning.train_below)
-        learner, uplink = Learner(k, self.estimator, trainer, self.shelf), Uplink(k, self.shelf)
-        leader = Leader(k, learner, trainer, self.shelf, uplink)
-        self._convener = Convener(k, self._sync, learner, self.shelf, uplink, settings.learning.round_every_s)
+        self.selector = ModelSelector(k, self.estimator)
+        load_detector = LoadDetector(
+            k, self._monitor, self.taints, self.watch, worker, settings.learning.train_below
+        )
+        learner, controller = (
+            FederatedLearner(k, self.estimator, load_detector, self.selector),
+            ControllerClient(k, self.selector),
+        )
+        leader = ZoneLeader(k, learner, load_detector, self.selector, controller)
+        self._convener = Convener(
+            k, self._sync, learner, self.selector, controller, settings.learning.round_every_s
+        )
         if cache:
             Outpost(k, cache, worker)
 
         signers = Signers(k, zone_client)
-        self._standing = Standing(k, enrolment, signers, keep, self._take_up)
-        FrontDesk(k, zone_client, homes, signers)
-        self._intake = Intake(k, homes, Allowance(k, zone_client), self._audit)
+        self._renewer = CertificateRenewer(k, enrolment, signers, keep, self._take_up)
+        FleetApi(k, zone_client, homes, signers)
+        self._intake = Intake(k, homes, Quotas(k, zone_client), self._audit)
         Backups(k, self._intake)
         ImageResolver(k, zone_client, runtime)
         TopologyListener(k, distances)
-        LearnerReporter(k, learner, leader, self.shelf)
+        LearnerReporter(k, learner, leader, self.selector)
         Adviser(k, self.estimator, watching.step_s)
         Explainer(k, Status(k, loads), zone_scheduler)
         self.usage = UsageReporter(
@@ -206,7 +213,7 @@ class Agent:
             self._monitor,
             self._history,
             self.watch,
-            holdings,
+            table,
             self.estimator,
             reservations,
             watching.step_s,
@@ -218,7 +225,7 @@ class Agent:
 
     @property
     def is_removed(self) -> bool:
-        return self.knowledge.identity.key in self.knowledge.ledger.revoked
+        return self.knowledge.identity.key in self.knowledge.records.revoked
 
     @property
     def zones_known(self) -> int:
@@ -227,7 +234,7 @@ class Agent:
 
     async def start(self) -> None:
         k = self.knowledge
-        k.ledger.receive(self._enrolment.first_contacts, source="")
+        k.records.receive(self._enrolment.first_contacts, source="")
         await self._announcer.announce()
         await self._recovery.begin()
         await self._supervisor.adopt()
@@ -237,8 +244,8 @@ class Agent:
         await k.transport.serve(k.router)
         await self._accept_joins()
         for loop in (
-            k.journal.run,
-            k.bulletin.run,
+            k.buffer.run,
+            k.publisher.run,
             self._announcer.run,
             self._last,
             self._gossip.run,
@@ -276,7 +283,7 @@ class Agent:
         await k.transport.stop_serving()
         if farewell:
             await self._detector.say_farewell()
-        await k.journal.try_flush()
+        await k.buffer.try_flush()
         await self._history.flush()
         await k.transport.close()
 
@@ -299,7 +306,7 @@ class Agent:
 
     async def _take_up(self, enrolment: Enrolment) -> None:
         k, self._enrolment = self.knowledge, enrolment
-        k.credentials = k.ledger.credentials = enrolment.credentials
+        k.credentials = k.records.credentials = enrolment.credentials
         k.identity = enrolment.credentials.identity
         k.transport.renew(enrolment.credentials)
         await self._accept_joins()
@@ -308,10 +315,10 @@ class Agent:
     async def _last(self) -> None:
         """Until this node is removed. Its work has been started elsewhere then, so it ends its own."""
         k = self.knowledge
-        await self._standing.run()
-        while held := list(self._holdings):
-            for holding in held:
-                self._holdings.stop(holding.task.slot, "this node was removed")
+        await self._renewer.run()
+        while held := list(self._table):
+            for local in held:
+                self._table.stop(local.task.slot, "this node was removed")
             await k.clock.sleep(k.timing.retry_s)
         self._fail(
             RevokedError(f"{k.me} has been removed from the cluster; to join anew, empty its data folder")

@@ -47,7 +47,7 @@ class ProcessWorker:
     """It must be told that it runs `beside_containers`, since no priority holds against those."""
 
     def __init__(self, *, beside_containers: bool = False) -> None:
-        self._courtesy = giving_way if beside_containers else nullcontext
+        self._throttle = giving_way if beside_containers else nullcontext
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="samples")
         self._process: asyncio.subprocess.Process | None = None
         self._turn = asyncio.Lock()
@@ -75,7 +75,7 @@ class ProcessWorker:
                 assert process.stdout
                 process.stdin.write(_framed(f"{job.__module__}:{job.__qualname__}".encode()))
                 process.stdin.write(_framed(to_bytes(arrays)))
-                async with self._courtesy(process):
+                async with self._throttle(process):
                     (length,) = _LENGTH.unpack(await process.stdout.readexactly(_LENGTH.size))
                 return from_bytes(await process.stdout.readexactly(length))
         except asyncio.CancelledError:

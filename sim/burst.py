@@ -9,7 +9,7 @@ from fogorch.records.requests import Request
 from fogorch.rpc import calls
 from fogorch.rpc.messages import News
 from fogorch.spec.stack import Stack
-from node_agent.task_table.table import HOLDINGS
+from node_agent.task_table.table import LOCAL_TASKS
 from sim import recovery
 from sim.safety import Safety, ViolationError
 from sim.stacks import MIB, group_of_one
@@ -76,7 +76,9 @@ def run_burst(nodes: int, requests: int, seed: int = 0) -> Outcome:
             bid_calls=world.network.calls[calls.ASK.name],
             award_calls=world.network.calls[calls.ADMIT.name],
             all_running_after_s=took_s,
-            most_on_one_node=max(len(machine.store.table(HOLDINGS)) for machine in world.machines.values()),
+            most_on_one_node=max(
+                len(machine.store.table(LOCAL_TASKS)) for machine in world.machines.values()
+            ),
         )
 
 

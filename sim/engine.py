@@ -239,8 +239,10 @@ class SimEngine:
 
     async def remove_data(self, stack: str, keep: Collection[str]) -> None:
         self._check_up()
-        doomed = {name for name, owner in self._volume_stacks.items() if owner == stack and name not in keep}
-        self._remove_volumes(doomed, f"remove the data of {stack}")
+        to_purge = {
+            name for name, owner in self._volume_stacks.items() if owner == stack and name not in keep
+        }
+        self._remove_volumes(to_purge, f"remove the data of {stack}")
         self.files.remove(stack)
         self._changed()
 

@@ -13,7 +13,7 @@ from node_agent.membership.enrolment import Enrolment
 from node_agent.network.sockets import Sockets
 from node_agent.runtime.interface import ContainerKey
 from node_agent.settings import Settings
-from node_agent.task_table.table import HOLDINGS
+from node_agent.task_table.table import LOCAL_TASKS
 from sim.engine import SimEngine
 from sim.hardware import SimArchive, SimClock, SimMeter, SimStore, SimWorker
 from sim.network import Network, SimTransport
@@ -82,15 +82,15 @@ class Machine:
         return agent
 
     def group_of(self, key: ContainerKey) -> Group | None:
-        """The shape that its disk has for a container, unless the task is stopping."""
-        for holding in self.store.table(HOLDINGS).values():
-            task, names = holding.task, (service.name for service in holding.group.services)
+        """The spec that its disk has for a container, unless the task is stopping."""
+        for local in self.store.table(LOCAL_TASKS).values():
+            task, names = local.task, (service.name for service in local.group.services)
             if (
                 (task.stack, task.replica) == (key.stack, key.replica)
                 and not task.stopping
                 and key.service in names
             ):
-                return holding.group
+                return local.group
         return None
 
     async def post(self, url: str, body: bytes) -> str:

@@ -9,7 +9,7 @@ from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Group, OnLoss, Service
 from node_agent.runtime.interface import ContainerKey
 from node_agent.runtime.launches import keys_of, launches_of
-from node_agent.task_table.table import HOLDINGS
+from node_agent.task_table.table import LOCAL_TASKS
 from sim.checks.capacity import is_feasible
 from sim.checks.containers import Run
 from sim.checks.known_faults import recognise
@@ -68,7 +68,7 @@ def _disagreements(world: World) -> Iterator[str]:
         for view in views:
             if mistaken := names ^ set(view.membership.named(Liveness.ALIVE, Liveness.SUSPECT)):
                 yield f"{view.me} is wrong about whether {min(mistaken)} is alive"
-            if view.ledger.digest != views[0].ledger.digest:
+            if view.records.digest != views[0].records.digest:
                 yield f"{view.me} and {views[0].me} have different records"
 
 
@@ -92,8 +92,8 @@ def _violations(safety: Safety) -> Iterator[ViolationError]:
         for group in version.stack.groups:
             recovery = _GroupRecovery(safety, live, version, group)
             yield from recovery.violations()
-            shapes = (group, *safety.versions.fallbacks(version, group))
-            wanted.update(key for slot in recovery.slots for shape in shapes for key in keys_of(slot, shape))
+            specs = (group, *safety.versions.fallbacks(version, group))
+            wanted.update(key for slot in recovery.slots for spec in specs for key in keys_of(slot, spec))
     for machine in live:
         for key in sorted(machine.engine.containers):
             if key not in wanted or not machine.group_of(key):
@@ -125,8 +125,8 @@ class _GroupRecovery:
         versions, group = self.safety.versions, self.group
         right = versions.outcomes(self.version, group)
         if all(map(self._first_problem, right)):
-            problem, others = self._first_problem(right[0]), list(versions.shapes_before(self.version, group))
-            if all(map(self._first_problem, [(shape, group, *others) for shape in (group, *others)])):
+            problem, others = self._first_problem(right[0]), list(versions.specs_before(self.version, group))
+            if all(map(self._first_problem, [(spec, group, *others) for spec in (group, *others)])):
                 yield ViolationError(problem)
             else:
                 is_good = group in right[0]
@@ -137,14 +137,14 @@ class _GroupRecovery:
         return next((problem for slot in self.slots for problem in self._problems(slot, outcome)), "")
 
     def _problems(self, slot: Slot, outcome: Outcome) -> Iterator[str]:
-        held = {m: h.group for m in self.live if (h := m.store.table(HOLDINGS).get(str(slot)))}
-        for machine, shape in held.items():  # One whose update does not fit runs in its old shape.
-            if not self._runs(machine, slot, shape) and not self._awaits_user(machine, slot):
+        held = {m: h.group for m in self.live if (h := m.store.table(LOCAL_TASKS).get(str(slot)))}
+        for machine, spec in held.items():  # One whose update does not fit runs in its old spec.
+            if not self._runs(machine, slot, spec) and not self._awaits_user(machine, slot):
                 yield f"{slot} has yet to start on {machine.name}"
-        revisions = {shape.revision for shape in outcome}
-        current = [machine for machine, shape in held.items() if shape.revision in revisions]
+        revisions = {spec.revision for spec in outcome}
+        current = [machine for machine, spec in held.items() if spec.revision in revisions]
         # An old copy stops only once its successor is healthy, which one of a bad version never is.
-        is_stuck = any(self._is_bad(shape, s) for shape in held.values() for s in shape.services)
+        is_stuck = any(self._is_bad(spec, s) for spec in held.values() for s in spec.services)
         if len(held) > (2 if is_stuck and self.safety.is_fault_run else 1) and not self.group.everywhere:
             yield f"{slot} is on both {' and '.join(machine.name for machine in held)}"
         elif self.group.everywhere or not current:
@@ -155,9 +155,9 @@ class _GroupRecovery:
             for node in self._destinations(slot, current[0], outcome[0]):
                 yield f"{slot} has not moved to {node}"
 
-    def _candidates(self, slot: Slot, shape: Group, hosts: list[Machine]) -> list[Machine]:
+    def _candidates(self, slot: Slot, spec: Group, hosts: list[Machine]) -> list[Machine]:
         request = self.version.request
-        able = [m for m in self.live if self._has_room(m, slot, shape) and not self._awaits_user(m, slot)]
+        able = [m for m in self.live if self._has_room(m, slot, spec) and not self._awaits_user(m, slot)]
         if self.group.is_fenced:  # It never leaves its home.
             return [machine for machine in able if machine.identity.zone == request.home]
         if not self._is_tied:
@@ -166,11 +166,7 @@ class _GroupRecovery:
             able = [machine for machine in able if machine.name in homes]
             return able if len(able) == len(homes) and (hosts or not self._is_contested) else []
         is_home_named = any(v.command and v.command.arguments.get("zone") for v in self.version.lineage)
-        if (
-            is_home_named
-            and self.safety.is_fault_run
-            and not (shape.spreads or shape.near or shape.constraints)
-        ):
+        if is_home_named and self.safety.is_fault_run and not (spec.spreads or spec.near or spec.constraints):
             able = [machine for machine in able if machine.identity.zone == request.home]
         return able if self.safety.world.machines[request.binder].agent and not self._is_contested else []
 
@@ -178,49 +174,49 @@ class _GroupRecovery:
     def _is_contested(self) -> bool:
         """Whether it was deployed anew after an `rm --volumes` that then lost. It may wait for a user."""
         versions = self.safety.users.versions[self.version.stack.name].values()
-        rivals = (each for each in versions if each.is_stored and each.stack.group(self.group.name))
-        return any(rival.deletions - self.version.deletions for rival in rivals)
+        duplicates = (each for each in versions if each.is_stored and each.stack.group(self.group.name))
+        return any(duplicate.deletions - self.version.deletions for duplicate in duplicates)
 
-    def _destinations(self, slot: Slot, host: Machine, shape: Group) -> list[str]:
+    def _destinations(self, slot: Slot, host: Machine, spec: Group) -> list[str]:
         """Where a user has sent the copy that `host` still runs."""
         if self._is_tied:
             homes = self.safety.data.homes(self.version, self.group, slot.replica)
             return [] if host.name in homes else sorted(homes)
         move = self.version.request.move_of(slot.group, slot.replica)
-        if not move or host.store.table(HOLDINGS)[str(slot)].task.attempt >= move.attempt:
+        if not move or host.store.table(LOCAL_TASKS)[str(slot)].task.attempt >= move.attempt:
             return []
-        others = (m for m in self.live if m is not host and self._has_room(m, slot, shape))
+        others = (m for m in self.live if m is not host and self._has_room(m, slot, spec))
         return [m.name for m in others if move.node == m.name or (not move.node and _is_beside(m, host))]
 
-    def _has_room(self, machine: Machine, slot: Slot, shape: Group) -> bool:
+    def _has_room(self, machine: Machine, slot: Slot, spec: Group) -> bool:
         """Beyond doubt: where a service declares no memory, what it takes is the node's to estimate."""
-        groups = [shape, *(h.group for h in machine.store.table(HOLDINGS).values() if h.task.slot != slot)]
+        groups = [spec, *(h.group for h in machine.store.table(LOCAL_TASKS).values() if h.task.slot != slot)]
         is_declared = all(service.reservations.memory_bytes for group in groups for service in group.services)
         if self.safety.is_fault_run and not is_declared:
             reserved = self.safety.statements.reserved[machine.name]
-            if not (reserved + shape.declared + _UNDECLARED).fits_within(machine.meter.capacity):
+            if not (reserved + spec.declared + _UNDECLARED).fits_within(machine.meter.capacity):
                 return False
         facts = {"node.name": machine.name, "node.zone": machine.identity.zone}
-        is_allowed = all((facts[c.key] == c.value) != c.negated for c in shape.constraints if c.key in facts)
+        is_allowed = all((facts[c.key] == c.value) != c.negated for c in spec.constraints if c.key in facts)
         return is_allowed and is_feasible(groups, machine.meter.capacity)
 
-    def _is_bad(self, shape: Group, service: Service) -> bool:
-        return self.safety.versions.is_bad(self.version, shape, service)
+    def _is_bad(self, spec: Group, service: Service) -> bool:
+        return self.safety.versions.is_bad(self.version, spec, service)
 
     def _awaits_user(self, machine: Machine, slot: Slot) -> bool:
         is_missed = self.safety.data.awaits_user(machine, self.version, self.group, slot.replica)
         return is_missed and self.group.on_loss is OnLoss.WAIT
 
-    def _runs(self, machine: Machine, slot: Slot, shape: Group) -> bool:
+    def _runs(self, machine: Machine, slot: Slot, spec: Group) -> bool:
         """A bad version's containers need only exist."""
         engine, safe_until = machine.engine, self.safety.world.now + _SAFE_LEASE_S
-        for launch, service in zip(launches_of(machine.name, slot, shape), shape.services, strict=True):
+        for launch, service in zip(launches_of(machine.name, slot, spec), spec.services, strict=True):
             container = engine.containers.get(launch.key)
             if not container or container.revision != launch.revision:
                 return False
-            is_up = container.running and (not shape.is_fenced or engine.lease_end(launch.key) >= safe_until)
+            is_up = container.running and (not spec.is_fenced or engine.lease_end(launch.key) >= safe_until)
             is_right = engine.launches[launch.key].service.image == service.image
-            if not is_right or not (is_up or self._is_bad(shape, service)):
+            if not is_right or not (is_up or self._is_bad(spec, service)):
                 return False
         return True
 

@@ -157,13 +157,13 @@ class Conductor:
             return None
         self._in_use = in_use
         try:
-            rival = await self._load(in_use) if in_use else None
-            if rival and not models.is_like(rival.weights, self._base.weights):
+            duplicate = await self._load(in_use) if in_use else None
+            if duplicate and not models.is_like(duplicate.weights, self._base.weights):
                 raise InputError(f"version {in_use} has other shapes")
         except (InputError, StoreError) as error:
             await self._note(f"results stay interim until one is promoted by hand: {error}")
             return None
-        return _Trial(in_use, rival.payload if rival else None)
+        return _Trial(in_use, duplicate.payload if duplicate else None)
 
     async def _validate(self, trial: _Trial) -> None:
         members = [AGGREGATOR] if self._terms.rule is Rule.VALIDATION else await self._quorum()

@@ -141,10 +141,10 @@ class RegistryService:
 
 
 def _judgement(info: ModelInfo, new: Submission) -> tuple[bool, str]:
-    rival = info.version().loss if info.current else None
-    if new.is_interim or new.loss is None or rival is None:
+    duplicate = info.version().loss if info.current else None
+    if new.is_interim or new.loss is None or duplicate is None:
         return not new.is_interim, ""
-    return new.loss <= rival, f"{'no ' * (new.loss <= rival)}worse than version {info.current}"
+    return new.loss <= duplicate, f"{'no ' * (new.loss <= duplicate)}worse than version {info.current}"
 
 
 def _list(records: Records, caller: Identity, wanted: Reference) -> Catalogue:
@@ -200,18 +200,18 @@ def _tag(shelf: Shelf, tags: dict[str, int]) -> None:
         raise InputError(f"a model can have {MAX_TAGS} tags")
 
 
-def _delete(records: Records, caller: Identity, doomed: Reference) -> Nothing:
-    shelf = Shelf.find(records, doomed.name) if caller.role is Role.ADMIN and not doomed.which else None
-    shelf = shelf or Shelf.for_writer(records, doomed.name, caller.name)
+def _delete(records: Records, caller: Identity, to_purge: Reference) -> Nothing:
+    shelf = Shelf.find(records, to_purge.name) if caller.role is Role.ADMIN and not to_purge.which else None
+    shelf = shelf or Shelf.for_writer(records, to_purge.name, caller.name)
     info, going_on = shelf.info, [each for each in shelf.federations if not each.is_over]
-    if not doomed.which:
+    if not to_purge.which:
         if caller.name != info.owner and caller.role is not Role.ADMIN:
             raise DeniedError(f"only {info.owner} may delete {info.name} as a whole")
         if going_on:
             raise InputError(f"the federation {going_on[0].name} trains {info.name}; cancel it first")
         shelf.delete()
         return Nothing()
-    number = info.version(doomed.which).number
+    number = info.version(to_purge.which).number
     if number == info.current:
         raise InputError(f"version {number} is in use; promote another first, or delete the whole model")
     if any(each.status is Status.RUNNING and each.version == number for each in going_on):

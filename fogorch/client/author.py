@@ -191,7 +191,7 @@ class Author:
             counter=counter,
             last_deploy=counter if why == DEPLOY else request.last_deploy,
             parent=parent,
-            earlier=tuple(drafts.earlier_shapes(request.stack, basis.request, basis.updates, basis.broken)),
+            earlier=tuple(drafts.earlier_specs(request.stack, basis.request, basis.updates, basis.broken)),
             note=why,
             made_at=self.connection.wall(),
         ).stamped()

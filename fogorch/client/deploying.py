@@ -16,7 +16,7 @@ from fogorch.client.receipts import Receipt
 from fogorch.client.shipping import Shipment
 from fogorch.client.succession import Succession
 from fogorch.errors import InputError, NotFoundError
-from fogorch.records.bids import Tender
+from fogorch.records.bids import BidRequest
 from fogorch.records.requests import DEPLOY
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Nothing, Poll
@@ -103,9 +103,9 @@ def _asks_for_copies(service: Mapping[str, Any]) -> bool:
 
 def _check_supported(connection: Connection, stack: str, group: Group) -> None:
     """For keys that only later engines have. It would wait for ever, while the deploy seemed to be done."""
-    tender, refusal = Tender(stack, replace(group, constraints=())), None
+    bid_request, refusal = BidRequest(stack, replace(group, constraints=())), None
     for zone in sorted({node.zone for node in connection.call(calls.LIST_NODES, Nothing()).nodes}):
-        for bid in connection.call(calls.GATHER_BIDS, Poll(tender, zone=zone)).bids:
+        for bid in connection.call(calls.GATHER_BIDS, Poll(bid_request, zone=zone)).bids:
             if not (refusal := bid.refusal) or not refusal.is_unsupported:
                 return
     raise InputError(f"no node can run this: {refusal.detail if refusal else 'there is none'}")

@@ -1,4 +1,4 @@
-"""What differs between two shapes of a stack. No value of a secret or of an environment variable is shown."""
+"""What differs between two specs of a stack. No value of a secret or of an environment variable is shown."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass

@@ -35,9 +35,9 @@ def with_generations(stack: Stack, running: Stack, restarted: Collection[str] = 
 
 
 def _restarted_along(stack: Stack, running: Stack, restarted: Collection[str]) -> set[str]:
-    def essence(shape: Stack, name: str) -> str:
-        group = shape.group_of(name)
-        return group.essence(replace(shape.services[name], generation=0)) if group else ""
+    def essence(spec: Stack, name: str) -> str:
+        group = spec.group_of(name)
+        return group.essence(replace(spec.services[name], generation=0)) if group else ""
 
     needs = [(name, d.service) for name, s in stack.services.items() for d in s.depends_on if d.restarts]
     anew = {*restarted, *(name for _, name in needs if essence(stack, name) != essence(running, name))}
@@ -47,10 +47,10 @@ def _restarted_along(stack: Stack, running: Stack, restarted: Collection[str]) -
     return along
 
 
-def earlier_shapes(
+def earlier_specs(
     stack: Stack, last: Request, updates: Sequence[GroupUpdate], broken: Collection[str]
 ) -> Iterator[Group]:
-    """What each changed group goes back to if its update fails: the last shape that was seen to work.
+    """What each changed group goes back to if its update fails: the last spec that was seen to work.
 
     There is none if a changed service is `broken`, for a job, where a service has changed groups, or
     where groups swap ports or containers' names.

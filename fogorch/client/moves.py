@@ -10,7 +10,7 @@ from fogorch.client.connection import Connection
 from fogorch.client.nodes import find_node
 from fogorch.client.receipts import Receipt
 from fogorch.errors import FogorchError, InputError, NotFoundError
-from fogorch.records.bids import Bid, Refusal, Tender, summarize_refusals
+from fogorch.records.bids import Bid, BidRequest, Refusal, summarize_refusals
 from fogorch.records.bindings import Binding, Stage
 from fogorch.records.members import Liveness
 from fogorch.records.requests import Move, Request
@@ -102,7 +102,7 @@ def _reassign(
             raise InputError(
                 f"{order.service} is fenced, so it stays with its voters in zone {basis.request.home}"
             )
-        poll = Poll(Tender(slot.stack, group), order.to, zone)
+        poll = Poll(BidRequest(slot.stack, group), order.to, zone)
         _best_bidder(connection.call(calls.GATHER_BIDS, poll).bids, order.to, avoid=hosts)
         step = Move(
             group.name, slot.replica, 1 + max(row.attempt for row in copies), order.to, zone * bool(order.to)
@@ -138,11 +138,11 @@ def _rebound(
     order = replace(order, allow_empty=order.allow_empty or not has_data)
     if order.to not in homes:
         is_live = not order.allow_empty and any(row.state in SOUND for row in copies)
-        tender = _tender(slot, group, order)
-        bids = connection.call(calls.GATHER_BIDS, Poll(tender, order.to, zone)).bids
+        bid_request = _bid_request(slot, group, order)
+        bids = connection.call(calls.GATHER_BIDS, Poll(bid_request, order.to, zone)).bids
         # Whatever was copied while it runs lacks what it has written since.
         outdated = {bid.node for bid in bids if is_live} | _former(bound)
-        sources = partial(_image_volumes_at, connection, tender, settled)
+        sources = partial(_image_volumes_at, connection, bid_request, settled)
         order = replace(order, to=_new_home(bids, homes, outdated, order, sources))
     return _steps(slot, group.claims, bound, order, zone, request)
 
@@ -187,19 +187,19 @@ def _check_handover(connection: Connection, slot: Slot, homes: set[str], is_at_r
         raise FogorchError(f"{silent[0]} does not answer, so it cannot stop {slot}; {advice}")
 
 
-def _tender(slot: Slot, group: Group, order: Order) -> Tender:
+def _bid_request(slot: Slot, group: Group, order: Order) -> BidRequest:
     names = tuple(volume.engine_name(slot.stack, slot.replica) for volume in group.volumes)
     if not (order.to or order.allow_empty or group.has_data or names):
         raise InputError(f"{slot} is tied to its node; name the one that has its devices with --to")
-    return Tender(slot.stack, group, volumes=() if order.allow_empty else names, replica=slot.replica)
+    return BidRequest(slot.stack, group, volumes=() if order.allow_empty else names, replica=slot.replica)
 
 
-def _image_volumes_at(connection: Connection, tender: Tender, bindings: Sequence[Binding]) -> str:
+def _image_volumes_at(connection: Connection, bid_request: BidRequest, bindings: Sequence[Binding]) -> str:
     """In words. Each node has a name of its own for the volume of an image."""
-    if not bindings or not any(service.image_volumes for service in tender.group.services):
+    if not bindings or not any(service.image_volumes for service in bid_request.group.services):
         return ""
     home = bindings[0]
-    bids = connection.call(calls.GATHER_BIDS, Poll(tender, home.node, home.zone)).bids
+    bids = connection.call(calls.GATHER_BIDS, Poll(bid_request, home.node, home.zone)).bids
     return "".join(f" ({home.node} has {', '.join(bid.present)})" for bid in bids if bid.present)
 
 

@@ -1,4 +1,4 @@
-"""What it takes for another shape of a stack to follow the one in effect, whichever command asks for it."""
+"""What it takes for another spec of a stack to follow the one in effect, whichever command asks for it."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -17,7 +17,7 @@ from fogorch.learning.arrays import Arrays, Floats
 from fogorch.learning.estimator.charts import amounts_of
 from fogorch.learning.estimator.forecasts import Forecast, exactly
 from fogorch.learning.messages import MAX_COUNT
-from fogorch.records.node_view import Site
+from fogorch.records.node_view import NodeView
 from fogorch.spec.resources import AXES
 from fogorch.spec.stack import Group, Service
 
@@ -37,9 +37,9 @@ class Plugin:
     on_failure: Callable[[str], None] = log.error
     _failed: set[str] = field(default_factory=set)
 
-    def score(self, site: Site, group: Group) -> dict[str, float] | None:
+    def score(self, view: NodeView, group: Group) -> dict[str, float] | None:
         def terms(hook: Callable[..., Any]) -> dict[str, float]:
-            found = hook(site, group)
+            found = hook(view, group)
             named = found if isinstance(found, Mapping) else {"plugin": found}
             return {str(name): round(_number(value), 6) for name, value in named.items()}
 

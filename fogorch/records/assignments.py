@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from fogorch.codec.tags import tagged
-from fogorch.records.bids import Bid, Tender
+from fogorch.records.bids import Bid, BidRequest
 from fogorch.records.tasks import State, Task
 from fogorch.security.identity import Identity, Role
 from fogorch.security.signing import Signed, Trust, require_author
@@ -116,7 +116,7 @@ class ZoneStatus:
 class ZoneBidRequest:
     """For zones' bids. Those in `also` are asked whatever their summaries say, and with `only` no others."""
 
-    tender: Tender
+    bid_request: BidRequest
     also: tuple[str, ...] = ()
     only: bool = False
 

@@ -64,7 +64,7 @@ class Bid:
 
 
 @dataclass(frozen=True, slots=True)
-class Ballot:
+class SlotAward:
     """The bids from which one slot's winner follows, each with one score at most."""
 
     group: str
@@ -98,7 +98,7 @@ def summarize_refusals(bids: Iterable[Bid]) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class Tender:
+class BidRequest:
     stack: str
     group: Group
     slots: int = 1

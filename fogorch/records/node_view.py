@@ -18,7 +18,7 @@ VARIANT = "node.platform.variant"
 
 
 @dataclass(frozen=True, slots=True)
-class Site:
+class NodeView:
     facts: Mapping[str, str]
     capacity: Resources
     reserved: Resources = field(default_factory=Resources)
@@ -44,7 +44,7 @@ class Site:
         """For each of the group's demands, or else one that cannot be met."""
         return assign(group.demands, self.accelerators, self.accelerators_taken) if group.demands else []
 
-    def after(self, group: Group, need: Resources) -> Site:
+    def after(self, group: Group, need: Resources) -> NodeView:
         """The site once it runs one more copy."""
         found = self.devices_for(group)
         devices = () if isinstance(found, Demand) else (device.id for each in found for device in each)

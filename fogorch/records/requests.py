@@ -66,7 +66,7 @@ class FreshStart:
 class Request:
     """`parent` is the digest of the version that its author saw. A deleted stack has no groups.
 
-    A group is updated step by step if `earlier` has a shape for it to go back to, and otherwise all at once.
+    A group is updated step by step if `earlier` has a spec for it to go back to, and otherwise all at once.
     `voters` grant the leases of fenced services. `blob_zones` are the zones that keep the stack's blobs.
     `purge` is the mandate's `moves`: it rises whenever the stack's data is to be deleted. `note` says which
     command made it, and `made_at` is for display.
@@ -102,13 +102,13 @@ class Request:
     def __post_init__(self) -> None:
         if self.deleted and (self.stack.groups or self.earlier):
             raise InputError(f"a request that removes {self.stack.name} can have no services")
-        if self.protocol > PROTOCOL and len(self.revisions) == len(self.shapes):
-            stated, count = tuple(map(Group.known_as, self.shapes, self.revisions)), len(self.stack.groups)
+        if self.protocol > PROTOCOL and len(self.revisions) == len(self.specs):
+            stated, count = tuple(map(Group.known_as, self.specs, self.revisions)), len(self.stack.groups)
             object.__setattr__(self, "stack", replace(self.stack, groups=stated[:count]))
             object.__setattr__(self, "earlier", stated[count:])
 
     @property
-    def shapes(self) -> tuple[Group, ...]:
+    def specs(self) -> tuple[Group, ...]:
         return (*self.stack.groups, *self.earlier)
 
     def stamped(self) -> Self:
@@ -116,8 +116,8 @@ class Request:
         bound = {group.name for group in self.stack.groups if group.claims}
         is_placed = (self.is_home_named and bound) or any(origin.group in bound for origin in self.origins)
         is_new = is_placed or (self.fresh_starts and not self.deleted)
-        protocol = max([1 if is_new else 0, *(group.protocol for group in self.shapes)])
-        return replace(self, protocol=protocol, revisions=tuple(group.revision for group in self.shapes))
+        protocol = max([1 if is_new else 0, *(group.protocol for group in self.specs)])
+        return replace(self, protocol=protocol, revisions=tuple(group.revision for group in self.specs))
 
     @property
     def key(self) -> str:

@@ -50,7 +50,7 @@ class GroupUpdate:
 class Rollout:
     """Signed by a steward of the stack's home, for the request with that `counter` and `digest`.
 
-    A steward decides only when, and which of two shapes that a user signed. Of two that disagree, the one
+    A steward decides only when, and which of two specs that a user signed. Of two that disagree, the one
     that saw more fail wins.
     """
 
@@ -102,13 +102,13 @@ class PastVersion:
 
 
 def updates_of(request: Request, digest: int, rollout: Rollout | None) -> tuple[GroupUpdate, ...]:
-    """One for each group that has an earlier shape."""
+    """One for each group that has an earlier spec."""
     known = {u.group: u for u in rollout.updates} if rollout and rollout.digest == digest else {}
     return tuple(known.get(group.name, GroupUpdate(group.name)) for group in request.earlier)
 
 
 def in_effect(request: Request, updates: tuple[GroupUpdate, ...]) -> Request:
-    """With the earlier shape of each group that is rolled back."""
+    """With the earlier spec of each group that is rolled back."""
     reverted = {u.group: request.earlier_of(u.group) for u in updates if u.course is Course.BACK}
     if not reverted:
         return request

@@ -42,7 +42,7 @@ _STARTED = (State.CHECKING, State.RUNNING, State.UNHEALTHY, *FINAL)
 _CRASHES_OF_A_LOOP = 3
 
 
-class Probation(StrEnum):
+class UpdateHealth(StrEnum):
     """How a container has fared since it was made.
 
     Hosts judge that only for a group that is being updated.
@@ -75,7 +75,7 @@ class ServiceStatus:
     detail: str = ""
     restarts: int = 0
     ports: tuple[Port, ...] = ()
-    probation: Probation = Probation.PENDING
+    update_health: UpdateHealth = UpdateHealth.PENDING
     crashes: int = 0
     ended_under: int = 0
     is_image_outdated: bool = False
@@ -112,7 +112,7 @@ class Task:
     shed: Resources | None = None
     moves: int = 0
     yields: bool = False
-    misfit: str = ""
+    refused_revision: str = ""
     """The revision that it could not change to where it is."""
 
     @property

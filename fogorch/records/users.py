@@ -85,12 +85,12 @@ class Footprint:
 
     @classmethod
     def of(cls, stack: Stack, earlier: Sequence[Group] = ()) -> Footprint:
-        """A group that may yet be rolled back counts with the larger of its two shapes."""
+        """A group that may yet be rolled back counts with the larger of its two specs."""
         fixed, per_node = Quota(bool(stack.groups)), Quota()
         for group in stack.groups:
-            shapes = [group, *(each for each in earlier if each.name == group.name)]
-            fixed += _largest(_share(each) * each.replicas for each in shapes if not each.everywhere)
-            per_node += _largest(_share(each) for each in shapes if each.everywhere)
+            specs = [group, *(each for each in earlier if each.name == group.name)]
+            fixed += _largest(_share(each) * each.replicas for each in specs if not each.everywhere)
+            per_node += _largest(_share(each) for each in specs if each.everywhere)
         return cls(stack.name, fixed, per_node)
 
 

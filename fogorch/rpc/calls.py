@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 from fogorch.codec.wire import PACKAGE
 from fogorch.records import assignments, blobs, revocations, topology, users, zones
 from fogorch.records.backups import Page
-from fogorch.records.bids import Tender
+from fogorch.records.bids import BidRequest
 from fogorch.records.requests import Request
 from fogorch.rpc import leases, pipes, reports
 from fogorch.rpc import messages as m
@@ -61,15 +61,15 @@ PUSH = Call("Peer", "Push", m.News, m.Nothing)
 KEEP = Call("Peer", "Keep", m.News, m.News)
 COMPARE = Call("Peer", "Compare", m.Summary, m.Differences)
 FETCH = Call("Peer", "Fetch", m.Wanted, m.News)
-ASK = Call("Peer", "Ask", Tender, m.Answer)
+ASK = Call("Peer", "Ask", BidRequest, m.Answer)
 ADMIT = Call("Peer", "Admit", m.Award, m.Answer)
 READ_TASKS = Call("Peer", "ReadTasks", m.Nothing, m.News)
 SURVEY_TASKS = Call("Peer", "SurveyTasks", m.Query, m.News)
 READ_STACK = Call("Peer", "ReadStack", m.Query, m.StackRecords)
-READ_BALLOTS = Call("Peer", "ReadBallots", m.Query, m.Ballots)
+READ_SLOT_AWARDS = Call("Peer", "ReadBallots", m.Query, m.SlotAwards)
 READ_EVENTS = Call("Peer", "ReadEvents", m.EventQuery, reports.EventReport)
 READ_USAGE = Call("Peer", "ReadUsage", m.UsageQuery, reports.UsageReport)
-PLEAD = Call("Peer", "Plead", leases.Plea, leases.Vote)
+REQUEST_LEASE = Call("Peer", "Plead", leases.LeaseRequest, leases.Vote)
 HOLD = Call("Peer", "Hold", blobs.BlobUpload, m.Stored)
 SHARE = Call("Peer", "Share", blobs.BlobRequest, blobs.BlobReply)
 INSPECT = Call("Peer", "Inspect", blobs.ImageQuery, blobs.ImageAnswer)
@@ -85,7 +85,7 @@ LOCATE = Call("Gateway", "Locate", m.Query, zones.HomeLocation)
 REGISTER = Call("Gateway", "Register", m.News, m.Nothing)
 REQUEST_ZONE_BIDS = Call("Gateway", "Enquire", assignments.ZoneBidRequest, assignments.ZoneBids)
 READ_HOME_RECORD = Call("Zone", "ReadCharter", m.Query, zones.HomeLocation)
-QUOTE = Call("Zone", "Quote", Tender, assignments.ZoneBid)
+QUOTE = Call("Zone", "Quote", BidRequest, assignments.ZoneBid)
 CONFER = Call("Zone", "Confer", assignments.ZoneStatus, assignments.ZoneStatus)
 COLLECT = Call("Zone", "Collect", blobs.BlobRequest, blobs.BlobReply)
 LIST_BLOBS = Call("Zone", "ListParcels", m.Query, blobs.BlobNames)

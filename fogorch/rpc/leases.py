@@ -4,21 +4,21 @@ from dataclasses import dataclass
 from enum import StrEnum, auto
 
 
-class Wish(StrEnum):
+class LeaseAction(StrEnum):
     ACQUIRE = auto()
     RENEW = auto()
     RELEASE = auto()
     RECALL = auto()
-    """A voter that has lost its pledges asks another for its highest token."""
+    """A voter that has lost its lease grants asks another for its highest token."""
 
 
 @dataclass(frozen=True, slots=True)
-class Plea:
+class LeaseRequest:
     stack: str
     service: str
     replica: int
     voters: tuple[str, ...]
-    wish: Wish
+    action: LeaseAction
     token: int
     duration_s: float
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from fogorch.codec.tags import tagged
-from fogorch.records.bids import Ballot, Bid, Tender
+from fogorch.records.bids import Bid, BidRequest, SlotAward
 from fogorch.records.members import Load, Rumor
 from fogorch.rpc.reports import AuditEntry
 from fogorch.security.identity import Role
@@ -97,7 +97,7 @@ class Wanted:
 @dataclass(frozen=True, slots=True)
 class Award:
     request: Signed
-    ballots: tuple[Ballot, ...]
+    slot_awards: tuple[SlotAward, ...]
     grounds: tuple[Signed, ...] = ()
     open_slots: int = 1
 
@@ -109,13 +109,13 @@ class Answer:
 
 
 @dataclass(frozen=True, slots=True)
-class Ballots:
-    ballots: tuple[Ballot, ...]
+class SlotAwards:
+    slot_awards: tuple[SlotAward, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Poll:
-    tender: Tender
+    bid_request: BidRequest
     node: str = ""
     zone: str = ""
 

@@ -59,7 +59,7 @@ class Verified(Generic[R_co]):
 
     @cached_property
     def key(self) -> str:
-        """For a record that a ledger can hold, as is `order`: of two with one key, the higher stays."""
+        """For a record that a record store can hold, as is `order`: of two with one key, the higher stays."""
         key: str = self.record.key  # type: ignore[attr-defined]
         return key
 

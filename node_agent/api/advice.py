@@ -33,7 +33,7 @@ class Adviser:
     async def _on_advise(self, caller: str, query: Query) -> AdviceReport:
         k, advice = self._k, []
         stack = find_request(k, query.stack).record.stack
-        replies, silent = await k.ask_each(k.ledger.tasks_of(stack.name), calls.READ_PROFILES, query)
+        replies, silent = await k.ask_each(k.records.tasks_of(stack.name), calls.READ_PROFILES, query)
         pairs = [
             pair for reply in replies.values() for pair in zip(reply.profiles, reply.reserved, strict=False)
         ]

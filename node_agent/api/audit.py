@@ -35,7 +35,7 @@ class Audit:
     def __init__(self, knowledge: Knowledge) -> None:
         self._k = knowledge
         self._by_user: dict[str, deque[AuditEntry]] = {}
-        for entry in sorted(knowledge.journal.load(AUDIT_ENTRIES).values(), key=astuple):
+        for entry in sorted(knowledge.buffer.load(AUDIT_ENTRIES).values(), key=astuple):
             self._by_user.setdefault(entry.user, deque()).append(entry)
         knowledge.for_zone.add(calls.LIST_AUDIT, self._on_list)
         knowledge.router.add(calls.READ_AUDIT, self._on_read)
@@ -55,10 +55,10 @@ class Audit:
         if len(wire.encode(entry)) > 8 * _MAX_LENGTH or entry in self._by_user.get(entry.user, ()):
             return
         self._by_user.setdefault(entry.user, deque()).append(entry)
-        self._k.journal.put(AUDIT_ENTRIES, wire.digest(entry), entry)
+        self._k.buffer.put(AUDIT_ENTRIES, wire.digest(entry), entry)
         if sum(map(len, self._by_user.values())) > MAX_AUDIT_ENTRIES:
             user = max(self._by_user, key=lambda user: len(self._by_user[user]))
-            self._k.journal.put(AUDIT_ENTRIES, wire.digest(self._by_user[user].popleft()), None)
+            self._k.buffer.put(AUDIT_ENTRIES, wire.digest(self._by_user[user].popleft()), None)
             if not self._by_user[user]:
                 del self._by_user[user]
 

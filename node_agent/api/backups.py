@@ -32,7 +32,7 @@ class Backups:
         knowledge.for_zone.add(calls.CUT_OFF, self._on_cut_off)
 
     async def _on_dump(self, caller: str, question: Page) -> Page:
-        entries = self._k.ledger.entries
+        entries = self._k.records.entries
         keys = sorted(key for key in entries if key > question.after)
         keys = [key for key in keys if not isinstance(entries[key].record, _PASSING)]
         records = next(broadcast.pages(entries[key].signed for key in keys))
@@ -40,25 +40,25 @@ class Backups:
 
     async def _on_restore(self, caller: str, page: Page) -> Stored:
         """Whatever the zone holds that is newer stays."""
-        ledger = self._k.ledger
-        ledger.receive((signed for signed in page.records if not signed.is_a(*_OF_THE_OLD_NODES)), caller)
+        store = self._k.records
+        store.receive((signed for signed in page.records if not signed.is_a(*_OF_THE_OLD_NODES)), caller)
         signatures = {signed.signature for signed in page.records}
-        taken = [entry for entry in ledger.entries.values() if entry.signed.signature in signatures]
+        taken = [entry for entry in store.entries.values() if entry.signed.signature in signatures]
         copies = await self._intake.secure(taken, News(tuple(e.signed for e in taken))) if taken else 0
         return Stored(copies, superseded=False)
 
     async def _on_cut_off(self, caller: str, signed: Signed) -> Inventory:
         """The pause lets the revocation reach the zone, and the key's last records reach this node."""
         k = self._k
-        entry = k.ledger.verify(signed)
+        entry = k.records.verify(signed)
         if not isinstance(entry.record, Revocation):
             raise ProtocolError("that is no revocation")
-        k.ledger.add(entry)
+        k.records.add(entry)
         await k.clock.sleep(_GOSSIP_ROUNDS * k.timing.gossip_interval_s)
         if 2 * len(k.membership.named(Liveness.ALIVE)) <= len(k.membership.members):
             return Inventory(unreachable=(f"most of zone {k.zone}",))
-        own = (held.signed for held in k.ledger.entries.values() if held.author.key == entry.record.holder)
-        homes = filter(None, (request.record.home_record for request in k.ledger.all(Request)))
+        own = (held.signed for held in k.records.entries.values() if held.author.key == entry.record.holder)
+        homes = filter(None, (request.record.home_record for request in k.records.all(Request)))
         carried = (each for each in homes if self._is_by(entry.record.holder, each))
         return Inventory(tuple(each.digest for each in (*own, *carried)), (k.zone,))
 

@@ -18,7 +18,7 @@ from node_agent.clock import Wakeup
 from node_agent.membership.knowledge import Knowledge
 from node_agent.runtime.engine import Engine
 from node_agent.runtime.interface import ContainerKey, Execution, Output
-from node_agent.task_table.table import Holdings
+from node_agent.task_table.table import TaskTable
 from node_agent.tasks.starter import Starter
 
 MAX_SESSIONS = 256
@@ -28,20 +28,20 @@ _POLL_S = 0.05
 
 class Console:
     def __init__(
-        self, knowledge: Knowledge, engine: Engine, holdings: Holdings, starter: Starter, audit: Audit
+        self, knowledge: Knowledge, engine: Engine, table: TaskTable, starter: Starter, audit: Audit
     ) -> None:
         self._starter = starter
         self._k = knowledge
-        self._holdings = holdings
+        self._table = table
         self._engine = engine
         self._audit = audit
         self._sessions: dict[LocalPipe, str] = {}
         """With their users' keys."""
-        knowledge.ledger.watch(Revocation, self._expel)
+        knowledge.records.watch(Revocation, self._expel)
 
     async def attach(self, signed: Signed) -> Pipe:
         k = self._k
-        entry = k.ledger.vouch(Session, signed)
+        entry = k.records.vouch(Session, signed)
         session = entry.record
         if not entry.author.may_change(session.stack) or session.node != k.me:
             who = f"the {entry.author.role} {entry.author.name}"
@@ -59,7 +59,7 @@ class Console:
 
     def _check_grants(self, owner: str, session: Session) -> None:
         """An administrator may have given the stack more than its provider could."""
-        groups = [holding.group for holding in self._holdings.of(session.stack)]
+        groups = [local.group for local in self._table.of(session.stack)]
         if missing := lacking(owner, groups, self._k.grants_of(owner), runtime=self._engine.runtime.kind):
             raise DeniedError(missing)
 
@@ -133,7 +133,7 @@ class Console:
                     async for output in lines:
                         yield output
                 while not restarted.is_set:
-                    if not session.follows or not self._holdings.find(*key):
+                    if not session.follows or not self._table.find(*key):
                         return
                     await clock.sleep(_POLL_S)
                 restarted.clear()

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from fogorch.errors import NotFoundError
 from fogorch.records.assignments import ZoneBidRequest
-from fogorch.records.bids import Ballot, Bid, Tender, summarize_refusals
+from fogorch.records.bids import Bid, BidRequest, SlotAward, summarize_refusals
 from fogorch.records.bindings import Stage
 from fogorch.records.requests import Request
 from fogorch.records.tasks import Slot, State
@@ -39,20 +39,20 @@ class Explainer:
         request = find_request(k, query.stack).record
         if request.deleted:
             raise NotFoundError(f"the stack {query.stack!r} has been removed")
-        hosts = [node for node in k.ledger.tasks_of(query.stack) if node in k.membership.present]
-        kept = await asyncio.gather(*(k.try_call(node, calls.READ_BALLOTS, query) for node in hosts))
-        ballots = {
-            (node, ballot.group, ballot.replica): ballot
+        hosts = [node for node in k.records.tasks_of(query.stack) if node in k.membership.present]
+        kept = await asyncio.gather(*(k.try_call(node, calls.READ_SLOT_AWARDS, query) for node in hosts))
+        slot_awards = {
+            (node, slot_award.group, slot_award.replica): slot_award
             for node, reply in zip(hosts, kept, strict=True)
-            for ballot in (reply.ballots if reply else ())
+            for slot_award in (reply.slot_awards if reply else ())
         }
         groups = await asyncio.gather(
-            *(self._explain(request, group, ballots) for group in request.stack.groups)
+            *(self._explain(request, group, slot_awards) for group in request.stack.groups)
         )
         return PlacementReport(tuple(replace(p, zone=k.zone) for placements in groups for p in placements))
 
     async def _explain(
-        self, request: Request, group: Group, ballots: dict[tuple[str, str, int], Ballot]
+        self, request: Request, group: Group, slot_awards: dict[tuple[str, str, int], SlotAward]
     ) -> list[Placement]:
         stack, first = request.stack.name, group.services[0].name
         placements: list[Placement] = []
@@ -63,14 +63,14 @@ class Explainer:
             if row.state is State.WAITING:
                 home = row.node or self._home(stack, group, row.replica)
                 waiting.setdefault((home, row.detail), []).append(row.replica)
-            elif ballot := ballots.get((row.node, group.name, row.replica)):
-                summary = f"{row.node} won attempt {ballot.attempt}"
-                placements.append(_placement(group, [row.replica], row.node, summary, ballot.bids))
+            elif slot_award := slot_awards.get((row.node, group.name, row.replica)):
+                summary = f"{row.node} won attempt {slot_award.attempt}"
+                placements.append(_placement(group, [row.replica], row.node, summary, slot_award.bids))
             else:
                 placements.append(_placement(group, [row.replica], row.node, _without_bids(group, row.node)))
         for (home, reason), replicas in waiting.items():
-            anchors = Instance(self._k.ledger, request).anchors(group, self._k.membership)
-            bids = await self._open_bids(Tender(stack, group, anchors=anchors), replicas, home)
+            anchors = Instance(self._k.records, request).anchors(group, self._k.membership)
+            bids = await self._open_bids(BidRequest(stack, group, anchors=anchors), replicas, home)
             ranked = tuple(agreement.ranked(Slot(stack, group.name, replicas[0]), bids))
             reason = reason or ("being placed" if ranked[0].scores else summarize_refusals(ranked))
             placements.append(_placement(group, replicas, "", f"waiting: {reason}", ranked))
@@ -81,7 +81,7 @@ class Explainer:
         groups = await asyncio.gather(*(self._preview(draft, group) for group in stack.groups))
         placements = [placement for placements in groups for placement in placements]
         for old in (
-            k.ledger.requests[stack.name].record.stack.groups if stack.name in k.ledger.requests else ()
+            k.records.requests[stack.name].record.stack.groups if stack.name in k.records.requests else ()
         ):
             new = stack.group(old.name)
             if dropped := list(range(new.replicas if new else 0, old.replicas)):
@@ -89,13 +89,13 @@ class Explainer:
         return PlacementReport(tuple(placements))
 
     async def _preview(self, draft: Request, group: Group) -> list[Placement]:
-        k, stack, instance = self._k, draft.stack, Instance(self._k.ledger, draft)
+        k, stack, instance = self._k, draft.stack, Instance(self._k.records, draft)
         if group.everywhere:
             return await self._preview_global(stack.name, group)
-        vacant = vacancies(k.ledger, k.membership, draft, group)
+        vacant = vacancies(k.records, k.membership, draft, group)
         slots = [vacancy.slot for vacancy in vacant if not vacancy.only]
         copies, open_replicas = (
-            copies_by_replica(k.ledger, stack.name, group.name),
+            copies_by_replica(k.records, stack.name, group.name),
             {slot.replica for slot in slots},
         )
         placements = []
@@ -114,19 +114,19 @@ class Explainer:
             placements.append(_placement(group, [replica], node, summary))
         if not slots:
             return placements
-        tender = Tender(stack.name, group, len(slots), anchors=instance.anchors(group, k.membership))
-        if group.near and not tender.anchors:
+        bid_request = BidRequest(stack.name, group, len(slots), anchors=instance.anchors(group, k.membership))
+        if group.near and not bid_request.anchors:
             summary = f"would go near {group.near}, once its place is known"
             return [*placements, _placement(group, [slot.replica for slot in slots], "", summary)]
         if group.chooses_zone:
-            placements += await self._preview_zones(instance, tender, slots, (k.zone,))
-        bids = await self._open_bids(tender, [slot.replica for slot in slots])
+            placements += await self._preview_zones(instance, bid_request, slots, (k.zone,))
+        bids = await self._open_bids(bid_request, [slot.replica for slot in slots])
         decided = list(agreement.decide(slots, bids))
         for slot, standing in decided:
             node = standing[0].node
             placements.append(_placement(group, [slot.replica], node, f"would start on {node}", standing))
         del slots[: len(decided)]
-        placements += await self._preview_zones(instance, tender, slots, ())
+        placements += await self._preview_zones(instance, bid_request, slots, ())
         if left := [slot.replica for slot in slots]:
             refusals = tuple(Bid(bid.node, refusal=bid.refusal) for bid in bids if bid.refusal)
             summary = f"would wait: {summarize_refusals(refusals)}"
@@ -136,14 +136,14 @@ class Explainer:
         return placements
 
     async def _preview_zones(
-        self, instance: Instance, tender: Tender, slots: list[Slot], also: tuple[str, ...]
+        self, instance: Instance, bid_request: BidRequest, slots: list[Slot], also: tuple[str, ...]
     ) -> list[Placement]:
         """Takes those out of `slots` that other zones would get."""
-        k, group, placements = self._k, tender.group, []
+        k, group, placements = self._k, bid_request.group, []
         may_leave = not group.claims or instance.may_bind_elsewhere(group, k.membership)
-        if slots and k.ledger.other_zones and may_leave:
+        if slots and k.records.other_zones and may_leave:
             bids = await self._zone_scheduler.request_bids(
-                ZoneBidRequest(replace(tender, slots=len(slots)), also)
+                ZoneBidRequest(replace(bid_request, slots=len(slots)), also)
             )
             filled = set(range(group.replicas)) - {slot.replica for slot in slots}
             copies = Counter(instance.zone_of(group, replica) for replica in filled)
@@ -159,7 +159,7 @@ class Explainer:
         if not node and group.claims:
             return f"would wait: {DISPUTED}"
         if node and revision != group.revision:
-            (bid,) = await self._bids(Tender(stack, group, in_place=True), node)
+            (bid,) = await self._bids(BidRequest(stack, group, in_place=True), node)
             if not bid.scores and group.claims:
                 return f"would wait: its data is on {node}, a node {bid.refusal}"
             if not bid.scores:
@@ -168,10 +168,10 @@ class Explainer:
 
     async def _preview_global(self, stack: str, group: Group) -> list[Placement]:
         held = {
-            copy.node: copy.task for copy in copies_by_replica(self._k.ledger, stack, group.name).get(0, ())
+            copy.node: copy.task for copy in copies_by_replica(self._k.records, stack, group.name).get(0, ())
         }
         placements = []
-        for bid in await self._bids(Tender(stack, group)):
+        for bid in await self._bids(BidRequest(stack, group)):
             if bid.node in held:
                 node, summary = bid.node, f"{_change(held[bid.node].revision, group)} on {bid.node}"
             elif bid.scores:
@@ -185,21 +185,22 @@ class Explainer:
         members = self._k.membership.members
         if poll.node and poll.node not in members:
             raise NotFoundError(f"there is no node {poll.node[:80]!r}{suggestion(poll.node, members)}")
-        return Bids(tuple(await self._bids(poll.tender, poll.node)))
+        return Bids(tuple(await self._bids(poll.bid_request, poll.node)))
 
-    async def _bids(self, tender: Tender, only: str = "") -> list[Bid]:
-        return await gather_bids(self._k, tender, [only] if only else sorted(self._k.membership.members))
+    async def _bids(self, bid_request: BidRequest, only: str = "") -> list[Bid]:
+        return await gather_bids(self._k, bid_request, [only] if only else sorted(self._k.membership.members))
 
-    async def _open_bids(self, tender: Tender, replicas: list[int], only: str = "") -> list[Bid]:
+    async def _open_bids(self, bid_request: BidRequest, replicas: list[int], only: str = "") -> list[Bid]:
         """As an auction of these slots would count them."""
         bids = await self._bids(
-            replace(tender, replica=0) if tender.group.claims and replicas == [0] else tender, only
+            replace(bid_request, replica=0) if bid_request.group.claims and replicas == [0] else bid_request,
+            only,
         )
-        judged = agreement.by_data(tender.stack, tender.group, bids)
+        judged = agreement.by_data(bid_request.stack, bid_request.group, bids)
         return list(map(judged, bids)) if judged else bids
 
     def _home(self, stack: str, group: Group, replica: int) -> str:
-        bindings = (entry.record for entry in self._k.ledger.bindings_for(stack, group.claims, replica))
+        bindings = (entry.record for entry in self._k.records.bindings_for(stack, group.claims, replica))
         return next((binding.node for binding in bindings if binding.stage is not Stage.RELEASED), "")
 
 

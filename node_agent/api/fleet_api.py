@@ -36,7 +36,7 @@ Q = TypeVar("Q")
 R = TypeVar("R")
 
 
-class FrontDesk:
+class FleetApi:
     def __init__(
         self, knowledge: Knowledge, zone_client: ZoneClient, homes: HomeLocator, signers: Signers
     ) -> None:
@@ -78,13 +78,13 @@ class FrontDesk:
         try:
             return await self._call(home, call, query, whole=True)
         except UnreachableError:
-            if query.stack not in k.ledger.requests:
+            if query.stack not in k.records.requests:
                 raise
             return await self._gather(call, caller, query)  # A follower knows much without its home.
 
     async def _gather(self, call: Call[Any, R], caller: str, query: Any) -> R:
         k, request = self._k, find_request(self._k, query.stack)
-        instance = Instance(k.ledger, request.record)
+        instance = Instance(k.records, request.record)
         own = await self._zone_client.call(k.zone, call, query)
         answers = await self._ask(
             sorted({request.record.home, *instance.assignment.followers} - {k.zone}), call, query
@@ -106,7 +106,7 @@ class FrontDesk:
         return await self._zone_client.call(zone or self._k.zone, call, argument, slow_s, whole=whole)
 
     async def _on_submit(self, caller: str, news: News) -> Stored:
-        match news.records and self._k.ledger.verify(news.records[0]).record:
+        match news.records and self._k.records.verify(news.records[0]).record:
             case Request(home=zone) | TaintOrder(zone=zone) | NodeLabels(zone=zone):
                 return await self._call(zone, calls.SUBMIT, news)
             case Invitation(withdrawn=is_withdrawal):
@@ -147,5 +147,5 @@ class FrontDesk:
     async def _on_direct(self, caller: str, _: Query) -> Directions:
         k = self._k
         alive = (node for node in k.membership.gateways if k.membership.state_of(node) is Liveness.ALIVE)
-        records = tuple(entry.signed for entry in k.ledger.all(ControllerRecord))
+        records = tuple(entry.signed for entry in k.records.all(ControllerRecord))
         return Directions(records, k.peer(next(alive, k.me)).address)

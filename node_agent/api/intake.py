@@ -26,7 +26,7 @@ from fogorch.spec.ranking import rank
 from fogorch.spec.resources import format_size
 from fogorch.spec.versions import too_old
 from node_agent.api.audit import Audit
-from node_agent.api.quotas import Allowance
+from node_agent.api.quotas import Quotas
 from node_agent.gossip import broadcast
 from node_agent.membership.knowledge import Knowledge
 from node_agent.store.records import Entry
@@ -37,14 +37,14 @@ _WAVES = (COPIES - 1, 8)
 
 
 class Intake:
-    def __init__(self, knowledge: Knowledge, homes: HomeLocator, allowance: Allowance, audit: Audit) -> None:
-        self._allowance = allowance
+    def __init__(self, knowledge: Knowledge, homes: HomeLocator, quotas: Quotas, audit: Audit) -> None:
+        self._quotas = quotas
         self._audit = audit
         self._homes = homes
         self._k = knowledge
         self._taken_in: dict[str, int] = {}
         self._turns: dict[str, asyncio.Lock] = {}
-        knowledge.ledger.watch(Request, self._notice_loser)
+        knowledge.records.watch(Request, self._notice_loser)
         knowledge.for_zone.add(calls.SUBMIT, self._on_submit)
         knowledge.router.add(calls.KEEP, self._on_keep)
         knowledge.for_zone.add(calls.LOOK_UP, self._on_look_up)
@@ -52,22 +52,22 @@ class Intake:
         knowledge.router.add(calls.READ_STACK, self._on_read_stack)
 
     async def secure(self, entries: Sequence[Entry], news: News, source: str = "") -> int:
-        """Adds the entries to the ledger, and returns how many nodes have `news` on their disks."""
+        """Adds the entries to the record store, and returns how many nodes have `news` on their disks."""
 
         async def keep_here() -> bool:
             with suppress(StoreError):
-                await self._k.ledger.keep(entries, source)
+                await self._k.records.keep(entries, source)
                 return True
             return False
 
         here, elsewhere = await asyncio.gather(keep_here(), self._replicate(news, self._keepers(entries[0])))
         if not here and not elsewhere:
             raise StoreError(
-                f"no node could store this: {self._k.journal.failure}; it has no effect, unless a node "
+                f"no node could store this: {self._k.buffer.failure}; it has no effect, unless a node "
                 "that did not answer has stored it"
             )
         for entry in () if here else entries:
-            self._k.ledger.add(entry, source)
+            self._k.records.add(entry, source)
         return here + elsewhere
 
     async def _on_submit(self, caller: str, news: News) -> Stored:
@@ -83,19 +83,19 @@ class Intake:
         k = self._k
         if not news.records or any(len(signed.payload) > MAX_REQUEST_BYTES for signed in news.records):
             raise InputError(f"a request must hold between 1 byte and {format_size(MAX_REQUEST_BYTES)}")
-        entries = [k.ledger.verify(signed) for signed in news.records]
+        entries = [k.records.verify(signed) for signed in news.records]
         if any(entry.author.role not in USERS for entry in entries):
             raise DeniedError("only records that a user signed can be submitted")
         for signed in (signed for signed in news.records if signed.is_a(Revocation)):
-            k.ledger.vouch(Revocation, signed)  # From a peer, even a revoked key's must be taken.
+            k.records.vouch(Revocation, signed)  # From a peer, even a revoked key's must be taken.
         requests: list[Verified[Any]] = [entry for entry in entries if isinstance(entry.record, Request)]
         for request in (entry.record for entry in requests):
-            held = k.ledger.requests.get(request.stack.name)
+            held = k.records.requests.get(request.stack.name)
             if request.home != k.zone or (held and held.record.home != k.zone):
                 raise InputError(f"zone {k.zone} is not the home of {request.stack.name}")
         self._check_protocol(entries)
-        await self._allowance.check(entries)
-        founded = [entry for entry in requests if entry.record.stack.name not in k.ledger.requests]
+        await self._quotas.check(entries)
+        founded = [entry for entry in requests if entry.record.stack.name not in k.records.requests]
         fresh = [entry for entry in entries if entry.order > self._order_now(entry)]
         for entry in entries:
             self._notice_clash(entry.record)
@@ -133,7 +133,7 @@ class Intake:
     def _notice_clash(self, record: object) -> None:
         if (
             isinstance(record, HomeRecord)
-            and (kept := self._k.ledger.get(HomeRecord, record.key))
+            and (kept := self._k.records.get(HomeRecord, record.key))
             and kept.record != record
         ):
             message = (
@@ -142,11 +142,11 @@ class Intake:
             self._k.events.record("name-clash", message, record.stack)
 
     def _order_now(self, entry: Entry) -> tuple[int, ...]:
-        held = self._k.ledger.entries.get(entry.key)
+        held = self._k.records.entries.get(entry.key)
         return held.order if held else ()
 
     def _has_lost(self, entry: Entry) -> bool:
-        held = self._k.ledger.entries.get(entry.key)
+        held = self._k.records.entries.get(entry.key)
         mine, now = entry.record, held.record if held else None
         if isinstance(mine, Binding) and isinstance(now, Binding):
             return (mine.moves, mine.node) != (now.moves, now.node)  # It may have gone on to its next stage.
@@ -176,19 +176,19 @@ class Intake:
             replies = await asyncio.gather(*(k.try_call(node, calls.KEEP, news, timeout_s) for node in wave))
             for node, newer in zip(wave, replies, strict=True):
                 if newer:
-                    k.ledger.receive(newer.records, node)
+                    k.records.receive(newer.records, node)
                     copies += 1
             if copies >= COPIES - 1:
                 break
         return copies
 
     async def _on_keep(self, caller: str, news: News) -> News:
-        ledger = self._k.ledger
-        entries = [ledger.verify(signed) for signed in news.records]
+        store = self._k.records
+        entries = [store.verify(signed) for signed in news.records]
         for audited in news.audit_entries[: len(entries)]:
             self._audit.keep(audited)
-        await ledger.keep(entries, caller)
-        return News(tuple(ledger.entries[e.key].signed for e in entries if self._order_now(e) > e.order))
+        await store.keep(entries, caller)
+        return News(tuple(store.entries[e.key].signed for e in entries if self._order_now(e) > e.order))
 
     async def _on_look_up(self, caller: str, query: Query) -> StackRecords:
         """Asks the nodes that would have stored a version first, since gossip may still be under way."""
@@ -197,7 +197,7 @@ class Intake:
         replies = await asyncio.gather(*(k.try_call(node, calls.READ_STACK, query) for node in keepers))
         for node, reply in zip(keepers, replies, strict=True):
             if reply:
-                k.ledger.receive(filter(None, (*reply.bindings, reply.request, reply.rollout)), node)
+                k.records.receive(filter(None, (*reply.bindings, reply.request, reply.rollout)), node)
         return await self._on_read_stack(caller, query)
 
     async def _on_find(self, caller: str, wanted: Wanted) -> News:
@@ -207,14 +207,14 @@ class Intake:
         )
         replies = await asyncio.gather(*(k.try_call(node, calls.FETCH, wanted) for node in keepers))
         for node, reply in zip(keepers, replies, strict=True):
-            k.ledger.receive(reply.records if reply else (), node)
-        return News(tuple(k.ledger.entries[key].signed for key in wanted.keys if key in k.ledger.entries))
+            k.records.receive(reply.records if reply else (), node)
+        return News(tuple(k.records.entries[key].signed for key in wanted.keys if key in k.records.entries))
 
     async def _on_read_stack(self, caller: str, query: Query) -> StackRecords:
-        ledger, broken = self._k.ledger, await self._broken(query.stack)
-        request = ledger.get(Request, request_key(query.stack))
-        bindings = tuple(entry.signed for entry in ledger.bindings_of(query.stack).values())
-        rollout = ledger.get(Rollout, rollout_key(query.stack))
+        store, broken = self._k.records, await self._broken(query.stack)
+        request = store.get(Request, request_key(query.stack))
+        bindings = tuple(entry.signed for entry in store.bindings_of(query.stack).values())
+        rollout = store.get(Rollout, rollout_key(query.stack))
         return StackRecords(
             self._k.me,
             request.signed if request else None,
@@ -234,7 +234,7 @@ class Intake:
     def _unsound(self, stack: str) -> dict[str, set[str]]:
         """With the nodes that have a copy."""
         hosts, sound = dict[str, set[str]](), set()
-        for node, tasks in self._k.ledger.tasks_of(stack).items():
+        for node, tasks in self._k.records.tasks_of(stack).items():
             for status in (status for task in tasks if not task.stopping for status in task.services):
                 hosts.setdefault(status.service, set()).add(node)
                 if status.state in SOUND:

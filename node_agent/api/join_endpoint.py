@@ -38,24 +38,24 @@ class JoinEndpoint:
         self._signer = signer
         self._gateway = gateway
         self._zone_client = zone_client
-        self._enrolled = knowledge.journal.load(ISSUED)
+        self._enrolled = knowledge.buffer.load(ISSUED)
         knowledge.router.add(calls.JOIN, self._on_join)
         knowledge.router.add(calls.ANNOUNCE, self._on_announce)
         knowledge.router.add(calls.READ_ENROLMENT, self._on_read_enrolment)
 
     async def _on_announce(self, caller: str, node_record: Signed) -> Nothing:
-        entry = self._k.ledger.verify(node_record)
+        entry = self._k.records.verify(node_record)
         if not isinstance(entry.record, ControllerRecord):
             raise DeniedError("the join endpoint takes only a controller's node record")
-        self._k.ledger.add(entry)
-        await self._k.journal.flush()
+        self._k.records.add(entry)
+        await self._k.buffer.flush()
         return Nothing()
 
     async def _on_join(self, caller: str, application: Application) -> Welcome:
         k = self._k
         invitation = self._invitation(application.secret)
         key = from_point(application.public_key)
-        if fingerprint(key) in k.ledger.revoked:
+        if fingerprint(key) in k.records.revoked:
             raise RevokedError.of(application.role, application.name[:63])
         name = self._name_of(application)
         if name is None:
@@ -67,20 +67,20 @@ class JoinEndpoint:
             self._enrolled[name] = IssuedCertificate(
                 application.public_key, self._signer.certify(identity, key)
             )
-            k.journal.put(ISSUED, name, self._enrolled[name])
+            k.buffer.put(ISSUED, name, self._enrolled[name])
             k.events.record("node-joined", f"{name} joined with token {invitation.id[:8]}")
-        await k.journal.flush()
+        await k.buffer.flush()
         members = k.membership.members
         introduced = dict.fromkeys([k.me, *k.membership.named(Liveness.ALIVE)[: _NODES_IN_WELCOME - 1]])
-        node_records = [k.ledger.entries[members[node].record.key].signed for node in introduced]
+        node_records = [k.records.entries[members[node].record.key].signed for node in introduced]
         node_records += self._gateway.zone_records()
         return Welcome(self._enrolled[name].certificate, tuple(node_records), self._signer.join_endpoints)
 
     def _invitation(self, secret: bytes) -> Invitation:
-        entry = self._k.ledger.entries.get(invitation_key(invitation_id(secret)))
+        entry = self._k.records.entries.get(invitation_key(invitation_id(secret)))
         if not entry or not isinstance(entry.record, Invitation):
             raise DeniedError("the cluster does not know this token; make a new one with `fogorch token`")
-        if entry.record.withdrawn or entry.author.key in self._k.ledger.revoked:
+        if entry.record.withdrawn or entry.author.key in self._k.records.revoked:
             raise DeniedError("this token has been withdrawn")
         if self._k.clock.wall() > entry.record.expires_at:
             raise DeniedError("this token has expired; make a new one with `fogorch token`")
@@ -108,10 +108,12 @@ class JoinEndpoint:
 
     def _has_given(self, name: str) -> bool:
         known = self._enrolled.get(name)
-        return known is not None and fingerprint(from_point(known.public_key)) not in self._k.ledger.revoked
+        return known is not None and fingerprint(from_point(known.public_key)) not in self._k.records.revoked
 
     async def _is_known(self, name: str) -> bool:
-        return controller_key(name) in self._k.ledger.entries or bool(await self._zone_client.find_node(name))
+        return controller_key(name) in self._k.records.entries or bool(
+            await self._zone_client.find_node(name)
+        )
 
     async def _on_read_enrolment(self, caller: str, query: UserQuery) -> Certificates:
         return Certificates((self._enrolled[query.name].certificate,) if self._has_given(query.name) else ())

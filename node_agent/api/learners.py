@@ -3,18 +3,20 @@
 from fogorch.learning import calls
 from fogorch.learning.reports import LearnerInfo, LearnerReport
 from fogorch.rpc.messages import Nothing
-from node_agent.estimate.leader import Leader
-from node_agent.estimate.learner import Learner
-from node_agent.estimate.model_selector import Shelf
+from node_agent.estimate.leader import ZoneLeader
+from node_agent.estimate.learner import FederatedLearner
+from node_agent.estimate.model_selector import ModelSelector
 from node_agent.membership.knowledge import Knowledge
 
 
 class LearnerReporter:
-    def __init__(self, knowledge: Knowledge, learner: Learner, leader: Leader, shelf: Shelf) -> None:
+    def __init__(
+        self, knowledge: Knowledge, learner: FederatedLearner, leader: ZoneLeader, selector: ModelSelector
+    ) -> None:
         self._k = knowledge
         self._learner = learner
         self._leader = leader
-        self._shelf = shelf
+        self._selector = selector
         knowledge.for_zone.add(calls.LIST_LEARNERS, self._on_list_learners)
         knowledge.router.add(calls.READ_LEARNER, self._on_read_learner)
 
@@ -24,7 +26,7 @@ class LearnerReporter:
         return LearnerReport(tuple(found.values()), silent)
 
     async def _on_read_learner(self, caller: str, _: Nothing) -> LearnerInfo:
-        k, shelf = self._k, self._shelf
-        version = shelf.release.record.number if shelf.release else 0
-        state = (shelf.uses, shelf.losses, version, self._leader.is_leading, shelf.last_round)
+        k, selector = self._k, self._selector
+        version = selector.release.record.number if selector.release else 0
+        state = (selector.uses, selector.losses, version, self._leader.is_leading, selector.last_round)
         return LearnerInfo(k.me, k.identity.zone, self._learner.samples, *state)

@@ -12,8 +12,8 @@ from fogorch.records.members import Liveness
 from fogorch.spec.addresses import Address
 from fogorch.spec.usage import UNITS, Usage, to_usage
 from node_agent.api.usage import UsageReporter
-from node_agent.detect.anomaly_detector import Watch
-from node_agent.detect.taint_detector import Taints
+from node_agent.detect.anomaly_detector import AnomalyDetector
+from node_agent.detect.taint_detector import TaintDetector
 from node_agent.membership.knowledge import Knowledge
 from node_agent.monitor.samples import HOST
 
@@ -25,8 +25,8 @@ class Exporter:
         self,
         knowledge: Knowledge,
         usage: UsageReporter,
-        watch: Watch,
-        taints: Taints,
+        watch: AnomalyDetector,
+        taints: TaintDetector,
         calls: Mapping[str, int],
     ) -> None:
         self._calls = calls

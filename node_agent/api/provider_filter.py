@@ -51,7 +51,7 @@ def _stacks_in(argument: object) -> Iterator[str]:
         case Request():
             yield argument.stack.name
         case Poll():
-            yield argument.tender.stack
+            yield argument.bid_request.stack
         case BlobUpload():
             yield argument.audience.stack
             yield from [argument.blob.audience.stack] if argument.blob else ()

@@ -33,7 +33,7 @@ _LARGEST_LEAP = 1000
 _UNCAPPED = (Revocation, PastVersion, Binding)
 
 
-class Allowance:
+class Quotas:
     def __init__(self, knowledge: Knowledge, zone_client: ZoneClient) -> None:
         self._k = knowledge
         self._zone_client = zone_client
@@ -42,9 +42,9 @@ class Allowance:
     async def check(self, entries: Sequence[Entry]) -> None:
         k = self._k
         fresh = [
-            e for e in entries if e.key not in k.ledger.entries or e.order > k.ledger.entries[e.key].order
+            e for e in entries if e.key not in k.records.entries or e.order > k.records.entries[e.key].order
         ]
-        self._check_caps([entry for entry in fresh if entry.key not in k.ledger.entries])
+        self._check_caps([entry for entry in fresh if entry.key not in k.records.entries])
         provided = [entry for entry in fresh if entry.author.role is Role.PROVIDER]
         requests = [entry.record for entry in provided if isinstance(entry.record, Request)]
         if len(requests) > 1:
@@ -57,14 +57,14 @@ class Allowance:
             await self._check_request(request)
 
     def _check_grants(self, entry: Entry) -> None:
-        """Only by deploying a file does an administrator vouch for a shape.
+        """Only by deploying a file does an administrator vouch for a spec.
 
         A `scale` or a `rollback` does not.
         """
         record, is_admin = entry.record, entry.author.role is Role.ADMIN
         if not isinstance(record, Request | PastVersion):
             return
-        owner, held = owner_of(record.stack.name), self._k.ledger.requests.get(record.stack.name)
+        owner, held = owner_of(record.stack.name), self._k.records.requests.get(record.stack.name)
         if is_admin and (
             isinstance(record, PastVersion) or record.note == DEPLOY or not self._k.provider(owner)
         ):
@@ -84,47 +84,51 @@ class Allowance:
             raise DeniedError(missing)
 
     def _check_caps(self, new: Sequence[Entry]) -> None:
-        """Counting is spared until the ledger is large enough for a cap to be near."""
-        ledger = self._k.ledger
-        if new and len(ledger.entries) + len(new) > MAX_KEYS:
-            counts = Counter(type(entry.record) for entry in (*ledger.entries.values(), *new))
+        """Counting is spared until the record store is large enough for a cap to be near."""
+        store = self._k.records
+        if new and len(store.entries) + len(new) > MAX_KEYS:
+            counts = Counter(type(entry.record) for entry in (*store.entries.values(), *new))
             for kind in (type(entry.record) for entry in new if not isinstance(entry.record, _UNCAPPED)):
                 if counts[kind] > MAX_KEYS:
                     what = (
                         "names of stacks; use an old one again" if kind is Request else f"of {kind.__name__}"
                     )
-                    raise InputError(f"zone {ledger.zone} keeps {MAX_KEYS:,} {what}")
+                    raise InputError(f"zone {store.zone} keeps {MAX_KEYS:,} {what}")
 
     def _check_belongs(self, record: object, requests: Sequence[Request]) -> None:
-        """Otherwise a provider could fill the ledger with records of stacks and data that never were."""
+        """Otherwise a provider could fill the record store with records of stacks and data that never were.
+        """
         if not isinstance(record, PastVersion | Binding):
             return
-        ledger, stack = self._k.ledger, record.stack.name if isinstance(record, PastVersion) else record.stack
-        held = ledger.requests.get(stack)
+        store, stack = self._k.records, record.stack.name if isinstance(record, PastVersion) else record.stack
+        held = store.requests.get(stack)
         known = [*requests, held.record] if held else requests
         groups = [group for request in known if request.stack.name == stack for group in request.stack.groups]
         if isinstance(record, PastVersion):
             is_known = any(request.stack.name == stack for request in known)
         else:
             is_claimed = any(record.claim in g.claims and record.replica < g.replicas for g in groups)
-            is_known = is_claimed or record.key in ledger.entries
+            is_known = is_claimed or record.key in store.entries
         if not is_known:
             raise InputError(f"{record.key[:120]} belongs to no request")
 
     async def _check_request(self, request: Request) -> None:
         k, name, owner = self._k, request.stack.name, owner_of(request.stack.name)
-        held, account = k.ledger.requests.get(name), k.provider(owner)
+        held, account = k.records.requests.get(name), k.provider(owner)
         if not account:
             raise DeniedError(
                 f"zone {k.zone} has not heard of the provider {owner} yet; try again in a moment"
             )
         if request.counter > (held.record.counter if held else 0) + _LARGEST_LEAP:
             raise InputError(f"version {request.counter} is too far ahead of the last one of {name}")
-        if not held and sum(owner_of(stack) == owner for stack in k.ledger.requests) >= MAX_NAMES_OF_PROVIDER:
+        if (
+            not held
+            and sum(owner_of(stack) == owner for stack in k.records.requests) >= MAX_NAMES_OF_PROVIDER
+        ):
             raise InputError(
                 f"{owner} has used {MAX_NAMES_OF_PROVIDER:,} names of stacks; use an old one again"
             )
-        if request.home_record and k.ledger.verify(request.home_record).record != HomeRecord(
+        if request.home_record and k.records.verify(request.home_record).record != HomeRecord(
             name, request.home
         ):
             raise InputError(f"the request for {name} has another's home record")
@@ -159,21 +163,21 @@ class Allowance:
 
     def _report(self, query: UserQuery) -> AccountReport:
         k = self._k
-        accounts = [entry for entry in k.ledger.all(Account) if query.name in ("", entry.record.name)]
+        accounts = [entry for entry in k.records.all(Account) if query.name in ("", entry.record.name)]
         providers = {entry.record.name for entry in accounts if entry.record.role is Role.PROVIDER}
         homed = (
-            e.record for e in k.ledger.requests.values() if e.record.home == k.zone and not e.record.deleted
+            e.record for e in k.records.requests.values() if e.record.home == k.zone and not e.record.deleted
         )
         return AccountReport(
             tuple(entry.signed for entry in accounts),
-            tuple(key for entry in accounts if (key := entry.record.fingerprint) in k.ledger.revoked),
+            tuple(key for entry in accounts if (key := entry.record.fingerprint) in k.records.revoked),
             tuple(self._footprint(each) for each in homed if owner_of(each.stack.name) in providers),
             (len(k.membership.members),),
         )
 
     def _footprint(self, request: Request) -> Footprint:
         moving = {
-            update.group for update in self._k.ledger.updates_of(request.stack.name) if not update.is_over
+            update.group for update in self._k.records.updates_of(request.stack.name) if not update.is_over
         }
         return Footprint.of(request.stack, [group for group in request.earlier if group.name in moving])
 

@@ -28,7 +28,7 @@ _FIRST_ASK_S = 1800.0
 _ASK_EVERY_S = 86400.0
 
 
-class Standing:
+class CertificateRenewer:
     """`keep` stores a new enrolment, before `take_up` puts it to use."""
 
     def __init__(
@@ -48,8 +48,8 @@ class Standing:
         self._accuser = ""
         self._trouble = ""
         knowledge.on_revoked = self._hear_accusation
-        knowledge.ledger.watch(NodeLabels, lambda _, new: self._wakeup.set() if new.record.signer else None)
-        knowledge.ledger.watch(Revocation, self._on_revocation)
+        knowledge.records.watch(NodeLabels, lambda _, new: self._wakeup.set() if new.record.signer else None)
+        knowledge.records.watch(Revocation, self._on_revocation)
         knowledge.router.add_identified(calls.READ_REVOCATION, self._on_read_revocation)
 
     async def run(self) -> None:
@@ -65,7 +65,7 @@ class Standing:
         while not self._is_revoked:
             if accuser := self._accuser:
                 proof, self._accuser = await k.try_call(accuser, calls.READ_REVOCATION, Nothing()), ""
-                k.ledger.receive(proof.records if proof else (), accuser)
+                k.records.receive(proof.records if proof else (), accuser)
             if (
                 not self._is_revoked
                 and (self._is_pressing or k.clock.now() >= asks_at)
@@ -78,7 +78,7 @@ class Standing:
 
     @property
     def _is_revoked(self) -> bool:
-        return self._k.identity.key in self._k.ledger.revoked
+        return self._k.identity.key in self._k.records.revoked
 
     @property
     def _is_pressing(self) -> bool:
@@ -150,7 +150,7 @@ class Standing:
             self._wakeup.set()
 
     async def _on_read_revocation(self, caller: Identity, _: Nothing) -> News:
-        return News(tuple(entry.signed for entry in self._k.ledger.revoked.get(caller.key, {}).values()))
+        return News(tuple(entry.signed for entry in self._k.records.revoked.get(caller.key, {}).values()))
 
 
 def _authority_in(welcome: Welcome, enrolment: Enrolment) -> Authority | None:

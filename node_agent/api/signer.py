@@ -21,7 +21,7 @@ from fogorch.security.signing import Signed, Verified
 from fogorch.spec.addresses import Address
 from node_agent.api.audit import Audit
 from node_agent.api.intake import Intake
-from node_agent.gossip.anti_entropy import Sync
+from node_agent.gossip.anti_entropy import AntiEntropy
 from node_agent.membership.knowledge import Knowledge
 
 T = TypeVar("T")
@@ -33,7 +33,7 @@ class Signer:
         knowledge: Knowledge,
         authority: Authority,
         life_s: float,
-        sync: Sync,
+        sync: AntiEntropy,
         audit: Audit,
         intake: Intake,
     ) -> None:
@@ -43,7 +43,7 @@ class Signer:
         self._life_s = life_s
         self._sync = sync
         self._audit = audit
-        knowledge.ledger.watch(Account, self._retire)
+        knowledge.records.watch(Account, self._retire)
         knowledge.router.add(calls.SIGN, self._on_sign)
         knowledge.router.add(calls.RENEW, self._on_renew)
 
@@ -67,15 +67,15 @@ class Signer:
             entry = self._vouched(Account, signed)
             entry.record.check_author(entry.author, k.trust)
             account = entry.record
-            if account.fingerprint in k.ledger.revoked:
+            if account.fingerprint in k.records.revoked:
                 raise RevokedError.of(account.role, account.name)
-            if account.key not in k.ledger.entries or k.ledger.entries[account.key].order < entry.order:
-                k.ledger.add(entry)  # Or the key could never be revoked.
+            if account.key not in k.records.entries or k.records.entries[account.key].order < entry.order:
+                k.records.add(entry)  # Or the key could never be revoked.
                 audit_entries = tuple(filter(None, [self._audit.record_entry(entry)]))
                 await self._intake.secure([entry], News((signed,), audit_entries=audit_entries))
-            if k.ledger.entries[account.key].digest != entry.digest:
+            if k.records.entries[account.key].digest != entry.digest:
                 raise DeniedError(f"there is a newer account of {account.name}")
-            await k.journal.flush()
+            await k.buffer.flush()
             identity = Identity(account.role, account.name)
             return Welcome(
                 self.certify(identity, from_point(account.public_key)), join_endpoints=self.join_endpoints
@@ -94,7 +94,7 @@ class Signer:
         entry = self._vouched(Renewal, signed)
         holder, sealed = entry.author, b""
         if entry.record.node_labels:
-            node_labels = k.ledger.verify(entry.record.node_labels).record
+            node_labels = k.records.verify(entry.record.node_labels).record
             if not isinstance(node_labels, NodeLabels):
                 raise ProtocolError("that is no labels record")
             if not node_labels.signer or node_labels.holder != holder.key:
@@ -109,20 +109,20 @@ class Signer:
     async def _change_key(self, asked: Verified[Renewal]) -> Welcome:
         """A user whose answer was lost asks again with a key that has ended, and gets the same."""
         k, user, new_key = self._k, asked.author, asked.record.new_key
-        entry = k.ledger.get(Account, account_key(user.name)) if user.role in USERS else None
+        entry = k.records.get(Account, account_key(user.name)) if user.role in USERS else None
         if not entry or entry.record.public_key != new_key:
             self._vouched(Renewal, asked.signed)
             if not entry or entry.record.fingerprint != user.key:
                 raise DeniedError(f"that is not the key of a user {user.name}")
             account = replace(entry.record, public_key=new_key, counter=entry.record.counter + 1)
-            taken = {*k.ledger.revoked, *(each.author.key for each in k.ledger.entries.values())}
-            if account.fingerprint in taken | {each.record.fingerprint for each in k.ledger.all(Account)}:
+            taken = {*k.records.revoked, *(each.author.key for each in k.records.entries.values())}
+            if account.fingerprint in taken | {each.record.fingerprint for each in k.records.all(Account)}:
                 raise DeniedError("that key has been used before")
-            k.ledger.add(entry := k.ledger.sign(account))
-            ended = k.ledger.revoked[user.key][k.identity.key].signed
+            k.records.add(entry := k.records.sign(account))
+            ended = k.records.revoked[user.key][k.identity.key].signed
             audited = self._audit.record(user.name, "key-changed", "changed its key")
             await self._intake.secure([entry], News((entry.signed, ended), audit_entries=(audited,)))
-        if entry.record.fingerprint in k.ledger.revoked:
+        if entry.record.fingerprint in k.records.revoked:
             raise RevokedError.of(user.role, user.name)
         identity = Identity(entry.record.role, user.name)
         return Welcome(self.certify(identity, from_point(new_key)), join_endpoints=self.join_endpoints)
@@ -130,17 +130,17 @@ class Signer:
     def _retire(self, old: Verified[Account] | None, new: Verified[Account]) -> None:
         """A key that its account no longer names could not be revoked by name, whichever change has won."""
         k = self._k
-        if old and old.record.fingerprint not in (new.record.fingerprint, *k.ledger.revoked):
-            k.ledger.add(
-                k.ledger.sign(
+        if old and old.record.fingerprint not in (new.record.fingerprint, *k.records.revoked):
+            k.records.add(
+                k.records.sign(
                     Revocation(old.record.fingerprint, k.identity.key, old.record.name, old.record.role)
                 )
             )
 
     def _vouched(self, kind: type[T], signed: Signed) -> Verified[T]:
         """One that has just started may not have heard of a revocation. It does renew its own."""
-        entry = self._k.ledger.vouch(kind, signed)
-        is_informed = self._sync.settled and not self._k.journal.has_gaps
+        entry = self._k.records.vouch(kind, signed)
+        is_informed = self._sync.settled and not self._k.buffer.has_gaps
         if not is_informed and entry.author.key != self._k.identity.key:
             raise BusyError(f"the signer {self._k.me} has only just started")
         return entry

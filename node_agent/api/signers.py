@@ -59,10 +59,10 @@ class Signers:
         k = self._k
         enrolled, _ = await k.ask_each(self.here, calls.READ_ENROLMENT, query)
         found = [certificate for reply in enrolled.values() for certificate in reply.found]
-        for entry in k.ledger.entries.values():
+        for entry in k.records.entries.values():
             author = entry.author
-            if author.name == query.name and author.role not in USERS and author.key not in k.ledger.revoked:
+            if author.name == query.name and author.role not in USERS and author.key not in k.records.revoked:
                 found.append(entry.signed.certificate)
-        revocations = (entry for entry in k.ledger.all(Revocation) if entry.record.name == query.name)
+        revocations = (entry for entry in k.records.all(Revocation) if entry.record.name == query.name)
         unfinished = (entry.signed for entry in revocations if EVERY_ZONE not in entry.record.zones)
         return Certificates(tuple(dict.fromkeys(found)), tuple(unfinished))

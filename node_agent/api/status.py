@@ -1,4 +1,4 @@
-"""`ps`, `nodes` and `events`. All but the events are read from this node's own ledger."""
+"""`ps`, `nodes` and `events`. All but the events are read from this node's own record store."""
 
 import asyncio
 from collections.abc import Iterable, Iterator
@@ -23,7 +23,7 @@ from node_agent.gossip.loads import Loads
 from node_agent.membership.knowledge import Knowledge
 from node_agent.scheduler.exclusions import check_global
 from node_agent.scheduler.instance import Instance
-from node_agent.scheduler.slots import Copy, copies_by_replica, fills, is_leaving, site_of
+from node_agent.scheduler.slots import Copy, copies_by_replica, fills, is_leaving, view_of
 
 _MAX_EVENTS = 5000
 NOWHERE = "constraints or taints rule out every node"
@@ -36,10 +36,10 @@ _ABSENCE = {
 
 
 def find_request(k: Knowledge, stack: str) -> Verified[Request]:
-    if stack not in k.ledger.requests:
-        known = (name for name, request in k.ledger.requests.items() if not request.record.deleted)
+    if stack not in k.records.requests:
+        known = (name for name, request in k.records.requests.items() if not request.record.deleted)
         raise NotFoundError(f"{NO_STACK} {stack[:80]!r}{suggestion(stack, known)}")
-    return k.ledger.requests[stack]
+    return k.records.requests[stack]
 
 
 def latest(events: Iterable[Event]) -> tuple[Event, ...]:
@@ -59,7 +59,7 @@ class Status:
     def rows(self, request: Request) -> Iterator[TaskInfo]:
         """For this zone's slots, and for the copies that are still here of other zones'."""
         jobs = {name for name, service in request.stack.services.items() if service.is_job}
-        updates = self._k.ledger.updates_of(request.stack.name)
+        updates = self._k.records.updates_of(request.stack.name)
         setbacks = {
             u.group: f"version {request.counter} {u}" for u in updates if u.course is not Course.FORWARD
         }
@@ -67,9 +67,9 @@ class Status:
             yield replace(row, is_job=row.service in jobs, detail=row.detail or setbacks.get(row.group, ""))
 
     def _plain_rows(self, request: Request) -> Iterator[TaskInfo]:
-        k, stack, instance = self._k, request.stack, Instance(self._k.ledger, request)
+        k, stack, instance = self._k, request.stack, Instance(self._k.records, request)
         for group in stack.groups:
-            copies = copies_by_replica(k.ledger, stack.name, group.name)
+            copies = copies_by_replica(k.records, stack.name, group.name)
             if group.everywhere:
                 yield from (
                     self._global_rows(instance, group, copies.get(0, [])) if instance.takes_part else ()
@@ -82,8 +82,8 @@ class Status:
                 for copy in copies.get(replica, ()):
                     if k.membership.state_of(copy.node) is not Liveness.LOST:
                         yield from self._copy_rows(copy, is_current=False)
-        homes = {(e.record.node, e.record.replica) for e in k.ledger.bindings_of(stack.name).values()}
-        for node, tasks in sorted(k.ledger.tasks_of(stack.name).items()):
+        homes = {(e.record.node, e.record.replica) for e in k.records.bindings_of(stack.name).values()}
+        for node, tasks in sorted(k.records.tasks_of(stack.name).items()):
             for task in tasks:
                 wanted = stack.group(task.group)
                 if wanted and task.replica < (1 if wanted.everywhere else wanted.replicas):
@@ -98,7 +98,7 @@ class Status:
     ) -> Iterator[TaskInfo]:
         request = instance.request
         k, slot = self._k, Slot(request.stack.name, group.name, replica)
-        bindings = [entry.record for entry in k.ledger.bindings_for(slot.stack, group.claims, replica)]
+        bindings = [entry.record for entry in k.records.bindings_for(slot.stack, group.claims, replica)]
         is_filled = False
         for copy in copies:
             if group.claims:
@@ -127,7 +127,7 @@ class Status:
             node
             for node, member in sorted(k.membership.members.items())
             if member.state is not Liveness.LOST
-            and not check_global(site_of(k.ledger, k.membership, node, slot.stack), group)
+            and not check_global(view_of(k.records, k.membership, node, slot.stack), group)
         ]
         for node in sorted({*eligible, *by_node}):
             copy = by_node.get(node)
@@ -147,7 +147,7 @@ class Status:
 
     def _copy_rows(self, copy: Copy, *, is_current: bool, is_stopping: bool = False) -> Iterator[TaskInfo]:
         node, task = copy
-        liveness, request = self._k.membership.state_of(node), self._k.ledger.requests[task.stack].record
+        liveness, request = self._k.membership.state_of(node), self._k.records.requests[task.stack].record
         for status in task.services:
             state, detail = (
                 status.state,
@@ -184,7 +184,7 @@ class Status:
         k = self._k
         if not group.claims:
             return self._delay(rank(slot.stack, k.membership.present)[0], slot, local=False)
-        known = k.ledger.bindings_for(slot.stack, group.claims, slot.replica)
+        known = k.records.bindings_for(slot.stack, group.claims, slot.replica)
         if any(entry.record.is_disputed(request.purge) for entry in known):
             return DISPUTED
         bindings = [entry.record for entry in known if entry.record.stage is not Stage.RELEASED]
@@ -201,26 +201,28 @@ class Status:
         return self._delay(node, slot, local=is_bound)
 
     def _delay(self, node: str, slot: Slot, *, local: bool) -> str:
-        published = self._k.ledger.task_lists.get(node)
+        published = self._k.records.task_lists.get(node)
         delays = published.record.delays if published else ()
         return next((d.reason for d in delays if (d.stack, d.group, d.local) == (*slot[:2], local)), "")
 
     async def _on_list_tasks(self, caller: str, query: Query) -> TaskReport:
         if query.is_fresh:
-            await self._k.refresh_tasks(self._k.ledger.tasks_of(query.stack), calls.SURVEY_TASKS, query)
+            await self._k.refresh_tasks(self._k.records.tasks_of(query.stack), calls.SURVEY_TASKS, query)
         if query.stack:
             request = find_request(self._k, query.stack)
-            updates = self._k.ledger.updates_of(query.stack) if request.record.home == self._k.zone else ()
+            updates = self._k.records.updates_of(query.stack) if request.record.home == self._k.zone else ()
             rows = tuple(self.rows(request.record))
             return TaskReport(rows, request.record.counter, request.digest, updates=updates)
-        requests = sorted(self._k.ledger.requests.items())
+        requests = sorted(self._k.records.requests.items())
         return TaskReport(tuple(row for _, request in requests for row in self.rows(request.record)))
 
     async def _on_list_contacts(self, caller: str, _: Nothing) -> Contacts:
         members = self._k.membership.members.values()
         ranked = sorted(members, key=lambda member: (member.state is not Liveness.ALIVE, member.record.node))
         elsewhere = (
-            contact for node_record in self._k.ledger.other_zones.values() for contact in node_record.contacts
+            contact
+            for node_record in self._k.records.other_zones.values()
+            for contact in node_record.contacts
         )
         return Contacts(
             (*(member.record.address for member in ranked), *(contact.address for contact in elsewhere))
@@ -230,7 +232,7 @@ class Status:
         return NodeReport(tuple(map(self._describe, sorted(self._k.membership.members))))
 
     def _describe(self, node: str) -> NodeInfo:
-        member, published = self._k.membership.members[node], self._k.ledger.task_lists.get(node)
+        member, published = self._k.membership.members[node], self._k.records.task_lists.get(node)
         tasks = published.record.tasks if published else ()
         return NodeInfo(
             name=node,
@@ -252,7 +254,7 @@ class Status:
         )
 
     def _taints(self, node: str) -> tuple[Taint, ...]:
-        published = self._k.ledger.task_lists.get(node)
+        published = self._k.records.task_lists.get(node)
         return published.record.taints if published else ()
 
     async def _on_list_events(self, caller: str, query: EventQuery) -> EventReport:

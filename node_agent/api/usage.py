@@ -9,7 +9,7 @@ from fogorch.rpc import calls
 from fogorch.rpc.messages import UsageQuery
 from fogorch.rpc.reports import Point, UsageInfo, UsageReport
 from node_agent.api.status import find_request
-from node_agent.detect.anomaly_detector import Watch
+from node_agent.detect.anomaly_detector import AnomalyDetector
 from node_agent.estimate.estimator import Estimator
 from node_agent.estimate.reservations import Reservations
 from node_agent.membership.knowledge import Knowledge
@@ -17,7 +17,7 @@ from node_agent.monitor.archive import HOUR, roll_up
 from node_agent.monitor.history import History, to_mapping
 from node_agent.monitor.monitor import Monitor
 from node_agent.monitor.samples import HOST, Subject
-from node_agent.task_table.table import Holdings
+from node_agent.task_table.table import TaskTable
 
 _SUMMARY_TIMEOUT_S = 15
 _MAX_POINTS = 500
@@ -30,8 +30,8 @@ class UsageReporter:
         knowledge: Knowledge,
         monitor: Monitor,
         history: History,
-        watch: Watch,
-        holdings: Holdings,
+        watch: AnomalyDetector,
+        table: TaskTable,
         estimator: Estimator,
         reservations: Reservations,
         step_s: float,
@@ -40,7 +40,7 @@ class UsageReporter:
         self._monitor = monitor
         self._history = history
         self._watch = watch
-        self._holdings = holdings
+        self._table = table
         self._estimator = estimator
         self._reservations = reservations
         self._step_s = step_s
@@ -52,7 +52,7 @@ class UsageReporter:
         for subject, used in sorted(self._monitor.sample.subjects.items()):
             if subject == HOST:
                 reserved, limits = self._reservations.total, self._monitor.capacity
-            elif found := self._holdings.find(*subject[:3]):
+            elif found := self._table.find(*subject[:3]):
                 forecast = self._estimator.forecast(subject.stack, found[1], subject)
                 reserved, limits = resources_of(forecast.reserved), found[1].limits
             else:
@@ -65,7 +65,7 @@ class UsageReporter:
         k = self._k
         if query.stack:
             find_request(k, query.stack)
-        nodes = k.ledger.tasks_of(query.stack) if query.stack else k.membership.members
+        nodes = k.records.tasks_of(query.stack) if query.stack else k.membership.members
         asked = (node for node in nodes if query.node in ("", node))
         reports, silent = await k.ask_each(
             asked, calls.READ_USAGE, query, _SUMMARY_TIMEOUT_S if query.over_s else None

@@ -16,7 +16,7 @@ from node_agent.membership.knowledge import Knowledge
 from node_agent.runtime.engine import Engine
 from node_agent.runtime.image_names import image_name
 from node_agent.store.tables import Table
-from node_agent.task_table.table import Holdings
+from node_agent.task_table.table import TaskTable
 
 SPARE_IMAGES = 3
 _KEPT_FALLBACKS = 2
@@ -50,14 +50,14 @@ def surplus(ours: Iterable[str], ids: Mapping[str, str], needed: Collection[str]
     return [id_ for id_ in ours if id_ not in kept][:-SPARE_IMAGES]
 
 
-class Images:
-    def __init__(self, knowledge: Knowledge, engine: Engine, holdings: Holdings) -> None:
+class ImageCollector:
+    def __init__(self, knowledge: Knowledge, engine: Engine, table: TaskTable) -> None:
         self._k = knowledge
         self._engine = engine
-        self._holdings = holdings
-        self._pulled = knowledge.journal.load(PULLED)
-        self._fallbacks = knowledge.journal.load(FALLBACKS)
-        knowledge.ledger.watch(Request, self._on_request)
+        self._table = table
+        self._pulled = knowledge.buffer.load(PULLED)
+        self._fallbacks = knowledge.buffer.load(FALLBACKS)
+        knowledge.records.watch(Request, self._on_request)
 
     async def note_pull(self, image: str, before: Mapping[str, str]) -> None:
         """`before` is what the engine had. A pull may only give a further name to an image that was there."""
@@ -67,7 +67,7 @@ class Images:
             names = {name, *(self._pulled[id_].names if id_ in self._pulled else ())}
             number = 1 + max((pulled.number for pulled in self._pulled.values()), default=0)
             self._pulled[id_] = PulledImage(tuple(sorted(names)), number)
-            self._k.journal.put(PULLED, id_, self._pulled[id_])
+            self._k.buffer.put(PULLED, id_, self._pulled[id_])
 
     async def run(self, interval_s: float) -> None:
         while True:
@@ -93,9 +93,9 @@ class Images:
                     k.events.record("image-removed", f"{pulled[id_].names[0]} is no longer needed on {k.me}")
 
     def _needed(self) -> set[str]:
-        requests = (entry.record for entry in self._k.ledger.requests.values())
+        requests = (entry.record for entry in self._k.records.requests.values())
         groups = [group for request in requests for group in (*request.stack.groups, *request.earlier)]
-        groups += (holding.group for holding in self._holdings)
+        groups += (local.group for local in self._table)
         return {
             *(service.pinned_image for group in groups for service in group.services),
             *(image for fallbacks in self._fallbacks.values() for image in fallbacks.images),
@@ -104,7 +104,7 @@ class Images:
     def _on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
         """Only a stack's home has its history, so each host notes what its services have left behind."""
         stack = new.record.stack
-        if not old or not self._holdings.of(stack.name):
+        if not old or not self._table.of(stack.name):
             return
         wanted, undone = _images_of(stack.name, stack.groups), _images_of(stack.name, old.record.earlier)
         # A service that is where the last update began has gone back, from an image that was no good.
@@ -115,18 +115,18 @@ class Images:
             before = self._fallbacks.get(key, Fallbacks()).images
             if key in wanted and image not in (wanted[key], *before[:1]):
                 self._fallbacks[key] = Fallbacks(tuple(dict.fromkeys((image, *before)))[:_KEPT_FALLBACKS])
-                self._k.journal.put(FALLBACKS, key, self._fallbacks[key])
+                self._k.buffer.put(FALLBACKS, key, self._fallbacks[key])
 
     def _drop_fallbacks(self) -> None:
-        requests = self._k.ledger.requests.items()
+        requests = self._k.records.requests.items()
         services = {key for stack, entry in requests for key in _images_of(stack, entry.record.stack.groups)}
         for key in sorted(self._fallbacks.keys() - services):
             del self._fallbacks[key]
-            self._k.journal.put(FALLBACKS, key, None, lazy=True)
+            self._k.buffer.put(FALLBACKS, key, None, lazy=True)
 
     def _forget(self, id_: str) -> None:
         del self._pulled[id_]
-        self._k.journal.put(PULLED, id_, None)
+        self._k.buffer.put(PULLED, id_, None)
 
 
 def _images_of(stack: str, groups: Iterable[Group]) -> dict[str, str]:

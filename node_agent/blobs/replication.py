@@ -45,7 +45,7 @@ class BlobReplication:
         self._removed_at: dict[str, float] = {}
         self._wakeup: Wakeup | None = None
         knowledge.for_zone.add(calls.LIST_BLOBS, self._on_list)
-        knowledge.ledger.follow(Request, self._on_request)
+        knowledge.records.follow(Request, self._on_request)
         knowledge.membership.on_change.append(self._on_member)
         self._blob_store.on_put.append(self._mark)
         for info in self._blob_store.index.values():
@@ -87,7 +87,7 @@ class BlobReplication:
 
     async def _stock(self, stack: str) -> bool:
         """Returns whether the stack has blobs."""
-        entry = self._k.ledger.requests.get(stack)
+        entry = self._k.records.requests.get(stack)
         groups = (*entry.record.stack.groups, *entry.record.earlier) if entry else ()
         blobs = blobs_of(stack, entry.record.home, groups) if entry else {}
         for name, audience in blobs.items():
@@ -113,11 +113,11 @@ class BlobReplication:
         return any(name in blob_store.index for name in homes)
 
     async def _on_list(self, caller: str, query: Query) -> BlobNames:
-        ledger = self._k.ledger
-        request = ledger.requests.get(query.stack)
+        store = self._k.records
+        request = store.requests.get(query.stack)
         if not request or request.record.deleted:
             return BlobNames(())
-        past = filter(None, (ledger.get(PastVersion, key) for key in past_version_keys(query.stack)))
-        shapes = (request.record.stack, *(entry.record.stack for entry in past))
-        groups = (*request.record.earlier, *(group for shape in shapes for group in shape.groups))
+        past = filter(None, (store.get(PastVersion, key) for key in past_version_keys(query.stack)))
+        specs = (request.record.stack, *(entry.record.stack for entry in past))
+        groups = (*request.record.earlier, *(group for spec in specs for group in spec.groups))
         return BlobNames(tuple(blobs_of(query.stack, request.record.home, groups)))

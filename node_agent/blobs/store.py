@@ -40,7 +40,7 @@ BLOBS = Table("parcels", Blob)
 
 class BlobStore:
     def __init__(self, knowledge: Knowledge) -> None:
-        self.index = knowledge.journal.load(BLOB_INDEX)
+        self.index = knowledge.buffer.load(BLOB_INDEX)
         self.wanted_at: dict[str, float] = {}
         """When each was last sent here, or found to be needed."""
         self._k = knowledge
@@ -57,9 +57,9 @@ class BlobStore:
         unpack(blob, unseal_key(key, name, k.credentials.key))
         self._check_room(blob)
         info = BlobInfo(blob.audience, key, len(blob.data))
-        k.journal.put(BLOBS, name, blob)
-        k.journal.put(BLOB_INDEX, name, info)
-        await k.journal.flush()
+        k.buffer.put(BLOBS, name, blob)
+        k.buffer.put(BLOB_INDEX, name, info)
+        await k.buffer.flush()
         self.index[name], self.wanted_at[name] = info, k.clock.now()
         for listener in self.on_put:
             listener(blob.audience.stack)
@@ -74,11 +74,11 @@ class BlobStore:
     def drop(self, name: str) -> None:
         del self.index[name]
         self.wanted_at.pop(name, None)
-        self._k.journal.put(BLOB_INDEX, name, None)
-        self._k.journal.put(BLOBS, name, None)
+        self._k.buffer.put(BLOB_INDEX, name, None)
+        self._k.buffer.put(BLOBS, name, None)
 
     async def _read(self, name: str) -> tuple[Blob, bytes]:
-        info, blob = self.index.get(name), await self._k.journal.read(BLOBS, name)
+        info, blob = self.index.get(name), await self._k.buffer.read(BLOBS, name)
         if not info or not blob or blob.name != name:
             if name in self.index:
                 self.drop(name)  # It is damaged, and will be fetched again.
@@ -98,7 +98,7 @@ class BlobStore:
         if not info or wanted.peeks:
             return BlobReply(info.size_bytes if info else 0)
         if wanted.reader.is_a(BackupOrder):
-            order = k.ledger.vouch(BackupOrder, wanted.reader)
+            order = k.records.vouch(BackupOrder, wanted.reader)
             order.record.check_author(order.author, k.trust)
         else:
             self._check_reader(wanted, info.audience)
@@ -108,12 +108,12 @@ class BlobStore:
     def _check_reader(self, wanted: BlobRequest, audience: Audience) -> None:
         """By the newer of the labels that it shows and those that this zone knows."""
         k = self._k
-        node_record = k.ledger.verify(wanted.reader)
+        node_record = k.records.verify(wanted.reader)
         if not isinstance(node_record.record, NodeRecord):
             raise ProtocolError("a blob's reader must show its node record")
         shown = (
             k.labels_of(node_record.author.name),
-            wanted.node_labels and k.ledger.verify(wanted.node_labels),
+            wanted.node_labels and k.records.verify(wanted.node_labels),
         )
         labellings = (each.record for each in shown if each and isinstance(each.record, NodeLabels))
         facts = facts_of(node_record.record, with_labels(node_record.author, *labellings))

@@ -58,7 +58,7 @@ class BlobTransfers:
 
     async def _search(self, name: str, audience: Audience) -> None:
         k = self._k
-        node_record, request = k.ledger.entries[node_key(k.me)], k.ledger.requests.get(audience.stack)
+        node_record, request = k.records.entries[node_key(k.me)], k.records.requests.get(audience.stack)
         node_labels = k.labels_of(k.me)
         wanted = BlobRequest(
             name, audience, node_record.signed, node_labels=node_labels.signed if node_labels else None
@@ -121,7 +121,7 @@ class BlobTransfers:
         """This node comes first if it is eligible: it is the one that is sure to answer about images."""
         nodes = self.eligible(audience)
         chosen = dict.fromkeys([*[self._k.me] * (self._k.me in nodes), *nodes[: 2 * KEEPERS]])
-        node_records = (self._k.ledger.get(NodeRecord, node_key(node)) for node in chosen)
+        node_records = (self._k.records.get(NodeRecord, node_key(node)) for node in chosen)
         return News(tuple(each.signed for each in (*node_records, *map(self._k.labels_of, chosen)) if each))
 
     async def _on_deposit_anywhere(self, caller: str, upload: BlobUpload) -> Stored:

@@ -13,7 +13,7 @@ from fogorch.spec.resources import AXES
 from fogorch.spec.usage import METRICS, Anomaly
 from node_agent.clock import Wakeup
 from node_agent.detect.anomalies.default import HOLD_S, RECENT_S, DefaultDetector
-from node_agent.detect.anomalies.detector import AnomalyDetector, Verdicts, rows_in
+from node_agent.detect.anomalies.detector import Detector, Verdicts, rows_in
 from node_agent.detect.anomalies.leaks import grows_steadily
 from node_agent.detect.anomalies.paper import PaperDetector
 from node_agent.detect.excuses import HostExcuse
@@ -40,7 +40,7 @@ _FIT_ROWS = 2
 
 @dataclass(slots=True)
 class Case:
-    detector: AnomalyDetector
+    detector: Detector
     due_at: int = 0
     """The tick of its next fit."""
     seen_at: int = 0
@@ -53,7 +53,7 @@ class Case:
     """Its last fit found so, and that has yet to be reported."""
 
 
-class Watch:
+class AnomalyDetector:
     def __init__(
         self,
         knowledge: Knowledge,
@@ -192,7 +192,7 @@ class Watch:
         for listener in self.on_anomaly:
             listener(subject, anomaly)
 
-    def _new_detector(self) -> AnomalyDetector:
+    def _new_detector(self) -> Detector:
         settings = self._settings
         if settings.detector == PaperDetector.name:
             return PaperDetector(settings.step_s)

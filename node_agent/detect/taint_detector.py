@@ -21,7 +21,7 @@ def effect_of(share: float, before: Effect | None, tainted_at: float, full_at: f
     return None
 
 
-class Taints:
+class TaintDetector:
     def __init__(self, knowledge: Knowledge, monitor: Monitor, rules: TaintRules) -> None:
         self.current: tuple[Taint, ...] = ()
         self.rules = rules
@@ -33,12 +33,12 @@ class Taints:
         self._orders: dict[str, TaintOrder] = {}
         self._anomaly = ""
         self._anomaly_until = 0.0
-        for entry in knowledge.ledger.entries.values():
+        for entry in knowledge.records.entries.values():
             if isinstance(entry.record, TaintOrder) and entry.record.node == knowledge.me:
                 self._orders[entry.record.taint.name] = entry.record
         self.current = tuple(self._causes())
-        knowledge.bulletin.taints = lambda: self.current
-        knowledge.ledger.watch(TaintOrder, self._on_order)
+        knowledge.publisher.taints = lambda: self.current
+        knowledge.records.watch(TaintOrder, self._on_order)
         monitor.on_sample.append(lambda _: self._weigh_load())
 
     def taint_for(self, anomaly: str, duration_s: float) -> None:
@@ -53,7 +53,7 @@ class Taints:
     def _weigh_load(self) -> None:
         load, capacity, rules = self._monitor.load.host, self._capacity, self.rules
         is_calm = all(load.get(axis, 0) <= rules.tainted_at[axis] * capacity[axis] for axis in LOAD_TAINTS)
-        if is_calm and not self.current and not self._k.journal.failure:
+        if is_calm and not self.current and not self._k.buffer.failure:
             return
         effects = {
             axis: effect_of(
@@ -77,7 +77,7 @@ class Taints:
             is_full = effect is Effect.FULL
             threshold = (rules.full_at if is_full else rules.tainted_at)[axis]
             found[axis] = (effect if is_full else mild, f"its {axis} went above {threshold:.0%}")
-        if self._k.journal.failure:
+        if self._k.buffer.failure:
             found["disk"] = (Effect.FULL, "it cannot write")
         if self._k.clock.now() < self._anomaly_until:
             found["anomaly"] = (mild, self._anomaly)
@@ -92,6 +92,6 @@ class Taints:
             k.events.record("tainted", f"{k.me} has the taint {taint}: {causes[taint]}")
         for name in sorted({taint.name for taint in before} - {taint.name for taint in causes}):
             k.events.record("untainted", f"{k.me} no longer has the taint {name}")
-        k.bulletin.touch()
+        k.publisher.touch()
         for listener in self.on_change:
             listener()

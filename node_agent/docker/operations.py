@@ -27,7 +27,7 @@ from node_agent.docker.options import Json, check_service
 from node_agent.docker.sharing import lenders_of, volume_lenders
 from node_agent.docker.survey import describe, is_lookalike
 from node_agent.runtime import watchdog
-from node_agent.runtime.bundle_files import Places
+from node_agent.runtime.bundle_files import BundleFiles
 from node_agent.runtime.interface import Container, ContainerKey, Launch
 from node_agent.runtime.volatile import Secrets
 from node_agent.runtime.watchdogs import Post, spawn_script
@@ -37,8 +37,8 @@ _MUST_EXIST = {"create_host_path": "false"}
 _BRIEF_RUN = timedelta(seconds=10)
 
 
-class Workshop:
-    def __init__(self, owner: str, folder: Path, places: Places) -> None:
+class ContainerOperations:
+    def __init__(self, owner: str, folder: Path, places: BundleFiles) -> None:
         self._owner = owner
         self._folder = folder
         self._places = places

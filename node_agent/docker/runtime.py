@@ -29,13 +29,13 @@ from node_agent.docker.logins import with_login
 from node_agent.docker.logs import repair
 from node_agent.docker.lookups import Lookups
 from node_agent.docker.objections import objection_to
-from node_agent.docker.operations import Workshop
+from node_agent.docker.operations import ContainerOperations
 from node_agent.docker.options import Json, volume_request
 from node_agent.docker.pull import has_platform, pull_lines, remove_image
 from node_agent.docker.streams import DockerExecution, Stream
 from node_agent.docker.survey import EVENTS, IMAGES, VOLUMES, Inventory, Subject, subject_of
 from node_agent.monitor.oom import OomKills
-from node_agent.runtime.bundle_files import Places
+from node_agent.runtime.bundle_files import BundleFiles
 from node_agent.runtime.image_names import image_name, is_among
 from node_agent.runtime.interface import Container, ContainerKey, Execution, Launch, Output, Survey
 from node_agent.runtime.volatile import MEMORY
@@ -58,8 +58,8 @@ class DockerRuntime:
     def __init__(self, owner: str, folder: Path, base_url: str | None = None) -> None:
         self._owner = owner
         self._api = Api(base_url)
-        self._places = Places(folder)
-        self._workshop = Workshop(owner, folder, self._places)
+        self._places = BundleFiles(folder)
+        self._operations = ContainerOperations(owner, folder, self._places)
         self._watchdogs = Watchdogs(folder)
         # Separate limits, so that slow calls of one kind never hold up another.
         self._starts = asyncio.Semaphore(max(4, 2 * (os.cpu_count() or 1)))
@@ -150,7 +150,7 @@ class DockerRuntime:
 
     async def image_volumes(self, launch: Launch) -> list[str]:
         return await self._api.call(
-            f"start {launch.name}", partial(self._workshop.image_volumes, launch=launch)
+            f"start {launch.name}", partial(self._operations.image_volumes, launch=launch)
         )
 
     def image_volume_name(self, key: ContainerKey, path: str) -> str:
@@ -256,14 +256,14 @@ class DockerRuntime:
 
     async def start(self, launch: Launch) -> Container:
         async with self._watchdogs.starting(launch) as post:
-            work = partial(self._workshop.start, launch=launch, post=post, grace_s=self.stop_grace_s)
+            work = partial(self._operations.start, launch=launch, post=post, grace_s=self.stop_grace_s)
             return await self._in_turn(launch.key, self._starts, f"start {launch.name}", work)
 
     async def extend_lease(self, key: ContainerKey, until: float) -> None:
         await self._watchdogs.extend(key, until)
 
     async def set_hosts(self, key: ContainerKey, hosts: Mapping[str, str]) -> None:
-        work = partial(self._workshop.set_hosts, key=key, hosts=hosts)
+        work = partial(self._operations.set_hosts, key=key, hosts=hosts)
         await self._in_turn(key, self._removals, f"update the names in {key}", work)
 
     async def logs(
@@ -302,12 +302,12 @@ class DockerRuntime:
         return DockerExecution(self._api, exec_id, stream, tty=tty, stdin=stdin)
 
     async def stop(self, key: ContainerKey) -> None:
-        work = partial(self._workshop.stop, key=key, grace_s=self.stop_grace_s)
+        work = partial(self._operations.stop, key=key, grace_s=self.stop_grace_s)
         await self._in_turn(key, self._removals, f"stop {key}", work)
 
     async def remove(self, key: ContainerKey) -> None:
         def remove(api: Client) -> None:
-            self._workshop.remove(api, key, self.stop_grace_s)
+            self._operations.remove(api, key, self.stop_grace_s)
             self._watchdogs.post(key).clear()
 
         await self._in_turn(key, self._removals, f"remove {key}", remove)
@@ -323,7 +323,7 @@ class DockerRuntime:
             self._hang_up(stream)
 
     def _reach(self, key: ContainerKey, api: Client) -> tuple[Endpoint, Json]:
-        if found := self._workshop.find(api, key):
+        if found := self._operations.find(api, key):
             return api.endpoint, found
         raise EngineError("it is not here")
 

@@ -13,7 +13,7 @@ from fogorch.rpc.calls import Call
 from fogorch.rpc.messages import News
 from fogorch.security.signing import Verified
 from node_agent.clock import Wakeup
-from node_agent.estimate.model_selector import Shelf
+from node_agent.estimate.model_selector import ModelSelector
 from node_agent.estimate.model_transfer import MODEL_BYTES
 from node_agent.gossip import broadcast
 from node_agent.membership.knowledge import Knowledge
@@ -24,31 +24,32 @@ Q = TypeVar("Q")
 log = logging.getLogger(__name__)
 
 
-class Uplink:
-    def __init__(self, knowledge: Knowledge, shelf: Shelf) -> None:
+class ControllerClient:
+    def __init__(self, knowledge: Knowledge, selector: ModelSelector) -> None:
         self.news = Wakeup()
         """Set when a controller is new, or has moved."""
         self._k = knowledge
-        self._shelf = shelf
+        self._selector = selector
         self._addresses: dict[str, str] = {}
         self._answered = ""
-        knowledge.ledger.follow(ControllerRecord, self._meet)
-        knowledge.ledger.watch(Revocation, lambda *_: self.news.set())
-        knowledge.ledger.on_void.append(self._part)
+        knowledge.records.follow(ControllerRecord, self._meet)
+        knowledge.records.watch(Revocation, lambda *_: self.news.set())
+        knowledge.records.on_void.append(self._part)
 
     async def attend(self, *, wants_candidate: bool = False) -> Briefing | None:
         """A controller that has lost its database is given back the model that is in force."""
-        held = self._shelf.release
+        held = self._selector.release
         serial, checksum = (held.record.serial, held.record.model.checksum) if held else (0, "")
         briefing = await self.call(calls.ATTEND, CheckIn(serial, None, wants_candidate, checksum))
-        if briefing and briefing.revoked < len(self._k.ledger.revoked):
+        if briefing and briefing.revoked < len(self._k.records.revoked):
             await self._warn()
         if briefing and held and briefing.serial < held.record.serial:
             return await self.call(calls.ATTEND, CheckIn(serial, held.signed, wants_candidate, checksum))
         return briefing
 
     async def call(self, call: Call[Q, Briefing], argument: Q) -> Briefing | None:
-        """None if no controller answers. A release in the reply spreads to the zone through the ledger."""
+        """None if no controller answers. A release in the reply spreads to the zone through the record store.
+        """
         k, causes = self._k, []
         for name, address in sorted(
             self._addresses.items(), key=lambda pair: (pair[0] != self._answered, pair)
@@ -65,7 +66,7 @@ class Uplink:
             if name != self._answered:
                 k.events.record("controller-reached", f"{k.me} is in touch with {name}")
             self._answered = name
-            k.ledger.receive(filter(None, [briefing.release]), name)
+            k.records.receive(filter(None, [briefing.release]), name)
             return briefing
         if self._answered:
             k.events.record("controller-lost", f"zone {k.identity.zone} learns alone: {'; '.join(causes)}")
@@ -82,9 +83,9 @@ class Uplink:
             del self._addresses[entry.record.name]
 
     async def _warn(self) -> None:
-        """A controller has no ledger, so it hears of revocations from gateways."""
+        """A controller has no record store, so it hears of revocations from gateways."""
         k, address = self._k, self._addresses.get(self._answered, "")
-        records = [next(iter(each.values())).signed for each in k.ledger.revoked.values()]
+        records = [next(iter(each.values())).signed for each in k.records.revoked.values()]
         with suppress(FogorchError):
             for page in broadcast.pages(records) if address else ():
                 timeout_s = broadcast.transfer_timeout_s(k, broadcast.size_of(page))

@@ -8,10 +8,10 @@ from fogorch.learning import calls
 from fogorch.learning.messages import MAX_COUNT, Brief, Briefing, Phase, Update
 from fogorch.rpc.messages import Nothing
 from fogorch.spec.ranking import weight
-from node_agent.estimate.controller_client import Uplink
-from node_agent.estimate.learner import Learner
-from node_agent.estimate.model_selector import Shelf
-from node_agent.gossip.anti_entropy import Sync
+from node_agent.estimate.controller_client import ControllerClient
+from node_agent.estimate.learner import FederatedLearner
+from node_agent.estimate.model_selector import ModelSelector
+from node_agent.gossip.anti_entropy import AntiEntropy
 from node_agent.membership.knowledge import Knowledge
 
 _PAUSES_BETWEEN_CHECK_INS = 30
@@ -20,13 +20,19 @@ _DEADLINE_ALONE_S = 300
 
 class Convener:
     def __init__(
-        self, knowledge: Knowledge, sync: Sync, learner: Learner, shelf: Shelf, uplink: Uplink, every_s: float
+        self,
+        knowledge: Knowledge,
+        sync: AntiEntropy,
+        learner: FederatedLearner,
+        selector: ModelSelector,
+        controller: ControllerClient,
+        every_s: float,
     ) -> None:
         self._k = knowledge
         self._sync = sync
         self._learner = learner
-        self._shelf = shelf
-        self._uplink = uplink
+        self._selector = selector
+        self._controller = controller
         self._every_s = every_s
         self._tried_at = knowledge.clock.now()
         self._failed: set[str] = set()
@@ -39,23 +45,26 @@ class Convener:
             if not self._sync.settled:
                 pause_s = 0
             elif k.membership.is_gateway:
-                briefing = await self._uplink.attend()
+                briefing = await self._controller.attend()
                 pause_s = min(pause_s, await self._follow(briefing) if briefing else await self._go_alone())
-            await k.clock.wait(self._uplink.news, until=k.clock.now() + max(pause_s, k.timing.retry_s))
+            await k.clock.wait(self._controller.news, until=k.clock.now() + max(pause_s, k.timing.retry_s))
 
     async def _follow(self, briefing: Briefing) -> float:
         """Returns how long there is no need to ask again."""
         self._tried_at = self._k.clock.now()
         if not briefing.is_due:
             return briefing.remaining_s / (1 if briefing.phase is Phase.CLOSED else 20)
-        if not await self._conduct(briefing.round, briefing.remaining_s, alone=False) and self._shelf.release:
-            await self._uplink.call(
-                calls.REPORT, Update(briefing.round, self._shelf.release.record.model.checksum, nodes=0)
+        if (
+            not await self._conduct(briefing.round, briefing.remaining_s, alone=False)
+            and self._selector.release
+        ):
+            await self._controller.call(
+                calls.REPORT, Update(briefing.round, self._selector.release.record.model.checksum, nodes=0)
             )
         return 0
 
     async def _go_alone(self) -> float:
-        now, last, release = self._k.clock.now(), self._shelf.last_round, self._shelf.release
+        now, last, release = self._k.clock.now(), self._selector.last_round, self._selector.release
         is_due = now - max(self._tried_at, self._learner.concluded_at) >= self._every_s
         if is_due and not (release and release.record.pinned):
             self._tried_at = now
@@ -85,7 +94,7 @@ class Convener:
             if await k.try_call(leader, calls.LEAD, brief) and await self._outcome(leader, give_up_at):
                 break
             self._failed.add(leader)
-            if k.clock.now() >= give_up_at or not (alone or await self._uplink.attend()):
+            if k.clock.now() >= give_up_at or not (alone or await self._controller.attend()):
                 break
         return bool(brief.learners)
 

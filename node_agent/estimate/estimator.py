@@ -17,7 +17,7 @@ from fogorch.spec.resources import AXES, Resources
 from fogorch.spec.stack import Service
 from fogorch.spec.usage import format_usage
 from node_agent.estimate.profiles import About, Profiles, about, merged, profile_of, stats_of
-from node_agent.estimate.recent_usage import Past
+from node_agent.estimate.recent_usage import RecentUsage
 from node_agent.membership.knowledge import Knowledge
 from node_agent.monitor.history import History
 from node_agent.monitor.monitor import Monitor
@@ -35,7 +35,7 @@ class Estimator:
     def __init__(self, knowledge: Knowledge, monitor: Monitor, history: History, settings: Settings) -> None:
         self.capacity = amounts_of(monitor.capacity)
         self.risk = settings.learning.risk
-        self.past = Past(knowledge, history)
+        self.past = RecentUsage(knowledge, history)
         self.profiles = Profiles(knowledge, self.past)
         self.on_change: list[Callable[[], None]] = []
         """Told when the forecast of something that runs here may have changed."""

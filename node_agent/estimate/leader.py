@@ -28,10 +28,10 @@ from fogorch.rpc.messages import Nothing
 from fogorch.security.signing import Signed
 from node_agent.clock import Wakeup
 from node_agent.estimate import model_transfer
-from node_agent.estimate.controller_client import Uplink
-from node_agent.estimate.learner import Learner
-from node_agent.estimate.load_detector import Trainer
-from node_agent.estimate.model_selector import Shelf
+from node_agent.estimate.controller_client import ControllerClient
+from node_agent.estimate.learner import FederatedLearner
+from node_agent.estimate.load_detector import LoadDetector
+from node_agent.estimate.model_selector import ModelSelector
 from node_agent.membership.knowledge import Knowledge
 
 _LATE = "no update in time"
@@ -45,15 +45,20 @@ class _Gathering:
     contributions: dict[str, Contribution] = field(default_factory=dict)
 
 
-class Leader:
+class ZoneLeader:
     def __init__(
-        self, knowledge: Knowledge, learner: Learner, trainer: Trainer, shelf: Shelf, uplink: Uplink
+        self,
+        knowledge: Knowledge,
+        learner: FederatedLearner,
+        load_detector: LoadDetector,
+        selector: ModelSelector,
+        controller: ControllerClient,
     ) -> None:
         self._k = knowledge
         self._learner = learner
-        self._trainer = trainer
-        self._shelf = shelf
-        self._uplink = uplink
+        self._load_detector = load_detector
+        self._selector = selector
+        self._controller = controller
         self._leading: asyncio.Task[None] | None = None
         self._has_led = False
         self._gathering: _Gathering | None = None
@@ -69,8 +74,8 @@ class Leader:
         return self._leading is not None and not self._leading.done()
 
     async def _on_canvass(self, caller: str, _: Nothing) -> Candidacy:
-        can_learn = self._trainer.is_willing and self._learner.samples > 0
-        return Candidacy(self._trainer.spare, can_learn, self.is_leading, self._has_led)
+        can_learn = self._load_detector.is_willing and self._learner.samples > 0
+        return Candidacy(self._load_detector.spare, can_learn, self.is_leading, self._has_led)
 
     async def _on_lead(self, caller: str, brief: Brief) -> Nothing:
         if not self.is_leading:
@@ -83,7 +88,7 @@ class Leader:
             "leading", f"{self._k.me} leads round {brief.round} in zone {self._k.identity.zone}"
         )
         if brief.alone:
-            base = models.pack(self._shelf.base)
+            base = models.pack(self._selector.base)
             await self._conclude(brief, await self._gather(brief, base, brief.remaining_s))
             self._has_led = True
         else:
@@ -93,25 +98,29 @@ class Leader:
         def is_in(briefing: Briefing | None, phase: Phase) -> bool:
             return briefing is not None and (briefing.round, briefing.phase) == (brief.round, phase)
 
-        k, uplink, briefing = self._k, self._uplink, await self._uplink.attend(wants_candidate=True)
-        if briefing and is_in(briefing, Phase.TRAINING) and self._shelf.release:
+        k, controller, briefing = (
+            self._k,
+            self._controller,
+            await self._controller.attend(wants_candidate=True),
+        )
+        if briefing and is_in(briefing, Phase.TRAINING) and self._selector.release:
             # The other half is for the way to the controller, or for the next leader if this one dies.
-            update = await self._gather(brief, self._shelf.release.record.model, briefing.remaining_s / 2)
-            briefing = await uplink.call(calls.REPORT, update)
+            update = await self._gather(brief, self._selector.release.record.model, briefing.remaining_s / 2)
+            briefing = await controller.call(calls.REPORT, update)
             await self._conclude(brief, update)
         while briefing and is_in(briefing, Phase.TRAINING):
             await k.clock.sleep(max(k.timing.retry_s, briefing.remaining_s / 20))
-            briefing = await uplink.attend(wants_candidate=True)
+            briefing = await controller.attend(wants_candidate=True)
         if briefing and is_in(briefing, Phase.JUDGING) and briefing.candidate:
             verdicts = await self._try(brief.learners, Trial(brief.round, briefing.candidate, is_global=True))
-            briefing = await uplink.call(calls.VOTE, Verdicts(brief.round, verdicts))
+            briefing = await controller.call(calls.VOTE, Verdicts(brief.round, verdicts))
         return briefing is not None
 
     async def _gather(self, brief: Brief, base: Model, patience_s: float) -> Update:
         k, patience_s = self._k, min(patience_s, model_transfer.LONGEST_PHASE_S)
         deadline, learners = k.clock.now() + patience_s, sorted({*brief.learners} & {*k.membership.present})
         gathering = self._gathering = _Gathering(
-            Lesson(brief.round, base, patience_s), self._shelf.unpack(base), {*learners}
+            Lesson(brief.round, base, patience_s), self._selector.unpack(base), {*learners}
         )
         teaching = k.routines.spawn(self._teach(learners, gathering))
         while k.clock.now() < deadline and not gathering.awaited.isdisjoint(k.membership.present):

@@ -11,21 +11,23 @@ from fogorch.learning.messages import Lesson, Trial, Update, Verdict, Verdicts, 
 from fogorch.rpc.messages import Nothing
 from node_agent.estimate import model_transfer
 from node_agent.estimate.estimator import Estimator
-from node_agent.estimate.load_detector import Trainer
-from node_agent.estimate.model_selector import GLOBAL, ZONE, Shelf
+from node_agent.estimate.load_detector import LoadDetector
+from node_agent.estimate.model_selector import GLOBAL, ZONE, ModelSelector
 from node_agent.membership.knowledge import Knowledge
 from node_agent.worker import WorkerError
 
 
-class Learner:
+class FederatedLearner:
     """Samples stay here. What leaves is weights, a count of samples, and two losses for each trial."""
 
-    def __init__(self, knowledge: Knowledge, estimator: Estimator, trainer: Trainer, shelf: Shelf) -> None:
+    def __init__(
+        self, knowledge: Knowledge, estimator: Estimator, load_detector: LoadDetector, selector: ModelSelector
+    ) -> None:
         self.concluded_at = knowledge.clock.now()
         self._k = knowledge
         self._estimator = estimator
-        self._trainer = trainer
-        self._shelf = shelf
+        self._load_detector = load_detector
+        self._selector = selector
         self._drift = Drift()
         self._base: Arrays | None = None
         self._update: Update | None = None
@@ -39,7 +41,7 @@ class Learner:
         return sum(training.count_known(life.series) for life in self._estimator.lives())
 
     async def _on_teach(self, caller: str, lesson: Lesson) -> Nothing:
-        self._base = self._shelf.unpack(lesson.base)
+        self._base = self._selector.unpack(lesson.base)
         if self._studying:
             self._studying.cancel()
         self._studying = self._k.routines.spawn(self._study(caller, lesson, self._base))
@@ -59,28 +61,28 @@ class Learner:
 
     async def _train(self, lesson: Lesson, base: Arrays) -> Update:
         k, nothing = self._k, Update(lesson.round, lesson.base.checksum)
-        if not self._trainer.is_willing or not (lives := self._estimator.lives()):
+        if not self._load_detector.is_willing or not (lives := self._estimator.lives()):
             return nothing
         work = training.lesson(base, self._drift.lean_for(lesson.round, base), lives, k.rng.getrandbits(32))
         try:
-            weights, held_back = await self._trainer.train(work)
+            weights, held_back = await self._load_detector.train(work)
         except WorkerError as error:
             k.events.record("training-failed", str(error))
             return nothing
         self._drift.note(lesson.round, base, weights)
-        self._shelf.hold_back(held_back)
+        self._selector.hold_back(held_back)
         return Update(lesson.round, lesson.base.checksum, self.samples, models.pack(weights))
 
     async def _on_judge(self, caller: str, trial: Trial) -> Verdicts:
-        k, shelf = self._k, self._shelf
-        old = shelf.weights.get(GLOBAL) if trial.is_global else shelf.weights.get(ZONE, self._base)
-        before, after = shelf.loss_of(old) if old else None, shelf.loss_of(shelf.unpack(trial.model))
+        k, selector = self._k, self._selector
+        old = selector.weights.get(GLOBAL) if trial.is_global else selector.weights.get(ZONE, self._base)
+        before, after = selector.loss_of(old) if old else None, selector.loss_of(selector.unpack(trial.model))
         if before is None or after is None:
             return Verdicts(trial.round)
         verdict = Verdict(trial.round, trial.model.checksum, before, after)
         return Verdicts(trial.round, (k.trust.sign(verdict, k.credentials),))
 
     async def _on_conclude(self, caller: str, ended: ZoneRound) -> Nothing:
-        self._shelf.conclude(ended)
+        self._selector.conclude(ended)
         self.concluded_at = self._k.clock.now()
         return Nothing()

@@ -8,20 +8,20 @@ from fogorch.learning.estimator import training
 from fogorch.learning.estimator.network import Examples
 from fogorch.records.taints import Effect
 from node_agent.clock import Wakeup
-from node_agent.detect.anomaly_detector import Watch
-from node_agent.detect.taint_detector import Taints
+from node_agent.detect.anomaly_detector import AnomalyDetector
+from node_agent.detect.taint_detector import TaintDetector
 from node_agent.membership.knowledge import Knowledge
 from node_agent.monitor.monitor import Monitor
 from node_agent.worker import Worker
 
 
-class Trainer:
+class LoadDetector:
     def __init__(
         self,
         knowledge: Knowledge,
         monitor: Monitor,
-        taints: Taints,
-        watch: Watch,
+        taints: TaintDetector,
+        watch: AnomalyDetector,
         worker: Worker,
         below: float,
     ) -> None:

@@ -22,7 +22,7 @@ ZONE_MODELS = (Table("zone-model", Model), Table("earlier-zone-model", Model))
 log = logging.getLogger(__name__)
 
 
-class Shelf:
+class ModelSelector:
     """Any node of the zone can hand it a zone model, so one is used only if held-back samples favour it."""
 
     def __init__(self, knowledge: Knowledge, estimator: Estimator) -> None:
@@ -36,11 +36,11 @@ class Shelf:
         self._held_back: Examples | None = None
         for table in reversed(ZONE_MODELS):
             try:
-                for model in knowledge.journal.load(table).values():
+                for model in knowledge.buffer.load(table).values():
                     self.weights[ZONE] = self.unpack(model)
             except (StoreError, ProtocolError):
                 log.warning("the stored %s is damaged; the last good model takes its place", table.name)
-        knowledge.ledger.follow(Release, self._on_release)
+        knowledge.records.follow(Release, self._on_release)
 
     def unpack(self, model: Model) -> Arrays:
         return models.unpack(model, like=self.weights[STARTING])
@@ -61,9 +61,9 @@ class Shelf:
     def conclude(self, ended: ZoneRound) -> None:
         if ended.model:
             weights, (latest, earlier) = self.unpack(ended.model), ZONE_MODELS
-            self._k.journal.put(latest, "", ended.model, lazy=True)
+            self._k.buffer.put(latest, "", ended.model, lazy=True)
             if ZONE in self.weights:
-                self._k.journal.put(earlier, "", models.pack(self.weights[ZONE]), lazy=True)
+                self._k.buffer.put(earlier, "", models.pack(self.weights[ZONE]), lazy=True)
             self.weights[ZONE] = weights
             self._choose()
         self.last_round = replace(ended, model=None)
@@ -75,7 +75,7 @@ class Shelf:
         ):  # What the zone has learned rests on what is undone.
             self.weights.pop(ZONE, None)
             for table in ZONE_MODELS:
-                self._k.journal.put(table, "", None)
+                self._k.buffer.put(table, "", None)
         with suppress(ProtocolError):  # It is of a later release of fogorch.
             self.weights[GLOBAL] = self.unpack(new.record.model)
         self._choose()

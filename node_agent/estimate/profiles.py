@@ -19,7 +19,7 @@ from fogorch.security.signing import Verified
 from fogorch.spec.resources import AXES
 from fogorch.spec.stack import Service
 from fogorch.spec.usage import Usage
-from node_agent.estimate.recent_usage import Past
+from node_agent.estimate.recent_usage import RecentUsage
 from node_agent.membership.knowledge import Knowledge
 
 About = tuple[str, str, str]
@@ -76,7 +76,7 @@ def merged(profiles: Sequence[Profile]) -> Profile:
 class Profiles:
     """This node publishes news at once, and a change of a quarter or more at most once an hour."""
 
-    def __init__(self, knowledge: Knowledge, past: Past) -> None:
+    def __init__(self, knowledge: Knowledge, past: RecentUsage) -> None:
         self.on_change: list[Callable[[About], None]] = []
         self._k = knowledge
         self._past = past
@@ -88,7 +88,7 @@ class Profiles:
         self._gone_since: dict[str, int] = {}
         self._long_gone: set[str] = set()
         knowledge.membership.on_change.append(self._on_member)
-        knowledge.ledger.follow(NodeProfiles, self._index)
+        knowledge.records.follow(NodeProfiles, self._index)
 
     def __len__(self) -> int:
         """How many services the zone has seen."""
@@ -96,7 +96,7 @@ class Profiles:
 
     def of(self, key: About) -> Profile:
         """Nodes that run the stack now speak before those that once did, but every floor counts for a day."""
-        known, hosts = self._known.get(key, {}), self._k.ledger.tasks_of(key[0])
+        known, hosts = self._known.get(key, {}), self._k.records.tasks_of(key[0])
         measured = {node: profile for node, profile in known.items() if profile.samples}
         chosen = [profile for node, profile in measured.items() if node in hosts] or list(measured.values())
         standing = [profile for node, profile in known.items() if node not in self._long_gone]
@@ -137,8 +137,8 @@ class Profiles:
             self._gone_since.pop(node, None)
 
     def _publish(self, profiles: list[Profile]) -> None:
-        self._published_at, ledger = self._past.count, self._k.ledger
-        ledger.add(ledger.sign(NodeProfiles(self._k.me, self._number + 1, tuple(profiles[:MAX_PROFILES]))))
+        self._published_at, store = self._past.count, self._k.records
+        store.add(store.sign(NodeProfiles(self._k.me, self._number + 1, tuple(profiles[:MAX_PROFILES]))))
 
     def _index(self, old: Verified[NodeProfiles] | None, new: Verified[NodeProfiles]) -> None:
         node, profiles = new.record.node, {profile.about: profile for profile in new.record.profiles}

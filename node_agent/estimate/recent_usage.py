@@ -21,7 +21,7 @@ _MAX_DEPARTED = 32
 _COLUMNS = [METRICS.index(axis) for axis in AXES]
 
 
-class Past:
+class RecentUsage:
     """Every series ends with sample number `count`. That of a container that has left is kept for a day."""
 
     def __init__(self, knowledge: Knowledge, history: History) -> None:

@@ -17,7 +17,7 @@ from node_agent.estimate.estimator import Estimator
 from node_agent.membership.knowledge import Knowledge
 from node_agent.monitor.samples import Subject
 from node_agent.runtime.launches import launches_of
-from node_agent.task_table.table import Holding, Holdings
+from node_agent.task_table.table import LocalTask, TaskTable
 
 _NEWS = 0.1
 
@@ -25,19 +25,19 @@ _NEWS = 0.1
 class Reservations:
     """The zone hears of a change by a tenth: soon after tasks have come or gone, and otherwise hourly."""
 
-    def __init__(self, knowledge: Knowledge, holdings: Holdings, estimator: Estimator) -> None:
+    def __init__(self, knowledge: Knowledge, table: TaskTable, estimator: Estimator) -> None:
         self._k = knowledge
-        self._holdings = holdings
+        self._table = table
         self._estimator = estimator
         self._members: dict[tuple[Slot, str], dict[Subject, Service]] = {}
         self._forecasts: dict[tuple[Slot, str], Forecast] = {}
         self._cached: Pool | None = None
         self._told: Resources | None = None
         self._told_at = self._shaped_at = 0
-        holdings.on_change.append(self._reshape)
+        table.on_change.append(self._reshape)
         estimator.on_change.append(self._reckon)
         estimator.on_raise.append(self._retell)
-        knowledge.bulletin.reserved = self._tell
+        knowledge.publisher.reserved = self._tell
         self._reshape()
 
     @property
@@ -45,7 +45,7 @@ class Reservations:
         return resources_of(self._pool.reserved)
 
     def offer(
-        self, stack: str, group: Group, replacing: Holding | None
+        self, stack: str, group: Group, replacing: LocalTask | None
     ) -> tuple[Resources, Iterator[Resources]]:
         """What is reserved without `replacing`, and what each further copy of the group would add."""
         kind = (stack, group.name)
@@ -54,7 +54,7 @@ class Reservations:
                 together, (self._estimator.forecast(stack, service) for service in group.services)
             )
             return self.total, map(resources_of, self._pool.margins(kind, newcomer))
-        others = [holding for holding in self._holdings if holding is not replacing]
+        others = [local for local in self._table if local is not replacing]
         pool = self._pool_of(others)
         # Estimates can outgrow a node. An update may keep what its task has, unless others have declared it.
         has = np.maximum(0, self._pool.reserved - pool.reserved)
@@ -66,13 +66,13 @@ class Reservations:
 
     @property
     def _pool(self) -> Pool:
-        self._cached = self._cached or self._pool_of(self._holdings)
+        self._cached = self._cached or self._pool_of(self._table)
         return self._cached
 
-    def _pool_of(self, holdings: Iterable[Holding]) -> Pool:
+    def _pool_of(self, table: Iterable[LocalTask]) -> Pool:
         work: dict[object, Forecast] = {}
-        for holding in holdings:
-            key, kind = _key(holding), (holding.task.stack, holding.task.group)
+        for local in table:
+            key, kind = _key(local), (local.task.stack, local.task.group)
             if key not in self._forecasts:
                 self._forecasts[key] = self._forecast(self._members[key])
             work[kind] = together(work[kind], self._forecasts[key]) if kind in work else self._forecasts[key]
@@ -89,7 +89,7 @@ class Reservations:
         }
 
     def _reshape(self) -> None:
-        groups = {_key(holding): holding.group for holding in self._holdings}
+        groups = {_key(local): local.group for local in self._table}
         self._members = {
             key: self._members.get(key) or self._subjects(key[0], g) for key, g in groups.items()
         }
@@ -110,16 +110,16 @@ class Reservations:
 
     def _retell(self) -> None:
         self._told, self._told_at = None, self._estimator.past.count
-        self._k.bulletin.touch()
+        self._k.publisher.touch()
 
     def _tell(self) -> Resources:
         self._told = self._told or self.total
         return self._told
 
 
-def _key(holding: Holding) -> tuple[Slot, str]:
-    return holding.task.slot, holding.group.revision
+def _key(local: LocalTask) -> tuple[Slot, str]:
+    return local.task.slot, local.group.revision
 
 
-def _declared(holdings: Iterable[Holding]) -> Floats:
-    return amounts_of(sum((s.reservations for h in holdings for s in h.group.services), Resources()))
+def _declared(table: Iterable[LocalTask]) -> Floats:
+    return amounts_of(sum((s.reservations for h in table for s in h.group.services), Resources()))

@@ -197,8 +197,8 @@ class Outpost:
     def _read(self, caller: Identity, signed: Signed | None) -> tuple[Ticket, Peer]:
         k = self._k
         ticket, author = read_ticket(k.trust, signed, k.zone)
-        record = k.ledger.get(ControllerRecord, controller_key(author.name))
-        if ticket.holder != caller.key or not record or author.key in k.ledger.revoked:
+        record = k.records.get(ControllerRecord, controller_key(author.name))
+        if ticket.holder != caller.key or not record or author.key in k.records.revoked:
             raise DeniedError("the ticket is another's, or from a controller that this node does not know")
         return ticket, Peer(author.name, record.record.address)
 

@@ -31,7 +31,7 @@ class Announcer:
         self._started_at = knowledge.clock.now()
         self._overruled = Wakeup()
         knowledge.router.add(calls.IDENTIFY, self._on_identify)
-        knowledge.ledger.watch(NodeRecord, self._notice)
+        knowledge.records.watch(NodeRecord, self._notice)
 
     async def announce(self) -> None:
         if (known := self._known) and known.address != self._node_record.address:
@@ -59,7 +59,7 @@ class Announcer:
 
     def _publish(self) -> None:
         self._node_record = replace(self._node_record, number=self._known.number + 1 if self._known else 1)
-        self._k.ledger.add(self._k.ledger.sign(self._node_record))
+        self._k.records.add(self._k.records.sign(self._node_record))
 
     @property
     def _known(self) -> NodeRecord | None:

@@ -18,7 +18,7 @@ from node_agent.store.records import BUCKETS, turn_of
 _SETTLING_FANOUT = 3
 
 
-class Sync:
+class AntiEntropy:
     def __init__(self, knowledge: Knowledge) -> None:
         self.settled = False
         self.on_settled: list[Callable[[], None]] = []
@@ -33,7 +33,7 @@ class Sync:
 
     @property
     def digest(self) -> int:
-        return self._k.ledger.digest ^ self._k.membership.digest
+        return self._k.records.digest ^ self._k.membership.digest
 
     def notice(self, node: str, digest: int) -> None:
         """Syncs with a node whose digest differs, though not more often than the timing allows."""
@@ -68,7 +68,7 @@ class Sync:
 
     async def _sync(self, node: str) -> None:
         k = self._k
-        summary = Summary(tuple(k.ledger.buckets), k.membership.rumors())
+        summary = Summary(tuple(k.records.buckets), k.membership.rumors())
         timeout_s = broadcast.transfer_timeout_s(k, broadcast.PAGE_BYTES)
         theirs = await k.try_call(node, calls.COMPARE, summary, timeout_s / 4, patient=True)
         if not theirs:
@@ -89,12 +89,12 @@ class Sync:
             self._synced_with.add(node)
             if theirs.settled or self._synced_with >= k.membership.members.keys():
                 self._settle()
-        ahead = [s.key for s in k.ledger.stamps(theirs.buckets) if s.order > their_order.get(s.key, ())]
+        ahead = [s.key for s in k.records.stamps(theirs.buckets) if s.order > their_order.get(s.key, ())]
         if ahead:
-            await broadcast.push(k, node, [k.ledger.entries[key].signed for key in ahead])
+            await broadcast.push(k, node, [k.records.entries[key].signed for key in ahead])
 
     def _behind(self, their_order: dict[str, tuple[int, ...]]) -> list[str]:
-        entries = self._k.ledger.entries
+        entries = self._k.records.entries
         keys = [key for key, order in their_order.items() if key not in entries or order > entries[key].order]
         return sorted(keys, key=lambda key: turn_of(key.partition("/")[0]))
 
@@ -104,10 +104,10 @@ class Sync:
             raise ProtocolError(f"a summary has {BUCKETS} buckets, not {len(summary.buckets)}")
         broadcast.absorb(k, News(rumors=summary.rumors), caller)
         buckets = tuple(
-            index for index in range(BUCKETS) if summary.buckets[index] != k.ledger.buckets[index]
+            index for index in range(BUCKETS) if summary.buckets[index] != k.records.buckets[index]
         )
-        return Differences(buckets, tuple(k.ledger.stamps(buckets)), k.membership.rumors(), self.settled)
+        return Differences(buckets, tuple(k.records.stamps(buckets)), k.membership.rumors(), self.settled)
 
     async def _on_fetch(self, caller: str, wanted: Wanted) -> News:
-        entries = self._k.ledger.entries
+        entries = self._k.records.entries
         return News(next(broadcast.pages(entries[key].signed for key in wanted.keys if key in entries)))

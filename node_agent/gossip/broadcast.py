@@ -38,7 +38,7 @@ class Gossip:
         self._waiting = Wakeup()
         self._due_at = math.inf
         self._rested_at = 0.0
-        knowledge.ledger.on_entry.append(self._queue_record)
+        knowledge.records.on_entry.append(self._queue_record)
         knowledge.membership.on_rumor.append(self._queue_rumor)
         knowledge.router.add(calls.PUSH, self._on_push)
 
@@ -100,7 +100,7 @@ class Gossip:
 
 
 def absorb(k: Knowledge, news: News, source: str) -> None:
-    k.ledger.receive(news.records, source)
+    k.records.receive(news.records, source)
     for rumor in news.rumors:
         k.membership.hear(rumor, k.clock.now(), source)
 

@@ -15,7 +15,7 @@ from fogorch.rpc.messages import News, Ping, Relay, Relayed
 from fogorch.spec.ranking import ranks_first
 from node_agent.clock import Wakeup
 from node_agent.gossip import broadcast
-from node_agent.gossip.anti_entropy import Sync
+from node_agent.gossip.anti_entropy import AntiEntropy
 from node_agent.gossip.loads import Loads
 from node_agent.membership.knowledge import Knowledge
 
@@ -33,8 +33,8 @@ _EVENTS = {
 }
 
 
-class Detector:
-    def __init__(self, knowledge: Knowledge, sync: Sync, loads: Loads) -> None:
+class FailureDetector:
+    def __init__(self, knowledge: Knowledge, sync: AntiEntropy, loads: Loads) -> None:
         self._k = knowledge
         self._sync = sync
         self._loads = loads
@@ -92,7 +92,7 @@ class Detector:
 
     async def say_farewell(self) -> None:
         k = self._k
-        records = [k.bulletin.publish().signed]
+        records = [k.publisher.publish().signed]
         farewell = (k.membership.farewell(),)
         await asyncio.gather(
             *(broadcast.push(k, node, records, farewell) for node in k.membership.neighbours)

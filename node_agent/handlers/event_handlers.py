@@ -3,9 +3,9 @@
 from fogorch.rpc.reports import Event
 from fogorch.spec.stack import Service
 from fogorch.spec.usage import Anomaly, Handler, format_usage, handlers_for
-from node_agent.detect.anomaly_detector import Watch
-from node_agent.detect.taint_detector import Taints
-from node_agent.handlers.cool_downs import Restraints
+from node_agent.detect.anomaly_detector import AnomalyDetector
+from node_agent.detect.taint_detector import TaintDetector
+from node_agent.handlers.cool_downs import CoolDowns
 from node_agent.handlers.shedding import Shedder
 from node_agent.handlers.webhooks import Webhooks
 from node_agent.membership.knowledge import Knowledge
@@ -13,11 +13,11 @@ from node_agent.monitor.monitor import Monitor
 from node_agent.monitor.samples import HOST, Subject
 from node_agent.runtime.interface import ContainerKey
 from node_agent.settings import Responses
-from node_agent.task_table.table import Holding, Holdings
+from node_agent.task_table.table import LocalTask, TaskTable
 from node_agent.tasks.supervisor import Supervisor
 
 
-class Handlers:
+class EventHandlers:
     """Each handler acts at most once in a cool-down for each subject. Only a webhook hears of a fall."""
 
     def __init__(
@@ -25,18 +25,18 @@ class Handlers:
         knowledge: Knowledge,
         rules: Responses,
         monitor: Monitor,
-        watch: Watch,
-        holdings: Holdings,
-        restraints: Restraints,
+        watch: AnomalyDetector,
+        table: TaskTable,
+        cool_downs: CoolDowns,
         supervisor: Supervisor,
         shedder: Shedder,
-        taints: Taints,
+        taints: TaintDetector,
         webhooks: Webhooks,
     ) -> None:
         self._k = knowledge
         self._rules = rules
-        self._holdings = holdings
-        self._restraints = restraints
+        self._table = table
+        self._cool_downs = cool_downs
         self._supervisor = supervisor
         self._shedder = shedder
         self._taints = taints
@@ -47,7 +47,7 @@ class Handlers:
         monitor.on_sample.append(lambda _: self._resume())
 
     def _handle(self, subject: Subject, anomaly: Anomaly) -> None:
-        found = self._holdings.find(*subject[:3])
+        found = self._table.find(*subject[:3])
         if subject != HOST and (not found or found[0].task.stopping):
             return
         event = self._k.events.record("anomaly", _describe(subject, anomaly), subject.stack, anomaly)
@@ -59,24 +59,24 @@ class Handlers:
                 key = f"{handler} for {subject}"
             else:
                 continue
-            if self._restraints.holds(key):
+            if self._cool_downs.holds(key):
                 self._postponed[key] = (handler, subject, event)
                 self._hold_back(handler, subject, "it is cooling down")
             else:
                 self._attempt(key, handler, subject, event)
 
     def _resume(self) -> None:
-        for key in [key for key in self._postponed if not self._restraints.holds(key)]:
+        for key in [key for key in self._postponed if not self._cool_downs.holds(key)]:
             handler, subject, event = self._postponed.pop(key)
             if event.anomaly and self._watch.still_sees(subject, event.anomaly):
                 self._attempt(key, handler, subject, event)
 
     def _attempt(self, key: str, handler: Handler, subject: Subject, event: Event) -> None:
-        holding, service = self._holdings.find(*subject[:3]) or (None, None)
-        if obstacle := self._act(handler, subject, event, holding, service):
+        local, service = self._table.find(*subject[:3]) or (None, None)
+        if obstacle := self._act(handler, subject, event, local, service):
             self._hold_back(handler, subject, obstacle)
         else:
-            self._restraints.take(key, self._rules.cool_down_s)
+            self._cool_downs.take(key, self._rules.cool_down_s)
 
     def _hold_back(self, handler: Handler, subject: Subject, obstacle: str) -> None:
         self._k.events.record("held-back", f"no {handler} for {subject}: {obstacle}", subject.stack)
@@ -86,7 +86,7 @@ class Handlers:
         handler: Handler,
         subject: Subject,
         event: Event,
-        holding: Holding | None,
+        local: LocalTask | None,
         service: Service | None,
     ) -> str:
         """Returns the reason if it cannot be done."""
@@ -99,10 +99,10 @@ class Handlers:
                 self._webhooks.send(url, event)
             case Handler.TAINT:
                 self._taints.taint_for(why, self._rules.cool_down_s)
-            case Handler.RESTART if holding:
+            case Handler.RESTART if local:
                 return self._supervisor.restart(ContainerKey(*subject[:3]), why)
-            case Handler.MOVE if holding:
-                return self._shedder.move(holding, why)
+            case Handler.MOVE if local:
+                return self._shedder.move(local, why)
             case Handler.MOVE if subject == HOST:
                 return self._shedder.shed_heaviest(event.anomaly.kind, why)
         return ""

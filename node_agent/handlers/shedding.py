@@ -11,13 +11,13 @@ from fogorch.records.taints import Effect
 from fogorch.records.tasks import Slot
 from fogorch.spec.resources import Resources
 from fogorch.spec.usage import to_resources
-from node_agent.detect.taint_detector import Taints
-from node_agent.handlers.cool_downs import Restraints
+from node_agent.detect.taint_detector import TaintDetector
+from node_agent.handlers.cool_downs import CoolDowns
 from node_agent.membership.knowledge import Knowledge
 from node_agent.monitor.monitor import Monitor
 from node_agent.scheduler.slots import copies_by_replica
 from node_agent.settings import Responses
-from node_agent.task_table.table import Holding, Holdings
+from node_agent.task_table.table import LocalTask, TaskTable
 
 MOVES_IN_A_ROW = 3
 _DAY_S = 86400
@@ -31,45 +31,45 @@ class Shedder:
     def __init__(
         self,
         knowledge: Knowledge,
-        holdings: Holdings,
+        table: TaskTable,
         monitor: Monitor,
-        taints: Taints,
-        restraints: Restraints,
+        taints: TaintDetector,
+        cool_downs: CoolDowns,
         rules: Responses,
     ) -> None:
         self._k = knowledge
-        self._holdings = holdings
+        self._table = table
         self._monitor = monitor
         self._taints = taints
-        self._restraints = restraints
+        self._cool_downs = cool_downs
         self._rules = rules
         self._full_since: dict[str, float] = {}
         self._held_since: dict[tuple[Slot, int], float] = {}
         monitor.on_sample.append(lambda _: self._review())
 
-    def move(self, holding: Holding, why: str) -> str:
+    def move(self, local: LocalTask, why: str) -> str:
         """Returns the reason if it may not be moved."""
-        k, slot = self._k, holding.task.slot
-        if obstacle := self._obstacle(holding):
+        k, slot = self._k, local.task.slot
+        if obstacle := self._obstacle(local):
             return obstacle
-        if self._restraints.holds("shed"):
+        if self._cool_downs.holds("shed"):
             return f"{k.me} offered other work a short while ago"
         tokens = (f"move budget {number}" for number in range(self._rules.moves_per_day))
-        token = next((token for token in tokens if self._restraints.take(token, _DAY_S)), None)
+        token = next((token for token in tokens if self._cool_downs.take(token, _DAY_S)), None)
         if not token:
             return f"{k.me} has used its budget of {self._rules.moves_per_day} moves a day"
         # Twice as long, so that an overloaded node tries its next heaviest task in between.
-        self._restraints.take(f"move {slot}", 2 * self._rules.cool_down_s)
-        self._restraints.take("shed", self._rules.cool_down_s)
-        load = sum(map(to_resources, self._usages(holding)), Resources())
-        self._holdings.offer(slot, load, self._moves(holding))
+        self._cool_downs.take(f"move {slot}", 2 * self._rules.cool_down_s)
+        self._cool_downs.take("shed", self._rules.cool_down_s)
+        load = sum(map(to_resources, self._usages(local)), Resources())
+        self._table.offer(slot, load, self._moves(local))
         k.events.record("shedding", f"{slot} is offered to other nodes: {why}", slot.stack)
-        k.routines.spawn(self._follow(slot, holding.task.attempt, token))
+        k.routines.spawn(self._follow(slot, local.task.attempt, token))
         return ""
 
     def shed_heaviest(self, metric: str, why: str) -> str:
         """Returns the reason if nothing may be moved."""
-        movable = [h for h in self._holdings if not self._obstacle(h) and metric not in h.group.tolerates]
+        movable = [h for h in self._table if not self._obstacle(h) and metric not in h.group.tolerates]
         if not movable:
             return "no task here may be moved now"
         heaviest = max(movable, key=lambda h: sum(usage.get(metric, 0) for usage in self._usages(h)))
@@ -77,10 +77,10 @@ class Shedder:
 
     def _review(self) -> None:
         now, rules = self._k.clock.now(), self._rules
-        self._restraints.expire()
-        if not (self._held_since or self._full_since or self._taints.current or self._holdings):
+        self._cool_downs.expire()
+        if not (self._held_since or self._full_since or self._taints.current or self._table):
             return
-        tasks = ((holding.task.slot, holding.task.attempt) for holding in self._holdings)
+        tasks = ((local.task.slot, local.task.attempt) for local in self._table)
         self._held_since = {task: self._held_since.get(task, now) for task in tasks}
         full = (t.name for t in self._taints.current if t.effect is Effect.FULL and t.name in _SHED)
         self._full_since = {axis: self._full_since.get(axis, now) for axis in full}
@@ -88,28 +88,28 @@ class Shedder:
             if now - since >= rules.shed_after_s:
                 self.shed_heaviest(axis, f"the {axis} of {self._k.me} stays nearly full")
 
-    def _obstacle(self, holding: Holding) -> str:
-        task = holding.task
-        if holding.is_tied:
+    def _obstacle(self, local: LocalTask) -> str:
+        task = local.task
+        if local.is_tied:
             return "it is tied to this node"
         if task.stopping or task.trouble or task.shed or task.is_finished:
             return "it is on its way out already"
-        is_new_here = task.moves and self._stay_s(holding) < self._rules.cool_down_s
-        if is_new_here or self._restraints.holds(f"move {task.slot}"):
+        is_new_here = task.moves and self._stay_s(local) < self._rules.cool_down_s
+        if is_new_here or self._cool_downs.holds(f"move {task.slot}"):
             return "it was moved, or offered, a short while ago"
-        if self._moves(holding) >= MOVES_IN_A_ROW:
+        if self._moves(local) >= MOVES_IN_A_ROW:
             return f"it has been moved {MOVES_IN_A_ROW} times in a row, and stays for a day"
         return ""
 
-    def _moves(self, holding: Holding) -> int:
-        return holding.task.moves if self._stay_s(holding) < _DAY_S else 0
+    def _moves(self, local: LocalTask) -> int:
+        return local.task.moves if self._stay_s(local) < _DAY_S else 0
 
-    def _stay_s(self, holding: Holding) -> float:
+    def _stay_s(self, local: LocalTask) -> float:
         now = self._k.clock.now()
-        return now - self._held_since.get((holding.task.slot, holding.task.attempt), now)
+        return now - self._held_since.get((local.task.slot, local.task.attempt), now)
 
-    def _usages(self, holding: Holding) -> Iterator[dict[str, float]]:
-        task, services = holding.task, {service.name for service in holding.group.services}
+    def _usages(self, local: LocalTask) -> Iterator[dict[str, float]]:
+        task, services = local.task, {service.name for service in local.group.services}
         for subject, usage in self._monitor.load.containers.items():
             if (subject.stack, subject.replica) == (task.stack, task.replica) and subject.service in services:
                 yield dict(usage)
@@ -119,12 +119,12 @@ class Shedder:
         k, offered_at, is_taken = self._k, self._k.clock.now(), True
         while is_taken and k.clock.now() - offered_at < _LONGEST_HANDOVER_S:
             await k.clock.sleep(_PATIENCE * k.timing.retry_s)
-            held = self._holdings.get(slot)
+            held = self._table.get(slot)
             if not held or held.task.stopping or held.task.attempt != attempt:
                 return
-            copies = copies_by_replica(k.ledger, slot.stack, slot.group).get(slot.replica, ())
+            copies = copies_by_replica(k.records, slot.stack, slot.group).get(slot.replica, ())
             is_taken = any(copy.task.attempt > attempt and not copy.task.stopping for copy in copies)
-        self._holdings.withdraw(slot)
+        self._table.withdraw(slot)
         if not is_taken:
-            self._restraints.lift(token)
+            self._cool_downs.lift(token)
         k.events.record("staying", f"{slot} stays: no other node took it over", slot.stack)

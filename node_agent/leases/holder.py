@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from fogorch.errors import EngineError
 from fogorch.rpc import calls
-from fogorch.rpc.leases import Plea, Vote, Wish
+from fogorch.rpc.leases import LeaseAction, LeaseRequest, Vote
 from node_agent.membership.knowledge import Knowledge
 from node_agent.runtime.engine import Engine
 from node_agent.runtime.interface import LAST_CALL_S, ContainerKey
@@ -37,13 +37,13 @@ class Lease:
     is_starting: bool = False
 
 
-class Fence:
+class LeaseHolder:
     def __init__(self, knowledge: Knowledge, engine: Engine) -> None:
         self.on_unguarded: list[Callable[[ContainerKey, str], object]] = []
         """Told of a container whose lease cannot be extended."""
         self._k = knowledge
         self._engine = engine
-        self._tokens = knowledge.journal.load(TOKENS)
+        self._tokens = knowledge.buffer.load(TOKENS)
         self._leases: dict[ContainerKey, Lease] = {}
 
     def is_fresh(self, key: ContainerKey) -> bool:
@@ -67,10 +67,10 @@ class Fence:
         while True:
             if token != self._last_token(key):
                 self._forget_removed()
-                k.journal.put(TOKENS, str(key), Mark(token))
-                await k.journal.flush()
+                k.buffer.put(TOKENS, str(key), Mark(token))
+                await k.buffer.flush()
                 self._tokens[str(key)] = Mark(token)
-            until, votes = await self._plead(key, Wish.ACQUIRE, token)
+            until, votes = await self._request(key, LeaseAction.ACQUIRE, token)
             if until:
                 self._leases[key] = Lease(token, until)
                 return
@@ -112,7 +112,7 @@ class Fence:
                 if k.clock.now() > lease.until > 0:
                     return
                 continue
-            until, _ = await self._plead(key, Wish.RENEW, lease.token)
+            until, _ = await self._request(key, LeaseAction.RENEW, lease.token)
             if self._leases.get(key) is not lease:
                 return
             trouble, was_starting = "", lease.is_starting
@@ -127,16 +127,19 @@ class Fence:
             for listener in self.on_unguarded if trouble and not was_starting else ():
                 listener(key, trouble)
 
-    async def _plead(self, key: ContainerKey, wish: Wish, token: int) -> tuple[float, list[Vote]]:
+    async def _request(self, key: ContainerKey, action: LeaseAction, token: int) -> tuple[float, list[Vote]]:
         """The end of the lease as soon as a majority has granted it, or else 0 once all have answered."""
         k, voters, votes = self._k, self._voters(key), list[Vote]()
-        plea, answers = Plea(*key, voters, wish, token, k.timing.lease_s), asyncio.Queue[Vote | None]()
+        lease_request, answers = (
+            LeaseRequest(*key, voters, action, token, k.timing.lease_s),
+            asyncio.Queue[Vote | None](),
+        )
 
         async def ask(voter: str) -> None:
-            answers.put_nowait(await k.try_call(voter, calls.PLEAD, plea))
+            answers.put_nowait(await k.try_call(voter, calls.REQUEST_LEASE, lease_request))
 
         # Count from when we asked. The replies may be late, and the voters' timers are running already.
-        until = k.clock.now() + plea.duration_s * (1 - _DRIFT)
+        until = k.clock.now() + lease_request.duration_s * (1 - _DRIFT)
         for voter in voters:
             k.routines.spawn(ask(voter))
         for _ in voters:
@@ -150,11 +153,15 @@ class Fence:
         k, voters = self._k, self._voters(key)
         for voter in voters:
             k.routines.let_go(
-                k.call(voter, calls.PLEAD, Plea(*key, voters, Wish.RELEASE, token, k.timing.lease_s))
+                k.call(
+                    voter,
+                    calls.REQUEST_LEASE,
+                    LeaseRequest(*key, voters, LeaseAction.RELEASE, token, k.timing.lease_s),
+                )
             )
 
     def _voters(self, key: ContainerKey) -> tuple[str, ...]:
-        return self._k.ledger.requests[key.stack].record.voters
+        return self._k.records.requests[key.stack].record.voters
 
     def _last_token(self, key: ContainerKey | str) -> int:
         return self._tokens.get(str(key), self._tokens.get(_FORGOTTEN, Mark(0))).number
@@ -163,9 +170,9 @@ class Fence:
         """One number stands for them all, since a stack that comes back must not get an old token again."""
         k, in_use = self._k, {_FORGOTTEN, *map(str, (*self._leases, *self._engine.survey.containers))}
         for key in sorted(self._tokens.keys() - in_use):
-            request = k.ledger.requests.get(key.partition("/")[0])
+            request = k.records.requests.get(key.partition("/")[0])
             if not request or request.record.deleted:
                 highest = Mark(max(self._last_token(_FORGOTTEN), self._tokens.pop(key).number))
                 self._tokens[_FORGOTTEN] = highest
-                k.journal.put(TOKENS, _FORGOTTEN, highest)
-                k.journal.put(TOKENS, key, None)
+                k.buffer.put(TOKENS, _FORGOTTEN, highest)
+                k.buffer.put(TOKENS, key, None)

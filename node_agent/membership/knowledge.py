@@ -21,10 +21,10 @@ from node_agent.membership.members import Membership
 from node_agent.routines import Routines
 from node_agent.settings import Settings
 from node_agent.store.event_log import EventLog
-from node_agent.store.records import Entry, Ledger
+from node_agent.store.records import Entry, RecordStore
 from node_agent.store.tables import Store
-from node_agent.store.write_buffer import Journal
-from node_agent.task_table.publisher import Bulletin
+from node_agent.store.write_buffer import WriteBuffer
+from node_agent.task_table.publisher import StatusPublisher
 from node_agent.transport.interface import Peer, Transport
 
 Q = TypeVar("Q")
@@ -60,16 +60,16 @@ class Knowledge:
         self.for_zone = Router()
         """What is answered for this zone alone, to this node itself or through the zone client."""
         self.routines = Routines(clock)
-        self.journal = Journal(store, clock)
-        self.events = EventLog(self.me, clock, self.journal)
+        self.buffer = WriteBuffer(store, clock)
+        self.events = EventLog(self.me, clock, self.buffer)
         self.membership = Membership(self.me, timing)
-        self.ledger = Ledger(trust, credentials, self.journal)
-        self.router.revoked = self.ledger.revoked
-        self.ledger.watch(NodeRecord, lambda _, new: self._meet(new.record.node))
-        self.ledger.watch(NodeLabels, lambda _, new: self._meet(new.record.node))
-        self.ledger.on_void.append(self._part)
-        self.ledger.load()
-        self.bulletin = Bulletin(self.me, clock, self.ledger, self.events, timing.gossip_interval_s)
+        self.records = RecordStore(trust, credentials, self.buffer)
+        self.router.revoked = self.records.revoked
+        self.records.watch(NodeRecord, lambda _, new: self._meet(new.record.node))
+        self.records.watch(NodeLabels, lambda _, new: self._meet(new.record.node))
+        self.records.on_void.append(self._part)
+        self.records.load()
+        self.publisher = StatusPublisher(self.me, clock, self.records, self.events, timing.gossip_interval_s)
 
     async def call(self, node: str, call: Call[Q, R], argument: Q, timeout_s: float | None = None) -> R:
         """Calls a member by name. A call to this node itself stays off the network."""
@@ -123,17 +123,17 @@ class Knowledge:
         """Has them tell their tasks, of which gossip may be old. Returns those that did."""
         replies, _ = await self.ask_each(nodes, call, argument)
         for node, news in replies.items():
-            self.ledger.receive(news.records, node)
+            self.records.receive(news.records, node)
         return set(replies)
 
     def stuck_groups(self, stack: str) -> tuple[str, ...]:
         """Those with a slot that, as the stack's steward has published, every node refuses."""
-        published = self.ledger.task_lists.get(rank(stack, self.membership.present)[0])
+        published = self.records.task_lists.get(rank(stack, self.membership.present)[0])
         delays = published.record.delays if published else ()
         return tuple(delay.group for delay in delays if delay.stack == stack and delay.is_refused)
 
     def provider(self, name: str) -> Account | None:
-        entry = self.ledger.get(Account, account_key(name))
+        entry = self.records.get(Account, account_key(name))
         return entry.record if entry and entry.record.role is Role.PROVIDER else None
 
     def grants_of(self, provider: str) -> tuple[Grant, ...]:
@@ -141,10 +141,10 @@ class Knowledge:
         return account.grants if account else ()
 
     def labels_of(self, node: str) -> Verified[NodeLabels] | None:
-        return self.ledger.get(NodeLabels, labels_key(node))
+        return self.records.get(NodeLabels, labels_key(node))
 
     def _meet(self, node: str) -> None:
-        if node_record := self.ledger.get(NodeRecord, node_key(node)):
+        if node_record := self.records.get(NodeRecord, node_key(node)):
             node_labels = self.labels_of(node)
             identity = (
                 with_labels(node_record.author, node_labels.record) if node_labels else node_record.author

@@ -13,7 +13,7 @@ from node_agent.network.outbound import Outbound
 from node_agent.network.sockets import LOCAL, Sockets
 from node_agent.runtime.engine import Engine
 from node_agent.runtime.interface import Container, ContainerKey, Health
-from node_agent.task_table.removed_services import Departures
+from node_agent.task_table.removed_services import RemovedServices
 
 _DRAIN_S = 5.0
 _POLL_S = 0.02
@@ -26,21 +26,21 @@ class Inbound:
         engine: Engine,
         sockets: Sockets,
         outbound: Outbound,
-        departures: Departures,
+        removed: RemovedServices,
     ) -> None:
         self._k = knowledge
         self._engine = engine
         self._sockets = sockets
         self._outbound = outbound
-        self._departures = departures
+        self._removed = removed
         self._open = Counter[ContainerKey]()
         self._drained: dict[ContainerKey, int] = {}
         """The pid that takes no more connections."""
 
     async def answer(self, dial: Dial, is_for_zone: bool) -> Pipe:
         ends = (dial.source, dial.service)
-        is_known = dial.stack in self._k.ledger.requests
-        if not is_known or not any(names.names_of(self._departures.stack_with(dial.stack, *ends), *ends)):
+        is_known = dial.stack in self._k.records.requests
+        if not is_known or not any(names.names_of(self._removed.stack_with(dial.stack, *ends), *ends)):
             raise DeniedError(f"{dial.source[:63]} shares no network with a service {dial.service[:63]}")
         if is_for_zone:
             return await self._outbound.connect(dial, may_leave_zone=False)

@@ -20,8 +20,8 @@ from node_agent.network.sockets import Caught, Sockets
 from node_agent.runtime.engine import Engine
 from node_agent.runtime.interface import ContainerKey, Launch
 from node_agent.runtime.launches import keys_of
-from node_agent.task_table.removed_services import Departures
-from node_agent.task_table.table import Holdings
+from node_agent.task_table.removed_services import RemovedServices
+from node_agent.task_table.table import TaskTable
 from node_agent.zones.streams import StreamRelay
 
 MAX_CONNECTIONS = 4096
@@ -37,19 +37,19 @@ class Outbound:
         self,
         knowledge: Knowledge,
         engine: Engine,
-        holdings: Holdings,
+        table: TaskTable,
         sockets: Sockets,
         tunnels: StreamRelay,
         routes: Routes,
-        departures: Departures,
+        removed: RemovedServices,
     ) -> None:
         self._k = knowledge
         self._engine = engine
-        self._holdings = holdings
+        self._table = table
         self._sockets = sockets
         self._tunnels = tunnels
         self._routes = routes
-        self._departures = departures
+        self._removed = removed
         self._range = names.range_of(knowledge.trust.cluster, knowledge.me)
         self._turn = asyncio.Lock()
         self._is_catching = self._is_stale = False
@@ -60,8 +60,8 @@ class Outbound:
         """By hand, at which the engine forgets the names that it did not make them with."""
         self._connections = 0
         engine.on_survey.append(self._on_survey)
-        holdings.on_change.append(self.refresh)
-        knowledge.ledger.watch(Request, self._on_request)
+        table.on_change.append(self.refresh)
+        knowledge.records.watch(Request, self._on_request)
 
     async def find_hosts(self, launch: Launch) -> Mapping[str, str]:
         """If connections cannot be caught here, the engine's names for this node's own containers must do."""
@@ -94,7 +94,7 @@ class Outbound:
         raise NotFoundError(f"no replica of {dial.service} takes connections on port {dial.port}")
 
     def _on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
-        if self._holdings.of(new.record.stack.name):
+        if self._table.of(new.record.stack.name):
             self.refresh()
 
     def _on_survey(self) -> None:
@@ -109,14 +109,14 @@ class Outbound:
                 self.refresh()
 
     def _hosts(self, key: ContainerKey) -> Mapping[str, str]:
-        stack = self._departures.stack_with(key.stack, key.service)
+        stack = self._removed.stack_with(key.stack, key.service)
         has_names = len(stack.groups) > 1 and self._engine.runtime.kind != "process"
         return names.hosts_of(stack, key.service, self._range) if has_names else {}
 
     async def _refresh(self) -> None:
         async with self._turn:
             self._is_stale = False
-            keys = (key for holding in self._holdings for key in keys_of(holding.task.slot, holding.group))
+            keys = (key for local in self._table for key in keys_of(local.task.slot, local.group))
             leaving = (key for key in self._given if key in self._engine.survey.containers)
             wanted = {key: self._hosts(key) for key in (*keys, *leaving)}
             restarted, self._restarted = self._restarted, set()
@@ -177,9 +177,7 @@ class Outbound:
     def _identify(self, caught: Caught) -> Dial | None:
         for key, container in self._engine.survey.containers.items():
             if caught.source in container.addresses and caught.address in self._given.get(key, {}).values():
-                addresses = names.addresses_of(
-                    self._departures.stack_with(key.stack, key.service), self._range
-                )
+                addresses = names.addresses_of(self._removed.stack_with(key.stack, key.service), self._range)
                 for service in (
                     service for service, address in addresses.items() if address == caught.address
                 ):

@@ -17,9 +17,9 @@ from fogorch.spec.stack import Group, OnLoss
 from node_agent.membership.knowledge import Knowledge
 from node_agent.scheduler.exclusions import check_global
 from node_agent.scheduler.instance import Instance
-from node_agent.scheduler.slots import site_of
+from node_agent.scheduler.slots import view_of
 from node_agent.store.tables import Table
-from node_agent.task_table.removed_services import Departures
+from node_agent.task_table.removed_services import RemovedServices
 from node_agent.zones.distances import Distances
 
 CALLEES = Table("callees", Origin)
@@ -31,13 +31,13 @@ _SHUN_S = 3.0
 
 
 class Routes:
-    def __init__(self, knowledge: Knowledge, distances: Distances, departures: Departures) -> None:
+    def __init__(self, knowledge: Knowledge, distances: Distances, removed: RemovedServices) -> None:
         self._k = knowledge
         self._distances = distances
-        self._departures = departures
+        self._removed = removed
         self._failed_at: dict[str, float] = {}
         self._measuring = False
-        self._chosen = knowledge.journal.load(CALLEES)
+        self._chosen = knowledge.buffer.load(CALLEES)
 
     def note_failure(self, place: str) -> None:
         now = self._k.clock.now()
@@ -49,14 +49,14 @@ class Routes:
             choice = Origin(group.name, 0, node, zone)
             if self._chosen.get(key) != choice:
                 self._chosen[key] = choice
-                self._k.journal.put(CALLEES, key, choice)
+                self._k.buffer.put(CALLEES, key, choice)
 
     def nodes(self, dial: Dial) -> tuple[list[str], list[str]]:
         """Those of this zone that are said to have a healthy copy, and those that have any other."""
         k = self._k
         states: dict[str, bool] = {}
-        is_retired, only = self._departures.is_retired(dial.stack, dial.service), self._own_node(dial)
-        for node, tasks in k.ledger.tasks_of(dial.stack).items():
+        is_retired, only = self._removed.is_retired(dial.stack, dial.service), self._own_node(dial)
+        for node, tasks in k.records.tasks_of(dial.stack).items():
             for status in (s for task in tasks if is_retired or not task.stopping for s in task.services):
                 if status.service == dial.service and node in k.membership.present and only in ("", node):
                     is_alive = k.membership.state_of(node) is Liveness.ALIVE
@@ -71,9 +71,9 @@ class Routes:
 
     def zones(self, dial: Dial) -> list[str]:
         """The others that are to run it."""
-        k, request = self._k, self._k.ledger.requests[dial.stack].record
-        instance, group = Instance(k.ledger, request), self._group(dial)
-        if not group or not k.ledger.other_zones or self._own_node(dial):
+        k, request = self._k, self._k.records.requests[dial.stack].record
+        instance, group = Instance(k.records, request), self._group(dial)
+        if not group or not k.records.other_zones or self._own_node(dial):
             return []
         zones = {request.home, *instance.assignment.followers}
         chosen = self._chosen.get(f"{dial.stack}/{dial.service}")
@@ -84,9 +84,7 @@ class Routes:
             and self._has_data(dial.stack, group)
         ):
             return [chosen.zone]
-        if not group.everywhere and (
-            group.claims or not self._departures.is_retired(dial.stack, dial.service)
-        ):
+        if not group.everywhere and (group.claims or not self._removed.is_retired(dial.stack, dial.service)):
             zones = {instance.zone_of(group, replica) for replica in range(group.replicas or 1)}
             if k.zone in zones and self._has_data(dial.stack, group):
                 return []
@@ -97,10 +95,10 @@ class Routes:
         )
 
     def _group(self, dial: Dial) -> Group | None:
-        return self._departures.stack_with(dial.stack, dial.service).group_of(dial.service)
+        return self._removed.stack_with(dial.stack, dial.service).group_of(dial.service)
 
     def _has_data(self, stack: str, group: Group) -> bool:
-        tasks = (task for tasks in self._k.ledger.tasks_of(stack).values() for task in tasks)
+        tasks = (task for tasks in self._k.records.tasks_of(stack).values() for task in tasks)
         return group.on_loss is OnLoss.WAIT or any(t.keeps_data and t.group == group.name for t in tasks)
 
     def _own_node(self, dial: Dial) -> str:
@@ -110,9 +108,9 @@ class Routes:
             return ""
 
         def is_due(node: str) -> bool:
-            return not check_global(site_of(k.ledger, k.membership, node, dial.stack), group)
+            return not check_global(view_of(k.records, k.membership, node, dial.stack), group)
 
-        published = k.ledger.tasks_of(dial.stack).items()
+        published = k.records.tasks_of(dial.stack).items()
         hosts = [node for node, tasks in published if any(task.group == group.name for task in tasks)]
         if k.me in hosts or is_due(k.me):
             return k.me
@@ -131,7 +129,7 @@ class Routes:
         return math.inf if trip_ms is None else math.floor(math.log2(1 + trip_ms / _ALIKE_MS))
 
     def _reach(self, zone: str) -> float:
-        zone_record = self._k.ledger.other_zones.get(zone)
+        zone_record = self._k.records.other_zones.get(zone)
         trip_ms = (
             self._distances.round_trip_ms(contact.address for contact in zone_record.contacts)
             if zone_record

@@ -1,12 +1,12 @@
 """Takes a node's tasks back after it has lost some or all of its state.
 
-Promise: no container and no data is removed because something was forgotten. While its journal has gaps, the
-node starts only containers that it has, and does not bid, publish, steward, bind, vote or hand data over.
+Promise: no container and no data is removed because something was forgotten. While its write buffer has gaps,
+the node starts only containers that it has, and does not bid, publish, steward, bind, vote or hand data over.
 The gaps close once it has caught up with every member that is present, if that makes a majority. If it does
 not, any one of them will do after an absence has passed. A node that reaches none of its peers waits.
 
-Tasks are then made of the node's last list and of its containers, in shapes that a user signed. A container
-of a stack that nobody knows is left as it is, until a request names that stack.
+Tasks are then made of the node's last list and of its containers, in specs that a user signed. A container of
+a stack that nobody knows is left as it is, until a request names that stack.
 """
 
 import logging
@@ -24,15 +24,15 @@ from fogorch.spec.accelerators import Demand, assign
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Group
 from node_agent.blobs.transfers import BlobTransfers
-from node_agent.gossip.anti_entropy import Sync
+from node_agent.gossip.anti_entropy import AntiEntropy
 from node_agent.membership.knowledge import Knowledge
 from node_agent.runtime.engine import Engine
 from node_agent.runtime.interface import ContainerKey
 from node_agent.runtime.launches import keys_of, launches_of
 from node_agent.scheduler.slots import copies_by_replica
-from node_agent.task_table.table import Allocation, Holding, Holdings
+from node_agent.task_table.table import Allocation, LocalTask, TaskTable
 from node_agent.tasks.supervisor import Supervisor
-from node_agent.volumes.manager import Data
+from node_agent.volumes.manager import VolumeManager
 
 _FANOUT = 4
 _FETCH_TRIES = 8
@@ -44,17 +44,17 @@ class Recovery:
     def __init__(
         self,
         knowledge: Knowledge,
-        sync: Sync,
+        sync: AntiEntropy,
         engine: Engine,
-        holdings: Holdings,
+        table: TaskTable,
         supervisor: Supervisor,
-        data: Data,
+        data: VolumeManager,
         transfers: BlobTransfers,
     ) -> None:
         self._k = knowledge
         self._sync = sync
         self._engine = engine
-        self._holdings = holdings
+        self._table = table
         self._supervisor = supervisor
         self._data = data
         self._transfers = transfers
@@ -64,23 +64,23 @@ class Recovery:
 
     async def begin(self) -> None:
         """Comes before the supervisor's first pass."""
-        k, journal = self._k, self._k.journal
+        k, buffer = self._k, self._k.buffer
         await self._engine.look()
-        strays = [key for key in sorted(self._engine.survey.containers) if not self._holdings.of(key.stack)]
-        if strays and not journal.losses:
-            journal.note_loss(f"its state does not know the container {strays[0]}")
-        if not journal.losses:
+        strays = [key for key in sorted(self._engine.survey.containers) if not self._table.of(key.stack)]
+        if strays and not buffer.losses:
+            buffer.note_loss(f"its state does not know the container {strays[0]}")
+        if not buffer.losses:
             return
-        message = f"{'; '.join(journal.losses)}; {k.me} keeps its containers, and recovers from its peers"
+        message = f"{'; '.join(buffer.losses)}; {k.me} keeps its containers, and recovers from its peers"
         log.error("%s", message)
         k.events.record("state-damaged", message)
-        for holding in self._holdings:
-            if holding.task.stack not in k.ledger.requests:
-                self._holdings.forget(holding.task.slot)
-        k.bulletin.is_held = lambda: journal.has_gaps
-        self._supervisor.spares = lambda key: bool(journal.losses) and key.stack not in self._claimed
+        for local in self._table:
+            if local.task.stack not in k.records.requests:
+                self._table.forget(local.task.slot)
+        k.publisher.is_held = lambda: buffer.has_gaps
+        self._supervisor.spares = lambda key: bool(buffer.losses) and key.stack not in self._claimed
         self._sync.on_caught_up.append(self._heard.add)
-        k.ledger.watch(Request, self._on_request)
+        k.records.watch(Request, self._on_request)
         k.routines.keep(self._run)
 
     async def _run(self) -> None:
@@ -90,12 +90,12 @@ class Recovery:
                 await self._transfers.blob_store.open(
                     name, info.audience.stack
                 )  # That drops one whose blob is lost.
-        if k.journal.has_gaps:
+        if k.buffer.has_gaps:
             await self._catch_up()
             self._close_gaps()
         while not self._claim_all():
             await k.clock.sleep(5 * k.timing.retry_s)
-        k.journal.forget_losses()
+        k.buffer.forget_losses()
 
     async def _catch_up(self) -> None:
         k, members = self._k, self._k.membership.members
@@ -113,35 +113,37 @@ class Recovery:
             await k.clock.sleep(k.timing.probe_interval_s / 2)
 
     def _close_gaps(self) -> None:
-        k, ledger, held = self._k, self._k.ledger, list(self._holdings)
-        own = ledger.task_lists.get(k.me)
+        k, store, held = self._k, self._k.records, list(self._table)
+        own = store.task_lists.get(k.me)
         listed = {task.slot: task for task in (own.record.tasks if own else ())}
-        ballots = {Slot(s, b.group, b.replica): b for s in ledger.requests for b in self._holdings.ballots(s)}
-        for holding in held:
-            self._holdings.forget(holding.task.slot)
-        for stack in ledger.requests:
+        slot_awards = {
+            Slot(s, b.group, b.replica): b for s in store.requests for b in self._table.slot_awards(s)
+        }
+        for local in held:
+            self._table.forget(local.task.slot)
+        for stack in store.requests:
             self._claim(stack, listed, {h.task.slot: h for h in held if h.task.stack == stack})
-        for slot in filter(self._holdings.get, ballots):
-            self._holdings.keep_ballot(slot, ballots[slot])
+        for slot in filter(self._table.get, slot_awards):
+            self._table.keep_slot_award(slot, slot_awards[slot])
         # A member that was not heard may know of an `rm --volumes` from before the data here was made.
         is_sure = self._heard >= k.membership.members.keys()
-        self._data.mark_anew(list(filter(self._may_have_data, ledger.requests)), is_sure=is_sure)
-        k.journal.set_gaps(False)
-        k.bulletin.touch()
+        self._data.mark_anew(list(filter(self._may_have_data, store.requests)), is_sure=is_sure)
+        k.buffer.set_gaps(False)
+        k.publisher.touch()
         self._supervisor.resurvey()
-        message = f"{k.me} has {len(self._holdings)} tasks, after hearing from {len(self._heard) - 1} peers"
+        message = f"{k.me} has {len(self._table)} tasks, after hearing from {len(self._heard) - 1} peers"
         if strays := [str(key) for key in self._unclaimed()]:
             message += f"; no request names {', '.join(strays)}, so deploy that again to take it over"
         k.events.record("recovered", message)
 
     def _on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
-        if self._k.journal.losses and not self._k.journal.has_gaps:
+        if self._k.buffer.losses and not self._k.buffer.has_gaps:
             self._claim_all()
 
     def _claim_all(self) -> bool:
         """Returns whether every container is accounted for."""
         for key in self._unclaimed():
-            if key.stack in self._k.ledger.requests and key.stack not in self._claimed:
+            if key.stack in self._k.records.requests and key.stack not in self._claimed:
                 self._claim(key.stack, {}, {})
                 self._supervisor.resurvey()
         return not self._engine.failure and not self._unclaimed()
@@ -149,8 +151,8 @@ class Recovery:
     def _unclaimed(self) -> list[ContainerKey]:
         return sorted(key for key in self._engine.survey.containers if key.stack not in self._claimed)
 
-    def _claim(self, stack: str, listed: Mapping[Slot, Task], held: Mapping[Slot, Holding]) -> None:
-        """The shape that matches most containers wins, then the listed one, and then the newest.
+    def _claim(self, stack: str, listed: Mapping[Slot, Task], held: Mapping[Slot, LocalTask]) -> None:
+        """The spec that matches most containers wins, then the listed one, and then the newest.
 
         Containers do not show what was reserved for them, so of those that match, the smallest comes first.
         """
@@ -158,31 +160,31 @@ class Recovery:
         if not self._engine.failure:
             self._claimed.add(stack)
         replicas = sorted({replica for name, _, replica in (*containers, *listed) if name == stack})
-        shapes = [*self._shapes(stack), *(holding.group for holding in held.values())] if replicas else []
+        specs = [*self._specs(stack), *(local.group for local in held.values())] if replicas else []
         options = []
-        for slot, group in ((Slot(stack, g.name, replica), g) for replica in replicas for g in shapes):
+        for slot, group in ((Slot(stack, g.name, replica), g) for replica in replicas for g in specs):
             there = [(each, c) for each in launches_of(k.me, slot, group) if (c := containers.get(each.key))]
             matches = sum(launch.revision == container.revision for launch, container in there)
             task = listed.get(slot)
             is_listed = bool(task and task.revision == group.revision and not task.stopping)
-            if there or (is_listed and k.ledger.requests[stack].record.stack.group(slot.group)):
+            if there or (is_listed and k.records.requests[stack].record.stack.group(slot.group)):
                 size = group.declared if matches else Resources()
                 options.append(((matches, is_listed, -size.memory_bytes, -size.cpu_millis), slot, group))
         for _, slot, group in sorted(options, key=lambda option: option[0], reverse=True):
-            is_taken = any(self._holdings.find(*key) for key in keys_of(slot, group))
-            if not is_taken and not self._holdings.get(slot):
+            is_taken = any(self._table.find(*key) for key in keys_of(slot, group))
+            if not is_taken and not self._table.get(slot):
                 self._restore(slot, group, listed.get(slot), held.get(slot))
 
-    def _shapes(self, stack: str) -> Iterator[Group]:
-        ledger = self._k.ledger
-        for request in filter(None, (ledger.requests[stack], ledger.get(Request, request_key(stack)))):
+    def _specs(self, stack: str) -> Iterator[Group]:
+        store = self._k.records
+        for request in filter(None, (store.requests[stack], store.get(Request, request_key(stack)))):
             yield from (*request.record.stack.groups, *request.record.earlier)
-        past = (entry.record for key in past_version_keys(stack) if (entry := ledger.get(PastVersion, key)))
+        past = (entry.record for key in past_version_keys(stack) if (entry := store.get(PastVersion, key)))
         for version in sorted(past, key=lambda version: -version.counter):
             yield from version.stack.groups
 
-    def _restore(self, slot: Slot, group: Group, listed: Task | None, held: Holding | None) -> None:
-        k, request = self._k, self._k.ledger.requests[slot.stack].record
+    def _restore(self, slot: Slot, group: Group, listed: Task | None, held: LocalTask | None) -> None:
+        k, request = self._k, self._k.records.requests[slot.stack].record
         allocations = held.allocations if held and held.group == group else self._allocate(slot, group)
         if allocations is None:
             return
@@ -191,12 +193,12 @@ class Recovery:
         statuses = tuple(ServiceStatus(service.name) for service in group.services)
         if last and last.revision == group.revision:
             statuses = last.services
-        copies = copies_by_replica(k.ledger, slot.stack, slot.group).get(slot.replica, [])
+        copies = copies_by_replica(k.records, slot.stack, slot.group).get(slot.replica, [])
         move = request.move_of(slot.group, slot.replica)
         next_attempt = max([move.attempt if move else 1, *(copy.task.attempt + 1 for copy in copies)])
         task = Task(*slot, last.attempt if last else next_attempt, group.revision, statuses)
         task = replace(task, stopping=not request.stack.group(slot.group), moves=last.moves if last else 0)
-        self._holdings.restore(Holding(task, group, allocations))
+        self._table.restore(LocalTask(task, group, allocations))
         for name in () if task.stopping else group.blobs:
             k.routines.spawn(self._fetch(name, Audience(slot.stack, request.home, group.constraints)))
 
@@ -204,7 +206,7 @@ class Recovery:
         """Each service gets the devices that its container has. Without one, it gets free ones."""
         containers = self._engine.survey.containers
         devices = self._k.membership.members[self._k.me].record.accelerators
-        taken = {d.id for holding in self._holdings for each in holding.allocations for d in each.devices}
+        taken = {d.id for local in self._table for each in local.allocations for d in each.devices}
         taken |= {name for container in containers.values() for name in container.device_ids}
         allocations: list[Allocation] = []
         for key, service in zip(keys_of(slot, group), group.services, strict=True):
@@ -219,8 +221,8 @@ class Recovery:
         return tuple(allocations)
 
     def _may_have_data(self, stack: str) -> bool:
-        bindings = (entry.record for entry in self._k.ledger.bindings_of(stack).values())
-        return bool(self._holdings.of(stack)) or any(self._k.me in (b.node, b.previous) for b in bindings)
+        bindings = (entry.record for entry in self._k.records.bindings_of(stack).values())
+        return bool(self._table.of(stack)) or any(self._k.me in (b.node, b.previous) for b in bindings)
 
     async def _fetch(self, name: str, audience: Audience) -> None:
         """Now, though the container runs: its next start may come with no peer in reach."""

@@ -33,14 +33,14 @@ class RolloutController:
     def _is_needed(self, stack: str) -> bool:
         k = self._k
         return (
-            any(update.is_moving for update in k.ledger.updates_of(stack))
-            and k.ledger.requests[stack].record.home == k.zone
+            any(update.is_moving for update in k.records.updates_of(stack))
+            and k.records.requests[stack].record.home == k.zone
             and self._steward.is_in_charge(stack)
         )
 
     async def _tend(self, loop: LoopState) -> bool:
         k, stack = self._k, loop.stack
-        followers = Instance(k.ledger, k.ledger.requests[stack].record).assignment.followers
+        followers = Instance(k.records, k.records.requests[stack].record).assignment.followers
         _, lost = await self._loops.confer(loop, followers)
         exchange = [loop.statuses.get(zone) for zone in followers if zone not in lost]
         if not all(exchange):
@@ -48,11 +48,14 @@ class RolloutController:
         copies = [
             copy for each in (self._exchange.own(stack), *filter(None, exchange)) for copy in each.copies
         ]
-        request, old, now = k.ledger.requests[stack], k.ledger.updates_of(stack), k.clock.now()
-        signed, new = k.ledger.get(Request, request_key(stack)) or request, []
+        request, old, now = k.records.requests[stack], k.records.updates_of(stack), k.clock.now()
+        signed, new = k.records.get(Request, request_key(stack)) or request, []
         for update, earlier in zip(old, request.record.earlier, strict=True):
             if update.is_moving and (group := request.record.stack.group(update.group)):
-                pace, own = k.ledger.pace_of(stack, update), [c for c in copies if c.task.group == group.name]
+                pace, own = (
+                    k.records.pace_of(stack, update),
+                    [c for c in copies if c.task.group == group.name],
+                )
                 # A new steward cannot tell when the last batch ended.
                 has_begun = any(copy.task.revision == group.revision for copy in own)
                 busy_at = loop.busy_at.get(group.name, math.inf if has_begun else -math.inf)
@@ -64,15 +67,15 @@ class RolloutController:
                 loop.busy_at[group.name] = math.inf if is_busy else min(now, busy_at)
             new.append(update)
         if tuple(new) != old:
-            last = k.ledger.get(Rollout, rollout_key(stack))
+            last = k.records.get(Rollout, rollout_key(stack))
             number = last.record.number + 1 if last and last.record.digest == request.digest else 1
             with suppress(StoreError):
-                await k.ledger.promise(
+                await k.records.promise(
                     [Rollout(stack, request.record.counter, request.digest, number, tuple(new))]
                 )
                 for before, after in zip(old, new, strict=True):
                     self._record(stack, request.record.counter, before, after)
-                return k.ledger.updates_of(stack) != old
+                return k.records.updates_of(stack) != old
         return False
 
     def _record(self, stack: str, version: int, before: GroupUpdate, after: GroupUpdate) -> None:

@@ -1,9 +1,9 @@
 """The rules of a rolling update: which copies may change next, and when it has failed. They do no I/O.
 
-The first copies to change are canaries: no other follows until one has passed its probation. After that, a
-copy makes room for the next as soon as it is healthy. One whose node cannot get the image, or has no room for
-the new shape, still runs its old container, so it holds nothing up. A failed pull counts against the update
-only while no node has shown that the image can be had.
+The first copies to change are canaries: no other follows until one has passed its update health. After that,
+a copy makes room for the next as soon as it is healthy. One whose node cannot get the image, or has no room
+for the new spec, still runs its old container, so it holds nothing up. A failed pull counts against the
+update only while no node has shown that the image can be had.
 """
 
 from collections.abc import Sequence
@@ -12,27 +12,27 @@ from typing import NamedTuple
 
 from fogorch.records.assignments import PlacedTask
 from fogorch.records.rollouts import Course, GroupUpdate, seat_of
-from fogorch.records.tasks import SOUND, Probation, ServiceStatus
+from fogorch.records.tasks import SOUND, ServiceStatus, UpdateHealth
 from fogorch.spec.stack import Group, OnFailure, Pace
 
 
 class _Trial(NamedTuple):
-    """A copy in the wanted shape, with those of its services that the update has changed."""
+    """A copy in the wanted spec, with those of its services that the update has changed."""
 
     copy: PlacedTask
     services: list[ServiceStatus]
 
     @property
     def has_passed(self) -> bool:
-        return all(status.probation is Probation.PASSED for status in self.services)
+        return all(status.update_health is UpdateHealth.PASSED for status in self.services)
 
     @property
     def is_ready(self) -> bool:
         return all(status.state in SOUND for status in self.services)
 
-    def complaint(self, *kinds: Probation) -> str:
+    def complaint(self, *kinds: UpdateHealth) -> str:
         where = f"{self.copy.task.replica} on {self.copy.node}"
-        faults = (status for status in self.services if status.probation in kinds)
+        faults = (status for status in self.services if status.update_health in kinds)
         return next((f"{s.service}/{where}: {s.detail or 'it keeps crashing'}" for s in faults), "")
 
 
@@ -45,7 +45,7 @@ def advance(
     *,
     is_rested: bool,
 ) -> tuple[GroupUpdate, bool]:
-    """`group` is the wanted shape, and `earlier` the one that it replaces: on the way back, the failed one.
+    """`group` is the wanted spec, and `earlier` the one that it replaces: on the way back, the failed one.
 
     Also returns whether any copy is changing, which begins the pause anew.
     """
@@ -64,7 +64,7 @@ def advance(
         return copy.node if group.everywhere else copy.task.replica
 
     is_proven = update.course is Course.BACK or any(trial.has_passed for trial in trials)
-    faults = (Probation.FAILED,) if is_proven else (Probation.FAILED, Probation.UNSUPPLIED)
+    faults = (UpdateHealth.FAILED,) if is_proven else (UpdateHealth.FAILED, UpdateHealth.UNSUPPLIED)
     failures = {place(trial.copy): why for trial in trials if (why := trial.complaint(*faults))}
     is_fatal = len(failures) > pace.max_failure_ratio * len({*map(place, copies)})
     if is_fatal and update.course is Course.FORWARD and pace.on_failure is not OnFailure.CONTINUE:
@@ -74,19 +74,19 @@ def advance(
     open_trials = [
         trial
         for trial in trials
-        if not (trial.has_passed or trial.complaint(Probation.FAILED, Probation.UNSUPPLIED))
+        if not (trial.has_passed or trial.complaint(UpdateHealth.FAILED, UpdateHealth.UNSUPPLIED))
         and not (update.course is Course.BACK and trial.is_ready)
     ]
-    misfits = [copy for copy in outdated if copy.task.misfit == group.revision]
+    refused = [copy for copy in outdated if copy.task.refused_revision == group.revision]
     is_moot = not outdated and (group.everywhere or not group.replicas)
-    if outdated == misfits and not open_trials and (trials or is_moot):
+    if outdated == refused and not open_trials and (trials or is_moot):
         return replace(update, is_over=True, cleared=()), False
 
     def seat(copy: PlacedTask) -> str:
         return seat_of(copy.node, copy.task.replica)
 
     cleared = [copy for copy in outdated if seat(copy) in update.cleared]
-    busy = {place(copy) for copy in cleared if copy not in misfits}
+    busy = {place(copy) for copy in cleared if copy not in refused}
     busy |= {place(trial.copy) for trial in open_trials if not (is_proven and trial.is_ready)}
     replaced = {place(trial.copy) for trial in trials}
     waiting = [copy for copy in outdated if copy not in cleared and place(copy) not in replaced]

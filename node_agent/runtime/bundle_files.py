@@ -40,7 +40,7 @@ class _Manifest:
     marks: dict[str, list[str]] = field(default_factory=dict)
 
 
-class Places:
+class BundleFiles:
     """Its methods block, and may be called from many threads."""
 
     def __init__(self, folder: Path) -> None:

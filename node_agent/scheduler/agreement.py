@@ -60,11 +60,11 @@ def by_data(stack: str, group: Group, bids: Collection[Bid]) -> Callable[[Bid], 
     return judged
 
 
-def is_outbid(fresh: Bid, ballot: Iterable[Bid]) -> bool:
+def is_outbid(fresh: Bid, slot_award: Iterable[Bid]) -> bool:
     """Whether a winner has become clearly worse than the runner-up since it bid.
 
     In a burst, many stewards choose the same node. Without this it would fill up while the others stay idle.
     """
     purity, total = fresh.scores[0].rank
     floor = (purity, total + STALE_BID_MARGIN)
-    return any(bid.scores and bid.node != fresh.node and bid.scores[0].rank > floor for bid in ballot)
+    return any(bid.scores and bid.node != fresh.node and bid.scores[0].rank > floor for bid in slot_award)

@@ -9,7 +9,7 @@ import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from fogorch.records.bids import Ballot, Bid, Refusal, Tender
+from fogorch.records.bids import Bid, BidRequest, Refusal, SlotAward
 from fogorch.records.bindings import Binding, Stage, binding_key
 from fogorch.records.members import Liveness
 from fogorch.records.requests import Request
@@ -38,13 +38,13 @@ _ABSENT = {
 
 
 async def gather_bids(
-    k: Knowledge, tender: Tender, nodes: Iterable[str], *, patient: bool = False
+    k: Knowledge, bid_request: BidRequest, nodes: Iterable[str], *, patient: bool = False
 ) -> list[Bid]:
     async def ask(node: str) -> Bid:
         if absence := _ABSENT.get(k.membership.state_of(node)):
             return Bid(node, refusal=absence)
-        known = k.ledger.task_lists.get(node)
-        question = replace(tender, known_tasks=known.record.number if known else 0)
+        known = k.records.task_lists.get(node)
+        question = replace(bid_request, known_tasks=known.record.number if known else 0)
         return _take_in(k, node, await k.try_call(node, calls.ASK, question, patient=patient))
 
     return await asyncio.gather(*map(ask, nodes))
@@ -53,7 +53,7 @@ async def gather_bids(
 def _take_in(k: Knowledge, node: str, answer: Answer | None) -> Bid:
     if not answer or answer.bid.node != node:
         return Bid(node, refusal=_SILENT)
-    k.ledger.receive(answer.records, node)
+    k.records.receive(answer.records, node)
     return answer.bid
 
 
@@ -74,21 +74,23 @@ class Auction:
         self._stack = request.record.stack.name
         self._group = group
         self._vacant = vacant
-        self._anchors = Instance(knowledge.ledger, request.record).anchors(group, knowledge.membership)
+        self._anchors = Instance(knowledge.records, request.record).anchors(group, knowledge.membership)
         self._bids: dict[str, Bid] = {}
         self.by_data: Callable[[Bid], Bid] | None = None
         """It is set if nodes have data of the first replica, as from a Compose project of the same name."""
 
     async def run(self, candidates: Sequence[str]) -> list[Bid]:
         """Returns the last bids, which say why if a slot is still vacant."""
-        tender = Tender(self._stack, self._group, len(self._vacant()), anchors=self._anchors)
-        unasked = shortlist(self._k, self._loads, tender, candidates)
+        bid_request = BidRequest(self._stack, self._group, len(self._vacant()), anchors=self._anchors)
+        unasked = shortlist(self._k, self._loads, bid_request, candidates)
         if self._group.claims and self._is_first_vacant():
-            tender, unasked = replace(tender, replica=0), list(candidates)
+            bid_request, unasked = replace(bid_request, replica=0), list(candidates)
         for _ in range(_MAX_ROUNDS):
             if unasked and (vacant := self._vacant()):
-                tender = replace(tender, slots=_depth(len(vacant), len(unasked)), shed=vacant[0].shed)
-                bids = await gather_bids(self._k, tender, unasked, patient=True)
+                bid_request = replace(
+                    bid_request, slots=_depth(len(vacant), len(unasked)), shed=vacant[0].shed
+                )
+                bids = await gather_bids(self._k, bid_request, unasked, patient=True)
                 self._bids |= {bid.node: bid for bid in bids}
                 self.by_data = self.by_data or agreement.by_data(self._stack, self._group, bids)
             vacant = self._vacant()
@@ -97,7 +99,9 @@ class Auction:
             unasked = [node for node in candidates if node not in self._bids]
             if awards := self._decide(vacant, may_settle=not unasked):
                 depth = _depth(len(vacant), sum(bool(bid.scores) for bid in self._bids.values()))
-                await asyncio.gather(*(self._award(node, ballots, depth) for node, ballots in awards.items()))
+                await asyncio.gather(
+                    *(self._award(node, slot_awards, depth) for node, slot_awards in awards.items())
+                )
                 unasked = []
             elif not unasked:
                 break
@@ -110,29 +114,29 @@ class Auction:
         bids = self._bids.values()
         return list(map(self.by_data, bids) if self.by_data and self._is_first_vacant() else bids)
 
-    def _decide(self, vacant: list[Vacancy], *, may_settle: bool) -> dict[str, list[Ballot]]:
+    def _decide(self, vacant: list[Vacancy], *, may_settle: bool) -> dict[str, list[SlotAward]]:
         """It settles for a tainted winner only once every node has been asked."""
         if self.by_data and self._is_first_vacant():
             vacant = vacant[:1]
         vacancies = {vacancy.slot: vacancy for vacancy in vacant}
-        awards: dict[str, list[Ballot]] = {}
+        awards: dict[str, list[SlotAward]] = {}
         for slot, bids in agreement.decide(vacancies, self._standing()):
             if bids[0].scores[0].taints and not may_settle:
                 break
             vacancy = vacancies[slot]
-            ballot = Ballot(
+            slot_award = SlotAward(
                 slot.group, slot.replica, vacancy.attempt, bids, vacancy.shed, vacancy.moves, self._anchors
             )
-            awards.setdefault(bids[0].node, []).append(ballot)
+            awards.setdefault(bids[0].node, []).append(slot_award)
         return awards
 
-    async def _award(self, node: str, ballots: list[Ballot], open_slots: int) -> None:
+    async def _award(self, node: str, slot_awards: list[SlotAward], open_slots: int) -> None:
         k = self._k
         bindings = await offer(
-            k, self._request.record, self._group, [b.replica for b in ballots], node, k.zone
+            k, self._request.record, self._group, [b.replica for b in slot_awards], node, k.zone
         )
-        grounds = (*bindings, *Instance(k.ledger, self._request.record).grounds)
-        award = Award(self._request.signed, tuple(ballots), grounds, open_slots)
+        grounds = (*bindings, *Instance(k.records, self._request.record).grounds)
+        award = Award(self._request.signed, tuple(slot_awards), grounds, open_slots)
         usual_s = broadcast.transfer_timeout_s(k, broadcast.size_of([award.request, *grounds]))
         # To give up on a winner that is only busy would make more work for all: a second copy, and its end.
         for patience in _PATIENCES:
@@ -141,8 +145,8 @@ class Auction:
             if answer or k.membership.state_of(node) is not Liveness.ALIVE:
                 break
             vacant = {vacancy.slot.replica for vacancy in self._vacant()}
-            award = replace(award, ballots=tuple(b for b in award.ballots if b.replica in vacant))
-            if not award.ballots:
+            award = replace(award, slot_awards=tuple(b for b in award.slot_awards if b.replica in vacant))
+            if not award.slot_awards:
                 break
         self._bids[node] = _take_in(k, node, answer)
 
@@ -157,7 +161,7 @@ async def offer(
 ) -> tuple[Signed, ...]:
     """Binds whatever these slots claim, and is still free, to `node`. Returns all of their bindings."""
     stack = request.stack.name
-    known = k.ledger.bindings_of(stack)
+    known = k.records.bindings_of(stack)
     offers = []
     for replica in replicas:
         for claim in group.claims:
@@ -178,7 +182,7 @@ async def offer(
                     )
                 )
     if offers:
-        await k.ledger.promise(offers)
+        await k.records.promise(offers)
     return tuple(
-        e.signed for replica in replicas for e in k.ledger.bindings_for(stack, group.claims, replica)
+        e.signed for replica in replicas for e in k.records.bindings_for(stack, group.claims, replica)
     )

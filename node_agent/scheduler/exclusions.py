@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from fogorch.records.bids import Refusal
-from fogorch.records.node_view import VARIANT, Site, check_facts
+from fogorch.records.node_view import VARIANT, NodeView, check_facts
 from fogorch.records.taints import AUTOMATIC, Effect, Taint, untolerated
 from fogorch.spec.accelerators import Demand
 from fogorch.spec.platforms import Platform
@@ -15,17 +15,17 @@ from fogorch.spec.stack import Group
 _INCOMPRESSIBLE = ("memory", "disk")
 
 
-def exclusion(site: Site, group: Group, need: Resources) -> Refusal | None:
+def exclusion(view: NodeView, group: Group, need: Resources) -> Refusal | None:
     return (
-        check_constraints(site.facts, group)
-        or _check_latency(site, group)
-        or _check_taints(site.taints)
-        or _check_copies(site, group)
-        or check_company(site.groups, group)
-        or _check_accelerators(site, group)
-        or _check_ports(site, group)
-        or _check_names(site, group)
-        or _check_room(site, need)
+        check_constraints(view.facts, group)
+        or _check_latency(view, group)
+        or _check_taints(view.taints)
+        or _check_copies(view, group)
+        or check_company(view.groups, group)
+        or _check_accelerators(view, group)
+        or _check_ports(view, group)
+        or _check_names(view, group)
+        or _check_room(view, need)
     )
 
 
@@ -44,14 +44,14 @@ def check_constraints(facts: Mapping[str, str], group: Group) -> Refusal | None:
     return None
 
 
-def check_global(site: Site, group: Group) -> Refusal | None:
+def check_global(view: NodeView, group: Group) -> Refusal | None:
     """Whether a global group belongs on a node. It has nowhere else to go, so load does not keep it off."""
-    deliberate = (taint for taint in untolerated(site.taints, group.tolerates) if taint.name not in AUTOMATIC)
+    deliberate = (taint for taint in untolerated(view.taints, group.tolerates) if taint.name not in AUTOMATIC)
     return (
-        check_constraints(site.facts, group)
+        check_constraints(view.facts, group)
         or _check_taints(deliberate)
-        or check_company(site.groups, group)
-        or _check_accelerators(site, group)
+        or check_company(view.groups, group)
+        or _check_accelerators(view, group)
     )
 
 
@@ -65,9 +65,9 @@ def check_company(groups: Collection[str], group: Group) -> Refusal | None:
     return None
 
 
-def _check_accelerators(site: Site, group: Group) -> Refusal | None:
-    if isinstance(unmet := site.devices_for(group), Demand):
-        is_busy = not isinstance(replace(site, accelerators_taken=frozenset()).devices_for(group), Demand)
+def _check_accelerators(view: NodeView, group: Group) -> Refusal | None:
+    if isinstance(unmet := view.devices_for(group), Demand):
+        is_busy = not isinstance(replace(view, accelerators_taken=frozenset()).devices_for(group), Demand)
         count = f"{unmet.count} accelerators" if unmet.count > 1 else "an accelerator"
         return Refusal("whose accelerators are in use" if is_busy else f"without {count}", f"needs {unmet}")
     return None
@@ -84,8 +84,8 @@ def _check_taints(taints: Iterable[Taint]) -> Refusal | None:
     return None
 
 
-def _check_latency(site: Site, group: Group) -> Refusal | None:
-    near, found = group.near, site.round_trip_ms
+def _check_latency(view: NodeView, group: Group) -> Refusal | None:
+    near, found = group.near, view.round_trip_ms
     if not near or found is None or not found > near.max_latency_ms > 0:
         return None
     if math.isinf(found):
@@ -93,29 +93,29 @@ def _check_latency(site: Site, group: Group) -> Refusal | None:
     return Refusal(f"over {near.max_latency_ms:g} ms from {near}", f"{found:.3g} ms")
 
 
-def _check_copies(site: Site, group: Group) -> Refusal | None:
-    if site.copies >= group.max_per_node > 0:
+def _check_copies(view: NodeView, group: Group) -> Refusal | None:
+    if view.copies >= group.max_per_node > 0:
         return Refusal(f"at the limit of {group.max_per_node} per node")
     return None
 
 
-def _check_ports(site: Site, group: Group) -> Refusal | None:
+def _check_ports(view: NodeView, group: Group) -> Refusal | None:
     for port in group.ports:
-        if any(port.clashes_with(taken) for taken in site.ports):
+        if any(port.clashes_with(taken) for taken in view.ports):
             return Refusal(f"with port {port.published}/{port.protocol} in use")
     return None
 
 
-def _check_names(site: Site, group: Group) -> Refusal | None:
+def _check_names(view: NodeView, group: Group) -> Refusal | None:
     for name in group.container_names:
-        if name in site.container_names:
+        if name in view.container_names:
             return Refusal(f"with a container named {name}")
     return None
 
 
-def _check_room(site: Site, need: Resources) -> Refusal | None:
+def _check_room(view: NodeView, need: Resources) -> Refusal | None:
     for axis, needed, capacity, reserved, used in zip(
-        AXES, need, site.capacity, site.reserved, site.used, strict=True
+        AXES, need, view.capacity, view.reserved, view.used, strict=True
     ):
         # A busy CPU or link only slows work down, so its live load lowers the score and no more.
         free = capacity - (max(reserved, used) if axis in _INCOMPRESSIBLE else reserved)

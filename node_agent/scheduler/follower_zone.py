@@ -24,19 +24,19 @@ class FollowerZone:
         steward.on_review.append(self._loops.review)
 
     def _is_needed(self, stack: str) -> bool:
-        k, request = self._k, self._k.ledger.requests[stack].record
+        k, request = self._k, self._k.records.requests[stack].record
         return (
             request.home != k.zone
-            and bool(k.ledger.other_zones)
+            and bool(k.records.other_zones)
             and self._steward.is_in_charge(stack)
-            and Instance(k.ledger, request).takes_part
+            and Instance(k.records, request).takes_part
         )
 
     async def _tend(self, loop: LoopState) -> bool:
         k = self._k
-        current, lost = await self._loops.confer(loop, [k.ledger.requests[loop.stack].record.home])
-        request = k.ledger.requests[loop.stack].record
-        instance, snapshot = Instance(k.ledger, request), ZoneSnapshot(request, loop.statuses, current, lost)
+        current, lost = await self._loops.confer(loop, [k.records.requests[loop.stack].record.home])
+        request = k.records.requests[loop.stack].record
+        instance, snapshot = Instance(k.records, request), ZoneSnapshot(request, loop.statuses, current, lost)
         groups = request.stack.groups if instance.assignment.standby == k.zone else ()
         slot_zones = []
         for group in (group for group in groups if group.outlives_zone and not group.claims):
@@ -52,7 +52,7 @@ class FollowerZone:
         if tuple(slot_zones) == instance.own.slot_zones:
             return False
         with suppress(StoreError):
-            await k.ledger.promise(
+            await k.records.promise(
                 [replace(instance.own, epoch=instance.own.epoch + 1, slot_zones=tuple(slot_zones))]
             )
             message = f"zone {k.zone} runs {len(slot_zones)} of {loop.stack} for zone {request.home}"

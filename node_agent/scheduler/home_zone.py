@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from fogorch.errors import StoreError
 from fogorch.records.assignments import Anchors, Progress, SlotAssignment, ZoneAssignment, ZoneBidRequest
-from fogorch.records.bids import MAX_ANCHORS, Tender
+from fogorch.records.bids import MAX_ANCHORS, BidRequest
 from fogorch.records.bindings import Stage
 from fogorch.records.requests import Request
 from fogorch.spec.stack import Group
@@ -23,7 +23,7 @@ from node_agent.scheduler.status_exchange import StatusExchange
 from node_agent.scheduler.steward import Steward
 from node_agent.scheduler.zone_scheduler import ZoneScheduler, explain, share_out
 from node_agent.scheduler.zone_snapshot import ZoneSnapshot
-from node_agent.task_table.removed_services import Departures
+from node_agent.task_table.removed_services import RemovedServices
 from node_agent.zones import summary
 from node_agent.zones.client import ZoneClient
 
@@ -39,22 +39,22 @@ class HomeZone:
         zone_client: ZoneClient,
         zone_scheduler: ZoneScheduler,
         statuses: StatusExchange,
-        departures: Departures,
+        removed: RemovedServices,
     ) -> None:
         self._k = knowledge
         self._steward = steward
         self._zone_client = zone_client
         self._zone_scheduler = zone_scheduler
         self._exchange = statuses
-        self._departures = departures
+        self._removed = removed
         self._loops = StackLoops(knowledge, statuses, self._is_needed, self._tend)
         steward.on_review.append(self._loops.review)
 
     def _is_needed(self, stack: str) -> bool:
-        k, request = self._k, self._k.ledger.requests[stack].record
-        if not k.ledger.other_zones or request.home != k.zone or not self._steward.is_in_charge(stack):
+        k, request = self._k, self._k.records.requests[stack].record
+        if not k.records.other_zones or request.home != k.zone or not self._steward.is_in_charge(stack):
             return False
-        assignment = Instance(k.ledger, request).assignment
+        assignment = Instance(k.records, request).assignment
         return (
             bool(assignment.followers or assignment.unaware_of(request.purge) or self._data_zones(request))
             or any(g.chooses_zone or g.everywhere or g.outlives_zone for g in request.stack.groups)
@@ -64,8 +64,8 @@ class HomeZone:
 
     async def _tend(self, loop: LoopState) -> bool:
         k, stack = self._k, loop.stack
-        request = k.ledger.requests[stack].record
-        old, digest = Instance(k.ledger, request).assignment, self._exchange.digest(stack)
+        request = k.records.requests[stack].record
+        old, digest = Instance(k.records, request).assignment, self._exchange.digest(stack)
         snapshot = await self._snapshot(loop, request, old)
         slot_zones: list[SlotAssignment] = []
         anchors: dict[str, Anchors] = {}
@@ -93,7 +93,7 @@ class HomeZone:
             return True  # It was decided on records that have since changed.
         if new != old:
             with suppress(StoreError):
-                await k.ledger.promise([replace(new, epoch=old.epoch + 1)])
+                await k.records.promise([replace(new, epoch=old.epoch + 1)])
                 self._record(old, new)
                 return True
         return False
@@ -101,7 +101,7 @@ class HomeZone:
     def _progress(self, snapshot: ZoneSnapshot, old: ZoneAssignment) -> tuple[Progress, ...]:
         if not snapshot.request.deleted:
             return tuple(snapshot.progress(old.progress))
-        tasks, holds_up = snapshot.tasks, self._departures.holds_up
+        tasks, holds_up = snapshot.tasks, self._removed.holds_up
         return tuple(each for each in old.progress if any(holds_up(task, each.service) for task in tasks))
 
     async def _snapshot(self, loop: LoopState, request: Request, assignment: ZoneAssignment) -> ZoneSnapshot:
@@ -135,13 +135,13 @@ class HomeZone:
             loop.retries.pop(group.name, None)
         elif (hosts or not group.near) and self._is_due(loop, group.name):
             copies = Counter(p.zone for p in slot_zones.values()) - Counter(p.zone for p in wanting)
-            tender = Tender(loop.stack, group, len(wanting), anchors=tuple(hosts))
+            bid_request = BidRequest(loop.stack, group, len(wanting), anchors=tuple(hosts))
             also = {*hosts.values(), *(copies if group.spreads else ())}
             also.update(zone for name in group.beside for zone in snapshot.hosts_of(name).values())
             if group.chooses_zone or any(slot_zone.zone != home for slot_zone in wanting):
                 also.add(home)
             bids = await self._zone_scheduler.request_bids(
-                ZoneBidRequest(tender, tuple(sorted(also - {"", *snapshot.lost})))
+                ZoneBidRequest(bid_request, tuple(sorted(also - {"", *snapshot.lost})))
             )
             found = [
                 zone for _, (zone, _) in zip(wanting, share_out(group, bids, copies, home), strict=False)
@@ -201,7 +201,7 @@ class HomeZone:
             return zone or old.standby
         anchors = tuple(await self._find_anchors(loop, snapshot, group))
         bids = await self._zone_scheduler.request_bids(
-            ZoneBidRequest(Tender(loop.stack, group, anchors=anchors))
+            ZoneBidRequest(BidRequest(loop.stack, group, anchors=anchors))
         )
         return next(share_out(group, bids, Counter(), home), (old.standby,))[0]
 
@@ -217,7 +217,7 @@ class HomeZone:
                 for zone in zone_records
                 if any(summary.may_suit(zone_records[zone], g) for g in everywhere)
             }
-        bindings = self._k.ledger.bindings_of(request.stack.name).values()
+        bindings = self._k.records.bindings_of(request.stack.name).values()
         is_moving = any(entry.record.stage is Stage.MOVING for entry in bindings)
         busy = (
             z for z in old.followers if is_moving or z not in snapshot.current or snapshot.statuses[z].copies
@@ -226,7 +226,7 @@ class HomeZone:
 
     def _data_zones(self, request: Request) -> set[str]:
         claims = {claim for group in request.stack.groups for claim in group.claims}
-        bindings = (entry.record for entry in self._k.ledger.bindings_of(request.stack.name).values())
+        bindings = (entry.record for entry in self._k.records.bindings_of(request.stack.name).values())
         return {b.zone for b in bindings if b.claim in claims and b.stage is not Stage.RELEASED} - {
             "",
             self._k.zone,

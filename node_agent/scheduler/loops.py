@@ -50,7 +50,7 @@ class StackLoops:
     def review(self, stack: str) -> None:
         if stack in self.open:
             self.open[stack].changed.set()
-        elif stack in self._k.ledger.requests and self._is_needed(stack):
+        elif stack in self._k.records.requests and self._is_needed(stack):
             loop = self.open[stack] = LoopState(stack)
             self._k.routines.keep(lambda: self._keep_up(loop))
 

@@ -6,7 +6,7 @@ from itertools import islice
 
 from fogorch.learning.plugins import Plugin
 from fogorch.records.bids import Bid, Score
-from fogorch.records.node_view import Site
+from fogorch.records.node_view import NodeView
 from fogorch.security.identity import TIERS
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Group
@@ -20,68 +20,76 @@ _NEGLIGIBLE_MS = 1
 _FARTHEST_MS = 10_000
 
 
-def room(site: Site) -> float:
+def room(view: NodeView) -> float:
     """The share of the scarcest resource that is not reserved."""
-    return 1 - max(_shares(site.reserved, site))
+    return 1 - max(_shares(view.reserved, view))
 
 
-def idle(site: Site) -> float:
+def idle(view: NodeView) -> float:
     """The same for live load, which includes what fogorch did not start. Disk counts only when it is full."""
-    cpu, memory, _, net_in, net_out = _shares(site.used, site)
+    cpu, memory, _, net_in, net_out = _shares(view.used, view)
     return 1 - max(cpu, memory, net_in, net_out)
 
 
-def balance(site: Site) -> float:
+def balance(view: NodeView) -> float:
     """Whether CPU and memory run out together, so that neither is left stranded."""
-    cpu, memory, *_ = _shares(site.reserved, site)
+    cpu, memory, *_ = _shares(view.reserved, view)
     return 1 - abs(cpu - memory)
 
 
-def spread(site: Site) -> float:
+def spread(view: NodeView) -> float:
     """The second copy on a node costs twice what each later one does: it is the one that buys no safety."""
-    return -site.copies / 2 if site.copies > 1 else 0.0
+    return -view.copies / 2 if view.copies > 1 else 0.0
 
 
-def image(site: Site) -> float:
-    return site.images_present
+def image(view: NodeView) -> float:
+    return view.images_present
 
 
-def near(site: Site) -> float:
+def near(view: NodeView) -> float:
     """Each doubling of the round trip costs as much as all the other terms together can give."""
-    return -math.log2(1 + min(site.round_trip_ms or 0, _FARTHEST_MS) / _NEGLIGIBLE_MS)
+    return -math.log2(1 + min(view.round_trip_ms or 0, _FARTHEST_MS) / _NEGLIGIBLE_MS)
 
 
-def tier(site: Site) -> float:
+def tier(view: NodeView) -> float:
     """So that work goes to the fog, and then to the cloud, only when the tier below is full."""
-    return -TIERS.index(site.facts.get("node.tier", TIERS[0]))
+    return -TIERS.index(view.facts.get("node.tier", TIERS[0]))
 
 
-TERMS: dict[Callable[[Site], float], float] = {room: 1.0, idle: 0.5, balance: 0.25, spread: 0.6, image: 0.15}
+TERMS: dict[Callable[[NodeView], float], float] = {
+    room: 1.0,
+    idle: 0.5,
+    balance: 0.25,
+    spread: 0.6,
+    image: 0.15,
+}
 
 
-def score(site: Site, group: Group, plugin: Plugin) -> Score:
+def score(view: NodeView, group: Group, plugin: Plugin) -> Score:
     """A plug-in replaces `TERMS`. Nearness, tiers and paths still count, since users are promised those."""
-    terms = plugin.score(site, group) or {
-        term.__name__: round(weight * term(site), 3) for term, weight in TERMS.items()
+    terms = plugin.score(view, group) or {
+        term.__name__: round(weight * term(view), 3) for term, weight in TERMS.items()
     }
-    place = tier if site.round_trip_ms is None else near
-    if place is near or place(site):
-        terms[place.__name__] = round(_PLACE * place(site), 3)
-    if site.paths_present:
-        terms["paths"] = round(_PATHS * site.paths_present, 3)
-    return Score(terms, tuple(taint.name for taint in site.taints))
+    place = tier if view.round_trip_ms is None else near
+    if place is near or place(view):
+        terms[place.__name__] = round(_PLACE * place(view), 3)
+    if view.paths_present:
+        terms["paths"] = round(_PATHS * view.paths_present, 3)
+    return Score(terms, tuple(taint.name for taint in view.taints))
 
 
-def bid(node: str, site: Site, group: Group, needs: Iterable[Resources], slots: int, plugin: Plugin) -> Bid:
+def bid(
+    node: str, view: NodeView, group: Group, needs: Iterable[Resources], slots: int, plugin: Plugin
+) -> Bid:
     """`needs` is what each further copy adds to the node's reservation."""
     scores: list[Score] = []
     for need in islice(needs, min(max(1, slots), MAX_SLOTS_PER_BID)):
-        if refusal := exclusion(site, group, need):
+        if refusal := exclusion(view, group, need):
             return Bid(node, tuple(scores), refusal)
-        site = site.after(group, need)
-        scores.append(score(site, group, plugin))
+        view = view.after(group, need)
+        scores.append(score(view, group, plugin))
     return Bid(node, tuple(scores))
 
 
-def _shares(amounts: Resources, site: Site) -> list[float]:
-    return [min(1.0, amount / max(1, total)) for amount, total in zip(amounts, site.capacity, strict=True)]
+def _shares(amounts: Resources, view: NodeView) -> list[float]:
+    return [min(1.0, amount / max(1, total)) for amount, total in zip(amounts, view.capacity, strict=True)]

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from fogorch.records.bids import Tender
+from fogorch.records.bids import BidRequest
 from fogorch.records.members import Liveness
-from fogorch.records.node_view import Site, facts_of
+from fogorch.records.node_view import NodeView, facts_of
 from fogorch.records.taints import untolerated
 from fogorch.spec.ranking import weight
 from fogorch.spec.resources import Resources
@@ -17,19 +17,19 @@ BEST = 8
 AT_RANDOM = 8
 
 
-def shortlist(k: Knowledge, loads: Loads, tender: Tender, candidates: Sequence[str]) -> list[str]:
+def shortlist(k: Knowledge, loads: Loads, bid_request: BidRequest, candidates: Sequence[str]) -> list[str]:
     """The most promising by gossip, at least one for each slot, and some that it may have misjudged.
 
     Gossip does not say who is near what, so for such work it is everyone.
     """
-    best, group = max(BEST, tender.slots), tender.group
-    if len(candidates) <= best + AT_RANDOM or tender.anchors:
+    best, group = max(BEST, bid_request.slots), bid_request.group
+    if len(candidates) <= best + AT_RANDOM or bid_request.anchors:
         return list(candidates)
-    hosts = k.ledger.tasks_of(tender.stack)
+    hosts = k.records.tasks_of(bid_request.stack)
 
     def promise(node: str) -> tuple[bool, int, float, int]:
-        member, published = k.membership.members[node], k.ledger.task_lists.get(node)
-        site = Site(
+        member, published = k.membership.members[node], k.records.task_lists.get(node)
+        view = NodeView(
             facts_of(member.record, member.identity),
             member.record.capacity,
             reserved=published.record.reserved if published else Resources(),
@@ -38,17 +38,17 @@ def shortlist(k: Knowledge, loads: Loads, tender: Tender, candidates: Sequence[s
         )
         is_eligible = (
             member.state is Liveness.ALIVE
-            and not check_constraints(site.facts, group)
+            and not check_constraints(view.facts, group)
             and not check_company([task.group for task in hosts.get(node, ())], group)
-            and (site.reserved + group.declared).fits_within(site.capacity)
+            and (view.reserved + group.declared).fits_within(view.capacity)
         )
         purity = -len(untolerated(published.record.taints, group.tolerates)) if published else 0
         # Coarse, so that stewards with the same view do not all pick the same few.
         return (
             is_eligible,
             purity,
-            round(scoring.score(site, group, k.plugin).total, 1),
-            weight(tender.stack, node),
+            round(scoring.score(view, group, k.plugin).total, 1),
+            weight(bid_request.stack, node),
         )
 
     ranked = sorted(candidates, key=promise, reverse=True)

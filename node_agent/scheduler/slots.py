@@ -7,14 +7,14 @@ from typing import NamedTuple
 from fogorch.records.assignments import SlotAssignment
 from fogorch.records.bindings import Stage
 from fogorch.records.members import Liveness
-from fogorch.records.node_view import Site, facts_of
+from fogorch.records.node_view import NodeView, facts_of
 from fogorch.records.requests import Request
 from fogorch.records.tasks import Slot, State, Task
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Group
 from node_agent.membership.members import Membership
 from node_agent.scheduler.instance import Instance
-from node_agent.store.records import Ledger
+from node_agent.store.records import RecordStore
 
 
 class Copy(NamedTuple):
@@ -40,21 +40,21 @@ class Vacancy:
         return self.only, self.avoid, self.shed
 
 
-def site_of(ledger: Ledger, membership: Membership, node: str, stack: str) -> Site:
+def view_of(store: RecordStore, membership: Membership, node: str, stack: str) -> NodeView:
     """As much as gossip tells, which is enough to say whether a global group belongs there."""
-    member, published = membership.members[node], ledger.task_lists.get(node)
-    return Site(
+    member, published = membership.members[node], store.task_lists.get(node)
+    return NodeView(
         facts_of(member.record, member.identity),
         member.record.capacity,
         taints=published.record.taints if published else (),
-        groups=frozenset(task.group for task in ledger.tasks_of(stack).get(node, ()) if not task.stopping),
+        groups=frozenset(task.group for task in store.tasks_of(stack).get(node, ()) if not task.stopping),
         accelerators=member.record.accelerators,
     )
 
 
-def copies_by_replica(ledger: Ledger, stack: str, group: str) -> dict[int, list[Copy]]:
+def copies_by_replica(store: RecordStore, stack: str, group: str) -> dict[int, list[Copy]]:
     found: dict[int, list[Copy]] = {}
-    for node, tasks in sorted(ledger.tasks_of(stack).items()):
+    for node, tasks in sorted(store.tasks_of(stack).items()):
         for task in tasks:
             if task.group == group:
                 found.setdefault(task.replica, []).append(Copy(node, task))
@@ -108,16 +108,18 @@ def makes_way(mine: Copy, other: Copy, request: Request, group: Group) -> bool:
     return is_outgoing(mine) and (is_ready or has_taken_over)
 
 
-def vacancies(ledger: Ledger, membership: Membership, request: Request, group: Group) -> Iterator[Vacancy]:
+def vacancies(
+    store: RecordStore, membership: Membership, request: Request, group: Group
+) -> Iterator[Vacancy]:
     """The slots that need an auction. Global and bound slots never do: their nodes take them unasked."""
     if group.everywhere:
         return
-    stack, instance = request.stack.name, Instance(ledger, request)
-    copies = copies_by_replica(ledger, stack, group.name)
+    stack, instance = request.stack.name, Instance(store, request)
+    copies = copies_by_replica(store, stack, group.name)
     for replica in range(group.replicas):
         slot, known = Slot(stack, group.name, replica), copies.get(replica, [])
         if group.claims:
-            vacancy = _unbound(ledger, request, slot, group, known)
+            vacancy = _unbound(store, request, slot, group, known)
         elif not instance.has(group, replica) or any(fills(c, request, group, membership) for c in known):
             vacancy = None
         else:
@@ -154,8 +156,10 @@ def _unfilled(
     return replace(vacancy, shed=offered.shed, moves=offered.moves + 1) if offered else vacancy
 
 
-def _unbound(ledger: Ledger, request: Request, slot: Slot, group: Group, known: list[Copy]) -> Vacancy | None:
-    bindings = [entry.record for entry in ledger.bindings_for(slot.stack, group.claims, slot.replica)]
+def _unbound(
+    store: RecordStore, request: Request, slot: Slot, group: Group, known: list[Copy]
+) -> Vacancy | None:
+    bindings = [entry.record for entry in store.bindings_for(slot.stack, group.claims, slot.replica)]
     homes = [binding.node for binding in bindings if binding.stage is not Stage.RELEASED]
     if len(homes) == len(group.claims) or any(binding.is_disputed(request.purge) for binding in bindings):
         return None

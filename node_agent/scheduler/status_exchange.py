@@ -26,7 +26,7 @@ class StatusExchange:
         k = self._k
         copies = (
             PlacedTask(k.membership.members[node].record.address, task, node)
-            for node, tasks in sorted(k.ledger.tasks_of(stack).items())
+            for node, tasks in sorted(k.records.tasks_of(stack).items())
             if node in k.membership.members
             for task in tasks
             if task.is_finished or k.membership.state_of(node) is not Liveness.LOST
@@ -54,8 +54,8 @@ class StatusExchange:
         return replace(own, records=tuple(entry.signed for entry in differing))
 
     def _take_in(self, zone_status: ZoneStatus) -> None:
-        ledger, stack = self._k.ledger, zone_status.stack
-        entries, held = list(map(ledger.verify, zone_status.records)), ledger.requests.get(stack)
+        store, stack = self._k.records, zone_status.stack
+        entries, held = list(map(store.verify, zone_status.records)), store.requests.get(stack)
         for record in (entry.record for entry in entries):
             is_request = isinstance(record, Request) and record.stack.name == stack
             if not is_request and not (
@@ -63,15 +63,15 @@ class StatusExchange:
             ):
                 raise DeniedError(f"that is no record of {stack[:63]}")
             if isinstance(record, Request) and held and held.record.home != record.home:
-                raise DeniedError(f"zone {ledger.zone} has another stack named {stack}")
+                raise DeniedError(f"zone {store.zone} has another stack named {stack}")
         for entry in entries:
-            ledger.add(entry)
+            store.add(entry)
 
     def _entries(self, stack: str) -> list[Entry]:
         """Nothing must act on the request before it knows the rest. Only a rollout has to follow it."""
-        ledger = self._k.ledger
-        if not (request := ledger.requests.get(stack)):
+        store = self._k.records
+        if not (request := store.requests.get(stack)):
             return []
-        assignment = ledger.get(ZoneAssignment, assignment_key(stack, request.record.home))
-        rollout = ledger.get(Rollout, rollout_key(stack))
-        return [*ledger.bindings_of(stack).values(), *filter(None, [assignment, request, rollout])]
+        assignment = store.get(ZoneAssignment, assignment_key(stack, request.record.home))
+        rollout = store.get(Rollout, rollout_key(stack))
+        return [*store.bindings_of(stack).values(), *filter(None, [assignment, request, rollout])]

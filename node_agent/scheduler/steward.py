@@ -1,8 +1,8 @@
 """Sees to it that every slot of the stacks in this node's care gets filled.
 
-The steward of a stack is the present member that ranks first for its name. It keeps nothing that the ledger
-does not hold, so the next in rank simply carries on. During a partition each side has its own. Slots with
-data are auctioned by the stack's binder instead, and wait while that node is away.
+The steward of a stack is the present member that ranks first for its name. It keeps nothing that the record
+store does not hold, so the next in rank simply carries on. During a partition each side has its own. Slots
+with data are auctioned by the stack's binder instead, and wait while that node is away.
 """
 
 import asyncio
@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from fogorch.errors import StoreError
 from fogorch.records.assignments import ZoneAssignment, ZoneBidRequest
-from fogorch.records.bids import Bid, Tender, summarize_refusals
+from fogorch.records.bids import Bid, BidRequest, summarize_refusals
 from fogorch.records.bindings import Binding
 from fogorch.records.members import Liveness, NodeRecord
 from fogorch.records.requests import Request
@@ -23,8 +23,8 @@ from fogorch.security.signing import Verified
 from fogorch.spec.ranking import ranks_first
 from fogorch.spec.stack import Group
 from node_agent.clock import Wakeup
-from node_agent.gossip.anti_entropy import Sync
-from node_agent.gossip.failure_detector import Detector
+from node_agent.gossip.anti_entropy import AntiEntropy
+from node_agent.gossip.failure_detector import FailureDetector
 from node_agent.gossip.loads import Loads
 from node_agent.membership.knowledge import Knowledge
 from node_agent.scheduler.auction import Auction, offer
@@ -48,8 +48,8 @@ class Steward:
     def __init__(
         self,
         knowledge: Knowledge,
-        sync: Sync,
-        detector: Detector,
+        sync: AntiEntropy,
+        detector: FailureDetector,
         loads: Loads,
         zone_scheduler: ZoneScheduler,
     ) -> None:
@@ -67,21 +67,21 @@ class Steward:
         self._requested_since_start: set[str] = set()
         self._next_refill_at = 0.0
         self._view_changed = Wakeup()
-        knowledge.ledger.watch(Request, self._on_request)
-        knowledge.ledger.watch(TaskList, self._on_tasks)
-        knowledge.ledger.watch(Binding, lambda _, new: self._review(new.record.stack))
-        knowledge.ledger.watch(Rollout, lambda _, new: self._review(new.record.stack))
-        knowledge.ledger.watch(ZoneAssignment, lambda _, new: self._review(new.record.stack))
-        knowledge.ledger.watch(ZoneRecord, lambda old, _: None if old else self._view_changed.set())
-        knowledge.ledger.watch(NodeRecord, lambda _, new: self._view_changed.set())
+        knowledge.records.watch(Request, self._on_request)
+        knowledge.records.watch(TaskList, self._on_tasks)
+        knowledge.records.watch(Binding, lambda _, new: self._review(new.record.stack))
+        knowledge.records.watch(Rollout, lambda _, new: self._review(new.record.stack))
+        knowledge.records.watch(ZoneAssignment, lambda _, new: self._review(new.record.stack))
+        knowledge.records.watch(ZoneRecord, lambda old, _: None if old else self._view_changed.set())
+        knowledge.records.watch(NodeRecord, lambda _, new: self._view_changed.set())
         knowledge.membership.on_change.append(self._on_member)
         sync.on_settled.append(self._view_changed.set)
-        knowledge.journal.on_gaps.append(self._view_changed.set)
+        knowledge.buffer.on_gaps.append(self._view_changed.set)
 
     async def run(self) -> None:
         while True:
             await self._k.clock.wait(self._view_changed)
-            for stack in self._k.ledger.requests:
+            for stack in self._k.records.requests:
                 self._review(stack)
 
     def is_in_charge(self, stack: str) -> bool:
@@ -91,7 +91,7 @@ class Steward:
         return stack in self._cases and self._cases[stack].is_stuck
 
     def _is_informed(self, stack: str) -> bool:
-        return not self._k.journal.has_gaps and (self._sync.settled or stack in self._requested_since_start)
+        return not self._k.buffer.has_gaps and (self._sync.settled or stack in self._requested_since_start)
 
     def _on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
         stack = new.record.stack.name
@@ -116,7 +116,7 @@ class Steward:
             self._view_changed.set()
         elif state is Liveness.ALIVE:  # A suspicion leaves no slot vacant, but its end brings a bidder back.
             self._reopen()
-        if state is Liveness.SUSPECT and (hosted := self._k.ledger.task_lists.get(node)):
+        if state is Liveness.SUSPECT and (hosted := self._k.records.task_lists.get(node)):
             # Before its work is moved on hearsay, give it a chance to answer the one who would move it.
             stacks = dict.fromkeys(task.stack for task in hosted.record.tasks)
             if any(map(self._leads, stacks)):
@@ -128,7 +128,7 @@ class Steward:
         return self._ranks_first[stack]
 
     def _review(self, stack: str) -> None:
-        request, leads = self._k.ledger.requests.get(stack), self._leads(stack)
+        request, leads = self._k.records.requests.get(stack), self._leads(stack)
         if stack in self._cases:
             self._cases[stack].changed.set()
         elif (
@@ -145,9 +145,9 @@ class Steward:
         """Those that are this node's to fill, right now."""
         k, stack = self._k, request.record.stack.name
         in_charge = request.record.binder == k.me if group.claims else self._leads(stack)
-        if not (in_charge and self._is_informed(stack) and k.ledger.requests[stack] is request):
+        if not (in_charge and self._is_informed(stack) and k.records.requests[stack] is request):
             return []
-        found = vacancies(k.ledger, k.membership, request.record, group)
+        found = vacancies(k.records, k.membership, request.record, group)
         return [vacancy for vacancy in found if self._sync.settled or not vacancy.is_refill]
 
     async def _handle(self, stack: str) -> None:
@@ -155,17 +155,17 @@ class Steward:
         backoff = 1
         while True:
             case.changed.clear()
-            request = k.ledger.requests[stack]
+            request = k.records.requests[stack]
             groups = request.record.stack.groups
             found = await asyncio.gather(
                 *(self._fill(request, group) for group in groups if not group.beside)
             )
             found += [await self._fill(request, group) for group in groups if group.beside]
             delays = list(filter(None, found))
-            k.bulletin.set_delays(stack, delays, local=False)
+            k.publisher.set_delays(stack, delays, local=False)
             case.is_stuck = bool(delays)
             if any(delay.is_refused for delay in delays):
-                k.bulletin.publish()
+                k.publisher.publish()
                 for listener in self.on_review:
                     listener(stack)
             if delays:
@@ -181,7 +181,7 @@ class Steward:
 
     async def _fill(self, request: Verified[Request], group: Group) -> Delay | None:
         """Fills what it can. Returns why some slots still wait, if any do."""
-        k, instance = self._k, Instance(self._k.ledger, request.record)
+        k, instance = self._k, Instance(self._k.records, request.record)
         stack, vacant = request.record.stack.name, self._vacancies(request, group)
         if vacant and group.near and not instance.anchors(group, k.membership):
             what = (
@@ -221,10 +221,10 @@ class Steward:
         k, (only, avoid, _) = self._k, sample.terms
         if only and group.claims:
             for replica in [vacancy.slot.replica for vacancy in vacant()]:
-                zone = Instance(k.ledger, request.record).zone_of(group, replica)
+                zone = Instance(k.records, request.record).zone_of(group, replica)
                 await offer(k, request.record, group, [replica], only, zone)
             return []
-        may_leave = Instance(k.ledger, request.record).may_bind_elsewhere(group, k.membership)
+        may_leave = Instance(k.records, request.record).may_bind_elsewhere(group, k.membership)
         if may_leave and group.chooses_zone:
             await self._bind_elsewhere(request.record, group, vacant, (k.zone,))
         candidates = [only] if only else [node for node in k.membership.members if node not in avoid]
@@ -238,9 +238,9 @@ class Steward:
         self, request: Request, group: Group, vacant: Callable[[], list[Vacancy]], also: tuple[str, ...]
     ) -> None:
         """Offers new data to the nodes that other zones name. Such a node takes it up, or releases it."""
-        k, instance, stack = self._k, Instance(self._k.ledger, request), request.stack.name
-        tender = Tender(stack, group, len(vacant()), anchors=instance.anchors(group, k.membership))
-        bids = await self._zone_scheduler.request_bids(ZoneBidRequest(tender, also))
+        k, instance, stack = self._k, Instance(self._k.records, request), request.stack.name
+        bid_request = BidRequest(stack, group, len(vacant()), anchors=instance.anchors(group, k.membership))
+        bids = await self._zone_scheduler.request_bids(ZoneBidRequest(bid_request, also))
         self.notes[stack, group.name] = explain(bids, k.zone)
         replicas = [vacancy.slot.replica for vacancy in vacant()]
         copies = Counter(instance.zone_of(group, n) for n in range(group.replicas) if n not in replicas)
@@ -269,5 +269,5 @@ class Steward:
 def _has_let_go(old: TaskList, new: TaskList) -> bool:
     """Whether a task or a taint has gone or changed, which may have made room or left a slot vacant."""
     kept = {(task.slot, task.revision, task.trouble, task.shed, task.yields) for task in new.tasks}
-    shapes = ((task.slot, task.revision, task.trouble, task.shed, task.yields) for task in old.tasks)
-    return not kept.issuperset(shapes) or not set(new.taints).issuperset(old.taints)
+    specs = ((task.slot, task.revision, task.trouble, task.shed, task.yields) for task in old.tasks)
+    return not kept.issuperset(specs) or not set(new.taints).issuperset(old.taints)

@@ -7,7 +7,7 @@ from itertools import takewhile
 
 from fogorch.errors import FogorchError
 from fogorch.records.assignments import ZoneBid, ZoneBidRequest, ZoneBids
-from fogorch.records.bids import Score, Tender, summarize_refusals
+from fogorch.records.bids import BidRequest, Score, summarize_refusals
 from fogorch.records.tasks import Slot
 from fogorch.records.zones import ZoneRecord
 from fogorch.rpc import calls
@@ -53,27 +53,29 @@ class ZoneScheduler:
     async def request_bids(self, question: ZoneBidRequest) -> ZoneBids:
         """Without a gateway, this zone still bids if it was to be asked."""
         k = self._k
-        for constraint in question.tender.group.constraints:
+        for constraint in question.bid_request.group.constraints:
             if constraint.key in summary.NAMES and not constraint.negated:  # Summaries do not name nodes.
                 zone_record = await self._zone_client.find_node(constraint.canonical)
                 question = ZoneBidRequest(
-                    question.tender, (zone_record.author.zone,) if zone_record else (), only=True
+                    question.bid_request, (zone_record.author.zone,) if zone_record else (), only=True
                 )
         try:
             return await self._zone_client.ask_gateway(
                 calls.REQUEST_ZONE_BIDS, question, 12 * k.timing.call_timeout_s
             )
         except FogorchError:
-            return ZoneBids((await self._on_quote(k.me, question.tender),) if k.zone in question.also else ())
+            return ZoneBids(
+                (await self._on_quote(k.me, question.bid_request),) if k.zone in question.also else ()
+            )
 
-    async def _on_quote(self, caller: str, tender: Tender) -> ZoneBid:
+    async def _on_quote(self, caller: str, bid_request: BidRequest) -> ZoneBid:
         k, nodes = self._k, list(self._k.membership.members)
-        first = shortlist(k, self._loads, tender, nodes)
-        bids = await gather_bids(k, tender, first)
-        if sum(len(bid.scores) for bid in bids) < tender.slots:
-            bids += await gather_bids(k, tender, [node for node in nodes if node not in first])
-        ranked = agreement.ranked(Slot(tender.stack, tender.group.name, 0), bids)
-        if best := tuple(bid for bid in ranked[: tender.slots] if bid.scores):
+        first = shortlist(k, self._loads, bid_request, nodes)
+        bids = await gather_bids(k, bid_request, first)
+        if sum(len(bid.scores) for bid in bids) < bid_request.slots:
+            bids += await gather_bids(k, bid_request, [node for node in nodes if node not in first])
+        ranked = agreement.ranked(Slot(bid_request.stack, bid_request.group.name, 0), bids)
+        if best := tuple(bid for bid in ranked[: bid_request.slots] if bid.scores):
             winner = k.membership.members.get(best[0].node)
             return ZoneBid(k.zone, best, tier=TIERS.index(winner.identity.tier) if winner else 0)
         return ZoneBid(k.zone, reason=summarize_refusals(bids))
@@ -82,7 +84,7 @@ class ZoneScheduler:
         """Work that would only spill over goes to the first zones that have room for it."""
         if not self._gateway.is_oriented:
             await self._gateway.read_partners()
-        k, tender, zone_records = self._k, question.tender, self._gateway.directory.zone_records
+        k, bid_request, zone_records = self._k, question.bid_request, self._gateway.directory.zone_records
         others = [
             zone_record
             for zone, zone_record in zone_records.items()
@@ -91,24 +93,26 @@ class ZoneScheduler:
         likely = (
             []
             if question.only
-            else [zone_record for zone_record in others if self._may_fit(zone_record, tender.group)]
+            else [zone_record for zone_record in others if self._may_fit(zone_record, bid_request.group)]
         )
-        chosen = self._choose(tender, likely)
+        chosen = self._choose(bid_request, likely)
         named = [zone_records[zone] for zone in question.also if zone in zone_records and zone != k.zone]
         await self._distances.learn(zone_record.contacts[0].address for zone_record in (*named, *chosen))
         zones = [
             zone_record.zone
-            for zone_record in sorted(chosen, key=lambda zone_record: self._remoteness(tender, zone_record))
+            for zone_record in sorted(
+                chosen, key=lambda zone_record: self._remoteness(bid_request, zone_record)
+            )
         ]
-        first = len(zones) if tender.group.chooses_zone else 1
-        bids = await self._ask(tender, [*question.also, *zones[:first]])
-        if sum(len(bid.scores) for zone in bids for bid in zone.bids) < tender.slots:
-            bids += await self._ask(tender, zones[first:])
+        first = len(zones) if bid_request.group.chooses_zone else 1
+        bids = await self._ask(bid_request, [*question.also, *zones[:first]])
+        if sum(len(bid.scores) for zone in bids for bid in zone.bids) < bid_request.slots:
+            bids += await self._ask(bid_request, zones[first:])
         return ZoneBids(tuple(bids), len(others) - len(likely))
 
-    def _choose(self, tender: Tender, zone_records: list[ZoneRecord]) -> list[ZoneRecord]:
+    def _choose(self, bid_request: BidRequest, zone_records: list[ZoneRecord]) -> list[ZoneRecord]:
         """Zones that have just refused go last, so that further bid requests widen to the whole fleet."""
-        best = min(max(_BEST, tender.slots * tender.group.spreads), _MOST_ZONES)
+        best = min(max(_BEST, bid_request.slots * bid_request.group.spreads), _MOST_ZONES)
         if len(zone_records) <= best + _AT_RANDOM:
             return zone_records
 
@@ -117,15 +121,15 @@ class ZoneScheduler:
                 self._gateway.is_silent(zone_record.zone)
                 or self._refused_at.get(zone_record.zone, -math.inf) > since
             )
-            return is_spent, *self._remoteness(tender, zone_record)
+            return is_spent, *self._remoteness(bid_request, zone_record)
 
         since, ranked = self._since, zone_records[:]
         ranked.sort(key=promise)
         return ranked[:best] + self._k.rng.sample(ranked[best:], _AT_RANDOM)
 
-    def _remoteness(self, tender: Tender, zone_record: ZoneRecord) -> tuple[int, int, int, int]:
+    def _remoteness(self, bid_request: BidRequest, zone_record: ZoneRecord) -> tuple[int, int, int, int]:
         """With no graph, an address that begins like an anchor's is the best hint that it is near."""
-        address, anchors = zone_record.contacts[0].address, tender.anchors
+        address, anchors = zone_record.contacts[0].address, bid_request.anchors
         found = (
             self._distances.between_ms(address, anchors)
             if anchors
@@ -133,7 +137,7 @@ class ZoneScheduler:
         )
         likeness = max((_likeness(address, anchor) for anchor in anchors), default=0)
         band = _band(_UNKNOWN_MS if found is None else found)
-        return band, -likeness, summary.lowest_tier(zone_record), weight(tender.stack, zone_record.zone)
+        return band, -likeness, summary.lowest_tier(zone_record), weight(bid_request.stack, zone_record.zone)
 
     def _may_fit(self, zone_record: ZoneRecord, group: Group) -> bool:
         largest = self._gateway.directory.room_of(zone_record.zone, self._since)
@@ -145,8 +149,8 @@ class ZoneScheduler:
     def _since(self) -> float:
         return self._k.clock.now() - _REMEMBERED * self._k.timing.retry_s
 
-    async def _ask(self, tender: Tender, zones: Sequence[str]) -> list[ZoneBid]:
-        replies, silent = await self._zone_client.ask_each(zones, calls.QUOTE, tender)
+    async def _ask(self, bid_request: BidRequest, zones: Sequence[str]) -> list[ZoneBid]:
+        replies, silent = await self._zone_client.ask_each(zones, calls.QUOTE, bid_request)
         bids = [ZoneBid(zone, reason="no answer") for zone in silent]
         for zone, reply in replies.items():
             zone_record = self._gateway.directory.zone_records.get(zone) if zone != self._k.zone else None

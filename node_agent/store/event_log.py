@@ -7,7 +7,7 @@ from fogorch.rpc.reports import Event
 from fogorch.spec.usage import Anomaly
 from node_agent.clock import Clock
 from node_agent.store.tables import Table
-from node_agent.store.write_buffer import Journal
+from node_agent.store.write_buffer import WriteBuffer
 
 MAX_EVENTS = 1000
 EVENTS = Table("events", Event)
@@ -28,13 +28,13 @@ log = logging.getLogger(__name__)
 class EventLog:
     """A crash loses the latest events. Numbers then jump, so that a follower is not sent one twice."""
 
-    def __init__(self, me: str, clock: Clock, journal: Journal) -> None:
+    def __init__(self, me: str, clock: Clock, buffer: WriteBuffer) -> None:
         self.counts: Counter[str] = Counter()
         """By kind, since the agent started."""
         self._me = me
         self._clock = clock
-        self._journal = journal
-        self._events = deque(sorted(journal.load(EVENTS).values(), key=lambda e: e.number), maxlen=MAX_EVENTS)
+        self._buffer = buffer
+        self._events = deque(sorted(buffer.load(EVENTS).values(), key=lambda e: e.number), maxlen=MAX_EVENTS)
         self._number = self._events[-1].number + 100 * MAX_EVENTS if self._events else 0
 
     def record(
@@ -50,7 +50,7 @@ class EventLog:
         self._number += 1
         event = Event(self._clock.wall(), self._me, self._number, kind, stack, message, anomaly)
         self._events.append(event)
-        self._journal.put(
+        self._buffer.put(
             EVENTS, str(event.number % MAX_EVENTS), event, lazy=bool(self.counts) and not anomaly
         )
         self.counts[kind] += 1

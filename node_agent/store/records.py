@@ -1,7 +1,8 @@
 """This node's copy of the zone's signed records.
 
-For each key the highest (version, digest) wins, in whatever order records arrive, so ledgers that have seen
-the same records are equal. A removed stack stays as a record that says so. Only a revocation drops records.
+For each key the highest (version, digest) wins, in whatever order records arrive, so record stores that have
+seen the same records are equal. A removed stack stays as a record that says so. Only a revocation drops
+records.
 """
 
 import logging
@@ -41,7 +42,7 @@ from fogorch.security.signing import Signed, Trust, Verified
 from fogorch.spec.stack import Pace
 from node_agent.store.tables import Changes, Table
 from node_agent.store.tombstones import blank_of
-from node_agent.store.write_buffer import Journal
+from node_agent.store.write_buffer import WriteBuffer
 
 BUCKETS = 32
 RECORDS = Table("ledger", Signed)
@@ -97,13 +98,13 @@ _OF_THE_PRESENT = (*_OF_MEMBERS, ControllerRecord, ZoneRecord, Topology, Pulse)
 _TURNS = {"revocation": 0, "request": 2, "rollout": 3}
 
 
-class Ledger:
-    def __init__(self, trust: Trust, credentials: Credentials, journal: Journal) -> None:
+class RecordStore:
+    def __init__(self, trust: Trust, credentials: Credentials, buffer: WriteBuffer) -> None:
         self._identity = credentials.identity
         self.zone = self._identity.zone
         self.entries: dict[str, Entry] = {}
         self.requests: dict[str, Verified[Request]] = {}
-        """As they are in effect: a group that is rolled back has its earlier shape, whatever was signed."""
+        """As they are in effect: a group that is rolled back has its earlier spec, whatever was signed."""
         self.task_lists: dict[str, Verified[TaskList]] = {}
         self.other_zones: dict[str, ZoneRecord] = {}
         """A few, by which a new gateway finds the rest. With none, this zone is the whole fleet."""
@@ -117,7 +118,7 @@ class Ledger:
         """Told of each entry that a revocation has dropped."""
         self.credentials = credentials
         self._trust = trust
-        self._journal = journal
+        self._buffer = buffer
         self._voided: set[str] = set()
         self._signatures: set[bytes] = set()
         self._tasks: dict[str, dict[str, list[Task]]] = {}
@@ -129,19 +130,19 @@ class Ledger:
         self._watchers.setdefault(kind, []).append(watcher)
 
     def load(self) -> None:
-        for key, signed in self._journal.load(VOIDED).items():
+        for key, signed in self._buffer.load(VOIDED).items():
             with suppress(DeniedError, ProtocolError):
                 entry: Verified[Any] = self._trust.verify(Request, signed)
                 self._index(None, replace(entry, record=blank_of(entry.record)))
                 self._voided.add(key)
-        for key, signed in self._journal.load(RECORDS).items():
+        for key, signed in self._buffer.load(RECORDS).items():
             try:
                 self._enter(self.verify(signed), source="")
             except (DeniedError, ProtocolError):
                 log.warning("the stored %s is damaged, and will be fetched again", key)
-                self._journal.put(RECORDS, key, None)
+                self._buffer.put(RECORDS, key, None)
                 if key != RELEASE_KEY:
-                    self._journal.note_loss(f"its record {key} is damaged")
+                    self._buffer.note_loss(f"its record {key} is damaged")
 
     def all(self, kind: type[R]) -> list[Verified[R]]:
         entries: Iterable[Verified[Any]] = self.entries.values()
@@ -224,7 +225,7 @@ class Ledger:
 
     def add(self, entry: Entry, source: str = "") -> None:
         if self._enter(entry, source) and not isinstance(entry.record, Pulse):
-            self._journal.put(
+            self._buffer.put(
                 RECORDS,
                 entry.key,
                 entry.signed,
@@ -241,7 +242,7 @@ class Ledger:
             fresh = (e for e in entries if not (old := before[e.key]) or e.order > old.order)
             return {(RECORDS, entry.key): entry.signed for entry in fresh if not self.is_void(entry)}
 
-        await self._journal.flush(changes)
+        await self._buffer.flush(changes)
         for entry in entries:
             if self.entries.get(entry.key) is not before[entry.key]:
                 self.add(entry, source)  # What came meanwhile is on its way to the disk, and may be older.
@@ -256,8 +257,8 @@ class Ledger:
         entries = [self.sign(record) for record in records]
         before = [self.entries.get(entry.key) for entry in entries]
         for entry in entries:
-            self._journal.put(RECORDS, entry.key, entry.signed)
-        await self._journal.flush()
+            self._buffer.put(RECORDS, entry.key, entry.signed)
+        await self._buffer.flush()
         if all(self.entries.get(entry.key) is old for entry, old in zip(entries, before, strict=True)):
             for entry in entries:
                 self._enter(entry, source="")
@@ -276,7 +277,7 @@ class Ledger:
             self._toggle(old)
         if key in self._voided:
             self._voided.remove(key)
-            self._journal.put(VOIDED, key, None)
+            self._buffer.put(VOIDED, key, None)
         self._toggle(entry)
         self._index(old, entry)
         for listener in self.on_entry:
@@ -288,14 +289,14 @@ class Ledger:
         """To watchers, its stack seems removed and its list empty, until a valid record takes its place."""
         entry: Verified[Any] = self.entries.pop(key)
         self._toggle(entry)
-        self._journal.put(RECORDS, key, None)
+        self._buffer.put(RECORDS, key, None)
         if blank := blank_of(entry.record):
             self._index(entry, replace(entry, record=blank))
             self._tell(entry, replace(entry, record=blank))
         match record := entry.record:
             case Request():
                 self._voided.add(key)
-                self._journal.put(VOIDED, key, entry.signed)
+                self._buffer.put(VOIDED, key, entry.signed)
                 if rollout_key(record.stack.name) in self.entries:
                     self._void(rollout_key(record.stack.name))
             case TaskList():

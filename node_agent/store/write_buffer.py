@@ -21,7 +21,7 @@ R = TypeVar("R")
 log = logging.getLogger(__name__)
 
 
-class Journal:
+class WriteBuffer:
     def __init__(self, store: Store, clock: Clock) -> None:
         self.load = store.load
         self.failure: StoreError | None = None

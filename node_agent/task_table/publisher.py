@@ -9,13 +9,15 @@ from fogorch.security.signing import Verified
 from fogorch.spec.resources import Resources
 from node_agent.clock import Clock, Wakeup
 from node_agent.store.event_log import EventLog
-from node_agent.store.records import Ledger
+from node_agent.store.records import RecordStore
 
 
-class Bulletin:
+class StatusPublisher:
     """The number need not be durable. If a higher one of its own turns up, this node publishes above it."""
 
-    def __init__(self, me: str, clock: Clock, ledger: Ledger, events: EventLog, interval_s: float) -> None:
+    def __init__(
+        self, me: str, clock: Clock, store: RecordStore, events: EventLog, interval_s: float
+    ) -> None:
         self.tasks: Callable[[], Iterable[Task]] = tuple
         self.taints: Callable[[], Iterable[Taint]] = tuple
         self.reserved: Callable[[], Resources] = Resources
@@ -23,12 +25,12 @@ class Bulletin:
         """Whether this node may have tasks that it does not know of. Its last list then stands."""
         self._me = me
         self._clock = clock
-        self._ledger = ledger
+        self._records = store
         self._events = events
         self._interval_s = interval_s
         self._delays: dict[tuple[str, bool], list[Delay]] = {}
         self._outdated = Wakeup()
-        ledger.watch(TaskList, self._notice)
+        store.watch(TaskList, self._notice)
 
     def touch(self) -> None:
         self._outdated.set()
@@ -48,14 +50,14 @@ class Bulletin:
         """Returns the list as it is at this moment."""
         tasks = tuple(self.tasks())
         delays = tuple(delay for _, delays in sorted(self._delays.items()) for delay in delays)
-        last = self._ledger.task_lists.get(self._me)
+        last = self._records.task_lists.get(self._me)
         if self.is_held():
-            return last or self._ledger.sign(TaskList(self._me, 0))
+            return last or self._records.sign(TaskList(self._me, 0))
         number = last.record.number if last else 0
         current = TaskList(self._me, number, tasks, delays, tuple(self.taints()), self.reserved())
         if not last or last.record != current:
-            last = self._ledger.sign(replace(current, number=current.number + 1))
-            self._ledger.add(last)
+            last = self._records.sign(replace(current, number=current.number + 1))
+            self._records.add(last)
         return last
 
     async def run(self) -> None:

@@ -11,7 +11,7 @@ from fogorch.records.tasks import FINAL, State, Task
 from fogorch.security.signing import Verified
 from fogorch.spec.stack import Service, Stack
 from node_agent.clock import Clock
-from node_agent.store.records import Ledger
+from node_agent.store.records import RecordStore
 
 _GONE = (*FINAL, State.STOPPED, State.UNKNOWN)
 
@@ -21,28 +21,28 @@ class _Former(NamedTuple):
     until: float
 
 
-class Departures:
-    def __init__(self, ledger: Ledger, clock: Clock, patience_s: float) -> None:
-        self._ledger = ledger
+class RemovedServices:
+    def __init__(self, store: RecordStore, clock: Clock, patience_s: float) -> None:
+        self._records = store
         self._clock = clock
         self._patience_s = patience_s
         self._former: dict[str, _Former] = {}
-        ledger.watch(Request, self._on_request)
+        store.watch(Request, self._on_request)
 
     def stack_with(self, name: str, *services: str) -> Stack:
         """The present one, unless only the one before it has these services."""
-        present, former = self._ledger.requests[name].record.stack, self._former.get(name)
+        present, former = self._records.requests[name].record.stack, self._former.get(name)
         is_present = not former or all(service in present.services for service in services)
         return former.stack if former and not is_present else present
 
     def patience_s(self, name: str) -> float:
         """How long a service waits for its dependants to stop."""
         former = self._former.get(name)
-        return self._patience_for(former.stack if former else self._ledger.requests[name].record.stack)
+        return self._patience_for(former.stack if former else self._records.requests[name].record.stack)
 
     def is_retired(self, name: str, service: str) -> bool:
         """Whether no copy of it is wanted anywhere."""
-        group = self._ledger.requests[name].record.stack.group_of(service)
+        group = self._records.requests[name].record.stack.group_of(service)
         return not group or not group.replicas
 
     def service(self, name: str, service: str) -> Service | None:
@@ -50,7 +50,7 @@ class Departures:
 
     def holds_up(self, task: Task, service: str) -> bool:
         """Whether one of the task's services is retired, has yet to stop, and needs `service` until then."""
-        group = self._ledger.requests[task.stack].record.stack.group(task.group)
+        group = self._records.requests[task.stack].record.stack.group(task.group)
         if group and group.replicas and not task.stopping:  # It waits for its turn in an update.
             return False
         leaving = (

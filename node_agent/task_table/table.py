@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from fogorch.records.bids import Ballot
+from fogorch.records.bids import SlotAward
 from fogorch.records.tasks import FINAL, ServiceStatus, Slot, State, Task
 from fogorch.spec.accelerators import Accelerator
 from fogorch.spec.resources import Resources
@@ -19,7 +19,7 @@ class Allocation:
 
 
 @dataclass(frozen=True, slots=True)
-class Holding:
+class LocalTask:
     """It has an allocation for each of the group's demands."""
 
     task: Task
@@ -36,51 +36,53 @@ class Holding:
         return tuple(a.devices for owner, a in zip(owners, self.allocations, strict=True) if owner == service)
 
 
-HOLDINGS = Table("holdings", Holding)
-BALLOTS = Table("ballots", Ballot)
+LOCAL_TASKS = Table("holdings", LocalTask)
+SLOT_AWARDS = Table("ballots", SlotAward)
 
 
-class Holdings:
+class TaskTable:
     """A task keeps its reservation until its containers are gone."""
 
     def __init__(self, knowledge: Knowledge) -> None:
         self.on_change: list[Callable[[], None]] = []
-        """Told when a task comes, goes or changes its shape, but not when its status changes."""
+        """Told when a task comes, goes or changes its spec, but not when its status changes."""
         self._k = knowledge
-        self._held: dict[Slot, Holding] = {}
-        self._by_stack: dict[str, dict[Slot, Holding]] = {}
-        for holding in knowledge.journal.load(HOLDINGS).values():
-            self._index(replace(holding, task=replace(holding.task, trouble="", shed=None, yields=False)))
-        self._ballots = knowledge.journal.load(BALLOTS)
+        self._held: dict[Slot, LocalTask] = {}
+        self._by_stack: dict[str, dict[Slot, LocalTask]] = {}
+        for local in knowledge.buffer.load(LOCAL_TASKS).values():
+            self._index(replace(local, task=replace(local.task, trouble="", shed=None, yields=False)))
+        self._slot_awards = knowledge.buffer.load(SLOT_AWARDS)
         self._troubles: dict[Slot, dict[str, str]] = {}
         self._changed()
-        knowledge.bulletin.tasks = lambda: (self._held[slot].task for slot in sorted(self._held))
+        knowledge.publisher.tasks = lambda: (self._held[slot].task for slot in sorted(self._held))
 
-    def __iter__(self) -> Iterator[Holding]:
+    def __iter__(self) -> Iterator[LocalTask]:
         return iter(list(self._held.values()))
 
     def __len__(self) -> int:
         return len(self._held)
 
-    def get(self, slot: Slot) -> Holding | None:
+    def get(self, slot: Slot) -> LocalTask | None:
         return self._held.get(slot)
 
-    def of(self, stack: str) -> list[Holding]:
+    def of(self, stack: str) -> list[LocalTask]:
         return list(self._by_stack.get(stack, {}).values())
 
     def groups(self, stack: str) -> frozenset[str]:
-        return frozenset(holding.group.name for holding in self.of(stack) if not holding.task.stopping)
+        return frozenset(local.group.name for local in self.of(stack) if not local.task.stopping)
 
     def blobs(self) -> set[str]:
         """Those that a container may yet be started with."""
-        return {name for holding in self if not holding.task.stopping for name in holding.group.blobs}
+        return {name for local in self if not local.task.stopping for name in local.group.blobs}
 
-    def find(self, stack: str, service: str, replica: int) -> tuple[Holding, Service] | None:
-        held = (holding for holding in self.of(stack) if holding.task.replica == replica)
+    def find(self, stack: str, service: str, replica: int) -> tuple[LocalTask, Service] | None:
+        held = (local for local in self.of(stack) if local.task.replica == replica)
         return next(((h, found) for h in held for found in h.group.services if found.name == service), None)
 
-    def ballots(self, stack: str) -> tuple[Ballot, ...]:
-        return tuple(self._ballots[key] for h in self.of(stack) if (key := str(h.task.slot)) in self._ballots)
+    def slot_awards(self, stack: str) -> tuple[SlotAward, ...]:
+        return tuple(
+            self._slot_awards[key] for h in self.of(stack) if (key := str(h.task.slot)) in self._slot_awards
+        )
 
     def take(
         self, slot: Slot, attempt: int, group: Group, moves: int, allocations: tuple[Allocation, ...]
@@ -95,22 +97,22 @@ class Holdings:
         services = tuple(kept.get(service.name, ServiceStatus(service.name)) for service in group.services)
         self._troubles.pop(slot, None)
         task = Task(*slot, attempt, group.revision, services, moves=moves)
-        self._put(Holding(task, group, allocations))
+        self._put(LocalTask(task, group, allocations))
         self._changed()
 
-    def restore(self, holding: Holding) -> None:
+    def restore(self, local: LocalTask) -> None:
         """For a task that was admitted before this node lost its state."""
-        self._put(holding)
+        self._put(local)
         self._changed()
 
-    def keep_ballot(self, slot: Slot, ballot: Ballot) -> None:
-        self._ballots[str(slot)] = ballot
-        self._k.journal.put(BALLOTS, str(slot), ballot)
+    def keep_slot_award(self, slot: Slot, slot_award: SlotAward) -> None:
+        self._slot_awards[str(slot)] = slot_award
+        self._k.buffer.put(SLOT_AWARDS, str(slot), slot_award)
 
     def stop(self, slot: Slot, why: str) -> None:
-        holding = self._held[slot]
-        if not holding.task.stopping:
-            self._put(replace(holding, task=replace(holding.task, stopping=True)))
+        local = self._held[slot]
+        if not local.task.stopping:
+            self._put(replace(local, task=replace(local.task, stopping=True)))
             self._k.events.record("stopping", f"{slot}: {why}", slot.stack)
             self._changed()
 
@@ -119,52 +121,50 @@ class Holdings:
         if not self._by_stack[slot.stack]:
             del self._by_stack[slot.stack]
         self._troubles.pop(slot, None)
-        self._ballots.pop(str(slot), None)
-        self._k.journal.put(HOLDINGS, str(slot), None)
-        self._k.journal.put(BALLOTS, str(slot), None)
+        self._slot_awards.pop(str(slot), None)
+        self._k.buffer.put(LOCAL_TASKS, str(slot), None)
+        self._k.buffer.put(SLOT_AWARDS, str(slot), None)
         self._changed()
 
     def report(self, slot: Slot, services: tuple[ServiceStatus, ...]) -> None:
-        holding = self._held[slot]
-        if services != holding.task.services:
+        local = self._held[slot]
+        if services != local.task.services:
             # The engine remembers what is running. It need not remember that a job has been done.
-            ended = any(
-                s.state in (*FINAL, State.STOPPED) and s not in holding.task.services for s in services
-            )
-            task = replace(holding.task, services=services)
-            if task.keeps_data and not holding.task.keeps_data:
+            ended = any(s.state in (*FINAL, State.STOPPED) and s not in local.task.services for s in services)
+            task = replace(local.task, services=services)
+            if task.keeps_data and not local.task.keeps_data:
                 task, ended = self._tied(task), True
-            self._put(replace(holding, task=task), lazy=not ended)
+            self._put(replace(local, task=task), lazy=not ended)
 
     def complain(self, slot: Slot, about: Literal["fit", "start"], trouble: str) -> None:
         """Asks the steward to find the slot another node or, with no trouble, takes that back."""
-        holding = self._held[slot]
-        if holding.is_tied:
+        local = self._held[slot]
+        if local.is_tied:
             return
         troubles = self._troubles.setdefault(slot, {})
         troubles[about] = trouble
         trouble = max(troubles.values())
-        if trouble != holding.task.trouble:
-            self._put(replace(holding, task=replace(holding.task, trouble=trouble)), lazy=True)
+        if trouble != local.task.trouble:
+            self._put(replace(local, task=replace(local.task, trouble=trouble)), lazy=True)
 
     def set_yielding(self, slot: Slot, yields: bool) -> None:
-        holding = self._held[slot]
-        if yields != holding.task.yields:
-            self._put(replace(holding, task=replace(holding.task, yields=yields)), lazy=True)
+        local = self._held[slot]
+        if yields != local.task.yields:
+            self._put(replace(local, task=replace(local.task, yields=yields)), lazy=True)
 
-    def note_misfit(self, slot: Slot, revision: str) -> None:
-        holding = self._held[slot]
-        if revision != holding.task.misfit:
-            self._put(replace(holding, task=replace(holding.task, misfit=revision)), lazy=True)
+    def note_refusal(self, slot: Slot, revision: str) -> None:
+        local = self._held[slot]
+        if revision != local.task.refused_revision:
+            self._put(replace(local, task=replace(local.task, refused_revision=revision)), lazy=True)
 
     def offer(self, slot: Slot, load: Resources, moves: int) -> None:
         """Lets a node that has `load` to spare take the slot over."""
-        holding = self._held[slot]
-        self._put(replace(holding, task=replace(holding.task, shed=load, moves=moves)), lazy=True)
+        local = self._held[slot]
+        self._put(replace(local, task=replace(local.task, shed=load, moves=moves)), lazy=True)
 
     def withdraw(self, slot: Slot) -> None:
-        holding = self._held[slot]
-        self._put(replace(holding, task=replace(holding.task, shed=None)), lazy=True)
+        local = self._held[slot]
+        self._put(replace(local, task=replace(local.task, shed=None)), lazy=True)
 
     def _tied(self, task: Task) -> Task:
         found = next(f"{each.service}:{path}" for each in task.services for path in each.found_volumes)
@@ -175,16 +175,16 @@ class Holdings:
         self._troubles.pop(task.slot, None)
         return replace(task, trouble="", shed=None)
 
-    def _index(self, holding: Holding) -> None:
-        slot = holding.task.slot
-        self._held[slot] = self._by_stack.setdefault(slot.stack, {})[slot] = holding
+    def _index(self, local: LocalTask) -> None:
+        slot = local.task.slot
+        self._held[slot] = self._by_stack.setdefault(slot.stack, {})[slot] = local
 
-    def _put(self, holding: Holding, *, lazy: bool = False) -> None:
-        self._index(holding)
-        self._k.journal.put(HOLDINGS, str(holding.task.slot), holding, lazy=lazy)
-        self._k.bulletin.touch()
+    def _put(self, local: LocalTask, *, lazy: bool = False) -> None:
+        self._index(local)
+        self._k.buffer.put(LOCAL_TASKS, str(local.task.slot), local, lazy=lazy)
+        self._k.publisher.touch()
 
     def _changed(self) -> None:
-        self._k.bulletin.touch()
+        self._k.publisher.touch()
         for listener in self.on_change:
             listener()

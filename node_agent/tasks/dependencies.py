@@ -10,11 +10,11 @@ from enum import Enum, auto
 from fogorch.records.members import Liveness
 from fogorch.records.tasks import SOUND, ServiceStatus, Slot, State
 from fogorch.spec.stack import Dependency, Group
-from node_agent.gossip.anti_entropy import Sync
+from node_agent.gossip.anti_entropy import AntiEntropy
 from node_agent.membership.knowledge import Knowledge
 from node_agent.runtime.interface import ContainerKey
 from node_agent.scheduler.instance import Instance
-from node_agent.task_table.table import Holding, Holdings
+from node_agent.task_table.table import LocalTask, TaskTable
 
 
 class Standing(Enum):
@@ -25,15 +25,15 @@ class Standing(Enum):
 
 
 class Dependencies:
-    def __init__(self, knowledge: Knowledge, sync: Sync, holdings: Holdings) -> None:
+    def __init__(self, knowledge: Knowledge, sync: AntiEntropy, table: TaskTable) -> None:
         self._k = knowledge
         self._sync = sync
-        self._holdings = holdings
+        self._table = table
 
     def standing(
         self,
         dependency: Dependency,
-        holding: Holding,
+        local: LocalTask,
         status_of: Callable[[ContainerKey], ServiceStatus],
         *,
         has_run: bool,
@@ -46,10 +46,10 @@ class Dependencies:
         what it needs, as one does that `has_run`, unless that is a step that must come first.
         """
         takes_any = has_run or (is_down and not dependency.completed)
-        k, slot = self._k, holding.task.slot
-        group = k.ledger.requests[slot.stack].record.stack.group_of(dependency.service)
+        k, slot = self._k, local.task.slot
+        group = k.records.requests[slot.stack].record.stack.group_of(dependency.service)
         statuses: list[ServiceStatus] | None = None
-        if is_beside := any(service.name == dependency.service for service in holding.group.services):
+        if is_beside := any(service.name == dependency.service for service in local.group.services):
             statuses = [status_of(ContainerKey(slot.stack, dependency.service, slot.replica))]
         elif group and group.replicas:
             statuses = self._statuses(
@@ -78,14 +78,12 @@ class Dependencies:
         waited_s: float,
     ) -> list[ServiceStatus] | None:
         """Of the copies in another group that count. None if there is no telling, and so no waiting."""
-        k, request = self._k, self._k.ledger.requests[slot.stack].record
+        k, request = self._k, self._k.records.requests[slot.stack].record
 
         def counts(revision: str) -> bool:
             return takes_any or revision == group.revision
 
-        held = [
-            h for h in self._holdings.of(slot.stack) if h.group.name == group.name and not h.task.stopping
-        ]
+        held = [h for h in self._table.of(slot.stack) if h.group.name == group.name and not h.task.stopping]
         own = [
             status_of(ContainerKey(slot.stack, service, h.task.replica))
             for h in held
@@ -97,7 +95,7 @@ class Dependencies:
             return own
         copies = [
             (node, status)
-            for node, tasks in k.ledger.tasks_of(slot.stack).items()
+            for node, tasks in k.records.tasks_of(slot.stack).items()
             for task in tasks
             if node != k.me and not task.stopping and counts(task.revision)
             for status in task.services
@@ -110,7 +108,7 @@ class Dependencies:
         ]
         far = [
             ServiceStatus(service, p.state)
-            for p in Instance(k.ledger, request).assignment.progress
+            for p in Instance(k.records, request).assignment.progress
             if p.service == service and counts(p.revision)
         ]
         if heard:

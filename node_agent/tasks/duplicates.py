@@ -12,13 +12,13 @@ from fogorch.rpc import calls
 from fogorch.rpc.messages import News, Nothing
 from node_agent.membership.knowledge import Knowledge
 from node_agent.scheduler.slots import Copy, makes_way
-from node_agent.task_table.table import Holdings
+from node_agent.task_table.table import TaskTable
 
 
-class Rivals:
-    def __init__(self, knowledge: Knowledge, holdings: Holdings, review_again: Callable[[str], None]) -> None:
+class Duplicates:
+    def __init__(self, knowledge: Knowledge, table: TaskTable, review_again: Callable[[str], None]) -> None:
         self._k = knowledge
-        self._holdings = holdings
+        self._table = table
         self._review_again = review_again
         self._confirming: set[tuple[str, str]] = set()
         self._put_off: dict[str, set[str]] = {}
@@ -41,11 +41,9 @@ class Rivals:
     def _beaten(self, stack: str) -> Iterator[tuple[Slot, str]]:
         """This node's slots that another node fills better, each with that node."""
         k = self._k
-        request = k.ledger.requests[stack].record
-        own = {
-            (h.task.group, h.task.replica): h.task for h in self._holdings.of(stack) if not h.task.stopping
-        }
-        for node, tasks in k.ledger.tasks_of(stack).items():
+        request = k.records.requests[stack].record
+        own = {(h.task.group, h.task.replica): h.task for h in self._table.of(stack) if not h.task.stopping}
+        for node, tasks in k.records.tasks_of(stack).items():
             for task in tasks if node != k.me else ():
                 mine = own.get((task.group, task.replica))
                 if (
@@ -63,10 +61,10 @@ class Rivals:
         try:
             news = await k.try_call(node, calls.READ_TASKS, Nothing(), patient=True)
             if news:
-                k.ledger.receive(news.records, node)
-            if news and k.ledger.task_lists[node].signed in news.records:
+                k.records.receive(news.records, node)
+            if news and k.records.task_lists[node].signed in news.records:
                 for slot in [slot for slot, better in self._beaten(stack) if better == node]:
-                    self._holdings.stop(slot, f"the copy on {node} takes over")
+                    self._table.stop(slot, f"the copy on {node} takes over")
             else:
                 await k.clock.sleep(k.timing.retry_s / 4)
         finally:
@@ -74,4 +72,4 @@ class Rivals:
             self._review_again(stack)
 
     async def _on_read_tasks(self, caller: str, _: Nothing) -> News:
-        return News((self._k.bulletin.publish().signed,))
+        return News((self._k.publisher.publish().signed,))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fogorch.records.tasks import FINAL, Probation, ServiceStatus, State
+from fogorch.records.tasks import FINAL, ServiceStatus, State, UpdateHealth
 from fogorch.spec.stack import Restart, Service
 from node_agent.runtime.interface import Container, Health
 
@@ -10,7 +10,7 @@ _FIRST_PAUSE_S = 0.25
 _LONGEST_PAUSE_S = 60.0
 _STABLE_AFTER_S = 30.0
 _STARTS_BEFORE_GIVING_UP = 3
-_MISHAPS_THAT_FAIL = 3
+_FAILURES_THAT_FAIL = 3
 _FAILED_SUPPLIES_THAT_STALL = 6
 _MAX_DETAIL = 300
 _SHOWN = {Health.STARTING: State.CHECKING, Health.UNHEALTHY: State.UNHEALTHY}
@@ -32,10 +32,10 @@ class Run:
     """Since it was last stopped from outside. `max_restarts` counts these."""
     health: Health | None = None
     sound_since: float | None = None
-    mishaps: int = 0
+    failures: int = 0
     """Crashes and failed starts."""
-    last_mishap: str = ""
-    verdict: Probation = Probation.PENDING
+    last_failure: str = ""
+    verdict: UpdateHealth = UpdateHealth.PENDING
     is_paused: bool = False
     is_old_serving: bool = False
     is_old_down: bool = False
@@ -63,10 +63,10 @@ class Run:
             return "by `docker pause`"
         if self.shown is State.UNHEALTHY:
             return "its health check fails"
-        return self.detail or (self.last_mishap if self.verdict is Probation.FAILED else "")
+        return self.detail or (self.last_failure if self.verdict is UpdateHealth.FAILED else "")
 
     @property
-    def is_hopeless(self) -> bool:
+    def has_given_up(self) -> bool:
         """Whether another node should try. A program that starts and then crashes would do so anywhere."""
         return self.failed_starts >= _STARTS_BEFORE_GIVING_UP
 
@@ -94,18 +94,18 @@ class Run:
         elif status.ended_under:
             self.stopped_by_hand(status.ended_under)
 
-    def judge(self, now: float, monitor_s: float) -> Probation:
+    def judge(self, now: float, monitor_s: float) -> UpdateHealth:
         """A container that has once been sound for `monitor_s` has passed for good."""
-        if self.verdict is not Probation.PASSED:
+        if self.verdict is not UpdateHealth.PASSED:
             if self.state is State.DONE or (
                 self.sound_since is not None and now >= self.sound_since + monitor_s
             ):
-                self.verdict = Probation.PASSED
-            elif self.shown in (State.FAILED, State.UNHEALTHY) or self.mishaps >= _MISHAPS_THAT_FAIL:
-                self.verdict = Probation.FAILED
-            elif self.verdict is not Probation.FAILED:
+                self.verdict = UpdateHealth.PASSED
+            elif self.shown in (State.FAILED, State.UNHEALTHY) or self.failures >= _FAILURES_THAT_FAIL:
+                self.verdict = UpdateHealth.FAILED
+            elif self.verdict is not UpdateHealth.FAILED:
                 is_stalled = self.failed_starts >= _FAILED_SUPPLIES_THAT_STALL
-                self.verdict = Probation.UNSUPPLIED if is_stalled else Probation.PENDING
+                self.verdict = UpdateHealth.UNSUPPLIED if is_stalled else UpdateHealth.PENDING
         return self.verdict
 
     def started(
@@ -130,7 +130,7 @@ class Run:
         how = "ran out of memory" if container.oom_killed else f"exited with {container.exit_code}"
         if self._is_restarted(service, container):
             self.crashes += 1
-            self.mishaps, self.last_mishap = self.mishaps + 1, how
+            self.failures, self.last_failure = self.failures + 1, how
             self._set_back(how, now)
         else:
             self.state, self.detail = State.DONE if container.exit_code == 0 else State.FAILED, how
@@ -145,14 +145,14 @@ class Run:
         self.up_since, self.sound_since, self.setbacks, self.crashes = None, None, 0, 0
         self.expects_stop = expects_stop
         if self.state is State.FAILED:
-            self.mishaps, self.verdict = 0, Probation.PENDING
+            self.failures, self.verdict = 0, UpdateHealth.PENDING
         self._set_back(why, now)
 
-    def could_not_start(self, error: str, now: float, *, is_mishap: bool) -> None:
-        """A failed pull is no mishap: it says nothing about the container."""
+    def could_not_start(self, error: str, now: float, *, is_failure: bool) -> None:
+        """A failed pull is no failure: it says nothing about the container."""
         self.failed_starts += 1
-        if is_mishap:
-            self.mishaps, self.last_mishap = self.mishaps + 1, error[:_MAX_DETAIL]
+        if is_failure:
+            self.failures, self.last_failure = self.failures + 1, error[:_MAX_DETAIL]
         self._set_back(error[:_MAX_DETAIL], now)
 
     def _is_restarted(self, service: Service, container: Container) -> bool:

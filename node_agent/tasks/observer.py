@@ -8,19 +8,19 @@ from dataclasses import dataclass
 
 from fogorch.records.tasks import FINAL, State
 from fogorch.spec.stack import Restart
-from node_agent.leases.holder import Fence
+from node_agent.leases.holder import LeaseHolder
 from node_agent.membership.knowledge import Knowledge
 from node_agent.monitor.samples import Subject
 from node_agent.runtime.engine import Engine
 from node_agent.runtime.interface import Container, Ending, Health, Launch
-from node_agent.task_table.table import Holding
+from node_agent.task_table.table import LocalTask
 from node_agent.tasks.lifecycle import Run
-from node_agent.volumes.manager import Data
+from node_agent.volumes.manager import VolumeManager
 
 
 @dataclass(frozen=True, slots=True)
 class Wanted:
-    holding: Holding
+    local: LocalTask
     launch: Launch
     run: Run
     former: Launch | None = None
@@ -32,8 +32,8 @@ class Observer:
         self,
         knowledge: Knowledge,
         engine: Engine,
-        data: Data,
-        fence: Fence,
+        data: VolumeManager,
+        fence: LeaseHolder,
         on_out_of_memory: Sequence[Callable[[Subject], None]],
     ) -> None:
         self._k = knowledge
@@ -45,7 +45,7 @@ class Observer:
     def observe(self, wanted: Wanted) -> None:
         run, key, now, boot = wanted.run, wanted.launch.key, self._k.clock.now(), self._engine.boot
         container = self._engine.survey.containers.get(key)
-        if container and container.running and wanted.holding.group.is_fenced:
+        if container and container.running and wanted.local.group.is_fenced:
             self._fence.adopt(key)
         old = container if container and container.revision != run.revision else None
         run.is_old_serving = old is not None and old.running and old.health in (None, Health.HEALTHY)
@@ -55,7 +55,7 @@ class Observer:
             return
         has_ended = container is not None and container.exit_code is not None
         if container and (container.running or has_ended):
-            self._data.notice(wanted.holding, key, container)
+            self._data.notice(wanted.local, key, container)
         if container and container.running:
             run.started(now, boot, container.health, is_paused=container.paused)
         elif run.state in (*FINAL, State.STOPPED):
@@ -69,12 +69,12 @@ class Observer:
 
     def _account_for_end(self, wanted: Wanted, container: Container | None) -> None:
         run, key, now, events = wanted.run, wanted.launch.key, self._k.clock.now(), self._k.events
-        is_fenced = wanted.holding.group.is_fenced
+        is_fenced = wanted.local.group.is_fenced
         if is_fenced and self._fence.has_lapsed(key):
             run.interrupted("its lease ended", now)
             events.record("fenced", f"{key} was stopped, because its lease ended", key.stack)
             return
-        version = self._k.ledger.requests[key.stack].record.counter
+        version = self._k.records.requests[key.stack].record.counter
         if not container:
             run.interrupted("its container was removed", now)
         elif run.boot != self._engine.boot:
@@ -96,7 +96,7 @@ class Observer:
 
     def _reason_to_resume(self, wanted: Wanted) -> str:
         run, service = wanted.run, wanted.launch.service
-        request = self._k.ledger.requests[wanted.launch.key.stack].record
+        request = self._k.records.requests[wanted.launch.key.stack].record
         if request.resumes(run.status(service.name)):
             return "its stack was deployed again"
         is_for_good = service.restart is not Restart.ALWAYS or service.stays_stopped

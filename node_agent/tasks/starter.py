@@ -6,15 +6,15 @@ from dataclasses import replace
 from fogorch.errors import EngineError
 from fogorch.records.blobs import Audience
 from fogorch.spec.stack import Service
-from node_agent.blobs.image_collector import Images
+from node_agent.blobs.image_collector import ImageCollector
 from node_agent.blobs.transfers import BlobTransfers
-from node_agent.leases.holder import TOKEN_VARIABLE, Fence
+from node_agent.leases.holder import TOKEN_VARIABLE, LeaseHolder
 from node_agent.membership.knowledge import Knowledge
 from node_agent.runtime.engine import Engine
 from node_agent.runtime.image_names import image_name
 from node_agent.runtime.interface import Container, ContainerKey, Launch
-from node_agent.task_table.table import Holding, Holdings
-from node_agent.volumes.manager import Data
+from node_agent.task_table.table import LocalTask, TaskTable
+from node_agent.volumes.manager import VolumeManager
 
 
 class Starter:
@@ -29,16 +29,16 @@ class Starter:
         self,
         knowledge: Knowledge,
         engine: Engine,
-        holdings: Holdings,
+        table: TaskTable,
         transfers: BlobTransfers,
-        data: Data,
-        fence: Fence,
-        images: Images,
+        data: VolumeManager,
+        fence: LeaseHolder,
+        images: ImageCollector,
     ) -> None:
         self.on_start: tuple[Callable[[ContainerKey], None], ...] = ()
         self._k = knowledge
         self._engine = engine
-        self._holdings = holdings
+        self._table = table
         self._transfers = transfers
         self._data = data
         self._fence = fence
@@ -53,9 +53,9 @@ class Starter:
         )
         return has_files and (is_made or self._has_image(launch))
 
-    async def supply(self, holding: Holding, launch: Launch, progress: Callable[[str], None]) -> None:
+    async def supply(self, local: LocalTask, launch: Launch, progress: Callable[[str], None]) -> None:
         stack, service = launch.key.stack, launch.service
-        audience = Audience(stack, self._k.ledger.requests[stack].record.home, holding.group.constraints)
+        audience = Audience(stack, self._k.records.requests[stack].record.home, local.group.constraints)
         for name in service.blobs:
             progress("fetching its files")
             await self._transfers.fetch(name, audience)
@@ -83,9 +83,9 @@ class Starter:
         )
         await self._images.note_pull(service.pinned_image, before)
 
-    async def start(self, holding: Holding, launch: Launch) -> Container | None:
+    async def start(self, local: LocalTask, launch: Launch) -> Container | None:
         """None if the task has changed meanwhile."""
-        await self._k.journal.try_flush()
+        await self._k.buffer.try_flush()
         here = {"FOGORCH_NODE": self._k.me, "FOGORCH_ZONE": self._k.zone}
         if asked := {
             name: value for name, value in here.items() if launch.service.environment.get(name) == ""
@@ -95,7 +95,7 @@ class Starter:
             )
         launch = replace(
             launch,
-            devices=holding.devices_of(launch.key.service),
+            devices=local.devices_of(launch.key.service),
             blobs={
                 m.blob: await self._transfers.blob_store.open(m.blob, launch.key.stack)
                 for m in launch.service.mounts
@@ -103,16 +103,16 @@ class Starter:
             },
             hosts=await self.find_hosts(launch) if self.find_hosts else launch.hosts,
         )
-        await self._data.prepare(holding, launch)
-        now = self._holdings.get(holding.task.slot)
-        if not now or now.task.stopping or now.group != holding.group:
+        await self._data.prepare(local, launch)
+        now = self._table.get(local.task.slot)
+        if not now or now.task.stopping or now.group != local.group:
             return None
         self.starting |= {launch.key}
         try:
-            if holding.group.is_fenced:
+            if local.group.is_fenced:
                 container = await self._start_fenced(launch)
             else:
-                self._fence.release(launch.key)  # Its last shape may have been fenced.
+                self._fence.release(launch.key)  # Its last spec may have been fenced.
                 container = await self._engine.runtime.start(launch)
         finally:
             self.starting -= {launch.key}
@@ -137,7 +137,7 @@ class Starter:
 
     async def remove(self, key: ContainerKey, *, for_update: bool = False) -> None:
         # Were the reason lost in a crash, the container would come back. But a full disk must not keep it.
-        await self._k.journal.try_flush()
+        await self._k.buffer.try_flush()
         if self.drain:
             await self.drain(key)
         await self._engine.runtime.remove(key)

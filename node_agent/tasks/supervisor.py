@@ -12,12 +12,12 @@ from functools import partial
 
 from fogorch.errors import FogorchError
 from fogorch.records.requests import Request
-from fogorch.records.tasks import FINAL, Probation, State
+from fogorch.records.tasks import FINAL, State, UpdateHealth
 from fogorch.rpc import calls
 from fogorch.rpc.messages import News, Query
 from fogorch.security.signing import Verified
 from node_agent.clock import Wakeup
-from node_agent.leases.holder import Fence
+from node_agent.leases.holder import LeaseHolder
 from node_agent.membership.knowledge import Knowledge
 from node_agent.monitor.samples import Subject
 from node_agent.runtime.engine import Engine
@@ -26,14 +26,14 @@ from node_agent.runtime.interface import Container, ContainerKey, Launch
 from node_agent.runtime.launches import keys_of, launches_of
 from node_agent.store.marks import Mark
 from node_agent.store.tables import Table
-from node_agent.task_table.table import Holding, Holdings
+from node_agent.task_table.table import LocalTask, TaskTable
 from node_agent.tasks.conflicts import is_in_the_way
 from node_agent.tasks.dependencies import Dependencies, Standing
 from node_agent.tasks.lifecycle import Run
 from node_agent.tasks.observer import Observer, Wanted
 from node_agent.tasks.starter import Starter
 from node_agent.tasks.stop_order import StopOrder
-from node_agent.volumes.manager import Data
+from node_agent.volumes.manager import VolumeManager
 from node_agent.volumes.storage import image_volumes_in
 
 BOOTS = Table("boots", Mark)
@@ -50,49 +50,50 @@ class Supervisor:
         self,
         knowledge: Knowledge,
         engine: Engine,
-        holdings: Holdings,
+        table: TaskTable,
         starter: Starter,
-        data: Data,
-        fence: Fence,
+        data: VolumeManager,
+        fence: LeaseHolder,
         dependencies: Dependencies,
         stop_order: StopOrder,
     ) -> None:
-        self.on_hopeless: list[Callable[[Holding, str], None]] = []
+        self.on_given_up: list[Callable[[LocalTask, str], None]] = []
         self.on_out_of_memory: list[Callable[[Subject], None]] = []
         self.spares: Callable[[ContainerKey], bool] = lambda _: False
         """Whether a container that no task wants may belong to one that this node has forgotten."""
         self._k = knowledge
         self._engine = engine
-        self._holdings = holdings
+        self._table = table
         self._starter = starter
         self._data = data
         self._fence = fence
         self._observer = Observer(knowledge, engine, data, fence, self.on_out_of_memory)
         self._dependencies = dependencies
         self._stop_order = stop_order
-        self._boot = next((mark.number for mark in knowledge.journal.load(BOOTS).values()), None)
+        self._boot = next((mark.number for mark in knowledge.buffer.load(BOOTS).values()), None)
         self._wanted: dict[ContainerKey, Wanted] = {}
         self._busy: set[ContainerKey] = set()
         self._waits: dict[ContainerKey, asyncio.Task[None]] = {}
-        """Pulls, and pleas for a lease. They are called off when their container is no longer wanted."""
+        """Pulls, and lease requests for a lease.
+
+        They are called off when their container is no longer wanted.
+        """
         self._wakeup = Wakeup()
         self._is_replanned = self._is_surveyed = False
         self._next_pass_at = 0.0
         self._askers: list[Wakeup] = []
-        holdings.on_change.append(self._replan)
+        table.on_change.append(self._replan)
         fence.on_unguarded.append(self.restart)
-        knowledge.ledger.watch(Request, self._on_request)
+        knowledge.records.watch(Request, self._on_request)
         knowledge.router.add(calls.SURVEY_TASKS, self._on_survey_tasks)
 
     async def adopt(self) -> None:
         """The first pass, which finds what survived since the agent last ran."""
         self._plan()
-        for holding in self._holdings:
-            for key, status in zip(
-                keys_of(holding.task.slot, holding.group), holding.task.services, strict=True
-            ):
+        for local in self._table:
+            for key, status in zip(keys_of(local.task.slot, local.group), local.task.services, strict=True):
                 if key in self._wanted:
-                    version = self._k.ledger.requests[key.stack].record.counter
+                    version = self._k.records.requests[key.stack].record.counter
                     self._wanted[key].run.resume(status, self._boot, version)
         await self._pass()
 
@@ -111,13 +112,13 @@ class Supervisor:
 
         async def stop() -> None:
             # Stored first, or the next agent would take this for somebody's `docker stop`.
-            await self._k.journal.try_flush()
+            await self._k.buffer.try_flush()
             await self._starter.stop(key)
 
         self._k.events.record("restarting", f"{key}: {why}", key.stack)
         wanted.run.interrupted(why, self._k.clock.now(), expects_stop=True)
-        if (holding := self._holdings.get(wanted.holding.task.slot)) and self._is_replanned:
-            self._report(holding)
+        if (local := self._table.get(wanted.local.task.slot)) and self._is_replanned:
+            self._report(local)
         self._act(key, None, stop)
         return ""
 
@@ -127,15 +128,15 @@ class Supervisor:
 
     async def _on_survey_tasks(self, caller: str, query: Query) -> News:
         """A deploy may follow at once on a build of an image that is run by its name."""
-        k, groups = self._k, (holding.group for holding in self._holdings.of(query.stack))
+        k, groups = self._k, (local.group for local in self._table.of(query.stack))
         if any(service.image and not service.pin for group in groups for service in group.services):
             self._askers.append(passed := Wakeup())
             self._wakeup.set()
             await k.clock.wait(passed, until=k.clock.now() + k.timing.call_timeout_s / 2)
-        return News((k.bulletin.publish().signed,))
+        return News((k.publisher.publish().signed,))
 
     def _on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
-        if new.record.earlier or new.record.purge or self._holdings.of(new.record.stack.name):
+        if new.record.earlier or new.record.purge or self._table.of(new.record.stack.name):
             self._wakeup.set()
 
     def _replan(self) -> None:
@@ -145,9 +146,9 @@ class Supervisor:
     def _plan(self) -> None:
         self._is_replanned = True
         before, self._wanted = self._wanted, {}
-        for holding in self._holdings:
-            if not holding.task.stopping:
-                for launch in self._launches(holding, before):
+        for local in self._table:
+            if not local.task.stopping:
+                for launch in self._launches(local, before):
                     old = before.get(launch.key)
                     # A job that has ended runs again if its restart policy now says otherwise.
                     is_same = old and old.launch.revision == launch.revision
@@ -161,18 +162,16 @@ class Supervisor:
                     former = None
                     if old and not run.has_started:
                         former = old.launch if old.run.has_started else old.former
-                    self._wanted[launch.key] = Wanted(holding, launch, run, former)
+                    self._wanted[launch.key] = Wanted(local, launch, run, former)
         for key, wait in self._waits.items():
             if key not in self._wanted or self._wanted[key].run is not before[key].run:
                 wait.cancel()
 
-    def _launches(self, holding: Holding, before: dict[ContainerKey, Wanted]) -> list[Launch]:
-        """They are costly to work out, and stay the same while the task keeps its shape."""
-        keys = keys_of(holding.task.slot, holding.group)
-        known = [
-            old.launch for key in keys if (old := before.get(key)) and old.holding.group is holding.group
-        ]
-        return known if len(known) == len(keys) else launches_of(self._k.me, holding.task.slot, holding.group)
+    def _launches(self, local: LocalTask, before: dict[ContainerKey, Wanted]) -> list[Launch]:
+        """They are costly to work out, and stay the same while the task keeps its spec."""
+        keys = keys_of(local.task.slot, local.group)
+        known = [old.launch for key in keys if (old := before.get(key)) and old.local.group is local.group]
+        return known if len(known) == len(keys) else launches_of(self._k.me, local.task.slot, local.group)
 
     async def _pass(self) -> None:
         # What a survey says about a container that was being acted on may be out of date already.
@@ -187,12 +186,12 @@ class Supervisor:
         self._next_pass_at = self._k.clock.now() + _RESURVEY_S
         if not self._engine.failure:
             self._reconcile(unsettled)
-        for holding in self._holdings:
-            if not holding.task.stopping:
-                self._report(holding)
+        for local in self._table:
+            if not local.task.stopping:
+                self._report(local)
         if self._wanted and not self._engine.failure and self._boot != self._engine.boot:
             self._boot = self._engine.boot
-            self._k.journal.put(BOOTS, self._k.me, Mark(self._boot))
+            self._k.buffer.put(BOOTS, self._k.me, Mark(self._boot))
         for asker in askers:
             asker.set()
 
@@ -228,17 +227,17 @@ class Supervisor:
             key = wanted.launch.key
             is_crowded = _data_key(key.stack) in unsettled or (key.stack, key.replica) in crowded
             self._advance(wanted, outdated, unsettled, is_needed=key[:2] in needed, is_crowded=is_crowded)
-        doomed = self._data.doomed
-        for stack in (*doomed, *self._data.copies):
+        to_purge = self._data.to_purge
+        for stack in (*to_purge, *self._data.copies):
             if all(key.stack != stack for key in (*leftovers, *self._wanted)):
-                remove = self._data.purge if stack in doomed else self._data.remove_copies
+                remove = self._data.purge if stack in to_purge else self._data.remove_copies
                 self._act(_data_key(stack), None, partial(remove, stack))
-        for holding in (holding for holding in self._holdings if holding.task.stopping):
-            task = holding.task
-            if (task.stack, task.replica) not in crowded and task.stack not in doomed:
-                self._holdings.forget(task.slot)
+        for local in (local for local in self._table if local.task.stopping):
+            task = local.task
+            if (task.stack, task.replica) not in crowded and task.stack not in to_purge:
+                self._table.forget(task.slot)
             elif held_back:
-                self._report_stopping(holding, leftovers)
+                self._report_stopping(local, leftovers)
 
     def _advance(
         self,
@@ -254,7 +253,7 @@ class Supervisor:
         is_made = container is not None and container.revision == launch.revision
         if run.state in (State.RUNNING, State.STOPPED, *FINAL) or launch.key in self._busy:
             return
-        if self._k.journal.has_gaps and not is_made:  # The task may be older than the containers.
+        if self._k.buffer.has_gaps and not is_made:  # The task may be older than the containers.
             run.detail = "its node is recovering its state"
         elif self._k.clock.now() < run.not_before:
             self._next_pass_at = min(self._next_pass_at, run.not_before)
@@ -270,7 +269,7 @@ class Supervisor:
         elif not is_made and (container or is_crowded or self._make_way(launch, outdated, unsettled)):
             # What is on its way out may hold the same port, name or volume.
             run.detail = "waits for an old container to stop"
-        elif wanted.holding.group.is_fenced and not self._fence.is_fresh(launch.key):
+        elif wanted.local.group.is_fenced and not self._fence.is_fresh(launch.key):
             self._waits[launch.key] = self._act(
                 launch.key, run, partial(self._acquire, wanted), is_trial=False
             )
@@ -284,10 +283,10 @@ class Supervisor:
         """The names of such dependencies."""
         run, now = wanted.run, self._k.clock.now()
         container = self._engine.survey.containers.get(wanted.launch.key)
-        is_down = run.is_old_down or (not container and wanted.holding.task.attempt > 1)
+        is_down = run.is_old_down or (not container and wanted.local.task.attempt > 1)
         judge = partial(
             self._dependencies.standing,
-            holding=wanted.holding,
+            local=wanted.local,
             status_of=lambda key: self._wanted[key].run.status(key.service),
             has_run=is_made or run.has_started,
             is_down=is_down and not wanted.launch.service.is_job,
@@ -318,10 +317,10 @@ class Supervisor:
     def _recheck(self) -> None:
         self._next_pass_at = min(self._next_pass_at, self._k.clock.now() + _RECHECK_S)
 
-    def _report(self, holding: Holding) -> None:
-        k, engine, slot = self._k, self._engine, holding.task.slot
+    def _report(self, local: LocalTask) -> None:
+        k, engine, slot = self._k, self._engine, local.task.slot
         statuses, trouble = [], ""
-        for key, last in zip(keys_of(slot, holding.group), holding.task.services, strict=True):
+        for key, last in zip(keys_of(slot, local.group), local.task.services, strict=True):
             wanted, container = self._wanted[key], engine.survey.containers.get(key)
             run, found = wanted.run, last.found_volumes
             if container and container.revision == run.revision:
@@ -338,7 +337,7 @@ class Supervisor:
                 if k.clock.now() - engine.failing_since >= k.timing.engine_grace_s:
                     trouble = engine.failure
                 continue
-            self._judge(holding, run)
+            self._judge(local, run)
             status = run.status(key.service)
             if container and container.revision == run.revision:
                 image = engine.survey.images.get(image_name(wanted.launch.service.pinned_image))
@@ -348,31 +347,31 @@ class Supervisor:
                 detail = status.detail and f"{status.detail}; the old container still runs"
                 status = replace(status, ports=container.ports, detail=detail)
             statuses.append(replace(status, found_volumes=found) if found else status)
-            if run.is_hopeless:
+            if run.has_given_up:
                 trouble = f"cannot start {key.service}"
-        self._holdings.report(slot, tuple(statuses))
-        self._holdings.complain(slot, "start", trouble)
+        self._table.report(slot, tuple(statuses))
+        self._table.complain(slot, "start", trouble)
 
     def _found_volumes(self, wanted: Wanted, container: Container) -> tuple[str, ...]:
-        if not container.volumes or wanted.holding.group.roams:
+        if not container.volumes or wanted.local.group.roams:
             return ()
         paths = image_volumes_in(self._engine.runtime, wanted.launch.key, container)
         return tuple(sorted({*paths} - {*wanted.launch.service.image_volumes}))
 
-    def _report_stopping(self, holding: Holding, leftovers: list[ContainerKey]) -> None:
+    def _report_stopping(self, local: LocalTask, leftovers: list[ContainerKey]) -> None:
         """Other nodes wait for some of its services to stop, as the rest may wait for theirs."""
-        pairs = zip(keys_of(holding.task.slot, holding.group), holding.task.services, strict=True)
+        pairs = zip(keys_of(local.task.slot, local.group), local.task.services, strict=True)
         statuses = (
             status if key in leftovers else replace(status, state=State.STOPPED) for key, status in pairs
         )
-        self._holdings.report(holding.task.slot, tuple(statuses))
+        self._table.report(local.task.slot, tuple(statuses))
 
-    def _judge(self, holding: Holding, run: Run) -> None:
+    def _judge(self, local: LocalTask, run: Run) -> None:
         """A verdict is news for the whole zone, so none is given unless an update depends on it."""
-        if self._k.ledger.requests[holding.task.stack].record.earlier_of(holding.group.name):
-            monitor_s = holding.group.update.monitor_s
+        if self._k.records.requests[local.task.stack].record.earlier_of(local.group.name):
+            monitor_s = local.group.update.monitor_s
             if (
-                run.judge(self._k.clock.now(), monitor_s) is not Probation.PASSED
+                run.judge(self._k.clock.now(), monitor_s) is not UpdateHealth.PASSED
                 and run.sound_since is not None
             ):
                 self._next_pass_at = min(self._next_pass_at, run.sound_since + monitor_s)
@@ -408,10 +407,10 @@ class Supervisor:
     def _failed(self, key: ContainerKey, run: Run, error: str, is_trial: bool) -> None:
         if not run.failed_starts:
             self._k.events.record("start-failed", f"{key}: {error}", key.stack)
-        run.could_not_start(error, self._k.clock.now(), is_mishap=is_trial)
-        if run.is_hopeless and key in self._wanted and self._wanted[key].run is run:
-            for listener in self.on_hopeless:
-                listener(self._wanted[key].holding, run.detail)
+        run.could_not_start(error, self._k.clock.now(), is_failure=is_trial)
+        if run.has_given_up and key in self._wanted and self._wanted[key].run is run:
+            for listener in self.on_given_up:
+                listener(self._wanted[key].local, run.detail)
 
     async def _supply(self, wanted: Wanted) -> None:
         told_at = -math.inf
@@ -425,7 +424,7 @@ class Supervisor:
                     wanted.run.detail = text
                     self._wakeup.set()
 
-        await self._starter.supply(wanted.holding, wanted.launch, progress)
+        await self._starter.supply(wanted.local, wanted.launch, progress)
 
     async def _acquire(self, wanted: Wanted) -> None:
         def tell(why: str) -> None:
@@ -435,7 +434,7 @@ class Supervisor:
         await self._fence.acquire(wanted.launch.key, tell)
 
     async def _start(self, wanted: Wanted) -> None:
-        if container := await self._starter.start(wanted.holding, wanted.launch):
+        if container := await self._starter.start(wanted.local, wanted.launch):
             wanted.run.expects_stop = False
             wanted.run.started(self._k.clock.now(), self._engine.boot, container.health)
             self._k.events.record("started", str(wanted.launch.key), wanted.launch.key.stack)

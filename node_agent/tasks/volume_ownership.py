@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from fogorch.records.bids import Ballot
+from fogorch.records.bids import SlotAward
 from fogorch.records.bindings import MOVES_PER_PURGE, Binding, Stage, is_bound_to
 from fogorch.records.requests import Request
 from fogorch.records.tasks import Slot
@@ -10,44 +10,44 @@ from fogorch.security.signing import Verified
 from fogorch.spec.stack import Group
 from node_agent.membership.knowledge import Knowledge
 from node_agent.scheduler.instance import Instance
-from node_agent.task_table.table import Holding, Holdings
+from node_agent.task_table.table import LocalTask, TaskTable
 from node_agent.tasks.admission import Admission
 
 
-class Custody:
+class VolumeOwnership:
     """Its callers take turns: nothing may admit a binding whose release is on its way to the disk."""
 
-    def __init__(self, knowledge: Knowledge, holdings: Holdings, admission: Admission) -> None:
+    def __init__(self, knowledge: Knowledge, table: TaskTable, admission: Admission) -> None:
         self._k = knowledge
-        self._holdings = holdings
+        self._table = table
         self._admission = admission
 
-    def has_lost(self, holding: Holding, group: Group) -> bool:
-        """Whether the task's data, in its present shape or in the wanted one, belongs to another node."""
-        slot, me = holding.task.slot, self._k.me
-        if not self._is_mine(slot, holding.group):
+    def has_lost(self, local: LocalTask, group: Group) -> bool:
+        """Whether the task's data, in its present spec or in the wanted one, belongs to another node."""
+        slot, me = local.task.slot, self._k.me
+        if not self._is_mine(slot, local.group):
             return True
         wanted = [
             entry.record for entry in self._bindings(slot, group) if entry.record.stage is not Stage.RELEASED
         ]
         return bool(wanted) and not any(binding.usable_by(me) for binding in wanted)
 
-    async def take_up(self, request: Request, group: Group, ballots: Mapping[Slot, Ballot]) -> str:
+    async def take_up(self, request: Request, group: Group, slot_awards: Mapping[Slot, SlotAward]) -> str:
         """Admits or updates the group's slots that are bound here. Returns why any has to wait."""
         stack, reason = request.stack.name, ""
-        known = self._k.ledger.bindings_of(stack).values()
+        known = self._k.records.bindings_of(stack).values()
         replicas = sorted({e.record.replica for e in known if e.record.usable_by(self._k.me)})
         for slot in (Slot(stack, group.name, replica) for replica in replicas if replica < group.replicas):
-            held = self._holdings.get(slot)
+            held = self._table.get(slot)
             is_held = held is not None and not held.task.stopping
             if not self._is_mine(slot, group):
                 continue
             if held and is_held and held.group.revision == group.revision:
                 await self._confirm(held)
                 continue
-            if self._k.ledger.requests[stack].record is not request:
+            if self._k.records.requests[stack].record is not request:
                 break
-            if is_held and not Instance(self._k.ledger, request).may_update(group, self._k.me, slot.replica):
+            if is_held and not Instance(self._k.records, request).may_update(group, self._k.me, slot.replica):
                 continue
             bindings = self._bindings(slot, group)
             has_data = is_held or request.origin_of(group.name, slot.replica) is not None
@@ -55,7 +55,7 @@ class Custody:
             attempt = 1 + max(entry.record.moves for entry in bindings) % MOVES_PER_PURGE
             is_new = not has_data and all(entry.record.stage is not Stage.HELD for entry in bindings)
             refusal = (self._admission.check_open() if is_new else None) or self._admission.admit(
-                slot, attempt, group, ballots.get(slot) if may_decline else None
+                slot, attempt, group, slot_awards.get(slot) if may_decline else None
             )
             if refusal and may_decline:
                 await self._advance(bindings, Stage.RELEASED)
@@ -65,17 +65,17 @@ class Custody:
 
     async def hand_over(self, stack: str) -> None:
         """Lets data that a user has moved be used elsewhere, once nothing here can write to it."""
-        in_use = {(claim, h.task.replica) for h in self._holdings.of(stack) for claim in h.group.claims}
+        in_use = {(claim, h.task.replica) for h in self._table.of(stack) for claim in h.group.claims}
         ready = [
             entry
-            for entry in self._k.ledger.bindings_of(stack).values()
+            for entry in self._k.records.bindings_of(stack).values()
             if (entry.record.stage, entry.record.previous) == (Stage.MOVING, self._k.me)
             and (entry.record.claim, entry.record.replica) not in in_use
         ]
         if ready:
             await self._advance(ready, Stage.HANDED)
 
-    async def _confirm(self, held: Holding) -> None:
+    async def _confirm(self, held: LocalTask) -> None:
         """Data can be bound after its containers have started, as when `on_loss` changes."""
         bindings = self._bindings(held.task.slot, held.group)
         unconfirmed = [entry for entry in bindings if entry.record.stage in (Stage.OFFERED, Stage.HANDED)]
@@ -83,10 +83,10 @@ class Custody:
             await self._advance(unconfirmed, Stage.HELD)
 
     def _bindings(self, slot: Slot, group: Group) -> list[Verified[Binding]]:
-        return self._k.ledger.bindings_for(slot.stack, group.claims, slot.replica)
+        return self._k.records.bindings_for(slot.stack, group.claims, slot.replica)
 
     def _is_mine(self, slot: Slot, group: Group) -> bool:
         return is_bound_to(self._k.me, group.claims, (entry.record for entry in self._bindings(slot, group)))
 
     async def _advance(self, bindings: list[Verified[Binding]], stage: Stage) -> None:
-        await self._k.ledger.promise(entry.record.advance(stage, entry.signed) for entry in bindings)
+        await self._k.records.promise(entry.record.advance(stage, entry.signed) for entry in bindings)

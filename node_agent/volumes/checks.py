@@ -10,37 +10,37 @@ from fogorch.spec.stack import MountKind, OnLoss, Service
 from node_agent.membership.knowledge import Knowledge
 from node_agent.runtime.interface import ContainerKey, Runtime
 from node_agent.runtime.launches import volume_names
-from node_agent.task_table.table import Holding
+from node_agent.task_table.table import LocalTask
 from node_agent.volumes.storage import Lifetime, Storage, missing, storage_of
 from node_agent.volumes.storage_history import StorageHistory
 
 
-class DataChecks:
+class VolumeChecks:
     def __init__(self, knowledge: Knowledge, runtime: Runtime, history: StorageHistory) -> None:
         self._k = knowledge
         self._runtime = runtime
         self._history = history
 
-    def generation(self, holding: Holding) -> int:
+    def generation(self, local: LocalTask) -> int:
         """It changes when a user moves the slot or accepts a loss, and with each task of work that roams."""
-        ledger, (stack, _, replica), group = self._k.ledger, holding.task.slot, holding.group
+        store, (stack, _, replica), group = self._k.records, local.task.slot, local.group
         if group.claims:
-            return max((e.record.moves for e in ledger.bindings_for(stack, group.claims, replica)), default=0)
+            return max((e.record.moves for e in store.bindings_for(stack, group.claims, replica)), default=0)
         if group.roams:
-            return holding.task.attempt
-        starts = ledger.requests[stack].record.fresh_starts
+            return local.task.attempt
+        starts = store.requests[stack].record.fresh_starts
         return max((s.counter for s in starts if (s.group, s.node) == (group.name, self._k.me)), default=0)
 
     async def check(
-        self, holding: Holding, key: ContainerKey, image_volumes: Sequence[str], bindings: Sequence[Binding]
+        self, local: LocalTask, key: ContainerKey, image_volumes: Sequence[str], bindings: Sequence[Binding]
     ) -> None:
         """Raises if anything is missing that has been here, or that a move was to find here."""
-        group, me = holding.group, self._k.me
+        group, me = local.group, self._k.me
         await self._check_image(group.service(key.service), key, image_volumes)
-        names = volume_names(holding.task.slot, group)
+        names = volume_names(local.task.slot, group)
         made = {b.claim for b in bindings if b.stage is Stage.HELD or not b.may_be_empty}
         own = list(storage_of(self._runtime, key, group, image_volumes))
-        expected = self._expected(holding, key, image_volumes, bindings)
+        expected = self._expected(local, key, image_volumes, bindings)
         required = [each for each in own if each.source in expected or f"files:{each.source}" in made]
         required += [
             Storage(MountKind.VOLUME, names[volume.key], Lifetime.ENDLESS)
@@ -54,10 +54,10 @@ class DataChecks:
             accept = f"`fogorch move {key.stack} {key.service}{replica} --to {me} --allow-empty`"
             raise EngineError(f"{storage} is missing on {me}; restore it, or start afresh with {accept}")
 
-    async def tell_of_old_data(self, holding: Holding, key: ContainerKey) -> None:
+    async def tell_of_old_data(self, local: LocalTask, key: ContainerKey) -> None:
         """For a new container of work that roams, which may come back to a node that it has left."""
-        attempt = holding.task.attempt
-        if holding.group.roams and attempt > 1:
+        attempt = local.task.attempt
+        if local.group.roams and attempt > 1:
             left = [each for k, each in self._history.of(key.stack) if k == key and each.generation < attempt]
             absent = await missing(self._runtime, key.stack, key.replica, left)
             for storage in (each for each in left if each not in absent):
@@ -77,10 +77,10 @@ class DataChecks:
                 )
 
     def _expected(
-        self, holding: Holding, key: ContainerKey, image_volumes: Sequence[str], bindings: Sequence[Binding]
+        self, local: LocalTask, key: ContainerKey, image_volumes: Sequence[str], bindings: Sequence[Binding]
     ) -> set[str]:
         """The sources that the service has had here, and those that a move was to find here."""
-        generation, moved = self.generation(holding), {b.claim for b in bindings if not b.may_be_empty}
+        generation, moved = self.generation(local), {b.claim for b in bindings if not b.may_be_empty}
         known = [
             (other, storage.source)
             for other, storage in self._history.of(key.stack)
@@ -92,6 +92,6 @@ class DataChecks:
         }
         if f"service:{key.service}" in moved and all(other != key for other, _ in known):
             sources |= of_image
-        if holding.group.roams:
+        if local.group.roams:
             return set()
-        return sources if holding.group.on_loss is OnLoss.WAIT else sources & of_image
+        return sources if local.group.on_loss is OnLoss.WAIT else sources & of_image

@@ -22,8 +22,8 @@ from node_agent.runtime.interface import Container, ContainerKey, Launch
 from node_agent.runtime.launches import volume_names
 from node_agent.store.marks import Mark
 from node_agent.store.tables import Table
-from node_agent.task_table.table import Holding, Holdings
-from node_agent.volumes.checks import DataChecks
+from node_agent.task_table.table import LocalTask, TaskTable
+from node_agent.volumes.checks import VolumeChecks
 from node_agent.volumes.storage import Lifetime, image_volumes_in, missing, storage_of
 from node_agent.volumes.storage_history import StorageHistory
 
@@ -32,57 +32,57 @@ COPIES = Table("copies", Mark)
 """The stacks that have only read-only files here."""
 
 
-class Data:
-    def __init__(self, knowledge: Knowledge, engine: Engine, holdings: Holdings) -> None:
+class VolumeManager:
+    def __init__(self, knowledge: Knowledge, engine: Engine, table: TaskTable) -> None:
         self._k = knowledge
         self._engine = engine
-        self._holdings = holdings
-        self._made_under = knowledge.journal.load(PURGES)
-        self.copies = knowledge.journal.load(COPIES)
+        self._table = table
+        self._made_under = knowledge.buffer.load(PURGES)
+        self.copies = knowledge.buffer.load(COPIES)
         self._history = StorageHistory(
-            knowledge.journal, lambda stack: knowledge.ledger.requests[stack].record.purge
+            knowledge.buffer, lambda stack: knowledge.records.requests[stack].record.purge
         )
-        self._checks = DataChecks(knowledge, engine.runtime, self._history)
+        self._checks = VolumeChecks(knowledge, engine.runtime, self._history)
         self._noted: dict[ContainerKey, tuple[str, int]] = {}
         """The group's revision and the slot's generation for which each container's storage is on record."""
         self._has_forgotten = False
         self._unmarked_at: dict[str, float] = {}
         self._turn = asyncio.Lock()
-        knowledge.ledger.watch(Binding, self._on_binding)
-        knowledge.ledger.watch(Request, self._on_request)
+        knowledge.records.watch(Binding, self._on_binding)
+        knowledge.records.watch(Request, self._on_request)
 
     @property
-    def doomed(self) -> list[str]:
-        return list(filter(self.is_doomed, self._made_under))
+    def to_purge(self) -> list[str]:
+        return list(filter(self.awaits_purge, self._made_under))
 
-    def is_doomed(self, stack: str) -> bool:
-        mark = None if self._k.journal.has_gaps else self._made_under.get(stack)
-        return mark is not None and mark.number < self._k.ledger.requests[stack].record.purge
+    def awaits_purge(self, stack: str) -> bool:
+        mark = None if self._k.buffer.has_gaps else self._made_under.get(stack)
+        return mark is not None and mark.number < self._k.records.requests[stack].record.purge
 
     def mark_anew(self, stacks: Sequence[str], *, is_sure: bool) -> None:
         """Whatever data is here counts as wanted. That of `stacks` goes at the next `rm --volumes`.
 
         Unless this node `is_sure` that it knows of every earlier one, only one that is made later counts.
         """
-        requests = self._k.ledger.requests
+        requests = self._k.records.requests
         marks = {stack: Mark(requests[stack].record.purge) for stack in stacks if is_sure}
         self._unmarked_at = dict.fromkeys(stacks, self._k.clock.wall())
         for stack in self._made_under | marks:
-            self._k.journal.put(PURGES, stack, marks.get(stack))
+            self._k.buffer.put(PURGES, stack, marks.get(stack))
         self._made_under, self._has_forgotten = marks, True
 
     async def purge(self, stack: str) -> None:
         """For when the stack has no container here."""
         # If this fails, another disk has the request, and this one may be full of the very data.
-        await self._k.journal.try_flush()
-        request, runtime = self._k.ledger.requests[stack].record, self._engine.runtime
+        await self._k.buffer.try_flush()
+        request, runtime = self._k.records.requests[stack].record, self._engine.runtime
         await runtime.remove_data(stack, keep=request.spared)
         for key, storage in self._history.of(stack):
             if storage.lifetime is not Lifetime.ENDLESS and storage.source not in request.spared:
                 await runtime.remove_volume(storage.source)
             self._history.add(key, replace(storage, purge=request.purge))
         del self._made_under[stack]
-        self._k.journal.put(PURGES, stack, None)
+        self._k.buffer.put(PURGES, stack, None)
         self._k.events.record("purged", f"the volumes and files of {stack} are deleted", stack)
 
     async def remove_copies(self, stack: str) -> None:
@@ -91,7 +91,7 @@ class Data:
             if stack in self.copies:
                 await self._engine.runtime.remove_data(stack, keep=self._engine.survey.volumes)
                 del self.copies[stack]
-                self._k.journal.put(COPIES, stack, None)
+                self._k.buffer.put(COPIES, stack, None)
 
     async def release(self, removed: ContainerKey) -> None:
         """For when its container has gone for good. Deletes the volumes that the file calls disposable."""
@@ -102,10 +102,10 @@ class Data:
                     await self._engine.runtime.remove_volume(storage.source)
                     self._history.forget(key, storage)
 
-    async def prepare(self, holding: Holding, launch: Launch) -> None:
+    async def prepare(self, local: LocalTask, launch: Launch) -> None:
         """Once this has returned, the zone can learn that the data exists here, before any is written."""
-        k, runtime, slot, group = self._k, self._engine.runtime, holding.task.slot, holding.group
-        bindings = k.ledger.bindings_for(slot.stack, group.claims, slot.replica)
+        k, runtime, slot, group = self._k, self._engine.runtime, local.task.slot, local.group
+        bindings = k.records.bindings_for(slot.stack, group.claims, slot.replica)
         records = [entry.record for entry in bindings]
         if not is_bound_to(k.me, group.claims, records):
             raise EngineError(f"its data is not bound to {k.me}")
@@ -118,12 +118,12 @@ class Data:
         mounts = [mount for service in group.services for mount in service.mounts]
         bundles = {mount.source for mount in mounts if mount.kind is MountKind.BUNDLE}
         if bundles or image_volumes or _has_data(group):
-            groups = (group, *k.ledger.requests[slot.stack].record.stack.groups)
+            groups = (group, *k.records.requests[slot.stack].record.stack.groups)
             await self._mark(slot.stack, is_data=bool(image_volumes) or any(map(_has_data, groups)))
-        await self._checks.check(holding, launch.key, image_volumes, records)
+        await self._checks.check(local, launch.key, image_volumes, records)
         if not is_made:
-            await self._checks.tell_of_old_data(holding, launch.key)
-        await self._make_volumes(holding, launch.key, image_volumes, is_made=is_made)
+            await self._checks.tell_of_old_data(local, launch.key)
+        await self._make_volumes(local, launch.key, image_volumes, is_made=is_made)
         own = {mount.source for mount in launch.service.mounts if mount.kind is MountKind.BUNDLE}
         if own and (left := await runtime.place_files(launch)):
             names = ", ".join(left[:5]) + (f" and {len(left) - 5} more" if len(left) > 5 else "")
@@ -131,7 +131,7 @@ class Data:
                 "files-kept", f"{slot} has changed {names}, so the deploy left that alone", slot.stack
             )
         # Another service of the group, or a move, may have got there meanwhile.
-        current = k.ledger.bindings_for(slot.stack, group.claims, slot.replica)
+        current = k.records.bindings_for(slot.stack, group.claims, slot.replica)
         unmade = {f"files:{source}" for source in bundles - own}
         fresh = [
             e
@@ -142,16 +142,16 @@ class Data:
             and e.record.claim not in unmade
         ]
         if fresh:
-            await k.ledger.promise(entry.record.advance(Stage.HELD, entry.signed) for entry in fresh)
+            await k.records.promise(entry.record.advance(Stage.HELD, entry.signed) for entry in fresh)
 
-    def notice(self, holding: Holding, key: ContainerKey, container: Container) -> None:
-        """Of a container that has run in its task's present shape. Puts its storage on record."""
-        may_have_data = container.volumes or _has_data(holding.group)
-        if may_have_data and not self._k.journal.has_gaps:
-            state = (holding.group.revision, self._checks.generation(holding))
+    def notice(self, local: LocalTask, key: ContainerKey, container: Container) -> None:
+        """Of a container that has run in its task's present spec. Puts its storage on record."""
+        may_have_data = container.volumes or _has_data(local.group)
+        if may_have_data and not self._k.buffer.has_gaps:
+            state = (local.group.revision, self._checks.generation(local))
             if self._noted.get(key) != state:
                 self._noted[key] = state
-                self._k.routines.spawn(self._record(holding, key, container, state[1]))
+                self._k.routines.spawn(self._record(local, key, container, state[1]))
 
     def _on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
         stack, unmarked_at = new.record.stack, self._unmarked_at.get(new.record.stack.name, math.inf)
@@ -172,14 +172,14 @@ class Data:
 
     def _set_made_under(self, stack: str, purge: int) -> None:
         self._made_under[stack] = Mark(purge)
-        self._k.journal.put(PURGES, stack, Mark(purge))
+        self._k.buffer.put(PURGES, stack, Mark(purge))
 
     async def _record(
-        self, holding: Holding, key: ContainerKey, container: Container, generation: int
+        self, local: LocalTask, key: ContainerKey, container: Container, generation: int
     ) -> None:
         runtime = self._engine.runtime
         image_volumes = image_volumes_in(runtime, key, container)
-        own = list(storage_of(runtime, key, holding.group, image_volumes))
+        own = list(storage_of(runtime, key, local.group, image_volumes))
         try:
             absent = await missing(runtime, key.stack, key.replica, own)
             news = [self._history.add(key, replace(s, generation=generation)) for s in own if s not in absent]
@@ -190,12 +190,12 @@ class Data:
             self._noted.pop(key, None)
 
     async def _make_volumes(
-        self, holding: Holding, key: ContainerKey, image_volumes: Sequence[str], *, is_made: bool
+        self, local: LocalTask, key: ContainerKey, image_volumes: Sequence[str], *, is_made: bool
     ) -> None:
         """A container that exists keeps what it has. A new one gets no volume that belies the file."""
         present = self._engine.survey.volumes if is_made else ()
-        runtime, group = self._engine.runtime, holding.group
-        names, claims = volume_names(holding.task.slot, group), group.claims
+        runtime, group = self._engine.runtime, local.group
+        names, claims = volume_names(local.task.slot, group), group.claims
         own = {mount.source for mount in group.service(key.service).mounts if mount.kind is MountKind.VOLUME}
         for volume in group.volumes:
             # Without bindings, only the service that had a volume can tell that it is missing.
@@ -206,22 +206,22 @@ class Data:
                 await runtime.create_volume(name, key.stack)
 
     def _is_disposed_of(self, key: ContainerKey) -> bool:
-        held = self._holdings.find(*key)
-        service = self._k.ledger.requests[key.stack].record.stack.services.get(key.service)
+        held = self._table.find(*key)
+        service = self._k.records.requests[key.stack].record.stack.services.get(key.service)
         return (not held or held[0].task.stopping) and (not service or service.is_disposable)
 
     async def _mark(self, stack: str, *, is_data: bool) -> None:
         k = self._k
         async with self._turn:
             if is_data and stack in self.copies:
-                k.journal.put(COPIES, stack, None)
-                await k.journal.flush()  # Or after a crash the data would be deleted with the copies.
+                k.buffer.put(COPIES, stack, None)
+                await k.buffer.flush()  # Or after a crash the data would be deleted with the copies.
                 del self.copies[stack]
             if stack not in self._made_under and stack not in self.copies:
                 table, marks = (PURGES, self._made_under) if is_data else (COPIES, self.copies)
-                marks[stack] = Mark(k.ledger.requests[stack].record.purge)
-                k.journal.put(table, stack, marks[stack])
-                await k.journal.try_flush()
+                marks[stack] = Mark(k.records.requests[stack].record.purge)
+                k.buffer.put(table, stack, marks[stack])
+                await k.buffer.try_flush()
 
 
 def _has_data(group: Group) -> bool:

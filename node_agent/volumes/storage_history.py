@@ -9,18 +9,18 @@ from dataclasses import replace
 
 from node_agent.runtime.interface import ContainerKey
 from node_agent.store.tables import Table
-from node_agent.store.write_buffer import Journal
+from node_agent.store.write_buffer import WriteBuffer
 from node_agent.volumes.storage import Lifetime, Storage
 
 STORAGE = Table("storage", Storage)
 
 
 class StorageHistory:
-    def __init__(self, journal: Journal, purge_of: Callable[[str], int]) -> None:
-        self._journal = journal
+    def __init__(self, buffer: WriteBuffer, purge_of: Callable[[str], int]) -> None:
+        self._buffer = buffer
         self._purge_of = purge_of
         self._known: dict[str, dict[tuple[ContainerKey, str], Storage]] = {}
-        for row, storage in journal.load(STORAGE).items():
+        for row, storage in buffer.load(STORAGE).items():
             stack, service, replica, _ = row.split("/", 3)
             key = ContainerKey(stack, service, int(replica))
             self._known.setdefault(stack, {})[key, storage.source] = storage
@@ -38,14 +38,14 @@ class StorageHistory:
             storage = replace(storage, lifetime=old.lifetime)
         if storage != old:
             known[key, storage.source] = storage
-            self._journal.put(STORAGE, f"{key}/{storage.source}", storage)
+            self._buffer.put(STORAGE, f"{key}/{storage.source}", storage)
         return not old
 
     def forget(self, key: ContainerKey, storage: Storage) -> None:
         self._known.get(key.stack, {}).pop((key, storage.source), None)
         if not self._known.get(key.stack):
             self._known.pop(key.stack, None)
-        self._journal.put(STORAGE, f"{key}/{storage.source}", None)
+        self._buffer.put(STORAGE, f"{key}/{storage.source}", None)
 
     def _is_void(self, stack: str, storage: Storage) -> bool:
         return 0 < storage.purge <= self._purge_of(stack)

@@ -84,14 +84,14 @@ class ZoneClient:
 
     async def other_zones(self) -> dict[str, ZoneRecord]:
         """Without a gateway, the few that this node knows itself."""
-        k, zone_records = self._k, dict(self._k.ledger.other_zones)
+        k, zone_records = self._k, dict(self._k.records.other_zones)
         if zone_records:
             with suppress(FogorchError):
                 found = await self.ask_gateway(calls.LIST_ZONES, Nothing(), k.timing.call_timeout_s)
                 valid = {
                     zone: zone_record
                     for zone, zone_record in zone_records.items()
-                    if zone_record.key in k.ledger.entries
+                    if zone_record.key in k.records.entries
                 }
                 zone_records = valid | {
                     zone_record.zone: zone_record
@@ -103,7 +103,7 @@ class ZoneClient:
     async def find_node(self, node: str) -> Verified[NodeRecord] | None:
         """It asks every zone, so its answer is worth keeping."""
         k, key = self._k, node_key(node)
-        if own := k.ledger.get(NodeRecord, key):
+        if own := k.records.get(NodeRecord, key):
             return own
         replies, _ = await self.ask_each(await self.other_zones(), calls.FIND, Wanted((key,)))
         for signed in (signed for news in replies.values() for signed in news.records):

@@ -27,9 +27,9 @@ class Distances:
         self._graphs: dict[str, tuple[Topology, Paths]] = {}
         self._heard_at: dict[str, float] = {}
         self._measured: dict[str, tuple[float, float | None]] = {}
-        knowledge.ledger.follow(Topology, self._on_graph)
-        knowledge.ledger.watch(Pulse, self._on_pulse)
-        knowledge.ledger.on_void.append(self._part)
+        knowledge.records.follow(Topology, self._on_graph)
+        knowledge.records.watch(Pulse, self._on_pulse)
+        knowledge.records.on_void.append(self._part)
 
     @property
     def graphs(self) -> tuple[GraphInfo, ...]:

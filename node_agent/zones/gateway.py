@@ -1,7 +1,8 @@
 """A gateway's work: it publishes its zone's zone record, reads the fleet's, and calls other zones.
 
-It stores nothing of its own. The zone's ledger has a few zone records, from which the next gateway finds the
-rest. Any contact of a zone can answer for it, so calls get through while its gateway is being replaced.
+It stores nothing of its own. The zone's record store has a few zone records, from which the next gateway
+finds the rest. Any contact of a zone can answer for it, so calls get through while its gateway is being
+replaced.
 """
 
 import asyncio
@@ -57,17 +58,17 @@ class Gateway:
         self._published_at, self._gap_s = 0.0, 0.0
         self._wakeup = Wakeup()
         knowledge.membership.on_change.append(lambda *_: self._wakeup.set())
-        knowledge.ledger.on_entry.append(self._on_entry)
+        knowledge.records.on_entry.append(self._on_entry)
         knowledge.router.add(calls.SWAP, self._on_swap)
 
     @property
     def directory(self) -> ZoneDirectory:
         if not self._directory:
             self._directory = ZoneDirectory(self._k.rng)
-            for key, entry in self._k.ledger.entries.items():
+            for key, entry in self._k.records.entries.items():
                 self._directory.add(key, entry)
             self._directory.zone_records = (
-                self._k.ledger.other_zones | self._directory.zone_records
+                self._k.records.other_zones | self._directory.zone_records
             )  # Also those that are void.
         return self._directory
 
@@ -109,7 +110,7 @@ class Gateway:
             self._silent_at[zone] = k.clock.now()
             if zone_key(zone) not in self.directory.entries and {c.name for c in contacts} <= self._removed:
                 self.directory.forget(zone)
-                k.ledger.other_zones.pop(zone, None)
+                k.records.other_zones.pop(zone, None)
             raise UnreachableError(f"zone {zone} does not answer") from None
 
     async def contacts(self, zone: str) -> list[Contact]:
@@ -124,7 +125,7 @@ class Gateway:
 
     @property
     def _removed(self) -> set[str]:
-        return {each.record.name for known in self._k.ledger.revoked.values() for each in known.values()}
+        return {each.record.name for known in self._k.records.revoked.values() for each in known.values()}
 
     def is_silent(self, zone: str) -> bool:
         """Lately. After that it is worth a try again."""
@@ -133,9 +134,9 @@ class Gateway:
 
     def zone_records(self) -> list[Signed]:
         """For a new node. If it is the first of its zone, they are its only way to the rest of the fleet."""
-        if not self._k.ledger.all(ZoneRecord):
+        if not self._k.records.all(ZoneRecord):
             self._publish()
-        return [entry.signed for entry in self._k.ledger.all(ZoneRecord)]
+        return [entry.signed for entry in self._k.records.all(ZoneRecord)]
 
     async def read_partners(self) -> bool:
         """Returns whether there was news."""
@@ -148,7 +149,7 @@ class Gateway:
                 if z not in (zone, *partners) and not self.is_silent(z)
             )
             partners += islice(found, 1)
-        partners = partners or list(islice(self._k.ledger.other_zones, _PARTNERS))
+        partners = partners or list(islice(self._k.records.other_zones, _PARTNERS))
         self._informant, self._cursors = "", {z: self._cursors.get(z, Exchange()) for z in partners}
         has_news = any(await asyncio.gather(*map(self._read, partners)))
         self._store_zones()
@@ -157,7 +158,7 @@ class Gateway:
     async def _read(self, zone: str) -> bool:
         """Goes on only while there is news, and not for ever: the other partners wait for it."""
         k, news = self._k, 0
-        own = k.ledger.get(ZoneRecord, zone_key(k.zone))
+        own = k.records.get(ZoneRecord, zone_key(k.zone))
         timeout_s = broadcast.transfer_timeout_s(k, broadcast.PAGE_BYTES)
         with suppress(FogorchError):
             for _ in range(_PAGES_AT_ONCE):
@@ -180,10 +181,10 @@ class Gateway:
         return self.directory.answer(question, self._rooms())
 
     def _take_in(self, exchange: Exchange) -> int:
-        ledger, directory, news = self._k.ledger, self.directory, 0
+        store, directory, news = self._k.records, self.directory, 0
         for key, signed in sorted(directory.unseen(exchange), key=lambda pair: turn_of(pair[1].kind.lower())):
             try:
-                entry = ledger.verify(signed)
+                entry = store.verify(signed)
             except (DeniedError, ProtocolError) as error:
                 log.warning("dropped a record from another zone: %s", error)
                 continue
@@ -191,9 +192,9 @@ class Gateway:
                 news += 1
                 if not isinstance(entry.record, ZoneRecord) or entry.record.zone in (
                     self._k.zone,
-                    *ledger.other_zones,
+                    *store.other_zones,
                 ):
-                    ledger.add(entry)
+                    store.add(entry)
         directory.hear(exchange.rooms, self._k.clock.now())
         return news
 
@@ -202,7 +203,7 @@ class Gateway:
 
         It gets more than the usual number only if all of those are silent.
         """
-        k, known = self._k, self._k.ledger.other_zones
+        k, known = self._k, self._k.records.other_zones
         wanted = max(ZONES_IN_STORE - len(known), all(map(self.is_silent, known)))
         fresh = (
             z
@@ -213,14 +214,14 @@ class Gateway:
             and zone_key(z) in self.directory.entries
         )
         for zone in list(islice(fresh, wanted)):
-            k.ledger.add(self.directory.entries[zone_key(zone)])
+            k.records.add(self.directory.entries[zone_key(zone)])
 
     def _rooms(self) -> tuple[Room, ...]:
         return self.directory.rooms_to_tell(summary.room_of(self._k), self._k.clock.now())
 
     def _on_entry(self, entry: Entry, source: str) -> None:
         if isinstance(entry.record, Revocation) and self._directory:
-            self._directory.drop(self._k.ledger.is_void)
+            self._directory.drop(self._k.records.is_void)
         if isinstance(entry.record, SHARED) and self._directory and self._directory.add(entry.key, entry):
             self._wakeup.set()
 
@@ -230,7 +231,7 @@ class Gateway:
         The gap grows while a split zone's halves take turns.
         """
         k, now = self._k, self._k.clock.now()
-        held = k.ledger.get(ZoneRecord, zone_key(k.zone))
+        held = k.records.get(ZoneRecord, zone_key(k.zone))
         zone_record = summary.record_of(k, held.record.number if held else 0)
         if held and held.record == zone_record:
             return False
@@ -240,14 +241,14 @@ class Gateway:
                 min(2 * self._gap_s, _LONGEST_GAP * k.timing.retry_s) if is_soon else k.timing.retry_s
             )
             self._published_at = now
-            k.ledger.add(k.ledger.sign(replace(zone_record, number=zone_record.number + 1)))
+            k.records.add(k.records.sign(replace(zone_record, number=zone_record.number + 1)))
         return True
 
     async def _meet_strangers(self) -> None:
         """A node that a signer of another zone let in knows its own zone by that zone record alone."""
         k = self._k
-        held = k.ledger.get(ZoneRecord, zone_key(k.zone))
-        own = k.ledger.get(NodeRecord, k.membership.members[k.me].record.key)
+        held = k.records.get(ZoneRecord, zone_key(k.zone))
+        own = k.records.get(NodeRecord, k.membership.members[k.me].record.key)
         for contact in held.record.contacts if held and own else ():
             if own and contact.name not in k.membership.members:
                 peer, timeout_s = Peer(contact.name, contact.address), k.timing.call_timeout_s
@@ -256,7 +257,7 @@ class Gateway:
                     news = await k.transport.call(
                         peer, calls.FETCH, Wanted((node_key(peer.name),)), timeout_s
                     )
-                    k.ledger.receive(news.records, peer.name)
+                    k.records.receive(news.records, peer.name)
 
 
 async def _first_answer(attempts: Iterable[Callable[[], Awaitable[R]]], head_start_s: float) -> R:

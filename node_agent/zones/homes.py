@@ -30,7 +30,7 @@ class HomeLocator:
         self._gateway = gateway
         self._zone_client = zone_client
         self._kept: set[tuple[str, str]] = set()
-        gateway.on_tick.append(lambda: self._register(knowledge.ledger.requests.values()))
+        gateway.on_tick.append(lambda: self._register(knowledge.records.requests.values()))
         knowledge.router.add(calls.LOCATE, self._on_locate)
         knowledge.router.add(calls.REGISTER, self._on_register)
         knowledge.for_zone.add(calls.READ_HOME_RECORD, self._on_read_home_record)
@@ -38,20 +38,20 @@ class HomeLocator:
     async def home_of(self, stack: str) -> tuple[str, tuple[str, ...]]:
         """Empty if there is none, and then with the zones that might have known and did not answer."""
         k = self._k
-        request, kept = k.ledger.requests.get(stack), k.ledger.get(HomeRecord, home_record_key(stack))
+        request, kept = k.records.requests.get(stack), k.records.get(HomeRecord, home_record_key(stack))
         if request and not (request.record.deleted and kept):
             return request.record.home, ()
-        if kept or not k.ledger.other_zones:
+        if kept or not k.records.other_zones:
             return kept.record.zone if kept else "", ()
         try:
             found = await self._zone_client.ask_gateway(calls.LOCATE, Query(stack), self._far_s)
         except FogorchError:
-            return "", tuple(k.ledger.other_zones)
+            return "", tuple(k.records.other_zones)
         return self._zone_in(found, stack), found.unreachable
 
     async def announce(self, request: Verified[Request]) -> None:
         """So that the next command finds a new stack through any node. The gateway would do it later."""
-        if self._k.ledger.other_zones:
+        if self._k.records.other_zones:
             with suppress(FogorchError):
                 await self._zone_client.ask_gateway(calls.REGISTER, News((request.signed,)), self._far_s)
 
@@ -61,7 +61,7 @@ class HomeLocator:
 
     def _zone_in(self, found: HomeLocation, stack: str) -> str:
         with suppress(FogorchError):
-            record = found.home_record and self._k.ledger.verify(found.home_record).record
+            record = found.home_record and self._k.records.verify(found.home_record).record
             if isinstance(record, HomeRecord) and record.stack == stack:
                 return record.zone
         return ""
@@ -82,8 +82,8 @@ class HomeLocator:
         )
 
     async def _on_read_home_record(self, caller: str, query: Query) -> HomeLocation:
-        ledger = self._k.ledger
-        kept, request = ledger.get(HomeRecord, home_record_key(query.stack)), ledger.requests.get(query.stack)
+        store = self._k.records
+        kept, request = store.get(HomeRecord, home_record_key(query.stack)), store.requests.get(query.stack)
         return HomeLocation(kept.signed if kept else request.record.home_record if request else None)
 
     async def _on_register(self, caller: str, news: News) -> Nothing:
@@ -96,7 +96,7 @@ class HomeLocator:
             for zone in islice(self._gateway.directory.successors(request.stack.name), _KEEPERS):
                 if (
                     request.home_record
-                    and self._k.ledger.other_zones
+                    and self._k.records.other_zones
                     and (request.stack.name, zone) not in self._kept
                 ):
                     due[zone][request.stack.name] = request.home_record

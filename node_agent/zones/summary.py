@@ -37,7 +37,7 @@ def record_of(k: Knowledge, number: int) -> ZoneRecord:
 
 
 def room_of(k: Knowledge) -> Room:
-    lists, free = k.ledger.task_lists, [[0] * len(tuple(Resources()))]
+    lists, free = k.records.task_lists, [[0] * len(tuple(Resources()))]
     for node in k.membership.named(Liveness.ALIVE):
         reserved = lists[node].record.reserved if node in lists else Resources()
         free.append(

@@ -23,13 +23,13 @@ class TopologyListener:
 
     async def _on_publish(self, caller: str, news: News) -> Heard:
         k = self._k
-        for entry in map(k.ledger.verify, news.records):
+        for entry in map(k.records.verify, news.records):
             if not isinstance(entry.record, Topology | Pulse) or entry.record.source != caller:
                 raise DeniedError(f"{caller} may publish its own graph and nothing else")
-            k.ledger.add(entry)
-        held = (k.ledger.entries.get(kind(caller, 0).key) for kind in (Topology, Pulse))
+            k.records.add(entry)
+        held = (k.records.entries.get(kind(caller, 0).key) for kind in (Topology, Pulse))
         alive = [k.membership.members[node].record.address for node in k.membership.named(Liveness.ALIVE)]
-        groups = (group for request in k.ledger.requests.values() for group in request.record.stack.groups)
+        groups = (group for request in k.records.requests.values() for group in request.record.stack.groups)
         wanted = [member.record.address for member in k.membership.members.values()]
         wanted += [group.near.address for group in groups if group.near and group.near.address]
         return Heard(
@@ -45,7 +45,7 @@ class TopologyListener:
         }
         others |= {
             zone_record.contacts[0].name: zone_record.contacts[0].address
-            for zone_record in k.ledger.other_zones.values()
+            for zone_record in k.records.other_zones.values()
         }
         trips = await asyncio.gather(*map(self._distances.measure, others.values()))
         found = {node: round(trip, 3) for node, trip in zip(others, trips, strict=True) if trip is not None}

@@ -9,7 +9,7 @@ from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Group
 from node_agent.agent import Agent
 from node_agent.store.tables import Changes
-from node_agent.task_table.table import HOLDINGS, Holding
+from node_agent.task_table.table import LOCAL_TASKS, LocalTask
 from sim.checks.violations import Report, ViolationError
 from sim.machine import Machine
 from sim.world import World
@@ -36,11 +36,11 @@ class Capacity:
         world.trust.on_sign += (self._check_admission,)
 
     def check_write(self, machine: Machine, changes: Changes) -> None:
-        written = {key: record for (table, key), record in changes.items() if table is HOLDINGS}
+        written = {key: record for (table, key), record in changes.items() if table is LOCAL_TASKS}
         if not written:
             return
-        before = _shapes(machine.store.table(HOLDINGS))
-        after = _shapes(machine.store.table(HOLDINGS) | written)
+        before = _shapes(machine.store.table(LOCAL_TASKS))
+        after = _shapes(machine.store.table(LOCAL_TASKS) | written)
         is_promise = any(before.get(slot) != group for slot, group in after.items())
         if is_promise and not is_feasible(after.values(), machine.meter.capacity):
             self._report(OvercommittedError(machine, list(after)))
@@ -60,8 +60,8 @@ class Capacity:
                 self._report(ViolationError(f"{author} set aside more than it has for {task.slot}"))
 
 
-def _shapes(holdings: Mapping[str, object]) -> dict[str, Group]:
-    return {slot: holding.group for slot, holding in holdings.items() if isinstance(holding, Holding)}
+def _shapes(table: Mapping[str, object]) -> dict[str, Group]:
+    return {slot: local.group for slot, local in table.items() if isinstance(local, LocalTask)}
 
 
 def is_feasible(groups: Iterable[Group], capacity: Resources) -> bool:

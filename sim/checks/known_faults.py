@@ -61,7 +61,7 @@ class LateRoomError(KnownFaultError):
     @staticmethod
     def explains(violation: ViolationError, safety: Safety) -> bool:
         changes = violation.changes if isinstance(violation, PaceError) else ()
-        return any((each.run.node, each.group.revision) in safety.statements.misfits for each in changes)
+        return any((each.run.node, each.group.revision) in safety.statements.refused for each in changes)
 
 
 class LateNodeError(KnownFaultError):

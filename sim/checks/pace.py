@@ -98,15 +98,15 @@ class Pacing:
         if build == old.build or old.healthy_at > now - NEWS_S:
             return
         versions, is_back = self._versions, self._versions.goes_back(old.build, build)
-        asked = [version for version, shape in versions.since(build) if shape.revision == group.revision]
+        asked = [version for version, spec in versions.since(build) if spec.revision == group.revision]
         if not asked:
-            self._report(ViolationError(f"{run.key} on {run.node} changes to a shape that no user asked for"))
+            self._report(ViolationError(f"{run.key} on {run.node} changes to a spec that no user asked for"))
             return
         if not is_back and not all(versions.is_guarded(version, group) for version in asked):
             return
         since_old = versions.since(old.build)
         may_be_back = is_back or any(asked[0].rank < version.rank for version, _ in since_old[:1])
-        paces = [shape.rollback for _, shape in since_old] if may_be_back else []
+        paces = [spec.rollback for _, spec in since_old] if may_be_back else []
         change = Change(run, build, since_old[0][0] if is_back else asked[0], group, now)
         self._check(change, paces if is_back else [*paces, group.update], has_canary=not may_be_back)
         self._changes[stack, group.revision].append(change)

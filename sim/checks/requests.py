@@ -4,7 +4,7 @@ from fogorch.records.requests import request_key
 from fogorch.security.signing import Signed
 from node_agent.store.records import RECORDS
 from node_agent.store.tables import Changes
-from node_agent.task_table.table import HOLDINGS, Holding
+from node_agent.task_table.table import LOCAL_TASKS, LocalTask
 from sim.checks.users import Users
 from sim.checks.violations import Report, ViolationError
 from sim.client import Command
@@ -28,7 +28,7 @@ class Requests:
                     self._report(ViolationError(f"{machine.name} lost {old}"))
                 for version in new.lineage if new and not new.is_stored else ():
                     version.is_stored = True
-            elif isinstance(record, Holding) and not record.task.stopping:
+            elif isinstance(record, LocalTask) and not record.task.stopping:
                 self._check_revival(machine, record, changes)
 
     def _check_receipt(self, command: Command) -> None:
@@ -44,10 +44,10 @@ class Requests:
             if is_own and version.request.counter > receipt.version and command.name != "move":
                 self._report(ViolationError(f"{receipt} loses to its user's earlier {version}"))
 
-    def _check_revival(self, machine: Machine, holding: Holding, changes: Changes) -> None:
-        slot = holding.task.slot
+    def _check_revival(self, machine: Machine, local: LocalTask, changes: Changes) -> None:
+        slot = local.task.slot
         before, known = (
-            machine.store.table(HOLDINGS).get(str(slot)),
+            machine.store.table(LOCAL_TASKS).get(str(slot)),
             self._users.stored_on(machine, slot.stack),
         )
         is_removed = known and known.request.deleted and (RECORDS, request_key(slot.stack)) not in changes

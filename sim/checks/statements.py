@@ -20,7 +20,7 @@ class Decision(NamedTuple):
 class Statements:
     def __init__(self, world: World) -> None:
         self.reserved: dict[str, Resources] = defaultdict(Resources)
-        self.misfits: set[tuple[str, str]] = set()
+        self.refused: set[tuple[str, str]] = set()
         """Each node with each revision that it has said that it could not change to."""
         self._decisions: dict[tuple[str, str], list[Decision]] = defaultdict(list)
         self._world = world
@@ -33,7 +33,9 @@ class Statements:
     def _note(self, record: object, author: str) -> None:
         if isinstance(record, TaskList):
             self.reserved[author] = record.reserved
-            self.misfits.update((author, task.misfit) for task in record.tasks if task.misfit)
+            self.refused.update(
+                (author, task.refused_revision) for task in record.tasks if task.refused_revision
+            )
         elif isinstance(record, Rollout):
             for update in record.updates:
                 decision = Decision(self._world.now, author, record.digest, update)

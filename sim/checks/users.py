@@ -135,7 +135,7 @@ class Users:
         """Services that share a group are scaled together, but a database must be named to get new data."""
         replicas = {}
         for group in basis.stack.groups:
-            most = max(shape.replicas for each in basis.lineage if (shape := each.stack.group(group.name)))
+            most = max(spec.replicas for each in basis.lineage if (spec := each.stack.group(group.name)))
             for count in {wish[service.name] for service in group.services if service.name in wish}:
                 is_cloning = group.on_loss is OnLoss.WAIT and count > max(1, most)
                 for service in group.services:

@@ -22,7 +22,7 @@ CALM_S = 30
 """How long after a fault a fleet may still act on it."""
 
 Outcome = tuple[Group, ...]
-"""The shapes that a group's replicas may end up in. It has several if its update is paused."""
+"""The specs that a group's replicas may end up in. It has several if its update is paused."""
 
 
 @dataclass(eq=False)
@@ -60,26 +60,26 @@ class Versions:
         if action is OnFailure.CONTINUE or not fallbacks or not self._may_have_failed(version, group):
             return [(group,)]
         if action is OnFailure.PAUSE:
-            return [(group,), (group, *self.shapes_before(version, group))]
+            return [(group,), (group, *self.specs_before(version, group))]
         is_bad = any(self.is_bad(version, group, s) for s in group.services if s not in fallbacks[0].services)
         must_go_back = is_bad and not group.update.max_failure_ratio and self.is_guarded(version, group)
-        return [(shape,) for shape in (fallbacks if must_go_back else [group, *fallbacks])]
+        return [(spec,) for spec in (fallbacks if must_go_back else [group, *fallbacks])]
 
     def fallbacks(self, version: Version, group: Group) -> Iterator[Group]:
-        """The shapes that can count as the last that worked, newest first."""
+        """The specs that can count as the last that worked, newest first."""
         for newer, older in pairwise(version.lineage):
-            if not (shape := older.stack.group(group.name)):
+            if not (spec := older.stack.group(group.name)):
                 return
-            if shape.revision != group.revision:
-                yield shape
+            if spec.revision != group.revision:
+                yield spec
                 if (newer, group.name) in self._settled:
                     return
 
-    def shapes_before(self, version: Version, group: Group) -> Iterator[Group]:
+    def specs_before(self, version: Version, group: Group) -> Iterator[Group]:
         """All others that users have sent, since a node may have missed any number of versions."""
         versions = self._users.versions[version.stack.name].values()
-        shapes = filter(None, (each.stack.group(group.name) for each in reversed(versions)))
-        return (shape for shape in shapes if shape.revision != group.revision)
+        specs = filter(None, (each.stack.group(group.name) for each in reversed(versions)))
+        return (spec for spec in specs if spec.revision != group.revision)
 
     def is_bad(self, version: Version, group: Group, service: Service) -> bool:
         return self._containers.is_bad(Build.of(version.stack.name, service), group.update.monitor_s)
@@ -138,14 +138,14 @@ class Versions:
             return
         keeps_images = version.command and version.command.name in ("scale", "move", "restart")
         for group in parent.stack.groups:
-            if not (shape := version.stack.group(group.name)):
+            if not (spec := version.stack.group(group.name)):
                 continue
             runs = [run for s in group.services for run in self._containers.of(version.stack.name, s.name)]
             healthy = (run for run in runs if run.healthy_at <= self._world.now - NEWS_S)
-            self._serving.update((version, run.key.service) for run in healthy if shape.replicas)
+            self._serving.update((version, run.key.service) for run in healthy if spec.replicas)
             if runs and self._is_at_rest(parent, group, runs):
                 self._settled.add((version, group.name))
-            images = {service.image for service in shape.services}
+            images = {service.image for service in spec.services}
             for build in _builds(parent, group) if keeps_images else ():
                 if build.image not in images:  # The client builds on a rollback that a node has told it of.
                     self._check_rollback(build)
@@ -170,17 +170,17 @@ class Versions:
         version, group = suspects[0]
         if not any(self._may_have_failed(*suspect) for suspect in suspects):
             self._report(WrongVersionError(version, group, "is good, and was rolled back"))
-        elif all(shape.update.on_failure is not OnFailure.ROLLBACK for _, shape in suspects):
+        elif all(spec.update.on_failure is not OnFailure.ROLLBACK for _, spec in suspects):
             self._report(ViolationError(f"{version}/{group.name} went back, against its failure_action"))
 
 
 def unchanged_since(version: Version, group: Group) -> list[Version]:
-    """Back to the version that gave the group its shape."""
+    """Back to the version that gave the group its spec."""
     return list(takewhile(lambda each: _is_same(each.stack.group(group.name), group), version.lineage))
 
 
-def _is_same(shape: Group | None, group: Group) -> bool:
-    return shape is not None and shape.revision == group.revision
+def _is_same(spec: Group | None, group: Group) -> bool:
+    return spec is not None and spec.revision == group.revision
 
 
 def _ports(*groups: Group) -> set[int]:

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fogorch.learning.arrays import Floats
-from node_agent.detect.anomalies.detector import DAY_S, AnomalyDetector
+from node_agent.detect.anomalies.detector import DAY_S, Detector
 
 EPISODE_GAP_S = 900
 
 
-def replay(detector: AnomalyDetector, rows: Floats) -> tuple[Floats, NDArray[np.bool_]]:
+def replay(detector: Detector, rows: Floats) -> tuple[Floats, NDArray[np.bool_]]:
     """A score and an alarm for each row, from that row and those before it."""
     scores, alarms = np.zeros(len(rows)), np.zeros(len(rows), bool)
     start = 0

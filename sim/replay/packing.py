@@ -15,7 +15,7 @@ from fogorch.learning.estimator.forecasts import Forecast, estimate, exactly
 from fogorch.learning.estimator.pooling import Pool
 from fogorch.learning.estimator.summaries import DAY, Stat, nothing_known, summarize, with_profile
 from fogorch.learning.plugins import Plugin
-from fogorch.records.node_view import Site
+from fogorch.records.node_view import NodeView
 from fogorch.records.tasks import Slot
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Group, Service
@@ -96,7 +96,7 @@ class Packing:
             bids = [
                 scoring.bid(
                     str(host),
-                    Site({}, self._capacity, resources_of(pool.reserved)),
+                    NodeView({}, self._capacity, resources_of(pool.reserved)),
                     _GROUP,
                     map(resources_of, pool.margins(number, arriving[number])),
                     slots=1,

@@ -157,7 +157,7 @@ class Baseline:
         self._place(list(self._pending))
 
     def _place(self, slots: list[_Slot]) -> None:
-        hopeless = set()
+        unstartable = set()
         for slot in slots:
             group, self._pending[slot] = slot.group, None
             entry = self._numbers[slot.deployment.entry.name]
@@ -165,8 +165,8 @@ class Baseline:
                 continue  # Its user is cut off from the control plane.
             legs, slot.is_new = [entry] * slot.is_new, False
             shape = (slot.need.tobytes(), group.revision, slot.only, group.max_per_node and slot.deployment)
-            if shape in hopeless or not (fits := self._fitting(slot)).any():
-                hopeless.add(shape)
+            if shape in unstartable or not (fits := self._fitting(slot)).any():
+                unstartable.add(shape)
                 continue
             if (node := self._choose(slot, fits)) is None:
                 continue  # Others of its shape may use less later on.

@@ -98,7 +98,7 @@ class Fleet:
         return all(
             agent.is_settled
             and len(agent.knowledge.membership.present) == len(agents)
-            and (agent.knowledge.ledger.other_zones or len(self._zones) == 1)
+            and (agent.knowledge.records.other_zones or len(self._zones) == 1)
             for agent in agents
         ) and any(agent.zones_known == len(self._zones) for agent in agents)
 
@@ -111,10 +111,10 @@ class Fleet:
         for time_s in self._tally.times_s:
             await asyncio.sleep(time_s - self._now)
             hosts = [self.world.machines[self._boxes[node].name].agent for node in self._running]
-            lists = (agent.knowledge.ledger.task_lists[agent.knowledge.me] for agent in hosts if agent)
+            lists = (agent.knowledge.records.task_lists[agent.knowledge.me] for agent in hosts if agent)
             reserved = [entry.record.reserved for entry in lists]
             totals = sum(r.cpu_millis for r in reserved) / 1000, sum(r.memory_bytes for r in reserved)
-            losses = [agent.shelf.losses for agent in hosts if agent and agent.shelf.losses]
+            losses = [agent.selector.losses for agent in hosts if agent and agent.selector.losses]
             means = {
                 f"loss_{model}": math.fsum(each.get(model, each[STARTING]) for each in losses) / len(losses)
                 for model in (STARTING, ZONE, GLOBAL)

@@ -18,19 +18,19 @@ from fogorch.spec.resources import Resources
 from fogorch.spec.stack import OnFailure, Service
 from node_agent.api.intake import Intake
 from node_agent.estimate.reservations import Reservations
-from node_agent.leases.holder import Fence
+from node_agent.leases.holder import LeaseHolder
 from node_agent.leases.voter import Voter
 from node_agent.rollout import pacing
 from node_agent.runtime.interface import ContainerKey
 from node_agent.scheduler import exclusions, slots
-from node_agent.store.records import RECORDS, Ledger
-from node_agent.store.write_buffer import Journal
+from node_agent.store.records import RECORDS, RecordStore
+from node_agent.store.write_buffer import WriteBuffer
 from node_agent.tasks.admission import Admission
-from node_agent.tasks.duplicates import Rivals
-from node_agent.tasks.reconciler import Host
-from node_agent.tasks.volume_ownership import Custody
-from node_agent.volumes.checks import DataChecks
-from node_agent.volumes.manager import Data
+from node_agent.tasks.duplicates import Duplicates
+from node_agent.tasks.reconciler import TaskReconciler
+from node_agent.tasks.volume_ownership import VolumeOwnership
+from node_agent.volumes.checks import VolumeChecks
+from node_agent.volumes.manager import VolumeManager
 from sim import recovery
 from sim.engine import SimEngine
 from sim.faults import run_faults
@@ -57,44 +57,44 @@ def acknowledge_early(patch):
 
 
 def drop_removed_stacks(patch):
-    add = Ledger.add
+    add = RecordStore.add
 
-    def add_and_tidy(ledger, entry, source=""):
-        add(ledger, entry, source)
+    def add_and_tidy(store, entry, source=""):
+        add(store, entry, source)
         if getattr(entry.record, "deleted", False):
-            ledger._journal.put(RECORDS, entry.record.key, None)
+            store._buffer.put(RECORDS, entry.record.key, None)
 
-    patch.setattr(Ledger, "add", add_and_tidy)
+    patch.setattr(RecordStore, "add", add_and_tidy)
 
 
 def readmit_after_removal(patch):
-    on_request = Host._on_request
+    on_request = TaskReconciler._on_request
 
     def readmit(host, old, new):
         on_request(host, old, new)
         if old and new.record.deleted:
-            for holding in host._holdings.of(new.record.stack.name):
-                arguments = (holding.task.slot, 9, holding.group)
+            for local in host._table.of(new.record.stack.name):
+                arguments = (local.task.slot, 9, local.group)
                 host._k.routines.spawn(later(host._k, Admission.admit, host._admission, *arguments))
 
     async def later(k, act, *arguments):
         await k.clock.sleep(0.5)
         act(*arguments)
 
-    patch.setattr(Host, "_on_request", readmit)
+    patch.setattr(TaskReconciler, "_on_request", readmit)
 
 
 def skip_the_handover(patch):
     patch.setattr(Binding, "usable_by", lambda self, node: self.node == node and self.stage != "released")
 
 
-async def make_volumes_unasked(data, holding, launch):
-    for volume in holding.group.volumes:
-        await data._engine.runtime.create_volume(volume.engine_name(holding.task.stack, holding.task.replica))
+async def make_volumes_unasked(data, local, launch):
+    for volume in local.group.volumes:
+        await data._engine.runtime.create_volume(volume.engine_name(local.task.stack, local.task.replica))
 
 
 def keep_second_copies(patch):
-    patch.setattr(Rivals, "review", lambda *_: None)
+    patch.setattr(Duplicates, "review", lambda *_: None)
 
 
 def ignore_moves(patch):
@@ -102,30 +102,30 @@ def ignore_moves(patch):
 
 
 def never_write(patch):
-    async def keep_in_memory(ledger, entries, source=""):
+    async def keep_in_memory(store, entries, source=""):
         for entry in entries:
-            ledger.add(entry, source)
+            store.add(entry, source)
 
-    patch.setattr(Ledger, "keep", keep_in_memory)
-    patch.setattr(Journal, "put", lambda *_, **__: None)
+    patch.setattr(RecordStore, "keep", keep_in_memory)
+    patch.setattr(WriteBuffer, "put", lambda *_, **__: None)
 
 
 def count_one_vote_as_a_majority(patch):
-    plead = Fence._plead
+    plead = LeaseHolder._request
 
     async def settle_for_less(fence, *arguments):
         asked_at = fence._k.clock.now()
         until, votes = await plead(fence, *arguments)
         return until or any(vote.is_granted for vote in votes) * (asked_at + 9.8), votes
 
-    patch.setattr(Fence, "_plead", settle_for_less)
+    patch.setattr(LeaseHolder, "_request", settle_for_less)
 
 
 def lose_the_watchdog(patch):
     patch.setattr(SimEngine, "_lease", lambda engine, key, until: setattr(engine, "_leases", {key: math.inf}))
 
 
-def forget_pledges(patch):
+def forget_lease_grants(patch):
     start = Voter.__init__
 
     def start_afresh(voter, knowledge):
@@ -198,13 +198,13 @@ def go_back_too_far(patch):
 
 
 def forget_global_data(patch):
-    check = DataChecks.check
+    check = VolumeChecks.check
 
-    async def check_bound_data(checks, holding, *rest):
-        if not holding.group.everywhere:
-            await check(checks, holding, *rest)
+    async def check_bound_data(checks, local, *rest):
+        if not local.group.everywhere:
+            await check(checks, local, *rest)
 
-    patch.setattr(DataChecks, "check", check_bound_data)
+    patch.setattr(VolumeChecks, "check", check_bound_data)
 
 
 def delete_at_any_rm(patch):
@@ -221,7 +221,7 @@ def act_before_storing(patch):
 
     async def add_and_secure(intake, entries, *rest):
         for entry in entries:
-            intake._k.ledger.add(entry)
+            intake._k.records.add(entry)
         return await secure(intake, entries, *rest)
 
     patch.setattr(Intake, "secure", add_and_secure)
@@ -244,7 +244,7 @@ def count_only_declared_reservations(patch):
 
     def offer_all(reservations, *arguments):
         _, needs = offer(reservations, *arguments)
-        return sum((holding.group.declared for holding in reservations._holdings), Resources()), needs
+        return sum((local.group.declared for local in reservations._table), Resources()), needs
 
     patch.setattr(Reservations, "offer", offer_all)
 
@@ -296,8 +296,8 @@ def start_data_on_another_node(zone):
     home = zone.host_of("db")
     zone.machines[home].power_off()
     other = zone.machines[zone.other_than(home)[0]].agent
-    (group,) = other.knowledge.ledger.requests["db"].record.stack.groups
-    zone.loop.call_soon(other._host._holdings.take, Slot("db", "app", 0), 2, group, 0, ())
+    (group,) = other.knowledge.records.requests["db"].record.stack.groups
+    zone.loop.call_soon(other._host._table.take, Slot("db", "app", 0), 2, group, 0, ())
 
 
 def restart_the_voters_under_a_lease(zone):
@@ -397,12 +397,12 @@ def update_without_a_health_check(zone):
 
 
 def never_delete(patch):
-    patch.setattr(Data, "is_doomed", lambda *_: False)
+    patch.setattr(VolumeManager, "awaits_purge", lambda *_: False)
 
 
 def forget_the_data(patch):
-    patch.setattr(Custody, "has_lost", lambda *_: False)
-    patch.setattr(Data, "prepare", make_volumes_unasked)
+    patch.setattr(VolumeOwnership, "has_lost", lambda *_: False)
+    patch.setattr(VolumeManager, "prepare", make_volumes_unasked)
 
 
 @pytest.mark.parametrize(
@@ -410,7 +410,7 @@ def forget_the_data(patch):
     [
         (skip_the_handover, move_data_from_a_slow_node, "has data, and runs on"),
         (forget_the_data, start_data_on_another_node, "runs away from its data"),
-        (forget_pledges, restart_the_voters_under_a_lease, "is fenced, and runs on both"),
+        (forget_lease_grants, restart_the_voters_under_a_lease, "is fenced, and runs on both"),
         (ignore_moves, move_and_settle, "has not moved"),
         (never_delete, remove_with_volumes, "still there after an `rm --volumes`"),
         (delete_at_any_rm, remove_without_volumes, "log_app on . was deleted, though nobody asked"),

@@ -13,4 +13,4 @@ def test_once_every_name_has_been_used_more_changes_leave_nothing_behind():
     capped = {"samples", "events", AUDIT_ENTRIES.name}  # The 20 past versions that are kept differ in size.
     assert sum(size for table, size in (after.disk - before.disk).items() if table not in capped) < 30_000
     grown = after.memory - before.memory
-    assert sum(grown[kind] for kind in ("Task", "Holding", "Request", "TimerHandle", "Future")) < 3000
+    assert sum(grown[kind] for kind in ("Task", "LocalTask", "Request", "TimerHandle", "Future")) < 3000

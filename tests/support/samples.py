@@ -21,7 +21,7 @@ from fogorch.rpc.joining import pending_key
 from fogorch.security.identity import key_to_pem
 from fogorch.spec.bundles import Bundle, File
 from fogorch.spec.stack import Mount, MountKind, Service
-from node_agent.runtime.bundle_files import Places
+from node_agent.runtime.bundle_files import BundleFiles
 from node_agent.runtime.interface import ContainerKey, Launch
 from tests.support.fleet import FOGORCH, eventually
 from tests.support.serving import in_process, scaler
@@ -86,7 +86,7 @@ def place_page(home, content):
     bundle = Bundle((File(".", content=content, mode=0o644, uid=os.geteuid(), gid=os.getegid()),))
     mount = Mount(MountKind.BUNDLE, "index.html", "/index.html", blob=wire.digest(bundle))
     launch = Launch(ContainerKey("site", "web", 0), "web", "r1", "", Service("web", "none", mounts=(mount,)))
-    return Places(home / "files").place(replace(launch, blobs={mount.blob: wire.encode(bundle)}))
+    return BundleFiles(home / "files").place(replace(launch, blobs={mount.blob: wire.encode(bundle)}))
 
 
 def fill(admin):

@@ -17,7 +17,7 @@ import fogorch.client
 from fogorch.cli.root import app
 from fogorch.codec.tags import TAGS
 from fogorch.learning import plugins
-from fogorch.records.node_view import Site
+from fogorch.records.node_view import NodeView
 from fogorch.serving.server import Options, serving
 from fogorch.serving.twin.server import twinning
 from fogorch.spec.stack import Group, Service
@@ -35,7 +35,7 @@ INTERNAL = re.compile(
 """What fogorch itself needs beside public things, and does not promise."""
 
 GIVEN_TO_PLUGINS = {
-    Site: "capacity reserved used facts copies images_present",
+    NodeView: "capacity reserved used facts copies images_present",
     Group: "name replicas services",
     Service: "name image radar reservations limits",
 }

@@ -135,11 +135,11 @@ def _kill_all_in(folder: Path) -> None:
         return False
 
     while roots := [p for p in psutil.process_iter(["cmdline"]) if belongs(p.info["cmdline"] or [])]:
-        doomed = []
+        to_purge = []
         for root in roots:
             with contextlib.suppress(psutil.NoSuchProcess):
                 root.suspend()  # It must not live to see the others die, and start them again.
-                doomed += [root, *root.children(recursive=True)]
-        for process in doomed:
+                to_purge += [root, *root.children(recursive=True)]
+        for process in to_purge:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()

@@ -13,7 +13,7 @@ from fogorch.serving.models.base import Tensors, are_scores, probabilities
 NEIGHBOURS = 8
 
 _FADE_BITS, _SURPRISE_FADE_BITS = 10, 30
-_RIVALS = 10
+_DUPLICATES = 10
 _BITS_TO_MOVE_BY_E = 370
 _LEAST_CHANCE, _LEAST_SPREAD = 1e-9, 0.01
 
@@ -45,7 +45,7 @@ class Guess(NamedTuple):
         guessed, real = (probabilities(_first(each.outputs)) + _LEAST_CHANCE for each in (self.entry, truth))
         if guessed.shape != real.shape:
             return None
-        spread = np.log(real / guessed)[np.argsort(-guessed)[:_RIVALS]].std()
+        spread = np.log(real / guessed)[np.argsort(-guessed)[:_DUPLICATES]].std()
         return math.log(spread + _LEAST_SPREAD) - (self.distance - _BITS_TO_MOVE_BY_E) / 100
 
 

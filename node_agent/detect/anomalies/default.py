@@ -12,7 +12,7 @@ from fogorch.learning.arrays import Arrays, Floats, mean_of_known
 from node_agent.detect.anomalies.detector import (
     DAY_S,
     LEARN_S,
-    AnomalyDetector,
+    Detector,
     Verdicts,
     describe,
     deviations_of,
@@ -44,7 +44,7 @@ _LONGEST_STEP_S = 300
 """Longer rows get no more peaks each than these, or every other row would be one."""
 
 
-class DefaultDetector(AnomalyDetector):
+class DefaultDetector(Detector):
     """A score above 1 raises an alarm."""
 
     name = "default"

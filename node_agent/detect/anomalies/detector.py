@@ -33,7 +33,7 @@ def rows_in(duration_s: float, step_s: float) -> int:
     return max(1, round(duration_s / max(step_s, 60)))
 
 
-class AnomalyDetector(ABC):
+class Detector(ABC):
     """Watches one host or container. Until it has adopted a model, every score is 0."""
 
     name: ClassVar[str]

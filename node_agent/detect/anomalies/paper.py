@@ -3,7 +3,7 @@
 import numpy as np
 
 from fogorch.learning.arrays import Arrays, Floats
-from node_agent.detect.anomalies.detector import AnomalyDetector, Verdicts, describe, deviations_of
+from node_agent.detect.anomalies.detector import Detector, Verdicts, describe, deviations_of
 from node_agent.detect.anomalies.forest import Forest
 from node_agent.detect.anomalies.growing import grow
 
@@ -11,7 +11,7 @@ POINTS = 1000
 _TREES = 100
 
 
-class PaperDetector(AnomalyDetector):
+class PaperDetector(Detector):
     name = "paper"
 
     def __init__(self, step_s: float) -> None:

@@ -7,7 +7,7 @@ from fogorch.errors import InputError
 from fogorch.learning.aggregation import Contribution
 from fogorch.learning.estimator.forecasts import exactly
 from fogorch.learning.plugins import load_plugin
-from fogorch.records.node_view import Site
+from fogorch.records.node_view import NodeView
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Service
 from sim.stacks import group_of_one
@@ -59,7 +59,7 @@ def test_a_hook_that_returns_nonsense_is_reported_once_and_the_built_in_rule_app
         "\n".join(f"def {name}(*_): return {result}" for name in ("score", "estimate", "aggregate"))
     )
     for _ in range(2):
-        assert plugin.score(Site({}, Resources()), group_of_one("a")) is None
+        assert plugin.score(NodeView({}, Resources()), group_of_one("a")) is None
         assert plugin.estimate(Service("a"), np.zeros((0, 5)), USUAL) is USUAL
         assert plugin.merge(BASE, UPDATES).weights["w"].tolist() == [1, 1]
     assert len(failures) == 3
@@ -69,7 +69,7 @@ def test_the_examples_do_what_they_say():
     def example(name):
         return load_plugin(Path(__file__).parents[3] / "examples" / "plugins" / name, pytest.fail)
 
-    site = Site({}, Resources(1000, 1000), reserved=Resources(500, 100))
+    site = NodeView({}, Resources(1000, 1000), reserved=Resources(500, 100))
     assert example("tightest.py").score(site, group_of_one("a")) == {"full": 0.3}
     found = example("last_day.py").estimate(Service("a"), np.array([[10.0] * 5, [np.nan] * 5]), USUAL)
     assert found.reserved.tolist() == [12, 12, 7, 7, 7]

@@ -25,8 +25,8 @@ def names(zone):
     return [node.name for node in zone.client().nodes()]
 
 
-def ledgers(zone, *nodes):
-    return {zone.machines[node].agent.knowledge.ledger.digest for node in nodes}
+def record_stores(zone, *nodes):
+    return {zone.machines[node].agent.knowledge.records.digest for node in nodes}
 
 
 def test_a_revoked_user_is_refused_in_every_zone_and_its_stacks_run_on_and_heal():
@@ -75,7 +75,7 @@ def test_what_a_user_slipped_in_behind_a_partition_is_undone_when_it_heals(make_
     zone.heal()
     zone.run_for(60)
     assert [launch.service.image for launch in zone.launches("app")] == ["app:1"]
-    assert len(ledgers(zone, *"abcde")) == 1
+    assert len(record_stores(zone, *"abcde")) == 1
     for node in "de":
         zone.stop_agent(node)
         zone.start(node)
@@ -168,7 +168,7 @@ def test_a_removed_node_ends_its_work_which_runs_elsewhere_and_its_name_is_free(
     zone.machines["e"].power_off()
     zone.join("e", zone.client().token())
     zone.settle()
-    assert (names(zone), zone.taints("e"), len(ledgers(zone, *"abcde"))) == (list("abcde"), [], 1)
+    assert (names(zone), zone.taints("e"), len(record_stores(zone, *"abcde"))) == (list("abcde"), [], 1)
 
 
 def test_a_node_that_was_removed_while_off_learns_of_it_and_stops_its_containers(zone):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from fogorch.errors import DeniedError, ProtocolError
-from fogorch.records.bids import Ballot, Bid, Score
+from fogorch.records.bids import Bid, Score, SlotAward
 from fogorch.records.requests import Request
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Award, News
@@ -20,7 +20,7 @@ def as_thief(zone, call, argument):
 
 
 def award(request, replica=0, winner="a"):
-    return Award(request, (Ballot("app", replica, 7, (Bid(winner, (Score({"room": 0.1}),)),)),))
+    return Award(request, (SlotAward("app", replica, 7, (Bid(winner, (Score({"room": 0.1}),)),)),))
 
 
 def test_it_cannot_deploy_or_remove_by_any_road(zone):
@@ -42,7 +42,7 @@ def test_it_cannot_deploy_or_remove_by_any_road(zone):
 def test_it_cannot_award_what_the_request_does_not_allow(zone):
     zone.deploy("web", replace(group_of_one("app"), constraints=(Constraint("node.name", "b"),)))
     zone.settle()
-    signed = zone.machines["e"].agent.knowledge.ledger.requests["web"].signed
+    signed = zone.machines["e"].agent.knowledge.records.requests["web"].signed
     for bad in (award(signed, replica=1), award(signed, winner="b")):
         with pytest.raises(ProtocolError):
             as_thief(zone, calls.ADMIT, bad)
@@ -54,7 +54,7 @@ def test_it_cannot_award_what_the_request_does_not_allow(zone):
 def test_it_cannot_replay_a_removed_stack(zone):
     zone.deploy("web")
     zone.settle()
-    signed = zone.machines["e"].agent.knowledge.ledger.requests["web"].signed
+    signed = zone.machines["e"].agent.knowledge.records.requests["web"].signed
     zone.client().remove("web")
     as_thief(zone, calls.PUSH, News((signed,)))
     as_thief(zone, calls.ADMIT, award(signed))

@@ -203,7 +203,7 @@ def test_a_quota_counts_limits_over_all_zones_and_never_forbids_shrinking():
             south.scale("acme-a", {"app": 3})
 
 
-def test_a_provider_cannot_fill_the_ledger_or_put_a_stack_beyond_removal(zone, acme, monkeypatch):
+def test_a_provider_cannot_fill_the_record_store_or_put_a_stack_beyond_removal(zone, acme, monkeypatch):
     for record, cause in (
         (Request(Stack("acme-web"), 2**32 - 1), "too far ahead"),
         (PastVersion(Stack("acme-never"), 1, False, "", "", 0), "belongs to no request"),

@@ -42,11 +42,11 @@ def test_a_file_gives_the_containers_that_release_0_1_0_made_of_it(written):
 
 
 def test_only_a_change_that_needs_it_waits_for_old_nodes_to_be_upgraded(zone, written):
-    shop, ledger = Shop(zone, written), zone.machines["e"].agent.knowledge.ledger
+    shop, store = Shop(zone, written), zone.machines["e"].agent.knowledge.records
     node_record = zone.machines["e"].agent.knowledge.membership.members["e"].record
-    old = ledger.sign(replace(node_record, number=node_record.number + 1, release="", protocol=0))
+    old = store.sign(replace(node_record, number=node_record.number + 1, release="", protocol=0))
     zone.machines["e"].kill_agent()
-    zone.machines["a"].agent.knowledge.ledger.add(old)
+    zone.machines["a"].agent.knowledge.records.add(old)
     zone.run_for(30)
     shop.deploy(app={})
     with pytest.raises(InputError, match="upgrade e first"):
@@ -77,10 +77,10 @@ def test_a_node_takes_stated_revisions_only_for_what_it_cannot_read_in_full():
 def test_a_request_of_a_later_release_is_neither_run_in_part_nor_built_on(make_zone):
     zone = make_zone(checked=False)
     zone.client().wait(zone.deploy("web"))
-    ledger = zone.machines["a"].agent.knowledge.ledger
+    store = zone.machines["a"].agent.knowledge.records
     stack = Stack("web", (group_of_one("app", image="app:2", replicas=2),))
-    later = replace(ledger.requests["web"].record, stack=stack, counter=2, protocol=versions.PROTOCOL + 1)
-    ledger.receive([zone.trust.sign(later, zone.user)], "")
+    later = replace(store.requests["web"].record, stack=stack, counter=2, protocol=versions.PROTOCOL + 1)
+    store.receive([zone.trust.sign(later, zone.user)], "")
     zone.run_for(30)
     assert [launch.service.image for launch in zone.launches("app")] == ["app:1"]
     with pytest.raises(InputError, match="a later release"):

@@ -79,7 +79,7 @@ def test_a_node_outside_the_constraints_is_refused_and_cannot_use_anothers_key(z
     name, info = next(iter(zone.machines[keeper].store.table(BLOB_INDEX).items()))
 
     def ask_as(node):
-        node_record = outsider.ledger.entries[f"card/{node}"].signed
+        node_record = outsider.records.entries[f"card/{node}"].signed
         wanted = BlobRequest(name, replace(info.audience, constraints=()), node_record)
         return zone.loop.run(outsider.call(keeper, calls.SHARE, wanted))
 

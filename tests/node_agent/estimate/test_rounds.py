@@ -199,7 +199,7 @@ def test_a_stolen_node_can_force_no_model_on_the_others(fleet):
     fleet.loop.run(thief.call("a2", calls.CONCLUDE, ZoneRound(2, True, "a1", 5, {}, "trust me", bad)))
     assert fleet.learners()["a2"].uses == "global"
     with pytest.raises(DeniedError, match="may not sign a model"):
-        thief.ledger.verify(thief.trust.sign(Release(99, 99, bad, pinned=True), thief.credentials))
+        thief.records.verify(thief.trust.sign(Release(99, 99, bad, pinned=True), thief.credentials))
 
 
 def test_a_pin_holds_every_node_to_one_version_and_a_rollback_lets_learning_go_on(fleet):
@@ -232,11 +232,11 @@ def test_a_node_whose_stored_models_are_damaged_uses_the_last_good_ones(make_fle
     fleet.await_round(2)
     fleet.stop_agent("a1")
     machine = fleet.machines["a1"]
-    latest, earlier, ledger = (machine.store.table(table) for table in (*ZONE_MODELS, RECORDS))
+    latest, earlier, store = (machine.store.table(table) for table in (*ZONE_MODELS, RECORDS))
     latest[""] = damaged(latest[""])
-    release = wire.decode(Release, ledger[RELEASE_KEY].payload)
-    ledger[RELEASE_KEY] = replace(
-        ledger[RELEASE_KEY], payload=wire.encode(replace(release, model=damaged(release.model)))
+    release = wire.decode(Release, store[RELEASE_KEY].payload)
+    store[RELEASE_KEY] = replace(
+        store[RELEASE_KEY], payload=wire.encode(replace(release, model=damaged(release.model)))
     )
     fleet.start("a1")
     assert (models.pack(machine.agent.shelf.weights["zone"]), machine.agent.shelf.uses) == (

@@ -8,7 +8,7 @@ from fogorch.client import DeniedError, Liveness
 from fogorch.errors import StoreError
 from fogorch.rpc import calls
 from node_agent.settings import LAN, WAN
-from node_agent.task_table.table import HOLDINGS
+from node_agent.task_table.table import LOCAL_TASKS
 from sim.hardware import SimClock
 from sim.machine import Machine
 from sim.network import Weather
@@ -92,7 +92,7 @@ def test_a_winner_that_dies_early_is_replaced(zone, moment):
         if moment == "created":
             m.engine.on_change.append(lambda m=m: die_if(m, m.engine.containers))
         else:
-            m.store.on_written.append(lambda _, m=m: die_if(m, m.store.table(HOLDINGS)))
+            m.store.on_written.append(lambda _, m=m: die_if(m, m.store.table(LOCAL_TASKS)))
     zone.deploy("web", via=next(iter(zone.machines)))
     zone.run_for(8)
     assert zone.host_of("web") != dead[0]

@@ -70,14 +70,16 @@ def test_one_slow_node_does_not_slow_the_judgement_of_others(make_zone):
     assert {machine.agent.knowledge.membership.lag for machine in zone.machines.values()} == {0}
 
 
-def test_a_lagging_host_keeps_its_lease_though_one_voter_is_dead_and_another_misses_a_plea(make_zone):
+def test_a_lagging_host_keeps_its_lease_though_one_voter_is_dead_and_another_misses_a_lease_request(
+    make_zone,
+):
     zone = make_zone("abc")
     zone.client().wait(zone.deploy("till", is_fenced=True))
     host = zone.host_of("till")
     dead, forgetful = sorted({*"abc"} - {host})
     zone.machines[dead].power_off()
     delays_s = [60]
-    delay(zone, forgetful, calls.PLEAD, lambda: delays_s.pop() if delays_s else 0)
+    delay(zone, forgetful, calls.REQUEST_LEASE, lambda: delays_s.pop() if delays_s else 0)
     for _ in range(60):
         zone.machines[host].agent.knowledge.membership.note_lag(MAX_LAG)
         zone.run_for(0.5)

@@ -12,7 +12,7 @@ from node_agent.blobs.store import BLOBS
 from node_agent.leases.holder import TOKEN_VARIABLE
 from node_agent.store.records import RECORDS
 from node_agent.store.tables import LOSSES
-from node_agent.task_table.table import HOLDINGS
+from node_agent.task_table.table import LOCAL_TASKS
 from sim.faults import run_faults
 from sim.stacks import MIB, compose_of, group_of_one
 
@@ -52,7 +52,7 @@ def test_each_node_in_turn_keeps_the_very_same_containers(make_zone, lost):
     before, starts = processes(zone), zone.starts()
     for name, machine in zone.machines.items():
         left = {
-            "tasks": without(machine, HOLDINGS),
+            "tasks": without(machine, LOCAL_TASKS),
             "records": without(machine, RECORDS),
             "the latest": older[name],
         }
@@ -156,7 +156,7 @@ def test_a_binder_that_has_forgotten_its_offer_makes_no_second_one(zone):
     zone.partition("be", "acd")
     lose(zone, "b", left)
     zone.run_for(60)
-    assert not zone.machines["b"].agent.knowledge.ledger.bindings_of("shop")
+    assert not zone.machines["b"].agent.knowledge.records.bindings_of("shop")
     zone.heal()
     zone.settle()
     assert (zone.host_of("shop"), zone.starts()) == (host, 1)
@@ -213,7 +213,7 @@ def fenced(make_zone):
     return zone, holder, witness, third
 
 
-def test_a_voter_that_has_lost_its_pledges_helps_nobody_to_an_old_token(fenced):
+def test_a_voter_that_has_lost_its_lease_grants_helps_nobody_to_an_old_token(fenced):
     zone, holder, witness, _ = fenced
     zone.machines[holder].engine.exit(next(iter(zone.machines[holder].engine.containers)), 1)
     zone.run_for(5)
@@ -227,7 +227,7 @@ def test_a_voter_that_has_lost_its_pledges_helps_nobody_to_an_old_token(fenced):
     assert (token(zone) > 2, zone.events("tokens-forgotten")) == (True, [])
 
 
-def test_a_voter_that_has_lost_its_pledges_sits_out_one_lease(fenced):
+def test_a_voter_that_has_lost_its_lease_grants_sits_out_one_lease(fenced):
     zone, holder, witness, third = fenced
     zone.client(witness).move("valve", "app", to=third)
     zone.cut_off(holder)
@@ -278,6 +278,6 @@ def test_containers_that_suit_two_shapes_are_not_taken_back_in_more_than_the_nod
     lose(zone, "a", {RECORDS: {key: signed for key, signed in records.items() if key != "tasks/a"}})
     zone.heal()
     zone.run_for(60)
-    held = zone.machines["a"].store.table(HOLDINGS).values()
+    held = zone.machines["a"].store.table(LOCAL_TASKS).values()
     assert sorted(h.group.services[0].reservations.memory_bytes // MIB for h in held) == [64, 600]
     assert processes(zone) == before

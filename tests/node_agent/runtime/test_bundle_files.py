@@ -7,7 +7,7 @@ import pytest
 from fogorch.codec import wire
 from fogorch.errors import EngineError
 from fogorch.spec.bundles import Bundle, File
-from node_agent.runtime.bundle_files import Places
+from node_agent.runtime.bundle_files import BundleFiles
 
 FIRST = {".": None, "same": b"1", "newer": b"1", "edited": b"1", "gone": b"1", "sub": None, "sub/gone": b"1"}
 SECOND = {".": None, "same": b"1", "newer": b"2", "edited": b"2", "added": b"2"}
@@ -15,7 +15,7 @@ SECOND = {".": None, "same": b"1", "newer": b"2", "edited": b"2", "added": b"2"}
 
 @pytest.fixture
 def places(tmp_path):
-    return Places(tmp_path / "files")
+    return BundleFiles(tmp_path / "files")
 
 
 @pytest.fixture

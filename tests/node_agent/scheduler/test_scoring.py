@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from fogorch.learning.estimator.charts import Chart, resources_of
 from fogorch.learning.plugins import Plugin
 from fogorch.records.bids import Bid, Refusal, Score
-from fogorch.records.node_view import Site
+from fogorch.records.node_view import NodeView
 from fogorch.records.tasks import Slot
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Constraint, Group, Port, Service
@@ -18,14 +18,14 @@ MIB = 2**20
 SLOT = Slot("shop", "web", 0)
 GROUP = Group("web", (Service("web", ports=(Port(80, 8080),), container_name="web"),))
 NEED = Resources(100, 100)
-SITE = Site(
+SITE = NodeView(
     {"node.platform.arch": "arm64", "node.labels.gpu": "True"}, Resources(1000, 1000, 1000, 1000, 1000)
 )
 
 
 def winner(**sites):
     return agreement.winner(
-        SLOT, [scoring.bid(node, site, GROUP, [NEED], 1, Plugin()) for node, site in sites.items()]
+        SLOT, [scoring.bid(node, view, GROUP, [NEED], 1, Plugin()) for node, view in sites.items()]
     )
 
 
@@ -65,9 +65,9 @@ def test_each_term_can_change_the_winner(monkeypatch, term):
         (replace(SITE, copies=2), None, "at the limit of 2 per node"),
     ],
 )
-def test_exclusions(site, constraint, reason):
+def test_exclusions(view, constraint, reason):
     refusal = exclusion(
-        site, replace(GROUP, constraints=(constraint,) * bool(constraint), max_per_node=2), NEED
+        view, replace(GROUP, constraints=(constraint,) * bool(constraint), max_per_node=2), NEED
     )
     assert (refusal and refusal.reason) == reason
 

@@ -13,7 +13,7 @@ from fogorch.errors import StoreError
 from fogorch.rpc.messages import Query
 from node_agent.clock import Clock
 from node_agent.store.tables import LOSSES, SqliteStore, Table, create
-from node_agent.store.write_buffer import Journal
+from node_agent.store.write_buffer import WriteBuffer
 from tests.support import damage, hosts
 
 NOTES = Table("notes", Query)
@@ -51,16 +51,16 @@ def test_what_was_written_is_there_after_a_restart(tmp_path):
 
 def test_a_write_that_fills_the_disk_stores_nothing_and_is_retried_whole(tmp_path):
     async def story(store):
-        journal = Journal(store, Clock())
+        buffer = WriteBuffer(store, Clock())
         store._db.execute("PRAGMA max_page_count = 8")
-        journal.put(NOTES, "small", Query("1"))
-        journal.put(NOTES, "large", Query("x" * 100_000))
+        buffer.put(NOTES, "small", Query("1"))
+        buffer.put(NOTES, "large", Query("x" * 100_000))
         with pytest.raises(StoreError, match="full"):
-            await journal.flush()
-        assert (store.load(NOTES), bool(journal.failure)) == ({}, True)
+            await buffer.flush()
+        assert (store.load(NOTES), bool(buffer.failure)) == ({}, True)
         store._db.execute("PRAGMA max_page_count = 1000")
-        await journal.flush()
-        assert (list(store.load(NOTES)), journal.failure) == (["large", "small"], None)
+        await buffer.flush()
+        assert (list(store.load(NOTES)), buffer.failure) == (["large", "small"], None)
 
     with closing(SqliteStore(tmp_path / "db")) as store:
         asyncio.run(story(store))

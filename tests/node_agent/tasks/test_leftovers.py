@@ -9,10 +9,10 @@ import pytest
 
 from fogorch.spec.stack import Constraint
 from node_agent.blobs.image_collector import FALLBACKS, PULLED, SPARE_IMAGES, PulledImage, still_ours, surplus
-from node_agent.handlers.cool_downs import RESTRAINTS
+from node_agent.handlers.cool_downs import COOL_DOWNS
 from node_agent.leases.holder import TOKEN_VARIABLE, TOKENS
 from node_agent.settings import WAN, Learning, Monitoring
-from node_agent.task_table.table import BALLOTS, HOLDINGS
+from node_agent.task_table.table import LOCAL_TASKS, SLOT_AWARDS
 from node_agent.volumes.manager import COPIES, PURGES
 from sim.contents import Place
 from sim.stacks import group_of_one
@@ -178,6 +178,6 @@ def test_a_day_after_rm_a_node_remembers_only_a_few_profiles(make_zone):
 
     found = remembered(machine.agent, stacks)
     assert {name: len(names) for name, names in found.items()} == {"Profiles._known": 32, "Profiles._own": 32}
-    for table in (HOLDINGS, BALLOTS, PURGES, RESTRAINTS):
+    for table in (LOCAL_TASKS, SLOT_AWARDS, PURGES, COOL_DOWNS):
         assert not [key for key in machine.store.table(table) if "stack" in key]
     assert (len(machine.engine.images), machine.engine.volumes) == (1 + SPARE_IMAGES, set())

@@ -63,7 +63,7 @@ def knowledge(fleet, node):
 def test_a_node_knows_only_its_own_zone_and_still_answers_for_the_fleet(fleet):
     fleet.run("shop", via="b1", replicas=2)
     assert sorted(knowledge(fleet, "a2").membership.members) == ["a1", "a2", "a3"]
-    assert "shop" not in knowledge(fleet, "a2").ledger.requests
+    assert "shop" not in knowledge(fleet, "a2").records.requests
     for via in fleet.machines:
         client = fleet.client(via, forgetful=True)
         assert sorted(node.name for node in client.nodes()) == sorted(fleet.machines)
@@ -316,8 +316,8 @@ def test_a_stack_has_one_home_for_life(fleet):
     client.deploy(compose_of("asked", group()), zone="f")
     client.deploy(compose_of("pinned", group(where=["node.zone==b"])))
     assert (
-        "asked" in knowledge(fleet, "f1").ledger.requests,
-        "pinned" in knowledge(fleet, "b1").ledger.requests,
+        "asked" in knowledge(fleet, "f1").records.requests,
+        "pinned" in knowledge(fleet, "b1").records.requests,
     ) == (True, True)
     client.remove("asked")
     with pytest.raises(InputError, match="the home of asked is zone f for life"):
@@ -353,7 +353,7 @@ def test_taints_and_tokens_reach_their_zones(fleet):
     assert fleet.taints("b2") == ["busy:refuse"]
     client.untaint("b2", "busy")
     client.token()
-    assert any(key.startswith("invitation/") for key in knowledge(fleet, "a1").ledger.entries)
+    assert any(key.startswith("invitation/") for key in knowledge(fleet, "a1").records.entries)
     fleet.run_for(1)
     assert fleet.taints("b2") == []
 
@@ -397,7 +397,7 @@ def test_among_many_zones_a_stack_is_found_by_asking_three_even_after_more_have_
         f"z{n}n" for n in range(12)
     ]
     assert fleet.network.calls["Deliver"] <= 12 * 4
-    assert len(knowledge(fleet, "z29n1").ledger.other_zones) == 8
+    assert len(knowledge(fleet, "z29n1").records.other_zones) == 8
 
 
 def test_a_gateway_is_not_sent_the_zone_records_that_it_has_by_a_new_partner(make):
@@ -432,24 +432,24 @@ def test_a_zone_that_was_away_gets_a_record_that_says_the_same_under_a_new_key(m
         fleet.client("a1").add_user(f"user{number}", "viewer", tmp_path / str(number))
     fleet.heal()
     fleet.run_for(120)
-    assert knowledge(fleet, "e1").ledger.all(ControllerRecord)
+    assert knowledge(fleet, "e1").records.all(ControllerRecord)
 
 
 @pytest.mark.parametrize("is_news", [False, True])
 def test_a_partner_whose_log_never_ends_does_not_keep_a_gateway_from_the_others(make, tmp_path, is_news):
     fleet, numbers = make("a1 b1 e1", checked=False), count(100)
-    ledger = knowledge(fleet, "e1").ledger
-    node_record = ledger.entries[zone_key("e")].record
+    store = knowledge(fleet, "e1").records
+    node_record = store.entries[zone_key("e")].record
 
     def answer(question, rooms):
-        entry = ledger.sign(replace(node_record, number=next(numbers) if is_news else 0))
+        entry = store.sign(replace(node_record, number=next(numbers) if is_news else 0))
         return Exchange(records={entry.key: entry.signed}, has_more=True)
 
     fleet.machines["e1"].agent._gateway.directory.answer = answer
     fleet.run_for(15)
     fleet.client("a1").add_user("late", "viewer", tmp_path / "late.toml")
     fleet.run_for(15)
-    assert "late" in [entry.record.name for entry in knowledge(fleet, "b1").ledger.all(Account)]
+    assert "late" in [entry.record.name for entry in knowledge(fleet, "b1").records.all(Account)]
 
 
 def test_a_node_cannot_meddle_in_another_zone(fleet):
