@@ -41,8 +41,8 @@ class ThreeSigma(Detector):
         super().__init__(step_s, rows_in(LEARN_S, step_s), rows_in(HISTORY_S, step_s))
 
     @staticmethod
-    def fit(lesson):
-        return describe(lesson["history"])
+    def fit(training_input):
+        return describe(training_input["history"])
 
     def observe(self, rows):
         if not self.model:

@@ -70,7 +70,7 @@ async def refitting(subjects):
     worker, detector, began_at = ProcessWorker(), DefaultDetector(60), time.monotonic()
     for seed in range(subjects):
         rows = np.random.default_rng(seed).lognormal(size=(10080, ROW[1]))
-        await worker.compute(detector.fit, detector.lesson(rows, np.zeros(ROW[1])))
+        await worker.compute(detector.fit, detector.training_input(rows, np.zeros(ROW[1])))
     peak = peak_mb(psutil.Process(worker._process.pid))
     await worker.close()
     return {"worker_peak_mb": peak, "worker_life_s": round(time.monotonic() - began_at, 1)}
@@ -113,7 +113,7 @@ def idling(cluster, timing, duration_s):
 
 def writing(path, subjects):
     rng, detector = np.random.default_rng(0), DefaultDetector(60)
-    model = detector.fit(detector.lesson(rng.normal(size=(10080, ROW[1])), np.zeros(ROW[1])))
+    model = detector.fit(detector.training_input(rng.normal(size=(10080, ROW[1])), np.zeros(ROW[1])))
     names = [f"stack/service/{replica}@0123456789abcdef" for replica in range(subjects)]
     with closing(Archive(path, Monitoring().samples_bytes)) as archive:
         for _ in range(8):

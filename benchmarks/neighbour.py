@@ -44,7 +44,9 @@ services:
 async def latencies(host: hosts.Host, clients: int, turns: int) -> dict:
     took, is_over, turn, fits = defaultdict(list), threading.Event(), "", 0
     worker, detector = ProcessWorker(beside_containers=True), DefaultDetector(60)
-    lesson = detector.lesson(np.random.default_rng(0).lognormal(size=(10080, ROW[1])), np.zeros(ROW[1]))
+    training_input = detector.training_input(
+        np.random.default_rng(0).lognormal(size=(10080, ROW[1])), np.zeros(ROW[1])
+    )
 
     def ask() -> None:
         while not is_over.is_set():
@@ -54,14 +56,14 @@ async def latencies(host: hosts.Host, clients: int, turns: int) -> dict:
             if began_in == turn:
                 took[turn].append(time.perf_counter() - began_at)
 
-    await worker.compute(detector.fit, lesson)
+    await worker.compute(detector.fit, training_input)
     psutil.cpu_percent()
     asking = asyncio.gather(*(asyncio.to_thread(ask) for _ in range(clients)))
     try:
         for _ in range(turns):
             turn, began_at = "learning", time.monotonic()
             while time.monotonic() - began_at < TURN_S:
-                await worker.compute(detector.fit, lesson)
+                await worker.compute(detector.fit, training_input)
                 fits += 1
             turn = "resting"
             await asyncio.sleep(time.monotonic() - began_at)

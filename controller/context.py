@@ -24,7 +24,7 @@ _LOOK_AGAIN_S = 1.0
 """That is how what another controller has changed is noticed."""
 
 
-class Office:
+class Context:
     """`store` runs one transaction at a time off the event loop, and `compute` does so for heavy sums."""
 
     def __init__(

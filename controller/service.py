@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from controller.context import Office, Offload
+from controller.context import Context, Offload
 from controller.database import Database, Records
 from controller.estimator.rounds import Policy
 from controller.estimator.service import EstimatorService
 from controller.federations.service import FederationService
-from controller.federations.training_service import Hall
+from controller.federations.training_service import TrainingService
 from controller.registry.service import RegistryService
 from controller.registry.shelves import SPACE_BYTES
 from fogorch.learning import calls
@@ -33,21 +33,21 @@ class Controller:
         compute: Offload,
         space_bytes: int = SPACE_BYTES,
     ) -> None:
-        office = self._office = Office(credentials, database, wall, store, compute)
-        self.router = office.router
-        self._hall = Hall(office, space_bytes)
-        EstimatorService(office, first, policy)
-        RegistryService(office, space_bytes)
-        FederationService(office, self._hall.notice)
-        office.answer(calls.WARN, self._warn)
+        context = self._context = Context(credentials, database, wall, store, compute)
+        self.router = context.router
+        self._training = TrainingService(context, space_bytes)
+        EstimatorService(context, first, policy)
+        RegistryService(context, space_bytes)
+        FederationService(context, self._training.notice)
+        context.answer(calls.WARN, self._warn)
 
     def close(self) -> None:
-        self._hall.close()
+        self._training.close()
 
     def _warn(self, records: Records, caller: Identity, news: News) -> Nothing:
-        trust = self._office.trust
+        trust = self._context.trust
         for entry in (trust.verify(Revocation, signed) for signed in news.records):
             entry.record.check_author(entry.author, trust)
             records.put(replace(entry.record, kept=()), entry.record.holder)
-            self._office.revoked.add(entry.record.holder)
+            self._context.revoked.add(entry.record.holder)
         return Nothing()

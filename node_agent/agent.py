@@ -34,7 +34,7 @@ from node_agent.clock import Clock
 from node_agent.detect.anomaly_detector import AnomalyDetector
 from node_agent.detect.taint_detector import TaintDetector
 from node_agent.estimate.controller_client import ControllerClient
-from node_agent.estimate.coordinator import Convener
+from node_agent.estimate.coordinator import Coordinator
 from node_agent.estimate.estimator import Estimator
 from node_agent.estimate.leader import ZoneLeader
 from node_agent.estimate.learner import FederatedLearner
@@ -42,7 +42,7 @@ from node_agent.estimate.load_detector import LoadDetector
 from node_agent.estimate.model_selector import ModelSelector
 from node_agent.estimate.reservations import Reservations
 from node_agent.federation.cache import Cache
-from node_agent.federation.zone_aggregator import Outpost
+from node_agent.federation.zone_aggregator import ZoneAggregator
 from node_agent.gossip.announcer import Announcer
 from node_agent.gossip.anti_entropy import AntiEntropy
 from node_agent.gossip.broadcast import Gossip
@@ -192,11 +192,11 @@ class Agent:
             ControllerClient(k, self.selector),
         )
         leader = ZoneLeader(k, learner, load_detector, self.selector, controller)
-        self._convener = Convener(
+        self._coordinator = Coordinator(
             k, self._sync, learner, self.selector, controller, settings.learning.round_every_s
         )
         if cache:
-            Outpost(k, cache, worker)
+            ZoneAggregator(k, cache, worker)
 
         signers = Signers(k, zone_client)
         self._renewer = CertificateRenewer(k, enrolment, signers, keep, self._take_up)
@@ -258,7 +258,7 @@ class Agent:
             lambda: self._images.run(5 * self._step_s),
             self._gateway.run,
             self._steward.run,
-            self._convener.run,
+            self._coordinator.run,
             self._host.run,
             self._supervisor.run,
             lambda: self._engine.watch(self._supervisor.resurvey),

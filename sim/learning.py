@@ -38,13 +38,13 @@ def give_past(archive: Archive, node: str, slot: Slot, group: Group, series: Flo
 def make_liar(machine: Machine, lie: str, seed: int = 0) -> None:
     rng = np.random.default_rng(seed)
 
-    def tamper(lesson: Arrays, result: Arrays) -> Arrays:
+    def tamper(training_input: Arrays, result: Arrays) -> Arrays:
         # Its lean follows what it sent. Left in, that would make each lie cruder than the last.
-        result = study({name: array for name, array in lesson.items() if not name.startswith(LEAN)})
+        result = study({name: array for name, array in training_input.items() if not name.startswith(LEAN)})
         return result | {
-            name: lesson[name] + LIES[lie](result[name] - lesson[name], rng)
+            name: training_input[name] + LIES[lie](result[name] - training_input[name], rng)
             for name in result
-            if name in lesson
+            if name in training_input
         }
 
     machine.worker.tamper = tamper

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
-from controller.context import Office
+from controller.context import Context
 from controller.database import Records
 from controller.estimator.rounds import Policy, Rounds
 from fogorch.learning import calls
@@ -21,18 +21,18 @@ R = TypeVar("R")
 
 
 class EstimatorService:
-    def __init__(self, office: Office, first: Arrays, policy: Policy) -> None:
-        self._office = office
-        self._trust = office.trust
+    def __init__(self, context: Context, first: Arrays, policy: Policy) -> None:
+        self._context = context
+        self._trust = context.trust
 
         def add(call: Call[Q, R], handler: Callable[[Rounds, Identity, Q], R]) -> None:
             def handle(records: Records, caller: Identity, argument: Q) -> R:
-                rounds = Rounds(records, first, policy, office.wall())
+                rounds = Rounds(records, first, policy, context.wall())
                 reply = handler(rounds, caller, argument)
                 rounds.save()
                 return reply
 
-            office.answer(call, handle)
+            context.answer(call, handle)
 
         add(calls.ATTEND, self._attend)
         add(calls.REPORT, self._report)
@@ -56,7 +56,7 @@ class EstimatorService:
             rounds.attend(caller.zone)
         briefing = _briefing(rounds, caller, with_candidate=check_in.wants_candidate)
         is_news = release.serial > check_in.serial
-        signed = self._office.sign(release) if is_news else None
+        signed = self._context.sign(release) if is_news else None
         return replace(briefing, release=signed, revoked=len(rounds.records.sizes(Revocation)))
 
     def _report(self, rounds: Rounds, caller: Identity, update: Update) -> Briefing:
@@ -68,7 +68,7 @@ class EstimatorService:
         return _briefing(rounds, caller, with_candidate=False)
 
     def _list(self, rounds: Rounds, caller: Identity, _: Nothing) -> ReleaseReport:
-        release, name = rounds.releases.release(), self._office.name
+        release, name = rounds.releases.release(), self._context.name
         return ReleaseReport(
             name, release.number, release.pinned, rounds.releases.versions(), rounds.history()
         )

@@ -52,7 +52,7 @@ def credited(members: Iterable[Participation], traces: Iterable[Trace]) -> list[
 
 
 def _trace(member: str, question: Question, answer: Answer, finding: Trace | None) -> Trace:
-    outcome, base = answer.outcome, question.errand.base
+    outcome, base = answer.outcome, question.item.base
     assert base
     if not outcome.update:
         return Trace(member, base=base.sha512, left_out=outcome.excuse[:200])

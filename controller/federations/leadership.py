@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from controller.context import Office
+from controller.context import Context
 from controller.database import Records
 from controller.federations.books import Book
 from fogorch.codec.tags import tagged
@@ -23,19 +23,19 @@ R = TypeVar("R")
 
 @tagged("Tenure")
 @dataclass(frozen=True, slots=True)
-class Tenure:
+class LeaderLease:
     controller: str
     term: int
     at: float
 
 
-class Chair:
+class Leadership:
     """This controller's hold on one federation. `federation` is as the last transaction left it."""
 
     federation: Federation
 
-    def __init__(self, office: Office, name: str, term: int) -> None:
-        self.office = office
+    def __init__(self, context: Context, name: str, term: int) -> None:
+        self.context = context
         self._name = name
         self._term = term
 
@@ -43,30 +43,30 @@ class Chair:
         def claim(records: Records) -> Federation:
             book, held, now = (
                 Book.open(records, self._name, None),
-                records.get(Tenure, self._name),
-                self.office.wall(),
+                records.get(LeaderLease, self._name),
+                self.context.wall(),
             )
-            if held and held.controller != self.office.name and abs(now - held.at) < LAPSE_S:
+            if held and held.controller != self.context.name and abs(now - held.at) < LAPSE_S:
                 raise BusyError(f"{held.controller} runs the rounds of {self._name}")
             self._stamp(records)
             return book.federation
 
-        self.federation = await self.office.transact(claim)
+        self.federation = await self.context.transact(claim)
 
     async def renew(self) -> None:
         await self.transact(lambda book: self._stamp(book.records))
 
     async def transact(self, work: Callable[[Book], R]) -> R:
         def fenced(records: Records) -> tuple[R, Federation]:
-            held = records.get(Tenure, self._name)
-            if not held or (held.controller, held.term) != (self.office.name, self._term):
+            held = records.get(LeaderLease, self._name)
+            if not held or (held.controller, held.term) != (self.context.name, self._term):
                 raise BusyError(f"this controller no longer runs the rounds of {self._name}")
             book = Book.open(records, self._name, None)
             return work(book), book.federation
 
-        result, self.federation = await self.office.transact(fenced)
+        result, self.federation = await self.context.transact(fenced)
         return result
 
     def _stamp(self, records: Records) -> None:
-        records.put(Tenure(self.office.name, self._term, self.office.wall()), self._name)
-        self.office.revoked.update(records.sizes(Revocation))
+        records.put(LeaderLease(self.context.name, self._term, self.context.wall()), self._name)
+        self.context.revoked.update(records.sizes(Revocation))

@@ -17,7 +17,7 @@ _NONCES_KEPT = 256
 
 @tagged("Postmark")
 @dataclass(frozen=True, slots=True)
-class Postmark:
+class MailCounter:
     last: int = 0
     nonces: tuple[int, ...] = ()
 
@@ -25,7 +25,7 @@ class Postmark:
 def post(book: Book, caller: Identity, letter: Letter) -> None:
     federation, records = book.federation, book.records
     sender = _correspondent(book, caller, letter.sender)
-    mark = records.get(Postmark, federation.name) or Postmark()
+    mark = records.get(MailCounter, federation.name) or MailCounter()
     if letter.nonce in mark.nonces:
         return
     recipients, shown_as = _route(book, sender, letter.to)
@@ -40,7 +40,7 @@ def post(book: Book, caller: Identity, letter: Letter) -> None:
                 f"{who} has not read your last {len(waiting)} messages, so this one was not sent{hint}"
             )
         records.put(sent, f"{folder}{sent.number}")
-    records.put(Postmark(sent.number, (*mark.nonces, letter.nonce)[-_NONCES_KEPT:]), federation.name)
+    records.put(MailCounter(sent.number, (*mark.nonces, letter.nonce)[-_NONCES_KEPT:]), federation.name)
 
 
 def read(book: Book, caller: Identity, cursor: Cursor) -> Letters:

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from controller.context import Office
+from controller.context import Context
 from controller.database import Records
 from controller.federations import mail
 from controller.federations.books import Book, as_seen, is_shown, member_for, name_of
-from controller.federations.leadership import Tenure
+from controller.federations.leadership import LeaderLease
 from controller.registry.shelves import Shelf
 from fogorch.codec import wire
 from fogorch.errors import DeniedError, InputError, NotFoundError
@@ -46,25 +46,25 @@ _PAGE_ROUNDS, _PAGE_BYTES = 200, 2**21
 class FederationService:
     """`on_change` is told the name of a federation after each change."""
 
-    def __init__(self, office: Office, on_change: Callable[[str], None]) -> None:
-        self._office = office
+    def __init__(self, context: Context, on_change: Callable[[str], None]) -> None:
+        self._context = context
 
         def changed(argument: Any) -> None:
             on_change(argument.name if isinstance(argument, Definition) else argument.federation)
 
-        office.answer(calls.LIST_FEDERATIONS, _list)
-        office.answer(calls.CREATE, _create, changed)
-        office.answer(calls.AMEND, _amend, changed)
-        office.answer(calls.START, _start, changed)
-        office.answer(calls.CANCEL, _cancel, changed)
-        office.answer(calls.DISSOLVE, _dissolve, changed)
-        office.answer(calls.ENTER, _enter, changed)
-        office.answer(calls.LEAVE, _leave, changed)
-        office.answer(calls.EXPEL, _expel, changed)
-        office.answer(calls.ANNOTATE, self._annotate, changed)
-        office.answer(calls.POST, _post, lambda letter: office.announce(f"mail/{letter.federation}"))
-        office.router.add_identified(calls.READ_MAIL, self._read_mail)
-        office.router.add_identified(calls.READ_LINEAGE, self._read_lineage)
+        context.answer(calls.LIST_FEDERATIONS, _list)
+        context.answer(calls.CREATE, _create, changed)
+        context.answer(calls.AMEND, _amend, changed)
+        context.answer(calls.START, _start, changed)
+        context.answer(calls.CANCEL, _cancel, changed)
+        context.answer(calls.DISSOLVE, _dissolve, changed)
+        context.answer(calls.ENTER, _enter, changed)
+        context.answer(calls.LEAVE, _leave, changed)
+        context.answer(calls.EXPEL, _expel, changed)
+        context.answer(calls.ANNOTATE, self._annotate, changed)
+        context.answer(calls.POST, _post, lambda letter: context.announce(f"mail/{letter.federation}"))
+        context.router.add_identified(calls.READ_MAIL, self._read_mail)
+        context.router.add_identified(calls.READ_LINEAGE, self._read_lineage)
 
     def _annotate(self, records: Records, caller: Identity, remark: Remark) -> Federation:
         book = Book.for_owner(records, remark.federation, caller)
@@ -73,14 +73,14 @@ class FederationService:
             book.seat(
                 replace(member, score=score, reward=member.reward if remark.reward is None else remark.reward)
             )
-        return book.note(self._office.wall(), remark.text) if remark.text else book.federation
+        return book.note(self._context.wall(), remark.text) if remark.text else book.federation
 
     async def _read_mail(self, caller: Identity, cursor: Cursor) -> Letters:
         def look(records: Records) -> Letters:
             return mail.read(Book.open(records, cursor.federation, caller), caller, cursor)
 
         topic = f"mail/{cursor.federation}"
-        return await self._office.await_news(topic, cursor.wait_s, caller, look, lambda found: found.letters)
+        return await self._context.await_news(topic, cursor.wait_s, caller, look, lambda found: found.letters)
 
     async def _read_lineage(self, caller: Identity, cursor: Cursor) -> Lineage:
         first: list[Federation] = []
@@ -89,7 +89,7 @@ class FederationService:
             first.append(found.federation)
             return found.rounds or found.federation.is_over or found.federation.notices != first[0].notices
 
-        return await self._office.await_news(
+        return await self._context.await_news(
             f"federation/{cursor.federation}",
             cursor.wait_s,
             caller,
@@ -185,7 +185,7 @@ def _start(records: Records, caller: Identity, launch: Launch) -> Federation:
         raise InputError(
             f"a federation trains at most {format_size(MAX_MODEL_BYTES)}, not {format_size(version.size)}"
         )
-    records.delete(Tenure, old.name)
+    records.delete(LeaderLease, old.name)
     return book.change(status=Status.RUNNING, version=version.number if version else 0)
 
 
@@ -205,7 +205,7 @@ def _dissolve(records: Records, caller: Identity, seat: Seat) -> Nothing:
     mail.discard(book)
     for number in range(1, book.federation.round + 1):
         records.delete(RoundReport, f"{name}/{number}")
-    for kind in (Federation, Tenure, mail.Postmark):
+    for kind in (Federation, LeaderLease, mail.MailCounter):
         records.delete(kind, name)
     return Nothing()
 

@@ -8,51 +8,59 @@ import logging
 import secrets
 from dataclasses import replace
 
-from controller.context import Office, pause
+from controller.context import Context, pause
 from controller.federations.books import Book, member_for
 from controller.federations.conductor import Conductor
-from controller.federations.leadership import RENEW_S, Chair
-from controller.federations.work_queue import Answer, Desk, Question, bare
+from controller.federations.leadership import RENEW_S, Leadership
+from controller.federations.work_queue import Answer, Question, WorkQueue, bare
 from fogorch.errors import DeniedError, FogorchError, InputError, NotFoundError, ProtocolError
 from fogorch.learning.aggregation import Rule
 from fogorch.learning.federated import calls
 from fogorch.learning.federated.federations import Federation, Method, Status
-from fogorch.learning.federated.messages import AGGREGATOR, LONGEST_WAIT_S, Batch, Chore, Errand, Shift, Tally
+from fogorch.learning.federated.messages import (
+    AGGREGATOR,
+    LONGEST_WAIT_S,
+    Batch,
+    Chore,
+    Shift,
+    Tally,
+    WorkItem,
+)
 from fogorch.learning.federated.transfers import BlobRef, Offset, Piece, Ticket, piece_of
 from fogorch.rpc.pipes import Chunk
 from fogorch.security.identity import Identity, Role
 from fogorch.security.signing import Signed
 
 _POOLING_SHARE = 0.8
-"""Of a round's time. After it, an outpost sends what it has."""
+"""Of a round's time. After it, a zone aggregator sends what it has."""
 
 log = logging.getLogger(__name__)
 
 
 class _Session:
-    def __init__(self, office: Office, name: str, space_bytes: int) -> None:
-        self.chair = Chair(office, name, secrets.randbits(63))
-        self.desk = Desk(office)
-        self.conductor = Conductor(self.chair, self.desk, space_bytes)
+    def __init__(self, context: Context, name: str, space_bytes: int) -> None:
+        self.leadership = Leadership(context, name, secrets.randbits(63))
+        self.queue = WorkQueue(context)
+        self.conductor = Conductor(self.leadership, self.queue, space_bytes)
         self.changed = asyncio.Event()
         self.is_closed = False
         self.task: asyncio.Task[None] | None = None
 
     @property
     def federation(self) -> Federation:
-        return self.chair.federation
+        return self.leadership.federation
 
     async def run(self) -> None:
-        desk = self.desk
-        desk.expect([AGGREGATOR, *self.federation.active], anew=True)
+        queue = self.queue
+        queue.expect([AGGREGATOR, *self.federation.active], anew=True)
         rounds = asyncio.create_task(self.conductor.run())
         rounds.add_done_callback(lambda _: self.changed.set())
         try:
-            while not (rounds.done() or desk.is_deserted or self.federation.is_over):
+            while not (rounds.done() or queue.is_deserted or self.federation.is_over):
                 await pause(self.changed, RENEW_S)
-                await self.chair.renew()
-                desk.expect(self.federation.active, anew=False)
-                desk.stir()
+                await self.leadership.renew()
+                queue.expect(self.federation.active, anew=False)
+                queue.stir()
             if rounds.done():
                 rounds.result()
         except FogorchError as error:
@@ -60,24 +68,24 @@ class _Session:
         finally:
             rounds.cancel()
             self.is_closed = True
-            desk.clear()
+            queue.clear()
 
 
-class Hall:
-    def __init__(self, office: Office, space_bytes: int) -> None:
-        self._office = office
+class TrainingService:
+    def __init__(self, context: Context, space_bytes: int) -> None:
+        self._context = context
         self._space_bytes = space_bytes
         self._sessions: dict[str, _Session] = {}
         self._opening = asyncio.Lock()
-        office.router.add_identified(calls.WORK, self._work)
-        office.router.add_identified(calls.CONSULT, self._consult)
-        office.router.add_identified(calls.TAKE, self._take)
-        office.router.add_identified(calls.HAND, self._hand)
-        office.router.add_identified(calls.MUSTER, self._muster)
+        context.router.add_identified(calls.WORK, self._work)
+        context.router.add_identified(calls.CONSULT, self._consult)
+        context.router.add_identified(calls.TAKE, self._take)
+        context.router.add_identified(calls.HAND, self._hand)
+        context.router.add_identified(calls.REPORT_BATCH, self._report_batch)
 
     def notice(self, federation: str) -> None:
         """Of a change that was made through this controller."""
-        self._office.announce(f"federation/{federation}")
+        self._context.announce(f"federation/{federation}")
         if session := self._sessions.get(federation):
             session.changed.set()
 
@@ -86,53 +94,53 @@ class Hall:
             assert session.task
             session.task.cancel()
 
-    async def _work(self, caller: Identity, shift: Shift) -> Errand:
+    async def _work(self, caller: Identity, shift: Shift) -> WorkItem:
         session, member = await self._enter(caller, shift.federation, shift.seat)
-        desk = session.desk
-        if shift.outcome and (refusal := await desk.accept(member, shift.outcome)):
-            return Errand(Chore.WAIT, refusal=refusal)
+        queue = session.queue
+        if shift.outcome and (refusal := await queue.accept(member, shift.outcome)):
+            return WorkItem(Chore.WAIT, refusal=refusal)
         question = None
         if shift.wait_s > 0 and not session.is_closed:
-            question = await desk.await_question(member, min(shift.wait_s, LONGEST_WAIT_S))
-            self._office.router.check(calls.WORK, caller)
+            question = await queue.await_question(member, min(shift.wait_s, LONGEST_WAIT_S))
+            self._context.router.check(calls.WORK, caller)
             member_for(session.federation, caller.name, shift.seat)
         if session.federation.is_over:
-            return Errand(
+            return WorkItem(
                 Chore.END, refusal="it was cancelled" * (session.federation.status is Status.CANCELLED)
             )
         if not question:
-            return Errand(Chore.WAIT)
-        errand = replace(question.errand, remaining_s=question.due_at - desk.now())
+            return WorkItem(Chore.WAIT)
+        item = replace(question.item, remaining_s=question.due_at - queue.now())
         if not question.zone:
-            return errand
-        return replace(_bare(errand), ticket=self._ticket(caller, member, session.federation, question))
+            return item
+        return replace(_bare(item), ticket=self._ticket(caller, member, session.federation, question))
 
     def _ticket(self, caller: Identity, member: str, federation: Federation, question: Question) -> Signed:
         terms, blobs = federation.definition, tuple(payload.blob() for payload in question.payloads.values())
         rule = (terms.rule if terms.rule.is_built_in else Rule.GUARDED) if question.is_pooled else None
         names = (caller.name, caller.key, question.zone, federation.name)
-        return self._office.sign(Ticket(*names, blobs, member, question.errand.id, rule, terms.faulty))
+        return self._context.sign(Ticket(*names, blobs, member, question.item.id, rule, terms.faulty))
 
-    async def _consult(self, caller: Identity, shift: Shift) -> Errand:
+    async def _consult(self, caller: Identity, shift: Shift) -> WorkItem:
         session, member = await self._enter(caller, shift.federation, shift.seat)
-        question = session.desk.require_question(member)
-        if (question.errand.chore, question.errand.method) != (Chore.TRAIN, Method.SPLIT):
+        question = session.queue.require_question(member)
+        if (question.item.chore, question.item.method) != (Chore.TRAIN, Method.SPLIT):
             raise InputError("only in split learning is there a server to consult")
         if not shift.outcome or not shift.outcome.update:
             raise ProtocolError("that takes a batch")
         try:
-            batch = await question.unpack(self._office, shift.outcome.update, None)
+            batch = await question.unpack(self._context, shift.outcome.update, None)
         except ProtocolError as error:
             raise InputError(f"the batch was refused: {error}") from None
         reply = await session.conductor.serve(member, batch, question.due_at)
-        errand = question.errand
-        needed = {blob.sha512 for blob in (errand.base, errand.candidate, errand.incumbent) if blob}
+        item = question.item
+        needed = {blob.sha512 for blob in (item.base, item.candidate, item.incumbent) if blob}
         question.payloads = {key: question.payloads[key] for key in needed} | {reply.sha512: reply}
-        return Errand(Chore.SERVE, base=reply.blob(inline=True))
+        return WorkItem(Chore.SERVE, base=reply.blob(inline=True))
 
     async def _take(self, caller: Identity, piece: Piece) -> Chunk:
         if caller.role is Role.NODE:
-            self._office.behind(caller, piece.ticket)[1].check(piece)
+            self._context.behind(caller, piece.ticket)[1].check(piece)
         return Chunk(piece_of((await self._question(caller, piece)).payloads, piece))
 
     async def _hand(self, caller: Identity, piece: Piece) -> Offset:
@@ -143,39 +151,39 @@ class Hall:
         if caller.role is Role.NODE:
             return (await self._on_behalf(caller, piece.name, piece.ticket))[2]
         session, member = await self._enter(caller, piece.name, piece.seat)
-        return session.desk.require_question(member)
+        return session.queue.require_question(member)
 
-    async def _muster(self, node: Identity, batch: Batch) -> Tally:
+    async def _report_batch(self, node: Identity, batch: Batch) -> Tally:
         found = [await self._on_behalf(node, shift.federation, shift.ticket) for shift in batch.shifts]
-        if not found or any(not q.is_pooled or q.errand.id != found[0][2].errand.id for _, _, q in found):
-            raise ProtocolError("a batch holds answers to one errand of a hierarchy")
+        if not found or any(not q.is_pooled or q.item.id != found[0][2].item.id for _, _, q in found):
+            raise ProtocolError("a batch holds answers to one work item of a hierarchy")
         session, _, first = found[0]
-        desk, have = session.desk, {member for _, member, _ in found}
+        queue, have = session.queue, {member for _, member, _ in found}
         if not batch.merged or not batch.merged.update:
             is_late = (
-                first.due_at - desk.now() < (1 - _POOLING_SHARE) * session.federation.definition.deadline_s
+                first.due_at - queue.now() < (1 - _POOLING_SHARE) * session.federation.definition.deadline_s
             )
-            awaited = (m for m, q in desk.questions.items() if q.zone == node.zone and not q.answer)
-            return Tally(0 if is_late else sum(m not in have and desk.is_present(m) for m in awaited))
+            awaited = (m for m, q in queue.questions.items() if q.zone == node.zone and not q.answer)
+            return Tally(0 if is_late else sum(m not in have and queue.is_present(m) for m in awaited))
         outcomes = [shift.outcome for shift in batch.shifts if shift.outcome and shift.outcome.update]
         if len(outcomes) != len(have) or not batch.merged.samples:
             raise ProtocolError("a batch holds one update of each of its members")
-        weights = await first.unpack(self._office, batch.merged.update, first.like, node.name)
+        weights = await first.unpack(self._context, batch.merged.update, first.like, node.name)
         if any(question.answer for _, _, question in found):
             raise NotFoundError("a member of the batch has answered by itself")
         pool = Answer(bare(batch.merged), weights, node=node.name)
         for (_, _, question), outcome in zip(found, outcomes, strict=True):
-            desk.settle(question, Answer(bare(outcome), pool=pool, node=node.name))
+            queue.settle(question, Answer(bare(outcome), pool=pool, node=node.name))
         return Tally(0)
 
     async def _on_behalf(
         self, node: Identity, federation: str, signed: Signed | None
     ) -> tuple[_Session, str, Question]:
-        user, ticket = self._office.behind(node, signed)
+        user, ticket = self._context.behind(node, signed)
         if ticket.name != federation or not ticket.member:
             raise DeniedError("the ticket is for something else")
         session, member = await self._enter(user, federation, ticket.member.partition("/")[2])
-        if not (question := session.desk.open_question(member, ticket.errand)):
+        if not (question := session.queue.open_question(member, ticket.item)):
             raise NotFoundError("the round has moved on")
         return session, member, question
 
@@ -183,27 +191,27 @@ class Hall:
         session = self._sessions.get(name)
         if not session or session.is_closed or not _is_member(session.federation, caller.name, seat):
             # The database decides, since the caller may have joined a moment ago.
-            found = await self._office.transact(
+            found = await self._context.transact(
                 lambda records: Book.open(records, name, None).federation, caller
             )
             member_for(found, caller.name, seat)
             async with self._opening:
                 session = await self._open(found)
         member = member_for(session.federation, caller.name, seat)
-        session.desk.hear(member)
+        session.queue.hear(member)
         return session, member
 
     async def _open(self, found: Federation) -> _Session:
         session = self._sessions.get(found.name)
         if session and not session.is_closed:
-            await session.chair.renew()
+            await session.leadership.renew()
             return session
         self._sessions = {name: other for name, other in self._sessions.items() if not other.is_closed}
-        session = _Session(self._office, found.name, self._space_bytes)
+        session = _Session(self._context, found.name, self._space_bytes)
         if found.is_over:
-            session.chair.federation, session.is_closed = found, True
+            session.leadership.federation, session.is_closed = found, True
         else:
-            await session.chair.take()
+            await session.leadership.take()
             self._sessions[found.name], session.task = session, asyncio.create_task(session.run())
         return session
 
@@ -215,12 +223,12 @@ def _is_member(federation: Federation, user: str, seat: str) -> bool:
         return False
 
 
-def _bare(errand: Errand) -> Errand:
+def _bare(item: WorkItem) -> WorkItem:
     """With no bytes of a model in it, since those are to cross into the zone once."""
 
     def named(blob: BlobRef | None) -> BlobRef | None:
         return blob and replace(blob, data=b"")
 
     return replace(
-        errand, base=named(errand.base), candidate=named(errand.candidate), incumbent=named(errand.incumbent)
+        item, base=named(item.base), candidate=named(item.candidate), incumbent=named(item.incumbent)
     )

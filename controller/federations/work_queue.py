@@ -1,4 +1,4 @@
-"""Where members fetch errands and hand in outcomes. Nobody is ever called: they all dial out.
+"""Where members fetch work items and hand in outcomes. Nobody is ever called: they all dial out.
 
 All of this is in memory. After a restart the round is simply asked for again, and members that have done it
 send what they have.
@@ -8,12 +8,12 @@ import asyncio
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
-from controller.context import Office, pause
+from controller.context import Context, pause
 from fogorch.errors import InputError, NotFoundError, ProtocolError
 from fogorch.learning import models
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.federated.federations import MAX_MODEL_BYTES, Method
-from fogorch.learning.federated.messages import SILENCE_S, Chore, Errand, Outcome
+from fogorch.learning.federated.messages import SILENCE_S, Chore, Outcome, WorkItem
 from fogorch.learning.federated.transfers import PIECE_BYTES, BlobRef, Inbox, Offset, Payload, Piece
 from fogorch.spec.resources import format_size
 
@@ -37,9 +37,10 @@ class Answer:
 
 @dataclass(slots=True, eq=False)
 class Question:
-    """An update must be shaped `like` the base. `zone` is set if its blobs may go through an outpost."""
+    """An update must be shaped `like` the base. `zone` is set if its blobs may go through a zone aggregator.
+    """
 
-    errand: Errand
+    item: WorkItem
     payloads: dict[str, Payload]
     due_at: float
     like: Arrays | None = None
@@ -56,21 +57,21 @@ class Question:
             self.inboxes = {name: box for name, box in self.inboxes.items() if not name} | {sender: Inbox()}
         return self.inboxes[sender].add(piece)
 
-    async def unpack(self, office: Office, blob: BlobRef, like: Arrays | None, sender: str = "") -> Arrays:
+    async def unpack(self, context: Context, blob: BlobRef, like: Arrays | None, sender: str = "") -> Arrays:
         """Raises `ProtocolError` with the reason to refuse it."""
-        if like is not None and self.errand.base and blob.sha512 == self.errand.base.sha512:
+        if like is not None and self.item.base and blob.sha512 == self.item.base.sha512:
             return like
         if like is not None and blob.size > self._largest:
             raise ProtocolError(self._too_large)
         data = self.inboxes.get(sender, Inbox()).take(blob)
         if len(data) <= PIECE_BYTES:
             return models.from_file(data, like)
-        return await office.compute(lambda: models.from_file(data, like))
+        return await context.compute(lambda: models.from_file(data, like))
 
     @property
     def _largest(self) -> int:
         """A batch of split learning has a size of its own."""
-        base = self.errand.base if self.errand.method is not Method.SPLIT else None
+        base = self.item.base if self.item.method is not Method.SPLIT else None
         return base.size + _HEADER_SLACK_BYTES if base else MAX_MODEL_BYTES
 
     @property
@@ -80,10 +81,10 @@ class Question:
         )
 
 
-class Desk:
-    def __init__(self, office: Office) -> None:
+class WorkQueue:
+    def __init__(self, context: Context) -> None:
         self.questions: dict[str, Question] = {}
-        self._office = office
+        self._context = context
         self._heard_at: dict[str, float] = {}
         self._asked: dict[str, asyncio.Event] = {}
         self._waiters: set[asyncio.Event] = set()
@@ -129,9 +130,9 @@ class Desk:
         finally:
             self._waiters.remove(waiter)
 
-    def open_question(self, member: str, errand: int | None = None) -> Question | None:
+    def open_question(self, member: str, item: int | None = None) -> Question | None:
         question = self.questions.get(member)
-        return question if question and not question.answer and errand in (None, question.errand.id) else None
+        return question if question and not question.answer and item in (None, question.item.id) else None
 
     def require_question(self, member: str) -> Question:
         if not (question := self.open_question(member)):
@@ -147,14 +148,14 @@ class Desk:
 
     async def accept(self, member: str, outcome: Outcome) -> str:
         """Returns why it was refused, if it was. One that comes late, or again, is ignored."""
-        if not (question := self.open_question(member, outcome.errand)):
+        if not (question := self.open_question(member, outcome.item)):
             return ""
         answer = Answer(bare(outcome))
         try:
-            if outcome.update and question.errand.chore is Chore.TRAIN and not outcome.samples:
+            if outcome.update and question.item.chore is Chore.TRAIN and not outcome.samples:
                 raise ProtocolError("no samples")
             if outcome.update:
-                weights = await question.unpack(self._office, outcome.update, question.like)
+                weights = await question.unpack(self._context, outcome.update, question.like)
                 answer = replace(answer, weights=weights)
         except NotFoundError:
             return ""  # Pieces are missing, so the member is asked again.

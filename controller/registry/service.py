@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import replace
 from functools import partial
 
-from controller.context import Office
+from controller.context import Context
 from controller.database import Records
 from controller.registry.shelves import Shelf, Upload
 from fogorch.errors import DeniedError, InputError, NotFoundError, ProtocolError
@@ -33,17 +33,17 @@ def topic_of(model: str) -> str:
 
 
 class RegistryService:
-    def __init__(self, office: Office, space_bytes: int) -> None:
-        self._office = office
+    def __init__(self, context: Context, space_bytes: int) -> None:
+        self._context = context
         self._space_bytes = space_bytes
-        office.answer(calls.LIST_MODELS, _list)
-        office.answer(calls.LOCATE_MODEL, self._locate)
-        office.answer(calls.UPLOAD, self._upload)
-        office.answer(calls.EDIT_MODEL, _edit, lambda edit: office.announce(topic_of(edit.name)))
-        office.answer(calls.DELETE_MODEL, _delete, lambda gone: office.announce(topic_of(gone.name)))
-        office.router.add_identified(calls.AWAIT_PROMOTION, self._await_promotion)
-        office.router.add_identified(calls.DOWNLOAD, self._download)
-        office.router.add_identified(calls.COMMIT, self._commit)
+        context.answer(calls.LIST_MODELS, _list)
+        context.answer(calls.LOCATE_MODEL, self._locate)
+        context.answer(calls.UPLOAD, self._upload)
+        context.answer(calls.EDIT_MODEL, _edit, lambda edit: context.announce(topic_of(edit.name)))
+        context.answer(calls.DELETE_MODEL, _delete, lambda gone: context.announce(topic_of(gone.name)))
+        context.router.add_identified(calls.AWAIT_PROMOTION, self._await_promotion)
+        context.router.add_identified(calls.DOWNLOAD, self._download)
+        context.router.add_identified(calls.COMMIT, self._commit)
 
     async def _await_promotion(self, caller: Identity, known: Reference) -> Catalogue:
         def look(records: Records) -> Catalogue:
@@ -51,7 +51,7 @@ class RegistryService:
                 (_brief(_as_seen(Shelf.for_reader(records, known.name, caller.name).info, caller)),)
             )
 
-        return await self._office.await_news(
+        return await self._context.await_news(
             topic_of(known.name),
             known.wait_s,
             caller,
@@ -62,12 +62,12 @@ class RegistryService:
     def _locate(self, records: Records, caller: Identity, wanted: Reference) -> Located:
         version = Shelf.for_reader(records, wanted.name, caller.name).info.version(wanted.which)
         ticket = Ticket(caller.name, caller.key, wanted.zone, wanted.name, (version.blob,))
-        return Located(version, self._office.sign(ticket) if wanted.zone else None)
+        return Located(version, self._context.sign(ticket) if wanted.zone else None)
 
     async def _download(self, caller: Identity, piece: Piece) -> Chunk:
         user = caller
         if caller.role is Role.NODE:
-            user, ticket = self._office.behind(caller, piece.ticket)
+            user, ticket = self._context.behind(caller, piece.ticket)
             ticket.check(piece)
 
         def read(records: Records) -> Chunk:
@@ -76,7 +76,7 @@ class RegistryService:
                 return Chunk(shelf.read(version.author, version.sha512, piece.offset))
             raise NotFoundError(f"that version of {piece.name} has been deleted")
 
-        return await self._office.transact(read, user)
+        return await self._context.transact(read, user)
 
     def _upload(self, records: Records, caller: Identity, piece: Piece) -> Offset:
         shelf, blob = Shelf.claim(records, piece.name, caller.name), replace(piece.blob, data=b"")
@@ -122,7 +122,7 @@ class RegistryService:
                 return None
             version = shelf.add(
                 ModelVersion(
-                    0, blob.sha512, blob.size, caller.name, self._office.wall(), metadata=new.metadata
+                    0, blob.sha512, blob.size, caller.name, self._context.wall(), metadata=new.metadata
                 )
             )
             shelf.end_upload(caller.name)
@@ -132,11 +132,11 @@ class RegistryService:
             return shelf.info.version(version.number)
 
         for offset in blob.offsets:
-            await self._office.transact(partial(hash_piece, offset), caller)
-        if not (version := await self._office.transact(conclude, caller)):
+            await self._context.transact(partial(hash_piece, offset), caller)
+        if not (version := await self._context.transact(conclude, caller)):
             raise InputError("what arrived has another SHA-512: did the file change meanwhile? Push it again")
-        self._office.log(calls.COMMIT, caller, new)
-        self._office.announce(topic_of(new.name))
+        self._context.log(calls.COMMIT, caller, new)
+        self._context.announce(topic_of(new.name))
         return version
 
 

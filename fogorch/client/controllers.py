@@ -31,7 +31,7 @@ class Controllers:
         self.trust = trust
         self._named = os.environ.get(VARIABLE, "").replace(",", " ").split()
         self._known: list[tuple[str, str]] = []
-        self._outposts: dict[str, str] = {}
+        self._zone_aggregators: dict[str, str] = {}
 
     def call(
         self,
@@ -74,16 +74,20 @@ class Controllers:
                 return reply
         raise UnreachableError(f"no controller could answer: {'; '.join(causes)}")
 
-    def call_outpost(self, zone: str, call: Call[Q, R], argument: Q, timeout_s: float = _TIMEOUT_S) -> R:
-        if zone not in self._outposts:
-            self._outposts[zone] = self.connection.call(calls.DIRECT, Query(zone=zone)).outpost
+    def call_zone_aggregator(
+        self, zone: str, call: Call[Q, R], argument: Q, timeout_s: float = _TIMEOUT_S
+    ) -> R:
+        if zone not in self._zone_aggregators:
+            self._zone_aggregators[zone] = self.connection.call(
+                calls.DIRECT, Query(zone=zone)
+            ).zone_aggregator
         try:
-            return self.connection.call_at(self._outposts[zone], ANY_NODE, call, argument, timeout_s)
+            return self.connection.call_at(self._zone_aggregators[zone], ANY_NODE, call, argument, timeout_s)
         except BusyError:
             self.connection.sleep(1)
-            return self.connection.call_at(self._outposts[zone], ANY_NODE, call, argument, timeout_s)
+            return self.connection.call_at(self._zone_aggregators[zone], ANY_NODE, call, argument, timeout_s)
         except UnreachableError:
-            del self._outposts[zone]
+            del self._zone_aggregators[zone]
             raise
 
     def _find(self) -> list[tuple[str, str]]:

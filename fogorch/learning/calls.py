@@ -6,9 +6,9 @@ from fogorch.learning.profiles import Measured
 from fogorch.rpc.calls import OVERSEERS, READERS, Call
 from fogorch.rpc.messages import News, Nothing, Query
 
-CANVASS = Call("Peer", "Canvass", Nothing, m.Candidacy)
+READ_CANDIDACY = Call("Peer", "Canvass", Nothing, m.Candidacy)
 LEAD = Call("Peer", "Lead", m.Brief, Nothing)
-TEACH = Call("Peer", "Teach", m.Lesson, Nothing)
+TEACH = Call("Peer", "Teach", m.TrainRequest, Nothing)
 CONTRIBUTE = Call("Peer", "Contribute", m.Update, Nothing)
 JUDGE = Call("Peer", "Judge", m.Trial, m.Verdicts)
 CONCLUDE = Call("Peer", "Conclude", m.ZoneRound, Nothing)

@@ -61,7 +61,7 @@ class Brief:
 
 
 @dataclass(frozen=True, slots=True)
-class Lesson:
+class TrainRequest:
     round: int
     base: Model
     remaining_s: float

@@ -162,7 +162,7 @@ class Application:
 @dataclass(frozen=True, slots=True)
 class Directions:
     controllers: tuple[Signed, ...] = ()
-    outpost: str = ""
+    zone_aggregator: str = ""
 
 
 @tagged("Renewal")

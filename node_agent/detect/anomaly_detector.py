@@ -129,8 +129,10 @@ class AnomalyDetector:
                 return
             self._is_fitting = True
             self.excuse_host()
-            lesson = detector.lesson(history, np.array([NOISE[metric] for metric in METRICS], float))
-            detector.adopt(await self._worker.compute(detector.fit, lesson))
+            training_input = detector.training_input(
+                history, np.array([NOISE[metric] for metric in METRICS], float)
+            )
+            detector.adopt(await self._worker.compute(detector.fit, training_input))
             case.due_at = tick + detector.rows_to_refit()
             if subject != HOST and isinstance(detector, DefaultDetector):
                 case.is_leaking = grows_steadily(history[:, METRICS.index("memory")], NOISE["memory"])

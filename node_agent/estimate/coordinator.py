@@ -18,7 +18,7 @@ _PAUSES_BETWEEN_CHECK_INS = 30
 _DEADLINE_ALONE_S = 300
 
 
-class Convener:
+class Coordinator:
     def __init__(
         self,
         knowledge: Knowledge,
@@ -76,7 +76,7 @@ class Convener:
     async def _conduct(self, number: int, remaining_s: float, *, alone: bool) -> bool:
         """False if no node has anything to learn from."""
         k = self._k
-        found, _ = await k.ask_each(k.membership.present, calls.CANVASS, Nothing())
+        found, _ = await k.ask_each(k.membership.present, calls.READ_CANDIDACY, Nothing())
         brief = Brief(number, alone, tuple(node for node in found if found[node].has_samples), remaining_s)
 
         def claim(node: str) -> tuple[bool, bool, float, int]:
@@ -103,7 +103,7 @@ class Convener:
         while leader in k.membership.present and k.clock.now() < give_up_at:
             await k.clock.sleep(pause_s)
             pause_s = min(1.2 * pause_s, k.timing.refill_interval_s)
-            state = await k.try_call(leader, calls.CANVASS, Nothing())
+            state = await k.try_call(leader, calls.READ_CANDIDACY, Nothing())
             if state and not state.is_leading:
                 return state.has_led
         return False

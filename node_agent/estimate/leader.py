@@ -16,9 +16,9 @@ from fogorch.learning.messages import (
     Brief,
     Briefing,
     Candidacy,
-    Lesson,
     Model,
     Phase,
+    TrainRequest,
     Trial,
     Update,
     Verdicts,
@@ -39,7 +39,7 @@ _LATE = "no update in time"
 
 @dataclass(slots=True)
 class _Gathering:
-    lesson: Lesson
+    request: TrainRequest
     base: Arrays
     awaited: set[str]
     contributions: dict[str, Contribution] = field(default_factory=dict)
@@ -64,7 +64,7 @@ class ZoneLeader:
         self._gathering: _Gathering | None = None
         self._dropped: Counter[str] = Counter()
         self._arrived = Wakeup()
-        knowledge.router.add(calls.CANVASS, self._on_canvass)
+        knowledge.router.add(calls.READ_CANDIDACY, self._on_read_candidacy)
         knowledge.router.add(calls.LEAD, self._on_lead)
         knowledge.router.add(calls.CONTRIBUTE, self._on_contribute)
         knowledge.membership.on_change.append(lambda *_: self._arrived.set())
@@ -73,7 +73,7 @@ class ZoneLeader:
     def is_leading(self) -> bool:
         return self._leading is not None and not self._leading.done()
 
-    async def _on_canvass(self, caller: str, _: Nothing) -> Candidacy:
+    async def _on_read_candidacy(self, caller: str, _: Nothing) -> Candidacy:
         can_learn = self._load_detector.is_willing and self._learner.samples > 0
         return Candidacy(self._load_detector.spare, can_learn, self.is_leading, self._has_led)
 
@@ -120,7 +120,7 @@ class ZoneLeader:
         k, patience_s = self._k, min(patience_s, model_transfer.LONGEST_PHASE_S)
         deadline, learners = k.clock.now() + patience_s, sorted({*brief.learners} & {*k.membership.present})
         gathering = self._gathering = _Gathering(
-            Lesson(brief.round, base, patience_s), self._selector.unpack(base), {*learners}
+            TrainRequest(brief.round, base, patience_s), self._selector.unpack(base), {*learners}
         )
         teaching = k.routines.spawn(self._teach(learners, gathering))
         while k.clock.now() < deadline and not gathering.awaited.isdisjoint(k.membership.present):
@@ -137,15 +137,15 @@ class ZoneLeader:
 
     async def _teach(self, learners: Sequence[str], gathering: _Gathering) -> None:
         while learners:
-            reached = await model_transfer.send_model(self._k, learners, calls.TEACH, gathering.lesson)
+            reached = await model_transfer.send_model(self._k, learners, calls.TEACH, gathering.request)
             learners = [node for node in learners if node not in reached and node in gathering.awaited]
             await self._k.clock.sleep(self._k.timing.refill_interval_s)
 
     async def _on_contribute(self, caller: str, update: Update) -> Nothing:
         gathering = self._gathering
         if not gathering or (update.round, update.base) != (
-            gathering.lesson.round,
-            gathering.lesson.base.checksum,
+            gathering.request.round,
+            gathering.request.base.checksum,
         ):
             self._dropped[STALE] += 1
         elif caller in gathering.awaited:

@@ -7,7 +7,7 @@ from fogorch.learning import calls, models
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.drift import Drift
 from fogorch.learning.estimator import training
-from fogorch.learning.messages import Lesson, Trial, Update, Verdict, Verdicts, ZoneRound
+from fogorch.learning.messages import TrainRequest, Trial, Update, Verdict, Verdicts, ZoneRound
 from fogorch.rpc.messages import Nothing
 from node_agent.estimate import model_transfer
 from node_agent.estimate.estimator import Estimator
@@ -40,38 +40,40 @@ class FederatedLearner:
     def samples(self) -> int:
         return sum(training.count_known(life.series) for life in self._estimator.lives())
 
-    async def _on_teach(self, caller: str, lesson: Lesson) -> Nothing:
-        self._base = self._selector.unpack(lesson.base)
+    async def _on_teach(self, caller: str, request: TrainRequest) -> Nothing:
+        self._base = self._selector.unpack(request.base)
         if self._studying:
             self._studying.cancel()
-        self._studying = self._k.routines.spawn(self._study(caller, lesson, self._base))
+        self._studying = self._k.routines.spawn(self._study(caller, request, self._base))
         return Nothing()
 
-    async def _study(self, leader: str, lesson: Lesson, base: Arrays) -> None:
+    async def _study(self, leader: str, request: TrainRequest, base: Arrays) -> None:
         """A leader that takes over gets the update that was made for the last one."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(min(lesson.remaining_s, model_transfer.LONGEST_PHASE_S)):
+            async with asyncio.timeout(min(request.remaining_s, model_transfer.LONGEST_PHASE_S)):
                 if not self._update or (self._update.round, self._update.base) != (
-                    lesson.round,
-                    lesson.base.checksum,
+                    request.round,
+                    request.base.checksum,
                 ):
-                    self._update = await self._train(lesson, base)
+                    self._update = await self._train(request, base)
                 while not await model_transfer.send_model(self._k, [leader], calls.CONTRIBUTE, self._update):
                     await self._k.clock.sleep(self._k.timing.refill_interval_s)
 
-    async def _train(self, lesson: Lesson, base: Arrays) -> Update:
-        k, nothing = self._k, Update(lesson.round, lesson.base.checksum)
+    async def _train(self, request: TrainRequest, base: Arrays) -> Update:
+        k, nothing = self._k, Update(request.round, request.base.checksum)
         if not self._load_detector.is_willing or not (lives := self._estimator.lives()):
             return nothing
-        work = training.lesson(base, self._drift.lean_for(lesson.round, base), lives, k.rng.getrandbits(32))
+        work = training.training_input(
+            base, self._drift.lean_for(request.round, base), lives, k.rng.getrandbits(32)
+        )
         try:
             weights, held_back = await self._load_detector.train(work)
         except WorkerError as error:
             k.events.record("training-failed", str(error))
             return nothing
-        self._drift.note(lesson.round, base, weights)
+        self._drift.note(request.round, base, weights)
         self._selector.hold_back(held_back)
-        return Update(lesson.round, lesson.base.checksum, self.samples, models.pack(weights))
+        return Update(request.round, request.base.checksum, self.samples, models.pack(weights))
 
     async def _on_judge(self, caller: str, trial: Trial) -> Verdicts:
         k, selector = self._k, self._selector

@@ -44,13 +44,13 @@ class LoadDetector:
             (capacity.memory_bytes - used.memory_bytes) / 2**30,
         )
 
-    async def train(self, lesson: Arrays) -> tuple[Arrays, Examples]:
+    async def train(self, training_input: Arrays) -> tuple[Arrays, Examples]:
         """Waits for low load, and starts over if the load rises. Raises `WorkerError`."""
         k = self._k
         while True:
             while not self._is_quiet(own_cores=0):
                 await k.clock.wait(self._changed)
-            job = asyncio.create_task(self._worker.compute(training.study, lesson))
+            job = asyncio.create_task(self._worker.compute(training.study, training_input))
             job.add_done_callback(lambda _: self._changed.set())
             try:
                 while not job.done() and self._is_quiet(own_cores=1):

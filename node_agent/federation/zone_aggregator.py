@@ -49,7 +49,7 @@ from node_agent.worker import Worker
 MAX_HELD_BYTES = 256 * 2**20
 """Of all updates that wait here."""
 
-_MUSTER_EVERY_S = 2.0
+_REPORT_EVERY_S = 2.0
 
 Q = TypeVar("Q")
 R = TypeVar("R")
@@ -57,7 +57,7 @@ R = TypeVar("R")
 
 @dataclass(eq=False)
 class _Pool:
-    """The zone's answers to one errand."""
+    """The zone's answers to one work item."""
 
     ticket: Ticket
     request: Piece
@@ -70,10 +70,12 @@ class _Pool:
     arrival: Wakeup = field(default_factory=Wakeup)
     is_closed: bool = False
     ended: asyncio.Event = field(default_factory=asyncio.Event)
-    failure: FogorchError | None = field(default_factory=lambda: UnreachableError("the outpost has stopped"))
+    failure: FogorchError | None = field(
+        default_factory=lambda: UnreachableError("the zone aggregator has stopped")
+    )
 
 
-class Outpost:
+class ZoneAggregator:
     def __init__(self, knowledge: Knowledge, cache: Cache, worker: Worker) -> None:
         self._k = knowledge
         self._cache = cache
@@ -131,13 +133,13 @@ class Outpost:
         ticket, controller = self._read(caller, signed)
         if not ticket.rule:
             raise DeniedError("the ticket is only for fetching")
-        pool = self._pools.get(ticket.errand)
+        pool = self._pools.get(ticket.item)
         if not pool or ticket.member not in pool.inboxes:
             held = sum(len(each.inboxes) * each.request.blob.size for each in self._pools.values())
             if held + ticket.blobs[0].size > MAX_HELD_BYTES:
                 raise InputError("this node holds as many updates as it can")
         if not pool:
-            pool = self._pools[ticket.errand] = _Pool(
+            pool = self._pools[ticket.item] = _Pool(
                 ticket, Piece(ticket.name, ticket.blobs[0], ticket=signed), controller
             )
             self._k.routines.spawn(self._gather(pool))
@@ -149,12 +151,15 @@ class Outpost:
         k = self._k
         try:
             while True:
-                await k.clock.wait(pool.arrival, until=k.clock.now() + _MUSTER_EVERY_S)
+                await k.clock.wait(pool.arrival, until=k.clock.now() + _REPORT_EVERY_S)
                 tickets = [shift.ticket for shift in pool.shifts.values()]
                 roll = tuple(
                     Shift(pool.ticket.name, ticket=each) for each in tickets or [pool.request.ticket]
                 )
-                if not (await self._call(pool.controller, calls.MUSTER, Batch(roll))).awaited and tickets:
+                if (
+                    not (await self._call(pool.controller, calls.REPORT_BATCH, Batch(roll))).awaited
+                    and tickets
+                ):
                     break
             pool.is_closed = True
             await self._deliver(pool)
@@ -163,7 +168,7 @@ class Outpost:
             pool.failure = error
         finally:
             pool.is_closed = True
-            del self._pools[pool.ticket.errand]
+            del self._pools[pool.ticket.item]
             pool.ended.set()
 
     async def _deliver(self, pool: _Pool) -> None:
@@ -179,8 +184,8 @@ class Outpost:
             await self._call(
                 pool.controller, calls.HAND, Piece(ticket.name, blob, offset, data, ticket=shifts[0].ticket)
             )
-        outcome = Outcome(ticket.errand, blob, merged.samples, traces=findings_of(merged, OUTLIER))
-        await self._call(pool.controller, calls.MUSTER, Batch(shifts, outcome))
+        outcome = Outcome(ticket.item, blob, merged.samples, traces=findings_of(merged, OUTLIER))
+        await self._call(pool.controller, calls.REPORT_BATCH, Batch(shifts, outcome))
 
     async def _base(self, pool: _Pool) -> Arrays:
         if pool.base is None:

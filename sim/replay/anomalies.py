@@ -21,7 +21,7 @@ def replay(detector: Detector, rows: Floats) -> tuple[Floats, NDArray[np.bool_]]
         history = rows[max(0, start - detector.history_rows) : start]
         wait = detector.rows_to_learn(history)
         if not wait:
-            detector.adopt(detector.fit(detector.lesson(history, noise=np.zeros(rows.shape[1]))))
+            detector.adopt(detector.fit(detector.training_input(history, noise=np.zeros(rows.shape[1]))))
         end = start + (wait or detector.rows_to_refit())
         scores[start:end], _, alarms[start:end], _ = detector.observe(rows[start:end])
         start = end

@@ -14,37 +14,41 @@ from node_agent import worker_throttle
 from node_agent.detect.anomalies.default import DefaultDetector
 from node_agent.worker import ProcessWorker, WorkerError
 
-LESSON = DefaultDetector(60).lesson(np.random.default_rng(0).normal(size=(400, 3)), np.zeros(3))
+TRAINING_INPUT = DefaultDetector(60).training_input(
+    np.random.default_rng(0).normal(size=(400, 3)), np.zeros(3)
+)
 
 
 def test_a_model_is_fitted_at_the_lowest_priority_by_a_process_that_is_replaced_if_it_dies():
     async def story():
         worker, others = ProcessWorker(), set(psutil.Process().children())
-        model = await worker.compute(DefaultDetector.fit, LESSON)
+        model = await worker.compute(DefaultDetector.fit, TRAINING_INPUT)
         (process,) = set(psutil.Process().children()) - others
         assert process.nice() == 19
         process.kill()
         with pytest.raises(WorkerError, match="died"):
-            await worker.compute(DefaultDetector.fit, LESSON)
-        np.testing.assert_equal(await worker.compute(DefaultDetector.fit, LESSON), model)
+            await worker.compute(DefaultDetector.fit, TRAINING_INPUT)
+        np.testing.assert_equal(await worker.compute(DefaultDetector.fit, TRAINING_INPUT), model)
         await worker.close()
         assert set(psutil.Process().children()) <= others
         return model
 
-    np.testing.assert_allclose(asyncio.run(story())["threshold"], DefaultDetector.fit(LESSON)["threshold"])
+    np.testing.assert_allclose(
+        asyncio.run(story())["threshold"], DefaultDetector.fit(TRAINING_INPUT)["threshold"]
+    )
 
 
 def test_a_job_that_is_cancelled_takes_its_process_along():
     async def story():
         worker, others = ProcessWorker(), set(psutil.Process().children())
-        job = asyncio.create_task(worker.compute(DefaultDetector.fit, LESSON))
+        job = asyncio.create_task(worker.compute(DefaultDetector.fit, TRAINING_INPUT))
         await asyncio.sleep(0.05)
         (process,) = set(psutil.Process().children()) - others
         job.cancel()
         await asyncio.wait([job])
         assert job.cancelled()
         assert not process.is_running()
-        assert "threshold" in await worker.compute(DefaultDetector.fit, LESSON)
+        assert "threshold" in await worker.compute(DefaultDetector.fit, TRAINING_INPUT)
         await worker.close()
 
     asyncio.run(story())

@@ -9,7 +9,7 @@ from fogorch.learning.aggregation import Contribution, Rule
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.federated import calls
 from fogorch.learning.federated.federations import Definition, Method, findings_of
-from fogorch.learning.federated.messages import Chore, Errand, Outcome, Seat
+from fogorch.learning.federated.messages import Chore, Outcome, Seat, WorkItem
 
 
 def check_code(terms: Definition, code: object) -> None:
@@ -28,32 +28,28 @@ class Aggregator(Runner):
     _served: tuple[int, Arrays] | None = None
     """The weights that split learning has led to, in one try at a round."""
 
-    def _do(self, errand: Errand) -> Done:
-        match errand.chore:
+    def _do(self, item: WorkItem) -> Done:
+        match item.chore:
             case Chore.MERGE:
-                return self._merge(errand)
+                return self._merge(item)
             case Chore.SERVE:
-                return self._serve(errand)
+                return self._serve(item)
             case Chore.YIELD:
-                return Done(
-                    Outcome(errand.id), packed(self._being_served(errand), self._weights(errand.base))
-                )
-        return super()._do(errand)
+                return Done(Outcome(item.id), packed(self._being_served(item), self._weights(item.base)))
+        return super()._do(item)
 
-    def _merge(self, errand: Errand) -> Done:
+    def _merge(self, item: WorkItem) -> Done:
         terms = self._call(calls.LIST_FEDERATIONS, Seat(self._federation)).federations[0].definition
-        base = self._weights(errand.base)
-        found = {o.member: Contribution(self._weights(o.blob, keep=False), o.samples) for o in errand.offers}
+        base = self._weights(item.base)
+        found = {o.member: Contribution(self._weights(o.blob, keep=False), o.samples) for o in item.offers}
         if terms.rule is Rule.OWN:
             merged = self._merge_by_own(base, found)
         else:
             merged = screening.merge(base, found, self._loss)
         self._keep(result := packed(merged.weights, base))
-        self._tell(
-            f"round {errand.round}: merged {len(found) - len(merged.outliers)} of {len(found)} updates"
-        )
+        self._tell(f"round {item.round}: merged {len(found) - len(merged.outliers)} of {len(found)} updates")
         reason = "left out by the owner's aggregator" if terms.rule is Rule.OWN else screening.HARMFUL
-        return Done(Outcome(errand.id, traces=findings_of(merged, reason)), result)
+        return Done(Outcome(item.id, traces=findings_of(merged, reason)), result)
 
     def _merge_by_own(self, base: Arrays, found: Mapping[str, Contribution]) -> aggregation.Merged:
         usual = aggregation.merge(base, found, Rule.MEAN)
@@ -70,20 +66,18 @@ class Aggregator(Runner):
             raise InputError("the aggregator's `evaluate` must return a loss")
         return loss
 
-    def _serve(self, errand: Errand) -> Done:
+    def _serve(self, item: WorkItem) -> Done:
         """A batch is a participant's word, so one that `serve` fails on must not end this program."""
-        weights, batch = self._being_served(errand), self._weights(errand.offers[0].blob, keep=False)
+        weights, batch = self._being_served(item), self._weights(item.offers[0].blob, keep=False)
         try:
-            return Done(Outcome(errand.id), packed(self._code.serve(weights, batch, self._round()) or {}))
+            return Done(Outcome(item.id), packed(self._code.serve(weights, batch, self._round()) or {}))
         except Exception as error:  # noqa: BLE001
-            self._tell(
-                f"round {errand.round}: `serve` failed on a batch of {errand.offers[0].member}: {error!r}"
-            )
-            return Done(Outcome(errand.id, excuse=f"{type(error).__name__} on that batch"))
+            self._tell(f"round {item.round}: `serve` failed on a batch of {item.offers[0].member}: {error!r}")
+            return Done(Outcome(item.id, excuse=f"{type(error).__name__} on that batch"))
 
-    def _being_served(self, errand: Errand) -> Arrays:
-        if not self._served or self._served[0] != errand.attempt:
-            if errand.is_continued:
+    def _being_served(self, item: WorkItem) -> Arrays:
+        if not self._served or self._served[0] != item.attempt:
+            if item.is_continued:
                 raise MovedOnError("it has restarted, and lost what it had learned in this round")
-            self._served = (errand.attempt, self._weights(errand.base))
+            self._served = (item.attempt, self._weights(item.base))
         return self._served[1]

@@ -194,7 +194,10 @@ class Registry:
     def _download(
         self, name: str, found: Located, zone: str, file: BinaryIO, on_progress: OnProgress
     ) -> None:
-        """What the file had, or an outpost gave, may be wrong. Then all is fetched from the controller."""
+        """What the file had, or a zone aggregator gave, may be wrong.
+
+        Then all is fetched from the controller.
+        """
         blob = found.version.blob
 
         def is_right_after(call: Callable[[Piece], Chunk]) -> bool:
@@ -207,7 +210,7 @@ class Registry:
             return is_right
 
         with suppress(FogorchError):
-            if zone and is_right_after(partial(self._controllers.call_outpost, zone, calls.BORROW)):
+            if zone and is_right_after(partial(self._controllers.call_zone_aggregator, zone, calls.BORROW)):
                 return
         direct = partial(self._controllers.call, calls.DOWNLOAD, patience_s=_PATIENCE_S)
         is_resumed = file.seek(0, os.SEEK_END) > 0

@@ -1,4 +1,4 @@
-"""Fetches a member's errands, and hands in what has come of them, until the federation is over."""
+"""Fetches a member's work items, and hands in what has come of them, until the federation is over."""
 
 import math
 import threading
@@ -24,9 +24,9 @@ from fogorch.learning.federated.messages import (
     WORST_LOSS,
     Appraisal,
     Chore,
-    Errand,
     Outcome,
     Shift,
+    WorkItem,
 )
 from fogorch.learning.federated.transfers import PIECE_BYTES, BlobRef, Payload, Piece, Ticket
 from fogorch.rpc.calls import Call
@@ -45,7 +45,7 @@ class Done(NamedTuple):
 
 
 class MovedOnError(Exception):
-    """The errand cannot be finished, through no fault of this member's."""
+    """The work item cannot be finished, through no fault of this member's."""
 
 
 class Runner:
@@ -68,7 +68,7 @@ class Runner:
         self._tell = tell
         self._models: dict[str, bytes] = {}
         self._losses: dict[str, float] = {}
-        self._errand = Errand(Chore.WAIT)
+        self._item = WorkItem(Chore.WAIT)
         self._ticket: Ticket | None = None
         self._is_at_work = False
 
@@ -76,36 +76,32 @@ class Runner:
         outcome = None
         with self._heartbeat():
             while True:
-                errand = self._call(calls.WORK, Shift(self._federation, self._seat, outcome, LONGEST_WAIT_S))
+                item = self._call(calls.WORK, Shift(self._federation, self._seat, outcome, LONGEST_WAIT_S))
                 outcome = None
-                if errand.chore is Chore.END:
+                if item.chore is Chore.END:
                     return
-                if errand.refusal:
-                    self._tell(f"round {self._errand.round}: the update was refused, for {errand.refusal}")
-                if errand.chore is not Chore.WAIT:
-                    outcome = self._attend(errand)
+                if item.refusal:
+                    self._tell(f"round {self._item.round}: the update was refused, for {item.refusal}")
+                if item.chore is not Chore.WAIT:
+                    outcome = self._attend(item)
 
-    def _do(self, errand: Errand) -> Done:
-        if errand.chore is Chore.VALIDATE:
-            return Done(Outcome(errand.id, appraisal=self._appraise(errand)))
-        if (
-            errand.chore is Chore.BEGIN
-            and hasattr(self._code, "weights")
-            and (weights := self._code.weights())
-        ):
-            return Done(Outcome(errand.id), packed(weights))
-        return Done(Outcome(errand.id, excuse=f"it cannot {errand.chore}"))
+    def _do(self, item: WorkItem) -> Done:
+        if item.chore is Chore.VALIDATE:
+            return Done(Outcome(item.id, appraisal=self._appraise(item)))
+        if item.chore is Chore.BEGIN and hasattr(self._code, "weights") and (weights := self._code.weights()):
+            return Done(Outcome(item.id), packed(weights))
+        return Done(Outcome(item.id, excuse=f"it cannot {item.chore}"))
 
-    def _attend(self, errand: Errand) -> Outcome | None:
-        self._errand, self._is_at_work = errand, True
-        self._ticket = self._controllers.trust.verify(Ticket, errand.ticket).record if errand.ticket else None
+    def _attend(self, item: WorkItem) -> Outcome | None:
+        self._item, self._is_at_work = item, True
+        self._ticket = self._controllers.trust.verify(Ticket, item.ticket).record if item.ticket else None
         try:
-            return self._hand_in(self._do(errand))
+            return self._hand_in(self._do(item))
         except MovedOnError as error:
-            self._tell(f"round {errand.round}: {error}")
-            return Outcome(errand.id, excuse=str(error)[:200])
+            self._tell(f"round {item.round}: {error}")
+            return Outcome(item.id, excuse=str(error)[:200])
         except Exception as error:
-            excuse = Outcome(errand.id, excuse=f"it failed with {type(error).__name__}")
+            excuse = Outcome(item.id, excuse=f"it failed with {type(error).__name__}")
             with suppress(FogorchError):  # The round need not wait for it.
                 self._controllers.call_known(
                     calls.WORK, Shift(self._federation, self._seat, excuse), LONGEST_WAIT_S
@@ -117,18 +113,18 @@ class Runner:
     def _hand_in(self, done: Done) -> Outcome | None:
         """Returns what is left to say with the next call."""
         outcome, update = done
-        errand, ticket = self._errand, self._ticket
+        item, ticket = self._item, self._ticket
         if not update:
             return outcome
-        if errand.base and update.sha512 == errand.base.sha512 and errand.chore is not Chore.SERVE:
+        if item.base and update.sha512 == item.base.sha512 and item.chore is not Chore.SERVE:
             return replace(outcome, update=update.blob())
         if ticket and ticket.rule:
             with suppress(FogorchError):
-                blob = self._send(update, partial(self._controllers.call_outpost, ticket.zone, calls.BRING))
-                shift = Shift(
-                    self._federation, self._seat, replace(outcome, update=blob), ticket=errand.ticket
+                blob = self._send(
+                    update, partial(self._controllers.call_zone_aggregator, ticket.zone, calls.BRING)
                 )
-                self._controllers.call_outpost(ticket.zone, calls.POOL, shift, errand.remaining_s)
+                shift = Shift(self._federation, self._seat, replace(outcome, update=blob), ticket=item.ticket)
+                self._controllers.call_zone_aggregator(ticket.zone, calls.POOL, shift, item.remaining_s)
                 return None
         try:
             return replace(outcome, update=self._send(update, partial(self._call_in_round, calls.HAND)))
@@ -155,21 +151,21 @@ class Runner:
     def _fetch(self, blob: BlobRef) -> bytes:
         if self._ticket and blob in self._ticket.blobs:
             with suppress(FogorchError):
-                borrow = partial(self._controllers.call_outpost, self._ticket.zone, calls.BORROW)
+                borrow = partial(self._controllers.call_zone_aggregator, self._ticket.zone, calls.BORROW)
                 found = Payload.of(b"".join(carrying.fetch(borrow, self._piece(blob))))
                 if found.sha512 == blob.sha512:
                     return found.data
         return b"".join(carrying.fetch(partial(self._call_in_round, calls.TAKE), self._piece(blob)))
 
     def _piece(self, blob: BlobRef) -> Piece:
-        return Piece(self._federation, blob, seat=self._seat, ticket=self._errand.ticket)
+        return Piece(self._federation, blob, seat=self._seat, ticket=self._item.ticket)
 
-    def _appraise(self, errand: Errand) -> Appraisal | None:
-        candidate, incumbent = errand.candidate, errand.incumbent
+    def _appraise(self, item: WorkItem) -> Appraisal | None:
+        candidate, incumbent = item.candidate, item.incumbent
         if not candidate or not hasattr(self._code, "evaluate"):
             return None
         after, metrics = self._evaluate(
-            self._weights(errand.base if _same(errand.base, candidate) else candidate)
+            self._weights(item.base if _same(item.base, candidate) else candidate)
         )
         if after is None:
             return None
@@ -194,7 +190,7 @@ class Runner:
         return number, figures(metrics, "evaluate")
 
     def _round(self) -> Round:
-        return Round(self._errand.round, self._errand.settings, self._errand.method, self._errand.mu)
+        return Round(self._item.round, self._item.settings, self._item.method, self._item.mu)
 
     def _call(self, call: Call[Q, R], argument: Q, timeout_s: float = 120) -> R:
         return self._controllers.call(

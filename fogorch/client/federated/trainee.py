@@ -11,7 +11,7 @@ from fogorch.errors import InputError
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.federated import calls
 from fogorch.learning.federated.federations import Method
-from fogorch.learning.federated.messages import Chore, Errand, Outcome, Shift
+from fogorch.learning.federated.messages import Chore, Outcome, Shift, WorkItem
 from fogorch.learning.messages import MAX_COUNT
 
 
@@ -20,19 +20,19 @@ class Trainee(Runner):
     """A percentage of this machine's cores."""
     _last: tuple[tuple[int, str], Done] | None = None
 
-    def _do(self, errand: Errand) -> Done:
-        if errand.chore is not Chore.TRAIN or not errand.base:
-            return super()._do(errand)
-        key = (errand.round, errand.base.sha512)
+    def _do(self, item: WorkItem) -> Done:
+        if item.chore is not Chore.TRAIN or not item.base:
+            return super()._do(item)
+        key = (item.round, item.base.sha512)
         if self._last and self._last[0] == key:  # The controller has restarted, or the round is tried again.
             (_, done), self._last = self._last, None
-            return done._replace(outcome=replace(done.outcome, errand=errand.id))
+            return done._replace(outcome=replace(done.outcome, item=item.id))
         self._last = None
-        if not self._is_quiet_within(errand.remaining_s / 2):
-            self._tell(f"round {errand.round}: skipped, since this machine is busy")
-            return Done(Outcome(errand.id, excuse="its machine was busy"))
-        appraisal, base = self._appraise(errand), self._weights(errand.base)
-        is_split = errand.method is Method.SPLIT
+        if not self._is_quiet_within(item.remaining_s / 2):
+            self._tell(f"round {item.round}: skipped, since this machine is busy")
+            return Done(Outcome(item.id, excuse="its machine was busy"))
+        appraisal, base = self._appraise(item), self._weights(item.base)
+        is_split = item.method is Method.SPLIT
         fitted = self._code.fit(
             dict(base), replace(self._round(), consult=self._consult) if is_split else self._round()
         )
@@ -41,20 +41,20 @@ class Trainee(Runner):
         ):
             raise InputError("`fit` must return the weights and the number of samples, and may add a dict")
         weights, samples, metadata = fitted[0], int(fitted[1]), fitted[2] if len(fitted) == 3 else None
-        outcome = Outcome(errand.id, None, min(samples, MAX_COUNT), figures(metadata, "fit"), appraisal)
+        outcome = Outcome(item.id, None, min(samples, MAX_COUNT), figures(metadata, "fit"), appraisal)
         if samples <= 0:
             return Done(replace(outcome, samples=0, excuse="it had no samples"))
         done = Done(outcome, packed(weights, base))
-        self._tell(f"round {errand.round}: trained on {samples} samples")
+        self._tell(f"round {item.round}: trained on {samples} samples")
         self._last = None if is_split else (key, done)
         return done
 
     def _consult(self, batch: Arrays) -> Arrays:
         blob = self._send(packed(batch), partial(self._call_in_round, calls.HAND))
-        shift = Shift(self._federation, self._seat, Outcome(self._errand.id, blob))
+        shift = Shift(self._federation, self._seat, Outcome(self._item.id, blob))
         try:
             return self._weights(
-                self._call_in_round(calls.CONSULT, shift, self._errand.remaining_s + 60).base, keep=False
+                self._call_in_round(calls.CONSULT, shift, self._item.remaining_s + 60).base, keep=False
             )
         except InputError as error:
             raise MovedOnError(str(error)) from None

@@ -67,7 +67,7 @@ def count_known(series: Floats) -> int:
     return int(np.isfinite(series).any(axis=1).sum())
 
 
-def lesson(weights: Arrays, lean: Arrays, lives: Sequence[Life], seed: int) -> Arrays:
+def training_input(weights: Arrays, lean: Arrays, lives: Sequence[Life], seed: int) -> Arrays:
     """The argument of `study`."""
     return {
         **{_MODEL + name: array for name, array in weights.items()},
@@ -80,25 +80,27 @@ def lesson(weights: Arrays, lean: Arrays, lives: Sequence[Life], seed: int) -> A
     }
 
 
-def study(lesson: Arrays) -> Arrays:
+def study(training_input: Arrays) -> Arrays:
     """One node's part of a round. `outcome` takes the result apart."""
     rng, parts = (
-        np.random.default_rng(int(lesson["seed"])),
-        np.split(lesson["series"].astype(float), lesson["ends"]),
+        np.random.default_rng(int(training_input["seed"])),
+        np.split(training_input["series"].astype(float), training_input["ends"]),
     )
     lives = [
         Life(series, Chart(*chart), first)
-        for series, chart, first in zip(parts, lesson["charts"], lesson["firsts"], strict=False)
+        for series, chart, first in zip(
+            parts, training_input["charts"], training_input["firsts"], strict=False
+        )
     ]
-    shares = np.array([count_known(life.series) for life in lives]) / count_known(lesson["series"])
+    shares = np.array([count_known(life.series) for life in lives]) / count_known(training_input["series"])
 
     def draw(moments: int, held_back: bool) -> Examples:
         counts = np.ceil(moments * shares).astype(int)
         return joined(examples_from(life, n, rng, held_back) for life, n in zip(lives, counts, strict=True))
 
-    weights, taught, held_back = _under(_MODEL, lesson), draw(_MOMENTS, False), draw(_HELD_BACK, True)
+    weights, taught, held_back = _under(_MODEL, training_input), draw(_MOMENTS, False), draw(_HELD_BACK, True)
     if len(taught.targets):
-        weights = network.descend(weights, taught, _under(LEAN, lesson), _STEPS, _RATE, rng)
+        weights = network.descend(weights, taught, _under(LEAN, training_input), _STEPS, _RATE, rng)
     held_back = held_back.where(rng.permutation(len(held_back.targets))[:_HELD_BACK])
     return {_MODEL + name: array for name, array in weights.items()} | held_back._asdict()
 

@@ -107,7 +107,7 @@ class Offer:
 
 
 @dataclass(frozen=True, slots=True)
-class Errand:
+class WorkItem:
     chore: Chore
     id: int = 0
     round: int = 0
@@ -140,7 +140,7 @@ class Appraisal:
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    errand: int
+    item: int
     update: BlobRef | None = None
     samples: int = 0
     metadata: Json = field(default_factory=dict)

@@ -80,7 +80,7 @@ class Offset:
 class Ticket:
     """A controller's leave for the nodes of `zone` to carry `blobs` for `user`, who holds the key `holder`.
 
-    In a federation it has a `member`. With a `rule`, the node also merges the zone's answers to `errand`.
+    In a federation it has a `member`. With a `rule`, the node also merges the zone's answers to `item`.
     """
 
     user: str
@@ -89,7 +89,7 @@ class Ticket:
     name: str
     blobs: tuple[BlobRef, ...]
     member: str = ""
-    errand: int = 0
+    item: int = 0
     rule: Rule | None = None
     faulty: float = 0
 

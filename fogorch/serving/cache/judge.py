@@ -19,7 +19,7 @@ FARTHEST = 400
 _PRIOR = np.array([-2.2, 1.3, -1.0, -0.9, 1.6])  # Fitted to ResNet-50 on eight short clips.
 _PRIOR_SPREAD = np.array([0.5, 0.2, 0.2, 0.2, 0.2])
 _WIDEST_MARGIN = 5.0
-_LESSONS_KEPT, _HITS_KEPT = 500, 5000
+_INPUTS_KEPT, _HITS_KEPT = 500, 5000
 _SLACK_SHARE, _FIRST_RISK, _MOST_RISK = 0.003, 3, 5
 _CHECKS, _CHECKS_PER_RISK = 0.015, 0.25
 _FAILURES_BY_CHANCE = 1
@@ -69,7 +69,7 @@ class Judge:
         self._allowed = 1 - agreement
         self._rng = rng
         self._weights = _PRIOR
-        self._lessons = _Latest(_LESSONS_KEPT, len(_PRIOR) + 1)
+        self._training_inputs = _Latest(_INPUTS_KEPT, len(_PRIOR) + 1)
         self._hits = _Latest(_HITS_KEPT, len(_PRIOR))
         self._until_check = 0.0
         self._doubt = 0.0
@@ -95,8 +95,8 @@ class Judge:
         """One damped step of Newton's method, towards the likeliest weights."""
         if evidence.distance > FARTHEST:
             return
-        self._lessons.add([*evidence.features, was_wrong])
-        features, wrong = self._lessons.rows[:, :-1], self._lessons.rows[:, -1]
+        self._training_inputs.add([*evidence.features, was_wrong])
+        features, wrong = self._training_inputs.rows[:, :-1], self._training_inputs.rows[:, -1]
         risks, pull = self._risks(features), _PRIOR_SPREAD**-2
         slope = features.T @ (risks - wrong) + pull * (self._weights - _PRIOR)
         step = np.linalg.solve(features.T * (risks * (1 - risks)) @ features + np.diag(pull), slope)

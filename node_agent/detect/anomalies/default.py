@@ -57,10 +57,10 @@ class DefaultDetector(Detector):
         self._held_rows = 0
 
     @staticmethod
-    def fit(lesson: Arrays) -> Arrays:
-        history, step_s = lesson["history"], float(lesson["step_s"])
+    def fit(training_input: Arrays) -> Arrays:
+        history, step_s = training_input["history"], float(training_input["step_s"])
         # On a container that has done nothing all week, the slightest stir would otherwise be far out.
-        noise = np.fmax(lesson["noise"], _RELATIVE_NOISE * np.abs(mean_of_known(history)))
+        noise = np.fmax(training_input["noise"], _RELATIVE_NOISE * np.abs(mean_of_known(history)))
         history = history + noise * np.random.default_rng(0).normal(size=history.shape)
         medians = _recent_medians(history, None, step_s)[0]
         known = np.isfinite(history).any(axis=1)

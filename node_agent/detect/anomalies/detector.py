@@ -52,13 +52,13 @@ class Detector(ABC):
         """A model lasts a day, or until there is twice as much to learn from as it had."""
         return min(rows_in(DAY_S, self.step_s), int(self.model["rows"]))
 
-    def lesson(self, history: Floats, noise: Floats) -> Arrays:
+    def training_input(self, history: Floats, noise: Floats) -> Arrays:
         """The argument of `fit`. `noise` is the change in each metric that is too small to matter."""
         return {"history": history, "noise": noise, "step_s": np.array(self.step_s)}
 
     @staticmethod
     @abstractmethod
-    def fit(lesson: Arrays) -> Arrays:
+    def fit(training_input: Arrays) -> Arrays:
         """Makes a model, with at least what `describe` gives. This is the part that runs in the worker."""
 
     def adopt(self, model: Arrays) -> None:

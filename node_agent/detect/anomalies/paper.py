@@ -18,8 +18,8 @@ class PaperDetector(Detector):
         super().__init__(step_s, learn_rows=POINTS, history_rows=2 * POINTS)  # Twice, to make up for gaps.
 
     @staticmethod
-    def fit(lesson: Arrays) -> Arrays:
-        history = lesson["history"]
+    def fit(training_input: Arrays) -> Arrays:
+        history = training_input["history"]
         points = history[np.isfinite(history).any(axis=1)][-POINTS:]
         model = describe(points) | {
             "rows": np.array(np.iinfo(int).max)

@@ -14,7 +14,7 @@ from fogorch.client import DeniedError, InputError, Method, Status
 from fogorch.client.federated import runner, trainee
 from fogorch.client.federated.runner import packed
 from fogorch.learning.federated import calls
-from fogorch.learning.federated.messages import Chore, Errand, Shift
+from fogorch.learning.federated.messages import Chore, Shift, WorkItem
 from fogorch.learning.federated.transfers import PIECE_BYTES
 from tests.support.troupe import Stepper, zero
 
@@ -358,8 +358,8 @@ def test_a_participant_says_that_it_is_alive_while_it_trains(monkeypatch):
             return weights, 1
 
     monkeypatch.setattr(runner, "SILENCE_S", 0.01)
-    errands = [Errand(Chore.TRAIN, 1, 1, packed(zero()).blob(inline=True)), Errand(Chore.END)]
-    beat, controllers = threading.Event(), mock.Mock(**{"call.side_effect": errands})
+    items = [WorkItem(Chore.TRAIN, 1, 1, packed(zero()).blob(inline=True)), WorkItem(Chore.END)]
+    beat, controllers = threading.Event(), mock.Mock(**{"call.side_effect": items})
     controllers.call_known.side_effect = lambda *_: beat.set()
     controllers.connection.now.return_value = 0
     trainee.Trainee(controllers, "f", "", Patient(), 0, print).run()

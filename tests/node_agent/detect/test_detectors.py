@@ -77,7 +77,7 @@ def test_row_by_row_as_in_the_agent_gives_the_same_as_all_at_once(make):
     history, rows = np.split(server(2), [2500])
     rows[50:60, 1] = np.nan
     rows[100:, 2] += np.linspace(10, 300, len(rows) - 100)
-    model = make.fit(make(60).lesson(history, np.zeros(4)))
+    model = make.fit(make(60).training_input(history, np.zeros(4)))
 
     def verdicts(edges):
         detector = make(60)
@@ -94,7 +94,7 @@ def test_the_papers_threshold_is_the_upper_whisker_of_its_last_1000_points():
     from matplotlib.cbook import boxplot_stats
 
     history = server(1)
-    model = PaperDetector.fit(PaperDetector(60).lesson(history, np.zeros(4)))
+    model = PaperDetector.fit(PaperDetector(60).training_input(history, np.zeros(4)))
     points = history[-1000:]
     scores = Forest.from_arrays(model).score((points - points.mean(axis=0)) / points.std(axis=0))
     assert model["whisker"] == pytest.approx(boxplot_stats(scores)[0]["whishi"])
