@@ -66,7 +66,10 @@ nav:
       - reference/compose-keys.md
       - reference/restarts.md
       - reference/runtimes.md
+      - reference/federations.md
+      - reference/http-routes.md
       - reference/scenarios.md
+      - reference/input-files.md
       - formats.md
       - benchmarks.md
       - changelog.md
@@ -77,6 +80,10 @@ nav:
       - how-it-works/estimates.md
       - how-it-works/learning.md
       - how-it-works/trust.md
+      - how-it-works/topology.md
+      - how-it-works/federations.md
+      - how-it-works/semantic-cache.md
+      - how-it-works/simulator.md
       - how-it-works/field-faults.md
       - how-it-works/sources.md
   - Contributing:
