@@ -64,8 +64,10 @@ nav:
   - Reference:
       - reference/commands.md
       - reference/compose-keys.md
+      - reference/compose-files.md
       - reference/restarts.md
       - reference/runtimes.md
+      - reference/metrics.md
       - reference/federations.md
       - reference/http-routes.md
       - reference/scenarios.md
@@ -76,8 +78,12 @@ nav:
   - How it works:
       - how-it-works/architecture.md
       - how-it-works/placement.md
+      - how-it-works/zones.md
       - how-it-works/failure.md
+      - how-it-works/bindings.md
+      - how-it-works/leases.md
       - how-it-works/estimates.md
+      - how-it-works/detectors.md
       - how-it-works/learning.md
       - how-it-works/trust.md
       - how-it-works/topology.md
