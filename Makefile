@@ -7,7 +7,7 @@ PACKAGES := busybox-static chromium docker-registry docker.io g++ iproute2 iptab
 	podman postgresql python3-dev python3-venv systemd
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive
 
-.PHONY: demo wheel test test-live test-virtual test-systemd test-deps lint docs bench protos surface sample isotree compose nomad flower resnet model
+.PHONY: demo wheel test test-live test-virtual test-systemd test-deps lint docs bench protos surface reference sample isotree compose nomad flower resnet model
 
 demo: .venv/.run
 	$(BIN)/fogorch demo
@@ -67,6 +67,9 @@ protos: .venv/.dev
 
 surface: .venv/.dev
 	$(BIN)/python -m tests.support.surface
+
+reference: .venv/.dev
+	$(BIN)/python -m tests.support.reference
 
 sample: .venv/.dev
 	$(BIN)/python -m tests.support.samples
