@@ -34,8 +34,11 @@ markdown_extensions:
 nav:
   - Start:
       - index.md
+      - tutorial.md
+      - limits.md
   - Guides:
       - Run a cluster:
+          - guides/install.md
           - guides/operating.md
           - guides/users.md
           - guides/zones.md
@@ -63,6 +66,7 @@ nav:
           - guides/plugins.md
   - Reference:
       - reference/commands.md
+      - reference/python.md
       - reference/compose-keys.md
       - reference/compose-files.md
       - reference/restarts.md

@@ -1,4 +1,4 @@
-"""The manual's commands exist, its links lead somewhere, and the README's cluster comes up as it says."""
+"""The manual's commands exist, its links lead somewhere, and a cluster comes up as its guide says."""
 
 import json
 import re
@@ -8,18 +8,22 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import hosts, surface
+from tests.support import hosts, reference, surface
 from tests.support.fleet import FOGORCH, Fleet, eventually
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path: path.read_text() for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))}
+PAGES = {
+    path: path.read_text()
+    for path in (ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md")))
+}
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 
 
 def commands_in(text):
-    """The words after `fogorch`, for each line of a shell block that has it."""
-    for block in re.findall(r"```sh\n(.*?)```", text, flags=re.DOTALL):
-        for words in (shlex.split(line, comments=True) for line in block.replace("\\\n", "").splitlines()):
+    """The words after `fogorch`, for each command of a shell block that has it."""
+    for kind, block in re.findall(r"```(sh|console)\n(.*?)```", text, flags=re.DOTALL):
+        typed = [line for line in block.replace("\\\n", "").splitlines() if kind == "sh" or line[:2] == "$ "]
+        for words in (shlex.split(line, comments=True) for line in typed):
             if "fogorch" in words:
                 yield words[words.index("fogorch") + 1 :]
 
@@ -51,15 +55,19 @@ def test_links_and_paths_lead_somewhere(page):
     assert not [p for p in re.findall(rf"`((?:{folders})/[\w./]*)`", PAGES[page]) if not (ROOT / p).exists()]
 
 
+def test_the_generated_reference_matches_the_code():
+    assert not [path.name for path, text in reference.pages() if text != PAGES[path]], "run `make reference`"
+
+
 @pytest.mark.live
 @pytest.mark.engines
 @pytest.mark.skipif(bool(hosts.missing()), reason=hosts.missing() or "")
-def test_the_readmes_three_machines():
-    section = PAGES[ROOT / "README.md"].partition("## Run a cluster")[2].partition("\n## ")[0]
+def test_the_installation_guides_three_machines():
+    section = PAGES[ROOT / "docs/guides/install.md"].partition("## Run a cluster")[2].partition("\n## ")[0]
     found, _, invite, join, deploy, why, logs, ui = commands_in(section)
 
     def start(host, words, token=""):
-        """These hosts have no systemd. `make test-systemd` follows the README to the letter."""
+        """These hosts have no systemd. `make test-systemd` follows the guide to the letter."""
         own = {"install": f"--data-dir={host.home}/agent", "TOKEN": token}
         argv = [own.get(word, re.sub(r"10\.0\.0\.\d", host.ip, word)) for word in words]
         host.popen([*FOGORCH, *argv], stderr=subprocess.DEVNULL)

@@ -1,4 +1,4 @@
-"""One node from the README's first command to `agent uninstall`, on Debian 13. The tests run in order."""
+"""One node from the installation guide to `agent uninstall`, on Debian 13. The tests run in order."""
 
 import json
 import re
@@ -36,7 +36,7 @@ def box():
         box.put(wheels, "/root")
         # It cannot download, so fogorch's dependencies stay.
         box.sh("/opt/fogorch/bin/pip uninstall -qy fogorch; rm /usr/local/bin/fogorch")
-        section = (ROOT / "README.md").read_text().partition("## Run a cluster")[2]
+        section = (ROOT / "docs/guides/install.md").read_text().partition("## Run a cluster")[2]
         install, found, *_ = re.findall(r"```sh\n(.*?)```", section, flags=re.DOTALL)
         assert "fogorch-agent.service runs" in box.sh(install + found.replace("10.0.0.5", IP))
         (box.home / "admin.toml").write_text(box.sh("cd /var/lib/fogorch; cat admin.toml; rm admin.toml"))
