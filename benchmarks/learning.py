@@ -71,7 +71,7 @@ def federate(shares, rounds, liars):
         zone.client().wait(zone.client().deploy(compose_of("fleet", *groups)), timeout_s=1000)
         zone.add_controller("cloud", PACE, first=network.untrained())
         zone.run_for(rounds * PACE.every_s)
-        return zone.machines["n0"].agent.shelf.weights["global"], zone.client().estimator().releases
+        return zone.machines["n0"].agent.selector.weights["global"], zone.client().estimator().releases
 
 
 def main() -> None:

@@ -37,8 +37,7 @@ class Answer:
 
 @dataclass(slots=True, eq=False)
 class Question:
-    """An update must be shaped `like` the base. `zone` is set if its blobs may go through a zone aggregator.
-    """
+    """An update must be shaped `like` the base. `zone` is set if blobs may go through a zone aggregator."""
 
     item: WorkItem
     payloads: dict[str, Payload]

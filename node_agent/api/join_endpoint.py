@@ -92,8 +92,7 @@ class JoinEndpoint:
         )
 
     async def _free_name(self, application: Application) -> str:
-        """Other signers' nodes are known by their node records. A name is free again once its key is revoked.
-        """
+        """Other signers' nodes are known by their records. A name is free again once its key is revoked."""
         names = (f"{application.name[:56]}-{number}" for number in count(2))
         name = application.name
         # It looks again after the wait, in which another newcomer may have got the name.

@@ -96,8 +96,7 @@ class Quotas:
                     raise InputError(f"zone {store.zone} keeps {MAX_KEYS:,} {what}")
 
     def _check_belongs(self, record: object, requests: Sequence[Request]) -> None:
-        """Otherwise a provider could fill the record store with records of stacks and data that never were.
-        """
+        """Otherwise a provider could fill the zone with records of stacks and data that never were."""
         if not isinstance(record, PastVersion | Binding):
             return
         store, stack = self._k.records, record.stack.name if isinstance(record, PastVersion) else record.stack

@@ -48,8 +48,7 @@ class ControllerClient:
         return briefing
 
     async def call(self, call: Call[Q, Briefing], argument: Q) -> Briefing | None:
-        """None if no controller answers. A release in the reply spreads to the zone through the record store.
-        """
+        """None if no controller answers. A release in the reply spreads to the zone by gossip."""
         k, causes = self._k, []
         for name, address in sorted(
             self._addresses.items(), key=lambda pair: (pair[0] != self._answered, pair)

@@ -97,8 +97,7 @@ class ZoneDirectory:
         return Exchange(self._name, position, records, rooms, has_more=position < end, digest=self.digest)
 
     def question(self, last: Exchange, own: Entry | None, rooms: tuple[Room, ...]) -> Exchange:
-        """Goes on from the partner's `last` answer. It gets the `own` zone record unless their digests agree.
-        """
+        """Goes on from the partner's `last` answer. It gets the `own` record unless their digests agree."""
         records = {own.key: own.signed} if own and last.digest != self.digest else {}
         held = tuple([entry.mark for entry in self.entries.values()]) if last.has_more else ()
         return Exchange(last.log, last.position, records, rooms, digest=self.digest, held=held)

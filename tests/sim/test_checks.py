@@ -189,12 +189,12 @@ def skip_the_canary(patch):
 
 
 def go_back_too_far(patch):
-    earlier_shapes = drafts.earlier_shapes
+    earlier_specs = drafts.earlier_shapes
 
     def oldest_shapes(stack, last, *rest):
-        return (last.earlier_of(shape.name) or shape for shape in earlier_shapes(stack, last, *rest))
+        return (last.earlier_of(shape.name) or shape for shape in earlier_specs(stack, last, *rest))
 
-    patch.setattr(drafts, "earlier_shapes", oldest_shapes)
+    patch.setattr(drafts, "earlier_specs", oldest_shapes)
 
 
 def forget_global_data(patch):

@@ -35,9 +35,9 @@ INTERNAL = re.compile(
 """What fogorch itself needs beside public things, and does not promise."""
 
 GIVEN_TO_PLUGINS = {
-    NodeView: "capacity reserved used facts copies images_present",
-    Group: "name replicas services",
-    Service: "name image radar reservations limits",
+    ("site", NodeView): "capacity reserved used facts copies images_present",
+    ("group", Group): "name replicas services",
+    ("service", Service): "name image radar reservations limits",
 }
 
 
@@ -112,9 +112,9 @@ def _variables():
 
 def _for_plugins():
     yield from (f"plugin {hook}" for hook in plugins.HOOKS)
-    for kind, names in GIVEN_TO_PLUGINS.items():
+    for (word, kind), names in GIVEN_TO_PLUGINS.items():
         present = {*vars(kind), *(field.name for field in dataclasses.fields(kind))}
-        yield from (f"plugin {kind.__name__.lower()}.{name}" for name in names.split() if name in present)
+        yield from (f"plugin {word}.{name}" for name in names.split() if name in present)
 
 
 def _routes():

@@ -1,4 +1,4 @@
-"""The default detector. `docs/guides/anomalies.md` gives the reason for each part.
+"""The default detector. `docs/how-it-works/detectors.md` gives the reason for each part.
 
 A row's strength is the geometric mean of three views of it: how far its metrics are from their means, how far
 they have jumped from their recent medians, and the forest's score of both together. It is judged against the

@@ -12,7 +12,7 @@ from fogorch.spec.resources import Resources
 from node_agent.doctor import machine, measuring
 from node_agent.doctor.agent_process import AgentProcess
 
-UNDER_THE_UNIT = Path(__file__).with_name("monitor") / "cgroups/systemd"
+UNDER_THE_UNIT = Path(__file__).parents[1] / "monitor/cgroups/systemd"
 
 
 @pytest.fixture

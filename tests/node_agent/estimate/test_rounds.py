@@ -239,7 +239,7 @@ def test_a_node_whose_stored_models_are_damaged_uses_the_last_good_ones(make_fle
         store[RELEASE_KEY], payload=wire.encode(replace(release, model=damaged(release.model)))
     )
     fleet.start("a1")
-    assert (models.pack(machine.agent.shelf.weights["zone"]), machine.agent.shelf.uses) == (
+    assert (models.pack(machine.agent.selector.weights["zone"]), machine.agent.selector.uses) == (
         earlier[""],
         "starting",
     )
@@ -265,9 +265,9 @@ def test_a_leader_with_no_samples_carries_its_zone_on_from_the_zone_model(fleet)
     fleet.add("a99", zone="a")
     fleet.start("a99")
     fleet.await_round(2)
-    shelf = fleet.machines["a99"].agent.shelf
-    assert shelf.uses == "global"
-    assert shelf.base is shelf.weights["zone"]
+    selector = fleet.machines["a99"].agent.selector
+    assert selector.uses == "global"
+    assert selector.base is selector.weights["zone"]
 
 
 def test_a_new_database_with_another_first_model_takes_over_before_any_round(fleet):

@@ -18,24 +18,24 @@ MIB = 2**20
 SLOT = Slot("shop", "web", 0)
 GROUP = Group("web", (Service("web", ports=(Port(80, 8080),), container_name="web"),))
 NEED = Resources(100, 100)
-SITE = NodeView(
+VIEW = NodeView(
     {"node.platform.arch": "arm64", "node.labels.gpu": "True"}, Resources(1000, 1000, 1000, 1000, 1000)
 )
 
 
-def winner(**sites):
+def winner(**views):
     return agreement.winner(
-        SLOT, [scoring.bid(node, view, GROUP, [NEED], 1, Plugin()) for node, view in sites.items()]
+        SLOT, [scoring.bid(node, view, GROUP, [NEED], 1, Plugin()) for node, view in views.items()]
     )
 
 
-# For each term: a site that it prefers, and one that is a little better at everything else.
+# For each term: a node that it prefers, and one that is a little better at everything else.
 DUELS = {
-    scoring.room: (replace(SITE), replace(SITE, reserved=Resources(400, 400), images_present=1)),
-    scoring.idle: (replace(SITE), replace(SITE, used=Resources(700), images_present=1)),
-    scoring.balance: (replace(SITE, reserved=Resources(520, 520)), replace(SITE, reserved=Resources(500))),
-    scoring.spread: (replace(SITE, reserved=Resources(100, 100)), replace(SITE, copies=1)),
-    scoring.image: (replace(SITE, reserved=Resources(50, 50), images_present=1), replace(SITE)),
+    scoring.room: (replace(VIEW), replace(VIEW, reserved=Resources(400, 400), images_present=1)),
+    scoring.idle: (replace(VIEW), replace(VIEW, used=Resources(700), images_present=1)),
+    scoring.balance: (replace(VIEW, reserved=Resources(520, 520)), replace(VIEW, reserved=Resources(500))),
+    scoring.spread: (replace(VIEW, reserved=Resources(100, 100)), replace(VIEW, copies=1)),
+    scoring.image: (replace(VIEW, reserved=Resources(50, 50), images_present=1), replace(VIEW)),
 }
 
 
@@ -48,21 +48,21 @@ def test_each_term_can_change_the_winner(monkeypatch, term):
 
 
 @pytest.mark.parametrize(
-    ("site", "constraint", "reason"),
+    ("view", "constraint", "reason"),
     [
-        (SITE, Constraint("node.labels.gpu", "true"), None),
-        (SITE, Constraint("node.platform.arch", "aarch64"), None),
-        (SITE, Constraint("node.labels.site", "harbour", negated=True), None),
-        (SITE, Constraint("node.labels.site", "harbour"), "without node.labels.site == harbour"),
-        (SITE, Constraint("node.labels.gpu", "true", negated=True), "without node.labels.gpu != true"),
-        (replace(SITE, ports=(Port(1, 8080, host_ip="10.0.0.1"),)), None, "with port 8080/tcp in use"),
-        (replace(SITE, ports=(Port(1, 8080, "udp"),)), None, None),
-        (replace(SITE, container_names=frozenset(["web"])), None, "with a container named web"),
-        (replace(SITE, reserved=Resources(901)), None, "short of cpu"),
-        (replace(SITE, reserved=Resources(900, 900)), None, None),
-        (replace(SITE, used=Resources(1000)), None, None),
-        (replace(SITE, used=Resources(0, 950)), None, "short of memory"),
-        (replace(SITE, copies=2), None, "at the limit of 2 per node"),
+        (VIEW, Constraint("node.labels.gpu", "true"), None),
+        (VIEW, Constraint("node.platform.arch", "aarch64"), None),
+        (VIEW, Constraint("node.labels.site", "harbour", negated=True), None),
+        (VIEW, Constraint("node.labels.site", "harbour"), "without node.labels.site == harbour"),
+        (VIEW, Constraint("node.labels.gpu", "true", negated=True), "without node.labels.gpu != true"),
+        (replace(VIEW, ports=(Port(1, 8080, host_ip="10.0.0.1"),)), None, "with port 8080/tcp in use"),
+        (replace(VIEW, ports=(Port(1, 8080, "udp"),)), None, None),
+        (replace(VIEW, container_names=frozenset(["web"])), None, "with a container named web"),
+        (replace(VIEW, reserved=Resources(901)), None, "short of cpu"),
+        (replace(VIEW, reserved=Resources(900, 900)), None, None),
+        (replace(VIEW, used=Resources(1000)), None, None),
+        (replace(VIEW, used=Resources(0, 950)), None, "short of memory"),
+        (replace(VIEW, copies=2), None, "at the limit of 2 per node"),
     ],
 )
 def test_exclusions(view, constraint, reason):

@@ -405,7 +405,7 @@ def test_a_gateway_is_not_sent_the_zone_records_that_it_has_by_a_new_partner(mak
     fleet.run_for(60)
     gateway, largest = fleet.machines["z0n1"].agent._gateway, {}
     all_zone_records = sum(len(wire.encode(entry.signed)) for entry in gateway.directory.entries.values())
-    missed = next(zone for zone in gateway.directory.node_records if zone not in ("z0n", *gateway._cursors))
+    missed = next(zone for zone in gateway.directory.zone_records if zone not in ("z0n", *gateway._cursors))
     gateway.directory.drop(lambda entry: entry.key == zone_key(missed))
     gateway._cursors.clear()
 
