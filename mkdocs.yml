@@ -1,7 +1,7 @@
 site_name: fogorch
 site_description: Runs Compose files on fleets of small, badly connected machines, with no control plane.
 site_dir: site
-use_directory_urls: false  # So that the site can be read from disk, with no web server.
+use_directory_urls: false  # So that the site can be read from disk. Only its search needs a web server.
 strict: true
 
 theme:
@@ -12,6 +12,7 @@ theme:
     - {media: "(prefers-color-scheme: light)", scheme: default, primary: blue grey}
     - {media: "(prefers-color-scheme: dark)", scheme: slate, primary: blue grey}
 
+extra_css: [assets/manual.css]
 hooks: [docs/hooks/repository.py]
 exclude_docs: /hooks/
 
