@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks.serving import RESNET
 from fogorch.serving.cache.model import Policy
-from fogorch.serving.recipe import Recipe
+from fogorch.serving.loader import ModelLoader
 from sim.replay import caching
 
 
@@ -40,7 +40,8 @@ def main() -> None:
     parser.add_argument("--agreements", type=float, nargs="+", default=[0.95, 0.9, 0.99])
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
-    model, played = Recipe(str(options.resnet.absolute())).build(), defaultdict(lambda: defaultdict(list))
+    model = ModelLoader(str(options.resnet.absolute())).build()
+    played = defaultdict(lambda: defaultdict(list))
     for path in options.videos:
         inputs, memo = list(caching.inputs_of(path, model)), Memo(model)
         for wanted in options.agreements:

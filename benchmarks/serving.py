@@ -17,8 +17,8 @@ import onnxruntime
 
 from fogorch.serving import protocol
 from fogorch.serving.cache import encoder
-from fogorch.serving.cache.guesses import NEIGHBOURS, Entry, guess_from
 from fogorch.serving.cache.index import Index
+from fogorch.serving.cache.neighbours import NEIGHBOURS, Entry, guess_from
 from fogorch.serving.models.onnx import OnnxModel
 from tests.support.serving import colour_classifier, in_process, model_of
 from tests.support.users import User

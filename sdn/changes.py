@@ -20,7 +20,7 @@ def delay_has_moved(old_ms: float, new_ms: float) -> bool:
     return abs(new_ms - old_ms) > max(_DELAY_MS, _DELAY_SHARE * old_ms)
 
 
-class Sieve:
+class ChangeFilter:
     """A graph that `is_measured` must list its vertices and links in a steady order."""
 
     def __init__(self, *, is_measured: bool) -> None:

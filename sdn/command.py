@@ -20,7 +20,7 @@ from fogorch.security.identity import Role
 from fogorch.security.tokens import Token
 from fogorch.spec.addresses import Address
 from fogorch.spec.names import check_name
-from sdn.changes import Sieve
+from sdn.changes import ChangeFilter
 from sdn.folder import DataFolder
 from sdn.publisher import Publisher
 from sdn.source import Source
@@ -108,7 +108,7 @@ def sdn(
         if token:
             folder.join(wishes, token)
         folder.keep_renewed()
-        publisher = Publisher(folder, Sieve(is_measured=not graphml))
+        publisher = Publisher(folder, ChangeFilter(is_measured=not graphml))
         manager.ready("the topology source is running")
         while True:
             manager.feed()

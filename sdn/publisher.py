@@ -16,7 +16,7 @@ from fogorch.rpc import calls, channels
 from fogorch.rpc.messages import News
 from fogorch.security.identity import ANY_NODE, Credentials
 from fogorch.security.signing import Signed, Trust
-from sdn.changes import Sieve
+from sdn.changes import ChangeFilter
 from sdn.folder import DataFolder
 
 ASK_EVERY_S = 5.0
@@ -39,10 +39,13 @@ class Publisher:
     """`wanted` are the hosts that the cluster would like to find in the graph."""
 
     def __init__(
-        self, folder: DataFolder, sieve: Sieve, call: Callable[[Credentials, str, News], Heard] = call_node
+        self,
+        folder: DataFolder,
+        change_filter: ChangeFilter,
+        call: Callable[[Credentials, str, News], Heard] = call_node,
     ) -> None:
         self.wanted: tuple[str, ...] = ()
-        self._folder, self._sieve, self._call = folder, sieve, call
+        self._folder, self._change_filter, self._call = folder, change_filter, call
         self._known = folder.read()
         self._trust = Trust(folder.credentials.authority)
         self._contacts = list(self._known.contacts)
@@ -56,7 +59,7 @@ class Publisher:
 
     def step(self, graph: Topology | None, now: float) -> None:
         """`graph` is None while the source sees nothing."""
-        if graph and self._sieve.passes(graph, now):
+        if graph and self._change_filter.passes(graph, now):
             self._graph, self._signed, self._call_at = graph, None, now
         if now < self._call_at:
             return

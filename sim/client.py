@@ -8,18 +8,18 @@ from typing import Any
 
 from fogorch.client import Client, Receipt
 from fogorch.client.connection import Connection
-from fogorch.client.notebook import Notebook
+from fogorch.client.local_state import LocalState
 from fogorch.security.identity import Credentials
 from fogorch.security.signing import Signed
 
 
 @dataclass(eq=False)
 class Command:
-    """One call of a client's method. Commands with the same `notebook` come from one laptop, in turn."""
+    """One call of a client's method. Commands with the same `local_state` come from one laptop, in turn."""
 
     name: str
     arguments: Mapping[str, Any]
-    notebook: Notebook
+    local_state: LocalState
     receipt: Receipt | None = None
 
 
@@ -33,7 +33,7 @@ def _observed(method: Callable[..., Receipt]) -> Any:
     @wraps(method)
     def observed(client: "ObservedClient", *args: Any, **options: Any) -> Receipt:
         arguments = inspect.signature(method).bind(client, *args, **options).arguments
-        command = client.command = Command(method.__name__, arguments, client.notebook)
+        command = client.command = Command(method.__name__, arguments, client.local_state)
         try:
             receipt = command.receipt = method(client, *args, **options)
         finally:
@@ -47,10 +47,10 @@ def _observed(method: Callable[..., Receipt]) -> Any:
 
 class ObservedClient(Client):
     def __init__(
-        self, connection: Connection, credentials: Credentials, notebook: Notebook, observers: Observers
+        self, connection: Connection, credentials: Credentials, local_state: LocalState, observers: Observers
     ) -> None:
-        super().__init__(connection, credentials, notebook)
-        self.notebook = notebook
+        super().__init__(connection, credentials, local_state)
+        self.local_state = local_state
         self.observers = observers
         self.command: Command | None = None
 

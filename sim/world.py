@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from controller.database import Database
 from controller.estimator.rounds import Policy
 from fogorch.client import Client
-from fogorch.client.connection import Line
-from fogorch.client.notebook import Notebook
+from fogorch.client.connection import BlockingPipe
+from fogorch.client.local_state import LocalState
 from fogorch.errors import FogorchError, UnreachableError
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.estimator.files import starting_weights
@@ -86,7 +86,7 @@ class World:
         self._admin = replace(self.user.identity, expires_at=math.inf)
         self._welcomes: dict[str, list[Signed]] = {}
         self._join_endpoints: tuple[str, ...] = ()
-        self._notebook = Notebook()
+        self._local_state = LocalState()
         self._history = hashlib.sha256()
 
     @property
@@ -195,8 +195,8 @@ class World:
         A forgetful one is on another laptop.
         """
         connection = SimConnection(self, via, user.identity if user else self._admin)
-        notebook = Notebook() if forgetful or user else self._notebook
-        client = ObservedClient(connection, user or self.user, notebook, self.observers)
+        local_state = LocalState() if forgetful or user else self._local_state
+        client = ObservedClient(connection, user or self.user, local_state, self.observers)
         connection.on_submit = client.note_submit
         return client
 
@@ -210,7 +210,7 @@ class World:
         answers: list[object] = []
         while True:
             try:
-                return act(Client(_Script(self, answers), self.user, Notebook()))
+                return act(Client(_Script(self, answers), self.user, LocalState()))
             except _UnansweredError as question:
                 call, argument = question.args
             try:
@@ -249,10 +249,10 @@ class SimConnection:
         peer = Peer(listener.identity.name if listener else "", address)
         return self._await(lambda: self._world.network.call(self._user, peer, call, argument, timeout_s))
 
-    def open(self, opening: Opening) -> Line:
+    def open(self, opening: Opening) -> BlockingPipe:
         world, entry = self._world, self._entry()
         peer = Peer(entry, world.machines[entry].settings.address)
-        return _Line(
+        return _BlockingPipe(
             world.loop,
             world.loop.run(world.network.open(self._user, peer, calls.CONSOLE, opening, _USER_TIMEOUT_S)),
         )
@@ -290,7 +290,7 @@ class SimConnection:
         raise UnreachableError("cannot reach the cluster: no agent runs")
 
 
-class _Line:
+class _BlockingPipe:
     def __init__(self, loop: VirtualLoop, pipe: Pipe) -> None:
         self._loop = loop
         self._pipe = pipe

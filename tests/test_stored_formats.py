@@ -6,13 +6,13 @@ from contextlib import closing
 
 import pytest
 
-from fogorch.client.notebook import Notebook
+from fogorch.client.local_state import LocalState
 from fogorch.learning.estimator.files import read_weights
 from fogorch.rpc.joining import pending_key
 from fogorch.security.config import Config
 from fogorch.security.identity import key_to_pem
 from fogorch.security.signing import Trust
-from fogorch.serving.store import Store
+from fogorch.serving.store import ModelStore
 from fogorch.serving.twin.mappings import read_mappings
 from node_agent.monitor.mending import open_archive
 from tests.support import samples
@@ -39,9 +39,9 @@ def includes(new, old):
 
 def test_files_open(home):
     cluster = Trust(Config.read(home / "acme.toml").credentials.authority).cluster
-    assert Notebook(home / "fogorch" / cluster).about("shop").counter == 2
+    assert LocalState(home / "fogorch" / cluster).last_submission("shop").counter == 2
     assert (
-        Store(home / "store", "").recall(cluster, "scaler").payload.data
+        ModelStore(home / "store", "").recall(cluster, "scaler").payload.data
         == (home / "scaler.onnx").read_bytes()
     )
     assert samples.place_page(home, b"new") == []

@@ -21,7 +21,7 @@ _BUILT_IN = {
     "federation": "federation.command",
     **dict.fromkeys(("taint", "cordon", "drain", "uncordon"), "taints"),
     "token": "tokens",
-    **dict.fromkeys(("node", "backup", "restore"), "upkeep"),
+    **dict.fromkeys(("node", "backup", "restore"), "nodes"),
     **dict.fromkeys(("user", "users", "audit"), "users"),
     "topology": "topology.command",
     "ui": "ui",

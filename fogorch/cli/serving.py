@@ -81,7 +81,7 @@ def serve(
     with needing("serve", "serving"):
         from fogorch.serving import app_config, urls
         from fogorch.serving.cache.model import Policy
-        from fogorch.serving.recipe import Recipe
+        from fogorch.serving.loader import ModelLoader
         from fogorch.serving.server import Options, serving
 
     config = app_config.AppConfig.parse(os.environ.get(app_config.VARIABLE, ""))
@@ -92,9 +92,9 @@ def serve(
     for url in filter(None, [split, model * ("://" in model)]):
         urls.parse(url, urls.HTTP)
     details = {"labels": read_labels(labels), "mean": _numbers("--mean", mean), "std": _numbers("--std", std)}
-    recipe = Recipe(
+    loader = ModelLoader(
         model or config.reference,
-        weights or (config.reference if model and Recipe(model).takes_weights else ""),
+        weights or (config.reference if model and ModelLoader(model).takes_weights else ""),
         {key: value for key, value in details.items() if value},
         split,
         cut,
@@ -114,7 +114,7 @@ def serve(
         Policy(agreement, entries) if cache else None,
     )
     reuse_freed_memory()
-    _run(listen, serving(recipe, options, partial(Client.connect, via=via)))
+    _run(listen, serving(loader, options, partial(Client.connect, via=via)))
 
 
 @app.command(epilog="Example: fogorch twin --broker mqtt://10.1.2.3 --mappings crossing.yaml --fleet")
@@ -131,13 +131,13 @@ def twin(
     """Keep a digital twin of what MQTT topics say, and serve it by REST."""
     with needing("serve", "the twin"):
         from fogorch.serving.twin.mappings import read_mappings
-        from fogorch.serving.twin.server import twinning
+        from fogorch.serving.twin.server import serving_twin
 
     declared = read_mappings(mappings) if mappings else []
     if not (broker or fleet):
         raise InputError("give --broker, --fleet or both")
     connect = partial(Client.connect, via=via) if fleet else None
-    _run(listen, twinning(broker, declared, history, _token(token_file), connect))
+    _run(listen, serving_twin(broker, declared, history, _token(token_file), connect))
 
 
 def read_labels(path: Path | None) -> tuple[str, ...]:

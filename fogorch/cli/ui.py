@@ -10,7 +10,7 @@ import typer
 from fogorch.cli.options import Json, Via
 from fogorch.cli.output import print_json, remark, say
 from fogorch.client import Client
-from fogorch.dashboard.clients import Clients
+from fogorch.dashboard.client_pool import ClientPool
 from fogorch.dashboard.server import Dashboard
 
 app = typer.Typer()
@@ -28,7 +28,7 @@ def ui(
     """Serve a dashboard of the cluster on this machine, and print its address."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (
-        closing(Clients(partial(Client.connect, via=via))) as clients,
+        closing(ClientPool(partial(Client.connect, via=via))) as clients,
         Dashboard(clients, port) as dashboard,
         suppress(KeyboardInterrupt),
     ):

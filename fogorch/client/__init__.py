@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from fogorch.client.accounts import User
-from fogorch.client.backing import BackupReport
+from fogorch.client.backup import BackupReport
 from fogorch.client.client import Client
-from fogorch.client.deploying import Preview
+from fogorch.client.deploy import Preview
 from fogorch.client.differences import Change
 from fogorch.client.estimator import EstimatorReport
 from fogorch.client.history import Version

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cryptography import x509
 
-from fogorch.client.author import Author
+from fogorch.client.record_client import RecordClient
 from fogorch.errors import FogorchError, InputError, NotFoundError, ProtocolError
 from fogorch.records.users import Account, AccountReport, Quota, UserQuery, total
 from fogorch.rpc import calls
@@ -38,7 +38,7 @@ def parse_role(name: str) -> Role:
     return Role(name)
 
 
-def users(author: Author, name: str = "") -> tuple[User, ...]:
+def users(author: RecordClient, name: str = "") -> tuple[User, ...]:
     report, accounts = _read(author, name)
     found = []
     for account in accounts.values():
@@ -51,7 +51,9 @@ def users(author: Author, name: str = "") -> tuple[User, ...]:
     return tuple(found)
 
 
-def add(author: Author, name: str, role: Role, path: Path, grants: Collection[Grant], quota: Quota) -> User:
+def add(
+    author: RecordClient, name: str, role: Role, path: Path, grants: Collection[Grant], quota: Quota
+) -> User:
     key = new_key()
     account = Account(name, role, to_point(key.public_key()), 1, tuple(sorted(set(grants))), quota)
     report, accounts = _read(author, name)
@@ -79,7 +81,7 @@ def add(author: Author, name: str, role: Role, path: Path, grants: Collection[Gr
     return users(author, name)[0]
 
 
-def change(author: Author, name: str, grants: Collection[Grant] | None, quota: Quota | None) -> User:
+def change(author: RecordClient, name: str, grants: Collection[Grant] | None, quota: Quota | None) -> User:
     last = account_of(author, name)
     if users(author, name)[0].is_revoked:
         raise InputError(f"{name} is revoked; add it again, with the terms that it is to have")
@@ -90,14 +92,14 @@ def change(author: Author, name: str, grants: Collection[Grant] | None, quota: Q
     return users(author, name)[0]
 
 
-def account_of(author: Author, name: str) -> Account:
+def account_of(author: RecordClient, name: str) -> Account:
     _, accounts = _read(author)
     if name not in accounts:
         raise NotFoundError(f"there is no user {name[:80]!r}{suggestion(name, accounts)}")
     return accounts[name]
 
 
-def _read(author: Author, name: str = "") -> tuple[AccountReport, dict[str, Account]]:
+def _read(author: RecordClient, name: str = "") -> tuple[AccountReport, dict[str, Account]]:
     report = author.connection.call(calls.LIST_ACCOUNTS, UserQuery(name))
     entries = [author.verified(Account, signed) for signed in report.accounts]
     entries.sort(key=lambda entry: (entry.key, entry.order))

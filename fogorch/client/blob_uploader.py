@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fogorch.client.author import Author
+from fogorch.client.record_client import RecordClient
 from fogorch.errors import FogorchError, ProtocolError, StoreError
 from fogorch.records.blobs import KEEPERS, Audience, Blob, BlobUpload, seal_key
 from fogorch.records.members import NodeLabels, NodeRecord, with_labels
@@ -14,7 +14,7 @@ _SMALL_BYTES = 64 * 1024
 
 
 class BlobUploader:
-    def __init__(self, author: Author) -> None:
+    def __init__(self, author: RecordClient) -> None:
         self._author = author
         self._found: dict[Audience, list[Verified[NodeRecord]]] = {}
 

@@ -11,36 +11,36 @@ from typing import TYPE_CHECKING, Self
 
 from fogorch.client import (
     accounts,
-    backing,
-    connecting,
-    drafts,
+    backup,
+    credentials,
     estimator,
-    following,
+    events,
     history,
-    inviting,
     logs,
     moves,
     nodes,
-    revoking,
+    request_edits,
+    revocation,
     safeguards,
     scaling,
-    tainting,
+    taints,
+    tokens,
     waiting,
 )
 from fogorch.client.accounts import User
-from fogorch.client.author import Author
-from fogorch.client.backing import BackupReport
+from fogorch.client.backup import BackupReport
 from fogorch.client.connection import Connection
 from fogorch.client.controllers import Controllers
-from fogorch.client.deploying import Deployment, Preview
+from fogorch.client.deploy import Deployment, Preview
 from fogorch.client.estimator import EstimatorReport
 from fogorch.client.history import Version
+from fogorch.client.images import Shipment
+from fogorch.client.local_state import LocalState
 from fogorch.client.logs import LogLine
-from fogorch.client.notebook import Notebook
 from fogorch.client.receipts import Receipt
+from fogorch.client.record_client import RecordClient
 from fogorch.client.sessions import Process
-from fogorch.client.shipping import Shipment
-from fogorch.client.succession import Succession
+from fogorch.client.stack_change import StackChange
 from fogorch.errors import InputError, NotRunningError
 from fogorch.learning.calls import ADVISE
 from fogorch.learning.reports import AdviceReport, ReleaseReport
@@ -57,7 +57,7 @@ from fogorch.security.sessions import Session
 from fogorch.spec.names import check_name, several
 
 if TYPE_CHECKING:
-    from fogorch.client.deploying import Source
+    from fogorch.client.deploy import Source
     from fogorch.client.federated.federations import Federations
     from fogorch.client.federated.registry import Registry
 
@@ -67,10 +67,10 @@ OnSilence = Callable[[Sequence[str]], None]
 class Client:
     """Get one with `Client.connect()`. Every failure is a `FogorchError`. Use one client in each thread."""
 
-    def __init__(self, connection: Connection, credentials: Credentials, notebook: Notebook) -> None:
+    def __init__(self, connection: Connection, credentials: Credentials, local_state: LocalState) -> None:
         self._connection = connection
         self._credentials = credentials
-        self._author = Author(connection, credentials, notebook)
+        self._author = RecordClient(connection, credentials, local_state)
         self._controllers = Controllers(connection, self._author.trust)
 
     @classmethod
@@ -79,7 +79,7 @@ class Client:
 
         Calls go through any node that answers or, given `via` as HOST:PORT, through that one alone.
         """
-        return cls(*connecting.connect(config, via))
+        return cls(*credentials.connect(config, via))
 
     def __enter__(self) -> Self:
         return self
@@ -152,9 +152,9 @@ class Client:
 
         By default that is all services but the jobs.
         """
-        basis, services = self._author.look_up_current(stack), several(services)
+        state, services = self._author.look_up_current(stack), several(services)
         return self._author.revise(
-            basis, drafts.restarted(basis.request, services), " ".join(["restart", *services])
+            state, request_edits.restarted(state.request, services), " ".join(["restart", *services])
         )
 
     def history(self, stack: str) -> tuple[Version, ...]:
@@ -166,19 +166,19 @@ class Client:
 
         By default, the last that differs. One that had other volumes or paths takes `use_existing`.
         """
-        basis = self._author.look_up_known(stack)
-        past = history.target(self._author, basis, version)
+        state = self._author.look_up_known(stack)
+        past = history.target(self._author, state, version)
         way_out = "to go back to the data that it had then, repeat this with --use-existing"
-        declared = Shipment(self._author, basis.request).inspect(past.stack)
-        succession = Succession(self._author, basis, declared, accepts_loss=use_existing, way_out=way_out)
-        draft = succession.draft(past.stack)
-        for swap in safeguards.swaps(draft.stack, succession.last):
-            succession.refuse(swap)
-        return succession.submit(draft, f"rollback to {past.counter}")
+        declared = Shipment(self._author, state.request).inspect(past.stack)
+        change = StackChange(self._author, state, declared, accepts_loss=use_existing, way_out=way_out)
+        draft = change.draft(past.stack)
+        for swap in safeguards.swaps(draft.stack, change.last):
+            change.refuse(swap)
+        return change.submit(draft, f"rollback to {past.counter}")
 
     def remove(self, stack: str, *, volumes: bool = False) -> Receipt:
         """The stack finds its data again if it is deployed anew, unless `volumes` has that deleted."""
-        return Succession(self._author, self._author.look_up_known(stack), {}).remove(volumes=volumes)
+        return StackChange(self._author, self._author.look_up_known(stack), {}).remove(volumes=volumes)
 
     def logs(
         self,
@@ -280,7 +280,7 @@ class Client:
         self, stack: str | None = None, *, on_trouble: Callable[[str], None] = lambda _: None
     ) -> Iterator[Event]:
         """Past events, and then each new one, without end. `on_trouble` is told when nodes stop answering."""
-        return following.follow(self._connection, _name(stack), on_trouble)
+        return events.follow(self._connection, _name(stack), on_trouble)
 
     def usage(
         self, stack: str | None = None, *, over_s: float = 0, node: str | None = None, points: int = 0
@@ -316,25 +316,25 @@ class Client:
 
     def taint(self, node: str, taint: str) -> None:
         """Keeps new work off the node unless it tolerates `taint`: `NAME`, or the milder `NAME:avoid`."""
-        tainting.order(self._author, node, parse_taint(taint), lifted=False)
+        taints.order(self._author, node, parse_taint(taint), lifted=False)
 
     def untaint(self, node: str, taint: str) -> None:
-        tainting.order(self._author, node, parse_taint(taint), lifted=True)
+        taints.order(self._author, node, parse_taint(taint), lifted=True)
 
     def cordon(self, node: str) -> None:
         """The node takes no new work, whatever that tolerates. What runs there stays."""
-        tainting.order(self._author, node, Taint(CORDON, Effect.CLOSED), lifted=False)
+        taints.order(self._author, node, Taint(CORDON, Effect.CLOSED), lifted=False)
 
     def drain(self, node: str, *, timeout_s: float | None = None) -> tuple[TaskInfo, ...]:
         """As `cordon`, and its work moves away if it can.
 
         Given `timeout_s`, it waits, and returns what stays.
         """
-        tainting.order(self._author, node, Taint(CORDON, Effect.DRAIN), lifted=False)
-        return () if timeout_s is None else tainting.await_drained(self._connection, node, timeout_s)
+        taints.order(self._author, node, Taint(CORDON, Effect.DRAIN), lifted=False)
+        return () if timeout_s is None else taints.await_drained(self._connection, node, timeout_s)
 
     def uncordon(self, node: str) -> None:
-        tainting.order(self._author, node, Taint(CORDON, Effect.CLOSED), lifted=True)
+        taints.order(self._author, node, Taint(CORDON, Effect.CLOSED), lifted=True)
 
     def why(self, stack: str, service: str | None = None) -> tuple[Placement, ...]:
         """The bids that placed each slot or, for one that waits, each node's answer now."""
@@ -362,11 +362,11 @@ class Client:
                 "a token is for controllers, topology sources or nodes, and only nodes have zones"
             )
         role = Role.CONTROLLER if controller else Role.SDN if sdn else Role.NODE
-        return inviting.invite(self._author, role, valid_s, zone or "", labels or {})
+        return tokens.invite(self._author, role, valid_s, zone or "", labels or {})
 
     def withdraw_token(self, token: str) -> None:
         """Nodes that have joined with it stay."""
-        inviting.withdraw(self._author, token)
+        tokens.withdraw(self._author, token)
 
     def label(self, node: str, labels: Mapping[str, str], *, remove: Collection[str] = ()) -> dict[str, str]:
         """Sets and removes labels, and returns all. Work that they now rule out moves away if it can."""
@@ -381,7 +381,7 @@ class Client:
 
         It takes `force` for the last signer, and for a live node with work that has not been drained.
         """
-        return revoking.remove_node(self._author, name, force=force)
+        return revocation.remove_node(self._author, name, force=force)
 
     def users(self) -> tuple[User, ...]:
         return accounts.users(self._author)
@@ -409,12 +409,12 @@ class Client:
 
     def revoke_user(self, name: str) -> tuple[str, ...]:
         """Its stacks run on, and its tokens end. Returns warnings."""
-        return revoking.revoke_user(self._author, name)
+        return revocation.revoke_user(self._author, name)
 
     @staticmethod
     def rekey(config: str | os.PathLike[str] | None = None) -> None:
         """Replaces the key in the user's settings. The old one ends, and what it has signed stays."""
-        connecting.change_key(config)
+        credentials.change_key(config)
 
     def audit(self, stack: str | None = None) -> AuditReport:
         """Who changed what, oldest first."""
@@ -425,11 +425,11 @@ class Client:
 
         Volumes are left out.
         """
-        return backing.back_up(self._author, Path(path), passphrase)
+        return backup.back_up(self._author, Path(path), passphrase)
 
     def restore(self, path: str | os.PathLike[str], passphrase: str) -> BackupReport:
         """Puts back what the cluster has lost. What it holds that is newer stays, so this can be repeated."""
-        return backing.restore(self._author, Path(path), passphrase)
+        return backup.restore(self._author, Path(path), passphrase)
 
     def _deployment(
         self,
@@ -452,7 +452,7 @@ class Client:
 
     def _check_service(self, stack: str, service: str) -> None:
         """Its error names the likely one."""
-        drafts.group_of(self._author.look_up(stack).request.stack, service)
+        request_edits.group_of(self._author.look_up(stack).request.stack, service)
 
     def _containers(self, stack: str, services: Sequence[str], replica: int | None) -> list[TaskInfo]:
         tasks = self.tasks(check_name("stack", stack))

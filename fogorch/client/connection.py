@@ -9,7 +9,7 @@ from typing import Protocol, TypeVar
 
 import grpc
 
-from fogorch.client.notebook import Notebook
+from fogorch.client.local_state import LocalState
 from fogorch.codec import wire
 from fogorch.errors import BusyError, FogorchError, UnreachableError
 from fogorch.rpc import calls, channels
@@ -30,7 +30,7 @@ Q = TypeVar("Q")
 R = TypeVar("R")
 
 
-class Line(Protocol):
+class BlockingPipe(Protocol):
     """A pipe that blocks. One thread may send while another receives, and any may close it."""
 
     def send(self, data: bytes) -> None: ...
@@ -47,7 +47,7 @@ class Connection(Protocol):
     def call_at(self, address: str, tls_name: str, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
         """To that very controller or node. Any thread may do this."""
 
-    def open(self, opening: Opening) -> Line: ...
+    def open(self, opening: Opening) -> BlockingPipe: ...
 
     def shun(self, address: str) -> None:
         """No later call goes through that node, unless the user has named it as the only one."""
@@ -65,11 +65,16 @@ class GrpcConnection:
     """Stays with one node while it answers. With `exclusive`, it never turns to those in the notebook."""
 
     def __init__(
-        self, credentials: Credentials, nodes: Sequence[str], notebook: Notebook, *, exclusive: bool = False
+        self,
+        credentials: Credentials,
+        nodes: Sequence[str],
+        local_state: LocalState,
+        *,
+        exclusive: bool = False,
     ) -> None:
         self._tls = channels.mutual_tls(credentials)
         self._nodes = nodes
-        self._notebook = notebook
+        self._local_state = local_state
         self._exclusive = exclusive
         self._channels: dict[str, grpc.Channel] = {}
         self._direct: dict[str, grpc.Channel] = {}
@@ -108,13 +113,13 @@ class GrpcConnection:
             self._direct.pop(address, None)  # It would not try to connect again at once.
             raise
 
-    def open(self, opening: Opening) -> Line:
+    def open(self, opening: Opening) -> BlockingPipe:
         """On a channel of its own, which outlasts a change of entry."""
         entry, options = self._find_entry(), channels.stream_options(ANY_NODE, _STREAM_PING_S)
-        return _GrpcLine(grpc.secure_channel(entry, self._tls, options), entry, opening)
+        return _GrpcPipe(grpc.secure_channel(entry, self._tls, options), entry, opening)
 
     def shun(self, address: str) -> None:
-        self._notebook.note_nodes([node for node in self._notebook.nodes if node != address])
+        self._local_state.save_nodes([node for node in self._local_state.nodes if node != address])
         if not self._exclusive:
             self._shunned.add(address)
             self._pinged_at = -math.inf
@@ -147,7 +152,7 @@ class GrpcConnection:
 
     def _find_entry(self, head_start_s: float = _STAGGER_S) -> str:
         if self.now() - self._pinged_at >= _PING_EVERY_S:
-            remembered = () if self._exclusive else self._notebook.nodes
+            remembered = () if self._exclusive else self._local_state.nodes
             # The notebook has live nodes first, so a dead one in the settings delays only one command.
             known = dict.fromkeys([self._entry, *remembered, *self._nodes])
             candidates = [node for node in known if node not in self._shunned] or list(self._nodes)
@@ -177,7 +182,7 @@ class GrpcConnection:
                 errors[address] = error
             else:
                 seen = dict.fromkeys([address, *contacts.addresses])
-                self._notebook.note_nodes([node for node in seen if node not in self._shunned])
+                self._local_state.save_nodes([node for node in seen if node not in self._shunned])
                 return address
         for refusal in errors.values():
             if not isinstance(refusal, UnreachableError):
@@ -202,7 +207,7 @@ class GrpcConnection:
             self._channels.pop(address).close()
 
 
-class _GrpcLine:
+class _GrpcPipe:
     def __init__(self, channel: grpc.Channel, address: str, opening: Opening) -> None:
         self._channel = channel
         self._address = address

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from fogorch.client.author import Author, Basis
 from fogorch.client.differences import Change, compare
+from fogorch.client.record_client import RecordClient, StackState
 from fogorch.errors import FogorchError, NotFoundError
 from fogorch.records.requests import PURGE
 from fogorch.records.rollouts import KEPT_VERSIONS, Course, PastVersion, past_version_keys
@@ -22,9 +22,9 @@ class Version:
     changes: tuple[Change, ...]
 
 
-def versions(author: Author, basis: Basis) -> tuple[Version, ...]:
-    past = _past(author, basis)
-    first = Stack(basis.request.stack.name) if past[0].counter == 1 else past[0].stack
+def versions(author: RecordClient, state: StackState) -> tuple[Version, ...]:
+    past = _past(author, state)
+    first = Stack(state.request.stack.name) if past[0].counter == 1 else past[0].stack
     return tuple(
         Version(
             each.counter,
@@ -40,11 +40,11 @@ def versions(author: Author, basis: Basis) -> tuple[Version, ...]:
     )
 
 
-def target(author: Author, basis: Basis, version: int | None) -> PastVersion:
+def target(author: RecordClient, state: StackState, version: int | None) -> PastVersion:
     """By default, the last version that differs from what is in effect, and that came to run."""
-    past, name = _past(author, basis), basis.request.stack.name
+    past, name = _past(author, state), state.request.stack.name
     if version is None:
-        differing = (each for each in past if not each.deleted and compare(each.stack, basis.request.stack))
+        differing = (each for each in past if not each.deleted and compare(each.stack, state.request.stack))
         usable = [each for each in differing if all(update.is_over for update in each.updates)]
     else:
         usable = [each for each in past if each.counter == version and not each.deleted]
@@ -61,18 +61,18 @@ def target(author: Author, basis: Basis, version: int | None) -> PastVersion:
     return found
 
 
-def with_data(author: Author, basis: Basis) -> Stack:
+def with_data(author: RecordClient, state: StackState) -> Stack:
     """The version whose data the nodes have: the present one, or the last before `rm`."""
-    if basis.request.deleted and basis.signed:
-        for version in reversed(_past(author, basis)):
+    if state.request.deleted and state.signed:
+        for version in reversed(_past(author, state)):
             if version.note == PURGE or not version.deleted:
                 return version.stack
-    return basis.request.stack
+    return state.request.stack
 
 
-def _past(author: Author, basis: Basis) -> list[PastVersion]:
+def _past(author: RecordClient, state: StackState) -> list[PastVersion]:
     """Oldest first, up to the present one."""
-    now = basis.request
+    now = state.request
     found = author.find_all(PastVersion, past_version_keys(now.stack.name), now.home)
     earlier = (each for each in found if each.stack.name == now.stack.name and each.counter < now.counter)
-    return [*sorted(earlier, key=lambda each: each.counter), basis.past_version]
+    return [*sorted(earlier, key=lambda each: each.counter), state.past_version]

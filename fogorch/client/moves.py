@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from fogorch.client import drafts
-from fogorch.client.author import Author, Basis
+from fogorch.client import request_edits
 from fogorch.client.connection import Connection
 from fogorch.client.nodes import find_node
 from fogorch.client.receipts import Receipt
+from fogorch.client.record_client import RecordClient, StackState
 from fogorch.errors import FogorchError, InputError, NotFoundError
 from fogorch.records.bids import Bid, BidRequest, Refusal, summarize_refusals
 from fogorch.records.bindings import Binding, Stage
@@ -31,17 +31,17 @@ class Order:
     use_existing: bool
 
 
-def move(connection: Connection, author: Author, stack: str, order: Order) -> Receipt:
-    basis = author.look_up_current(stack)
-    group = drafts.group_of(basis.request.stack, order.service)
+def move(connection: Connection, author: RecordClient, stack: str, order: Order) -> Receipt:
+    state = author.look_up_current(stack)
+    group = request_edits.group_of(state.request.stack, order.service)
     if group.everywhere and order.to and order.allow_empty:
-        return _start_afresh(connection, author, basis, group, order)
+        return _start_afresh(connection, author, state, group, order)
     if group.everywhere:
         raise InputError(f"{order.service} is global: it runs once on each node, and cannot be moved")
     if order.replica is None and group.replicas > 1:
         raise InputError(f"{order.service} has {group.replicas} replicas; say which to move with --replica")
     slot = Slot(stack, group.name, order.replica or 0)
-    bound = {b.claim: b for b in basis.bindings if b.replica == slot.replica and b.claim in group.claims}
+    bound = {b.claim: b for b in state.bindings if b.replica == slot.replica and b.claim in group.claims}
     # Data can move while it is scaled down, which is when it can be copied safely.
     if not 0 <= slot.replica < group.replicas and not bound:
         raise NotFoundError(f"{order.service} has no replica {slot.replica}; they count from 0")
@@ -57,31 +57,31 @@ def move(connection: Connection, author: Author, stack: str, order: Order) -> Re
             "stack again, so that it can be moved with its data, or start afresh with --allow-empty"
         )
     once = replace(group, on_loss=OnLoss.WAIT).claims
-    stale = [b for b in basis.bindings if b.replica == slot.replica and b.claim in once]
+    stale = [b for b in state.bindings if b.replica == slot.replica and b.claim in once]
     if group.claims:
-        bindings = _rebound(connection, slot, group, bound, order, basis.request, copies)
+        bindings = _rebound(connection, slot, group, bound, order, state.request, copies)
     elif stale and order.force and order.to:  # They are from when it last waited for its node.
         zone, known = find_node(connection, order.to).zone, {binding.claim: binding for binding in stale}
-        bindings = _steps(slot, list(known), known, replace(order, allow_empty=True), zone, basis.request)
+        bindings = _steps(slot, list(known), known, replace(order, allow_empty=True), zone, state.request)
     else:
-        return _reassign(connection, author, basis, slot, group, order, copies)
-    assert basis.signed
-    return author.confirm(basis, [basis.signed, *map(author.sign, bindings)], changed=bool(bindings))
+        return _reassign(connection, author, state, slot, group, order, copies)
+    assert state.signed
+    return author.confirm(state, [state.signed, *map(author.sign, bindings)], changed=bool(bindings))
 
 
 def _start_afresh(
-    connection: Connection, author: Author, basis: Basis, group: Group, order: Order
+    connection: Connection, author: RecordClient, state: StackState, group: Group, order: Order
 ) -> Receipt:
     """Accepts the loss of data that has no bindings."""
     find_node(connection, order.to)
-    draft = drafts.started_afresh(basis.request, group.name, order.to)
-    return author.revise(basis, draft, f"start {order.service} afresh on {order.to}")
+    draft = request_edits.started_afresh(state.request, group.name, order.to)
+    return author.revise(state, draft, f"start {order.service} afresh on {order.to}")
 
 
 def _reassign(
     connection: Connection,
-    author: Author,
-    basis: Basis,
+    author: RecordClient,
+    state: StackState,
     slot: Slot,
     group: Group,
     order: Order,
@@ -91,23 +91,23 @@ def _reassign(
         raise FogorchError(f"{slot} has no node to move from; `fogorch why {slot.stack}` says why")
     hosts, note = {row.node for row in copies}, f"move {order.service}/{slot.replica}"
     if hosts == {order.to} and order.allow_empty and any(row.found_volumes for row in copies):
-        return _start_afresh(connection, author, basis, group, order)
+        return _start_afresh(connection, author, state, group, order)
     if hosts == {order.to}:
         if all(row.current for row in copies):
-            return author.revise(basis, basis.request, note)
+            return author.revise(state, state.request, note)
         step = None  # It is told to stay, which calls off a move that has not happened yet.
     else:
         zone = find_node(connection, order.to).zone if order.to else copies[0].zone
-        if group.is_fenced and zone != basis.request.home:
+        if group.is_fenced and zone != state.request.home:
             raise InputError(
-                f"{order.service} is fenced, so it stays with its voters in zone {basis.request.home}"
+                f"{order.service} is fenced, so it stays with its voters in zone {state.request.home}"
             )
         poll = Poll(BidRequest(slot.stack, group), order.to, zone)
         _best_bidder(connection.call(calls.GATHER_BIDS, poll).bids, order.to, avoid=hosts)
         step = Move(
             group.name, slot.replica, 1 + max(row.attempt for row in copies), order.to, zone * bool(order.to)
         )
-    return author.revise(basis, drafts.moved(basis.request, group.name, slot.replica, step), note)
+    return author.revise(state, request_edits.moved(state.request, group.name, slot.replica, step), note)
 
 
 def _rebound(

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
-from fogorch.client.author import Author
 from fogorch.client.connection import Connection
+from fogorch.client.record_client import RecordClient
 from fogorch.errors import NotFoundError
 from fogorch.records.members import NodeLabels, NodeRecord, labels_key, node_key
 from fogorch.records.node_view import check_facts, facts_of
@@ -35,7 +35,9 @@ def suits(connection: Connection, node: str, constraints: Iterable[Constraint]) 
     )
 
 
-def relabel(author: Author, node: str, added: Mapping[str, str], removed: Collection[str]) -> dict[str, str]:
+def relabel(
+    author: RecordClient, node: str, added: Mapping[str, str], removed: Collection[str]
+) -> dict[str, str]:
     draft = _next_labels(author, node)
     for key in (key for key in removed if key not in draft.labels):
         raise NotFoundError(f"{node} has no label {key[:80]!r}{suggestion(key, draft.labels)}")
@@ -45,11 +47,11 @@ def relabel(author: Author, node: str, added: Mapping[str, str], removed: Collec
     return labels
 
 
-def promote(author: Author, node: str) -> None:
+def promote(author: RecordClient, node: str) -> None:
     author.order(replace(_next_labels(author, node), signer=True), node)
 
 
-def _next_labels(author: Author, node: str) -> NodeLabels:
+def _next_labels(author: RecordClient, node: str) -> NodeLabels:
     """From signed records alone: a node that reports labels must not get them countersigned."""
     zone = find_node(author.connection, node).zone
     node_record = next(iter(author.find_signed(NodeRecord, (node_key(node),), zone)), None)

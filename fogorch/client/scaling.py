@@ -2,19 +2,19 @@
 
 from collections.abc import Mapping
 
-from fogorch.client import drafts, safeguards
-from fogorch.client.author import Author
+from fogorch.client import request_edits, safeguards
 from fogorch.client.receipts import Receipt
-from fogorch.client.succession import Succession
+from fogorch.client.record_client import RecordClient
+from fogorch.client.stack_change import StackChange
 
 
-def scale(author: Author, stack: str, replicas: Mapping[str, int]) -> Receipt:
-    basis = author.look_up_current(stack)
-    scaled = drafts.scaled(basis.request.stack, replicas)
-    succession = Succession(author, basis, {}, way_out="try again later")
-    draft = succession.draft(scaled)
-    for old, new in zip(basis.request.stack.groups, draft.stack.groups, strict=True):
+def scale(author: RecordClient, stack: str, replicas: Mapping[str, int]) -> Receipt:
+    state = author.look_up_current(stack)
+    scaled = request_edits.scaled(state.request.stack, replicas)
+    change = StackChange(author, state, {}, way_out="try again later")
+    draft = change.draft(scaled)
+    for old, new in zip(state.request.stack.groups, draft.stack.groups, strict=True):
         if new.replicas != old.replicas:
-            succession.warnings += safeguards.check_scale(new, old.replicas, replicas, basis.bindings)
+            change.warnings += safeguards.check_scale(new, old.replicas, replicas, state.bindings)
     note = " ".join(["scale", *(f"{service}={count}" for service, count in replicas.items())])
-    return succession.submit(draft, note)
+    return change.submit(draft, note)

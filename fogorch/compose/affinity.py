@@ -7,11 +7,11 @@ from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 from fogorch.compose.node import Node
-from fogorch.compose.services import Member
+from fogorch.compose.services import ParsedService
 from fogorch.compose.source import Warnings
 from fogorch.spec.stack import Group, Service
 
-Groups = Mapping[str, Sequence[Member]]
+Groups = Mapping[str, Sequence[ParsedService]]
 
 
 def with_affinity(groups: Sequence[Group], members_of: Groups) -> tuple[Group, ...]:
@@ -44,7 +44,7 @@ def with_affinity(groups: Sequence[Group], members_of: Groups) -> tuple[Group, .
     )
 
 
-def with_links_as_aliases(members_of: Groups) -> dict[str, list[Member]]:
+def with_links_as_aliases(members_of: Groups) -> dict[str, list[ParsedService]]:
     """An engine links only containers of its own. Across groups, the link's name becomes an alias."""
     group_of = _group_of(members_of)
     services = {member.name: member.service for members in members_of.values() for member in members}

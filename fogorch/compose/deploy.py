@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from fogorch.compose.demands import is_on_accelerator
+from fogorch.compose.accelerators import is_on_accelerator
 from fogorch.compose.extension import listed
 from fogorch.compose.node import Node
 from fogorch.compose.shapes import EXTENSION
@@ -75,7 +75,7 @@ def read_restart(service: Node) -> tuple[Restart, int]:
     word, count = node.text("always"), "0"
     if word.startswith("on-failure:"):
         word, _, count = word.partition(":")
-    word = node.holding(word).choice(_RESTARTS)
+    word = node.with_value(word).choice(_RESTARTS)
     restart = _CONDITIONS[policy["condition"].choice(_CONDITIONS, default=word)]
     attempts = policy["max_attempts"] or Node(count, node.place, "the count after 'on-failure:'")
     if is_job(service) and restart is not Restart.NO:
@@ -157,5 +157,5 @@ def _constraint(node: Node, warnings: Warnings) -> Constraint | None:
         hint = suggestion(key, [*NODE_FACTS, as_label]) or f"; use {', '.join(NODE_FACTS)} or {_LABEL}KEY"
         raise node.error(f"a constraint cannot test {quote(key)}{hint}")
     if key == "node.tier":
-        node.holding(value.lower()).choice(TIERS)
+        node.with_value(value.lower()).choice(TIERS)
     return Constraint(key, value, negated=operator == "!")

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from fogorch.compose.affinity import warn_of_udp, with_affinity, with_links_as_aliases
 from fogorch.compose.node import Node
-from fogorch.compose.services import Member
+from fogorch.compose.services import ParsedService
 from fogorch.compose.sharing import split
 from fogorch.compose.source import Warnings, quote
 from fogorch.spec.stack import (
@@ -42,7 +42,7 @@ _PACE: dict[str, tuple[str, Callable[[Node], Any], Callable[[Any], float]]] = {
 """Each key's field, how it is read, and how bold a value is."""
 
 
-def form_groups(members: Sequence[Member], warnings: Warnings) -> tuple[Group, ...]:
+def form_groups(members: Sequence[ParsedService], warnings: Warnings) -> tuple[Group, ...]:
     members = list(_with_jobs_run_once(members))
     _warn_of_endless_waits(members, warnings)
     members_of = with_links_as_aliases(split(members))
@@ -50,7 +50,7 @@ def form_groups(members: Sequence[Member], warnings: Warnings) -> tuple[Group, .
     return with_affinity([_group(name, each, warnings) for name, each in members_of.items()], members_of)
 
 
-def _with_jobs_run_once(members: Sequence[Member]) -> Iterator[Member]:
+def _with_jobs_run_once(members: Sequence[ParsedService]) -> Iterator[ParsedService]:
     """A service whose completion is awaited is a job, unless the file itself says to keep it running."""
     jobs = {d.service for member in members for d in member.service.depends_on if d.completed}
     for member in members:
@@ -60,7 +60,7 @@ def _with_jobs_run_once(members: Sequence[Member]) -> Iterator[Member]:
         yield member
 
 
-def _group(name: str, members: Sequence[Member], warnings: Warnings) -> Group:
+def _group(name: str, members: Sequence[ParsedService], warnings: Warnings) -> Group:
     _check_ports(members)
     replicas = _agreed(members, "deploy.replicas", lambda member: member.placement.replicas)
     on_loss = _agreed(members, "x-fogorch.on_loss", lambda member: member.placement.on_loss)
@@ -89,7 +89,7 @@ def _group(name: str, members: Sequence[Member], warnings: Warnings) -> Group:
     return group
 
 
-def _pace(members: Sequence[Member], section: str, warnings: Warnings) -> Pace:
+def _pace(members: Sequence[ParsedService], section: str, warnings: Warnings) -> Pace:
     """A group is updated as one, so the most careful of its services' wishes counts."""
     fields = {}
     for key, (field, read, boldness) in _PACE.items():
@@ -103,7 +103,7 @@ def _pace(members: Sequence[Member], section: str, warnings: Warnings) -> Pace:
     return Pace(**fields)
 
 
-def _warn_of_copies(group: Group, members: Sequence[Member], warnings: Warnings) -> None:
+def _warn_of_copies(group: Group, members: Sequence[ParsedService], warnings: Warnings) -> None:
     asking = [m for m in members if m.placement.everywhere or m.placement.replicas is not None]
     if cause := cloning(group, [member.name for member in asking]):
         warnings.add(asking[0].node.place, f"this cannot be deployed: {cause}")
@@ -115,11 +115,13 @@ def _warn_of_copies(group: Group, members: Sequence[Member], warnings: Warnings)
             warnings.add(member.node["volumes"].place, text)
 
 
-def _first(members: Sequence[Member], path: str) -> Node:
+def _first(members: Sequence[ParsedService], path: str) -> Node:
     return next(filter(None, (member.at(path) for member in members)), members[0].at(path))
 
 
-def _agreed(members: Sequence[Member], path: str, wish: Callable[[Member], T | None]) -> T | None:
+def _agreed(
+    members: Sequence[ParsedService], path: str, wish: Callable[[ParsedService], T | None]
+) -> T | None:
     stating = [member for member in members if wish(member) is not None]
     for member in stating:
         if wish(member) != wish(stating[0]):
@@ -128,7 +130,7 @@ def _agreed(members: Sequence[Member], path: str, wish: Callable[[Member], T | N
     return wish(stating[0]) if stating else None
 
 
-def _check_policies(group: Group, members: Sequence[Member]) -> None:
+def _check_policies(group: Group, members: Sequence[ParsedService]) -> None:
     is_fenced, each_node = group.on_loss is OnLoss.FENCE, "global mode runs one copy on each node, so"
     overlap = "start-first runs two copies for a while, which on_loss: fence forbids; use stop-first"
     for is_wrong, path, cause in (
@@ -146,7 +148,7 @@ def _check_policies(group: Group, members: Sequence[Member]) -> None:
             raise _first(members, path).error(cause)
 
 
-def _warn_of_data_left_behind(members: Sequence[Member], warnings: Warnings) -> None:
+def _warn_of_data_left_behind(members: Sequence[ParsedService], warnings: Warnings) -> None:
     for member in members:
         for mount in (mount for mount in member.service.mounts if mount.is_data):
             unless = "its driver shares it" if mount.kind is MountKind.VOLUME else "the nodes share that path"
@@ -154,7 +156,7 @@ def _warn_of_data_left_behind(members: Sequence[Member], warnings: Warnings) -> 
             warnings.add(member.node["volumes"].place, f"{text}, unless {unless}")
 
 
-def _check_ports(members: Sequence[Member]) -> None:
+def _check_ports(members: Sequence[ParsedService]) -> None:
     taken: dict[int, list[tuple[str, Port]]] = defaultdict(list)
     for member in members:
         for port, place in member.ports.items():
@@ -171,7 +173,7 @@ def _check_ports(members: Sequence[Member]) -> None:
             taken[port.published].append((member.name, port))
 
 
-def _warn_of_endless_waits(members: Sequence[Member], warnings: Warnings) -> None:
+def _warn_of_endless_waits(members: Sequence[ParsedService], warnings: Warnings) -> None:
     endless = {member.name for member in members if member.service.restart is Restart.ALWAYS}
     for member in members:
         for name in (each.service for each in member.service.depends_on if each.completed):

@@ -29,7 +29,7 @@ def load_files(paths: Sequence[Path], budgets: Budgets) -> list[Node]:
 
 def merge_documents(documents: Sequence[Node], scope: Scope, including: tuple[Path, ...] = ()) -> Node:
     """`including` are the files that led here."""
-    model = documents[0].holding({})
+    model = documents[0].with_value({})
     for document in documents:
         own = PROJECT.expand(scope.variables.interpolate(document), scope, "")
         for entry in own["include"].items():
@@ -55,7 +55,7 @@ def _include(entry: Node, scope: Scope, including: tuple[Path, ...]) -> Node:
     model = with_build_contexts(
         merge_documents(load_files(paths, inner.variables.budgets), inner, including), folder
     )
-    return model.holding({key: model[key] for key in _INCLUDED if model[key]})
+    return model.with_value({key: model[key] for key in _INCLUDED if model[key]})
 
 
 def _compose_file(node: Node) -> Path:

@@ -42,7 +42,7 @@ def complete(merged: Node, name: str, profiles: Collection[str], scope: Scope) -
     sections = {section: _used(section, model, services, name) for section in _SECTIONS}
     return model.without("version", "models", *_SECTIONS).with_keys(
         name=name,
-        services=model["services"].holding(services),
+        services=model["services"].with_value(services),
         **{section: used for section, used in sections.items() if used},
     )
 
@@ -71,7 +71,7 @@ def _with_implied(service: Node) -> Node:
             implied.setdefault(name, (mention, mention.text().startswith("service:")))
     if implied:
         entries = {
-            name: mention.holding({}).with_defaults(**started, **({"restart": True} if restarts else {}))
+            name: mention.with_value({}).with_defaults(**started, **({"restart": True} if restarts else {}))
             for name, (mention, restarts) in implied.items()
         }
         service = service.with_keys(depends_on=entries | service["depends_on"].mapping())
@@ -79,7 +79,7 @@ def _with_implied(service: Node) -> Node:
         service = service.with_keys(deploy=service["deploy"].with_defaults(replicas=service["scale"]))
     if service["pre_start"] and service["image"]:
         hooks = [hook.with_defaults(image=service["image"]) for hook in service["pre_start"].items()]
-        service = service.with_keys(pre_start=service["pre_start"].holding(hooks))
+        service = service.with_keys(pre_start=service["pre_start"].with_value(hooks))
     if service["network_mode"] or service["provider"]:
         return service
     return service.with_defaults(networks={"default": None})
@@ -144,7 +144,7 @@ def _check_container_names(services: Mapping[str, Node]) -> None:
 
 def _mentions(section: str, service: Node) -> Iterator[Node]:
     if section == "networks":
-        yield from (entry.holding(key) for key, entry in service[section].mapping().items())
+        yield from (entry.with_value(key) for key, entry in service[section].mapping().items())
         return
     for entry in (*service[section].items(), *service["build"][section].items()):
         if entry["source"] and entry["type"].text("volume") == "volume":

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from fogorch.compose.node import Node
-from fogorch.compose.shapes import Many, Record, Scope
+from fogorch.compose.shapes import ListOf, Record, Scope
 from fogorch.compose.source import quote
 from fogorch.compose.values import (
     FLAG,
@@ -56,7 +56,7 @@ def _expand_mount(node: Node, scope: Scope) -> Node:
     if mount["type"].value == "bind" and source and not _WINDOWS_PATH.match(f"{source.text()}:/"):
         if source.text().startswith("~"):
             scope.warn(source, NODE_PATH.format(local_path(source, scope)))
-        return mount.with_keys(source=source.holding(local_path(source, scope)))
+        return mount.with_keys(source=source.with_value(local_path(source, scope)))
     return mount
 
 
@@ -67,7 +67,9 @@ def _expand_short(node: Node, scope: Scope) -> Node:
         raise node.must_be("[SOURCE:]TARGET[:OPTIONS], with no part empty")
     if len(parts) == 1:
         # Compose adds no `volume` to a target so short that it could be a drive.
-        return node.holding({"type": "volume", "target": parts[0]} | ({"volume": {}} if parts[0][2:] else {}))
+        return node.with_value(
+            {"type": "volume", "target": parts[0]} | ({"volume": {}} if parts[0][2:] else {})
+        )
     source, target, *options = parts
     kind = "bind" if drive or source.startswith(("/", ".", "~", "\\\\")) else "volume"
     mount: dict[str, Any] = {"type": kind, "source": source, "target": target, kind: {}}
@@ -78,7 +80,7 @@ def _expand_short(node: Node, scope: Scope) -> Node:
         elif option not in _FOR_MACS:
             hint = suggestion(option, _OPTIONS) or "; read only is 'ro'"
             raise node.error(f"{quote(option)} is not a mount option{hint}")
-    return node.holding(mount)
+    return node.with_value(mount)
 
 
 def _check_mount(mount: Node) -> Node:
@@ -134,7 +136,7 @@ _MOUNT = Record(
 _DEVICE = Record({"source target permissions": TEXT}, required="source target", rewrite=_expand_device)
 _FILE = Record({"source target uid gid": TEXT, "mode": MODE}, "source", rewrite=short_for("source"))
 
-MOUNTS = Many(_MOUNT, identity=lambda mount: mount["target"].text(), rewrite=_expand_mounts)
-DEVICES = Many(_DEVICE, identity=lambda device: device["target"].text(""))
-CONFIGS = Many(_FILE, identity=_target)
-SECRETS = Many(replace(_FILE, check=_with_secret_target), identity=_target)
+MOUNTS = ListOf(_MOUNT, identity=lambda mount: mount["target"].text(), rewrite=_expand_mounts)
+DEVICES = ListOf(_DEVICE, identity=lambda device: device["target"].text(""))
+CONFIGS = ListOf(_FILE, identity=_target)
+SECRETS = ListOf(replace(_FILE, check=_with_secret_target), identity=_target)

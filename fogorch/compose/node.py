@@ -111,25 +111,27 @@ class Node:
             raise self.must_be("a whole number")
         return int(number)
 
-    def holding(self, data: Any) -> Node:
+    def with_value(self, data: Any) -> Node:
         """Plain data, which may have nodes in it, as if it had been written here."""
         match data:
             case Node():
                 return data
             case dict():
                 data = {
-                    key: each if isinstance(each, Node) else Node(None, self.place, quote(key)).holding(each)
+                    key: each
+                    if isinstance(each, Node)
+                    else Node(None, self.place, quote(key)).with_value(each)
                     for key, each in data.items()
                 }
             case list():
-                data = [self.holding(item) for item in data]
+                data = [self.with_value(item) for item in data]
         return Node(data, self.place, self.name)
 
     def with_keys(self, /, **changes: Any) -> Node:
-        return replace(self, value=self.holding(self.mapping() | changes).value)
+        return replace(self, value=self.with_value(self.mapping() | changes).value)
 
     def with_defaults(self, /, **defaults: Any) -> Node:
-        absent = self.holding({key: value for key, value in defaults.items() if not self[key]}).mapping()
+        absent = self.with_value({key: value for key, value in defaults.items() if not self[key]}).mapping()
         return self.with_keys(**{key: replace(node, tag=Tag.IMPLIED) for key, node in absent.items()})
 
     def without(self, *keys: str) -> Node:

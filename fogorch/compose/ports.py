@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from fogorch.compose.node import Node, Tag
-from fogorch.compose.shapes import Many, Record, Scope
+from fogorch.compose.shapes import ListOf, Record, Scope
 from fogorch.compose.source import Warnings, quote
 from fogorch.compose.values import TEXT, value, whole
 from fogorch.spec.stack import Port
@@ -52,14 +52,14 @@ def _expand_short(node: Node, scope: Scope) -> Iterator[Node]:
         published = [str(number) for number in hosts]
     elif hosts and len(targets) > 1:
         raise node.error(f"the port ranges {outside} and {inside} differ in length")
-    protocol = protocol and _protocol(node.holding(protocol))
+    protocol = protocol and _protocol(node.with_value(protocol))
     for target, number in zip(targets, published, strict=True):
         stated = {"host_ip": host_ip.strip("[]"), "published": number, "protocol": protocol}
-        yield node.holding({"target": target} | {key: text for key, text in stated.items() if text})
+        yield node.with_value({"target": target} | {key: text for key, text in stated.items() if text})
 
 
 def _protocol(node: Node) -> str:
-    return node.holding(node.text().lower()).choice(_PROTOCOLS)
+    return node.with_value(node.text().lower()).choice(_PROTOCOLS)
 
 
 def _identity(port: Node) -> tuple[object, ...]:
@@ -103,4 +103,4 @@ _PORT = Record(
     required="target",
     defaults={"mode": "ingress", "protocol": "tcp"},
 )
-PORTS = Many(_PORT, identity=_identity, rewrite=_expand)
+PORTS = ListOf(_PORT, identity=_identity, rewrite=_expand)

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from fogorch.compose.node import Node
-from fogorch.compose.shapes import Many, Scope
+from fogorch.compose.shapes import ListOf, Scope
 from fogorch.compose.source import quote
 from fogorch.compose.values import TEXT
 from fogorch.spec.stack import Argv
@@ -49,7 +49,7 @@ def _unquote(piece: re.Match[str]) -> str:
     )
 
 
-ARGV = Many(TEXT, rewrite=_split, kept=True, nullable=True, replaces=True)
+ARGV = ListOf(TEXT, rewrite=_split, kept=True, nullable=True, replaces=True)
 
 
 def read_argv(node: Node) -> Argv | None:

@@ -9,7 +9,7 @@ from fogorch.compose.mounts import CONFIGS, DEVICES, MOUNTS, SECRETS
 from fogorch.compose.node import Node
 from fogorch.compose.ports import PORTS
 from fogorch.compose.process import ARGV
-from fogorch.compose.shapes import ANYTHING, EXTENSION, Many, Named, Record, Scope, Shape
+from fogorch.compose.shapes import ANYTHING, EXTENSION, ListOf, MapOf, Record, Scope, Shape
 from fogorch.compose.values import (
     ANY_AS_TEXT,
     COUNT,
@@ -118,7 +118,7 @@ def _with_external_name(node: Node, _: Scope) -> Node:
     if external["name"] and node["name"] and external["name"].value != node["name"].value:
         raise external.error("'name' and 'external.name' differ; keep 'name', with external: true")
     named = {"name": external["name"]} if external["name"] else {}
-    return node.with_keys(external=external.holding(True), **named)
+    return node.with_keys(external=external.with_value(True), **named)
 
 
 def _expand_volume(node: Node, scope: Scope) -> Node:
@@ -147,9 +147,9 @@ def _check_file(node: Node) -> Node:
     return _at_most_one("file", "environment", "content")(node)
 
 
-_ULIMITS = Named(_Ulimit({"soft hard": kept(WHOLE)}, required="soft hard", replaces=True))
+_ULIMITS = MapOf(_Ulimit({"soft hard": kept(WHOLE)}, required="soft hard", replaces=True))
 _HOOK = {"command": ARGV, "user working_dir": TEXT, "privileged": FLAG, "environment": UNRESOLVED}
-_RATES = Many(Record({"path": TEXT, "rate": kept(SIZE)}))
+_RATES = ListOf(Record({"path": TEXT, "rate": kept(SIZE)}))
 _MEMORY = Shape(rewrite=lambda node, scope: node.text() and SIZE.expand(node, scope, ""))
 
 _BUILD = Record(
@@ -158,8 +158,8 @@ _BUILD = Record(
         "dockerfile dockerfile_inline network target isolation": TEXT,
         "args": replace(ENVIRONMENT, check=_without_unset),
         "labels": PAIRS,
-        "additional_contexts": Named(Shape(rewrite=_context), rewrite=PAIRS.rewrite),
-        "ssh": replace(UNRESOLVED, check=lambda node: node.holding(list(node.mapping()))),
+        "additional_contexts": MapOf(Shape(rewrite=_context), rewrite=PAIRS.rewrite),
+        "ssh": replace(UNRESOLVED, check=lambda node: node.with_value(list(node.mapping()))),
         "entitlements cache_from cache_to": TEXTS,
         "tags platforms": SET,
         "no_cache_filter": ONE_OR_MORE,
@@ -211,8 +211,8 @@ _RESERVATIONS = Record(
     {
         "cpus": CPUS,
         "memory": _MEMORY,
-        "devices": Many(replace(_REQUEST, required="capabilities")),
-        "generic_resources": Many(
+        "devices": ListOf(replace(_REQUEST, required="capabilities")),
+        "generic_resources": ListOf(
             Record(
                 {
                     "discrete_resource_spec": Record(
@@ -242,7 +242,7 @@ _DEPLOY = Record(
         "placement": Record(
             {
                 "constraints": TEXTS,
-                "preferences": Many(Record({"spread": TEXT})),
+                "preferences": ListOf(Record({"spread": TEXT})),
                 "max_replicas_per_node": COUNT,
             }
         ),
@@ -253,7 +253,7 @@ _DEPLOY = Record(
 
 _HEALTHCHECK = Record(
     {
-        "test": Many(
+        "test": ListOf(
             TEXT,
             rewrite=lambda node, _: ["CMD-SHELL", node] if isinstance(node.value, str) else node,
             check=_check_test,
@@ -306,7 +306,7 @@ SERVICE = Record(
             {
                 "device_read_bps device_read_iops device_write_bps device_write_iops": _RATES,
                 "weight": COUNT,
-                "weight_device": Many(Record({"path": TEXT, "weight": COUNT})),
+                "weight_device": ListOf(Record({"path": TEXT, "weight": COUNT})),
             }
         ),
         "build": _BUILD,
@@ -319,32 +319,32 @@ SERVICE = Record(
         "cpu_percent": whole(0, 100),
         "cpus": CPUS,
         "credential_spec": Record({"config file registry": TEXT}),
-        "depends_on": Named(_DEPENDENCY, rewrite=names({"condition": "service_started", "required": True})),
+        "depends_on": MapOf(_DEPENDENCY, rewrite=names({"condition": "service_started", "required": True})),
         "deploy": _DEPLOY,
-        "develop": Record({"watch": Many(_WATCH)}, nullable=True),
+        "develop": Record({"watch": ListOf(_WATCH)}, nullable=True),
         "devices": DEVICES,
-        "env_file": Many(_ENV_FILE, identity=lambda entry: entry["path"].text(), rewrite=one_or_more),
+        "env_file": ListOf(_ENV_FILE, identity=lambda entry: entry["path"].text(), rewrite=one_or_more),
         "environment": ENVIRONMENT,
-        "expose": Many(NUMBER_AS_TEXT, identity=Node.text),
+        "expose": ListOf(NUMBER_AS_TEXT, identity=Node.text),
         "extends": Record({"service": TEXT, "file": PATH}, rewrite=short_for("service")),
         "extra_hosts": HOSTS,
-        "gpus": Many(_REQUEST, rewrite=_all_gpus),
-        "group_add": Many(NUMBER_AS_TEXT, refuses_repeats=True),
+        "gpus": ListOf(_REQUEST, rewrite=_all_gpus),
+        "group_add": ListOf(NUMBER_AS_TEXT, refuses_repeats=True),
         "healthcheck": _HEALTHCHECK,
         "image network_mode": kept(TEXT),
-        "label_file": Many(PATH, rewrite=one_or_more),
+        "label_file": ListOf(PATH, rewrite=one_or_more),
         "logging": _Logging({"driver": TEXT, "options": LOG_OPTIONS}),
-        "models": Named(Record({"endpoint_var model_var": TEXT}, nullable=True), rewrite=names(None)),
-        "networks": Named(_ATTACHMENT, rewrite=names(None)),
+        "models": MapOf(Record({"endpoint_var model_var": TEXT}, nullable=True), rewrite=names(None)),
+        "networks": MapOf(_ATTACHMENT, rewrite=names(None)),
         "oom_score_adj": whole(-1000, 1000),
         "ports": PORTS,
-        "post_start pre_stop": Many(Record(_HOOK, required="command")),
-        "pre_start": Many(Record(_HOOK | {"image": TEXT, "per_replica": FLAG})),
+        "post_start pre_stop": ListOf(Record(_HOOK, required="command")),
+        "pre_start": ListOf(Record(_HOOK | {"image": TEXT, "per_replica": FLAG})),
         "provider": Record(
             {
                 "type": TEXT,
-                "options": Named(
-                    Many(
+                "options": MapOf(
+                    ListOf(
                         ANY_AS_TEXT, rewrite=lambda node, _: node if isinstance(node.value, list) else [node]
                     )
                 ),
@@ -353,19 +353,19 @@ SERVICE = Record(
         ),
         "pull_policy": replace(
             matching(_PULL_POLICIES, "always, never, missing, build, daily, weekly or such as every_12h"),
-            check=lambda node: node.holding(node.text().replace("if_not_present", "missing")),
+            check=lambda node: node.with_value(node.text().replace("if_not_present", "missing")),
         ),
         "scale": kept(COUNT),
         "secrets": SECRETS,
         "stop_grace_period": kept(DURATION),
-        "storage_opt": Named(ANY_AS_TEXT),
+        "storage_opt": MapOf(ANY_AS_TEXT),
         "ulimits": _ULIMITS,
         "volumes": MOUNTS,
         EXTENSION: ANYTHING,
     }
 )
 
-_SUBNET = Record({"subnet ip_range gateway": TEXT, "aux_addresses": Named(TEXT)})
+_SUBNET = Record({"subnet ip_range gateway": TEXT, "aux_addresses": MapOf(TEXT)})
 _NAMED = {"name": TEXT, "external": FLAG, "labels": PAIRS}
 _DRIVEN = _NAMED | {"driver": TEXT, "driver_opts": OPTIONS}
 _FILE = {"file": PATH, "environment template_driver": TEXT, FROM_ENVIRONMENT: ANYTHING}
@@ -374,7 +374,7 @@ _NETWORK = Record(
     _DRIVEN
     | {
         "ipam": Record(
-            {"driver": TEXT, "config": Many(_SUBNET, replaces=True), "options": Named(TEXT)}, kept=False
+            {"driver": TEXT, "config": ListOf(_SUBNET, replaces=True), "options": MapOf(TEXT)}, kept=False
         ),
         "internal attachable": FLAG,
         "enable_ipv4 enable_ipv6": kept(FLAG),
@@ -384,23 +384,23 @@ _NETWORK = Record(
 )
 
 _INCLUDE = Record(
-    {"path env_file": Many(PATH, rewrite=one_or_more), "project_directory": PATH}, rewrite=short_for("path")
+    {"path env_file": ListOf(PATH, rewrite=one_or_more), "project_directory": PATH}, rewrite=short_for("path")
 )
 
 PROJECT = Record(
     {
         "name version": TEXT,
-        "include": Many(_INCLUDE),
-        "services": Named(SERVICE, "service"),
-        "networks": Named(_NETWORK),
-        "volumes": Named(
+        "include": ListOf(_INCLUDE),
+        "services": MapOf(SERVICE, "service"),
+        "networks": MapOf(_NETWORK),
+        "volumes": MapOf(
             Record(_DRIVEN, rewrite=_expand_volume, check=_check_volume, nullable=True), "volume"
         ),
-        "secrets": Named(Record(_DRIVEN | _FILE, rewrite=_expand_file, check=_check_file), "secret"),
-        "configs": Named(
+        "secrets": MapOf(Record(_DRIVEN | _FILE, rewrite=_expand_file, check=_check_file), "secret"),
+        "configs": MapOf(
             Record(_NAMED | _FILE | {"content": kept(TEXT)}, rewrite=_expand_file, check=_check_file),
             "config",
         ),
-        "models": Named(Record({"name model": TEXT, "context_size": WHOLE, "runtime_flags": TEXTS}, "model")),
+        "models": MapOf(Record({"name model": TEXT, "context_size": WHOLE, "runtime_flags": TEXTS}, "model")),
     }
 )

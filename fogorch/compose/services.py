@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
 
-from fogorch.compose.demands import read_demands
+from fogorch.compose.accelerators import read_demands
 from fogorch.compose.deploy import Placement, is_job, read_placement, read_resources, read_restart
 from fogorch.compose.extension import (
     check_extension,
@@ -34,7 +34,7 @@ _CONTAINER_NAME = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9_.-]{1,252}")
 
 
 @dataclass(frozen=True, slots=True)
-class Member:
+class ParsedService:
     """A service, with what it takes to choose its group and to point at its lines."""
 
     service: Service
@@ -53,7 +53,7 @@ class Member:
         return reduce(Node.__getitem__, path.split("."), self.node)
 
 
-def read_service(name: str, model: Node, uploads: Uploads, warnings: Warnings) -> Member:
+def read_service(name: str, model: Node, uploads: Uploads, warnings: Warnings) -> ParsedService:
     services = model["services"].mapping()
     node = _with_own_containers(services[name], model)
     check_extension(name, node)
@@ -96,7 +96,7 @@ def read_service(name: str, model: Node, uploads: Uploads, warnings: Warnings) -
                 sorted(name for name, value in node["environment"].mapping().items() if value.value is None)
             ),
         )
-    return Member(
+    return ParsedService(
         service=service,
         node=node,
         placement=read_placement(node, services, warnings),
@@ -116,12 +116,12 @@ def _with_own_containers(service: Node, model: Node) -> Node:
     }
     for name, mention in ((name, mention) for name, mention in lent if name in owners):
         for key in (key for key in ("network_mode", "ipc", "pid") if service[key].value == mention.value):
-            service = service.with_keys(**{key: mention.holding(f"service:{owners[name]}")})
+            service = service.with_keys(**{key: mention.with_value(f"service:{owners[name]}")})
         if any(item is mention for item in service["volumes_from"].items()):
-            lender = mention.holding(mention.text().replace(f"container:{name}", owners[name], 1))
+            lender = mention.with_value(mention.text().replace(f"container:{name}", owners[name], 1))
             items = [lender if item is mention else item for item in service["volumes_from"].items()]
-            service = service.with_keys(volumes_from=service["volumes_from"].holding(items))
-        needed = mention.holding({}).with_defaults(condition="service_started", required=True)
+            service = service.with_keys(volumes_from=service["volumes_from"].with_value(items))
+        needed = mention.with_value({}).with_defaults(condition="service_started", required=True)
         service = service.with_keys(depends_on={owners[name]: needed} | service["depends_on"].mapping())
     return service
 

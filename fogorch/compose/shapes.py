@@ -55,7 +55,7 @@ class Shape:
     def expand(self, node: Node, scope: Scope, path: str) -> Node:
         if not node:
             return node
-        long = node.holding(self.rewrite(node, scope)) if self.rewrite else node
+        long = node.with_value(self.rewrite(node, scope)) if self.rewrite else node
         return Node(self._expand(long, scope, path), node.place, node.name, node.written, node.tag)
 
     def merge(self, base: Node, over: Node) -> Node:
@@ -96,7 +96,7 @@ ANYTHING = Shape(kept=True, nullable=True)
 
 
 @dataclass(frozen=True)
-class Many(Shape):
+class ListOf(Shape):
     """A list. Of two items with one `identity` the later takes the earlier's place."""
 
     item: Shape
@@ -117,7 +117,7 @@ class Many(Shape):
 
 
 @dataclass(frozen=True)
-class Named(Shape):
+class MapOf(Shape):
     """A mapping under names that the author chose. Those of a `kind` of thing must be plain."""
 
     item: Shape

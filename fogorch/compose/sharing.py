@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
 from fogorch.compose.model import shared_with
-from fogorch.compose.services import Member
+from fogorch.compose.services import ParsedService
 from fogorch.spec.stack import MountKind
 
 
-def split(members: Sequence[Member]) -> dict[str, list[Member]]:
+def split(members: Sequence[ParsedService]) -> dict[str, list[ParsedService]]:
     """Each group's members, under its name."""
     cluster_of = _clusters(members)
     names: dict[str, str] = {}
@@ -25,7 +25,7 @@ def split(members: Sequence[Member]) -> dict[str, list[Member]]:
     return dict(sorted(groups.items()))
 
 
-def _clusters(members: Sequence[Member]) -> dict[str, str]:
+def _clusters(members: Sequence[ParsedService]) -> dict[str, str]:
     """Maps the services that share something, directly or through others, to the same one of them."""
     parent = {member.name: member.name for member in members}
 
@@ -40,7 +40,7 @@ def _clusters(members: Sequence[Member]) -> dict[str, str]:
     return {name: root(name) for name in parent}
 
 
-def _ties(members: Sequence[Member]) -> Iterator[tuple[str, str]]:
+def _ties(members: Sequence[ParsedService]) -> Iterator[tuple[str, str]]:
     owners = {("service", member.name): member.name for member in members}
     paths: dict[tuple[MountKind, str], list[tuple[str, bool]]] = defaultdict(list)
     for member in members:

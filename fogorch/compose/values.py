@@ -10,7 +10,7 @@ from decimal import Decimal
 from typing import Any
 
 from fogorch.compose.node import Node
-from fogorch.compose.shapes import Many, Named, Rewrite, Scope, Shape, refuse_repeats
+from fogorch.compose.shapes import ListOf, MapOf, Rewrite, Scope, Shape, refuse_repeats
 from fogorch.compose.source import quote
 from fogorch.spec.resources import parse_size
 
@@ -87,7 +87,9 @@ def names(entry: Any) -> Rewrite:
         if isinstance(node.value, dict):
             return node
         refuse_repeats(node.items())
-        return {item.text(): replace(item, name=quote(item.text())).holding(entry) for item in node.items()}
+        return {
+            item.text(): replace(item, name=quote(item.text())).with_value(entry) for item in node.items()
+        }
 
     return rewrite
 
@@ -175,7 +177,7 @@ def _pairs(node: Node, _: Scope) -> dict[str, Node]:
         if not isinstance(item.value, str):
             raise item.must_be("NAME=value or NAME")
         name, equals, text = item.value.partition("=")
-        pairs[name] = item.holding(text if equals else None)
+        pairs[name] = item.with_value(text if equals else None)
     return pairs
 
 
@@ -185,12 +187,12 @@ def _environment(node: Node, scope: Scope) -> dict[str, Node]:
         if name != name.rstrip():
             raise entry.error(f"{quote(name)} cannot name a variable; write NAME=value, without spaces")
         if not entry and not entry.tag:
-            entries[name] = entry.holding(scope.variables.lookup(name, entry.place))
+            entries[name] = entry.with_value(scope.variables.lookup(name, entry.place))
     return entries
 
 
 def _nulls_as_text(node: Node) -> Node:
-    return node.with_keys(**{key: each.holding("") for key, each in node.mapping().items() if not each})
+    return node.with_keys(**{key: each.with_value("") for key, each in node.mapping().items() if not each})
 
 
 def _hosts(node: Node, _: Scope) -> list[Node]:
@@ -205,7 +207,7 @@ def _hosts(node: Node, _: Scope) -> list[Node]:
             if not (name and between):
                 raise item.must_be("NAME=ADDRESS")
             hosts += [(name, address, item) for address in addresses.split(",")]
-    return [place.holding(f"{name}={address.strip('[]')}") for name, address, place in hosts]
+    return [place.with_value(f"{name}={address.strip('[]')}") for name, address, place in hosts]
 
 
 def _is_list(node: Node) -> bool:
@@ -213,7 +215,7 @@ def _is_list(node: Node) -> bool:
 
 
 def _sorted(node: Node) -> Node:
-    return node.holding(sorted(node.items(), key=Node.text))
+    return node.with_value(sorted(node.items(), key=Node.text))
 
 
 def _before_equals(node: Node) -> str:
@@ -232,15 +234,15 @@ PATH = Shape(rewrite=local_path)
 ANY_AS_TEXT = Shape(rewrite=_any_as_text)
 NUMBER_AS_TEXT = Shape(rewrite=_number_as_text)
 
-TEXTS = Many(TEXT)
-SET = Many(TEXT, identity=Node.text)
-STRICT_SET = Many(TEXT, refuses_repeats=True)
-ONE_OR_MORE = Many(TEXT, identity=_before_equals, rewrite=one_or_more)
-HOSTS = Many(TEXT, rewrite=_hosts, check=_sorted)
+TEXTS = ListOf(TEXT)
+SET = ListOf(TEXT, identity=Node.text)
+STRICT_SET = ListOf(TEXT, refuses_repeats=True)
+ONE_OR_MORE = ListOf(TEXT, identity=_before_equals, rewrite=one_or_more)
+HOSTS = ListOf(TEXT, rewrite=_hosts, check=_sorted)
 
 _SETTING = replace(ANY_AS_TEXT, nullable=True, replaces=True)
-PAIRS = Named(_SETTING, rewrite=_pairs, check=_nulls_as_text)
-UNRESOLVED = Named(_SETTING, rewrite=_pairs)
-ENVIRONMENT = Named(_SETTING, rewrite=_environment)
-OPTIONS = Named(NUMBER_AS_TEXT)
-LOG_OPTIONS = Named(replace(NUMBER_AS_TEXT, nullable=True), check=_nulls_as_text)
+PAIRS = MapOf(_SETTING, rewrite=_pairs, check=_nulls_as_text)
+UNRESOLVED = MapOf(_SETTING, rewrite=_pairs)
+ENVIRONMENT = MapOf(_SETTING, rewrite=_environment)
+OPTIONS = MapOf(NUMBER_AS_TEXT)
+LOG_OPTIONS = MapOf(replace(NUMBER_AS_TEXT, nullable=True), check=_nulls_as_text)

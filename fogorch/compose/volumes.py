@@ -89,7 +89,9 @@ def _files(service: Node, model: Node, uploads: Uploads) -> Iterator[tuple[Node,
         for node in service[section].items():
             name = _check_name(section.removesuffix("s"), node["source"].text(), node)
             target = node["target"].text("") or name
-            target = _target(node.holding(clean(target if target.startswith("/") else f"{folder}/{target}")))
+            target = _target(
+                node.with_value(clean(target if target.startswith("/") else f"{folder}/{target}"))
+            )
             for key in ("uid", "gid"):
                 if node[key]:
                     node[key].integer(2**32 - 2)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from fogorch.client import Client, ComposeFile, InputError, NotFoundError, UsageInfo
-from fogorch.dashboard.clients import Clients
-from fogorch.dashboard.pasted import read_pasted, with_radars
+from fogorch.dashboard.client_pool import ClientPool
+from fogorch.dashboard.compose_form import read_form, with_radars
 from fogorch.dashboard.replacing import check_replacement, find_existing
 from fogorch.learning.estimator.charts import DEFAULT_LEVEL, LEVEL_0, STEP
 from fogorch.spec.resources import AXES
@@ -39,25 +39,25 @@ class Fields:
         raise InputError(f"{name} must be a number, not {self.text(name)[:40]!r}")
 
 
-def scale(clients: Clients, fields: Fields) -> object:
+def scale(clients: ClientPool, fields: Fields) -> object:
     """What the radar chart's levels stand for."""
     level_0 = dict(zip(AXES, LEVEL_0.tolist(), strict=True))
     return {"level_0": level_0, "step": STEP, "top": MAX_LEVEL, "default": DEFAULT_LEVEL}
 
 
-def nodes(clients: Clients, fields: Fields) -> object:
+def nodes(clients: ClientPool, fields: Fields) -> object:
     silent: list[str] = []
     with clients.lend() as client:
         return {"rows": client.nodes(on_silence=silent.extend), "unreachable": silent}
 
 
-def tasks(clients: Clients, fields: Fields) -> object:
+def tasks(clients: ClientPool, fields: Fields) -> object:
     silent: list[str] = []
     with clients.lend() as client:
         return {"rows": client.tasks(on_silence=silent.extend), "unreachable": silent}
 
 
-def events(clients: Clients, fields: Fields) -> object:
+def events(clients: ClientPool, fields: Fields) -> object:
     """Newest first. Anomalies are counted apart, so that a burst of starts does not push them out."""
     with clients.lend() as client:
         report = client.events()
@@ -66,12 +66,12 @@ def events(clients: Clients, fields: Fields) -> object:
     return {"events": newest[:_EVENTS], "anomalies": anomalies, "unreachable": report.unreachable}
 
 
-def advice(clients: Clients, fields: Fields) -> object:
+def advice(clients: ClientPool, fields: Fields) -> object:
     with clients.lend() as client:
         return client.advise(fields.text("stack"))
 
 
-def bids(clients: Clients, fields: Fields) -> object:
+def bids(clients: ClientPool, fields: Fields) -> object:
     """For one slot: a large stack's bids come to megabytes."""
     slot, node = (fields.text("group"), fields.number("replica")), fields.text("node")
     with clients.lend() as client:
@@ -82,7 +82,7 @@ def bids(clients: Clients, fields: Fields) -> object:
     return next((each for each in found if each.node == node), found[0])
 
 
-def series(clients: Clients, fields: Fields) -> object:
+def series(clients: ClientPool, fields: Fields) -> object:
     """Over `over_s` or, without that, the shortest span that reaches back to before the time `around`.
 
     That time is by the node's clock, which only the series itself can be compared with.
@@ -98,20 +98,20 @@ def series(clients: Clients, fields: Fields) -> object:
     return {"over_s": span_s, "usage": row}
 
 
-def models(clients: Clients, fields: Fields) -> object:
+def models(clients: ClientPool, fields: Fields) -> object:
     with clients.lend() as client:
         report = client.estimator()
     releases = report.releases and replace(report.releases, rounds=report.releases.rounds[-_ROUNDS:])
     return replace(report, releases=releases)
 
 
-def check(clients: Clients, fields: Fields) -> object:
+def check(clients: ClientPool, fields: Fields) -> object:
     compose = _compose(fields)
     services = [{"name": service.name, "radar": service.radar} for service in compose.stack.services.values()]
     return {"stack": compose.stack.name, "services": services, "warnings": compose.warnings}
 
 
-def preview(clients: Clients, fields: Fields) -> object:
+def preview(clients: ClientPool, fields: Fields) -> object:
     compose, zone = _compose(fields), fields.text("zone")
     with clients.lend() as client:
         existing = find_existing(client, compose.name, zone)  # First, so it is no newer than what is shown.
@@ -125,7 +125,7 @@ def preview(clients: Clients, fields: Fields) -> object:
     }
 
 
-def deploy(clients: Clients, fields: Fields) -> object:
+def deploy(clients: ClientPool, fields: Fields) -> object:
     compose, zone = _compose(fields), fields.text("zone")
     with clients.lend() as client:
         check_replacement(find_existing(client, compose.name, zone), fields.text("replaces"))
@@ -133,7 +133,7 @@ def deploy(clients: Clients, fields: Fields) -> object:
 
 
 def _compose(fields: Fields) -> ComposeFile:
-    compose = read_pasted(fields.text("text"), fields.text("name"))
+    compose = read_form(fields.text("text"), fields.text("name"))
     return with_radars(compose, fields.values.get("radars", {}))
 
 
@@ -150,7 +150,7 @@ def _usage(client: Client, fields: Fields, over_s: float) -> UsageInfo:
     raise NotFoundError(f"{node[:80]} no longer runs this container, so it shows no history for it")
 
 
-ROUTES: Mapping[str, Callable[[Clients, Fields], object]] = {
+ROUTES: Mapping[str, Callable[[ClientPool, Fields], object]] = {
     **{f"GET /api/{f.__name__}": f for f in (scale, nodes, tasks, events, advice, bids, series, models)},
     **{f"POST /api/{f.__name__}": f for f in (check, preview, deploy)},
 }

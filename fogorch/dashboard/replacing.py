@@ -22,12 +22,12 @@ class Existing:
 def find_existing(client: Client, stack: str, zone: str) -> Existing | None:
     """By the look-up that a deploy makes: a stack may have no tasks, and `history` needs every zone."""
     try:
-        basis = client._author.look_up(stack, zone)
+        state = client._author.look_up(stack, zone)
     except NotFoundError:
         return None
-    if not basis.signed or basis.request.deleted:
+    if not state.signed or state.request.deleted:
         return None
-    return Existing(stack, basis.request.counter, basis.author, f"{basis.signed.digest:x}")
+    return Existing(stack, state.request.counter, state.author, f"{state.signed.digest:x}")
 
 
 def check_replacement(existing: Existing | None, token: str) -> None:

@@ -17,7 +17,7 @@ from urllib.parse import parse_qsl
 from fogorch.client import DeniedError, FogorchError, InputError, NotFoundError
 from fogorch.dashboard import guard
 from fogorch.dashboard.api import ROUTES, Fields
-from fogorch.dashboard.clients import Clients
+from fogorch.dashboard.client_pool import ClientPool
 from fogorch.dashboard.guard import RefusedError
 from fogorch.dashboard.replacing import StackExistsError
 
@@ -40,7 +40,7 @@ class Dashboard(ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 64
 
-    def __init__(self, clients: Clients, port: int = 0) -> None:
+    def __init__(self, clients: ClientPool, port: int = 0) -> None:
         self.clients = clients
         self.token = secrets.token_urlsafe(32)
         self.files = _read_files()

@@ -33,7 +33,7 @@ def decode(data: bytes) -> Image.Image:
 
 
 @dataclass(frozen=True, slots=True)
-class Lens:
+class Preprocessor:
     """A model's one input, as a picture. Whole numbers are colours as they are, and others are normalised."""
 
     spec: Spec
@@ -42,7 +42,7 @@ class Lens:
     offset: NDArray[np.floating]
 
     @classmethod
-    def of(cls, signature: Signature) -> "Lens":
+    def of(cls, signature: Signature) -> "Preprocessor":
         spec = signature.inputs[0] if len(signature.inputs) == 1 else None
         shape = (
             spec.shape[-3:] if spec and len(spec.shape) in (3, 4) and spec.datatype != "BYTES" else (0, 0, 0)

@@ -10,13 +10,13 @@ from fastapi import FastAPI
 from fogorch.client import Client
 from fogorch.serving import urls, web
 from fogorch.serving.cache.model import CachedModel, Policy
-from fogorch.serving.flow import Flow
+from fogorch.serving.loader import ModelLoader
 from fogorch.serving.models.base import Model
-from fogorch.serving.recipe import Recipe
+from fogorch.serving.pipeline import Pipeline
 from fogorch.serving.routes import decenter, inference
-from fogorch.serving.station import Station
-from fogorch.serving.store import Store
-from fogorch.serving.updates import Updates
+from fogorch.serving.runner import ModelRunner
+from fogorch.serving.store import ModelStore
+from fogorch.serving.updater import ModelUpdater
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,22 +34,22 @@ class Options:
 
 
 @contextmanager
-def serving(recipe: Recipe, options: Options, connect: Callable[[], Client]) -> Iterator[FastAPI]:
+def serving(loader: ModelLoader, options: Options, connect: Callable[[], Client]) -> Iterator[FastAPI]:
     def wrap(model: Model) -> Model:
         return CachedModel(model, options.cache) if options.cache else model
 
-    station, allowed = Station(options.name or recipe.name), urls.Allowed(options.allowed)
+    runner, allowed = ModelRunner(options.name or loader.name), urls.Allowed(options.allowed)
     with (
-        closing(Updates(station, Store(options.store, options.zone), connect, wrap)) as updates,
-        closing(Flow(station, options.max_bytes)) as flow,
+        closing(ModelUpdater(runner, ModelStore(options.store, options.zone), connect, wrap)) as updater,
+        closing(Pipeline(runner, options.max_bytes)) as pipeline,
     ):
         for name, url in options.outputs.items():
-            flow.set_output(name, url)
-        updates.start(recipe)
-        flow.set_input(options.input, starts=options.autostart)
+            pipeline.set_output(name, url)
+        updater.start(loader)
+        pipeline.set_input(options.input, starts=options.autostart)
         app = web.make_app(
             "fogorch serve", "One model, by the Open Inference Protocol and as DECENTER's AI package."
         )
-        inference.add(app, station, options.max_bytes)
-        decenter.add(app, station, flow, updates, allowed, options.token, autostart=options.autostart)
+        inference.add(app, runner, options.max_bytes)
+        decenter.add(app, runner, pipeline, updater, allowed, options.token, autostart=options.autostart)
         yield app

@@ -21,7 +21,7 @@ from fogorch.serving import protocol
 from fogorch.serving.models.base import Answer, Model, Parameters, Tensors
 from fogorch.serving.models.graphs import Graph
 from fogorch.serving.models.onnx import OnnxModel
-from fogorch.serving.models.remote import Cloud
+from fogorch.serving.models.remote import InferenceClient
 from fogorch.spec.names import suggestion
 
 HERE = "none"
@@ -35,7 +35,7 @@ _FIRST_PROBE, _LAST_PROBE, _LONG_ENOUGH_S = 2**15, 2**21, 0.1
 log = logging.getLogger(__name__)
 
 
-class Stretch(BaseModel):
+class Segment(BaseModel):
     """From a cut, whose tensor has that size, to the next."""
 
     cut: str
@@ -43,9 +43,9 @@ class Stretch(BaseModel):
     compute_s: float
 
 
-class Survey(BaseModel):
+class Profile(BaseModel):
     digest: str
-    stretches: list[Stretch]
+    stretches: list[Segment]
 
 
 class Link(NamedTuple):
@@ -53,17 +53,17 @@ class Link(NamedTuple):
     bytes_per_s: float
 
 
-def delays(edge: Sequence[Stretch], cloud: Sequence[Stretch], link: Link) -> dict[str, float]:
+def delays(edge: Sequence[Segment], cloud: Sequence[Segment], link: Link) -> dict[str, float]:
     """What an inference would take with each cut."""
-    heads = [0.0, *accumulate(stretch.compute_s for stretch in edge)]
-    tails = [*accumulate(stretch.compute_s for stretch in reversed(cloud))][::-1]
+    heads = [0.0, *accumulate(segment.compute_s for segment in edge)]
+    tails = [*accumulate(segment.compute_s for segment in reversed(cloud))][::-1]
     return {HERE: heads[-1]} | {
-        stretch.cut: head + link.round_trip_s + stretch.size_bytes / link.bytes_per_s + tail
-        for stretch, head, tail in zip(edge, heads, tails, strict=False)
+        segment.cut: head + link.round_trip_s + segment.size_bytes / link.bytes_per_s + tail
+        for segment, head, tail in zip(edge, heads, tails, strict=False)
     }
 
 
-class Halves:
+class SplittableModel:
     """A whole model that can also run its parts."""
 
     def __init__(self, whole: Model, data: bytes, sample: Tensors) -> None:
@@ -81,12 +81,12 @@ class Halves:
             raise NotFoundError("this server has another version of the model")
         return self.part(parameters["cut"])
 
-    def survey(self) -> Survey:
+    def profile(self) -> Profile:
         with self._timing:
-            return self._survey
+            return self._profile
 
     @cached_property
-    def _survey(self) -> Survey:
+    def _profile(self) -> Profile:
         """Apart, the stretches are optimised less. So they are scaled to add up to the whole."""
         found, inputs = [], self._sample
         for start, end in pairwise([*self.graph.cuts, None]):
@@ -96,42 +96,44 @@ class Halves:
             inputs = part.infer(inputs, {}).outputs
         scale = _median_s(self.infer, self._sample, {}) / sum(took_s for *_, took_s in found)
         stretches = [
-            Stretch(cut=cut, size_bytes=size, compute_s=scale * took_s) for cut, size, took_s in found
+            Segment(cut=cut, size_bytes=size, compute_s=scale * took_s) for cut, size, took_s in found
         ]
-        return Survey(digest=self.digest, stretches=stretches)
+        return Profile(digest=self.digest, stretches=stretches)
 
 
 class SplitModel:
     """With no `fixed_cut`, it chooses one, and does so again every few minutes."""
 
-    def __init__(self, halves: Halves, cloud: Cloud, fixed_cut: str = "") -> None:
-        cuts = halves.graph.cuts
+    def __init__(self, splittable: SplittableModel, cloud: InferenceClient, fixed_cut: str = "") -> None:
+        cuts = splittable.graph.cuts
         if fixed_cut and fixed_cut not in cuts:
             hint = suggestion(fixed_cut, cuts) or f"; it can be at {', '.join(cuts)[:500]}"
             raise InputError(f"the model cannot be cut at {fixed_cut!r}{hint}")
-        self.version, self.signature = halves.version, halves.signature
+        self.version, self.signature = splittable.version, splittable.signature
         self.cut = HERE
         self.delays: dict[str, float] = {}
-        self._halves = halves
+        self._splittable = splittable
         self._cloud = cloud
         self._fixed_cut = fixed_cut
         self._plan_at = 0.0
         self._planning = threading.Lock()
 
     def infer(self, inputs: Tensors, parameters: Parameters) -> Answer:
-        halves, cut = self._halves, self.cut
+        splittable, cut = self._splittable, self.cut
         if time.monotonic() >= self._plan_at and not self._planning.locked():
             threading.Thread(target=self.plan, daemon=True).start()
         if cut != HERE:
             middle = (
-                inputs if cut in inputs else halves.part(halves.graph.cuts[0], cut).infer(inputs, {}).outputs
+                inputs
+                if cut in inputs
+                else splittable.part(splittable.graph.cuts[0], cut).infer(inputs, {}).outputs
             )
             try:
-                answer = self._cloud.infer(middle, {"digest": halves.digest, "cut": cut}, "tail")
+                answer = self._cloud.infer(middle, {"digest": splittable.digest, "cut": cut}, "tail")
                 return Answer(answer.outputs, self.version, {"cut": cut})
             except FogorchError as error:
                 self._give_up(error)
-        return halves.infer(inputs, {})._replace(notes={"cut": HERE})
+        return splittable.infer(inputs, {})._replace(notes={"cut": HERE})
 
     def plan(self) -> None:
         with self._planning:
@@ -142,17 +144,17 @@ class SplitModel:
                     self._give_up(error)
 
     def _plan(self) -> None:
-        halves, cloud = self._halves, self._cloud
+        splittable, cloud = self._splittable, self._cloud
         cloud.describe()
-        theirs = protocol.parse(Survey, cloud.call("GET", f"{cloud.url}/cuts").data, ProtocolError)
-        if theirs.digest != halves.digest:
+        theirs = protocol.parse(Profile, cloud.call("GET", f"{cloud.url}/cuts").data, ProtocolError)
+        if theirs.digest != splittable.digest:
             raise NotFoundError("the cloud has another version of the model")
-        self.delays = delays(halves.survey().stretches, theirs.stretches, self._time_link())
+        self.delays = delays(splittable.profile().stretches, theirs.stretches, self._time_link())
         cut = self._fixed_cut or min(self.delays, key=self.delays.__getitem__)
-        if cut not in (HERE, halves.graph.cuts[0]):
-            halves.part(halves.graph.cuts[0], cut)
+        if cut not in (HERE, splittable.graph.cuts[0]):
+            splittable.part(splittable.graph.cuts[0], cut)
         if cut != self.cut or not self._plan_at:
-            times_ms = (1000 * self.delays[each] for each in (cut, HERE, halves.graph.cuts[0]))
+            times_ms = (1000 * self.delays[each] for each in (cut, HERE, splittable.graph.cuts[0]))
             log.info(
                 "the cut is %s: about %.1f ms, against %.1f all here and %.1f all in the cloud",
                 cut,

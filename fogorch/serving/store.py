@@ -19,7 +19,7 @@ class Stored(NamedTuple):
     payload: Payload
 
 
-class Store:
+class ModelStore:
     """It remembers the last version that loaded, so a server can start while the controller is away."""
 
     def __init__(self, folder: Path, zone: str) -> None:

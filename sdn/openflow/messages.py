@@ -7,7 +7,7 @@ from os_ken.ofproto import ofproto_v1_3 as of
 from os_ken.ofproto import ofproto_v1_3_parser as parser
 
 from sdn.openflow.flows import Flow
-from sdn.openflow.network import Sending
+from sdn.openflow.network import PacketOut
 
 COOKIE = int.from_bytes(b"fogorch")
 _OURS = {"cookie": COOKIE, "cookie_mask": 2**64 - 1}
@@ -25,9 +25,9 @@ def send(datapath: Any, messages: Iterable[Any]) -> None:
         datapath.send(b"".join(pieces))
 
 
-def packet_out(datapath: Any, sending: Sending) -> Any:
-    actions = [parser.OFPActionOutput(port) for port in sending.ports]
-    return parser.OFPPacketOut(datapath, of.OFP_NO_BUFFER, of.OFPP_CONTROLLER, actions, sending.frame)
+def packet_out(datapath: Any, packet: PacketOut) -> Any:
+    actions = [parser.OFPActionOutput(port) for port in packet.ports]
+    return parser.OFPPacketOut(datapath, of.OFP_NO_BUFFER, of.OFPP_CONTROLLER, actions, packet.frame)
 
 
 def list_flows(datapath: Any) -> Any:

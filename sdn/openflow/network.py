@@ -26,7 +26,7 @@ _SETTLE_ROUNDS = PROBES_TO_TRUST + 2
 _SAMPLES = 8
 
 
-class Sending(NamedTuple):
+class PacketOut(NamedTuple):
     switch: int
     ports: tuple[int, ...]
     frame: bytes
@@ -51,7 +51,7 @@ class _Port:
 
 
 @dataclass
-class _Way:
+class _Direction:
     """One direction of a cable. Its trips include the way from and to the application."""
 
     round: int = 0
@@ -66,7 +66,7 @@ class Network:
         self._roles: dict[End, Role] = {}
         self._inherited: set[End] = set()
         self._probes: dict[bytes, tuple[End, int, float]] = {}
-        self._ways: dict[tuple[End, End], _Way] = {}
+        self._directions: dict[tuple[End, End], _Direction] = {}
         self._cables: dict[tuple[End, End], float] = {}
         self._hosts = Hosts(scanned)
         self._settled_at = _SETTLE_ROUNDS
@@ -92,10 +92,10 @@ class Network:
         self._ports.setdefault(end, _Port(self._round, 0)).bytes_per_s = bytes_per_s
 
     def port_down(self, end: End) -> None:
-        peers = {peer for ends in self._ways if end in ends for peer in ends} - {end}
+        peers = {peer for ends in self._directions if end in ends for peer in ends} - {end}
         self._forget(end)
         # One that stays up has a plain switch behind it, and perhaps hosts.
-        for peer in peers.difference(*self._ways):
+        for peer in peers.difference(*self._directions):
             self._roles.pop(peer, None)
             self._ports[peer].since = self._round
 
@@ -112,10 +112,10 @@ class Network:
         if (nonce := frames.nonce_in(frame)) in self._probes:
             origin, sent_in, sent_at = self._probes[nonce]
             if origin != end and origin in self._ports:
-                way = self._ways.setdefault((origin, end), _Way())
-                if sent_in > way.round:
-                    way.round = sent_in
-                    way.trips_s.append(now - sent_at)
+                direction = self._directions.setdefault((origin, end), _Direction())
+                if sent_in > direction.round:
+                    direction.round = sent_in
+                    direction.trips_s.append(now - sent_at)
                 self._roles |= {
                     e: Role.SHUT for e in (origin, end) if self._roles.get(e) in (None, Role.EDGE)
                 }
@@ -133,11 +133,11 @@ class Network:
             self._settled_at = self._round + _SETTLE_ROUNDS
         oldest = self._round - PROBES_TO_LOSE
         self._probes = {nonce: probe for nonce, probe in self._probes.items() if probe[1] >= oldest}
-        for ends, way in list(self._ways.items()):
+        for ends, direction in list(self._directions.items()):
             if any(self._is_away(end.switch) for end in ends):
-                way.round = self._round - 1
-            elif way.round < oldest:
-                del self._ways[ends]
+                direction.round = self._round - 1
+            elif direction.round < oldest:
+                del self._directions[ends]
         for end, port in self._ports.items():
             if end not in self._roles and self._is_away(end.switch):
                 port.since = self._round
@@ -145,31 +145,33 @@ class Network:
                 self._roles[end] = Role.EDGE
                 self._hosts.search_afresh()
 
-    def probes(self, switch: int, now: float) -> list[Sending]:
+    def probes(self, switch: int, now: float) -> list[PacketOut]:
         """A host sees only the nonces of its own port, so it cannot make up a link."""
         ends = [end for end in self._ports if end.switch == switch]
         ends.sort(key=lambda end: self._roles.get(end) is Role.EDGE)  # Those that are timed go first.
         nonces = {secrets.token_bytes(frames.NONCE_BYTES): end for end in ends}
         self._probes |= {nonce: (end, self._round, now) for nonce, end in nonces.items()}
-        return [Sending(switch, (end.port,), frames.probe(nonce)) for nonce, end in nonces.items()]
+        return [PacketOut(switch, (end.port,), frames.probe(nonce)) for nonce, end in nonces.items()]
 
-    def questions(self, wanted: Iterable[str]) -> list[Sending]:
+    def arp_requests(self, wanted: Iterable[str]) -> list[PacketOut]:
         asked = []
         for address, mac in self._hosts.to_confirm(self._round):
             switch, port = self._hosts.ends[mac]
-            asked.append(Sending(switch, (port,), frames.who_has(address, mac)))
+            asked.append(PacketOut(switch, (port,), frames.who_has(address, mac)))
         edges: dict[int, tuple[int, ...]] = {}
         for switch, port in self._edges():
             edges[switch] = (*edges.get(switch, ()), port)
         for frame in map(frames.who_has, self._hosts.to_search(wanted, self._round)):
-            asked += [Sending(switch, ports, frame) for switch, ports in edges.items()]
+            asked += [PacketOut(switch, ports, frame) for switch, ports in edges.items()]
         return asked
 
     def survey(self) -> Fabric | None:
         """None while switches that an earlier run linked are yet to dial in: their flows must stay."""
         self._hosts.keep(self._edges(), self._round)
         measured = {
-            ends: ms for ends in self._ways if ends[0] < ends[1] and (ms := self._delay_ms(*ends)) is not None
+            ends: ms
+            for ends in self._directions
+            if ends[0] < ends[1] and (ms := self._delay_ms(*ends)) is not None
         }
         self._cables = {
             ends: ms if delay_has_moved(self._cables.get(ends, -1), ms) else self._cables[ends]
@@ -211,7 +213,9 @@ class Network:
         self._ports.pop(end, None)
         self._roles.pop(end, None)
         self._inherited.discard(end)
-        self._ways = {ends: way for ends, way in self._ways.items() if end not in ends}
+        self._directions = {
+            ends: direction for ends, direction in self._directions.items() if end not in ends
+        }
 
     def _edges(self) -> set[End]:
         return {end for end, role in self._roles.items() if role is Role.EDGE}
@@ -221,7 +225,7 @@ class Network:
 
     def _delay_ms(self, one: End, other: End) -> float | None:
         """There and back crosses the cable twice, and each switch's control channel once each way."""
-        trips = [self._ways.get(ends, _Way()).trips_s for ends in ((one, other), (other, one))]
+        trips = [self._directions.get(ends, _Direction()).trips_s for ends in ((one, other), (other, one))]
         echoes = [self._switches[end.switch].echoes_s for end in (one, other)]
         if min(map(len, trips)) < PROBES_TO_TRUST or not all(echoes):
             return None

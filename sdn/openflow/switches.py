@@ -69,9 +69,9 @@ class Switches:
                 messages.send(datapath, [parser.OFPEchoRequest(datapath, _STAMP.pack(time.monotonic()))])
                 self._listen(ROUND_S / 4 / len(ready))
             self._reconcile()
-            questions = self._network.questions(self._wanted)
+            arp_requests = self._network.arp_requests(self._wanted)
             for switch, datapath in ready.items():
-                requests = [messages.packet_out(datapath, q) for q in questions if q.switch == switch]
+                requests = [messages.packet_out(datapath, q) for q in arp_requests if q.switch == switch]
                 messages.send(datapath, [*requests, parser.OFPPortStatsRequest(datapath)])
             for switch, channel in self._channels.items():  # Also one whose first list could not be read.
                 if not (number + switch) % _AUDIT_ROUNDS:
@@ -87,27 +87,27 @@ class Switches:
                 return
             channel = self._channels.get(message.datapath.id)
             if isinstance(message, EventOFPStateChange) and message.state == MAIN_DISPATCHER:
-                self._greet(message.datapath)
+                self._on_connect(message.datapath)
             elif channel and channel.datapath is message.datapath:
                 with channel.datapath.tolerating():
-                    self._hear(message.datapath.id, channel, message, at)
+                    self._on_message(message.datapath.id, channel, message, at)
 
-    def _greet(self, datapath: Any) -> None:
+    def _on_connect(self, datapath: Any) -> None:
         if datapath.id in self._channels:
-            self._part(datapath.id)
+            self._on_disconnect(datapath.id)
         log.info("switch %016x has connected from %s", datapath.id, datapath.address[0])
         self._channels[datapath.id] = _Channel(datapath)
         messages.send(datapath, [messages.add(datapath, RETURN), messages.list_flows(datapath)])
 
-    def _part(self, switch: int) -> None:
+    def _on_disconnect(self, switch: int) -> None:
         log.warning("switch %016x has disconnected", switch)
         if self._channels.pop(switch).installed is not None:
             self._network.disconnect(switch)
 
-    def _hear(self, switch: int, channel: _Channel, message: Any, at: float) -> None:
+    def _on_message(self, switch: int, channel: _Channel, message: Any, at: float) -> None:
         match message:
             case EventOFPStateChange():
-                self._part(switch)
+                self._on_disconnect(switch)
             case parser.OFPErrorMsg() if (error := messages.refusal_in(message)) not in channel.errors:
                 channel.errors.add(error)
                 log.error("switch %016x refuses: %s", switch, error)

@@ -40,7 +40,7 @@ class Requests:
         if copies < max(1, receipt.copies):
             self._report(ViolationError(f"{receipt} was acknowledged, but only {copies} disks hold it"))
         for version in self._users.versions[receipt.stack].values():
-            is_own = version.command and version.command.notebook is command.notebook
+            is_own = version.command and version.command.local_state is command.local_state
             if is_own and version.request.counter > receipt.version and command.name != "move":
                 self._report(ViolationError(f"{receipt} loses to its user's earlier {version}"))
 

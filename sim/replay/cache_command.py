@@ -29,10 +29,10 @@ def cache(
     """Play every frame through the semantic cache, which is empty at the start of each video."""
     with needing("serve", "replaying the cache"):
         from fogorch.serving.cache.model import Policy
-        from fogorch.serving.recipe import Recipe
+        from fogorch.serving.loader import ModelLoader
         from sim.replay import caching
 
-    policy, cloud = Policy(agreement, seed=seed), Recipe(str(model.absolute())).build()
+    policy, cloud = Policy(agreement, seed=seed), ModelLoader(str(model.absolute())).build()
     for path in videos:
         caching.check_readable(path)
     played = [

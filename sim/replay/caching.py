@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from fogorch.errors import InputError
 from fogorch.serving import urls, video
-from fogorch.serving.cache.guesses import Entry
-from fogorch.serving.cache.judge import Verdict
+from fogorch.serving.cache.hit_policy import Verdict
 from fogorch.serving.cache.model import CachedModel, Policy
+from fogorch.serving.cache.neighbours import Entry
 from fogorch.serving.models.base import Answer, Model, Parameters, Tensors
-from fogorch.serving.pictures import Lens
+from fogorch.serving.pictures import Preprocessor
 
 
 class Frame(NamedTuple):
@@ -44,9 +44,9 @@ def check_readable(path: Path) -> None:
 
 
 def inputs_of(path: Path, model: Model) -> Iterator[Tensors]:
-    lens = Lens.of(model.signature)
+    preprocessor = Preprocessor.of(model.signature)
     with video.opened(urls.parse(str(path), ["file"])) as source:
-        yield from (lens.inputs(frame.picture()) for frame in source.frames)
+        yield from (preprocessor.inputs(frame.picture()) for frame in source.frames)
 
 
 def replay(frames: Iterable[Tensors], model: Model, policy: Policy) -> Iterator[Frame]:

@@ -74,7 +74,9 @@ def read_scenario(path: Path, changes: Mapping[str, str] | None = None) -> Scena
         raise root["version"].error(f"this scenario has version {version}, and this release reads {FORMAT}")
     if not 0 < (duration_s := values.duration_s(root["duration"])) <= MAX_DURATION_S:
         raise root["duration"].must_be("above 0 and at most 400d")
-    ground = grounds.read_ground(root["topology"] or root["topology"].holding("tree"), root["links"], notes)
+    ground = grounds.read_ground(
+        root["topology"] or root["topology"].with_value("tree"), root["links"], notes
+    )
     classes = [_node_class(name, node, ground) for name, node in root["nodes"].mapping().items()]
     classes = _scaled(classes, totals.get("nodes"), MAX_NODES)
     if not any(each.count for each in classes):

@@ -58,7 +58,7 @@ class Plant:
                     if port in self.dialled and {switch, port} != self.cut and self._survives():
                         flight_s = 2 * CONTROL_S + self.delays_ms[switch, port] / 1000
                         network.note_frame(End(port, switch), frame, self.now + flight_s)
-            for switch, ports, frame in network.questions(f"10.0.0.{switch}" for switch in self.tables):
+            for switch, ports, frame in network.arp_requests(f"10.0.0.{switch}" for switch in self.tables):
                 if HOST_PORT in ports and frame[41] == switch and self._survives():
                     network.note_frame(End(switch, HOST_PORT), arp_from(switch), self.now)
             if fabric := network.survey():

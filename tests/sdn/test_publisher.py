@@ -7,7 +7,7 @@ from fogorch.errors import UnreachableError
 from fogorch.records.topology import PULSE_S, Heard, Link, Pulse, Topology, Vertex
 from fogorch.security.identity import Authority, Identity, Role, new_key
 from fogorch.security.signing import Trust
-from sdn.changes import MEASURES_EVERY_S, Sieve
+from sdn.changes import MEASURES_EVERY_S, ChangeFilter
 from sdn.folder import DataFolder, Notes
 from sdn.publisher import Publisher
 
@@ -29,7 +29,7 @@ class Cluster:
         self.restart_source()
 
     def restart_source(self):
-        self.publisher = Publisher(self.folder, Sieve(is_measured=True), self._answer)
+        self.publisher = Publisher(self.folder, ChangeFilter(is_measured=True), self._answer)
 
     def show(self, graph, seconds):
         for _ in range(4 * seconds):

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from fogorch.client import drafts, safeguards
-from fogorch.client.author import Author
-from fogorch.client.notebook import Notebook
+from fogorch.client import request_edits, safeguards
+from fogorch.client.local_state import LocalState
+from fogorch.client.record_client import RecordClient
 from fogorch.errors import FogorchError, InputError
 from fogorch.records.bindings import Binding
 from fogorch.records.requests import PURGE
@@ -189,12 +189,12 @@ def skip_the_canary(patch):
 
 
 def go_back_too_far(patch):
-    earlier_specs = drafts.earlier_shapes
+    earlier_specs = request_edits.earlier_specs
 
     def oldest_shapes(stack, last, *rest):
         return (last.earlier_of(shape.name) or shape for shape in earlier_specs(stack, last, *rest))
 
-    patch.setattr(drafts, "earlier_specs", oldest_shapes)
+    patch.setattr(request_edits, "earlier_specs", oldest_shapes)
 
 
 def forget_global_data(patch):
@@ -208,12 +208,12 @@ def forget_global_data(patch):
 
 
 def delete_at_any_rm(patch):
-    revise = Author.revise
+    revise = RecordClient.revise
 
     def revise_and_purge(author, basis, request, why, **options):
         return revise(author, basis, request, PURGE if why == "rm" else why, **options)
 
-    patch.setattr(Author, "revise", revise_and_purge)
+    patch.setattr(RecordClient, "revise", revise_and_purge)
 
 
 def act_before_storing(patch):
@@ -236,7 +236,7 @@ def clone_bystanders(patch):
 
 
 def scale_nothing(patch):
-    patch.setattr(drafts, "scaled", lambda request, _: request)
+    patch.setattr(request_edits, "scaled", lambda request, _: request)
 
 
 def count_only_declared_reservations(patch):
@@ -250,7 +250,7 @@ def count_only_declared_reservations(patch):
 
 
 def forget_own_versions(patch):
-    patch.setattr(Notebook, "note_stack", lambda *_: None)
+    patch.setattr(LocalState, "save_submission", lambda *_: None)
 
 
 FENCE_BUGS = (count_one_vote_as_a_majority, lose_the_watchdog)

@@ -4,7 +4,7 @@ import inspect
 from pathlib import Path
 
 from fogorch.compose import extension, options, schema, values
-from fogorch.compose.shapes import EXTENSION, Many, Named, Record
+from fogorch.compose.shapes import EXTENSION, ListOf, MapOf, Record
 from tests.support import surface
 
 FOLDER = Path(__file__).parents[2] / "docs/reference"
@@ -92,7 +92,7 @@ def _code(text):
 
 def _keys():
     heading, sections = ("Key", "Value", "Effect"), schema.PROJECT.keys
-    named = {key: shape.item for key, shape in sections.items() if isinstance(shape, Named)}
+    named = {key: shape.item for key, shape in sections.items() if isinstance(shape, MapOf)}
     yield "\n### At the top level"
     yield from _table(heading, list(_rows(Record({k: sections[k] for k in sections.keys() - named}), "")))
     for section, record in named.items():
@@ -112,13 +112,13 @@ def _rows(record, section, prefix=""):
         yield f"`{name}`", _value(shape) + (" (required)" if key in record.required.split() else ""), effect
         inner = getattr(shape, "item", shape)
         if isinstance(inner, Record) and section + name not in WITHOUT_EFFECT:
-            yield from _rows(inner, section, f"{name}.*." if isinstance(shape, Named) else f"{name}.")
+            yield from _rows(inner, section, f"{name}.*." if isinstance(shape, MapOf) else f"{name}.")
 
 
 def _value(shape):
-    if isinstance(shape, Many):
+    if isinstance(shape, ListOf):
         return "list"
-    if isinstance(shape, Named | Record):
+    if isinstance(shape, MapOf | Record):
         return "mapping"
     read = shape.rewrite and inspect.getclosurevars(shape.rewrite).nonlocals.get("read")
     accepted = inspect.getclosurevars(read).nonlocals if read else {}

@@ -19,7 +19,7 @@ from fogorch.codec.tags import TAGS
 from fogorch.learning import plugins
 from fogorch.records.node_view import NodeView
 from fogorch.serving.server import Options, serving
-from fogorch.serving.twin.server import twinning
+from fogorch.serving.twin.server import serving_twin
 from fogorch.spec.stack import Group, Service
 from node_agent.store.tables import Table
 
@@ -118,8 +118,11 @@ def _for_plugins():
 
 
 def _routes():
-    with mock.patch("fogorch.serving.server.Updates"):
-        servers = {"serve": serving(None, Options(Path(), "m"), None), "twin": twinning("", [], 1, "", None)}
+    with mock.patch("fogorch.serving.server.ModelUpdater"):
+        servers = {
+            "serve": serving(None, Options(Path(), "m"), None),
+            "twin": serving_twin("", [], 1, "", None),
+        }
         for name, running in servers.items():
             with running as routes:
                 for path, methods in routes.openapi()["paths"].items():

@@ -13,7 +13,7 @@ import numpy as np
 
 from controller.estimator.rounds import Policy
 from fogorch.client import Client, UnreachableError
-from fogorch.client.notebook import Notebook
+from fogorch.client.local_state import LocalState
 from node_agent.federation.cache import Cache
 from sim.world import SimConnection
 from tests.support.zones import Zones
@@ -32,7 +32,7 @@ class Actor(SimConnection):
         super().__init__(zone, "", user.identity)
         self.result = None
         self._requests, self._replies = queue.SimpleQueue(), queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._act, args=(program, Client(self, user, Notebook())))
+        self._thread = threading.Thread(target=self._act, args=(program, Client(self, user, LocalState())))
         self.task = zone.loop.create_task(self._attend())
 
     def kill(self):

@@ -14,7 +14,7 @@ import psutil
 
 from fogorch.client import Client, FogorchError, UnreachableError
 from fogorch.client.connection import GrpcConnection
-from fogorch.client.notebook import Notebook
+from fogorch.client.local_state import LocalState
 from fogorch.security.config import Config
 
 PATIENCE_S = 60
@@ -45,21 +45,21 @@ class LocalCluster:
             "controller", name, self.controllers.setdefault(name, f"127.0.0.1:{free_port()}"), *flags
         )
 
-    def found(self, node: str, *flags: str, notebook: Notebook | None = None) -> Client:
+    def found(self, node: str, *flags: str, local_state: LocalState | None = None) -> Client:
         """Starts the first node, and returns its administrator."""
         self.start(node, "--init", *flags)
         self.await_that(
             "the first node to found a cluster", (config := self.folder / node / "admin.toml").exists
         )
-        client = self.connect(config, notebook)
+        client = self.connect(config, local_state)
         self.await_that("the first node to answer", lambda: bool(client.nodes()))
         return client
 
-    def connect(self, path: Path, notebook: Notebook | None = None) -> Client:
+    def connect(self, path: Path, local_state: LocalState | None = None) -> Client:
         """Its notebook is on no disk, so that nothing is left behind."""
-        config, notebook = Config.read(path), notebook or Notebook()
+        config, local_state = Config.read(path), local_state or LocalState()
         return Client(
-            GrpcConnection(config.credentials, config.nodes, notebook), config.credentials, notebook
+            GrpcConnection(config.credentials, config.nodes, local_state), config.credentials, local_state
         )
 
     def await_that(self, what: str, has_happened: Callable[[], bool]) -> None:

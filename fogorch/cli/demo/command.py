@@ -18,7 +18,7 @@ from fogorch.cli.demo import pi
 from fogorch.cli.demo.cluster import PATIENCE_S, LocalCluster, free_port
 from fogorch.cli.output import print_table
 from fogorch.client import Advice, Client, FogorchError, InputError, Liveness, read_compose
-from fogorch.client.notebook import Notebook
+from fogorch.client.local_state import LocalState
 from fogorch.client.waiting import is_ready
 from fogorch.security.config import Config
 from fogorch.spec.usage import format_usage
@@ -72,15 +72,15 @@ def _start_nodes(cluster: LocalCluster) -> Client:
     _tell(
         f"1. Starting {len(_NODES)} agents and a controller on loopback. They speak gRPC over mutual TLS.\n"
     )
-    notebook = Notebook()
-    client = cluster.found(_FIRST, *_NODES[_FIRST], *_FAST, notebook=notebook)
+    local_state = LocalState()
+    client = cluster.found(_FIRST, *_NODES[_FIRST], *_FAST, local_state=local_state)
     token = client.token()
     for node in _OTHERS:
         cluster.start(node, "--join", token, *_NODES[node], *_FAST)
     cluster.start_controller("cloud", "--join", client.token(controller=True), "--round-every", "5s")
     cluster.await_that(
         "the other nodes to join",
-        lambda: {*cluster.addresses.values()} <= {*_seen(client, notebook)},
+        lambda: {*cluster.addresses.values()} <= {*_seen(client, local_state)},
     )
     cluster.await_that("the controller to join", lambda: client.estimator().releases is not None)
     views.print_nodes(client.nodes())
@@ -191,7 +191,7 @@ def _config(cluster: LocalCluster) -> Path:
     return cluster.folder / _FIRST / "admin.toml"
 
 
-def _seen(client: Client, notebook: Notebook) -> list[str]:
+def _seen(client: Client, local_state: LocalState) -> list[str]:
     """The nodes that the client could turn to."""
     client.nodes()
-    return list(notebook.nodes)
+    return list(local_state.nodes)

@@ -10,11 +10,11 @@ import numpy as np
 from fogorch.errors import BusyError, InputError, UnreachableError
 from fogorch.serving.cache import encoder
 from fogorch.serving.cache.encoder import BITS, Code
-from fogorch.serving.cache.guesses import NEIGHBOURS, Entry, Guess, guess_from
+from fogorch.serving.cache.hit_policy import HitPolicy, Verdict
 from fogorch.serving.cache.index import Index
-from fogorch.serving.cache.judge import Judge, Verdict
+from fogorch.serving.cache.neighbours import NEIGHBOURS, Entry, Guess, guess_from
 from fogorch.serving.models.base import Answer, Model, Parameters, Tensors
-from fogorch.serving.pictures import Lens
+from fogorch.serving.pictures import Preprocessor
 
 MAX_ENTRIES = 1_000_000
 
@@ -38,13 +38,13 @@ class Policy:
             raise InputError(f"--entries is from 1 to {MAX_ENTRIES:,}")
 
 
-class _Memory:
+class _Cache:
     """What is known of one version of the model."""
 
     def __init__(self, version: str, policy: Policy) -> None:
         self.version = version
         self._index = Index[Entry](policy.entries)
-        self._judge = Judge(policy.agreement, random.Random(policy.seed))
+        self._hit_policy = HitPolicy(policy.agreement, random.Random(policy.seed))
         self._lock = threading.Lock()
 
     def recall(self, code: Code, radius: int | None) -> tuple[Verdict, Guess | None]:
@@ -57,7 +57,7 @@ class _Memory:
             guess = guess_from(near)
             if radius is not None or not guess.distance:
                 return Verdict.HIT, guess
-            return self._judge.decide(guess.evidence) if guess.evidence else Verdict.MISS, guess
+            return self._hit_policy.decide(guess.evidence) if guess.evidence else Verdict.MISS, guess
 
     def learn(self, code: Code, outputs: Tensors, guess: Guess | None) -> None:
         entry = Entry.of({name: array.copy() for name, array in outputs.items()})
@@ -65,7 +65,7 @@ class _Memory:
         with self._lock:
             self._index.add(code, entry, sum(array.nbytes for array in outputs.values()))
             if guess and guess.evidence:
-                self._judge.learn(guess.evidence, was_wrong=guess.entry.label != entry.label)
+                self._hit_policy.learn(guess.evidence, was_wrong=guess.entry.label != entry.label)
 
 
 class CachedModel:
@@ -75,8 +75,8 @@ class CachedModel:
         self.signature = model.signature
         self._model = model
         self._policy = policy
-        self._lens = Lens.of(model.signature)
-        self._memory = _Memory(model.version, policy)
+        self._preprocessor = Preprocessor.of(model.signature)
+        self._memory = _Cache(model.version, policy)
         self._check_from = 0.0
 
     @property
@@ -85,10 +85,10 @@ class CachedModel:
 
     def encode(self, inputs: Tensors) -> Code | None:
         """None for a batch, or for numbers that are not finite."""
-        if (planes := self._lens.planes(inputs)) is None:
+        if (planes := self._preprocessor.planes(inputs)) is None:
             return None
         with np.errstate(all="ignore"):
-            colours = self._lens.colours(encoder.thumbnail(planes))
+            colours = self._preprocessor.colours(encoder.thumbnail(planes))
         return encoder.encode(colours) if np.isfinite(colours).all() else None
 
     def infer(self, inputs: Tensors, parameters: Parameters) -> Answer:
@@ -114,7 +114,7 @@ class CachedModel:
         if answer.version == memory.version:
             memory.learn(code, answer.outputs, guess)
         elif memory is self._memory:  # Otherwise a slow answer of the old version could empty it again.
-            self._memory = _Memory(answer.version, self._policy)
+            self._memory = _Cache(answer.version, self._policy)
         return answer._replace(notes={**answer.notes, "cache": verdict})
 
 

@@ -20,7 +20,7 @@ _CALLS_AT_ONCE = 32
 """Fewer than the server has threads, so that a cloud that hangs leaves some for the cache's hits."""
 
 
-class Cloud:
+class InferenceClient:
     """`url` ends in /v2/models/NAME. For a `fogorch serve`, its address is enough."""
 
     def __init__(self, url: str) -> None:
@@ -91,7 +91,7 @@ class Cloud:
 class RemoteModel:
     """Its version and signature are as they were when it was made. Answers name their own version."""
 
-    def __init__(self, cloud: Cloud) -> None:
+    def __init__(self, cloud: InferenceClient) -> None:
         self._cloud, metadata = cloud, cloud.describe()
         self.signature, self.version = metadata.signature, "".join((metadata.versions or [])[-1:])
 

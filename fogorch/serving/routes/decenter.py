@@ -7,9 +7,9 @@ from fastapi import FastAPI, Query, Response
 
 from fogorch.errors import InputError
 from fogorch.serving import urls, web
-from fogorch.serving.flow import Flow
-from fogorch.serving.station import Station
-from fogorch.serving.updates import Updates
+from fogorch.serving.pipeline import Pipeline
+from fogorch.serving.runner import ModelRunner
+from fogorch.serving.updater import ModelUpdater
 
 _MAX_OUTPUTS = 16
 
@@ -18,9 +18,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def add(
     app: FastAPI,
-    station: Station,
-    flow: Flow,
-    updates: Updates,
+    runner: ModelRunner,
+    pipeline: Pipeline,
+    updater: ModelUpdater,
     allowed: urls.Allowed,
     token: str,
     *,
@@ -42,11 +42,11 @@ def add(
 
     @route()
     def get_input() -> dict[str, str]:
-        return {"url": urls.shown(flow.input)}
+        return {"url": urls.shown(pipeline.input)}
 
     @route()
     def get_output() -> dict[str, dict[str, str]]:
-        return {"url": {name: urls.shown(outlet.url) for name, outlet in flow.outlets.items()}}
+        return {"url": {name: urls.shown(sink.url) for name, sink in pipeline.sinks.items()}}
 
     @route(is_change=True)
     def set_input(
@@ -57,7 +57,7 @@ def add(
             raise InputError("give the source as `url` or as `input`")
         if given:
             allowed.check(given)
-        flow.set_input(given, starts=autostart)
+        pipeline.set_input(given, starts=autostart)
         return get_input()
 
     @route(is_change=True)
@@ -67,18 +67,18 @@ def add(
         """An MQTT topic, or an address to POST to. An empty one removes that output."""
         if url:
             allowed.check(url)
-        if url and len(flow.outlets.keys() | {name}) > _MAX_OUTPUTS:
+        if url and len(pipeline.sinks.keys() | {name}) > _MAX_OUTPUTS:
             raise InputError(f"there can be {_MAX_OUTPUTS} outputs")
-        flow.set_output(name, url)
+        pipeline.set_output(name, url)
         return get_output()
 
     @route(is_change=True)
     def set_ai_model(model_name: str, model_version: str = "", server: str = "") -> dict[str, str]:
         """From the cluster's registry, whatever `server` says. With no version, it follows promotions."""
-        updates.switch(f"{model_name}:{model_version}" if model_version else model_name)
-        return {"model_name": model_name, "model_version": station.model.version}
+        updater.switch(f"{model_name}:{model_version}" if model_version else model_name)
+        return {"model_name": model_name, "model_version": runner.model.version}
 
     @route()
     def compute() -> Response:
         """The result for a picture. A stream or a topic is started, and its latest result is given."""
-        return web.json(result) if (result := flow.compute()) else web.json({"status": "started"}, 202)
+        return web.json(result) if (result := pipeline.compute()) else web.json({"status": "started"}, 202)

@@ -12,7 +12,7 @@ from starlette.concurrency import run_in_threadpool
 from fogorch.errors import BusyError, NotFoundError
 from fogorch.serving import pictures, protocol, web
 from fogorch.serving.models.base import Model
-from fogorch.serving.station import Station
+from fogorch.serving.runner import ModelRunner
 
 MAX_AT_ONCE = 64
 
@@ -25,14 +25,14 @@ def _body(media_type: str, schema: object) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": {media_type: {"schema": schema}}}}
 
 
-def add(app: FastAPI, station: Station, max_bytes: int) -> None:
+def add(app: FastAPI, runner: ModelRunner, max_bytes: int) -> None:
     under_way = 0
 
     def model_for(request: Request) -> Model:
         name, version = request.path_params["name"], request.path_params.get("version")
-        if name != station.name:
-            raise NotFoundError(f"there is no model {name[:80]!r} here, only {station.name}")
-        if version not in (None, (model := station.model).version):
+        if name != runner.name:
+            raise NotFoundError(f"there is no model {name[:80]!r} here, only {runner.name}")
+        if version not in (None, (model := runner.model).version):
             raise NotFoundError(f"the version in use is {model.version}")
         return model
 
@@ -49,8 +49,8 @@ def add(app: FastAPI, station: Station, max_bytes: int) -> None:
     async def infer_with(request: Request, choose: Callable[[protocol.Request], Model]) -> Response:
         def work(body: bytes) -> protocol.Encoded:
             asked, inputs = protocol.read_request(body, request.headers.get(protocol.JSON_LENGTH))
-            answer = station.infer(choose(asked), inputs, asked.parameters or {})
-            return protocol.write_response(station.name, asked, answer)
+            answer = runner.infer(choose(asked), inputs, asked.parameters or {})
+            return protocol.write_response(runner.name, asked, answer)
 
         body, headers = await work_on(request, work)
         return Response(body, headers=headers)
@@ -68,7 +68,7 @@ def add(app: FastAPI, station: Station, max_bytes: int) -> None:
     @app.get(_MODEL, **protocol_tag)
     async def describe(name: str, request: Request) -> protocol.Metadata:
         model = model_for(request)
-        return protocol.Metadata.of(station.name, model.version, model.signature)
+        return protocol.Metadata.of(runner.name, model.version, model.signature)
 
     @app.get(f"{_MODEL}/ready", **protocol_tag)
     async def is_model_ready(name: str, request: Request) -> dict[str, object]:
@@ -84,7 +84,7 @@ def add(app: FastAPI, station: Station, max_bytes: int) -> None:
     @app.get("/v2", **protocol_tag)
     async def describe_server() -> dict[str, object]:
         version, extensions = metadata.version("fogorch"), ["binary_tensor_data"]
-        return {"name": "fogorch", "version": version, "extensions": extensions, "model": station.name}
+        return {"name": "fogorch", "version": version, "extensions": extensions, "model": runner.name}
 
     @app.get("/v2/health/live", **protocol_tag)
     async def is_live() -> dict[str, bool]:
@@ -93,7 +93,7 @@ def add(app: FastAPI, station: Station, max_bytes: int) -> None:
     @app.get("/v2/health/ready", **protocol_tag)
     async def is_ready() -> dict[str, object]:
         """`trouble` says why a newer version is not in use, or that the cloud is away."""
-        return {"ready": True, "version": station.model.version, "trouble": station.trouble}
+        return {"ready": True, "version": runner.model.version, "trouble": runner.trouble}
 
     @app.post("/predict", openapi_extra=_body("image/*", {"type": "string", "format": "binary"}))
     async def predict(
@@ -102,14 +102,14 @@ def add(app: FastAPI, station: Station, max_bytes: int) -> None:
         """The result for a picture, with a classifier's best classes."""
         parameters = {} if distance is None else {"distance": distance}
         return await work_on(
-            request, lambda body: web.json(station.predict(partial(pictures.decode, body), parameters))
+            request, lambda body: web.json(runner.predict(partial(pictures.decode, body), parameters))
         )
 
     @app.get("/metrics")
     async def metrics() -> Response:
-        return Response(generate_latest(station.metrics), media_type=CONTENT_TYPE_LATEST)
+        return Response(generate_latest(runner.metrics), media_type=CONTENT_TYPE_LATEST)
 
-    def halves_for(request: Request) -> Any:
+    def splittable_for(request: Request) -> Any:
         if not hasattr(model := model_for(request), "tail"):
             raise NotFoundError("this server was started without --tails")
         return model
@@ -117,16 +117,16 @@ def add(app: FastAPI, station: Station, max_bytes: int) -> None:
     @app.get(f"{_MODEL}/cuts", tags=["Split inference"])
     def list_cuts(name: str, request: Request) -> Response:
         """Where the model can be cut, and what each stretch takes here."""
-        return web.json(halves_for(request).survey())
+        return web.json(splittable_for(request).profile())
 
     @app.post(f"{_MODEL}/tail", tags=["Split inference"], openapi_extra=tensors)
     async def infer_tail(name: str, request: Request) -> Response:
         """As `infer`, from the parameter `cut` on. `digest` must be that of /cuts."""
-        halves = halves_for(request)
-        return await infer_with(request, lambda asked: halves.tail(asked.parameters or {}))
+        splittable = splittable_for(request)
+        return await infer_with(request, lambda asked: splittable.tail(asked.parameters or {}))
 
     @app.post(f"{_MODEL}/link", tags=["Split inference"])
     async def time_link(name: str, request: Request) -> int:
         """Takes any body, so that the caller can time the link."""
-        halves_for(request)
+        splittable_for(request)
         return await work_on(request, len)

@@ -10,7 +10,7 @@ from typing import Any
 from fogorch.client import Client, NodeInfo
 from fogorch.errors import FogorchError, InputError
 from fogorch.serving.twin.mappings import Mapping, updates_of
-from fogorch.serving.twin.state import Place, Twin, Update
+from fogorch.serving.twin.state import ResourcePath, Twin, Update
 from fogorch.spec.usage import to_usage
 
 FLEET = "fleet"
@@ -21,7 +21,7 @@ _REFUSALS_KEPT = 20
 log = logging.getLogger(__name__)
 
 
-class Messages:
+class MessageFeed:
     def __init__(self, twin: Twin, mappings: Sequence[Mapping]) -> None:
         self.taken = self.refused = 0
         self.refusals: deque[dict[str, Any]] = deque(maxlen=_REFUSALS_KEPT)
@@ -40,7 +40,7 @@ class Messages:
             self.refusals.append({"time": time.time(), "topic": topic[:200], "error": str(error)})
 
 
-class Nodes:
+class NodeFeed:
     """Only what has changed is an update."""
 
     def __init__(self, twin: Twin, connect: Callable[[], Client]) -> None:
@@ -54,7 +54,7 @@ class Nodes:
         self._ended.set()
 
     def _watch(self) -> None:
-        known: dict[Place, Update] = {}
+        known: dict[ResourcePath, Update] = {}
         with self._client:
             while not self._ended.is_set():
                 try:
@@ -76,8 +76,8 @@ class Nodes:
 def _updates_of(node: NodeInfo) -> Iterator[Update]:
     facts = {"state": node.state.value, "zone": node.zone, "labels": dict(node.labels), "tasks": node.tasks}
     for name, value in (facts | {"taints": [str(taint) for taint in node.taints]}).items():
-        yield Update(Place(FLEET, node.name, name), value)
+        yield Update(ResourcePath(FLEET, node.name, name), value)
     for kind, amounts in (("capacity", node.capacity), ("reserved", node.reserved), ("used", node.used)):
         for axis, unit in (("cpu", "cores"), ("memory", "bytes")) if amounts else ():
             assert amounts
-            yield Update(Place(FLEET, node.name, f"{axis}_{kind}"), to_usage(amounts)[axis], unit=unit)
+            yield Update(ResourcePath(FLEET, node.name, f"{axis}_{kind}"), to_usage(amounts)[axis], unit=unit)

@@ -25,7 +25,7 @@ from pydantic_core import from_json
 from fogorch.errors import InputError
 from fogorch.serving import protocol
 from fogorch.serving.broker import check_topic
-from fogorch.serving.twin.state import MAX_VALUE_BYTES, Place, Update
+from fogorch.serving.twin.state import MAX_VALUE_BYTES, ResourcePath, Update
 
 PAPERS_TOPICS = "sensinact/serviceprovider/+/service/+/resource/+"
 MAX_FILE_BYTES = 2**18
@@ -85,7 +85,10 @@ class Mapping(_Part):
         for name, resource in self.resources.items():
             if (value := _field(content, name if resource.source is None else resource.source)) is not None:
                 yield Update(
-                    Place(provider, service, name), _typed(name, resource.type, value), at, resource.unit
+                    ResourcePath(provider, service, name),
+                    _typed(name, resource.type, value),
+                    at,
+                    resource.unit,
                 )
 
 
@@ -158,7 +161,9 @@ def updates_of(topic: str, payload: bytes, mappings: Sequence[Mapping]) -> list[
             return updates
         raise InputError("it is no JSON with one of the mapping's fields")
     return (
-        [Update(Place(*topic.split("/")[2::2]), content)] if topic_matches_sub(PAPERS_TOPICS, topic) else []
+        [Update(ResourcePath(*topic.split("/")[2::2]), content)]
+        if topic_matches_sub(PAPERS_TOPICS, topic)
+        else []
     )
 
 

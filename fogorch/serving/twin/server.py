@@ -13,9 +13,9 @@ from fogorch.client import Client
 from fogorch.errors import NotFoundError
 from fogorch.serving import urls, web
 from fogorch.serving.broker import Broker
-from fogorch.serving.twin.feeds import Messages, Nodes
+from fogorch.serving.twin.feeds import MessageFeed, NodeFeed
 from fogorch.serving.twin.mappings import PAPERS_TOPICS, RESULTS, Mapping
-from fogorch.serving.twin.state import Place, Reading, Twin
+from fogorch.serving.twin.state import Reading, ResourcePath, Twin
 
 _SERVICE = "/providers/{provider}/services/{service}"
 _LOOK_AGAIN_S = 0.02
@@ -46,7 +46,7 @@ class Changes(BaseModel):
 
 
 @contextmanager
-def twinning(
+def serving_twin(
     broker_url: str,
     mappings: Sequence[Mapping],
     history: int,
@@ -55,13 +55,13 @@ def twinning(
 ) -> Iterator[FastAPI]:
     twin, mappings = Twin(history), [*mappings, RESULTS]
     messages, topics = (
-        Messages(twin, mappings),
+        MessageFeed(twin, mappings),
         sorted({PAPERS_TOPICS, *(mapping.topic for mapping in mappings)}),
     )
     with ExitStack() as cleanup:
         place = urls.parse(broker_url, urls.MQTT) if broker_url else None
         broker = cleanup.enter_context(closing(Broker(place, topics, messages.take))) if place else None
-        nodes = cleanup.enter_context(closing(Nodes(twin, connect))) if connect else None
+        nodes = cleanup.enter_context(closing(NodeFeed(twin, connect))) if connect else None
         routes = _routes(twin)
 
         @routes.get("/status")
@@ -111,13 +111,13 @@ def _routes(twin: Twin) -> APIRouter:
 
     @routes.get(_SERVICE + "/resources/{resource}")
     def read_resource(provider: str, service: str, resource: str) -> Value:
-        place = Place(provider, service, resource)
+        place = ResourcePath(provider, service, resource)
         return known(twin.history(place)[-1:], *place)[0]
 
     @routes.get(_SERVICE + "/resources/{resource}/history")
     def read_history(provider: str, service: str, resource: str, since: float | None = None) -> list[Value]:
         """In the order in which they came."""
-        place = Place(provider, service, resource)
+        place = ResourcePath(provider, service, resource)
         values = known(twin.history(place), *place)
         return [value for value in values if since is None or value.time >= since]
 

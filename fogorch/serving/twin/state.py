@@ -20,7 +20,7 @@ LONGEST_NAME = 128
 _BYTES_PER_READING = 200
 
 
-class Place(NamedTuple):
+class ResourcePath(NamedTuple):
     provider: str
     service: str
     resource: str
@@ -30,7 +30,7 @@ class Place(NamedTuple):
 class Update:
     """With no `time`, it is from now."""
 
-    place: Place
+    place: ResourcePath
     value: Any
     time: float | None = None
     unit: str = ""
@@ -41,7 +41,7 @@ class Reading:
     """Its value is kept as JSON, whose size is known."""
 
     number: int
-    place: Place
+    place: ResourcePath
     json: bytes
     time: float
     unit: str
@@ -58,8 +58,8 @@ class Twin:
         self.first = self.last = time.time_ns() // 1000
         """The latest change's number. It starts from the clock, so a restart uses none again."""
         self._history = history
-        self._resources: OrderedDict[Place, deque[Reading]] = OrderedDict()
-        self._with_history: OrderedDict[Place, deque[Reading]] = OrderedDict()
+        self._resources: OrderedDict[ResourcePath, deque[Reading]] = OrderedDict()
+        self._with_history: OrderedDict[ResourcePath, deque[Reading]] = OrderedDict()
         self._changes: deque[Reading] = deque(maxlen=CHANGES_KEPT)
         self._size_bytes = 0
         self._lock = threading.Lock()
@@ -81,7 +81,7 @@ class Twin:
             ]
         return sorted(found, key=lambda reading: reading.place)
 
-    def history(self, place: Place) -> list[Reading]:
+    def history(self, place: ResourcePath) -> list[Reading]:
         with self._lock:
             return list(self._resources.get(place, ()))
 

@@ -10,7 +10,7 @@ from fogorch.client import (
     SupersededError,
     UnreachableError,
 )
-from fogorch.client.notebook import Note, Notebook
+from fogorch.client.local_state import LocalState, Submission
 from fogorch.codec import wire
 from fogorch.records.requests import Mandate, Request
 from fogorch.rpc import calls
@@ -122,12 +122,12 @@ def test_waiting_reports_progress_and_gives_up_with_the_reason(zone):
 def test_a_notebook_keeps_nodes_and_notes_and_shrugs_off_damage(tmp_path, zone):
     path, note = (
         tmp_path / "new" / "notes",
-        Note(7, zone.trust.sign(Mandate("db", "a"), zone.user), 8, "z", 1000),
+        Submission(7, zone.trust.sign(Mandate("db", "a"), zone.user), 8, "z", 1000),
     )
-    one, other = Notebook(path), Notebook(path)
-    one.note_stack("db", note)
-    other.note_nodes(("a:1", "b:1"))
-    assert (Notebook(path).nodes, Notebook(path).about("db")) == (("a:1", "b:1"), note)
+    one, other = LocalState(path), LocalState(path)
+    one.save_submission("db", note)
+    other.save_nodes(("a:1", "b:1"))
+    assert (LocalState(path).nodes, LocalState(path).last_submission("db")) == (("a:1", "b:1"), note)
     for file in path.iterdir():
         file.write_text("format = 1\nnodes = 3")
-    assert (Notebook(path).nodes, Notebook(path).about("db")) == ((), Note())
+    assert (LocalState(path).nodes, LocalState(path).last_submission("db")) == ((), Submission())

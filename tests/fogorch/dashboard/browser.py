@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from playwright.sync_api import sync_playwright
 
-from fogorch.dashboard.clients import Clients
+from fogorch.dashboard.client_pool import ClientPool
 from fogorch.dashboard.server import Dashboard
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -16,7 +16,7 @@ CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 @contextlib.contextmanager
 def serving(connect):
     """With one client, since a simulation can run in only one thread at a time."""
-    with Dashboard(Clients(connect, most=1)) as dashboard:
+    with Dashboard(ClientPool(connect, most=1)) as dashboard:
         thread = threading.Thread(target=dashboard.serve_forever, args=(0.05,))
         thread.start()
         try:

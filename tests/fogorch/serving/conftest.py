@@ -2,7 +2,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from fogorch.serving.recipe import Recipe
+from fogorch.serving.loader import ModelLoader
 from fogorch.serving.server import Options, serving
 from tests.support.serving import Mosquitto, in_thread
 
@@ -21,8 +21,8 @@ def prepare(tmp_path):
         if isinstance(model, bytes):
             (tmp_path / "m.onnx").write_bytes(model)
             model = str(tmp_path / "m.onnx")
-        recipe = Recipe(model, split=split, cut=cut, offers_tails=tails)
-        return serving(recipe, Options(tmp_path / "store", **options), pytest.fail)
+        loader = ModelLoader(model, split=split, cut=cut, offers_tails=tails)
+        return serving(loader, Options(tmp_path / "store", **options), pytest.fail)
 
     return prepared
 

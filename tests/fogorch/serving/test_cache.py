@@ -180,7 +180,7 @@ def test_a_cloud_that_hangs_holds_up_no_hit_and_then_fails_misses_at_once(serve,
             eventually((tmp_path / "waiting").exists, "the miss to reach the cloud")
             assert edge.call("/predict", png("red"))["cache"] == "hit"
             assert "wait for" in edge.call("/predict", png("green"), status=429)
-            direct, blank = remote.Cloud(cloud.url), {"image": np.zeros((1, 1, 3), np.uint8)}
+            direct, blank = remote.InferenceClient(cloud.url), {"image": np.zeros((1, 1, 3), np.uint8)}
             direct.describe()
             direct._http = urllib3.PoolManager(timeout=0.1, retries=False)
             for why in ("ReadTimeoutError", "timed out"):

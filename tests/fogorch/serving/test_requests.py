@@ -19,8 +19,8 @@ from PIL import Image
 from fogorch.cli.serving import read_labels
 from fogorch.errors import InputError
 from fogorch.serving import pictures, protocol, web
+from fogorch.serving.loader import ModelLoader
 from fogorch.serving.models.base import DATATYPES
-from fogorch.serving.recipe import Recipe
 from tests.support.serving import colour_classifier, model_of, png, scaler, tensors
 
 INFER = "/v2/models/m/infer"
@@ -177,7 +177,7 @@ def test_labels_are_lines_or_a_list_and_must_match_the_classes(tmp_path):
         (tmp_path / "labels").write_text(text)
         assert read_labels(tmp_path / "labels") == ("a", "b", "c")
     with pytest.raises(InputError, match="4 labels, but the model has 3 classes"):
-        Recipe(str(model), details={"labels": ("background", "a", "b", "c")}).build()
+        ModelLoader(str(model), details={"labels": ("background", "a", "b", "c")}).build()
 
 
 def test_metadata_may_have_nulls():

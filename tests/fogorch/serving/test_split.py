@@ -4,7 +4,7 @@ import pytest
 from fogorch.errors import InputError
 from fogorch.serving.models.graphs import Graph
 from fogorch.serving.models.onnx import OnnxModel
-from fogorch.serving.split import HERE, Link, Stretch, delays
+from fogorch.serving.split import HERE, Link, Segment, delays
 from tests.support.fleet import eventually
 from tests.support.serving import colour_classifier, in_thread, model_of, png, scaler, tensors
 
@@ -24,7 +24,7 @@ def test_at_each_cut_the_two_halves_give_the_whole_models_output():
 def test_the_best_cut_follows_the_links_speed(bytes_per_s, best):
     def stretches(slowness):
         found = (("input", 10**6, 0.01), ("wide", 10**7, 0.01), ("narrow", 10**3, 0.1))
-        return [Stretch(cut=cut, size_bytes=size, compute_s=slowness * took_s) for cut, size, took_s in found]
+        return [Segment(cut=cut, size_bytes=size, compute_s=slowness * took_s) for cut, size, took_s in found]
 
     found = delays(stretches(10), stretches(1), Link(0.02, bytes_per_s))
     assert min(found, key=found.get) == best

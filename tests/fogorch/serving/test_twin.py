@@ -5,8 +5,8 @@ import pytest
 from fogorch.errors import InputError
 from fogorch.serving.twin import state
 from fogorch.serving.twin.mappings import RESULTS, read_mappings, updates_of
-from fogorch.serving.twin.server import twinning
-from fogorch.serving.twin.state import Place, Twin, Update
+from fogorch.serving.twin.server import serving_twin
+from fogorch.serving.twin.state import ResourcePath, Twin, Update
 from tests.support.serving import colour_classifier, in_thread, png
 
 MAPPINGS = """
@@ -35,7 +35,7 @@ def air(**fields):
 
 
 def test_topics_of_the_papers_form_make_resources_with_a_history_and_a_feed(broker, cleanup):
-    twin = cleanup.enter_context(in_thread(twinning(broker.url, [], 2, "", None)))
+    twin = cleanup.enter_context(in_thread(serving_twin(broker.url, [], 2, "", None)))
     start = twin.call("/changes")["last"]
     for payload, value in ((b"1", 1), (b"ajar", "ajar"), (b'{"by": "wind"}', {"by": "wind"})):
         if value == "ajar":
@@ -53,7 +53,7 @@ def test_topics_of_the_papers_form_make_resources_with_a_history_and_a_feed(brok
 
 
 def test_results_appear_and_refusals_are_explained_to_whoever_has_the_token(broker, cleanup, serve, mappings):
-    twin = cleanup.enter_context(in_thread(twinning(broker.url, mappings, 2, "key", None)))
+    twin = cleanup.enter_context(in_thread(serving_twin(broker.url, mappings, 2, "key", None)))
     serve(colour_classifier(), input=f"{broker.url}/in", outputs={"r": f"{broker.url}/fogorch/results/cam"})
     broker.publish_until(lambda: twin.call("/providers", token="key"), "in", png("red"))
     assert twin.call("/providers/inference", token="key")["cam"]["label"]["value"] == "red"
@@ -70,7 +70,7 @@ def test_results_appear_and_refusals_are_explained_to_whoever_has_the_token(brok
 )
 def test_a_mapping_types_its_fields(mappings, at):
     found = updates_of("site/north/air", air(at=at, values=["12.5"], on="true", position="1, 2.5"), mappings)
-    assert found[0] == Update(Place("north", "7", "pm25"), 12.5, 1584673345, "µg/m³")
+    assert found[0] == Update(ResourcePath("north", "7", "pm25"), 12.5, 1584673345, "µg/m³")
     assert [update.value for update in found[1:]] == [True, [1, 2.5]]
 
 
@@ -113,26 +113,26 @@ def test_past_its_limits_the_twin_forgets_what_has_been_silent_longest(monkeypat
     monkeypatch.setattr(state, "MAX_RESOURCES", 3)
     monkeypatch.setattr(state, "MAX_BYTES", 10_000)
     twin = Twin(history=100)
-    twin.apply(Update(Place("p", "s", name), 1) for name in "abcad")
+    twin.apply(Update(ResourcePath("p", "s", name), 1) for name in "abcad")
     assert [reading.place.resource for reading in twin.latest()] == ["a", "c", "d"]
-    twin.apply([Update(Place("p", "s", "d"), "x" * 4000)] * 5)
-    assert (len(twin.latest()), len(twin.history(Place("p", "s", "d")))) == (3, 2)
+    twin.apply([Update(ResourcePath("p", "s", "d"), "x" * 4000)] * 5)
+    assert (len(twin.latest()), len(twin.history(ResourcePath("p", "s", "d")))) == (3, 2)
     with pytest.raises(InputError, match="is no name"):
-        twin.apply([Update(Place("p", "s", "fine"), 1), Update(Place("p", "s", "a/b"), 1)])
+        twin.apply([Update(ResourcePath("p", "s", "fine"), 1), Update(ResourcePath("p", "s", "a/b"), 1)])
     assert len(twin.latest()) == 3
 
 
 def test_history_goes_before_any_latest_value(monkeypatch):
     monkeypatch.setattr(state, "MAX_BYTES", 10_000)
     twin = Twin(100)
-    twin.apply([Update(Place("a", "b", "quiet"), 1)])
-    twin.apply(Update(Place("a", "b", f"busy{number % 2}"), "x" * 500) for number in range(100))
+    twin.apply([Update(ResourcePath("a", "b", "quiet"), 1)])
+    twin.apply(Update(ResourcePath("a", "b", f"busy{number % 2}"), "x" * 500) for number in range(100))
     assert [reading.place.resource for reading in twin.latest()] == ["busy0", "busy1", "quiet"]
-    assert 2 < len(twin.history(Place("a", "b", "busy0"))) < 10
+    assert 2 < len(twin.history(ResourcePath("a", "b", "busy0"))) < 10
 
 
 def test_a_result_with_many_scores_keeps_its_label():
     result = json.dumps({"label": "7", "outputs": {"y": [0.123456789] * 5000}}).encode()
     assert updates_of("fogorch/results/gate", result, [RESULTS]) == [
-        Update(Place("inference", "gate", "label"), "7")
+        Update(ResourcePath("inference", "gate", "label"), "7")
     ]

@@ -3,8 +3,8 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from fogorch.client import accounts, backing, tainting
-from fogorch.client.author import Author
+from fogorch.client import accounts, backup, taints
+from fogorch.client.record_client import RecordClient
 from fogorch.errors import FogorchError, InputError, NotFoundError
 from fogorch.records.bindings import Binding
 from fogorch.records.members import Liveness
@@ -19,7 +19,7 @@ from fogorch.security.identity import USERS, Role
 from fogorch.spec.names import suggestion
 
 
-def revoke_user(author: Author, name: str) -> tuple[str, ...]:
+def revoke_user(author: RecordClient, name: str) -> tuple[str, ...]:
     account = accounts.account_of(author, name)
     if account.fingerprint == author.credentials.identity.key:
         raise InputError("that is your own key; have another administrator revoke it")
@@ -33,7 +33,7 @@ def revoke_user(author: Author, name: str) -> tuple[str, ...]:
     )
 
 
-def remove_node(author: Author, name: str, *, force: bool) -> tuple[str, ...]:
+def remove_node(author: RecordClient, name: str, *, force: bool) -> tuple[str, ...]:
     connection = author.connection
     report = connection.call(calls.FIND_CERTIFICATES, UserQuery(name))
     begun = (author.verified(Revocation, signed).record for signed in report.unfinished)
@@ -56,14 +56,14 @@ def remove_node(author: Author, name: str, *, force: bool) -> tuple[str, ...]:
         warnings += _revoke(author, key, name, role)
     if info:
         with suppress(FogorchError):  # The name may be used again, if its zone is still there.
-            tainting.lift(author, info, CORDON)
+            taints.lift(author, info, CORDON)
     return tuple(dict.fromkeys(warnings))
 
 
-def _consequences(author: Author, info: NodeInfo, nodes: list[NodeInfo]) -> tuple[list[str], list[str]]:
+def _consequences(author: RecordClient, info: NodeInfo, nodes: list[NodeInfo]) -> tuple[list[str], list[str]]:
     """Those that take force, and warnings."""
     name, objections, warnings = info.name, [], []
-    records = [signed for page in backing.pages(author, info.zone) for signed in page.records]
+    records = [signed for page in backup.pages(author, info.zone) for signed in page.records]
     requests = [author.verified(Request, s).record for s in records if s.is_a(Request)]
     live = {request.stack.name: request for request in requests if not request.deleted}
     bindings = (author.verified(Binding, s).record for s in records if s.is_a(Binding))
@@ -91,7 +91,7 @@ def _consequences(author: Author, info: NodeInfo, nodes: list[NodeInfo]) -> tupl
     return objections, warnings
 
 
-def _revoke(author: Author, key: str, name: str, role: Role) -> tuple[str, ...]:
+def _revoke(author: RecordClient, key: str, name: str, role: Role) -> tuple[str, ...]:
     """Returns warnings. Doing it again takes in the zones that did not answer before."""
     by = author.credentials.identity.key
     revocation = author.find(Revocation, revocation_key(key, by), "")

@@ -9,7 +9,7 @@ from fogorch.client import Client, UnreachableError
 _PATIENCE_S = 60
 
 
-class Clients:
+class ClientPool:
     """No client is in two threads at once. The last one back goes out first: it knows a node that answers."""
 
     def __init__(self, connect: Callable[[], Client], most: int = 6) -> None:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fogorch.serving.cache.hit_policy import FARTHEST, Evidence
 from fogorch.serving.cache.index import Neighbour
-from fogorch.serving.cache.judge import FARTHEST, Evidence
 from fogorch.serving.models.base import Tensors, are_scores, probabilities
 
 NEIGHBOURS = 8

@@ -16,15 +16,15 @@ from fogorch.learning import models
 from fogorch.serving.models.base import ANY_SIZE, DATATYPES, Model, Signature, Tensors
 from fogorch.serving.models.onnx import OnnxModel
 from fogorch.serving.models.python import PythonModel
-from fogorch.serving.models.remote import Cloud, RemoteModel
-from fogorch.serving.pictures import Lens
+from fogorch.serving.models.remote import InferenceClient, RemoteModel
+from fogorch.serving.pictures import Preprocessor
 from fogorch.spec.names import check_name
 
 M = TypeVar("M", OnnxModel, PythonModel, RemoteModel)
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ModelLoader:
     """`source` is an ONNX file, a Python class, a URL, or else the name of an ONNX model in the registry.
 
     `weights` name arrays in the registry, for a file or a class. `details` overrule those of its signature.
@@ -104,10 +104,10 @@ class Recipe:
         model = self.detailed(OnnxModel(data, version or _digest(data)))
         if not (self.split or self.offers_tails):
             return model
-        from fogorch.serving.split import Halves, SplitModel  # The ONNX library is large.
+        from fogorch.serving.split import SplitModel, SplittableModel  # The ONNX library is large.
 
-        halves = Halves(model, data, sample_for(model.signature))
-        return SplitModel(halves, Cloud(self.split), self.cut) if self.split else halves
+        splittable = SplittableModel(model, data, sample_for(model.signature))
+        return SplitModel(splittable, InferenceClient(self.split), self.cut) if self.split else splittable
 
     def detailed(self, model: M) -> M:
         model.signature = replace(model.signature, **self.details)
@@ -117,7 +117,7 @@ class Recipe:
 def sample_for(signature: Signature) -> Tensors:
     """A black picture, or else zeros."""
     try:
-        return Lens.of(signature).inputs(Image.new("RGB", (640, 480)))
+        return Preprocessor.of(signature).inputs(Image.new("RGB", (640, 480)))
     except InputError:
         return {
             spec.name: np.full(

@@ -8,13 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from fogorch.client import drafts, voters
-from fogorch.client.author import Author, Basis
+from fogorch.client import request_edits, voters
 from fogorch.client.connection import Connection
 from fogorch.client.differences import Change, compare
+from fogorch.client.images import Shipment
 from fogorch.client.receipts import Receipt
-from fogorch.client.shipping import Shipment
-from fogorch.client.succession import Succession
+from fogorch.client.record_client import RecordClient, StackState
+from fogorch.client.stack_change import StackChange
 from fogorch.errors import InputError, NotFoundError
 from fogorch.records.bids import BidRequest
 from fogorch.records.requests import DEPLOY
@@ -44,7 +44,7 @@ class Deployment:
 
     def __init__(
         self,
-        author: Author,
+        author: RecordClient,
         source: Source,
         *,
         zone: str | None,
@@ -57,17 +57,17 @@ class Deployment:
 
         compose = source if isinstance(source, ComposeFile) else read_compose(source)
         connection = self._connection = author.connection
-        self._basis = _basis(author, compose, zone)
-        author.check_deletions(self._basis)
-        last = self._basis.request
+        self._state = _state(author, compose, zone)
+        author.check_deletions(self._state)
+        last = self._state.request
         self._shipment = Shipment(author, last)
         stack = self._shipment.prepare(
             compose.stack, compose.blobs, pins=pin, with_registry_auth=with_registry_auth
         )
-        self._succession = Succession(author, self._basis, self._shipment.declared, accepts_loss=allow_empty)
-        rebuilt = [task.service for task in self._succession.tasks if task.is_image_outdated]
+        self._change = StackChange(author, self._state, self._shipment.declared, accepts_loss=allow_empty)
+        rebuilt = [task.service for task in self._change.tasks if task.is_image_outdated]
         self._draft = replace(
-            self._succession.draft(stack, rebuilt),
+            self._change.draft(stack, rebuilt),
             voters=voters.choose(connection, last, stack, named_voters),
             is_home_named=last.is_home_named or bool(zone),
         )
@@ -85,14 +85,14 @@ class Deployment:
 
     def preview(self) -> Preview:
         placements = self._connection.call(calls.PREVIEW, replace(self._draft, moves=())).placements
-        changes = compare(self._basis.request.stack, self._draft.stack)
+        changes = compare(self._state.request.stack, self._draft.stack)
         return Preview(
-            changes, placements, (*self._warnings, *self._shipment.warnings, *self._succession.warnings)
+            changes, placements, (*self._warnings, *self._shipment.warnings, *self._change.warnings)
         )
 
     def submit(self) -> Receipt:
         blob_zones = tuple(sorted({*self._draft.blob_zones, *self._shipment.deposit()}))
-        receipt = self._succession.submit(replace(self._draft, blob_zones=blob_zones), DEPLOY)
+        receipt = self._change.submit(replace(self._draft, blob_zones=blob_zones), DEPLOY)
         return replace(receipt, warnings=(*self._warnings, *self._shipment.warnings, *receipt.warnings))
 
 
@@ -111,12 +111,12 @@ def _check_supported(connection: Connection, stack: str, group: Group) -> None:
     raise InputError(f"no node can run this: {refusal.detail if refusal else 'there is none'}")
 
 
-def _basis(author: Author, compose: ComposeFile, zone: str | None) -> Basis:
+def _state(author: RecordClient, compose: ComposeFile, zone: str | None) -> StackState:
     stack = compose.stack.name
     if not zone:
         with suppress(NotFoundError):  # The zone may join later.
-            return author.look_up(stack, drafts.only_zone(compose.stack))
-    basis = author.look_up(stack, check_name("zone", zone) if zone else "")
-    if zone and zone != basis.request.home:
-        raise InputError(f"the home of {stack} is zone {basis.request.home} for life; move it by constraints")
-    return basis
+            return author.look_up(stack, request_edits.only_zone(compose.stack))
+    state = author.look_up(stack, check_name("zone", zone) if zone else "")
+    if zone and zone != state.request.home:
+        raise InputError(f"the home of {stack} is zone {state.request.home} for life; move it by constraints")
+    return state

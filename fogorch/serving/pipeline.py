@@ -14,7 +14,7 @@ import urllib3
 from fogorch.errors import BusyError, FogorchError, InputError
 from fogorch.serving import pictures, protocol, urls, video
 from fogorch.serving.broker import Broker, topic_of
-from fogorch.serving.station import Item, Station
+from fogorch.serving.runner import Item, ModelRunner
 
 _PAUSE_S, _POST_S, _FIRST_RESULT_S = 1.0, 2.0, 10.0
 _MESSAGES_WAITING, _COMPUTES_AT_ONCE = 16, 4
@@ -22,7 +22,7 @@ _MESSAGES_WAITING, _COMPUTES_AT_ONCE = 16, 4
 log = logging.getLogger(__name__)
 
 
-class Outlet:
+class Sink:
     def __init__(self, url: str) -> None:
         self.url = url
         place = urls.parse(url, (*urls.MQTT, *urls.HTTP))
@@ -117,13 +117,13 @@ class _Feed:
             take(item)
 
 
-class Flow:
+class Pipeline:
     """An outlet with the name of one of the model's outputs gets only that. Others get the whole result."""
 
-    def __init__(self, station: Station, max_bytes: int) -> None:
+    def __init__(self, runner: ModelRunner, max_bytes: int) -> None:
         self.input = ""
-        self.outlets: Mapping[str, Outlet] = {}
-        self._station = station
+        self.sinks: Mapping[str, Sink] = {}
+        self._runner = runner
         self._max_bytes = max_bytes
         self._feed: _Feed | None = None
         self._latest: dict[str, Any] | None = None
@@ -131,8 +131,8 @@ class Flow:
         self._trouble = ""
         self._turn = threading.RLock()
         self._computing = threading.Semaphore(_COMPUTES_AT_ONCE)
-        self._frames = station.counter("frames", "And messages, that came from the input.", "outcome")
-        self._deliveries = station.counter("deliveries", "Of results, to the outputs.", "outcome")
+        self._frames = runner.counter("frames", "And messages, that came from the input.", "outcome")
+        self._deliveries = runner.counter("deliveries", "Of results, to the outputs.", "outcome")
 
     def set_input(self, url: str, *, starts: bool) -> None:
         if url and (place := urls.parse(url)).scheme in urls.MQTT:
@@ -147,10 +147,10 @@ class Flow:
 
     def set_output(self, name: str, url: str) -> None:
         """With no URL, it is removed."""
-        new = {name: Outlet(url)} if url else {}
+        new = {name: Sink(url)} if url else {}
         with self._turn:
-            old = self.outlets.get(name)
-            self.outlets = {key: outlet for key, outlet in self.outlets.items() if key != name} | new
+            old = self.sinks.get(name)
+            self.sinks = {key: sink for key, sink in self.sinks.items() if key != name} | new
         if old:
             old.close()
 
@@ -178,7 +178,7 @@ class Flow:
 
     def close(self) -> None:
         self.set_input("", starts=False)
-        for name in self.outlets:
+        for name in self.sinks:
             self.set_output(name, "")
 
     def _start(self) -> None:
@@ -199,8 +199,8 @@ class Flow:
             self._has_result.set()
 
     def _deliver(self, item: Item) -> dict[str, Any]:
-        result = self._station.predict(item, {}, self.outlets)
-        for name, outlet in self.outlets.items():
+        result = self._runner.predict(item, {}, self.sinks)
+        for name, sink in self.sinks.items():
             own = {"outputs": {name: result["outputs"][name]}} if name in result["outputs"] else {}
-            self._deliveries.labels("sent" if outlet.send(protocol.dumps(result | own)) else "failed").inc()
+            self._deliveries.labels("sent" if sink.send(protocol.dumps(result | own)) else "failed").inc()
         return result

@@ -22,7 +22,7 @@ from fogorch.spec.names import suggestion
 from fogorch.spec.stack import Service
 
 
-def read_pasted(text: str, name: str) -> ComposeFile:
+def read_form(text: str, name: str) -> ComposeFile:
     """Errors and warnings start with `line N:`."""
     with tempfile.TemporaryDirectory(prefix="fogorch-") as folder:
         path = Path(folder, "compose.yaml")

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from fogorch.client import drafts
+from fogorch.client import request_edits
 from fogorch.client.connection import Connection
-from fogorch.client.notebook import Note, Notebook
+from fogorch.client.local_state import LocalState, Submission
 from fogorch.client.receipts import Receipt, digest_text
 from fogorch.errors import InputError, NotFoundError, ProtocolError, SupersededError, UnreachableError
 from fogorch.records.bindings import Binding, next_purge
@@ -30,7 +30,7 @@ R = TypeVar("R", Request, Binding, TaintOrder, PastVersion, Account, NodeRecord,
 
 
 @dataclass(frozen=True, slots=True)
-class Basis:
+class StackState:
     """A stack as `node` knows it, with the request as it is in effect.
 
     One that it has never heard of has an empty request with counter 0.
@@ -55,18 +55,18 @@ class Basis:
         return PastVersion(stack, now.counter, now.deleted, self.author, now.note, now.made_at, self.updates)
 
 
-class Author:
+class RecordClient:
     """It builds only on what a user signed: a stolen node must not get its own words countersigned."""
 
-    def __init__(self, connection: Connection, credentials: Credentials, notebook: Notebook) -> None:
+    def __init__(self, connection: Connection, credentials: Credentials, local_state: LocalState) -> None:
         self.connection = connection
         self.credentials = credentials
-        self._notebook = notebook
+        self._local_state = local_state
         self.trust = Trust(credentials.authority)
 
-    def look_up(self, stack: str, zone: str = "") -> Basis:
+    def look_up(self, stack: str, zone: str = "") -> StackState:
         """A new stack's home will be `zone`, the one that is noted, or else that of the node that answers."""
-        note = self._notebook.about(check_name("stack", stack))
+        note = self._local_state.last_submission(check_name("stack", stack))
         try:
             found = self.connection.call(calls.LOOK_UP, Query(stack, zone or note.home))
         except NotFoundError as error:
@@ -94,7 +94,7 @@ class Author:
         )
         if request.stack.name != stack:
             raise ProtocolError(f"{found.node} was asked about {stack}, and answered about another stack")
-        return Basis(
+        return StackState(
             found.node,
             request,
             found.request,
@@ -106,32 +106,32 @@ class Author:
             found.protocol,
         )
 
-    def look_up_known(self, stack: str) -> Basis:
-        basis = self.look_up(stack)
-        if not basis.signed and not self._notebook.about(stack).counter:
+    def look_up_known(self, stack: str) -> StackState:
+        state = self.look_up(stack)
+        if not state.signed and not self._local_state.last_submission(stack).counter:
             self.connection.call(calls.LIST_TASKS, Query(stack))  # Its error names the likely stack.
-        return basis
+        return state
 
-    def look_up_current(self, stack: str) -> Basis:
+    def look_up_current(self, stack: str) -> StackState:
         """For a change that keeps the rest of the stack, and so would undo a version that it had not seen."""
-        basis, noted = self.look_up_known(stack), self._notebook.about(stack).counter
-        if basis.request.counter < noted:
+        state, noted = self.look_up_known(stack), self._local_state.last_submission(stack).counter
+        if state.request.counter < noted:
             raise UnreachableError(
-                f"{basis.node} has not heard of your version {noted} of {stack}; "
+                f"{state.node} has not heard of your version {noted} of {stack}; "
                 "try later, or deploy the file again"
             )
-        if basis.request.deleted:
+        if state.request.deleted:
             raise NotFoundError(f"the stack {stack!r} has been removed")
-        return basis
+        return state
 
-    def check_deletions(self, basis: Basis) -> None:
+    def check_deletions(self, state: StackState) -> None:
         """A node that is behind must not lead a user to delete data, or to undo a deletion, unawares."""
-        seen, stack = basis.request, basis.request.stack.name
-        note, path = self._notebook.about(stack), self._notebook.path_of(stack)
+        seen, stack = state.request, state.request.stack.name
+        note, path = self._local_state.last_submission(stack), self._local_state.path_of(stack)
         is_behind = (seen.counter, seen.purge) < (note.counter, note.purge)
         if is_behind and seen.purge != note.purge and seen.home == note.home:
             raise UnreachableError(
-                f"{basis.node} does not have your version {note.counter} of {stack}, and the two differ by "
+                f"{state.node} does not have your version {note.counter} of {stack}, and the two differ by "
                 "an `rm --volumes`; try later" + f", or delete {path} to build on what it has" * bool(path)
             )
 
@@ -159,7 +159,13 @@ class Author:
             raise SupersededError(f"someone changed {what} at the same time, and won; look, and try again")
 
     def revise(
-        self, basis: Basis, request: Request, why: str, *, anyway: bool = False, steps: Sequence[Binding] = ()
+        self,
+        state: StackState,
+        request: Request,
+        why: str,
+        *,
+        anyway: bool = False,
+        steps: Sequence[Binding] = (),
     ) -> Receipt:
         """Submits `request` as the next version.
 
@@ -167,61 +173,63 @@ class Author:
         `steps` of bindings go along.
         """
         stack = request.stack.name
-        if basis.request.protocol > PROTOCOL and not request.deleted:
+        if state.request.protocol > PROTOCOL and not request.deleted:
             raise InputError(f"{stack} was deployed with a later release of fogorch; upgrade this one")
-        note = self._notebook.about(stack)
+        note = self._local_state.last_submission(stack)
         if why == PURGE:
-            moves = (binding.moves for binding in basis.bindings)
+            moves = (binding.moves for binding in state.bindings)
             request = replace(request, purge=next_purge([request.purge, note.purge, *moves]))
         else:
-            self.check_deletions(basis)
-        is_in_effect = all(update.course is Course.FORWARD for update in basis.updates)
+            self.check_deletions(state)
+        is_in_effect = all(update.course is Course.FORWARD for update in state.updates)
         latest = max(note.counter, note.sent)  # A version whose answer was lost must not outrank this one.
-        is_same = request == basis.request and request.counter >= latest and is_in_effect
-        if basis.signed and is_same and not anyway and not steps:
-            return self.confirm(basis, [basis.signed], changed=False)
-        request = self._with_binder(request, basis, note)
+        is_same = request == state.request and request.counter >= latest and is_in_effect
+        if state.signed and is_same and not anyway and not steps:
+            return self.confirm(state, [state.signed], changed=False)
+        request = self._with_binder(request, state, note)
         request = replace(
             request, home_record=request.home_record or self.sign(HomeRecord(stack, request.home))
         )
-        parent = basis.signed.digest if basis.signed else 0
+        parent = state.signed.digest if state.signed else 0
         counter = max(request.counter, latest) + 1
         request = replace(
             request,
             counter=counter,
             last_deploy=counter if why == DEPLOY else request.last_deploy,
             parent=parent,
-            earlier=tuple(drafts.earlier_specs(request.stack, basis.request, basis.updates, basis.broken)),
+            earlier=tuple(
+                request_edits.earlier_specs(request.stack, state.request, state.updates, state.broken)
+            ),
             note=why,
             made_at=self.connection.wall(),
         ).stamped()
-        if request.protocol > basis.protocol:  # That node would not know to refuse it.
-            raise too_old([basis.node])
+        if request.protocol > state.protocol:  # That node would not know to refuse it.
+            raise too_old([state.node])
         signed = self.sign(request)
         if len(signed.payload) > MAX_REQUEST_BYTES:
             size, limit = format_size(len(signed.payload)), format_size(MAX_REQUEST_BYTES)
             raise InputError(f"{stack} takes {size}, and the limit is {limit}; split it into several stacks")
-        self._notebook.note_stack(stack, replace(note, mandate=request.mandate, sent=request.counter))
-        records = [signed, self.sign(basis.past_version)] if basis.signed else [signed]
+        self._local_state.save_submission(stack, replace(note, mandate=request.mandate, sent=request.counter))
+        records = [signed, self.sign(state.past_version)] if state.signed else [signed]
         records += map(self.sign, steps)
-        receipt = self.confirm(replace(basis, request=request, signed=signed), records, changed=True)
-        self._notebook.note_stack(
-            stack, Note(request.counter, request.mandate, 0, request.home, request.purge)
+        receipt = self.confirm(replace(state, request=request, signed=signed), records, changed=True)
+        self._local_state.save_submission(
+            stack, Submission(request.counter, request.mandate, 0, request.home, request.purge)
         )
         return receipt
 
-    def confirm(self, basis: Basis, records: Sequence[Signed], *, changed: bool) -> Receipt:
-        assert basis.signed
-        stack, stored = basis.request.stack.name, self.submit(records)
+    def confirm(self, state: StackState, records: Sequence[Signed], *, changed: bool) -> Receipt:
+        assert state.signed
+        stack, stored = state.request.stack.name, self.submit(records)
         if stored.superseded:
             raise SupersededError(
                 f"someone changed {stack} at the same time, and that change won; look, and try again"
             )
-        warnings = basis.warnings + (
+        warnings = state.warnings + (
             "only one node holds this change so far: it is lost if that node's disk is",
         ) * (stored.copies == 1)
         return Receipt(
-            stack, basis.request.counter, digest_text(basis.signed.digest), changed, stored.copies, warnings
+            stack, state.request.counter, digest_text(state.signed.digest), changed, stored.copies, warnings
         )
 
     def sign(self, record: object) -> Signed:
@@ -230,12 +238,12 @@ class Author:
     def submit(self, records: Sequence[Signed]) -> Stored:
         return self.connection.call(calls.SUBMIT, News(tuple(records)))
 
-    def _with_binder(self, request: Request, basis: Basis, note: Note) -> Request:
+    def _with_binder(self, request: Request, state: StackState, note: Submission) -> Request:
         """A stack gets its binder when it first has data to bind, and keeps it until that is deleted."""
         known = [(self.trust.verify(Mandate, s).record, s) for s in (request.mandate, note.mandate) if s]
         known = [(mandate, signed) for mandate, signed in known if mandate.moves == request.purge]
         if not known and any(group.claims for group in request.stack.groups):
-            mandate = Mandate(request.stack.name, basis.node, request.purge)
+            mandate = Mandate(request.stack.name, state.node, request.purge)
             known = [(mandate, self.sign(mandate))]
         return replace(
             request, binder=known[0][0].binder if known else "", mandate=known[0][1] if known else None

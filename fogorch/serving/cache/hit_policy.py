@@ -64,7 +64,7 @@ class _Latest:
         self._added += 1
 
 
-class Judge:
+class HitPolicy:
     def __init__(self, agreement: float, rng: random.Random) -> None:
         self._allowed = 1 - agreement
         self._rng = rng

@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram
 
 from fogorch.errors import FogorchError, UnreachableError
 from fogorch.serving.models.base import Answer, Model, Parameters, Spec, Tensors, are_scores, probabilities
-from fogorch.serving.pictures import Lens
+from fogorch.serving.pictures import Preprocessor
 
 _TOP = 5
 _MOST_NUMBERS_WITH_LABELS = 32
@@ -23,7 +23,7 @@ Item = Callable[[], Image.Image | Tensors]
 log = logging.getLogger(__name__)
 
 
-class Station:
+class ModelRunner:
     def __init__(self, name: str) -> None:
         self.name = name
         self.metrics = CollectorRegistry()
@@ -101,5 +101,5 @@ class Station:
     def _unpack(self, item: Item, model: Model) -> tuple[Tensors, bool]:
         with self._unpacking:
             if isinstance(given := item(), Image.Image):
-                return Lens.of(model.signature).inputs(given), True
+                return Preprocessor.of(model.signature).inputs(given), True
             return given, False

@@ -10,7 +10,7 @@ import platformdirs
 from cryptography import x509
 
 from fogorch.client.connection import GrpcConnection
-from fogorch.client.notebook import Notebook
+from fogorch.client.local_state import LocalState
 from fogorch.errors import (
     FogorchError,
     InputError,
@@ -29,15 +29,15 @@ from fogorch.spec.addresses import Address
 
 def connect(
     given: str | os.PathLike[str] | None, via: str | None
-) -> tuple[GrpcConnection, Credentials, Notebook]:
+) -> tuple[GrpcConnection, Credentials, LocalState]:
     path = _config_path(given)
     config = Config.read(path)
     trust = Trust(config.credentials.authority)
-    notebook = Notebook(platformdirs.user_state_path("fogorch") / trust.cluster)
+    local_state = LocalState(platformdirs.user_state_path("fogorch") / trust.cluster)
     nodes = (str(Address.parse(via)),) if via else config.nodes
 
     def dial(credentials: Credentials) -> GrpcConnection:
-        return GrpcConnection(credentials, nodes, notebook, exclusive=bool(via))
+        return GrpcConnection(credentials, nodes, local_state, exclusive=bool(via))
 
     credentials, join_endpoints, identity = (
         config.credentials,
@@ -62,7 +62,7 @@ def connect(
     if credentials != config.credentials:
         with suppress(StoreError):  # A file that cannot be written is renewed at each use.
             replace(config, credentials=credentials, join_endpoints=join_endpoints).write(path.resolve())
-    return dial(credentials), credentials, notebook
+    return dial(credentials), credentials, local_state
 
 
 def change_key(given: str | os.PathLike[str] | None) -> None:
@@ -74,7 +74,7 @@ def change_key(given: str | os.PathLike[str] | None) -> None:
             return  # An earlier try was cut short only after its last step.
         renewal = trust.sign(Renewal(new_key=to_point(key.public_key())), old)
         try:
-            with closing(GrpcConnection(old, config.nodes, Notebook())) as connection:
+            with closing(GrpcConnection(old, config.nodes, LocalState())) as connection:
                 welcome = connection.call(calls.CERTIFY, renewal)
         except (RevokedError, UnreachableError):  # The key may have expired, or an earlier try have ended it.
             welcome = joining.knock(

@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fogorch.client.author import Author
 from fogorch.client.blob_uploader import BlobUploader
+from fogorch.client.record_client import RecordClient
 from fogorch.errors import FogorchError, InputError, NotFoundError, ProtocolError, UnreachableError
 from fogorch.records.backups import Backup, BackupOrder, Page, SavedBlob, check_passphrase, check_target
 from fogorch.records.bindings import Binding, Stage
@@ -32,7 +32,7 @@ class BackupReport:
     gaps: tuple[str, ...]
 
 
-def back_up(author: Author, path: Path, passphrase: str) -> BackupReport:
+def back_up(author: RecordClient, path: Path, passphrase: str) -> BackupReport:
     check_passphrase(passphrase)
     is_replacing = check_target(path)
     connection = author.connection
@@ -70,7 +70,7 @@ def back_up(author: Author, path: Path, passphrase: str) -> BackupReport:
     )
 
 
-def restore(author: Author, path: Path, passphrase: str) -> BackupReport:
+def restore(author: RecordClient, path: Path, passphrase: str) -> BackupReport:
     """Blobs go first, as in a deploy."""
     backup, keepers, gaps = Backup.read(path, passphrase), BlobUploader(author), []
     if backup.certificate != to_der(author.credentials.authority):
@@ -97,7 +97,7 @@ def restore(author: Author, path: Path, passphrase: str) -> BackupReport:
     return BackupReport(str(path), backup.made_at, done, stacks, blobs, tuple(dict.fromkeys(gaps)))
 
 
-def _with_vouchers(author: Author, page: Page) -> Page:
+def _with_vouchers(author: RecordClient, page: Page) -> Page:
     """A removed node's word that it holds data is void, and the stack would start afresh without it.
 
     So the administrator says the same, in a step that the node's own outranks wherever that is still valid.
@@ -108,7 +108,7 @@ def _with_vouchers(author: Author, page: Page) -> Page:
     return replace(page, records=(*page.records, *map(author.sign, vouchers)))
 
 
-def pages(author: Author, zone: str) -> Iterator[Page]:
+def pages(author: RecordClient, zone: str) -> Iterator[Page]:
     after = ""
     while True:
         page = author.connection.call(calls.DUMP, Page(zone, after))
@@ -118,7 +118,7 @@ def pages(author: Author, zone: str) -> Iterator[Page]:
         after = page.after
 
 
-def _requests(author: Author, pages: list[Page]) -> dict[str, Request]:
+def _requests(author: RecordClient, pages: list[Page]) -> dict[str, Request]:
     """The newest of each stack that has not been removed."""
     found = (author.verified(Request, s) for page in pages for s in page.records if s.is_a(Request))
     newest = {entry.record.stack.name: entry.record for entry in sorted(found, key=lambda entry: entry.order)}
@@ -126,7 +126,7 @@ def _requests(author: Author, pages: list[Page]) -> dict[str, Request]:
 
 
 def _retrieve(
-    author: Author, order: Signed, request: Request, name: str, audience: Audience
+    author: RecordClient, order: Signed, request: Request, name: str, audience: Audience
 ) -> SavedBlob | None:
     for zone in dict.fromkeys([*request.blob_zones, request.home]):
         with suppress(NotFoundError, UnreachableError, ProtocolError):

@@ -3,7 +3,7 @@
 import pytest
 
 from fogorch.client import InputError
-from fogorch.dashboard.pasted import read_pasted, with_radars
+from fogorch.dashboard.compose_form import read_form, with_radars
 
 WEB = "services:\n  web:\n    image: app\n"
 
@@ -34,7 +34,7 @@ def test_what_would_read_this_machine_is_refused_with_its_line(tmp_path, monkeyp
     monkeypatch.setenv("PRIVATE", "private")
     (file := tmp_path / "private").write_text("{}")
     with pytest.raises(InputError) as caught:
-        read_pasted(WEB + more.replace("PATH", str(file)), "shop")
+        read_form(WEB + more.replace("PATH", str(file)), "shop")
     assert str(caught.value).startswith(cause)
 
 
@@ -42,7 +42,7 @@ def test_variables_come_from_neither_the_environment_nor_the_folder(tmp_path, mo
     monkeypatch.setenv("PRIVATE", "private")
     monkeypatch.chdir(tmp_path)
     (tmp_path / ".env").write_text("NEAR=private")
-    compose = read_pasted(WEB + "    environment: ['A=${PRIVATE}', 'B=${NEAR:-usual}', PRIVATE]", "shop")
+    compose = read_form(WEB + "    environment: ['A=${PRIVATE}', 'B=${NEAR:-usual}', PRIVATE]", "shop")
     assert compose.stack.services["web"].environment == {"A": "", "B": "usual"}
     assert compose.warnings == ("line 4: the variable PRIVATE is not set, so it is read as empty",)
 
@@ -55,7 +55,7 @@ def test_what_needs_no_file_here_is_allowed():
   twin: {{extends: web}}
 volumes: {{data: }}
 configs: {{motd: {{content: hello}}}}"""
-    compose = read_pasted(text, "")
+    compose = read_form(text, "")
     assert (compose.stack.name, sorted(compose.stack.services)) == ("shop", ["twin", "web"])
     assert list(compose.blobs.values()) == [b"hello"]
 
@@ -66,7 +66,7 @@ configs: {{motd: {{content: hello}}}}"""
 )
 def test_a_bad_name_or_text_is_named(text, name, cause):
     with pytest.raises(InputError, match=cause):
-        read_pasted(text, name)
+        read_form(text, name)
 
 
 @pytest.mark.parametrize(
@@ -82,4 +82,4 @@ def test_a_bad_name_or_text_is_named(text, name, cause):
 )
 def test_a_bad_chart_is_named(radars, cause):
     with pytest.raises(InputError, match=cause):
-        with_radars(read_pasted(WEB, "shop"), radars)
+        with_radars(read_form(WEB, "shop"), radars)

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from fogorch.client.author import Author
 from fogorch.client.connection import Connection
 from fogorch.client.nodes import find_node
+from fogorch.client.record_client import RecordClient
 from fogorch.errors import InputError, NotFoundError, NotRunningError
 from fogorch.records.taints import CORDON, Effect, Taint, TaintOrder, order_key
 from fogorch.rpc import calls
@@ -15,7 +15,7 @@ from fogorch.spec.names import suggestion
 _SETTLE_S = 1.0
 
 
-def order(author: Author, node: str, taint: Taint, *, lifted: bool) -> None:
+def order(author: RecordClient, node: str, taint: Taint, *, lifted: bool) -> None:
     info = find_node(author.connection, node)
     last = author.find(TaintOrder, order_key(node, taint.name), info.zone)
     if lifted and (not last or last.lifted):
@@ -53,7 +53,7 @@ def await_drained(connection: Connection, node: str, timeout_s: float) -> tuple[
         connection.sleep(_SETTLE_S)
 
 
-def lift(author: Author, node: NodeInfo, name: str) -> None:
+def lift(author: RecordClient, node: NodeInfo, name: str) -> None:
     """If an operator has set it. The node need not be a member any more."""
     last = author.find(TaintOrder, order_key(node.name, name), node.zone)
     if last and not last.lifted:

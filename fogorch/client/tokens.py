@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Mapping
 
-from fogorch.client.author import Author
+from fogorch.client.record_client import RecordClient
 from fogorch.errors import InputError, UnreachableError
 from fogorch.records.invitations import Invitation, invitation_id
 from fogorch.records.members import Liveness
@@ -17,7 +17,7 @@ from fogorch.spec.names import check_name
 _LONGEST_S = 10 * 365 * 86400
 
 
-def invite(author: Author, role: Role, valid_s: float, zone: str, labels: Mapping[str, str]) -> str:
+def invite(author: RecordClient, role: Role, valid_s: float, zone: str, labels: Mapping[str, str]) -> str:
     if not 0 < valid_s <= _LONGEST_S:
         raise InputError("a token must be valid for some time, and for ten years at most")
     check_labels(labels)
@@ -34,7 +34,7 @@ def invite(author: Author, role: Role, valid_s: float, zone: str, labels: Mappin
     return Token(join_endpoints, to_der(author.credentials.authority), secret).to_text()
 
 
-def withdraw(author: Author, text: str) -> None:
+def withdraw(author: RecordClient, text: str) -> None:
     token = Token.from_text(text)
     if token.authority != to_der(author.credentials.authority):
         raise InputError("that token belongs to another cluster")

@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from fogorch.client.author import Author
 from fogorch.client.blob_uploader import BlobUploader
+from fogorch.client.record_client import RecordClient
 from fogorch.errors import FogorchError
 from fogorch.records.blobs import (
     Audience,
@@ -33,7 +33,7 @@ class _Question(NamedTuple):
 class Shipment:
     """For one deploy."""
 
-    def __init__(self, author: Author, current: Request) -> None:
+    def __init__(self, author: RecordClient, current: Request) -> None:
         self.warnings: list[str] = []
         self.declared: dict[str, tuple[str, ...]] = {}
         """The volumes of each image, where a node could find that out."""

@@ -20,7 +20,7 @@ FORMAT = 1
 
 
 @dataclass(frozen=True, slots=True)
-class Note:
+class Submission:
     """`counter` was acknowledged, with `home` and `purge`.
 
     `mandate` and the version `sent` may be in force without that.
@@ -33,12 +33,12 @@ class Note:
     purge: int = 0
 
 
-class Notebook:
+class LocalState:
     """Without a folder, it lasts as long as the object."""
 
     def __init__(self, folder: Path | None = None) -> None:
         self.nodes: Sequence[str] = ()
-        self._notes: dict[str, Note] = {}
+        self._notes: dict[str, Submission] = {}
         self._folder = folder
         if folder:
             with contextlib.suppress(FogorchError), files.reading(folder / "nodes.toml", FORMAT) as content:
@@ -47,23 +47,23 @@ class Notebook:
     def path_of(self, stack: str) -> Path | None:
         return self._folder / f"stack.{stack}.toml" if self._folder else None
 
-    def about(self, stack: str) -> Note:
-        notes = [self._notes.get(stack, Note())]
+    def last_submission(self, stack: str) -> Submission:
+        notes = [self._notes.get(stack, Submission())]
         if path := self.path_of(stack):
             with contextlib.suppress(FogorchError), files.reading(path, FORMAT) as content:
                 mandate = base64.b64decode(content["mandate"])
                 signed = wire.decode(Signed, mandate) if mandate else None
                 counter, sent, purge = (int(content[key]) for key in ("counter", "sent", "purge"))
-                notes.append(Note(counter, signed, sent, str(content["home"]), purge))
+                notes.append(Submission(counter, signed, sent, str(content["home"]), purge))
         return max(notes, key=lambda note: (max(note.counter, note.sent), note.counter))
 
-    def note_stack(self, stack: str, note: Note) -> None:
+    def save_submission(self, stack: str, note: Submission) -> None:
         self._notes[stack] = note
         mandate = base64.b64encode(wire.encode(note.mandate)).decode() if note.mandate else ""
         content = {"counter": note.counter, "sent": note.sent, "home": note.home, "purge": note.purge}
         self._save(self.path_of(stack), content | {"mandate": mandate})
 
-    def note_nodes(self, nodes: Sequence[str]) -> None:
+    def save_nodes(self, nodes: Sequence[str]) -> None:
         if tuple(nodes) != tuple(self.nodes):
             self.nodes = nodes
             self._save(self._folder and self._folder / "nodes.toml", {"nodes": nodes})

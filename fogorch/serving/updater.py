@@ -8,26 +8,30 @@ import numpy as np
 
 from fogorch.client import Client, ModelVersion
 from fogorch.errors import FogorchError, InputError
+from fogorch.serving.loader import ModelLoader, sample_for
 from fogorch.serving.models.base import Model, ModelError, Tensors
-from fogorch.serving.models.remote import Cloud, RemoteModel
-from fogorch.serving.recipe import Recipe, sample_for
-from fogorch.serving.station import Station
-from fogorch.serving.store import Store, Stored
+from fogorch.serving.models.remote import InferenceClient, RemoteModel
+from fogorch.serving.runner import ModelRunner
+from fogorch.serving.store import ModelStore, Stored
 
 RETRY_S = 2.0
 
 
-class Updates:
+class ModelUpdater:
     """`wrap` is given each model before it is used."""
 
     def __init__(
-        self, station: Station, store: Store, connect: Callable[[], Client], wrap: Callable[[Model], Model]
+        self,
+        runner: ModelRunner,
+        store: ModelStore,
+        connect: Callable[[], Client],
+        wrap: Callable[[Model], Model],
     ) -> None:
-        self._station = station
+        self._runner = runner
         self._store = store
         self._connect = connect
         self._wrap = wrap
-        self._recipe: Recipe
+        self._loader: ModelLoader
         self._first_name = self._cluster = ""
         self._ended = threading.Event()
         self._turn = threading.RLock()
@@ -36,67 +40,67 @@ class Updates:
         self._has_heard = False
         """The registry's first answer may take other inputs than the stored version, as after a new start."""
 
-    def start(self, recipe: Recipe) -> None:
+    def start(self, loader: ModelLoader) -> None:
         """What is wrong with a file or a class is raised. What comes from elsewhere is waited for."""
-        self._recipe, self._first_name, _ = recipe, recipe.name, recipe.content
-        if recipe.is_remote:
+        self._loader, self._first_name, _ = loader, loader.name, loader.content
+        if loader.is_remote:
             return self._keep(self._mirror)
-        if not recipe.reference:
-            return self._station.use(self._wrap(recipe.build()))
+        if not loader.reference:
+            return self._runner.use(self._wrap(loader.build()))
         with self._connect() as client:
             self._cluster = client.cluster
-        if stored := self._store.recall(self._cluster, recipe.reference):
-            self._offer(recipe, stored)
+        if stored := self._store.recall(self._cluster, loader.reference):
+            self._offer(loader, stored)
         return self._keep(self._follow)
 
     def switch(self, reference: str) -> None:
         """To another model of the registry. It may take other inputs, since someone has asked for it."""
-        old = self._recipe
+        old = self._loader
         if old.is_code and not old.weights:
             raise InputError("this server runs a Python class with no --weights, so it has no model to set")
-        recipe = replace(old, weights=reference) if old.weights else replace(old, source=reference)
-        if recipe.reference != reference:
+        loader = replace(old, weights=reference) if old.weights else replace(old, source=reference)
+        if loader.reference != reference:
             raise InputError(f"{reference[:80]!r} is no name of a model in the registry")
         name, _, which = reference.partition(":")
         with self._connect() as client:
             self._cluster = client.cluster
             stored = self._store.fetch(client.registry, name, client.registry.show(name).version(which))
         with self._turn:
-            self._adopt(recipe, stored, None)
+            self._adopt(loader, stored, None)
             self.close()
-            self._recipe, self._ended = recipe, threading.Event()
+            self._loader, self._ended = loader, threading.Event()
             self._keep(self._follow)
 
     def close(self) -> None:
         self._ended.set()
 
-    def _keep(self, work: Callable[[Recipe, threading.Event], None]) -> None:
-        def again_and_again(recipe: Recipe, ended: threading.Event) -> None:
+    def _keep(self, work: Callable[[ModelLoader, threading.Event], None]) -> None:
+        def again_and_again(loader: ModelLoader, ended: threading.Event) -> None:
             while not ended.is_set():
                 try:
-                    work(recipe, ended)
+                    work(loader, ended)
                     return
                 except Exception as error:  # noqa: BLE001 - Updates go on, whatever one has raised.
-                    self._station.complain(str(error))
+                    self._runner.complain(str(error))
                     ended.wait(RETRY_S)
 
-        threading.Thread(target=again_and_again, args=(self._recipe, self._ended), daemon=True).start()
+        threading.Thread(target=again_and_again, args=(self._loader, self._ended), daemon=True).start()
 
-    def _mirror(self, recipe: Recipe, ended: threading.Event) -> None:
-        cloud, known = Cloud(recipe.source), None
+    def _mirror(self, loader: ModelLoader, ended: threading.Event) -> None:
+        cloud, known = InferenceClient(loader.source), None
         while not ended.is_set():
             try:
-                model = recipe.detailed(RemoteModel(cloud))
+                model = loader.detailed(RemoteModel(cloud))
                 if known != (model.version, model.signature):
-                    self._station.use(self._wrap(model))
+                    self._runner.use(self._wrap(model))
                     known = (model.version, model.signature)
-                self._station.complain("")
+                self._runner.complain("")
             except FogorchError as error:
-                self._station.complain(str(error))
+                self._runner.complain(str(error))
             ended.wait(RETRY_S)
 
-    def _follow(self, recipe: Recipe, ended: threading.Event) -> None:
-        name, _, which = recipe.reference.partition(":")
+    def _follow(self, loader: ModelLoader, ended: threading.Event) -> None:
+        name, _, which = loader.reference.partition(":")
         with self._connect() as client:
             registry = client.registry
 
@@ -105,9 +109,9 @@ class Updates:
                     stored = self._store.fetch(registry, name, version)
                     with self._turn:
                         if not ended.is_set():
-                            self._offer(recipe, stored)
+                            self._offer(loader, stored)
                 self._has_heard = True
-                self._station.complain("")
+                self._runner.complain("")
 
             if which:
                 return consider(registry.show(name).version(which))
@@ -115,25 +119,25 @@ class Updates:
                 consider(version)
         return None
 
-    def _offer(self, recipe: Recipe, stored: Stored) -> None:
+    def _offer(self, loader: ModelLoader, stored: Stored) -> None:
         try:
-            self._adopt(recipe, stored, self._station.model if self._station.is_ready else None)
+            self._adopt(loader, stored, self._runner.model if self._runner.is_ready else None)
         except (InputError, ModelError) as error:
             self._tried = stored.payload.sha512
-            self._station.refuse(f"version {stored.number} of {recipe.name} is not used: {error}")
+            self._runner.refuse(f"version {stored.number} of {loader.name} is not used: {error}")
             self._store.discard(stored)
 
-    def _adopt(self, recipe: Recipe, stored: Stored, old: Model | None) -> None:
+    def _adopt(self, loader: ModelLoader, stored: Stored, old: Model | None) -> None:
         # Versions of two models must differ too, since a cache elsewhere is emptied by them.
-        prefix = f"{recipe.name}:" * (recipe.name != self._first_name)
-        new = recipe.build(stored.payload.data, f"{prefix}{stored.number}")
+        prefix = f"{loader.name}:" * (loader.name != self._first_name)
+        new = loader.build(stored.payload.data, f"{prefix}{stored.number}")
         if old:
             if self._has_heard:
                 new.signature.check_succeeds(old.signature)
             _check_runs(new, old, sample_for((old if self._has_heard else new).signature))
-        self._station.use(self._wrap(new))
+        self._runner.use(self._wrap(new))
         self._tried = stored.payload.sha512
-        self._store.remember(self._cluster, recipe.reference, stored)
+        self._store.remember(self._cluster, loader.reference, stored)
 
 
 def _check_runs(new: Model, old: Model, sample: Tensors) -> None:
