@@ -12,5 +12,5 @@ class Hollow(SimEngine):
 
 
 if __name__ == "__main__":
-    daemon._runtime = lambda *_: Hollow(Random(0))
+    daemon.open_runtime = lambda *_: Hollow(Random(0))
     main()

@@ -22,6 +22,7 @@ from fogorch.codec import wire
 from fogorch.compose import read_compose
 from fogorch.records.requests import Request, request_key
 from fogorch.security.signing import Signed
+from node_agent.store.records import RECORDS
 from tests.support.fleet import IDLE
 from tests.support.hosts import IMAGE
 
@@ -89,8 +90,8 @@ def version_on(folder: Path, stack: str) -> int:
             with suppress(FileNotFoundError):
                 shutil.copy(folder / name, scratch)
         with closing(sqlite3.connect(Path(scratch, "state.sqlite"))) as db:
-            query = "SELECT value FROM records WHERE kind = 'record store' AND key = ?"
-            for (value,) in db.execute(query, [request_key(stack)]):
+            query = "SELECT value FROM records WHERE kind = ? AND key = ?"
+            for (value,) in db.execute(query, [RECORDS.name, request_key(stack)]):
                 return wire.decode(Request, wire.decode(Signed, value).payload).counter
     return 0
 
