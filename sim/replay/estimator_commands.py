@@ -103,7 +103,8 @@ def packing(
     capacity, share, traces = _host(cpus, memory), risk_of(risk), _read(folder, decimal)
     trial = Packing(traces, hosts, capacity, orders)
     if left_out := len(traces) - len(trial.traces):
-        warn([f"{left_out} workloads are left out, as larger than a host or shorter than two days"])
+        subject = "1 workload is" if left_out == 1 else f"{left_out} workloads are"
+        warn([f"{subject} left out, as larger than a host or shorter than two days"])
     weights = _weights(train, model, decimal)
     factor, overcommit = trial.overcommit()
     results = {
