@@ -23,7 +23,7 @@ LABEL = "bench"
 COMMAND = ["sh", "-c", "trap 'exit 0' TERM; sleep 100000 & wait"]
 
 
-class Floor:
+class BareDocker:
     """One create and one start for each container, all at once."""
 
     def __init__(self, site: hosts.Lan) -> None:

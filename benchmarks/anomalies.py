@@ -20,7 +20,7 @@ from node_agent.detect.anomalies.detector import (
     rows_in,
 )
 from node_agent.detect.anomalies.paper import PaperDetector
-from sim.replay.anomalies import Tally, replay
+from sim.replay.anomalies import AlarmCounts, replay
 from sim.replay.table import read_columns
 
 SETS = {  # The folder, the metrics and the step.
@@ -69,7 +69,7 @@ def load(name, path):
 def judge(name, path, detector):
     rows, labels = load(name, path)
     step_s, judged = SETS[name][2], ~np.isnan(labels)
-    return Tally.of(replay(detector(step_s), rows)[1][judged], labels[judged] == 1, step_s)
+    return AlarmCounts.of(replay(detector(step_s), rows)[1][judged], labels[judged] == 1, step_s)
 
 
 def main() -> None:
@@ -91,13 +91,13 @@ def main() -> None:
                 )
             for detector in (DefaultDetector, PaperDetector, ThreeSigma):
                 runs = [pool.submit(judge, name, path, detector) for path in paths]
-                tally = sum((run.result() for run in runs), Tally())
-                result = figures.setdefault(name, {"machines": len(paths), "events": tally.events})[
+                counts = sum((run.result() for run in runs), AlarmCounts())
+                result = figures.setdefault(name, {"machines": len(paths), "events": counts.events})[
                     detector.name
                 ] = {
-                    "recall": round(tally.recall, 3),
-                    "false_alarms_per_day": round(tally.false_alarms_per_day, 2),
-                    "share_in_alarm": round(tally.share_in_alarm, 4),
+                    "recall": round(counts.recall, 3),
+                    "false_alarms_per_day": round(counts.false_alarms_per_day, 2),
+                    "share_in_alarm": round(counts.share_in_alarm, 4),
                 }
                 print(name, detector.name, result, flush=True)
     print(json.dumps(figures))

@@ -42,7 +42,7 @@ def zone(folder: Path, size: int) -> Iterator[list[str]]:
             own = ["--data-dir", folder / f"n{number}", "--name", f"n{number}", "--listen", addresses[number]]
             share = ["--cpus", "64", "--memory", "256G", "--taint-at", "100"]
             log = agents.enter_context((folder / f"n{number}.log").open("w"))
-            argv = [sys.executable, "-m", "benchmarks._hollow", "agent", *own, *share, *flags]
+            argv = [sys.executable, "-m", "benchmarks._stub_agent", "agent", *own, *share, *flags]
             agents.callback(agents.enter_context(subprocess.Popen(argv, stderr=log)).kill)
 
         start(0, "--init")

@@ -18,8 +18,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from random import Random
 
-from benchmarks.chaos_checks import Bystanders, found_on, judge
-from benchmarks.chaos_users import Order
+from benchmarks.chaos_checks import ForeignResources, found_on, judge
+from benchmarks.chaos_users import UserRequest
 from fogorch.security.config import Config
 from fogorch.security.signing import Trust
 from tests.support import hosts
@@ -37,16 +37,16 @@ Fault = Callable[[Random], contextlib.AbstractContextManager[object]]
 class Faults:
     """Each fault lasts as long as its context, and yields whom it hit."""
 
-    def __init__(self, cluster: Fleet, bystanders: dict[str, Bystanders]) -> None:
+    def __init__(self, cluster: Fleet, foreign: dict[str, ForeignResources]) -> None:
         self.counts: Counter[str] = Counter()
         self.exits: list[str] = []
         """Of agents that ended by themselves."""
         self.repairs = 0
         """How often an engine started only without its stored networks."""
         self._cluster = cluster
-        self._bystanders = bystanders
+        self._foreign = foreign
 
-    def inflict(self, seconds: float, seed: int) -> None:
+    def inject(self, seconds: float, seed: int) -> None:
         lanes: list[list[Fault]] = [
             [self.killed_agent],
             [self.killed_engine, self.full_disk],
@@ -85,7 +85,7 @@ class Faults:
     @contextlib.contextmanager
     def killed_engine(self, rng: Random) -> Iterator[object]:
         host = rng.choice(self._cluster.hosts)
-        self._bystanders[host.name].check()
+        self._foreign[host.name].check()
         host.kill_engine()
         yield host.name
         try:
@@ -101,8 +101,8 @@ class Faults:
                 host.run(["ip", "link", "delete", name], check=True)  # Or their subnets would stay taken.
             time.sleep(5)  # For its containerd to end.
             host.start_engine(_PATIENCE_S)
-            self._bystanders[host.name].remake_network()
-        self._bystanders[host.name].restart()
+            self._foreign[host.name].remake_network()
+        self._foreign[host.name].restart()
 
     @contextlib.contextmanager
     def full_disk(self, rng: Random) -> Iterator[object]:
@@ -140,30 +140,30 @@ class Faults:
 
 
 @contextlib.contextmanager
-def users(cluster: Fleet, seconds: float, seed: int) -> Iterator[list[Order]]:
+def users(cluster: Fleet, seconds: float, seed: int) -> Iterator[list[UserRequest]]:
     """Afterwards the list has their requests."""
     nodes = [f"{host.ip}:7400={host.home / 'agent'}" for host in cluster.hosts]
-    orders: list[Order] = []
+    requests: list[UserRequest] = []
     processes = {}
     for user in _USERS:
         argv = [sys.executable, "-m", "benchmarks.chaos_users", user, str(seed), str(seconds), *nodes]
         env = cluster.env | {"XDG_STATE_HOME": str(cluster.site.home / user)}
-        diary = cluster.site.home / f"{user}.log"
-        with diary.open("w") as output:
-            processes[diary] = cluster.site.popen(argv, env=env, stdout=output)
-    yield orders
-    for diary, process in processes.items():
+        log_file = cluster.site.home / f"{user}.log"
+        with log_file.open("w") as output:
+            processes[log_file] = cluster.site.popen(argv, env=env, stdout=output)
+    yield requests
+    for log_file, process in processes.items():
         if process.wait(_PATIENCE_S):
-            raise RuntimeError(f"the user {diary.stem} failed")
-        orders += [Order(**json.loads(line)) for line in diary.read_text().splitlines()]
+            raise RuntimeError(f"the user {log_file.stem} failed")
+        requests += [UserRequest(**json.loads(line)) for line in log_file.read_text().splitlines()]
 
 
-def converge(cluster: Fleet, orders: list[Order]) -> tuple[float | None, int, list[str], list[str]]:
+def converge(cluster: Fleet, requests: list[UserRequest]) -> tuple[float | None, int, list[str], list[str]]:
     """How long it took to become exact and stay so, the containers, what is lost, and what differs."""
     began_at, exact_since = time.monotonic(), None
     while True:
         found = [each for host in cluster.hosts for each in found_on(host)]
-        lost, differences = judge(orders, found, [host.name for host in cluster.hosts])
+        lost, differences = judge(requests, found, [host.name for host in cluster.hosts])
         now = time.monotonic() - began_at
         exact_since = None if differences else exact_since or now
         if now > (exact_since + _STEADY_S if exact_since else _PATIENCE_S):
@@ -174,31 +174,31 @@ def converge(cluster: Fleet, orders: list[Order]) -> tuple[float | None, int, li
 def run(cluster: Fleet, minutes: float, seed: int) -> tuple[dict[str, object], list[str]]:
     """The figures, and the violations."""
     name = Trust(Config.read(cluster.config).credentials.authority).cluster
-    bystanders = {
-        host.name: Bystanders(host, name, f"{_USERS[0]}-{n}") for n, host in enumerate(cluster.hosts)
+    foreign = {
+        host.name: ForeignResources(host, name, f"{_USERS[0]}-{n}") for n, host in enumerate(cluster.hosts)
     }
-    faults = Faults(cluster, bystanders)
-    with users(cluster, 60 * minutes, seed) as orders:
-        faults.inflict(60 * minutes, seed)
-    converged_s, containers, lost, differences = converge(cluster, orders)
+    faults = Faults(cluster, foreign)
+    with users(cluster, 60 * minutes, seed) as requests:
+        faults.inject(60 * minutes, seed)
+    converged_s, containers, lost, differences = converge(cluster, requests)
     for host in cluster.hosts:
-        bystanders[host.name].check()
+        foreign[host.name].check()
         faults.note_exit(host)
-    touched = [what for each in bystanders.values() for what in each.touched.values()]
+    touched = [what for each in foreign.values() for what in each.touched.values()]
     bugs = faults.exits + ["an agent logged a traceback"] * cluster.logs().count("Traceback (most recent")
     figures = {
         "simulated": False,
         "hosts": len(cluster.hosts),
         "minutes": minutes,
         "seed": seed,
-        "stacks": len({order.stack for order in orders}),
-        "acknowledged": sum(order.copies > 0 for order in orders),
-        "acknowledged_with_one_copy": sum(order.copies == 1 for order in orders),
-        "refused": sum(not order.copies for order in orders),
+        "stacks": len({request.stack for request in requests}),
+        "acknowledged": sum(request.copies > 0 for request in requests),
+        "acknowledged_with_one_copy": sum(request.copies == 1 for request in requests),
+        "refused": sum(not request.copies for request in requests),
         "faults": dict(sorted(faults.counts.items())),
         "engines_repaired": faults.repairs,
         "lost": len(lost),
-        "foreign": sum(map(len, bystanders.values())),
+        "foreign": sum(map(len, foreign.values())),
         "foreign_touched": len(touched),
         "agent_failures": len(bugs),
         "containers_at_end": containers,

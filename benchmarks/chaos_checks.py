@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import docker.errors
 
-from benchmarks.chaos_users import LABEL, Order
+from benchmarks.chaos_users import LABEL, UserRequest
 from node_agent.docker.containers import OWNER, REPLICA, REVISION, SERVICE, STACK
 from tests.support.hosts import IMAGE, Host
 
@@ -31,19 +31,21 @@ def found_on(host: Host) -> Iterator[Found]:
         yield Found(host.name, labels[STACK], labels[SERVICE], *numbers, entry["State"])
 
 
-def judge(orders: Sequence[Order], found: Sequence[Found], hosts: Sequence[str]) -> tuple[list[str], ...]:
+def judge(
+    requests: Sequence[UserRequest], found: Sequence[Found], hosts: Sequence[str]
+) -> tuple[list[str], ...]:
     """The acknowledged requests that are lost, and the stacks that are not exactly as asked.
 
     A stack must be as its last acknowledged request says, or as a later one whose answer never came.
     """
-    lost = [f"{order} lacked copies" for order in orders if order.disks < order.copies]
+    lost = [f"{request} lacked copies" for request in requests if request.disks < request.copies]
     differences = []
-    for stack in sorted({each.stack for each in (*orders, *found)}):
-        asked = [Order(stack, 0, {}), *(order for order in orders if order.stack == stack)]
-        last = max((order.serial for order in asked if order.copies), default=0)
-        allowed = [order for order in asked if order.serial >= last]
+    for stack in sorted({each.stack for each in (*requests, *found)}):
+        asked = [UserRequest(stack, 0, {}), *(request for request in requests if request.stack == stack)]
+        last = max((request.serial for request in asked if request.copies), default=0)
+        allowed = [request for request in asked if request.serial >= last]
         own = [each for each in found if each.stack == stack]
-        if not any(_is_as_asked(order, own, hosts) for order in allowed):
+        if not any(_is_as_asked(request, own, hosts) for request in allowed):
             differences.append(f"{stack} has {own}, after {allowed}")
             shows = any(each.serial >= last for each in own)
             if last and not shows:
@@ -51,10 +53,10 @@ def judge(orders: Sequence[Order], found: Sequence[Found], hosts: Sequence[str])
     return lost, differences
 
 
-def _is_as_asked(order: Order, found: Sequence[Found], hosts: Sequence[str]) -> bool:
+def _is_as_asked(request: UserRequest, found: Sequence[Found], hosts: Sequence[str]) -> bool:
     wanted = Counter(
-        (service, place, order.serial, "running")
-        for service, replicas in order.replicas.items()
+        (service, place, request.serial, "running")
+        for service, replicas in request.replicas.items()
         for place in (hosts if service == "probe" else range(replicas))
     )
     return wanted == Counter(
@@ -62,7 +64,7 @@ def _is_as_asked(order: Order, found: Sequence[Found], hosts: Sequence[str]) -> 
     )
 
 
-class Bystanders:
+class ForeignResources:
     """One host's foreign containers, volume and network, which look as much like a stack's as they can."""
 
     def __init__(self, host: Host, cluster: str, stack: str) -> None:

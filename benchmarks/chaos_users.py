@@ -34,7 +34,7 @@ _POLICIES = {"web": "replace", "db": "wait", "solo": "fence"}
 
 
 @dataclass(frozen=True)
-class Order:
+class UserRequest:
     """`replicas` is by service, and empty for a removal. The service `probe` is global."""
 
     stack: str
@@ -62,23 +62,23 @@ class Order:
         return "\n".join(lines)
 
 
-def orders(user: str, rng: Random) -> Iterator[Order]:
+def requests(user: str, rng: Random) -> Iterator[UserRequest]:
     names, serials, kept = (f"{user}-{number}" for number in count()), count(1), []
 
-    def life(stack: str) -> Iterator[Order]:
+    def life(stack: str) -> Iterator[UserRequest]:
         extra = rng.choice(("", "", "db", "db", "solo", "probe"))
         for step in range(rng.randint(1, 4)):
             replicas = {"web": rng.randint(1, 3)} | ({extra: 1} if extra else {})
-            yield Order(stack, next(serials), {} if step == 1 and rng.random() < 0.2 else replicas)
+            yield UserRequest(stack, next(serials), {} if step == 1 and rng.random() < 0.2 else replicas)
         kept.append(stack)
         if len(kept) > _MOST_KEPT:
-            yield Order(kept.pop(rng.randrange(len(kept))), next(serials), {})
+            yield UserRequest(kept.pop(rng.randrange(len(kept))), next(serials), {})
 
     lives = [life(next(names)) for _ in range(_OPEN_STACKS)]
     while True:
         index = rng.randrange(len(lives))
-        if order := next(lives[index], None):
-            yield order
+        if request := next(lives[index], None):
+            yield request
         else:
             lives[index] = life(next(names))
 
@@ -96,30 +96,32 @@ def version_on(folder: Path, stack: str) -> int:
     return 0
 
 
-def submit(order: Order, via: str, folders: list[Path], *, with_volumes: bool) -> Order:
+def submit(request: UserRequest, via: str, folders: list[Path], *, with_volumes: bool) -> UserRequest:
     try:
         with Client.connect(via=via) as client, tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
-            if order.replicas:
-                print(order.compose, file=file, flush=True)
-                receipt = client.deploy(read_compose(file.name, name=order.stack), pin=False)
+            if request.replicas:
+                print(request.compose, file=file, flush=True)
+                receipt = client.deploy(read_compose(file.name, name=request.stack), pin=False)
             else:
-                receipt = client.remove(order.stack, volumes=with_volumes)
+                receipt = client.remove(request.stack, volumes=with_volumes)
     except FogorchError as error:
-        return replace(order, error=str(error))
+        return replace(request, error=str(error))
     disks = sum(
-        any(version_on(folder, order.stack) >= receipt.version for _ in range(2)) for folder in folders
+        any(version_on(folder, request.stack) >= receipt.version for _ in range(2)) for folder in folders
     )
-    return replace(order, copies=receipt.copies, disks=disks, version=receipt.version)
+    return replace(request, copies=receipt.copies, disks=disks, version=receipt.version)
 
 
 def main(user: str, seed: str, seconds: str, *nodes: str) -> None:
     """Each node is `ADDRESS=DATA_FOLDER`."""
     rng, ends_at = Random(f"{user} {seed}"), time.monotonic() + float(seconds)
     folders = {address: Path(folder) for address, folder in (node.split("=") for node in nodes)}
-    for order in orders(user, rng):
+    for request in requests(user, rng):
         if time.monotonic() > ends_at:
             return
-        done = submit(order, rng.choice(list(folders)), [*folders.values()], with_volumes=rng.random() < 0.5)
+        done = submit(
+            request, rng.choice(list(folders)), [*folders.values()], with_volumes=rng.random() < 0.5
+        )
         print(json.dumps(asdict(done)), flush=True)
         time.sleep(rng.uniform(*_PAUSE_S))
 

@@ -21,9 +21,9 @@ from fogorch.client import Client, ComposeFile
 from fogorch.rpc import calls
 from fogorch.spec.stack import Argv
 from node_agent.runtime.interface import ContainerKey
+from sim.run.metrics import MetricsCollector
 from sim.run.outcome import Outcome
 from sim.run.runner import run_plan
-from sim.run.tally import Tally
 from sim.scenario.plan import Deployment, Plan, draw_plan
 from sim.scenario.reader import read_scenario
 from tests.support.fleet import eventually
@@ -62,7 +62,7 @@ def calls_of(port: int) -> Counter[str]:
 def run_real(plan: Plan, cluster: LocalCluster) -> tuple[Outcome, Counter[str]]:
     config, log = cluster.folder / plan.layout.boxes[0].name / "admin.toml", cluster.folder / "starts"
     ports = start_agents(plan, cluster, User(cluster.folder, config))
-    tally, counts = Tally(plan, plan.layout.terrain(plan.scenario)), Counter()
+    metrics, counts = MetricsCollector(plan, plan.layout.site_graph(plan.scenario)), Counter()
     before, crashes = sum(map(calls_of, ports.values()), Counter()), []
 
     def deploy(deployment: Deployment) -> None:
@@ -91,14 +91,14 @@ def run_real(plan: Plan, cluster: LocalCluster) -> tuple[Outcome, Counter[str]]:
     ]
     numbers, hosted = {box.name: n for n, box in enumerate(plan.layout.boxes)}, {}
     for deployment in plan.deployments:
-        tally.arrive(deployment)
+        metrics.arrive(deployment)
     for time_s, stack, node in sorted(starts + crashes):
         if stack:
             hosted.setdefault(node, set()).add(key := ContainerKey(stack, "app", 0))
-            tally.started(numbers[node], key, time_s)
+            metrics.started(numbers[node], key, time_s)
         for key in () if stack else hosted.pop(node, ()):
-            tally.stopped(numbers[node], key, time_s)
-    return tally.outcome("real"), counts - before
+            metrics.stopped(numbers[node], key, time_s)
+    return metrics.outcome("real"), counts - before
 
 
 def compare(seed: int) -> dict:
@@ -118,7 +118,7 @@ def compare(seed: int) -> dict:
     zones = {box.name: box.zone for box in plan.layout.boxes}
     hosts = [
         (a.nodes[0], b.nodes[0])
-        for a, b in zip(real.fates, simulated.fates, strict=True)
+        for a, b in zip(real.deployment_results, simulated.deployment_results, strict=True)
         if a.nodes and b.nodes
     ]
 

@@ -22,7 +22,7 @@ from fogorch.records.tasks import Slot
 from fogorch.spec.resources import AXES, Resources
 from fogorch.spec.stack import Constraint, Group, Service
 from node_agent.settings import WAN, Monitoring
-from sim.learning import give_past, make_liar
+from sim.learning import add_history, make_liar
 from sim.stacks import compose_of
 from sim.world import World
 
@@ -65,7 +65,7 @@ def federate(shares, rounds, liars):
                 }
                 name, here = f"s{len(groups)}", Constraint("node.name", machine.name)
                 groups.append(Group(name, (Service(name, "app:1", radar=radar),), constraints=(here,)))
-                give_past(machine.archive, machine.name, Slot("fleet", name, 0), groups[-1], life.series)
+                add_history(machine.archive, machine.name, Slot("fleet", name, 0), groups[-1], life.series)
         zone.start()
         zone.run_for(WAN.settle_s)
         zone.client().wait(zone.client().deploy(compose_of("fleet", *groups)), timeout_s=1000)

@@ -17,7 +17,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from random import Random
 
-from benchmarks._contenders import LABEL, Floor, Fogorch, Nomad, Swarm
+from benchmarks._contenders import LABEL, BareDocker, Fogorch, Nomad, Swarm
 from benchmarks._figures import spread
 from tests.support import hosts
 from tests.support.fleet import eventually, fleet
@@ -155,7 +155,7 @@ def main() -> None:
         peers = {"fogorch": Fogorch(cluster), "swarm": Swarm(site), "nomad": Nomad(site, options.nomad)}
         eventually(lambda: peers["swarm"].is_whole() and peers["nomad"].is_whole(), "the peers' nodes", 1)
         contenders = {
-            "floor": Floor(site),
+            "floor": BareDocker(site),
             **peers,
             "fogorch_own_network": Fogorch(cluster, own_network=True),
         }

@@ -54,7 +54,9 @@ class Churn:
             for number in range(1, readings + 1):
                 while world.now < number * between_s:
                     with suppress(FogorchError):
-                        made[self._upset(world, rng) if rng.random() < 0.1 else self._change(world, rng)] += 1
+                        made[
+                            self._inject_fault(world, rng) if rng.random() < 0.1 else self._change(world, rng)
+                        ] += 1
                     world.run_for(self.every_s)
                 world.trust.forget()
                 yield _read(world, world.machines[_WATCHED], made)
@@ -78,7 +80,7 @@ class Churn:
                 client.label(rng.choice(_NODES), {"shift": str(round(world.now))})
         return kind
 
-    def _upset(self, world: World, rng: Random) -> str:
+    def _inject_fault(self, world: World, rng: Random) -> str:
         kind, others = rng.choice(("power cut", "kill", "partition")), _NODES.replace(_WATCHED, "")
         match kind:
             case "power cut":

@@ -12,25 +12,25 @@ from fogorch.spec.stack import Mount
 from node_agent.runtime.interface import Launch, Output
 
 
-class Place(NamedTuple):
+class BundleLocation(NamedTuple):
     stack: str
     replica: int
     source: str
 
 
-class SimFiles(dict[Place, dict[str, bytes]]):
+class SimFiles(dict[BundleLocation, dict[str, bytes]]):
     """Each place's files by their paths. A test writes to them as a container would."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._written: dict[Place, dict[str, bytes]] = {}
+        self._written: dict[BundleLocation, dict[str, bytes]] = {}
 
     def place(self, launch: Launch, mount: Mount) -> list[str]:
         if mount.blob and mount.blob not in launch.blobs:
             raise EngineError(f"cannot place the files of {launch.name}: ./{mount.source} has not arrived")
         files = wire.decode(Bundle, launch.blobs[mount.blob]).files if mount.blob else ()
         wanted = {file.path: file.content for file in files if not file.is_folder}
-        place = Place(launch.key.stack, launch.key.replica, mount.source)
+        place = BundleLocation(launch.key.stack, launch.key.replica, mount.source)
         found, written, left = self.setdefault(place, {}), self._written.setdefault(place, {}), []
         for path in sorted({*wanted, *written}):
             if path not in wanted and mount.source in launch.writable:
@@ -80,7 +80,7 @@ class SimLog:
                 await self._news.wait()
 
 
-class Echo:
+class EchoExecution:
     """Any command prints its arguments, if it has some, and then copies its input. Only `false` fails."""
 
     def __init__(self, argv: Sequence[str], *, stdin: bool) -> None:

@@ -30,7 +30,7 @@ from node_agent.runtime.interface import (
     Output,
     Survey,
 )
-from sim.contents import Echo, Place, SimFiles, SimLog
+from sim.contents import BundleLocation, EchoExecution, SimFiles, SimLog
 
 _FIRST_PICKED_PORT = 32768
 _NOTHING: Mapping[Any, Any] = MappingProxyType({})
@@ -231,7 +231,7 @@ class SimEngine:
         return path in self.paths
 
     async def has_files(self, stack: str, replica: int, source: str) -> bool:
-        return Place(stack, replica, source) in self.files
+        return BundleLocation(stack, replica, source) in self.files
 
     async def place_files(self, launch: Launch) -> list[str]:
         bundles = (mount for mount in launch.service.mounts if mount.kind is MountKind.BUNDLE)
@@ -290,7 +290,7 @@ class SimEngine:
         self._check_up()
         if not self._runs(key):
             raise EngineError(f"cannot execute in {key}: it is not running")
-        return Echo(argv, stdin=stdin)
+        return EchoExecution(argv, stdin=stdin)
 
     async def stop(self, key: ContainerKey) -> None:
         await self._take(self.stop_delay_s)
@@ -358,7 +358,7 @@ class SimEngine:
         for mount in made.service.mounts:
             if (
                 mount.kind is MountKind.BUNDLE
-                and Place(key.stack, key.replica, mount.source) not in self.files
+                and BundleLocation(key.stack, key.replica, mount.source) not in self.files
             ):
                 raise EngineError(f"cannot start {launch.name}: ./{mount.source} is missing on this node")
             if mount.kind is MountKind.SECRET and mount.blob not in launch.blobs:

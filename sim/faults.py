@@ -15,7 +15,7 @@ from node_agent.store.records import RECORDS
 from sim import recovery
 from sim.hardware import Tables
 from sim.machine import Machine
-from sim.network import Weather
+from sim.network import NetworkConditions
 from sim.pauses import PausableWorld
 from sim.safety import Safety, ViolationError
 from sim.stacks import FAILS_AFTER_S, MIB, compose_of, group_of_one, run_image
@@ -115,7 +115,7 @@ class _Run:
         for step in rng.choices(list(steps), list(steps.values()), k=self.step_count):
             step()
             world.run_for(rng.choice(self.pauses_s))
-        self._mend()
+        self._stop_faults()
         recovery_s = recovery.settle(world)
         # A bad version may have only just started, and zones may yet act on what they last heard.
         world.run_for(_QUIET_S if len(self._zones) > 1 else 2 * FAILS_AFTER_S)
@@ -139,7 +139,7 @@ class _Run:
             self._pause: 2,
             self._partition: 2,
             self._heal: 3,
-            self._change_weather: 1.5,
+            self._change_conditions: 1.5,
             self._break_machine: 1.5,
             self._lose_volume: 0.5,
             self._accept_loss: 0.5,
@@ -330,11 +330,13 @@ class _Run:
             machine.store.is_full = False
             machine.engine.unpullable.clear()
 
-    def _change_weather(self) -> None:
+    def _change_conditions(self) -> None:
         rng = self._rng
         delay_s = (0.0005, rng.choice((0.003, 0.003, 0.1, 1.0)))
-        self._world.network.weather = Weather(delay_s, rng.choice((0, 0.05, 0.3)), rng.choice((0, 0.2)))
-        self._fault(str(self._world.network.weather))
+        self._world.network.conditions = NetworkConditions(
+            delay_s, rng.choice((0, 0.05, 0.3)), rng.choice((0, 0.2))
+        )
+        self._fault(str(self._world.network.conditions))
 
     def _break_machine(self) -> None:
         machine = self._machine()
@@ -375,10 +377,10 @@ class _Run:
                 lambda client: client.move(stack, service, replica=replica, to=node, allow_empty=True),
             )
 
-    def _mend(self) -> None:
+    def _stop_faults(self) -> None:
         self._world.run_for(0.1)  # A timed crash may still be due.
         self._heal()
-        self._world.network.weather = Weather()
+        self._world.network.conditions = NetworkConditions()
         self._world.thaw()
         self._world.start()
         log.info("all faults have stopped")
@@ -435,7 +437,7 @@ class _FenceRun(_Run):
             self._partition: 2,
             lambda: self._isolate(self._machine()): 1,
             self._heal: 3,
-            self._change_weather: 1,
+            self._change_conditions: 1,
             self._break_machine: 1,
         }
 

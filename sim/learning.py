@@ -26,7 +26,7 @@ LIES: dict[str, Callable[[Floats, np.random.Generator], Floats]] = {
 """From the step that a node's training took to the one that it reports."""
 
 
-def give_past(archive: Archive, node: str, slot: Slot, group: Group, series: Floats) -> None:
+def add_history(archive: Archive, node: str, slot: Slot, group: Group, series: Floats) -> None:
     """Before the node's agent first starts: as if the slot's first service had just used `series` there."""
     launch, series = launches_of(node, slot, group)[0], series[-WEEK:]
     rows = np.full((ROWS_PER_SAMPLE * len(series), *ROW), np.nan)

@@ -1,7 +1,7 @@
 """A network that loses, delays and repeats messages, and can be cut anywhere.
 
-A loss on one of the terrain's links costs a message the time to be sent again, as TCP would have it. The
-weather is harsher: each of its losses fails a call.
+A loss on one of the site graph's links delays a message until it has been sent again, as TCP would. A loss
+under `NetworkConditions` is harsher: it fails the call.
 """
 
 import asyncio
@@ -24,7 +24,7 @@ from node_agent.clock import Clock
 from node_agent.routines import Routines
 from node_agent.transport.interface import Peer
 from sim.loop import VirtualLoop
-from sim.terrain import Terrain
+from sim.site_graph import SiteGraph
 
 _SAMPLE = 31
 _DONE = object()
@@ -35,7 +35,7 @@ R = TypeVar("R")
 
 
 @dataclass(frozen=True, slots=True)
-class Weather:
+class NetworkConditions:
     """`loss` and `duplicates` are chances for each message, and each delay is drawn from `delay_s`."""
 
     delay_s: tuple[float, float] = (0.0005, 0.003)
@@ -44,7 +44,7 @@ class Weather:
 
 
 @dataclass(slots=True)
-class Trip:
+class PendingCall:
     """One call, there and back. Its size counts for `stands_for` calls."""
 
     caller: Identity | None
@@ -60,12 +60,12 @@ class Network:
     """With `encoded`, every message passes through protobuf as it would on a wire. That is slower."""
 
     def __init__(self, loop: VirtualLoop, rng: Random, *, encoded: bool = False) -> None:
-        self.weather = Weather()
-        self.terrain = Terrain(Topology("", 0))
+        self.conditions = NetworkConditions()
+        self.site_graph = SiteGraph(Topology("", 0))
         self.cuts: set[tuple[str, str]] = set()
         """No message gets from the first name to the second."""
         self.islands: list[Collection[str]] = []
-        """No message gets onto one or off it, but for those of users, who are not on the terrain."""
+        """No message gets onto an island or off it. Users are not at any site, so theirs still do."""
         self.calls: Counter[str] = Counter()
         self.answered: Counter[str] = Counter()
         """By node."""
@@ -85,9 +85,11 @@ class Network:
         loop, source = self.loop, caller.name if caller else ""
         count = self.calls[call.name] = self.calls[call.name] + 1
         stands_for = 1 if self._encoded or count < _SAMPLE * _SAMPLE else 0 if count % _SAMPLE else _SAMPLE
-        trip = Trip(caller, source, peer, call, stands_for, loop.now + timeout_s, asyncio.Future(loop=loop))
-        self._send(trip, source, peer.name, self._arrive, argument)
-        return trip.outcome
+        pending = PendingCall(
+            caller, source, peer, call, stands_for, loop.now + timeout_s, asyncio.Future(loop=loop)
+        )
+        self._send(pending, source, peer.name, self._arrive, argument)
+        return pending.outcome
 
     async def open(
         self, caller: Identity, peer: Peer, call: Call[Chunk, Chunk], opening: Opening, timeout_s: float
@@ -107,98 +109,103 @@ class Network:
             counter.clear()
 
     def round_trip_s(self, source: str, address: Address) -> float | None:
-        """As a TCP handshake finds it. A host answers if the terrain has it, or if a machine is on there."""
+        """The time of a TCP handshake. A host answers if it is at a site, or if a machine is on there."""
         listener = self.listeners.get(str(address))
-        is_there = str(address) in self.listeners or address.host in self.terrain.site_of
+        is_there = str(address) in self.listeners or address.host in self.site_graph.site_of
         target = listener.identity.name if listener else address.host
-        way = self.terrain.way(source, target)
-        if not is_there or not way or self._is_cut(source, target) or self._is_cut(target, source):
+        route = self.site_graph.route(source, target)
+        if not is_there or not route or self._is_cut(source, target) or self._is_cut(target, source):
             return None
-        return 2 * (way.delay_s + self.weather.delay_s[0])
+        return 2 * (route.delay_s + self.conditions.delay_s[0])
 
-    def _arrive(self, trip: Trip, argument: object) -> None:
-        peer = trip.peer
+    def _arrive(self, pending: PendingCall, argument: object) -> None:
+        peer = pending.peer
         listener = self.listeners.get(peer.address)
-        if listener and trip.caller and trip.call.roles and listener.finds_expired(trip.caller):
+        if listener and pending.caller and pending.call.roles and listener.finds_expired(pending.caller):
             refusal = UnreachableError(f"{peer.address} failed the TLS handshake")
-            self._send(trip, peer.name, trip.source, _conclude, refusal)
+            self._send(pending, peer.name, pending.source, _answer, refusal)
         elif listener and listener.router and listener.identity.name == peer.name:
             self.answered[peer.name] += 1
-            handling = self._handle(trip, listener.router, argument)
+            handling = self._handle(pending, listener.router, argument)
             # Most handlers never wait, and a task for each would be a fifth of a run's cost.
             if (awaited := next(handling, _DONE)) is not _DONE:
-                self._arm(trip)
-                listener.handlers.spawn(_carry_on(handling, awaited))
+                self._set_timer(pending)
+                listener.handlers.spawn(_resume(handling, awaited))
         elif peer.address in self.listeners:
             refusal = UnreachableError(f"nothing listens at {peer.address}")
-            self._send(trip, peer.name, trip.source, _conclude, refusal)
+            self._send(pending, peer.name, pending.source, _answer, refusal)
         else:
-            self._arm(trip)
+            self._set_timer(pending)
 
-    def _handle(self, trip: Trip, router: Router, argument: object) -> Generator[Any, None, None]:
+    def _handle(self, pending: PendingCall, router: Router, argument: object) -> Generator[Any, None, None]:
         try:
-            reply = yield from router.dispatch(trip.call, trip.caller, argument).__await__()
+            reply = yield from router.dispatch(pending.call, pending.caller, argument).__await__()
         except FogorchError as error:
             reply = type(error)(str(error))
-        self._send(trip, trip.peer.name, trip.source, _conclude, reply)
+        self._send(pending, pending.peer.name, pending.source, _answer, reply)
 
     def _send(
-        self, trip: Trip, source: str, target: str, receive: Callable[[Trip, Any], None], message: object
+        self,
+        pending: PendingCall,
+        source: str,
+        target: str,
+        receive: Callable[[PendingCall, Any], None],
+        message: object,
     ) -> None:
-        weather, random, way = self.weather, self._rng.random, self.terrain.way(source, target)
-        if not way:
-            return self._arm(trip)
-        delay_s, loss, bytes_per_s = way
-        if (trip.stands_for or bytes_per_s) and not isinstance(message, FogorchError):
+        conditions, random, route = self.conditions, self._rng.random, self.site_graph.route(source, target)
+        if not route:
+            return self._set_timer(pending)
+        delay_s, loss, bytes_per_s = route
+        if (pending.stands_for or bytes_per_s) and not isinstance(message, FogorchError):
             data = wire.encode(message)
-            self.sent_bytes[trip.call.name] += trip.stands_for * len(data)
+            self.sent_bytes[pending.call.name] += pending.stands_for * len(data)
             delay_s += len(data) / bytes_per_s if bytes_per_s else 0
             if self._encoded:
-                data = self.tamper(source, trip.call, data) if self.tamper and receive is _conclude else data
+                data = self.tamper(source, pending.call, data) if self.tamper and receive is _answer else data
                 try:
                     message = wire.decode(type(message), data)
                 except FogorchError as error:
-                    message, receive = error, _conclude
+                    message, receive = error, _answer
         is_cut = (self.cuts or self.islands) and self._is_cut(source, target)
-        if is_cut or (weather.loss and random() < weather.loss):
-            return self._arm(trip)
-        resend_s = _RESEND_S + 2 * way.delay_s
+        if is_cut or (conditions.loss and random() < conditions.loss):
+            return self._set_timer(pending)
+        resend_s = _RESEND_S + 2 * route.delay_s
         while loss and random() < loss and resend_s < _GIVE_UP_S:
             delay_s, resend_s = delay_s + resend_s, 2 * resend_s
-        least_s, most_s = weather.delay_s
-        for _ in (1, 2) if weather.duplicates and random() < weather.duplicates else (1,):
+        least_s, most_s = conditions.delay_s
+        for _ in (1, 2) if conditions.duplicates and random() < conditions.duplicates else (1,):
             arrives_at = self.loop.now + delay_s + least_s + (most_s - least_s) * random()
-            if arrives_at >= trip.deadline:
-                self._arm(trip)
-            self.loop.schedule(arrives_at, (receive, (trip, message)))
+            if arrives_at >= pending.deadline:
+                self._set_timer(pending)
+            self.loop.schedule(arrives_at, (receive, (pending, message)))
         return None
 
-    def _arm(self, trip: Trip) -> None:
+    def _set_timer(self, pending: PendingCall) -> None:
         """A call gets its timer only once it may need one."""
-        self.loop.schedule(trip.deadline, (_time_out, (trip,)))
+        self.loop.schedule(pending.deadline, (_time_out, (pending,)))
 
     def _is_cut(self, source: str, target: str) -> bool:
-        is_placed = source in self.terrain.site_of and target in self.terrain.site_of
+        is_placed = source in self.site_graph.site_of and target in self.site_graph.site_of
         islands = self.islands if is_placed else ()
         return (source, target) in self.cuts or any((source in i) != (target in i) for i in islands)
 
 
-def _conclude(trip: Trip, result: object) -> None:
-    if trip.outcome.done():
+def _answer(pending: PendingCall, result: object) -> None:
+    if pending.outcome.done():
         return
     if isinstance(result, FogorchError):
-        trip.outcome.set_exception(result)
-        trip.outcome.exception()  # Its caller may crash before it looks.
+        pending.outcome.set_exception(result)
+        pending.outcome.exception()  # Its caller may crash before it looks.
     else:
-        trip.outcome.set_result(result)
+        pending.outcome.set_result(result)
 
 
-def _time_out(trip: Trip) -> None:
-    if not trip.outcome.done():
-        _conclude(trip, UnreachableError(f"{trip.peer.address} did not answer in time"))
+def _time_out(pending: PendingCall) -> None:
+    if not pending.outcome.done():
+        _answer(pending, UnreachableError(f"{pending.peer.address} did not answer in time"))
 
 
-async def _carry_on(work: Generator[Any, None, None], awaited: object) -> None:
+async def _resume(work: Generator[Any, None, None], awaited: object) -> None:
     await _Resumed(work, awaited)
 
 

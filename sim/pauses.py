@@ -6,7 +6,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from sim.loop import VirtualLoop
-from sim.network import Network, Trip
+from sim.network import Network, PendingCall
 from sim.world import World
 
 _SLACK_S = 0.5
@@ -37,13 +37,13 @@ class _Loop(VirtualLoop):
 class _Network(Network):
     loop: _Loop
 
-    def _arrive(self, trip: Trip, argument: object) -> None:
-        if (until := self.loop.frozen_until.get(trip.peer.name, 0)) > self.loop.now:
-            self._arm(trip)
-            self.loop.schedule(until, (self._arrive, (trip, argument)))
+    def _arrive(self, pending: PendingCall, argument: object) -> None:
+        if (until := self.loop.frozen_until.get(pending.peer.name, 0)) > self.loop.now:
+            self._set_timer(pending)
+            self.loop.schedule(until, (self._arrive, (pending, argument)))
         else:
-            self.loop.acting = trip.peer.name
-            super()._arrive(trip, argument)
+            self.loop.acting = pending.peer.name
+            super()._arrive(pending, argument)
             self.loop.acting = ""
 
 

@@ -33,7 +33,7 @@ from node_agent.membership.enrolment import Enrolment
 from node_agent.settings import LAN, Settings, Timing
 from node_agent.transport.interface import Peer
 from sim.client import ObservedClient, Observers
-from sim.cloud import Cloud
+from sim.controller import SimController
 from sim.engine import SimEngine
 from sim.hardware import SimClock
 from sim.keys import SharedTrust, seeded_key
@@ -76,7 +76,7 @@ class World:
         self.loop = self.loop_kind()
         self.network = self.network_kind(self.loop, self.rng, encoded=encoded)
         self.machines: dict[str, Machine] = {}
-        self.clouds: list[Cloud] = []
+        self.controllers: list[SimController] = []
         self.settings = Settings("", timing)
         """For the machines that are yet to be added."""
         self.authority = Authority.create(seeded_key(self.rng))
@@ -137,18 +137,20 @@ class World:
 
     def add_controller(
         self, name: str, policy: Policy, database: Database | None = None, first: Arrays | None = None
-    ) -> Cloud:
+    ) -> SimController:
         """Starts it, and announces it to the signer."""
         credentials = self.issue(Identity(Role.CONTROLLER, name))
-        cloud = Cloud(
+        controller = SimController(
             credentials, self.network, database or Database.sqlite(None), first or starting_weights(), policy
         )
-        self.clouds.append(cloud)
-        self.loop.run(cloud.start())
+        self.controllers.append(controller)
+        self.loop.run(controller.start())
         self.loop.run(
-            self.call(next(iter(self.machines)), calls.ANNOUNCE, self.trust.sign(cloud.record, credentials))
+            self.call(
+                next(iter(self.machines)), calls.ANNOUNCE, self.trust.sign(controller.record, credentials)
+            )
         )
-        return cloud
+        return controller
 
     def start(self, *names: str) -> None:
         """Starts the named machines and their agents, or all."""
@@ -210,7 +212,7 @@ class World:
         answers: list[object] = []
         while True:
             try:
-                return act(Client(_Script(self, answers), self.user, LocalState()))
+                return act(Client(_ReplayConnection(self, answers), self.user, LocalState()))
             except _UnansweredError as question:
                 call, argument = question.args
             try:
@@ -222,8 +224,8 @@ class World:
         self.loop.shut_down()
         for machine in self.machines.values():
             machine.archive.close()
-        for cloud in self.clouds:
-            cloud.database.close()
+        for controller in self.controllers:
+            controller.database.close()
 
     def _record(self, machine: Machine) -> None:
         containers = [(key, c.revision, c.running) for key, c in machine.engine.containers.items()]
@@ -307,7 +309,7 @@ class _UnansweredError(Exception):
     pass
 
 
-class _Script(SimConnection):
+class _ReplayConnection(SimConnection):
     def __init__(self, world: World, answers: list[object]) -> None:
         super().__init__(world, "", _USER)
         self._answers = iter(answers)

@@ -24,11 +24,11 @@ from fogorch.records.tasks import Slot
 from fogorch.security.config import Config
 from node_agent.folder import DataFolder
 from node_agent.monitor.archive import Archive
-from sim.learning import give_past
+from sim.learning import add_history
 from tests.support.fleet import eventually
 from tests.support.learners import wavy
+from tests.support.recording_proxy import RecordingProxy
 from tests.support.users import User
-from tests.support.wiretap import Wiretap
 
 SIZES = {"small": 1, "medium": 2, "large": 8}
 PASTS = {"small": wavy(0, WEEK), "medium": wavy(1, DAY), "large": wavy(2)}
@@ -45,7 +45,7 @@ class Site:
         (home / "nodes").mkdir()
         self.cluster = LocalCluster(home / "nodes")
         self.user = User(home, self.cluster.folder / "small" / "admin.toml")
-        self.tap = Wiretap(functools.cache(self._credentials))
+        self.proxy = RecordingProxy(functools.cache(self._credentials))
         self._flags = flags
         self._launch = self._behind_tap if is_tapped else lambda start, *words: start(*words)
 
@@ -57,7 +57,7 @@ class Site:
             folder = DataFolder(self.cluster.folder / node)
             folder.path.mkdir()
             with contextlib.closing(Archive(folder.samples, 2**26)) as archive:
-                give_past(archive, node, Slot("fleet", node, 0), groups[node], PASTS[node])
+                add_history(archive, node, Slot("fleet", node, 0), groups[node], PASTS[node])
             share = ("--cpus", str(size), "--memory", f"{size}G", "--detector", "off")
             self._launch(self.cluster.start, node, *joining, *share, *self._flags)
             if "--init" in joining:
@@ -81,7 +81,7 @@ class Site:
                     killed.append(victim(exchange))
                     self.cluster.kill(killed[0])
 
-        self.tap.on_call = on_call
+        self.proxy.on_call = on_call
         return killed
 
     def await_round(self, number):
@@ -96,7 +96,7 @@ class Site:
         advertised = f"127.0.0.1:{free_port()}"
         start(name, "--advertise", advertised, *flags)
         eventually(lambda: self.cluster.check() or any(f.is_enrolled for f in self._folders(name)), name)
-        self.tap.cover(name, advertised, (self.cluster.addresses | self.cluster.controllers)[name])
+        self.proxy.cover(name, advertised, (self.cluster.addresses | self.cluster.controllers)[name])
 
     def _folders(self, name):
         return DataFolder(self.cluster.folder / name), ControllerFolder(self.cluster.folder / name)
@@ -112,7 +112,7 @@ class Site:
 def make_site(tmp_path):
     def make(*flags, **options):
         site = Site(tmp_path, *flags, **options)
-        cleanup.callback(site.tap.close)
+        cleanup.callback(site.proxy.close)
         cleanup.callback(site.cluster.remove)
         site.start()
         return site
@@ -139,7 +139,7 @@ def test_no_sample_leaves_a_node(make_site):
     site = make_site()
     site.start_controller("cloud")
     assert site.await_round(1)["zones"][0]["nodes"] == 3
-    heard = list(site.tap.heard)
+    heard = list(site.proxy.heard)
     assert {"Teach", "Contribute", "Judge", "Report", "Vote"} <= {exchange.call for exchange in heard}
 
     # Among a model's 5,000 weights, a few equal one of 5,000 samples by chance.
@@ -206,7 +206,7 @@ def test_versions_can_be_pinned_and_without_the_controller_placement_and_zone_le
 def test_on_postgresql_one_controller_takes_a_round_over_from_the_other(make_site, postgres):
     site, database = make_site(), postgres.new_database()
     is_ready = threading.Event()
-    site.tap.on_call = lambda exchange: exchange.call == "Attend" and is_ready.wait(60)
+    site.proxy.on_call = lambda exchange: exchange.call == "Attend" and is_ready.wait(60)
     for name in ("cloud-1", "cloud-2"):
         site.start_controller(name, "--database", database)
     eventually(lambda: "listening" in (site.cluster.folder / "cloud-2.log").read_text(), "both controllers")

@@ -39,8 +39,8 @@ class Capacity:
         written = {key: record for (table, key), record in changes.items() if table is LOCAL_TASKS}
         if not written:
             return
-        before = _shapes(machine.store.table(LOCAL_TASKS))
-        after = _shapes(machine.store.table(LOCAL_TASKS) | written)
+        before = _specs(machine.store.table(LOCAL_TASKS))
+        after = _specs(machine.store.table(LOCAL_TASKS) | written)
         is_promise = any(before.get(slot) != group for slot, group in after.items())
         if is_promise and not is_feasible(after.values(), machine.meter.capacity):
             self._report(OvercommittedError(machine, list(after)))
@@ -60,7 +60,7 @@ class Capacity:
                 self._report(ViolationError(f"{author} set aside more than it has for {task.slot}"))
 
 
-def _shapes(table: Mapping[str, object]) -> dict[str, Group]:
+def _specs(table: Mapping[str, object]) -> dict[str, Group]:
     return {slot: local.group for slot, local in table.items() if isinstance(local, LocalTask)}
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from itertools import permutations
 
 from sim.machine import Machine
-from sim.network import Weather
+from sim.network import NetworkConditions
 from sim.world import World
 
 
@@ -18,7 +18,7 @@ class Outages:
         self._cut_at = self._down_at.copy()
         self._cut_off_at = self._down_at.copy()
         self._apart_at: dict[tuple[str, str], float] = defaultdict(lambda: -math.inf)
-        self._stormy_at = -math.inf
+        self._impaired_at = -math.inf
 
     def look(self) -> None:
         world, network = self._world, self._world.network
@@ -26,8 +26,8 @@ class Outages:
             self.unpullable |= machine.engine.unpullable
             if self._is_down(machine):
                 self._down_at[machine.name] = world.now
-        if network.weather.loss or network.weather.delay_s != Weather().delay_s:
-            self._stormy_at = world.now
+        if network.conditions.loss or network.conditions.delay_s != NetworkConditions().delay_s:
+            self._impaired_at = world.now
         if network.cuts:
             cuts: dict[str, set[str]] = {name: set() for name in world.machines}
             for one, other in (pair for pair in network.cuts if cuts.keys() >= {*pair}):
@@ -41,16 +41,16 @@ class Outages:
     def was_hidden(self, node: str, other: str, since: float) -> bool:
         """Whether `other` may have been on a side of the fleet that could not see `node`."""
         self.look()
-        return max(self._down_at[node], self._apart_at[node, other], self._stormy_at) >= since
+        return max(self._down_at[node], self._apart_at[node, other], self._impaired_at) >= since
 
     def was_away(self, node: str, since: float) -> bool:
         """Whether it was out of order, or out of touch with half of the others."""
         self.look()
-        return max(self._down_at[node], self._cut_off_at[node], self._stormy_at) >= since
+        return max(self._down_at[node], self._cut_off_at[node], self._impaired_at) >= since
 
     def was_troubled(self, node: str, since: float) -> bool:
         self.look()
-        return max(self._down_at[node], self._cut_at[node], self._stormy_at) >= since
+        return max(self._down_at[node], self._cut_at[node], self._impaired_at) >= since
 
     def was_calm(self, since: float) -> bool:
         return not any(self.was_troubled(node, since) for node in self._world.machines)

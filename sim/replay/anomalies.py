@@ -36,7 +36,7 @@ def episodes(alarms: NDArray[np.bool_], step_s: float) -> list[slice]:
 
 
 @dataclass(frozen=True, slots=True)
-class Tally:
+class AlarmCounts:
     """An event is caught if an alarm falls inside it. A false alarm is an episode that touches no event."""
 
     events: int = 0
@@ -47,7 +47,7 @@ class Tally:
     normal_in_alarm_s: float = 0
 
     @classmethod
-    def of(cls, alarms: NDArray[np.bool_], is_event: NDArray[np.bool_], step_s: float) -> Tally:
+    def of(cls, alarms: NDArray[np.bool_], is_event: NDArray[np.bool_], step_s: float) -> AlarmCounts:
         events = np.flatnonzero(np.diff(is_event, prepend=False, append=False)).reshape(-1, 2)
         return cls(
             len(events),
@@ -58,8 +58,10 @@ class Tally:
             step_s * int((alarms & ~is_event).sum()),
         )
 
-    def __add__(self, other: Tally) -> Tally:
-        return Tally(*(mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
+    def __add__(self, other: AlarmCounts) -> AlarmCounts:
+        return AlarmCounts(
+            *(mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True))
+        )
 
     @property
     def recall(self) -> float:

@@ -83,7 +83,7 @@ def _places(plan: Plan) -> tuple[dict[str, tuple[float, float]], float]:
     """What looks like degrees is narrowed as it is on a globe."""
     points = {v.name: (v.position.x, v.position.y) for v in plan.layout.topology.vertices if v.position}
     xs, ys = zip(*points.values(), strict=True)
-    is_on_globe = not plan.scenario.ground.tiers and max(map(abs, xs)) <= 180 and max(map(abs, ys)) <= 85
+    is_on_globe = not plan.scenario.network.tiers and max(map(abs, xs)) <= 180 and max(map(abs, ys)) <= 85
     narrowing = math.cos(math.radians((min(ys) + max(ys)) / 2)) if is_on_globe else 1
     wide, high = narrowing * (max(xs) - min(xs)), max(ys) - min(ys)
     scale = min((WIDTH - 2 * _MARGIN) / (wide or 1e-9), (MOST_HEIGHT - 2 * _MARGIN) / (high or 1e-9))

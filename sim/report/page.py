@@ -54,7 +54,7 @@ def _charts(plan: Plan, result: Result) -> Iterator[Chart]:
     outcomes, own = {outcome.figures.scheduler: outcome for outcome in result.outcomes}, result.outcomes[0]
 
     def series(outcome: Outcome, key: str) -> charts.Points:
-        return [(moment.time_s, y) for moment in outcome.timeline if (y := getattr(moment, key)) is not None]
+        return [(point.time_s, y) for point in outcome.timeline if (y := getattr(point, key)) is not None]
 
     def over_time(title: str, caption: str, show: Callable[[float], str], **lines: charts.Points) -> Chart:
         return charts.over_time(title, caption, lines, show, plan.scenario.duration_s, plan.incidents)
@@ -63,7 +63,10 @@ def _charts(plan: Plan, result: Result) -> Iterator[Chart]:
         return over_time(title, caption, show, **{name: series(each, key) for name, each in outcomes.items()})
 
     delays = {
-        name: ([fate.delay_s for fate in each.fates if fate.delay_s is not None], len(each.fates))
+        name: (
+            [deployment.delay_s for deployment in each.deployment_results if deployment.delay_s is not None],
+            len(each.deployment_results),
+        )
         for name, each in outcomes.items()
     }
     yield compared("Running", "Containers that are wanted, and run.", "running", plain)

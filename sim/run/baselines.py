@@ -28,8 +28,8 @@ from node_agent.runtime.interface import ContainerKey
 from node_agent.scheduler.exclusions import check_constraints
 from sim.engine import SimEngine
 from sim.hardware import SimMeter
+from sim.run.metrics import MetricsCollector, target_of
 from sim.run.outcome import Outcome
-from sim.run.tally import Tally, target_of
 from sim.scenario.layout import PORT, Box
 from sim.scenario.model import FaultKind, Scheduler
 from sim.scenario.plan import Deployment, Incident, Plan
@@ -68,11 +68,11 @@ class Baseline:
     def __init__(self, plan: Plan, scheduler: Scheduler) -> None:
         self._plan, self._scheduler, self._boxes = plan, scheduler, plan.layout.boxes
         self._knows_all = scheduler is Scheduler.ALL_KNOWING
-        self._terrain = plan.layout.terrain(plan.scenario)
-        self._terrain.site_of[_CENTRE] = plan.layout.centre
-        self._tally, self._rng = Tally(plan, self._terrain), Random(plan.scenario.seed)
+        self._site_graph = plan.layout.site_graph(plan.scenario)
+        self._site_graph.site_of[_CENTRE] = plan.layout.centre
+        self._metrics, self._rng = MetricsCollector(plan, self._site_graph), Random(plan.scenario.seed)
         self._numbers = {box.name: node for node, box in enumerate(self._boxes)}
-        self._capacity = np.ascontiguousarray(self._tally.capacity.T)
+        self._capacity = np.ascontiguousarray(self._metrics.capacity.T)
         self._free, self._slack = self._capacity.copy(), _ROUNDING * self._capacity
         self._crashes, self._isolations = np.zeros(len(self._boxes), int), np.zeros(len(self._boxes), int)
         self._is_linked, self._is_ready = np.ones(len(self._boxes), bool), np.ones(len(self._boxes), bool)
@@ -95,14 +95,14 @@ class Baseline:
             self._at(deployment.start_s, self._arrive, deployment)
             self._at(deployment.end_s, self._leave, deployment)
         for incident in self._plan.incidents:
-            self._at(incident.start_s, self._inflict, incident, 1)
-            self._at(incident.end_s, self._inflict, incident, -1)
-        for time_s in self._tally.times_s:
+            self._at(incident.start_s, self._inject, incident, 1)
+            self._at(incident.end_s, self._inject, incident, -1)
+        for time_s in self._metrics.times_s:
             self._at(time_s, self._sample)
         while self._events and self._events[0][0] <= duration_s:
             self._now, _, action, arguments = heappop(self._events)
             action(*arguments)
-        outcome = self._tally.outcome(self._scheduler)
+        outcome = self._metrics.outcome(self._scheduler)
         if self._knows_all:
             return outcome
         placed = outcome.figures.placed
@@ -120,10 +120,10 @@ class Baseline:
 
     def _sample(self) -> None:
         calls = 0 if self._knows_all else self._calls + len(self._boxes) * self._now / HEARTBEAT_S
-        self._tally.sample(self._now, (self._capacity - self._free)[:2].sum(axis=1).tolist(), 2 * calls)
+        self._metrics.sample(self._now, (self._capacity - self._free)[:2].sum(axis=1).tolist(), 2 * calls)
 
     def _arrive(self, deployment: Deployment) -> None:
-        self._tally.arrive(deployment)
+        self._metrics.arrive(deployment)
         self._calls += _CALLS_PER_DEPLOYMENT
         slots = self._slots[deployment] = []
         for group in deployment.stack.groups:
@@ -147,7 +147,7 @@ class Baseline:
         return future[is_alive].min(axis=0), future
 
     def _leave(self, deployment: Deployment) -> None:
-        self._tally.leave(deployment)
+        self._metrics.leave(deployment)
         self._calls += _CALLS_PER_DEPLOYMENT
         for slot in self._slots.pop(deployment):
             self._pending.pop(slot, None)
@@ -243,7 +243,7 @@ class Baseline:
             slot.copies[node] = runs
             for service in slot.group.services:
                 key = ContainerKey(slot.deployment.stack.name, service.name, slot.replica)
-                (self._tally.started if runs else self._tally.stopped)(node, key, self._now)
+                (self._metrics.started if runs else self._metrics.stopped)(node, key, self._now)
 
     def _release(self, slot: _Slot, node: int) -> None:
         self._set_running(slot, node, False)
@@ -255,12 +255,12 @@ class Baseline:
         if slot.future is not None:
             self._futures[node] = self._futures.get(node, 0) + copies * slot.future
 
-    def _inflict(self, incident: Incident, step: int) -> None:
+    def _inject(self, incident: Incident, step: int) -> None:
         """Lost messages are sent again, so loss changes nothing here."""
         nodes = [self._numbers[name] for name in incident.nodes if name in self._numbers]
         (self._crashes if incident.kind is FaultKind.CRASH else self._isolations)[nodes] += step
         for link in incident.links:
-            self._terrain.set_link(*link, is_up=step < 0)
+            self._site_graph.set_link(*link, is_up=step < 0)
             self._trips_ms.cache_clear()
         self._survey()
         for node in nodes if incident.kind is FaultKind.CRASH else ():
@@ -307,7 +307,7 @@ class Baseline:
         return np.array([not constraints or not check_constraints(facts(box), group) for box in self._boxes])
 
     def _find_trips_ms(self, target: str) -> Floats:
-        ways = {box.site: box.name for box in self._boxes}
-        trips = {site: self._terrain.way(name, target) for site, name in ways.items()}
-        by_site = {site: 2000 * way.delay_s if way else math.inf for site, way in trips.items()}
+        routes = {box.site: box.name for box in self._boxes}
+        trips = {site: self._site_graph.route(name, target) for site, name in routes.items()}
+        by_site = {site: 2000 * route.delay_s if route else math.inf for site, route in trips.items()}
         return np.array([by_site[box.site] for box in self._boxes])

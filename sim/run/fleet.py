@@ -20,10 +20,10 @@ from node_agent.monitor.samples import Subject
 from node_agent.routines import Routines
 from node_agent.runtime.interface import ContainerKey
 from sim.hardware import SimClock
+from sim.run.fault_injector import FaultInjector
+from sim.run.metrics import MetricsCollector
 from sim.run.outcome import Outcome
-from sim.run.saboteur import Saboteur
-from sim.run.source import GraphSource
-from sim.run.tally import Tally
+from sim.run.topology_source import SimTopologySource
 from sim.scenario.layout import PORT
 from sim.scenario.model import Scheduler
 from sim.scenario.plan import CONTROLLER, Deployment, Plan
@@ -46,10 +46,10 @@ class Fleet:
         self.warm_up_s = 0.0
         self._plan = plan
         self._progress = progress
-        self._terrain = plan.layout.terrain(scenario)
-        self._tally = Tally(plan, self._terrain)
+        self._site_graph = plan.layout.site_graph(scenario)
+        self._metrics = MetricsCollector(plan, self._site_graph)
         self._routines = Routines(SimClock(self.world.loop))
-        self._source = GraphSource(self.world, plan, self._terrain)
+        self._source = SimTopologySource(self.world, plan, self._site_graph)
         self._running: dict[int, list[ContainerKey]] = {}
         self._zones: dict[str, list[str]] = {}
 
@@ -58,10 +58,10 @@ class Fleet:
         self._build()
         if scenario.controller:
             world.add_controller(CONTROLLER, replace(scenario.controller, plugin=world.settings.plugin))
-            self._terrain.site_of[CONTROLLER] = self._plan.layout.centre
+            self._site_graph.site_of[CONTROLLER] = self._plan.layout.centre
         world.loop.run(self._warm_up())
         self.warm_up_s = world.now
-        world.network.terrain = self._terrain
+        world.network.site_graph = self._site_graph
         world.network.reset_counts()
         world.loop.run(self._play())
         return self._outcome()
@@ -76,7 +76,7 @@ class Fleet:
                 box.name, box.kind.capacity, box.kind.labels, box.zone, f"{box.host}:{PORT}"
             )
             machine.meter.behaviour = self._use
-            machine.engine.on_change.append(partial(self._notice, node))
+            machine.engine.on_change.append(partial(self._note_containers, node))
             self._zones.setdefault(box.zone, []).append(box.name)
             self.world.loop.run(machine.start())
             self._progress("starting agents", (node + 1) / len(self._boxes))
@@ -103,12 +103,12 @@ class Fleet:
         ) and any(agent.zones_known == len(self._zones) for agent in agents)
 
     async def _play(self) -> None:
-        saboteur, network = Saboteur(self.world, self._plan, self._source.notice), self.world.network
+        injector, network = FaultInjector(self.world, self._plan, self._source.notice), self.world.network
         for deployment in self._plan.deployments:
-            self._at(deployment.start_s, partial(self._live, deployment))
+            self._at(deployment.start_s, partial(self._deploy_and_remove, deployment))
         for incident in self._plan.incidents:
-            self._at(incident.start_s, partial(saboteur.inflict, incident))
-        for time_s in self._tally.times_s:
+            self._at(incident.start_s, partial(injector.inject, incident))
+        for time_s in self._metrics.times_s:
             await asyncio.sleep(time_s - self._now)
             hosts = [self.world.machines[self._boxes[node].name].agent for node in self._running]
             lists = (agent.knowledge.records.task_lists[agent.knowledge.me] for agent in hosts if agent)
@@ -120,23 +120,25 @@ class Fleet:
                 for model in (STARTING, ZONE, GLOBAL)
                 if any(model in each for each in losses)
             }
-            self._tally.sample(time_s, totals, 2 * network.calls.total(), **means)
+            self._metrics.sample(time_s, totals, 2 * network.calls.total(), **means)
             self._progress("running", time_s / self._plan.scenario.duration_s)
 
     def _at(self, time_s: float, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         self.world.loop.call_at(self.warm_up_s + time_s, lambda: self._routines.spawn(work()))
 
-    async def _live(self, deployment: Deployment) -> None:
+    async def _deploy_and_remove(self, deployment: Deployment) -> None:
         stack = deployment.stack
-        self._tally.arrive(deployment)
+        self._metrics.arrive(deployment)
         if deployment.end_s < self._plan.scenario.duration_s:
-            self.world.loop.call_at(self.warm_up_s + deployment.end_s, self._tally.leave, deployment)
-        await self._insist(deployment, lambda client: client.deploy(ComposeFile(stack, (), {}), pin=False))
+            self.world.loop.call_at(self.warm_up_s + deployment.end_s, self._metrics.leave, deployment)
+        await self._retry_until_done(
+            deployment, lambda client: client.deploy(ComposeFile(stack, (), {}), pin=False)
+        )
         if deployment.end_s < self._plan.scenario.duration_s:
             await asyncio.sleep(deployment.end_s - self._now)
-            await self._insist(deployment, lambda client: client.remove(stack.name))
+            await self._retry_until_done(deployment, lambda client: client.remove(stack.name))
 
-    async def _insist(self, deployment: Deployment, act: Callable[[Client], object]) -> None:
+    async def _retry_until_done(self, deployment: Deployment, act: Callable[[Client], object]) -> None:
         """As a user at the entry would: through a node of that zone that is on, or else through any."""
         machines, entry = self.world.machines, deployment.entry
         while True:
@@ -154,21 +156,21 @@ class Fleet:
             await asyncio.sleep(5 * self.world.settings.timing.retry_s)
 
     def _use(self, subject: Subject) -> Usage:
-        row = self._tally.deployments[subject.stack].use_at(subject.service, self._now)
+        row = self._metrics.deployments[subject.stack].use_at(subject.service, self._now)
         return dict(zip(AXES, row.tolist(), strict=True))
 
-    def _notice(self, node: int) -> None:
+    def _note_containers(self, node: int) -> None:
         containers = self.world.machines[self._boxes[node].name].engine.containers
         before, running = self._running.pop(node, []), [key for key, c in containers.items() if c.running]
         for key in (key for key in running if key not in before):
-            self._tally.started(node, key, self._now)
+            self._metrics.started(node, key, self._now)
         for key in (key for key in before if key not in running):
-            self._tally.stopped(node, key, self._now)
+            self._metrics.stopped(node, key, self._now)
         if running:
             self._running[node] = running
 
     def _outcome(self) -> Outcome:
-        outcome, network = self._tally.outcome(Scheduler.FOGORCH), self.world.network
+        outcome, network = self._metrics.outcome(Scheduler.FOGORCH), self.world.network
         duration_s, placed = self._plan.scenario.duration_s, outcome.figures.placed
         placing = sum(count for name, count in network.calls.items() if name not in (*_UPKEEP, *_LEARNING))
         node_s = len(self._boxes) * duration_s

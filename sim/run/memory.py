@@ -12,7 +12,7 @@ from sim.scenario.model import Scenario
 _BASE = 120e6
 _NODE = 120e3
 _MEMBER = 900
-_ZONE_NODE_RECORD = 88
+_ZONE_RECORD = 88
 _DEPLOYMENT = 52e3
 _REQUEST_COPY = 1500
 _SAMPLE = 40
@@ -28,8 +28,8 @@ def estimate_bytes(scenario: Scenario) -> int:
     per_deployment = (
         _DEPLOYMENT + _REQUEST_COPY * zone_size + _SAMPLE * scenario.duration_s / SAMPLE_S + history
     )
-    atlases = _ZONE_NODE_RECORD * (nodes / zone_size) ** 2
-    return round(_BASE + nodes * per_node + scenario.deployments * per_deployment + atlases)
+    zone_directories = _ZONE_RECORD * (nodes / zone_size) ** 2
+    return round(_BASE + nodes * per_node + scenario.deployments * per_deployment + zone_directories)
 
 
 def check_memory(scenario: Scenario, available_bytes: int) -> None:

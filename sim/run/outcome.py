@@ -29,7 +29,7 @@ class Figures:
 
 
 @dataclass(frozen=True, slots=True)
-class Moment:
+class TimelinePoint:
     time_s: float
     running: int
     waiting: int
@@ -45,7 +45,7 @@ class Moment:
 
 
 @dataclass(frozen=True, slots=True)
-class Fate:
+class DeploymentResult:
     """Of one deployment. `nodes` are where its containers first ran."""
 
     stack: str
@@ -70,8 +70,8 @@ class SiteFigures:
 @dataclass(frozen=True, slots=True)
 class Outcome:
     figures: Figures
-    timeline: tuple[Moment, ...]
-    fates: tuple[Fate, ...]
+    timeline: tuple[TimelinePoint, ...]
+    deployment_results: tuple[DeploymentResult, ...]
     recoveries_s: tuple[float, ...]
     sites: Mapping[str, SiteFigures]
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from fogorch.spec.durations import format_duration
 from sim.outputs import as_text
-from sim.run.outcome import FORMAT, Fate, Result
+from sim.run.outcome import FORMAT, DeploymentResult, Result
 from sim.scenario.plan import Plan
 
 
@@ -88,12 +88,16 @@ def write_files(folder: Path, plan: Plan, result: Result) -> None:
     write_csv(
         folder / "timeline.csv", (name | asdict(m) for name, outcome in outcomes for m in outcome.timeline)
     )
-    fates = (
-        name | asdict(fate) | {"nodes": " ".join(fate.nodes)}
+    deployment_results = (
+        name | asdict(deployment) | {"nodes": " ".join(deployment.nodes)}
         for name, outcome in outcomes
-        for fate in outcome.fates
+        for deployment in outcome.deployment_results
     )
-    write_csv(folder / "deployments.csv", fates, ["scheduler", *(each.name for each in fields(Fate))])
+    write_csv(
+        folder / "deployments.csv",
+        deployment_results,
+        ["scheduler", *(each.name for each in fields(DeploymentResult))],
+    )
 
 
 def write_csv(path: Path, rows: Iterable[Mapping[str, object]], header: Sequence[str] = ()) -> None:

@@ -28,7 +28,7 @@ def run_plan(plan: Plan, plugin_file: Path | None = None, progress: Progress = l
     try:
         with redirect_stdout(sys.stderr):  # What a plug-in prints must not spoil `--json`.
             fleet = Fleet(plan, load_plugin(plugin_file, _give_up), progress)
-            with _undisturbed(), closing(fleet.world):
+            with _without_logs_or_gc(), closing(fleet.world):
                 outcomes = [fleet.run()]
     except _PluginError as error:
         raise InputError(str(error)) from None
@@ -50,7 +50,7 @@ def _notes(plan: Plan, plugin_file: Path | None) -> Iterator[str]:
     yield from (*plan.notes, _SHORTCUTS)
     if plugin_file:
         yield f"agents use the plug-in {plugin_file}"
-    losses = (*plan.scenario.ground.losses.values(), *(incident.loss for incident in plan.incidents))
+    losses = (*plan.scenario.network.losses.values(), *(incident.loss for incident in plan.incidents))
     if plan.scenario.baselines and any(losses):
         yield "only fogorch loses messages; the baselines do not"
 
@@ -60,7 +60,7 @@ def _give_up(message: str) -> None:
 
 
 @contextmanager
-def _undisturbed() -> Iterator[None]:
+def _without_logs_or_gc() -> Iterator[None]:
     """Without agents' logs, and without the collector's walks through millions of objects that all live."""
     thresholds = gc.get_threshold()
     gc.set_threshold(200_000, 50, 1000)

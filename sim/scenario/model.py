@@ -35,7 +35,7 @@ class FaultKind(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Ground:
+class NetworkSpec:
     """Each vertex has a position, and a name that can name a zone. Only a tree's sites have `tiers`."""
 
     name: str
@@ -59,7 +59,7 @@ class NodeClass:
 
 
 @dataclass(frozen=True, slots=True)
-class Use:
+class UsageModel:
     """An axis that `means` leaves out gets `share` of what was asked for. With `traces`, only they count."""
 
     means: Usage
@@ -80,7 +80,7 @@ class Workload:
     lifetime_s: float
     """The mean. With 0 they stay."""
     sites: tuple[str, ...]
-    use: Use
+    use: UsageModel
     written: Node
 
 
@@ -100,7 +100,7 @@ class Scenario:
     about: str
     seed: int
     duration_s: float
-    ground: Ground
+    network: NetworkSpec
     sdn: bool
     classes: tuple[NodeClass, ...]
     zone_size: int

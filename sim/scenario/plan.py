@@ -16,9 +16,9 @@ from fogorch.learning.estimator.summaries import DAY, SAMPLE_S
 from fogorch.spec.resources import AXES
 from fogorch.spec.stack import Service, Stack
 from sim.replay.traces import Trace
-from sim.scenario import grounds, values
+from sim.scenario import topologies, values
 from sim.scenario.layout import Box, Layout, lay_out
-from sim.scenario.model import Fault, FaultKind, Scenario, Use, Workload
+from sim.scenario.model import Fault, FaultKind, Scenario, UsageModel, Workload
 
 CONTROLLER = "controller"
 _STEADIER = np.where(IS_AMOUNT, 0.2, 1)
@@ -124,7 +124,7 @@ def _arrivals(
                     trace = workload.use.traces[rng.integers(len(workload.use.traces))]
                     service, use[service.name] = _replayed(service, trace, samples, rng)
                 else:
-                    use[service.name] = _made_up(service, workload.use, samples, rng)
+                    use[service.name] = _synthetic_use(service, workload.use, samples, rng)
                 services.append(service)
             groups.append(replace(group, services=tuple(services)) if workload.use.traces else group)
         end_s = start_s + rng.exponential(workload.lifetime_s) if workload.lifetime_s else math.inf
@@ -132,7 +132,7 @@ def _arrivals(
         yield Deployment(stack, workload.name, entry, float(start_s), float(end_s), use)
 
 
-def _made_up(service: Service, use: Use, samples: int, rng: np.random.Generator) -> Floats:
+def _synthetic_use(service: Service, use: UsageModel, samples: int, rng: np.random.Generator) -> Floats:
     def scatter(width: Floats | float, *shape: int) -> Floats:
         return np.exp(width * rng.normal(size=shape) - np.square(width) / 2)  # Its mean is 1.
 
@@ -168,7 +168,7 @@ def _incident(scenario: Scenario, layout: Layout, fault: Fault, rng: Random) -> 
     if fault.kind is FaultKind.LOSS:
         return replace(incident, loss=values.share(target))
     if fault.kind is FaultKind.CUT:
-        links = (layout.topology.links[index] for index in grounds.links_between(target, layout.topology))
+        links = (layout.topology.links[index] for index in topologies.links_between(target, layout.topology))
         return replace(incident, links=tuple((link.one, link.other) for link in links))
     names = [box.name for box in layout.boxes]
     text = "" if isinstance(target.value, list) else values.words(target)

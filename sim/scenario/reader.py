@@ -17,17 +17,17 @@ from fogorch.security.identity import TIERS, check_labels
 from fogorch.spec.names import check_name, suggestion
 from fogorch.spec.resources import AXES, Resources
 from sim.replay.traces import Trace, read_traces
-from sim.scenario import agents, grounds, values
+from sim.scenario import agents, topologies, values
 from sim.scenario.model import (
     BASELINES,
     FORMAT,
     Fault,
     FaultKind,
-    Ground,
+    NetworkSpec,
     NodeClass,
     Scenario,
     Scheduler,
-    Use,
+    UsageModel,
     Workload,
 )
 from sim.world import SMALL_BOX
@@ -74,24 +74,25 @@ def read_scenario(path: Path, changes: Mapping[str, str] | None = None) -> Scena
         raise root["version"].error(f"this scenario has version {version}, and this release reads {FORMAT}")
     if not 0 < (duration_s := values.duration_s(root["duration"])) <= MAX_DURATION_S:
         raise root["duration"].must_be("above 0 and at most 400d")
-    ground = grounds.read_ground(
+    network = topologies.read_network(
         root["topology"] or root["topology"].with_value("tree"), root["links"], notes
     )
-    classes = [_node_class(name, node, ground) for name, node in root["nodes"].mapping().items()]
+    classes = [_node_class(name, node, network) for name, node in root["nodes"].mapping().items()]
     classes = _scaled(classes, totals.get("nodes"), MAX_NODES)
     if not any(each.count for each in classes):
         raise totals.get("nodes", root["nodes"]).error(
             "a scenario needs a class of nodes, with a count above 0"
         )
     workloads = [
-        _workload(name, node, ground, duration_s, notes) for name, node in root["workloads"].mapping().items()
+        _workload(name, node, network, duration_s, notes)
+        for name, node in root["workloads"].mapping().items()
     ]
     return Scenario(
         name=path.stem,
         about=" ".join(root["about"].text("").split()),
         seed=root["seed"].integer(2**32) if root["seed"] else 0,
         duration_s=duration_s,
-        ground=ground,
+        network=network,
         sdn=root["sdn"].flag(),
         classes=tuple(classes),
         zone_size=root["zone_size"].integer(MAX_ZONE_SIZE) if root["zone_size"] else 0,
@@ -152,7 +153,7 @@ def _named(kind: str, name: str, node: Node) -> str:
         return check_name("node" if kind == "class" else "stack", name)
 
 
-def _node_class(name: str, node: Node, ground: Ground) -> NodeClass:
+def _node_class(name: str, node: Node, network: NetworkSpec) -> NodeClass:
     node = values.section(node, "count cpus memory disk network tier labels sites")
     labels = {key: values.words(value) for key, value in node["labels"].mapping().items()}
     tier = labels["tier"] = node["tier"].choice(TIERS, labels.get("tier", TIERS[0]))
@@ -171,13 +172,13 @@ def _node_class(name: str, node: Node, ground: Ground) -> NodeClass:
     ):
         if amount < least:
             raise node[key].must_be("above 0" if least == 1 else "1M or more")
-    usual = tuple(site for site in ground.sites if ground.tiers.get(site, tier) == tier)
-    sites = values.matching(node["sites"], ground.sites, "site") or usual
+    usual = tuple(site for site in network.sites if network.tiers.get(site, tier) == tier)
+    sites = values.matching(node["sites"], network.sites, "site") or usual
     name, count = _named("class", name, node), node["count"].integer(MAX_NODES)
     return NodeClass(name, count, capacity, labels, sites, node.place)
 
 
-def _workload(name: str, node: Node, ground: Ground, duration_s: float, notes: list[str]) -> Workload:
+def _workload(name: str, node: Node, network: NetworkSpec, duration_s: float, notes: list[str]) -> Workload:
     node = values.section(node, "compose count every from until lifetime sites use")
     if not (compose := _compose(node["compose"])):
         raise compose.must_be("a Compose file's path, or its content")
@@ -202,7 +203,7 @@ def _workload(name: str, node: Node, ground: Ground, duration_s: float, notes: l
         start_s,
         end_s,
         values.duration_s(node["lifetime"], 0),
-        values.matching(node["sites"], ground.sites, "site"),
+        values.matching(node["sites"], network.sites, "site"),
         _use(node["use"], notes),
         node,
     )
@@ -217,7 +218,7 @@ def _compose(node: Node) -> Node:
     return load_compose(values.path_of(node))
 
 
-def _use(node: Node, notes: list[str]) -> Use:
+def _use(node: Node, notes: list[str]) -> UsageModel:
     node = values.section(node, f"{' '.join(AXES)} share daily noise spread traces")
     means = {"cpu": node["cpu"].number(100_000)} if node["cpu"] else {}
     for axis in (axis for axis in AXES[1:] if node[axis]):
@@ -229,7 +230,7 @@ def _use(node: Node, notes: list[str]) -> Use:
         with node["traces"].place.blamed():
             traces, warnings = read_traces(values.path_of(node["traces"]))
         notes += warnings
-    return Use(
+    return UsageModel(
         means,
         values.share(node["share"], 0.5, most=100),
         values.share(node["daily"]),

@@ -2,15 +2,15 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from tests.support.troupe import Troupe
+from tests.support.federations import FederationWorld
 
 
 @pytest.fixture
-def make_troupe():
+def make_world():
     with ExitStack() as cleanup:
-        yield lambda *args, **options: cleanup.enter_context(closing(Troupe(*args, **options)))
+        yield lambda *args, **options: cleanup.enter_context(closing(FederationWorld(*args, **options)))
 
 
 @pytest.fixture
-def troupe(make_troupe):
-    return make_troupe()
+def world(make_world):
+    return make_world()

@@ -9,7 +9,7 @@ from fogorch.learning.estimator.summaries import DAY
 from fogorch.records.tasks import Slot
 from fogorch.spec.stack import Constraint
 from node_agent.settings import LAN, Learning, Monitoring
-from sim.learning import give_past
+from sim.learning import add_history
 from sim.stacks import MIB, compose_of, group_of_one
 from sim.world import SMALL_BOX
 from tests.support.stories import StoryZone
@@ -25,7 +25,7 @@ def wavy(seed, length=2 * DAY):
     return series
 
 
-class FleetParticipants(StoryZone):
+class LearningFleet(StoryZone):
     """A node's zone is the first letter of its name, and its cores and GiB are the number after that."""
 
     def __init__(self, *names, seed=0, **learning):
@@ -39,7 +39,7 @@ class FleetParticipants(StoryZone):
             machine.settings = replace(machine.settings, **settings)
             machine.meter.behaviour = lambda _: {"cpu": 0.05, "memory": 50 * MIB}
             groups.append(replace(group_of_one(name), constraints=(Constraint("node.name", name),)))
-            give_past(machine.archive, name, Slot("fleet", name, 0), groups[-1], wavy(number))
+            add_history(machine.archive, name, Slot("fleet", name, 0), groups[-1], wavy(number))
         self.start()
         self.run_for(2)
         self.client().wait(self.client().deploy(compose_of("fleet", *groups)))

@@ -9,8 +9,8 @@ from fogorch.security.identity import Identity, Role
 from node_agent.settings import LAN
 from node_agent.transport.interface import Peer
 from sim.safety import Safety
+from sim.site_graph import SiteGraph
 from sim.stacks import MIB
-from sim.terrain import Terrain
 from sim.world import SMALL_BOX
 from tests.support.stories import StoryZone, Unchecked
 
@@ -29,10 +29,12 @@ class Zones(StoryZone):
         super().__init__(seed, timing, encoded=True)
         links = tuple(Link(*pair, delay_ms) for pair, delay_ms in (delays_ms or {}).items())
         sites = dict.fromkeys(end for link in links for end in (link.one, link.other))
-        self.terrain = self.network.terrain = Terrain(Topology("", 0, tuple(map(Vertex, sites)), links))
+        self.site_graph = self.network.site_graph = SiteGraph(
+            Topology("", 0, tuple(map(Vertex, sites)), links)
+        )
         for name in names.split():
             self.enrol(name, memory_mib, (labels or {}).get(name, {}))
-            self.terrain.site_of |= {name: name[:-1]} if sites else {}
+            self.site_graph.site_of |= {name: name[:-1]} if sites else {}
         (Safety if checked else Unchecked)(self)
         self.start()
         self.run_for(15)

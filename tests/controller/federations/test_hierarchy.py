@@ -3,7 +3,7 @@
 import pytest
 
 from fogorch.learning.federated.transfers import PIECE_BYTES
-from tests.support.troupe import Stepper, zero
+from tests.support.federations import Stepper, zero
 
 NUMBERS = PIECE_BYTES // 2
 MODEL_BYTES = 4 * NUMBERS
@@ -11,8 +11,8 @@ ZONES = {"x1": "a", "x2": "a", "x3": "a", "x4": "a", "y1": "b", "y2": "b"}
 
 
 @pytest.fixture
-def fleet(make_troupe):
-    return make_troupe("a1 a2 b1 b2")
+def fleet(make_world):
+    return make_world("a1 a2 b1 b2")
 
 
 def crossings(fleet, call):
@@ -20,36 +20,38 @@ def crossings(fleet, call):
 
 
 def test_a_model_crosses_into_a_zone_once_and_its_updates_leave_as_one(fleet):
-    cast = {name: Stepper(1 if zone == "a" else 4) for name, zone in ZONES.items()}
-    (first,) = fleet.train(cast, zero(NUMBERS), zones=ZONES, shapes="hierarchy", rule="mean", quorum=6)
+    participants = {name: Stepper(1 if zone == "a" else 4) for name, zone in ZONES.items()}
+    (first,) = fleet.train(
+        participants, zero(NUMBERS), zones=ZONES, shapes="hierarchy", rule="mean", quorum=6
+    )
     assert (first.updates, {t.member: t.node[0] for t in first.traces}) == (6, ZONES)
     assert (crossings(fleet, "Take"), crossings(fleet, "Hand")) == (2 + 2, 2)  # The result is validated too.
     assert fleet.result() == 2
 
 
 def test_a_saboteur_is_found_within_its_zone(fleet):
-    cast = {name: Stepper(-9 if name == "x2" else 1) for name in ZONES}
-    (first,) = fleet.train(cast, zones=ZONES, shapes="hierarchy", quorum=6)
+    participants = {name: Stepper(-9 if name == "x2" else 1) for name in ZONES}
+    (first,) = fleet.train(participants, zones=ZONES, shapes="hierarchy", quorum=6)
     assert all(trace.node for trace in first.traces)
     assert ([t.member for t in first.traces if t.left_out], fleet.result()) == (["x2"], 1)
 
 
 @pytest.mark.parametrize("rule", ["guarded", "median", "trimmed_mean", "multi_krum"])
 def test_a_few_outside_the_zones_do_not_outvote_them(fleet, rule):
-    cast = {name: Stepper() for name in ZONES} | {name: Stepper(-9) for name in ("l1", "l2", "l3")}
-    fleet.train(cast, zones=ZONES, shapes="hierarchy", quorum=9, rule=rule, faulty=0.4)
+    participants = {name: Stepper() for name in ZONES} | {name: Stepper(-9) for name in ("l1", "l2", "l3")}
+    fleet.train(participants, zones=ZONES, shapes="hierarchy", quorum=9, rule=rule, faulty=0.4)
     assert fleet.result() == pytest.approx(1)
 
 
 def test_a_large_zone_does_not_make_an_outlier_of_a_small_one(fleet):
-    cast = {name: Stepper(1 if zone == "a" else -1) for name, zone in ZONES.items()}
-    (first,) = fleet.train(cast, zones=ZONES, shapes="hierarchy", quorum=6)
+    participants = {name: Stepper(1 if zone == "a" else -1) for name, zone in ZONES.items()}
+    (first,) = fleet.train(participants, zones=ZONES, shapes="hierarchy", quorum=6)
     assert (first.updates, fleet.result()) == (6, pytest.approx(1 / 3))
 
 
 def test_a_zone_whose_nodes_die_in_a_round_reports_directly(fleet):
     fleet.owner.federations.create("f", is_open=True, rounds=2, shapes="hierarchy", quorum=6)
-    fleet.cast(zones=ZONES, **{name: Stepper(takes_s=5 * (name == "y1")) for name in ZONES})
+    fleet.add_participants(zones=ZONES, **{name: Stepper(takes_s=5 * (name == "y1")) for name in ZONES})
     fleet.owner.federations.start("f", zero())
     fleet.run_for(2)
     for node in ("b1", "b2"):

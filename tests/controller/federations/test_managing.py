@@ -5,16 +5,16 @@ import pytest
 
 from controller.federations.mail import MAX_LETTERS
 from fogorch.client import Definition, DeniedError, InputError, NotFoundError, Status
-from tests.support.troupe import Stepper, zero
+from tests.support.federations import Stepper, zero
 
 
 @pytest.fixture
-def joined(troupe):
+def joined(world):
     """x, y and z have joined f."""
-    troupe.owner.federations.create("f", invited=("x", "y", "z"))
+    world.owner.federations.create("f", invited=("x", "y", "z"))
     for user in "xyz":
-        troupe.of(user).federations.join("f")
-    return troupe
+        world.of(user).federations.join("f")
+    return world
 
 
 def test_a_definition_is_stored_changed_and_read_by_participants(joined):
@@ -40,9 +40,9 @@ def test_a_stranger_cannot_tell_a_closed_federation_from_none(joined):
             act(name)
 
 
-def test_only_the_owner_steers_and_an_administrator_can_only_tidy_up(troupe):
-    troupe.owner.federations.create("f", description="secret", invited="member")
-    member, admin = troupe.of("member", "provider").federations, troupe.client().federations
+def test_only_the_owner_steers_and_an_administrator_can_only_tidy_up(world):
+    world.owner.federations.create("f", description="secret", invited="member")
+    member, admin = world.of("member", "provider").federations, world.client().federations
     member.join("f")
     for act in (member.start, member.cancel, member.delete, member.update):
         with pytest.raises(DeniedError, match="only owner"):
@@ -51,7 +51,7 @@ def test_only_the_owner_steers_and_an_administrator_can_only_tidy_up(troupe):
         admin.show("f")
     assert [(f.name, f.definition.description) for f in (*admin.list(), admin.cancel("f"))] == [("f", "")] * 2
     admin.delete("f")
-    assert troupe.owner.federations.list() == ()
+    assert world.owner.federations.list() == ()
 
 
 def test_one_who_leaves_may_return_and_one_who_is_expelled_may_not(joined):
@@ -89,7 +89,7 @@ def test_the_owner_writes_to_all_or_to_one_and_messages_wait_through_a_restart(j
 
 
 def test_a_participant_writes_to_the_owner_who_learns_its_name(joined):
-    waiting = joined.act("owner", lambda client, _: client.federations.receive("f", timeout_s=100))
+    waiting = joined.run_as("owner", lambda client, _: client.federations.receive("f", timeout_s=100))
     joined.run_for(50)
     joined.of("z").federations.send("f", {"mean": np.float32(2.5)})
     joined.run_for(0.1)
@@ -131,22 +131,22 @@ def test_the_owner_stores_status_and_its_own_reckoning(joined):
     )
 
 
-def test_participants_read_the_model_and_only_the_owner_deletes_it(troupe):
-    troupe.train({"x": Stepper()})
-    (listed,) = troupe.of("x").registry.list()
-    assert (listed.version().loss, troupe.of("x").registry.weights("f")["w"][0]) == (99, 1)
+def test_participants_read_the_model_and_only_the_owner_deletes_it(world):
+    world.train({"x": Stepper()})
+    (listed,) = world.of("x").registry.list()
+    assert (listed.version().loss, world.of("x").registry.weights("f")["w"][0]) == (99, 1)
     with pytest.raises(DeniedError):
-        troupe.of("x").registry.delete("f")
-    troupe.owner.registry.delete("f")
-    troupe.owner.federations.delete("f")
-    assert troupe.owner.registry.list() == troupe.owner.federations.list() == ()
+        world.of("x").registry.delete("f")
+    world.owner.registry.delete("f")
+    world.owner.federations.delete("f")
+    assert world.owner.registry.list() == world.owner.federations.list() == ()
 
 
-def test_a_federation_cannot_open_up_the_model_of_another(troupe):
-    troupe.owner.registry.push("m", zero())
-    troupe.owner.registry.share("m", writers="other")
+def test_a_federation_cannot_open_up_the_model_of_another(world):
+    world.owner.registry.push("m", zero())
+    world.owner.registry.share("m", writers="other")
     with pytest.raises(DeniedError, match="only owner may have it trained"):
-        troupe.of("other", "provider").federations.create("g", model="m", is_open=True)
+        world.of("other", "provider").federations.create("g", model="m", is_open=True)
 
 
 @pytest.mark.parametrize(
@@ -166,9 +166,9 @@ def test_a_bad_definition_is_refused_with_its_cause(terms, why):
         Definition("f", **terms)
 
 
-def test_each_change_is_logged_with_its_author(troupe, caplog):
+def test_each_change_is_logged_with_its_author(world, caplog):
     caplog.set_level("INFO", "controller.context")
-    troupe.train({"x": Stepper()})
+    world.train({"x": Stepper()})
     assert caplog.messages == [
         "f: Create by owner",
         "f: Enter by x",

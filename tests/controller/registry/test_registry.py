@@ -8,7 +8,7 @@ from fogorch.client import DeniedError, FogorchError, InputError, NotFoundError
 from fogorch.learning.federated import calls
 from fogorch.learning.federated.transfers import PIECE_BYTES, BlobRef, Piece
 from fogorch.rpc.pipes import Chunk
-from tests.support.troupe import zero
+from tests.support.federations import zero
 
 CONTENT = Random(0).randbytes(5 * PIECE_BYTES + 17)
 
@@ -20,8 +20,8 @@ def file(tmp_path):
 
 
 @pytest.fixture
-def registry(troupe):
-    return troupe.owner.registry
+def registry(world):
+    return world.owner.registry
 
 
 def cut_short(done, total):
@@ -29,8 +29,8 @@ def cut_short(done, total):
         raise KeyboardInterrupt
 
 
-def stored_pieces(troupe):
-    with troupe.cloud.database.transaction() as records:
+def stored_pieces(world):
+    with world.controller.database.transaction() as records:
         return list(records.sizes(Chunk))
 
 
@@ -66,28 +66,28 @@ def test_tags_move_and_metadata_is_laid_over(registry):
     assert (info.description, info.metadata, info.tags) == ("Finds people", {"b": 2}, {"stable": 2, "v1": 1})
 
 
-def test_transfers_go_on_where_they_were_even_through_a_restart(troupe, registry, file, tmp_path):
+def test_transfers_go_on_where_they_were_even_through_a_restart(world, registry, file, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         registry.push("m", file, on_progress=cut_short)
-    troupe.restart_controller()
-    troupe.network.reset_counts()
+    world.restart_controller()
+    world.network.reset_counts()
     registry.push("m", file)
     with pytest.raises(KeyboardInterrupt):
         registry.pull("m", tmp_path / "out", on_progress=cut_short)
     assert not (tmp_path / "out").exists()
     registry.pull("m", tmp_path / "out")
-    assert (troupe.network.calls["Upload"], troupe.network.calls["Download"]) == (1 + 3, 6)
+    assert (world.network.calls["Upload"], world.network.calls["Download"]) == (1 + 3, 6)
     assert ((tmp_path / "out").read_bytes(), len(list(tmp_path.iterdir()))) == (CONTENT, 2)
 
 
-def test_a_spoilt_part_is_fetched_anew_and_a_spoilt_store_is_named(troupe, registry, file, tmp_path):
+def test_a_spoilt_part_is_fetched_anew_and_a_spoilt_store_is_named(world, registry, file, tmp_path):
     registry.push("m", file)
     with pytest.raises(KeyboardInterrupt):
         registry.pull("m", tmp_path / "out", on_progress=cut_short)
     next(tmp_path.glob(".out.*")).write_bytes(bytes(2 * PIECE_BYTES))
     registry.pull("m", tmp_path / "out")
-    key = stored_pieces(troupe)[0]
-    with troupe.cloud.database.transaction() as records:
+    key = stored_pieces(world)[0]
+    with world.controller.database.transaction() as records:
         records.put(Chunk(bytes(PIECE_BYTES)), key)
     with pytest.raises(FogorchError, match="SHA-512 is wrong"):
         registry.pull("m", tmp_path / "out")
@@ -100,21 +100,19 @@ def test_a_file_that_changes_while_it_is_pushed_is_refused(registry, file):
     assert registry.show("m").versions == ()
 
 
-def test_of_two_pushes_at_once_the_later_one_goes_on(troupe, registry, file):
+def test_of_two_pushes_at_once_the_later_one_goes_on(world, registry, file):
     def begin_another(done, total):
         if done == PIECE_BYTES:
-            troupe.owner._controllers.call(calls.UPLOAD, Piece("m", BlobRef("0" * 128, 9)))
+            world.owner._controllers.call(calls.UPLOAD, Piece("m", BlobRef("0" * 128, 9)))
 
     with pytest.raises(InputError, match="another push of yours"):
         registry.push("m", file, on_progress=begin_another)
 
 
-def test_an_unfinished_push_is_named_when_room_runs_out_and_ends_with_its_users_access(
-    troupe, registry, file
-):
+def test_an_unfinished_push_is_named_when_room_runs_out_and_ends_with_its_users_access(world, registry, file):
     registry.push("m", zero())
     registry.share("m", writers="other")
-    troupe.of("other", "provider")._controllers.call(
+    world.of("other", "provider")._controllers.call(
         calls.UPLOAD, Piece("m", BlobRef("0" * 128, SPACE_BYTES - 999))
     )
     with pytest.raises(InputError, match="a push to m that other has not finished"):
@@ -123,10 +121,10 @@ def test_an_unfinished_push_is_named_when_room_runs_out_and_ends_with_its_users_
     assert registry.push("n", file).number == 1
 
 
-def test_access_lists_decide_who_reads_and_writes(troupe, registry):
+def test_access_lists_decide_who_reads_and_writes(world, registry):
     registry.push("m", zero())
-    other = troupe.of("other", "provider").registry
-    for act in (other.show, other.weights, other.promote, other.delete, troupe.client().registry.weights):
+    other = world.of("other", "provider").registry
+    for act in (other.show, other.weights, other.promote, other.delete, world.client().registry.weights):
         with pytest.raises(NotFoundError, match="you have no model 'm'"):
             act("m")
     with pytest.raises(DeniedError, match="another user has"):
@@ -144,26 +142,26 @@ def test_access_lists_decide_who_reads_and_writes(troupe, registry):
     assert other.list() == ()
 
 
-def test_knowing_a_checksum_does_not_give_the_bytes(troupe, registry):
-    secret, other = registry.push("m", zero()), troupe.of("other", "provider")
+def test_knowing_a_checksum_does_not_give_the_bytes(world, registry):
+    secret, other = registry.push("m", zero()), world.of("other", "provider")
     other.registry.push("own", zero(2))
     with pytest.raises(NotFoundError):
         other._controllers.call(calls.DOWNLOAD, Piece("own", secret.blob))
     assert other._controllers.call(calls.UPLOAD, Piece("own", secret.blob)).wanted == 0
 
 
-def test_deleting_frees_the_bytes_but_not_those_of_the_version_in_use(troupe, registry, file):
+def test_deleting_frees_the_bytes_but_not_those_of_the_version_in_use(world, registry, file):
     registry.push("m", file)
     with pytest.raises(InputError, match="is in use"):
         registry.delete("m:1")
     registry.push("m", zero())
     registry.delete("m:1")
-    assert len(stored_pieces(troupe)) == 1
+    assert len(stored_pieces(world)) == 1
     registry.delete("m")
-    assert stored_pieces(troupe) == []
+    assert stored_pieces(world) == []
 
 
-def test_what_cannot_be_stored_is_refused_before_it_is_sent(troupe, registry, file, tmp_path):
+def test_what_cannot_be_stored_is_refused_before_it_is_sent(world, registry, file, tmp_path):
     (tmp_path / "empty").touch()
     for source, options, why in (
         (tmp_path / "empty", {}, "is empty"),
@@ -175,6 +173,6 @@ def test_what_cannot_be_stored_is_refused_before_it_is_sent(troupe, registry, fi
     ):
         with pytest.raises(InputError, match=why):
             registry.push("m", source, **options)
-    assert not troupe.network.calls["Upload"]
+    assert not world.network.calls["Upload"]
     with pytest.raises(InputError, match="this needs"):
-        troupe.owner._controllers.call(calls.UPLOAD, Piece("m", BlobRef("0" * 128, SPACE_BYTES + 1)))
+        world.owner._controllers.call(calls.UPLOAD, Piece("m", BlobRef("0" * 128, SPACE_BYTES + 1)))

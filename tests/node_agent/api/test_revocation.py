@@ -139,7 +139,7 @@ def test_a_revoked_users_name_can_have_a_new_key_which_takes_over_its_stacks(zon
 def test_a_controller_hears_of_a_revocation(zone):
     zone.add_controller("cloud", Policy(3600, 60))
     key = zone.add_user("mallory", "admin")
-    node_record = zone.clouds[0].record
+    node_record = zone.controllers[0].record
     zone.client().revoke_user("mallory")
     zone.run_for(10)
     with pytest.raises(RevokedError):

@@ -14,7 +14,7 @@ from fogorch.records.blobs import BlobRequest, unseal_key
 from fogorch.rpc import calls
 from fogorch.spec.stack import Pin
 from node_agent.blobs.store import BLOB_INDEX, BLOBS
-from sim.contents import Place
+from sim.contents import BundleLocation
 from tests.support.zones import Zones
 
 SECRET = "correct horse battery"
@@ -60,7 +60,7 @@ def test_files_and_secrets_reach_the_winner_and_rest_only_encrypted_on_eligible_
     assert len(keepers(zone)) >= 3
     client.wait(receipt)
     assert secret_of(zone) == SECRET
-    assert zone.machines[zone.host_of("shop")].engine.files[Place("shop", 0, "conf")] == {
+    assert zone.machines[zone.host_of("shop")].engine.files[BundleLocation("shop", 0, "conf")] == {
         "app.ini": b"port=1"
     }
     assert "a" not in keepers(zone)
@@ -154,7 +154,7 @@ def test_blobs_are_kept_in_and_fetched_from_other_zones(written):
 
 
 def test_what_a_container_wrote_survives_a_deploy_and_rm_but_not_rm_with_volumes(zone, written):
-    client, place = zone.client(), Place("shop", 0, "conf")
+    client, place = zone.client(), BundleLocation("shop", 0, "conf")
     client.wait(client.deploy(written(DATA, files={"conf/a": "1", "conf/b": "1"})))
     engine = zone.machines[zone.host_of("shop")].engine
     engine.files[place]["a"] = b"written"

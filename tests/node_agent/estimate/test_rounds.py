@@ -16,7 +16,7 @@ from fogorch.spec.resources import Resources
 from node_agent.estimate.model_selector import ZONE_MODELS
 from node_agent.store.records import RECORDS
 from sim.learning import make_liar
-from tests.support.learners import PACE, FleetParticipants
+from tests.support.learners import PACE, LearningFleet
 
 ZONE = ("a1", "a2", "a4", "a8", "a3")
 
@@ -25,7 +25,7 @@ ZONE = ("a1", "a2", "a4", "a8", "a3")
 def make_fleet():
     with contextlib.ExitStack() as cleanup:
         yield lambda *names, **options: cleanup.enter_context(
-            contextlib.closing(FleetParticipants(*names, **options))
+            contextlib.closing(LearningFleet(*names, **options))
         )
 
 
@@ -128,14 +128,14 @@ def test_training_waits_for_low_load_and_yields_when_it_rises(make_fleet):
 
 def test_with_the_controller_down_the_zone_learns_alone_and_rejoins_later(fleet):
     fleet.await_round(1)
-    fleet.clouds[0].kill()
+    fleet.controllers[0].kill()
     fleet.run_for(130)
     report = fleet.client().estimator()
     assert (report.releases, "nothing listens" in report.trouble) == (None, True)
     assert {(i.last_round.alone, i.last_round.nodes) for i in report.learners} == {(True, 5)}
     with pytest.raises(UnreachableError):
         fleet.client().pin_estimator()
-    fleet.loop.run(fleet.clouds[0].start())
+    fleet.loop.run(fleet.controllers[0].start())
     assert fleet.await_round(2).zones[0].nodes == 5
 
 
@@ -151,7 +151,7 @@ def test_a_second_controller_carries_the_round_on(make_fleet):
 def test_a_controller_that_has_lost_its_database_gets_the_model_back_from_the_nodes(fleet):
     fleet.await_round(1)
     checksum = fleet.releases().versions[1].checksum
-    fleet.clouds[0].kill()
+    fleet.controllers[0].kill()
     fleet.add_controller("anew", PACE)
     assert (fleet.await_round(1).base, fleet.releases().versions[1].checksum) == (1, checksum)
 
@@ -218,7 +218,7 @@ def test_a_pin_holds_every_node_to_one_version_and_a_rollback_lets_learning_go_o
 
 def test_a_damaged_version_falls_back_to_the_last_good_one(fleet):
     fleet.await_round(1)
-    with fleet.clouds[0].database.transaction() as records:
+    with fleet.controllers[0].database.transaction() as records:
         records.put(damaged(records.get(Model, "1")), "1")
     releases = fleet.releases()
     assert (releases.current, [version.is_damaged for version in releases.versions]) == (0, [False, True])
@@ -249,7 +249,7 @@ def test_a_node_whose_stored_models_are_damaged_uses_the_last_good_ones(make_fle
 
 def test_a_controller_whose_clock_is_set_back_still_opens_rounds(fleet):
     fleet.await_round(1)
-    fleet.clouds[0].clock.calendar_offset_s = 0
+    fleet.controllers[0].clock.calendar_offset_s = 0
     assert fleet.await_round(2).zones[0].nodes == 5
 
 
@@ -272,6 +272,6 @@ def test_a_leader_with_no_samples_carries_its_zone_on_from_the_zone_model(fleet)
 
 def test_a_new_database_with_another_first_model_takes_over_before_any_round(fleet):
     fleet.run_for(10)
-    fleet.clouds[0].kill()
+    fleet.controllers[0].kill()
     fleet.add_controller("anew", PACE, first=untrained())
     assert fleet.await_round(1).outcome.startswith("version 1")

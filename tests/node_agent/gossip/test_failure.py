@@ -11,7 +11,7 @@ from node_agent.settings import LAN, WAN
 from node_agent.task_table.table import LOCAL_TASKS
 from sim.hardware import SimClock
 from sim.machine import Machine
-from sim.network import Weather
+from sim.network import NetworkConditions
 
 
 def states_seen_by(zone, node):
@@ -69,7 +69,7 @@ def test_a_flaky_link_moves_nothing_in_an_hour_with_wan_timing(make_zone, seed):
     zone = make_zone(timing=WAN, seed=seed)
     zone.deploy("web", replicas=10)
     zone.settle()
-    zone.network.weather = Weather((0.02, 0.3), loss=0.15)
+    zone.network.conditions = NetworkConditions((0.02, 0.3), loss=0.15)
     for _ in range(60):
         zone.cut_off("c")
         zone.run_for(10)

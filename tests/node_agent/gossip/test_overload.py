@@ -6,7 +6,7 @@ from fogorch.rpc import calls
 from node_agent.membership.members import MAX_LAG
 from sim.hardware import SimClock
 from sim.loop import VirtualLoop
-from sim.network import Weather
+from sim.network import NetworkConditions
 
 NAMES = [f"n{number}" for number in range(10)]
 
@@ -14,7 +14,7 @@ NAMES = [f"n{number}" for number in range(10)]
 def slow_down(zone):
     """Step by step, until a round trip takes up to six seconds."""
     for most_s in (0.1, 0.2, 0.5, 1, 2, 3):
-        zone.network.weather = Weather((most_s / 2, most_s))
+        zone.network.conditions = NetworkConditions((most_s / 2, most_s))
         zone.run_for(10)
 
 
@@ -47,7 +47,7 @@ def test_a_slow_zone_still_finds_a_dead_node_and_is_quick_again_afterwards(make_
     zone.run_for(90)
     assert zone.running_slots("web") == list(range(20))
 
-    zone.network.weather = Weather()
+    zone.network.conditions = NetworkConditions()
     zone.run_for(30)
     zone.machines["n2"].power_off()
     zone.run_for(7)

@@ -18,7 +18,7 @@ from node_agent.network import names
 from node_agent.network.outbound import MAX_CONNECTIONS
 from node_agent.network.sockets import Caught, HostSockets
 from node_agent.runtime.interface import ContainerKey, Ending, Health
-from sim.contents import Echo
+from sim.contents import EchoExecution
 from tests.support.zones import Zones
 
 SHOP = """
@@ -296,8 +296,8 @@ def test_exec_ends_with_its_user_although_the_command_reads_no_input(zone, monke
     async def close(execution):
         closed.append(execution)
 
-    monkeypatch.setattr(Echo, "write", lambda *_: asyncio.Event().wait())
-    monkeypatch.setattr(Echo, "close", close)
+    monkeypatch.setattr(EchoExecution, "write", lambda *_: asyncio.Event().wait())
+    monkeypatch.setattr(EchoExecution, "close", close)
     with zone.client(zone.nodes_of("db")[0]).execute("shop", "db", ["sleep"], stdin=True) as process:
         process.write(b"unread")
         zone.run_for(1)

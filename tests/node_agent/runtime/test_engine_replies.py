@@ -20,7 +20,7 @@ from node_agent.doctor.agent_process import AgentProcess
 from node_agent.doctor.engine import check_engine, judge_engine
 from node_agent.doctor.findings import Level
 from node_agent.runtime.interface import ContainerKey
-from tests.support.standins import Reply, docker_engine
+from tests.support.fake_servers import Reply, docker_engine
 
 LABELS = {"fogorch.owner": "us", "fogorch.stack": "shop", "fogorch.service": "web", "fogorch.replica": "0"}
 KEY = ContainerKey("shop", "web", 0)

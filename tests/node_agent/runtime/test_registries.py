@@ -22,7 +22,7 @@ from fogorch.security.logins import login_for
 from node_agent.docker import registry
 from node_agent.docker.registry_settings import RegistrySettings
 from node_agent.docker.runtime import DockerRuntime
-from tests.support.standins import Reply, docker_engine, image_documents, web_server
+from tests.support.fake_servers import Reply, docker_engine, image_documents, web_server
 
 DOCUMENTS, DIGEST = image_documents("library/db", {"arm/v6": "/v6", "arm/v7": "/v7", "amd64": "/data"})
 LOGIN = json.dumps({"Username": "me", "Password": "sesame"}).encode()

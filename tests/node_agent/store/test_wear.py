@@ -15,7 +15,7 @@ from fogorch.records.tasks import Slot
 from node_agent.monitor.archive import Archive
 from node_agent.settings import WAN, Monitoring
 from node_agent.store.tables import SqliteStore
-from sim.learning import give_past
+from sim.learning import add_history
 from sim.stacks import MIB, group_of_one
 from tests.support.learners import wavy
 from tests.support.stories import StoryZone
@@ -45,7 +45,7 @@ def test_an_idle_agent_with_ten_containers_writes_less_than_its_budget_in_a_day(
         machine.meter.behaviour = lambda _: {"cpu": rng.gauss(0.05, 0.002), "memory": rng.gauss(50, 1) * MIB}
         machine.archive = Archive(tmp_path / "samples", Monitoring().samples_bytes)
         for replica in range(CONTAINERS):
-            give_past(machine.archive, "a", Slot("web", "app", replica), group, wavy(replica, DAY))
+            add_history(machine.archive, "a", Slot("web", "app", replica), group, wavy(replica, DAY))
         machine.store.on_written.append(commits.append)
         zone.start()
         zone.deploy("web", group)

@@ -14,7 +14,7 @@ from node_agent.leases.holder import TOKEN_VARIABLE, TOKENS
 from node_agent.settings import WAN, Learning, Monitoring
 from node_agent.task_table.table import LOCAL_TASKS, SLOT_AWARDS
 from node_agent.volumes.manager import COPIES, PURGES
-from sim.contents import Place
+from sim.contents import BundleLocation
 from sim.stacks import group_of_one
 from tests.support.zones import Zones
 
@@ -122,10 +122,10 @@ def test_files_go_with_rm_unless_a_container_could_ever_write_to_them(make_zone,
         client.wait(client.deploy(written(text, files=FILES)))
     machine.kill_agent()
     zone.start("a")
-    assert Place("shop", 0, "conf") in machine.engine.files
+    assert BundleLocation("shop", 0, "conf") in machine.engine.files
     client.wait(client.remove("shop"))
     zone.run_for(1)
-    assert (Place("shop", 0, "conf") in machine.engine.files) == ("rw" in modes)
+    assert (BundleLocation("shop", 0, "conf") in machine.engine.files) == ("rw" in modes)
     assert machine.store.table(COPIES) == {}
 
 

@@ -463,7 +463,7 @@ def test_a_node_cannot_meddle_in_another_zone(fleet):
 )
 def test_work_lands_nearest_its_endpoint_by_measured_round_trips(make, near, zone):
     fleet = make("a1 a2 b1 b2 f1 c1", delays_ms=SPINE)
-    fleet.terrain.site_of["camera"] = "b"
+    fleet.site_graph.site_of["camera"] = "b"
     tasks = fleet.run("shop", group(near=near), group("db", where=["node.tier==fog"]), via="a1")
     assert tasks[0].zone == zone
     assert "near" in fleet.client().why("shop", "app")[0].bids[0].scores[0].terms
@@ -471,7 +471,7 @@ def test_work_lands_nearest_its_endpoint_by_measured_round_trips(make, near, zon
 
 def test_work_does_not_spill_beyond_its_latency(make):
     fleet = make("a1 b1 f1 c1", delays_ms=SPINE)
-    fleet.terrain.site_of["camera"] = "a"
+    fleet.site_graph.site_of["camera"] = "a"
     near = Near("camera:80", max_latency_ms=10)
     fleet.deploy("shop", group(near=near, shape={"replicas": 3, "memory_mib": 700}), via="c1")
     fleet.run_for(10)
@@ -481,7 +481,7 @@ def test_work_does_not_spill_beyond_its_latency(make):
 
 def test_a_graph_reaches_every_zone_and_gives_way_to_measurements_when_its_source_falls_silent(make):
     fleet = make("a1 b1 f1 c1", delays_ms=SPINE)
-    fleet.terrain.site_of["camera"] = "b"
+    fleet.site_graph.site_of["camera"] = "b"
     vertices = (
         *(Vertex(node, addresses=(node,)) for node in fleet.machines),
         Vertex("camera", True, ("camera",)),
@@ -510,7 +510,7 @@ def test_a_graph_reaches_every_zone_and_gives_way_to_measurements_when_its_sourc
 
 def test_the_zone_that_stands_by_for_near_work_is_one_that_is_near_enough(make):
     fleet = make("a1 b1 d1 e1", delays_ms={("a", "x"): 2, ("x", "d"): 8, ("a", "b"): 9, ("a", "e"): 9})
-    fleet.terrain.site_of["10.0.0.9"] = "x"
+    fleet.site_graph.site_of["10.0.0.9"] = "x"
     fleet.run("cam", group(near=Near("10.0.0.9:80", max_latency_ms=20), outlives_zone=True), via="a1")
     fleet.run_for(5)
     fleet.machines["a1"].power_off()

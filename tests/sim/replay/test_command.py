@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from sim.replay.anomalies import Tally
+from sim.replay.anomalies import AlarmCounts
 from tests.support.fleet import FOGORCH
 
 
@@ -63,20 +63,22 @@ def test_on_a_real_server_the_default_catches_events_with_far_fewer_false_alarms
     trace = tmp_path / "server.csv"
     trace.write_bytes(b"\n".join([header, *rows[-22 * 288 :]]))  # The 15 labelled days, and a week before.
     labels = np.genfromtxt(trace, delimiter=",", skip_header=1, usecols=-1)
-    tallies = []
+    all_counts = []
     for detector in ("default", "paper"):
         columns = ",".join(f"m{number}" for number in range(1, 20))
         replay(
             tmp_path, trace, "--columns", columns, "--step", "300", "--out", "out.csv", "--detector", detector
         )
-        tallies.append(Tally.of(alarms_in(tmp_path / "out.csv")[labels >= 0], labels[labels >= 0] == 1, 300))
-    default, paper = tallies
+        all_counts.append(
+            AlarmCounts.of(alarms_in(tmp_path / "out.csv")[labels >= 0], labels[labels >= 0] == 1, 300)
+        )
+    default, paper = all_counts
     assert default.recall > 0.5
     assert default.false_alarms < paper.false_alarms / 2
 
 
-def test_a_tally_counts_events_and_episodes_with_no_point_adjustment():
+def test_events_and_episodes_are_counted_with_no_point_adjustment():
     alarms, events = np.zeros(100, bool), np.zeros(100, bool)
     events[10:20] = events[90:] = True
     alarms[[8, 19, 40, 55, 71]] = True
-    assert Tally.of(alarms, events, 60) == Tally(2, 1, 2, 6000, 4800, 240)
+    assert AlarmCounts.of(alarms, events, 60) == AlarmCounts(2, 1, 2, 6000, 4800, 240)

@@ -24,7 +24,10 @@ def test_every_scheduler_places_what_fits_and_is_measured_alike(run):
         assert (last.running, last.waiting, last.cpu_used) == (8, 0, pytest.approx(8 * 0.6 / 24))
         assert last.cpu_reserved >= 0.999 * 8 / 24
     assert outcomes["central"].figures.nodes_scored_per_placement == 6
-    hosts = {name: [fate.nodes[0] for fate in outcome.fates] for name, outcome in outcomes.items()}
+    hosts = {
+        name: [deployment.nodes[0] for deployment in outcome.deployment_results]
+        for name, outcome in outcomes.items()
+    }
     assert hosts["round-robin"] == [f"box-{n % 6 + 1}" for n in range(8)]
     assert (len(set(hosts["central"])), len(set(hosts["all-knowing"]))) == (6, 2)
 
@@ -102,8 +105,11 @@ def test_a_plugged_in_scorer_and_estimator_decide_where_work_goes_and_how_much_f
         "def score(site, group):\n    return site.reserved.cpu_millis / site.capacity.cpu_millis\n"
     )
     one_zone = {"compare": "none", "topology": "tree/1x1"}
-    assert len({fate.nodes for fate in run(**one_zone)["fogorch"].fates}) > 3
-    assert len({fate.nodes for fate in run(plugin=plugin, **one_zone)["fogorch"].fates}) == 2
+    assert len({deployment.nodes for deployment in run(**one_zone)["fogorch"].deployment_results}) > 3
+    assert (
+        len({deployment.nodes for deployment in run(plugin=plugin, **one_zone)["fogorch"].deployment_results})
+        == 2
+    )
     plugin.write_text("def estimate(service, history, usual):\n    return {'cpu': 3}\n")
     assert run(plugin=plugin, **one_zone)["fogorch"].figures.placed == 6
 
@@ -124,7 +130,12 @@ def test_every_scheduler_keeps_to_constraints(run):
                 db: {image: "db:1", deploy: {placement: {constraints: [node.zone == edge-1-2]}}}
         """)
     for outcome in outcomes.values():
-        hosts = [node for fate in outcome.fates if fate.workload == "db" for node in fate.nodes]
+        hosts = [
+            node
+            for deployment in outcome.deployment_results
+            if deployment.workload == "db"
+            for node in deployment.nodes
+        ]
         assert len(hosts) == 3
         assert set(hosts) <= {"box-4", "box-5", "box-6"}
 
@@ -152,8 +163,8 @@ def test_the_all_knowing_looks_past_waiting_work_that_will_grow_too_large(plan):
         deployment.use["app"][:, 1:] = 0
     growing.use["app"][1, 0] = 2
     drawn = replace(drawn, deployments=(replace(leaving, end_s=20), growing, steady))
-    fates = Baseline(drawn, Scheduler.ALL_KNOWING).run().fates
-    assert [bool(fate.nodes) for fate in fates] == [True, False, True]
+    deployment_results = Baseline(drawn, Scheduler.ALL_KNOWING).run().deployment_results
+    assert [bool(deployment.nodes) for deployment in deployment_results] == [True, False, True]
 
 
 @pytest.mark.parametrize("more", ["", "links: {loss: 1%}", "faults: [{at: 1s, loss: 1%}]"])

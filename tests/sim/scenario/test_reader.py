@@ -69,8 +69,12 @@ def test_a_file_as_windows_saves_it_with_other_letter_case_reads_the_same(write)
     text = path.read_text().replace("duration: 1m", "Duration: 60 S").replace("tree", "Tree")
     path.write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
     saved = read_scenario(path)
-    assert (saved.duration_s, saved.classes, saved.ground.losses) == (60, clean.classes, clean.ground.losses)
-    assert {(link.bytes_per_s, loss) for link, loss in saved.ground.losses.items()} == {(10**6, 0.01)}
+    assert (saved.duration_s, saved.classes, saved.network.losses) == (
+        60,
+        clean.classes,
+        clean.network.losses,
+    )
+    assert {(link.bytes_per_s, loss) for link, loss in saved.network.losses.items()} == {(10**6, 0.01)}
 
 
 def test_totals_scale_classes_and_workloads_in_proportion():
@@ -95,7 +99,7 @@ def test_zones_are_sites_unless_a_size_is_given(plan):
 def test_a_graph_in_two_parts_with_no_coordinates_or_delays_runs_with_stated_defaults(run, plan, tmp_path):
     networkx.write_graphml(networkx.Graph([("Zürich", "=B"), ("c", "d")]), tmp_path / "net.graphml")
     drawn = plan(topology=tmp_path / "net.graphml")
-    assert drawn.scenario.ground.sites == ["zurich", "b", "c", "d"]
+    assert drawn.scenario.network.sites == ["zurich", "b", "c", "d"]
     assert {link.delay_ms for link in drawn.layout.topology.links} == {1}
     for words in ("1 ms", "no coordinates", "2 parts"):
         assert any(words in note for note in drawn.notes)

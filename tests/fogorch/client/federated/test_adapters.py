@@ -12,13 +12,13 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.tree import DecisionTreeRegressor
 
 from fogorch.client import FlowerParticipant, InputError, Round, SklearnParticipant, TorchParticipant
-from tests.support.troupe import Troupe
+from tests.support.federations import FederationWorld
 
 
 @pytest.fixture
-def troupe():
-    with closing(Troupe()) as troupe:
-        yield troupe
+def world():
+    with closing(FederationWorld()) as world:
+        yield world
 
 
 def points(seed, *, labelled=True):
@@ -51,14 +51,14 @@ def distance(one, other):
         (Ridge, False),
     ],
 )
-def test_scikit_learn_estimators_learn_together(troupe, make, labelled):
+def test_scikit_learn_estimators_learn_together(world, make, labelled):
     sites = {
         f"s{n}": SklearnParticipant(
             make(), points(n, labelled=labelled), points(9, labelled=labelled), epochs=3
         )
         for n in range(3)
     }
-    metrics = troupe.train(sites, sites["s0"].weights(), rounds=8, quorum=3)[-1].metrics
+    metrics = world.train(sites, sites["s0"].weights(), rounds=8, quorum=3)[-1].metrics
     assert metrics["accuracy"] > 0.9 if labelled else metrics["rmse"] < 0.1
 
 
@@ -71,18 +71,18 @@ def test_an_estimator_with_nothing_to_average_is_refused():
     "terms",
     [{}, {"method": "fedsgd"}, {"method": "split"}, {"method": "split", "settings": {"forward_only": True}}],
 )
-def test_a_pytorch_module_learns_by_each_method(troupe, terms):
+def test_a_pytorch_module_learns_by_each_method(world, terms):
     sites, server = {f"s{n}": torch_participant(n) for n in range(2)}, torch_participant(9)
     first, aggregator = server.weights(), server if terms.get("method") == "split" else None
-    assert troupe.train(sites, first, aggregator=aggregator, rounds=8, **terms)[-1].metrics["accuracy"] > 0.85
-    result = troupe.owner.registry.weights("f:latest")
+    assert world.train(sites, first, aggregator=aggregator, rounds=8, **terms)[-1].metrics["accuracy"] > 0.85
+    result = world.owner.registry.weights("f:latest")
     assert np.array_equal(result["device.0.weight"], first["device.0.weight"]) == ("settings" in terms)
 
 
-def test_split_learning_gives_what_one_whole_model_would(troupe):
+def test_split_learning_gives_what_one_whole_model_would(world):
     whole, first = torch_participant(0), torch_participant(0).weights()
-    troupe.train({"x": torch_participant(0)}, first, aggregator=torch_participant(9), method="split")
-    assert distance(troupe.owner.registry.weights("f:latest"), whole.fit(first, Round())[0]) < 1e-10
+    world.train({"x": torch_participant(0)}, first, aggregator=torch_participant(9), method="split")
+    assert distance(world.owner.registry.weights("f:latest"), whole.fit(first, Round())[0]) < 1e-10
 
 
 @pytest.mark.parametrize(

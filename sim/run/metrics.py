@@ -12,24 +12,24 @@ from fogorch.learning.estimator.charts import Chart, amounts_of
 from fogorch.spec.addresses import Address
 from fogorch.spec.stack import Group
 from node_agent.runtime.interface import ContainerKey
-from sim.run.outcome import Fate, Figures, Moment, Outcome, SiteFigures
+from sim.run.outcome import DeploymentResult, Figures, Outcome, SiteFigures, TimelinePoint
 from sim.scenario.plan import Deployment, Plan
-from sim.terrain import Terrain
+from sim.site_graph import SiteGraph
 
-MOMENTS = 120
+TIMELINE_POINTS = 120
 
 
-class Tally:
+class MetricsCollector:
     """A node is its number in the layout. Times are from the end of the warm-up."""
 
-    def __init__(self, plan: Plan, terrain: Terrain) -> None:
+    def __init__(self, plan: Plan, site_graph: SiteGraph) -> None:
         boxes = self._boxes = plan.layout.boxes
         capacities = {kind.name: amounts_of(kind.capacity) for kind in plan.scenario.classes}
         self.capacity = np.array([capacities[box.kind.name] for box in boxes])
         self.deployments = {deployment.stack.name: deployment for deployment in plan.deployments}
-        self.times_s = np.linspace(0, plan.scenario.duration_s, MOMENTS + 1)[1:].tolist()
+        self.times_s = np.linspace(0, plan.scenario.duration_s, TIMELINE_POINTS + 1)[1:].tolist()
         self._plan = plan
-        self._terrain = terrain
+        self._site_graph = site_graph
         self._whole = self.capacity[:, :2].sum(axis=0)
         self._running: dict[tuple[int, ContainerKey], None] = {}
         self._copies: Counter[ContainerKey] = Counter()
@@ -38,17 +38,19 @@ class Tally:
         self._missing: dict[ContainerKey, float] = {}
         """With the time since which."""
         self._hosts: dict[ContainerKey, str] = {}
-        self._fates: dict[str, Fate] = {}
+        self._deployment_results: dict[str, DeploymentResult] = {}
         self._recoveries_s: list[float] = []
         self._outages = 0
         self._asked = self._missed = 0.0
-        self._timeline: list[Moment] = []
+        self._timeline: list[TimelinePoint] = []
         self._messages = 0.0
         self._sums = np.zeros((len(boxes), 3))
 
     def arrive(self, deployment: Deployment) -> None:
         name, now = deployment.stack.name, deployment.start_s
-        self._fates[name] = Fate(name, deployment.workload, deployment.entry.name, now, None, None, ())
+        self._deployment_results[name] = DeploymentResult(
+            name, deployment.workload, deployment.entry.name, now, None, None, ()
+        )
         for key, asked in _containers(deployment):
             self._wanted[key], self._missing[key] = float((asked[:2] / self._whole).mean()), now
             self._asked += self._wanted[key] * (min(deployment.end_s, self.times_s[-1]) - now)
@@ -70,8 +72,8 @@ class Tally:
         self._hosts[key], deployment = self._boxes[node].name, self.deployments[key.stack]
         keys = [key for key, _ in _containers(deployment)]
         if all(key in self._hosts for key in keys):
-            self._fates[key.stack] = replace(
-                self._fates[key.stack],
+            self._deployment_results[key.stack] = replace(
+                self._deployment_results[key.stack],
                 delay_s=now - deployment.start_s,
                 round_trip_ms=_mean(list(self._round_trips_ms(deployment, keys))),
                 nodes=tuple(self._hosts[key] for key in keys),
@@ -97,7 +99,7 @@ class Tally:
             [served.sum(axis=0), reserved] / self._whole
         ).tolist()
         rate, waiting = (messages - self._messages) / len(used) / self.times_s[0], len(self._missing)
-        moment = Moment(
+        point = TimelinePoint(
             now,
             len(self._wanted) - waiting,
             waiting,
@@ -108,31 +110,37 @@ class Tally:
             float(overloaded),
             rate,
         )
-        self._timeline.append(replace(moment, **losses))
+        self._timeline.append(replace(point, **losses))
         self._messages = messages
 
     def outcome(self, scheduler: str) -> Outcome:
         """Call it once, at the end. The figures about messages are left for the caller to fill in."""
         for key in list(self._missing):
             self._stop_missing(key, self.times_s[-1])
-        fates, timeline = tuple(self._fates.values()), self._timeline
-        delays_s = [fate.delay_s for fate in fates if fate.delay_s is not None]
+        deployment_results, timeline = tuple(self._deployment_results.values()), self._timeline
+        delays_s = [deployment.delay_s for deployment in deployment_results if deployment.delay_s is not None]
         figures = Figures(
             scheduler,
             placed=len(delays_s),
             placed_work=1 - self._missed / self._asked if self._asked else None,
             delay_median_s=_quantile(delays_s, 0.5),
             delay_p99_s=_quantile(delays_s, 0.99),
-            round_trip_ms=_mean([fate.round_trip_ms for fate in fates if fate.round_trip_ms is not None]),
-            cpu_used=_mean([moment.cpu_used for moment in timeline]) or 0.0,
-            memory_used=_mean([moment.memory_used for moment in timeline]) or 0.0,
-            overload=_mean([moment.overload for moment in timeline]) or 0.0,
+            round_trip_ms=_mean(
+                [
+                    deployment.round_trip_ms
+                    for deployment in deployment_results
+                    if deployment.round_trip_ms is not None
+                ]
+            ),
+            cpu_used=_mean([point.cpu_used for point in timeline]) or 0.0,
+            memory_used=_mean([point.memory_used for point in timeline]) or 0.0,
+            overload=_mean([point.overload for point in timeline]) or 0.0,
             outages=self._outages,
             unrecovered=self._outages - len(self._recoveries_s),
             recovery_median_s=_quantile(self._recoveries_s, 0.5),
             recovery_longest_s=_quantile(self._recoveries_s, 1),
         )
-        return Outcome(figures, tuple(timeline), fates, tuple(self._recoveries_s), self._sites())
+        return Outcome(figures, tuple(timeline), deployment_results, tuple(self._recoveries_s), self._sites())
 
     def _sites(self) -> dict[str, SiteFigures]:
         members: dict[str, list[int]] = {}
@@ -140,7 +148,9 @@ class Tally:
             members.setdefault(box.site, []).append(node)
         found = {}
         for site, nodes in members.items():
-            means = self._sums[nodes].sum(axis=0) / MOMENTS / [1, *self.capacity[nodes, :2].sum(axis=0)]
+            means = (
+                self._sums[nodes].sum(axis=0) / TIMELINE_POINTS / [1, *self.capacity[nodes, :2].sum(axis=0)]
+            )
             found[site] = SiteFigures(len(nodes), *means.tolist())
         return found
 
@@ -153,8 +163,10 @@ class Tally:
         for key in keys:
             group = deployment.stack.group_of(key.service)
             target = target_of(group) if group else ""
-            if target in self._terrain.site_of and (way := self._terrain.way(self._hosts[key], target)):
-                yield 2000 * way.delay_s
+            if target in self._site_graph.site_of and (
+                route := self._site_graph.route(self._hosts[key], target)
+            ):
+                yield 2000 * route.delay_s
 
 
 def target_of(group: Group) -> str:

@@ -16,13 +16,13 @@ from fogorch.records.topology import MAX_VERTICES, Link, Position, Topology, Ver
 from fogorch.spec.names import suggestion
 from sdn.graphml import DEFAULT_DELAY_MS, KM_PER_MS, read_graphml
 from sim.scenario import values
-from sim.scenario.model import Ground
+from sim.scenario.model import NetworkSpec
 
 _TREE = re.compile(r"tree(?:/([0-9]{1,4})x([0-9]{1,4}))?", re.IGNORECASE)
 _FOG_TO_CLOUD_MS, _EDGE_TO_FOG_MS = 20, 5
 
 
-def read_ground(name: Node, rules: Node, notes: list[str]) -> Ground:
+def read_network(name: Node, rules: Node, notes: list[str]) -> NetworkSpec:
     text, tiers = values.words(name), dict[str, str]()
     with name.place.blamed():
         if shape := _TREE.fullmatch(text):
@@ -47,7 +47,9 @@ def read_ground(name: Node, rules: Node, notes: list[str]) -> Ground:
             if rule["bandwidth"] and not links[index].bytes_per_s:  # A link takes 0 for no limit.
                 raise rule["bandwidth"].must_be("above 0")
             losses[index] = values.share(rule["loss"], losses[index])
-    return Ground(text, replace(topology, links=tuple(links)), dict(zip(links, losses, strict=True)), tiers)
+    return NetworkSpec(
+        text, replace(topology, links=tuple(links)), dict(zip(links, losses, strict=True)), tiers
+    )
 
 
 def links_between(ends: Node, topology: Topology) -> list[int]:

@@ -19,7 +19,7 @@ class Exchange(NamedTuple):
     """An argument, or a reply."""
 
 
-class Wiretap:
+class RecordingProxy:
     """`on_call` is told each call before it is passed on."""
 
     def __init__(self, credentials_of):

@@ -25,27 +25,29 @@ class Stopped(BaseException):
     pass
 
 
-class Actor(SimConnection):
+class UserThread(SimConnection):
     """`result` is what its program returned or raised."""
 
     def __init__(self, zone, user, program):
         super().__init__(zone, "", user.identity)
         self.result = None
         self._requests, self._replies = queue.SimpleQueue(), queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._act, args=(program, Client(self, user, LocalState())))
-        self.task = zone.loop.create_task(self._attend())
+        self._thread = threading.Thread(
+            target=self._run_program, args=(program, Client(self, user, LocalState()))
+        )
+        self.task = zone.loop.create_task(self._run_requests())
 
     def kill(self):
         self.task.cancel()
 
-    def _act(self, program, client):
+    def _run_program(self, program, client):
         try:
             self.result = program(client, self)
         except BaseException as error:  # noqa: BLE001
             self.result = error
         self._requests.put(None)
 
-    async def _attend(self):
+    async def _run_requests(self):
         self._thread.start()
         while work := self._requests.get():
             try:
@@ -64,13 +66,13 @@ class Actor(SimConnection):
         return reply
 
 
-class Troupe(Zones):
+class FederationWorld(Zones):
     """`owner` is a provider. Other users come to be when they are first named, as participants."""
 
     def __init__(self, names="a1", database=None):
         self._caches = tempfile.TemporaryDirectory()
         super().__init__(names, checked=False)
-        self.cloud = self.add_controller("cloud", NO_ESTIMATOR_ROUNDS, database)
+        self.controller = self.add_controller("cloud", NO_ESTIMATOR_ROUNDS, database)
         self.users = {"owner": self.add_user("owner")}
         self.owner = self.of("owner")
         self.run_for(5)
@@ -88,32 +90,32 @@ class Troupe(Zones):
             self.users[user] = self.add_user(user, role)
         return self.client(user=self.users[user])
 
-    def act(self, user, program):
+    def run_as(self, user, program):
         self.of(user)
-        return Actor(self, self.users[user], program)
+        return UserThread(self, self.users[user], program)
 
-    def cast(self, federation="f", *, zones=None, **participants):
-        """They join now, and train once it starts. Each learns its actor, so that it can take time."""
+    def add_participants(self, federation="f", *, zones=None, **participants):
+        """They join now, and train once it starts. Each is told its thread, so that it can sleep."""
 
-        def program(user, client, actor):
-            participants[user].actor = actor
+        def program(user, client, user_thread):
+            participants[user].user_thread = user_thread
             zone = (zones or {}).get(user, "")
             return client.federations.participate(federation, participants[user], zone=zone)
 
         for user in participants:
             self.of(user)
-        actors = {
-            user: self.act(user, lambda *args, user=user: program(user, *args)) for user in participants
+        user_threads = {
+            user: self.run_as(user, lambda *args, user=user: program(user, *args)) for user in participants
         }
         self.run_for(1)
-        return actors
+        return user_threads
 
     def train(self, participants, first=None, *, zones=None, aggregator=None, **terms):
         """Creates the federation f, and returns its rounds once it is over."""
         self.owner.federations.create("f", **{"is_open": True, "rounds": 1} | terms)
-        self.cast(zones=zones, **participants)
+        self.add_participants(zones=zones, **participants)
         if aggregator:
-            self.act("owner", lambda client, _: client.federations.aggregate("f", aggregator))
+            self.run_as("owner", lambda client, _: client.federations.aggregate("f", aggregator))
         self.owner.federations.start("f", zero() if first is None else first)
         return self.finish()
 
@@ -132,8 +134,8 @@ class Troupe(Zones):
         return {member.name: member for member in self.owner.federations.show("f").members}
 
     def restart_controller(self, name="cloud"):
-        self.cloud.kill()
-        self.cloud = self.add_controller(name, NO_ESTIMATOR_ROUNDS, self.cloud.database)
+        self.controller.kill()
+        self.controller = self.add_controller(name, NO_ESTIMATOR_ROUNDS, self.controller.database)
 
 
 def zero(size=4):
@@ -150,7 +152,7 @@ class Stepper:
     def fit(self, weights, current):
         self.seen.append((current, float(weights["w"][0])))
         if self.takes_s:
-            self.actor.sleep(self.takes_s)
+            self.user_thread.sleep(self.takes_s)
         return {"w": weights["w"] + self.step}, self.samples, {"step": self.step}
 
     def evaluate(self, weights, current):

@@ -7,10 +7,10 @@ from node_agent import daemon
 from sim.engine import SimEngine
 
 
-class Hollow(SimEngine):
+class InstantEngine(SimEngine):
     start_delay_s = stop_delay_s = pull_delay_s = (0, 0)
 
 
 if __name__ == "__main__":
-    daemon.open_runtime = lambda *_: Hollow(Random(0))
+    daemon.open_runtime = lambda *_: InstantEngine(Random(0))
     main()

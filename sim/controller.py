@@ -13,7 +13,7 @@ from sim.hardware import SimClock
 from sim.network import Network, SimTransport
 
 
-class Cloud:
+class SimController:
     def __init__(
         self, credentials: Credentials, network: Network, database: Database, first: Arrays, policy: Policy
     ) -> None:

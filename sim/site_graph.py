@@ -1,4 +1,4 @@
-"""The ground that a simulated network lies on: sites, the links between them, and who is at which site."""
+"""The sites of a simulated network, the links between them, and who is at which site."""
 
 import math
 from collections import Counter
@@ -10,15 +10,15 @@ import networkx
 from fogorch.records.topology import Link, Topology
 
 
-class Way(NamedTuple):
-    """One way. A speed of 0 is without limit."""
+class Route(NamedTuple):
+    """The figures are for one direction. A speed of 0 means no limit."""
 
     delay_s: float = 0.0
     loss: float = 0.0
     bytes_per_s: float = 0.0
 
 
-class Terrain:
+class SiteGraph:
     """Messages take the quickest path. Each has the whole speed of its slowest link: there are no queues.
 
     `site_of` has names and hosts. One that is not in it, such as a user, is next to everyone.
@@ -29,7 +29,7 @@ class Terrain:
         self.site_of: dict[str, str] = {}
         self._losses = losses or {}
         self._cut: Counter[frozenset[str]] = Counter()
-        self._ways: dict[tuple[str, str], Way | None] = {}
+        self._routes: dict[tuple[str, str], Route | None] = {}
         self._graph: networkx.Graph[str] = networkx.Graph()
         self._graph.add_nodes_from(vertex.name for vertex in topology.vertices)
         for link in sorted(topology.links, key=lambda link: -link.delay_ms):
@@ -45,18 +45,18 @@ class Terrain:
     def set_link(self, one: str, other: str, *, is_up: bool) -> None:
         """A link that was cut twice has to be mended twice."""
         self._cut += Counter({frozenset((one, other)): -1 if is_up else 1})
-        self._ways.clear()
+        self._routes.clear()
 
-    def way(self, source: str, target: str) -> Way | None:
-        """None if there is none."""
+    def route(self, source: str, target: str) -> Route | None:
+        """Returns None if no path joins the two."""
         start, end = self.site_of.get(source), self.site_of.get(target)
         if start == end or start is None or end is None:
-            return _NEXT_PORT
-        if (start, end) not in self._ways:
-            self._ways[start, end] = self._ways[end, start] = self._find(start, end)
-        return self._ways[start, end]
+            return _SAME_SITE
+        if (start, end) not in self._routes:
+            self._routes[start, end] = self._routes[end, start] = self._find(start, end)
+        return self._routes[start, end]
 
-    def _find(self, start: str, end: str) -> Way | None:
+    def _find(self, start: str, end: str) -> Route | None:
         def delay_ms(one: str, other: str, edge: dict[str, Any]) -> float | None:
             return None if self._cut and frozenset((one, other)) in self._cut else edge["link"].delay_ms
 
@@ -66,7 +66,7 @@ class Terrain:
             return None
         links: list[Link] = [self._graph.edges[hop]["link"] for hop in networkx.utils.pairwise(sites)]
         speed = min((link.bytes_per_s for link in links if link.bytes_per_s), default=0)
-        return Way(total_ms / 1000, 1 - math.prod(1 - self._losses.get(link, 0) for link in links), speed)
+        return Route(total_ms / 1000, 1 - math.prod(1 - self._losses.get(link, 0) for link in links), speed)
 
 
-_NEXT_PORT = Way()
+_SAME_SITE = Route()
