@@ -40,9 +40,9 @@ class Context:
         self.wall = wall
         self.revoked: set[str] = set()
         """Keys, as far as they have been read from the database."""
-        self.router = Router()
-        self.router.revoked = self.revoked
-        self.router.screen = lambda call, caller, argument, handler: handler(argument)
+        self.router = Router(
+            revoked=self.revoked, screen=lambda call, caller, argument, handler: handler(argument)
+        )
         self._credentials = credentials
         self._database = database
         self._store = store

@@ -1,13 +1,34 @@
-"""The agent: all parts wired together. The daemon and the simulator differ only in what they hand it."""
+"""The agent: every part is built here, and here it says who hears which event and who answers which call.
+
+The daemon and the simulator differ only in the clock, network, disk and runtime that they hand it.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from random import Random
 
-from fogorch.errors import FogorchError, RevokedError
-from fogorch.records.members import NodeRecord
+from fogorch.errors import FogorchError, ProtocolError, RevokedError
+from fogorch.learning import calls as learning_calls
+from fogorch.learning.federated import calls as federation_calls
+from fogorch.learning.messages import Release
+from fogorch.learning.profiles import NodeProfiles
+from fogorch.records.assignments import ZoneAssignment
+from fogorch.records.bindings import Binding
+from fogorch.records.invitations import Invitation
+from fogorch.records.members import ControllerRecord, NodeLabels, NodeRecord
+from fogorch.records.requests import Request
+from fogorch.records.revocations import Revocation
+from fogorch.records.rollouts import PastVersion, Rollout
+from fogorch.records.taints import TaintOrder
+from fogorch.records.tasks import TaskList
+from fogorch.records.topology import Pulse, Topology
+from fogorch.records.users import Account
+from fogorch.records.zones import HomeRecord, ZoneRecord
 from fogorch.rpc import calls
+from fogorch.rpc.pipes import Opening, Pipe
+from fogorch.rpc.router import Router
 from fogorch.security.signing import Trust
 from fogorch.spec.accelerators import Accelerator
 from node_agent.api.advice import Adviser
@@ -20,6 +41,8 @@ from node_agent.api.images import ImageResolver
 from node_agent.api.intake import Intake
 from node_agent.api.join_endpoint import JoinEndpoint
 from node_agent.api.learners import LearnerReporter
+from node_agent.api.merging import MERGES
+from node_agent.api.provider_filter import screen
 from node_agent.api.quotas import Quotas
 from node_agent.api.renewal import CertificateRenewer
 from node_agent.api.signer import Signer
@@ -30,7 +53,7 @@ from node_agent.blobs.image_collector import ImageCollector
 from node_agent.blobs.replication import BlobReplication
 from node_agent.blobs.store import BlobStore
 from node_agent.blobs.transfers import BlobTransfers
-from node_agent.clock import Clock
+from node_agent.clock import Clock, sleep
 from node_agent.detect.anomaly_detector import AnomalyDetector
 from node_agent.detect.taint_detector import TaintDetector
 from node_agent.estimate.controller_client import ControllerClient
@@ -40,6 +63,8 @@ from node_agent.estimate.leader import ZoneLeader
 from node_agent.estimate.learner import FederatedLearner
 from node_agent.estimate.load_detector import LoadDetector
 from node_agent.estimate.model_selector import ModelSelector
+from node_agent.estimate.profiles import Profiles
+from node_agent.estimate.recent_usage import RecentUsage
 from node_agent.estimate.reservations import Reservations
 from node_agent.federation.cache import Cache
 from node_agent.federation.zone_aggregator import ZoneAggregator
@@ -55,7 +80,8 @@ from node_agent.handlers.webhooks import Post, Webhooks
 from node_agent.leases.holder import LeaseHolder
 from node_agent.leases.voter import Voter
 from node_agent.membership.enrolment import Enrolment
-from node_agent.membership.knowledge import Knowledge
+from node_agent.membership.member_records import MemberRecords
+from node_agent.membership.members import Membership
 from node_agent.monitor.accelerators import rediscover
 from node_agent.monitor.archive import Archive
 from node_agent.monitor.history import History
@@ -67,25 +93,38 @@ from node_agent.network.routes import Routes
 from node_agent.network.sockets import Sockets
 from node_agent.recovery.recovery import Recovery
 from node_agent.rollout.controller import RolloutController
+from node_agent.routines import Routines
 from node_agent.runtime.engine import Engine
 from node_agent.runtime.interface import Runtime
+from node_agent.scheduler.bidders import Bidders
 from node_agent.scheduler.follower_zone import FollowerZone
 from node_agent.scheduler.home_zone import HomeZone
 from node_agent.scheduler.status_exchange import StatusExchange
 from node_agent.scheduler.steward import Steward
 from node_agent.scheduler.zone_scheduler import ZoneScheduler
 from node_agent.settings import Settings
+from node_agent.store.event_log import EventLog
+from node_agent.store.keyring import Keyring
+from node_agent.store.records import RecordStore
 from node_agent.store.tables import Store
+from node_agent.store.write_buffer import WriteBuffer
+from node_agent.task_table.publisher import StatusPublisher
 from node_agent.task_table.removed_services import RemovedServices
 from node_agent.task_table.table import TaskTable
 from node_agent.tasks.admission import Admission
 from node_agent.tasks.dependencies import Dependencies
+from node_agent.tasks.duplicates import Duplicates
+from node_agent.tasks.observer import Observer
 from node_agent.tasks.reconciler import TaskReconciler
 from node_agent.tasks.starter import Starter
 from node_agent.tasks.stop_order import StopOrder
 from node_agent.tasks.supervisor import Supervisor
+from node_agent.tasks.volume_ownership import VolumeOwnership
 from node_agent.transport.interface import Transport
+from node_agent.transport.peers import Peers
+from node_agent.volumes.checks import VolumeChecks
 from node_agent.volumes.manager import VolumeManager
+from node_agent.volumes.storage_history import StorageHistory
 from node_agent.worker import Worker
 from node_agent.zones.client import ZoneClient
 from node_agent.zones.distances import Distances
@@ -93,6 +132,13 @@ from node_agent.zones.gateway import Gateway
 from node_agent.zones.homes import HomeLocator
 from node_agent.zones.streams import StreamRelay
 from node_agent.zones.topology_listener import TopologyListener
+
+_RECORD_KINDS = (
+    *(NodeRecord, NodeLabels, TaskList, NodeProfiles, TaintOrder, ZoneRecord, ControllerRecord, Release),
+    *(Request, Rollout, PastVersion, Binding, HomeRecord, ZoneAssignment),
+    *(Topology, Pulse, Invitation, Account, Revocation),
+)
+"""What nodes store and gossip. A stored record of any other kind counts as damaged."""
 
 
 class Agent:
@@ -115,109 +161,513 @@ class Agent:
         sockets: Sockets | None = None,
         cache: Cache | None = None,
     ) -> None:
-        k = self.knowledge = Knowledge(enrolment.credentials, trust, settings, clock, rng, transport, store)
-        self._enrolment = enrolment
-        self._accelerators = settings.accelerators
-        self._certificate_life_s = settings.certificate_life_s
-        self._failure: asyncio.Future[FogorchError] = asyncio.get_running_loop().create_future()
-        self._engine = Engine(k, runtime)
+        # The parts, from the lowest row of folders to the highest. Each is given only what it uses.
+        keyring = self.keyring = Keyring(trust, enrolment.credentials)
+        me, zone = self.me, self.zone = keyring.identity.name, keyring.identity.zone
+        timing, plugin, step_s = settings.timing, settings.plugin, settings.monitoring.step_s
+        routines = self.routines = Routines()
+        buffer = self._buffer = WriteBuffer(store, clock)
+        events = self.events = EventLog(me, clock, buffer)
+        records = self.records = RecordStore(keyring, buffer, _RECORD_KINDS)
+        instances, zone_tasks = records.instances, records.zone_tasks
+
+        membership = self.membership = Membership(me, timing)
+        member_records = MemberRecords(records, membership)
+        records.changes(NodeRecord).subscribe(member_records.on_record)
+        records.changes(NodeLabels).subscribe(member_records.on_record)
+        records.voided.subscribe(member_records.on_void)
+        records.load()
+
+        router = self.router = Router(zone, records.revoked, screen)
+        for_zone, for_stack = Router(), Router()
+        peers = self.peers = Peers(keyring, timing, membership, router, transport)
+        engine = self._engine = Engine(clock, events, runtime)
+        monitor = self._monitor = Monitor(events, meter, engine.running, settings.monitoring.sample_s)
+        history = self._history = History(
+            routines, monitor, archive, worker, round(step_s / settings.monitoring.sample_s)
+        )
+
         machine = (meter.capacity, meter.arch, meter.os, runtime.kind)
-        self._announcer = Announcer(
-            k, NodeRecord(k.me, settings.address, *machine, accelerators=settings.accelerators), self._fail
+        node_record = NodeRecord(me, settings.address, *machine, accelerators=settings.accelerators)
+        announcer = self._announcer = Announcer(
+            me, timing, clock, rng, events, records, membership, peers, node_record, self._fail
         )
-        self._engine.on_survey.append(self._state_platform)
-
-        watching, responses = settings.monitoring, settings.responses
-        self._step_s = watching.step_s
-        self._monitor = Monitor(k, meter, self._engine.running, watching.sample_s)
-        self._history = History(k, self._monitor, archive, worker, round(watching.step_s / watching.sample_s))
-        self.taints = TaintDetector(k, self._monitor, settings.taints)
-        self.watch = AnomalyDetector(k, self._monitor, self._history, archive, worker, watching)
-        self.estimator = Estimator(k, self._monitor, self._history, settings)
-
-        distances = Distances(k, meter, settings.address)
-        loads = Loads(k, lambda: self._monitor.used)
-        self._gossip = Gossip(k)
-        self._sync = AntiEntropy(k)
-        self._detector = FailureDetector(k, self._sync, loads)
-        self._gateway = Gateway(k)
-        zone_client = self._zone_client = ZoneClient(k, self._gateway)
-        homes, exchange = HomeLocator(k, self._gateway, zone_client), StatusExchange(k, zone_client)
-        zone_scheduler = ZoneScheduler(k, loads, self._gateway, zone_client, distances)
-        self._steward = Steward(k, self._sync, self._detector, loads, zone_scheduler)
-        removed = RemovedServices(k.records, clock, k.timing.absence_s)
-        HomeZone(k, self._steward, zone_client, zone_scheduler, exchange, removed)
-        FollowerZone(k, self._steward, exchange)
-        RolloutController(k, self._steward, exchange)
-        Voter(k)
-
-        table = self._table = TaskTable(k)
-        data, fence = VolumeManager(k, self._engine, table), LeaseHolder(k, self._engine)
-        transfers = BlobTransfers(k, BlobStore(k), zone_client)
-        BlobReplication(k, transfers, zone_client, table.blobs)
-        reservations = Reservations(k, table, self.estimator)
-        admission = Admission(
-            k, table, reservations, self._engine, meter, self._monitor, self.taints, distances, data
+        loads = Loads(me, clock, membership, lambda: monitor.used)
+        gossip = self._gossip = Gossip(zone, timing, clock, routines, records, membership, peers)
+        sync = self._sync = AntiEntropy(me, timing, clock, rng, routines, records, membership, peers, gossip)
+        detector = self._detector = FailureDetector(
+            me, timing, clock, rng, routines, events, membership, peers, gossip, sync, loads
         )
-        self._host = TaskReconciler(k, table, admission, data)
-        self._images = ImageCollector(k, self._engine, table)
-        starter = Starter(k, self._engine, table, transfers, data, fence, self._images)
-        order = (Dependencies(k, self._sync, table), StopOrder(k, table, removed))
-        self._supervisor = Supervisor(k, self._engine, table, starter, data, fence, *order)
-        self._recovery = Recovery(k, self._sync, self._engine, table, self._supervisor, data, transfers)
-        self._supervisor.on_given_up.append(admission.shun)
-        self._supervisor.on_out_of_memory.append(self.estimator.notice_kill)
 
-        tunnels, self._audit = StreamRelay(k, self._gateway), Audit(k)
-        tunnels.on_session = Console(k, self._engine, table, starter, self._audit).attach
-        self._outbound = None
-        if sockets:
-            routes = Routes(k, distances, removed)
-            self._outbound = Outbound(k, self._engine, table, sockets, tunnels, routes, removed)
-            inbound = Inbound(k, self._engine, sockets, self._outbound, removed)
-            tunnels.on_dial, starter.drain = inbound.answer, inbound.drain
-            starter.find_hosts = self._outbound.find_hosts
+        distances = Distances(timing, clock, meter, settings.address)
+        gateway = self._gateway = Gateway(
+            me, zone, timing, clock, rng, records, zone_tasks, membership, peers
+        )
+        zone_client = self._zone_client = ZoneClient(
+            me, zone, keyring, timing, records, membership, peers, gateway, for_zone, for_stack
+        )
+        homes = self._homes = HomeLocator(zone, keyring, timing, records, instances, gateway, zone_client)
+        streams = StreamRelay(me, zone, timing, membership, peers, gateway, self._accept_stream)
+        topology = TopologyListener(me, records, instances, membership, distances)
+        table = self._table = TaskTable(me, buffer, events)
+        removed = RemovedServices(timing, clock, instances)
 
-        cool_downs = CoolDowns(k)
-        shedder = Shedder(k, table, self._monitor, self.taints, cool_downs, responses)
-        means = (self._supervisor, shedder, self.taints, Webhooks(k, post))
-        EventHandlers(k, responses, self._monitor, self.watch, table, cool_downs, *means)
+        blob_store = BlobStore(me, keyring, clock, buffer, records)
+        transfers = BlobTransfers(
+            me, zone, timing, rng, routines, records, instances, membership, peers, blob_store, zone_client
+        )
+        replication = BlobReplication(
+            me, timing, clock, routines, records, instances, transfers, zone_client, table.blobs
+        )
+        images = self._images = ImageCollector(me, buffer, events, instances, engine, table)
+        taints = self.taints = TaintDetector(me, clock, buffer, events, records, monitor, settings.taints)
+        anomalies = self.anomalies = AnomalyDetector(
+            me, events, membership, monitor, history, archive, worker, settings.monitoring
+        )
 
-        self.selector = ModelSelector(k, self.estimator)
+        recent = RecentUsage(routines, history)
+        profiles = Profiles(me, records, zone_tasks, recent)
+        estimator = self.estimator = Estimator(plugin, events, monitor, history, settings, recent, profiles)
+        reservations = Reservations(me, table, estimator)
+        selector = self.selector = ModelSelector(buffer, estimator)
         load_detector = LoadDetector(
-            k, self._monitor, self.taints, self.watch, worker, settings.learning.train_below
+            me, events, monitor, taints, anomalies, worker, settings.learning.train_below
         )
-        learner, controller = (
-            FederatedLearner(k, self.estimator, load_detector, self.selector),
-            ControllerClient(k, self.selector),
+        learner = FederatedLearner(
+            keyring, timing, clock, rng, routines, events, peers, estimator, load_detector, selector
         )
-        leader = ZoneLeader(k, learner, load_detector, self.selector, controller)
+        controller = ControllerClient(me, zone, events, records, peers, selector)
+        leader = ZoneLeader(
+            me,
+            zone,
+            keyring,
+            timing,
+            plugin,
+            clock,
+            routines,
+            events,
+            membership,
+            peers,
+            learner,
+            load_detector,
+            selector,
+            controller,
+        )
         self._coordinator = Coordinator(
-            k, self._sync, learner, self.selector, controller, settings.learning.round_every_s
+            timing,
+            clock,
+            membership,
+            peers,
+            sync,
+            learner,
+            selector,
+            controller,
+            settings.learning.round_every_s,
         )
-        if cache:
-            ZoneAggregator(k, cache, worker)
-
-        signers = Signers(k, zone_client)
-        self._renewer = CertificateRenewer(k, enrolment, signers, keep, self._take_up)
-        FleetApi(k, zone_client, homes, signers)
-        self._intake = Intake(k, homes, Quotas(k, zone_client), self._audit)
-        Backups(k, self._intake)
-        ImageResolver(k, zone_client, runtime)
-        TopologyListener(k, distances)
-        LearnerReporter(k, learner, leader, self.selector)
-        Adviser(k, self.estimator, watching.step_s)
-        Explainer(k, Status(k, loads), zone_scheduler)
-        self.usage = UsageReporter(
-            k,
-            self._monitor,
-            self._history,
-            self.watch,
+        publisher = self.publisher = StatusPublisher(
+            me,
+            timing,
+            buffer,
+            events,
+            records,
+            zone_tasks,
             table,
-            self.estimator,
-            reservations,
-            watching.step_s,
+            lambda: taints.current,
+            reservations.to_publish,
         )
+        storage = StorageHistory(buffer, lambda stack: instances.requests[stack].record.purge)
+        checks = VolumeChecks(me, events, records, instances, runtime, storage)
+        volumes = VolumeManager(
+            me, clock, routines, buffer, events, records, instances, engine, table, storage, checks
+        )
+        leases = LeaseHolder(timing, clock, rng, routines, buffer, instances, peers, engine)
+        voter = Voter(me, clock, routines, buffer, events, instances, peers)
+
+        bidders = Bidders(plugin, rng, records, zone_tasks, membership, peers, loads)
+        exchange = StatusExchange(records, instances, zone_tasks, membership, zone_client)
+        zone_scheduler = ZoneScheduler(
+            me, zone, timing, clock, rng, membership, bidders, gateway, zone_client, distances
+        )
+        steward = self._steward = Steward(
+            me,
+            zone,
+            timing,
+            clock,
+            rng,
+            routines,
+            buffer,
+            records,
+            instances,
+            zone_tasks,
+            membership,
+            peers,
+            publisher,
+            bidders,
+            sync,
+            detector,
+            zone_scheduler,
+        )
+        home = HomeZone(
+            zone,
+            timing,
+            clock,
+            routines,
+            events,
+            records,
+            instances,
+            steward,
+            zone_client,
+            zone_scheduler,
+            exchange,
+            removed,
+        )
+        follower = FollowerZone(zone, timing, clock, routines, events, records, instances, steward, exchange)
+        rollouts = RolloutController(
+            zone, timing, clock, routines, events, records, instances, steward, exchange
+        )
+
+        self._outbound = self._inbound = find_hosts = drain = None
+        if sockets:
+            routes = Routes(
+                me,
+                zone,
+                clock,
+                rng,
+                routines,
+                buffer,
+                records,
+                instances,
+                zone_tasks,
+                membership,
+                peers,
+                distances,
+                removed,
+            )
+            outbound = self._outbound = Outbound(
+                me, zone, keyring, clock, routines, events, engine, table, sockets, streams, routes, removed
+            )
+            self._inbound = Inbound(me, timing, clock, rng, instances, engine, sockets, outbound, removed)
+            find_hosts, drain = outbound.find_hosts, self._inbound.drain
+        recovery = self._recovery = Recovery(
+            me,
+            timing,
+            clock,
+            rng,
+            routines,
+            buffer,
+            events,
+            records,
+            instances,
+            zone_tasks,
+            membership,
+            publisher,
+            sync,
+            engine,
+            table,
+            volumes,
+            transfers,
+        )
+
+        admission = Admission(
+            me,
+            keyring,
+            plugin,
+            clock,
+            buffer,
+            events,
+            records,
+            instances,
+            membership,
+            publisher,
+            table,
+            reservations,
+            engine,
+            meter,
+            monitor,
+            taints,
+            distances,
+            volumes,
+        )
+        ownership = VolumeOwnership(me, records, instances, table, admission)
+        duplicates = Duplicates(
+            me, timing, routines, records, instances, zone_tasks, membership, peers, publisher, table
+        )
+        reconciler = self._reconciler = TaskReconciler(
+            me,
+            timing,
+            clock,
+            buffer,
+            records,
+            instances,
+            zone_tasks,
+            membership,
+            publisher,
+            table,
+            admission,
+            volumes,
+            ownership,
+            duplicates,
+        )
+        starter = Starter(
+            me, zone, buffer, instances, engine, table, transfers, volumes, leases, images, find_hosts, drain
+        )
+        dependencies = Dependencies(me, timing, instances, zone_tasks, membership, sync, table)
+        stop_order = StopOrder(me, clock, instances, zone_tasks, membership, table, removed)
+        observer = Observer(clock, events, instances, engine, volumes, leases)
+        supervisor = self._supervisor = Supervisor(
+            me,
+            timing,
+            clock,
+            routines,
+            buffer,
+            events,
+            instances,
+            publisher,
+            engine,
+            table,
+            starter,
+            volumes,
+            leases,
+            dependencies,
+            stop_order,
+            observer,
+            recovery.spares,
+        )
+
+        rules, cool_downs, webhooks = (
+            settings.responses,
+            CoolDowns(clock, buffer),
+            Webhooks(routines, events, post),
+        )
+        shedder = Shedder(
+            me, timing, clock, routines, events, zone_tasks, table, monitor, taints, cool_downs, rules
+        )
+        handlers = EventHandlers(
+            events, rules, monitor, anomalies, table, cool_downs, supervisor, shedder, taints, webhooks
+        )
+
+        audit = self._audit = Audit(buffer, events, membership, peers)
+        console = self._console = Console(
+            me, keyring, clock, routines, records, engine, table, starter, audit
+        )
+        signers = Signers(me, zone, timing, records, membership, peers, zone_client)
+        renewer = self._renewer = CertificateRenewer(
+            me,
+            keyring,
+            timing,
+            clock,
+            events,
+            records,
+            membership,
+            peers,
+            enrolment,
+            signers,
+            keep,
+            self._take_up,
+        )
+        fleet = FleetApi(me, zone, timing, records, instances, membership, peers, zone_client, homes, signers)
+        quotas = Quotas(zone, records, instances, membership, zone_client)
+        intake = self._intake = Intake(
+            me,
+            zone,
+            keyring,
+            buffer,
+            events,
+            records,
+            instances,
+            zone_tasks,
+            membership,
+            peers,
+            gossip,
+            homes,
+            quotas,
+            audit,
+        )
+        backups = Backups(zone, keyring, timing, records, membership, intake)
+        resolver = ImageResolver(zone, keyring, membership, peers, zone_client, runtime)
+        learners = LearnerReporter(me, zone, membership, peers, learner, leader, selector)
+        adviser = Adviser(instances, zone_tasks, peers, estimator, step_s)
+        status = Status(me, zone, events, records, instances, zone_tasks, membership, peers, gossip, loads)
+        explainer = Explainer(
+            zone, records, instances, zone_tasks, membership, peers, bidders, status, zone_scheduler
+        )
+        usage = self.usage = UsageReporter(
+            me,
+            clock,
+            instances,
+            zone_tasks,
+            membership,
+            peers,
+            monitor,
+            history,
+            anomalies,
+            table,
+            estimator,
+            reservations,
+            step_s,
+        )
+
+        # Who hears which event. Listeners run in this order.
+        records.added.subscribe(gossip.queue_record, gateway.on_entry)
+        records.voided.subscribe(distances.on_void, controller.on_void)
+        records.changes(Request).subscribe(
+            *(steward.on_request, removed.on_request, voter.on_request, volumes.on_request),
+            *(replication.on_request, reconciler.on_request, images.on_request, supervisor.on_request),
+            *(intake.on_request, recovery.on_request),
+        )
+        records.changes(TaskList).subscribe(publisher.on_task_list, steward.on_tasks, reconciler.on_tasks)
+        records.changes(Binding).subscribe(steward.on_decision, volumes.on_binding, reconciler.on_binding)
+        records.changes(Rollout).subscribe(steward.on_decision, reconciler.on_decision)
+        records.changes(ZoneAssignment).subscribe(steward.on_decision, reconciler.on_decision)
+        records.changes(NodeRecord).subscribe(announcer.on_record, steward.review_all)
+        records.changes(NodeLabels).subscribe(renewer.on_labels)
+        records.changes(NodeProfiles).subscribe(profiles.on_profiles)
+        records.changes(ZoneRecord).subscribe(steward.on_zone)
+        records.changes(TaintOrder).subscribe(taints.on_order)
+        records.changes(Topology).subscribe(distances.on_graph)
+        records.changes(Pulse).subscribe(distances.on_pulse)
+        records.changes(Release).subscribe(selector.on_release)
+        records.changes(ControllerRecord).subscribe(controller.on_controller)
+        records.changes(Revocation).subscribe(
+            console.on_revocation, controller.on_revocation, router.expel, renewer.on_revocation
+        )
+        buffer.gaps_changed.subscribe(steward.review_all, voter.on_gaps, reconciler.mark_all)
+        membership.rumor_heard.subscribe(gossip.queue_rumor)
+        membership.changed.subscribe(
+            *(profiles.on_member, detector.on_member, gateway.on_member, steward.on_member),
+            *(replication.on_member, duplicates.on_member, reconciler.on_member, leader.on_member),
+        )
+        peers.accused.subscribe(renewer.on_accused)
+        sync.became_settled.subscribe(steward.review_all)
+        sync.caught_up.subscribe(recovery.on_caught_up)
+        engine.surveyed.subscribe(self._state_platform)
+        monitor.sampled.subscribe(
+            *(history.on_sample, taints.on_sample, estimator.on_sample),
+            *(shedder.on_sample, handlers.on_sample, load_detector.on_sample),
+        )
+        history.row_added.subscribe(anomalies.on_row, recent.on_row)
+        anomalies.detected.subscribe(handlers.on_anomaly)
+        taints.changed.subscribe(publisher.touch)
+        table.updated.subscribe(publisher.touch)
+        table.changed.subscribe(publisher.touch, reservations.on_tasks, supervisor.replan)
+        blob_store.stored.subscribe(replication.mark)
+        recent.changed.subscribe(estimator.on_usage)
+        profiles.changed.subscribe(estimator.invalidate)
+        estimator.changed.subscribe(reservations.on_forecasts)
+        estimator.raised.subscribe(reservations.republish)
+        reservations.changed.subscribe(publisher.touch)
+        leases.lease_lost.subscribe(supervisor.restart)
+        steward.reviewed.subscribe(home.loops.review, follower.loops.review, rollouts.loops.review)
+        duplicates.review_due.subscribe(reconciler.mark)
+        observer.out_of_memory.subscribe(estimator.on_out_of_memory)
+        supervisor.gave_up.subscribe(admission.back_off)
+        recovery.tasks_restored.subscribe(supervisor.resurvey)
+        if self._outbound:
+            records.changes(Request).subscribe(self._outbound.on_request)
+            engine.surveyed.subscribe(self._outbound.on_survey)
+            table.changed.subscribe(self._outbound.refresh)
+
+        records.replay(NodeProfiles, profiles.on_profiles)
+        records.replay(Topology, distances.on_graph)
+        records.replay(Request, replication.on_request)
+        records.replay(Release, selector.on_release)
+        records.replay(ControllerRecord, controller.on_controller)
+
+        # Who answers which call of a peer or a user.
+        router.add(calls.IDENTIFY, announcer.on_identify)
+        router.add(calls.PUSH, gossip.on_push)
+        router.add(calls.COMPARE, sync.on_compare)
+        router.add(calls.FETCH, sync.on_fetch)
+        router.add(calls.PROBE, detector.on_probe)
+        router.add(calls.PROBE_FOR, detector.on_probe_for)
+        router.add(calls.SWAP, gateway.on_swap)
+        router.add(calls.FORWARD, zone_client.on_forward)
+        router.add(calls.DELIVER, zone_client.on_deliver)
+        router.add(calls.LIST_ZONES, zone_client.on_list_zones)
+        router.add(calls.LOCATE, homes.on_locate)
+        router.add(calls.REGISTER, homes.on_register)
+        router.add(calls.PUBLISH, topology.on_publish)
+        router.add(calls.READ_TOPOLOGY, topology.on_read_topology)
+        router.add(calls.HOLD, blob_store.on_hold)
+        router.add(calls.SHARE, blob_store.on_share)
+        router.add(calls.FIND_KEEPERS, transfers.on_find_anywhere)
+        router.add(calls.DEPOSIT, transfers.on_deposit_anywhere)
+        router.add(calls.RETRIEVE, transfers.on_retrieve)
+        router.add(learning_calls.TEACH, learner.on_teach)
+        router.add(learning_calls.JUDGE, learner.on_judge)
+        router.add(learning_calls.CONCLUDE, learner.on_conclude)
+        router.add(learning_calls.READ_CANDIDACY, leader.on_read_candidacy)
+        router.add(learning_calls.LEAD, leader.on_lead)
+        router.add(learning_calls.CONTRIBUTE, leader.on_contribute)
+        router.add(calls.REQUEST_LEASE, voter.on_lease_request)
+        router.add(calls.REQUEST_ZONE_BIDS, zone_scheduler.on_request_bids)
+        router.add(calls.ASK, admission.on_ask)
+        router.add(calls.READ_TASKS, duplicates.on_read_tasks)
+        router.add(calls.ADMIT, reconciler.on_award)
+        router.add(calls.READ_SLOT_AWARDS, reconciler.on_read_slot_awards)
+        router.add(calls.SURVEY_TASKS, supervisor.on_survey_tasks)
+        router.add(calls.READ_AUDIT, audit.on_read)
+        router.add(calls.CERTIFY, signers.on_certify_anywhere)
+        router.add_identified(calls.READ_REVOCATION, renewer.on_read_revocation)
+        router.add(calls.SUBMIT, fleet.on_submit)
+        router.add(calls.LOOK_UP, fleet.on_look_up)
+        router.add(calls.FIND, fleet.on_find)
+        router.add(calls.DUMP, partial(fleet.on_page, calls.DUMP))
+        router.add(calls.RESTORE, partial(fleet.on_page, calls.RESTORE))
+        router.add(calls.DIRECT, fleet.on_direct_anywhere)
+        router.add(calls.PREVIEW, fleet.on_preview)
+        router.add(calls.GATHER_BIDS, fleet.on_gather_bids)
+        router.add(calls.KEEP, intake.on_keep)
+        router.add(calls.READ_STACK, intake.on_read_stack)
+        router.add(calls.RESOLVE, resolver.on_resolve_anywhere)
+        router.add(calls.INSPECT, resolver.on_inspect)
+        router.add(learning_calls.READ_LEARNER, learners.on_read_learner)
+        router.add(learning_calls.READ_PROFILES, adviser.on_read_profiles)
+        router.add(calls.LIST_CONTACTS, status.on_list_contacts)
+        router.add(calls.READ_EVENTS, status.on_read_events)
+        router.add(calls.READ_USAGE, usage.on_read_usage)
+        router.add_streams(streams.open)
+        for call in MERGES:
+            router.add(call, partial(fleet.on_report, call))
+            for_stack.add(call, partial(fleet.gather, call))
+        if cache:
+            aggregator = ZoneAggregator(zone, keyring, clock, routines, records, peers, cache, worker)
+            router.add_identified(federation_calls.BORROW, aggregator.on_borrow)
+            router.add_identified(federation_calls.BRING, aggregator.on_bring)
+            router.add_identified(federation_calls.POOL, aggregator.on_pool)
+
+        # Who answers for this zone alone, when this node or another zone asks.
+        for_zone.add(calls.READ_HOME_RECORD, homes.on_read_home_record)
+        for_zone.add(calls.FIND_KEEPERS, transfers.on_find)
+        for_zone.add(calls.DEPOSIT, transfers.on_deposit)
+        for_zone.add(calls.COLLECT, transfers.on_collect)
+        for_zone.add(calls.LIST_BLOBS, replication.on_list)
+        for_zone.add(calls.CONFER, exchange.on_confer)
+        for_zone.add(calls.QUOTE, zone_scheduler.on_quote)
+        for_zone.add(calls.LIST_AUDIT, audit.on_list)
+        for_zone.add(calls.CERTIFY, signers.on_certify)
+        for_zone.add(calls.FIND_CERTIFICATES, signers.on_find_certificates)
+        for_zone.add(calls.DIRECT, fleet.on_direct)
+        for_zone.add(calls.LIST_ACCOUNTS, quotas.on_list_accounts)
+        for_zone.add(calls.SUBMIT, intake.on_submit)
+        for_zone.add(calls.LOOK_UP, intake.on_look_up)
+        for_zone.add(calls.FIND, intake.on_find)
+        for_zone.add(calls.DUMP, backups.on_dump)
+        for_zone.add(calls.RESTORE, backups.on_restore)
+        for_zone.add(calls.CUT_OFF, backups.on_cut_off)
+        for_zone.add(calls.RESOLVE, resolver.on_resolve)
+        for_zone.add(learning_calls.LIST_LEARNERS, learners.on_list_learners)
+        for_zone.add(learning_calls.ADVISE, adviser.on_advise)
+        for_zone.add(calls.LIST_NODES, status.on_list_nodes)
+        for_zone.add(calls.LIST_TASKS, status.on_list_tasks)
+        for_zone.add(calls.LIST_EVENTS, status.on_list_events)
+        for_zone.add(calls.EXPLAIN, explainer.on_explain)
+        for_zone.add(calls.PREVIEW, explainer.on_preview)
+        for_zone.add(calls.GATHER_BIDS, explainer.on_gather_bids)
+        for_zone.add(calls.LIST_USAGE, usage.on_list_usage)
+
+        self._settings, self._enrolment, self._clock, self._transport = settings, enrolment, clock, transport
+        self._failure: asyncio.Future[FogorchError] = asyncio.get_running_loop().create_future()
 
     @property
     def is_settled(self) -> bool:
@@ -225,52 +675,50 @@ class Agent:
 
     @property
     def is_removed(self) -> bool:
-        return self.knowledge.identity.key in self.knowledge.records.revoked
+        return self.keyring.identity.key in self.records.revoked
 
     @property
     def zones_known(self) -> int:
         """A gateway comes to know all."""
-        return len(self._gateway.directory.zone_records) if self.knowledge.membership.is_gateway else 0
+        return len(self._gateway.directory.zone_records) if self.membership.is_gateway else 0
 
     async def start(self) -> None:
-        k = self.knowledge
-        k.records.receive(self._enrolment.first_contacts, source="")
+        self.records.receive(self._enrolment.first_contacts, source="")
         await self._announcer.announce()
         await self._recovery.begin()
         await self._supervisor.adopt()
         if self._outbound:
             self._outbound.refresh()
         await self._monitor.measure()
-        await k.transport.serve(k.router)
+        await self._transport.serve(self.router)
         await self._accept_joins()
         for loop in (
-            k.buffer.run,
-            k.publisher.run,
+            self._buffer.run,
+            self.publisher.run,
             self._announcer.run,
-            self._last,
+            self._run_until_removed,
             self._gossip.run,
             self._sync.settle,
             self._detector.watch,
             self._detector.judge,
             self._monitor.run,
-            self.watch.run,
-            lambda: self._engine.scan_disks(5 * self._step_s),
-            lambda: self._images.run(5 * self._step_s),
-            self._gateway.run,
+            self.anomalies.run,
+            lambda: self._engine.scan_disks(5 * self._settings.monitoring.step_s),
+            lambda: self._images.run(5 * self._settings.monitoring.step_s),
+            lambda: self._gateway.run(self._homes.register_all),
             self._steward.run,
             self._coordinator.run,
-            self._host.run,
+            self._reconciler.run,
             self._supervisor.run,
             lambda: self._engine.watch(self._supervisor.resurvey),
         ):
-            k.routines.keep(loop)
+            self.routines.keep(loop)
 
     def look_for_accelerators(self, find: Callable[[], tuple[Accelerator, ...]]) -> None:
         def offer(found: tuple[Accelerator, ...]) -> None:
             self._announcer.amend(lambda node_record: replace(node_record, accelerators=found))
 
-        k = self.knowledge
-        k.routines.keep(lambda: rediscover(self._accelerators, find, offer, k.clock.sleep))
+        self.routines.keep(lambda: rediscover(self._settings.accelerators, find, offer, sleep))
 
     async def failure(self) -> Exception:
         """Returns if the agent finds that it must not go on."""
@@ -278,14 +726,13 @@ class Agent:
 
     async def stop(self, *, farewell: bool = True) -> None:
         """Containers keep running. After a farewell, the others leave this node's work alone for a while."""
-        k = self.knowledge
-        await k.routines.close()
-        await k.transport.stop_serving()
+        await self.routines.close()
+        await self._transport.stop_serving()
         if farewell:
-            await self._detector.say_farewell()
-        await k.buffer.try_flush()
+            await self._detector.say_farewell(self.publisher.publish().signed)
+        await self._buffer.try_flush()
         await self._history.flush()
-        await k.transport.close()
+        await self._transport.close()
 
     def _fail(self, error: FogorchError) -> None:
         if not self._failure.done():
@@ -297,29 +744,62 @@ class Agent:
                 lambda node_record: replace(node_record, os=own.os, arch=own.arch, variant=own.variant)
             )
 
+    async def _accept_stream(self, opening: Opening) -> Pipe:
+        if opening.dial and self._inbound:
+            return await self._inbound.answer(opening.dial, is_for_zone=not opening.node)
+        if opening.session:
+            return await self._console.attach(opening.session)
+        raise ProtocolError(f"{self.me} takes no such stream")
+
     async def _accept_joins(self) -> None:
-        k, authority = self.knowledge, self._enrolment.authority
-        if authority and calls.JOIN not in k.router.handlers:
-            signer = Signer(k, authority, self._certificate_life_s, self._sync, self._audit, self._intake)
-            JoinEndpoint(k, signer, self._gateway, self._zone_client)
-            await k.transport.accept_joins(k.router)
+        authority = self._enrolment.authority
+        if authority and calls.JOIN not in self.router.handlers:
+            signer = Signer(
+                self.me,
+                self.keyring,
+                self._clock,
+                self._buffer,
+                self.records,
+                self.membership,
+                authority,
+                self._settings.certificate_life_s,
+                self._sync,
+                self._audit,
+                self._intake,
+            )
+            joins = JoinEndpoint(
+                self.me,
+                self._clock,
+                self._buffer,
+                self.events,
+                self.records,
+                self.membership,
+                signer,
+                self._gateway,
+                self._zone_client,
+            )
+            self.records.changes(Account).subscribe(signer.on_account)
+            self.router.add(calls.SIGN, signer.on_sign)
+            self.router.add(calls.RENEW, signer.on_renew)
+            self.router.add(calls.JOIN, joins.on_join)
+            self.router.add(calls.ANNOUNCE, joins.on_announce)
+            self.router.add(calls.READ_ENROLMENT, joins.on_read_enrolment)
+            await self._transport.accept_joins(self.router)
 
     async def _take_up(self, enrolment: Enrolment) -> None:
-        k, self._enrolment = self.knowledge, enrolment
-        k.credentials = k.records.credentials = enrolment.credentials
-        k.identity = enrolment.credentials.identity
-        k.transport.renew(enrolment.credentials)
+        self._enrolment = enrolment
+        self.keyring.renew(enrolment.credentials)
+        self._transport.renew(enrolment.credentials)
         await self._accept_joins()
         await self._announcer.announce()
 
-    async def _last(self) -> None:
+    async def _run_until_removed(self) -> None:
         """Until this node is removed. Its work has been started elsewhere then, so it ends its own."""
-        k = self.knowledge
         await self._renewer.run()
         while held := list(self._table):
             for local in held:
                 self._table.stop(local.task.slot, "this node was removed")
-            await k.clock.sleep(k.timing.retry_s)
+            await sleep(self._settings.timing.retry_s)
         self._fail(
-            RevokedError(f"{k.me} has been removed from the cluster; to join anew, empty its data folder")
+            RevokedError(f"{self.me} has been removed from the cluster; to join anew, empty its data folder")
         )

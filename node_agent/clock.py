@@ -10,7 +10,7 @@ _LONGEST_REST_S = 4.0
 
 
 class Wakeup:
-    """As `asyncio.Event`, for `Clock.wait`. It takes a tenth of the memory, and an agent has many."""
+    """As `asyncio.Event`, with a deadline. It takes a tenth of the memory, and an agent has many."""
 
     __slots__ = ("is_set", "waiters")
 
@@ -21,10 +21,22 @@ class Wakeup:
     def set(self) -> None:
         self.is_set, waiters, self.waiters = True, self.waiters, ()
         for waiter in waiters:
-            if not waiter.done():
-                waiter.set_result(None)
+            _wake(waiter)
 
     def clear(self) -> None:
+        self.is_set = False
+
+    async def wait(self, until: float | None = None) -> None:
+        """Returns when it is set or `until` has come, and clears it for the next time."""
+        if not self.is_set:
+            loop = asyncio.get_running_loop()
+            waiter, alarm = loop.create_future(), None if until is None else loop.call_at(until, self.set)
+            self.waiters += (waiter,)
+            try:
+                await waiter
+            finally:
+                if alarm:
+                    alarm.cancel()
         self.is_set = False
 
 
@@ -37,28 +49,26 @@ class Clock:
     def wall(self) -> float:
         return time.time()
 
-    def sleep(self, duration_s: float) -> Awaitable[None]:
-        return asyncio.sleep(duration_s)
 
-    async def rest(self, duration_s: float) -> None:
-        """A pause between rounds of work that can be done in batches. It grows if the process is starved.
+def sleep(duration_s: float) -> Awaitable[None]:
+    """As `asyncio.sleep`, without a coroutine for each sleeper. A simulated fleet has a million of them."""
+    loop = asyncio.get_running_loop()
+    loop.call_later(duration_s, _wake, sleeper := loop.create_future())
+    return sleeper
 
-        A call takes several turns of the loop, and would crawl if each of them held a round.
-        """
-        due = self.now() + duration_s
-        await self.sleep(duration_s)
-        if (late_s := self.now() - due - _ON_TIME_S) > 0:
-            await self.sleep(min(_TURNS_OF_REST * late_s, _LONGEST_REST_S))
 
-    async def wait(self, wakeup: Wakeup, until: float | None = None) -> None:
-        """Returns when `wakeup` is set or `until` has come, and clears `wakeup` for the next time."""
-        if not wakeup.is_set:
-            loop = asyncio.get_running_loop()
-            waiter, alarm = loop.create_future(), None if until is None else loop.call_at(until, wakeup.set)
-            wakeup.waiters += (waiter,)
-            try:
-                await waiter
-            finally:
-                if alarm:
-                    alarm.cancel()
-        wakeup.is_set = False
+def _wake(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)
+
+
+async def rest(duration_s: float) -> None:
+    """A pause between rounds of work that can be done in batches. It grows if the process is starved.
+
+    A call takes several turns of the loop, and would crawl if each of them held a round.
+    """
+    loop = asyncio.get_running_loop()
+    due = loop.time() + duration_s
+    await sleep(duration_s)
+    if (late_s := loop.time() - due - _ON_TIME_S) > 0:
+        await sleep(min(_TURNS_OF_REST * late_s, _LONGEST_REST_S))

@@ -80,18 +80,26 @@ async def serve(
             cache=Cache(folder.models),
         )
         if damage:
-            agent.knowledge.events.record("samples-damaged", damage)
+            agent.events.record("samples-damaged", damage)
         is_orderly = False
         try:
             if machine.metrics:
                 from node_agent.api.metrics import Exporter
 
-                exporter = Exporter(agent.knowledge, agent.usage, agent.watch, agent.taints, transport.calls)
+                exporter = Exporter(
+                    agent.me,
+                    agent.events,
+                    agent.membership,
+                    agent.usage,
+                    agent.anomalies,
+                    agent.taints,
+                    transport.calls,
+                )
                 cleanup.enter_context(exporter.serving(machine.metrics))
             await agent.start()
             agent.look_for_accelerators(machine.find_accelerators)
             manager.ready(f"{credentials.identity.name} is listening on {machine.listen}")
-            _tell_of_setup(agent.knowledge.events, machine.runtime, folder)
+            _tell_of_setup(agent.events, machine.runtime, folder)
             failure = asyncio.create_task(agent.failure())
             await asyncio.wait([failure, ended], return_when=asyncio.FIRST_COMPLETED)
             if failure.done():

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from fogorch.errors import FogorchError
-from node_agent.clock import Clock
+from node_agent.clock import sleep
 
 _RESTART_AFTER_S = 1.0
 
@@ -18,8 +18,7 @@ class Routines:
     Otherwise one record that trips a bug would take down every node that it reaches.
     """
 
-    def __init__(self, clock: Clock) -> None:
-        self._clock = clock
+    def __init__(self) -> None:
         self._running: dict[asyncio.Future[Any], Loop | None] = {}  # Ordered, so that runs replay.
         self._closed = False
 
@@ -53,7 +52,7 @@ class Routines:
         await asyncio.gather(*self._running, return_exceptions=True)
 
     async def _restart(self, loop: Loop) -> None:
-        await self._clock.sleep(_RESTART_AFTER_S)
+        await sleep(_RESTART_AFTER_S)
         self.keep(loop)
 
     def _finished(self, task: asyncio.Future[Any]) -> None:

@@ -1,7 +1,7 @@
 """A simulated machine's clock, disk, meter and worker."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from random import Random
 from typing import Any, TypeVar
 
@@ -14,7 +14,7 @@ from fogorch.spec.addresses import Address
 from fogorch.spec.resources import AXES, Resources
 from fogorch.spec.stack import Port
 from fogorch.spec.usage import Usage, to_usage
-from node_agent.clock import Clock
+from node_agent.clock import Clock, sleep
 from node_agent.monitor.archive import ROW, Archive
 from node_agent.monitor.samples import Life, Sample, Subject
 from node_agent.store.tables import LOSSES, Changes, Table
@@ -34,9 +34,6 @@ class SimClock(Clock):
 
     def now(self) -> float:
         return self._loop.now
-
-    def sleep(self, duration_s: float) -> Awaitable[None]:
-        return self._loop.sleep(duration_s)
 
     def wall(self) -> float:
         return self.now() + self.calendar_offset_s
@@ -80,7 +77,7 @@ class SimStore:
         return self.table(table).get(key)
 
     async def write(self, changes: Changes) -> None:
-        await self._clock.sleep(self._rng.uniform(*self.half_write_s))
+        await sleep(self._rng.uniform(*self.half_write_s))
         if self.is_full:
             raise StoreError("cannot write: the disk is full")
         for listener in self.on_write:
@@ -93,7 +90,7 @@ class SimStore:
         self.writes += 1
         for listener in self.on_written:
             listener(changes)
-        await self._clock.sleep(self._rng.uniform(*self.half_write_s))
+        await sleep(self._rng.uniform(*self.half_write_s))
 
 
 class SimArchive(Archive):

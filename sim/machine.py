@@ -109,7 +109,7 @@ class Machine:
     def kill_agent(self) -> None:
         """Containers keep running."""
         if self.agent and self._transport:
-            self.agent.knowledge.routines.cancel()
+            self.agent.routines.cancel()
             self._transport.handlers.cancel()
             self._network.listeners[self.settings.address] = None
         self.agent = self._transport = None

@@ -18,7 +18,7 @@ from fogorch.records.topology import Topology
 from fogorch.rpc.calls import TUNNEL, Call
 from fogorch.rpc.pipes import Chunk, Opening, Pipe
 from fogorch.rpc.router import Router
-from fogorch.security.identity import Credentials, Identity
+from fogorch.security.identity import ANY_SIGNER, Credentials, Identity
 from fogorch.spec.addresses import Address
 from node_agent.clock import Clock
 from node_agent.routines import Routines
@@ -231,7 +231,7 @@ class SimTransport:
     def __init__(self, network: Network, identity: Identity, address: str, clock: Clock) -> None:
         self.identity = identity
         self.router: Router | None = None
-        self.handlers = Routines(clock)
+        self.handlers = Routines()
         self._network = network
         self._address = address
         self._clock = clock
@@ -249,15 +249,11 @@ class SimTransport:
     def finds_expired(self, other: Identity) -> bool:
         return other.expires_at < self._clock.wall()
 
-    async def knock(self, join_endpoint: str, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
-        host, port = Address.parse(join_endpoint)
-        address = str(Address(host, port - 1))
-        signer = self._network.listeners.get(address)
-        return await self.call(
-            Peer(signer.identity.name if signer else host, address), call, argument, timeout_s
-        )
-
     def call(self, peer: Peer, call: Call[Q, R], argument: Q, timeout_s: float) -> Awaitable[R]:
+        if peer.name == ANY_SIGNER:
+            host, port = Address.parse(peer.address)
+            signer = self._network.listeners.get(address := str(Address(host, port - 1)))
+            peer = Peer(signer.identity.name if signer else host, address)
         callee = self._network.listeners.get(peer.address)
         if callee and self.finds_expired(callee.identity):
             peer = peer._replace(name="")  # The handshake fails, as with a node of another name.

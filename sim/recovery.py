@@ -63,7 +63,7 @@ def stay_quiet(safety: Safety, duration_s: float) -> None:
 def _disagreements(world: World) -> Iterator[str]:
     """The one check that reads agents' memory, since that is what it is about."""
     for zone in sorted({machine.identity.zone for machine in _live(world)}):
-        views = [m.agent.knowledge for m in _live(world) if m.agent and m.identity.zone == zone]
+        views = [m.agent for m in _live(world) if m.agent and m.identity.zone == zone]
         names = {view.me for view in views}
         for view in views:
             if mistaken := names ^ set(view.membership.named(Liveness.ALIVE, Liveness.SUSPECT)):

@@ -15,14 +15,13 @@ Screen = Callable[[Call[Any, Any], Identity, Any, Callable[[Any], Awaitable[Any]
 
 
 class Router:
-    opener: Callable[[Opening], Awaitable[Pipe]] | None = None
-    """For the calls that are streams."""
-    screen: Screen | None = None
-    """Stands between a provider and each handler. Without one, providers are refused."""
-    revoked: Container[str] = ()
     _streams: WeakKeyDictionary[Pipe, str] | None = None
 
-    def __init__(self, zone: str = "") -> None:
+    def __init__(self, zone: str = "", revoked: Container[str] = (), screen: Screen | None = None) -> None:
+        """`screen` stands between a provider and each handler. Without one, providers are refused."""
+        self.revoked = revoked
+        self.screen = screen
+        self.opener: Callable[[Opening], Awaitable[Pipe]] | None = None
         self.handlers: dict[Call[Any, Any], Callable[[Any, Any], Awaitable[Any]]] = {}
         self._identified: tuple[Call[Any, Any], ...] = ()
         self._zone = zone
@@ -36,6 +35,9 @@ class Router:
         assert call.roles
         self.handlers[call] = handler
         self._identified += (call,)
+
+    def add_streams(self, opener: Callable[[Opening], Awaitable[Pipe]]) -> None:
+        self.opener = opener
 
     def dispatch(self, call: Call[Q, R], caller: Identity | None, argument: Q) -> Awaitable[R]:
         self.check(call, caller)
@@ -59,7 +61,7 @@ class Router:
         self.expel()
         return pipe
 
-    def expel(self) -> None:
+    def expel(self, *_: object) -> None:
         """Breaks the open streams of revoked callers."""
         for pipe, key in list(self._streams.items()) if self._streams and self.revoked else ():
             if key in self.revoked:

@@ -1,6 +1,7 @@
 """`advise`: what each service asked for beside what it uses, and a truer radar chart."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,27 +14,33 @@ from fogorch.rpc.messages import Query
 from fogorch.spec.resources import AXES
 from fogorch.spec.stack import MAX_LEVEL, Service
 from fogorch.spec.usage import Usage, to_usage
-from node_agent.api.status import find_request
 from node_agent.estimate.estimator import Estimator
 from node_agent.estimate.profiles import about, merged, stats_of
 from node_agent.estimate.recent_usage import ROWS_PER_SAMPLE
-from node_agent.membership.knowledge import Knowledge
+from node_agent.store.instances import Instances
+from node_agent.store.zone_tasks import ZoneTasks
+from node_agent.transport.peers import Peers
 
 _FLOOR_NOTES = {"memory": "it ran out of memory", "cpu": "it was throttled"}
 
 
+@dataclass(eq=False, repr=False)
 class Adviser:
-    def __init__(self, knowledge: Knowledge, estimator: Estimator, step_s: float) -> None:
-        self._k = knowledge
-        self._estimator = estimator
-        self._sample_s = ROWS_PER_SAMPLE * step_s
-        knowledge.for_zone.add(calls.ADVISE, self._on_advise)
-        knowledge.router.add(calls.READ_PROFILES, self._on_read_profiles)
+    _instances: Instances
+    _zone_tasks: ZoneTasks
+    _peers: Peers
+    _estimator: Estimator
+    _step_s: float
 
-    async def _on_advise(self, caller: str, query: Query) -> AdviceReport:
-        k, advice = self._k, []
-        stack = find_request(k, query.stack).record.stack
-        replies, silent = await k.ask_each(k.records.tasks_of(stack.name), calls.READ_PROFILES, query)
+    def __post_init__(self) -> None:
+        self._sample_s = ROWS_PER_SAMPLE * self._step_s
+
+    async def on_advise(self, caller: str, query: Query) -> AdviceReport:
+        advice = []
+        stack = self._instances.find(query.stack).record.stack
+        replies, silent = await self._peers.ask_each(
+            self._zone_tasks.of(stack.name), calls.READ_PROFILES, query
+        )
         pairs = [
             pair for reply in replies.values() for pair in zip(reply.profiles, reply.reserved, strict=False)
         ]
@@ -49,7 +56,7 @@ class Adviser:
             advice.append(advise(service, profile, known.floor, reserved, self._sample_s))
         return AdviceReport(tuple(advice), silent)
 
-    async def _on_read_profiles(self, caller: str, query: Query) -> Measured:
+    async def on_read_profiles(self, caller: str, query: Query) -> Measured:
         profiles = tuple(profile for profile in self._estimator.measured() if profile.stack == query.stack)
         return Measured(
             profiles, tuple(resources_of(self._estimator.reserved_for(p.about)) for p in profiles)

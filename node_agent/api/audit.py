@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import astuple
+from dataclasses import astuple, dataclass
 
 from fogorch.codec import wire
 from fogorch.records.bindings import Binding
@@ -15,9 +15,12 @@ from fogorch.records.users import Account
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Query
 from fogorch.rpc.reports import AuditEntry, AuditReport
-from node_agent.membership.knowledge import Knowledge
+from node_agent.membership.members import Membership
+from node_agent.store.event_log import EventLog
 from node_agent.store.records import Entry
 from node_agent.store.tables import Table
+from node_agent.store.write_buffer import WriteBuffer
+from node_agent.transport.peers import Peers
 
 MAX_AUDIT_ENTRIES = 2000
 AUDIT_ENTRIES = Table("deeds", AuditEntry)
@@ -26,23 +29,26 @@ _MAX_REPORTED = 20_000
 _MAX_LENGTH = 300
 
 
+@dataclass(eq=False, repr=False)
 class Audit:
     """When it is full, the user with the most audit entries loses the oldest.
 
     So nobody can push out another's.
     """
 
-    def __init__(self, knowledge: Knowledge) -> None:
-        self._k = knowledge
+    _buffer: WriteBuffer
+    _events: EventLog
+    _membership: Membership
+    _peers: Peers
+
+    def __post_init__(self) -> None:
         self._by_user: dict[str, deque[AuditEntry]] = {}
-        for entry in sorted(knowledge.buffer.load(AUDIT_ENTRIES).values(), key=astuple):
+        for entry in sorted(self._buffer.load(AUDIT_ENTRIES).values(), key=astuple):
             self._by_user.setdefault(entry.user, deque()).append(entry)
-        knowledge.for_zone.add(calls.LIST_AUDIT, self._on_list)
-        knowledge.router.add(calls.READ_AUDIT, self._on_read)
 
     def record(self, user: str, kind: str, what: str, stack: str = "") -> AuditEntry:
         """It is an event as well."""
-        event = self._k.events.record(kind, f"{user} {what}"[:_MAX_LENGTH], stack)
+        event = self._events.record(kind, f"{user} {what}"[:_MAX_LENGTH], stack)
         entry = AuditEntry(event.time, event.node, user, kind, stack, event.message)
         self.keep(entry)
         return entry
@@ -55,18 +61,18 @@ class Audit:
         if len(wire.encode(entry)) > 8 * _MAX_LENGTH or entry in self._by_user.get(entry.user, ()):
             return
         self._by_user.setdefault(entry.user, deque()).append(entry)
-        self._k.buffer.put(AUDIT_ENTRIES, wire.digest(entry), entry)
+        self._buffer.put(AUDIT_ENTRIES, wire.digest(entry), entry)
         if sum(map(len, self._by_user.values())) > MAX_AUDIT_ENTRIES:
             user = max(self._by_user, key=lambda user: len(self._by_user[user]))
-            self._k.buffer.put(AUDIT_ENTRIES, wire.digest(self._by_user[user].popleft()), None)
+            self._buffer.put(AUDIT_ENTRIES, wire.digest(self._by_user[user].popleft()), None)
             if not self._by_user[user]:
                 del self._by_user[user]
 
-    async def _on_list(self, caller: str, query: Query) -> AuditReport:
-        reports, silent = await self._k.ask_each(self._k.membership.members, calls.READ_AUDIT, query)
+    async def on_list(self, caller: str, query: Query) -> AuditReport:
+        reports, silent = await self._peers.ask_each(self._membership.members, calls.READ_AUDIT, query)
         return AuditReport(in_order(entry for report in reports.values() for entry in report.deeds), silent)
 
-    async def _on_read(self, caller: str, query: Query) -> AuditReport:
+    async def on_read(self, caller: str, query: Query) -> AuditReport:
         entries = (entry for each in self._by_user.values() for entry in each)
         return AuditReport(tuple(entry for entry in entries if query.stack in ("", entry.stack)))
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Coroutine
 from contextlib import aclosing, closing, suppress
+from dataclasses import dataclass
 from typing import Any
 
 from fogorch.codec import wire
@@ -14,10 +15,12 @@ from fogorch.security.identity import Role, new_key, to_point
 from fogorch.security.sessions import Frame, Framer, Greeting, Session
 from fogorch.security.signing import Signed, Verified
 from node_agent.api.audit import Audit
-from node_agent.clock import Wakeup
-from node_agent.membership.knowledge import Knowledge
+from node_agent.clock import Clock, Wakeup, sleep
+from node_agent.routines import Routines
 from node_agent.runtime.engine import Engine
 from node_agent.runtime.interface import ContainerKey, Execution, Output
+from node_agent.store.keyring import Keyring
+from node_agent.store.records import RecordStore
 from node_agent.task_table.table import TaskTable
 from node_agent.tasks.starter import Starter
 
@@ -26,51 +29,55 @@ _GREETING_S = 60.0
 _POLL_S = 0.05
 
 
+@dataclass(eq=False, repr=False)
 class Console:
-    def __init__(
-        self, knowledge: Knowledge, engine: Engine, table: TaskTable, starter: Starter, audit: Audit
-    ) -> None:
-        self._starter = starter
-        self._k = knowledge
-        self._table = table
-        self._engine = engine
-        self._audit = audit
+    _me: str
+    _keyring: Keyring
+    _clock: Clock
+    _routines: Routines
+    _records: RecordStore
+    _engine: Engine
+    _table: TaskTable
+    _starter: Starter
+    _audit: Audit
+
+    def __post_init__(self) -> None:
         self._sessions: dict[LocalPipe, str] = {}
         """With their users' keys."""
-        knowledge.records.watch(Revocation, self._expel)
 
     async def attach(self, signed: Signed) -> Pipe:
-        k = self._k
-        entry = k.records.vouch(Session, signed)
+        entry = self._records.vouch(Session, signed)
         session = entry.record
-        if not entry.author.may_change(session.stack) or session.node != k.me:
+        if not entry.author.may_change(session.stack) or session.node != self._me:
             who = f"the {entry.author.role} {entry.author.name}"
-            raise DeniedError(f"{who} may have no session with {_label(session)} on {k.me}")
+            raise DeniedError(f"{who} may have no session with {_label(session)} on {self._me}")
         if session.command and entry.author.role is Role.PROVIDER:
             self._check_grants(entry.author.name, session)
         if _key(session) not in self._engine.survey.containers:
-            raise NotFoundError(f"{k.me} has no container for {_label(session)}")
+            raise NotFoundError(f"{self._me} has no container for {_label(session)}")
         if len(self._sessions) >= MAX_SESSIONS:
-            raise DeniedError(f"{k.me} has {MAX_SESSIONS} sessions open already")
+            raise DeniedError(f"{self._me} has {MAX_SESSIONS} sessions open already")
         pipe = LocalPipe()
         self._sessions[pipe.other] = entry.author.key
-        k.routines.spawn(self._serve(entry, pipe.other))
+        self._routines.spawn(self._serve(entry, pipe.other))
         return pipe
 
     def _check_grants(self, owner: str, session: Session) -> None:
         """An administrator may have given the stack more than its provider could."""
         groups = [local.group for local in self._table.of(session.stack)]
-        if missing := lacking(owner, groups, self._k.grants_of(owner), runtime=self._engine.runtime.kind):
+        if missing := lacking(
+            owner, groups, self._records.grants_of(owner), runtime=self._engine.runtime.kind
+        ):
             raise DeniedError(missing)
 
-    def _expel(self, old: object, new: Verified[Revocation]) -> None:
+    def on_revocation(self, old: object, new: Verified[Revocation]) -> None:
         for pipe, key in self._sessions.items():
             if key == new.record.holder:
                 pipe.close()
 
     async def _serve(self, entry: Verified[Session], pipe: LocalPipe) -> None:
-        k, session, own = self._k, entry.record, new_key()
-        greeting = k.trust.sign(Greeting(session.public_key, to_point(own.public_key())), k.credentials)
+        session, own = entry.record, new_key()
+        greeting = self._keyring.sign(Greeting(session.public_key, to_point(own.public_key())))
         try:
             with closing(pipe), suppress(FogorchError, TimeoutError):
                 line = _Line(pipe, Framer(own, session.public_key, is_user=False))
@@ -115,15 +122,15 @@ class Console:
 
     async def _logs(self, session: Session) -> AsyncGenerator[Output, None]:
         """It follows the key through restarts and updates, for as long as the task is here."""
-        key, runtime, clock, restarted = _key(session), self._engine.runtime, self._k.clock, Wakeup()
+        key, runtime, restarted = _key(session), self._engine.runtime, Wakeup()
 
         def on_start(started: ContainerKey) -> None:
             if started == key:
                 restarted.set()
 
         while session.follows and key in self._starter.starting:  # That run would be read twice.
-            await clock.sleep(_POLL_S)
-        self._starter.on_start += (on_start,)
+            await sleep(_POLL_S)
+        self._starter.started.subscribe(on_start)
         try:
             lines = runtime.logs(
                 key, tail=session.tail if session.tail >= 0 else None, follow=session.follows
@@ -135,11 +142,11 @@ class Console:
                 while not restarted.is_set:
                     if not session.follows or not self._table.find(*key):
                         return
-                    await clock.sleep(_POLL_S)
+                    await sleep(_POLL_S)
                 restarted.clear()
                 lines = runtime.logs(key, tail=None, follow=True, since_start=True)
         finally:
-            self._starter.on_start = tuple(each for each in self._starter.on_start if each is not on_start)
+            self._starter.started.unsubscribe(on_start)
 
 
 class _Line:

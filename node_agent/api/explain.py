@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from fogorch.errors import NotFoundError
 from fogorch.records.assignments import ZoneBidRequest
@@ -15,32 +15,40 @@ from fogorch.rpc.messages import Bids, Poll, Query
 from fogorch.rpc.reports import Placement, PlacementReport
 from fogorch.spec.names import suggestion
 from fogorch.spec.stack import Group, Stack
-from node_agent.api.status import DISPUTED, Status, find_request
-from node_agent.membership.knowledge import Knowledge
+from node_agent.api.status import DISPUTED, Status
+from node_agent.membership.members import Membership
 from node_agent.scheduler import agreement
-from node_agent.scheduler.auction import gather_bids
+from node_agent.scheduler.bidders import Bidders
 from node_agent.scheduler.instance import Instance
 from node_agent.scheduler.scoring import MAX_SLOTS_PER_BID
 from node_agent.scheduler.slots import copies_by_replica, vacancies
 from node_agent.scheduler.zone_scheduler import ZoneScheduler, share_out
+from node_agent.store.instances import Instances
+from node_agent.store.records import RecordStore
+from node_agent.store.zone_tasks import ZoneTasks
+from node_agent.transport.peers import Peers
 
 
+@dataclass(eq=False, repr=False)
 class Explainer:
-    def __init__(self, knowledge: Knowledge, status: Status, zone_scheduler: ZoneScheduler) -> None:
-        self._zone_scheduler = zone_scheduler
-        self._k = knowledge
-        self._status = status
-        knowledge.for_zone.add(calls.EXPLAIN, self._on_explain)
-        knowledge.for_zone.add(calls.PREVIEW, self._on_preview)
-        knowledge.for_zone.add(calls.GATHER_BIDS, self._on_gather_bids)
+    _zone: str
+    _records: RecordStore
+    _instances: Instances
+    _zone_tasks: ZoneTasks
+    _membership: Membership
+    _peers: Peers
+    _bidders: Bidders
+    _status: Status
+    _zone_scheduler: ZoneScheduler
 
-    async def _on_explain(self, caller: str, query: Query) -> PlacementReport:
-        k = self._k
-        request = find_request(k, query.stack).record
+    async def on_explain(self, caller: str, query: Query) -> PlacementReport:
+        request = self._instances.find(query.stack).record
         if request.deleted:
             raise NotFoundError(f"the stack {query.stack!r} has been removed")
-        hosts = [node for node in k.records.tasks_of(query.stack) if node in k.membership.present]
-        kept = await asyncio.gather(*(k.try_call(node, calls.READ_SLOT_AWARDS, query) for node in hosts))
+        hosts = [node for node in self._zone_tasks.of(query.stack) if node in self._membership.present]
+        kept = await asyncio.gather(
+            *(self._peers.try_call(node, calls.READ_SLOT_AWARDS, query) for node in hosts)
+        )
         slot_awards = {
             (node, slot_award.group, slot_award.replica): slot_award
             for node, reply in zip(hosts, kept, strict=True)
@@ -49,7 +57,9 @@ class Explainer:
         groups = await asyncio.gather(
             *(self._explain(request, group, slot_awards) for group in request.stack.groups)
         )
-        return PlacementReport(tuple(replace(p, zone=k.zone) for placements in groups for p in placements))
+        return PlacementReport(
+            tuple(replace(p, zone=self._zone) for placements in groups for p in placements)
+        )
 
     async def _explain(
         self, request: Request, group: Group, slot_awards: dict[tuple[str, str, int], SlotAward]
@@ -69,19 +79,21 @@ class Explainer:
             else:
                 placements.append(_placement(group, [row.replica], row.node, _without_bids(group, row.node)))
         for (home, reason), replicas in waiting.items():
-            anchors = Instance(self._k.records, request).anchors(group, self._k.membership)
+            anchors = Instance(self._instances, request).anchors(group, self._membership)
             bids = await self._open_bids(BidRequest(stack, group, anchors=anchors), replicas, home)
             ranked = tuple(agreement.ranked(Slot(stack, group.name, replicas[0]), bids))
             reason = reason or ("being placed" if ranked[0].scores else summarize_refusals(ranked))
             placements.append(_placement(group, replicas, "", f"waiting: {reason}", ranked))
         return placements
 
-    async def _on_preview(self, caller: str, draft: Request) -> PlacementReport:
-        k, stack = self._k, draft.stack
+    async def on_preview(self, caller: str, draft: Request) -> PlacementReport:
+        stack = draft.stack
         groups = await asyncio.gather(*(self._preview(draft, group) for group in stack.groups))
         placements = [placement for placements in groups for placement in placements]
         for old in (
-            k.records.requests[stack.name].record.stack.groups if stack.name in k.records.requests else ()
+            self._instances.requests[stack.name].record.stack.groups
+            if stack.name in self._instances.requests
+            else ()
         ):
             new = stack.group(old.name)
             if dropped := list(range(new.replicas if new else 0, old.replicas)):
@@ -89,18 +101,18 @@ class Explainer:
         return PlacementReport(tuple(placements))
 
     async def _preview(self, draft: Request, group: Group) -> list[Placement]:
-        k, stack, instance = self._k, draft.stack, Instance(self._k.records, draft)
+        stack, instance = draft.stack, Instance(self._instances, draft)
         if group.everywhere:
             return await self._preview_global(stack.name, group)
-        vacant = vacancies(k.records, k.membership, draft, group)
+        vacant = vacancies(self._instances, self._zone_tasks, self._membership, draft, group)
         slots = [vacancy.slot for vacancy in vacant if not vacancy.only]
         copies, open_replicas = (
-            copies_by_replica(k.records, stack.name, group.name),
+            copies_by_replica(self._zone_tasks, stack.name, group.name),
             {slot.replica for slot in slots},
         )
         placements = []
         for replica in (replica for replica in range(group.replicas) if replica not in open_replicas):
-            if (zone := instance.zone_of(group, replica)) != k.zone:
+            if (zone := instance.zone_of(group, replica)) != self._zone:
                 placements.append(
                     replace(_placement(group, [replica], "", f"would stay in zone {zone}"), zone=zone)
                 )
@@ -108,18 +120,20 @@ class Explainer:
             origin = draft.origin_of(group.name, replica)
             home = self._home(stack.name, group, replica) or (origin.node if origin else "")
             held = [copy for copy in copies.get(replica, ()) if copy.node == home or not home]
-            held.sort(key=lambda copy: (copy.task.stopping, copy.node not in k.membership.present))
+            held.sort(key=lambda copy: (copy.task.stopping, copy.node not in self._membership.present))
             node, revision = (held[0].node, held[0].task.revision) if held else (home, "")
             summary = await self._foresee(stack.name, group, node, revision)
             placements.append(_placement(group, [replica], node, summary))
         if not slots:
             return placements
-        bid_request = BidRequest(stack.name, group, len(slots), anchors=instance.anchors(group, k.membership))
+        bid_request = BidRequest(
+            stack.name, group, len(slots), anchors=instance.anchors(group, self._membership)
+        )
         if group.near and not bid_request.anchors:
             summary = f"would go near {group.near}, once its place is known"
             return [*placements, _placement(group, [slot.replica for slot in slots], "", summary)]
         if group.chooses_zone:
-            placements += await self._preview_zones(instance, bid_request, slots, (k.zone,))
+            placements += await self._preview_zones(instance, bid_request, slots, (self._zone,))
         bids = await self._open_bids(bid_request, [slot.replica for slot in slots])
         decided = list(agreement.decide(slots, bids))
         for slot, standing in decided:
@@ -139,16 +153,16 @@ class Explainer:
         self, instance: Instance, bid_request: BidRequest, slots: list[Slot], also: tuple[str, ...]
     ) -> list[Placement]:
         """Takes those out of `slots` that other zones would get."""
-        k, group, placements = self._k, bid_request.group, []
-        may_leave = not group.claims or instance.may_bind_elsewhere(group, k.membership)
-        if slots and k.records.other_zones and may_leave:
+        group, placements = bid_request.group, []
+        may_leave = not group.claims or instance.may_bind_elsewhere(group, self._membership)
+        if slots and self._records.other_zones and may_leave:
             bids = await self._zone_scheduler.request_bids(
                 ZoneBidRequest(replace(bid_request, slots=len(slots)), also)
             )
             filled = set(range(group.replicas)) - {slot.replica for slot in slots}
             copies = Counter(instance.zone_of(group, replica) for replica in filled)
-            for slot, (zone, node) in zip(slots[:], share_out(group, bids, copies, k.zone), strict=False):
-                if zone != k.zone:
+            for slot, (zone, node) in zip(slots[:], share_out(group, bids, copies, self._zone), strict=False):
+                if zone != self._zone:
                     slots.remove(slot)
                     summary = f"would start on {node}, in zone {zone}"
                     placements.append(replace(_placement(group, [slot.replica], node, summary), zone=zone))
@@ -168,7 +182,7 @@ class Explainer:
 
     async def _preview_global(self, stack: str, group: Group) -> list[Placement]:
         held = {
-            copy.node: copy.task for copy in copies_by_replica(self._k.records, stack, group.name).get(0, ())
+            copy.node: copy.task for copy in copies_by_replica(self._zone_tasks, stack, group.name).get(0, ())
         }
         placements = []
         for bid in await self._bids(BidRequest(stack, group)):
@@ -181,14 +195,14 @@ class Explainer:
             placements.append(_placement(group, [0], node, summary))
         return placements
 
-    async def _on_gather_bids(self, caller: str, poll: Poll) -> Bids:
-        members = self._k.membership.members
+    async def on_gather_bids(self, caller: str, poll: Poll) -> Bids:
+        members = self._membership.members
         if poll.node and poll.node not in members:
             raise NotFoundError(f"there is no node {poll.node[:80]!r}{suggestion(poll.node, members)}")
         return Bids(tuple(await self._bids(poll.bid_request, poll.node)))
 
     async def _bids(self, bid_request: BidRequest, only: str = "") -> list[Bid]:
-        return await gather_bids(self._k, bid_request, [only] if only else sorted(self._k.membership.members))
+        return await self._bidders.ask(bid_request, [only] if only else sorted(self._membership.members))
 
     async def _open_bids(self, bid_request: BidRequest, replicas: list[int], only: str = "") -> list[Bid]:
         """As an auction of these slots would count them."""
@@ -200,7 +214,7 @@ class Explainer:
         return list(map(judged, bids)) if judged else bids
 
     def _home(self, stack: str, group: Group, replica: int) -> str:
-        bindings = (entry.record for entry in self._k.records.bindings_for(stack, group.claims, replica))
+        bindings = (entry.record for entry in self._instances.bindings_for(stack, group.claims, replica))
         return next((binding.node for binding in bindings if binding.stage is not Stage.RELEASED), "")
 
 

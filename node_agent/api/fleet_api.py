@@ -4,8 +4,7 @@ A call about one stack goes to its home, which asks its followers. With one zone
 """
 
 import asyncio
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from fogorch.errors import NotFoundError, UnreachableError
@@ -20,12 +19,14 @@ from fogorch.rpc.messages import Bids, Directions, News, Poll, Query, StackRecor
 from fogorch.rpc.reports import PlacementReport
 from fogorch.spec.names import suggestion
 from node_agent.api import merging
-from node_agent.api.provider_filter import screen
 from node_agent.api.signers import Signers
-from node_agent.api.status import find_request
-from node_agent.gossip.broadcast import PAGE_BYTES, transfer_timeout_s
-from node_agent.membership.knowledge import Knowledge
+from node_agent.gossip.broadcast import PAGE_BYTES
+from node_agent.membership.members import Membership
 from node_agent.scheduler.instance import Instance
+from node_agent.settings import Timing
+from node_agent.store.instances import Instances
+from node_agent.store.records import RecordStore
+from node_agent.transport.peers import Peers
 from node_agent.zones.client import ZoneClient
 from node_agent.zones.homes import HomeLocator
 
@@ -36,38 +37,27 @@ Q = TypeVar("Q")
 R = TypeVar("R")
 
 
+@dataclass(eq=False, repr=False)
 class FleetApi:
-    def __init__(
-        self, knowledge: Knowledge, zone_client: ZoneClient, homes: HomeLocator, signers: Signers
-    ) -> None:
-        self._signers = signers
-        self._k = knowledge
-        self._zone_client = zone_client
-        self._homes = homes
-        on_report, gather = self._on_report, self._gather  # Bound once, to spare a simulated node's memory.
-        for call in merging.MERGES:
-            knowledge.router.add(call, partial(on_report, call))
-            zone_client.for_stack[call] = partial(gather, call)
-        knowledge.router.add(calls.SUBMIT, self._on_submit)
-        knowledge.router.add(calls.LOOK_UP, self._on_look_up)
-        knowledge.router.add(calls.FIND, self._on_find)
-        knowledge.router.add(calls.DUMP, partial(self._on_page, calls.DUMP))
-        knowledge.router.add(calls.RESTORE, partial(self._on_page, calls.RESTORE))
-        knowledge.router.screen = screen
-        knowledge.router.add(calls.DIRECT, lambda _, query: self._call(query.zone, calls.DIRECT, query))
-        knowledge.for_zone.add(calls.DIRECT, self._on_direct)
-        knowledge.router.add(calls.PREVIEW, self._on_preview)
-        knowledge.router.add(calls.GATHER_BIDS, self._on_gather_bids)
+    _me: str
+    _zone: str
+    _timing: Timing
+    _records: RecordStore
+    _instances: Instances
+    _membership: Membership
+    _peers: Peers
+    _zone_client: ZoneClient
+    _homes: HomeLocator
+    _signers: Signers
 
-    async def _on_report(self, call: Call[Any, R], caller: str, query: Any) -> R:
-        k = self._k
+    async def on_report(self, call: Call[Any, R], caller: str, query: Any) -> R:
         if not getattr(query, "stack", ""):
             zones = list(await self._zone_client.other_zones())
             own, others = await asyncio.gather(
-                self._zone_client.call(k.zone, call, query), self._ask(zones, call, query)
+                self._zone_client.call(self._zone, call, query), self._ask(zones, call, query)
             )
             return merging.merge(
-                call, replace(others, replies=dict(sorted({k.zone: own, **others.replies}.items())))
+                call, replace(others, replies=dict(sorted({self._zone: own, **others.replies}.items())))
             )
         home, silent = await self._homes.home_of(query.stack)
         home = home or getattr(query, "zone", "")  # The user may know what this zone has yet to hear.
@@ -78,35 +68,35 @@ class FleetApi:
         try:
             return await self._call(home, call, query, whole=True)
         except UnreachableError:
-            if query.stack not in k.records.requests:
+            if query.stack not in self._instances.requests:
                 raise
-            return await self._gather(call, caller, query)  # A follower knows much without its home.
+            return await self.gather(call, caller, query)  # A follower knows much without its home.
 
-    async def _gather(self, call: Call[Any, R], caller: str, query: Any) -> R:
-        k, request = self._k, find_request(self._k, query.stack)
-        instance = Instance(k.records, request.record)
-        own = await self._zone_client.call(k.zone, call, query)
+    async def gather(self, call: Call[Any, R], caller: str, query: Any) -> R:
+        request = self._instances.find(query.stack)
+        instance = Instance(self._instances, request.record)
+        own = await self._zone_client.call(self._zone, call, query)
         answers = await self._ask(
-            sorted({request.record.home, *instance.assignment.followers} - {k.zone}), call, query
+            sorted({request.record.home, *instance.assignment.followers} - {self._zone}), call, query
         )
         return merging.merge(
-            call, merging.Answers({k.zone: own, **answers.replies}, answers.silent, request, instance)
+            call, merging.Answers({self._zone: own, **answers.replies}, answers.silent, request, instance)
         )
 
     async def _ask(self, zones: list[str], call: Call[Any, R], query: Any) -> merging.Answers[R]:
         slow_s = (
-            _SLOW * self._k.timing.call_timeout_s
+            _SLOW * self._timing.call_timeout_s
             if getattr(query, "over_s", 0) or call in (calls.EXPLAIN, calls.CUT_OFF)
             else 0
         )
         return merging.Answers(*await self._zone_client.ask_each(zones, call, query, slow_s))
 
     async def _call(self, zone: str, call: Call[Q, R], argument: Q, *, whole: bool = False) -> R:
-        slow_s = _SLOW * self._k.timing.call_timeout_s
-        return await self._zone_client.call(zone or self._k.zone, call, argument, slow_s, whole=whole)
+        slow_s = _SLOW * self._timing.call_timeout_s
+        return await self._zone_client.call(zone or self._zone, call, argument, slow_s, whole=whole)
 
-    async def _on_submit(self, caller: str, news: News) -> Stored:
-        match news.records and self._k.records.verify(news.records[0]).record:
+    async def on_submit(self, caller: str, news: News) -> Stored:
+        match news.records and self._records.verify(news.records[0]).record:
             case Request(home=zone) | TaintOrder(zone=zone) | NodeLabels(zone=zone):
                 return await self._call(zone, calls.SUBMIT, news)
             case Invitation(withdrawn=is_withdrawal):
@@ -120,13 +110,13 @@ class FleetApi:
                 return Stored(sum(each.copies for each in stored.values()), superseded=False)
         return await self._call("", calls.SUBMIT, news)
 
-    async def _on_page(self, call: Call[Page, Any], caller: str, page: Page) -> Any:
-        return await self._zone_client.call(page.zone, call, page, transfer_timeout_s(self._k, PAGE_BYTES))
+    async def on_page(self, call: Call[Page, Any], caller: str, page: Page) -> Any:
+        return await self._zone_client.call(page.zone, call, page, self._peers.timeout_s(PAGE_BYTES))
 
-    async def _on_look_up(self, caller: str, query: Query) -> StackRecords:
+    async def on_look_up(self, caller: str, query: Query) -> StackRecords:
         home, silent = await self._homes.home_of(query.stack)
-        if not home and query.zone not in ("", self._k.zone):
-            zones = [self._k.zone, *await self._zone_client.other_zones()]
+        if not home and query.zone not in ("", self._zone):
+            zones = [self._zone, *await self._zone_client.other_zones()]
             if query.zone not in zones:
                 raise NotFoundError(f"there is no zone {query.zone[:80]!r}{suggestion(query.zone, zones)}")
         try:
@@ -135,17 +125,21 @@ class FleetApi:
             raise UnreachableError(f"{error}, and it is the home of {query.stack}") from None
         return found if found.request else replace(found, unreachable=silent)
 
-    async def _on_find(self, caller: str, wanted: Wanted) -> News:
+    async def on_find(self, caller: str, wanted: Wanted) -> News:
         return await self._call(wanted.zone, calls.FIND, wanted)
 
-    async def _on_preview(self, caller: str, draft: Request) -> PlacementReport:
+    async def on_preview(self, caller: str, draft: Request) -> PlacementReport:
         return await self._call(draft.home, calls.PREVIEW, draft)
 
-    async def _on_gather_bids(self, caller: str, poll: Poll) -> Bids:
+    async def on_gather_bids(self, caller: str, poll: Poll) -> Bids:
         return await self._call(poll.zone, calls.GATHER_BIDS, poll)
 
-    async def _on_direct(self, caller: str, _: Query) -> Directions:
-        k = self._k
-        alive = (node for node in k.membership.gateways if k.membership.state_of(node) is Liveness.ALIVE)
-        records = tuple(entry.signed for entry in k.records.all(ControllerRecord))
-        return Directions(records, k.peer(next(alive, k.me)).address)
+    async def on_direct_anywhere(self, caller: str, query: Query) -> Directions:
+        return await self._call(query.zone, calls.DIRECT, query)
+
+    async def on_direct(self, caller: str, _: Query) -> Directions:
+        alive = (
+            node for node in self._membership.gateways if self._membership.state_of(node) is Liveness.ALIVE
+        )
+        records = tuple(entry.signed for entry in self._records.all(ControllerRecord))
+        return Directions(records, self._peers.find(next(alive, self._me)).address)

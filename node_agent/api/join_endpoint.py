@@ -8,13 +8,16 @@ from fogorch.records.invitations import Invitation, invitation_id, invitation_ke
 from fogorch.records.members import ControllerRecord, Liveness, controller_key
 from fogorch.records.revocations import Certificates
 from fogorch.records.users import UserQuery
-from fogorch.rpc import calls
 from fogorch.rpc.messages import Application, Nothing, Welcome
 from fogorch.security.identity import DEFAULT_ZONE, USERS, Identity, Role, fingerprint, from_point
 from fogorch.security.signing import Signed
 from node_agent.api.signer import Signer
-from node_agent.membership.knowledge import Knowledge
+from node_agent.clock import Clock
+from node_agent.membership.members import Membership
+from node_agent.store.event_log import EventLog
+from node_agent.store.records import RecordStore
 from node_agent.store.tables import Table
+from node_agent.store.write_buffer import WriteBuffer
 from node_agent.zones.client import ZoneClient
 from node_agent.zones.gateway import Gateway
 
@@ -30,32 +33,33 @@ class IssuedCertificate:
 ISSUED = Table("enrolments", IssuedCertificate)
 
 
+@dataclass(eq=False, repr=False)
 class JoinEndpoint:
-    def __init__(
-        self, knowledge: Knowledge, signer: Signer, gateway: Gateway, zone_client: ZoneClient
-    ) -> None:
-        self._k = knowledge
-        self._signer = signer
-        self._gateway = gateway
-        self._zone_client = zone_client
-        self._enrolled = knowledge.buffer.load(ISSUED)
-        knowledge.router.add(calls.JOIN, self._on_join)
-        knowledge.router.add(calls.ANNOUNCE, self._on_announce)
-        knowledge.router.add(calls.READ_ENROLMENT, self._on_read_enrolment)
+    _me: str
+    _clock: Clock
+    _buffer: WriteBuffer
+    _events: EventLog
+    _records: RecordStore
+    _membership: Membership
+    _signer: Signer
+    _gateway: Gateway
+    _zone_client: ZoneClient
 
-    async def _on_announce(self, caller: str, node_record: Signed) -> Nothing:
-        entry = self._k.records.verify(node_record)
+    def __post_init__(self) -> None:
+        self._enrolled = self._buffer.load(ISSUED)
+
+    async def on_announce(self, caller: str, node_record: Signed) -> Nothing:
+        entry = self._records.verify(node_record)
         if not isinstance(entry.record, ControllerRecord):
             raise DeniedError("the join endpoint takes only a controller's node record")
-        self._k.records.add(entry)
-        await self._k.buffer.flush()
+        self._records.add(entry)
+        await self._buffer.flush()
         return Nothing()
 
-    async def _on_join(self, caller: str, application: Application) -> Welcome:
-        k = self._k
+    async def on_join(self, caller: str, application: Application) -> Welcome:
         invitation = self._invitation(application.secret)
         key = from_point(application.public_key)
-        if fingerprint(key) in k.records.revoked:
+        if fingerprint(key) in self._records.revoked:
             raise RevokedError.of(application.role, application.name[:63])
         name = self._name_of(application)
         if name is None:
@@ -67,22 +71,24 @@ class JoinEndpoint:
             self._enrolled[name] = IssuedCertificate(
                 application.public_key, self._signer.certify(identity, key)
             )
-            k.buffer.put(ISSUED, name, self._enrolled[name])
-            k.events.record("node-joined", f"{name} joined with token {invitation.id[:8]}")
-        await k.buffer.flush()
-        members = k.membership.members
-        introduced = dict.fromkeys([k.me, *k.membership.named(Liveness.ALIVE)[: _NODES_IN_WELCOME - 1]])
-        node_records = [k.records.entries[members[node].record.key].signed for node in introduced]
+            self._buffer.put(ISSUED, name, self._enrolled[name])
+            self._events.record("node-joined", f"{name} joined with token {invitation.id[:8]}")
+        await self._buffer.flush()
+        members = self._membership.members
+        introduced = dict.fromkeys(
+            [self._me, *self._membership.named(Liveness.ALIVE)[: _NODES_IN_WELCOME - 1]]
+        )
+        node_records = [self._records.entries[members[node].record.key].signed for node in introduced]
         node_records += self._gateway.zone_records()
         return Welcome(self._enrolled[name].certificate, tuple(node_records), self._signer.join_endpoints)
 
     def _invitation(self, secret: bytes) -> Invitation:
-        entry = self._k.records.entries.get(invitation_key(invitation_id(secret)))
+        entry = self._records.entries.get(invitation_key(invitation_id(secret)))
         if not entry or not isinstance(entry.record, Invitation):
             raise DeniedError("the cluster does not know this token; make a new one with `fogorch token`")
-        if entry.record.withdrawn or entry.author.key in self._k.records.revoked:
+        if entry.record.withdrawn or entry.author.key in self._records.revoked:
             raise DeniedError("this token has been withdrawn")
-        if self._k.clock.wall() > entry.record.expires_at:
+        if self._clock.wall() > entry.record.expires_at:
             raise DeniedError("this token has expired; make a new one with `fogorch token`")
         return entry.record
 
@@ -107,14 +113,12 @@ class JoinEndpoint:
 
     def _has_given(self, name: str) -> bool:
         known = self._enrolled.get(name)
-        return known is not None and fingerprint(from_point(known.public_key)) not in self._k.records.revoked
+        return known is not None and fingerprint(from_point(known.public_key)) not in self._records.revoked
 
     async def _is_known(self, name: str) -> bool:
-        return controller_key(name) in self._k.records.entries or bool(
-            await self._zone_client.find_node(name)
-        )
+        return controller_key(name) in self._records.entries or bool(await self._zone_client.find_node(name))
 
-    async def _on_read_enrolment(self, caller: str, query: UserQuery) -> Certificates:
+    async def on_read_enrolment(self, caller: str, query: UserQuery) -> Certificates:
         return Certificates((self._enrolled[query.name].certificate,) if self._has_given(query.name) else ())
 
 

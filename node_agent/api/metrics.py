@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry, Metric, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
@@ -14,26 +15,24 @@ from fogorch.spec.usage import UNITS, Usage, to_usage
 from node_agent.api.usage import UsageReporter
 from node_agent.detect.anomaly_detector import AnomalyDetector
 from node_agent.detect.taint_detector import TaintDetector
-from node_agent.membership.knowledge import Knowledge
+from node_agent.membership.members import Membership
 from node_agent.monitor.samples import HOST
+from node_agent.store.event_log import EventLog
 
 _TIMEOUT_S = 10
 
 
+@dataclass(eq=False, repr=False)
 class Exporter:
-    def __init__(
-        self,
-        knowledge: Knowledge,
-        usage: UsageReporter,
-        watch: AnomalyDetector,
-        taints: TaintDetector,
-        calls: Mapping[str, int],
-    ) -> None:
-        self._calls = calls
-        self._k = knowledge
-        self._usage = usage
-        self._watch = watch
-        self._taints = taints
+    _me: str
+    _events: EventLog
+    _membership: Membership
+    _usage: UsageReporter
+    _watch: AnomalyDetector
+    _taints: TaintDetector
+    _calls: Mapping[str, int]
+
+    def __post_init__(self) -> None:
         self._loop = asyncio.get_running_loop()
 
     @contextmanager
@@ -55,12 +54,11 @@ class Exporter:
         return asyncio.run_coroutine_threadsafe(self._read(), self._loop).result(_TIMEOUT_S)
 
     async def _read(self) -> list[Metric]:
-        k = self._k
         families: dict[str, Metric] = {}
 
         def gauge(name: str, help_text: str, value: float, **labels: str) -> None:
             family = families.setdefault(name, GaugeMetricFamily(f"fogorch_{name}", help_text))
-            family.add_sample(family.name, {"node": k.me, **labels}, value)
+            family.add_sample(family.name, {"node": self._me, **labels}, value)
 
         for subject, row in self._usage.rows():
             of = "host" if subject == HOST else "container"
@@ -88,13 +86,13 @@ class Exporter:
             gauge(
                 "members",
                 "The zone's nodes, as this one sees them.",
-                len(k.membership.named(state)),
+                len(self._membership.named(state)),
                 state=state,
             )
         events = CounterMetricFamily("fogorch_events", "Since the agent started.", labels=("node", "kind"))
-        for kind, count in sorted({"anomaly": 0, **k.events.counts}.items()):
-            events.add_metric((k.me, kind), count)
+        for kind, count in sorted({"anomaly": 0, **self._events.counts}.items()):
+            events.add_metric((self._me, kind), count)
         calls = CounterMetricFamily("fogorch_calls", "Made to other nodes.", labels=("node", "call"))
         for name, count in sorted(self._calls.items()):
-            calls.add_metric((k.me, name), count)
+            calls.add_metric((self._me, name), count)
         return [*families.values(), events, calls]

@@ -6,7 +6,7 @@ left.
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import astuple
+from dataclasses import astuple, dataclass
 
 from fogorch.errors import DeniedError, InputError
 from fogorch.records.bindings import Binding
@@ -20,8 +20,9 @@ from fogorch.security.grants import lacking
 from fogorch.security.identity import Role
 from fogorch.spec.names import owner_of
 from fogorch.spec.stack import Group
-from node_agent.membership.knowledge import Knowledge
-from node_agent.store.records import Entry
+from node_agent.membership.members import Membership
+from node_agent.store.instances import Instances
+from node_agent.store.records import Entry, RecordStore
 from node_agent.zones.client import ZoneClient
 
 MAX_KEYS = 10_000
@@ -33,18 +34,21 @@ _LARGEST_LEAP = 1000
 _UNCAPPED = (Revocation, PastVersion, Binding)
 
 
+@dataclass(eq=False, repr=False)
 class Quotas:
-    def __init__(self, knowledge: Knowledge, zone_client: ZoneClient) -> None:
-        self._k = knowledge
-        self._zone_client = zone_client
-        knowledge.for_zone.add(calls.LIST_ACCOUNTS, self._on_list_accounts)
+    _zone: str
+    _records: RecordStore
+    _instances: Instances
+    _membership: Membership
+    _zone_client: ZoneClient
 
     async def check(self, entries: Sequence[Entry]) -> None:
-        k = self._k
         fresh = [
-            e for e in entries if e.key not in k.records.entries or e.order > k.records.entries[e.key].order
+            e
+            for e in entries
+            if e.key not in self._records.entries or e.order > self._records.entries[e.key].order
         ]
-        self._check_caps([entry for entry in fresh if entry.key not in k.records.entries])
+        self._check_caps([entry for entry in fresh if entry.key not in self._records.entries])
         provided = [entry for entry in fresh if entry.author.role is Role.PROVIDER]
         requests = [entry.record for entry in provided if isinstance(entry.record, Request)]
         if len(requests) > 1:
@@ -64,9 +68,9 @@ class Quotas:
         record, is_admin = entry.record, entry.author.role is Role.ADMIN
         if not isinstance(record, Request | PastVersion):
             return
-        owner, held = owner_of(record.stack.name), self._k.records.requests.get(record.stack.name)
+        owner, held = owner_of(record.stack.name), self._instances.requests.get(record.stack.name)
         if is_admin and (
-            isinstance(record, PastVersion) or record.note == DEPLOY or not self._k.provider(owner)
+            isinstance(record, PastVersion) or record.note == DEPLOY or not self._records.provider(owner)
         ):
             return
         known = (
@@ -80,54 +84,53 @@ class Quotas:
             ]
         else:
             groups = [group for group in record.stack.groups if group.revision not in known]
-        if missing := lacking(owner, groups, self._k.grants_of(owner)):
+        if missing := lacking(owner, groups, self._records.grants_of(owner)):
             raise DeniedError(missing)
 
     def _check_caps(self, new: Sequence[Entry]) -> None:
         """Counting is spared until the record store is large enough for a cap to be near."""
-        store = self._k.records
-        if new and len(store.entries) + len(new) > MAX_KEYS:
-            counts = Counter(type(entry.record) for entry in (*store.entries.values(), *new))
+        if new and len(self._records.entries) + len(new) > MAX_KEYS:
+            counts = Counter(type(entry.record) for entry in (*self._records.entries.values(), *new))
             for kind in (type(entry.record) for entry in new if not isinstance(entry.record, _UNCAPPED)):
                 if counts[kind] > MAX_KEYS:
                     what = (
                         "names of stacks; use an old one again" if kind is Request else f"of {kind.__name__}"
                     )
-                    raise InputError(f"zone {store.zone} keeps {MAX_KEYS:,} {what}")
+                    raise InputError(f"zone {self._records.zone} keeps {MAX_KEYS:,} {what}")
 
     def _check_belongs(self, record: object, requests: Sequence[Request]) -> None:
         """Otherwise a provider could fill the zone with records of stacks and data that never were."""
         if not isinstance(record, PastVersion | Binding):
             return
-        store, stack = self._k.records, record.stack.name if isinstance(record, PastVersion) else record.stack
-        held = store.requests.get(stack)
+        stack = record.stack.name if isinstance(record, PastVersion) else record.stack
+        held = self._instances.requests.get(stack)
         known = [*requests, held.record] if held else requests
         groups = [group for request in known if request.stack.name == stack for group in request.stack.groups]
         if isinstance(record, PastVersion):
             is_known = any(request.stack.name == stack for request in known)
         else:
             is_claimed = any(record.claim in g.claims and record.replica < g.replicas for g in groups)
-            is_known = is_claimed or record.key in store.entries
+            is_known = is_claimed or record.key in self._records.entries
         if not is_known:
             raise InputError(f"{record.key[:120]} belongs to no request")
 
     async def _check_request(self, request: Request) -> None:
-        k, name, owner = self._k, request.stack.name, owner_of(request.stack.name)
-        held, account = k.records.requests.get(name), k.provider(owner)
+        name, owner = request.stack.name, owner_of(request.stack.name)
+        held, account = self._instances.requests.get(name), self._records.provider(owner)
         if not account:
             raise DeniedError(
-                f"zone {k.zone} has not heard of the provider {owner} yet; try again in a moment"
+                f"zone {self._zone} has not heard of the provider {owner} yet; try again in a moment"
             )
         if request.counter > (held.record.counter if held else 0) + _LARGEST_LEAP:
             raise InputError(f"version {request.counter} is too far ahead of the last one of {name}")
         if (
             not held
-            and sum(owner_of(stack) == owner for stack in k.records.requests) >= MAX_NAMES_OF_PROVIDER
+            and sum(owner_of(stack) == owner for stack in self._instances.requests) >= MAX_NAMES_OF_PROVIDER
         ):
             raise InputError(
                 f"{owner} has used {MAX_NAMES_OF_PROVIDER:,} names of stacks; use an old one again"
             )
-        if request.home_record and k.records.verify(request.home_record).record != HomeRecord(
+        if request.home_record and self._records.verify(request.home_record).record != HomeRecord(
             name, request.home
         ):
             raise InputError(f"the request for {name} has another's home record")
@@ -157,26 +160,27 @@ class Quotas:
                     f"and its quota is {account.quota.in_words()[axis]}"
                 )
 
-    async def _on_list_accounts(self, caller: str, query: UserQuery) -> AccountReport:
+    async def on_list_accounts(self, caller: str, query: UserQuery) -> AccountReport:
         return self._report(query)
 
     def _report(self, query: UserQuery) -> AccountReport:
-        k = self._k
-        accounts = [entry for entry in k.records.all(Account) if query.name in ("", entry.record.name)]
+        accounts = [entry for entry in self._records.all(Account) if query.name in ("", entry.record.name)]
         providers = {entry.record.name for entry in accounts if entry.record.role is Role.PROVIDER}
         homed = (
-            e.record for e in k.records.requests.values() if e.record.home == k.zone and not e.record.deleted
+            e.record
+            for e in self._instances.requests.values()
+            if e.record.home == self._zone and not e.record.deleted
         )
         return AccountReport(
             tuple(entry.signed for entry in accounts),
-            tuple(key for entry in accounts if (key := entry.record.fingerprint) in k.records.revoked),
+            tuple(key for entry in accounts if (key := entry.record.fingerprint) in self._records.revoked),
             tuple(self._footprint(each) for each in homed if owner_of(each.stack.name) in providers),
-            (len(k.membership.members),),
+            (len(self._membership.members),),
         )
 
     def _footprint(self, request: Request) -> Footprint:
         moving = {
-            update.group for update in self._k.records.updates_of(request.stack.name) if not update.is_over
+            update.group for update in self._instances.updates_of(request.stack.name) if not update.is_over
         }
         return Footprint.of(request.stack, [group for group in request.earlier if group.name in moving])
 

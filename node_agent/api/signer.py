@@ -3,7 +3,7 @@
 It decides by its own clock whether one is due, since the clock of the one who asks may say anything.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -13,7 +13,6 @@ from fogorch.records.backups import BackupOrder
 from fogorch.records.members import Liveness, NodeLabels
 from fogorch.records.revocations import Revocation
 from fogorch.records.users import Account, account_key
-from fogorch.rpc import calls
 from fogorch.rpc.messages import News, Renewal, Welcome
 from fogorch.security.encryption import sealed_authority
 from fogorch.security.identity import USERS, Authority, Identity, from_point, to_der
@@ -21,35 +20,33 @@ from fogorch.security.signing import Signed, Verified
 from fogorch.spec.addresses import Address
 from node_agent.api.audit import Audit
 from node_agent.api.intake import Intake
+from node_agent.clock import Clock
 from node_agent.gossip.anti_entropy import AntiEntropy
-from node_agent.membership.knowledge import Knowledge
+from node_agent.membership.members import Membership
+from node_agent.store.keyring import Keyring
+from node_agent.store.records import RecordStore
+from node_agent.store.write_buffer import WriteBuffer
 
 T = TypeVar("T")
 
 
+@dataclass(eq=False, repr=False)
 class Signer:
-    def __init__(
-        self,
-        knowledge: Knowledge,
-        authority: Authority,
-        life_s: float,
-        sync: AntiEntropy,
-        audit: Audit,
-        intake: Intake,
-    ) -> None:
-        self._intake = intake
-        self._k = knowledge
-        self._authority = authority
-        self._life_s = life_s
-        self._sync = sync
-        self._audit = audit
-        knowledge.records.watch(Account, self._retire)
-        knowledge.router.add(calls.SIGN, self._on_sign)
-        knowledge.router.add(calls.RENEW, self._on_renew)
+    _me: str
+    _keyring: Keyring
+    _clock: Clock
+    _buffer: WriteBuffer
+    _records: RecordStore
+    _membership: Membership
+    _authority: Authority
+    _life_s: float
+    _sync: AntiEntropy
+    _audit: Audit
+    _intake: Intake
 
     @property
     def join_endpoints(self) -> tuple[str, ...]:
-        signers = [member for member in self._k.membership.members.values() if member.identity.signer]
+        signers = [member for member in self._membership.members.values() if member.identity.signer]
         signers.sort(key=lambda member: member.state is not Liveness.ALIVE)
         return tuple(str(Address.parse(member.record.address).join_endpoint) for member in signers)
 
@@ -59,42 +56,43 @@ class Signer:
     @property
     def _wall(self) -> float:
         """After a boot in 1970, it is at least as late as when its own certificate was issued."""
-        return max(self._k.clock.wall(), self._k.identity.issued_at)
+        return max(self._clock.wall(), self._keyring.identity.issued_at)
 
-    async def _on_sign(self, caller: str, signed: Signed) -> Welcome:
-        k = self._k
+    async def on_sign(self, caller: str, signed: Signed) -> Welcome:
         if signed.is_a(Account):
             entry = self._vouched(Account, signed)
-            entry.record.check_author(entry.author, k.trust)
+            entry.record.check_author(entry.author, self._keyring.trust)
             account = entry.record
-            if account.fingerprint in k.records.revoked:
+            if account.fingerprint in self._records.revoked:
                 raise RevokedError.of(account.role, account.name)
-            if account.key not in k.records.entries or k.records.entries[account.key].order < entry.order:
-                k.records.add(entry)  # Or the key could never be revoked.
+            if (
+                account.key not in self._records.entries
+                or self._records.entries[account.key].order < entry.order
+            ):
+                self._records.add(entry)  # Or the key could never be revoked.
                 audit_entries = tuple(filter(None, [self._audit.record_entry(entry)]))
                 await self._intake.secure([entry], News((signed,), audit_entries=audit_entries))
-            if k.records.entries[account.key].digest != entry.digest:
+            if self._records.entries[account.key].digest != entry.digest:
                 raise DeniedError(f"there is a newer account of {account.name}")
-            await k.buffer.flush()
+            await self._buffer.flush()
             identity = Identity(account.role, account.name)
             return Welcome(
                 self.certify(identity, from_point(account.public_key)), join_endpoints=self.join_endpoints
             )
         if signed.is_a(BackupOrder):
             order = self._vouched(BackupOrder, signed)
-            order.record.check_author(order.author, k.trust)
+            order.record.check_author(order.author, self._keyring.trust)
             self._audit.record(order.author.name, "backup", "took a backup, with the authority's key")
             return Welcome(signed.certificate, authority_key=self._sealed_for(signed))
-        return await self._on_renew(caller, signed)
+        return await self.on_renew(caller, signed)
 
-    async def _on_renew(self, caller: str, signed: Signed) -> Welcome:
-        k = self._k
-        if (asked := k.trust.verify(Renewal, signed)).record.new_key:
+    async def on_renew(self, caller: str, signed: Signed) -> Welcome:
+        if (asked := self._keyring.trust.verify(Renewal, signed)).record.new_key:
             return await self._change_key(asked)
         entry = self._vouched(Renewal, signed)
         holder, sealed = entry.author, b""
         if entry.record.node_labels:
-            node_labels = k.records.verify(entry.record.node_labels).record
+            node_labels = self._records.verify(entry.record.node_labels).record
             if not isinstance(node_labels, NodeLabels):
                 raise ProtocolError("that is no labels record")
             if not node_labels.signer or node_labels.holder != holder.key:
@@ -103,47 +101,52 @@ class Signer:
         is_due = (
             holder != entry.author or self._wall >= holder.issued_at + min(holder.life_s, self._life_s) / 3
         )
-        certificate = self.certify(holder, k.trust.key_of(signed)) if is_due else signed.certificate
+        certificate = (
+            self.certify(holder, self._keyring.trust.key_of(signed)) if is_due else signed.certificate
+        )
         return Welcome(certificate, join_endpoints=self.join_endpoints, authority_key=sealed)
 
     async def _change_key(self, asked: Verified[Renewal]) -> Welcome:
         """A user whose answer was lost asks again with a key that has ended, and gets the same."""
-        k, user, new_key = self._k, asked.author, asked.record.new_key
-        entry = k.records.get(Account, account_key(user.name)) if user.role in USERS else None
+        user, new_key = asked.author, asked.record.new_key
+        entry = self._records.get(Account, account_key(user.name)) if user.role in USERS else None
         if not entry or entry.record.public_key != new_key:
             self._vouched(Renewal, asked.signed)
             if not entry or entry.record.fingerprint != user.key:
                 raise DeniedError(f"that is not the key of a user {user.name}")
             account = replace(entry.record, public_key=new_key, counter=entry.record.counter + 1)
-            taken = {*k.records.revoked, *(each.author.key for each in k.records.entries.values())}
-            if account.fingerprint in taken | {each.record.fingerprint for each in k.records.all(Account)}:
+            taken = {*self._records.revoked, *(each.author.key for each in self._records.entries.values())}
+            if account.fingerprint in taken | {
+                each.record.fingerprint for each in self._records.all(Account)
+            }:
                 raise DeniedError("that key has been used before")
-            k.records.add(entry := k.records.sign(account))
-            ended = k.records.revoked[user.key][k.identity.key].signed
+            self._records.add(entry := self._records.sign(account))
+            ended = self._records.revoked[user.key][self._keyring.identity.key].signed
             audited = self._audit.record(user.name, "key-changed", "changed its key")
             await self._intake.secure([entry], News((entry.signed, ended), audit_entries=(audited,)))
-        if entry.record.fingerprint in k.records.revoked:
+        if entry.record.fingerprint in self._records.revoked:
             raise RevokedError.of(user.role, user.name)
         identity = Identity(entry.record.role, user.name)
         return Welcome(self.certify(identity, from_point(new_key)), join_endpoints=self.join_endpoints)
 
-    def _retire(self, old: Verified[Account] | None, new: Verified[Account]) -> None:
+    def on_account(self, old: Verified[Account] | None, new: Verified[Account]) -> None:
         """A key that its account no longer names could not be revoked by name, whichever change has won."""
-        k = self._k
-        if old and old.record.fingerprint not in (new.record.fingerprint, *k.records.revoked):
-            k.records.add(
-                k.records.sign(
-                    Revocation(old.record.fingerprint, k.identity.key, old.record.name, old.record.role)
+        if old and old.record.fingerprint not in (new.record.fingerprint, *self._records.revoked):
+            self._records.add(
+                self._records.sign(
+                    Revocation(
+                        old.record.fingerprint, self._keyring.identity.key, old.record.name, old.record.role
+                    )
                 )
             )
 
     def _vouched(self, kind: type[T], signed: Signed) -> Verified[T]:
         """One that has just started may not have heard of a revocation. It does renew its own."""
-        entry = self._k.records.vouch(kind, signed)
-        is_informed = self._sync.settled and not self._k.buffer.has_gaps
-        if not is_informed and entry.author.key != self._k.identity.key:
-            raise BusyError(f"the signer {self._k.me} has only just started")
+        entry = self._records.vouch(kind, signed)
+        is_informed = self._sync.settled and not self._buffer.has_gaps
+        if not is_informed and entry.author.key != self._keyring.identity.key:
+            raise BusyError(f"the signer {self._me} has only just started")
         return entry
 
     def _sealed_for(self, signed: Signed) -> bytes:
-        return sealed_authority(self._authority, self._k.trust.key_of(signed))
+        return sealed_authority(self._authority, self._keyring.trust.key_of(signed))

@@ -2,9 +2,8 @@
 
 import asyncio
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from fogorch.errors import NotFoundError
 from fogorch.records.bindings import Stage, is_bound_to
 from fogorch.records.members import Liveness
 from fogorch.records.requests import Request
@@ -14,16 +13,20 @@ from fogorch.records.tasks import Slot, State
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Contacts, EventQuery, Nothing, Query
 from fogorch.rpc.reports import Event, EventReport, NodeInfo, NodeReport, TaskInfo, TaskReport
-from fogorch.security.signing import Verified
-from fogorch.spec.names import NO_STACK, suggestion
 from fogorch.spec.ranking import rank
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Group
+from node_agent.gossip.broadcast import Gossip
 from node_agent.gossip.loads import Loads
-from node_agent.membership.knowledge import Knowledge
+from node_agent.membership.members import Membership
 from node_agent.scheduler.exclusions import check_global
 from node_agent.scheduler.instance import Instance
 from node_agent.scheduler.slots import Copy, copies_by_replica, fills, is_leaving, view_of
+from node_agent.store.event_log import EventLog
+from node_agent.store.instances import Instances
+from node_agent.store.records import RecordStore
+from node_agent.store.zone_tasks import ZoneTasks
+from node_agent.transport.peers import Peers
 
 _MAX_EVENTS = 5000
 NOWHERE = "constraints or taints rule out every node"
@@ -35,31 +38,27 @@ _ABSENCE = {
 }
 
 
-def find_request(k: Knowledge, stack: str) -> Verified[Request]:
-    if stack not in k.records.requests:
-        known = (name for name, request in k.records.requests.items() if not request.record.deleted)
-        raise NotFoundError(f"{NO_STACK} {stack[:80]!r}{suggestion(stack, known)}")
-    return k.records.requests[stack]
-
-
 def latest(events: Iterable[Event]) -> tuple[Event, ...]:
     return tuple(sorted(events, key=lambda event: (event.time, event.node, event.number))[-_MAX_EVENTS:])
 
 
+@dataclass(eq=False, repr=False)
 class Status:
-    def __init__(self, knowledge: Knowledge, loads: Loads) -> None:
-        self._k = knowledge
-        self._loads = loads
-        knowledge.router.add(calls.LIST_CONTACTS, self._on_list_contacts)
-        knowledge.for_zone.add(calls.LIST_NODES, self._on_list_nodes)
-        knowledge.for_zone.add(calls.LIST_TASKS, self._on_list_tasks)
-        knowledge.for_zone.add(calls.LIST_EVENTS, self._on_list_events)
-        knowledge.router.add(calls.READ_EVENTS, self._on_read_events)
+    _me: str
+    _zone: str
+    _events: EventLog
+    _records: RecordStore
+    _instances: Instances
+    _zone_tasks: ZoneTasks
+    _membership: Membership
+    _peers: Peers
+    _gossip: Gossip
+    _loads: Loads
 
     def rows(self, request: Request) -> Iterator[TaskInfo]:
         """For this zone's slots, and for the copies that are still here of other zones'."""
         jobs = {name for name, service in request.stack.services.items() if service.is_job}
-        updates = self._k.records.updates_of(request.stack.name)
+        updates = self._instances.updates_of(request.stack.name)
         setbacks = {
             u.group: f"version {request.counter} {u}" for u in updates if u.course is not Course.FORWARD
         }
@@ -67,9 +66,9 @@ class Status:
             yield replace(row, is_job=row.service in jobs, detail=row.detail or setbacks.get(row.group, ""))
 
     def _plain_rows(self, request: Request) -> Iterator[TaskInfo]:
-        k, stack, instance = self._k, request.stack, Instance(self._k.records, request)
+        stack, instance = request.stack, Instance(self._instances, request)
         for group in stack.groups:
-            copies = copies_by_replica(k.records, stack.name, group.name)
+            copies = copies_by_replica(self._zone_tasks, stack.name, group.name)
             if group.everywhere:
                 yield from (
                     self._global_rows(instance, group, copies.get(0, [])) if instance.takes_part else ()
@@ -80,74 +79,74 @@ class Status:
                     yield from self._slot_rows(instance, group, replica, copies.get(replica, []))
                     continue
                 for copy in copies.get(replica, ()):
-                    if k.membership.state_of(copy.node) is not Liveness.LOST:
+                    if self._membership.state_of(copy.node) is not Liveness.LOST:
                         yield from self._copy_rows(copy, is_current=False)
-        homes = {(e.record.node, e.record.replica) for e in k.records.bindings_of(stack.name).values()}
-        for node, tasks in sorted(k.records.tasks_of(stack.name).items()):
+        homes = {(e.record.node, e.record.replica) for e in self._instances.bindings_of(stack.name).values()}
+        for node, tasks in sorted(self._zone_tasks.of(stack.name).items()):
             for task in tasks:
                 wanted = stack.group(task.group)
                 if wanted and task.replica < (1 if wanted.everywhere else wanted.replicas):
                     continue
                 # Whoever stopped work with data may be about to copy that, and must not think it safe.
                 has_data = (wanted or request.deleted) and (node, task.replica) in homes
-                if has_data or k.membership.state_of(node) is not Liveness.LOST:
+                if has_data or self._membership.state_of(node) is not Liveness.LOST:
                     yield from self._copy_rows(Copy(node, task), is_current=False, is_stopping=True)
 
     def _slot_rows(
         self, instance: Instance, group: Group, replica: int, copies: list[Copy]
     ) -> Iterator[TaskInfo]:
         request = instance.request
-        k, slot = self._k, Slot(request.stack.name, group.name, replica)
-        bindings = [entry.record for entry in k.records.bindings_for(slot.stack, group.claims, replica)]
+        slot = Slot(request.stack.name, group.name, replica)
+        bindings = [entry.record for entry in self._instances.bindings_for(slot.stack, group.claims, replica)]
         is_filled = False
         for copy in copies:
             if group.claims:
                 counts = not copy.task.stopping and all(binding.usable_by(copy.node) for binding in bindings)
             else:
-                counts = fills(copy, request, group, k.membership)
+                counts = fills(copy, request, group, self._membership)
             is_current = (
                 counts and copy.task.revision == group.revision and not is_leaving(copy.task, request)
             )
-            is_offered = bool(copy.task.shed) and k.membership.state_of(copy.node) is not Liveness.LOST
+            is_offered = bool(copy.task.shed) and self._membership.state_of(copy.node) is not Liveness.LOST
             is_queued = not instance.may_update(group, copy.node, replica)
             is_filled |= is_current or (counts and (is_queued or not group.claims)) or is_offered
-            if counts or k.membership.state_of(copy.node) is not Liveness.LOST:
+            if counts or self._membership.state_of(copy.node) is not Liveness.LOST:
                 yield from self._copy_rows(copy, is_current=is_current)
         if not is_filled:
             # The copy on a node that is cut off may well be the one to fill the slot again.
             ended = {s.service for copy in copies for s in copy.task.services if request.awaits_deploy(s)}
-            for row in waiting_rows(slot, group, k.zone, "", self._why_waiting(request, group, slot)):
+            for row in waiting_rows(slot, group, self._zone, "", self._why_waiting(request, group, slot)):
                 yield replace(row, awaits_deploy=row.service in ended)
 
     def _global_rows(self, instance: Instance, group: Group, copies: list[Copy]) -> Iterator[TaskInfo]:
         request = instance.request
-        k, slot = self._k, Slot(request.stack.name, group.name, 0)
+        slot = Slot(request.stack.name, group.name, 0)
         by_node = {copy.node: copy for copy in copies}
         eligible = [
             node
-            for node, member in sorted(k.membership.members.items())
+            for node, member in sorted(self._membership.members.items())
             if member.state is not Liveness.LOST
-            and not check_global(view_of(k.records, k.membership, node, slot.stack), group)
+            and not check_global(view_of(self._zone_tasks, self._membership, node, slot.stack), group)
         ]
         for node in sorted({*eligible, *by_node}):
             copy = by_node.get(node)
             is_current = copy is not None and not copy.task.stopping and copy.task.revision == group.revision
-            if copy and k.membership.state_of(node) is not Liveness.LOST:
+            if copy and self._membership.state_of(node) is not Liveness.LOST:
                 yield from self._copy_rows(copy, is_current=is_current)
             is_queued = copy and not instance.may_update(group, node, 0)
             if (
                 node in eligible
                 and not is_current
                 and not is_queued
-                and k.membership.state_of(node) is Liveness.ALIVE
+                and self._membership.state_of(node) is Liveness.ALIVE
             ):
-                yield from waiting_rows(slot, group, k.zone, node, self._delay(node, slot, local=True))
-        if not eligible and request.home == k.zone:
-            yield from waiting_rows(slot, group, k.zone, "", NOWHERE)
+                yield from waiting_rows(slot, group, self._zone, node, self._delay(node, slot, local=True))
+        if not eligible and request.home == self._zone:
+            yield from waiting_rows(slot, group, self._zone, "", NOWHERE)
 
     def _copy_rows(self, copy: Copy, *, is_current: bool, is_stopping: bool = False) -> Iterator[TaskInfo]:
         node, task = copy
-        liveness, request = self._k.membership.state_of(node), self._k.records.requests[task.stack].record
+        liveness, request = self._membership.state_of(node), self._instances.requests[task.stack].record
         for status in task.services:
             state, detail = (
                 status.state,
@@ -174,17 +173,16 @@ class Status:
                 status.restarts,
                 detail,
                 status.ports,
-                self._k.zone,
+                self._zone,
                 found_volumes=status.found_volumes,
                 is_image_outdated=is_current and liveness is Liveness.ALIVE and status.is_image_outdated,
                 awaits_deploy=is_current and request.awaits_deploy(status),
             )
 
     def _why_waiting(self, request: Request, group: Group, slot: Slot) -> str:
-        k = self._k
         if not group.claims:
-            return self._delay(rank(slot.stack, k.membership.present)[0], slot, local=False)
-        known = k.records.bindings_for(slot.stack, group.claims, slot.replica)
+            return self._delay(rank(slot.stack, self._membership.present)[0], slot, local=False)
+        known = self._instances.bindings_for(slot.stack, group.claims, slot.replica)
         if any(entry.record.is_disputed(request.purge) for entry in known):
             return DISPUTED
         bindings = [entry.record for entry in known if entry.record.stage is not Stage.RELEASED]
@@ -195,44 +193,42 @@ class Status:
             return f"its data is spread over {' and '.join(homes)}; bring it together with `fogorch move`"
         is_bound = bool(homes) and is_bound_to(homes[0], group.claims, bindings)
         node = homes[0] if is_bound else request.binder
-        if absence := _ABSENCE.get(k.membership.state_of(node)):
+        if absence := _ABSENCE.get(self._membership.state_of(node)):
             duty = "holds" if is_bound else "chooses the node for"
             return f"{node}, which {duty} its data, {absence}; `fogorch move --force` does without it"
         return self._delay(node, slot, local=is_bound)
 
     def _delay(self, node: str, slot: Slot, *, local: bool) -> str:
-        published = self._k.records.task_lists.get(node)
+        published = self._zone_tasks.lists.get(node)
         delays = published.record.delays if published else ()
         return next((d.reason for d in delays if (d.stack, d.group, d.local) == (*slot[:2], local)), "")
 
-    async def _on_list_tasks(self, caller: str, query: Query) -> TaskReport:
+    async def on_list_tasks(self, caller: str, query: Query) -> TaskReport:
         if query.is_fresh:
-            await self._k.refresh_tasks(self._k.records.tasks_of(query.stack), calls.SURVEY_TASKS, query)
+            await self._gossip.pull(self._zone_tasks.of(query.stack), calls.SURVEY_TASKS, query)
         if query.stack:
-            request = find_request(self._k, query.stack)
-            updates = self._k.records.updates_of(query.stack) if request.record.home == self._k.zone else ()
+            request = self._instances.find(query.stack)
+            updates = self._instances.updates_of(query.stack) if request.record.home == self._zone else ()
             rows = tuple(self.rows(request.record))
             return TaskReport(rows, request.record.counter, request.digest, updates=updates)
-        requests = sorted(self._k.records.requests.items())
+        requests = sorted(self._instances.requests.items())
         return TaskReport(tuple(row for _, request in requests for row in self.rows(request.record)))
 
-    async def _on_list_contacts(self, caller: str, _: Nothing) -> Contacts:
-        members = self._k.membership.members.values()
+    async def on_list_contacts(self, caller: str, _: Nothing) -> Contacts:
+        members = self._membership.members.values()
         ranked = sorted(members, key=lambda member: (member.state is not Liveness.ALIVE, member.record.node))
         elsewhere = (
-            contact
-            for node_record in self._k.records.other_zones.values()
-            for contact in node_record.contacts
+            contact for node_record in self._records.other_zones.values() for contact in node_record.contacts
         )
         return Contacts(
             (*(member.record.address for member in ranked), *(contact.address for contact in elsewhere))
         )
 
-    async def _on_list_nodes(self, caller: str, _: Nothing) -> NodeReport:
-        return NodeReport(tuple(map(self._describe, sorted(self._k.membership.members))))
+    async def on_list_nodes(self, caller: str, _: Nothing) -> NodeReport:
+        return NodeReport(tuple(map(self._describe, sorted(self._membership.members))))
 
     def _describe(self, node: str) -> NodeInfo:
-        member, published = self._k.membership.members[node], self._k.records.task_lists.get(node)
+        member, published = self._membership.members[node], self._zone_tasks.lists.get(node)
         tasks = published.record.tasks if published else ()
         return NodeInfo(
             name=node,
@@ -254,22 +250,23 @@ class Status:
         )
 
     def _taints(self, node: str) -> tuple[Taint, ...]:
-        published = self._k.records.task_lists.get(node)
+        published = self._zone_tasks.lists.get(node)
         return published.record.taints if published else ()
 
-    async def _on_list_events(self, caller: str, query: EventQuery) -> EventReport:
-        k = self._k
+    async def on_list_events(self, caller: str, query: EventQuery) -> EventReport:
         if query.stack:
-            find_request(k, query.stack)
-        nodes = list(k.membership.present)
+            self._instances.find(query.stack)
+        nodes = list(self._membership.present)
         questions = {node: EventQuery(query.stack, {node: query.after.get(node, 0)}) for node in nodes}
-        reports = await asyncio.gather(*(k.try_call(n, calls.READ_EVENTS, questions[n]) for n in nodes))
+        reports = await asyncio.gather(
+            *(self._peers.try_call(n, calls.READ_EVENTS, questions[n]) for n in nodes)
+        )
         answered = {node: report for node, report in zip(nodes, reports, strict=True) if report}
         events = latest(event for report in answered.values() for event in report.events)
-        return EventReport(events, tuple(sorted(k.membership.members.keys() - answered.keys())))
+        return EventReport(events, tuple(sorted(self._membership.members.keys() - answered.keys())))
 
-    async def _on_read_events(self, caller: str, query: EventQuery) -> EventReport:
-        return EventReport(self._k.events.read(query.stack, query.after.get(self._k.me, 0)))
+    async def on_read_events(self, caller: str, query: EventQuery) -> EventReport:
+        return EventReport(self._events.read(query.stack, query.after.get(self._me, 0)))
 
 
 def waiting_rows(slot: Slot, group: Group, zone: str, node: str, reason: str) -> Iterator[TaskInfo]:

@@ -2,50 +2,46 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from fogorch.learning.estimator.charts import resources_of
 from fogorch.rpc import calls
 from fogorch.rpc.messages import UsageQuery
 from fogorch.rpc.reports import Point, UsageInfo, UsageReport
-from node_agent.api.status import find_request
+from node_agent.clock import Clock
 from node_agent.detect.anomaly_detector import AnomalyDetector
 from node_agent.estimate.estimator import Estimator
 from node_agent.estimate.reservations import Reservations
-from node_agent.membership.knowledge import Knowledge
+from node_agent.membership.members import Membership
 from node_agent.monitor.archive import HOUR, roll_up
 from node_agent.monitor.history import History, to_mapping
 from node_agent.monitor.monitor import Monitor
 from node_agent.monitor.samples import HOST, Subject
+from node_agent.store.instances import Instances
+from node_agent.store.zone_tasks import ZoneTasks
 from node_agent.task_table.table import TaskTable
+from node_agent.transport.peers import Peers
 
 _SUMMARY_TIMEOUT_S = 15
 _MAX_POINTS = 500
 _MAX_SERIES_ROWS = 7 * 24 * HOUR
 
 
+@dataclass(eq=False, repr=False)
 class UsageReporter:
-    def __init__(
-        self,
-        knowledge: Knowledge,
-        monitor: Monitor,
-        history: History,
-        watch: AnomalyDetector,
-        table: TaskTable,
-        estimator: Estimator,
-        reservations: Reservations,
-        step_s: float,
-    ) -> None:
-        self._k = knowledge
-        self._monitor = monitor
-        self._history = history
-        self._watch = watch
-        self._table = table
-        self._estimator = estimator
-        self._reservations = reservations
-        self._step_s = step_s
-        knowledge.for_zone.add(calls.LIST_USAGE, self._on_list_usage)
-        knowledge.router.add(calls.READ_USAGE, self._on_read_usage)
+    _me: str
+    _clock: Clock
+    _instances: Instances
+    _zone_tasks: ZoneTasks
+    _membership: Membership
+    _peers: Peers
+    _monitor: Monitor
+    _history: History
+    _watch: AnomalyDetector
+    _table: TaskTable
+    _estimator: Estimator
+    _reservations: Reservations
+    _step_s: float
 
     def rows(self) -> Iterator[tuple[Subject, UsageInfo]]:
         """The latest sample: the host first, and then its containers."""
@@ -59,20 +55,19 @@ class UsageReporter:
                 continue
             case = self._watch.cases.get(subject)
             verdict = (self._watch.describe(subject), round(case.score, 3) if case else 0.0)
-            yield subject, UsageInfo(self._k.me, *subject[:3], used, {}, reserved, limits, *verdict)
+            yield subject, UsageInfo(self._me, *subject[:3], used, {}, reserved, limits, *verdict)
 
-    async def _on_list_usage(self, caller: str, query: UsageQuery) -> UsageReport:
-        k = self._k
+    async def on_list_usage(self, caller: str, query: UsageQuery) -> UsageReport:
         if query.stack:
-            find_request(k, query.stack)
-        nodes = k.records.tasks_of(query.stack) if query.stack else k.membership.members
+            self._instances.find(query.stack)
+        nodes = self._zone_tasks.of(query.stack) if query.stack else self._membership.members
         asked = (node for node in nodes if query.node in ("", node))
-        reports, silent = await k.ask_each(
+        reports, silent = await self._peers.ask_each(
             asked, calls.READ_USAGE, query, _SUMMARY_TIMEOUT_S if query.over_s else None
         )
         return UsageReport(tuple(row for report in reports.values() for row in report.rows), silent)
 
-    async def _on_read_usage(self, caller: str, query: UsageQuery) -> UsageReport:
+    async def on_read_usage(self, caller: str, query: UsageQuery) -> UsageReport:
         rows = []
         for subject, row in [pair for pair in self.rows() if query.stack in ("", pair[0].stack)]:
             if query.over_s > 0:
@@ -86,7 +81,7 @@ class UsageReporter:
 
     async def _series(self, subject: Subject, rows: int, points: int) -> tuple[Point, ...]:
         found = await self._history.rows(subject, min(rows, _MAX_SERIES_ROWS))
-        stride, now = max(1, math.ceil(len(found) / min(points, _MAX_POINTS))), self._k.clock.wall()
+        stride, now = max(1, math.ceil(len(found) / min(points, _MAX_POINTS))), self._clock.wall()
         return tuple(
             Point(
                 now - (len(found) - end) * self._step_s,

@@ -12,10 +12,13 @@ from fogorch.errors import EngineError
 from fogorch.records.requests import Request
 from fogorch.security.signing import Verified
 from fogorch.spec.stack import Group
-from node_agent.membership.knowledge import Knowledge
+from node_agent.clock import sleep
 from node_agent.runtime.engine import Engine
 from node_agent.runtime.image_names import image_name
+from node_agent.store.event_log import EventLog
+from node_agent.store.instances import Instances
 from node_agent.store.tables import Table
+from node_agent.store.write_buffer import WriteBuffer
 from node_agent.task_table.table import TaskTable
 
 SPARE_IMAGES = 3
@@ -50,14 +53,18 @@ def surplus(ours: Iterable[str], ids: Mapping[str, str], needed: Collection[str]
     return [id_ for id_ in ours if id_ not in kept][:-SPARE_IMAGES]
 
 
+@dataclass(eq=False, repr=False)
 class ImageCollector:
-    def __init__(self, knowledge: Knowledge, engine: Engine, table: TaskTable) -> None:
-        self._k = knowledge
-        self._engine = engine
-        self._table = table
-        self._pulled = knowledge.buffer.load(PULLED)
-        self._fallbacks = knowledge.buffer.load(FALLBACKS)
-        knowledge.records.watch(Request, self._on_request)
+    _me: str
+    _buffer: WriteBuffer
+    _events: EventLog
+    _instances: Instances
+    _engine: Engine
+    _table: TaskTable
+
+    def __post_init__(self) -> None:
+        self._pulled = self._buffer.load(PULLED)
+        self._fallbacks = self._buffer.load(FALLBACKS)
 
     async def note_pull(self, image: str, before: Mapping[str, str]) -> None:
         """`before` is what the engine had. A pull may only give a further name to an image that was there."""
@@ -67,11 +74,11 @@ class ImageCollector:
             names = {name, *(self._pulled[id_].names if id_ in self._pulled else ())}
             number = 1 + max((pulled.number for pulled in self._pulled.values()), default=0)
             self._pulled[id_] = PulledImage(tuple(sorted(names)), number)
-            self._k.buffer.put(PULLED, id_, self._pulled[id_])
+            self._buffer.put(PULLED, id_, self._pulled[id_])
 
     async def run(self, interval_s: float) -> None:
         while True:
-            await self._k.clock.sleep(interval_s)
+            await sleep(interval_s)
             if self._fallbacks:
                 self._drop_fallbacks()
             with suppress(EngineError):
@@ -79,7 +86,7 @@ class ImageCollector:
                     await self._sweep()
 
     async def _sweep(self) -> None:
-        k, runtime, pulled = self._k, self._engine.runtime, dict(self._pulled)
+        runtime, pulled = self._engine.runtime, dict(self._pulled)
         ids = (await runtime.survey()).images
         ours = still_ours(pulled, ids)
         for id_ in sorted(pulled.keys() - ours):
@@ -90,10 +97,12 @@ class ImageCollector:
                 with suppress(EngineError):  # Somebody else's container has it, for now.
                     await runtime.remove_image(id_)
                     self._forget(id_)
-                    k.events.record("image-removed", f"{pulled[id_].names[0]} is no longer needed on {k.me}")
+                    self._events.record(
+                        "image-removed", f"{pulled[id_].names[0]} is no longer needed on {self._me}"
+                    )
 
     def _needed(self) -> set[str]:
-        requests = (entry.record for entry in self._k.records.requests.values())
+        requests = (entry.record for entry in self._instances.requests.values())
         groups = [group for request in requests for group in (*request.stack.groups, *request.earlier)]
         groups += (local.group for local in self._table)
         return {
@@ -101,7 +110,7 @@ class ImageCollector:
             *(image for fallbacks in self._fallbacks.values() for image in fallbacks.images),
         }
 
-    def _on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
+    def on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
         """Only a stack's home has its history, so each host notes what its services have left behind."""
         stack = new.record.stack
         if not old or not self._table.of(stack.name):
@@ -115,18 +124,18 @@ class ImageCollector:
             before = self._fallbacks.get(key, Fallbacks()).images
             if key in wanted and image not in (wanted[key], *before[:1]):
                 self._fallbacks[key] = Fallbacks(tuple(dict.fromkeys((image, *before)))[:_KEPT_FALLBACKS])
-                self._k.buffer.put(FALLBACKS, key, self._fallbacks[key])
+                self._buffer.put(FALLBACKS, key, self._fallbacks[key])
 
     def _drop_fallbacks(self) -> None:
-        requests = self._k.records.requests.items()
+        requests = self._instances.requests.items()
         services = {key for stack, entry in requests for key in _images_of(stack, entry.record.stack.groups)}
         for key in sorted(self._fallbacks.keys() - services):
             del self._fallbacks[key]
-            self._k.buffer.put(FALLBACKS, key, None, lazy=True)
+            self._buffer.put(FALLBACKS, key, None, lazy=True)
 
     def _forget(self, id_: str) -> None:
         del self._pulled[id_]
-        self._k.buffer.put(PULLED, id_, None)
+        self._buffer.put(PULLED, id_, None)
 
 
 def _images_of(stack: str, groups: Iterable[Group]) -> dict[str, str]:

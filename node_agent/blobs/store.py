@@ -1,6 +1,5 @@
 """The blobs on this node's disk. It gives one out only with its key sealed for a node of its audience."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from fogorch.errors import DeniedError, NotFoundError, ProtocolError, StoreError
@@ -17,12 +16,15 @@ from fogorch.records.blobs import (
 )
 from fogorch.records.members import NodeLabels, NodeRecord, with_labels
 from fogorch.records.node_view import check_facts, facts_of
-from fogorch.rpc import calls
 from fogorch.rpc.messages import Stored
 from fogorch.spec.names import owner_of
 from fogorch.spec.resources import format_size
-from node_agent.membership.knowledge import Knowledge
+from node_agent.clock import Clock
+from node_agent.signals import Signal
+from node_agent.store.keyring import Keyring
+from node_agent.store.records import RecordStore
 from node_agent.store.tables import Table
+from node_agent.store.write_buffer import WriteBuffer
 
 MAX_BYTES = 512 * 2**20
 
@@ -38,31 +40,33 @@ BLOB_INDEX = Table("dockets", BlobInfo)
 BLOBS = Table("parcels", Blob)
 
 
+@dataclass(eq=False, repr=False)
 class BlobStore:
-    def __init__(self, knowledge: Knowledge) -> None:
-        self.index = knowledge.buffer.load(BLOB_INDEX)
+    _me: str
+    _keyring: Keyring
+    _clock: Clock
+    _buffer: WriteBuffer
+    _records: RecordStore
+
+    def __post_init__(self) -> None:
+        self.index = self._buffer.load(BLOB_INDEX)
         self.wanted_at: dict[str, float] = {}
         """When each was last sent here, or found to be needed."""
-        self._k = knowledge
-        self.on_put: list[Callable[[str], None]] = []
+        self.stored: Signal[[str]] = Signal()
         """Told the stack."""
-        knowledge.router.add(calls.HOLD, self._on_hold)
-        knowledge.router.add(calls.SHARE, self._on_share)
 
     async def put(self, name: str, blob: Blob, key: bytes) -> None:
         """`key` is sealed for this node."""
-        k = self._k
         if blob.name != name:
             raise ProtocolError(f"that is not the blob {name[:12]}")
-        unpack(blob, unseal_key(key, name, k.credentials.key))
+        unpack(blob, unseal_key(key, name, self._keyring.credentials.key))
         self._check_room(blob)
         info = BlobInfo(blob.audience, key, len(blob.data))
-        k.buffer.put(BLOBS, name, blob)
-        k.buffer.put(BLOB_INDEX, name, info)
-        await k.buffer.flush()
-        self.index[name], self.wanted_at[name] = info, k.clock.now()
-        for listener in self.on_put:
-            listener(blob.audience.stack)
+        self._buffer.put(BLOBS, name, blob)
+        self._buffer.put(BLOB_INDEX, name, info)
+        await self._buffer.flush()
+        self.index[name], self.wanted_at[name] = info, self._clock.now()
+        self.stored.emit(blob.audience.stack)
 
     async def open(self, name: str, stack: str) -> bytes:
         """A request can name any hash, so a blob is given only to the stack that it was made for."""
@@ -74,46 +78,47 @@ class BlobStore:
     def drop(self, name: str) -> None:
         del self.index[name]
         self.wanted_at.pop(name, None)
-        self._k.buffer.put(BLOB_INDEX, name, None)
-        self._k.buffer.put(BLOBS, name, None)
+        self._buffer.put(BLOB_INDEX, name, None)
+        self._buffer.put(BLOBS, name, None)
 
     async def _read(self, name: str) -> tuple[Blob, bytes]:
-        info, blob = self.index.get(name), await self._k.buffer.read(BLOBS, name)
+        info, blob = self.index.get(name), await self._buffer.read(BLOBS, name)
         if not info or not blob or blob.name != name:
             if name in self.index:
                 self.drop(name)  # It is damaged, and will be fetched again.
-            raise NotFoundError(f"{self._k.me} has no blob {name[:12]}")
-        return blob, unseal_key(info.key, name, self._k.credentials.key)
+            raise NotFoundError(f"{self._me} has no blob {name[:12]}")
+        return blob, unseal_key(info.key, name, self._keyring.credentials.key)
 
-    async def _on_hold(self, caller: str, upload: BlobUpload) -> Stored:
+    async def on_hold(self, caller: str, upload: BlobUpload) -> Stored:
         name = upload.name
         if name in self.index:
-            self.wanted_at[name] = self._k.clock.now()
+            self.wanted_at[name] = self._clock.now()
         elif upload.blob:
-            await self.put(name, upload.blob, upload.keys.get(self._k.me, b""))
+            await self.put(name, upload.blob, upload.keys.get(self._me, b""))
         return Stored(int(name in self.index), superseded=False)
 
-    async def _on_share(self, caller: str, wanted: BlobRequest) -> BlobReply:
-        k, info = self._k, self.index.get(wanted.name)
+    async def on_share(self, caller: str, wanted: BlobRequest) -> BlobReply:
+        info = self.index.get(wanted.name)
         if not info or wanted.peeks:
             return BlobReply(info.size_bytes if info else 0)
         if wanted.reader.is_a(BackupOrder):
-            order = k.records.vouch(BackupOrder, wanted.reader)
-            order.record.check_author(order.author, k.trust)
+            order = self._records.vouch(BackupOrder, wanted.reader)
+            order.record.check_author(order.author, self._keyring.trust)
         else:
             self._check_reader(wanted, info.audience)
         blob, key = await self._read(wanted.name)
-        return BlobReply(info.size_bytes, blob, seal_key(key, wanted.name, k.trust.key_of(wanted.reader)))
+        return BlobReply(
+            info.size_bytes, blob, seal_key(key, wanted.name, self._keyring.trust.key_of(wanted.reader))
+        )
 
     def _check_reader(self, wanted: BlobRequest, audience: Audience) -> None:
         """By the newer of the labels that it shows and those that this zone knows."""
-        k = self._k
-        node_record = k.records.verify(wanted.reader)
+        node_record = self._records.verify(wanted.reader)
         if not isinstance(node_record.record, NodeRecord):
             raise ProtocolError("a blob's reader must show its node record")
         shown = (
-            k.labels_of(node_record.author.name),
-            wanted.node_labels and k.records.verify(wanted.node_labels),
+            self._records.labels_of(node_record.author.name),
+            wanted.node_labels and self._records.verify(wanted.node_labels),
         )
         labellings = (each.record for each in shown if each and isinstance(each.record, NodeLabels))
         facts = facts_of(node_record.record, with_labels(node_record.author, *labellings))
@@ -126,8 +131,8 @@ class BlobStore:
         """A provider gets a part, so that it cannot keep the others out."""
         owner, index = owner_of(blob.audience.stack), self.index.values()
         if len(blob.data) + sum(info.size_bytes for info in index) > MAX_BYTES:
-            raise StoreError(f"{self._k.me} keeps {format_size(MAX_BYTES)} of stacks' files already")
-        account = self._k.provider(owner)
+            raise StoreError(f"{self._me} keeps {format_size(MAX_BYTES)} of stacks' files already")
+        account = self._records.provider(owner)
         own = sum(info.size_bytes for info in index if owner_of(info.audience.stack) == owner)
         if account and len(blob.data) + own > MAX_BYTES / 4:
-            raise StoreError(f"{self._k.me} keeps {format_size(MAX_BYTES / 4)} of {owner}'s files already")
+            raise StoreError(f"{self._me} keeps {format_size(MAX_BYTES / 4)} of {owner}'s files already")

@@ -1,6 +1,6 @@
 """Keeps a detector for the host and for each container, has them refitted, and reports what they find."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,12 +17,14 @@ from node_agent.detect.anomalies.detector import Detector, Verdicts, rows_in
 from node_agent.detect.anomalies.leaks import grows_steadily
 from node_agent.detect.anomalies.paper import PaperDetector
 from node_agent.detect.excuses import HostExcuse
-from node_agent.membership.knowledge import Knowledge
+from node_agent.membership.members import Membership
 from node_agent.monitor.archive import HOUR, Archive
 from node_agent.monitor.history import History, to_mapping
 from node_agent.monitor.monitor import Monitor
 from node_agent.monitor.samples import HOST, Subject
 from node_agent.settings import Monitoring
+from node_agent.signals import Signal
+from node_agent.store.event_log import EventLog
 from node_agent.worker import Worker, WorkerError
 
 NOISE = {
@@ -53,30 +55,24 @@ class Case:
     """Its last fit found so, and that has yet to be reported."""
 
 
+@dataclass(eq=False, repr=False)
 class AnomalyDetector:
-    def __init__(
-        self,
-        knowledge: Knowledge,
-        monitor: Monitor,
-        history: History,
-        archive: Archive,
-        worker: Worker,
-        settings: Monitoring,
-    ) -> None:
-        self.on_anomaly: list[Callable[[Subject, Anomaly], None]] = []
+    _me: str
+    _events: EventLog
+    _membership: Membership
+    _monitor: Monitor
+    _history: History
+    _archive: Archive
+    _worker: Worker
+    _settings: Monitoring
+
+    def __post_init__(self) -> None:
+        self.detected: Signal[[Subject, Anomaly]] = Signal()
         self.cases: dict[Subject, Case] = {}
-        self._k = knowledge
-        self._monitor = monitor
-        self._history = history
-        self._archive = archive
-        self._worker = worker
-        self._settings = settings
         self._wakeup = Wakeup()
         self._is_fitting = False
         self._excuse = HostExcuse(self._rows(RECENT_S))
         self._running: set[Subject] = set()
-        if settings.detector != "off":
-            history.on_row.append(lambda rows: self._observe({s: row[0] for s, row in rows.items()}))
 
     def describe(self, subject: Subject) -> str:
         case = self.cases.get(subject)
@@ -99,7 +95,7 @@ class AnomalyDetector:
 
     async def run(self) -> None:
         while True:
-            await self._k.clock.wait(self._wakeup)
+            await self._wakeup.wait()
             try:
                 while due := next(filter(self._is_due, self.cases), None):
                     await self._tend(due, self.cases[due])
@@ -138,7 +134,11 @@ class AnomalyDetector:
                 case.is_leaking = grows_steadily(history[:, METRICS.index("memory")], NOISE["memory"])
             await self._worker.wait_for(partial(self._archive.keep_model, name, tick, detector.model))
         except (StoreError, WorkerError) as error:
-            self._k.events.record("fit-failed", f"{subject}: {error}", subject.stack)
+            self._events.record("fit-failed", f"{subject}: {error}", subject.stack)
+
+    def on_row(self, row: Mapping[Subject, Floats]) -> None:
+        if self._settings.detector != "off":
+            self._observe({subject: mean for subject, (mean, _) in row.items()})
 
     def _observe(self, rows: Mapping[Subject, Floats]) -> None:
         tick = self._history.tick
@@ -179,7 +179,7 @@ class AnomalyDetector:
         if subject == HOST and self._excuse.covers(tick, kind, rows, case.detector.model["mean"]):
             return
         case.kinds[kind] = deviations[kind] > 0
-        me, life = self._k.membership.members[self._k.me].record, self._monitor.lives.get(subject)
+        me, life = self._membership.members[self._me].record, self._monitor.lives.get(subject)
         anomaly = Anomaly(
             node=me.node,
             address=me.address,
@@ -191,8 +191,7 @@ class AnomalyDetector:
             usage=to_mapping(rows[subject]),
             deviations={metric: round(deviation, 1) for metric, deviation in deviations.items()},
         )
-        for listener in self.on_anomaly:
-            listener(subject, anomaly)
+        self.detected.emit(subject, anomaly)
 
     def _new_detector(self) -> Detector:
         settings = self._settings

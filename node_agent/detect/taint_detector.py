@@ -1,13 +1,18 @@
 """This node's taints: from its load, from its operator, and from anomalies."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 
 from fogorch.records.taints import LOAD_TAINTS, Effect, Taint, TaintOrder
 from fogorch.security.signing import Verified
 from fogorch.spec.usage import to_usage
-from node_agent.membership.knowledge import Knowledge
+from node_agent.clock import Clock
 from node_agent.monitor.monitor import Monitor
+from node_agent.monitor.samples import Sample
 from node_agent.settings import TaintRules
+from node_agent.signals import Signal
+from node_agent.store.event_log import EventLog
+from node_agent.store.records import RecordStore
+from node_agent.store.write_buffer import WriteBuffer
 
 HYSTERESIS = 0.1
 """A taint clears when the load is this share of its threshold below it."""
@@ -21,39 +26,42 @@ def effect_of(share: float, before: Effect | None, tainted_at: float, full_at: f
     return None
 
 
+@dataclass(eq=False, repr=False)
 class TaintDetector:
-    def __init__(self, knowledge: Knowledge, monitor: Monitor, rules: TaintRules) -> None:
+    _me: str
+    _clock: Clock
+    _buffer: WriteBuffer
+    _events: EventLog
+    _records: RecordStore
+    _monitor: Monitor
+    rules: TaintRules
+
+    def __post_init__(self) -> None:
         self.current: tuple[Taint, ...] = ()
-        self.rules = rules
-        self.on_change: list[Callable[[], None]] = []
-        self._k = knowledge
-        self._monitor = monitor
-        self._capacity = to_usage(monitor.capacity)
+        self.changed: Signal[[]] = Signal()
+        self._capacity = to_usage(self._monitor.capacity)
         self._from_load: dict[str, Effect] = {}
         self._orders: dict[str, TaintOrder] = {}
         self._anomaly = ""
         self._anomaly_until = 0.0
-        for entry in knowledge.records.entries.values():
-            if isinstance(entry.record, TaintOrder) and entry.record.node == knowledge.me:
+        for entry in self._records.entries.values():
+            if isinstance(entry.record, TaintOrder) and entry.record.node == self._me:
                 self._orders[entry.record.taint.name] = entry.record
         self.current = tuple(self._causes())
-        knowledge.publisher.taints = lambda: self.current
-        knowledge.records.watch(TaintOrder, self._on_order)
-        monitor.on_sample.append(lambda _: self._weigh_load())
 
     def taint_for(self, anomaly: str, duration_s: float) -> None:
-        self._anomaly, self._anomaly_until = anomaly, self._k.clock.now() + duration_s
+        self._anomaly, self._anomaly_until = anomaly, self._clock.now() + duration_s
         self._update()
 
-    def _on_order(self, old: Verified[TaintOrder] | None, new: Verified[TaintOrder]) -> None:
-        if new.record.node == self._k.me:
+    def on_order(self, old: Verified[TaintOrder] | None, new: Verified[TaintOrder]) -> None:
+        if new.record.node == self._me:
             self._orders[new.record.taint.name] = new.record
             self._update()
 
-    def _weigh_load(self) -> None:
+    def on_sample(self, _: Sample) -> None:
         load, capacity, rules = self._monitor.load.host, self._capacity, self.rules
         is_calm = all(load.get(axis, 0) <= rules.tainted_at[axis] * capacity[axis] for axis in LOAD_TAINTS)
-        if is_calm and not self.current and not self._k.buffer.failure:
+        if is_calm and not self.current and not self._buffer.failure:
             return
         effects = {
             axis: effect_of(
@@ -77,21 +85,19 @@ class TaintDetector:
             is_full = effect is Effect.FULL
             threshold = (rules.full_at if is_full else rules.tainted_at)[axis]
             found[axis] = (effect if is_full else mild, f"its {axis} went above {threshold:.0%}")
-        if self._k.buffer.failure:
+        if self._buffer.failure:
             found["disk"] = (Effect.FULL, "it cannot write")
-        if self._k.clock.now() < self._anomaly_until:
+        if self._clock.now() < self._anomaly_until:
             found["anomaly"] = (mild, self._anomaly)
         return {Taint(name, effect): cause for name, (effect, cause) in sorted(found.items())}
 
     def _update(self) -> None:
-        k, causes = self._k, self._causes()
+        causes = self._causes()
         before, self.current = self.current, tuple(causes)
         if before == self.current:
             return
         for taint in (taint for taint in causes if taint not in before):
-            k.events.record("tainted", f"{k.me} has the taint {taint}: {causes[taint]}")
+            self._events.record("tainted", f"{self._me} has the taint {taint}: {causes[taint]}")
         for name in sorted({taint.name for taint in before} - {taint.name for taint in causes}):
-            k.events.record("untainted", f"{k.me} no longer has the taint {name}")
-        k.publisher.touch()
-        for listener in self.on_change:
-            listener()
+            self._events.record("untainted", f"{self._me} no longer has the taint {name}")
+        self.changed.emit()

@@ -2,13 +2,13 @@
 
 import logging
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import TypeVar
 
 from fogorch.errors import FogorchError
 from fogorch.learning import calls
 from fogorch.learning.messages import Briefing, CheckIn
 from fogorch.records.members import ControllerRecord
-from fogorch.records.revocations import Revocation
 from fogorch.rpc.calls import Call
 from fogorch.rpc.messages import News
 from fogorch.security.signing import Verified
@@ -16,32 +16,36 @@ from node_agent.clock import Wakeup
 from node_agent.estimate.model_selector import ModelSelector
 from node_agent.estimate.model_transfer import MODEL_BYTES
 from node_agent.gossip import broadcast
-from node_agent.membership.knowledge import Knowledge
-from node_agent.store.records import Entry
+from node_agent.store.event_log import EventLog
+from node_agent.store.records import Entry, RecordStore
 from node_agent.transport.interface import Peer
+from node_agent.transport.peers import Peers
 
 Q = TypeVar("Q")
 log = logging.getLogger(__name__)
 
 
+@dataclass(eq=False, repr=False)
 class ControllerClient:
-    def __init__(self, knowledge: Knowledge, selector: ModelSelector) -> None:
+    _me: str
+    _zone: str
+    _events: EventLog
+    _records: RecordStore
+    _peers: Peers
+    _selector: ModelSelector
+
+    def __post_init__(self) -> None:
         self.news = Wakeup()
         """Set when a controller is new, or has moved."""
-        self._k = knowledge
-        self._selector = selector
         self._addresses: dict[str, str] = {}
         self._answered = ""
-        knowledge.records.follow(ControllerRecord, self._meet)
-        knowledge.records.watch(Revocation, lambda *_: self.news.set())
-        knowledge.records.on_void.append(self._part)
 
     async def attend(self, *, wants_candidate: bool = False) -> Briefing | None:
         """A controller that has lost its database is given back the model that is in force."""
         held = self._selector.release
         serial, checksum = (held.record.serial, held.record.model.checksum) if held else (0, "")
         briefing = await self.call(calls.ATTEND, CheckIn(serial, None, wants_candidate, checksum))
-        if briefing and briefing.revoked < len(self._k.records.revoked):
+        if briefing and briefing.revoked < len(self._records.revoked):
             await self._warn()
         if briefing and held and briefing.serial < held.record.serial:
             return await self.call(calls.ATTEND, CheckIn(serial, held.signed, wants_candidate, checksum))
@@ -49,43 +53,46 @@ class ControllerClient:
 
     async def call(self, call: Call[Q, Briefing], argument: Q) -> Briefing | None:
         """None if no controller answers. A release in the reply spreads to the zone by gossip."""
-        k, causes = self._k, []
+        causes = []
         for name, address in sorted(
             self._addresses.items(), key=lambda pair: (pair[0] != self._answered, pair)
         ):
             try:
                 peer, timeout_s = (
                     Peer(name, address),
-                    broadcast.transfer_timeout_s(k, 2 * MODEL_BYTES),
+                    self._peers.timeout_s(2 * MODEL_BYTES),
                 )
-                briefing = await k.transport.call(peer, call, argument, timeout_s)
+                briefing = await self._peers.call(peer, call, argument, timeout_s)
             except FogorchError as error:
                 causes.append(str(error))
                 continue
             if name != self._answered:
-                k.events.record("controller-reached", f"{k.me} is in touch with {name}")
+                self._events.record("controller-reached", f"{self._me} is in touch with {name}")
             self._answered = name
-            k.records.receive(filter(None, [briefing.release]), name)
+            self._records.receive(filter(None, [briefing.release]), name)
             return briefing
         if self._answered:
-            k.events.record("controller-lost", f"zone {k.identity.zone} learns alone: {'; '.join(causes)}")
+            self._events.record("controller-lost", f"zone {self._zone} learns alone: {'; '.join(causes)}")
         log.debug("no controller answers: %s", causes)
         self._answered = ""
         return None
 
-    def _meet(self, old: Verified[ControllerRecord] | None, new: Verified[ControllerRecord]) -> None:
+    def on_revocation(self, *_: object) -> None:
+        self.news.set()
+
+    def on_controller(self, old: Verified[ControllerRecord] | None, new: Verified[ControllerRecord]) -> None:
         self._addresses[new.record.name] = new.record.address
         self.news.set()
 
-    def _part(self, entry: Entry) -> None:
+    def on_void(self, entry: Entry) -> None:
         if isinstance(entry.record, ControllerRecord):
             del self._addresses[entry.record.name]
 
     async def _warn(self) -> None:
         """A controller has no record store, so it hears of revocations from gateways."""
-        k, address = self._k, self._addresses.get(self._answered, "")
-        records = [next(iter(each.values())).signed for each in k.records.revoked.values()]
+        address = self._addresses.get(self._answered, "")
+        records = [next(iter(each.values())).signed for each in self._records.revoked.values()]
         with suppress(FogorchError):
             for page in broadcast.pages(records) if address else ():
-                timeout_s = broadcast.transfer_timeout_s(k, broadcast.size_of(page))
-                await k.transport.call(Peer(self._answered, address), calls.WARN, News(page), timeout_s)
+                timeout_s = self._peers.timeout_s(broadcast.size_of(page))
+                await self._peers.call(Peer(self._answered, address), calls.WARN, News(page), timeout_s)

@@ -1,7 +1,8 @@
 """What each service is expected to use on this node, whether it runs here or is on offer."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -12,17 +13,19 @@ from fogorch.learning.estimator.files import starting_weights
 from fogorch.learning.estimator.forecasts import Forecast, estimate
 from fogorch.learning.estimator.summaries import nothing_known, with_profile
 from fogorch.learning.estimator.training import LEAST_SAMPLES, Life, count_known
+from fogorch.learning.plugins import Plugin
 from fogorch.learning.profiles import Profile
 from fogorch.spec.resources import AXES, Resources
 from fogorch.spec.stack import Service
 from fogorch.spec.usage import format_usage
 from node_agent.estimate.profiles import About, Profiles, about, merged, profile_of, stats_of
 from node_agent.estimate.recent_usage import RecentUsage
-from node_agent.membership.knowledge import Knowledge
 from node_agent.monitor.history import History
 from node_agent.monitor.monitor import Monitor
 from node_agent.monitor.samples import Sample, Subject
 from node_agent.settings import Settings
+from node_agent.signals import Signal
+from node_agent.store.event_log import EventLog
 
 _RAISE = 1.5
 _THROTTLED = 0.25
@@ -31,27 +34,29 @@ _MAX_CACHED = 512
 _NO_PAST = np.zeros((0, len(AXES)))
 
 
+@dataclass(eq=False, repr=False)
 class Estimator:
-    def __init__(self, knowledge: Knowledge, monitor: Monitor, history: History, settings: Settings) -> None:
-        self.capacity = amounts_of(monitor.capacity)
-        self.risk = settings.learning.risk
-        self.past = RecentUsage(knowledge, history)
-        self.profiles = Profiles(knowledge, self.past)
-        self.on_change: list[Callable[[], None]] = []
+    _plugin: Plugin
+    _events: EventLog
+    _monitor: Monitor
+    _history: History
+    _settings: Settings
+    past: RecentUsage
+    profiles: Profiles
+
+    def __post_init__(self) -> None:
+        self.capacity = amounts_of(self._monitor.capacity)
+        self.risk = self._settings.learning.risk
+        self.changed: Signal[[]] = Signal()
         """Told when the forecast of something that runs here may have changed."""
-        self.on_raise: list[Callable[[], None]] = []
-        self._k = knowledge
-        self._monitor = monitor
+        self.raised: Signal[[]] = Signal()
         self._weights = starting_weights()
         self._held: Mapping[Subject, Service] = {}
         self._charts: dict[Subject, Chart] = {}
         self._summaries: dict[Subject, Floats] = {}
         self._forecasts: dict[tuple[About, Subject | None, object], Forecast] = {}
         self._throttled: Counter[Subject] = Counter()
-        self._sustained = max(3, round(settings.monitoring.step_s / settings.monitoring.sample_s))
-        self.past.on_change.append(self._take_stock)
-        self.profiles.on_change.append(self._forget)
-        monitor.on_sample.append(self._notice_throttling)
+        self._sustained = max(3, round(self._settings.monitoring.step_s / self._settings.monitoring.sample_s))
 
     def track(self, held: Mapping[Subject, Service]) -> None:
         """Says which containers this node is to run."""
@@ -64,7 +69,7 @@ class Estimator:
     def use(self, weights: Arrays) -> None:
         if weights is not self._weights:
             self._weights = weights
-            self._forget()
+            self.invalidate()
 
     def forecast(self, stack: str, service: Service, subject: Subject | None = None) -> Forecast:
         """For the container `subject`, or for one that is yet to come."""
@@ -99,7 +104,7 @@ class Estimator:
             if count_known(series) >= LEAST_SAMPLES
         ]
 
-    def notice_kill(self, subject: Subject) -> None:
+    def on_out_of_memory(self, subject: Subject) -> None:
         if service := self._held.get(subject):
             seen = self._monitor.load.containers.get(subject, {}).get("memory", 0)
             if "memory" not in self.profiles.of(about(subject.stack, service)).floor:
@@ -108,7 +113,7 @@ class Estimator:
                 )
             self._raise(subject, "memory", seen, "it ran out of memory")
 
-    def _notice_throttling(self, sample: Sample) -> None:
+    def on_sample(self, sample: Sample) -> None:
         if not self._throttled and not any(sample.throttled.values()):
             return
         throttled = (s for s, share in sample.throttled.items() if share >= _THROTTLED and s in self._held)
@@ -123,28 +128,26 @@ class Estimator:
         amount = float(min(limit if limit < capacity else _RAISE * seen, capacity))
         if self.profiles.raise_floor(about(subject.stack, self._held[subject]), axis, amount):
             message = f"{subject} gets at least {format_usage(axis, amount)} of {axis} for a day: {why}"
-            self._k.events.record("estimate-raised", message, subject.stack)
-            for listener in self.on_raise:
-                listener()
+            self._events.record("estimate-raised", message, subject.stack)
+            self.raised.emit()
 
-    def _take_stock(self) -> None:
+    def on_usage(self) -> None:
         self._charts = {subject: self._charts[subject] for subject in self.past.series}
         summaries = ((subject, self.past.summary(subject)) for subject in self._held)
         self._summaries = {subject: summary for subject, summary in summaries if np.isfinite(summary).any()}
         self.profiles.review(self.measured())
-        self._forget()
+        self.invalidate()
 
-    def _forget(self, key: About | None = None) -> None:
+    def invalidate(self, key: About | None = None) -> None:
         kept = {cached: value for cached, value in self._forecasts.items() if key and cached[0] != key}
         self._forecasts = kept
         if not key or any(key[:2] == subject[:2] for subject in self._held):
-            for listener in self.on_change:
-                listener()
+            self.changed.emit()
 
     def _make(self, service: Service, subject: Subject | None, profile: Profile) -> Forecast:
         if not (subject or profile.samples or profile.floor) and self._weights is starting_weights():
             chart = (tuple(service.radar.items()), service.reservations, service.limits)
-            return self._k.plugin.estimate(
+            return self._plugin.estimate(
                 service, _NO_PAST, _by_chart(*chart, self._monitor.capacity, self.risk)
             )
         summary = with_profile(self._summaries[subject] if subject else nothing_known(), stats_of(profile))
@@ -153,7 +156,7 @@ class Estimator:
         seen = len(self.profiles)
         trust = 1 if self._weights is starting_weights() else seen / (seen + _SERVICES_TO_TRUST)
         usual = estimate(self._weights, summary, Chart.of(service), self.capacity, self.risk, floor, trust)
-        return self._k.plugin.estimate(service, self.past.series[subject] if subject else _NO_PAST, usual)
+        return self._plugin.estimate(service, self.past.series[subject] if subject else _NO_PAST, usual)
 
 
 @lru_cache(maxsize=_MAX_CACHED)

@@ -24,15 +24,21 @@ from fogorch.learning.messages import (
     Verdicts,
     ZoneRound,
 )
+from fogorch.learning.plugins import Plugin
 from fogorch.rpc.messages import Nothing
 from fogorch.security.signing import Signed
-from node_agent.clock import Wakeup
+from node_agent.clock import Clock, Wakeup, sleep
 from node_agent.estimate import model_transfer
 from node_agent.estimate.controller_client import ControllerClient
 from node_agent.estimate.learner import FederatedLearner
 from node_agent.estimate.load_detector import LoadDetector
 from node_agent.estimate.model_selector import ModelSelector
-from node_agent.membership.knowledge import Knowledge
+from node_agent.membership.members import Membership
+from node_agent.routines import Routines
+from node_agent.settings import Timing
+from node_agent.store.event_log import EventLog
+from node_agent.store.keyring import Keyring
+from node_agent.transport.peers import Peers
 
 _LATE = "no update in time"
 
@@ -45,48 +51,49 @@ class _Gathering:
     contributions: dict[str, Contribution] = field(default_factory=dict)
 
 
+@dataclass(eq=False, repr=False)
 class ZoneLeader:
-    def __init__(
-        self,
-        knowledge: Knowledge,
-        learner: FederatedLearner,
-        load_detector: LoadDetector,
-        selector: ModelSelector,
-        controller: ControllerClient,
-    ) -> None:
-        self._k = knowledge
-        self._learner = learner
-        self._load_detector = load_detector
-        self._selector = selector
-        self._controller = controller
+    _me: str
+    _zone: str
+    _keyring: Keyring
+    _timing: Timing
+    _plugin: Plugin
+    _clock: Clock
+    _routines: Routines
+    _events: EventLog
+    _membership: Membership
+    _peers: Peers
+    _learner: FederatedLearner
+    _load_detector: LoadDetector
+    _selector: ModelSelector
+    _controller: ControllerClient
+
+    def __post_init__(self) -> None:
         self._leading: asyncio.Task[None] | None = None
         self._has_led = False
         self._gathering: _Gathering | None = None
         self._dropped: Counter[str] = Counter()
         self._arrived = Wakeup()
-        knowledge.router.add(calls.READ_CANDIDACY, self._on_read_candidacy)
-        knowledge.router.add(calls.LEAD, self._on_lead)
-        knowledge.router.add(calls.CONTRIBUTE, self._on_contribute)
-        knowledge.membership.on_change.append(lambda *_: self._arrived.set())
 
     @property
     def is_leading(self) -> bool:
         return self._leading is not None and not self._leading.done()
 
-    async def _on_read_candidacy(self, caller: str, _: Nothing) -> Candidacy:
+    def on_member(self, *_: object) -> None:
+        self._arrived.set()
+
+    async def on_read_candidacy(self, caller: str, _: Nothing) -> Candidacy:
         can_learn = self._load_detector.is_willing and self._learner.samples > 0
         return Candidacy(self._load_detector.spare, can_learn, self.is_leading, self._has_led)
 
-    async def _on_lead(self, caller: str, brief: Brief) -> Nothing:
+    async def on_lead(self, caller: str, brief: Brief) -> Nothing:
         if not self.is_leading:
             self._has_led = False
-            self._leading = self._k.routines.spawn(self._lead(brief))
+            self._leading = self._routines.spawn(self._lead(brief))
         return Nothing()
 
     async def _lead(self, brief: Brief) -> None:
-        self._k.events.record(
-            "leading", f"{self._k.me} leads round {brief.round} in zone {self._k.identity.zone}"
-        )
+        self._events.record("leading", f"{self._me} leads round {brief.round} in zone {self._zone}")
         if brief.alone:
             base = models.pack(self._selector.base)
             await self._conclude(brief, await self._gather(brief, base, brief.remaining_s))
@@ -98,18 +105,14 @@ class ZoneLeader:
         def is_in(briefing: Briefing | None, phase: Phase) -> bool:
             return briefing is not None and (briefing.round, briefing.phase) == (brief.round, phase)
 
-        k, controller, briefing = (
-            self._k,
-            self._controller,
-            await self._controller.attend(wants_candidate=True),
-        )
+        controller, briefing = self._controller, await self._controller.attend(wants_candidate=True)
         if briefing and is_in(briefing, Phase.TRAINING) and self._selector.release:
             # The other half is for the way to the controller, or for the next leader if this one dies.
             update = await self._gather(brief, self._selector.release.record.model, briefing.remaining_s / 2)
             briefing = await controller.call(calls.REPORT, update)
             await self._conclude(brief, update)
         while briefing and is_in(briefing, Phase.TRAINING):
-            await k.clock.sleep(max(k.timing.retry_s, briefing.remaining_s / 20))
+            await sleep(max(self._timing.retry_s, briefing.remaining_s / 20))
             briefing = await controller.attend(wants_candidate=True)
         if briefing and is_in(briefing, Phase.JUDGING) and briefing.candidate:
             verdicts = await self._try(brief.learners, Trial(brief.round, briefing.candidate, is_global=True))
@@ -117,31 +120,34 @@ class ZoneLeader:
         return briefing is not None
 
     async def _gather(self, brief: Brief, base: Model, patience_s: float) -> Update:
-        k, patience_s = self._k, min(patience_s, model_transfer.LONGEST_PHASE_S)
-        deadline, learners = k.clock.now() + patience_s, sorted({*brief.learners} & {*k.membership.present})
+        patience_s = min(patience_s, model_transfer.LONGEST_PHASE_S)
+        deadline, learners = (
+            self._clock.now() + patience_s,
+            sorted({*brief.learners} & {*self._membership.present}),
+        )
         gathering = self._gathering = _Gathering(
             TrainRequest(brief.round, base, patience_s), self._selector.unpack(base), {*learners}
         )
-        teaching = k.routines.spawn(self._teach(learners, gathering))
-        while k.clock.now() < deadline and not gathering.awaited.isdisjoint(k.membership.present):
-            await k.clock.wait(self._arrived, until=deadline)
+        teaching = self._routines.spawn(self._teach(learners, gathering))
+        while self._clock.now() < deadline and not gathering.awaited.isdisjoint(self._membership.present):
+            await self._arrived.wait(until=deadline)
         teaching.cancel()
         self._gathering = None
         dropped, self._dropped = self._dropped + Counter({_LATE: len(gathering.awaited)}), Counter()
         if not gathering.contributions:
             return Update(brief.round, base.checksum, nodes=0, dropped=dropped)
-        merged = k.plugin.merge(gathering.base, gathering.contributions)
+        merged = self._plugin.merge(gathering.base, gathering.contributions)
         nodes = len(gathering.contributions) - len(merged.outliers)
         dropped += Counter({OUTLIER: len(merged.outliers)})
         return Update(brief.round, base.checksum, merged.samples, models.pack(merged.weights), nodes, dropped)
 
     async def _teach(self, learners: Sequence[str], gathering: _Gathering) -> None:
         while learners:
-            reached = await model_transfer.send_model(self._k, learners, calls.TEACH, gathering.request)
+            reached = await model_transfer.send_model(self._peers, learners, calls.TEACH, gathering.request)
             learners = [node for node in learners if node not in reached and node in gathering.awaited]
-            await self._k.clock.sleep(self._k.timing.refill_interval_s)
+            await sleep(self._timing.refill_interval_s)
 
-    async def _on_contribute(self, caller: str, update: Update) -> Nothing:
+    async def on_contribute(self, caller: str, update: Update) -> Nothing:
         gathering = self._gathering
         if not gathering or (update.round, update.base) != (
             gathering.request.round,
@@ -159,19 +165,21 @@ class ZoneLeader:
         return Nothing()
 
     async def _conclude(self, brief: Brief, update: Update) -> None:
-        k, model, outcome = self._k, None, "no node trained"
+        model, outcome = None, "no node trained"
         if update.model:
             signed = await self._try(brief.learners, Trial(brief.round, update.model, is_global=False))
-            verdicts = judging.genuine(k.trust, signed, k.identity.zone, brief.round, update.model.checksum)
+            verdicts = judging.genuine(
+                self._keyring.trust, signed, self._zone, brief.round, update.model.checksum
+            )
             found = judging.judge(verdicts.values(), update.nodes)
             model = update.model if found.is_accepted else None
             outcome = f"{'a new zone model' if model else 'the zone model stays'}: {found.reason}"
-        ended = ZoneRound(brief.round, brief.alone, k.me, update.nodes, update.dropped, outcome, model)
-        k.events.record(
-            "round", f"round {brief.round} in zone {k.identity.zone}{' alone' * brief.alone}: {outcome}"
+        ended = ZoneRound(brief.round, brief.alone, self._me, update.nodes, update.dropped, outcome, model)
+        self._events.record(
+            "round", f"round {brief.round} in zone {self._zone}{' alone' * brief.alone}: {outcome}"
         )
-        await model_transfer.send_model(k, k.membership.present, calls.CONCLUDE, ended)
+        await model_transfer.send_model(self._peers, self._membership.present, calls.CONCLUDE, ended)
 
     async def _try(self, learners: Sequence[str], trial: Trial) -> tuple[Signed, ...]:
-        replies = await model_transfer.send_model(self._k, learners, calls.JUDGE, trial)
+        replies = await model_transfer.send_model(self._peers, learners, calls.JUDGE, trial)
         return tuple(verdict for reply in replies.values() for verdict in reply.verdicts[:1])

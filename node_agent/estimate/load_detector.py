@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from dataclasses import dataclass
 
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.estimator import training
@@ -10,30 +11,28 @@ from fogorch.records.taints import Effect
 from node_agent.clock import Wakeup
 from node_agent.detect.anomaly_detector import AnomalyDetector
 from node_agent.detect.taint_detector import TaintDetector
-from node_agent.membership.knowledge import Knowledge
 from node_agent.monitor.monitor import Monitor
+from node_agent.monitor.samples import Sample
+from node_agent.store.event_log import EventLog
 from node_agent.worker import Worker
 
 
+@dataclass(eq=False, repr=False)
 class LoadDetector:
-    def __init__(
-        self,
-        knowledge: Knowledge,
-        monitor: Monitor,
-        taints: TaintDetector,
-        watch: AnomalyDetector,
-        worker: Worker,
-        below: float,
-    ) -> None:
-        self.is_willing = below > 0
-        self._k = knowledge
-        self._monitor = monitor
-        self._taints = taints
-        self._watch = watch
-        self._worker = worker
-        self._below = below
+    _me: str
+    _events: EventLog
+    _monitor: Monitor
+    _taints: TaintDetector
+    _watch: AnomalyDetector
+    _worker: Worker
+    _below: float
+
+    def __post_init__(self) -> None:
+        self.is_willing = self._below > 0
         self._changed = Wakeup()
-        monitor.on_sample.append(lambda _: self._changed.set())
+
+    def on_sample(self, _: Sample) -> None:
+        self._changed.set()
 
     @property
     def spare(self) -> float:
@@ -46,19 +45,18 @@ class LoadDetector:
 
     async def train(self, training_input: Arrays) -> tuple[Arrays, Examples]:
         """Waits for low load, and starts over if the load rises. Raises `WorkerError`."""
-        k = self._k
         while True:
             while not self._is_quiet(own_cores=0):
-                await k.clock.wait(self._changed)
+                await self._changed.wait()
             job = asyncio.create_task(self._worker.compute(training.study, training_input))
             job.add_done_callback(lambda _: self._changed.set())
             try:
                 while not job.done() and self._is_quiet(own_cores=1):
                     self._watch.excuse_host()
-                    await k.clock.wait(self._changed)
+                    await self._changed.wait()
                 if job.done():
                     return training.outcome(job.result())
-                k.events.record("training-yielded", f"the load of {k.me} has risen")
+                self._events.record("training-yielded", f"the load of {self._me} has risen")
             finally:
                 job.cancel()
                 await asyncio.wait([job])

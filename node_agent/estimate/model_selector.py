@@ -2,7 +2,7 @@
 
 import logging
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from fogorch.errors import ProtocolError, StoreError
 from fogorch.learning import models
@@ -13,8 +13,8 @@ from fogorch.learning.estimator.network import Examples
 from fogorch.learning.messages import MAX_LOSS, Model, Release, ZoneRound
 from fogorch.security.signing import Verified
 from node_agent.estimate.estimator import Estimator
-from node_agent.membership.knowledge import Knowledge
 from node_agent.store.tables import Table
+from node_agent.store.write_buffer import WriteBuffer
 
 STARTING, GLOBAL, ZONE = "starting", "global", "zone"
 ZONE_MODELS = (Table("zone-model", Model), Table("earlier-zone-model", Model))
@@ -22,25 +22,26 @@ ZONE_MODELS = (Table("zone-model", Model), Table("earlier-zone-model", Model))
 log = logging.getLogger(__name__)
 
 
+@dataclass(eq=False, repr=False)
 class ModelSelector:
     """Any node of the zone can hand it a zone model, so one is used only if held-back samples favour it."""
 
-    def __init__(self, knowledge: Knowledge, estimator: Estimator) -> None:
+    _buffer: WriteBuffer
+    _estimator: Estimator
+
+    def __post_init__(self) -> None:
         self.weights = {STARTING: starting_weights()}
         self.losses: dict[str, float] = {}
         self.uses = STARTING
         self.release: Verified[Release] | None = None
         self.last_round: ZoneRound | None = None
-        self._k = knowledge
-        self._estimator = estimator
         self._held_back: Examples | None = None
         for table in reversed(ZONE_MODELS):
             try:
-                for model in knowledge.buffer.load(table).values():
+                for model in self._buffer.load(table).values():
                     self.weights[ZONE] = self.unpack(model)
             except (StoreError, ProtocolError):
                 log.warning("the stored %s is damaged; the last good model takes its place", table.name)
-        knowledge.records.follow(Release, self._on_release)
 
     def unpack(self, model: Model) -> Arrays:
         return models.unpack(model, like=self.weights[STARTING])
@@ -61,21 +62,21 @@ class ModelSelector:
     def conclude(self, ended: ZoneRound) -> None:
         if ended.model:
             weights, (latest, earlier) = self.unpack(ended.model), ZONE_MODELS
-            self._k.buffer.put(latest, "", ended.model, lazy=True)
+            self._buffer.put(latest, "", ended.model, lazy=True)
             if ZONE in self.weights:
-                self._k.buffer.put(earlier, "", models.pack(self.weights[ZONE]), lazy=True)
+                self._buffer.put(earlier, "", models.pack(self.weights[ZONE]), lazy=True)
             self.weights[ZONE] = weights
             self._choose()
         self.last_round = replace(ended, model=None)
 
-    def _on_release(self, old: Verified[Release] | None, new: Verified[Release]) -> None:
+    def on_release(self, old: Verified[Release] | None, new: Verified[Release]) -> None:
         self.release = new
         if (
             old and new.record.number < old.record.number
         ):  # What the zone has learned rests on what is undone.
             self.weights.pop(ZONE, None)
             for table in ZONE_MODELS:
-                self._k.buffer.put(table, "", None)
+                self._buffer.put(table, "", None)
         with suppress(ProtocolError):  # It is of a later release of fogorch.
             self.weights[GLOBAL] = self.unpack(new.record.model)
         self._choose()

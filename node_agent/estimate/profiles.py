@@ -4,7 +4,7 @@ A profile outlives its task and its node, so a replacement is placed by what the
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from statistics import median, median_high
 
 import numpy as np
@@ -20,7 +20,9 @@ from fogorch.spec.resources import AXES
 from fogorch.spec.stack import Service
 from fogorch.spec.usage import Usage
 from node_agent.estimate.recent_usage import RecentUsage
-from node_agent.membership.knowledge import Knowledge
+from node_agent.signals import Signal
+from node_agent.store.records import RecordStore
+from node_agent.store.zone_tasks import ZoneTasks
 
 About = tuple[str, str, str]
 
@@ -73,13 +75,17 @@ def merged(profiles: Sequence[Profile]) -> Profile:
     )
 
 
+@dataclass(eq=False, repr=False)
 class Profiles:
     """This node publishes news at once, and a change of a quarter or more at most once an hour."""
 
-    def __init__(self, knowledge: Knowledge, past: RecentUsage) -> None:
-        self.on_change: list[Callable[[About], None]] = []
-        self._k = knowledge
-        self._past = past
+    _me: str
+    _records: RecordStore
+    _zone_tasks: ZoneTasks
+    _past: RecentUsage
+
+    def __post_init__(self) -> None:
+        self.changed: Signal[[About]] = Signal()
         self._known: dict[About, dict[str, Profile]] = {}
         self._own: dict[About, Profile] = {}
         self._number = 0
@@ -87,8 +93,6 @@ class Profiles:
         self._floors_until: dict[About, int] = {}
         self._gone_since: dict[str, int] = {}
         self._long_gone: set[str] = set()
-        knowledge.membership.on_change.append(self._on_member)
-        knowledge.records.follow(NodeProfiles, self._index)
 
     def __len__(self) -> int:
         """How many services the zone has seen."""
@@ -96,7 +100,7 @@ class Profiles:
 
     def of(self, key: About) -> Profile:
         """Nodes that run the stack now speak before those that once did, but every floor counts for a day."""
-        known, hosts = self._known.get(key, {}), self._k.records.tasks_of(key[0])
+        known, hosts = self._known.get(key, {}), self._zone_tasks.of(key[0])
         measured = {node: profile for node, profile in known.items() if profile.samples}
         chosen = [profile for node, profile in measured.items() if node in hosts] or list(measured.values())
         standing = [profile for node, profile in known.items() if node not in self._long_gone]
@@ -129,7 +133,7 @@ class Profiles:
             floors = {key: own[key].floor for key in self._floors_until if key in own}
             self._publish([replace(p, floor=floors.get(p.about, {})) for p in (*running.values(), *departed)])
 
-    def _on_member(self, node: str, before: Liveness | None, state: Liveness) -> None:
+    def on_member(self, node: str, before: Liveness | None, state: Liveness) -> None:
         """A node that is gone cannot take back the floors that it raised."""
         if state is Liveness.LOST:
             self._gone_since[node] = self._past.count
@@ -137,13 +141,15 @@ class Profiles:
             self._gone_since.pop(node, None)
 
     def _publish(self, profiles: list[Profile]) -> None:
-        self._published_at, store = self._past.count, self._k.records
-        store.add(store.sign(NodeProfiles(self._k.me, self._number + 1, tuple(profiles[:MAX_PROFILES]))))
+        self._published_at = self._past.count
+        self._records.add(
+            self._records.sign(NodeProfiles(self._me, self._number + 1, tuple(profiles[:MAX_PROFILES])))
+        )
 
-    def _index(self, old: Verified[NodeProfiles] | None, new: Verified[NodeProfiles]) -> None:
+    def on_profiles(self, old: Verified[NodeProfiles] | None, new: Verified[NodeProfiles]) -> None:
         node, profiles = new.record.node, {profile.about: profile for profile in new.record.profiles}
         before = {profile.about: profile for profile in old.record.profiles} if old else {}
-        if node == self._k.me:
+        if node == self._me:
             self._own, self._number = profiles, new.record.number
             floored = (key for key, profile in profiles.items() if profile.floor)
             self._floors_until = {key: self._floors_until.get(key, self._past.count + DAY) for key in floored}
@@ -154,8 +160,7 @@ class Profiles:
             elif known.pop(node) and not known:
                 del self._known[key]
             if before.get(key) != profiles.get(key):
-                for listener in self.on_change:
-                    listener(key)
+                self.changed.emit(key)
 
 
 def _differs(old: Profile, new: Profile) -> bool:

@@ -1,7 +1,8 @@
 """Each container's last week, in the estimator's samples of five rows."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,27 +12,29 @@ from fogorch.learning.estimator.charts import IS_AMOUNT
 from fogorch.learning.estimator.summaries import DAY, WEEK, nothing_known, summarize
 from fogorch.spec.resources import AXES
 from fogorch.spec.usage import METRICS
-from node_agent.membership.knowledge import Knowledge
 from node_agent.monitor.archive import ROW
 from node_agent.monitor.history import History
 from node_agent.monitor.samples import Subject
+from node_agent.routines import Routines
+from node_agent.signals import Signal
 
 ROWS_PER_SAMPLE = 5
 _MAX_DEPARTED = 32
 _COLUMNS = [METRICS.index(axis) for axis in AXES]
 
 
+@dataclass(eq=False, repr=False)
 class RecentUsage:
     """Every series ends with sample number `count`. That of a container that has left is kept for a day."""
 
-    def __init__(self, knowledge: Knowledge, history: History) -> None:
+    _routines: Routines
+    _history: History
+
+    def __post_init__(self) -> None:
         self.series: dict[Subject, Floats] = {}
-        self.on_change: list[Callable[[], None]] = []
-        self._k = knowledge
-        self._history = history
+        self.changed: Signal[[]] = Signal()
         self._held: Collection[Subject] = ()
         self._rows: list[Mapping[Subject, Floats]] = []
-        history.on_row.append(self._add)
 
     @property
     def count(self) -> int:
@@ -42,7 +45,7 @@ class RecentUsage:
         for subject in held:
             if subject not in self.series:
                 self.series[subject] = np.zeros((0, len(AXES)))
-                self._k.routines.spawn(self._recall(subject))
+                self._routines.spawn(self._recall(subject))
 
     def summary(self, subject: Subject) -> Floats:
         series = self.series[subject]
@@ -56,7 +59,7 @@ class RecentUsage:
                 self.series[subject] = _samples_of(rows)
                 self._changed()
 
-    def _add(self, row: Mapping[Subject, Floats]) -> None:
+    def on_row(self, row: Mapping[Subject, Floats]) -> None:
         self._rows.append(row)
         if self._history.tick % ROWS_PER_SAMPLE:
             return
@@ -74,8 +77,7 @@ class RecentUsage:
         self._changed()
 
     def _changed(self) -> None:
-        for listener in self.on_change:
-            listener()
+        self.changed.emit()
 
 
 def _samples_of(rows: Floats) -> Floats:

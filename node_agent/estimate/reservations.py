@@ -1,6 +1,7 @@
 """What this node sets aside for its tasks together, and what one more would add to that."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
@@ -14,31 +15,31 @@ from fogorch.records.tasks import Slot
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Group, Service
 from node_agent.estimate.estimator import Estimator
-from node_agent.membership.knowledge import Knowledge
 from node_agent.monitor.samples import Subject
 from node_agent.runtime.launches import launches_of
+from node_agent.signals import Signal
 from node_agent.task_table.table import LocalTask, TaskTable
 
 _NEWS = 0.1
 
 
+@dataclass(eq=False, repr=False)
 class Reservations:
     """The zone hears of a change by a tenth: soon after tasks have come or gone, and otherwise hourly."""
 
-    def __init__(self, knowledge: Knowledge, table: TaskTable, estimator: Estimator) -> None:
-        self._k = knowledge
-        self._table = table
-        self._estimator = estimator
+    _me: str
+    _table: TaskTable
+    _estimator: Estimator
+
+    def __post_init__(self) -> None:
+        self.changed: Signal[[]] = Signal()
+        """By so much that the zone should hear of it."""
         self._members: dict[tuple[Slot, str], dict[Subject, Service]] = {}
         self._forecasts: dict[tuple[Slot, str], Forecast] = {}
         self._cached: Pool | None = None
         self._told: Resources | None = None
         self._told_at = self._shaped_at = 0
-        table.on_change.append(self._reshape)
-        estimator.on_change.append(self._reckon)
-        estimator.on_raise.append(self._retell)
-        knowledge.publisher.reserved = self._tell
-        self._reshape()
+        self.on_tasks()
 
     @property
     def total(self) -> Resources:
@@ -85,10 +86,10 @@ class Reservations:
 
     def _subjects(self, slot: Slot, group: Group) -> dict[Subject, Service]:
         return {
-            Subject(*each.key, each.revision): each.service for each in launches_of(self._k.me, slot, group)
+            Subject(*each.key, each.revision): each.service for each in launches_of(self._me, slot, group)
         }
 
-    def _reshape(self) -> None:
+    def on_tasks(self) -> None:
         groups = {_key(local): local.group for local in self._table}
         self._members = {
             key: self._members.get(key) or self._subjects(key[0], g) for key, g in groups.items()
@@ -98,21 +99,21 @@ class Reservations:
             {s: service for members in self._members.values() for s, service in members.items()}
         )
         self._cached, self._shaped_at = None, self._estimator.past.count
-        self._retell()
+        self.republish()
 
-    def _reckon(self) -> None:
+    def on_forecasts(self) -> None:
         self._cached, self._forecasts = None, {}
         pause = min(HOUR, self._told_at - self._shaped_at)
         if self._told and self._members and self._estimator.past.count - self._told_at >= pause:
             now, told = amounts_of(self.total), amounts_of(self._told)
             if (np.abs(now - told) > _NEWS * np.maximum(told, _NEWS * self._estimator.capacity)).any():
-                self._retell()
+                self.republish()
 
-    def _retell(self) -> None:
+    def republish(self) -> None:
         self._told, self._told_at = None, self._estimator.past.count
-        self._k.publisher.touch()
+        self.changed.emit()
 
-    def _tell(self) -> Resources:
+    def to_publish(self) -> Resources:
         self._told = self._told or self.total
         return self._told
 

@@ -39,11 +39,13 @@ from fogorch.rpc.messages import Nothing
 from fogorch.rpc.pipes import Chunk
 from fogorch.security.identity import Identity
 from fogorch.security.signing import Signed
-from node_agent.clock import Wakeup
+from node_agent.clock import Clock, Wakeup
 from node_agent.federation.cache import Cache
-from node_agent.gossip import broadcast
-from node_agent.membership.knowledge import Knowledge
+from node_agent.routines import Routines
+from node_agent.store.keyring import Keyring
+from node_agent.store.records import RecordStore
 from node_agent.transport.interface import Peer
+from node_agent.transport.peers import Peers
 from node_agent.worker import Worker
 
 MAX_HELD_BYTES = 256 * 2**20
@@ -75,18 +77,22 @@ class _Pool:
     )
 
 
+@dataclass(eq=False, repr=False)
 class ZoneAggregator:
-    def __init__(self, knowledge: Knowledge, cache: Cache, worker: Worker) -> None:
-        self._k = knowledge
-        self._cache = cache
-        self._worker = worker
+    _zone: str
+    _keyring: Keyring
+    _clock: Clock
+    _routines: Routines
+    _records: RecordStore
+    _peers: Peers
+    _cache: Cache
+    _worker: Worker
+
+    def __post_init__(self) -> None:
         self._fetching: dict[str, asyncio.Lock] = {}
         self._pools: dict[int, _Pool] = {}
-        knowledge.router.add_identified(calls.BORROW, self._on_borrow)
-        knowledge.router.add_identified(calls.BRING, self._on_bring)
-        knowledge.router.add_identified(calls.POOL, self._on_pool)
 
-    async def _on_borrow(self, caller: Identity, piece: Piece) -> Chunk:
+    async def on_borrow(self, caller: Identity, piece: Piece) -> Chunk:
         ticket, controller = self._read(caller, piece.ticket)
         ticket.check(piece)
         return Chunk(await self._fetch(controller, ticket, piece))
@@ -106,13 +112,13 @@ class ZoneAggregator:
         finally:
             self._fetching.pop(name, None)
 
-    async def _on_bring(self, caller: Identity, piece: Piece) -> Offset:
+    async def on_bring(self, caller: Identity, piece: Piece) -> Offset:
         pool, member = self._join(caller, piece.ticket)
         if piece.blob.size != pool.request.blob.size:
             raise InputError("the update has another size than the model")
         return pool.inboxes[member].add(piece)
 
-    async def _on_pool(self, caller: Identity, shift: Shift) -> Nothing:
+    async def on_pool(self, caller: Identity, shift: Shift) -> Nothing:
         pool, member = self._join(caller, shift.ticket)
         if not (shift.outcome and (update := shift.outcome.update) and shift.outcome.samples):
             raise ProtocolError("that takes an update")
@@ -142,16 +148,15 @@ class ZoneAggregator:
             pool = self._pools[ticket.item] = _Pool(
                 ticket, Piece(ticket.name, ticket.blobs[0], ticket=signed), controller
             )
-            self._k.routines.spawn(self._gather(pool))
+            self._routines.spawn(self._gather(pool))
         pool.inboxes.setdefault(ticket.member, Inbox())
         return pool, ticket.member
 
     async def _gather(self, pool: _Pool) -> None:
         """The controller knows who else is still at work. It refuses once the round has moved on."""
-        k = self._k
         try:
             while True:
-                await k.clock.wait(pool.arrival, until=k.clock.now() + _REPORT_EVERY_S)
+                await pool.arrival.wait(until=self._clock.now() + _REPORT_EVERY_S)
                 tickets = [shift.ticket for shift in pool.shifts.values()]
                 roll = tuple(
                     Shift(pool.ticket.name, ticket=each) for each in tickets or [pool.request.ticket]
@@ -200,14 +205,11 @@ class ZoneAggregator:
         return pool.base
 
     def _read(self, caller: Identity, signed: Signed | None) -> tuple[Ticket, Peer]:
-        k = self._k
-        ticket, author = read_ticket(k.trust, signed, k.zone)
-        record = k.records.get(ControllerRecord, controller_key(author.name))
-        if ticket.holder != caller.key or not record or author.key in k.records.revoked:
+        ticket, author = read_ticket(self._keyring.trust, signed, self._zone)
+        record = self._records.get(ControllerRecord, controller_key(author.name))
+        if ticket.holder != caller.key or not record or author.key in self._records.revoked:
             raise DeniedError("the ticket is another's, or from a controller that this node does not know")
         return ticket, Peer(author.name, record.record.address)
 
     async def _call(self, controller: Peer, call: Call[Q, R], argument: Q) -> R:
-        return await self._k.transport.call(
-            controller, call, argument, broadcast.transfer_timeout_s(self._k, PIECE_BYTES)
-        )
+        return await self._peers.call(controller, call, argument, self._peers.timeout_s(PIECE_BYTES))

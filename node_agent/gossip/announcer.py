@@ -5,33 +5,44 @@ Only asking that address can tell which. Of two agents with one identity, the on
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from random import Random
 
 from fogorch.errors import DeniedError, FogorchError
 from fogorch.records.members import NodeRecord
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Presence
 from fogorch.security.signing import Verified
-from node_agent.clock import Wakeup
-from node_agent.membership.knowledge import Knowledge
+from node_agent.clock import Clock, Wakeup, sleep
+from node_agent.membership.members import Membership
+from node_agent.settings import Timing
+from node_agent.store.event_log import EventLog
+from node_agent.store.records import RecordStore
 from node_agent.transport.interface import Peer
+from node_agent.transport.peers import Peers
 
 _32_BIT = {"arm64": "arm", "amd64": "386"}
 
 
+@dataclass(eq=False, repr=False)
 class Announcer:
-    def __init__(
-        self, knowledge: Knowledge, node_record: NodeRecord, on_clash: Callable[[FogorchError], None]
-    ) -> None:
-        """`on_clash` is told if this agent turns out to be a clone, and must stop."""
-        self._on_clash = on_clash
-        self._k = knowledge
-        self._node_record = node_record
-        self._instance = knowledge.rng.getrandbits(64)
-        self._started_at = knowledge.clock.now()
+    """`on_clash` is told if this agent turns out to be a clone, and must stop."""
+
+    _me: str
+    _timing: Timing
+    _clock: Clock
+    _rng: Random
+    _events: EventLog
+    _records: RecordStore
+    _membership: Membership
+    _peers: Peers
+    _node_record: NodeRecord
+    _on_clash: Callable[[FogorchError], None]
+
+    def __post_init__(self) -> None:
+        self._instance = self._rng.getrandbits(64)
+        self._started_at = self._clock.now()
         self._overruled = Wakeup()
-        knowledge.router.add(calls.IDENTIFY, self._on_identify)
-        knowledge.records.watch(NodeRecord, self._notice)
 
     async def announce(self) -> None:
         if (known := self._known) and known.address != self._node_record.address:
@@ -48,50 +59,51 @@ class Announcer:
 
     async def run(self) -> None:
         while True:
-            await self._k.clock.wait(self._overruled)
+            await self._overruled.wait()
             if self._known != self._node_record:
                 try:
                     await self.announce()
                 except DeniedError as clash:
                     self._on_clash(clash)
                     return
-                await self._k.clock.sleep(self._k.timing.call_timeout_s)
+                await sleep(self._timing.call_timeout_s)
 
     def _publish(self) -> None:
         self._node_record = replace(self._node_record, number=self._known.number + 1 if self._known else 1)
-        self._k.records.add(self._k.records.sign(self._node_record))
+        self._records.add(self._records.sign(self._node_record))
 
     @property
     def _known(self) -> NodeRecord | None:
-        member = self._k.membership.members.get(self._k.me)
+        member = self._membership.members.get(self._me)
         return member.record if member else None
 
     @property
     def _presence(self) -> Presence:
-        return Presence(self._instance, self._k.clock.now() - self._started_at, self._node_record.address)
+        return Presence(self._instance, self._clock.now() - self._started_at, self._node_record.address)
 
     async def _rule_out_twin(self, address: str) -> None:
-        k = self._k
         mine = self._presence
         try:
-            twin = await k.transport.call(Peer(k.me, address), calls.IDENTIFY, mine, k.timing.call_timeout_s)
+            twin = await self._peers.call(
+                Peer(self._me, address), calls.IDENTIFY, mine, self._timing.call_timeout_s
+            )
         except FogorchError:
             return
         if twin.instance != mine.instance and twin.uptime_s > self._presence.uptime_s:
             raise DeniedError(
-                f"another agent already runs as {k.me}, at {address}; "
+                f"another agent already runs as {self._me}, at {address}; "
                 "if this disk is a copy, empty the data folder and join with a token"
             )
 
-    async def _on_identify(self, caller: str, other: Presence) -> Presence:
-        if caller == self._k.me and other.instance != self._instance:
-            self._k.events.record(
+    async def on_identify(self, caller: str, other: Presence) -> Presence:
+        if caller == self._me and other.instance != self._instance:
+            self._events.record(
                 "identity-clash", f"an agent at {other.address} also has the identity {caller}"
             )
         return self._presence
 
-    def _notice(self, old: Verified[NodeRecord] | None, new: Verified[NodeRecord]) -> None:
-        if new.record.node == self._k.me:
+    def on_record(self, old: Verified[NodeRecord] | None, new: Verified[NodeRecord]) -> None:
+        if new.record.node == self._me:
             self._overruled.set()
 
 

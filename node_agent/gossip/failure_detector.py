@@ -7,17 +7,24 @@ is how the halves of a partition find each other again.
 """
 
 import asyncio
+from dataclasses import dataclass
 from itertools import count
+from random import Random
 
 from fogorch.records.members import Liveness, Load, Rumor
 from fogorch.rpc import calls
 from fogorch.rpc.messages import News, Ping, Relay, Relayed
+from fogorch.security.signing import Signed
 from fogorch.spec.ranking import ranks_first
-from node_agent.clock import Wakeup
-from node_agent.gossip import broadcast
+from node_agent.clock import Clock, Wakeup, sleep
 from node_agent.gossip.anti_entropy import AntiEntropy
+from node_agent.gossip.broadcast import Gossip
 from node_agent.gossip.loads import Loads
-from node_agent.membership.knowledge import Knowledge
+from node_agent.membership.members import Membership
+from node_agent.routines import Routines
+from node_agent.settings import Timing
+from node_agent.store.event_log import EventLog
+from node_agent.transport.peers import Peers
 
 _RELAYS = 3
 _TICKS_PER_WIDE_PROBE = 4
@@ -33,39 +40,46 @@ _EVENTS = {
 }
 
 
+@dataclass(eq=False, repr=False)
 class FailureDetector:
-    def __init__(self, knowledge: Knowledge, sync: AntiEntropy, loads: Loads) -> None:
-        self._k = knowledge
-        self._sync = sync
-        self._loads = loads
+    _me: str
+    _timing: Timing
+    _clock: Clock
+    _rng: Random
+    _routines: Routines
+    _events: EventLog
+    _membership: Membership
+    _peers: Peers
+    _gossip: Gossip
+    _sync: AntiEntropy
+    _loads: Loads
+
+    def __post_init__(self) -> None:
         self._probing: set[str] = set()
         self._round_trips_s: dict[str, float] = {}
         self._changed = Wakeup()
-        knowledge.membership.on_change.append(self._on_change)
-        knowledge.router.add(calls.PROBE, self._on_probe)
-        knowledge.router.add(calls.PROBE_FOR, self._on_probe_for)
 
     def check(self, node: str, *, with_loads: bool = False) -> None:
         """Probes a node now. If it is under suspicion and alive, its answer clears it."""
-        if node != self._k.me and node not in self._probing:
+        if node != self._me and node not in self._probing:
             self._probing.add(node)
-            self._k.routines.spawn(self._probe(node, self._loads.to_tell() if with_loads else ()))
+            self._routines.spawn(self._probe(node, self._loads.to_tell() if with_loads else ()))
 
     async def watch(self) -> None:
-        k, membership = self._k, self._k.membership
-        await k.clock.sleep(k.rng.uniform(0, k.timing.probe_interval_s))
+        membership = self._membership
+        await sleep(self._rng.uniform(0, self._timing.probe_interval_s))
         for tick in count():
             wide, phase = divmod(tick, _TICKS_PER_WIDE_PROBE)
             neighbours = membership.neighbours
             if phase == 0 and neighbours:
                 self.check(neighbours[wide % len(neighbours)], with_loads=True)
             if (phase == 1 or not neighbours) and membership.gone:
-                self.check(k.rng.choice(membership.gone))
+                self.check(self._rng.choice(membership.gone))
             for node in neighbours[:1] + membership.suspects_nearby[:_MAX_SUSPECTS_PER_TICK]:
                 self.check(node)
-            due = k.clock.now() + k.timing.probe_interval_s
-            await k.clock.sleep(k.timing.probe_interval_s)
-            self._gauge_lag(k.clock.now() - due)
+            due = self._clock.now() + self._timing.probe_interval_s
+            await sleep(self._timing.probe_interval_s)
+            self._gauge_lag(self._clock.now() - due)
 
     def _gauge_lag(self, late_s: float) -> None:
         """A node that is behind with its own work would also be late to read an answer.
@@ -73,42 +87,40 @@ class FailureDetector:
         The slowest neighbour does not count, or it alone could keep this node from judging any other.
         """
         known = self._round_trips_s
-        self._round_trips_s = {node: known.get(node, 0) for node in self._k.membership.neighbours}
+        self._round_trips_s = {node: known.get(node, 0) for node in self._membership.neighbours}
         slow_s = min(sorted(self._round_trips_s.values())[-2:], default=0)
         needed_s = max(_LAGS_PER_TIMEOUT * late_s, _ROUND_TRIPS_PER_TIMEOUT * slow_s)
-        self._k.membership.note_lag(int(needed_s / self._k.timing.probe_timeout_s))
+        self._membership.note_lag(int(needed_s / self._timing.probe_timeout_s))
 
     async def judge(self) -> None:
-        k, membership = self._k, self._k.membership
+        membership = self._membership
         while True:
             due = membership.next_verdict_at
-            await k.clock.wait(self._changed, until=due)
-            now = k.clock.now()
-            if due is not None and now - due > k.timing.probe_timeout_s:
+            await self._changed.wait(until=due)
+            now = self._clock.now()
+            if due is not None and now - due > self._timing.probe_timeout_s:
                 # This process was stalled, and objections may be waiting unread.
                 membership.adjust_doubt(+1)
-                membership.postpone_verdicts(now + k.timing.suspicion_s)
+                membership.postpone_verdicts(now + self._timing.suspicion_s)
             membership.give_verdicts(now)
 
-    async def say_farewell(self) -> None:
-        k = self._k
-        records = [k.publisher.publish().signed]
-        farewell = (k.membership.farewell(),)
+    async def say_farewell(self, last_tasks: Signed) -> None:
+        farewell = (self._membership.farewell(),)
         await asyncio.gather(
-            *(broadcast.push(k, node, records, farewell) for node in k.membership.neighbours)
+            *(self._gossip.push(node, [last_tasks], farewell) for node in self._membership.neighbours)
         )
 
     async def _probe(self, node: str, loads: tuple[Load, ...]) -> None:
-        k, membership = self._k, self._k.membership
+        membership = self._membership
         if not (member := membership.members.get(node)):
             return self._probing.discard(node)
         incarnation = member.rumor.incarnation
-        timeout_s = membership.stretch(k.timing.probe_timeout_s)
+        timeout_s = membership.stretch(self._timing.probe_timeout_s)
         try:
             if await self._ping(node, timeout_s, loads):
                 membership.adjust_doubt(-1)
             elif member.state is Liveness.ALIVE and not await self._reach_somehow(node, timeout_s):
-                membership.hear(Rumor(node, incarnation, Liveness.SUSPECT), k.clock.now())
+                membership.hear(Rumor(node, incarnation, Liveness.SUSPECT), self._clock.now())
                 # Whoever that node watched is unwatched now, and may have gone with it.
                 for successor in membership.neighbours[:1]:
                     self.check(successor)
@@ -116,57 +128,59 @@ class FailureDetector:
             self._probing.discard(node)
 
     async def _reach_somehow(self, node: str, timeout_s: float) -> bool:
-        k = self._k
-        relays = [other for other in k.membership.neighbours if other != node]
-        spare = [other for other in k.membership.named(Liveness.ALIVE) if other not in (k.me, node, *relays)]
-        relays += k.rng.sample(spare, min(_RELAYS - len(relays), len(spare)))
+        relays = [other for other in self._membership.neighbours if other != node]
+        spare = [
+            other
+            for other in self._membership.named(Liveness.ALIVE)
+            if other not in (self._me, node, *relays)
+        ]
+        relays += self._rng.sample(spare, min(_RELAYS - len(relays), len(spare)))
         timeout_s *= _RELAY_PATIENCE
         again = self._ping(node, timeout_s)
         through_others = asyncio.gather(
-            *(k.try_call(r, calls.PROBE_FOR, Relay(node), timeout_s) for r in relays)
+            *(self._peers.try_call(r, calls.PROBE_FOR, Relay(node), timeout_s) for r in relays)
         )
         answered, relayed = await asyncio.gather(again, through_others)
         if relays and not answered and not any(relayed):
-            k.membership.adjust_doubt(+1)
+            self._membership.adjust_doubt(+1)
         return answered or Relayed(answered=True) in relayed
 
     async def _ping(self, node: str, timeout_s: float, loads: tuple[Load, ...] = ()) -> bool:
-        asked_at = self._k.clock.now()
-        reply = await self._k.try_call(node, calls.PROBE, self._ping_for(node, loads), timeout_s)
+        asked_at = self._clock.now()
+        reply = await self._peers.try_call(node, calls.PROBE, self._ping_for(node, loads), timeout_s)
         if reply:
-            self._round_trips_s[node] = self._k.clock.now() - asked_at
+            self._round_trips_s[node] = self._clock.now() - asked_at
             self._take_in(node, reply)
             self._sync.notice(node, reply.digest)
         return reply is not None
 
     def _ping_for(self, node: str, loads: tuple[Load, ...]) -> Ping:
         """Says what this node believes about both ends, where that is more than the default."""
-        return Ping(self._sync.digest, self._k.membership.rumors_about(node, self._k.me), loads)
+        return Ping(self._sync.digest, self._membership.rumors_about(node, self._me), loads)
 
     def _take_in(self, node: str, ping: Ping) -> None:
         if ping.rumors:
-            broadcast.absorb(self._k, News(rumors=ping.rumors), node)
+            self._gossip.absorb(News(rumors=ping.rumors), node)
         if ping.loads:
             self._loads.hear(ping.loads)
 
-    async def _on_probe(self, caller: str, ping: Ping) -> Ping:
+    async def on_probe(self, caller: str, ping: Ping) -> Ping:
         self._take_in(caller, ping)
         return self._ping_for(caller, self._loads.to_tell() if ping.loads else ())
 
-    async def _on_probe_for(self, caller: str, relay: Relay) -> Relayed:
-        return Relayed(await self._ping(relay.target, self._k.timing.probe_timeout_s))
+    async def on_probe_for(self, caller: str, relay: Relay) -> Relayed:
+        return Relayed(await self._ping(relay.target, self._timing.probe_timeout_s))
 
-    def _on_change(self, node: str, before: Liveness | None, state: Liveness) -> None:
+    def on_member(self, node: str, before: Liveness | None, state: Liveness) -> None:
         self._changed.set()
-        k = self._k
         is_news = (
             before is not None and state in _EVENTS and (before, state) != (Liveness.SUSPECT, Liveness.ALIVE)
         )
         # Every node sees this, and one is enough to record it.
         if (
             is_news
-            and node in k.membership.members
-            and ranks_first(node, k.me, (n for n in k.membership.named(Liveness.ALIVE) if n != node))
+            and node in self._membership.members
+            and ranks_first(node, self._me, (n for n in self._membership.named(Liveness.ALIVE) if n != node))
         ):
             kind, text = _EVENTS[state]
-            k.events.record(kind, f"{node} {text}")
+            self._events.record(kind, f"{node} {text}")

@@ -1,5 +1,7 @@
 """Records each anomaly, and does what its service or this node has chosen for that kind."""
 
+from dataclasses import dataclass
+
 from fogorch.rpc.reports import Event
 from fogorch.spec.stack import Service
 from fogorch.spec.usage import Anomaly, Handler, format_usage, handlers_for
@@ -8,49 +10,38 @@ from node_agent.detect.taint_detector import TaintDetector
 from node_agent.handlers.cool_downs import CoolDowns
 from node_agent.handlers.shedding import Shedder
 from node_agent.handlers.webhooks import Webhooks
-from node_agent.membership.knowledge import Knowledge
 from node_agent.monitor.monitor import Monitor
-from node_agent.monitor.samples import HOST, Subject
+from node_agent.monitor.samples import HOST, Sample, Subject
 from node_agent.runtime.interface import ContainerKey
 from node_agent.settings import Responses
+from node_agent.store.event_log import EventLog
 from node_agent.task_table.table import LocalTask, TaskTable
 from node_agent.tasks.supervisor import Supervisor
 
 
+@dataclass(eq=False, repr=False)
 class EventHandlers:
     """Each handler acts at most once in a cool-down for each subject. Only a webhook hears of a fall."""
 
-    def __init__(
-        self,
-        knowledge: Knowledge,
-        rules: Responses,
-        monitor: Monitor,
-        watch: AnomalyDetector,
-        table: TaskTable,
-        cool_downs: CoolDowns,
-        supervisor: Supervisor,
-        shedder: Shedder,
-        taints: TaintDetector,
-        webhooks: Webhooks,
-    ) -> None:
-        self._k = knowledge
-        self._rules = rules
-        self._table = table
-        self._cool_downs = cool_downs
-        self._supervisor = supervisor
-        self._shedder = shedder
-        self._taints = taints
-        self._webhooks = webhooks
-        self._watch = watch
-        self._postponed: dict[str, tuple[Handler, Subject, Event]] = {}
-        watch.on_anomaly.append(self._handle)
-        monitor.on_sample.append(lambda _: self._resume())
+    _events: EventLog
+    _rules: Responses
+    _monitor: Monitor
+    _watch: AnomalyDetector
+    _table: TaskTable
+    _cool_downs: CoolDowns
+    _supervisor: Supervisor
+    _shedder: Shedder
+    _taints: TaintDetector
+    _webhooks: Webhooks
 
-    def _handle(self, subject: Subject, anomaly: Anomaly) -> None:
+    def __post_init__(self) -> None:
+        self._postponed: dict[str, tuple[Handler, Subject, Event]] = {}
+
+    def on_anomaly(self, subject: Subject, anomaly: Anomaly) -> None:
         found = self._table.find(*subject[:3])
         if subject != HOST and (not found or found[0].task.stopping):
             return
-        event = self._k.events.record("anomaly", _describe(subject, anomaly), subject.stack, anomaly)
+        event = self._events.record("anomaly", _describe(subject, anomaly), subject.stack, anomaly)
         chosen = found[1].on_anomaly if found else ()
         for handler in handlers_for(anomaly.kind, chosen, self._rules.on_anomaly):
             if handler is Handler.WEBHOOK:
@@ -65,7 +56,7 @@ class EventHandlers:
             else:
                 self._attempt(key, handler, subject, event)
 
-    def _resume(self) -> None:
+    def on_sample(self, _: Sample) -> None:
         for key in [key for key in self._postponed if not self._cool_downs.holds(key)]:
             handler, subject, event = self._postponed.pop(key)
             if event.anomaly and self._watch.still_sees(subject, event.anomaly):
@@ -79,7 +70,7 @@ class EventHandlers:
             self._cool_downs.take(key, self._rules.cool_down_s)
 
     def _hold_back(self, handler: Handler, subject: Subject, obstacle: str) -> None:
-        self._k.events.record("held-back", f"no {handler} for {subject}: {obstacle}", subject.stack)
+        self._events.record("held-back", f"no {handler} for {subject}: {obstacle}", subject.stack)
 
     def _act(
         self,

@@ -6,17 +6,22 @@ for a day after the third. And a node takes a task only if it is untainted, and 
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from fogorch.records.taints import Effect
 from fogorch.records.tasks import Slot
 from fogorch.spec.resources import Resources
 from fogorch.spec.usage import to_resources
+from node_agent.clock import Clock, sleep
 from node_agent.detect.taint_detector import TaintDetector
 from node_agent.handlers.cool_downs import CoolDowns
-from node_agent.membership.knowledge import Knowledge
 from node_agent.monitor.monitor import Monitor
+from node_agent.monitor.samples import Sample
+from node_agent.routines import Routines
 from node_agent.scheduler.slots import copies_by_replica
-from node_agent.settings import Responses
+from node_agent.settings import Responses, Timing
+from node_agent.store.event_log import EventLog
+from node_agent.store.zone_tasks import ZoneTasks
 from node_agent.task_table.table import LocalTask, TaskTable
 
 MOVES_IN_A_ROW = 3
@@ -27,44 +32,42 @@ _LONGEST_HANDOVER_S = 3600
 _SHED = ("cpu", "memory")  # Work without data frees next to no disk.
 
 
+@dataclass(eq=False, repr=False)
 class Shedder:
-    def __init__(
-        self,
-        knowledge: Knowledge,
-        table: TaskTable,
-        monitor: Monitor,
-        taints: TaintDetector,
-        cool_downs: CoolDowns,
-        rules: Responses,
-    ) -> None:
-        self._k = knowledge
-        self._table = table
-        self._monitor = monitor
-        self._taints = taints
-        self._cool_downs = cool_downs
-        self._rules = rules
+    _me: str
+    _timing: Timing
+    _clock: Clock
+    _routines: Routines
+    _events: EventLog
+    _zone_tasks: ZoneTasks
+    _table: TaskTable
+    _monitor: Monitor
+    _taints: TaintDetector
+    _cool_downs: CoolDowns
+    _rules: Responses
+
+    def __post_init__(self) -> None:
         self._full_since: dict[str, float] = {}
         self._held_since: dict[tuple[Slot, int], float] = {}
-        monitor.on_sample.append(lambda _: self._review())
 
     def move(self, local: LocalTask, why: str) -> str:
         """Returns the reason if it may not be moved."""
-        k, slot = self._k, local.task.slot
+        slot = local.task.slot
         if obstacle := self._obstacle(local):
             return obstacle
         if self._cool_downs.holds("shed"):
-            return f"{k.me} offered other work a short while ago"
+            return f"{self._me} offered other work a short while ago"
         tokens = (f"move budget {number}" for number in range(self._rules.moves_per_day))
         token = next((token for token in tokens if self._cool_downs.take(token, _DAY_S)), None)
         if not token:
-            return f"{k.me} has used its budget of {self._rules.moves_per_day} moves a day"
+            return f"{self._me} has used its budget of {self._rules.moves_per_day} moves a day"
         # Twice as long, so that an overloaded node tries its next heaviest task in between.
         self._cool_downs.take(f"move {slot}", 2 * self._rules.cool_down_s)
         self._cool_downs.take("shed", self._rules.cool_down_s)
         load = sum(map(to_resources, self._usages(local)), Resources())
         self._table.offer(slot, load, self._moves(local))
-        k.events.record("shedding", f"{slot} is offered to other nodes: {why}", slot.stack)
-        k.routines.spawn(self._follow(slot, local.task.attempt, token))
+        self._events.record("shedding", f"{slot} is offered to other nodes: {why}", slot.stack)
+        self._routines.spawn(self._follow(slot, local.task.attempt, token))
         return ""
 
     def shed_heaviest(self, metric: str, why: str) -> str:
@@ -75,8 +78,8 @@ class Shedder:
         heaviest = max(movable, key=lambda h: sum(usage.get(metric, 0) for usage in self._usages(h)))
         return self.move(heaviest, why)
 
-    def _review(self) -> None:
-        now, rules = self._k.clock.now(), self._rules
+    def on_sample(self, _: Sample) -> None:
+        now, rules = self._clock.now(), self._rules
         self._cool_downs.expire()
         if not (self._held_since or self._full_since or self._taints.current or self._table):
             return
@@ -86,7 +89,7 @@ class Shedder:
         self._full_since = {axis: self._full_since.get(axis, now) for axis in full}
         for axis, since in self._full_since.items():
             if now - since >= rules.shed_after_s:
-                self.shed_heaviest(axis, f"the {axis} of {self._k.me} stays nearly full")
+                self.shed_heaviest(axis, f"the {axis} of {self._me} stays nearly full")
 
     def _obstacle(self, local: LocalTask) -> str:
         task = local.task
@@ -105,7 +108,7 @@ class Shedder:
         return local.task.moves if self._stay_s(local) < _DAY_S else 0
 
     def _stay_s(self, local: LocalTask) -> float:
-        now = self._k.clock.now()
+        now = self._clock.now()
         return now - self._held_since.get((local.task.slot, local.task.attempt), now)
 
     def _usages(self, local: LocalTask) -> Iterator[dict[str, float]]:
@@ -116,15 +119,15 @@ class Shedder:
 
     async def _follow(self, slot: Slot, attempt: int, token: str) -> None:
         """Takes the offer back if no node wants it, or if the new copy never comes to run."""
-        k, offered_at, is_taken = self._k, self._k.clock.now(), True
-        while is_taken and k.clock.now() - offered_at < _LONGEST_HANDOVER_S:
-            await k.clock.sleep(_PATIENCE * k.timing.retry_s)
+        offered_at, is_taken = self._clock.now(), True
+        while is_taken and self._clock.now() - offered_at < _LONGEST_HANDOVER_S:
+            await sleep(_PATIENCE * self._timing.retry_s)
             held = self._table.get(slot)
             if not held or held.task.stopping or held.task.attempt != attempt:
                 return
-            copies = copies_by_replica(k.records, slot.stack, slot.group).get(slot.replica, ())
+            copies = copies_by_replica(self._zone_tasks, slot.stack, slot.group).get(slot.replica, ())
             is_taken = any(copy.task.attempt > attempt and not copy.task.stopping for copy in copies)
         self._table.withdraw(slot)
         if not is_taken:
             self._cool_downs.lift(token)
-        k.events.record("staying", f"{slot} stays: no other node took it over", slot.stack)
+        self._events.record("staying", f"{slot} stays: no other node took it over", slot.stack)

@@ -6,11 +6,13 @@ import threading
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from urllib.parse import urlsplit
 
 from fogorch.rpc.reports import Event
-from node_agent.membership.knowledge import Knowledge
+from node_agent.clock import sleep
+from node_agent.routines import Routines
+from node_agent.store.event_log import EventLog
 
 Post = Callable[[str, bytes], Awaitable[str]]
 """Sends JSON to an address. Returns why that failed, if it did."""
@@ -20,10 +22,13 @@ _TIMEOUT_S = 10
 _PAUSES_S = (0, 5, 30)
 
 
+@dataclass(eq=False, repr=False)
 class Webhooks:
-    def __init__(self, knowledge: Knowledge, post: Post) -> None:
-        self._k = knowledge
-        self._post = post
+    _routines: Routines
+    _events: EventLog
+    _post: Post
+
+    def __post_init__(self) -> None:
         self._under_way: Counter[str] = Counter()
 
     def send(self, url: str, event: Event) -> None:
@@ -31,14 +36,14 @@ class Webhooks:
             self._give_up(url, event, f"{MAX_UNDER_WAY} earlier messages are still under way")
         else:
             self._under_way[url] += 1
-            self._k.routines.spawn(self._deliver(url, event))
+            self._routines.spawn(self._deliver(url, event))
 
     async def _deliver(self, url: str, event: Event) -> None:
         # Chat services show the field `text`.
         body = json.dumps(asdict(event) | {"text": f"{event.node}: {event.message}"}).encode()
         try:
             for pause_s in _PAUSES_S:
-                await self._k.clock.sleep(pause_s)
+                await sleep(pause_s)
                 if not (failure := await self._post(url, body)):
                     return
             self._give_up(url, event, failure)
@@ -47,7 +52,7 @@ class Webhooks:
 
     def _give_up(self, url: str, event: Event, cause: str) -> None:
         host = urlsplit(url).hostname  # The rest of the address is often a secret.
-        self._k.events.record(
+        self._events.record(
             "webhook-failed", f"{host} was not told of event {event.number}: {cause}", event.stack
         )
 

@@ -9,15 +9,22 @@ this process being alive or prompt. A host that cannot reach a majority of the v
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
+from random import Random
 
 from fogorch.errors import EngineError
 from fogorch.rpc import calls
 from fogorch.rpc.leases import LeaseAction, LeaseRequest, Vote
-from node_agent.membership.knowledge import Knowledge
+from node_agent.clock import Clock, sleep
+from node_agent.routines import Routines
 from node_agent.runtime.engine import Engine
 from node_agent.runtime.interface import LAST_CALL_S, ContainerKey
+from node_agent.settings import Timing
+from node_agent.signals import Signal
+from node_agent.store.instances import Instances
 from node_agent.store.marks import Mark
 from node_agent.store.tables import Table
+from node_agent.store.write_buffer import WriteBuffer
+from node_agent.transport.peers import Peers
 
 TOKENS = Table("tokens", Mark)
 TOKEN_VARIABLE = "FOGORCH_FENCING_TOKEN"
@@ -37,38 +44,45 @@ class Lease:
     is_starting: bool = False
 
 
+@dataclass(eq=False, repr=False)
 class LeaseHolder:
-    def __init__(self, knowledge: Knowledge, engine: Engine) -> None:
-        self.on_unguarded: list[Callable[[ContainerKey, str], object]] = []
+    _timing: Timing
+    _clock: Clock
+    _rng: Random
+    _routines: Routines
+    _buffer: WriteBuffer
+    _instances: Instances
+    _peers: Peers
+    _engine: Engine
+
+    def __post_init__(self) -> None:
+        self.lease_lost: Signal[[ContainerKey, str]] = Signal()
         """Told of a container whose lease cannot be extended."""
-        self._k = knowledge
-        self._engine = engine
-        self._tokens = knowledge.buffer.load(TOKENS)
+        self._tokens = self._buffer.load(TOKENS)
         self._leases: dict[ContainerKey, Lease] = {}
 
     def is_fresh(self, key: ContainerKey) -> bool:
         """Whether the key has a lease for its next start."""
         lease = self._leases.get(key)
         return bool(
-            lease and not lease.is_used and lease.until - self._k.clock.now() > self._k.timing.lease_s / 2
+            lease and not lease.is_used and lease.until - self._clock.now() > self._timing.lease_s / 2
         )
 
     def has_lapsed(self, key: ContainerKey) -> bool:
         """Whether a container that has ended may have been ended by the watchdog."""
         lease = self._leases.get(key)
-        return not lease or lease.until - self._k.clock.now() <= LAST_CALL_S
+        return not lease or lease.until - self._clock.now() <= LAST_CALL_S
 
     async def acquire(self, key: ContainerKey, tell: Callable[[str], None]) -> None:
         """Tries until it has a fresh lease, and tells why it has none."""
-        k = self._k
         await self._engine.runtime.stop(key)  # Votes are given back below, so nothing may still rest on them.
         self._leases.pop(key, None)
         token = self._last_token(key) + 1
         while True:
             if token != self._last_token(key):
                 self._forget_removed()
-                k.buffer.put(TOKENS, str(key), Mark(token))
-                await k.buffer.flush()
+                self._buffer.put(TOKENS, str(key), Mark(token))
+                await self._buffer.flush()
                 self._tokens[str(key)] = Mark(token)
             until, votes = await self._request(key, LeaseAction.ACQUIRE, token)
             if until:
@@ -81,20 +95,20 @@ class LeaseHolder:
                 token = 1 + max(vote.token for vote in votes)
             voters = ", ".join(self._voters(key))
             tell(f"waits for the lease of {holder} to end" if holder else f"waits for a majority of {voters}")
-            await k.clock.sleep(k.timing.lease_s * _RETRY_AFTER * k.rng.uniform(0.5, 1.5))
+            await sleep(self._timing.lease_s * _RETRY_AFTER * self._rng.uniform(0.5, 1.5))
 
     def use(self, key: ContainerKey) -> Lease:
         """The caller clears `is_starting`."""
         lease = self._leases[key]
         lease.is_used = lease.is_starting = True
-        self._k.routines.spawn(self._keep(key, lease, pause=_RENEW_AFTER))
+        self._routines.spawn(self._keep(key, lease, pause=_RENEW_AFTER))
         return lease
 
     def adopt(self, key: ContainerKey) -> None:
         """For a container that runs. It may be from before the agent's start."""
         if key not in self._leases:
             lease = self._leases[key] = Lease(self._last_token(key), 0, is_used=True)
-            self._k.routines.spawn(self._keep(key, lease, pause=0))
+            self._routines.spawn(self._keep(key, lease, pause=0))
 
     def release(self, key: ContainerKey) -> None:
         """For a container that is known to be gone."""
@@ -102,21 +116,21 @@ class LeaseHolder:
             self._give_back(key, lease.token)
 
     async def _keep(self, key: ContainerKey, lease: Lease, pause: float) -> None:
-        k, engine = self._k, self._engine
+        engine = self._engine
         while True:
-            await k.clock.sleep(pause * k.timing.lease_s)
+            await sleep(pause * self._timing.lease_s)
             if self._leases.get(key) is not lease:
                 return
             container, pause = engine.survey.containers.get(key), _RETRY_AFTER
             if engine.failure or not (lease.is_starting or (container and container.running)):
-                if k.clock.now() > lease.until > 0:
+                if self._clock.now() > lease.until > 0:
                     return
                 continue
             until, _ = await self._request(key, LeaseAction.RENEW, lease.token)
             if self._leases.get(key) is not lease:
                 return
             trouble, was_starting = "", lease.is_starting
-            if k.clock.now() > lease.until > 0:  # A higher token may have come and gone since.
+            if self._clock.now() > lease.until > 0:  # A higher token may have come and gone since.
                 trouble = "its lease ended"
             elif until:
                 lease.until, pause = until, _RENEW_AFTER
@@ -124,24 +138,24 @@ class LeaseHolder:
                     await engine.runtime.extend_lease(key, until)
                 except EngineError as error:
                     trouble = str(error)
-            for listener in self.on_unguarded if trouble and not was_starting else ():
-                listener(key, trouble)
+            if trouble and not was_starting:
+                self.lease_lost.emit(key, trouble)
 
     async def _request(self, key: ContainerKey, action: LeaseAction, token: int) -> tuple[float, list[Vote]]:
         """The end of the lease as soon as a majority has granted it, or else 0 once all have answered."""
-        k, voters, votes = self._k, self._voters(key), list[Vote]()
+        voters, votes = self._voters(key), list[Vote]()
         lease_request, answers = (
-            LeaseRequest(*key, voters, action, token, k.timing.lease_s),
+            LeaseRequest(*key, voters, action, token, self._timing.lease_s),
             asyncio.Queue[Vote | None](),
         )
 
         async def ask(voter: str) -> None:
-            answers.put_nowait(await k.try_call(voter, calls.REQUEST_LEASE, lease_request))
+            answers.put_nowait(await self._peers.try_call(voter, calls.REQUEST_LEASE, lease_request))
 
         # Count from when we asked. The replies may be late, and the voters' timers are running already.
-        until = k.clock.now() + lease_request.duration_s * (1 - _DRIFT)
+        until = self._clock.now() + lease_request.duration_s * (1 - _DRIFT)
         for voter in voters:
-            k.routines.spawn(ask(voter))
+            self._routines.spawn(ask(voter))
         for _ in voters:
             votes += filter(None, [await answers.get()])
             if 2 * sum(vote.is_granted for vote in votes) > len(voters):
@@ -150,29 +164,29 @@ class LeaseHolder:
 
     def _give_back(self, key: ContainerKey, token: int) -> None:
         """That token is never asked for again: this message may be late."""
-        k, voters = self._k, self._voters(key)
+        voters = self._voters(key)
         for voter in voters:
-            k.routines.let_go(
-                k.call(
+            self._routines.let_go(
+                self._peers.call(
                     voter,
                     calls.REQUEST_LEASE,
-                    LeaseRequest(*key, voters, LeaseAction.RELEASE, token, k.timing.lease_s),
+                    LeaseRequest(*key, voters, LeaseAction.RELEASE, token, self._timing.lease_s),
                 )
             )
 
     def _voters(self, key: ContainerKey) -> tuple[str, ...]:
-        return self._k.records.requests[key.stack].record.voters
+        return self._instances.requests[key.stack].record.voters
 
     def _last_token(self, key: ContainerKey | str) -> int:
         return self._tokens.get(str(key), self._tokens.get(_FORGOTTEN, Mark(0))).number
 
     def _forget_removed(self) -> None:
         """One number stands for them all, since a stack that comes back must not get an old token again."""
-        k, in_use = self._k, {_FORGOTTEN, *map(str, (*self._leases, *self._engine.survey.containers))}
+        in_use = {_FORGOTTEN, *map(str, (*self._leases, *self._engine.survey.containers))}
         for key in sorted(self._tokens.keys() - in_use):
-            request = k.records.requests.get(key.partition("/")[0])
+            request = self._instances.requests.get(key.partition("/")[0])
             if not request or request.record.deleted:
                 highest = Mark(max(self._last_token(_FORGOTTEN), self._tokens.pop(key).number))
                 self._tokens[_FORGOTTEN] = highest
-                k.buffer.put(TOKENS, _FORGOTTEN, highest)
-                k.buffer.put(TOKENS, key, None)
+                self._buffer.put(TOKENS, _FORGOTTEN, highest)
+                self._buffer.put(TOKENS, key, None)

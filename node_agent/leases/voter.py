@@ -20,8 +20,13 @@ from fogorch.rpc import calls
 from fogorch.rpc.leases import LeaseAction, LeaseRequest, Vote
 from fogorch.rpc.messages import Nothing
 from fogorch.security.signing import Verified
-from node_agent.membership.knowledge import Knowledge
+from node_agent.clock import Clock
+from node_agent.routines import Routines
+from node_agent.store.event_log import EventLog
+from node_agent.store.instances import Instances
 from node_agent.store.tables import Table
+from node_agent.store.write_buffer import WriteBuffer
+from node_agent.transport.peers import Peers
 
 _LONGEST_S = 3600
 _LARGEST_LEAP = 2**32
@@ -41,38 +46,43 @@ RECALLED = Table("recalled", Nothing)
 _LOST = _FORGOTTEN = ""
 
 
+@dataclass(eq=False, repr=False)
 class Voter:
-    def __init__(self, knowledge: Knowledge) -> None:
-        self._k = knowledge
-        self._grants = knowledge.buffer.load(LEASE_GRANTS)
+    _me: str
+    _clock: Clock
+    _routines: Routines
+    _buffer: WriteBuffer
+    _events: EventLog
+    _instances: Instances
+    _peers: Peers
+
+    def __post_init__(self) -> None:
+        self._grants = self._buffer.load(LEASE_GRANTS)
         self._stored = dict(self._grants)
-        self._ends_at = {key: knowledge.clock.now() + grant.duration_s for key, grant in self._grants.items()}
+        self._ends_at = {key: self._clock.now() + grant.duration_s for key, grant in self._grants.items()}
         self._changed_at: dict[str, float] = {}
-        self._recalled = set(knowledge.buffer.load(RECALLED))
+        self._recalled = set(self._buffer.load(RECALLED))
         self._recalling: set[str] = set()
         self._forgot_at = -math.inf
-        self._on_gaps()
+        self.on_gaps()
         if self._recalled:  # It may have been restarted while it sat out.
-            self._forgot_at = knowledge.clock.now()
-        knowledge.buffer.on_gaps.append(self._on_gaps)
-        knowledge.records.watch(Request, self._on_request)
-        knowledge.router.add(calls.REQUEST_LEASE, self._on_lease_request)
+            self._forgot_at = self._clock.now()
 
-    def _on_gaps(self) -> None:
-        buffer = self._k.buffer
+    def on_gaps(self) -> None:
+        buffer = self._buffer
         if buffer.has_gaps:
             for key in sorted(self._recalled):
                 buffer.put(RECALLED, key, None)
             buffer.put(RECALLED, _LOST, Nothing())
-            self._recalled, self._forgot_at = {_LOST}, self._k.clock.now()
+            self._recalled, self._forgot_at = {_LOST}, self._clock.now()
 
-    def _on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
+    def on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
         if old and old.record.voters not in ((), new.record.voters):
-            self._changed_at[new.record.stack.name] = self._k.clock.now()
+            self._changed_at[new.record.stack.name] = self._clock.now()
 
-    async def _on_lease_request(self, caller: str, lease_request: LeaseRequest) -> Vote:
-        k, key = self._k, f"{lease_request.stack}/{lease_request.service}/{lease_request.replica}"
-        old, now = self._grant(key), k.clock.now()
+    async def on_lease_request(self, caller: str, lease_request: LeaseRequest) -> Vote:
+        key = f"{lease_request.stack}/{lease_request.service}/{lease_request.replica}"
+        old, now = self._grant(key), self._clock.now()
         is_unsure = bool(self._recalled) and key not in self._recalled
         if lease_request.action is LeaseAction.RECALL:
             return Vote(False, old.highest, is_unsure=is_unsure)
@@ -90,7 +100,7 @@ class Voter:
             return Vote(False, old.highest)
         if is_unsure and key not in self._recalling and self._is_entitled(lease_request):
             self._recalling.add(key)
-            k.routines.spawn(self._recall(key, lease_request)).add_done_callback(
+            self._routines.spawn(self._recall(key, lease_request)).add_done_callback(
                 lambda _: self._recalling.remove(key)
             )
         if not is_holder and now < self._ends_at.get(key, -math.inf):
@@ -109,15 +119,15 @@ class Voter:
         self._ends_at[key] = now + duration_s
         if self._stored.get(key) != grant:
             self._stored.pop(key, None)
-            k.buffer.put(LEASE_GRANTS, key, grant)
-            await k.buffer.flush()
+            self._buffer.put(LEASE_GRANTS, key, grant)
+            await self._buffer.flush()
             if self._grants[key] is grant:
                 self._stored[key] = grant
         return Vote(True, grant.highest)
 
     async def _recall(self, key: str, lease_request: LeaseRequest) -> None:
-        k, others = self._k, [voter for voter in lease_request.voters if voter != self._k.me]
-        votes, silent = await k.ask_each(
+        others = [voter for voter in lease_request.voters if voter != self._me]
+        votes, silent = await self._peers.ask_each(
             others, calls.REQUEST_LEASE, replace(lease_request, action=LeaseAction.RECALL)
         )
         is_sure = (
@@ -129,42 +139,44 @@ class Voter:
         highest = max([old.highest, *(vote.token for vote in votes.values())])
         if not is_sure:
             message = f"too few voters remember the tokens of {key}, so those above {highest} may repeat"
-            k.events.record("tokens-forgotten", message, lease_request.stack)
+            self._events.record("tokens-forgotten", message, lease_request.stack)
         self._grants[key] = replace(old, highest=highest)
         self._stored.pop(key, None)
         self._recalled.add(key)
-        k.buffer.put(LEASE_GRANTS, key, self._grants[key])
-        k.buffer.put(RECALLED, key, Nothing())
+        self._buffer.put(LEASE_GRANTS, key, self._grants[key])
+        self._buffer.put(RECALLED, key, Nothing())
 
     def _grant(self, key: str) -> LeaseGrant:
         return self._grants.get(key) or self._grants.get(_FORGOTTEN, LeaseGrant())
 
     def _forget_removed(self) -> None:
         """One number stands for all their tokens, so a stack that comes back gets none of them again."""
-        k = self._k
-        for key in [key for key in self._grants if key and self._ends_at.get(key, 0) <= k.clock.now()]:
+        for key in [key for key in self._grants if key and self._ends_at.get(key, 0) <= self._clock.now()]:
             stack, service, _ = key.split("/")
-            if stack in k.records.requests and service not in k.records.requests[stack].record.stack.services:
+            if (
+                stack in self._instances.requests
+                and service not in self._instances.requests[stack].record.stack.services
+            ):
                 highest = max(self._grants.pop(key).highest, self._grant(_FORGOTTEN).highest)
                 self._grants[_FORGOTTEN] = LeaseGrant(highest=highest)
                 self._stored.pop(key, None)
                 self._ends_at.pop(key, None)
                 self._recalled.discard(key)
-                k.buffer.put(LEASE_GRANTS, _FORGOTTEN, self._grants[_FORGOTTEN])
-                k.buffer.put(LEASE_GRANTS, key, None)
-                k.buffer.put(RECALLED, key, None)
+                self._buffer.put(LEASE_GRANTS, _FORGOTTEN, self._grants[_FORGOTTEN])
+                self._buffer.put(LEASE_GRANTS, key, None)
+                self._buffer.put(RECALLED, key, None)
 
     def _is_entitled(self, lease_request: LeaseRequest) -> bool:
-        request = self._k.records.requests.get(lease_request.stack)
+        request = self._instances.requests.get(lease_request.stack)
         if (
-            self._k.buffer.has_gaps
+            self._buffer.has_gaps
             or not request
             or request.record.voters != lease_request.voters
-            or self._k.me not in lease_request.voters
+            or self._me not in lease_request.voters
         ):
             return False
         if (
-            self._k.clock.now()
+            self._clock.now()
             < self._changed_at.get(lease_request.stack, -math.inf) + lease_request.duration_s
         ):
             return False

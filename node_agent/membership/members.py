@@ -7,7 +7,7 @@ Nodes sit on three independent hash rings. A node's neighbours are its successor
 fixed, a join changes few of them, and together they form a graph that news crosses in a few hops.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from heapq import nlargest
@@ -17,6 +17,7 @@ from fogorch.records.zones import CONTACTS
 from fogorch.security.identity import Identity
 from fogorch.spec.ranking import weight
 from node_agent.settings import Timing
+from node_agent.signals import Signal
 
 RINGS = 3
 MAX_DOUBT = 3
@@ -54,8 +55,8 @@ class Membership:
         """How likely it is that this node is the slow one. Each step stretches its timers."""
         self.lag = 0
         """How slow it has lately been itself, or its neighbours to answer. That stretches them too."""
-        self.on_rumor: list[Callable[[Rumor, str], None]] = []
-        self.on_change: list[Callable[[str, Liveness | None, Liveness], None]] = []
+        self.rumor_heard: Signal[[Rumor, str]] = Signal()
+        self.changed: Signal[[str, Liveness | None, Liveness]] = Signal()
         """Told a node's state before and now. One that is new, or has new labels, had none before."""
         self._timing = timing
         self._mistakes: list[float] = []
@@ -202,8 +203,7 @@ class Membership:
     def _believe(self, member: Member, rumor: Rumor, source: str) -> None:
         self.digest ^= _digest(member.rumor) ^ _digest(rumor)
         member.rumor = self._rumors[rumor.node] = rumor
-        for listener in self.on_rumor:
-            listener(rumor, source)
+        self.rumor_heard.emit(rumor, source)
 
     def _become(self, member: Member, state: Liveness, lost_at: float = 0.0) -> None:
         name, before = member.record.node, member.state
@@ -217,8 +217,7 @@ class Membership:
 
     def _announce(self, node: str, before: Liveness | None, state: Liveness) -> None:
         self._surroundings = self._present = self._gone = None
-        for listener in self.on_change:
-            listener(node, before, state)
+        self.changed.emit(node, before, state)
 
     def _look_around(self) -> _Surroundings:
         if self._surroundings is None:

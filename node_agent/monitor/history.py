@@ -1,7 +1,8 @@
 """Turns samples into rows, one a minute, and keeps them. The disk is written four times an hour."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -9,10 +10,12 @@ import numpy as np
 from fogorch.errors import StoreError
 from fogorch.learning.arrays import Floats
 from fogorch.spec.usage import METRICS, Usage
-from node_agent.membership.knowledge import Knowledge
+from node_agent.clock import sleep
 from node_agent.monitor.archive import HOUR, ROW, Archive, roll_up
 from node_agent.monitor.monitor import Monitor
 from node_agent.monitor.samples import Sample, Subject
+from node_agent.routines import Routines
+from node_agent.signals import Signal
 from node_agent.worker import Worker
 
 _ROWS_PER_BLOCK = HOUR // 4
@@ -21,25 +24,24 @@ _WARM_UP_ROWS = 2
 log = logging.getLogger(__name__)
 
 
+@dataclass(eq=False, repr=False)
 class History:
     """A container's first rows after each start are left unknown: starting is not how it usually behaves."""
 
-    def __init__(
-        self, knowledge: Knowledge, monitor: Monitor, archive: Archive, worker: Worker, samples_per_row: int
-    ) -> None:
-        self.tick = archive.tick
-        self.on_row: list[Callable[[Mapping[Subject, Floats]], None]] = []
+    _routines: Routines
+    _monitor: Monitor
+    _archive: Archive
+    _worker: Worker
+    _samples_per_row: int
+
+    def __post_init__(self) -> None:
+        self.tick = self._archive.tick
+        self.row_added: Signal[[Mapping[Subject, Floats]]] = Signal()
         """Told the mean and the peak of each metric, for each subject that runs."""
-        self._k = knowledge
-        self._monitor = monitor
-        self._archive = archive
-        self._worker = worker
-        self._samples_per_row = samples_per_row
         self._samples: list[dict[Subject, Usage]] = []
         self._unwritten: list[dict[Subject, Floats]] = []
         self._starts: dict[Subject, tuple[int, int]] = {}
         self._is_failing = False
-        monitor.on_sample.append(self._add)
 
     def age_of(self, subject: Subject) -> int:
         """In rows, since it or this agent last started."""
@@ -61,7 +63,7 @@ class History:
     async def flush(self) -> None:
         await self._write(*self._take_unwritten())
 
-    def _add(self, sample: Sample) -> None:
+    def on_sample(self, sample: Sample) -> None:
         lives, subjects = self._monitor.lives, sample.subjects
         before, self._starts = self._starts, {}
         for subject in subjects:
@@ -75,9 +77,8 @@ class History:
         self._unwritten.append(row)
         self.tick += 1
         if self.tick % _ROWS_PER_BLOCK == 0:
-            self._k.routines.spawn(self._write(*self._take_unwritten()))
-        for listener in self.on_row:
-            listener(row)
+            self._routines.spawn(self._write(*self._take_unwritten()))
+        self.row_added.emit(row)
 
     def _row_of(self, subject: Subject, samples: list[dict[Subject, Usage]]) -> Floats:
         if self.age_of(subject) < _WARM_UP_ROWS:
@@ -105,7 +106,7 @@ class History:
 
     async def _read(self, subject: Subject, rows: int, span: int) -> Floats:
         # A write that is due has its turn first.
-        await self._k.clock.sleep(0)
+        await sleep(0)
         unwritten, tick = _rows_of(subject, self._unwritten if span == 1 else []), self.tick
         start, end = self.tick - rows, self.tick - len(self._unwritten)
         stored = await self._worker.wait_for(partial(self._archive.rows, subject.key, start, end, span))

@@ -1,37 +1,36 @@
 """Samples the host and its containers, and tells those who listen."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 from fogorch.spec.resources import Resources
 from fogorch.spec.usage import Usage, to_resources
-from node_agent.membership.knowledge import Knowledge
+from node_agent.clock import sleep
 from node_agent.monitor.meter import Meter
 from node_agent.monitor.samples import Life, Sample, Subject
+from node_agent.signals import Signal
+from node_agent.store.event_log import EventLog
 
 _SMOOTHING = 0.3
 _AMOUNTS = ("memory", "disk")
 
 
+@dataclass(eq=False, repr=False)
 class Monitor:
     """`load` has smoothed rates, so that the burst of starting containers does not swing the next auction."""
 
-    def __init__(
-        self,
-        knowledge: Knowledge,
-        meter: Meter,
-        running: Callable[[], Mapping[Subject, Life]],
-        interval_s: float,
-    ) -> None:
-        self.capacity = meter.capacity
+    _events: EventLog
+    _meter: Meter
+    _running: Callable[[], Mapping[Subject, Life]]
+    _interval_s: float
+
+    def __post_init__(self) -> None:
+        self.capacity = self._meter.capacity
         self.sample = Sample()
         self.load = Sample()
         self._used: Resources | None = None
         self.lives: Mapping[Subject, Life] = {}
-        self.on_sample: list[Callable[[Sample], None]] = []
-        self._k = knowledge
-        self._meter = meter
-        self._running = running
-        self._interval_s = interval_s
+        self.sampled: Signal[[Sample]] = Signal()
         self._has_told_of_memory = False
 
     @property
@@ -47,12 +46,11 @@ class Monitor:
         self._tell_of_missing_memory(sample, lives)
         self.sample, self.lives = sample, lives
         self.load, self._used = Sample(_smoothed(self.load.host, sample.host), containers), None
-        for listener in self.on_sample:
-            listener(sample)
+        self.sampled.emit(sample)
 
     async def run(self) -> None:
         while True:
-            await self._k.clock.sleep(self._interval_s)
+            await sleep(self._interval_s)
             await self.measure()
 
     def _tell_of_missing_memory(self, sample: Sample, lives: Mapping[Subject, Life]) -> None:
@@ -65,7 +63,7 @@ class Monitor:
             if is_lasting and "memory" not in usage:
                 self._has_told_of_memory = True
                 message = f"the memory of {subject} is unknown; `fogorch doctor` on this node says why"
-                self._k.events.record("unmeasured", message, subject.stack)
+                self._events.record("unmeasured", message, subject.stack)
                 return
 
 

@@ -4,42 +4,45 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
+from random import Random
 
 from fogorch.errors import DeniedError, NotFoundError
 from fogorch.rpc.pipes import Dial, Pipe
-from node_agent.membership.knowledge import Knowledge
+from node_agent.clock import Clock, sleep
 from node_agent.network import names
 from node_agent.network.outbound import Outbound
 from node_agent.network.sockets import LOCAL, Sockets
 from node_agent.runtime.engine import Engine
 from node_agent.runtime.interface import Container, ContainerKey, Health
+from node_agent.settings import Timing
+from node_agent.store.instances import Instances
 from node_agent.task_table.removed_services import RemovedServices
 
 _DRAIN_S = 5.0
 _POLL_S = 0.02
 
 
+@dataclass(eq=False, repr=False)
 class Inbound:
-    def __init__(
-        self,
-        knowledge: Knowledge,
-        engine: Engine,
-        sockets: Sockets,
-        outbound: Outbound,
-        removed: RemovedServices,
-    ) -> None:
-        self._k = knowledge
-        self._engine = engine
-        self._sockets = sockets
-        self._outbound = outbound
-        self._removed = removed
+    _me: str
+    _timing: Timing
+    _clock: Clock
+    _rng: Random
+    _instances: Instances
+    _engine: Engine
+    _sockets: Sockets
+    _outbound: Outbound
+    _removed: RemovedServices
+
+    def __post_init__(self) -> None:
         self._open = Counter[ContainerKey]()
         self._drained: dict[ContainerKey, int] = {}
         """The pid that takes no more connections."""
 
     async def answer(self, dial: Dial, is_for_zone: bool) -> Pipe:
         ends = (dial.source, dial.service)
-        is_known = dial.stack in self._k.records.requests
+        is_known = dial.stack in self._instances.requests
         if not is_known or not any(names.names_of(self._removed.stack_with(dial.stack, *ends), *ends)):
             raise DeniedError(f"{dial.source[:63]} shares no network with a service {dial.service[:63]}")
         if is_for_zone:
@@ -51,8 +54,8 @@ class Inbound:
             if key[:2] == (dial.stack, dial.service) and self._serves(key, c) and _places(c, dial.port)
         ]
         if not ready:
-            raise NotFoundError(f"{self._k.me} has no healthy {dial.service}")
-        key = min(ready, key=lambda key: (self._open[key], self._k.rng.random()))
+            raise NotFoundError(f"{self._me} has no healthy {dial.service}")
+        key = min(ready, key=lambda key: (self._open[key], self._rng.random()))
         self._open[key] += 1
         try:
             pipe = await self._connect(_places(containers[key], dial.port), dial.service)
@@ -62,21 +65,21 @@ class Inbound:
         return _Counted(pipe, lambda: self._open.subtract([key]))
 
     async def drain(self, key: ContainerKey) -> None:
-        clock, containers = self._k.clock, self._engine.survey.containers
+        clock, containers = self._clock, self._engine.survey.containers
         self._drained = {other: pid for other, pid in self._drained.items() if other in containers}
         self._open += Counter()  # This drops the keys that have none.
         if key in containers:
             self._drained[key], until = containers[key].pid, clock.now() + _DRAIN_S
             while self._open[key] > 0 and clock.now() < until:
-                await clock.sleep(_POLL_S)
+                await sleep(_POLL_S)
 
     async def _connect(self, places: list[tuple[str, int]], service: str) -> Pipe:
         """A service may listen on only one of its networks, and a macvlan network never answers its host."""
-        failure = NotFoundError(f"{service} on {self._k.me} does not answer")
+        failure = NotFoundError(f"{service} on {self._me} does not answer")
         for address, port in places:
             try:
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(self._k.timing.call_timeout_s / len(places)):
+                    async with asyncio.timeout(self._timing.call_timeout_s / len(places)):
                         return await self._sockets.connect(address, port)
             except NotFoundError as refusal:
                 failure = refusal

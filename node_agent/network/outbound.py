@@ -8,18 +8,22 @@ import asyncio
 import logging
 from collections.abc import Mapping
 from contextlib import closing, suppress
+from dataclasses import dataclass
 
 from fogorch.errors import EngineError, FogorchError, NotFoundError
 from fogorch.records.requests import Request
 from fogorch.rpc.pipes import Dial, Opening, Pipe, splice
 from fogorch.security.signing import Verified
-from node_agent.membership.knowledge import Knowledge
+from node_agent.clock import Clock, sleep
 from node_agent.network import names
 from node_agent.network.routes import Routes
 from node_agent.network.sockets import Caught, Sockets
+from node_agent.routines import Routines
 from node_agent.runtime.engine import Engine
 from node_agent.runtime.interface import ContainerKey, Launch
 from node_agent.runtime.launches import keys_of
+from node_agent.store.event_log import EventLog
+from node_agent.store.keyring import Keyring
 from node_agent.task_table.removed_services import RemovedServices
 from node_agent.task_table.table import TaskTable
 from node_agent.zones.streams import StreamRelay
@@ -32,36 +36,31 @@ _SURVEY_S = 3.0
 log = logging.getLogger(__name__)
 
 
+@dataclass(eq=False, repr=False)
 class Outbound:
-    def __init__(
-        self,
-        knowledge: Knowledge,
-        engine: Engine,
-        table: TaskTable,
-        sockets: Sockets,
-        tunnels: StreamRelay,
-        routes: Routes,
-        removed: RemovedServices,
-    ) -> None:
-        self._k = knowledge
-        self._engine = engine
-        self._table = table
-        self._sockets = sockets
-        self._tunnels = tunnels
-        self._routes = routes
-        self._removed = removed
-        self._range = names.range_of(knowledge.trust.cluster, knowledge.me)
+    _me: str
+    _zone: str
+    _keyring: Keyring
+    _clock: Clock
+    _routines: Routines
+    _events: EventLog
+    _engine: Engine
+    _table: TaskTable
+    _sockets: Sockets
+    _tunnels: StreamRelay
+    _routes: Routes
+    _removed: RemovedServices
+
+    def __post_init__(self) -> None:
+        self._range = names.range_of(self._keyring.trust.cluster, self._me)
         self._turn = asyncio.Lock()
         self._is_catching = self._is_stale = False
         self._failure = ""
         self._given: dict[ContainerKey, Mapping[str, str]] = {}
         self._pids: dict[ContainerKey, int] = {}
         self._restarted: set[ContainerKey] = set()
-        """By hand, at which the engine forgets the names that it did not make them with."""
+        """By hand, at which the self._engine forgets the names that it did not make them with."""
         self._connections = 0
-        engine.on_survey.append(self._on_survey)
-        table.on_change.append(self.refresh)
-        knowledge.records.watch(Request, self._on_request)
 
     async def find_hosts(self, launch: Launch) -> Mapping[str, str]:
         """If connections cannot be caught here, the engine's names for this node's own containers must do."""
@@ -75,12 +74,12 @@ class Outbound:
         """Brings running containers' names up to date, and catches connections only while one has names."""
         if not self._is_stale:
             self._is_stale = True
-            self._k.routines.spawn(self._refresh())
+            self._routines.spawn(self._refresh())
 
     async def connect(self, dial: Dial, *, may_leave_zone: bool) -> Pipe:
         """Tries each place once."""
-        k, (healthy, others) = self._k, self._routes.nodes(dial)
-        places = [(k.zone, node) for node in (*healthy, *others)]
+        (healthy, others) = self._routes.nodes(dial)
+        places = [(self._zone, node) for node in (*healthy, *others)]
         places += [(zone, "") for zone in self._routes.zones(dial)] if may_leave_zone else []
         for zone, node in places:
             try:
@@ -93,11 +92,11 @@ class Outbound:
                 return pipe
         raise NotFoundError(f"no replica of {dial.service} takes connections on port {dial.port}")
 
-    def _on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
+    def on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
         if self._table.of(new.record.stack.name):
             self.refresh()
 
-    def _on_survey(self) -> None:
+    def on_survey(self) -> None:
         for key in (key for key, hosts in self._given.items() if hosts):
             container = self._engine.survey.containers.get(key)
             if not container:
@@ -144,7 +143,7 @@ class Outbound:
                 await self._sockets.catch(self._range, self._on_caught)
             except EngineError as error:
                 if str(error) != self._failure:
-                    self._k.events.record(
+                    self._events.record(
                         "names-failed", f"containers here cannot reach other nodes by name: {error}"
                     )
                 self._failure = str(error)
@@ -157,19 +156,19 @@ class Outbound:
             caught.pipe.close()
         else:
             self._connections += 1
-            self._k.routines.spawn(self._carry(caught))
+            self._routines.spawn(self._carry(caught))
 
     async def _carry(self, caught: Caught) -> None:
-        clock, since = self._k.clock, self._k.clock.now()
+        clock, since = self._clock, self._clock.now()
         try:
             with closing(caught.pipe):
                 # A container may be quicker than the survey that shows it.
                 while not (dial := self._identify(caught)) and clock.now() - since < _SURVEY_S:
-                    await clock.sleep(_RETRY_S / 5)
+                    await sleep(_RETRY_S / 5)
                 while dial and clock.now() - since < _PATIENCE_S:
                     with suppress(NotFoundError):
                         return await splice(caught.pipe, await self.connect(dial, may_leave_zone=True))
-                    await clock.sleep(max(_RETRY_S, (clock.now() - since) / 10))
+                    await sleep(max(_RETRY_S, (clock.now() - since) / 10))
         finally:
             self._connections -= 1
         return None

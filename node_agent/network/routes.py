@@ -7,6 +7,8 @@ that one or none. Any other caller keeps to the copy that it first reached, for 
 """
 
 import math
+from dataclasses import dataclass
+from random import Random
 
 from fogorch.records.members import Liveness
 from fogorch.records.requests import Origin
@@ -14,12 +16,19 @@ from fogorch.records.tasks import State
 from fogorch.rpc.pipes import Dial
 from fogorch.spec.ranking import rank
 from fogorch.spec.stack import Group, OnLoss
-from node_agent.membership.knowledge import Knowledge
+from node_agent.clock import Clock
+from node_agent.membership.members import Membership
+from node_agent.routines import Routines
 from node_agent.scheduler.exclusions import check_global
 from node_agent.scheduler.instance import Instance
 from node_agent.scheduler.slots import view_of
+from node_agent.store.instances import Instances
+from node_agent.store.records import RecordStore
 from node_agent.store.tables import Table
+from node_agent.store.write_buffer import WriteBuffer
+from node_agent.store.zone_tasks import ZoneTasks
 from node_agent.task_table.removed_services import RemovedServices
+from node_agent.transport.peers import Peers
 from node_agent.zones.distances import Distances
 
 CALLEES = Table("callees", Origin)
@@ -30,106 +39,118 @@ _MEASURED = 32
 _SHUN_S = 3.0
 
 
+@dataclass(eq=False, repr=False)
 class Routes:
-    def __init__(self, knowledge: Knowledge, distances: Distances, removed: RemovedServices) -> None:
-        self._k = knowledge
-        self._distances = distances
-        self._removed = removed
+    _me: str
+    _zone: str
+    _clock: Clock
+    _rng: Random
+    _routines: Routines
+    _buffer: WriteBuffer
+    _records: RecordStore
+    _instances: Instances
+    _zone_tasks: ZoneTasks
+    _membership: Membership
+    _peers: Peers
+    _distances: Distances
+    _removed: RemovedServices
+
+    def __post_init__(self) -> None:
         self._failed_at: dict[str, float] = {}
         self._measuring = False
-        self._chosen = knowledge.buffer.load(CALLEES)
+        self._chosen = self._buffer.load(CALLEES)
 
     def note_failure(self, place: str) -> None:
-        now = self._k.clock.now()
+        now = self._clock.now()
         self._failed_at = {p: at for p, at in self._failed_at.items() if now - at < _SHUN_S} | {place: now}
 
     def note_success(self, dial: Dial, zone: str, node: str) -> None:
         group, key = self._group(dial), f"{dial.stack}/{dial.service}"
-        if node != self._k.me and group and group.everywhere and self._has_data(dial.stack, group):
+        if node != self._me and group and group.everywhere and self._has_data(dial.stack, group):
             choice = Origin(group.name, 0, node, zone)
             if self._chosen.get(key) != choice:
                 self._chosen[key] = choice
-                self._k.buffer.put(CALLEES, key, choice)
+                self._buffer.put(CALLEES, key, choice)
 
     def nodes(self, dial: Dial) -> tuple[list[str], list[str]]:
         """Those of this zone that are said to have a healthy copy, and those that have any other."""
-        k = self._k
         states: dict[str, bool] = {}
         is_retired, only = self._removed.is_retired(dial.stack, dial.service), self._own_node(dial)
-        for node, tasks in k.records.tasks_of(dial.stack).items():
+        for node, tasks in self._zone_tasks.of(dial.stack).items():
             for status in (s for task in tasks if is_retired or not task.stopping for s in task.services):
-                if status.service == dial.service and node in k.membership.present and only in ("", node):
-                    is_alive = k.membership.state_of(node) is Liveness.ALIVE
+                if status.service == dial.service and node in self._membership.present and only in ("", node):
+                    is_alive = self._membership.state_of(node) is Liveness.ALIVE
                     states[node] = states.get(node, False) or (is_alive and status.state is State.RUNNING)
         ranked = sorted(
-            states, key=lambda node: (self._is_shunned(node), self._distance(node), k.rng.random())
+            states, key=lambda node: (self._is_shunned(node), self._distance(node), self._rng.random())
         )
-        if len(ranked) > 1 and ranked[0] != k.me and not self._measuring:
+        if len(ranked) > 1 and ranked[0] != self._me and not self._measuring:
             self._measuring = True
-            k.routines.spawn(self._measure(ranked[:_MEASURED]))
+            self._routines.spawn(self._measure(ranked[:_MEASURED]))
         return [node for node in ranked if states[node]], [node for node in ranked if not states[node]]
 
     def zones(self, dial: Dial) -> list[str]:
         """The others that are to run it."""
-        k, request = self._k, self._k.records.requests[dial.stack].record
-        instance, group = Instance(k.records, request), self._group(dial)
-        if not group or not k.records.other_zones or self._own_node(dial):
+        request = self._instances.requests[dial.stack].record
+        instance, group = Instance(self._instances, request), self._group(dial)
+        if not group or not self._records.other_zones or self._own_node(dial):
             return []
         zones = {request.home, *instance.assignment.followers}
         chosen = self._chosen.get(f"{dial.stack}/{dial.service}")
         if (
             chosen
             and group.everywhere
-            and chosen.zone in zones - {k.zone}
+            and chosen.zone in zones - {self._zone}
             and self._has_data(dial.stack, group)
         ):
             return [chosen.zone]
         if not group.everywhere and (group.claims or not self._removed.is_retired(dial.stack, dial.service)):
             zones = {instance.zone_of(group, replica) for replica in range(group.replicas or 1)}
-            if k.zone in zones and self._has_data(dial.stack, group):
+            if self._zone in zones and self._has_data(dial.stack, group):
                 return []
             zones |= {instance.slot_zone(group, replica).former for replica in range(group.replicas)}
             zones |= {instance.assignment.standby} if group.outlives_zone else set()
         return sorted(
-            zones - {"", k.zone}, key=lambda zone: (self._is_shunned(f"zone {zone}"), self._reach(zone), zone)
+            zones - {"", self._zone},
+            key=lambda zone: (self._is_shunned(f"zone {zone}"), self._reach(zone), zone),
         )
 
     def _group(self, dial: Dial) -> Group | None:
         return self._removed.stack_with(dial.stack, dial.service).group_of(dial.service)
 
     def _has_data(self, stack: str, group: Group) -> bool:
-        tasks = (task for tasks in self._k.records.tasks_of(stack).values() for task in tasks)
+        tasks = (task for tasks in self._zone_tasks.of(stack).values() for task in tasks)
         return group.on_loss is OnLoss.WAIT or any(t.keeps_data and t.group == group.name for t in tasks)
 
     def _own_node(self, dial: Dial) -> str:
         """For a global service with data: this node if it has or should have a copy, or else another here."""
-        k, group = self._k, self._group(dial)
+        group = self._group(dial)
         if not group or not group.everywhere or not self._has_data(dial.stack, group):
             return ""
 
         def is_due(node: str) -> bool:
-            return not check_global(view_of(k.records, k.membership, node, dial.stack), group)
+            return not check_global(view_of(self._zone_tasks, self._membership, node, dial.stack), group)
 
-        published = k.records.tasks_of(dial.stack).items()
+        published = self._zone_tasks.of(dial.stack).items()
         hosts = [node for node, tasks in published if any(task.group == group.name for task in tasks)]
-        if k.me in hosts or is_due(k.me):
-            return k.me
+        if self._me in hosts or is_due(self._me):
+            return self._me
         chosen = self._chosen.get(f"{dial.stack}/{dial.service}")
         if chosen and chosen.node in hosts:
             return chosen.node
-        return next(iter(rank(dial.stack, hosts or filter(is_due, k.membership.members))), "")
+        return next(iter(rank(dial.stack, hosts or filter(is_due, self._membership.members))), "")
 
     def _is_shunned(self, place: str) -> bool:
-        return self._k.clock.now() - self._failed_at.get(place, -math.inf) < _SHUN_S
+        return self._clock.now() - self._failed_at.get(place, -math.inf) < _SHUN_S
 
     def _distance(self, node: str) -> float:
-        if node == self._k.me:
+        if node == self._me:
             return -1
-        trip_ms = self._distances.round_trip_ms([self._k.peer(node).address])
+        trip_ms = self._distances.round_trip_ms([self._peers.find(node).address])
         return math.inf if trip_ms is None else math.floor(math.log2(1 + trip_ms / _ALIKE_MS))
 
     def _reach(self, zone: str) -> float:
-        zone_record = self._k.records.other_zones.get(zone)
+        zone_record = self._records.other_zones.get(zone)
         trip_ms = (
             self._distances.round_trip_ms(contact.address for contact in zone_record.contacts)
             if zone_record
@@ -139,6 +160,6 @@ class Routes:
 
     async def _measure(self, nodes: list[str]) -> None:
         try:
-            await self._distances.learn(self._k.peer(node).address for node in nodes)
+            await self._distances.learn(self._peers.find(node).address for node in nodes)
         finally:
             self._measuring = False

@@ -6,75 +6,51 @@ its binding is on the binder's disk, and never awarded elsewhere just because th
 """
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
-from fogorch.records.bids import Bid, BidRequest, Refusal, SlotAward
+from fogorch.records.bids import Bid, BidRequest, SlotAward
 from fogorch.records.bindings import Binding, Stage, binding_key
 from fogorch.records.members import Liveness
 from fogorch.records.requests import Request
 from fogorch.rpc import calls
-from fogorch.rpc.messages import Answer, Award
+from fogorch.rpc.messages import Award
 from fogorch.security.signing import Signed, Verified
 from fogorch.spec.stack import Group
 from node_agent.gossip import broadcast
-from node_agent.gossip.loads import Loads
-from node_agent.membership.knowledge import Knowledge
+from node_agent.membership.members import Membership
 from node_agent.scheduler import agreement
+from node_agent.scheduler.bidders import Bidders
 from node_agent.scheduler.instance import Instance
-from node_agent.scheduler.shortlist import shortlist
 from node_agent.scheduler.slots import Vacancy
+from node_agent.settings import Timing
+from node_agent.store.instances import Instances
+from node_agent.store.records import RecordStore
+from node_agent.transport.peers import Peers
 
 _MAX_ROUNDS = 64
 _PATIENCES = (1, 3, 7)
 """In timeouts beyond the usual one, for each time that an award is sent. Lag adds to them, up to the last."""
 
-_SILENT = Refusal("not answering")
-_ABSENT = {
-    Liveness.SUSPECT: _SILENT,
-    Liveness.AWAY: Refusal("stopped for now"),
-    Liveness.LOST: Refusal("down or cut off"),
-}
 
-
-async def gather_bids(
-    k: Knowledge, bid_request: BidRequest, nodes: Iterable[str], *, patient: bool = False
-) -> list[Bid]:
-    async def ask(node: str) -> Bid:
-        if absence := _ABSENT.get(k.membership.state_of(node)):
-            return Bid(node, refusal=absence)
-        known = k.records.task_lists.get(node)
-        question = replace(bid_request, known_tasks=known.record.number if known else 0)
-        return _take_in(k, node, await k.try_call(node, calls.ASK, question, patient=patient))
-
-    return await asyncio.gather(*map(ask, nodes))
-
-
-def _take_in(k: Knowledge, node: str, answer: Answer | None) -> Bid:
-    if not answer or answer.bid.node != node:
-        return Bid(node, refusal=_SILENT)
-    k.records.receive(answer.records, node)
-    return answer.bid
-
-
+@dataclass(eq=False, repr=False)
 class Auction:
     """`vacant` is asked anew after every wait, since any answer may show that a slot is taken already."""
 
-    def __init__(
-        self,
-        knowledge: Knowledge,
-        loads: Loads,
-        request: Verified[Request],
-        group: Group,
-        vacant: Callable[[], list[Vacancy]],
-    ) -> None:
-        self._k = knowledge
-        self._loads = loads
-        self._request = request
-        self._stack = request.record.stack.name
-        self._group = group
-        self._vacant = vacant
-        self._anchors = Instance(knowledge.records, request.record).anchors(group, knowledge.membership)
+    _zone: str
+    _timing: Timing
+    _records: RecordStore
+    _instances: Instances
+    _membership: Membership
+    _peers: Peers
+    _bidders: Bidders
+    _request: Verified[Request]
+    _group: Group
+    _vacant: Callable[[], list[Vacancy]]
+
+    def __post_init__(self) -> None:
+        self._stack = self._request.record.stack.name
+        self._anchors = Instance(self._instances, self._request.record).anchors(self._group, self._membership)
         self._bids: dict[str, Bid] = {}
         self.by_data: Callable[[Bid], Bid] | None = None
         """It is set if nodes have data of the first replica, as from a Compose project of the same name."""
@@ -82,7 +58,7 @@ class Auction:
     async def run(self, candidates: Sequence[str]) -> list[Bid]:
         """Returns the last bids, which say why if a slot is still vacant."""
         bid_request = BidRequest(self._stack, self._group, len(self._vacant()), anchors=self._anchors)
-        unasked = shortlist(self._k, self._loads, bid_request, candidates)
+        unasked = self._bidders.shortlist(bid_request, candidates)
         if self._group.claims and self._is_first_vacant():
             bid_request, unasked = replace(bid_request, replica=0), list(candidates)
         for _ in range(_MAX_ROUNDS):
@@ -90,7 +66,7 @@ class Auction:
                 bid_request = replace(
                     bid_request, slots=_depth(len(vacant), len(unasked)), shed=vacant[0].shed
                 )
-                bids = await gather_bids(self._k, bid_request, unasked, patient=True)
+                bids = await self._bidders.ask(bid_request, unasked, patient=True)
                 self._bids |= {bid.node: bid for bid in bids}
                 self.by_data = self.by_data or agreement.by_data(self._stack, self._group, bids)
             vacant = self._vacant()
@@ -131,24 +107,29 @@ class Auction:
         return awards
 
     async def _award(self, node: str, slot_awards: list[SlotAward], open_slots: int) -> None:
-        k = self._k
         bindings = await offer(
-            k, self._request.record, self._group, [b.replica for b in slot_awards], node, k.zone
+            self._records,
+            self._instances,
+            self._request.record,
+            self._group,
+            [b.replica for b in slot_awards],
+            node,
+            self._zone,
         )
-        grounds = (*bindings, *Instance(k.records, self._request.record).grounds)
+        grounds = (*bindings, *Instance(self._instances, self._request.record).grounds)
         award = Award(self._request.signed, tuple(slot_awards), grounds, open_slots)
-        usual_s = broadcast.transfer_timeout_s(k, broadcast.size_of([award.request, *grounds]))
+        usual_s = self._peers.timeout_s(broadcast.size_of([award.request, *grounds]))
         # To give up on a winner that is only busy would make more work for all: a second copy, and its end.
         for patience in _PATIENCES:
-            extra_s = min(patience + k.membership.lag, _PATIENCES[-1]) * k.timing.call_timeout_s
-            answer = await k.try_call(node, calls.ADMIT, award, usual_s + extra_s)
-            if answer or k.membership.state_of(node) is not Liveness.ALIVE:
+            extra_s = min(patience + self._membership.lag, _PATIENCES[-1]) * self._timing.call_timeout_s
+            answer = await self._peers.try_call(node, calls.ADMIT, award, usual_s + extra_s)
+            if answer or self._membership.state_of(node) is not Liveness.ALIVE:
                 break
             vacant = {vacancy.slot.replica for vacancy in self._vacant()}
             award = replace(award, slot_awards=tuple(b for b in award.slot_awards if b.replica in vacant))
             if not award.slot_awards:
                 break
-        self._bids[node] = _take_in(k, node, answer)
+        self._bids[node] = self._bidders.take_in(node, answer)
 
 
 def _depth(slots: int, bidders: int) -> int:
@@ -157,11 +138,17 @@ def _depth(slots: int, bidders: int) -> int:
 
 
 async def offer(
-    k: Knowledge, request: Request, group: Group, replicas: list[int], node: str, zone: str
+    records: RecordStore,
+    instances: Instances,
+    request: Request,
+    group: Group,
+    replicas: list[int],
+    node: str,
+    zone: str,
 ) -> tuple[Signed, ...]:
     """Binds whatever these slots claim, and is still free, to `node`. Returns all of their bindings."""
     stack = request.stack.name
-    known = k.records.bindings_of(stack)
+    known = instances.bindings_of(stack)
     offers = []
     for replica in replicas:
         for claim in group.claims:
@@ -182,7 +169,7 @@ async def offer(
                     )
                 )
     if offers:
-        await k.records.promise(offers)
+        await records.promise(offers)
     return tuple(
-        e.signed for replica in replicas for e in k.records.bindings_for(stack, group.claims, replica)
+        e.signed for replica in replicas for e in instances.bindings_for(stack, group.claims, replica)
     )

@@ -8,7 +8,7 @@ next pulls. Slots with data are never posted: their binder alone chooses a zone 
 import math
 from collections import Counter
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from fogorch.errors import StoreError
 from fogorch.records.assignments import Anchors, Progress, SlotAssignment, ZoneAssignment, ZoneBidRequest
@@ -16,13 +16,18 @@ from fogorch.records.bids import MAX_ANCHORS, BidRequest
 from fogorch.records.bindings import Stage
 from fogorch.records.requests import Request
 from fogorch.spec.stack import Group
-from node_agent.membership.knowledge import Knowledge
+from node_agent.clock import Clock
+from node_agent.routines import Routines
 from node_agent.scheduler.instance import Instance
 from node_agent.scheduler.loops import LoopState, StackLoops
 from node_agent.scheduler.status_exchange import StatusExchange
 from node_agent.scheduler.steward import Steward
 from node_agent.scheduler.zone_scheduler import ZoneScheduler, explain, share_out
 from node_agent.scheduler.zone_snapshot import ZoneSnapshot
+from node_agent.settings import Timing
+from node_agent.store.event_log import EventLog
+from node_agent.store.instances import Instances
+from node_agent.store.records import RecordStore
 from node_agent.task_table.removed_services import RemovedServices
 from node_agent.zones import summary
 from node_agent.zones.client import ZoneClient
@@ -31,41 +36,52 @@ _MAX_BACKOFF = 64
 _STANDBY = ""
 
 
+@dataclass(eq=False, repr=False)
 class HomeZone:
-    def __init__(
-        self,
-        knowledge: Knowledge,
-        steward: Steward,
-        zone_client: ZoneClient,
-        zone_scheduler: ZoneScheduler,
-        statuses: StatusExchange,
-        removed: RemovedServices,
-    ) -> None:
-        self._k = knowledge
-        self._steward = steward
-        self._zone_client = zone_client
-        self._zone_scheduler = zone_scheduler
-        self._exchange = statuses
-        self._removed = removed
-        self._loops = StackLoops(knowledge, statuses, self._is_needed, self._tend)
-        steward.on_review.append(self._loops.review)
+    _zone: str
+    _timing: Timing
+    _clock: Clock
+    _routines: Routines
+    _events: EventLog
+    _records: RecordStore
+    _instances: Instances
+    _steward: Steward
+    _zone_client: ZoneClient
+    _zone_scheduler: ZoneScheduler
+    _exchange: StatusExchange
+    _removed: RemovedServices
+
+    def __post_init__(self) -> None:
+        self.loops = StackLoops(
+            self._timing,
+            self._clock,
+            self._routines,
+            self._instances,
+            self._exchange,
+            self._is_needed,
+            self._tend,
+        )
 
     def _is_needed(self, stack: str) -> bool:
-        k, request = self._k, self._k.records.requests[stack].record
-        if not k.records.other_zones or request.home != k.zone or not self._steward.is_in_charge(stack):
+        request = self._instances.requests[stack].record
+        if (
+            not self._records.other_zones
+            or request.home != self._zone
+            or not self._steward.is_in_charge(stack)
+        ):
             return False
-        assignment = Instance(k.records, request).assignment
+        assignment = Instance(self._instances, request).assignment
         return (
             bool(assignment.followers or assignment.unaware_of(request.purge) or self._data_zones(request))
             or any(g.chooses_zone or g.everywhere or g.outlives_zone for g in request.stack.groups)
-            or any(move.zone not in ("", k.zone) for move in request.moves)
+            or any(move.zone not in ("", self._zone) for move in request.moves)
             or self._steward.is_stuck(stack)
         )
 
     async def _tend(self, loop: LoopState) -> bool:
-        k, stack = self._k, loop.stack
-        request = k.records.requests[stack].record
-        old, digest = Instance(k.records, request).assignment, self._exchange.digest(stack)
+        stack = loop.stack
+        request = self._instances.requests[stack].record
+        old, digest = Instance(self._instances, request).assignment, self._exchange.digest(stack)
         snapshot = await self._snapshot(loop, request, old)
         slot_zones: list[SlotAssignment] = []
         anchors: dict[str, Anchors] = {}
@@ -80,10 +96,10 @@ class HomeZone:
         followers = await self._followers(snapshot, old, needed)
         progress = self._progress(snapshot, old) if followers else ()
         new = ZoneAssignment(
-            stack, k.zone, old.epoch, tuple(slot_zones), followers, standby, anchors, progress
+            stack, self._zone, old.epoch, tuple(slot_zones), followers, standby, anchors, progress
         )
         heard = {**old.let_go, **dict.fromkeys(snapshot.current, request.purge)}
-        new = replace(new, let_go={z: heard[z] for z in sorted(heard.keys() - {k.zone, *followers})})
+        new = replace(new, let_go={z: heard[z] for z in sorted(heard.keys() - {self._zone, *followers})})
         # A bid request can take seconds, in which a slot's zone may have found room or come back after all.
         if new.slot_zones != old.slot_zones and not snapshot.agrees_with(
             await self._snapshot(loop, request, old)
@@ -93,7 +109,7 @@ class HomeZone:
             return True  # It was decided on records that have since changed.
         if new != old:
             with suppress(StoreError):
-                await k.records.promise([replace(new, epoch=old.epoch + 1)])
+                await self._records.promise([replace(new, epoch=old.epoch + 1)])
                 self._record(old, new)
                 return True
         return False
@@ -106,9 +122,9 @@ class HomeZone:
 
     async def _snapshot(self, loop: LoopState, request: Request, assignment: ZoneAssignment) -> ZoneSnapshot:
         zones = (*assignment.followers, *assignment.unaware_of(request.purge))
-        current, lost = await self._loops.confer(loop, zones)
-        statuses = loop.statuses | {self._k.zone: self._exchange.own(loop.stack)}
-        return ZoneSnapshot(request, statuses, [self._k.zone, *current], lost)
+        current, lost = await self.loops.confer(loop, zones)
+        statuses = loop.statuses | {self._zone: self._exchange.own(loop.stack)}
+        return ZoneSnapshot(request, statuses, [self._zone, *current], lost)
 
     async def _post(
         self,
@@ -118,7 +134,7 @@ class HomeZone:
         old: ZoneAssignment,
         hosts: dict[str, str],
     ) -> list[SlotAssignment]:
-        home, slot_zones, wanting = self._k.zone, {}, []
+        home, slot_zones, wanting = self._zone, {}, []
         for replica in range(group.replicas):
             slot_zone = old.by_slot.get((group.name, replica))
             if not slot_zone and group.chooses_zone and not snapshot.copies(home, group.name, replica):
@@ -156,9 +172,9 @@ class HomeZone:
 
     def _is_due(self, loop: LoopState, group: str) -> bool:
         """Counts as a bid request, after which the next has to wait longer."""
-        now, (due_at, count) = self._k.clock.now(), loop.retries.get(group, (-math.inf, 0))
+        now, (due_at, count) = self._clock.now(), loop.retries.get(group, (-math.inf, 0))
         if now >= due_at:
-            loop.retries[group] = (now + min(2**count, _MAX_BACKOFF) * self._k.timing.retry_s, count + 1)
+            loop.retries[group] = (now + min(2**count, _MAX_BACKOFF) * self._timing.retry_s, count + 1)
         return now >= due_at
 
     async def _find_anchors(self, loop: LoopState, snapshot: ZoneSnapshot, group: Group) -> dict[str, str]:
@@ -172,19 +188,20 @@ class HomeZone:
         return {address: zone} if zone else {}
 
     async def _find_node(self, loop: LoopState, node: str) -> tuple[str, str]:
-        k = self._k
         asked_at, zone, address = loop.nodes.get(node, (-math.inf, "", ""))
-        if k.clock.now() - asked_at > k.timing.retry_s * (_MAX_BACKOFF**2 if zone else _MAX_BACKOFF / 8):
+        if self._clock.now() - asked_at > self._timing.retry_s * (
+            _MAX_BACKOFF**2 if zone else _MAX_BACKOFF / 8
+        ):
             if zone_record := await self._zone_client.find_node(node):
                 zone, address = zone_record.author.zone, zone_record.record.address
-            loop.nodes[node] = (k.clock.now(), zone, address)
+            loop.nodes[node] = (self._clock.now(), zone, address)
         return zone, address
 
     async def _choose_standby(
         self, loop: LoopState, snapshot: ZoneSnapshot, old: ZoneAssignment, slot_zones: list[SlotAssignment]
     ) -> str:
         """The zone that runs the home's slots while the home is lost: a follower if there is one."""
-        home = self._k.zone
+        home = self._zone
         elsewhere = {(p.group, p.replica): p.zone for p in slot_zones if p.zone != home}
         groups = (
             group for group in snapshot.request.stack.groups if group.outlives_zone and not group.claims
@@ -217,19 +234,19 @@ class HomeZone:
                 for zone in zone_records
                 if any(summary.may_suit(zone_records[zone], g) for g in everywhere)
             }
-        bindings = self._k.records.bindings_of(request.stack.name).values()
+        bindings = self._instances.bindings_of(request.stack.name).values()
         is_moving = any(entry.record.stage is Stage.MOVING for entry in bindings)
         busy = (
             z for z in old.followers if is_moving or z not in snapshot.current or snapshot.statuses[z].copies
         )
-        return tuple(sorted({*needed, *busy, *self._data_zones(request)} - {"", self._k.zone}))
+        return tuple(sorted({*needed, *busy, *self._data_zones(request)} - {"", self._zone}))
 
     def _data_zones(self, request: Request) -> set[str]:
         claims = {claim for group in request.stack.groups for claim in group.claims}
-        bindings = (entry.record for entry in self._k.records.bindings_of(request.stack.name).values())
+        bindings = (entry.record for entry in self._instances.bindings_of(request.stack.name).values())
         return {b.zone for b in bindings if b.claim in claims and b.stage is not Stage.RELEASED} - {
             "",
-            self._k.zone,
+            self._zone,
         }
 
     def _record(self, old: ZoneAssignment, new: ZoneAssignment) -> None:
@@ -238,4 +255,4 @@ class HomeZone:
             (p.group, p.zone) for slot, p in new.by_slot.items() if before.get(slot, new.zone) != p.zone
         )
         for (group, zone), count in moved.items():
-            self._k.events.record("delegated", f"zone {zone} gets {count} of {new.stack}/{group}", new.stack)
+            self._events.record("delegated", f"zone {zone} gets {count} of {new.stack}/{group}", new.stack)

@@ -5,9 +5,11 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 
 from fogorch.records.assignments import ZoneStatus
-from node_agent.clock import Wakeup
-from node_agent.membership.knowledge import Knowledge
+from node_agent.clock import Clock, Wakeup, sleep
+from node_agent.routines import Routines
 from node_agent.scheduler.status_exchange import StatusExchange
+from node_agent.settings import Timing
+from node_agent.store.instances import Instances
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 1 / 8, 10
 """In the zone's pauses between auctions."""
@@ -29,34 +31,32 @@ class LoopState:
     """By group: when a copy was last seen to be changing."""
 
 
+@dataclass(eq=False, repr=False)
 class StackLoops:
     """`tend` returns whether anything changed. The pauses grow while nothing does."""
 
-    def __init__(
-        self,
-        knowledge: Knowledge,
-        statuses: StatusExchange,
-        is_needed: Callable[[str], bool],
-        tend: Callable[[LoopState], Awaitable[bool]],
-        longest_pause: float = _LONGEST_PAUSE,
-    ) -> None:
+    _timing: Timing
+    _clock: Clock
+    _routines: Routines
+    _instances: Instances
+    _exchange: StatusExchange
+    _is_needed: Callable[[str], bool]
+    _tend: Callable[[LoopState], Awaitable[bool]]
+    _longest_pause: float = _LONGEST_PAUSE
+
+    def __post_init__(self) -> None:
         self.open: dict[str, LoopState] = {}
-        self._k = knowledge
-        self._exchange = statuses
-        self._is_needed = is_needed
-        self._tend = tend
-        self._longest_pause = longest_pause
 
     def review(self, stack: str) -> None:
         if stack in self.open:
             self.open[stack].changed.set()
-        elif stack in self._k.records.requests and self._is_needed(stack):
+        elif stack in self._instances.requests and self._is_needed(stack):
             loop = self.open[stack] = LoopState(stack)
-            self._k.routines.keep(lambda: self._keep_up(loop))
+            self._routines.keep(lambda: self._keep_up(loop))
 
     async def confer(self, loop: LoopState, zones: Iterable[str]) -> tuple[list[str], list[str]]:
         """Returns those that have the newest records now, and those that have been silent for too long."""
-        k, zones, asked_at = self._k, list(zones), self._k.clock.now()
+        zones, asked_at = list(zones), self._clock.now()
         answers = await asyncio.gather(
             *(self._exchange.confer(zone, loop.stack, loop.statuses.get(zone)) for zone in zones)
         )
@@ -64,16 +64,20 @@ class StackLoops:
         loop.statuses = {zone: last for zone, last in loop.statuses.items() if zone in zones} | heard
         loop.silent_since = {z: loop.silent_since.get(z, asked_at) for z in zones if z not in heard}
         digest = self._exchange.digest(loop.stack)
-        lost = [z for z, since in loop.silent_since.items() if k.clock.now() - since >= k.timing.zone_grace_s]
+        lost = [
+            z
+            for z, since in loop.silent_since.items()
+            if self._clock.now() - since >= self._timing.zone_grace_s
+        ]
         return [zone for zone, answer in heard.items() if answer.digest == digest], lost
 
     async def _keep_up(self, loop: LoopState) -> None:
-        k, pause = self._k, _FIRST_PAUSE
+        pause = _FIRST_PAUSE
         while self._is_needed(loop.stack):
             loop.changed.clear()
             is_busy = await self._tend(loop)
             pause = _FIRST_PAUSE if is_busy or loop.changed.is_set else min(2 * pause, self._longest_pause)
             if not is_busy:
-                await k.clock.sleep(_FIRST_PAUSE * k.timing.retry_s)
-                await k.clock.wait(loop.changed, until=k.clock.now() + pause * k.timing.retry_s)
+                await sleep(_FIRST_PAUSE * self._timing.retry_s)
+                await loop.changed.wait(until=self._clock.now() + pause * self._timing.retry_s)
         del self.open[loop.stack]

@@ -14,7 +14,8 @@ from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Group
 from node_agent.membership.members import Membership
 from node_agent.scheduler.instance import Instance
-from node_agent.store.records import RecordStore
+from node_agent.store.instances import Instances
+from node_agent.store.zone_tasks import ZoneTasks
 
 
 class Copy(NamedTuple):
@@ -40,21 +41,21 @@ class Vacancy:
         return self.only, self.avoid, self.shed
 
 
-def view_of(store: RecordStore, membership: Membership, node: str, stack: str) -> NodeView:
+def view_of(zone_tasks: ZoneTasks, membership: Membership, node: str, stack: str) -> NodeView:
     """As much as gossip tells, which is enough to say whether a global group belongs there."""
-    member, published = membership.members[node], store.task_lists.get(node)
+    member, published = membership.members[node], zone_tasks.lists.get(node)
     return NodeView(
         facts_of(member.record, member.identity),
         member.record.capacity,
         taints=published.record.taints if published else (),
-        groups=frozenset(task.group for task in store.tasks_of(stack).get(node, ()) if not task.stopping),
+        groups=frozenset(task.group for task in zone_tasks.of(stack).get(node, ()) if not task.stopping),
         accelerators=member.record.accelerators,
     )
 
 
-def copies_by_replica(store: RecordStore, stack: str, group: str) -> dict[int, list[Copy]]:
+def copies_by_replica(zone_tasks: ZoneTasks, stack: str, group: str) -> dict[int, list[Copy]]:
     found: dict[int, list[Copy]] = {}
-    for node, tasks in sorted(store.tasks_of(stack).items()):
+    for node, tasks in sorted(zone_tasks.of(stack).items()):
         for task in tasks:
             if task.group == group:
                 found.setdefault(task.replica, []).append(Copy(node, task))
@@ -109,17 +110,17 @@ def makes_way(mine: Copy, other: Copy, request: Request, group: Group) -> bool:
 
 
 def vacancies(
-    store: RecordStore, membership: Membership, request: Request, group: Group
+    instances: Instances, zone_tasks: ZoneTasks, membership: Membership, request: Request, group: Group
 ) -> Iterator[Vacancy]:
     """The slots that need an auction. Global and bound slots never do: their nodes take them unasked."""
     if group.everywhere:
         return
-    stack, instance = request.stack.name, Instance(store, request)
-    copies = copies_by_replica(store, stack, group.name)
+    stack, instance = request.stack.name, Instance(instances, request)
+    copies = copies_by_replica(zone_tasks, stack, group.name)
     for replica in range(group.replicas):
         slot, known = Slot(stack, group.name, replica), copies.get(replica, [])
         if group.claims:
-            vacancy = _unbound(store, request, slot, group, known)
+            vacancy = _unbound(instances, request, slot, group, known)
         elif not instance.has(group, replica) or any(fills(c, request, group, membership) for c in known):
             vacancy = None
         else:
@@ -157,9 +158,9 @@ def _unfilled(
 
 
 def _unbound(
-    store: RecordStore, request: Request, slot: Slot, group: Group, known: list[Copy]
+    instances: Instances, request: Request, slot: Slot, group: Group, known: list[Copy]
 ) -> Vacancy | None:
-    bindings = [entry.record for entry in store.bindings_for(slot.stack, group.claims, slot.replica)]
+    bindings = [entry.record for entry in instances.bindings_for(slot.stack, group.claims, slot.replica)]
     homes = [binding.node for binding in bindings if binding.stage is not Stage.RELEASED]
     if len(homes) == len(group.claims) or any(binding.is_disputed(request.purge) for binding in bindings):
         return None

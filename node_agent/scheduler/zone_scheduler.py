@@ -3,7 +3,9 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import takewhile
+from random import Random
 
 from fogorch.errors import FogorchError
 from fogorch.records.assignments import ZoneBid, ZoneBidRequest, ZoneBids
@@ -14,11 +16,11 @@ from fogorch.rpc import calls
 from fogorch.security.identity import TIERS
 from fogorch.spec.ranking import weight
 from fogorch.spec.stack import Group
-from node_agent.gossip.loads import Loads
-from node_agent.membership.knowledge import Knowledge
+from node_agent.clock import Clock
+from node_agent.membership.members import Membership
 from node_agent.scheduler import agreement
-from node_agent.scheduler.auction import gather_bids
-from node_agent.scheduler.shortlist import shortlist
+from node_agent.scheduler.bidders import Bidders
+from node_agent.settings import Timing
 from node_agent.zones import summary
 from node_agent.zones.client import ZoneClient
 from node_agent.zones.distances import Distances
@@ -32,27 +34,24 @@ _NEGLIGIBLE_MS = 4
 _UNKNOWN_MS = 50
 
 
+@dataclass(eq=False, repr=False)
 class ZoneScheduler:
-    def __init__(
-        self,
-        knowledge: Knowledge,
-        loads: Loads,
-        gateway: Gateway,
-        zone_client: ZoneClient,
-        distances: Distances,
-    ) -> None:
-        self._k = knowledge
-        self._loads = loads
-        self._gateway = gateway
-        self._zone_client = zone_client
-        self._distances = distances
+    _me: str
+    _zone: str
+    _timing: Timing
+    _clock: Clock
+    _rng: Random
+    _membership: Membership
+    _bidders: Bidders
+    _gateway: Gateway
+    _zone_client: ZoneClient
+    _distances: Distances
+
+    def __post_init__(self) -> None:
         self._refused_at: dict[str, float] = {}
-        knowledge.router.add(calls.REQUEST_ZONE_BIDS, self._on_request_bids)
-        knowledge.for_zone.add(calls.QUOTE, self._on_quote)
 
     async def request_bids(self, question: ZoneBidRequest) -> ZoneBids:
         """Without a gateway, this zone still bids if it was to be asked."""
-        k = self._k
         for constraint in question.bid_request.group.constraints:
             if constraint.key in summary.NAMES and not constraint.negated:  # Summaries do not name nodes.
                 zone_record = await self._zone_client.find_node(constraint.canonical)
@@ -61,34 +60,34 @@ class ZoneScheduler:
                 )
         try:
             return await self._zone_client.ask_gateway(
-                calls.REQUEST_ZONE_BIDS, question, 12 * k.timing.call_timeout_s
+                calls.REQUEST_ZONE_BIDS, question, 12 * self._timing.call_timeout_s
             )
         except FogorchError:
             return ZoneBids(
-                (await self._on_quote(k.me, question.bid_request),) if k.zone in question.also else ()
+                (await self.on_quote(self._me, question.bid_request),) if self._zone in question.also else ()
             )
 
-    async def _on_quote(self, caller: str, bid_request: BidRequest) -> ZoneBid:
-        k, nodes = self._k, list(self._k.membership.members)
-        first = shortlist(k, self._loads, bid_request, nodes)
-        bids = await gather_bids(k, bid_request, first)
+    async def on_quote(self, caller: str, bid_request: BidRequest) -> ZoneBid:
+        nodes = list(self._membership.members)
+        first = self._bidders.shortlist(bid_request, nodes)
+        bids = await self._bidders.ask(bid_request, first)
         if sum(len(bid.scores) for bid in bids) < bid_request.slots:
-            bids += await gather_bids(k, bid_request, [node for node in nodes if node not in first])
+            bids += await self._bidders.ask(bid_request, [node for node in nodes if node not in first])
         ranked = agreement.ranked(Slot(bid_request.stack, bid_request.group.name, 0), bids)
         if best := tuple(bid for bid in ranked[: bid_request.slots] if bid.scores):
-            winner = k.membership.members.get(best[0].node)
-            return ZoneBid(k.zone, best, tier=TIERS.index(winner.identity.tier) if winner else 0)
-        return ZoneBid(k.zone, reason=summarize_refusals(bids))
+            winner = self._membership.members.get(best[0].node)
+            return ZoneBid(self._zone, best, tier=TIERS.index(winner.identity.tier) if winner else 0)
+        return ZoneBid(self._zone, reason=summarize_refusals(bids))
 
-    async def _on_request_bids(self, caller: str, question: ZoneBidRequest) -> ZoneBids:
+    async def on_request_bids(self, caller: str, question: ZoneBidRequest) -> ZoneBids:
         """Work that would only spill over goes to the first zones that have room for it."""
         if not self._gateway.is_oriented:
             await self._gateway.read_partners()
-        k, bid_request, zone_records = self._k, question.bid_request, self._gateway.directory.zone_records
+        bid_request, zone_records = question.bid_request, self._gateway.directory.zone_records
         others = [
             zone_record
             for zone, zone_record in zone_records.items()
-            if zone != k.zone and zone not in question.also
+            if zone != self._zone and zone not in question.also
         ]
         likely = (
             []
@@ -96,7 +95,7 @@ class ZoneScheduler:
             else [zone_record for zone_record in others if self._may_fit(zone_record, bid_request.group)]
         )
         chosen = self._choose(bid_request, likely)
-        named = [zone_records[zone] for zone in question.also if zone in zone_records and zone != k.zone]
+        named = [zone_records[zone] for zone in question.also if zone in zone_records and zone != self._zone]
         await self._distances.learn(zone_record.contacts[0].address for zone_record in (*named, *chosen))
         zones = [
             zone_record.zone
@@ -125,7 +124,7 @@ class ZoneScheduler:
 
         since, ranked = self._since, zone_records[:]
         ranked.sort(key=promise)
-        return ranked[:best] + self._k.rng.sample(ranked[best:], _AT_RANDOM)
+        return ranked[:best] + self._rng.sample(ranked[best:], _AT_RANDOM)
 
     def _remoteness(self, bid_request: BidRequest, zone_record: ZoneRecord) -> tuple[int, int, int, int]:
         """With no graph, an address that begins like an anchor's is the best hint that it is near."""
@@ -147,19 +146,19 @@ class ZoneScheduler:
 
     @property
     def _since(self) -> float:
-        return self._k.clock.now() - _REMEMBERED * self._k.timing.retry_s
+        return self._clock.now() - _REMEMBERED * self._timing.retry_s
 
     async def _ask(self, bid_request: BidRequest, zones: Sequence[str]) -> list[ZoneBid]:
         replies, silent = await self._zone_client.ask_each(zones, calls.QUOTE, bid_request)
         bids = [ZoneBid(zone, reason="no answer") for zone in silent]
         for zone, reply in replies.items():
-            zone_record = self._gateway.directory.zone_records.get(zone) if zone != self._k.zone else None
+            zone_record = self._gateway.directory.zone_records.get(zone) if zone != self._zone else None
             found = self._distances.round_trip_ms([zone_record.contacts[0].address]) if zone_record else 0
             bids.append(
                 ZoneBid(zone, reply.bids, reply.reason, reply.tier, _UNKNOWN_MS if found is None else found)
             )
             if not reply.bids:
-                self._refused_at[zone] = self._k.clock.now()
+                self._refused_at[zone] = self._clock.now()
         return bids
 
 

@@ -7,42 +7,38 @@ records.
 
 import logging
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
 from fogorch.codec.tags import TAGS
 from fogorch.errors import DeniedError, ProtocolError, RevokedError
-from fogorch.learning.messages import RELEASE_KEY, Release
+from fogorch.learning.messages import RELEASE_KEY
 from fogorch.learning.profiles import NodeProfiles
-from fogorch.records.assignments import ZoneAssignment
-from fogorch.records.bindings import Binding, binding_key
-from fogorch.records.invitations import Invitation
-from fogorch.records.members import ControllerRecord, NodeLabels, NodeRecord
-from fogorch.records.requests import Request, request_key
+from fogorch.records.bindings import Binding
+from fogorch.records.members import ControllerRecord, NodeLabels, NodeRecord, labels_key
+from fogorch.records.requests import Request
 from fogorch.records.revocations import Revocation
 from fogorch.records.rollouts import (
-    Course,
-    GroupUpdate,
-    PastVersion,
     Rollout,
-    in_effect,
     rollout_key,
-    updates_of,
 )
-from fogorch.records.taints import TaintOrder
-from fogorch.records.tasks import Task, TaskList
+from fogorch.records.tasks import TaskList
 from fogorch.records.topology import Pulse, Topology
-from fogorch.records.users import Account
-from fogorch.records.zones import HomeRecord, ZoneRecord
+from fogorch.records.users import Account, account_key
+from fogorch.records.zones import ZoneRecord
 from fogorch.rpc.messages import Stamp
-from fogorch.security.identity import Credentials, Identity
+from fogorch.security.grants import Grant
+from fogorch.security.identity import Identity, Role
 from fogorch.security.signing import Signed, Trust, Verified
-from fogorch.spec.stack import Pace
+from node_agent.signals import Signal
+from node_agent.store.instances import Instances
+from node_agent.store.keyring import Keyring
 from node_agent.store.tables import Changes, Table
 from node_agent.store.tombstones import blank_of
 from node_agent.store.write_buffer import WriteBuffer
+from node_agent.store.zone_tasks import ZoneTasks
 
 BUCKETS = 32
 RECORDS = Table("ledger", Signed)
@@ -66,30 +62,6 @@ R = TypeVar("R", bound=Record)
 T = TypeVar("T")
 Entry = Verified[Record]
 
-_KINDS: dict[str, type[Record]] = {
-    TAGS[kind]: kind
-    for kind in (
-        NodeRecord,
-        Request,
-        Rollout,
-        PastVersion,
-        Binding,
-        TaskList,
-        Invitation,
-        TaintOrder,
-        ControllerRecord,
-        NodeProfiles,
-        Release,
-        ZoneRecord,
-        HomeRecord,
-        ZoneAssignment,
-        Topology,
-        Pulse,
-        Account,
-        NodeLabels,
-        Revocation,
-    )
-}
 _OF_MEMBERS = (NodeRecord, TaskList, NodeProfiles)
 _FLEETING = (TaskList, Topology, ZoneRecord)
 """These change often, and their authors can always say them again."""
@@ -99,41 +71,42 @@ _TURNS = {"revocation": 0, "request": 2, "rollout": 3}
 
 
 class RecordStore:
-    def __init__(self, trust: Trust, credentials: Credentials, buffer: WriteBuffer) -> None:
-        self._identity = credentials.identity
-        self.zone = self._identity.zone
+    def __init__(self, keyring: Keyring, buffer: WriteBuffer, kinds: Iterable[type[Record]]) -> None:
+        self.zone = keyring.identity.zone
         self.entries: dict[str, Entry] = {}
-        self.requests: dict[str, Verified[Request]] = {}
-        """As they are in effect: a group that is rolled back has its earlier spec, whatever was signed."""
-        self.task_lists: dict[str, Verified[TaskList]] = {}
         self.other_zones: dict[str, ZoneRecord] = {}
         """A few, by which a new gateway finds the rest. With none, this zone is the whole fleet."""
         self.revoked: dict[str, dict[str, Verified[Revocation]]] = {}
         """By the fingerprint of the key, and then by that of their authors'."""
         self.buckets = [0] * BUCKETS
         self.digest = 0
-        self.on_entry: list[Callable[[Entry, str], None]] = []
-        """Told of each new entry, and of the node that it came from."""
-        self.on_void: list[Callable[[Entry], None]] = []
-        """Told of each entry that a revocation has dropped."""
-        self.credentials = credentials
-        self._trust = trust
+        self.added: Signal[[Entry, str]] = Signal()
+        """With each new entry, and the node that it came from."""
+        self.voided: Signal[[Entry]] = Signal()
+        """With each entry that a revocation has dropped."""
+        self.zone_tasks = ZoneTasks()
+        self.instances = Instances(self.zone, self.entries, self.other_zones, self.zone_tasks)
+        self._keyring = keyring
+        self._kinds = {TAGS[kind]: kind for kind in kinds}
         self._buffer = buffer
         self._voided: set[str] = set()
         self._signatures: set[bytes] = set()
-        self._tasks: dict[str, dict[str, list[Task]]] = {}
-        self._bindings: dict[str, dict[str, Verified[Binding]]] = {}
-        self._watchers: dict[type, list[Callable[[Any, Any], None]]] = {}
+        self._changes: dict[type, Signal[[Any, Any]]] = {}
 
-    def watch(self, kind: type[R], watcher: Callable[[Verified[R] | None, Verified[R]], None]) -> None:
-        """`watcher` is given the old and the new entry whenever a record of this kind changes."""
-        self._watchers.setdefault(kind, []).append(watcher)
+    def changes(self, kind: type[R]) -> Signal[[Verified[R] | None, Verified[R]]]:
+        """Gives the old and the new entry whenever a record of this kind changes."""
+        return self._changes.setdefault(kind, Signal())
+
+    def replay(self, kind: type[R], listener: Callable[[None, Verified[R]], None]) -> None:
+        """Tells a listener of the entries that were there before it subscribed."""
+        for entry in self.all(kind):
+            listener(None, entry)
 
     def load(self) -> None:
         for key, signed in self._buffer.load(VOIDED).items():
             with suppress(DeniedError, ProtocolError):
-                entry: Verified[Any] = self._trust.verify(Request, signed)
-                self._index(None, replace(entry, record=blank_of(entry.record)))
+                entry: Verified[Any] = self._keyring.trust.verify(Request, signed)
+                self._index(replace(entry, record=blank_of(entry.record)))
                 self._voided.add(key)
         for key, signed in self._buffer.load(RECORDS).items():
             try:
@@ -148,56 +121,37 @@ class RecordStore:
         entries: Iterable[Verified[Any]] = self.entries.values()
         return [entry for entry in entries if isinstance(entry.record, kind)]
 
-    def follow(self, kind: type[R], watcher: Callable[[Verified[R] | None, Verified[R]], None]) -> None:
-        """As `watch`, and `watcher` is first given the entries that are there already."""
-        for entry in self.all(kind):
-            watcher(None, entry)
-        self.watch(kind, watcher)
-
     def get(self, kind: type[R], key: str) -> Verified[R] | None:
         entry: Verified[Any] | None = self.entries.get(key)
         return entry if entry and isinstance(entry.record, kind) else None
 
-    def updates_of(self, stack: str) -> tuple[GroupUpdate, ...]:
-        request = self.requests[stack]
-        rollout = self.get(Rollout, rollout_key(stack)) if request.record.earlier else None
-        return updates_of(request.record, request.digest, rollout.record if rollout else None)
+    def provider(self, name: str) -> Account | None:
+        entry = self.get(Account, account_key(name))
+        return entry.record if entry and entry.record.role is Role.PROVIDER else None
 
-    def pace_of(self, stack: str, update: GroupUpdate) -> Pace:
-        """The way back, too, is as the newest file says."""
-        signed = self.get(Request, request_key(stack))
-        group = signed.record.stack.group(update.group) if signed else None
-        return (group.rollback if update.course is Course.BACK else group.update) if group else Pace()
+    def grants_of(self, provider: str) -> tuple[Grant, ...]:
+        account = self.provider(provider)
+        return account.grants if account else ()
 
-    def tasks_of(self, stack: str) -> Mapping[str, list[Task]]:
-        """By node, as each last published them."""
-        return self._tasks.get(stack, {})
-
-    def bindings_of(self, stack: str) -> Mapping[str, Verified[Binding]]:
-        """As they are in effect."""
-        return self._bindings.get(stack, {})
-
-    def bindings_for(self, stack: str, claims: Iterable[str], replica: int) -> list[Verified[Binding]]:
-        """Leaves out the claims that were never bound."""
-        known = self.bindings_of(stack)
-        return [known[key] for claim in claims if (key := binding_key(stack, claim, replica)) in known]
+    def labels_of(self, node: str) -> Verified[NodeLabels] | None:
+        return self.get(NodeLabels, labels_key(node))
 
     def stamps(self, buckets: Iterable[int]) -> Iterator[Stamp]:
         wanted = set(buckets)
         return (Stamp(key, entry.order) for key, entry in self.entries.items() if _bucket(key) in wanted)
 
     def verify(self, signed: Signed) -> Entry:
-        if signed.kind not in _KINDS:
+        if signed.kind not in self._kinds:
             raise ProtocolError(f"there is no kind of record called {signed.kind[:40]!r}")
-        entry = self._trust.verify(_KINDS[signed.kind], signed)
-        entry.record.check_author(entry.author, self._trust)
+        entry = self._keyring.trust.verify(self._kinds[signed.kind], signed)
+        entry.record.check_author(entry.author, self._keyring.trust)
         if self.is_void(entry):
             raise DeniedError(f"the key with which {entry.author.name} signed that has been revoked")
         return entry
 
     def vouch(self, kind: type[T], signed: Signed) -> Verified[T]:
         """For what is signed to be acted on now, and not to be kept: its key must not be revoked at all."""
-        entry = self._trust.verify(kind, signed)
+        entry = self._keyring.trust.verify(kind, signed)
         if entry.author.key in self.revoked:
             raise RevokedError.of(entry.author.role, entry.author.name)
         return entry
@@ -205,7 +159,11 @@ class RecordStore:
     def is_void(self, entry: Entry) -> bool:
         """A revoked node keeps its own records, so that it can wind down."""
         revocations = self.revoked.get(entry.author.key)
-        if not revocations or entry.author.key == self._identity.key or isinstance(entry.record, Revocation):
+        if (
+            not revocations
+            or entry.author.key == self._keyring.identity.key
+            or isinstance(entry.record, Revocation)
+        ):
             return False
         is_kept = all(each.record.allows(entry.digest, self.zone) for each in revocations.values())
         return isinstance(entry.record, _OF_THE_PRESENT) or not is_kept
@@ -220,8 +178,8 @@ class RecordStore:
                     log.warning("dropped a record from %s: %s", source, error)
 
     def sign(self, record: R) -> Verified[R]:
-        signed = self._trust.sign(record, self.credentials)
-        return Verified(record, self._trust.holder_of(signed.certificate), signed, signed.digest)
+        signed = self._keyring.sign(record)
+        return Verified(record, self._keyring.trust.holder_of(signed.certificate), signed, signed.digest)
 
     def add(self, entry: Entry, source: str = "") -> None:
         if self._enter(entry, source) and not isinstance(entry.record, Pulse):
@@ -279,19 +237,18 @@ class RecordStore:
             self._voided.remove(key)
             self._buffer.put(VOIDED, key, None)
         self._toggle(entry)
-        self._index(old, entry)
-        for listener in self.on_entry:
-            listener(entry, source)
+        self._index(entry)
+        self.added.emit(entry, source)
         self._tell(old, entry)
         return True
 
     def _void(self, key: str) -> None:
-        """To watchers, its stack seems removed and its list empty, until a valid record takes its place."""
+        """To listeners, its stack seems removed and its list empty, until a valid record takes its place."""
         entry: Verified[Any] = self.entries.pop(key)
         self._toggle(entry)
         self._buffer.put(RECORDS, key, None)
         if blank := blank_of(entry.record):
-            self._index(entry, replace(entry, record=blank))
+            self._index(replace(entry, record=blank))
             self._tell(entry, replace(entry, record=blank))
         match record := entry.record:
             case Request():
@@ -300,11 +257,10 @@ class RecordStore:
                 if rollout_key(record.stack.name) in self.entries:
                     self._void(rollout_key(record.stack.name))
             case TaskList():
-                del self.task_lists[record.node]
+                del self.zone_tasks.lists[record.node]
             case Binding():
-                del self._bindings[record.stack][key]
-        for listener in self.on_void:
-            listener(entry)
+                self.instances.drop(record)
+        self.voided.emit(entry)
 
     def _toggle(self, entry: Entry) -> None:
         """Counts it in, or out again."""
@@ -313,28 +269,17 @@ class RecordStore:
         self._signatures ^= {entry.signed.signature}
 
     def _tell(self, old: Verified[Any] | None, entry: Verified[Any]) -> None:
-        for watcher in self._watchers.get(type(entry.record), ()):
-            watcher(old, entry)
+        if changes := self._changes.get(type(entry.record)):
+            changes.emit(old, entry)
 
-    def _index(self, old: Verified[Any] | None, entry: Verified[Any]) -> None:
+    def _index(self, entry: Verified[Any]) -> None:
         match record := entry.record:
-            case Request():
-                stack = record.stack.name
-                purge_before = self._purge_of(stack)
-                self.requests[stack] = entry
-                self._give_effect(stack)
-                if record.purge != purge_before:
-                    for key in self.bindings_of(stack):
-                        self._index_binding(self.entries[key])
-            case Rollout():
-                self._give_effect(record.stack)
-            case Binding():
-                self._index_binding(entry)
+            case Request() | Rollout() | Binding():
+                self.instances.index(entry)
             case ZoneRecord() if record.zone != self.zone:
                 self.other_zones[record.zone] = record
             case TaskList():
-                self.task_lists[record.node] = entry
-                self._index_tasks(record.node, old.record.tasks if old else (), record.tasks)
+                self.zone_tasks.index(entry)
             case Revocation():
                 self.revoked.setdefault(record.holder, {})[record.by] = entry
                 for key in [key for key, held in self.entries.items() if self.is_void(held)]:
@@ -343,52 +288,12 @@ class RecordStore:
 
     def _is_grounded(self, rollout: Verified[Rollout]) -> bool:
         """One for a version to come would outrank all others. If it is only early, it will be sent again."""
-        request = self.requests.get(rollout.record.stack)
+        request = self.instances.requests.get(rollout.record.stack)
         return bool(
             request
             and request.record.home == rollout.author.zone
             and request.record.counter >= rollout.record.counter
         )
-
-    def _give_effect(self, stack: str) -> None:
-        """The entry stays the same object unless its content changes."""
-        signed = self.get(Request, request_key(stack))
-        if signed and signed.record.earlier:
-            effective = in_effect(signed.record, self.updates_of(stack))
-            if effective != self.requests[stack].record:
-                self.requests[stack] = replace(signed, record=effective)
-
-    def _purge_of(self, stack: str) -> int:
-        request = self.requests.get(stack)
-        return request.record.purge if request else 0
-
-    def _index_binding(self, entry: Verified[Any]) -> None:
-        record = entry.record.after(self._purge_of(entry.record.stack))
-        effective = entry if record is entry.record else replace(entry, record=record)
-        self._bindings.setdefault(record.stack, {})[entry.key] = effective
-
-    def _index_tasks(self, node: str, old: Iterable[Task], new: Iterable[Task]) -> None:
-        for task in old:
-            self._tasks.get(task.stack, {}).pop(node, None)
-            if not self._tasks.get(task.stack):
-                self._tasks.pop(task.stack, None)
-        for task in new:
-            self._tasks.setdefault(task.stack, {}).setdefault(node, []).append(task)
-
-
-def tasks_changed(old: Verified[TaskList] | None, new: Verified[TaskList]) -> tuple[list[Task], list[Task]]:
-    """Those that only the old list of a host has, and those that only its new one has."""
-    before = {id(task): task for task in old.record.tasks} if old else {}
-    unknown = [task for task in new.record.tasks if not before.pop(id(task), None)]
-    same = {*before.values()}.intersection(unknown) if before else ()
-    return [task for task in before.values() if task not in same], [
-        t for t in unknown if not same or t not in same
-    ]
-
-
-def stacks_changed(old: Verified[TaskList] | None, new: Verified[TaskList]) -> list[str]:
-    gone, come = tasks_changed(old, new)
-    return list(dict.fromkeys(task.stack for task in (*come, *gone)))
 
 
 def turn_of(kind: str) -> int:

@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 
 from fogorch.errors import StoreError
 from fogorch.rpc.messages import Nothing
-from node_agent.clock import Clock, Wakeup
+from node_agent.clock import Clock, Wakeup, sleep
+from node_agent.signals import Signal
 from node_agent.store.tables import LOSSES, Changes, Store, Table
 
 _LAZY_FLUSH_S = 30.0
@@ -28,7 +29,7 @@ class WriteBuffer:
         self.losses = list(store.load(LOSSES))
         self.has_gaps = bool(self.losses)
         """While that is so, the agent decides nothing by what it does not remember."""
-        self.on_gaps: list[Callable[[], None]] = []
+        self.gaps_changed: Signal[[]] = Signal()
         """Told when `has_gaps` has changed."""
         self._store = store
         self._clock = clock
@@ -51,8 +52,7 @@ class WriteBuffer:
     def set_gaps(self, has_gaps: bool) -> None:
         if has_gaps != self.has_gaps:
             self.has_gaps = has_gaps
-            for listener in self.on_gaps:
-                listener()
+            self.gaps_changed.emit()
 
     def forget_losses(self) -> None:
         while self.losses:
@@ -92,6 +92,6 @@ class WriteBuffer:
 
     async def run(self) -> None:
         while True:
-            await self._clock.wait(self._urgent, until=self._clock.now() + _LAZY_FLUSH_S)
+            await self._urgent.wait(until=self._clock.now() + _LAZY_FLUSH_S)
             while not await self.try_flush():
-                await self._clock.sleep(_RETRY_S)
+                await sleep(_RETRY_S)

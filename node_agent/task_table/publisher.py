@@ -1,36 +1,39 @@
 """Publishes this node's one numbered list of tasks, and its taints and reservation with it."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from fogorch.records.taints import Taint
-from fogorch.records.tasks import Delay, Task, TaskList
+from fogorch.records.tasks import Delay, TaskList
 from fogorch.security.signing import Verified
 from fogorch.spec.resources import Resources
-from node_agent.clock import Clock, Wakeup
+from node_agent.clock import Wakeup, rest
+from node_agent.settings import Timing
 from node_agent.store.event_log import EventLog
 from node_agent.store.records import RecordStore
+from node_agent.store.write_buffer import WriteBuffer
+from node_agent.store.zone_tasks import ZoneTasks
+from node_agent.task_table.table import TaskTable
 
 
+@dataclass(eq=False, repr=False)
 class StatusPublisher:
     """The number need not be durable. If a higher one of its own turns up, this node publishes above it."""
 
-    def __init__(
-        self, me: str, clock: Clock, store: RecordStore, events: EventLog, interval_s: float
-    ) -> None:
-        self.tasks: Callable[[], Iterable[Task]] = tuple
-        self.taints: Callable[[], Iterable[Taint]] = tuple
-        self.reserved: Callable[[], Resources] = Resources
-        self.is_held: Callable[[], bool] = bool
-        """Whether this node may have tasks that it does not know of. Its last list then stands."""
-        self._me = me
-        self._clock = clock
-        self._records = store
-        self._events = events
-        self._interval_s = interval_s
+    _me: str
+    _timing: Timing
+    _buffer: WriteBuffer
+    _events: EventLog
+    _records: RecordStore
+    _zone_tasks: ZoneTasks
+    _table: TaskTable
+    _taints: Callable[[], tuple[Taint, ...]]
+    _reserved: Callable[[], Resources]
+
+    def __post_init__(self) -> None:
         self._delays: dict[tuple[str, bool], list[Delay]] = {}
         self._outdated = Wakeup()
-        store.watch(TaskList, self._notice)
+        self._outdated.set()
 
     def touch(self) -> None:
         self._outdated.set()
@@ -48,13 +51,13 @@ class StatusPublisher:
 
     def publish(self) -> Verified[TaskList]:
         """Returns the list as it is at this moment."""
-        tasks = tuple(self.tasks())
+        tasks = self._table.tasks()
         delays = tuple(delay for _, delays in sorted(self._delays.items()) for delay in delays)
-        last = self._records.task_lists.get(self._me)
-        if self.is_held():
+        last = self._zone_tasks.lists.get(self._me)
+        if self._buffer.has_gaps:  # It may have tasks that it does not know of, so its last list stands.
             return last or self._records.sign(TaskList(self._me, 0))
         number = last.record.number if last else 0
-        current = TaskList(self._me, number, tasks, delays, tuple(self.taints()), self.reserved())
+        current = TaskList(self._me, number, tasks, delays, self._taints(), self._reserved())
         if not last or last.record != current:
             last = self._records.sign(replace(current, number=current.number + 1))
             self._records.add(last)
@@ -63,9 +66,9 @@ class StatusPublisher:
     async def run(self) -> None:
         while True:
             self.publish()
-            await self._clock.rest(self._interval_s)
-            await self._clock.wait(self._outdated)
+            await rest(self._timing.gossip_interval_s)
+            await self._outdated.wait()
 
-    def _notice(self, old: Verified[TaskList] | None, new: Verified[TaskList]) -> None:
+    def on_task_list(self, old: Verified[TaskList] | None, new: Verified[TaskList]) -> None:
         if new.record.node == self._me:
             self.touch()

@@ -3,6 +3,7 @@
 Until then they keep their names, and they stop in the reverse of the order in which they started.
 """
 
+from dataclasses import dataclass
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -11,7 +12,8 @@ from fogorch.records.tasks import FINAL, State, Task
 from fogorch.security.signing import Verified
 from fogorch.spec.stack import Service, Stack
 from node_agent.clock import Clock
-from node_agent.store.records import RecordStore
+from node_agent.settings import Timing
+from node_agent.store.instances import Instances
 
 _GONE = (*FINAL, State.STOPPED, State.UNKNOWN)
 
@@ -21,28 +23,29 @@ class _Former(NamedTuple):
     until: float
 
 
+@dataclass(eq=False, repr=False)
 class RemovedServices:
-    def __init__(self, store: RecordStore, clock: Clock, patience_s: float) -> None:
-        self._records = store
-        self._clock = clock
-        self._patience_s = patience_s
+    _timing: Timing
+    _clock: Clock
+    _instances: Instances
+
+    def __post_init__(self) -> None:
         self._former: dict[str, _Former] = {}
-        store.watch(Request, self._on_request)
 
     def stack_with(self, name: str, *services: str) -> Stack:
         """The present one, unless only the one before it has these services."""
-        present, former = self._records.requests[name].record.stack, self._former.get(name)
+        present, former = self._instances.requests[name].record.stack, self._former.get(name)
         is_present = not former or all(service in present.services for service in services)
         return former.stack if former and not is_present else present
 
     def patience_s(self, name: str) -> float:
         """How long a service waits for its dependants to stop."""
         former = self._former.get(name)
-        return self._patience_for(former.stack if former else self._records.requests[name].record.stack)
+        return self._patience_for(former.stack if former else self._instances.requests[name].record.stack)
 
     def is_retired(self, name: str, service: str) -> bool:
         """Whether no copy of it is wanted anywhere."""
-        group = self._records.requests[name].record.stack.group_of(service)
+        group = self._instances.requests[name].record.stack.group_of(service)
         return not group or not group.replicas
 
     def service(self, name: str, service: str) -> Service | None:
@@ -50,7 +53,7 @@ class RemovedServices:
 
     def holds_up(self, task: Task, service: str) -> bool:
         """Whether one of the task's services is retired, has yet to stop, and needs `service` until then."""
-        group = self._records.requests[task.stack].record.stack.group(task.group)
+        group = self._instances.requests[task.stack].record.stack.group(task.group)
         if group and group.replicas and not task.stopping:  # It waits for its turn in an update.
             return False
         leaving = (
@@ -61,7 +64,7 @@ class RemovedServices:
         dependants = filter(None, (self.service(task.stack, name) for name in leaving))
         return any(each.service == service for dependant in dependants for each in dependant.depends_on)
 
-    def _on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
+    def on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
         now, name = self._clock.now(), new.record.stack.name
         for expired in list(takewhile(lambda stack: self._former[stack].until <= now, self._former)):
             del self._former[expired]
@@ -72,6 +75,6 @@ class RemovedServices:
                 self._former[name] = _Former(stack, now + self._patience_for(stack))
 
     def _patience_for(self, stack: Stack) -> float:
-        return self._patience_s + float(
+        return self._timing.absence_s + float(
             sum(s.option("stop_grace_period", 0) for s in stack.services.values())
         )

@@ -1,6 +1,6 @@
 """The tasks that this node has admitted. With these and its own disk it can run them alone."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -9,8 +9,10 @@ from fogorch.records.tasks import FINAL, ServiceStatus, Slot, State, Task
 from fogorch.spec.accelerators import Accelerator
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Group, Service
-from node_agent.membership.knowledge import Knowledge
+from node_agent.signals import Signal
+from node_agent.store.event_log import EventLog
 from node_agent.store.tables import Table
+from node_agent.store.write_buffer import WriteBuffer
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,27 +42,34 @@ LOCAL_TASKS = Table("holdings", LocalTask)
 SLOT_AWARDS = Table("ballots", SlotAward)
 
 
+@dataclass(eq=False, repr=False)
 class TaskTable:
     """A task keeps its reservation until its containers are gone."""
 
-    def __init__(self, knowledge: Knowledge) -> None:
-        self.on_change: list[Callable[[], None]] = []
-        """Told when a task comes, goes or changes its spec, but not when its status changes."""
-        self._k = knowledge
+    _me: str
+    _buffer: WriteBuffer
+    _events: EventLog
+
+    def __post_init__(self) -> None:
+        self.changed: Signal[[]] = Signal()
+        """A task has come, gone or changed its spec."""
+        self.updated: Signal[[]] = Signal()
+        """Anything about a task has changed, such as its status."""
         self._held: dict[Slot, LocalTask] = {}
         self._by_stack: dict[str, dict[Slot, LocalTask]] = {}
-        for local in knowledge.buffer.load(LOCAL_TASKS).values():
+        for local in self._buffer.load(LOCAL_TASKS).values():
             self._index(replace(local, task=replace(local.task, trouble="", shed=None, yields=False)))
-        self._slot_awards = knowledge.buffer.load(SLOT_AWARDS)
+        self._slot_awards = self._buffer.load(SLOT_AWARDS)
         self._troubles: dict[Slot, dict[str, str]] = {}
-        self._changed()
-        knowledge.publisher.tasks = lambda: (self._held[slot].task for slot in sorted(self._held))
 
     def __iter__(self) -> Iterator[LocalTask]:
         return iter(list(self._held.values()))
 
     def __len__(self) -> int:
         return len(self._held)
+
+    def tasks(self) -> tuple[Task, ...]:
+        return tuple(self._held[slot].task for slot in sorted(self._held))
 
     def get(self, slot: Slot) -> LocalTask | None:
         return self._held.get(slot)
@@ -98,23 +107,23 @@ class TaskTable:
         self._troubles.pop(slot, None)
         task = Task(*slot, attempt, group.revision, services, moves=moves)
         self._put(LocalTask(task, group, allocations))
-        self._changed()
+        self.changed.emit()
 
     def restore(self, local: LocalTask) -> None:
         """For a task that was admitted before this node lost its state."""
         self._put(local)
-        self._changed()
+        self.changed.emit()
 
     def keep_slot_award(self, slot: Slot, slot_award: SlotAward) -> None:
         self._slot_awards[str(slot)] = slot_award
-        self._k.buffer.put(SLOT_AWARDS, str(slot), slot_award)
+        self._buffer.put(SLOT_AWARDS, str(slot), slot_award)
 
     def stop(self, slot: Slot, why: str) -> None:
         local = self._held[slot]
         if not local.task.stopping:
             self._put(replace(local, task=replace(local.task, stopping=True)))
-            self._k.events.record("stopping", f"{slot}: {why}", slot.stack)
-            self._changed()
+            self._events.record("stopping", f"{slot}: {why}", slot.stack)
+            self.changed.emit()
 
     def forget(self, slot: Slot) -> None:
         del self._held[slot], self._by_stack[slot.stack][slot]
@@ -122,9 +131,9 @@ class TaskTable:
             del self._by_stack[slot.stack]
         self._troubles.pop(slot, None)
         self._slot_awards.pop(str(slot), None)
-        self._k.buffer.put(LOCAL_TASKS, str(slot), None)
-        self._k.buffer.put(SLOT_AWARDS, str(slot), None)
-        self._changed()
+        self._buffer.put(LOCAL_TASKS, str(slot), None)
+        self._buffer.put(SLOT_AWARDS, str(slot), None)
+        self.changed.emit()
 
     def report(self, slot: Slot, services: tuple[ServiceStatus, ...]) -> None:
         local = self._held[slot]
@@ -168,10 +177,8 @@ class TaskTable:
 
     def _tied(self, task: Task) -> Task:
         found = next(f"{each.service}:{path}" for each in task.services for path in each.found_volumes)
-        message = f"{task.slot} stays on {self._k.me}, since an image keeps data in {found}; deploy it again"
-        self._k.events.record(
-            "data-found", f"{message} to bind that, or give it on_loss: replace", task.stack
-        )
+        message = f"{task.slot} stays on {self._me}, since an image keeps data in {found}; deploy it again"
+        self._events.record("data-found", f"{message} to bind that, or give it on_loss: replace", task.stack)
         self._troubles.pop(task.slot, None)
         return replace(task, trouble="", shed=None)
 
@@ -181,10 +188,5 @@ class TaskTable:
 
     def _put(self, local: LocalTask, *, lazy: bool = False) -> None:
         self._index(local)
-        self._k.buffer.put(LOCAL_TASKS, str(local.task.slot), local, lazy=lazy)
-        self._k.publisher.touch()
-
-    def _changed(self) -> None:
-        self._k.publisher.touch()
-        for listener in self.on_change:
-            listener()
+        self._buffer.put(LOCAL_TASKS, str(local.task.slot), local, lazy=lazy)
+        self.updated.emit()

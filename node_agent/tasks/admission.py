@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import filterfalse
 
+from fogorch.learning.plugins import Plugin
 from fogorch.records.bids import Bid, BidRequest, Refusal, SlotAward
 from fogorch.records.members import NodeRecord
 from fogorch.records.node_view import NodeView, facts_of
 from fogorch.records.taints import AUTOMATIC, Effect, untolerated
 from fogorch.records.tasks import Slot
-from fogorch.rpc import calls
 from fogorch.rpc.messages import Answer
 from fogorch.security.grants import lacking
 from fogorch.security.identity import Role
@@ -19,9 +19,10 @@ from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Group, MountKind
 from fogorch.spec.usage import to_usage
 from fogorch.spec.versions import PROTOCOL
+from node_agent.clock import Clock
 from node_agent.detect.taint_detector import TaintDetector
 from node_agent.estimate.reservations import Reservations
-from node_agent.membership.knowledge import Knowledge
+from node_agent.membership.members import Membership
 from node_agent.monitor.meter import Meter
 from node_agent.monitor.monitor import Monitor
 from node_agent.runtime.engine import Engine
@@ -29,6 +30,12 @@ from node_agent.runtime.interface import ComposeContainer
 from node_agent.runtime.launches import keys_of
 from node_agent.scheduler import agreement, scoring
 from node_agent.scheduler.exclusions import check_constraints, check_global
+from node_agent.store.event_log import EventLog
+from node_agent.store.instances import Instances
+from node_agent.store.keyring import Keyring
+from node_agent.store.records import RecordStore
+from node_agent.store.write_buffer import WriteBuffer
+from node_agent.task_table.publisher import StatusPublisher
 from node_agent.task_table.table import Allocation, LocalTask, TaskTable
 from node_agent.volumes.manager import VolumeManager
 from node_agent.volumes.storage import missing, storage_of_slot
@@ -37,41 +44,40 @@ from node_agent.zones.distances import Distances
 _SHUN_S = 300.0
 
 
+@dataclass(eq=False, repr=False)
 class Admission:
-    def __init__(
-        self,
-        knowledge: Knowledge,
-        table: TaskTable,
-        reservations: Reservations,
-        engine: Engine,
-        meter: Meter,
-        monitor: Monitor,
-        taints: TaintDetector,
-        distances: Distances,
-        data: VolumeManager,
-    ) -> None:
-        self._data = data
-        self._distances = distances
-        self._k = knowledge
-        self._table = table
-        self._reservations = reservations
-        self._engine = engine
-        self._meter = meter
-        self._monitor = monitor
-        self._taints = taints
+    _me: str
+    _keyring: Keyring
+    _plugin: Plugin
+    _clock: Clock
+    _buffer: WriteBuffer
+    _events: EventLog
+    _records: RecordStore
+    _instances: Instances
+    _membership: Membership
+    _publisher: StatusPublisher
+    _table: TaskTable
+    _reservations: Reservations
+    _engine: Engine
+    _meter: Meter
+    _monitor: Monitor
+    _taints: TaintDetector
+    _distances: Distances
+    _data: VolumeManager
+
+    def __post_init__(self) -> None:
         self._shunned: dict[tuple[str, str], tuple[float, str]] = {}
         self._paths_present: dict[tuple[str, str], float] = {}
         """By stack and group, as this node found them when it was last asked."""
         self._letting_go: set[Slot] = set()
-        knowledge.router.add(calls.ASK, self._on_ask)
 
     @property
     def facts(self) -> dict[str, str]:
-        return facts_of(self._node_record, self._k.membership.members[self._k.me].identity)
+        return facts_of(self._node_record, self._membership.members[self._me].identity)
 
     @property
     def _node_record(self) -> NodeRecord:
-        return self._k.membership.members[self._k.me].record
+        return self._membership.members[self._me].record
 
     @property
     def is_draining(self) -> bool:
@@ -106,7 +112,7 @@ class Admission:
         if not refusal and not replacing:
             refusal = self._check_compose(bid_request.stack, group)
         if refusal:
-            return Bid(self._k.me, refusal=refusal)
+            return Bid(self._me, refusal=refusal)
         reserved, needs = self._reservations.offer(bid_request.stack, group, replacing)
         view = self._view(bid_request.stack, group, reserved, replacing)
         if has_choice and not group.everywhere:
@@ -116,7 +122,7 @@ class Admission:
         if has_choice and bid_request.anchors:
             found = self._distances.round_trip_ms(bid_request.anchors)
             view = replace(view, round_trip_ms=math.inf if found is None else found)
-        return scoring.bid(self._k.me, view, group, needs, bid_request.slots, self._k.plugin)
+        return scoring.bid(self._me, view, group, needs, bid_request.slots, self._plugin)
 
     async def measure(self, bid_request: BidRequest) -> None:
         """Comes before a bid that is to go by distances, and by the paths that exist here."""
@@ -152,9 +158,9 @@ class Admission:
             return Refusal("whose accelerators are in use")
         self._table.take(slot, attempt, group, slot_award.moves if slot_award else 0, allocations)
         if held and not held.task.stopping:
-            self._k.events.record("updated", f"{slot} changes in place", slot.stack)
+            self._events.record("updated", f"{slot} changes in place", slot.stack)
         else:
-            self._k.events.record("admitted", f"{slot}, attempt {attempt}", slot.stack)
+            self._events.record("admitted", f"{slot}, attempt {attempt}", slot.stack)
         return None
 
     def admit_together(self, specs: Mapping[Slot, Group]) -> None:
@@ -173,17 +179,17 @@ class Admission:
                 self.admit(slot, held.task.attempt, specs[slot])
         self._letting_go = set()
 
-    def shun(self, local: LocalTask, error: str) -> None:
+    def back_off(self, local: LocalTask, error: str) -> None:
         """Stops bidding for what could not be started here, so that it does not bounce between nodes."""
         if not local.is_tied:
-            now = self._k.clock.now()
+            now = self._clock.now()
             self._shunned = {key: value for key, value in self._shunned.items() if value[0] > now}
             self._shunned[local.task.stack, local.group.revision] = (now + _SHUN_S, error)
 
-    async def _on_ask(self, caller: str, bid_request: BidRequest) -> Answer:
+    async def on_ask(self, caller: str, bid_request: BidRequest) -> Answer:
         await self.measure(bid_request)
         present, absent = await self._find_data(bid_request)
-        tasks = self._k.publisher.publish()
+        tasks = self._publisher.publish()
         is_news = tasks.record.number > bid_request.known_tasks and any(
             t.stack == bid_request.stack for t in tasks.record.tasks
         )
@@ -267,16 +273,16 @@ class Admission:
     def _obstacle(self, bid_request: BidRequest) -> Refusal | None:
         """What rules the group out however much room there is."""
         engine, group = self._engine, bid_request.group
-        if self._k.identity.key in self._k.records.revoked:
+        if self._keyring.identity.key in self._records.revoked:
             return Refusal("that has been removed")
         if engine.failure:
             return Refusal("without a working runtime", engine.failure)
-        if self._k.buffer.failure:
-            return Refusal("unable to write to disk", str(self._k.buffer.failure))
-        if self._k.buffer.has_gaps:
+        if self._buffer.failure:
+            return Refusal("unable to write to disk", str(self._buffer.failure))
+        if self._buffer.has_gaps:
             return Refusal("recovering its state")
         if (
-            request := self._k.records.requests.get(bid_request.stack)
+            request := self._instances.requests.get(bid_request.stack)
         ) and request.record.protocol > PROTOCOL:
             return Refusal("with too old a release of fogorch")
         if self._data.awaits_purge(bid_request.stack):
@@ -292,18 +298,18 @@ class Admission:
             if name not in engine.survey.volumes:
                 return Refusal(f"without the volume {name}")
         until, error = self._shunned.get((bid_request.stack, group.revision), (0.0, ""))
-        if error and self._k.clock.now() < until:
+        if error and self._clock.now() < until:
             return Refusal("that could not start it", error)
         return None
 
     def _missing_grant(self, stack: str, group: Group) -> str:
         """Each host checks for itself, so that a provider gains nothing by a stolen node."""
-        request = self._k.records.requests.get(stack)
+        request = self._instances.requests.get(stack)
         if not request or request.author.role is not Role.PROVIDER:
             return ""
         owner, signed = request.author.name, (*request.record.stack.groups, *request.record.earlier)
         asked = [each for each in signed if each.revision == group.revision]  # Or else this is a preview.
-        return lacking(owner, asked, self._k.grants_of(owner), runtime=self._engine.runtime.kind)
+        return lacking(owner, asked, self._records.grants_of(owner), runtime=self._engine.runtime.kind)
 
     def _check_spare(self, shed: Resources | None) -> Refusal | None:
         """Work that is running must not trade one troubled node for another."""

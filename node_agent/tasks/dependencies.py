@@ -5,15 +5,19 @@ a silent node, so a node that is cut off still starts its own work.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from enum import Enum, auto
 
 from fogorch.records.members import Liveness
 from fogorch.records.tasks import SOUND, ServiceStatus, Slot, State
 from fogorch.spec.stack import Dependency, Group
 from node_agent.gossip.anti_entropy import AntiEntropy
-from node_agent.membership.knowledge import Knowledge
+from node_agent.membership.members import Membership
 from node_agent.runtime.interface import ContainerKey
 from node_agent.scheduler.instance import Instance
+from node_agent.settings import Timing
+from node_agent.store.instances import Instances
+from node_agent.store.zone_tasks import ZoneTasks
 from node_agent.task_table.table import LocalTask, TaskTable
 
 
@@ -24,11 +28,15 @@ class Standing(Enum):
     """It is optional, and has failed."""
 
 
+@dataclass(eq=False, repr=False)
 class Dependencies:
-    def __init__(self, knowledge: Knowledge, sync: AntiEntropy, table: TaskTable) -> None:
-        self._k = knowledge
-        self._sync = sync
-        self._table = table
+    _me: str
+    _timing: Timing
+    _instances: Instances
+    _zone_tasks: ZoneTasks
+    _membership: Membership
+    _sync: AntiEntropy
+    _table: TaskTable
 
     def standing(
         self,
@@ -46,8 +54,8 @@ class Dependencies:
         what it needs, as one does that `has_run`, unless that is a step that must come first.
         """
         takes_any = has_run or (is_down and not dependency.completed)
-        k, slot = self._k, local.task.slot
-        group = k.records.requests[slot.stack].record.stack.group_of(dependency.service)
+        slot = local.task.slot
+        group = self._instances.requests[slot.stack].record.stack.group_of(dependency.service)
         statuses: list[ServiceStatus] | None = None
         if is_beside := any(service.name == dependency.service for service in local.group.services):
             statuses = [status_of(ContainerKey(slot.stack, dependency.service, slot.replica))]
@@ -62,7 +70,7 @@ class Dependencies:
             return Standing.MET
         states = {status.state for status in statuses}
         has_failed = bool(states) and states <= {State.UNHEALTHY, State.FAILED}
-        is_overdue = waited_s >= k.timing.engine_grace_s and states.isdisjoint(
+        is_overdue = waited_s >= self._timing.engine_grace_s and states.isdisjoint(
             (State.CHECKING, State.RUNNING)
         )
         return Standing.SKIPPED if dependency.is_optional and (has_failed or is_overdue) else Standing.PENDING
@@ -78,7 +86,7 @@ class Dependencies:
         waited_s: float,
     ) -> list[ServiceStatus] | None:
         """Of the copies in another group that count. None if there is no telling, and so no waiting."""
-        k, request = self._k, self._k.records.requests[slot.stack].record
+        request = self._instances.requests[slot.stack].record
 
         def counts(revision: str) -> bool:
             return takes_any or revision == group.revision
@@ -95,26 +103,26 @@ class Dependencies:
             return own
         copies = [
             (node, status)
-            for node, tasks in k.records.tasks_of(slot.stack).items()
+            for node, tasks in self._zone_tasks.of(slot.stack).items()
             for task in tasks
-            if node != k.me and not task.stopping and counts(task.revision)
+            if node != self._me and not task.stopping and counts(task.revision)
             for status in task.services
             if status.service == service
         ]
         heard = own + [
             status
             for node, status in copies
-            if k.membership.state_of(node) is Liveness.ALIVE or status.state is State.DONE
+            if self._membership.state_of(node) is Liveness.ALIVE or status.state is State.DONE
         ]
         far = [
             ServiceStatus(service, p.state)
-            for p in Instance(k.records, request).assignment.progress
+            for p in Instance(self._instances, request).assignment.progress
             if p.service == service and counts(p.revision)
         ]
         if heard:
             return heard if group.everywhere or group.replicas == 1 else heard + far
         if has_run or (takes_any and (copies or far)):
-            return far if far and not copies and waited_s < k.timing.zone_grace_s else None
+            return far if far and not copies and waited_s < self._timing.zone_grace_s else None
         return [status for _, status in copies] + far
 
 

@@ -3,16 +3,18 @@
 A container may have ended by itself, or have been stopped by a person, another tool or a reboot.
 """
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from fogorch.records.tasks import FINAL, State
 from fogorch.spec.stack import Restart
+from node_agent.clock import Clock
 from node_agent.leases.holder import LeaseHolder
-from node_agent.membership.knowledge import Knowledge
 from node_agent.monitor.samples import Subject
 from node_agent.runtime.engine import Engine
 from node_agent.runtime.interface import Container, Ending, Health, Launch
+from node_agent.signals import Signal
+from node_agent.store.event_log import EventLog
+from node_agent.store.instances import Instances
 from node_agent.task_table.table import LocalTask
 from node_agent.tasks.lifecycle import Run
 from node_agent.volumes.manager import VolumeManager
@@ -27,23 +29,20 @@ class Wanted:
     """That of the container which it is to replace, if this agent has known it."""
 
 
+@dataclass(eq=False, repr=False)
 class Observer:
-    def __init__(
-        self,
-        knowledge: Knowledge,
-        engine: Engine,
-        data: VolumeManager,
-        fence: LeaseHolder,
-        on_out_of_memory: Sequence[Callable[[Subject], None]],
-    ) -> None:
-        self._k = knowledge
-        self._engine = engine
-        self._data = data
-        self._fence = fence
-        self._on_out_of_memory = on_out_of_memory
+    _clock: Clock
+    _events: EventLog
+    _instances: Instances
+    _engine: Engine
+    _data: VolumeManager
+    _fence: LeaseHolder
+
+    def __post_init__(self) -> None:
+        self.out_of_memory: Signal[[Subject]] = Signal()
 
     def observe(self, wanted: Wanted) -> None:
-        run, key, now, boot = wanted.run, wanted.launch.key, self._k.clock.now(), self._engine.boot
+        run, key, now, boot = wanted.run, wanted.launch.key, self._clock.now(), self._engine.boot
         container = self._engine.survey.containers.get(key)
         if container and container.running and wanted.local.group.is_fenced:
             self._fence.adopt(key)
@@ -68,13 +67,13 @@ class Observer:
                 self._account_for_end(wanted, container)
 
     def _account_for_end(self, wanted: Wanted, container: Container | None) -> None:
-        run, key, now, events = wanted.run, wanted.launch.key, self._k.clock.now(), self._k.events
+        run, key, now, events = wanted.run, wanted.launch.key, self._clock.now(), self._events
         is_fenced = wanted.local.group.is_fenced
         if is_fenced and self._fence.has_lapsed(key):
             run.interrupted("its lease ended", now)
             events.record("fenced", f"{key} was stopped, because its lease ended", key.stack)
             return
-        version = self._k.records.requests[key.stack].record.counter
+        version = self._instances.requests[key.stack].record.counter
         if not container:
             run.interrupted("its container was removed", now)
         elif run.boot != self._engine.boot:
@@ -91,12 +90,12 @@ class Observer:
             run.ended(wanted.launch.service, container, now, version)
         is_clean = container is not None and container.exit_code == 0
         events.record("exited", f"{key}: {run.detail}", key.stack, is_routine=is_clean)
-        for listener in self._on_out_of_memory if container and container.oom_killed else ():
-            listener(Subject(*key, run.revision))
+        if container and container.oom_killed:
+            self.out_of_memory.emit(Subject(*key, run.revision))
 
     def _reason_to_resume(self, wanted: Wanted) -> str:
         run, service = wanted.run, wanted.launch.service
-        request = self._k.records.requests[wanted.launch.key.stack].record
+        request = self._instances.requests[wanted.launch.key.stack].record
         if request.resumes(run.status(service.name)):
             return "its stack was deployed again"
         is_for_good = service.restart is not Restart.ALWAYS or service.stays_stopped

@@ -6,6 +6,7 @@ A steward can only propose: whatever runs here is taken from a request that a us
 import asyncio
 import operator
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from fogorch.errors import ProtocolError, StoreError
 from fogorch.records.assignments import ZoneAssignment
@@ -16,17 +17,21 @@ from fogorch.records.node_view import check_facts
 from fogorch.records.requests import Request
 from fogorch.records.rollouts import Rollout
 from fogorch.records.tasks import Delay, Slot, TaskList
-from fogorch.rpc import calls
 from fogorch.rpc.messages import Answer, Award, Query, SlotAwards
 from fogorch.security.signing import Verified
 from fogorch.spec.stack import Group
 from fogorch.spec.versions import PROTOCOL
-from node_agent.clock import Wakeup
-from node_agent.membership.knowledge import Knowledge
+from node_agent.clock import Clock, Wakeup
+from node_agent.membership.members import Membership
 from node_agent.scheduler import agreement
 from node_agent.scheduler.exclusions import check_company, check_constraints
 from node_agent.scheduler.instance import Instance
-from node_agent.store.records import stacks_changed
+from node_agent.settings import Timing
+from node_agent.store.instances import Instances
+from node_agent.store.records import RecordStore
+from node_agent.store.write_buffer import WriteBuffer
+from node_agent.store.zone_tasks import ZoneTasks, stacks_changed
+from node_agent.task_table.publisher import StatusPublisher
 from node_agent.task_table.table import LocalTask, TaskTable
 from node_agent.tasks.admission import Admission
 from node_agent.tasks.duplicates import Duplicates
@@ -34,98 +39,96 @@ from node_agent.tasks.volume_ownership import VolumeOwnership
 from node_agent.volumes.manager import VolumeManager
 
 
+@dataclass(eq=False, repr=False)
 class TaskReconciler:
-    def __init__(
-        self, knowledge: Knowledge, table: TaskTable, admission: Admission, data: VolumeManager
-    ) -> None:
-        self._k = knowledge
-        self._data = data
-        self._table = table
-        self._admission = admission
-        self._ownership = VolumeOwnership(knowledge, table, admission)
-        self._duplicates = Duplicates(knowledge, table, self._mark)
+    _me: str
+    _timing: Timing
+    _clock: Clock
+    _buffer: WriteBuffer
+    _records: RecordStore
+    _instances: Instances
+    _zone_tasks: ZoneTasks
+    _membership: Membership
+    _publisher: StatusPublisher
+    _table: TaskTable
+    _admission: Admission
+    _data: VolumeManager
+    _ownership: VolumeOwnership
+    _duplicates: Duplicates
+
+    def __post_init__(self) -> None:
         self._turn = asyncio.Lock()
         self._wakeup = Wakeup()
-        self._marked = dict.fromkeys(knowledge.records.requests)
+        self._marked = dict.fromkeys(self._instances.requests)
         self._blocked: dict[str, None] = {}
-        knowledge.records.watch(Request, self._on_request)
-        knowledge.records.watch(Binding, self._on_binding)
-        knowledge.records.watch(ZoneAssignment, self._on_ruling)
-        knowledge.records.watch(Rollout, self._on_ruling)
-        knowledge.records.watch(TaskList, self._on_tasks)
-        knowledge.membership.on_change.append(self._on_member)
-        knowledge.buffer.on_gaps.append(self._mark_all)
-        knowledge.router.add(calls.ADMIT, self._on_award)
-        knowledge.router.add(calls.READ_SLOT_AWARDS, self._on_read_slot_awards)
 
     async def run(self) -> None:
-        k = self._k
         while True:
             while self._marked:
                 stack = next(iter(self._marked))
                 del self._marked[stack]
                 await self._review(stack, {})
-            await k.clock.wait(
-                self._wakeup, until=k.clock.now() + 2 * k.timing.retry_s if self._blocked else None
+            await self._wakeup.wait(
+                until=self._clock.now() + 2 * self._timing.retry_s if self._blocked else None
             )
             self._marked |= self._blocked
 
-    def _mark(self, stack: str) -> None:
-        if stack in self._k.records.requests:
+    def mark(self, stack: str) -> None:
+        if stack in self._instances.requests:
             self._marked[stack] = None
             self._wakeup.set()
 
-    def _mark_all(self) -> None:
-        for stack in self._k.records.requests:
-            self._mark(stack)
+    def mark_all(self) -> None:
+        for stack in self._instances.requests:
+            self.mark(stack)
 
     def _mark_own(self) -> None:
-        for stack, request in self._k.records.requests.items():
+        for stack, request in self._instances.requests.items():
             if self._table.of(stack) or any(group.everywhere for group in request.record.stack.groups):
-                self._mark(stack)
+                self.mark(stack)
 
-    def _on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
+    def on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
         stack = new.record.stack
         is_unasked = any(group.everywhere or group.claims for group in stack.groups)
-        if new.record.deleted and not self._k.buffer.has_gaps:
+        if new.record.deleted and not self._buffer.has_gaps:
             # At once, or a task that was admitted while this was being stored would follow it to the disk.
             for local in self._table.of(stack.name):
-                self._conform(local, new.record, Instance(self._k.records, new.record))
+                self._conform(local, new.record, Instance(self._instances, new.record))
         if old or is_unasked or self._table.of(stack.name):
-            self._mark(stack.name)
+            self.mark(stack.name)
 
-    def _on_binding(self, old: Verified[Binding] | None, new: Verified[Binding]) -> None:
-        if self._k.me in (new.record.node, new.record.previous) or self._table.of(new.record.stack):
-            self._mark(new.record.stack)
+    def on_binding(self, old: Verified[Binding] | None, new: Verified[Binding]) -> None:
+        if self._me in (new.record.node, new.record.previous) or self._table.of(new.record.stack):
+            self.mark(new.record.stack)
 
-    def _on_ruling(self, old: object, new: Verified[ZoneAssignment | Rollout]) -> None:
-        request = self._k.records.requests.get(new.record.stack)
+    def on_decision(self, old: object, new: Verified[ZoneAssignment | Rollout]) -> None:
+        request = self._instances.requests.get(new.record.stack)
         if request and (
             self._table.of(new.record.stack) or any(g.everywhere for g in request.record.stack.groups)
         ):
-            self._mark(new.record.stack)
+            self.mark(new.record.stack)
 
-    def _on_tasks(self, old: Verified[TaskList] | None, new: Verified[TaskList]) -> None:
-        if old and new.record.node == self._k.me and old.record.taints != new.record.taints:
+    def on_tasks(self, old: Verified[TaskList] | None, new: Verified[TaskList]) -> None:
+        if old and new.record.node == self._me and old.record.taints != new.record.taints:
             self._mark_own()
         for stack in stacks_changed(old, new):
-            if new.record.node == self._k.me or self._k.me in self._k.records.tasks_of(stack):
-                self._mark(stack)
+            if new.record.node == self._me or self._me in self._zone_tasks.of(stack):
+                self.mark(stack)
 
-    def _on_member(self, node: str, before: Liveness | None, state: Liveness) -> None:
-        if node == self._k.me:
+    def on_member(self, node: str, before: Liveness | None, state: Liveness) -> None:
+        if node == self._me:
             self._mark_own()
         elif state is Liveness.ALIVE and before in (Liveness.LOST, Liveness.AWAY):
             for local in self._table:
-                self._mark(local.task.stack)
+                self.mark(local.task.stack)
 
     async def _review(self, stack: str, slot_awards: Mapping[Slot, SlotAward]) -> None:
-        if self._k.buffer.has_gaps or self._k.records.requests[stack].record.protocol > PROTOCOL:
+        if self._buffer.has_gaps or self._instances.requests[stack].record.protocol > PROTOCOL:
             return
         async with self._turn:
-            request = self._k.records.requests[stack].record
+            request = self._instances.requests[stack].record
             reasons: dict[str, str] = {}
-            instance = Instance(self._k.records, request)
+            instance = Instance(self._instances, request)
             fitting = [self._conform(local, request, instance) for local in self._table.of(stack)]
             self._duplicates.review(stack)
             for group in request.stack.groups:
@@ -138,9 +141,9 @@ class TaskReconciler:
                 await self._ownership.hand_over(stack)
             except StoreError:
                 fitting.append(False)
-            self._swap(self._k.records.requests[stack].record)
+            self._swap(self._instances.requests[stack].record)
             delays = [Delay(stack, group, True, reason) for group, reason in reasons.items() if reason]
-            self._k.publisher.set_delays(stack, delays, local=True)
+            self._publisher.set_delays(stack, delays, local=True)
             if delays or not all(fitting) or any(local.task.stopping for local in self._table.of(stack)):
                 if stack not in self._blocked:
                     self._wakeup.set()
@@ -185,7 +188,7 @@ class TaskReconciler:
 
     def _check_place(self, local: LocalTask, group: Group, instance: Instance) -> Refusal | None:
         """New constraints count only from the copy's turn in the update."""
-        spec = group if instance.may_update(group, self._k.me, local.task.replica) else local.group
+        spec = group if instance.may_update(group, self._me, local.task.replica) else local.group
         company, facts = self._table.groups(local.task.stack), self._admission.facts
         # The images that it has are not judged by their platforms again, since they may well run.
         is_new = spec.revision != local.group.revision
@@ -194,9 +197,7 @@ class TaskReconciler:
 
     def _update(self, local: LocalTask, group: Group, instance: Instance) -> bool:
         slot, trouble = local.task.slot, ""
-        is_due = local.group.revision != group.revision and instance.may_update(
-            group, self._k.me, slot.replica
-        )
+        is_due = local.group.revision != group.revision and instance.may_update(group, self._me, slot.replica)
         yields = is_due and self._starts_elsewhere(local, group)
         self._table.set_yielding(slot, yields)
         if is_due and not yields:
@@ -216,31 +217,34 @@ class TaskReconciler:
 
     def _starts_elsewhere(self, local: LocalTask, group: Group) -> bool:
         """A node has one container for each replica, so `start-first` needs another that will take it."""
-        k, stack = self._k, local.task.stack
+        stack = local.task.stack
         update = next(
-            (u for u in k.records.updates_of(stack) if u.group == group.name and not u.is_over), None
+            (u for u in self._instances.updates_of(stack) if u.group == group.name and not u.is_over), None
         )
-        if not update or not k.records.pace_of(stack, update).starts_first or not local.task.is_healthy:
+        if not update or not self._instances.pace_of(stack, update).starts_first or not local.task.is_healthy:
             return False
         specs = ({each.essence(service) for service in each.services} for each in (local.group, group))
         is_same = operator.eq(*specs) and local.group.constraints == group.constraints
-        return not is_same and not local.is_tied and group.name not in k.stuck_groups(stack)
+        return (
+            not is_same
+            and not local.is_tied
+            and group.name not in self._zone_tasks.stuck_groups(stack, self._membership.present)
+        )
 
     def _take_up_global(self, stack: str, group: Group, instance: Instance) -> str:
         slot = Slot(stack, group.name, 0)
         held = self._table.get(slot)
         is_current = held and not held.task.stopping and held.group.revision == group.revision
         is_update = held and not held.task.stopping
-        if is_current or (is_update and not instance.may_update(group, self._k.me, 0)):
+        if is_current or (is_update and not instance.may_update(group, self._me, 0)):
             return ""
         if not is_update and self._admission.check_global(stack, group):
             return ""
         refusal = self._admission.admit(slot, 1, group)
-        return f"{self._k.me} is a node {refusal.reason}" if refusal else ""
+        return f"{self._me} is a node {refusal.reason}" if refusal else ""
 
-    async def _on_award(self, caller: str, award: Award) -> Answer:
-        k = self._k
-        entry = k.records.verify(award.request)
+    async def on_award(self, caller: str, award: Award) -> Answer:
+        entry = self._records.verify(award.request)
         if not isinstance(entry.record, Request) or not award.slot_awards:
             raise ProtocolError("an award needs a request and a slot award")
         stack, group = entry.record.stack.name, entry.record.stack.group(award.slot_awards[0].group)
@@ -250,17 +254,22 @@ class TaskReconciler:
             Slot(stack, group.name, slot_award.replica): slot_award for slot_award in award.slot_awards
         }
         for slot, slot_award in slot_awards.items():
-            if slot.replica >= group.replicas or agreement.winner(slot, slot_award.bids) != k.me:
+            if slot.replica >= group.replicas or agreement.winner(slot, slot_award.bids) != self._me:
                 raise ProtocolError(f"{slot} was not asked for, or its bids name another winner")
         anchors = award.slot_awards[0].anchors
         await self._admission.measure(BidRequest(stack, group, anchors=anchors))
-        k.records.receive([*award.grounds, award.request], caller)
-        newest = k.records.requests[stack]
+        self._records.receive([*award.grounds, award.request], caller)
+        newest = self._instances.requests[stack]
         if newest.digest != entry.digest:
-            return Answer(Bid(k.me, refusal=Refusal("with a newer version of the stack")), (newest.signed,))
-        instance, group = Instance(k.records, newest.record), newest.record.stack.group(group.name) or group
+            return Answer(
+                Bid(self._me, refusal=Refusal("with a newer version of the stack")), (newest.signed,)
+            )
+        instance, group = (
+            Instance(self._instances, newest.record),
+            newest.record.stack.group(group.name) or group,
+        )
         if not group.claims and not all(instance.has(group, slot.replica) for slot in slot_awards):
-            return Answer(Bid(k.me, refusal=Refusal("of another zone than the slot's")), instance.grounds)
+            return Answer(Bid(self._me, refusal=Refusal("of another zone than the slot's")), instance.grounds)
 
         if group.claims:
             await self._review(stack, slot_awards)
@@ -270,16 +279,16 @@ class TaskReconciler:
             if (held := self._table.get(slot)) and (group.claims or held.task.attempt == slot_award.attempt):
                 self._table.keep_slot_award(slot, slot_award)
         # A task that cannot be stored still runs. If a crash loses it, it is replaced like any other.
-        await k.buffer.try_flush()
+        await self._buffer.try_flush()
         bindings = (
             e.signed
             for slot in slot_awards
-            for e in k.records.bindings_for(stack, group.claims, slot.replica)
+            for e in self._instances.bindings_for(stack, group.claims, slot.replica)
         )
         bid = self._admission.bid(
             BidRequest(stack, group, award.open_slots, shed=award.slot_awards[0].shed, anchors=anchors)
         )
-        return Answer(bid, (k.publisher.publish().signed, *bindings))
+        return Answer(bid, (self._publisher.publish().signed, *bindings))
 
     def _admit_all(self, group: Group, slot_awards: Mapping[Slot, SlotAward]) -> None:
         for slot, slot_award in slot_awards.items():
@@ -288,5 +297,5 @@ class TaskReconciler:
             if not is_repeat and self._admission.admit(slot, slot_award.attempt, group, slot_award):
                 return
 
-    async def _on_read_slot_awards(self, caller: str, query: Query) -> SlotAwards:
+    async def on_read_slot_awards(self, caller: str, query: Query) -> SlotAwards:
         return SlotAwards(self._table.slot_awards(query.stack))

@@ -1,7 +1,7 @@
 """What it takes to bring one container up or down. The supervisor says when."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from fogorch.errors import EngineError
 from fogorch.records.blobs import Audience
@@ -9,40 +9,37 @@ from fogorch.spec.stack import Service
 from node_agent.blobs.image_collector import ImageCollector
 from node_agent.blobs.transfers import BlobTransfers
 from node_agent.leases.holder import TOKEN_VARIABLE, LeaseHolder
-from node_agent.membership.knowledge import Knowledge
 from node_agent.runtime.engine import Engine
 from node_agent.runtime.image_names import image_name
 from node_agent.runtime.interface import Container, ContainerKey, Launch
+from node_agent.signals import Signal
+from node_agent.store.instances import Instances
+from node_agent.store.write_buffer import WriteBuffer
 from node_agent.task_table.table import LocalTask, TaskTable
 from node_agent.volumes.manager import VolumeManager
 
 
+@dataclass(eq=False, repr=False)
 class Starter:
-    find_hosts: Callable[[Launch], Awaitable[Mapping[str, str]]] | None = None
-    """The names of its stack's other groups, with their addresses."""
-    drain: Callable[[ContainerKey], Awaitable[None]] | None = None
-    """Is awaited before a container is stopped."""
-    starting: frozenset[ContainerKey] = frozenset()
-    """These may run already, though `on_start` has yet to be told."""
+    """`find_hosts` gives the names of a stack's other groups. `drain` is awaited before a container stops."""
 
-    def __init__(
-        self,
-        knowledge: Knowledge,
-        engine: Engine,
-        table: TaskTable,
-        transfers: BlobTransfers,
-        data: VolumeManager,
-        fence: LeaseHolder,
-        images: ImageCollector,
-    ) -> None:
-        self.on_start: tuple[Callable[[ContainerKey], None], ...] = ()
-        self._k = knowledge
-        self._engine = engine
-        self._table = table
-        self._transfers = transfers
-        self._data = data
-        self._fence = fence
-        self._images = images
+    _me: str
+    _zone: str
+    _buffer: WriteBuffer
+    _instances: Instances
+    _engine: Engine
+    _table: TaskTable
+    _transfers: BlobTransfers
+    _data: VolumeManager
+    _fence: LeaseHolder
+    _images: ImageCollector
+    _find_hosts: Callable[[Launch], Awaitable[Mapping[str, str]]] | None
+    _drain: Callable[[ContainerKey], Awaitable[None]] | None
+
+    def __post_init__(self) -> None:
+        self.starting = frozenset[ContainerKey]()
+        """These may run already, though `started` has yet to say so."""
+        self.started: Signal[[ContainerKey]] = Signal()
         self._checked: dict[str, tuple[str | None, str]] = {}
         """For an image's name, the id that it had when it was found to be for a platform, and that."""
 
@@ -55,7 +52,7 @@ class Starter:
 
     async def supply(self, local: LocalTask, launch: Launch, progress: Callable[[str], None]) -> None:
         stack, service = launch.key.stack, launch.service
-        audience = Audience(stack, self._k.records.requests[stack].record.home, local.group.constraints)
+        audience = Audience(stack, self._instances.requests[stack].record.home, local.group.constraints)
         for name in service.blobs:
             progress("fetching its files")
             await self._transfers.fetch(name, audience)
@@ -72,7 +69,7 @@ class Starter:
     async def _pull(self, service: Service, stack: str, progress: Callable[[str], None]) -> None:
         if service.option("pull_policy") == "never":
             wanted = " for ".join(filter(None, (service.image, service.option("platform"))))
-            raise EngineError(f"{self._k.me} lacks {wanted}, and its pull_policy is never")
+            raise EngineError(f"{self._me} lacks {wanted}, and its pull_policy is never")
         progress(f"pulling {service.image}")
         before = (await self._engine.runtime.survey()).images
         await self._engine.runtime.pull(
@@ -85,8 +82,8 @@ class Starter:
 
     async def start(self, local: LocalTask, launch: Launch) -> Container | None:
         """None if the task has changed meanwhile."""
-        await self._k.buffer.try_flush()
-        here = {"FOGORCH_NODE": self._k.me, "FOGORCH_ZONE": self._k.zone}
+        await self._buffer.try_flush()
+        here = {"FOGORCH_NODE": self._me, "FOGORCH_ZONE": self._zone}
         if asked := {
             name: value for name, value in here.items() if launch.service.environment.get(name) == ""
         }:
@@ -101,7 +98,7 @@ class Starter:
                 for m in launch.service.mounts
                 if m.blob
             },
-            hosts=await self.find_hosts(launch) if self.find_hosts else launch.hosts,
+            hosts=await self._find_hosts(launch) if self._find_hosts else launch.hosts,
         )
         await self._data.prepare(local, launch)
         now = self._table.get(local.task.slot)
@@ -116,8 +113,7 @@ class Starter:
                 container = await self._engine.runtime.start(launch)
         finally:
             self.starting -= {launch.key}
-        for listener in self.on_start:
-            listener(launch.key)
+        self.started.emit(launch.key)
         return container
 
     async def _start_fenced(self, launch: Launch) -> Container:
@@ -131,15 +127,15 @@ class Starter:
             lease.is_starting = False
 
     async def stop(self, key: ContainerKey) -> None:
-        if self.drain:
-            await self.drain(key)
+        if self._drain:
+            await self._drain(key)
         await self._engine.runtime.stop(key)
 
     async def remove(self, key: ContainerKey, *, for_update: bool = False) -> None:
         # Were the reason lost in a crash, the container would come back. But a full disk must not keep it.
-        await self._k.buffer.try_flush()
-        if self.drain:
-            await self.drain(key)
+        await self._buffer.try_flush()
+        if self._drain:
+            await self._drain(key)
         await self._engine.runtime.remove(key)
         if not for_update:
             self._fence.release(key)

@@ -7,25 +7,29 @@ Nothing depends on having seen an event, so a restart of the agent or the engine
 import asyncio
 import math
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from fogorch.errors import FogorchError
 from fogorch.records.requests import Request
 from fogorch.records.tasks import FINAL, State, UpdateHealth
-from fogorch.rpc import calls
 from fogorch.rpc.messages import News, Query
 from fogorch.security.signing import Verified
-from node_agent.clock import Wakeup
+from node_agent.clock import Clock, Wakeup, rest, sleep
 from node_agent.leases.holder import LeaseHolder
-from node_agent.membership.knowledge import Knowledge
-from node_agent.monitor.samples import Subject
+from node_agent.routines import Routines
 from node_agent.runtime.engine import Engine
 from node_agent.runtime.image_names import image_name
 from node_agent.runtime.interface import Container, ContainerKey, Launch
 from node_agent.runtime.launches import keys_of, launches_of
+from node_agent.settings import Timing
+from node_agent.signals import Signal
+from node_agent.store.event_log import EventLog
+from node_agent.store.instances import Instances
 from node_agent.store.marks import Mark
 from node_agent.store.tables import Table
+from node_agent.store.write_buffer import WriteBuffer
+from node_agent.task_table.publisher import StatusPublisher
 from node_agent.task_table.table import LocalTask, TaskTable
 from node_agent.tasks.conflicts import is_in_the_way
 from node_agent.tasks.dependencies import Dependencies, Standing
@@ -45,32 +49,29 @@ _BETWEEN_PASSES_S = 0.02
 _PROGRESS_EVERY_S = 2.0
 
 
+@dataclass(eq=False, repr=False)
 class Supervisor:
-    def __init__(
-        self,
-        knowledge: Knowledge,
-        engine: Engine,
-        table: TaskTable,
-        starter: Starter,
-        data: VolumeManager,
-        fence: LeaseHolder,
-        dependencies: Dependencies,
-        stop_order: StopOrder,
-    ) -> None:
-        self.on_given_up: list[Callable[[LocalTask, str], None]] = []
-        self.on_out_of_memory: list[Callable[[Subject], None]] = []
-        self.spares: Callable[[ContainerKey], bool] = lambda _: False
-        """Whether a container that no task wants may belong to one that this node has forgotten."""
-        self._k = knowledge
-        self._engine = engine
-        self._table = table
-        self._starter = starter
-        self._data = data
-        self._fence = fence
-        self._observer = Observer(knowledge, engine, data, fence, self.on_out_of_memory)
-        self._dependencies = dependencies
-        self._stop_order = stop_order
-        self._boot = next((mark.number for mark in knowledge.buffer.load(BOOTS).values()), None)
+    _me: str
+    _timing: Timing
+    _clock: Clock
+    _routines: Routines
+    _buffer: WriteBuffer
+    _events: EventLog
+    _instances: Instances
+    _publisher: StatusPublisher
+    _engine: Engine
+    _table: TaskTable
+    _starter: Starter
+    _data: VolumeManager
+    _fence: LeaseHolder
+    _dependencies: Dependencies
+    _stop_order: StopOrder
+    _observer: Observer
+    _is_spared: Callable[[ContainerKey], bool]
+
+    def __post_init__(self) -> None:
+        self.gave_up: Signal[[LocalTask, str]] = Signal()
+        self._boot = next((mark.number for mark in self._buffer.load(BOOTS).values()), None)
         self._wanted: dict[ContainerKey, Wanted] = {}
         self._busy: set[ContainerKey] = set()
         self._waits: dict[ContainerKey, asyncio.Task[None]] = {}
@@ -82,10 +83,6 @@ class Supervisor:
         self._is_replanned = self._is_surveyed = False
         self._next_pass_at = 0.0
         self._askers: list[Wakeup] = []
-        table.on_change.append(self._replan)
-        fence.on_unguarded.append(self.restart)
-        knowledge.records.watch(Request, self._on_request)
-        knowledge.router.add(calls.SURVEY_TASKS, self._on_survey_tasks)
 
     async def adopt(self) -> None:
         """The first pass, which finds what survived since the agent last ran."""
@@ -93,16 +90,16 @@ class Supervisor:
         for local in self._table:
             for key, status in zip(keys_of(local.task.slot, local.group), local.task.services, strict=True):
                 if key in self._wanted:
-                    version = self._k.records.requests[key.stack].record.counter
+                    version = self._instances.requests[key.stack].record.counter
                     self._wanted[key].run.resume(status, self._boot, version)
         await self._pass()
 
     async def run(self) -> None:
         while True:
-            await self._k.clock.wait(self._wakeup, until=self._next_pass_at)
-            self._is_surveyed &= self._k.clock.now() < self._next_pass_at
+            await self._wakeup.wait(until=self._next_pass_at)
+            self._is_surveyed &= self._clock.now() < self._next_pass_at
             await self._pass()
-            await self._k.clock.rest(_BETWEEN_PASSES_S)
+            await rest(_BETWEEN_PASSES_S)
 
     def restart(self, key: ContainerKey, why: str) -> str:
         """Returns the reason if it cannot be done now."""
@@ -112,11 +109,11 @@ class Supervisor:
 
         async def stop() -> None:
             # Stored first, or the next agent would take this for somebody's `docker stop`.
-            await self._k.buffer.try_flush()
+            await self._buffer.try_flush()
             await self._starter.stop(key)
 
-        self._k.events.record("restarting", f"{key}: {why}", key.stack)
-        wanted.run.interrupted(why, self._k.clock.now(), expects_stop=True)
+        self._events.record("restarting", f"{key}: {why}", key.stack)
+        wanted.run.interrupted(why, self._clock.now(), expects_stop=True)
         if (local := self._table.get(wanted.local.task.slot)) and self._is_replanned:
             self._report(local)
         self._act(key, None, stop)
@@ -126,20 +123,20 @@ class Supervisor:
         self._is_surveyed = False
         self._wakeup.set()
 
-    async def _on_survey_tasks(self, caller: str, query: Query) -> News:
+    async def on_survey_tasks(self, caller: str, query: Query) -> News:
         """A deploy may follow at once on a build of an image that is run by its name."""
-        k, groups = self._k, (local.group for local in self._table.of(query.stack))
+        groups = (local.group for local in self._table.of(query.stack))
         if any(service.image and not service.pin for group in groups for service in group.services):
             self._askers.append(passed := Wakeup())
             self._wakeup.set()
-            await k.clock.wait(passed, until=k.clock.now() + k.timing.call_timeout_s / 2)
-        return News((k.publisher.publish().signed,))
+            await passed.wait(until=self._clock.now() + self._timing.call_timeout_s / 2)
+        return News((self._publisher.publish().signed,))
 
-    def _on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
+    def on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
         if new.record.earlier or new.record.purge or self._table.of(new.record.stack.name):
             self._wakeup.set()
 
-    def _replan(self) -> None:
+    def replan(self) -> None:
         self._is_replanned = False
         self._wakeup.set()
 
@@ -171,7 +168,7 @@ class Supervisor:
         """They are costly to work out, and stay the same while the task keeps its spec."""
         keys = keys_of(local.task.slot, local.group)
         known = [old.launch for key in keys if (old := before.get(key)) and old.local.group is local.group]
-        return known if len(known) == len(keys) else launches_of(self._k.me, local.task.slot, local.group)
+        return known if len(known) == len(keys) else launches_of(self._me, local.task.slot, local.group)
 
     async def _pass(self) -> None:
         # What a survey says about a container that was being acted on may be out of date already.
@@ -183,7 +180,7 @@ class Supervisor:
         unsettled |= self._busy
         if not self._is_replanned:
             self._plan()
-        self._next_pass_at = self._k.clock.now() + _RESURVEY_S
+        self._next_pass_at = self._clock.now() + _RESURVEY_S
         if not self._engine.failure:
             self._reconcile(unsettled)
         for local in self._table:
@@ -191,14 +188,14 @@ class Supervisor:
                 self._report(local)
         if self._wanted and not self._engine.failure and self._boot != self._engine.boot:
             self._boot = self._engine.boot
-            self._k.buffer.put(BOOTS, self._k.me, Mark(self._boot))
+            self._buffer.put(BOOTS, self._me, Mark(self._boot))
         for asker in askers:
             asker.set()
 
     def _reconcile(self, unsettled: set[ContainerKey]) -> None:
         containers = self._engine.survey.containers
         leftovers = sorted(key for key in {*containers, *unsettled} if key not in self._wanted)
-        leftovers = [key for key in leftovers if not self.spares(key)]
+        leftovers = [key for key in leftovers if not self._is_spared(key)]
         needed = self._stop_order.needed(leftovers)
         held_back = self._stop_order.held_back(leftovers, needed)
         for key in leftovers:
@@ -253,16 +250,16 @@ class Supervisor:
         is_made = container is not None and container.revision == launch.revision
         if run.state in (State.RUNNING, State.STOPPED, *FINAL) or launch.key in self._busy:
             return
-        if self._k.buffer.has_gaps and not is_made:  # The task may be older than the containers.
+        if self._buffer.has_gaps and not is_made:  # The task may be older than the containers.
             run.detail = "its node is recovering its state"
-        elif self._k.clock.now() < run.not_before:
+        elif self._clock.now() < run.not_before:
             self._next_pass_at = min(self._next_pass_at, run.not_before)
         elif not self._starter.is_supplied(launch, is_made=is_made):
             self._waits[launch.key] = self._act(
                 launch.key, run, partial(self._supply, wanted), is_trial=False
             )
         elif awaited := self._with_standing(wanted, Standing.PENDING, is_made=is_made):
-            run.detail, run.waits_since = f"waits for {awaited}", run.waits_since or self._k.clock.now()
+            run.detail, run.waits_since = f"waits for {awaited}", run.waits_since or self._clock.now()
             self._recheck()
         elif container and not is_made and not is_needed:
             self._replace(wanted)
@@ -276,12 +273,12 @@ class Supervisor:
         else:
             if skipped := self._with_standing(wanted, Standing.SKIPPED, is_made=is_made):
                 message = f"{launch.key} starts without {skipped}, which it does not require"
-                self._k.events.record("dependency-skipped", message, launch.key.stack)
+                self._events.record("dependency-skipped", message, launch.key.stack)
             self._act(launch.key, run, partial(self._start, wanted))
 
     def _with_standing(self, wanted: Wanted, standing: Standing, *, is_made: bool) -> str:
         """The names of such dependencies."""
-        run, now = wanted.run, self._k.clock.now()
+        run, now = wanted.run, self._clock.now()
         container = self._engine.survey.containers.get(wanted.launch.key)
         is_down = run.is_old_down or (not container and wanted.local.task.attempt > 1)
         judge = partial(
@@ -315,10 +312,10 @@ class Supervisor:
         self._act(key, wanted.run, partial(self._starter.remove, key, for_update=True))
 
     def _recheck(self) -> None:
-        self._next_pass_at = min(self._next_pass_at, self._k.clock.now() + _RECHECK_S)
+        self._next_pass_at = min(self._next_pass_at, self._clock.now() + _RECHECK_S)
 
     def _report(self, local: LocalTask) -> None:
-        k, engine, slot = self._k, self._engine, local.task.slot
+        engine, slot = self._engine, local.task.slot
         statuses, trouble = [], ""
         for key, last in zip(keys_of(slot, local.group), local.task.services, strict=True):
             wanted, container = self._wanted[key], engine.survey.containers.get(key)
@@ -334,7 +331,7 @@ class Supervisor:
                         found_volumes=found,
                     )
                 )
-                if k.clock.now() - engine.failing_since >= k.timing.engine_grace_s:
+                if self._clock.now() - engine.failing_since >= self._timing.engine_grace_s:
                     trouble = engine.failure
                 continue
             self._judge(local, run)
@@ -368,10 +365,10 @@ class Supervisor:
 
     def _judge(self, local: LocalTask, run: Run) -> None:
         """A verdict is news for the whole zone, so none is given unless an update depends on it."""
-        if self._k.records.requests[local.task.stack].record.earlier_of(local.group.name):
+        if self._instances.requests[local.task.stack].record.earlier_of(local.group.name):
             monitor_s = local.group.update.monitor_s
             if (
-                run.judge(self._k.clock.now(), monitor_s) is not UpdateHealth.PASSED
+                run.judge(self._clock.now(), monitor_s) is not UpdateHealth.PASSED
                 and run.sound_since is not None
             ):
                 self._next_pass_at = min(self._next_pass_at, run.sound_since + monitor_s)
@@ -391,8 +388,8 @@ class Supervisor:
                 if run:
                     self._failed(key, run, str(error), is_trial)
                 else:
-                    self._k.events.record("stop-failed", f"{key}: {error}", key.stack)
-                    await self._k.clock.sleep(self._k.timing.engine_grace_s / 10)
+                    self._events.record("stop-failed", f"{key}: {error}", key.stack)
+                    await sleep(self._timing.engine_grace_s / 10)
 
         def finished(_: object) -> None:
             self._busy.discard(key)
@@ -400,17 +397,16 @@ class Supervisor:
             self.resurvey()
 
         self._busy.add(key)
-        task = self._k.routines.spawn(attempt())
+        task = self._routines.spawn(attempt())
         task.add_done_callback(finished)
         return task
 
     def _failed(self, key: ContainerKey, run: Run, error: str, is_trial: bool) -> None:
         if not run.failed_starts:
-            self._k.events.record("start-failed", f"{key}: {error}", key.stack)
-        run.could_not_start(error, self._k.clock.now(), is_failure=is_trial)
+            self._events.record("start-failed", f"{key}: {error}", key.stack)
+        run.could_not_start(error, self._clock.now(), is_failure=is_trial)
         if run.has_given_up and key in self._wanted and self._wanted[key].run is run:
-            for listener in self.on_given_up:
-                listener(self._wanted[key].local, run.detail)
+            self.gave_up.emit(self._wanted[key].local, run.detail)
 
     async def _supply(self, wanted: Wanted) -> None:
         told_at = -math.inf
@@ -418,8 +414,8 @@ class Supervisor:
         def progress(text: str) -> None:
             nonlocal told_at
             is_step = ": " not in text
-            if self._k.clock.now() - told_at >= _PROGRESS_EVERY_S or is_step:
-                told_at = self._k.clock.now()
+            if self._clock.now() - told_at >= _PROGRESS_EVERY_S or is_step:
+                told_at = self._clock.now()
                 if not (is_step and wanted.run.failed_starts):
                     wanted.run.detail = text
                     self._wakeup.set()
@@ -436,8 +432,8 @@ class Supervisor:
     async def _start(self, wanted: Wanted) -> None:
         if container := await self._starter.start(wanted.local, wanted.launch):
             wanted.run.expects_stop = False
-            wanted.run.started(self._k.clock.now(), self._engine.boot, container.health)
-            self._k.events.record("started", str(wanted.launch.key), wanted.launch.key.stack)
+            wanted.run.started(self._clock.now(), self._engine.boot, container.health)
+            self._events.record("started", str(wanted.launch.key), wanted.launch.key.stack)
 
 
 def _data_key(stack: str) -> ContainerKey:

@@ -1,6 +1,7 @@
 """This node's side of bindings: it runs what is bound to it, declines offers, and hands data over."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from fogorch.records.bids import SlotAward
 from fogorch.records.bindings import MOVES_PER_PURGE, Binding, Stage, is_bound_to
@@ -8,23 +9,26 @@ from fogorch.records.requests import Request
 from fogorch.records.tasks import Slot
 from fogorch.security.signing import Verified
 from fogorch.spec.stack import Group
-from node_agent.membership.knowledge import Knowledge
 from node_agent.scheduler.instance import Instance
+from node_agent.store.instances import Instances
+from node_agent.store.records import RecordStore
 from node_agent.task_table.table import LocalTask, TaskTable
 from node_agent.tasks.admission import Admission
 
 
+@dataclass(eq=False, repr=False)
 class VolumeOwnership:
     """Its callers take turns: nothing may admit a binding whose release is on its way to the disk."""
 
-    def __init__(self, knowledge: Knowledge, table: TaskTable, admission: Admission) -> None:
-        self._k = knowledge
-        self._table = table
-        self._admission = admission
+    _me: str
+    _records: RecordStore
+    _instances: Instances
+    _table: TaskTable
+    _admission: Admission
 
     def has_lost(self, local: LocalTask, group: Group) -> bool:
         """Whether the task's data, in its present spec or in the wanted one, belongs to another node."""
-        slot, me = local.task.slot, self._k.me
+        slot, me = local.task.slot, self._me
         if not self._is_mine(slot, local.group):
             return True
         wanted = [
@@ -35,8 +39,8 @@ class VolumeOwnership:
     async def take_up(self, request: Request, group: Group, slot_awards: Mapping[Slot, SlotAward]) -> str:
         """Admits or updates the group's slots that are bound here. Returns why any has to wait."""
         stack, reason = request.stack.name, ""
-        known = self._k.records.bindings_of(stack).values()
-        replicas = sorted({e.record.replica for e in known if e.record.usable_by(self._k.me)})
+        known = self._instances.bindings_of(stack).values()
+        replicas = sorted({e.record.replica for e in known if e.record.usable_by(self._me)})
         for slot in (Slot(stack, group.name, replica) for replica in replicas if replica < group.replicas):
             held = self._table.get(slot)
             is_held = held is not None and not held.task.stopping
@@ -45,9 +49,9 @@ class VolumeOwnership:
             if held and is_held and held.group.revision == group.revision:
                 await self._confirm(held)
                 continue
-            if self._k.records.requests[stack].record is not request:
+            if self._instances.requests[stack].record is not request:
                 break
-            if is_held and not Instance(self._k.records, request).may_update(group, self._k.me, slot.replica):
+            if is_held and not Instance(self._instances, request).may_update(group, self._me, slot.replica):
                 continue
             bindings = self._bindings(slot, group)
             has_data = is_held or request.origin_of(group.name, slot.replica) is not None
@@ -60,7 +64,7 @@ class VolumeOwnership:
             if refusal and may_decline:
                 await self._advance(bindings, Stage.RELEASED)
             elif refusal:
-                reason = f"its data is on {self._k.me}, a node {refusal.reason}"
+                reason = f"its data is on {self._me}, a node {refusal.reason}"
         return reason
 
     async def hand_over(self, stack: str) -> None:
@@ -68,8 +72,8 @@ class VolumeOwnership:
         in_use = {(claim, h.task.replica) for h in self._table.of(stack) for claim in h.group.claims}
         ready = [
             entry
-            for entry in self._k.records.bindings_of(stack).values()
-            if (entry.record.stage, entry.record.previous) == (Stage.MOVING, self._k.me)
+            for entry in self._instances.bindings_of(stack).values()
+            if (entry.record.stage, entry.record.previous) == (Stage.MOVING, self._me)
             and (entry.record.claim, entry.record.replica) not in in_use
         ]
         if ready:
@@ -83,10 +87,10 @@ class VolumeOwnership:
             await self._advance(unconfirmed, Stage.HELD)
 
     def _bindings(self, slot: Slot, group: Group) -> list[Verified[Binding]]:
-        return self._k.records.bindings_for(slot.stack, group.claims, slot.replica)
+        return self._instances.bindings_for(slot.stack, group.claims, slot.replica)
 
     def _is_mine(self, slot: Slot, group: Group) -> bool:
-        return is_bound_to(self._k.me, group.claims, (entry.record for entry in self._bindings(slot, group)))
+        return is_bound_to(self._me, group.claims, (entry.record for entry in self._bindings(slot, group)))
 
     async def _advance(self, bindings: list[Verified[Binding]], stage: Stage) -> None:
-        await self._k.records.promise(entry.record.advance(stage, entry.signed) for entry in bindings)
+        await self._records.promise(entry.record.advance(stage, entry.signed) for entry in bindings)

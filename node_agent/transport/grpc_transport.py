@@ -16,7 +16,7 @@ from fogorch.rpc.router import Router
 from fogorch.rpc.server import listen
 from fogorch.security.identity import ANY_SIGNER, Credentials, server_name
 from fogorch.spec.addresses import Address
-from node_agent.clock import Clock
+from node_agent.clock import Clock, sleep
 from node_agent.routines import Routines
 from node_agent.transport.interface import Peer
 
@@ -54,7 +54,7 @@ class GrpcTransport:
         self._retired: list[_Link] = []
         """Trunks that take no new streams."""
         self._servers: list[grpc.aio.Server] = []
-        self._routines = Routines(clock)
+        self._routines = Routines()
 
     async def serve(self, router: Router) -> None:
         self._servers.append(await listen(lambda: self._credentials, self._address, router))
@@ -73,7 +73,9 @@ class GrpcTransport:
         self._retired += self._trunks.values()
         self._trunks = {}
 
-    async def knock(self, join_endpoint: str, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
+    async def _call_join_endpoint(
+        self, join_endpoint: str, call: Call[Q, R], argument: Q, timeout_s: float
+    ) -> R:
         tls, options = channels.join_tls(self._credentials.authority), channels.channel_options(ANY_SIGNER)
         async with grpc.aio.secure_channel(join_endpoint, tls, options) as channel:
             method: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(call.path)
@@ -83,6 +85,8 @@ class GrpcTransport:
                 raise channels.error_from(failure.code(), failure.details(), join_endpoint) from None
 
     async def call(self, peer: Peer, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
+        if peer.name == ANY_SIGNER:
+            return await self._call_join_endpoint(peer.address, call, argument, timeout_s)
         asked_at = self._clock.now()
         self.calls[call.name] += 1
         link = self._links.get(peer)
@@ -152,7 +156,7 @@ class GrpcTransport:
 
     async def _drop_idle_links(self) -> None:
         while True:
-            await self._clock.sleep(_IDLE_S / 2)
+            await sleep(_IDLE_S / 2)
             for peer, link in list(self._links.items()):
                 if self._clock.now() - link.used_at > _IDLE_S:
                     self._drop(peer, link)

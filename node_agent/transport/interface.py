@@ -29,11 +29,11 @@ class Transport(Protocol):
     def renew(self, credentials: Credentials) -> None:
         """They are shown from now on."""
 
-    async def knock(self, join_endpoint: str, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
-        """As `call`, to any signer's join endpoint, and with no certificate."""
-
     def call(self, peer: Peer, call: Call[Q, R], argument: Q, timeout_s: float) -> Awaitable[R]:
-        """Raises the handler's `FogorchError`, or `UnreachableError`."""
+        """Raises the handler's `FogorchError`, or `UnreachableError`.
+
+        A peer named `ANY_SIGNER` is a join endpoint, to which this node shows no certificate.
+        """
 
     async def open(self, peer: Peer, opening: Opening, timeout_s: float) -> Pipe:
         """Returns once the stream has been accepted. Raises as `call` does."""

@@ -1,41 +1,50 @@
 """Whether a container would start on the data that it should have."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import product
 
 from fogorch.errors import EngineError
 from fogorch.records.bindings import Binding, Stage
 from fogorch.spec.names import overlap
 from fogorch.spec.stack import MountKind, OnLoss, Service
-from node_agent.membership.knowledge import Knowledge
 from node_agent.runtime.interface import ContainerKey, Runtime
 from node_agent.runtime.launches import volume_names
+from node_agent.store.event_log import EventLog
+from node_agent.store.instances import Instances
+from node_agent.store.records import RecordStore
 from node_agent.task_table.table import LocalTask
 from node_agent.volumes.storage import Lifetime, Storage, missing, storage_of
 from node_agent.volumes.storage_history import StorageHistory
 
 
+@dataclass(eq=False, repr=False)
 class VolumeChecks:
-    def __init__(self, knowledge: Knowledge, runtime: Runtime, history: StorageHistory) -> None:
-        self._k = knowledge
-        self._runtime = runtime
-        self._history = history
+    _me: str
+    _events: EventLog
+    _records: RecordStore
+    _instances: Instances
+    _runtime: Runtime
+    _history: StorageHistory
 
     def generation(self, local: LocalTask) -> int:
         """It changes when a user moves the slot or accepts a loss, and with each task of work that roams."""
-        store, (stack, _, replica), group = self._k.records, local.task.slot, local.group
+        (stack, _, replica), group = local.task.slot, local.group
         if group.claims:
-            return max((e.record.moves for e in store.bindings_for(stack, group.claims, replica)), default=0)
+            return max(
+                (e.record.moves for e in self._instances.bindings_for(stack, group.claims, replica)),
+                default=0,
+            )
         if group.roams:
             return local.task.attempt
-        starts = store.requests[stack].record.fresh_starts
-        return max((s.counter for s in starts if (s.group, s.node) == (group.name, self._k.me)), default=0)
+        starts = self._instances.requests[stack].record.fresh_starts
+        return max((s.counter for s in starts if (s.group, s.node) == (group.name, self._me)), default=0)
 
     async def check(
         self, local: LocalTask, key: ContainerKey, image_volumes: Sequence[str], bindings: Sequence[Binding]
     ) -> None:
         """Raises if anything is missing that has been here, or that a move was to find here."""
-        group, me = local.group, self._k.me
+        group, me = local.group, self._me
         await self._check_image(group.service(key.service), key, image_volumes)
         names = volume_names(local.task.slot, group)
         made = {b.claim for b in bindings if b.stage is Stage.HELD or not b.may_be_empty}
@@ -62,7 +71,7 @@ class VolumeChecks:
             absent = await missing(self._runtime, key.stack, key.replica, left)
             for storage in (each for each in left if each not in absent):
                 message = f"{key} finds {storage} as an earlier task left it"
-                self._k.events.record("old-data", message, key.stack)
+                self._events.record("old-data", message, key.stack)
 
     async def _check_image(self, service: Service, key: ContainerKey, image_volumes: Sequence[str]) -> None:
         """A deploy that could not see a new image has taken it to have the old one's volumes."""

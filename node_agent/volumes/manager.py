@@ -9,19 +9,24 @@ import asyncio
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from fogorch.errors import EngineError, FogorchError
 from fogorch.records.bindings import MOVES_PER_PURGE, Binding, Stage, is_bound_to
 from fogorch.records.requests import PURGE, Request
 from fogorch.security.signing import Verified
 from fogorch.spec.stack import Group, MountKind
-from node_agent.membership.knowledge import Knowledge
+from node_agent.clock import Clock
+from node_agent.routines import Routines
 from node_agent.runtime.engine import Engine
 from node_agent.runtime.interface import Container, ContainerKey, Launch
 from node_agent.runtime.launches import volume_names
+from node_agent.store.event_log import EventLog
+from node_agent.store.instances import Instances
 from node_agent.store.marks import Mark
+from node_agent.store.records import RecordStore
 from node_agent.store.tables import Table
+from node_agent.store.write_buffer import WriteBuffer
 from node_agent.task_table.table import LocalTask, TaskTable
 from node_agent.volumes.checks import VolumeChecks
 from node_agent.volumes.storage import Lifetime, image_volumes_in, missing, storage_of
@@ -32,58 +37,62 @@ COPIES = Table("copies", Mark)
 """The stacks that have only read-only files here."""
 
 
+@dataclass(eq=False, repr=False)
 class VolumeManager:
-    def __init__(self, knowledge: Knowledge, engine: Engine, table: TaskTable) -> None:
-        self._k = knowledge
-        self._engine = engine
-        self._table = table
-        self._made_under = knowledge.buffer.load(PURGES)
-        self.copies = knowledge.buffer.load(COPIES)
-        self._history = StorageHistory(
-            knowledge.buffer, lambda stack: knowledge.records.requests[stack].record.purge
-        )
-        self._checks = VolumeChecks(knowledge, engine.runtime, self._history)
+    _me: str
+    _clock: Clock
+    _routines: Routines
+    _buffer: WriteBuffer
+    _events: EventLog
+    _records: RecordStore
+    _instances: Instances
+    _engine: Engine
+    _table: TaskTable
+    _history: StorageHistory
+    _checks: VolumeChecks
+
+    def __post_init__(self) -> None:
+        self._made_under = self._buffer.load(PURGES)
+        self.copies = self._buffer.load(COPIES)
         self._noted: dict[ContainerKey, tuple[str, int]] = {}
         """The group's revision and the slot's generation for which each container's storage is on record."""
         self._has_forgotten = False
         self._unmarked_at: dict[str, float] = {}
         self._turn = asyncio.Lock()
-        knowledge.records.watch(Binding, self._on_binding)
-        knowledge.records.watch(Request, self._on_request)
 
     @property
     def to_purge(self) -> list[str]:
         return list(filter(self.awaits_purge, self._made_under))
 
     def awaits_purge(self, stack: str) -> bool:
-        mark = None if self._k.buffer.has_gaps else self._made_under.get(stack)
-        return mark is not None and mark.number < self._k.records.requests[stack].record.purge
+        mark = None if self._buffer.has_gaps else self._made_under.get(stack)
+        return mark is not None and mark.number < self._instances.requests[stack].record.purge
 
     def mark_anew(self, stacks: Sequence[str], *, is_sure: bool) -> None:
         """Whatever data is here counts as wanted. That of `stacks` goes at the next `rm --volumes`.
 
         Unless this node `is_sure` that it knows of every earlier one, only one that is made later counts.
         """
-        requests = self._k.records.requests
+        requests = self._instances.requests
         marks = {stack: Mark(requests[stack].record.purge) for stack in stacks if is_sure}
-        self._unmarked_at = dict.fromkeys(stacks, self._k.clock.wall())
+        self._unmarked_at = dict.fromkeys(stacks, self._clock.wall())
         for stack in self._made_under | marks:
-            self._k.buffer.put(PURGES, stack, marks.get(stack))
+            self._buffer.put(PURGES, stack, marks.get(stack))
         self._made_under, self._has_forgotten = marks, True
 
     async def purge(self, stack: str) -> None:
         """For when the stack has no container here."""
         # If this fails, another disk has the request, and this one may be full of the very data.
-        await self._k.buffer.try_flush()
-        request, runtime = self._k.records.requests[stack].record, self._engine.runtime
+        await self._buffer.try_flush()
+        request, runtime = self._instances.requests[stack].record, self._engine.runtime
         await runtime.remove_data(stack, keep=request.spared)
         for key, storage in self._history.of(stack):
             if storage.lifetime is not Lifetime.ENDLESS and storage.source not in request.spared:
                 await runtime.remove_volume(storage.source)
             self._history.add(key, replace(storage, purge=request.purge))
         del self._made_under[stack]
-        self._k.buffer.put(PURGES, stack, None)
-        self._k.events.record("purged", f"the volumes and files of {stack} are deleted", stack)
+        self._buffer.put(PURGES, stack, None)
+        self._events.record("purged", f"the volumes and files of {stack} are deleted", stack)
 
     async def remove_copies(self, stack: str) -> None:
         """For when the stack has no container here."""
@@ -91,7 +100,7 @@ class VolumeManager:
             if stack in self.copies:
                 await self._engine.runtime.remove_data(stack, keep=self._engine.survey.volumes)
                 del self.copies[stack]
-                self._k.buffer.put(COPIES, stack, None)
+                self._buffer.put(COPIES, stack, None)
 
     async def release(self, removed: ContainerKey) -> None:
         """For when its container has gone for good. Deletes the volumes that the file calls disposable."""
@@ -104,11 +113,11 @@ class VolumeManager:
 
     async def prepare(self, local: LocalTask, launch: Launch) -> None:
         """Once this has returned, the zone can learn that the data exists here, before any is written."""
-        k, runtime, slot, group = self._k, self._engine.runtime, local.task.slot, local.group
-        bindings = k.records.bindings_for(slot.stack, group.claims, slot.replica)
+        runtime, slot, group = self._engine.runtime, local.task.slot, local.group
+        bindings = self._instances.bindings_for(slot.stack, group.claims, slot.replica)
         records = [entry.record for entry in bindings]
-        if not is_bound_to(k.me, group.claims, records):
-            raise EngineError(f"its data is not bound to {k.me}")
+        if not is_bound_to(self._me, group.claims, records):
+            raise EngineError(f"its data is not bound to {self._me}")
         container = self._engine.survey.containers.get(launch.key)
         is_made = container is not None and container.revision == launch.revision
         if container and is_made:
@@ -118,7 +127,7 @@ class VolumeManager:
         mounts = [mount for service in group.services for mount in service.mounts]
         bundles = {mount.source for mount in mounts if mount.kind is MountKind.BUNDLE}
         if bundles or image_volumes or _has_data(group):
-            groups = (group, *k.records.requests[slot.stack].record.stack.groups)
+            groups = (group, *self._instances.requests[slot.stack].record.stack.groups)
             await self._mark(slot.stack, is_data=bool(image_volumes) or any(map(_has_data, groups)))
         await self._checks.check(local, launch.key, image_volumes, records)
         if not is_made:
@@ -127,33 +136,33 @@ class VolumeManager:
         own = {mount.source for mount in launch.service.mounts if mount.kind is MountKind.BUNDLE}
         if own and (left := await runtime.place_files(launch)):
             names = ", ".join(left[:5]) + (f" and {len(left) - 5} more" if len(left) > 5 else "")
-            k.events.record(
+            self._events.record(
                 "files-kept", f"{slot} has changed {names}, so the deploy left that alone", slot.stack
             )
         # Another service of the group, or a move, may have got there meanwhile.
-        current = k.records.bindings_for(slot.stack, group.claims, slot.replica)
+        current = self._instances.bindings_for(slot.stack, group.claims, slot.replica)
         unmade = {f"files:{source}" for source in bundles - own}
         fresh = [
             e
             for e in bindings
             if e.record.stage is not Stage.HELD
-            and e.record.usable_by(k.me)
+            and e.record.usable_by(self._me)
             and e in current
             and e.record.claim not in unmade
         ]
         if fresh:
-            await k.records.promise(entry.record.advance(Stage.HELD, entry.signed) for entry in fresh)
+            await self._records.promise(entry.record.advance(Stage.HELD, entry.signed) for entry in fresh)
 
     def notice(self, local: LocalTask, key: ContainerKey, container: Container) -> None:
         """Of a container that has run in its task's present spec. Puts its storage on record."""
         may_have_data = container.volumes or _has_data(local.group)
-        if may_have_data and not self._k.buffer.has_gaps:
+        if may_have_data and not self._buffer.has_gaps:
             state = (local.group.revision, self._checks.generation(local))
             if self._noted.get(key) != state:
                 self._noted[key] = state
-                self._k.routines.spawn(self._record(local, key, container, state[1]))
+                self._routines.spawn(self._record(local, key, container, state[1]))
 
-    def _on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
+    def on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
         stack, unmarked_at = new.record.stack, self._unmarked_at.get(new.record.stack.name, math.inf)
         is_later_purge = new.record.note == PURGE and new.record.made_at > unmarked_at
         if old and is_later_purge and stack.name not in self._made_under:
@@ -163,16 +172,16 @@ class VolumeManager:
             if storage.lifetime is Lifetime.TASK and key.service not in stack.services:
                 self._history.add(key, replace(storage, lifetime=Lifetime.STACK))
 
-    def _on_binding(self, old: Verified[Binding] | None, new: Verified[Binding]) -> None:
+    def on_binding(self, old: Verified[Binding] | None, new: Verified[Binding]) -> None:
         """State that was put back from a copy would take the data for older than it is, and delete it."""
         binding, mark = new.record, self._made_under.get(new.record.stack)
         purge = binding.moves - binding.moves % MOVES_PER_PURGE
-        if mark and mark.number < purge and (binding.node, binding.stage) == (self._k.me, Stage.HELD):
+        if mark and mark.number < purge and (binding.node, binding.stage) == (self._me, Stage.HELD):
             self._set_made_under(binding.stack, purge)
 
     def _set_made_under(self, stack: str, purge: int) -> None:
         self._made_under[stack] = Mark(purge)
-        self._k.buffer.put(PURGES, stack, Mark(purge))
+        self._buffer.put(PURGES, stack, Mark(purge))
 
     async def _record(
         self, local: LocalTask, key: ContainerKey, container: Container, generation: int
@@ -207,21 +216,20 @@ class VolumeManager:
 
     def _is_disposed_of(self, key: ContainerKey) -> bool:
         held = self._table.find(*key)
-        service = self._k.records.requests[key.stack].record.stack.services.get(key.service)
+        service = self._instances.requests[key.stack].record.stack.services.get(key.service)
         return (not held or held[0].task.stopping) and (not service or service.is_disposable)
 
     async def _mark(self, stack: str, *, is_data: bool) -> None:
-        k = self._k
         async with self._turn:
             if is_data and stack in self.copies:
-                k.buffer.put(COPIES, stack, None)
-                await k.buffer.flush()  # Or after a crash the data would be deleted with the copies.
+                self._buffer.put(COPIES, stack, None)
+                await self._buffer.flush()  # Or after a crash the data would be deleted with the copies.
                 del self.copies[stack]
             if stack not in self._made_under and stack not in self.copies:
                 table, marks = (PURGES, self._made_under) if is_data else (COPIES, self.copies)
-                marks[stack] = Mark(k.records.requests[stack].record.purge)
-                k.buffer.put(table, stack, marks[stack])
-                await k.buffer.try_flush()
+                marks[stack] = Mark(self._instances.requests[stack].record.purge)
+                self._buffer.put(table, stack, marks[stack])
+                await self._buffer.try_flush()
 
 
 def _has_data(group: Group) -> bool:

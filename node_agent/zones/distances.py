@@ -2,14 +2,16 @@
 
 import asyncio
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import lru_cache
 
 from fogorch.records.paths import Paths
 from fogorch.records.topology import STALE_S, GraphInfo, Pulse, Topology
 from fogorch.security.signing import Verified
 from fogorch.spec.addresses import Address
-from node_agent.membership.knowledge import Knowledge
+from node_agent.clock import Clock
 from node_agent.monitor.meter import Meter
+from node_agent.settings import Timing
 from node_agent.store.records import Entry
 
 _TRIES = 3
@@ -19,21 +21,22 @@ _MAX_MEASURED = 512
 _paths_of = lru_cache(maxsize=8)(Paths)
 
 
+@dataclass(eq=False, repr=False)
 class Distances:
-    def __init__(self, knowledge: Knowledge, meter: Meter, address: str) -> None:
-        self._k = knowledge
-        self._meter = meter
-        self._host = Address.parse(address).host
+    _timing: Timing
+    _clock: Clock
+    _meter: Meter
+    _address: str
+
+    def __post_init__(self) -> None:
+        self._host = Address.parse(self._address).host
         self._graphs: dict[str, tuple[Topology, Paths]] = {}
         self._heard_at: dict[str, float] = {}
         self._measured: dict[str, tuple[float, float | None]] = {}
-        knowledge.records.follow(Topology, self._on_graph)
-        knowledge.records.watch(Pulse, self._on_pulse)
-        knowledge.records.on_void.append(self._part)
 
     @property
     def graphs(self) -> tuple[GraphInfo, ...]:
-        ages = {source: self._k.clock.now() - self._heard_at[source] for source in sorted(self._graphs)}
+        ages = {source: self._clock.now() - self._heard_at[source] for source in sorted(self._graphs)}
         return tuple(GraphInfo(self._graphs[source][0], age, age > STALE_S) for source, age in ages.items())
 
     def round_trip_ms(self, addresses: Iterable[str]) -> float | None:
@@ -48,20 +51,20 @@ class Distances:
 
     async def learn(self, addresses: Iterable[str]) -> None:
         """Measures those that no fresh graph has, unless that was done a short while ago."""
-        since = self._k.clock.now() - _KEPT_PROBE_INTERVALS * self._k.timing.probe_interval_s
+        since = self._clock.now() - _KEPT_PROBE_INTERVALS * self._timing.probe_interval_s
         unknown = (address for address in addresses if self._by_graph(address, STALE_S) is None)
         due = [a for a in unknown if a not in self._measured or self._measured[a][0] < since]
         await asyncio.gather(*map(self.measure, due))
 
     async def measure(self, address: str) -> float | None:
         """The best of a few tries at once, so that one lost packet keeps no node out."""
-        timeout_s = self._k.timing.call_timeout_s / 2
+        timeout_s = self._timing.call_timeout_s / 2
         tries = await asyncio.gather(
             *(self._meter.round_trip_s(Address.parse(address), timeout_s) for _ in range(_TRIES))
         )
         found = min((1000 * seconds for seconds in tries if seconds is not None), default=None)
         self._measured.pop(address, None)
-        self._measured[address] = (self._k.clock.now(), found)
+        self._measured[address] = (self._clock.now(), found)
         if len(self._measured) > _MAX_MEASURED:
             del self._measured[next(iter(self._measured))]
         return found
@@ -76,17 +79,17 @@ class Distances:
         trips = (
             paths.round_trip_ms(host or self._host, Address.parse(address).host)
             for source, (_, paths) in self._graphs.items()
-            if self._k.clock.now() - self._heard_at[source] <= oldest_s
+            if self._clock.now() - self._heard_at[source] <= oldest_s
         )
         return min((trip for trip in trips if trip is not None), default=None)
 
-    def _on_graph(self, old: Verified[Topology] | None, new: Verified[Topology]) -> None:
+    def on_graph(self, old: Verified[Topology] | None, new: Verified[Topology]) -> None:
         self._graphs[new.record.source] = (new.record, _paths_of(new.record))
-        self._heard_at[new.record.source] = self._k.clock.now()
+        self._heard_at[new.record.source] = self._clock.now()
 
-    def _on_pulse(self, old: Verified[Pulse] | None, new: Verified[Pulse]) -> None:
-        self._heard_at[new.record.source] = self._k.clock.now()
+    def on_pulse(self, old: Verified[Pulse] | None, new: Verified[Pulse]) -> None:
+        self._heard_at[new.record.source] = self._clock.now()
 
-    def _part(self, entry: Entry) -> None:
+    def on_void(self, entry: Entry) -> None:
         if isinstance(entry.record, Topology):
             self._graphs.pop(entry.record.source, None)

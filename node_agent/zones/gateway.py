@@ -9,9 +9,10 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
+from random import Random
 from typing import TypeVar
 
 from fogorch.errors import DeniedError, FogorchError, ProtocolError, UnreachableError
@@ -22,11 +23,14 @@ from fogorch.rpc import calls
 from fogorch.rpc.calls import Call
 from fogorch.rpc.messages import News, Wanted
 from fogorch.security.signing import Signed
-from node_agent.clock import Wakeup
+from node_agent.clock import Clock, Wakeup, sleep
 from node_agent.gossip import broadcast
-from node_agent.membership.knowledge import Knowledge
-from node_agent.store.records import Entry, turn_of
+from node_agent.membership.members import Membership
+from node_agent.settings import Timing
+from node_agent.store.records import Entry, RecordStore, turn_of
+from node_agent.store.zone_tasks import ZoneTasks
 from node_agent.transport.interface import Peer
+from node_agent.transport.peers import Peers
 from node_agent.zones import summary
 from node_agent.zones.directory import SHARED, ZoneDirectory
 
@@ -42,14 +46,23 @@ R = TypeVar("R")
 log = logging.getLogger(__name__)
 
 
+@dataclass(eq=False, repr=False)
 class Gateway:
     """Any node can act as one when it is asked to. Only the gateway keeps at it."""
 
-    def __init__(self, knowledge: Knowledge) -> None:
+    _me: str
+    _zone: str
+    _timing: Timing
+    _clock: Clock
+    _rng: Random
+    _records: RecordStore
+    _zone_tasks: ZoneTasks
+    _membership: Membership
+    _peers: Peers
+
+    def __post_init__(self) -> None:
         self.is_oriented = False
         """Whether it has read another gateway's log to the end."""
-        self.on_tick: list[Callable[[], Awaitable[None]]] = []
-        self._k = knowledge
         self._directory: ZoneDirectory | None = None
         self._cursors: dict[str, Exchange] = {}
         self._silent_at: dict[str, float] = {}
@@ -57,49 +70,45 @@ class Gateway:
         self._informant = ""
         self._published_at, self._gap_s = 0.0, 0.0
         self._wakeup = Wakeup()
-        knowledge.membership.on_change.append(lambda *_: self._wakeup.set())
-        knowledge.records.on_entry.append(self._on_entry)
-        knowledge.router.add(calls.SWAP, self._on_swap)
 
     @property
     def directory(self) -> ZoneDirectory:
         if not self._directory:
-            self._directory = ZoneDirectory(self._k.rng)
-            for key, entry in self._k.records.entries.items():
+            self._directory = ZoneDirectory(self._rng)
+            for key, entry in self._records.entries.items():
                 self._directory.add(key, entry)
             self._directory.zone_records = (
-                self._k.records.other_zones | self._directory.zone_records
+                self._records.other_zones | self._directory.zone_records
             )  # Also those that are void.
         return self._directory
 
-    async def run(self) -> None:
-        k, pause = self._k, 0
+    async def run(self, each_turn: Callable[[], Awaitable[None]]) -> None:
+        pause = 0
         while True:
-            await k.clock.sleep(k.timing.retry_s)  # While a zone forms, many nodes rank first for a moment.
+            await sleep(self._timing.retry_s)  # While a zone forms, many nodes rank first for a moment.
             self._wakeup.clear()
-            if not k.membership.is_gateway:
+            if not self._membership.is_gateway:
                 self._directory, self._cursors, self.is_oriented = None, {}, False
-                while not k.membership.is_gateway:
-                    await k.clock.wait(self._wakeup)
+                while not self._membership.is_gateway:
+                    await self._wakeup.wait()
                 continue
             await self._meet_strangers()
             is_busy = self._publish()
             is_busy |= await self.read_partners()
-            for listener in self.on_tick:
-                await listener()
+            await each_turn()
             pause = 0 if is_busy else min(pause + 1, _IDLE)  # News comes in bursts.
             if pause:
-                await k.clock.wait(self._wakeup, until=k.clock.now() + pause * k.timing.retry_s)
+                await self._wakeup.wait(until=self._clock.now() + pause * self._timing.retry_s)
 
     async def call(self, zone: str, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
         """Turns to the zone's next contact when one fails or is slow, and takes the first answer."""
-        k, contacts = self._k, await self.contacts(zone)
-        head_start_s = k.timing.call_timeout_s
+        contacts = await self.contacts(zone)
+        head_start_s = self._timing.call_timeout_s
         if zone in self._silent_at:
-            head_start_s, timeout_s = 0, min(timeout_s, k.timing.call_timeout_s)
+            head_start_s, timeout_s = 0, min(timeout_s, self._timing.call_timeout_s)
 
         async def attempt(contact: Contact) -> R:
-            reply = await k.transport.call(Peer(contact.name, contact.address), call, argument, timeout_s)
+            reply = await self._peers.call(Peer(contact.name, contact.address), call, argument, timeout_s)
             self._answered[zone] = contact.name
             self._silent_at.pop(zone, None)
             return reply
@@ -107,10 +116,10 @@ class Gateway:
         try:
             return await _first_answer([partial(attempt, contact) for contact in contacts], head_start_s)
         except UnreachableError:
-            self._silent_at[zone] = k.clock.now()
+            self._silent_at[zone] = self._clock.now()
             if zone_key(zone) not in self.directory.entries and {c.name for c in contacts} <= self._removed:
                 self.directory.forget(zone)
-                k.records.other_zones.pop(zone, None)
+                self._records.other_zones.pop(zone, None)
             raise UnreachableError(f"zone {zone} does not answer") from None
 
     async def contacts(self, zone: str) -> list[Contact]:
@@ -118,29 +127,29 @@ class Gateway:
         if zone not in self.directory.zone_records and not self.is_oriented:
             await self.read_partners()
         if zone not in self.directory.zone_records:
-            raise UnreachableError(f"{self._k.me} knows no zone {zone[:63]}")
+            raise UnreachableError(f"{self._me} knows no zone {zone[:63]}")
         removed = self._removed
         contacts, last = self.directory.zone_records[zone].contacts, self._answered.get(zone)
         return sorted(contacts, key=lambda contact: (contact.name in removed, contact.name != last))
 
     @property
     def _removed(self) -> set[str]:
-        return {each.record.name for known in self._k.records.revoked.values() for each in known.values()}
+        return {each.record.name for known in self._records.revoked.values() for each in known.values()}
 
     def is_silent(self, zone: str) -> bool:
         """Lately. After that it is worth a try again."""
-        pause_s = 3 * _IDLE * self._k.timing.retry_s
-        return zone in self._silent_at and self._k.clock.now() - self._silent_at[zone] < pause_s
+        pause_s = 3 * _IDLE * self._timing.retry_s
+        return zone in self._silent_at and self._clock.now() - self._silent_at[zone] < pause_s
 
     def zone_records(self) -> list[Signed]:
         """For a new node. If it is the first of its zone, they are its only way to the rest of the fleet."""
-        if not self._k.records.all(ZoneRecord):
+        if not self._records.all(ZoneRecord):
             self._publish()
-        return [entry.signed for entry in self._k.records.all(ZoneRecord)]
+        return [entry.signed for entry in self._records.all(ZoneRecord)]
 
     async def read_partners(self) -> bool:
         """Returns whether there was news."""
-        zone, partners = self._k.zone, [self._informant] * bool(self._informant)
+        zone, partners = self._zone, [self._informant] * bool(self._informant)
         # The ring keeps the fleet in one piece, and the other partners make it a few hops across.
         for key in (zone, *(f"{zone} {number}" for number in range(1, _PARTNERS))):
             found = (
@@ -149,7 +158,7 @@ class Gateway:
                 if z not in (zone, *partners) and not self.is_silent(z)
             )
             partners += islice(found, 1)
-        partners = partners or list(islice(self._k.records.other_zones, _PARTNERS))
+        partners = partners or list(islice(self._records.other_zones, _PARTNERS))
         self._informant, self._cursors = "", {z: self._cursors.get(z, Exchange()) for z in partners}
         has_news = any(await asyncio.gather(*map(self._read, partners)))
         self._store_zones()
@@ -157,9 +166,9 @@ class Gateway:
 
     async def _read(self, zone: str) -> bool:
         """Goes on only while there is news, and not for ever: the other partners wait for it."""
-        k, news = self._k, 0
-        own = k.records.get(ZoneRecord, zone_key(k.zone))
-        timeout_s = broadcast.transfer_timeout_s(k, broadcast.PAGE_BYTES)
+        news = 0
+        own = self._records.get(ZoneRecord, zone_key(self._zone))
+        timeout_s = self._peers.timeout_s(broadcast.PAGE_BYTES)
         with suppress(FogorchError):
             for _ in range(_PAGES_AT_ONCE):
                 last = self._cursors.get(zone, Exchange())
@@ -174,28 +183,28 @@ class Gateway:
             self._informant = zone
         return bool(news)
 
-    async def _on_swap(self, caller: str, question: Exchange) -> Exchange:
+    async def on_swap(self, caller: str, question: Exchange) -> Exchange:
         if self._take_in(question):
             self._store_zones()
             self._wakeup.set()
         return self.directory.answer(question, self._rooms())
 
     def _take_in(self, exchange: Exchange) -> int:
-        store, directory, news = self._k.records, self.directory, 0
+        directory, news = self.directory, 0
         for key, signed in sorted(directory.unseen(exchange), key=lambda pair: turn_of(pair[1].kind.lower())):
             try:
-                entry = store.verify(signed)
+                entry = self._records.verify(signed)
             except (DeniedError, ProtocolError) as error:
                 log.warning("dropped a record from another zone: %s", error)
                 continue
             if entry.key == key and directory.add(key, entry):
                 news += 1
                 if not isinstance(entry.record, ZoneRecord) or entry.record.zone in (
-                    self._k.zone,
-                    *store.other_zones,
+                    self._zone,
+                    *self._records.other_zones,
                 ):
-                    store.add(entry)
-        directory.hear(exchange.rooms, self._k.clock.now())
+                    self._records.add(entry)
+        directory.hear(exchange.rooms, self._clock.now())
         return news
 
     def _store_zones(self) -> None:
@@ -203,25 +212,30 @@ class Gateway:
 
         It gets more than the usual number only if all of those are silent.
         """
-        k, known = self._k, self._k.records.other_zones
+        known = self._records.other_zones
         wanted = max(ZONES_IN_STORE - len(known), all(map(self.is_silent, known)))
         fresh = (
             z
-            for z in self.directory.successors(k.zone)
-            if z != k.zone
+            for z in self.directory.successors(self._zone)
+            if z != self._zone
             and z not in known
             and not self.is_silent(z)
             and zone_key(z) in self.directory.entries
         )
         for zone in list(islice(fresh, wanted)):
-            k.records.add(self.directory.entries[zone_key(zone)])
+            self._records.add(self.directory.entries[zone_key(zone)])
 
     def _rooms(self) -> tuple[Room, ...]:
-        return self.directory.rooms_to_tell(summary.room_of(self._k), self._k.clock.now())
+        return self.directory.rooms_to_tell(
+            summary.room_of(self._zone, self._membership, self._zone_tasks), self._clock.now()
+        )
 
-    def _on_entry(self, entry: Entry, source: str) -> None:
+    def on_member(self, *_: object) -> None:
+        self._wakeup.set()
+
+    def on_entry(self, entry: Entry, source: str) -> None:
         if isinstance(entry.record, Revocation) and self._directory:
-            self._directory.drop(self._k.records.is_void)
+            self._directory.drop(self._records.is_void)
         if isinstance(entry.record, SHARED) and self._directory and self._directory.add(entry.key, entry):
             self._wakeup.set()
 
@@ -230,34 +244,33 @@ class Gateway:
 
         The gap grows while a split zone's halves take turns.
         """
-        k, now = self._k, self._k.clock.now()
-        held = k.records.get(ZoneRecord, zone_key(k.zone))
-        zone_record = summary.record_of(k, held.record.number if held else 0)
+        now = self._clock.now()
+        held = self._records.get(ZoneRecord, zone_key(self._zone))
+        zone_record = summary.record_of(self._zone, self._membership, held.record.number if held else 0)
         if held and held.record == zone_record:
             return False
         if now >= self._published_at + self._gap_s:
             is_soon = now < self._published_at + 3 * self._gap_s
             self._gap_s = (
-                min(2 * self._gap_s, _LONGEST_GAP * k.timing.retry_s) if is_soon else k.timing.retry_s
+                min(2 * self._gap_s, _LONGEST_GAP * self._timing.retry_s) if is_soon else self._timing.retry_s
             )
             self._published_at = now
-            k.records.add(k.records.sign(replace(zone_record, number=zone_record.number + 1)))
+            self._records.add(self._records.sign(replace(zone_record, number=zone_record.number + 1)))
         return True
 
     async def _meet_strangers(self) -> None:
         """A node that a signer of another zone let in knows its own zone by that zone record alone."""
-        k = self._k
-        held = k.records.get(ZoneRecord, zone_key(k.zone))
-        own = k.records.get(NodeRecord, k.membership.members[k.me].record.key)
+        held = self._records.get(ZoneRecord, zone_key(self._zone))
+        own = self._records.get(NodeRecord, self._membership.members[self._me].record.key)
         for contact in held.record.contacts if held and own else ():
-            if own and contact.name not in k.membership.members:
-                peer, timeout_s = Peer(contact.name, contact.address), k.timing.call_timeout_s
+            if own and contact.name not in self._membership.members:
+                peer, timeout_s = Peer(contact.name, contact.address), self._timing.call_timeout_s
                 with suppress(FogorchError):
-                    await k.transport.call(peer, calls.PUSH, News((own.signed,)), timeout_s)
-                    news = await k.transport.call(
+                    await self._peers.call(peer, calls.PUSH, News((own.signed,)), timeout_s)
+                    news = await self._peers.call(
                         peer, calls.FETCH, Wanted((node_key(peer.name),)), timeout_s
                     )
-                    k.records.receive(news.records, peer.name)
+                    self._records.receive(news.records, peer.name)
 
 
 async def _first_answer(attempts: Iterable[Callable[[], Awaitable[R]]], head_start_s: float) -> R:

@@ -9,6 +9,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import islice
 
 from fogorch.errors import FogorchError
@@ -17,56 +18,66 @@ from fogorch.records.zones import HomeLocation, HomeRecord, home_record_key
 from fogorch.rpc import calls
 from fogorch.rpc.messages import News, Nothing, Query
 from fogorch.security.signing import Signed, Verified
-from node_agent.membership.knowledge import Knowledge
+from node_agent.settings import Timing
+from node_agent.store.instances import Instances
+from node_agent.store.keyring import Keyring
+from node_agent.store.records import RecordStore
 from node_agent.zones.client import ZoneClient
 from node_agent.zones.gateway import ZONES_IN_STORE, Gateway
 
 _KEEPERS = 2
 
 
+@dataclass(eq=False, repr=False)
 class HomeLocator:
-    def __init__(self, knowledge: Knowledge, gateway: Gateway, zone_client: ZoneClient) -> None:
-        self._k = knowledge
-        self._gateway = gateway
-        self._zone_client = zone_client
+    _zone: str
+    _keyring: Keyring
+    _timing: Timing
+    _records: RecordStore
+    _instances: Instances
+    _gateway: Gateway
+    _zone_client: ZoneClient
+
+    def __post_init__(self) -> None:
         self._kept: set[tuple[str, str]] = set()
-        gateway.on_tick.append(lambda: self._register(knowledge.records.requests.values()))
-        knowledge.router.add(calls.LOCATE, self._on_locate)
-        knowledge.router.add(calls.REGISTER, self._on_register)
-        knowledge.for_zone.add(calls.READ_HOME_RECORD, self._on_read_home_record)
 
     async def home_of(self, stack: str) -> tuple[str, tuple[str, ...]]:
         """Empty if there is none, and then with the zones that might have known and did not answer."""
-        k = self._k
-        request, kept = k.records.requests.get(stack), k.records.get(HomeRecord, home_record_key(stack))
+        request, kept = (
+            self._instances.requests.get(stack),
+            self._records.get(HomeRecord, home_record_key(stack)),
+        )
         if request and not (request.record.deleted and kept):
             return request.record.home, ()
-        if kept or not k.records.other_zones:
+        if kept or not self._records.other_zones:
             return kept.record.zone if kept else "", ()
         try:
             found = await self._zone_client.ask_gateway(calls.LOCATE, Query(stack), self._far_s)
         except FogorchError:
-            return "", tuple(k.records.other_zones)
+            return "", tuple(self._records.other_zones)
         return self._zone_in(found, stack), found.unreachable
 
     async def announce(self, request: Verified[Request]) -> None:
         """So that the next command finds a new stack through any node. The gateway would do it later."""
-        if self._k.records.other_zones:
+        if self._records.other_zones:
             with suppress(FogorchError):
                 await self._zone_client.ask_gateway(calls.REGISTER, News((request.signed,)), self._far_s)
 
+    async def register_all(self) -> None:
+        await self._register(self._instances.requests.values())
+
     @property
     def _far_s(self) -> float:
-        return 4 * self._k.timing.call_timeout_s
+        return 4 * self._timing.call_timeout_s
 
     def _zone_in(self, found: HomeLocation, stack: str) -> str:
         with suppress(FogorchError):
-            record = found.home_record and self._k.records.verify(found.home_record).record
+            record = found.home_record and self._records.verify(found.home_record).record
             if isinstance(record, HomeRecord) and record.stack == stack:
                 return record.zone
         return ""
 
-    async def _on_locate(self, caller: str, query: Query) -> HomeLocation:
+    async def on_locate(self, caller: str, query: Query) -> HomeLocation:
         if not self._gateway.is_oriented:
             await self._gateway.read_partners()
         directory = self._gateway.directory
@@ -81,22 +92,24 @@ class HomeLocator:
             found, HomeLocation(unreachable=tuple(zone for zone in zones[:_KEEPERS] if zone in silent))
         )
 
-    async def _on_read_home_record(self, caller: str, query: Query) -> HomeLocation:
-        store = self._k.records
-        kept, request = store.get(HomeRecord, home_record_key(query.stack)), store.requests.get(query.stack)
+    async def on_read_home_record(self, caller: str, query: Query) -> HomeLocation:
+        kept, request = (
+            self._records.get(HomeRecord, home_record_key(query.stack)),
+            self._instances.requests.get(query.stack),
+        )
         return HomeLocation(kept.signed if kept else request.record.home_record if request else None)
 
-    async def _on_register(self, caller: str, news: News) -> Nothing:
-        await self._register([self._k.trust.verify(Request, signed) for signed in news.records])
+    async def on_register(self, caller: str, news: News) -> Nothing:
+        await self._register([self._keyring.trust.verify(Request, signed) for signed in news.records])
         return Nothing()
 
     async def _register(self, requests: Iterable[Verified[Request]]) -> None:
         due: dict[str, dict[str, Signed]] = defaultdict(dict)
-        for request in (entry.record for entry in requests if entry.record.home == self._k.zone):
+        for request in (entry.record for entry in requests if entry.record.home == self._zone):
             for zone in islice(self._gateway.directory.successors(request.stack.name), _KEEPERS):
                 if (
                     request.home_record
-                    and self._k.records.other_zones
+                    and self._records.other_zones
                     and (request.stack.name, zone) not in self._kept
                 ):
                     due[zone][request.stack.name] = request.home_record

@@ -9,16 +9,17 @@ from fogorch.records.zones import MANY, MAX_FACTS, Contact, Room, ZoneRecord
 from fogorch.security.identity import TIERS
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Constraint, Group
-from node_agent.membership.knowledge import Knowledge
+from node_agent.membership.members import Membership
+from node_agent.store.zone_tasks import ZoneTasks
 
 NAMES = ("node.name", "node.hostname")
 _MAX_VALUES = 8
 _TOO_MANY_KEYS = f"{MANY}={MANY}"
 
 
-def record_of(k: Knowledge, number: int) -> ZoneRecord:
+def record_of(zone: str, membership: Membership, number: int) -> ZoneRecord:
     """It describes lost nodes too, so that it does not change whenever one is."""
-    members, values = k.membership.members, defaultdict(set)
+    members, values = membership.members, defaultdict(set)
     for member in members.values():
         for key, value in facts_of(member.record, member.identity).items():
             if key not in NAMES:
@@ -30,23 +31,18 @@ def record_of(k: Knowledge, number: int) -> ZoneRecord:
     ]
     if len(facts) > MAX_FACTS:
         facts[MAX_FACTS - 1 :] = [_TOO_MANY_KEYS]
-    contacts = tuple(Contact(node, members[node].record.address) for node in k.membership.gateways)
-    return ZoneRecord(
-        k.zone, number, contacts, tuple(facts), any(m.identity.signer for m in members.values())
-    )
+    contacts = tuple(Contact(node, members[node].record.address) for node in membership.gateways)
+    return ZoneRecord(zone, number, contacts, tuple(facts), any(m.identity.signer for m in members.values()))
 
 
-def room_of(k: Knowledge) -> Room:
-    lists, free = k.records.task_lists, [[0] * len(tuple(Resources()))]
-    for node in k.membership.named(Liveness.ALIVE):
+def room_of(zone: str, membership: Membership, zone_tasks: ZoneTasks) -> Room:
+    lists, free = zone_tasks.lists, [[0] * len(tuple(Resources()))]
+    for node in membership.named(Liveness.ALIVE):
         reserved = lists[node].record.reserved if node in lists else Resources()
         free.append(
-            [
-                has - used
-                for has, used in zip(k.membership.members[node].record.capacity, reserved, strict=True)
-            ]
+            [has - used for has, used in zip(membership.members[node].record.capacity, reserved, strict=True)]
         )
-    return Room(k.zone, Resources(*map(max, zip(*free, strict=True))))
+    return Room(zone, Resources(*map(max, zip(*free, strict=True))))
 
 
 def may_suit(zone_record: ZoneRecord, group: Group) -> bool:

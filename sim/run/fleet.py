@@ -19,7 +19,6 @@ from node_agent.estimate.model_selector import GLOBAL, STARTING, ZONE
 from node_agent.monitor.samples import Subject
 from node_agent.routines import Routines
 from node_agent.runtime.interface import ContainerKey
-from sim.hardware import SimClock
 from sim.run.fault_injector import FaultInjector
 from sim.run.metrics import MetricsCollector
 from sim.run.outcome import Outcome
@@ -48,7 +47,7 @@ class Fleet:
         self._progress = progress
         self._site_graph = plan.layout.site_graph(scenario)
         self._metrics = MetricsCollector(plan, self._site_graph)
-        self._routines = Routines(SimClock(self.world.loop))
+        self._routines = Routines()
         self._source = SimTopologySource(self.world, plan, self._site_graph)
         self._running: dict[int, list[ContainerKey]] = {}
         self._zones: dict[str, list[str]] = {}
@@ -97,8 +96,8 @@ class Fleet:
         agents = [agent for name in self._zones[zone] if (agent := self.world.machines[name].agent)]
         return all(
             agent.is_settled
-            and len(agent.knowledge.membership.present) == len(agents)
-            and (agent.knowledge.records.other_zones or len(self._zones) == 1)
+            and len(agent.membership.present) == len(agents)
+            and (agent.records.other_zones or len(self._zones) == 1)
             for agent in agents
         ) and any(agent.zones_known == len(self._zones) for agent in agents)
 
@@ -111,7 +110,7 @@ class Fleet:
         for time_s in self._metrics.times_s:
             await asyncio.sleep(time_s - self._now)
             hosts = [self.world.machines[self._boxes[node].name].agent for node in self._running]
-            lists = (agent.knowledge.records.task_lists[agent.knowledge.me] for agent in hosts if agent)
+            lists = (agent.records.zone_tasks.lists[agent.me] for agent in hosts if agent)
             reserved = [entry.record.reserved for entry in lists]
             totals = sum(r.cpu_millis for r in reserved) / 1000, sum(r.memory_bytes for r in reserved)
             losses = [agent.selector.losses for agent in hosts if agent and agent.selector.losses]

@@ -46,4 +46,4 @@ class SimTopologySource:
                 peer = Peer(machine.name, machine.settings.address)
                 with suppress(UnreachableError):
                     await world.network.call(credentials.identity, peer, calls.PUBLISH, news, _NOTICE_S)
-            await clock.wait(self._changed, until=clock.now() + PULSE_S)
+            await self._changed.wait(until=clock.now() + PULSE_S)

@@ -5,7 +5,6 @@ import asyncio
 import pytest
 
 from node_agent.routines import Routines
-from sim.hardware import SimClock
 from sim.loop import VirtualLoop
 
 
@@ -13,7 +12,7 @@ from sim.loop import VirtualLoop
 def test_a_loop_that_raises_is_started_again_until_it_returns_or_is_closed(closed_at, starts):
     loop, started_at, reported = VirtualLoop(), [], []
     loop.call_exception_handler = lambda context: reported.append(str(context["exception"]))
-    routines = Routines(SimClock(loop))
+    routines = Routines()
 
     async def fail_twice():
         started_at.append(loop.time())

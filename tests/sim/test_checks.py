@@ -1,5 +1,6 @@
 """A planted bug for each check, to show that it can fail."""
 
+import asyncio
 import math
 from contextlib import suppress
 from dataclasses import replace
@@ -68,20 +69,20 @@ def drop_removed_stacks(patch):
 
 
 def readmit_after_removal(patch):
-    on_request = TaskReconciler._on_request
+    on_request = TaskReconciler.on_request
 
     def readmit(host, old, new):
         on_request(host, old, new)
         if old and new.record.deleted:
             for local in host._table.of(new.record.stack.name):
                 arguments = (local.task.slot, 9, local.group)
-                host._k.routines.spawn(later(host._k, Admission.admit, host._admission, *arguments))
+                host._duplicates._routines.spawn(later(Admission.admit, host._admission, *arguments))
 
-    async def later(k, act, *arguments):
-        await k.clock.sleep(0.5)
+    async def later(act, *arguments):
+        await asyncio.sleep(0.5)
         act(*arguments)
 
-    patch.setattr(TaskReconciler, "_on_request", readmit)
+    patch.setattr(TaskReconciler, "on_request", readmit)
 
 
 def skip_the_handover(patch):
@@ -114,7 +115,7 @@ def count_one_vote_as_a_majority(patch):
     plead = LeaseHolder._request
 
     async def settle_for_less(fence, *arguments):
-        asked_at = fence._k.clock.now()
+        asked_at = fence._clock.now()
         until, votes = await plead(fence, *arguments)
         return until or any(vote.is_granted for vote in votes) * (asked_at + 9.8), votes
 
@@ -128,8 +129,8 @@ def lose_the_watchdog(patch):
 def forget_lease_grants(patch):
     start = Voter.__init__
 
-    def start_afresh(voter, knowledge):
-        start(voter, knowledge)
+    def start_afresh(voter, *parts):
+        start(voter, *parts)
         voter._ends_at.clear()
 
     patch.setattr(Voter, "__init__", start_afresh)
@@ -221,7 +222,7 @@ def act_before_storing(patch):
 
     async def add_and_secure(intake, entries, *rest):
         for entry in entries:
-            intake._k.records.add(entry)
+            intake._records.add(entry)
         return await secure(intake, entries, *rest)
 
     patch.setattr(Intake, "secure", add_and_secure)
@@ -296,7 +297,7 @@ def start_data_on_another_node(zone):
     home = zone.host_of("db")
     zone.machines[home].power_off()
     other = zone.machines[zone.other_than(home)[0]].agent
-    (group,) = other.knowledge.records.requests["db"].record.stack.groups
+    (group,) = other.records.instances.requests["db"].record.stack.groups
     zone.loop.call_soon(other._host._table.take, Slot("db", "app", 0), 2, group, 0, ())
 
 

@@ -59,7 +59,7 @@ class StoryZone(World):
 
     def as_node(self, node, target, call, argument):
         """As a thief with that node's key."""
-        return self.loop.run(self.machines[node].agent.knowledge.call(target, call, argument))
+        return self.loop.run(self.machines[node].agent.peers.call(target, call, argument))
 
     def settle(self):
         return recovery.settle(self)

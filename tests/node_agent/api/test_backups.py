@@ -100,10 +100,10 @@ def test_data_stays_bound_to_its_nodes_name_though_that_node_was_removed(make_zo
     zone.client().wait(zone.deploy("db", has_data=True))
     host, (other,) = zone.host_of("db"), zone.other_than("a", zone.host_of("db"))
     zone.client().back_up(tmp_path / "b", PASSPHRASE)
-    node_record = zone.machines[host].agent.knowledge.records.entries[f"card/{host}"].signed
+    node_record = zone.machines[host].agent.records.entries[f"card/{host}"].signed
     zone.machines[host].power_off()
     wipe(zone, "a", other)
-    zone.machines["a"].agent.knowledge.records.receive([node_record], "")  # As `agent --restore` has it.
+    zone.machines["a"].agent.records.receive([node_record], "")  # As `agent --restore` has it.
     zone.run_for(30)
     assert zone.client().remove_node(host) == ()
     zone.join(host, zone.client().token())

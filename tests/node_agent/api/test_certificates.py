@@ -132,7 +132,7 @@ def test_a_node_gets_the_authoritys_key_only_by_its_own_labels_record(zone):
     zone.client().promote("c")
     zone.client().label("e", {"a": "b"})
     zone.run_for(5)
-    thief, known = zone.machines["e"].enrolment.credentials, zone.machines["e"].agent.knowledge
+    thief, known = zone.machines["e"].enrolment.credentials, zone.machines["e"].agent.records
     homemade = zone.trust.sign(NodeLabels("e", thief.identity.key, "default", 9, {}, signer=True), thief)
     for node_labels in (homemade, known.labels_of("c").signed, known.labels_of("e").signed):
         with pytest.raises(DeniedError):

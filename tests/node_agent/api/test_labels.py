@@ -35,7 +35,7 @@ def test_work_and_its_secrets_follow_a_label_from_node_to_node(make_zone, writte
     assert (zone.nodes_of("web"), zone.nodes_of("probe")) == (["d"], ["d"])
 
     ((name, info),) = zone.machines["d"].store.table(BLOB_INDEX).items()
-    old_node_record = zone.machines["b"].agent.knowledge.records.entries["card/b"].signed
+    old_node_record = zone.machines["b"].agent.records.entries["card/b"].signed
     with pytest.raises(DeniedError, match="may not read that"):
         zone.as_node("b", "d", calls.SHARE, BlobRequest(name, info.audience, old_node_record))
 
@@ -53,10 +53,10 @@ def test_a_label_reaches_a_node_that_is_off_and_draws_work_from_another_zone(wri
 
 
 def test_the_label_gateway_moves_the_gateway(zone):
-    new = next(name for name, m in zone.machines.items() if not m.agent.knowledge.membership.is_gateway)
+    new = next(name for name, m in zone.machines.items() if not m.agent.membership.is_gateway)
     zone.client().label(new, {"gateway": "true"})
     zone.run_for(10)
-    assert zone.machines["a"].agent.knowledge.records.entries["zone/default"].record.contacts[0].name == new
+    assert zone.machines["a"].agent.records.entries["zone/default"].record.contacts[0].name == new
 
 
 def test_bad_labels_are_refused_with_the_cause(zone):

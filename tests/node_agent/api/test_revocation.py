@@ -26,7 +26,7 @@ def names(zone):
 
 
 def record_stores(zone, *nodes):
-    return {zone.machines[node].agent.knowledge.records.digest for node in nodes}
+    return {zone.machines[node].agent.records.digest for node in nodes}
 
 
 def test_a_revoked_user_is_refused_in_every_zone_and_its_stacks_run_on_and_heal():
@@ -184,7 +184,7 @@ def test_a_node_that_was_removed_while_off_learns_of_it_and_stops_its_containers
 
 def test_a_refusal_without_proof_does_not_make_a_node_give_up(zone):
     zone.client().wait(zone.deploy("web", everywhere=True))
-    zone.machines["e"].agent.knowledge.router.revoked = {m.identity.key for m in zone.machines.values()}
+    zone.machines["e"].agent.router.revoked = {m.identity.key for m in zone.machines.values()}
     zone.run_for(60)
     assert len(zone.running("web")) == 5
 
@@ -201,7 +201,7 @@ def test_one_that_joined_and_never_spoke_can_be_removed(zone):
 
 def test_zones_stay_in_touch_when_their_gateways_are_removed():
     with closing(Zones("n1 n2 n3 s1 s2 s3")) as fleet:
-        gateways = [name for name, m in fleet.machines.items() if m.agent.knowledge.membership.is_gateway]
+        gateways = [name for name, m in fleet.machines.items() if m.agent.membership.is_gateway]
         for gateway in gateways:
             fleet.client().remove_node(gateway, force=True)
         fleet.run_for(60)

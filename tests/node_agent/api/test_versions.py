@@ -42,11 +42,11 @@ def test_a_file_gives_the_containers_that_release_0_1_0_made_of_it(written):
 
 
 def test_only_a_change_that_needs_it_waits_for_old_nodes_to_be_upgraded(zone, written):
-    shop, store = Shop(zone, written), zone.machines["e"].agent.knowledge.records
-    node_record = zone.machines["e"].agent.knowledge.membership.members["e"].record
+    shop, store = Shop(zone, written), zone.machines["e"].agent.records
+    node_record = zone.machines["e"].agent.membership.members["e"].record
     old = store.sign(replace(node_record, number=node_record.number + 1, release="", protocol=0))
     zone.machines["e"].kill_agent()
-    zone.machines["a"].agent.knowledge.records.add(old)
+    zone.machines["a"].agent.records.add(old)
     zone.run_for(30)
     shop.deploy(app={})
     with pytest.raises(InputError, match="upgrade e first"):
@@ -57,7 +57,7 @@ def test_only_a_change_that_needs_it_waits_for_old_nodes_to_be_upgraded(zone, wr
 
 
 def test_the_client_refuses_for_a_node_that_is_too_old_to_know(zone, written):
-    member = zone.machines["e"].agent.knowledge.membership.members["e"]
+    member = zone.machines["e"].agent.membership.members["e"]
     member.record = replace(member.record, protocol=0)
     zone.machines["e"].agent._intake._check_protocol = lambda _: None
     with pytest.raises(InputError, match="upgrade e first"):
@@ -77,9 +77,11 @@ def test_a_node_takes_stated_revisions_only_for_what_it_cannot_read_in_full():
 def test_a_request_of_a_later_release_is_neither_run_in_part_nor_built_on(make_zone):
     zone = make_zone(checked=False)
     zone.client().wait(zone.deploy("web"))
-    store = zone.machines["a"].agent.knowledge.records
+    store = zone.machines["a"].agent.records
     stack = Stack("web", (group_of_one("app", image="app:2", replicas=2),))
-    later = replace(store.requests["web"].record, stack=stack, counter=2, protocol=versions.PROTOCOL + 1)
+    later = replace(
+        store.instances.requests["web"].record, stack=stack, counter=2, protocol=versions.PROTOCOL + 1
+    )
     store.receive([zone.trust.sign(later, zone.user)], "")
     zone.run_for(30)
     assert [launch.service.image for launch in zone.launches("app")] == ["app:1"]

@@ -75,13 +75,13 @@ def test_files_and_secrets_reach_the_winner_and_rest_only_encrypted_on_eligible_
 
 def test_a_node_outside_the_constraints_is_refused_and_cannot_use_anothers_key(zone, written):
     zone.client().deploy(written(SHOP, files=FILES))
-    keeper, outsider = keepers(zone)[0], zone.machines["a"].agent.knowledge
+    keeper, outsider = keepers(zone)[0], zone.machines["a"].agent
     name, info = next(iter(zone.machines[keeper].store.table(BLOB_INDEX).items()))
 
     def ask_as(node):
         node_record = outsider.records.entries[f"card/{node}"].signed
         wanted = BlobRequest(name, replace(info.audience, constraints=()), node_record)
-        return zone.loop.run(outsider.call(keeper, calls.SHARE, wanted))
+        return zone.loop.run(outsider.peers.call(keeper, calls.SHARE, wanted))
 
     with pytest.raises(DeniedError, match="a may not read"):
         ask_as("a")

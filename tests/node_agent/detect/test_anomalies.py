@@ -291,11 +291,11 @@ def test_a_follower_gets_each_event_once_through_a_crash_and_a_cut(make_zone):
     follower = zone.client("a").follow_events(on_trouble=troubles.append)
     seen = list(islice(follower, past))
     for name in ("one", "two"):
-        zone.loop.call_soon(zone.machines["b"].agent.knowledge.events.record, "note", name)
+        zone.loop.call_soon(zone.machines["b"].agent.events.record, "note", name)
     seen += islice(follower, 2)
     zone.machines["b"].power_off()
     zone.loop.call_later(20, lambda: asyncio.ensure_future(zone.machines["b"].start()))
-    zone.loop.call_later(30, lambda: zone.machines["b"].agent.knowledge.events.record("note", "three"))
+    zone.loop.call_later(30, lambda: zone.machines["b"].agent.events.record("note", "three"))
     while seen[-1].message != "three":
         seen.append(next(follower))
     assert [event.message for event in seen if event.kind == "note"] == ["one", "two", "three"]
@@ -304,7 +304,7 @@ def test_a_follower_gets_each_event_once_through_a_crash_and_a_cut(make_zone):
 
 def test_a_webhook_that_hangs_holds_up_only_its_own_messages_and_one_that_fails_is_retried(make_zone):
     zone, tries = make_zone("a"), []
-    knowledge = zone.machines["a"].agent.knowledge
+    agent = zone.machines["a"].agent
 
     async def post(url, body):
         tries.append(url)
@@ -312,7 +312,7 @@ def test_a_webhook_that_hangs_holds_up_only_its_own_messages_and_one_that_fails_
         return "it answered 500" * ("fails" in url)
 
     async def send():
-        webhooks, event = Webhooks(knowledge, post), knowledge.events.record("anomaly", "")
+        webhooks, event = Webhooks(agent.routines, agent.events, post), agent.events.record("anomaly", "")
         for host in ["hangs"] * 100 + ["fails", "works"]:
             webhooks.send(f"http://{host}.example/secret", event)
 

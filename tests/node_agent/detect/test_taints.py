@@ -75,7 +75,7 @@ def test_a_large_zone_is_searched_before_a_tainted_node_wins(make_zone):
     for node in zone.other_than("n7"):
         zone.machines[node].meter.load = replace(Resources(), disk_bytes=int(0.7 * SMALL_BOX.disk_bytes))
     for machine in zone.machines.values():
-        machine.agent.knowledge.publisher.taints = tuple  # As if gossip had yet to tell of them.
+        machine.agent.publisher._taints = tuple  # As if gossip had yet to tell of them.
     zone.run_for(6)
     for number in range(8):
         zone.deploy(f"web{number}")
@@ -170,7 +170,7 @@ def test_mistakes_about_taints_are_named(make_zone):
 
 
 def test_a_node_cannot_taint_another(zone):
-    thief, victim = (zone.machines[node].agent.knowledge for node in "ab")
+    thief, victim = (zone.machines[node].agent for node in "ab")
     order = thief.records.sign(TaintOrder("b", Taint("stolen", Effect.REFUSE), counter=1))
     victim.records.receive([order.signed], "a")
     zone.run_for(1)

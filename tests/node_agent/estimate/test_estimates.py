@@ -168,9 +168,9 @@ def test_a_steady_service_costs_the_zone_next_to_no_gossip(make):
     zone = make("ab")
     zone.deploy("shop", app(replicas=2))
     zone.run_for(600)
-    store = zone.machines["a"].agent.knowledge.records
+    store = zone.machines["a"].agent.records
     news = []
-    store.on_entry.append(lambda entry, _: news.append(entry))
+    store.added.subscribe(lambda entry, _: news.append(entry))
     zone.run_for(600)
     assert len(news) <= 6
 

@@ -180,7 +180,7 @@ def test_updates_of_a_wrong_shape_or_a_stale_round_are_dropped_and_counted(fleet
         ("a2", Update(1, base, 10, models.pack({"bias0": untrained()["bias0"]}))),
         ("a3", Update(1, base, 10, damaged(model))),
     ):
-        fleet.loop.run(fleet.machines[node].agent.knowledge.call(leader, calls.CONTRIBUTE, update))
+        fleet.loop.run(fleet.machines[node].agent.peers.call(leader, calls.CONTRIBUTE, update))
     assert fleet.await_round(1).dropped == {"a stale round": 1, "wrong shapes": 1, "a wrong checksum": 1}
 
 
@@ -195,11 +195,11 @@ def test_a_worse_model_replaces_nothing(fleet):
 
 def test_a_stolen_node_can_force_no_model_on_the_others(fleet):
     fleet.await_round(1)
-    thief, bad = fleet.machines["a1"].agent.knowledge, models.pack(untrained())
-    fleet.loop.run(thief.call("a2", calls.CONCLUDE, ZoneRound(2, True, "a1", 5, {}, "trust me", bad)))
+    thief, bad = fleet.machines["a1"].agent, models.pack(untrained())
+    fleet.loop.run(thief.peers.call("a2", calls.CONCLUDE, ZoneRound(2, True, "a1", 5, {}, "trust me", bad)))
     assert fleet.learners()["a2"].uses == "global"
     with pytest.raises(DeniedError, match="may not sign a model"):
-        thief.records.verify(thief.trust.sign(Release(99, 99, bad, pinned=True), thief.credentials))
+        thief.records.verify(thief.keyring.sign(Release(99, 99, bad, pinned=True)))
 
 
 def test_a_pin_holds_every_node_to_one_version_and_a_rollback_lets_learning_go_on(fleet):

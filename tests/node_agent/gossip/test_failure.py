@@ -280,6 +280,6 @@ def test_a_node_that_once_lagged_takes_over_as_fast_as_ever(make_zone):
     zone = make_zone("ab")
     zone.client().wait(zone.deploy("web", replicas=12, memory_mib=16))
     zone.machines["b"].power_off()
-    zone.machines["a"].agent.knowledge.membership.note_lag(9)
+    zone.machines["a"].agent.membership.note_lag(9)
     zone.run_for(15)
     assert zone.running_slots("web") == list(range(12))

@@ -3,8 +3,8 @@
 import pytest
 
 from fogorch.rpc import calls
+from node_agent.clock import rest
 from node_agent.membership.members import MAX_LAG
-from sim.hardware import SimClock
 from sim.loop import VirtualLoop
 from sim.network import NetworkConditions
 
@@ -19,7 +19,7 @@ def slow_down(zone):
 
 
 def delay(zone, node, slow_call, delay_s):
-    router = zone.machines[node].agent.knowledge.router
+    router = zone.machines[node].agent.router
 
     async def late(call, caller, argument, dispatch=router.dispatch):
         await zone.loop.sleep(delay_s() if call is slow_call else 0)
@@ -67,7 +67,7 @@ def test_one_slow_node_does_not_slow_the_judgement_of_others(make_zone):
     zone = make_zone(NAMES)
     delay(zone, "n3", calls.PROBE, lambda: 0.45)
     zone.run_for(30)
-    assert {machine.agent.knowledge.membership.lag for machine in zone.machines.values()} == {0}
+    assert {machine.agent.membership.lag for machine in zone.machines.values()} == {0}
 
 
 def test_a_lagging_host_keeps_its_lease_though_one_voter_is_dead_and_another_misses_a_lease_request(
@@ -81,19 +81,20 @@ def test_a_lagging_host_keeps_its_lease_though_one_voter_is_dead_and_another_mis
     delays_s = [60]
     delay(zone, forgetful, calls.REQUEST_LEASE, lambda: delays_s.pop() if delays_s else 0)
     for _ in range(60):
-        zone.machines[host].agent.knowledge.membership.note_lag(MAX_LAG)
+        zone.machines[host].agent.membership.note_lag(MAX_LAG)
         zone.run_for(0.5)
     assert (delays_s, zone.starts()) == ([], 1)
 
 
 @pytest.mark.parametrize(("late_s", "rest_s"), [(0, 0.1), (0.04, 0.14), (0.25, 1.95), (60, 64.1)])
 def test_a_starved_process_rests_longer_between_batches_but_not_for_good(late_s, rest_s):
-    loop, delays = VirtualLoop(), [late_s]
+    delays = [late_s]
 
-    class Starved(SimClock):
-        def sleep(self, duration_s):
-            return super().sleep(duration_s + (delays.pop() if delays else 0))
+    class Starved(VirtualLoop):
+        def call_later(self, delay, *callback):
+            return super().call_later(delay + (delays.pop() if delays else 0), *callback)
 
-    loop.run(Starved(loop).rest(0.1))
+    loop = Starved()
+    loop.run(rest(0.1))
     assert loop.now == pytest.approx(rest_s)
     loop.shut_down()

@@ -70,7 +70,7 @@ class Sockets:
                 await pipe.other.send(f"{self.machine.name} {engine.launches[key].service.image}".encode())
             pipe.other.close()
 
-        self.machine.agent.knowledge.routines.let_go(answer(engine.containers[key].pid))
+        self.machine.agent.routines.let_go(answer(engine.containers[key].pid))
         return pipe
 
 
@@ -176,10 +176,12 @@ def test_a_connection_to_a_closed_port_is_broken_off(zone):
 
 
 def test_a_host_refuses_a_service_that_shares_no_network(zone):
-    host, k = zone.nodes_of("db")[0], zone.machines["a"].agent.knowledge
+    host, agent = zone.nodes_of("db")[0], zone.machines["a"].agent
     with pytest.raises(DeniedError, match="front shares no network"):
         zone.loop.run(
-            k.transport.open(k.peer(host), Opening(k.zone, host, Dial("shop", "front", "db", 80)), 1)
+            agent.peers.open(
+                agent.peers.find(host), Opening(agent.zone, host, Dial("shop", "front", "db", 80)), 1
+            )
         )
 
 
@@ -306,22 +308,22 @@ def test_exec_ends_with_its_user_although_the_command_reads_no_input(zone, monke
 
 
 def test_a_node_can_neither_sign_a_session_nor_replay_one(zone):
-    host, k = zone.nodes_of("web")[0], zone.machines["a"].agent.knowledge
+    host, agent = zone.nodes_of("web")[0], zone.machines["a"].agent
     session = Session(
         host, *next(key for key in zone.machines[host].engine.containers if key.service == "web")
     )
     session = replace(session, command=("sh",), public_key=to_point(new_key().public_key()))
 
     async def attach(signed):
-        pipe = await k.transport.open(k.peer(host), Opening(k.zone, host, session=signed), 1)
+        pipe = await agent.peers.open(agent.peers.find(host), Opening(agent.zone, host, session=signed), 1)
         await pipe.receive()
         await pipe.send(bytes(16))
         await pipe.receive()
 
     with pytest.raises(DeniedError, match="the node a may have no session"):
-        zone.loop.run(attach(k.trust.sign(session, k.credentials)))
+        zone.loop.run(attach(agent.keyring.sign(session)))
     with pytest.raises(FogorchError, match="hung up"):
-        zone.loop.run(attach(k.trust.sign(session, zone.user)))
+        zone.loop.run(attach(zone.trust.sign(session, zone.user)))
     assert zone.events("exec") == []
 
 

@@ -12,7 +12,7 @@ from fogorch.rpc import calls
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Constraint, Port, Volume
 from node_agent.scheduler import agreement
-from node_agent.scheduler.shortlist import AT_RANDOM, BEST
+from node_agent.scheduler.bidders import AT_RANDOM, BEST
 from sim.stacks import MIB, compose_of, group_of_one
 
 GPU = (Constraint("node.labels.gpu", "true"),)

@@ -14,7 +14,7 @@ import pytest
 def test_trouble_is_logged_as_a_warning(zone, caplog, kind, level):
     with caplog.at_level(logging.INFO):
         caplog.clear()
-        zone.machines["a"].agent.knowledge.events.record(kind, "it happened")
+        zone.machines["a"].agent.events.record(kind, "it happened")
     assert [(record.levelname, record.getMessage()) for record in caplog.records] == [
         (level, f"{kind}: it happened")
     ]
@@ -23,5 +23,5 @@ def test_trouble_is_logged_as_a_warning(zone, caplog, kind, level):
 def test_the_harmless_case_of_such_a_kind_is_no_warning(zone, caplog):
     with caplog.at_level(logging.INFO):
         caplog.clear()
-        zone.machines["a"].agent.knowledge.events.record("exited", "with 0", is_routine=True)
+        zone.machines["a"].agent.events.record("exited", "with 0", is_routine=True)
     assert [record.levelname for record in caplog.records] == ["INFO"]

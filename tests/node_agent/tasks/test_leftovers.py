@@ -1,6 +1,5 @@
 """What a node keeps of work that has changed or gone: images, files, records and memory."""
 
-import gc
 from collections.abc import Collection, Mapping
 from contextlib import closing
 from dataclasses import replace
@@ -16,6 +15,7 @@ from node_agent.task_table.table import LOCAL_TASKS, SLOT_AWARDS
 from node_agent.volumes.manager import COPIES, PURGES
 from sim.contents import BundleLocation
 from sim.stacks import group_of_one
+from tests.support.parts import parts_of
 from tests.support.zones import Zones
 
 SWEEP_S = 310
@@ -151,11 +151,10 @@ def remembered(agent, stacks):
 
     folders = "monitor detect estimate tasks task_table runtime volumes leases blobs handlers recovery"
     steps = tuple(f"node_agent.{step}." for step in folders.split())
-    parts = (each for each in gc.get_objects() if str(type(each).__module__).startswith(steps))
+    parts = (each for each in parts_of(agent) if str(type(each).__module__).startswith(steps))
     return {
         f"{type(part).__name__}.{name}": found
         for part in parts
-        if getattr(part, "_k", None) is agent.knowledge
         for name, value in vars(part).items()
         if isinstance(value, Collection) and (found := words(value) & stacks)
     }
@@ -179,6 +178,7 @@ def test_a_day_after_rm_a_node_remembers_only_a_few_profiles(make_zone):
     zone.run_for(24 * 60 + 30)
 
     found = remembered(machine.agent, stacks)
+    assert len(found.pop("StorageHistory._known")) == 12, "an `rm --volumes` may yet lose to another change"
     assert {name: len(names) for name, names in found.items()} == {"Profiles._known": 32, "Profiles._own": 32}
     for table in (LOCAL_TASKS, SLOT_AWARDS, PURGES, COOL_DOWNS):
         assert not [key for key in machine.store.table(table) if "stack" in key]

@@ -289,9 +289,9 @@ def test_a_slot_that_was_declined_after_a_losing_rm_waits_for_a_user_and_finds_i
     zone.partition([stray], zone.other_than(stray))
     zone.client(stray).remove("db", volumes=True)
     zone.deploy("db", has_data=True, via=stray)
-    knowledge = zone.machines[stray].agent.knowledge
-    request = knowledge.records.requests["db"].record
-    zone.loop.run(offer(knowledge, request, request.stack.groups[0], [0], stray, knowledge.zone))
+    store = zone.machines[stray].agent.records
+    request = store.instances.requests["db"].record
+    zone.loop.run(offer(store, store.instances, request, request.stack.groups[0], [0], stray, store.zone))
     zone.run_for(10)
     outrank_the_other_side(zone, zone.client(home, forgetful=True))
     zone.run_for(30)

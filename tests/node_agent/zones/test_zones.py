@@ -56,14 +56,14 @@ def test_a_node_of_another_zone_that_joins_right_after_the_first_node_starts_fin
             assert sorted(node.name for node in fleet.client(via).nodes()) == ["a1", "b1"]
 
 
-def knowledge(fleet, node):
-    return fleet.machines[node].agent.knowledge
+def agent_of(fleet, node):
+    return fleet.machines[node].agent
 
 
 def test_a_node_knows_only_its_own_zone_and_still_answers_for_the_fleet(fleet):
     fleet.run("shop", via="b1", replicas=2)
-    assert sorted(knowledge(fleet, "a2").membership.members) == ["a1", "a2", "a3"]
-    assert "shop" not in knowledge(fleet, "a2").records.requests
+    assert sorted(agent_of(fleet, "a2").membership.members) == ["a1", "a2", "a3"]
+    assert "shop" not in agent_of(fleet, "a2").records.instances.requests
     for via in fleet.machines:
         client = fleet.client(via, forgetful=True)
         assert sorted(node.name for node in client.nodes()) == sorted(fleet.machines)
@@ -316,8 +316,8 @@ def test_a_stack_has_one_home_for_life(fleet):
     client.deploy(compose_of("asked", group()), zone="f")
     client.deploy(compose_of("pinned", group(where=["node.zone==b"])))
     assert (
-        "asked" in knowledge(fleet, "f1").records.requests,
-        "pinned" in knowledge(fleet, "b1").records.requests,
+        "asked" in agent_of(fleet, "f1").records.instances.requests,
+        "pinned" in agent_of(fleet, "b1").records.instances.requests,
     ) == (True, True)
     client.remove("asked")
     with pytest.raises(InputError, match="the home of asked is zone f for life"):
@@ -353,7 +353,7 @@ def test_taints_and_tokens_reach_their_zones(fleet):
     assert fleet.taints("b2") == ["busy:refuse"]
     client.untaint("b2", "busy")
     client.token()
-    assert any(key.startswith("invitation/") for key in knowledge(fleet, "a1").records.entries)
+    assert any(key.startswith("invitation/") for key in agent_of(fleet, "a1").records.entries)
     fleet.run_for(1)
     assert fleet.taints("b2") == []
 
@@ -364,7 +364,7 @@ def test_only_gateways_need_a_way_out_and_the_next_takes_over(make):
     for inner in fleet.other_than(*join_endpoints):
         fleet.partition([inner], [name for name in fleet.machines if name[0] != inner[0]])
     fleet.run("one", group(where=["node.zone==b"]), group("local"), via="a1")
-    fleet.machines[knowledge(fleet, "a1").membership.gateways[0]].power_off()
+    fleet.machines[agent_of(fleet, "a1").membership.gateways[0]].power_off()
     fleet.run_for(10)
     fleet.run("two", group(where=["node.zone==a"]), group("local"), via="b1")
     assert (sorted(fleet.zones_of("two")), len(fleet.client("a4").tasks("two"))) == ([*"ab"], 2)
@@ -379,7 +379,7 @@ def test_nodes_that_join_a_new_zone_at_once_find_each_other(fleet):
         fleet.machines[name].enrolment = replace(fleet.machines[name].enrolment, first_contacts=welcome)
     fleet.start()
     fleet.run_for(10)
-    assert [sorted(knowledge(fleet, node).membership.present) for node in fleet.members("d")] == [
+    assert [sorted(agent_of(fleet, node).membership.present) for node in fleet.members("d")] == [
         ["d1", "d2", "d3"]
     ] * 3
 
@@ -397,7 +397,7 @@ def test_among_many_zones_a_stack_is_found_by_asking_three_even_after_more_have_
         f"z{n}n" for n in range(12)
     ]
     assert fleet.network.calls["Deliver"] <= 12 * 4
-    assert len(knowledge(fleet, "z29n1").records.other_zones) == 8
+    assert len(agent_of(fleet, "z29n1").records.other_zones) == 8
 
 
 def test_a_gateway_is_not_sent_the_zone_records_that_it_has_by_a_new_partner(make):
@@ -432,13 +432,13 @@ def test_a_zone_that_was_away_gets_a_record_that_says_the_same_under_a_new_key(m
         fleet.client("a1").add_user(f"user{number}", "viewer", tmp_path / str(number))
     fleet.heal()
     fleet.run_for(120)
-    assert knowledge(fleet, "e1").records.all(ControllerRecord)
+    assert agent_of(fleet, "e1").records.all(ControllerRecord)
 
 
 @pytest.mark.parametrize("is_news", [False, True])
 def test_a_partner_whose_log_never_ends_does_not_keep_a_gateway_from_the_others(make, tmp_path, is_news):
     fleet, numbers = make("a1 b1 e1", checked=False), count(100)
-    store = knowledge(fleet, "e1").records
+    store = agent_of(fleet, "e1").records
     node_record = store.entries[zone_key("e")].record
 
     def answer(question, rooms):
@@ -449,7 +449,7 @@ def test_a_partner_whose_log_never_ends_does_not_keep_a_gateway_from_the_others(
     fleet.run_for(15)
     fleet.client("a1").add_user("late", "viewer", tmp_path / "late.toml")
     fleet.run_for(15)
-    assert "late" in [entry.record.name for entry in knowledge(fleet, "b1").records.all(Account)]
+    assert "late" in [entry.record.name for entry in agent_of(fleet, "b1").records.all(Account)]
 
 
 def test_a_node_cannot_meddle_in_another_zone(fleet):

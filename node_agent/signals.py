@@ -1,0 +1,25 @@
+"""Typed events. A part announces what has happened, and `agent.py` says who hears of it."""
+
+from collections.abc import Callable
+from typing import Generic, ParamSpec
+
+P = ParamSpec("P")
+
+
+class Signal(Generic[P]):
+    """Listeners run at once, in the order in which they subscribed, and never wait."""
+
+    __slots__ = ("_listeners",)
+
+    def __init__(self) -> None:
+        self._listeners: tuple[Callable[P, object], ...] = ()
+
+    def subscribe(self, *listeners: Callable[P, object]) -> None:
+        self._listeners += listeners
+
+    def unsubscribe(self, listener: Callable[P, object]) -> None:
+        self._listeners = tuple(each for each in self._listeners if each is not listener)
+
+    def emit(self, *args: P.args, **kwargs: P.kwargs) -> None:
+        for listener in self._listeners:
+            listener(*args, **kwargs)

@@ -1,0 +1,49 @@
+"""The tasks of the zone's nodes, as each node last published them."""
+
+from collections.abc import Iterable, Mapping
+
+from fogorch.records.tasks import Task, TaskList
+from fogorch.security.signing import Verified
+from fogorch.spec.ranking import rank
+
+
+class ZoneTasks:
+    def __init__(self) -> None:
+        self.lists: dict[str, Verified[TaskList]] = {}
+        """By node."""
+        self._by_stack: dict[str, dict[str, list[Task]]] = {}
+
+    def of(self, stack: str) -> Mapping[str, list[Task]]:
+        """By node."""
+        return self._by_stack.get(stack, {})
+
+    def stuck_groups(self, stack: str, present: Iterable[str]) -> tuple[str, ...]:
+        """Those with a slot that, as the stack's steward has published, every node refuses."""
+        published = self.lists.get(rank(stack, present)[0])
+        delays = published.record.delays if published else ()
+        return tuple(delay.group for delay in delays if delay.stack == stack and delay.is_refused)
+
+    def index(self, new: Verified[TaskList]) -> None:
+        node, old = new.record.node, self.lists.get(new.record.node)
+        self.lists[node] = new
+        for task in old.record.tasks if old else ():
+            self._by_stack.get(task.stack, {}).pop(node, None)
+            if not self._by_stack.get(task.stack):
+                self._by_stack.pop(task.stack, None)
+        for task in new.record.tasks:
+            self._by_stack.setdefault(task.stack, {}).setdefault(node, []).append(task)
+
+
+def tasks_changed(old: Verified[TaskList] | None, new: Verified[TaskList]) -> tuple[list[Task], list[Task]]:
+    """Those that only the old list of a host has, and those that only its new one has."""
+    before = {id(task): task for task in old.record.tasks} if old else {}
+    unknown = [task for task in new.record.tasks if not before.pop(id(task), None)]
+    same = {*before.values()}.intersection(unknown) if before else ()
+    return [task for task in before.values() if task not in same], [
+        t for t in unknown if not same or t not in same
+    ]
+
+
+def stacks_changed(old: Verified[TaskList] | None, new: Verified[TaskList]) -> list[str]:
+    gone, come = tasks_changed(old, new)
+    return list(dict.fromkeys(task.stack for task in (*come, *gone)))
