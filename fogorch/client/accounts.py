@@ -4,16 +4,14 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cryptography import x509
-
 from fogorch.client.record_client import RecordClient
-from fogorch.errors import FogorchError, InputError, NotFoundError, ProtocolError
+from fogorch.errors import FogorchError, InputError, NotFoundError
 from fogorch.records.users import Account, AccountReport, Quota, UserQuery, total
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Nothing
 from fogorch.security.config import Config
 from fogorch.security.grants import Grant
-from fogorch.security.identity import USERS, Credentials, Role, new_key, to_point
+from fogorch.security.identity import USERS, Role, new_key, to_point
 from fogorch.spec.names import owner_of, suggestion
 
 _NODES_IN_CONFIG = 8
@@ -38,8 +36,8 @@ def parse_role(name: str) -> Role:
     return Role(name)
 
 
-def users(author: RecordClient, name: str = "") -> tuple[User, ...]:
-    report, accounts = _read(author, name)
+def users(records: RecordClient, name: str = "") -> tuple[User, ...]:
+    report, accounts = _read(records, name)
     found = []
     for account in accounts.values():
         own = [each for each in report.footprints if owner_of(each.stack) == account.name]
@@ -52,11 +50,11 @@ def users(author: RecordClient, name: str = "") -> tuple[User, ...]:
 
 
 def add(
-    author: RecordClient, name: str, role: Role, path: Path, grants: Collection[Grant], quota: Quota
+    records: RecordClient, name: str, role: Role, path: Path, grants: Collection[Grant], quota: Quota
 ) -> User:
     key = new_key()
     account = Account(name, role, to_point(key.public_key()), 1, tuple(sorted(set(grants))), quota)
-    report, accounts = _read(author, name)
+    report, accounts = _read(records, name)
     if last := accounts.get(name):
         if last.fingerprint not in report.revoked:
             raise InputError(f"there is a user {name} already; to give it a new key or role, revoke it first")
@@ -66,41 +64,37 @@ def add(
     except OSError as error:
         raise InputError(f"cannot make {path} for {name}'s key: {error.strerror}") from None
     try:
-        welcome = author.connection.call(calls.CERTIFY, author.sign(account))
-        if author.trust.holder_of(welcome.certificate).key != account.fingerprint:
-            raise ProtocolError("the signer's answer has another's certificate")
-        certificate = x509.load_der_x509_certificate(welcome.certificate)
-        nodes = author.connection.call(calls.LIST_CONTACTS, Nothing()).addresses[:_NODES_IN_CONFIG]
+        welcome = records.connection.call(calls.CERTIFY, records.sign(account))
+        credentials = records.trust.credentials_for(key, welcome.certificate)
+        nodes = records.connection.call(calls.LIST_CONTACTS, Nothing()).addresses[:_NODES_IN_CONFIG]
     except FogorchError:
         path.unlink()
         raise
-    Config(nodes, Credentials(author.credentials.authority, certificate, key), welcome.join_endpoints).write(
-        path
-    )
-    author.order(account, f"the user {name}")
-    return users(author, name)[0]
+    Config(nodes, credentials, welcome.join_endpoints).write(path)
+    records.update(account, f"the user {name}")
+    return users(records, name)[0]
 
 
-def change(author: RecordClient, name: str, grants: Collection[Grant] | None, quota: Quota | None) -> User:
-    last = account_of(author, name)
-    if users(author, name)[0].is_revoked:
+def change(records: RecordClient, name: str, grants: Collection[Grant] | None, quota: Quota | None) -> User:
+    last = account_of(records, name)
+    if users(records, name)[0].is_revoked:
         raise InputError(f"{name} is revoked; add it again, with the terms that it is to have")
     new_grants = last.grants if grants is None else tuple(sorted(set(grants)))
     new = replace(last, grants=new_grants, quota=quota or last.quota)
     if new != last:
-        author.order(replace(new, counter=last.counter + 1), f"the user {name}")
-    return users(author, name)[0]
+        records.update(replace(new, counter=last.counter + 1), f"the user {name}")
+    return users(records, name)[0]
 
 
-def account_of(author: RecordClient, name: str) -> Account:
-    _, accounts = _read(author)
+def account_of(records: RecordClient, name: str) -> Account:
+    _, accounts = _read(records)
     if name not in accounts:
         raise NotFoundError(f"there is no user {name[:80]!r}{suggestion(name, accounts)}")
     return accounts[name]
 
 
-def _read(author: RecordClient, name: str = "") -> tuple[AccountReport, dict[str, Account]]:
-    report = author.connection.call(calls.LIST_ACCOUNTS, UserQuery(name))
-    entries = [author.verified(Account, signed) for signed in report.accounts]
+def _read(records: RecordClient, name: str = "") -> tuple[AccountReport, dict[str, Account]]:
+    report = records.connection.call(calls.LIST_ACCOUNTS, UserQuery(name))
+    entries = [records.verified(Account, signed) for signed in report.accounts]
     entries.sort(key=lambda entry: (entry.key, entry.order))
     return report, {entry.record.name: entry.record for entry in entries}

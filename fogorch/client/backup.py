@@ -1,11 +1,12 @@
-"""Makes a backup of a cluster, and puts one back."""
+"""Makes a backup of a cluster, and restores one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fogorch.client.blob_uploader import BlobUploader
+from fogorch.client.nodes import list_nodes
 from fogorch.client.record_client import RecordClient
 from fogorch.errors import FogorchError, InputError, NotFoundError, ProtocolError, UnreachableError
 from fogorch.records.backups import Backup, BackupOrder, Page, SavedBlob, check_passphrase, check_target
@@ -22,7 +23,7 @@ from fogorch.security.signing import Signed
 
 @dataclass(frozen=True, slots=True)
 class BackupReport:
-    """What was saved, or put back. Each of the `gaps` says what was not."""
+    """What was saved or restored. `parcels` counts the files and secrets, and `gaps` say what was not."""
 
     path: str
     made_at: float
@@ -32,29 +33,22 @@ class BackupReport:
     gaps: tuple[str, ...]
 
 
-def back_up(author: RecordClient, path: Path, passphrase: str) -> BackupReport:
+def back_up(records: RecordClient, path: Path, passphrase: str) -> BackupReport:
     check_passphrase(passphrase)
     is_replacing = check_target(path)
-    connection = author.connection
+    connection = records.connection
     nodes, made_at = connection.call(calls.LIST_NODES, Nothing()), connection.wall()
-    order = author.sign(BackupOrder(made_at))
-    authority = unsealed_authority(connection.call(calls.CERTIFY, order).authority_key, author.credentials)
-    saved = [page for zone in sorted({node.zone for node in nodes.nodes}) for page in pages(author, zone)]
-    requests, saved_blobs = _requests(author, saved), []
+    order = records.sign(BackupOrder(made_at))
+    authority = unsealed_authority(connection.call(calls.CERTIFY, order).authority_key, records.credentials)
+    saved = [page for zone in sorted({node.zone for node in nodes.nodes}) for page in pages(records, zone)]
+    requests, saved_blobs = _requests(records, saved), []
     gaps = [f"{zone} does not answer" for zone in nodes.unreachable]
-    past = [
-        author.verified(PastVersion, s).record for page in saved for s in page.records if s.is_a(PastVersion)
-    ]
+    past = records.of_kind(PastVersion, contents(saved))
     for name, request in requests.items():
-        needed = blobs_of(name, request.home, (*request.stack.groups, *request.earlier))
-        groups = (
-            group
-            for past_version in past
-            if past_version.stack.name == name
-            for group in past_version.stack.groups
-        )
+        needed = blobs_of(name, request.home, request.specs)
+        groups = (group for version in past if version.stack.name == name for group in version.stack.groups)
         for blob, audience in (blobs_of(name, request.home, groups) | needed).items():
-            if saved_blob := _retrieve(author, order, request, blob, audience):
+            if saved_blob := _retrieve(records, order, request, blob, audience):
                 saved_blobs.append(saved_blob)
             elif blob in needed:
                 gaps.append(f"no node that answers has all the files and secrets of {name}")
@@ -70,67 +64,70 @@ def back_up(author: RecordClient, path: Path, passphrase: str) -> BackupReport:
     )
 
 
-def restore(author: RecordClient, path: Path, passphrase: str) -> BackupReport:
+def restore(records: RecordClient, path: Path, passphrase: str) -> BackupReport:
     """Blobs go first, as in a deploy."""
-    backup, keepers, gaps = Backup.read(path, passphrase), BlobUploader(author), []
-    if backup.certificate != to_der(author.credentials.authority):
+    backup, uploader, gaps = Backup.read(path, passphrase), BlobUploader(records), []
+    if backup.certificate != to_der(records.credentials.authority):
         raise InputError(f"{path} is of another cluster; start its first node with `fogorch agent --restore`")
     blobs, restored = 0, []
     for saved_blob in backup.saved_blobs:
         try:
-            keepers.deposit(saved_blob.blob, saved_blob.key)
+            uploader.upload(saved_blob.blob, saved_blob.key)
             blobs += 1
         except FogorchError as error:
             gaps.append(f"{saved_blob.blob.audience.stack}: {error}")
-    zones = {node.zone for node in author.connection.call(calls.LIST_NODES, Nothing()).nodes}
+    zones = {node.zone for node in list_nodes(records.connection)}
     for page in backup.pages:
         if page.zone in zones:
-            author.connection.call(calls.RESTORE, _with_vouchers(author, page))
+            records.connection.call(calls.RESTORE, _with_vouchers(records, page))
             restored.append(page)
         else:
             gaps.append(f"zone {page.zone} has no node that answers")
     done = tuple(dict.fromkeys(page.zone for page in restored))
-    stacks = tuple(name for name, request in _requests(author, restored).items() if request.home in done)
+    stacks = tuple(name for name, request in _requests(records, restored).items() if request.home in done)
     for name in stacks:
-        if not author.look_up(name).signed:
+        if not records.look_up(name).signed:
             gaps.append(f"{name} was signed with a key that has been revoked since; deploy its file again")
     return BackupReport(str(path), backup.made_at, done, stacks, blobs, tuple(dict.fromkeys(gaps)))
 
 
-def _with_vouchers(author: RecordClient, page: Page) -> Page:
+def _with_vouchers(records: RecordClient, page: Page) -> Page:
     """A removed node's word that it holds data is void, and the stack would start afresh without it.
 
     So the administrator says the same, in a step that the node's own outranks wherever that is still valid.
     """
-    bindings = (author.verified(Binding, s).record for s in page.records if s.is_a(Binding))
-    held = (binding for binding in bindings if binding.stage is Stage.HELD)
+    held = (binding for binding in records.of_kind(Binding, page.records) if binding.stage is Stage.HELD)
     vouchers = (replace(binding, stage=Stage.HANDED, may_be_empty=False, basis=None) for binding in held)
-    return replace(page, records=(*page.records, *map(author.sign, vouchers)))
+    return replace(page, records=(*page.records, *map(records.sign, vouchers)))
 
 
-def pages(author: RecordClient, zone: str) -> Iterator[Page]:
+def contents(pages: Iterable[Page]) -> list[Signed]:
+    return [signed for page in pages for signed in page.records]
+
+
+def pages(records: RecordClient, zone: str) -> Iterator[Page]:
     after = ""
     while True:
-        page = author.connection.call(calls.DUMP, Page(zone, after))
+        page = records.connection.call(calls.DUMP, Page(zone, after))
         yield Page(zone, records=page.records)
         if page.after <= after:
             return
         after = page.after
 
 
-def _requests(author: RecordClient, pages: list[Page]) -> dict[str, Request]:
-    """The newest of each stack that has not been removed."""
-    found = (author.verified(Request, s) for page in pages for s in page.records if s.is_a(Request))
+def _requests(records: RecordClient, pages: list[Page]) -> dict[str, Request]:
+    """The newest request of each stack that has not been removed."""
+    found = (records.verified(Request, s) for s in contents(pages) if s.is_a(Request))
     newest = {entry.record.stack.name: entry.record for entry in sorted(found, key=lambda entry: entry.order)}
     return {name: request for name, request in sorted(newest.items()) if not request.deleted}
 
 
 def _retrieve(
-    author: RecordClient, order: Signed, request: Request, name: str, audience: Audience
+    records: RecordClient, order: Signed, request: Request, name: str, audience: Audience
 ) -> SavedBlob | None:
     for zone in dict.fromkeys([*request.blob_zones, request.home]):
         with suppress(NotFoundError, UnreachableError, ProtocolError):
-            found = author.connection.call(calls.RETRIEVE, BlobRequest(name, audience, order, zone=zone))
+            found = records.connection.call(calls.RETRIEVE, BlobRequest(name, audience, order, zone=zone))
             if found.blob and found.blob.name == name:
-                return SavedBlob(found.blob, unseal_key(found.key, name, author.credentials.key))
+                return SavedBlob(found.blob, unseal_key(found.key, name, records.credentials.key))
     return None

@@ -1,4 +1,4 @@
-"""Takes blobs to the nodes that are to keep them. It takes no node's word for who may read what."""
+"""Uploads blobs to the nodes that are to keep them. It checks for itself that those nodes may read them."""
 
 from dataclasses import replace
 
@@ -14,37 +14,31 @@ _SMALL_BYTES = 64 * 1024
 
 
 class BlobUploader:
-    def __init__(self, author: RecordClient) -> None:
-        self._author = author
-        self._found: dict[Audience, list[Verified[NodeRecord]]] = {}
+    def __init__(self, records: RecordClient) -> None:
+        self._records = records
+        self._keepers: dict[Audience, list[Verified[NodeRecord]]] = {}
 
-    def find(self, audience: Audience) -> list[Verified[NodeRecord]]:
-        if audience not in self._found:
-            author = self._author
-            records = author.connection.call(calls.FIND_KEEPERS, audience).records
-            node_records = [
-                author.verified(NodeRecord, signed) for signed in records if signed.is_a(NodeRecord)
-            ]
-            labellings = [author.verified(NodeLabels, s).record for s in records if not s.is_a(NodeRecord)]
-            for node_record in node_records:
-                facts = facts_of(node_record.record, with_labels(node_record.author, *labellings))
-                if check_facts(facts, audience.constraints):
-                    raise ProtocolError(
-                        f"{node_record.author.name} was named to keep secrets that it may not read"
-                    )
-            self._found[audience] = node_records
-        return self._found[audience]
+    def keepers(self, audience: Audience) -> list[Verified[NodeRecord]]:
+        if audience not in self._keepers:
+            records = self._records
+            found = records.connection.call(calls.FIND_KEEPERS, audience).records
+            nodes = [records.verified(NodeRecord, signed) for signed in found if signed.is_a(NodeRecord)]
+            labels = [records.verified(NodeLabels, s).record for s in found if not s.is_a(NodeRecord)]
+            for node in nodes:
+                if check_facts(
+                    facts_of(node.record, with_labels(node.author, *labels)), audience.constraints
+                ):
+                    raise ProtocolError(f"{node.author.name} was named to keep secrets that it may not read")
+            self._keepers[audience] = nodes
+        return self._keepers[audience]
 
-    def deposit(self, blob: Blob, key: bytes) -> tuple[str, int]:
+    def upload(self, blob: Blob, key: bytes) -> tuple[str, int]:
         """Returns the zone that keeps it, and the number of copies."""
-        keepers, trust, call = self.find(blob.audience), self._author.trust, self._author.connection.call
+        keepers, trust, call = self.keepers(blob.audience), self._records.trust, self._records.connection.call
         if not keepers:
             wanted = " and ".join(map(str, blob.audience.constraints))
             raise FogorchError(f"no live node meets {wanted}, so none may keep the stack's files and secrets")
-        keys = {
-            node_record.author.name: seal_key(key, blob.name, trust.key_of(node_record.signed))
-            for node_record in keepers
-        }
+        keys = {node.author.name: seal_key(key, blob.name, trust.key_of(node.signed)) for node in keepers}
         upload, copies = BlobUpload(blob.name, blob.audience, keepers[0].author.zone, keys), 0
         if len(blob.data) > _SMALL_BYTES:
             copies = call(calls.DEPOSIT, upload).copies

@@ -17,13 +17,10 @@ from fogorch.client import (
     events,
     history,
     logs,
-    moves,
     nodes,
     request_edits,
     revocation,
-    safeguards,
-    scaling,
-    taints,
+    stack_change,
     tokens,
     waiting,
 )
@@ -34,9 +31,9 @@ from fogorch.client.controllers import Controllers
 from fogorch.client.deploy import Deployment, Preview
 from fogorch.client.estimator import EstimatorReport
 from fogorch.client.history import Version
-from fogorch.client.images import Shipment
 from fogorch.client.local_state import LocalState
 from fogorch.client.logs import LogLine
+from fogorch.client.moves import SlotMove
 from fogorch.client.receipts import Receipt
 from fogorch.client.record_client import RecordClient
 from fogorch.client.sessions import Process
@@ -70,8 +67,8 @@ class Client:
     def __init__(self, connection: Connection, credentials: Credentials, local_state: LocalState) -> None:
         self._connection = connection
         self._credentials = credentials
-        self._author = RecordClient(connection, credentials, local_state)
-        self._controllers = Controllers(connection, self._author.trust)
+        self._records = RecordClient(connection, credentials, local_state)
+        self._controllers = Controllers(connection, self._records.trust)
 
     @classmethod
     def connect(cls, config: str | os.PathLike[str] | None = None, *, via: str | None = None) -> Self:
@@ -93,7 +90,7 @@ class Client:
     @property
     def cluster(self) -> str:
         """The cluster's id, which never changes."""
-        return self._author.trust.cluster
+        return self._records.trust.cluster
 
     @cached_property
     def registry(self) -> Registry:
@@ -125,7 +122,7 @@ class Client:
         `docker login` has stored along. `voters` are the nodes that grant the leases of fenced services.
         With `allow_empty`, a service may start on empty storage while the data that it had is left behind.
         """
-        return self._deployment(source, zone, pin, with_registry_auth, voters, allow_empty).submit()
+        return Deployment(self._records, source, zone, pin, with_registry_auth, voters, allow_empty).submit()
 
     def preview(
         self,
@@ -138,47 +135,38 @@ class Client:
         allow_empty: bool = False,
     ) -> Preview:
         """What `deploy` would change now, and where things would go, from real bids. Nothing is stored."""
-        return self._deployment(source, zone, pin, with_registry_auth, voters, allow_empty).preview()
+        return Deployment(self._records, source, zone, pin, with_registry_auth, voters, allow_empty).preview()
 
     def scale(self, stack: str, replicas: Mapping[str, int]) -> Receipt:
         """Sets the number of replicas of each named service, and so of its whole group.
 
         It is refused if that would start a further, empty copy of a service with data that is not named.
         """
-        return scaling.scale(self._author, stack, replicas)
+        return stack_change.scale(self._records, stack, replicas)
 
     def restart(self, stack: str, services: Sequence[str] = ()) -> Receipt:
         """Makes the services' containers anew, at the pace of an update. A job runs again.
 
         By default that is all services but the jobs.
         """
-        state, services = self._author.look_up_current(stack), several(services)
-        return self._author.revise(
-            state, request_edits.restarted(state.request, services), " ".join(["restart", *services])
-        )
+        state, services = self._records.look_up_current(stack), several(services)
+        draft = request_edits.restarted(state.request, services)
+        return self._records.revise(state, draft, " ".join(["restart", *services]))
 
     def history(self, stack: str) -> tuple[Version, ...]:
         """The last few versions, oldest first."""
-        return history.versions(self._author, self._author.look_up_known(stack))
+        return history.versions(self._records, self._records.look_up_known(stack))
 
     def roll_back(self, stack: str, version: int | None = None, *, use_existing: bool = False) -> Receipt:
         """Deploys a past version again, with its digests, files and secrets.
 
         By default, the last that differs. One that had other volumes or paths takes `use_existing`.
         """
-        state = self._author.look_up_known(stack)
-        past = history.target(self._author, state, version)
-        way_out = "to go back to the data that it had then, repeat this with --use-existing"
-        declared = Shipment(self._author, state.request).inspect(past.stack)
-        change = StackChange(self._author, state, declared, accepts_loss=use_existing, way_out=way_out)
-        draft = change.draft(past.stack)
-        for swap in safeguards.swaps(draft.stack, change.last):
-            change.refuse(swap)
-        return change.submit(draft, f"rollback to {past.counter}")
+        return stack_change.roll_back(self._records, stack, version, use_existing=use_existing)
 
     def remove(self, stack: str, *, volumes: bool = False) -> Receipt:
         """The stack finds its data again if it is deployed anew, unless `volumes` has that deleted."""
-        return StackChange(self._author, self._author.look_up_known(stack), {}).remove(volumes=volumes)
+        return StackChange(self._records, self._records.look_up_known(stack), {}).remove(volumes=volumes)
 
     def logs(
         self,
@@ -213,10 +201,7 @@ class Client:
         terminal: tuple[int, int] | None = None,
         user: str = "",
     ) -> Process:
-        """Runs `command` in the first of the service's containers that runs.
-
-        `terminal` is its rows and columns.
-        """
+        """Runs `command` in the service's first running container. `terminal` is its rows and columns."""
         if not command or isinstance(command, str):
             raise InputError("the command to run must be a list of words")
         tasks = (task for task in self._containers(stack, [service], replica) if node in (None, task.node))
@@ -247,8 +232,9 @@ class Client:
         work with data starts there without waiting for its old node to confirm that it has stopped. A node
         that once had the data may have an older copy, which is used only with `use_existing`.
         """
-        order = moves.Order(service, replica, to or "", allow_empty, force, use_existing)
-        return moves.move(self._connection, self._author, stack, order)
+        state = self._records.look_up_current(stack)
+        move = SlotMove(self._records, state, service, replica, to or "", allow_empty, force, use_existing)
+        return move.submit()
 
     def wait(
         self,
@@ -316,25 +302,22 @@ class Client:
 
     def taint(self, node: str, taint: str) -> None:
         """Keeps new work off the node unless it tolerates `taint`: `NAME`, or the milder `NAME:avoid`."""
-        taints.order(self._author, node, parse_taint(taint), lifted=False)
+        nodes.set_taint(self._records, node, parse_taint(taint), lifted=False)
 
     def untaint(self, node: str, taint: str) -> None:
-        taints.order(self._author, node, parse_taint(taint), lifted=True)
+        nodes.set_taint(self._records, node, parse_taint(taint), lifted=True)
 
     def cordon(self, node: str) -> None:
         """The node takes no new work, whatever that tolerates. What runs there stays."""
-        taints.order(self._author, node, Taint(CORDON, Effect.CLOSED), lifted=False)
+        nodes.set_taint(self._records, node, Taint(CORDON, Effect.CLOSED), lifted=False)
 
     def drain(self, node: str, *, timeout_s: float | None = None) -> tuple[TaskInfo, ...]:
-        """As `cordon`, and its work moves away if it can.
-
-        Given `timeout_s`, it waits, and returns what stays.
-        """
-        taints.order(self._author, node, Taint(CORDON, Effect.DRAIN), lifted=False)
-        return () if timeout_s is None else taints.await_drained(self._connection, node, timeout_s)
+        """Cordons the node and moves its work away. Given `timeout_s`, it waits and returns what stays."""
+        nodes.set_taint(self._records, node, Taint(CORDON, Effect.DRAIN), lifted=False)
+        return () if timeout_s is None else nodes.await_drained(self._connection, node, timeout_s)
 
     def uncordon(self, node: str) -> None:
-        taints.order(self._author, node, Taint(CORDON, Effect.CLOSED), lifted=True)
+        nodes.set_taint(self._records, node, Taint(CORDON, Effect.CLOSED), lifted=True)
 
     def why(self, stack: str, service: str | None = None) -> tuple[Placement, ...]:
         """The bids that placed each slot or, for one that waits, each node's answer now."""
@@ -362,29 +345,29 @@ class Client:
                 "a token is for controllers, topology sources or nodes, and only nodes have zones"
             )
         role = Role.CONTROLLER if controller else Role.SDN if sdn else Role.NODE
-        return tokens.invite(self._author, role, valid_s, zone or "", labels or {})
+        return tokens.create(self._records, role, valid_s, zone or "", labels or {})
 
     def withdraw_token(self, token: str) -> None:
-        """Nodes that have joined with it stay."""
-        tokens.withdraw(self._author, token)
+        """No further node can join with the token. Those that have joined stay."""
+        tokens.withdraw(self._records, token)
 
     def label(self, node: str, labels: Mapping[str, str], *, remove: Collection[str] = ()) -> dict[str, str]:
         """Sets and removes labels, and returns all. Work that they now rule out moves away if it can."""
-        return nodes.relabel(self._author, node, labels, several(remove))
+        return nodes.relabel(self._records, node, labels, several(remove))
 
     def promote(self, node: str) -> None:
         """Has the node fetch the authority's key, and so become a signer. That cannot be undone."""
-        nodes.promote(self._author, node)
+        nodes.promote(self._records, node)
 
     def remove_node(self, name: str, *, force: bool = False) -> tuple[str, ...]:
         """Revokes a node, a controller or a topology source, and frees its name. Returns warnings.
 
         It takes `force` for the last signer, and for a live node with work that has not been drained.
         """
-        return revocation.remove_node(self._author, name, force=force)
+        return revocation.remove_node(self._records, name, force=force)
 
     def users(self) -> tuple[User, ...]:
-        return accounts.users(self._author)
+        return accounts.users(self._records)
 
     def add_user(
         self,
@@ -397,19 +380,18 @@ class Client:
     ) -> User:
         """Writes the new user's key to `config`, a new file that `connect` can read."""
         terms = (parse_grants(several(grants)), quota or Quota())
-        return accounts.add(self._author, name, accounts.parse_role(role), Path(config), *terms)
+        return accounts.add(self._records, name, accounts.parse_role(role), Path(config), *terms)
 
     def change_user(
         self, name: str, *, grants: Collection[Grant | str] | None = None, quota: Quota | None = None
     ) -> User:
         """Replaces a provider's grants, its quota or both. What runs already runs on."""
-        return accounts.change(
-            self._author, name, None if grants is None else parse_grants(several(grants)), quota
-        )
+        wanted = None if grants is None else parse_grants(several(grants))
+        return accounts.change(self._records, name, wanted, quota)
 
     def revoke_user(self, name: str) -> tuple[str, ...]:
-        """Its stacks run on, and its tokens end. Returns warnings."""
-        return revocation.revoke_user(self._author, name)
+        """The user's stacks run on, and their tokens end. Returns warnings."""
+        return revocation.revoke_user(self._records, name)
 
     @staticmethod
     def rekey(config: str | os.PathLike[str] | None = None) -> None:
@@ -421,38 +403,16 @@ class Client:
         return self._connection.call(calls.LIST_AUDIT, Query(_name(stack)))
 
     def back_up(self, path: str | os.PathLike[str], passphrase: str) -> BackupReport:
-        """Saves the authority, the users, and every stack with its files and secrets.
-
-        Volumes are left out.
-        """
-        return backup.back_up(self._author, Path(path), passphrase)
+        """Saves the authority, the users, and every stack with its files and secrets, but no volumes."""
+        return backup.back_up(self._records, Path(path), passphrase)
 
     def restore(self, path: str | os.PathLike[str], passphrase: str) -> BackupReport:
         """Puts back what the cluster has lost. What it holds that is newer stays, so this can be repeated."""
-        return backup.restore(self._author, Path(path), passphrase)
-
-    def _deployment(
-        self,
-        source: Source,
-        zone: str | None,
-        pin: bool,
-        with_registry_auth: bool,
-        voters: Sequence[str],
-        allow_empty: bool,
-    ) -> Deployment:
-        return Deployment(
-            self._author,
-            source,
-            zone=zone,
-            pin=pin,
-            with_registry_auth=with_registry_auth,
-            named_voters=several(voters),
-            allow_empty=allow_empty,
-        )
+        return backup.restore(self._records, Path(path), passphrase)
 
     def _check_service(self, stack: str, service: str) -> None:
-        """Its error names the likely one."""
-        request_edits.group_of(self._author.look_up(stack).request.stack, service)
+        """Raises an error that suggests the likely name, unless the stack has that service."""
+        request_edits.group_of(self._records.look_up(stack).request.stack, service)
 
     def _containers(self, stack: str, services: Sequence[str], replica: int | None) -> list[TaskInfo]:
         tasks = self.tasks(check_name("stack", stack))

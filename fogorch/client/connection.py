@@ -1,4 +1,4 @@
-"""The seam between the client and the cluster, and the real thing behind it."""
+"""How the client reaches the cluster: an interface that the simulator shares, and the real one over gRPC."""
 
 import math
 import queue
@@ -31,7 +31,7 @@ R = TypeVar("R")
 
 
 class BlockingPipe(Protocol):
-    """A pipe that blocks. One thread may send while another receives, and any may close it."""
+    """One thread may send while another receives, and any thread may close it."""
 
     def send(self, data: bytes) -> None: ...
 
@@ -42,10 +42,10 @@ class BlockingPipe(Protocol):
 
 class Connection(Protocol):
     def call(self, call: Call[Q, R], argument: Q) -> R:
-        """Through any node. A call may be repeated, which all of a user's calls allow."""
+        """Calls any node that answers. The call may be sent twice, which all of a user's calls allow."""
 
     def call_at(self, address: str, tls_name: str, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
-        """To that very controller or node. Any thread may do this."""
+        """Calls the controller or node at that address. Any thread may do this."""
 
     def open(self, opening: Opening) -> BlockingPipe: ...
 
@@ -62,7 +62,7 @@ class Connection(Protocol):
 
 
 class GrpcConnection:
-    """Stays with one node while it answers. With `exclusive`, it never turns to those in the notebook."""
+    """Stays with one node while it answers. With `exclusive`, it uses no nodes but the given ones."""
 
     def __init__(
         self,
@@ -114,7 +114,7 @@ class GrpcConnection:
             raise
 
     def open(self, opening: Opening) -> BlockingPipe:
-        """On a channel of its own, which outlasts a change of entry."""
+        """The pipe has a channel of its own, so it stays open when calls turn to another node."""
         entry, options = self._find_entry(), channels.stream_options(ANY_NODE, _STREAM_PING_S)
         return _GrpcPipe(grpc.secure_channel(entry, self._tls, options), entry, opening)
 
@@ -153,7 +153,7 @@ class GrpcConnection:
     def _find_entry(self, head_start_s: float = _STAGGER_S) -> str:
         if self.now() - self._pinged_at >= _PING_EVERY_S:
             remembered = () if self._exclusive else self._local_state.nodes
-            # The notebook has live nodes first, so a dead one in the settings delays only one command.
+            # Live nodes are remembered first, so a dead one in the settings delays only one command.
             known = dict.fromkeys([self._entry, *remembered, *self._nodes])
             candidates = [node for node in known if node not in self._shunned] or list(self._nodes)
             entry = ""
@@ -187,11 +187,7 @@ class GrpcConnection:
         for refusal in errors.values():
             if not isinstance(refusal, UnreachableError):
                 raise refusal
-        others = (
-            f", and no other of the {len(errors)} known nodes answers"
-            if errors.keys() - candidates[:1]
-            else ""
-        )
+        others = f", and no other of the {len(errors)} known nodes answers" if len(errors) > 1 else ""
         raise UnreachableError(f"cannot reach the cluster: {errors[candidates[0]]}{others}")
 
     def _send(self, address: str, call: Call[Q, R], argument: Q, timeout_s: float) -> "grpc.Future[bytes]":

@@ -7,22 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import platformdirs
-from cryptography import x509
 
 from fogorch.client.connection import GrpcConnection
 from fogorch.client.local_state import LocalState
-from fogorch.errors import (
-    FogorchError,
-    InputError,
-    ProtocolError,
-    RevokedError,
-    StoreError,
-    UnreachableError,
-)
+from fogorch.errors import FogorchError, InputError, RevokedError, StoreError, UnreachableError
 from fogorch.rpc import calls, joining
 from fogorch.rpc.messages import Renewal
 from fogorch.security.config import Config
-from fogorch.security.identity import Credentials, fingerprint, to_point
+from fogorch.security.identity import Credentials, to_point
 from fogorch.security.signing import Trust
 from fogorch.spec.addresses import Address
 
@@ -39,26 +31,19 @@ def connect(
     def dial(credentials: Credentials) -> GrpcConnection:
         return GrpcConnection(credentials, nodes, local_state, exclusive=bool(via))
 
-    credentials, join_endpoints, identity = (
-        config.credentials,
-        config.join_endpoints,
-        config.credentials.identity,
-    )
+    credentials, join_endpoints = config.credentials, config.join_endpoints
+    identity = credentials.identity
     if time.time() >= identity.expires_at:
         try:
             credentials, join_endpoints = joining.renew(_join_endpoints(config, nodes), credentials)
         except UnreachableError as error:
             raise UnreachableError(f"the certificate in {path} has expired, and {error}") from None
     elif identity.is_due(time.time()):
-        with (
-            suppress(FogorchError),
-            closing(dial(credentials)) as connection,
-        ):  # The next command tries again.
+        # If this fails, the next command tries again.
+        with suppress(FogorchError), closing(dial(credentials)) as connection:
             welcome = connection.call(calls.CERTIFY, trust.sign(Renewal(), credentials))
-            credentials, join_endpoints = (
-                trust.renewed(credentials, welcome.certificate),
-                welcome.join_endpoints,
-            )
+            credentials = trust.renewed(credentials, welcome.certificate)
+            join_endpoints = welcome.join_endpoints
     if credentials != config.credentials:
         with suppress(StoreError):  # A file that cannot be written is renewed at each use.
             replace(config, credentials=credentials, join_endpoints=join_endpoints).write(path.resolve())
@@ -77,19 +62,15 @@ def change_key(given: str | os.PathLike[str] | None) -> None:
             with closing(GrpcConnection(old, config.nodes, LocalState())) as connection:
                 welcome = connection.call(calls.CERTIFY, renewal)
         except (RevokedError, UnreachableError):  # The key may have expired, or an earlier try have ended it.
-            welcome = joining.knock(
-                _join_endpoints(config, config.nodes), old.authority, calls.RENEW, renewal
-            )
-        if trust.holder_of(welcome.certificate).key != fingerprint(key.public_key()):
-            raise ProtocolError("the signer's answer has another's certificate")
-        new = Credentials(old.authority, x509.load_der_x509_certificate(welcome.certificate), key)
+            endpoints = _join_endpoints(config, config.nodes)
+            welcome = joining.knock(endpoints, old.authority, calls.RENEW, renewal)
+        new = trust.credentials_for(key, welcome.certificate)
         replace(config, credentials=new, join_endpoints=welcome.join_endpoints).write(path)
 
 
 def _join_endpoints(config: Config, nodes: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(
-        dict.fromkeys([*config.join_endpoints, *(str(Address.parse(node).join_endpoint) for node in nodes)])
-    )
+    of_nodes = (str(Address.parse(node).join_endpoint) for node in nodes)
+    return tuple(dict.fromkeys([*config.join_endpoints, *of_nodes]))
 
 
 def _config_path(given: str | os.PathLike[str] | None) -> Path:

@@ -1,4 +1,4 @@
-"""From a Compose file to the next version of its stack."""
+"""Turns a Compose file into the next version of its stack, and previews or submits that."""
 
 from __future__ import annotations
 
@@ -8,28 +8,33 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from fogorch.client import request_edits, voters
+from fogorch.client import request_edits
+from fogorch.client.blob_uploader import BlobUploader
 from fogorch.client.connection import Connection
 from fogorch.client.differences import Change, compare
-from fogorch.client.images import Shipment
+from fogorch.client.images import ImageResolver
+from fogorch.client.nodes import list_nodes
 from fogorch.client.receipts import Receipt
 from fogorch.client.record_client import RecordClient, StackState
 from fogorch.client.stack_change import StackChange
-from fogorch.errors import InputError, NotFoundError
+from fogorch.errors import InputError, NotFoundError, UnreachableError
 from fogorch.records.bids import BidRequest
-from fogorch.records.requests import DEPLOY
+from fogorch.records.blobs import Audience, Blob, pack
+from fogorch.records.requests import DEPLOY, Request
 from fogorch.rpc import calls
-from fogorch.rpc.messages import Nothing, Poll
+from fogorch.rpc.messages import Poll
 from fogorch.rpc.reports import Placement
-from fogorch.spec.names import check_name
-from fogorch.spec.stack import Group, cloning
+from fogorch.security.logins import login_for
+from fogorch.spec.names import check_name, several, suggestion
+from fogorch.spec.ranking import rank
+from fogorch.spec.stack import Group, Service, Stack, cloning
 
 if TYPE_CHECKING:
     from fogorch.compose import ComposeFile
 
     Source = ComposeFile | str | os.PathLike[str]
 
-_FEWEST_VOTERS = 3
+_FEWEST_VOTERS, _MOST_VOTERS = 3, 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,60 +45,83 @@ class Preview:
 
 
 class Deployment:
-    """Making one changes nothing."""
+    """Nothing in the cluster changes until `submit`. The arguments are those of `Client.deploy`."""
 
     def __init__(
         self,
-        author: RecordClient,
+        records: RecordClient,
         source: Source,
-        *,
         zone: str | None,
         pin: bool,
         with_registry_auth: bool,
-        named_voters: Sequence[str],
+        voters: Sequence[str],
         allow_empty: bool,
     ) -> None:
         from fogorch.compose import ComposeFile, read_compose  # Few commands need the reader.
 
         compose = source if isinstance(source, ComposeFile) else read_compose(source)
-        connection = self._connection = author.connection
-        self._state = _state(author, compose, zone)
-        author.check_deletions(self._state)
-        last = self._state.request
-        self._shipment = Shipment(author, last)
-        stack = self._shipment.prepare(
-            compose.stack, compose.blobs, pins=pin, with_registry_auth=with_registry_auth
+        self._records, self._uploader = records, BlobUploader(records)
+        self._blobs: dict[str, tuple[Blob, bytes]] = {}
+        state = _look_up(records, compose.stack, zone)
+        records.check_deletions(state, state.submitted)  # Before any upload, and for a preview too.
+        last = self._last = state.request
+        images = ImageResolver(records, self._uploader, last)
+
+        def prepared(service: Service, group: Group) -> Service:
+            audience = Audience(compose.name, last.home, group.constraints)
+            login = login_for(service.image) if with_registry_auth and service.image else b""
+            mounts = (
+                replace(m, blob=self._pack(compose.blobs[m.blob], audience)) if m.blob else m
+                for m in service.mounts
+            )
+            return replace(
+                service,
+                mounts=tuple(mounts),
+                login=self._pack(login, audience) if login else "",
+                pin=images.pin(service, audience, login, pins=pin) if service.image else None,
+            )
+
+        groups = (
+            replace(g, services=tuple(prepared(s, g) for s in g.services)) for g in compose.stack.groups
         )
-        self._change = StackChange(author, self._state, self._shipment.declared, accepts_loss=allow_empty)
+        stack = replace(compose.stack, groups=tuple(groups))
+        self._change = StackChange(records, state, images.declared, accepts_loss=allow_empty)
         rebuilt = [task.service for task in self._change.tasks if task.is_image_outdated]
         self._draft = replace(
             self._change.draft(stack, rebuilt),
-            voters=voters.choose(connection, last, stack, named_voters),
+            voters=_choose_voters(records.connection, last, stack, several(voters)),
             is_home_named=last.is_home_named or bool(zone),
         )
-        asking = [
-            name for name, each in compose.resolved.get("services", {}).items() if _asks_for_copies(each)
-        ]
+        asking = [name for name, s in compose.resolved.get("services", {}).items() if _asks_for_copies(s)]
         for group in self._draft.stack.groups:
             if cause := cloning(group, asking):
                 raise InputError(cause)
             if any({"subpath", "recursive"} & m.options.keys() for s in group.services for m in s.mounts):
-                _check_supported(connection, stack.name, group)
-        self._warnings = compose.warnings
+                _check_supported(records.connection, stack.name, group)
+        self._warnings = [*compose.warnings]
         if any(group.is_fenced for group in stack.groups) and len(self._draft.voters) < _FEWEST_VOTERS:
-            self._warnings += (f"fenced services stop whenever {' or '.join(self._draft.voters)} is away",)
+            self._warnings.append(f"fenced services stop whenever {' or '.join(self._draft.voters)} is away")
+        self._warnings += images.warnings
 
     def preview(self) -> Preview:
-        placements = self._connection.call(calls.PREVIEW, replace(self._draft, moves=())).placements
-        changes = compare(self._state.request.stack, self._draft.stack)
-        return Preview(
-            changes, placements, (*self._warnings, *self._shipment.warnings, *self._change.warnings)
-        )
+        placements = self._records.connection.call(calls.PREVIEW, replace(self._draft, moves=())).placements
+        changes = compare(self._last.stack, self._draft.stack)
+        return Preview(changes, placements, (*self._warnings, *self._change.warnings))
 
     def submit(self) -> Receipt:
-        blob_zones = tuple(sorted({*self._draft.blob_zones, *self._shipment.deposit()}))
-        receipt = self._change.submit(replace(self._draft, blob_zones=blob_zones), DEPLOY)
-        return replace(receipt, warnings=(*self._warnings, *self._shipment.warnings, *receipt.warnings))
+        kept = [self._uploader.upload(blob, key) for blob, key in self._blobs.values()]
+        if any(copies == 1 for _, copies in kept):
+            self._warnings.append(
+                "only one node holds some of the files and secrets; deploy again if it is lost"
+            )
+        blob_zones = tuple(sorted({*self._draft.blob_zones, *(zone for zone, _ in kept)}))
+        receipt = self._change.submit(replace(self._draft, blob_zones=blob_zones), DEPLOY, is_deploy=True)
+        return replace(receipt, warnings=(*self._warnings, *receipt.warnings))
+
+    def _pack(self, content: bytes, audience: Audience) -> str:
+        blob, key = pack(content, audience, self._records.credentials.key)
+        self._blobs[blob.name] = (blob, key)
+        return blob.name
 
 
 def _asks_for_copies(service: Mapping[str, Any]) -> bool:
@@ -102,21 +130,44 @@ def _asks_for_copies(service: Mapping[str, Any]) -> bool:
 
 
 def _check_supported(connection: Connection, stack: str, group: Group) -> None:
-    """For keys that only later engines have. It would wait for ever, while the deploy seemed to be done."""
+    """Refuses keys that no node's engine has. Otherwise the deploy would succeed, and wait for ever."""
     bid_request, refusal = BidRequest(stack, replace(group, constraints=())), None
-    for zone in sorted({node.zone for node in connection.call(calls.LIST_NODES, Nothing()).nodes}):
+    for zone in sorted({node.zone for node in list_nodes(connection)}):
         for bid in connection.call(calls.GATHER_BIDS, Poll(bid_request, zone=zone)).bids:
             if not (refusal := bid.refusal) or not refusal.is_unsupported:
                 return
     raise InputError(f"no node can run this: {refusal.detail if refusal else 'there is none'}")
 
 
-def _state(author: RecordClient, compose: ComposeFile, zone: str | None) -> StackState:
-    stack = compose.stack.name
+def _look_up(records: RecordClient, stack: Stack, zone: str | None) -> StackState:
     if not zone:
         with suppress(NotFoundError):  # The zone may join later.
-            return author.look_up(stack, request_edits.only_zone(compose.stack))
-    state = author.look_up(stack, check_name("zone", zone) if zone else "")
-    if zone and zone != state.request.home:
-        raise InputError(f"the home of {stack} is zone {state.request.home} for life; move it by constraints")
+            return records.look_up(stack.name, request_edits.only_zone(stack))
+    state = records.look_up(stack.name, check_name("zone", zone) if zone else "")
+    if zone and zone != (home := state.request.home):
+        raise InputError(f"the home of {stack.name} is zone {home} for life; move it by constraints")
     return state
+
+
+def _choose_voters(
+    connection: Connection, last: Request, stack: Stack, named: Sequence[str]
+) -> tuple[str, ...]:
+    """Two sets of voters could each grant a lease, so they never change while a service is fenced.
+
+    The choice ignores who is alive, so that users on both sides of a partition make the same one.
+    """
+    named = tuple(sorted(set(named)))
+    if not named and (last.voters or not any(group.is_fenced for group in stack.groups)):
+        return last.voters
+    if named != last.voters and any(group.is_fenced for group in (*last.stack.groups, *last.earlier)):
+        raise InputError(
+            f"the voters of {stack.name} cannot change while it is fenced; remove it first, with --wait"
+        )
+    nodes = [node.name for node in list_nodes(connection) if node.zone == last.home]
+    if not nodes:
+        raise UnreachableError(f"zone {last.home} does not answer, so no voters can be chosen from its nodes")
+    for name in (name for name in named if name not in nodes):
+        raise NotFoundError(f"zone {last.home} has no node {name[:80]!r} to vote{suggestion(name, nodes)}")
+    return named or tuple(
+        sorted(rank(stack.name, nodes)[: min(_MOST_VOTERS, len(nodes) - 1 + len(nodes) % 2)])
+    )

@@ -6,9 +6,12 @@ from dataclasses import asdict, dataclass
 from fogorch.spec.resources import AXES, Resources, format_amount
 from fogorch.spec.stack import Dependency, Group, Mount, MountKind, Pace, Service, Stack
 
-_HIDDEN = ("environment.", "x-fogorch.webhook", "registry credentials", "content of ")
 _QUIET = ("deploy.", "restart", "depends_on", "x-fogorch.", "registry credentials")
-"""A change of these restarts no container, but for a change of limits."""
+"""A change of these keys restarts no container, unless it is a change of limits."""
+
+
+class _Secret(str):
+    """A value that is compared, but never shown."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,24 +35,23 @@ def compare(old: Stack, new: Stack) -> tuple[Change, ...]:
     changes = []
     for name in sorted({*before, *after}):
         if name not in before or name not in after:
-            changes.append(
-                Change(name, "", *(s[name].get("image", "") if name in s else None for s in (before, after)))
-            )
+            images = (side[name].get("image", "") if name in side else None for side in (before, after))
+            changes.append(Change(name, "", *images))
             continue
         for key in dict.fromkeys([*after[name], *before[name]]):
             values = before[name].get(key), after[name].get(key)
             if values[0] != values[1]:
-                shown = (
-                    "(hidden)" if value is not None and key.startswith(_HIDDEN) else value for value in values
+                changes.append(
+                    Change(name, key, *("(hidden)" if isinstance(v, _Secret) else v for v in values))
                 )
-                changes.append(Change(name, key, *shown))
     return tuple(changes)
 
 
 def _keys(service: Service, group: Group) -> Iterator[tuple[str, str]]:
+    restart = f"{service.restart}:{service.max_restarts}".removesuffix(":0")
     plain: Mapping[str, object] = {
         "image": service.pinned_image,
-        "registry credentials": service.login,
+        "registry credentials": _Secret(service.login),
         "command": service.command and list(service.command.words),
         "entrypoint": service.entrypoint and list(service.entrypoint.words),
         "container_name": service.container_name,
@@ -59,12 +61,10 @@ def _keys(service: Service, group: Group) -> Iterator[tuple[str, str]]:
         "networks": _listed(" ".join([a.network, *a.aliases, *a.options.values()]) for a in service.networks),
         "network_mode": service.network_mode,
         "accelerators": _listed(f"{demand.count or 'all'} with {demand}" for demand in service.accelerators),
-        "restart": "unless-stopped"
-        if service.stays_stopped
-        else f"{service.restart}:{service.max_restarts}".removesuffix(":0"),
+        "restart": "unless-stopped" if service.stays_stopped else restart,
         "depends_on": _listed(map(_dependency, service.depends_on)),
         "deploy.group": group.name,
-        "deploy.mode": ("global" if group.everywhere else "replicated") + "-job" * service.is_job,
+        "deploy.mode": ("global" if group.everywhere else "replicated") + ("-job" if service.is_job else ""),
         "deploy.replicas": str(group.replicas),
         "deploy.placement.constraints": _listed(map(str, group.constraints)),
         "deploy.placement.max_replicas_per_node": group.max_per_node,
@@ -84,22 +84,20 @@ def _keys(service: Service, group: Group) -> Iterator[tuple[str, str]]:
         "x-fogorch.on_anomaly": _listed(
             f"{each.kind}: {_listed(each.handlers)}" for each in service.on_anomaly
         ),
-        "x-fogorch.webhook": service.webhook,
+        "x-fogorch.webhook": _Secret(service.webhook),
     }
-    yield from ((key, str(value)) for key, value in plain.items() if value)
+    yield from ((key, v if isinstance(v, _Secret) else str(v)) for key, v in plain.items() if v)
     yield from service.options.items()
-    yield from ((f"environment.{name}", value) for name, value in service.environment.items())
-    yield from ((f"environment.{name}", "") for name in service.unset)
+    yield from ((f"environment.{name}", _Secret(value)) for name, value in service.environment.items())
+    yield from ((f"environment.{name}", _Secret()) for name in service.unset)
     joined = {attachment.network for attachment in service.networks}
     for network in (network for network in group.networks if network.key in joined):
-        yield (
-            f"networks.{network.key}",
-            _listed([network.name, "external" * network.external, *network.options.values()]),
-        )
+        traits = [network.name, "external" if network.external else "", *network.options.values()]
+        yield f"networks.{network.key}", _listed(traits)
     for mount in service.mounts:
         yield f"mount at {mount.target}", _mount(mount, group)
         if mount.blob:
-            yield f"content of {mount.target}", mount.blob
+            yield f"content of {mount.target}", _Secret(mount.blob)
 
 
 def _dependency(dependency: Dependency) -> str:
@@ -114,17 +112,13 @@ def _mount(mount: Mount, group: Group) -> str:
         if mount.kind is MountKind.VOLUME and volume.key == mount.source
     )
     source = f"./{mount.source}" if mount.kind is MountKind.BUNDLE else f"{mount.kind} {mount.source}"
-    return _listed(
-        [source, *names, "read only" * mount.read_only, *(f"{k}={v}" for k, v in mount.options.items())]
-    )
+    options = (f"{key}={value}" for key, value in mount.options.items())
+    return _listed([source, *names, "read only" if mount.read_only else "", *options])
 
 
 def _amounts(resources: Resources) -> str:
-    return _listed(
-        f"{axis} {format_amount(axis, amount)}"
-        for axis, amount in zip(AXES, resources, strict=True)
-        if amount
-    )
+    amounts = zip(AXES, resources, strict=True)
+    return _listed(f"{axis} {format_amount(axis, amount)}" for axis, amount in amounts if amount)
 
 
 def _pace(pace: Pace) -> str:

@@ -1,4 +1,4 @@
-"""Events as they happen. Each node numbers its own, so none is missed while a node is out of reach."""
+"""Follows events as they happen. Each node numbers its own, so none is missed while a node is away."""
 
 from collections.abc import Callable, Iterator
 

@@ -22,27 +22,27 @@ class Version:
     changes: tuple[Change, ...]
 
 
-def versions(author: RecordClient, state: StackState) -> tuple[Version, ...]:
-    past = _past(author, state)
+def versions(records: RecordClient, state: StackState) -> tuple[Version, ...]:
+    past = _past(records, state)
     first = Stack(state.request.stack.name) if past[0].counter == 1 else past[0].stack
     return tuple(
         Version(
-            each.counter,
-            each.made_at,
-            each.author,
-            each.note,
-            "; ".join(
-                f"{u.group} {u}" for u in each.updates if u.course is not Course.FORWARD or not u.is_over
-            ),
-            compare(before, each.stack),
+            each.counter, each.made_at, each.author, each.note, _outcome(each), compare(before, each.stack)
         )
         for before, each in zip([first, *(each.stack for each in past)], past, strict=False)
     )
 
 
-def target(author: RecordClient, state: StackState, version: int | None) -> PastVersion:
-    """By default, the last version that differs from what is in effect, and that came to run."""
-    past, name = _past(author, state), state.request.stack.name
+def _outcome(version: PastVersion) -> str:
+    notable = (
+        update for update in version.updates if update.course is not Course.FORWARD or not update.is_over
+    )
+    return "; ".join(f"{update.group} {update}" for update in notable)
+
+
+def target(records: RecordClient, state: StackState, version: int | None) -> PastVersion:
+    """The version to roll back to: by default, the last that differs and whose update came to an end."""
+    past, name = _past(records, state), state.request.stack.name
     if version is None:
         differing = (each for each in past if not each.deleted and compare(each.stack, state.request.stack))
         usable = [each for each in differing if all(update.is_over for update in each.updates)]
@@ -52,27 +52,26 @@ def target(author: RecordClient, state: StackState, version: int | None) -> Past
         what = "no earlier version that differs" if version is None else f"no version {version} to go back to"
         raise NotFoundError(f"{name} has {what}; `fogorch history {name}` lists the last {KEPT_VERSIONS}")
     found = usable[-1]
-    if any(each.deleted for each in past if each.counter > found.counter) and any(
-        g.blobs for g in found.stack.groups
-    ):
+    was_removed = any(each.deleted for each in past if each.counter > found.counter)
+    if was_removed and any(group.blobs for group in found.stack.groups):
         raise FogorchError(
             f"the files and secrets of version {found.counter} went with `rm`; deploy its file again"
         )
     return found
 
 
-def with_data(author: RecordClient, state: StackState) -> Stack:
+def with_data(records: RecordClient, state: StackState) -> Stack:
     """The version whose data the nodes have: the present one, or the last before `rm`."""
     if state.request.deleted and state.signed:
-        for version in reversed(_past(author, state)):
+        for version in reversed(_past(records, state)):
             if version.note == PURGE or not version.deleted:
                 return version.stack
     return state.request.stack
 
 
-def _past(author: RecordClient, state: StackState) -> list[PastVersion]:
+def _past(records: RecordClient, state: StackState) -> list[PastVersion]:
     """Oldest first, up to the present one."""
-    now = state.request
-    found = author.find_all(PastVersion, past_version_keys(now.stack.name), now.home)
-    earlier = (each for each in found if each.stack.name == now.stack.name and each.counter < now.counter)
+    name, now = state.request.stack.name, state.request
+    found = (entry.record for entry in records.find_all(PastVersion, past_version_keys(name), now.home))
+    earlier = (each for each in found if each.stack.name == name and each.counter < now.counter)
     return [*sorted(earlier, key=lambda each: each.counter), state.past_version]

@@ -31,16 +31,15 @@ def with_image_volumes(stack: Stack, declared: Declared, last: Stack) -> Stack:
     return replace(stack, groups=tuple(map(tied, completed.groups)))
 
 
-def in_hindsight(stack: Stack, declared: Declared, tasks: Sequence[TaskInfo]) -> Stack:
-    """A version that did not know of its images' volumes has had them all the same. Its hosts know best."""
+def with_found_volumes(stack: Stack, declared: Declared, tasks: Sequence[TaskInfo]) -> Stack:
+    """Adds the images' volumes that a version had without knowing of them. What its hosts report wins."""
     found = {task.service: task.found_volumes for task in tasks if task.found_volumes}
     seen = {task.service for task in tasks if task.state is State.RUNNING}
 
     def completed(service: Service) -> Service:
         if service.name in found:
-            return replace(
-                service, image_volumes=tuple(sorted({*service.image_volumes, *found[service.name]}))
-            )
+            paths = {*service.image_volumes, *found[service.name]}
+            return replace(service, image_volumes=tuple(sorted(paths)))
         if service.image_volumes or service.name in seen:
             return service
         return _with_paths(service, declared.get(service.image, ()), stack, declared)
@@ -84,7 +83,7 @@ def with_same_volumes(stack: Stack, declared: Declared, last: Stack) -> Stack:
 
 
 def notices(stack: Stack, last: Stack) -> Iterator[str]:
-    """Of those that are new, and what becomes of them."""
+    """Warnings about image volumes that are new in this version, and what becomes of their data."""
     for group in stack.groups:
         for service in (s for s in group.services if s.image_volumes and not s.is_disposable):
             old = last.services.get(service.name)

@@ -1,8 +1,8 @@
 """What a client remembers about a cluster from one run to the next.
 
 The nodes that it has seen let it work while any of them answers. The last version that it submitted lets it
-build on its own changes, even through a node that has not heard of them. Losing the notebook costs only that,
-so it does not wait for the disk. Each stack has a file, so commands that run at once do not undo each other.
+build on its own changes, even through a node that has not heard of them. Losing this state costs only that,
+so writes are not synced. Each stack has a file, so commands that run at once do not undo each other.
 """
 
 import base64
@@ -21,9 +21,10 @@ FORMAT = 1
 
 @dataclass(frozen=True, slots=True)
 class Submission:
-    """`counter` was acknowledged, with `home` and `purge`.
+    """The last change that this user made to a stack.
 
-    `mandate` and the version `sent` may be in force without that.
+    The version `counter` was acknowledged, with its `home` and `purge`. The version `sent` and the `mandate`
+    are saved before they are sent, since they may take effect even if no answer comes.
     """
 
     counter: int = 0
@@ -34,11 +35,11 @@ class Submission:
 
 
 class LocalState:
-    """Without a folder, it lasts as long as the object."""
+    """Without a folder, nothing is written to disk."""
 
     def __init__(self, folder: Path | None = None) -> None:
         self.nodes: Sequence[str] = ()
-        self._notes: dict[str, Submission] = {}
+        self._submissions: dict[str, Submission] = {}
         self._folder = folder
         if folder:
             with contextlib.suppress(FogorchError), files.reading(folder / "nodes.toml", FORMAT) as content:
@@ -48,19 +49,19 @@ class LocalState:
         return self._folder / f"stack.{stack}.toml" if self._folder else None
 
     def last_submission(self, stack: str) -> Submission:
-        notes = [self._notes.get(stack, Submission())]
+        found = [self._submissions.get(stack, Submission())]
         if path := self.path_of(stack):
             with contextlib.suppress(FogorchError), files.reading(path, FORMAT) as content:
                 mandate = base64.b64decode(content["mandate"])
                 signed = wire.decode(Signed, mandate) if mandate else None
                 counter, sent, purge = (int(content[key]) for key in ("counter", "sent", "purge"))
-                notes.append(Submission(counter, signed, sent, str(content["home"]), purge))
-        return max(notes, key=lambda note: (max(note.counter, note.sent), note.counter))
+                found.append(Submission(counter, signed, sent, str(content["home"]), purge))
+        return max(found, key=lambda last: (max(last.counter, last.sent), last.counter))
 
-    def save_submission(self, stack: str, note: Submission) -> None:
-        self._notes[stack] = note
-        mandate = base64.b64encode(wire.encode(note.mandate)).decode() if note.mandate else ""
-        content = {"counter": note.counter, "sent": note.sent, "home": note.home, "purge": note.purge}
+    def save_submission(self, stack: str, last: Submission) -> None:
+        self._submissions[stack] = last
+        mandate = base64.b64encode(wire.encode(last.mandate)).decode() if last.mandate else ""
+        content = {"counter": last.counter, "sent": last.sent, "home": last.home, "purge": last.purge}
         self._save(self.path_of(stack), content | {"mandate": mandate})
 
     def save_nodes(self, nodes: Sequence[str]) -> None:

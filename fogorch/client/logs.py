@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from fogorch.client.sessions import Process
 from fogorch.errors import FogorchError, UnreachableError
@@ -15,7 +16,8 @@ _LONGEST_LINE = 2**20
 _LOOK_EVERY_S = 1.0
 
 Open = Callable[[TaskInfo, int | None], Process]
-Place = tuple[str, int, str]
+Container = tuple[str, int, str]
+"""Its service, replica and node."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,10 +29,15 @@ class LogLine:
     is_error: bool
 
 
+class _End(NamedTuple):
+    container: Container
+    failure: FogorchError | None = None
+
+
 def read(
     tasks: Sequence[TaskInfo], open_log: Open, tail: int | None, on_trouble: Callable[[str], None]
 ) -> Iterator[LogLine]:
-    """One container after the other. It fails only if none can be read."""
+    """Reads one container after the other, and fails only if none can be read."""
     failures = 0
     if not tasks:
         on_trouble("no such container has started; `fogorch ps` shows how they stand")
@@ -52,51 +59,54 @@ def follow(
     now: Callable[[], float],
 ) -> Iterator[LogLine]:
     """It picks up containers as they come. After a broken connection, it goes on from the present."""
-    lines = queue.Queue[LogLine | tuple[Place, str]](maxsize=1000)
-    followed: dict[Place, Process] = {}
-    tails: dict[Place, int | None] = {_place(task): tail for task in find()}
+    lines = queue.Queue[LogLine | _End](maxsize=1000)
+    followed: dict[Container, Process] = {}
+    tails: dict[Container, int | None] = {_container(task): tail for task in find()}
     is_over, looked_at = threading.Event(), -_LOOK_EVERY_S + now()
 
-    def put(item: LogLine | tuple[Place, str]) -> None:
+    def put(item: LogLine | _End) -> None:
         while not is_over.is_set():
             with suppress(queue.Full):
-                return lines.put(item, timeout=_LOOK_EVERY_S)
-        return None
+                lines.put(item, timeout=_LOOK_EVERY_S)
+                return
 
     def pump(task: TaskInfo, process: Process) -> None:
         try:
             for line in _lines(task, process):
                 put(line)
         except FogorchError as error:
-            return put((_place(task), str(error)))
-        return put((_place(task), ""))
+            put(_End(_container(task), error))
+        else:
+            put(_End(_container(task)))
 
     try:
         while True:
             if now() - looked_at >= _LOOK_EVERY_S:
                 with suppress(UnreachableError):
-                    for task in (task for task in find() if _place(task) not in followed):
+                    for task in (task for task in find() if _container(task) not in followed):
                         with suppress(FogorchError):  # It may have no container yet.
                             if len(followed) < MAX_FOLLOWED:
-                                process = followed[_place(task)] = open_log(task, tails.get(_place(task)))
+                                process = followed[_container(task)] = open_log(
+                                    task, tails.get(_container(task))
+                                )
                                 threading.Thread(target=pump, args=(task, process), daemon=True).start()
                 looked_at = now()
             with suppress(queue.Empty):
                 match lines.get(timeout=_LOOK_EVERY_S):
                     case LogLine() as line:
                         yield line
-                    case (place, failure):
-                        followed.pop(place).close()
-                        tails[place] = 0 if failure else None
+                    case _End(ended, failure):
+                        followed.pop(ended).close()
+                        tails[ended] = 0 if failure else None
                         if failure:
-                            on_trouble(f"lines of {place[0]}/{place[1]} may be missing: {failure}")
+                            on_trouble(f"lines of {ended[0]}/{ended[1]} may be missing: {failure}")
     finally:
         is_over.set()
         for process in followed.values():
             process.close()
 
 
-def _place(task: TaskInfo) -> Place:
+def _container(task: TaskInfo) -> Container:
     return task.service, task.replica, task.node
 
 
@@ -104,10 +114,12 @@ def _lines(task: TaskInfo, process: Process) -> Iterator[LogLine]:
     unfinished = {False: b"", True: b""}
 
     def line(data: bytes, is_error: bool) -> LogLine:
-        return LogLine(*_place(task), data.decode(errors="replace").removesuffix("\r"), is_error)
+        return LogLine(*_container(task), data.decode(errors="replace").removesuffix("\r"), is_error)
 
     for data, is_error in process:
         *whole, rest = (unfinished[is_error] + data).split(b"\n")
-        unfinished[is_error] = rest if len(rest) < _LONGEST_LINE else b""
-        yield from (line(each, is_error) for each in (*whole, *[rest] * (len(rest) >= _LONGEST_LINE)))
+        if len(rest) >= _LONGEST_LINE:
+            whole, rest = [*whole, rest], b""
+        unfinished[is_error] = rest
+        yield from (line(each, is_error) for each in whole)
     yield from (line(rest, is_error) for is_error, rest in unfinished.items() if rest)

@@ -15,7 +15,7 @@ from fogorch.spec.stack import Group, MountKind, Stack
 
 
 class Origins:
-    """`last` has the data, and `tasks` are its. `refuse` is told what would be lost, and may raise."""
+    """`last` is the version that has the data. `refuse` is told what would be lost, and may raise."""
 
     def __init__(
         self,
@@ -24,20 +24,21 @@ class Origins:
         bindings: Sequence[Binding],
         tasks: Sequence[TaskInfo],
         refuse: Callable[[str], None],
-        suits: Callable[[str, Group], bool],
+        fits: Callable[[str, Group], bool],
     ) -> None:
         self.steps: list[Binding] = []
-        """They give up data that the user has agreed to leave behind."""
-        self.relapses: list[str] = []
+        """Changes of bindings that give up the data that the user has agreed to leave behind."""
+        self.stale_data: list[str] = []
+        """Each says that a service would go back to an older copy of its data."""
         self._last = last
         self._known = known
         self._bindings = [binding for binding in bindings if binding.stage is not Stage.RELEASED]
         self._tasks = [task for task in tasks if task.state not in (State.STOPPING, State.WAITING)]
         self._refuse = refuse
-        self._suits = suits
+        self._fits = fits
 
     def of(self, stack: Stack) -> tuple[Origin, ...]:
-        """Those of its groups with bindings, and where any data without bindings was last seen."""
+        """The origins of the groups with bindings, and where any data without bindings was last seen."""
         bound = {group.name: group for group in stack.groups if group.claims}
         seen = [old for old in self._last.groups if not old.claims and not old.everywhere and old.has_data]
         placed = {old.name for old in self._last.groups if old in seen or self._bound(old)}
@@ -84,10 +85,10 @@ class Origins:
     def _choose(
         self, stack: str, group: Group, found: list[Origin], bindings: list[Binding], *, is_bound: bool
     ) -> Origin | None:
-        """The one node of a slot, if its bindings do not say so already."""
+        """Chooses the node that has a slot's data. Returns None if its bindings say so already."""
         homes = [Origin(group.name, b.replica, b.node, b.zone) for b in bindings]
         if not is_bound and found and homes and {o.node for o in found}.isdisjoint(o.node for o in homes):
-            self.relapses.append(_relapse(stack, group, found[0], homes[0].node))
+            self.stale_data.append(_stale_data(stack, group, found[0], homes[0].node))
             return None
         first = next(iter([*(origin for origin in found if origin in homes), *found, *homes]))
         if others := sorted({origin.node for origin in (*found, *homes)} - {first.node}):
@@ -105,7 +106,7 @@ class Origins:
             ]
         if any(binding.stage is not Stage.OFFERED for binding in bindings):
             return None
-        if not bindings and not self._suits(first.node, group):
+        if not bindings and not self._fits(first.node, group):
             self._refuse(f"{group.name} has its data on {first.node}, which its constraints rule out")
             return None
         return first
@@ -145,7 +146,7 @@ def _paths(group: Group) -> set[tuple[MountKind, str]]:
     return {(mount.kind, mount.source) for mount in mounts if mount.kind is not MountKind.VOLUME}
 
 
-def _relapse(stack: str, group: Group, present: Origin, bound: str) -> str:
+def _stale_data(stack: str, group: Group, present: Origin, bound: str) -> str:
     service = group.services[0].name
     move = f"fogorch move {stack} {service}" + (f" --replica {present.replica}" if group.replicas > 1 else "")
     return (

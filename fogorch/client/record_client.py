@@ -1,6 +1,6 @@
-"""Reads a stack's records, and signs and submits the next ones."""
+"""Reads signed records from the cluster, and signs and submits new ones."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -11,7 +11,7 @@ from fogorch.client.receipts import Receipt, digest_text
 from fogorch.errors import InputError, NotFoundError, ProtocolError, SupersededError, UnreachableError
 from fogorch.records.bindings import Binding, next_purge
 from fogorch.records.members import NodeLabels, NodeRecord
-from fogorch.records.requests import DEPLOY, MAX_REQUEST_BYTES, PURGE, Mandate, Request
+from fogorch.records.requests import MAX_REQUEST_BYTES, Mandate, Request
 from fogorch.records.revocations import Revocation
 from fogorch.records.rollouts import Course, GroupUpdate, PastVersion, Rollout, in_effect, updates_of
 from fogorch.records.taints import TaintOrder
@@ -31,23 +31,25 @@ R = TypeVar("R", Request, Binding, TaintOrder, PastVersion, Account, NodeRecord,
 
 @dataclass(frozen=True, slots=True)
 class StackState:
-    """A stack as `node` knows it, with the request as it is in effect.
+    """A stack as `node` knows it. The `request` is the one in effect, after any rollback.
 
-    One that it has never heard of has an empty request with counter 0.
+    A stack that the node has never heard of has an empty request with counter 0.
     """
 
     node: str
     request: Request
     signed: Signed | None
     bindings: tuple[Binding, ...]
+    submitted: Submission
+    """What this user had last submitted when the stack was looked up."""
     warnings: tuple[str, ...] = ()
     author: str = ""
     updates: tuple[GroupUpdate, ...] = ()
     broken: tuple[str, ...] = ()
     protocol: int = 0
-    """That of `node`."""
+    """The protocol version that `node` speaks."""
     remembered: Stack | None = None
-    """For the history, if more is known of the stack by now than its request says."""
+    """Goes into the history in place of the request's stack, if more is known of its volumes by now."""
 
     @property
     def past_version(self) -> PastVersion:
@@ -56,7 +58,7 @@ class StackState:
 
 
 class RecordClient:
-    """It builds only on what a user signed: a stolen node must not get its own words countersigned."""
+    """Every record is verified when it is read, so a stolen node cannot get a user to sign its forgery."""
 
     def __init__(self, connection: Connection, credentials: Credentials, local_state: LocalState) -> None:
         self.connection = connection
@@ -65,24 +67,23 @@ class RecordClient:
         self.trust = Trust(credentials.authority)
 
     def look_up(self, stack: str, zone: str = "") -> StackState:
-        """A new stack's home will be `zone`, the one that is noted, or else that of the node that answers."""
-        note = self._local_state.last_submission(check_name("stack", stack))
+        """A new stack's home will be `zone`, the one last used, or else that of the node that answers."""
+        last = self._local_state.last_submission(check_name("stack", stack))
         try:
-            found = self.connection.call(calls.LOOK_UP, Query(stack, zone or note.home))
+            found = self.connection.call(calls.LOOK_UP, Query(stack, zone or last.home))
         except NotFoundError as error:
-            if zone or not note.home:
+            if zone or not last.home:
                 raise
             raise NotFoundError(
                 f"{error}; that was the home of {stack}, and `deploy --zone` names another"
             ) from None
         request = Request(Stack(stack), counter=0, deleted=True, home=found.zone)
-        doubt = (
-            f"zone {found.unreachable[0]} does not answer, and may know a stack named {stack}"
-            if found.unreachable
-            else ""
+        doubts = tuple(
+            f"zone {silent} does not answer, and may know a stack named {stack}"
+            for silent in found.unreachable[:1]
         )
-        if doubt and note.counter:
-            raise UnreachableError(doubt)
+        if doubts and last.counter:
+            raise UnreachableError(doubts[0])
         author, updates = "", tuple[GroupUpdate, ...]()
         if found.request:
             entry = self.verified(Request, found.request)
@@ -99,7 +100,8 @@ class RecordClient:
             request,
             found.request,
             bindings,
-            (doubt,) * bool(doubt),
+            last,
+            doubts,
             author,
             updates,
             found.broken,
@@ -108,53 +110,53 @@ class RecordClient:
 
     def look_up_known(self, stack: str) -> StackState:
         state = self.look_up(stack)
-        if not state.signed and not self._local_state.last_submission(stack).counter:
+        if not state.signed and not state.submitted.counter:
             self.connection.call(calls.LIST_TASKS, Query(stack))  # Its error names the likely stack.
         return state
 
     def look_up_current(self, stack: str) -> StackState:
         """For a change that keeps the rest of the stack, and so would undo a version that it had not seen."""
-        state, noted = self.look_up_known(stack), self._local_state.last_submission(stack).counter
-        if state.request.counter < noted:
+        state = self.look_up_known(stack)
+        if state.request.counter < state.submitted.counter:
             raise UnreachableError(
-                f"{state.node} has not heard of your version {noted} of {stack}; "
+                f"{state.node} has not heard of your version {state.submitted.counter} of {stack}; "
                 "try later, or deploy the file again"
             )
         if state.request.deleted:
             raise NotFoundError(f"the stack {stack!r} has been removed")
         return state
 
-    def check_deletions(self, state: StackState) -> None:
+    def check_deletions(self, state: StackState, last: Submission) -> None:
         """A node that is behind must not lead a user to delete data, or to undo a deletion, unawares."""
         seen, stack = state.request, state.request.stack.name
-        note, path = self._local_state.last_submission(stack), self._local_state.path_of(stack)
-        is_behind = (seen.counter, seen.purge) < (note.counter, note.purge)
-        if is_behind and seen.purge != note.purge and seen.home == note.home:
+        is_behind = (seen.counter, seen.purge) < (last.counter, last.purge)
+        if is_behind and seen.purge != last.purge and seen.home == last.home:
+            path = self._local_state.path_of(stack)
+            way_out = f", or delete {path} to build on what it has" if path else ""
             raise UnreachableError(
-                f"{state.node} does not have your version {note.counter} of {stack}, and the two differ by "
-                "an `rm --volumes`; try later" + f", or delete {path} to build on what it has" * bool(path)
+                f"{state.node} does not have your version {last.counter} of {stack}, and the two differ by "
+                f"an `rm --volumes`; try later{way_out}"
             )
 
     def find(self, kind: type[R], key: str, zone: str) -> R | None:
-        return next(iter(self.find_all(kind, (key,), zone)), None)
+        return next((entry.record for entry in self.find_all(kind, (key,), zone)), None)
 
-    def find_all(self, kind: type[R], keys: tuple[str, ...], zone: str) -> list[R]:
-        return [entry.record for entry in self.find_signed(kind, keys, zone)]
-
-    def find_signed(self, kind: type[R], keys: tuple[str, ...], zone: str) -> list[Verified[R]]:
-        found = [
-            self.verified(kind, signed)
-            for signed in self.connection.call(calls.FIND, Wanted(keys, zone)).records
-        ]
+    def find_all(self, kind: type[R], keys: tuple[str, ...], zone: str) -> list[Verified[R]]:
+        answer = self.connection.call(calls.FIND, Wanted(keys, zone)).records
+        found = [self.verified(kind, signed) for signed in answer]
         return [entry for entry in found if entry.key in keys]
+
+    def of_kind(self, kind: type[R], mixed: Iterable[Signed]) -> list[R]:
+        """Picks out and verifies the records of one kind."""
+        return [self.verified(kind, signed).record for signed in mixed if signed.is_a(kind)]
 
     def verified(self, kind: type[R], signed: Signed) -> Verified[R]:
         entry = self.trust.verify(kind, signed)
         entry.record.check_author(entry.author, self.trust)
         return entry
 
-    def order(self, record: object, what: str) -> None:
-        """For a record that follows the last one of its key."""
+    def update(self, record: object, what: str) -> None:
+        """Submits the next version of a record, and fails if someone else's version of it has won."""
         if self.submit([self.sign(record)]).superseded:
             raise SupersededError(f"someone changed {what} at the same time, and won; look, and try again")
 
@@ -162,45 +164,45 @@ class RecordClient:
         self,
         state: StackState,
         request: Request,
-        why: str,
+        command: str,
         *,
+        is_deploy: bool = False,
+        deletes_data: bool = False,
         anyway: bool = False,
         steps: Sequence[Binding] = (),
     ) -> Receipt:
-        """Submits `request` as the next version.
+        """Submits `request` as the stack's next version, with `command` as its line in the history.
 
-        If it changes nothing, the last one is submitted again, unless it is to be a new one `anyway`.
-        `steps` of bindings go along.
+        If it changes nothing, the last version is submitted again, unless a new one is wanted `anyway`.
+        `steps` are changes of bindings that are submitted with it.
         """
         stack = request.stack.name
         if state.request.protocol > PROTOCOL and not request.deleted:
             raise InputError(f"{stack} was deployed with a later release of fogorch; upgrade this one")
-        note = self._local_state.last_submission(stack)
-        if why == PURGE:
+        # Read it again: another command on this machine may have changed the stack since the look-up.
+        last = self._local_state.last_submission(stack)
+        if deletes_data:
             moves = (binding.moves for binding in state.bindings)
-            request = replace(request, purge=next_purge([request.purge, note.purge, *moves]))
+            request = replace(request, purge=next_purge([request.purge, last.purge, *moves]))
         else:
-            self.check_deletions(state)
+            self.check_deletions(state, last)
         is_in_effect = all(update.course is Course.FORWARD for update in state.updates)
-        latest = max(note.counter, note.sent)  # A version whose answer was lost must not outrank this one.
+        latest = max(last.counter, last.sent)  # A version whose answer was lost must not outrank this one.
         is_same = request == state.request and request.counter >= latest and is_in_effect
         if state.signed and is_same and not anyway and not steps:
             return self.confirm(state, [state.signed], changed=False)
-        request = self._with_binder(request, state, note)
-        request = replace(
-            request, home_record=request.home_record or self.sign(HomeRecord(stack, request.home))
-        )
-        parent = state.signed.digest if state.signed else 0
+        request = self._with_binder(request, state, last)
         counter = max(request.counter, latest) + 1
         request = replace(
             request,
             counter=counter,
-            last_deploy=counter if why == DEPLOY else request.last_deploy,
-            parent=parent,
+            last_deploy=counter if is_deploy else request.last_deploy,
+            parent=state.signed.digest if state.signed else 0,
+            home_record=request.home_record or self.sign(HomeRecord(stack, request.home)),
             earlier=tuple(
                 request_edits.earlier_specs(request.stack, state.request, state.updates, state.broken)
             ),
-            note=why,
+            note=command,
             made_at=self.connection.wall(),
         ).stamped()
         if request.protocol > state.protocol:  # That node would not know to refuse it.
@@ -209,7 +211,7 @@ class RecordClient:
         if len(signed.payload) > MAX_REQUEST_BYTES:
             size, limit = format_size(len(signed.payload)), format_size(MAX_REQUEST_BYTES)
             raise InputError(f"{stack} takes {size}, and the limit is {limit}; split it into several stacks")
-        self._local_state.save_submission(stack, replace(note, mandate=request.mandate, sent=request.counter))
+        self._local_state.save_submission(stack, replace(last, mandate=request.mandate, sent=request.counter))
         records = [signed, self.sign(state.past_version)] if state.signed else [signed]
         records += map(self.sign, steps)
         receipt = self.confirm(replace(state, request=request, signed=signed), records, changed=True)
@@ -225,9 +227,9 @@ class RecordClient:
             raise SupersededError(
                 f"someone changed {stack} at the same time, and that change won; look, and try again"
             )
-        warnings = state.warnings + (
-            "only one node holds this change so far: it is lost if that node's disk is",
-        ) * (stored.copies == 1)
+        warnings = state.warnings
+        if stored.copies == 1:
+            warnings += ("only one node holds this change so far: it is lost if that node's disk is",)
         return Receipt(
             stack, state.request.counter, digest_text(state.signed.digest), changed, stored.copies, warnings
         )
@@ -238,13 +240,13 @@ class RecordClient:
     def submit(self, records: Sequence[Signed]) -> Stored:
         return self.connection.call(calls.SUBMIT, News(tuple(records)))
 
-    def _with_binder(self, request: Request, state: StackState, note: Submission) -> Request:
+    def _with_binder(self, request: Request, state: StackState, last: Submission) -> Request:
         """A stack gets its binder when it first has data to bind, and keeps it until that is deleted."""
-        known = [(self.trust.verify(Mandate, s).record, s) for s in (request.mandate, note.mandate) if s]
+        known = [(self.trust.verify(Mandate, s).record, s) for s in (request.mandate, last.mandate) if s]
         known = [(mandate, signed) for mandate, signed in known if mandate.moves == request.purge]
-        if not known and any(group.claims for group in request.stack.groups):
-            mandate = Mandate(request.stack.name, state.node, request.purge)
-            known = [(mandate, self.sign(mandate))]
-        return replace(
-            request, binder=known[0][0].binder if known else "", mandate=known[0][1] if known else None
-        )
+        if known:
+            return replace(request, binder=known[0][0].binder, mandate=known[0][1])
+        if not any(group.claims for group in request.stack.groups):
+            return replace(request, binder="", mandate=None)
+        mandate = Mandate(request.stack.name, state.node, request.purge)
+        return replace(request, binder=state.node, mandate=self.sign(mandate))

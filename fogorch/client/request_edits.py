@@ -1,4 +1,4 @@
-"""The next version of a stack's request, from the last one. Nothing here does I/O."""
+"""Makes the next version of a stack's request from the last one. Nothing here does I/O."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -111,7 +111,7 @@ def started_afresh(request: Request, group: str, node: str) -> Request:
 
 
 def only_zone(stack: Stack) -> str:
-    """The one that every group is constrained to, if there is one."""
+    """The zone that every group is constrained to, if there is one."""
     zones = {
         next((c.canonical for c in group.constraints if c.key == "node.zone" and not c.negated), "")
         for group in stack.groups

@@ -1,9 +1,10 @@
-"""Ends the key of a user, or of a node, a controller or a topology source."""
+"""Revokes the key of a user, a node, a controller or a topology source."""
 
 from contextlib import suppress
 from dataclasses import replace
 
-from fogorch.client import accounts, backup, taints
+from fogorch.client import accounts, backup
+from fogorch.client.nodes import lift_taint, list_nodes
 from fogorch.client.record_client import RecordClient
 from fogorch.errors import FogorchError, InputError, NotFoundError
 from fogorch.records.bindings import Binding
@@ -13,73 +14,70 @@ from fogorch.records.revocations import EVERY_ZONE, Revocation, revocation_key
 from fogorch.records.taints import CORDON, Effect, Taint
 from fogorch.records.users import UserQuery
 from fogorch.rpc import calls
-from fogorch.rpc.messages import Nothing, Query
+from fogorch.rpc.messages import Query
 from fogorch.rpc.reports import NodeInfo
 from fogorch.security.identity import USERS, Role
 from fogorch.spec.names import suggestion
 
 
-def revoke_user(author: RecordClient, name: str) -> tuple[str, ...]:
-    account = accounts.account_of(author, name)
-    if account.fingerprint == author.credentials.identity.key:
+def revoke_user(records: RecordClient, name: str) -> tuple[str, ...]:
+    account = accounts.account_of(records, name)
+    if account.fingerprint == records.credentials.identity.key:
         raise InputError("that is your own key; have another administrator revoke it")
-    begun = author.connection.call(calls.FIND_CERTIFICATES, UserQuery(name)).unfinished
-    earlier = (author.verified(Revocation, signed).record for signed in begun)
-    keys = dict.fromkeys(
-        [account.fingerprint, *(r.holder for r in earlier if r.name == name and r.role in USERS)]
+    begun = records.connection.call(calls.FIND_CERTIFICATES, UserQuery(name)).unfinished
+    earlier = (records.verified(Revocation, signed).record for signed in begun)
+    keys = [account.fingerprint, *(r.holder for r in earlier if r.name == name and r.role in USERS)]
+    warnings = (
+        warning for key in dict.fromkeys(keys) for warning in _revoke(records, key, name, account.role)
     )
-    return tuple(
-        dict.fromkeys(warning for key in keys for warning in _revoke(author, key, name, account.role))
-    )
+    return tuple(dict.fromkeys(warnings))
 
 
-def remove_node(author: RecordClient, name: str, *, force: bool) -> tuple[str, ...]:
-    connection = author.connection
+def remove_node(records: RecordClient, name: str, *, force: bool) -> tuple[str, ...]:
+    connection = records.connection
     report = connection.call(calls.FIND_CERTIFICATES, UserQuery(name))
-    begun = (author.verified(Revocation, signed).record for signed in report.unfinished)
-    roles = {
-        holder.key: holder.role for holder in map(author.trust.holder_of, report.found) if holder.name == name
-    }
+    begun = (records.verified(Revocation, signed).record for signed in report.unfinished)
+    holders = map(records.trust.holder_of, report.found)
+    roles = {holder.key: holder.role for holder in holders if holder.name == name}
     roles |= {revocation.holder: revocation.role for revocation in begun if revocation.name == name}
     roles = {key: role for key, role in roles.items() if role not in USERS}
-    nodes = {info.name: info for info in connection.call(calls.LIST_NODES, Nothing()).nodes}
+    nodes = {info.name: info for info in list_nodes(connection)}
     if not roles:
         doubt = f", unless in {report.unreachable[0]}, which does not answer" if report.unreachable else ""
         raise NotFoundError(f"there is no node {name[:80]!r}{doubt or suggestion(name, nodes)}")
     warnings: list[str] = []
     if info := nodes.get(name):
-        objections, warnings = _consequences(author, info, list(nodes.values()))
+        objections, warnings = _consequences(records, info, list(nodes.values()))
         if objections and not force:
             raise FogorchError(f"{objections[0]}, or give --force")
         connection.shun(info.address)
     for key, role in roles.items():
-        warnings += _revoke(author, key, name, role)
+        warnings += _revoke(records, key, name, role)
     if info:
         with suppress(FogorchError):  # The name may be used again, if its zone is still there.
-            taints.lift(author, info, CORDON)
+            lift_taint(records, info, CORDON)
     return tuple(dict.fromkeys(warnings))
 
 
-def _consequences(author: RecordClient, info: NodeInfo, nodes: list[NodeInfo]) -> tuple[list[str], list[str]]:
-    """Those that take force, and warnings."""
+def _consequences(
+    records: RecordClient, info: NodeInfo, nodes: list[NodeInfo]
+) -> tuple[list[str], list[str]]:
+    """Returns the objections to removing the node, which --force overrides, and warnings."""
     name, objections, warnings = info.name, [], []
-    records = [signed for page in backup.pages(author, info.zone) for signed in page.records]
-    requests = [author.verified(Request, s).record for s in records if s.is_a(Request)]
-    live = {request.stack.name: request for request in requests if not request.deleted}
-    bindings = (author.verified(Binding, s).record for s in records if s.is_a(Binding))
-    bound_here = {
-        b.stack for b in bindings if b.stack in live and b.after(live[b.stack].purge).usable_by(name)
+    stored = backup.contents(backup.pages(records, info.zone))
+    live = {
+        request.stack.name: request for request in records.of_kind(Request, stored) if not request.deleted
     }
-    tasks = author.connection.call(calls.LIST_TASKS, Query()).tasks
-    with_data = sorted(
-        bound_here | {task.stack for task in tasks if task.found_volumes and task.node == name}
-    )
+    bindings = (b.after(live[b.stack].purge) for b in records.of_kind(Binding, stored) if b.stack in live)
+    with_data = {binding.stack for binding in bindings if binding.usable_by(name)}
+    tasks = records.connection.call(calls.LIST_TASKS, Query()).tasks
+    with_data |= {task.stack for task in tasks if task.found_volumes and task.node == name}
     if info.signer and sum(node.signer for node in nodes) == 1:
         objections.append(f"{name} is the only signer; promote another node first")
     if info.state is not Liveness.LOST and info.tasks and Taint(CORDON, Effect.DRAIN) not in info.taints:
         objections.append(f"{name} runs work; use `fogorch drain {name} --wait` first")
     if with_data:
-        objections.append(f"{name} holds data of {', '.join(with_data)}; use `fogorch move` first")
+        objections.append(f"{name} holds data of {', '.join(sorted(with_data))}; use `fogorch move` first")
     if info.signer:
         warnings.append(f"{name} still has the authority's key on its disk: wipe that")
     if bound := [stack for stack, request in live.items() if request.binder == name]:
@@ -91,17 +89,19 @@ def _consequences(author: RecordClient, info: NodeInfo, nodes: list[NodeInfo]) -
     return objections, warnings
 
 
-def _revoke(author: RecordClient, key: str, name: str, role: Role) -> tuple[str, ...]:
+def _revoke(records: RecordClient, key: str, name: str, role: Role) -> tuple[str, ...]:
     """Returns warnings. Doing it again takes in the zones that did not answer before."""
-    by = author.credentials.identity.key
-    revocation = author.find(Revocation, revocation_key(key, by), "")
+    by = records.credentials.identity.key
+    revocation = records.find(Revocation, revocation_key(key, by), "")
     if not revocation:
         revocation = Revocation(key, by, name, role)
-        author.submit([author.sign(revocation)])
-    inventory = author.connection.call(calls.CUT_OFF, author.sign(revocation))
+        records.submit([records.sign(revocation)])
+    inventory = records.connection.call(calls.CUT_OFF, records.sign(revocation))
     kept = tuple(sorted({*inventory.digests, *revocation.kept}))
     zones = tuple(sorted({*inventory.zones, *revocation.zones})) if inventory.unreachable else (EVERY_ZONE,)
-    author.submit([author.sign(replace(revocation, counter=revocation.counter + 1, kept=kept, zones=zones))])
+    records.submit(
+        [records.sign(replace(revocation, counter=revocation.counter + 1, kept=kept, zones=zones))]
+    )
     return tuple(
         f"{part} does not answer; it shuts {name} out once it is back, and you should then run this again"
         for part in inventory.unreachable

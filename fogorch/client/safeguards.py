@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from itertools import product
+from typing import NamedTuple
 
 from fogorch.client.image_volumes import Declared
 from fogorch.errors import InputError
@@ -9,10 +10,26 @@ from fogorch.records.bindings import Binding, Stage
 from fogorch.records.tasks import State
 from fogorch.rpc.reports import TaskInfo
 from fogorch.spec.names import overlap
-from fogorch.spec.stack import Group, Mount, MountKind, Options, Service, Stack, anonymous
+from fogorch.spec.stack import Group, MountKind, Options, Service, Stack, anonymous
 
 _NOT_STARTED = (State.WAITING, State.STARTING, State.RESTARTING)
 _USUAL = ('"local"', '"bridge"', "false", "{}")
+
+
+class _Storage(NamedTuple):
+    """What is behind a path in a container. A volume with no `name` is anonymous, or comes `from_image`."""
+
+    kind: MountKind
+    name: str = ""
+    subpath: str = ""
+    from_image: bool = False
+
+    def __str__(self) -> str:
+        if self.kind is not MountKind.VOLUME:
+            return f"./{self.name}" if self.kind is MountKind.BUNDLE else self.name
+        if not self.name:
+            return "its image's volume" if self.from_image else "an anonymous volume"
+        return f"{self.subpath} in the volume {self.name}" if self.subpath else f"the volume {self.name}"
 
 
 def check_definitions(
@@ -49,7 +66,7 @@ def check_definitions(
 
 
 def unnamed_volumes_left(stack: Stack, last: Stack, declared: Declared) -> Iterator[str]:
-    """Those in whose place a service would start empty. The file has no name by which to get one back."""
+    """Finds unnamed volumes that a service would start without. The file has no way to get one back."""
     for old in (service for service in last.services.values() if not service.is_disposable):
         same, before = stack.services.get(old.name), _storage(last, old)
         heirs = [same] if same else [s for name, s in stack.services.items() if name not in last.services]
@@ -60,9 +77,8 @@ def unnamed_volumes_left(stack: Stack, last: Stack, declared: Declared) -> Itera
                 if not same and heir.image and heir.image not in declared:
                     fresh.append(path)  # For all that is known, its image has a volume there too.
                 is_kept = same and after.get(path) == before[path]
-                if not is_kept and (
-                    target := next((target for target in fresh if overlap(path, target)), None)
-                ):
+                target = next((target for target in fresh if overlap(path, target)), None)
+                if target and not is_kept:
                     yield (
                         f"{old.name} has data at {path} in a volume with no name, and {heir.name} would "
                         f"start without it at {target}"
@@ -70,7 +86,7 @@ def unnamed_volumes_left(stack: Stack, last: Stack, declared: Declared) -> Itera
 
 
 def sources_dropped(stack: Stack, last: Stack) -> Iterator[str]:
-    """Paths that would get a new volume with no name. Compose would go on with what they had."""
+    """Finds paths that would get a new volume with no name. Compose would go on with what they had."""
     for name in sorted(stack.services.keys() & last.services.keys()):
         old, new = last.services[name], stack.services[name]
         before = _storage(last, old)
@@ -92,7 +108,7 @@ def swaps(stack: Stack, last: Stack) -> Iterator[str]:
 def check_scale(
     group: Group, before: int, named: Collection[str], bindings: Sequence[Binding]
 ) -> Iterator[str]:
-    """For a group that had `before` replicas. Yields warnings."""
+    """Checks the new size of a group that had `before` replicas, and yields warnings."""
     count, others = group.replicas, [service for service in group.services if service.name not in named]
     asked = ", ".join(service.name for service in group.services if service.name in named)
     bound = {binding.replica for binding in bindings if binding.claim in group.claims}
@@ -117,18 +133,15 @@ def _essential(options: Options) -> Options:
     return {key: value for key, value in options.items() if key != "labels" and value not in _USUAL}
 
 
-def _storage(stack: Stack, service: Service) -> dict[str, str]:
-    """In words, by the path in the container."""
-    volumes = {volume.key: volume for group in stack.groups for volume in group.volumes}
-
-    def described(mount: Mount) -> str:
-        if mount.kind is not MountKind.VOLUME:
-            return ("./" if mount.kind is MountKind.BUNDLE else "") + mount.source
-        folder = mount.option("subpath")
-        return (
-            f"{folder} in " * bool(folder) + f"the volume {volumes[mount.source].engine_name(stack.name, 0)}"
-        )
-
-    named = {mount.target: described(mount) for mount in service.mounts if mount.is_data}
-    named |= {mount.target: "an anonymous volume" for mount in anonymous(service)}
-    return named | dict.fromkeys(service.image_volumes, "its image's volume")
+def _storage(stack: Stack, service: Service) -> dict[str, _Storage]:
+    """The service's storage, by its path in the container."""
+    volumes = {volume.key: volume.engine_name(stack.name, 0) for g in stack.groups for volume in g.volumes}
+    found = {
+        mount.target: _Storage(mount.kind, volumes[mount.source], mount.option("subpath") or "")
+        if mount.kind is MountKind.VOLUME
+        else _Storage(mount.kind, mount.source)
+        for mount in service.mounts
+        if mount.is_data
+    }
+    found |= {mount.target: _Storage(MountKind.VOLUME) for mount in anonymous(service)}
+    return found | dict.fromkeys(service.image_volumes, _Storage(MountKind.VOLUME, from_image=True))

@@ -1,18 +1,20 @@
-"""What it takes for another spec of a stack to follow the one in effect, whichever command asks for it."""
+"""Replaces the spec of a stack without losing its data. Deploy, scale, rollback and rm all go this way."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from fogorch.client import history, image_volumes, request_edits, safeguards
+from fogorch.client.blob_uploader import BlobUploader
 from fogorch.client.image_volumes import Declared
-from fogorch.client.nodes import suits
+from fogorch.client.images import ImageResolver
+from fogorch.client.nodes import meets_constraints
 from fogorch.client.origins import Origins
 from fogorch.client.receipts import Receipt
 from fogorch.client.record_client import RecordClient, StackState
 from fogorch.errors import InputError
 from fogorch.records.bindings import Binding
-from fogorch.records.requests import DEPLOY, PURGE, Request
+from fogorch.records.requests import PURGE, Request
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Query
 from fogorch.rpc.reports import TaskInfo
@@ -21,12 +23,16 @@ from fogorch.spec.stack import Stack
 _WAY_OUT = "if it may start afresh, or you have copied the data, repeat this with --allow-empty"
 
 
+class DataLossError(InputError):
+    """The change would leave data behind, and the user has not agreed to that."""
+
+
 class StackChange:
-    """`declared` is what is known of images' volumes. Unless the user `accepts_loss`, that is refused."""
+    """`declared` has the volumes of images. A loss of data is refused unless the user `accepts_loss`."""
 
     def __init__(
         self,
-        author: RecordClient,
+        records: RecordClient,
         state: StackState,
         declared: Declared,
         *,
@@ -34,7 +40,7 @@ class StackChange:
         way_out: str = _WAY_OUT,
     ) -> None:
         self.warnings: list[str] = []
-        self._author = author
+        self._records = records
         self._state = state
         self._declared = declared
         self._accepts_loss = accepts_loss
@@ -45,21 +51,20 @@ class StackChange:
     def tasks(self) -> Sequence[TaskInfo]:
         request = self._state.request
         query = Query(request.stack.name, request.home, is_fresh=True)
-        return () if request.deleted else self._author.connection.call(calls.LIST_TASKS, query).tasks
+        return () if request.deleted else self._records.connection.call(calls.LIST_TASKS, query).tasks
 
     @cached_property
     def last(self) -> Stack:
         """The version whose data the nodes have, with all that is now known of its images."""
-        return image_volumes.in_hindsight(
-            history.with_data(self._author, self._state), self._declared, self.tasks
-        )
+        stack = history.with_data(self._records, self._state)
+        return image_volumes.with_found_volumes(stack, self._declared, self.tasks)
 
     def refuse(self, loss: str) -> None:
         if not self._accepts_loss:
-            raise InputError(f"{loss}; {self._way_out}")
+            raise DataLossError(f"{loss}; {self._way_out}")
 
     def draft(self, stack: Stack, restarted: Sequence[str] = ()) -> Request:
-        """Raises if that would lose or clone data."""
+        """The next request, not yet numbered or signed. Raises if it would lose or clone data."""
         state, request, last = self._state, self._state.request, self.last
         stack = image_volumes.with_image_volumes(stack, self._declared, last)
         stack = image_volumes.with_same_volumes(stack, self._declared, last)
@@ -70,46 +75,63 @@ class StackChange:
         origins = self._origins()
         origins.check_global(stack)
         request = replace(request, origins=origins.of(stack))
-        for relapse in origins.relapses:
-            raise InputError(relapse)
+        if origins.stale_data:
+            raise InputError(origins.stale_data[0])
         self._steps = origins.steps
         self.warnings += [*image_volumes.notices(stack, request.stack), *safeguards.swaps(stack, last)]
         return request_edits.redeployed(
             request, request_edits.with_generations(stack, request.stack, restarted)
         )
 
-    def submit(self, draft: Request, why: str) -> Receipt:
+    def submit(self, draft: Request, command: str, *, is_deploy: bool = False) -> Receipt:
         """A deploy starts what has failed or was stopped by hand, even if the file is the same."""
-        anyway = why == DEPLOY and any(task.awaits_deploy for task in self.tasks)
-        receipt = self._author.revise(self._in_hindsight, draft, why, anyway=anyway, steps=self._steps)
+        anyway = is_deploy and any(task.awaits_deploy for task in self.tasks)
+        receipt = self._records.revise(
+            self._completed_state, draft, command, is_deploy=is_deploy, anyway=anyway, steps=self._steps
+        )
         return replace(receipt, warnings=(*self.warnings, *receipt.warnings))
 
     def remove(self, *, volumes: bool) -> Receipt:
         state = self._state
         draft = request_edits.removed(state.request)
         if volumes:
-            groups = history.with_data(self._author, state).groups
+            groups = history.with_data(self._records, state).groups
             external = {v.engine_name(draft.stack.name, 0) for g in groups for v in g.volumes if v.external}
             spared = tuple(sorted(external)) if groups else draft.spared
-            return self._author.revise(
-                state, replace(draft, origins=(), fresh_starts=(), spared=spared), PURGE
-            )
+            draft = replace(draft, origins=(), fresh_starts=(), spared=spared)
+            return self._records.revise(state, draft, PURGE, deletes_data=True)
         if not state.request.deleted:
             # Once its tasks are gone, only the request and its history can tell where such data is.
             draft = replace(draft, origins=self._origins().of(draft.stack))
-        return self._author.revise(self._in_hindsight, draft, "rm")
+        return self._records.revise(self._completed_state, draft, "rm")
 
     @property
-    def _in_hindsight(self) -> StackState:
+    def _completed_state(self) -> StackState:
         return self._state if self._state.request.deleted else replace(self._state, remembered=self.last)
 
     def _origins(self) -> Origins:
-        state, connection = self._state, self._author.connection
-        return Origins(
-            self.last,
-            state.request.origins,
-            state.bindings,
-            self.tasks,
-            self.refuse,
-            lambda node, group: not group.constraints or suits(connection, node, group.constraints),
-        )
+        state, fits = self._state, partial(meets_constraints, self._records.connection)
+        return Origins(self.last, state.request.origins, state.bindings, self.tasks, self.refuse, fits)
+
+
+def scale(records: RecordClient, stack: str, replicas: Mapping[str, int]) -> Receipt:
+    state = records.look_up_current(stack)
+    scaled = request_edits.scaled(state.request.stack, replicas)
+    change = StackChange(records, state, {}, way_out="try again later")
+    draft = change.draft(scaled)
+    for old, new in zip(state.request.stack.groups, draft.stack.groups, strict=True):
+        if new.replicas != old.replicas:
+            change.warnings += safeguards.check_scale(new, old.replicas, replicas, state.bindings)
+    return change.submit(draft, " ".join(["scale", *(f"{name}={count}" for name, count in replicas.items())]))
+
+
+def roll_back(records: RecordClient, stack: str, version: int | None, *, use_existing: bool) -> Receipt:
+    state = records.look_up_known(stack)
+    past = history.target(records, state, version)
+    way_out = "to go back to the data that it had then, repeat this with --use-existing"
+    declared = ImageResolver(records, BlobUploader(records), state.request).inspect(past.stack)
+    change = StackChange(records, state, declared, accepts_loss=use_existing, way_out=way_out)
+    draft = change.draft(past.stack)
+    for swap in safeguards.swaps(draft.stack, change.last):
+        change.refuse(swap)
+    return change.submit(draft, f"rollback to {past.counter}")

@@ -28,14 +28,12 @@ def wait(
     before = None
     while True:
         report, now = _report(connection, receipt), connection.now()
-        tasks, moving = (
-            (report.tasks, {u.group for u in report.updates if u.is_moving}) if report else ((), set())
-        )
+        tasks, updates = (report.tasks, report.updates) if report else ((), ())
+        moving, is_late = {u.group for u in updates if u.is_moving}, now - started_at >= timeout_s
         if report and tasks != before:
             before, changed_at = tasks, now
             on_progress(tasks)
-        for update in report.updates if report else ():
-            is_late = now - started_at >= timeout_s
+        for update in updates:
             if update.course is not Course.FORWARD and (not update.is_moving or is_late):
                 raise NotRunningError(f"version {receipt.version} of {receipt.stack}/{update.group} {update}")
         # An update that is under way has a verdict of its own coming.
@@ -43,8 +41,10 @@ def wait(
         if report and not moving and all(map(is_ready, tasks)):
             if not tasks or now - changed_at >= _STEADY_S:
                 return tasks
-        elif now - started_at >= timeout_s:
-            hint = f"; see `fogorch why {receipt.stack}`" * any(t.state is State.WAITING for t in tasks)
+        elif is_late:
+            hint = (
+                f"; see `fogorch why {receipt.stack}`" if any(t.state is State.WAITING for t in tasks) else ""
+            )
             raise NotRunningError(
                 f"{receipt.stack} is not ready after {timeout_s:g} s: {describe(tasks)}{hint}"
             )
@@ -85,11 +85,9 @@ def _report(connection: Connection, receipt: Receipt) -> TaskReport | None:
 
 def _check(tasks: Sequence[TaskInfo], first_restarts: dict[tuple[str, int, str], int]) -> None:
     for task in tasks:
-        restarts = task.restarts - first_restarts.setdefault(
-            (task.service, task.replica, task.node), task.restarts
-        )
+        before = first_restarts.setdefault((task.service, task.replica, task.node), task.restarts)
         has_failed = task.state in (State.FAILED, State.UNHEALTHY) and task.current
-        if has_failed or (task.state is State.RESTARTING and restarts >= _MAX_RESTARTS):
+        if has_failed or (task.state is State.RESTARTING and task.restarts - before >= _MAX_RESTARTS):
             verb = "failed" if has_failed else "keeps failing"
             raise NotRunningError(
                 f"{task.stack}/{task.service}/{task.replica} {verb} on {task.node}: {task.detail}"

@@ -22,7 +22,7 @@ class Existing:
 def find_existing(client: Client, stack: str, zone: str) -> Existing | None:
     """By the look-up that a deploy makes: a stack may have no tasks, and `history` needs every zone."""
     try:
-        state = client._author.look_up(stack, zone)
+        state = client._records.look_up(stack, zone)
     except NotFoundError:
         return None
     if not state.signed or state.request.deleted:

@@ -16,8 +16,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from fogorch.codec import wire
 from fogorch.codec.tags import TAGS
-from fogorch.errors import DeniedError
-from fogorch.security.identity import Credentials, Identity, fingerprint, public_key_of, to_der
+from fogorch.errors import DeniedError, ProtocolError
+from fogorch.security.identity import Credentials, Identity, Key, fingerprint, public_key_of, to_der
 
 R_co = TypeVar("R_co", covariant=True)
 R = TypeVar("R")
@@ -59,7 +59,7 @@ class Verified(Generic[R_co]):
 
     @cached_property
     def key(self) -> str:
-        """For a record that a record store can hold, as is `order`: of two with one key, the higher stays."""
+        """Of two stored records with one key, the one with the higher `order` stays."""
         key: str = self.record.key  # type: ignore[attr-defined]
         return key
 
@@ -98,8 +98,14 @@ class Trust:
         return self._holder(certificate)[0]
 
     def key_of(self, signed: Signed) -> ec.EllipticCurvePublicKey:
-        """Its author's."""
+        """The public key of the record's author."""
         return self._holder(signed.certificate)[1]
+
+    def credentials_for(self, key: Key, certificate: bytes) -> Credentials:
+        """Pairs a new key with the certificate that a signer has sent for it."""
+        if self.holder_of(certificate).key != fingerprint(key.public_key()):
+            raise ProtocolError("the signer's answer has another's certificate")
+        return Credentials(self._authority, x509.load_der_x509_certificate(certificate), key)
 
     def renewed(self, credentials: Credentials, certificate: bytes) -> Credentials:
         """The same key with another certificate, which may have passed through anyone's hands."""

@@ -211,8 +211,10 @@ def forget_global_data(patch):
 def delete_at_any_rm(patch):
     revise = RecordClient.revise
 
-    def revise_and_purge(author, basis, request, why, **options):
-        return revise(author, basis, request, PURGE if why == "rm" else why, **options)
+    def revise_and_purge(records, state, request, command, **options):
+        if command == "rm":
+            command, options = PURGE, options | {"deletes_data": True}
+        return revise(records, state, request, command, **options)
 
     patch.setattr(RecordClient, "revise", revise_and_purge)
 

@@ -108,7 +108,7 @@ def test_a_revoked_administrator_cannot_strike_back_through_another_user(zone):
     zone.client().revoke_user("mallory")
     revenge = Revocation(zone.user.identity.key, mallory.identity.key, "admin", Role.ADMIN)
     with pytest.raises(RevokedError):
-        other._author.submit([zone.trust.sign(revenge, mallory)])
+        other._records.submit([zone.trust.sign(revenge, mallory)])
 
 
 def test_a_zone_that_was_away_keeps_the_users_stacks_and_shuts_it_out_when_back():

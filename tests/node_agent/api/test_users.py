@@ -28,7 +28,7 @@ def stack(name, cores=0, memory_mib=0, options=None, **shape):
 
 def submit(client, *records):
     """What no command would make."""
-    client._author.submit(list(map(client._author.sign, records)))
+    client._records.submit(list(map(client._records.sign, records)))
 
 
 PRIVILEGED = {"privileged": "true"}
@@ -148,7 +148,7 @@ def test_an_administrators_scale_or_rollback_lends_a_provider_no_grant(zone, acm
 def test_a_provider_cannot_mount_anothers_secret_by_its_hash(zone, written):
     text = "services: {web: {image: 'app:1', secrets: [key]}}\nsecrets: {key: {file: ./key.txt}}"
     zone.client().wait(zone.client().deploy(written(text, files={"key.txt": "s3cret"})))
-    (group,) = zone.client()._author.look_up("shop").request.stack.groups
+    (group,) = zone.client()._records.look_up("shop").request.stack.groups
     acme = zone.client(user=zone.add_user("acme"))
     submit(acme, Request(Stack("acme", (group,)), 1))
     zone.run_for(10)
