@@ -6,7 +6,7 @@ from collections import deque
 from fogorch.records.topology import Topology
 
 DEBOUNCE_S = 0.5
-RESTLESS_S = 10.0
+FLAPPING_S = 10.0
 MEASURES_EVERY_S = 30.0
 
 _BURST = 10
@@ -34,8 +34,8 @@ class ChangeFilter:
         old = self._passed
         if old is None or self._shape(old) != self._shape(graph):
             self._differs_since = min(self._differs_since, now)
-            is_restless = now - self._reshaped_at[0] < _BURST_S and now - self._reshaped_at[-1] < RESTLESS_S
-            if now - self._differs_since < DEBOUNCE_S or is_restless:
+            is_flapping = now - self._reshaped_at[0] < _BURST_S and now - self._reshaped_at[-1] < FLAPPING_S
+            if now - self._differs_since < DEBOUNCE_S or is_flapping:
                 return False
             self._reshaped_at.append(now)
         else:

@@ -18,6 +18,7 @@ from networkx.readwrite.graphml import GraphMLReader
 
 from fogorch.errors import InputError
 from fogorch.records.topology import MAX_LINKS, MAX_VERTICES, Link, Position, Topology, Vertex
+from fogorch.text import counted
 from sdn.source import names_of
 
 MAX_FILE_BYTES = 32 * 1024 * 1024
@@ -182,9 +183,9 @@ def _topology(graph: Any) -> tuple[Topology, list[str]]:
 
     remarks = []
     if guessed:
+        share = f"{len(guessed)} of {counted(len(links), 'link')}"
         remarks.append(
-            f"{len(guessed)} of {len(links)} links have no delay_ms, length or geographic ends, "
-            f"and get {DEFAULT_DELAY_MS:g} ms"
+            f"no delay_ms, length or geographic ends for {share}, so {DEFAULT_DELAY_MS:g} ms is used"
         )
     if (parts := networkx.number_connected_components(graph.to_undirected(as_view=True))) > 1:
         remarks.append(f"the graph falls into {parts} parts, with no path between them")

@@ -13,8 +13,7 @@ from requests.auth import HTTPBasicAuth
 
 from fogorch.errors import DeniedError, FogorchError, InputError, ProtocolError, UnreachableError
 from fogorch.records.topology import Link, Position, Topology, Vertex
-from sdn.loads import Counters
-from sdn.source import names_of
+from sdn.source import Counters, names_of
 
 POLL_S = 5.0
 _TIMEOUT_S = 10.0

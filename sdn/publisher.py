@@ -1,6 +1,6 @@
 """Tells the cluster the graph, through any one node.
 
-It sends a pulse only while its source can see the network, so a blind source's graph goes stale.
+It sends a pulse only while its source can see the network, so otherwise the graph goes stale.
 """
 
 import logging
@@ -16,6 +16,7 @@ from fogorch.rpc import calls, channels
 from fogorch.rpc.messages import News
 from fogorch.security.identity import ANY_NODE, Credentials
 from fogorch.security.signing import Signed, Trust
+from fogorch.text import counted
 from sdn.changes import ChangeFilter
 from sdn.folder import DataFolder
 
@@ -92,7 +93,8 @@ class Publisher:
             graph = replace(self._graph, source=name, number=self._next_number())
             self._signed, self._is_delivered = self._trust.sign(graph, credentials), False
             self._signed_number, self._pulse_at = graph.number, now + PULSE_S
-            log.info("graph %d: %d vertices, %d links", graph.number, len(graph.vertices), len(graph.links))
+            vertices = counted(len(graph.vertices), "vertex", "vertices")
+            log.info("graph %d: %s, %s", graph.number, vertices, counted(len(graph.links), "link"))
         # A node stores a graph lazily, so one that has restarted may have lost it.
         if not self._is_delivered or heard.number < self._signed_number:
             records.append(self._signed)

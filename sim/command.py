@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from fogorch.cli.options import Json
-from fogorch.cli.output import counted, print_json, say
+from fogorch.cli.output import print_json, say
 from fogorch.errors import FogorchError
+from fogorch.text import counted
 from sim.faults import Outcome, count_runs, run_faults
 from sim.run import command as scenarios
 from sim.safety import ViolationError

@@ -7,12 +7,13 @@ from typing import Annotated, Any
 
 import typer
 
-from fogorch.cli import version_views, views
+from fogorch.cli import views
 from fogorch.cli.check import EnvFiles, Files, Name, Profiles, ProjectDirectory
 from fogorch.cli.options import Json, StackName, Timeout, Via
-from fogorch.cli.output import counted, print_json, remark, say, warn
+from fogorch.cli.output import print_json, remark, say, warn
 from fogorch.client import Client, InputError, Receipt, TaskInfo, read_compose
 from fogorch.client.waiting import describe
+from fogorch.text import counted
 
 app = typer.Typer()
 
@@ -63,7 +64,7 @@ def deploy(
     }
     with Client.connect(via=via) as client:
         if not dry_run:
-            _conclude(client, client.deploy(compose, **options), "deployed", wait, timeout, json)
+            _report(client, client.deploy(compose, **options), "deployed", wait, timeout, json)
             return
         preview = client.preview(compose, **options)
     warn(preview.warnings)
@@ -71,7 +72,7 @@ def deploy(
         print_json(preview)
     else:
         remark(f"If the stack {compose.name} were deployed:")
-        version_views.print_changes(preview.changes)
+        views.print_changes(preview.changes)
         views.print_placements(preview.placements, with_bids=False)
 
 
@@ -93,7 +94,7 @@ def rollback(
     """Go back to a version that `fogorch history` lists."""
     with Client.connect(via=via) as client:
         receipt = client.roll_back(stack, version, use_existing=use_existing)
-        _conclude(client, receipt, "rolling back", wait, timeout, json)
+        _report(client, receipt, "rolling back", wait, timeout, json)
 
 
 @app.command(epilog="Example: fogorch restart shop migrate --wait")
@@ -110,7 +111,7 @@ def restart(
 ) -> None:
     """Make services' containers anew, at the pace of an update, or run a job again."""
     with Client.connect(via=via) as client:
-        _conclude(client, client.restart(stack, services or ()), "restarting", wait, timeout, json)
+        _report(client, client.restart(stack, services or ()), "restarting", wait, timeout, json)
 
 
 @app.command(epilog="Example: fogorch scale shop web=5")
@@ -134,7 +135,7 @@ def scale(
         if replicas.setdefault(match[1], int(match[2])) != int(match[2]):
             raise InputError(f"{match[1][:80]} is given two different numbers of replicas")
     with Client.connect(via=via) as client:
-        _conclude(client, client.scale(stack, replicas), "scaled", wait, timeout, json)
+        _report(client, client.scale(stack, replicas), "scaled", wait, timeout, json)
 
 
 @app.command(epilog="Example: fogorch move shop db --to harbour-2")
@@ -165,7 +166,7 @@ def move(
             force=force,
             use_existing=use_existing,
         )
-        _conclude(client, receipt, f"moving {service}", wait, timeout, json)
+        _report(client, receipt, f"moving {service}", wait, timeout, json)
 
 
 @app.command(epilog="Example: fogorch rm shop --wait")
@@ -183,28 +184,24 @@ def rm(
     """Stop and remove a stack. Its data stays, unless you say otherwise."""
     with Client.connect(via=via) as client:
         done = "removed with its data" if volumes else "removed"
-        _conclude(client, client.remove(stack, volumes=volumes), done, wait, timeout, json)
+        _report(client, client.remove(stack, volumes=volumes), done, wait, timeout, json)
 
 
-def wait_with_progress(client: Client, receipt: Receipt, timeout_s: float) -> tuple[TaskInfo, ...]:
-    started_at, last = time.monotonic(), ""
-
-    def show(tasks: Sequence[TaskInfo]) -> None:
-        nonlocal last
-        if describe(tasks) != last:
-            last = describe(tasks)
-            remark(f"{time.monotonic() - started_at:5.1f} s  {last}")
-
-    return client.wait(receipt, timeout_s=timeout_s, on_progress=show)
-
-
-def _conclude(client: Client, receipt: Receipt, done: str, wait: bool, timeout_s: float, json: bool) -> None:
+def _report(client: Client, receipt: Receipt, done: str, wait: bool, timeout_s: float, json: bool) -> None:
     warn(receipt.warnings)
     if not json:
         outcome = done if receipt.changed else "unchanged"
         copies = counted(receipt.copies, "node")
         say(f"{receipt.stack}: {outcome} (version {receipt.version}, stored on {copies})")
-    tasks = wait_with_progress(client, receipt, timeout_s) if wait else ()
+    started_at, shown = time.monotonic(), ""
+
+    def show(tasks: Sequence[TaskInfo]) -> None:
+        nonlocal shown
+        if (progress := describe(tasks)) != shown:
+            shown = progress
+            remark(f"{time.monotonic() - started_at:5.1f} s  {progress}")
+
+    tasks = client.wait(receipt, timeout_s=timeout_s, on_progress=show) if wait else ()
     if json:
         print_json(receipt)
     elif tasks:

@@ -68,12 +68,7 @@ def check(
     compose = read_compose(files, **options)
     warn(compose.warnings)
     rows = [
-        (
-            g.name,
-            [service.name for service in g.services],
-            "global" if g.everywhere else g.replicas,
-            g.on_loss,
-        )
+        (g.name, [s.name for s in g.services], "global" if g.everywhere else g.replicas, g.on_loss)
         for g in compose.stack.groups
     ]
     if json:

@@ -44,14 +44,8 @@ def logs(
 ) -> None:
     """Print what a stack's containers have written."""
     with Client.connect(via=via) as client:
-        for line in client.logs(
-            stack,
-            services or (),
-            replica=replica,
-            tail=tail,
-            follow=follow,
-            on_trouble=lambda why: warn([why]),
-        ):
+        lines = client.logs(stack, services or (), replica=replica, tail=tail, follow=follow, on_trouble=warn)
+        for line in lines:
             if json:
                 print_json(line, indent=None)
             else:
@@ -76,18 +70,10 @@ def execute(
         raise InputError("standard input is no terminal; leave out -t")
     size = _size() if tty else None
     with Client.connect(via=via) as client, ExitStack() as cleanup:
-        process = cleanup.enter_context(
-            client.execute(
-                stack,
-                service,
-                command,
-                replica=replica,
-                node=node,
-                stdin=interactive,
-                terminal=size,
-                user=user,
-            )
+        process = client.execute(
+            stack, service, command, replica=replica, node=node, stdin=interactive, terminal=size, user=user
         )
+        cleanup.enter_context(process)
         if tty and interactive:
             cleanup.enter_context(_raw_terminal(process))
         if interactive:

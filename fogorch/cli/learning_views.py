@@ -1,10 +1,10 @@
-"""How advice, rounds and models look as text."""
+"""Prints advice, and the estimator's rounds and versions, as text."""
 
 from collections.abc import Mapping, Sequence
 
 from fogorch.cli.output import print_table, say
-from fogorch.cli.views import format_time
-from fogorch.client import Advice, EstimatorReport, LearnerInfo, Phase, ReleaseReport, RoundInfo
+from fogorch.cli.views import first_few, format_time
+from fogorch.client import Advice, EstimatorReport, LearnerInfo, Phase, ReleaseInfo, ReleaseReport, RoundInfo
 from fogorch.spec.resources import AXES
 from fogorch.spec.usage import format_usage
 
@@ -43,19 +43,8 @@ def print_models(report: EstimatorReport, last: int) -> None:
         shown = (
             v for v in releases.versions if v in releases.versions[-last:] or v.number == releases.current
         )
-        print_table(
-            ("VERSION", "ROUND", "LOSS", "CHECKSUM", ""),
-            (
-                (
-                    v.number,
-                    v.round or "-",
-                    _loss(v.loss),
-                    v.checksum[:16],
-                    "damaged" if v.is_damaged else "in force" * (v.number == releases.current),
-                )
-                for v in shown
-            ),
-        )
+        rows = (_version_row(version, releases.current) for version in shown)
+        print_table(("VERSION", "ROUND", "LOSS", "CHECKSUM", ""), rows)
     else:
         say(f"There are no versions to show: {report.trouble}.")
     say()
@@ -65,18 +54,10 @@ def print_models(report: EstimatorReport, last: int) -> None:
 
 def print_rounds(rounds: Sequence[RoundInfo]) -> None:
     def row(info: RoundInfo) -> tuple[object, ...]:
-        leaders = [f"{part.zone}:{part.leader or '?'}" for part in info.zones]
-        more = f" and {len(leaders) - _LEADERS_SHOWN} more" * (len(leaders) > _LEADERS_SHOWN)
-        outcome = info.outcome if info.phase is Phase.CLOSED else info.phase
-        nodes, shown = sum(part.nodes for part in info.zones), ",".join(leaders[:_LEADERS_SHOWN]) + more
-        return (
-            info.number,
-            format_time(info.opened_at),
-            shown,
-            nodes,
-            _loss(info.loss),
-            outcome + _dropped(info.dropped),
-        )
+        leaders = first_few([f"{part.zone}:{part.leader or '?'}" for part in info.zones], _LEADERS_SHOWN, ",")
+        outcome = (info.outcome if info.phase is Phase.CLOSED else info.phase) + _dropped(info.dropped)
+        nodes = sum(part.nodes for part in info.zones)
+        return info.number, format_time(info.opened_at), leaders, nodes, _loss(info.loss), outcome
 
     print_table(("ROUND", "OPENED", "LEADERS", "NODES", "LOSS", "OUTCOME"), map(row, rounds))
 
@@ -85,20 +66,24 @@ def standing(releases: ReleaseReport) -> str:
     return f"Version {releases.current} is {'pinned' if releases.pinned else 'in force'}."
 
 
+def _version_row(version: ReleaseInfo, current: int) -> tuple[object, ...]:
+    state = "damaged" if version.is_damaged else "in force" if version.number == current else ""
+    return version.number, version.round or "-", _loss(version.loss), version.checksum[:16], state
+
+
 def _learner_row(info: LearnerInfo) -> tuple[object, ...]:
-    last = info.last_round
-    story = (
-        f"{last.round}{' alone' * last.alone}, led by {last.leader}: {last.outcome}{_dropped(last.dropped)}"
-        if last
-        else "-"
-    )
+    last_round = "-"
+    if last := info.last_round:
+        alone = " alone" if last.alone else ""
+        last_round = f"{last.round}{alone}, led by {last.leader}: {last.outcome}{_dropped(last.dropped)}"
+    node = f"{info.node} (leading)" if info.is_leading else info.node
     uses = f"global {info.global_version}" if info.uses == "global" else info.uses
     losses = " / ".join(_loss(info.losses.get(name, 0)) for name in _MODELS)
-    return info.node + " (leading)" * info.is_leading, info.zone, info.samples, uses, losses, story
+    return node, info.zone, info.samples, uses, losses, last_round
 
 
 def _dropped(counts: Mapping[str, int]) -> str:
-    return f" (dropped {', '.join(f'{n} for {reason}' for reason, n in counts.items())})" * bool(counts)
+    return f" (dropped {', '.join(f'{n} for {reason}' for reason, n in counts.items())})" if counts else ""
 
 
 def _loss(loss: float) -> str:

@@ -1,4 +1,4 @@
-"""Users' models as text."""
+"""Prints users' models as text."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -12,27 +12,20 @@ from fogorch.spec.resources import format_size
 
 def print_models(found: Sequence[ModelInfo]) -> None:
     def row(info: ModelInfo) -> tuple[object, ...]:
-        shown = info.version(info.current or "latest") if info.versions else None
-        figures = (format_size(shown.size), figure(shown.loss)) if shown else ("", "")
-        return (
-            info.name,
-            info.owner,
-            info.current or "",
-            info.versions[-1].number if shown else "",
-            *figures,
-            info.description,
-        )
+        figures: tuple[object, ...] = ("", "", "")
+        if info.versions:
+            shown = info.version(info.current or "latest")
+            figures = (info.versions[-1].number, format_size(shown.size), figure(shown.loss))
+        return info.name, info.owner, info.current or "", *figures, info.description
 
     print_table(("NAME", "OWNER", "IN USE", "LATEST", "SIZE", "LOSS", "DESCRIPTION"), map(row, found))
 
 
 def print_model(info: ModelInfo) -> None:
-    say(f"{info.name}, of {info.owner}{': ' * bool(info.description)}{info.description}")
+    say(f"{info.name}, of {info.owner}" + (f": {info.description}" if info.description else ""))
     lists = {"Readers": info.readers, "Writers": info.writers, "Federations": info.federations}
-    for title, text in {
-        "Metadata": pairs(info.metadata),
-        **{t: ", ".join(names) for t, names in lists.items()},
-    }.items():
+    facts = {"Metadata": pairs(info.metadata)} | {title: ", ".join(names) for title, names in lists.items()}
+    for title, text in facts.items():
         if text:
             say(f"{title}: {text}")
 
@@ -40,24 +33,17 @@ def print_model(info: ModelInfo) -> None:
         stage = "in use" if version.number == info.current else "interim" if version.is_interim else "earlier"
         source = f"{version.federation}, round {version.round}" if version.federation else version.author
         tags = ",".join(tag for tag, number in info.tags.items() if number == version.number)
-        facts = (
-            format_size(version.size),
-            format_time(version.made_at),
-            version.sha512[:12],
-            figure(version.loss),
-        )
-        return (version.number, stage, tags, source, *facts, pairs(version.metadata))
+        file = (format_size(version.size), format_time(version.made_at), version.sha512[:12])
+        return version.number, stage, tags, source, *file, figure(version.loss), pairs(version.metadata)
 
-    print_table(
-        ("VERSION", "STAGE", "TAGS", "FROM", "SIZE", "MADE", "SHA-512", "LOSS", "METADATA"),
-        map(row, info.versions),
-    )
+    header = ("VERSION", "STAGE", "TAGS", "FROM", "SIZE", "MADE", "SHA-512", "LOSS", "METADATA")
+    print_table(header, map(row, info.versions))
 
 
 def one_line(name: str, version: ModelVersion) -> str:
-    stage = ("interim" if version.is_interim else "promoted") + f" ({version.verdict})" * (
-        version.verdict != "" and not version.federation
-    )
+    stage = "interim" if version.is_interim else "promoted"
+    if version.verdict and not version.federation:
+        stage += f" ({version.verdict})"
     return f"{name}:{version.number}, {format_size(version.size)}, SHA-512 {version.sha512[:12]}, {stage}"
 
 
@@ -67,12 +53,8 @@ def figure(value: float | None) -> str:
 
 def pairs(values: Mapping[str, Any]) -> str:
     def text(value: Any) -> str:
-        return (
-            figure(value)
-            if isinstance(value, float)
-            else value
-            if isinstance(value, str)
-            else json.dumps(value)
-        )
+        if isinstance(value, float):
+            return figure(value)
+        return value if isinstance(value, str) else json.dumps(value)
 
     return " ".join(f"{key}={text(value)}" for key, value in values.items())

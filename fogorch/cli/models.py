@@ -75,9 +75,8 @@ def pull(
     """Fetch a version, by default the one in use. If it is cut short, run it again."""
     with Client.connect(via=via) as client:
         version = client.registry.pull(reference, file, zone=zone, on_progress=_progress())
-    print_json(version) if json else say(
-        f"{file}: {model_views.one_line(reference.partition(':')[0], version)}"
-    )
+    line = model_views.one_line(reference.partition(":")[0], version)
+    print_json(version) if json else say(f"{file}: {line}")
 
 
 @models.command("list", epilog="Example: fogorch models list")
@@ -143,10 +142,8 @@ def share(
 ) -> None:
     """Change who has access to a model."""
     with Client.connect(via=via) as client:
-        _show(
-            client.registry.share(name, readers=read or (), writers=write or (), remove=remove or ()),
-            json=json,
-        )
+        info = client.registry.share(name, readers=read or (), writers=write or (), remove=remove or ())
+    _show(info, json=json)
 
 
 @models.command(epilog="Example: fogorch models delete detector:2")
@@ -191,24 +188,24 @@ def show(
 def pin(version: Version = None, *, json: Json = False, via: Via = None) -> None:
     """Make every node use one version of the estimator, by default the one in force. Rounds pause."""
     with Client.connect(via=via) as client:
-        _tell(client.pin_estimator(version), json=json)
+        _show_releases(client.pin_estimator(version), json=json)
 
 
 @models.command(rich_help_panel=_ESTIMATOR, epilog="Example: fogorch models unpin")
 def unpin(*, json: Json = False, via: Via = None) -> None:
     """Let learning go on from the pinned version."""
     with Client.connect(via=via) as client:
-        _tell(client.unpin_estimator(), json=json)
+        _show_releases(client.unpin_estimator(), json=json)
 
 
 @models.command(rich_help_panel=_ESTIMATOR, epilog="Example: fogorch models rollback")
 def rollback(version: Version = None, *, json: Json = False, via: Via = None) -> None:
     """Take the estimator back a version. For your own model, `promote` an earlier one."""
     with Client.connect(via=via) as client:
-        _tell(client.roll_back_estimator(version), json=json)
+        _show_releases(client.roll_back_estimator(version), json=json)
 
 
-def _tell(releases: ReleaseReport, *, json: bool) -> None:
+def _show_releases(releases: ReleaseReport, *, json: bool) -> None:
     if json:
         print_json({"current": releases.current, "pinned": releases.pinned})
     else:

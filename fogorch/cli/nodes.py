@@ -1,22 +1,19 @@
-"""Commands that change a node's standing, and that back a cluster up."""
+"""Commands that let nodes join, label and remove them, and keep work off them."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from fogorch.cli.options import Json, Node, Via
-from fogorch.cli.output import counted, print_json, say, warn
-from fogorch.client import BackupReport, Client
-from fogorch.errors import FogorchError
-from fogorch.records.backups import ask_passphrase
+from fogorch.cli import views
+from fogorch.cli.options import Json, Node, Timeout, Via
+from fogorch.cli.output import print_json, say, warn
+from fogorch.client import Client
 from fogorch.security.identity import parse_labels
+from fogorch.spec.durations import parse_duration
 
 app = typer.Typer()
 node_app = typer.Typer(no_args_is_help=True, epilog="Example: fogorch node label gate-3 camera=yes")
 app.add_typer(node_app, name="node", help="Label, promote and remove nodes.")
-
-File = Annotated[Path, typer.Argument(metavar="FILE", show_default=False)]
 
 
 @node_app.command(epilog="Example: fogorch node label harbour-2 camera=yes --remove spare")
@@ -70,27 +67,87 @@ def remove(
         print_json({"nodes": names, "removed": True})
 
 
-@app.command(epilog="Example: FOGORCH_PASSPHRASE=... fogorch backup fleet.backup")
-def backup(file: File, *, json: Json = False, via: Via = None) -> None:
-    """Save the authority, the users, and every stack with its files and secrets, under a passphrase."""
+@app.command(epilog="Example: fogorch taint harbour-2 gpu")
+def taint(
+    node: Node,
+    name: Annotated[
+        str,
+        typer.Argument(metavar="NAME[:avoid]", help="With :avoid, work still comes if no other node fits."),
+    ],
+    *,
+    remove: Annotated[bool, typer.Option("--remove", help="Lift the taint instead.")] = False,
+    json: Json = False,
+    via: Via = None,
+) -> None:
+    """Keep new work off a node, unless it tolerates the taint. What runs there stays."""
     with Client.connect(via=via) as client:
-        report = client.back_up(file, ask_passphrase(twice=True))
-    _report(report, f"{report.path} holds", json=json)
+        (client.untaint if remove else client.taint)(node, name)
+    if json:
+        print_json({"node": node, "taint": name, "removed": remove})
+    else:
+        say(f"your taint {name} is lifted from {node}" if remove else f"{node} has the taint {name}")
 
 
-@app.command(epilog="Example: fogorch restore fleet.backup")
-def restore(file: File, *, json: Json = False, via: Via = None) -> None:
-    """Put back what the cluster has lost since a backup.
-
-    With no signer left, start with `agent --restore`.
-    """
+@app.command(epilog="Example: fogorch cordon harbour-2")
+def cordon(node: Node, *, json: Json = False, via: Via = None) -> None:
+    """Close a node to all new work. What runs there stays."""
     with Client.connect(via=via) as client:
-        _report(client.restore(file, ask_passphrase()), "restored", json=json)
+        client.cordon(node)
+    print_json({"node": node, "cordoned": True}) if json else say(f"{node} takes no new work")
 
 
-def _report(report: BackupReport, verb: str, *, json: bool) -> None:
-    counts = f"{counted(len(report.stacks), 'stack')} in {counted(len(report.zones), 'zone')}"
-    print_json(report) if json else say(f"{verb} {counts}, with {report.parcels} of their files and secrets")
-    warn(report.gaps)
-    if report.gaps:
-        raise FogorchError("that is not all; run it again once the rest can be reached")
+@app.command(epilog="Example: fogorch drain harbour-2 --wait")
+def drain(
+    node: Node,
+    *,
+    wait: Annotated[bool, typer.Option("--wait", help="Return once all that can move has moved.")] = False,
+    timeout: Timeout,
+    json: Json = False,
+    via: Via = None,
+) -> None:
+    """Close a node, and move its work to others. Global work, jobs and work with data stay."""
+    with Client.connect(via=via) as client:
+        staying = client.drain(node, timeout_s=timeout if wait else None)
+    if json:
+        print_json({"node": node, "cordoned": True, "staying": staying if wait else None})
+        return
+    say(f"{node} is {'drained' if wait else 'being drained'}{'; these stay:' if staying else ''}")
+    if staying:
+        views.print_tasks(staying)
+
+
+@app.command(epilog="Example: fogorch uncordon harbour-2")
+def uncordon(node: Node, *, json: Json = False, via: Via = None) -> None:
+    """Open a node again after cordon or drain. Work does not move back by itself."""
+    with Client.connect(via=via) as client:
+        client.uncordon(node)
+    print_json({"node": node, "cordoned": False}) if json else say(f"{node} takes work again")
+
+
+@app.command(epilog="Example: fogorch token --valid 2h --label site=harbour")
+def token(
+    *,
+    valid: Annotated[str, typer.Option(metavar="TIME", help="For how long nodes can join with it.")] = "24h",
+    zone: Annotated[str | None, typer.Option(help="The only zone that it grants.")] = None,
+    label: Annotated[
+        list[str] | None, typer.Option(metavar="K=V", help="The only labels that it grants.")
+    ] = None,
+    controller: Annotated[
+        bool, typer.Option("--controller", help="For `fogorch controller` instead.")
+    ] = False,
+    sdn: Annotated[bool, typer.Option("--sdn", help="For `fogorch sdn` instead.")] = False,
+    withdraw: Annotated[str | None, typer.Option(metavar="TOKEN", help="End this token instead.")] = None,
+    json: Json = False,
+    via: Via = None,
+) -> None:
+    """Print a token for `fogorch agent --join`."""
+    valid_s = parse_duration("--valid", valid)
+    with Client.connect(via=via) as client:
+        if withdraw is not None:
+            client.withdraw_token(withdraw)
+            print_json({"withdrawn": True}) if json else say("The token is withdrawn.")
+            return
+        text = client.token(
+            valid_s=valid_s, zone=zone, labels=parse_labels(label or []), controller=controller, sdn=sdn
+        )
+    print_json({"token": text}) if json else say(text)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fogorch.cli import version_views, views
+from fogorch.cli import learning_views, views
 from fogorch.cli.options import Json, StackName, Via
 from fogorch.cli.output import print_json, warn, warn_of_silence
 from fogorch.client import Client
@@ -50,10 +50,7 @@ def why(
     """Show each node's refusal, or the parts of its score, for placed and for waiting work."""
     with Client.connect(via=via) as client:
         placements = client.why(stack, service)
-    if json:
-        print_json(placements)
-    else:
-        views.print_placements(placements, with_bids=True)
+    (print_json if json else views.print_placements)(placements)
 
 
 @app.command(epilog="Example: fogorch history shop")
@@ -61,7 +58,7 @@ def history(stack: StackName, *, json: Json = False, via: Via = None) -> None:
     """List a stack's last versions, and what each changed."""
     with Client.connect(via=via) as client:
         versions = client.history(stack)
-    (print_json if json else version_views.print_versions)(versions)
+    (print_json if json else views.print_versions)(versions)
 
 
 @app.command(epilog="Example: fogorch events shop --follow")
@@ -77,7 +74,7 @@ def events(
     """Show what has happened, oldest first."""
     with Client.connect(via=via) as client:
         if follow:
-            for event in client.follow_events(stack, on_trouble=lambda trouble: warn([trouble])):
+            for event in client.follow_events(stack, on_trouble=warn):
                 print_json(event, indent=None) if json else views.print_event(event)
         report = client.events(stack)
     warn_of_silence("events", report.unreachable)
@@ -108,3 +105,12 @@ def top(
             if not is_live:
                 return
             time.sleep(_REFRESH_S)
+
+
+@app.command(epilog="Example: fogorch advise shop")
+def advise(stack: StackName, *, json: Json = False, via: Via = None) -> None:
+    """Show what each service asked for beside what it uses, and propose a truer radar chart."""
+    with Client.connect(via=via) as client:
+        report = client.advise(stack)
+    warn_of_silence("figures", report.unreachable)
+    (print_json if json else learning_views.print_advice)(report.services)

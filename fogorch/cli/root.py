@@ -16,18 +16,17 @@ _BUILT_IN = {
     **dict.fromkeys(("deploy", "scale", "move", "restart", "rollback", "rm"), "changes"),
     **dict.fromkeys(("ps", "nodes", "why", "history", "events", "top"), "reports"),
     **dict.fromkeys(("logs", "exec"), "containers"),
-    "advise": "learning",
+    "advise": "reports",
     "models": "models",
     "federation": "federation.command",
-    **dict.fromkeys(("taint", "cordon", "drain", "uncordon"), "taints"),
-    "token": "tokens",
-    **dict.fromkeys(("node", "backup", "restore"), "nodes"),
+    **dict.fromkeys(("taint", "cordon", "drain", "uncordon", "token", "node"), "nodes"),
+    **dict.fromkeys(("backup", "restore"), "backups"),
     **dict.fromkeys(("user", "users", "audit"), "users"),
     "topology": "topology.command",
     "ui": "ui",
     **dict.fromkeys(("serve", "twin"), "serving"),
 }
-_ELSEWHERE_CALLED = {
+_NAMES_IN_OTHER_TOOLS = {
     "up": "deploy",
     "apply": "deploy",
     "down": "rm",
@@ -51,7 +50,7 @@ class _LazyGroup(TyperGroup):
             return typer.main.get_group(commands).commands[cmd_name]
         if cmd_name in self._added.names:
             return typer.main.get_command(self._added[cmd_name].load())
-        hint = suggestion(_ELSEWHERE_CALLED.get(cmd_name, cmd_name), self.list_commands(ctx))
+        hint = suggestion(_NAMES_IN_OTHER_TOOLS.get(cmd_name, cmd_name), self.list_commands(ctx))
         raise InputError(f"there is no command {cmd_name!r}{hint}")
 
 

@@ -89,7 +89,7 @@ def serve(
         raise InputError(f"name a model, as an argument or in {app_config.VARIABLE}")
     if cut and not split:
         raise InputError("--cut goes with --split")
-    for url in filter(None, [split, model * ("://" in model)]):
+    for url in filter(None, [split, model if "://" in model else ""]):
         urls.parse(url, urls.HTTP)
     details = {"labels": read_labels(labels), "mean": _numbers("--mean", mean), "std": _numbers("--std", std)}
     loader = ModelLoader(
@@ -100,7 +100,7 @@ def serve(
         cut,
         tails,
     )
-    outputs = {"result" + f"-{n + 1}" * bool(n): url for n, url in enumerate(output or ())}
+    outputs = {f"result-{n + 1}" if n else "result": url for n, url in enumerate(output or ())}
     options = Options(
         store or platformdirs.user_cache_path("fogorch") / "models",
         name and check_name("model", name),
@@ -157,11 +157,8 @@ def _run(listen: str, running: AbstractContextManager[Any]) -> None:
 
     start_logging()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with (
-        web.listen(address := Address.parse(listen)) as listener,
-        suppress(KeyboardInterrupt),
-        running as routes,
-    ):
+    address = Address.parse(listen)
+    with web.listen(address) as listener, suppress(KeyboardInterrupt), running as routes:
         logging.getLogger(__name__).info("listening on http://%s, with its routes at /docs", address)
         web.server_of(routes).run([listener])
 
@@ -177,9 +174,8 @@ def _text(path: Path) -> str:
     try:
         return path.read_text("utf-8-sig")
     except (OSError, UnicodeError) as error:
-        raise InputError(
-            f"cannot read {path}: {getattr(error, 'strerror', 'it is no text in UTF-8')}"
-        ) from None
+        cause = getattr(error, "strerror", "it is no text in UTF-8")
+        raise InputError(f"cannot read {path}: {cause}") from None
 
 
 def _numbers(flag: str, text: str) -> tuple[float, ...]:

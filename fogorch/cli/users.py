@@ -36,7 +36,10 @@ def add(
     name: Name,
     *,
     role: Annotated[
-        str, typer.Option(metavar="admin|provider|viewer|participant", show_default=False, help="For good.")
+        str,
+        typer.Option(
+            metavar="admin|provider|viewer|participant", show_default=False, help="It cannot change."
+        ),
     ],
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="For its key. By default, NAME.toml.")
@@ -54,13 +57,13 @@ def add(
     with Client.connect(via=via) as client:
         user = client.add_user(name, role, path, grants=grant or (), quota=quota)
     if user.stacks:
-        warn([f"these stacks are now {name}'s, by their names: {', '.join(user.stacks)}"])
+        warn(f"these stacks are now {name}'s, by their names: {', '.join(user.stacks)}")
     if json:
-        return print_json(asdict(user) | {"config": str(path)})
+        print_json(asdict(user) | {"config": str(path)})
+        return
     say(f"{path} holds the key of {name}: hand it over, and keep no copy.")
     if user.role is Role.PROVIDER:
         say(f"Its stacks have names such as {name} and {name}-shop.")
-    return None
 
 
 @user_app.command("set", epilog="Example: fogorch user set acme --grant devices --containers 40")
@@ -132,10 +135,8 @@ def audit(
     if json:
         print_json(entries)
     else:
-        print_table(
-            ("TIME", "NODE", "KIND", "WHAT"),
-            ((format_time(d.time), d.node, d.kind, d.message) for d in entries),
-        )
+        rows = ((format_time(entry.time), entry.node, entry.kind, entry.message) for entry in entries)
+        print_table(("TIME", "NODE", "KIND", "WHAT"), rows)
 
 
 def _quota(
@@ -145,25 +146,19 @@ def _quota(
         raise InputError(f"--cpus must be 0, or between 0.001 and 1,000,000,000, not {cpus:g}")
     if memory and 0 < parse_size(memory) < 2**20:
         raise InputError(f"--memory {memory} is under 1 MiB; give it a unit, as in 512M or 2G")
-    given = (stacks, containers, None if cpus is None else round(1000 * cpus), memory and parse_size(memory))
-    return Quota(
-        *(was if new is None or new == "" else int(new) for was, new in zip(astuple(old), given, strict=True))
-    )
+    cpu_millis = None if cpus is None else round(1000 * cpus)
+    given = (stacks, containers, cpu_millis, parse_size(memory) if memory else None)
+    return Quota(*(was if new is None else new for was, new in zip(astuple(old), given, strict=True)))
 
 
 def _print_users(found: Sequence[User]) -> None:
     def row(user: User) -> tuple[str, ...]:
-        role = f"{user.role}{', revoked' * user.is_revoked}"
+        role = f"{user.role}, revoked" if user.is_revoked else str(user.role)
         if user.role is not Role.PROVIDER:
             return (user.name, role, "", "", "", "", "")
-        formats: tuple[Callable[[int], str], ...] = (
-            str,
-            str,
-            lambda millis: f"{millis / 1000:g}",
-            format_size,
-        )
+        formats: tuple[Callable[[int], str], ...] = (str, str, lambda cpu: f"{cpu / 1000:g}", format_size)
         amounts = zip(formats, astuple(user.used), astuple(user.quota), strict=True)
-        shares = (show(used) + f" of {show(limit)}" * bool(limit) for show, used, limit in amounts)
+        shares = (f"{show(used)} of {show(limit)}" if limit else show(used) for show, used, limit in amounts)
         return (user.name, role, *shares, ",".join(user.grants))
 
     print_table(("NAME", "ROLE", "STACKS", "CONTAINERS", "CPUS", "MEMORY", "GRANTS"), map(row, found))

@@ -1,4 +1,4 @@
-"""How reports look as text."""
+"""Prints tasks, nodes, events, usage, placements and versions as text."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -6,7 +6,7 @@ from datetime import datetime
 from itertools import groupby
 
 from fogorch.cli.output import print_table, say
-from fogorch.client import Event, NodeInfo, Placement, State, TaskInfo, UsageInfo
+from fogorch.client import Change, Event, NodeInfo, Placement, State, TaskInfo, UsageInfo, Version
 from fogorch.records.bids import Bid
 from fogorch.security.identity import DEFAULT_ZONE
 from fogorch.spec.resources import format_size
@@ -15,52 +15,39 @@ from fogorch.spec.usage import METRICS, format_usage, to_usage
 
 _RESERVED_AXES = ("cpu", "memory", "disk")
 _LAST_DATE = 253370764800  # The year 9999. A node's clock can say anything.
+_KEYS_NAMED = 3
 
 
 def print_tasks(tasks: Sequence[TaskInfo]) -> None:
-    has_zones = any(task.zone != DEFAULT_ZONE for task in tasks)
-
-    def row(t: TaskInfo) -> tuple[object, ...]:
-        where = (t.node or "-", *[t.zone] * has_zones)
-        return t.stack, t.service, t.replica, t.state, *where, t.restarts, _ports(t.ports), _detail(t)
-
-    header = (
-        "STACK",
-        "SERVICE",
-        "REPLICA",
-        "STATE",
-        "NODE",
-        *["ZONE"] * has_zones,
-        "RESTARTS",
-        "PORTS",
-        "DETAIL",
+    header = ["STACK", "SERVICE", "REPLICA", "STATE", "NODE", "ZONE", "RESTARTS", "PORTS", "DETAIL"]
+    rows = (
+        (
+            t.stack,
+            t.service,
+            t.replica,
+            t.state,
+            t.node or "-",
+            t.zone,
+            t.restarts,
+            _ports(t.ports),
+            _detail(t),
+        )
+        for t in tasks
     )
-    print_table(header, map(row, tasks))
+    print_table(header, rows, hide=None if any(task.zone != DEFAULT_ZONE for task in tasks) else "ZONE")
 
 
 def print_nodes(nodes: Sequence[NodeInfo]) -> None:
-    header = (
-        "NAME",
-        "STATE",
-        "ADDRESS",
-        "ZONE",
-        "TASKS",
-        "CPU used/reserved/all",
-        "MEMORY used/reserved/all",
-        "TAINTS",
-        "LABELS",
+    amounts = ("CPU used/reserved/all", "MEMORY used/reserved/all")
+    header = ("NAME", "STATE", "ADDRESS", "ZONE", "TASKS", *amounts, "TAINTS", "LABELS", "ACCELERATORS")
+    print_table(
+        header, map(_node_row, nodes), hide=None if any(n.accelerators for n in nodes) else "ACCELERATORS"
     )
-    if any(node.accelerators for node in nodes):
-        print_table((*header, "ACCELERATORS"), ((*_node_row(node), _accelerators(node)) for node in nodes))
-    else:
-        print_table(header, map(_node_row, nodes))
 
 
 def print_events(events: Iterable[Event]) -> None:
-    print_table(
-        ("TIME", "NODE", "KIND", "MESSAGE"),
-        ((format_time(e.time), e.node, e.kind, e.message) for e in events),
-    )
+    rows = ((format_time(event.time), event.node, event.kind, event.message) for event in events)
+    print_table(("TIME", "NODE", "KIND", "MESSAGE"), rows)
 
 
 def print_event(event: Event) -> None:
@@ -69,25 +56,24 @@ def print_event(event: Event) -> None:
 
 def print_usage(rows: Sequence[UsageInfo]) -> None:
     figure = "mean..peak" if any(row.peak for row in rows) else "used"
-    shown = [(metric, metric in _RESERVED_AXES) for metric in METRICS]
-    header = [m.upper().replace("_", " ") + f" {figure}/reserved" * is_paired for m, is_paired in shown]
+    titles = {metric: metric.upper().replace("_", " ") for metric in METRICS}
+    header = [f"{title} {figure}/reserved" if m in _RESERVED_AXES else title for m, title in titles.items()]
 
-    def cell(row: UsageInfo, metric: str, is_paired: bool) -> str:
-        used = "..".join(
-            format_usage(metric, each[metric]) for each in (row.used, row.peak) if metric in each
-        )
-        return (used or "?") + (
-            f" / {format_usage(metric, to_usage(row.reserved)[metric])}" if is_paired else ""
-        )
+    def cell(row: UsageInfo, metric: str) -> str:
+        figures = (format_usage(metric, each[metric]) for each in (row.used, row.peak) if metric in each)
+        used = "..".join(figures) or "?"
+        if metric not in _RESERVED_AXES:
+            return used
+        return f"{used} / {format_usage(metric, to_usage(row.reserved)[metric])}"
 
     def line(row: UsageInfo) -> list[str]:
         name = f"{row.stack}/{row.service}/{row.replica}" if row.stack else "(host)"
-        return [row.node, name, *(cell(row, *column) for column in shown), row.detector]
+        return [row.node, name, *(cell(row, metric) for metric in METRICS), row.detector]
 
     print_table(("NODE", "CONTAINER", *header, "DETECTOR"), map(line, rows))
 
 
-def print_placements(placements: Iterable[Placement], *, with_bids: bool) -> None:
+def print_placements(placements: Iterable[Placement], *, with_bids: bool = True) -> None:
     for placement in placements:
         say(f"{'+'.join(placement.services)}/{_ranges(placement.replicas)}: {placement.summary}")
         if with_bids and placement.bids:
@@ -113,7 +99,7 @@ def _node_row(node: NodeInfo) -> tuple[object, ...]:
     amounts = (node.used, node.reserved, node.capacity)
     return (
         node.name,
-        f"{node.state}{',signer' * node.signer}",
+        f"{node.state},signer" if node.signer else node.state,
         node.address,
         node.zone,
         node.tasks,
@@ -121,25 +107,15 @@ def _node_row(node: NodeInfo) -> tuple[object, ...]:
         " / ".join(format_size(a.memory_bytes) if a else "?" for a in amounts),
         ",".join(map(str, node.taints)) or "-",
         ",".join(f"{key}={value}" for key, value in node.labels.items()),
+        _accelerators(node),
     )
 
 
 def _accelerators(node: NodeInfo) -> str:
-    kinds = Counter(
-        " ".join(
-            filter(
-                None,
-                (
-                    a.type,
-                    a.name,
-                    format_size(a.memory_bytes) * bool(a.memory_bytes),
-                    a.driver,
-                    a.driver_version,
-                ),
-            )
-        )
-        for a in node.accelerators
-    )
+    kinds = Counter[str]()
+    for a in node.accelerators:
+        memory = format_size(a.memory_bytes) if a.memory_bytes else ""
+        kinds[" ".join(filter(None, (a.type, a.name, memory, a.driver, a.driver_version)))] += 1
     return ", ".join(f"{count} x {kind}" for kind, count in kinds.items())
 
 
@@ -162,3 +138,46 @@ def _ranges(numbers: Sequence[int]) -> str:
     """Such as "0-3,7"."""
     runs = ([n for _, n in run] for _, run in groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0]))
     return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+
+
+def print_changes(changes: Sequence[Change]) -> None:
+    for service, own in _by_service(changes):
+        if not own[0].key:
+            say(f"+ {service} ({own[0].new})".removesuffix(" ()") if own[0].old is None else f"- {service}")
+            continue
+        say(f"~ {service} ({'new containers' if any(change.restarts for change in own) else 'no restart'})")
+        for change in own:
+            values = ("(none)" if value is None else value for value in (change.old, change.new))
+            say(f"    {change.key}: {'changed' if change.old == change.new else ' -> '.join(values)}")
+    if not changes:
+        say("no service changes")
+
+
+def print_versions(versions: Iterable[Version]) -> None:
+    def row(v: Version) -> tuple[object, ...]:
+        changes = "; ".join(_brief(service, own) for service, own in _by_service(v.changes))
+        return (
+            v.number,
+            format_time(v.made_at),
+            v.author,
+            v.note,
+            "; ".join(filter(None, (changes, v.outcome))),
+        )
+
+    print_table(("VERSION", "TIME", "BY", "COMMAND", "CHANGES"), map(row, versions))
+
+
+def _by_service(changes: Iterable[Change]) -> list[tuple[str, list[Change]]]:
+    return [(service, list(own)) for service, own in groupby(changes, key=lambda change: change.service)]
+
+
+def _brief(service: str, changes: Sequence[Change]) -> str:
+    if not changes[0].key:
+        return f"{'+' if changes[0].old is None else '-'}{service}"
+    return f"{service}: {first_few([change.key for change in changes], _KEYS_NAMED, ', ')}"
+
+
+def first_few(words: Sequence[str], most: int, separator: str) -> str:
+    """Such as "a, b and 3 more"."""
+    shown = separator.join(words[:most])
+    return f"{shown} and {len(words) - most} more" if len(words) > most else shown

@@ -97,7 +97,8 @@ def await_drained(connection: Connection, node: str, timeout_s: float) -> tuple[
         if has_heard and all(task.current for task in here):
             connection.sleep(_SETTLE_S)  # Its host marks what is to leave just after it has heard.
             again = connection.call(calls.LIST_TASKS, Query()).tasks
-            if [task.current for task in again if task.node == node] == [True] * len(here):
+            still = [task for task in again if task.node == node]
+            if len(still) == len(here) and all(task.current for task in still):
                 return here
         if connection.now() >= until:
             why = "it does not answer"

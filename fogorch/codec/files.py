@@ -12,6 +12,9 @@ import tomli_w
 
 from fogorch.errors import InputError, StoreError
 
+JOIN_ENDPOINTS_KEY = "doors"
+"""The key under which files store the signers' join endpoints. It is a format, and never changes."""
+
 _MAX_BYTES = 16 * 2**20
 
 

@@ -152,10 +152,7 @@ def _record_reader(kind: type) -> Convert:
 
 
 def _shared(read: Convert) -> Convert:
-    """A record with a `weakref_slot` mostly comes again unchanged.
-
-    While one is in use, it is not made twice.
-    """
+    """Reuses an equal record while one is alive. Those with a `weakref_slot` mostly come again unchanged."""
     known: WeakValueDictionary[bytes, Any] = WeakValueDictionary()
     return lambda message: (
         known.get(data := message.SerializeToString()) or known.setdefault(data, read(message))

@@ -46,11 +46,10 @@ def _requested(request: Node, implied: tuple[str, ...]) -> Iterator[Demand]:
             traits, name = _equal(type=parts[2], driver=parts[1]), parts[3]
         else:
             traits = _equal(type=kind, driver=driver)
-        yield (
-            Demand(traits, 0, capabilities)
-            if name == "all"
-            else Demand(traits + _equal(id=name), 1, capabilities)
-        )
+        if name == "all":
+            yield Demand(traits, 0, capabilities)
+        else:
+            yield Demand(traits + _equal(id=name), 1, capabilities)
 
 
 def _named(devices: Node) -> Iterator[Demand]:

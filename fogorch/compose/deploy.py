@@ -90,11 +90,8 @@ def read_placement(service: Node, services: Collection[str], warnings: Warnings)
     if everywhere and replicas:
         raise replicas.error("global mode runs one copy on each node, so 'replicas' cannot be set")
     on_nodes = [item for item in placement["constraints"].items() if not is_on_accelerator(item)]
-    per_node, on_loss, zone_loss = (
-        placement["max_replicas_per_node"],
-        extension["on_loss"],
-        extension["on_zone_loss"],
-    )
+    per_node = placement["max_replicas_per_node"]
+    on_loss, zone_loss = extension["on_loss"], extension["on_zone_loss"]
     beside, apart_from = (tuple(listed(extension[key])) for key in ("beside", "apart_from"))
     for item in (*beside, *apart_from):
         if item.text() not in services:

@@ -44,13 +44,11 @@ def read_reactions(service: Node) -> tuple[Reaction, ...]:
     """Handlers that are not under a kind are for any."""
     node = service[EXTENSION]["on_anomaly"]
     by_kind = node.mapping() if isinstance(node.value, dict | None) else {ANY: node}
-    return tuple(
-        Reaction(
-            kind,
-            tuple(dict.fromkeys(Handler(h.choice(list(map(str, Handler)))) for h in listed(chosen))),
-        )
-        for kind, chosen in sorted(by_kind.items())
-    )
+    reactions = []
+    for kind, chosen in sorted(by_kind.items()):
+        handlers = (Handler(item.choice(list(map(str, Handler)))) for item in listed(chosen))
+        reactions.append(Reaction(kind, tuple(dict.fromkeys(handlers))))
+    return tuple(reactions)
 
 
 def read_webhook(service: Node) -> str:

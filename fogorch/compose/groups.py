@@ -1,16 +1,17 @@
-"""Makes a group of the services that share a node, and checks that they can."""
+"""Decides which services share a node, makes a group of them, and checks that they can share it."""
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from operator import neg
+from pathlib import PurePosixPath
 from typing import Any, TypeVar
 
 from fogorch.compose.affinity import warn_of_udp, with_affinity, with_links_as_aliases
+from fogorch.compose.model import shared_with
 from fogorch.compose.node import Node
 from fogorch.compose.services import ParsedService
-from fogorch.compose.sharing import split
 from fogorch.compose.source import Warnings, quote
 from fogorch.spec.stack import (
     MAX_REPLICAS,
@@ -39,13 +40,13 @@ _PACE: dict[str, tuple[str, Callable[[Node], Any], Callable[[Any], float]]] = {
     "max_failure_ratio": ("max_failure_ratio", lambda node: node.number(1), float),
     "order": ("starts_first", lambda node: node.value == "start-first", float),
 }
-"""Each key's field, how it is read, and how bold a value is."""
+"""For each key: its field of `Pace`, how it is read, and how risky a value is."""
 
 
 def form_groups(members: Sequence[ParsedService], warnings: Warnings) -> tuple[Group, ...]:
     members = list(_with_jobs_run_once(members))
     _warn_of_endless_waits(members, warnings)
-    members_of = with_links_as_aliases(split(members))
+    members_of = with_links_as_aliases(_split(members))
     warn_of_udp(members_of, warnings)
     return with_affinity([_group(name, each, warnings) for name, each in members_of.items()], members_of)
 
@@ -90,12 +91,12 @@ def _group(name: str, members: Sequence[ParsedService], warnings: Warnings) -> G
 
 
 def _pace(members: Sequence[ParsedService], section: str, warnings: Warnings) -> Pace:
-    """A group is updated as one, so the most careful of its services' wishes counts."""
+    """A group is updated as one, so the most careful of its services' settings counts."""
     fields = {}
-    for key, (field, read, boldness) in _PACE.items():
+    for key, (field, read, riskiness) in _PACE.items():
         stated = {m.name: node for m in members if (node := m.at(f"{section}.{key}")).value is not None}
         if values := {name: read(node) for name, node in stated.items()}:
-            fields[field] = min(values.values(), key=boldness)
+            fields[field] = min(values.values(), key=riskiness)
             safest = next(name for name in values if values[name] == fields[field])
             for name in (name for name in values if values[name] != fields[field]):
                 text = f"{name!r} shares a node with {safest!r}, whose more careful {key} holds for both"
@@ -120,14 +121,14 @@ def _first(members: Sequence[ParsedService], path: str) -> Node:
 
 
 def _agreed(
-    members: Sequence[ParsedService], path: str, wish: Callable[[ParsedService], T | None]
+    members: Sequence[ParsedService], path: str, setting: Callable[[ParsedService], T | None]
 ) -> T | None:
-    stating = [member for member in members if wish(member) is not None]
+    stating = [member for member in members if setting(member) is not None]
     for member in stating:
-        if wish(member) != wish(stating[0]):
+        if setting(member) != setting(stating[0]):
             cause = f"{stating[0].name!r} and {member.name!r} must share a node, but differ in {path}"
             raise member.at(path).error(cause)
-    return wish(stating[0]) if stating else None
+    return setting(stating[0]) if stating else None
 
 
 def _check_policies(group: Group, members: Sequence[ParsedService]) -> None:
@@ -180,3 +181,57 @@ def _warn_of_endless_waits(members: Sequence[ParsedService], warnings: Warnings)
             if name in endless:
                 text = f"{name!r} is restarted whenever it ends; give it restart: no to run it once"
                 warnings.add(member.node["depends_on"][name].place, text)
+
+
+def _split(members: Sequence[ParsedService]) -> dict[str, list[ParsedService]]:
+    """Each group's members, under its name."""
+    cluster_of = _clusters(members)
+    names: dict[str, str] = {}
+    for member in members:
+        if member.placement.on_its_own:
+            names.setdefault(cluster_of[member.name], member.name)
+    default = "default"
+    while any(member.name == default and member.placement.on_its_own for member in members):
+        default = f"_{default}"
+    groups = defaultdict(list)
+    for member in members:
+        groups[names.get(cluster_of[member.name], default)].append(member)
+    return dict(sorted(groups.items()))
+
+
+def _clusters(members: Sequence[ParsedService]) -> dict[str, str]:
+    """Maps the services that share something, directly or through others, to the same one of them."""
+    parent = {member.name: member.name for member in members}
+
+    def root(name: str) -> str:
+        while parent[name] != name:
+            parent[name] = parent[parent[name]]
+            name = parent[name]
+        return name
+
+    for one, other in _ties(members):
+        parent[root(one)] = root(other)
+    return {name: root(name) for name in parent}
+
+
+def _ties(members: Sequence[ParsedService]) -> Iterator[tuple[str, str]]:
+    owners = {("service", member.name): member.name for member in members}
+    paths: dict[tuple[MountKind, str], list[tuple[str, bool]]] = defaultdict(list)
+    for member in members:
+        for kind, name, _ in shared_with(member.node):
+            yield member.name, owners.get((kind, name), member.name)
+        for volume in member.volumes:
+            # Two keys may name one volume of the engine. The stack's name is the same for all.
+            yield member.name, owners.setdefault(("volume", volume.engine_name("", 0)), member.name)
+        for mount in member.service.mounts:
+            if mount.kind in (MountKind.BIND, MountKind.BUNDLE):
+                paths[mount.kind, mount.source].append((member.name, mount.is_data))
+    for (kind, source), users in paths.items():
+        # Whoever mounts `./a` sees what is written to `./a/b`. A node's paths must be equal, or a monitor
+        # that mounts `/` would take everything along.
+        around = map(str, PurePosixPath(source).parents) if kind is MountKind.BUNDLE else ()
+        for other in (source, *around):
+            if (kind, other) in paths:
+                together = users + paths[kind, other]
+                if any(writes for _, writes in together):
+                    yield from ((name, users[0][0]) for name, _ in together)

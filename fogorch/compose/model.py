@@ -14,7 +14,7 @@ from fogorch.spec.names import suggestion
 NAMESPACES = ("network_mode", "ipc", "pid", "uts")
 
 _SECTIONS = ("networks", "volumes", "secrets", "configs")
-_TWINS = {
+_ALSO_UNDER_DEPLOY = {
     "cpus": ("limits", "cpus"),
     "mem_limit": ("limits", "memory"),
     "pids_limit": ("limits", "pids"),
@@ -94,7 +94,7 @@ def _check_service(name: str, service: Node) -> None:
         raise service["networks"].error(
             "a service with a 'network_mode' joins no 'networks'; keep one of them"
         )
-    for key, (section, twin) in _TWINS.items():
+    for key, (section, twin) in _ALSO_UNDER_DEPLOY.items():
         amounts = service["deploy"]["resources"][section]
         if service[key] and amounts and amounts[twin].value != service[key].value:
             raise service[key].error(
@@ -156,7 +156,9 @@ def _used(section: str, model: Node, services: Mapping[str, Node], stack: str) -
     for mention in (mention for service in services.values() for mention in _mentions(section, service)):
         key = mention.text()
         if key not in declared:
-            hint = suggestion(key, declared) or ("; a path starts with '/' or './'" * (section == "volumes"))
+            hint = suggestion(key, declared) or (
+                "; a path starts with '/' or './'" if section == "volumes" else ""
+            )
             raise mention.error(f"the top-level {section!r} does not declare {quote(key)}{hint}")
         used[key] = declared[key].with_defaults(name=key if declared[key]["external"] else f"{stack}_{key}")
     return dict(sorted(used.items()))

@@ -112,16 +112,14 @@ class Node:
         return int(number)
 
     def with_value(self, data: Any) -> Node:
-        """Plain data, which may have nodes in it, as if it had been written here."""
+        """Makes a node of plain data, which may have nodes in it, as if that had been written here."""
         match data:
             case Node():
                 return data
             case dict():
                 data = {
-                    key: each
-                    if isinstance(each, Node)
-                    else Node(None, self.place, quote(key)).with_value(each)
-                    for key, each in data.items()
+                    key: v if isinstance(v, Node) else Node(None, self.place, quote(key)).with_value(v)
+                    for key, v in data.items()
                 }
             case list():
                 data = [self.with_value(item) for item in data]

@@ -42,11 +42,8 @@ def _split(node: Node, scope: Scope) -> Any:
 
 def _unquote(piece: re.Match[str]) -> str:
     literal, quoted, substitution, bare = piece.groups(default="")
-    return (
-        literal
-        or substitution
-        or _ESCAPE.sub(lambda escape: _ESCAPED.get(escape[1], escape[1]), quoted or bare)
-    )
+    unescaped = _ESCAPE.sub(lambda escape: _ESCAPED.get(escape[1], escape[1]), quoted or bare)
+    return literal or substitution or unescaped
 
 
 ARGV = ListOf(TEXT, rewrite=_split, kept=True, nullable=True, replaces=True)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from fogorch.compose.envfiles import default_env_files, with_env_files
 from fogorch.compose.node import Node
-from fogorch.compose.source import Budgets, Place, Warnings, absolute, quote, read_text
+from fogorch.compose.source import Place, Warnings, absolute, quote, read_text
 from fogorch.compose.variables import Variables
 from fogorch.errors import InputError
 from fogorch.spec.names import check_name
@@ -53,7 +53,7 @@ def find_project(
 
     read = cache(read_text)  # One may be a pipe, which can be read only once.
     environ = _with_settings(environ, env_files or _dotenv(start, environ), read)
-    variables = Variables({"PWD": str(absolute(cwd)), **environ}, Warnings(), Budgets())
+    variables = Variables({"PWD": str(absolute(cwd)), **environ})
     variables = with_env_files(variables, env_files or _dotenv(start, environ), read)
     if not env_files and variables.values.get("COMPOSE_ENV_FILES"):
         text = "COMPOSE_ENV_FILES counts only in the environment, so it is ignored here"
@@ -118,7 +118,7 @@ def _with_settings(
     environ: Mapping[str, str], env_files: Sequence[Path], read: Callable[[Path], str]
 ) -> dict[str, str]:
     """Compose first takes its own variables from the files, so these hold even if they turn `.env` off."""
-    found = with_env_files(Variables(environ, Warnings(), Budgets()), env_files, read).values
+    found = with_env_files(Variables(environ), env_files, read).values
     return {name: value for name, value in found.items() if name in environ or name.startswith("COMPOSE_")}
 
 

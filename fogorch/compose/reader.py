@@ -17,11 +17,11 @@ from fogorch.compose.loader import load_files, merge_documents
 from fogorch.compose.model import complete
 from fogorch.compose.node import Node
 from fogorch.compose.options import warn_of_ignored
-from fogorch.compose.project import NAME_VARIABLE, Project, find_project, main_file, stack_name
+from fogorch.compose.project import NAME_VARIABLE, find_project, main_file, stack_name
 from fogorch.compose.resolved import as_compose_prints
 from fogorch.compose.services import read_service
 from fogorch.compose.shapes import Scope
-from fogorch.compose.source import Budgets, ComposeError, Place, Warnings, absolute
+from fogorch.compose.source import ComposeError, Place, absolute
 from fogorch.compose.uploads import Uploads
 from fogorch.compose.variables import Variables
 from fogorch.errors import InputError
@@ -64,21 +64,15 @@ def read_compose(
     Without `paths`, it finds the files as `docker compose` does. `env_files` take the place of `.env`, and
     `project_directory` that of the first file's folder. Anything wrong with a file is a `ComposeError`.
     """
-    project = _find(paths, project_directory, env_files, environ)
-    return replace(_deployable(*_load(project, name, profiles)), files=project.files)
+    model, scope, files = _load(paths, name, environ, profiles, env_files, project_directory)
+    return replace(_deployable(model, scope), files=files)
 
 
 def resolve_compose(
-    paths: PathName | Sequence[PathName] | None = None,
-    *,
-    name: str | None = None,
-    environ: Mapping[str, str] | None = None,
-    profiles: Iterable[str] = (),
-    env_files: Iterable[PathName] = (),
-    project_directory: PathName | None = None,
+    paths: PathName | Sequence[PathName] | None = None, **options: Any
 ) -> tuple[dict[str, Any], tuple[str, ...]]:
-    """`resolved` and the warnings. What would only stop a deploy is one of those, and no error."""
-    model, scope = _load(_find(paths, project_directory, env_files, environ), name, profiles)
+    """As `read_compose`, but returns `resolved` and the warnings. What only stops a deploy is a warning."""
+    model, scope, _ = _load(paths, **options)
     obstacles: list[ComposeError] = []
     try:
         _deployable(model, scope, obstacles)
@@ -97,30 +91,29 @@ def load_compose(path: Path) -> Node:
 def compose_in(root: Node, name: str | None, environ: Mapping[str, str]) -> ComposeFile:
     """`root` is a whole document, or a part of one."""
     folder = Path(root.place.file).parent
-    variables = with_env_files(Variables(environ, Warnings(), Budgets()), default_env_files(folder))
+    variables = with_env_files(Variables(environ), default_env_files(folder))
     return _deployable(*_model([root], absolute(folder), name, (), variables))
 
 
-def _find(
+def _load(
     paths: PathName | Sequence[PathName] | None,
-    directory: PathName | None,
-    env_files: Iterable[PathName],
-    environ: Mapping[str, str] | None,
-) -> Project:
+    name: str | None = None,
+    environ: Mapping[str, str] | None = None,
+    profiles: Iterable[str] = (),
+    env_files: Iterable[PathName] = (),
+    project_directory: PathName | None = None,
+) -> tuple[Node, Scope, tuple[Path, ...]]:
     given = [] if paths is None else _paths(paths)
     if paths is not None and not given:
         raise InputError("name at least one Compose file")
-    environ = os.environ if environ is None else environ
-    return find_project(given, Path(directory) if directory else None, _paths(env_files), environ)
+    directory = Path(project_directory) if project_directory else None
+    project = find_project(given, directory, _paths(env_files), os.environ if environ is None else environ)
+    documents = load_files(project.files, project.variables.budgets)
+    return *_model(documents, project.folder, name, profiles, project.variables), project.files
 
 
 def _paths(given: PathName | Iterable[PathName]) -> list[Path]:
     return [Path(given)] if isinstance(given, str | os.PathLike) else [Path(path) for path in given]
-
-
-def _load(project: Project, name: str | None, profiles: Iterable[str]) -> tuple[Node, Scope]:
-    documents = load_files(project.files, project.variables.budgets)
-    return _model(documents, project.folder, name, profiles, project.variables)
 
 
 def _model(
@@ -130,9 +123,7 @@ def _model(
         raise documents[0].error("the file is empty")
     name = stack_name(name, documents, folder, variables)
     scope = Scope(folder, replace(variables, values={**variables.values, NAME_VARIABLE: name}))
-    active = set(several(profiles)) or set(
-        map(str.strip, variables.values.get("COMPOSE_PROFILES", "").split(","))
-    )
+    active = set(several(profiles) or map(str.strip, variables.values.get("COMPOSE_PROFILES", "").split(",")))
     return complete(merge_documents(documents, scope), name, active, scope), scope
 
 

@@ -57,4 +57,4 @@ def _duration(total_s: float) -> str:
         return f"{exact.scaleb(power).normalize():f}{unit}"
     minutes, seconds = divmod(exact, 60)
     hours, rest = divmod(int(minutes), 60)
-    return f"{hours}h" * bool(hours) + f"{rest}m" * bool(minutes) + f"{seconds.normalize():f}s"
+    return (f"{hours}h" if hours else "") + (f"{rest}m" if minutes else "") + f"{seconds.normalize():f}s"

@@ -207,20 +207,13 @@ _PACE = Record(
     }
 )
 
+_DISCRETE = Record({"kind": TEXT, "value": WHOLE}, defaults={"kind": "", "value": 0})
 _RESERVATIONS = Record(
     {
         "cpus": CPUS,
         "memory": _MEMORY,
         "devices": ListOf(replace(_REQUEST, required="capabilities")),
-        "generic_resources": ListOf(
-            Record(
-                {
-                    "discrete_resource_spec": Record(
-                        {"kind": TEXT, "value": WHOLE}, "", {"kind": "", "value": 0}
-                    )
-                }
-            )
-        ),
+        "generic_resources": ListOf(Record({"discrete_resource_spec": _DISCRETE})),
     }
 )
 
@@ -289,6 +282,10 @@ _ENV_FILE = Record(
     {"path": kept(PATH), "format": one_of("raw"), "required": kept(FLAG)}, "path", rewrite=short_for("path")
 )
 
+_PROVIDER_OPTION = ListOf(
+    ANY_AS_TEXT, rewrite=lambda node, _: node if isinstance(node.value, list) else [node]
+)
+
 SERVICE = Record(
     {
         "cgroup_parent cpuset domainname hostname ipc isolation mac_address pid": TEXT,
@@ -340,17 +337,7 @@ SERVICE = Record(
         "ports": PORTS,
         "post_start pre_stop": ListOf(Record(_HOOK, required="command")),
         "pre_start": ListOf(Record(_HOOK | {"image": TEXT, "per_replica": FLAG})),
-        "provider": Record(
-            {
-                "type": TEXT,
-                "options": MapOf(
-                    ListOf(
-                        ANY_AS_TEXT, rewrite=lambda node, _: node if isinstance(node.value, list) else [node]
-                    )
-                ),
-            },
-            required="type",
-        ),
+        "provider": Record({"type": TEXT, "options": MapOf(_PROVIDER_OPTION)}, required="type"),
         "pull_policy": replace(
             matching(_PULL_POLICIES, "always, never, missing, build, daily, weekly or such as every_12h"),
             check=lambda node: node.with_value(node.text().replace("if_not_present", "missing")),

@@ -17,16 +17,31 @@ from fogorch.compose.extension import (
     read_webhook,
 )
 from fogorch.compose.model import shared_with
-from fogorch.compose.networks import read_attachments, read_networks
 from fogorch.compose.node import Node, Tag
-from fogorch.compose.options import SERVICE_OPTIONS, check_refused, read_options
+from fogorch.compose.options import (
+    ATTACHMENT_OPTIONS,
+    NETWORK_OPTIONS,
+    SERVICE_OPTIONS,
+    check_refused,
+    read_options,
+)
 from fogorch.compose.ports import MAX_PORTS, read_port
 from fogorch.compose.process import read_argv, read_environment
 from fogorch.compose.shapes import EXTENSION
 from fogorch.compose.source import Place, Warnings, named_file, quote, read_text
 from fogorch.compose.uploads import Uploads
-from fogorch.compose.volumes import read_mounts
-from fogorch.spec.stack import Dependency, Network, OnLoss, Options, Port, Restart, Service, Volume
+from fogorch.compose.volumes import read_mounts, stated_name
+from fogorch.spec.stack import (
+    Attachment,
+    Dependency,
+    Network,
+    OnLoss,
+    Options,
+    Port,
+    Restart,
+    Service,
+    Volume,
+)
 
 _IMAGE = re.compile(r"[\w\[][\w.:/@\]-]*(?<![:/@])", re.ASCII)
 SECCOMP_FILE = re.compile(r"seccomp[=:](?!unconfined$|builtin$|\s*\{)(.+)")
@@ -35,7 +50,7 @@ _CONTAINER_NAME = re.compile(r"[a-zA-Z0-9][a-zA-Z0-9_.-]{1,252}")
 
 @dataclass(frozen=True, slots=True)
 class ParsedService:
-    """A service, with what it takes to choose its group and to point at its lines."""
+    """A service before it has a group: with what decides that group, and with its lines in the file."""
 
     service: Service
     node: Node
@@ -86,22 +101,20 @@ def read_service(name: str, model: Node, uploads: Uploads, warnings: Warnings) -
             on_anomaly=read_reactions(node),
             webhook=read_webhook(node),
             options=_options(node, uploads.folder),
-            networks=read_attachments(node),
+            networks=_attachments(node),
             network_mode=node["network_mode"].text(""),
             accelerators=read_demands(node),
             is_job=is_job(node),
             is_disposable=node[EXTENSION]["on_loss"].value == OnLoss.REPLACE,
             stays_stopped=restart is Restart.ALWAYS and node["restart"].value == "unless-stopped",
-            unset=tuple(
-                sorted(name for name, value in node["environment"].mapping().items() if value.value is None)
-            ),
+            unset=tuple(sorted(name for name, value in node["environment"].mapping().items() if not value)),
         )
     return ParsedService(
         service=service,
         node=node,
         placement=read_placement(node, services, warnings),
         volumes=volumes,
-        networks=read_networks(node, model["networks"]),
+        networks=_declared_networks(node, model["networks"]),
         ports=ports,
         tolerates=read_tolerations(node),
     )
@@ -182,3 +195,24 @@ def _container_name(node: Node) -> str:
     if node and not _CONTAINER_NAME.fullmatch(node.text()):
         raise node.must_be("2 to 253 letters, digits, '_', '.' and '-', starting with a letter or digit")
     return node.text("")
+
+
+def _attachments(service: Node) -> tuple[Attachment, ...]:
+    if not service["networks"] and not service["network_mode"].value:
+        return (Attachment(),)
+    return tuple(
+        Attachment(key, tuple(sorted(node["aliases"].texts())), read_options(node, ATTACHMENT_OPTIONS))
+        for key, node in sorted(service["networks"].mapping().items())
+    )
+
+
+def _declared_networks(service: Node, declared: Node) -> frozenset[Network]:
+    """Those of the service's networks that the file says anything about."""
+    networks = (_network(key, declared[key]) for key in service["networks"].mapping())
+    return frozenset(network for network in networks if network != Network(network.key))
+
+
+def _network(key: str, node: Node) -> Network:
+    if node["driver"].value == "overlay":  # Each node makes a bridge, and we join them.
+        node = node.without("driver", "driver_opts")
+    return Network(key, stated_name(node), node["external"].flag(), read_options(node, NETWORK_OPTIONS))

@@ -1,4 +1,4 @@
-"""Files as text, places in them, and what we have to say about those places."""
+"""Reads files as text, and ties errors and warnings to their lines."""
 
 import io
 import os
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fogorch.errors import InputError
+from fogorch.text import printable
 
 MAX_FILE_BYTES = 256 * 1024
 MAX_DEPTH = 32
@@ -34,14 +35,14 @@ class Place:
     def say(self, text: str) -> str:
         """One printable line, whatever the file put into `text`. Line 0 stands for a source that has none."""
         where = f"{self.file}:{self.line}" if self.line else self.file
-        return "".join(c if c.isprintable() else repr(c)[1:-1] for c in f"{where}: {text}")
+        return printable(f"{where}: {text}")
 
     def error(self, cause: str) -> ComposeError:
         return ComposeError(self.file, self.line, cause)
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
-        """Gives this place to the errors of code that knows nothing of files."""
+        """Adds this file and line to the errors of code that knows nothing of files."""
         try:
             yield
         except ComposeError:

@@ -1,4 +1,4 @@
-"""What travels with a request: the files behind relative mounts, and the content of secrets and configs."""
+"""Packs what is uploaded with a request: the files behind relative mounts, and secrets and configs."""
 
 import hashlib
 import os
@@ -36,7 +36,7 @@ class Uploads:
         return "/".join([f".outside-{ups}", *parts[ups:]] if ups else parts) or "."
 
     def bundle(self, source: Node) -> str:
-        """The blob of a file or a folder, or nothing if there is none."""
+        """Packs a file or a folder, and returns the name of its blob. That is empty if it does not exist."""
         path = source.text()
         if path not in self._packed:
             with source.place.reading(path, f"; {_WAY_OUT}"):

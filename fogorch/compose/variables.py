@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from fogorch.compose.node import Node
 from fogorch.compose.source import MAX_DEPTH, Budgets, Place, Warnings
@@ -19,8 +19,8 @@ class Variables:
     """With `is_private`, the text may be a password with a `$` in it, so no warning names a variable."""
 
     values: Mapping[str, str]
-    warnings: Warnings
-    budgets: Budgets
+    warnings: Warnings = field(default_factory=Warnings)
+    budgets: Budgets = field(default_factory=Budgets)
     is_private: bool = False
 
     def lookup(self, name: str, place: Place) -> str | None:

@@ -95,11 +95,8 @@ def _files(service: Node, model: Node, uploads: Uploads) -> Iterator[tuple[Node,
             for key in ("uid", "gid"):
                 if node[key]:
                     node[key].integer(2**32 - 2)
-            blob = uploads.secret(model[section][name])
-            yield (
-                node,
-                Mount(MountKind.SECRET, name, target, True, blob, read_options(node, SECRET_OPTIONS)),
-            )
+            blob, options = uploads.secret(model[section][name]), read_options(node, SECRET_OPTIONS)
+            yield node, Mount(MountKind.SECRET, name, target, True, blob, options)
 
 
 def _check_name(kind: str, name: str, node: Node) -> str:

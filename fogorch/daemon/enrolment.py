@@ -1,4 +1,4 @@
-"""The data folder of a member that is not a node. One file holds its credentials, and its own notes."""
+"""The data folder of a controller or a topology source. One file holds its credentials and its state."""
 
 import logging
 import threading
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 class EnrolledFolder(ABC, Generic[Notes]):
-    """The fields of `Notes` are the file's keys, beside `credentials` and `join_endpoints`."""
+    """The fields of `Notes` are the file's keys, beside the credentials and the join endpoints."""
 
     def __init__(self, path: Path, file_name: str, version: int) -> None:
         self.path = path.absolute()
@@ -49,20 +49,16 @@ class EnrolledFolder(ABC, Generic[Notes]):
     @property
     def join_endpoints(self) -> tuple[str, ...]:
         with files.reading(self._file, self._version) as content:
-            return tuple(map(str, content["doors"]))
+            return tuple(map(str, content[files.JOIN_ENDPOINTS_KEY]))
 
     def join(self, wishes: Wishes, token: Token) -> None:
         with joining(self.path, wishes, token) as (credentials, welcome):
             trust = Trust(credentials.authority)
-            nodes = [
-                trust.verify(NodeRecord, node_record).record
-                for node_record in welcome.node_records
-                if node_record.is_a(NodeRecord)
-            ]
+            nodes = [trust.verify(NodeRecord, s).record for s in welcome.node_records if s.is_a(NodeRecord)]
             self._write(credentials, token.join_endpoints, self._first_notes(nodes))
 
     def keep_renewed(self) -> None:
-        """From a thread of its own, for as long as the process runs."""
+        """Renews the certificate whenever it is due, from a thread of its own."""
         threading.Thread(target=self._renew_forever, daemon=True).start()
 
     def read(self) -> Notes:
@@ -86,8 +82,8 @@ class EnrolledFolder(ABC, Generic[Notes]):
             time.sleep(min(self.credentials.identity.life_s / 20, _LONGEST_PAUSE_S))
 
     def _write(self, credentials: Credentials, join_endpoints: tuple[str, ...], notes: Notes) -> None:
-        content = asdict(notes) | {"doors": join_endpoints, "credentials": credentials.to_pem()}
-        files.write_private(self._file, self._version, content)
+        own = {files.JOIN_ENDPOINTS_KEY: join_endpoints, "credentials": credentials.to_pem()}
+        files.write_private(self._file, self._version, asdict(notes) | own)
         self.credentials = credentials
 
     @abstractmethod

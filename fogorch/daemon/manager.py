@@ -40,10 +40,7 @@ def _is_unsent_reply(record: logging.LogRecord) -> bool:
 
 
 class Manager:
-    """SIGTERM and SIGINT end the daemon.
-
-    So does SIGHUP, after which `finish` starts it anew in this process.
-    """
+    """SIGTERM, SIGINT and SIGHUP end the daemon. After SIGHUP, `finish` starts it anew in this process."""
 
     def __init__(self) -> None:
         self.ended_by = 0
@@ -101,7 +98,7 @@ class Manager:
 
 def _signals() -> list[signal.Signals]:
     """Outside a service, SIGHUP means that the terminal has gone."""
-    return [signal.SIGTERM, signal.SIGINT, *[signal.SIGHUP] * ("NOTIFY_SOCKET" in os.environ)]
+    return [signal.SIGTERM, signal.SIGINT] + ([signal.SIGHUP] if "NOTIFY_SOCKET" in os.environ else [])
 
 
 def _notify(*lines: str) -> None:

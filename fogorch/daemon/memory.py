@@ -6,7 +6,7 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
 
 
 def reuse_freed_memory(*, in_all_threads: bool = False) -> None:
-    """Or their pages would go back to the kernel, to be faulted in again a moment later.
+    """Keeps freed pages, which would otherwise go back to the kernel and be faulted in a moment later.
 
     With `in_all_threads`, what one thread has freed serves the others, which lowers the peak.
     """

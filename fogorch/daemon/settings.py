@@ -1,7 +1,4 @@
-"""One TOML file has a table for each daemon, whose keys are its flags.
-
-The environment and flags override it.
-"""
+"""The daemons' settings file: a table for each, whose keys are its flags. Variables and flags override it."""
 
 import inspect
 import os
@@ -54,7 +51,7 @@ class _Flag(NamedTuple):
     is_list: bool
 
     def words(self, value: object, where: str, folder: Path) -> str | list[str]:
-        """As the command line would have them."""
+        """A value from the file, as it would be typed on the command line."""
         if self.is_list and isinstance(value, dict):
             value = [f"{key}={_word(each)}" for key, each in value.items()]
         values = value if self.is_list and isinstance(value, list) else [value]
@@ -88,9 +85,8 @@ class DaemonCommand(TyperCommand):
             return super().parse_args(ctx, args)
         except typer.BadParameter as error:
             key = str(error.param and error.param.name)
-            if key in origins and not any(
-                word.partition("=")[0] == f"--{key.replace('_', '-')}" for word in args
-            ):
+            is_typed = any(word.partition("=")[0] == f"--{key.replace('_', '-')}" for word in args)
+            if key in origins and not is_typed:
                 raise InputError(f"{origins[key]}: {error.message}") from None
             raise
 
@@ -142,11 +138,8 @@ def _given(ctx: typer.Context, stored: Mapping[str, Any]) -> Iterator[tuple[str,
     for key, flag in _flags_of(ctx.command).items():
         source, value = ctx.get_parameter_source(key), ctx.params[key]
         origin = source.name if source else "DEFAULT"
-        is_stored = (
-            origin == "DEFAULT_MAP"
-            and key in stored
-            and _variable(str(ctx.command.name), key) not in os.environ
-        )
+        is_in_environment = _variable(str(ctx.command.name), key) in os.environ
+        is_stored = origin == "DEFAULT_MAP" and key in stored and not is_in_environment
         if key not in _USED_ONCE and origin != "DEFAULT" and not is_stored:
             yield key, str(Path(value).absolute()) if flag.is_path else list(value) if flag.is_list else value
 

@@ -85,7 +85,7 @@ RestrictAddressFamilies=AF_UNIX AF_INET AF_INET6 AF_NETLINK
 
 
 def check_rights() -> None:
-    """Before anything is made, since a cluster is joined for good."""
+    """Call this before joining a cluster, which cannot be undone."""
     if not shutil.which("systemctl"):
         raise FogorchError("this machine has no systemd; have its own init system run the command instead")
     if not os.access(UNITS, os.W_OK):
@@ -102,7 +102,7 @@ def unit_text(daemon: str, settings: Path, data_dir: Path, runtime: str) -> str:
         own = _AGENT + (_docker_settings() if runtime == "docker" else _PLAIN_PROCESSES)
     return _UNIT.format(
         daemon=daemon,
-        after=" docker.service" * (daemon == "agent"),
+        after=" docker.service" if daemon == "agent" else "",
         program=f"{_quoted(sys.executable)} -P -m fogorch {daemon}",
         settings=_quoted(settings.absolute()).replace("$", "$$"),
         folder=folder,
@@ -111,7 +111,7 @@ def unit_text(daemon: str, settings: Path, data_dir: Path, runtime: str) -> str:
 
 
 def environment_of(daemon: str) -> dict[str, str]:
-    """What `install` has put in its unit."""
+    """The environment variables that `install` has put in the daemon's unit."""
     lines = _unit(daemon).read_text().splitlines() if _unit(daemon).exists() else []
     values = (line.removeprefix("Environment=") for line in lines if line.startswith("Environment="))
     return dict(

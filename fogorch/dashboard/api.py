@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 
 from fogorch.client import Client, ComposeFile, InputError, NotFoundError, UsageInfo
 from fogorch.dashboard.client_pool import ClientPool
-from fogorch.dashboard.compose_form import read_form, with_radars
-from fogorch.dashboard.replacing import check_replacement, find_existing
+from fogorch.dashboard.compose_form import check_replacement, find_existing, read_form, with_radars
 from fogorch.learning.estimator.charts import DEFAULT_LEVEL, LEVEL_0, STEP
 from fogorch.spec.resources import AXES
 from fogorch.spec.stack import MAX_LEVEL

@@ -10,7 +10,7 @@ _PATIENCE_S = 60
 
 
 class ClientPool:
-    """No client is in two threads at once. The last one back goes out first: it knows a node that answers."""
+    """A client serves one thread at a time. The last one returned is lent first: it knows a live node."""
 
     def __init__(self, connect: Callable[[], Client], most: int = 6) -> None:
         self._connect = connect

@@ -6,16 +6,16 @@ keys are looked for after the reader's own parsing, interpolation and expansion,
 
 import tempfile
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fogorch.client import ComposeError, ComposeFile, InputError
+from fogorch.client import Client, ComposeError, ComposeFile, InputError, NotFoundError
 from fogorch.compose.node import Node
 from fogorch.compose.reader import compose_in, load_compose
 from fogorch.compose.schema import PROJECT
 from fogorch.compose.services import SECCOMP_FILE
 from fogorch.compose.shapes import Scope
-from fogorch.compose.source import Budgets, Warnings, quote
+from fogorch.compose.source import quote
 from fogorch.compose.values import Relative
 from fogorch.compose.variables import Variables
 from fogorch.spec.names import suggestion
@@ -46,8 +46,7 @@ def with_radars(compose: ComposeFile, radars: object) -> ComposeFile:
         levels = dict(sorted({**service.radar, **radars.get(service.name, {})}.items()))
         return replace(service, radar=levels)
 
-    groups = tuple(replace(group, services=tuple(map(charted, group.services))) for group in stack.groups)
-    return replace(compose, stack=replace(stack, groups=groups))
+    return replace(compose, stack=stack.with_services(charted))
 
 
 def _is_chart(levels: object) -> bool:
@@ -56,7 +55,7 @@ def _is_chart(levels: object) -> bool:
 
 def _read(path: Path, name: str) -> ComposeFile:
     root = load_compose(path)
-    scope = Scope(path.parent, Variables({}, Warnings(), Budgets()))
+    scope = Scope(path.parent, Variables({}))
     # The reader sets this one variable itself, and the name may be the text's own choice.
     name = name or _stated_name(root, scope)
     scope = replace(scope, variables=replace(scope.variables, values={"COMPOSE_PROJECT_NAME": name}))
@@ -91,3 +90,37 @@ def _local_files(model: Node) -> Iterator[tuple[str, Node]]:
         for option in service["security_opt"].items():
             if SECCOMP_FILE.match(option.text("")):
                 yield "a seccomp profile", option
+
+
+class StackExistsError(InputError):
+    """The name is that of a stack whose present version the user has not agreed to replace."""
+
+
+@dataclass(frozen=True, slots=True)
+class ExistingStack:
+    """A deploy sends `token` back, to say that the user has agreed to replace this very version."""
+
+    stack: str
+    version: int
+    author: str
+    token: str
+
+
+def find_existing(client: Client, stack: str, zone: str) -> ExistingStack | None:
+    """Uses the same look-up as a deploy: a stack may have no tasks, and `history` needs every zone."""
+    try:
+        state = client._records.look_up(stack, zone)
+    except NotFoundError:
+        return None
+    if not state.signed or state.request.deleted:
+        return None
+    return ExistingStack(stack, state.request.counter, state.author, f"{state.signed.digest:x}")
+
+
+def check_replacement(existing: ExistingStack | None, token: str) -> None:
+    """Keeps the form from replacing a stack that the user has not chosen to replace."""
+    if existing and existing.token != token:
+        raise StackExistsError(
+            f"the stack {existing.stack} exists; preview what would change in version {existing.version}, "
+            "and agree to replace it"
+        )

@@ -15,11 +15,12 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from fogorch.client import DeniedError, FogorchError, InputError, NotFoundError
+from fogorch.client.stack_change import DataLossError
 from fogorch.dashboard import guard
 from fogorch.dashboard.api import ROUTES, Fields
 from fogorch.dashboard.client_pool import ClientPool
+from fogorch.dashboard.compose_form import StackExistsError
 from fogorch.dashboard.guard import RefusedError
-from fogorch.dashboard.replacing import StackExistsError
 
 _HOST = "127.0.0.1"
 _DRAINED_BYTES = 8 * guard.MAX_BODY_BYTES
@@ -74,9 +75,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(HTTPStatus.OK, *self._answer())
         except RefusedError as error:
             self._send_failure(error.status, error)
-            if (
-                self.command == "POST"
-            ):  # To close on an unread body would reset the connection, answer and all.
+            # To close on an unread body would reset the connection, answer and all.
+            if self.command == "POST":
                 self.rfile.read(_DRAINED_BYTES)
         except FogorchError as error:
             statuses = (status for kind, status in _STATUSES.items() if isinstance(error, kind))
@@ -109,7 +109,8 @@ class _Handler(BaseHTTPRequestHandler):
         return body
 
     def _send_failure(self, status: HTTPStatus, error: Exception) -> None:
-        self._send(status, _JSON, json.dumps({"error": str(error)}).encode())
+        kind = {"loses_data": True} if isinstance(error, DataLossError) else {}
+        self._send(status, _JSON, json.dumps({"error": str(error), **kind}).encode())
 
     def _send(self, status: HTTPStatus, kind: str, body: bytes) -> None:
         self.send_response(status)

@@ -17,7 +17,7 @@ class Config:
     nodes: tuple[str, ...]
     credentials: Credentials
     join_endpoints: tuple[str, ...] = ()
-    """The signers', for when the certificate has expired."""
+    """Where the signers renew a certificate that has expired."""
 
     @classmethod
     def read(cls, path: Path) -> Config:
@@ -26,12 +26,9 @@ class Config:
             if not isinstance(nodes, list) or not nodes:
                 raise ValueError('nodes must list at least one address, like ["10.0.0.5:7400"]')
             addresses = tuple(str(Address.parse(node)) for node in nodes)
-            join_endpoints = tuple(map(str, content.get("doors", ())))
+            join_endpoints = tuple(map(str, content.get(files.JOIN_ENDPOINTS_KEY, ())))
             return cls(addresses, Credentials.from_pem(content["credentials"]), join_endpoints)
 
     def write(self, path: Path) -> None:
-        files.write_private(
-            path,
-            FORMAT,
-            {"nodes": self.nodes, "doors": self.join_endpoints, "credentials": self.credentials.to_pem()},
-        )
+        content: dict[str, object] = {"nodes": self.nodes, files.JOIN_ENDPOINTS_KEY: self.join_endpoints}
+        files.write_private(path, FORMAT, content | {"credentials": self.credentials.to_pem()})

@@ -39,13 +39,12 @@ _SAFER = ("no-new-privileges", "no-new-privileges:true", "no-new-privileges=true
 def lacking(owner: str, groups: Iterable[Group], granted: Collection[Grant], *, runtime: str = "") -> str:
     """Says what the first missing grant is needed for. Empty if none is missing."""
     needs = [need for group in groups for need in _needs(owner, group)]
-    needs += [(Grant.PRIVILEGED, "a plain process")] * (runtime == "process")
-    missing = (
-        f"{what} takes the grant {grant}, which {owner} lacks"
-        for grant, what in needs
-        if grant not in granted
-    )
-    return next(missing, "")
+    if runtime == "process":
+        needs.append((Grant.PRIVILEGED, "a plain process"))
+    for grant, what in needs:
+        if grant not in granted:
+            return f"{what} takes the grant {grant}, which {owner} lacks"
+    return ""
 
 
 def _needs(owner: str, group: Group) -> Iterator[tuple[Grant, str]]:
@@ -54,15 +53,10 @@ def _needs(owner: str, group: Group) -> Iterator[tuple[Grant, str]]:
             yield Grant.HOST_PATHS, f"the volume {volume.key}, with a driver or a name that is not {owner}'s,"
     for network in group.networks:
         name = network.name or (network.key if network.external else owner)
-        if (
-            name in ("host", "bridge")
-            or owner_of(name) != owner
-            or network.options.keys() - {"internal", "labels"}
-        ):
-            yield (
-                Grant.HOST_NETWORK,
-                f"the network {network.key}, with settings or a name that is not {owner}'s,",
-            )
+        is_foreign = name in ("host", "bridge") or owner_of(name) != owner
+        if is_foreign or network.options.keys() - {"internal", "labels"}:
+            what = f"the network {network.key}, with settings or a name that is not {owner}'s,"
+            yield Grant.HOST_NETWORK, what
     for service in group.services:
         yield from ((grant, f"{key} in {service.name}") for grant, key in _service_needs(owner, service))
 

@@ -82,7 +82,7 @@ class Identity:
         return self.expires_at - self.issued_at
 
     def is_due(self, wall: float) -> bool:
-        """For renewal: after a third of its life, or by a clock that is too far behind to tell."""
+        """Renewal is due after a third of its life, or if the clock is too far behind to tell."""
         return not self.issued_at - _CLOCK_SLACK_S <= wall < self.issued_at + self.life_s / 3
 
     def may_change(self, stack: str) -> bool:
@@ -108,8 +108,11 @@ class Identity:
     def alternative_names(self, issued_at: int) -> list[x509.GeneralName]:
         claims = {"role": self.role.value, "name": self.name, "zone": self.zone, "issued": str(issued_at)}
         claims |= {_LABEL + key: value for key, value in sorted(self.labels.items())}
-        hosts = [ANY_NODE] * (self.role is Role.NODE) + [server_name(self.name)] * (self.role not in USERS)
-        hosts += [ANY_CONTROLLER] * (self.role is Role.CONTROLLER)
+        hosts = [ANY_NODE] if self.role is Role.NODE else []
+        if self.role not in USERS:
+            hosts.append(server_name(self.name))
+        if self.role is Role.CONTROLLER:
+            hosts.append(ANY_CONTROLLER)
         if self.signer:
             claims["signer"] = "yes"
             hosts.append(ANY_SIGNER)

@@ -1,4 +1,4 @@
-"""What to serve, and how to make a model of it."""
+"""Makes a model from what `fogorch serve` was told to serve."""
 
 import hashlib
 from collections.abc import Mapping
@@ -95,13 +95,13 @@ class ModelLoader:
             raise InputError(f"it has {error}") from None
         if self.is_code:
             text = Path(self.source.rpartition(":")[0]).read_bytes()
-            return self.detailed(PythonModel(self.content, weights, version or _digest(text)))
+            return self.with_details(PythonModel(self.content, weights, version or _digest(text)))
         data = self.content or fetched
         if weights is not None:
             from fogorch.serving.models.graphs import with_weights
 
             data = with_weights(data, weights)
-        model = self.detailed(OnnxModel(data, version or _digest(data)))
+        model = self.with_details(OnnxModel(data, version or _digest(data)))
         if not (self.split or self.offers_tails):
             return model
         from fogorch.serving.split import SplitModel, SplittableModel  # The ONNX library is large.
@@ -109,7 +109,7 @@ class ModelLoader:
         splittable = SplittableModel(model, data, sample_for(model.signature))
         return SplitModel(splittable, InferenceClient(self.split), self.cut) if self.split else splittable
 
-    def detailed(self, model: M) -> M:
+    def with_details(self, model: M) -> M:
         model.signature = replace(model.signature, **self.details)
         return model
 

@@ -1,4 +1,4 @@
-"""Feeds a station from a stream or a topic, dropping what it cannot keep up with, and sends results on."""
+"""Feeds a model from a stream or a topic, drops what it cannot keep up with, and sends the results on."""
 
 import logging
 import threading
@@ -32,16 +32,9 @@ class Sink:
     def send(self, payload: bytes) -> bool:
         if self._broker:
             return self._broker.publish(self._topic, payload)
-        options: dict[str, Any] = {
-            "timeout": _POST_S,
-            "retries": False,
-            "redirect": False,
-            "preload_content": False,
-        }
+        headers = {"Content-Type": "application/json"}
         try:
-            with urllib3.request(
-                "POST", self.url, body=payload, headers={"Content-Type": "application/json"}, **options
-            ) as reply:
+            with urls.request("POST", self.url, body=payload, headers=headers, timeout=_POST_S) as reply:
                 return reply.status < 300
         except urllib3.exceptions.HTTPError:
             return False
@@ -77,11 +70,11 @@ class _Feed:
 
     def _on_message(self, topic: str, payload: bytes) -> None:
         if len(payload) > self._max_bytes:
-            return self._drop()
-        is_json = payload[:64].lstrip().startswith(b"{")
-        return self._put(
-            (lambda: protocol.read_request(payload)[1]) if is_json else partial(pictures.decode, payload)
-        )
+            self._drop()
+        elif payload[:64].lstrip().startswith(b"{"):
+            self._put(lambda: protocol.read_request(payload)[1])
+        else:
+            self._put(partial(pictures.decode, payload))
 
     def _watch(self, url: SplitResult) -> None:
         """A recording plays again and again, and a single picture is fetched again and again."""
@@ -118,7 +111,7 @@ class _Feed:
 
 
 class Pipeline:
-    """An outlet with the name of one of the model's outputs gets only that. Others get the whole result."""
+    """A sink with the name of one of the model's outputs gets only that. Others get the whole result."""
 
     def __init__(self, runner: ModelRunner, max_bytes: int) -> None:
         self.input = ""

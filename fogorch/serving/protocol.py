@@ -13,6 +13,7 @@ from pydantic_core import to_json
 from fogorch.errors import FogorchError, InputError
 from fogorch.serving.models.base import DATATYPES, Answer, Parameters, Signature, Spec, Tensors
 from fogorch.spec.names import suggestion
+from fogorch.text import counted
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 
@@ -87,12 +88,13 @@ def parse(kind: type[M], data: bytes | str, fault: type[FogorchError] = InputErr
     try:
         return kind.model_validate_json(data)
     except ValidationError as error:
-        raise fault(first_complaint(error.errors())) from None
+        raise fault(first_error(error.errors())) from None
 
 
-def first_complaint(errors: Sequence[Any]) -> str:
+def first_error(errors: Sequence[Any]) -> str:
     where = ".".join(map(str, errors[0]["loc"]))[:200]
-    return f"{where}{': ' * bool(where)}{errors[0]['msg'].removeprefix('Value error, ')}"
+    cause: str = errors[0]["msg"].removeprefix("Value error, ")
+    return f"{where}: {cause}" if where else cause
 
 
 def read_request(body: bytes, json_length: str | None = None) -> tuple[Request, Tensors]:
@@ -113,10 +115,10 @@ def read_response(body: bytes, json_length: str | None) -> Answer:
 
 
 def write_response(name: str, request: Request, answer: Answer) -> Encoded:
-    wishes = {each.name: each.parameters or {} for each in request.outputs or ()}
-    for unknown in sorted(wishes.keys() - answer.outputs.keys()):
+    wanted = {each.name: each.parameters or {} for each in request.outputs or ()}
+    for unknown in sorted(wanted.keys() - answer.outputs.keys()):
         raise InputError(f"the model has no output {unknown[:80]!r}{suggestion(unknown, answer.outputs)}")
-    if any(wish.get("classification") for wish in wishes.values()):
+    if any(each.get("classification") for each in wanted.values()):
         raise InputError("the extension `classification` is not offered; /predict gives labels")
     by_default = (request.parameters or {}).get("binary_data_output")
     head = {
@@ -128,8 +130,8 @@ def write_response(name: str, request: Request, answer: Answer) -> Encoded:
     return _write(
         {key: value for key, value in head.items() if value},
         "outputs",
-        {output: answer.outputs[output] for output in wishes or answer.outputs},
-        lambda output: wishes.get(output, {}).get("binary_data", by_default),
+        {output: answer.outputs[output] for output in wanted or answer.outputs},
+        lambda output: wanted.get(output, {}).get("binary_data", by_default),
     )
 
 
@@ -142,13 +144,10 @@ def dumps(content: object) -> bytes:
 
 
 def _write(head: dict[str, Any], key: str, arrays: Tensors, is_binary: Callable[[str], object]) -> Encoded:
-    tensors, raw = [], []
+    tensors: list[dict[str, Any]] = []
+    raw = []
     for name, array in arrays.items():
-        tensor: dict[str, Any] = {
-            "name": name,
-            "datatype": Spec.of(name, array).datatype,
-            "shape": array.shape,
-        }
+        tensor = {"name": name, "datatype": Spec.of(name, array).datatype, "shape": array.shape}
         if is_binary(name):
             raw.append(b"".join(_pack_strings(array)) if array.dtype == object else array.tobytes())
             tensors.append(tensor | {"parameters": {_SIZE: len(raw[-1])}})
@@ -184,7 +183,9 @@ def _arrays(tensors: list[Tensor], rest: memoryview) -> Tensors:
             else:
                 raise ValueError(f"its {_SIZE} is not within the body")
             if flat.size != math.prod(tensor.shape):
-                raise ValueError(f"it has {flat.size:,} values, which does not fit the shape {tensor.shape}")
+                raise ValueError(
+                    f"it has {counted(flat.size, 'value')}, which does not fit the shape {tensor.shape}"
+                )
             arrays[tensor.name] = flat.reshape(tensor.shape)
         except (ValueError, OverflowError, FloatingPointError, RuntimeError, struct.error) as error:
             raise InputError(f"{name} is no tensor of {tensor.datatype}: {str(error)[:200]}") from None
@@ -194,8 +195,8 @@ def _arrays(tensors: list[Tensor], rest: memoryview) -> Tensors:
 def _from_list(data: list[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     """NumPy by itself would round 1.5 to an integer, and read "1" as one."""
     values = np.array(data, object).ravel().tolist()
-    for alien in sorted(kind.__name__ for kind in {*map(type, values)} - _PYTHON_TYPES[dtype.kind]):
-        raise ValueError(f"it holds a {alien}")
+    for wrong in sorted(kind.__name__ for kind in {*map(type, values)} - _PYTHON_TYPES[dtype.kind]):
+        raise ValueError(f"it holds a {wrong}")
     with np.errstate(over="raise"):
         return np.array([value.encode() for value in values] if dtype.kind == "O" else values, dtype)
 

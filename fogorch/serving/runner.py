@@ -57,7 +57,7 @@ class ModelRunner:
         self._swaps.labels("used").inc()
         log.info("serving version %s of %s", model.version, self.name)
 
-    def complain(self, trouble: str) -> None:
+    def report_outage(self, trouble: str) -> None:
         if trouble != self._outage:
             log.warning("%s", trouble or f"{self.name} is as it should be again")
         self._outage = trouble

@@ -1,6 +1,6 @@
 """Runs the first part of a model here, and the rest at a server that has the same model.
 
-Both ends time the stretches between the cuts, and the link is timed with real requests. Whenever the cloud is
+Both ends time the segments between the cuts, and the link is timed with real requests. Whenever the cloud is
 away or has another version, the rest is run here, so no request fails for that.
 """
 
@@ -87,7 +87,7 @@ class SplittableModel:
 
     @cached_property
     def _profile(self) -> Profile:
-        """Apart, the stretches are optimised less. So they are scaled to add up to the whole."""
+        """Apart, the segments are optimised less. So they are scaled to add up to the whole."""
         found, inputs = [], self._sample
         for start, end in pairwise([*self.graph.cuts, None]):
             assert start

@@ -1,4 +1,4 @@
-"""Keeps a station's model up to date: with the registry, or with the server that really runs it."""
+"""Keeps the served model up to date with the registry, or with the remote server that runs it."""
 
 import threading
 from collections.abc import Callable
@@ -44,14 +44,14 @@ class ModelUpdater:
         """What is wrong with a file or a class is raised. What comes from elsewhere is waited for."""
         self._loader, self._first_name, _ = loader, loader.name, loader.content
         if loader.is_remote:
-            return self._keep(self._mirror)
+            return self._retry_in_background(self._mirror)
         if not loader.reference:
             return self._runner.use(self._wrap(loader.build()))
         with self._connect() as client:
             self._cluster = client.cluster
         if stored := self._store.recall(self._cluster, loader.reference):
             self._offer(loader, stored)
-        return self._keep(self._follow)
+        return self._retry_in_background(self._follow)
 
     def switch(self, reference: str) -> None:
         """To another model of the registry. It may take other inputs, since someone has asked for it."""
@@ -69,34 +69,34 @@ class ModelUpdater:
             self._adopt(loader, stored, None)
             self.close()
             self._loader, self._ended = loader, threading.Event()
-            self._keep(self._follow)
+            self._retry_in_background(self._follow)
 
     def close(self) -> None:
         self._ended.set()
 
-    def _keep(self, work: Callable[[ModelLoader, threading.Event], None]) -> None:
-        def again_and_again(loader: ModelLoader, ended: threading.Event) -> None:
+    def _retry_in_background(self, work: Callable[[ModelLoader, threading.Event], None]) -> None:
+        def retry(loader: ModelLoader, ended: threading.Event) -> None:
             while not ended.is_set():
                 try:
                     work(loader, ended)
                     return
                 except Exception as error:  # noqa: BLE001 - Updates go on, whatever one has raised.
-                    self._runner.complain(str(error))
+                    self._runner.report_outage(str(error))
                     ended.wait(RETRY_S)
 
-        threading.Thread(target=again_and_again, args=(self._loader, self._ended), daemon=True).start()
+        threading.Thread(target=retry, args=(self._loader, self._ended), daemon=True).start()
 
     def _mirror(self, loader: ModelLoader, ended: threading.Event) -> None:
         cloud, known = InferenceClient(loader.source), None
         while not ended.is_set():
             try:
-                model = loader.detailed(RemoteModel(cloud))
+                model = loader.with_details(RemoteModel(cloud))
                 if known != (model.version, model.signature):
                     self._runner.use(self._wrap(model))
                     known = (model.version, model.signature)
-                self._runner.complain("")
+                self._runner.report_outage("")
             except FogorchError as error:
-                self._runner.complain(str(error))
+                self._runner.report_outage(str(error))
             ended.wait(RETRY_S)
 
     def _follow(self, loader: ModelLoader, ended: threading.Event) -> None:
@@ -111,7 +111,7 @@ class ModelUpdater:
                         if not ended.is_set():
                             self._offer(loader, stored)
                 self._has_heard = True
-                self._runner.complain("")
+                self._runner.report_outage("")
 
             if which:
                 return consider(registry.show(name).version(which))
@@ -129,11 +129,11 @@ class ModelUpdater:
 
     def _adopt(self, loader: ModelLoader, stored: Stored, old: Model | None) -> None:
         # Versions of two models must differ too, since a cache elsewhere is emptied by them.
-        prefix = f"{loader.name}:" * (loader.name != self._first_name)
+        prefix = "" if loader.name == self._first_name else f"{loader.name}:"
         new = loader.build(stored.payload.data, f"{prefix}{stored.number}")
         if old:
             if self._has_heard:
-                new.signature.check_succeeds(old.signature)
+                new.signature.check_can_replace(old.signature)
             _check_runs(new, old, sample_for((old if self._has_heard else new).signature))
         self._runner.use(self._wrap(new))
         self._tried = stored.payload.sha512

@@ -1,8 +1,11 @@
 """Addresses of sources and destinations, and which of them a request may name."""
 
 from collections.abc import Collection, Iterable
+from functools import partial
 from pathlib import Path, PurePosixPath
 from urllib.parse import SplitResult, unquote, urlsplit
+
+import urllib3
 
 from fogorch.errors import DeniedError, InputError
 
@@ -10,6 +13,9 @@ PORTS = {"http": 80, "https": 443, "mqtt": 1883, "mqtts": 8883, "rtsp": 554, "rt
 HTTP, MQTT = ("http", "https"), ("mqtt", "mqtts")
 
 _LONGEST = 2048
+
+request = partial(urllib3.request, retries=False, redirect=False, preload_content=False)
+"""Follows no redirection, which could lead to a place that is not allowed. The body is left unread."""
 
 
 def parse(url: str, schemes: Collection[str] = tuple(PORTS)) -> SplitResult:
@@ -21,11 +27,8 @@ def parse(url: str, schemes: Collection[str] = tuple(PORTS)) -> SplitResult:
         if found.scheme not in schemes:
             raise ValueError(f"it must start with {' or '.join(f'{scheme}://' for scheme in schemes)}")
         # Libraries disagree on where the host is in an address with a backslash, a # or several @.
-        if (
-            {*found.netloc} & {*"\\# "}
-            or found.netloc.count("@") > 1
-            or bool(found.hostname) == (found.scheme == "file")
-        ):
+        is_ambiguous = {*found.netloc} & {*"\\# "} or found.netloc.count("@") > 1
+        if is_ambiguous or bool(found.hostname) == (found.scheme == "file"):
             raise ValueError("its host is unclear")
         port_of(found)
     except ValueError as error:
@@ -60,6 +63,5 @@ class Allowed:
 def _locate(url: SplitResult) -> tuple[tuple[object, ...], PurePosixPath]:
     if "\0" in (path := unquote(url.path) or "/"):
         raise InputError("a path cannot hold a zero byte")
-    return (url.scheme, url.hostname, port_of(url)), PurePosixPath(
-        Path(path).resolve() if url.scheme == "file" else path
-    )
+    origin = (url.scheme, url.hostname, port_of(url))
+    return origin, PurePosixPath(Path(path).resolve() if url.scheme == "file" else path)

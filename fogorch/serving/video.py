@@ -40,7 +40,6 @@ class Source(NamedTuple):
 
 @contextmanager
 def opened(url: SplitResult) -> Iterator[Source]:
-    """A web server's redirection is not followed."""
     name = urls.shown(url.geturl()).removeprefix("file://")
     try:
         with ExitStack() as cleanup:
@@ -64,22 +63,14 @@ def opened(url: SplitResult) -> Iterator[Source]:
 
 
 def _open(url: SplitResult, cleanup: ExitStack) -> tuple[Any, bool, bool]:
-    """Something to read, whether it is one picture, and whether it is live."""
+    """Returns something to read, whether it is one picture, and whether it is live."""
     if url.scheme in _PROTOCOLS:
         return url.geturl(), False, True
     if url.scheme == "file":
         path = Path(unquote(url.path))
         return cleanup.enter_context(path.open("rb")), path.suffix.lower() in _STILL, False
     login = urllib3.make_headers(basic_auth=unquote(url.netloc.rpartition("@")[0]) or None)
-    reply = urllib3.request(
-        "GET",
-        url.geturl(),
-        headers=login,
-        timeout=_SILENCE_S,
-        retries=False,
-        redirect=False,
-        preload_content=False,
-    )
+    reply = urls.request("GET", url.geturl(), headers=login, timeout=_SILENCE_S)
     cleanup.callback(reply.close)
     if reply.status != 200:
         raise InputError(f"{urls.shown(url.geturl())} answers with status {reply.status}")

@@ -45,7 +45,7 @@ def make_app(title: str, description: str) -> FastAPI:
             case HTTPException():
                 return json({"error": error.detail}, error.status_code, error.headers)
             case RequestValidationError():
-                return json({"error": protocol.first_complaint(error.errors())}, 400)
+                return json({"error": protocol.first_error(error.errors())}, 400)
         return json(
             {"error": str(error)}, next((s for k, s in _STATUSES.items() if isinstance(error, k)), 500)
         )
@@ -107,12 +107,8 @@ def listen(address: Address) -> socket.socket:
 
 def server_of(app: FastAPI) -> uvicorn.Server:
     """On a signal it finishes the requests that are under way."""
-    quiet: dict[str, Any] = {
-        "log_config": None,
-        "log_level": "warning",
-        "access_log": False,
-        "lifespan": "off",
-    }
-    return uvicorn.Server(
-        uvicorn.Config(app, proxy_headers=False, timeout_graceful_shutdown=_GRACE_S, **quiet)
+    quiet: dict[str, Any] = {"log_config": None, "log_level": "warning", "access_log": False}
+    config = uvicorn.Config(
+        app, lifespan="off", proxy_headers=False, timeout_graceful_shutdown=_GRACE_S, **quiet
     )
+    return uvicorn.Server(config)

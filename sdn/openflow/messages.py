@@ -36,8 +36,9 @@ def list_flows(datapath: Any) -> Any:
 
 def add(datapath: Any, flow: Flow) -> Any:
     actions = [parser.OFPActionOutput(port, of.OFPCML_NO_BUFFER) for port in flow.outputs]
-    steps = [parser.OFPInstructionActions(of.OFPIT_APPLY_ACTIONS, actions)] * bool(actions)
-    steps += [parser.OFPInstructionGotoTable(flow.table + 1)] * flow.goes_on
+    steps = [parser.OFPInstructionActions(of.OFPIT_APPLY_ACTIONS, actions)] if actions else []
+    if flow.goes_on:
+        steps.append(parser.OFPInstructionGotoTable(flow.table + 1))
     return _flow_mod(datapath, flow, command=of.OFPFC_ADD, instructions=steps)
 
 

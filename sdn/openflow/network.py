@@ -11,11 +11,10 @@ from typing import NamedTuple
 
 from fogorch.records.topology import Link, Topology, Vertex
 from sdn.changes import delay_has_moved
-from sdn.loads import Counters
 from sdn.openflow import frames
 from sdn.openflow.flows import End, Fabric, Role, assign_roles
 from sdn.openflow.hosts import Hosts
-from sdn.source import names_of
+from sdn.source import Counters, names_of
 
 PROBES_TO_TRUST = 3
 PROBES_TO_LOSE = 4

@@ -1,4 +1,4 @@
-"""OpenFlow switches as a source. One thread does all the thinking, and never waits for the cluster."""
+"""OpenFlow switches as a source. One thread makes all decisions, and never waits for the cluster."""
 
 import itertools
 import logging
@@ -126,13 +126,12 @@ class Switches:
             case parser.OFPPortStatsReply():
                 for port in message.body:
                     self._network.note_counters(End(switch, port.port_no), at, port.tx_bytes, port.rx_bytes)
-            case parser.OFPPortStatus(desc=port) if message.reason != of.OFPPR_DELETE and messages.is_up(
-                port
-            ):
-                self._network.port_up(End(switch, port.port_no), messages.bytes_per_s(port))
             case parser.OFPPortStatus(desc=port):
-                self._network.port_down(End(switch, port.port_no))
-                self._reconcile()
+                if message.reason != of.OFPPR_DELETE and messages.is_up(port):
+                    self._network.port_up(End(switch, port.port_no), messages.bytes_per_s(port))
+                else:
+                    self._network.port_down(End(switch, port.port_no))
+                    self._reconcile()
 
     def _admit(self, switch: int, channel: _Channel) -> None:
         ports = dict(channel.datapath.ports)

@@ -9,9 +9,10 @@ import numpy as np
 import typer
 
 from fogorch.cli.options import Json
-from fogorch.cli.output import counted, print_json, say, warn
+from fogorch.cli.output import print_json, say, warn
 from fogorch.errors import InputError
 from fogorch.extras import needing
+from fogorch.text import counted
 from node_agent.detect.anomalies.default import DefaultDetector
 from node_agent.detect.anomalies.paper import PaperDetector
 from sim.outputs import check_writable

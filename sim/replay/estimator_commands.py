@@ -8,13 +8,14 @@ import numpy as np
 import typer
 
 from fogorch.cli.options import Json
-from fogorch.cli.output import counted, print_json, print_table, remark, say, warn
+from fogorch.cli.output import print_json, print_table, remark, say, warn
 from fogorch.errors import InputError
 from fogorch.learning.arrays import Arrays, Floats
 from fogorch.learning.estimator import RISK
 from fogorch.learning.estimator.charts import amounts_of
 from fogorch.learning.estimator.files import read_weights, starting_weights, write_weights
 from fogorch.spec.resources import Resources, parse_size
+from fogorch.text import counted
 from node_agent.choices import risk_of
 from node_agent.flags import Risk
 from sim.outputs import as_text, check_writable

@@ -16,11 +16,12 @@ from rich import progress as bars
 from rich.console import Console
 
 from fogorch.cli.options import Json
-from fogorch.cli.output import counted, print_json, print_table, remark, say
+from fogorch.cli.output import print_json, print_table, remark, say
 from fogorch.errors import FogorchError, InputError
 from fogorch.learning.plugins import load_plugin
 from fogorch.spec.durations import format_duration
 from fogorch.spec.resources import format_size, parse_size
+from fogorch.text import counted
 from sim.outputs import check_writable
 from sim.report.page import render_report
 from sim.run import results

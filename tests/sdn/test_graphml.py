@@ -63,8 +63,8 @@ def test_topology_zoo_file_gets_delays_from_its_map(read):
 
 def test_yed_file_with_a_closed_group_and_defaults(read):
     graph, warnings = read(YED)
-    training = Vertex("Hall A", False, ("10.1.0.0/16", "cam.local"), Position(10, -20))
-    assert (graph.vertices, graph.links) == ((training, Vertex("Yard")), (Link("Hall A", "Yard", 3),))
+    hall = Vertex("Hall A", False, ("10.1.0.0/16", "cam.local"), Position(10, -20))
+    assert (graph.vertices, graph.links) == ((hall, Vertex("Yard")), (Link("Hall A", "Yard", 3),))
     assert warnings == []
 
 

@@ -101,8 +101,8 @@ def mock(monkeypatch):
 @pytest.mark.parametrize("suffix", ["", "/", "/onos", "/onos/v1/"])
 def test_the_graph_has_what_is_up_and_each_cable_once(mock, suffix):
     graph = Onos(mock.url + suffix, "reader", "secret").look((), 0)
-    training = Vertex("hall", position=Position(2.35, 48.85))
-    assert graph.vertices == (training, Vertex(TWO), Vertex(CAMERA, True, ("10.0.0.7",)))
+    hall = Vertex("hall", position=Position(2.35, 48.85))
+    assert graph.vertices == (hall, Vertex(TWO), Vertex(CAMERA, True, ("10.0.0.7",)))
     assert graph.links == (Link("hall", TWO, 2.5, 0, GIGABIT), Link(TWO, CAMERA, 0, 0, GIGABIT // 10))
 
 

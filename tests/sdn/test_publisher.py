@@ -109,3 +109,13 @@ def test_after_a_restart_numbers_rise_even_through_a_node_that_has_heard_none(cl
     cluster.show(APART, 2)
     (old,), (new,) = cluster.held.values()
     assert new.number > old.number
+
+
+def test_the_log_counts_one_link_in_the_singular(cluster, caplog):
+    with caplog.at_level("INFO"):
+        cluster.show(APART, 2)
+        cluster.show(GRAPH, 2)
+    assert [line.partition(": ")[2] for line in caplog.messages[-2:]] == [
+        "2 vertices, 0 links",
+        "2 vertices, 1 link",
+    ]

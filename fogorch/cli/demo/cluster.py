@@ -41,26 +41,23 @@ class LocalCluster:
         self._launch("agent", node, address, "--runtime", "process", "--taint-at", "disk=100", *flags)
 
     def start_controller(self, name: str, *flags: str) -> None:
-        self._launch(
-            "controller", name, self.controllers.setdefault(name, f"127.0.0.1:{free_port()}"), *flags
-        )
+        address = self.controllers.setdefault(name, f"127.0.0.1:{free_port()}")
+        self._launch("controller", name, address, *flags)
 
     def found(self, node: str, *flags: str, local_state: LocalState | None = None) -> Client:
         """Starts the first node, and returns its administrator."""
         self.start(node, "--init", *flags)
-        self.await_that(
-            "the first node to found a cluster", (config := self.folder / node / "admin.toml").exists
-        )
+        config = self.folder / node / "admin.toml"
+        self.await_that("the first node to found a cluster", config.exists)
         client = self.connect(config, local_state)
         self.await_that("the first node to answer", lambda: bool(client.nodes()))
         return client
 
     def connect(self, path: Path, local_state: LocalState | None = None) -> Client:
-        """Its notebook is on no disk, so that nothing is left behind."""
+        """The client keeps its state in memory, so that nothing is left behind."""
         config, local_state = Config.read(path), local_state or LocalState()
-        return Client(
-            GrpcConnection(config.credentials, config.nodes, local_state), config.credentials, local_state
-        )
+        connection = GrpcConnection(config.credentials, config.nodes, local_state)
+        return Client(connection, config.credentials, local_state)
 
     def await_that(self, what: str, has_happened: Callable[[], bool]) -> None:
         deadline = time.monotonic() + PATIENCE_S
@@ -75,8 +72,8 @@ class LocalCluster:
     def check(self) -> None:
         for node, agent in self._agents.items():
             if agent.poll() is not None:
-                last_words = (self.folder / f"{node}.log").read_text().strip().rpartition("\n")[2]
-                raise FogorchError(f"{node} exited with {agent.returncode}: {last_words}")
+                last_line = (self.folder / f"{node}.log").read_text().strip().rpartition("\n")[2]
+                raise FogorchError(f"{node} exited with {agent.returncode}: {last_line}")
 
     def kill(self, node: str) -> None:
         """As a power cut would: the agent and all that it runs, with no warning."""
@@ -124,22 +121,18 @@ def _kill_all_in(folder: Path) -> None:
 
     def belongs(argv: list[str]) -> bool:
         match argv:
-            case [_, "-m", "fogorch", "agent" | "controller", "--data-dir", path, *_] | [
-                _,
-                "-I",
-                "-S",
-                _,
-                path,
-            ]:
+            case [_, "-m", "fogorch", "agent" | "controller", "--data-dir", path, *_]:
+                return Path(path).is_relative_to(folder)
+            case [_, "-I", "-S", _, path]:
                 return Path(path).is_relative_to(folder)
         return False
 
     while roots := [p for p in psutil.process_iter(["cmdline"]) if belongs(p.info["cmdline"] or [])]:
-        to_purge = []
+        victims = []
         for root in roots:
             with contextlib.suppress(psutil.NoSuchProcess):
                 root.suspend()  # It must not live to see the others die, and start them again.
-                to_purge += [root, *root.children(recursive=True)]
-        for process in to_purge:
+                victims += [root, *root.children(recursive=True)]
+        for process in victims:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()

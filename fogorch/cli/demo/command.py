@@ -79,8 +79,7 @@ def _start_nodes(cluster: LocalCluster) -> Client:
         cluster.start(node, "--join", token, *_NODES[node], *_FAST)
     cluster.start_controller("cloud", "--join", client.token(controller=True), "--round-every", "5s")
     cluster.await_that(
-        "the other nodes to join",
-        lambda: {*cluster.addresses.values()} <= {*_seen(client, local_state)},
+        "the other nodes to join", lambda: {*cluster.addresses.values()} <= {*_seen(client, local_state)}
     )
     cluster.await_that("the controller to join", lambda: client.estimator().releases is not None)
     views.print_nodes(client.nodes())

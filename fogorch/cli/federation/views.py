@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from fogorch.cli.model_views import figure, pairs
-from fogorch.cli.output import counted, print_table, say
+from fogorch.cli.output import print_table, say
 from fogorch.cli.views import format_time
 from fogorch.client import Federation, Method, Participation, RoundReport
 from fogorch.spec.durations import format_duration
+from fogorch.text import counted
 
 
 def print_federations(found: Sequence[Federation]) -> None:

@@ -7,7 +7,7 @@ from html import escape
 from itertools import product
 
 from fogorch.cli.topology.layout import layout
-from fogorch.cli.topology.views import STRANGER, Chart, Place, figures, format_ms
+from fogorch.cli.topology.views import NOT_A_NODE, Chart, Place, figures, format_ms
 from fogorch.client import Link, TopologyReport
 
 _LEAST_WIDTH = 760
@@ -76,7 +76,7 @@ class _Panel:
         hosts = sorted(chart.hosts, key=lambda host: not host.nodes)  # Nodes get first pick of the room.
         marks += [self._place(place, is_host=True) for place in hosts]
         notes = [self._label([(text, "note")], spots) for text, spots in delays if text]
-        lacking = ", ".join(chart.missing_nodes[:8]) + ", …" * (len(chart.missing_nodes) > 8)
+        lacking = ", ".join(chart.missing_nodes[:8]) + (", …" if len(chart.missing_nodes) > 8 else "")
         return "\n".join(
             [
                 _text(complex(_MARGIN, 38), self._heading, "heading"),
@@ -102,7 +102,7 @@ class _Panel:
             for number, link in enumerate(links):
                 bend = (start + end) / 2 + across * 44 * (number - (len(links) - 1) / 2)
                 kind = next(kind for least, kind in _LOADS if link.load >= least)
-                kind += " access" * bool(hosts & {one, other})
+                kind += " access" if hosts & {one, other} else ""
                 tip = _tip(f"{one} - {other}", *(figure for figure in figures(link) if figure != "-"))
                 stroke = f'<path class="{kind}" d="M{_xy(start)}Q{_xy(bend)} {_xy(end)}">{tip}</path>'
                 note = [format_ms(link.delay_ms)] if link.delay_ms else []
@@ -122,7 +122,7 @@ class _Panel:
             lines = [(nodes, "name"), (address, "note")] if nodes else [(address or place.name, "note")]
         lines = [(text if len(text) <= 24 else f"{text[:23]}…", style) for text, style in lines if text]
         label = self._label_beside(place.name, lines) or self._label_beside(place.name, lines[:1])
-        tip = _tip(place.name, *place.addresses, nodes or STRANGER * is_host)
+        tip = _tip(place.name, *place.addresses, nodes or (NOT_A_NODE if is_host else ""))
         return f"<g>{tip}{_mark(point, kind, is_host=is_host)}{label}</g>"
 
     def _label_beside(self, name: str, lines: Sequence[tuple[str, str]]) -> str:
@@ -146,7 +146,7 @@ class _Panel:
 
 def _legend(y: float) -> Iterable[str]:
     x = _MARGIN + 8
-    for kind, text in (("switch", "switch"), ("node", "runs a node"), ("stranger", STRANGER)):
+    for kind, text in (("switch", "switch"), ("node", "runs a node"), ("stranger", NOT_A_NODE)):
         yield _mark(complex(x, y), kind, is_host=kind != "switch") + _text(
             complex(x + 16, y + 4), text, "note"
         )

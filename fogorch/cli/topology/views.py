@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from fogorch.cli.output import counted, print_table, say
+from fogorch.cli.output import print_table, say
 from fogorch.client import GraphInfo, Link, TopologyReport
 from fogorch.records.paths import Paths
 from fogorch.records.topology import Position
 from fogorch.spec.addresses import Address
+from fogorch.text import counted
 
-STRANGER = "not in the cluster"
+NOT_A_NODE = "not in the cluster"
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,8 +35,8 @@ class Chart:
 
     @property
     def summary(self) -> str:
-        switches = f"{len(self.switches)} switch{'es' * (len(self.switches) != 1)}"
-        heard = f"heard {_age(self.age_s)} ago{', stale' * self.is_stale}"
+        switches = counted(len(self.switches), "switch", "switches")
+        heard = f"heard {_age(self.age_s)} ago{', stale' if self.is_stale else ''}"
         return f"{switches}, {counted(len(self.hosts), 'host')}, {counted(len(self.links), 'link')}; {heard}"
 
 
@@ -53,16 +54,8 @@ def chart_of(info: GraphInfo, addresses: Mapping[str, str]) -> Chart:
         )
         for is_host in (False, True)
     )
-    return Chart(
-        graph.source,
-        graph.number,
-        info.age_s,
-        info.is_stale,
-        switches,
-        hosts,
-        graph.links,
-        tuple(nodes[None]),
-    )
+    missing = tuple(nodes[None])
+    return Chart(graph.source, graph.number, info.age_s, info.is_stale, switches, hosts, graph.links, missing)
 
 
 def print_charts(charts: Iterable[Chart]) -> None:
@@ -87,7 +80,7 @@ def print_charts(charts: Iterable[Chart]) -> None:
         _table(
             ("HOST", "ADDRESSES", "AT", "DELAY", "LOAD", "SPEED", "NODES"),
             [
-                (host.name, _listed(host.addresses), at, *figures(link), ",".join(host.nodes) or STRANGER)
+                (host.name, _listed(host.addresses), at, *figures(link), ",".join(host.nodes) or NOT_A_NODE)
                 for host in chart.hosts
                 for at, link in links[host.name] or [("-", Link("", ""))]
             ],
@@ -100,7 +93,8 @@ def print_charts(charts: Iterable[Chart]) -> None:
 def print_round_trips(report: TopologyReport) -> None:
     if report.graphs:
         say()
-    say(f"There is no {'fresh ' * bool(report.graphs)}graph, so nodes use the round trips that they measure.")
+    what = "fresh graph" if report.graphs else "graph"
+    say(f"There is no {what}, so nodes use the round trips that they measure.")
     trips = sorted(report.round_trips_ms.items(), key=lambda trip: (trip[1], trip[0]))
     _table(("FROM", "TO", "ROUND TRIP"), [(report.node, node, format_ms(ms)) for node, ms in trips])
 

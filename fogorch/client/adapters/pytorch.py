@@ -12,8 +12,7 @@ Batches = Iterable[tuple[Any, Any]]
 
 
 class TorchParticipant:
-    """`train` and `test` give batches of inputs and targets, as a `DataLoader` does. `loss` is a batch's
-    mean.
+    """`train` and `test` give batches of inputs and targets, like a `DataLoader`. `loss` is a batch's mean.
 
     `optimizer` makes one from parameters, anew in each round. The setting `epochs` overrides that argument.
 
@@ -41,9 +40,7 @@ class TorchParticipant:
         self._serving: tuple[Arrays, Any] | None = None
 
     def weights(self) -> Arrays:
-        return {
-            name: tensor.detach().cpu().numpy().copy() for name, tensor in self._module.state_dict().items()
-        }
+        return _arrays(self._module)
 
     def fit(self, weights: Arrays, current: Round, /) -> Fitted:
         is_split = current.method is Method.SPLIT
@@ -82,10 +79,8 @@ class TorchParticipant:
         with self._torch.no_grad():
             for inputs, targets in self._placed(self._test):
                 outputs = self._module(inputs)
-                total, samples = (
-                    total + len(targets) * float(self._loss(outputs, targets)),
-                    samples + len(targets),
-                )
+                total += len(targets) * float(self._loss(outputs, targets))
+                samples += len(targets)
                 if outputs.ndim == 2 and targets.ndim == 1 and not targets.is_floating_point():
                     right.append(int((outputs.argmax(1) == targets).sum()))
         return (total / samples, {"accuracy": sum(right) / samples} if right else {}) if samples else None
@@ -100,18 +95,13 @@ class TorchParticipant:
         optimizer.zero_grad()
         self._loss(server.train()(activations), self._tensor(batch["targets"])).backward()
         optimizer.step()
-        weights |= {
-            f"server.{name}": t.detach().cpu().numpy().copy() for name, t in server.state_dict().items()
-        }
+        weights |= {f"server.{name}": array for name, array in _arrays(server).items()}
         return {"gradient": activations.grad.cpu().numpy()} if is_asked else {}
 
     def _load(self, weights: Arrays, *, is_part: bool = False) -> None:
         self._serving = None
-        own = {
-            n: tuple(t.shape)
-            for n, t in self._module.state_dict().items()
-            if not is_part or n.startswith(ON_DEVICE)
-        }
+        state = self._module.state_dict()
+        own = {name: tuple(state[name].shape) for name in state if not is_part or name.startswith(ON_DEVICE)}
         for name in sorted(own.keys() | weights.keys()):
             if name not in weights or own.get(name) != weights[name].shape:
                 raise InputError(f"the federation's model and this module differ in {name!r}")
@@ -130,3 +120,7 @@ class TorchParticipant:
 
     def _tensor(self, array: Any) -> Any:
         return self._torch.tensor(array, device=next(self._module.parameters()).device)
+
+
+def _arrays(module: Any) -> Arrays:
+    return {name: tensor.detach().cpu().numpy().copy() for name, tensor in module.state_dict().items()}

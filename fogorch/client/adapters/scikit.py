@@ -85,23 +85,16 @@ class SklearnParticipant:
         return log_loss(y, estimator.predict_proba(x), labels=estimator.classes_), {"accuracy": accuracy}
 
     def _arrays(self) -> Arrays:
-        found = {
-            name: getattr(self._estimator, f"{name}_")
-            for name in ("coef", "intercept")
-            if hasattr(self._estimator, f"{name}_")
-        }
+        estimator = self._estimator
+        found = {n: getattr(estimator, f"{n}_") for n in ("coef", "intercept") if hasattr(estimator, f"{n}_")}
         for name in ("coefs", "intercepts"):
-            found |= {
-                f"{name}.{layer}": array
-                for layer, array in enumerate(getattr(self._estimator, f"{name}_", ()))
-            }
+            layers = getattr(estimator, f"{name}_", ())
+            found |= {f"{name}.{layer}": array for layer, array in enumerate(layers)}
         return found
 
     def _load(self, weights: Arrays) -> None:
         own = self._arrays()
-        if {name: np.shape(array) for name, array in own.items()} != {
-            name: a.shape for name, a in weights.items()
-        }:
+        if {n: np.shape(a) for n, a in own.items()} != {n: a.shape for n, a in weights.items()}:
             raise InputError(
                 "the federation's model has other arrays than this estimator: do features and classes agree?"
             )
@@ -120,17 +113,12 @@ class SklearnParticipant:
         rate = (
             self._estimator.learning_rate_init if is_perceptron else samples * (self._estimator.eta0 or 0.01)
         )
-        self._load(
-            {
-                name: (array + rate * mu * given[name]) / (1 + rate * mu)
-                for name, array in self.weights().items()
-            }
-        )
+        pull = rate * mu
+        self._load({name: (own + pull * given[name]) / (1 + pull) for name, own in self.weights().items()})
 
     def _fit_whole(self) -> None:
         from sklearn.exceptions import ConvergenceWarning
 
-        with warnings.catch_warnings(
-            action="ignore", category=ConvergenceWarning
-        ):  # A round is meant to be short.
+        # A round is meant to be short.
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             self._estimator.fit(self._x, self._y)

@@ -147,12 +147,12 @@ function outcomeCard() {
   );
 }
 
-/** The form has none of the command's options, so it gives the command for one that a refusal names. */
+/** The form has none of the command's options, so for a loss of data it gives the command. */
 function refusal(error) {
   const command = `fogorch deploy FILE --name ${draft.reading?.stack} --allow-empty`;
   return [
     failure(error),
-    error.message.includes("--allow-empty") &&
+    error.loses_data &&
       h("p", "Nothing was changed. To start empty, save the text and run ", h("code", command), "."),
   ];
 }

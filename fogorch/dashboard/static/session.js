@@ -25,7 +25,7 @@ export async function ask(path, body) {
   } catch {
     throw new Error("`fogorch ui` does not answer; see whether it still runs");
   }
-  if (!response.ok) throw Object.assign(new Error(answer.error), { status: response.status });
+  if (!response.ok) throw Object.assign(new Error(answer.error), answer, { status: response.status });
   return answer;
 }
 

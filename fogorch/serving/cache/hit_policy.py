@@ -19,7 +19,7 @@ FARTHEST = 400
 _PRIOR = np.array([-2.2, 1.3, -1.0, -0.9, 1.6])  # Fitted to ResNet-50 on eight short clips.
 _PRIOR_SPREAD = np.array([0.5, 0.2, 0.2, 0.2, 0.2])
 _WIDEST_MARGIN = 5.0
-_INPUTS_KEPT, _HITS_KEPT = 500, 5000
+_EXAMPLES_KEPT, _HITS_KEPT = 500, 5000
 _SLACK_SHARE, _FIRST_RISK, _MOST_RISK = 0.003, 3, 5
 _CHECKS, _CHECKS_PER_RISK = 0.015, 0.25
 _FAILURES_BY_CHANCE = 1
@@ -32,26 +32,20 @@ class Verdict(StrEnum):
 
 
 class Evidence(NamedTuple):
-    """`best` and `second` are chances of classes. `unrest` is how surprising the neighbours were."""
+    """`best` and `second` are chances of classes. `surprise` is how surprising the neighbours were."""
 
     distance: int
     best: float
     second: float
-    unrest: float
+    surprise: float
 
     @property
     def features(self) -> list[float]:
         margin = math.log(self.best / max(self.second, self.best * math.exp(-_WIDEST_MARGIN)))
-        return [
-            1,
-            self.distance / 100 - 2.5,
-            math.log(margin + 0.1),
-            math.log(self.best) + 1,
-            self.unrest,
-        ]
+        return [1, self.distance / 100 - 2.5, math.log(margin + 0.1), math.log(self.best) + 1, self.surprise]
 
 
-class _Latest:
+class _RingBuffer:
     def __init__(self, count: int, width: int) -> None:
         self._rows, self._added = np.zeros((count, width)), 0
 
@@ -69,14 +63,14 @@ class HitPolicy:
         self._allowed = 1 - agreement
         self._rng = rng
         self._weights = _PRIOR
-        self._training_inputs = _Latest(_INPUTS_KEPT, len(_PRIOR) + 1)
-        self._hits = _Latest(_HITS_KEPT, len(_PRIOR))
+        self._examples = _RingBuffer(_EXAMPLES_KEPT, len(_PRIOR) + 1)
+        self._hits = _RingBuffer(_HITS_KEPT, len(_PRIOR))
         self._until_check = 0.0
         self._doubt = 0.0
         """The share of guesses that seemed safe and were wrong, beyond what the regression explains."""
 
     def decide(self, evidence: Evidence) -> Verdict:
-        """Past hits are judged anew by what has been learned since, so a failed check calls in their debt."""
+        """The risks of past hits are estimated anew each time, so a failed check makes later hits rarer."""
         risk = self._doubt + float(self._risks(np.array(features := evidence.features)))
         slack = float((self._allowed - self._doubt - self._risks(self._hits.rows)).sum())
         bearable = np.clip(
@@ -95,8 +89,8 @@ class HitPolicy:
         """One damped step of Newton's method, towards the likeliest weights."""
         if evidence.distance > FARTHEST:
             return
-        self._training_inputs.add([*evidence.features, was_wrong])
-        features, wrong = self._training_inputs.rows[:, :-1], self._training_inputs.rows[:, -1]
+        self._examples.add([*evidence.features, was_wrong])
+        features, wrong = self._examples.rows[:, :-1], self._examples.rows[:, -1]
         risks, pull = self._risks(features), _PRIOR_SPREAD**-2
         slope = features.T @ (risks - wrong) + pull * (self._weights - _PRIOR)
         step = np.linalg.solve(features.T * (risks * (1 - risks)) @ features + np.diag(pull), slope)

@@ -39,7 +39,7 @@ class Policy:
 
 
 class _Cache:
-    """What is known of one version of the model."""
+    """The answers of one version of the model."""
 
     def __init__(self, version: str, policy: Policy) -> None:
         self.version = version
@@ -47,7 +47,7 @@ class _Cache:
         self._hit_policy = HitPolicy(policy.agreement, random.Random(policy.seed))
         self._lock = threading.Lock()
 
-    def recall(self, code: Code, radius: int | None) -> tuple[Verdict, Guess | None]:
+    def look_up(self, code: Code, radius: int | None) -> tuple[Verdict, Guess | None]:
         with self._lock:
             near = [
                 n for n in self._index.nearest(code, NEIGHBOURS) if radius is None or n.distance <= radius
@@ -76,12 +76,12 @@ class CachedModel:
         self._model = model
         self._policy = policy
         self._preprocessor = Preprocessor.of(model.signature)
-        self._memory = _Cache(model.version, policy)
+        self._cache = _Cache(model.version, policy)
         self._check_from = 0.0
 
     @property
     def version(self) -> str:
-        return self._memory.version
+        return self._cache.version
 
     def encode(self, inputs: Tensors) -> Code | None:
         """None for a batch, or for numbers that are not finite."""
@@ -92,14 +92,14 @@ class CachedModel:
         return encoder.encode(colours) if np.isfinite(colours).all() else None
 
     def infer(self, inputs: Tensors, parameters: Parameters) -> Answer:
-        radius, memory = _radius(parameters), self._memory
+        radius, cache = _radius(parameters), self._cache
         if (code := self.encode(inputs)) is None:
             return self._model.infer(inputs, parameters)
-        verdict, guess = memory.recall(code, radius)
+        verdict, guess = cache.look_up(code, radius)
         hit = None
         if guess and verdict is not Verdict.MISS:
             hit = Answer(
-                guess.entry.outputs, memory.version, {"cache": Verdict.HIT, "distance": guess.distance}
+                guess.entry.outputs, cache.version, {"cache": Verdict.HIT, "distance": guess.distance}
             )
             if verdict is Verdict.HIT or time.monotonic() < self._check_from:
                 return hit
@@ -111,10 +111,10 @@ class CachedModel:
                 return hit
             raise
         self._check_from = 0
-        if answer.version == memory.version:
-            memory.learn(code, answer.outputs, guess)
-        elif memory is self._memory:  # Otherwise a slow answer of the old version could empty it again.
-            self._memory = _Cache(answer.version, self._policy)
+        if answer.version == cache.version:
+            cache.learn(code, answer.outputs, guess)
+        elif cache is self._cache:  # Otherwise a slow answer of the old version could empty it again.
+            self._cache = _Cache(answer.version, self._policy)
         return answer._replace(notes={**answer.notes, "cache": verdict})
 
 

@@ -62,12 +62,12 @@ def guess_from(neighbours: Sequence[Neighbour[Entry]]) -> Guess:
     scores = weights / weights.sum() @ np.array([_first(n.value.outputs).ravel() for n in alike])
     second, best = np.partition(probabilities(scores), -2)[-2:].tolist()
     outputs = {**nearest.outputs, name: scores.astype(like.dtype).reshape(like.shape)}
-    evidence = Evidence(distance, best, second, _unrest(alike))
+    evidence = Evidence(distance, best, second, _mean_surprise(alike))
     return Guess(Entry(outputs, int(scores.argmax()), best), distance, evidence)
 
 
-def _unrest(neighbours: Sequence[Neighbour[Entry]]) -> float:
-    """Their mean surprise, drawn towards 0 while there are few."""
+def _mean_surprise(neighbours: Sequence[Neighbour[Entry]]) -> float:
+    """It is weighted by nearness, and drawn towards 0 while there are few."""
     total, weights = 0.0, 0.5
     for distance, entry in neighbours:
         if entry.surprise is not None:

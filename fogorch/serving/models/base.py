@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from fogorch.errors import FogorchError, InputError
 from fogorch.spec.names import suggestion
+from fogorch.text import counted
 
 Tensors = Mapping[str, NDArray[Any]]
 Parameters = Mapping[str, Any]
@@ -75,7 +76,8 @@ class Signature:
         if {len(self.mean), len(self.std)} - {1, 3} or not all(0 < each < math.inf for each in self.std):
             raise InputError("a mean and a deviation are one number or three, and a deviation is above 0")
         if self.labels and (classes := self._classes) > 1 and classes != len(self.labels):
-            raise InputError(f"there are {len(self.labels)} labels, but the model has {classes} classes")
+            labels = counted(len(self.labels), "label")
+            raise InputError(f"the list has {labels}, but the model has {classes} classes")
 
     @property
     def _classes(self) -> int:
@@ -94,7 +96,7 @@ class Signature:
             if name not in given or not spec.covers(given[name]):
                 raise InputError(f"the input {name} must be {spec}, and is {given.get(name, 'missing')}")
 
-    def check_succeeds(self, old: "Signature") -> None:
+    def check_can_replace(self, old: "Signature") -> None:
         """Every request that was right for the old model must be right for this one."""
         self.check({spec.name: spec for spec in old.inputs})
         for name in sorted({spec.name for spec in old.outputs} - {spec.name for spec in self.outputs}):
@@ -121,7 +123,7 @@ class Model(Protocol):
 
 
 def probabilities(scores: NDArray[Any]) -> NDArray[np.float64]:
-    """Of one row of a classifier's output, which may hold them already."""
+    """Applies softmax to one row of a classifier's output, unless that holds probabilities already."""
     row = np.asarray(scores, float).ravel()
     if row.min() < 0 or abs(row.sum() - 1) > 0.01:
         row = np.exp(row - row.max())

@@ -32,7 +32,7 @@ class InferenceClient:
         self._is_binary = False
 
     def describe(self) -> protocol.Metadata:
-        """Comes before the first inference, and before the next one after a call has timed out."""
+        """Call this before the first inference, and again after a call has timed out."""
         root, _, name = self.url.partition("/v2/models/")
         if not self._metadata.name:
             server = self.call_json("GET", f"{root}/v2")
@@ -72,9 +72,8 @@ class InferenceClient:
         try:
             try:
                 reply = send()
-            except (
-                urllib3.exceptions.ProtocolError
-            ):  # A connection has just closed. No call changes anything.
+            except urllib3.exceptions.ProtocolError:
+                # A kept connection has just closed. No call changes anything, so it can be sent again.
                 reply = send()
         except urllib3.exceptions.HTTPError as error:
             self._is_silent |= type(error) in (ConnectTimeoutError, ReadTimeoutError)

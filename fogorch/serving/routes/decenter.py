@@ -28,14 +28,10 @@ def add(
 ) -> None:
     def route(*, is_change: bool = False) -> Callable[[F], F]:
         def register(handler: F) -> F:
-            for method in ("GET", "POST")[: 1 + is_change]:
-                app.add_api_route(
-                    f"/{handler.__name__}",
-                    handler,
-                    methods=[method],
-                    tags=["DECENTER"],
-                    dependencies=[web.guard(token)] * is_change,
-                )
+            guards = [web.guard(token)] if is_change else []
+            for method in ("GET", "POST") if is_change else ("GET",):
+                path = f"/{handler.__name__}"
+                app.add_api_route(path, handler, methods=[method], tags=["DECENTER"], dependencies=guards)
             return handler
 
         return register

@@ -116,7 +116,7 @@ def add(app: FastAPI, runner: ModelRunner, max_bytes: int) -> None:
 
     @app.get(f"{_MODEL}/cuts", tags=["Split inference"])
     def list_cuts(name: str, request: Request) -> Response:
-        """Where the model can be cut, and what each stretch takes here."""
+        """Where the model can be cut, and what each segment takes here."""
         return web.json(splittable_for(request).profile())
 
     @app.post(f"{_MODEL}/tail", tags=["Split inference"], openapi_extra=tensors)

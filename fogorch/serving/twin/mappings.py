@@ -134,7 +134,7 @@ def read_mappings(path: Path) -> list[Mapping]:
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except ValidationError as error:
-        raise InputError(f"{path}: {protocol.first_complaint(error.errors())}") from None
+        raise InputError(f"{path}: {protocol.first_error(error.errors())}") from None
     except (yaml.YAMLError, InputError, RecursionError) as error:
         raise InputError(f"{path}: {' '.join(str(error).split())[:300]}") from None
 
@@ -160,11 +160,9 @@ def updates_of(topic: str, payload: bytes, mappings: Sequence[Mapping]) -> list[
         ]:
             return updates
         raise InputError("it is no JSON with one of the mapping's fields")
-    return (
-        [Update(ResourcePath(*topic.split("/")[2::2]), content)]
-        if topic_matches_sub(PAPERS_TOPICS, topic)
-        else []
-    )
+    if not topic_matches_sub(PAPERS_TOPICS, topic):
+        return []
+    return [Update(ResourcePath(*topic.split("/")[2::2]), content)]
 
 
 def _field(content: Any, path: str) -> Any:
@@ -179,12 +177,9 @@ def _field(content: Any, path: str) -> Any:
 
 def _typed(name: str, kind: str, value: Any) -> Any:
     """A list may be written as the paper does, as in "0.1, 0.2"."""
+    is_text_list = kind.endswith("[]") and isinstance(value, str)
     try:
-        return _TYPES[kind].validate_python(
-            [part.strip() for part in value.split(",")]
-            if kind.endswith("[]") and isinstance(value, str)
-            else value
-        )
+        return _TYPES[kind].validate_python([s.strip() for s in value.split(",")] if is_text_list else value)
     except ValidationError:
         raise InputError(f"{name} must be of the type {kind}, and is {str(value)[:40]!r}") from None
 

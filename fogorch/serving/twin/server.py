@@ -54,10 +54,8 @@ def serving_twin(
     connect: Callable[[], Client] | None,
 ) -> Iterator[FastAPI]:
     twin, mappings = Twin(history), [*mappings, RESULTS]
-    messages, topics = (
-        MessageFeed(twin, mappings),
-        sorted({PAPERS_TOPICS, *(mapping.topic for mapping in mappings)}),
-    )
+    messages = MessageFeed(twin, mappings)
+    topics = sorted({PAPERS_TOPICS, *(mapping.topic for mapping in mappings)})
     with ExitStack() as cleanup:
         place = urls.parse(broker_url, urls.MQTT) if broker_url else None
         broker = cleanup.enter_context(closing(Broker(place, topics, messages.take))) if place else None
@@ -76,7 +74,7 @@ def serving_twin(
             }
 
         app = web.make_app("fogorch twin", "The latest values of providers, services and resources.")
-        app.include_router(routes, dependencies=[web.guard(token)] * bool(token))
+        app.include_router(routes, dependencies=[web.guard(token)] if token else [])
         app.get("/health", name="is_live")(lambda: {"live": True})
         yield app
 

@@ -8,7 +8,8 @@ from random import Random
 import pytest
 from playwright.sync_api import expect
 
-from fogorch.client import DeniedError, Event, EventReport, InputError, UnreachableError
+from fogorch.client import DeniedError, Event, EventReport, UnreachableError
+from fogorch.client.stack_change import DataLossError
 from node_agent.settings import Monitoring
 from sim.stacks import MIB, compose_of, group_of_one
 from sim.world import World
@@ -246,7 +247,7 @@ def test_only_the_version_that_was_shown_is_replaced_even_if_it_runs_nothing(vis
 
 def test_a_refusal_to_start_empty_comes_into_view_with_the_command_that_does_it(visit):
     cause = "db would start without the volume data; keep its name, or add --allow-empty"
-    visit.instead["deploy"] = failing(InputError(cause))
+    visit.instead["deploy"] = failing(DataLossError(cause))
     size = visit.page.viewport_size
     visit.page.set_viewport_size({"width": 1366, "height": 500})
     visit.open("deploy")
