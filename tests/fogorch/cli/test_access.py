@@ -112,13 +112,13 @@ def test_the_join_endpoint_answers_its_own_calls_and_no_others(cluster):
 
 
 @pytest.mark.parametrize(("who", "where"), [*product(["admin", "node"], ["node", "controller"])])
-def test_an_empty_argument_upsets_no_handler(cluster, who, where):
+def test_an_empty_argument_crashes_no_handler(cluster, who, where):
     with dialled(cluster, who, where) as channel:
         found = {call.name: outcome(channel, call, b"") for call in CALLS if who in allowed(call)}
     assert [name for name, code in found.items() if code in (Code.UNKNOWN, Code.DEADLINE_EXCEEDED)] == []
 
 
-def test_what_is_too_large_is_refused(cluster):
+def test_a_message_that_is_too_large_is_refused(cluster):
     with dialled(cluster, "admin") as node, dialled(cluster, None, "join") as join_endpoint:
         assert outcome(node, calls.SUBMIT, bytes(channels.MAX_ARGUMENT_BYTES + 1)) is Code.RESOURCE_EXHAUSTED
         assert outcome(join_endpoint, calls.JOIN, bytes(100_000)) is Code.RESOURCE_EXHAUSTED
@@ -129,7 +129,7 @@ def test_what_is_too_large_is_refused(cluster):
     ("who", "where", "call", "rate"),
     [("viewer", "node", calls.LIST_CONTACTS, server.USER_RATE), (None, "join", calls.JOIN, server.JOIN_RATE)],
 )
-def test_one_who_calls_too_often_is_refused_and_others_are_not(cluster, who, where, call, rate):
+def test_a_user_who_calls_too_often_is_refused_and_others_are_not(cluster, who, where, call, rate):
     codes = Counter()
     with dialled(cluster, who, where) as flood, dialled(cluster, "viewer") as other:
         method = flood.unary_unary(call.path)

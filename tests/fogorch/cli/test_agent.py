@@ -65,7 +65,7 @@ def test_a_stranger_is_refused_even_if_it_trusts_the_cluster(shared_cluster, rol
         channels.call_on(join_endpoint, address, call, Nothing(), timeout_s=10)
 
 
-def test_another_clusters_settings_get_one_line(shared_cluster, stranger):
+def test_settings_of_another_cluster_give_a_one_line_error(shared_cluster, stranger):
     foreign = Authority.create(new_key()).issue(Identity(Role.ADMIN, "admin"), new_key(), time.time())
     Config((shared_cluster[0].addresses["a"],), foreign).write(stranger.home / "c.toml")
     stranger.env["FOGORCH_CONFIG"] = "c.toml"
@@ -134,7 +134,7 @@ def test_services_outlive_a_clean_stop_and_a_new_address(own_cluster):
     assert (len(before), sleeper_pids(cluster)) == (6, before)
 
 
-def test_a_node_that_was_frozen_does_not_judge_the_others_when_it_wakes(own_cluster):
+def test_a_node_that_was_frozen_does_not_declare_the_others_lost_when_it_wakes(own_cluster):
     cluster, user = own_cluster
     user.run("deploy", user.write("c.yaml", SLEEPERS), "--wait")
     before = sleeper_pids(cluster)

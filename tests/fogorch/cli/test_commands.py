@@ -19,7 +19,7 @@ services:
 """
 
 
-def test_a_stack_from_deploy_to_removal(user):
+def test_a_stack_is_deployed_used_and_removed(user):
     file = user.write("shop.yaml", SLEEPERS)
     assert user.run("deploy", file, "--name", "shop", "--dry-run").stdout.count("would start on") == 3
     assert "no stack 'shop'" in user.error("ps", "shop", status=1)
@@ -122,7 +122,7 @@ def test_a_wrong_file_deploys_nothing(user):
     assert not [task for task in user.ask("ps") if task["stack"] == "wrong"]
 
 
-def test_the_python_client_does_the_same(user, monkeypatch):
+def test_the_python_client_does_what_the_commands_do(user, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(user.home))
     with Client.connect(user.env["FOGORCH_CONFIG"]) as client:
         tasks = client.wait(client.deploy(user.home / user.write("py.yaml", f"name: py{SLEEPERS}")))
@@ -176,11 +176,11 @@ def test_check_needs_no_cluster(stranger):
         (["agent", "--data-dir", "d", "--init", "--label", "gpu"], "write it like gpu=true"),
     ],
 )
-def test_bad_usage_gets_one_line(stranger, words, message):
+def test_bad_usage_gives_a_one_line_error(stranger, words, message):
     assert message in stranger.error(*words, status=2)
 
 
-def test_an_agent_that_cannot_be_reached_gets_one_line(user, stranger):
+def test_an_agent_that_cannot_be_reached_gives_a_one_line_error(user, stranger):
     address = f"127.0.0.1:{free_port()}"
     Config((address,), Config.read(user.home / "nodes/a/admin.toml").credentials).write(
         stranger.home / "c.toml"
@@ -191,7 +191,7 @@ def test_an_agent_that_cannot_be_reached_gets_one_line(user, stranger):
     )
 
 
-def test_taints_top_and_following_events(user):
+def test_taint_top_and_events_follow_work_on_a_live_cluster(user):
     argv = [*FOGORCH, "events", "--follow", "--json"]
     with subprocess.Popen(
         argv, env=user.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True

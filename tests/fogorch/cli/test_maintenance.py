@@ -109,7 +109,7 @@ def test_a_fleet_outlives_its_signers_by_a_promotion_and_then_by_a_backup(own_cl
 
 
 @pytest.mark.parametrize("damaged", ["node.toml", "node.spare.toml"])
-def test_a_damaged_identity_is_written_anew_from_its_twin(tmp_path, caplog, damaged):
+def test_a_damaged_identity_is_restored_from_its_second_copy(tmp_path, caplog, damaged):
     folder = DataFolder(tmp_path)
     folder.found_cluster(Wishes("a", may_rename=False), "127.0.0.1:7400", 3600)
     before = (tmp_path / damaged).read_bytes()

@@ -130,7 +130,7 @@ class Service:
 
 
 @pytest.mark.parametrize("daemon", ["controller", "sdn"])
-def test_a_daemon_tells_its_manager_how_it_stands(user, tmp_path, daemon):
+def test_a_daemon_reports_its_state_to_systemd(user, tmp_path, daemon):
     (tmp_path / "net.graphml").write_text(GRAPH)
     own = f"listen = '127.0.0.1:{free_port()}'" if daemon == "controller" else "graphml = 'net.graphml'"
     token = user.run("token", f"--{daemon}").stdout.strip()

@@ -46,7 +46,7 @@ def test_a_port_that_is_taken_is_named(user, token):
     assert f"cannot listen for switches on {address}" in error
 
 
-def test_a_drawing_needs_a_place_and_a_fitting_name(user):
+def test_a_drawing_needs_a_writable_path_that_ends_in_svg(user):
     assert "end the name with .svg" in user.error("topology", "--draw", "net.png", status=2)
     assert "cannot write" in user.error("topology", "--draw", "nowhere/net.svg", status=2)
 

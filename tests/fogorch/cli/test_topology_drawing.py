@@ -41,7 +41,7 @@ CHARTS = {
 
 
 @pytest.mark.parametrize("name", CHARTS)
-def test_no_place_hides_another_and_each_has_its_name(name):
+def test_no_switch_or_host_hides_another_and_each_has_its_name(name):
     shown = CHARTS[name]
     points = layout(shown)
     assert len(points) == len(shown.switches) + len(shown.hosts)

@@ -50,7 +50,7 @@ def mounts(*written):
         (ALONE | mounts("/:/host:ro"), mounts("/srv:/s"), {}, {"a": "a", "default": "bc"}),
     ],
 )
-def test_which_services_share_a_node(read, a, b, c, groups):
+def test_services_that_share_something_share_a_node(read, a, b, c, groups):
     stack = read(file_of(c=c, b=b, a=a)).stack
     assert {group.name: "".join(s.name for s in group.services) for group in stack.groups} == groups
 
@@ -60,7 +60,7 @@ def test_the_default_group_gives_way_to_a_service_of_its_name(read):
     assert stack.group_of("web").name == "__default"
 
 
-def test_a_group_takes_the_wishes_of_all_its_services(read):
+def test_a_group_takes_the_placement_settings_of_all_its_services(read):
     def placed(most, *constraints):
         return {"placement": {"constraints": constraints, "max_replicas_per_node": most}}
 
@@ -211,7 +211,7 @@ def test_awaiting_the_end_of_a_service_that_is_always_restarted_is_warned_of(rea
     assert "'a' is restarted whenever it ends" in warning
 
 
-def test_a_cycle_is_spelt_out(refusal):
+def test_an_error_about_a_cycle_lists_its_services(refusal):
     text = file_of(a={"depends_on": ["b"]}, b={"depends_on": ["c"]}, c={"depends_on": ["a"]})
     assert refusal(text).endswith("a -> b -> c -> a")
 
@@ -231,7 +231,7 @@ def test_reordering_a_file_changes_no_revision(read):
     assert revisions(list) == revisions(lambda items: items[::-1])
 
 
-def test_a_group_is_updated_by_the_most_careful_wishes_of_its_services(read):
+def test_a_group_is_updated_by_the_most_careful_settings_of_its_services(read):
     bold = {"order": "start-first", "parallelism": 0, "delay": "1s", "failure_action": "continue"}
     careful = {"order": "stop-first", "parallelism": 3, "delay": "9s", "failure_action": "pause"}
     compose = read(

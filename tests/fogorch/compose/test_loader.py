@@ -37,7 +37,7 @@ def test_a_folder_may_list_its_files_in_a_variable(write, folder):
     ("profiles", "variable", "running"),
     [((), "", "a"), (["p"], "q", "ab"), ((), "p, q", "abc"), (["*"], "", "abc")],
 )
-def test_profiles(write, folder, profiles, variable, running):
+def test_profiles_choose_which_services_run(write, folder, profiles, variable, running):
     text = "services: {a: {image: a}, b: {image: b, profiles: [p]}, c: {image: c, profiles: [q]}}"
     write({"compose.yaml": text})
     compose = read_compose(folder, environ={"COMPOSE_PROFILES": variable}, profiles=profiles)

@@ -78,7 +78,7 @@ def test_version_2_states_resources_beside_deploy(read_web):
     assert (group.replicas, web.options) == (3, {})
 
 
-def test_networks(read):
+def test_networks_and_their_options_are_read(read):
     (group,) = read("""
         services:
           web:
@@ -133,7 +133,7 @@ def devices(*requests, constraints=""):
         ),
     ],
 )
-def test_accelerators(read_web, keys, demands):
+def test_each_way_to_ask_for_an_accelerator_is_read(read_web, keys, demands):
     (group,) = read_web(keys).stack.groups
     assert [(d.count, str(d), d.capabilities) for d in group.services[0].accelerators] == demands
     assert group.constraints == ()

@@ -114,7 +114,7 @@ def test_a_folder_gives_its_file_and_its_name(tmp_path, monkeypatch, name):
     [("", "this folder has none of"), ("gone.yaml", "No such file"), ("n" * 300, "too long")],
     ids=["folder", "missing", "long"],
 )
-def test_a_path_without_a_file(tmp_path, name, cause):
+def test_a_path_with_no_compose_file_is_refused(tmp_path, name, cause):
     with pytest.raises(ComposeError, match=cause) as caught:
         read_compose(tmp_path / name)
     assert caught.value.file == str(tmp_path / name)
@@ -233,7 +233,7 @@ rewrites_its_file = settings(suppress_health_check=[HealthCheck.function_scoped_
 
 @rewrites_its_file
 @given(st.lists(st.tuples(st.integers(0, len(SAMPLE)), st.integers(0, 5), SYNTAX | st.binary()), max_size=3))
-def test_damaged_bytes_give_a_stack_or_one_line(read, edits):
+def test_damaged_bytes_give_a_stack_or_a_one_line_error(read, edits):
     content = bytearray(SAMPLE.encode())
     for start, length, replacement in edits:
         content[start : start + length] = replacement
@@ -242,7 +242,7 @@ def test_damaged_bytes_give_a_stack_or_one_line(read, edits):
 
 @rewrites_its_file
 @given(st.sampled_from(range(len(list(holders(DOCUMENT))))), VALUES)
-def test_any_value_anywhere_gives_a_stack_or_one_line(read, index, value):
+def test_any_value_anywhere_gives_a_stack_or_a_one_line_error(read, index, value):
     document = copy.deepcopy(DOCUMENT)
     holder, key = list(holders(document))[index]
     holder[key] = value

@@ -73,7 +73,7 @@ def test_a_variable_without_a_value_comes_from_the_environment(web, written):
         ),
     ],
 )
-def test_ports(web, written, ports):
+def test_each_form_of_port_is_read(web, written, ports):
     assert list(web(f"ports: [{written}]").ports) == ports
 
 
@@ -89,7 +89,7 @@ def test_ports(web, written, ports):
         ("/old:/in, /new:/in", "bind", "/new", False),
     ],
 )
-def test_mounts(web, written, kind, source, read_only):
+def test_each_form_of_mount_is_read(web, written, kind, source, read_only):
     mount = Mount(MountKind(kind), source, "/in", read_only)
     assert web(f"volumes: [{written}]", HOME="/home/ada").mounts == (mount,)
 
@@ -133,12 +133,12 @@ def test_a_group_lists_the_volumes_that_it_mounts(read):
         ("restart: no\n    deploy: {mode: global-job}", Restart.NO, 0),
     ],
 )
-def test_restart(web, keys, restart, max_restarts):
+def test_each_restart_policy_is_read(web, keys, restart, max_restarts):
     assert (web(keys).restart, web(keys).max_restarts) == (restart, max_restarts)
     assert web(keys).is_job == ("-job" in keys)
 
 
-def test_resources_and_radar(web):
+def test_resources_and_the_radar_chart_are_read(web):
     service = web("""deploy: {resources: {limits: {cpus: '0.29', memory: 1.5G}, reservations: {cpus: 0.0001}}}
     x-fogorch: {radar: {cpu: 4, net_in: 0, disk: 2.5}}""")
     assert service.limits == Resources(cpu_millis=290, memory_bytes=3 * 2**29)
@@ -146,7 +146,7 @@ def test_resources_and_radar(web):
     assert service.radar == {"cpu": 4, "disk": 2.5, "net_in": 0}
 
 
-def test_dependencies(read):
+def test_dependencies_are_read_with_their_conditions(read):
     compose = read("""
         services:
           app:
@@ -295,7 +295,7 @@ def test_what_docker_would_refuse_later_is_refused_now(refusal):
     )
 
 
-def test_handlers_and_tolerations(read_web, web):
+def test_anomaly_handlers_and_tolerations_are_read(read_web, web):
     assert web("x-fogorch: {on_anomaly: restart}").on_anomaly == (Reaction("any", (Handler.RESTART,)),)
     chosen = web(
         "x-fogorch: {on_anomaly: {memory: [webhook, move], cpu: record}, webhook: 'https://a.example'}"
@@ -337,7 +337,7 @@ def test_near_is_an_address_a_node_or_a_service(read, written, near):
     assert (stack.group_of("web").near, stack.group_of("db").near) == (near, None)
 
 
-def test_spreading_and_outliving_a_zone(read_web):
+def test_spreading_over_zones_and_on_zone_loss_are_read(read_web):
     keys = "deploy: {placement: {preferences: [spread: node.zone]}}\n    x-fogorch: {on_zone_loss: replace}"
     (group,) = read_web(keys).stack.groups
     assert group.spreads
@@ -355,7 +355,7 @@ def test_spreading_and_outliving_a_zone(read_web):
         ("deploy: {placement: {constraints: [node.tier == egde]}}", "did you mean 'edge'?"),
     ],
 )
-def test_a_mistake_about_places_is_named(refusal, keys, cause):
+def test_a_mistake_in_near_or_spreading_is_named(refusal, keys, cause):
     assert cause in refusal(f"services: {{web: {{image: a, {keys}}}}}")
 
 

@@ -103,7 +103,7 @@ def test_a_source_cannot_leave_through_a_link(pack, write, folder, source):
         pack(source)
 
 
-def test_too_much_is_refused_with_the_way_out(pack, read_web, folder):
+def test_too_large_an_upload_is_refused_with_advice(pack, read_web, folder):
     sparse(folder / "video", 2**40)
     with pytest.raises(ComposeError, match=r"shop/video is over 6 MiB.*absolute path"):
         pack("./video")

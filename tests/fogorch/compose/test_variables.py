@@ -19,7 +19,7 @@ from fogorch.compose import ComposeError
         ("$DOLLAR", "$SET"),
     ],
 )
-def test_interpolation(read_web, written, text):
+def test_variables_are_interpolated_as_in_compose(read_web, written, text):
     compose = read_web(f"command: ['{written}']", SET="v", EMPTY="", DOLLAR="$SET")
     assert compose.stack.groups[0].services[0].command.words == (text,)
     assert compose.warnings == ()
@@ -36,7 +36,7 @@ def test_interpolation(read_web, written, text):
         pytest.param("${A:-" * 2000 + "}" * 2000, "variables are nested more than 32 deep", id="deep"),
     ],
 )
-def test_bad_interpolation(refusal, written, cause):
+def test_bad_interpolation_is_refused_with_its_cause(refusal, written, cause):
     assert refusal(f"services:\n  web:\n    image: '{written}'", EMPTY="").startswith(f"3: {cause}")
 
 

@@ -176,7 +176,7 @@ def test_rounds_show_their_outcome_and_leaders(visit):
     expect(visit.panel("Nodes").locator("tbody tr")).to_have_count(4)
 
 
-def test_a_chart_that_is_dragged_and_keyed_reaches_the_deployed_request(visit):
+def test_a_chart_edited_by_mouse_and_keyboard_reaches_the_deployed_request(visit):
     page = visit.page
     visit.open("deploy")
     page.get_by_label("Compose text").fill("name: web\nservices: {www: {image: app, env_file: .env}}")
@@ -276,7 +276,7 @@ def test_markup_stays_text(visit):
         expect(visit.page.locator("main img, main b:text-is('bold')")).to_have_count(0)
 
 
-def test_a_refusal_is_a_sentence_and_the_rest_goes_on(visit):
+def test_a_panel_that_is_refused_says_so_and_the_others_keep_working(visit):
     visit.instead["advise"] = failing(DeniedError("a viewer may not ask for advice"))
     visit.open("stacks?stack=shop")
     expect(visit.panel("Asked, estimated and used")).to_contain_text("a viewer may not ask for advice")

@@ -74,7 +74,7 @@ SELF_OFFERED = replace(OFFERED, node="thief", basis=sign(Mandate("shop", "thief"
         (MOVING.advance(Stage.HELD, sign(MOVING, "admin")), set()),
     ],
 )
-def test_each_record_has_its_rightful_authors(record, authors):
+def test_each_record_may_be_signed_only_by_certain_roles(record, authors):
     assert authors_of(record) == authors
 
 

@@ -87,7 +87,9 @@ def test_a_request_sets_the_distance_and_neighbours_are_merged_by_confidence():
 @pytest.mark.parametrize(
     ("flips", "wanted", "fewest", "most"), [(0, 0.95, 0.95, 1), (0.3, 0.95, 0, 0.05), (0.1, 0.7, 0.6, 1)]
 )
-def test_checks_end_the_hits_if_the_model_is_sure_but_too_fickle(flips, wanted, fewest, most):
+def test_checks_end_the_hits_if_the_model_is_confident_but_keeps_changing_its_answer(
+    flips, wanted, fewest, most
+):
     labels, frames, are_hits = np.random.default_rng(0).random(2500) < flips, count(), []
     cache = cached(Cloud(lambda _: np.eye(3)[int(labels[frame])] * 6), agreement=wanted)
     while (frame := next(frames)) < len(labels):
@@ -105,7 +107,7 @@ def test_hits_go_on_while_the_cloud_is_away_and_misses_say_why_they_fail():
         cache.infer(scene(1), {})
 
 
-def test_an_answer_of_another_version_empties_it():
+def test_an_answer_of_another_version_empties_the_cache():
     cache = cached(cloud := Cloud())
     cache.infer(scene(), {})
     cloud.version = "2"
@@ -113,7 +115,7 @@ def test_an_answer_of_another_version_empties_it():
     assert cache.infer(scene(), {}).version == "2"
 
 
-def test_what_is_no_classifier_hits_only_exactly_or_by_request():
+def test_a_model_that_is_not_a_classifier_hits_only_exactly_or_within_a_given_distance():
     cache = cached(Cloud(lambda _: [[1, 2], [3, 4]]))
     assert [outcome(cache, scene(noise=noise)) for noise in (0, 0, 0.001)] == ["miss", "hit", "miss"]
     assert outcome(cache, scene(noise=0.002), distance=300) == "hit"

@@ -144,7 +144,7 @@ def test_with_no_token_nothing_can_be_changed(serve):
         "{folder}/link",
     ],
 )
-def test_what_only_looks_allowed_is_refused(url, tmp_path):
+def test_a_url_that_only_looks_allowed_is_refused(url, tmp_path):
     (tmp_path / "link").symlink_to(tmp_path.parent)
     allowed = Allowed(["http://camera.example/public", str(tmp_path)])
     for fine in ("HTTP://user:word@Camera.example:80/public/a?b=c", f"{tmp_path}/a b.mp4"):
