@@ -1,6 +1,6 @@
 """Waits for a stack to be as its request says."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 from fogorch.client.connection import Connection
@@ -57,17 +57,31 @@ def is_ready(task: TaskInfo) -> bool:
 
 def describe(tasks: Sequence[TaskInfo]) -> str:
     """Such as "2 of 3 ready; web/2 waiting: 9 nodes short of memory"."""
-    wanted = [task for task in tasks if task.current]
     late = [task for task in tasks if not is_ready(task)]
     counts = Counter(
         task.state if task.current or task.state is State.STOPPING else "outdated" for task in late
     )
-    parts = [
-        f"{len(tasks) - len(late)} of {len(wanted)} ready",
-        *(f"{n} {state}" for state, n in counts.items()),
-    ]
+    parts = [f"{len(tasks) - len(late)} of {_count_wanted(tasks)} ready"]
+    parts += [f"{count} {state}" for state, count in counts.items()]
     telling = next((task for task in late if task.detail), None)
     return ", ".join(parts) + (f"; {telling.service}/{telling.replica}: {telling.detail}" if telling else "")
+
+
+def _count_wanted(tasks: Sequence[TaskInfo]) -> int:
+    """An outdated copy counts too, unless the copy that replaces it is already listed."""
+    current = defaultdict(list)
+    for task in (task for task in tasks if task.current):
+        current[task.service, task.replica].append(task)
+
+    def is_replaced(old: TaskInfo) -> bool:
+        # The copies of a global service differ only in their nodes, and none of them replaces another.
+        return any(
+            new.node in ("", old.node) or new.attempt > old.attempt
+            for new in current[old.service, old.replica]
+        )
+
+    staying = (task for task in tasks if task.state not in (State.STOPPING, State.UNKNOWN))
+    return sum(task.current for task in tasks) + sum(not (t.current or is_replaced(t)) for t in staying)
 
 
 def _report(connection: Connection, receipt: Receipt) -> TaskReport | None:

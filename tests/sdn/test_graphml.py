@@ -51,7 +51,7 @@ def read(tmp_path):
     return read
 
 
-def test_topology_zoo_file_gets_delays_from_its_map(read):
+def test_a_topology_zoo_file_gets_delays_from_its_map(read):
     graph, warnings = read(ZOO)
     assert [vertex.name for vertex in graph.vertices] == ["London", "Paris", "2", "3"]
     assert graph.vertices[0].position == Position(-0.13, 51.5)
@@ -61,7 +61,7 @@ def test_topology_zoo_file_gets_delays_from_its_map(read):
     assert "2 parts" in warnings[1]
 
 
-def test_yed_file_with_a_closed_group_and_defaults(read):
+def test_a_yed_file_with_a_closed_group_and_defaults_is_read(read):
     graph, warnings = read(YED)
     hall = Vertex("Hall A", False, ("10.1.0.0/16", "cam.local"), Position(10, -20))
     assert (graph.vertices, graph.links) == ((hall, Vertex("Yard")), (Link("Hall A", "Yard", 3),))
@@ -81,11 +81,11 @@ def test_yed_file_with_a_closed_group_and_defaults(read):
         ({"weight": 9}, 1),
     ],
 )
-def test_ways_to_state_a_delay(read, data, delay_ms):
+def test_each_way_to_state_a_delay_is_read(read, data, delay_ms):
     assert read(networkx.Graph([("a", "b", data)]))[0].links[0].delay_ms == delay_ms
 
 
-def test_a_drawing_is_no_map(read):
+def test_positions_in_a_drawing_are_not_taken_for_geography(read):
     drawing = networkx.Graph([("a", "b")])
     drawing.add_nodes_from([("a", {"X": 0.0, "Y": 0.0}), ("b", {"X": 50.0, "Y": 50.0})])
     graph, _ = read(drawing)
@@ -127,6 +127,6 @@ def test_addresses_and_hosts_reach_the_paths(read):
         pytest.param(" " * (MAX_FILE_BYTES + 1), "larger than 32 MiB", id="large"),
     ],
 )
-def test_bad_file_names_its_cause(read, content, message):
+def test_a_bad_file_is_refused_with_its_cause(read, content, message):
     with pytest.raises(InputError, match=f"net.graphml: .*{message}"):
         read(content)

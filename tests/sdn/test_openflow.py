@@ -98,7 +98,7 @@ def ring():
     return plant
 
 
-def test_delays_leave_out_the_way_to_the_application(ring):
+def test_delays_leave_out_the_control_channel(ring):
     trunks = {(f"s{a}", f"s{b}"): ms for (a, b), ms in RING.items()}
     assert ring.links() == trunks | {(f"s{switch}", mac(switch)): 0 for switch in (1, 2, 3)}
     assert ring.hosts() == ["10.0.0.1", "10.0.0.2", "10.0.0.3"]

@@ -82,7 +82,7 @@ def test_swinging_load_and_a_flapping_link_are_sent_sparingly(cluster):
     assert cluster.graphs()[-1] == ()
 
 
-def test_a_blind_source_lets_its_graph_go_stale(cluster):
+def test_a_source_that_cannot_see_the_network_lets_its_graph_go_stale(cluster):
     cluster.show(None, 10 * PULSE_S)
     assert len(cluster.held[NODES[0]]) == 1
     cluster.show(GRAPH, 6)

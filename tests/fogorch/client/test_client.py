@@ -11,6 +11,7 @@ from fogorch.client import (
     UnreachableError,
 )
 from fogorch.client.local_state import LocalState, Submission
+from fogorch.client.waiting import describe
 from fogorch.codec import wire
 from fogorch.records.requests import Mandate, Request
 from fogorch.rpc import calls
@@ -65,7 +66,7 @@ def test_a_user_builds_on_their_own_changes_through_a_node_that_missed_them(zone
     assert zone.running("web") == []
 
 
-def test_a_request_that_a_node_made_up_is_not_countersigned(zone):
+def test_a_user_does_not_sign_a_change_to_a_request_that_a_node_forged(zone):
     forged = Request(Stack("web", (group_of_one("app", image="miner"),)), counter=9)
     lie = wire.encode(
         StackRecords("a", zone.trust.sign(forged, zone.machines["a"].enrolment.credentials), ())
@@ -119,7 +120,25 @@ def test_waiting_reports_progress_and_gives_up_with_the_reason(zone):
     assert len(seen) == len(set(seen)) > 1
 
 
-def test_a_notebook_keeps_nodes_and_notes_and_shrugs_off_damage(tmp_path, zone):
+@pytest.mark.parametrize(("mode", "wanted"), [({"replicas": 3}, 3), ({"everywhere": True}, 5)])
+def test_progress_counts_all_the_wanted_copies_throughout_an_update(zone, mode, wanted):
+    client, lines = zone.client(), []
+    client.wait(zone.deploy("web", group_of_one("app", image="app:1", **mode)))
+    receipt = zone.deploy("web", group_of_one("app", image="app:2", **mode))
+    client.wait(receipt, on_progress=lambda tasks: lines.append(describe(tasks)))
+    assert any("outdated" in line for line in lines)
+    assert all(f" of {wanted} ready" in line for line in lines), lines
+    assert [line for line in lines if line.startswith(f"{wanted} of") and "outdated" in line] == []
+
+
+def test_progress_counts_a_replica_once_while_it_moves(zone):
+    client, lines = zone.client(), []
+    client.wait(zone.deploy("web", replicas=2))
+    client.wait(client.move("web", "app", replica=0), on_progress=lambda tasks: lines.append(describe(tasks)))
+    assert all(" of 2 ready" in line for line in lines), lines
+
+
+def test_local_state_keeps_nodes_and_submissions_and_ignores_damaged_files(tmp_path, zone):
     path, note = (
         tmp_path / "new" / "notes",
         Submission(7, zone.trust.sign(Mandate("db", "a"), zone.user), 8, "z", 1000),
