@@ -46,6 +46,7 @@ class Segment(BaseModel):
 class Profile(BaseModel):
     digest: str
     stretches: list[Segment]
+    """Servers of different releases exchange this name as a JSON key, so it stays."""
 
 
 class Link(NamedTuple):
@@ -95,10 +96,10 @@ class SplittableModel:
             found.append((start, inputs[start].nbytes, _median_s(part.infer, inputs, {})))
             inputs = part.infer(inputs, {}).outputs
         scale = _median_s(self.infer, self._sample, {}) / sum(took_s for *_, took_s in found)
-        stretches = [
+        segments = [
             Segment(cut=cut, size_bytes=size, compute_s=scale * took_s) for cut, size, took_s in found
         ]
-        return Profile(digest=self.digest, stretches=stretches)
+        return Profile(digest=self.digest, stretches=segments)
 
 
 class SplitModel:

@@ -22,11 +22,11 @@ def test_at_each_cut_the_two_halves_give_the_whole_models_output():
 
 @pytest.mark.parametrize(("bytes_per_s", "best"), [(1e9, "input"), (1e5, "narrow"), (1e2, HERE)])
 def test_the_best_cut_follows_the_links_speed(bytes_per_s, best):
-    def stretches(slowness):
+    def segments(slowness):
         found = (("input", 10**6, 0.01), ("wide", 10**7, 0.01), ("narrow", 10**3, 0.1))
         return [Segment(cut=cut, size_bytes=size, compute_s=slowness * took_s) for cut, size, took_s in found]
 
-    found = delays(stretches(10), stretches(1), Link(0.02, bytes_per_s))
+    found = delays(segments(10), segments(1), Link(0.02, bytes_per_s))
     assert min(found, key=found.get) == best
 
 
