@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from controller.database import Database, Records
 from fogorch.errors import RevokedError
 from fogorch.learning.federated.messages import LONGEST_WAIT_S
-from fogorch.learning.federated.transfers import Ticket, read_ticket
+from fogorch.learning.federated.transfers import PIECE_BYTES, Ticket, read_ticket
 from fogorch.records.revocations import Revocation
 from fogorch.rpc.calls import Call
 from fogorch.rpc.router import Router
@@ -63,8 +63,9 @@ class Context:
         result: R = await self._store(transaction)
         return result
 
-    async def compute(self, work: Callable[[], R]) -> R:
-        result: R = await self._compute(work)
+    async def compute(self, work: Callable[[], R], size_bytes: int) -> R:
+        """For small models, a thread would cost more than it saves."""
+        result: R = work() if size_bytes <= 2 * PIECE_BYTES else await self._compute(work)
         return result
 
     def answer(

@@ -7,20 +7,21 @@ lately have done their part, or at its deadline.
 
 import logging
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from statistics import median_low
 from typing import Any
 
 from controller.database import Records
 from controller.estimator.releases import Releases
 from fogorch.codec.tags import tagged
-from fogorch.errors import ProtocolError
-from fogorch.learning import aggregation, judging, models
-from fogorch.learning.aggregation import OUTLIER, STALE
+from fogorch.learning import judging, models
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.messages import MAX_COUNT, Model, Phase, Update, Verdict, Verdicts
 from fogorch.learning.plugins import Plugin
+from fogorch.learning.reasons import DropReason
 from fogorch.learning.reports import RoundInfo, ZonePart
+from fogorch.learning.rounds import Reply, Round
 from fogorch.security.identity import Identity
 from fogorch.security.signing import Trust
 
@@ -108,18 +109,20 @@ class Rounds:
         current = self.current
         if update.round == current.number and self._part(leader.zone).leader:
             return
-        base = self.releases.release().model.checksum
-        if (update.round, Phase.TRAINING, update.base) != (current.number, current.phase, base):
-            self._count({STALE: 1})
+        # Any zone may report, even one that was not there when the round opened.
+        key = (current.number, self.releases.release().model.checksum)
+        training = Round[Reply](self._first, [leader.zone], key=key)
+        if current.phase is not Phase.TRAINING:
+            training.close()
+        if (reason := training.receive(leader.zone, update)) is DropReason.STALE:
+            self._count([reason])
             return
         self._count(update.dropped)
+        self._count([reason] if reason else [])
         part = ZonePart(leader.zone, leader.name, is_done=not update.model)
-        try:
-            if aggregation.contribution_of(update, self._first):
-                self.records.put(update, leader.zone)
-                part = replace(part, nodes=update.nodes, samples=update.samples)
-        except ProtocolError as error:
-            self._count({str(error): 1})
+        if training.updates:
+            self.records.put(update, leader.zone)
+            part = replace(part, nodes=update.nodes, samples=update.samples)
         self._set_part(part)
         self._advance()
 
@@ -151,37 +154,40 @@ class Rounds:
         self._change(zones=tuple(zones))
 
     def _advance(self) -> None:
-        current = self.current
-        is_over = self._now >= current.ends_at
-        if current.phase is Phase.TRAINING and (is_over or all(part.leader for part in current.zones)):
-            self._merge()
-        elif current.phase is Phase.JUDGING and (
-            is_over or not any(self.is_due(p.zone) for p in current.zones)
-        ):
-            self._decide()
+        """Between calls, only `RoundInfo` says who has replied. Updates are read when they are merged."""
+        if self.current.phase is Phase.CLOSED:
+            return
+        is_training = self.current.phase is Phase.TRAINING
+        awaited = (
+            p.zone for p in self.current.zones if (not p.leader if is_training else self.is_due(p.zone))
+        )
+        if Round(None, awaited, deadline=self.current.ends_at).is_over(self._now):
+            self._merge() if is_training else self._decide()
 
     def _merge(self) -> None:
-        base = models.unpack(self.releases.release().model, self._first)
-        found = ((zone, aggregation.contribution_of(u, base)) for zone, u in self.records.all(Update).items())
-        if not (contributions := {zone: contribution for zone, contribution in found if contribution}):
+        training = Round[Reply](models.unpack(self.releases.release().model, self._first))
+        for zone, update in self.records.all(Update).items():
+            training.invite(zone, training.read(update))
+        if not training.updates:
             self._close("no zone had anything to teach")
             return
-        merged = self._policy.plugin.merge(base, contributions)
-        self.records.put(models.pack(merged.weights), _CANDIDATE)
-        self._count({OUTLIER: len(merged.outliers)})
+        result = training.aggregate(self._policy.plugin.merge)
+        self.records.put(models.pack(result.weights), _CANDIDATE)
+        self._count(result.dropped.values())
         self._change(phase=Phase.JUDGING, ends_at=self._now + self._policy.deadline_s)
 
     def _decide(self) -> None:
         # No leader can block a model by claiming many nodes: each zone counts as the median one.
-        sizes = sorted(part.nodes for part in self.current.zones if part.nodes) or [0]
-        trained = sum(min(size, sizes[(len(sizes) - 1) // 2]) for size in sizes)
+        sizes = [part.nodes for part in self.current.zones if part.nodes]
+        usual = median_low(sizes or [0])
+        trained = sum(min(size, usual) for size in sizes)
         found = judging.judge(self.records.all(Verdict).values(), trained)
         self._change(loss=found.loss, change=found.change)
         if found.is_accepted and (candidate := self.candidate):
             self.releases.add(candidate, self.current.number, found.loss)
-            self._close(f"version {self.releases.standing.number}: {found.reason}")
+            self._close(f"version {self.releases.standing.number}: {found}")
         else:
-            self._close(f"rejected: {found.reason}")
+            self._close(f"rejected: {found}")
 
     def _close(self, outcome: str) -> None:
         self.records.clear(Update)
@@ -197,10 +203,10 @@ class Rounds:
         parts = {each.zone: each for each in (*self.current.zones, part)}
         self._change(zones=tuple(parts[zone] for zone in sorted(parts)))
 
-    def _count(self, dropped: Mapping[str, int]) -> None:
+    def _count(self, dropped: Mapping[str, int] | Iterable[DropReason]) -> None:
         counts = Counter(self.current.dropped) + Counter(dropped)
         self._change(
-            dropped={reason: min(count, MAX_COUNT) for reason, count in counts.most_common(_MAX_REASONS)}
+            dropped={str(reason): min(count, MAX_COUNT) for reason, count in counts.most_common(_MAX_REASONS)}
         )
 
     def _change(self, **changes: Any) -> None:

@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from controller.federations.accounts import credited
 from controller.federations.books import Book
+from controller.federations.lineage import credited
 from controller.registry.shelves import RESULTS_KEPT, Shelf
 from fogorch.codec.wire import Json
 from fogorch.errors import BusyError, InputError
 from fogorch.learning import judging
-from fogorch.learning.federated.federations import MAX_MODEL_BYTES, Federation, RoundReport, Status
+from fogorch.learning.federated.federations import Federation, RoundReport, Status
 from fogorch.learning.federated.messages import WORST_LOSS, Appraisal
 from fogorch.learning.federated.registry import ModelVersion
 from fogorch.learning.federated.transfers import Payload
+from fogorch.learning.reasons import MAX_MODEL_BYTES
 
 _MAX_METRICS = 32
 _LONGEST_NAME = 64
@@ -67,18 +68,14 @@ def conclude(book: Book, validation: Validation) -> bool:
     shelf, found = shelf_of(book), judging.judge(validation.appraisals, validation.asked)
     _running(book)
     is_promoted = found.is_accepted and shelf.info.current == validation.incumbent
-    if found.reason == judging.TOO_FEW:
-        loss, verdict = None, found.reason
+    if not found.has_quorum:
+        reason = str(found)
     elif shelf.info.current != validation.incumbent:
-        loss, verdict = found.loss, f"version {shelf.info.current} was promoted meanwhile"
-    elif validation.incumbent:
-        loss, verdict = found.loss, f"{found.reason} than version {validation.incumbent}"
+        reason = f"version {shelf.info.current} was promoted meanwhile"
     else:
-        loss, verdict = found.loss, "the first"
-    metrics, verdict = (
-        _metrics(validation.appraisals),
-        f"{'promoted' if is_promoted else 'interim'}: {verdict}",
-    )
+        reason = f"{found} than version {validation.incumbent}" if validation.incumbent else "the first"
+    loss, metrics = found.loss if found.has_quorum else None, _metrics(validation.appraisals)
+    verdict = f"{'promoted' if is_promoted else 'interim'}: {reason}"
     shelf.judge(validation.candidate, promotes=is_promoted, loss=loss, verdict=verdict, metadata=metrics)
     report = book.report(book.federation.round)
     if report and report.version == validation.candidate:

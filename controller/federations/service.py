@@ -14,7 +14,6 @@ from fogorch.codec import wire
 from fogorch.errors import DeniedError, InputError, NotFoundError
 from fogorch.learning.federated import calls
 from fogorch.learning.federated.federations import (
-    MAX_MODEL_BYTES,
     Definition,
     Federation,
     Participation,
@@ -32,6 +31,7 @@ from fogorch.learning.federated.messages import (
     Seat,
 )
 from fogorch.learning.federated.registry import MAX_USERS
+from fogorch.learning.reasons import MAX_MODEL_BYTES
 from fogorch.rpc.messages import Nothing
 from fogorch.security.identity import Identity, Role
 from fogorch.spec.names import check_name, suggestion

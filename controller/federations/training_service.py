@@ -7,13 +7,15 @@ import asyncio
 import logging
 import secrets
 from dataclasses import replace
+from functools import partial
 
 from controller.context import Context, pause
 from controller.federations.books import Book, member_for
-from controller.federations.conductor import Conductor
 from controller.federations.leadership import RENEW_S, Leadership
-from controller.federations.work_queue import Answer, Question, WorkQueue, bare
+from controller.federations.run import Conductor
+from controller.federations.work_queue import Assignment, MemberReply, WorkQueue
 from fogorch.errors import DeniedError, FogorchError, InputError, NotFoundError, ProtocolError
+from fogorch.learning import models
 from fogorch.learning.aggregation import Rule
 from fogorch.learning.federated import calls
 from fogorch.learning.federated.federations import Federation, Method, Status
@@ -60,7 +62,7 @@ class _Session:
                 await pause(self.changed, RENEW_S)
                 await self.leadership.renew()
                 queue.expect(self.federation.active, anew=False)
-                queue.stir()
+                queue.wake()
             if rounds.done():
                 rounds.result()
         except FogorchError as error:
@@ -97,95 +99,106 @@ class TrainingService:
     async def _work(self, caller: Identity, shift: Shift) -> WorkItem:
         session, member = await self._enter(caller, shift.federation, shift.seat)
         queue = session.queue
-        if shift.outcome and (refusal := await queue.accept(member, shift.outcome)):
-            return WorkItem(Chore.WAIT, refusal=refusal)
-        question = None
+        if shift.outcome and (reason := await queue.submit(member, shift.outcome)):
+            return WorkItem(Chore.WAIT, refusal=reason.value)
+        assignment = None
         if shift.wait_s > 0 and not session.is_closed:
-            question = await queue.await_question(member, min(shift.wait_s, LONGEST_WAIT_S))
+            assignment = await queue.wait_for(member, min(shift.wait_s, LONGEST_WAIT_S))
             self._context.router.check(calls.WORK, caller)
             member_for(session.federation, caller.name, shift.seat)
         if session.federation.is_over:
-            return WorkItem(
-                Chore.END, refusal="it was cancelled" * (session.federation.status is Status.CANCELLED)
-            )
-        if not question:
+            is_cancelled = session.federation.status is Status.CANCELLED
+            return WorkItem(Chore.END, refusal="it was cancelled" if is_cancelled else "")
+        if not assignment:
             return WorkItem(Chore.WAIT)
-        item = replace(question.item, remaining_s=question.due_at - queue.now())
-        if not question.zone:
+        item = replace(assignment.item, remaining_s=assignment.round.deadline - queue.now())
+        if not assignment.zone:
             return item
-        return replace(_bare(item), ticket=self._ticket(caller, member, session.federation, question))
+        return replace(_without_data(item), ticket=self._ticket(caller, session.federation, assignment))
 
-    def _ticket(self, caller: Identity, member: str, federation: Federation, question: Question) -> Signed:
-        terms, blobs = federation.definition, tuple(payload.blob() for payload in question.payloads.values())
-        rule = (terms.rule if terms.rule.is_built_in else Rule.GUARDED) if question.is_pooled else None
-        names = (caller.name, caller.key, question.zone, federation.name)
-        return self._context.sign(Ticket(*names, blobs, member, question.item.id, rule, terms.faulty))
+    def _ticket(self, caller: Identity, federation: Federation, assignment: Assignment) -> Signed:
+        terms, blobs = (
+            federation.definition,
+            tuple(payload.blob() for payload in assignment.payloads.values()),
+        )
+        rule = (
+            (terms.rule if terms.rule.is_built_in else Rule.GUARDED) if assignment.is_merged_in_zone else None
+        )
+        names = (caller.name, caller.key, assignment.zone, federation.name)
+        return self._context.sign(
+            Ticket(*names, blobs, assignment.member, assignment.item.id, rule, terms.faulty)
+        )
 
     async def _consult(self, caller: Identity, shift: Shift) -> WorkItem:
         session, member = await self._enter(caller, shift.federation, shift.seat)
-        question = session.queue.require_question(member)
-        if (question.item.chore, question.item.method) != (Chore.TRAIN, Method.SPLIT):
+        assignment = session.queue.require(member)
+        if (assignment.item.chore, assignment.item.method) != (Chore.TRAIN, Method.SPLIT):
             raise InputError("only in split learning is there a server to consult")
         if not shift.outcome or not shift.outcome.update:
             raise ProtocolError("that takes a batch")
         try:
-            batch = await question.unpack(self._context, shift.outcome.update, None)
+            data = assignment.take(shift.outcome.update)
+            batch = await self._context.compute(partial(models.from_file, data), len(data))
         except ProtocolError as error:
             raise InputError(f"the batch was refused: {error}") from None
-        reply = await session.conductor.serve(member, batch, question.due_at)
-        item = question.item
+        reply = await session.conductor.serve(member, batch, assignment.round.deadline)
+        item = assignment.item
         needed = {blob.sha512 for blob in (item.base, item.candidate, item.incumbent) if blob}
-        question.payloads = {key: question.payloads[key] for key in needed} | {reply.sha512: reply}
+        assignment.payloads = {key: assignment.payloads[key] for key in needed} | {reply.sha512: reply}
         return WorkItem(Chore.SERVE, base=reply.blob(inline=True))
 
     async def _take(self, caller: Identity, piece: Piece) -> Chunk:
         if caller.role is Role.NODE:
             self._context.behind(caller, piece.ticket)[1].check(piece)
-        return Chunk(piece_of((await self._question(caller, piece)).payloads, piece))
+        return Chunk(piece_of((await self._assignment(caller, piece)).payloads, piece))
 
     async def _hand(self, caller: Identity, piece: Piece) -> Offset:
-        question = await self._question(caller, piece)
-        return question.receive(piece, caller.name if caller.role is Role.NODE else "")
+        assignment = await self._assignment(caller, piece)
+        return assignment.receive(piece, caller.name if caller.role is Role.NODE else "")
 
-    async def _question(self, caller: Identity, piece: Piece) -> Question:
+    async def _assignment(self, caller: Identity, piece: Piece) -> Assignment:
         if caller.role is Role.NODE:
-            return (await self._on_behalf(caller, piece.name, piece.ticket))[2]
+            return (await self._on_behalf(caller, piece.name, piece.ticket))[1]
         session, member = await self._enter(caller, piece.name, piece.seat)
-        return session.queue.require_question(member)
+        return session.queue.require(member)
 
     async def _report_batch(self, node: Identity, batch: Batch) -> Tally:
         found = [await self._on_behalf(node, shift.federation, shift.ticket) for shift in batch.shifts]
-        if not found or any(not q.is_pooled or q.item.id != found[0][2].item.id for _, _, q in found):
+        assignments = [assignment for _, assignment in found]
+        if not found or any(
+            not a.is_merged_in_zone or a.round is not assignments[0].round for a in assignments
+        ):
             raise ProtocolError("a batch holds answers to one work item of a hierarchy")
-        session, _, first = found[0]
-        queue, have = session.queue, {member for _, member, _ in found}
+        session, first = found[0]
+        queue, have = session.queue, {assignment.member for assignment in assignments}
         if not batch.merged or not batch.merged.update:
-            is_late = (
-                first.due_at - queue.now() < (1 - _POOLING_SHARE) * session.federation.definition.deadline_s
-            )
-            awaited = (m for m, q in queue.questions.items() if q.zone == node.zone and not q.answer)
-            return Tally(0 if is_late else sum(m not in have and queue.is_present(m) for m in awaited))
+            remaining_s = first.round.deadline - queue.now()
+            if remaining_s < (1 - _POOLING_SHARE) * session.federation.definition.deadline_s:
+                return Tally(0)
+            awaited = {m for m, a in queue.assignments.items() if a.zone == node.zone and queue.find(m)}
+            return Tally(sum(map(queue.is_present, awaited - have)))
         outcomes = [shift.outcome for shift in batch.shifts if shift.outcome and shift.outcome.update]
         if len(outcomes) != len(have) or not batch.merged.samples:
             raise ProtocolError("a batch holds one update of each of its members")
-        weights = await first.unpack(self._context, batch.merged.update, first.like, node.name)
-        if any(question.answer for _, _, question in found):
+        update = await first.read(self._context, batch.merged.update, batch.merged.samples, node.name)
+        if have - first.round.pending:
             raise NotFoundError("a member of the batch has answered by itself")
-        pool = Answer(bare(batch.merged), weights, node=node.name)
-        for (_, _, question), outcome in zip(found, outcomes, strict=True):
-            queue.settle(question, Answer(bare(outcome), pool=pool, node=node.name))
+        shared = partial(MemberReply, update, group=f"zone {node.zone} by {node.name}", node=node.name)
+        for assignment, outcome in zip(assignments, outcomes, strict=True):
+            reply = shared(
+                result=outcome.without_data(), base=first.item.base, zone_traces=batch.merged.traces
+            )
+            queue.finish(assignment, reply)
         return Tally(0)
 
     async def _on_behalf(
         self, node: Identity, federation: str, signed: Signed | None
-    ) -> tuple[_Session, str, Question]:
+    ) -> tuple[_Session, Assignment]:
         user, ticket = self._context.behind(node, signed)
         if ticket.name != federation or not ticket.member:
             raise DeniedError("the ticket is for something else")
         session, member = await self._enter(user, federation, ticket.member.partition("/")[2])
-        if not (question := session.queue.open_question(member, ticket.item)):
-            raise NotFoundError("the round has moved on")
-        return session, member, question
+        return session, session.queue.require(member, ticket.item)
 
     async def _enter(self, caller: Identity, name: str, seat: str) -> tuple[_Session, str]:
         session = self._sessions.get(name)
@@ -223,7 +236,7 @@ def _is_member(federation: Federation, user: str, seat: str) -> bool:
         return False
 
 
-def _bare(item: WorkItem) -> WorkItem:
+def _without_data(item: WorkItem) -> WorkItem:
     """With no bytes of a model in it, since those are to cross into the zone once."""
 
     def named(blob: BlobRef | None) -> BlobRef | None:

@@ -1,98 +1,93 @@
-"""Where members fetch work items and hand in outcomes. Nobody is ever called: they all dial out.
+"""Where members fetch work items and hand in their results. Nobody is ever called: they all dial out.
 
 All of this is in memory. After a restart the round is simply asked for again, and members that have done it
 send what they have.
 """
 
 import asyncio
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from controller.context import Context, pause
-from fogorch.errors import InputError, NotFoundError, ProtocolError
-from fogorch.learning import models
-from fogorch.learning.arrays import Arrays
-from fogorch.learning.federated.federations import MAX_MODEL_BYTES, Method
+from fogorch.errors import InputError, NotFoundError
+from fogorch.learning.aggregation import Contribution
+from fogorch.learning.federated.federations import Method, Trace
 from fogorch.learning.federated.messages import SILENCE_S, Chore, Outcome, WorkItem
-from fogorch.learning.federated.transfers import PIECE_BYTES, BlobRef, Inbox, Offset, Payload, Piece
-from fogorch.spec.resources import format_size
+from fogorch.learning.federated.transfers import BlobRef, Inbox, Offset, Payload, Piece
+from fogorch.learning.reasons import MAX_MODEL_BYTES, DropReason, InvalidModelError
+from fogorch.learning.rounds import Reply, Round
 
 _HEADER_SLACK_BYTES = 2**16
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Answer:
-    """It has `weights`, or else a `refusal`, or an excuse. Those of a zone share its `pool` instead."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class MemberReply(Reply):
+    """Adds what the lineage needs. A `node` has merged it with its zone, and reported `zone_traces`."""
 
-    outcome: Outcome
-    weights: Arrays | None = None
-    refusal: str = ""
-    pool: "Answer | None" = None
+    result: Outcome
+    base: BlobRef | None
     node: str = ""
-
-    @property
-    def counts(self) -> bool:
-        return (self.pool or self).weights is not None
+    zone_traces: tuple[Trace, ...] = ()
 
 
 @dataclass(slots=True, eq=False)
-class Question:
-    """An update must be shaped `like` the base. `zone` is set if blobs may go through a zone aggregator."""
+class Assignment:
+    """One member's part in a round. `zone` is set if its blobs may go through a zone aggregator."""
 
+    member: str
     item: WorkItem
+    round: Round[MemberReply]
     payloads: dict[str, Payload]
-    due_at: float
-    like: Arrays | None = None
     zone: str = ""
-    is_pooled: bool = False
-    answer: Answer | None = None
+    is_merged_in_zone: bool = False
     inboxes: dict[str, Inbox] = field(default_factory=dict)
     """One for the member, and one for each node that acts for it."""
 
     def receive(self, piece: Piece, sender: str = "") -> Offset:
-        if piece.blob.size > self._largest:
-            raise InputError(self._too_large)
+        if reason := self._check_size(piece.blob):
+            raise InputError(reason.value)
         if sender not in self.inboxes:
             self.inboxes = {name: box for name, box in self.inboxes.items() if not name} | {sender: Inbox()}
         return self.inboxes[sender].add(piece)
 
-    async def unpack(self, context: Context, blob: BlobRef, like: Arrays | None, sender: str = "") -> Arrays:
-        """Raises `ProtocolError` with the reason to refuse it."""
-        if like is not None and self.item.base and blob.sha512 == self.item.base.sha512:
-            return like
-        if like is not None and blob.size > self._largest:
-            raise ProtocolError(self._too_large)
-        data = self.inboxes.get(sender, Inbox()).take(blob)
-        if len(data) <= PIECE_BYTES:
-            return models.from_file(data, like)
-        return await context.compute(lambda: models.from_file(data, like))
+    def take(self, blob: BlobRef, sender: str = "") -> bytes:
+        return self.inboxes.get(sender, Inbox()).take(blob)
 
-    @property
-    def _largest(self) -> int:
-        """A batch of split learning has a size of its own."""
-        base = self.item.base if self.item.method is not Method.SPLIT else None
-        return base.size + _HEADER_SLACK_BYTES if base else MAX_MODEL_BYTES
-
-    @property
-    def _too_large(self) -> str:
-        return (
-            "wrong shapes" if self._largest < MAX_MODEL_BYTES else f"more than {format_size(MAX_MODEL_BYTES)}"
+    async def read(self, context: Context, blob: BlobRef, samples: int, sender: str = "") -> Contribution:
+        """Raises `InvalidModelError`, or `NotFoundError` if pieces are missing."""
+        if self.round.base is not None:
+            if self.item.base and blob.sha512 == self.item.base.sha512:
+                return self.round.validate(None, samples)
+            if reason := self._check_size(blob):
+                raise InvalidModelError(reason)
+        return await context.compute(
+            partial(self.round.validate, self.take(blob, sender), samples), blob.size
         )
+
+    def _check_size(self, blob: BlobRef) -> DropReason | None:
+        # A batch of split learning has a size of its own.
+        base = self.item.base if self.item.method is not Method.SPLIT else None
+        limit = base.size + _HEADER_SLACK_BYTES if base else MAX_MODEL_BYTES
+        if blob.size <= limit:
+            return None
+        return DropReason.WRONG_SHAPES if limit < MAX_MODEL_BYTES else DropReason.TOO_LARGE
 
 
 class WorkQueue:
     def __init__(self, context: Context) -> None:
-        self.questions: dict[str, Question] = {}
+        self.assignments: dict[str, Assignment] = {}
+        self.now = asyncio.get_running_loop().time
         self._context = context
         self._heard_at: dict[str, float] = {}
-        self._asked: dict[str, asyncio.Event] = {}
+        self._assigned: dict[str, asyncio.Event] = {}
         self._waiters: set[asyncio.Event] = set()
-        self.now = asyncio.get_running_loop().time
 
     def hear(self, member: str) -> None:
         was_present, self._heard_at[member] = self.is_present(member), self.now()
         if not was_present:
-            self.stir()
+            self.wake()
 
     def expect(self, members: Iterable[str], *, anew: bool) -> None:
         """Those who have had no reason to call yet are given time for that."""
@@ -105,68 +100,70 @@ class WorkQueue:
     def is_deserted(self) -> bool:
         return self.now() - max(self._heard_at.values(), default=-SILENCE_S) > 4 * SILENCE_S
 
-    def ask(self, member: str, question: Question) -> Question:
-        self.questions[member] = question
-        if member in self._asked:
-            self._asked[member].set()
-        return question
+    def assign(self, assignment: Assignment) -> None:
+        self.assignments[assignment.member] = assignment
+        if assignment.member in self._assigned:
+            self._assigned[assignment.member].set()
+
+    def close(self, current: Round[MemberReply]) -> None:
+        current.close()
+        self.assignments = {name: a for name, a in self.assignments.items() if a.round is not current}
 
     def clear(self) -> None:
-        """Ends all questions, and has every waiting member look up."""
-        self.questions = {}
-        for asked in self._asked.values():
-            asked.set()
+        """Ends all assignments, and answers every member that waits for one."""
+        self.assignments = {}
+        for assigned in self._assigned.values():
+            assigned.set()
 
-    def stir(self) -> None:
+    def wake(self) -> None:
         for waiter in self._waiters:
             waiter.set()
 
-    async def until(self, condition: Callable[[], object], due_at: float = float("inf")) -> None:
+    async def until(self, condition: Callable[[], object], deadline: float = math.inf) -> None:
         self._waiters.add(waiter := asyncio.Event())
         try:
-            while not condition() and self.now() < due_at:
-                await pause(waiter, min(1, due_at - self.now()))  # Silence stirs nothing.
+            while not condition() and self.now() < deadline:
+                await pause(waiter, min(1, deadline - self.now()))  # A member's silence wakes nobody.
         finally:
             self._waiters.remove(waiter)
 
-    def open_question(self, member: str, item: int | None = None) -> Question | None:
-        question = self.questions.get(member)
-        return question if question and not question.answer and item in (None, question.item.id) else None
+    def find(self, member: str, item: int | None = None) -> Assignment | None:
+        """The member's unfinished assignment. If an `item` is given, it must be that one."""
+        found = self.assignments.get(member)
+        return (
+            None if not found or found.round.check(member, found.item.id if item is None else item) else found
+        )
 
-    def require_question(self, member: str) -> Question:
-        if not (question := self.open_question(member)):
+    def require(self, member: str, item: int | None = None) -> Assignment:
+        if not (found := self.find(member, item)):
             raise NotFoundError("the round has moved on")
-        return question
+        return found
 
-    async def await_question(self, member: str, wait_s: float) -> Question | None:
-        if not self.open_question(member):
-            asked = self._asked.setdefault(member, asyncio.Event())
-            asked.clear()
-            await pause(asked, wait_s)
-        return self.open_question(member)
+    async def wait_for(self, member: str, wait_s: float) -> Assignment | None:
+        if not self.find(member):
+            assigned = self._assigned.setdefault(member, asyncio.Event())
+            assigned.clear()
+            await pause(assigned, wait_s)
+        return self.find(member)
 
-    async def accept(self, member: str, outcome: Outcome) -> str:
-        """Returns why it was refused, if it was. One that comes late, or again, is ignored."""
-        if not (question := self.open_question(member, outcome.item)):
-            return ""
-        answer = Answer(bare(outcome))
+    async def submit(self, member: str, result: Outcome) -> DropReason | None:
+        """Returns why its update was dropped, if it was. One that comes late, or again, is ignored."""
+        if not (assignment := self.find(member, result.item)):
+            return None
+        reply = MemberReply(result=result.without_data(), base=assignment.item.base)
+        # Only training has samples to count.
+        samples = result.samples if assignment.item.chore is Chore.TRAIN else 1
         try:
-            if outcome.update and question.item.chore is Chore.TRAIN and not outcome.samples:
-                raise ProtocolError("no samples")
-            if outcome.update:
-                weights = await question.unpack(self._context, outcome.update, question.like)
-                answer = replace(answer, weights=weights)
+            if result.update:
+                reply = replace(reply, update=await assignment.read(self._context, result.update, samples))
         except NotFoundError:
-            return ""  # Pieces are missing, so the member is asked again.
-        except ProtocolError as error:
-            answer = replace(answer, refusal=str(error))
-        self.settle(question, answer)
-        return answer.refusal
+            return None  # Pieces are missing, so the member is asked again.
+        except InvalidModelError as error:
+            reply = replace(reply, dropped=error.reason)
+        self.finish(assignment, reply)
+        return reply.dropped
 
-    def settle(self, question: Question, answer: Answer) -> None:
-        question.answer, question.inboxes = question.answer or answer, {}
-        self.stir()
-
-
-def bare(outcome: Outcome) -> Outcome:
-    return replace(outcome, update=replace(outcome.update, data=b"")) if outcome.update else outcome
+    def finish(self, assignment: Assignment, reply: MemberReply) -> None:
+        assignment.round.accept(assignment.member, reply)
+        assignment.inboxes = {}
+        self.wake()

@@ -11,13 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fogorch.errors import ProtocolError
-from fogorch.learning import models
 from fogorch.learning.arrays import Arrays, Floats
-from fogorch.learning.messages import MAX_COUNT, Update
-
-STALE = "a stale round"
-OUTLIER = "far from the others"
+from fogorch.learning.messages import MAX_COUNT
+from fogorch.learning.reasons import DropReason
 
 _WEIGHT_CAP = 2
 _FARTHEST = 2.5
@@ -53,13 +49,8 @@ class Merged(NamedTuple):
     samples: int
     outliers: tuple[str, ...]
     scores: Mapping[str, float] = {}
-
-
-def contribution_of(update: Update, base: Arrays) -> Contribution | None:
-    """None if it has nothing to give. Raises `ProtocolError`, with the reason to count it under."""
-    if update.model and not update.samples:
-        raise ProtocolError("no samples")
-    return Contribution(models.unpack(update.model, base), update.samples) if update.model else None
+    reason: DropReason = DropReason.OUTLIER
+    """Why the `outliers` were left out."""
 
 
 @np.errstate(all="ignore")

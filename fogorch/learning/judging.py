@@ -10,8 +10,6 @@ from fogorch.learning.messages import Verdict
 from fogorch.security.identity import Role
 from fogorch.security.signing import Signed, Trust
 
-TOO_FEW = "too few judged it"
-
 
 class Losses(Protocol):
     @property
@@ -24,10 +22,18 @@ class Losses(Protocol):
 class Judgement(NamedTuple):
     """`change` is that of the loss, as a share."""
 
-    is_accepted: bool
-    loss: float
-    change: float
-    reason: str
+    has_quorum: bool
+    loss: float = 0
+    change: float = 0
+
+    @property
+    def is_accepted(self) -> bool:
+        return self.has_quorum and self.change <= 0
+
+    def __str__(self) -> str:
+        if not self.has_quorum:
+            return "too few judged it"
+        return f"{abs(self.change):.1%} {'worse' if self.change > 0 else 'better'}"
 
 
 def genuine(
@@ -47,10 +53,9 @@ def genuine(
 def judge(verdicts: Collection[Losses], trained: int) -> Judgement:
     """It takes verdicts from half as many as have trained."""
     if not verdicts or 2 * len(verdicts) < trained:
-        return Judgement(False, 0, 0, TOO_FEW)
+        return Judgement(has_quorum=False)
     change = consensus([(v.after - v.before) / max(abs(v.before), 1e-9) for v in verdicts])
-    reason = f"{abs(change):.1%} {'worse' if change > 0 else 'better'}"
-    return Judgement(change <= 0, consensus([verdict.after for verdict in verdicts]), change, reason)
+    return Judgement(True, consensus([verdict.after for verdict in verdicts]), change)
 
 
 def consensus(figures: list[float]) -> float:

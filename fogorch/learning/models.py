@@ -6,11 +6,10 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError
 
-from fogorch.errors import InputError, ProtocolError
+from fogorch.errors import InputError
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.messages import Model
-
-WRONG_CHECKSUM = "a wrong checksum"
+from fogorch.learning.reasons import DropReason, InvalidModelError
 
 
 def pack(weights: Arrays) -> Model:
@@ -19,10 +18,14 @@ def pack(weights: Arrays) -> Model:
 
 
 def unpack(model: Model, like: Arrays | None) -> Arrays:
-    """Raises `ProtocolError`, with one of a few reasons, unless it is whole, finite and shaped as `like`."""
+    """Raises `InvalidModelError` unless it is whole, finite and shaped as `like`."""
+    return from_file(verified(model), like)
+
+
+def verified(model: Model) -> bytes:
     if model.checksum != hashlib.sha512(model.data).hexdigest():
-        raise ProtocolError(WRONG_CHECKSUM)
-    return from_file(model.data, like)
+        raise InvalidModelError(DropReason.WRONG_CHECKSUM)
+    return model.data
 
 
 def to_file(weights: Arrays) -> bytes:
@@ -37,11 +40,11 @@ def from_file(data: bytes, like: Arrays | None = None) -> Arrays:
     try:
         weights = dict(sorted(safetensors.numpy.load(data).items()))
     except (SafetensorError, KeyError, ValueError):
-        raise ProtocolError("no arrays that NumPy can read") from None
+        raise InvalidModelError(DropReason.UNREADABLE) from None
     if like is not None and not is_like(weights, like):
-        raise ProtocolError("wrong shapes")
+        raise InvalidModelError(DropReason.WRONG_SHAPES)
     if not is_finite(weights):
-        raise ProtocolError("numbers that are not finite")
+        raise InvalidModelError(DropReason.NOT_FINITE)
     return weights
 
 

@@ -6,8 +6,7 @@ import numpy as np
 
 from fogorch.learning.aggregation import Contribution, Merged, Steps
 from fogorch.learning.arrays import Arrays, Floats
-
-HARMFUL = "harmful on the validation data"
+from fogorch.learning.reasons import DropReason
 
 _TOLERANCE = 0.1
 
@@ -38,8 +37,8 @@ def merge(
         is_kept[index] = _is_tolerable(found, least)
         least = min(least, found)
     if _is_tolerable(least, loss(base)):
-        return mean_of(is_kept)
-    return Merged(base, 0, tuple(steps.names), dict.fromkeys(steps.names, -0.5))
+        return mean_of(is_kept)._replace(reason=DropReason.HARMFUL)
+    return Merged(base, 0, tuple(steps.names), dict.fromkeys(steps.names, -0.5), DropReason.HARMFUL)
 
 
 def _is_tolerable(loss: float, before: float) -> bool:

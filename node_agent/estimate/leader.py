@@ -6,12 +6,9 @@ It keeps nothing that the next leader would need. Each step can be repeated.
 import asyncio
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from fogorch.errors import ProtocolError
-from fogorch.learning import aggregation, calls, judging, models
-from fogorch.learning.aggregation import OUTLIER, STALE, Contribution
-from fogorch.learning.arrays import Arrays
+from fogorch.learning import calls, judging, models
 from fogorch.learning.messages import (
     Brief,
     Briefing,
@@ -25,6 +22,8 @@ from fogorch.learning.messages import (
     ZoneRound,
 )
 from fogorch.learning.plugins import Plugin
+from fogorch.learning.reasons import DropReason
+from fogorch.learning.rounds import Reply, Round
 from fogorch.rpc.messages import Nothing
 from fogorch.security.signing import Signed
 from node_agent.clock import Clock, Wakeup, sleep
@@ -39,16 +38,6 @@ from node_agent.settings import Timing
 from node_agent.store.event_log import EventLog
 from node_agent.store.keyring import Keyring
 from node_agent.transport.peers import Peers
-
-_LATE = "no update in time"
-
-
-@dataclass(slots=True)
-class _Gathering:
-    request: TrainRequest
-    base: Arrays
-    awaited: set[str]
-    contributions: dict[str, Contribution] = field(default_factory=dict)
 
 
 @dataclass(eq=False, repr=False)
@@ -71,8 +60,9 @@ class ZoneLeader:
     def __post_init__(self) -> None:
         self._leading: asyncio.Task[None] | None = None
         self._has_led = False
-        self._gathering: _Gathering | None = None
-        self._dropped: Counter[str] = Counter()
+        self._round: Round[Reply] | None = None
+        self._stale = 0
+        """Updates for no open round, which are reported with the next one."""
         self._arrived = Wakeup()
 
     @property
@@ -121,47 +111,33 @@ class ZoneLeader:
 
     async def _gather(self, brief: Brief, base: Model, patience_s: float) -> Update:
         patience_s = min(patience_s, model_transfer.LONGEST_PHASE_S)
-        deadline, learners = (
-            self._clock.now() + patience_s,
-            sorted({*brief.learners} & {*self._membership.present}),
-        )
-        gathering = self._gathering = _Gathering(
-            TrainRequest(brief.round, base, patience_s), self._selector.unpack(base), {*learners}
-        )
-        teaching = self._routines.spawn(self._teach(learners, gathering))
-        while self._clock.now() < deadline and not gathering.awaited.isdisjoint(self._membership.present):
+        learners = sorted({*brief.learners} & {*self._membership.present})
+        key, deadline = (brief.round, base.checksum), self._clock.now() + patience_s
+        current = self._round = Round(self._selector.unpack(base), learners, key=key, deadline=deadline)
+        inviting = self._routines.spawn(self._invite(current, TrainRequest(brief.round, base, patience_s)))
+        while not current.is_over(self._clock.now(), self._peers.is_present):
             await self._arrived.wait(until=deadline)
-        teaching.cancel()
-        self._gathering = None
-        dropped, self._dropped = self._dropped + Counter({_LATE: len(gathering.awaited)}), Counter()
-        if not gathering.contributions:
-            return Update(brief.round, base.checksum, nodes=0, dropped=dropped)
-        merged = self._plugin.merge(gathering.base, gathering.contributions)
-        nodes = len(gathering.contributions) - len(merged.outliers)
-        dropped += Counter({OUTLIER: len(merged.outliers)})
-        return Update(brief.round, base.checksum, merged.samples, models.pack(merged.weights), nodes, dropped)
+        inviting.cancel()
+        result, self._round = current.aggregate(self._plugin.merge), None
+        dropped = Counter(map(str, result.dropped.values())) + Counter({DropReason.STALE.value: self._stale})
+        self._stale = 0
+        model = models.pack(result.weights) if current.updates else None
+        nodes = len(result.scores.keys() - result.dropped.keys())
+        return Update(brief.round, base.checksum, result.samples, model, nodes, dropped)
 
-    async def _teach(self, learners: Sequence[str], gathering: _Gathering) -> None:
+    async def _invite(self, current: Round[Reply], request: TrainRequest) -> None:
+        learners = current.invited
         while learners:
-            reached = await model_transfer.send_model(self._peers, learners, calls.TEACH, gathering.request)
-            learners = [node for node in learners if node not in reached and node in gathering.awaited]
+            reached = await model_transfer.send_model(self._peers, learners, calls.TEACH, request)
+            learners = [node for node in learners if node not in reached and current.awaits(node)]
             await sleep(self._timing.refill_interval_s)
 
     async def on_contribute(self, caller: str, update: Update) -> Nothing:
-        gathering = self._gathering
-        if not gathering or (update.round, update.base) != (
-            gathering.request.round,
-            gathering.request.base.checksum,
-        ):
-            self._dropped[STALE] += 1
-        elif caller in gathering.awaited:
-            gathering.awaited.remove(caller)
+        reason = self._round.receive(caller, update) if self._round else DropReason.STALE
+        if reason is DropReason.STALE:
+            self._stale += 1
+        elif reason is not DropReason.UNEXPECTED:
             self._arrived.set()
-            try:
-                if contribution := aggregation.contribution_of(update, gathering.base):
-                    gathering.contributions[caller] = contribution
-            except ProtocolError as error:
-                self._dropped[str(error)] += 1
         return Nothing()
 
     async def _conclude(self, brief: Brief, update: Update) -> None:
@@ -173,7 +149,7 @@ class ZoneLeader:
             )
             found = judging.judge(verdicts.values(), update.nodes)
             model = update.model if found.is_accepted else None
-            outcome = f"{'a new zone model' if model else 'the zone model stays'}: {found.reason}"
+            outcome = f"{'a new zone model' if model else 'the zone model stays'}: {found}"
         ended = ZoneRound(brief.round, brief.alone, self._me, update.nodes, update.dropped, outcome, model)
         self._events.record(
             "round", f"round {brief.round} in zone {self._zone}{' alone' * brief.alone}: {outcome}"

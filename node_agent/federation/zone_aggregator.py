@@ -17,9 +17,7 @@ from fogorch.errors import (
     ProtocolError,
     UnreachableError,
 )
-from fogorch.learning import aggregation, models
-from fogorch.learning.aggregation import OUTLIER, Contribution
-from fogorch.learning.arrays import Arrays
+from fogorch.learning import models
 from fogorch.learning.federated import calls
 from fogorch.learning.federated.federations import findings_of
 from fogorch.learning.federated.messages import Batch, Outcome, Shift
@@ -33,6 +31,7 @@ from fogorch.learning.federated.transfers import (
     read_ticket,
 )
 from fogorch.learning.messages import Model
+from fogorch.learning.rounds import Reply, Round
 from fogorch.records.members import ControllerRecord, controller_key
 from fogorch.rpc.calls import Call
 from fogorch.rpc.messages import Nothing
@@ -67,10 +66,8 @@ class _Pool:
     controller: Peer
     inboxes: dict[str, Inbox] = field(default_factory=dict)
     shifts: dict[str, Shift] = field(default_factory=dict)
-    contributions: dict[str, Contribution] = field(default_factory=dict)
-    base: Arrays | None = None
+    round: Round[Reply] = field(default_factory=lambda: Round(None))
     arrival: Wakeup = field(default_factory=Wakeup)
-    is_closed: bool = False
     ended: asyncio.Event = field(default_factory=asyncio.Event)
     failure: FogorchError | None = field(
         default_factory=lambda: UnreachableError("the zone aggregator has stopped")
@@ -122,13 +119,15 @@ class ZoneAggregator:
         pool, member = self._join(caller, shift.ticket)
         if not (shift.outcome and (update := shift.outcome.update) and shift.outcome.samples):
             raise ProtocolError("that takes an update")
-        data, base = pool.inboxes[member].take(update), await self._base(pool)
-        weights = await self._worker.wait_for(partial(models.from_file, data, base))
-        if pool.is_closed:
+        data = pool.inboxes[member].take(update)
+        await self._fetch_base(pool)
+        valid = await self._worker.wait_for(partial(pool.round.validate, data, shift.outcome.samples))
+        if pool.round.is_closed:
             raise NotFoundError("the zone's update has left")
-        pool.contributions[member] = Contribution(weights, shift.outcome.samples)
-        outcome = replace(shift.outcome, update=replace(update, data=b""))
-        pool.shifts[member] = Shift(pool.ticket.name, outcome=outcome, ticket=shift.ticket)
+        pool.round.invite(member, Reply(valid))
+        pool.shifts[member] = Shift(
+            pool.ticket.name, outcome=shift.outcome.without_data(), ticket=shift.ticket
+        )
         pool.arrival.set()
         await pool.ended.wait()
         if pool.failure:
@@ -166,22 +165,20 @@ class ZoneAggregator:
                     and tickets
                 ):
                     break
-            pool.is_closed = True
+            pool.round.close()
             await self._deliver(pool)
             pool.failure = None
         except FogorchError as error:
             pool.failure = error
         finally:
-            pool.is_closed = True
+            pool.round.close()
             del self._pools[pool.ticket.item]
             pool.ended.set()
 
     async def _deliver(self, pool: _Pool) -> None:
-        ticket, base, shifts = pool.ticket, await self._base(pool), tuple(pool.shifts.values())
+        ticket, shifts = pool.ticket, tuple(pool.shifts.values())
         assert ticket.rule
-        merged = await self._worker.wait_for(
-            partial(aggregation.merge, base, pool.contributions, ticket.rule, ticket.faulty)
-        )
+        merged = await self._worker.wait_for(partial(pool.round.aggregate, ticket.rule, ticket.faulty))
         payload = await self._worker.wait_for(lambda: Payload.of(models.to_file(merged.weights)))
         blob = payload.blob(inline=True)
         for offset in () if blob.data else blob.offsets:
@@ -189,20 +186,19 @@ class ZoneAggregator:
             await self._call(
                 pool.controller, calls.HAND, Piece(ticket.name, blob, offset, data, ticket=shifts[0].ticket)
             )
-        outcome = Outcome(ticket.item, blob, merged.samples, traces=findings_of(merged, OUTLIER))
+        outcome = Outcome(ticket.item, blob, merged.samples, traces=findings_of(merged))
         await self._call(pool.controller, calls.REPORT_BATCH, Batch(shifts, outcome))
 
-    async def _base(self, pool: _Pool) -> Arrays:
-        if pool.base is None:
+    async def _fetch_base(self, pool: _Pool) -> None:
+        if pool.round.base is None:
             blob = pool.request.blob
             pieces = [
                 await self._fetch(pool.controller, pool.ticket, replace(pool.request, offset=at))
                 for at in blob.offsets
             ]
-            pool.base = await self._worker.wait_for(
+            pool.round.base = await self._worker.wait_for(
                 partial(models.unpack, Model(b"".join(pieces), blob.sha512), None)
             )
-        return pool.base
 
     def _read(self, caller: Identity, signed: Signed | None) -> tuple[Ticket, Peer]:
         ticket, author = read_ticket(self._keyring.trust, signed, self._zone)

@@ -1,15 +1,18 @@
 """The owner's side of a federation, for what takes its data or its code."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from fogorch.client.federated.runner import Done, MovedOnError, Runner, packed
 from fogorch.errors import InputError
 from fogorch.learning import aggregation, screening
-from fogorch.learning.aggregation import Contribution, Rule
+from fogorch.learning.aggregation import Contribution, Merged, Rule
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.federated import calls
 from fogorch.learning.federated.federations import Definition, Method, findings_of
 from fogorch.learning.federated.messages import Chore, Outcome, Seat, WorkItem
+from fogorch.learning.reasons import DropReason
+from fogorch.learning.rounds import Reply, Round
 
 
 def check_code(terms: Definition, code: object) -> None:
@@ -41,24 +44,25 @@ class Aggregator(Runner):
     def _merge(self, item: WorkItem) -> Done:
         terms = self._call(calls.LIST_FEDERATIONS, Seat(self._federation)).federations[0].definition
         base = self._weights(item.base)
-        found = {o.member: Contribution(self._weights(o.blob, keep=False), o.samples) for o in item.offers}
-        if terms.rule is Rule.OWN:
-            merged = self._merge_by_own(base, found)
-        else:
-            merged = screening.merge(base, found, self._loss)
-        self._keep(result := packed(merged.weights, base))
-        self._tell(f"round {item.round}: merged {len(found) - len(merged.outliers)} of {len(found)} updates")
-        reason = "left out by the owner's aggregator" if terms.rule is Rule.OWN else screening.HARMFUL
-        return Done(Outcome(item.id, traces=findings_of(merged, reason)), result)
+        current = Round[Reply](base)
+        for each in item.offers:
+            current.invite(
+                each.member, Reply(Contribution(self._weights(each.blob, keep=False), each.samples))
+            )
+        by_loss = partial(screening.merge, loss_of=self._loss)
+        result = current.aggregate(self._merge_by_own if terms.rule is Rule.OWN else by_loss)
+        self._keep(payload := packed(result.weights, base))
+        count = len(item.offers)
+        self._tell(f"round {item.round}: merged {count - len(result.dropped)} of {count} updates")
+        return Done(Outcome(item.id, traces=findings_of(result)), payload)
 
-    def _merge_by_own(self, base: Arrays, found: Mapping[str, Contribution]) -> aggregation.Merged:
+    def _merge_by_own(self, base: Arrays, found: Mapping[str, Contribution]) -> Merged:
         usual = aggregation.merge(base, found, Rule.MEAN)
         made = self._code.aggregate(dict(base), dict(found))
         weights, given = made if isinstance(made, tuple) else (made, {})
         scores = {name: float(given.get(name, score)) for name, score in usual.scores.items()}
-        return usual._replace(
-            weights=weights, scores=scores, outliers=tuple(n for n in scores if scores[n] < 0)
-        )
+        outliers = tuple(name for name in scores if scores[name] < 0)
+        return Merged(weights, usual.samples, outliers, scores, DropReason.REJECTED_BY_OWNER)
 
     def _loss(self, weights: Arrays) -> float:
         loss, _ = self._evaluate({name: array.copy() for name, array in weights.items()})

@@ -7,13 +7,13 @@ from typing import TypeVar
 from fogorch.codec.tags import tagged
 from fogorch.codec.wire import Json
 from fogorch.errors import InputError
-from fogorch.learning.aggregation import Merged, Rule
+from fogorch.learning.aggregation import Rule
 from fogorch.learning.federated.registry import MAX_USERS, check_text, check_users
+from fogorch.learning.rounds import RoundResult
 from fogorch.spec.names import check_name, several, suggestion
 from fogorch.spec.ranking import rank
 
 MAX_ROUNDS = 10_000
-MAX_MODEL_BYTES = 256 * 2**20
 ON_DEVICE = "device."
 """In split learning, participants get the arrays whose names start with this."""
 
@@ -206,10 +206,11 @@ class RoundReport:
     verdict: str = ""
 
 
-def findings_of(merged: Merged, reason: str) -> tuple[Trace, ...]:
+def findings_of(result: RoundResult) -> tuple[Trace, ...]:
+    """What a merge has made of each update, in the form that the lineage and the wire hold."""
     return tuple(
-        Trace(name, left_out=reason * (name in merged.outliers), score=score)
-        for name, score in merged.scores.items()
+        Trace(name, left_out=str(result.dropped.get(name, "")), score=score)
+        for name, score in result.scores.items()
     )
 
 

@@ -1,6 +1,6 @@
 """What is said in a federation. `protos/` says what each field means."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
 
 from fogorch.codec.tags import tagged
@@ -150,6 +150,9 @@ class Outcome:
 
     def __post_init__(self) -> None:
         check_text("an excuse", self.excuse)
+
+    def without_data(self) -> "Outcome":
+        return replace(self, update=self.update and replace(self.update, data=b""))
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 from fogorch.codec.tags import tagged
 from fogorch.errors import DeniedError, InputError, NotFoundError, ProtocolError
 from fogorch.learning.aggregation import Rule
-from fogorch.learning.models import WRONG_CHECKSUM
+from fogorch.learning.reasons import DropReason, InvalidModelError
 from fogorch.security.identity import Identity, Role
 from fogorch.security.signing import Signed, Trust, require_author
 
@@ -133,7 +133,7 @@ class Inbox:
         return Offset(self._offset)
 
     def take(self, blob: BlobRef) -> bytes:
-        """Raises `NotFoundError` if it has not all come, and `ProtocolError` if it is not as named."""
+        """Raises `NotFoundError` if it has not all come, and `InvalidModelError` if it is damaged."""
         if blob.data:
             found, data = Payload.of(blob.data)
         elif blob == self._blob and self._offset == blob.size:
@@ -142,7 +142,7 @@ class Inbox:
             raise NotFoundError("the update has not all arrived")
         self._begin(None)
         if (found, len(data)) != (blob.sha512, blob.size):
-            raise ProtocolError(WRONG_CHECKSUM)
+            raise InvalidModelError(DropReason.WRONG_CHECKSUM)
         return data
 
     def _begin(self, blob: BlobRef | None) -> None:
