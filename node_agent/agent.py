@@ -96,9 +96,11 @@ from node_agent.rollout.controller import RolloutController
 from node_agent.routines import Routines
 from node_agent.runtime.engine import Engine
 from node_agent.runtime.interface import Runtime
+from node_agent.scheduler.auctioneer import Auctioneer
 from node_agent.scheduler.bidders import Bidders
 from node_agent.scheduler.follower_zone import FollowerZone
 from node_agent.scheduler.home_zone import HomeZone
+from node_agent.scheduler.planners import Planners
 from node_agent.scheduler.status_exchange import StatusExchange
 from node_agent.scheduler.steward import Steward
 from node_agent.scheduler.zone_scheduler import ZoneScheduler
@@ -115,11 +117,12 @@ from node_agent.tasks.admission import Admission
 from node_agent.tasks.dependencies import Dependencies
 from node_agent.tasks.duplicates import Duplicates
 from node_agent.tasks.observer import Observer
+from node_agent.tasks.obstacles import Obstacles
+from node_agent.tasks.receiver import DeploymentReceiver
 from node_agent.tasks.reconciler import TaskReconciler
 from node_agent.tasks.starter import Starter
 from node_agent.tasks.stop_order import StopOrder
 from node_agent.tasks.supervisor import Supervisor
-from node_agent.tasks.volume_ownership import VolumeOwnership
 from node_agent.transport.interface import Transport
 from node_agent.transport.peers import Peers
 from node_agent.volumes.checks import VolumeChecks
@@ -169,7 +172,7 @@ class Agent:
         buffer = self._buffer = WriteBuffer(store, clock)
         events = self.events = EventLog(me, clock, buffer)
         records = self.records = RecordStore(keyring, buffer, _RECORD_KINDS)
-        instances, zone_tasks = records.instances, records.zone_tasks
+        instances, zone_tasks = records.instances, records.instances.zone_tasks
 
         membership = self.membership = Membership(me, timing)
         member_records = MemberRecords(records, membership)
@@ -275,7 +278,7 @@ class Agent:
             lambda: taints.current,
             reservations.to_publish,
         )
-        storage = StorageHistory(buffer, lambda stack: instances.requests[stack].record.purge)
+        storage = StorageHistory(buffer, instances.purge_of)
         checks = VolumeChecks(me, events, records, instances, runtime, storage)
         volumes = VolumeManager(
             me, clock, routines, buffer, events, records, instances, engine, table, storage, checks
@@ -283,47 +286,46 @@ class Agent:
         leases = LeaseHolder(timing, clock, rng, routines, buffer, instances, peers, engine)
         voter = Voter(me, clock, routines, buffer, events, instances, peers)
 
+        planners = Planners(membership)
         bidders = Bidders(plugin, rng, records, zone_tasks, membership, peers, loads)
         exchange = StatusExchange(records, instances, zone_tasks, membership, zone_client)
         zone_scheduler = ZoneScheduler(
             me, zone, timing, clock, rng, membership, bidders, gateway, zone_client, distances
         )
+        auctioneer = Auctioneer(zone, timing, records, membership, peers, bidders, zone_scheduler)
         steward = self._steward = Steward(
             me,
-            zone,
             timing,
             clock,
             rng,
             routines,
             buffer,
-            records,
             instances,
-            zone_tasks,
             membership,
-            peers,
             publisher,
-            bidders,
             sync,
             detector,
-            zone_scheduler,
+            planners,
+            auctioneer,
         )
         home = HomeZone(
-            zone,
             timing,
             clock,
             routines,
+            instances,
+            exchange,
+            zone,
             events,
             records,
-            instances,
             steward,
+            auctioneer,
             zone_client,
             zone_scheduler,
-            exchange,
             removed,
         )
-        follower = FollowerZone(zone, timing, clock, routines, events, records, instances, steward, exchange)
+        follower = FollowerZone(timing, clock, routines, instances, exchange, zone, events, records, steward)
         rollouts = RolloutController(
-            zone, timing, clock, routines, events, records, instances, steward, exchange
+            timing, clock, routines, instances, exchange, zone, events, records, steward
         )
 
         self._outbound = self._inbound = find_hosts = drain = None
@@ -335,13 +337,13 @@ class Agent:
                 rng,
                 routines,
                 buffer,
-                records,
                 instances,
                 zone_tasks,
                 membership,
                 peers,
                 distances,
                 removed,
+                planners,
             )
             outbound = self._outbound = Outbound(
                 me, zone, keyring, clock, routines, events, engine, table, sockets, streams, routes, removed
@@ -368,17 +370,12 @@ class Agent:
             transfers,
         )
 
+        obstacles = Obstacles(keyring, clock, buffer, records, engine, volumes)
         admission = Admission(
             me,
-            keyring,
             plugin,
-            clock,
-            buffer,
             events,
-            records,
-            instances,
             membership,
-            publisher,
             table,
             reservations,
             engine,
@@ -386,9 +383,8 @@ class Agent:
             monitor,
             taints,
             distances,
-            volumes,
+            obstacles,
         )
-        ownership = VolumeOwnership(me, records, instances, table, admission)
         duplicates = Duplicates(
             me, timing, routines, records, instances, zone_tasks, membership, peers, publisher, table
         )
@@ -399,14 +395,15 @@ class Agent:
             buffer,
             records,
             instances,
-            zone_tasks,
-            membership,
             publisher,
             table,
+            planners,
             admission,
             volumes,
-            ownership,
             duplicates,
+        )
+        receiver = DeploymentReceiver(
+            me, buffer, records, publisher, table, planners, volumes, admission, reconciler
         )
         starter = Starter(
             me, zone, buffer, instances, engine, table, transfers, volumes, leases, images, find_hosts, drain
@@ -434,11 +431,9 @@ class Agent:
             recovery.spares,
         )
 
-        rules, cool_downs, webhooks = (
-            settings.responses,
-            CoolDowns(clock, buffer),
-            Webhooks(routines, events, post),
-        )
+        rules = settings.responses
+        cool_downs = CoolDowns(clock, buffer)
+        webhooks = Webhooks(routines, events, post)
         shedder = Shedder(
             me, timing, clock, routines, events, zone_tasks, table, monitor, taints, cool_downs, rules
         )
@@ -465,7 +460,9 @@ class Agent:
             keep,
             self._take_up,
         )
-        fleet = FleetApi(me, zone, timing, records, instances, membership, peers, zone_client, homes, signers)
+        fleet = FleetApi(
+            me, zone, timing, records, instances, membership, peers, zone_client, homes, signers, planners
+        )
         quotas = Quotas(zone, records, instances, membership, zone_client)
         intake = self._intake = Intake(
             me,
@@ -487,10 +484,8 @@ class Agent:
         resolver = ImageResolver(zone, keyring, membership, peers, zone_client, runtime)
         learners = LearnerReporter(me, zone, membership, peers, learner, leader, selector)
         adviser = Adviser(instances, zone_tasks, peers, estimator, step_s)
-        status = Status(me, zone, events, records, instances, zone_tasks, membership, peers, gossip, loads)
-        explainer = Explainer(
-            zone, records, instances, zone_tasks, membership, peers, bidders, status, zone_scheduler
-        )
+        status = Status(me, zone, events, instances, zone_tasks, membership, peers, gossip, loads, planners)
+        explainer = Explainer(zone, instances, membership, peers, bidders, planners, status, zone_scheduler)
         usage = self.usage = UsageReporter(
             me,
             clock,
@@ -557,10 +552,10 @@ class Agent:
         estimator.raised.subscribe(reservations.republish)
         reservations.changed.subscribe(publisher.touch)
         leases.lease_lost.subscribe(supervisor.restart)
-        steward.reviewed.subscribe(home.loops.review, follower.loops.review, rollouts.loops.review)
+        steward.reviewed.subscribe(home.review, follower.review, rollouts.review)
         duplicates.review_due.subscribe(reconciler.mark)
         observer.out_of_memory.subscribe(estimator.on_out_of_memory)
-        supervisor.gave_up.subscribe(admission.back_off)
+        supervisor.gave_up.subscribe(obstacles.back_off)
         recovery.tasks_restored.subscribe(supervisor.resurvey)
         if self._outbound:
             records.changes(Request).subscribe(self._outbound.on_request)
@@ -601,10 +596,10 @@ class Agent:
         router.add(learning_calls.CONTRIBUTE, leader.on_contribute)
         router.add(calls.REQUEST_LEASE, voter.on_lease_request)
         router.add(calls.REQUEST_ZONE_BIDS, zone_scheduler.on_request_bids)
-        router.add(calls.ASK, admission.on_ask)
+        router.add(calls.ASK, receiver.on_ask)
         router.add(calls.READ_TASKS, duplicates.on_read_tasks)
-        router.add(calls.ADMIT, reconciler.on_award)
-        router.add(calls.READ_SLOT_AWARDS, reconciler.on_read_slot_awards)
+        router.add(calls.ADMIT, receiver.on_award)
+        router.add(calls.READ_SLOT_AWARDS, receiver.on_read_slot_awards)
         router.add(calls.SURVEY_TASKS, supervisor.on_survey_tasks)
         router.add(calls.READ_AUDIT, audit.on_read)
         router.add(calls.CERTIFY, signers.on_certify_anywhere)

@@ -19,7 +19,7 @@ from fogorch.records.tasks import SOUND, Slot, State
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Poll, Query
 from fogorch.rpc.reports import TaskInfo
-from fogorch.spec.stack import Group, OnLoss
+from fogorch.spec.stack import ClaimKind, Group, OnLoss
 
 
 @dataclass
@@ -115,7 +115,7 @@ class SlotMove:
         homes = {binding.node for binding in held}
         # At any other stage the slot may be changing hands right now, so no node can vouch for its stop.
         settled = [binding for binding in held if binding.stage in (Stage.HELD, Stage.HANDED)]
-        needed = {claim for claim in self._group.claims if not claim.startswith("path:")}
+        needed = {claim for claim in self._group.claims if not ClaimKind.PATH.name_in(claim)}
         is_at_rest = needed <= {binding.claim for binding in settled}
         if is_at_rest and homes == {self.to} and not self.allow_empty:
             return []

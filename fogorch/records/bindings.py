@@ -16,6 +16,7 @@ from fogorch.codec.tags import tagged
 from fogorch.records.requests import Mandate
 from fogorch.security.identity import Identity, Role
 from fogorch.security.signing import Signed, Trust, require_author
+from fogorch.spec.stack import ClaimKind
 
 MOVES_PER_PURGE = 1000
 
@@ -137,7 +138,7 @@ def is_bound_to(node: str, claims: Iterable[str], bindings: Iterable[Binding]) -
     """A path need not be bound yet: release 0.1.0 bound none, and its binder may be away."""
     known = {binding.claim: binding for binding in bindings if binding.stage is not Stage.RELEASED}
     return all(
-        known[claim].usable_by(node) if claim in known else claim.startswith("path:") for claim in claims
+        known[claim].usable_by(node) if claim in known else ClaimKind.PATH.name_in(claim) for claim in claims
     )
 
 

@@ -57,6 +57,23 @@ class OnLoss(StrEnum):
     FENCE = auto()
 
 
+class ClaimKind(StrEnum):
+    """What a binding ties to a node. A claim is stored as `KIND:NAME`."""
+
+    VOLUME = auto()
+    FILES = auto()
+    PATH = auto()
+    SERVICE = auto()
+
+    def on(self, name: str) -> str:
+        return f"{self}:{name}"
+
+    def name_in(self, claim: str) -> str:
+        """Empty for a claim of another kind."""
+        kind, _, name = claim.partition(":")
+        return name if kind == self else ""
+
+
 class MountKind(StrEnum):
     VOLUME = auto()
     BIND = auto()
@@ -148,7 +165,7 @@ class Volume:
 
     @property
     def claim(self) -> str:
-        return f"volume:{self.name or self.key}"
+        return ClaimKind.VOLUME.on(self.name or self.key)
 
     def engine_name(self, stack: str, replica: int) -> str:
         """Each replica has its own, unless the file names it. The first is named as Compose would."""
@@ -500,9 +517,9 @@ class Group:
         data = (mount for service in writers for mount in service.mounts if mount.is_data)
         return (
             *(volume.claim for volume in self.volumes),
-            *(f"files:{source}" for source in self.written_bundles),
-            *sorted({f"path:{mount.source}" for mount in data if mount.kind is MountKind.BIND}),
-            *(f"service:{service.name}" for service in writers or self.services),
+            *(ClaimKind.FILES.on(source) for source in self.written_bundles),
+            *sorted({ClaimKind.PATH.on(mount.source) for mount in data if mount.kind is MountKind.BIND}),
+            *(ClaimKind.SERVICE.on(service.name) for service in writers or self.services),
         )
 
 

@@ -37,7 +37,7 @@ class Adviser:
 
     async def on_advise(self, caller: str, query: Query) -> AdviceReport:
         advice = []
-        stack = self._instances.find(query.stack).record.stack
+        stack = self._instances.find(query.stack).request.stack
         replies, silent = await self._peers.ask_each(
             self._zone_tasks.of(stack.name), calls.READ_PROFILES, query
         )

@@ -85,11 +85,7 @@ def _describe(record: object) -> tuple[str, str, str] | None:
     """The kind of audit entry, what its user did, and to which stack."""
     match record:
         case Request(deleted=True, stack=stack):
-            return (
-                "removed",
-                f"removed {stack.name}{' and its data' * (record.note == PURGE)}",
-                stack.name,
-            )
+            return ("removed", f"removed {stack.name}{' and its data' * (record.note == PURGE)}", stack.name)
         case Request(stack=stack):
             why = f" ({record.note})" * (record.note not in ("", DEPLOY))
             return "requested", f"submitted version {record.counter} of {stack.name}{why}", stack.name

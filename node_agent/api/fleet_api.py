@@ -22,7 +22,7 @@ from node_agent.api import merging
 from node_agent.api.signers import Signers
 from node_agent.gossip.broadcast import PAGE_BYTES
 from node_agent.membership.members import Membership
-from node_agent.scheduler.instance import Instance
+from node_agent.scheduler.planners import Planners
 from node_agent.settings import Timing
 from node_agent.store.instances import Instances
 from node_agent.store.records import RecordStore
@@ -49,6 +49,7 @@ class FleetApi:
     _zone_client: ZoneClient
     _homes: HomeLocator
     _signers: Signers
+    _planners: Planners
 
     async def on_report(self, call: Call[Any, R], caller: str, query: Any) -> R:
         if not getattr(query, "stack", ""):
@@ -68,19 +69,19 @@ class FleetApi:
         try:
             return await self._call(home, call, query, whole=True)
         except UnreachableError:
-            if query.stack not in self._instances.requests:
+            if query.stack not in self._instances:
                 raise
             return await self.gather(call, caller, query)  # A follower knows much without its home.
 
     async def gather(self, call: Call[Any, R], caller: str, query: Any) -> R:
-        request = self._instances.find(query.stack)
-        instance = Instance(self._instances, request.record)
+        instance = self._instances.find(query.stack)
+        planners = [self._planners.of(instance, group) for group in instance.stack.groups]
         own = await self._zone_client.call(self._zone, call, query)
         answers = await self._ask(
-            sorted({request.record.home, *instance.assignment.followers} - {self._zone}), call, query
+            sorted({instance.home, *instance.assignment.followers} - {self._zone}), call, query
         )
         return merging.merge(
-            call, merging.Answers({self._zone: own, **answers.replies}, answers.silent, request, instance)
+            call, merging.Answers({self._zone: own, **answers.replies}, answers.silent, instance, planners)
         )
 
     async def _ask(self, zones: list[str], call: Call[Any, R], query: Any) -> merging.Answers[R]:

@@ -103,12 +103,12 @@ class Intake:
             self._records.vouch(Revocation, signed)  # From a peer, even a revoked key's must be taken.
         requests: list[Verified[Any]] = [entry for entry in entries if isinstance(entry.record, Request)]
         for request in (entry.record for entry in requests):
-            held = self._instances.requests.get(request.stack.name)
-            if request.home != self._zone or (held and held.record.home != self._zone):
+            held = self._instances.get(request.stack.name)
+            if request.home != self._zone or (held and held.home != self._zone):
                 raise InputError(f"zone {self._zone} is not the home of {request.stack.name}")
         self._check_protocol(entries)
         await self._quotas.check(entries)
-        founded = [entry for entry in requests if entry.record.stack.name not in self._instances.requests]
+        founded = [entry for entry in requests if entry.record.stack.name not in self._instances]
         fresh = [entry for entry in entries if entry.order > self._order_now(entry)]
         for entry in entries:
             self._notice_clash(entry.record)
@@ -231,7 +231,7 @@ class Intake:
     async def on_read_stack(self, caller: str, query: Query) -> StackRecords:
         broken = await self._broken(query.stack)
         request = self._records.get(Request, request_key(query.stack))
-        bindings = tuple(entry.signed for entry in self._instances.bindings_of(query.stack).values())
+        bindings = tuple(entry.signed for entry in self._instances.bindings.get(query.stack, {}).values())
         rollout = self._records.get(Rollout, rollout_key(query.stack))
         return StackRecords(
             self._me,

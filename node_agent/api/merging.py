@@ -1,32 +1,33 @@
 """Makes one report of those that several zones gave."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Generic, TypeVar
 
 from fogorch.learning.calls import ADVISE, LIST_LEARNERS
 from fogorch.learning.reports import AdviceReport
-from fogorch.records.requests import Request
 from fogorch.records.tasks import Slot, State
 from fogorch.rpc import calls
 from fogorch.rpc.calls import Call
 from fogorch.rpc.reports import EventReport, NodeReport, Placement, PlacementReport, TaskInfo, TaskReport
-from fogorch.security.signing import Verified
+from fogorch.spec.stack import ClaimKind
 from node_agent.api.audit import in_order
-from node_agent.api.status import NOWHERE, latest, waiting_rows
-from node_agent.scheduler.instance import Instance
+from node_agent.api.status import latest, waiting_rows
+from node_agent.scheduler.planners.base import Planner
+from node_agent.scheduler.planners.global_service import NOWHERE
+from node_agent.store.instances import Instance
 
 R = TypeVar("R")
 
 
 @dataclass(frozen=True, slots=True)
 class Answers(Generic[R]):
-    """For one stack they come with its request, as the zone that gathered them has it."""
+    """For one stack they come with its instance and planners, as the zone that gathered them has it."""
 
     replies: Mapping[str, R]
     silent: tuple[str, ...]
-    request: Verified[Request] | None = None
     instance: Instance | None = None
+    planners: Sequence[Planner] = ()
 
 
 def merge(call: Call[Any, R], answers: Answers[R]) -> R:
@@ -58,13 +59,14 @@ def _tasks(report: TaskReport, answers: Answers[TaskReport]) -> TaskReport:
 
 def _missing(answers: Answers[Any], shown: set[tuple[str, int, str]]) -> Iterator[TaskInfo]:
     """Rows for the slots that their zones have said nothing about."""
-    if not answers.request or not (instance := answers.instance):
+    if not (instance := answers.instance):
         return
-    stack = answers.request.record.stack
+    stack = instance.stack
     covered = {(group, replica) for group, replica, zone in shown if zone == instance.assignment.standby}
-    for group in (group for group in stack.groups if not group.everywhere):
+    for planner in (planner for planner in answers.planners if planner.is_auctioned):
+        group = planner.group
         for slot in (Slot(stack.name, group.name, replica) for replica in range(group.replicas)):
-            zone = instance.zone_of(group, slot.replica)
+            zone = planner.zone_of(slot.replica)
             if (*slot[1:], zone) in shown or (zone in answers.silent and slot[1:] in covered):
                 continue
             if zone in answers.silent:
@@ -73,9 +75,8 @@ def _missing(answers: Answers[Any], shown: set[tuple[str, int, str]]) -> Iterato
             else:
                 yield from waiting_rows(slot, group, zone, "", f"it is on its way to zone {zone}")
     # Whoever removed work with data may be about to copy that, and must not think it safe.
-    for binding in instance.bindings if answers.request.record.deleted else ():
-        kind, _, service = binding.claim.partition(":")
-        if kind == "service" and binding.zone in answers.silent:
+    for binding in (entry.record for entry in instance.bindings.values() if instance.request.deleted):
+        if (service := ClaimKind.SERVICE.name_in(binding.claim)) and binding.zone in answers.silent:
             where = (binding.replica, State.UNKNOWN, binding.node)
             detail = f"zone {binding.zone} does not answer"
             yield TaskInfo(

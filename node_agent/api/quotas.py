@@ -68,15 +68,13 @@ class Quotas:
         record, is_admin = entry.record, entry.author.role is Role.ADMIN
         if not isinstance(record, Request | PastVersion):
             return
-        owner, held = owner_of(record.stack.name), self._instances.requests.get(record.stack.name)
+        owner, held = owner_of(record.stack.name), self._instances.get(record.stack.name)
         if is_admin and (
             isinstance(record, PastVersion) or record.note == DEPLOY or not self._records.provider(owner)
         ):
             return
-        known = (
-            {group.revision for group in (*held.record.stack.groups, *held.record.earlier)} if held else set()
-        )
-        is_vouched = is_admin and held and held.author.role is Role.ADMIN
+        known = {group.revision for group in (*held.stack.groups, *held.request.earlier)} if held else set()
+        is_vouched = is_admin and held and held.entry.author.role is Role.ADMIN
         if isinstance(record, Request) and not is_vouched:
             groups = [
                 *record.stack.groups,
@@ -103,8 +101,8 @@ class Quotas:
         if not isinstance(record, PastVersion | Binding):
             return
         stack = record.stack.name if isinstance(record, PastVersion) else record.stack
-        held = self._instances.requests.get(stack)
-        known = [*requests, held.record] if held else requests
+        held = self._instances.get(stack)
+        known = [*requests, held.request] if held else requests
         groups = [group for request in known if request.stack.name == stack for group in request.stack.groups]
         if isinstance(record, PastVersion):
             is_known = any(request.stack.name == stack for request in known)
@@ -116,17 +114,14 @@ class Quotas:
 
     async def _check_request(self, request: Request) -> None:
         name, owner = request.stack.name, owner_of(request.stack.name)
-        held, account = self._instances.requests.get(name), self._records.provider(owner)
+        held, account = self._instances.get(name), self._records.provider(owner)
         if not account:
             raise DeniedError(
                 f"zone {self._zone} has not heard of the provider {owner} yet; try again in a moment"
             )
-        if request.counter > (held.record.counter if held else 0) + _LARGEST_LEAP:
+        if request.counter > (held.request.counter if held else 0) + _LARGEST_LEAP:
             raise InputError(f"version {request.counter} is too far ahead of the last one of {name}")
-        if (
-            not held
-            and sum(owner_of(stack) == owner for stack in self._instances.requests) >= MAX_NAMES_OF_PROVIDER
-        ):
+        if not held and sum(owner_of(stack) == owner for stack in self._instances) >= MAX_NAMES_OF_PROVIDER:
             raise InputError(
                 f"{owner} has used {MAX_NAMES_OF_PROVIDER:,} names of stacks; use an old one again"
             )
@@ -135,7 +130,7 @@ class Quotas:
         ):
             raise InputError(f"the request for {name} has another's home record")
         if account.quota != Quota() and not request.deleted:
-            running = held.record.stack.groups if held else ()
+            running = held.stack.groups if held else ()
             revisions = {group.revision for group in running}
             _check_limits(
                 [*request.stack.groups, *(g for g in request.earlier if g.revision not in revisions)], account
@@ -167,9 +162,7 @@ class Quotas:
         accounts = [entry for entry in self._records.all(Account) if query.name in ("", entry.record.name)]
         providers = {entry.record.name for entry in accounts if entry.record.role is Role.PROVIDER}
         homed = (
-            e.record
-            for e in self._instances.requests.values()
-            if e.record.home == self._zone and not e.record.deleted
+            each.request for each in self._instances.values() if each.is_home and not each.request.deleted
         )
         return AccountReport(
             tuple(entry.signed for entry in accounts),
@@ -180,7 +173,7 @@ class Quotas:
 
     def _footprint(self, request: Request) -> Footprint:
         moving = {
-            update.group for update in self._instances.updates_of(request.stack.name) if not update.is_over
+            update.group for update in self._instances[request.stack.name].updates if not update.is_over
         }
         return Footprint.of(request.stack, [group for group in request.earlier if group.name in moving])
 

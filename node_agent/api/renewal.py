@@ -68,10 +68,8 @@ class CertificateRenewer:
             )
         while not self._is_revoked:
             if accuser := self._accuser:
-                proof, self._accuser = (
-                    await self._peers.try_call(accuser, calls.READ_REVOCATION, Nothing()),
-                    "",
-                )
+                proof = await self._peers.try_call(accuser, calls.READ_REVOCATION, Nothing())
+                self._accuser = ""
                 self._records.receive(proof.records if proof else (), accuser)
             if (
                 not self._is_revoked

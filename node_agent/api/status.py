@@ -4,38 +4,27 @@ import asyncio
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from fogorch.records.bindings import Stage, is_bound_to
 from fogorch.records.members import Liveness
-from fogorch.records.requests import Request
 from fogorch.records.rollouts import Course
-from fogorch.records.taints import Taint
 from fogorch.records.tasks import Slot, State
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Contacts, EventQuery, Nothing, Query
 from fogorch.rpc.reports import Event, EventReport, NodeInfo, NodeReport, TaskInfo, TaskReport
-from fogorch.spec.ranking import rank
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Group
 from node_agent.gossip.broadcast import Gossip
 from node_agent.gossip.loads import Loads
 from node_agent.membership.members import Membership
-from node_agent.scheduler.exclusions import check_global
-from node_agent.scheduler.instance import Instance
-from node_agent.scheduler.slots import Copy, copies_by_replica, fills, is_leaving, view_of
+from node_agent.scheduler.copies import Copy
+from node_agent.scheduler.planners import Planners
+from node_agent.scheduler.planners.base import ABSENCES
+from node_agent.scheduler.planners.steps import Running
 from node_agent.store.event_log import EventLog
-from node_agent.store.instances import Instances
-from node_agent.store.records import RecordStore
+from node_agent.store.instances import Instance, Instances
 from node_agent.store.zone_tasks import ZoneTasks
 from node_agent.transport.peers import Peers
 
 _MAX_EVENTS = 5000
-NOWHERE = "constraints or taints rule out every node"
-DISPUTED = "an `rm --volumes` lost to another change; `fogorch move --force` finds what is left of the data"
-_ABSENCE = {
-    Liveness.SUSPECT: "is not answering",
-    Liveness.AWAY: "has stopped",
-    Liveness.LOST: "is down or cut off",
-}
 
 
 def latest(events: Iterable[Event]) -> tuple[Event, ...]:
@@ -47,120 +36,60 @@ class Status:
     _me: str
     _zone: str
     _events: EventLog
-    _records: RecordStore
     _instances: Instances
     _zone_tasks: ZoneTasks
     _membership: Membership
     _peers: Peers
     _gossip: Gossip
     _loads: Loads
+    _planners: Planners
 
-    def rows(self, request: Request) -> Iterator[TaskInfo]:
+    def rows(self, instance: Instance) -> Iterator[TaskInfo]:
         """For this zone's slots, and for the copies that are still here of other zones'."""
-        jobs = {name for name, service in request.stack.services.items() if service.is_job}
-        updates = self._instances.updates_of(request.stack.name)
-        setbacks = {
-            u.group: f"version {request.counter} {u}" for u in updates if u.course is not Course.FORWARD
-        }
-        for row in self._plain_rows(request):
+        jobs = {name for name, service in instance.stack.services.items() if service.is_job}
+        version, updates = instance.request.counter, instance.updates
+        setbacks = {u.group: f"version {version} {u}" for u in updates if u.course is not Course.FORWARD}
+        for row in self._plain_rows(instance):
             yield replace(row, is_job=row.service in jobs, detail=row.detail or setbacks.get(row.group, ""))
 
-    def _plain_rows(self, request: Request) -> Iterator[TaskInfo]:
-        stack, instance = request.stack, Instance(self._instances, request)
-        for group in stack.groups:
-            copies = copies_by_replica(self._zone_tasks, stack.name, group.name)
-            if group.everywhere:
-                yield from (
-                    self._global_rows(instance, group, copies.get(0, [])) if instance.takes_part else ()
-                )
-                continue
-            for replica in range(group.replicas):
-                if instance.has(group, replica):
-                    yield from self._slot_rows(instance, group, replica, copies.get(replica, []))
+    def _plain_rows(self, instance: Instance) -> Iterator[TaskInfo]:
+        planners = {group.name: self._planners.of(instance, group) for group in instance.stack.groups}
+        for planner in planners.values():
+            for found in planner.status():
+                if isinstance(found, Running):
+                    yield from self._copy_rows(found.copy, is_current=found.is_current)
                     continue
-                for copy in copies.get(replica, ()):
-                    if self._membership.state_of(copy.node) is not Liveness.LOST:
-                        yield from self._copy_rows(copy, is_current=False)
-        homes = {(e.record.node, e.record.replica) for e in self._instances.bindings_of(stack.name).values()}
-        for node, tasks in sorted(self._zone_tasks.of(stack.name).items()):
+                # The copy on a node that is cut off may well be the one to fill the slot again.
+                statuses = (status for copy in found.copies for status in copy.task.services)
+                ended = {status.service for status in statuses if instance.request.awaits_deploy(status)}
+                for row in waiting_rows(found.slot, planner.group, self._zone, found.node, found.reason):
+                    yield replace(row, awaits_deploy=row.service in ended)
+        homes = {(entry.record.node, entry.record.replica) for entry in instance.bindings.values()}
+        for node, tasks in sorted(instance.tasks.items()):
             for task in tasks:
-                wanted = stack.group(task.group)
-                if wanted and task.replica < (1 if wanted.everywhere else wanted.replicas):
+                if task.group in planners and task.replica < planners[task.group].replicas:
                     continue
                 # Whoever stopped work with data may be about to copy that, and must not think it safe.
-                has_data = (wanted or request.deleted) and (node, task.replica) in homes
+                has_data = (task.group in planners or instance.request.deleted) and (
+                    node,
+                    task.replica,
+                ) in homes
                 if has_data or self._membership.state_of(node) is not Liveness.LOST:
                     yield from self._copy_rows(Copy(node, task), is_current=False, is_stopping=True)
 
-    def _slot_rows(
-        self, instance: Instance, group: Group, replica: int, copies: list[Copy]
-    ) -> Iterator[TaskInfo]:
-        request = instance.request
-        slot = Slot(request.stack.name, group.name, replica)
-        bindings = [entry.record for entry in self._instances.bindings_for(slot.stack, group.claims, replica)]
-        is_filled = False
-        for copy in copies:
-            if group.claims:
-                counts = not copy.task.stopping and all(binding.usable_by(copy.node) for binding in bindings)
-            else:
-                counts = fills(copy, request, group, self._membership)
-            is_current = (
-                counts and copy.task.revision == group.revision and not is_leaving(copy.task, request)
-            )
-            is_offered = bool(copy.task.shed) and self._membership.state_of(copy.node) is not Liveness.LOST
-            is_queued = not instance.may_update(group, copy.node, replica)
-            is_filled |= is_current or (counts and (is_queued or not group.claims)) or is_offered
-            if counts or self._membership.state_of(copy.node) is not Liveness.LOST:
-                yield from self._copy_rows(copy, is_current=is_current)
-        if not is_filled:
-            # The copy on a node that is cut off may well be the one to fill the slot again.
-            ended = {s.service for copy in copies for s in copy.task.services if request.awaits_deploy(s)}
-            for row in waiting_rows(slot, group, self._zone, "", self._why_waiting(request, group, slot)):
-                yield replace(row, awaits_deploy=row.service in ended)
-
-    def _global_rows(self, instance: Instance, group: Group, copies: list[Copy]) -> Iterator[TaskInfo]:
-        request = instance.request
-        slot = Slot(request.stack.name, group.name, 0)
-        by_node = {copy.node: copy for copy in copies}
-        eligible = [
-            node
-            for node, member in sorted(self._membership.members.items())
-            if member.state is not Liveness.LOST
-            and not check_global(view_of(self._zone_tasks, self._membership, node, slot.stack), group)
-        ]
-        for node in sorted({*eligible, *by_node}):
-            copy = by_node.get(node)
-            is_current = copy is not None and not copy.task.stopping and copy.task.revision == group.revision
-            if copy and self._membership.state_of(node) is not Liveness.LOST:
-                yield from self._copy_rows(copy, is_current=is_current)
-            is_queued = copy and not instance.may_update(group, node, 0)
-            if (
-                node in eligible
-                and not is_current
-                and not is_queued
-                and self._membership.state_of(node) is Liveness.ALIVE
-            ):
-                yield from waiting_rows(slot, group, self._zone, node, self._delay(node, slot, local=True))
-        if not eligible and request.home == self._zone:
-            yield from waiting_rows(slot, group, self._zone, "", NOWHERE)
-
     def _copy_rows(self, copy: Copy, *, is_current: bool, is_stopping: bool = False) -> Iterator[TaskInfo]:
         node, task = copy
-        liveness, request = self._membership.state_of(node), self._instances.requests[task.stack].record
+        liveness, request = self._membership.state_of(node), self._instances[task.stack].request
         for status in task.services:
-            state, detail = (
-                status.state,
-                status.detail or task.trouble or "offered to other nodes" * bool(task.shed),
-            )
+            state = status.state
+            detail = status.detail or task.trouble or ("offered to other nodes" if task.shed else "")
             if request.resumes(status):
                 state = State.RESTARTING  # Its host has yet to say so.
             if task.stopping or is_stopping:
                 state, detail = State.STOPPING, ""
             if liveness is not Liveness.ALIVE and not task.is_finished:
-                state, detail = (
-                    State.UNKNOWN if liveness is Liveness.LOST else state,
-                    f"{node} {_ABSENCE[liveness]}",
-                )
+                state = State.UNKNOWN if liveness is Liveness.LOST else state
+                detail = f"{node} {ABSENCES[liveness]}"
             yield TaskInfo(
                 task.stack,
                 status.service,
@@ -179,47 +108,20 @@ class Status:
                 awaits_deploy=is_current and request.awaits_deploy(status),
             )
 
-    def _why_waiting(self, request: Request, group: Group, slot: Slot) -> str:
-        if not group.claims:
-            return self._delay(rank(slot.stack, self._membership.present)[0], slot, local=False)
-        known = self._instances.bindings_for(slot.stack, group.claims, slot.replica)
-        if any(entry.record.is_disputed(request.purge) for entry in known):
-            return DISPUTED
-        bindings = [entry.record for entry in known if entry.record.stage is not Stage.RELEASED]
-        homes = sorted({binding.node for binding in bindings})
-        if leaving := [binding.previous for binding in bindings if binding.stage is Stage.MOVING]:
-            return f"it moves once {leaving[0]} has stopped it"
-        if len(homes) > 1:
-            return f"its data is spread over {' and '.join(homes)}; bring it together with `fogorch move`"
-        is_bound = bool(homes) and is_bound_to(homes[0], group.claims, bindings)
-        node = homes[0] if is_bound else request.binder
-        if absence := _ABSENCE.get(self._membership.state_of(node)):
-            duty = "holds" if is_bound else "chooses the node for"
-            return f"{node}, which {duty} its data, {absence}; `fogorch move --force` does without it"
-        return self._delay(node, slot, local=is_bound)
-
-    def _delay(self, node: str, slot: Slot, *, local: bool) -> str:
-        published = self._zone_tasks.lists.get(node)
-        delays = published.record.delays if published else ()
-        return next((d.reason for d in delays if (d.stack, d.group, d.local) == (*slot[:2], local)), "")
-
     async def on_list_tasks(self, caller: str, query: Query) -> TaskReport:
         if query.is_fresh:
             await self._gossip.pull(self._zone_tasks.of(query.stack), calls.SURVEY_TASKS, query)
         if query.stack:
-            request = self._instances.find(query.stack)
-            updates = self._instances.updates_of(query.stack) if request.record.home == self._zone else ()
-            rows = tuple(self.rows(request.record))
-            return TaskReport(rows, request.record.counter, request.digest, updates=updates)
-        requests = sorted(self._instances.requests.items())
-        return TaskReport(tuple(row for _, request in requests for row in self.rows(request.record)))
+            instance = self._instances.find(query.stack)
+            rows, updates = tuple(self.rows(instance)), instance.updates if instance.is_home else ()
+            return TaskReport(rows, instance.request.counter, instance.entry.digest, updates=updates)
+        instances = (self._instances[name] for name in sorted(self._instances))
+        return TaskReport(tuple(row for instance in instances for row in self.rows(instance)))
 
     async def on_list_contacts(self, caller: str, _: Nothing) -> Contacts:
         members = self._membership.members.values()
         ranked = sorted(members, key=lambda member: (member.state is not Liveness.ALIVE, member.record.node))
-        elsewhere = (
-            contact for node_record in self._records.other_zones.values() for contact in node_record.contacts
-        )
+        elsewhere = (contact for zone in self._instances.other_zones.values() for contact in zone.contacts)
         return Contacts(
             (*(member.record.address for member in ranked), *(contact.address for contact in elsewhere))
         )
@@ -243,15 +145,11 @@ class Status:
             capacity=member.record.capacity,
             reserved=published.record.reserved if published else Resources(),
             used=None if member.state is Liveness.LOST else self._loads.of(node),
-            taints=self._taints(node),
+            taints=published.record.taints if published else (),
             accelerators=member.record.accelerators,
             expires_at=member.identity.expires_at,
             release=member.record.release,
         )
-
-    def _taints(self, node: str) -> tuple[Taint, ...]:
-        published = self._zone_tasks.lists.get(node)
-        return published.record.taints if published else ()
 
     async def on_list_events(self, caller: str, query: EventQuery) -> EventReport:
         if query.stack:

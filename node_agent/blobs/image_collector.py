@@ -102,7 +102,7 @@ class ImageCollector:
                     )
 
     def _needed(self) -> set[str]:
-        requests = (entry.record for entry in self._instances.requests.values())
+        requests = (instance.request for instance in self._instances.values())
         groups = [group for request in requests for group in (*request.stack.groups, *request.earlier)]
         groups += (local.group for local in self._table)
         return {
@@ -127,8 +127,9 @@ class ImageCollector:
                 self._buffer.put(FALLBACKS, key, self._fallbacks[key])
 
     def _drop_fallbacks(self) -> None:
-        requests = self._instances.requests.items()
-        services = {key for stack, entry in requests for key in _images_of(stack, entry.record.stack.groups)}
+        services = {
+            key for each in self._instances.values() for key in _images_of(each.name, each.stack.groups)
+        }
         for key in sorted(self._fallbacks.keys() - services):
             del self._fallbacks[key]
             self._buffer.put(FALLBACKS, key, None, lazy=True)

@@ -87,9 +87,9 @@ class BlobReplication:
 
     async def _stock(self, stack: str) -> bool:
         """Returns whether the stack has blobs."""
-        entry = self._instances.requests.get(stack)
-        groups = (*entry.record.stack.groups, *entry.record.earlier) if entry else ()
-        blobs = blobs_of(stack, entry.record.home, groups) if entry else {}
+        instance = self._instances.get(stack)
+        groups = (*instance.stack.groups, *instance.request.earlier) if instance else ()
+        blobs = blobs_of(stack, instance.home, groups) if instance else {}
         for name, audience in blobs.items():
             if self._me in self._transfers.eligible(audience)[:KEEPERS]:
                 with suppress(FogorchError):
@@ -113,10 +113,10 @@ class BlobReplication:
         return any(name in blob_store.index for name in homes)
 
     async def on_list(self, caller: str, query: Query) -> BlobNames:
-        request = self._instances.requests.get(query.stack)
-        if not request or request.record.deleted:
+        instance = self._instances.get(query.stack)
+        if not instance or instance.request.deleted:
             return BlobNames(())
         past = filter(None, (self._records.get(PastVersion, key) for key in past_version_keys(query.stack)))
-        specs = (request.record.stack, *(entry.record.stack for entry in past))
-        groups = (*request.record.earlier, *(group for spec in specs for group in spec.groups))
-        return BlobNames(tuple(blobs_of(query.stack, request.record.home, groups)))
+        specs = (instance.stack, *(entry.record.stack for entry in past))
+        groups = (*instance.request.earlier, *(group for spec in specs for group in spec.groups))
+        return BlobNames(tuple(blobs_of(query.stack, instance.home, groups)))

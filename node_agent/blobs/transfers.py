@@ -66,16 +66,14 @@ class BlobTransfers:
             )
 
     async def _search(self, name: str, audience: Audience) -> None:
-        node_record, request = (
-            self._records.entries[node_key(self._me)],
-            self._instances.requests.get(audience.stack),
-        )
+        node_record = self._records.entries[node_key(self._me)]
+        instance = self._instances.get(audience.stack)
         node_labels = self._records.labels_of(self._me)
         wanted = BlobRequest(
             name, audience, node_record.signed, node_labels=node_labels.signed if node_labels else None
         )
         for zone in dict.fromkeys(
-            [self._zone, *(request.record.blob_zones if request else ()), audience.home]
+            [self._zone, *(instance.request.blob_zones if instance else ()), audience.home]
         ):
             with suppress(FogorchError):
                 found = await self.on_retrieve(self._me, replace(wanted, zone=zone))

@@ -18,7 +18,7 @@ from node_agent.handlers.cool_downs import CoolDowns
 from node_agent.monitor.monitor import Monitor
 from node_agent.monitor.samples import Sample
 from node_agent.routines import Routines
-from node_agent.scheduler.slots import copies_by_replica
+from node_agent.scheduler.copies import copies_by_replica
 from node_agent.settings import Responses, Timing
 from node_agent.store.event_log import EventLog
 from node_agent.store.zone_tasks import ZoneTasks
@@ -125,7 +125,7 @@ class Shedder:
             held = self._table.get(slot)
             if not held or held.task.stopping or held.task.attempt != attempt:
                 return
-            copies = copies_by_replica(self._zone_tasks, slot.stack, slot.group).get(slot.replica, ())
+            copies = copies_by_replica(self._zone_tasks.of(slot.stack), slot.group).get(slot.replica, ())
             is_taken = any(copy.task.attempt > attempt and not copy.task.stopping for copy in copies)
         self._table.withdraw(slot)
         if not is_taken:

@@ -144,10 +144,8 @@ class LeaseHolder:
     async def _request(self, key: ContainerKey, action: LeaseAction, token: int) -> tuple[float, list[Vote]]:
         """The end of the lease as soon as a majority has granted it, or else 0 once all have answered."""
         voters, votes = self._voters(key), list[Vote]()
-        lease_request, answers = (
-            LeaseRequest(*key, voters, action, token, self._timing.lease_s),
-            asyncio.Queue[Vote | None](),
-        )
+        lease_request = LeaseRequest(*key, voters, action, token, self._timing.lease_s)
+        answers = asyncio.Queue[Vote | None]()
 
         async def ask(voter: str) -> None:
             answers.put_nowait(await self._peers.try_call(voter, calls.REQUEST_LEASE, lease_request))
@@ -175,7 +173,7 @@ class LeaseHolder:
             )
 
     def _voters(self, key: ContainerKey) -> tuple[str, ...]:
-        return self._instances.requests[key.stack].record.voters
+        return self._instances[key.stack].voters
 
     def _last_token(self, key: ContainerKey | str) -> int:
         return self._tokens.get(str(key), self._tokens.get(_FORGOTTEN, Mark(0))).number
@@ -184,8 +182,8 @@ class LeaseHolder:
         """One number stands for them all, since a stack that comes back must not get an old token again."""
         in_use = {_FORGOTTEN, *map(str, (*self._leases, *self._engine.survey.containers))}
         for key in sorted(self._tokens.keys() - in_use):
-            request = self._instances.requests.get(key.partition("/")[0])
-            if not request or request.record.deleted:
+            instance = self._instances.get(key.partition("/")[0])
+            if not instance or instance.request.deleted:
                 highest = Mark(max(self._last_token(_FORGOTTEN), self._tokens.pop(key).number))
                 self._tokens[_FORGOTTEN] = highest
                 self._buffer.put(TOKENS, _FORGOTTEN, highest)

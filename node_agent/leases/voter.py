@@ -153,10 +153,7 @@ class Voter:
         """One number stands for all their tokens, so a stack that comes back gets none of them again."""
         for key in [key for key in self._grants if key and self._ends_at.get(key, 0) <= self._clock.now()]:
             stack, service, _ = key.split("/")
-            if (
-                stack in self._instances.requests
-                and service not in self._instances.requests[stack].record.stack.services
-            ):
+            if stack in self._instances and service not in self._instances[stack].stack.services:
                 highest = max(self._grants.pop(key).highest, self._grant(_FORGOTTEN).highest)
                 self._grants[_FORGOTTEN] = LeaseGrant(highest=highest)
                 self._stored.pop(key, None)
@@ -167,11 +164,11 @@ class Voter:
                 self._buffer.put(RECALLED, key, None)
 
     def _is_entitled(self, lease_request: LeaseRequest) -> bool:
-        request = self._instances.requests.get(lease_request.stack)
+        instance = self._instances.get(lease_request.stack)
         if (
             self._buffer.has_gaps
-            or not request
-            or request.record.voters != lease_request.voters
+            or not instance
+            or instance.voters != lease_request.voters
             or self._me not in lease_request.voters
         ):
             return False
@@ -180,7 +177,7 @@ class Voter:
             < self._changed_at.get(lease_request.stack, -math.inf) + lease_request.duration_s
         ):
             return False
-        groups = (*request.record.stack.groups, *request.record.earlier)
+        groups = (*instance.stack.groups, *instance.request.earlier)
         return any(
             g.is_fenced and service.name == lease_request.service for g in groups for service in g.services
         )

@@ -42,7 +42,7 @@ class Inbound:
 
     async def answer(self, dial: Dial, is_for_zone: bool) -> Pipe:
         ends = (dial.source, dial.service)
-        is_known = dial.stack in self._instances.requests
+        is_known = dial.stack in self._instances
         if not is_known or not any(names.names_of(self._removed.stack_with(dial.stack, *ends), *ends)):
             raise DeniedError(f"{dial.source[:63]} shares no network with a service {dial.service[:63]}")
         if is_for_zone:

@@ -19,11 +19,9 @@ from fogorch.spec.stack import Group, OnLoss
 from node_agent.clock import Clock
 from node_agent.membership.members import Membership
 from node_agent.routines import Routines
-from node_agent.scheduler.exclusions import check_global
-from node_agent.scheduler.instance import Instance
-from node_agent.scheduler.slots import view_of
+from node_agent.scheduler.planners import Planners
+from node_agent.scheduler.planners.global_service import GlobalPlanner
 from node_agent.store.instances import Instances
-from node_agent.store.records import RecordStore
 from node_agent.store.tables import Table
 from node_agent.store.write_buffer import WriteBuffer
 from node_agent.store.zone_tasks import ZoneTasks
@@ -47,13 +45,13 @@ class Routes:
     _rng: Random
     _routines: Routines
     _buffer: WriteBuffer
-    _records: RecordStore
     _instances: Instances
     _zone_tasks: ZoneTasks
     _membership: Membership
     _peers: Peers
     _distances: Distances
     _removed: RemovedServices
+    _planners: Planners
 
     def __post_init__(self) -> None:
         self._failed_at: dict[str, float] = {}
@@ -91,11 +89,10 @@ class Routes:
 
     def zones(self, dial: Dial) -> list[str]:
         """The others that are to run it."""
-        request = self._instances.requests[dial.stack].record
-        instance, group = Instance(self._instances, request), self._group(dial)
-        if not group or not self._records.other_zones or self._own_node(dial):
+        instance, group = self._instances[dial.stack], self._group(dial)
+        if not group or not self._instances.other_zones or self._own_node(dial):
             return []
-        zones = {request.home, *instance.assignment.followers}
+        zones = {instance.home, *instance.assignment.followers}
         chosen = self._chosen.get(f"{dial.stack}/{dial.service}")
         if (
             chosen
@@ -105,7 +102,7 @@ class Routes:
         ):
             return [chosen.zone]
         if not group.everywhere and (group.claims or not self._removed.is_retired(dial.stack, dial.service)):
-            zones = {instance.zone_of(group, replica) for replica in range(group.replicas or 1)}
+            zones = {*map(self._planners.of(instance, group).zone_of, range(group.replicas or 1))}
             if self._zone in zones and self._has_data(dial.stack, group):
                 return []
             zones |= {instance.slot_zone(group, replica).former for replica in range(group.replicas)}
@@ -128,17 +125,15 @@ class Routes:
         if not group or not group.everywhere or not self._has_data(dial.stack, group):
             return ""
 
-        def is_due(node: str) -> bool:
-            return not check_global(view_of(self._zone_tasks, self._membership, node, dial.stack), group)
-
+        planner = GlobalPlanner(self._instances[dial.stack], group, self._membership)
         published = self._zone_tasks.of(dial.stack).items()
         hosts = [node for node, tasks in published if any(task.group == group.name for task in tasks)]
-        if self._me in hosts or is_due(self._me):
+        if self._me in hosts or planner.suits(self._me):
             return self._me
         chosen = self._chosen.get(f"{dial.stack}/{dial.service}")
         if chosen and chosen.node in hosts:
             return chosen.node
-        return next(iter(rank(dial.stack, hosts or filter(is_due, self._membership.members))), "")
+        return next(iter(rank(dial.stack, hosts or filter(planner.suits, self._membership.members))), "")
 
     def _is_shunned(self, place: str) -> bool:
         return self._clock.now() - self._failed_at.get(place, -math.inf) < _SHUN_S
@@ -150,7 +145,7 @@ class Routes:
         return math.inf if trip_ms is None else math.floor(math.log2(1 + trip_ms / _ALIKE_MS))
 
     def _reach(self, zone: str) -> float:
-        zone_record = self._records.other_zones.get(zone)
+        zone_record = self._instances.other_zones.get(zone)
         trip_ms = (
             self._distances.round_trip_ms(contact.address for contact in zone_record.contacts)
             if zone_record

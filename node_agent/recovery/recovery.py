@@ -32,7 +32,7 @@ from node_agent.routines import Routines
 from node_agent.runtime.engine import Engine
 from node_agent.runtime.interface import ContainerKey
 from node_agent.runtime.launches import keys_of, launches_of
-from node_agent.scheduler.slots import copies_by_replica
+from node_agent.scheduler.copies import copies_by_replica
 from node_agent.settings import Timing
 from node_agent.signals import Signal
 from node_agent.store.event_log import EventLog
@@ -89,7 +89,7 @@ class Recovery:
         log.error("%s", message)
         self._events.record("state-damaged", message)
         for local in self._table:
-            if local.task.stack not in self._instances.requests:
+            if local.task.stack not in self._instances:
                 self._table.forget(local.task.slot)
         self._routines.keep(self._run)
 
@@ -134,19 +134,17 @@ class Recovery:
         own = self._zone_tasks.lists.get(self._me)
         listed = {task.slot: task for task in (own.record.tasks if own else ())}
         slot_awards = {
-            Slot(s, b.group, b.replica): b
-            for s in self._instances.requests
-            for b in self._table.slot_awards(s)
+            Slot(s, b.group, b.replica): b for s in self._instances for b in self._table.slot_awards(s)
         }
         for local in held:
             self._table.forget(local.task.slot)
-        for stack in self._instances.requests:
+        for stack in self._instances:
             self._claim(stack, listed, {h.task.slot: h for h in held if h.task.stack == stack})
         for slot in filter(self._table.get, slot_awards):
             self._table.keep_slot_award(slot, slot_awards[slot])
         # A member that was not heard may know of an `rm --volumes` from before the data here was made.
         is_sure = self._heard >= self._membership.members.keys()
-        self._data.mark_anew(list(filter(self._may_have_data, self._instances.requests)), is_sure=is_sure)
+        self._data.mark_anew(list(filter(self._may_have_data, self._instances)), is_sure=is_sure)
         self._buffer.set_gaps(False)
         self._publisher.touch()
         self.tasks_restored.emit()
@@ -162,7 +160,7 @@ class Recovery:
     def _claim_all(self) -> bool:
         """Returns whether every container is accounted for."""
         for key in self._unclaimed():
-            if key.stack in self._instances.requests and key.stack not in self._claimed:
+            if key.stack in self._instances and key.stack not in self._claimed:
                 self._claim(key.stack, {}, {})
                 self.tasks_restored.emit()
         return not self._engine.failure and not self._unclaimed()
@@ -188,7 +186,7 @@ class Recovery:
             matches = sum(launch.revision == container.revision for launch, container in there)
             task = listed.get(slot)
             is_listed = bool(task and task.revision == group.revision and not task.stopping)
-            if there or (is_listed and self._instances.requests[stack].record.stack.group(slot.group)):
+            if there or (is_listed and self._instances[stack].stack.group(slot.group)):
                 size = group.declared if matches else Resources()
                 options.append(((matches, is_listed, -size.memory_bytes, -size.cpu_millis), slot, group))
         for _, slot, group in sorted(options, key=lambda option: option[0], reverse=True):
@@ -198,7 +196,7 @@ class Recovery:
 
     def _specs(self, stack: str) -> Iterator[Group]:
         for request in filter(
-            None, (self._instances.requests[stack], self._records.get(Request, request_key(stack)))
+            None, (self._instances[stack].entry, self._records.get(Request, request_key(stack)))
         ):
             yield from (*request.record.stack.groups, *request.record.earlier)
         past = (
@@ -208,7 +206,7 @@ class Recovery:
             yield from version.stack.groups
 
     def _restore(self, slot: Slot, group: Group, listed: Task | None, held: LocalTask | None) -> None:
-        request = self._instances.requests[slot.stack].record
+        request = self._instances[slot.stack].request
         allocations = held.allocations if held and held.group == group else self._allocate(slot, group)
         if allocations is None:
             return
@@ -217,7 +215,7 @@ class Recovery:
         statuses = tuple(ServiceStatus(service.name) for service in group.services)
         if last and last.revision == group.revision:
             statuses = last.services
-        copies = copies_by_replica(self._zone_tasks, slot.stack, slot.group).get(slot.replica, [])
+        copies = copies_by_replica(self._zone_tasks.of(slot.stack), slot.group).get(slot.replica, [])
         move = request.move_of(slot.group, slot.replica)
         next_attempt = max([move.attempt if move else 1, *(copy.task.attempt + 1 for copy in copies)])
         task = Task(*slot, last.attempt if last else next_attempt, group.revision, statuses)
@@ -245,7 +243,7 @@ class Recovery:
         return tuple(allocations)
 
     def _may_have_data(self, stack: str) -> bool:
-        bindings = (entry.record for entry in self._instances.bindings_of(stack).values())
+        bindings = (entry.record for entry in self._instances[stack].bindings.values())
         return bool(self._table.of(stack)) or any(self._me in (b.node, b.previous) for b in bindings)
 
     async def _fetch(self, name: str, audience: Audience) -> None:

@@ -7,80 +7,51 @@ partition paces the copies that it sees. A copy that comes back after the update
 import math
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import ClassVar
 
 from fogorch.errors import StoreError
 from fogorch.records.requests import Request, request_key
 from fogorch.records.rollouts import Course, GroupUpdate, Rollout, rollout_key
-from node_agent.clock import Clock
 from node_agent.rollout import pacing
-from node_agent.routines import Routines
-from node_agent.scheduler.instance import Instance
-from node_agent.scheduler.loops import LoopState, StackLoops
-from node_agent.scheduler.status_exchange import StatusExchange
+from node_agent.scheduler.loops import InstanceLoops, LoopState
 from node_agent.scheduler.steward import Steward
-from node_agent.settings import Timing
 from node_agent.store.event_log import EventLog
-from node_agent.store.instances import Instances
+from node_agent.store.instances import SignedInstance
 from node_agent.store.records import RecordStore
 
-_LONGEST_PAUSE = 1
-"""In the zone's pauses between auctions."""
 _KINDS = {Course.FORWARD: "rolled-out", Course.PAUSED: "paused", Course.BACK: "rolled-back"}
 
 
 @dataclass(eq=False, repr=False)
-class RolloutController:
+class RolloutController(InstanceLoops):
     _zone: str
-    _timing: Timing
-    _clock: Clock
-    _routines: Routines
     _events: EventLog
     _records: RecordStore
-    _instances: Instances
     _steward: Steward
-    _exchange: StatusExchange
 
-    def __post_init__(self) -> None:
-        self.loops = StackLoops(
-            self._timing,
-            self._clock,
-            self._routines,
-            self._instances,
-            self._exchange,
-            self._is_needed,
-            self._tend,
-            _LONGEST_PAUSE,
-        )
+    _longest_pause: ClassVar[float] = 1
 
-    def _is_needed(self, stack: str) -> bool:
-        return (
-            any(update.is_moving for update in self._instances.updates_of(stack))
-            and self._instances.requests[stack].record.home == self._zone
-            and self._steward.is_in_charge(stack)
-        )
+    def _is_needed(self, instance: SignedInstance) -> bool:
+        is_moving = any(update.is_moving for update in instance.updates)
+        return is_moving and instance.is_home and self._steward.is_in_charge(instance.name)
 
     async def _tend(self, loop: LoopState) -> bool:
         stack = loop.stack
-        followers = Instance(self._instances, self._instances.requests[stack].record).assignment.followers
-        _, lost = await self.loops.confer(loop, followers)
+        followers = self._instances[stack].assignment.followers
+        _, lost = await self._confer(loop, followers)
         exchange = [loop.statuses.get(zone) for zone in followers if zone not in lost]
         if not all(exchange):
             return False
         copies = [
             copy for each in (self._exchange.own(stack), *filter(None, exchange)) for copy in each.copies
         ]
-        request, old, now = (
-            self._instances.requests[stack],
-            self._instances.updates_of(stack),
-            self._clock.now(),
-        )
+        instance = self._instances[stack]
+        request, old, now = instance.entry, instance.updates, self._clock.now()
         signed, new = self._records.get(Request, request_key(stack)) or request, []
         for update, earlier in zip(old, request.record.earlier, strict=True):
             if update.is_moving and (group := request.record.stack.group(update.group)):
-                pace, own = (
-                    self._instances.pace_of(stack, update),
-                    [c for c in copies if c.task.group == group.name],
-                )
+                pace = instance.pace_of(update)
+                own = [c for c in copies if c.task.group == group.name]
                 # A new steward cannot tell when the last batch ended.
                 has_begun = any(copy.task.revision == group.revision for copy in own)
                 busy_at = loop.busy_at.get(group.name, math.inf if has_begun else -math.inf)
@@ -100,7 +71,7 @@ class RolloutController:
                 )
                 for before, after in zip(old, new, strict=True):
                     self._record(stack, request.record.counter, before, after)
-                return self._instances.updates_of(stack) != old
+                return self._instances[stack].updates != old
         return False
 
     def _record(self, stack: str, version: int, before: GroupUpdate, after: GroupUpdate) -> None:

@@ -16,17 +16,14 @@ from fogorch.records.bids import MAX_ANCHORS, BidRequest
 from fogorch.records.bindings import Stage
 from fogorch.records.requests import Request
 from fogorch.spec.stack import Group
-from node_agent.clock import Clock
-from node_agent.routines import Routines
-from node_agent.scheduler.instance import Instance
-from node_agent.scheduler.loops import LoopState, StackLoops
-from node_agent.scheduler.status_exchange import StatusExchange
+from node_agent.scheduler.auctioneer import Auctioneer
+from node_agent.scheduler.loops import InstanceLoops, LoopState
+from node_agent.scheduler.planners import mode_of
 from node_agent.scheduler.steward import Steward
 from node_agent.scheduler.zone_scheduler import ZoneScheduler, explain, share_out
 from node_agent.scheduler.zone_snapshot import ZoneSnapshot
-from node_agent.settings import Timing
 from node_agent.store.event_log import EventLog
-from node_agent.store.instances import Instances
+from node_agent.store.instances import SignedInstance
 from node_agent.store.records import RecordStore
 from node_agent.task_table.removed_services import RemovedServices
 from node_agent.zones import summary
@@ -37,40 +34,20 @@ _STANDBY = ""
 
 
 @dataclass(eq=False, repr=False)
-class HomeZone:
+class HomeZone(InstanceLoops):
     _zone: str
-    _timing: Timing
-    _clock: Clock
-    _routines: Routines
     _events: EventLog
     _records: RecordStore
-    _instances: Instances
     _steward: Steward
+    _auctioneer: Auctioneer
     _zone_client: ZoneClient
     _zone_scheduler: ZoneScheduler
-    _exchange: StatusExchange
     _removed: RemovedServices
 
-    def __post_init__(self) -> None:
-        self.loops = StackLoops(
-            self._timing,
-            self._clock,
-            self._routines,
-            self._instances,
-            self._exchange,
-            self._is_needed,
-            self._tend,
-        )
-
-    def _is_needed(self, stack: str) -> bool:
-        request = self._instances.requests[stack].record
-        if (
-            not self._records.other_zones
-            or request.home != self._zone
-            or not self._steward.is_in_charge(stack)
-        ):
+    def _is_needed(self, instance: SignedInstance) -> bool:
+        stack, request, assignment = instance.name, instance.request, instance.assignment
+        if not self._instances.other_zones or not instance.is_home or not self._steward.is_in_charge(stack):
             return False
-        assignment = Instance(self._instances, request).assignment
         return (
             bool(assignment.followers or assignment.unaware_of(request.purge) or self._data_zones(request))
             or any(g.chooses_zone or g.everywhere or g.outlives_zone for g in request.stack.groups)
@@ -80,8 +57,8 @@ class HomeZone:
 
     async def _tend(self, loop: LoopState) -> bool:
         stack = loop.stack
-        request = self._instances.requests[stack].record
-        old, digest = Instance(self._instances, request).assignment, self._exchange.digest(stack)
+        request = self._instances[stack].request
+        old, digest = self._instances[stack].assignment, self._exchange.digest(stack)
         snapshot = await self._snapshot(loop, request, old)
         slot_zones: list[SlotAssignment] = []
         anchors: dict[str, Anchors] = {}
@@ -89,7 +66,7 @@ class HomeZone:
             hosts = await self._find_anchors(loop, snapshot, group)
             if hosts and group.near and not group.near.address:
                 anchors[group.name] = Anchors(tuple(hosts))
-            if not group.claims and not group.everywhere and not group.is_fenced:
+            if mode_of(group).is_assigned_to_zones:
                 slot_zones += await self._post(loop, snapshot, group, old, hosts)
         standby = await self._choose_standby(loop, snapshot, old, slot_zones)
         needed = {standby, *(z for p in slot_zones for z in (p.zone, p.former))}
@@ -122,7 +99,7 @@ class HomeZone:
 
     async def _snapshot(self, loop: LoopState, request: Request, assignment: ZoneAssignment) -> ZoneSnapshot:
         zones = (*assignment.followers, *assignment.unaware_of(request.purge))
-        current, lost = await self.loops.confer(loop, zones)
+        current, lost = await self._confer(loop, zones)
         statuses = loop.statuses | {self._zone: self._exchange.own(loop.stack)}
         return ZoneSnapshot(request, statuses, [self._zone, *current], lost)
 
@@ -147,7 +124,7 @@ class HomeZone:
                 wanting.append(slot_zone)
         note = (loop.stack, group.name)
         if not wanting:
-            self._steward.notes.pop(note, None)
+            self._auctioneer.zone_refusals.pop(note, None)
             loop.retries.pop(group.name, None)
         elif (hosts or not group.near) and self._is_due(loop, group.name):
             copies = Counter(p.zone for p in slot_zones.values()) - Counter(p.zone for p in wanting)
@@ -166,7 +143,7 @@ class HomeZone:
             for slot_zone, zone in zip(wanting, found + [""] * len(wanting), strict=False):
                 if (zone := zone or slot_zone.zone or home) != slot_zone.zone:
                     slot_zones[slot_zone.replica] = snapshot.reposted(slot_zone, zone)
-            self._steward.notes[note] = explain(bids, home)
+            self._auctioneer.zone_refusals[note] = explain(bids, home)
         plain = (SlotAssignment(group.name, replica, home) for replica in sorted(slot_zones))
         return [slot_zones[p.replica] for p in plain if group.chooses_zone or slot_zones[p.replica] != p]
 
@@ -234,7 +211,7 @@ class HomeZone:
                 for zone in zone_records
                 if any(summary.may_suit(zone_records[zone], g) for g in everywhere)
             }
-        bindings = self._instances.bindings_of(request.stack.name).values()
+        bindings = self._instances[request.stack.name].bindings.values()
         is_moving = any(entry.record.stage is Stage.MOVING for entry in bindings)
         busy = (
             z for z in old.followers if is_moving or z not in snapshot.current or snapshot.statuses[z].copies
@@ -243,7 +220,7 @@ class HomeZone:
 
     def _data_zones(self, request: Request) -> set[str]:
         claims = {claim for group in request.stack.groups for claim in group.claims}
-        bindings = (entry.record for entry in self._instances.bindings_of(request.stack.name).values())
+        bindings = (entry.record for entry in self._instances[request.stack.name].bindings.values())
         return {b.zone for b in bindings if b.claim in claims and b.stage is not Stage.RELEASED} - {
             "",
             self._zone,

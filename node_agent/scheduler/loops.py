@@ -1,15 +1,17 @@
-"""One coroutine for each stack that this node has to keep an eye on, in whichever zones it runs."""
+"""One coroutine for each instance that this node has to keep an eye on, in whichever zones it runs."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from fogorch.records.assignments import ZoneStatus
 from node_agent.clock import Clock, Wakeup, sleep
 from node_agent.routines import Routines
 from node_agent.scheduler.status_exchange import StatusExchange
 from node_agent.settings import Timing
-from node_agent.store.instances import Instances
+from node_agent.store.instances import Instances, SignedInstance
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 1 / 8, 10
 """In the zone's pauses between auctions."""
@@ -32,29 +34,35 @@ class LoopState:
 
 
 @dataclass(eq=False, repr=False)
-class StackLoops:
-    """`tend` returns whether anything changed. The pauses grow while nothing does."""
+class InstanceLoops(ABC):
+    """The pauses between the turns of a loop grow while nothing changes."""
 
     _timing: Timing
     _clock: Clock
     _routines: Routines
     _instances: Instances
     _exchange: StatusExchange
-    _is_needed: Callable[[str], bool]
-    _tend: Callable[[LoopState], Awaitable[bool]]
-    _longest_pause: float = _LONGEST_PAUSE
+
+    _longest_pause: ClassVar[float] = _LONGEST_PAUSE
 
     def __post_init__(self) -> None:
-        self.open: dict[str, LoopState] = {}
+        self._open: dict[str, LoopState] = {}
+
+    @abstractmethod
+    def _is_needed(self, instance: SignedInstance) -> bool: ...
+
+    @abstractmethod
+    async def _tend(self, loop: LoopState) -> bool:
+        """One turn. Returns whether anything changed."""
 
     def review(self, stack: str) -> None:
-        if stack in self.open:
-            self.open[stack].changed.set()
-        elif stack in self._instances.requests and self._is_needed(stack):
-            loop = self.open[stack] = LoopState(stack)
+        if stack in self._open:
+            self._open[stack].changed.set()
+        elif stack in self._instances and self._is_needed(self._instances[stack]):
+            loop = self._open[stack] = LoopState(stack)
             self._routines.keep(lambda: self._keep_up(loop))
 
-    async def confer(self, loop: LoopState, zones: Iterable[str]) -> tuple[list[str], list[str]]:
+    async def _confer(self, loop: LoopState, zones: Iterable[str]) -> tuple[list[str], list[str]]:
         """Returns those that have the newest records now, and those that have been silent for too long."""
         zones, asked_at = list(zones), self._clock.now()
         answers = await asyncio.gather(
@@ -73,11 +81,11 @@ class StackLoops:
 
     async def _keep_up(self, loop: LoopState) -> None:
         pause = _FIRST_PAUSE
-        while self._is_needed(loop.stack):
+        while self._is_needed(self._instances[loop.stack]):
             loop.changed.clear()
             is_busy = await self._tend(loop)
             pause = _FIRST_PAUSE if is_busy or loop.changed.is_set else min(2 * pause, self._longest_pause)
             if not is_busy:
                 await sleep(_FIRST_PAUSE * self._timing.retry_s)
                 await loop.changed.wait(until=self._clock.now() + pause * self._timing.retry_s)
-        del self.open[loop.stack]
+        del self._open[loop.stack]

@@ -64,25 +64,26 @@ class StatusExchange:
 
     def _take_in(self, zone_status: ZoneStatus) -> None:
         stack = zone_status.stack
-        entries, held = (
-            list(map(self._records.verify, zone_status.records)),
-            self._instances.requests.get(stack),
-        )
+        entries = list(map(self._records.verify, zone_status.records))
+        held = self._instances.get(stack)
         for record in (entry.record for entry in entries):
             is_request = isinstance(record, Request) and record.stack.name == stack
             if not is_request and not (
                 isinstance(record, ZoneAssignment | Binding | Rollout) and record.stack == stack
             ):
                 raise DeniedError(f"that is no record of {stack[:63]}")
-            if isinstance(record, Request) and held and held.record.home != record.home:
+            if isinstance(record, Request) and held and held.home != record.home:
                 raise DeniedError(f"zone {self._records.zone} has another stack named {stack}")
         for entry in entries:
             self._records.add(entry)
 
     def _entries(self, stack: str) -> list[Entry]:
         """Nothing must act on the request before it knows the rest. Only a rollout has to follow it."""
-        if not (request := self._instances.requests.get(stack)):
+        if not (instance := self._instances.get(stack)):
             return []
-        assignment = self._records.get(ZoneAssignment, assignment_key(stack, request.record.home))
+        assignment = self._records.get(ZoneAssignment, assignment_key(stack, instance.home))
         rollout = self._records.get(Rollout, rollout_key(stack))
-        return [*self._instances.bindings_of(stack).values(), *filter(None, [assignment, request, rollout])]
+        return [
+            *self._instances[stack].bindings.values(),
+            *filter(None, [assignment, instance.entry, rollout]),
+        ]

@@ -6,19 +6,19 @@ with data are auctioned by the stack's binder instead, and wait while that node 
 """
 
 import asyncio
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from random import Random
 
 from fogorch.errors import StoreError
-from fogorch.records.assignments import ZoneAssignment, ZoneBidRequest
-from fogorch.records.bids import Bid, BidRequest, summarize_refusals
+from fogorch.records.assignments import ZoneAssignment
+from fogorch.records.bids import summarize_refusals
 from fogorch.records.bindings import Binding
 from fogorch.records.members import Liveness
 from fogorch.records.requests import Request
 from fogorch.records.rollouts import Rollout
-from fogorch.records.tasks import Delay, TaskList
+from fogorch.records.tasks import Delay, Slot, TaskList
 from fogorch.records.zones import ZoneRecord
 from fogorch.security.signing import Verified
 from fogorch.spec.ranking import ranks_first
@@ -28,21 +28,19 @@ from node_agent.gossip.anti_entropy import AntiEntropy
 from node_agent.gossip.failure_detector import FailureDetector
 from node_agent.membership.members import Membership
 from node_agent.routines import Routines
-from node_agent.scheduler.auction import Auction, offer
-from node_agent.scheduler.bidders import Bidders
-from node_agent.scheduler.instance import Instance
-from node_agent.scheduler.slots import Vacancy, vacancies
-from node_agent.scheduler.zone_scheduler import ZoneScheduler, explain, share_out
+from node_agent.scheduler.auctioneer import Auctioneer
+from node_agent.scheduler.planners import Planners
+from node_agent.scheduler.planners.base import Planner
+from node_agent.scheduler.planners.steps import Vacancy
 from node_agent.settings import Timing
 from node_agent.signals import Signal
-from node_agent.store.instances import Instances
-from node_agent.store.records import RecordStore
+from node_agent.store.instances import Instances, SignedInstance
 from node_agent.store.write_buffer import WriteBuffer
-from node_agent.store.zone_tasks import ZoneTasks, stacks_changed
+from node_agent.store.zone_tasks import stacks_changed
 from node_agent.task_table.publisher import StatusPublisher
-from node_agent.transport.peers import Peers
 
 _MAX_BACKOFF = 16
+_RATIONED = "most of the zone is out of reach, so its work is taken over slowly"
 
 
 @dataclass(slots=True)
@@ -56,28 +54,22 @@ class _Case:
 @dataclass(eq=False, repr=False)
 class Steward:
     _me: str
-    _zone: str
     _timing: Timing
     _clock: Clock
     _rng: Random
     _routines: Routines
     _buffer: WriteBuffer
-    _records: RecordStore
     _instances: Instances
-    _zone_tasks: ZoneTasks
     _membership: Membership
-    _peers: Peers
     _publisher: StatusPublisher
-    _bidders: Bidders
     _sync: AntiEntropy
     _detector: FailureDetector
-    _zone_scheduler: ZoneScheduler
+    _planners: Planners
+    _auctioneer: Auctioneer
 
     def __post_init__(self) -> None:
         self.reviewed: Signal[[str]] = Signal()
-        """Told when something has changed about a stack that this node leads."""
-        self.notes: dict[tuple[str, str], str] = {}
-        """Why other zones do not take a stack's group either."""
+        """Something has changed about a stack that this node leads."""
         self._cases: dict[str, _Case] = {}
         self._ranks_first: dict[str, bool] = {}
         self._requested_since_start: set[str] = set()
@@ -87,7 +79,7 @@ class Steward:
     async def run(self) -> None:
         while True:
             await self._view_changed.wait()
-            for stack in self._instances.requests:
+            for stack in self._instances:
                 self._review(stack)
 
     def is_in_charge(self, stack: str) -> bool:
@@ -132,7 +124,7 @@ class Steward:
             self._view_changed.set()
         elif state is Liveness.ALIVE:  # A suspicion leaves no slot vacant, but its end brings a bidder back.
             self._reopen()
-        if state is Liveness.SUSPECT and (hosted := self._zone_tasks.lists.get(node)):
+        if state is Liveness.SUSPECT and (hosted := self._instances.zone_tasks.lists.get(node)):
             # Before its work is moved on hearsay, give it a chance to answer the one who would move it.
             stacks = dict.fromkeys(task.stack for task in hosted.record.tasks)
             if any(map(self._leads, stacks)):
@@ -144,39 +136,38 @@ class Steward:
         return self._ranks_first[stack]
 
     def _review(self, stack: str) -> None:
-        request, leads = self._instances.requests.get(stack), self._leads(stack)
+        instance, leads = self._instances.get(stack), self._leads(stack)
         if stack in self._cases:
             self._cases[stack].changed.set()
         elif (
-            request
-            and (leads or request.record.binder == self._me)
-            and any(self._vacancies(request, group) for group in request.record.stack.groups)
+            instance
+            and (leads or instance.binder == self._me)
+            and any(self._vacancies(self._planners.of(instance, group)) for group in instance.stack.groups)
         ):
             self._cases[stack] = _Case()
             self._routines.keep(lambda: self._handle(stack))
         if leads:
             self.reviewed.emit(stack)
 
-    def _vacancies(self, request: Verified[Request], group: Group) -> list[Vacancy]:
+    def _vacancies(self, planner: Planner) -> list[Vacancy]:
         """Those that are this node's to fill, right now."""
-        stack = request.record.stack.name
-        in_charge = request.record.binder == self._me if group.claims else self._leads(stack)
-        if not (in_charge and self._is_informed(stack) and self._instances.requests[stack] is request):
+        instance = planner.instance
+        is_in_charge = planner.is_auctioneer(is_steward=self._leads(instance.name))
+        if not (is_in_charge and self._is_informed(instance.name) and instance.is_current):
             return []
-        found = vacancies(self._instances, self._zone_tasks, self._membership, request.record, group)
-        return [vacancy for vacancy in found if self._sync.settled or not vacancy.is_refill]
+        return [vacancy for vacancy in planner.vacancies() if self._sync.settled or not vacancy.is_refill]
 
     async def _handle(self, stack: str) -> None:
         case = self._cases[stack]
         backoff = 1
         while True:
             case.changed.clear()
-            request = self._instances.requests[stack]
-            groups = request.record.stack.groups
+            instance = self._instances[stack]
+            groups = instance.stack.groups
             found = await asyncio.gather(
-                *(self._fill(request, group) for group in groups if not group.beside)
+                *(self._fill(instance, group) for group in groups if not group.beside)
             )
-            found += [await self._fill(request, group) for group in groups if group.beside]
+            found += [await self._fill(instance, group) for group in groups if group.beside]
             delays = list(filter(None, found))
             self._publisher.set_delays(stack, delays, local=False)
             case.is_stuck = bool(delays)
@@ -192,93 +183,35 @@ class Steward:
                 del self._cases[stack]
                 return
 
-    async def _fill(self, request: Verified[Request], group: Group) -> Delay | None:
+    async def _fill(self, instance: SignedInstance, group: Group) -> Delay | None:
         """Fills what it can. Returns why some slots still wait, if any do."""
-        instance = Instance(self._instances, request.record)
-        stack, vacant = request.record.stack.name, self._vacancies(request, group)
-        if vacant and group.near and not instance.anchors(group, self._membership):
-            what = (
-                f"for {group.near} to be placed" if group.near.service else f"for a node named {group.near}"
+        planner, delay = self._planners.of(instance, group), partial(Delay, instance.name, group.name, False)
+        vacant, near = self._vacancies(planner), group.near
+        if vacant and near and not planner.anchors():
+            return delay(
+                f"it waits for {near} to be placed" if near.service else f"it waits for a node named {near}"
             )
-            return Delay(stack, group.name, False, f"it waits {what}")
-        vacant = [vacancy for vacancy in vacant if not instance.awaits_zone(group, vacancy.slot.replica)]
+        vacant = [vacancy for vacancy in vacant if not planner.awaits_zone(vacancy.slot.replica)]
         allowed, refusals = self._ration(vacant), ""
-        reason = (
-            "" if allowed == vacant else "most of the zone is out of reach, so its work is taken over slowly"
-        )
+        reason = "" if allowed == vacant else _RATIONED
         lots: dict[object, list[Vacancy]] = {}
         for vacancy in allowed:
             lots.setdefault(vacancy.terms, []).append(vacancy)
         try:
             for lot in lots.values():
-                still_vacant = self._tracker(request, group, lot)
-                bids = await self._sell(request, group, lot[0], still_vacant)
+                still_vacant = partial(self._still_vacant, planner, {each.slot: each.terms for each in lot})
+                bids = await self._auctioneer.fill(instance.entry.signed, planner, lot[0], still_vacant)
                 if still_vacant() and any(bid.scores for bid in bids):
                     reason = "being placed"
                 elif still_vacant():
-                    refusals = "; ".join(
-                        filter(None, [summarize_refusals(bids), self.notes.get((stack, group.name))])
-                    )
+                    elsewhere = self._auctioneer.zone_refusals.get((instance.name, group.name))
+                    refusals = "; ".join(filter(None, [summarize_refusals(bids), elsewhere]))
         except StoreError as error:
-            return Delay(stack, group.name, False, str(error))
-        return (
-            Delay(stack, group.name, False, refusals or reason, bool(refusals))
-            if refusals or reason
-            else None
-        )
+            return delay(str(error))
+        return delay(refusals or reason, bool(refusals)) if refusals or reason else None
 
-    async def _sell(
-        self, request: Verified[Request], group: Group, sample: Vacancy, vacant: Callable[[], list[Vacancy]]
-    ) -> list[Bid]:
-        """Slots on the same terms as `sample`. Returns the last bids."""
-        (only, avoid, _) = sample.terms
-        if only and group.claims:
-            for replica in [vacancy.slot.replica for vacancy in vacant()]:
-                zone = Instance(self._instances, request.record).zone_of(group, replica)
-                await offer(self._records, self._instances, request.record, group, [replica], only, zone)
-            return []
-        may_leave = Instance(self._instances, request.record).may_bind_elsewhere(group, self._membership)
-        if may_leave and group.chooses_zone:
-            await self._bind_elsewhere(request.record, group, vacant, (self._zone,))
-        candidates = [only] if only else [node for node in self._membership.members if node not in avoid]
-        auction = Auction(
-            self._zone,
-            self._timing,
-            self._records,
-            self._instances,
-            self._membership,
-            self._peers,
-            self._bidders,
-            request,
-            group,
-            vacant,
-        )
-        bids = await auction.run(candidates)
-        if may_leave and vacant() and not auction.by_data and not any(bid.scores for bid in bids):
-            await self._bind_elsewhere(request.record, group, vacant, ())
-        return bids
-
-    async def _bind_elsewhere(
-        self, request: Request, group: Group, vacant: Callable[[], list[Vacancy]], also: tuple[str, ...]
-    ) -> None:
-        """Offers new data to the nodes that other zones name. Such a node takes it up, or releases it."""
-        instance, stack = Instance(self._instances, request), request.stack.name
-        bid_request = BidRequest(
-            stack, group, len(vacant()), anchors=instance.anchors(group, self._membership)
-        )
-        bids = await self._zone_scheduler.request_bids(ZoneBidRequest(bid_request, also))
-        self.notes[stack, group.name] = explain(bids, self._zone)
-        replicas = [vacancy.slot.replica for vacancy in vacant()]
-        copies = Counter(instance.zone_of(group, n) for n in range(group.replicas) if n not in replicas)
-        for replica, (zone, node) in zip(replicas, share_out(group, bids, copies, self._zone), strict=False):
-            if zone != self._zone:
-                await offer(self._records, self._instances, request, group, [replica], node, zone)
-
-    def _tracker(
-        self, request: Verified[Request], group: Group, lot: list[Vacancy]
-    ) -> Callable[[], list[Vacancy]]:
-        terms = {vacancy.slot: vacancy.terms for vacancy in lot}
-        return lambda: [v for v in self._vacancies(request, group) if terms.get(v.slot) == v.terms]
+    def _still_vacant(self, planner: Planner, terms: Mapping[Slot, object]) -> list[Vacancy]:
+        return [vacancy for vacancy in self._vacancies(planner) if terms.get(vacancy.slot) == vacancy.terms]
 
     def _ration(self, vacant: list[Vacancy]) -> list[Vacancy]:
         """A node that may be the one cut off takes over one slot at a time."""

@@ -8,7 +8,7 @@ from fogorch.records.assignments import Progress, SlotAssignment, ZoneStatus
 from fogorch.records.requests import Request
 from fogorch.records.tasks import SOUND, State, Task
 from fogorch.spec.stack import Group
-from node_agent.scheduler.slots import is_leaving, must_leave
+from node_agent.scheduler.copies import is_leaving, must_leave
 
 
 @dataclass(frozen=True)
@@ -75,10 +75,8 @@ class ZoneSnapshot:
         return is_stuck and all(must_leave(task, self.request) for task in copies)
 
     def reposted(self, slot_zone: SlotAssignment, zone: str) -> SlotAssignment:
-        copies, move = (
-            self.copies(slot_zone.zone, slot_zone.group, slot_zone.replica),
-            self.request.move_of(slot_zone.group, slot_zone.replica),
-        )
+        copies = self.copies(slot_zone.zone, slot_zone.group, slot_zone.replica)
+        move = self.request.move_of(slot_zone.group, slot_zone.replica)
         is_held = bool(copies) or slot_zone.zone in self.lost
         attempt = max(
             slot_zone.attempt + is_held, move.attempt if move else 1, *(task.attempt + 1 for task in copies)

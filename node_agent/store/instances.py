@@ -1,93 +1,165 @@
-"""The stacks that this zone knows, with their updates and their data, as they are in effect."""
+"""The unit that the agent places, updates and heals is an instance: one stack in one site.
+
+An instance has its own name, home, binder and voters, and its tasks and data are filed under that name.
+`Instances.index` is the one place where a signed request becomes instances. Today each stack has one.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from fogorch.errors import NotFoundError
+from fogorch.records.assignments import SlotAssignment, ZoneAssignment, assignment_key
 from fogorch.records.bindings import Binding, binding_key
 from fogorch.records.requests import Request, request_key
-from fogorch.records.rollouts import Course, GroupUpdate, Rollout, in_effect, rollout_key, updates_of
+from fogorch.records.rollouts import Course, GroupUpdate, Rollout, in_effect, rollout_key, seat_of, updates_of
+from fogorch.records.tasks import Task
 from fogorch.records.zones import ZoneRecord
-from fogorch.security.signing import Verified
+from fogorch.security.signing import Signed, Verified
 from fogorch.spec.names import NO_STACK, suggestion
-from fogorch.spec.stack import Pace
+from fogorch.spec.stack import Group, Pace
 from node_agent.store.zone_tasks import ZoneTasks
 
 
-class Instances:
+class Instance:
+    """Its request never changes: the next version is another object. All else is read as it is now."""
+
+    __slots__ = ("all", "binder", "home", "name", "request", "stack", "voters")
+
+    def __init__(self, instances: Instances, request: Request) -> None:
+        self.all = instances
+        self.request, self.stack, self.name = request, request.stack, request.stack.name
+        self.home, self.binder, self.voters = request.home, request.binder, request.voters
+
+    @property
+    def is_current(self) -> bool:
+        return self.all.get(self.name) is self
+
+    @property
+    def is_home(self) -> bool:
+        return self.home == self.all.zone
+
+    @property
+    def takes_part(self) -> bool:
+        return self.is_home or self.all.zone in self.assignment.followers
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether another zone may have a part in it."""
+        zones = {entry.record.zone for entry in self.bindings.values()}
+        return bool(self.assignment.followers or zones - {"", self.all.zone})
+
+    @property
+    def tasks(self) -> Mapping[str, list[Task]]:
+        """In this zone, by node."""
+        return self.all.zone_tasks.of(self.name)
+
+    @property
+    def bindings(self) -> Mapping[str, Verified[Binding]]:
+        return self.all.bindings.get(self.name, {})
+
+    def bindings_for(self, group: Group, replica: int) -> list[Verified[Binding]]:
+        """Leaves out the claims that were never bound."""
+        known, keys = self.bindings, (binding_key(self.name, claim, replica) for claim in group.claims)
+        return [known[key] for key in keys if key in known]
+
+    @property
+    def assignment(self) -> ZoneAssignment:
+        """Which zone has which slot, as the home has decided."""
+        return self.assignment_by(self.home)
+
+    def assignment_by(self, zone: str) -> ZoneAssignment:
+        entry = self.all.entries.get(assignment_key(self.name, zone))
+        return entry.record if entry else ZoneAssignment(self.name, zone)
+
+    def slot_zone(self, group: Group, replica: int) -> SlotAssignment:
+        """A standby zone's own decision comes before the home's."""
+        slot, found = (group.name, replica), None
+        if entry := self.all.entries.get(assignment_key(self.name, self.home)):
+            if entry.record.standby == self.all.zone:
+                found = self.assignment_by(self.all.zone).by_slot.get(slot)
+            found = found or entry.record.by_slot.get(slot)
+        return found or SlotAssignment(*slot, self.home)
+
+    @property
+    def decisions(self) -> tuple[Signed, ...]:
+        """What stewards have decided, and a host must know before it can judge an award."""
+        keys = [assignment_key(self.name, zone) for zone in dict.fromkeys((self.home, self.all.zone))]
+        return tuple(e.signed for key in (*keys, rollout_key(self.name)) if (e := self.all.entries.get(key)))
+
+    def may_update(self, group: Group, node: str, replica: int) -> bool:
+        updates = (update for update in self.updates if update.group == group.name)
+        return all(update.is_over or seat_of(node, replica) in update.cleared for update in updates)
+
+    @property
+    def updates(self) -> tuple[GroupUpdate, ...]:
+        """Those of the newest version."""
+        entry = self.all[self.name].entry
+        rollout = self.all.entries.get(rollout_key(self.name)) if entry.record.earlier else None
+        return updates_of(entry.record, entry.digest, rollout.record if rollout else None)
+
+    def pace_of(self, update: GroupUpdate) -> Pace:
+        """The way back, too, is as the newest file says."""
+        signed = self.all.entries.get(request_key(self.name))
+        group: Group | None = signed.record.stack.group(update.group) if signed else None
+        return (group.rollback if update.course is Course.BACK else group.update) if group else Pace()
+
+
+class SignedInstance(Instance):
+    """One that a user has asked for, and that is not only a preview."""
+
+    __slots__ = ("entry",)
+
+    def __init__(self, instances: Instances, entry: Verified[Request]) -> None:
+        super().__init__(instances, entry.record)
+        self.entry = entry
+
+
+class Instances(dict[str, SignedInstance]):
+    """By name, and as they are in effect: a group that is rolled back has its earlier spec."""
+
     def __init__(
-        self,
-        zone: str,
-        entries: Mapping[str, Verified[Any]],
-        other_zones: Mapping[str, ZoneRecord],
-        zone_tasks: ZoneTasks,
+        self, zone: str, entries: Mapping[str, Verified[Any]], other_zones: Mapping[str, ZoneRecord]
     ) -> None:
         self.zone = zone
         self.entries = entries
-        self.zone_tasks = zone_tasks
         self.other_zones = other_zones
-        self.requests: dict[str, Verified[Request]] = {}
-        """A group that is rolled back has its earlier spec here, whatever was signed."""
-        self._bindings: dict[str, dict[str, Verified[Binding]]] = {}
+        self.zone_tasks = ZoneTasks()
+        self.bindings: dict[str, dict[str, Verified[Binding]]] = {}
 
-    def find(self, stack: str) -> Verified[Request]:
-        if stack not in self.requests:
-            known = (name for name, request in self.requests.items() if not request.record.deleted)
-            raise NotFoundError(f"{NO_STACK} {stack[:80]!r}{suggestion(stack, known)}")
-        return self.requests[stack]
-
-    def updates_of(self, stack: str) -> tuple[GroupUpdate, ...]:
-        request = self.requests[stack]
-        rollout = self.entries.get(rollout_key(stack)) if request.record.earlier else None
-        return updates_of(request.record, request.digest, rollout.record if rollout else None)
-
-    def pace_of(self, stack: str, update: GroupUpdate) -> Pace:
-        """The way back, too, is as the newest file says."""
-        signed = self.entries.get(request_key(stack))
-        group = signed.record.stack.group(update.group) if signed else None
-        return (group.rollback if update.course is Course.BACK else group.update) if group else Pace()
-
-    def bindings_of(self, stack: str) -> Mapping[str, Verified[Binding]]:
-        """As they are in effect."""
-        return self._bindings.get(stack, {})
-
-    def bindings_for(self, stack: str, claims: Iterable[str], replica: int) -> list[Verified[Binding]]:
-        """Leaves out the claims that were never bound."""
-        known = self.bindings_of(stack)
-        return [known[key] for claim in claims if (key := binding_key(stack, claim, replica)) in known]
+    def find(self, name: str) -> SignedInstance:
+        if name not in self:
+            known = (each.name for each in self.values() if not each.request.deleted)
+            raise NotFoundError(f"{NO_STACK} {name[:80]!r}{suggestion(name, known)}")
+        return self[name]
 
     def index(self, entry: Verified[Any]) -> None:
         match record := entry.record:
             case Request():
-                stack = record.stack.name
-                purge_before = self._purge_of(stack)
-                self.requests[stack] = entry
-                self._give_effect(stack)
+                name = record.stack.name
+                purge_before, self[name] = self.purge_of(name), SignedInstance(self, entry)
+                self._apply_rollbacks(name)
                 if record.purge != purge_before:
-                    for key in self.bindings_of(stack):
-                        self._index_binding(self.entries[key])
+                    self._index_bindings(self.entries[key] for key in self[name].bindings)
             case Rollout():
-                self._give_effect(record.stack)
+                self._apply_rollbacks(record.stack)
             case Binding():
-                self._index_binding(entry)
+                self._index_bindings([entry])
 
-    def drop(self, binding: Binding) -> None:
-        del self._bindings[binding.stack][binding.key]
+    def purge_of(self, name: str) -> int:
+        return self[name].request.purge if name in self else 0
 
-    def _give_effect(self, stack: str) -> None:
-        """The entry stays the same object unless its content changes."""
-        signed = self.entries.get(request_key(stack))
+    def _apply_rollbacks(self, name: str) -> None:
+        signed = self.entries.get(request_key(name))
         if signed and signed.record.earlier:
-            effective = in_effect(signed.record, self.updates_of(stack))
-            if effective != self.requests[stack].record:
-                self.requests[stack] = replace(signed, record=effective)
+            effective = in_effect(signed.record, self[name].updates)
+            if effective != self[name].request:
+                self[name] = SignedInstance(self, replace(signed, record=effective))
 
-    def _purge_of(self, stack: str) -> int:
-        request = self.requests.get(stack)
-        return request.record.purge if request else 0
-
-    def _index_binding(self, entry: Verified[Any]) -> None:
-        record = entry.record.after(self._purge_of(entry.record.stack))
-        effective = entry if record is entry.record else replace(entry, record=record)
-        self._bindings.setdefault(record.stack, {})[entry.key] = effective
+    def _index_bindings(self, entries: Iterable[Verified[Binding]]) -> None:
+        for entry in entries:
+            record = entry.record.after(self.purge_of(entry.record.stack))
+            effective = entry if record is entry.record else replace(entry, record=record)
+            self.bindings.setdefault(record.stack, {})[entry.key] = effective

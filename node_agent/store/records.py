@@ -20,10 +20,7 @@ from fogorch.records.bindings import Binding
 from fogorch.records.members import ControllerRecord, NodeLabels, NodeRecord, labels_key
 from fogorch.records.requests import Request
 from fogorch.records.revocations import Revocation
-from fogorch.records.rollouts import (
-    Rollout,
-    rollout_key,
-)
+from fogorch.records.rollouts import Rollout, rollout_key
 from fogorch.records.tasks import TaskList
 from fogorch.records.topology import Pulse, Topology
 from fogorch.records.users import Account, account_key
@@ -38,7 +35,6 @@ from node_agent.store.keyring import Keyring
 from node_agent.store.tables import Changes, Table
 from node_agent.store.tombstones import blank_of
 from node_agent.store.write_buffer import WriteBuffer
-from node_agent.store.zone_tasks import ZoneTasks
 
 BUCKETS = 32
 RECORDS = Table("ledger", Signed)
@@ -84,8 +80,7 @@ class RecordStore:
         """With each new entry, and the node that it came from."""
         self.voided: Signal[[Entry]] = Signal()
         """With each entry that a revocation has dropped."""
-        self.zone_tasks = ZoneTasks()
-        self.instances = Instances(self.zone, self.entries, self.other_zones, self.zone_tasks)
+        self.instances = Instances(self.zone, self.entries, self.other_zones)
         self._keyring = keyring
         self._kinds = {TAGS[kind]: kind for kind in kinds}
         self._buffer = buffer
@@ -257,9 +252,9 @@ class RecordStore:
                 if rollout_key(record.stack.name) in self.entries:
                     self._void(rollout_key(record.stack.name))
             case TaskList():
-                del self.zone_tasks.lists[record.node]
+                del self.instances.zone_tasks.lists[record.node]
             case Binding():
-                self.instances.drop(record)
+                del self.instances.bindings[record.stack][key]
         self.voided.emit(entry)
 
     def _toggle(self, entry: Entry) -> None:
@@ -279,7 +274,7 @@ class RecordStore:
             case ZoneRecord() if record.zone != self.zone:
                 self.other_zones[record.zone] = record
             case TaskList():
-                self.zone_tasks.index(entry)
+                self.instances.zone_tasks.index(entry)
             case Revocation():
                 self.revoked.setdefault(record.holder, {})[record.by] = entry
                 for key in [key for key, held in self.entries.items() if self.is_void(held)]:
@@ -288,11 +283,11 @@ class RecordStore:
 
     def _is_grounded(self, rollout: Verified[Rollout]) -> bool:
         """One for a version to come would outrank all others. If it is only early, it will be sent again."""
-        request = self.instances.requests.get(rollout.record.stack)
+        instance = self.instances.get(rollout.record.stack)
         return bool(
-            request
-            and request.record.home == rollout.author.zone
-            and request.record.counter >= rollout.record.counter
+            instance
+            and instance.home == rollout.author.zone
+            and instance.request.counter >= rollout.record.counter
         )
 
 

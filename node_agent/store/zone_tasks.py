@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from fogorch.records.tasks import Task, TaskList
+from fogorch.records.tasks import Delay, Task, TaskList
 from fogorch.security.signing import Verified
 from fogorch.spec.ranking import rank
 
@@ -19,9 +19,11 @@ class ZoneTasks:
 
     def stuck_groups(self, stack: str, present: Iterable[str]) -> tuple[str, ...]:
         """Those with a slot that, as the stack's steward has published, every node refuses."""
-        published = self.lists.get(rank(stack, present)[0])
-        delays = published.record.delays if published else ()
-        return tuple(delay.group for delay in delays if delay.stack == stack and delay.is_refused)
+        return tuple(delay.group for delay in self.delays(rank(stack, present)[0], stack) if delay.is_refused)
+
+    def delays(self, node: str, stack: str) -> list[Delay]:
+        published = self.lists.get(node)
+        return [delay for delay in published.record.delays if delay.stack == stack] if published else []
 
     def index(self, new: Verified[TaskList]) -> None:
         node, old = new.record.node, self.lists.get(new.record.node)

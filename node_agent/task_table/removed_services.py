@@ -34,18 +34,18 @@ class RemovedServices:
 
     def stack_with(self, name: str, *services: str) -> Stack:
         """The present one, unless only the one before it has these services."""
-        present, former = self._instances.requests[name].record.stack, self._former.get(name)
+        present, former = self._instances[name].stack, self._former.get(name)
         is_present = not former or all(service in present.services for service in services)
         return former.stack if former and not is_present else present
 
     def patience_s(self, name: str) -> float:
         """How long a service waits for its dependants to stop."""
         former = self._former.get(name)
-        return self._patience_for(former.stack if former else self._instances.requests[name].record.stack)
+        return self._patience_for(former.stack if former else self._instances[name].stack)
 
     def is_retired(self, name: str, service: str) -> bool:
         """Whether no copy of it is wanted anywhere."""
-        group = self._instances.requests[name].record.stack.group_of(service)
+        group = self._instances[name].stack.group_of(service)
         return not group or not group.replicas
 
     def service(self, name: str, service: str) -> Service | None:
@@ -53,7 +53,7 @@ class RemovedServices:
 
     def holds_up(self, task: Task, service: str) -> bool:
         """Whether one of the task's services is retired, has yet to stop, and needs `service` until then."""
-        group = self._instances.requests[task.stack].record.stack.group(task.group)
+        group = self._instances[task.stack].stack.group(task.group)
         if group and group.replicas and not task.stopping:  # It waits for its turn in an update.
             return False
         leaving = (

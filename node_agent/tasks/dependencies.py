@@ -14,9 +14,8 @@ from fogorch.spec.stack import Dependency, Group
 from node_agent.gossip.anti_entropy import AntiEntropy
 from node_agent.membership.members import Membership
 from node_agent.runtime.interface import ContainerKey
-from node_agent.scheduler.instance import Instance
 from node_agent.settings import Timing
-from node_agent.store.instances import Instances
+from node_agent.store.instances import Instance, Instances
 from node_agent.store.zone_tasks import ZoneTasks
 from node_agent.task_table.table import LocalTask, TaskTable
 
@@ -55,7 +54,7 @@ class Dependencies:
         """
         takes_any = has_run or (is_down and not dependency.completed)
         slot = local.task.slot
-        group = self._instances.requests[slot.stack].record.stack.group_of(dependency.service)
+        group = self._instances[slot.stack].stack.group_of(dependency.service)
         statuses: list[ServiceStatus] | None = None
         if is_beside := any(service.name == dependency.service for service in local.group.services):
             statuses = [status_of(ContainerKey(slot.stack, dependency.service, slot.replica))]
@@ -86,7 +85,7 @@ class Dependencies:
         waited_s: float,
     ) -> list[ServiceStatus] | None:
         """Of the copies in another group that count. None if there is no telling, and so no waiting."""
-        request = self._instances.requests[slot.stack].record
+        request = self._instances[slot.stack].request
 
         def counts(revision: str) -> bool:
             return takes_any or revision == group.revision

@@ -14,7 +14,8 @@ from fogorch.rpc.messages import News, Nothing
 from node_agent.clock import sleep
 from node_agent.membership.members import Membership
 from node_agent.routines import Routines
-from node_agent.scheduler.slots import Copy, makes_way
+from node_agent.scheduler.copies import Copy, makes_way
+from node_agent.scheduler.planners import mode_of
 from node_agent.settings import Timing
 from node_agent.signals import Signal
 from node_agent.store.instances import Instances
@@ -59,7 +60,7 @@ class Duplicates:
 
     def _beaten(self, stack: str) -> Iterator[tuple[Slot, str]]:
         """This node's slots that another node fills better, each with that node."""
-        request = self._instances.requests[stack].record
+        request = self._instances[stack].request
         own = {(h.task.group, h.task.replica): h.task for h in self._table.of(stack) if not h.task.stopping}
         for node, tasks in self._zone_tasks.of(stack).items():
             for task in tasks if node != self._me else ():
@@ -67,8 +68,7 @@ class Duplicates:
                 if (
                     not mine
                     or not (group := request.stack.group(task.group))
-                    or group.claims
-                    or group.everywhere
+                    or mode_of(group).is_taken_unasked
                 ):
                     continue
                 if makes_way(Copy(self._me, mine), Copy(node, task), request, group):

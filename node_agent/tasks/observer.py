@@ -73,7 +73,7 @@ class Observer:
             run.interrupted("its lease ended", now)
             events.record("fenced", f"{key} was stopped, because its lease ended", key.stack)
             return
-        version = self._instances.requests[key.stack].record.counter
+        version = self._instances[key.stack].request.counter
         if not container:
             run.interrupted("its container was removed", now)
         elif run.boot != self._engine.boot:
@@ -95,7 +95,7 @@ class Observer:
 
     def _reason_to_resume(self, wanted: Wanted) -> str:
         run, service = wanted.run, wanted.launch.service
-        request = self._instances.requests[wanted.launch.key.stack].record
+        request = self._instances[wanted.launch.key.stack].request
         if request.resumes(run.status(service.name)):
             return "its stack was deployed again"
         is_for_good = service.restart is not Restart.ALWAYS or service.stays_stopped

@@ -52,7 +52,7 @@ class Starter:
 
     async def supply(self, local: LocalTask, launch: Launch, progress: Callable[[str], None]) -> None:
         stack, service = launch.key.stack, launch.service
-        audience = Audience(stack, self._instances.requests[stack].record.home, local.group.constraints)
+        audience = Audience(stack, self._instances[stack].home, local.group.constraints)
         for name in service.blobs:
             progress("fetching its files")
             await self._transfers.fetch(name, audience)

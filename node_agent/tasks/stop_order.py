@@ -7,7 +7,6 @@ from fogorch.records.members import Liveness
 from node_agent.clock import Clock
 from node_agent.membership.members import Membership
 from node_agent.runtime.interface import ContainerKey
-from node_agent.scheduler.instance import Instance
 from node_agent.store.instances import Instances
 from node_agent.store.zone_tasks import ZoneTasks
 from node_agent.task_table.removed_services import RemovedServices
@@ -30,7 +29,7 @@ class StopOrder:
     def needed(self, leftovers: Collection[ContainerKey]) -> set[tuple[str, str]]:
         """The stacks' services on which these containers depend."""
         needed = set()
-        for key in {key[:2]: key for key in leftovers if key.stack in self._instances.requests}.values():
+        for key in {key[:2]: key for key in leftovers if key.stack in self._instances}.values():
             held = self._table.find(*key)
             service = held[1] if held else self._removed.service(key.stack, key.service)
             needed |= {(key.stack, each.service) for each in (service.depends_on if service else ())}
@@ -50,12 +49,10 @@ class StopOrder:
         return {key for key, deadline in self._deadlines.items() if now < deadline}
 
     def _is_needed_elsewhere(self, stack: str, service: str) -> bool:
-        request = self._instances.requests.get(stack)
-        if not request or not self._removed.is_retired(stack, service):
+        instance = self._instances.get(stack)
+        if not instance or not self._removed.is_retired(stack, service):
             return False
-        if request.record.deleted and any(
-            each.service == service for each in Instance(self._instances, request.record).assignment.progress
-        ):
+        if instance.request.deleted and any(each.service == service for each in instance.assignment.progress):
             return True
         return any(
             self._removed.holds_up(task, service)

@@ -90,7 +90,7 @@ class Supervisor:
         for local in self._table:
             for key, status in zip(keys_of(local.task.slot, local.group), local.task.services, strict=True):
                 if key in self._wanted:
-                    version = self._instances.requests[key.stack].record.counter
+                    version = self._instances[key.stack].request.counter
                     self._wanted[key].run.resume(status, self._boot, version)
         await self._pass()
 
@@ -365,7 +365,7 @@ class Supervisor:
 
     def _judge(self, local: LocalTask, run: Run) -> None:
         """A verdict is news for the whole zone, so none is given unless an update depends on it."""
-        if self._instances.requests[local.task.stack].record.earlier_of(local.group.name):
+        if self._instances[local.task.stack].request.earlier_of(local.group.name):
             monitor_s = local.group.update.monitor_s
             if (
                 run.judge(self._clock.now(), monitor_s) is not UpdateHealth.PASSED

@@ -7,7 +7,7 @@ from itertools import product
 from fogorch.errors import EngineError
 from fogorch.records.bindings import Binding, Stage
 from fogorch.spec.names import overlap
-from fogorch.spec.stack import MountKind, OnLoss, Service
+from fogorch.spec.stack import ClaimKind, MountKind, OnLoss, Service
 from node_agent.runtime.interface import ContainerKey, Runtime
 from node_agent.runtime.launches import volume_names
 from node_agent.store.event_log import EventLog
@@ -32,12 +32,11 @@ class VolumeChecks:
         (stack, _, replica), group = local.task.slot, local.group
         if group.claims:
             return max(
-                (e.record.moves for e in self._instances.bindings_for(stack, group.claims, replica)),
-                default=0,
+                (e.record.moves for e in self._instances[stack].bindings_for(group, replica)), default=0
             )
         if group.roams:
             return local.task.attempt
-        starts = self._instances.requests[stack].record.fresh_starts
+        starts = self._instances[stack].request.fresh_starts
         return max((s.counter for s in starts if (s.group, s.node) == (group.name, self._me)), default=0)
 
     async def check(
@@ -50,7 +49,9 @@ class VolumeChecks:
         made = {b.claim for b in bindings if b.stage is Stage.HELD or not b.may_be_empty}
         own = list(storage_of(self._runtime, key, group, image_volumes))
         expected = self._expected(local, key, image_volumes, bindings)
-        required = [each for each in own if each.source in expected or f"files:{each.source}" in made]
+        required = [
+            each for each in own if each.source in expected or ClaimKind.FILES.on(each.source) in made
+        ]
         required += [
             Storage(MountKind.VOLUME, names[volume.key], Lifetime.ENDLESS)
             for volume in group.volumes
@@ -96,10 +97,8 @@ class VolumeChecks:
             if other.replica == key.replica and storage.generation == generation
         ]
         of_image = {self._runtime.image_volume_name(key, path) for path in image_volumes}
-        sources = {source for _, source in known} | {
-            c.removeprefix("path:") for c in moved if c.startswith("path:")
-        }
-        if f"service:{key.service}" in moved and all(other != key for other, _ in known):
+        sources = {source for _, source in known} | {*filter(None, map(ClaimKind.PATH.name_in, moved))}
+        if ClaimKind.SERVICE.on(key.service) in moved and all(other != key for other, _ in known):
             sources |= of_image
         if local.group.roams:
             return set()

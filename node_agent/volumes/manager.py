@@ -14,13 +14,14 @@ from dataclasses import dataclass, replace
 from fogorch.errors import EngineError, FogorchError
 from fogorch.records.bindings import MOVES_PER_PURGE, Binding, Stage, is_bound_to
 from fogorch.records.requests import PURGE, Request
+from fogorch.records.tasks import Slot
 from fogorch.security.signing import Verified
-from fogorch.spec.stack import Group, MountKind
+from fogorch.spec.stack import ClaimKind, Group, MountKind
 from node_agent.clock import Clock
 from node_agent.routines import Routines
 from node_agent.runtime.engine import Engine
-from node_agent.runtime.interface import Container, ContainerKey, Launch
-from node_agent.runtime.launches import volume_names
+from node_agent.runtime.interface import ComposeContainer, Container, ContainerKey, Launch
+from node_agent.runtime.launches import keys_of, volume_names
 from node_agent.store.event_log import EventLog
 from node_agent.store.instances import Instances
 from node_agent.store.marks import Mark
@@ -29,7 +30,7 @@ from node_agent.store.tables import Table
 from node_agent.store.write_buffer import WriteBuffer
 from node_agent.task_table.table import LocalTask, TaskTable
 from node_agent.volumes.checks import VolumeChecks
-from node_agent.volumes.storage import Lifetime, image_volumes_in, missing, storage_of
+from node_agent.volumes.storage import Lifetime, image_volumes_in, missing, storage_of, storage_of_slot
 from node_agent.volumes.storage_history import StorageHistory
 
 PURGES = Table("purges", Mark)
@@ -66,15 +67,36 @@ class VolumeManager:
 
     def awaits_purge(self, stack: str) -> bool:
         mark = None if self._buffer.has_gaps else self._made_under.get(stack)
-        return mark is not None and mark.number < self._instances.requests[stack].record.purge
+        return mark is not None and mark.number < self._instances[stack].request.purge
+
+    async def find(self, slot: Slot, group: Group) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """What is here of the slot's data, and what is not."""
+        if self._engine.failure:
+            return (), ()
+        runtime = self._engine.runtime
+        wanted = storage_of_slot(runtime, slot, group)
+        absent = await missing(runtime, slot.stack, slot.replica, wanted)
+        uses = {
+            runtime.image_volume_name(key, path): f" for {service.name}:{path}"
+            for key, service in zip(keys_of(slot, group), group.services, strict=True)
+            for path in service.image_volumes
+        }
+        names = {each: f"{each}{uses.get(each.source, '')}" for each in wanted}
+        present = [names[each] for each in wanted if each not in absent]
+        present += [f"Compose's {each.service}" for each in self.of_compose(slot.stack, group)]
+        return tuple(present), tuple(names[each] for each in absent)
+
+    def of_compose(self, stack: str, group: Group) -> list[ComposeContainer]:
+        """Of its services with data, in a Compose project of the stack's name."""
+        keepers = {service.name for service in group.services if service.keeps_data}
+        return [c for c in self._engine.survey.of_compose if c.project == stack and c.service in keepers]
 
     def mark_anew(self, stacks: Sequence[str], *, is_sure: bool) -> None:
         """Whatever data is here counts as wanted. That of `stacks` goes at the next `rm --volumes`.
 
         Unless this node `is_sure` that it knows of every earlier one, only one that is made later counts.
         """
-        requests = self._instances.requests
-        marks = {stack: Mark(requests[stack].record.purge) for stack in stacks if is_sure}
+        marks = {stack: Mark(self._instances[stack].request.purge) for stack in stacks if is_sure}
         self._unmarked_at = dict.fromkeys(stacks, self._clock.wall())
         for stack in self._made_under | marks:
             self._buffer.put(PURGES, stack, marks.get(stack))
@@ -84,7 +106,7 @@ class VolumeManager:
         """For when the stack has no container here."""
         # If this fails, another disk has the request, and this one may be full of the very data.
         await self._buffer.try_flush()
-        request, runtime = self._instances.requests[stack].record, self._engine.runtime
+        request, runtime = self._instances[stack].request, self._engine.runtime
         await runtime.remove_data(stack, keep=request.spared)
         for key, storage in self._history.of(stack):
             if storage.lifetime is not Lifetime.ENDLESS and storage.source not in request.spared:
@@ -114,7 +136,7 @@ class VolumeManager:
     async def prepare(self, local: LocalTask, launch: Launch) -> None:
         """Once this has returned, the zone can learn that the data exists here, before any is written."""
         runtime, slot, group = self._engine.runtime, local.task.slot, local.group
-        bindings = self._instances.bindings_for(slot.stack, group.claims, slot.replica)
+        bindings = self._instances[slot.stack].bindings_for(group, slot.replica)
         records = [entry.record for entry in bindings]
         if not is_bound_to(self._me, group.claims, records):
             raise EngineError(f"its data is not bound to {self._me}")
@@ -127,7 +149,7 @@ class VolumeManager:
         mounts = [mount for service in group.services for mount in service.mounts]
         bundles = {mount.source for mount in mounts if mount.kind is MountKind.BUNDLE}
         if bundles or image_volumes or _has_data(group):
-            groups = (group, *self._instances.requests[slot.stack].record.stack.groups)
+            groups = (group, *self._instances[slot.stack].stack.groups)
             await self._mark(slot.stack, is_data=bool(image_volumes) or any(map(_has_data, groups)))
         await self._checks.check(local, launch.key, image_volumes, records)
         if not is_made:
@@ -140,8 +162,8 @@ class VolumeManager:
                 "files-kept", f"{slot} has changed {names}, so the deploy left that alone", slot.stack
             )
         # Another service of the group, or a move, may have got there meanwhile.
-        current = self._instances.bindings_for(slot.stack, group.claims, slot.replica)
-        unmade = {f"files:{source}" for source in bundles - own}
+        current = self._instances[slot.stack].bindings_for(group, slot.replica)
+        unmade = {ClaimKind.FILES.on(source) for source in bundles - own}
         fresh = [
             e
             for e in bindings
@@ -216,7 +238,7 @@ class VolumeManager:
 
     def _is_disposed_of(self, key: ContainerKey) -> bool:
         held = self._table.find(*key)
-        service = self._instances.requests[key.stack].record.stack.services.get(key.service)
+        service = self._instances[key.stack].stack.services.get(key.service)
         return (not held or held[0].task.stopping) and (not service or service.is_disposable)
 
     async def _mark(self, stack: str, *, is_data: bool) -> None:
@@ -227,7 +249,7 @@ class VolumeManager:
                 del self.copies[stack]
             if stack not in self._made_under and stack not in self.copies:
                 table, marks = (PURGES, self._made_under) if is_data else (COPIES, self.copies)
-                marks[stack] = Mark(self._instances.requests[stack].record.purge)
+                marks[stack] = Mark(self._instances[stack].request.purge)
                 self._buffer.put(table, stack, marks[stack])
                 await self._buffer.try_flush()
 

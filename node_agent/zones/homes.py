@@ -43,12 +43,10 @@ class HomeLocator:
 
     async def home_of(self, stack: str) -> tuple[str, tuple[str, ...]]:
         """Empty if there is none, and then with the zones that might have known and did not answer."""
-        request, kept = (
-            self._instances.requests.get(stack),
-            self._records.get(HomeRecord, home_record_key(stack)),
-        )
-        if request and not (request.record.deleted and kept):
-            return request.record.home, ()
+        instance = self._instances.get(stack)
+        kept = self._records.get(HomeRecord, home_record_key(stack))
+        if instance and not (instance.request.deleted and kept):
+            return instance.home, ()
         if kept or not self._records.other_zones:
             return kept.record.zone if kept else "", ()
         try:
@@ -64,7 +62,7 @@ class HomeLocator:
                 await self._zone_client.ask_gateway(calls.REGISTER, News((request.signed,)), self._far_s)
 
     async def register_all(self) -> None:
-        await self._register(self._instances.requests.values())
+        await self._register(instance.entry for instance in self._instances.values())
 
     @property
     def _far_s(self) -> float:
@@ -93,11 +91,9 @@ class HomeLocator:
         )
 
     async def on_read_home_record(self, caller: str, query: Query) -> HomeLocation:
-        kept, request = (
-            self._records.get(HomeRecord, home_record_key(query.stack)),
-            self._instances.requests.get(query.stack),
-        )
-        return HomeLocation(kept.signed if kept else request.record.home_record if request else None)
+        kept = self._records.get(HomeRecord, home_record_key(query.stack))
+        instance = self._instances.get(query.stack)
+        return HomeLocation(kept.signed if kept else instance.request.home_record if instance else None)
 
     async def on_register(self, caller: str, news: News) -> Nothing:
         await self._register([self._keyring.trust.verify(Request, signed) for signed in news.records])

@@ -33,9 +33,7 @@ class TopologyListener:
         alive = [
             self._membership.members[node].record.address for node in self._membership.named(Liveness.ALIVE)
         ]
-        groups = (
-            group for request in self._instances.requests.values() for group in request.record.stack.groups
-        )
+        groups = (group for instance in self._instances.values() for group in instance.stack.groups)
         wanted = [member.record.address for member in self._membership.members.values()]
         wanted += [group.near.address for group in groups if group.near and group.near.address]
         return Heard(

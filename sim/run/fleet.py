@@ -110,7 +110,7 @@ class Fleet:
         for time_s in self._metrics.times_s:
             await asyncio.sleep(time_s - self._now)
             hosts = [self.world.machines[self._boxes[node].name].agent for node in self._running]
-            lists = (agent.records.zone_tasks.lists[agent.me] for agent in hosts if agent)
+            lists = (agent.records.instances.zone_tasks.lists[agent.me] for agent in hosts if agent)
             reserved = [entry.record.reserved for entry in lists]
             totals = sum(r.cpu_millis for r in reserved) / 1000, sum(r.memory_bytes for r in reserved)
             losses = [agent.selector.losses for agent in hosts if agent and agent.selector.losses]

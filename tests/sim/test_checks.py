@@ -23,13 +23,13 @@ from node_agent.leases.holder import LeaseHolder
 from node_agent.leases.voter import Voter
 from node_agent.rollout import pacing
 from node_agent.runtime.interface import ContainerKey
-from node_agent.scheduler import exclusions, slots
+from node_agent.scheduler import copies, exclusions
+from node_agent.scheduler.planners.base import Planner
 from node_agent.store.records import RECORDS, RecordStore
 from node_agent.store.write_buffer import WriteBuffer
 from node_agent.tasks.admission import Admission
 from node_agent.tasks.duplicates import Duplicates
 from node_agent.tasks.reconciler import TaskReconciler
-from node_agent.tasks.volume_ownership import VolumeOwnership
 from node_agent.volumes.checks import VolumeChecks
 from node_agent.volumes.manager import VolumeManager
 from sim import recovery
@@ -99,7 +99,7 @@ def keep_second_copies(patch):
 
 
 def ignore_moves(patch):
-    patch.setattr(slots, "must_leave", lambda task, _: bool(task.trouble))
+    patch.setattr(copies, "must_leave", lambda task, _: bool(task.trouble))
 
 
 def never_write(patch):
@@ -299,8 +299,8 @@ def start_data_on_another_node(zone):
     home = zone.host_of("db")
     zone.machines[home].power_off()
     other = zone.machines[zone.other_than(home)[0]].agent
-    (group,) = other.records.instances.requests["db"].record.stack.groups
-    zone.loop.call_soon(other._host._table.take, Slot("db", "app", 0), 2, group, 0, ())
+    (group,) = other.records.instances["db"].request.stack.groups
+    zone.loop.call_soon(other._reconciler._table.take, Slot("db", "app", 0), 2, group, 0, ())
 
 
 def restart_the_voters_under_a_lease(zone):
@@ -404,7 +404,7 @@ def never_delete(patch):
 
 
 def forget_the_data(patch):
-    patch.setattr(VolumeOwnership, "has_lost", lambda *_: False)
+    patch.setattr(Planner, "_check_data", lambda *_: None)
     patch.setattr(VolumeManager, "prepare", make_volumes_unasked)
 
 

@@ -42,7 +42,7 @@ def test_it_cannot_deploy_or_remove_by_any_road(zone):
 def test_it_cannot_award_what_the_request_does_not_allow(zone):
     zone.deploy("web", replace(group_of_one("app"), constraints=(Constraint("node.name", "b"),)))
     zone.settle()
-    signed = zone.machines["e"].agent.records.instances.requests["web"].signed
+    signed = zone.machines["e"].agent.records.instances["web"].entry.signed
     for bad in (award(signed, replica=1), award(signed, winner="b")):
         with pytest.raises(ProtocolError):
             as_thief(zone, calls.ADMIT, bad)
@@ -54,7 +54,7 @@ def test_it_cannot_award_what_the_request_does_not_allow(zone):
 def test_it_cannot_replay_a_removed_stack(zone):
     zone.deploy("web")
     zone.settle()
-    signed = zone.machines["e"].agent.records.instances.requests["web"].signed
+    signed = zone.machines["e"].agent.records.instances["web"].entry.signed
     zone.client().remove("web")
     as_thief(zone, calls.PUSH, News((signed,)))
     as_thief(zone, calls.ADMIT, award(signed))

@@ -79,9 +79,7 @@ def test_a_request_of_a_later_release_is_neither_run_in_part_nor_built_on(make_z
     zone.client().wait(zone.deploy("web"))
     store = zone.machines["a"].agent.records
     stack = Stack("web", (group_of_one("app", image="app:2", replicas=2),))
-    later = replace(
-        store.instances.requests["web"].record, stack=stack, counter=2, protocol=versions.PROTOCOL + 1
-    )
+    later = replace(store.instances["web"].request, stack=stack, counter=2, protocol=versions.PROTOCOL + 1)
     store.receive([zone.trust.sign(later, zone.user)], "")
     zone.run_for(30)
     assert [launch.service.image for launch in zone.launches("app")] == ["app:1"]

@@ -86,7 +86,7 @@ def test_a_node_outside_the_constraints_is_refused_and_cannot_use_anothers_key(z
     with pytest.raises(DeniedError, match="a may not read"):
         ask_as("a")
     with pytest.raises(ProtocolError, match="meant for another key"):
-        unseal_key(ask_as("b").key, name, outsider.credentials.key)
+        unseal_key(ask_as("b").key, name, outsider.keyring.credentials.key)
 
 
 def test_only_a_changed_secret_restarts_its_service_and_a_rollback_has_the_old_one(zone, written):

@@ -156,7 +156,7 @@ def test_a_binder_that_has_forgotten_its_offer_makes_no_second_one(zone):
     zone.partition("be", "acd")
     lose(zone, "b", left)
     zone.run_for(60)
-    assert not zone.machines["b"].agent.records.instances.bindings_of("shop")
+    assert not zone.machines["b"].agent.records.instances.bindings.get("shop")
     zone.heal()
     zone.settle()
     assert (zone.host_of("shop"), zone.starts()) == (host, 1)

@@ -11,6 +11,7 @@ from node_agent.blobs.image_collector import FALLBACKS, PULLED, SPARE_IMAGES, Pu
 from node_agent.handlers.cool_downs import COOL_DOWNS
 from node_agent.leases.holder import TOKEN_VARIABLE, TOKENS
 from node_agent.settings import WAN, Learning, Monitoring
+from node_agent.store.instances import Instances
 from node_agent.task_table.table import LOCAL_TASKS, SLOT_AWARDS
 from node_agent.volumes.manager import COPIES, PURGES
 from sim.contents import BundleLocation
@@ -156,7 +157,9 @@ def remembered(agent, stacks):
         f"{type(part).__name__}.{name}": found
         for part in parts
         for name, value in vars(part).items()
-        if isinstance(value, Collection) and (found := words(value) & stacks)
+        if isinstance(value, Collection)
+        and not isinstance(value, Instances)
+        and (found := words(value) & stacks)
     }
 
 

@@ -8,7 +8,7 @@ from fogorch.client import FogorchError
 from fogorch.rpc import calls
 from fogorch.spec.stack import Constraint
 from node_agent.runtime.interface import ContainerKey
-from node_agent.scheduler.auction import offer
+from node_agent.scheduler.planners.stateful import StatefulPlanner
 from sim.stacks import compose_of, group_of_one
 
 
@@ -289,9 +289,10 @@ def test_a_slot_that_was_declined_after_a_losing_rm_waits_for_a_user_and_finds_i
     zone.partition([stray], zone.other_than(stray))
     zone.client(stray).remove("db", volumes=True)
     zone.deploy("db", has_data=True, via=stray)
-    store = zone.machines[stray].agent.records
-    request = store.instances.requests["db"].record
-    zone.loop.run(offer(store, store.instances, request, request.stack.groups[0], [0], stray, store.zone))
+    agent = zone.machines[stray].agent
+    instance = agent.records.instances["db"]
+    planner = StatefulPlanner(instance, instance.stack.groups[0], agent.membership)
+    zone.loop.run(agent.records.promise(planner.offers([0], stray, agent.zone)))
     zone.run_for(10)
     outrank_the_other_side(zone, zone.client(home, forgetful=True))
     zone.run_for(30)

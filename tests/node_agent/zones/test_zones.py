@@ -63,7 +63,7 @@ def agent_of(fleet, node):
 def test_a_node_knows_only_its_own_zone_and_still_answers_for_the_fleet(fleet):
     fleet.run("shop", via="b1", replicas=2)
     assert sorted(agent_of(fleet, "a2").membership.members) == ["a1", "a2", "a3"]
-    assert "shop" not in agent_of(fleet, "a2").records.instances.requests
+    assert "shop" not in agent_of(fleet, "a2").records.instances
     for via in fleet.machines:
         client = fleet.client(via, forgetful=True)
         assert sorted(node.name for node in client.nodes()) == sorted(fleet.machines)
@@ -316,8 +316,8 @@ def test_a_stack_has_one_home_for_life(fleet):
     client.deploy(compose_of("asked", group()), zone="f")
     client.deploy(compose_of("pinned", group(where=["node.zone==b"])))
     assert (
-        "asked" in agent_of(fleet, "f1").records.instances.requests,
-        "pinned" in agent_of(fleet, "b1").records.instances.requests,
+        "asked" in agent_of(fleet, "f1").records.instances,
+        "pinned" in agent_of(fleet, "b1").records.instances,
     ) == (True, True)
     client.remove("asked")
     with pytest.raises(InputError, match="the home of asked is zone f for life"):

@@ -1,0 +1,167 @@
+"""What every mode of work has to decide, and the rules that the modes share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import ClassVar
+
+from fogorch.records.bids import MAX_ANCHORS, Refusal
+from fogorch.records.bindings import Binding, Stage, is_bound_to
+from fogorch.records.members import Liveness
+from fogorch.records.node_view import NodeView, check_facts
+from fogorch.records.tasks import Slot
+from fogorch.spec.stack import Group
+from node_agent.membership.members import Membership
+from node_agent.scheduler.copies import Copy, copies_by_replica
+from node_agent.scheduler.exclusions import check_company, check_constraints
+from node_agent.scheduler.planners.steps import Admit, Advance, Running, Stop, Vacancy, Waiting
+from node_agent.store.instances import Instance
+from node_agent.task_table.table import LocalTask, TaskTable
+
+OwnView = Callable[[], NodeView]
+"""This node as it is at the moment of the call."""
+
+ABSENCES = {
+    Liveness.SUSPECT: "is not answering",
+    Liveness.AWAY: "has stopped",
+    Liveness.LOST: "is down or cut off",
+}
+
+
+class Planner(ABC):
+    """Decides about one group of one instance, from what the zone knows. It changes nothing itself."""
+
+    is_auctioned: ClassVar[bool] = True
+    is_taken_unasked: ClassVar[bool] = False
+    """Whether a node finds its own slots with `take_up`. Otherwise it runs what it is awarded."""
+    is_assigned_to_zones: ClassVar[bool] = False
+    """Whether the home zone may give its slots to other zones."""
+    is_drained: ClassVar[bool] = False
+
+    def __init__(self, instance: Instance, group: Group, membership: Membership) -> None:
+        self.instance = instance
+        self.group = group
+        self._request = instance.request
+        self._membership = membership
+        self._me, self._zone = membership.me, instance.all.zone
+
+    @property
+    def replicas(self) -> int:
+        return self.group.replicas
+
+    def zone_of(self, replica: int) -> str:
+        return self.instance.slot_zone(self.group, replica).zone
+
+    def has(self, replica: int) -> bool:
+        """Whether the slot is this zone's."""
+        return self.zone_of(replica) == self._zone
+
+    def copies(self) -> dict[int, list[Copy]]:
+        return copies_by_replica(self.instance.tasks, self.group.name)
+
+    # For the node that runs auctions.
+
+    def is_auctioneer(self, *, is_steward: bool) -> bool:
+        return is_steward
+
+    @abstractmethod
+    def vacancies(self) -> Iterator[Vacancy]: ...
+
+    def awaits_zone(self, replica: int) -> bool:
+        """Whether the slot is the home's only because zones have yet to be compared for it."""
+        return False
+
+    @property
+    def may_leave_zone(self) -> bool:
+        """Whether a new slot may go to another zone."""
+        return bool(self.instance.all.other_zones)
+
+    def anchors(self) -> tuple[str, ...]:
+        """The addresses that it wants to be near. There are none while that is something not yet placed."""
+        near, members, present = self.group.near, self._membership.members, self._membership.present
+        if not near or near.address:
+            return (near.address,) if near else ()
+        nodes = [near.node] if near.node in members else []
+        if target := self.instance.stack.group_of(near.service):
+            nodes = [
+                node
+                for node, tasks in sorted(self.instance.tasks.items())
+                if node in present and any(task.group == target.name and not task.stopping for task in tasks)
+            ]
+        here, elsewhere = (members[node].record.address for node in nodes), self.instance.assignment.anchors
+        far = elsewhere[self.group.name].addresses if self.group.name in elsewhere else ()
+        return tuple(dict.fromkeys([*here, *far]))[:MAX_ANCHORS]
+
+    # For a host.
+
+    def check_task(self, local: LocalTask, view: OwnView) -> Stop | None:
+        replica = local.task.replica
+        if replica >= self.replicas:
+            return Stop("scaled down")
+        return self._check_node(local, view) or self._check_data(local) or self._check_zone(replica)
+
+    def check_place(self, local: LocalTask, spec: Group, view: NodeView) -> Refusal | None:
+        """The images that a task has are not judged by their platforms again, since they may well run."""
+        is_new = spec.revision != local.group.revision
+        refusal = check_constraints(view.facts, spec) if is_new else check_facts(view.facts, spec.constraints)
+        return refusal or check_company(view.groups, spec)
+
+    def take_up(self, table: TaskTable, view: OwnView) -> Iterator[Admit | Advance]:
+        """Each step is decided only once the one before it has been carried out."""
+        yield from ()
+
+    def is_due(self, local: LocalTask) -> bool:
+        """Whether the task is out of date, and its turn in the update has come."""
+        is_outdated = local.group.revision != self.group.revision
+        return is_outdated and self.instance.may_update(self.group, self._me, local.task.replica)
+
+    def starts_elsewhere(self, local: LocalTask) -> bool:
+        """Whether an update leaves the task running until another node has started its successor."""
+        return False
+
+    def _check_node(self, local: LocalTask, view: OwnView) -> Stop | None:
+        return None
+
+    def _check_data(self, local: LocalTask) -> Stop | None:
+        """A task can have data in its present spec, or in the wanted one, whatever the mode is now."""
+        held, wanted = (self._bindings(local.task.replica, spec) for spec in (local.group, self.group))
+        wanted = [binding for binding in wanted if binding.stage is not Stage.RELEASED]
+        is_usable = not wanted or any(binding.usable_by(self._me) for binding in wanted)
+        if is_usable and is_bound_to(self._me, local.group.claims, held):
+            return None
+        return Stop("its data is being moved, or is bound to another node")
+
+    def _check_zone(self, replica: int) -> Stop | None:
+        if self.has(replica) or self.instance.slot_zone(self.group, replica).former == self._zone:
+            return None
+        return Stop(f"it belongs in zone {self.zone_of(replica)} now")
+
+    # For users.
+
+    @abstractmethod
+    def status(self) -> Iterator[Running | Waiting]:
+        """Of this zone's slots, and of the copies that are still here of other zones'."""
+
+    @abstractmethod
+    def why_on(self, node: str) -> str:
+        """For a copy whose bids cannot be shown."""
+
+    def why_refused(self, node: str, refusal: str) -> str:
+        return f"{node} is a node {refusal}"
+
+    def data_node(self, replica: int) -> str:
+        bound = (binding for binding in self._bindings(replica) if binding.stage is not Stage.RELEASED)
+        return next((binding.node for binding in bound), "")
+
+    def _slot(self, replica: int) -> Slot:
+        return Slot(self.instance.name, self.group.name, replica)
+
+    def _bindings(self, replica: int, spec: Group | None = None) -> list[Binding]:
+        return [entry.record for entry in self.instance.bindings_for(spec or self.group, replica)]
+
+    def _is_lost(self, copy: Copy) -> bool:
+        return self._membership.state_of(copy.node) is Liveness.LOST
+
+    def _delay(self, node: str, *, local: bool) -> str:
+        """Why the group waits, as that node has published."""
+        delays = self.instance.all.zone_tasks.delays(node, self.instance.name)
+        return next((d.reason for d in delays if (d.group, d.local) == (self.group.name, local)), "")

@@ -1,0 +1,80 @@
+"""A number of replicas that may run anywhere. One that is lost is started again on another node."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from fogorch.spec.ranking import rank
+from node_agent.scheduler.copies import Copy, is_leaving, must_leave
+from node_agent.scheduler.planners.numbered import SlotPlanner
+from node_agent.scheduler.planners.steps import Vacancy
+from node_agent.task_table.table import LocalTask
+
+
+class ReplicatedPlanner(SlotPlanner):
+    is_assigned_to_zones = True
+    is_drained = True
+
+    def vacancies(self) -> Iterator[Vacancy]:
+        copies = self.copies()
+        for replica in range(self.replicas):
+            known = copies.get(replica, [])
+            if not any(map(self._fills, known)) and self.has(replica):
+                yield self._vacancy(replica, known)
+
+    def awaits_zone(self, replica: int) -> bool:
+        is_open = self.group.chooses_zone and self.may_leave_zone and self.instance.is_home
+        return is_open and (self.group.name, replica) not in self.instance.assignment.by_slot
+
+    def starts_elsewhere(self, local: LocalTask) -> bool:
+        """A node has one container for each replica, so `start-first` needs another that will take it."""
+        instance, old, new = self.instance, local.group, self.group
+        update = next(
+            (each for each in instance.updates if each.group == new.name and not each.is_over), None
+        )
+        if (
+            not update
+            or not instance.pace_of(update).starts_first
+            or not local.task.is_healthy
+            or local.is_tied
+        ):
+            return False
+        is_same = {*map(old.essence, old.services)} == {*map(new.essence, new.services)}
+        stuck = instance.all.zone_tasks.stuck_groups(instance.name, self._membership.present)
+        return not (is_same and old.constraints == new.constraints) and new.name not in stuck
+
+    def why_on(self, node: str) -> str:
+        return f"is on {node}, which keeps the bids and does not answer"
+
+    def _fills(self, copy: Copy) -> bool:
+        if copy.task.stopping or is_leaving(copy.task, self._request):
+            return False
+        has_run_its_course = copy.task.is_finished and copy.task.revision == self.group.revision
+        return has_run_its_course or not self._is_gone(copy)
+
+    def _is_gone(self, copy: Copy) -> bool:
+        return self._is_lost(copy) and not (copy.task.keeps_data and self.group.is_tied_by_image_volumes)
+
+    def _may_stay(self, copy: Copy) -> bool:
+        return True
+
+    def _why_waiting(self, replica: int) -> str:
+        return self._delay(rank(self.instance.name, self._membership.present)[0], local=False)
+
+    def _vacancy(self, replica: int, known: list[Copy]) -> Vacancy:
+        move = self._request.move_of(self.group.name, replica)
+        place = self.instance.slot_zone(self.group, replica)
+        attempt = max(
+            [move.attempt if move else 1, place.attempt, *(copy.task.attempt + 1 for copy in known)]
+        )
+        held = [copy for copy in known if not copy.task.stopping]
+        present = [copy for copy in held if not self._is_gone(copy)]
+        # A move's target binds only while the old copy serves. After that, any node beats not running.
+        is_arriving = move and place.former and (move.zone, move.attempt) == (place.zone, place.attempt)
+        is_bound = move and (is_arriving or any(copy.task.attempt < move.attempt for copy in present))
+        only, avoid = move.node if move and is_bound else "", frozenset(copy.node for copy in present)
+        vacancy = Vacancy(self._slot(replica), attempt, bool(held) and not present, only, avoid)
+        offers = (
+            copy.task for copy in present if copy.task.shed and not must_leave(copy.task, self._request)
+        )
+        offered = next(offers, None)
+        return replace(vacancy, shed=offered.shed, moves=offered.moves + 1) if offered else vacancy
