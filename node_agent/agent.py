@@ -169,7 +169,7 @@ class Agent:
         me, zone = self.me, self.zone = keyring.identity.name, keyring.identity.zone
         timing, plugin, step_s = settings.timing, settings.plugin, settings.monitoring.step_s
         routines = self.routines = Routines()
-        buffer = self._buffer = WriteBuffer(store, clock)
+        buffer = self._buffer = WriteBuffer(store)
         events = self.events = EventLog(me, clock, buffer)
         records = self.records = RecordStore(keyring, buffer, _RECORD_KINDS)
         instances, zone_tasks = records.instances, records.instances.zone_tasks
@@ -225,12 +225,12 @@ class Agent:
         images = self._images = ImageCollector(me, buffer, events, instances, engine, table)
         taints = self.taints = TaintDetector(me, clock, buffer, events, records, monitor, settings.taints)
         anomalies = self.anomalies = AnomalyDetector(
-            me, events, membership, monitor, history, archive, worker, settings.monitoring
+            me, settings.address, events, monitor, history, archive, worker, settings.monitoring
         )
 
         recent = RecentUsage(routines, history)
         profiles = Profiles(me, records, zone_tasks, recent)
-        estimator = self.estimator = Estimator(plugin, events, monitor, history, settings, recent, profiles)
+        estimator = self.estimator = Estimator(plugin, events, monitor, settings, recent, profiles)
         reservations = Reservations(me, table, estimator)
         selector = self.selector = ModelSelector(buffer, estimator)
         load_detector = LoadDetector(
@@ -279,7 +279,7 @@ class Agent:
             reservations.to_publish,
         )
         storage = StorageHistory(buffer, instances.purge_of)
-        checks = VolumeChecks(me, events, records, instances, runtime, storage)
+        checks = VolumeChecks(me, events, instances, runtime, storage)
         volumes = VolumeManager(
             me, clock, routines, buffer, events, records, instances, engine, table, storage, checks
         )
@@ -324,9 +324,7 @@ class Agent:
             removed,
         )
         follower = FollowerZone(timing, clock, routines, instances, exchange, zone, events, records, steward)
-        rollouts = RolloutController(
-            timing, clock, routines, instances, exchange, zone, events, records, steward
-        )
+        rollouts = RolloutController(timing, clock, routines, instances, exchange, events, records, steward)
 
         self._outbound = self._inbound = find_hosts = drain = None
         if sockets:
@@ -389,18 +387,7 @@ class Agent:
             me, timing, routines, records, instances, zone_tasks, membership, peers, publisher, table
         )
         reconciler = self._reconciler = TaskReconciler(
-            me,
-            timing,
-            clock,
-            buffer,
-            records,
-            instances,
-            publisher,
-            table,
-            planners,
-            admission,
-            volumes,
-            duplicates,
+            me, timing, buffer, records, instances, publisher, table, planners, admission, volumes, duplicates
         )
         receiver = DeploymentReceiver(
             me, buffer, records, publisher, table, planners, volumes, admission, reconciler
@@ -438,13 +425,11 @@ class Agent:
             me, timing, clock, routines, events, zone_tasks, table, monitor, taints, cool_downs, rules
         )
         handlers = EventHandlers(
-            events, rules, monitor, anomalies, table, cool_downs, supervisor, shedder, taints, webhooks
+            events, rules, anomalies, table, cool_downs, supervisor, shedder, taints, webhooks
         )
 
-        audit = self._audit = Audit(buffer, events, membership, peers)
-        console = self._console = Console(
-            me, keyring, clock, routines, records, engine, table, starter, audit
-        )
+        audit = self._audit = Audit(buffer, events, peers)
+        console = self._console = Console(me, keyring, routines, records, engine, table, starter, audit)
         signers = Signers(me, zone, timing, records, membership, peers, zone_client)
         renewer = self._renewer = CertificateRenewer(
             me,
@@ -481,8 +466,8 @@ class Agent:
             audit,
         )
         backups = Backups(zone, keyring, timing, records, membership, intake)
-        resolver = ImageResolver(zone, keyring, membership, peers, zone_client, runtime)
-        learners = LearnerReporter(me, zone, membership, peers, learner, leader, selector)
+        resolver = ImageResolver(zone, keyring, peers, zone_client, runtime)
+        learners = LearnerReporter(me, zone, peers, learner, leader, selector)
         adviser = Adviser(instances, zone_tasks, peers, estimator, step_s)
         status = Status(me, zone, events, instances, zone_tasks, membership, peers, gossip, loads, planners)
         explainer = Explainer(zone, instances, membership, peers, bidders, planners, status, zone_scheduler)
@@ -491,7 +476,6 @@ class Agent:
             clock,
             instances,
             zone_tasks,
-            membership,
             peers,
             monitor,
             history,
@@ -626,7 +610,7 @@ class Agent:
             router.add(call, partial(fleet.on_report, call))
             for_stack.add(call, partial(fleet.gather, call))
         if cache:
-            aggregator = ZoneAggregator(zone, keyring, clock, routines, records, peers, cache, worker)
+            aggregator = ZoneAggregator(zone, keyring, routines, records, peers, cache, worker)
             router.add_identified(federation_calls.BORROW, aggregator.on_borrow)
             router.add_identified(federation_calls.BRING, aggregator.on_bring)
             router.add_identified(federation_calls.POOL, aggregator.on_pool)

@@ -26,6 +26,9 @@ class Wakeup:
     def clear(self) -> None:
         self.is_set = False
 
+    def wait_for(self, duration_s: float) -> Awaitable[None]:
+        return self.wait(asyncio.get_running_loop().time() + duration_s)
+
     async def wait(self, until: float | None = None) -> None:
         """Returns when it is set or `until` has come, and clears it for the next time."""
         if not self.is_set:

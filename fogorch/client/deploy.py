@@ -20,7 +20,7 @@ from fogorch.client.stack_change import StackChange
 from fogorch.errors import InputError, NotFoundError, UnreachableError
 from fogorch.records.bids import BidRequest
 from fogorch.records.blobs import Audience, Blob, pack
-from fogorch.records.requests import DEPLOY, Request
+from fogorch.records.requests import ChangeKind, Request
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Poll
 from fogorch.rpc.reports import Placement
@@ -115,7 +115,9 @@ class Deployment:
                 "only one node holds some of the files and secrets; deploy again if it is lost"
             )
         blob_zones = tuple(sorted({*self._draft.blob_zones, *(zone for zone, _ in kept)}))
-        receipt = self._change.submit(replace(self._draft, blob_zones=blob_zones), DEPLOY, is_deploy=True)
+        receipt = self._change.submit(
+            replace(self._draft, blob_zones=blob_zones), ChangeKind.DEPLOY, is_deploy=True
+        )
         return replace(receipt, warnings=(*self._warnings, *receipt.warnings))
 
     def _pack(self, content: bytes, audience: Audience) -> str:

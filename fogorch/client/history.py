@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fogorch.client.differences import Change, compare
 from fogorch.client.record_client import RecordClient, StackState
 from fogorch.errors import FogorchError, NotFoundError
-from fogorch.records.requests import PURGE
+from fogorch.records.requests import ChangeKind
 from fogorch.records.rollouts import KEPT_VERSIONS, Course, PastVersion, past_version_keys
 from fogorch.spec.stack import Stack
 
@@ -64,7 +64,7 @@ def with_data(records: RecordClient, state: StackState) -> Stack:
     """The version whose data the nodes have: the present one, or the last before `rm`."""
     if state.request.deleted and state.signed:
         for version in reversed(_past(records, state)):
-            if version.note == PURGE or not version.deleted:
+            if ChangeKind.of(version.note) is ChangeKind.PURGE or not version.deleted:
                 return version.stack
     return state.request.stack
 

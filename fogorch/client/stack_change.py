@@ -14,7 +14,7 @@ from fogorch.client.receipts import Receipt
 from fogorch.client.record_client import RecordClient, StackState
 from fogorch.errors import InputError
 from fogorch.records.bindings import Binding
-from fogorch.records.requests import PURGE, Request
+from fogorch.records.requests import ChangeKind, Request
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Query
 from fogorch.rpc.reports import TaskInfo
@@ -99,7 +99,7 @@ class StackChange:
             external = {v.engine_name(draft.stack.name, 0) for g in groups for v in g.volumes if v.external}
             spared = tuple(sorted(external)) if groups else draft.spared
             draft = replace(draft, origins=(), fresh_starts=(), spared=spared)
-            return self._records.revise(state, draft, PURGE, deletes_data=True)
+            return self._records.revise(state, draft, ChangeKind.PURGE, deletes_data=True)
         if not state.request.deleted:
             # Once its tasks are gone, only the request and its history can tell where such data is.
             draft = replace(draft, origins=self._origins().of(draft.stack))

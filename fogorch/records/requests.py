@@ -1,6 +1,7 @@
 """A user's signed wish for one stack. Its newest version is all that the cluster acts on."""
 
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from typing import Self
 
 from fogorch.codec.tags import tagged
@@ -27,8 +28,17 @@ class Mandate:
     moves: int = 0
 
 
-DEPLOY, PURGE = "deploy", "rm --volumes"
-"""The notes that nodes act on. With the first, an administrator vouches for all that the file asks for."""
+class ChangeKind(StrEnum):
+    """The commands that nodes treat specially. A request stores its own as its note, in these words."""
+
+    DEPLOY = "deploy"
+    """With it, an administrator vouches for all that the file asks for."""
+    PURGE = "rm --volumes"
+    OTHER = ""
+
+    @classmethod
+    def of(cls, note: str) -> Self:
+        return next((command for command in cls if command.value == note), cls(""))
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,14 +8,13 @@ from fogorch.codec import wire
 from fogorch.records.bindings import Binding
 from fogorch.records.invitations import Invitation
 from fogorch.records.members import NodeLabels
-from fogorch.records.requests import DEPLOY, PURGE, Request
+from fogorch.records.requests import ChangeKind, Request
 from fogorch.records.revocations import Revocation
 from fogorch.records.taints import TaintOrder
 from fogorch.records.users import Account
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Query
 from fogorch.rpc.reports import AuditEntry, AuditReport
-from node_agent.membership.members import Membership
 from node_agent.store.event_log import EventLog
 from node_agent.store.records import Entry
 from node_agent.store.tables import Table
@@ -38,7 +37,6 @@ class Audit:
 
     _buffer: WriteBuffer
     _events: EventLog
-    _membership: Membership
     _peers: Peers
 
     def __post_init__(self) -> None:
@@ -69,7 +67,7 @@ class Audit:
                 del self._by_user[user]
 
     async def on_list(self, caller: str, query: Query) -> AuditReport:
-        reports, silent = await self._peers.ask_each(self._membership.members, calls.READ_AUDIT, query)
+        reports, silent = await self._peers.ask_each(self._peers.members, calls.READ_AUDIT, query)
         return AuditReport(in_order(entry for report in reports.values() for entry in report.deeds), silent)
 
     async def on_read(self, caller: str, query: Query) -> AuditReport:
@@ -85,9 +83,10 @@ def _describe(record: object) -> tuple[str, str, str] | None:
     """The kind of audit entry, what its user did, and to which stack."""
     match record:
         case Request(deleted=True, stack=stack):
-            return ("removed", f"removed {stack.name}{' and its data' * (record.note == PURGE)}", stack.name)
+            data = " and its data" if ChangeKind.of(record.note) is ChangeKind.PURGE else ""
+            return "removed", f"removed {stack.name}{data}", stack.name
         case Request(stack=stack):
-            why = f" ({record.note})" * (record.note not in ("", DEPLOY))
+            why = f" ({record.note})" if record.note not in ("", ChangeKind.DEPLOY) else ""
             return "requested", f"submitted version {record.counter} of {stack.name}{why}", stack.name
         case Binding():
             what = f"{record.claim} of {record.stack}, replica {record.replica},"

@@ -15,7 +15,7 @@ from fogorch.security.identity import Role, new_key, to_point
 from fogorch.security.sessions import Frame, Framer, Greeting, Session
 from fogorch.security.signing import Signed, Verified
 from node_agent.api.audit import Audit
-from node_agent.clock import Clock, Wakeup, sleep
+from node_agent.clock import Wakeup, sleep
 from node_agent.routines import Routines
 from node_agent.runtime.engine import Engine
 from node_agent.runtime.interface import ContainerKey, Execution, Output
@@ -33,7 +33,6 @@ _POLL_S = 0.05
 class Console:
     _me: str
     _keyring: Keyring
-    _clock: Clock
     _routines: Routines
     _records: RecordStore
     _engine: Engine

@@ -11,7 +11,6 @@ from fogorch.records.blobs import ImageAnswer, ImageQuery, ImageVolumes, unseal_
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Nothing
 from fogorch.spec.stack import pinned
-from node_agent.membership.members import Membership
 from node_agent.runtime.interface import Runtime
 from node_agent.store.keyring import Keyring
 from node_agent.transport.peers import Peers
@@ -24,7 +23,6 @@ _PATIENCE_S = 30.0
 class ImageResolver:
     _zone: str
     _keyring: Keyring
-    _membership: Membership
     _peers: Peers
     _zone_client: ZoneClient
     _runtime: Runtime
@@ -43,9 +41,7 @@ class ImageResolver:
             local = ImageQuery(
                 "", self._zone, pinned(query.image, answer.pin), is_unpinned=True, is_local=True
             )
-            others, _ = await self._peers.ask_each(
-                self._membership.members.keys() - {query.node}, calls.INSPECT, local
-            )
+            others, _ = await self._peers.ask_each(self._peers.members - {query.node}, calls.INSPECT, local)
             answer = replace(
                 answer, volumes=next(filter(None, (each.volumes for each in others.values())), None)
             )

@@ -8,7 +8,6 @@ from fogorch.rpc.messages import Nothing
 from node_agent.estimate.leader import ZoneLeader
 from node_agent.estimate.learner import FederatedLearner
 from node_agent.estimate.model_selector import ModelSelector
-from node_agent.membership.members import Membership
 from node_agent.transport.peers import Peers
 
 
@@ -16,14 +15,13 @@ from node_agent.transport.peers import Peers
 class LearnerReporter:
     _me: str
     _zone: str
-    _membership: Membership
     _peers: Peers
     _learner: FederatedLearner
     _leader: ZoneLeader
     _selector: ModelSelector
 
     async def on_list_learners(self, caller: str, _: Nothing) -> LearnerReport:
-        found, silent = await self._peers.ask_each(self._membership.members, calls.READ_LEARNER, Nothing())
+        found, silent = await self._peers.ask_each(self._peers.members, calls.READ_LEARNER, Nothing())
         return LearnerReport(tuple(found.values()), silent)
 
     async def on_read_learner(self, caller: str, _: Nothing) -> LearnerInfo:

@@ -10,7 +10,7 @@ from dataclasses import astuple, dataclass
 
 from fogorch.errors import DeniedError, InputError
 from fogorch.records.bindings import Binding
-from fogorch.records.requests import DEPLOY, Request
+from fogorch.records.requests import ChangeKind, Request
 from fogorch.records.revocations import Revocation
 from fogorch.records.rollouts import PastVersion
 from fogorch.records.users import Account, AccountReport, Footprint, Quota, UserQuery, total
@@ -70,7 +70,9 @@ class Quotas:
             return
         owner, held = owner_of(record.stack.name), self._instances.get(record.stack.name)
         if is_admin and (
-            isinstance(record, PastVersion) or record.note == DEPLOY or not self._records.provider(owner)
+            isinstance(record, PastVersion)
+            or ChangeKind.of(record.note) is ChangeKind.DEPLOY
+            or not self._records.provider(owner)
         ):
             return
         known = {group.revision for group in (*held.stack.groups, *held.request.earlier)} if held else set()

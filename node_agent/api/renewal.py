@@ -63,9 +63,7 @@ class CertificateRenewer:
             _FIRST_ASK_S * (1 + weight("renewal", self._me) / 2**63), self._keyring.identity.life_s / 10
         )
         if not self._keyring.identity.is_due(self._clock.wall()) and not self._is_revoked:
-            await self._wakeup.wait(
-                until=self._clock.now() + min(self._timing.settle_s, self._keyring.identity.life_s / 20)
-            )
+            await self._wakeup.wait_for(min(self._timing.settle_s, self._keyring.identity.life_s / 20))
         while not self._is_revoked:
             if accuser := self._accuser:
                 proof = await self._peers.try_call(accuser, calls.READ_REVOCATION, Nothing())
@@ -79,7 +77,7 @@ class CertificateRenewer:
                 asks_at = self._clock.now() + min(_ASK_EVERY_S, self._keyring.identity.life_s / 10)
             longest_s = min(_LONGEST_PAUSE_S, self._keyring.identity.life_s / 20)
             pause_s = min(max(2 * pause_s, 2 * self._timing.retry_s), longest_s) if self._is_pressing else 0
-            await self._wakeup.wait(until=self._clock.now() + (pause_s or longest_s))
+            await self._wakeup.wait_for(pause_s or longest_s)
 
     @property
     def _is_revoked(self) -> bool:

@@ -12,7 +12,6 @@ from node_agent.clock import Clock
 from node_agent.detect.anomaly_detector import AnomalyDetector
 from node_agent.estimate.estimator import Estimator
 from node_agent.estimate.reservations import Reservations
-from node_agent.membership.members import Membership
 from node_agent.monitor.archive import HOUR, roll_up
 from node_agent.monitor.history import History, to_mapping
 from node_agent.monitor.monitor import Monitor
@@ -33,7 +32,6 @@ class UsageReporter:
     _clock: Clock
     _instances: Instances
     _zone_tasks: ZoneTasks
-    _membership: Membership
     _peers: Peers
     _monitor: Monitor
     _history: History
@@ -60,7 +58,7 @@ class UsageReporter:
     async def on_list_usage(self, caller: str, query: UsageQuery) -> UsageReport:
         if query.stack:
             self._instances.find(query.stack)
-        nodes = self._zone_tasks.of(query.stack) if query.stack else self._membership.members
+        nodes = self._zone_tasks.of(query.stack) if query.stack else self._peers.members
         asked = (node for node in nodes if query.node in ("", node))
         reports, silent = await self._peers.ask_each(
             asked, calls.READ_USAGE, query, _SUMMARY_TIMEOUT_S if query.over_s else None

@@ -17,7 +17,6 @@ from node_agent.detect.anomalies.detector import Detector, Verdicts, rows_in
 from node_agent.detect.anomalies.leaks import grows_steadily
 from node_agent.detect.anomalies.paper import PaperDetector
 from node_agent.detect.excuses import HostExcuse
-from node_agent.membership.members import Membership
 from node_agent.monitor.archive import HOUR, Archive
 from node_agent.monitor.history import History, to_mapping
 from node_agent.monitor.monitor import Monitor
@@ -58,8 +57,8 @@ class Case:
 @dataclass(eq=False, repr=False)
 class AnomalyDetector:
     _me: str
+    _address: str
     _events: EventLog
-    _membership: Membership
     _monitor: Monitor
     _history: History
     _archive: Archive
@@ -179,10 +178,10 @@ class AnomalyDetector:
         if subject == HOST and self._excuse.covers(tick, kind, rows, case.detector.model["mean"]):
             return
         case.kinds[kind] = deviations[kind] > 0
-        me, life = self._membership.members[self._me].record, self._monitor.lives.get(subject)
+        life = self._monitor.lives.get(subject)
         anomaly = Anomaly(
-            node=me.node,
-            address=me.address,
+            node=self._me,
+            address=self._address,
             container=life.name if life else "",
             service=subject.service,
             replica=subject.replica,

@@ -20,7 +20,6 @@ from fogorch.spec.stack import Service
 from fogorch.spec.usage import format_usage
 from node_agent.estimate.profiles import About, Profiles, about, merged, profile_of, stats_of
 from node_agent.estimate.recent_usage import RecentUsage
-from node_agent.monitor.history import History
 from node_agent.monitor.monitor import Monitor
 from node_agent.monitor.samples import Sample, Subject
 from node_agent.settings import Settings
@@ -39,7 +38,6 @@ class Estimator:
     _plugin: Plugin
     _events: EventLog
     _monitor: Monitor
-    _history: History
     _settings: Settings
     past: RecentUsage
     profiles: Profiles

@@ -38,7 +38,7 @@ from fogorch.rpc.messages import Nothing
 from fogorch.rpc.pipes import Chunk
 from fogorch.security.identity import Identity
 from fogorch.security.signing import Signed
-from node_agent.clock import Clock, Wakeup
+from node_agent.clock import Wakeup
 from node_agent.federation.cache import Cache
 from node_agent.routines import Routines
 from node_agent.store.keyring import Keyring
@@ -78,7 +78,6 @@ class _Pool:
 class ZoneAggregator:
     _zone: str
     _keyring: Keyring
-    _clock: Clock
     _routines: Routines
     _records: RecordStore
     _peers: Peers
@@ -155,7 +154,7 @@ class ZoneAggregator:
         """The controller knows who else is still at work. It refuses once the round has moved on."""
         try:
             while True:
-                await pool.arrival.wait(until=self._clock.now() + _REPORT_EVERY_S)
+                await pool.arrival.wait_for(_REPORT_EVERY_S)
                 tickets = [shift.ticket for shift in pool.shifts.values()]
                 roll = tuple(
                     Shift(pool.ticket.name, ticket=each) for each in tickets or [pool.request.ticket]

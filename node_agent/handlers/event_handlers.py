@@ -10,7 +10,6 @@ from node_agent.detect.taint_detector import TaintDetector
 from node_agent.handlers.cool_downs import CoolDowns
 from node_agent.handlers.shedding import Shedder
 from node_agent.handlers.webhooks import Webhooks
-from node_agent.monitor.monitor import Monitor
 from node_agent.monitor.samples import HOST, Sample, Subject
 from node_agent.runtime.interface import ContainerKey
 from node_agent.settings import Responses
@@ -25,7 +24,6 @@ class EventHandlers:
 
     _events: EventLog
     _rules: Responses
-    _monitor: Monitor
     _watch: AnomalyDetector
     _table: TaskTable
     _cool_downs: CoolDowns

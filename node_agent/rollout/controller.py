@@ -24,7 +24,6 @@ _KINDS = {Course.FORWARD: "rolled-out", Course.PAUSED: "paused", Course.BACK: "r
 
 @dataclass(eq=False, repr=False)
 class RolloutController(InstanceLoops):
-    _zone: str
     _events: EventLog
     _records: RecordStore
     _steward: Steward

@@ -87,5 +87,5 @@ class InstanceLoops(ABC):
             pause = _FIRST_PAUSE if is_busy or loop.changed.is_set else min(2 * pause, self._longest_pause)
             if not is_busy:
                 await sleep(_FIRST_PAUSE * self._timing.retry_s)
-                await loop.changed.wait(until=self._clock.now() + pause * self._timing.retry_s)
+                await loop.changed.wait_for(pause * self._timing.retry_s)
         del self._open[loop.stack]

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from fogorch.errors import StoreError
 from fogorch.rpc.messages import Nothing
-from node_agent.clock import Clock, Wakeup, sleep
+from node_agent.clock import Wakeup, sleep
 from node_agent.signals import Signal
 from node_agent.store.tables import LOSSES, Changes, Store, Table
 
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 class WriteBuffer:
-    def __init__(self, store: Store, clock: Clock) -> None:
+    def __init__(self, store: Store) -> None:
         self.load = store.load
         self.failure: StoreError | None = None
         self.losses = list(store.load(LOSSES))
@@ -32,7 +32,6 @@ class WriteBuffer:
         self.gaps_changed: Signal[[]] = Signal()
         """Told when `has_gaps` has changed."""
         self._store = store
-        self._clock = clock
         self._pending: dict[tuple[Table[Any], str], object | None] = {}
         self._writing = asyncio.Lock()
         self._urgent = Wakeup()
@@ -92,6 +91,6 @@ class WriteBuffer:
 
     async def run(self) -> None:
         while True:
-            await self._urgent.wait(until=self._clock.now() + _LAZY_FLUSH_S)
+            await self._urgent.wait_for(_LAZY_FLUSH_S)
             while not await self.try_flush():
                 await sleep(_RETRY_S)

@@ -20,7 +20,7 @@ from node_agent.store.zone_tasks import ZoneTasks
 from node_agent.task_table.table import LocalTask, TaskTable
 
 
-class Standing(Enum):
+class Readiness(Enum):
     MET = auto()
     PENDING = auto()
     SKIPPED = auto()
@@ -37,7 +37,7 @@ class Dependencies:
     _sync: AntiEntropy
     _table: TaskTable
 
-    def standing(
+    def readiness(
         self,
         dependency: Dependency,
         local: LocalTask,
@@ -46,7 +46,7 @@ class Dependencies:
         has_run: bool,
         is_down: bool,
         waited_s: float,
-    ) -> Standing:
+    ) -> Readiness:
         """`status_of` tells of this node's own containers, and is newer than what it has published.
 
         A service that `is_down` has no older container to serve while it waits. It then takes any version of
@@ -63,16 +63,18 @@ class Dependencies:
                 dependency.service, slot, group, status_of, has_run, takes_any, waited_s
             )
         if statuses is None or any(_meets(dependency, status) for status in statuses):
-            return Standing.MET
+            return Readiness.MET
         takes_old = not dependency.completed and (has_run or (is_down and not is_beside))
         if takes_old and any(status.is_old_serving for status in statuses):
-            return Standing.MET
+            return Readiness.MET
         states = {status.state for status in statuses}
         has_failed = bool(states) and states <= {State.UNHEALTHY, State.FAILED}
         is_overdue = waited_s >= self._timing.engine_grace_s and states.isdisjoint(
             (State.CHECKING, State.RUNNING)
         )
-        return Standing.SKIPPED if dependency.is_optional and (has_failed or is_overdue) else Standing.PENDING
+        return (
+            Readiness.SKIPPED if dependency.is_optional and (has_failed or is_overdue) else Readiness.PENDING
+        )
 
     def _statuses(
         self,

@@ -16,7 +16,7 @@ from fogorch.records.tasks import Delay, Slot, TaskList
 from fogorch.security.signing import Verified
 from fogorch.spec.stack import Group
 from fogorch.spec.versions import PROTOCOL
-from node_agent.clock import Clock, Wakeup
+from node_agent.clock import Wakeup
 from node_agent.scheduler.planners import Planners, mode_of
 from node_agent.scheduler.planners.base import Planner
 from node_agent.scheduler.planners.stateful import handovers
@@ -39,7 +39,6 @@ class TaskReconciler:
 
     _me: str
     _timing: Timing
-    _clock: Clock
     _buffer: WriteBuffer
     _records: RecordStore
     _instances: Instances
@@ -63,7 +62,7 @@ class TaskReconciler:
                 name = next(iter(self._marked))
                 del self._marked[name]
                 await self.review(name, {})
-            await self._wakeup.wait(self._clock.now() + 2 * self._timing.retry_s if self._blocked else None)
+            await (self._wakeup.wait_for(2 * self._timing.retry_s) if self._blocked else self._wakeup.wait())
             self._marked |= self._blocked
 
     def mark(self, name: str) -> None:

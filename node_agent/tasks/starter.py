@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from fogorch.errors import EngineError
 from fogorch.records.blobs import Audience
@@ -17,6 +18,14 @@ from node_agent.store.instances import Instances
 from node_agent.store.write_buffer import WriteBuffer
 from node_agent.task_table.table import LocalTask, TaskTable
 from node_agent.volumes.manager import VolumeManager
+
+
+class Progress(NamedTuple):
+    step: str
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.step}: {self.detail}" if self.detail else self.step
 
 
 @dataclass(eq=False, repr=False)
@@ -50,11 +59,11 @@ class Starter:
         )
         return has_files and (is_made or self._has_image(launch))
 
-    async def supply(self, local: LocalTask, launch: Launch, progress: Callable[[str], None]) -> None:
+    async def supply(self, local: LocalTask, launch: Launch, progress: Callable[[Progress], None]) -> None:
         stack, service = launch.key.stack, launch.service
         audience = Audience(stack, self._instances[stack].home, local.group.constraints)
         for name in service.blobs:
-            progress("fetching its files")
+            progress(Progress("fetching its files"))
             await self._transfers.fetch(name, audience)
         if self._has_image(launch):
             return
@@ -66,15 +75,15 @@ class Starter:
         if platform:
             self._checked[image] = (await runtime.survey()).images.get(image_name(image)), platform
 
-    async def _pull(self, service: Service, stack: str, progress: Callable[[str], None]) -> None:
+    async def _pull(self, service: Service, stack: str, progress: Callable[[Progress], None]) -> None:
         if service.option("pull_policy") == "never":
             wanted = " for ".join(filter(None, (service.image, service.option("platform"))))
             raise EngineError(f"{self._me} lacks {wanted}, and its pull_policy is never")
-        progress(f"pulling {service.image}")
+        progress(Progress(f"pulling {service.image}"))
         before = (await self._engine.runtime.survey()).images
         await self._engine.runtime.pull(
             service.pinned_image,
-            lambda text: progress(f"pulling {service.image}: {text}"),
+            lambda text: progress(Progress(f"pulling {service.image}", text)),
             await self._transfers.blob_store.open(service.login, stack) if service.login else b"",
             service.option("platform", ""),
         )

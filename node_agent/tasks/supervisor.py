@@ -32,10 +32,10 @@ from node_agent.store.write_buffer import WriteBuffer
 from node_agent.task_table.publisher import StatusPublisher
 from node_agent.task_table.table import LocalTask, TaskTable
 from node_agent.tasks.conflicts import is_in_the_way
-from node_agent.tasks.dependencies import Dependencies, Standing
+from node_agent.tasks.dependencies import Dependencies, Readiness
 from node_agent.tasks.lifecycle import Run
 from node_agent.tasks.observer import Observer, Wanted
-from node_agent.tasks.starter import Starter
+from node_agent.tasks.starter import Progress, Starter
 from node_agent.tasks.stop_order import StopOrder
 from node_agent.volumes.manager import VolumeManager
 from node_agent.volumes.storage import image_volumes_in
@@ -129,7 +129,7 @@ class Supervisor:
         if any(service.image and not service.pin for group in groups for service in group.services):
             self._askers.append(passed := Wakeup())
             self._wakeup.set()
-            await passed.wait(until=self._clock.now() + self._timing.call_timeout_s / 2)
+            await passed.wait_for(self._timing.call_timeout_s / 2)
         return News((self._publisher.publish().signed,))
 
     def on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
@@ -258,7 +258,7 @@ class Supervisor:
             self._waits[launch.key] = self._act(
                 launch.key, run, partial(self._supply, wanted), is_trial=False
             )
-        elif awaited := self._with_standing(wanted, Standing.PENDING, is_made=is_made):
+        elif awaited := (dependencies := self._dependencies_of(wanted, is_made=is_made))[Readiness.PENDING]:
             run.detail, run.waits_since = f"waits for {awaited}", run.waits_since or self._clock.now()
             self._recheck()
         elif container and not is_made and not is_needed:
@@ -271,25 +271,26 @@ class Supervisor:
                 launch.key, run, partial(self._acquire, wanted), is_trial=False
             )
         else:
-            if skipped := self._with_standing(wanted, Standing.SKIPPED, is_made=is_made):
+            if skipped := dependencies[Readiness.SKIPPED]:
                 message = f"{launch.key} starts without {skipped}, which it does not require"
                 self._events.record("dependency-skipped", message, launch.key.stack)
             self._act(launch.key, run, partial(self._start, wanted))
 
-    def _with_standing(self, wanted: Wanted, standing: Standing, *, is_made: bool) -> str:
-        """The names of such dependencies."""
+    def _dependencies_of(self, wanted: Wanted, *, is_made: bool) -> dict[Readiness, str]:
+        """The names of those in each state."""
         run, now = wanted.run, self._clock.now()
         container = self._engine.survey.containers.get(wanted.launch.key)
         is_down = run.is_old_down or (not container and wanted.local.task.attempt > 1)
         judge = partial(
-            self._dependencies.standing,
+            self._dependencies.readiness,
             local=wanted.local,
             status_of=lambda key: self._wanted[key].run.status(key.service),
             has_run=is_made or run.has_started,
             is_down=is_down and not wanted.launch.service.is_job,
             waited_s=now - (run.waits_since or now),
         )
-        return ", ".join(each.service for each in wanted.launch.service.depends_on if judge(each) is standing)
+        found = [(each.service, judge(each)) for each in wanted.launch.service.depends_on]
+        return {wished: ", ".join(name for name, it in found if it is wished) for wished in Readiness}
 
     def _make_way(self, launch: Launch, outdated: list[Wanted], unsettled: set[ContainerKey]) -> bool:
         """Removes the outdated containers that have what `launch` needs. Returns whether there are any.
@@ -411,13 +412,13 @@ class Supervisor:
     async def _supply(self, wanted: Wanted) -> None:
         told_at = -math.inf
 
-        def progress(text: str) -> None:
+        def progress(made: Progress) -> None:
             nonlocal told_at
-            is_step = ": " not in text
+            is_step = not made.detail
             if self._clock.now() - told_at >= _PROGRESS_EVERY_S or is_step:
                 told_at = self._clock.now()
                 if not (is_step and wanted.run.failed_starts):
-                    wanted.run.detail = text
+                    wanted.run.detail = str(made)
                     self._wakeup.set()
 
         await self._starter.supply(wanted.local, wanted.launch, progress)

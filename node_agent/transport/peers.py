@@ -6,7 +6,7 @@ zone, a controller or a join endpoint. Nothing else uses the transport to send.
 
 import asyncio
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, KeysView
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -44,6 +44,10 @@ class Peers:
         if node not in self._membership.members:
             raise UnreachableError(f"{node} is not a known member")
         return Peer(node, self._membership.members[node].record.address)
+
+    @property
+    def members(self) -> KeysView[str]:
+        return self._membership.members.keys()
 
     def is_present(self, node: str) -> bool:
         return node in self._membership.present

@@ -12,7 +12,6 @@ from node_agent.runtime.interface import ContainerKey, Runtime
 from node_agent.runtime.launches import volume_names
 from node_agent.store.event_log import EventLog
 from node_agent.store.instances import Instances
-from node_agent.store.records import RecordStore
 from node_agent.task_table.table import LocalTask
 from node_agent.volumes.storage import Lifetime, Storage, missing, storage_of
 from node_agent.volumes.storage_history import StorageHistory
@@ -22,7 +21,6 @@ from node_agent.volumes.storage_history import StorageHistory
 class VolumeChecks:
     _me: str
     _events: EventLog
-    _records: RecordStore
     _instances: Instances
     _runtime: Runtime
     _history: StorageHistory

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 from fogorch.errors import EngineError, FogorchError
 from fogorch.records.bindings import MOVES_PER_PURGE, Binding, Stage, is_bound_to
-from fogorch.records.requests import PURGE, Request
+from fogorch.records.requests import ChangeKind, Request
 from fogorch.records.tasks import Slot
 from fogorch.security.signing import Verified
 from fogorch.spec.stack import ClaimKind, Group, MountKind
@@ -186,7 +186,9 @@ class VolumeManager:
 
     def on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
         stack, unmarked_at = new.record.stack, self._unmarked_at.get(new.record.stack.name, math.inf)
-        is_later_purge = new.record.note == PURGE and new.record.made_at > unmarked_at
+        is_later_purge = (
+            ChangeKind.of(new.record.note) is ChangeKind.PURGE and new.record.made_at > unmarked_at
+        )
         if old and is_later_purge and stack.name not in self._made_under:
             self._set_made_under(stack.name, old.record.purge)
         # A version that this node has missed may have taken back that a service's data is disposable.

@@ -98,7 +98,7 @@ class Gateway:
             await each_turn()
             pause = 0 if is_busy else min(pause + 1, _IDLE)  # News comes in bursts.
             if pause:
-                await self._wakeup.wait(until=self._clock.now() + pause * self._timing.retry_s)
+                await self._wakeup.wait_for(pause * self._timing.retry_s)
 
     async def call(self, zone: str, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
         """Turns to the zone's next contact when one fails or is slow, and takes the first answer."""

@@ -10,7 +10,7 @@ from functools import cached_property
 from fogorch.client import ComposeFile
 from fogorch.errors import DeniedError
 from fogorch.records.bindings import Binding
-from fogorch.records.requests import PURGE, Request, request_key
+from fogorch.records.requests import ChangeKind, Request, request_key
 from fogorch.security.signing import Signed
 from fogorch.spec.stack import MountKind, OnLoss, Stack
 from node_agent.store.records import RECORDS
@@ -101,7 +101,11 @@ class Users:
         if entry.digest not in known:
             parent = known.get(request.parent)
             version = known[entry.digest] = Version(request, entry.digest, parent, self._world.now, command)
-            deletes = command.arguments.get("volumes") if command else request.note == PURGE
+            deletes = (
+                command.arguments.get("volumes")
+                if command
+                else ChangeKind.of(request.note) is ChangeKind.PURGE
+            )
             version.deletions = (parent.deletions if parent else frozenset()) | (
                 {version} if deletes else set()
             )

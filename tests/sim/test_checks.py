@@ -12,7 +12,7 @@ from fogorch.client.local_state import LocalState
 from fogorch.client.record_client import RecordClient
 from fogorch.errors import FogorchError, InputError
 from fogorch.records.bindings import Binding
-from fogorch.records.requests import PURGE
+from fogorch.records.requests import ChangeKind
 from fogorch.records.rollouts import Course, GroupUpdate
 from fogorch.records.tasks import Slot
 from fogorch.spec.resources import Resources
@@ -213,7 +213,7 @@ def delete_at_any_rm(patch):
 
     def revise_and_purge(records, state, request, command, **options):
         if command == "rm":
-            command, options = PURGE, options | {"deletes_data": True}
+            command, options = ChangeKind.PURGE, options | {"deletes_data": True}
         return revise(records, state, request, command, **options)
 
     patch.setattr(RecordClient, "revise", revise_and_purge)

@@ -11,7 +11,6 @@ import pytest
 
 from fogorch.errors import StoreError
 from fogorch.rpc.messages import Query
-from node_agent.clock import Clock
 from node_agent.store.tables import LOSSES, SqliteStore, Table, create
 from node_agent.store.write_buffer import WriteBuffer
 from tests.support import damage, hosts
@@ -51,7 +50,7 @@ def test_what_was_written_is_there_after_a_restart(tmp_path):
 
 def test_a_write_that_fills_the_disk_stores_nothing_and_is_retried_whole(tmp_path):
     async def story(store):
-        buffer = WriteBuffer(store, Clock())
+        buffer = WriteBuffer(store)
         store._db.execute("PRAGMA max_page_count = 8")
         buffer.put(NOTES, "small", Query("1"))
         buffer.put(NOTES, "large", Query("x" * 100_000))
