@@ -32,6 +32,9 @@ from node_agent.runtime.interface import (
 )
 from sim.contents import BundleLocation, EchoExecution, SimFiles, SimLog
 
+UNKNOWN_IMAGE = "manifest unknown"
+"""What the simulated registry answers for an image in `unpullable`."""
+
 _FIRST_PICKED_PORT = 32768
 _NOTHING: Mapping[Any, Any] = MappingProxyType({})
 _KILLED = 137
@@ -196,7 +199,7 @@ class SimEngine:
         await self._take(self.pull_delay_s)
         self._log_in(f"pull {image}", image, credentials)
         if any(_is_same(name, image) for name in self.unpullable):
-            raise EngineError(f"cannot pull {image}: manifest unknown")
+            raise EngineError(f"cannot pull {image}: {UNKNOWN_IMAGE}")
         progress("downloaded")
         self.images.add(image_name(image))
         if platform := platform or str(self.platform or ""):

@@ -5,6 +5,7 @@ Docker's SDK would take 7 MB of the agent's memory, and several times the CPU fo
 
 import contextlib
 import json
+import re
 import socket
 from collections.abc import Mapping
 from http import HTTPStatus
@@ -18,12 +19,28 @@ from node_agent.docker.features import Features
 CALL_TIMEOUT_S = 120
 _REREADS = 10
 _PODMANS_MISSING = ("no such container", "container has already been removed", "tag not known")
+_LOGIN_REFUSED = re.compile(
+    r"authori[sz]|authentica|credential|denied|forbidden|password|\b40[13]\b", re.IGNORECASE
+)
+_IMAGE_UNKNOWN = re.compile(r"(?<!permission )denied|(manifest|name) unknown|not found", re.IGNORECASE)
 _PODMANS_RACE = "/cgroup: no such process"
 _PODMANS_STATES = {"configured": "created", "initialized": "created", "stopping": "running"}
 
 
 class RefusedError(EngineError):
-    """The engine has answered, and says no."""
+    """The engine or a registry has answered, and says no.
+
+    The message is theirs. An engine passes on a registry's refusal only as text, so that has to be searched.
+    """
+
+    @property
+    def is_login_refused(self) -> bool:
+        return bool(_LOGIN_REFUSED.search(str(self)))
+
+    @property
+    def is_image_unknown(self) -> bool:
+        """Registries also deny access to a repository that does not exist."""
+        return bool(_IMAGE_UNKNOWN.search(str(self)))
 
 
 class MissingError(RefusedError):

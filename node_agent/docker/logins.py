@@ -1,18 +1,14 @@
 """Which login a registry is given."""
 
 import base64
-import re
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from fogorch.errors import EngineError, InputError
 from fogorch.security.logins import login_for
+from node_agent.docker.client import RefusedError
 
 T = TypeVar("T")
-
-_REFUSAL = re.compile(
-    r"authori[sz]|authentica|credential|denied|forbidden|password|\b40[13]\b", re.IGNORECASE
-)
 
 
 def with_login(image: str, credentials: bytes, work: Callable[[bytes], T]) -> T:
@@ -24,8 +20,8 @@ def with_login(image: str, credentials: bytes, work: Callable[[bytes], T]) -> T:
     for login in _logins(image, credentials):
         try:
             return work(login)
-        except EngineError as error:
-            if not _REFUSAL.search(str(error)):
+        except RefusedError as error:
+            if not error.is_login_refused:
                 raise
             refusals.append(error)
     raise refusals[0]

@@ -2,16 +2,14 @@
 
 import contextlib
 import json
-import re
 
 from fogorch.errors import EngineError
 from fogorch.spec.stack import Pin
-from node_agent.docker.client import Client, MissingError
+from node_agent.docker.client import Client, MissingError, RefusedError
 from node_agent.docker.creation import declared_volumes
 from node_agent.docker.logins import login_header, with_login
 from node_agent.runtime.image_names import image_name
 
-_UNKNOWN_IMAGE = re.compile(r"(?<!permission )denied|(manifest|name) unknown|not found", re.IGNORECASE)
 _KEPT_ANSWERS = 256
 
 
@@ -26,7 +24,7 @@ class Lookups:
         try:
             return with_login(image, credentials, lambda login: _pin(api, image, login, patience_s))
         except EngineError as error:
-            if _was_made_here(api, image, str(error)):
+            if _was_made_here(api, image, error):
                 return None
             raise
 
@@ -74,7 +72,7 @@ def _pin(api: Client, image: str, login: bytes, patience_s: float) -> Pin:
     return pin
 
 
-def _was_made_here(api: Client, image: str, complaint: str) -> bool:
+def _was_made_here(api: Client, image: str, error: EngineError) -> bool:
     """Built or loaded. A registry calls an unknown name private, and such an image needs no registry."""
     with contextlib.suppress(MissingError):
         digests = api.get(f"images/{image}/json")["RepoDigests"] or ()
@@ -82,5 +80,5 @@ def _was_made_here(api: Client, image: str, complaint: str) -> bool:
             return True
         # These stores give every image a digest. So it takes the registry's word: its silence unpins nothing.
         digests_all = api.features.has_containerd_store or bool(api.features.podman)
-        return digests_all and "@" not in image and bool(_UNKNOWN_IMAGE.search(complaint))
+        return digests_all and "@" not in image and isinstance(error, RefusedError) and error.is_image_unknown
     return False

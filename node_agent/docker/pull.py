@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterator
 from fogorch.errors import EngineError
 from fogorch.spec.platforms import Platform
 from fogorch.spec.resources import format_size
-from node_agent.docker.client import Client, MissingError
+from node_agent.docker.client import Client, MissingError, RefusedError
 from node_agent.docker.logins import login_header
 from node_agent.docker.options import Json
 from node_agent.runtime.image_names import image_name
@@ -20,7 +20,7 @@ def pull_lines(
     """Yields a line for each step forward. Hanging up makes the engine abandon the pull."""
     try:
         yield from _steps(api, image, login, platform, stall_s)
-    except EngineError as error:
+    except RefusedError as error:
         if "cannot overwrite digest" not in str(error).lower():
             raise
         # Docker's older image store has one image for a digest, and that is now another platform's.
@@ -50,7 +50,7 @@ def _steps(api: Client, image: str, login: bytes, platform: str, stall_s: float)
     try:
         for message in _messages(api, image, login, platform, stall_s):
             if failure := message.get("error") or message.get("errorDetail", {}).get("message"):
-                raise EngineError(failure)
+                raise RefusedError(failure)
             # Some engines repeat themselves while nothing moves.
             if seen.get(layer := message.get("id", "")) != message:
                 seen[layer], moved_at = message, time.monotonic()

@@ -20,6 +20,7 @@ from urllib.parse import quote, urlencode, urljoin, urlsplit
 from fogorch.errors import EngineError
 from fogorch.spec.platforms import Platform
 from fogorch.spec.stack import Pin
+from node_agent.docker.client import RefusedError
 from node_agent.docker.options import Json
 from node_agent.docker.registry_settings import HUB, RegistrySettings
 from node_agent.runtime.image_names import full_name
@@ -35,6 +36,12 @@ _MANIFESTS = (
     "application/vnd.docker.distribution.manifest.list.v2+json",
     "application/vnd.docker.distribution.manifest.v2+json",
 )
+
+
+class _NoAccessError(RefusedError):
+    """The token does not cover the repository, which may be private or may not exist."""
+
+    is_login_refused = is_image_unknown = True
 
 
 class _Answer(NamedTuple):
@@ -226,9 +233,9 @@ def _content(answer: _Answer) -> bytes:
     if answer.status == HTTPStatus.OK:
         return answer.body
     if "insufficient_scope" in answer.headers.get("WWW-Authenticate", ""):
-        raise EngineError("denied: requested access to the resource is denied")
+        raise _NoAccessError("denied: requested access to the resource is denied")
     complaint = HTTPStatus(answer.status).phrase.lower()
     with contextlib.suppress(AttributeError, LookupError, TypeError, ValueError):
         error = json.loads(answer.body)["errors"][0]
         complaint = f"{error['code'].lower().replace('_', ' ')}: {error['message']}"
-    raise EngineError(complaint[:200])
+    raise RefusedError(complaint[:200])

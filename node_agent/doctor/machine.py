@@ -27,7 +27,7 @@ def check_docker(agent: AgentProcess) -> Iterator[Finding]:
         info = engine.attempt("ask", lambda api: json.load(api.ask("GET", "info", {}, silence_s=10)))
     except EngineError as error:
         remedy = "start it with `systemctl enable --now docker`, set DOCKER_HOST, or use --runtime process"
-        if "Permission denied" in str(error):
+        if isinstance(error.__cause__, PermissionError):
             remedy = "run the agent as root, or add its user to the group docker"
         yield Finding("docker", Level.FAULT, f"Docker does not answer at {where}", remedy)
         return

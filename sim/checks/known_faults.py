@@ -15,6 +15,7 @@ from sim.checks.capacity import OvercommittedError
 from sim.checks.pace import PaceError
 from sim.checks.versions import WrongVersionError, unchanged_since
 from sim.checks.violations import ViolationError
+from sim.engine import UNKNOWN_IMAGE
 
 if TYPE_CHECKING:
     from sim.safety import Safety
@@ -38,7 +39,7 @@ class FailedPullError(KnownFaultError):
 
     @staticmethod
     def explains(violation: ViolationError, safety: Safety) -> bool:
-        return any("cannot pull" in reason for reason in _failures(violation, safety))
+        return any(UNKNOWN_IMAGE in reason for reason in _failures(violation, safety))
 
 
 class LostPauseError(KnownFaultError):
