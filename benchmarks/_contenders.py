@@ -80,9 +80,8 @@ class Swarm:
         self._haste = {}
 
     def is_whole(self) -> bool:
-        return [node.attrs["Status"]["State"] for node in self._manager.nodes.list()] == [
-            "ready"
-        ] * self._size
+        states = [node.attrs["Status"]["State"] for node in self._manager.nodes.list()]
+        return states == ["ready"] * self._size
 
     def start(self, name: str, count: int) -> None:
         mode = ServiceMode("replicated", count)

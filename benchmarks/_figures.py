@@ -1,10 +1,16 @@
 """How the benchmarks sum up what they have timed."""
 
 import statistics
-from collections.abc import Sequence
+import timeit
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import psutil
+
+
+def median_s(act: Callable[[], object], times: int) -> float:
+    """Times each call by itself. The garbage collector stays on, as it is in real use."""
+    return statistics.median(timeit.repeat(act, setup="gc.enable()", number=1, repeat=times))
 
 
 def spread(values: Sequence[float]) -> dict[str, float]:

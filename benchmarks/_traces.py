@@ -26,9 +26,8 @@ def load(data, name):
         traces, _ = read_traces(data / "traces" / FOLDERS[name])
     except InputError as error:
         sys.exit(f"{error}; name the place of the traces with --data")
-    return [
-        trace for trace in traces if "_" not in trace.name
-    ]  # Borg's one unchanged extract is there twice.
+    # Borg's one unchanged extract is there twice.
+    return [trace for trace in traces if "_" not in trace.name]
 
 
 def cross_validated(sets):

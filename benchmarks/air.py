@@ -46,9 +46,8 @@ def read(path: Path) -> dict[str, np.ndarray]:
 
 def tensors(days: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
     middles, spreads = np.array(list(INPUTS.values())).T
-    return torch.tensor((days[:, :-1] - middles) / spreads).float(), torch.tensor(
-        days[:, -1:] / OUTPUT_SCALE
-    ).float()
+    inputs, targets = (days[:, :-1] - middles) / spreads, days[:, -1:] / OUTPUT_SCALE
+    return torch.tensor(inputs).float(), torch.tensor(targets).float()
 
 
 def network(depth: int) -> nn.Module:
@@ -132,10 +131,8 @@ def main() -> None:
     torch.set_num_threads(1)
     sites = read(options.data)
     train = {name: days[: int(0.7 * len(days))] for name, days in sites.items()}
-    test, pooled = (
-        np.vstack([days[len(train[n]) :] for n, days in sites.items()]),
-        np.vstack([*train.values()]),
-    )
+    test = np.vstack([days[len(train[n]) :] for n, days in sites.items()])
+    pooled = np.vstack([*train.values()])
     line = np.linalg.lstsq(np.c_[pooled[:, :-1], np.ones(len(pooled))], pooled[:, -1])[0]
     figures = {
         "raw_rmse": rmse(test[:, 0], test),

@@ -1,24 +1,15 @@
 """Replayed: the detectors on recordings of real servers, whose anomalies their publishers labelled."""
 
-import argparse
 import json
-import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from importlib.util import find_spec
-from pathlib import Path
 
 import numpy as np
 
+from benchmarks import _traces
 from node_agent.detect.anomalies.default import HISTORY_S, DefaultDetector
-from node_agent.detect.anomalies.detector import (
-    LEARN_S,
-    Detector,
-    Verdicts,
-    describe,
-    deviations_of,
-    rows_in,
-)
+from node_agent.detect.anomalies.detector import LEARN_S, Detector, Verdicts, describe, deviations_of, rows_in
 from node_agent.detect.anomalies.paper import PaperDetector
 from sim.replay.anomalies import AlarmCounts, replay
 from sim.replay.table import read_columns
@@ -73,8 +64,7 @@ def judge(name, path, detector):
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=os.environ.get("FOGORCH_TEST_DATA", "../shared/data"))
+    parser = _traces.options(__doc__)
     parser.add_argument("--without-isotree", action="store_true", help="even if it is installed")
     parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
     options = parser.parse_args()
@@ -92,14 +82,13 @@ def main() -> None:
             for detector in (DefaultDetector, PaperDetector, ThreeSigma):
                 runs = [pool.submit(judge, name, path, detector) for path in paths]
                 counts = sum((run.result() for run in runs), AlarmCounts())
-                result = figures.setdefault(name, {"machines": len(paths), "events": counts.events})[
-                    detector.name
-                ] = {
+                results = figures.setdefault(name, {"machines": len(paths), "events": counts.events})
+                results[detector.name] = {
                     "recall": round(counts.recall, 3),
                     "false_alarms_per_day": round(counts.false_alarms_per_day, 2),
                     "share_in_alarm": round(counts.share_in_alarm, 4),
                 }
-                print(name, detector.name, result, flush=True)
+                print(name, detector.name, results[detector.name], flush=True)
     print(json.dumps(figures))
 
 

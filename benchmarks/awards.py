@@ -7,7 +7,6 @@ client reads the Compose file.
 import argparse
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -19,7 +18,7 @@ from pathlib import Path
 
 import grpc
 
-from benchmarks._figures import percentiles_ms, spread
+from benchmarks._figures import median_s, percentiles_ms, spread
 from fogorch.cli.demo.cluster import free_port
 from fogorch.client import Client, State, UnreachableError
 from fogorch.rpc import channels
@@ -130,13 +129,11 @@ def burst(clients: list[Client], folder: Path, tag: str) -> float:
 
 
 def ps_s(tasks: int) -> float:
-    def once() -> float:
-        started_at = time.perf_counter()
+    def run_ps() -> None:
         table = subprocess.run([*FOGORCH, "ps"], capture_output=True, check=True).stdout
         assert table.count(b"running") == tasks
-        return time.perf_counter() - started_at
 
-    return round(statistics.median(once() for _ in range(11)), 3)
+    return round(median_s(run_ps, 11), 3)
 
 
 def main() -> None:

@@ -49,7 +49,7 @@ class UserRequest:
 
     @property
     def compose(self) -> str:
-        lines = ["volumes: {data: {}}"] * ("db" in self.replicas) + ["services:"]
+        lines = ["volumes: {data: {}}", "services:"] if "db" in self.replicas else ["services:"]
         for service, replicas in self.replicas.items():
             size = "mode: global" if service == "probe" else f"replicas: {replicas}"
             # A rollback would be right after a full disk, and would leave open what was asked for.
@@ -57,7 +57,7 @@ class UserRequest:
             keys = [f"image: {IMAGE}", f"command: {IDLE}", f"labels: {{{LABEL}: '{self.serial}'}}"]
             policy = f", on_loss: {_POLICIES[service]}" if service in _POLICIES else ""
             keys += [f"deploy: {{{size}, {pace}}}", f"x-fogorch: {{radar: {{disk: 0}}{policy}}}"]
-            keys += ["volumes: [data:/data]"] * (service == "db")
+            keys += ["volumes: [data:/data]"] if service == "db" else []
             lines += [f"  {service}:", *(f"    {key}" for key in keys)]
         return "\n".join(lines)
 

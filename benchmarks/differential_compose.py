@@ -268,9 +268,7 @@ class ComposeStack(Stack):
         found = {slot: container.identity for slot, container in containers.items() if container.is_up}
         for name, service in self.file.services.items():
             if service.port:
-                wanted[service.port], found[service.port] = (
-                    self.file.identity(name),
-                    self._answer(service.port),
-                )
+                wanted[service.port] = self.file.identity(name)
+                found[service.port] = self._answer(service.port)
         if found != wanted:
             raise RuntimeError(f"Compose itself runs {found}, and not {wanted}")

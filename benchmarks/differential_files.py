@@ -152,10 +152,8 @@ class File(_Brief):
             return False
         if lender and (service.port or lender.is_one_shot or lender.network_of):
             return False
-        if (
-            lender and service.network_of not in service.follows
-        ):  # Compose would restart the two in any order.
-            return False
+        if lender and service.network_of not in service.follows:
+            return False  # Compose would restart the two in any order.
         if service.is_one_shot and (service.port or service.healthcheck or lender or service.replicas > 1):
             return False
         if service.is_one_shot and service.restart not in ("no", "on-failure"):

@@ -46,11 +46,8 @@ class Run(ExitStack):
 
     def __init__(self, size: int, rounds: int) -> None:
         super().__init__()
-        self.folder, self.numbers, self.rounds = (
-            Path(self.enter_context(tempfile.TemporaryDirectory())),
-            size // 4,
-            rounds,
-        )
+        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        self.numbers, self.rounds = size // 4, rounds
         terms = {"folder": str(self.folder), "numbers": self.numbers, "rounds": rounds, "clients": CLIENTS}
         self._env = os.environ | {
             "BENCH_TERMS": json.dumps(terms),

@@ -128,7 +128,8 @@ def records() -> list[type]:
             fields = wire.pool().FindMessageTypeByName(f"{wire.PACKAGE}.{kind.__name__}").fields_by_name
         except KeyError:
             continue
-        found += [kind] * (set(fields) == set(kind.__dataclass_fields__))
+        if set(fields) == set(kind.__dataclass_fields__):
+            found.append(kind)
     return found
 
 

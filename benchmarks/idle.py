@@ -8,7 +8,6 @@ written at once, to a real file, and the last day is added.
 import argparse
 import asyncio
 import json
-import statistics
 import sys
 import tempfile
 import time
@@ -19,7 +18,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from benchmarks._figures import peak_mb
+from benchmarks._figures import median_s, peak_mb
 from node_agent.detect.anomalies.default import DefaultDetector
 from node_agent.monitor.archive import ROW, Archive
 from node_agent.monitor.meter import HostMeter
@@ -31,15 +30,6 @@ from tests.support.fleet import eventually, fleet, replicated
 
 DAY_S, WARM_UP_S = 86400, 130
 FAST_PACE = ("--sample-every", "0.2s", "--step", "0.2s", "--learn-for", "52s")
-
-
-def median_s(act, times):
-    def once():
-        started_at = time.perf_counter()
-        act()
-        return time.perf_counter() - started_at
-
-    return statistics.median(once() for _ in range(times))
 
 
 def sampling(host):

@@ -10,11 +10,10 @@ import socketserver
 import statistics
 import subprocess
 import sys
-import time
 from collections import defaultdict
-from itertools import pairwise
 from pathlib import Path
 
+from benchmarks._figures import median_s
 from tests.support import hosts
 from tests.support.fleet import IDLE, eventually, fleet
 
@@ -52,13 +51,6 @@ def call(address: str) -> dict[str, float]:
     def ask_anew() -> None:
         with connect() as line:
             ask(line)
-
-    def median_s(act, times: int) -> float:
-        marks = [time.perf_counter()]
-        for _ in range(times):
-            act()
-            marks.append(time.perf_counter())
-        return statistics.median(b - a for a, b in pairwise(marks))
 
     room = bytearray(2**20)
     with connect() as line:

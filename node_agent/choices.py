@@ -31,9 +31,8 @@ def risk_of(percent: float) -> float:
 def taint_rules(own: Sequence[str], taint_at: str, full_at: str, *, strict: bool) -> TaintRules:
     usual = TaintRules()
     tainted = {**usual.tainted_at, **_shares("--taint-at", taint_at)}
-    full = {axis: max(usual.full_at[axis], tainted[axis]) for axis in LOAD_TAINTS} | _shares(
-        "--full-at", full_at
-    )
+    full = {axis: max(usual.full_at[axis], tainted[axis]) for axis in LOAD_TAINTS}
+    full |= _shares("--full-at", full_at)
     for axis in LOAD_TAINTS:
         if full[axis] < tainted[axis]:
             raise InputError(f"--full-at {full[axis]:.0%} is below --taint-at {tainted[axis]:.0%} for {axis}")

@@ -76,10 +76,7 @@ class DataFolder:
         content = {
             "credentials": enrolment.credentials.to_pem(),
             "doors": enrolment.join_endpoints,
-            "first_contacts": [
-                base64.b64encode(wire.encode(node_record)).decode()
-                for node_record in enrolment.first_contacts
-            ],
+            "first_contacts": [base64.b64encode(wire.encode(s)).decode() for s in enrolment.first_contacts],
             **({"authority_key": key_to_pem(enrolment.authority.key)} if enrolment.authority else {}),
         }
         for path in self._identities:
@@ -122,10 +119,7 @@ def _read(path: Path) -> Enrolment:
         credentials, key = Credentials.from_pem(content["credentials"]), content.get("authority_key")
         try:
             Trust(credentials.authority).holder_of(to_der(credentials.certificate))
-            contacts = [
-                wire.decode(Signed, base64.b64decode(node_record))
-                for node_record in content["first_contacts"]
-            ]
+            contacts = [wire.decode(Signed, base64.b64decode(text)) for text in content["first_contacts"]]
         except FogorchError as error:
             raise ValueError(error) from None
         authority = Authority(credentials.authority, key_from_pem(key)) if key else None

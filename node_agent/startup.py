@@ -198,9 +198,8 @@ def _reachable(listen: Address) -> Address:
 
 
 def _check_reachable(address: str, token: Token) -> None:
-    if Address.parse(address).is_loopback and not any(
-        Address.parse(d).is_loopback for d in token.join_endpoints
-    ):
+    is_local_cluster = any(Address.parse(endpoint).is_loopback for endpoint in token.join_endpoints)
+    if Address.parse(address).is_loopback and not is_local_cluster:
         raise InputError(f"the other nodes could not reach {address}; give --listen an address that they can")
 
 

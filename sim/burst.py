@@ -36,10 +36,8 @@ def run_burst(nodes: int, requests: int, seed: int = 0) -> Outcome:
         rng = world.rng
         for number in range(nodes):
             cores, memory_gib = rng.choice(((1, 1), (2, 2), (4, 4), (4, 8)))
-            world.add(
-                f"n{number}",
-                replace(SMALL_BOX, cpu_millis=1000 * cores, memory_bytes=1024 * memory_gib * MIB),
-            )
+            capacity = replace(SMALL_BOX, cpu_millis=1000 * cores, memory_bytes=1024 * memory_gib * MIB)
+            world.add(f"n{number}", capacity)
         Safety(world)
         world.start()
         recovery.settle(world)
@@ -68,17 +66,14 @@ def run_burst(nodes: int, requests: int, seed: int = 0) -> Outcome:
             world.run_for(0.05)
         took_s = world.now - started_at
         recovery.settle(world)
+        machines = world.machines.values()
         return Outcome(
             placed=_running(world).total(),
-            memory_share=sum(sizes_mib)
-            * MIB
-            / sum(m.meter.capacity.memory_bytes for m in world.machines.values()),
+            memory_share=sum(sizes_mib) * MIB / sum(m.meter.capacity.memory_bytes for m in machines),
             bid_calls=world.network.calls[calls.ASK.name],
             award_calls=world.network.calls[calls.ADMIT.name],
             all_running_after_s=took_s,
-            most_on_one_node=max(
-                len(machine.store.table(LOCAL_TASKS)) for machine in world.machines.values()
-            ),
+            most_on_one_node=max(len(m.store.table(LOCAL_TASKS)) for m in machines),
         )
 
 

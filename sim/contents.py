@@ -71,7 +71,7 @@ class SimLog:
     async def read(
         self, tail: int | None, goes_on: Callable[[], bool], *, since_start: bool = False
     ) -> AsyncIterator[Output]:
-        position = max(self._start * since_start, 0 if tail is None else len(self._lines) - tail)
+        position = max(self._start if since_start else 0, 0 if tail is None else len(self._lines) - tail)
         while position < len(self._lines) or goes_on():
             if position < len(self._lines):
                 yield self._lines[position]

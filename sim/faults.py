@@ -70,7 +70,8 @@ def run_faults(
             return kind(world, seed, zones).play(amnesia=amnesia)
         except Exception as failure:
             cause = failure if isinstance(failure, ViolationError) else repr(failure)
-            flags = f" --zones {zones}" * (zones > 1) + " --fence" * fence + " --amnesia" * amnesia
+            given = {f" --zones {zones}": zones > 1, " --fence": fence, " --amnesia": amnesia}
+            flags = "".join(flag for flag, is_given in given.items() if is_given)
             replay = f"fogorch sim faults --seed {seed}{flags} --verbose"
             message = f"seed {seed} at {world.now:.3f} s: {cause}; replay it with `{replay}`"
             raise ViolationError(message) from failure
@@ -106,7 +107,7 @@ class _Run:
     def play(self, *, amnesia: bool) -> Outcome:
         world, rng = self._world, self._rng
         world.start()
-        world.run_for(_QUIET_S * (len(self._zones) > 1))
+        world.run_for(_QUIET_S if len(self._zones) > 1 else 0)
         recovery.settle(world)
         steps = self._begin()
         if amnesia:
@@ -147,9 +148,8 @@ class _Run:
 
     def _deploy(self) -> None:
         rng = self._rng
-        groups = [self._group(kind) for kind in ("web", "db", "probe") if rng.random() < 0.6] or [
-            self._group("web")
-        ]
+        groups = [self._group(kind) for kind in ("web", "db", "probe") if rng.random() < 0.6]
+        groups = groups or [self._group("web")]
         groups += [self._group(kind) for kind in ("solo", "log", "shop") if rng.random() < 0.2]
         self._submit(rng.choice(_STACKS), groups)
 
@@ -218,7 +218,8 @@ class _Run:
     def _remove(self) -> None:
         (stack, _), volumes = self._target(), self._rng.random() < 0.5
         self._as_user(
-            f"rm {stack}{' --volumes' * volumes}", lambda client: client.remove(stack, volumes=volumes)
+            f"rm {stack}{' --volumes' if volumes else ''}",
+            lambda client: client.remove(stack, volumes=volumes),
         )
 
     def _target(self) -> tuple[str, str]:
@@ -241,7 +242,7 @@ class _Run:
         if rng.random() < self.timed_faults:
             fault = rng.choice((self._crash_now, self._isolate))
             self._world.loop.call_later(rng.uniform(0, 0.06), fault, self._machine())
-        log.info("%s through %s%s", what, via, ", by a second user" * is_second_user)
+        log.info("%s through %s%s", what, via, ", by a second user" if is_second_user else "")
         try:
             receipt = act(self._world.client(via, forgetful=is_second_user))
         except FogorchError as error:

@@ -1,12 +1,13 @@
 """Real keys and signatures, made repeatable and cheap."""
 
+from collections.abc import Callable
 from random import Random
 from typing import Any, TypeVar
 
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from fogorch.security.identity import CURVE, Key
+from fogorch.security.identity import CURVE, Credentials, Key
 from fogorch.security.signing import Signed, Trust, Verified
 
 R = TypeVar("R")
@@ -17,7 +18,10 @@ def seeded_key(rng: Random) -> Key:
 
 
 class SharedTrust(Trust):
-    """For all simulated nodes together: each signature is checked once, and its record is shared."""
+    """All simulated nodes use one of these, so each signature is checked once and its record is shared."""
+
+    on_sign: tuple[Callable[[object, str], None], ...] = ()
+    """Each is called with every record that is signed, and with its author's name."""
 
     def __init__(self, authority: x509.Certificate) -> None:
         super().__init__(authority)
@@ -25,6 +29,11 @@ class SharedTrust(Trust):
 
     def forget(self) -> None:
         self._verified.clear()
+
+    def sign(self, record: object, credentials: Credentials) -> Signed:
+        for listener in self.on_sign:
+            listener(record, credentials.identity.name)
+        return super().sign(record, credentials)
 
     def verify(self, kind: type[R], signed: Signed) -> Verified[R]:
         entry = self._verified.get((kind, signed))

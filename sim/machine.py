@@ -85,11 +85,8 @@ class Machine:
         """The spec that its disk has for a container, unless the task is stopping."""
         for local in self.store.table(LOCAL_TASKS).values():
             task, names = local.task, (service.name for service in local.group.services)
-            if (
-                (task.stack, task.replica) == (key.stack, key.replica)
-                and not task.stopping
-                and key.service in names
-            ):
+            is_same_replica = (task.stack, task.replica) == (key.stack, key.replica)
+            if is_same_replica and not task.stopping and key.service in names:
                 return local.group
         return None
 

@@ -95,10 +95,8 @@ class Network:
         self, caller: Identity, peer: Peer, call: Call[Chunk, Chunk], opening: Opening, timeout_s: float
     ) -> Pipe:
         """It takes a round trip. What then goes through the pipe takes no time, and is never lost."""
-        listener, trip_s = (
-            self.listeners.get(peer.address),
-            self.round_trip_s(caller.name, Address.parse(peer.address)),
-        )
+        listener = self.listeners.get(peer.address)
+        trip_s = self.round_trip_s(caller.name, Address.parse(peer.address))
         await self.loop.sleep(timeout_s if trip_s is None else trip_s)
         if trip_s is None or not listener or not listener.router:
             raise UnreachableError(f"{peer.address} cannot be reached")

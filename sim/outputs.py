@@ -12,4 +12,4 @@ def check_writable(path: Path) -> None:
 
 def as_text(cell: str) -> str:
     """For a CSV file, so that no spreadsheet takes it for a formula."""
-    return "'" * cell.startswith(("=", "+", "-", "@", "\t", "\r")) + cell
+    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

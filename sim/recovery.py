@@ -174,8 +174,8 @@ class _GroupRecovery:
     def _is_contested(self) -> bool:
         """Whether it was deployed anew after an `rm --volumes` that then lost. It may wait for a user."""
         versions = self.safety.users.versions[self.version.stack.name].values()
-        duplicates = (each for each in versions if each.is_stored and each.stack.group(self.group.name))
-        return any(duplicate.deletions - self.version.deletions for duplicate in duplicates)
+        others = (each for each in versions if each.is_stored and each.stack.group(self.group.name))
+        return any(other.deletions - self.version.deletions for other in others)
 
     def _destinations(self, slot: Slot, host: Machine, spec: Group) -> list[str]:
         """Where a user has sent the copy that `host` still runs."""

@@ -53,16 +53,6 @@ Q = TypeVar("Q")
 R = TypeVar("R")
 
 
-class _ObservedTrust(SharedTrust):
-    on_sign: tuple[Callable[[object, str], None], ...] = ()
-    """Told each record, and its author's name."""
-
-    def sign(self, record: object, credentials: Credentials) -> Signed:
-        for listener in self.on_sign:
-            listener(record, credentials.identity.name)
-        return super().sign(record, credentials)
-
-
 class World:
     """Time stands still between calls: it passes in `run_for`, and while a client waits for an answer."""
 
@@ -80,7 +70,7 @@ class World:
         self.settings = Settings("", timing)
         """For the machines that are yet to be added."""
         self.authority = Authority.create(seeded_key(self.rng))
-        self.trust = _ObservedTrust(self.authority.certificate)
+        self.trust = SharedTrust(self.authority.certificate)
         self.observers = Observers()
         self.user = self.issue(_USER)
         self._admin = replace(self.user.identity, expires_at=math.inf)
@@ -115,14 +105,10 @@ class World:
         credentials, address = self.issue(identity), address or f"{name}:7400"
         contacts = self._welcomes.get(zone) or next(iter(self._welcomes.values()), [])[1:]
         if zone not in self._welcomes:
-            node_records = (
-                NodeRecord(name, address, capacity, "", "", SimEngine.kind),
-                ZoneRecord(zone, 0, (Contact(name, address),)),
-            )
-            self._welcomes[zone] = [
-                *(self.trust.sign(node_record, credentials) for node_record in node_records),
-                *contacts,
-            ]
+            node_record = NodeRecord(name, address, capacity, "", "", SimEngine.kind)
+            zone_record = ZoneRecord(zone, 0, (Contact(name, address),))
+            signed = [self.trust.sign(record, credentials) for record in (node_record, zone_record)]
+            self._welcomes[zone] = [*signed, *contacts]
         self._join_endpoints = self._join_endpoints or (str(Address.parse(address).join_endpoint),)
         contacts = [founding_account(self.user)] if identity.signer else contacts
         enrolment = Enrolment(
@@ -254,10 +240,8 @@ class SimConnection:
     def open(self, opening: Opening) -> BlockingPipe:
         world, entry = self._world, self._entry()
         peer = Peer(entry, world.machines[entry].settings.address)
-        return _BlockingPipe(
-            world.loop,
-            world.loop.run(world.network.open(self._user, peer, calls.CONSOLE, opening, _USER_TIMEOUT_S)),
-        )
+        opened = world.network.open(self._user, peer, calls.CONSOLE, opening, _USER_TIMEOUT_S)
+        return _BlockingPipe(world.loop, world.loop.run(opened))
 
     def shun(self, address: str) -> None:
         self._shunned = address

@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from fogorch.cli.demo.cluster import free_port
 from fogorch.client import Client
 from tests.support import hosts
 from tests.support.cluster import add_user, local_cluster, start_controller
 from tests.support.fleet import eventually, fleet
-from tests.support.serving import MOSQUITTO, Endpoint, free_port, in_process, png, scaler, tensors, under_load
+from tests.support.serving import MOSQUITTO, Endpoint, in_process, png, scaler, tensors, under_load
 from tests.support.users import User
 
 EXAMPLE = Path(__file__).parents[1] / "examples/crossing"

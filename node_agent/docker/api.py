@@ -11,13 +11,7 @@ from typing import TypeVar
 
 from fogorch.errors import EngineError
 from node_agent.docker.client import Client, Endpoint
-from node_agent.docker.features import (
-    Features,
-    api_version,
-    docker_features,
-    is_podman,
-    podman_features,
-)
+from node_agent.docker.features import Features, api_version, docker_features, is_podman, podman_features
 
 T = TypeVar("T")
 

@@ -88,6 +88,9 @@ class Client(HTTPConnection):
             state |= {"Status": status, "Running": status == "running"}
         return details
 
+    def inspect_image(self, image: str) -> dict[str, Any]:
+        return dict(self.get(f"images/{image}/json"))
+
     def containers(self, **filters: list[str]) -> list[dict[str, Any]]:
         """Stopped ones too. Podman calls one missing that is removed while it lists them."""
         return list(self._read("containers/json", {"all": 1, "filters": filters}, _RaceError, MissingError))

@@ -157,14 +157,9 @@ def _needs_bind(mount: Mount) -> bool:
 
 
 def _bind(mount: Mount) -> str:
-    flags = (
-        mount.option("selinux"),
-        mount.option("propagation"),
-        mount.option("nocopy") and "nocopy",
-    )
-    return (
-        f"{mount.source}:{mount.target}:{','.join(['ro' if mount.read_only else 'rw', *filter(None, flags)])}"
-    )
+    access = "ro" if mount.read_only else "rw"
+    flags = (mount.option("selinux"), mount.option("propagation"), mount.option("nocopy") and "nocopy")
+    return f"{mount.source}:{mount.target}:{','.join([access, *filter(None, flags)])}"
 
 
 def _mount(mount: Mount) -> Json:

@@ -32,7 +32,7 @@ class Lookups:
         self, api: Client, image: str, credentials: bytes, patience_s: float, *, is_local: bool
     ) -> tuple[str, ...] | None:
         with contextlib.suppress(MissingError):
-            return declared_volumes(api.get(f"images/{image}/json")["Config"] or {})
+            return declared_volumes(api.inspect_image(image)["Config"] or {})
         paths = self._volumes.get(name := image_name(image))
         if paths is not None or is_local:
             return paths
@@ -75,7 +75,7 @@ def _pin(api: Client, image: str, login: bytes, patience_s: float) -> Pin:
 def _was_made_here(api: Client, image: str, error: EngineError) -> bool:
     """Built or loaded. A registry calls an unknown name private, and such an image needs no registry."""
     with contextlib.suppress(MissingError):
-        digests = api.get(f"images/{image}/json")["RepoDigests"] or ()
+        digests = api.inspect_image(image)["RepoDigests"] or ()
         if all(name.startswith("localhost/") for name in digests):
             return True
         # These stores give every image a digest. So it takes the registry's word: its silence unpins nothing.

@@ -7,10 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from fogorch.errors import EngineError
 from fogorch.spec.stack import Attachment, Network
-from node_agent.docker.client import (
-    Client,
-    RefusedError,
-)
+from node_agent.docker.client import Client, RefusedError
 from node_agent.docker.containers import MESH_NETWORK, NETWORKS, OWNER
 from node_agent.docker.mesh import mesh_request, needs_mesh
 from node_agent.docker.options import Json, endpoint_request, network_request, ranked_networks
@@ -68,9 +65,8 @@ class Networks:
         with self._lock:
             if hosts and needs_mesh([api.get(f"networks/{name}") for name in names], api.features):
                 found = _find(api, self._mesh)
-                id_ = (
-                    found["Id"] if found else self._create(api, self._mesh, mesh_request(min(hosts.values())))
-                )
+                address = min(hosts.values())
+                id_ = found["Id"] if found else self._create(api, self._mesh, mesh_request(address))
                 if not _is_joined(details, self._mesh, id_):
                     api.post(f"networks/{id_}/connect", request)
             elif self._mesh in joined and not details["State"]["Running"]:

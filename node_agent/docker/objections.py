@@ -8,12 +8,7 @@ from fogorch.spec.resources import format_size
 from fogorch.spec.stack import Service
 from node_agent.docker.creation import MIN_MEMORY_BYTES, RECURSION, mount_extras
 from node_agent.docker.features import DOCKER_25, DOCKER_26, Features
-from node_agent.docker.options import (
-    HOST_CONFIG,
-    check_service,
-    ranked_networks,
-    translate,
-)
+from node_agent.docker.options import HOST_CONFIG, check_service, ranked_networks, translate
 
 _PROFILE_FILE = re.compile(r"seccomp[=:](?!unconfined$|builtin$|\s*\{)")
 
@@ -60,9 +55,6 @@ def unsupported(service: Service, features: Features) -> Iterator[str]:
             yield needs(f"a mount with recursive: {recursive}", "25")
         elif mount.option("selinux") and mount_extras(mount):
             yield f"{service.name} has a mount with selinux, which rules out subpath and recursive"
-    if (
-        features.podman
-        and not features.has_cdi
-        and translate(service.options, HOST_CONFIG).get("DeviceRequests")
-    ):
+    lacks_cdi = features.podman and not features.has_cdi
+    if lacks_cdi and translate(service.options, HOST_CONFIG).get("DeviceRequests"):
         yield f"{service.name} names a CDI device, which needs Podman 5.4 or later"

@@ -11,13 +11,7 @@ from pathlib import Path
 from fogorch.errors import EngineError
 from fogorch.spec.stack import Mount, MountKind
 from node_agent.docker import containers
-from node_agent.docker.client import (
-    CALL_TIMEOUT_S,
-    Client,
-    MissingError,
-    RefusedError,
-    complaint_in,
-)
+from node_agent.docker.client import CALL_TIMEOUT_S, Client, MissingError, RefusedError, complaint_in
 from node_agent.docker.creation import Setting, create_request, image_volumes
 from node_agent.docker.hosts import first_hosts, wanted_hosts, write_hosts
 from node_agent.docker.logs import capped, is_uncapped
@@ -56,7 +50,7 @@ class ContainerOperations:
         return max((each for each in found if not is_lookalike(api, each)), key=_precedence, default=None)
 
     def image_volumes(self, api: Client, launch: Launch) -> list[str]:
-        image = api.get(f"images/{launch.service.pinned_image}/json")["Config"] or {}
+        image = api.inspect_image(launch.service.pinned_image)["Config"] or {}
         return image_volumes(launch.service, image, self._lenders(api, launch))
 
     def start(self, api: Client, launch: Launch, post: Post, grace_s: int) -> Container:
@@ -112,9 +106,8 @@ class ContainerOperations:
 
     def _delete(self, api: Client, details: Json) -> None:
         """Podman keeps a container while another is in its namespaces, which must be made anew anyway."""
-        for entry in (
-            api.containers(label=[f"{containers.OWNER}={self._owner}"]) if api.features.podman else ()
-        ):
+        ours = api.containers(label=[f"{containers.OWNER}={self._owner}"]) if api.features.podman else ()
+        for entry in ours:
             if details["Id"] in entry["Labels"].get(containers.LENDERS, ""):
                 with contextlib.suppress(MissingError):
                     self._delete(api, api.inspect(entry["Id"]))
@@ -141,7 +134,7 @@ class ContainerOperations:
                 or _is_outdated(found, launch, lenders)
                 or any("MacAddress" in endpoints[name] for name in unjoined(found, endpoints, network_ids))
             ):
-                image = api.get(f"images/{launch.service.pinned_image}/json")["Config"] or {}
+                image = api.inspect_image(launch.service.pinned_image)["Config"] or {}
                 setting = Setting(image, lenders, endpoints, links, mounts, api.features, grace_s)
                 request = create_request(self._owner, launch, setting)
                 if found:

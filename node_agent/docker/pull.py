@@ -3,7 +3,9 @@
 import contextlib
 import json
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
+from functools import partial
+from http.client import HTTPResponse
 
 from fogorch.errors import EngineError
 from fogorch.spec.platforms import Platform
@@ -11,27 +13,30 @@ from fogorch.spec.resources import format_size
 from node_agent.docker.client import Client, MissingError, RefusedError
 from node_agent.docker.logins import login_header
 from node_agent.docker.options import Json
-from node_agent.runtime.image_names import image_name
+from node_agent.runtime.image_names import image_name, split_name
 
 
 def pull_lines(
     api: Client, image: str, login: bytes, platform: str, stall_s: float
 ) -> Generator[str, None, None]:
     """Yields a line for each step forward. Hanging up makes the engine abandon the pull."""
+    repository, reference = split_name(image)
+    query = {"fromImage": repository, "tag": reference, "platform": platform or None}
+    request = partial(api.ask, "POST", "images/create", query, headers=login_header(login), silence_s=stall_s)
     try:
-        yield from _steps(api, image, login, platform, stall_s)
+        yield from _steps(request, stall_s)
     except RefusedError as error:
         if "cannot overwrite digest" not in str(error).lower():
             raise
         # Docker's older image store has one image for a digest, and that is now another platform's.
         api.close()
         api.delete(f"images/{image_name(image)}", force=1)
-        yield from _steps(api, image, login, platform, stall_s)
+        yield from _steps(request, stall_s)
 
 
 def has_platform(api: Client, image: str, platform: str) -> bool:
     with contextlib.suppress(MissingError):
-        found = api.get(f"images/{image}/json")
+        found = api.inspect_image(image)
         built = Platform.parse(f"{found['Os']}/{found['Architecture']}/{found.get('Variant', '')}")
         if Platform.parse(platform).runs(built):
             return True
@@ -43,12 +48,12 @@ def has_platform(api: Client, image: str, platform: str) -> bool:
     return False
 
 
-def _steps(api: Client, image: str, login: bytes, platform: str, stall_s: float) -> Iterator[str]:
+def _steps(request: Callable[[], HTTPResponse], stall_s: float) -> Iterator[str]:
     seen: dict[str, Json] = {}
     moved_at = time.monotonic()
     stalled = EngineError(f"no progress for {stall_s:g} s")
     try:
-        for message in _messages(api, image, login, platform, stall_s):
+        for message in _messages(request):
             if failure := message.get("error") or message.get("errorDetail", {}).get("message"):
                 raise RefusedError(failure)
             # Some engines repeat themselves while nothing moves.
@@ -73,13 +78,8 @@ def remove_image(api: Client, image_id: str) -> None:
                 api.delete(f"images/{name}")
 
 
-def _messages(api: Client, image: str, login: bytes, platform: str, silence_s: float) -> Iterator[Json]:
-    name = image_name(image)
-    repository, _, tag = name.rpartition("@" if "@" in name else ":")
-    query = {"fromImage": repository, "tag": tag, "platform": platform or None}
-    with api.ask(
-        "POST", "images/create", query, headers=login_header(login), silence_s=silence_s
-    ) as response:
+def _messages(request: Callable[[], HTTPResponse]) -> Iterator[Json]:
+    with request() as response:
         rest = b""
         while data := response.read1():  # Reading by lines would take an answer that is cut short for whole.
             *lines, rest = (rest + data).split(b"\n")

@@ -19,22 +19,18 @@ from typing import Any, TypeVar
 from fogorch.errors import EngineError
 from fogorch.spec.stack import MountKind, Options, Pin, Service
 from node_agent.docker.api import Api, tell
-from node_agent.docker.client import (
-    Client,
-    Endpoint,
-    MissingError,
-)
+from node_agent.docker.client import Client, Endpoint, MissingError
 from node_agent.docker.containers import OWNER, STACK, image_volume_name, read_disk_usage
 from node_agent.docker.logins import with_login
 from node_agent.docker.logs import repair
 from node_agent.docker.lookups import Lookups
 from node_agent.docker.objections import objection_to
+from node_agent.docker.oom import OomKills
 from node_agent.docker.operations import ContainerOperations
 from node_agent.docker.options import Json, volume_request
 from node_agent.docker.pull import has_platform, pull_lines, remove_image
 from node_agent.docker.streams import DockerExecution, Stream
 from node_agent.docker.survey import EVENTS, IMAGES, VOLUMES, Inventory, Subject, subject_of
-from node_agent.monitor.oom import OomKills
 from node_agent.runtime.bundle_files import BundleFiles
 from node_agent.runtime.image_names import image_name, is_among
 from node_agent.runtime.interface import Container, ContainerKey, Execution, Launch, Output, Survey
@@ -100,10 +96,8 @@ class DockerRuntime:
     async def watch(self, changed: Callable[[], None]) -> None:
         # The engine answers before it subscribes us. `since` makes it replay what falls in between.
         query = {"since": int(time.time()), "filters": EVENTS}
-        loop, stream = (
-            asyncio.get_running_loop(),
-            Client(await self._api.call(_WATCH, lambda api: api.endpoint)),
-        )
+        loop = asyncio.get_running_loop()
+        stream = Client(await self._api.call(_WATCH, lambda api: api.endpoint))
 
         def begin(_: None) -> None:
             if not ended.is_set():
@@ -184,10 +178,7 @@ class DockerRuntime:
             self._note(IMAGES)
 
     async def remove_image(self, image_id: str) -> None:
-        try:
-            await self._api.call(f"remove the image {image_id}", partial(remove_image, image_id=image_id))
-        finally:
-            self._note(IMAGES)
+        await self._change(IMAGES, f"remove the image {image_id}", partial(remove_image, image_id=image_id))
 
     async def create_volume(self, name: str, stack: str = "", options: Options | None = None) -> None:
         def create(api: Client) -> None:
@@ -198,20 +189,14 @@ class DockerRuntime:
                 labels = request.get("Labels", {}) | {OWNER: self._owner, STACK: stack}
                 api.post("volumes/create", request | {"Name": name, "Labels": labels})
 
-        try:
-            await self._api.call(f"create the volume {name}", create)
-        finally:
-            self._note(VOLUMES)
+        await self._change(VOLUMES, f"create the volume {name}", create)
 
     async def remove_volume(self, name: str) -> None:
         def remove(api: Client) -> None:
             with contextlib.suppress(MissingError):
                 api.delete(f"volumes/{name}")
 
-        try:
-            await self._api.call(f"remove the volume {name}", remove)
-        finally:
-            self._note(VOLUMES)
+        await self._change(VOLUMES, f"remove the volume {name}", remove)
 
     async def has_volume(self, name: str) -> bool:
         def look(api: Client) -> bool:
@@ -248,10 +233,7 @@ class DockerRuntime:
                         api.delete(f"volumes/{volume['Name']}")
 
         goal = f"remove the data of {stack}"
-        try:
-            await self._api.call(goal, remove_volumes)
-        finally:
-            self._note(VOLUMES)
+        await self._change(VOLUMES, goal, remove_volumes)
         await _on_disk(goal, partial(self._places.remove, stack))
 
     async def start(self, launch: Launch) -> Container:
@@ -326,6 +308,13 @@ class DockerRuntime:
         if found := self._operations.find(api, key):
             return api.endpoint, found
         raise EngineError("it is not here")
+
+    async def _change(self, subject: Subject, goal: str, work: Callable[[Client], None]) -> None:
+        """The next survey looks at `subject` again, since even a call that fails may have changed it."""
+        try:
+            await self._api.call(goal, work)
+        finally:
+            self._note(subject)
 
     def _note(self, subject: Subject) -> None:
         if self._changed is not None:

@@ -9,11 +9,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 
 from fogorch.errors import EngineError
 from node_agent.docker.api import Api
-from node_agent.docker.client import (
-    CALL_TIMEOUT_S,
-    Endpoint,
-    complaint_in,
-)
+from node_agent.docker.client import CALL_TIMEOUT_S, Endpoint, complaint_in
 from node_agent.docker.options import Json
 from node_agent.runtime.descriptors import CHUNK_BYTES, END_OF_INPUT, Duct
 from node_agent.runtime.interface import Output

@@ -8,10 +8,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from fogorch.spec.platforms import Platform
-from node_agent.docker.client import (
-    Client,
-    MissingError,
-)
+from node_agent.docker.client import Client, MissingError
 from node_agent.docker.containers import (
     OWNER,
     REVISION,
@@ -22,8 +19,8 @@ from node_agent.docker.containers import (
     read_container,
 )
 from node_agent.docker.endings import boot_of, ending_of
+from node_agent.docker.oom import OomKills
 from node_agent.docker.options import Json
-from node_agent.monitor.oom import OomKills
 from node_agent.runtime.image_names import image_name
 from node_agent.runtime.interface import ComposeContainer, Container, ContainerKey, Ending, Survey
 
@@ -65,7 +62,7 @@ def is_lookalike(api: Client, details: Json) -> bool:
     if not api.features.podman:
         return True
     # It spells the image's name in its own way, so only the image can tell.
-    return OWNER in (api.get(f"images/{details['Image']}/json")["Config"].get("Labels") or ())
+    return OWNER in (api.inspect_image(details["Image"])["Config"].get("Labels") or ())
 
 
 class _Loan(NamedTuple):
@@ -204,7 +201,7 @@ def _list_images(api: Client, pulled: Set[str]) -> dict[str, str]:
     # containerd fetches no layer that it has unpacked already, and Docker 26 lists no image that lacks one.
     for name in pulled - ids.keys() if api.features.has_containerd_store else ():
         with contextlib.suppress(MissingError):
-            ids[name] = api.get(f"images/{name}/json")["Id"]
+            ids[name] = api.inspect_image(name)["Id"]
     # What Podman builds as `app` it calls `localhost/app`, and it takes that before any other `app`.
     built = (name for name in ids if api.features.podman and name.startswith("localhost/"))
     return ids | {name.removeprefix("localhost/"): ids[name] for name in built}

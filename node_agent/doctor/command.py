@@ -45,8 +45,7 @@ def doctor(
     for finding in () if as_json else findings:
         # What a peer says is in the text.
         text = finding.text if finding.text.isprintable() else ascii(finding.text)
-        print(
-            f"{finding.level:8} {finding.subject:13} {text}"
-            + f"\n{'':23}-> {finding.remedy}" * bool(finding.remedy)
-        )
+        print(f"{finding.level:8} {finding.subject:13} {text}")
+        if finding.remedy:
+            print(f"{'':23}-> {finding.remedy}")
     raise typer.Exit(any(finding.level is Level.FAULT for finding in findings))

@@ -62,13 +62,9 @@ def check_membership(folder: DataFolder) -> Iterator[Finding]:
     if identity.key in revoked:
         yield Finding("certificates", Level.FAULT, f"{identity.name} has been removed", _ANEW)
         return
-    known = (trust.verify(NodeRecord, signed) for signed in records if signed.is_a(NodeRecord))
-    node_records = (node_record for node_record in known if node_record.author.key not in revoked)
-    addresses = {
-        node_record.record.node: node_record.record.address
-        for node_record in node_records
-        if node_record.author.zone == identity.zone
-    }
+    nodes = (trust.verify(NodeRecord, signed) for signed in records if signed.is_a(NodeRecord))
+    peers = (n.record for n in nodes if n.author.key not in revoked and n.author.zone == identity.zone)
+    addresses = {peer.node: peer.address for peer in peers}
     yield from _reach(credentials, addresses)
 
 
@@ -77,17 +73,8 @@ def runtime_of(folder: DataFolder) -> str:
     with suppress(FogorchError, OSError):
         credentials = folder.read().credentials
         trust = Trust(credentials.authority)
-        node_records = (
-            trust.verify(NodeRecord, signed).record for signed in _stored(folder) if signed.is_a(NodeRecord)
-        )
-        return next(
-            (
-                node_record.runtime
-                for node_record in node_records
-                if node_record.node == credentials.identity.name
-            ),
-            "",
-        )
+        nodes = (trust.verify(NodeRecord, s).record for s in _stored(folder) if s.is_a(NodeRecord))
+        return next((each.runtime for each in nodes if each.node == credentials.identity.name), "")
     return ""
 
 
@@ -101,12 +88,9 @@ def _judge(identity: Identity, cluster: str) -> Finding:
             "certificates", Level.FAULT, f"that of {who} expired {format_duration(-left_s)} ago", remedy
         )
     text = f"{who}, in cluster {cluster}, for another {format_duration(left_s)}"
-    is_late = left_s < identity.life_s / 3
-    return (
-        Finding("certificates", Level.WARNING, text, remedy)
-        if is_late
-        else Finding("certificates", Level.OK, text)
-    )
+    if left_s < identity.life_s / 3:
+        return Finding("certificates", Level.WARNING, text, remedy)
+    return Finding("certificates", Level.OK, text)
 
 
 def _stored(folder: DataFolder) -> list[Signed]:

@@ -63,7 +63,7 @@ class Archive:
     def append(self, tick: int, blocks: Mapping[str, Floats]) -> None:
         """Each subject's rows end just before `tick`. On the hour, that hour is rolled up."""
         self.tick = tick
-        with self._transaction():
+        with self._errors(), self._db:
             self._db.execute("UPDATE clock SET tick = ?", [tick])
             for subject, rows in blocks.items():
                 self._insert(1, tick - len(rows), subject, rows)
@@ -92,7 +92,7 @@ class Archive:
 
     def keep_model(self, name: str, tick: int, model: Arrays) -> None:
         data = to_bytes(model)
-        with self._transaction():
+        with self._errors(), self._db:
             self._db.execute("DELETE FROM models WHERE name = ?", [name])
             self._make_room(len(data))
             self._db.execute("INSERT INTO models VALUES (?, ?, ?)", (name, tick, data))
@@ -123,11 +123,6 @@ class Archive:
 
     def _one(self, query: str) -> int:
         return int(self._db.execute(query).fetchone()[0])
-
-    @contextmanager
-    def _transaction(self) -> Iterator[None]:
-        with self._errors(), self._db:
-            yield
 
     @contextmanager
     def _errors(self) -> Iterator[None]:

@@ -34,9 +34,8 @@ def _read(process: psutil.Process) -> Counters:
     with process.oneshot():
         memory = process.memory_info()
         counters = {"cpu": sum(process.cpu_times()[:4]), "memory": memory.rss - getattr(memory, "shared", 0)}
-        with suppress(
-            AttributeError, NotImplementedError, psutil.AccessDenied
-        ):  # Only some kernels count I/O.
+        # Only some kernels count I/O.
+        with suppress(AttributeError, NotImplementedError, psutil.AccessDenied):
             disk = process.io_counters()
             counters |= {"disk_read": disk.read_bytes, "disk_write": disk.write_bytes}
     return counters

@@ -15,10 +15,16 @@ def image_name(image: str) -> str:
     return f"{repository}@{digest}" if digest else f"{repository}:{tag}"
 
 
-def full_name(image: str) -> tuple[str, str]:
-    """The repository with its registry, as in `docker.io/library/busybox`, and the tag or the digest."""
+def split_name(image: str) -> tuple[str, str]:
+    """Returns the repository as an engine lists it, and the tag or the digest."""
     name = image_name(image)
     repository, _, reference = name.rpartition("@" if "@" in name else ":")
+    return repository, reference
+
+
+def full_name(image: str) -> tuple[str, str]:
+    """The repository with its registry, as in `docker.io/library/busybox`, and the tag or the digest."""
+    repository, reference = split_name(image)
     first, slash, _ = repository.partition("/")
     if slash and ("." in first or ":" in first or first == "localhost"):
         return repository, reference

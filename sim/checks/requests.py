@@ -46,10 +46,8 @@ class Requests:
 
     def _check_revival(self, machine: Machine, local: LocalTask, changes: Changes) -> None:
         slot = local.task.slot
-        before, known = (
-            machine.store.table(LOCAL_TASKS).get(str(slot)),
-            self._users.stored_on(machine, slot.stack),
-        )
+        before = machine.store.table(LOCAL_TASKS).get(str(slot))
+        known = self._users.stored_on(machine, slot.stack)
         is_removed = known and known.request.deleted and (RECORDS, request_key(slot.stack)) not in changes
         if is_removed and (not before or before.task.stopping):
             self._report(ViolationError(f"{machine.name} took on {slot}, knowing that the stack was removed"))

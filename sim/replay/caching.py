@@ -69,7 +69,7 @@ def replay(frames: Iterable[Tensors], model: Model, policy: Policy) -> Iterator[
 def figures_of(frames: Sequence[Frame], cloud_s: float) -> dict[str, float | None]:
     """A check counts as a miss. With no hits, there is no agreement."""
     hits = [frame.agrees for frame in frames if frame.verdict is Verdict.HIT]
-    delays_s = [frame.edge_s + cloud_s * (frame.verdict is not Verdict.HIT) for frame in frames]
+    delays_s = [frame.edge_s + (0 if frame.verdict is Verdict.HIT else cloud_s) for frame in frames]
     return {
         "frames": len(frames),
         "hit_rate": len(hits) / len(frames),

@@ -146,9 +146,10 @@ def train_model(
         raise InputError(f"--out {out} looks like a trace; name the model like estimator.npz")
     traces = [trace for folder in folders for trace in _read(folder, decimal)]
     write_weights(out, training.train(traces))
-    print_json({"workloads": len(traces)}) if json else say(
-        f"{out}: trained on {counted(len(traces), 'workload')}"
-    )
+    if json:
+        print_json({"workloads": len(traces)})
+    else:
+        say(f"{out}: trained on {counted(len(traces), 'workload')}")
 
 
 def _host(cpus: float, memory: str) -> Resources:

@@ -67,7 +67,8 @@ def draw_map(plan: Plan, sites: Mapping[str, SiteFigures]) -> Map:
             use = f"CPU {percent(figures.cpu_used)}, memory {percent(figures.memory_used)}"
             tip = f"{site}: {figures.nodes:,} nodes, {plain(figures.containers)} containers, {use}"
         shade = min(SHADES - 1, int(SHADES * loads[site] / busiest)) if figures else None
-        dots.append(Dot(x, y, round(radius, 1), shade, site in hit_sites, site * bool(label_y), label_y, tip))
+        label = site if label_y else ""
+        dots.append(Dot(x, y, round(radius, 1), shade, site in hit_sites, label, label_y, tip))
     wires = (
         Wire(
             (*places[k.one], *places[k.other]),

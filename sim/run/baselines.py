@@ -163,7 +163,8 @@ class Baseline:
             entry = self._numbers[slot.deployment.entry.name]
             if slot.is_new and not self._is_linked[entry]:
                 continue  # Its user is cut off from the control plane.
-            legs, slot.is_new = [entry] * slot.is_new, False
+            legs = [entry] if slot.is_new else []
+            slot.is_new = False
             shape = (slot.need.tobytes(), group.revision, slot.only, group.max_per_node and slot.deployment)
             if shape in unstartable or not (fits := self._fitting(slot)).any():
                 unstartable.add(shape)

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -86,7 +85,7 @@ class MetricsCollector:
             self._missing[key] = now
             self._outages += 1
 
-    def sample(self, now: float, reserved: Sequence[float], messages: float, **losses: Any) -> None:
+    def sample(self, now: float, reserved: Sequence[float], messages: float, **losses: float) -> None:
         """`reserved` is the fleet's cores and bytes of memory, and `messages` are all so far."""
         nodes = np.array([node for node, _ in self._running], int)
         rows = [self.deployments[key.stack].use_at(key.service, now) for _, key in self._running]
@@ -95,22 +94,21 @@ class MetricsCollector:
         containers, served = np.bincount(nodes, minlength=len(used)), np.minimum(used, self.capacity)[:, :2]
         self._sums += np.column_stack([containers, served])
         overloaded = (used > self.capacity)[:, :2].any(axis=1).sum() / max(1, np.count_nonzero(containers))
-        (cpu, memory), (cpu_reserved, memory_reserved) = (
-            [served.sum(axis=0), reserved] / self._whole
-        ).tolist()
-        rate, waiting = (messages - self._messages) / len(used) / self.times_s[0], len(self._missing)
+        shares = ([served.sum(axis=0), reserved] / self._whole).tolist()
+        (cpu, memory), (cpu_reserved, memory_reserved) = shares
         point = TimelinePoint(
-            now,
-            len(self._wanted) - waiting,
-            waiting,
-            cpu,
-            memory,
-            cpu_reserved,
-            memory_reserved,
-            float(overloaded),
-            rate,
+            time_s=now,
+            running=len(self._wanted) - len(self._missing),
+            waiting=len(self._missing),
+            cpu_used=cpu,
+            memory_used=memory,
+            cpu_reserved=cpu_reserved,
+            memory_reserved=memory_reserved,
+            overload=float(overloaded),
+            messages_per_node_s=(messages - self._messages) / len(used) / self.times_s[0],
+            **losses,
         )
-        self._timeline.append(replace(point, **losses))
+        self._timeline.append(point)
         self._messages = messages
 
     def outcome(self, scheduler: str) -> Outcome:

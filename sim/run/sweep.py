@@ -115,29 +115,20 @@ class Sweep:
     def conclude(self) -> list[dict[str, Any]]:
         """Writes the two CSV files. Returns, for each point, its values, intervals and notes."""
         found = [(point, summary) for point, _, path in self._runs if (summary := _read(path))]
-        write_csv(
-            self._folder / "runs.csv",
-            (
-                {
-                    **point.values,
-                    **{key: s[key] for key in ("seed", "history_digest")},
-                    "scheduler": name,
-                    **figures,
-                }
-                for point, s in found
-                for name, figures in s["schedulers"].items()
-            ),
+        runs = (
+            {**p.values, "seed": s["seed"], "history_digest": s["history_digest"], "scheduler": name, **row}
+            for p, s in found
+            for name, row in s["schedulers"].items()
         )
+        write_csv(self._folder / "runs.csv", runs)
         intervals = [(point, _intervals([s for p, s in found if p is point])) for point in self._points]
-        write_csv(
-            self._folder / "summary.csv",
-            (
-                {**point.values, "scheduler": name, "figure": key, **asdict(interval)}
-                for point, schedulers in intervals
-                for name, figures in schedulers.items()
-                for key, interval in figures.items()
-            ),
+        rows = (
+            {**point.values, "scheduler": name, "figure": key, **asdict(interval)}
+            for point, schedulers in intervals
+            for name, figures in schedulers.items()
+            for key, interval in figures.items()
         )
+        write_csv(self._folder / "summary.csv", rows)
         notes = {id(point): summary["notes"] for point, summary in found}
         return [
             {"values": point.values, "schedulers": schedulers, "notes": notes[id(point)]}

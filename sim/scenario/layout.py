@@ -77,7 +77,7 @@ def lay_out(scenario: Scenario) -> Layout:
         replace(network.topology, vertices=vertices),
         {site: str(subnet[1]) for site, subnet in subnet_of.items()},
         "cloud" if network.tiers else max(walks[0], key=lambda site: len(graph[site])),
-        (apart,) * (len(parts) > 1),
+        (apart,) if len(parts) > 1 else (),
     )
 
 

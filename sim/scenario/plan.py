@@ -71,20 +71,17 @@ def draw_plan(scenario: Scenario) -> Plan:
         _incident(scenario, layout, fault, Random(f"{scenario.seed} fault {number}"))
         for number, fault in enumerate(scenario.faults)
     ]
-    late = sum(incident.start_s >= scenario.duration_s for incident in incidents)
-    is_scattered = len({box.zone for box in layout.boxes}) == len(layout.boxes) > 1
+    notes = [*scenario.notes, *layout.notes, *warnings]
+    if len({box.zone for box in layout.boxes}) == len(layout.boxes) > 1:
+        notes.append("each node is a zone of its own, so none bids against another; see `zone_size`")
+    if late := sum(incident.start_s >= scenario.duration_s for incident in incidents):
+        notes.append(f"the run ends before {late} of its faults")
     return Plan(
         scenario,
         layout,
         tuple(sorted(deployments, key=lambda deployment: deployment.start_s)),
         tuple(incident for incident in incidents if incident.start_s < scenario.duration_s),
-        (
-            *scenario.notes,
-            *layout.notes,
-            *warnings,
-            *["each node is a zone of its own, so none bids against another; see `zone_size`"] * is_scattered,
-            *[f"the run ends before {late} of its faults"] * bool(late),
-        ),
+        tuple(notes),
     )
 
 
@@ -176,7 +173,7 @@ def _incident(scenario: Scenario, layout: Layout, fault: Fault, rng: Random) -> 
         count = target.integer(len(names)) if text.isdecimal() else values.share(target) * len(names)
         return replace(incident, nodes=tuple(rng.sample(names, math.ceil(round(count, 6)))))
     places = dict.fromkeys(place for box in layout.boxes for place in (box.site, box.zone))
-    extra = [CONTROLLER] * bool(scenario.controller)
+    extra = [CONTROLLER] if scenario.controller else []
     chosen = {*values.matching(target, [*places, *extra, *names], "node, zone or site")}
     nodes = [box.name for box in layout.boxes if not chosen.isdisjoint((box.name, box.zone, box.site))]
     return replace(incident, nodes=(*nodes, *chosen.intersection(extra)))

@@ -90,10 +90,8 @@ def matching(node: Node, names: Sequence[str], what: str) -> tuple[str, ...]:
     for each in one_or_more(node):
         pattern = words(each).lower()
         if not (hits := [name for name in names if fnmatchcase(name, pattern)]):
-            hint = (
-                suggestion(pattern, names[:1000])
-                or f"; there are {', '.join(names[:6])}{', ...' * (len(names) > 6)}"
-            )
+            some = ", ".join(names[:6]) + (", ..." if len(names) > 6 else "")
+            hint = suggestion(pattern, names[:1000]) or f"; there are {some}"
             raise each.error(f"no {what} is called {quote(pattern)}{hint}")
         found.update(hits)
     return tuple(name for name in names if name in found)

@@ -85,9 +85,8 @@ class Fleet:
     def await_everyone(self):
         def all_alive(host):
             done = self.run("nodes", "--json", "--via", f"{host.ip}:7400", check=False)
-            return not done.returncode and [n["state"] for n in json.loads(done.stdout)] == ["alive"] * len(
-                self.hosts
-            )
+            states = [] if done.returncode else [node["state"] for node in json.loads(done.stdout)]
+            return states == ["alive"] * len(self.hosts)
 
         eventually(lambda: all(map(all_alive, self.hosts)), "every agent to see every other")
 

@@ -153,7 +153,7 @@ class _Machine:
 
 
 class Host(_Machine):
-    """`home` holds the engine's data and `dockerd.log`, and is free for the test's own files too."""
+    """`home` holds the engine's data and `engine.log`, and is free for the test's own files too."""
 
     def __init__(self, number: int, site: "Lan") -> None:
         super().__init__(f"h{number}", number, site.home / f"h{number}")
@@ -228,25 +228,9 @@ class Host(_Machine):
         """Returns once the engine answers."""
         if self._engine and self._engine.poll() is None:
             return
-        settings, log = self.home / "daemon.json", self.home / "dockerd.log"
-        settings.write_text("{}")
-        # The engine's mounts vanish with its mount namespace, and a /run of its own hides other engines.
-        private = ["unshare", "--mount", "sh", "-ec", 'mount -t tmpfs run /run; exec "$@"', "sh"]
-        if self._mounts_left is not None:
-            private = ["nsenter", f"--mount=/proc/{os.getpid()}/fd/{self._mounts_left}", "--"]
-        dockerd = [
-            "dockerd",
-            f"--config-file={settings}",
-            f"--data-root={self.home}/docker",
-            f"--host={self.docker_host}",
-            f"--cgroup-parent={self._cgroup}",
-            "--exec-opt=native.cgroupdriver=cgroupfs",
-            "--insecure-registry=10.77.0.0/24",
-        ]
-        with log.open("ab") as output:
-            engine = self._engine = self.popen(
-                [*private, *dockerd], stdin=subprocess.DEVNULL, stdout=output, stderr=output
-            )
+        log = self.home / "engine.log"
+        with log.open("ab") as file:
+            engine = self._engine = self._launch_engine(stdin=subprocess.DEVNULL, stdout=file, stderr=file)
 
         def answers() -> bool:
             if engine.poll() is not None:
@@ -282,6 +266,24 @@ class Host(_Machine):
     def power_on(self) -> None:
         self.reconnect()
         self.start_engine()
+
+    def _launch_engine(self, **streams: Any) -> subprocess.Popen[bytes]:
+        settings = self.home / "daemon.json"
+        settings.write_text("{}")
+        # The engine's mounts vanish with its mount namespace, and a /run of its own hides other engines.
+        private = ["unshare", "--mount", "sh", "-ec", 'mount -t tmpfs run /run; exec "$@"', "sh"]
+        if self._mounts_left is not None:
+            private = ["nsenter", f"--mount=/proc/{os.getpid()}/fd/{self._mounts_left}", "--"]
+        dockerd = [
+            "dockerd",
+            f"--config-file={settings}",
+            f"--data-root={self.home}/docker",
+            f"--host={self.docker_host}",
+            f"--cgroup-parent={self._cgroup}",
+            "--exec-opt=native.cgroupdriver=cgroupfs",
+            "--insecure-registry=10.77.0.0/24",
+        ]
+        return self.popen([*private, *dockerd], **streams)
 
     def _kill_everything(self) -> None:
         super()._kill_everything()
@@ -366,7 +368,7 @@ class Lan(_Machine):
 
 
 @contextlib.contextmanager
-def lan(count: int, disk_bytes: int = 0) -> Iterator[Lan]:
+def lan(count: int, disk_bytes: int = 0, kind: type[Host] = Host) -> Iterator[Lan]:
     """Hosts h1, h2, ... at 10.77.0.1, 10.77.0.2, ..., whose engines hold `IMAGE`.
 
     With `disk_bytes`, the folders `agent` and `docker` in each host's home share a disk of that size. It is
@@ -378,7 +380,7 @@ def lan(count: int, disk_bytes: int = 0) -> Iterator[Lan]:
         site = Lan(Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="lan", dir="/tmp"))))
         cleanup.callback(site._dismantle)
         for number in range(1, count + 1):
-            site.hosts.append(Host(number, site))
+            site.hosts.append(kind(number, site))
             cleanup.callback(site.hosts[-1]._dismantle)
             if disk_bytes:
                 site.hosts[-1]._mount_disk(disk_bytes, cleanup)

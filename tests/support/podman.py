@@ -1,13 +1,9 @@
-"""A LAN with one host whose engine is Podman, behind its Docker API."""
+"""A test host whose engine is Podman, behind its Docker API."""
 
 import contextlib
 import json
 import os
 import shutil
-import subprocess
-import tempfile
-from collections.abc import Iterator
-from pathlib import Path
 
 import docker
 
@@ -61,9 +57,7 @@ def remove_containers(host: hosts.Host) -> None:
 class PodmanHost(hosts.Host):
     """It has two stand-ins for GPUs, each of which sets a variable such as `GPU_0`."""
 
-    def start_engine(self, patience_s: float = 90) -> None:
-        if self._engine and self._engine.poll() is None:
-            return
+    def _launch_engine(self, **streams):
         home = self.home
         (home / "containers.conf").write_text(_SETTINGS.format(home=home))
         (own := home / ".config/containers").mkdir(parents=True, exist_ok=True)
@@ -77,18 +71,8 @@ class PodmanHost(hosts.Host):
         )
         podman = ["podman", f"--root={home}/podman", f"--runroot={home}/run"]
         podman += ["system", "service", "--time=0", self.docker_host]
-        with (home / "podman.log").open("ab") as log:
-            argv = ["unshare", "--mount", "sh", "-ec", script, "sh", *podman]
-            streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            self._engine = self.popen(argv, env=environment, cwd=home, **streams)  # conmon writes there.
-
-        def answers() -> bool:
-            assert self._engine.poll() is None, (home / "podman.log").read_text()
-            with contextlib.suppress(docker.errors.DockerException, OSError):
-                return bool(self.docker.ping())
-            return False
-
-        hosts._wait_for(answers, "Podman", patience_s)
+        argv = ["unshare", "--mount", "sh", "-ec", script, "sh", *podman]
+        return self.popen(argv, env=environment, cwd=home, **streams)  # conmon writes there.
 
     def check_health(self, container: str) -> None:
         api = self.docker.api
@@ -101,15 +85,3 @@ class PodmanHost(hosts.Host):
                 remove_containers(self)
         finally:
             super()._dismantle()
-
-
-@contextlib.contextmanager
-def lan() -> Iterator[hosts.Lan]:
-    with contextlib.ExitStack() as cleanup:
-        site = hosts.Lan(Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="lan", dir="/tmp"))))
-        cleanup.callback(site._dismantle)
-        site.hosts.append(host := PodmanHost(1, site))
-        cleanup.callback(host._dismantle)
-        site._wire()
-        host._boot()
-        yield site

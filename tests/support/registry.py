@@ -7,13 +7,13 @@ import json
 import shutil
 import subprocess
 import tempfile
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from tests.support import hosts
+from tests.support.fleet import eventually
 
 USER, PASSWORD = "tester", "sesame"
 _BCRYPT_OF_PASSWORD = "$2b$04$sH0yrO7ZxdZ7eB2h0RfD/uLNwci5wn2mpMR88Mt1wq0EGEZBEr59K"
@@ -123,11 +123,8 @@ def registry(site: hosts.Lan, port: int = 5000, *, private: bool = False) -> Ite
     with log.open("wb") as output:
         process = site.popen(["docker-registry", "serve", settings], stdout=output, stderr=output)
     try:
-        deadline = time.monotonic() + 60
-        while "listening on" not in log.read_text():
-            assert process.poll() is None, log.read_text()
-            assert time.monotonic() < deadline, log.read_text()
-            time.sleep(0.05)
+        eventually(lambda: "listening on" in log.read_text() or process.poll() is not None, "the registry")
+        assert process.poll() is None, log.read_text()
         yield Registry(address, folder, process, login)
     finally:
         process.kill()

@@ -3,7 +3,6 @@
 import io
 import json
 import shutil
-import socket
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +16,7 @@ import urllib3
 from onnx import numpy_helper
 from PIL import Image
 
+from fogorch.cli.demo.cluster import free_port
 from fogorch.serving import urls, web
 from fogorch.serving.broker import Broker
 from fogorch.spec.addresses import Address
@@ -146,11 +146,6 @@ def under_load(request, clients=2):
             is_over.set()
             for each in running:
                 each.result()
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 class Mosquitto:

@@ -79,7 +79,7 @@ def _parameters(name, function):
     for position, each in enumerate(found):
         place = "" if each.kind is each.KEYWORD_ONLY else f"{position}:"
         word = "" if each.kind is each.POSITIONAL_ONLY else each.name
-        yield f"python {name}({place}{word}{'=' * (each.default is not each.empty)})"
+        yield f"python {name}({place}{word}{'' if each.default is each.empty else '='})"
 
 
 def _flags():
@@ -87,7 +87,7 @@ def _flags():
         yield f"command {' '.join(words)}"
         arguments = [each for each in command.params if each.param_type_name == "argument"]
         for position, each in enumerate(arguments):
-            marks = "..." * (each.nargs != 1) + "=" * (not each.required)
+            marks = ("" if each.nargs == 1 else "...") + ("" if each.required else "=")
             yield f"command {' '.join(words)} ({position}{marks})"
         for parameter in (each for each in command.params if each.param_type_name == "option"):
             variables = [f"${parameter.envvar}"] if parameter.envvar else []
@@ -160,7 +160,7 @@ def _definitions(prefix, messages, enums):
         yield from _definitions(f"{prefix}{message.name}.", message.nested_type, message.enum_type)
         for field in message.field:
             kind = _short(field.type_name) or field.Type.Name(field.type).removeprefix("TYPE_").lower()
-            many = "[]" * (field.label == field.LABEL_REPEATED)
+            many = "[]" if field.label == field.LABEL_REPEATED else ""
             yield f"wire {prefix}{message.name}.{field.name} = {field.number} {kind}{many}"
 
 

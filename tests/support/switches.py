@@ -15,16 +15,8 @@ from pathlib import Path
 from tests.support.hosts import _Machine
 
 _CABLE = (sys.executable, "-I", "-S", Path(__file__).with_name("cable.py"))
-_PROGRAMS = (
-    "ovs-vswitchd",
-    "ovsdb-server",
-    "ovsdb-tool",
-    "ovs-vsctl",
-    "ovs-ofctl",
-    "ip",
-    "nsenter",
-    "busybox",
-)
+_OVS_PROGRAMS = ("ovs-vswitchd", "ovsdb-server", "ovsdb-tool", "ovs-vsctl", "ovs-ofctl")
+_PROGRAMS = (*_OVS_PROGRAMS, "ip", "nsenter", "busybox")
 
 
 @cache

@@ -21,9 +21,8 @@ class PaperDetector(Detector):
     def fit(training_input: Arrays) -> Arrays:
         history = training_input["history"]
         points = history[np.isfinite(history).any(axis=1)][-POINTS:]
-        model = describe(points) | {
-            "rows": np.array(np.iinfo(int).max)
-        }  # It is refitted daily from the start.
+        model = describe(points)
+        model["rows"] = np.array(np.iinfo(int).max)  # So it is refitted daily from the start.
         standard = np.nan_to_num(deviations_of(points, model))
         forest = grow(standard, _TREES, POINTS)
         scores = forest.score(standard)

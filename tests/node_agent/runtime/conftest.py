@@ -28,7 +28,7 @@ def site():
 def podman_site():
     if reason := podman.missing():
         pytest.skip(reason)
-    with podman.lan() as site:
+    with hosts.lan(1, kind=podman.PodmanHost) as site:
         yield site
 
 

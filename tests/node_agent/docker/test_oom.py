@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from node_agent.monitor.oom import OomKills
+from node_agent.docker.oom import OomKills
 
 
 class Kernel:

@@ -11,25 +11,13 @@ from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from node_agent.monitor.cgroups import read_table
 from node_agent.monitor.hierarchies import UNIFIED, find_cgroups
+from node_agent.runtime.interface import Container
 
 _SIGKILLED = 128 + 9
-
-
-class Run(Protocol):
-    """What an engine says of one run of a container. `exit_code` is None until it has ended."""
-
-    @property
-    def id(self) -> str: ...
-    @property
-    def pid(self) -> int: ...
-    @property
-    def exit_code(self) -> int | None: ...
-    @property
-    def oom_killed(self) -> bool: ...
 
 
 class _Sighting(NamedTuple):
@@ -47,7 +35,7 @@ class OomKills:
         self._before = _Sighting(None, self._kills_beside(None))
         """For a run that has begun since the last survey."""
 
-    def review(self, runs: Mapping[Hashable, Run]) -> set[Hashable]:
+    def review(self, runs: Mapping[Hashable, Container]) -> set[Hashable]:
         """The keys of those that were killed. Give it each survey, with a new key for each start."""
         kills_beside, claimed = cache(self._kills_beside), Counter[Path | None]()
         sightings, verdicts = {}, {}
@@ -72,7 +60,7 @@ class OomKills:
         self._before = _Sighting(None, kills_beside(None))
         return {key for key, was_killed in verdicts.items() if was_killed or runs[key].oom_killed}
 
-    def _find(self, run: Run) -> Path | None:
+    def _find(self, run: Container) -> Path | None:
         folders = find_cgroups(run.pid, run.id, self._root)
         return folders.get("memory") or folders.get(UNIFIED)
 
