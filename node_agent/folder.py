@@ -57,7 +57,7 @@ class DataFolder:
     def is_enrolled(self) -> bool:
         return any(path.exists() for path in self._identities)
 
-    def read(self, *, mends: bool = False) -> Enrolment:
+    def read(self, *, repair: bool = False) -> Enrolment:
         found, errors = [], []
         for path in self._identities:
             try:
@@ -66,7 +66,7 @@ class DataFolder:
                 errors.append(error)
         if not found:
             raise errors[0]
-        if errors and mends:
+        if errors and repair:
             log.warning("%s; it is written anew from its twin", errors[0])
             with suppress(FogorchError):
                 self.write(found[0])

@@ -26,7 +26,7 @@ from fogorch.spec.accelerators import Accelerator
 from fogorch.spec.addresses import Address
 from fogorch.spec.names import check_name
 from fogorch.spec.resources import parse_size
-from node_agent import choices
+from node_agent import flag_parsing
 from node_agent.daemon import Machine, serve
 from node_agent.folder import DataFolder
 from node_agent.monitor.accelerators import discover, parse_accelerator
@@ -47,7 +47,7 @@ def run(**flags: Any) -> None:
     startup = Startup(**flags)
     with locked(startup.folder.path, "agent"):
         startup.enrol()
-        enrolment = startup.folder.read(mends=True)
+        enrolment = startup.folder.read(repair=True)
         asyncio.run(serve(startup.settings, startup.machine, startup.folder, enrolment, manager))
     manager.finish()
 
@@ -61,17 +61,19 @@ class Startup:
         self.settings = Settings(
             str(Address.parse(given.advertise) if given.advertise else _reachable(self.machine.listen)),
             TIMINGS[given.timing],
-            choices.taint_rules(given.taint or [], given.taint_at, given.full_at, strict=given.strict_taints),
-            choices.monitoring(
+            flag_parsing.taint_rules(
+                given.taint or [], given.taint_at, given.full_at, strict=given.strict_taints
+            ),
+            flag_parsing.monitoring(
                 given.sample_every, given.step, given.learn_for, given.detector, given.samples_size
             ),
-            choices.responses(
+            flag_parsing.responses(
                 given.on_anomaly or [], given.webhook, given.cool_down, given.shed_after, given.moves_per_day
             ),
-            choices.learning(given.risk, given.train_below, given.round_every),
+            flag_parsing.learning(given.risk, given.train_below, given.round_every),
             load_plugin(given.plugin and Path(given.plugin)),
             self.machine.find_accelerators(),
-            choices.certificate_life_s(given.certificate_life),
+            flag_parsing.certificate_life_s(given.certificate_life),
         )
         self._wishes = Wishes(
             check_name("node", given.name or _host_name()),

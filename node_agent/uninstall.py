@@ -22,7 +22,7 @@ from node_agent.network.names import range_of
 from node_agent.network.sockets import HostSockets
 from node_agent.runtime.interface import ContainerKey, Runtime
 from node_agent.runtime.volatile import MEMORY, Secrets
-from node_agent.runtime.watchdogs import Post, Watchdogs
+from node_agent.runtime.watchdogs import WatchdogHandle, Watchdogs
 from node_agent.volumes.storage import image_volumes_in
 
 _OWN_FILES = (
@@ -84,22 +84,22 @@ async def _clean_up(folder: DataFolder, kind: str, *, purge: bool) -> None:
 
 async def _leave_work(runtime: Runtime, home: Path) -> None:
     watchdogs = Watchdogs(home)
-    if fenced := [key for key in (await runtime.survey()).containers if watchdogs.post(key).ask()]:
+    if fenced := [key for key in (await runtime.survey()).containers if watchdogs.handle_of(key).ask()]:
         print(f"Fenced work cannot run without an agent, and stops as its lease ends: {_named(fenced)}.")
     for key in fenced:
-        await asyncio.to_thread(_wait_out, watchdogs.post(key))
+        await asyncio.to_thread(_wait_out, watchdogs.handle_of(key))
     containers = (await runtime.survey()).containers
     for key in (key for key, container in containers.items() if not container.running):
         Secrets(home, key).remove()
-        watchdogs.post(key).clear()
+        watchdogs.handle_of(key).clear()
     if running := [key for key, container in containers.items() if container.running]:
         print(f"These run on, with no restarts and no calls between groups: {_named(running)}.")
 
 
-def _wait_out(post: Post) -> None:
-    while post.ask():
+def _wait_out(handle: WatchdogHandle) -> None:
+    while handle.ask():
         time.sleep(0.1)
-    post.guards(lambda: False)
+    handle.wait_until_gone()
 
 
 async def _delete_work(runtime: Runtime, owner: str) -> None:

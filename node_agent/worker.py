@@ -17,7 +17,7 @@ from typing import Protocol, TypeVar
 
 from fogorch.errors import FogorchError
 from fogorch.learning.arrays import Arrays, from_bytes, to_bytes
-from node_agent.worker_throttle import giving_way
+from node_agent.worker_throttle import throttled
 
 T = TypeVar("T")
 Job = Callable[[Arrays], Arrays]
@@ -47,7 +47,7 @@ class ProcessWorker:
     """It must be told that it runs `beside_containers`, since no priority holds against those."""
 
     def __init__(self, *, beside_containers: bool = False) -> None:
-        self._throttle = giving_way if beside_containers else nullcontext
+        self._throttle = throttled if beside_containers else nullcontext
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="samples")
         self._process: asyncio.subprocess.Process | None = None
         self._turn = asyncio.Lock()

@@ -18,20 +18,20 @@ _CROWDED_CORES, _ROOMY_CORES = 0.25, 0.75
 
 
 @asynccontextmanager
-async def giving_way(process: asyncio.subprocess.Process) -> AsyncIterator[None]:
+async def throttled(process: asyncio.subprocess.Process) -> AsyncIterator[None]:
     def send(number: int) -> None:
         with suppress(ProcessLookupError):
             process.send_signal(number)
 
-    governor = asyncio.create_task(govern(send, partial(spare_cores, process.pid)))
+    throttling = asyncio.create_task(throttle(send, partial(spare_cores, process.pid)))
     try:
         yield
     finally:
-        governor.cancel()
+        throttling.cancel()
         send(signal.SIGCONT)
 
 
-async def govern(send: Callable[[int], None], spare: Callable[[], Awaitable[float]]) -> None:
+async def throttle(send: Callable[[int], None], spare: Callable[[], Awaitable[float]]) -> None:
     with suppress(psutil.NoSuchProcess):
         while True:
             if await spare() < _CROWDED_CORES:

@@ -13,8 +13,8 @@ from typing import Any
 from fogorch.errors import EngineError
 from fogorch.spec.platforms import Platform
 from fogorch.spec.stack import MountKind, Options, Pin, Port, Service
+from node_agent.docker.compatibility import why_unsupported
 from node_agent.docker.features import Features
-from node_agent.docker.objections import objection_to
 from node_agent.docker.sharing import lenders_of, namespace_lenders
 from node_agent.runtime.image_names import image_name, is_among
 from node_agent.runtime.interface import (
@@ -142,7 +142,7 @@ class SimEngine:
         self._changed()
 
     def objection(self, service: Service) -> str | None:
-        return objection_to(service, lambda path: path not in self.absent_devices, self.features)
+        return why_unsupported(service, lambda path: path not in self.absent_devices, self.features)
 
     def has_image(self, survey: Survey, image: str) -> bool:
         return is_among(image, survey.images)

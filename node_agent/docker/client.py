@@ -117,7 +117,7 @@ class Client(HTTPConnection):
         )
         response = self.getresponse()
         if response.status >= HTTPStatus.BAD_REQUEST:
-            complaint = complaint_in(response.read().decode(errors="replace")) or response.reason
+            complaint = error_message_in(response.read().decode(errors="replace")) or response.reason
             if response.status == HTTPStatus.NOT_FOUND or complaint.endswith(_PODMANS_MISSING):
                 raise MissingError(complaint)
             raise (_RaceError if complaint.endswith(_PODMANS_RACE) else RefusedError)(complaint)
@@ -135,7 +135,7 @@ class Client(HTTPConnection):
         return _content(self.ask("GET", path, query))
 
 
-def complaint_in(answer: str) -> str:
+def error_message_in(answer: str) -> str:
     with contextlib.suppress(ValueError, KeyError, TypeError):
         answer = json.loads(answer)["message"]
     return " ".join(answer.split())

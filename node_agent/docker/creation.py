@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from fogorch.spec.stack import Argv, Mount, MountKind, Service
 from node_agent.docker import containers
 from node_agent.docker.features import DOCKER_25, Features
-from node_agent.docker.gpus import hand_over
+from node_agent.docker.gpus import attach_accelerators
 from node_agent.docker.hosts import wanted_hosts
 from node_agent.docker.options import CONFIG, HOST_CONFIG, Json, translate
 from node_agent.docker.sharing import volume_lenders
@@ -31,7 +31,7 @@ RECURSION: Mapping[str, Json] = {
 
 
 @dataclass(frozen=True, slots=True)
-class Setting:
+class CreateContext:
     """What a launch means on this engine.
 
     `lenders` has the inspections of `service:NAME` and `container:NAME`, and `endpoints` the settings for
@@ -48,11 +48,11 @@ class Setting:
     """For a service that states none."""
 
 
-def create_request(owner: str, launch: Launch, setting: Setting) -> Json:
-    service, features = launch.service, setting.features
-    host, environment = hand_over(launch, _host_config(owner, launch, setting), features)
+def create_request(owner: str, launch: Launch, context: CreateContext) -> Json:
+    service, features = launch.service, context.features
+    host, environment = attach_accelerators(launch, _host_config(owner, launch, context), features)
     config = translate(service.options, CONFIG)
-    main = dict(list(setting.endpoints.items())[:1])
+    main = dict(list(context.endpoints.items())[:1])
     for endpoint in main.values():
         # Engines before 25 take it only for the whole container, and the latest only for an endpoint.
         if mac_address := endpoint.get("MacAddress"):
@@ -60,19 +60,19 @@ def create_request(owner: str, launch: Launch, setting: Setting) -> Json:
     variables = [f"{name}={value}" for name, value in (environment | {**service.environment}).items()]
     if features.podman:
         # It would give no time to stop, and fill in a variable without a value from its own environment.
-        config = {"StopTimeout": setting.stop_grace_s, "UnsetEnv": service.unset} | config
+        config = {"StopTimeout": context.stop_grace_s, "UnsetEnv": service.unset} | config
     else:
         variables += service.unset
     entrypoint = service.entrypoint and list(service.entrypoint.words or [""])
     if service.command == Argv() and not entrypoint:
         # The engine reads an empty command as none, and drops the image's only if given an entrypoint.
-        entrypoint = setting.image.get("Entrypoint") or [""]
+        entrypoint = context.image.get("Entrypoint") or [""]
     labels = containers.labels_of(owner, launch.key) | {
         containers.REVISION: launch.revision,
         containers.NAME: launch.name,
         containers.IMAGE: service.pinned_image,
-        containers.NETWORKS: ",".join(setting.endpoints),
-        containers.LENDERS: json.dumps(containers.lender_ids(setting.lenders)),
+        containers.NETWORKS: ",".join(context.endpoints),
+        containers.LENDERS: json.dumps(containers.lender_ids(context.lenders)),
         containers.HOSTS: json.dumps(wanted_hosts(launch)),
         containers.DEVICES: json.dumps(launch.device_ids),
     }
@@ -86,7 +86,7 @@ def create_request(owner: str, launch: Launch, setting: Setting) -> Json:
         "Labels": config.get("Labels", {}) | labels,
         "ExposedPorts": config.get("ExposedPorts", {}) | {port: {} for port in host["PortBindings"]},
         # All at once where it can, since connecting a network later ignores its MAC address.
-        "NetworkingConfig": {"EndpointsConfig": setting.endpoints if features.api >= DOCKER_25 else main},
+        "NetworkingConfig": {"EndpointsConfig": context.endpoints if features.api >= DOCKER_25 else main},
         "HostConfig": host,
     }
 
@@ -105,10 +105,10 @@ def image_volumes(service: Service, image: Json, lenders: Mapping[str, Json]) ->
     return [path for path in declared_volumes(image) if path not in covered]
 
 
-def _host_config(owner: str, launch: Launch, setting: Setting) -> Json:
-    service, lenders = launch.service, setting.lenders
-    host = _resources(service, setting.features) | translate(service.options, HOST_CONFIG)
-    host["NetworkMode"] = service.network_mode or next(iter(setting.endpoints), "none")
+def _host_config(owner: str, launch: Launch, context: CreateContext) -> Json:
+    service, lenders = launch.service, context.lenders
+    host = _resources(service, context.features) | translate(service.options, HOST_CONFIG)
+    host["NetworkMode"] = service.network_mode or next(iter(context.endpoints), "none")
     for mode in ("NetworkMode", "IpcMode", "PidMode"):
         if host.get(mode, "").startswith("service:"):
             host[mode] = f"container:{lenders[host[mode]]['Id']}"
@@ -118,10 +118,10 @@ def _host_config(owner: str, launch: Launch, setting: Setting) -> Json:
         bindings.setdefault(f"{port.target}/{port.protocol}", []).append(binding)
     borrowed = [(lenders[name], mode) for name, mode in volume_lenders(service)]
     mounts = [
-        *setting.mounts,
+        *context.mounts,
         *(
             Mount(MountKind.VOLUME, containers.image_volume_name(owner, launch.key, path), path)
-            for path in image_volumes(service, setting.image, lenders)
+            for path in image_volumes(service, context.image, lenders)
         ),
     ]
     return host | {
@@ -130,7 +130,7 @@ def _host_config(owner: str, launch: Launch, setting: Setting) -> Json:
         "Binds": [_bind(mount) for mount in mounts if _needs_bind(mount)],
         "Mounts": [_mount(mount) for mount in mounts if not _needs_bind(mount)],
         "VolumesFrom": [f"{lender['Id']}:{mode}".rstrip(":") for lender, mode in borrowed],
-        "Links": setting.links,
+        "Links": context.links,
         "ExtraHosts": [*host.get("ExtraHosts", ()), *map(":".join, wanted_hosts(launch).items())],
     }
 

@@ -11,14 +11,14 @@ from node_agent.runtime.interface import Launch
 _TEGRA = "tegra"
 
 
-class Handover(NamedTuple):
+class DeviceSettings(NamedTuple):
     """What it adds to the container's `HostConfig`, and to its environment."""
 
     host: Json
     environment: dict[str, str]
 
 
-def hand_over(launch: Launch, host: Json, features: Features) -> Handover:
+def attach_accelerators(launch: Launch, host: Json, features: Features) -> DeviceSettings:
     """`host` has what the service's own `devices` and `runtime` ask for."""
     given = [device for devices in launch.devices for device in devices]
     names = [name for request in host.get("DeviceRequests", ()) for name in request["DeviceIDs"]]
@@ -47,10 +47,10 @@ def hand_over(launch: Launch, host: Json, features: Features) -> Handover:
     files = map(device_file, sorted({path for device in given for path in device.paths}))
     by_name = [{"Driver": "cdi", "DeviceIDs": names}] if names else []
     host = extra | host | {"Devices": [*host.get("Devices", ()), *files]}
-    return Handover(host | {"DeviceRequests": [*by_name, *requests.values()]}, environment)
+    return DeviceSettings(host | {"DeviceRequests": [*by_name, *requests.values()]}, environment)
 
 
-def can_hand_over(device: Accelerator, features: Features) -> bool:
+def can_attach(device: Accelerator, features: Features) -> bool:
     if not _is_nvidia(device):
         return bool(device.paths) or not features.podman
     return features.has_cdi or (

@@ -13,7 +13,7 @@ from node_agent.runtime.image_names import image_name
 _KEPT_ANSWERS = 256
 
 
-class Lookups:
+class ImageLookups:
     """The registry client is loaded only on a node that is asked about an image."""
 
     def __init__(self) -> None:

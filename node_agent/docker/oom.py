@@ -13,8 +13,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from node_agent.monitor.cgroup_mounts import UNIFIED, find_cgroups
 from node_agent.monitor.cgroups import read_table
-from node_agent.monitor.hierarchies import UNIFIED, find_cgroups
 from node_agent.runtime.interface import Container
 
 _SIGKILLED = 128 + 9

@@ -11,12 +11,12 @@ from pathlib import Path
 from fogorch.errors import EngineError
 from fogorch.spec.stack import Mount, MountKind
 from node_agent.docker import containers
-from node_agent.docker.client import CALL_TIMEOUT_S, Client, MissingError, RefusedError, complaint_in
-from node_agent.docker.creation import Setting, create_request, image_volumes
+from node_agent.docker.client import CALL_TIMEOUT_S, Client, MissingError, RefusedError, error_message_in
+from node_agent.docker.compatibility import unsupported_by_engine
+from node_agent.docker.creation import CreateContext, create_request, image_volumes
 from node_agent.docker.hosts import first_hosts, wanted_hosts, write_hosts
 from node_agent.docker.logs import capped, is_uncapped
 from node_agent.docker.networks import Networks, unjoined
-from node_agent.docker.objections import unsupported
 from node_agent.docker.options import Json, check_service
 from node_agent.docker.sharing import lenders_of, volume_lenders
 from node_agent.docker.survey import describe, is_lookalike
@@ -24,7 +24,7 @@ from node_agent.runtime import watchdog
 from node_agent.runtime.bundle_files import BundleFiles
 from node_agent.runtime.interface import Container, ContainerKey, Launch
 from node_agent.runtime.volatile import Secrets
-from node_agent.runtime.watchdogs import Post, spawn_script
+from node_agent.runtime.watchdogs import WatchdogHandle, spawn_script
 
 _PERMIT = "/.fogorch-lease"
 _MUST_EXIST = {"create_host_path": "false"}
@@ -32,10 +32,10 @@ _BRIEF_RUN = timedelta(seconds=10)
 
 
 class ContainerOperations:
-    def __init__(self, owner: str, folder: Path, places: BundleFiles) -> None:
+    def __init__(self, owner: str, folder: Path, bundle_files: BundleFiles) -> None:
         self._owner = owner
         self._folder = folder
-        self._places = places
+        self._bundle_files = bundle_files
         self._networks = Networks(owner)
         self._uncapped_drivers: set[str | None] = set()
         """As services name them. None stands for the engine's default."""
@@ -53,27 +53,27 @@ class ContainerOperations:
         image = api.inspect_image(launch.service.pinned_image)["Config"] or {}
         return image_volumes(launch.service, image, self._lenders(api, launch))
 
-    def start(self, api: Client, launch: Launch, post: Post, grace_s: int) -> Container:
+    def start(self, api: Client, launch: Launch, handle: WatchdogHandle, grace_s: int) -> Container:
         if api.features.is_rootless:
             launch = replace(launch, hosts={})  # They lead nowhere, and would hide the engine's own names.
 
         def is_running() -> bool:
             return bool((found := self.find(api, launch.key)) and found["State"]["Running"])
 
-        is_guarded, found = post.guards(is_running), self.find(api, launch.key)
+        is_guarded, found = handle.guards(is_running), self.find(api, launch.key)
         if found and found["State"]["Running"]:
-            if post.until and not is_guarded:
-                _start_fenced(api, found["Id"], post)
+            if handle.until and not is_guarded:
+                _start_fenced(api, found["Id"], handle)
             return describe(api, found)
         try:
-            container_id = self._prepare(api, launch, found, post, grace_s)
+            container_id = self._prepare(api, launch, found, handle, grace_s)
         except (EngineError, OSError):
             Secrets(self._folder, launch.key).remove()
-            post.clear()
+            handle.clear()
             self._networks.remove_unused(api)
             raise
-        if post.until:
-            _start_fenced(api, container_id, post)
+        if handle.until:
+            _start_fenced(api, container_id, handle)
         else:
             api.post(f"containers/{container_id}/start")
         if found and found["Id"] == container_id and first_hosts(found) != wanted_hosts(launch):
@@ -114,20 +114,22 @@ class ContainerOperations:
         with contextlib.suppress(MissingError):
             api.delete(f"containers/{details['Id']}", v=1, force=1)
 
-    def _prepare(self, api: Client, launch: Launch, found: Json | None, post: Post, grace_s: int) -> str:
+    def _prepare(
+        self, api: Client, launch: Launch, found: Json | None, handle: WatchdogHandle, grace_s: int
+    ) -> str:
         """Returns the id of a container that is ready to start."""
         check_service(launch.service)
-        for objection in unsupported(launch.service, api.features):
+        for objection in unsupported_by_engine(launch.service, api.features):
             raise EngineError(objection)
         secrets = Secrets(self._folder, launch.key)
         lenders, links = self._lenders(api, launch), self._links(api, launch)
         mounts = [self._locate(api, launch.key, mount, secrets) for mount in launch.service.mounts]
         endpoints = self._networks.endpoints(launch, links)
         secrets.write(launch)
-        if post.until:
-            post.clear()
-            post.permit.touch(0o400, exist_ok=False)
-            mounts.append(Mount(MountKind.BIND, str(post.permit), _PERMIT, True, options=_MUST_EXIST))
+        if handle.until:
+            handle.clear()
+            handle.permit.touch(0o400, exist_ok=False)
+            mounts.append(Mount(MountKind.BIND, str(handle.permit), _PERMIT, True, options=_MUST_EXIST))
         with self._networks.hold(api, launch) as network_ids:
             if (
                 not found
@@ -135,8 +137,8 @@ class ContainerOperations:
                 or any("MacAddress" in endpoints[name] for name in unjoined(found, endpoints, network_ids))
             ):
                 image = api.inspect_image(launch.service.pinned_image)["Config"] or {}
-                setting = Setting(image, lenders, endpoints, links, mounts, api.features, grace_s)
-                request = create_request(self._owner, launch, setting)
+                context = CreateContext(image, lenders, endpoints, links, mounts, api.features, grace_s)
+                request = create_request(self._owner, launch, context)
                 if found:
                     self._delete(api, found)
                 found = self._create(api, launch, request)
@@ -171,7 +173,9 @@ class ContainerOperations:
         elif mount.kind is MountKind.SECRET:
             return replace(mount, source=str(secrets.path_of(mount)))
         elif mount.kind is MountKind.BUNDLE:
-            return replace(mount, kind=MountKind.BIND, source=str(self._places.path_of(key, mount.source)))
+            return replace(
+                mount, kind=MountKind.BIND, source=str(self._bundle_files.path_of(key, mount.source))
+            )
         return mount
 
     def _lenders(self, api: Client, launch: Launch) -> dict[str, Json]:
@@ -220,10 +224,10 @@ def _is_outdated(details: Json, launch: Launch, lenders: dict[str, Json]) -> boo
     return (state["ExitCode"] != 0 and ran < _BRIEF_RUN) or not os.access(details["HostsPath"], os.W_OK)
 
 
-def _start_fenced(api: Client, container_id: str, post: Post) -> None:
+def _start_fenced(api: Client, container_id: str, handle: WatchdogHandle) -> None:
     """Were the agent to start it, a pause just before would let it start after its watchdog has gone."""
     endpoint = api.endpoint
-    listener, lease = post.listen()
+    listener, lease = handle.listen()
     read_end, write_end = os.pipe()
     with os.fdopen(read_end, errors="replace") as complaints:
         with listener, os.fdopen(write_end), Path(os.devnull).open("w") as nowhere:
@@ -231,7 +235,7 @@ def _start_fenced(api: Client, container_id: str, post: Post) -> None:
                 *lease,
                 endpoint.socket_path,
                 f"{endpoint.prefix}/containers/{container_id}",
-                str(post.permit),
+                str(handle.permit),
             ]
             spawn_script(watchdog.__file__, arguments, (listener.fileno(), write_end, nowhere.fileno()))
         answer = select.poll()
@@ -244,4 +248,4 @@ def _start_fenced(api: Client, container_id: str, post: Post) -> None:
             api.post(f"containers/{container_id}/kill")
         raise EngineError("its watchdog has died")
     if complaint.strip():
-        raise EngineError(complaint_in(complaint))
+        raise EngineError(error_message_in(complaint))

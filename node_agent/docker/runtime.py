@@ -20,11 +20,11 @@ from fogorch.errors import EngineError
 from fogorch.spec.stack import MountKind, Options, Pin, Service
 from node_agent.docker.api import Api, tell
 from node_agent.docker.client import Client, Endpoint, MissingError
+from node_agent.docker.compatibility import why_unsupported
 from node_agent.docker.containers import OWNER, STACK, image_volume_name, read_disk_usage
 from node_agent.docker.logins import with_login
 from node_agent.docker.logs import repair
-from node_agent.docker.lookups import Lookups
-from node_agent.docker.objections import objection_to
+from node_agent.docker.lookups import ImageLookups
 from node_agent.docker.oom import OomKills
 from node_agent.docker.operations import ContainerOperations
 from node_agent.docker.options import Json, volume_request
@@ -54,8 +54,8 @@ class DockerRuntime:
     def __init__(self, owner: str, folder: Path, base_url: str | None = None) -> None:
         self._owner = owner
         self._api = Api(base_url)
-        self._places = BundleFiles(folder)
-        self._operations = ContainerOperations(owner, folder, self._places)
+        self._bundle_files = BundleFiles(folder)
+        self._operations = ContainerOperations(owner, folder, self._bundle_files)
         self._watchdogs = Watchdogs(folder)
         # Separate limits, so that slow calls of one kind never hold up another.
         self._starts = asyncio.Semaphore(max(4, 2 * (os.cpu_count() or 1)))
@@ -63,7 +63,7 @@ class DockerRuntime:
         self._surveys = asyncio.Lock()
         self._in_flight: dict[ContainerKey, asyncio.Future[Any]] = {}
         self._streams: set[Client] = set()
-        self._lookups = Lookups()
+        self._lookups = ImageLookups()
         self._pulled: frozenset[str] = frozenset()
         self._kills = OomKills()
         self._inventory = Inventory()
@@ -73,7 +73,7 @@ class DockerRuntime:
     def objection(self, service: Service) -> str | None:
         if any(mount.kind is MountKind.SECRET for mount in service.mounts) and not MEMORY.is_dir():
             return f"{service.name} has secrets, and this node has no {MEMORY} to keep them in"
-        return objection_to(service, os.path.exists, self._api.features)
+        return why_unsupported(service, os.path.exists, self._api.features)
 
     def has_image(self, survey: Survey, image: str) -> bool:
         return is_among(image, survey.images)
@@ -218,10 +218,12 @@ class DockerRuntime:
         return await self._api.call(f"look for {path}", look)
 
     async def has_files(self, stack: str, replica: int, source: str) -> bool:
-        return await _on_disk(f"look for ./{source}", partial(self._places.exists, stack, replica, source))
+        return await _on_disk(
+            f"look for ./{source}", partial(self._bundle_files.exists, stack, replica, source)
+        )
 
     async def place_files(self, launch: Launch) -> list[str]:
-        return await _on_disk(f"place the files of {launch.name}", partial(self._places.place, launch))
+        return await _on_disk(f"place the files of {launch.name}", partial(self._bundle_files.place, launch))
 
     async def remove_data(self, stack: str, keep: Collection[str]) -> None:
         def remove_volumes(api: Client) -> None:
@@ -234,11 +236,11 @@ class DockerRuntime:
 
         goal = f"remove the data of {stack}"
         await self._change(VOLUMES, goal, remove_volumes)
-        await _on_disk(goal, partial(self._places.remove, stack))
+        await _on_disk(goal, partial(self._bundle_files.remove, stack))
 
     async def start(self, launch: Launch) -> Container:
-        async with self._watchdogs.starting(launch) as post:
-            work = partial(self._operations.start, launch=launch, post=post, grace_s=self.stop_grace_s)
+        async with self._watchdogs.starting(launch) as handle:
+            work = partial(self._operations.start, launch=launch, handle=handle, grace_s=self.stop_grace_s)
             return await self._in_turn(launch.key, self._starts, f"start {launch.name}", work)
 
     async def extend_lease(self, key: ContainerKey, until: float) -> None:
@@ -263,7 +265,7 @@ class DockerRuntime:
         stream = await Stream.open(
             endpoint, goal, f"containers/{found['Id']}/logs?{query}", tty=found["Config"]["Tty"]
         )
-        with contextlib.closing(stream.duct):
+        with contextlib.closing(stream.connection):
             async for output in stream.output():
                 yield output
 
@@ -290,7 +292,7 @@ class DockerRuntime:
     async def remove(self, key: ContainerKey) -> None:
         def remove(api: Client) -> None:
             self._operations.remove(api, key, self.stop_grace_s)
-            self._watchdogs.post(key).clear()
+            self._watchdogs.handle_of(key).clear()
 
         await self._in_turn(key, self._removals, f"remove {key}", remove)
 

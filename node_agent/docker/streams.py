@@ -9,9 +9,9 @@ from collections.abc import AsyncGenerator, AsyncIterator
 
 from fogorch.errors import EngineError
 from node_agent.docker.api import Api
-from node_agent.docker.client import CALL_TIMEOUT_S, Endpoint, complaint_in
+from node_agent.docker.client import CALL_TIMEOUT_S, Endpoint, error_message_in
 from node_agent.docker.options import Json
-from node_agent.runtime.descriptors import CHUNK_BYTES, END_OF_INPUT, Duct
+from node_agent.runtime.descriptors import CHUNK_BYTES, END_OF_INPUT, AsyncDescriptor
 from node_agent.runtime.interface import Output
 
 _FRAME = struct.Struct(">BxxxL")
@@ -23,8 +23,8 @@ _ENGINES_OWN = 3
 class Stream:
     """One request's connection. Without a terminal, the engine frames what it sends."""
 
-    def __init__(self, duct: Duct, *, tty: bool) -> None:
-        self.duct = duct
+    def __init__(self, connection: AsyncDescriptor, *, tty: bool) -> None:
+        self.connection = connection
         self._tty = tty
         self._unread = b""
 
@@ -47,9 +47,9 @@ class Stream:
                 with socket.socket(socket.AF_UNIX) as engine, contextlib.ExitStack() as undo:
                     engine.setblocking(False)
                     await asyncio.get_running_loop().sock_connect(engine, endpoint.socket_path)
-                    stream = cls(Duct(engine.detach()), tty=tty)
-                    undo.callback(stream.duct.close)
-                    await stream.duct.write(request.encode())
+                    stream = cls(AsyncDescriptor(engine.detach()), tty=tty)
+                    undo.callback(stream.connection.close)
+                    await stream.connection.write(request.encode())
                     if complaint := await stream._read_head():
                         raise EngineError(f"cannot {goal}: {complaint}")
                     undo.pop_all()
@@ -72,7 +72,7 @@ class Stream:
                     yield Output(data, is_error=kind != _STDOUT)
 
     async def _read(self, most_bytes: int) -> bytes:
-        self._unread = self._unread or await self.duct.read()
+        self._unread = self._unread or await self.connection.read()
         data, self._unread = self._unread[:most_bytes], self._unread[most_bytes:]
         return data
 
@@ -80,13 +80,13 @@ class Stream:
         """The engine's complaint, if it has one."""
         answer = b""
         while b"\r\n\r\n" not in answer:
-            if len(answer) > CHUNK_BYTES or not (more := await self.duct.read()):
+            if len(answer) > CHUNK_BYTES or not (more := await self.connection.read()):
                 return "the Docker engine hung up"
             answer += more
         head, _, self._unread = answer.partition(b"\r\n\r\n")
         if head.split()[1] in (b"101", b"200"):
             return ""
-        return complaint_in((await self._read(CHUNK_BYTES) or head).decode(errors="replace"))
+        return error_message_in((await self._read(CHUNK_BYTES) or head).decode(errors="replace"))
 
 
 class DockerExecution:
@@ -101,13 +101,13 @@ class DockerExecution:
         return self._stream.output()
 
     async def write(self, data: bytes) -> None:
-        duct = self._stream.duct
+        connection = self._stream.connection
         if self._stdin and (data or self._tty):
-            await duct.write(data or END_OF_INPUT)
-        elif self._stdin and duct.is_open:
+            await connection.write(data or END_OF_INPUT)
+        elif self._stdin and connection.is_open:
             with (
                 contextlib.suppress(OSError),
-                socket.fromfd(duct.descriptor, socket.AF_UNIX, socket.SOCK_STREAM) as engine,
+                socket.fromfd(connection.descriptor, socket.AF_UNIX, socket.SOCK_STREAM) as engine,
             ):
                 engine.shutdown(socket.SHUT_WR)
 
@@ -126,4 +126,4 @@ class DockerExecution:
             await asyncio.sleep(0.1)
 
     async def close(self) -> None:
-        self._stream.duct.close()
+        self._stream.connection.close()

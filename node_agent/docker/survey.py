@@ -18,7 +18,7 @@ from node_agent.docker.containers import (
     precedence,
     read_container,
 )
-from node_agent.docker.endings import boot_of, ending_of
+from node_agent.docker.exit_causes import engine_boot, who_ended
 from node_agent.docker.oom import OomKills
 from node_agent.docker.options import Json
 from node_agent.runtime.image_names import image_name
@@ -128,7 +128,7 @@ class Inventory:
             by_id,
             _list_images(api, pulled) if self.images is None else self.images,
             _list_volumes(api) if self.volumes is None else self.volumes,
-            boot_of(api) if self.boot is None or has_ended else self.boot,
+            engine_boot(api) if self.boot is None or has_ended else self.boot,
             api.features.platform,
         )
 
@@ -166,7 +166,7 @@ def _look(api: Client, owner: str, entry: Json) -> _Seen:
         details = api.inspect(entry["Id"])
         key, container = None if key and is_lookalike(api, details) else key, describe(api, details)
         if key and container.exit_code is not None:
-            container, state = replace(container, ending=ending_of(api, details)), "exited"
+            container, state = replace(container, ending=who_ended(api, details)), "exited"
         modes = [details["HostConfig"][mode] for mode in ("NetworkMode", "IpcMode", "PidMode")]
         lenders = lenders_in(details) if key else {}
         loans = tuple(_Loan(name, id_, f"container:{id_}" in modes) for name, id_ in lenders.items())

@@ -6,7 +6,7 @@ from pathlib import Path
 from fogorch.errors import EngineError
 from fogorch.spec.accelerators import Accelerator
 from node_agent.docker.features import Features
-from node_agent.docker.gpus import can_hand_over, gpu_remedy
+from node_agent.docker.gpus import can_attach, gpu_remedy
 from node_agent.doctor.agent_process import AgentProcess
 from node_agent.doctor.findings import Finding, Level
 from node_agent.monitor.accelerators import discover
@@ -48,7 +48,7 @@ def judge_engine(
         text = "without systemd Podman runs no health checks, so a service that has one never gets ready"
         yield warning(text, "use Docker on this machine")
     for device in devices:
-        if not can_hand_over(device, features):
+        if not can_attach(device, features):
             yield warning(
                 f"the engine cannot give {device.name or device.id} to a container", gpu_remedy(features)
             )

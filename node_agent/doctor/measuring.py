@@ -8,7 +8,7 @@ from contextlib import suppress
 from fogorch.rpc.reports import UsageReport
 from node_agent.doctor.agent_process import AgentProcess
 from node_agent.doctor.findings import Finding, Level
-from node_agent.monitor.hierarchies import UNIFIED, read_mounts
+from node_agent.monitor.cgroup_mounts import UNIFIED, read_mounts
 
 _SEE_THE_HOST = "run the agent as root on the engine's machine, and in a container give it `--pid host`"
 _REMEDIES = {

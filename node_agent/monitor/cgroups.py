@@ -13,7 +13,7 @@ from os import sysconf
 from pathlib import Path
 from typing import NamedTuple
 
-from node_agent.monitor.hierarchies import UNIFIED, find_cgroups
+from node_agent.monitor.cgroup_mounts import UNIFIED, find_cgroups
 
 Counters = dict[str, float]
 """By metric: the amount for memory, and otherwise a total that only grows. What is unknown is left out."""

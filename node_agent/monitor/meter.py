@@ -84,7 +84,7 @@ class HostMeter:
         return False
 
     async def round_trip_s(self, address: Address, timeout_s: float) -> float | None:
-        return await asyncio.to_thread(_knock, address, timeout_s)
+        return await asyncio.to_thread(_time_handshake, address, timeout_s)
 
     def _read(self, running: Mapping[Subject, Life]) -> Sample:
         now = self._now()
@@ -195,7 +195,7 @@ def _sum(parts: list[dict[str, float]], metric: str) -> float | None:
     return sum(part[metric] for part in parts) if all(metric in part for part in parts) else None
 
 
-def _knock(address: Address, timeout_s: float) -> float | None:
+def _time_handshake(address: Address, timeout_s: float) -> float | None:
     """Times a TCP handshake, which needs no root. A closed port answers as quickly as an open one."""
     try:
         family, kind, _, _, target = socket.getaddrinfo(

@@ -84,7 +84,7 @@ class _Tree:
 
     def status(self, path: str) -> os.stat_result | None:
         try:
-            with self._beside(path) as (folder, name):
+            with self._open_parent(path) as (folder, name):
                 return os.lstat(name, dir_fd=folder)
         except (FileNotFoundError, NotADirectoryError):
             return None
@@ -131,7 +131,7 @@ class _Tree:
         for path in self._touched:
             with (
                 contextlib.suppress(FileNotFoundError, NotADirectoryError),
-                self._beside(path) as (folder, _),
+                self._open_parent(path) as (folder, _),
             ):
                 os.fsync(folder)
         for other in manifest.placed if self._touched else ():
@@ -144,7 +144,7 @@ class _Tree:
     def _put(self, path: str, file: File, marks: list[str], *, is_data: bool) -> bool:
         """False if something of a container's is in the way."""
         try:
-            with self._beside(path, make=True) as (folder, name):
+            with self._open_parent(path, make=True) as (folder, name):
                 found = _found(folder, name)
                 if found == _mark(file):
                     return True
@@ -172,7 +172,7 @@ class _Tree:
     def _delete(self, path: str, marks: list[str], *, spare_folder: bool = False) -> bool:
         """Whether it is gone."""
         try:
-            with self._beside(path) as (folder, name):
+            with self._open_parent(path) as (folder, name):
                 found = _found(folder, name)
                 if not found:
                     return True
@@ -193,7 +193,7 @@ class _Tree:
         self._touched.add(path if path == "." else _join(str(PurePosixPath(path).parent), "*"))
 
     @contextlib.contextmanager
-    def _beside(self, path: str, *, make: bool = False) -> Iterator[tuple[int, str]]:
+    def _open_parent(self, path: str, *, make: bool = False) -> Iterator[tuple[int, str]]:
         """The descriptor of the folder that the path is in, and its name there."""
         *parents, name = "tree", *PurePosixPath(path).parts
         folder = os.open(self.home, _FOLDER)
@@ -214,7 +214,7 @@ class _Tree:
         with path.open("xb") as draft:
             draft.write(file.content)
             draft.flush()
-            _hand_over(draft.fileno(), file)
+            _set_owner_and_mode(draft.fileno(), file)
             os.fsync(draft.fileno())
         return path
 
@@ -286,10 +286,10 @@ def _is_among(found: str, marks: list[str]) -> bool:
 
 def _finish_folder(parent: int, name: str, file: File) -> None:
     with _opened(name, _FOLDER, parent) as folder:
-        _hand_over(folder, file)
+        _set_owner_and_mode(folder, file)
 
 
-def _hand_over(descriptor: int, file: File) -> None:
+def _set_owner_and_mode(descriptor: int, file: File) -> None:
     os.fchown(descriptor, file.uid, file.gid)
     os.fchmod(descriptor, file.mode)
 

@@ -10,7 +10,7 @@ END_OF_INPUT = b"\x04"
 """For a terminal, which cannot be closed in one direction."""
 
 
-class Duct:
+class AsyncDescriptor:
     """Owns the descriptor. One task may read while another writes, and a third closes it.
 
     An asyncio stream would not do: when a write fails, it drops what the other side has already said.

@@ -2,7 +2,7 @@
 library alone and in a session of its own, so nothing that happens to the agent can delay it.
 
 Its standard input is a listening socket. A caller sends a later deadline, and is told whether that holds. Its
-standard output tells the agent why the container could not start. The keeper of a process uses `Lease` too.
+standard output tells the agent why the container could not start. The shim of a process uses `Lease` too.
 
 An engine that hangs may get round to a start long after it was asked. So the container mounts an empty file,
 its permit, which the watchdog deletes when the lease ends. Without that, the engine cannot start it.
@@ -79,7 +79,7 @@ class Lease:
                     ready.send(HELD if self.holds else ENDED)
 
 
-class _Ward:
+class _GuardedContainer:
     """A Docker container. `path` is its own in the engine's API."""
 
     def __init__(self, engine: str, path: str, permit: str) -> None:
@@ -102,7 +102,7 @@ class _Ward:
             self._runs()
         return ""
 
-    def outlive(self) -> None:
+    def wait_until_stopped(self) -> None:
         """Returns only once the container is known not to run."""
         while self._process is None or not select.select([self._process], [], [], 0)[0]:
             try:
@@ -129,10 +129,10 @@ class _Ward:
         if status == 404 or not (details := json.loads(body))["State"]["Running"]:
             return False
         self._stop_signal = details["Config"].get("StopSignal") or self._stop_signal
-        self._grip(details["State"]["Pid"], details["Id"])
+        self._open_pidfd(details["State"]["Pid"], details["Id"])
         return True
 
-    def _grip(self, pid: int, container_id: str) -> None:
+    def _open_pidfd(self, pid: int, container_id: str) -> None:
         """The pid means another process, if the engine is in another namespace."""
         if self._process is None and hasattr(os, "pidfd_open"):
             with contextlib.suppress(OSError), open(f"/proc/{pid}/cgroup") as groups:  # noqa: PTH123
@@ -169,21 +169,21 @@ def _delete(path: str) -> None:
 def _guard(until: float, last_call_s: float, engine: str, path: str, permit: str) -> None:
     os.closerange(3, max(map(int, os.listdir("/dev/fd"))) + 1)  # noqa: PTH208
     os.chdir("/")
-    lease, ward = Lease(0, until, last_call_s), _Ward(engine, path, permit)
+    lease, container = Lease(0, until, last_call_s), _GuardedContainer(engine, path, permit)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: lease.give_up())
 
-    def attend() -> None:
-        complaint = ward.start() if lease.holds else "its lease has ended"
+    def start_and_wait() -> None:
+        complaint = container.start() if lease.holds else "its lease has ended"
         with contextlib.suppress(OSError):  # The agent may be gone.
             os.write(1, f"{complaint[:2000]}\n".encode())
-        ward.outlive()
+        container.wait_until_stopped()
         _delete(permit)
         lease.close()
         os._exit(0)
 
-    threading.Thread(target=attend).start()
-    lease.enforce(ward.ask, ward.kill)
+    threading.Thread(target=start_and_wait).start()
+    lease.enforce(container.ask, container.kill)
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
-class Post:
+class WatchdogHandle:
     """Where a key's watchdog stands, if it has one. `until` is by the watchdog's clock. Its methods block."""
 
     path: Path
@@ -69,6 +69,9 @@ class Post:
             time.sleep(0.02)
         return False
 
+    def wait_until_gone(self) -> None:
+        self.guards(lambda: False)
+
     def listen(self) -> tuple[socket.socket, list[str]]:
         """A new watchdog's socket, and the arguments for its `Lease`. There must be no other."""
         assert self.until is not None
@@ -95,42 +98,42 @@ class Post:
 class Watchdogs:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._starting: dict[ContainerKey, Post] = {}
+        self._starting: dict[ContainerKey, WatchdogHandle] = {}
         self._must_warn = not can_protect_watchdogs(Path("/proc/self"))
         # Its own, so that a renewal never queues behind slow work.
         self._threads = ThreadPoolExecutor(4, thread_name_prefix="leases")
 
-    def post(self, key: ContainerKey) -> Post:
-        return Post(volatile_path(self._folder, key, "lease"))
+    def handle_of(self, key: ContainerKey) -> WatchdogHandle:
+        return WatchdogHandle(volatile_path(self._folder, key, "lease"))
 
     @contextlib.asynccontextmanager
-    async def starting(self, launch: Launch) -> AsyncIterator[Post]:
+    async def starting(self, launch: Launch) -> AsyncIterator[WatchdogHandle]:
         """Keeps what is granted before the watchdog is there to hear of it."""
-        post = self.post(launch.key)
+        handle = self.handle_of(launch.key)
         if launch.lease_until is None:
-            yield post
+            yield handle
             return
         if self._must_warn:
             self._must_warn = False
             log.warning("%s; `fogorch doctor` says how to mend that", UNPROTECTED)
-        post.until = first = _by_watchdog(launch.lease_until)
+        handle.until = first = _by_watchdog(launch.lease_until)
         if first - watchdog.now() < MIN_LEASE_S:
             raise EngineError(f"cannot start {launch.name}: its lease is about to end")
-        self._starting[launch.key] = post
+        self._starting[launch.key] = handle
         try:
-            yield post
+            yield handle
         finally:
             self._starting.pop(launch.key, None)
-        if post.until != first:
-            await asyncio.wrap_future(self._threads.submit(post.ask))
+        if handle.until != first:
+            await asyncio.wrap_future(self._threads.submit(handle.ask))
 
     async def extend(self, key: ContainerKey, until: float) -> None:
-        post, starting = self.post(key), self._starting.get(key)
-        post.until, is_kept = _by_watchdog(until), False
+        handle, starting = self.handle_of(key), self._starting.get(key)
+        handle.until, is_kept = _by_watchdog(until), False
         if starting and starting.until and starting.until - watchdog.now() > LAST_CALL_S:
-            starting.until, is_kept = max(starting.until, post.until), True
+            starting.until, is_kept = max(starting.until, handle.until), True
         try:
-            holds = await asyncio.wrap_future(self._threads.submit(post.ask))
+            holds = await asyncio.wrap_future(self._threads.submit(handle.ask))
             if not (is_kept if holds is None else holds):
                 raise EngineError(
                     "it has ended" if holds is False else "it has ended, or its watchdog has died"

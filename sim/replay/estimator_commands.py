@@ -16,7 +16,7 @@ from fogorch.learning.estimator.charts import amounts_of
 from fogorch.learning.estimator.files import read_weights, starting_weights, write_weights
 from fogorch.spec.resources import Resources, parse_size
 from fogorch.text import counted
-from node_agent.choices import risk_of
+from node_agent.flag_parsing import risk_of
 from node_agent.flags import Risk
 from sim.outputs import as_text, check_writable
 from sim.replay import training

@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from controller.estimator.rounds import Policy
 from fogorch.compose.node import Node
 from fogorch.spec.durations import format_duration
-from node_agent import choices, flags
+from node_agent import flag_parsing, flags
 from node_agent.settings import TIMINGS, Learning, Monitoring, Settings, Timing
 from sim.scenario import values
 
@@ -32,10 +32,10 @@ def read_settings(agent: Node, timers: Node, duration_s: float, notes: list[str]
 
     detector = agent["detector"].choice(list(flags.DetectorName), "default")
     with agent["risk"].place.blamed():
-        risk = choices.risk_of(100 * values.share(agent["risk"], Learning().risk))
+        risk = flag_parsing.risk_of(100 * values.share(agent["risk"], Learning().risk))
     with (agent["full_at"] or agent["taint_at"]).place.blamed():
         thresholds = (values.words(agent[key]) if agent[key] else "" for key in ("taint_at", "full_at"))
-        taints = choices.taint_rules((), *thresholds, strict=False)
+        taints = flag_parsing.taint_rules((), *thresholds, strict=False)
 
     notes.append(f"agents use {preset} timing")
     if stretch > 1:

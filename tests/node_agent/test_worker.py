@@ -68,7 +68,7 @@ def test_on_a_full_machine_it_is_held_back_but_never_for_good():
 
     log, script = [], [1, 0, 0.5, 1, 1, *[0] * 25]
     with pytest.raises(IndexError):
-        asyncio.run(worker_throttle.govern(log.append, spare_cores))
+        asyncio.run(worker_throttle.throttle(log.append, spare_cores))
     runs = [(each, len(list(same))) for each, same in groupby(log)]
     stop, go = (signal.SIGSTOP, 1), (signal.SIGCONT, 1)
     assert runs[:8] == [("slice", 2), stop, ("slice", 2), go, ("slice", 2), stop, ("slice", 24), go]

@@ -117,7 +117,7 @@ def free_port() -> int:
 
 
 def _kill_all_in(folder: Path) -> None:
-    """Services outlive their agent by design, so they are found by their keepers' working folder."""
+    """Services outlive their agent by design, so they are found by their shims' working folder."""
 
     def belongs(argv: list[str]) -> bool:
         match argv:

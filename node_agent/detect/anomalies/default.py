@@ -19,7 +19,7 @@ from node_agent.detect.anomalies.detector import (
     rows_in,
 )
 from node_agent.detect.anomalies.forest import Forest
-from node_agent.detect.anomalies.growing import grow
+from node_agent.detect.anomalies.forest_fitting import fit_forest
 
 HISTORY_S = 7 * DAY_S
 RECENT_S = 900
@@ -33,8 +33,8 @@ _KNEE = 12
 """In standard deviations. Beyond it one metric counts less and less, so that several at once count more."""
 _LEAST_DISTANCE = 0.5
 """Keeps a view that sees nothing from silencing the others."""
-_FATIGUE_S = 8 * 3600
-_FATIGUE_POWER = 2 / 3
+_DAMPING_S = 8 * 3600
+_DAMPING_POWER = 2 / 3
 _DRIFT = 10
 _DRIFT_MARGIN = 3
 _RELATIVE_NOISE = 0.005
@@ -52,7 +52,7 @@ class DefaultDetector(Detector):
     def __init__(self, step_s: float, learn_rows: int = 0) -> None:
         super().__init__(step_s, learn_rows or rows_in(LEARN_S, step_s), rows_in(HISTORY_S, step_s))
         self._recent: Floats | None = None
-        self._unrest = 1.0
+        self._recent_level = 1.0
         self._drift_bars = np.zeros(0)
         self._held_rows = 0
 
@@ -69,11 +69,11 @@ class DefaultDetector(Detector):
         model = describe(history)
         model["jump_spread"] = describe(history - medians)["spread"]
         views = _views(history, medians, model)
-        model |= grow(np.hstack(views), _TREES, _SAMPLE_SIZE).to_arrays()
+        model |= fit_forest(np.hstack(views), _TREES, _SAMPLE_SIZE).to_arrays()
         strengths = _strengths(*views, model)
         model["usual"] = strengths.mean()
-        calmed = _calmed(strengths, model, 1.0, step_s)[0]
-        model["threshold"] = np.array(MARGIN * _peak_level(calmed, step_s))
+        damped = _damped(strengths, model, 1.0, step_s)[0]
+        model["threshold"] = np.array(MARGIN * _peak_level(damped, step_s))
         drifts = np.nan_to_num(np.abs(deviations_of(medians, model)))
         model["drift_bars"] = np.maximum(_DRIFT, _DRIFT_MARGIN * drifts.max(axis=0))
         return model
@@ -88,10 +88,10 @@ class DefaultDetector(Detector):
             return self._unjudged(rows)
         model, deviations = self.model, deviations_of(rows, self.model)
         strengths = _strengths(*_views(rows, medians, model), model)
-        calmed, self._unrest = _calmed(strengths, model, self._unrest, self.step_s)
+        damped, self._recent_level = _damped(strengths, model, self._recent_level, self.step_s)
         # A metric has drifted only as far as both its median and its present value say.
         drifts = np.nan_to_num(np.minimum(np.abs(deviations_of(medians, model)), np.abs(deviations)))
-        scores = np.maximum(calmed / model["threshold"], [self._drift(drift) for drift in drifts])
+        scores = np.maximum(damped / model["threshold"], [self._drift(drift) for drift in drifts])
         scores[np.isnan(deviations).all(axis=1)] = 0
         raised = scores > 1
         return Verdicts(scores, raised, np.array([self._hold(is_raised) for is_raised in raised]), deviations)
@@ -139,13 +139,13 @@ def _strengths(levels: Floats, jumps: Floats, model: Arrays) -> Floats:
     )
 
 
-def _calmed(strengths: Floats, model: Arrays, unrest: float, step_s: float) -> tuple[Floats, float]:
+def _damped(strengths: Floats, model: Arrays, recent_level: float, step_s: float) -> tuple[Floats, float]:
     """Lowers strengths after hours of high ones: what has been reported need not be again and again."""
-    weight, usual, calmed = 1 / rows_in(_FATIGUE_S, step_s), float(model["usual"]), []
+    weight, usual, damped = 1 / rows_in(_DAMPING_S, step_s), float(model["usual"]), []
     for strength in strengths.tolist():
-        calmed.append(strength / max(1.0, unrest) ** _FATIGUE_POWER)
-        unrest += weight * (strength / usual - unrest)
-    return np.array(calmed), unrest
+        damped.append(strength / max(1.0, recent_level) ** _DAMPING_POWER)
+        recent_level += weight * (strength / usual - recent_level)
+    return np.array(damped), recent_level
 
 
 def _peak_level(strengths: Floats, step_s: float) -> float:

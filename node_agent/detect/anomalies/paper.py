@@ -5,7 +5,7 @@ import numpy as np
 from fogorch.learning.arrays import Arrays, Floats
 from node_agent.detect.anomalies.detector import Detector, Verdicts, describe, deviations_of
 from node_agent.detect.anomalies.forest import Forest
-from node_agent.detect.anomalies.growing import grow
+from node_agent.detect.anomalies.forest_fitting import fit_forest
 
 POINTS = 1000
 _TREES = 100
@@ -24,7 +24,7 @@ class PaperDetector(Detector):
         model = describe(points)
         model["rows"] = np.array(np.iinfo(int).max)  # So it is refitted daily from the start.
         standard = np.nan_to_num(deviations_of(points, model))
-        forest = grow(standard, _TREES, POINTS)
+        forest = fit_forest(standard, _TREES, POINTS)
         scores = forest.score(standard)
         lower, upper = np.quantile(scores, [0.25, 0.75])
         whisker = scores[scores <= upper + 1.5 * (upper - lower)].max()

@@ -1,4 +1,4 @@
-"""Reads a process's log, which its keeper keeps in two parts: `log.1`, and then `log`."""
+"""Reads a process's log, which its shim keeps in two parts: `log.1`, and then `log`."""
 
 import asyncio
 import contextlib

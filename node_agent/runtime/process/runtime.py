@@ -1,10 +1,10 @@
 """Runs services as plain local processes, for machines without Docker.
 
 Each key has a folder, with the service's working folder `work`, its output `log.1` and `log`, and `state`.
-The service is the child of a small keeper, which leads its session and outlives the agent. `state` has up to
-three lines: what to run, then the keeper's pid once it has started, then the exit code once it has ended.
+The service is the child of a small shim, which leads its session and outlives the agent. `state` has up to
+three lines: what to run, then the shim's pid once it has started, then the exit code once it has ended.
 
-The keeper holds a lock on `state` for as long as it lives. That lock, and never a pid, says whether the
+The shim holds a lock on `state` for as long as it lives. That lock, and never a pid, says whether the
 service runs, so neither a reboot, a reused pid nor a jump of the clock can mislead an agent that adopts it.
 """
 
@@ -30,11 +30,11 @@ from fogorch.spec.stack import Options, Pin, Port, Service
 from node_agent.runtime import watchdog
 from node_agent.runtime.boots import machine_boot
 from node_agent.runtime.interface import Container, ContainerKey, Execution, Launch, Output, Survey
-from node_agent.runtime.process import keeper
+from node_agent.runtime.process import shim
+from node_agent.runtime.process.compatibility import argv_of, stop_signal_of, why_unsupported
 from node_agent.runtime.process.logs import Log, open_log
-from node_agent.runtime.process.objections import argv_of, objection_to, stop_signal_of
 from node_agent.runtime.process.streams import ProcessExecution
-from node_agent.runtime.watchdogs import Post, Watchdogs, spawn_script
+from node_agent.runtime.watchdogs import WatchdogHandle, Watchdogs, spawn_script
 
 T = TypeVar("T")
 
@@ -54,7 +54,7 @@ class ProcessRuntime:
 
     kind = "process"
     stop_grace_s = 10.0
-    log_bytes = keeper.LOG_BYTES
+    log_bytes = shim.LOG_BYTES
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder.resolve()
@@ -66,7 +66,7 @@ class ProcessRuntime:
         self._watchers: dict[asyncio.Event, asyncio.AbstractEventLoop] = {}
 
     def objection(self, service: Service) -> str | None:
-        return objection_to(service)
+        return why_unsupported(service)
 
     def has_image(self, survey: Survey, image: str) -> bool:
         return True
@@ -129,15 +129,15 @@ class ProcessRuntime:
     async def place_files(self, launch: Launch) -> list[str]:
         return []
 
-    async def remove_data(self, stack: str, keep: Collection[str]) -> None:
+    async def remove_data(self, stack: str, supervise: Collection[str]) -> None:
         """A process has none that outlives it."""
 
     async def start(self, launch: Launch) -> Container:
         goal, home = f"start {launch.name}", self._home(launch.key)
-        async with self._watchdogs.starting(launch) as post:
-            if post.until and await self._do(goal, lambda: self._runs(home) and not post.ask()):
-                await self.stop(launch.key)  # Its keeper cannot take up a lease.
-            return await self._do(goal, lambda: self._start(launch, post))
+        async with self._watchdogs.starting(launch) as handle:
+            if handle.until and await self._do(goal, lambda: self._runs(home) and not handle.ask()):
+                await self.stop(launch.key)  # Its shim cannot take up a lease.
+            return await self._do(goal, lambda: self._start(launch, handle))
 
     async def extend_lease(self, key: ContainerKey, until: float) -> None:
         await self._watchdogs.extend(key, until)
@@ -233,14 +233,14 @@ class ProcessRuntime:
                 spec["revision"], spec["name"], True, pid=numbers[0], ports=ports, addresses=_ADDRESSES
             )
         if len(numbers) == 1:
-            numbers.append(self._bury(home, numbers[0]))
+            numbers.append(self._clean_up_after(home, numbers[0]))
         return spec, Container(spec["revision"], spec["name"], False, numbers[1] if numbers else None)
 
     def _runs(self, home: Path) -> bool:
         return bool((found := self._read(home)) and found[1].running)
 
     def _follow(self, home: Path, pid: int) -> None:
-        """Has a thread announce the keeper's end."""
+        """Has a thread announce the shim's end."""
 
         def wait(state: BinaryIO) -> None:
             with state:
@@ -251,8 +251,8 @@ class ProcessRuntime:
             threading.Thread(target=wait, args=[(home / "state").open("rb")], daemon=True).start()
             self._followed[home] = pid
 
-    def _bury(self, home: Path, pid: int) -> int:
-        """Does the last duties of a keeper that was killed, or that went down with the machine."""
+    def _clean_up_after(self, home: Path, pid: int) -> int:
+        """Does the last duties of a shim that was killed, or that went down with the machine."""
         code = _KILLED if self._followed.get(home) == pid else _LOST
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error, OSError):
@@ -263,7 +263,7 @@ class ProcessRuntime:
             state.write(f"{code}\n")
         return code
 
-    def _start(self, launch: Launch, post: Post) -> Container:
+    def _start(self, launch: Launch, handle: WatchdogHandle) -> Container:
         home = self._home(launch.key)
         found = self._read(home)
         if found and found[1].running:
@@ -281,14 +281,14 @@ class ProcessRuntime:
         self._followed.pop(home, None)
         if (home / "log").exists():
             self._log_starts[home] = (home / "log").stat()
-        post.guards(lambda: False)  # A keeper that has just ended may not have closed its socket yet.
+        handle.wait_until_gone()  # A shim that has just ended may not have closed its socket yet.
         try:
-            complaint = _spawn_keeper(home, spec, post)
+            complaint = _spawn_shim(home, spec, handle)
         finally:
             self._announce()
         found = self._read(home)
         if not found or not (found[1].running or found[1].exit_code is not None):
-            raise EngineError(complaint or f"its keeper failed; see {home / 'log'}")
+            raise EngineError(complaint or f"its shim failed; see {home / 'log'}")
         return found[1]
 
     def _describe(self, launch: Launch) -> dict[str, Any]:
@@ -319,7 +319,7 @@ class ProcessRuntime:
 
     def _delete(self, key: ContainerKey) -> None:
         home = self._home(key)
-        self._watchdogs.post(key).clear()
+        self._watchdogs.handle_of(key).clear()
         (home / "state").unlink(missing_ok=True)
         shutil.rmtree(home, ignore_errors=True)
         self._log_starts.pop(home, None)
@@ -346,7 +346,7 @@ def _size_of(home: Path) -> int:
 
 
 def _read_state(state: BinaryIO) -> tuple[bool, dict[str, Any], list[int]]:
-    """Whether the keeper lives, what it runs, and the numbers that it has recorded."""
+    """Whether the shim lives, what it runs, and the numbers that it has recorded."""
     deadline = time.monotonic() + _PATIENCE_S
     while time.monotonic() < deadline:
         try:
@@ -361,11 +361,11 @@ def _read_state(state: BinaryIO) -> tuple[bool, dict[str, Any], list[int]]:
             raise ValueError("it is damaged")
         if numbers or not running:
             return running, spec, [int(number) for number in numbers]
-        time.sleep(_POLL_S)  # the agent before us died just as it was starting this keeper
-    raise EngineError(f"the keeper of {state.name} does not start")
+        time.sleep(_POLL_S)  # the agent before us died just as it was starting this shim
+    raise EngineError(f"the shim of {state.name} does not start")
 
 
-def _spawn_keeper(home: Path, spec: dict[str, Any], post: Post) -> str:
+def _spawn_shim(home: Path, spec: dict[str, Any], handle: WatchdogHandle) -> str:
     """Returns once the service has started, or else with the reason why not."""
     home.mkdir(mode=0o700, parents=True, exist_ok=True)  # the environment may hold secrets
     (home / "work").mkdir(exist_ok=True)
@@ -382,9 +382,9 @@ def _spawn_keeper(home: Path, spec: dict[str, Any], post: Post) -> str:
             (home / "state.new").replace(home / "state")
             arguments, descriptors = [str(home / "work")], [state.fileno(), write_end, log.fileno()]
             with contextlib.ExitStack() as fence:
-                if post.until:
-                    listener, lease = post.listen()
+                if handle.until:
+                    listener, lease = handle.listen()
                     descriptors.append(fence.enter_context(listener).fileno())
                     arguments += [str(Path(watchdog.__file__).parent), *lease]
-                spawn_script(keeper.__file__, arguments, descriptors)
+                spawn_script(shim.__file__, arguments, descriptors)
         return complaints.read()

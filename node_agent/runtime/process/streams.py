@@ -8,7 +8,7 @@ import termios
 from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 
-from node_agent.runtime.descriptors import END_OF_INPUT, Duct
+from node_agent.runtime.descriptors import END_OF_INPUT, AsyncDescriptor
 from node_agent.runtime.interface import Output
 
 _POLL_S = 0.02
@@ -25,9 +25,9 @@ class ProcessExecution:
         actions: list[tuple[object, ...]]
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as undo:
 
-            def connect(ours: int, other: int) -> Duct:
+            def connect(ours: int, other: int) -> AsyncDescriptor:
                 theirs.callback(os.close, other)
-                return undo.enter_context(contextlib.closing(Duct(ours)))
+                return undo.enter_context(contextlib.closing(AsyncDescriptor(ours)))
 
             if tty:
                 master, terminal = os.openpty()
@@ -52,7 +52,7 @@ class ProcessExecution:
             self._input.close()
 
     async def output(self) -> AsyncIterator[Output]:
-        reads = {asyncio.create_task(duct.read()): duct for duct in self._outputs}
+        reads = {asyncio.create_task(stream.read()): stream for stream in self._outputs}
         try:
             while reads:
                 had_ended = self._has_ended()
@@ -60,10 +60,10 @@ class ProcessExecution:
                 if had_ended and not done:
                     return  # A child that it left behind holds the pipes.
                 for read in [read for read in reads if read in done]:
-                    duct = reads.pop(read)
+                    stream = reads.pop(read)
                     if data := read.result():
-                        yield Output(data, is_error=duct is not self._outputs[0])
-                        reads[asyncio.create_task(duct.read())] = duct
+                        yield Output(data, is_error=stream is not self._outputs[0])
+                        reads[asyncio.create_task(stream.read())] = stream
         finally:
             for read in reads:
                 read.cancel()
@@ -86,8 +86,8 @@ class ProcessExecution:
         return self._code
 
     async def close(self) -> None:
-        for duct in (self._input, *self._outputs):
-            duct.close()
+        for stream in (self._input, *self._outputs):
+            stream.close()
         for number in (signal.SIGHUP, signal.SIGKILL):
             if not self._has_ended():
                 with contextlib.suppress(ProcessLookupError, PermissionError, TimeoutError):

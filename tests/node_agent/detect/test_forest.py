@@ -6,21 +6,23 @@ import numpy as np
 import pytest
 
 from fogorch.learning.arrays import from_bytes, to_bytes
-from node_agent.detect.anomalies import growing
+from node_agent.detect.anomalies import forest_fitting
 from node_agent.detect.anomalies.forest import Forest
 
 
 def by_sklearn(rows, sample_size):
-    model, projections = growing.fit_sklearn(rows, 40, sample_size)
-    return growing.from_sklearn(model, projections), lambda new: -model.score_samples(new @ projections)
+    model, projections = forest_fitting.fit_sklearn(rows, 40, sample_size)
+    return forest_fitting.from_sklearn(
+        model, projections
+    ), lambda new: -model.score_samples(new @ projections)
 
 
 def by_isotree(rows, sample_size):
     if not find_spec("isotree"):
         pytest.skip("the extra `isotree` is not installed")
-    model = growing.fit_isotree(rows, 40, sample_size)
+    model = forest_fitting.fit_isotree(rows, 40, sample_size)
     padding = ((0, 0), (0, int(rows.shape[1] < 2)))
-    return growing.from_isotree(model, sample_size), lambda new: model.predict(np.pad(new, padding))
+    return forest_fitting.from_isotree(model, sample_size), lambda new: model.predict(np.pad(new, padding))
 
 
 @pytest.mark.parametrize("fit", [by_sklearn, by_isotree])
@@ -48,4 +50,4 @@ def test_cuts_are_oblique_so_a_broken_correlation_stands_out(fit):
 
 
 def test_rows_that_are_all_alike_give_a_forest_that_finds_nothing():
-    assert growing.grow(np.zeros((50, 3)), 10, 256).score(np.ones((2, 3))).tolist() == [0.5, 0.5]
+    assert forest_fitting.fit_forest(np.zeros((50, 3)), 10, 256).score(np.ones((2, 3))).tolist() == [0.5, 0.5]

@@ -14,7 +14,7 @@ SECOND = {".": None, "same": b"1", "newer": b"2", "edited": b"2", "added": b"2"}
 
 
 @pytest.fixture
-def places(tmp_path):
+def bundle_files(tmp_path):
     return BundleFiles(tmp_path / "files")
 
 
@@ -24,10 +24,10 @@ def tree(tmp_path):
 
 
 @pytest.fixture
-def deploy(places, story_of):
+def deploy(bundle_files, story_of):
     def deploy(files, source="conf", **fields):
         owner = {"uid": os.geteuid(), "gid": os.getegid()} | fields
-        return places.place(story_of.bundling(story_of.launch(), source, files, **owner))
+        return bundle_files.place(story_of.bundling(story_of.launch(), source, files, **owner))
 
     return deploy
 
@@ -66,17 +66,17 @@ def test_a_file_and_a_folder_can_take_each_others_place_unless_data_is_there(dep
     assert (tree / "conf/data").read_bytes() == b"mine"
 
 
-def test_sources_inside_each_other_share_their_files(deploy, places, tree):
+def test_sources_inside_each_other_share_their_files(deploy, bundle_files, tree):
     deploy({".": b"1"}, "conf/same")
     deploy({}, "conf/data")
     assert deploy(FIRST, "conf") == []
     assert (tree / "conf").stat().st_mode & 0o777 == 0o755
     assert contents(tree / "conf") == FIRST | {"data": None}
-    places.remove("shop")
+    bundle_files.remove("shop")
     assert not tree.parents[1].exists()
 
 
-def test_no_link_that_a_container_planted_is_followed(deploy, places, story_of, tree, tmp_path):
+def test_no_link_that_a_container_planted_is_followed(deploy, bundle_files, story_of, tree, tmp_path):
     outside = tmp_path / "outside"
     outside.mkdir()
     (outside / "gone").write_bytes(b"1")
@@ -92,21 +92,21 @@ def test_no_link_that_a_container_planted_is_followed(deploy, places, story_of, 
     assert deploy(SECOND | {"sub": None, "sub/new": b"2"}) == left
     for source in ("conf/sub", "conf/sub/gone"):
         with pytest.raises(EngineError, match="a link is in its way"):
-            places.path_of(story_of.launch().key, source)
-    places.remove("shop")
+            bundle_files.path_of(story_of.launch().key, source)
+    bundle_files.remove("shop")
     assert contents(outside) == {".": None, "gone": b"1"}
 
 
-def test_a_path_that_leads_out_of_its_bundle_is_refused(places, story_of, tmp_path):
+def test_a_path_that_leads_out_of_its_bundle_is_refused(bundle_files, story_of, tmp_path):
     launch = story_of.bundling(story_of.launch(), "conf", FIRST)
     forged = wire.encode(Bundle((File("xx/xx/x"),))).replace(b"xx/", b"../")
     with pytest.raises(EngineError, match="not a plain path"):
-        places.place(replace(launch, blobs=dict.fromkeys(launch.blobs, forged)))
+        bundle_files.place(replace(launch, blobs=dict.fromkeys(launch.blobs, forged)))
     assert list(tmp_path.rglob("x")) == []
 
 
 @pytest.mark.parametrize("after", [FIRST, SECOND])
-def test_a_crash_at_any_step_is_made_good_by_the_next_deploy(deploy, places, tree, monkeypatch, after):
+def test_a_crash_at_any_step_is_made_good_by_the_next_deploy(deploy, bundle_files, tree, monkeypatch, after):
     class Crash(BaseException):
         pass
 
@@ -117,7 +117,7 @@ def test_a_crash_at_any_step_is_made_good_by_the_next_deploy(deploy, places, tre
     monkeypatch.setattr(os, "fsync", step)
     for last in itertools.count():  # noqa: B007
         steps = itertools.repeat(-1)
-        places.remove("shop")
+        bundle_files.remove("shop")
         deploy(FIRST)
         steps = itertools.count()
         try:
@@ -143,10 +143,10 @@ def test_a_manifest_from_a_later_release_is_refused(deploy, tree):
         deploy(SECOND)
 
 
-def test_nothing_is_deleted_from_a_writable_source_even_through_one_around_it(places, story_of, tree):
+def test_nothing_is_deleted_from_a_writable_source_even_through_one_around_it(bundle_files, story_of, tree):
     def deploy(files):
         launch = story_of.bundling(story_of.launch(), "app", files, uid=os.geteuid(), gid=os.getegid())
-        return places.place(replace(launch, writable=("app/data",)))
+        return bundle_files.place(replace(launch, writable=("app/data",)))
 
     data = {"data": None, "data/settings": b"EUR", "data/db": b"tables"}
     deploy({".": None, "code": b"1"} | data)

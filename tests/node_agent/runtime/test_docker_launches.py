@@ -10,7 +10,7 @@ import pytest
 from fogorch.errors import EngineError
 from fogorch.spec.accelerators import Accelerator, Demand
 from fogorch.spec.stack import Attachment, Mount, MountKind, Network, Service
-from node_agent.docker.creation import Setting, create_request
+from node_agent.docker.creation import CreateContext, create_request
 from node_agent.docker.runtime import DockerRuntime
 from node_agent.runtime.interface import Health
 from tests.support import registry as registries
@@ -169,7 +169,7 @@ def test_a_gpu_is_asked_of_its_driver_and_labels_cannot_pose_as_ours(story_of):
     labels = story_of.options(labels={"fogorch.owner": "them", "fogorch.hosts": "x", "team": "a"})
     web = story_of.launch(accelerators=(Demand((), 1, ("gpu", "video")), Demand(())), options=labels)
     devices = tuple((Accelerator(f"GPU-{n}", "gpu", driver="nvidia"),) for n in range(2))
-    request = create_request("us", replace(web, devices=devices), Setting({}, {}, {}, [], []))
+    request = create_request("us", replace(web, devices=devices), CreateContext({}, {}, {}, [], []))
     assert request["HostConfig"]["DeviceRequests"] == [
         {"Driver": "nvidia", "DeviceIDs": ["GPU-0", "GPU-1"], "Capabilities": [["gpu", "video"]]}
     ]

@@ -12,7 +12,7 @@ from fogorch.spec.accelerators import Accelerator, Demand
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Mount, MountKind, Service
 from node_agent.docker.client import Endpoint
-from node_agent.docker.creation import Setting, create_request
+from node_agent.docker.creation import CreateContext, create_request
 from node_agent.docker.features import Features, docker_features
 from node_agent.docker.runtime import DockerRuntime
 from node_agent.docker.streams import Stream
@@ -54,7 +54,7 @@ def ask(tmp_path):
 
 
 def request_for(launch, features):
-    return create_request("us", launch, Setting({}, {}, {}, [], launch.service.mounts, features))
+    return create_request("us", launch, CreateContext({}, {}, {}, [], launch.service.mounts, features))
 
 
 def linear_weight(shares):

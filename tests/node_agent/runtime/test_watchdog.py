@@ -75,7 +75,7 @@ def our_child_with(text):
 
 
 def watchdog_of(container):
-    """A keeper is its own service's."""
+    """A shim is its own service's."""
     return our_child_with(container.id) if container.id else psutil.Process(container.pid)
 
 

@@ -26,7 +26,7 @@ _LARGEST_PIPE_BYTES = 2**20
 LOG_BYTES = 10_000_000
 
 
-def keep(folder: str, *fence: str) -> None:
+def supervise(folder: str, *fence: str) -> None:
     os.closerange(4 if fence else 3, max(map(int, os.listdir("/dev/fd"))) + 1)  # noqa: PTH208
     spec = json.loads(sys.stdin.buffer.readline())
     stop_signal = spec.get("stop_signal", signal.SIGTERM)
@@ -61,7 +61,7 @@ def keep(folder: str, *fence: str) -> None:
 
 
 def _lease(folder: str, until: str, last_call_s: str) -> "Lease":
-    # Imported here, so that the keepers of other services stay small.
+    # Imported here, so that the shims of other services stay small.
     sys.path.append(folder)
     lease: Lease = importlib.import_module("watchdog").Lease(3, float(until), float(last_call_s))
     if not lease.holds:
@@ -112,4 +112,4 @@ def _record(number: int) -> None:
 
 
 if __name__ == "__main__":
-    keep(*sys.argv[1:])
+    supervise(*sys.argv[1:])

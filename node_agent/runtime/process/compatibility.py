@@ -18,7 +18,7 @@ def stop_signal_of(service: Service) -> int | None:
     return next((s.value for s in signal.Signals if name in (s.name.removeprefix("SIG"), str(s.value))), None)
 
 
-def objection_to(service: Service) -> str | None:
+def why_unsupported(service: Service) -> str | None:
     if not argv_of(service):
         return f"{service.name} has no command, and this node runs commands, not images"
     has_networks = service.network_mode not in ("", "host") or any(a.options for a in service.networks)

@@ -21,7 +21,7 @@ class _Node(NamedTuple):
     weights: Sequence[float] = (0, 0)
 
 
-def grow(rows: Floats, trees: int, sample_size: int) -> Forest:
+def fit_forest(rows: Floats, trees: int, sample_size: int) -> Forest:
     """Rows must be standardised, since isotree exports six decimals. The same rows give the same forest."""
     sample_size = min(sample_size, len(rows))
     if not np.ptp(rows, axis=0).any():

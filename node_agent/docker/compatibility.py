@@ -13,7 +13,7 @@ from node_agent.docker.options import HOST_CONFIG, check_service, ranked_network
 _PROFILE_FILE = re.compile(r"seccomp[=:](?!unconfined$|builtin$|\s*\{)")
 
 
-def objection_to(service: Service, has_device: Callable[[str], bool], features: Features) -> str | None:
+def why_unsupported(service: Service, has_device: Callable[[str], bool], features: Features) -> str | None:
     if not service.image:
         return f"{service.name} has no image"
     if 0 < service.limits.memory_bytes < MIN_MEMORY_BYTES:
@@ -33,10 +33,10 @@ def objection_to(service: Service, has_device: Callable[[str], bool], features: 
         for attachment in (each for each in ranked_networks(service)[1:] if "mac_address" in each.options):
             what = f"a mac_address on {attachment.network}, which is not its first network"
             return f"{service.name} has {what}; that needs Docker 25 or later"
-    return next(unsupported(service, features), None)
+    return next(unsupported_by_engine(service, features), None)
 
 
-def unsupported(service: Service, features: Features) -> Iterator[str]:
+def unsupported_by_engine(service: Service, features: Features) -> Iterator[str]:
     """An engine ignores the fields that it does not know, and would mount a whole volume for a `subpath`."""
 
     def needs(what: str, release: str) -> str:

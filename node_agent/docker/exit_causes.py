@@ -11,10 +11,10 @@ from node_agent.runtime.boots import machine_boot
 from node_agent.runtime.interface import Ending
 
 
-def ending_of(api: Client, details: Json) -> Ending:
+def who_ended(api: Client, details: Json) -> Ending:
     """By the events that the engine still recalls. Docker forgets them all when it starts anew."""
     if api.features.podman:
-        return _ending_on_podman(api, details)
+        return _who_ended_on_podman(api, details)
     ending, polite = Ending.OWN, _stop_signal(details)
     for event in _events(api, details, until=f"{time.time():.6f}"):
         sent = event["Actor"]["Attributes"].get("signal")
@@ -25,14 +25,14 @@ def ending_of(api: Client, details: Json) -> Ending:
     return ending
 
 
-def boot_of(api: Client) -> str:
+def engine_boot(api: Client) -> str:
     """The engine makes its default network anew at each start that has not kept its containers running."""
     with contextlib.suppress(MissingError):
         return f"{machine_boot()} {api.get('networks/bridge')['Id']}"
     return machine_boot()
 
 
-def _ending_on_podman(api: Client, details: Json) -> Ending:
+def _who_ended_on_podman(api: Client, details: Json) -> Ending:
     """It names no signal, and drops events if given an `until`. Later releases mark a stop in the state."""
     actions = {event["Action"] for event in _events(api, details, stream="false")}
     if "stop" in actions:
