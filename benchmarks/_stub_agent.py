@@ -1,4 +1,4 @@
-"""The real `fogorch` command, but that its agent has an engine which starts nothing, in no time."""
+"""The real `fogorch` command, except that its agent's engine starts nothing and takes no time."""
 
 from random import Random
 

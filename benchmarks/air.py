@@ -32,7 +32,7 @@ INPUTS = {"A_B_Avg": (10, 10), "humidity_a": (50, 20), "temp_Celsius": (20, 10)}
 """A round middle and spread for each, so that no site has to tell its own."""
 OUTPUT_SCALE, WIDTH, BATCH = 10, 16, 32
 ONE_AT_A_TIME = threading.Lock()
-"""Or threads would count their struggle for the interpreter."""
+"""Without it, each thread's time would include its contention for the interpreter."""
 
 
 def read(path: Path) -> dict[str, np.ndarray]:

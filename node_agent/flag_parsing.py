@@ -1,4 +1,4 @@
-"""The settings that the words of flags stand for."""
+"""Checks the values of the agent's flags, and turns them into settings."""
 
 import re
 from collections.abc import Sequence

@@ -85,7 +85,7 @@ class DataFolder:
     def found_cluster(
         self, wishes: Wishes, address: str, life_s: float, backup: Backup | None = None
     ) -> None:
-        """From a backup, it is a new signer of the old cluster, and finds whichever nodes are left."""
+        """With a backup, the node becomes a new signer of the old cluster, and finds its other nodes."""
         authority, now = backup.authority if backup else Authority.create(new_key()), time.time()
         identity = Identity(Role.NODE, wishes.name, wishes.zone or DEFAULT_ZONE, wishes.labels, signer=True)
         pages = backup.pages if backup else ()
@@ -102,7 +102,7 @@ class DataFolder:
         self.write(Enrolment(credentials, (*dict.fromkeys(contacts), founding_account(admin)), authority))
 
     def point_admin_at(self, address: str) -> None:
-        """For a first start that failed, or that had the wrong address, before the file was taken away."""
+        """Adds the address to `admin.toml` if that is still here. The first start's may have been wrong."""
         with suppress(FogorchError):
             config = Config.read(self.admin_config)
             if address not in config.nodes:
@@ -127,7 +127,7 @@ def _read(path: Path) -> Enrolment:
 
 
 def _free_user(authority: Authority, records: list[Signed]) -> str:
-    """The old administrator may still be about."""
+    """Returns a name that no account has, since the old administrator's may still be in use."""
     trust = Trust(authority.certificate)
     taken = {trust.verify(Account, signed).record.name for signed in records if signed.is_a(Account)}
     return next(

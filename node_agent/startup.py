@@ -206,7 +206,7 @@ def _check_reachable(address: str, token: Token) -> None:
 
 
 def _check_free(listen: Address) -> None:
-    """Before joining, which takes the name for good."""
+    """This is checked before joining, since joining takes the node's name for good."""
     try:
         _listen_on(listen)
     except OSError as error:

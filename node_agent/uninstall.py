@@ -52,7 +52,7 @@ def uninstall(data_dir: Path, settings: Path, runtime_kind: str, *, purge: bool)
 
 
 def _purge_command() -> str:
-    """The unit has gone, and nothing else names the engine."""
+    """Includes DOCKER_HOST, since the unit has gone and nothing else names the engine."""
     engine = f"DOCKER_HOST={host} " if (host := os.environ.get("DOCKER_HOST")) else ""
     return f"{engine}fogorch agent uninstall --purge"
 

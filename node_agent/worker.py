@@ -1,4 +1,4 @@
-"""The seam between the agent and work that must not hold up its event loop, and the real thing behind it.
+"""Runs work that must not hold up the agent's event loop: the interface, and a real process.
 
 Fitting a model needs libraries that are larger than the agent. They are loaded only in the worker: a process
 of the lowest priority, which lives while there are jobs. Jobs and results cross its pipes as arrays.
@@ -34,17 +34,17 @@ class WorkerError(FogorchError):
 
 class Worker(Protocol):
     async def wait_for(self, blocking: Callable[[], T]) -> T:
-        """For calls that wait for the disk. They run one at a time, in order."""
+        """Runs a call that waits for the disk. Such calls run one at a time, in order."""
 
     async def compute(self, job: Job, arrays: Arrays) -> Arrays:
-        """One at a time, in turn. Cancelling it ends the job. Raises `WorkerError`."""
+        """Runs one job at a time, in order. Cancelling the call ends the job. Raises `WorkerError`."""
 
     async def rest(self) -> None:
         """Gives the memory back until the next job."""
 
 
 class ProcessWorker:
-    """It must be told that it runs `beside_containers`, since no priority holds against those."""
+    """With `beside_containers` the process is throttled, since its low priority has no effect on those."""
 
     def __init__(self, *, beside_containers: bool = False) -> None:
         self._throttle = throttled if beside_containers else nullcontext

@@ -43,7 +43,7 @@ async def throttle(send: Callable[[int], None], spare: Callable[[], Awaitable[fl
 
 
 async def spare_cores(worker_pid: int) -> float:
-    """During the next slice. What others use under `nice` counts as spare, since they can wait too."""
+    """Measures the next slice. What others use under `nice` counts as spare, since they can wait too."""
     worker = psutil.Process(worker_pid)
     before, own_before = psutil.cpu_times(), worker.cpu_times()
     await asyncio.sleep(_SLICE_S)

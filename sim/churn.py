@@ -104,7 +104,7 @@ def _read(world: World, machine: Machine, made: Counter[str]) -> Reading:
 
 
 def _sizes(root: object, outside: tuple[object, ...]) -> Counter[str]:
-    """Of all that can be reached from `root`, but for code and for what lies `outside`."""
+    """Sums by type all that can be reached from `root`, except for code and for what lies `outside`."""
     gc.collect()
     sizes, seen, waiting = Counter[str](), set(map(id, outside)), [root]
     seen |= {id(vars(module)) for module in sys.modules.values() if isinstance(module, ModuleType)}

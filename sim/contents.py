@@ -1,4 +1,4 @@
-"""What is inside simulated containers: bundled files, logs and further processes."""
+"""What is inside simulated containers: bundled files, logs and `exec` sessions."""
 
 import asyncio
 import posixpath
@@ -19,7 +19,7 @@ class BundleLocation(NamedTuple):
 
 
 class SimFiles(dict[BundleLocation, dict[str, bytes]]):
-    """Each place's files by their paths. A test writes to them as a container would."""
+    """The files of each bundle, by their paths. A test writes to them as a container would."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -41,7 +41,7 @@ _KILLED = 137
 
 
 class SimEngine:
-    """Its own runtime. It outlives the agents that use it, and its containers run until told otherwise.
+    """It is both the engine and the `Runtime`. It outlives agents, and its containers run until stopped.
 
     `on_change` is told of every change of state. Each delay is drawn from its range. What few engines
     need is shared and empty until it is assigned, or is made at its first use.
@@ -56,16 +56,16 @@ class SimEngine:
     registry: Mapping[str, Pin] = _NOTHING
     """What `resolve` knows. Other images can be pulled all the same."""
     credentials: Mapping[str, bytes] = _NOTHING
-    """For the images that need some."""
+    """The login for each image that needs one."""
     declared: Mapping[str, tuple[str, ...]] = _NOTHING
     """The volumes of those images that declare some."""
     platform: Platform | None = None
     image_platforms: Mapping[str, str] = _NOTHING
-    """For the images that are here for one platform alone."""
+    """The platform of each image that is here for one platform alone."""
     has_registry = True
     """Whether it can learn anything of an image that it lacks, short of pulling it."""
     paths: frozenset[str] = frozenset()
-    """Those of the node that exist. A start makes the ones that it mounts."""
+    """The paths that exist on the node. A start makes the ones that it mounts."""
     absent_devices: Collection[str] = ()
     of_compose: tuple[ComposeContainer, ...] = ()
     features = Features()
@@ -100,7 +100,7 @@ class SimEngine:
         return {key: launch.hosts for key, launch in self.launches.items()}
 
     def set_health(self, key: ContainerKey, health: Health) -> None:
-        """Of the key's container, if it runs."""
+        """Sets the health of the key's container, if it runs."""
         if self._runs(key):
             self.containers[key] = replace(self.containers[key], health=health)
             self._changed()

@@ -1,4 +1,4 @@
-"""A fault run: users keep changing stacks while machines and the network fail at random, then all mends."""
+"""A fault run: users change stacks while machines and the network fail at random. Then the faults stop."""
 
 import contextlib
 import logging
@@ -189,7 +189,7 @@ class _Run:
         return replace(group, spreads=rng.random() < 0.5, outlives_zone=kind == "web" and rng.random() < 0.5)
 
     def _image(self) -> str:
-        """Mostly a new one, which a node that cannot pull lacks too."""
+        """Mostly returns a new image, which is then also missing for nodes that cannot pull."""
         if self._rng.random() < 0.2:
             return self._rng.choice(self._images)
         (program,) = self._rng.choices(list(_PROGRAMS), list(_PROGRAMS.values()))

@@ -64,7 +64,10 @@ class SimStore:
         return {table: dict(rows) for table, rows in self._tables.items()}
 
     def damage(self, left: Tables) -> None:
-        """For a disk that no agent is using. As the real store does, it notices that only this is `left`."""
+        """Keeps only the rows in `left`, and notes the loss as the real store does. No agent may be running.
+
+        No agent may be running.
+        """
         self._tables = {table: dict(rows) for table, rows in left.items()}
         self.table(LOSSES)["its disk is damaged"] = Nothing()
         for listener in self.on_damage:

@@ -23,11 +23,11 @@ LIES: dict[str, Callable[[Floats, np.random.Generator], Floats]] = {
     "huge": lambda step, _: 1000 * step,
     "nan": lambda step, _: np.nan * step,
 }
-"""From the step that a node's training took to the one that it reports."""
+"""Each turns the step that a node's training took into the one that it reports."""
 
 
 def add_history(archive: Archive, node: str, slot: Slot, group: Group, series: Floats) -> None:
-    """Before the node's agent first starts: as if the slot's first service had just used `series` there."""
+    """Writes history as if the slot's first service had used `series`. Call it before the agent starts."""
     launch, series = launches_of(node, slot, group)[0], series[-WEEK:]
     rows = np.full((ROWS_PER_SAMPLE * len(series), *ROW), np.nan)
     rows[..., list(map(METRICS.index, AXES))] = series.repeat(ROWS_PER_SAMPLE, axis=0)[:, None]

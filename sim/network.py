@@ -45,7 +45,7 @@ class NetworkConditions:
 
 @dataclass(slots=True)
 class PendingCall:
-    """One call, there and back. Its size counts for `stands_for` calls."""
+    """A call that has no answer yet. Sizes are sampled, so its own is counted `stands_for` times."""
 
     caller: Identity | None
     source: str
@@ -68,9 +68,9 @@ class Network:
         """No message gets onto an island or off it. Users are not at any site, so theirs still do."""
         self.calls: Counter[str] = Counter()
         self.answered: Counter[str] = Counter()
-        """By node."""
+        """How many calls each node has answered."""
         self.sent_bytes: Counter[str] = Counter()
-        """By call, both ways. Unless messages are encoded, it is estimated from a sample of them."""
+        """The bytes of each kind of call, both ways. Unless messages are encoded, they are from a sample."""
         self.listeners: dict[str, SimTransport | None] = {}
         """By address. None is a machine with no agent, which refuses calls. Other addresses are silent."""
         self.tamper: Callable[[str, Call[Any, Any], bytes], bytes] | None = None

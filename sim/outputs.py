@@ -11,5 +11,5 @@ def check_writable(path: Path) -> None:
 
 
 def as_text(cell: str) -> str:
-    """For a CSV file, so that no spreadsheet takes it for a formula."""
+    """Escapes a cell of a CSV file, so that no spreadsheet takes it for a formula."""
     return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

@@ -189,7 +189,7 @@ class _GroupRecovery:
         return [m.name for m in others if move.node == m.name or (not move.node and _is_beside(m, host))]
 
     def _has_room(self, machine: Machine, slot: Slot, spec: Group) -> bool:
-        """Beyond doubt: where a service declares no memory, what it takes is the node's to estimate."""
+        """Is true only if there is no doubt: where a service declares no memory, the node estimates it."""
         groups = [spec, *(h.group for h in machine.store.table(LOCAL_TASKS).values() if h.task.slot != slot)]
         is_declared = all(service.reservations.memory_bytes for group in groups for service in group.services)
         if self.safety.is_fault_run and not is_declared:

@@ -35,7 +35,7 @@ class Safety:
         self.world = world
         self.is_fault_run = is_fault_run
         self.known_faults: dict[str, KnownFaultError] = {}
-        """The first violation by each."""
+        """The first violation that each known fault has caused, by the fault's name."""
         self.outages = Outages(world)
         self.statements = Statements(world)
         self.users = Users(world, self.report)

@@ -37,7 +37,7 @@ class SiteGraph:
 
     @property
     def links(self) -> tuple[Link, ...]:
-        """Those that are whole."""
+        """The links that are not cut."""
         return tuple(
             link for link in self.topology.links if frozenset((link.one, link.other)) not in self._cut
         )

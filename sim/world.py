@@ -68,7 +68,7 @@ class World:
         self.machines: dict[str, Machine] = {}
         self.controllers: list[SimController] = []
         self.settings = Settings("", timing)
-        """For the machines that are yet to be added."""
+        """The settings that machines get when they are added."""
         self.authority = Authority.create(seeded_key(self.rng))
         self.trust = SharedTrust(self.authority.certificate)
         self.observers = Observers()
@@ -178,7 +178,7 @@ class World:
         self.complete(asyncio.sleep(seconds))
 
     def client(self, via: str = "", *, forgetful: bool = False, user: Credentials | None = None) -> Client:
-        """The administrator's share one notebook, as its commands do.
+        """The administrator's clients share one local state. A `forgetful` one is on another laptop.
 
         A forgetful one is on another laptop.
         """
@@ -189,12 +189,12 @@ class World:
         return client
 
     async def call(self, node: str, call: Call[Q, R], argument: Q, user: Identity | None = None) -> R:
-        """As the administrator by default. It is for when several calls must be under way at once."""
+        """Calls as the administrator by default. Use it when several calls must be under way at once."""
         peer = Peer(node, self.machines[node].settings.address)
         return await self.network.call(user or self._admin, peer, call, argument, _USER_TIMEOUT_S)
 
     async def perform(self, via: str, act: Callable[[Client], R]) -> R:
-        """Runs `act` while time goes on, and starts it over with one more answer each time that it calls."""
+        """Runs the blocking `act` from a coroutine. It starts over with one more answer after each call."""
         answers: list[object] = []
         while True:
             try:
@@ -305,5 +305,5 @@ class _ReplayConnection(SimConnection):
         return cast(R, answer)
 
     def wall(self) -> float:
-        """It stands still, so that each start over signs the same."""
+        """The time stands still, so that each new attempt signs the same records."""
         return SimClock.calendar_offset_s

@@ -22,7 +22,7 @@ class Api:
     def __init__(self, host: str | None = None) -> None:
         self.host = host or os.environ.get("DOCKER_HOST") or USUAL_HOST
         self.features = Features()
-        """As the engine last stated them. Until it has, those of a recent Docker."""
+        """What the engine last said of itself. Until it has answered, a recent Docker is assumed."""
         self._endpoint: Endpoint | None = None
 
     def call(self, goal: str, work: Callable[[Client], T]) -> asyncio.Future[T]:

@@ -52,7 +52,7 @@ class _RaceError(RefusedError):
 
 
 class Endpoint(NamedTuple):
-    """Paths of the API begin with `prefix`."""
+    """Where an engine listens, and what it can do. Paths of its API begin with `prefix`."""
 
     socket_path: str
     prefix: str = ""
@@ -92,7 +92,7 @@ class Client(HTTPConnection):
         return dict(self.get(f"images/{image}/json"))
 
     def containers(self, **filters: list[str]) -> list[dict[str, Any]]:
-        """Stopped ones too. Podman calls one missing that is removed while it lists them."""
+        """Lists stopped containers too. Podman answers "missing" if one is removed while it lists them."""
         return list(self._read("containers/json", {"all": 1, "filters": filters}, _RaceError, MissingError))
 
     def ask(
@@ -124,7 +124,7 @@ class Client(HTTPConnection):
         return response
 
     def hang_up(self) -> None:
-        """From any thread. Whoever reads an answer finds its end."""
+        """Any thread may call this. A thread that is reading an answer then sees it end."""
         with contextlib.suppress(OSError, AttributeError):
             self.sock.shutdown(socket.SHUT_RDWR)
 

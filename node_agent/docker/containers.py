@@ -23,7 +23,7 @@ NAME = "fogorch.name"
 IMAGE = "fogorch.image"
 DEVICES = "fogorch.devices"
 MESH_NETWORK = "zz-fogorch-"
-"""How its name begins. The engine looks a container's name up network by network, in the order of theirs."""
+"""The start of its name. It sorts last, since the engine looks a container up by the order of networks."""
 
 _HEALTH = {health.value: health for health in Health} | {"reset": Health.STARTING}
 
@@ -40,12 +40,12 @@ def key_of(owner: str, labels: Mapping[str, str] | None) -> ContainerKey | None:
 
 
 def has_other_image(labels: Mapping[str, str], image: str) -> bool:
-    """Than the one that its labels were made for."""
+    """Whether the container runs another image than the one that its labels were made for."""
     return labels.get(IMAGE, image) != image
 
 
 def precedence(labels: Mapping[str, str], name: str, *, running: bool) -> tuple[bool, bool]:
-    """Other tools copy containers with their labels. Of those with one key, the highest counts."""
+    """Other tools copy containers with their labels. Of those with one key, the highest value is ours."""
     return labels.get(NAME) == name.removeprefix("/"), running
 
 
@@ -55,7 +55,7 @@ def image_volume_name(owner: str, key: ContainerKey, target: str) -> str:
 
 
 def lender_ids(lenders: Mapping[str, Json]) -> dict[str, str]:
-    """By service, from the inspections of `service:NAME` and others."""
+    """Returns the id of each service's container, given the inspections of all lenders."""
     services = (name for name in lenders if name.startswith("service:"))
     return {name.removeprefix("service:"): lenders[name]["Id"] for name in services}
 
@@ -66,7 +66,7 @@ def lenders_in(details: Json) -> dict[str, str]:
 
 
 def read_container(details: Json, network_holder: Json, features: Features) -> Container:
-    """From the inspections of itself, and of the container whose network it is in."""
+    """`network_holder` is the inspection of the container whose network it is in, often its own."""
     state = details["State"]
     running = state["Running"]
     return Container(
@@ -88,7 +88,7 @@ def read_container(details: Json, network_holder: Json, features: Features) -> C
 
 
 def read_disk_usage(owner: str, listed: list[Json], report: Json) -> dict[ContainerKey, int]:
-    """From the list of containers and the answer to `df`, in which Podman gives no labels or mounts.
+    """Joins the list of containers with the answer to `df`, where Podman gives no labels or mounts.
 
     A volume counts for each container that mounts it, and -1 is no size.
     """
@@ -113,7 +113,7 @@ def _read_ports(bindings: Json) -> tuple[Port, ...]:
 
 
 def _read_addresses(details: Json, features: Features) -> dict[str, str]:
-    """That on the mesh network comes first."""
+    """Maps each of the container's addresses to the node's on that network. The mesh network's is first."""
     is_on_host = details["HostConfig"]["NetworkMode"] == "host"
     if features.is_rootless and not (is_on_host and features.podman):
         return {}  # They are in a namespace of the engine's. Out here, they may be another machine's.

@@ -32,7 +32,7 @@ RECURSION: Mapping[str, Json] = {
 
 @dataclass(frozen=True, slots=True)
 class CreateContext:
-    """What a launch means on this engine.
+    """What has to be looked up on this engine before a launch's container can be created.
 
     `lenders` has the inspections of `service:NAME` and `container:NAME`, and `endpoints` the settings for
     each network by its name, the main one first. `mounts` have the node's paths for bundles and secrets.
@@ -45,7 +45,7 @@ class CreateContext:
     mounts: Sequence[Mount]
     features: Features = field(default_factory=Features)
     stop_grace_s: int = 0
-    """For a service that states none."""
+    """The time to stop that a service gets if it states none."""
 
 
 def create_request(owner: str, launch: Launch, context: CreateContext) -> Json:
@@ -92,12 +92,12 @@ def create_request(owner: str, launch: Launch, context: CreateContext) -> Json:
 
 
 def declared_volumes(image: Json) -> tuple[str, ...]:
-    """From an image's configuration."""
+    """Returns the paths that an image's configuration declares as volumes."""
     return tuple(sorted({*map(posixpath.normpath, image.get("Volumes") or ())}))
 
 
 def image_volumes(service: Service, image: Json, lenders: Mapping[str, Json]) -> list[str]:
-    """The declared ones that nothing else is mounted on."""
+    """Returns the image's declared volumes that nothing else is mounted on."""
     borrowed = (
         mount["Destination"] for name, _ in volume_lenders(service) for mount in lenders[name]["Mounts"]
     )
@@ -147,7 +147,7 @@ def _creates_source(mount: Mount) -> bool:
 
 
 def _needs_bind(mount: Mount) -> bool:
-    """As in Compose. Only `Binds` creates a missing source or relabels one, but it cannot hold a colon."""
+    """Compose uses `Binds` too. Only that creates or relabels a source, but it cannot hold a colon."""
     is_plain_volume = mount.kind is MountKind.VOLUME and not mount.option("nocopy")
     return (
         bool(_creates_source(mount) or is_plain_volume or mount.option("selinux"))
@@ -196,7 +196,7 @@ def _resources(service: Service, features: Features) -> Json:
 
 
 def _cpu_shares(reserved_millis: int, cgroup_version: int) -> int:
-    """On top of the default weight, so that reserving a little is never worse than reserving nothing.
+    """Adds to the default weight, so that reserving a little is never worse than reserving nothing.
 
     For cgroup v2, runc before 1.3.2 and crun before 1.23 map shares to weights along a line on which the
     default shares get 39, against the default weight of 100. So the shares are found from that line. Later

@@ -12,7 +12,7 @@ from node_agent.runtime.interface import Ending
 
 
 def who_ended(api: Client, details: Json) -> Ending:
-    """By the events that the engine still recalls. Docker forgets them all when it starts anew."""
+    """Decides by the events that the engine still has. Docker forgets them all when it restarts."""
     if api.features.podman:
         return _who_ended_on_podman(api, details)
     ending, polite = Ending.OWN, _stop_signal(details)
@@ -26,14 +26,17 @@ def who_ended(api: Client, details: Json) -> Ending:
 
 
 def engine_boot(api: Client) -> str:
-    """The engine makes its default network anew at each start that has not kept its containers running."""
+    """Changes when the machine or the engine restarts without keeping its containers running.
+
+    The engine makes its default network anew at each such start.
+    """
     with contextlib.suppress(MissingError):
         return f"{machine_boot()} {api.get('networks/bridge')['Id']}"
     return machine_boot()
 
 
 def _who_ended_on_podman(api: Client, details: Json) -> Ending:
-    """It names no signal, and drops events if given an `until`. Later releases mark a stop in the state."""
+    """Podman names no signal, and drops events if given an `until`. Later releases record a stop."""
     actions = {event["Action"] for event in _events(api, details, stream="false")}
     if "stop" in actions:
         return Ending.STOPPED
@@ -53,6 +56,6 @@ def _events(api: Client, details: Json, **end: str) -> list[Json]:
 
 
 def _stop_signal(details: Json) -> str:
-    """As a number. `docker stop` sends it at once, and reports the `stop` only after the container's end."""
+    """Returns its number. `docker stop` sends it at once, and reports `stop` only after the exit."""
     name = (details["Config"].get("StopSignal") or "TERM").upper().removeprefix("SIG")
     return f"{getattr(signal, f'SIG{name}'):d}" if hasattr(signal, f"SIG{name}") else name

@@ -19,7 +19,7 @@ _PODMAN_WITH_CDI = (5, 4)
 
 @dataclass(frozen=True, slots=True)
 class Features:
-    """`api` is the version that is spoken with it, and `podman` is that one's release if it is Podman."""
+    """`api` is the version of the API that we use with the engine. `podman` is empty unless it is Podman."""
 
     api: Version = NEWEST_API
     podman: Version = ()
@@ -34,7 +34,7 @@ class Features:
 
 
 def api_version(version: Json) -> Version:
-    """From the answer to `version`."""
+    """Chooses the version of the API to use, given the engine's answer to `version`."""
     oldest, newest = (_numbers(version.get(key, "")) for key in ("MinAPIVersion", "ApiVersion"))
     return max(oldest, min(newest, NEWEST_API))
 
@@ -59,7 +59,7 @@ def docker_features(version: Json, info: Json) -> Features:
 
 
 def podman_features(version: Json, info: Json, machine: str) -> Features:
-    """From its own `libpod/info`, and the kernel's name for the machine, which it does not pass on."""
+    """`info` is Podman's `libpod/info`. `machine` comes from `uname`, since Podman does not tell it."""
     release = _numbers(version["Version"])
     return Features(
         api=api_version(version),

@@ -12,7 +12,7 @@ _TEGRA = "tegra"
 
 
 class DeviceSettings(NamedTuple):
-    """What it adds to the container's `HostConfig`, and to its environment."""
+    """The container's `HostConfig` with its accelerators, and the variables that they need."""
 
     host: Json
     environment: dict[str, str]

@@ -12,9 +12,10 @@ T = TypeVar("T")
 
 
 def with_login(image: str, credentials: bytes, work: Callable[[bytes], T]) -> T:
-    """The stack's comes first. It may have expired, as ECR's do in 12 hours, so the node's own comes next.
+    """Calls `work` with the stack's login, and if that is refused, with the node's own.
 
-    The node may have none, which does for a public image.
+    The stack's may have expired, as ECR's do in 12 hours. The node may have none, which does for a public
+    image.
     """
     refusals = []
     for login in _logins(image, credentials):
@@ -32,7 +33,7 @@ def login_header(login: bytes) -> dict[str, str]:
 
 
 def _logins(image: str, credentials: bytes) -> Iterator[bytes]:
-    """The node's own is read only if it is needed."""
+    """The node's own login is read only if it is needed."""
     if credentials:
         yield credentials
     try:

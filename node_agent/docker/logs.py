@@ -16,13 +16,13 @@ _MAX_RECORD_BYTES = 100_000
 
 
 def is_uncapped(details: Json) -> bool:
-    """From a container's inspection, since nothing else shows the `log-opts` that an engine adds."""
+    """Needs a container's inspection, since nothing else shows the `log-opts` that an engine adds."""
     log = details["HostConfig"]["LogConfig"]
     return log["Type"] == _DRIVER and "max-size" not in (log["Config"] or ())
 
 
 def capped(request: Json) -> Json:
-    """For one that would get `json-file`. A size of the service's own stands."""
+    """Caps the log of a container that would get `json-file`. A service's own size is kept."""
     options = request["HostConfig"].get("LogConfig", {}).get("Config", {})
     log = {"Type": _DRIVER, "Config": options if "max-size" in options else _CAP | options}
     return request | {"HostConfig": request["HostConfig"] | {"LogConfig": log}}
@@ -46,7 +46,7 @@ def repair(details: Json, tail: int | None) -> None:
 
 
 def _damaged_bytes(line: bytes) -> int:
-    """How many come before the line's whole record. The last line may be one that is still being written."""
+    """Counts the bytes before the line's whole record. The last line may still be being written."""
     if not line.endswith(b"\n"):
         return line.rfind(b"\0") + 1
     for start in (0, line.rfind(_RECORD)):

@@ -18,7 +18,7 @@ class ImageLookups:
 
     def __init__(self) -> None:
         self._volumes: dict[str, tuple[str, ...]] = {}
-        """Of images that are named by their digest, and so cannot change."""
+        """The declared volumes of images that are named by their digest, and so cannot change."""
 
     def pin(self, api: Client, image: str, credentials: bytes, patience_s: float) -> Pin | None:
         try:
@@ -73,7 +73,7 @@ def _pin(api: Client, image: str, login: bytes, patience_s: float) -> Pin:
 
 
 def _was_made_here(api: Client, image: str, error: EngineError) -> bool:
-    """Built or loaded. A registry calls an unknown name private, and such an image needs no registry."""
+    """Whether the image was built or loaded on this node, and so needs no registry."""
     with contextlib.suppress(MissingError):
         digests = api.inspect_image(image)["RepoDigests"] or ()
         if all(name.startswith("localhost/") for name in digests):

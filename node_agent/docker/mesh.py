@@ -16,7 +16,7 @@ _PAST_THE_NODE = ("macvlan", "ipvlan")
 
 
 def needs_mesh(networks: Sequence[Json], features: Features) -> bool:
-    """For a container on these. Podman cannot keep a network's containers apart, so it gets none."""
+    """Whether a container on these networks needs it. Podman cannot isolate it, so it gets none."""
     if not networks or features.podman:
         return False
     is_shut_in = features.api >= DOCKER_25 and all(network["Internal"] for network in networks)

@@ -73,7 +73,7 @@ class Networks:
                 api.post(f"networks/{self._mesh}/disconnect", request | {"Force": True})
 
     def remove_unused(self, api: Client) -> None:
-        """Looks at all of them, and so also clears up after an agent that died half-way."""
+        """Looks at all of the owner's networks, and so also clears up after an agent that died half-way."""
         with self._lock:
             networks = api.get("networks", filters={"label": [f"{OWNER}={self._owner}"]})
             users = api.containers() if networks else ()
@@ -89,8 +89,10 @@ class Networks:
         return {self._engine_name(launch.scope, network): (a, network) for a, network in pairs}
 
     def _engine_name(self, scope: str, network: Network) -> str:
-        """Distinct for each owner, so that agents and Compose projects can share an engine, and for each
-        set of options, since those of a network cannot be changed.
+        """Returns a name that differs for each owner and for each set of options.
+
+        So agents and Compose projects can share an engine, and a change of options makes a new network, since
+        those of a network cannot be changed.
         """
         if network.name or network.external:
             return network.name or network.key
@@ -99,7 +101,7 @@ class Networks:
         return f"{scope}{key}-{hashlib.sha256(essence.encode()).hexdigest()[:8]}"
 
     def _provide(self, api: Client, name: str, network: Network) -> str:
-        """Returns its id. One that the file names may exist with other settings, and is then not used."""
+        """Returns the network's id. A named one that exists with other settings is remade or refused."""
         found = _find(api, name)
         if found and (network.external or not network.name or name in _BUILT_IN):
             return str(found["Id"])
@@ -140,7 +142,9 @@ class Networks:
 
 
 def unjoined(details: Json, endpoints: Mapping[str, Json], ids: Mapping[str, str]) -> list[str]:
-    """An engine before 25 makes a container with one network. And `docker network prune` takes those of a
+    """Returns the networks that the container should be on, and is not.
+
+    An engine before 25 makes a container with only one network. And `docker network prune` takes those of a
     stopped container, without which it can never start.
     """
     names = details["Config"]["Labels"][NETWORKS].split(",")
@@ -177,6 +181,6 @@ def _find(api: Client, name: str) -> Json | None:
 
 
 def _networks_of(entry: Json) -> set[str]:
-    """Those that a listed container is on, or is about to join."""
+    """Returns the networks that a listed container is on, or is about to join."""
     joined = (entry["NetworkSettings"] or {}).get("Networks") or ()
     return {*joined, *(entry["Labels"] or {}).get(NETWORKS, "").split(",")}

@@ -33,10 +33,10 @@ class OomKills:
         self._sightings: dict[Hashable, _Sighting] = {}
         self._verdicts: dict[Hashable, bool] = {}
         self._before = _Sighting(None, self._kills_beside(None))
-        """For a run that has begun since the last survey."""
+        """The count to compare with for a container that has started since the last survey."""
 
     def review(self, runs: Mapping[Hashable, Container]) -> set[Hashable]:
-        """The keys of those that were killed. Give it each survey, with a new key for each start."""
+        """Returns the keys of those that were killed. Give it each survey, with a new key for each start."""
         kills_beside, claimed = cache(self._kills_beside), Counter[Path | None]()
         sightings, verdicts = {}, {}
         # Those that the engine knows of go first, so that no other is blamed for the same kill.

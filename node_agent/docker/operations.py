@@ -38,7 +38,7 @@ class ContainerOperations:
         self._bundle_files = bundle_files
         self._networks = Networks(owner)
         self._uncapped_drivers: set[str | None] = set()
-        """As services name them. None stands for the engine's default."""
+        """The log drivers with no size limit here, as services name them. None is the engine's default."""
 
     def find(self, api: Client, key: ContainerKey) -> Json | None:
         """The inspection of the key's container."""
@@ -225,7 +225,7 @@ def _is_outdated(details: Json, launch: Launch, lenders: dict[str, Json]) -> boo
 
 
 def _start_fenced(api: Client, container_id: str, handle: WatchdogHandle) -> None:
-    """Were the agent to start it, a pause just before would let it start after its watchdog has gone."""
+    """The watchdog starts the container. An agent could pause, and then start it with no watchdog left."""
     endpoint = api.endpoint
     listener, lease = handle.listen()
     read_end, write_end = os.pipe()

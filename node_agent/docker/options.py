@@ -28,7 +28,7 @@ def _elsewhere(_: object) -> Json:
 
 
 def _names(names: object) -> Json:
-    """Of other containers, which have to be looked up."""
+    """Only checks the value. It names other containers, which have to be looked up first."""
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         raise TypeError(names)
     return {}
@@ -183,7 +183,7 @@ HOST_CONFIG: Mapping[str, Meaning] = {
     "volumes_from": _names,
 }
 _SERVICE: Mapping[str, Meaning] = {**CONFIG, **HOST_CONFIG, "expose": lambda ports: {"": _port_ranges(ports)}}
-"""For checks, which run at every bid and so must not spell ranges out."""
+"""This table is for checks, which run at every bid and so must not expand ranges of ports."""
 _ADDRESSES: Mapping[str, Meaning] = {
     "ipv4_address": "IPv4Address",
     "ipv6_address": "IPv6Address",
@@ -243,7 +243,7 @@ def check_service(service: Service) -> None:
 
 
 def ranked_networks(service: Service) -> list[Attachment]:
-    """The main one first."""
+    """Returns the service's networks, with the main one first."""
     attachments = () if service.network_mode else service.networks
     return sorted(attachments, key=lambda a: (-json.loads(a.options.get("priority", "0")), a.network))
 

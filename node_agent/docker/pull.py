@@ -1,4 +1,4 @@
-"""Pulls an image for as long as the pull makes progress, tells what it is for, and removes it again."""
+"""Pulls an image for as long as that makes progress, checks its platform, and removes it."""
 
 import contextlib
 import json
@@ -67,7 +67,7 @@ def _steps(request: Callable[[], HTTPResponse], stall_s: float) -> Iterator[str]
 
 
 def remove_image(api: Client, image_id: str) -> None:
-    """Name by name, since the engine refuses the id of an image that is in two repositories."""
+    """Removes each name in turn, since the engine refuses the id of an image in two repositories."""
     # It would take all names but the last from under a container.
     if api.containers(ancestor=[image_id]):
         raise EngineError("a container uses it")

@@ -71,7 +71,7 @@ def read_pin(image: str, login: bytes, settings: RegistrySettings, patience_s: f
 def read_config(
     image: str, login: bytes, settings: RegistrySettings, patience_s: float, platform: Platform | None
 ) -> Json:
-    """Of an image with several platforms, that of the best one for `platform`, or else of any."""
+    """If the image has several platforms, this reads the best one for `platform`, or else any."""
 
     def merit(entry: Json) -> tuple[bool, bool, str]:
         built = _platform(entry.get("platform", {}))
@@ -138,7 +138,7 @@ class _Repository:
         self._authorization = ""
 
     def read(self, kind: str, reference: str) -> tuple[str, Json]:
-        """A manifest or a blob, with its digest."""
+        """Returns the digest and the content of a manifest or a blob."""
         path = quote(f"/v2/{self._path}/{kind}/{reference}", safe="/:")
         answer = self._get(path)
         if answer.status == HTTPStatus.UNAUTHORIZED and answer.is_own:
@@ -229,7 +229,7 @@ class _Repository:
 
 
 def _content(answer: _Answer) -> bytes:
-    """A refusal is put in the words that engines use."""
+    """Returns the body, or raises the registry's refusal in the words that engines use."""
     if answer.status == HTTPStatus.OK:
         return answer.body
     if "insufficient_scope" in answer.headers.get("WWW-Authenticate", ""):

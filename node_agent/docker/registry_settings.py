@@ -18,12 +18,12 @@ _MASKED = "xxxxx"
 
 @dataclass(frozen=True, slots=True)
 class RegistrySettings:
-    """`insecure` has hosts and networks. `mirrors` has, for the start of a name, all that stands for it."""
+    """`insecure` has hosts and networks. `mirrors` maps the start of a name to where it is fetched from."""
 
     insecure: tuple[str, ...] = ()
     mirrors: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     proxies: Mapping[str, str] = field(default_factory=dict)
-    """By scheme, and under `no` the exceptions."""
+    """The proxy for each scheme. The key `no` has the hosts that are reached directly."""
     certificate_folders: tuple[str, ...] = ()
 
     @classmethod
@@ -43,7 +43,7 @@ class RegistrySettings:
 
     @classmethod
     def of_podman(cls, info: Json) -> "RegistrySettings":
-        """It does not tell its proxy."""
+        """Podman does not tell its proxy, so the agent's own is assumed."""
         entries = [entry for name, entry in (info["registries"] or {}).items() if name != "search"]
         places = [place for entry in entries for place in (*(entry["Mirrors"] or ()), entry)]
         return cls(
@@ -73,7 +73,7 @@ class RegistrySettings:
         return False
 
     def proxy_for(self, url: str) -> str:
-        """By the rules of Go, in which engines are written."""
+        """Follows the rules of Go, in which engines are written."""
         parts = urlsplit(url)
         name = parts.hostname or ""
         for exception in ("localhost", "127.0.0.0/8", "::1/128", *self.proxies.get("no", "").split(",")):

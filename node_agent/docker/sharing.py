@@ -9,7 +9,7 @@ def namespace_lenders(service: Service) -> set[str]:
 
 
 def volume_lenders(service: Service) -> list[tuple[str, str]]:
-    """Each as `service:NAME` or `container:NAME`, and with its mode, which may be empty."""
+    """Returns each lender as `service:NAME` or `container:NAME`, with its mode, which may be empty."""
     lenders = []
     for source in service.option("volumes_from", ()):
         kind = "container:" if source.startswith("container:") else "service:"

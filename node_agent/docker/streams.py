@@ -1,4 +1,4 @@
-"""Logs and further processes, straight from the engine's socket, so that no thread waits on them."""
+"""Logs and `exec` sessions, read straight from the engine's socket so that no thread waits on them."""
 
 import asyncio
 import contextlib
@@ -17,7 +17,7 @@ from node_agent.runtime.interface import Output
 _FRAME = struct.Struct(">BxxxL")
 _STDOUT = 1
 _ENGINES_OWN = 3
-"""Its complaint, with which it ends the stream."""
+"""The kind of frame that holds an error of the engine's own, with which it ends the stream."""
 
 
 class Stream:
@@ -77,7 +77,7 @@ class Stream:
         return data
 
     async def _read_head(self) -> str:
-        """The engine's complaint, if it has one."""
+        """Reads the answer's headers, and returns the engine's error message if there is one."""
         answer = b""
         while b"\r\n\r\n" not in answer:
             if len(answer) > CHUNK_BYTES or not (more := await self.connection.read()):

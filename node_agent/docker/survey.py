@@ -81,7 +81,7 @@ class _Seen(NamedTuple):
     of_compose: ComposeContainer | None = None
 
     def among(self, ours: Mapping[ContainerKey, "_Seen"]) -> Container:
-        """It is not adrift before there is something new to tie it to."""
+        """Returns the container, marked `adrift` if a lender has since been restarted or replaced."""
         for loan in self.loans if self.container.running else ():
             lender = self.key and ours.get(self.key._replace(service=loan.service))
             if lender and lender.started_at and self.started_at:
@@ -179,7 +179,7 @@ def _look(api: Client, owner: str, entry: Json) -> _Seen:
 
 
 def _of_compose(entry: Json) -> ComposeContainer | None:
-    """One that `up` has made. An image that Compose has built passes only some of its labels on."""
+    """Recognises a container from `compose up`. An image that Compose built has only some of its labels."""
     labels = entry["Labels"] or {}
     if labels.get(f"{_COMPOSE}.oneoff") != "False":
         return None

@@ -18,7 +18,7 @@ class AgentProcess:
 
     @classmethod
     def using(cls, folder: Path) -> "AgentProcess":
-        """The one that has locked this data folder. If none can be seen, this process stands in for it."""
+        """Finds the agent that has locked this data folder. If none can be seen, this process is used."""
         with suppress(OSError):
             for proc in _lock_holders(folder.stat().st_ino):
                 with suppress(OSError):

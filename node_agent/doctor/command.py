@@ -1,4 +1,4 @@
-"""The command, which finds the agent's folder as the agent does."""
+"""`fogorch doctor`. It finds the data folder in the same way as the agent does."""
 
 import json
 import os

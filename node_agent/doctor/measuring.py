@@ -48,7 +48,7 @@ def check_engine_is_visible(agent: AgentProcess) -> Iterator[Finding]:
 
 
 def judge_usage(report: UsageReport) -> Iterator[Finding]:
-    """From the running agent's own latest sample."""
+    """Judges the running agent's own latest sample."""
     rows = [row for row in report.rows if row.stack]
     unknown = [f"{row.stack}/{row.service}/{row.replica}" for row in rows if "memory" not in row.used]
     text = f"the agent measures {len(rows) - len(unknown)} of its {len(rows)} containers"

@@ -69,7 +69,7 @@ def check_membership(folder: DataFolder) -> Iterator[Finding]:
 
 
 def runtime_of(folder: DataFolder) -> str:
-    """The one that its agent last ran with, if it has."""
+    """Returns the runtime that the folder's agent last ran with, or "" if it never ran."""
     with suppress(FogorchError, OSError):
         credentials = folder.read().credentials
         trust = Trust(credentials.authority)
@@ -124,7 +124,7 @@ def _reach(credentials: Credentials, addresses: dict[str, str]) -> Iterator[Find
 async def _call_all(
     credentials: Credentials, addresses: dict[str, str]
 ) -> tuple[dict[str, str], UsageReport]:
-    """Why nodes did not answer, and what this one's agent measures."""
+    """Returns why nodes did not answer, and what this node's agent measures."""
     transport, failures = GrpcTransport(credentials, Address("127.0.0.1", 0), Clock(), _PATIENCE_S), {}
     usage = UsageReport((), ())
 

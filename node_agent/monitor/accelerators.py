@@ -53,7 +53,7 @@ async def rediscover(
 
 
 def parse_accelerator(text: str) -> tuple[Accelerator, ...]:
-    """From such as `type=tpu,name=coral,memory=8M,path=/dev/apex_0`. `path` may be given several times.
+    """Parses text like `type=tpu,name=coral,memory=8M,path=/dev/apex_0`, where `path` may be repeated.
 
     With a `count` there are that many, which share the paths.
     """

@@ -20,7 +20,7 @@ FORMAT = 1
 ROW = (2, len(METRICS))
 HOUR = 60
 KEPT = {1: 7 * 24 * HOUR, HOUR: 90 * 24 * HOUR}
-"""For how many ticks rows are kept, by the number of ticks that each stands for."""
+"""For how many ticks rows are kept. The key is the number of ticks that each row covers."""
 
 _SCHEMA = f"""
     BEGIN;
@@ -78,7 +78,7 @@ class Archive:
                 self._db.execute("DELETE FROM models WHERE tick < ?", [tick - KEPT[1]])
 
     def rows(self, subject: str, start: int, end: int, span: int = 1) -> Floats:
-        """From the subject's first row at or after `start`, up to `end`. Gaps are rows of NaN."""
+        """Returns the rows from the subject's first at or after `start`, up to `end`. Gaps are NaN."""
         query = "SELECT first, data FROM blocks WHERE span = ? AND first >= ? AND subject = ? ORDER BY first"
         with self._errors():
             blocks = self._db.execute(query, (span, start - HOUR, subject)).fetchall()
@@ -98,7 +98,7 @@ class Archive:
             self._db.execute("INSERT INTO models VALUES (?, ?, ?)", (name, tick, data))
 
     def model(self, name: str) -> tuple[int, Arrays] | None:
-        """With the tick at which it was fitted."""
+        """Returns the tick at which the model was fitted, and the model."""
         with self._errors():
             found = self._db.execute("SELECT tick, data FROM models WHERE name = ?", [name]).fetchone()
             return (found[0], from_bytes(found[1])) if found else None

@@ -29,7 +29,7 @@ class Mount(NamedTuple):
 
 
 def read_mounts(process: Path, root: Path) -> Iterator[Mount]:
-    """Those of the process with this folder in /proc, whose files are under `root`."""
+    """Lists the cgroup mounts of the process with this folder in /proc, whose files are under `root`."""
     for line in (process / "mountinfo").read_text(errors="surrogateescape").split("\n")[:-1]:
         _, _, _, top, point, *_, kind, _, options = line.split(" ")
         for name in {"cgroup": options.split(","), "cgroup2": [UNIFIED]}.get(kind, ()):
@@ -37,7 +37,7 @@ def read_mounts(process: Path, root: Path) -> Iterator[Mount]:
 
 
 def find_cgroups(pid: int, container_id: str, root: Path = Path("/")) -> dict[str, Path]:
-    """By hierarchy. There are none if the process is gone, or is not that container's."""
+    """Returns a folder for each hierarchy, or none if the process is gone or is not that container's."""
     with suppress(OSError):
         lines = (root / f"proc/{pid}/cgroup").read_text(errors="surrogateescape").splitlines()
         own = {

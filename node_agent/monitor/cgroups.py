@@ -30,7 +30,7 @@ class Probe(NamedTuple):
 
 
 def locate(pid: int, container_id: str, root: Path = Path("/")) -> list[Probe]:
-    """Nothing, if the process is not that container's: the engine may be on another machine."""
+    """Returns no probes if the process is not that container's, as when the engine is on another machine."""
     folders, process = find_cgroups(pid, container_id, root), root / "proc" / str(pid)
     if not folders and not _has_files_of(process, container_id):
         return []
@@ -70,7 +70,7 @@ def read(probes: list[Probe]) -> Counters:
 
 
 def read_table(text: str) -> dict[str, int]:
-    """From lines such as `anon 4096` and `Pss_Anon: 4 kB`."""
+    """Parses lines such as `anon 4096` and `Pss_Anon: 4 kB`."""
     rows = (line.split() for line in text.splitlines())
     return {row[0].removesuffix(":"): int(row[1]) for row in rows if row[1:] and row[1].isdecimal()}
 
@@ -125,7 +125,7 @@ def _io(devices: Path, text: str) -> Counters:
 
 
 def _process_cpu(text: str) -> Counters:
-    """With that of its children who have ended, so that the sum only grows."""
+    """Includes the time of children that have ended, so that the sum only grows."""
     return {"cpu": sum(map(int, text.rpartition(")")[2].split()[11:15])) / sysconf("SC_CLK_TCK")}
 
 

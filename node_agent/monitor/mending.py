@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 def open_archive(path: Path, cap_bytes: int) -> tuple[Archive, str]:
-    """With what was wrong, if anything was."""
+    """Returns the archive, and a message that says what was wrong with its file, if anything was."""
     try:
         if damage := _damage_to(path):
             statefile.set_aside(path)

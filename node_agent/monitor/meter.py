@@ -1,4 +1,4 @@
-"""The seam between the agent and the machine that it measures, and the real thing behind it."""
+"""How the agent measures its machine: the interface, and its implementation for a real host."""
 
 import asyncio
 import errno
@@ -165,7 +165,7 @@ def _read_links(sysfs: Path) -> dict[str, Counters]:
 
 
 def _outer_links(names: Collection[str], net: Path) -> list[str]:
-    """Those by which bytes leave the machine. Bonds, VLANs, bridges and tunnels pass theirs on to them."""
+    """Returns the links by which bytes leave the machine. Bonds, VLANs, bridges and tunnels use those."""
     if hardware := [name for name in names if _is_hardware(net / name)]:
         # Hardware may be stacked too: a switch's ports on their conduit, or Hyper-V's link on its fast path.
         return [

@@ -10,7 +10,7 @@ from node_agent.monitor.cgroups import Counters
 
 
 def read_trees(roots: Collection[int]) -> dict[int, Counters]:
-    """By root, from one walk of the process table."""
+    """Returns the counters of each root's tree, from one walk of the process table."""
     trees: dict[int, list[psutil.Process]] = {}
     children: dict[int, list[psutil.Process]] = {}
     for process in psutil.process_iter(["ppid"]) if roots else ():

@@ -1,4 +1,4 @@
-"""The places of bundles on this node.
+"""Keeps the files of stacks' bundles on this node.
 
 Each replica of a stack has a folder `STACK/REPLICA`. Its `tree` stands for the Compose file's folder, so that
 sources which lie in each other share their files. Containers write there, and nothing in it is trusted: it is
@@ -51,7 +51,7 @@ class BundleFiles:
         return _Tree(self._folder / stack / str(replica)).status(source) is not None
 
     def path_of(self, key: ContainerKey, source: str) -> Path:
-        """For the engine, which would follow a link."""
+        """Returns the path to mount. A link is refused, since the engine would follow it."""
         tree = _Tree(self._folder / key.stack / str(key.replica))
         status, path = tree.status(source), tree.home / "tree" / source
         if not status or stat.S_ISLNK(status.st_mode):
@@ -170,7 +170,7 @@ class _Tree:
             return False
 
     def _delete(self, path: str, marks: list[str], *, spare_folder: bool = False) -> bool:
-        """Whether it is gone."""
+        """Deletes the path unless a container has changed it, and returns whether it is gone."""
         try:
             with self._open_parent(path) as (folder, name):
                 found = _found(folder, name)
@@ -229,7 +229,7 @@ class _Tree:
 
 
 def _files_of(launch: Launch, mount: Mount) -> dict[str, File]:
-    """By their paths in the tree, and with the owners and modes that they are to have here."""
+    """Returns the bundle's files by their paths in the tree, with the owners and modes to give them."""
     files: tuple[File, ...] = (File(".", is_folder=True, mode=_OPEN_TO_ALL),)
     if mount.blob:
         try:
@@ -258,7 +258,7 @@ def _mark(file: File) -> str:
 
 
 def _bare_folder_mark() -> str:
-    """Of one that was made only to hold another, or just before a crash."""
+    """The mark of a folder that was made only to hold another, or just before a crash."""
     return _mark(File(".", is_folder=True, mode=0o700, uid=os.geteuid(), gid=os.getegid()))
 
 
@@ -280,7 +280,7 @@ def _found(folder: int, name: str) -> str | None:
 
 
 def _is_among(found: str, marks: list[str]) -> bool:
-    """By content alone, since many images change the owner of all that they are given."""
+    """Compares only content, since many images change the owner of all that they are given."""
     return found.split()[0] in (mark.split()[0] for mark in marks)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 CHUNK_BYTES = 2**16
 END_OF_INPUT = b"\x04"
-"""For a terminal, which cannot be closed in one direction."""
+"""Ends the input of a terminal, which cannot be closed in one direction."""
 
 
 class AsyncDescriptor:
@@ -23,7 +23,7 @@ class AsyncDescriptor:
         self._waiting: dict[Callable[[int], object], asyncio.Event] = {}
 
     async def read(self, most_bytes: int = CHUNK_BYTES) -> bytes:
-        """Empty at the end, however that came."""
+        """Returns no bytes once the other side has closed, or the descriptor has failed."""
         loop = asyncio.get_running_loop()
         await asyncio.sleep(0)  # or a fast writer would keep the loop to itself
         while self.is_open:

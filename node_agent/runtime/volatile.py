@@ -14,13 +14,13 @@ MEMORY = Path("/dev/shm")
 
 
 def volatile_path(folder: Path, key: ContainerKey, suffix: str) -> Path:
-    """The same for each agent with that data folder, and short enough for a socket."""
+    """The path is the same for each agent with that data folder, and short enough for a socket."""
     name = hashlib.sha256(repr((str(folder.resolve()), *key)).encode()).hexdigest()[:24]
     return (MEMORY if MEMORY.is_dir() else Path("/tmp")) / f"fogorch-{name}.{suffix}"
 
 
 class Secrets:
-    """Of one container. Its methods block."""
+    """The secret files of one container. Its methods block."""
 
     def __init__(self, folder: Path, key: ContainerKey) -> None:
         self._folder = volatile_path(folder, key, "secrets")

@@ -31,7 +31,7 @@ def now() -> float:
 
 
 class Lease:
-    """`ask` is due `last_call_s` before the deadline, and `kill` at half of that. Neither may block."""
+    """`enforce` calls `ask` at `last_call_s` before the deadline, and `kill` at half. Neither may block."""
 
     def __init__(self, listener: int, until: float, last_call_s: float) -> None:
         self._listener = socket.socket(fileno=listener)
@@ -91,7 +91,7 @@ class _GuardedContainer:
         self._killing: threading.Thread | None = None
 
     def start(self) -> str:
-        """The reason, if it failed."""
+        """Returns why the container did not start, or "" if it did."""
         try:
             status, body = self._call("POST", "start")
         except OSError as error:
@@ -124,7 +124,7 @@ class _GuardedContainer:
             self._killing = self._signal("SIGKILL")
 
     def _runs(self) -> bool:
-        """Also learns how to end it."""
+        """Whether the container runs. This also notes its stop signal and its process."""
         status, body = self._call("GET", "json")
         if status == 404 or not (details := json.loads(body))["State"]["Running"]:
             return False
@@ -133,7 +133,7 @@ class _GuardedContainer:
         return True
 
     def _open_pidfd(self, pid: int, container_id: str) -> None:
-        """The pid means another process, if the engine is in another namespace."""
+        """Checks the pid first, since it is another process's if the engine is in another namespace."""
         if self._process is None and hasattr(os, "pidfd_open"):
             with contextlib.suppress(OSError), open(f"/proc/{pid}/cgroup") as groups:  # noqa: PTH123
                 process = os.pidfd_open(pid)

@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(slots=True)
 class WatchdogHandle:
-    """Where a key's watchdog stands, if it has one. `until` is by the watchdog's clock. Its methods block."""
+    """The socket of a key's watchdog, if it has one. `until` is by that one's clock. Its methods block."""
 
     path: Path
     until: float | None = None
@@ -108,7 +108,7 @@ class Watchdogs:
 
     @contextlib.asynccontextmanager
     async def starting(self, launch: Launch) -> AsyncIterator[WatchdogHandle]:
-        """Keeps what is granted before the watchdog is there to hear of it."""
+        """Remembers extensions of the lease that arrive before the watchdog exists, and passes them on."""
         handle = self.handle_of(launch.key)
         if launch.lease_until is None:
             yield handle
@@ -156,7 +156,7 @@ def can_protect_watchdogs(process: Path) -> bool:
 
 
 def spawn_script(script: str, arguments: Sequence[str], descriptors: Sequence[int]) -> None:
-    """Runs it apart from the agent, with these as its first descriptors."""
+    """Runs a script in a session of its own, with these as its first descriptors."""
     # Unlike subprocess, posix_spawn never forks, so gRPC's fork handlers have no chance to hang.
     pid = os.posix_spawn(
         sys.executable,

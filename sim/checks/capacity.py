@@ -65,7 +65,7 @@ def _specs(table: Mapping[str, object]) -> dict[str, Group]:
 
 
 def is_feasible(groups: Iterable[Group], capacity: Resources) -> bool:
-    """By their ports, and by what they have declared."""
+    """Whether their ports do not clash, and their declared reservations fit."""
     services = [service for group in groups for service in group.services]
     ports = (port for service in services for port in service.ports)
     has_clash = any(one.clashes_with(other) for one, other in combinations(ports, 2))

@@ -55,7 +55,7 @@ class Containers:
         self.on_start: list[Callable[[Run], None]] = []
         self.on_healthy: list[Callable[[Run], None]] = []
         self.on_stop: list[Callable[[Run], None]] = []
-        """Not told of crashes."""
+        """These are called when a container is stopped, and not when it crashes."""
         self._world = world
         self._crashes = Counter[tuple[str, int, Build]]()
         self._failed: set[Build] = set()
@@ -82,7 +82,7 @@ class Containers:
         return [run for run in runs if run.key[:2] == (stack, service)]
 
     def has_failed(self, build: Build) -> bool:
-        """Anywhere, by the manual's rules."""
+        """Whether it has failed on any node, by the rules that the manual gives."""
         return build in self._failed
 
     def has_passed(self, build: Build, monitor_s: float) -> bool:

@@ -91,7 +91,7 @@ class Data:
             copy.spared = self._deletions(copy.item.stack)
 
     def leftovers(self, machine: Machine, version: Version) -> Iterator[Copy]:
-        """Those that a deletion was meant for: its user knew of all that they came after."""
+        """Yields the copies that should have been deleted by a user who knew of all earlier deletions."""
         for copy in self._copies[machine.name].values():
             due = (d for d in version.deletions - copy.spared if copy.spared <= d.deletions)
             if copy.item.stack == version.stack.name and copy.item.is_volume and copy.exists and any(due):

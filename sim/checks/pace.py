@@ -19,7 +19,7 @@ from sim.world import World
 
 @dataclass(eq=False)
 class Change:
-    """It lasts from when `run` is stopped for `build`, or is the first of it, until that is healthy."""
+    """It lasts from when `run` stops, or `build` first starts, until the replica is healthy in `build`."""
 
     run: Run
     build: Build

@@ -27,7 +27,7 @@ class Statements:
         world.trust.on_sign += (self._note,)
 
     def decisions(self, version: Version, group: str) -> list[Decision]:
-        """About the group's updates since the version was sent, oldest first."""
+        """Returns the decisions about the group's updates since the version was sent, oldest first."""
         return [each for each in self._decisions[version.stack.name, group] if each.at >= version.sent_at]
 
     def _note(self, record: object, author: str) -> None:

@@ -49,7 +49,7 @@ class Version:
 
     @property
     def lineage(self) -> Iterator[Version]:
-        """From itself back to the first."""
+        """Yields this version, and then each that it builds on, back to the first."""
         version: Version | None = self
         while version:
             yield version

@@ -55,7 +55,7 @@ class Versions:
         containers.on_start.append(self._check_start)
 
     def outcomes(self, version: Version, group: Group) -> list[Outcome]:
-        """Those that are right."""
+        """Returns the outcomes that are correct for this version of the group."""
         action, fallbacks = group.update.on_failure, list(self.fallbacks(version, group))
         if action is OnFailure.CONTINUE or not fallbacks or not self._may_have_failed(version, group):
             return [(group,)]
@@ -76,7 +76,7 @@ class Versions:
                     return
 
     def specs_before(self, version: Version, group: Group) -> Iterator[Group]:
-        """All others that users have sent, since a node may have missed any number of versions."""
+        """Yields every other spec that users have sent, since a node may have missed any of them."""
         versions = self._users.versions[version.stack.name].values()
         specs = filter(None, (each.stack.group(group.name) for each in reversed(versions)))
         return (spec for spec in specs if spec.revision != group.revision)
@@ -99,7 +99,7 @@ class Versions:
         )
 
     def _takes_a_port(self, version: Version, group: Group) -> bool:
-        """From another group of its stack, whose pace it then has to follow."""
+        """Whether it takes a port from another group of its stack, whose pace it then has to follow."""
         others = (other for other in version.stack.groups if _ports(group).isdisjoint(_ports(other)))
         return any(
             _ports(group) & _ports(*self.fallbacks(version, other)) for other in others if other != group
@@ -175,7 +175,7 @@ class Versions:
 
 
 def unchanged_since(version: Version, group: Group) -> list[Version]:
-    """Back to the version that gave the group its spec."""
+    """Returns this version and its ancestors, back to the one that gave the group its spec."""
     return list(takewhile(lambda each: _is_same(each.stack.group(group.name), group), version.lineage))
 
 

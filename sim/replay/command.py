@@ -89,7 +89,7 @@ def anomalies(
 
 
 def _check_outputs(file: Path, out: Path, plot: Path | None) -> None:
-    """Before the work, which can take a minute."""
+    """This is done before the work, which can take a minute."""
     paths = [path for path in (out, plot) if path]
     if len({path.resolve() for path in (file, *paths)}) <= len(paths):
         raise InputError("FILE, --out and --plot must be different files")

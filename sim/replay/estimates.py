@@ -57,7 +57,7 @@ def like_vpa(trace: Trace) -> Floats:
 
 
 def judge(runs: Iterable[tuple[Trace, Floats]]) -> dict[str, Outcome]:
-    """By axis, over the files' own rows from the second day on. Empty if there are none."""
+    """Returns an outcome for each axis, over the files' own rows from the second day on, if there are any."""
     rows = [np.stack([t.used[:, :2], reserved[t.slots]], axis=-1)[t.slots >= DAY] for t, reserved in runs]
     outcomes = {}
     for axis, pairs in zip(("cpu", "memory"), np.concatenate(rows).swapaxes(0, 1), strict=True):

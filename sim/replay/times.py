@@ -17,7 +17,7 @@ _SPREADSHEET_EPOCH_DAYS = 25569
 
 
 def read_times(table: Table, name: str, decimal: str = "") -> Floats:
-    """In Unix seconds, and NaN where there is none. A date with no time zone is in UTC."""
+    """Returns Unix seconds, and NaN where there is no time. A date with no time zone is in UTC."""
     cells = ["" if is_unknown(cell) else cell.strip() for cell in table.cells[name]]
     if not any(
         re.search(r"\d[-/:]|[a-z]{3}.*\d|^20\d{6}T?\d{6}$", cell, re.IGNORECASE) for cell in cells[:20]

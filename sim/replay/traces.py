@@ -60,7 +60,10 @@ class Trace:
 
 
 def read_traces(folder: Path, decimal: str = "") -> tuple[list[Trace], list[str]]:
-    """With warnings. A name is the file's up to its first dot, behind its folder's if two have the same."""
+    """Returns the traces and some warnings.
+
+    A trace is named after its file, up to the first dot. If two have the same name, their folders are added.
+    """
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder")
     paths = [

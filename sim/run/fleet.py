@@ -29,14 +29,14 @@ from sim.scenario.plan import CONTROLLER, Deployment, Plan
 from sim.world import World
 
 Progress = Callable[[str, float], None]
-"""Is told a stage, and the share of it that is done."""
+"""It is called with a stage's name, and the share of that stage that is done."""
 
 _UPKEEP = (calls.PROBE.name, calls.PROBE_FOR.name, calls.SWAP.name, calls.PUBLISH.name)
 _LEARNING = tuple(call.name for call in vars(learning_calls).values() if isinstance(call, calls.Call))
 
 
 class Fleet:
-    """It forms on a flat, faultless network. Time and all counts start when it has."""
+    """The fleet forms on a flat network with no faults. Time and all counts start once it has formed."""
 
     def __init__(self, plan: Plan, plugin: Plugin, progress: Progress) -> None:
         scenario, self._boxes = plan.scenario, plan.layout.boxes
@@ -81,7 +81,7 @@ class Fleet:
             self._progress("starting agents", (node + 1) / len(self._boxes))
 
     async def _warm_up(self) -> None:
-        """Until every node knows its zone, every gateway knows the fleet, and the news of that has spread."""
+        """Waits until every node knows its zone, every gateway knows the fleet, and that news has spread."""
         timing, unformed = self.world.settings.timing, list(self._zones)
         if self._plan.scenario.sdn:
             self._routines.spawn(self._source.run())
@@ -138,7 +138,7 @@ class Fleet:
             await self._retry_until_done(deployment, lambda client: client.remove(stack.name))
 
     async def _retry_until_done(self, deployment: Deployment, act: Callable[[Client], object]) -> None:
-        """As a user at the entry would: through a node of that zone that is on, or else through any."""
+        """Acts as a user at the entry would: through a node of that zone that is on, or else through any."""
         machines, entry = self.world.machines, deployment.entry
         while True:
             via = next(

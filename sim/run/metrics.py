@@ -33,9 +33,9 @@ class MetricsCollector:
         self._running: dict[tuple[int, ContainerKey], None] = {}
         self._copies: Counter[ContainerKey] = Counter()
         self._wanted: dict[ContainerKey, float] = {}
-        """With its size: the mean of the shares of the fleet's CPU and memory that it asks for."""
+        """The size of each wanted container: the mean of its shares of the fleet's CPU and memory."""
         self._missing: dict[ContainerKey, float] = {}
-        """With the time since which."""
+        """The time since which each wanted container has not been running."""
         self._hosts: dict[ContainerKey, str] = {}
         self._deployment_results: dict[str, DeploymentResult] = {}
         self._recoveries_s: list[float] = []
@@ -174,7 +174,7 @@ def target_of(group: Group) -> str:
 
 
 def _containers(deployment: Deployment) -> Iterator[tuple[ContainerKey, Floats]]:
-    """With what each asks for. A global service counts as one, which runs if any copy does."""
+    """Yields each container with what it asks for. A global service is one, which runs if any copy does."""
     for group in deployment.stack.groups:
         for service in group.services:
             asked = Chart.of(service).asked

@@ -46,7 +46,7 @@ class TimelinePoint:
 
 @dataclass(frozen=True, slots=True)
 class DeploymentResult:
-    """Of one deployment. `nodes` are where its containers first ran."""
+    """What became of one deployment. `nodes` are where its containers first ran."""
 
     stack: str
     workload: str

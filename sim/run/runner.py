@@ -61,7 +61,7 @@ def _give_up(message: str) -> None:
 
 @contextmanager
 def _without_logs_or_gc() -> Iterator[None]:
-    """Without agents' logs, and without the collector's walks through millions of objects that all live."""
+    """Silences agents' logs, and spares the collector its walks through millions of live objects."""
     thresholds = gc.get_threshold()
     gc.set_threshold(200_000, 50, 1000)
     logging.disable(logging.ERROR)

@@ -45,7 +45,7 @@ class Point:
     plugin: PluginSource | None
 
     def digest(self) -> str:
-        """Of all that decides a run but its seed, and not of where or how the scenario is written.
+        """Covers all that decides a run except its seed, and not where or how the scenario is written.
 
         Drawing a plan takes in the files that Compose files name, and finds the mistakes that only it can.
         """
@@ -72,7 +72,7 @@ class Point:
 
 @dataclass(frozen=True, slots=True)
 class Interval:
-    """Around the mean, by Student's t. One run gives none."""
+    """A confidence interval around the mean, by Student's t. A single run gives no bounds."""
 
     mean: float
     low: float | None

@@ -11,7 +11,7 @@ from node_agent.settings import TIMINGS, Learning, Monitoring, Settings, Timing
 from sim.scenario import values
 
 MOST_PROBES = 5_000
-"""For each node in a run. Beyond that the timers are lengthened."""
+"""The most probes that a node sends in a run. Beyond that the timers are lengthened."""
 
 _SAMPLE_PERIODS_S = (5, 10, 20, 30, 60)
 _LEAST_TIMER_S = 0.001

@@ -82,7 +82,7 @@ def lay_out(scenario: Scenario) -> Layout:
 
 
 def _zoned(boxes: list[Box], most: int, taken: set[str]) -> Iterator[Box]:
-    """In zones of equal size. Each is named after its first node's site, with a number from the second on."""
+    """Makes equal zones. Each is named after its first node's site, with a number if that is taken."""
     count = math.ceil(len(boxes) / most)
     turns: dict[str, int] = {}
     for start, end in pairwise(len(boxes) * n // max(1, count) for n in range(count + 1)):

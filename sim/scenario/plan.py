@@ -62,7 +62,7 @@ class Plan:
 
 
 def draw_plan(scenario: Scenario) -> Plan:
-    """Each workload and each fault has its own dice, so that changing one leaves the others as they were."""
+    """Each workload and fault has its own random numbers, so changing one leaves the others as they were."""
     layout, warnings = lay_out(scenario), dict[str, None]()
     deployments = [
         d for workload in scenario.workloads for d in _arrivals(scenario, layout, workload, warnings)
@@ -146,7 +146,7 @@ def _synthetic_use(service: Service, use: UsageModel, samples: int, rng: np.rand
 def _replayed(
     service: Service, trace: Trace, samples: int, rng: np.random.Generator
 ) -> tuple[Service, Floats]:
-    """From any point, and round again. A service that asks for nothing asks for what the trace did."""
+    """Plays the trace in a loop from a random point. A service with no request gets the trace's."""
     rows = (rng.integers(len(trace.series)) + np.arange(samples)) % len(trace.series)
     if not service.radar and not any(service.reservations):
         levels = zip(AXES, level_of(trace.requested[rows[0]]).tolist(), strict=True)

@@ -136,7 +136,7 @@ def _changed(node: Node, path: Sequence[str], value: Node) -> Node:
 
 
 def _scaled(parts: list[C], total: Node | None, most: int) -> list[C]:
-    """In proportion, and so that the counts add up."""
+    """Scales the counts in proportion, so that they add up to `total`."""
     if total is None:
         return parts
     wanted, weights = total.integer(most), [part.count for part in parts]
@@ -210,7 +210,7 @@ def _workload(name: str, node: Node, network: NetworkSpec, duration_s: float, no
 
 
 def _compose(node: Node) -> Node:
-    """The content, if this is a path."""
+    """Returns the file's content if the node is a path, and otherwise the node itself."""
     if not isinstance(node.value, str):
         return node
     if not values.path_of(node).exists():

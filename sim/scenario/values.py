@@ -36,7 +36,7 @@ def plain_key(key: str) -> str:
 
 
 def words(node: Node) -> str:
-    """Whatever a scalar was written as."""
+    """Returns a scalar as it was written, whatever its type."""
     if not node or isinstance(node.value, list | dict):
         raise node.must_be("a single value")
     return (node.written or str(node.value)).strip()
@@ -85,7 +85,7 @@ def path_of(node: Node) -> Path:
 
 
 def matching(node: Node, names: Sequence[str], what: str) -> tuple[str, ...]:
-    """For one pattern such as `edge-*`, or a list of them."""
+    """Returns the names that match a pattern such as `edge-*`, or any in a list of patterns."""
     found: set[str] = set()
     for each in one_or_more(node):
         pattern = words(each).lower()

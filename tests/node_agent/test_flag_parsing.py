@@ -18,7 +18,7 @@ def test_a_step_is_a_whole_number_of_samples():
     assert flag_parsing.monitoring("7s", "1m", "63m", "paper", "1M") == Monitoring(7, 63, 60, "paper", 2**20)
 
 
-def test_handlers_without_a_kind_are_for_any():
+def test_handlers_without_a_kind_apply_to_any_anomaly():
     chosen = flag_parsing.responses(["Memory = restart, taint", "move"], "", "1m", "2m", 3).on_anomaly
     assert [(r.kind, *r.handlers) for r in chosen] == [("memory", "restart", "taint"), ("any", "move")]
 

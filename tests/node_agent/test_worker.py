@@ -61,7 +61,7 @@ def test_the_agent_itself_loads_no_library_that_it_can_do_without():
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
 
 
-def test_on_a_full_machine_it_is_held_back_but_never_for_good():
+def test_on_a_full_machine_the_worker_is_paused_but_never_for_good():
     async def spare_cores():
         log.append("slice")
         return script.pop(0)

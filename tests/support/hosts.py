@@ -208,8 +208,10 @@ class Host(_Machine):
                 filling.result()
 
     def confined(self, argv: Command) -> Command:
-        """For a program that takes a machine for its own. It gets its own mounts and process ids, and sees
-        cgroups of this host as the topmost. It is the one child of the command."""
+        """Wraps a program that takes a machine for its own, which then is the command's one child.
+
+        It gets its own mounts and process ids, and sees this host's cgroups as the topmost.
+        """
         script = ""
         for line in Path("/proc/self/cgroup").read_text().split():
             _, controllers, own = line.split(":", 2)

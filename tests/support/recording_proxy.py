@@ -1,4 +1,4 @@
-"""Stands in front of real agents and controllers with their own keys, and so reads every message."""
+"""A proxy in front of real agents and controllers. It has their keys, and so can record every message."""
 
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple

@@ -26,7 +26,7 @@ RECENT_S = 900
 HOLD_S = 600
 PEAKS_PER_DAY = 4
 MARGIN = 1.29
-"""Over the strength that history reached that often."""
+"""The threshold is this many times the strength that history reached `PEAKS_PER_DAY` times a day."""
 
 _POWERS = (1 / 2, 1 / 4, 1 / 4)
 _KNEE = 12
@@ -41,7 +41,7 @@ _RELATIVE_NOISE = 0.005
 _TREES, _SAMPLE_SIZE = 50, 256
 _MAX_DEVIATION = 1e12
 _LONGEST_STEP_S = 300
-"""Longer rows get no more peaks each than these, or every other row would be one."""
+"""Longer rows are allowed as many peaks per row as these, or every other row would count as a peak."""
 
 
 class DefaultDetector(Detector):
@@ -110,7 +110,7 @@ class DefaultDetector(Detector):
 
 
 def _recent_medians(rows: Floats, before: Floats | None, step_s: float) -> tuple[Floats, Floats]:
-    """Of the known values just before each row. Also returns `before` for the rows that follow."""
+    """Returns the median of the known values before each row, and the `before` for the next call."""
     size = max(3, rows_in(RECENT_S, step_s))
     joined = np.vstack([np.full((size, rows.shape[1]), np.nan) if before is None else before, rows])
     windows = np.sort(sliding_window_view(joined[:-1], size, axis=0))  # Unknown values sort last.
@@ -120,7 +120,7 @@ def _recent_medians(rows: Floats, before: Floats | None, step_s: float) -> tuple
 
 
 def _views(rows: Floats, medians: Floats, model: Arrays) -> tuple[Floats, Floats]:
-    """Levels and jumps in standard deviations. What is unknown is no evidence, and so is 0."""
+    """Returns levels and jumps, in standard deviations. An unknown value is no evidence, so it is 0."""
     views = np.nan_to_num([deviations_of(rows, model), (rows - medians) / model["jump_spread"]])
     levels, jumps = np.clip(views, -_MAX_DEVIATION, _MAX_DEVIATION)
     return levels, jumps

@@ -18,13 +18,16 @@ LEAST_ROWS = 20
 
 
 class Verdicts(NamedTuple):
-    """One for each row. `deviations` has each metric's distance from its mean, in standard deviations."""
+    """Each array has one entry for each row.
+
+    `deviations` has each metric's distance from its mean, in standard deviations.
+    """
 
     scores: Floats
     raised: NDArray[np.bool_]
     """The row itself is anomalous."""
     alarms: NDArray[np.bool_]
-    """It is, or an earlier row's alarm still holds."""
+    """The row is anomalous, or an earlier row's alarm still holds."""
     deviations: Floats
 
 
@@ -45,7 +48,7 @@ class Detector(ABC):
         self.model: Arrays = {}
 
     def rows_to_learn(self, history: Floats) -> int:
-        """How many more it needs before it can be fitted."""
+        """Returns how many more rows it needs before it can be fitted."""
         return max(0, self.learn_rows - int(np.isfinite(history).any(axis=1).sum()))
 
     def rows_to_refit(self) -> int:

@@ -14,7 +14,7 @@ _POLL_S = 0.1
 
 
 def open_log(home: Path, since: os.stat_result | None) -> list[BinaryIO]:
-    """Its parts, oldest first. With `since`, from where that part ended then, if it is still there."""
+    """Opens the log's parts, oldest first. With `since`, it skips what was there at that time."""
     parts: dict[int, BinaryIO] = {}
     for name in ("log", "log.1"):  # In this order none is missed, if the one becomes the other meanwhile.
         with contextlib.suppress(FileNotFoundError):

@@ -50,7 +50,7 @@ _POLL_S = 0.02
 
 
 class ProcessRuntime:
-    """The folder is the owner."""
+    """It owns the processes whose state is in its folder."""
 
     kind = "process"
     stop_grace_s = 10.0
@@ -252,7 +252,7 @@ class ProcessRuntime:
             self._followed[home] = pid
 
     def _clean_up_after(self, home: Path, pid: int) -> int:
-        """Does the last duties of a shim that was killed, or that went down with the machine."""
+        """Kills what is left and records an exit code, for a shim that was killed or lost its machine."""
         code = _KILLED if self._followed.get(home) == pid else _LOST
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error, OSError):

@@ -1,4 +1,4 @@
-"""Further processes beside a service."""
+"""Runs a command beside a service, for `fogorch exec`."""
 
 import asyncio
 import contextlib

@@ -73,7 +73,7 @@ def test_a_score_depends_only_on_the_past(make):
 
 
 @pytest.mark.parametrize("make", [DefaultDetector, PaperDetector])
-def test_row_by_row_as_in_the_agent_gives_the_same_as_all_at_once(make):
+def test_scoring_row_by_row_gives_the_same_as_scoring_all_at_once(make):
     history, rows = np.split(server(2), [2500])
     rows[50:60, 1] = np.nan
     rows[100:, 2] += np.linspace(10, 300, len(rows) - 100)

@@ -109,7 +109,7 @@ def test_a_containers_names_follow_those_of_its_launch(story, runtime):
 
 
 @engines
-def test_one_that_gave_up_for_want_of_a_name_has_it_from_its_next_start(story, runtime):
+def test_a_container_that_exited_for_lack_of_a_host_name_has_it_at_its_next_start(story, runtime):
     async def steps():
         job = story.launch(script="grep -w db /etc/hosts", network_mode="none")
         for hosts, code in [({}, 1), ({"db": "10.0.0.1"}, 0)]:
@@ -120,7 +120,7 @@ def test_one_that_gave_up_for_want_of_a_name_has_it_from_its_next_start(story, r
 
 
 @engines
-def test_a_check_that_changes_nothing_is_no_news(host, story, runtime):
+def test_a_health_check_with_the_same_result_reports_no_change(host, story, runtime):
     check = {"test": ["CMD-SHELL", "echo >> /checks; ! test -e /ill"], "interval": 0.05, "retries": 1}
     web = story.launch(options=story.options(healthcheck=check), network_mode="host")
 

@@ -216,7 +216,7 @@ def test_a_foreign_container_is_reported_and_never_touched(host, story, runtime)
 
 
 @engines
-def test_removal_asks_first_and_then_insists(host, story, runtime, tmp_path):
+def test_removal_sends_the_stop_signal_first_and_then_kills(host, story, runtime, tmp_path):
     async def steps():
         script = "trap 'touch /out/asked' TERM; touch /out/ready; while :; do sleep 600 & wait; done"
         stubborn = story.launch(script=script, mounts=(Mount(MountKind.BIND, str(tmp_path), "/out"),))
@@ -429,7 +429,7 @@ asyncio.run(main())
 
 
 @pytest.mark.parametrize("address", ["unix:///tmp/{}/absent.sock", "nonsense://{}"])
-def test_a_wrong_docker_host_is_one_line(address, monkeypatch, tmp_path):
+def test_a_wrong_docker_host_gives_an_error_of_one_line(address, monkeypatch, tmp_path):
     monkeypatch.setenv("DOCKER_HOST", address.format(tmp_path.name))
     with pytest.raises(EngineError, match=r"^cannot list the containers: .{10,100}$"):
         asyncio.run(DockerRuntime("us", tmp_path).survey())

@@ -164,7 +164,7 @@ def test_nothing_is_left_of_a_process_group(story, runtime, home, end):
     story.run(steps())
 
 
-def test_removal_asks_first_and_then_insists(story, runtime, home, tmp_path):
+def test_removal_sends_the_stop_signal_first_and_then_kills(story, runtime, home, tmp_path):
     async def steps():
         script = f"trap 'touch {tmp_path}/asked' TERM; touch ready; while :; do sleep 600 & wait; done"
         stubborn = story.launch(script=script)

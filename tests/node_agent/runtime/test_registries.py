@@ -204,7 +204,7 @@ def test_podmans_mirrors_and_locations_stand_in_for_the_start_of_a_name():
     ],
     ids=["loop", "scheme", "huge", "altered", "portal", "nonsense", "no realm", "rate limit"],
 )
-def test_a_bad_answer_tells_nothing(serve, volumes_of, answer):
+def test_a_bad_answer_from_a_registry_leaves_the_volumes_unknown(serve, volumes_of, answer):
     assert volumes_of(f"{serve(answer).address}/library/db:1") is None
 
 

@@ -38,7 +38,7 @@ def test_a_file_reads_the_same_however_it_was_saved(read, content):
     np.testing.assert_equal(read(content), ROWS)
 
 
-def test_a_gzipped_file_and_a_single_column_with_decimal_commas(read):
+def test_a_gzipped_file_and_a_single_column_with_decimal_commas_are_read(read):
     np.testing.assert_equal(read(gzip.compress(CLEAN.encode()), name="trace.CSV.GZ"), ROWS)
     assert read("cpu\n0,5\n12\n", ["cpu"]).tolist() == [[0.5], [12]]
 
@@ -68,7 +68,7 @@ def test_thousands_that_could_be_fractions_take_an_option(read):
     ],
     ids=range(12),
 )
-def test_a_bad_file_gets_its_cause(read, content, cause):
+def test_a_bad_file_is_refused_with_the_reason(read, content, cause):
     with pytest.raises(InputError, match=cause):
         read(content)
 

@@ -87,12 +87,12 @@ def test_times_read_the_same_however_they_are_spelt(read, spell):
         ("0,1,1\n1767311400,1,1", "lines 2 and 3 are more than 400 days apart"),
     ],
 )
-def test_doubtful_times_get_their_cause(read, rows, cause):
+def test_ambiguous_times_are_refused_with_the_reason(read, rows, cause):
     with pytest.raises(InputError, match=cause):
         read(f"time,cpu_cores,memory_bytes\n{rows}")
 
 
-def test_gaps_repeats_machines_that_are_off_and_sizes_that_change(read):
+def test_a_trace_may_have_gaps_repeats_downtime_and_changes_of_size(read):
     rows = [
         (0, 2, 5000, 1250, 4, 1),
         (299, 2, 5000, 5500, 4, 3),
@@ -153,7 +153,7 @@ def test_packing_by_estimates_beats_packing_by_requests_on_real_machines(test_da
     assert report["overcommit"]["overloaded_share"] <= 0.01
 
 
-def test_a_trained_model_can_be_used_and_bad_input_gets_its_cause(tmp_path):
+def test_a_trained_model_can_be_used_and_bad_input_is_explained(tmp_path):
     folder, out, model = tmp_path / "in", tmp_path / "out.csv", tmp_path / "model.npz"
     assert "is not a folder" in replay("estimates", folder, "--out", out, status=2)
     folder.mkdir()

@@ -47,7 +47,7 @@ def test_a_topology_alone_is_enough(user):
     assert found["wall_s"] > 0
 
 
-def test_the_files_agree_and_the_report_stands_alone_and_keeps_text_as_text(user, write, tmp_path):
+def test_the_result_files_agree_and_the_report_is_self_contained_and_escaped(user, write, tmp_path):
     path = write("about: <script>alert(1)</script>\nfaults: [{at: 20s, crash: box-1}]")
     assert "deployments placed" in user.run("sim", "run", path, "--out", "out", "--report", "r.html").stdout
     summary, page = json.loads((tmp_path / "out/result.json").read_text()), (tmp_path / "r.html").read_text()
@@ -78,7 +78,7 @@ def test_bad_usage_is_refused_before_anything_runs(user, words, cause):
     assert cause in user.error("sim", *words.split(), status=2)
 
 
-def test_intervals_are_students():
+def test_confidence_intervals_follow_students_t_distribution():
     interval = interval_of([1, 2, 3])
     assert (interval.mean, interval.low, interval.high) == pytest.approx((2, -0.4841, 4.4841), abs=1e-4)
     assert interval_of([5]).low is None
