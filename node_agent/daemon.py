@@ -99,7 +99,7 @@ async def serve(
             await agent.start()
             agent.look_for_accelerators(machine.find_accelerators)
             manager.ready(f"{credentials.identity.name} is listening on {machine.listen}")
-            _tell_of_setup(agent.events, machine.runtime, folder)
+            _tell_of_setup(agent.events, machine.runtime, folder, settings.accelerators)
             failure = asyncio.create_task(agent.failure())
             await asyncio.wait([failure, ended], return_when=asyncio.FIRST_COMPLETED)
             if failure.done():
@@ -130,7 +130,9 @@ def open_runtime(kind: str, owner: str, folder: DataFolder) -> Runtime:
     return DockerRuntime(owner, folder.files)
 
 
-def _tell_of_setup(events: EventLog, runtime: str, folder: DataFolder) -> None:
+def _tell_of_setup(
+    events: EventLog, runtime: str, folder: DataFolder, accelerators: tuple[Accelerator, ...]
+) -> None:
     """In a thread that nothing waits for, since the engine may hang."""
     loop = asyncio.get_running_loop()
 
@@ -138,7 +140,7 @@ def _tell_of_setup(events: EventLog, runtime: str, folder: DataFolder) -> None:
         events.record("setup", message)
 
     def check() -> None:
-        for finding in check_machine(AgentProcess(), runtime, folder.path):
+        for finding in check_machine(AgentProcess(), runtime, folder.path, accelerators):
             if finding.level is not Level.OK:
                 tell(loop, record, f"{finding.text}; {finding.remedy}")
 

@@ -64,7 +64,7 @@ class SimStore:
         return {table: dict(rows) for table, rows in self._tables.items()}
 
     def damage(self, left: Tables) -> None:
-        """Keeps only the rows in `left`, and notes the loss as the real store does. No agent may be running.
+        """Keeps only the rows in `left`, and notes the loss as the real store does.
 
         No agent may be running.
         """

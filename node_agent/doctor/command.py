@@ -14,6 +14,7 @@ from node_agent.doctor.checks import check_machine
 from node_agent.doctor.findings import Level
 from node_agent.doctor.membership import check_membership, runtime_of
 from node_agent.folder import DataFolder
+from node_agent.monitor.accelerators import discover
 
 app = typer.Typer(add_completion=False)
 
@@ -39,7 +40,8 @@ def doctor(
         os.environ.get("FOGORCH_AGENT_RUNTIME") or table.get("runtime") or runtime_of(folder) or "docker"
     )
     agent = AgentProcess.using(folder.path)
-    findings = [*check_machine(agent, runtime, folder.path), *check_membership(folder)]
+    accelerators = discover() if runtime == "docker" else ()
+    findings = [*check_machine(agent, runtime, folder.path, accelerators), *check_membership(folder)]
     if as_json:
         print(json.dumps(list(map(asdict, findings)), indent=2))
     for finding in () if as_json else findings:

@@ -1,6 +1,6 @@
 """Checks for what the engine cannot do, as it is set up."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fogorch.errors import EngineError
@@ -9,17 +9,14 @@ from node_agent.docker.features import Features
 from node_agent.docker.gpus import can_attach, gpu_remedy
 from node_agent.doctor.agent_process import AgentProcess
 from node_agent.doctor.findings import Finding, Level
-from node_agent.monitor.accelerators import discover
 
 
-def check_engine(
-    agent: AgentProcess, find: Callable[[], Iterable[Accelerator]] = discover
-) -> Iterator[Finding]:
+def check_engine(agent: AgentProcess, devices: Iterable[Accelerator]) -> Iterator[Finding]:
     try:
         features = agent.engine().attempt("ask", lambda api: api.features)
     except EngineError:
         return  # Another check says that it does not answer.
-    yield from judge_engine(features, find(), has_systemd=Path("/run/systemd/system").exists())
+    yield from judge_engine(features, devices, has_systemd=Path("/run/systemd/system").exists())
 
 
 def judge_engine(

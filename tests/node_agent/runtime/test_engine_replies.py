@@ -231,10 +231,10 @@ def test_it_objects_to_a_mount_that_no_engine_can_make(tmp_path, story_of, optio
 def test_the_doctor_asks_the_agents_engine():
     with docker_engine({"Arch": "arm"}, ROOTLESS | {"Runtimes": {"runc": {}, "nvidia": {}}}) as engine:
         agent = AgentProcess(environment={"DOCKER_HOST": engine.url})
-        platform, rootless = check_engine(agent, lambda: [TEGRA])
+        platform, rootless = check_engine(agent, [TEGRA])
     assert (platform.level, platform.text) == (Level.OK, "it runs images for linux/arm/v7")
     assert (rootless.level, "is rootless" in rootless.text) == (Level.WARNING, True)
-    assert list(check_engine(agent, lambda: [TEGRA])) == []
+    assert list(check_engine(agent, [TEGRA])) == []
 
 
 @pytest.mark.parametrize(
