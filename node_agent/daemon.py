@@ -16,7 +16,7 @@ from fogorch.spec.accelerators import Accelerator
 from fogorch.spec.addresses import Address
 from node_agent.agent import Agent
 from node_agent.clock import Clock
-from node_agent.docker.api import tell
+from node_agent.docker.api import call_on_loop
 from node_agent.doctor.agent_process import AgentProcess
 from node_agent.doctor.checks import check_machine
 from node_agent.doctor.findings import Level
@@ -24,7 +24,7 @@ from node_agent.federation.cache import Cache
 from node_agent.folder import DataFolder
 from node_agent.handlers.webhooks import http_post
 from node_agent.membership.enrolment import Enrolment
-from node_agent.monitor.mending import open_archive
+from node_agent.monitor.archive_repair import open_archive
 from node_agent.monitor.meter import HostMeter
 from node_agent.network.sockets import HostSockets
 from node_agent.runtime.interface import Runtime
@@ -142,6 +142,6 @@ def _tell_of_setup(
     def check() -> None:
         for finding in check_machine(AgentProcess(), runtime, folder.path, accelerators):
             if finding.level is not Level.OK:
-                tell(loop, record, f"{finding.text}; {finding.remedy}")
+                call_on_loop(loop, record, f"{finding.text}; {finding.remedy}")
 
     threading.Thread(target=check, daemon=True).start()

@@ -14,7 +14,7 @@ from fogorch.security.identity import key_to_pem
 from fogorch.security.signing import Trust
 from fogorch.serving.store import ModelStore
 from fogorch.serving.twin.mappings import read_mappings
-from node_agent.monitor.mending import open_archive
+from node_agent.monitor.archive_repair import open_archive
 from tests.support import samples
 from tests.support.fleet import eventually
 

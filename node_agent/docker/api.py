@@ -66,7 +66,7 @@ class Api:
         return endpoint
 
 
-def tell(loop: asyncio.AbstractEventLoop, callback: Callable[[T], None], news: T) -> None:
+def call_on_loop(loop: asyncio.AbstractEventLoop, callback: Callable[[T], None], news: T) -> None:
     """Calls back on the loop from a thread, which may have outlived the loop."""
     with contextlib.suppress(RuntimeError):
         loop.call_soon_threadsafe(callback, news)

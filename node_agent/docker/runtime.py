@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 
 from fogorch.errors import EngineError
 from fogorch.spec.stack import MountKind, Options, Pin, Service
-from node_agent.docker.api import Api, tell
+from node_agent.docker.api import Api, call_on_loop
 from node_agent.docker.client import Client, Endpoint, MissingError
 from node_agent.docker.compatibility import why_unsupported
 from node_agent.docker.containers import OWNER, STACK, image_volume_name, read_disk_usage
@@ -111,9 +111,9 @@ class DockerRuntime:
 
         def listen(_: Client) -> None:
             with contextlib.closing(stream), stream.ask("GET", "events", query, silence_s=None) as events:
-                tell(loop, begin, None)
+                call_on_loop(loop, begin, None)
                 while not ended.is_set() and (line := events.readline()):
-                    tell(loop, hear, subject_of(json.loads(line)))
+                    call_on_loop(loop, hear, subject_of(json.loads(line)))
             raise EngineError("the Docker engine went away")
 
         ended = threading.Event()
@@ -166,7 +166,7 @@ class DockerRuntime:
                 for line in lines:
                     if abandoned.is_set():
                         return
-                    tell(loop, report, line)
+                    call_on_loop(loop, report, line)
 
         try:
             await self._api.call(

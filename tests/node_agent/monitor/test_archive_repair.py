@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from node_agent.monitor.archive import ROW, Archive
-from node_agent.monitor.mending import open_archive
+from node_agent.monitor.archive_repair import open_archive
 from tests.support import damage
 
 CAP_BYTES = 2**20
