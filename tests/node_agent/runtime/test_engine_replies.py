@@ -155,7 +155,7 @@ def test_a_log_that_the_engine_cannot_read_ends_in_an_error():
             async for output in stream.output():
                 shown.append(output.data)
         finally:
-            stream.duct.close()
+            stream.connection.close()
 
     with docker_engine(logs=content) as engine, pytest.raises(EngineError, match="invalid character"):
         asyncio.run(read(engine.server_address))
