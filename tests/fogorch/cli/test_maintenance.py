@@ -114,5 +114,5 @@ def test_a_damaged_identity_is_restored_from_its_second_copy(tmp_path, caplog, d
     folder.found_cluster(Wishes("a", may_rename=False), "127.0.0.1:7400", 3600)
     before = (tmp_path / damaged).read_bytes()
     (tmp_path / damaged).write_bytes(before[:300] + b"\xff" * 99)
-    assert folder.read(mends=True).authority
+    assert folder.read(repair=True).authority
     assert (damaged in caplog.text, (tmp_path / damaged).read_bytes()) == (True, before)
