@@ -51,8 +51,16 @@ def test_links_and_paths_lead_somewhere(page):
         assert target.exists(), file
         titles = re.findall(r"^#+ (.+)", PAGES.get(target, ""), flags=re.MULTILINE)
         assert anchor in ("", *(re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles)), anchor
-    folders = "tests|examples|benchmarks|protos|node_agent|controller|sim"
+    folders = "tests|fogorch(?!/results)|sdn|examples|benchmarks|protos|node_agent|controller|sim"
     assert not [p for p in re.findall(rf"`((?:{folders})/[\w./]*)`", PAGES[page]) if not (ROOT / p).exists()]
+
+
+def test_the_architecture_names_classes_where_they_are():
+    found = re.findall(r"`(\w+)` in `([\w/]+\.py)`", PAGES[ROOT / "docs/how-it-works/architecture.md"])
+    assert len(found) > 10
+    for name, path in found:
+        file = ROOT / path if (ROOT / path).exists() else ROOT / "node_agent" / path
+        assert f"\nclass {name}" in file.read_text(), (name, path)
 
 
 def test_the_generated_reference_matches_the_code():
