@@ -7,12 +7,13 @@ Nodes sit on three independent hash rings. A node's neighbours are its successor
 fixed, a join changes few of them, and together they form a graph that news crosses in a few hops.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from heapq import nlargest
 
 from fogorch.records.members import Liveness, NodeRecord, Rumor
+from fogorch.records.node_view import facts_of
 from fogorch.records.zones import CONTACTS
 from fogorch.security.identity import Identity
 from fogorch.spec.ranking import weight
@@ -38,6 +39,11 @@ class Member:
     state: Liveness = Liveness.ALIVE
     lost_at: float = 0.0
     """When it will be given up, or when it was."""
+
+    @property
+    def facts(self) -> dict[str, str]:
+        """What placement constraints are checked against."""
+        return facts_of(self.record, self.identity)
 
 
 @dataclass(slots=True)
@@ -68,12 +74,29 @@ class Membership:
         self._surroundings: _Surroundings | None = None
         self._present: list[str] | None = None
 
+    @property
+    def own(self) -> Member:
+        return self.members[self.me]
+
+    def address_of(self, node: str) -> str:
+        return self.members[node].record.address
+
+    def is_alive(self, node: str) -> bool:
+        return self.state_of(node) is Liveness.ALIVE
+
+    def alive_first(self, nodes: Iterable[str]) -> list[str]:
+        return sorted(nodes, key=lambda node: not self.is_alive(node))
+
     def state_of(self, node: str) -> Liveness:
         member = self.members.get(node)
         return member.state if member else Liveness.LOST
 
     def named(self, *states: Liveness) -> list[str]:
         return [name for name, member in self.members.items() if member.state in states]
+
+    @property
+    def alive(self) -> list[str]:
+        return self.named(Liveness.ALIVE)
 
     @property
     def present(self) -> list[str]:
@@ -169,7 +192,7 @@ class Membership:
             self._become(member, Liveness.SUSPECT, now + self._patience_s(now))
 
     def farewell(self) -> Rumor:
-        return Rumor(self.me, self.members[self.me].rumor.incarnation, Liveness.AWAY)
+        return Rumor(self.me, self.own.rumor.incarnation, Liveness.AWAY)
 
     @property
     def next_verdict_at(self) -> float | None:

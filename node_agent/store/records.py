@@ -144,6 +144,13 @@ class RecordStore:
             raise DeniedError(f"the key with which {entry.author.name} signed that has been revoked")
         return entry
 
+    def verify_as(self, kind: type[R], signed: Signed) -> Verified[R]:
+        """Like `verify`, for a caller that accepts only one kind of record."""
+        entry: Verified[Any] = self.verify(signed)
+        if not isinstance(entry.record, kind):
+            raise ProtocolError(f"expected a {kind.__name__}, but got a {type(entry.record).__name__}")
+        return entry
+
     def vouch(self, kind: type[T], signed: Signed) -> Verified[T]:
         """For what is signed to be acted on now, and not to be kept: its key must not be revoked at all."""
         entry = self._keyring.trust.verify(kind, signed)
