@@ -621,7 +621,7 @@ class Agent:
         for_zone.add(calls.DEPOSIT, transfers.on_deposit)
         for_zone.add(calls.COLLECT, transfers.on_collect)
         for_zone.add(calls.LIST_BLOBS, replication.on_list)
-        for_zone.add(calls.CONFER, exchange.on_confer)
+        for_zone.add(calls.CONFER, exchange.on_exchange)
         for_zone.add(calls.QUOTE, zone_scheduler.on_quote)
         for_zone.add(calls.LIST_AUDIT, audit.on_list)
         for_zone.add(calls.CERTIFY, signers.on_certify)

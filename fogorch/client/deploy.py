@@ -27,7 +27,7 @@ from fogorch.rpc.reports import Placement
 from fogorch.security.logins import login_for
 from fogorch.spec.names import check_name, several, suggestion
 from fogorch.spec.ranking import rank
-from fogorch.spec.stack import Group, Service, Stack, cloning
+from fogorch.spec.stack import Group, Service, Stack, explain_cloning
 
 if TYPE_CHECKING:
     from fogorch.compose import ComposeFile
@@ -94,7 +94,7 @@ class Deployment:
         )
         asking = [name for name, s in compose.resolved.get("services", {}).items() if _asks_for_copies(s)]
         for group in self._draft.stack.groups:
-            if cause := cloning(group, asking):
+            if cause := explain_cloning(group, asking):
                 raise InputError(cause)
             if any({"subpath", "recursive"} & m.options.keys() for s in group.services for m in s.mounts):
                 _check_supported(records.connection, stack.name, group)

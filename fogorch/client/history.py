@@ -6,7 +6,7 @@ from fogorch.client.differences import Change, compare
 from fogorch.client.record_client import RecordClient, StackState
 from fogorch.errors import FogorchError, NotFoundError
 from fogorch.records.requests import ChangeKind
-from fogorch.records.rollouts import KEPT_VERSIONS, Course, PastVersion, past_version_keys
+from fogorch.records.rollouts import KEPT_VERSIONS, Direction, PastVersion, past_version_keys
 from fogorch.spec.stack import Stack
 
 
@@ -35,7 +35,9 @@ def versions(records: RecordClient, state: StackState) -> tuple[Version, ...]:
 
 def _outcome(version: PastVersion) -> str:
     notable = (
-        update for update in version.updates if update.course is not Course.FORWARD or not update.is_over
+        update
+        for update in version.updates
+        if update.direction is not Direction.FORWARD or not update.is_over
     )
     return "; ".join(f"{update.group} {update}" for update in notable)
 

@@ -13,7 +13,7 @@ from fogorch.records.bindings import Binding, next_purge
 from fogorch.records.members import NodeLabels, NodeRecord
 from fogorch.records.requests import MAX_REQUEST_BYTES, Mandate, Request
 from fogorch.records.revocations import Revocation
-from fogorch.records.rollouts import Course, GroupUpdate, PastVersion, Rollout, in_effect, updates_of
+from fogorch.records.rollouts import Direction, GroupUpdate, PastVersion, Rollout, in_effect, updates_of
 from fogorch.records.taints import TaintOrder
 from fogorch.records.users import Account
 from fogorch.records.zones import HomeRecord
@@ -186,7 +186,7 @@ class RecordClient:
             request = replace(request, purge=next_purge([request.purge, last.purge, *moves]))
         else:
             self.check_deletions(state, last)
-        is_in_effect = all(update.course is Course.FORWARD for update in state.updates)
+        is_in_effect = all(update.direction is Direction.FORWARD for update in state.updates)
         latest = max(last.counter, last.sent)  # A version whose answer was lost must not outrank this one.
         is_same = request == state.request and request.counter >= latest and is_in_effect
         if state.signed and is_same and not anyway and not steps:

@@ -35,12 +35,15 @@ def with_generations(stack: Stack, running: Stack, restarted: Collection[str] = 
 
 
 def _restarted_along(stack: Stack, running: Stack, restarted: Collection[str]) -> set[str]:
-    def essence(spec: Stack, name: str) -> str:
+    def container_revision(spec: Stack, name: str) -> str:
         group = spec.group_of(name)
-        return group.essence(replace(spec.services[name], generation=0)) if group else ""
+        return group.container_revision(replace(spec.services[name], generation=0)) if group else ""
 
     needs = [(name, d.service) for name, s in stack.services.items() for d in s.depends_on if d.restarts]
-    anew = {*restarted, *(name for _, name in needs if essence(stack, name) != essence(running, name))}
+    anew = {
+        *restarted,
+        *(name for _, name in needs if container_revision(stack, name) != container_revision(running, name)),
+    }
     along: set[str] = set()
     while more := {name for name, needed in needs if needed in anew or needed in along} - along:
         along |= more

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from fogorch.client.connection import Connection
 from fogorch.client.receipts import Receipt, digest_text
 from fogorch.errors import NotFoundError, NotRunningError, SupersededError
-from fogorch.records.rollouts import Course
+from fogorch.records.rollouts import Direction
 from fogorch.records.tasks import State
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Query
@@ -34,7 +34,7 @@ def wait(
             before, changed_at = tasks, now
             on_progress(tasks)
         for update in updates:
-            if update.course is not Course.FORWARD and (not update.is_moving or is_late):
+            if update.direction is not Direction.FORWARD and (not update.is_moving or is_late):
                 raise NotRunningError(f"version {receipt.version} of {receipt.stack}/{update.group} {update}")
         # An update that is under way has a verdict of its own coming.
         _check([task for task in tasks if task.group not in moving], first_restarts)

@@ -23,7 +23,7 @@ from fogorch.spec.stack import (
     Port,
     Restart,
     anonymous,
-    cloning,
+    explain_cloning,
 )
 
 T = TypeVar("T")
@@ -106,7 +106,7 @@ def _pace(members: Sequence[ParsedService], section: str, warnings: Warnings) ->
 
 def _warn_of_copies(group: Group, members: Sequence[ParsedService], warnings: Warnings) -> None:
     asking = [m for m in members if m.placement.everywhere or m.placement.replicas is not None]
-    if cause := cloning(group, [member.name for member in asking]):
+    if cause := explain_cloning(group, [member.name for member in asking]):
         warnings.add(asking[0].node.place, f"this cannot be deployed: {cause}")
     for member in (member for member in members if member.service.has_data and not group.roams):
         shared = (v.key for v in member.volumes if not v.name and not v.external)

@@ -54,20 +54,20 @@ class ZoneAssignment:
     """A slot with no slot zone belongs to the stack's home, and one with data to the zone of its bindings.
 
     The home's names the `followers`, which get the stack's records, and the one that stands by for the home.
-    That one signs an assignment of its own while it does so. Zones that were `let_go` may still have volumes,
-    so each is listed with the last purge number that it has heard. Once the stack is removed, `progress`
-    lists only the services that have to run on, since what depends on them has yet to stop.
+    That one signs an assignment of its own while it does so. Zones that were `former_followers` may still
+    have volumes, so each is listed with the last purge number that it has heard. Once the stack is removed,
+    `progress` lists only the services that have to run on, since what depends on them has yet to stop.
     """
 
     stack: str
     zone: str
     epoch: int = 0
-    slot_zones: tuple[SlotAssignment, ...] = ()
+    slots: tuple[SlotAssignment, ...] = ()
     followers: tuple[str, ...] = ()
     standby: str = ""
     anchors: Mapping[str, Anchors] = field(default_factory=dict)
     progress: tuple[Progress, ...] = ()
-    let_go: Mapping[str, int] = field(default_factory=dict)
+    former_followers: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def key(self) -> str:
@@ -79,10 +79,10 @@ class ZoneAssignment:
 
     @cached_property
     def by_slot(self) -> Mapping[tuple[str, int], SlotAssignment]:
-        return {(slot_zone.group, slot_zone.replica): slot_zone for slot_zone in self.slot_zones}
+        return {(assigned.group, assigned.replica): assigned for assigned in self.slots}
 
     def unaware_of(self, purge: int) -> list[str]:
-        return sorted(zone for zone, heard in self.let_go.items() if heard != purge)
+        return sorted(zone for zone, heard in self.former_followers.items() if heard != purge)
 
     def check_author(self, author: Identity, trust: Trust) -> None:
         allowed = (author.role, author.zone) == (Role.NODE, self.zone)

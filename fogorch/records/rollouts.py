@@ -12,7 +12,7 @@ from fogorch.spec.stack import Stack
 KEPT_VERSIONS = 10
 
 
-class Course(StrEnum):
+class Direction(StrEnum):
     FORWARD = auto()
     PAUSED = auto()
     BACK = auto()
@@ -23,17 +23,17 @@ class GroupUpdate:
     """The copies in `cleared` may change now, and once it `is_over` all may. `reason` says what failed."""
 
     group: str
-    course: Course = Course.FORWARD
+    direction: Direction = Direction.FORWARD
     is_over: bool = False
     cleared: tuple[str, ...] = ()
     reason: str = ""
 
     def __str__(self) -> str:
-        if self.course is Course.FORWARD:
+        if self.direction is Direction.FORWARD:
             return "updated" if self.is_over else "being updated"
         what = (
             "update paused"
-            if self.course is Course.PAUSED
+            if self.direction is Direction.PAUSED
             else "rolled back"
             if self.is_over
             else "rolling back"
@@ -42,7 +42,7 @@ class GroupUpdate:
 
     @property
     def is_moving(self) -> bool:
-        return not self.is_over and self.course is not Course.PAUSED
+        return not self.is_over and self.direction is not Direction.PAUSED
 
 
 @tagged("Rollout")
@@ -70,7 +70,7 @@ class Rollout:
 
     @property
     def reverted(self) -> set[str]:
-        return {update.group for update in self.updates if update.course is Course.BACK}
+        return {update.group for update in self.updates if update.direction is Direction.BACK}
 
     def check_author(self, author: Identity, trust: Trust) -> None:
         require_author(author, author.role is Role.NODE, f"the rollout of {self.stack}")
@@ -109,14 +109,14 @@ def updates_of(request: Request, digest: int, rollout: Rollout | None) -> tuple[
 
 def in_effect(request: Request, updates: tuple[GroupUpdate, ...]) -> Request:
     """With the earlier spec of each group that is rolled back."""
-    reverted = {u.group: request.earlier_of(u.group) for u in updates if u.course is Course.BACK}
+    reverted = {u.group: request.earlier_of(u.group) for u in updates if u.direction is Direction.BACK}
     if not reverted:
         return request
     groups = tuple(reverted.get(group.name) or group for group in request.stack.groups)
     return replace(request, stack=replace(request.stack, groups=groups))
 
 
-def seat_of(node: str, replica: int) -> str:
+def copy_id(node: str, replica: int) -> str:
     return f"{node}/{replica}"
 
 

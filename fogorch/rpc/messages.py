@@ -98,7 +98,7 @@ class Wanted:
 class Award:
     request: Signed
     slot_awards: tuple[SlotAward, ...]
-    grounds: tuple[Signed, ...] = ()
+    records: tuple[Signed, ...] = ()
     open_slots: int = 1
 
 

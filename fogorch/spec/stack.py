@@ -415,7 +415,7 @@ class Group:
         changed = {service.name for service in self.services if service not in earlier.services}
         return changed or {service.name for service in self.services}
 
-    def essence(self, service: Service, scope: str = "") -> str:
+    def container_revision(self, service: Service, scope: str = "") -> str:
         """Changes whenever the service needs a new container, and not with what only the agent acts on.
 
         Containers carry it as a label, so it must stay the same from release to release.
@@ -558,7 +558,7 @@ def anonymous(service: Service) -> list[Mount]:
     return [mount for mount in volumes if mount.source == anonymous_key(service.name, mount.target)]
 
 
-def cloning(group: Group, asking: Collection[str]) -> str:
+def explain_cloning(group: Group, asking: Collection[str]) -> str:
     """Says so if a service with data gets more copies only because those in `asking` ask for more."""
     causes = [service.name for service in group.services if service.name in asking]
     if causes and (group.everywhere or group.replicas > 1):

@@ -75,10 +75,10 @@ class Exporter:
                         amount,
                         **labels,
                     )
-            case = self._watch.cases.get(subject)
-            is_learning = case is not None and not case.detector.model
+            tracker = self._watch.trackers.get(subject)
+            is_learning = tracker is not None and not tracker.detector.model
             gauge(f"{of}_anomaly_score", "Its detector's latest score.", row.score, **labels)
-            gauge(f"{of}_anomalous", "1 while an anomaly lasts.", bool(case and case.kinds), **labels)
+            gauge(f"{of}_anomalous", "1 while an anomaly lasts.", bool(tracker and tracker.kinds), **labels)
             gauge(f"{of}_learning", "1 while its detector has too little history.", is_learning, **labels)
         for taint in self._taints.current:
             gauge("taint", "1 for each taint that the node has.", 1, taint=taint.name, effect=taint.effect)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from fogorch.records.members import Liveness
-from fogorch.records.rollouts import Course
+from fogorch.records.rollouts import Direction
 from fogorch.records.tasks import Slot, State
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Contacts, EventQuery, Nothing, Query
@@ -48,7 +48,9 @@ class Status:
         """For this zone's slots, and for the copies that are still here of other zones'."""
         jobs = {name for name, service in instance.stack.services.items() if service.is_job}
         version, updates = instance.request.counter, instance.updates
-        setbacks = {u.group: f"version {version} {u}" for u in updates if u.course is not Course.FORWARD}
+        setbacks = {
+            u.group: f"version {version} {u}" for u in updates if u.direction is not Direction.FORWARD
+        }
         for row in self._plain_rows(instance):
             yield replace(row, is_job=row.service in jobs, detail=row.detail or setbacks.get(row.group, ""))
 

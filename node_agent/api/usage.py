@@ -51,8 +51,8 @@ class UsageReporter:
                 reserved, limits = resources_of(forecast.reserved), found[1].limits
             else:
                 continue
-            case = self._watch.cases.get(subject)
-            verdict = (self._watch.describe(subject), round(case.score, 3) if case else 0.0)
+            tracker = self._watch.trackers.get(subject)
+            verdict = (self._watch.describe(subject), round(tracker.score, 3) if tracker else 0.0)
             yield subject, UsageInfo(self._me, *subject[:3], used, {}, reserved, limits, *verdict)
 
     async def on_list_usage(self, caller: str, query: UsageQuery) -> UsageReport:

@@ -40,7 +40,7 @@ _FIT_ROWS = 2
 
 
 @dataclass(slots=True)
-class Case:
+class Tracker:
     detector: Detector
     due_at: int = 0
     """The tick of its next fit."""
@@ -67,26 +67,30 @@ class AnomalyDetector:
 
     def __post_init__(self) -> None:
         self.detected: Signal[[Subject, Anomaly]] = Signal()
-        self.cases: dict[Subject, Case] = {}
+        self.trackers: dict[Subject, Tracker] = {}
         self._wakeup = Wakeup()
         self._is_fitting = False
         self._excuse = HostExcuse(self._rows(RECENT_S))
         self._running: set[Subject] = set()
 
     def describe(self, subject: Subject) -> str:
-        case = self.cases.get(subject)
+        tracker = self.trackers.get(subject)
         if self._settings.detector == "off":
             return "off"
-        if case and case.detector.model:
-            return f"anomalous: {[*case.kinds][-1]}" if case.kinds else "normal"
-        left = (case.due_at - self._history.tick) / case.detector.learn_rows if case and case.due_at else 1
+        if tracker and tracker.detector.model:
+            return f"anomalous: {[*tracker.kinds][-1]}" if tracker.kinds else "normal"
+        left = (
+            (tracker.due_at - self._history.tick) / tracker.detector.learn_rows
+            if tracker and tracker.due_at
+            else 1
+        )
         return f"still learning ({max(0, min(0.99, 1 - left)):.0%})"
 
     def still_sees(self, subject: Subject, anomaly: Anomaly) -> bool:
         """The alarm may have ended, since a lasting change is reported only when it begins."""
-        case = self.cases.get(subject) if subject in self._running else None
+        tracker = self.trackers.get(subject) if subject in self._running else None
         before = anomaly.deviations[anomaly.kind]
-        return case is not None and case.deviations.get(anomaly.kind, 0) * before > before**2 / 2
+        return tracker is not None and tracker.deviations.get(anomaly.kind, 0) * before > before**2 / 2
 
     def excuse_host(self) -> None:
         """For the rows in which the worker is busy."""
@@ -96,29 +100,29 @@ class AnomalyDetector:
         while True:
             await self._wakeup.wait()
             try:
-                while due := next(filter(self._is_due, self.cases), None):
-                    await self._tend(due, self.cases[due])
+                while due := next(filter(self._is_due, self.trackers), None):
+                    await self._fit(due, self.trackers[due])
             finally:
                 self._is_fitting = False
                 await self._worker.rest()
 
     def _is_due(self, subject: Subject) -> bool:
-        return subject in self._running and self.cases[subject].due_at <= self._history.tick
+        return subject in self._running and self.trackers[subject].due_at <= self._history.tick
 
-    async def _tend(self, subject: Subject, case: Case) -> None:
+    async def _fit(self, subject: Subject, tracker: Tracker) -> None:
         """Takes up the model from before a restart, or fits a new one, or finds that it is too early."""
-        detector, tick, name = case.detector, self._history.tick, f"{case.detector.name} {subject.key}"
-        case.due_at = tick + HOUR  # If this fails, that is when to try again.
+        detector, tick, name = tracker.detector, self._history.tick, f"{tracker.detector.name} {subject.key}"
+        tracker.due_at = tick + HOUR  # If this fails, that is when to try again.
         if not detector.model:
             with suppress(StoreError):  # It is fitted anew.
                 if kept := await self._worker.wait_for(partial(self._archive.model, name)):
                     detector.adopt(kept[1])
-                    case.due_at = kept[0] + detector.rows_to_refit()
+                    tracker.due_at = kept[0] + detector.rows_to_refit()
                     return
         try:
             history = self._masked((await self._history.rows(subject, detector.history_rows))[:, 0])
             if missing := detector.rows_to_learn(history):
-                case.due_at = tick + missing
+                tracker.due_at = tick + missing
                 if self._history.age_of(subject) > detector.learn_rows + HOUR:
                     raise StoreError("too little of its history is kept; raise --samples-size")
                 return
@@ -128,9 +132,9 @@ class AnomalyDetector:
                 history, np.array([NOISE[metric] for metric in METRICS], float)
             )
             detector.adopt(await self._worker.compute(detector.fit, training_input))
-            case.due_at = tick + detector.rows_to_refit()
+            tracker.due_at = tick + detector.rows_to_refit()
             if subject != HOST and isinstance(detector, DefaultDetector):
-                case.is_leaking = grows_steadily(history[:, METRICS.index("memory")], NOISE["memory"])
+                tracker.is_leaking = grows_steadily(history[:, METRICS.index("memory")], NOISE["memory"])
             await self._worker.wait_for(partial(self._archive.keep_model, name, tick, detector.model))
         except (StoreError, WorkerError) as error:
             self._events.record("fit-failed", f"{subject}: {error}", subject.stack)
@@ -147,37 +151,41 @@ class AnomalyDetector:
         if self._is_fitting:
             self.excuse_host()
         for subject, row in rows.items():
-            case = self.cases.get(subject) or self.cases.setdefault(subject, Case(self._new_detector()))
-            case.seen_at = tick
-            self._judge(subject, case, rows, case.detector.observe(self._masked(row[None])))
+            tracker = self.trackers.get(subject) or self.trackers.setdefault(
+                subject, Tracker(self._new_detector())
+            )
+            tracker.seen_at = tick
+            self._judge(subject, tracker, rows, tracker.detector.observe(self._masked(row[None])))
             if self._is_due(subject):
                 self._wakeup.set()
-        self.cases = {subject: case for subject, case in self.cases.items() if tick - case.seen_at < HOUR}
+        self.trackers = {
+            subject: tracker for subject, tracker in self.trackers.items() if tick - tracker.seen_at < HOUR
+        }
 
     def _judge(
-        self, subject: Subject, case: Case, rows: Mapping[Subject, Floats], verdicts: Verdicts
+        self, subject: Subject, tracker: Tracker, rows: Mapping[Subject, Floats], verdicts: Verdicts
     ) -> None:
         """An anomaly is reported once, and again if it turns round or another metric takes a clear lead."""
         tick, age = self._history.tick, self._history.age_of(subject)
-        case.score, deviations = float(verdicts.scores[0]), to_mapping(verdicts.deviations[0])
-        case.deviations = deviations
-        if tick - case.raised_at >= min(age, self._rows(HOLD_S) + 1):
-            case.kinds = {}
+        tracker.score, deviations = float(verdicts.scores[0]), to_mapping(verdicts.deviations[0])
+        tracker.deviations = deviations
+        if tick - tracker.raised_at >= min(age, self._rows(HOLD_S) + 1):
+            tracker.kinds = {}
         if verdicts.raised[0]:
             kind = max(deviations, key=lambda metric: abs(deviations[metric]))
-        elif case.is_leaking and deviations.get("memory", 0) > 0:
-            kind, case.is_leaking = "memory", False
+        elif tracker.is_leaking and deviations.get("memory", 0) > 0:
+            kind, tracker.is_leaking = "memory", False
         else:
             return
         if deviations[kind] < 0 and age < HOUR:
             return  # It has only just started, and has yet to fill its caches and find its clients.
-        case.raised_at = tick
-        known = (deviations.get(metric, 0) * (1 if rose else -1) for metric, rose in case.kinds.items())
+        tracker.raised_at = tick
+        known = (deviations.get(metric, 0) * (1 if rose else -1) for metric, rose in tracker.kinds.items())
         if any(2 * deviation >= abs(deviations[kind]) for deviation in known):
             return
-        if subject == HOST and self._excuse.covers(tick, kind, rows, case.detector.model["mean"]):
+        if subject == HOST and self._excuse.covers(tick, kind, rows, tracker.detector.model["mean"]):
             return
-        case.kinds[kind] = deviations[kind] > 0
+        tracker.kinds[kind] = deviations[kind] > 0
         life = self._monitor.lives.get(subject)
         anomaly = Anomaly(
             node=self._me,
@@ -186,7 +194,7 @@ class AnomalyDetector:
             service=subject.service,
             replica=subject.replica,
             kind=kind,
-            score=round(case.score, 3),
+            score=round(tracker.score, 3),
             usage=to_mapping(rows[subject]),
             deviations={metric: round(deviation, 1) for metric, deviation in deviations.items()},
         )

@@ -24,7 +24,7 @@ class EventHandlers:
 
     _events: EventLog
     _rules: Responses
-    _watch: AnomalyDetector
+    _anomalies: AnomalyDetector
     _table: TaskTable
     _cool_downs: CoolDowns
     _supervisor: Supervisor
@@ -57,7 +57,7 @@ class EventHandlers:
     def on_sample(self, _: Sample) -> None:
         for key in [key for key in self._postponed if not self._cool_downs.holds(key)]:
             handler, subject, event = self._postponed.pop(key)
-            if event.anomaly and self._watch.still_sees(subject, event.anomaly):
+            if event.anomaly and self._anomalies.still_sees(subject, event.anomaly):
                 self._attempt(key, handler, subject, event)
 
     def _attempt(self, key: str, handler: Handler, subject: Subject, event: Event) -> None:

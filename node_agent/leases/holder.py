@@ -21,12 +21,12 @@ from node_agent.runtime.interface import LAST_CALL_S, ContainerKey
 from node_agent.settings import Timing
 from node_agent.signals import Signal
 from node_agent.store.instances import Instances
-from node_agent.store.marks import Mark
+from node_agent.store.marks import StoredNumber
 from node_agent.store.tables import Table
 from node_agent.store.write_buffer import WriteBuffer
 from node_agent.transport.peers import Peers
 
-TOKENS = Table("tokens", Mark)
+TOKENS = Table("tokens", StoredNumber)
 TOKEN_VARIABLE = "FOGORCH_FENCING_TOKEN"
 
 _FORGOTTEN = ""
@@ -81,9 +81,9 @@ class LeaseHolder:
         while True:
             if token != self._last_token(key):
                 self._forget_removed()
-                self._buffer.put(TOKENS, str(key), Mark(token))
+                self._buffer.put(TOKENS, str(key), StoredNumber(token))
                 await self._buffer.flush()
-                self._tokens[str(key)] = Mark(token)
+                self._tokens[str(key)] = StoredNumber(token)
             until, votes = await self._request(key, LeaseAction.ACQUIRE, token)
             if until:
                 self._leases[key] = Lease(token, until)
@@ -144,14 +144,14 @@ class LeaseHolder:
     async def _request(self, key: ContainerKey, action: LeaseAction, token: int) -> tuple[float, list[Vote]]:
         """The end of the lease as soon as a majority has granted it, or else 0 once all have answered."""
         voters, votes = self._voters(key), list[Vote]()
-        lease_request = LeaseRequest(*key, voters, action, token, self._timing.lease_s)
+        asked = LeaseRequest(*key, voters, action, token, self._timing.lease_s)
         answers = asyncio.Queue[Vote | None]()
 
         async def ask(voter: str) -> None:
-            answers.put_nowait(await self._peers.try_call(voter, calls.REQUEST_LEASE, lease_request))
+            answers.put_nowait(await self._peers.try_call(voter, calls.REQUEST_LEASE, asked))
 
         # Count from when we asked. The replies may be late, and the voters' timers are running already.
-        until = self._clock.now() + lease_request.duration_s * (1 - _DRIFT)
+        until = self._clock.now() + asked.duration_s * (1 - _DRIFT)
         for voter in voters:
             self._routines.spawn(ask(voter))
         for _ in voters:
@@ -176,7 +176,7 @@ class LeaseHolder:
         return self._instances[key.stack].voters
 
     def _last_token(self, key: ContainerKey | str) -> int:
-        return self._tokens.get(str(key), self._tokens.get(_FORGOTTEN, Mark(0))).number
+        return self._tokens.get(str(key), self._tokens.get(_FORGOTTEN, StoredNumber(0))).number
 
     def _forget_removed(self) -> None:
         """One number stands for them all, since a stack that comes back must not get an old token again."""
@@ -184,7 +184,7 @@ class LeaseHolder:
         for key in sorted(self._tokens.keys() - in_use):
             instance = self._instances.get(key.partition("/")[0])
             if not instance or instance.request.deleted:
-                highest = Mark(max(self._last_token(_FORGOTTEN), self._tokens.pop(key).number))
+                highest = StoredNumber(max(self._last_token(_FORGOTTEN), self._tokens.pop(key).number))
                 self._tokens[_FORGOTTEN] = highest
                 self._buffer.put(TOKENS, _FORGOTTEN, highest)
                 self._buffer.put(TOKENS, key, None)

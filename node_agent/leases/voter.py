@@ -80,39 +80,36 @@ class Voter:
         if old and old.record.voters not in ((), new.record.voters):
             self._changed_at[new.record.stack.name] = self._clock.now()
 
-    async def on_lease_request(self, caller: str, lease_request: LeaseRequest) -> Vote:
-        key = f"{lease_request.stack}/{lease_request.service}/{lease_request.replica}"
+    async def on_lease_request(self, caller: str, asked: LeaseRequest) -> Vote:
+        key = f"{asked.stack}/{asked.service}/{asked.replica}"
         old, now = self._grant(key), self._clock.now()
         is_unsure = bool(self._recalled) and key not in self._recalled
-        if lease_request.action is LeaseAction.RECALL:
+        if asked.action is LeaseAction.RECALL:
             return Vote(False, old.highest, is_unsure=is_unsure)
-        if is_unsure and now < self._forgot_at + lease_request.duration_s:
+        if is_unsure and now < self._forgot_at + asked.duration_s:
             return Vote(False, old.highest)
-        if (
-            not 0 < lease_request.duration_s <= _LONGEST_S
-            or lease_request.token > old.highest + _LARGEST_LEAP
-        ):
+        if not 0 < asked.duration_s <= _LONGEST_S or asked.token > old.highest + _LARGEST_LEAP:
             raise ProtocolError("that lease is too long, or its token too high")
         is_holder = old.holder == caller
-        if lease_request.action is LeaseAction.RELEASE:
-            if is_holder and old.token == lease_request.token:
+        if asked.action is LeaseAction.RELEASE:
+            if is_holder and old.token == asked.token:
                 self._ends_at.pop(key, None)
             return Vote(False, old.highest)
-        if is_unsure and key not in self._recalling and self._is_entitled(lease_request):
+        if is_unsure and key not in self._recalling and self._is_entitled(asked):
             self._recalling.add(key)
-            self._routines.spawn(self._recall(key, lease_request)).add_done_callback(
+            self._routines.spawn(self._recall(key, asked)).add_done_callback(
                 lambda _: self._recalling.remove(key)
             )
         if not is_holder and now < self._ends_at.get(key, -math.inf):
             return Vote(False, old.highest, old.holder)
         # A renewal may have a lower token: its container still runs, so a higher one has won no majority.
         # Not even the holder gets a token twice, since it may have forgotten that it has used it.
-        is_stale = is_unsure or lease_request.token <= old.highest
-        if not self._is_entitled(lease_request) or (lease_request.action is LeaseAction.ACQUIRE and is_stale):
+        is_stale = is_unsure or asked.token <= old.highest
+        if not self._is_entitled(asked) or (asked.action is LeaseAction.ACQUIRE and is_stale):
             return Vote(False, old.highest)
         if key not in self._grants:
             self._forget_removed()
-        token, duration_s = lease_request.token, lease_request.duration_s
+        token, duration_s = asked.token, asked.duration_s
         if is_holder:  # A late message must not take back what a later one was given.
             token, duration_s = max(token, old.token), max(duration_s, old.duration_s)
         grant = self._grants[key] = LeaseGrant(caller, token, max(token, old.highest), duration_s)
@@ -125,21 +122,19 @@ class Voter:
                 self._stored[key] = grant
         return Vote(True, grant.highest)
 
-    async def _recall(self, key: str, lease_request: LeaseRequest) -> None:
-        others = [voter for voter in lease_request.voters if voter != self._me]
+    async def _recall(self, key: str, asked: LeaseRequest) -> None:
+        others = [voter for voter in asked.voters if voter != self._me]
         votes, silent = await self._peers.ask_each(
-            others, calls.REQUEST_LEASE, replace(lease_request, action=LeaseAction.RECALL)
+            others, calls.REQUEST_LEASE, replace(asked, action=LeaseAction.RECALL)
         )
-        is_sure = (
-            sum(not vote.is_unsure for vote in votes.values()) > len(others) - len(lease_request.voters) // 2
-        )
+        is_sure = sum(not vote.is_unsure for vote in votes.values()) > len(others) - len(asked.voters) // 2
         if silent and not is_sure:
             return
         old = self._grant(key)
         highest = max([old.highest, *(vote.token for vote in votes.values())])
         if not is_sure:
             message = f"too few voters remember the tokens of {key}, so those above {highest} may repeat"
-            self._events.record("tokens-forgotten", message, lease_request.stack)
+            self._events.record("tokens-forgotten", message, asked.stack)
         self._grants[key] = replace(old, highest=highest)
         self._stored.pop(key, None)
         self._recalled.add(key)
@@ -163,21 +158,16 @@ class Voter:
                 self._buffer.put(LEASE_GRANTS, key, None)
                 self._buffer.put(RECALLED, key, None)
 
-    def _is_entitled(self, lease_request: LeaseRequest) -> bool:
-        instance = self._instances.get(lease_request.stack)
+    def _is_entitled(self, asked: LeaseRequest) -> bool:
+        instance = self._instances.get(asked.stack)
         if (
             self._buffer.has_gaps
             or not instance
-            or instance.voters != lease_request.voters
-            or self._me not in lease_request.voters
+            or instance.voters != asked.voters
+            or self._me not in asked.voters
         ):
             return False
-        if (
-            self._clock.now()
-            < self._changed_at.get(lease_request.stack, -math.inf) + lease_request.duration_s
-        ):
+        if self._clock.now() < self._changed_at.get(asked.stack, -math.inf) + asked.duration_s:
             return False
         groups = (*instance.stack.groups, *instance.request.earlier)
-        return any(
-            g.is_fenced and service.name == lease_request.service for g in groups for service in g.services
-        )
+        return any(g.is_fenced and service.name == asked.service for g in groups for service in g.services)

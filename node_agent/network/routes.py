@@ -105,7 +105,7 @@ class Routes:
             zones = {*map(self._planners.of(instance, group).zone_of, range(group.replicas or 1))}
             if self._zone in zones and self._has_data(dial.stack, group):
                 return []
-            zones |= {instance.slot_zone(group, replica).former for replica in range(group.replicas)}
+            zones |= {instance.slot_assignment(group, replica).former for replica in range(group.replicas)}
             zones |= {instance.assignment.standby} if group.outlives_zone else set()
         return sorted(
             zones - {"", self._zone},

@@ -64,10 +64,10 @@ class Recovery:
     _zone_tasks: ZoneTasks
     _membership: Membership
     _publisher: StatusPublisher
-    _sync: AntiEntropy
+    _anti_entropy: AntiEntropy
     _engine: Engine
     _table: TaskTable
-    _data: VolumeManager
+    _volumes: VolumeManager
     _transfers: BlobTransfers
 
     def __post_init__(self) -> None:
@@ -126,7 +126,7 @@ class Recovery:
             if self._clock.now() >= patient_until and (not is_alone or len(members) == 1):
                 return
             for node in self._rng.sample(unheard, min(_FANOUT, len(unheard))):
-                self._sync.start(node)
+                self._anti_entropy.start(node)
             await sleep(self._timing.probe_interval_s / 2)
 
     def _close_gaps(self) -> None:
@@ -144,7 +144,7 @@ class Recovery:
             self._table.keep_slot_award(slot, slot_awards[slot])
         # A member that was not heard may know of an `rm --volumes` from before the data here was made.
         is_sure = self._heard >= self._membership.members.keys()
-        self._data.mark_anew(list(filter(self._may_have_data, self._instances)), is_sure=is_sure)
+        self._volumes.mark_anew(list(filter(self._may_have_data, self._instances)), is_sure=is_sure)
         self._buffer.set_gaps(False)
         self._publisher.touch()
         self.tasks_restored.emit()

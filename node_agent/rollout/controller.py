@@ -11,7 +11,7 @@ from typing import ClassVar
 
 from fogorch.errors import StoreError
 from fogorch.records.requests import Request, request_key
-from fogorch.records.rollouts import Course, GroupUpdate, Rollout, rollout_key
+from fogorch.records.rollouts import Direction, GroupUpdate, Rollout, rollout_key
 from node_agent.rollout import pacing
 from node_agent.scheduler.loops import InstanceLoops, LoopState
 from node_agent.scheduler.steward import Steward
@@ -19,7 +19,7 @@ from node_agent.store.event_log import EventLog
 from node_agent.store.instances import SignedInstance
 from node_agent.store.records import RecordStore
 
-_KINDS = {Course.FORWARD: "rolled-out", Course.PAUSED: "paused", Course.BACK: "rolled-back"}
+_KINDS = {Direction.FORWARD: "rolled-out", Direction.PAUSED: "paused", Direction.BACK: "rolled-back"}
 
 
 @dataclass(eq=False, repr=False)
@@ -34,10 +34,10 @@ class RolloutController(InstanceLoops):
         is_moving = any(update.is_moving for update in instance.updates)
         return is_moving and instance.is_home and self._steward.is_in_charge(instance.name)
 
-    async def _tend(self, loop: LoopState) -> bool:
+    async def _reconcile(self, loop: LoopState) -> bool:
         stack = loop.stack
         followers = self._instances[stack].assignment.followers
-        _, lost = await self._confer(loop, followers)
+        _, lost = await self._poll_zones(loop, followers)
         exchange = [loop.statuses.get(zone) for zone in followers if zone not in lost]
         if not all(exchange):
             return False
@@ -54,7 +54,7 @@ class RolloutController(InstanceLoops):
                 # A new steward cannot tell when the last batch ended.
                 has_begun = any(copy.task.revision == group.revision for copy in own)
                 busy_at = loop.busy_at.get(group.name, math.inf if has_begun else -math.inf)
-                failed = signed.record.stack.group(group.name) if update.course is Course.BACK else None
+                failed = signed.record.stack.group(group.name) if update.direction is Direction.BACK else None
                 update, is_busy = pacing.advance(
                     update, group, failed or earlier, pace, own, is_rested=now - busy_at >= pace.delay_s
                 )
@@ -74,7 +74,7 @@ class RolloutController(InstanceLoops):
         return False
 
     def _record(self, stack: str, version: int, before: GroupUpdate, after: GroupUpdate) -> None:
-        if (before.course, before.is_over) != (after.course, after.is_over):
+        if (before.direction, before.is_over) != (after.direction, after.is_over):
             self._events.record(
-                _KINDS[after.course], f"version {version} of {stack}/{after.group}: {after}", stack
+                _KINDS[after.direction], f"version {version} of {stack}/{after.group}: {after}", stack
             )

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fogorch.records.assignments import PlacedTask
-from fogorch.records.rollouts import Course, GroupUpdate, seat_of
+from fogorch.records.rollouts import Direction, GroupUpdate, copy_id
 from fogorch.records.tasks import SOUND, ServiceStatus, UpdateHealth
 from fogorch.spec.stack import Group, OnFailure, Pace
 
@@ -30,7 +30,7 @@ class _Trial(NamedTuple):
     def is_ready(self) -> bool:
         return all(status.state in SOUND for status in self.services)
 
-    def complaint(self, *kinds: UpdateHealth) -> str:
+    def fault(self, *kinds: UpdateHealth) -> str:
         where = f"{self.copy.task.replica} on {self.copy.node}"
         faults = (status for status in self.services if status.update_health in kinds)
         return next((f"{s.service}/{where}: {s.detail or 'it keeps crashing'}" for s in faults), "")
@@ -63,19 +63,19 @@ def advance(
     def place(copy: PlacedTask) -> object:
         return copy.node if group.everywhere else copy.task.replica
 
-    is_proven = update.course is Course.BACK or any(trial.has_passed for trial in trials)
+    is_proven = update.direction is Direction.BACK or any(trial.has_passed for trial in trials)
     faults = (UpdateHealth.FAILED,) if is_proven else (UpdateHealth.FAILED, UpdateHealth.UNSUPPLIED)
-    failures = {place(trial.copy): why for trial in trials if (why := trial.complaint(*faults))}
+    failures = {place(trial.copy): why for trial in trials if (why := trial.fault(*faults))}
     is_fatal = len(failures) > pace.max_failure_ratio * len({*map(place, copies)})
-    if is_fatal and update.course is Course.FORWARD and pace.on_failure is not OnFailure.CONTINUE:
-        course = Course.BACK if pace.on_failure is OnFailure.ROLLBACK else Course.PAUSED
-        return GroupUpdate(group.name, course, reason=next(iter(failures.values()))), True
+    if is_fatal and update.direction is Direction.FORWARD and pace.on_failure is not OnFailure.CONTINUE:
+        direction = Direction.BACK if pace.on_failure is OnFailure.ROLLBACK else Direction.PAUSED
+        return GroupUpdate(group.name, direction, reason=next(iter(failures.values()))), True
 
     open_trials = [
         trial
         for trial in trials
-        if not (trial.has_passed or trial.complaint(UpdateHealth.FAILED, UpdateHealth.UNSUPPLIED))
-        and not (update.course is Course.BACK and trial.is_ready)
+        if not (trial.has_passed or trial.fault(UpdateHealth.FAILED, UpdateHealth.UNSUPPLIED))
+        and not (update.direction is Direction.BACK and trial.is_ready)
     ]
     refused = [copy for copy in outdated if copy.task.refused_revision == group.revision]
     is_moot = not outdated and (group.everywhere or not group.replicas)
@@ -83,7 +83,7 @@ def advance(
         return replace(update, is_over=True, cleared=()), False
 
     def seat(copy: PlacedTask) -> str:
-        return seat_of(copy.node, copy.task.replica)
+        return copy_id(copy.node, copy.task.replica)
 
     cleared = [copy for copy in outdated if seat(copy) in update.cleared]
     busy = {place(copy) for copy in cleared if copy not in refused}
@@ -93,7 +93,7 @@ def advance(
     waiting.sort(key=lambda copy: (copy.task.is_healthy, copy.task.replica, copy.node))
     if not pace.delay_s or (is_rested and not busy):
         cleared += waiting[: max(0, pace.parallelism - len(busy)) if pace.parallelism else None]
-    if update.course is Course.BACK:  # There is nothing to lose where the failed version serves nobody.
+    if update.direction is Direction.BACK:  # There is nothing to lose where the failed version serves nobody.
         cleared += [copy for copy in waiting if not copy.task.is_healthy]
     return replace(update, cleared=tuple(sorted({*map(seat, cleared)}))), bool(busy) or len(cleared) > len(
         update.cleared

@@ -28,7 +28,7 @@ def launches_of(node: str, slot: Slot, group: Group) -> list[Launch]:
         )
         resolved = replace(service, mounts=tuple(mounts))
         name = service.container_name or f"{key.stack}.{key.service}.{key.replica}.{node}"
-        revision = group.essence(resolved, scope)
+        revision = group.container_revision(resolved, scope)
         launches.append(
             Launch(key, name, revision, scope, resolved, group.networks, writable=group.written_bundles)
         )

@@ -77,7 +77,7 @@ class Auctioneer:
         await self.bind(planner, replicas, node, self._zone)
         bindings = (e.signed for replica in replicas for e in instance.bindings_for(planner.group, replica))
         award = Award(request, tuple(slots), (*bindings, *instance.decisions), open_slots)
-        usual_s = self._peers.timeout_s(size_of([request, *award.grounds]))
+        usual_s = self._peers.timeout_s(size_of([request, *award.records]))
         # To give up on a winner that is only busy would make more work for all: a second copy, and its end.
         for patience in _PATIENCES:
             extra_s = min(patience + self._membership.lag, _PATIENCES[-1]) * self._timing.call_timeout_s
@@ -90,7 +90,7 @@ class Auctioneer:
             )
             if not award.slot_awards:
                 break
-        return self._bidders.take_in(node, answer)
+        return self._bidders.accept_answer(node, answer)
 
     async def _bind_elsewhere(self, planner: Planner, vacant: Vacant, also: tuple[str, ...]) -> None:
         """Offers new data to the nodes that other zones name. Such a node takes it up, or releases it."""

@@ -42,17 +42,17 @@ class Bidders:
     _peers: Peers
     _loads: Loads
 
-    def shortlist(self, bid_request: BidRequest, candidates: Sequence[str]) -> list[str]:
+    def shortlist(self, asked: BidRequest, candidates: Sequence[str]) -> list[str]:
         """The most promising by gossip, at least one for each slot, and some that it may have misjudged.
 
         Gossip does not say who is near what, so for such work it is everyone.
         """
-        best, group = max(BEST, bid_request.slots), bid_request.group
-        if len(candidates) <= best + AT_RANDOM or bid_request.anchors:
+        best, group = max(BEST, asked.slots), asked.group
+        if len(candidates) <= best + AT_RANDOM or asked.anchors:
             return list(candidates)
-        hosts = self._zone_tasks.of(bid_request.stack)
+        hosts = self._zone_tasks.of(asked.stack)
 
-        def promise(node: str) -> tuple[bool, int, float, int]:
+        def priority(node: str) -> tuple[bool, int, float, int]:
             member, published = self._membership.members[node], self._zone_tasks.lists.get(node)
             view = NodeView(
                 facts_of(member.record, member.identity),
@@ -73,23 +73,25 @@ class Bidders:
                 is_eligible,
                 purity,
                 round(scoring.score(view, group, self._plugin).total, 1),
-                weight(bid_request.stack, node),
+                weight(asked.stack, node),
             )
 
-        ranked = sorted(candidates, key=promise, reverse=True)
+        ranked = sorted(candidates, key=priority, reverse=True)
         return ranked[:best] + self._rng.sample(ranked[best:], AT_RANDOM)
 
-    async def ask(self, bid_request: BidRequest, nodes: Iterable[str], *, patient: bool = False) -> list[Bid]:
+    async def ask(self, asked: BidRequest, nodes: Iterable[str], *, patient: bool = False) -> list[Bid]:
         async def ask_one(node: str) -> Bid:
             if absence := _ABSENT.get(self._membership.state_of(node)):
                 return Bid(node, refusal=absence)
             known = self._zone_tasks.lists.get(node)
-            question = replace(bid_request, known_tasks=known.record.number if known else 0)
-            return self.take_in(node, await self._peers.try_call(node, calls.ASK, question, patient=patient))
+            question = replace(asked, known_tasks=known.record.number if known else 0)
+            return self.accept_answer(
+                node, await self._peers.try_call(node, calls.ASK, question, patient=patient)
+            )
 
         return await asyncio.gather(*map(ask_one, nodes))
 
-    def take_in(self, node: str, answer: Answer | None) -> Bid:
+    def accept_answer(self, node: str, answer: Answer | None) -> Bid:
         if not answer or answer.bid.node != node:
             return Bid(node, refusal=_SILENT)
         self._records.receive(answer.records, node)

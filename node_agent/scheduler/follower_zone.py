@@ -27,30 +27,28 @@ class FollowerZone(InstanceLoops):
         is_away = not instance.is_home and bool(self._instances.other_zones)
         return is_away and self._steward.is_in_charge(instance.name) and instance.takes_part
 
-    async def _tend(self, loop: LoopState) -> bool:
-        current, lost = await self._confer(loop, [self._instances[loop.stack].home])
+    async def _reconcile(self, loop: LoopState) -> bool:
+        current, lost = await self._poll_zones(loop, [self._instances[loop.stack].home])
         instance = self._instances[loop.stack]
         request, own = instance.request, instance.assignment_by(self._zone)
         snapshot = ZoneSnapshot(request, loop.statuses, current, lost)
         groups = request.stack.groups if instance.assignment.standby == self._zone else ()
-        slot_zones = []
+        slots = []
         for group in (group for group in groups if group.outlives_zone and not group.claims):
             for slot in ((group.name, replica) for replica in range(group.replicas)):
-                slot_zone = instance.assignment.by_slot.get(slot, SlotAssignment(*slot, instance.home))
+                assigned = instance.assignment.by_slot.get(slot, SlotAssignment(*slot, instance.home))
                 covering = own.by_slot.get(slot)
-                if slot_zone.zone != instance.home or snapshot.has_healthy_copy(
-                    instance.home, group, slot_zone.replica
+                if assigned.zone != instance.home or snapshot.has_healthy_copy(
+                    instance.home, group, assigned.replica
                 ):
                     continue
-                if covering or (lost and snapshot.needs_zone(group, slot_zone)):
-                    slot_zones.append(
-                        covering or replace(snapshot.reposted(slot_zone, self._zone), former="")
-                    )
-        if tuple(slot_zones) == own.slot_zones:
+                if covering or (lost and snapshot.needs_zone(group, assigned)):
+                    slots.append(covering or replace(snapshot.reassigned(assigned, self._zone), former=""))
+        if tuple(slots) == own.slots:
             return False
         with suppress(StoreError):
-            await self._records.promise([replace(own, epoch=own.epoch + 1, slot_zones=tuple(slot_zones))])
-            message = f"zone {self._zone} runs {len(slot_zones)} of {loop.stack} for zone {instance.home}"
+            await self._records.promise([replace(own, epoch=own.epoch + 1, slots=tuple(slots))])
+            message = f"zone {self._zone} runs {len(slots)} of {loop.stack} for zone {instance.home}"
             self._events.record("standing-in", message, loop.stack)
             return True
         return False

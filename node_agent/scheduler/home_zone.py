@@ -55,32 +55,32 @@ class HomeZone(InstanceLoops):
             or self._steward.is_stuck(stack)
         )
 
-    async def _tend(self, loop: LoopState) -> bool:
+    async def _reconcile(self, loop: LoopState) -> bool:
         stack = loop.stack
         request = self._instances[stack].request
         old, digest = self._instances[stack].assignment, self._exchange.digest(stack)
         snapshot = await self._snapshot(loop, request, old)
-        slot_zones: list[SlotAssignment] = []
+        slots: list[SlotAssignment] = []
         anchors: dict[str, Anchors] = {}
         for group in request.stack.groups:
             hosts = await self._find_anchors(loop, snapshot, group)
             if hosts and group.near and not group.near.address:
                 anchors[group.name] = Anchors(tuple(hosts))
             if mode_of(group).is_assigned_to_zones:
-                slot_zones += await self._post(loop, snapshot, group, old, hosts)
-        standby = await self._choose_standby(loop, snapshot, old, slot_zones)
-        needed = {standby, *(z for p in slot_zones for z in (p.zone, p.former))}
+                slots += await self._assign(loop, snapshot, group, old, hosts)
+        standby = await self._choose_standby(loop, snapshot, old, slots)
+        needed = {standby, *(z for p in slots for z in (p.zone, p.former))}
         followers = await self._followers(snapshot, old, needed)
         progress = self._progress(snapshot, old) if followers else ()
         new = ZoneAssignment(
-            stack, self._zone, old.epoch, tuple(slot_zones), followers, standby, anchors, progress
+            stack, self._zone, old.epoch, tuple(slots), followers, standby, anchors, progress
         )
-        heard = {**old.let_go, **dict.fromkeys(snapshot.current, request.purge)}
-        new = replace(new, let_go={z: heard[z] for z in sorted(heard.keys() - {self._zone, *followers})})
+        heard = {**old.former_followers, **dict.fromkeys(snapshot.current, request.purge)}
+        new = replace(
+            new, former_followers={z: heard[z] for z in sorted(heard.keys() - {self._zone, *followers})}
+        )
         # A bid request can take seconds, in which a slot's zone may have found room or come back after all.
-        if new.slot_zones != old.slot_zones and not snapshot.agrees_with(
-            await self._snapshot(loop, request, old)
-        ):
+        if new.slots != old.slots and not snapshot.agrees_with(await self._snapshot(loop, request, old)):
             return True
         if self._exchange.digest(stack) != digest:
             return True  # It was decided on records that have since changed.
@@ -99,11 +99,11 @@ class HomeZone(InstanceLoops):
 
     async def _snapshot(self, loop: LoopState, request: Request, assignment: ZoneAssignment) -> ZoneSnapshot:
         zones = (*assignment.followers, *assignment.unaware_of(request.purge))
-        current, lost = await self._confer(loop, zones)
+        current, lost = await self._poll_zones(loop, zones)
         statuses = loop.statuses | {self._zone: self._exchange.own(loop.stack)}
         return ZoneSnapshot(request, statuses, [self._zone, *current], lost)
 
-    async def _post(
+    async def _assign(
         self,
         loop: LoopState,
         snapshot: ZoneSnapshot,
@@ -111,27 +111,27 @@ class HomeZone(InstanceLoops):
         old: ZoneAssignment,
         hosts: dict[str, str],
     ) -> list[SlotAssignment]:
-        home, slot_zones, wanting = self._zone, {}, []
+        home, slots, wanting = self._zone, {}, []
         for replica in range(group.replicas):
-            slot_zone = old.by_slot.get((group.name, replica))
-            if not slot_zone and group.chooses_zone and not snapshot.copies(home, group.name, replica):
+            assigned = old.by_slot.get((group.name, replica))
+            if not assigned and group.chooses_zone and not snapshot.copies(home, group.name, replica):
                 wanting.append(SlotAssignment(group.name, replica, ""))
                 continue
-            slot_zone = slot_zones[replica] = snapshot.settle(
-                group, slot_zone or SlotAssignment(group.name, replica, home)
+            assigned = slots[replica] = snapshot.settle(
+                group, assigned or SlotAssignment(group.name, replica, home)
             )
-            if snapshot.needs_zone(group, slot_zone):
-                wanting.append(slot_zone)
+            if snapshot.needs_zone(group, assigned):
+                wanting.append(assigned)
         note = (loop.stack, group.name)
         if not wanting:
             self._auctioneer.zone_refusals.pop(note, None)
             loop.retries.pop(group.name, None)
         elif (hosts or not group.near) and self._is_due(loop, group.name):
-            copies = Counter(p.zone for p in slot_zones.values()) - Counter(p.zone for p in wanting)
+            copies = Counter(p.zone for p in slots.values()) - Counter(p.zone for p in wanting)
             bid_request = BidRequest(loop.stack, group, len(wanting), anchors=tuple(hosts))
             also = {*hosts.values(), *(copies if group.spreads else ())}
             also.update(zone for name in group.beside for zone in snapshot.hosts_of(name).values())
-            if group.chooses_zone or any(slot_zone.zone != home for slot_zone in wanting):
+            if group.chooses_zone or any(assigned.zone != home for assigned in wanting):
                 also.add(home)
             bids = await self._zone_scheduler.request_bids(
                 ZoneBidRequest(bid_request, tuple(sorted(also - {"", *snapshot.lost})))
@@ -140,12 +140,12 @@ class HomeZone(InstanceLoops):
                 zone for _, (zone, _) in zip(wanting, share_out(group, bids, copies, home), strict=False)
             ]
             # A new slot that fits nowhere waits at home, whose own refusals then show.
-            for slot_zone, zone in zip(wanting, found + [""] * len(wanting), strict=False):
-                if (zone := zone or slot_zone.zone or home) != slot_zone.zone:
-                    slot_zones[slot_zone.replica] = snapshot.reposted(slot_zone, zone)
+            for assigned, zone in zip(wanting, found + [""] * len(wanting), strict=False):
+                if (zone := zone or assigned.zone or home) != assigned.zone:
+                    slots[assigned.replica] = snapshot.reassigned(assigned, zone)
             self._auctioneer.zone_refusals[note] = explain(bids, home)
-        plain = (SlotAssignment(group.name, replica, home) for replica in sorted(slot_zones))
-        return [slot_zones[p.replica] for p in plain if group.chooses_zone or slot_zones[p.replica] != p]
+        plain = (SlotAssignment(group.name, replica, home) for replica in sorted(slots))
+        return [slots[p.replica] for p in plain if group.chooses_zone or slots[p.replica] != p]
 
     def _is_due(self, loop: LoopState, group: str) -> bool:
         """Counts as a bid request, after which the next has to wait longer."""
@@ -175,11 +175,11 @@ class HomeZone(InstanceLoops):
         return zone, address
 
     async def _choose_standby(
-        self, loop: LoopState, snapshot: ZoneSnapshot, old: ZoneAssignment, slot_zones: list[SlotAssignment]
+        self, loop: LoopState, snapshot: ZoneSnapshot, old: ZoneAssignment, slots: list[SlotAssignment]
     ) -> str:
         """The zone that runs the home's slots while the home is lost: a follower if there is one."""
         home = self._zone
-        elsewhere = {(p.group, p.replica): p.zone for p in slot_zones if p.zone != home}
+        elsewhere = {(p.group, p.replica): p.zone for p in slots if p.zone != home}
         groups = (
             group for group in snapshot.request.stack.groups if group.outlives_zone and not group.claims
         )
@@ -227,7 +227,7 @@ class HomeZone(InstanceLoops):
         }
 
     def _record(self, old: ZoneAssignment, new: ZoneAssignment) -> None:
-        before = {slot: slot_zone.zone for slot, slot_zone in old.by_slot.items()}
+        before = {slot: assigned.zone for slot, assigned in old.by_slot.items()}
         moved = Counter(
             (p.group, p.zone) for slot, p in new.by_slot.items() if before.get(slot, new.zone) != p.zone
         )

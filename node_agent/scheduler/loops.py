@@ -52,7 +52,7 @@ class InstanceLoops(ABC):
     def _is_needed(self, instance: SignedInstance) -> bool: ...
 
     @abstractmethod
-    async def _tend(self, loop: LoopState) -> bool:
+    async def _reconcile(self, loop: LoopState) -> bool:
         """One turn. Returns whether anything changed."""
 
     def review(self, stack: str) -> None:
@@ -60,13 +60,13 @@ class InstanceLoops(ABC):
             self._open[stack].changed.set()
         elif stack in self._instances and self._is_needed(self._instances[stack]):
             loop = self._open[stack] = LoopState(stack)
-            self._routines.keep(lambda: self._keep_up(loop))
+            self._routines.keep(lambda: self._run(loop))
 
-    async def _confer(self, loop: LoopState, zones: Iterable[str]) -> tuple[list[str], list[str]]:
+    async def _poll_zones(self, loop: LoopState, zones: Iterable[str]) -> tuple[list[str], list[str]]:
         """Returns those that have the newest records now, and those that have been silent for too long."""
         zones, asked_at = list(zones), self._clock.now()
         answers = await asyncio.gather(
-            *(self._exchange.confer(zone, loop.stack, loop.statuses.get(zone)) for zone in zones)
+            *(self._exchange.exchange_with(zone, loop.stack, loop.statuses.get(zone)) for zone in zones)
         )
         heard = {zone: answer for zone, answer in zip(zones, answers, strict=True) if answer}
         loop.statuses = {zone: last for zone, last in loop.statuses.items() if zone in zones} | heard
@@ -79,11 +79,11 @@ class InstanceLoops(ABC):
         ]
         return [zone for zone, answer in heard.items() if answer.digest == digest], lost
 
-    async def _keep_up(self, loop: LoopState) -> None:
+    async def _run(self, loop: LoopState) -> None:
         pause = _FIRST_PAUSE
         while self._is_needed(self._instances[loop.stack]):
             loop.changed.clear()
-            is_busy = await self._tend(loop)
+            is_busy = await self._reconcile(loop)
             pause = _FIRST_PAUSE if is_busy or loop.changed.is_set else min(2 * pause, self._longest_pause)
             if not is_busy:
                 await sleep(_FIRST_PAUSE * self._timing.retry_s)

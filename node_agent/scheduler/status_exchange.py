@@ -45,26 +45,26 @@ class StatusExchange:
     def digest(self, stack: str) -> int:
         return reduce(xor, (entry.digest for entry in self._entries(stack)), 0)
 
-    async def confer(self, zone: str, stack: str, last: ZoneStatus | None) -> ZoneStatus | None:
+    async def exchange_with(self, zone: str, stack: str, last: ZoneStatus | None) -> ZoneStatus | None:
         """None if the zone does not answer. Records go along unless its `last` answer showed them."""
         digest = self.digest(stack)
         records = () if last and last.digest == digest else tuple(e.signed for e in self._entries(stack))
         try:
             answer = await self._zone_client.call(zone, calls.CONFER, ZoneStatus(stack, digest, records))
-            self._take_in(replace(answer, stack=stack))
+            self._store_records(replace(answer, stack=stack))
         except FogorchError:
             return None
         return replace(answer, records=())
 
-    async def on_confer(self, caller: str, zone_status: ZoneStatus) -> ZoneStatus:
-        self._take_in(zone_status)
-        own = self.own(zone_status.stack)
-        differing = self._entries(zone_status.stack) if own.digest != zone_status.digest else ()
+    async def on_exchange(self, caller: str, theirs: ZoneStatus) -> ZoneStatus:
+        self._store_records(theirs)
+        own = self.own(theirs.stack)
+        differing = self._entries(theirs.stack) if own.digest != theirs.digest else ()
         return replace(own, records=tuple(entry.signed for entry in differing))
 
-    def _take_in(self, zone_status: ZoneStatus) -> None:
-        stack = zone_status.stack
-        entries = list(map(self._records.verify, zone_status.records))
+    def _store_records(self, answer: ZoneStatus) -> None:
+        stack = answer.stack
+        entries = list(map(self._records.verify, answer.records))
         held = self._instances.get(stack)
         for record in (entry.record for entry in entries):
             is_request = isinstance(record, Request) and record.stack.name == stack

@@ -40,11 +40,11 @@ from node_agent.store.zone_tasks import stacks_changed
 from node_agent.task_table.publisher import StatusPublisher
 
 _MAX_BACKOFF = 16
-_RATIONED = "most of the zone is out of reach, so its work is taken over slowly"
+_SLOW_TAKEOVER = "most of the zone is out of reach, so its work is taken over slowly"
 
 
 @dataclass(slots=True)
-class _Case:
+class _PendingWork:
     """A stack that is being worked on. It is closed once no slot is vacant."""
 
     changed: Wakeup = field(default_factory=Wakeup)
@@ -62,7 +62,7 @@ class Steward:
     _instances: Instances
     _membership: Membership
     _publisher: StatusPublisher
-    _sync: AntiEntropy
+    _anti_entropy: AntiEntropy
     _detector: FailureDetector
     _planners: Planners
     _auctioneer: Auctioneer
@@ -70,7 +70,7 @@ class Steward:
     def __post_init__(self) -> None:
         self.reviewed: Signal[[str]] = Signal()
         """Something has changed about a stack that this node leads."""
-        self._cases: dict[str, _Case] = {}
+        self._pending: dict[str, _PendingWork] = {}
         self._ranks_first: dict[str, bool] = {}
         self._requested_since_start: set[str] = set()
         self._next_refill_at = 0.0
@@ -86,10 +86,12 @@ class Steward:
         return self._is_informed(stack) and self._leads(stack)
 
     def is_stuck(self, stack: str) -> bool:
-        return stack in self._cases and self._cases[stack].is_stuck
+        return stack in self._pending and self._pending[stack].is_stuck
 
     def _is_informed(self, stack: str) -> bool:
-        return not self._buffer.has_gaps and (self._sync.settled or stack in self._requested_since_start)
+        return not self._buffer.has_gaps and (
+            self._anti_entropy.settled or stack in self._requested_since_start
+        )
 
     def review_all(self, *_: object) -> None:
         self._view_changed.set()
@@ -103,20 +105,20 @@ class Steward:
 
     def on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
         stack = new.record.stack.name
-        if not self._sync.settled:
+        if not self._anti_entropy.settled:
             self._requested_since_start.add(stack)
         self._review(stack)
 
     def on_tasks(self, old: Verified[TaskList] | None, new: Verified[TaskList]) -> None:
         for stack in stacks_changed(old, new):
-            if stack not in self._cases or not self._cases[stack].is_stuck:
+            if stack not in self._pending or not self._pending[stack].is_stuck:
                 self._review(stack)
-        if old and self._cases and _has_let_go(old.record, new.record):
+        if old and self._pending and _has_freed_something(old.record, new.record):
             self._reopen()
 
     def _reopen(self) -> None:
-        for case in self._cases.values():
-            case.changed.set()
+        for work in self._pending.values():
+            work.changed.set()
 
     def on_member(self, node: str, before: Liveness | None, state: Liveness) -> None:
         if {before, state} != {Liveness.ALIVE, Liveness.SUSPECT}:
@@ -137,14 +139,14 @@ class Steward:
 
     def _review(self, stack: str) -> None:
         instance, leads = self._instances.get(stack), self._leads(stack)
-        if stack in self._cases:
-            self._cases[stack].changed.set()
+        if stack in self._pending:
+            self._pending[stack].changed.set()
         elif (
             instance
             and (leads or instance.binder == self._me)
             and any(self._vacancies(self._planners.of(instance, group)) for group in instance.stack.groups)
         ):
-            self._cases[stack] = _Case()
+            self._pending[stack] = _PendingWork()
             self._routines.keep(lambda: self._handle(stack))
         if leads:
             self.reviewed.emit(stack)
@@ -155,13 +157,15 @@ class Steward:
         is_in_charge = planner.is_auctioneer(is_steward=self._leads(instance.name))
         if not (is_in_charge and self._is_informed(instance.name) and instance.is_current):
             return []
-        return [vacancy for vacancy in planner.vacancies() if self._sync.settled or not vacancy.is_refill]
+        return [
+            vacancy for vacancy in planner.vacancies() if self._anti_entropy.settled or not vacancy.is_refill
+        ]
 
     async def _handle(self, stack: str) -> None:
-        case = self._cases[stack]
+        work = self._pending[stack]
         backoff = 1
         while True:
-            case.changed.clear()
+            work.changed.clear()
             instance = self._instances[stack]
             groups = instance.stack.groups
             found = await asyncio.gather(
@@ -170,7 +174,7 @@ class Steward:
             found += [await self._fill(instance, group) for group in groups if group.beside]
             delays = list(filter(None, found))
             self._publisher.set_delays(stack, delays, local=False)
-            case.is_stuck = bool(delays)
+            work.is_stuck = bool(delays)
             if any(delay.is_refused for delay in delays):
                 self._publisher.publish()
                 self.reviewed.emit(stack)
@@ -178,9 +182,9 @@ class Steward:
                 due = self._clock.now() + backoff * self._timing.retry_s * self._rng.uniform(0.75, 1.25)
                 backoff = min(2 * backoff, _MAX_BACKOFF)
                 await sleep(self._timing.retry_s / 4)  # However much changes, the zone is not asked non-stop.
-                await case.changed.wait(until=due)
-            elif not case.changed.is_set:
-                del self._cases[stack]
+                await work.changed.wait(until=due)
+            elif not work.changed.is_set:
+                del self._pending[stack]
                 return
 
     async def _fill(self, instance: SignedInstance, group: Group) -> Delay | None:
@@ -192,15 +196,15 @@ class Steward:
                 f"it waits for {near} to be placed" if near.service else f"it waits for a node named {near}"
             )
         vacant = [vacancy for vacancy in vacant if not planner.awaits_zone(vacancy.slot.replica)]
-        allowed, refusals = self._ration(vacant), ""
-        reason = "" if allowed == vacant else _RATIONED
-        lots: dict[object, list[Vacancy]] = {}
+        allowed, refusals = self._limit_refills(vacant), ""
+        reason = "" if allowed == vacant else _SLOW_TAKEOVER
+        batches: dict[object, list[Vacancy]] = {}
         for vacancy in allowed:
-            lots.setdefault(vacancy.terms, []).append(vacancy)
+            batches.setdefault(vacancy.terms, []).append(vacancy)
         try:
-            for lot in lots.values():
-                still_vacant = partial(self._still_vacant, planner, {each.slot: each.terms for each in lot})
-                bids = await self._auctioneer.fill(instance.entry.signed, planner, lot[0], still_vacant)
+            for batch in batches.values():
+                still_vacant = partial(self._still_vacant, planner, {each.slot: each.terms for each in batch})
+                bids = await self._auctioneer.fill(instance.entry.signed, planner, batch[0], still_vacant)
                 if still_vacant() and any(bid.scores for bid in bids):
                     reason = "being placed"
                 elif still_vacant():
@@ -213,7 +217,7 @@ class Steward:
     def _still_vacant(self, planner: Planner, terms: Mapping[Slot, object]) -> list[Vacancy]:
         return [vacancy for vacancy in self._vacancies(planner) if terms.get(vacancy.slot) == vacancy.terms]
 
-    def _ration(self, vacant: list[Vacancy]) -> list[Vacancy]:
+    def _limit_refills(self, vacant: list[Vacancy]) -> list[Vacancy]:
         """A node that may be the one cut off takes over one slot at a time."""
         now = self._clock.now()
         refills = [vacancy for vacancy in vacant if vacancy.is_refill]
@@ -225,7 +229,7 @@ class Steward:
         return [vacancy for vacancy in vacant if not vacancy.is_refill or vacancy in granted]
 
 
-def _has_let_go(old: TaskList, new: TaskList) -> bool:
+def _has_freed_something(old: TaskList, new: TaskList) -> bool:
     """Whether a task or a taint has gone or changed, which may have made room or left a slot vacant."""
     kept = {(task.slot, task.revision, task.trouble, task.shed, task.yields) for task in new.tasks}
     specs = ((task.slot, task.revision, task.trouble, task.shed, task.yields) for task in old.tasks)

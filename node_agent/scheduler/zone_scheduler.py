@@ -54,9 +54,9 @@ class ZoneScheduler:
         """Without a gateway, this zone still bids if it was to be asked."""
         for constraint in question.bid_request.group.constraints:
             if constraint.key in summary.NAMES and not constraint.negated:  # Summaries do not name nodes.
-                zone_record = await self._zone_client.find_node(constraint.canonical)
+                record = await self._zone_client.find_node(constraint.canonical)
                 question = ZoneBidRequest(
-                    question.bid_request, (zone_record.author.zone,) if zone_record else (), only=True
+                    question.bid_request, (record.author.zone,) if record else (), only=True
                 )
         try:
             return await self._zone_client.ask_gateway(
@@ -67,14 +67,14 @@ class ZoneScheduler:
                 (await self.on_quote(self._me, question.bid_request),) if self._zone in question.also else ()
             )
 
-    async def on_quote(self, caller: str, bid_request: BidRequest) -> ZoneBid:
+    async def on_quote(self, caller: str, asked: BidRequest) -> ZoneBid:
         nodes = list(self._membership.members)
-        first = self._bidders.shortlist(bid_request, nodes)
-        bids = await self._bidders.ask(bid_request, first)
-        if sum(len(bid.scores) for bid in bids) < bid_request.slots:
-            bids += await self._bidders.ask(bid_request, [node for node in nodes if node not in first])
-        ranked = agreement.ranked(Slot(bid_request.stack, bid_request.group.name, 0), bids)
-        if best := tuple(bid for bid in ranked[: bid_request.slots] if bid.scores):
+        first = self._bidders.shortlist(asked, nodes)
+        bids = await self._bidders.ask(asked, first)
+        if sum(len(bid.scores) for bid in bids) < asked.slots:
+            bids += await self._bidders.ask(asked, [node for node in nodes if node not in first])
+        ranked = agreement.ranked(Slot(asked.stack, asked.group.name, 0), bids)
+        if best := tuple(bid for bid in ranked[: asked.slots] if bid.scores):
             winner = self._membership.members.get(best[0].node)
             return ZoneBid(self._zone, best, tier=TIERS.index(winner.identity.tier) if winner else 0)
         return ZoneBid(self._zone, reason=summarize_refusals(bids))
@@ -83,52 +83,40 @@ class ZoneScheduler:
         """Work that would only spill over goes to the first zones that have room for it."""
         if not self._gateway.is_oriented:
             await self._gateway.read_partners()
-        bid_request, zone_records = question.bid_request, self._gateway.directory.zone_records
+        asked, records = question.bid_request, self._gateway.directory.zone_records
         others = [
-            zone_record
-            for zone, zone_record in zone_records.items()
-            if zone != self._zone and zone not in question.also
+            record for zone, record in records.items() if zone != self._zone and zone not in question.also
         ]
-        likely = (
-            []
-            if question.only
-            else [zone_record for zone_record in others if self._may_fit(zone_record, bid_request.group)]
-        )
-        chosen = self._choose(bid_request, likely)
-        named = [zone_records[zone] for zone in question.also if zone in zone_records and zone != self._zone]
-        await self._distances.learn(zone_record.contacts[0].address for zone_record in (*named, *chosen))
-        zones = [
-            zone_record.zone
-            for zone_record in sorted(
-                chosen, key=lambda zone_record: self._remoteness(bid_request, zone_record)
-            )
-        ]
-        first = len(zones) if bid_request.group.chooses_zone else 1
-        bids = await self._ask(bid_request, [*question.also, *zones[:first]])
-        if sum(len(bid.scores) for zone in bids for bid in zone.bids) < bid_request.slots:
-            bids += await self._ask(bid_request, zones[first:])
+        likely = [] if question.only else [record for record in others if self._may_fit(record, asked.group)]
+        chosen = self._choose(asked, likely)
+        named = [records[zone] for zone in question.also if zone in records and zone != self._zone]
+        await self._distances.learn(record.contacts[0].address for record in (*named, *chosen))
+        zones = [record.zone for record in sorted(chosen, key=lambda record: self._remoteness(asked, record))]
+        first = len(zones) if asked.group.chooses_zone else 1
+        bids = await self._ask(asked, [*question.also, *zones[:first]])
+        if sum(len(bid.scores) for zone in bids for bid in zone.bids) < asked.slots:
+            bids += await self._ask(asked, zones[first:])
         return ZoneBids(tuple(bids), len(others) - len(likely))
 
-    def _choose(self, bid_request: BidRequest, zone_records: list[ZoneRecord]) -> list[ZoneRecord]:
+    def _choose(self, asked: BidRequest, records: list[ZoneRecord]) -> list[ZoneRecord]:
         """Zones that have just refused go last, so that further bid requests widen to the whole fleet."""
-        best = min(max(_BEST, bid_request.slots * bid_request.group.spreads), _MOST_ZONES)
-        if len(zone_records) <= best + _AT_RANDOM:
-            return zone_records
+        best = min(max(_BEST, asked.slots * asked.group.spreads), _MOST_ZONES)
+        if len(records) <= best + _AT_RANDOM:
+            return records
 
-        def promise(zone_record: ZoneRecord) -> tuple[object, ...]:
+        def priority(record: ZoneRecord) -> tuple[object, ...]:
             is_spent = (
-                self._gateway.is_silent(zone_record.zone)
-                or self._refused_at.get(zone_record.zone, -math.inf) > since
+                self._gateway.is_silent(record.zone) or self._refused_at.get(record.zone, -math.inf) > since
             )
-            return is_spent, *self._remoteness(bid_request, zone_record)
+            return is_spent, *self._remoteness(asked, record)
 
-        since, ranked = self._since, zone_records[:]
-        ranked.sort(key=promise)
+        since, ranked = self._since, records[:]
+        ranked.sort(key=priority)
         return ranked[:best] + self._rng.sample(ranked[best:], _AT_RANDOM)
 
-    def _remoteness(self, bid_request: BidRequest, zone_record: ZoneRecord) -> tuple[int, int, int, int]:
+    def _remoteness(self, asked: BidRequest, record: ZoneRecord) -> tuple[int, int, int, int]:
         """With no graph, an address that begins like an anchor's is the best hint that it is near."""
-        address, anchors = zone_record.contacts[0].address, bid_request.anchors
+        address, anchors = record.contacts[0].address, asked.anchors
         found = (
             self._distances.between_ms(address, anchors)
             if anchors
@@ -136,24 +124,22 @@ class ZoneScheduler:
         )
         likeness = max((_likeness(address, anchor) for anchor in anchors), default=0)
         band = _band(_UNKNOWN_MS if found is None else found)
-        return band, -likeness, summary.lowest_tier(zone_record), weight(bid_request.stack, zone_record.zone)
+        return band, -likeness, summary.lowest_tier(record), weight(asked.stack, record.zone)
 
-    def _may_fit(self, zone_record: ZoneRecord, group: Group) -> bool:
-        largest = self._gateway.directory.room_of(zone_record.zone, self._since)
-        return summary.may_suit(zone_record, group) and (
-            largest is None or group.declared.fits_within(largest)
-        )
+    def _may_fit(self, record: ZoneRecord, group: Group) -> bool:
+        largest = self._gateway.directory.room_of(record.zone, self._since)
+        return summary.may_suit(record, group) and (largest is None or group.declared.fits_within(largest))
 
     @property
     def _since(self) -> float:
         return self._clock.now() - _REMEMBERED * self._timing.retry_s
 
-    async def _ask(self, bid_request: BidRequest, zones: Sequence[str]) -> list[ZoneBid]:
-        replies, silent = await self._zone_client.ask_each(zones, calls.QUOTE, bid_request)
+    async def _ask(self, asked: BidRequest, zones: Sequence[str]) -> list[ZoneBid]:
+        replies, silent = await self._zone_client.ask_each(zones, calls.QUOTE, asked)
         bids = [ZoneBid(zone, reason="no answer") for zone in silent]
         for zone, reply in replies.items():
-            zone_record = self._gateway.directory.zone_records.get(zone) if zone != self._zone else None
-            found = self._distances.round_trip_ms([zone_record.contacts[0].address]) if zone_record else 0
+            record = self._gateway.directory.zone_records.get(zone) if zone != self._zone else None
+            found = self._distances.round_trip_ms([record.contacts[0].address]) if record else 0
             bids.append(
                 ZoneBid(zone, reply.bids, reply.reason, reply.tier, _UNKNOWN_MS if found is None else found)
             )
@@ -173,7 +159,7 @@ def share_out(group: Group, bids: ZoneBids, copies: Counter[str], home: str) -> 
     }
     by_name, copies = {zone.zone: zone for zone in bids.bids}, copies.copy()
 
-    def claim(zone: str) -> tuple[object, ...]:
+    def preference(zone: str) -> tuple[object, ...]:
         bid, score = by_name[zone], left[zone][-1][0]
         nearness = score.rank if group.near else ()
         return (
@@ -187,7 +173,7 @@ def share_out(group: Group, bids: ZoneBids, copies: Counter[str], home: str) -> 
         )
 
     while open_zones := [zone for zone in left if left[zone]]:
-        zone = max(open_zones, key=claim)
+        zone = max(open_zones, key=preference)
         copies[zone] += 1
         yield zone, left[zone].pop()[1]
 

@@ -27,7 +27,7 @@ class ZoneSnapshot:
     def copies(self, zone: str, group: str, replica: int) -> list[Task]:
         return self._copies.get((zone, group, replica), [])
 
-    def has_sound_copy(self, zone: str, group: Group, replica: int) -> bool:
+    def has_current_copy(self, zone: str, group: Group, replica: int) -> bool:
         return zone in self.current and any(
             task.is_healthy and task.revision == group.revision and not is_leaving(task, self.request)
             for task in self.copies(zone, group.name, replica)
@@ -39,57 +39,57 @@ class ZoneSnapshot:
             task.is_healthy for task in self.copies(zone, group.name, replica)
         )
 
-    def settle(self, group: Group, slot_zone: SlotAssignment) -> SlotAssignment:
+    def settle(self, group: Group, assigned: SlotAssignment) -> SlotAssignment:
         """Follows a user's move, and ends a handover. Of two sound copies, the older stays."""
-        move, replica = self.request.move_of(group.name, slot_zone.replica), slot_zone.replica
-        if move and move.zone not in ("", slot_zone.zone) and move.attempt > slot_zone.attempt:
-            return SlotAssignment(group.name, replica, move.zone, move.attempt, former=slot_zone.zone)
-        if slot_zone.former not in self.current:
-            return slot_zone
-        if self.has_sound_copy(slot_zone.former, group, replica):
-            return replace(slot_zone, zone=slot_zone.former, former="")
-        is_over = not self.copies(slot_zone.former, group.name, replica)
+        move, replica = self.request.move_of(group.name, assigned.replica), assigned.replica
+        if move and move.zone not in ("", assigned.zone) and move.attempt > assigned.attempt:
+            return SlotAssignment(group.name, replica, move.zone, move.attempt, former=assigned.zone)
+        if assigned.former not in self.current:
+            return assigned
+        if self.has_current_copy(assigned.former, group, replica):
+            return replace(assigned, zone=assigned.former, former="")
+        is_over = not self.copies(assigned.former, group.name, replica)
         return (
-            replace(slot_zone, former="")
-            if is_over or self.has_healthy_copy(slot_zone.zone, group, replica)
-            else slot_zone
+            replace(assigned, former="")
+            if is_over or self.has_healthy_copy(assigned.zone, group, replica)
+            else assigned
         )
 
-    def needs_zone(self, group: Group, slot_zone: SlotAssignment) -> bool:
-        copies = self.copies(slot_zone.zone, group.name, slot_zone.replica)
-        if slot_zone.zone in self.lost:
+    def needs_zone(self, group: Group, assigned: SlotAssignment) -> bool:
+        copies = self.copies(assigned.zone, group.name, assigned.replica)
+        if assigned.zone in self.lost:
             return group.outlives_zone and not any(
                 t.is_finished and t.revision == group.revision for t in copies
             )
-        move = self.request.move_of(group.name, slot_zone.replica)
+        move = self.request.move_of(group.name, assigned.replica)
         if (
             move
             and move.node
             and (
                 any(t.attempt < move.attempt for t in copies)
-                or (slot_zone.former and move.attempt == slot_zone.attempt)
+                or (assigned.former and move.attempt == assigned.attempt)
             )
         ):
             return False  # It waits for the node that the user named.
-        is_stuck = slot_zone.zone in self.current and group.name in self.statuses[slot_zone.zone].stuck
+        is_stuck = assigned.zone in self.current and group.name in self.statuses[assigned.zone].stuck
         return is_stuck and all(must_leave(task, self.request) for task in copies)
 
-    def reposted(self, slot_zone: SlotAssignment, zone: str) -> SlotAssignment:
-        copies = self.copies(slot_zone.zone, slot_zone.group, slot_zone.replica)
-        move = self.request.move_of(slot_zone.group, slot_zone.replica)
-        is_held = bool(copies) or slot_zone.zone in self.lost
+    def reassigned(self, assigned: SlotAssignment, zone: str) -> SlotAssignment:
+        copies = self.copies(assigned.zone, assigned.group, assigned.replica)
+        move = self.request.move_of(assigned.group, assigned.replica)
+        is_held = bool(copies) or assigned.zone in self.lost
         attempt = max(
-            slot_zone.attempt + is_held, move.attempt if move else 1, *(task.attempt + 1 for task in copies)
+            assigned.attempt + is_held, move.attempt if move else 1, *(task.attempt + 1 for task in copies)
         )
-        former = slot_zone.zone if is_held else slot_zone.former
-        return replace(slot_zone, zone=zone, attempt=attempt, former="" if former == zone else former)
+        former = assigned.zone if is_held else assigned.former
+        return replace(assigned, zone=zone, attempt=attempt, former="" if former == zone else former)
 
     def hosts_of(self, group: str) -> dict[str, str]:
         """The zone of each address that runs it."""
         return {
             copy.address: zone
-            for zone, zone_status in sorted(self.statuses.items())
-            for copy in zone_status.copies
+            for zone, answer in sorted(self.statuses.items())
+            for copy in answer.copies
             if zone not in self.lost and copy.task.group == group and not copy.task.stopping
         }
 
@@ -106,8 +106,8 @@ class ZoneSnapshot:
             revision = owner.revision if (owner := stack.group_of(name)) else ""
             tasks = (
                 c.task
-                for zone_status in self.statuses.values()
-                for c in zone_status.copies
+                for answer in self.statuses.values()
+                for c in answer.copies
                 if c.task.revision == revision and not c.task.stopping
             )
             statuses = [status for task in tasks for status in task.services if status.service == name]
@@ -128,7 +128,7 @@ class ZoneSnapshot:
     @cached_property
     def _copies(self) -> dict[tuple[str, str, int], list[Task]]:
         found: dict[tuple[str, str, int], list[Task]] = {}
-        for zone, zone_status in self.statuses.items():
-            for task in (copy.task for copy in zone_status.copies if not copy.task.stopping):
+        for zone, answer in self.statuses.items():
+            for task in (copy.task for copy in answer.copies if not copy.task.stopping):
                 found.setdefault((zone, task.group, task.replica), []).append(task)
         return found

@@ -14,7 +14,15 @@ from fogorch.errors import NotFoundError
 from fogorch.records.assignments import SlotAssignment, ZoneAssignment, assignment_key
 from fogorch.records.bindings import Binding, binding_key
 from fogorch.records.requests import Request, request_key
-from fogorch.records.rollouts import Course, GroupUpdate, Rollout, in_effect, rollout_key, seat_of, updates_of
+from fogorch.records.rollouts import (
+    Direction,
+    GroupUpdate,
+    Rollout,
+    copy_id,
+    in_effect,
+    rollout_key,
+    updates_of,
+)
 from fogorch.records.tasks import Task
 from fogorch.records.zones import ZoneRecord
 from fogorch.security.signing import Signed, Verified
@@ -74,7 +82,7 @@ class Instance:
         entry = self.all.entries.get(assignment_key(self.name, zone))
         return entry.record if entry else ZoneAssignment(self.name, zone)
 
-    def slot_zone(self, group: Group, replica: int) -> SlotAssignment:
+    def slot_assignment(self, group: Group, replica: int) -> SlotAssignment:
         """A standby zone's own decision comes before the home's."""
         slot, found = (group.name, replica), None
         if entry := self.all.entries.get(assignment_key(self.name, self.home)):
@@ -91,7 +99,7 @@ class Instance:
 
     def may_update(self, group: Group, node: str, replica: int) -> bool:
         updates = (update for update in self.updates if update.group == group.name)
-        return all(update.is_over or seat_of(node, replica) in update.cleared for update in updates)
+        return all(update.is_over or copy_id(node, replica) in update.cleared for update in updates)
 
     @property
     def updates(self) -> tuple[GroupUpdate, ...]:
@@ -104,7 +112,7 @@ class Instance:
         """The way back, too, is as the newest file says."""
         signed = self.all.entries.get(request_key(self.name))
         group: Group | None = signed.record.stack.group(update.group) if signed else None
-        return (group.rollback if update.course is Course.BACK else group.update) if group else Pace()
+        return (group.rollback if update.direction is Direction.BACK else group.update) if group else Pace()
 
 
 class SignedInstance(Instance):

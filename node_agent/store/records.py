@@ -33,7 +33,7 @@ from node_agent.signals import Signal
 from node_agent.store.instances import Instances
 from node_agent.store.keyring import Keyring
 from node_agent.store.tables import Changes, Table
-from node_agent.store.tombstones import blank_of
+from node_agent.store.tombstones import tombstone_of
 from node_agent.store.write_buffer import WriteBuffer
 
 BUCKETS = 32
@@ -101,7 +101,7 @@ class RecordStore:
         for key, signed in self._buffer.load(VOIDED).items():
             with suppress(DeniedError, ProtocolError):
                 entry: Verified[Any] = self._keyring.trust.verify(Request, signed)
-                self._index(replace(entry, record=blank_of(entry.record)))
+                self._index(replace(entry, record=tombstone_of(entry.record)))
                 self._voided.add(key)
         for key, signed in self._buffer.load(RECORDS).items():
             try:
@@ -230,7 +230,7 @@ class RecordStore:
             return False
         if entry.author.zone != self.zone and isinstance(record, _OF_MEMBERS):
             return False
-        if isinstance(record, Rollout) and not self._is_grounded(entry):
+        if isinstance(record, Rollout) and not self._matches_request(entry):
             return False
         self.entries[key] = entry
         if old:
@@ -249,7 +249,7 @@ class RecordStore:
         entry: Verified[Any] = self.entries.pop(key)
         self._toggle(entry)
         self._buffer.put(RECORDS, key, None)
-        if blank := blank_of(entry.record):
+        if blank := tombstone_of(entry.record):
             self._index(replace(entry, record=blank))
             self._tell(entry, replace(entry, record=blank))
         match record := entry.record:
@@ -288,7 +288,7 @@ class RecordStore:
                     if key in self.entries:
                         self._void(key)
 
-    def _is_grounded(self, rollout: Verified[Rollout]) -> bool:
+    def _matches_request(self, rollout: Verified[Rollout]) -> bool:
         """One for a version to come would outrank all others. If it is only early, it will be sent again."""
         instance = self.instances.get(rollout.record.stack)
         return bool(

@@ -11,7 +11,7 @@ from fogorch.records.tasks import TaskList
 from fogorch.spec.stack import Stack
 
 
-def blank_of(record: object) -> object | None:
+def tombstone_of(record: object) -> object | None:
     """One that asks for nothing. None for the kinds that cannot say so."""
     match record:
         case Request():

@@ -145,7 +145,7 @@ class TaskTable:
                 task, ended = self._tied(task), True
             self._put(replace(local, task=task), lazy=not ended)
 
-    def complain(self, slot: Slot, about: Literal["fit", "start"], trouble: str) -> None:
+    def set_trouble(self, slot: Slot, about: Literal["fit", "start"], trouble: str) -> None:
         """Asks the steward to find the slot another node or, with no trouble, takes that back."""
         local = self._held[slot]
         if local.is_tied:

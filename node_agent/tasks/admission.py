@@ -48,7 +48,7 @@ class Admission:
     def __post_init__(self) -> None:
         self._paths_present: dict[tuple[str, str], float] = {}
         """By stack and group, as this node found them when it was last asked."""
-        self._letting_go: set[Slot] = set()
+        self._swapping: set[Slot] = set()
 
     @property
     def facts(self) -> dict[str, str]:
@@ -146,13 +146,13 @@ class Admission:
                 self.bid(BidRequest(slot.stack, specs[slot]), self._table.get(slot), has_choice=False).scores
             )
 
-        self._letting_go = set(specs)
-        while refused := set(filterfalse(fits, self._letting_go)):
-            self._letting_go -= refused
-        for slot in sorted(self._letting_go):
+        self._swapping = set(specs)
+        while refused := set(filterfalse(fits, self._swapping)):
+            self._swapping -= refused
+        for slot in sorted(self._swapping):
             if held := self._table.get(slot):
                 self.admit(slot, held.task.attempt, specs[slot])
-        self._letting_go = set()
+        self._swapping = set()
 
     def _check_spare(self, shed: Resources | None) -> Refusal | None:
         """Work that is running must not trade one troubled node for another."""
@@ -169,7 +169,7 @@ class Admission:
         survey, runtime = self._engine.survey, self._engine.runtime
         others = [local for local in self._table if local is not replacing]
         tasks = (local.task for local in others)
-        keeping = [local.group for local in others if local.task.slot not in self._letting_go]
+        keeping = [local.group for local in others if local.task.slot not in self._swapping]
         own_keys = {*keys_of(replacing.task.slot, replacing.group)} if replacing else set()
         # A container can outlive its task's old spec by a moment, and holds its ports and name until then.
         # One that only waits for its successor is removed as soon as another of its stack needs them.

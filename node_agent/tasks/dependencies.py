@@ -34,7 +34,7 @@ class Dependencies:
     _instances: Instances
     _zone_tasks: ZoneTasks
     _membership: Membership
-    _sync: AntiEntropy
+    _anti_entropy: AntiEntropy
     _table: TaskTable
 
     def readiness(
@@ -100,7 +100,9 @@ class Dependencies:
         ]
         if held and (group.everywhere or group.replicas == 1):
             return own
-        if takes_any and not self._sync.settled:  # What it recalls of the others is from before it was away.
+        if (
+            takes_any and not self._anti_entropy.settled
+        ):  # What it recalls of the others is from before it was away.
             return own
         copies = [
             (node, status)

@@ -43,22 +43,22 @@ class Duplicates:
         self.review_due: Signal[[str]] = Signal()
         """With the stack whose copies need another look."""
         self._confirming: set[tuple[str, str]] = set()
-        self._put_off: dict[str, set[str]] = {}
+        self._postponed: dict[str, set[str]] = {}
         """For each node that may be gone, the stacks in which it has a better copy."""
 
     def review(self, stack: str) -> None:
-        for _, node in self._beaten(stack):
+        for _, node in self._superseded(stack):
             if self._membership.state_of(node) is not Liveness.ALIVE:
-                self._put_off.setdefault(node, set()).add(stack)
+                self._postponed.setdefault(node, set()).add(stack)
             elif (stack, node) not in self._confirming:
                 self._confirming.add((stack, node))
                 self._routines.spawn(self._confirm(stack, node))
 
     def on_member(self, node: str, before: Liveness | None, state: Liveness) -> None:
-        for stack in sorted(self._put_off.pop(node, ())):
+        for stack in sorted(self._postponed.pop(node, ())):
             self.review_due.emit(stack)
 
-    def _beaten(self, stack: str) -> Iterator[tuple[Slot, str]]:
+    def _superseded(self, stack: str) -> Iterator[tuple[Slot, str]]:
         """This node's slots that another node fills better, each with that node."""
         request = self._instances[stack].request
         own = {(h.task.group, h.task.replica): h.task for h in self._table.of(stack) if not h.task.stopping}
@@ -80,7 +80,7 @@ class Duplicates:
             if news:
                 self._records.receive(news.records, node)
             if news and self._zone_tasks.lists[node].signed in news.records:
-                for slot in [slot for slot, better in self._beaten(stack) if better == node]:
+                for slot in [slot for slot, better in self._superseded(stack) if better == node]:
                     self._table.stop(slot, f"the copy on {node} takes over")
             else:
                 await sleep(self._timing.retry_s / 4)

@@ -21,7 +21,7 @@ from node_agent.volumes.manager import VolumeManager
 
 
 @dataclass(frozen=True, slots=True)
-class Wanted:
+class WantedContainer:
     local: LocalTask
     launch: Launch
     run: Run
@@ -35,17 +35,17 @@ class Observer:
     _events: EventLog
     _instances: Instances
     _engine: Engine
-    _data: VolumeManager
-    _fence: LeaseHolder
+    _volumes: VolumeManager
+    _leases: LeaseHolder
 
     def __post_init__(self) -> None:
         self.out_of_memory: Signal[[Subject]] = Signal()
 
-    def observe(self, wanted: Wanted) -> None:
+    def observe(self, wanted: WantedContainer) -> None:
         run, key, now, boot = wanted.run, wanted.launch.key, self._clock.now(), self._engine.boot
         container = self._engine.survey.containers.get(key)
         if container and container.running and wanted.local.group.is_fenced:
-            self._fence.adopt(key)
+            self._leases.adopt(key)
         old = container if container and container.revision != run.revision else None
         run.is_old_serving = old is not None and old.running and old.health in (None, Health.HEALTHY)
         if old:
@@ -54,7 +54,7 @@ class Observer:
             return
         has_ended = container is not None and container.exit_code is not None
         if container and (container.running or has_ended):
-            self._data.notice(wanted.local, key, container)
+            self._volumes.notice(wanted.local, key, container)
         if container and container.running:
             run.started(now, boot, container.health, is_paused=container.paused)
         elif run.state in (*FINAL, State.STOPPED):
@@ -66,10 +66,10 @@ class Observer:
             if run.up_since is not None:
                 self._account_for_end(wanted, container)
 
-    def _account_for_end(self, wanted: Wanted, container: Container | None) -> None:
+    def _account_for_end(self, wanted: WantedContainer, container: Container | None) -> None:
         run, key, now, events = wanted.run, wanted.launch.key, self._clock.now(), self._events
         is_fenced = wanted.local.group.is_fenced
-        if is_fenced and self._fence.has_lapsed(key):
+        if is_fenced and self._leases.has_lapsed(key):
             run.interrupted("its lease ended", now)
             events.record("fenced", f"{key} was stopped, because its lease ended", key.stack)
             return
@@ -93,7 +93,7 @@ class Observer:
         if container and container.oom_killed:
             self.out_of_memory.emit(Subject(*key, run.revision))
 
-    def _reason_to_resume(self, wanted: Wanted) -> str:
+    def _reason_to_resume(self, wanted: WantedContainer) -> str:
         run, service = wanted.run, wanted.launch.service
         request = self._instances[wanted.launch.key.stack].request
         if request.resumes(run.status(service.name)):

@@ -65,7 +65,7 @@ class DeploymentReceiver:
             if slot.replica >= group.replicas or agreement.winner(slot, each.bids) != self._me:
                 raise ProtocolError(f"{slot} was not asked for, or its bids name another winner")
         await self._admission.measure(BidRequest(stack, group, anchors=first.anchors))
-        self._records.receive([*award.grounds, award.request], caller)
+        self._records.receive([*award.records, award.request], caller)
         instance = self._records.instances[stack]
         if instance.entry.digest != entry.digest:
             refusal = Refusal("with a newer version of the stack")

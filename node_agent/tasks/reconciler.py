@@ -50,7 +50,7 @@ class TaskReconciler:
     _duplicates: Duplicates
 
     def __post_init__(self) -> None:
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         """Nothing may admit a binding whose release is on its way to the disk."""
         self._wakeup = Wakeup()
         self._marked = dict.fromkeys(self._instances)
@@ -79,7 +79,7 @@ class TaskReconciler:
         if instance.request.deleted and not self._buffer.has_gaps:
             # At once, or a task that was admitted while this was being stored would follow it to the disk.
             for local in self._table.of(instance.name):
-                self._conform(local, instance)
+                self._reconcile_task(local, instance)
         is_unasked = any(mode_of(group).is_taken_unasked for group in instance.stack.groups)
         if old or is_unasked or self._table.of(instance.name):
             self.mark(instance.name)
@@ -109,9 +109,9 @@ class TaskReconciler:
     async def review(self, name: str, awards: Mapping[Slot, SlotAward]) -> None:
         if self._buffer.has_gaps or self._instances[name].request.protocol > PROTOCOL:
             return
-        async with self._turn:
+        async with self._lock:
             instance, delays = self._instances[name], dict[str, Delay]()
-            fitting = [self._conform(local, instance) for local in self._table.of(name)]
+            fitting = [self._reconcile_task(local, instance) for local in self._table.of(name)]
             self._duplicates.review(name)
             planners = (self._planners.of(instance, group) for group in instance.stack.groups)
             try:
@@ -142,7 +142,7 @@ class TaskReconciler:
             ):
                 self.mark(instance.name)
 
-    def _conform(self, local: LocalTask, instance: Instance) -> bool:
+    def _reconcile_task(self, local: LocalTask, instance: Instance) -> bool:
         """Stops or updates a task as the request demands. False if its new spec does not fit here."""
         slot, group = local.task.slot, instance.stack.group(local.task.group)
         if local.task.stopping:
@@ -170,7 +170,7 @@ class TaskReconciler:
         now = self._table.get(slot) if self._admission.is_draining else None
         if now and not now.task.is_finished and mode_of(now.group).is_drained:
             trouble = trouble or "its node is being drained"
-        self._table.complain(slot, "fit", trouble)
+        self._table.set_trouble(slot, "fit", trouble)
         return not trouble and not yields
 
     async def _carry_out(

@@ -39,8 +39,8 @@ class Starter:
     _engine: Engine
     _table: TaskTable
     _transfers: BlobTransfers
-    _data: VolumeManager
-    _fence: LeaseHolder
+    _volumes: VolumeManager
+    _leases: LeaseHolder
     _images: ImageCollector
     _find_hosts: Callable[[Launch], Awaitable[Mapping[str, str]]] | None
     _drain: Callable[[ContainerKey], Awaitable[None]] | None
@@ -109,7 +109,7 @@ class Starter:
             },
             hosts=await self._find_hosts(launch) if self._find_hosts else launch.hosts,
         )
-        await self._data.prepare(local, launch)
+        await self._volumes.prepare(local, launch)
         now = self._table.get(local.task.slot)
         if not now or now.task.stopping or now.group != local.group:
             return None
@@ -118,7 +118,7 @@ class Starter:
             if local.group.is_fenced:
                 container = await self._start_fenced(launch)
             else:
-                self._fence.release(launch.key)  # Its last spec may have been fenced.
+                self._leases.release(launch.key)  # Its last spec may have been fenced.
                 container = await self._engine.runtime.start(launch)
         finally:
             self.starting -= {launch.key}
@@ -126,7 +126,7 @@ class Starter:
         return container
 
     async def _start_fenced(self, launch: Launch) -> Container:
-        lease = self._fence.use(launch.key)
+        lease = self._leases.use(launch.key)
         try:
             await self._engine.runtime.remove(launch.key)  # It has the last start's token.
             environment = {**launch.service.environment, TOKEN_VARIABLE: str(lease.token)}
@@ -147,8 +147,8 @@ class Starter:
             await self._drain(key)
         await self._engine.runtime.remove(key)
         if not for_update:
-            self._fence.release(key)
-            await self._data.release(key)
+            self._leases.release(key)
+            await self._volumes.release(key)
 
     def _has_image(self, launch: Launch) -> bool:
         survey, image = self._engine.survey, launch.service.pinned_image

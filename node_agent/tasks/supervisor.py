@@ -26,7 +26,7 @@ from node_agent.settings import Timing
 from node_agent.signals import Signal
 from node_agent.store.event_log import EventLog
 from node_agent.store.instances import Instances
-from node_agent.store.marks import Mark
+from node_agent.store.marks import StoredNumber
 from node_agent.store.tables import Table
 from node_agent.store.write_buffer import WriteBuffer
 from node_agent.task_table.publisher import StatusPublisher
@@ -34,13 +34,13 @@ from node_agent.task_table.table import LocalTask, TaskTable
 from node_agent.tasks.conflicts import is_in_the_way
 from node_agent.tasks.dependencies import Dependencies, Readiness
 from node_agent.tasks.lifecycle import Run
-from node_agent.tasks.observer import Observer, Wanted
+from node_agent.tasks.observer import Observer, WantedContainer
 from node_agent.tasks.starter import Progress, Starter
 from node_agent.tasks.stop_order import StopOrder
 from node_agent.volumes.manager import VolumeManager
 from node_agent.volumes.storage import image_volumes_in
 
-BOOTS = Table("boots", Mark)
+BOOTS = Table("boots", StoredNumber)
 """That of the engine under which the stored tasks last ran."""
 
 _RESURVEY_S = 60.0
@@ -62,8 +62,8 @@ class Supervisor:
     _engine: Engine
     _table: TaskTable
     _starter: Starter
-    _data: VolumeManager
-    _fence: LeaseHolder
+    _volumes: VolumeManager
+    _leases: LeaseHolder
     _dependencies: Dependencies
     _stop_order: StopOrder
     _observer: Observer
@@ -72,7 +72,7 @@ class Supervisor:
     def __post_init__(self) -> None:
         self.gave_up: Signal[[LocalTask, str]] = Signal()
         self._boot = next((mark.number for mark in self._buffer.load(BOOTS).values()), None)
-        self._wanted: dict[ContainerKey, Wanted] = {}
+        self._wanted: dict[ContainerKey, WantedContainer] = {}
         self._busy: set[ContainerKey] = set()
         self._waits: dict[ContainerKey, asyncio.Task[None]] = {}
         """Pulls, and lease requests for a lease.
@@ -159,12 +159,12 @@ class Supervisor:
                     former = None
                     if old and not run.has_started:
                         former = old.launch if old.run.has_started else old.former
-                    self._wanted[launch.key] = Wanted(local, launch, run, former)
+                    self._wanted[launch.key] = WantedContainer(local, launch, run, former)
         for key, wait in self._waits.items():
             if key not in self._wanted or self._wanted[key].run is not before[key].run:
                 wait.cancel()
 
-    def _launches(self, local: LocalTask, before: dict[ContainerKey, Wanted]) -> list[Launch]:
+    def _launches(self, local: LocalTask, before: dict[ContainerKey, WantedContainer]) -> list[Launch]:
         """They are costly to work out, and stay the same while the task keeps its spec."""
         keys = keys_of(local.task.slot, local.group)
         known = [old.launch for key in keys if (old := before.get(key)) and old.local.group is local.group]
@@ -188,7 +188,7 @@ class Supervisor:
                 self._report(local)
         if self._wanted and not self._engine.failure and self._boot != self._engine.boot:
             self._boot = self._engine.boot
-            self._buffer.put(BOOTS, self._me, Mark(self._boot))
+            self._buffer.put(BOOTS, self._me, StoredNumber(self._boot))
         for asker in askers:
             asker.set()
 
@@ -224,10 +224,10 @@ class Supervisor:
             key = wanted.launch.key
             is_crowded = _data_key(key.stack) in unsettled or (key.stack, key.replica) in crowded
             self._advance(wanted, outdated, unsettled, is_needed=key[:2] in needed, is_crowded=is_crowded)
-        to_purge = self._data.to_purge
-        for stack in (*to_purge, *self._data.copies):
+        to_purge = self._volumes.to_purge
+        for stack in (*to_purge, *self._volumes.copies):
             if all(key.stack != stack for key in (*leftovers, *self._wanted)):
-                remove = self._data.purge if stack in to_purge else self._data.remove_copies
+                remove = self._volumes.purge if stack in to_purge else self._volumes.remove_copies
                 self._act(_data_key(stack), None, partial(remove, stack))
         for local in (local for local in self._table if local.task.stopping):
             task = local.task
@@ -238,8 +238,8 @@ class Supervisor:
 
     def _advance(
         self,
-        wanted: Wanted,
-        outdated: list[Wanted],
+        wanted: WantedContainer,
+        outdated: list[WantedContainer],
         unsettled: set[ContainerKey],
         *,
         is_needed: bool,
@@ -266,7 +266,7 @@ class Supervisor:
         elif not is_made and (container or is_crowded or self._make_way(launch, outdated, unsettled)):
             # What is on its way out may hold the same port, name or volume.
             run.detail = "waits for an old container to stop"
-        elif wanted.local.group.is_fenced and not self._fence.is_fresh(launch.key):
+        elif wanted.local.group.is_fenced and not self._leases.is_fresh(launch.key):
             self._waits[launch.key] = self._act(
                 launch.key, run, partial(self._acquire, wanted), is_trial=False
             )
@@ -276,7 +276,7 @@ class Supervisor:
                 self._events.record("dependency-skipped", message, launch.key.stack)
             self._act(launch.key, run, partial(self._start, wanted))
 
-    def _dependencies_of(self, wanted: Wanted, *, is_made: bool) -> dict[Readiness, str]:
+    def _dependencies_of(self, wanted: WantedContainer, *, is_made: bool) -> dict[Readiness, str]:
         """The names of those in each state."""
         run, now = wanted.run, self._clock.now()
         container = self._engine.survey.containers.get(wanted.launch.key)
@@ -292,7 +292,9 @@ class Supervisor:
         found = [(each.service, judge(each)) for each in wanted.launch.service.depends_on]
         return {wished: ", ".join(name for name, it in found if it is wished) for wished in Readiness}
 
-    def _make_way(self, launch: Launch, outdated: list[Wanted], unsettled: set[ContainerKey]) -> bool:
+    def _make_way(
+        self, launch: Launch, outdated: list[WantedContainer], unsettled: set[ContainerKey]
+    ) -> bool:
         """Removes the outdated containers that have what `launch` needs. Returns whether there are any.
 
         They would otherwise run until their successors can start, which may wait for this very launch.
@@ -308,7 +310,7 @@ class Supervisor:
                 self._replace(other)
         return bool(blocking)
 
-    def _replace(self, wanted: Wanted) -> None:
+    def _replace(self, wanted: WantedContainer) -> None:
         key = wanted.launch.key
         self._act(key, wanted.run, partial(self._starter.remove, key, for_update=True))
 
@@ -348,9 +350,9 @@ class Supervisor:
             if run.has_given_up:
                 trouble = f"cannot start {key.service}"
         self._table.report(slot, tuple(statuses))
-        self._table.complain(slot, "start", trouble)
+        self._table.set_trouble(slot, "start", trouble)
 
-    def _found_volumes(self, wanted: Wanted, container: Container) -> tuple[str, ...]:
+    def _found_volumes(self, wanted: WantedContainer, container: Container) -> tuple[str, ...]:
         if not container.volumes or wanted.local.group.roams:
             return ()
         paths = image_volumes_in(self._engine.runtime, wanted.launch.key, container)
@@ -409,7 +411,7 @@ class Supervisor:
         if run.has_given_up and key in self._wanted and self._wanted[key].run is run:
             self.gave_up.emit(self._wanted[key].local, run.detail)
 
-    async def _supply(self, wanted: Wanted) -> None:
+    async def _supply(self, wanted: WantedContainer) -> None:
         told_at = -math.inf
 
         def progress(made: Progress) -> None:
@@ -423,14 +425,14 @@ class Supervisor:
 
         await self._starter.supply(wanted.local, wanted.launch, progress)
 
-    async def _acquire(self, wanted: Wanted) -> None:
+    async def _acquire(self, wanted: WantedContainer) -> None:
         def tell(why: str) -> None:
             wanted.run.state, wanted.run.detail = State.STANDBY, why
             self._wakeup.set()
 
-        await self._fence.acquire(wanted.launch.key, tell)
+        await self._leases.acquire(wanted.launch.key, tell)
 
-    async def _start(self, wanted: Wanted) -> None:
+    async def _start(self, wanted: WantedContainer) -> None:
         if container := await self._starter.start(wanted.local, wanted.launch):
             wanted.run.expects_stop = False
             wanted.run.started(self._clock.now(), self._engine.boot, container.health)

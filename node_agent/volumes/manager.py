@@ -24,7 +24,7 @@ from node_agent.runtime.interface import ComposeContainer, Container, ContainerK
 from node_agent.runtime.launches import keys_of, volume_names
 from node_agent.store.event_log import EventLog
 from node_agent.store.instances import Instances
-from node_agent.store.marks import Mark
+from node_agent.store.marks import StoredNumber
 from node_agent.store.records import RecordStore
 from node_agent.store.tables import Table
 from node_agent.store.write_buffer import WriteBuffer
@@ -33,8 +33,8 @@ from node_agent.volumes.checks import VolumeChecks
 from node_agent.volumes.storage import Lifetime, image_volumes_in, missing, storage_of, storage_of_slot
 from node_agent.volumes.storage_history import StorageHistory
 
-PURGES = Table("purges", Mark)
-COPIES = Table("copies", Mark)
+PURGES = Table("purges", StoredNumber)
+COPIES = Table("copies", StoredNumber)
 """The stacks that have only read-only files here."""
 
 
@@ -59,7 +59,7 @@ class VolumeManager:
         """The group's revision and the slot's generation for which each container's storage is on record."""
         self._has_forgotten = False
         self._unmarked_at: dict[str, float] = {}
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     @property
     def to_purge(self) -> list[str]:
@@ -96,7 +96,7 @@ class VolumeManager:
 
         Unless this node `is_sure` that it knows of every earlier one, only one that is made later counts.
         """
-        marks = {stack: Mark(self._instances[stack].request.purge) for stack in stacks if is_sure}
+        marks = {stack: StoredNumber(self._instances[stack].request.purge) for stack in stacks if is_sure}
         self._unmarked_at = dict.fromkeys(stacks, self._clock.wall())
         for stack in self._made_under | marks:
             self._buffer.put(PURGES, stack, marks.get(stack))
@@ -118,7 +118,7 @@ class VolumeManager:
 
     async def remove_copies(self, stack: str) -> None:
         """For when the stack has no container here."""
-        async with self._turn:
+        async with self._lock:
             if stack in self.copies:
                 await self._engine.runtime.remove_data(stack, keep=self._engine.survey.volumes)
                 del self.copies[stack]
@@ -204,8 +204,8 @@ class VolumeManager:
             self._set_made_under(binding.stack, purge)
 
     def _set_made_under(self, stack: str, purge: int) -> None:
-        self._made_under[stack] = Mark(purge)
-        self._buffer.put(PURGES, stack, Mark(purge))
+        self._made_under[stack] = StoredNumber(purge)
+        self._buffer.put(PURGES, stack, StoredNumber(purge))
 
     async def _record(
         self, local: LocalTask, key: ContainerKey, container: Container, generation: int
@@ -244,14 +244,14 @@ class VolumeManager:
         return (not held or held[0].task.stopping) and (not service or service.is_disposable)
 
     async def _mark(self, stack: str, *, is_data: bool) -> None:
-        async with self._turn:
+        async with self._lock:
             if is_data and stack in self.copies:
                 self._buffer.put(COPIES, stack, None)
                 await self._buffer.flush()  # Or after a crash the data would be deleted with the copies.
                 del self.copies[stack]
             if stack not in self._made_under and stack not in self.copies:
                 table, marks = (PURGES, self._made_under) if is_data else (COPIES, self.copies)
-                marks[stack] = Mark(self._instances[stack].request.purge)
+                marks[stack] = StoredNumber(self._instances[stack].request.purge)
                 self._buffer.put(table, stack, marks[stack])
                 await self._buffer.try_flush()
 

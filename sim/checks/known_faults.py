@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fogorch.records.rollouts import Course
+from fogorch.records.rollouts import Direction
 from node_agent.store.tables import LOSSES
 from sim.checks.capacity import OvercommittedError
 from sim.checks.pace import PaceError
@@ -51,8 +51,10 @@ class LostPauseError(KnownFaultError):
             return False
         change = violation.changes[-1]
         decisions = safety.statements.decisions(change.version, change.group.name)
-        paused = {each.digest for each in decisions if each.update.course is Course.PAUSED}
-        stewards = (e.steward for e in decisions if e.digest in paused and e.update.course is Course.FORWARD)
+        paused = {each.digest for each in decisions if each.update.direction is Direction.PAUSED}
+        stewards = (
+            e.steward for e in decisions if e.digest in paused and e.update.direction is Direction.FORWARD
+        )
         return any(safety.outages.was_away(steward, change.version.sent_at) for steward in stewards)
 
 

@@ -13,7 +13,7 @@ from fogorch.client.record_client import RecordClient
 from fogorch.errors import FogorchError, InputError
 from fogorch.records.bindings import Binding
 from fogorch.records.requests import ChangeKind
-from fogorch.records.rollouts import Course, GroupUpdate
+from fogorch.records.rollouts import Direction, GroupUpdate
 from fogorch.records.tasks import Slot
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import OnFailure, Service
@@ -112,11 +112,11 @@ def never_write(patch):
 
 
 def count_one_vote_as_a_majority(patch):
-    plead = LeaseHolder._request
+    request = LeaseHolder._request
 
     async def settle_for_less(fence, *arguments):
         asked_at = fence._clock.now()
-        until, votes = await plead(fence, *arguments)
+        until, votes = await request(fence, *arguments)
         return until or any(vote.is_granted for vote in votes) * (asked_at + 9.8), votes
 
     patch.setattr(LeaseHolder, "_request", settle_for_less)
@@ -165,24 +165,24 @@ def always_go_on(patch):
     change_the_pace(patch, on_failure=OnFailure.CONTINUE)
 
 
-def end_good_updates(patch, course):
+def end_good_updates(patch, direction):
     advance = pacing.advance
 
     def advance_and_regret(update, group, earlier, pace, copies, **options):
         is_begun = any(copy.task.revision == group.revision and copy.task.is_healthy for copy in copies)
-        if update.course is Course.FORWARD and is_begun:
-            return GroupUpdate(group.name, course), True
+        if update.direction is Direction.FORWARD and is_begun:
+            return GroupUpdate(group.name, direction), True
         return advance(update, group, earlier, pace, copies, **options)
 
     patch.setattr(pacing, "advance", advance_and_regret)
 
 
 def roll_back_good_versions(patch):
-    end_good_updates(patch, Course.BACK)
+    end_good_updates(patch, Direction.BACK)
 
 
 def pause_good_versions(patch):
-    end_good_updates(patch, Course.PAUSED)
+    end_good_updates(patch, Direction.PAUSED)
 
 
 def skip_the_canary(patch):
@@ -192,10 +192,10 @@ def skip_the_canary(patch):
 def go_back_too_far(patch):
     earlier_specs = request_edits.earlier_specs
 
-    def oldest_shapes(stack, last, *rest):
-        return (last.earlier_of(shape.name) or shape for shape in earlier_specs(stack, last, *rest))
+    def oldest_specs(stack, last, *rest):
+        return (last.earlier_of(spec.name) or spec for spec in earlier_specs(stack, last, *rest))
 
-    patch.setattr(request_edits, "earlier_specs", oldest_shapes)
+    patch.setattr(request_edits, "earlier_specs", oldest_specs)
 
 
 def forget_global_data(patch):

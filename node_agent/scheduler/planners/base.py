@@ -49,7 +49,7 @@ class Planner(ABC):
         return self.group.replicas
 
     def zone_of(self, replica: int) -> str:
-        return self.instance.slot_zone(self.group, replica).zone
+        return self.instance.slot_assignment(self.group, replica).zone
 
     def has(self, replica: int) -> bool:
         """Whether the slot is this zone's."""
@@ -131,7 +131,7 @@ class Planner(ABC):
         return Stop("its data is being moved, or is bound to another node")
 
     def _check_zone(self, replica: int) -> Stop | None:
-        if self.has(replica) or self.instance.slot_zone(self.group, replica).former == self._zone:
+        if self.has(replica) or self.instance.slot_assignment(self.group, replica).former == self._zone:
             return None
         return Stop(f"it belongs in zone {self.zone_of(replica)} now")
 

@@ -38,7 +38,7 @@ class ReplicatedPlanner(SlotPlanner):
             or local.is_tied
         ):
             return False
-        is_same = {*map(old.essence, old.services)} == {*map(new.essence, new.services)}
+        is_same = {*map(old.container_revision, old.services)} == {*map(new.container_revision, new.services)}
         stuck = instance.all.zone_tasks.stuck_groups(instance.name, self._membership.present)
         return not (is_same and old.constraints == new.constraints) and new.name not in stuck
 
@@ -48,8 +48,8 @@ class ReplicatedPlanner(SlotPlanner):
     def _fills(self, copy: Copy) -> bool:
         if copy.task.stopping or is_leaving(copy.task, self._request):
             return False
-        has_run_its_course = copy.task.is_finished and copy.task.revision == self.group.revision
-        return has_run_its_course or not self._is_gone(copy)
+        is_complete = copy.task.is_finished and copy.task.revision == self.group.revision
+        return is_complete or not self._is_gone(copy)
 
     def _is_gone(self, copy: Copy) -> bool:
         return self._is_lost(copy) and not (copy.task.keeps_data and self.group.is_tied_by_image_volumes)
@@ -62,7 +62,7 @@ class ReplicatedPlanner(SlotPlanner):
 
     def _vacancy(self, replica: int, known: list[Copy]) -> Vacancy:
         move = self._request.move_of(self.group.name, replica)
-        place = self.instance.slot_zone(self.group, replica)
+        place = self.instance.slot_assignment(self.group, replica)
         attempt = max(
             [move.attempt if move else 1, place.attempt, *(copy.task.attempt + 1 for copy in known)]
         )

@@ -172,7 +172,7 @@ def test_a_day_after_rm_a_node_remembers_only_a_few_profiles(make_zone):
     for stack in sorted(stacks):
         zone.deploy(stack, image=f"{stack}:1", has_data=stack < "stack2")
     zone.run_for(25)
-    assert {"TaskTable._held", "RecentUsage.series", "AnomalyDetector.cases"} <= remembered(
+    assert {"TaskTable._held", "RecentUsage.series", "AnomalyDetector.trackers"} <= remembered(
         machine.agent, stacks
     ).keys()
     for stack in sorted(stacks):
