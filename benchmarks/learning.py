@@ -17,7 +17,7 @@ from controller.estimator.rounds import Policy
 from fogorch.learning.estimator import network
 from fogorch.learning.estimator.charts import Chart
 from fogorch.learning.estimator.summaries import WEEK
-from fogorch.learning.estimator.training import Life, examples_from, joined
+from fogorch.learning.estimator.training import UsageHistory, examples_from, joined
 from fogorch.records.tasks import Slot
 from fogorch.spec.resources import AXES, Resources
 from fogorch.spec.stack import Constraint, Group, Service
@@ -38,34 +38,38 @@ RUNS = {
 
 
 def life_of(trace):
-    return Life(trace.series[-WEEK:], Chart(*(part[-1] for part in trace.chart)))
+    return UsageHistory(trace.series[-WEEK:], Chart(*(part[-1] for part in trace.chart)))
 
 
-def examples(lives, held_back):
+def examples(histories, held_back):
     rng = np.random.default_rng(0)
-    return joined(examples_from(life, 1000, rng, held_back) for life in lives)
+    return joined(examples_from(history, 1000, rng, held_back) for history in histories)
 
 
-def train_on(lives):
-    return network.train(network.untrained(), examples(lives, False), 12_000, 5e-3, np.random.default_rng(0))
+def train_on(histories):
+    return network.train(
+        network.untrained(), examples(histories, False), 12_000, 5e-3, np.random.default_rng(0)
+    )
 
 
 def federate(shares, rounds, liars):
     with closing(World(0, WAN)) as zone:
         groups = []
-        for number, lives in enumerate(shares):
+        for number, histories in enumerate(shares):
             machine = zone.add(f"n{number}", RACK, zone=f"z{number * ZONES // NODES}")
             machine.settings = replace(machine.settings, monitoring=Monitoring(60, 60, detector="off"))
             machine.meter.behaviour = lambda _: {}
             if number in liars:
                 make_liar(machine, liars[number], seed=number)
-            for life in lives:
+            for history in histories:
                 radar = {
-                    a: level for a, level in zip(AXES, life.chart.levels.tolist(), strict=True) if level >= 0
+                    a: level
+                    for a, level in zip(AXES, history.chart.levels.tolist(), strict=True)
+                    if level >= 0
                 }
                 name, here = f"s{len(groups)}", Constraint("node.name", machine.name)
                 groups.append(Group(name, (Service(name, "app:1", radar=radar),), constraints=(here,)))
-                add_history(machine.archive, machine.name, Slot("fleet", name, 0), groups[-1], life.series)
+                add_history(machine.archive, machine.name, Slot("fleet", name, 0), groups[-1], history.series)
         zone.start()
         zone.run_for(WAN.settle_s)
         zone.client().wait(zone.client().deploy(compose_of("fleet", *groups)), timeout_s=1000)
@@ -80,14 +84,14 @@ def main() -> None:
     parser.add_argument("--runs", nargs="+", choices=RUNS, default=list(RUNS))
     options = parser.parse_args()
     traces = _traces.load(options.data, "bitbrains")
-    lives = [
+    histories = [
         life_of(trace) for trace in sorted(traces[::2], key=lambda trace: tuple(trace.requested[-1, :2]))
     ]
-    shares = [[lives[number] for number in part] for part in np.array_split(range(len(lives)), NODES)]
+    shares = [[histories[number] for number in part] for part in np.array_split(range(len(histories)), NODES)]
     loss = partial(network.loss, examples=examples(map(life_of, traces[1::2]), None))
     with ProcessPoolExecutor() as pool:
         runs = pool.map(partial(federate, shares, options.rounds), [RUNS[name] for name in options.runs])
-        pooled, *alone = map(loss, pool.map(train_on, [lives, *shares]))
+        pooled, *alone = map(loss, pool.map(train_on, [histories, *shares]))
         figures = {"simulated": True, "rounds": options.rounds, "pooled_loss": round(pooled, 4)}
         figures["ratio_to_pooled"] = ratios = {
             "untrained": loss(network.untrained()) / pooled,

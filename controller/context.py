@@ -20,12 +20,12 @@ Q = TypeVar("Q")
 R = TypeVar("R")
 Offload = Callable[[Callable[[], Any]], Awaitable[Any]]
 
-_LOOK_AGAIN_S = 1.0
-"""That is how what another controller has changed is noticed."""
+_POLL_S = 1.0
+"""Changes that another controller has made are noticed only by polling."""
 
 
 class Context:
-    """`store` runs one transaction at a time off the event loop, and `compute` does so for heavy sums."""
+    """`store` runs one transaction at a time off the event loop, and `compute` does so for arithmetic."""
 
     def __init__(
         self,
@@ -74,10 +74,7 @@ class Context:
         handler: Callable[[Records, Identity, Q], R],
         then: Callable[[Q], None] | None = None,
     ) -> None:
-        """The call is one transaction.
-
-        One that makes a change has a `then`, which follows it, and is logged.
-        """
+        """The call is one transaction. One that makes a change is logged, and `then` runs after it."""
 
         async def handle(caller: Identity, argument: Q) -> R:
             reply = await self.transact(lambda records: handler(records, caller, argument), caller)
@@ -110,14 +107,14 @@ class Context:
         waiting.add(changed)
         try:
             while not is_news(found := await self.transact(look, caller)) and loop.time() < deadline:
-                await pause(changed, min(_LOOK_AGAIN_S, deadline - loop.time()))
+                await pause(changed, min(_POLL_S, deadline - loop.time()))
             return found
         finally:
             waiting.remove(changed)
             if not waiting:
                 del self._changes[topic]
 
-    def behind(self, node: Identity, signed: Signed | None) -> tuple[Identity, Ticket]:
+    def user_behind(self, node: Identity, signed: Signed | None) -> tuple[Identity, Ticket]:
         """The user whom a node acts for."""
         ticket, _ = read_ticket(self.trust, signed, node.zone)
         if ticket.holder in self.revoked:
@@ -126,7 +123,7 @@ class Context:
 
 
 async def pause(event: asyncio.Event, duration_s: float) -> None:
-    """Until the event is set, at most. It is cleared for the next time."""
+    """Sleeps, but no longer than until the event is set. Then it clears the event."""
     timer = asyncio.get_running_loop().call_later(duration_s, event.set)
     try:
         await event.wait()

@@ -21,10 +21,7 @@ class _Notes:
 
 
 class DataFolder(EnrolledFolder[_Notes]):
-    """It calls a signer to join, to renew, and when its address has changed.
-
-    At all other times nodes call it.
-    """
+    """It calls a signer to join, to renew, and when its address has changed. Otherwise nodes call it."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path, "controller.toml", FORMAT)

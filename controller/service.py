@@ -10,7 +10,7 @@ from controller.estimator.service import EstimatorService
 from controller.federations.service import FederationService
 from controller.federations.training_service import TrainingService
 from controller.registry.service import RegistryService
-from controller.registry.shelves import SPACE_BYTES
+from controller.registry.store import SPACE_BYTES
 from fogorch.learning import calls
 from fogorch.learning.arrays import Arrays
 from fogorch.records.revocations import Revocation
@@ -38,13 +38,13 @@ class Controller:
         self._training = TrainingService(context, space_bytes)
         EstimatorService(context, first, policy)
         RegistryService(context, space_bytes)
-        FederationService(context, self._training.notice)
-        context.answer(calls.WARN, self._warn)
+        FederationService(context, self._training.on_change)
+        context.answer(calls.SEND_REVOCATIONS, self._send_revocations)
 
     def close(self) -> None:
         self._training.close()
 
-    def _warn(self, records: Records, caller: Identity, news: News) -> Nothing:
+    def _send_revocations(self, records: Records, caller: Identity, news: News) -> Nothing:
         trust = self._context.trust
         for entry in (trust.verify(Revocation, signed) for signed in news.records):
             entry.record.check_author(entry.author, trust)

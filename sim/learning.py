@@ -6,7 +6,7 @@ import numpy as np
 
 from fogorch.learning.arrays import Arrays, Floats
 from fogorch.learning.estimator.summaries import WEEK
-from fogorch.learning.estimator.training import LEAN, study
+from fogorch.learning.estimator.training import LEAN, train_locally
 from fogorch.records.tasks import Slot
 from fogorch.spec.resources import AXES
 from fogorch.spec.stack import Group
@@ -40,7 +40,9 @@ def make_liar(machine: Machine, lie: str, seed: int = 0) -> None:
 
     def tamper(training_input: Arrays, result: Arrays) -> Arrays:
         # Its lean follows what it sent. Left in, that would make each lie cruder than the last.
-        result = study({name: array for name, array in training_input.items() if not name.startswith(LEAN)})
+        result = train_locally(
+            {name: array for name, array in training_input.items() if not name.startswith(LEAN)}
+        )
         return result | {
             name: training_input[name] + LIES[lie](result[name] - training_input[name], rng)
             for name in result

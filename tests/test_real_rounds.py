@@ -18,7 +18,7 @@ from fogorch.codec import wire
 from fogorch.learning.arrays import to_bytes
 from fogorch.learning.estimator.charts import Chart
 from fogorch.learning.estimator.summaries import DAY, WEEK
-from fogorch.learning.estimator.training import Life, training_input
+from fogorch.learning.estimator.training import UsageHistory, training_input
 from fogorch.learning.messages import Update
 from fogorch.records.tasks import Slot
 from fogorch.security.config import Config
@@ -144,7 +144,7 @@ def test_no_sample_leaves_a_node(make_site):
 
     # Among a model's 5,000 weights, a few equal one of 5,000 samples by chance.
     assert max(samples_in(exchange.data) for exchange in heard) < 8
-    hour = Life(PASTS["small"][:12], Chart(*np.zeros((3, 5))))
+    hour = UsageHistory(PASTS["small"][:12], Chart(*np.zeros((3, 5))))
     assert samples_in(to_bytes(training_input({}, {}, [hour], 0))) == 24
 
     # Nor are they there in another form: a week's update is as long as a day's, and all else is far shorter.

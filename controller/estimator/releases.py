@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 @tagged("Standing")
 @dataclass(frozen=True, slots=True)
-class Standing:
+class CurrentRelease:
     serial: int
     number: int
     pinned: bool = False
@@ -31,23 +31,24 @@ class Releases:
     def __init__(self, records: Records, first: Arrays) -> None:
         self._records = records
         self._first = first
-        standing = records.get(Standing)
-        self.standing = standing or Standing(0, 0)
-        if not standing:
+        current = records.get(CurrentRelease)
+        self.current = current or CurrentRelease(0, 0)
+        if not current:
             self.add(models.pack(first))
 
     def release(self) -> Release:
         """If the version in force is damaged, the newest earlier one that is whole takes its place."""
-        number, model = self.standing.number, self._model(self.standing.number)
+        number, model = self.current.number, self._model(self.current.number)
         if not model:
             earlier = (info.number for info in reversed(self._infos()) if info.number < number)
             good = next((found for found in earlier if self._model(found)), None)
-            self.add(models.pack(self._first)) if good is None else self.choose(
-                good, pinned=self.standing.pinned
-            )
-            log.error("version %d is damaged, and version %d takes its place", number, self.standing.number)
+            if good is None:
+                self.add(models.pack(self._first))
+            else:
+                self.choose(good, pinned=self.current.pinned)
+            log.error("version %d is damaged, and version %d takes its place", number, self.current.number)
             return self.release()
-        return Release(self.standing.serial, number, model, self.standing.pinned)
+        return Release(self.current.serial, number, model, self.current.pinned)
 
     def versions(self) -> tuple[ReleaseInfo, ...]:
         return tuple(replace(info, is_damaged=not self._model(info.number)) for info in self._infos())
@@ -66,22 +67,22 @@ class Releases:
             raise NotFoundError(f"there is no version {number}; `fogorch models` lists them")
         if not self._model(number):
             raise InputError(f"version {number} is damaged; choose another")
-        self._stand(Standing(self.standing.serial + 1, number, pinned))
+        self._set_current(CurrentRelease(self.current.serial + 1, number, pinned))
 
     def restore(self, release: Release) -> None:
         """From a node that has a later release than this database has."""
         models.unpack(release.model, like=self._first)
         self._keep(ReleaseInfo(release.number, release.model.checksum), release.model)
-        self._stand(Standing(release.serial, release.number, release.pinned))
+        self._set_current(CurrentRelease(release.serial, release.number, release.pinned))
 
     def _keep(self, info: ReleaseInfo, model: Model) -> None:
         self._records.put(info, str(info.number))
         self._records.put(model, str(info.number))
-        self._stand(Standing(self.standing.serial + 1, info.number))
+        self._set_current(CurrentRelease(self.current.serial + 1, info.number))
 
-    def _stand(self, standing: Standing) -> None:
-        self.standing = standing
-        self._records.put(standing)
+    def _set_current(self, current: CurrentRelease) -> None:
+        self.current = current
+        self._records.put(current)
 
     def _infos(self) -> list[ReleaseInfo]:
         return sorted(self._records.all(ReleaseInfo).values(), key=lambda info: info.number)

@@ -44,7 +44,7 @@ class Policy:
 
 @tagged("Sighting")
 @dataclass(frozen=True, slots=True)
-class Sighting:
+class LastSeen:
     at: float
 
 
@@ -74,7 +74,7 @@ class Rounds:
         if self.current.phase is not Phase.CLOSED:
             return max(0, self.current.ends_at - self._now)
         return self._policy.every_s - (
-            0 if self.releases.standing.pinned else self._now - self.current.opened_at
+            0 if self.releases.current.pinned else self._now - self.current.opened_at
         )
 
     @property
@@ -97,8 +97,8 @@ class Rounds:
             phase is Phase.TRAINING or (phase is Phase.JUDGING and bool(part.leader))
         )
 
-    def attend(self, zone: str) -> None:
-        self.records.put(Sighting(self._now), zone)
+    def check_in(self, zone: str) -> None:
+        self.records.put(LastSeen(self._now), zone)
         if self.current.phase is Phase.CLOSED and self.remaining_s <= 0:
             self._open()
         if self.current.phase is Phase.TRAINING:
@@ -142,11 +142,11 @@ class Rounds:
 
     def _open(self) -> None:
         zones = []
-        for zone, sighting in self.records.all(Sighting).items():
-            if abs(self._now - sighting.at) < _LATELY_S:
+        for zone, seen in self.records.all(LastSeen).items():
+            if abs(self._now - seen.at) < _LATELY_S:
                 zones.append(ZonePart(zone))
             else:
-                self.records.delete(Sighting, zone)
+                self.records.delete(LastSeen, zone)
         number, base = self.current.number + 1, self.releases.release().number
         self.records.put(self.current, str(self.current.number))
         self.records.delete(RoundInfo, str(number - MAX_ROUNDS))
@@ -185,7 +185,7 @@ class Rounds:
         self._change(loss=found.loss, change=found.change)
         if found.is_accepted and (candidate := self.candidate):
             self.releases.add(candidate, self.current.number, found.loss)
-            self._close(f"version {self.releases.standing.number}: {found}")
+            self._close(f"version {self.releases.current.number}: {found}")
         else:
             self._close(f"rejected: {found}")
 

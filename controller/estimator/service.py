@@ -9,7 +9,7 @@ from controller.database import Records
 from controller.estimator.rounds import Policy, Rounds
 from fogorch.learning import calls
 from fogorch.learning.arrays import Arrays
-from fogorch.learning.messages import Briefing, CheckIn, Release, Update, Verdicts
+from fogorch.learning.messages import CheckIn, Release, RoundStatus, Update, Verdicts
 from fogorch.learning.reports import Choice, ReleaseReport
 from fogorch.records.revocations import Revocation
 from fogorch.rpc.calls import Call
@@ -34,38 +34,38 @@ class EstimatorService:
 
             context.answer(call, handle)
 
-        add(calls.ATTEND, self._attend)
+        add(calls.CHECK_IN, self._check_in)
         add(calls.REPORT, self._report)
-        add(calls.VOTE, self._vote)
+        add(calls.SEND_VERDICTS, self._vote)
         add(calls.LIST_RELEASES, self._list)
         add(calls.CHOOSE, self._choose)
 
-    def _attend(self, rounds: Rounds, caller: Identity, check_in: CheckIn) -> Briefing:
-        if check_in.release:
-            held = self._trust.verify(Release, check_in.release)
+    def _check_in(self, rounds: Rounds, caller: Identity, request: CheckIn) -> RoundStatus:
+        if request.release:
+            held = self._trust.verify(Release, request.release)
             held.record.check_author(held.author, self._trust)
-            if held.record.serial > rounds.releases.standing.serial:
+            if held.record.serial > rounds.releases.current.serial:
                 rounds.cancel(f"cancelled: version {held.record.number} was restored from {caller.name}")
                 rounds.releases.restore(held.record)
         release = rounds.releases.release()
-        if check_in.serial == release.serial and check_in.checksum != release.model.checksum:
+        if request.serial == release.serial and request.checksum != release.model.checksum:
             # Its release is of an earlier database.
             rounds.releases.choose(release.number, pinned=release.pinned)
             release = rounds.releases.release()
-        if check_in.serial <= release.serial:  # Or else it must not open a round from an outdated model.
-            rounds.attend(caller.zone)
-        briefing = _briefing(rounds, caller, with_candidate=check_in.wants_candidate)
-        is_news = release.serial > check_in.serial
+        if request.serial <= release.serial:  # Or else it must not open a round from an outdated model.
+            rounds.check_in(caller.zone)
+        status = _status(rounds, caller, with_candidate=request.wants_candidate)
+        is_news = release.serial > request.serial
         signed = self._context.sign(release) if is_news else None
-        return replace(briefing, release=signed, revoked=len(rounds.records.sizes(Revocation)))
+        return replace(status, release=signed, revoked=len(rounds.records.sizes(Revocation)))
 
-    def _report(self, rounds: Rounds, caller: Identity, update: Update) -> Briefing:
+    def _report(self, rounds: Rounds, caller: Identity, update: Update) -> RoundStatus:
         rounds.report(caller, update)
-        return _briefing(rounds, caller, with_candidate=True)
+        return _status(rounds, caller, with_candidate=True)
 
-    def _vote(self, rounds: Rounds, caller: Identity, verdicts: Verdicts) -> Briefing:
+    def _vote(self, rounds: Rounds, caller: Identity, verdicts: Verdicts) -> RoundStatus:
         rounds.vote(caller.zone, verdicts, self._trust)
-        return _briefing(rounds, caller, with_candidate=False)
+        return _status(rounds, caller, with_candidate=False)
 
     def _list(self, rounds: Rounds, caller: Identity, _: Nothing) -> ReleaseReport:
         release, name = rounds.releases.release(), self._context.name
@@ -79,8 +79,8 @@ class EstimatorService:
         return self._list(rounds, caller, Nothing())
 
 
-def _briefing(rounds: Rounds, caller: Identity, *, with_candidate: bool) -> Briefing:
+def _status(rounds: Rounds, caller: Identity, *, with_candidate: bool) -> RoundStatus:
     state = (rounds.current.number, rounds.current.phase, rounds.remaining_s, rounds.is_due(caller.zone))
-    return Briefing(
-        *state, rounds.releases.standing.serial, candidate=rounds.candidate if with_candidate else None
+    return RoundStatus(
+        *state, rounds.releases.current.serial, candidate=rounds.candidate if with_candidate else None
     )

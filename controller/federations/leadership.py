@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from controller.context import Context
 from controller.database import Records
-from controller.federations.books import Book
+from controller.federations.store import StoredFederation
 from fogorch.codec.tags import tagged
 from fogorch.errors import BusyError
 from fogorch.learning.federated.federations import Federation
@@ -41,28 +41,26 @@ class Leadership:
 
     async def take(self) -> None:
         def claim(records: Records) -> Federation:
-            book, held, now = (
-                Book.open(records, self._name, None),
-                records.get(LeaderLease, self._name),
-                self.context.wall(),
-            )
+            stored = StoredFederation.open(records, self._name, None)
+            held = records.get(LeaderLease, self._name)
+            now = self.context.wall()
             if held and held.controller != self.context.name and abs(now - held.at) < LAPSE_S:
                 raise BusyError(f"{held.controller} runs the rounds of {self._name}")
             self._stamp(records)
-            return book.federation
+            return stored.federation
 
         self.federation = await self.context.transact(claim)
 
     async def renew(self) -> None:
-        await self.transact(lambda book: self._stamp(book.records))
+        await self.transact(lambda stored: self._stamp(stored.records))
 
-    async def transact(self, work: Callable[[Book], R]) -> R:
+    async def transact(self, work: Callable[[StoredFederation], R]) -> R:
         def fenced(records: Records) -> tuple[R, Federation]:
             held = records.get(LeaderLease, self._name)
             if not held or (held.controller, held.term) != (self.context.name, self._term):
                 raise BusyError(f"this controller no longer runs the rounds of {self._name}")
-            book = Book.open(records, self._name, None)
-            return work(book), book.federation
+            stored = StoredFederation.open(records, self._name, None)
+            return work(stored), stored.federation
 
         result, self.federation = await self.context.transact(fenced)
         return result

@@ -16,7 +16,7 @@ def traces_of(
     traces = [
         _trace(member, reply, by_name.get(reply.group or member))
         for member, reply in sorted(replies.items())
-        if reply.result.update or reply.result.excuse
+        if reply.result.update or reply.result.skip_reason
     ]
     most = 2 * median_low([trace.samples for trace in traces if not trace.left_out] or [0])
     claims = [0 if trace.left_out else max(trace.score, 1e-6) * min(trace.samples, most) for trace in traces]
@@ -46,7 +46,7 @@ def _trace(member: str, reply: MemberReply, finding: Trace | None) -> Trace:
     result, base = reply.result, reply.base
     assert base
     if not result.update:
-        return Trace(member, base=base.sha512, left_out=result.excuse[:200])
+        return Trace(member, base=base.sha512, left_out=result.skip_reason[:200])
     trace = Trace(member, result.update.sha512, base.sha512, result.samples, result.metadata, node=reply.node)
     if reply.dropped:
         return replace(trace, left_out=reply.dropped.value, score=-1)

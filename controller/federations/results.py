@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from controller.federations.books import Book
 from controller.federations.lineage import credited
-from controller.registry.shelves import RESULTS_KEPT, Shelf
+from controller.federations.store import StoredFederation
+from controller.registry.store import RESULTS_KEPT, StoredModel
 from fogorch.codec.wire import Json
 from fogorch.errors import BusyError, InputError
 from fogorch.learning import judging
 from fogorch.learning.federated.federations import Federation, RoundReport, Status
-from fogorch.learning.federated.messages import WORST_LOSS, Appraisal
+from fogorch.learning.federated.messages import WORST_LOSS, Evaluation
 from fogorch.learning.federated.registry import ModelVersion
 from fogorch.learning.federated.transfers import Payload
 from fogorch.learning.reasons import MAX_MODEL_BYTES
@@ -25,81 +25,83 @@ class Validation(NamedTuple):
 
     candidate: int
     incumbent: int
-    appraisals: Sequence[Appraisal]
+    evaluations: Sequence[Evaluation]
     asked: int
 
 
-def shelf_of(book: Book) -> Shelf:
-    return Shelf.for_reader(book.records, book.federation.definition.model, book.federation.owner)
+def model_of(stored: StoredFederation) -> StoredModel:
+    return StoredModel.for_reader(stored.records, stored.federation.definition.model, stored.federation.owner)
 
 
-def load(book: Book, number: int) -> Payload:
-    shelf = shelf_of(book)
-    if (version := shelf.info.version(number)).size > MAX_MODEL_BYTES:
-        raise InputError(f"version {number} of {shelf.info.name} is too large for a federation")
-    return shelf.load(version)
+def load(stored: StoredFederation, number: int) -> Payload:
+    model = model_of(stored)
+    if (version := model.info.version(number)).size > MAX_MODEL_BYTES:
+        raise InputError(f"version {number} of {model.info.name} is too large for a federation")
+    return model.load(version)
 
 
-def check_room(book: Book, size: int, space_bytes: int) -> None:
+def check_room(stored: StoredFederation, size: int, space_bytes: int) -> None:
     """For all the results that the federation will keep at once."""
-    shelf, federation = shelf_of(book), book.federation
-    kept = sum(version.federation == federation.name for version in shelf.info.versions)
+    model, federation = model_of(stored), stored.federation
+    kept = sum(version.federation == federation.name for version in model.info.versions)
     wanted = min(RESULTS_KEPT + 1 - kept, federation.definition.rounds - federation.round)
     if wanted > 0:
-        shelf.check_room(size, space_bytes, wanted)
+        model.check_room(size, space_bytes, wanted)
 
 
-def store(book: Book, result: Payload, wall: float, report: RoundReport | None = None) -> None:
+def store(stored: StoredFederation, result: Payload, wall: float, report: RoundReport | None = None) -> None:
     """It becomes an interim version, and the next round's base. With no `report` it is the first."""
-    federation = _running(book)
+    federation = _running(stored)
     number = report.number if report else federation.round
     version = ModelVersion(
         0, result.sha512, len(result.data), federation.owner, wall, federation=federation.name, round=number
     )
-    version = shelf_of(book).add(version, result.data)
-    book.federation = replace(federation, round=number, version=version.number)
-    book.seat(*credited(federation.members, report.traces if report else ()))
+    version = model_of(stored).add(version, result.data)
+    stored.federation = replace(federation, round=number, version=version.number)
+    stored.put_members(*credited(federation.members, report.traces if report else ()))
     if report:
-        book.file(replace(report, version=version.number))
+        stored.put_report(replace(report, version=version.number))
 
 
-def conclude(book: Book, validation: Validation) -> bool:
+def conclude(stored: StoredFederation, validation: Validation) -> bool:
     """Returns whether the candidate was promoted."""
-    shelf, found = shelf_of(book), judging.judge(validation.appraisals, validation.asked)
-    _running(book)
-    is_promoted = found.is_accepted and shelf.info.current == validation.incumbent
+    model, found = model_of(stored), judging.judge(validation.evaluations, validation.asked)
+    _running(stored)
+    is_promoted = found.is_accepted and model.info.current == validation.incumbent
     if not found.has_quorum:
         reason = str(found)
-    elif shelf.info.current != validation.incumbent:
-        reason = f"version {shelf.info.current} was promoted meanwhile"
+    elif model.info.current != validation.incumbent:
+        reason = f"version {model.info.current} was promoted meanwhile"
     else:
         reason = f"{found} than version {validation.incumbent}" if validation.incumbent else "the first"
-    loss, metrics = found.loss if found.has_quorum else None, _metrics(validation.appraisals)
+    loss, metrics = found.loss if found.has_quorum else None, _metrics(validation.evaluations)
     verdict = f"{'promoted' if is_promoted else 'interim'}: {reason}"
-    shelf.judge(validation.candidate, promotes=is_promoted, loss=loss, verdict=verdict, metadata=metrics)
-    report = book.report(book.federation.round)
+    model.judge(validation.candidate, promotes=is_promoted, loss=loss, verdict=verdict, metadata=metrics)
+    report = stored.report(stored.federation.round)
     if report and report.version == validation.candidate:
-        book.file(replace(report, loss=loss, metrics=metrics, verdict=verdict))
+        stored.put_report(replace(report, loss=loss, metrics=metrics, verdict=verdict))
     return is_promoted
 
 
-def finish(book: Book) -> None:
-    if _running(book).round >= book.federation.definition.rounds:
-        book.change(status=Status.FINISHED)
+def finish(stored: StoredFederation) -> None:
+    if _running(stored).round >= stored.federation.definition.rounds:
+        stored.change(status=Status.FINISHED)
 
 
-def _running(book: Book) -> Federation:
-    if book.federation.status is not Status.RUNNING:
-        raise BusyError(f"it is {book.federation.status}")
-    return book.federation
+def _running(stored: StoredFederation) -> Federation:
+    if stored.federation.status is not Status.RUNNING:
+        raise BusyError(f"it is {stored.federation.status}")
+    return stored.federation
 
 
-def _metrics(appraisals: Sequence[Appraisal]) -> Json:
+def _metrics(evaluations: Sequence[Evaluation]) -> Json:
     """The figures that most of them have reported."""
     figures: dict[str, list[float]] = {}
-    for appraisal in appraisals:
-        for name, value in appraisal.metrics.items():
+    for evaluation in evaluations:
+        for name, value in evaluation.metrics.items():
             if isinstance(value, int | float) and abs(value) <= WORST_LOSS and len(name) <= _LONGEST_NAME:
                 figures.setdefault(name, []).append(value)
-    common = [name for name in sorted(figures) if 2 * len(figures[name]) > len(appraisals) and name.isascii()]
+    common = [
+        name for name in sorted(figures) if 2 * len(figures[name]) > len(evaluations) and name.isascii()
+    ]
     return {name: judging.consensus(figures[name]) for name in common[:_MAX_METRICS]}

@@ -15,9 +15,9 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from controller.federations import lineage, results
-from controller.federations.books import Book
 from controller.federations.leadership import Leadership
 from controller.federations.results import Validation
+from controller.federations.store import StoredFederation
 from controller.federations.work_queue import Assignment, MemberReply, WorkQueue
 from controller.registry.service import topic_of
 from fogorch.errors import InputError, NotFoundError, ProtocolError, StoreError
@@ -34,7 +34,7 @@ from fogorch.learning.federated.federations import (
     Trace,
     findings_of,
 )
-from fogorch.learning.federated.messages import AGGREGATOR, Chore, Offer, WorkItem
+from fogorch.learning.federated.messages import AGGREGATOR, UpdateRef, WorkItem, WorkKind
 from fogorch.learning.federated.transfers import Payload
 from fogorch.learning.rounds import Round
 
@@ -60,7 +60,7 @@ class _RetryError(Exception):
     """This attempt at a round has failed. The text is for all members to read, so it names none."""
 
 
-class Conductor:
+class FederationRun:
     def __init__(self, leadership: Leadership, queue: WorkQueue, space_bytes: int) -> None:
         self._leadership = leadership
         self._queue = queue
@@ -98,7 +98,9 @@ class Conductor:
         await self._queue.until(lambda: not self._queue.find(AGGREGATOR), deadline)
         packed, attempt = await self._pack(batch), self._attempt
         try:
-            answer, _ = await self._ask_aggregator(Chore.SERVE, {member: (0, packed.payload)}, None, deadline)
+            answer, _ = await self._ask_aggregator(
+                WorkKind.SERVE, {member: (0, packed.payload)}, None, deadline
+            )
         except _RetryError as error:
             raise InputError(str(error)) from None
         self._served_in = attempt
@@ -116,7 +118,7 @@ class Conductor:
             size = len((await self._load(federation.version)).payload.data)
             try:
                 await self._leadership.transact(
-                    lambda book: results.check_room(book, size, self._space_bytes)
+                    lambda stored: results.check_room(stored, size, self._space_bytes)
                 )
             except InputError:
                 self._versions.clear()
@@ -134,7 +136,7 @@ class Conductor:
         """With no version to begin from, the aggregator's weights are taken, or else a participant's."""
         members = await self._select()
         for member in [AGGREGATOR, *members] if self._terms.needs_aggregator else members:
-            update = (await self._collect(self._item(Chore.BEGIN), [member])).updates.get(member)
+            update = (await self._collect(self._item(WorkKind.INITIALIZE), [member])).updates.get(member)
             if update and update.weights:
                 first, wall = await self._pack(update.weights), self._context.wall()
                 return await self._commit(partial(results.store, result=first.payload, wall=wall))
@@ -146,10 +148,10 @@ class Conductor:
         if not done or not (done >= self._terms.rounds or (every and done % every == 0)):
             return None
 
-        def look(book: Book) -> tuple[bool, int]:
-            info = results.shelf_of(book).info
-            version = info.version(book.federation.version)
-            is_own = (version.federation, version.round) == (book.federation.name, done)
+        def look(stored: StoredFederation) -> tuple[bool, int]:
+            info = results.model_of(stored).info
+            version = info.version(stored.federation.version)
+            is_own = (version.federation, version.round) == (stored.federation.name, done)
             return is_own and version.is_interim and not version.verdict, info.current
 
         is_due, in_use = await self._leadership.transact(look)
@@ -169,11 +171,12 @@ class Conductor:
         members = [AGGREGATOR] if self._terms.rule is Rule.VALIDATION else await self._select()
         if members == [AGGREGATOR]:
             await self._await_aggregator()
-        item, payloads = self._item(Chore.VALIDATE, None, incumbent), [self._base.payload, incumbent.payload]
+        item = self._item(WorkKind.VALIDATE, None, incumbent)
+        payloads = [self._base.payload, incumbent.payload]
         validation = self._validation(
             incumbent, await self._collect(item, members, payloads, shape=Shape.STAR)
         )
-        await self._commit(lambda book: results.conclude(book, validation))
+        await self._commit(lambda stored: results.conclude(stored, validation))
 
     async def _train(self, incumbent: _Incumbent | None) -> None:
         terms, queue, base = self._terms, self._queue, self._base
@@ -184,7 +187,7 @@ class Conductor:
         if shape is Shape.RING:
             current, last = await self._in_turns(members, incumbent)
         else:
-            item = self._item(Chore.TRAIN, base.payload, incumbent)
+            item = self._item(WorkKind.TRAIN, base.payload, incumbent)
             payloads = [base.payload, incumbent and incumbent.payload]
             current, last = await self._collect(item, members, payloads, base.weights, shape=shape), None
         self._require_quorum(current, terms.quorum)
@@ -198,9 +201,9 @@ class Conductor:
         )
         validation = self._validation(incumbent, current) if incumbent else None
 
-        def close(book: Book) -> bool:
-            is_promoted = bool(validation and results.conclude(book, validation))
-            results.store(book, result.payload, self._context.wall(), report)
+        def close(stored: StoredFederation) -> bool:
+            is_promoted = bool(validation and results.conclude(stored, validation))
+            results.store(stored, result.payload, self._context.wall(), report)
             return is_promoted
 
         validated = self._leadership.federation.version
@@ -221,7 +224,7 @@ class Conductor:
                 raise _RetryError(f"the names of some arrays, and not of all, must start with {ON_DEVICE!r}")
         whole = Round[MemberReply](base.weights)
         for member in members:
-            item = self._item(Chore.TRAIN, passed.payload, incumbent)
+            item = self._item(WorkKind.TRAIN, passed.payload, incumbent)
             payloads = [passed.payload, *((base.payload, incumbent.payload) if incumbent else ())]
             turn = await self._collect(item, [member], payloads, passed.weights)
             whole.invite(member, turn.replies.get(member))
@@ -247,7 +250,7 @@ class Conductor:
         if last is not None and terms.method is Method.FEDSGD:
             return last, ()
         if last is not None and terms.method is Method.SPLIT:
-            served, _ = await self._ask_aggregator(Chore.YIELD, {}, base)
+            served, _ = await self._ask_aggregator(WorkKind.GET_WEIGHTS, {}, base)
             return served | last, ()
         if terms.rule.is_built_in:
             size = len(self._leadership.federation.members) * len(self._base.payload.data)
@@ -257,23 +260,25 @@ class Conductor:
             name: (each.samples, (await self._pack(each.weights)).payload)
             for name, each in current.updates.items()
         }
-        return await self._ask_aggregator(Chore.MERGE, updates, base)
+        return await self._ask_aggregator(WorkKind.MERGE, updates, base)
 
     async def _ask_aggregator(
         self,
-        chore: Chore,
+        kind: WorkKind,
         updates: Mapping[str, tuple[int, Payload]],
         like: Arrays | None,
         deadline: float = 0,
     ) -> tuple[Arrays, tuple[Trace, ...]]:
-        listed = tuple(Offer(name, n, p.blob(inline=len(updates) == 1)) for name, (n, p) in updates.items())
-        item = replace(self._item(chore), base=self._base.payload.blob(), offers=listed)
+        listed = tuple(
+            UpdateRef(name, n, p.blob(inline=len(updates) == 1)) for name, (n, p) in updates.items()
+        )
+        item = replace(self._item(kind), base=self._base.payload.blob(), updates=listed)
         payloads = [self._base.payload, *(payload for _, payload in updates.values())]
         asked = await self._collect(item, [AGGREGATOR], payloads, like, deadline=deadline)
         if not (reply := asked.replies.get(AGGREGATOR)):
             raise _RetryError("the aggregator did not answer")
         if not reply.update:
-            raise _RetryError(f"the aggregator failed: {reply.dropped or reply.result.excuse}")
+            raise _RetryError(f"the aggregator failed: {reply.dropped or reply.result.skip_reason}")
         return reply.update.weights, reply.result.traces
 
     async def _select(self) -> list[str]:
@@ -312,7 +317,7 @@ class Conductor:
         """
         queue, leadership, is_shared = self._queue, self._leadership, shape is not Shape.RING
         deadline = deadline or queue.now() + self._terms.deadline_s
-        quorum = self._terms.quorum if is_shared and item.chore is Chore.TRAIN else 0
+        quorum = self._terms.quorum if is_shared and item.kind is WorkKind.TRAIN else 0
         current = Round[MemberReply](base, members, key=item.id, deadline=deadline, quorum=quorum)
         by_checksum = {payload.sha512: payload for payload in payloads if payload}
         zones = {name: each.zone for name, each in leadership.federation.active.items() if is_shared}
@@ -331,11 +336,11 @@ class Conductor:
         return current
 
     def _item(
-        self, chore: Chore, base: Payload | None = None, incumbent: _Incumbent | None = None
+        self, kind: WorkKind, base: Payload | None = None, incumbent: _Incumbent | None = None
     ) -> WorkItem:
         terms = self._terms
         return WorkItem(
-            chore,
+            kind,
             self._rng.getrandbits(63),
             self._round,
             base.blob(inline=True) if base else None,
@@ -349,13 +354,15 @@ class Conductor:
         )
 
     def _validation(self, incumbent: _Incumbent, current: Round[MemberReply]) -> Validation:
-        appraisals = [reply.result.appraisal for reply in current.replies.values() if reply.result.appraisal]
+        evaluations = [
+            reply.result.evaluation for reply in current.replies.values() if reply.result.evaluation
+        ]
         candidate = self._leadership.federation.version
-        return Validation(candidate, incumbent.number, appraisals, len(current.invited))
+        return Validation(candidate, incumbent.number, evaluations, len(current.invited))
 
     async def _load(self, number: int) -> _Model:
         if number not in self._versions:
-            payload = await self._leadership.transact(lambda book: results.load(book, number))
+            payload = await self._leadership.transact(lambda stored: results.load(stored, number))
             try:
                 weights = await self._context.compute(
                     partial(models.from_file, payload.data), len(payload.data)
@@ -369,7 +376,7 @@ class Conductor:
         size = sum(array.nbytes for array in weights.values())
         return _Model(weights, await self._context.compute(lambda: Payload.of(models.to_file(weights)), size))
 
-    async def _commit(self, work: Callable[[Book], R]) -> R:
+    async def _commit(self, work: Callable[[StoredFederation], R]) -> R:
         result = await self._leadership.transact(work)
         self._context.announce(f"federation/{self._terms.name}")
         self._context.announce(topic_of(self._terms.model))
@@ -377,4 +384,4 @@ class Conductor:
 
     async def _note(self, text: str) -> None:
         log.info("%s: %s", self._terms.name, text)
-        await self._commit(lambda book: book.note(self._context.wall(), text))
+        await self._commit(lambda stored: stored.note(self._context.wall(), text))

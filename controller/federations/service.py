@@ -7,9 +7,9 @@ from typing import Any
 from controller.context import Context
 from controller.database import Records
 from controller.federations import mail
-from controller.federations.books import Book, as_seen, is_shown, member_for, name_of
 from controller.federations.leadership import LeaderLease
-from controller.registry.shelves import Shelf
+from controller.federations.store import StoredFederation, as_seen, is_shown, member_for, name_of
+from controller.registry.store import StoredModel
 from fogorch.codec import wire
 from fogorch.errors import DeniedError, InputError, NotFoundError
 from fogorch.learning.federated import calls
@@ -21,14 +21,14 @@ from fogorch.learning.federated.federations import (
     Status,
 )
 from fogorch.learning.federated.messages import (
+    Annotation,
     Cursor,
     FederationList,
-    Launch,
-    Letter,
-    Letters,
+    FederationRef,
     Lineage,
-    Remark,
-    Seat,
+    Mail,
+    MailList,
+    StartRequest,
 )
 from fogorch.learning.federated.registry import MAX_USERS
 from fogorch.learning.reasons import MAX_MODEL_BYTES
@@ -54,33 +54,39 @@ class FederationService:
 
         context.answer(calls.LIST_FEDERATIONS, _list)
         context.answer(calls.CREATE, _create, changed)
-        context.answer(calls.AMEND, _amend, changed)
+        context.answer(calls.UPDATE, _update, changed)
         context.answer(calls.START, _start, changed)
         context.answer(calls.CANCEL, _cancel, changed)
-        context.answer(calls.DISSOLVE, _dissolve, changed)
-        context.answer(calls.ENTER, _enter, changed)
+        context.answer(calls.DELETE, _delete, changed)
+        context.answer(calls.JOIN, _join, changed)
         context.answer(calls.LEAVE, _leave, changed)
         context.answer(calls.EXPEL, _expel, changed)
         context.answer(calls.ANNOTATE, self._annotate, changed)
-        context.answer(calls.POST, _post, lambda letter: context.announce(f"mail/{letter.federation}"))
+        context.answer(calls.POST, _post, lambda message: context.announce(f"mail/{message.federation}"))
         context.router.add_identified(calls.READ_MAIL, self._read_mail)
         context.router.add_identified(calls.READ_LINEAGE, self._read_lineage)
 
-    def _annotate(self, records: Records, caller: Identity, remark: Remark) -> Federation:
-        book = Book.for_owner(records, remark.federation, caller)
-        for member in _named(book, remark.member) if remark.member else ():
-            score = member.score if remark.score is None else remark.score
-            book.seat(
-                replace(member, score=score, reward=member.reward if remark.reward is None else remark.reward)
+    def _annotate(self, records: Records, caller: Identity, annotation: Annotation) -> Federation:
+        stored = StoredFederation.for_owner(records, annotation.federation, caller)
+        for member in _named(stored, annotation.member) if annotation.member else ():
+            score = member.score if annotation.score is None else annotation.score
+            stored.put_members(
+                replace(
+                    member,
+                    score=score,
+                    reward=member.reward if annotation.reward is None else annotation.reward,
+                )
             )
-        return book.note(self._context.wall(), remark.text) if remark.text else book.federation
+        return stored.note(self._context.wall(), annotation.text) if annotation.text else stored.federation
 
-    async def _read_mail(self, caller: Identity, cursor: Cursor) -> Letters:
-        def look(records: Records) -> Letters:
-            return mail.read(Book.open(records, cursor.federation, caller), caller, cursor)
+    async def _read_mail(self, caller: Identity, cursor: Cursor) -> MailList:
+        def look(records: Records) -> MailList:
+            return mail.read(StoredFederation.open(records, cursor.federation, caller), caller, cursor)
 
         topic = f"mail/{cursor.federation}"
-        return await self._context.await_news(topic, cursor.wait_s, caller, look, lambda found: found.letters)
+        return await self._context.await_news(
+            topic, cursor.wait_s, caller, look, lambda found: found.messages
+        )
 
     async def _read_lineage(self, caller: Identity, cursor: Cursor) -> Lineage:
         first: list[Federation] = []
@@ -99,15 +105,15 @@ class FederationService:
 
 
 def _lineage(records: Records, caller: Identity, cursor: Cursor) -> Lineage:
-    book = Book.open(records, cursor.federation, caller)
-    seen, is_owner = as_seen(book.federation, caller.name), caller.name == book.federation.owner
+    stored = StoredFederation.open(records, cursor.federation, caller)
+    seen, is_owner = as_seen(stored.federation, caller.name), caller.name == stored.federation.owner
     own = {member.name for member in seen.members}
     if not (own or is_owner):
         raise DeniedError(f"only those who take part in {seen.name} see its rounds")
     reports: list[RoundReport] = []
     size = 0
     for number in range(cursor.after + 1, min(seen.round, cursor.after + _PAGE_ROUNDS) + 1):
-        report = book.report(number)
+        report = stored.report(number)
         if not report or size > _PAGE_BYTES:
             break
         if cursor.wait_s and number == seen.round and not (report.verdict or seen.is_over):
@@ -117,10 +123,10 @@ def _lineage(records: Records, caller: Identity, cursor: Cursor) -> Lineage:
     return Lineage(seen, tuple(reports))
 
 
-def _list(records: Records, caller: Identity, wanted: Seat) -> FederationList:
+def _list(records: Records, caller: Identity, wanted: FederationRef) -> FederationList:
     if wanted.federation:
         return FederationList(
-            (as_seen(Book.open(records, wanted.federation, caller).federation, caller.name),)
+            (as_seen(StoredFederation.open(records, wanted.federation, caller).federation, caller.name),)
         )
     found = []
     for each in records.all(Federation).values():
@@ -145,40 +151,40 @@ def _create(records: Records, caller: Identity, terms: Definition) -> Federation
         raise InputError(f"there is a federation {terms.name} already")
     if sum(each.owner == caller.name for each in records.all(Federation).values()) >= MAX_FEDERATIONS:
         raise InputError(f"{caller.name} has {MAX_FEDERATIONS} federations, which is the limit; remove one")
-    shelf = Shelf.claim(records, terms.model, caller.name)
-    if shelf.info.owner != caller.name:
+    model = StoredModel.claim(records, terms.model, caller.name)
+    if model.info.owner != caller.name:
         raise DeniedError(
-            f"participants would read {terms.model}, so only {shelf.info.owner} may have it trained"
+            f"participants would read {terms.model}, so only {model.info.owner} may have it trained"
         )
-    shelf.change(federations=(*shelf.info.federations, terms.name))
-    return Book(records, Federation(terms, caller.name)).change()
+    model.change(federations=(*model.info.federations, terms.name))
+    return StoredFederation(records, Federation(terms, caller.name)).change()
 
 
-def _amend(records: Records, caller: Identity, terms: Definition) -> Federation:
-    book = Book.for_owner(records, terms.name, caller)
-    old = book.federation
+def _update(records: Records, caller: Identity, terms: Definition) -> Federation:
+    stored = StoredFederation.for_owner(records, terms.name, caller)
+    old = stored.federation
     if terms.model != old.definition.model:
         raise InputError(
             f"{terms.name} trains {old.definition.model}; for another model, create another federation"
         )
     if terms.rounds < old.round:
         raise InputError(f"{terms.name} has done {old.round} rounds already")
-    return book.change(definition=terms)
+    return stored.change(definition=terms)
 
 
-def _start(records: Records, caller: Identity, launch: Launch) -> Federation:
+def _start(records: Records, caller: Identity, request: StartRequest) -> Federation:
     """One that is over goes on from where it was, if it has rounds left."""
-    book = Book.for_owner(records, launch.federation, caller)
-    old = book.federation
-    shelf = Shelf.for_reader(records, old.definition.model, caller.name)
-    if old.name not in shelf.info.federations:
+    stored = StoredFederation.for_owner(records, request.federation, caller)
+    old = stored.federation
+    model = StoredModel.for_reader(records, old.definition.model, caller.name)
+    if old.name not in model.info.federations:
         raise InputError(f"the model that {old.name} trained has been deleted")
     if old.status is Status.FINISHED and old.round >= old.definition.rounds:
         raise InputError(f"{old.name} has done its {old.round} rounds; give it more, and start it again")
-    which = launch.which or old.version or shelf.info.current
-    version = shelf.info.version(which) if which else None
+    which = request.which or old.version or model.info.current
+    version = model.info.version(which) if which else None
     if old.status is Status.RUNNING:
-        if launch.which and version and version.number != old.version:
+        if request.which and version and version.number != old.version:
             raise InputError(f"{old.name} is running; cancel it to begin from another version")
         return old
     if version and version.size > MAX_MODEL_BYTES:
@@ -186,84 +192,84 @@ def _start(records: Records, caller: Identity, launch: Launch) -> Federation:
             f"a federation trains at most {format_size(MAX_MODEL_BYTES)}, not {format_size(version.size)}"
         )
     records.delete(LeaderLease, old.name)
-    return book.change(status=Status.RUNNING, version=version.number if version else 0)
+    return stored.change(status=Status.RUNNING, version=version.number if version else 0)
 
 
-def _cancel(records: Records, caller: Identity, seat: Seat) -> Federation:
-    book = Book.for_owner(records, seat.federation, caller, to_tidy=True)
-    found = book.federation if book.federation.is_over else book.change(status=Status.CANCELLED)
+def _cancel(records: Records, caller: Identity, ref: FederationRef) -> Federation:
+    stored = StoredFederation.for_owner(records, ref.federation, caller, admin_may=True)
+    found = stored.federation if stored.federation.is_over else stored.change(status=Status.CANCELLED)
     return found if found.owner == caller.name else _outline(found)
 
 
-def _dissolve(records: Records, caller: Identity, seat: Seat) -> Nothing:
-    book = Book.for_owner(records, seat.federation, caller, to_tidy=True)
-    name = book.federation.name
-    if book.federation.status is Status.RUNNING:
+def _delete(records: Records, caller: Identity, ref: FederationRef) -> Nothing:
+    stored = StoredFederation.for_owner(records, ref.federation, caller, admin_may=True)
+    name = stored.federation.name
+    if stored.federation.status is Status.RUNNING:
         raise InputError(f"{name} is running; cancel it first")
-    if shelf := Shelf.find(records, book.federation.definition.model):
-        shelf.change(federations=tuple(other for other in shelf.info.federations if other != name))
-    mail.discard(book)
-    for number in range(1, book.federation.round + 1):
+    if model := StoredModel.find(records, stored.federation.definition.model):
+        model.change(federations=tuple(other for other in model.info.federations if other != name))
+    mail.discard(stored)
+    for number in range(1, stored.federation.round + 1):
         records.delete(RoundReport, f"{name}/{number}")
     for kind in (Federation, LeaderLease, mail.MailCounter):
         records.delete(kind, name)
     return Nothing()
 
 
-def _enter(records: Records, caller: Identity, seat: Seat) -> Federation:
-    book, user = Book.open(records, seat.federation, caller), caller.name
-    found, name = book.federation, name_of(user, seat.seat)
+def _join(records: Records, caller: Identity, ref: FederationRef) -> Federation:
+    stored, user = StoredFederation.open(records, ref.federation, caller), caller.name
+    found, name = stored.federation, name_of(user, ref.seat)
     terms, members = found.definition, {member.name: member for member in found.members}
     if name not in found.active:
-        book.check_going_on()
+        stored.check_not_over()
         if any(m.is_expelled and m.name in (name, user) for m in members.values()):
             raise DeniedError(f"{name} has been expelled from {found.name}")
         if not (terms.is_open or user in (found.owner, *terms.invited, *terms.fleets)):
             raise DeniedError(f"{user} is no longer invited to {found.name}")
-        if seat.seat and user not in terms.fleets:
+        if ref.seat and user not in terms.fleets:
             raise DeniedError(f"only the fleets that {found.owner} names may take seats in {found.name}")
         if name not in members and len(members) >= MAX_USERS:
             raise InputError(f"{found.name} has had {MAX_USERS:,} participants, which is the limit")
     known = members.get(name, Participation(name))
-    zone = check_name("zone", seat.zone) if seat.zone else known.zone
-    return as_seen(book.seat(replace(known, zone=zone, has_left=False)), user)
+    zone = check_name("zone", ref.zone) if ref.zone else known.zone
+    return as_seen(stored.put_members(replace(known, zone=zone, has_left=False)), user)
 
 
-def _leave(records: Records, caller: Identity, seat: Seat) -> Nothing:
-    book = Book.open(records, seat.federation, caller)
-    name = name_of(caller.name, seat.seat)
-    if not any(member.name == name and member.has_left for member in book.federation.members):
-        book.seat(
+def _leave(records: Records, caller: Identity, ref: FederationRef) -> Nothing:
+    stored = StoredFederation.open(records, ref.federation, caller)
+    name = name_of(caller.name, ref.seat)
+    if not any(member.name == name and member.has_left for member in stored.federation.members):
+        stored.put_members(
             replace(
-                book.federation.active[member_for(book.federation, caller.name, seat.seat)], has_left=True
+                stored.federation.active[member_for(stored.federation, caller.name, ref.seat)], has_left=True
             )
         )
-        mail.discard(book, name)
+        mail.discard(stored, name)
     return Nothing()
 
 
-def _expel(records: Records, caller: Identity, seat: Seat) -> Federation:
+def _expel(records: Records, caller: Identity, ref: FederationRef) -> Federation:
     """Expelling a user ends all its seats and its invitation, and it cannot come back."""
-    book = Book.for_owner(records, seat.federation, caller)
-    members, terms = _named(book, seat.seat), book.federation.definition
-    if all(member.name != seat.seat for member in members):
-        members.append(Participation(seat.seat))
+    stored = StoredFederation.for_owner(records, ref.federation, caller)
+    members, terms = _named(stored, ref.seat), stored.federation.definition
+    if all(member.name != ref.seat for member in members):
+        members.append(Participation(ref.seat))
     for member in members:
-        mail.discard(book, member.name)
+        mail.discard(stored, member.name)
     invited, fleets = (
-        tuple(user for user in each if user != seat.seat) for each in (terms.invited, terms.fleets)
+        tuple(user for user in each if user != ref.seat) for each in (terms.invited, terms.fleets)
     )
-    book.change(definition=replace(terms, invited=invited, fleets=fleets))
-    return book.seat(*(replace(member, is_expelled=True) for member in members))
+    stored.change(definition=replace(terms, invited=invited, fleets=fleets))
+    return stored.put_members(*(replace(member, is_expelled=True) for member in members))
 
 
-def _post(records: Records, caller: Identity, letter: Letter) -> Nothing:
-    mail.post(Book.open(records, letter.federation, caller), caller, letter)
+def _post(records: Records, caller: Identity, message: Mail) -> Nothing:
+    mail.post(StoredFederation.open(records, message.federation, caller), caller, message)
     return Nothing()
 
 
-def _named(book: Book, name: str) -> list[Participation]:
-    members = book.federation.members
+def _named(stored: StoredFederation, name: str) -> list[Participation]:
+    members = stored.federation.members
     if found := [member for member in members if name in (member.name, member.user)]:
         return found
     raise NotFoundError(

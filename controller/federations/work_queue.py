@@ -14,7 +14,7 @@ from controller.context import Context, pause
 from fogorch.errors import InputError, NotFoundError
 from fogorch.learning.aggregation import Contribution
 from fogorch.learning.federated.federations import Method, Trace
-from fogorch.learning.federated.messages import SILENCE_S, Chore, Outcome, WorkItem
+from fogorch.learning.federated.messages import SILENCE_S, WorkItem, WorkKind, WorkResult
 from fogorch.learning.federated.transfers import BlobRef, Inbox, Offset, Payload, Piece
 from fogorch.learning.reasons import MAX_MODEL_BYTES, DropReason, InvalidModelError
 from fogorch.learning.rounds import Reply, Round
@@ -26,7 +26,7 @@ _HEADER_SLACK_BYTES = 2**16
 class MemberReply(Reply):
     """Adds what the lineage needs. A `node` has merged it with its zone, and reported `zone_traces`."""
 
-    result: Outcome
+    result: WorkResult
     base: BlobRef | None
     node: str = ""
     zone_traces: tuple[Trace, ...] = ()
@@ -41,7 +41,7 @@ class Assignment:
     round: Round[MemberReply]
     payloads: dict[str, Payload]
     zone: str = ""
-    is_merged_in_zone: bool = False
+    is_batched: bool = False
     inboxes: dict[str, Inbox] = field(default_factory=dict)
     """One for the member, and one for each node that acts for it."""
 
@@ -146,13 +146,13 @@ class WorkQueue:
             await pause(assigned, wait_s)
         return self.find(member)
 
-    async def submit(self, member: str, result: Outcome) -> DropReason | None:
+    async def submit(self, member: str, result: WorkResult) -> DropReason | None:
         """Returns why its update was dropped, if it was. One that comes late, or again, is ignored."""
         if not (assignment := self.find(member, result.item)):
             return None
         reply = MemberReply(result=result.without_data(), base=assignment.item.base)
         # Only training has samples to count.
-        samples = result.samples if assignment.item.chore is Chore.TRAIN else 1
+        samples = result.samples if assignment.item.kind is WorkKind.TRAIN else 1
         try:
             if result.update:
                 reply = replace(reply, update=await assignment.read(self._context, result.update, samples))

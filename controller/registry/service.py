@@ -6,19 +6,19 @@ from functools import partial
 
 from controller.context import Context
 from controller.database import Records
-from controller.registry.shelves import Shelf, Upload
+from controller.registry.store import StoredModel, Upload
 from fogorch.errors import DeniedError, InputError, NotFoundError, ProtocolError
 from fogorch.learning.federated import calls
 from fogorch.learning.federated.federations import Status
 from fogorch.learning.federated.registry import (
     MAX_USERS,
-    Catalogue,
+    CommitRequest,
     Edit,
-    Located,
     ModelInfo,
+    ModelList,
+    ModelLocation,
     ModelVersion,
     Reference,
-    Submission,
 )
 from fogorch.learning.federated.transfers import Offset, Piece, Ticket
 from fogorch.rpc.messages import Nothing
@@ -45,10 +45,10 @@ class RegistryService:
         context.router.add_identified(calls.DOWNLOAD, self._download)
         context.router.add_identified(calls.COMMIT, self._commit)
 
-    async def _await_promotion(self, caller: Identity, known: Reference) -> Catalogue:
-        def look(records: Records) -> Catalogue:
-            return Catalogue(
-                (_brief(_as_seen(Shelf.for_reader(records, known.name, caller.name).info, caller)),)
+    async def _await_promotion(self, caller: Identity, known: Reference) -> ModelList:
+        def look(records: Records) -> ModelList:
+            return ModelList(
+                (_summary(_as_seen(StoredModel.for_reader(records, known.name, caller.name).info, caller)),)
             )
 
         return await self._context.await_news(
@@ -59,77 +59,79 @@ class RegistryService:
             lambda found: str(found.models[0].current) != known.which,
         )
 
-    def _locate(self, records: Records, caller: Identity, wanted: Reference) -> Located:
-        version = Shelf.for_reader(records, wanted.name, caller.name).info.version(wanted.which)
+    def _locate(self, records: Records, caller: Identity, wanted: Reference) -> ModelLocation:
+        version = StoredModel.for_reader(records, wanted.name, caller.name).info.version(wanted.which)
         ticket = Ticket(caller.name, caller.key, wanted.zone, wanted.name, (version.blob,))
-        return Located(version, self._context.sign(ticket) if wanted.zone else None)
+        return ModelLocation(version, self._context.sign(ticket) if wanted.zone else None)
 
     async def _download(self, caller: Identity, piece: Piece) -> Chunk:
         user = caller
         if caller.role is Role.NODE:
-            user, ticket = self._context.behind(caller, piece.ticket)
+            user, ticket = self._context.user_behind(caller, piece.ticket)
             ticket.check(piece)
 
         def read(records: Records) -> Chunk:
-            shelf = Shelf.for_reader(records, piece.name, user.name)
-            for version in (each for each in shelf.info.versions if each.sha512 == piece.blob.sha512):
-                return Chunk(shelf.read(version.author, version.sha512, piece.offset))
+            model = StoredModel.for_reader(records, piece.name, user.name)
+            for version in (each for each in model.info.versions if each.sha512 == piece.blob.sha512):
+                return Chunk(model.read(version.author, version.sha512, piece.offset))
             raise NotFoundError(f"that version of {piece.name} has been deleted")
 
         return await self._context.transact(read, user)
 
     def _upload(self, records: Records, caller: Identity, piece: Piece) -> Offset:
-        shelf, blob = Shelf.claim(records, piece.name, caller.name), replace(piece.blob, data=b"")
-        upload = shelf.upload_of(caller.name)
+        model, blob = StoredModel.claim(records, piece.name, caller.name), piece.blob.without_data()
+        upload = model.upload_of(caller.name)
         if upload and upload.blob != blob and piece.offset:
             raise InputError(f"another push of yours to {piece.name} has begun meanwhile, and goes on")
         if not upload or upload.blob != blob:
-            shelf.end_upload(caller.name)
-            shelf.check_room(blob.size, self._space_bytes)
-            upload = Upload(blob, blob.size * shelf.holds(caller.name, blob.sha512))
+            model.end_upload(caller.name)
+            model.check_room(blob.size, self._space_bytes)
+            upload = Upload(blob, blob.size if model.holds(caller.name, blob.sha512) else 0)
         if piece.data and piece.offset == upload.offset:
             if len(piece.data) != blob.piece_size(piece.offset):
                 raise ProtocolError("a piece has the wrong size")
-            shelf.write(caller.name, blob.sha512, piece.offset, piece.data)
+            model.write(caller.name, blob.sha512, piece.offset, piece.data)
             upload = Upload(blob, piece.offset + len(piece.data))
-        shelf.note_upload(caller.name, upload)
+        model.note_upload(caller.name, upload)
         return Offset(upload.offset)
 
-    async def _commit(self, caller: Identity, new: Submission) -> ModelVersion:
+    async def _commit(self, caller: Identity, new: CommitRequest) -> ModelVersion:
         """The checksum is taken from what the database really holds."""
         digest, blob = hashlib.sha512(), new.blob
 
         def hash_piece(offset: int, records: Records) -> None:
-            data = Shelf.for_writer(records, new.name, caller.name).read(caller.name, blob.sha512, offset)
+            data = StoredModel.for_writer(records, new.name, caller.name).read(
+                caller.name, blob.sha512, offset
+            )
             if len(data) != blob.piece_size(offset) and not is_finished(records):
                 raise NotFoundError("the upload is not complete")
             digest.update(data)
 
         def is_finished(records: Records) -> bool:
-            return Shelf.for_writer(records, new.name, caller.name).upload_of(caller.name) == Upload(
+            return StoredModel.for_writer(records, new.name, caller.name).upload_of(caller.name) == Upload(
                 blob, blob.size
             )
 
         def conclude(records: Records) -> ModelVersion | None:
-            shelf = Shelf.for_writer(records, new.name, caller.name)
+            model = StoredModel.for_writer(records, new.name, caller.name)
             if not is_finished(records):  # The answer to an earlier call may have been lost.
-                for version in reversed(shelf.info.versions):
+                for version in reversed(model.info.versions):
                     if (version.author, version.blob) == (caller.name, blob):
                         return version
                 raise NotFoundError("the upload is not complete")
             if digest.hexdigest() != blob.sha512:
-                shelf.note_upload(caller.name, Upload(blob))
+                model.note_upload(caller.name, Upload(blob))
                 return None
-            version = shelf.add(
+            version = model.add(
                 ModelVersion(
                     0, blob.sha512, blob.size, caller.name, self._context.wall(), metadata=new.metadata
                 )
             )
-            shelf.end_upload(caller.name)
-            promotes, verdict = _judgement(shelf.info, new)
-            shelf.judge(version.number, promotes=promotes, loss=new.loss, verdict=verdict)
-            _tag(shelf, dict.fromkeys(new.tags, version.number))
-            return shelf.info.version(version.number)
+            model.end_upload(caller.name)
+            promotes, verdict = _compare(model.info, new)
+            model.judge(version.number, promotes=promotes, loss=new.loss, verdict=verdict)
+            _tag(model, dict.fromkeys(new.tags, version.number))
+            return model.info.version(version.number)
 
         for offset in blob.offsets:
             await self._context.transact(partial(hash_piece, offset), caller)
@@ -140,38 +142,39 @@ class RegistryService:
         return version
 
 
-def _judgement(info: ModelInfo, new: Submission) -> tuple[bool, str]:
-    duplicate = info.version().loss if info.current else None
-    if new.is_interim or new.loss is None or duplicate is None:
+def _compare(info: ModelInfo, new: CommitRequest) -> tuple[bool, str]:
+    loss_in_use = info.version().loss if info.current else None
+    if new.is_interim or new.loss is None or loss_in_use is None:
         return not new.is_interim, ""
-    return new.loss <= duplicate, f"{'no ' * (new.loss <= duplicate)}worse than version {info.current}"
+    is_no_worse = new.loss <= loss_in_use
+    return is_no_worse, f"{'no worse' if is_no_worse else 'worse'} than version {info.current}"
 
 
-def _list(records: Records, caller: Identity, wanted: Reference) -> Catalogue:
+def _list(records: Records, caller: Identity, wanted: Reference) -> ModelList:
     if wanted.name:
-        return Catalogue((_as_seen(Shelf.for_reader(records, wanted.name, caller.name).info, caller),))
+        return ModelList((_as_seen(StoredModel.for_reader(records, wanted.name, caller.name).info, caller),))
     found = []
     for info in records.all(ModelInfo).values():
-        if Shelf(records, info).is_open_to(caller.name):
-            found.append(_brief(_as_seen(info, caller)))
+        if StoredModel(records, info).is_open_to(caller.name):
+            found.append(_summary(_as_seen(info, caller)))
         elif caller.role is Role.ADMIN:  # Enough to tidy up.
             found.append(ModelInfo(info.name, info.owner))
-    return Catalogue(tuple(found))
+    return ModelList(tuple(found))
 
 
 def _as_seen(info: ModelInfo, caller: Identity) -> ModelInfo:
     return info if caller.name == info.owner else replace(info, readers=(), writers=(), federations=())
 
 
-def _brief(info: ModelInfo) -> ModelInfo:
+def _summary(info: ModelInfo) -> ModelInfo:
     versions = tuple(v for v in info.versions if v.number == info.current or v is info.versions[-1])
     tags = {tag: number for tag, number in info.tags.items() if any(v.number == number for v in versions)}
     return replace(info, versions=versions, tags=tags)
 
 
 def _edit(records: Records, caller: Identity, edit: Edit) -> ModelInfo:
-    shelf = Shelf.for_writer(records, edit.name, caller.name)
-    info, named = shelf.info, {*edit.readers, *edit.writers, *edit.shut_out}
+    model = StoredModel.for_writer(records, edit.name, caller.name)
+    info, named = model.info, {*edit.readers, *edit.writers, *edit.shut_out}
     if named and caller.name != info.owner:
         raise DeniedError(f"only {info.owner} decides who has access to {info.name}")
     readers = {*info.readers} - named | {*edit.readers} - {*edit.writers}
@@ -179,8 +182,8 @@ def _edit(records: Records, caller: Identity, edit: Edit) -> ModelInfo:
     if len(readers) + len(writers) > MAX_USERS:
         raise InputError(f"a model can be shared with {MAX_USERS:,} users by name")
     for user in {*info.writers} - writers - {info.owner}:
-        shelf.end_upload(user)
-    shelf.change(
+        model.end_upload(user)
+    model.change(
         description=info.description if edit.description is None else edit.description,
         metadata={key: value for key, value in (info.metadata | edit.metadata).items() if value is not None},
         readers=tuple(sorted(readers)),
@@ -188,33 +191,33 @@ def _edit(records: Records, caller: Identity, edit: Edit) -> ModelInfo:
         tags={tag: number for tag, number in info.tags.items() if tag not in edit.untags},
     )
     if edit.tags:
-        _tag(shelf, dict.fromkeys(edit.tags, info.version(edit.which).number))
+        _tag(model, dict.fromkeys(edit.tags, info.version(edit.which).number))
     if edit.promotes:
-        shelf.judge(info.version(edit.which).number, promotes=True)
-    return _as_seen(shelf.info, caller)
+        model.judge(info.version(edit.which).number, promotes=True)
+    return _as_seen(model.info, caller)
 
 
-def _tag(shelf: Shelf, tags: dict[str, int]) -> None:
-    shelf.change(tags={**shelf.info.tags, **tags})
-    if len(shelf.info.tags) > MAX_TAGS:
+def _tag(model: StoredModel, tags: dict[str, int]) -> None:
+    model.change(tags={**model.info.tags, **tags})
+    if len(model.info.tags) > MAX_TAGS:
         raise InputError(f"a model can have {MAX_TAGS} tags")
 
 
-def _delete(records: Records, caller: Identity, to_purge: Reference) -> Nothing:
-    shelf = Shelf.find(records, to_purge.name) if caller.role is Role.ADMIN and not to_purge.which else None
-    shelf = shelf or Shelf.for_writer(records, to_purge.name, caller.name)
-    info, going_on = shelf.info, [each for each in shelf.federations if not each.is_over]
-    if not to_purge.which:
+def _delete(records: Records, caller: Identity, wanted: Reference) -> Nothing:
+    model = StoredModel.find(records, wanted.name) if caller.role is Role.ADMIN and not wanted.which else None
+    model = model or StoredModel.for_writer(records, wanted.name, caller.name)
+    info, going_on = model.info, [each for each in model.federations if not each.is_over]
+    if not wanted.which:
         if caller.name != info.owner and caller.role is not Role.ADMIN:
             raise DeniedError(f"only {info.owner} may delete {info.name} as a whole")
         if going_on:
             raise InputError(f"the federation {going_on[0].name} trains {info.name}; cancel it first")
-        shelf.delete()
+        model.delete()
         return Nothing()
-    number = info.version(to_purge.which).number
+    number = info.version(wanted.which).number
     if number == info.current:
         raise InputError(f"version {number} is in use; promote another first, or delete the whole model")
     if any(each.status is Status.RUNNING and each.version == number for each in going_on):
         raise InputError(f"a federation goes on from version {number}")
-    shelf.drop([number])
+    model.drop([number])
     return Nothing()

@@ -7,21 +7,21 @@ from fogorch.rpc.calls import OVERSEERS, READERS, Call
 from fogorch.rpc.messages import News, Nothing, Query
 
 READ_CANDIDACY = Call("Peer", "Canvass", Nothing, m.Candidacy)
-LEAD = Call("Peer", "Lead", m.Brief, Nothing)
-TEACH = Call("Peer", "Teach", m.TrainRequest, Nothing)
-CONTRIBUTE = Call("Peer", "Contribute", m.Update, Nothing)
-JUDGE = Call("Peer", "Judge", m.Trial, m.Verdicts)
-CONCLUDE = Call("Peer", "Conclude", m.ZoneRound, Nothing)
+LEAD = Call("Peer", "Lead", m.LeadRequest, Nothing)
+TRAIN = Call("Peer", "Teach", m.TrainRequest, Nothing)
+SEND_UPDATE = Call("Peer", "Contribute", m.Update, Nothing)
+EVALUATE = Call("Peer", "Judge", m.EvaluateRequest, m.Verdicts)
+END_ROUND = Call("Peer", "Conclude", m.ZoneRound, Nothing)
 READ_LEARNER = Call("Peer", "ReadLearner", Nothing, reports.LearnerInfo)
 READ_PROFILES = Call("Peer", "ReadProfiles", Query, Measured)
 
 LIST_LEARNERS = Call("Control", "ListLearners", Nothing, reports.LearnerReport, OVERSEERS)
 ADVISE = Call("Control", "Advise", Query, reports.AdviceReport, READERS)
 
-ATTEND = Call("Rounds", "Attend", m.CheckIn, m.Briefing)
-REPORT = Call("Rounds", "Report", m.Update, m.Briefing)
-VOTE = Call("Rounds", "Vote", m.Verdicts, m.Briefing)
-WARN = Call("Rounds", "Warn", News, Nothing)
+CHECK_IN = Call("Rounds", "Attend", m.CheckIn, m.RoundStatus)
+REPORT = Call("Rounds", "Report", m.Update, m.RoundStatus)
+SEND_VERDICTS = Call("Rounds", "Vote", m.Verdicts, m.RoundStatus)
+SEND_REVOCATIONS = Call("Rounds", "Warn", News, Nothing)
 
 LIST_RELEASES = Call("Releases", "ListReleases", Nothing, reports.ReleaseReport, OVERSEERS)
 CHOOSE = Call("Releases", "Choose", reports.Choice, reports.ReleaseReport)

@@ -1,4 +1,4 @@
-"""What is said in learning. `protos/` says what each field means."""
+"""The messages of the estimator's rounds. `protos/` says what each field means."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -53,7 +53,7 @@ class Candidacy:
 
 
 @dataclass(frozen=True, slots=True)
-class Brief:
+class LeadRequest:
     round: int
     alone: bool
     learners: tuple[str, ...]
@@ -85,7 +85,7 @@ class Update:
 
 
 @dataclass(frozen=True, slots=True)
-class Trial:
+class EvaluateRequest:
     round: int
     model: Model
     is_global: bool
@@ -138,7 +138,7 @@ class CheckIn:
 
 
 @dataclass(frozen=True, slots=True)
-class Briefing:
+class RoundStatus:
     round: int
     phase: Phase
     remaining_s: float

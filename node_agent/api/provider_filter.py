@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from fogorch.errors import DeniedError, NotFoundError
-from fogorch.learning.federated.messages import Shift
+from fogorch.learning.federated.messages import WorkRequest
 from fogorch.learning.federated.transfers import Piece
 from fogorch.records.bindings import Binding
 from fogorch.records.blobs import Audience, BlobUpload, ImageQuery
@@ -59,7 +59,7 @@ def _stacks_in(argument: object) -> Iterator[str]:
             yield from (key.split("/")[1] for key in keys)
         case News(records) if all(signed.is_a(Request, PastVersion, Binding) for signed in records):
             pass  # What is signed is checked against its author.
-        case Piece() | Shift():
+        case Piece() | WorkRequest():
             pass  # These carry a controller's ticket.
         case Signed() | Nothing() | ImageQuery() | UserQuery():
             pass

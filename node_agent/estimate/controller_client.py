@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from fogorch.errors import FogorchError
 from fogorch.learning import calls
-from fogorch.learning.messages import Briefing, CheckIn
+from fogorch.learning.messages import CheckIn, RoundStatus
 from fogorch.records.members import ControllerRecord
 from fogorch.rpc.calls import Call
 from fogorch.rpc.messages import News
@@ -40,37 +40,31 @@ class ControllerClient:
         self._addresses: dict[str, str] = {}
         self._answered = ""
 
-    async def attend(self, *, wants_candidate: bool = False) -> Briefing | None:
+    async def check_in(self, *, wants_candidate: bool = False) -> RoundStatus | None:
         """A controller that has lost its database is given back the model that is in force."""
         held = self._selector.release
         serial, checksum = (held.record.serial, held.record.model.checksum) if held else (0, "")
-        briefing = await self.call(calls.ATTEND, CheckIn(serial, None, wants_candidate, checksum))
-        if briefing and briefing.revoked < len(self._records.revoked):
-            await self._warn()
-        if briefing and held and briefing.serial < held.record.serial:
-            return await self.call(calls.ATTEND, CheckIn(serial, held.signed, wants_candidate, checksum))
-        return briefing
+        status = await self.call(calls.CHECK_IN, CheckIn(serial, None, wants_candidate, checksum))
+        if status and status.revoked < len(self._records.revoked):
+            await self._send_revocations()
+        if status and held and status.serial < held.record.serial:
+            return await self.call(calls.CHECK_IN, CheckIn(serial, held.signed, wants_candidate, checksum))
+        return status
 
-    async def call(self, call: Call[Q, Briefing], argument: Q) -> Briefing | None:
+    async def call(self, call: Call[Q, RoundStatus], argument: Q) -> RoundStatus | None:
         """None if no controller answers. A release in the reply spreads to the zone by gossip."""
-        causes = []
-        for name, address in sorted(
-            self._addresses.items(), key=lambda pair: (pair[0] != self._answered, pair)
-        ):
+        causes, timeout_s = [], self._peers.timeout_s(2 * MODEL_BYTES)
+        for name, address in sorted(self._addresses.items(), key=lambda p: (p[0] != self._answered, p)):
             try:
-                peer, timeout_s = (
-                    Peer(name, address),
-                    self._peers.timeout_s(2 * MODEL_BYTES),
-                )
-                briefing = await self._peers.call(peer, call, argument, timeout_s)
+                status = await self._peers.call(Peer(name, address), call, argument, timeout_s)
             except FogorchError as error:
                 causes.append(str(error))
                 continue
             if name != self._answered:
                 self._events.record("controller-reached", f"{self._me} is in touch with {name}")
             self._answered = name
-            self._records.receive(filter(None, [briefing.release]), name)
-            return briefing
+            self._records.receive(filter(None, [status.release]), name)
+            return status
         if self._answered:
             self._events.record("controller-lost", f"zone {self._zone} learns alone: {'; '.join(causes)}")
         log.debug("no controller answers: %s", causes)
@@ -88,11 +82,13 @@ class ControllerClient:
         if isinstance(entry.record, ControllerRecord):
             del self._addresses[entry.record.name]
 
-    async def _warn(self) -> None:
+    async def _send_revocations(self) -> None:
         """A controller has no record store, so it hears of revocations from gateways."""
         address = self._addresses.get(self._answered, "")
         records = [next(iter(each.values())).signed for each in self._records.revoked.values()]
         with suppress(FogorchError):
             for page in broadcast.pages(records) if address else ():
                 timeout_s = self._peers.timeout_s(broadcast.size_of(page))
-                await self._peers.call(Peer(self._answered, address), calls.WARN, News(page), timeout_s)
+                await self._peers.call(
+                    Peer(self._answered, address), calls.SEND_REVOCATIONS, News(page), timeout_s
+                )

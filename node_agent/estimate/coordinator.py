@@ -1,13 +1,13 @@
 """Speaks for the zone to the controller, and sees to it that each round has a leader.
 
-The gateway keeps nothing of its own. It elects the node
-with the most to spare, watches it, and elects the next if that one dies or cannot reach the controller.
+The gateway keeps nothing of its own. It elects the node with the most to spare, watches it, and elects the
+next if that one dies or cannot reach the controller.
 """
 
 from dataclasses import dataclass
 
 from fogorch.learning import calls
-from fogorch.learning.messages import MAX_COUNT, Brief, Briefing, Phase, Update
+from fogorch.learning.messages import MAX_COUNT, LeadRequest, Phase, RoundStatus, Update
 from fogorch.rpc.messages import Nothing
 from fogorch.spec.ranking import weight
 from node_agent.clock import Clock, sleep
@@ -46,40 +46,39 @@ class Coordinator:
             if not self._sync.settled:
                 pause_s = 0
             elif self._membership.is_gateway:
-                briefing = await self._controller.attend()
-                pause_s = min(pause_s, await self._follow(briefing) if briefing else await self._go_alone())
+                status = await self._controller.check_in()
+                pause_s = min(pause_s, await self._follow(status) if status else await self._run_alone())
             await self._controller.news.wait(until=self._clock.now() + max(pause_s, self._timing.retry_s))
 
-    async def _follow(self, briefing: Briefing) -> float:
+    async def _follow(self, status: RoundStatus) -> float:
         """Returns how long there is no need to ask again."""
         self._tried_at = self._clock.now()
-        if not briefing.is_due:
-            return briefing.remaining_s / (1 if briefing.phase is Phase.CLOSED else 20)
-        if (
-            not await self._conduct(briefing.round, briefing.remaining_s, alone=False)
-            and self._selector.release
-        ):
-            await self._controller.call(
-                calls.REPORT, Update(briefing.round, self._selector.release.record.model.checksum, nodes=0)
-            )
+        if not status.is_due:
+            return status.remaining_s / (1 if status.phase is Phase.CLOSED else 20)
+        has_learners = await self._elect_and_watch(status.round, status.remaining_s, alone=False)
+        if not has_learners and (release := self._selector.release):
+            nothing = Update(status.round, release.record.model.checksum, nodes=0)
+            await self._controller.call(calls.REPORT, nothing)
         return 0
 
-    async def _go_alone(self) -> float:
+    async def _run_alone(self) -> float:
         now, last, release = self._clock.now(), self._selector.last_round, self._selector.release
         is_due = now - max(self._tried_at, self._learner.concluded_at) >= self._every_s
         if is_due and not (release and release.record.pinned):
             self._tried_at = now
-            await self._conduct(
+            await self._elect_and_watch(
                 last.round % MAX_COUNT + 1 if last else 1, min(_DEADLINE_ALONE_S, self._every_s), alone=True
             )
         return self._every_s
 
-    async def _conduct(self, number: int, remaining_s: float, *, alone: bool) -> bool:
+    async def _elect_and_watch(self, number: int, remaining_s: float, *, alone: bool) -> bool:
         """False if no node has anything to learn from."""
         found, _ = await self._peers.ask_each(self._membership.present, calls.READ_CANDIDACY, Nothing())
-        brief = Brief(number, alone, tuple(node for node in found if found[node].has_samples), remaining_s)
+        request = LeadRequest(
+            number, alone, tuple(node for node in found if found[node].has_samples), remaining_s
+        )
 
-        def claim(node: str) -> tuple[bool, bool, float, int]:
+        def priority(node: str) -> tuple[bool, bool, float, int]:
             # One that is leading already was elected by an earlier gateway.
             return (
                 node not in self._failed,
@@ -88,19 +87,18 @@ class Coordinator:
                 weight(str(number), node),
             )
 
-        ranked, self._failed = sorted(found, key=claim, reverse=True), set()
+        ranked, self._failed = sorted(found, key=priority, reverse=True), set()
         give_up_at = self._clock.now() + 3 * remaining_s + self._timing.settle_s
-        for leader in ranked if brief.learners else ():
-            if await self._peers.try_call(leader, calls.LEAD, brief) and await self._outcome(
-                leader, give_up_at
-            ):
+        for leader in ranked if request.learners else ():
+            has_agreed = await self._peers.try_call(leader, calls.LEAD, request)
+            if has_agreed and await self._has_led(leader, give_up_at):
                 break
             self._failed.add(leader)
-            if self._clock.now() >= give_up_at or not (alone or await self._controller.attend()):
+            if self._clock.now() >= give_up_at or not (alone or await self._controller.check_in()):
                 break
-        return bool(brief.learners)
+        return bool(request.learners)
 
-    async def _outcome(self, leader: str, give_up_at: float) -> bool:
+    async def _has_led(self, leader: str, give_up_at: float) -> bool:
         pause_s = self._timing.retry_s / 2
         while leader in self._membership.present and self._clock.now() < give_up_at:
             await sleep(pause_s)

@@ -12,7 +12,7 @@ from fogorch.learning.estimator.charts import Chart, amounts_of
 from fogorch.learning.estimator.files import starting_weights
 from fogorch.learning.estimator.forecasts import Forecast, estimate
 from fogorch.learning.estimator.summaries import nothing_known, with_profile
-from fogorch.learning.estimator.training import LEAST_SAMPLES, Life, count_known
+from fogorch.learning.estimator.training import LEAST_SAMPLES, UsageHistory, count_known
 from fogorch.learning.plugins import Plugin
 from fogorch.learning.profiles import Profile
 from fogorch.spec.resources import AXES, Resources
@@ -94,10 +94,10 @@ class Estimator:
             np.max([self.forecast(s.stack, service, s).reserved for s, service in replicas], axis=0)
         )
 
-    def lives(self) -> list[Life]:
+    def histories(self) -> list[UsageHistory]:
         """What there is to learn from."""
         return [
-            Life(series, self._charts[subject], self.past.count - len(series))
+            UsageHistory(series, self._charts[subject], self.past.count - len(series))
             for subject, series in self.past.series.items()
             if count_known(series) >= LEAST_SAMPLES
         ]

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 
 from fogorch.learning import calls, judging, models
 from fogorch.learning.messages import (
-    Brief,
-    Briefing,
     Candidacy,
+    EvaluateRequest,
+    LeadRequest,
     Model,
     Phase,
+    RoundStatus,
     TrainRequest,
-    Trial,
     Update,
     Verdicts,
     ZoneRound,
@@ -76,45 +76,47 @@ class ZoneLeader:
         can_learn = self._load_detector.is_willing and self._learner.samples > 0
         return Candidacy(self._load_detector.spare, can_learn, self.is_leading, self._has_led)
 
-    async def on_lead(self, caller: str, brief: Brief) -> Nothing:
+    async def on_lead(self, caller: str, request: LeadRequest) -> Nothing:
         if not self.is_leading:
             self._has_led = False
-            self._leading = self._routines.spawn(self._lead(brief))
+            self._leading = self._routines.spawn(self._lead(request))
         return Nothing()
 
-    async def _lead(self, brief: Brief) -> None:
-        self._events.record("leading", f"{self._me} leads round {brief.round} in zone {self._zone}")
-        if brief.alone:
+    async def _lead(self, request: LeadRequest) -> None:
+        self._events.record("leading", f"{self._me} leads round {request.round} in zone {self._zone}")
+        if request.alone:
             base = models.pack(self._selector.base)
-            await self._conclude(brief, await self._gather(brief, base, brief.remaining_s))
+            await self._conclude(request, await self._gather(request, base, request.remaining_s))
             self._has_led = True
         else:
-            self._has_led = await self._lead_for_controller(brief)
+            self._has_led = await self._lead_for_controller(request)
 
-    async def _lead_for_controller(self, brief: Brief) -> bool:
-        def is_in(briefing: Briefing | None, phase: Phase) -> bool:
-            return briefing is not None and (briefing.round, briefing.phase) == (brief.round, phase)
+    async def _lead_for_controller(self, request: LeadRequest) -> bool:
+        def is_in(status: RoundStatus | None, phase: Phase) -> bool:
+            return status is not None and (status.round, status.phase) == (request.round, phase)
 
-        controller, briefing = self._controller, await self._controller.attend(wants_candidate=True)
-        if briefing and is_in(briefing, Phase.TRAINING) and self._selector.release:
+        controller, status = self._controller, await self._controller.check_in(wants_candidate=True)
+        if status and is_in(status, Phase.TRAINING) and self._selector.release:
             # The other half is for the way to the controller, or for the next leader if this one dies.
-            update = await self._gather(brief, self._selector.release.record.model, briefing.remaining_s / 2)
-            briefing = await controller.call(calls.REPORT, update)
-            await self._conclude(brief, update)
-        while briefing and is_in(briefing, Phase.TRAINING):
-            await sleep(max(self._timing.retry_s, briefing.remaining_s / 20))
-            briefing = await controller.attend(wants_candidate=True)
-        if briefing and is_in(briefing, Phase.JUDGING) and briefing.candidate:
-            verdicts = await self._try(brief.learners, Trial(brief.round, briefing.candidate, is_global=True))
-            briefing = await controller.call(calls.VOTE, Verdicts(brief.round, verdicts))
-        return briefing is not None
+            update = await self._gather(request, self._selector.release.record.model, status.remaining_s / 2)
+            status = await controller.call(calls.REPORT, update)
+            await self._conclude(request, update)
+        while status and is_in(status, Phase.TRAINING):
+            await sleep(max(self._timing.retry_s, status.remaining_s / 20))
+            status = await controller.check_in(wants_candidate=True)
+        if status and is_in(status, Phase.JUDGING) and status.candidate:
+            verdicts = await self._evaluate(
+                request.learners, EvaluateRequest(request.round, status.candidate, is_global=True)
+            )
+            status = await controller.call(calls.SEND_VERDICTS, Verdicts(request.round, verdicts))
+        return status is not None
 
-    async def _gather(self, brief: Brief, base: Model, patience_s: float) -> Update:
+    async def _gather(self, request: LeadRequest, base: Model, patience_s: float) -> Update:
         patience_s = min(patience_s, model_transfer.LONGEST_PHASE_S)
-        learners = sorted({*brief.learners} & {*self._membership.present})
-        key, deadline = (brief.round, base.checksum), self._clock.now() + patience_s
+        learners = sorted({*request.learners} & {*self._membership.present})
+        key, deadline = (request.round, base.checksum), self._clock.now() + patience_s
         current = self._round = Round(self._selector.unpack(base), learners, key=key, deadline=deadline)
-        inviting = self._routines.spawn(self._invite(current, TrainRequest(brief.round, base, patience_s)))
+        inviting = self._routines.spawn(self._invite(current, TrainRequest(request.round, base, patience_s)))
         while not current.is_over(self._clock.now(), self._peers.is_present):
             await self._arrived.wait(until=deadline)
         inviting.cancel()
@@ -123,16 +125,16 @@ class ZoneLeader:
         self._stale = 0
         model = models.pack(result.weights) if current.updates else None
         nodes = len(result.scores.keys() - result.dropped.keys())
-        return Update(brief.round, base.checksum, result.samples, model, nodes, dropped)
+        return Update(request.round, base.checksum, result.samples, model, nodes, dropped)
 
     async def _invite(self, current: Round[Reply], request: TrainRequest) -> None:
         learners = current.invited
         while learners:
-            reached = await model_transfer.send_model(self._peers, learners, calls.TEACH, request)
+            reached = await model_transfer.send_model(self._peers, learners, calls.TRAIN, request)
             learners = [node for node in learners if node not in reached and current.awaits(node)]
             await sleep(self._timing.refill_interval_s)
 
-    async def on_contribute(self, caller: str, update: Update) -> Nothing:
+    async def on_update(self, caller: str, update: Update) -> Nothing:
         reason = self._round.receive(caller, update) if self._round else DropReason.STALE
         if reason is DropReason.STALE:
             self._stale += 1
@@ -140,22 +142,25 @@ class ZoneLeader:
             self._arrived.set()
         return Nothing()
 
-    async def _conclude(self, brief: Brief, update: Update) -> None:
+    async def _conclude(self, request: LeadRequest, update: Update) -> None:
         model, outcome = None, "no node trained"
         if update.model:
-            signed = await self._try(brief.learners, Trial(brief.round, update.model, is_global=False))
+            signed = await self._evaluate(
+                request.learners, EvaluateRequest(request.round, update.model, is_global=False)
+            )
             verdicts = judging.genuine(
-                self._keyring.trust, signed, self._zone, brief.round, update.model.checksum
+                self._keyring.trust, signed, self._zone, request.round, update.model.checksum
             )
             found = judging.judge(verdicts.values(), update.nodes)
             model = update.model if found.is_accepted else None
             outcome = f"{'a new zone model' if model else 'the zone model stays'}: {found}"
-        ended = ZoneRound(brief.round, brief.alone, self._me, update.nodes, update.dropped, outcome, model)
-        self._events.record(
-            "round", f"round {brief.round} in zone {self._zone}{' alone' * brief.alone}: {outcome}"
+        ended = ZoneRound(
+            request.round, request.alone, self._me, update.nodes, update.dropped, outcome, model
         )
-        await model_transfer.send_model(self._peers, self._membership.present, calls.CONCLUDE, ended)
+        where = f"in zone {self._zone} alone" if request.alone else f"in zone {self._zone}"
+        self._events.record("round", f"round {request.round} {where}: {outcome}")
+        await model_transfer.send_model(self._peers, self._membership.present, calls.END_ROUND, ended)
 
-    async def _try(self, learners: Sequence[str], trial: Trial) -> tuple[Signed, ...]:
-        replies = await model_transfer.send_model(self._peers, learners, calls.JUDGE, trial)
+    async def _evaluate(self, learners: Sequence[str], request: EvaluateRequest) -> tuple[Signed, ...]:
+        replies = await model_transfer.send_model(self._peers, learners, calls.EVALUATE, request)
         return tuple(verdict for reply in replies.values() for verdict in reply.verdicts[:1])

@@ -9,7 +9,7 @@ from fogorch.learning import calls, models
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.drift import Drift
 from fogorch.learning.estimator import training
-from fogorch.learning.messages import TrainRequest, Trial, Update, Verdict, Verdicts, ZoneRound
+from fogorch.learning.messages import EvaluateRequest, TrainRequest, Update, Verdict, Verdicts, ZoneRound
 from fogorch.rpc.messages import Nothing
 from node_agent.clock import Clock, sleep
 from node_agent.estimate import model_transfer
@@ -26,7 +26,7 @@ from node_agent.worker import WorkerError
 
 @dataclass(eq=False, repr=False)
 class FederatedLearner:
-    """Samples stay here. What leaves is weights, a count of samples, and two losses for each trial."""
+    """Samples stay here. What leaves is weights, a count of samples, and two losses for each evaluation."""
 
     _keyring: Keyring
     _timing: Timing
@@ -44,39 +44,37 @@ class FederatedLearner:
         self._drift = Drift()
         self._base: Arrays | None = None
         self._update: Update | None = None
-        self._studying: asyncio.Task[None] | None = None
+        self._training: asyncio.Task[None] | None = None
 
     @property
     def samples(self) -> int:
-        return sum(training.count_known(life.series) for life in self._estimator.lives())
+        return sum(training.count_known(history.series) for history in self._estimator.histories())
 
-    async def on_teach(self, caller: str, request: TrainRequest) -> Nothing:
+    async def on_train(self, caller: str, request: TrainRequest) -> Nothing:
         self._base = self._selector.unpack(request.base)
-        if self._studying:
-            self._studying.cancel()
-        self._studying = self._routines.spawn(self._study(caller, request, self._base))
+        if self._training:
+            self._training.cancel()
+        self._training = self._routines.spawn(self._take_part(caller, request, self._base))
         return Nothing()
 
-    async def _study(self, leader: str, request: TrainRequest, base: Arrays) -> None:
+    async def _take_part(self, leader: str, request: TrainRequest, base: Arrays) -> None:
         """A leader that takes over gets the update that was made for the last one."""
         with suppress(TimeoutError):
             async with asyncio.timeout(min(request.remaining_s, model_transfer.LONGEST_PHASE_S)):
-                if not self._update or (self._update.round, self._update.base) != (
-                    request.round,
-                    request.base.checksum,
-                ):
+                made_for = self._update and (self._update.round, self._update.base)
+                if not self._update or made_for != (request.round, request.base.checksum):
                     self._update = await self._train(request, base)
                 while not await model_transfer.send_model(
-                    self._peers, [leader], calls.CONTRIBUTE, self._update
+                    self._peers, [leader], calls.SEND_UPDATE, self._update
                 ):
                     await sleep(self._timing.refill_interval_s)
 
     async def _train(self, request: TrainRequest, base: Arrays) -> Update:
         nothing = Update(request.round, request.base.checksum)
-        if not self._load_detector.is_willing or not (lives := self._estimator.lives()):
+        if not self._load_detector.is_willing or not (histories := self._estimator.histories()):
             return nothing
         work = training.training_input(
-            base, self._drift.lean_for(request.round, base), lives, self._rng.getrandbits(32)
+            base, self._drift.lean_for(request.round, base), histories, self._rng.getrandbits(32)
         )
         try:
             weights, held_back = await self._load_detector.train(work)
@@ -87,16 +85,17 @@ class FederatedLearner:
         self._selector.hold_back(held_back)
         return Update(request.round, request.base.checksum, self.samples, models.pack(weights))
 
-    async def on_judge(self, caller: str, trial: Trial) -> Verdicts:
+    async def on_evaluate(self, caller: str, request: EvaluateRequest) -> Verdicts:
         selector = self._selector
-        old = selector.weights.get(GLOBAL) if trial.is_global else selector.weights.get(ZONE, self._base)
-        before, after = selector.loss_of(old) if old else None, selector.loss_of(selector.unpack(trial.model))
+        old = selector.weights.get(GLOBAL) if request.is_global else selector.weights.get(ZONE, self._base)
+        before = selector.loss_of(old) if old else None
+        after = selector.loss_of(selector.unpack(request.model))
         if before is None or after is None:
-            return Verdicts(trial.round)
-        verdict = Verdict(trial.round, trial.model.checksum, before, after)
-        return Verdicts(trial.round, (self._keyring.sign(verdict),))
+            return Verdicts(request.round)
+        verdict = Verdict(request.round, request.model.checksum, before, after)
+        return Verdicts(request.round, (self._keyring.sign(verdict),))
 
-    async def on_conclude(self, caller: str, ended: ZoneRound) -> Nothing:
+    async def on_end_round(self, caller: str, ended: ZoneRound) -> Nothing:
         self._selector.conclude(ended)
         self.concluded_at = self._clock.now()
         return Nothing()

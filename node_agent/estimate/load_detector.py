@@ -48,7 +48,7 @@ class LoadDetector:
         while True:
             while not self._is_quiet(own_cores=0):
                 await self._changed.wait()
-            job = asyncio.create_task(self._worker.compute(training.study, training_input))
+            job = asyncio.create_task(self._worker.compute(training.train_locally, training_input))
             job.add_done_callback(lambda _: self._changed.set())
             try:
                 while not job.done() and self._is_quiet(own_cores=1):

@@ -71,9 +71,8 @@ class ModelSelector:
 
     def on_release(self, old: Verified[Release] | None, new: Verified[Release]) -> None:
         self.release = new
-        if (
-            old and new.record.number < old.record.number
-        ):  # What the zone has learned rests on what is undone.
+        if old and new.record.number < old.record.number:
+            # What the zone has learned rests on a version that has been rolled back.
             self.weights.pop(ZONE, None)
             for table in ZONE_MODELS:
                 self._buffer.put(table, "", None)

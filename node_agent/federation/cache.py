@@ -8,10 +8,7 @@ MAX_BYTES = 4 * 2**30
 
 
 class Cache:
-    """Its calls block.
-
-    It takes at most half of what would be free without it, and the least used go first.
-    """
+    """Its calls block. It takes at most half of the free disk, and evicts the least recently used first."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

@@ -20,7 +20,7 @@ from fogorch.errors import (
 from fogorch.learning import models
 from fogorch.learning.federated import calls
 from fogorch.learning.federated.federations import findings_of
-from fogorch.learning.federated.messages import Batch, Outcome, Shift
+from fogorch.learning.federated.messages import Batch, WorkRequest, WorkResult
 from fogorch.learning.federated.transfers import (
     PIECE_BYTES,
     Inbox,
@@ -57,15 +57,15 @@ R = TypeVar("R")
 
 
 @dataclass(eq=False)
-class _Pool:
-    """The zone's answers to one work item."""
+class _Batch:
+    """The zone's results for one work item."""
 
     ticket: Ticket
-    request: Piece
-    """For the base."""
+    base: Piece
+    """The request with which the base is fetched."""
     controller: Peer
     inboxes: dict[str, Inbox] = field(default_factory=dict)
-    shifts: dict[str, Shift] = field(default_factory=dict)
+    requests: dict[str, WorkRequest] = field(default_factory=dict)
     round: Round[Reply] = field(default_factory=lambda: Round(None))
     arrival: Wakeup = field(default_factory=Wakeup)
     ended: asyncio.Event = field(default_factory=asyncio.Event)
@@ -86,118 +86,106 @@ class ZoneAggregator:
 
     def __post_init__(self) -> None:
         self._fetching: dict[str, asyncio.Lock] = {}
-        self._pools: dict[int, _Pool] = {}
+        self._batches: dict[int, _Batch] = {}
 
-    async def on_borrow(self, caller: Identity, piece: Piece) -> Chunk:
+    async def on_download(self, caller: Identity, piece: Piece) -> Chunk:
         ticket, controller = self._read(caller, piece.ticket)
         ticket.check(piece)
         return Chunk(await self._fetch(controller, ticket, piece))
 
     async def _fetch(self, controller: Peer, ticket: Ticket, piece: Piece) -> bytes:
-        """Of many who want a piece at once, one fetches it."""
+        """If many want a piece at once, only one of them fetches it."""
         name, size = f"{piece.blob.sha512}.{piece.offset // PIECE_BYTES}", piece.blob.piece_size(piece.offset)
         try:
             async with self._fetching.setdefault(name, asyncio.Lock()):
                 data = await self._worker.wait_for(partial(self._cache.read, name))
                 if len(data) != size:
-                    data = (
-                        await self._call(controller, calls.TAKE if ticket.member else calls.DOWNLOAD, piece)
-                    ).data
+                    call = calls.DOWNLOAD_IN_ROUND if ticket.member else calls.DOWNLOAD
+                    data = (await self._call(controller, call, piece)).data
                     await self._worker.wait_for(partial(self._cache.write, name, data))
                 return data
         finally:
             self._fetching.pop(name, None)
 
-    async def on_bring(self, caller: Identity, piece: Piece) -> Offset:
-        pool, member = self._join(caller, piece.ticket)
-        if piece.blob.size != pool.request.blob.size:
+    async def on_upload(self, caller: Identity, piece: Piece) -> Offset:
+        batch, member = self._join(caller, piece.ticket)
+        if piece.blob.size != batch.base.blob.size:
             raise InputError("the update has another size than the model")
-        return pool.inboxes[member].add(piece)
+        return batch.inboxes[member].add(piece)
 
-    async def on_pool(self, caller: Identity, shift: Shift) -> Nothing:
-        pool, member = self._join(caller, shift.ticket)
-        if not (shift.outcome and (update := shift.outcome.update) and shift.outcome.samples):
+    async def on_submit(self, caller: Identity, request: WorkRequest) -> Nothing:
+        batch, member = self._join(caller, request.ticket)
+        if not (request.result and (update := request.result.update) and request.result.samples):
             raise ProtocolError("that takes an update")
-        data = pool.inboxes[member].take(update)
-        await self._fetch_base(pool)
-        valid = await self._worker.wait_for(partial(pool.round.validate, data, shift.outcome.samples))
-        if pool.round.is_closed:
+        data = batch.inboxes[member].take(update)
+        await self._fetch_base(batch)
+        valid = await self._worker.wait_for(partial(batch.round.validate, data, request.result.samples))
+        if batch.round.is_closed:
             raise NotFoundError("the zone's update has left")
-        pool.round.invite(member, Reply(valid))
-        pool.shifts[member] = Shift(
-            pool.ticket.name, outcome=shift.outcome.without_data(), ticket=shift.ticket
-        )
-        pool.arrival.set()
-        await pool.ended.wait()
-        if pool.failure:
-            raise type(pool.failure)(str(pool.failure))
+        batch.round.invite(member, Reply(valid))
+        result = request.result.without_data()
+        batch.requests[member] = WorkRequest(batch.ticket.name, result=result, ticket=request.ticket)
+        batch.arrival.set()
+        await batch.ended.wait()
+        if batch.failure:
+            raise type(batch.failure)(str(batch.failure))
         return Nothing()
 
-    def _join(self, caller: Identity, signed: Signed | None) -> tuple[_Pool, str]:
+    def _join(self, caller: Identity, signed: Signed | None) -> tuple[_Batch, str]:
         ticket, controller = self._read(caller, signed)
         if not ticket.rule:
             raise DeniedError("the ticket is only for fetching")
-        pool = self._pools.get(ticket.item)
-        if not pool or ticket.member not in pool.inboxes:
-            held = sum(len(each.inboxes) * each.request.blob.size for each in self._pools.values())
+        batch = self._batches.get(ticket.item)
+        if not batch or ticket.member not in batch.inboxes:
+            held = sum(len(each.inboxes) * each.base.blob.size for each in self._batches.values())
             if held + ticket.blobs[0].size > MAX_HELD_BYTES:
                 raise InputError("this node holds as many updates as it can")
-        if not pool:
-            pool = self._pools[ticket.item] = _Pool(
+        if not batch:
+            batch = self._batches[ticket.item] = _Batch(
                 ticket, Piece(ticket.name, ticket.blobs[0], ticket=signed), controller
             )
-            self._routines.spawn(self._gather(pool))
-        pool.inboxes.setdefault(ticket.member, Inbox())
-        return pool, ticket.member
+            self._routines.spawn(self._gather(batch))
+        batch.inboxes.setdefault(ticket.member, Inbox())
+        return batch, ticket.member
 
-    async def _gather(self, pool: _Pool) -> None:
+    async def _gather(self, batch: _Batch) -> None:
         """The controller knows who else is still at work. It refuses once the round has moved on."""
         try:
             while True:
-                await pool.arrival.wait_for(_REPORT_EVERY_S)
-                tickets = [shift.ticket for shift in pool.shifts.values()]
-                roll = tuple(
-                    Shift(pool.ticket.name, ticket=each) for each in tickets or [pool.request.ticket]
-                )
-                if (
-                    not (await self._call(pool.controller, calls.REPORT_BATCH, Batch(roll))).awaited
-                    and tickets
-                ):
+                await batch.arrival.wait_for(_REPORT_EVERY_S)
+                tickets = [request.ticket for request in batch.requests.values()]
+                arrived = (WorkRequest(batch.ticket.name, ticket=t) for t in tickets or [batch.base.ticket])
+                status = await self._call(batch.controller, calls.REPORT_BATCH, Batch(tuple(arrived)))
+                if tickets and not status.awaited:
                     break
-            pool.round.close()
-            await self._deliver(pool)
-            pool.failure = None
+            batch.round.close()
+            await self._deliver(batch)
+            batch.failure = None
         except FogorchError as error:
-            pool.failure = error
+            batch.failure = error
         finally:
-            pool.round.close()
-            del self._pools[pool.ticket.item]
-            pool.ended.set()
+            batch.round.close()
+            del self._batches[batch.ticket.item]
+            batch.ended.set()
 
-    async def _deliver(self, pool: _Pool) -> None:
-        ticket, shifts = pool.ticket, tuple(pool.shifts.values())
+    async def _deliver(self, batch: _Batch) -> None:
+        ticket, requests = batch.ticket, tuple(batch.requests.values())
         assert ticket.rule
-        merged = await self._worker.wait_for(partial(pool.round.aggregate, ticket.rule, ticket.faulty))
+        merged = await self._worker.wait_for(partial(batch.round.aggregate, ticket.rule, ticket.faulty))
         payload = await self._worker.wait_for(lambda: Payload.of(models.to_file(merged.weights)))
         blob = payload.blob(inline=True)
         for offset in () if blob.data else blob.offsets:
-            data = payload.data[offset : offset + PIECE_BYTES]
-            await self._call(
-                pool.controller, calls.HAND, Piece(ticket.name, blob, offset, data, ticket=shifts[0].ticket)
-            )
-        outcome = Outcome(ticket.item, blob, merged.samples, traces=findings_of(merged))
-        await self._call(pool.controller, calls.REPORT_BATCH, Batch(shifts, outcome))
+            piece = Piece(ticket.name, blob, offset, payload.piece(offset), ticket=requests[0].ticket)
+            await self._call(batch.controller, calls.UPLOAD_IN_ROUND, piece)
+        result = WorkResult(ticket.item, blob, merged.samples, traces=findings_of(merged))
+        await self._call(batch.controller, calls.REPORT_BATCH, Batch(requests, result))
 
-    async def _fetch_base(self, pool: _Pool) -> None:
-        if pool.round.base is None:
-            blob = pool.request.blob
-            pieces = [
-                await self._fetch(pool.controller, pool.ticket, replace(pool.request, offset=at))
-                for at in blob.offsets
-            ]
-            pool.round.base = await self._worker.wait_for(
-                partial(models.unpack, Model(b"".join(pieces), blob.sha512), None)
-            )
+    async def _fetch_base(self, batch: _Batch) -> None:
+        if batch.round.base is None:
+            wanted = (replace(batch.base, offset=offset) for offset in batch.base.blob.offsets)
+            data = b"".join([await self._fetch(batch.controller, batch.ticket, piece) for piece in wanted])
+            model = Model(data, batch.base.blob.sha512)
+            batch.round.base = await self._worker.wait_for(partial(models.unpack, model, None))
 
     def _read(self, caller: Identity, signed: Signed | None) -> tuple[Ticket, Peer]:
         ticket, author = read_ticket(self._keyring.trust, signed, self._zone)

@@ -7,7 +7,7 @@ import numpy as np
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.estimator import network
 from fogorch.learning.estimator.charts import DEFAULT_LEVEL, LEVEL_0, STEP, Chart
-from fogorch.learning.estimator.training import Life, examples_from, joined
+from fogorch.learning.estimator.training import UsageHistory, examples_from, joined
 from fogorch.spec.resources import AXES
 from fogorch.spec.stack import MAX_LEVEL
 from sim.replay.traces import Trace
@@ -22,13 +22,13 @@ _SMALL = np.array([3, 2.5, MAX_LEVEL, MAX_LEVEL, MAX_LEVEL])
 
 def train(traces: Sequence[Trace]) -> Arrays:
     rng = np.random.default_rng(0)
-    parts = [examples_from(Life(t.series, t.chart), -(-_MOMENTS // len(traces)), rng) for t in traces]
+    parts = [examples_from(UsageHistory(t.series, t.chart), -(-_MOMENTS // len(traces)), rng) for t in traces]
     copies = (_small_copy(traces[number], rng) for number in rng.integers(len(traces), size=_COPIES))
     parts += [examples_from(copy, _MOMENTS_OF_COPY, rng) for copy in copies]
     return network.train(network.untrained(), joined(parts), _STEPS, _RATE, rng)
 
 
-def _small_copy(trace: Trace, rng: np.random.Generator) -> Life:
+def _small_copy(trace: Trace, rng: np.random.Generator) -> UsageHistory:
     """A trace scaled down to a container, with a chart that is a fair guess of its busy times.
 
     The traces are of large, mostly idle machines. From them alone the model would take every chart for ten
@@ -45,4 +45,4 @@ def _small_copy(trace: Trace, rng: np.random.Generator) -> Life:
     busy = np.quantile(np.nan_to_num(series), 0.95, axis=0)
     limits = np.where(rng.random(size) < 0.25, asked * rng.uniform(1, STEP, size), np.inf)
     series = np.minimum(limits, series * asked * error / np.where(busy > 0, busy, np.nan))
-    return Life(series, Chart(np.where(is_stated, levels, np.nan), np.zeros(size), limits))
+    return UsageHistory(series, Chart(np.where(is_stated, levels, np.nan), np.zeros(size), limits))

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from controller.database import Database
-from controller.estimator.releases import MAX_VERSIONS, Standing
-from controller.estimator.rounds import MAX_ROUNDS, Policy, Rounds, Sighting
+from controller.estimator.releases import MAX_VERSIONS, CurrentRelease
+from controller.estimator.rounds import MAX_ROUNDS, LastSeen, Policy, Rounds
 from fogorch.errors import StoreError
 from fogorch.learning import models
 from fogorch.learning.messages import Model
@@ -36,27 +36,27 @@ def test_records_are_filed_by_kind_and_by_any_name(connect):
     odd = "'; DROP TABLE fogorch_records; -- ? %s"
     with connect().transaction() as records:
         for record, name in (
-            (Sighting(1), "a"),
-            (Sighting(2), odd),
-            (Sighting(3), "a"),
-            (Standing(4, 5), "a"),
+            (LastSeen(1), "a"),
+            (LastSeen(2), odd),
+            (LastSeen(3), "a"),
+            (CurrentRelease(4, 5), "a"),
         ):
             records.put(record, name)
     with connect().transaction() as records:
-        assert records.all(Sighting) == {"a": Sighting(3), odd: Sighting(2)}
-        records.delete(Sighting, "a")
-        assert (records.get(Sighting, "a"), records.get(Sighting, odd)) == (None, Sighting(2))
-        records.clear(Sighting)
-        assert (records.all(Sighting), records.all(Standing)) == ({}, {"a": Standing(4, 5)})
+        assert records.all(LastSeen) == {"a": LastSeen(3), odd: LastSeen(2)}
+        records.delete(LastSeen, "a")
+        assert (records.get(LastSeen, "a"), records.get(LastSeen, odd)) == (None, LastSeen(2))
+        records.clear(LastSeen)
+        assert (records.all(LastSeen), records.all(CurrentRelease)) == ({}, {"a": CurrentRelease(4, 5)})
 
 
 def test_a_transaction_that_fails_leaves_nothing(connect):
     database = connect()
     with contextlib.suppress(LookupError), database.transaction() as records:
-        records.put(Sighting(1))
+        records.put(LastSeen(1))
         raise LookupError
     with database.transaction() as records:
-        assert records.get(Sighting) is None
+        assert records.get(LastSeen) is None
 
 
 def test_controllers_that_start_and_write_at_once_lose_nothing(connect):
@@ -64,12 +64,12 @@ def test_controllers_that_start_and_write_at_once_lose_nothing(connect):
         database = connect()
         for _ in range(20):
             with database.transaction() as records:
-                records.put(Sighting((records.get(Sighting) or Sighting(0)).at + 1))
+                records.put(LastSeen((records.get(LastSeen) or LastSeen(0)).at + 1))
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(count, range(3)))
     with connect().transaction() as records:
-        assert records.get(Sighting) == Sighting(60)
+        assert records.get(LastSeen) == LastSeen(60)
 
 
 def test_old_versions_and_rounds_go_but_never_the_first_or_a_pinned_one(connect):
@@ -77,7 +77,7 @@ def test_old_versions_and_rounds_go_but_never_the_first_or_a_pinned_one(connect)
 
     def attended():
         rounds = Rounds(records, first, Policy(), 3600 * next(hours))
-        rounds.attend("zone")
+        rounds.check_in("zone")
         rounds.cancel("it is over")
         rounds.save()
         return rounds
@@ -120,25 +120,25 @@ def test_a_controller_that_freezes_in_a_transaction_does_not_hold_up_the_other(p
 
         def freeze():
             with frozen.transaction() as late:
-                late.put(Sighting(1))
+                late.put(LastSeen(1))
                 with other.transaction() as records:
-                    records.put(Sighting(2))
+                    records.put(LastSeen(2))
 
         frozen.prepare("ours")
         with pytest.raises(StoreError, match="cannot use the database"):
             freeze()
         with frozen.transaction() as records:
-            assert records.get(Sighting) == Sighting(2)
+            assert records.get(LastSeen) == LastSeen(2)
 
 
 def test_a_controller_carries_on_after_the_server_has_restarted(postgres):
     with contextlib.closing(Database.postgres(postgres.new_database())) as database:
         database.prepare("ours")
         with database.transaction() as records:
-            records.put(Sighting(1))
+            records.put(LastSeen(1))
         postgres.stop()
         postgres.start()
         with pytest.raises(StoreError, match="cannot use the database"), database.transaction():
             pass
         with database.transaction() as records:
-            assert records.get(Sighting) == Sighting(1)
+            assert records.get(LastSeen) == LastSeen(1)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fogorch.cli.model_views import figure, pairs
 from fogorch.cli.output import print_table, say
 from fogorch.cli.views import format_time
-from fogorch.client import Federation, Method, Participation, RoundReport
+from fogorch.client import Federation, Method, Participation, RoundReport, Trace
 from fogorch.spec.durations import format_duration
 from fogorch.text import counted
 
@@ -35,11 +35,11 @@ def print_federation(found: Federation) -> None:
     for title, text in {
         "Owner": found.owner,
         "Description": terms.description,
-        "Model": terms.model + f", last result version {found.version}" * bool(found.round),
+        "Model": terms.model + (f", last result version {found.version}" if found.round else ""),
         "Entry": "open"
         if terms.is_open
         else f"by invitation {' '.join((*terms.invited, *terms.fleets))}".strip(),
-        "Method": terms.method + f", mu {terms.mu:g}" * (terms.method is Method.FEDPROX),
+        "Method": f"{terms.method}, mu {terms.mu:g}" if terms.method is Method.FEDPROX else terms.method,
         "Shape": "" if takes_turns else ", ".join(terms.shapes),
         "Rule": "" if takes_turns else terms.rule.replace("_", "-"),
         "Quorum": f"{terms.quorum}, within {format_duration(terms.deadline_s)}",
@@ -55,17 +55,9 @@ def print_federation(found: Federation) -> None:
 
 
 def print_members(members: Sequence[Participation]) -> None:
-    def row(member: Participation) -> tuple[object, ...]:
-        standing = "expelled" if member.is_expelled else "left" if member.has_left else "joined"
-        return (
-            member.name,
-            member.zone,
-            standing,
-            member.updates,
-            member.left_out,
-            f"{member.score:.2f}",
-            f"{member.reward:.1f}",
-        )
+    def row(m: Participation) -> tuple[object, ...]:
+        state = "expelled" if m.is_expelled else "left" if m.has_left else "joined"
+        return m.name, m.zone, state, m.updates, m.left_out, f"{m.score:.2f}", f"{m.reward:.1f}"
 
     header = ("PARTICIPANT", "ZONE", "STANDING", "UPDATES", "LEFT OUT", "SCORE", "REWARD")
     print_table(header, map(row, sorted(members, key=lambda member: -member.score)))
@@ -82,22 +74,9 @@ def print_round(report: RoundReport) -> None:
 
 
 def print_lineage(rounds: Sequence[RoundReport]) -> None:
-    rows = (
-        (
-            r.number,
-            t.member,
-            t.sha512[:12],
-            t.base[:12],
-            t.samples,
-            f"{t.score:.2f}",
-            f"{t.reward:.1f}",
-            t.left_out,
-            pairs(t.metadata),
-        )
-        for r in rounds
-        for t in r.traces
-    )
-    print_table(
-        ("ROUND", "PARTICIPANT", "SHA-512", "FROM", "SAMPLES", "SCORE", "REWARD", "LEFT OUT", "METADATA"),
-        rows,
-    )
+    def row(number: int, t: Trace) -> tuple[object, ...]:
+        figures = (t.samples, f"{t.score:.2f}", f"{t.reward:.1f}")
+        return number, t.member, t.sha512[:12], t.base[:12], *figures, t.left_out, pairs(t.metadata)
+
+    header = ("ROUND", "PARTICIPANT", "SHA-512", "FROM", "SAMPLES", "SCORE", "REWARD", "LEFT OUT", "METADATA")
+    print_table(header, (row(report.number, trace) for report in rounds for trace in report.traces))

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from fogorch.client.controllers import Controllers
-from fogorch.client.federated.aggregator import Aggregator, check_code
+from fogorch.client.federated.aggregator import AggregatorRunner, check_code
+from fogorch.client.federated.participant import ParticipantRunner
 from fogorch.client.federated.registry import Registry
 from fogorch.client.federated.roles import Participant
 from fogorch.client.federated.runner import plain
 from fogorch.client.federated.stacks import FleetParticipants
-from fogorch.client.federated.trainee import Trainee
 from fogorch.client.receipts import Receipt
 from fogorch.errors import InputError, ProtocolError, UnreachableError
 from fogorch.learning import models
@@ -26,11 +26,11 @@ from fogorch.learning.federated.federations import Definition, Federation, Round
 from fogorch.learning.federated.messages import (
     AGGREGATOR,
     LONGEST_WAIT_S,
+    Annotation,
     Cursor,
-    Launch,
-    Letter,
-    Remark,
-    Seat,
+    FederationRef,
+    Mail,
+    StartRequest,
 )
 from fogorch.spec.names import check_name, suggestion
 
@@ -64,25 +64,27 @@ class Federations:
 
     def update(self, name: str, **terms: Any) -> Federation:
         """Changes those fields of its `Definition`, from the next round on."""
-        return self._call(calls.AMEND, replace(self.show(name).definition, **_known(terms)))
+        return self._call(calls.UPDATE, replace(self.show(name).definition, **_known(terms)))
 
     def list(self) -> tuple[Federation, ...]:
         """Those that are open, and those that the user owns, has joined or is invited to."""
-        return self._call(calls.LIST_FEDERATIONS, Seat()).federations
+        return self._call(calls.LIST_FEDERATIONS, FederationRef()).federations
 
     def show(self, name: str) -> Federation:
-        return self._call(calls.LIST_FEDERATIONS, Seat(check_name("federation", name))).federations[0]
+        return self._call(calls.LIST_FEDERATIONS, FederationRef(check_name("federation", name))).federations[
+            0
+        ]
 
     def join(self, name: str, *, zone: str = "", seat: str = "") -> Federation:
         """With a `zone`, models come through its gateway, and in a hierarchy updates leave through it."""
-        return self._call(calls.ENTER, Seat(name, seat, zone))
+        return self._call(calls.JOIN, FederationRef(name, seat, zone))
 
     def leave(self, name: str, *, seat: str = "") -> None:
-        self._call(calls.LEAVE, Seat(name, seat))
+        self._call(calls.LEAVE, FederationRef(name, seat))
 
     def expel(self, name: str, member: str) -> Federation:
         """For good. What it has sent in the round that is under way is dropped."""
-        return self._call(calls.EXPEL, Seat(name, member))
+        return self._call(calls.EXPEL, FederationRef(name, member))
 
     def start(self, name: str, weights: Arrays | None = None, *, version: str | int = "") -> Federation:
         """From `weights`, or a `version` of its model, or where it left off, or the version in use.
@@ -91,15 +93,15 @@ class Federations:
         """
         if weights is not None:
             version = self._registry.push(self.show(name).definition.model, weights, interim=True).number
-        return self._call(calls.START, Launch(name, str(version)))
+        return self._call(calls.START, StartRequest(name, str(version)))
 
     def cancel(self, name: str) -> Federation:
         """Its results stay, and it can be started again."""
-        return self._call(calls.CANCEL, Seat(name))
+        return self._call(calls.CANCEL, FederationRef(name))
 
     def delete(self, name: str) -> None:
         """With its lineage and its messages. Its model stays in the registry."""
-        self._call(calls.DISSOLVE, Seat(name))
+        self._call(calls.DELETE, FederationRef(name))
 
     def watch(self, name: str, *, on_notice: Tell = lambda _: None) -> Iterator[RoundReport]:
         """All rounds, each once it has been validated, until it is over. `on_notice` hears why it waits."""
@@ -113,7 +115,7 @@ class Federations:
                 if told is not None or not found.federation.is_over:
                     on_notice(notice.text)
             if told is None and not (notices or found.federation.is_over):
-                on_notice(_standing(found.federation))
+                on_notice(_waiting_for(found.federation))
             after, told, patience_s = found.rounds[-1].number if found.rounds else after, notices, math.inf
             if found.federation.is_over and after >= found.federation.round:
                 return
@@ -126,14 +128,14 @@ class Federations:
         return rounds
 
     def note(self, name: str, text: str) -> Federation:
-        """Stores a word on how things stand, which all members can read."""
-        return self._call(calls.ANNOTATE, Remark(name, text))
+        """Stores a notice, which all members can read."""
+        return self._call(calls.ANNOTATE, Annotation(name, text))
 
     def credit(
         self, name: str, member: str, *, score: float | None = None, reward: float | None = None
     ) -> Federation:
         """Sets a member's totals by the owner's own reckoning. Later rounds add to them."""
-        return self._call(calls.ANNOTATE, Remark(name, "", member, score, reward))
+        return self._call(calls.ANNOTATE, Annotation(name, "", member, score, reward))
 
     def send(
         self,
@@ -144,14 +146,11 @@ class Federations:
         to: str = "",
         seat: str = "",
     ) -> None:
-        """The owner writes `to` one member, or else to all.
-
-        Others write to "next" in the ring, or else to it.
-        """
+        """The owner writes `to` one member or all. Others write to the owner, or to "next" in the ring."""
         data = models.to_file(arrays) if arrays else b""
         if arrays and not models.is_finite(arrays):
             raise InputError("the arrays have numbers that are not finite")
-        self._call(calls.POST, Letter(name, secrets.randbits(63), to, plain(body or {}), data, seat))
+        self._call(calls.POST, Mail(name, secrets.randbits(63), to, plain(body or {}), data, seat))
 
     def receive(self, name: str, *, timeout_s: float = 0, seat: str = "") -> Message | None:
         """The oldest message that waits, or the first to come in that time.
@@ -162,16 +161,16 @@ class Federations:
         give_up_at = now() + timeout_s
         while True:
             cursor = Cursor(name, 0, min(max(0, give_up_at - now()), LONGEST_WAIT_S), seat)
-            for letter in self._call(calls.READ_MAIL, cursor, patience_s=give_up_at - now()).letters:
+            for message in self._call(calls.READ_MAIL, cursor, patience_s=give_up_at - now()).messages:
                 with suppress(UnreachableError):  # The controller may have dropped it all the same.
-                    self._call(calls.READ_MAIL, Cursor(name, letter.number, seat=seat))
+                    self._call(calls.READ_MAIL, Cursor(name, message.number, seat=seat))
                 try:
-                    arrays = models.from_file(letter.arrays) if letter.arrays else {}
+                    arrays = models.from_file(message.arrays) if message.arrays else {}
                 except ProtocolError as error:
                     raise ProtocolError(
-                        f"a message from {letter.sender} had {error}, and is dropped"
+                        f"a message from {message.sender} had {error}, and is dropped"
                     ) from None
-                return Message(letter.sender, letter.round, letter.body, arrays)
+                return Message(message.sender, message.round, message.body, arrays)
             if now() >= give_up_at:
                 return None
 
@@ -195,10 +194,10 @@ class Federations:
             raise InputError(
                 f"a participant needs a method `fit`, and a {type(participant).__name__} has none"
             )
-        self._call(calls.ENTER, Seat(name, seat, zone), patience_s=patience_s, on_trouble=on_notice)
-        trainee = Trainee(self._controllers, name, seat, participant, patience_s, on_notice)
-        trainee.train_below = train_below
-        trainee.run()
+        self._call(calls.JOIN, FederationRef(name, seat, zone), patience_s=patience_s, on_trouble=on_notice)
+        runner = ParticipantRunner(self._controllers, name, seat, participant, patience_s, on_notice)
+        runner.train_below = train_below
+        runner.run()
         return self.show(name)
 
     def aggregate(
@@ -209,7 +208,7 @@ class Federations:
         `docs/guides/federations.md` has the methods to give it.
         """
         check_code(self.show(name).definition, aggregator)
-        Aggregator(self._controllers, name, AGGREGATOR, aggregator, patience_s, on_notice).run()
+        AggregatorRunner(self._controllers, name, AGGREGATOR, aggregator, patience_s, on_notice).run()
         return self.show(name)
 
     def deploy(self, name: str, participants: FleetParticipants, *, stack: str = "") -> Receipt:
@@ -225,7 +224,7 @@ class Federations:
             return self._deploy(path)
 
 
-def _standing(federation: Federation) -> str:
+def _waiting_for(federation: Federation) -> str:
     if federation.status is Status.CREATED:
         return f"it waits for `fogorch federation start {federation.name}`"
     quorum = federation.definition.quorum

@@ -11,15 +11,21 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from fogorch.client.controllers import Controllers
-from fogorch.client.federated import carrying
 from fogorch.codec import wire
 from fogorch.errors import FogorchError, InputError, ProtocolError, StoreError
 from fogorch.learning import models
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.federated import calls
 from fogorch.learning.federated.messages import LONGEST_WAIT_S
-from fogorch.learning.federated.registry import Edit, Located, ModelInfo, ModelVersion, Reference, Submission
-from fogorch.learning.federated.transfers import PIECE_BYTES, BlobRef, Piece
+from fogorch.learning.federated.registry import (
+    CommitRequest,
+    Edit,
+    ModelInfo,
+    ModelLocation,
+    ModelVersion,
+    Reference,
+)
+from fogorch.learning.federated.transfers import PIECE_BYTES, BlobRef, Piece, download, upload
 from fogorch.rpc.pipes import Chunk
 from fogorch.spec.names import check_name, several
 
@@ -49,8 +55,7 @@ class Registry:
         interim: bool = False,
         on_progress: OnProgress = lambda *_: None,
     ) -> ModelVersion:
-        """Any file, or arrays, which are stored as safetensors. A push that was cut short goes on where it
-        was.
+        """Any file, or arrays, which are stored as safetensors. An interrupted push resumes.
 
         It is promoted at once, unless it is `interim`, or its `loss` is higher than that of the one in use.
         """
@@ -61,7 +66,7 @@ class Registry:
             blob = BlobRef(_sha512(file), file.seek(0, os.SEEK_END))
             if not blob.size:
                 raise InputError(f"{source} is empty")
-            new = Submission(
+            new = CommitRequest(
                 name, blob, dict(metadata or {}), (*several(tags), *filter(None, [tag])), loss, interim
             )
             wire.encode(new)  # What is wrong with it must not come out only after the upload.
@@ -69,14 +74,14 @@ class Registry:
 
             def read(offset: int) -> bytes:
                 nonlocal patience_s
-                patience_s = _PATIENCE_S * bool(offset)
+                patience_s = _PATIENCE_S if offset else 0
                 on_progress(offset, blob.size)
                 file.seek(offset)
                 if len(data := file.read(PIECE_BYTES)) != blob.piece_size(offset):
                     raise InputError(f"{source} has changed while it was pushed")
                 return data
 
-            carrying.send(
+            upload(
                 lambda p: self._controllers.call(calls.UPLOAD, p, patience_s=patience_s),
                 Piece(name, blob),
                 read,
@@ -173,11 +178,11 @@ class Registry:
         """
         known, patience_s = 0, 0.0
         while not until():
-            question = Reference(
-                check_name("model", name), str(known), wait_s=LONGEST_WAIT_S * bool(patience_s)
+            request = Reference(
+                check_name("model", name), str(known), wait_s=LONGEST_WAIT_S if patience_s else 0
             )
             (info,) = self._controllers.call(
-                calls.AWAIT_PROMOTION, question, patience_s=patience_s, on_trouble=on_trouble
+                calls.AWAIT_PROMOTION, request, patience_s=patience_s, on_trouble=on_trouble
             ).models
             if info.current not in (0, known):
                 yield info.version()
@@ -186,23 +191,20 @@ class Registry:
     def _edit(self, edit: Edit) -> ModelInfo:
         return self._controllers.call(calls.EDIT_MODEL, edit)
 
-    def _locate(self, reference: str, zone: str) -> Located:
+    def _locate(self, reference: str, zone: str) -> ModelLocation:
         return self._controllers.call(
             calls.LOCATE_MODEL, Reference(*_parts(reference), zone and check_name("zone", zone))
         )
 
     def _download(
-        self, name: str, found: Located, zone: str, file: BinaryIO, on_progress: OnProgress
+        self, name: str, found: ModelLocation, zone: str, file: BinaryIO, on_progress: OnProgress
     ) -> None:
-        """What the file had, or a zone aggregator gave, may be wrong.
-
-        Then all is fetched from the controller.
-        """
+        """If the part file or the zone aggregator gives wrong bytes, all is fetched from the controller."""
         blob = found.version.blob
 
         def is_right_after(call: Callable[[Piece], Chunk]) -> bool:
             file.seek(file.truncate(min(file.seek(0, os.SEEK_END), blob.size) // PIECE_BYTES * PIECE_BYTES))
-            for data in carrying.fetch(call, Piece(name, blob, file.tell(), ticket=found.ticket)):
+            for data in download(call, Piece(name, blob, file.tell(), ticket=found.ticket)):
                 file.write(data)
                 on_progress(file.tell(), blob.size)
             if not (is_right := _sha512(file) == blob.sha512):
@@ -210,7 +212,9 @@ class Registry:
             return is_right
 
         with suppress(FogorchError):
-            if zone and is_right_after(partial(self._controllers.call_zone_aggregator, zone, calls.BORROW)):
+            if zone and is_right_after(
+                partial(self._controllers.call_zone_aggregator, zone, calls.DOWNLOAD_VIA_ZONE)
+            ):
                 return
         direct = partial(self._controllers.call, calls.DOWNLOAD, patience_s=_PATIENCE_S)
         is_resumed = file.seek(0, os.SEEK_END) > 0

@@ -1,4 +1,4 @@
-"""Fetches a member's work items, and hands in what has come of them, until the federation is over."""
+"""Fetches a member's work items, and submits the results, until the federation is over."""
 
 import math
 import threading
@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from fogorch.client.controllers import Controllers
-from fogorch.client.federated import carrying
 from fogorch.client.federated.roles import Round
 from fogorch.codec.wire import Json, write_json
 from fogorch.errors import FogorchError, InputError, NotFoundError
@@ -22,13 +21,20 @@ from fogorch.learning.federated.messages import (
     LONGEST_WAIT_S,
     SILENCE_S,
     WORST_LOSS,
-    Appraisal,
-    Chore,
-    Outcome,
-    Shift,
+    Evaluation,
     WorkItem,
+    WorkKind,
+    WorkRequest,
+    WorkResult,
 )
-from fogorch.learning.federated.transfers import PIECE_BYTES, BlobRef, Payload, Piece, Ticket
+from fogorch.learning.federated.transfers import (
+    BlobRef,
+    Payload,
+    Piece,
+    Ticket,
+    download,
+    upload,
+)
 from fogorch.rpc.calls import Call
 
 _MODELS_KEPT = 2
@@ -37,14 +43,14 @@ Q = TypeVar("Q")
 R = TypeVar("R")
 
 
-class Done(NamedTuple):
-    """An outcome whose update has yet to be sent."""
+class PendingResult(NamedTuple):
+    """A result whose update has yet to be sent."""
 
-    outcome: Outcome
+    result: WorkResult
     update: Payload | None = None
 
 
-class MovedOnError(Exception):
+class AbandonedError(Exception):
     """The work item cannot be finished, through no fault of this member's."""
 
 
@@ -68,73 +74,86 @@ class Runner:
         self._tell = tell
         self._models: dict[str, bytes] = {}
         self._losses: dict[str, float] = {}
-        self._item = WorkItem(Chore.WAIT)
+        self._item = WorkItem(WorkKind.WAIT)
         self._ticket: Ticket | None = None
         self._is_at_work = False
 
     def run(self) -> None:
-        outcome = None
+        result = None
         with self._heartbeat():
             while True:
-                item = self._call(calls.WORK, Shift(self._federation, self._seat, outcome, LONGEST_WAIT_S))
-                outcome = None
-                if item.chore is Chore.END:
+                item = self._call(
+                    calls.WORK, WorkRequest(self._federation, self._seat, result, LONGEST_WAIT_S)
+                )
+                result = None
+                if item.kind is WorkKind.END:
                     return
                 if item.refusal:
                     self._tell(f"round {self._item.round}: the update was refused, for {item.refusal}")
-                if item.chore is not Chore.WAIT:
-                    outcome = self._attend(item)
+                if item.kind is not WorkKind.WAIT:
+                    result = self._work_on(item)
 
-    def _do(self, item: WorkItem) -> Done:
-        if item.chore is Chore.VALIDATE:
-            return Done(Outcome(item.id, appraisal=self._appraise(item)))
-        if item.chore is Chore.BEGIN and hasattr(self._code, "weights") and (weights := self._code.weights()):
-            return Done(Outcome(item.id), packed(weights))
-        return Done(Outcome(item.id, excuse=f"it cannot {item.chore}"))
+    def _do(self, item: WorkItem) -> PendingResult:
+        if item.kind is WorkKind.VALIDATE:
+            return PendingResult(WorkResult(item.id, evaluation=self._evaluate_candidate(item)))
+        if (
+            item.kind is WorkKind.INITIALIZE
+            and hasattr(self._code, "weights")
+            and (weights := self._code.weights())
+        ):
+            return PendingResult(WorkResult(item.id), packed(weights))
+        return PendingResult(WorkResult(item.id, skip_reason=f"it cannot {item.kind}"))
 
-    def _attend(self, item: WorkItem) -> Outcome | None:
+    def _work_on(self, item: WorkItem) -> WorkResult | None:
         self._item, self._is_at_work = item, True
         self._ticket = self._controllers.trust.verify(Ticket, item.ticket).record if item.ticket else None
         try:
-            return self._hand_in(self._do(item))
-        except MovedOnError as error:
+            return self._submit(self._do(item))
+        except AbandonedError as error:
             self._tell(f"round {item.round}: {error}")
-            return Outcome(item.id, excuse=str(error)[:200])
+            return WorkResult(item.id, skip_reason=str(error)[:200])
         except Exception as error:
-            excuse = Outcome(item.id, excuse=f"it failed with {type(error).__name__}")
+            failure = WorkResult(item.id, skip_reason=f"it failed with {type(error).__name__}")
             with suppress(FogorchError):  # The round need not wait for it.
                 self._controllers.call_known(
-                    calls.WORK, Shift(self._federation, self._seat, excuse), LONGEST_WAIT_S
+                    calls.WORK, WorkRequest(self._federation, self._seat, failure), LONGEST_WAIT_S
                 )
             raise
         finally:
             self._is_at_work = False
 
-    def _hand_in(self, done: Done) -> Outcome | None:
-        """Returns what is left to say with the next call."""
-        outcome, update = done
+    def _submit(self, done: PendingResult) -> WorkResult | None:
+        """Returns the result to send with the next call, unless the zone aggregator has taken it."""
+        result, update = done
         item, ticket = self._item, self._ticket
         if not update:
-            return outcome
-        if item.base and update.sha512 == item.base.sha512 and item.chore is not Chore.SERVE:
-            return replace(outcome, update=update.blob())
+            return result
+        if item.base and update.sha512 == item.base.sha512 and item.kind is not WorkKind.SERVE:
+            return replace(result, update=update.blob())
         if ticket and ticket.rule:
             with suppress(FogorchError):
                 blob = self._send(
-                    update, partial(self._controllers.call_zone_aggregator, ticket.zone, calls.BRING)
+                    update,
+                    partial(self._controllers.call_zone_aggregator, ticket.zone, calls.UPLOAD_VIA_ZONE),
                 )
-                shift = Shift(self._federation, self._seat, replace(outcome, update=blob), ticket=item.ticket)
-                self._controllers.call_zone_aggregator(ticket.zone, calls.POOL, shift, item.remaining_s)
+                request = WorkRequest(
+                    self._federation, self._seat, replace(result, update=blob), ticket=item.ticket
+                )
+                self._controllers.call_zone_aggregator(
+                    ticket.zone, calls.SUBMIT_VIA_ZONE, request, item.remaining_s
+                )
                 return None
         try:
-            return replace(outcome, update=self._send(update, partial(self._call_in_round, calls.HAND)))
+            return replace(
+                result, update=self._send(update, partial(self._call_in_round, calls.UPLOAD_IN_ROUND))
+            )
         except InputError:  # It is too large, and the controller says so when it is named.
-            return replace(outcome, update=update.blob())
+            return replace(result, update=update.blob())
 
     def _send(self, payload: Payload, call: Callable[[Piece], Any]) -> BlobRef:
         blob = payload.blob(inline=True)
         if not blob.data:
-            carrying.send(call, self._piece(blob), lambda offset: payload.data[offset : offset + PIECE_BYTES])
+            upload(call, self._piece(blob), payload.piece)
         return blob
 
     def _weights(self, blob: BlobRef | None, *, keep: bool = True) -> Arrays:
@@ -151,21 +170,23 @@ class Runner:
     def _fetch(self, blob: BlobRef) -> bytes:
         if self._ticket and blob in self._ticket.blobs:
             with suppress(FogorchError):
-                borrow = partial(self._controllers.call_zone_aggregator, self._ticket.zone, calls.BORROW)
-                found = Payload.of(b"".join(carrying.fetch(borrow, self._piece(blob))))
+                via_zone = partial(
+                    self._controllers.call_zone_aggregator, self._ticket.zone, calls.DOWNLOAD_VIA_ZONE
+                )
+                found = Payload.of(b"".join(download(via_zone, self._piece(blob))))
                 if found.sha512 == blob.sha512:
                     return found.data
-        return b"".join(carrying.fetch(partial(self._call_in_round, calls.TAKE), self._piece(blob)))
+        return b"".join(download(partial(self._call_in_round, calls.DOWNLOAD_IN_ROUND), self._piece(blob)))
 
     def _piece(self, blob: BlobRef) -> Piece:
         return Piece(self._federation, blob, seat=self._seat, ticket=self._item.ticket)
 
-    def _appraise(self, item: WorkItem) -> Appraisal | None:
-        candidate, incumbent = item.candidate, item.incumbent
+    def _evaluate_candidate(self, item: WorkItem) -> Evaluation | None:
+        base, candidate, incumbent = item.base, item.candidate, item.incumbent
         if not candidate or not hasattr(self._code, "evaluate"):
             return None
         after, metrics = self._evaluate(
-            self._weights(item.base if _same(item.base, candidate) else candidate)
+            self._weights(base if base and base.sha512 == candidate.sha512 else candidate)
         )
         if after is None:
             return None
@@ -175,7 +196,7 @@ class Runner:
         if before is None:
             return None
         self._losses = {candidate.sha512: after} | ({incumbent.sha512: before} if incumbent else {})
-        return Appraisal(before, after, metrics)
+        return Evaluation(before, after, metrics)
 
     def _evaluate(self, weights: Arrays) -> tuple[float | None, Json]:
         found = self._code.evaluate(weights, self._round())
@@ -201,7 +222,7 @@ class Runner:
         try:
             return self._call(call, argument, timeout_s)
         except NotFoundError as error:
-            raise MovedOnError(str(error)) from None
+            raise AbandonedError(str(error)) from None
 
     @contextmanager
     def _heartbeat(self) -> Iterator[None]:
@@ -213,7 +234,7 @@ class Runner:
                 with suppress(FogorchError, ValueError):  # The second is for a channel that has been closed.
                     if self._is_at_work:
                         self._controllers.call_known(
-                            calls.WORK, Shift(self._federation, self._seat), SILENCE_S / 4
+                            calls.WORK, WorkRequest(self._federation, self._seat), SILENCE_S / 4
                         )
 
         threading.Thread(target=beat, daemon=True).start()
@@ -256,7 +277,3 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [plain(inner) for inner in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _same(one: BlobRef | None, other: BlobRef) -> bool:
-    return bool(one and one.sha512 == other.sha512)

@@ -23,7 +23,7 @@ _STEPS, _RATE = 100, 0.3
 _MODEL, LEAN = "model/", "lean/"
 
 
-class Life(NamedTuple):
+class UsageHistory(NamedTuple):
     """One container. `first` numbers its first sample, so that the same ones are held back in every round."""
 
     series: Floats
@@ -32,14 +32,14 @@ class Life(NamedTuple):
 
 
 def examples_from(
-    life: Life, count: int, rng: np.random.Generator, held_back: bool | None = None
+    history: UsageHistory, count: int, rng: np.random.Generator, held_back: bool | None = None
 ) -> Examples:
     """From `count` moments. Some are told less than was known then, as the estimator will be for a new task.
 
     The samples to predict are those that are held back, or the others, or with None any.
     """
-    series, length = life.series, len(life.series)
-    is_held_back = (life.first + np.arange(length)) // _BLOCK % _BLOCKS == _BLOCKS - 1
+    series, length = history.series, len(history.series)
+    is_held_back = (history.first + np.arange(length)) // _BLOCK % _BLOCKS == _BLOCKS - 1
     allowed = np.flatnonzero(
         np.isfinite(series).any(axis=1) & (held_back is None or is_held_back == held_back)
     )
@@ -48,13 +48,13 @@ def examples_from(
     later = allowed[rng.integers(np.searchsorted(allowed, at), np.searchsorted(allowed, at + WEEK))]
 
     kind = rng.random(len(at))
-    brief = np.exp(rng.uniform(0, np.log(WEEK), len(at))).astype(int)
-    reach: Indices = np.select([kind < 0.25, kind < 0.45], [0, brief], WEEK)
+    short = np.exp(rng.uniform(0, np.log(WEEK), len(at))).astype(int)
+    reach: Indices = np.select([kind < 0.25, kind < 0.45], [0, short], WEEK)
     summaries, whole = np.split(summarize(series, np.tile(at, 2), np.append(reach, 0 * at + WEEK)), 2)
     has_profile = (kind > 0.15) & (kind < 0.3)
     summaries[has_profile] = with_profile(summaries, whole[..., Stat.MEAN :])[has_profile]
 
-    chart = Chart(*(np.broadcast_to(part, series.shape)[at] for part in life.chart))
+    chart = Chart(*(np.broadcast_to(part, series.shape)[at] for part in history.chart))
     examples = network.examples_of(summaries, chart, np.stack([series[soon], series[later]], axis=-1))
     return examples.where(np.isfinite(examples.targets.sum(axis=-1)))
 
@@ -67,40 +67,35 @@ def count_known(series: Floats) -> int:
     return int(np.isfinite(series).any(axis=1).sum())
 
 
-def training_input(weights: Arrays, lean: Arrays, lives: Sequence[Life], seed: int) -> Arrays:
-    """The argument of `study`."""
+def training_input(weights: Arrays, lean: Arrays, histories: Sequence[UsageHistory], seed: int) -> Arrays:
+    """The argument of `train_locally`."""
     return {
         **{_MODEL + name: array for name, array in weights.items()},
         **{LEAN + name: array for name, array in lean.items()},
-        "series": np.concatenate([life.series for life in lives], dtype=np.float32),
-        "ends": np.cumsum([len(life.series) for life in lives]),
-        "charts": np.array([life.chart for life in lives]),
-        "firsts": np.array([life.first for life in lives]),
+        "series": np.concatenate([history.series for history in histories], dtype=np.float32),
+        "ends": np.cumsum([len(history.series) for history in histories]),
+        "charts": np.array([history.chart for history in histories]),
+        "firsts": np.array([history.first for history in histories]),
         "seed": np.array(seed),
     }
 
 
-def study(training_input: Arrays) -> Arrays:
+def train_locally(given: Arrays) -> Arrays:
     """One node's part of a round. `outcome` takes the result apart."""
-    rng, parts = (
-        np.random.default_rng(int(training_input["seed"])),
-        np.split(training_input["series"].astype(float), training_input["ends"]),
+    rng = np.random.default_rng(int(given["seed"]))
+    parts = zip(
+        np.split(given["series"].astype(float), given["ends"]), given["charts"], given["firsts"], strict=False
     )
-    lives = [
-        Life(series, Chart(*chart), first)
-        for series, chart, first in zip(
-            parts, training_input["charts"], training_input["firsts"], strict=False
-        )
-    ]
-    shares = np.array([count_known(life.series) for life in lives]) / count_known(training_input["series"])
+    histories = [UsageHistory(series, Chart(*chart), first) for series, chart, first in parts]
+    shares = np.array([count_known(each.series) for each in histories]) / count_known(given["series"])
 
     def draw(moments: int, held_back: bool) -> Examples:
         counts = np.ceil(moments * shares).astype(int)
-        return joined(examples_from(life, n, rng, held_back) for life, n in zip(lives, counts, strict=True))
+        return joined(examples_from(h, n, rng, held_back) for h, n in zip(histories, counts, strict=True))
 
-    weights, taught, held_back = _under(_MODEL, training_input), draw(_MOMENTS, False), draw(_HELD_BACK, True)
-    if len(taught.targets):
-        weights = network.descend(weights, taught, _under(LEAN, training_input), _STEPS, _RATE, rng)
+    weights, examples, held_back = _under(_MODEL, given), draw(_MOMENTS, False), draw(_HELD_BACK, True)
+    if len(examples.targets):
+        weights = network.descend(weights, examples, _under(LEAN, given), _STEPS, _RATE, rng)
     held_back = held_back.where(rng.permutation(len(held_back.targets))[:_HELD_BACK])
     return {_MODEL + name: array for name, array in weights.items()} | held_back._asdict()
 

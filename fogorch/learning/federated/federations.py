@@ -141,10 +141,7 @@ class Notice:
 @tagged("Federation")
 @dataclass(frozen=True, slots=True)
 class Federation:
-    """`round` rounds are done, and `version` of its model is their result.
-
-    Others see only their own seats.
-    """
+    """`round` rounds are done, and their result is `version`. Only the owner sees all `members`."""
 
     definition: Definition
     owner: str

@@ -1,7 +1,8 @@
-"""What is said in a federation. `protos/` says what each field means."""
+"""The messages of a federation. `protos/` says what each field means."""
 
 from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
+from typing import Self
 
 from fogorch.codec.tags import tagged
 from fogorch.codec.wire import Json
@@ -21,20 +22,20 @@ SILENCE_S = 30.0
 
 
 @dataclass(frozen=True, slots=True)
-class Seat:
+class FederationRef:
     federation: str = ""
     seat: str = ""
     zone: str = ""
 
 
 @dataclass(frozen=True, slots=True)
-class Launch:
+class StartRequest:
     federation: str
     which: str = ""
 
 
 @dataclass(frozen=True, slots=True)
-class Remark:
+class Annotation:
     federation: str
     text: str = ""
     member: str = ""
@@ -68,7 +69,7 @@ class Lineage:
 
 @tagged("Letter")
 @dataclass(frozen=True, slots=True)
-class Letter:
+class Mail:
     federation: str
     nonce: int
     to: str = ""
@@ -84,23 +85,23 @@ class Letter:
 
 
 @dataclass(frozen=True, slots=True)
-class Letters:
-    letters: tuple[Letter, ...] = ()
+class MailList:
+    messages: tuple[Mail, ...] = ()
 
 
-class Chore(StrEnum):
+class WorkKind(StrEnum):
     WAIT = auto()
     END = auto()
-    BEGIN = auto()
+    INITIALIZE = auto()
     TRAIN = auto()
     VALIDATE = auto()
     MERGE = auto()
     SERVE = auto()
-    YIELD = auto()
+    GET_WEIGHTS = auto()
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
+class UpdateRef:
     member: str
     samples: int
     blob: BlobRef
@@ -108,13 +109,13 @@ class Offer:
 
 @dataclass(frozen=True, slots=True)
 class WorkItem:
-    chore: Chore
+    kind: WorkKind
     id: int = 0
     round: int = 0
     base: BlobRef | None = None
     candidate: BlobRef | None = None
     incumbent: BlobRef | None = None
-    offers: tuple[Offer, ...] = ()
+    updates: tuple[UpdateRef, ...] = ()
     method: Method = Method.FEDAVG
     mu: float = 0
     settings: Json = field(default_factory=dict)
@@ -124,9 +125,13 @@ class WorkItem:
     refusal: str = ""
     is_continued: bool = False
 
+    def without_data(self) -> Self:
+        base, candidate = (blob and blob.without_data() for blob in (self.base, self.candidate))
+        return replace(self, base=base, candidate=candidate)
+
 
 @dataclass(frozen=True, slots=True)
-class Appraisal:
+class Evaluation:
     """The loss of the model in use, and that of the candidate."""
 
     before: float
@@ -139,39 +144,39 @@ class Appraisal:
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class WorkResult:
     item: int
     update: BlobRef | None = None
     samples: int = 0
     metadata: Json = field(default_factory=dict)
-    appraisal: Appraisal | None = None
-    excuse: str = ""
+    evaluation: Evaluation | None = None
+    skip_reason: str = ""
     traces: tuple[Trace, ...] = ()
 
     def __post_init__(self) -> None:
-        check_text("an excuse", self.excuse)
+        check_text("an excuse", self.skip_reason)
 
-    def without_data(self) -> "Outcome":
-        return replace(self, update=self.update and replace(self.update, data=b""))
+    def without_data(self) -> Self:
+        return replace(self, update=self.update and self.update.without_data())
 
 
 @dataclass(frozen=True, slots=True)
-class Shift:
+class WorkRequest:
     federation: str
     seat: str = ""
-    outcome: Outcome | None = None
+    result: WorkResult | None = None
     wait_s: float = 0
     ticket: Signed | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Batch:
-    """A zone's answers, each with its ticket. Once they are `merged`, they are its one update."""
+    """A zone's results, each with its ticket. `merged` is the one update that the gateway made of them."""
 
-    shifts: tuple[Shift, ...]
-    merged: Outcome | None = None
+    requests: tuple[WorkRequest, ...]
+    merged: WorkResult | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class Tally:
+class BatchStatus:
     awaited: int

@@ -73,7 +73,7 @@ class ModelInfo:
 
 
 @dataclass(frozen=True, slots=True)
-class Catalogue:
+class ModelList:
     models: tuple[ModelInfo, ...] = ()
 
 
@@ -86,13 +86,13 @@ class Reference:
 
 
 @dataclass(frozen=True, slots=True)
-class Located:
+class ModelLocation:
     version: ModelVersion
     ticket: Signed | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class Submission:
+class CommitRequest:
     name: str
     blob: BlobRef
     metadata: Json = field(default_factory=dict)

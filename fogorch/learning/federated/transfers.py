@@ -3,14 +3,15 @@
 import hashlib
 import io
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from fogorch.codec.tags import tagged
-from fogorch.errors import DeniedError, InputError, NotFoundError, ProtocolError
+from fogorch.errors import DeniedError, InputError, NotFoundError, ProtocolError, StoreError
 from fogorch.learning.aggregation import Rule
 from fogorch.learning.reasons import DropReason, InvalidModelError
+from fogorch.rpc.pipes import Chunk
 from fogorch.security.identity import Identity, Role
 from fogorch.security.signing import Signed, Trust, require_author
 
@@ -33,6 +34,9 @@ class BlobRef:
     def offsets(self) -> range:
         return range(0, self.size, PIECE_BYTES)
 
+    def without_data(self) -> Self:
+        return replace(self, data=b"")
+
     def piece_size(self, offset: int) -> int:
         if offset not in self.offsets:
             raise ProtocolError(f"no piece begins at {offset}")
@@ -48,6 +52,9 @@ class Payload(NamedTuple):
     @classmethod
     def of(cls, data: bytes) -> Self:
         return cls(hashlib.sha512(data).hexdigest(), data)
+
+    def piece(self, offset: int) -> bytes:
+        return self.data[offset : offset + PIECE_BYTES]
 
     def blob(self, *, inline: bool = False) -> BlobRef:
         return BlobRef(
@@ -78,7 +85,7 @@ class Offset:
 @tagged("Ticket")
 @dataclass(frozen=True, slots=True)
 class Ticket:
-    """A controller's leave for the nodes of `zone` to carry `blobs` for `user`, who holds the key `holder`.
+    """A controller lets the nodes of `zone` relay `blobs` for `user`, who holds the key `holder`.
 
     In a federation it has a `member`. With a `rule`, the node also merges the zone's answers to `item`.
     """
@@ -109,10 +116,19 @@ def read_ticket(trust: Trust, signed: Signed | None, zone: str) -> tuple[Ticket,
     return entry.record, entry.author
 
 
-def piece_of(payloads: Mapping[str, Payload], wanted: Piece) -> bytes:
-    if wanted.blob.sha512 not in payloads:
-        raise NotFoundError("that model is no longer part of the round")
-    return payloads[wanted.blob.sha512].data[wanted.offset : wanted.offset + PIECE_BYTES]
+def upload(call: Callable[[Piece], Offset], first: Piece, read: Callable[[int], bytes]) -> None:
+    """`read` gives the piece at an offset. The other end says which one it wants next."""
+    offset = 0
+    while offset < first.blob.size:
+        offset = call(replace(first, offset=offset, data=read(offset))).wanted
+
+
+def download(call: Callable[[Piece], Chunk], first: Piece) -> Iterator[bytes]:
+    for offset in range(first.offset, first.blob.size, PIECE_BYTES):
+        data = call(replace(first, offset=offset)).data
+        if len(data) != first.blob.piece_size(offset):
+            raise StoreError(f"the stored copy of {first.name} is damaged")
+        yield data
 
 
 class Inbox:

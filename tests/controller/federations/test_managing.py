@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from controller.federations.mail import MAX_LETTERS
+from controller.federations.mail import MAX_MESSAGES
 from fogorch.client import Definition, DeniedError, InputError, NotFoundError, Status
 from tests.support.federations import Stepper, zero
 
@@ -109,7 +109,7 @@ def test_a_message_goes_round_the_ring_with_no_names(joined):
 
 def test_mail_is_bounded(joined):
     send = joined.of("x").federations.send
-    for _ in range(MAX_LETTERS):
+    for _ in range(MAX_MESSAGES):
         send("f")
     for arguments, why in (
         ((), "has not read"),

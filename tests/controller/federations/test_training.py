@@ -11,10 +11,10 @@ import psutil
 import pytest
 
 from fogorch.client import DeniedError, InputError, Method, Status
-from fogorch.client.federated import runner, trainee
+from fogorch.client.federated import participant, runner
 from fogorch.client.federated.runner import packed
 from fogorch.learning.federated import calls
-from fogorch.learning.federated.messages import Chore, Shift, WorkItem
+from fogorch.learning.federated.messages import WorkItem, WorkKind, WorkRequest
 from fogorch.learning.federated.transfers import PIECE_BYTES
 from tests.support.federations import Stepper, zero
 
@@ -169,7 +169,7 @@ def test_what_is_not_as_named_or_holds_no_arrays_is_refused(world, monkeypatch, 
     def pack(weights, like):
         return (spoil if weights["w"][0] == 9 else lambda payload: payload)(packed(weights, like))
 
-    monkeypatch.setattr(trainee, "packed", pack)
+    monkeypatch.setattr(participant, "packed", pack)
     (first,) = world.train({"x": Stepper(), "bad": Stepper(9)}, zero(size))
     assert (first.traces[0].left_out, world.result()) == (reason, 1)
 
@@ -363,12 +363,12 @@ def test_a_participant_says_that_it_is_alive_while_it_trains(monkeypatch):
             return weights, 1
 
     monkeypatch.setattr(runner, "SILENCE_S", 0.01)
-    items = [WorkItem(Chore.TRAIN, 1, 1, packed(zero()).blob(inline=True)), WorkItem(Chore.END)]
+    items = [WorkItem(WorkKind.TRAIN, 1, 1, packed(zero()).blob(inline=True)), WorkItem(WorkKind.END)]
     beat, controllers = threading.Event(), mock.Mock(**{"call.side_effect": items})
     controllers.call_known.side_effect = lambda *_: beat.set()
     controllers.connection.now.return_value = 0
-    trainee.Trainee(controllers, "f", "", Patient(), 0, print).run()
-    assert controllers.call_known.call_args.args[:2] == (calls.WORK, Shift("f"))
+    participant.ParticipantRunner(controllers, "f", "", Patient(), 0, print).run()
+    assert controllers.call_known.call_args.args[:2] == (calls.WORK, WorkRequest("f"))
 
 
 def test_the_participant_in_the_manual_learns(world):

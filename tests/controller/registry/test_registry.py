@@ -3,7 +3,7 @@ from random import Random
 
 import pytest
 
-from controller.registry.shelves import SPACE_BYTES
+from controller.registry.store import SPACE_BYTES
 from fogorch.client import DeniedError, FogorchError, InputError, NotFoundError
 from fogorch.learning.federated import calls
 from fogorch.learning.federated.transfers import PIECE_BYTES, BlobRef, Piece

@@ -44,7 +44,7 @@ def test_a_summary_has_the_statistics_of_what_is_known_before_its_moment(seed, a
 
 
 def test_the_gradients_are_those_of_the_loss():
-    examples = training.examples_from(training.Life(wavy(0), PLAIN), 200, np.random.default_rng(0))
+    examples = training.examples_from(training.UsageHistory(wavy(0), PLAIN), 200, np.random.default_rng(0))
     weights = {name: array.astype(float) for name, array in starting_weights().items()}
     for name, gradient in network._Pass(weights, examples.features).gradients(examples.targets):
         step = 1e-7 * gradient / np.linalg.norm(gradient)
@@ -52,18 +52,18 @@ def test_the_gradients_are_those_of_the_loss():
         assert (up - down) / 2e-7 == pytest.approx(np.linalg.norm(gradient), rel=0.02)
 
 
-def test_a_held_back_sample_is_never_taught_however_the_window_moves():
+def test_a_held_back_sample_is_never_trained_on_however_the_window_moves():
     def targets(first, held_back):
         series = np.tile(np.exp(np.arange(first, first + 100.0) / 10)[:, None], 5)
         series[:, 1:] = np.nan
         examples = training.examples_from(
-            training.Life(series, PLAIN, first), 3000, np.random.default_rng(0), held_back
+            training.UsageHistory(series, PLAIN, first), 3000, np.random.default_rng(0), held_back
         )
         anchors = 4 * examples.features[:, [-7]]
         return set(np.round(10 * np.log((np.exp(examples.targets + anchors) - 1 / 8) / 128)).ravel().tolist())
 
-    taught, held_back = targets(0, False) | targets(7, False), targets(0, True) | targets(13, True)
-    assert (taught & held_back, len(held_back) > 15, len(taught) > 70) == (set(), True, True)
+    trained, held_back = targets(0, False) | targets(7, False), targets(0, True) | targets(13, True)
+    assert (trained & held_back, len(held_back) > 15, len(trained) > 70) == (set(), True, True)
 
 
 def test_history_beats_the_chart_whether_that_is_too_high_or_too_low():

@@ -75,8 +75,8 @@ def test_memory_that_is_unknown_is_never_learnt_as_zero(make):
     machine.meter.behaviour = lambda _: {"cpu": 0.02}
     zone.deploy("shop", app(radar={"memory": 3}))
     zone.run_for(200)
-    (life,) = machine.agent.estimator.lives()
-    assert np.isnan(life.series[:, AXES.index("memory")]).all()
+    (history,) = machine.agent.estimator.histories()
+    assert np.isnan(history.series[:, AXES.index("memory")]).all()
     assert reserved(zone).memory_bytes >= 500 * MIB
 
 

@@ -180,7 +180,7 @@ def test_updates_of_a_wrong_shape_or_a_stale_round_are_dropped_and_counted(fleet
         ("a2", Update(1, base, 10, models.pack({"bias0": untrained()["bias0"]}))),
         ("a3", Update(1, base, 10, damaged(model))),
     ):
-        fleet.loop.run(fleet.machines[node].agent.peers.call(leader, calls.CONTRIBUTE, update))
+        fleet.loop.run(fleet.machines[node].agent.peers.call(leader, calls.SEND_UPDATE, update))
     assert fleet.await_round(1).dropped == {"a stale round": 1, "wrong shapes": 1, "a wrong checksum": 1}
 
 
@@ -196,7 +196,7 @@ def test_a_worse_model_replaces_nothing(fleet):
 def test_a_stolen_node_can_force_no_model_on_the_others(fleet):
     fleet.await_round(1)
     thief, bad = fleet.machines["a1"].agent, models.pack(untrained())
-    fleet.loop.run(thief.peers.call("a2", calls.CONCLUDE, ZoneRound(2, True, "a1", 5, {}, "trust me", bad)))
+    fleet.loop.run(thief.peers.call("a2", calls.END_ROUND, ZoneRound(2, True, "a1", 5, {}, "trust me", bad)))
     assert fleet.learners()["a2"].uses == "global"
     with pytest.raises(DeniedError, match="may not sign a model"):
         thief.records.verify(thief.keyring.sign(Release(99, 99, bad, pinned=True)))

@@ -1,6 +1,7 @@
 """Users' models in the database, and who may touch them. A version's bytes are stored in pieces."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 from controller.database import Records
 from fogorch.codec.tags import tagged
@@ -27,7 +28,7 @@ class Upload:
     offset: int = 0
 
 
-class Shelf:
+class StoredModel:
     """One model, for one transaction."""
 
     def __init__(self, records: Records, info: ModelInfo) -> None:
@@ -35,38 +36,38 @@ class Shelf:
         self._records = records
 
     @classmethod
-    def find(cls, records: Records, name: str) -> "Shelf | None":
+    def find(cls, records: Records, name: str) -> Self | None:
         info = records.get(ModelInfo, check_name("model", name))
         return cls(records, info) if info else None
 
     @classmethod
-    def for_reader(cls, records: Records, name: str, user: str) -> "Shelf":
-        shelf = cls.find(records, name)
-        if not shelf or not shelf.is_open_to(user):
+    def for_reader(cls, records: Records, name: str, user: str) -> Self:
+        model = cls.find(records, name)
+        if not model or not model.is_open_to(user):
             raise NotFoundError(
                 f"you have no model {name!r}; `fogorch models list` shows those that you have"
             )
-        return shelf
+        return model
 
     @classmethod
-    def for_writer(cls, records: Records, name: str, user: str) -> "Shelf":
-        shelf = cls.for_reader(records, name, user)
-        if user not in (shelf.info.owner, *shelf.info.writers):
+    def for_writer(cls, records: Records, name: str, user: str) -> Self:
+        model = cls.for_reader(records, name, user)
+        if user not in (model.info.owner, *model.info.writers):
             raise DeniedError(f"{user} may read {name}, but not change it")
-        return shelf
+        return model
 
     @classmethod
-    def claim(cls, records: Records, name: str, user: str) -> "Shelf":
+    def claim(cls, records: Records, name: str, user: str) -> Self:
         """As `for_writer`, but a name that is free becomes the user's."""
-        if shelf := cls.find(records, name):
-            if not shelf.is_open_to(user):
+        if model := cls.find(records, name):
+            if not model.is_open_to(user):
                 raise DeniedError(f"another user has a model {name!r}; choose another name")
             return cls.for_writer(records, name, user)
         if sum(info.owner == user for info in records.all(ModelInfo).values()) >= MAX_MODELS:
             raise InputError(f"{user} has {MAX_MODELS} models, which is the limit; delete one")
-        shelf = cls(records, ModelInfo(name, user))
-        shelf.change()
-        return shelf
+        model = cls(records, ModelInfo(name, user))
+        model.change()
+        return model
 
     @property
     def federations(self) -> list[Federation]:

@@ -1,6 +1,7 @@
 """A federation in the database: who belongs to it, and what each of them may see of it."""
 
 from dataclasses import replace
+from typing import Self
 
 from controller.database import Records
 from fogorch.errors import DeniedError, InputError, NotFoundError
@@ -12,7 +13,7 @@ from fogorch.spec.names import check_name
 _NOTICES_KEPT = 50
 
 
-class Book:
+class StoredFederation:
     """One federation, for one transaction."""
 
     def __init__(self, records: Records, federation: Federation) -> None:
@@ -20,21 +21,21 @@ class Book:
         self.records = records
 
     @classmethod
-    def open(cls, records: Records, name: str, caller: Identity | None, *, to_tidy: bool = False) -> "Book":
-        """An administrator finds every federation `to_tidy` up, and otherwise is a user like any other."""
+    def open(cls, records: Records, name: str, caller: Identity | None, *, admin_may: bool = False) -> Self:
+        """With `admin_may`, an administrator finds every federation. Otherwise it counts as any user."""
         found = records.get(Federation, check_name("federation", name))
         if not found or (
-            caller and not (is_shown(found, caller.name) or (to_tidy and caller.role is Role.ADMIN))
+            caller and not (is_shown(found, caller.name) or (admin_may and caller.role is Role.ADMIN))
         ):
             raise missing(name)
         return cls(records, found)
 
     @classmethod
-    def for_owner(cls, records: Records, name: str, caller: Identity, *, to_tidy: bool = False) -> "Book":
-        book = cls.open(records, name, caller, to_tidy=to_tidy)
-        if caller.name != book.federation.owner and not (to_tidy and caller.role is Role.ADMIN):
-            raise DeniedError(f"only {book.federation.owner}, who created {name}, may do that")
-        return book
+    def for_owner(cls, records: Records, name: str, caller: Identity, *, admin_may: bool = False) -> Self:
+        stored = cls.open(records, name, caller, admin_may=admin_may)
+        if caller.name != stored.federation.owner and not (admin_may and caller.role is Role.ADMIN):
+            raise DeniedError(f"only {stored.federation.owner}, who created {name}, may do that")
+        return stored
 
     def change(self, **changes: object) -> Federation:
         changed = replace(self.federation, **changes)  # type: ignore[arg-type]
@@ -42,7 +43,7 @@ class Book:
         self.records.put(self.federation, changed.name)
         return self.federation
 
-    def seat(self, *changed: Participation) -> Federation:
+    def put_members(self, *changed: Participation) -> Federation:
         members = {member.name: member for member in (*self.federation.members, *changed)}
         return self.change(members=tuple(members[name] for name in sorted(members)))
 
@@ -55,10 +56,10 @@ class Book:
     def report(self, number: int) -> RoundReport | None:
         return self.records.get(RoundReport, f"{self.federation.name}/{number}")
 
-    def file(self, report: RoundReport) -> None:
+    def put_report(self, report: RoundReport) -> None:
         self.records.put(report, f"{self.federation.name}/{report.number}")
 
-    def check_going_on(self) -> None:
+    def check_not_over(self) -> None:
         if self.federation.is_over:
             raise InputError(f"{self.federation.name} is {self.federation.status}")
 
