@@ -21,7 +21,7 @@ from fogorch.errors import InputError
 from fogorch.learning.estimator.files import read_weights, starting_weights
 from fogorch.learning.plugins import load_plugin
 from fogorch.rpc import server
-from fogorch.rpc.joining import Wishes, locked
+from fogorch.rpc.joining import JoinOptions, locked
 from fogorch.security.identity import Role
 from fogorch.security.tokens import Token
 from fogorch.spec.addresses import Address
@@ -101,7 +101,7 @@ def controller(
         )
     first, folder = read_weights(start_from) if start_from else starting_weights(), DataFolder(data_dir)
     store = Database.postgres(database) if database else Database.sqlite(folder.database)
-    wishes = Wishes(check_name("node", name or "controller"), not name, role=Role.CONTROLLER)
+    join_options = JoinOptions(check_name("node", name or "controller"), not name, role=Role.CONTROLLER)
     if action is Action.CHECK:
         return print("The settings can be used.")
     manager = Manager()
@@ -140,7 +140,7 @@ def controller(
                     f"{folder.path} belongs to no cluster yet: give --join with a token "
                     "from `fogorch token --controller`"
                 )
-            folder.join(wishes, Token.from_text(join))
+            folder.join(join_options, Token.from_text(join))
         if not action:
             asyncio.run(serve())
     return units.install(ctx, data_dir) if action else manager.finish()

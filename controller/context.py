@@ -41,7 +41,7 @@ class Context:
         self.revoked: set[str] = set()
         """Keys, as far as they have been read from the database."""
         self.router = Router(
-            revoked=self.revoked, screen=lambda call, caller, argument, handler: handler(argument)
+            revoked=self.revoked, provider_filter=lambda call, caller, argument, handler: handler(argument)
         )
         self._credentials = credentials
         self._database = database

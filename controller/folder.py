@@ -8,7 +8,7 @@ from typing import Any
 from fogorch.daemon.enrolment import EnrolledFolder
 from fogorch.records.members import ControllerRecord, NodeRecord
 from fogorch.rpc import calls
-from fogorch.rpc.joining import knock
+from fogorch.rpc.joining import call_signer
 from fogorch.security.signing import Trust
 
 FORMAT = 1
@@ -34,7 +34,7 @@ class DataFolder(EnrolledFolder[_Notes]):
             known, credentials = replace(known, address="", number=known.number + 1), self.credentials
             self.write(known)
             record = ControllerRecord(credentials.identity.name, address, known.number)
-            knock(
+            call_signer(
                 self.join_endpoints,
                 credentials.authority,
                 calls.ANNOUNCE,

@@ -42,7 +42,7 @@ from node_agent.api.intake import Intake
 from node_agent.api.join_endpoint import JoinEndpoint
 from node_agent.api.learners import LearnerReporter
 from node_agent.api.merging import MERGES
-from node_agent.api.provider_filter import screen
+from node_agent.api.provider_filter import filter_for_provider
 from node_agent.api.quotas import Quotas
 from node_agent.api.renewal import CertificateRenewer
 from node_agent.api.signer import Signer
@@ -181,7 +181,7 @@ class Agent:
         records.voided.subscribe(member_records.on_void)
         records.load()
 
-        router = self.router = Router(zone, records.revoked, screen)
+        router = self.router = Router(zone, records.revoked, filter_for_provider)
         for_zone, for_stack = Router(), Router()
         peers = self.peers = Peers(keyring, timing, membership, router, transport)
         engine = self._engine = Engine(clock, events, runtime)
@@ -508,7 +508,10 @@ class Agent:
         records.changes(Release).subscribe(selector.on_release)
         records.changes(ControllerRecord).subscribe(controller.on_controller)
         records.changes(Revocation).subscribe(
-            console.on_revocation, controller.on_revocation, router.expel, renewer.on_revocation
+            console.on_revocation,
+            controller.on_revocation,
+            router.close_revoked_streams,
+            renewer.on_revocation,
         )
         buffer.gaps_changed.subscribe(steward.review_all, voter.on_gaps, reconciler.mark_all)
         membership.rumor_heard.subscribe(gossip.queue_rumor)
@@ -516,7 +519,7 @@ class Agent:
             *(profiles.on_member, detector.on_member, gateway.on_member, steward.on_member),
             *(replication.on_member, duplicates.on_member, reconciler.on_member, leader.on_member),
         )
-        peers.accused.subscribe(renewer.on_accused)
+        peers.revocation_claimed.subscribe(renewer.on_revocation_claimed)
         sync.became_settled.subscribe(steward.review_all)
         sync.caught_up.subscribe(recovery.on_caught_up)
         engine.surveyed.subscribe(self._state_platform)
@@ -569,7 +572,7 @@ class Agent:
         router.add(calls.READ_TOPOLOGY, topology.on_read_topology)
         router.add(calls.HOLD, blob_store.on_hold)
         router.add(calls.SHARE, blob_store.on_share)
-        router.add(calls.FIND_KEEPERS, transfers.on_find_anywhere)
+        router.add(calls.FIND_HOLDERS, transfers.on_find_anywhere)
         router.add(calls.DEPOSIT, transfers.on_deposit_anywhere)
         router.add(calls.RETRIEVE, transfers.on_retrieve)
         router.add(learning_calls.TRAIN, learner.on_train)
@@ -617,7 +620,7 @@ class Agent:
 
         # Who answers for this zone alone, when this node or another zone asks.
         for_zone.add(calls.READ_HOME_RECORD, homes.on_read_home_record)
-        for_zone.add(calls.FIND_KEEPERS, transfers.on_find)
+        for_zone.add(calls.FIND_HOLDERS, transfers.on_find)
         for_zone.add(calls.DEPOSIT, transfers.on_deposit)
         for_zone.add(calls.COLLECT, transfers.on_collect)
         for_zone.add(calls.LIST_BLOBS, replication.on_list)

@@ -14,7 +14,7 @@ from fogorch.records.members import NodeRecord
 from fogorch.records.revocations import Revocation
 from fogorch.records.users import Account, founding_account
 from fogorch.records.zones import ZoneRecord
-from fogorch.rpc.joining import Wishes, joining
+from fogorch.rpc.joining import JoinOptions, joining
 from fogorch.security.config import Config
 from fogorch.security.identity import (
     DEFAULT_ZONE,
@@ -83,11 +83,13 @@ class DataFolder:
             files.write_private(path, FORMAT, content)
 
     def found_cluster(
-        self, wishes: Wishes, address: str, life_s: float, backup: Backup | None = None
+        self, options: JoinOptions, address: str, life_s: float, backup: Backup | None = None
     ) -> None:
         """With a backup, the node becomes a new signer of the old cluster, and finds its other nodes."""
         authority, now = backup.authority if backup else Authority.create(new_key()), time.time()
-        identity = Identity(Role.NODE, wishes.name, wishes.zone or DEFAULT_ZONE, wishes.labels, signer=True)
+        identity = Identity(
+            Role.NODE, options.name, options.zone or DEFAULT_ZONE, options.labels, signer=True
+        )
         pages = backup.pages if backup else ()
         contacts = [
             signed
@@ -108,10 +110,10 @@ class DataFolder:
             if address not in config.nodes:
                 replace(config, nodes=(address, *config.nodes)).write(self.admin_config)
 
-    def join_cluster(self, wishes: Wishes, token: Token) -> None:
-        with joining(self.path, wishes, token) as (credentials, welcome):
+    def join_cluster(self, options: JoinOptions, token: Token) -> None:
+        with joining(self.path, options, token) as (credentials, reply):
             tables.create(self.state)
-            self.write(Enrolment(credentials, welcome.node_records, join_endpoints=token.join_endpoints))
+            self.write(Enrolment(credentials, reply.first_contacts, join_endpoints=token.join_endpoints))
 
 
 def _read(path: Path) -> Enrolment:

@@ -19,7 +19,7 @@ from fogorch.daemon.manager import Manager, start_logging
 from fogorch.errors import FogorchError, InputError
 from fogorch.learning.plugins import load_plugin
 from fogorch.records.backups import Backup, ask_passphrase
-from fogorch.rpc.joining import Wishes, locked
+from fogorch.rpc.joining import JoinOptions, locked
 from fogorch.security.identity import Identity, parse_labels
 from fogorch.security.tokens import Token
 from fogorch.spec.accelerators import Accelerator
@@ -75,7 +75,7 @@ class Startup:
             self.machine.find_accelerators(),
             flag_parsing.certificate_life_s(given.certificate_life),
         )
-        self._wishes = Wishes(
+        self._join_options = JoinOptions(
             check_name("node", given.name or _host_name()),
             may_rename=not given.name,
             zone=given.zone and check_name("zone", given.zone),
@@ -97,7 +97,7 @@ class Startup:
         """The caller holds the folder's lock."""
         given, folder, address = self._given, self.folder, self.settings.address
         if folder.is_enrolled:
-            _warn_of_ignored(self._wishes, folder.read().credentials.identity)
+            _warn_of_ignored(self._join_options, folder.read().credentials.identity)
             folder.point_admin_at(address)
         elif given.init + (given.join is not None) + (given.restore is not None) != 1:
             raise InputError(
@@ -108,10 +108,10 @@ class Startup:
             token = Token.from_text(given.join)
             _check_reachable(address, token)
             _check_free(self.machine.listen)
-            folder.join_cluster(self._wishes, token)
+            folder.join_cluster(self._join_options, token)
         else:
             backup = Backup.read(Path(given.restore), ask_passphrase()) if given.restore else None
-            folder.found_cluster(self._wishes, address, self.settings.certificate_life_s, backup)
+            folder.found_cluster(self._join_options, address, self.settings.certificate_life_s, backup)
             log.warning(
                 "%s holds the administrator's key: move it off this machine, and name it in FOGORCH_CONFIG",
                 folder.admin_config,
@@ -213,11 +213,11 @@ def _check_free(listen: Address) -> None:
         raise FogorchError(f"cannot listen on {listen}: {error.strerror}") from None
 
 
-def _warn_of_ignored(wishes: Wishes, identity: Identity) -> None:
+def _warn_of_ignored(join_options: JoinOptions, identity: Identity) -> None:
     for flag, wished, granted in (
-        ("--name", "" if wishes.may_rename else wishes.name, identity.name),
-        ("--zone", wishes.zone, identity.zone),
-        ("--label", wishes.labels, identity.labels),
+        ("--name", "" if join_options.may_rename else join_options.name, identity.name),
+        ("--zone", join_options.zone, identity.zone),
+        ("--label", join_options.labels, identity.labels),
     ):
         if wished and wished != granted:
             log.warning(

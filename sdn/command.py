@@ -15,7 +15,7 @@ from fogorch.daemon.manager import Manager, start_logging
 from fogorch.daemon.settings import Action, ActionArgument, DaemonCommand, SettingsFile
 from fogorch.errors import InputError
 from fogorch.extras import needing
-from fogorch.rpc.joining import Wishes, locked
+from fogorch.rpc.joining import JoinOptions, locked
 from fogorch.security.identity import Role
 from fogorch.security.tokens import Token
 from fogorch.spec.addresses import Address
@@ -75,7 +75,8 @@ def sdn(
         raise InputError("give one of --openflow, --onos and --graphml; run it again for a second source")
     if (watch or scan) and (onos is not None or graphml):
         raise InputError("--watch and --scan go with --openflow only")
-    wishes, folder = Wishes(check_name("node", name or "sdn"), not name, role=Role.SDN), DataFolder(data_dir)
+    join_options = JoinOptions(check_name("node", name or "sdn"), not name, role=Role.SDN)
+    folder = DataFolder(data_dir)
     address, manager = Address.parse(openflow or DEFAULT_OPENFLOW), Manager()
     if graphml:
         from sdn.file import GraphFile
@@ -99,14 +100,14 @@ def sdn(
     if action:
         if token:
             with locked(folder.path, "topology source"):
-                folder.join(wishes, token)
+                folder.join(join_options, token)
         return units.install(ctx, data_dir)
     manager.listen()
     with suppress(KeyboardInterrupt), locked(folder.path, "topology source"):
         # The source starts first: the way to the signer may lead through the switches.
         source = start_source()
         if token:
-            folder.join(wishes, token)
+            folder.join(join_options, token)
         folder.keep_renewed()
         publisher = Publisher(folder, ChangeFilter(is_measured=not graphml))
         manager.ready("the topology source is running")

@@ -11,7 +11,7 @@ from dataclasses import replace
 import grpc
 
 from fogorch.errors import FogorchError
-from fogorch.records.topology import PULSE_S, Heard, Pulse, Topology
+from fogorch.records.topology import PULSE_S, PublishReply, Pulse, Topology
 from fogorch.rpc import calls, channels
 from fogorch.rpc.messages import News
 from fogorch.security.identity import ANY_NODE, Credentials
@@ -29,7 +29,7 @@ _NUMBERS_PER_WRITE = 1000
 log = logging.getLogger(__name__)
 
 
-def call_node(credentials: Credentials, address: str, news: News) -> Heard:
+def call_node(credentials: Credentials, address: str, news: News) -> PublishReply:
     tls, options = channels.mutual_tls(credentials), channels.channel_options(ANY_NODE)
     with grpc.secure_channel(address, tls, options) as channel:
         patience_s = _TIMEOUT_S * (6 if news.records else 1)
@@ -43,7 +43,7 @@ class Publisher:
         self,
         folder: DataFolder,
         change_filter: ChangeFilter,
-        call: Callable[[Credentials, str, News], Heard] = call_node,
+        call: Callable[[Credentials, str, News], PublishReply] = call_node,
     ) -> None:
         self.wanted: tuple[str, ...] = ()
         self._folder, self._change_filter, self._call = folder, change_filter, call

@@ -64,13 +64,13 @@ def add(
     except OSError as error:
         raise InputError(f"cannot make {path} for {name}'s key: {error.strerror}") from None
     try:
-        welcome = records.connection.call(calls.CERTIFY, records.sign(account))
-        credentials = records.trust.credentials_for(key, welcome.certificate)
+        reply = records.connection.call(calls.CERTIFY, records.sign(account))
+        credentials = records.trust.credentials_for(key, reply.certificate)
         nodes = records.connection.call(calls.LIST_CONTACTS, Nothing()).addresses[:_NODES_IN_CONFIG]
     except FogorchError:
         path.unlink()
         raise
-    Config(nodes, credentials, welcome.join_endpoints).write(path)
+    Config(nodes, credentials, reply.join_endpoints).write(path)
     records.update(account, f"the user {name}")
     return users(records, name)[0]
 

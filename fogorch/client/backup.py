@@ -9,7 +9,7 @@ from fogorch.client.blob_uploader import BlobUploader
 from fogorch.client.nodes import list_nodes
 from fogorch.client.record_client import RecordClient
 from fogorch.errors import FogorchError, InputError, NotFoundError, ProtocolError, UnreachableError
-from fogorch.records.backups import Backup, BackupOrder, Page, SavedBlob, check_passphrase, check_target
+from fogorch.records.backups import Backup, BackupOrder, BackupPage, SavedBlob, check_passphrase, check_target
 from fogorch.records.bindings import Binding, Stage
 from fogorch.records.blobs import Audience, BlobRequest, blobs_of, unseal_key
 from fogorch.records.requests import Request
@@ -91,7 +91,7 @@ def restore(records: RecordClient, path: Path, passphrase: str) -> BackupReport:
     return BackupReport(str(path), backup.made_at, done, stacks, blobs, tuple(dict.fromkeys(gaps)))
 
 
-def _with_vouchers(records: RecordClient, page: Page) -> Page:
+def _with_vouchers(records: RecordClient, page: BackupPage) -> BackupPage:
     """A removed node's word that it holds data is void, and the stack would start afresh without it.
 
     So the administrator says the same, in a step that the node's own outranks wherever that is still valid.
@@ -101,21 +101,21 @@ def _with_vouchers(records: RecordClient, page: Page) -> Page:
     return replace(page, records=(*page.records, *map(records.sign, vouchers)))
 
 
-def contents(pages: Iterable[Page]) -> list[Signed]:
+def contents(pages: Iterable[BackupPage]) -> list[Signed]:
     return [signed for page in pages for signed in page.records]
 
 
-def pages(records: RecordClient, zone: str) -> Iterator[Page]:
+def pages(records: RecordClient, zone: str) -> Iterator[BackupPage]:
     after = ""
     while True:
-        page = records.connection.call(calls.DUMP, Page(zone, after))
-        yield Page(zone, records=page.records)
+        page = records.connection.call(calls.DUMP, BackupPage(zone, after))
+        yield BackupPage(zone, records=page.records)
         if page.after <= after:
             return
         after = page.after
 
 
-def _requests(records: RecordClient, pages: list[Page]) -> dict[str, Request]:
+def _requests(records: RecordClient, pages: list[BackupPage]) -> dict[str, Request]:
     """The newest request of each stack that has not been removed."""
     found = (records.verified(Request, s) for s in contents(pages) if s.is_a(Request))
     newest = {entry.record.stack.name: entry.record for entry in sorted(found, key=lambda entry: entry.order)}

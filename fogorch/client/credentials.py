@@ -41,9 +41,9 @@ def connect(
     elif identity.is_due(time.time()):
         # If this fails, the next command tries again.
         with suppress(FogorchError), closing(dial(credentials)) as connection:
-            welcome = connection.call(calls.CERTIFY, trust.sign(Renewal(), credentials))
-            credentials = trust.renewed(credentials, welcome.certificate)
-            join_endpoints = welcome.join_endpoints
+            reply = connection.call(calls.CERTIFY, trust.sign(Renewal(), credentials))
+            credentials = trust.renewed(credentials, reply.certificate)
+            join_endpoints = reply.join_endpoints
     if credentials != config.credentials:
         with suppress(StoreError):  # A file that cannot be written is renewed at each use.
             replace(config, credentials=credentials, join_endpoints=join_endpoints).write(path.resolve())
@@ -60,12 +60,12 @@ def change_key(given: str | os.PathLike[str] | None) -> None:
         renewal = trust.sign(Renewal(new_key=to_point(key.public_key())), old)
         try:
             with closing(GrpcConnection(old, config.nodes, LocalState())) as connection:
-                welcome = connection.call(calls.CERTIFY, renewal)
+                reply = connection.call(calls.CERTIFY, renewal)
         except (RevokedError, UnreachableError):  # The key may have expired, or an earlier try have ended it.
             endpoints = _join_endpoints(config, config.nodes)
-            welcome = joining.knock(endpoints, old.authority, calls.RENEW, renewal)
-        new = trust.credentials_for(key, welcome.certificate)
-        replace(config, credentials=new, join_endpoints=welcome.join_endpoints).write(path)
+            reply = joining.call_signer(endpoints, old.authority, calls.RENEW, renewal)
+        new = trust.credentials_for(key, reply.certificate)
+        replace(config, credentials=new, join_endpoints=reply.join_endpoints).write(path)
 
 
 def _join_endpoints(config: Config, nodes: tuple[str, ...]) -> tuple[str, ...]:

@@ -22,7 +22,7 @@ from fogorch.records.bids import BidRequest
 from fogorch.records.blobs import Audience, Blob, pack
 from fogorch.records.requests import ChangeKind, Request
 from fogorch.rpc import calls
-from fogorch.rpc.messages import Poll
+from fogorch.rpc.messages import BidQuery
 from fogorch.rpc.reports import Placement
 from fogorch.security.logins import login_for
 from fogorch.spec.names import check_name, several, suggestion
@@ -135,7 +135,7 @@ def _check_supported(connection: Connection, stack: str, group: Group) -> None:
     """Refuses keys that no node's engine has. Otherwise the deploy would succeed, and wait for ever."""
     bid_request, refusal = BidRequest(stack, replace(group, constraints=())), None
     for zone in sorted({node.zone for node in list_nodes(connection)}):
-        for bid in connection.call(calls.GATHER_BIDS, Poll(bid_request, zone=zone)).bids:
+        for bid in connection.call(calls.GATHER_BIDS, BidQuery(bid_request, zone=zone)).bids:
             if not (refusal := bid.refusal) or not refusal.is_unsupported:
                 return
     raise InputError(f"no node can run this: {refusal.detail if refusal else 'there is none'}")

@@ -64,7 +64,7 @@ class ImageResolver:
     ) -> ImageAnswer | None:
         """None if no node that may run the service has an engine."""
         if question not in self._answers:
-            node = next((n for n in self._uploader.keepers(audience) if n.record.runtime != "process"), None)
+            node = next((n for n in self._uploader.holders(audience) if n.record.runtime != "process"), None)
             if not node:
                 return None
             image, wants_pin, is_local = question

@@ -17,7 +17,7 @@ from fogorch.records.members import Liveness
 from fogorch.records.requests import Move
 from fogorch.records.tasks import SOUND, Slot, State
 from fogorch.rpc import calls
-from fogorch.rpc.messages import Poll, Query
+from fogorch.rpc.messages import BidQuery, Query
 from fogorch.rpc.reports import TaskInfo
 from fogorch.spec.stack import ClaimKind, Group, OnLoss
 
@@ -80,7 +80,7 @@ class SlotMove:
         return {binding.claim: binding for binding in own if binding.claim in group.claims}
 
     def _gather_bids(self, bid_request: BidRequest, node: str, zone: str) -> tuple[Bid, ...]:
-        return self._connection.call(calls.GATHER_BIDS, Poll(bid_request, node, zone)).bids
+        return self._connection.call(calls.GATHER_BIDS, BidQuery(bid_request, node, zone)).bids
 
     def _start_afresh(self) -> Receipt:
         """Accepts the loss of data that has no bindings."""

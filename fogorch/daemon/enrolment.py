@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from fogorch.codec import files
 from fogorch.errors import FogorchError
 from fogorch.records.members import NodeRecord
-from fogorch.rpc.joining import Wishes, joining, renew
+from fogorch.rpc.joining import JoinOptions, joining, renew
 from fogorch.security.identity import Credentials
 from fogorch.security.signing import Trust
 from fogorch.security.tokens import Token
@@ -51,10 +51,10 @@ class EnrolledFolder(ABC, Generic[Notes]):
         with files.reading(self._file, self._version) as content:
             return tuple(map(str, content[files.JOIN_ENDPOINTS_KEY]))
 
-    def join(self, wishes: Wishes, token: Token) -> None:
-        with joining(self.path, wishes, token) as (credentials, welcome):
+    def join(self, options: JoinOptions, token: Token) -> None:
+        with joining(self.path, options, token) as (credentials, reply):
             trust = Trust(credentials.authority)
-            nodes = [trust.verify(NodeRecord, s).record for s in welcome.node_records if s.is_a(NodeRecord)]
+            nodes = [trust.verify(NodeRecord, s).record for s in reply.first_contacts if s.is_a(NodeRecord)]
             self._write(credentials, token.join_endpoints, self._first_notes(nodes))
 
     def keep_renewed(self) -> None:

@@ -53,7 +53,7 @@ class Backup:
     made_at: float
     certificate: bytes
     key: str = field(repr=False)
-    pages: tuple[Page, ...] = ()
+    pages: tuple[BackupPage, ...] = ()
     saved_blobs: tuple[SavedBlob, ...] = ()
 
     @property
@@ -115,7 +115,7 @@ def _cipher(passphrase: str, salt: bytes) -> Cipher:
 
 
 @dataclass(frozen=True, slots=True)
-class Page:
+class BackupPage:
     zone: str
     after: str = ""
     records: tuple[Signed, ...] = ()

@@ -18,7 +18,7 @@ from fogorch.security.identity import Key, key_to_pem
 from fogorch.security.signing import Signed
 from fogorch.spec.stack import Constraint, Group, Pin
 
-KEEPERS = 3
+BLOB_COPIES = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,13 +58,13 @@ class BlobUpload:
 class BlobRequest:
     """`reader` is the node record of the node which is to read it, or an administrator's order for a backup.
 
-    With `peeks`, the answer has only its size.
+    With `size_only`, the answer has only its size.
     """
 
     name: str
     audience: Audience
     reader: Signed
-    peeks: bool = False
+    size_only: bool = False
     node_labels: Signed | None = None
     zone: str = ""
 

@@ -132,9 +132,9 @@ def labels_key(node: str) -> str:
     return f"commission/{node}"
 
 
-def with_labels(identity: Identity, *labellings: NodeLabels) -> Identity:
+def with_labels(identity: Identity, *candidates: NodeLabels) -> Identity:
     """With the labels of the newest that is meant for this key."""
-    meant = [node_labels for node_labels in labellings if node_labels.holder == identity.key]
+    meant = [node_labels for node_labels in candidates if node_labels.holder == identity.key]
     return replace(identity, labels=max(meant, key=lambda c: c.counter).labels) if meant else identity
 
 

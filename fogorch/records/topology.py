@@ -107,7 +107,7 @@ class Pulse:
 
 
 @dataclass(frozen=True, slots=True)
-class Heard:
+class PublishReply:
     """A listener's answer. `number` is the highest that it holds of the source's, in a graph or a pulse.
 
     `contacts` are nodes to publish to, and `hosts` those that the zone would like to find in the graph.

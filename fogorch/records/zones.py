@@ -59,7 +59,7 @@ class ZoneRecord:
 
 
 @dataclass(frozen=True, slots=True)
-class Room:
+class FreeCapacity:
     """The part that changes: on each axis, the most that any one node has free. It is never stored."""
 
     zone: str
@@ -88,13 +88,13 @@ class HomeRecord:
 
 
 @dataclass(frozen=True, slots=True)
-class Exchange:
+class DirectorySync:
     """Between gateways. A question says how far the caller has read the other's log. An answer goes on."""
 
     log: int = 0
     position: int = 0
     records: Mapping[str, Signed] = field(default_factory=dict)
-    rooms: tuple[Room, ...] = ()
+    capacities: tuple[FreeCapacity, ...] = ()
     has_more: bool = False
     digest: int = 0
     held: tuple[int, ...] = ()
@@ -102,13 +102,13 @@ class Exchange:
 
 @dataclass(frozen=True, slots=True)
 class Envelope:
-    """A call on its way to another zone. With `whole`, that zone is a stack's home, and asks the others."""
+    """A call on its way to another zone. With `for_stack`, that zone answers for its followers too."""
 
     zone: str
     call: str
     argument: bytes
     timeout_s: float
-    whole: bool = False
+    for_stack: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from fogorch.codec.wire import PACKAGE
 from fogorch.records import assignments, blobs, revocations, topology, users, zones
-from fogorch.records.backups import Page
+from fogorch.records.backups import BackupPage
 from fogorch.records.bids import BidRequest
 from fogorch.records.requests import Request
 from fogorch.rpc import leases, pipes, reports
@@ -75,9 +75,9 @@ SHARE = Call("Peer", "Share", blobs.BlobRequest, blobs.BlobReply)
 INSPECT = Call("Peer", "Inspect", blobs.ImageQuery, blobs.ImageAnswer)
 READ_AUDIT = Call("Peer", "ReadDeeds", m.Query, reports.AuditReport)
 READ_ENROLMENT = Call("Peer", "ReadEnrolment", users.UserQuery, revocations.Certificates)
-SIGN = Call("Peer", "Sign", Signed, m.Welcome)
+SIGN = Call("Peer", "Sign", Signed, m.SignerReply)
 
-SWAP = Call("Fleet", "Swap", zones.Exchange, zones.Exchange)
+SWAP = Call("Fleet", "Swap", zones.DirectorySync, zones.DirectorySync)
 DELIVER = Call("Fleet", "Deliver", zones.Envelope, zones.Reply)
 FORWARD = Call("Gateway", "Forward", zones.Envelope, zones.Reply)
 LIST_ZONES = Call("Gateway", "ListZones", m.Nothing, zones.ZoneRecords)
@@ -93,35 +93,35 @@ LIST_BLOBS = Call("Zone", "ListParcels", m.Query, blobs.BlobNames)
 TUNNEL = Call("Tunnel", "Open", pipes.Chunk, pipes.Chunk)
 CONSOLE = Call("Console", "Attach", pipes.Chunk, pipes.Chunk, AUTHORS)
 
-PUBLISH = Call("Listener", "Publish", m.News, topology.Heard)
+PUBLISH = Call("Listener", "Publish", m.News, topology.PublishReply)
 
 SUBMIT = Call("Control", "Submit", m.News, m.Stored, AUTHORS)
 LOOK_UP = Call("Control", "LookUp", m.Query, m.StackRecords, AUTHORS)
 FIND = Call("Control", "Find", m.Wanted, m.News, AUTHORS)
 LIST_CONTACTS = Call("Control", "ListContacts", m.Nothing, m.Contacts, USERS)
-DIRECT = Call("Control", "Direct", m.Query, m.Directions, USERS)
+DIRECT = Call("Control", "Direct", m.Query, m.LearningEndpoints, USERS)
 LIST_NODES = Call("Control", "ListNodes", m.Nothing, reports.NodeReport, READERS)
 LIST_TASKS = Call("Control", "ListTasks", m.Query, reports.TaskReport, READERS)
 LIST_EVENTS = Call("Control", "ListEvents", m.EventQuery, reports.EventReport, READERS)
 LIST_USAGE = Call("Control", "ListUsage", m.UsageQuery, reports.UsageReport, READERS)
 EXPLAIN = Call("Control", "Explain", m.Query, reports.PlacementReport, READERS)
 PREVIEW = Call("Control", "Preview", Request, reports.PlacementReport, AUTHORS)
-GATHER_BIDS = Call("Control", "GatherBids", m.Poll, m.Bids, AUTHORS)
+GATHER_BIDS = Call("Control", "GatherBids", m.BidQuery, m.Bids, AUTHORS)
 READ_TOPOLOGY = Call("Control", "ReadTopology", m.Nothing, topology.TopologyReport, OVERSEERS)
-FIND_KEEPERS = Call("Control", "FindKeepers", blobs.Audience, m.News, AUTHORS)
+FIND_HOLDERS = Call("Control", "FindKeepers", blobs.Audience, m.News, AUTHORS)
 DEPOSIT = Call("Control", "Deposit", blobs.BlobUpload, m.Stored, AUTHORS)
 RESOLVE = Call("Control", "Resolve", blobs.ImageQuery, blobs.ImageAnswer, AUTHORS)
 LIST_AUDIT = Call("Control", "ListDeeds", m.Query, reports.AuditReport, READERS)
 LIST_ACCOUNTS = Call("Control", "ListAccounts", users.UserQuery, users.AccountReport, READERS)
 FIND_CERTIFICATES = Call("Control", "FindCertificates", users.UserQuery, revocations.Certificates)
 CUT_OFF = Call("Control", "CutOff", Signed, revocations.Inventory)
-DUMP = Call("Control", "Dump", Page, Page)
-RESTORE = Call("Control", "Restore", Page, m.Stored)
+DUMP = Call("Control", "Dump", BackupPage, BackupPage)
+RESTORE = Call("Control", "Restore", BackupPage, m.Stored)
 RETRIEVE = Call("Control", "Retrieve", blobs.BlobRequest, blobs.BlobReply)
 
-CERTIFY = Call("Member", "Certify", Signed, m.Welcome)
+CERTIFY = Call("Member", "Certify", Signed, m.SignerReply)
 READ_REVOCATION = Call("Member", "ReadRevocation", m.Nothing, m.News)
 
-JOIN = Call("Door", "Join", m.Application, m.Welcome)
+JOIN = Call("Door", "Join", m.JoinRequest, m.SignerReply)
 ANNOUNCE = Call("Door", "Announce", Signed, m.Nothing)
-RENEW = Call("Door", "Renew", Signed, m.Welcome)
+RENEW = Call("Door", "Renew", Signed, m.SignerReply)

@@ -16,7 +16,7 @@ from fogorch.codec import files
 from fogorch.errors import BusyError, FogorchError, InputError, UnreachableError
 from fogorch.rpc import calls, channels
 from fogorch.rpc.calls import Call
-from fogorch.rpc.messages import Application, Renewal, Welcome
+from fogorch.rpc.messages import JoinRequest, Renewal, SignerReply
 from fogorch.security.identity import (
     ANY_SIGNER,
     Credentials,
@@ -38,7 +38,7 @@ R = TypeVar("R")
 
 
 @dataclass(frozen=True, slots=True)
-class Wishes:
+class JoinOptions:
     """What a newcomer asks to be. With `may_rename`, a name that is taken gets a number."""
 
     name: str
@@ -79,14 +79,20 @@ def pending_key(path: Path) -> Iterator[Key]:
 
 
 @contextmanager
-def joining(folder: Path, wishes: Wishes, token: Token) -> Iterator[tuple[Credentials, Welcome]]:
+def joining(folder: Path, options: JoinOptions, token: Token) -> Iterator[tuple[Credentials, SignerReply]]:
     """Yields credentials, and the signer's answer, for the caller to store."""
     with pending_key(folder / "joining.toml") as key:
-        wished = (wishes.name, wishes.may_rename, wishes.zone, wishes.labels, wishes.role)
-        application = Application(token.secret, to_point(key.public_key()), *wished)
+        wished = (
+            options.name,
+            options.may_rename,
+            options.zone,
+            options.labels,
+            options.role,
+        )
+        request = JoinRequest(token.secret, to_point(key.public_key()), *wished)
         authority = x509.load_der_x509_certificate(token.authority)
-        welcome = knock(token.join_endpoints, authority, calls.JOIN, application)
-        yield Credentials(authority, x509.load_der_x509_certificate(welcome.certificate), key), welcome
+        reply = call_signer(token.join_endpoints, authority, calls.JOIN, request)
+        yield Credentials(authority, x509.load_der_x509_certificate(reply.certificate), key), reply
 
 
 def renew(join_endpoints: tuple[str, ...], credentials: Credentials) -> tuple[Credentials, tuple[str, ...]]:
@@ -95,11 +101,15 @@ def renew(join_endpoints: tuple[str, ...], credentials: Credentials) -> tuple[Cr
     Also returns today's join endpoints.
     """
     trust = Trust(credentials.authority)
-    welcome = knock(join_endpoints, credentials.authority, calls.RENEW, trust.sign(Renewal(), credentials))
-    return trust.renewed(credentials, welcome.certificate), welcome.join_endpoints
+    reply = call_signer(
+        join_endpoints, credentials.authority, calls.RENEW, trust.sign(Renewal(), credentials)
+    )
+    return trust.renewed(credentials, reply.certificate), reply.join_endpoints
 
 
-def knock(join_endpoints: tuple[str, ...], authority: x509.Certificate, call: Call[Q, R], argument: Q) -> R:
+def call_signer(
+    join_endpoints: tuple[str, ...], authority: x509.Certificate, call: Call[Q, R], argument: Q
+) -> R:
     tls, deadline = channels.join_tls(authority), time.monotonic() + _PATIENCE_S
     while True:
         cause = "no signer is known"

@@ -56,7 +56,7 @@ class Relayed:
 
 @dataclass(frozen=True, slots=True)
 class Presence:
-    instance: int
+    run_id: int
     uptime_s: float = 0.0
     address: str = ""
 
@@ -75,7 +75,7 @@ class Summary:
 
 
 @dataclass(frozen=True, slots=True)
-class Stamp:
+class RecordVersion:
     key: str
     order: tuple[int, ...]
 
@@ -83,7 +83,7 @@ class Stamp:
 @dataclass(frozen=True, slots=True)
 class Differences:
     buckets: tuple[int, ...]
-    stamps: tuple[Stamp, ...]
+    versions: tuple[RecordVersion, ...]
     rumors: tuple[Rumor, ...]
     settled: bool
 
@@ -114,7 +114,7 @@ class SlotAwards:
 
 
 @dataclass(frozen=True, slots=True)
-class Poll:
+class BidQuery:
     bid_request: BidRequest
     node: str = ""
     zone: str = ""
@@ -149,7 +149,7 @@ class StackRecords:
 
 
 @dataclass(frozen=True, slots=True)
-class Application:
+class JoinRequest:
     secret: bytes
     public_key: bytes
     name: str
@@ -160,7 +160,7 @@ class Application:
 
 
 @dataclass(frozen=True, slots=True)
-class Directions:
+class LearningEndpoints:
     controllers: tuple[Signed, ...] = ()
     zone_aggregator: str = ""
 
@@ -173,8 +173,8 @@ class Renewal:
 
 
 @dataclass(frozen=True, slots=True)
-class Welcome:
+class SignerReply:
     certificate: bytes
-    node_records: tuple[Signed, ...] = ()
+    first_contacts: tuple[Signed, ...] = ()
     join_endpoints: tuple[str, ...] = ()
     authority_key: bytes = b""

@@ -11,16 +11,18 @@ from fogorch.security.identity import Identity, Role
 
 Q = TypeVar("Q")
 R = TypeVar("R")
-Screen = Callable[[Call[Any, Any], Identity, Any, Callable[[Any], Awaitable[Any]]], Awaitable[Any]]
+ProviderFilter = Callable[[Call[Any, Any], Identity, Any, Callable[[Any], Awaitable[Any]]], Awaitable[Any]]
 
 
 class Router:
     _streams: WeakKeyDictionary[Pipe, str] | None = None
 
-    def __init__(self, zone: str = "", revoked: Container[str] = (), screen: Screen | None = None) -> None:
-        """`screen` stands between a provider and each handler. Without one, providers are refused."""
+    def __init__(
+        self, zone: str = "", revoked: Container[str] = (), provider_filter: ProviderFilter | None = None
+    ) -> None:
+        """Each call of a provider goes through `provider_filter`. Without one, providers are refused."""
         self.revoked = revoked
-        self.screen = screen
+        self.provider_filter = provider_filter
         self.opener: Callable[[Opening], Awaitable[Pipe]] | None = None
         self.handlers: dict[Call[Any, Any], Callable[[Any, Any], Awaitable[Any]]] = {}
         self._identified: tuple[Call[Any, Any], ...] = ()
@@ -45,8 +47,8 @@ class Router:
         if not handler:
             raise ProtocolError(f"{call.name} is not answered here")
         who = caller if call in self._identified else caller.name if caller else ""
-        if caller and caller.role is Role.PROVIDER and self.screen:
-            return self.screen(call, caller, argument, lambda screened: handler(who, screened))
+        if caller and caller.role is Role.PROVIDER and self.provider_filter:
+            return self.provider_filter(call, caller, argument, lambda filtered: handler(who, filtered))
         return handler(who, argument)
 
     async def open(self, call: Call[Chunk, Chunk], caller: Identity | None, opening: Opening | None) -> Pipe:
@@ -58,10 +60,10 @@ class Router:
         if self._streams is None:
             self._streams = WeakKeyDictionary()
         self._streams[pipe] = caller.key
-        self.expel()
+        self.close_revoked_streams()
         return pipe
 
-    def expel(self, *_: object) -> None:
+    def close_revoked_streams(self, *_: object) -> None:
         """Breaks the open streams of revoked callers."""
         for pipe, key in list(self._streams.items()) if self._streams and self.revoked else ():
             if key in self.revoked:
@@ -70,7 +72,11 @@ class Router:
     def check(self, call: Call[Any, Any], caller: Identity | None) -> None:
         if not call.roles:
             return
-        if not caller or caller.role not in call.roles or (caller.role is Role.PROVIDER and not self.screen):
+        if (
+            not caller
+            or caller.role not in call.roles
+            or (caller.role is Role.PROVIDER and not self.provider_filter)
+        ):
             who = f"the {caller.role} {caller.name}" if caller else "a caller without a certificate"
             roles = " or ".join(sorted(call.roles))
             raise DeniedError(f"{who} may not call {call.name}: that takes the role {roles}")

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from fogorch.errors import DeniedError, ProtocolError
-from fogorch.records.backups import Page
+from fogorch.records.backups import BackupPage
 from fogorch.records.invitations import Invitation
 from fogorch.records.members import Liveness, NodeRecord
 from fogorch.records.requests import Request
@@ -36,14 +36,14 @@ class Backups:
     _membership: Membership
     _intake: Intake
 
-    async def on_dump(self, caller: str, question: Page) -> Page:
+    async def on_dump(self, caller: str, question: BackupPage) -> BackupPage:
         entries = self._records.entries
         keys = sorted(key for key in entries if key > question.after)
         keys = [key for key in keys if not isinstance(entries[key].record, _PASSING)]
         records = next(broadcast.pages(entries[key].signed for key in keys))
-        return Page(self._zone, keys[len(records) - 1] if len(records) < len(keys) else "", records)
+        return BackupPage(self._zone, keys[len(records) - 1] if len(records) < len(keys) else "", records)
 
-    async def on_restore(self, caller: str, page: Page) -> Stored:
+    async def on_restore(self, caller: str, page: BackupPage) -> Stored:
         """Whatever the zone holds that is newer stays."""
         self._records.receive(
             (signed for signed in page.records if not signed.is_a(*_OF_THE_OLD_NODES)), caller

@@ -10,7 +10,7 @@ from fogorch.records.bids import Bid, BidRequest, SlotAward, summarize_refusals
 from fogorch.records.requests import Request
 from fogorch.records.tasks import Slot, State
 from fogorch.rpc import calls
-from fogorch.rpc.messages import Bids, Poll, Query
+from fogorch.rpc.messages import BidQuery, Bids, Query
 from fogorch.rpc.reports import Placement, PlacementReport
 from fogorch.spec.names import suggestion
 from fogorch.spec.stack import Group, Stack
@@ -180,11 +180,11 @@ class Explainer:
             placements.append(_placement(group, [0], node, summary))
         return placements
 
-    async def on_gather_bids(self, caller: str, poll: Poll) -> Bids:
+    async def on_gather_bids(self, caller: str, query: BidQuery) -> Bids:
         members = self._membership.members
-        if poll.node and poll.node not in members:
-            raise NotFoundError(f"there is no node {poll.node[:80]!r}{suggestion(poll.node, members)}")
-        return Bids(tuple(await self._bids(poll.bid_request, poll.node)))
+        if query.node and query.node not in members:
+            raise NotFoundError(f"there is no node {query.node[:80]!r}{suggestion(query.node, members)}")
+        return Bids(tuple(await self._bids(query.bid_request, query.node)))
 
     async def _bids(self, asked: BidRequest, only: str = "") -> list[Bid]:
         return await self._bidders.ask(asked, [only] if only else sorted(self._membership.members))

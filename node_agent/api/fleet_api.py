@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from fogorch.errors import NotFoundError, UnreachableError
-from fogorch.records.backups import Page
+from fogorch.records.backups import BackupPage
 from fogorch.records.invitations import Invitation
 from fogorch.records.members import ControllerRecord, Liveness, NodeLabels
 from fogorch.records.requests import Request
 from fogorch.records.taints import TaintOrder
 from fogorch.rpc import calls
 from fogorch.rpc.calls import Call
-from fogorch.rpc.messages import Bids, Directions, News, Poll, Query, StackRecords, Stored, Wanted
+from fogorch.rpc.messages import BidQuery, Bids, LearningEndpoints, News, Query, StackRecords, Stored, Wanted
 from fogorch.rpc.reports import PlacementReport
 from fogorch.spec.names import suggestion
 from node_agent.api import merging
@@ -67,7 +67,7 @@ class FleetApi:
                 f"zone {silent[0]} does not answer, and no other knows a stack {query.stack[:80]!r}"
             )
         try:
-            return await self._call(home, call, query, whole=True)
+            return await self._call(home, call, query, for_stack=True)
         except UnreachableError:
             if query.stack not in self._instances:
                 raise
@@ -92,9 +92,9 @@ class FleetApi:
         )
         return merging.Answers(*await self._zone_client.ask_each(zones, call, query, slow_s))
 
-    async def _call(self, zone: str, call: Call[Q, R], argument: Q, *, whole: bool = False) -> R:
+    async def _call(self, zone: str, call: Call[Q, R], argument: Q, *, for_stack: bool = False) -> R:
         slow_s = _SLOW * self._timing.call_timeout_s
-        return await self._zone_client.call(zone or self._zone, call, argument, slow_s, whole=whole)
+        return await self._zone_client.call(zone or self._zone, call, argument, slow_s, for_stack=for_stack)
 
     async def on_submit(self, caller: str, news: News) -> Stored:
         match news.records and self._records.verify(news.records[0]).record:
@@ -111,7 +111,7 @@ class FleetApi:
                 return Stored(sum(each.copies for each in stored.values()), superseded=False)
         return await self._call("", calls.SUBMIT, news)
 
-    async def on_page(self, call: Call[Page, Any], caller: str, page: Page) -> Any:
+    async def on_page(self, call: Call[BackupPage, Any], caller: str, page: BackupPage) -> Any:
         return await self._zone_client.call(page.zone, call, page, self._peers.timeout_s(PAGE_BYTES))
 
     async def on_look_up(self, caller: str, query: Query) -> StackRecords:
@@ -132,15 +132,15 @@ class FleetApi:
     async def on_preview(self, caller: str, draft: Request) -> PlacementReport:
         return await self._call(draft.home, calls.PREVIEW, draft)
 
-    async def on_gather_bids(self, caller: str, poll: Poll) -> Bids:
+    async def on_gather_bids(self, caller: str, poll: BidQuery) -> Bids:
         return await self._call(poll.zone, calls.GATHER_BIDS, poll)
 
-    async def on_direct_anywhere(self, caller: str, query: Query) -> Directions:
+    async def on_direct_anywhere(self, caller: str, query: Query) -> LearningEndpoints:
         return await self._call(query.zone, calls.DIRECT, query)
 
-    async def on_direct(self, caller: str, _: Query) -> Directions:
+    async def on_direct(self, caller: str, _: Query) -> LearningEndpoints:
         alive = (
             node for node in self._membership.gateways if self._membership.state_of(node) is Liveness.ALIVE
         )
         records = tuple(entry.signed for entry in self._records.all(ControllerRecord))
-        return Directions(records, self._peers.find(next(alive, self._me)).address)
+        return LearningEndpoints(records, self._peers.find(next(alive, self._me)).address)

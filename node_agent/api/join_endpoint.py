@@ -8,7 +8,7 @@ from fogorch.records.invitations import Invitation, invitation_id, invitation_ke
 from fogorch.records.members import ControllerRecord, Liveness, controller_key
 from fogorch.records.revocations import Certificates
 from fogorch.records.users import UserQuery
-from fogorch.rpc.messages import Application, Nothing, Welcome
+from fogorch.rpc.messages import JoinRequest, Nothing, SignerReply
 from fogorch.security.identity import DEFAULT_ZONE, USERS, Identity, Role, fingerprint, from_point
 from fogorch.security.signing import Signed
 from node_agent.api.signer import Signer
@@ -56,21 +56,19 @@ class JoinEndpoint:
         await self._buffer.flush()
         return Nothing()
 
-    async def on_join(self, caller: str, application: Application) -> Welcome:
-        invitation = self._invitation(application.secret)
-        key = from_point(application.public_key)
+    async def on_join(self, caller: str, request: JoinRequest) -> SignerReply:
+        invitation = self._invitation(request.secret)
+        key = from_point(request.public_key)
         if fingerprint(key) in self._records.revoked:
-            raise RevokedError.of(application.role, application.name[:63])
-        name = self._name_of(application)
+            raise RevokedError.of(request.role, request.name[:63])
+        name = self._name_of(request)
         if name is None:
-            _granted(application.name, application, invitation)
-            free = await self._free_name(application)
-            name = self._name_of(application)  # The same call may have come twice.
+            _granted(request.name, request, invitation)
+            free = await self._free_name(request)
+            name = self._name_of(request)  # The same call may have come twice.
         if name is None:
-            name, identity = free, _granted(free, application, invitation)
-            self._enrolled[name] = IssuedCertificate(
-                application.public_key, self._signer.certify(identity, key)
-            )
+            name, identity = free, _granted(free, request, invitation)
+            self._enrolled[name] = IssuedCertificate(request.public_key, self._signer.certify(identity, key))
             self._buffer.put(ISSUED, name, self._enrolled[name])
             self._events.record("node-joined", f"{name} joined with token {invitation.id[:8]}")
         await self._buffer.flush()
@@ -80,7 +78,7 @@ class JoinEndpoint:
         )
         node_records = [self._records.entries[members[node].record.key].signed for node in introduced]
         node_records += self._gateway.zone_records()
-        return Welcome(self._enrolled[name].certificate, tuple(node_records), self._signer.join_endpoints)
+        return SignerReply(self._enrolled[name].certificate, tuple(node_records), self._signer.join_endpoints)
 
     def _invitation(self, secret: bytes) -> Invitation:
         entry = self._records.entries.get(invitation_key(invitation_id(secret)))
@@ -92,18 +90,18 @@ class JoinEndpoint:
             raise DeniedError("this token has expired; make a new one with `fogorch token`")
         return entry.record
 
-    def _name_of(self, application: Application) -> str | None:
+    def _name_of(self, request: JoinRequest) -> str | None:
         return next(
-            (n for n, known in self._enrolled.items() if known.public_key == application.public_key), None
+            (n for n, known in self._enrolled.items() if known.public_key == request.public_key), None
         )
 
-    async def _free_name(self, application: Application) -> str:
+    async def _free_name(self, request: JoinRequest) -> str:
         """Other signers' nodes are known by their records. A name is free again once its key is revoked."""
-        names = (f"{application.name[:56]}-{number}" for number in count(2))
-        name = application.name
+        names = (f"{request.name[:56]}-{number}" for number in count(2))
+        name = request.name
         # It looks again after the wait, in which another newcomer may have got the name.
         while self._has_given(name) or await self._is_known(name) or self._has_given(name):
-            if not application.may_rename:
+            if not request.may_rename:
                 raise DeniedError(
                     f"the cluster already has a node named {name}; choose another --name, "
                     f"or free this one with `fogorch node rm {name}`"
@@ -122,18 +120,18 @@ class JoinEndpoint:
         return Certificates((self._enrolled[query.name].certificate,) if self._has_given(query.name) else ())
 
 
-def _granted(name: str, application: Application, invitation: Invitation) -> Identity:
-    if application.role in USERS:
+def _granted(name: str, request: JoinRequest, invitation: Invitation) -> Identity:
+    if request.role in USERS:
         raise DeniedError("no token admits users")
-    if application.role is not invitation.role:
-        how = "no flag" if application.role is Role.NODE else f"--{application.role}"
+    if request.role is not invitation.role:
+        how = "no flag" if request.role is Role.NODE else f"--{request.role}"
         raise DeniedError(f"this token is for the role {invitation.role}; make one with {how}")
-    if application.role is not Role.NODE:
-        return Identity(application.role, name)
-    if invitation.zone and application.zone not in ("", invitation.zone):
-        raise DeniedError(f"this token is for zone {invitation.zone}, not {application.zone}")
-    if invitation.labels and not application.labels.items() <= invitation.labels.items():
+    if request.role is not Role.NODE:
+        return Identity(request.role, name)
+    if invitation.zone and request.zone not in ("", invitation.zone):
+        raise DeniedError(f"this token is for zone {invitation.zone}, not {request.zone}")
+    if invitation.labels and not request.labels.items() <= invitation.labels.items():
         granted = ", ".join(f"{key}={value}" for key, value in invitation.labels.items())
         raise DeniedError(f"this token grants only the labels {granted}")
-    zone = invitation.zone or application.zone or DEFAULT_ZONE
-    return Identity(Role.NODE, name, zone, invitation.labels or application.labels)
+    zone = invitation.zone or request.zone or DEFAULT_ZONE
+    return Identity(Role.NODE, name, zone, invitation.labels or request.labels)

@@ -13,7 +13,7 @@ from fogorch.records.requests import Request
 from fogorch.records.rollouts import PastVersion
 from fogorch.records.users import UserQuery
 from fogorch.rpc.calls import Call
-from fogorch.rpc.messages import EventQuery, News, Nothing, Poll, Query, UsageQuery, Wanted
+from fogorch.rpc.messages import BidQuery, EventQuery, News, Nothing, Query, UsageQuery, Wanted
 from fogorch.rpc.reports import AuditReport, EventReport, TaskReport, UsageReport
 from fogorch.security.identity import Identity
 from fogorch.security.signing import Signed
@@ -22,7 +22,7 @@ from fogorch.spec.names import HINT, NO_STACK, not_owned
 _ROWS = {TaskReport: "tasks", EventReport: "events", UsageReport: "rows", AuditReport: "deeds"}
 
 
-async def screen(
+async def filter_for_provider(
     call: Call[Any, Any], provider: Identity, argument: Any, handler: Callable[[Any], Awaitable[Any]]
 ) -> Any:
     for stack in _stacks_in(argument):
@@ -50,7 +50,7 @@ def _stacks_in(argument: object) -> Iterator[str]:
             yield stack
         case Request():
             yield argument.stack.name
-        case Poll():
+        case BidQuery():
             yield argument.bid_request.stack
         case BlobUpload():
             yield argument.audience.stack

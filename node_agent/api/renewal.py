@@ -12,7 +12,7 @@ from fogorch.errors import FogorchError, RevokedError
 from fogorch.records.members import NodeLabels
 from fogorch.records.revocations import Revocation
 from fogorch.rpc import calls
-from fogorch.rpc.messages import News, Nothing, Renewal, Welcome
+from fogorch.rpc.messages import News, Nothing, Renewal, SignerReply
 from fogorch.security.encryption import unsealed_authority
 from fogorch.security.identity import ANY_SIGNER, Authority, Identity
 from fogorch.security.signing import Signed, Verified
@@ -53,7 +53,7 @@ class CertificateRenewer:
 
     def __post_init__(self) -> None:
         self._wakeup = Wakeup()
-        self._accuser = ""
+        self._claimant = ""
         self._trouble = ""
 
     async def run(self) -> None:
@@ -65,10 +65,10 @@ class CertificateRenewer:
         if not self._keyring.identity.is_due(self._clock.wall()) and not self._is_revoked:
             await self._wakeup.wait_for(min(self._timing.settle_s, self._keyring.identity.life_s / 20))
         while not self._is_revoked:
-            if accuser := self._accuser:
-                proof = await self._peers.try_call(accuser, calls.READ_REVOCATION, Nothing())
-                self._accuser = ""
-                self._records.receive(proof.records if proof else (), accuser)
+            if claimant := self._claimant:
+                proof = await self._peers.try_call(claimant, calls.READ_REVOCATION, Nothing())
+                self._claimant = ""
+                self._records.receive(proof.records if proof else (), claimant)
             if (
                 not self._is_revoked
                 and (self._is_pressing or self._clock.now() >= asks_at)
@@ -101,13 +101,13 @@ class CertificateRenewer:
         """Returns whether a signer answered."""
         old = self._enrolment
         try:
-            welcome = await self._ask(self._keyring.trust.sign(Renewal(self._promotion), old.credentials))
-            new = replace(old, credentials=self._keyring.trust.renewed(old.credentials, welcome.certificate))
+            reply = await self._ask(self._keyring.trust.sign(Renewal(self._promotion), old.credentials))
+            new = replace(old, credentials=self._keyring.trust.renewed(old.credentials, reply.certificate))
             if new.credentials != old.credentials:
                 new = replace(
                     new,
-                    authority=old.authority or _authority_in(welcome, new),
-                    join_endpoints=welcome.join_endpoints,
+                    authority=old.authority or _authority_in(reply, new),
+                    join_endpoints=reply.join_endpoints,
                 )
                 await self._keep(new)
                 self._enrolment = new
@@ -125,7 +125,7 @@ class CertificateRenewer:
             return False
         return True
 
-    async def _ask(self, renewal: Signed) -> Welcome:
+    async def _ask(self, renewal: Signed) -> SignerReply:
         """Through the zone, and failing that at each join endpoint: an expired certificate opens nothing
         else.
         """
@@ -140,10 +140,10 @@ class CertificateRenewer:
                     return await self._peers.call(Peer(ANY_SIGNER, join_endpoint), calls.RENEW, renewal)
             raise
 
-    def on_accused(self, node: str) -> None:
+    def on_revocation_claimed(self, node: str) -> None:
         """A refusal proves nothing: a stolen node could send one to anybody."""
-        if not self._accuser:
-            self._accuser = node
+        if not self._claimant:
+            self._claimant = node
             self._wakeup.set()
 
     def on_labels(self, old: object, new: Verified[NodeLabels]) -> None:
@@ -158,6 +158,6 @@ class CertificateRenewer:
         return News(tuple(entry.signed for entry in self._records.revoked.get(caller.key, {}).values()))
 
 
-def _authority_in(welcome: Welcome, enrolment: Enrolment) -> Authority | None:
+def _authority_in(reply: SignerReply, enrolment: Enrolment) -> Authority | None:
     credentials = enrolment.credentials
-    return unsealed_authority(welcome.authority_key, credentials) if credentials.identity.signer else None
+    return unsealed_authority(reply.authority_key, credentials) if credentials.identity.signer else None

@@ -13,7 +13,7 @@ from fogorch.records.backups import BackupOrder
 from fogorch.records.members import Liveness, NodeLabels
 from fogorch.records.revocations import Revocation
 from fogorch.records.users import Account, account_key
-from fogorch.rpc.messages import News, Renewal, Welcome
+from fogorch.rpc.messages import News, Renewal, SignerReply
 from fogorch.security.encryption import sealed_authority
 from fogorch.security.identity import USERS, Authority, Identity, from_point, to_der
 from fogorch.security.signing import Signed, Verified
@@ -58,7 +58,7 @@ class Signer:
         """After a boot in 1970, it is at least as late as when its own certificate was issued."""
         return max(self._clock.wall(), self._keyring.identity.issued_at)
 
-    async def on_sign(self, caller: str, signed: Signed) -> Welcome:
+    async def on_sign(self, caller: str, signed: Signed) -> SignerReply:
         if signed.is_a(Account):
             entry = self._vouched(Account, signed)
             entry.record.check_author(entry.author, self._keyring.trust)
@@ -76,17 +76,17 @@ class Signer:
                 raise DeniedError(f"there is a newer account of {account.name}")
             await self._buffer.flush()
             identity = Identity(account.role, account.name)
-            return Welcome(
+            return SignerReply(
                 self.certify(identity, from_point(account.public_key)), join_endpoints=self.join_endpoints
             )
         if signed.is_a(BackupOrder):
             order = self._vouched(BackupOrder, signed)
             order.record.check_author(order.author, self._keyring.trust)
             self._audit.record(order.author.name, "backup", "took a backup, with the authority's key")
-            return Welcome(signed.certificate, authority_key=self._sealed_for(signed))
+            return SignerReply(signed.certificate, authority_key=self._sealed_for(signed))
         return await self.on_renew(caller, signed)
 
-    async def on_renew(self, caller: str, signed: Signed) -> Welcome:
+    async def on_renew(self, caller: str, signed: Signed) -> SignerReply:
         if (asked := self._keyring.trust.verify(Renewal, signed)).record.new_key:
             return await self._change_key(asked)
         entry = self._vouched(Renewal, signed)
@@ -104,9 +104,9 @@ class Signer:
         certificate = (
             self.certify(holder, self._keyring.trust.key_of(signed)) if is_due else signed.certificate
         )
-        return Welcome(certificate, join_endpoints=self.join_endpoints, authority_key=sealed)
+        return SignerReply(certificate, join_endpoints=self.join_endpoints, authority_key=sealed)
 
-    async def _change_key(self, asked: Verified[Renewal]) -> Welcome:
+    async def _change_key(self, asked: Verified[Renewal]) -> SignerReply:
         """A user whose answer was lost asks again with a key that has ended, and gets the same."""
         user, new_key = asked.author, asked.record.new_key
         entry = self._records.get(Account, account_key(user.name)) if user.role in USERS else None
@@ -127,7 +127,7 @@ class Signer:
         if entry.record.fingerprint in self._records.revoked:
             raise RevokedError.of(user.role, user.name)
         identity = Identity(entry.record.role, user.name)
-        return Welcome(self.certify(identity, from_point(new_key)), join_endpoints=self.join_endpoints)
+        return SignerReply(self.certify(identity, from_point(new_key)), join_endpoints=self.join_endpoints)
 
     def on_account(self, old: Verified[Account] | None, new: Verified[Account]) -> None:
         """A key that its account no longer names could not be revoked by name, whichever change has won."""

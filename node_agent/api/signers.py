@@ -7,7 +7,7 @@ from fogorch.records.members import Liveness
 from fogorch.records.revocations import EVERY_ZONE, Certificates, Revocation
 from fogorch.records.users import UserQuery
 from fogorch.rpc import calls
-from fogorch.rpc.messages import Welcome
+from fogorch.rpc.messages import SignerReply
 from fogorch.security.identity import USERS
 from fogorch.security.signing import Signed
 from node_agent.membership.members import Membership
@@ -41,7 +41,7 @@ class Signers:
             zone for zone in zone_records if zone_records[zone].has_signer
         )
 
-    async def ask(self, signed: Signed) -> Welcome:
+    async def ask(self, signed: Signed) -> SignerReply:
         failure: Exception = UnreachableError("no signer is known")
         for zone in await self.zones():
             try:
@@ -50,10 +50,10 @@ class Signers:
                 failure = error
         raise failure if isinstance(failure, BusyError) else NotFoundError(f"this takes a signer: {failure}")
 
-    async def on_certify_anywhere(self, caller: str, signed: Signed) -> Welcome:
+    async def on_certify_anywhere(self, caller: str, signed: Signed) -> SignerReply:
         return await self.ask(signed)
 
-    async def on_certify(self, caller: str, signed: Signed) -> Welcome:
+    async def on_certify(self, caller: str, signed: Signed) -> SignerReply:
         failure: Exception = UnreachableError(f"none of {', '.join(self.here)} is up")
         for node in (node for node in self.here if node in self._membership.present):
             try:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from fogorch.errors import FogorchError
-from fogorch.records.blobs import KEEPERS, BlobNames, blobs_of
+from fogorch.records.blobs import BLOB_COPIES, BlobNames, blobs_of
 from fogorch.records.members import Liveness
 from fogorch.records.requests import Request
 from fogorch.records.rollouts import PastVersion, past_version_keys
@@ -91,7 +91,7 @@ class BlobReplication:
         groups = (*instance.stack.groups, *instance.request.earlier) if instance else ()
         blobs = blobs_of(stack, instance.home, groups) if instance else {}
         for name, audience in blobs.items():
-            if self._me in self._transfers.eligible(audience)[:KEEPERS]:
+            if self._me in self._transfers.eligible(audience)[:BLOB_COPIES]:
                 with suppress(FogorchError):
                     await self._transfers.fetch(name, audience)
         return bool(blobs)

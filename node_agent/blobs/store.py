@@ -99,7 +99,7 @@ class BlobStore:
 
     async def on_share(self, caller: str, wanted: BlobRequest) -> BlobReply:
         info = self.index.get(wanted.name)
-        if not info or wanted.peeks:
+        if not info or wanted.size_only:
             return BlobReply(info.size_bytes if info else 0)
         if wanted.reader.is_a(BackupOrder):
             order = self._records.vouch(BackupOrder, wanted.reader)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from random import Random
 
 from fogorch.errors import FogorchError, NotFoundError
-from fogorch.records.blobs import KEEPERS, Audience, BlobReply, BlobRequest, BlobUpload
+from fogorch.records.blobs import BLOB_COPIES, Audience, BlobReply, BlobRequest, BlobUpload
 from fogorch.records.members import Liveness, NodeRecord, node_key
 from fogorch.records.node_view import check_facts, facts_of
 from fogorch.rpc import calls
@@ -85,7 +85,7 @@ class BlobTransfers:
         slow_s = 2 * self._timing.call_timeout_s
         if wanted.zone != self._zone:
             found = await self._zone_client.call(
-                wanted.zone, calls.COLLECT, replace(wanted, peeks=True), slow_s
+                wanted.zone, calls.COLLECT, replace(wanted, size_only=True), slow_s
             )
             slow_s += 2 * self._peers.timeout_s(found.size_bytes)
         return await self._zone_client.call(wanted.zone, calls.COLLECT, wanted, slow_s)
@@ -94,11 +94,11 @@ class BlobTransfers:
         """Last it asks the nodes that are not eligible, since one may have been until its labels changed."""
         nodes = self.eligible(wanted.audience)
         relabelled = [n for n in self._membership.present if n not in nodes and self._records.labels_of(n)]
-        for wave in (nodes[:KEEPERS], nodes[KEEPERS:], relabelled):
-            sizes, _ = await self._peers.ask_each(wave, calls.SHARE, replace(wanted, peeks=True))
+        for wave in (nodes[:BLOB_COPIES], nodes[BLOB_COPIES:], relabelled):
+            sizes, _ = await self._peers.ask_each(wave, calls.SHARE, replace(wanted, size_only=True))
             holders = [node for node, found in sizes.items() if found.size_bytes]
             for node in self._rng.sample(holders, len(holders)):
-                if wanted.peeks:
+                if wanted.size_only:
                     return sizes[node]
                 found = await self._peers.try_call(
                     node, calls.SHARE, wanted, self._peers.timeout_s(sizes[node].size_bytes)
@@ -109,7 +109,7 @@ class BlobTransfers:
 
     async def on_find_anywhere(self, caller: str, audience: Audience) -> News:
         with suppress(FogorchError):
-            if (found := await self._zone_client.call(audience.home, calls.FIND_KEEPERS, audience)).records:
+            if (found := await self._zone_client.call(audience.home, calls.FIND_HOLDERS, audience)).records:
                 return found
         node_records = await self._zone_client.other_zones()
         zones = [
@@ -123,7 +123,7 @@ class BlobTransfers:
         zones = rank(audience.stack, zones)
         while zones:
             wave, zones = zones[:_ZONES_ASKED], zones[_ZONES_ASKED:]
-            replies, _ = await self._zone_client.ask_each(wave, calls.FIND_KEEPERS, audience)
+            replies, _ = await self._zone_client.ask_each(wave, calls.FIND_HOLDERS, audience)
             if any(news.records for news in replies.values()):
                 return max(replies.values(), key=lambda news: sum(s.is_a(NodeRecord) for s in news.records))
         return News()
@@ -131,7 +131,7 @@ class BlobTransfers:
     async def on_find(self, caller: str, audience: Audience) -> News:
         """This node comes first if it is eligible: it is the one that is sure to answer about images."""
         nodes = self.eligible(audience)
-        chosen = dict.fromkeys([*[self._me] * (self._me in nodes), *nodes[: 2 * KEEPERS]])
+        chosen = dict.fromkeys([*[self._me] * (self._me in nodes), *nodes[: 2 * BLOB_COPIES]])
         node_records = (self._records.get(NodeRecord, node_key(node)) for node in chosen)
         return News(
             tuple(each.signed for each in (*node_records, *map(self._records.labels_of, chosen)) if each)
@@ -144,11 +144,11 @@ class BlobTransfers:
     async def on_deposit(self, caller: str, upload: BlobUpload) -> Stored:
         """It turns to the spare nodes only if a keeper does not answer."""
         nodes, copies = [node for node in self.eligible(upload.audience) if node in upload.keys], 0
-        while nodes and copies < KEEPERS:
-            wave, nodes = nodes[: KEEPERS - copies], nodes[KEEPERS - copies :]
+        while nodes and copies < BLOB_COPIES:
+            wave, nodes = nodes[: BLOB_COPIES - copies], nodes[BLOB_COPIES - copies :]
             replies, _ = await self._peers.ask_each(wave, calls.HOLD, upload, self._timeout_s(upload))
             copies += sum(bool(reply.copies) for reply in replies.values())
         return Stored(copies, superseded=False)
 
     def _timeout_s(self, upload: BlobUpload) -> float:
-        return self._peers.timeout_s(KEEPERS * len(upload.blob.data) if upload.blob else 0)
+        return self._peers.timeout_s(BLOB_COPIES * len(upload.blob.data) if upload.blob else 0)

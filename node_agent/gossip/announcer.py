@@ -40,7 +40,7 @@ class Announcer:
     _on_clash: Callable[[FogorchError], None]
 
     def __post_init__(self) -> None:
-        self._instance = self._rng.getrandbits(64)
+        self._run_id = self._rng.getrandbits(64)
         self._started_at = self._clock.now()
         self._overruled = Wakeup()
 
@@ -79,7 +79,7 @@ class Announcer:
 
     @property
     def _presence(self) -> Presence:
-        return Presence(self._instance, self._clock.now() - self._started_at, self._node_record.address)
+        return Presence(self._run_id, self._clock.now() - self._started_at, self._node_record.address)
 
     async def _rule_out_twin(self, address: str) -> None:
         mine = self._presence
@@ -89,14 +89,14 @@ class Announcer:
             )
         except FogorchError:
             return
-        if twin.instance != mine.instance and twin.uptime_s > self._presence.uptime_s:
+        if twin.run_id != mine.run_id and twin.uptime_s > self._presence.uptime_s:
             raise DeniedError(
                 f"another agent already runs as {self._me}, at {address}; "
                 "if this disk is a copy, empty the data folder and join with a token"
             )
 
     async def on_identify(self, caller: str, other: Presence) -> Presence:
-        if caller == self._me and other.instance != self._instance:
+        if caller == self._me and other.run_id != self._run_id:
             self._events.record(
                 "identity-clash", f"an agent at {other.address} also has the identity {caller}"
             )

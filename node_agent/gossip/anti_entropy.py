@@ -86,7 +86,7 @@ class AntiEntropy:
         if not theirs:
             return
         self._gossip.absorb(News(rumors=theirs.rumors), node)
-        their_order = {stamp.key: stamp.order for stamp in theirs.stamps}
+        their_order = {version.key: version.order for version in theirs.versions}
         wanted = self._behind(their_order)
         while wanted:
             news = await self._peers.try_call(
@@ -102,7 +102,9 @@ class AntiEntropy:
             self._synced_with.add(node)
             if theirs.settled or self._synced_with >= self._membership.members.keys():
                 self._settle()
-        ahead = [s.key for s in self._records.stamps(theirs.buckets) if s.order > their_order.get(s.key, ())]
+        ahead = [
+            s.key for s in self._records.versions(theirs.buckets) if s.order > their_order.get(s.key, ())
+        ]
         if ahead:
             await self._gossip.push(node, [self._records.entries[key].signed for key in ahead])
 
@@ -119,7 +121,7 @@ class AntiEntropy:
             index for index in range(BUCKETS) if summary.buckets[index] != self._records.buckets[index]
         )
         return Differences(
-            buckets, tuple(self._records.stamps(buckets)), self._membership.rumors(), self.settled
+            buckets, tuple(self._records.versions(buckets)), self._membership.rumors(), self.settled
         )
 
     async def on_fetch(self, caller: str, wanted: Wanted) -> News:

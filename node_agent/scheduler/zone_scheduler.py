@@ -127,7 +127,7 @@ class ZoneScheduler:
         return band, -likeness, summary.lowest_tier(record), weight(asked.stack, record.zone)
 
     def _may_fit(self, record: ZoneRecord, group: Group) -> bool:
-        largest = self._gateway.directory.room_of(record.zone, self._since)
+        largest = self._gateway.directory.free_capacity_of(record.zone, self._since)
         return summary.may_suit(record, group) and (largest is None or group.declared.fits_within(largest))
 
     @property

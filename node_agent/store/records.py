@@ -25,7 +25,7 @@ from fogorch.records.tasks import TaskList
 from fogorch.records.topology import Pulse, Topology
 from fogorch.records.users import Account, account_key
 from fogorch.records.zones import ZoneRecord
-from fogorch.rpc.messages import Stamp
+from fogorch.rpc.messages import RecordVersion
 from fogorch.security.grants import Grant
 from fogorch.security.identity import Identity, Role
 from fogorch.security.signing import Signed, Trust, Verified
@@ -131,9 +131,11 @@ class RecordStore:
     def labels_of(self, node: str) -> Verified[NodeLabels] | None:
         return self.get(NodeLabels, labels_key(node))
 
-    def stamps(self, buckets: Iterable[int]) -> Iterator[Stamp]:
+    def versions(self, buckets: Iterable[int]) -> Iterator[RecordVersion]:
         wanted = set(buckets)
-        return (Stamp(key, entry.order) for key, entry in self.entries.items() if _bucket(key) in wanted)
+        return (
+            RecordVersion(key, entry.order) for key, entry in self.entries.items() if _bucket(key) in wanted
+        )
 
     def verify(self, signed: Signed) -> Entry:
         if signed.kind not in self._kinds:

@@ -37,7 +37,7 @@ class Peers:
     _transport: Transport
 
     def __post_init__(self) -> None:
-        self.accused: Signal[[str]] = Signal()
+        self.revocation_claimed: Signal[[str]] = Signal()
         """With a member that says that this node's key is revoked."""
 
     def find(self, node: str) -> Peer:
@@ -86,7 +86,7 @@ class Peers:
             return await self.call(node, call, argument, timeout_s)
         except FogorchError as error:
             if isinstance(error, RevokedError):
-                self.accused.emit(node)
+                self.revocation_claimed.emit(node)
             level = logging.DEBUG if isinstance(error, UnreachableError) else logging.WARNING
             log.log(level, "%s on %s failed: %s", call.name, node, error)
             return None

@@ -45,18 +45,18 @@ class ZoneClient:
     _for_stack: Router
 
     async def call(
-        self, zone: str, call: Call[Q, R], argument: Q, slow_s: float = 0, *, whole: bool = False
+        self, zone: str, call: Call[Q, R], argument: Q, slow_s: float = 0, *, for_stack: bool = False
     ) -> R:
         """`slow_s` is for a handler that does more than ask its own zone's nodes once."""
         if zone == self._zone:
-            reply: R = await (self._for_stack.handlers if whole else self._for_zone.handlers)[call](
+            reply: R = await (self._for_stack.handlers if for_stack else self._for_zone.handlers)[call](
                 self._me, argument
             )
             return reply
         data = wire.encode(argument)
         timeout_s = self._peers.timeout_s(len(data)) + 2 * self._timing.call_timeout_s + slow_s
         answer = await self.ask_gateway(
-            calls.FORWARD, Envelope(zone, call.name, data, timeout_s, whole), timeout_s
+            calls.FORWARD, Envelope(zone, call.name, data, timeout_s, for_stack), timeout_s
         )
         if answer.silence:
             raise UnreachableError(answer.silence)
@@ -131,7 +131,7 @@ class ZoneClient:
             return Reply(silence=str(error))
 
     async def on_deliver(self, caller: str, envelope: Envelope) -> Reply:
-        handlers = self._for_stack.handlers if envelope.whole else self._for_zone.handlers
+        handlers = self._for_stack.handlers if envelope.for_stack else self._for_zone.handlers
         call = next((call for call in handlers if call.name == envelope.call), None)
         if not call or envelope.zone != self._zone:
             raise ProtocolError(

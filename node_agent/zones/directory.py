@@ -15,7 +15,7 @@ from fogorch.records.members import ControllerRecord
 from fogorch.records.revocations import Revocation
 from fogorch.records.topology import Pulse, Topology
 from fogorch.records.users import Account
-from fogorch.records.zones import Exchange, Room, ZoneRecord
+from fogorch.records.zones import DirectorySync, FreeCapacity, ZoneRecord
 from fogorch.security.signing import Signed, Verified
 from fogorch.spec.ranking import weight
 from fogorch.spec.resources import Resources
@@ -24,7 +24,7 @@ from node_agent.store.records import Entry
 
 SHARED = (ZoneRecord, ControllerRecord, Topology, Pulse, Account, Revocation)
 
-_ROOMS_PER_MESSAGE = 8
+_CAPACITIES_PER_MESSAGE = 8
 _SLACK = 1000
 _FEW = 8
 
@@ -38,7 +38,7 @@ class ZoneDirectory:
         self._name = rng.getrandbits(64)
         self._log: list[str] = []
         self._ring: list[str] = []
-        self._rooms: dict[str, tuple[float, Resources]] = {}
+        self._capacities: dict[str, tuple[float, Resources]] = {}
 
     def add(self, key: str, entry: Verified[Any]) -> bool:
         old = self.entries.get(key)
@@ -71,13 +71,13 @@ class ZoneDirectory:
     def _start_log(self) -> None:
         self._name, self._log = self._rng.getrandbits(64), list(self.entries)
 
-    def unseen(self, exchange: Exchange) -> Iterator[tuple[str, Signed]]:
+    def unseen(self, exchange: DirectorySync) -> Iterator[tuple[str, Signed]]:
         for key, signed in exchange.records.items():
             held = self.entries.get(key)
             if not held or held.signed.signature != signed.signature:
                 yield key, signed
 
-    def answer(self, question: Exchange, rooms: tuple[Room, ...]) -> Exchange:
+    def answer(self, question: DirectorySync, capacities: tuple[FreeCapacity, ...]) -> DirectorySync:
         """One page of what has changed since the caller last read.
 
         A caller that is far behind in this log has mostly read the same in others. So it must first list
@@ -87,20 +87,24 @@ class ZoneDirectory:
         if question.digest == self.digest:
             position = end
         if question.digest and not question.held and end - position > _FEW + len(self.entries) // 100:
-            return Exchange(self._name, position, {}, rooms, has_more=True, digest=self.digest)
+            return DirectorySync(self._name, position, {}, capacities, has_more=True, digest=self.digest)
         held, size, records = set(question.held), 0, {}
         while position < end and size < PAGE_BYTES:
             key, position = self._log[position], position + 1
             if (entry := self.entries[key]).mark not in held:
                 records[key] = entry.signed
                 size += len(entry.signed.payload) + len(entry.signed.certificate)
-        return Exchange(self._name, position, records, rooms, has_more=position < end, digest=self.digest)
+        return DirectorySync(
+            self._name, position, records, capacities, has_more=position < end, digest=self.digest
+        )
 
-    def question(self, last: Exchange, own: Entry | None, rooms: tuple[Room, ...]) -> Exchange:
+    def question(
+        self, last: DirectorySync, own: Entry | None, capacities: tuple[FreeCapacity, ...]
+    ) -> DirectorySync:
         """Goes on from the partner's `last` answer. It gets the `own` record unless their digests agree."""
         records = {own.key: own.signed} if own and last.digest != self.digest else {}
         held = tuple([entry.mark for entry in self.entries.values()]) if last.has_more else ()
-        return Exchange(last.log, last.position, records, rooms, digest=self.digest, held=held)
+        return DirectorySync(last.log, last.position, records, capacities, digest=self.digest, held=held)
 
     def successors(self, key: str) -> Iterator[str]:
         """Every zone, in the order in which they follow `key` on the ring."""
@@ -109,19 +113,30 @@ class ZoneDirectory:
         ring, start = self._ring, bisect(self._ring, weight("zones", key), key=_position)
         return (ring[(start + step) % len(ring)] for step in range(len(ring)))
 
-    def room_of(self, zone: str, since: float) -> Resources | None:
-        heard_at, largest = self._rooms.get(zone, (since, None))
+    def free_capacity_of(self, zone: str, since: float) -> Resources | None:
+        heard_at, largest = self._capacities.get(zone, (since, None))
         return largest if heard_at >= since else None
 
-    def rooms_to_tell(self, own: Room, now: float) -> tuple[Room, ...]:
-        others = self._rng.sample(list(self._rooms), min(_ROOMS_PER_MESSAGE - 1, len(self._rooms)))
-        return (own, *(Room(zone, self._rooms[zone][1], now - self._rooms[zone][0]) for zone in others))
+    def capacities_to_tell(self, own: FreeCapacity, now: float) -> tuple[FreeCapacity, ...]:
+        others = self._rng.sample(
+            list(self._capacities), min(_CAPACITIES_PER_MESSAGE - 1, len(self._capacities))
+        )
+        return (
+            own,
+            *(
+                FreeCapacity(zone, self._capacities[zone][1], now - self._capacities[zone][0])
+                for zone in others
+            ),
+        )
 
-    def hear(self, rooms: Iterable[Room], now: float) -> None:
-        for room in rooms:
-            measured_at = now - max(0.0, room.age_s)
-            if room.zone in self.zone_records and self.room_of(room.zone, since=measured_at) is None:
-                self._rooms[room.zone] = (measured_at, room.largest)
+    def hear(self, capacities: Iterable[FreeCapacity], now: float) -> None:
+        for capacity in capacities:
+            measured_at = now - max(0.0, capacity.age_s)
+            if (
+                capacity.zone in self.zone_records
+                and self.free_capacity_of(capacity.zone, since=measured_at) is None
+            ):
+                self._capacities[capacity.zone] = (measured_at, capacity.largest)
 
 
 @lru_cache(maxsize=2**16)

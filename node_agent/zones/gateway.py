@@ -18,7 +18,7 @@ from typing import TypeVar
 from fogorch.errors import DeniedError, FogorchError, ProtocolError, UnreachableError
 from fogorch.records.members import NodeRecord, node_key
 from fogorch.records.revocations import Revocation
-from fogorch.records.zones import Contact, Exchange, Room, ZoneRecord, zone_key
+from fogorch.records.zones import Contact, DirectorySync, FreeCapacity, ZoneRecord, zone_key
 from fogorch.rpc import calls
 from fogorch.rpc.calls import Call
 from fogorch.rpc.messages import News, Wanted
@@ -64,7 +64,7 @@ class Gateway:
         self.is_oriented = False
         """Whether it has read another gateway's log to the end."""
         self._directory: ZoneDirectory | None = None
-        self._cursors: dict[str, Exchange] = {}
+        self._cursors: dict[str, DirectorySync] = {}
         self._silent_at: dict[str, float] = {}
         self._answered: dict[str, str] = {}
         self._informant = ""
@@ -159,7 +159,7 @@ class Gateway:
             )
             partners += islice(found, 1)
         partners = partners or list(islice(self._records.other_zones, _PARTNERS))
-        self._informant, self._cursors = "", {z: self._cursors.get(z, Exchange()) for z in partners}
+        self._informant, self._cursors = "", {z: self._cursors.get(z, DirectorySync()) for z in partners}
         has_news = any(await asyncio.gather(*map(self._read, partners)))
         self._store_zones()
         return has_news
@@ -171,11 +171,11 @@ class Gateway:
         timeout_s = self._peers.timeout_s(broadcast.PAGE_BYTES)
         with suppress(FogorchError):
             for _ in range(_PAGES_AT_ONCE):
-                last = self._cursors.get(zone, Exchange())
-                question = self.directory.question(last, own, self._rooms())
+                last = self._cursors.get(zone, DirectorySync())
+                question = self.directory.question(last, own, self._capacities())
                 answer = await self.call(zone, calls.SWAP, question, timeout_s)
                 news += (fresh := self._take_in(answer))
-                self._cursors[zone] = replace(answer, records={}, rooms=())
+                self._cursors[zone] = replace(answer, records={}, capacities=())
                 self.is_oriented |= not answer.has_more
                 if not answer.has_more or (last.has_more and not fresh):
                     break
@@ -183,13 +183,13 @@ class Gateway:
             self._informant = zone
         return bool(news)
 
-    async def on_swap(self, caller: str, question: Exchange) -> Exchange:
+    async def on_swap(self, caller: str, question: DirectorySync) -> DirectorySync:
         if self._take_in(question):
             self._store_zones()
             self._wakeup.set()
-        return self.directory.answer(question, self._rooms())
+        return self.directory.answer(question, self._capacities())
 
-    def _take_in(self, exchange: Exchange) -> int:
+    def _take_in(self, exchange: DirectorySync) -> int:
         directory, news = self.directory, 0
         for key, signed in sorted(directory.unseen(exchange), key=lambda pair: turn_of(pair[1].kind.lower())):
             try:
@@ -204,7 +204,7 @@ class Gateway:
                     *self._records.other_zones,
                 ):
                     self._records.add(entry)
-        directory.hear(exchange.rooms, self._clock.now())
+        directory.hear(exchange.capacities, self._clock.now())
         return news
 
     def _store_zones(self) -> None:
@@ -225,9 +225,9 @@ class Gateway:
         for zone in list(islice(fresh, wanted)):
             self._records.add(self.directory.entries[zone_key(zone)])
 
-    def _rooms(self) -> tuple[Room, ...]:
-        return self.directory.rooms_to_tell(
-            summary.room_of(self._zone, self._membership, self._zone_tasks), self._clock.now()
+    def _capacities(self) -> tuple[FreeCapacity, ...]:
+        return self.directory.capacities_to_tell(
+            summary.free_capacity_of(self._zone, self._membership, self._zone_tasks), self._clock.now()
         )
 
     def on_member(self, *_: object) -> None:

@@ -25,7 +25,7 @@ from node_agent.store.records import RecordStore
 from node_agent.zones.client import ZoneClient
 from node_agent.zones.gateway import ZONES_IN_STORE, Gateway
 
-_KEEPERS = 2
+_HOME_RECORD_COPIES = 2
 
 
 @dataclass(eq=False, repr=False)
@@ -80,14 +80,19 @@ class HomeLocator:
             await self._gateway.read_partners()
         directory = self._gateway.directory
         # One more than keep it, for a zone that has only just joined the ring. A small fleet is asked whole.
-        count = len(directory.zone_records) if len(directory.zone_records) <= ZONES_IN_STORE else _KEEPERS + 1
+        count = (
+            len(directory.zone_records)
+            if len(directory.zone_records) <= ZONES_IN_STORE
+            else _HOME_RECORD_COPIES + 1
+        )
         zones = list(islice(directory.successors(query.stack), count))
         replies, silent = await self._zone_client.ask_each(zones, calls.READ_HOME_RECORD, query)
         found = (
             replies[zone] for zone in zones if zone in replies and self._zone_in(replies[zone], query.stack)
         )
         return next(
-            found, HomeLocation(unreachable=tuple(zone for zone in zones[:_KEEPERS] if zone in silent))
+            found,
+            HomeLocation(unreachable=tuple(zone for zone in zones[:_HOME_RECORD_COPIES] if zone in silent)),
         )
 
     async def on_read_home_record(self, caller: str, query: Query) -> HomeLocation:
@@ -102,7 +107,7 @@ class HomeLocator:
     async def _register(self, requests: Iterable[Verified[Request]]) -> None:
         due: dict[str, dict[str, Signed]] = defaultdict(dict)
         for request in (entry.record for entry in requests if entry.record.home == self._zone):
-            for zone in islice(self._gateway.directory.successors(request.stack.name), _KEEPERS):
+            for zone in islice(self._gateway.directory.successors(request.stack.name), _HOME_RECORD_COPIES):
                 if (
                     request.home_record
                     and self._records.other_zones

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from fogorch.records.members import Liveness
 from fogorch.records.node_view import HAS_ACCELERATOR, facts_of
-from fogorch.records.zones import MANY, MAX_FACTS, Contact, Room, ZoneRecord
+from fogorch.records.zones import MANY, MAX_FACTS, Contact, FreeCapacity, ZoneRecord
 from fogorch.security.identity import TIERS
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Constraint, Group
@@ -35,14 +35,14 @@ def record_of(zone: str, membership: Membership, number: int) -> ZoneRecord:
     return ZoneRecord(zone, number, contacts, tuple(facts), any(m.identity.signer for m in members.values()))
 
 
-def room_of(zone: str, membership: Membership, zone_tasks: ZoneTasks) -> Room:
+def free_capacity_of(zone: str, membership: Membership, zone_tasks: ZoneTasks) -> FreeCapacity:
     lists, free = zone_tasks.lists, [[0] * len(tuple(Resources()))]
     for node in membership.named(Liveness.ALIVE):
         reserved = lists[node].record.reserved if node in lists else Resources()
         free.append(
             [has - used for has, used in zip(membership.members[node].record.capacity, reserved, strict=True)]
         )
-    return Room(zone, Resources(*map(max, zip(*free, strict=True))))
+    return FreeCapacity(zone, Resources(*map(max, zip(*free, strict=True))))
 
 
 def may_suit(zone_record: ZoneRecord, group: Group) -> bool:

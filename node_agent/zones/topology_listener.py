@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fogorch.errors import DeniedError
 from fogorch.records.members import Liveness
-from fogorch.records.topology import Heard, Pulse, Topology, TopologyReport
+from fogorch.records.topology import PublishReply, Pulse, Topology, TopologyReport
 from fogorch.rpc.messages import News, Nothing
 from fogorch.spec.addresses import Address
 from node_agent.membership.members import Membership
@@ -24,7 +24,7 @@ class TopologyListener:
     _membership: Membership
     _distances: Distances
 
-    async def on_publish(self, caller: str, news: News) -> Heard:
+    async def on_publish(self, caller: str, news: News) -> PublishReply:
         for entry in map(self._records.verify, news.records):
             if not isinstance(entry.record, Topology | Pulse) or entry.record.source != caller:
                 raise DeniedError(f"{caller} may publish its own graph and nothing else")
@@ -36,7 +36,7 @@ class TopologyListener:
         groups = (group for instance in self._instances.values() for group in instance.stack.groups)
         wanted = [member.record.address for member in self._membership.members.values()]
         wanted += [group.near.address for group in groups if group.near and group.near.address]
-        return Heard(
+        return PublishReply(
             max((entry.record.version[0] for entry in held if entry), default=0),
             tuple(alive[:_CONTACTS]),
             tuple(sorted({Address.parse(address).host for address in wanted})),

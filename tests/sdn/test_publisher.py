@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from fogorch.errors import UnreachableError
-from fogorch.records.topology import PULSE_S, Heard, Link, Pulse, Topology, Vertex
+from fogorch.records.topology import PULSE_S, Link, PublishReply, Pulse, Topology, Vertex
 from fogorch.security.identity import Authority, Identity, Role, new_key
 from fogorch.security.signing import Trust
 from sdn.changes import MEASURES_EVERY_S, ChangeFilter
@@ -44,7 +44,9 @@ class Cluster:
             raise UnreachableError(f"nothing listens at {node}")
         kinds, trust = {"Topology": Topology, "Pulse": Pulse}, Trust(credentials.authority)
         self.held[node] += [trust.verify(kinds[signed.kind], signed).record for signed in news.records]
-        return Heard(max((record.number for record in self.held[node]), default=0), NODES, ("10.0.0.7",))
+        return PublishReply(
+            max((record.number for record in self.held[node]), default=0), NODES, ("10.0.0.7",)
+        )
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from pathlib import Path
 from cryptography import x509
 
 from fogorch.rpc import calls
-from fogorch.rpc.messages import Application
+from fogorch.rpc.messages import JoinRequest
 from fogorch.security.config import Config
 from fogorch.security.identity import Credentials, to_point
 from fogorch.security.tokens import Token
@@ -45,14 +45,14 @@ class StoryZone(World):
     def join(self, name, token, join_endpoint="a", labels=None):
         """Enrols a machine as `fogorch agent --join` would, and starts it."""
         key, secret = seeded_key(self.rng), Token.from_text(token).secret
-        application = Application(secret, to_point(key.public_key()), name, False, "", labels or {})
-        welcome = self.loop.run(
-            self.network.call(None, Peer(join_endpoint, f"{join_endpoint}:7400"), calls.JOIN, application, 9)
+        request = JoinRequest(secret, to_point(key.public_key()), name, False, "", labels or {})
+        reply = self.loop.run(
+            self.network.call(None, Peer(join_endpoint, f"{join_endpoint}:7400"), calls.JOIN, request, 9)
         )
         credentials = Credentials(
-            self.authority.certificate, x509.load_der_x509_certificate(welcome.certificate), key
+            self.authority.certificate, x509.load_der_x509_certificate(reply.certificate), key
         )
-        enrolment = Enrolment(credentials, welcome.node_records, join_endpoints=welcome.join_endpoints)
+        enrolment = Enrolment(credentials, reply.first_contacts, join_endpoints=reply.join_endpoints)
         settings = replace(self.settings, address=f"{name}:7400")
         self.machines[name] = Machine(settings, enrolment, SMALL_BOX, self.trust, self.network, self.rng)
         self.start(name)

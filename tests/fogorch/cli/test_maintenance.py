@@ -6,7 +6,7 @@ import time
 import pytest
 
 from fogorch.client import Client, FogorchError
-from fogorch.rpc.joining import Wishes
+from fogorch.rpc.joining import JoinOptions
 from fogorch.security.config import Config
 from node_agent.folder import DataFolder
 from tests.support.cluster import local_cluster
@@ -111,7 +111,7 @@ def test_a_fleet_outlives_its_signers_by_a_promotion_and_then_by_a_backup(own_cl
 @pytest.mark.parametrize("damaged", ["node.toml", "node.spare.toml"])
 def test_a_damaged_identity_is_restored_from_its_second_copy(tmp_path, caplog, damaged):
     folder = DataFolder(tmp_path)
-    folder.found_cluster(Wishes("a", may_rename=False), "127.0.0.1:7400", 3600)
+    folder.found_cluster(JoinOptions("a", may_rename=False), "127.0.0.1:7400", 3600)
     before = (tmp_path / damaged).read_bytes()
     (tmp_path / damaged).write_bytes(before[:300] + b"\xff" * 99)
     assert folder.read(repair=True).authority

@@ -45,7 +45,7 @@ def zone(make_zone):
     return make_zone(labels={name: {"vault": "yes"} for name in "bcde"})
 
 
-def keepers(zone):
+def holders(zone):
     return [name for name, machine in zone.machines.items() if machine.store.table(BLOB_INDEX)]
 
 
@@ -57,13 +57,13 @@ def secret_of(zone):
 def test_files_and_secrets_reach_the_winner_and_rest_only_encrypted_on_eligible_nodes(zone, written):
     client = zone.client("a")
     receipt = client.deploy(written(SHOP, files=FILES))
-    assert len(keepers(zone)) >= 3
+    assert len(holders(zone)) >= 3
     client.wait(receipt)
     assert secret_of(zone) == SECRET
     assert zone.machines[zone.host_of("shop")].engine.files[BundleLocation("shop", 0, "conf")] == {
         "app.ini": b"port=1"
     }
-    assert "a" not in keepers(zone)
+    assert "a" not in holders(zone)
     disks = [
         wire.encode(r) for m in zone.machines.values() for t in m.store._tables.values() for r in t.values()
     ]
@@ -75,13 +75,13 @@ def test_files_and_secrets_reach_the_winner_and_rest_only_encrypted_on_eligible_
 
 def test_a_node_outside_the_constraints_is_refused_and_cannot_use_anothers_key(zone, written):
     zone.client().deploy(written(SHOP, files=FILES))
-    keeper, outsider = keepers(zone)[0], zone.machines["a"].agent
-    name, info = next(iter(zone.machines[keeper].store.table(BLOB_INDEX).items()))
+    holder, outsider = holders(zone)[0], zone.machines["a"].agent
+    name, info = next(iter(zone.machines[holder].store.table(BLOB_INDEX).items()))
 
     def ask_as(node):
         node_record = outsider.records.entries[f"card/{node}"].signed
         wanted = BlobRequest(name, replace(info.audience, constraints=()), node_record)
-        return zone.loop.run(outsider.peers.call(keeper, calls.SHARE, wanted))
+        return zone.loop.run(outsider.peers.call(holder, calls.SHARE, wanted))
 
     with pytest.raises(DeniedError, match="a may not read"):
         ask_as("a")
@@ -101,7 +101,7 @@ def test_only_a_changed_secret_restarts_its_service_and_a_rollback_has_the_old_o
 
 def test_blobs_outlive_their_first_keepers_and_a_reboot_alone(zone, written):
     zone.client().wait(zone.client().deploy(written(SHOP, files=FILES)))
-    first = sorted(keepers(zone), key=lambda node: node != zone.host_of("shop"))[:3]
+    first = sorted(holders(zone), key=lambda node: node != zone.host_of("shop"))[:3]
     for node in first:
         zone.machines[node].power_off()
         zone.run_for(15)
@@ -129,7 +129,7 @@ def test_rm_deletes_the_blobs_and_a_rollback_says_so(zone, written):
     client.wait(client.deploy(written(SHOP, files=FILES)))
     client.wait(client.remove("shop"))
     zone.run_for(6)
-    assert keepers(zone) == []
+    assert holders(zone) == []
     with pytest.raises(FogorchError, match="went with `rm`"):
         client.roll_back("shop")
 
@@ -138,7 +138,7 @@ def test_secrets_are_not_sent_where_no_node_may_read_them(make_zone, written):
     zone = make_zone("ab")
     with pytest.raises(FogorchError, match=r"no live node meets node.labels.vault"):
         zone.client().deploy(written(SHOP, files=FILES))
-    assert keepers(zone) == []
+    assert holders(zone) == []
     assert zone.client().tasks() == ()
 
 
@@ -150,7 +150,7 @@ def test_blobs_are_kept_in_and_fetched_from_other_zones(written):
         client = fleet.client("a1")
         client.wait(client.deploy(written(text, files=FILES)))
         assert sorted(node[0] for node in fleet.nodes_of("web")) == ["b", "g"]
-        assert not any(node.startswith("a") for node in keepers(fleet))
+        assert not any(node.startswith("a") for node in holders(fleet))
 
 
 def test_what_a_container_wrote_survives_a_deploy_and_rm_but_not_rm_with_volumes(zone, written):

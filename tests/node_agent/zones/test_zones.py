@@ -13,7 +13,7 @@ from fogorch.codec import wire
 from fogorch.records.members import ControllerRecord
 from fogorch.records.topology import STALE_S, Link, Pulse, Topology, Vertex
 from fogorch.records.users import Account
-from fogorch.records.zones import Exchange, zone_key
+from fogorch.records.zones import DirectorySync, zone_key
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Nothing
 from fogorch.spec.stack import Constraint, Dependency, Near, Restart
@@ -441,9 +441,9 @@ def test_a_partner_whose_log_never_ends_does_not_keep_a_gateway_from_the_others(
     store = agent_of(fleet, "e1").records
     node_record = store.entries[zone_key("e")].record
 
-    def answer(question, rooms):
+    def answer(question, capacities):
         entry = store.sign(replace(node_record, number=next(numbers) if is_news else 0))
-        return Exchange(records={entry.key: entry.signed}, has_more=True)
+        return DirectorySync(records={entry.key: entry.signed}, has_more=True)
 
     fleet.machines["e1"].agent._gateway.directory.answer = answer
     fleet.run_for(15)
