@@ -92,6 +92,7 @@ from node_agent.network.outbound import Outbound
 from node_agent.network.routes import Routes
 from node_agent.network.sockets import Sockets
 from node_agent.recovery.recovery import Recovery
+from node_agent.recovery.restorer import TaskRestorer
 from node_agent.rollout.controller import RolloutController
 from node_agent.routines import Routines
 from node_agent.runtime.engine import Engine
@@ -268,15 +269,7 @@ class Agent:
             settings.learning.round_every_s,
         )
         publisher = self.publisher = StatusPublisher(
-            me,
-            timing,
-            buffer,
-            events,
-            records,
-            zone_tasks,
-            table,
-            lambda: taints.current,
-            reservations.to_publish,
+            me, timing, buffer, events, records, table, lambda: taints.current, reservations.to_publish
         )
         storage = StorageHistory(buffer, instances.purge_of)
         checks = VolumeChecks(me, events, instances, runtime, storage)
@@ -287,8 +280,8 @@ class Agent:
         voter = Voter(me, clock, routines, buffer, events, instances, peers)
 
         planners = Planners(membership)
-        bidders = Bidders(plugin, rng, records, zone_tasks, membership, peers, loads)
-        exchange = StatusExchange(records, instances, zone_tasks, membership, zone_client)
+        bidders = Bidders(plugin, rng, records, membership, peers, loads)
+        exchange = StatusExchange(records, instances, membership, zone_client)
         zone_scheduler = ZoneScheduler(
             me, zone, timing, clock, rng, membership, bidders, gateway, zone_client, distances
         )
@@ -348,6 +341,7 @@ class Agent:
             )
             self._inbound = Inbound(me, timing, clock, rng, instances, engine, sockets, outbound, removed)
             find_hosts, drain = outbound.find_hosts, self._inbound.drain
+        restorer = TaskRestorer(me, timing, routines, records, membership, engine, table, transfers)
         recovery = self._recovery = Recovery(
             me,
             timing,
@@ -356,16 +350,15 @@ class Agent:
             routines,
             buffer,
             events,
-            records,
             instances,
-            zone_tasks,
             membership,
             publisher,
             sync,
             engine,
             table,
             volumes,
-            transfers,
+            blob_store,
+            restorer,
         )
 
         obstacles = Obstacles(keyring, clock, buffer, records, engine, volumes)
@@ -383,9 +376,7 @@ class Agent:
             distances,
             obstacles,
         )
-        duplicates = Duplicates(
-            me, timing, routines, records, instances, zone_tasks, membership, peers, publisher, table
-        )
+        duplicates = Duplicates(me, timing, routines, records, instances, membership, peers, publisher, table)
         reconciler = self._reconciler = TaskReconciler(
             me, timing, buffer, records, instances, publisher, table, planners, admission, volumes, duplicates
         )
@@ -395,8 +386,8 @@ class Agent:
         starter = Starter(
             me, zone, buffer, instances, engine, table, transfers, volumes, leases, images, find_hosts, drain
         )
-        dependencies = Dependencies(me, timing, instances, zone_tasks, membership, sync, table)
-        stop_order = StopOrder(me, clock, instances, zone_tasks, membership, table, removed)
+        dependencies = Dependencies(me, timing, instances, membership, sync, table)
+        stop_order = StopOrder(me, clock, instances, membership, table, removed)
         observer = Observer(clock, events, instances, engine, volumes, leases)
         supervisor = self._supervisor = Supervisor(
             me,
@@ -405,13 +396,11 @@ class Agent:
             routines,
             buffer,
             events,
-            instances,
             publisher,
             engine,
             table,
             starter,
             volumes,
-            leases,
             dependencies,
             stop_order,
             observer,

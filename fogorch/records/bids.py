@@ -8,6 +8,7 @@ from fogorch.errors import InputError
 from fogorch.spec.addresses import Address
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Group
+from fogorch.text import counted
 
 MAX_TERM = 1e6
 MAX_ANCHORS = 16
@@ -93,7 +94,7 @@ def summarize_refusals(bids: Iterable[Bid]) -> str:
     if not ranked:
         return "no node to ask"
     (reason, count), *others = ranked
-    first = f"{count} {'node' if count == 1 else 'nodes'} {reason}"
+    first = f"{counted(count, 'node')} {reason}"
     return ", ".join([first, *(f"{count} {reason}" for reason, count in others)])
 
 

@@ -96,18 +96,7 @@ class Binding:
         """One from before the stack's last `rm --volumes` counts as released."""
         if self.moves >= purge:
             return self
-        return Binding(
-            self.stack,
-            self.claim,
-            self.replica,
-            self.node,
-            Stage.RELEASED,
-            purge,
-            0,
-            self.previous,
-            zone=self.zone,
-            former=self.former,
-        )
+        return replace(self, stage=Stage.RELEASED, moves=purge, offers=0, may_be_empty=True, basis=None)
 
     def is_disputed(self, purge: int) -> bool:
         """Released since an `rm --volumes` that has lost to another version. No offer would outrank it."""

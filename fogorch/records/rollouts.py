@@ -31,14 +31,9 @@ class GroupUpdate:
     def __str__(self) -> str:
         if self.direction is Direction.FORWARD:
             return "updated" if self.is_over else "being updated"
-        what = (
-            "update paused"
-            if self.direction is Direction.PAUSED
-            else "rolled back"
-            if self.is_over
-            else "rolling back"
-        )
-        return f"{what}: {self.reason}"
+        if self.direction is Direction.PAUSED:
+            return f"update paused: {self.reason}"
+        return f"{'rolled' if self.is_over else 'rolling'} back: {self.reason}"
 
     @property
     def is_moving(self) -> bool:

@@ -87,9 +87,8 @@ class ServiceStatus:
     @property
     def has_started(self) -> bool:
         """One that keeps crashing has, though it may never be seen to run."""
-        return self.state in _STARTED or (
-            self.state is State.RESTARTING and self.crashes >= _CRASHES_OF_A_LOOP
-        )
+        is_looping = self.state is State.RESTARTING and self.crashes >= _CRASHES_OF_A_LOOP
+        return is_looping or self.state in _STARTED
 
 
 @dataclass(frozen=True, slots=True, weakref_slot=True)

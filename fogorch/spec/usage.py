@@ -101,4 +101,4 @@ def to_usage(resources: Resources) -> Usage:
 def format_usage(metric: str, amount: float) -> str:
     if metric == "cpu":
         return f"{round(amount, 2 if amount >= 0.1 else 3):g}"
-    return format_size(amount) + "/s" * (UNITS[metric] == "bytes_per_second")
+    return format_size(amount) + ("/s" if UNITS[metric] == "bytes_per_second" else "")

@@ -128,10 +128,8 @@ class AnomalyDetector:
                 return
             self._is_fitting = True
             self.excuse_host()
-            training_input = detector.training_input(
-                history, np.array([NOISE[metric] for metric in METRICS], float)
-            )
-            detector.adopt(await self._worker.compute(detector.fit, training_input))
+            noise = np.array([NOISE[metric] for metric in METRICS], float)
+            detector.adopt(await self._worker.compute(detector.fit, detector.training_input(history, noise)))
             tracker.due_at = tick + detector.rows_to_refit()
             if subject != HOST and isinstance(detector, DefaultDetector):
                 tracker.is_leaking = grows_steadily(history[:, METRICS.index("memory")], NOISE["memory"])

@@ -19,11 +19,13 @@ HYSTERESIS = 0.1
 
 
 def effect_of(share: float, before: Effect | None, tainted_at: float, full_at: float) -> Effect | None:
-    if share > full_at * (1 - HYSTERESIS * (before is Effect.FULL and full_at < 1)):
+    if before is Effect.FULL and full_at < 1:
+        full_at *= 1 - HYSTERESIS
+    if before is not None and tainted_at < 1:
+        tainted_at *= 1 - HYSTERESIS
+    if share > full_at:
         return Effect.FULL
-    if share > tainted_at * (1 - HYSTERESIS * (before is not None and tainted_at < 1)):
-        return Effect.AVOID
-    return None
+    return Effect.AVOID if share > tainted_at else None
 
 
 @dataclass(eq=False, repr=False)
@@ -37,16 +39,13 @@ class TaintDetector:
     rules: TaintRules
 
     def __post_init__(self) -> None:
-        self.current: tuple[Taint, ...] = ()
         self.changed: Signal[[]] = Signal()
         self._capacity = to_usage(self._monitor.capacity)
         self._from_load: dict[str, Effect] = {}
-        self._orders: dict[str, TaintOrder] = {}
+        orders = (entry.record for entry in self._records.all(TaintOrder))
+        self._orders = {order.taint.name: order for order in orders if order.node == self._me}
         self._anomaly = ""
         self._anomaly_until = 0.0
-        for entry in self._records.entries.values():
-            if isinstance(entry.record, TaintOrder) and entry.record.node == self._me:
-                self._orders[entry.record.taint.name] = entry.record
         self.current = tuple(self._causes())
 
     def taint_for(self, anomaly: str, duration_s: float) -> None:
@@ -63,24 +62,18 @@ class TaintDetector:
         is_calm = all(load.get(axis, 0) <= rules.tainted_at[axis] * capacity[axis] for axis in LOAD_TAINTS)
         if is_calm and not self.current and not self._buffer.failure:
             return
-        effects = {
-            axis: effect_of(
-                min(1, load.get(axis, 0) / capacity[axis]),
-                self._from_load.get(axis),
-                rules.tainted_at[axis],
-                rules.full_at[axis],
-            )
-            for axis in LOAD_TAINTS
-        }
-        self._from_load = {axis: effect for axis, effect in effects.items() if effect}
+        before, self._from_load = self._from_load, {}
+        for axis in LOAD_TAINTS:
+            share = min(1, load.get(axis, 0) / capacity[axis])
+            if effect := effect_of(share, before.get(axis), rules.tainted_at[axis], rules.full_at[axis]):
+                self._from_load[axis] = effect
         self._update()
 
     def _causes(self) -> dict[Taint, str]:
         rules, mild = self.rules, Effect.REFUSE if self.rules.strict else Effect.AVOID
         found = {taint.name: (taint.effect, "its agent was started with it") for taint in rules.own}
-        found |= {
-            name: (o.taint.effect, "an operator set it") for name, o in self._orders.items() if not o.lifted
-        }
+        orders = (order.taint for order in self._orders.values() if not order.lifted)
+        found |= {taint.name: (taint.effect, "an operator set it") for taint in orders}
         for axis, effect in self._from_load.items():
             is_full = effect is Effect.FULL
             threshold = (rules.full_at if is_full else rules.tainted_at)[axis]

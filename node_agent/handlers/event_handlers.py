@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from fogorch.rpc.reports import Event
-from fogorch.spec.stack import Service
 from fogorch.spec.usage import Anomaly, Handler, format_usage, handlers_for
 from node_agent.detect.anomaly_detector import AnomalyDetector
 from node_agent.detect.taint_detector import TaintDetector
@@ -14,7 +13,7 @@ from node_agent.monitor.samples import HOST, Sample, Subject
 from node_agent.runtime.interface import ContainerKey
 from node_agent.settings import Responses
 from node_agent.store.event_log import EventLog
-from node_agent.task_table.table import LocalTask, TaskTable
+from node_agent.task_table.table import TaskTable
 from node_agent.tasks.supervisor import Supervisor
 
 
@@ -61,8 +60,7 @@ class EventHandlers:
                 self._attempt(key, handler, subject, event)
 
     def _attempt(self, key: str, handler: Handler, subject: Subject, event: Event) -> None:
-        local, service = self._table.find(*subject[:3]) or (None, None)
-        if obstacle := self._act(handler, subject, event, local, service):
+        if obstacle := self._act(handler, subject, event):
             self._hold_back(handler, subject, obstacle)
         else:
             self._cool_downs.take(key, self._rules.cool_down_s)
@@ -70,16 +68,10 @@ class EventHandlers:
     def _hold_back(self, handler: Handler, subject: Subject, obstacle: str) -> None:
         self._events.record("held-back", f"no {handler} for {subject}: {obstacle}", subject.stack)
 
-    def _act(
-        self,
-        handler: Handler,
-        subject: Subject,
-        event: Event,
-        local: LocalTask | None,
-        service: Service | None,
-    ) -> str:
+    def _act(self, handler: Handler, subject: Subject, event: Event) -> str:
         """Returns the reason if it cannot be done."""
         assert event.anomaly
+        local, service = self._table.find(*subject[:3]) or (None, None)
         why = f"the {event.anomaly.kind} of {subject} is anomalous"
         match handler:
             case Handler.WEBHOOK:
@@ -99,8 +91,10 @@ class EventHandlers:
 
 def _describe(subject: Subject, anomaly: Anomaly) -> str:
     kind, deviations = anomaly.kind, anomaly.deviations
-    amount = format_usage(kind, anomaly.usage[kind]) + " cores" * (kind == "cpu")
+    amount = format_usage(kind, anomaly.usage[kind])
+    if kind == "cpu":
+        amount += " core" if amount == "1" else " cores"
     lead = f"{abs(deviations[kind]):g} standard deviations {'above' if anomaly.is_rise else 'below'} its mean"
     others = sorted((metric for metric in deviations if metric != kind), key=lambda m: -abs(deviations[m]))
     rest = ", ".join(f"{metric} {deviations[metric] + 0:+g}" for metric in others)
-    return f"{subject}: {kind} is {amount}, {lead}" + f" ({rest})" * bool(rest)
+    return f"{subject}: {kind} is {amount}, {lead}" + (f" ({rest})" if rest else "")

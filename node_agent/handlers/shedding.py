@@ -65,17 +65,17 @@ class Shedder:
         self._cool_downs.take(f"move {slot}", 2 * self._rules.cool_down_s)
         self._cool_downs.take("shed", self._rules.cool_down_s)
         load = sum(map(to_resources, self._usages(local)), Resources())
-        self._table.offer(slot, load, self._moves(local))
+        self._table.annotate(slot, shed=load, moves=self._moves(local))
         self._events.record("shedding", f"{slot} is offered to other nodes: {why}", slot.stack)
         self._routines.spawn(self._follow(slot, local.task.attempt, token))
         return ""
 
     def shed_heaviest(self, metric: str, why: str) -> str:
         """Returns the reason if nothing may be moved."""
-        movable = [h for h in self._table if not self._obstacle(h) and metric not in h.group.tolerates]
+        movable = [t for t in self._table if not self._obstacle(t) and metric not in t.group.tolerates]
         if not movable:
             return "no task here may be moved now"
-        heaviest = max(movable, key=lambda h: sum(usage.get(metric, 0) for usage in self._usages(h)))
+        heaviest = max(movable, key=lambda local: sum(use.get(metric, 0) for use in self._usages(local)))
         return self.move(heaviest, why)
 
     def on_sample(self, _: Sample) -> None:
@@ -127,7 +127,7 @@ class Shedder:
                 return
             copies = copies_by_replica(self._zone_tasks.of(slot.stack), slot.group).get(slot.replica, ())
             is_taken = any(copy.task.attempt > attempt and not copy.task.stopping for copy in copies)
-        self._table.withdraw(slot)
+        self._table.annotate(slot, shed=None)
         if not is_taken:
             self._cool_downs.lift(token)
         self._events.record("staying", f"{slot} stays: no other node took it over", slot.stack)

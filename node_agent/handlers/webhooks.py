@@ -52,9 +52,8 @@ class Webhooks:
 
     def _give_up(self, url: str, event: Event, cause: str) -> None:
         host = urlsplit(url).hostname  # The rest of the address is often a secret.
-        self._events.record(
-            "webhook-failed", f"{host} was not told of event {event.number}: {cause}", event.stack
-        )
+        message = f"{host} was not told of event {event.number}: {cause}"
+        self._events.record("webhook-failed", message, event.stack)
 
 
 async def http_post(url: str, body: bytes) -> str:

@@ -64,9 +64,8 @@ class LeaseHolder:
     def is_fresh(self, key: ContainerKey) -> bool:
         """Whether the key has a lease for its next start."""
         lease = self._leases.get(key)
-        return bool(
-            lease and not lease.is_used and lease.until - self._clock.now() > self._timing.lease_s / 2
-        )
+        half_s = self._timing.lease_s / 2
+        return bool(lease and not lease.is_used and lease.until - self._clock.now() > half_s)
 
     def has_lapsed(self, key: ContainerKey) -> bool:
         """Whether a container that has ended may have been ended by the watchdog."""
@@ -163,14 +162,9 @@ class LeaseHolder:
     def _give_back(self, key: ContainerKey, token: int) -> None:
         """That token is never asked for again: this message may be late."""
         voters = self._voters(key)
+        release = LeaseRequest(*key, voters, LeaseAction.RELEASE, token, self._timing.lease_s)
         for voter in voters:
-            self._routines.let_go(
-                self._peers.call(
-                    voter,
-                    calls.REQUEST_LEASE,
-                    LeaseRequest(*key, voters, LeaseAction.RELEASE, token, self._timing.lease_s),
-                )
-            )
+            self._routines.let_go(self._peers.call(voter, calls.REQUEST_LEASE, release))
 
     def _voters(self, key: ContainerKey) -> tuple[str, ...]:
         return self._instances[key.stack].voters

@@ -25,7 +25,7 @@ from node_agent.routines import Routines
 from node_agent.store.event_log import EventLog
 from node_agent.store.instances import Instances
 from node_agent.store.tables import Table
-from node_agent.store.write_buffer import WriteBuffer
+from node_agent.store.write_buffer import StoredDict, WriteBuffer
 from node_agent.transport.peers import Peers
 
 _LONGEST_S = 3600
@@ -61,7 +61,7 @@ class Voter:
         self._stored = dict(self._grants)
         self._ends_at = {key: self._clock.now() + grant.duration_s for key, grant in self._grants.items()}
         self._changed_at: dict[str, float] = {}
-        self._recalled = set(self._buffer.load(RECALLED))
+        self._recalled = StoredDict(self._buffer, RECALLED)
         self._recalling: set[str] = set()
         self._forgot_at = -math.inf
         self.on_gaps()
@@ -69,12 +69,9 @@ class Voter:
             self._forgot_at = self._clock.now()
 
     def on_gaps(self) -> None:
-        buffer = self._buffer
-        if buffer.has_gaps:
-            for key in sorted(self._recalled):
-                buffer.put(RECALLED, key, None)
-            buffer.put(RECALLED, _LOST, Nothing())
-            self._recalled, self._forgot_at = {_LOST}, self._clock.now()
+        if self._buffer.has_gaps:
+            self._recalled.clear()
+            self._recalled[_LOST], self._forgot_at = Nothing(), self._clock.now()
 
     def on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
         if old and old.record.voters not in ((), new.record.voters):
@@ -97,9 +94,8 @@ class Voter:
             return Vote(False, old.highest)
         if is_unsure and key not in self._recalling and self._is_entitled(asked):
             self._recalling.add(key)
-            self._routines.spawn(self._recall(key, asked)).add_done_callback(
-                lambda _: self._recalling.remove(key)
-            )
+            recall = self._routines.spawn(self._recall(key, asked))
+            recall.add_done_callback(lambda _: self._recalling.remove(key))
         if not is_holder and now < self._ends_at.get(key, -math.inf):
             return Vote(False, old.highest, old.holder)
         # A renewal may have a lower token: its container still runs, so a higher one has won no majority.
@@ -124,9 +120,8 @@ class Voter:
 
     async def _recall(self, key: str, asked: LeaseRequest) -> None:
         others = [voter for voter in asked.voters if voter != self._me]
-        votes, silent = await self._peers.ask_each(
-            others, calls.REQUEST_LEASE, replace(asked, action=LeaseAction.RECALL)
-        )
+        question = replace(asked, action=LeaseAction.RECALL)
+        votes, silent = await self._peers.ask_each(others, calls.REQUEST_LEASE, question)
         is_sure = sum(not vote.is_unsure for vote in votes.values()) > len(others) - len(asked.voters) // 2
         if silent and not is_sure:
             return
@@ -137,9 +132,8 @@ class Voter:
             self._events.record("tokens-forgotten", message, asked.stack)
         self._grants[key] = replace(old, highest=highest)
         self._stored.pop(key, None)
-        self._recalled.add(key)
         self._buffer.put(LEASE_GRANTS, key, self._grants[key])
-        self._buffer.put(RECALLED, key, Nothing())
+        self._recalled[key] = Nothing()
 
     def _grant(self, key: str) -> LeaseGrant:
         return self._grants.get(key) or self._grants.get(_FORGOTTEN, LeaseGrant())
@@ -153,21 +147,14 @@ class Voter:
                 self._grants[_FORGOTTEN] = LeaseGrant(highest=highest)
                 self._stored.pop(key, None)
                 self._ends_at.pop(key, None)
-                self._recalled.discard(key)
                 self._buffer.put(LEASE_GRANTS, _FORGOTTEN, self._grants[_FORGOTTEN])
                 self._buffer.put(LEASE_GRANTS, key, None)
-                self._buffer.put(RECALLED, key, None)
+                self._recalled.pop(key, None)
 
     def _is_entitled(self, asked: LeaseRequest) -> bool:
         instance = self._instances.get(asked.stack)
-        if (
-            self._buffer.has_gaps
-            or not instance
-            or instance.voters != asked.voters
-            or self._me not in asked.voters
-        ):
+        if self._buffer.has_gaps or not instance or instance.voters != asked.voters:
             return False
-        if self._clock.now() < self._changed_at.get(asked.stack, -math.inf) + asked.duration_s:
-            return False
-        groups = (*instance.stack.groups, *instance.request.earlier)
-        return any(g.is_fenced and service.name == asked.service for g in groups for service in g.services)
+        is_sitting_out = self._clock.now() < self._changed_at.get(asked.stack, -math.inf) + asked.duration_s
+        fenced = (each.name for group in instance.request.specs if group.is_fenced for each in group.services)
+        return self._me in instance.voters and not is_sitting_out and asked.service in fenced

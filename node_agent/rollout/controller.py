@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from fogorch.errors import StoreError
+from fogorch.records.assignments import PlacedTask
 from fogorch.records.requests import Request, request_key
 from fogorch.records.rollouts import Direction, GroupUpdate, Rollout, rollout_key
 from node_agent.rollout import pacing
@@ -38,43 +39,42 @@ class RolloutController(InstanceLoops):
         stack = loop.stack
         followers = self._instances[stack].assignment.followers
         _, lost = await self._poll_zones(loop, followers)
-        exchange = [loop.statuses.get(zone) for zone in followers if zone not in lost]
-        if not all(exchange):
+        awaited = [zone for zone in followers if zone not in lost]
+        if not all(zone in loop.statuses for zone in awaited):
             return False
-        copies = [
-            copy for each in (self._exchange.own(stack), *filter(None, exchange)) for copy in each.copies
-        ]
+        statuses = (self._exchange.own(stack), *(loop.statuses[zone] for zone in awaited))
+        copies = [copy for status in statuses for copy in status.copies]
         instance = self._instances[stack]
-        request, old, now = instance.entry, instance.updates, self._clock.now()
-        signed, new = self._records.get(Request, request_key(stack)) or request, []
-        for update, earlier in zip(old, request.record.earlier, strict=True):
-            if update.is_moving and (group := request.record.stack.group(update.group)):
-                pace = instance.pace_of(update)
-                own = [c for c in copies if c.task.group == group.name]
-                # A new steward cannot tell when the last batch ended.
-                has_begun = any(copy.task.revision == group.revision for copy in own)
-                busy_at = loop.busy_at.get(group.name, math.inf if has_begun else -math.inf)
-                failed = signed.record.stack.group(group.name) if update.direction is Direction.BACK else None
-                update, is_busy = pacing.advance(
-                    update, group, failed or earlier, pace, own, is_rested=now - busy_at >= pace.delay_s
-                )
-                # The pause runs from when a batch is first seen to be over.
-                loop.busy_at[group.name] = math.inf if is_busy else min(now, busy_at)
-            new.append(update)
-        if tuple(new) != old:
+        old, version, digest = instance.updates, instance.request.counter, instance.entry.digest
+        new = tuple(self._advance(loop, instance, update, copies) for update in old)
+        if new != old:
             last = self._records.get(Rollout, rollout_key(stack))
-            number = last.record.number + 1 if last and last.record.digest == request.digest else 1
+            number = last.record.number + 1 if last and last.record.digest == digest else 1
             with suppress(StoreError):
-                await self._records.promise(
-                    [Rollout(stack, request.record.counter, request.digest, number, tuple(new))]
-                )
+                await self._records.promise([Rollout(stack, version, digest, number, new)])
                 for before, after in zip(old, new, strict=True):
-                    self._record(stack, request.record.counter, before, after)
+                    if (before.direction, before.is_over) != (after.direction, after.is_over):
+                        message = f"version {version} of {stack}/{after.group}: {after}"
+                        self._events.record(_KINDS[after.direction], message, stack)
                 return self._instances[stack].updates != old
         return False
 
-    def _record(self, stack: str, version: int, before: GroupUpdate, after: GroupUpdate) -> None:
-        if (before.direction, before.is_over) != (after.direction, after.is_over):
-            self._events.record(
-                _KINDS[after.direction], f"version {version} of {stack}/{after.group}: {after}", stack
-            )
+    def _advance(
+        self, loop: LoopState, instance: SignedInstance, update: GroupUpdate, copies: list[PlacedTask]
+    ) -> GroupUpdate:
+        group, replaced = instance.stack.group(update.group), instance.request.earlier_of(update.group)
+        if not (update.is_moving and group and replaced):
+            return update
+        if update.direction is Direction.BACK:
+            signed = self._records.get(Request, request_key(instance.name)) or instance.entry
+            replaced = signed.record.stack.group(group.name) or replaced
+        now, pace = self._clock.now(), instance.pace_of(update)
+        own = [copy for copy in copies if copy.task.group == group.name]
+        # A new steward cannot tell when the last batch ended.
+        has_begun = any(copy.task.revision == group.revision for copy in own)
+        busy_at = loop.busy_at.get(group.name, math.inf if has_begun else -math.inf)
+        is_rested = now - busy_at >= pace.delay_s
+        update, is_busy = pacing.advance(update, group, replaced, pace, own, is_rested=is_rested)
+        # The pause runs from when a batch is first seen to be over.
+        loop.busy_at[group.name] = math.inf if is_busy else min(now, busy_at)
+        return update

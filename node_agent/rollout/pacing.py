@@ -49,9 +49,7 @@ def advance(
 
     Also returns whether any copy is changing, which begins the pause anew.
     """
-    copies = [
-        copy for copy in copies if not copy.task.stopping and copy.task.replica < max(1, group.replicas)
-    ]
+    copies = [c for c in copies if not c.task.stopping and c.task.replica < max(1, group.replicas)]
     changed = group.changed_since(earlier)
     trials = [
         _Trial(copy, [status for status in copy.task.services if status.service in changed])
@@ -82,10 +80,10 @@ def advance(
     if outdated == refused and not open_trials and (trials or is_moot):
         return replace(update, is_over=True, cleared=()), False
 
-    def seat(copy: PlacedTask) -> str:
+    def id_of(copy: PlacedTask) -> str:
         return copy_id(copy.node, copy.task.replica)
 
-    cleared = [copy for copy in outdated if seat(copy) in update.cleared]
+    cleared = [copy for copy in outdated if id_of(copy) in update.cleared]
     busy = {place(copy) for copy in cleared if copy not in refused}
     busy |= {place(trial.copy) for trial in open_trials if not (is_proven and trial.is_ready)}
     replaced = {place(trial.copy) for trial in trials}
@@ -95,6 +93,5 @@ def advance(
         cleared += waiting[: max(0, pace.parallelism - len(busy)) if pace.parallelism else None]
     if update.direction is Direction.BACK:  # There is nothing to lose where the failed version serves nobody.
         cleared += [copy for copy in waiting if not copy.task.is_healthy]
-    return replace(update, cleared=tuple(sorted({*map(seat, cleared)}))), bool(busy) or len(cleared) > len(
-        update.cleared
-    )
+    is_changing = bool(busy) or len(cleared) > len(update.cleared)
+    return replace(update, cleared=tuple(sorted({*map(id_of, cleared)}))), is_changing

@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from fogorch.records.bids import Bid, Refusal
 from fogorch.records.tasks import Slot
 from fogorch.spec.ranking import weight
-from fogorch.spec.stack import Group
+from fogorch.spec.stack import Group, MountKind
+from node_agent.volumes.storage import Lifetime, Storage
 
 STALE_BID_MARGIN = 0.1
 
@@ -45,7 +46,7 @@ def by_data(stack: str, group: Group, bids: Collection[Bid]) -> Callable[[Bid], 
     if not any(most := max(shares.values(), default=())):
         return None
     own = (v for v in group.volumes if not (v.name or v.external or v.options.keys() - {"labels"}))
-    names = {f"volume {volume.engine_name(stack, 0)}" for volume in own}
+    names = {str(Storage(MountKind.VOLUME, volume.engine_name(stack, 0), Lifetime.STACK)) for volume in own}
     copies = {bid.node for bid in bids if not names.isdisjoint(bid.present)}
 
     def judged(bid: Bid) -> Bid:
@@ -60,11 +61,11 @@ def by_data(stack: str, group: Group, bids: Collection[Bid]) -> Callable[[Bid], 
     return judged
 
 
-def is_outbid(fresh: Bid, slot_award: Iterable[Bid]) -> bool:
+def is_outbid(fresh: Bid, bids: Iterable[Bid]) -> bool:
     """Whether a winner has become clearly worse than the runner-up since it bid.
 
     In a burst, many stewards choose the same node. Without this it would fill up while the others stay idle.
     """
     purity, total = fresh.scores[0].rank
     floor = (purity, total + STALE_BID_MARGIN)
-    return any(bid.scores and bid.node != fresh.node and bid.scores[0].rank > floor for bid in slot_award)
+    return any(bid.scores and bid.node != fresh.node and bid.scores[0].rank > floor for bid in bids)

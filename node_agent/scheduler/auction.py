@@ -38,7 +38,7 @@ class Auction:
         """Returns the last bids, which say why if a slot is still vacant."""
         asked = BidRequest(self._stack, self._group, len(self._vacant()), anchors=self._anchors)
         unasked = self._bidders.shortlist(asked, candidates)
-        if self._group.claims and self._is_first_vacant():
+        if self._planner.binds_data and self._is_first_vacant():
             asked, unasked = replace(asked, replica=0), list(candidates)
         for _ in range(_MAX_ROUNDS):
             if unasked and (vacant := self._vacant()):

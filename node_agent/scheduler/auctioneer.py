@@ -7,7 +7,6 @@ from functools import partial
 
 from fogorch.records.assignments import ZoneBidRequest
 from fogorch.records.bids import Bid, BidRequest, SlotAward
-from fogorch.records.members import Liveness
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Award
 from fogorch.security.signing import Signed
@@ -16,7 +15,6 @@ from node_agent.membership.members import Membership
 from node_agent.scheduler.auction import Auction
 from node_agent.scheduler.bidders import Bidders
 from node_agent.scheduler.planners.base import Planner
-from node_agent.scheduler.planners.stateful import StatefulPlanner
 from node_agent.scheduler.planners.steps import Vacancy
 from node_agent.scheduler.zone_scheduler import ZoneScheduler, explain, share_out
 from node_agent.settings import Timing
@@ -45,11 +43,11 @@ class Auctioneer:
 
     async def fill(self, request: Signed, planner: Planner, sample: Vacancy, vacant: Vacant) -> list[Bid]:
         """For slots on the same terms as `sample`. Returns the last bids."""
-        if sample.only and isinstance(planner, StatefulPlanner):
+        if sample.only and planner.binds_data:
             for replica in [vacancy.slot.replica for vacancy in vacant()]:
-                await self.bind(planner, [replica], sample.only, planner.zone_of(replica))
+                await self._bind(planner, [replica], sample.only, planner.zone_of(replica))
             return []
-        may_bind_elsewhere = isinstance(planner, StatefulPlanner) and planner.may_leave_zone
+        may_bind_elsewhere = planner.binds_data and planner.may_leave_zone
         if may_bind_elsewhere and planner.group.chooses_zone:
             await self._bind_elsewhere(planner, vacant, (self._zone,))
         everyone = [node for node in self._membership.members if node not in sample.avoid]
@@ -59,8 +57,8 @@ class Auctioneer:
             await self._bind_elsewhere(planner, vacant, ())
         return bids
 
-    async def bind(self, planner: Planner, replicas: list[int], node: str, zone: str) -> None:
-        if isinstance(planner, StatefulPlanner) and (offers := list(planner.offers(replicas, node, zone))):
+    async def _bind(self, planner: Planner, replicas: list[int], node: str, zone: str) -> None:
+        if offers := list(planner.offers(replicas, node, zone)):
             await self._records.promise(offers)
 
     async def _award(
@@ -74,7 +72,7 @@ class Auctioneer:
     ) -> Bid:
         """Returns the winner's bid for further slots."""
         instance, replicas = planner.instance, [slot.replica for slot in slots]
-        await self.bind(planner, replicas, node, self._zone)
+        await self._bind(planner, replicas, node, self._zone)
         bindings = (e.signed for replica in replicas for e in instance.bindings_for(planner.group, replica))
         award = Award(request, tuple(slots), (*bindings, *instance.decisions), open_slots)
         usual_s = self._peers.timeout_s(size_of([request, *award.records]))
@@ -82,14 +80,13 @@ class Auctioneer:
         for patience in _PATIENCES:
             extra_s = min(patience + self._membership.lag, _PATIENCES[-1]) * self._timing.call_timeout_s
             answer = await self._peers.try_call(node, calls.ADMIT, award, usual_s + extra_s)
-            if answer or self._membership.state_of(node) is not Liveness.ALIVE:
+            if answer or not self._membership.is_alive(node):
                 break
             still_vacant = {vacancy.slot.replica for vacancy in vacant()}
-            award = replace(
-                award, slot_awards=tuple(s for s in award.slot_awards if s.replica in still_vacant)
-            )
-            if not award.slot_awards:
+            left = tuple(slot for slot in award.slot_awards if slot.replica in still_vacant)
+            if not left:
                 break
+            award = replace(award, slot_awards=left)
         return self._bidders.accept_answer(node, answer)
 
     async def _bind_elsewhere(self, planner: Planner, vacant: Vacant, also: tuple[str, ...]) -> None:
@@ -102,4 +99,4 @@ class Auctioneer:
         copies = Counter(planner.zone_of(each) for each in range(group.replicas) if each not in replicas)
         for replica, (zone, node) in zip(replicas, share_out(group, bids, copies, self._zone), strict=False):
             if zone != self._zone:
-                await self.bind(planner, [replica], node, zone)
+                await self._bind(planner, [replica], node, zone)

@@ -8,7 +8,7 @@ from random import Random
 from fogorch.learning.plugins import Plugin
 from fogorch.records.bids import Bid, BidRequest, Refusal
 from fogorch.records.members import Liveness
-from fogorch.records.node_view import NodeView, facts_of
+from fogorch.records.node_view import NodeView
 from fogorch.records.taints import untolerated
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Answer
@@ -19,7 +19,6 @@ from node_agent.membership.members import Membership
 from node_agent.scheduler import scoring
 from node_agent.scheduler.exclusions import check_company, check_constraints
 from node_agent.store.records import RecordStore
-from node_agent.store.zone_tasks import ZoneTasks
 from node_agent.transport.peers import Peers
 
 BEST = 8
@@ -37,7 +36,6 @@ class Bidders:
     _plugin: Plugin
     _rng: Random
     _records: RecordStore
-    _zone_tasks: ZoneTasks
     _membership: Membership
     _peers: Peers
     _loads: Loads
@@ -50,12 +48,13 @@ class Bidders:
         best, group = max(BEST, asked.slots), asked.group
         if len(candidates) <= best + AT_RANDOM or asked.anchors:
             return list(candidates)
-        hosts = self._zone_tasks.of(asked.stack)
+        zone_tasks = self._records.instances.zone_tasks
+        hosts = zone_tasks.of(asked.stack)
 
         def priority(node: str) -> tuple[bool, int, float, int]:
-            member, published = self._membership.members[node], self._zone_tasks.lists.get(node)
+            member, published = self._membership.members[node], zone_tasks.lists.get(node)
             view = NodeView(
-                facts_of(member.record, member.identity),
+                member.facts,
                 member.record.capacity,
                 reserved=published.record.reserved if published else Resources(),
                 used=self._loads.of(node) or Resources(),
@@ -69,12 +68,8 @@ class Bidders:
             )
             purity = -len(untolerated(published.record.taints, group.tolerates)) if published else 0
             # Coarse, so that stewards with the same view do not all pick the same few.
-            return (
-                is_eligible,
-                purity,
-                round(scoring.score(view, group, self._plugin).total, 1),
-                weight(asked.stack, node),
-            )
+            score = round(scoring.score(view, group, self._plugin).total, 1)
+            return is_eligible, purity, score, weight(asked.stack, node)
 
         ranked = sorted(candidates, key=priority, reverse=True)
         return ranked[:best] + self._rng.sample(ranked[best:], AT_RANDOM)
@@ -83,11 +78,10 @@ class Bidders:
         async def ask_one(node: str) -> Bid:
             if absence := _ABSENT.get(self._membership.state_of(node)):
                 return Bid(node, refusal=absence)
-            known = self._zone_tasks.lists.get(node)
+            known = self._records.instances.zone_tasks.lists.get(node)
             question = replace(asked, known_tasks=known.record.number if known else 0)
-            return self.accept_answer(
-                node, await self._peers.try_call(node, calls.ASK, question, patient=patient)
-            )
+            answer = await self._peers.try_call(node, calls.ASK, question, patient=patient)
+            return self.accept_answer(node, answer)
 
         return await asyncio.gather(*map(ask_one, nodes))
 

@@ -38,9 +38,8 @@ def check_constraints(facts: Mapping[str, str], group: Group) -> Refusal | None:
             own = Platform(facts["node.platform.os"], facts["node.platform.arch"], facts.get(VARIANT, ""))
             built = service.pin.platforms
             if not any(own.runs(Platform.parse(platform)) for platform in built):
-                return Refusal(
-                    f"whose platform {service.image} lacks", f"it is {own}, not {' or '.join(built)}"
-                )
+                detail = f"it is {own}, not {' or '.join(built)}"
+                return Refusal(f"whose platform {service.image} lacks", detail)
     return None
 
 

@@ -30,25 +30,24 @@ class FollowerZone(InstanceLoops):
     async def _reconcile(self, loop: LoopState) -> bool:
         current, lost = await self._poll_zones(loop, [self._instances[loop.stack].home])
         instance = self._instances[loop.stack]
-        request, own = instance.request, instance.assignment_by(self._zone)
-        snapshot = ZoneSnapshot(request, loop.statuses, current, lost)
-        groups = request.stack.groups if instance.assignment.standby == self._zone else ()
+        home, assignment, own = instance.home, instance.assignment, instance.assignment_by(self._zone)
+        snapshot = ZoneSnapshot(instance.request, loop.statuses, current, lost)
         slots = []
-        for group in (group for group in groups if group.outlives_zone and not group.claims):
-            for slot in ((group.name, replica) for replica in range(group.replicas)):
-                assigned = instance.assignment.by_slot.get(slot, SlotAssignment(*slot, instance.home))
-                covering = own.by_slot.get(slot)
-                if assigned.zone != instance.home or snapshot.has_healthy_copy(
-                    instance.home, group, assigned.replica
-                ):
+        for group in snapshot.standby_groups if assignment.standby == self._zone else ():
+            for replica in range(group.replicas):
+                slot = (group.name, replica)
+                assigned = assignment.by_slot.get(slot, SlotAssignment(*slot, home))
+                if assigned.zone != home or snapshot.has_healthy_copy(home, group, replica):
                     continue
-                if covering or (lost and snapshot.needs_zone(group, assigned)):
-                    slots.append(covering or replace(snapshot.reassigned(assigned, self._zone), former=""))
+                if slot in own.by_slot:
+                    slots.append(own.by_slot[slot])
+                elif lost and snapshot.needs_zone(group, assigned):
+                    slots.append(replace(snapshot.reassigned(assigned, self._zone), former=""))
         if tuple(slots) == own.slots:
             return False
         with suppress(StoreError):
             await self._records.promise([replace(own, epoch=own.epoch + 1, slots=tuple(slots))])
-            message = f"zone {self._zone} runs {len(slots)} of {loop.stack} for zone {instance.home}"
+            message = f"zone {self._zone} runs {len(slots)} of {loop.stack} for zone {home}"
             self._events.record("standing-in", message, loop.stack)
             return True
         return False

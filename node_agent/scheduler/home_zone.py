@@ -69,15 +69,13 @@ class HomeZone(InstanceLoops):
             if mode_of(group).is_assigned_to_zones:
                 slots += await self._assign(loop, snapshot, group, old, hosts)
         standby = await self._choose_standby(loop, snapshot, old, slots)
-        needed = {standby, *(z for p in slots for z in (p.zone, p.former))}
+        needed = {standby, *(zone for slot in slots for zone in (slot.zone, slot.former))}
         followers = await self._followers(snapshot, old, needed)
         progress = self._progress(snapshot, old) if followers else ()
-        new = ZoneAssignment(
-            stack, self._zone, old.epoch, tuple(slots), followers, standby, anchors, progress
-        )
         heard = {**old.former_followers, **dict.fromkeys(snapshot.current, request.purge)}
-        new = replace(
-            new, former_followers={z: heard[z] for z in sorted(heard.keys() - {self._zone, *followers})}
+        former = {zone: heard[zone] for zone in sorted(heard.keys() - {self._zone, *followers})}
+        new = ZoneAssignment(
+            stack, self._zone, old.epoch, tuple(slots), followers, standby, anchors, progress, former
         )
         # A bid request can take seconds, in which a slot's zone may have found room or come back after all.
         if new.slots != old.slots and not snapshot.agrees_with(await self._snapshot(loop, request, old)):
@@ -117,14 +115,13 @@ class HomeZone(InstanceLoops):
             if not assigned and group.chooses_zone and not snapshot.copies(home, group.name, replica):
                 wanting.append(SlotAssignment(group.name, replica, ""))
                 continue
-            assigned = slots[replica] = snapshot.settle(
-                group, assigned or SlotAssignment(group.name, replica, home)
-            )
+            assigned = assigned or SlotAssignment(group.name, replica, home)
+            assigned = slots[replica] = snapshot.settle(group, assigned)
             if snapshot.needs_zone(group, assigned):
                 wanting.append(assigned)
-        note = (loop.stack, group.name)
+        key = (loop.stack, group.name)
         if not wanting:
-            self._auctioneer.zone_refusals.pop(note, None)
+            self._auctioneer.zone_refusals.pop(key, None)
             loop.retries.pop(group.name, None)
         elif (hosts or not group.near) and self._is_due(loop, group.name):
             copies = Counter(p.zone for p in slots.values()) - Counter(p.zone for p in wanting)
@@ -133,17 +130,14 @@ class HomeZone(InstanceLoops):
             also.update(zone for name in group.beside for zone in snapshot.hosts_of(name).values())
             if group.chooses_zone or any(assigned.zone != home for assigned in wanting):
                 also.add(home)
-            bids = await self._zone_scheduler.request_bids(
-                ZoneBidRequest(bid_request, tuple(sorted(also - {"", *snapshot.lost})))
-            )
-            found = [
-                zone for _, (zone, _) in zip(wanting, share_out(group, bids, copies, home), strict=False)
-            ]
-            # A new slot that fits nowhere waits at home, whose own refusals then show.
-            for assigned, zone in zip(wanting, found + [""] * len(wanting), strict=False):
-                if (zone := zone or assigned.zone or home) != assigned.zone:
+            question = ZoneBidRequest(bid_request, tuple(sorted(also - {"", *snapshot.lost})))
+            bids = await self._zone_scheduler.request_bids(question)
+            winners = (zone for zone, _ in share_out(group, bids, copies, home))
+            for assigned in wanting:
+                # A new slot that fits nowhere waits at home, whose own refusals then show.
+                if (zone := next(winners, assigned.zone or home)) != assigned.zone:
                     slots[assigned.replica] = snapshot.reassigned(assigned, zone)
-            self._auctioneer.zone_refusals[note] = explain(bids, home)
+            self._auctioneer.zone_refusals[key] = explain(bids, home)
         plain = (SlotAssignment(group.name, replica, home) for replica in sorted(slots))
         return [slots[p.replica] for p in plain if group.chooses_zone or slots[p.replica] != p]
 
@@ -166,11 +160,10 @@ class HomeZone(InstanceLoops):
 
     async def _find_node(self, loop: LoopState, node: str) -> tuple[str, str]:
         asked_at, zone, address = loop.nodes.get(node, (-math.inf, "", ""))
-        if self._clock.now() - asked_at > self._timing.retry_s * (
-            _MAX_BACKOFF**2 if zone else _MAX_BACKOFF / 8
-        ):
-            if zone_record := await self._zone_client.find_node(node):
-                zone, address = zone_record.author.zone, zone_record.record.address
+        pauses = _MAX_BACKOFF**2 if zone else _MAX_BACKOFF / 8
+        if self._clock.now() - asked_at > pauses * self._timing.retry_s:
+            if found := await self._zone_client.find_node(node):
+                zone, address = found.author.zone, found.record.address
             loop.nodes[node] = (self._clock.now(), zone, address)
         return zone, address
 
@@ -180,23 +173,17 @@ class HomeZone(InstanceLoops):
         """The zone that runs the home's slots while the home is lost: a follower if there is one."""
         home = self._zone
         elsewhere = {(p.group, p.replica): p.zone for p in slots if p.zone != home}
-        groups = (
-            group for group in snapshot.request.stack.groups if group.outlives_zone and not group.claims
-        )
-        group = next(
-            (g for g in groups if any((g.name, r) not in elsewhere for r in range(g.replicas))), None
-        )
+        groups = snapshot.standby_groups
+        at_home = (g for g in groups if any((g.name, r) not in elsewhere for r in range(g.replicas)))
+        group = next(at_home, None)
         if not group or (old.standby and old.standby not in snapshot.lost):
             return old.standby if group else ""
-        used = (
-            zone for (name, _), zone in elsewhere.items() if name == group.name and zone not in snapshot.lost
-        )
+        used = (z for (name, _), z in elsewhere.items() if name == group.name and z not in snapshot.lost)
         if (zone := next(used, "")) or not self._is_due(loop, _STANDBY):
             return zone or old.standby
         anchors = tuple(await self._find_anchors(loop, snapshot, group))
-        bids = await self._zone_scheduler.request_bids(
-            ZoneBidRequest(BidRequest(loop.stack, group, anchors=anchors))
-        )
+        question = ZoneBidRequest(BidRequest(loop.stack, group, anchors=anchors))
+        bids = await self._zone_scheduler.request_bids(question)
         return next(share_out(group, bids, Counter(), home), (old.standby,))[0]
 
     async def _followers(
@@ -205,26 +192,19 @@ class HomeZone(InstanceLoops):
         """A zone is let go only once it has shown that it knows the newest records, and runs nothing."""
         request = snapshot.request
         if everywhere := [group for group in request.stack.groups if group.everywhere]:
-            zone_records = await self._zone_client.other_zones()
-            needed |= {
-                zone
-                for zone in zone_records
-                if any(summary.may_suit(zone_records[zone], g) for g in everywhere)
-            }
-        bindings = self._instances[request.stack.name].bindings.values()
-        is_moving = any(entry.record.stage is Stage.MOVING for entry in bindings)
-        busy = (
-            z for z in old.followers if is_moving or z not in snapshot.current or snapshot.statuses[z].copies
-        )
+            zones = await self._zone_client.other_zones()
+            needed |= {zone for zone in zones if any(summary.may_suit(zones[zone], g) for g in everywhere)}
+        instance = self._instances[request.stack.name]
+        is_moving = any(entry.record.stage is Stage.MOVING for entry in instance.bindings.values())
+        idle = set() if is_moving else {z for z in snapshot.current if not snapshot.statuses[z].copies}
+        busy = {*old.followers} - idle
         return tuple(sorted({*needed, *busy, *self._data_zones(request)} - {"", self._zone}))
 
     def _data_zones(self, request: Request) -> set[str]:
         claims = {claim for group in request.stack.groups for claim in group.claims}
         bindings = (entry.record for entry in self._instances[request.stack.name].bindings.values())
-        return {b.zone for b in bindings if b.claim in claims and b.stage is not Stage.RELEASED} - {
-            "",
-            self._zone,
-        }
+        zones = {b.zone for b in bindings if b.claim in claims and b.stage is not Stage.RELEASED}
+        return zones - {"", self._zone}
 
     def _record(self, old: ZoneAssignment, new: ZoneAssignment) -> None:
         before = {slot: assigned.zone for slot, assigned in old.by_slot.items()}

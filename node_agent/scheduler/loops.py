@@ -72,11 +72,8 @@ class InstanceLoops(ABC):
         loop.statuses = {zone: last for zone, last in loop.statuses.items() if zone in zones} | heard
         loop.silent_since = {z: loop.silent_since.get(z, asked_at) for z in zones if z not in heard}
         digest = self._exchange.digest(loop.stack)
-        lost = [
-            z
-            for z, since in loop.silent_since.items()
-            if self._clock.now() - since >= self._timing.zone_grace_s
-        ]
+        now, grace_s = self._clock.now(), self._timing.zone_grace_s
+        lost = [zone for zone, since in loop.silent_since.items() if now - since >= grace_s]
         return [zone for zone, answer in heard.items() if answer.digest == digest], lost
 
     async def _run(self, loop: LoopState) -> None:

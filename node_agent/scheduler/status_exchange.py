@@ -14,7 +14,6 @@ from fogorch.rpc import calls
 from node_agent.membership.members import Membership
 from node_agent.store.instances import Instances
 from node_agent.store.records import Entry, RecordStore
-from node_agent.store.zone_tasks import ZoneTasks
 from node_agent.zones.client import ZoneClient
 
 
@@ -22,25 +21,20 @@ from node_agent.zones.client import ZoneClient
 class StatusExchange:
     _records: RecordStore
     _instances: Instances
-    _zone_tasks: ZoneTasks
     _membership: Membership
     _zone_client: ZoneClient
 
     def own(self, stack: str) -> ZoneStatus:
+        zone_tasks = self._instances.zone_tasks
         copies = (
-            PlacedTask(self._membership.members[node].record.address, task, node)
-            for node, tasks in sorted(self._zone_tasks.of(stack).items())
+            PlacedTask(self._membership.address_of(node), task, node)
+            for node, tasks in sorted(zone_tasks.of(stack).items())
             if node in self._membership.members
             for task in tasks
             if task.is_finished or self._membership.state_of(node) is not Liveness.LOST
         )
-        return ZoneStatus(
-            stack,
-            self.digest(stack),
-            (),
-            tuple(copies),
-            self._zone_tasks.stuck_groups(stack, self._membership.present),
-        )
+        stuck = zone_tasks.stuck_groups(stack, self._membership.present)
+        return ZoneStatus(stack, self.digest(stack), (), tuple(copies), stuck)
 
     def digest(self, stack: str) -> int:
         return reduce(xor, (entry.digest for entry in self._entries(stack)), 0)
@@ -68,9 +62,8 @@ class StatusExchange:
         held = self._instances.get(stack)
         for record in (entry.record for entry in entries):
             is_request = isinstance(record, Request) and record.stack.name == stack
-            if not is_request and not (
-                isinstance(record, ZoneAssignment | Binding | Rollout) and record.stack == stack
-            ):
+            is_decision = isinstance(record, ZoneAssignment | Binding | Rollout) and record.stack == stack
+            if not (is_request or is_decision):
                 raise DeniedError(f"that is no record of {stack[:63]}")
             if isinstance(record, Request) and held and held.home != record.home:
                 raise DeniedError(f"zone {self._records.zone} has another stack named {stack}")
@@ -83,7 +76,4 @@ class StatusExchange:
             return []
         assignment = self._records.get(ZoneAssignment, assignment_key(stack, instance.home))
         rollout = self._records.get(Rollout, rollout_key(stack))
-        return [
-            *self._instances[stack].bindings.values(),
-            *filter(None, [assignment, instance.entry, rollout]),
-        ]
+        return [*instance.bindings.values(), *filter(None, [assignment, instance.entry, rollout])]

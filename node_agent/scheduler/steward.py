@@ -168,9 +168,8 @@ class Steward:
             work.changed.clear()
             instance = self._instances[stack]
             groups = instance.stack.groups
-            found = await asyncio.gather(
-                *(self._fill(instance, group) for group in groups if not group.beside)
-            )
+            independent = (group for group in groups if not group.beside)
+            found = await asyncio.gather(*(self._fill(instance, group) for group in independent))
             found += [await self._fill(instance, group) for group in groups if group.beside]
             delays = list(filter(None, found))
             self._publisher.set_delays(stack, delays, local=False)
@@ -192,9 +191,8 @@ class Steward:
         planner, delay = self._planners.of(instance, group), partial(Delay, instance.name, group.name, False)
         vacant, near = self._vacancies(planner), group.near
         if vacant and near and not planner.anchors():
-            return delay(
-                f"it waits for {near} to be placed" if near.service else f"it waits for a node named {near}"
-            )
+            awaited = f"{near} to be placed" if near.service else f"a node named {near}"
+            return delay(f"it waits for {awaited}")
         vacant = [vacancy for vacancy in vacant if not planner.awaits_zone(vacancy.slot.replica)]
         allowed, refusals = self._limit_refills(vacant), ""
         reason = "" if allowed == vacant else _SLOW_TAKEOVER

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from random import Random
 
@@ -16,6 +16,7 @@ from fogorch.rpc import calls
 from fogorch.security.identity import TIERS
 from fogorch.spec.ranking import weight
 from fogorch.spec.stack import Group
+from fogorch.text import counted
 from node_agent.clock import Clock
 from node_agent.membership.members import Membership
 from node_agent.scheduler import agreement
@@ -52,20 +53,15 @@ class ZoneScheduler:
 
     async def request_bids(self, question: ZoneBidRequest) -> ZoneBids:
         """Without a gateway, this zone still bids if it was to be asked."""
-        for constraint in question.bid_request.group.constraints:
+        asked, timeout_s = question.bid_request, 12 * self._timing.call_timeout_s
+        for constraint in asked.group.constraints:
             if constraint.key in summary.NAMES and not constraint.negated:  # Summaries do not name nodes.
-                record = await self._zone_client.find_node(constraint.canonical)
-                question = ZoneBidRequest(
-                    question.bid_request, (record.author.zone,) if record else (), only=True
-                )
+                found = await self._zone_client.find_node(constraint.canonical)
+                question = ZoneBidRequest(asked, (found.author.zone,) if found else (), only=True)
         try:
-            return await self._zone_client.ask_gateway(
-                calls.REQUEST_ZONE_BIDS, question, 12 * self._timing.call_timeout_s
-            )
+            return await self._zone_client.ask_gateway(calls.REQUEST_ZONE_BIDS, question, timeout_s)
         except FogorchError:
-            return ZoneBids(
-                (await self.on_quote(self._me, question.bid_request),) if self._zone in question.also else ()
-            )
+            return ZoneBids((await self.on_quote(self._me, asked),) if self._zone in question.also else ())
 
     async def on_quote(self, caller: str, asked: BidRequest) -> ZoneBid:
         nodes = list(self._membership.members)
@@ -100,28 +96,22 @@ class ZoneScheduler:
 
     def _choose(self, asked: BidRequest, records: list[ZoneRecord]) -> list[ZoneRecord]:
         """Zones that have just refused go last, so that further bid requests widen to the whole fleet."""
-        best = min(max(_BEST, asked.slots * asked.group.spreads), _MOST_ZONES)
+        best = min(max(_BEST, asked.slots), _MOST_ZONES) if asked.group.spreads else _BEST
         if len(records) <= best + _AT_RANDOM:
             return records
 
         def priority(record: ZoneRecord) -> tuple[object, ...]:
-            is_spent = (
-                self._gateway.is_silent(record.zone) or self._refused_at.get(record.zone, -math.inf) > since
-            )
-            return is_spent, *self._remoteness(asked, record)
+            has_refused = self._refused_at.get(record.zone, -math.inf) > since
+            return self._gateway.is_silent(record.zone) or has_refused, *self._remoteness(asked, record)
 
-        since, ranked = self._since, records[:]
-        ranked.sort(key=priority)
+        since = self._since
+        ranked = sorted(records, key=priority)
         return ranked[:best] + self._rng.sample(ranked[best:], _AT_RANDOM)
 
     def _remoteness(self, asked: BidRequest, record: ZoneRecord) -> tuple[int, int, int, int]:
         """With no graph, an address that begins like an anchor's is the best hint that it is near."""
-        address, anchors = record.contacts[0].address, asked.anchors
-        found = (
-            self._distances.between_ms(address, anchors)
-            if anchors
-            else self._distances.round_trip_ms([address])
-        )
+        address, anchors, distances = record.contacts[0].address, asked.anchors, self._distances
+        found = distances.between_ms(address, anchors) if anchors else distances.round_trip_ms([address])
         likeness = max((_likeness(address, anchor) for anchor in anchors), default=0)
         band = _band(_UNKNOWN_MS if found is None else found)
         return band, -likeness, summary.lowest_tier(record), weight(asked.stack, record.zone)
@@ -140,9 +130,8 @@ class ZoneScheduler:
         for zone, reply in replies.items():
             record = self._gateway.directory.zone_records.get(zone) if zone != self._zone else None
             found = self._distances.round_trip_ms([record.contacts[0].address]) if record else 0
-            bids.append(
-                ZoneBid(zone, reply.bids, reply.reason, reply.tier, _UNKNOWN_MS if found is None else found)
-            )
+            round_trip_ms = _UNKNOWN_MS if found is None else found
+            bids.append(replace(reply, zone=zone, round_trip_ms=round_trip_ms))
             if not reply.bids:
                 self._refused_at[zone] = self._clock.now()
         return bids
@@ -154,23 +143,14 @@ def share_out(group: Group, bids: ZoneBids, copies: Counter[str], home: str) -> 
     Spread work goes where it has the fewest copies, and near work to the best score. Beyond that the order is
     the home, the nearest, the lowest tier and the best score.
     """
-    left = {
-        zone.zone: sorted(_offers(zone), key=lambda offer: offer[0].rank) for zone in bids.bids if zone.bids
-    }
+    left = {z.zone: sorted(_offers(z), key=lambda offer: offer[0].rank) for z in bids.bids if z.bids}
     by_name, copies = {zone.zone: zone for zone in bids.bids}, copies.copy()
 
     def preference(zone: str) -> tuple[object, ...]:
         bid, score = by_name[zone], left[zone][-1][0]
         nearness = score.rank if group.near else ()
-        return (
-            -copies[zone] * group.spreads,
-            nearness,
-            zone == home,
-            -_band(bid.round_trip_ms),
-            -bid.tier,
-            score.rank,
-            zone,
-        )
+        spread = -copies[zone] if group.spreads else 0
+        return spread, nearness, zone == home, -_band(bid.round_trip_ms), -bid.tier, score.rank, zone
 
     while open_zones := [zone for zone in left if left[zone]]:
         zone = max(open_zones, key=preference)
@@ -184,7 +164,7 @@ def explain(bids: ZoneBids, home: str) -> str:
     if len(refusals) > _BEST:
         refusals[_BEST - 1 :] = [f"{len(refusals) - _BEST + 1} more zones refuse"]
     if bids.ruled_out:
-        refusals.append(f"{bids.ruled_out} other {'zone' + 's' * (bids.ruled_out > 1)} without such room")
+        refusals.append(f"{counted(bids.ruled_out, 'other zone')} without such room")
     return "; ".join(refusals)
 
 

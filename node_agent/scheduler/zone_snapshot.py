@@ -34,10 +34,9 @@ class ZoneSnapshot:
         )
 
     def has_healthy_copy(self, zone: str, group: Group, replica: int) -> bool:
-        """It may be one that an update has found no room for."""
-        return zone in self.current and any(
-            task.is_healthy for task in self.copies(zone, group.name, replica)
-        )
+        """An outdated copy counts too, since an update may have found no room."""
+        copies = self.copies(zone, group.name, replica)
+        return zone in self.current and any(task.is_healthy for task in copies)
 
     def settle(self, group: Group, assigned: SlotAssignment) -> SlotAssignment:
         """Follows a user's move, and ends a handover. Of two sound copies, the older stays."""
@@ -49,28 +48,19 @@ class ZoneSnapshot:
         if self.has_current_copy(assigned.former, group, replica):
             return replace(assigned, zone=assigned.former, former="")
         is_over = not self.copies(assigned.former, group.name, replica)
-        return (
-            replace(assigned, former="")
-            if is_over or self.has_healthy_copy(assigned.zone, group, replica)
-            else assigned
-        )
+        has_arrived = self.has_healthy_copy(assigned.zone, group, replica)
+        return replace(assigned, former="") if is_over or has_arrived else assigned
 
     def needs_zone(self, group: Group, assigned: SlotAssignment) -> bool:
         copies = self.copies(assigned.zone, group.name, assigned.replica)
         if assigned.zone in self.lost:
-            return group.outlives_zone and not any(
-                t.is_finished and t.revision == group.revision for t in copies
-            )
+            is_done = any(task.is_finished and task.revision == group.revision for task in copies)
+            return group.outlives_zone and not is_done
         move = self.request.move_of(group.name, assigned.replica)
-        if (
-            move
-            and move.node
-            and (
-                any(t.attempt < move.attempt for t in copies)
-                or (assigned.former and move.attempt == assigned.attempt)
-            )
-        ):
-            return False  # It waits for the node that the user named.
+        if move and move.node:
+            is_arriving = assigned.former and move.attempt == assigned.attempt
+            if is_arriving or any(task.attempt < move.attempt for task in copies):
+                return False  # It waits for the node that the user named.
         is_stuck = assigned.zone in self.current and group.name in self.statuses[assigned.zone].stuck
         return is_stuck and all(must_leave(task, self.request) for task in copies)
 
@@ -78,9 +68,8 @@ class ZoneSnapshot:
         copies = self.copies(assigned.zone, assigned.group, assigned.replica)
         move = self.request.move_of(assigned.group, assigned.replica)
         is_held = bool(copies) or assigned.zone in self.lost
-        attempt = max(
-            assigned.attempt + is_held, move.attempt if move else 1, *(task.attempt + 1 for task in copies)
-        )
+        least = max(assigned.attempt + 1 if is_held else assigned.attempt, move.attempt if move else 1)
+        attempt = max([least, *(task.attempt + 1 for task in copies)])
         former = assigned.zone if is_held else assigned.former
         return replace(assigned, zone=zone, attempt=attempt, former="" if former == zone else former)
 
@@ -98,30 +87,26 @@ class ZoneSnapshot:
         """In the zones that are not lost."""
         return [c.task for zone, each in self.statuses.items() if zone not in self.lost for c in each.copies]
 
+    @property
+    def standby_groups(self) -> list[Group]:
+        """The groups that another zone runs while the home is lost."""
+        return [group for group in self.request.stack.groups if group.outlives_zone and not group.claims]
+
     def progress(self, known: Iterable[Progress]) -> Iterator[Progress]:
         """Of the services that those of other groups depend on. With no copy in sight, the `known` stands."""
         stack = self.request.stack
+        everywhere = [copy.task for answer in self.statuses.values() for copy in answer.copies]
         needs = ((g, d.service) for g in stack.groups for service in g.services for d in service.depends_on)
         for name in sorted({name for group, name in needs if stack.group_of(name) is not group}):
             revision = owner.revision if (owner := stack.group_of(name)) else ""
-            tasks = (
-                c.task
-                for answer in self.statuses.values()
-                for c in answer.copies
-                if c.task.revision == revision and not c.task.stopping
-            )
+            tasks = (task for task in everywhere if task.revision == revision and not task.stopping)
             statuses = [status for task in tasks for status in task.services if status.service == name]
             states = {status.state for status in statuses}
             if statuses:
-                has_started = any(status.has_started for status in statuses)
-                yield Progress(
-                    name,
-                    revision,
-                    State.DONE in states,
-                    not states.isdisjoint(SOUND),
-                    not has_started,
-                    states <= {State.UNHEALTHY, State.FAILED},
-                )
+                is_done, is_healthy = State.DONE in states, not states.isdisjoint(SOUND)
+                is_pending = not any(status.has_started for status in statuses)
+                has_failed = states <= {State.UNHEALTHY, State.FAILED}
+                yield Progress(name, revision, is_done, is_healthy, is_pending, has_failed)
             else:
                 yield from (each for each in known if each.service == name)
 

@@ -50,14 +50,12 @@ class EventLog:
         self._number += 1
         event = Event(self._clock.wall(), self._me, self._number, kind, stack, message, anomaly)
         self._events.append(event)
-        self._buffer.put(
-            EVENTS, str(event.number % MAX_EVENTS), event, lazy=bool(self.counts) and not anomaly
-        )
+        lazy = bool(self.counts) and not anomaly
+        self._buffer.put(EVENTS, str(event.number % MAX_EVENTS), event, lazy=lazy)
         self.counts[kind] += 1
         is_trouble = (kind in _TROUBLE or kind.endswith(_TROUBLE_ENDINGS)) and not is_routine
-        log.log(
-            logging.WARNING if is_trouble else logging.INFO, "%s: %s", kind, message, extra={"node": self._me}
-        )
+        level = logging.WARNING if is_trouble else logging.INFO
+        log.log(level, "%s: %s", kind, message, extra={"node": self._me})
         return event
 
     def read(self, stack: str, after: int) -> tuple[Event, ...]:

@@ -112,7 +112,9 @@ class Instance:
         """The way back, too, is as the newest file says."""
         signed = self.all.entries.get(request_key(self.name))
         group: Group | None = signed.record.stack.group(update.group) if signed else None
-        return (group.rollback if update.direction is Direction.BACK else group.update) if group else Pace()
+        if not group:
+            return Pace()
+        return group.rollback if update.direction is Direction.BACK else group.update
 
 
 class SignedInstance(Instance):

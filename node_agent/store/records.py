@@ -163,11 +163,8 @@ class RecordStore:
     def is_void(self, entry: Entry) -> bool:
         """A revoked node keeps its own records, so that it can wind down."""
         revocations = self.revoked.get(entry.author.key)
-        if (
-            not revocations
-            or entry.author.key == self._keyring.identity.key
-            or isinstance(entry.record, Revocation)
-        ):
+        is_own = entry.author.key == self._keyring.identity.key
+        if not revocations or is_own or isinstance(entry.record, Revocation):
             return False
         is_kept = all(each.record.allows(entry.digest, self.zone) for each in revocations.values())
         return isinstance(entry.record, _OF_THE_PRESENT) or not is_kept
@@ -187,13 +184,9 @@ class RecordStore:
 
     def add(self, entry: Entry, source: str = "") -> None:
         if self._enter(entry, source) and not isinstance(entry.record, Pulse):
-            self._buffer.put(
-                RECORDS,
-                entry.key,
-                entry.signed,
-                lazy=isinstance(entry.record, _FLEETING)
-                or (isinstance(entry.record, NodeProfiles) and bool(source)),
-            )
+            is_peers_profile = isinstance(entry.record, NodeProfiles) and bool(source)
+            lazy = is_peers_profile or isinstance(entry.record, _FLEETING)
+            self._buffer.put(RECORDS, entry.key, entry.signed, lazy=lazy)
 
     async def keep(self, entries: Sequence[Entry], source: str = "") -> None:
         """Adds what a user has just signed: disk first, so that nothing acts on what no disk holds."""

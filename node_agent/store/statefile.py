@@ -125,9 +125,8 @@ def examine_open(db: sqlite3.Connection, path: Path, into: sqlite3.Connection | 
         else:
             spoilt += 1
     try:
-        is_whole = (
-            found == FORMAT and not spoilt and db.execute("PRAGMA integrity_check(1)").fetchone() == ("ok",)
-        )
+        is_whole = found == FORMAT and not spoilt
+        is_whole = is_whole and db.execute("PRAGMA integrity_check(1)").fetchone() == ("ok",)
         is_whole &= db.execute("SELECT checksums FROM tally").fetchall() == [(checksums,)]
         commits = commits_in(db)
     except (sqlite3.Error, UnicodeError):

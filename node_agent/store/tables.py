@@ -162,8 +162,7 @@ def peek(path: Path, table: Table[R]) -> dict[str, R]:
 def _select(db: sqlite3.Connection, path: Path, table: Table[R], clause: str, *values: str) -> dict[str, R]:
     query = f"SELECT key, CAST(value AS BLOB) FROM records WHERE kind = ? {clause}"
     try:
-        return {
-            key: wire.decode(table.kind, value) for key, value in db.execute(query, [table.name, *values])
-        }
+        rows = db.execute(query, [table.name, *values])
+        return {key: wire.decode(table.kind, value) for key, value in rows}
     except (sqlite3.Error, ProtocolError) as error:
         raise StoreError(f"cannot read {path}: {error}") from None

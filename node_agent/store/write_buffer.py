@@ -6,7 +6,7 @@ is a state that the agent was once in. Nothing may be acknowledged or promised b
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any, TypeVar
 
 from fogorch.errors import StoreError
@@ -94,3 +94,28 @@ class WriteBuffer:
             await self._urgent.wait_for(_LAZY_FLUSH_S)
             while not await self.try_flush():
                 await sleep(_RETRY_S)
+
+
+class StoredDict(MutableMapping[str, R]):
+    """A table that is held in memory. Each change to it also goes into the write buffer."""
+
+    def __init__(self, buffer: WriteBuffer, table: Table[R]) -> None:
+        self._buffer, self._table = buffer, table
+        self._rows = buffer.load(table)
+
+    def __getitem__(self, key: str) -> R:
+        return self._rows[key]
+
+    def __setitem__(self, key: str, record: R) -> None:
+        self._rows[key] = record
+        self._buffer.put(self._table, key, record)
+
+    def __delitem__(self, key: str) -> None:
+        del self._rows[key]
+        self._buffer.put(self._table, key, None)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._rows)
+
+    def __len__(self) -> int:
+        return len(self._rows)

@@ -36,16 +36,11 @@ class ZoneTasks:
             self._by_stack.setdefault(task.stack, {}).setdefault(node, []).append(task)
 
 
-def tasks_changed(old: Verified[TaskList] | None, new: Verified[TaskList]) -> tuple[list[Task], list[Task]]:
-    """Those that only the old list of a host has, and those that only its new one has."""
-    before = {id(task): task for task in old.record.tasks} if old else {}
-    unknown = [task for task in new.record.tasks if not before.pop(id(task), None)]
-    same = {*before.values()}.intersection(unknown) if before else ()
-    return [task for task in before.values() if task not in same], [
-        t for t in unknown if not same or t not in same
-    ]
-
-
 def stacks_changed(old: Verified[TaskList] | None, new: Verified[TaskList]) -> list[str]:
-    gone, come = tasks_changed(old, new)
-    return list(dict.fromkeys(task.stack for task in (*come, *gone)))
+    """Returns the stacks of the tasks that are in only one of a host's two lists."""
+    # Decoding shares equal tasks, so most are matched by identity, which is much faster than hashing them.
+    removed = {id(task): task for task in old.record.tasks} if old else {}
+    added = [task for task in new.record.tasks if not removed.pop(id(task), None)]
+    same = {*removed.values()}.intersection(added) if removed else ()
+    changed = (task for task in (*added, *removed.values()) if not same or task not in same)
+    return list(dict.fromkeys(task.stack for task in changed))

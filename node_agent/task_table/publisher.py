@@ -12,7 +12,6 @@ from node_agent.settings import Timing
 from node_agent.store.event_log import EventLog
 from node_agent.store.records import RecordStore
 from node_agent.store.write_buffer import WriteBuffer
-from node_agent.store.zone_tasks import ZoneTasks
 from node_agent.task_table.table import TaskTable
 
 
@@ -25,7 +24,6 @@ class StatusPublisher:
     _buffer: WriteBuffer
     _events: EventLog
     _records: RecordStore
-    _zone_tasks: ZoneTasks
     _table: TaskTable
     _taints: Callable[[], tuple[Taint, ...]]
     _reserved: Callable[[], Resources]
@@ -53,7 +51,7 @@ class StatusPublisher:
         """Returns the list as it is at this moment."""
         tasks = self._table.tasks()
         delays = tuple(delay for _, delays in sorted(self._delays.items()) for delay in delays)
-        last = self._zone_tasks.lists.get(self._me)
+        last = self._records.instances.zone_tasks.lists.get(self._me)
         if self._buffer.has_gaps:  # It may have tasks that it does not know of, so its last list stands.
             return last or self._records.sign(TaskList(self._me, 0))
         number = last.record.number if last else 0

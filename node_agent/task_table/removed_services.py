@@ -56,11 +56,8 @@ class RemovedServices:
         group = self._instances[task.stack].stack.group(task.group)
         if group and group.replicas and not task.stopping:  # It waits for its turn in an update.
             return False
-        leaving = (
-            s.service
-            for s in task.services
-            if s.state not in _GONE and self.is_retired(task.stack, s.service)
-        )
+        running = (status.service for status in task.services if status.state not in _GONE)
+        leaving = (name for name in running if self.is_retired(task.stack, name))
         dependants = filter(None, (self.service(task.stack, name) for name in leaving))
         return any(each.service == service for dependant in dependants for each in dependant.depends_on)
 
@@ -75,6 +72,5 @@ class RemovedServices:
                 self._former[name] = _Former(stack, now + self._patience_for(stack))
 
     def _patience_for(self, stack: Stack) -> float:
-        return self._timing.absence_s + float(
-            sum(s.option("stop_grace_period", 0) for s in stack.services.values())
-        )
+        grace_s: float = sum(service.option("stop_grace_period", 0) for service in stack.services.values())
+        return self._timing.absence_s + grace_s

@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from fogorch.records.bids import SlotAward
 from fogorch.records.tasks import FINAL, ServiceStatus, Slot, State, Task
 from fogorch.spec.accelerators import Accelerator
-from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Group, Service
 from node_agent.signals import Signal
 from node_agent.store.event_log import EventLog
 from node_agent.store.tables import Table
-from node_agent.store.write_buffer import WriteBuffer
+from node_agent.store.write_buffer import StoredDict, WriteBuffer
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +31,10 @@ class LocalTask:
     def is_tied(self) -> bool:
         """Whether no other node may take it over."""
         return bool(self.group.claims) or self.group.everywhere or self.task.keeps_data
+
+    @property
+    def device_ids(self) -> set[str]:
+        return {device.id for each in self.allocations for device in each.devices}
 
     def devices_of(self, service: str) -> tuple[tuple[Accelerator, ...], ...]:
         owners = (each.name for each in self.group.services for _ in each.accelerators)
@@ -59,7 +62,7 @@ class TaskTable:
         self._by_stack: dict[str, dict[Slot, LocalTask]] = {}
         for local in self._buffer.load(LOCAL_TASKS).values():
             self._index(replace(local, task=replace(local.task, trouble="", shed=None, yields=False)))
-        self._slot_awards = self._buffer.load(SLOT_AWARDS)
+        self._slot_awards = StoredDict(self._buffer, SLOT_AWARDS)
         self._troubles: dict[Slot, dict[str, str]] = {}
 
     def __iter__(self) -> Iterator[LocalTask]:
@@ -85,13 +88,11 @@ class TaskTable:
         return {name for local in self if not local.task.stopping for name in local.group.blobs}
 
     def find(self, stack: str, service: str, replica: int) -> tuple[LocalTask, Service] | None:
-        held = (local for local in self.of(stack) if local.task.replica == replica)
-        return next(((h, found) for h in held for found in h.group.services if found.name == service), None)
+        pairs = ((local, each) for local in self.of(stack) for each in local.group.services)
+        return next(((t, s) for t, s in pairs if t.task.replica == replica and s.name == service), None)
 
     def slot_awards(self, stack: str) -> tuple[SlotAward, ...]:
-        return tuple(
-            self._slot_awards[key] for h in self.of(stack) if (key := str(h.task.slot)) in self._slot_awards
-        )
+        return tuple(filter(None, (self._slot_awards.get(str(local.task.slot)) for local in self.of(stack))))
 
     def take(
         self, slot: Slot, attempt: int, group: Group, moves: int, allocations: tuple[Allocation, ...]
@@ -106,17 +107,14 @@ class TaskTable:
         services = tuple(kept.get(service.name, ServiceStatus(service.name)) for service in group.services)
         self._troubles.pop(slot, None)
         task = Task(*slot, attempt, group.revision, services, moves=moves)
-        self._put(LocalTask(task, group, allocations))
-        self.changed.emit()
+        self.add(LocalTask(task, group, allocations))
 
-    def restore(self, local: LocalTask) -> None:
-        """For a task that was admitted before this node lost its state."""
+    def add(self, local: LocalTask) -> None:
         self._put(local)
         self.changed.emit()
 
     def keep_slot_award(self, slot: Slot, slot_award: SlotAward) -> None:
         self._slot_awards[str(slot)] = slot_award
-        self._buffer.put(SLOT_AWARDS, str(slot), slot_award)
 
     def stop(self, slot: Slot, why: str) -> None:
         local = self._held[slot]
@@ -130,9 +128,8 @@ class TaskTable:
         if not self._by_stack[slot.stack]:
             del self._by_stack[slot.stack]
         self._troubles.pop(slot, None)
-        self._slot_awards.pop(str(slot), None)
         self._buffer.put(LOCAL_TASKS, str(slot), None)
-        self._buffer.put(SLOT_AWARDS, str(slot), None)
+        self._slot_awards.pop(str(slot), None)
         self.changed.emit()
 
     def report(self, slot: Slot, services: tuple[ServiceStatus, ...]) -> None:
@@ -146,34 +143,17 @@ class TaskTable:
             self._put(replace(local, task=task), lazy=not ended)
 
     def set_trouble(self, slot: Slot, about: Literal["fit", "start"], trouble: str) -> None:
-        """Asks the steward to find the slot another node or, with no trouble, takes that back."""
-        local = self._held[slot]
-        if local.is_tied:
-            return
-        troubles = self._troubles.setdefault(slot, {})
-        troubles[about] = trouble
-        trouble = max(troubles.values())
-        if trouble != local.task.trouble:
-            self._put(replace(local, task=replace(local.task, trouble=trouble)), lazy=True)
+        """Asks the steward to find another node for the slot. An empty `trouble` takes that back."""
+        if not self._held[slot].is_tied:
+            troubles = self._troubles.setdefault(slot, {})
+            troubles[about] = trouble
+            self.annotate(slot, trouble=max(troubles.values()))
 
-    def set_yielding(self, slot: Slot, yields: bool) -> None:
+    def annotate(self, slot: Slot, **fields: Any) -> None:
+        """Sets fields of the `Task` that only inform other nodes, and that a crash may lose."""
         local = self._held[slot]
-        if yields != local.task.yields:
-            self._put(replace(local, task=replace(local.task, yields=yields)), lazy=True)
-
-    def note_refusal(self, slot: Slot, revision: str) -> None:
-        local = self._held[slot]
-        if revision != local.task.refused_revision:
-            self._put(replace(local, task=replace(local.task, refused_revision=revision)), lazy=True)
-
-    def offer(self, slot: Slot, load: Resources, moves: int) -> None:
-        """Lets a node that has `load` to spare take the slot over."""
-        local = self._held[slot]
-        self._put(replace(local, task=replace(local.task, shed=load, moves=moves)), lazy=True)
-
-    def withdraw(self, slot: Slot) -> None:
-        local = self._held[slot]
-        self._put(replace(local, task=replace(local.task, shed=None)), lazy=True)
+        if any(getattr(local.task, name) != value for name, value in fields.items()):
+            self._put(replace(local, task=replace(local.task, **fields)), lazy=True)
 
     def _tied(self, task: Task) -> Task:
         found = next(f"{each.service}:{path}" for each in task.services for path in each.found_volumes)

@@ -7,8 +7,7 @@ from itertools import filterfalse
 
 from fogorch.learning.plugins import Plugin
 from fogorch.records.bids import Bid, BidRequest, Refusal, SlotAward
-from fogorch.records.members import NodeRecord
-from fogorch.records.node_view import NodeView, facts_of
+from fogorch.records.node_view import NodeView
 from fogorch.records.taints import AUTOMATIC, Effect, untolerated
 from fogorch.records.tasks import Slot
 from fogorch.spec.resources import Resources
@@ -51,16 +50,11 @@ class Admission:
         self._swapping: set[Slot] = set()
 
     @property
-    def facts(self) -> dict[str, str]:
-        return facts_of(self._node_record, self._membership.members[self._me].identity)
-
-    @property
-    def _node_record(self) -> NodeRecord:
-        return self._membership.members[self._me].record
-
-    @property
     def is_draining(self) -> bool:
         return any(taint.effect is Effect.DRAIN for taint in self._taints.current)
+
+    def meets_constraints(self, group: Group) -> bool:
+        return not check_constraints(self._membership.own.facts, group)
 
     def check_open(self) -> Refusal | None:
         closed = (taint for taint in self._taints.current if taint.effect in (Effect.CLOSED, Effect.DRAIN))
@@ -69,18 +63,18 @@ class Admission:
     def own_view(self, stack: str) -> NodeView:
         """Without its load, which is enough to say whether a group belongs here at all."""
         return NodeView(
-            self.facts,
+            self._membership.own.facts,
             self._meter.capacity,
             taints=self._taints.current,
             groups=self._table.groups(stack),
-            accelerators=self._node_record.accelerators,
+            accelerators=self._membership.own.record.accelerators,
         )
 
     def bid(self, asked: BidRequest, replacing: LocalTask | None = None, *, has_choice: bool = True) -> Bid:
         """Taints keep off only new work that could go elsewhere: not updates, nor work whose data is here."""
         group = asked.group
         refusal = (
-            check_constraints(self.facts, group)
+            check_constraints(self._membership.own.facts, group)
             or self._obstacles.check(asked)
             or self._check_spare(asked.shed)
         )
@@ -116,19 +110,17 @@ class Admission:
     def admit(self, slot: Slot, attempt: int, group: Group, award: SlotAward | None = None) -> Refusal | None:
         """Takes the slot, or brings the task that holds it up to date."""
         held = self._table.get(slot)
-        asked = (
-            BidRequest(slot.stack, group, shed=award.shed, anchors=award.anchors)
-            if award
-            else BidRequest(slot.stack, group)
-        )
+        asked = BidRequest(slot.stack, group)
+        if award:
+            asked = replace(asked, shed=award.shed, anchors=award.anchors)
         bid = self.bid(asked, held, has_choice=bool(award))
         if not bid.scores:
             if held:
-                self._table.note_refusal(slot, group.revision)
+                self._table.annotate(slot, refused_revision=group.revision)
             return bid.refusal
         if award and agreement.is_outbid(bid, award.bids):
             return Refusal("no longer the best")
-        allocations = allocate(group, self._node_record.accelerators, self._table, held)
+        allocations = allocate(group, self._membership.own.record.accelerators, self._table, held)
         if allocations is None:
             return Refusal("whose accelerators are in use")
         self._table.take(slot, attempt, group, award.moves if award else 0, allocations)
@@ -142,9 +134,8 @@ class Admission:
         """Updates those of the tasks that fit once they have all let go of their ports and names."""
 
         def fits(slot: Slot) -> bool:
-            return bool(
-                self.bid(BidRequest(slot.stack, specs[slot]), self._table.get(slot), has_choice=False).scores
-            )
+            bid = self.bid(BidRequest(slot.stack, specs[slot]), self._table.get(slot), has_choice=False)
+            return bool(bid.scores)
 
         self._swapping = set(specs)
         while refused := set(filterfalse(fits, self._swapping)):
@@ -183,7 +174,7 @@ class Admission:
         probed = [port for port in group.ports if not any(map(port.clashes_with, own_ports))]
         images = [runtime.has_image(survey, service.pinned_image) for service in group.services]
         return NodeView(
-            self.facts,
+            self._membership.own.facts,
             self._meter.capacity,
             reserved,
             # The live load includes the task that is being replaced, so it cannot show the room for it.
@@ -201,6 +192,6 @@ class Admission:
             copies=sum(t.stack == stack and t.group == group.name and not t.stopping for t in tasks),
             images_present=sum(images) / len(images),
             groups=self._table.groups(stack) if group.beside or group.apart else frozenset(),
-            accelerators=self._node_record.accelerators,
+            accelerators=self._membership.own.record.accelerators,
             accelerators_taken=devices_taken(self._table, replacing) if group.demands else frozenset(),
         )

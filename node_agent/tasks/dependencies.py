@@ -8,15 +8,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from fogorch.records.members import Liveness
 from fogorch.records.tasks import SOUND, ServiceStatus, Slot, State
 from fogorch.spec.stack import Dependency, Group
 from node_agent.gossip.anti_entropy import AntiEntropy
 from node_agent.membership.members import Membership
 from node_agent.runtime.interface import ContainerKey
 from node_agent.settings import Timing
-from node_agent.store.instances import Instance, Instances
-from node_agent.store.zone_tasks import ZoneTasks
+from node_agent.store.instances import Instances
 from node_agent.task_table.table import LocalTask, TaskTable
 
 
@@ -32,7 +30,6 @@ class Dependencies:
     _me: str
     _timing: Timing
     _instances: Instances
-    _zone_tasks: ZoneTasks
     _membership: Membership
     _anti_entropy: AntiEntropy
     _table: TaskTable
@@ -69,12 +66,11 @@ class Dependencies:
             return Readiness.MET
         states = {status.state for status in statuses}
         has_failed = bool(states) and states <= {State.UNHEALTHY, State.FAILED}
-        is_overdue = waited_s >= self._timing.engine_grace_s and states.isdisjoint(
-            (State.CHECKING, State.RUNNING)
-        )
-        return (
-            Readiness.SKIPPED if dependency.is_optional and (has_failed or is_overdue) else Readiness.PENDING
-        )
+        is_up = State.CHECKING in states or State.RUNNING in states
+        is_overdue = waited_s >= self._timing.engine_grace_s and not is_up
+        if dependency.is_optional and (has_failed or is_overdue):
+            return Readiness.SKIPPED
+        return Readiness.PENDING
 
     def _statuses(
         self,
@@ -87,39 +83,34 @@ class Dependencies:
         waited_s: float,
     ) -> list[ServiceStatus] | None:
         """Of the copies in another group that count. None if there is no telling, and so no waiting."""
-        request = self._instances[slot.stack].request
+        instance = self._instances[slot.stack]
 
         def counts(revision: str) -> bool:
             return takes_any or revision == group.revision
 
-        held = [h for h in self._table.of(slot.stack) if h.group.name == group.name and not h.task.stopping]
+        held = [t for t in self._table.of(slot.stack) if t.group.name == group.name and not t.task.stopping]
         own = [
-            status_of(ContainerKey(slot.stack, service, h.task.replica))
-            for h in held
-            if counts(h.group.revision) and any(each.name == service for each in h.group.services)
+            status_of(ContainerKey(slot.stack, service, local.task.replica))
+            for local in held
+            if counts(local.group.revision) and any(each.name == service for each in local.group.services)
         ]
         if held and (group.everywhere or group.replicas == 1):
             return own
-        if (
-            takes_any and not self._anti_entropy.settled
-        ):  # What it recalls of the others is from before it was away.
+        if takes_any and not self._anti_entropy.settled:  # What it knows of the others may be stale.
             return own
         copies = [
             (node, status)
-            for node, tasks in self._zone_tasks.of(slot.stack).items()
+            for node, tasks in instance.tasks.items()
             for task in tasks
             if node != self._me and not task.stopping and counts(task.revision)
             for status in task.services
             if status.service == service
         ]
-        heard = own + [
-            status
-            for node, status in copies
-            if self._membership.state_of(node) is Liveness.ALIVE or status.state is State.DONE
-        ]
+        is_alive = self._membership.is_alive
+        heard = own + [status for node, status in copies if is_alive(node) or status.state is State.DONE]
         far = [
             ServiceStatus(service, p.state)
-            for p in Instance(self._instances, request).assignment.progress
+            for p in instance.assignment.progress
             if p.service == service and counts(p.revision)
         ]
         if heard:

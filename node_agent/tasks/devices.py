@@ -14,13 +14,12 @@ def allocate(
     if not group.demands:
         return ()
     taken, kept = devices_taken(table, held), {}
-    for service in held.group.services if held else ():
-        devices = held.devices_of(service.name) if held else ()
-        is_same = any(
-            (s.name, s.accelerators) == (service.name, service.accelerators) for s in group.services
-        )
-        if is_same and all(d.id not in taken and d in present for each in devices for d in each):
-            kept[service.name] = devices
+    if held:
+        asked = {service.name: service.accelerators for service in group.services}
+        for service in (s for s in held.group.services if asked.get(s.name) == s.accelerators):
+            devices = held.devices_of(service.name)
+            if all(device.id not in taken and device in present for each in devices for device in each):
+                kept[service.name] = devices
     taken |= {device.id for devices in kept.values() for each in devices for device in each}
     demands = [demand for s in group.services if s.name not in kept for demand in s.accelerators]
     found = assign(demands, present, taken)
@@ -31,5 +30,5 @@ def allocate(
 
 
 def devices_taken(table: TaskTable, but: LocalTask | None) -> frozenset[str]:
-    users = (h for h in table if h.allocations and h is not but and not h.task.is_finished)
-    return frozenset(device.id for local in users for each in local.allocations for device in each.devices)
+    users = (local for local in table if local is not but and not local.task.is_finished)
+    return frozenset(name for local in users for name in local.device_ids)

@@ -20,7 +20,6 @@ from node_agent.settings import Timing
 from node_agent.signals import Signal
 from node_agent.store.instances import Instances
 from node_agent.store.records import RecordStore
-from node_agent.store.zone_tasks import ZoneTasks
 from node_agent.task_table.publisher import StatusPublisher
 from node_agent.task_table.table import TaskTable
 from node_agent.transport.peers import Peers
@@ -33,7 +32,6 @@ class Duplicates:
     _routines: Routines
     _records: RecordStore
     _instances: Instances
-    _zone_tasks: ZoneTasks
     _membership: Membership
     _peers: Peers
     _publisher: StatusPublisher
@@ -48,7 +46,7 @@ class Duplicates:
 
     def review(self, stack: str) -> None:
         for _, node in self._superseded(stack):
-            if self._membership.state_of(node) is not Liveness.ALIVE:
+            if not self._membership.is_alive(node):
                 self._postponed.setdefault(node, set()).add(stack)
             elif (stack, node) not in self._confirming:
                 self._confirming.add((stack, node))
@@ -59,27 +57,22 @@ class Duplicates:
             self.review_due.emit(stack)
 
     def _superseded(self, stack: str) -> Iterator[tuple[Slot, str]]:
-        """This node's slots that another node fills better, each with that node."""
-        request = self._instances[stack].request
-        own = {(h.task.group, h.task.replica): h.task for h in self._table.of(stack) if not h.task.stopping}
-        for node, tasks in self._zone_tasks.of(stack).items():
-            for task in tasks if node != self._me else ():
-                mine = own.get((task.group, task.replica))
-                if (
-                    not mine
-                    or not (group := request.stack.group(task.group))
-                    or mode_of(group).is_taken_unasked
-                ):
-                    continue
-                if makes_way(Copy(self._me, mine), Copy(node, task), request, group):
-                    yield task.slot, node
+        """Yields each of this node's slots that another node fills better, with that node."""
+        instance = self._instances[stack]
+        own = {local.task.slot: local.task for local in self._table.of(stack) if not local.task.stopping}
+        for node, tasks in instance.tasks.items():
+            for task in tasks if own and node != self._me else ():
+                if (mine := own.get(task.slot)) and (group := instance.stack.group(task.group)):
+                    is_worse = makes_way(Copy(self._me, mine), Copy(node, task), instance.request, group)
+                    if is_worse and not mode_of(group).is_taken_unasked:
+                        yield task.slot, node
 
     async def _confirm(self, stack: str, node: str) -> None:
         try:
             news = await self._peers.try_call(node, calls.READ_TASKS, Nothing(), patient=True)
             if news:
                 self._records.receive(news.records, node)
-            if news and self._zone_tasks.lists[node].signed in news.records:
+            if news and self._instances.zone_tasks.lists[node].signed in news.records:
                 for slot in [slot for slot, better in self._superseded(stack) if better == node]:
                     self._table.stop(slot, f"the copy on {node} takes over")
             else:

@@ -13,7 +13,7 @@ _STARTS_BEFORE_GIVING_UP = 3
 _FAILURES_THAT_FAIL = 3
 _FAILED_SUPPLIES_THAT_STALL = 6
 _MAX_DETAIL = 300
-_SHOWN = {Health.STARTING: State.CHECKING, Health.UNHEALTHY: State.UNHEALTHY}
+_SHOWN: dict[Health | None, State] = {Health.STARTING: State.CHECKING, Health.UNHEALTHY: State.UNHEALTHY}
 
 
 @dataclass(slots=True)
@@ -51,11 +51,11 @@ class Run:
 
     @property
     def shown(self) -> State:
-        if self.state is State.RUNNING and self.is_paused:
+        if self.state is not State.RUNNING:
+            return self.state
+        if self.is_paused:
             return State.STOPPED
-        return (
-            _SHOWN.get(self.health, self.state) if self.health and self.state is State.RUNNING else self.state
-        )
+        return _SHOWN.get(self.health, self.state)
 
     @property
     def remark(self) -> str:
@@ -97,9 +97,8 @@ class Run:
     def judge(self, now: float, monitor_s: float) -> UpdateHealth:
         """A container that has once been sound for `monitor_s` has passed for good."""
         if self.verdict is not UpdateHealth.PASSED:
-            if self.state is State.DONE or (
-                self.sound_since is not None and now >= self.sound_since + monitor_s
-            ):
+            has_lasted = self.sound_since is not None and now >= self.sound_since + monitor_s
+            if self.state is State.DONE or has_lasted:
                 self.verdict = UpdateHealth.PASSED
             elif self.shown in (State.FAILED, State.UNHEALTHY) or self.failures >= _FAILURES_THAT_FAIL:
                 self.verdict = UpdateHealth.FAILED

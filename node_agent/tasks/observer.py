@@ -3,21 +3,24 @@
 A container may have ended by itself, or have been stopped by a person, another tool or a reboot.
 """
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
-from fogorch.records.tasks import FINAL, State
+from fogorch.records.tasks import FINAL, ServiceStatus, State, UpdateHealth
 from fogorch.spec.stack import Restart
 from node_agent.clock import Clock
 from node_agent.leases.holder import LeaseHolder
 from node_agent.monitor.samples import Subject
 from node_agent.runtime.engine import Engine
-from node_agent.runtime.interface import Container, Ending, Health, Launch
+from node_agent.runtime.image_names import image_name
+from node_agent.runtime.interface import Container, ContainerKey, Ending, Health, Launch
 from node_agent.signals import Signal
 from node_agent.store.event_log import EventLog
 from node_agent.store.instances import Instances
 from node_agent.task_table.table import LocalTask
 from node_agent.tasks.lifecycle import Run
 from node_agent.volumes.manager import VolumeManager
+from node_agent.volumes.storage import image_volumes_in
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +30,10 @@ class WantedContainer:
     run: Run
     former: Launch | None = None
     """That of the container which it is to replace, if this agent has known it."""
+
+    @property
+    def key(self) -> ContainerKey:
+        return self.launch.key
 
 
 @dataclass(eq=False, repr=False)
@@ -42,7 +49,7 @@ class Observer:
         self.out_of_memory: Signal[[Subject]] = Signal()
 
     def observe(self, wanted: WantedContainer) -> None:
-        run, key, now, boot = wanted.run, wanted.launch.key, self._clock.now(), self._engine.boot
+        run, key, now, boot = wanted.run, wanted.key, self._clock.now(), self._engine.boot
         container = self._engine.survey.containers.get(key)
         if container and container.running and wanted.local.group.is_fenced:
             self._leases.adopt(key)
@@ -66,8 +73,47 @@ class Observer:
             if run.up_since is not None:
                 self._account_for_end(wanted, container)
 
+    def resume(self, wanted: WantedContainer, stored: ServiceStatus, boot: int | None) -> None:
+        wanted.run.resume(stored, boot, self._instances[wanted.key.stack].request.counter)
+
+    def judge(self, wanted: WantedContainer) -> float:
+        """Judges the container's health in an update, and returns when to judge it again.
+
+        A verdict is news for the whole zone, so none is given unless an update depends on it.
+        """
+        run, group = wanted.run, wanted.local.group
+        if self._instances[wanted.key.stack].request.earlier_of(group.name):
+            verdict = run.judge(self._clock.now(), group.update.monitor_s)
+            if verdict is not UpdateHealth.PASSED and run.sound_since is not None:
+                return run.sound_since + group.update.monitor_s
+        return math.inf
+
+    def status(self, wanted: WantedContainer, last: ServiceStatus) -> ServiceStatus:
+        """Returns what to publish about the container. `last` is what was published before."""
+        engine, run = self._engine, wanted.run
+        status, container = run.status(wanted.key.service), engine.survey.containers.get(wanted.key)
+        current = container if container and container.revision == run.revision else None
+        if found := self._found_volumes(wanted, current) if current else last.found_volumes:
+            status = replace(status, found_volumes=found)
+        if engine.failure and run.state not in FINAL:
+            return replace(status, state=State.UNKNOWN, detail=engine.failure)
+        if current:
+            image = engine.survey.images.get(image_name(wanted.launch.service.pinned_image))
+            is_outdated = bool(image and current.image_id) and image != current.image_id
+            return replace(status, ports=current.ports, is_image_outdated=is_outdated)
+        if container and container.running:
+            detail = f"{status.detail}; the old container still runs" if status.detail else ""
+            return replace(status, ports=container.ports, detail=detail)
+        return status
+
+    def _found_volumes(self, wanted: WantedContainer, container: Container) -> tuple[str, ...]:
+        if not container.volumes or wanted.local.group.roams:
+            return ()
+        paths = image_volumes_in(self._engine.runtime, wanted.key, container)
+        return tuple(sorted({*paths} - {*wanted.launch.service.image_volumes}))
+
     def _account_for_end(self, wanted: WantedContainer, container: Container | None) -> None:
-        run, key, now, events = wanted.run, wanted.launch.key, self._clock.now(), self._events
+        run, key, now, events = wanted.run, wanted.key, self._clock.now(), self._events
         is_fenced = wanted.local.group.is_fenced
         if is_fenced and self._leases.has_lapsed(key):
             run.interrupted("its lease ended", now)
@@ -95,7 +141,7 @@ class Observer:
 
     def _reason_to_resume(self, wanted: WantedContainer) -> str:
         run, service = wanted.run, wanted.launch.service
-        request = self._instances[wanted.launch.key.stack].request
+        request = self._instances[wanted.key.stack].request
         if request.resumes(run.status(service.name)):
             return "its stack was deployed again"
         is_for_good = service.restart is not Restart.ALWAYS or service.stays_stopped

@@ -61,10 +61,10 @@ class Obstacles:
 
     def _missing_grant(self, stack: str, group: Group) -> str:
         """Each host checks for itself, so that a provider gains nothing by a stolen node."""
-        request = self._records.instances[stack].entry if stack in self._records.instances else None
-        if not request or request.author.role is not Role.PROVIDER:
+        instance = self._records.instances.get(stack)
+        if not instance or instance.entry.author.role is not Role.PROVIDER:
             return ""
-        owner, signed = request.author.name, (*request.record.stack.groups, *request.record.earlier)
+        owner, signed = instance.entry.author.name, instance.request.specs
         asked = [each for each in signed if each.revision == group.revision]  # Or else this is a preview.
         return lacking(owner, asked, self._records.grants_of(owner), runtime=self._engine.runtime.kind)
 
@@ -75,9 +75,8 @@ class Obstacles:
             return None
         unnamed = " and ".join(f"{each.service}:{path}" for each in found for path in each.unnamed)
         first = f"copy {unnamed} into a named volume, and then " if unnamed else ""
-        return Refusal(
-            f"where Docker Compose still has {found[0].service} ({first}run `docker compose down`)"
-        )
+        advice = f"{first}run `docker compose down`"
+        return Refusal(f"where Docker Compose still has {found[0].service} ({advice})")
 
     def back_off(self, local: LocalTask, error: str) -> None:
         """Stops bidding for what could not be started here, so that it does not bounce between nodes."""

@@ -11,7 +11,6 @@ from fogorch.records.requests import Request
 from fogorch.records.tasks import Slot
 from fogorch.rpc.messages import Answer, Award, Query, SlotAwards
 from node_agent.scheduler import agreement
-from node_agent.scheduler.exclusions import check_constraints
 from node_agent.scheduler.planners import Planners, mode_of
 from node_agent.store.records import RecordStore
 from node_agent.store.write_buffer import WriteBuffer
@@ -37,16 +36,13 @@ class DeploymentReceiver:
     async def on_ask(self, caller: str, asked: BidRequest) -> Answer:
         await self._admission.measure(asked)
         stack, group, present, missing = asked.stack, asked.group, tuple[str, ...](), tuple[str, ...]()
-        if asked.replica is not None and not check_constraints(self._admission.facts, group):
+        if asked.replica is not None and self._admission.meets_constraints(group):
             present, missing = await self._volumes.find(Slot(stack, group.name, asked.replica), group)
         tasks = self._publisher.publish()
-        is_news = tasks.record.number > asked.known_tasks and any(
-            t.stack == stack for t in tasks.record.tasks
-        )
+        has_stack = any(task.stack == stack for task in tasks.record.tasks)
+        is_news = has_stack and tasks.record.number > asked.known_tasks
         names = {service.name for service in group.services} if asked.in_place else set()
-        copies = (
-            local for local in self._table.of(stack) if any(s.name in names for s in local.group.services)
-        )
+        copies = (t for t in self._table.of(stack) if any(s.name in names for s in t.group.services))
         bid = self._admission.bid(asked, next(copies, None), has_choice=not asked.in_place)
         if (present or missing) and not self._volumes.awaits_purge(stack):
             bid = replace(bid, present=present, missing=missing)
@@ -74,9 +70,8 @@ class DeploymentReceiver:
         if planner.is_taken_unasked:
             await self._reconciler.review(stack, awards)
         elif not all(planner.has(slot.replica) for slot in awards):
-            return Answer(
-                Bid(self._me, refusal=Refusal("of another zone than the slot's")), instance.decisions
-            )
+            refusal = Refusal("of another zone than the slot's")
+            return Answer(Bid(self._me, refusal=refusal), instance.decisions)
         else:
             for slot, each in awards.items():
                 local = self._table.get(slot)
@@ -84,17 +79,14 @@ class DeploymentReceiver:
                 if not is_repeat and self._admission.admit(slot, each.attempt, group, each):
                     break
         for slot, each in awards.items():
-            if (local := self._table.get(slot)) and (
-                planner.is_taken_unasked or local.task.attempt == each.attempt
-            ):
+            local = self._table.get(slot)
+            if local and (planner.is_taken_unasked or local.task.attempt == each.attempt):
                 self._table.keep_slot_award(slot, each)
         # A task that cannot be stored still runs. If a crash loses it, it is replaced like any other.
         await self._buffer.try_flush()
         bindings = (e.signed for slot in awards for e in instance.bindings_for(group, slot.replica))
-        bid = self._admission.bid(
-            BidRequest(stack, group, award.open_slots, shed=first.shed, anchors=first.anchors)
-        )
-        return Answer(bid, (self._publisher.publish().signed, *bindings))
+        asked = BidRequest(stack, group, award.open_slots, shed=first.shed, anchors=first.anchors)
+        return Answer(self._admission.bid(asked), (self._publisher.publish().signed, *bindings))
 
     async def on_read_slot_awards(self, caller: str, query: Query) -> SlotAwards:
         return SlotAwards(self._table.slot_awards(query.stack))

@@ -137,9 +137,8 @@ class TaskReconciler:
     def _mark_if_own(self, *instances: Instance) -> None:
         """Those that have a task here, or could get one without an auction."""
         for instance in instances:
-            if self._table.of(instance.name) or not all(
-                mode_of(g).is_auctioned for g in instance.stack.groups
-            ):
+            is_auctioned = all(mode_of(group).is_auctioned for group in instance.stack.groups)
+            if self._table.of(instance.name) or not is_auctioned:
                 self.mark(instance.name)
 
     def _reconcile_task(self, local: LocalTask, instance: Instance) -> bool:
@@ -161,7 +160,7 @@ class TaskReconciler:
     def _update(self, local: LocalTask, planner: Planner) -> bool:
         slot, trouble, is_due = local.task.slot, "", planner.is_due(local)
         yields = is_due and planner.starts_elsewhere(local)
-        self._table.set_yielding(slot, yields)
+        self._table.annotate(slot, yields=yields)
         if is_due and not yields:
             refusal = self._admission.admit(slot, local.task.attempt, planner.group)
             trouble = f"the update cannot run on a node {refusal.reason}" if refusal else ""

@@ -54,10 +54,15 @@ class Starter:
 
     def is_supplied(self, launch: Launch, *, is_made: bool) -> bool:
         """Whether it can start with no help from a registry or another node."""
-        has_files = all(
-            mount.blob in self._transfers.blob_store.index for mount in launch.service.mounts if mount.blob
-        )
+        stored = self._transfers.blob_store.index
+        has_files = all(mount.blob in stored for mount in launch.service.mounts if mount.blob)
         return has_files and (is_made or self._has_image(launch))
+
+    def needs_lease(self, local: LocalTask, key: ContainerKey) -> bool:
+        return local.group.is_fenced and not self._leases.is_fresh(key)
+
+    async def acquire_lease(self, key: ContainerKey, tell: Callable[[str], None]) -> None:
+        await self._leases.acquire(key, tell)
 
     async def supply(self, local: LocalTask, launch: Launch, progress: Callable[[Progress], None]) -> None:
         stack, service = launch.key.stack, launch.service
@@ -68,9 +73,8 @@ class Starter:
         if self._has_image(launch):
             return
         runtime, image, platform = self._engine.runtime, service.pinned_image, self._platform(service)
-        if not (
-            runtime.has_image(self._engine.survey, image) and await runtime.has_platform(image, platform)
-        ):
+        is_present = runtime.has_image(self._engine.survey, image)
+        if not (is_present and await runtime.has_platform(image, platform)):
             await self._pull(service, stack, progress)
         if platform:
             self._checked[image] = (await runtime.survey()).images.get(image_name(image)), platform
@@ -93,45 +97,37 @@ class Starter:
         """None if the task has changed meanwhile."""
         await self._buffer.try_flush()
         here = {"FOGORCH_NODE": self._me, "FOGORCH_ZONE": self._zone}
-        if asked := {
-            name: value for name, value in here.items() if launch.service.environment.get(name) == ""
-        }:
-            launch = replace(
-                launch, service=replace(launch.service, environment={**launch.service.environment, **asked})
-            )
+        key, service, blob_store = launch.key, launch.service, self._transfers.blob_store
+        if asked := {name: value for name, value in here.items() if service.environment.get(name) == ""}:
+            launch = _with_variables(launch, asked)
         launch = replace(
             launch,
-            devices=local.devices_of(launch.key.service),
-            blobs={
-                m.blob: await self._transfers.blob_store.open(m.blob, launch.key.stack)
-                for m in launch.service.mounts
-                if m.blob
-            },
+            devices=local.devices_of(key.service),
+            blobs={m.blob: await blob_store.open(m.blob, key.stack) for m in service.mounts if m.blob},
             hosts=await self._find_hosts(launch) if self._find_hosts else launch.hosts,
         )
         await self._volumes.prepare(local, launch)
         now = self._table.get(local.task.slot)
         if not now or now.task.stopping or now.group != local.group:
             return None
-        self.starting |= {launch.key}
+        self.starting |= {key}
         try:
             if local.group.is_fenced:
                 container = await self._start_fenced(launch)
             else:
-                self._leases.release(launch.key)  # Its last spec may have been fenced.
+                self._leases.release(key)  # Its last spec may have been fenced.
                 container = await self._engine.runtime.start(launch)
         finally:
-            self.starting -= {launch.key}
-        self.started.emit(launch.key)
+            self.starting -= {key}
+        self.started.emit(key)
         return container
 
     async def _start_fenced(self, launch: Launch) -> Container:
         lease = self._leases.use(launch.key)
         try:
             await self._engine.runtime.remove(launch.key)  # It has the last start's token.
-            environment = {**launch.service.environment, TOKEN_VARIABLE: str(lease.token)}
-            service = replace(launch.service, environment=environment)
-            return await self._engine.runtime.start(replace(launch, service=service, lease_until=lease.until))
+            launch = _with_variables(launch, {TOKEN_VARIABLE: str(lease.token)})
+            return await self._engine.runtime.start(replace(launch, lease_until=lease.until))
         finally:
             lease.is_starting = False
 
@@ -161,3 +157,8 @@ class Starter:
         """Empty unless the image's name may stand for another platform's image here."""
         has_several = service.pin and len(service.pin.platforms) > 1
         return str(service.option("platform") or (has_several and self._engine.survey.platform) or "")
+
+
+def _with_variables(launch: Launch, variables: Mapping[str, str]) -> Launch:
+    environment = {**launch.service.environment, **variables}
+    return replace(launch, service=replace(launch.service, environment=environment))

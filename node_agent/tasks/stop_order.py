@@ -3,12 +3,10 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from fogorch.records.members import Liveness
 from node_agent.clock import Clock
 from node_agent.membership.members import Membership
 from node_agent.runtime.interface import ContainerKey
 from node_agent.store.instances import Instances
-from node_agent.store.zone_tasks import ZoneTasks
 from node_agent.task_table.removed_services import RemovedServices
 from node_agent.task_table.table import TaskTable
 
@@ -18,7 +16,6 @@ class StopOrder:
     _me: str
     _clock: Clock
     _instances: Instances
-    _zone_tasks: ZoneTasks
     _membership: Membership
     _table: TaskTable
     _removed: RemovedServices
@@ -56,7 +53,7 @@ class StopOrder:
             return True
         return any(
             self._removed.holds_up(task, service)
-            for node, tasks in self._zone_tasks.of(stack).items()
-            if node != self._me and self._membership.state_of(node) is Liveness.ALIVE
+            for node, tasks in instance.tasks.items()
+            if node != self._me and self._membership.is_alive(node)
             for task in tasks
         )

@@ -12,20 +12,17 @@ from functools import partial
 
 from fogorch.errors import FogorchError
 from fogorch.records.requests import Request
-from fogorch.records.tasks import FINAL, State, UpdateHealth
+from fogorch.records.tasks import FINAL, State
 from fogorch.rpc.messages import News, Query
 from fogorch.security.signing import Verified
 from node_agent.clock import Clock, Wakeup, rest, sleep
-from node_agent.leases.holder import LeaseHolder
 from node_agent.routines import Routines
 from node_agent.runtime.engine import Engine
-from node_agent.runtime.image_names import image_name
-from node_agent.runtime.interface import Container, ContainerKey, Launch
+from node_agent.runtime.interface import ContainerKey, Launch
 from node_agent.runtime.launches import keys_of, launches_of
 from node_agent.settings import Timing
 from node_agent.signals import Signal
 from node_agent.store.event_log import EventLog
-from node_agent.store.instances import Instances
 from node_agent.store.marks import StoredNumber
 from node_agent.store.tables import Table
 from node_agent.store.write_buffer import WriteBuffer
@@ -38,7 +35,6 @@ from node_agent.tasks.observer import Observer, WantedContainer
 from node_agent.tasks.starter import Progress, Starter
 from node_agent.tasks.stop_order import StopOrder
 from node_agent.volumes.manager import VolumeManager
-from node_agent.volumes.storage import image_volumes_in
 
 BOOTS = Table("boots", StoredNumber)
 """That of the engine under which the stored tasks last ran."""
@@ -57,13 +53,11 @@ class Supervisor:
     _routines: Routines
     _buffer: WriteBuffer
     _events: EventLog
-    _instances: Instances
     _publisher: StatusPublisher
     _engine: Engine
     _table: TaskTable
     _starter: Starter
     _volumes: VolumeManager
-    _leases: LeaseHolder
     _dependencies: Dependencies
     _stop_order: StopOrder
     _observer: Observer
@@ -75,10 +69,7 @@ class Supervisor:
         self._wanted: dict[ContainerKey, WantedContainer] = {}
         self._busy: set[ContainerKey] = set()
         self._waits: dict[ContainerKey, asyncio.Task[None]] = {}
-        """Pulls, and lease requests for a lease.
-
-        They are called off when their container is no longer wanted.
-        """
+        """Image pulls and lease requests, which are cancelled when their container is no longer wanted."""
         self._wakeup = Wakeup()
         self._is_replanned = self._is_surveyed = False
         self._next_pass_at = 0.0
@@ -90,8 +81,7 @@ class Supervisor:
         for local in self._table:
             for key, status in zip(keys_of(local.task.slot, local.group), local.task.services, strict=True):
                 if key in self._wanted:
-                    version = self._instances[key.stack].request.counter
-                    self._wanted[key].run.resume(status, self._boot, version)
+                    self._observer.resume(self._wanted[key], status, self._boot)
         await self._pass()
 
     async def run(self) -> None:
@@ -146,20 +136,7 @@ class Supervisor:
         for local in self._table:
             if not local.task.stopping:
                 for launch in self._launches(local, before):
-                    old = before.get(launch.key)
-                    # A job that has ended runs again if its restart policy now says otherwise.
-                    is_same = old and old.launch.revision == launch.revision
-                    if (
-                        old
-                        and old.run.state in FINAL
-                        and old.launch.service.restart != launch.service.restart
-                    ):
-                        is_same = False
-                    run = old.run if old and is_same else Run(launch.revision)
-                    former = None
-                    if old and not run.has_started:
-                        former = old.launch if old.run.has_started else old.former
-                    self._wanted[launch.key] = WantedContainer(local, launch, run, former)
+                    self._wanted[launch.key] = _carried_over(before.get(launch.key), local, launch)
         for key, wait in self._waits.items():
             if key not in self._wanted or self._wanted[key].run is not before[key].run:
                 wait.cancel()
@@ -200,28 +177,20 @@ class Supervisor:
         held_back = self._stop_order.held_back(leftovers, needed)
         for key in leftovers:
             if key in held_back and key in containers and containers[key].running:
-                self._recheck()
+                self._pass_by(self._clock.now() + _RECHECK_S)
             elif key not in unsettled:
                 self._act(key, None, partial(self._starter.remove, key))
         settled = [wanted for key, wanted in self._wanted.items() if key not in unsettled]
         for wanted in settled:
             self._observer.observe(wanted)
-            container = containers.get(wanted.launch.key)
-            if (
-                container
-                and container.adrift
-                and container.revision == wanted.run.revision
-                and not container.paused
-            ):
-                self.restart(wanted.launch.key, "a container that it shares with has started anew")
+            found = containers.get(wanted.key)
+            if found and found.adrift and found.revision == wanted.run.revision and not found.paused:
+                self.restart(wanted.key, "a container that it shares with has started anew")
         crowded = {(key.stack, key.replica) for key in leftovers}
-        outdated = [
-            w
-            for key, w in self._wanted.items()
-            if key in containers and containers[key].revision != w.run.revision
-        ]
+        made = (wanted for key, wanted in self._wanted.items() if key in containers)
+        outdated = [wanted for wanted in made if containers[wanted.key].revision != wanted.run.revision]
         for wanted in settled:
-            key = wanted.launch.key
+            key = wanted.key
             is_crowded = _data_key(key.stack) in unsettled or (key.stack, key.replica) in crowded
             self._advance(wanted, outdated, unsettled, is_needed=key[:2] in needed, is_crowded=is_crowded)
         to_purge = self._volumes.to_purge
@@ -253,23 +222,19 @@ class Supervisor:
         if self._buffer.has_gaps and not is_made:  # The task may be older than the containers.
             run.detail = "its node is recovering its state"
         elif self._clock.now() < run.not_before:
-            self._next_pass_at = min(self._next_pass_at, run.not_before)
+            self._pass_by(run.not_before)
         elif not self._starter.is_supplied(launch, is_made=is_made):
-            self._waits[launch.key] = self._act(
-                launch.key, run, partial(self._supply, wanted), is_trial=False
-            )
+            self._await(wanted, self._supply)
         elif awaited := (dependencies := self._dependencies_of(wanted, is_made=is_made))[Readiness.PENDING]:
             run.detail, run.waits_since = f"waits for {awaited}", run.waits_since or self._clock.now()
-            self._recheck()
+            self._pass_by(self._clock.now() + _RECHECK_S)
         elif container and not is_made and not is_needed:
             self._replace(wanted)
         elif not is_made and (container or is_crowded or self._make_way(launch, outdated, unsettled)):
             # What is on its way out may hold the same port, name or volume.
             run.detail = "waits for an old container to stop"
-        elif wanted.local.group.is_fenced and not self._leases.is_fresh(launch.key):
-            self._waits[launch.key] = self._act(
-                launch.key, run, partial(self._acquire, wanted), is_trial=False
-            )
+        elif self._starter.needs_lease(wanted.local, launch.key):
+            self._await(wanted, self._acquire)
         else:
             if skipped := dependencies[Readiness.SKIPPED]:
                 message = f"{launch.key} starts without {skipped}, which it does not require"
@@ -279,7 +244,7 @@ class Supervisor:
     def _dependencies_of(self, wanted: WantedContainer, *, is_made: bool) -> dict[Readiness, str]:
         """The names of those in each state."""
         run, now = wanted.run, self._clock.now()
-        container = self._engine.survey.containers.get(wanted.launch.key)
+        container = self._engine.survey.containers.get(wanted.key)
         is_down = run.is_old_down or (not container and wanted.local.task.attempt > 1)
         judge = partial(
             self._dependencies.readiness,
@@ -300,81 +265,43 @@ class Supervisor:
         They would otherwise run until their successors can start, which may wait for this very launch.
         """
         containers = self._engine.survey.containers
-        siblings = (other for other in outdated if other.launch.key.stack == launch.key.stack)
-        blocking = [
-            o for o in siblings if is_in_the_way(containers[o.launch.key], o.former, o.launch, launch)
-        ]
+        siblings = (other for other in outdated if other.key.stack == launch.key.stack)
+        blocking = [o for o in siblings if is_in_the_way(containers[o.key], o.former, o.launch, launch)]
         for other in blocking:
-            is_idle = other.launch.key not in unsettled and other.launch.key not in self._busy
+            is_idle = other.key not in unsettled and other.key not in self._busy
             if is_idle and self._starter.is_supplied(other.launch, is_made=False):
                 self._replace(other)
         return bool(blocking)
 
     def _replace(self, wanted: WantedContainer) -> None:
-        key = wanted.launch.key
-        self._act(key, wanted.run, partial(self._starter.remove, key, for_update=True))
+        self._act(wanted.key, wanted.run, partial(self._starter.remove, wanted.key, for_update=True))
 
-    def _recheck(self) -> None:
-        self._next_pass_at = min(self._next_pass_at, self._clock.now() + _RECHECK_S)
+    def _await(self, wanted: WantedContainer, need: Callable[[WantedContainer], Awaitable[None]]) -> None:
+        self._waits[wanted.key] = self._act(wanted.key, wanted.run, partial(need, wanted), is_trial=False)
+
+    def _pass_by(self, time: float) -> None:
+        self._next_pass_at = min(self._next_pass_at, time)
 
     def _report(self, local: LocalTask) -> None:
         engine, slot = self._engine, local.task.slot
         statuses, trouble = [], ""
         for key, last in zip(keys_of(slot, local.group), local.task.services, strict=True):
-            wanted, container = self._wanted[key], engine.survey.containers.get(key)
-            run, found = wanted.run, last.found_volumes
-            if container and container.revision == run.revision:
-                found = self._found_volumes(wanted, container)
-            if engine.failure and run.state not in FINAL:
-                statuses.append(
-                    replace(
-                        run.status(key.service),
-                        state=State.UNKNOWN,
-                        detail=engine.failure,
-                        found_volumes=found,
-                    )
-                )
-                if self._clock.now() - engine.failing_since >= self._timing.engine_grace_s:
-                    trouble = engine.failure
-                continue
-            self._judge(local, run)
-            status = run.status(key.service)
-            if container and container.revision == run.revision:
-                image = engine.survey.images.get(image_name(wanted.launch.service.pinned_image))
-                is_outdated = bool(image and container.image_id) and image != container.image_id
-                status = replace(status, ports=container.ports, is_image_outdated=is_outdated)
-            elif container and container.running:
-                detail = status.detail and f"{status.detail}; the old container still runs"
-                status = replace(status, ports=container.ports, detail=detail)
-            statuses.append(replace(status, found_volumes=found) if found else status)
-            if run.has_given_up:
-                trouble = f"cannot start {key.service}"
+            wanted = self._wanted[key]
+            if not engine.failure or wanted.run.state in FINAL:
+                self._pass_by(self._observer.judge(wanted))
+                if wanted.run.has_given_up:
+                    trouble = f"cannot start {key.service}"
+            elif self._clock.now() - engine.failing_since >= self._timing.engine_grace_s:
+                trouble = engine.failure
+            statuses.append(self._observer.status(wanted, last))
         self._table.report(slot, tuple(statuses))
         self._table.set_trouble(slot, "start", trouble)
-
-    def _found_volumes(self, wanted: WantedContainer, container: Container) -> tuple[str, ...]:
-        if not container.volumes or wanted.local.group.roams:
-            return ()
-        paths = image_volumes_in(self._engine.runtime, wanted.launch.key, container)
-        return tuple(sorted({*paths} - {*wanted.launch.service.image_volumes}))
 
     def _report_stopping(self, local: LocalTask, leftovers: list[ContainerKey]) -> None:
         """Other nodes wait for some of its services to stop, as the rest may wait for theirs."""
         pairs = zip(keys_of(local.task.slot, local.group), local.task.services, strict=True)
-        statuses = (
-            status if key in leftovers else replace(status, state=State.STOPPED) for key, status in pairs
-        )
+        statuses = (last if key in leftovers else replace(last, state=State.STOPPED) for key, last in pairs)
         self._table.report(local.task.slot, tuple(statuses))
-
-    def _judge(self, local: LocalTask, run: Run) -> None:
-        """A verdict is news for the whole zone, so none is given unless an update depends on it."""
-        if self._instances[local.task.stack].request.earlier_of(local.group.name):
-            monitor_s = local.group.update.monitor_s
-            if (
-                run.judge(self._clock.now(), monitor_s) is not UpdateHealth.PASSED
-                and run.sound_since is not None
-            ):
-                self._next_pass_at = min(self._next_pass_at, run.sound_since + monitor_s)
 
     def _act(
         self,
@@ -430,13 +357,24 @@ class Supervisor:
             wanted.run.state, wanted.run.detail = State.STANDBY, why
             self._wakeup.set()
 
-        await self._leases.acquire(wanted.launch.key, tell)
+        await self._starter.acquire_lease(wanted.key, tell)
 
     async def _start(self, wanted: WantedContainer) -> None:
         if container := await self._starter.start(wanted.local, wanted.launch):
             wanted.run.expects_stop = False
             wanted.run.started(self._clock.now(), self._engine.boot, container.health)
-            self._events.record("started", str(wanted.launch.key), wanted.launch.key.stack)
+            self._events.record("started", str(wanted.key), wanted.key.stack)
+
+
+def _carried_over(old: WantedContainer | None, local: LocalTask, launch: Launch) -> WantedContainer:
+    """Keeps the history of a container whose spec has not changed."""
+    if not old:
+        return WantedContainer(local, launch, Run(launch.revision))
+    # A job that has ended runs again if its restart policy now says otherwise.
+    runs_again = old.run.state in FINAL and old.launch.service.restart != launch.service.restart
+    run = old.run if old.launch.revision == launch.revision and not runs_again else Run(launch.revision)
+    former = old.launch if old.run.has_started else old.former
+    return WantedContainer(local, launch, run, None if run.has_started else former)
 
 
 def _data_key(stack: str) -> ContainerKey:

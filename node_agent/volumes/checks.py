@@ -27,14 +27,12 @@ class VolumeChecks:
 
     def generation(self, local: LocalTask) -> int:
         """It changes when a user moves the slot or accepts a loss, and with each task of work that roams."""
-        (stack, _, replica), group = local.task.slot, local.group
+        instance, group = self._instances[local.task.stack], local.group
         if group.claims:
-            return max(
-                (e.record.moves for e in self._instances[stack].bindings_for(group, replica)), default=0
-            )
+            return max((e.record.moves for e in instance.bindings_for(group, local.task.replica)), default=0)
         if group.roams:
             return local.task.attempt
-        starts = self._instances[stack].request.fresh_starts
+        starts = instance.request.fresh_starts
         return max((s.counter for s in starts if (s.group, s.node) == (group.name, self._me)), default=0)
 
     async def check(
@@ -47,9 +45,7 @@ class VolumeChecks:
         made = {b.claim for b in bindings if b.stage is Stage.HELD or not b.may_be_empty}
         own = list(storage_of(self._runtime, key, group, image_volumes))
         expected = self._expected(local, key, image_volumes, bindings)
-        required = [
-            each for each in own if each.source in expected or ClaimKind.FILES.on(each.source) in made
-        ]
+        required = [s for s in own if s.source in expected or ClaimKind.FILES.on(s.source) in made]
         required += [
             Storage(MountKind.VOLUME, names[volume.key], Lifetime.ENDLESS)
             for volume in group.volumes
@@ -88,6 +84,8 @@ class VolumeChecks:
         self, local: LocalTask, key: ContainerKey, image_volumes: Sequence[str], bindings: Sequence[Binding]
     ) -> set[str]:
         """The sources that the service has had here, and those that a move was to find here."""
+        if local.group.roams:
+            return set()
         generation, moved = self.generation(local), {b.claim for b in bindings if not b.may_be_empty}
         known = [
             (other, storage.source)
@@ -98,6 +96,4 @@ class VolumeChecks:
         sources = {source for _, source in known} | {*filter(None, map(ClaimKind.PATH.name_in, moved))}
         if ClaimKind.SERVICE.on(key.service) in moved and all(other != key for other, _ in known):
             sources |= of_image
-        if local.group.roams:
-            return set()
         return sources if local.group.on_loss is OnLoss.WAIT else sources & of_image

@@ -27,7 +27,7 @@ from node_agent.store.instances import Instances
 from node_agent.store.marks import StoredNumber
 from node_agent.store.records import RecordStore
 from node_agent.store.tables import Table
-from node_agent.store.write_buffer import WriteBuffer
+from node_agent.store.write_buffer import StoredDict, WriteBuffer
 from node_agent.task_table.table import LocalTask, TaskTable
 from node_agent.volumes.checks import VolumeChecks
 from node_agent.volumes.storage import Lifetime, image_volumes_in, missing, storage_of, storage_of_slot
@@ -53,7 +53,7 @@ class VolumeManager:
     _checks: VolumeChecks
 
     def __post_init__(self) -> None:
-        self._made_under = self._buffer.load(PURGES)
+        self._made_under = StoredDict(self._buffer, PURGES)
         self.copies = self._buffer.load(COPIES)
         self._noted: dict[ContainerKey, tuple[str, int]] = {}
         """The group's revision and the slot's generation for which each container's storage is on record."""
@@ -96,11 +96,13 @@ class VolumeManager:
 
         Unless this node `is_sure` that it knows of every earlier one, only one that is made later counts.
         """
-        marks = {stack: StoredNumber(self._instances[stack].request.purge) for stack in stacks if is_sure}
         self._unmarked_at = dict.fromkeys(stacks, self._clock.wall())
-        for stack in self._made_under | marks:
-            self._buffer.put(PURGES, stack, marks.get(stack))
-        self._made_under, self._has_forgotten = marks, True
+        self._has_forgotten = True
+        self._made_under.clear()
+        if is_sure:
+            self._made_under.update(
+                {stack: StoredNumber(self._instances[stack].request.purge) for stack in stacks}
+            )
 
     async def purge(self, stack: str) -> None:
         """For when the stack has no container here."""
@@ -113,7 +115,6 @@ class VolumeManager:
                 await runtime.remove_volume(storage.source)
             self._history.add(key, replace(storage, purge=request.purge))
         del self._made_under[stack]
-        self._buffer.put(PURGES, stack, None)
         self._events.record("purged", f"the volumes and files of {stack} are deleted", stack)
 
     async def remove_copies(self, stack: str) -> None:
@@ -158,21 +159,13 @@ class VolumeManager:
         own = {mount.source for mount in launch.service.mounts if mount.kind is MountKind.BUNDLE}
         if own and (left := await runtime.place_files(launch)):
             names = ", ".join(left[:5]) + (f" and {len(left) - 5} more" if len(left) > 5 else "")
-            self._events.record(
-                "files-kept", f"{slot} has changed {names}, so the deploy left that alone", slot.stack
-            )
+            message = f"{slot} has changed {names}, so the deploy left that alone"
+            self._events.record("files-kept", message, slot.stack)
         # Another service of the group, or a move, may have got there meanwhile.
         current = self._instances[slot.stack].bindings_for(group, slot.replica)
         unmade = {ClaimKind.FILES.on(source) for source in bundles - own}
-        fresh = [
-            e
-            for e in bindings
-            if e.record.stage is not Stage.HELD
-            and e.record.usable_by(self._me)
-            and e in current
-            and e.record.claim not in unmade
-        ]
-        if fresh:
+        usable = (e for e in bindings if e in current and e.record.usable_by(self._me))
+        if fresh := [e for e in usable if e.record.stage is not Stage.HELD and e.record.claim not in unmade]:
             await self._records.promise(entry.record.advance(Stage.HELD, entry.signed) for entry in fresh)
 
     def notice(self, local: LocalTask, key: ContainerKey, container: Container) -> None:
@@ -185,14 +178,13 @@ class VolumeManager:
                 self._routines.spawn(self._record(local, key, container, state[1]))
 
     def on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
-        stack, unmarked_at = new.record.stack, self._unmarked_at.get(new.record.stack.name, math.inf)
-        is_later_purge = (
-            ChangeKind.of(new.record.note) is ChangeKind.PURGE and new.record.made_at > unmarked_at
-        )
+        request, stack = new.record, new.record.stack
+        is_purge = ChangeKind.of(request.note) is ChangeKind.PURGE
+        is_later_purge = is_purge and request.made_at > self._unmarked_at.get(stack.name, math.inf)
         if old and is_later_purge and stack.name not in self._made_under:
-            self._set_made_under(stack.name, old.record.purge)
+            self._made_under[stack.name] = StoredNumber(old.record.purge)
         # A version that this node has missed may have taken back that a service's data is disposable.
-        for key, storage in self._history.of(stack.name) if old and new.record.parent != old.digest else ():
+        for key, storage in self._history.of(stack.name) if old and request.parent != old.digest else ():
             if storage.lifetime is Lifetime.TASK and key.service not in stack.services:
                 self._history.add(key, replace(storage, lifetime=Lifetime.STACK))
 
@@ -201,11 +193,7 @@ class VolumeManager:
         binding, mark = new.record, self._made_under.get(new.record.stack)
         purge = binding.moves - binding.moves % MOVES_PER_PURGE
         if mark and mark.number < purge and (binding.node, binding.stage) == (self._me, Stage.HELD):
-            self._set_made_under(binding.stack, purge)
-
-    def _set_made_under(self, stack: str, purge: int) -> None:
-        self._made_under[stack] = StoredNumber(purge)
-        self._buffer.put(PURGES, stack, StoredNumber(purge))
+            self._made_under[binding.stack] = StoredNumber(purge)
 
     async def _record(
         self, local: LocalTask, key: ContainerKey, container: Container, generation: int
@@ -250,9 +238,12 @@ class VolumeManager:
                 await self._buffer.flush()  # Or after a crash the data would be deleted with the copies.
                 del self.copies[stack]
             if stack not in self._made_under and stack not in self.copies:
-                table, marks = (PURGES, self._made_under) if is_data else (COPIES, self.copies)
-                marks[stack] = StoredNumber(self._instances[stack].request.purge)
-                self._buffer.put(table, stack, marks[stack])
+                mark = StoredNumber(self._instances[stack].request.purge)
+                if is_data:
+                    self._made_under[stack] = mark
+                else:
+                    self.copies[stack] = mark
+                    self._buffer.put(COPIES, stack, mark)
                 await self._buffer.try_flush()
 
 

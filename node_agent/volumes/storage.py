@@ -81,5 +81,6 @@ async def missing(runtime: Runtime, stack: str, replica: int, wanted: Iterable[S
             exists = await runtime.has_files(stack, replica, storage.source)
         else:
             exists = await runtime.has_path(storage.source)
-        absent += [] if exists else [storage]
+        if not exists:
+            absent.append(storage)
     return absent

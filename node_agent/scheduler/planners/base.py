@@ -1,7 +1,7 @@
 """What every mode of work has to decide, and the rules that the modes share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import ClassVar
 
 from fogorch.records.bids import MAX_ANCHORS, Refusal
@@ -36,6 +36,9 @@ class Planner(ABC):
     is_assigned_to_zones: ClassVar[bool] = False
     """Whether the home zone may give its slots to other zones."""
     is_drained: ClassVar[bool] = False
+    """Whether its tasks leave a node that is being drained."""
+    binds_data: ClassVar[bool] = False
+    """Whether a slot's data is bound to a node before the slot is awarded."""
 
     def __init__(self, instance: Instance, group: Group, membership: Membership) -> None:
         self.instance = instance
@@ -63,8 +66,12 @@ class Planner(ABC):
     def is_auctioneer(self, *, is_steward: bool) -> bool:
         return is_steward
 
-    @abstractmethod
-    def vacancies(self) -> Iterator[Vacancy]: ...
+    def vacancies(self) -> Iterator[Vacancy]:
+        yield from ()
+
+    def offers(self, replicas: Iterable[int], node: str, zone: str) -> Iterator[Binding]:
+        """Yields the bindings that must be stored before `node` is awarded these slots."""
+        yield from ()
 
     def awaits_zone(self, replica: int) -> bool:
         """Whether the slot is the home's only because zones have yet to be compared for it."""
@@ -123,8 +130,7 @@ class Planner(ABC):
 
     def _check_data(self, local: LocalTask) -> Stop | None:
         """A task can have data in its present spec, or in the wanted one, whatever the mode is now."""
-        held, wanted = (self._bindings(local.task.replica, spec) for spec in (local.group, self.group))
-        wanted = [binding for binding in wanted if binding.stage is not Stage.RELEASED]
+        held, wanted = self._bindings(local.task.replica, local.group), self._in_force(local.task.replica)
         is_usable = not wanted or any(binding.usable_by(self._me) for binding in wanted)
         if is_usable and is_bound_to(self._me, local.group.claims, held):
             return None
@@ -149,14 +155,16 @@ class Planner(ABC):
         return f"{node} is a node {refusal}"
 
     def data_node(self, replica: int) -> str:
-        bound = (binding for binding in self._bindings(replica) if binding.stage is not Stage.RELEASED)
-        return next((binding.node for binding in bound), "")
+        return next((binding.node for binding in self._in_force(replica)), "")
 
     def _slot(self, replica: int) -> Slot:
         return Slot(self.instance.name, self.group.name, replica)
 
     def _bindings(self, replica: int, spec: Group | None = None) -> list[Binding]:
         return [entry.record for entry in self.instance.bindings_for(spec or self.group, replica)]
+
+    def _in_force(self, replica: int) -> list[Binding]:
+        return [binding for binding in self._bindings(replica) if binding.stage is not Stage.RELEASED]
 
     def _is_lost(self, copy: Copy) -> bool:
         return self._membership.state_of(copy.node) is Liveness.LOST

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from fogorch.records.members import Liveness
-from fogorch.records.node_view import NodeView, facts_of
+from fogorch.records.node_view import NodeView
 from node_agent.scheduler.exclusions import check_global
 from node_agent.scheduler.planners.base import OwnView, Planner
-from node_agent.scheduler.planners.steps import Admit, Running, Stop, Vacancy, Waiting
+from node_agent.scheduler.planners.steps import Admit, Running, Stop, Waiting
 from node_agent.task_table.table import LocalTask, TaskTable
 
 NOWHERE = "constraints or taints rule out every node"
@@ -23,14 +23,11 @@ class GlobalPlanner(Planner):
     def has(self, replica: int) -> bool:
         return self.instance.takes_part
 
-    def vacancies(self) -> Iterator[Vacancy]:
-        yield from ()
-
     def suits(self, node: str) -> bool:
         """As far as gossip tells."""
         member, published = self._membership.members[node], self.instance.all.zone_tasks.lists.get(node)
         view = NodeView(
-            facts_of(member.record, member.identity),
+            member.facts,
             member.record.capacity,
             taints=published.record.taints if published else (),
             groups=frozenset(task.group for task in self.instance.tasks.get(node, ()) if not task.stopping),
@@ -39,14 +36,11 @@ class GlobalPlanner(Planner):
         return not check_global(view, self.group)
 
     def take_up(self, table: TaskTable, view: OwnView) -> Iterator[Admit]:
-        if self.instance.takes_part:
-            local = table.get(self._slot(0))
-            if (
-                self.is_due(local)
-                if local and not local.task.stopping
-                else not check_global(view(), self.group)
-            ):
-                yield Admit(self._slot(0))
+        if not self.instance.takes_part:
+            return
+        local = table.get(self._slot(0))
+        if self.is_due(local) if local and not local.task.stopping else not check_global(view(), self.group):
+            yield Admit(self._slot(0))
 
     def status(self) -> Iterator[Running | Waiting]:
         if not self.instance.takes_part:

@@ -20,9 +20,8 @@ class SlotPlanner(Planner):
             for copy in known:
                 counts, is_lost = self._fills(copy), self._is_lost(copy)
                 is_current = counts and self._is_current(copy)
-                is_filled |= (
-                    is_current or (counts and self._may_stay(copy)) or (bool(copy.task.shed) and not is_lost)
-                )
+                is_offered = bool(copy.task.shed) and not is_lost
+                is_filled |= is_current or is_offered or (counts and self._may_stay(copy))
                 if counts or not is_lost:
                     yield Running(copy, is_current)
             if not is_filled:

@@ -28,19 +28,13 @@ class ReplicatedPlanner(SlotPlanner):
     def starts_elsewhere(self, local: LocalTask) -> bool:
         """A node has one container for each replica, so `start-first` needs another that will take it."""
         instance, old, new = self.instance, local.group, self.group
-        update = next(
-            (each for each in instance.updates if each.group == new.name and not each.is_over), None
-        )
-        if (
-            not update
-            or not instance.pace_of(update).starts_first
-            or not local.task.is_healthy
-            or local.is_tied
-        ):
+        update = next((u for u in instance.updates if u.group == new.name and not u.is_over), None)
+        starts_first = update and instance.pace_of(update).starts_first
+        if not starts_first or not local.task.is_healthy or local.is_tied:
             return False
-        is_same = {*map(old.container_revision, old.services)} == {*map(new.container_revision, new.services)}
+        before, after = ({*map(spec.container_revision, spec.services)} for spec in (old, new))
         stuck = instance.all.zone_tasks.stuck_groups(instance.name, self._membership.present)
-        return not (is_same and old.constraints == new.constraints) and new.name not in stuck
+        return (before != after or old.constraints != new.constraints) and new.name not in stuck
 
     def why_on(self, node: str) -> str:
         return f"is on {node}, which keeps the bids and does not answer"
@@ -63,9 +57,7 @@ class ReplicatedPlanner(SlotPlanner):
     def _vacancy(self, replica: int, known: list[Copy]) -> Vacancy:
         move = self._request.move_of(self.group.name, replica)
         place = self.instance.slot_assignment(self.group, replica)
-        attempt = max(
-            [move.attempt if move else 1, place.attempt, *(copy.task.attempt + 1 for copy in known)]
-        )
+        attempt = max([move.attempt if move else 1, place.attempt, *(c.task.attempt + 1 for c in known)])
         held = [copy for copy in known if not copy.task.stopping]
         present = [copy for copy in held if not self._is_gone(copy)]
         # A move's target binds only while the old copy serves. After that, any node beats not running.
@@ -73,8 +65,6 @@ class ReplicatedPlanner(SlotPlanner):
         is_bound = move and (is_arriving or any(copy.task.attempt < move.attempt for copy in present))
         only, avoid = move.node if move and is_bound else "", frozenset(copy.node for copy in present)
         vacancy = Vacancy(self._slot(replica), attempt, bool(held) and not present, only, avoid)
-        offers = (
-            copy.task for copy in present if copy.task.shed and not must_leave(copy.task, self._request)
-        )
+        offers = (c.task for c in present if c.task.shed and not must_leave(c.task, self._request))
         offered = next(offers, None)
         return replace(vacancy, shed=offered.shed, moves=offered.moves + 1) if offered else vacancy

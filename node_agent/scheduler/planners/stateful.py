@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from fogorch.records.bindings import MOVES_PER_PURGE, Binding, Stage, binding_key, is_bound_to
-from fogorch.records.node_view import check_facts, facts_of
+from fogorch.records.node_view import check_facts
 from fogorch.spec.stack import ClaimKind
 from node_agent.scheduler.copies import Copy
 from node_agent.scheduler.planners.base import ABSENCES, OwnView
@@ -23,9 +23,10 @@ _PLACES = ("node.zone", "node.tier", "node.name", "node.hostname")
 
 class StatefulPlanner(SlotPlanner):
     is_taken_unasked = True
+    binds_data = True
 
     def zone_of(self, replica: int) -> str:
-        zones = (binding.zone for binding in self._bindings(replica) if binding.stage is not Stage.RELEASED)
+        zones = (binding.zone for binding in self._in_force(replica))
         origin = self._request.origin_of(self.group.name, replica)
         return next(zones, "") or (origin.zone if origin else self.instance.home)
 
@@ -36,7 +37,7 @@ class StatefulPlanner(SlotPlanner):
         copies = self.copies()
         for replica in range(self.replicas):
             bindings = self._bindings(replica)
-            homes = [binding.node for binding in bindings if binding.stage is not Stage.RELEASED]
+            homes = [binding.node for binding in self._in_force(replica)]
             if len(homes) == len(self.group.claims) or self._is_disputed(bindings):
                 continue
             # New data joins what is bound already, or else stays with the copy that runs now, unless a user
@@ -57,8 +58,7 @@ class StatefulPlanner(SlotPlanner):
         if not self._request.is_home_named or self.group.chooses_zone:
             return True
         places = [constraint for constraint in self.group.constraints if constraint.key in _PLACES]
-        members = self._membership.members.values()
-        return all(check_facts(facts_of(member.record, member.identity), places) for member in members)
+        return all(check_facts(member.facts, places) for member in self._membership.members.values())
 
     def offers(self, replicas: Iterable[int], node: str, zone: str) -> Iterator[Binding]:
         """Bindings to `node` of whatever these slots claim, and is still free."""
@@ -115,17 +115,16 @@ class StatefulPlanner(SlotPlanner):
         return any(binding.is_disputed(self._request.purge) for binding in bindings)
 
     def _fills(self, copy: Copy) -> bool:
-        return not copy.task.stopping and all(
-            b.usable_by(copy.node) for b in self._bindings(copy.task.replica)
-        )
+        bindings = self._bindings(copy.task.replica)
+        return not copy.task.stopping and all(binding.usable_by(copy.node) for binding in bindings)
 
     def _may_stay(self, copy: Copy) -> bool:
         return not self.instance.may_update(self.group, copy.node, copy.task.replica)
 
     def _why_waiting(self, replica: int) -> str:
-        if self._is_disputed(known := self._bindings(replica)):
+        if self._is_disputed(self._bindings(replica)):
             return DISPUTED
-        bindings = [binding for binding in known if binding.stage is not Stage.RELEASED]
+        bindings = self._in_force(replica)
         homes = sorted({binding.node for binding in bindings})
         if leaving := [binding.previous for binding in bindings if binding.stage is Stage.MOVING]:
             return f"it moves once {leaving[0]} has stopped it"
@@ -141,9 +140,7 @@ class StatefulPlanner(SlotPlanner):
 
 def handovers(instance: Instance, table: TaskTable, me: str) -> Iterator[Advance]:
     """Data that a user has moved may be used elsewhere once nothing here can write to it."""
-    in_use = {
-        (claim, local.task.replica) for local in table.of(instance.name) for claim in local.group.claims
-    }
+    in_use = {(claim, t.task.replica) for t in table.of(instance.name) for claim in t.group.claims}
     ready = [
         entry
         for entry in instance.bindings.values()
