@@ -36,12 +36,13 @@ from node_agent.api.audit import Audit
 from node_agent.api.backups import Backups
 from node_agent.api.console import Console
 from node_agent.api.explain import Explainer
-from node_agent.api.fleet_api import FleetApi
+from node_agent.api.fleet_api import FORWARDED, FleetApi
+from node_agent.api.fleet_reports import MERGES, FleetReports
 from node_agent.api.images import ImageResolver
 from node_agent.api.intake import Intake
 from node_agent.api.join_endpoint import JoinEndpoint
 from node_agent.api.learners import LearnerReporter
-from node_agent.api.merging import MERGES
+from node_agent.api.lookups import Lookups
 from node_agent.api.provider_filter import filter_for_provider
 from node_agent.api.quotas import Quotas
 from node_agent.api.renewal import CertificateRenewer
@@ -198,27 +199,25 @@ class Agent:
         )
         loads = Loads(me, clock, membership, lambda: monitor.used)
         gossip = self._gossip = Gossip(zone, timing, clock, routines, records, membership, peers)
-        sync = self._sync = AntiEntropy(me, timing, clock, rng, routines, records, membership, peers, gossip)
+        sync = self._sync = AntiEntropy(timing, clock, rng, routines, records, membership, peers, gossip)
         detector = self._detector = FailureDetector(
             me, timing, clock, rng, routines, events, membership, peers, gossip, sync, loads
         )
 
         distances = Distances(timing, clock, meter, settings.address)
-        gateway = self._gateway = Gateway(
-            me, zone, timing, clock, rng, records, zone_tasks, membership, peers
-        )
+        gateway = self._gateway = Gateway(zone, timing, clock, rng, records, zone_tasks, membership, peers)
         zone_client = self._zone_client = ZoneClient(
             me, zone, keyring, timing, records, membership, peers, gateway, for_zone, for_stack
         )
         homes = self._homes = HomeLocator(zone, keyring, timing, records, instances, gateway, zone_client)
         streams = StreamRelay(me, zone, timing, membership, peers, gateway, self._accept_stream)
-        topology = TopologyListener(me, records, instances, membership, distances)
+        topology = TopologyListener(records, membership, distances)
         table = self._table = TaskTable(me, buffer, events)
         removed = RemovedServices(timing, clock, instances)
 
         blob_store = BlobStore(me, keyring, clock, buffer, records)
         transfers = BlobTransfers(
-            me, zone, timing, rng, routines, records, instances, membership, peers, blob_store, zone_client
+            me, zone, timing, rng, routines, records, membership, peers, blob_store, zone_client
         )
         replication = BlobReplication(
             me, timing, clock, routines, records, instances, transfers, zone_client, table.blobs
@@ -322,22 +321,10 @@ class Agent:
         self._outbound = self._inbound = find_hosts = drain = None
         if sockets:
             routes = Routes(
-                me,
-                zone,
-                clock,
-                rng,
-                routines,
-                buffer,
-                instances,
-                zone_tasks,
-                membership,
-                peers,
-                distances,
-                removed,
-                planners,
+                me, zone, clock, rng, routines, buffer, instances, membership, distances, removed, planners
             )
             outbound = self._outbound = Outbound(
-                me, zone, keyring, clock, routines, events, engine, table, sockets, streams, routes, removed
+                keyring, clock, routines, events, engine, table, sockets, streams, routes, removed
             )
             self._inbound = Inbound(me, timing, clock, rng, instances, engine, sockets, outbound, removed)
             find_hosts, drain = outbound.find_hosts, self._inbound.drain
@@ -419,7 +406,7 @@ class Agent:
 
         audit = self._audit = Audit(buffer, events, peers)
         console = self._console = Console(me, keyring, routines, records, engine, table, starter, audit)
-        signers = Signers(me, zone, timing, records, membership, peers, zone_client)
+        signers = Signers(timing, records, membership, peers, zone_client)
         renewer = self._renewer = CertificateRenewer(
             me,
             keyring,
@@ -434,45 +421,21 @@ class Agent:
             keep,
             self._take_up,
         )
-        fleet = FleetApi(
-            me, zone, timing, records, instances, membership, peers, zone_client, homes, signers, planners
-        )
-        quotas = Quotas(zone, records, instances, membership, zone_client)
+        fleet = FleetApi(zone, records, peers, zone_client, homes, signers)
+        reports = FleetReports(zone, instances, zone_client, homes, planners)
+        lookups = Lookups(records, membership, peers, gossip)
+        quotas = Quotas(records, instances, membership, zone_client)
         intake = self._intake = Intake(
-            me,
-            zone,
-            keyring,
-            buffer,
-            events,
-            records,
-            instances,
-            zone_tasks,
-            membership,
-            peers,
-            gossip,
-            homes,
-            quotas,
-            audit,
+            keyring, buffer, events, records, membership, peers, homes, quotas, audit
         )
-        backups = Backups(zone, keyring, timing, records, membership, intake)
-        resolver = ImageResolver(zone, keyring, peers, zone_client, runtime)
+        backups = Backups(keyring, timing, records, membership, intake)
+        resolver = ImageResolver(keyring, peers, runtime)
         learners = LearnerReporter(me, zone, peers, learner, leader, selector)
-        adviser = Adviser(instances, zone_tasks, peers, estimator, step_s)
-        status = Status(me, zone, events, instances, zone_tasks, membership, peers, gossip, loads, planners)
+        adviser = Adviser(instances, peers, estimator, step_s)
+        status = Status(zone, events, instances, membership, peers, gossip, loads, planners)
         explainer = Explainer(zone, instances, membership, peers, bidders, planners, status, zone_scheduler)
         usage = self.usage = UsageReporter(
-            me,
-            clock,
-            instances,
-            zone_tasks,
-            peers,
-            monitor,
-            history,
-            anomalies,
-            table,
-            estimator,
-            reservations,
-            step_s,
+            me, clock, instances, peers, monitor, history, anomalies, table, estimator, reservations, step_s
         )
 
         # Who hears which event. Listeners run in this order.
@@ -562,7 +525,6 @@ class Agent:
         router.add(calls.HOLD, blob_store.on_hold)
         router.add(calls.SHARE, blob_store.on_share)
         router.add(calls.FIND_HOLDERS, transfers.on_find_anywhere)
-        router.add(calls.DEPOSIT, transfers.on_deposit_anywhere)
         router.add(calls.RETRIEVE, transfers.on_retrieve)
         router.add(learning_calls.TRAIN, learner.on_train)
         router.add(learning_calls.EVALUATE, learner.on_evaluate)
@@ -582,15 +544,8 @@ class Agent:
         router.add_identified(calls.READ_REVOCATION, renewer.on_read_revocation)
         router.add(calls.SUBMIT, fleet.on_submit)
         router.add(calls.LOOK_UP, fleet.on_look_up)
-        router.add(calls.FIND, fleet.on_find)
-        router.add(calls.DUMP, partial(fleet.on_page, calls.DUMP))
-        router.add(calls.RESTORE, partial(fleet.on_page, calls.RESTORE))
-        router.add(calls.DIRECT, fleet.on_direct_anywhere)
-        router.add(calls.PREVIEW, fleet.on_preview)
-        router.add(calls.GATHER_BIDS, fleet.on_gather_bids)
         router.add(calls.KEEP, intake.on_keep)
-        router.add(calls.READ_STACK, intake.on_read_stack)
-        router.add(calls.RESOLVE, resolver.on_resolve_anywhere)
+        router.add(calls.READ_STACK, lookups.on_read_stack)
         router.add(calls.INSPECT, resolver.on_inspect)
         router.add(learning_calls.READ_LEARNER, learners.on_read_learner)
         router.add(learning_calls.READ_PROFILES, adviser.on_read_profiles)
@@ -598,9 +553,11 @@ class Agent:
         router.add(calls.READ_EVENTS, status.on_read_events)
         router.add(calls.READ_USAGE, usage.on_read_usage)
         router.add_streams(streams.open)
+        for call in FORWARDED:
+            router.add(call, partial(fleet.on_forward, call))
         for call in MERGES:
-            router.add(call, partial(fleet.on_report, call))
-            for_stack.add(call, partial(fleet.gather, call))
+            router.add(call, partial(reports.on_report, call))
+            for_stack.add(call, partial(reports.on_stack_report, call))
         if cache:
             aggregator = ZoneAggregator(zone, keyring, routines, records, peers, cache, worker)
             router.add_identified(federation_calls.DOWNLOAD_VIA_ZONE, aggregator.on_download)
@@ -618,11 +575,11 @@ class Agent:
         for_zone.add(calls.LIST_AUDIT, audit.on_list)
         for_zone.add(calls.CERTIFY, signers.on_certify)
         for_zone.add(calls.FIND_CERTIFICATES, signers.on_find_certificates)
-        for_zone.add(calls.DIRECT, fleet.on_direct)
+        for_zone.add(calls.DIRECT, lookups.on_direct)
         for_zone.add(calls.LIST_ACCOUNTS, quotas.on_list_accounts)
         for_zone.add(calls.SUBMIT, intake.on_submit)
-        for_zone.add(calls.LOOK_UP, intake.on_look_up)
-        for_zone.add(calls.FIND, intake.on_find)
+        for_zone.add(calls.LOOK_UP, lookups.on_look_up)
+        for_zone.add(calls.FIND, lookups.on_find)
         for_zone.add(calls.DUMP, backups.on_dump)
         for_zone.add(calls.RESTORE, backups.on_restore)
         for_zone.add(calls.CUT_OFF, backups.on_cut_off)
@@ -726,7 +683,6 @@ class Agent:
         authority = self._enrolment.authority
         if authority and calls.JOIN not in self.router.handlers:
             signer = Signer(
-                self.me,
                 self.keyring,
                 self._clock,
                 self._buffer,
@@ -739,7 +695,6 @@ class Agent:
                 self._intake,
             )
             joins = JoinEndpoint(
-                self.me,
                 self._clock,
                 self._buffer,
                 self.events,

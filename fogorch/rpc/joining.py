@@ -54,7 +54,7 @@ def locked(folder: Path, by: str) -> Iterator[None]:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = os.open(folder, os.O_RDONLY)  # Unlike a file in it, this works on a full or read-only disk.
     except OSError as error:
-        hint = "; run it as root, or name another --data-dir" * isinstance(error, PermissionError)
+        hint = "; run it as root, or name another --data-dir" if isinstance(error, PermissionError) else ""
         raise InputError(f"cannot use {folder} as the data folder: {error.strerror}{hint}") from None
     with ExitStack() as cleanup:
         cleanup.callback(os.close, lock)
@@ -67,9 +67,7 @@ def locked(folder: Path, by: str) -> Iterator[None]:
 
 @contextmanager
 def pending_key(path: Path) -> Iterator[Key]:
-    """A new key that stays in a file until all has gone well, so that a lost answer can be asked for
-    again.
-    """
+    """Keeps a new key in a file until all has gone well, so that a lost answer can be asked for again."""
     if not path.exists():
         files.write_private(path, FORMAT, {"key": key_to_pem(new_key())})
     with files.reading(path, FORMAT) as content:
@@ -82,24 +80,15 @@ def pending_key(path: Path) -> Iterator[Key]:
 def joining(folder: Path, options: JoinOptions, token: Token) -> Iterator[tuple[Credentials, SignerReply]]:
     """Yields credentials, and the signer's answer, for the caller to store."""
     with pending_key(folder / "joining.toml") as key:
-        wished = (
-            options.name,
-            options.may_rename,
-            options.zone,
-            options.labels,
-            options.role,
-        )
-        request = JoinRequest(token.secret, to_point(key.public_key()), *wished)
+        asked = (options.name, options.may_rename, options.zone, options.labels, options.role)
+        request = JoinRequest(token.secret, to_point(key.public_key()), *asked)
         authority = x509.load_der_x509_certificate(token.authority)
         reply = call_signer(token.join_endpoints, authority, calls.JOIN, request)
         yield Credentials(authority, x509.load_der_x509_certificate(reply.certificate), key), reply
 
 
 def renew(join_endpoints: tuple[str, ...], credentials: Credentials) -> tuple[Credentials, tuple[str, ...]]:
-    """Through a signer's join endpoint, so it works with an expired certificate too.
-
-    Also returns today's join endpoints.
-    """
+    """Returns new credentials and the signers' join endpoints. It works with an expired certificate too."""
     trust = Trust(credentials.authority)
     reply = call_signer(
         join_endpoints, credentials.authority, calls.RENEW, trust.sign(Renewal(), credentials)

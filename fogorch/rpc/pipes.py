@@ -36,10 +36,7 @@ class Opening:
 @tagged("Chunk")
 @dataclass(frozen=True, slots=True)
 class Chunk:
-    """The caller's first has the opening, and the callee's first accepts it.
-
-    After that, an empty one is the end.
-    """
+    """The caller's first has the opening, and the callee's accepts it. Then an empty one ends it."""
 
     data: bytes = b""
     opening: Opening | None = None
@@ -57,7 +54,7 @@ class Pipe(Protocol):
 
 
 async def splice(one: Pipe, other: Pipe) -> None:
-    """Until both directions have ended, or either pipe breaks. Then it closes both."""
+    """Copies data both ways until both directions have ended or a pipe breaks, and then closes both."""
 
     async def pump(source: Pipe, sink: Pipe) -> None:
         while data := await source.receive():

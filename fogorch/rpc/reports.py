@@ -16,7 +16,7 @@ from fogorch.spec.usage import Anomaly, Usage
 
 @dataclass(frozen=True, slots=True)
 class NodeInfo:
-    """`used` is the latest load that gossip brought, or None before any has. Its certificate `expires_at`."""
+    """`used` is the latest load that gossip brought, if any. `expires_at` is when its certificate ends."""
 
     name: str
     address: str
@@ -152,7 +152,7 @@ class Point:
 class UsageInfo:
     """One container or, with no `stack`, a host, whose `limits` are its capacity.
 
-    Over a length of time, `used` is the mean and there is a `peak`. `detector` says how it stands with that.
+    Over a length of time, `used` is the mean and there is a `peak`. `detector` is its detector's state.
     """
 
     node: str

@@ -65,8 +65,8 @@ class Router:
 
     def close_revoked_streams(self, *_: object) -> None:
         """Breaks the open streams of revoked callers."""
-        for pipe, key in list(self._streams.items()) if self._streams and self.revoked else ():
-            if key in self.revoked:
+        if self._streams and self.revoked:
+            for pipe in [pipe for pipe, key in self._streams.items() if key in self.revoked]:
                 pipe.close()
 
     def check(self, call: Call[Any, Any], caller: Identity | None) -> None:

@@ -52,11 +52,11 @@ async def listen(
     Each new connection is shown what `credentials` returns then.
     """
     limit = channels.MAX_ARGUMENT_BYTES if mutual else _JOIN_ARGUMENT_BYTES
-    gate = _Gate(router, user_rate, mutual=mutual)
+    dispatcher = _Dispatcher(router, user_rate, mutual=mutual)
     server = grpc.aio.server(options=[*_SERVER_OPTIONS, ("grpc.max_receive_message_length", limit)])
-    server.add_generic_rpc_handlers([gate])
+    server.add_generic_rpc_handlers([dispatcher])
     if mutual:
-        await _describe(server, sorted({f"{wire.PACKAGE}.{call.service}" for call in gate.calls}))
+        await _describe(server, sorted({f"{wire.PACKAGE}.{call.service}" for call in dispatcher.calls}))
     try:
         server.add_secure_port(str(address), _tls(credentials, mutual=mutual))
     except RuntimeError:
@@ -85,7 +85,7 @@ def _tls(credentials: Callable[[], Credentials], *, mutual: bool) -> grpc.Server
 
 
 async def _describe(server: grpc.aio.Server, services: list[str]) -> None:
-    """gRPC's health and reflection, for any certificate of the cluster."""
+    """Offers gRPC's health and reflection to any certificate of the cluster."""
     servicer = health.aio.HealthServicer()
     for service in services:
         await servicer.set(service, health_pb2.HealthCheckResponse.SERVING)
@@ -95,8 +95,8 @@ async def _describe(server: grpc.aio.Server, services: list[str]) -> None:
     reflection.enable_server_reflection([*services, health.SERVICE_NAME], server, contract)
 
 
-class _Gate(grpc.GenericRpcHandler):
-    """A call that is refused is never decoded."""
+class _Dispatcher(grpc.GenericRpcHandler):
+    """Checks the caller first, so that a call that is refused is never decoded."""
 
     def __init__(self, router: Router, user_rate: Rate, *, mutual: bool) -> None:
         self._user_rate = user_rate
@@ -139,7 +139,7 @@ class _Gate(grpc.GenericRpcHandler):
             with closing(far):
                 await near.send(b"")
                 await splice(near, far)
-            self._router.check(call, caller)  # It may have been expelled.
+            self._router.check(call, caller)  # Its key may have been revoked meanwhile.
         except FogorchError as error:
             await context.abort(channels.status_of(error), str(error))
 

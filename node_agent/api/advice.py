@@ -1,4 +1,4 @@
-"""`advise`: what each service asked for beside what it uses, and a truer radar chart."""
+"""`advise`: what each service asked for beside what it uses, and a radar chart that fits it better."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,14 +11,13 @@ from fogorch.learning.estimator.summaries import DAY
 from fogorch.learning.profiles import Measured, Profile
 from fogorch.learning.reports import Advice, AdviceReport
 from fogorch.rpc.messages import Query
-from fogorch.spec.resources import AXES
+from fogorch.spec.resources import AXES, Resources
 from fogorch.spec.stack import MAX_LEVEL, Service
 from fogorch.spec.usage import Usage, to_usage
 from node_agent.estimate.estimator import Estimator
 from node_agent.estimate.profiles import about, merged, stats_of
 from node_agent.estimate.recent_usage import ROWS_PER_SAMPLE
 from node_agent.store.instances import Instances
-from node_agent.store.zone_tasks import ZoneTasks
 from node_agent.transport.peers import Peers
 
 _FLOOR_NOTES = {"memory": "it ran out of memory", "cpu": "it was throttled"}
@@ -27,40 +26,30 @@ _FLOOR_NOTES = {"memory": "it ran out of memory", "cpu": "it was throttled"}
 @dataclass(eq=False, repr=False)
 class Adviser:
     _instances: Instances
-    _zone_tasks: ZoneTasks
     _peers: Peers
     _estimator: Estimator
     _step_s: float
 
-    def __post_init__(self) -> None:
-        self._sample_s = ROWS_PER_SAMPLE * self._step_s
-
     async def on_advise(self, caller: str, query: Query) -> AdviceReport:
-        advice = []
-        stack = self._instances.find(query.stack).request.stack
-        replies, silent = await self._peers.ask_each(
-            self._zone_tasks.of(stack.name), calls.READ_PROFILES, query
-        )
-        pairs = [
-            pair for reply in replies.values() for pair in zip(reply.profiles, reply.reserved, strict=False)
-        ]
-        for service in (service for group in stack.groups for service in group.services):
-            known = self._estimator.profiles.of(about(stack.name, service))
-            live = [
-                (profile, to_usage(reserved)) for profile, reserved in pairs if profile.about == known.about
-            ]
-            profile = merged([profile for profile, _ in live]) if live else known
-            reserved = [each for _, each in live] or [
-                to_usage(resources_of(self._estimator.forecast(stack.name, service).reserved))
-            ]
-            advice.append(advise(service, profile, known.floor, reserved, self._sample_s))
-        return AdviceReport(tuple(advice), silent)
+        instance = self._instances.find(query.stack)
+        replies, silent = await self._peers.ask_each(instance.tasks, calls.READ_PROFILES, query)
+        measured = [pair for r in replies.values() for pair in zip(r.profiles, r.reserved, strict=False)]
+        services = (service for group in instance.stack.groups for service in group.services)
+        return AdviceReport(tuple(self._advise(instance.name, each, measured) for each in services), silent)
 
     async def on_read_profiles(self, caller: str, query: Query) -> Measured:
         profiles = tuple(profile for profile in self._estimator.measured() if profile.stack == query.stack)
-        return Measured(
-            profiles, tuple(resources_of(self._estimator.reserved_for(p.about)) for p in profiles)
-        )
+        reserved = tuple(resources_of(self._estimator.reserved_for(each.about)) for each in profiles)
+        return Measured(profiles, reserved)
+
+    def _advise(self, stack: str, service: Service, measured: list[tuple[Profile, Resources]]) -> Advice:
+        known = self._estimator.profiles.of(about(stack, service))
+        if live := [(profile, reserved) for profile, reserved in measured if profile.about == known.about]:
+            profile, reserved = merged([profile for profile, _ in live]), [each for _, each in live]
+        else:
+            profile, reserved = known, [resources_of(self._estimator.forecast(stack, service).reserved)]
+        sample_s = ROWS_PER_SAMPLE * self._step_s
+        return advise(service, profile, known.floor, list(map(to_usage, reserved)), sample_s)
 
 
 def advise(
@@ -79,9 +68,8 @@ def advise(
         AXES, need, chart.declared, chart.limits, LEVEL_0, strict=True
     ):
         if axis in floor:
-            notes.append(
-                _FLOOR_NOTES.get(axis, axis) + f", so raise its {axis} limit" * bool(np.isfinite(limit))
-            )
+            remedy = f", so raise its {axis} limit" if np.isfinite(limit) else ""
+            notes.append(_FLOOR_NOTES.get(axis, axis) + remedy)
         elif declared > STEP * max(needed, unit):
             notes.append(f"its declared {axis} is set aside in full, and it uses under a quarter of that")
         elif needed > unit * STEP**MAX_LEVEL:

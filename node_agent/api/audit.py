@@ -1,4 +1,4 @@
-"""The audit trail: who changed what. An audit entry is written to the same disks as the change itself."""
+"""The audit trail: who changed what. An entry is written to the same disks as the change itself."""
 
 from collections import deque
 from collections.abc import Iterable
@@ -30,10 +30,7 @@ _MAX_LENGTH = 300
 
 @dataclass(eq=False, repr=False)
 class Audit:
-    """When it is full, the user with the most audit entries loses the oldest.
-
-    So nobody can push out another's.
-    """
+    """When the trail is full, the user with the most entries loses the oldest, and never another user."""
 
     _buffer: WriteBuffer
     _events: EventLog
@@ -45,7 +42,7 @@ class Audit:
             self._by_user.setdefault(entry.user, deque()).append(entry)
 
     def record(self, user: str, kind: str, what: str, stack: str = "") -> AuditEntry:
-        """It is an event as well."""
+        """Adds an entry to the trail, and to the event log as well."""
         event = self._events.record(kind, f"{user} {what}"[:_MAX_LENGTH], stack)
         entry = AuditEntry(event.time, event.node, user, kind, stack, event.message)
         self.keep(entry)
@@ -80,7 +77,7 @@ def in_order(entries: Iterable[AuditEntry]) -> tuple[AuditEntry, ...]:
 
 
 def _describe(record: object) -> tuple[str, str, str] | None:
-    """The kind of audit entry, what its user did, and to which stack."""
+    """Returns the kind of audit entry, what the user did, and to which stack."""
     match record:
         case Request(deleted=True, stack=stack):
             data = " and its data" if ChangeKind.of(record.note) is ChangeKind.PURGE else ""
@@ -101,18 +98,12 @@ def _describe(record: object) -> tuple[str, str, str] | None:
             return "token-made", f"made token {record.id[:8]}", ""
         case NodeLabels():
             labels = ", ".join(f"{key}={value}" for key, value in record.labels.items()) or "no labels"
-            return (
-                "node-changed",
-                f"made {record.node} a {'signer' if record.signer else 'node'} with {labels}",
-                "",
-            )
+            role = "signer" if record.signer else "node"
+            return "node-changed", f"made {record.node} a {role} with {labels}", ""
         case Account():
-            terms = [*record.grants, *filter(None, [str(record.quota)])]
-            return (
-                "user-changed",
-                f"made {record.name} {record.role}{' with ' * bool(terms)}{', '.join(terms)}",
-                "",
-            )
+            terms = ", ".join([*record.grants, *filter(None, [str(record.quota)])])
+            made = f"made {record.name} {record.role}"
+            return "user-changed", f"{made} with {terms}" if terms else made, ""
         case Revocation(counter=1):
             return "revoked", f"revoked the {record.role} {record.name}", ""
     return None

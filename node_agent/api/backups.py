@@ -3,10 +3,10 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
-from fogorch.errors import DeniedError, ProtocolError
+from fogorch.errors import DeniedError
 from fogorch.records.backups import BackupPage
 from fogorch.records.invitations import Invitation
-from fogorch.records.members import Liveness, NodeRecord
+from fogorch.records.members import NodeRecord
 from fogorch.records.requests import Request
 from fogorch.records.revocations import Inventory, Revocation
 from fogorch.records.tasks import TaskList
@@ -22,14 +22,13 @@ from node_agent.settings import Timing
 from node_agent.store.keyring import Keyring
 from node_agent.store.records import RecordStore
 
-_PASSING = (TaskList, Topology, Pulse, Invitation)
-_OF_THE_OLD_NODES = (NodeRecord, ZoneRecord)
+_NOT_BACKED_UP = (TaskList, Topology, Pulse, Invitation)
+_NOT_RESTORED = (NodeRecord, ZoneRecord)
 _GOSSIP_ROUNDS = 10
 
 
 @dataclass(eq=False, repr=False)
 class Backups:
-    _zone: str
     _keyring: Keyring
     _timing: Timing
     _records: RecordStore
@@ -39,35 +38,31 @@ class Backups:
     async def on_dump(self, caller: str, question: BackupPage) -> BackupPage:
         entries = self._records.entries
         keys = sorted(key for key in entries if key > question.after)
-        keys = [key for key in keys if not isinstance(entries[key].record, _PASSING)]
+        keys = [key for key in keys if not isinstance(entries[key].record, _NOT_BACKED_UP)]
         records = next(broadcast.pages(entries[key].signed for key in keys))
-        return BackupPage(self._zone, keys[len(records) - 1] if len(records) < len(keys) else "", records)
+        after = keys[len(records) - 1] if len(records) < len(keys) else ""
+        return BackupPage(self._records.zone, after, records)
 
     async def on_restore(self, caller: str, page: BackupPage) -> Stored:
-        """Whatever the zone holds that is newer stays."""
-        self._records.receive(
-            (signed for signed in page.records if not signed.is_a(*_OF_THE_OLD_NODES)), caller
-        )
+        """Where the zone has a newer record than the backup, that one stays."""
+        self._records.receive((each for each in page.records if not each.is_a(*_NOT_RESTORED)), caller)
         signatures = {signed.signature for signed in page.records}
         taken = [entry for entry in self._records.entries.values() if entry.signed.signature in signatures]
-        copies = await self._intake.secure(taken, News(tuple(e.signed for e in taken))) if taken else 0
+        copies = await self._intake.store(taken, News(tuple(e.signed for e in taken))) if taken else 0
         return Stored(copies, superseded=False)
 
     async def on_cut_off(self, caller: str, signed: Signed) -> Inventory:
         """The pause lets the revocation reach the zone, and the key's last records reach this node."""
-        entry = self._records.verify(signed)
-        if not isinstance(entry.record, Revocation):
-            raise ProtocolError("that is no revocation")
-        self._records.add(entry)
+        revocation = self._records.verify_as(Revocation, signed)
+        self._records.add(revocation)
         await sleep(_GOSSIP_ROUNDS * self._timing.gossip_interval_s)
-        if 2 * len(self._membership.named(Liveness.ALIVE)) <= len(self._membership.members):
-            return Inventory(unreachable=(f"most of zone {self._zone}",))
-        own = (
-            held.signed for held in self._records.entries.values() if held.author.key == entry.record.holder
-        )
-        homes = filter(None, (request.record.home_record for request in self._records.all(Request)))
-        carried = (each for each in homes if self._is_by(entry.record.holder, each))
-        return Inventory(tuple(each.digest for each in (*own, *carried)), (self._zone,))
+        zone, key = self._records.zone, revocation.record.holder
+        if 2 * len(self._membership.alive) <= len(self._membership.members):
+            return Inventory(unreachable=(f"most of zone {zone}",))
+        own = (entry.signed for entry in self._records.entries.values() if entry.author.key == key)
+        homes = (request.record.home_record for request in self._records.all(Request))
+        carried = (home for home in homes if home and self._is_by(key, home))
+        return Inventory(tuple(each.digest for each in (*own, *carried)), (zone,))
 
     def _is_by(self, key: str, signed: Signed) -> bool:
         with suppress(DeniedError):

@@ -42,7 +42,7 @@ class Console:
 
     def __post_init__(self) -> None:
         self._sessions: dict[LocalPipe, str] = {}
-        """With their users' keys."""
+        """The open sessions, each with the key of its user."""
 
     async def attach(self, signed: Signed) -> Pipe:
         entry = self._records.vouch(Session, signed)
@@ -61,42 +61,42 @@ class Console:
         self._routines.spawn(self._serve(entry, pipe.other))
         return pipe
 
-    def _check_grants(self, owner: str, session: Session) -> None:
-        """An administrator may have given the stack more than its provider could."""
-        groups = [local.group for local in self._table.of(session.stack)]
-        if missing := lacking(
-            owner, groups, self._records.grants_of(owner), runtime=self._engine.runtime.kind
-        ):
-            raise DeniedError(missing)
-
     def on_revocation(self, old: object, new: Verified[Revocation]) -> None:
         for pipe, key in self._sessions.items():
             if key == new.record.holder:
                 pipe.close()
+
+    def _check_grants(self, owner: str, session: Session) -> None:
+        """An administrator may have given the stack more than its provider could."""
+        groups = [local.group for local in self._table.of(session.stack)]
+        grants = self._records.grants_of(owner)
+        if missing := lacking(owner, groups, grants, runtime=self._engine.runtime.kind):
+            raise DeniedError(missing)
 
     async def _serve(self, entry: Verified[Session], pipe: LocalPipe) -> None:
         session, own = entry.record, new_key()
         greeting = self._keyring.sign(Greeting(session.public_key, to_point(own.public_key())))
         try:
             with closing(pipe), suppress(FogorchError, TimeoutError):
-                line = _Line(pipe, Framer(own, session.public_key, is_user=False))
+                channel = _Channel(pipe, Framer(own, session.public_key, is_user=False))
                 async with asyncio.timeout(_GREETING_S):
                     await pipe.send(wire.encode(greeting))
-                    first = await line.receive()
+                    first = await channel.receive()
                 try:
-                    last = await (
-                        self._execute(entry, line, first) if session.command else self._read(session, line)
-                    )
+                    if session.command:
+                        last = await self._execute(entry, channel, first)
+                    else:
+                        last = await self._read(session, channel)
                 except FogorchError as error:
                     last = Frame(is_last=True, failure=str(error))
-                await line.send(last)
+                await channel.send(last)
                 async with asyncio.timeout(_GREETING_S):  # To hang up first could cut the last frames off.
                     while await pipe.receive():
                         pass
         finally:
             del self._sessions[pipe]
 
-    async def _execute(self, entry: Verified[Session], line: "_Line", first: Frame) -> Frame:
+    async def _execute(self, entry: Verified[Session], channel: "_Channel", first: Frame) -> Frame:
         session = entry.record
         execution = await self._engine.runtime.execute(
             _key(session),
@@ -109,18 +109,18 @@ class Console:
         what = f"runs {session.command[0][:80]} in {_label(session)}"
         self._audit.record(entry.author.name, "exec", what, session.stack)
         try:
-            await line.relay(execution.output(), _feed(line, first, execution))
+            await channel.relay(execution.output(), _feed(channel, first, execution))
             return Frame(is_last=True, exit_code=await execution.exit_code())
         finally:
             await execution.close()
 
-    async def _read(self, session: Session, line: "_Line") -> Frame:
+    async def _read(self, session: Session, channel: "_Channel") -> Frame:
         async with aclosing(self._logs(session)) as outputs:
-            await line.relay(outputs, line.receive())
+            await channel.relay(outputs, channel.receive())
         return Frame(is_last=True)
 
     async def _logs(self, session: Session) -> AsyncGenerator[Output, None]:
-        """It follows the key through restarts and updates, for as long as the task is here."""
+        """Follows the container through restarts and updates, for as long as the task is here."""
         key, runtime, restarted = _key(session), self._engine.runtime, Wakeup()
 
         def on_start(started: ContainerKey) -> None:
@@ -131,9 +131,8 @@ class Console:
             await sleep(_POLL_S)
         self._starter.started.subscribe(on_start)
         try:
-            lines = runtime.logs(
-                key, tail=session.tail if session.tail >= 0 else None, follow=session.follows
-            )
+            tail = session.tail if session.tail >= 0 else None
+            lines = runtime.logs(key, tail=tail, follow=session.follows)
             while True:
                 async with aclosing(lines):
                     async for output in lines:
@@ -148,7 +147,9 @@ class Console:
             self._starter.started.unsubscribe(on_start)
 
 
-class _Line:
+class _Channel:
+    """Carries the encrypted frames of one session."""
+
     def __init__(self, pipe: LocalPipe, framer: Framer) -> None:
         self._pipe = pipe
         self._framer = framer
@@ -177,14 +178,14 @@ class _Line:
             task.result()
 
 
-async def _feed(line: _Line, frame: Frame, execution: Execution) -> None:
+async def _feed(channel: _Channel, frame: Frame, execution: Execution) -> None:
     while True:
         with suppress(EngineError):  # The process may have ended, and its last output is still to come.
             if frame.rows:
                 await execution.resize(frame.rows, frame.columns)
             if frame.data or frame.is_last:
                 await execution.write(frame.data)
-        frame = await line.receive()
+        frame = await channel.receive()
 
 
 def _key(session: Session) -> ContainerKey:

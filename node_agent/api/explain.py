@@ -1,4 +1,4 @@
-"""`why` and `deploy --dry-run`. A placed slot shows the bids that its host kept, any other new ones."""
+"""`why` and `deploy --dry-run`. A placed slot shows the bids that its host kept; others get new bids."""
 
 import asyncio
 from collections import Counter
@@ -43,20 +43,27 @@ class Explainer:
         if instance.request.deleted:
             raise NotFoundError(f"the stack {query.stack!r} has been removed")
         hosts = [node for node in instance.tasks if node in self._membership.present]
-        kept = await asyncio.gather(
-            *(self._peers.try_call(node, calls.READ_SLOT_AWARDS, query) for node in hosts)
-        )
-        awards = {
-            (node, award.group, award.replica): award
-            for node, reply in zip(hosts, kept, strict=True)
-            for award in (reply.slot_awards if reply else ())
-        }
-        groups = await asyncio.gather(
-            *(self._explain(self._planners.of(instance, group), awards) for group in instance.stack.groups)
-        )
-        return PlacementReport(
-            tuple(replace(p, zone=self._zone) for placements in groups for p in placements)
-        )
+        kept = await self._peers.try_each(hosts, calls.READ_SLOT_AWARDS, query)
+        awards = {(node, a.group, a.replica): a for node, reply in kept.items() for a in reply.slot_awards}
+        planners = (self._planners.of(instance, group) for group in instance.stack.groups)
+        groups = await asyncio.gather(*(self._explain(planner, awards) for planner in planners))
+        return PlacementReport(tuple(replace(each, zone=self._zone) for group in groups for each in group))
+
+    async def on_preview(self, caller: str, draft: Request) -> PlacementReport:
+        instance, stack = Instance(self._instances, draft), draft.stack
+        groups = await asyncio.gather(*(self._preview(self._planners.of(instance, g)) for g in stack.groups))
+        placements = [placement for placements in groups for placement in placements]
+        for old in self._instances[stack.name].stack.groups if stack.name in self._instances else ():
+            new = stack.group(old.name)
+            if dropped := list(range(new.replicas if new else 0, old.replicas)):
+                placements.append(_placement(old, dropped, "", "would stop"))
+        return PlacementReport(tuple(placements))
+
+    async def on_gather_bids(self, caller: str, query: BidQuery) -> Bids:
+        members = self._membership.members
+        if query.node and query.node not in members:
+            raise NotFoundError(f"there is no node {query.node[:80]!r}{suggestion(query.node, members)}")
+        return Bids(tuple(await self._bids(query.bid_request, query.node)))
 
     async def _explain(
         self, planner: Planner, awards: dict[tuple[str, str, int], SlotAward]
@@ -83,16 +90,6 @@ class Explainer:
             placements.append(_placement(group, replicas, "", f"waiting: {reason}", ranked))
         return placements
 
-    async def on_preview(self, caller: str, draft: Request) -> PlacementReport:
-        instance, stack = Instance(self._instances, draft), draft.stack
-        groups = await asyncio.gather(*(self._preview(self._planners.of(instance, g)) for g in stack.groups))
-        placements = [placement for placements in groups for placement in placements]
-        for old in self._instances[stack.name].stack.groups if stack.name in self._instances else ():
-            new = stack.group(old.name)
-            if dropped := list(range(new.replicas if new else 0, old.replicas)):
-                placements.append(_placement(old, dropped, "", "would stop"))
-        return PlacementReport(tuple(placements))
-
     async def _preview(self, planner: Planner) -> list[Placement]:
         draft, stack, group = planner.instance.request, planner.instance.stack, planner.group
         if not planner.is_auctioned:
@@ -102,16 +99,14 @@ class Explainer:
         placements = []
         for replica in (replica for replica in range(group.replicas) if replica not in open_replicas):
             if (zone := planner.zone_of(replica)) != self._zone:
-                placements.append(
-                    replace(_placement(group, [replica], "", f"would stay in zone {zone}"), zone=zone)
-                )
+                placements.append(_placement(group, [replica], "", f"would stay in zone {zone}", zone=zone))
                 continue
             origin = draft.origin_of(group.name, replica)
             home = planner.data_node(replica) or (origin.node if origin else "")
             held = [copy for copy in copies.get(replica, ()) if copy.node == home or not home]
             held.sort(key=lambda copy: (copy.task.stopping, copy.node not in self._membership.present))
             node, revision = (held[0].node, held[0].task.revision) if held else (home, "")
-            summary = await self._foresee(planner, node, revision)
+            summary = await self._preview_in_place(planner, node, revision)
             placements.append(_placement(group, [replica], node, summary))
         if not slots:
             return placements
@@ -139,23 +134,22 @@ class Explainer:
     async def _preview_zones(
         self, planner: Planner, asked: BidRequest, slots: list[Slot], also: tuple[str, ...]
     ) -> list[Placement]:
-        """Takes those out of `slots` that other zones would get."""
+        """Previews the slots that other zones would get, and removes them from `slots`."""
         group, placements = asked.group, []
         if slots and planner.may_leave_zone:
-            bids = await self._zone_scheduler.request_bids(
-                ZoneBidRequest(replace(asked, slots=len(slots)), also)
-            )
+            question = ZoneBidRequest(replace(asked, slots=len(slots)), also)
+            bids = await self._zone_scheduler.request_bids(question)
             filled = set(range(group.replicas)) - {slot.replica for slot in slots}
             copies = Counter(planner.zone_of(replica) for replica in filled)
             for slot, (zone, node) in zip(slots[:], share_out(group, bids, copies, self._zone), strict=False):
                 if zone != self._zone:
                     slots.remove(slot)
                     summary = f"would start on {node}, in zone {zone}"
-                    placements.append(replace(_placement(group, [slot.replica], node, summary), zone=zone))
+                    placements.append(_placement(group, [slot.replica], node, summary, zone=zone))
         return placements
 
-    async def _foresee(self, planner: Planner, node: str, revision: str) -> str:
-        """What would come of a slot that has its node, and runs there in `revision` or not at all."""
+    async def _preview_in_place(self, planner: Planner, node: str, revision: str) -> str:
+        """Says what would happen to a slot that has its node. `revision` is empty if it does not run."""
         group, has_data = planner.group, isinstance(planner, StatefulPlanner)
         if not node and has_data:
             return f"would wait: {DISPUTED}"
@@ -180,28 +174,22 @@ class Explainer:
             placements.append(_placement(group, [0], node, summary))
         return placements
 
-    async def on_gather_bids(self, caller: str, query: BidQuery) -> Bids:
-        members = self._membership.members
-        if query.node and query.node not in members:
-            raise NotFoundError(f"there is no node {query.node[:80]!r}{suggestion(query.node, members)}")
-        return Bids(tuple(await self._bids(query.bid_request, query.node)))
-
     async def _bids(self, asked: BidRequest, only: str = "") -> list[Bid]:
         return await self._bidders.ask(asked, [only] if only else sorted(self._membership.members))
 
     async def _open_bids(self, asked: BidRequest, replicas: list[int], only: str = "") -> list[Bid]:
-        """As an auction of these slots would count them."""
-        bids = await self._bids(
-            replace(asked, replica=0) if asked.group.claims and replicas == [0] else asked, only
-        )
+        """Returns the bids as an auction of these slots would count them."""
+        is_first_with_data = asked.group.claims and replicas == [0]
+        bids = await self._bids(replace(asked, replica=0) if is_first_with_data else asked, only)
         judged = agreement.by_data(asked.stack, asked.group, bids)
         return list(map(judged, bids)) if judged else bids
 
 
 def _placement(
-    group: Group, replicas: list[int], node: str, summary: str, bids: tuple[Bid, ...] = ()
+    group: Group, replicas: list[int], node: str, summary: str, bids: tuple[Bid, ...] = (), zone: str = ""
 ) -> Placement:
-    return Placement(group.name, tuple(s.name for s in group.services), tuple(replicas), node, summary, bids)
+    services = tuple(service.name for service in group.services)
+    return Placement(group.name, services, tuple(replicas), node, summary, bids, zone)
 
 
 def _change(revision: str, group: Group) -> str:

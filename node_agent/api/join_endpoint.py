@@ -5,7 +5,7 @@ from itertools import count
 
 from fogorch.errors import DeniedError, RevokedError
 from fogorch.records.invitations import Invitation, invitation_id, invitation_key
-from fogorch.records.members import ControllerRecord, Liveness, controller_key
+from fogorch.records.members import ControllerRecord, controller_key, node_key
 from fogorch.records.revocations import Certificates
 from fogorch.records.users import UserQuery
 from fogorch.rpc.messages import JoinRequest, Nothing, SignerReply
@@ -21,7 +21,7 @@ from node_agent.store.write_buffer import WriteBuffer
 from node_agent.zones.client import ZoneClient
 from node_agent.zones.gateway import Gateway
 
-_NODES_IN_WELCOME = 8
+_FIRST_CONTACTS = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +35,6 @@ ISSUED = Table("enrolments", IssuedCertificate)
 
 @dataclass(eq=False, repr=False)
 class JoinEndpoint:
-    _me: str
     _clock: Clock
     _buffer: WriteBuffer
     _events: EventLog
@@ -46,12 +45,12 @@ class JoinEndpoint:
     _zone_client: ZoneClient
 
     def __post_init__(self) -> None:
-        self._enrolled = self._buffer.load(ISSUED)
+        self._issued = self._buffer.load(ISSUED)
 
-    async def on_announce(self, caller: str, node_record: Signed) -> Nothing:
-        entry = self._records.verify(node_record)
+    async def on_announce(self, caller: str, signed: Signed) -> Nothing:
+        entry = self._records.verify(signed)
         if not isinstance(entry.record, ControllerRecord):
-            raise DeniedError("the join endpoint takes only a controller's node record")
+            raise DeniedError("the join endpoint takes only a controller's record")
         self._records.add(entry)
         await self._buffer.flush()
         return Nothing()
@@ -63,26 +62,26 @@ class JoinEndpoint:
             raise RevokedError.of(request.role, request.name[:63])
         name = self._name_of(request)
         if name is None:
-            _granted(request.name, request, invitation)
+            _granted(request.name, request, invitation)  # A refusal need not wait for other zones.
             free = await self._free_name(request)
             name = self._name_of(request)  # The same call may have come twice.
         if name is None:
             name, identity = free, _granted(free, request, invitation)
-            self._enrolled[name] = IssuedCertificate(request.public_key, self._signer.certify(identity, key))
-            self._buffer.put(ISSUED, name, self._enrolled[name])
+            self._issued[name] = IssuedCertificate(request.public_key, self._signer.certify(identity, key))
+            self._buffer.put(ISSUED, name, self._issued[name])
             self._events.record("node-joined", f"{name} joined with token {invitation.id[:8]}")
         await self._buffer.flush()
-        members = self._membership.members
-        introduced = dict.fromkeys(
-            [self._me, *self._membership.named(Liveness.ALIVE)[: _NODES_IN_WELCOME - 1]]
-        )
-        node_records = [self._records.entries[members[node].record.key].signed for node in introduced]
-        node_records += self._gateway.zone_records()
-        return SignerReply(self._enrolled[name].certificate, tuple(node_records), self._signer.join_endpoints)
+        nodes = dict.fromkeys([self._membership.me, *self._membership.alive[: _FIRST_CONTACTS - 1]])
+        contacts = [self._records.entries[node_key(node)].signed for node in nodes]
+        contacts += self._gateway.zone_records()
+        return SignerReply(self._issued[name].certificate, tuple(contacts), self._signer.join_endpoints)
+
+    async def on_read_enrolment(self, caller: str, query: UserQuery) -> Certificates:
+        return Certificates((self._issued[query.name].certificate,) if self._has_given(query.name) else ())
 
     def _invitation(self, secret: bytes) -> Invitation:
-        entry = self._records.entries.get(invitation_key(invitation_id(secret)))
-        if not entry or not isinstance(entry.record, Invitation):
+        entry = self._records.get(Invitation, invitation_key(invitation_id(secret)))
+        if not entry:
             raise DeniedError("the cluster does not know this token; make a new one with `fogorch token`")
         if entry.record.withdrawn or entry.author.key in self._records.revoked:
             raise DeniedError("this token has been withdrawn")
@@ -91,9 +90,7 @@ class JoinEndpoint:
         return entry.record
 
     def _name_of(self, request: JoinRequest) -> str | None:
-        return next(
-            (n for n, known in self._enrolled.items() if known.public_key == request.public_key), None
-        )
+        return next((n for n, known in self._issued.items() if known.public_key == request.public_key), None)
 
     async def _free_name(self, request: JoinRequest) -> str:
         """Other signers' nodes are known by their records. A name is free again once its key is revoked."""
@@ -110,14 +107,11 @@ class JoinEndpoint:
         return name
 
     def _has_given(self, name: str) -> bool:
-        known = self._enrolled.get(name)
+        known = self._issued.get(name)
         return known is not None and fingerprint(from_point(known.public_key)) not in self._records.revoked
 
     async def _is_known(self, name: str) -> bool:
         return controller_key(name) in self._records.entries or bool(await self._zone_client.find_node(name))
-
-    async def on_read_enrolment(self, caller: str, query: UserQuery) -> Certificates:
-        return Certificates((self._enrolled[query.name].certificate,) if self._has_given(query.name) else ())
 
 
 def _granted(name: str, request: JoinRequest, invitation: Invitation) -> Identity:

@@ -1,4 +1,4 @@
-"""`models`: how learning stands on each node."""
+"""`models`: the state of learning on each node."""
 
 from dataclasses import dataclass
 

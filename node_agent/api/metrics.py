@@ -28,7 +28,7 @@ class Exporter:
     _events: EventLog
     _membership: Membership
     _usage: UsageReporter
-    _watch: AnomalyDetector
+    _anomalies: AnomalyDetector
     _taints: TaintDetector
     _calls: Mapping[str, int]
 
@@ -50,7 +50,7 @@ class Exporter:
                 server.shutdown()
 
     def collect(self) -> Iterable[Metric]:
-        """Runs in the server's thread, and has the agent's own read its state."""
+        """This runs in the server's thread, so it has the agent's own thread read the state."""
         return asyncio.run_coroutine_threadsafe(self._read(), self._loop).result(_TIMEOUT_S)
 
     async def _read(self) -> list[Metric]:
@@ -62,20 +62,15 @@ class Exporter:
 
         for subject, row in self._usage.rows():
             of = "host" if subject == HOST else "container"
-            labels = (
-                {"stack": row.stack, "service": row.service, "replica": str(row.replica)} if row.stack else {}
-            )
+            container = {"stack": row.stack, "service": row.service, "replica": str(row.replica)}
+            labels = container if row.stack else {}
             limits = {metric: amount for metric, amount in to_usage(row.limits).items() if amount}
             parts: dict[str, Usage] = {"used": row.used, "reserved": to_usage(row.reserved), "limit": limits}
             for part, usage in parts.items():
                 for metric, amount in usage.items():
-                    gauge(
-                        f"{of}_{metric}_{part}_{UNITS[metric]}",
-                        f"The {of}'s {metric}: {part}.",
-                        amount,
-                        **labels,
-                    )
-            tracker = self._watch.trackers.get(subject)
+                    name = f"{of}_{metric}_{part}_{UNITS[metric]}"
+                    gauge(name, f"The {of}'s {metric}: {part}.", amount, **labels)
+            tracker = self._anomalies.trackers.get(subject)
             is_learning = tracker is not None and not tracker.detector.model
             gauge(f"{of}_anomaly_score", "Its detector's latest score.", row.score, **labels)
             gauge(f"{of}_anomalous", "1 while an anomaly lasts.", bool(tracker and tracker.kinds), **labels)
@@ -83,12 +78,8 @@ class Exporter:
         for taint in self._taints.current:
             gauge("taint", "1 for each taint that the node has.", 1, taint=taint.name, effect=taint.effect)
         for state in Liveness:
-            gauge(
-                "members",
-                "The zone's nodes, as this one sees them.",
-                len(self._membership.named(state)),
-                state=state,
-            )
+            count = len(self._membership.named(state))
+            gauge("members", "The zone's nodes, as this one sees them.", count, state=state)
         events = CounterMetricFamily("fogorch_events", "Since the agent started.", labels=("node", "kind"))
         for kind, count in sorted({"anomaly": 0, **self._events.counts}.items()):
             events.add_metric((self._me, kind), count)

@@ -31,18 +31,18 @@ async def filter_for_provider(
     try:
         reply = await handler(UserQuery(provider.name) if isinstance(argument, UserQuery) else argument)
     except NotFoundError as error:
-        plain, _, hint = str(error).partition(HINT)  # It may have crossed zones, as text.
+        # A hint must not name another's stack. An error crosses zones as text, so only its text can tell.
+        plain, _, hint = str(error).partition(HINT)
         is_foreign = plain.startswith(NO_STACK) and not provider.may_change(hint.strip("'?"))
         raise NotFoundError(plain) if is_foreign else error from None
     if rows := _ROWS.get(type(reply)):
-        return replace(
-            reply, **{rows: tuple(r for r in getattr(reply, rows) if provider.may_change(r.stack))}
-        )
+        own = tuple(row for row in getattr(reply, rows) if provider.may_change(row.stack))
+        return replace(reply, **{rows: own})
     return reply
 
 
 def _stacks_in(argument: object) -> Iterator[str]:
-    """An argument of a kind that is not listed is refused."""
+    """Yields the stacks that an argument names, and refuses any kind of argument that is not listed."""
     match argument:
         case Query(stack) | EventQuery(stack) | UsageQuery(stack):
             yield from filter(None, [stack])

@@ -1,7 +1,7 @@
-"""What a zone takes in from users: everything within its caps, and from a provider within grants and quota.
+"""Checks what users submit against the zone's caps, and what providers submit against grants and quotas.
 
-A quota is counted over the zones that answer. Zones that cannot reach each other can each give out what is
-left.
+A quota is counted over the zones that answer. So two zones that cannot reach each other can both hand out
+what is left of it.
 """
 
 from collections import Counter
@@ -21,13 +21,12 @@ from fogorch.security.identity import Role
 from fogorch.spec.names import owner_of
 from fogorch.spec.stack import Group
 from node_agent.membership.members import Membership
-from node_agent.store.instances import Instances
+from node_agent.store.instances import Instance, Instances
 from node_agent.store.records import Entry, RecordStore
 from node_agent.zones.client import ZoneClient
 
 MAX_KEYS = 10_000
-"""Of each kind of record that users can add without end: stacks' names, tokens, taints, labels and accounts.
-"""
+"""The cap on each kind of record that users could add without end, such as stacks, tokens and taints."""
 MAX_NAMES_OF_PROVIDER = 1000
 
 _LARGEST_LEAP = 1000
@@ -36,19 +35,15 @@ _UNCAPPED = (Revocation, PastVersion, Binding)
 
 @dataclass(eq=False, repr=False)
 class Quotas:
-    _zone: str
     _records: RecordStore
     _instances: Instances
     _membership: Membership
     _zone_client: ZoneClient
 
     async def check(self, entries: Sequence[Entry]) -> None:
-        fresh = [
-            e
-            for e in entries
-            if e.key not in self._records.entries or e.order > self._records.entries[e.key].order
-        ]
-        self._check_caps([entry for entry in fresh if entry.key not in self._records.entries])
+        held = self._records.entries
+        fresh = [entry for entry in entries if entry.key not in held or entry.order > held[entry.key].order]
+        self._check_caps([entry for entry in fresh if entry.key not in held])
         provided = [entry for entry in fresh if entry.author.role is Role.PROVIDER]
         requests = [entry.record for entry in provided if isinstance(entry.record, Request)]
         if len(requests) > 1:
@@ -60,35 +55,29 @@ class Quotas:
         for request in requests:
             await self._check_request(request)
 
-    def _check_grants(self, entry: Entry) -> None:
-        """Only by deploying a file does an administrator vouch for a spec.
+    async def on_list_accounts(self, caller: str, query: UserQuery) -> AccountReport:
+        return self._report(query)
 
-        A `scale` or a `rollback` does not.
-        """
+    def _check_grants(self, entry: Entry) -> None:
+        """An administrator vouches for a spec by deploying its file, but not by `scale` or `rollback`."""
         record, is_admin = entry.record, entry.author.role is Role.ADMIN
         if not isinstance(record, Request | PastVersion):
             return
         owner, held = owner_of(record.stack.name), self._instances.get(record.stack.name)
-        if is_admin and (
-            isinstance(record, PastVersion)
-            or ChangeKind.of(record.note) is ChangeKind.DEPLOY
-            or not self._records.provider(owner)
-        ):
+        is_exempt = isinstance(record, PastVersion) or ChangeKind.of(record.note) is ChangeKind.DEPLOY
+        if is_admin and (is_exempt or not self._records.provider(owner)):
             return
         known = {group.revision for group in (*held.stack.groups, *held.request.earlier)} if held else set()
         is_vouched = is_admin and held and held.entry.author.role is Role.ADMIN
         if isinstance(record, Request) and not is_vouched:
-            groups = [
-                *record.stack.groups,
-                *(group for group in record.earlier if group.revision not in known),
-            ]
+            groups = [*record.stack.groups, *_other_than(known, record.earlier)]
         else:
-            groups = [group for group in record.stack.groups if group.revision not in known]
+            groups = _other_than(known, record.stack.groups)
         if missing := lacking(owner, groups, self._records.grants_of(owner)):
             raise DeniedError(missing)
 
     def _check_caps(self, new: Sequence[Entry]) -> None:
-        """Counting is spared until the record store is large enough for a cap to be near."""
+        """It counts only once the record store is large enough for a cap to be near."""
         if new and len(self._records.entries) + len(new) > MAX_KEYS:
             counts = Counter(type(entry.record) for entry in (*self._records.entries.values(), *new))
             for kind in (type(entry.record) for entry in new if not isinstance(entry.record, _UNCAPPED)):
@@ -119,7 +108,7 @@ class Quotas:
         held, account = self._instances.get(name), self._records.provider(owner)
         if not account:
             raise DeniedError(
-                f"zone {self._zone} has not heard of the provider {owner} yet; try again in a moment"
+                f"zone {self._records.zone} has not heard of the provider {owner} yet; try again in a moment"
             )
         if request.counter > (held.request.counter if held else 0) + _LARGEST_LEAP:
             raise InputError(f"version {request.counter} is too far ahead of the last one of {name}")
@@ -127,24 +116,19 @@ class Quotas:
             raise InputError(
                 f"{owner} has used {MAX_NAMES_OF_PROVIDER:,} names of stacks; use an old one again"
             )
-        if request.home_record and self._records.verify(request.home_record).record != HomeRecord(
-            name, request.home
-        ):
+        home = request.home_record
+        if home and self._records.verify(home).record != HomeRecord(name, request.home):
             raise InputError(f"the request for {name} has another's home record")
         if account.quota != Quota() and not request.deleted:
-            running = held.stack.groups if held else ()
-            revisions = {group.revision for group in running}
-            _check_limits(
-                [*request.stack.groups, *(g for g in request.earlier if g.revision not in revisions)], account
-            )
+            running = {group.revision for group in held.stack.groups} if held else set()
+            _check_limits([*request.stack.groups, *_other_than(running, request.earlier)], account)
             await self._check_quota(request, account)
 
     async def _check_quota(self, request: Request, account: Account) -> None:
         """A change that takes no more than before is always allowed."""
         query, new = UserQuery(account.name), Footprint.of(request.stack, request.earlier)
-        others, _ = await self._zone_client.ask_each(
-            await self._zone_client.other_zones(), calls.LIST_ACCOUNTS, query
-        )
+        zones = await self._zone_client.other_zones()
+        others, _ = await self._zone_client.ask_each(zones, calls.LIST_ACCOUNTS, query)
         reports = [*others.values(), self._report(query)]
         nodes = sum(count for report in reports for count in report.nodes)
         before = [footprint for report in reports for footprint in report.footprints]
@@ -157,27 +141,25 @@ class Quotas:
                     f"and its quota is {account.quota.in_words()[axis]}"
                 )
 
-    async def on_list_accounts(self, caller: str, query: UserQuery) -> AccountReport:
-        return self._report(query)
-
     def _report(self, query: UserQuery) -> AccountReport:
         accounts = [entry for entry in self._records.all(Account) if query.name in ("", entry.record.name)]
         providers = {entry.record.name for entry in accounts if entry.record.role is Role.PROVIDER}
-        homed = (
-            each.request for each in self._instances.values() if each.is_home and not each.request.deleted
-        )
+        homed = (each for each in self._instances.values() if each.is_home and not each.request.deleted)
         return AccountReport(
             tuple(entry.signed for entry in accounts),
             tuple(key for entry in accounts if (key := entry.record.fingerprint) in self._records.revoked),
-            tuple(self._footprint(each) for each in homed if owner_of(each.stack.name) in providers),
+            tuple(_footprint(each) for each in homed if owner_of(each.name) in providers),
             (len(self._membership.members),),
         )
 
-    def _footprint(self, request: Request) -> Footprint:
-        moving = {
-            update.group for update in self._instances[request.stack.name].updates if not update.is_over
-        }
-        return Footprint.of(request.stack, [group for group in request.earlier if group.name in moving])
+
+def _footprint(instance: Instance) -> Footprint:
+    updating = {update.group for update in instance.updates if not update.is_over}
+    return Footprint.of(instance.stack, [g for g in instance.request.earlier if g.name in updating])
+
+
+def _other_than(revisions: set[str], groups: Sequence[Group]) -> list[Group]:
+    return [group for group in groups if group.revision not in revisions]
 
 
 def _check_limits(groups: Sequence[Group], account: Account) -> None:

@@ -1,4 +1,4 @@
-"""Looks after this node's own certificate: renews it, takes up the work of a signer, and notices its end.
+"""Renews this node's certificate, makes the node a signer when it is promoted, and notices its revocation.
 
 Whatever its clock says, a node asks a signer every day, and at once if it reaches no other node. It may have
 been off for years, and have woken with the time at which it was switched off.
@@ -36,7 +36,7 @@ _ASK_EVERY_S = 86400.0
 
 @dataclass(eq=False, repr=False)
 class CertificateRenewer:
-    """`keep` stores a new enrolment, before `take_up` puts it to use."""
+    """A new enrolment is first stored by `save`, and then put to use by `apply`."""
 
     _me: str
     _keyring: Keyring
@@ -48,100 +48,35 @@ class CertificateRenewer:
     _peers: Peers
     _enrolment: Enrolment
     _signers: Signers
-    _keep: Callable[[Enrolment], Awaitable[None]]
-    _take_up: Callable[[Enrolment], Awaitable[None]]
+    _save: Callable[[Enrolment], Awaitable[None]]
+    _apply: Callable[[Enrolment], Awaitable[None]]
 
     def __post_init__(self) -> None:
         self._wakeup = Wakeup()
         self._claimant = ""
-        self._trouble = ""
+        self._has_warned = False
 
     async def run(self) -> None:
         """Returns once this node knows for sure that it is revoked."""
         pause_s = 0.0
-        asks_at = self._clock.now() + min(
-            _FIRST_ASK_S * (1 + weight("renewal", self._me) / 2**63), self._keyring.identity.life_s / 10
-        )
-        if not self._keyring.identity.is_due(self._clock.wall()) and not self._is_revoked:
-            await self._wakeup.wait_for(min(self._timing.settle_s, self._keyring.identity.life_s / 20))
+        first_ask_s = _FIRST_ASK_S * (1 + weight("renewal", self._me) / 2**63)
+        asks_at = self._clock.now() + min(first_ask_s, self._identity.life_s / 10)
+        if not self._identity.is_due(self._clock.wall()) and not self._is_revoked:
+            await self._wakeup.wait_for(min(self._timing.settle_s, self._identity.life_s / 20))
         while not self._is_revoked:
             if claimant := self._claimant:
                 proof = await self._peers.try_call(claimant, calls.READ_REVOCATION, Nothing())
                 self._claimant = ""
                 self._records.receive(proof.records if proof else (), claimant)
-            if (
-                not self._is_revoked
-                and (self._is_pressing or self._clock.now() >= asks_at)
-                and await self._renew()
-            ):
-                asks_at = self._clock.now() + min(_ASK_EVERY_S, self._keyring.identity.life_s / 10)
-            longest_s = min(_LONGEST_PAUSE_S, self._keyring.identity.life_s / 20)
-            pause_s = min(max(2 * pause_s, 2 * self._timing.retry_s), longest_s) if self._is_pressing else 0
+            is_due = not self._is_revoked and (self._is_urgent or self._clock.now() >= asks_at)
+            if is_due and await self._renew():
+                asks_at = self._clock.now() + min(_ASK_EVERY_S, self._identity.life_s / 10)
+            longest_s = min(_LONGEST_PAUSE_S, self._identity.life_s / 20)
+            pause_s = min(max(2 * pause_s, 2 * self._timing.retry_s), longest_s) if self._is_urgent else 0
             await self._wakeup.wait_for(pause_s or longest_s)
 
-    @property
-    def _is_revoked(self) -> bool:
-        return self._keyring.identity.key in self._records.revoked
-
-    @property
-    def _is_pressing(self) -> bool:
-        is_alone = not self._membership.neighbours and len(self._membership.members) > 1
-        return is_alone or self._keyring.identity.is_due(self._clock.wall()) or bool(self._promotion)
-
-    @property
-    def _promotion(self) -> Signed | None:
-        entry = None if self._enrolment.authority else self._records.labels_of(self._me)
-        return (
-            entry.signed
-            if entry and entry.record.signer and entry.record.holder == self._keyring.identity.key
-            else None
-        )
-
-    async def _renew(self) -> bool:
-        """Returns whether a signer answered."""
-        old = self._enrolment
-        try:
-            reply = await self._ask(self._keyring.trust.sign(Renewal(self._promotion), old.credentials))
-            new = replace(old, credentials=self._keyring.trust.renewed(old.credentials, reply.certificate))
-            if new.credentials != old.credentials:
-                new = replace(
-                    new,
-                    authority=old.authority or _authority_in(reply, new),
-                    join_endpoints=reply.join_endpoints,
-                )
-                await self._keep(new)
-                self._enrolment = new
-                await self._take_up(new)
-                what = "it is a signer now" if new.authority and not old.authority else "it is renewed"
-                self._events.record("certificate-renewed", f"{self._me} has a new certificate: {what}")
-            self._trouble = ""
-        except FogorchError as error:
-            is_late = (
-                self._clock.wall() > self._keyring.identity.expires_at - self._keyring.identity.life_s / 3
-            )
-            if (is_late or self._promotion or isinstance(error, RevokedError)) and not self._trouble:
-                self._trouble = f"{self._me} cannot get a new certificate: {error}"
-                self._events.record("renewal-failed", self._trouble)
-            return False
-        return True
-
-    async def _ask(self, renewal: Signed) -> SignerReply:
-        """Through the zone, and failing that at each join endpoint: an expired certificate opens nothing
-        else.
-        """
-        try:
-            return await self._signers.ask(renewal)
-        except FogorchError:
-            addresses = (Address.parse(self._peers.find(node).address) for node in self._signers.here)
-            for join_endpoint in dict.fromkeys(
-                [*(str(address.join_endpoint) for address in addresses), *self._enrolment.join_endpoints]
-            ):
-                with suppress(FogorchError):
-                    return await self._peers.call(Peer(ANY_SIGNER, join_endpoint), calls.RENEW, renewal)
-            raise
-
     def on_revocation_claimed(self, node: str) -> None:
-        """A refusal proves nothing: a stolen node could send one to anybody."""
+        """The node is asked for the signed revocation, since a stolen node could claim this to anybody."""
         if not self._claimant:
             self._claimant = node
             self._wakeup.set()
@@ -151,11 +86,68 @@ class CertificateRenewer:
             self._wakeup.set()
 
     def on_revocation(self, old: object, new: Verified[Revocation]) -> None:
-        if new.record.holder == self._keyring.identity.key:
+        if new.record.holder == self._identity.key:
             self._wakeup.set()
 
     async def on_read_revocation(self, caller: Identity, _: Nothing) -> News:
         return News(tuple(entry.signed for entry in self._records.revoked.get(caller.key, {}).values()))
+
+    @property
+    def _identity(self) -> Identity:
+        return self._keyring.identity
+
+    @property
+    def _is_revoked(self) -> bool:
+        return self._identity.key in self._records.revoked
+
+    @property
+    def _is_urgent(self) -> bool:
+        is_alone = not self._membership.neighbours and len(self._membership.members) > 1
+        return is_alone or self._identity.is_due(self._clock.wall()) or bool(self._promotion)
+
+    @property
+    def _promotion(self) -> Signed | None:
+        entry = None if self._enrolment.authority else self._records.labels_of(self._me)
+        if entry and entry.record.signer and entry.record.holder == self._identity.key:
+            return entry.signed
+        return None
+
+    async def _renew(self) -> bool:
+        """Returns whether a signer answered."""
+        old = self._enrolment
+        try:
+            reply = await self._ask(self._keyring.trust.sign(Renewal(self._promotion), old.credentials))
+            new = replace(old, credentials=self._keyring.trust.renewed(old.credentials, reply.certificate))
+            if new.credentials != old.credentials:
+                authority = old.authority or _authority_in(reply, new)
+                new = replace(new, authority=authority, join_endpoints=reply.join_endpoints)
+                await self._save(new)
+                self._enrolment = new
+                await self._apply(new)
+                what = "it is a signer now" if new.authority and not old.authority else "it is renewed"
+                self._events.record("certificate-renewed", f"{self._me} has a new certificate: {what}")
+            self._has_warned = False
+        except FogorchError as error:
+            is_late = self._clock.wall() > self._identity.expires_at - self._identity.life_s / 3
+            if (is_late or self._promotion or isinstance(error, RevokedError)) and not self._has_warned:
+                self._has_warned = True
+                self._events.record("renewal-failed", f"{self._me} cannot get a new certificate: {error}")
+            return False
+        return True
+
+    async def _ask(self, renewal: Signed) -> SignerReply:
+        """Asks through the zone, and then at each join endpoint, which takes an expired certificate too."""
+        try:
+            return await self._signers.on_certify_anywhere(self._me, renewal)
+        except FogorchError:
+            for join_endpoint in dict.fromkeys([*self._join_endpoints(), *self._enrolment.join_endpoints]):
+                with suppress(FogorchError):
+                    return await self._peers.call(Peer(ANY_SIGNER, join_endpoint), calls.RENEW, renewal)
+            raise
+
+    def _join_endpoints(self) -> list[str]:
+        addresses = map(self._membership.address_of, self._signers.here)
+        return [str(Address.parse(address).join_endpoint) for address in addresses]
 
 
 def _authority_in(reply: SignerReply, enrolment: Enrolment) -> Authority | None:

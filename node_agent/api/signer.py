@@ -1,6 +1,6 @@
 """A signer issues certificates: to those who renew theirs, and to the users that an administrator names.
 
-It decides by its own clock whether one is due, since the clock of the one who asks may say anything.
+It decides by its own clock whether a renewal is due, since the caller's clock may say anything.
 """
 
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from fogorch.errors import BusyError, DeniedError, ProtocolError, RevokedError
+from fogorch.errors import BusyError, DeniedError, RevokedError
 from fogorch.records.backups import BackupOrder
 from fogorch.records.members import Liveness, NodeLabels
 from fogorch.records.revocations import Revocation
@@ -32,7 +32,6 @@ T = TypeVar("T")
 
 @dataclass(eq=False, repr=False)
 class Signer:
-    _me: str
     _keyring: Keyring
     _clock: Clock
     _buffer: WriteBuffer
@@ -53,32 +52,9 @@ class Signer:
     def certify(self, identity: Identity, key: ec.EllipticCurvePublicKey) -> bytes:
         return to_der(self._authority.certify(identity, key, self._wall, self._life_s))
 
-    @property
-    def _wall(self) -> float:
-        """After a boot in 1970, it is at least as late as when its own certificate was issued."""
-        return max(self._clock.wall(), self._keyring.identity.issued_at)
-
     async def on_sign(self, caller: str, signed: Signed) -> SignerReply:
         if signed.is_a(Account):
-            entry = self._vouched(Account, signed)
-            entry.record.check_author(entry.author, self._keyring.trust)
-            account = entry.record
-            if account.fingerprint in self._records.revoked:
-                raise RevokedError.of(account.role, account.name)
-            if (
-                account.key not in self._records.entries
-                or self._records.entries[account.key].order < entry.order
-            ):
-                self._records.add(entry)  # Or the key could never be revoked.
-                audit_entries = tuple(filter(None, [self._audit.record_entry(entry)]))
-                await self._intake.secure([entry], News((signed,), audit_entries=audit_entries))
-            if self._records.entries[account.key].digest != entry.digest:
-                raise DeniedError(f"there is a newer account of {account.name}")
-            await self._buffer.flush()
-            identity = Identity(account.role, account.name)
-            return SignerReply(
-                self.certify(identity, from_point(account.public_key)), join_endpoints=self.join_endpoints
-            )
+            return await self._certify_user(self._vouched(Account, signed))
         if signed.is_a(BackupOrder):
             order = self._vouched(BackupOrder, signed)
             order.record.check_author(order.author, self._keyring.trust)
@@ -92,22 +68,42 @@ class Signer:
         entry = self._vouched(Renewal, signed)
         holder, sealed = entry.author, b""
         if entry.record.node_labels:
-            node_labels = self._records.verify(entry.record.node_labels).record
-            if not isinstance(node_labels, NodeLabels):
-                raise ProtocolError("that is no labels record")
-            if not node_labels.signer or node_labels.holder != holder.key:
+            labels = self._records.verify_as(NodeLabels, entry.record.node_labels).record
+            if not labels.signer or labels.holder != holder.key:
                 raise DeniedError(f"no administrator has made {holder.name} a signer")
             holder, sealed = replace(holder, signer=True), self._sealed_for(signed)
-        is_due = (
-            holder != entry.author or self._wall >= holder.issued_at + min(holder.life_s, self._life_s) / 3
-        )
-        certificate = (
-            self.certify(holder, self._keyring.trust.key_of(signed)) if is_due else signed.certificate
-        )
+        certificate, due_at = signed.certificate, holder.issued_at + min(holder.life_s, self._life_s) / 3
+        if holder != entry.author or self._wall >= due_at:
+            certificate = self.certify(holder, self._keyring.trust.key_of(signed))
         return SignerReply(certificate, join_endpoints=self.join_endpoints, authority_key=sealed)
 
+    def on_account(self, old: Verified[Account] | None, new: Verified[Account]) -> None:
+        """Revokes a key that its account no longer names, since nobody could revoke it by name later."""
+        if old and old.record.fingerprint not in (new.record.fingerprint, *self._records.revoked):
+            account, own_key = old.record, self._keyring.identity.key
+            revocation = Revocation(account.fingerprint, own_key, account.name, account.role)
+            self._records.add(self._records.sign(revocation))
+
+    @property
+    def _wall(self) -> float:
+        """Even after a boot in 1970, the time is never earlier than the signer's own certificate."""
+        return max(self._clock.wall(), self._keyring.identity.issued_at)
+
+    async def _certify_user(self, entry: Verified[Account]) -> SignerReply:
+        account, held = entry.record, self._records.entries
+        account.check_author(entry.author, self._keyring.trust)
+        self._check_not_revoked(account)
+        if account.key not in held or held[account.key].order < entry.order:
+            self._records.add(entry)  # Or the key could never be revoked.
+            audit_entries = tuple(filter(None, [self._audit.record_entry(entry)]))
+            await self._intake.store([entry], News((entry.signed,), audit_entries=audit_entries))
+        if held[account.key].digest != entry.digest:
+            raise DeniedError(f"there is a newer account of {account.name}")
+        await self._buffer.flush()
+        return self._reply_for(account)
+
     async def _change_key(self, asked: Verified[Renewal]) -> SignerReply:
-        """A user whose answer was lost asks again with a key that has ended, and gets the same."""
+        """A user whose answer was lost asks again with the revoked key, and gets the same answer."""
         user, new_key = asked.author, asked.record.new_key
         entry = self._records.get(Account, account_key(user.name)) if user.role in USERS else None
         if not entry or entry.record.public_key != new_key:
@@ -116,36 +112,30 @@ class Signer:
                 raise DeniedError(f"that is not the key of a user {user.name}")
             account = replace(entry.record, public_key=new_key, counter=entry.record.counter + 1)
             taken = {*self._records.revoked, *(each.author.key for each in self._records.entries.values())}
-            if account.fingerprint in taken | {
-                each.record.fingerprint for each in self._records.all(Account)
-            }:
+            taken.update(each.record.fingerprint for each in self._records.all(Account))
+            if account.fingerprint in taken:
                 raise DeniedError("that key has been used before")
             self._records.add(entry := self._records.sign(account))
             ended = self._records.revoked[user.key][self._keyring.identity.key].signed
             audited = self._audit.record(user.name, "key-changed", "changed its key")
-            await self._intake.secure([entry], News((entry.signed, ended), audit_entries=(audited,)))
-        if entry.record.fingerprint in self._records.revoked:
-            raise RevokedError.of(user.role, user.name)
-        identity = Identity(entry.record.role, user.name)
-        return SignerReply(self.certify(identity, from_point(new_key)), join_endpoints=self.join_endpoints)
+            await self._intake.store([entry], News((entry.signed, ended), audit_entries=(audited,)))
+        self._check_not_revoked(entry.record)
+        return self._reply_for(entry.record)
 
-    def on_account(self, old: Verified[Account] | None, new: Verified[Account]) -> None:
-        """A key that its account no longer names could not be revoked by name, whichever change has won."""
-        if old and old.record.fingerprint not in (new.record.fingerprint, *self._records.revoked):
-            self._records.add(
-                self._records.sign(
-                    Revocation(
-                        old.record.fingerprint, self._keyring.identity.key, old.record.name, old.record.role
-                    )
-                )
-            )
+    def _check_not_revoked(self, account: Account) -> None:
+        if account.fingerprint in self._records.revoked:
+            raise RevokedError.of(account.role, account.name)
+
+    def _reply_for(self, account: Account) -> SignerReply:
+        certificate = self.certify(Identity(account.role, account.name), from_point(account.public_key))
+        return SignerReply(certificate, join_endpoints=self.join_endpoints)
 
     def _vouched(self, kind: type[T], signed: Signed) -> Verified[T]:
-        """One that has just started may not have heard of a revocation. It does renew its own."""
+        """A signer that has just started may have missed a revocation, so it serves only itself."""
         entry = self._records.vouch(kind, signed)
         is_informed = self._sync.settled and not self._buffer.has_gaps
         if not is_informed and entry.author.key != self._keyring.identity.key:
-            raise BusyError(f"the signer {self._me} has only just started")
+            raise BusyError(f"the signer {self._membership.me} has only just started")
         return entry
 
     def _sealed_for(self, signed: Signed) -> bytes:

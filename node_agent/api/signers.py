@@ -1,9 +1,8 @@
-"""Any node's way to a signer, and to the certificates that members hold."""
+"""Lets any node reach a signer, and find the certificates that members hold."""
 
 from dataclasses import dataclass
 
 from fogorch.errors import BusyError, NotFoundError, UnreachableError
-from fogorch.records.members import Liveness
 from fogorch.records.revocations import EVERY_ZONE, Certificates, Revocation
 from fogorch.records.users import UserQuery
 from fogorch.rpc import calls
@@ -19,8 +18,6 @@ from node_agent.zones.client import ZoneClient
 
 @dataclass(eq=False, repr=False)
 class Signers:
-    _me: str
-    _zone: str
     _timing: Timing
     _records: RecordStore
     _membership: Membership
@@ -29,19 +26,18 @@ class Signers:
 
     @property
     def here(self) -> list[str]:
-        """This zone's, with this node and then the live ones first."""
-        members = self._membership.members
-        signers = (node for node, member in members.items() if member.identity.signer)
-        return sorted(signers, key=lambda node: (node != self._me, members[node].state is not Liveness.ALIVE))
+        """The signers of this zone: first this node, and then the live ones."""
+        membership = self._membership
+        signers = (node for node, member in membership.members.items() if member.identity.signer)
+        return sorted(membership.alive_first(signers), key=lambda node: node != membership.me)
 
     async def zones(self) -> list[str]:
-        """Those with a signer, this one first."""
-        zone_records = await self._zone_client.other_zones()
-        return [self._zone] * bool(self.here) + sorted(
-            zone for zone in zone_records if zone_records[zone].has_signer
-        )
+        """Returns the zones that have a signer, this one first."""
+        others = await self._zone_client.other_zones()
+        own = [self._records.zone] if self.here else []
+        return own + sorted(zone for zone, record in others.items() if record.has_signer)
 
-    async def ask(self, signed: Signed) -> SignerReply:
+    async def on_certify_anywhere(self, caller: str, signed: Signed) -> SignerReply:
         failure: Exception = UnreachableError("no signer is known")
         for zone in await self.zones():
             try:
@@ -49,9 +45,6 @@ class Signers:
             except (UnreachableError, NotFoundError, BusyError) as error:
                 failure = error
         raise failure if isinstance(failure, BusyError) else NotFoundError(f"this takes a signer: {failure}")
-
-    async def on_certify_anywhere(self, caller: str, signed: Signed) -> SignerReply:
-        return await self.ask(signed)
 
     async def on_certify(self, caller: str, signed: Signed) -> SignerReply:
         failure: Exception = UnreachableError(f"none of {', '.join(self.here)} is up")
@@ -63,16 +56,11 @@ class Signers:
         raise failure if isinstance(failure, BusyError) else NotFoundError(str(failure))
 
     async def on_find_certificates(self, caller: str, query: UserQuery) -> Certificates:
-        """Signers also know those who joined and have never said a word."""
+        """Signers also know those that joined and have never published a record."""
         enrolled, _ = await self._peers.ask_each(self.here, calls.READ_ENROLMENT, query)
         found = [certificate for reply in enrolled.values() for certificate in reply.found]
-        for entry in self._records.entries.values():
-            author = entry.author
-            if (
-                author.name == query.name
-                and author.role not in USERS
-                and author.key not in self._records.revoked
-            ):
+        for entry in (each for each in self._records.entries.values() if each.author.name == query.name):
+            if entry.author.role not in USERS and entry.author.key not in self._records.revoked:
                 found.append(entry.signed.certificate)
         revocations = (entry for entry in self._records.all(Revocation) if entry.record.name == query.name)
         unfinished = (entry.signed for entry in revocations if EVERY_ZONE not in entry.record.zones)

@@ -21,7 +21,6 @@ from node_agent.scheduler.planners.base import ABSENCES
 from node_agent.scheduler.planners.steps import Running
 from node_agent.store.event_log import EventLog
 from node_agent.store.instances import Instance, Instances
-from node_agent.store.zone_tasks import ZoneTasks
 from node_agent.transport.peers import Peers
 
 _MAX_EVENTS = 5000
@@ -33,11 +32,9 @@ def latest(events: Iterable[Event]) -> tuple[Event, ...]:
 
 @dataclass(eq=False, repr=False)
 class Status:
-    _me: str
     _zone: str
     _events: EventLog
     _instances: Instances
-    _zone_tasks: ZoneTasks
     _membership: Membership
     _peers: Peers
     _gossip: Gossip
@@ -45,14 +42,43 @@ class Status:
     _planners: Planners
 
     def rows(self, instance: Instance) -> Iterator[TaskInfo]:
-        """For this zone's slots, and for the copies that are still here of other zones'."""
+        """Yields rows for this zone's slots, and for copies that are still here of other zones' slots."""
         jobs = {name for name, service in instance.stack.services.items() if service.is_job}
-        version, updates = instance.request.counter, instance.updates
-        setbacks = {
-            u.group: f"version {version} {u}" for u in updates if u.direction is not Direction.FORWARD
-        }
+        stopped = (update for update in instance.updates if update.direction is not Direction.FORWARD)
+        setbacks = {update.group: f"version {instance.request.counter} {update}" for update in stopped}
         for row in self._plain_rows(instance):
             yield replace(row, is_job=row.service in jobs, detail=row.detail or setbacks.get(row.group, ""))
+
+    async def on_list_tasks(self, caller: str, query: Query) -> TaskReport:
+        if query.is_fresh:
+            await self._gossip.pull(self._instances.zone_tasks.of(query.stack), calls.SURVEY_TASKS, query)
+        if query.stack:
+            instance = self._instances.find(query.stack)
+            rows, updates = tuple(self.rows(instance)), instance.updates if instance.is_home else ()
+            return TaskReport(rows, instance.request.counter, instance.entry.digest, updates=updates)
+        instances = (self._instances[name] for name in sorted(self._instances))
+        return TaskReport(tuple(row for instance in instances for row in self.rows(instance)))
+
+    async def on_list_contacts(self, caller: str, _: Nothing) -> Contacts:
+        nodes = self._membership.alive_first(sorted(self._membership.members))
+        elsewhere = (c.address for zone in self._instances.other_zones.values() for c in zone.contacts)
+        return Contacts((*map(self._membership.address_of, nodes), *elsewhere))
+
+    async def on_list_nodes(self, caller: str, _: Nothing) -> NodeReport:
+        return NodeReport(tuple(map(self._describe, sorted(self._membership.members))))
+
+    async def on_list_events(self, caller: str, query: EventQuery) -> EventReport:
+        if query.stack:
+            self._instances.find(query.stack)
+        nodes = list(self._membership.present)
+        questions = ((node, EventQuery(query.stack, {node: query.after.get(node, 0)})) for node in nodes)
+        reports = await asyncio.gather(*(self._peers.try_call(n, calls.READ_EVENTS, q) for n, q in questions))
+        answered = {node: report for node, report in zip(nodes, reports, strict=True) if report}
+        events = latest(event for report in answered.values() for event in report.events)
+        return EventReport(events, tuple(sorted(self._membership.members.keys() - answered.keys())))
+
+    async def on_read_events(self, caller: str, query: EventQuery) -> EventReport:
+        return EventReport(self._events.read(query.stack, query.after.get(self._membership.me, 0)))
 
     def _plain_rows(self, instance: Instance) -> Iterator[TaskInfo]:
         planners = {group.name: self._planners.of(instance, group) for group in instance.stack.groups}
@@ -72,10 +98,8 @@ class Status:
                 if task.group in planners and task.replica < planners[task.group].replicas:
                     continue
                 # Whoever stopped work with data may be about to copy that, and must not think it safe.
-                has_data = (task.group in planners or instance.request.deleted) and (
-                    node,
-                    task.replica,
-                ) in homes
+                is_known = task.group in planners or instance.request.deleted
+                has_data = is_known and (node, task.replica) in homes
                 if has_data or self._membership.state_of(node) is not Liveness.LOST:
                     yield from self._copy_rows(Copy(node, task), is_current=False, is_stopping=True)
 
@@ -110,29 +134,8 @@ class Status:
                 awaits_deploy=is_current and request.awaits_deploy(status),
             )
 
-    async def on_list_tasks(self, caller: str, query: Query) -> TaskReport:
-        if query.is_fresh:
-            await self._gossip.pull(self._zone_tasks.of(query.stack), calls.SURVEY_TASKS, query)
-        if query.stack:
-            instance = self._instances.find(query.stack)
-            rows, updates = tuple(self.rows(instance)), instance.updates if instance.is_home else ()
-            return TaskReport(rows, instance.request.counter, instance.entry.digest, updates=updates)
-        instances = (self._instances[name] for name in sorted(self._instances))
-        return TaskReport(tuple(row for instance in instances for row in self.rows(instance)))
-
-    async def on_list_contacts(self, caller: str, _: Nothing) -> Contacts:
-        members = self._membership.members.values()
-        ranked = sorted(members, key=lambda member: (member.state is not Liveness.ALIVE, member.record.node))
-        elsewhere = (contact for zone in self._instances.other_zones.values() for contact in zone.contacts)
-        return Contacts(
-            (*(member.record.address for member in ranked), *(contact.address for contact in elsewhere))
-        )
-
-    async def on_list_nodes(self, caller: str, _: Nothing) -> NodeReport:
-        return NodeReport(tuple(map(self._describe, sorted(self._membership.members))))
-
     def _describe(self, node: str) -> NodeInfo:
-        member, published = self._membership.members[node], self._zone_tasks.lists.get(node)
+        member, published = self._membership.members[node], self._instances.zone_tasks.lists.get(node)
         tasks = published.record.tasks if published else ()
         return NodeInfo(
             name=node,
@@ -152,21 +155,6 @@ class Status:
             expires_at=member.identity.expires_at,
             release=member.record.release,
         )
-
-    async def on_list_events(self, caller: str, query: EventQuery) -> EventReport:
-        if query.stack:
-            self._instances.find(query.stack)
-        nodes = list(self._membership.present)
-        questions = {node: EventQuery(query.stack, {node: query.after.get(node, 0)}) for node in nodes}
-        reports = await asyncio.gather(
-            *(self._peers.try_call(n, calls.READ_EVENTS, questions[n]) for n in nodes)
-        )
-        answered = {node: report for node, report in zip(nodes, reports, strict=True) if report}
-        events = latest(event for report in answered.values() for event in report.events)
-        return EventReport(events, tuple(sorted(self._membership.members.keys() - answered.keys())))
-
-    async def on_read_events(self, caller: str, query: EventQuery) -> EventReport:
-        return EventReport(self._events.read(query.stack, query.after.get(self._me, 0)))
 
 
 def waiting_rows(slot: Slot, group: Group, zone: str, node: str, reason: str) -> Iterator[TaskInfo]:

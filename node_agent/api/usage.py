@@ -17,7 +17,6 @@ from node_agent.monitor.history import History, to_mapping
 from node_agent.monitor.monitor import Monitor
 from node_agent.monitor.samples import HOST, Subject
 from node_agent.store.instances import Instances
-from node_agent.store.zone_tasks import ZoneTasks
 from node_agent.task_table.table import TaskTable
 from node_agent.transport.peers import Peers
 
@@ -31,18 +30,17 @@ class UsageReporter:
     _me: str
     _clock: Clock
     _instances: Instances
-    _zone_tasks: ZoneTasks
     _peers: Peers
     _monitor: Monitor
     _history: History
-    _watch: AnomalyDetector
+    _anomalies: AnomalyDetector
     _table: TaskTable
     _estimator: Estimator
     _reservations: Reservations
     _step_s: float
 
     def rows(self) -> Iterator[tuple[Subject, UsageInfo]]:
-        """The latest sample: the host first, and then its containers."""
+        """Yields the latest sample of the host, and then that of each container."""
         for subject, used in sorted(self._monitor.sample.subjects.items()):
             if subject == HOST:
                 reserved, limits = self._reservations.total, self._monitor.capacity
@@ -51,18 +49,15 @@ class UsageReporter:
                 reserved, limits = resources_of(forecast.reserved), found[1].limits
             else:
                 continue
-            tracker = self._watch.trackers.get(subject)
-            verdict = (self._watch.describe(subject), round(tracker.score, 3) if tracker else 0.0)
+            tracker = self._anomalies.trackers.get(subject)
+            verdict = (self._anomalies.describe(subject), round(tracker.score, 3) if tracker else 0.0)
             yield subject, UsageInfo(self._me, *subject[:3], used, {}, reserved, limits, *verdict)
 
     async def on_list_usage(self, caller: str, query: UsageQuery) -> UsageReport:
-        if query.stack:
-            self._instances.find(query.stack)
-        nodes = self._zone_tasks.of(query.stack) if query.stack else self._peers.members
+        nodes = self._instances.find(query.stack).tasks if query.stack else self._peers.members
         asked = (node for node in nodes if query.node in ("", node))
-        reports, silent = await self._peers.ask_each(
-            asked, calls.READ_USAGE, query, _SUMMARY_TIMEOUT_S if query.over_s else None
-        )
+        timeout_s = _SUMMARY_TIMEOUT_S if query.over_s else None
+        reports, silent = await self._peers.ask_each(asked, calls.READ_USAGE, query, timeout_s)
         return UsageReport(tuple(row for report in reports.values() for row in report.rows), silent)
 
     async def on_read_usage(self, caller: str, query: UsageQuery) -> UsageReport:
@@ -80,10 +75,8 @@ class UsageReporter:
     async def _series(self, subject: Subject, rows: int, points: int) -> tuple[Point, ...]:
         found = await self._history.rows(subject, min(rows, _MAX_SERIES_ROWS))
         stride, now = max(1, math.ceil(len(found) / min(points, _MAX_POINTS))), self._clock.wall()
-        return tuple(
-            Point(
-                now - (len(found) - end) * self._step_s,
-                *map(to_mapping, roll_up(found[max(0, end - stride) : end])),
-            )
-            for end in range(len(found), 0, -stride)[::-1]
-        )
+        series = []
+        for end in reversed(range(len(found), 0, -stride)):
+            mean, peak = map(to_mapping, roll_up(found[max(0, end - stride) : end]))
+            series.append(Point(now - (len(found) - end) * self._step_s, mean, peak))
+        return tuple(series)

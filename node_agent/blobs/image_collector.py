@@ -42,7 +42,7 @@ FALLBACKS = Table("fallbacks", Fallbacks)
 
 
 def still_ours(pulled: Mapping[str, PulledImage], ids: Mapping[str, str]) -> list[str]:
-    """Oldest first. An image that someone else has tagged is theirs from then on."""
+    """Returns the ids, oldest first. An image that someone else has tagged is theirs from then on."""
     tags = ((name, id_) for name, id_ in ids.items() if "@" not in name and name != id_)
     taken = {id_ for name, id_ in tags if id_ in pulled and name not in pulled[id_].names}
     return sorted(pulled.keys() & set(ids.values()) - taken, key=lambda id_: pulled[id_].number)
@@ -85,31 +85,6 @@ class ImageCollector:
                 if len(self._pulled) > SPARE_IMAGES:
                     await self._sweep()
 
-    async def _sweep(self) -> None:
-        runtime, pulled = self._engine.runtime, dict(self._pulled)
-        ids = (await runtime.survey()).images
-        ours = still_ours(pulled, ids)
-        for id_ in sorted(pulled.keys() - ours):
-            self._forget(id_)
-        for id_ in surplus(ours, ids, self._needed()):
-            # A deploy may have come while the last one was being removed.
-            if id_ in surplus(ours, ids, self._needed()):
-                with suppress(EngineError):  # Somebody else's container has it, for now.
-                    await runtime.remove_image(id_)
-                    self._forget(id_)
-                    self._events.record(
-                        "image-removed", f"{pulled[id_].names[0]} is no longer needed on {self._me}"
-                    )
-
-    def _needed(self) -> set[str]:
-        requests = (instance.request for instance in self._instances.values())
-        groups = [group for request in requests for group in (*request.stack.groups, *request.earlier)]
-        groups += (local.group for local in self._table)
-        return {
-            *(service.pinned_image for group in groups for service in group.services),
-            *(image for fallbacks in self._fallbacks.values() for image in fallbacks.images),
-        }
-
     def on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
         """Only a stack's home has its history, so each host notes what its services have left behind."""
         stack = new.record.stack
@@ -126,10 +101,33 @@ class ImageCollector:
                 self._fallbacks[key] = Fallbacks(tuple(dict.fromkeys((image, *before)))[:_KEPT_FALLBACKS])
                 self._buffer.put(FALLBACKS, key, self._fallbacks[key])
 
-    def _drop_fallbacks(self) -> None:
-        services = {
-            key for each in self._instances.values() for key in _images_of(each.name, each.stack.groups)
+    async def _sweep(self) -> None:
+        runtime, pulled = self._engine.runtime, dict(self._pulled)
+        ids = (await runtime.survey()).images
+        ours = still_ours(pulled, ids)
+        for id_ in sorted(pulled.keys() - ours):
+            self._forget(id_)
+        for id_ in surplus(ours, ids, self._needed()):
+            # A deploy may have come while the last one was being removed.
+            if id_ in surplus(ours, ids, self._needed()):
+                with suppress(EngineError):  # Somebody else's container has it, for now.
+                    await runtime.remove_image(id_)
+                    self._forget(id_)
+                    name = pulled[id_].names[0]
+                    self._events.record("image-removed", f"{name} is no longer needed on {self._me}")
+
+    def _needed(self) -> set[str]:
+        requests = (instance.request for instance in self._instances.values())
+        groups = [group for request in requests for group in (*request.stack.groups, *request.earlier)]
+        groups += (local.group for local in self._table)
+        return {
+            *(service.pinned_image for group in groups for service in group.services),
+            *(image for fallbacks in self._fallbacks.values() for image in fallbacks.images),
         }
+
+    def _drop_fallbacks(self) -> None:
+        stacks = self._instances.values()
+        services = {key for each in stacks for key in _images_of(each.name, each.stack.groups)}
         for key in sorted(self._fallbacks.keys() - services):
             del self._fallbacks[key]
             self._buffer.put(FALLBACKS, key, None, lazy=True)

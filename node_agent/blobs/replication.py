@@ -31,7 +31,7 @@ _UNNEEDED_S = 3600.0
 
 @dataclass(eq=False, repr=False)
 class BlobReplication:
-    """It costs nothing until a stack has blobs."""
+    """Its loop starts only once a stack has blobs, so until then it costs nothing."""
 
     _me: str
     _timing: Timing
@@ -46,7 +46,7 @@ class BlobReplication:
     def __post_init__(self) -> None:
         self._blob_store = self._transfers.blob_store
         self._stacks: dict[str, bool] = {}
-        """Those with blobs, and whether each needs a look."""
+        """The stacks that have blobs, and whether each is marked for review."""
         self._removed_at: dict[str, float] = {}
         self._wakeup: Wakeup | None = None
         for info in self._blob_store.index.values():
@@ -71,6 +71,15 @@ class BlobReplication:
             self._routines.keep(lambda: self._run(wakeup))
         self._wakeup.set()
 
+    async def on_list(self, caller: str, query: Query) -> BlobNames:
+        instance = self._instances.get(query.stack)
+        if not instance or instance.request.deleted:
+            return BlobNames(())
+        past = filter(None, (self._records.get(PastVersion, key) for key in past_version_keys(query.stack)))
+        specs = (instance.stack, *(entry.record.stack for entry in past))
+        groups = (*instance.request.earlier, *(group for spec in specs for group in spec.groups))
+        return BlobNames(tuple(blobs_of(query.stack, instance.home, groups)))
+
     async def _run(self, wakeup: Wakeup) -> None:
         round_at = self._clock.now() + _ROUND_S
         while True:
@@ -80,24 +89,25 @@ class BlobReplication:
                 round_at = self._clock.now() + _ROUND_S
             for stack in [stack for stack, is_marked in self._stacks.items() if is_marked or is_due]:
                 self._stacks[stack] = False
-                is_needed = await self._stock(stack)
-                if not await self._sweep(stack) and not is_needed and not self._stacks[stack]:
+                is_needed = await self._fetch_copies(stack)
+                if not await self._drop_unneeded(stack) and not is_needed and not self._stacks[stack]:
                     del self._stacks[stack]
                     self._removed_at.pop(stack, None)
 
-    async def _stock(self, stack: str) -> bool:
+    async def _fetch_copies(self, stack: str) -> bool:
         """Returns whether the stack has blobs."""
         instance = self._instances.get(stack)
-        groups = (*instance.stack.groups, *instance.request.earlier) if instance else ()
-        blobs = blobs_of(stack, instance.home, groups) if instance else {}
+        if not instance:
+            return False
+        blobs = blobs_of(stack, instance.home, (*instance.stack.groups, *instance.request.earlier))
         for name, audience in blobs.items():
             if self._me in self._transfers.eligible(audience)[:BLOB_COPIES]:
                 with suppress(FogorchError):
                     await self._transfers.fetch(name, audience)
         return bool(blobs)
 
-    async def _sweep(self, stack: str) -> bool:
-        """Returns whether any is left."""
+    async def _drop_unneeded(self, stack: str) -> bool:
+        """Returns whether this node still holds a blob of the stack."""
         blob_store, clock = self._blob_store, self._clock
         homes = {name: d.audience.home for name, d in blob_store.index.items() if d.audience.stack == stack}
         for home in sorted(set(homes.values())):
@@ -111,12 +121,3 @@ class BlobReplication:
                     elif name not in in_use and wanted_at <= max(removed_at, clock.now() - _UNNEEDED_S):
                         blob_store.drop(name)
         return any(name in blob_store.index for name in homes)
-
-    async def on_list(self, caller: str, query: Query) -> BlobNames:
-        instance = self._instances.get(query.stack)
-        if not instance or instance.request.deleted:
-            return BlobNames(())
-        past = filter(None, (self._records.get(PastVersion, key) for key in past_version_keys(query.stack)))
-        specs = (instance.stack, *(entry.record.stack for entry in past))
-        groups = (*instance.request.earlier, *(group for spec in specs for group in spec.groups))
-        return BlobNames(tuple(blobs_of(query.stack, instance.home, groups)))

@@ -1,4 +1,4 @@
-"""The blobs on this node's disk. It gives one out only with its key sealed for a node of its audience."""
+"""The blobs on this node's disk. One is given out only to a node of its audience, with its key sealed."""
 
 from dataclasses import dataclass
 
@@ -51,9 +51,9 @@ class BlobStore:
     def __post_init__(self) -> None:
         self.index = self._buffer.load(BLOB_INDEX)
         self.wanted_at: dict[str, float] = {}
-        """When each was last sent here, or found to be needed."""
+        """When each blob was last sent here, or found to be needed."""
         self.stored: Signal[[str]] = Signal()
-        """Told the stack."""
+        """Emitted with the stack of each blob that has been stored."""
 
     async def put(self, name: str, blob: Blob, key: bytes) -> None:
         """`key` is sealed for this node."""
@@ -81,14 +81,6 @@ class BlobStore:
         self._buffer.put(BLOB_INDEX, name, None)
         self._buffer.put(BLOBS, name, None)
 
-    async def _read(self, name: str) -> tuple[Blob, bytes]:
-        info, blob = self.index.get(name), await self._buffer.read(BLOBS, name)
-        if not info or not blob or blob.name != name:
-            if name in self.index:
-                self.drop(name)  # It is damaged, and will be fetched again.
-            raise NotFoundError(f"{self._me} has no blob {name[:12]}")
-        return blob, unseal_key(info.key, name, self._keyring.credentials.key)
-
     async def on_hold(self, caller: str, upload: BlobUpload) -> Stored:
         name = upload.name
         if name in self.index:
@@ -107,28 +99,29 @@ class BlobStore:
         else:
             self._check_reader(wanted, info.audience)
         blob, key = await self._read(wanted.name)
-        return BlobReply(
-            info.size_bytes, blob, seal_key(key, wanted.name, self._keyring.trust.key_of(wanted.reader))
-        )
+        sealed = seal_key(key, wanted.name, self._keyring.trust.key_of(wanted.reader))
+        return BlobReply(info.size_bytes, blob, sealed)
+
+    async def _read(self, name: str) -> tuple[Blob, bytes]:
+        info, blob = self.index.get(name), await self._buffer.read(BLOBS, name)
+        if not info or not blob or blob.name != name:
+            if name in self.index:
+                self.drop(name)  # It is damaged, and will be fetched again.
+            raise NotFoundError(f"{self._me} has no blob {name[:12]}")
+        return blob, unseal_key(info.key, name, self._keyring.credentials.key)
 
     def _check_reader(self, wanted: BlobRequest, audience: Audience) -> None:
-        """By the newer of the labels that it shows and those that this zone knows."""
-        node_record = self._records.verify(wanted.reader)
-        if not isinstance(node_record.record, NodeRecord):
-            raise ProtocolError("a blob's reader must show its node record")
-        shown = (
-            self._records.labels_of(node_record.author.name),
-            wanted.node_labels and self._records.verify(wanted.node_labels),
-        )
-        labellings = (each.record for each in shown if each and isinstance(each.record, NodeLabels))
-        facts = facts_of(node_record.record, with_labels(node_record.author, *labellings))
+        """Judges by the labels that the reader shows or by those that this zone has, whichever are newer."""
+        reader = self._records.verify_as(NodeRecord, wanted.reader)
+        name, shown = reader.author.name, wanted.node_labels
+        entries = (self._records.labels_of(name), shown and self._records.verify(shown))
+        labels = (each.record for each in entries if each and isinstance(each.record, NodeLabels))
+        facts = facts_of(reader.record, with_labels(reader.author, *labels))
         if refusal := check_facts(facts, audience.constraints):
-            raise DeniedError(
-                f"{node_record.author.name} may not read that of {audience.stack}: it is a node {refusal}"
-            )
+            raise DeniedError(f"{name} may not read that of {audience.stack}: it is a node {refusal}")
 
     def _check_room(self, blob: Blob) -> None:
-        """A provider gets a part, so that it cannot keep the others out."""
+        """A provider may use only a quarter of the space, so that it cannot keep the others out."""
         owner, index = owner_of(blob.audience.stack), self.index.values()
         if len(blob.data) + sum(info.size_bytes for info in index) > MAX_BYTES:
             raise StoreError(f"{self._me} keeps {format_size(MAX_BYTES)} of stacks' files already")

@@ -1,4 +1,4 @@
-"""Finds nodes to keep a blob, takes it to them, and fetches it from whoever has it."""
+"""Finds the nodes that are to hold a blob, uploads it to them, and fetches it from whoever has it."""
 
 import asyncio
 from contextlib import suppress
@@ -7,8 +7,8 @@ from random import Random
 
 from fogorch.errors import FogorchError, NotFoundError
 from fogorch.records.blobs import BLOB_COPIES, Audience, BlobReply, BlobRequest, BlobUpload
-from fogorch.records.members import Liveness, NodeRecord, node_key
-from fogorch.records.node_view import check_facts, facts_of
+from fogorch.records.members import NodeRecord, node_key
+from fogorch.records.node_view import check_facts
 from fogorch.rpc import calls
 from fogorch.rpc.messages import News, Stored
 from fogorch.spec.ranking import rank
@@ -16,7 +16,6 @@ from node_agent.blobs.store import BlobStore
 from node_agent.membership.members import Membership
 from node_agent.routines import Routines
 from node_agent.settings import Timing
-from node_agent.store.instances import Instances
 from node_agent.store.records import RecordStore
 from node_agent.transport.peers import Peers
 from node_agent.zones import summary
@@ -33,7 +32,6 @@ class BlobTransfers:
     _rng: Random
     _routines: Routines
     _records: RecordStore
-    _instances: Instances
     _membership: Membership
     _peers: Peers
     blob_store: BlobStore
@@ -43,14 +41,9 @@ class BlobTransfers:
         self._fetching: dict[str, asyncio.Task[None]] = {}
 
     def eligible(self, audience: Audience) -> list[str]:
-        """This zone's live nodes of that audience, its keepers first."""
-        members = self._membership.members
-        alive = (members[node] for node in self._membership.named(Liveness.ALIVE))
-        suited = (
-            m.record.node
-            for m in alive
-            if not check_facts(facts_of(m.record, m.identity), audience.constraints)
-        )
+        """Returns this zone's live nodes of that audience. The first few are to hold its blobs."""
+        members, constraints = self._membership.members, audience.constraints
+        suited = (n for n in self._membership.alive if not check_facts(members[n].facts, constraints))
         return rank(audience.stack, suited)
 
     async def fetch(self, name: str, audience: Audience) -> None:
@@ -65,33 +58,16 @@ class BlobTransfers:
                 "no node that answers has its files or secrets; if those are gone, deploy it again"
             )
 
-    async def _search(self, name: str, audience: Audience) -> None:
-        node_record = self._records.entries[node_key(self._me)]
-        instance = self._instances.get(audience.stack)
-        node_labels = self._records.labels_of(self._me)
-        wanted = BlobRequest(
-            name, audience, node_record.signed, node_labels=node_labels.signed if node_labels else None
-        )
-        for zone in dict.fromkeys(
-            [self._zone, *(instance.request.blob_zones if instance else ()), audience.home]
-        ):
-            with suppress(FogorchError):
-                found = await self.on_retrieve(self._me, replace(wanted, zone=zone))
-                if found.blob:
-                    return await self.blob_store.put(name, found.blob, found.key)
-        return None
-
     async def on_retrieve(self, caller: str, wanted: BlobRequest) -> BlobReply:
         slow_s = 2 * self._timing.call_timeout_s
         if wanted.zone != self._zone:
-            found = await self._zone_client.call(
-                wanted.zone, calls.COLLECT, replace(wanted, size_only=True), slow_s
-            )
+            size_query = replace(wanted, size_only=True)
+            found = await self._zone_client.call(wanted.zone, calls.COLLECT, size_query, slow_s)
             slow_s += 2 * self._peers.timeout_s(found.size_bytes)
         return await self._zone_client.call(wanted.zone, calls.COLLECT, wanted, slow_s)
 
     async def on_collect(self, caller: str, wanted: BlobRequest) -> BlobReply:
-        """Last it asks the nodes that are not eligible, since one may have been until its labels changed."""
+        """Nodes whose labels have changed are asked last, since they may once have been eligible."""
         nodes = self.eligible(wanted.audience)
         relabelled = [n for n in self._membership.present if n not in nodes and self._records.labels_of(n)]
         for wave in (nodes[:BLOB_COPIES], nodes[BLOB_COPIES:], relabelled):
@@ -100,9 +76,8 @@ class BlobTransfers:
             for node in self._rng.sample(holders, len(holders)):
                 if wanted.size_only:
                     return sizes[node]
-                found = await self._peers.try_call(
-                    node, calls.SHARE, wanted, self._peers.timeout_s(sizes[node].size_bytes)
-                )
+                timeout_s = self._peers.timeout_s(sizes[node].size_bytes)
+                found = await self._peers.try_call(node, calls.SHARE, wanted, timeout_s)
                 if found and found.blob and found.blob.name == wanted.name:
                     return found
         raise NotFoundError(f"no node of zone {self._zone} has the blob {wanted.name[:12]}")
@@ -111,16 +86,9 @@ class BlobTransfers:
         with suppress(FogorchError):
             if (found := await self._zone_client.call(audience.home, calls.FIND_HOLDERS, audience)).records:
                 return found
-        node_records = await self._zone_client.other_zones()
-        zones = [
-            self._zone,
-            *(
-                z
-                for z, node_record in node_records.items()
-                if summary.may_meet(node_record, audience.constraints)
-            ),
-        ]
-        zones = rank(audience.stack, zones)
+        others = await self._zone_client.other_zones()
+        suited = (zone for zone, record in others.items() if summary.may_meet(record, audience.constraints))
+        zones = rank(audience.stack, [self._zone, *suited])
         while zones:
             wave, zones = zones[:_ZONES_ASKED], zones[_ZONES_ASKED:]
             replies, _ = await self._zone_client.ask_each(wave, calls.FIND_HOLDERS, audience)
@@ -131,24 +99,34 @@ class BlobTransfers:
     async def on_find(self, caller: str, audience: Audience) -> News:
         """This node comes first if it is eligible: it is the one that is sure to answer about images."""
         nodes = self.eligible(audience)
-        chosen = dict.fromkeys([*[self._me] * (self._me in nodes), *nodes[: 2 * BLOB_COPIES]])
-        node_records = (self._records.get(NodeRecord, node_key(node)) for node in chosen)
-        return News(
-            tuple(each.signed for each in (*node_records, *map(self._records.labels_of, chosen)) if each)
-        )
-
-    async def on_deposit_anywhere(self, caller: str, upload: BlobUpload) -> Stored:
-        slow_s = 2 * self._timeout_s(upload)
-        return await self._zone_client.call(upload.zone, calls.DEPOSIT, upload, slow_s)
+        own = [self._me] if self._me in nodes else []
+        chosen = dict.fromkeys(own + nodes[: 2 * BLOB_COPIES])
+        entries = [self._records.get(NodeRecord, node_key(node)) for node in chosen]
+        return News(tuple(each.signed for each in (*entries, *map(self._records.labels_of, chosen)) if each))
 
     async def on_deposit(self, caller: str, upload: BlobUpload) -> Stored:
-        """It turns to the spare nodes only if a keeper does not answer."""
+        """A further node is asked only in place of one that did not store the blob."""
         nodes, copies = [node for node in self.eligible(upload.audience) if node in upload.keys], 0
+        timeout_s = self._peers.timeout_s(upload_bytes(upload))
         while nodes and copies < BLOB_COPIES:
             wave, nodes = nodes[: BLOB_COPIES - copies], nodes[BLOB_COPIES - copies :]
-            replies, _ = await self._peers.ask_each(wave, calls.HOLD, upload, self._timeout_s(upload))
+            replies, _ = await self._peers.ask_each(wave, calls.HOLD, upload, timeout_s)
             copies += sum(bool(reply.copies) for reply in replies.values())
         return Stored(copies, superseded=False)
 
-    def _timeout_s(self, upload: BlobUpload) -> float:
-        return self._peers.timeout_s(BLOB_COPIES * len(upload.blob.data) if upload.blob else 0)
+    async def _search(self, name: str, audience: Audience) -> None:
+        reader, labels = self._records.entries[node_key(self._me)], self._records.labels_of(self._me)
+        wanted = BlobRequest(name, audience, reader.signed, node_labels=labels.signed if labels else None)
+        instance = self._records.instances.get(audience.stack)
+        blob_zones = instance.request.blob_zones if instance else ()
+        for zone in dict.fromkeys([self._zone, *blob_zones, audience.home]):
+            with suppress(FogorchError):
+                found = await self.on_retrieve(self._me, replace(wanted, zone=zone))
+                if found.blob:
+                    return await self.blob_store.put(name, found.blob, found.key)
+        return None
+
+
+def upload_bytes(upload: BlobUpload) -> int:
+    """Returns how much a zone has to send to store all copies."""
+    return BLOB_COPIES * len(upload.blob.data) if upload.blob else 0

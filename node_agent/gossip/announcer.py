@@ -1,6 +1,6 @@
 """Tells the zone where this node is, and makes sure that it is the only one with its name.
 
-A node record of this node's with another address means that the node has moved, or that its disk was cloned.
+A record of this node with another address means that the node has moved, or that its disk was cloned.
 Only asking that address can tell which. Of two agents with one identity, the one that started later gives up.
 """
 
@@ -36,7 +36,7 @@ class Announcer:
     _records: RecordStore
     _membership: Membership
     _peers: Peers
-    _node_record: NodeRecord
+    _record: NodeRecord
     _on_clash: Callable[[FogorchError], None]
 
     def __post_init__(self) -> None:
@@ -45,22 +45,22 @@ class Announcer:
         self._overruled = Wakeup()
 
     async def announce(self) -> None:
-        if (known := self._known) and known.address != self._node_record.address:
-            await self._rule_out_twin(known.address)
-        if known and not self._node_record.number and _may_be_the_engines(known, self._node_record):
-            self._node_record = replace(self._node_record, arch=known.arch, variant=known.variant)
+        if (known := self._published) and known.address != self._record.address:
+            await self._rule_out_clone(known.address)
+        if known and not self._record.number and _keeps_platform(known, self._record):
+            self._record = replace(self._record, arch=known.arch, variant=known.variant)
         self._publish()
 
     def amend(self, change: Callable[[NodeRecord], NodeRecord]) -> None:
-        """For what the node learns of itself only after it has started."""
-        if (node_record := change(self._node_record)) != self._node_record:
-            self._node_record = node_record
+        """Publishes what the node learns about itself only after it has started."""
+        if (record := change(self._record)) != self._record:
+            self._record = record
             self._publish()
 
     async def run(self) -> None:
         while True:
             await self._overruled.wait()
-            if self._known != self._node_record:
+            if self._published != self._record:
                 try:
                     await self.announce()
                 except DeniedError as clash:
@@ -68,45 +68,42 @@ class Announcer:
                     return
                 await sleep(self._timing.call_timeout_s)
 
-    def _publish(self) -> None:
-        self._node_record = replace(self._node_record, number=self._known.number + 1 if self._known else 1)
-        self._records.add(self._records.sign(self._node_record))
-
-    @property
-    def _known(self) -> NodeRecord | None:
-        member = self._membership.members.get(self._me)
-        return member.record if member else None
-
-    @property
-    def _presence(self) -> Presence:
-        return Presence(self._run_id, self._clock.now() - self._started_at, self._node_record.address)
-
-    async def _rule_out_twin(self, address: str) -> None:
-        mine = self._presence
-        try:
-            twin = await self._peers.call(
-                Peer(self._me, address), calls.IDENTIFY, mine, self._timing.call_timeout_s
-            )
-        except FogorchError:
-            return
-        if twin.run_id != mine.run_id and twin.uptime_s > self._presence.uptime_s:
-            raise DeniedError(
-                f"another agent already runs as {self._me}, at {address}; "
-                "if this disk is a copy, empty the data folder and join with a token"
-            )
-
     async def on_identify(self, caller: str, other: Presence) -> Presence:
         if caller == self._me and other.run_id != self._run_id:
-            self._events.record(
-                "identity-clash", f"an agent at {other.address} also has the identity {caller}"
-            )
+            message = f"an agent at {other.address} also has the identity {caller}"
+            self._events.record("identity-clash", message)
         return self._presence
 
     def on_record(self, old: Verified[NodeRecord] | None, new: Verified[NodeRecord]) -> None:
         if new.record.node == self._me:
             self._overruled.set()
 
+    def _publish(self) -> None:
+        self._record = replace(self._record, number=self._published.number + 1 if self._published else 1)
+        self._records.add(self._records.sign(self._record))
 
-def _may_be_the_engines(last: NodeRecord, own: NodeRecord) -> bool:
-    """A first node record has the kernel's architecture. The engine may be down, so its last word stands."""
+    @property
+    def _published(self) -> NodeRecord | None:
+        member = self._membership.members.get(self._me)
+        return member.record if member else None
+
+    @property
+    def _presence(self) -> Presence:
+        return Presence(self._run_id, self._clock.now() - self._started_at, self._record.address)
+
+    async def _rule_out_clone(self, address: str) -> None:
+        mine = self._presence
+        try:
+            other = await self._peers.call(Peer(self._me, address), calls.IDENTIFY, mine)
+        except FogorchError:
+            return
+        if other.run_id != mine.run_id and other.uptime_s > self._presence.uptime_s:
+            raise DeniedError(
+                f"another agent already runs as {self._me}, at {address}; "
+                "if this disk is a copy, empty the data folder and join with a token"
+            )
+
+
+def _keeps_platform(last: NodeRecord, own: NodeRecord) -> bool:
+    """At the start only the kernel's architecture is known, so what the engine last said still stands."""
     return last.runtime == own.runtime and last.arch in (own.arch, _32_BIT.get(own.arch))

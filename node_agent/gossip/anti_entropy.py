@@ -27,7 +27,6 @@ _SETTLING_FANOUT = 3
 
 @dataclass(eq=False, repr=False)
 class AntiEntropy:
-    _me: str
     _timing: Timing
     _clock: Clock
     _rng: Random
@@ -41,9 +40,9 @@ class AntiEntropy:
         self.settled = False
         self.became_settled: Signal[[]] = Signal()
         self.caught_up: Signal[[str]] = Signal()
-        """Told of a node once this one has all that it had."""
+        """Emitted with a node's name once this node has every record that the other had."""
         self._busy: set[str] = set()
-        self._synced_with = {self._me}
+        self._synced_with = {self._membership.me}
         self._not_before = 0.0
 
     @property
@@ -68,16 +67,28 @@ class AntiEntropy:
                 self.start(node)
             await sleep(self._timing.probe_interval_s)
 
+    def start(self, node: str) -> None:
+        if node not in self._busy:
+            self._busy.add(node)
+            self._routines.spawn(self._sync(node)).add_done_callback(lambda _: self._busy.discard(node))
+
+    async def on_compare(self, caller: str, summary: Summary) -> Differences:
+        if len(summary.buckets) != BUCKETS:
+            raise ProtocolError(f"a summary has {BUCKETS} buckets, not {len(summary.buckets)}")
+        self._gossip.absorb(News(rumors=summary.rumors), caller)
+        buckets = tuple(i for i in range(BUCKETS) if summary.buckets[i] != self._records.buckets[i])
+        versions = tuple(self._records.versions(buckets))
+        return Differences(buckets, versions, self._membership.rumors(), self.settled)
+
+    async def on_fetch(self, caller: str, wanted: Wanted) -> News:
+        entries = self._records.entries
+        return News(next(broadcast.pages(entries[key].signed for key in wanted.keys if key in entries)))
+
     def _settle(self) -> None:
         if not self.settled:
             self.settled = True
             self._synced_with.clear()
             self.became_settled.emit()
-
-    def start(self, node: str) -> None:
-        if node not in self._busy:
-            self._busy.add(node)
-            self._routines.spawn(self._sync(node)).add_done_callback(lambda _: self._busy.discard(node))
 
     async def _sync(self, node: str) -> None:
         summary = Summary(tuple(self._records.buckets), self._membership.rumors())
@@ -89,12 +100,11 @@ class AntiEntropy:
         their_order = {version.key: version.order for version in theirs.versions}
         wanted = self._behind(their_order)
         while wanted:
-            news = await self._peers.try_call(
-                node, calls.FETCH, Wanted(tuple(wanted)), timeout_s, patient=True
-            )
+            question = Wanted(tuple(wanted))
+            news = await self._peers.try_call(node, calls.FETCH, question, timeout_s, patient=True)
             if not news or not news.records:
                 return
-            # The rumors again, for members whose node records have only now arrived.
+            # The rumors are applied again, for members whose node records have only now arrived.
             self._gossip.absorb(News(news.records, theirs.rumors), node)
             wanted = self._behind({key: their_order[key] for key in wanted[len(news.records) :]})
         self.caught_up.emit(node)
@@ -102,28 +112,11 @@ class AntiEntropy:
             self._synced_with.add(node)
             if theirs.settled or self._synced_with >= self._membership.members.keys():
                 self._settle()
-        ahead = [
-            s.key for s in self._records.versions(theirs.buckets) if s.order > their_order.get(s.key, ())
-        ]
-        if ahead:
+        ours = self._records.versions(theirs.buckets)
+        if ahead := [each.key for each in ours if each.order > their_order.get(each.key, ())]:
             await self._gossip.push(node, [self._records.entries[key].signed for key in ahead])
 
     def _behind(self, their_order: dict[str, tuple[int, ...]]) -> list[str]:
         entries = self._records.entries
         keys = [key for key, order in their_order.items() if key not in entries or order > entries[key].order]
         return sorted(keys, key=lambda key: turn_of(key.partition("/")[0]))
-
-    async def on_compare(self, caller: str, summary: Summary) -> Differences:
-        if len(summary.buckets) != BUCKETS:
-            raise ProtocolError(f"a summary has {BUCKETS} buckets, not {len(summary.buckets)}")
-        self._gossip.absorb(News(rumors=summary.rumors), caller)
-        buckets = tuple(
-            index for index in range(BUCKETS) if summary.buckets[index] != self._records.buckets[index]
-        )
-        return Differences(
-            buckets, tuple(self._records.versions(buckets)), self._membership.rumors(), self.settled
-        )
-
-    async def on_fetch(self, caller: str, wanted: Wanted) -> News:
-        entries = self._records.entries
-        return News(next(broadcast.pages(entries[key].signed for key in wanted.keys if key in entries)))

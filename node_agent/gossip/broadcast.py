@@ -26,7 +26,7 @@ from node_agent.transport.peers import Peers
 
 PAGE_BYTES = 256 * 1024
 _RECORD_RINGS = 2
-"""One reaches everyone, and the second makes that quick and gets round a dead node. Rumors take all."""
+"""One ring reaches every node. The second makes that quick and gets round a dead node. Rumors use all."""
 _FIRST_HOP, _LONGEST_GATHERING = 2, 10
 """In gossip intervals."""
 
@@ -50,7 +50,7 @@ class Gossip:
         self._outboxes: dict[tuple[str, _Kind], dict[str, Any]] = {}
         self._waiting = Wakeup()
         self._due_at = math.inf
-        self._rested_at = 0.0
+        self._not_before = 0.0
 
     async def run(self) -> None:
         while True:
@@ -58,10 +58,8 @@ class Gossip:
                 await self._waiting.wait(until=self._due_at if self._queued else None)
             self._waiting.clear()
             self._due_at = math.inf
-            self._rested_at = (
-                self._clock.now()
-                + min(len(self._queued), _LONGEST_GATHERING) * self._timing.gossip_interval_s
-            )
+            intervals = min(len(self._queued), _LONGEST_GATHERING)
+            self._not_before = self._clock.now() + intervals * self._timing.gossip_interval_s
             records, self._queued = self._queued, {}
             rumors, self._rumors = self._rumors, {}
             for ring, node in enumerate(self._membership.neighbours):
@@ -79,19 +77,34 @@ class Gossip:
         self, node: str, records: Iterable[Signed], rumors: tuple[Rumor, ...] = (), *, patient: bool = False
     ) -> None:
         for page in pages(records):
-            timeout_s = self._peers.timeout_s(size_of(page))
-            if not await self._peers.try_call(
-                node, calls.PUSH, News(page, rumors), timeout_s, patient=patient
-            ):
+            news, timeout_s = News(page, rumors), self._peers.timeout_s(size_of(page))
+            if not await self._peers.try_call(node, calls.PUSH, news, timeout_s, patient=patient):
                 return
             rumors = ()
 
     async def pull(self, nodes: Iterable[str], call: Call[Q, News], argument: Q) -> set[str]:
-        """Asks the nodes for records of which gossip may be old. Returns those that answered."""
+        """Fetches records that gossip may not have brought yet, and returns the nodes that answered."""
         replies, _ = await self._peers.ask_each(nodes, call, argument)
         for node, news in replies.items():
             self._records.receive(news.records, node)
         return set(replies)
+
+    async def on_push(self, caller: str, news: News) -> Nothing:
+        self.absorb(news, caller)
+        if news.records and self._queued:
+            self._send_by(self._not_before)
+        return Nothing()
+
+    def queue_record(self, entry: Entry, source: str) -> None:
+        self._queued[entry.key] = (entry.signed, source)
+        record = entry.record
+        is_new_stack = isinstance(record, Request) and (record.counter, record.home) == (1, self._zone)
+        intervals = _FIRST_HOP if is_new_stack or isinstance(record, TaskList) else 0
+        self._send_by(self._clock.now() + intervals * self._timing.gossip_interval_s)
+
+    def queue_rumor(self, rumor: Rumor, source: str) -> None:
+        self._rumors[rumor.node] = (rumor, source)
+        self._waiting.set()
 
     def _post(self, node: str, kind: _Kind, news: Mapping[str, tuple[object, str]]) -> None:
         if unheard := {key: item for key, (item, source) in news.items() if source != node}:
@@ -100,7 +113,7 @@ class Gossip:
             self._outboxes.setdefault((node, kind), {}).update(unheard)
 
     async def _deliver(self, node: str, kind: _Kind) -> None:
-        """One push of each kind at a time, so a neighbour that is slow gets fewer."""
+        """Sends one push of each kind at a time, so that a slow neighbour gets fewer."""
         try:
             while items := tuple(self._outboxes[node, kind].values()):
                 self._outboxes[node, kind] = {}
@@ -109,31 +122,14 @@ class Gossip:
         finally:
             del self._outboxes[node, kind]
 
-    async def on_push(self, caller: str, news: News) -> Nothing:
-        self.absorb(news, caller)
-        if news.records and self._queued:
-            self._send_by(self._rested_at)
-        return Nothing()
-
-    def queue_record(self, entry: Entry, source: str) -> None:
-        self._queued[entry.key] = (entry.signed, source)
-        record = entry.record
-        is_new_stack = isinstance(record, Request) and (record.counter, record.home) == (1, self._zone)
-        can_wait = is_new_stack or isinstance(record, TaskList)
-        self._send_by(self._clock.now() + can_wait * _FIRST_HOP * self._timing.gossip_interval_s)
-
-    def queue_rumor(self, rumor: Rumor, source: str) -> None:
-        self._rumors[rumor.node] = (rumor, source)
-        self._waiting.set()
-
     def _send_by(self, time: float) -> None:
-        if (time := max(time, self._rested_at)) < self._due_at:
+        if (time := max(time, self._not_before)) < self._due_at:
             self._due_at = time
             self._waiting.set()
 
 
 def pages(records: Iterable[Signed]) -> Iterator[tuple[Signed, ...]]:
-    """At least one page, which may be empty. The last record of each may run over the size."""
+    """Yields at least one page, which may be empty. The last record of each may run over the size."""
     page: list[Signed] = []
     size = 0
     for signed in records:

@@ -79,18 +79,7 @@ class FailureDetector:
                 self.check(node)
             due = self._clock.now() + self._timing.probe_interval_s
             await sleep(self._timing.probe_interval_s)
-            self._gauge_lag(self._clock.now() - due)
-
-    def _gauge_lag(self, late_s: float) -> None:
-        """A node that is behind with its own work would also be late to read an answer.
-
-        The slowest neighbour does not count, or it alone could keep this node from judging any other.
-        """
-        known = self._round_trips_s
-        self._round_trips_s = {node: known.get(node, 0) for node in self._membership.neighbours}
-        slow_s = min(sorted(self._round_trips_s.values())[-2:], default=0)
-        needed_s = max(_LAGS_PER_TIMEOUT * late_s, _ROUND_TRIPS_PER_TIMEOUT * slow_s)
-        self._membership.note_lag(int(needed_s / self._timing.probe_timeout_s))
+            self._measure_lag(self._clock.now() - due)
 
     async def judge(self) -> None:
         membership = self._membership
@@ -110,6 +99,34 @@ class FailureDetector:
             *(self._gossip.push(node, [last_tasks], farewell) for node in self._membership.neighbours)
         )
 
+    async def on_probe(self, caller: str, ping: Ping) -> Ping:
+        self._absorb(caller, ping)
+        return self._ping_for(caller, self._loads.to_tell() if ping.loads else ())
+
+    async def on_probe_for(self, caller: str, relay: Relay) -> Relayed:
+        return Relayed(await self._ping(relay.target, self._timing.probe_timeout_s))
+
+    def on_member(self, node: str, before: Liveness | None, state: Liveness) -> None:
+        self._changed.set()
+        if before is None or state not in _EVENTS or (before, state) == (Liveness.SUSPECT, Liveness.ALIVE):
+            return
+        # Every node sees this, and one is enough to record it.
+        witnesses = (other for other in self._membership.alive if other != node)
+        if node in self._membership.members and ranks_first(node, self._me, witnesses):
+            kind, text = _EVENTS[state]
+            self._events.record(kind, f"{node} {text}")
+
+    def _measure_lag(self, late_s: float) -> None:
+        """A node that is behind with its own work would also be late to read an answer.
+
+        The slowest neighbour does not count, or it alone could keep this node from judging any other.
+        """
+        known = self._round_trips_s
+        self._round_trips_s = {node: known.get(node, 0) for node in self._membership.neighbours}
+        slow_s = min(sorted(self._round_trips_s.values())[-2:], default=0)
+        needed_s = max(_LAGS_PER_TIMEOUT * late_s, _ROUND_TRIPS_PER_TIMEOUT * slow_s)
+        self._membership.note_lag(int(needed_s / self._timing.probe_timeout_s))
+
     async def _probe(self, node: str, loads: tuple[Load, ...]) -> None:
         membership = self._membership
         if not (member := membership.members.get(node)):
@@ -119,7 +136,7 @@ class FailureDetector:
         try:
             if await self._ping(node, timeout_s, loads):
                 membership.adjust_doubt(-1)
-            elif member.state is Liveness.ALIVE and not await self._reach_somehow(node, timeout_s):
+            elif member.state is Liveness.ALIVE and not await self._probe_indirectly(node, timeout_s):
                 membership.hear(Rumor(node, incarnation, Liveness.SUSPECT), self._clock.now())
                 # Whoever that node watched is unwatched now, and may have gone with it.
                 for successor in membership.neighbours[:1]:
@@ -127,13 +144,9 @@ class FailureDetector:
         finally:
             self._probing.discard(node)
 
-    async def _reach_somehow(self, node: str, timeout_s: float) -> bool:
+    async def _probe_indirectly(self, node: str, timeout_s: float) -> bool:
         relays = [other for other in self._membership.neighbours if other != node]
-        spare = [
-            other
-            for other in self._membership.named(Liveness.ALIVE)
-            if other not in (self._me, node, *relays)
-        ]
+        spare = [other for other in self._membership.alive if other not in (self._me, node, *relays)]
         relays += self._rng.sample(spare, min(_RELAYS - len(relays), len(spare)))
         timeout_s *= _RELAY_PATIENCE
         again = self._ping(node, timeout_s)
@@ -150,7 +163,7 @@ class FailureDetector:
         reply = await self._peers.try_call(node, calls.PROBE, self._ping_for(node, loads), timeout_s)
         if reply:
             self._round_trips_s[node] = self._clock.now() - asked_at
-            self._take_in(node, reply)
+            self._absorb(node, reply)
             self._sync.notice(node, reply.digest)
         return reply is not None
 
@@ -158,29 +171,8 @@ class FailureDetector:
         """Says what this node believes about both ends, where that is more than the default."""
         return Ping(self._sync.digest, self._membership.rumors_about(node, self._me), loads)
 
-    def _take_in(self, node: str, ping: Ping) -> None:
+    def _absorb(self, node: str, ping: Ping) -> None:
         if ping.rumors:
             self._gossip.absorb(News(rumors=ping.rumors), node)
         if ping.loads:
             self._loads.hear(ping.loads)
-
-    async def on_probe(self, caller: str, ping: Ping) -> Ping:
-        self._take_in(caller, ping)
-        return self._ping_for(caller, self._loads.to_tell() if ping.loads else ())
-
-    async def on_probe_for(self, caller: str, relay: Relay) -> Relayed:
-        return Relayed(await self._ping(relay.target, self._timing.probe_timeout_s))
-
-    def on_member(self, node: str, before: Liveness | None, state: Liveness) -> None:
-        self._changed.set()
-        is_news = (
-            before is not None and state in _EVENTS and (before, state) != (Liveness.SUSPECT, Liveness.ALIVE)
-        )
-        # Every node sees this, and one is enough to record it.
-        if (
-            is_news
-            and node in self._membership.members
-            and ranks_first(node, self._me, (n for n in self._membership.named(Liveness.ALIVE) if n != node))
-        ):
-            kind, text = _EVENTS[state]
-            self._events.record(kind, f"{node} {text}")

@@ -9,7 +9,7 @@ from fogorch.security.signing import Signed
 
 @dataclass(frozen=True, slots=True)
 class Enrolment:
-    """Only a signer has the `authority`. `join_endpoints` are the signers', as last heard of."""
+    """Only a signer has the `authority`. `join_endpoints` are the signers' last known addresses."""
 
     credentials: Credentials
     first_contacts: Sequence[Signed] = ()

@@ -14,15 +14,15 @@ class MemberRecords:
     _membership: Membership
 
     def on_record(self, old: object, new: Verified[NodeRecord | NodeLabels]) -> None:
-        self._meet(new.record.node)
+        self._update(new.record.node)
 
     def on_void(self, entry: Entry) -> None:
         if isinstance(entry.record, NodeRecord):
             self._membership.forget(entry.record.node)
         elif isinstance(entry.record, NodeLabels):
-            self._meet(entry.record.node)
+            self._update(entry.record.node)
 
-    def _meet(self, node: str) -> None:
+    def _update(self, node: str) -> None:
         if entry := self._records.get(NodeRecord, node_key(node)):
             labels = self._records.labels_of(node)
             identity = with_labels(entry.author, labels.record) if labels else entry.author

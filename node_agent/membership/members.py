@@ -24,11 +24,11 @@ RINGS = 3
 MAX_DOUBT = 3
 MAX_LAG = 15
 _RECENT_S = 600.0
-_MAX_MISTAKES = 9
-_MISTAKES_COUNT_FOR = 30
+_MAX_FALSE_VERDICTS = 9
+_FALSE_VERDICTS_COUNT_FOR = 30
 """In suspicion times."""
 _MAX_INCARNATION = 2**63
-_GRAVITY = {Liveness.ALIVE: 0, Liveness.SUSPECT: 1, Liveness.LOST: 1, Liveness.AWAY: 2}
+_PRECEDENCE = {Liveness.ALIVE: 0, Liveness.SUSPECT: 1, Liveness.LOST: 1, Liveness.AWAY: 2}
 
 
 @dataclass(slots=True)
@@ -38,7 +38,7 @@ class Member:
     rumor: Rumor
     state: Liveness = Liveness.ALIVE
     lost_at: float = 0.0
-    """When it will be given up, or when it was."""
+    """When it will be declared lost, or when it was."""
 
     @property
     def facts(self) -> dict[str, str]:
@@ -47,7 +47,7 @@ class Member:
 
 
 @dataclass(slots=True)
-class _Surroundings:
+class _Neighbourhood:
     neighbours: list[str] = field(default_factory=list)
     suspects: list[str] = field(default_factory=list)
 
@@ -60,18 +60,18 @@ class Membership:
         self.doubt = 0
         """How likely it is that this node is the slow one. Each step stretches its timers."""
         self.lag = 0
-        """How slow it has lately been itself, or its neighbours to answer. That stretches them too."""
+        """How slow this node, or its neighbours' answers, have lately been. It stretches the timers too."""
         self.rumor_heard: Signal[[Rumor, str]] = Signal()
         self.changed: Signal[[str, Liveness | None, Liveness]] = Signal()
-        """Told a node's state before and now. One that is new, or has new labels, had none before."""
+        """Emitted with a node's old and new state. The old is None if the node, or its labels, are new."""
         self._timing = timing
-        self._mistakes: list[float] = []
-        """When nodes objected just after their verdicts. They were only slow."""
+        self._false_verdicts: list[float] = []
+        """The times at which nodes turned out to be alive just after they were declared lost."""
         self._pending: dict[str, Member] = {}
         self._rumors: dict[str, Rumor] = {}
-        """Those that say more than the default, which is alive since the first incarnation."""
+        """The rumors that say more than the default, which is alive since the first incarnation."""
         self._gone: list[str] | None = None
-        self._surroundings: _Surroundings | None = None
+        self._neighbourhood: _Neighbourhood | None = None
         self._present: list[str] | None = None
 
     @property
@@ -100,7 +100,7 @@ class Membership:
 
     @property
     def present(self) -> list[str]:
-        """Those that count for choosing stewards. A suspect stays in, so that a hiccup changes nothing."""
+        """The nodes that stewards are chosen from. Suspects stay in, so that a hiccup changes nothing."""
         if self._present is None:
             self._present = self.named(Liveness.ALIVE, Liveness.SUSPECT)
         return self._present
@@ -114,22 +114,22 @@ class Membership:
     @property
     def gateways(self) -> list[str]:
         """The zone's gateway, and those that would follow it. Nodes labelled `gateway=true` come first."""
-        return nlargest(CONTACTS, self.present, key=self._claim_to_gateway)
+        return nlargest(CONTACTS, self.present, key=self._gateway_rank)
 
     @property
     def is_gateway(self) -> bool:
-        own = self._claim_to_gateway(self.me)
-        return all(self._claim_to_gateway(node) <= own for node in self.present)
+        own = self._gateway_rank(self.me)
+        return all(self._gateway_rank(node) <= own for node in self.present)
 
     @property
     def neighbours(self) -> list[str]:
         """One live node from each ring. The first is the one that this node watches."""
-        return self._look_around().neighbours
+        return self._find_neighbours().neighbours
 
     @property
     def suspects_nearby(self) -> list[str]:
         """Suspects that would be neighbours. This node tells them, so that they can object in time."""
-        return self._look_around().suspects
+        return self._find_neighbours().suspects
 
     def rumors(self) -> tuple[Rumor, ...]:
         return tuple(self._rumors.values())
@@ -184,7 +184,7 @@ class Membership:
         self._believe(member, rumor, source)
         if rumor.liveness is Liveness.ALIVE:
             if member.state is Liveness.LOST and now - member.lost_at < self._patience_s(now):
-                self._mistakes = [now, *self._mistakes][:_MAX_MISTAKES]
+                self._false_verdicts = [now, *self._false_verdicts][:_MAX_FALSE_VERDICTS]
             self._become(member, Liveness.ALIVE)
         elif rumor.liveness is Liveness.AWAY:
             self._become(member, Liveness.AWAY, now + self._timing.absence_s)
@@ -206,21 +206,20 @@ class Membership:
         for member in [member for member in self._pending.values() if member.lost_at <= now]:
             if member.state is Liveness.AWAY:
                 # Outdate the announcement, or each node that hears of it late would wait all over again.
-                self._believe(
-                    member, Rumor(member.record.node, member.rumor.incarnation + 1, Liveness.SUSPECT), ""
-                )
+                rumor = Rumor(member.record.node, member.rumor.incarnation + 1, Liveness.SUSPECT)
+                self._believe(member, rumor, "")
             self._become(member, Liveness.LOST, now)
 
     def _patience_s(self, now: float) -> float:
-        """How long a suspect has. Each recent mistake but the first adds to it.
+        """How long a suspect has to object. Each recent false verdict but the first makes that longer.
 
         Replacing a slow node's work slows the others down, which could keep an overloaded zone from rest.
         """
         usual_s = self._timing.suspicion_s
-        mistakes = sum(now - at < _MISTAKES_COUNT_FOR * usual_s for at in self._mistakes)
-        return self.stretch(usual_s) + usual_s * max(0, mistakes - 1)
+        recent = sum(now - at < _FALSE_VERDICTS_COUNT_FOR * usual_s for at in self._false_verdicts)
+        return self.stretch(usual_s) + usual_s * max(0, recent - 1)
 
-    def _claim_to_gateway(self, node: str) -> tuple[bool, int]:
+    def _gateway_rank(self, node: str) -> tuple[bool, int]:
         return self.members[node].identity.labels.get("gateway") == "true", _position(RINGS, node)
 
     def _believe(self, member: Member, rumor: Rumor, source: str) -> None:
@@ -239,12 +238,12 @@ class Membership:
             self._announce(name, before, state)
 
     def _announce(self, node: str, before: Liveness | None, state: Liveness) -> None:
-        self._surroundings = self._present = self._gone = None
+        self._neighbourhood = self._present = self._gone = None
         self.changed.emit(node, before, state)
 
-    def _look_around(self) -> _Surroundings:
-        if self._surroundings is None:
-            found = self._surroundings = _Surroundings()
+    def _find_neighbours(self) -> _Neighbourhood:
+        if self._neighbourhood is None:
+            found = self._neighbourhood = _Neighbourhood()
             for ring in range(RINGS):
                 for node in self._successors(ring):
                     if node in found.neighbours or node in found.suspects:
@@ -253,7 +252,7 @@ class Membership:
                         found.neighbours.append(node)
                         break
                     found.suspects.append(node)
-        return self._surroundings
+        return self._neighbourhood
 
     def _successors(self, ring: int) -> Iterator[str]:
         origin = _position(ring, self.me)
@@ -262,7 +261,7 @@ class Membership:
 
 
 def _order(rumor: Rumor) -> tuple[int, int]:
-    return rumor.incarnation, _GRAVITY[rumor.liveness]
+    return rumor.incarnation, _PRECEDENCE[rumor.liveness]
 
 
 def _digest(rumor: Rumor) -> int:

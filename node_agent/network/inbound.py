@@ -38,7 +38,7 @@ class Inbound:
     def __post_init__(self) -> None:
         self._open = Counter[ContainerKey]()
         self._drained: dict[ContainerKey, int] = {}
-        """The pid that takes no more connections."""
+        """For each container that is being drained, the pid that takes no more connections."""
 
     async def answer(self, dial: Dial, is_for_zone: bool) -> Pipe:
         ends = (dial.source, dial.service)
@@ -51,14 +51,14 @@ class Inbound:
         ready = [
             key
             for key, c in containers.items()
-            if key[:2] == (dial.stack, dial.service) and self._serves(key, c) and _places(c, dial.port)
+            if key[:2] == (dial.stack, dial.service) and self._serves(key, c) and _endpoints_of(c, dial.port)
         ]
         if not ready:
             raise NotFoundError(f"{self._me} has no healthy {dial.service}")
         key = min(ready, key=lambda key: (self._open[key], self._rng.random()))
         self._open[key] += 1
         try:
-            pipe = await self._connect(_places(containers[key], dial.port), dial.service)
+            pipe = await self._connect(_endpoints_of(containers[key], dial.port), dial.service)
         except BaseException:
             self._open[key] -= 1
             raise
@@ -73,13 +73,13 @@ class Inbound:
             while self._open[key] > 0 and clock.now() < until:
                 await sleep(_POLL_S)
 
-    async def _connect(self, places: list[tuple[str, int]], service: str) -> Pipe:
+    async def _connect(self, endpoints: list[tuple[str, int]], service: str) -> Pipe:
         """A service may listen on only one of its networks, and a macvlan network never answers its host."""
         failure = NotFoundError(f"{service} on {self._me} does not answer")
-        for address, port in places:
+        for address, port in endpoints:
             try:
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(self._timing.call_timeout_s / len(places)):
+                    async with asyncio.timeout(self._timing.call_timeout_s / len(endpoints)):
                         return await self._sockets.connect(address, port)
             except NotFoundError as refusal:
                 failure = refusal
@@ -90,7 +90,7 @@ class Inbound:
         return is_healthy and self._drained.get(key) != container.pid
 
 
-def _places(container: Container, port: int) -> list[tuple[str, int]]:
+def _endpoints_of(container: Container, port: int) -> list[tuple[str, int]]:
     """Without an address that the node can dial, only a published port leads in."""
     return [(address, port) for address in container.addresses] or [
         (LOCAL if each.host_ip in ("", "::") else each.host_ip, each.published)

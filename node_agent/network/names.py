@@ -21,7 +21,7 @@ def range_of(cluster: str, node: str) -> IPv4Network:
 
 
 def addresses_of(stack: Stack, own_range: IPv4Network) -> dict[str, str]:
-    """By service."""
+    """Returns the address of each service."""
     found: dict[int, str] = {}
     for service in sorted(stack.services):
         number = weight(stack.name, service)
@@ -32,14 +32,14 @@ def addresses_of(stack: Stack, own_range: IPv4Network) -> dict[str, str]:
 
 
 def hosts_of(stack: Stack, source: str, own_range: IPv4Network) -> dict[str, str]:
-    """The engine answers for the service's own group."""
+    """Returns the address of each name that `source` can call. The engine answers for its own group."""
     addresses, own = addresses_of(stack, own_range), stack.group_of(source)
     hosts = {name: addresses[target] for target in stack.services for name in names_of(stack, source, target)}
     return {name: hosts[name] for name in hosts if not own or all(name != s.name for s in own.services)}
 
 
 def names_of(stack: Stack, source: str, target: str) -> Iterator[str]:
-    """There are none unless the two are in different groups, and share a network."""
+    """Yields the names by which `source` can call `target`, if that is in another group on its network."""
     services = stack.services
     if source not in services or target not in services or stack.group_of(source) is stack.group_of(target):
         return

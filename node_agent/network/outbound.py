@@ -38,8 +38,6 @@ log = logging.getLogger(__name__)
 
 @dataclass(eq=False, repr=False)
 class Outbound:
-    _me: str
-    _zone: str
     _keyring: Keyring
     _clock: Clock
     _routines: Routines
@@ -47,24 +45,24 @@ class Outbound:
     _engine: Engine
     _table: TaskTable
     _sockets: Sockets
-    _tunnels: StreamRelay
+    _streams: StreamRelay
     _routes: Routes
     _removed: RemovedServices
 
     def __post_init__(self) -> None:
-        self._range = names.range_of(self._keyring.trust.cluster, self._me)
-        self._turn = asyncio.Lock()
+        self._range = names.range_of(self._keyring.trust.cluster, self._keyring.identity.name)
+        self._lock = asyncio.Lock()
         self._is_catching = self._is_stale = False
         self._failure = ""
         self._given: dict[ContainerKey, Mapping[str, str]] = {}
         self._pids: dict[ContainerKey, int] = {}
         self._restarted: set[ContainerKey] = set()
-        """By hand, at which the self._engine forgets the names that it did not make them with."""
+        """Containers that were restarted by hand. That makes the engine forget names that came later."""
         self._connections = 0
 
     async def find_hosts(self, launch: Launch) -> Mapping[str, str]:
         """If connections cannot be caught here, the engine's names for this node's own containers must do."""
-        async with self._turn:
+        async with self._lock:
             self._pids.pop(launch.key, None)
             hosts = self._hosts(launch.key)
             self._given[launch.key] = hosts if hosts and await self._catch() else {}
@@ -77,16 +75,16 @@ class Outbound:
             self._routines.spawn(self._refresh())
 
     async def connect(self, dial: Dial, *, may_leave_zone: bool) -> Pipe:
-        """Tries each place once."""
-        (healthy, others) = self._routes.nodes(dial)
-        places = [(self._zone, node) for node in (*healthy, *others)]
+        """Tries each node and zone once."""
+        healthy, others = self._routes.nodes(dial)
+        places = [(self._keyring.identity.zone, node) for node in (*healthy, *others)]
         places += [(zone, "") for zone in self._routes.zones(dial)] if may_leave_zone else []
         for zone, node in places:
             try:
-                pipe = await self._tunnels.open(Opening(zone, node, dial))
+                pipe = await self._streams.open(Opening(zone, node, dial))
             except FogorchError as error:
                 log.debug("%s: %s", dial, error)
-                self._routes.note_failure(node or f"zone {zone}")
+                self._routes.note_failure(zone, node)
             else:
                 self._routes.note_success(dial, zone, node)
                 return pipe
@@ -113,7 +111,7 @@ class Outbound:
         return names.hosts_of(stack, key.service, self._range) if has_names else {}
 
     async def _refresh(self) -> None:
-        async with self._turn:
+        async with self._lock:
             self._is_stale = False
             keys = (key for local in self._table for key in keys_of(local.task.slot, local.group))
             leaving = (key for key in self._given if key in self._engine.survey.containers)
@@ -125,11 +123,8 @@ class Outbound:
                 return
             for key, hosts in wanted.items():
                 container = self._engine.survey.containers.get(key)
-                if (
-                    container
-                    and container.running
-                    and (key in restarted or hosts != self._given.get(key, {}))
-                ):
+                is_outdated = key in restarted or hosts != self._given.get(key, {})
+                if container and container.running and is_outdated:
                     with suppress(EngineError):
                         await self._engine.runtime.set_hosts(key, hosts)
                         self._given[key] = hosts
@@ -143,9 +138,8 @@ class Outbound:
                 await self._sockets.catch(self._range, self._on_caught)
             except EngineError as error:
                 if str(error) != self._failure:
-                    self._events.record(
-                        "names-failed", f"containers here cannot reach other nodes by name: {error}"
-                    )
+                    message = f"containers here cannot reach other nodes by name: {error}"
+                    self._events.record("names-failed", message)
                 self._failure = str(error)
             else:
                 self._is_catching = True
@@ -177,8 +171,7 @@ class Outbound:
         for key, container in self._engine.survey.containers.items():
             if caught.source in container.addresses and caught.address in self._given.get(key, {}).values():
                 addresses = names.addresses_of(self._removed.stack_with(key.stack, key.service), self._range)
-                for service in (
-                    service for service, address in addresses.items() if address == caught.address
-                ):
-                    return Dial(key.stack, key.service, service, caught.port)
+                for service, address in addresses.items():
+                    if address == caught.address:
+                        return Dial(key.stack, key.service, service, caught.port)
         return None

@@ -1,4 +1,4 @@
-"""The seam between the mesh and the machine's network, and the real thing behind it."""
+"""The interface through which the proxy uses the machine's network, and its real implementation."""
 
 import asyncio
 import resource
@@ -106,7 +106,10 @@ class _SocketPipe:
 
     async def send(self, data: bytes) -> None:
         with _translated():
-            self._writer.write(data) if data else self._writer.write_eof()
+            if data:
+                self._writer.write(data)
+            else:
+                self._writer.write_eof()
             await self._writer.drain()
         self._has_sent_all = not data
 

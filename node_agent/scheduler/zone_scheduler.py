@@ -77,8 +77,7 @@ class ZoneScheduler:
 
     async def on_request_bids(self, caller: str, question: ZoneBidRequest) -> ZoneBids:
         """Work that would only spill over goes to the first zones that have room for it."""
-        if not self._gateway.is_oriented:
-            await self._gateway.read_partners()
+        await self._gateway.synced_directory()
         asked, records = question.bid_request, self._gateway.directory.zone_records
         others = [
             record for zone, record in records.items() if zone != self._zone and zone not in question.also

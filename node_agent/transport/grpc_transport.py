@@ -37,8 +37,9 @@ class _Link:
 
 
 class GrpcTransport:
-    """A channel that has been silent for `patience_s` is dropped. After a long outage TCP would otherwise
-    sleep for up to two minutes before it noticed that the link is back.
+    """A channel that has been silent for `patience_s` is dropped.
+
+    After a long outage TCP would otherwise sleep for up to two minutes before it noticed the recovery.
     """
 
     def __init__(self, credentials: Credentials, address: Address, clock: Clock, patience_s: float) -> None:
@@ -49,10 +50,10 @@ class GrpcTransport:
         self._clock = clock
         self._patience_s = patience_s
         self._links: dict[Peer, _Link] = {}
-        self._trunks: dict[Peer, _Link] = {}
-        """For streams. A bulk transfer must not stand in the way of a probe."""
+        self._stream_links: dict[Peer, _Link] = {}
+        """Streams have channels of their own, so that a bulk transfer never delays a probe."""
         self._retired: list[_Link] = []
-        """Trunks that take no new streams."""
+        """Stream links that take no new streams."""
         self._servers: list[grpc.aio.Server] = []
         self._routines = Routines()
 
@@ -61,28 +62,16 @@ class GrpcTransport:
         self._routines.keep(self._drop_idle_links)
 
     async def accept_joins(self, router: Router) -> None:
-        self._servers.append(
-            await listen(lambda: self._credentials, self._address.join_endpoint, router, mutual=False)
-        )
+        address = self._address.join_endpoint
+        self._servers.append(await listen(lambda: self._credentials, address, router, mutual=False))
 
     def renew(self, credentials: Credentials) -> None:
         """A channel would show the old certificate whenever it reconnects, so all are replaced."""
         self._credentials, self._tls = credentials, channels.mutual_tls(credentials)
         for peer, link in list(self._links.items()):
             self._drop(peer, link)
-        self._retired += self._trunks.values()
-        self._trunks = {}
-
-    async def _call_join_endpoint(
-        self, join_endpoint: str, call: Call[Q, R], argument: Q, timeout_s: float
-    ) -> R:
-        tls, options = channels.join_tls(self._credentials.authority), channels.channel_options(ANY_SIGNER)
-        async with grpc.aio.secure_channel(join_endpoint, tls, options) as channel:
-            method: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(call.path)
-            try:
-                return wire.decode(call.reply, await method(wire.encode(argument), timeout=timeout_s))
-            except grpc.aio.AioRpcError as failure:
-                raise channels.error_from(failure.code(), failure.details(), join_endpoint) from None
+        self._retired += self._stream_links.values()
+        self._stream_links = {}
 
     async def call(self, peer: Peer, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
         if peer.name == ANY_SIGNER:
@@ -92,9 +81,8 @@ class GrpcTransport:
         link = self._links.get(peer)
         if link is None:
             options = channels.channel_options(server_name(peer.name))
-            link = self._links[peer] = _Link(
-                grpc.aio.secure_channel(peer.address, self._tls, options), asked_at
-            )
+            channel = grpc.aio.secure_channel(peer.address, self._tls, options)
+            link = self._links[peer] = _Link(channel, asked_at)
         link.used_at = asked_at
         method: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = link.channel.unary_unary(call.path)
         try:
@@ -111,16 +99,16 @@ class GrpcTransport:
         return wire.decode(call.reply, reply)
 
     async def open(self, peer: Peer, opening: Opening, timeout_s: float) -> Pipe:
-        if peer not in self._trunks:
+        if peer not in self._stream_links:
             options = channels.stream_options(server_name(peer.name), _PATIENCES_PER_PING * self._patience_s)
-            self._trunks[peer] = _Link(grpc.aio.secure_channel(peer.address, self._tls, options), 0)
-        trunk = self._trunks[peer]
-        method: grpc.aio.StreamStreamMultiCallable[bytes, bytes] = trunk.channel.stream_stream(TUNNEL.path)
+            self._stream_links[peer] = _Link(grpc.aio.secure_channel(peer.address, self._tls, options), 0)
+        link = self._stream_links[peer]
+        method: grpc.aio.StreamStreamMultiCallable[bytes, bytes] = link.channel.stream_stream(TUNNEL.path)
         stream = method()
-        trunk.streams += 1
+        link.streams += 1
 
         def let_go(is_complete: bool) -> None:
-            trunk.streams, trunk.used_at = trunk.streams - 1, self._clock.now()
+            link.streams, link.used_at = link.streams - 1, self._clock.now()
             if not is_complete:  # Otherwise the other end closes it, once it has passed on all that was sent.
                 stream.cancel()
             else:
@@ -145,8 +133,19 @@ class GrpcTransport:
 
     async def close(self) -> None:
         await self._routines.close()
-        for link in (*self._links.values(), *self._trunks.values(), *self._retired):
+        for link in (*self._links.values(), *self._stream_links.values(), *self._retired):
             await link.channel.close()
+
+    async def _call_join_endpoint(
+        self, join_endpoint: str, call: Call[Q, R], argument: Q, timeout_s: float
+    ) -> R:
+        tls, options = channels.join_tls(self._credentials.authority), channels.channel_options(ANY_SIGNER)
+        async with grpc.aio.secure_channel(join_endpoint, tls, options) as channel:
+            method: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(call.path)
+            try:
+                return wire.decode(call.reply, await method(wire.encode(argument), timeout=timeout_s))
+            except grpc.aio.AioRpcError as failure:
+                raise channels.error_from(failure.code(), failure.details(), join_endpoint) from None
 
     def _drop(self, peer: Peer, link: _Link) -> None:
         if self._links.get(peer) is link:
@@ -160,9 +159,9 @@ class GrpcTransport:
             for peer, link in list(self._links.items()):
                 if self._clock.now() - link.used_at > _IDLE_S:
                     self._drop(peer, link)
-            for peer, trunk in list(self._trunks.items()):
-                if not trunk.streams and self._clock.now() - trunk.used_at > _IDLE_S:
-                    self._retired.append(self._trunks.pop(peer))
-            for trunk in [trunk for trunk in self._retired if not trunk.streams]:
-                self._retired.remove(trunk)
-                self._routines.spawn(trunk.channel.close(grace=_IDLE_S))
+            for peer, link in list(self._stream_links.items()):
+                if not link.streams and self._clock.now() - link.used_at > _IDLE_S:
+                    self._retired.append(self._stream_links.pop(peer))
+            for link in [link for link in self._retired if not link.streams]:
+                self._retired.remove(link)
+                self._routines.spawn(link.channel.close(grace=_IDLE_S))

@@ -27,7 +27,7 @@ class Transport(Protocol):
         """Also takes the calls that need no certificate."""
 
     def renew(self, credentials: Credentials) -> None:
-        """They are shown from now on."""
+        """Shows these credentials from now on."""
 
     def call(self, peer: Peer, call: Call[Q, R], argument: Q, timeout_s: float) -> Awaitable[R]:
         """Raises the handler's `FogorchError`, or `UnreachableError`.

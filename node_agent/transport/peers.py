@@ -6,7 +6,7 @@ zone, a controller or a join endpoint. Nothing else uses the transport to send.
 
 import asyncio
 import logging
-from collections.abc import Iterable, KeysView
+from collections.abc import Iterable, KeysView, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -38,12 +38,12 @@ class Peers:
 
     def __post_init__(self) -> None:
         self.revocation_claimed: Signal[[str]] = Signal()
-        """With a member that says that this node's key is revoked."""
+        """Emitted with the name of a member that says that this node's key is revoked."""
 
     def find(self, node: str) -> Peer:
         if node not in self._membership.members:
             raise UnreachableError(f"{node} is not a known member")
-        return Peer(node, self._membership.members[node].record.address)
+        return Peer(node, self._membership.address_of(node))
 
     @property
     def members(self) -> KeysView[str]:
@@ -53,7 +53,7 @@ class Peers:
         return node in self._membership.present
 
     def timeout_s(self, size_bytes: int) -> float:
-        """Long enough for a slow link: a fixed deadline would keep a large record out for good."""
+        """Allows for a slow link, because a fixed deadline would keep a large record out for good."""
         return self._timing.call_timeout_s + size_bytes / _SLOWEST_BYTES_PER_S
 
     async def call(self, to: str | Peer, call: Call[Q, R], argument: Q, timeout_s: float | None = None) -> R:
@@ -75,10 +75,10 @@ class Peers:
         *,
         patient: bool = False,
     ) -> R | None:
-        """For callers to whom a member's silence, refusal and nonsense are all the same.
+        """Returns None if the member is silent, refuses, or answers with nonsense.
 
-        A `patient` call waits longer while this node lags. That is for one that would otherwise be made
-        again, and so add to the work. It is not for one on which a lease or a user waits.
+        A `patient` call waits longer while this node lags. Use it for a call that would otherwise be repeated
+        and add to the load, and never for one that a lease or a user waits for.
         """
         if patient:
             timeout_s = (timeout_s or self._timing.call_timeout_s) + self._membership.grace_s
@@ -91,12 +91,17 @@ class Peers:
             log.log(level, "%s on %s failed: %s", call.name, node, error)
             return None
 
+    async def try_each(
+        self, nodes: Sequence[str], call: Call[Q, R], argument: Q, timeout_s: float | None = None
+    ) -> dict[str, R]:
+        """Calls the nodes at once, and returns the replies by node, in the order of `nodes`."""
+        replies = await asyncio.gather(*(self.try_call(node, call, argument, timeout_s) for node in nodes))
+        return {node: reply for node, reply in zip(nodes, replies, strict=True) if reply}
+
     async def ask_each(
         self, nodes: Iterable[str], call: Call[Q, R], argument: Q, timeout_s: float | None = None
     ) -> tuple[dict[str, R], tuple[str, ...]]:
-        """The replies by node, and the nodes that gave none. Those known to be away are not called."""
+        """Returns the replies by node, and the nodes that gave none. It skips nodes known to be gone."""
         asked = sorted(nodes)
-        present = list(filter(self.is_present, asked))
-        replies = await asyncio.gather(*(self.try_call(node, call, argument, timeout_s) for node in present))
-        found = {node: reply for node, reply in zip(present, replies, strict=True) if reply}
+        found = await self.try_each(list(filter(self.is_present, asked)), call, argument, timeout_s)
         return found, tuple(node for node in asked if node not in found)

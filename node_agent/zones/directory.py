@@ -1,5 +1,4 @@
-"""A gateway's copy of the records that the whole fleet shares: zone records, graphs, accounts and
-revocations.
+"""A gateway's copy of the records that the whole fleet shares: zones, graphs, accounts and revocations.
 
 Gateways read each other's logs of changes, so an idle fleet sends next to nothing however large it is. Zones
 sit on a hash ring, which says whom to read from, and which zones keep a stack's home record.
@@ -19,7 +18,7 @@ from fogorch.records.zones import DirectorySync, FreeCapacity, ZoneRecord
 from fogorch.security.signing import Signed, Verified
 from fogorch.spec.ranking import weight
 from fogorch.spec.resources import Resources
-from node_agent.gossip.broadcast import PAGE_BYTES
+from node_agent.gossip.broadcast import PAGE_BYTES, size_of
 from node_agent.store.records import Entry
 
 SHARED = (ZoneRecord, ControllerRecord, Topology, Pulse, Account, Revocation)
@@ -54,9 +53,7 @@ class ZoneDirectory:
         return True
 
     def drop(self, is_void: Callable[[Entry], bool]) -> None:
-        """A zone's zone record stays in `zone_records` until it has a new one, since its other contacts still
-        answer.
-        """
+        """A zone stays in `zone_records` until it has a new record, as its other contacts still answer."""
         void = [key for key, entry in self.entries.items() if is_void(entry)]
         for key in void:
             self.digest ^= self.entries.pop(key).digest
@@ -64,21 +61,18 @@ class ZoneDirectory:
             self._start_log()
 
     def forget(self, zone: str) -> None:
-        """For one whose nodes have all been removed."""
+        """This is for a zone whose nodes have all been removed."""
         self.zone_records.pop(zone, None)
         self._ring = []
 
-    def _start_log(self) -> None:
-        self._name, self._log = self._rng.getrandbits(64), list(self.entries)
-
-    def unseen(self, exchange: DirectorySync) -> Iterator[tuple[str, Signed]]:
-        for key, signed in exchange.records.items():
+    def unseen(self, message: DirectorySync) -> Iterator[tuple[str, Signed]]:
+        for key, signed in message.records.items():
             held = self.entries.get(key)
             if not held or held.signed.signature != signed.signature:
                 yield key, signed
 
     def answer(self, question: DirectorySync, capacities: tuple[FreeCapacity, ...]) -> DirectorySync:
-        """One page of what has changed since the caller last read.
+        """Returns one page of what has changed since the caller last read.
 
         A caller that is far behind in this log has mostly read the same in others. So it must first list
         what it holds, which is about a hundredth of the size.
@@ -86,28 +80,25 @@ class ZoneDirectory:
         position, end = question.position if question.log == self._name else 0, len(self._log)
         if question.digest == self.digest:
             position = end
-        if question.digest and not question.held and end - position > _FEW + len(self.entries) // 100:
-            return DirectorySync(self._name, position, {}, capacities, has_more=True, digest=self.digest)
         held, size, records = set(question.held), 0, {}
-        while position < end and size < PAGE_BYTES:
+        must_list = question.digest and not held and end - position > _FEW + len(self.entries) // 100
+        while not must_list and position < end and size < PAGE_BYTES:
             key, position = self._log[position], position + 1
             if (entry := self.entries[key]).mark not in held:
                 records[key] = entry.signed
-                size += len(entry.signed.payload) + len(entry.signed.certificate)
-        return DirectorySync(
-            self._name, position, records, capacities, has_more=position < end, digest=self.digest
-        )
+                size += size_of([entry.signed])
+        return DirectorySync(self._name, position, records, capacities, position < end, self.digest)
 
     def question(
         self, last: DirectorySync, own: Entry | None, capacities: tuple[FreeCapacity, ...]
     ) -> DirectorySync:
-        """Goes on from the partner's `last` answer. It gets the `own` record unless their digests agree."""
+        """Continues from the partner's `last` answer, and sends the `own` record if their digests differ."""
         records = {own.key: own.signed} if own and last.digest != self.digest else {}
         held = tuple([entry.mark for entry in self.entries.values()]) if last.has_more else ()
         return DirectorySync(last.log, last.position, records, capacities, digest=self.digest, held=held)
 
     def successors(self, key: str) -> Iterator[str]:
-        """Every zone, in the order in which they follow `key` on the ring."""
+        """Yields every zone, in the order in which they follow `key` on the ring."""
         if len(self._ring) < len(self.zone_records):
             self._ring = sorted(self.zone_records, key=_position)
         ring, start = self._ring, bisect(self._ring, weight("zones", key), key=_position)
@@ -118,25 +109,18 @@ class ZoneDirectory:
         return largest if heard_at >= since else None
 
     def capacities_to_tell(self, own: FreeCapacity, now: float) -> tuple[FreeCapacity, ...]:
-        others = self._rng.sample(
-            list(self._capacities), min(_CAPACITIES_PER_MESSAGE - 1, len(self._capacities))
-        )
-        return (
-            own,
-            *(
-                FreeCapacity(zone, self._capacities[zone][1], now - self._capacities[zone][0])
-                for zone in others
-            ),
-        )
+        known = list(self._capacities.items())
+        others = self._rng.sample(known, min(_CAPACITIES_PER_MESSAGE - 1, len(known)))
+        return (own, *(FreeCapacity(zone, largest, now - at) for zone, (at, largest) in others))
 
     def hear(self, capacities: Iterable[FreeCapacity], now: float) -> None:
-        for capacity in capacities:
-            measured_at = now - max(0.0, capacity.age_s)
-            if (
-                capacity.zone in self.zone_records
-                and self.free_capacity_of(capacity.zone, since=measured_at) is None
-            ):
-                self._capacities[capacity.zone] = (measured_at, capacity.largest)
+        for each in capacities:
+            measured_at = now - max(0.0, each.age_s)
+            if each.zone in self.zone_records and self.free_capacity_of(each.zone, measured_at) is None:
+                self._capacities[each.zone] = (measured_at, each.largest)
+
+    def _start_log(self) -> None:
+        self._name, self._log = self._rng.getrandbits(64), list(self.entries)
 
 
 @lru_cache(maxsize=2**16)

@@ -1,4 +1,4 @@
-"""How far this node is from an address: by a fresh graph, or else as measured, or else by a stale graph."""
+"""Round-trip times, taken from a fresh graph, or else a measurement, or else a stale graph."""
 
 import asyncio
 from collections.abc import Iterable
@@ -40,24 +40,23 @@ class Distances:
         return tuple(GraphInfo(self._graphs[source][0], age, age > STALE_S) for source, age in ages.items())
 
     def round_trip_ms(self, addresses: Iterable[str]) -> float | None:
-        """To the nearest of them, from what is known now."""
-        return min((found for address in addresses if (found := self._to(address)) is not None), default=None)
+        """Returns the round trip to the nearest of the addresses, without measuring anything."""
+        return _least(map(self._to, addresses))
 
     def between_ms(self, address: str, others: Iterable[str]) -> float | None:
-        """The same from elsewhere, which only a graph can tell."""
+        """Returns the round trip from another address, which only a graph can tell."""
         host = Address.parse(address).host
-        trips = (self._by_graph(other, STALE_S, host) for other in others)
-        return min((trip for trip in trips if trip is not None), default=None)
+        return _least(self._by_graph(other, STALE_S, host) for other in others)
 
     async def learn(self, addresses: Iterable[str]) -> None:
-        """Measures those that no fresh graph has, unless that was done a short while ago."""
+        """Measures the addresses that no fresh graph has, unless that was done a short while ago."""
         since = self._clock.now() - _KEPT_PROBE_INTERVALS * self._timing.probe_interval_s
         unknown = (address for address in addresses if self._by_graph(address, STALE_S) is None)
         due = [a for a in unknown if a not in self._measured or self._measured[a][0] < since]
         await asyncio.gather(*map(self.measure, due))
 
     async def measure(self, address: str) -> float | None:
-        """The best of a few tries at once, so that one lost packet keeps no node out."""
+        """Takes the best of a few tries at once, so that one lost packet keeps no node out."""
         timeout_s = self._timing.call_timeout_s / 2
         tries = await asyncio.gather(
             *(self._meter.round_trip_s(Address.parse(address), timeout_s) for _ in range(_TRIES))
@@ -69,20 +68,6 @@ class Distances:
             del self._measured[next(iter(self._measured))]
         return found
 
-    def _to(self, address: str) -> float | None:
-        found = self._by_graph(address, STALE_S)
-        if found is None and address in self._measured:
-            found = self._measured[address][1]
-        return self._by_graph(address, float("inf")) if found is None else found
-
-    def _by_graph(self, address: str, oldest_s: float, host: str = "") -> float | None:
-        trips = (
-            paths.round_trip_ms(host or self._host, Address.parse(address).host)
-            for source, (_, paths) in self._graphs.items()
-            if self._clock.now() - self._heard_at[source] <= oldest_s
-        )
-        return min((trip for trip in trips if trip is not None), default=None)
-
     def on_graph(self, old: Verified[Topology] | None, new: Verified[Topology]) -> None:
         self._graphs[new.record.source] = (new.record, _paths_of(new.record))
         self._heard_at[new.record.source] = self._clock.now()
@@ -93,3 +78,20 @@ class Distances:
     def on_void(self, entry: Entry) -> None:
         if isinstance(entry.record, Topology):
             self._graphs.pop(entry.record.source, None)
+
+    def _to(self, address: str) -> float | None:
+        found = self._by_graph(address, STALE_S)
+        if found is None and address in self._measured:
+            found = self._measured[address][1]
+        return self._by_graph(address, float("inf")) if found is None else found
+
+    def _by_graph(self, address: str, oldest_s: float, host: str = "") -> float | None:
+        return _least(
+            paths.round_trip_ms(host or self._host, Address.parse(address).host)
+            for source, (_, paths) in self._graphs.items()
+            if self._clock.now() - self._heard_at[source] <= oldest_s
+        )
+
+
+def _least(trips: Iterable[float | None]) -> float | None:
+    return min((trip for trip in trips if trip is not None), default=None)

@@ -25,7 +25,7 @@ from node_agent.store.records import RecordStore
 from node_agent.zones.client import ZoneClient
 from node_agent.zones.gateway import ZONES_IN_STORE, Gateway
 
-_HOME_RECORD_COPIES = 2
+_COPIES = 2
 
 
 @dataclass(eq=False, repr=False)
@@ -42,7 +42,7 @@ class HomeLocator:
         self._kept: set[tuple[str, str]] = set()
 
     async def home_of(self, stack: str) -> tuple[str, tuple[str, ...]]:
-        """Empty if there is none, and then with the zones that might have known and did not answer."""
+        """Returns the home. If none is found, also returns the silent zones that might have known it."""
         instance = self._instances.get(stack)
         kept = self._records.get(HomeRecord, home_record_key(stack))
         if instance and not (instance.request.deleted and kept):
@@ -56,13 +56,35 @@ class HomeLocator:
         return self._zone_in(found, stack), found.unreachable
 
     async def announce(self, request: Verified[Request]) -> None:
-        """So that the next command finds a new stack through any node. The gateway would do it later."""
+        """Registers a new stack at once, so that the next command finds it through any node."""
         if self._records.other_zones:
             with suppress(FogorchError):
                 await self._zone_client.ask_gateway(calls.REGISTER, News((request.signed,)), self._far_s)
 
     async def register_all(self) -> None:
         await self._register(instance.entry for instance in self._instances.values())
+
+    async def on_locate(self, caller: str, query: Query) -> HomeLocation:
+        directory = await self._gateway.synced_directory()
+        # One more zone is asked than keeps it, in case one has just joined the ring. A small fleet is
+        # asked whole.
+        is_small = len(directory.zone_records) <= ZONES_IN_STORE
+        count = len(directory.zone_records) if is_small else _COPIES + 1
+        zones = list(islice(directory.successors(query.stack), count))
+        replies, silent = await self._zone_client.ask_each(zones, calls.READ_HOME_RECORD, query)
+        for zone in zones:
+            if zone in replies and self._zone_in(replies[zone], query.stack):
+                return replies[zone]
+        return HomeLocation(unreachable=tuple(zone for zone in zones[:_COPIES] if zone in silent))
+
+    async def on_read_home_record(self, caller: str, query: Query) -> HomeLocation:
+        kept = self._records.get(HomeRecord, home_record_key(query.stack))
+        instance = self._instances.get(query.stack)
+        return HomeLocation(kept.signed if kept else instance.request.home_record if instance else None)
+
+    async def on_register(self, caller: str, news: News) -> Nothing:
+        await self._register([self._keyring.trust.verify(Request, signed) for signed in news.records])
+        return Nothing()
 
     @property
     def _far_s(self) -> float:
@@ -75,45 +97,13 @@ class HomeLocator:
                 return record.zone
         return ""
 
-    async def on_locate(self, caller: str, query: Query) -> HomeLocation:
-        if not self._gateway.is_oriented:
-            await self._gateway.read_partners()
-        directory = self._gateway.directory
-        # One more than keep it, for a zone that has only just joined the ring. A small fleet is asked whole.
-        count = (
-            len(directory.zone_records)
-            if len(directory.zone_records) <= ZONES_IN_STORE
-            else _HOME_RECORD_COPIES + 1
-        )
-        zones = list(islice(directory.successors(query.stack), count))
-        replies, silent = await self._zone_client.ask_each(zones, calls.READ_HOME_RECORD, query)
-        found = (
-            replies[zone] for zone in zones if zone in replies and self._zone_in(replies[zone], query.stack)
-        )
-        return next(
-            found,
-            HomeLocation(unreachable=tuple(zone for zone in zones[:_HOME_RECORD_COPIES] if zone in silent)),
-        )
-
-    async def on_read_home_record(self, caller: str, query: Query) -> HomeLocation:
-        kept = self._records.get(HomeRecord, home_record_key(query.stack))
-        instance = self._instances.get(query.stack)
-        return HomeLocation(kept.signed if kept else instance.request.home_record if instance else None)
-
-    async def on_register(self, caller: str, news: News) -> Nothing:
-        await self._register([self._keyring.trust.verify(Request, signed) for signed in news.records])
-        return Nothing()
-
     async def _register(self, requests: Iterable[Verified[Request]]) -> None:
         due: dict[str, dict[str, Signed]] = defaultdict(dict)
         for request in (entry.record for entry in requests if entry.record.home == self._zone):
-            for zone in islice(self._gateway.directory.successors(request.stack.name), _HOME_RECORD_COPIES):
-                if (
-                    request.home_record
-                    and self._records.other_zones
-                    and (request.stack.name, zone) not in self._kept
-                ):
-                    due[zone][request.stack.name] = request.home_record
+            stack = request.stack.name
+            for zone in islice(self._gateway.directory.successors(stack), _COPIES):
+                if request.home_record and self._records.other_zones and (stack, zone) not in self._kept:
+                    due[zone][stack] = request.home_record
         await asyncio.gather(*(self._hand_to(z, due[z]) for z in due if not self._gateway.is_silent(z)))
 
     async def _hand_to(self, zone: str, homes: dict[str, Signed]) -> None:

@@ -31,9 +31,8 @@ class StreamRelay:
             return await self._accept(opening)
         if opening.hops >= _MAX_HOPS:
             raise ProtocolError("that stream has been passed on too often")
-        timeout_s = self._timing.call_timeout_s * (
-            1 if opening.zone == self._zone else 2 * (_MAX_HOPS - opening.hops)
-        )
+        timeouts = 1 if opening.zone == self._zone else 2 * (_MAX_HOPS - opening.hops)
+        timeout_s = timeouts * self._timing.call_timeout_s
         for peer in await self._next_hops(opening):
             try:
                 return await self._peers.open(peer, replace(opening, hops=opening.hops + 1), timeout_s)

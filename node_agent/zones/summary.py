@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from fogorch.records.members import Liveness
-from fogorch.records.node_view import HAS_ACCELERATOR, facts_of
+from fogorch.records.node_view import HAS_ACCELERATOR
 from fogorch.records.zones import MANY, MAX_FACTS, Contact, FreeCapacity, ZoneRecord
 from fogorch.security.identity import TIERS
 from fogorch.spec.resources import Resources
@@ -18,10 +17,10 @@ _TOO_MANY_KEYS = f"{MANY}={MANY}"
 
 
 def record_of(zone: str, membership: Membership, number: int) -> ZoneRecord:
-    """It describes lost nodes too, so that it does not change whenever one is."""
+    """The record describes lost nodes too, so that it does not change whenever a node is lost."""
     members, values = membership.members, defaultdict(set)
     for member in members.values():
-        for key, value in facts_of(member.record, member.identity).items():
+        for key, value in member.facts.items():
             if key not in NAMES:
                 values[key].add(value.lower())
     facts = [
@@ -31,25 +30,23 @@ def record_of(zone: str, membership: Membership, number: int) -> ZoneRecord:
     ]
     if len(facts) > MAX_FACTS:
         facts[MAX_FACTS - 1 :] = [_TOO_MANY_KEYS]
-    contacts = tuple(Contact(node, members[node].record.address) for node in membership.gateways)
+    contacts = tuple(Contact(node, membership.address_of(node)) for node in membership.gateways)
     return ZoneRecord(zone, number, contacts, tuple(facts), any(m.identity.signer for m in members.values()))
 
 
 def free_capacity_of(zone: str, membership: Membership, zone_tasks: ZoneTasks) -> FreeCapacity:
     lists, free = zone_tasks.lists, [[0] * len(tuple(Resources()))]
-    for node in membership.named(Liveness.ALIVE):
+    for node in membership.alive:
+        capacity = membership.members[node].record.capacity
         reserved = lists[node].record.reserved if node in lists else Resources()
-        free.append(
-            [has - used for has, used in zip(membership.members[node].record.capacity, reserved, strict=True)]
-        )
+        free.append([has - used for has, used in zip(capacity, reserved, strict=True)])
     return FreeCapacity(zone, Resources(*map(max, zip(*free, strict=True))))
 
 
 def may_suit(zone_record: ZoneRecord, group: Group) -> bool:
-    """False only if no node there can run the group, however idle."""
-    return may_meet(zone_record, group.constraints) and (
-        not group.demands or f"{HAS_ACCELERATOR}=yes" in zone_record.facts
-    )
+    """Returns False only if no node there could run the group, even when idle."""
+    has_devices = not group.demands or f"{HAS_ACCELERATOR}=yes" in zone_record.facts
+    return has_devices and may_meet(zone_record, group.constraints)
 
 
 def may_meet(zone_record: ZoneRecord, constraints: Iterable[Constraint]) -> bool:

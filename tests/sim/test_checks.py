@@ -220,14 +220,14 @@ def delete_at_any_rm(patch):
 
 
 def act_before_storing(patch):
-    secure = Intake.secure
+    store = Intake.store
 
-    async def add_and_secure(intake, entries, *rest):
+    async def add_and_store(intake, entries, *rest):
         for entry in entries:
             intake._records.add(entry)
-        return await secure(intake, entries, *rest)
+        return await store(intake, entries, *rest)
 
-    patch.setattr(Intake, "secure", add_and_secure)
+    patch.setattr(Intake, "store", add_and_store)
 
 
 def overlook_old_copies(patch):

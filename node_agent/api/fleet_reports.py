@@ -1,9 +1,14 @@
-"""Makes one report of those that several zones gave."""
+"""Asks the zones for their reports, and merges these into one.
 
+A question about one stack goes to its home, which asks the zones that follow it.
+"""
+
+import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Generic, TypeVar
 
+from fogorch.errors import UnreachableError
 from fogorch.learning.calls import ADVISE, LIST_LEARNERS
 from fogorch.learning.reports import AdviceReport
 from fogorch.records.tasks import Slot, State
@@ -13,16 +18,19 @@ from fogorch.rpc.reports import EventReport, NodeReport, Placement, PlacementRep
 from fogorch.spec.stack import ClaimKind
 from node_agent.api.audit import in_order
 from node_agent.api.status import latest, waiting_rows
+from node_agent.scheduler.planners import Planners
 from node_agent.scheduler.planners.base import Planner
 from node_agent.scheduler.planners.global_service import NOWHERE
-from node_agent.store.instances import Instance
+from node_agent.store.instances import Instance, Instances
+from node_agent.zones.client import ZoneClient
+from node_agent.zones.homes import HomeLocator
 
 R = TypeVar("R")
 
 
 @dataclass(frozen=True, slots=True)
 class Answers(Generic[R]):
-    """For one stack they come with its instance and planners, as the zone that gathered them has it."""
+    """The zones' reports. Those about one stack come with this zone's instance of it, and its planners."""
 
     replies: Mapping[str, R]
     silent: tuple[str, ...]
@@ -30,7 +38,51 @@ class Answers(Generic[R]):
     planners: Sequence[Planner] = ()
 
 
-def merge(call: Call[Any, R], answers: Answers[R]) -> R:
+@dataclass(eq=False, repr=False)
+class FleetReports:
+    _zone: str
+    _instances: Instances
+    _zone_client: ZoneClient
+    _homes: HomeLocator
+    _planners: Planners
+
+    async def on_report(self, call: Call[Any, R], caller: str, query: Any) -> R:
+        if not getattr(query, "stack", ""):
+            zones = list(await self._zone_client.other_zones())
+            own, (replies, silent) = await asyncio.gather(
+                self._zone_client.call(self._zone, call, query), self._ask(zones, call, query)
+            )
+            return _merge(call, Answers(dict(sorted({self._zone: own, **replies}.items())), silent))
+        home, silent = await self._homes.home_of(query.stack)
+        home = home or getattr(query, "zone", "")  # The user may know what this zone has yet to hear.
+        if not home and silent:
+            raise UnreachableError(
+                f"zone {silent[0]} does not answer, and no other knows a stack {query.stack[:80]!r}"
+            )
+        try:
+            return await self._zone_client.call_slow(home, call, query, for_stack=True)
+        except UnreachableError:
+            if query.stack not in self._instances:
+                raise
+            return await self.on_stack_report(call, caller, query)  # A follower knows much without its home.
+
+    async def on_stack_report(self, call: Call[Any, R], caller: str, query: Any) -> R:
+        instance = self._instances.find(query.stack)
+        planners = [self._planners.of(instance, group) for group in instance.stack.groups]
+        own = await self._zone_client.call(self._zone, call, query)
+        zones = sorted({instance.home, *instance.assignment.followers} - {self._zone})
+        replies, silent = await self._ask(zones, call, query)
+        return _merge(call, Answers({self._zone: own, **replies}, silent, instance, planners))
+
+    async def _ask(
+        self, zones: list[str], call: Call[Any, R], query: Any
+    ) -> tuple[dict[str, R], tuple[str, ...]]:
+        is_slow = getattr(query, "over_s", 0) or call in (calls.EXPLAIN, calls.CUT_OFF)
+        slow_s = self._zone_client.slow_s if is_slow else 0
+        return await self._zone_client.ask_each(zones, call, query, slow_s)
+
+
+def _merge(call: Call[Any, R], answers: Answers[R]) -> R:
     """Each list of the report gets the rows of all zones, and the silent ones count as unreachable."""
     reports: list[Any] = list(answers.replies.values())
     if len(reports) == 1 and not answers.silent and not (answers.instance and answers.instance.is_shared):
@@ -44,10 +96,9 @@ def merge(call: Call[Any, R], answers: Answers[R]) -> R:
 
 
 def _tasks(report: TaskReport, answers: Answers[TaskReport]) -> TaskReport:
+    # A zone with another digest runs another version.
     rows = [
-        row
-        if reply.digest == report.digest
-        else replace(row, current=False)  # That zone has another version.
+        row if reply.digest == report.digest else replace(row, current=False)
         for reply in answers.replies.values()
         for row in reply.tasks
     ]
@@ -58,7 +109,7 @@ def _tasks(report: TaskReport, answers: Answers[TaskReport]) -> TaskReport:
 
 
 def _missing(answers: Answers[Any], shown: set[tuple[str, int, str]]) -> Iterator[TaskInfo]:
-    """Rows for the slots that their zones have said nothing about."""
+    """Yields rows for the slots that their zones have said nothing about."""
     if not (instance := answers.instance):
         return
     stack = instance.stack
@@ -77,34 +128,27 @@ def _missing(answers: Answers[Any], shown: set[tuple[str, int, str]]) -> Iterato
     # Whoever removed work with data may be about to copy that, and must not think it safe.
     for binding in (entry.record for entry in instance.bindings.values() if instance.request.deleted):
         if (service := ClaimKind.SERVICE.name_in(binding.claim)) and binding.zone in answers.silent:
-            where = (binding.replica, State.UNKNOWN, binding.node)
-            detail = f"zone {binding.zone} does not answer"
-            yield TaskInfo(
-                stack.name, service, service, *where, current=False, detail=detail, zone=binding.zone
-            )
+            row = TaskInfo(stack.name, service, service, binding.replica, State.UNKNOWN, binding.node)
+            zone = binding.zone
+            yield replace(row, current=False, detail=f"zone {zone} does not answer", zone=zone)
 
 
 def _placements(report: PlacementReport, answers: Answers[PlacementReport]) -> PlacementReport:
-    found = [
-        replace(placement, summary=f"{placement.summary} (zone {placement.zone})")
-        for placement in report.placements
-    ]
+    found = [replace(p, summary=f"{p.summary} (zone {p.zone})") for p in report.placements]
     shown = {(p.group, replica, p.zone) for p in found for replica in p.replicas}
     missing: dict[tuple[str, int], Placement] = {}
     for row in _missing(answers, shown):
-        services = missing[row.group, row.replica].services if (row.group, row.replica) in missing else ()
-        missing[row.group, row.replica] = Placement(
-            row.group, (*services, row.service), (row.replica,), "", row.detail, zone=row.zone
-        )
+        slot = (row.group, row.replica)
+        services = (*missing[slot].services, row.service) if slot in missing else (row.service,)
+        missing[slot] = Placement(row.group, services, (row.replica,), "", row.detail, zone=row.zone)
     return PlacementReport(tuple(sorted([*found, *missing.values()], key=lambda p: (p.group, p.replicas))))
 
 
 def _advice(report: AdviceReport, _: Answers[AdviceReport]) -> AdviceReport:
-    """That of the zone which has measured each service for longest."""
+    """For each service, keeps the advice of the zone that has measured it for longest."""
     longest = {advice.service: advice for advice in sorted(report.services, key=lambda a: a.measured_s)}
-    return replace(
-        report, services=tuple(longest[name] for name in dict.fromkeys(a.service for a in report.services))
-    )
+    names = dict.fromkeys(advice.service for advice in report.services)
+    return replace(report, services=tuple(longest[name] for name in names))
 
 
 def _nodes(report: NodeReport, _: Answers[NodeReport]) -> NodeReport:
