@@ -306,7 +306,6 @@ class Agent:
             routines,
             instances,
             exchange,
-            zone,
             events,
             records,
             steward,
@@ -315,7 +314,7 @@ class Agent:
             zone_scheduler,
             removed,
         )
-        follower = FollowerZone(timing, clock, routines, instances, exchange, zone, events, records, steward)
+        follower = FollowerZone(timing, clock, routines, instances, exchange, events, records, steward)
         rollouts = RolloutController(timing, clock, routines, instances, exchange, events, records, steward)
 
         self._outbound = self._inbound = find_hosts = drain = None

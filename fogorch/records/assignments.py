@@ -51,12 +51,12 @@ class Progress:
 @tagged("Allotment")
 @dataclass(frozen=True)
 class ZoneAssignment:
-    """A slot with no slot zone belongs to the stack's home, and one with data to the zone of its bindings.
+    """A slot that is not listed belongs to the stack's home, or to the zone of its data.
 
-    The home's names the `followers`, which get the stack's records, and the one that stands by for the home.
-    That one signs an assignment of its own while it does so. Zones that were `former_followers` may still
-    have volumes, so each is listed with the last purge number that it has heard. Once the stack is removed,
-    `progress` lists only the services that have to run on, since what depends on them has yet to stop.
+    The home's assignment names the `followers`, which get the stack's records, and the `standby` zone. That
+    zone signs an assignment of its own while it stands in. `former_followers` may still have volumes, so each
+    is listed with the last purge number that it has heard. Once the stack is removed, `progress` lists only
+    the services that have to run on, since what depends on them has yet to stop.
     """
 
     stack: str
@@ -114,7 +114,7 @@ class ZoneStatus:
 
 @dataclass(frozen=True, slots=True)
 class ZoneBidRequest:
-    """For zones' bids. Those in `also` are asked whatever their summaries say, and with `only` no others."""
+    """The zones in `also` are asked whatever their summaries say. With `only`, no others are."""
 
     bid_request: BidRequest
     also: tuple[str, ...] = ()
@@ -123,7 +123,7 @@ class ZoneBidRequest:
 
 @dataclass(frozen=True, slots=True)
 class ZoneBid:
-    """`bids` are its best nodes'. With none, `reason` says why."""
+    """A zone's answer: the bids of its best nodes, or the `reason` why it has none."""
 
     zone: str
     bids: tuple[Bid, ...] = ()

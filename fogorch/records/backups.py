@@ -34,7 +34,7 @@ _SHORTEST = 8
 @tagged("BackupOrder")
 @dataclass(frozen=True, slots=True)
 class BackupOrder:
-    """Signed by an administrator, it has keys sealed for that administrator."""
+    """An administrator's signed order, for which nodes seal the blobs' keys to that administrator."""
 
     made_at: float
 

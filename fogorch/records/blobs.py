@@ -111,7 +111,7 @@ class ImageAnswer:
 
 
 def pack(content: bytes, audience: Audience, author: Key) -> tuple[Blob, bytes]:
-    """With its key. The same content from the same user gives the same blob, and so restarts nothing."""
+    """Returns the blob and its key. The same content and user give the same blob, so nothing restarts."""
     key = hmac.digest(key_to_pem(author).encode(), wire.encode(Blob(audience, content)), "sha256")
     return Blob(audience, Cipher(key).encrypt(content)), key
 

@@ -51,17 +51,16 @@ class NodeRecord:
         return (self.number,)
 
     def check_author(self, author: Identity, trust: Trust) -> None:
-        require_author(
-            author, (author.role, author.name) == (Role.NODE, self.node), f"{self.node}'s node record"
-        )
+        is_own = (author.role, author.name) == (Role.NODE, self.node)
+        require_author(author, is_own, f"{self.node}'s node record")
 
 
 @tagged("Commission")
 @dataclass(frozen=True, slots=True)
 class NodeLabels:
-    """An administrator's word on the node whose key has the fingerprint `holder`.
+    """The labels that an administrator gave the node whose key has the fingerprint `holder`.
 
-    Its `labels` replace those of the certificate. A `signer` may ask for the authority's key.
+    They replace those of the certificate. A `signer` may ask for the authority's key.
     """
 
     node: str
@@ -107,9 +106,8 @@ class ControllerRecord:
         return (self.number,)
 
     def check_author(self, author: Identity, trust: Trust) -> None:
-        require_author(
-            author, (author.role, author.name) == (Role.CONTROLLER, self.name), f"{self.name}'s node record"
-        )
+        is_own = (author.role, author.name) == (Role.CONTROLLER, self.name)
+        require_author(author, is_own, f"{self.name}'s controller record")
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,8 +131,8 @@ def labels_key(node: str) -> str:
 
 
 def with_labels(identity: Identity, *candidates: NodeLabels) -> Identity:
-    """With the labels of the newest that is meant for this key."""
-    meant = [node_labels for node_labels in candidates if node_labels.holder == identity.key]
+    """Returns the identity with the newest labels that are meant for its key."""
+    meant = [each for each in candidates if each.holder == identity.key]
     return replace(identity, labels=max(meant, key=lambda c: c.counter).labels) if meant else identity
 
 

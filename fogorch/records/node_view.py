@@ -45,7 +45,7 @@ class NodeView:
         return assign(group.demands, self.accelerators, self.accelerators_taken) if group.demands else []
 
     def after(self, group: Group, need: Resources) -> NodeView:
-        """The site once it runs one more copy."""
+        """Returns the view once the node runs one more copy."""
         found = self.devices_for(group)
         devices = () if isinstance(found, Demand) else (device.id for each in found for device in each)
         return replace(

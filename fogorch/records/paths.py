@@ -47,9 +47,8 @@ class Paths:
 
         graph: networkx.Graph[str] = networkx.Graph()
         graph.add_nodes_from((vertex.name, {"is_host": vertex.is_host}) for vertex in self._topology.vertices)
-        links = sorted(
-            self._topology.links, key=cost_ms, reverse=True
-        )  # Of two side by side, the last stays.
+        # Of parallel links the last one stays, so the cheapest goes last.
+        links = sorted(self._topology.links, key=cost_ms, reverse=True)
         graph.add_weighted_edges_from((link.one, link.other, cost_ms(link)) for link in links)
         return graph
 

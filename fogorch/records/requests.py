@@ -1,4 +1,4 @@
-"""A user's signed wish for one stack. Its newest version is all that the cluster acts on."""
+"""What a user has signed for one stack. The cluster acts only on its newest version."""
 
 from dataclasses import dataclass, replace
 from enum import StrEnum

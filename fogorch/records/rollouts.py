@@ -74,7 +74,7 @@ class Rollout:
 @tagged("Bygone")
 @dataclass(frozen=True, slots=True)
 class PastVersion:
-    """A version as it was in effect when a user replaced it. The newest few take turns in the same keys."""
+    """A version as it was in effect when a user replaced it. The newest few share a ring of keys."""
 
     stack: Stack
     counter: int
@@ -97,13 +97,13 @@ class PastVersion:
 
 
 def updates_of(request: Request, digest: int, rollout: Rollout | None) -> tuple[GroupUpdate, ...]:
-    """One for each group that has an earlier spec."""
+    """Returns one update for each group that has an earlier spec."""
     known = {u.group: u for u in rollout.updates} if rollout and rollout.digest == digest else {}
     return tuple(known.get(group.name, GroupUpdate(group.name)) for group in request.earlier)
 
 
 def in_effect(request: Request, updates: tuple[GroupUpdate, ...]) -> Request:
-    """With the earlier spec of each group that is rolled back."""
+    """Returns the request with the earlier spec of each group that is rolled back."""
     reverted = {u.group: request.earlier_of(u.group) for u in updates if u.direction is Direction.BACK}
     if not reverted:
         return request

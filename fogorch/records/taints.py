@@ -40,7 +40,7 @@ class Taint:
 @tagged("TaintOrder")
 @dataclass(frozen=True, slots=True)
 class TaintOrder:
-    """An operator's word on one taint of one node."""
+    """An operator's order to set or lift one taint of one node."""
 
     node: str
     taint: Taint

@@ -79,9 +79,8 @@ class Topology:
         return (self.number,)
 
     def check_author(self, author: Identity, trust: Trust) -> None:
-        require_author(
-            author, (author.role, author.name) == (Role.SDN, self.source), f"{self.source}'s graph"
-        )
+        is_own = (author.role, author.name) == (Role.SDN, self.source)
+        require_author(author, is_own, f"{self.source}'s graph")
 
 
 @tagged("Pulse")
@@ -101,9 +100,8 @@ class Pulse:
         return (self.number,)
 
     def check_author(self, author: Identity, trust: Trust) -> None:
-        require_author(
-            author, (author.role, author.name) == (Role.SDN, self.source), f"{self.source}'s pulse"
-        )
+        is_own = (author.role, author.name) == (Role.SDN, self.source)
+        require_author(author, is_own, f"{self.source}'s pulse")
 
 
 @dataclass(frozen=True, slots=True)

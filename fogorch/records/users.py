@@ -28,9 +28,12 @@ class Quota:
         return ", ".join(text for text, amount in zip(self.in_words(), astuple(self), strict=True) if amount)
 
     def in_words(self) -> tuple[str, ...]:
-        """One for each field."""
+        """Returns a phrase for each field."""
         counts = ((self.stacks, "stack"), (self.containers, "container"), (self.cpu_millis / 1000, "core"))
-        return (*(f"{n:g} {noun}{'s' * (n != 1)}" for n, noun in counts), format_size(self.memory_bytes))
+        return (
+            *(f"{n:g} {noun}{'' if n == 1 else 's'}" for n, noun in counts),
+            format_size(self.memory_bytes),
+        )
 
     def __add__(self, other: Quota) -> Quota:
         return Quota(*map(sum, zip(astuple(self), astuple(other), strict=True)))
@@ -42,7 +45,7 @@ class Quota:
 @tagged("Account")
 @dataclass(frozen=True, slots=True)
 class Account:
-    """An administrator's word on one user, or a signer's when the user has changed its key."""
+    """One user, as signed by an administrator, or by a signer when the user has changed its key."""
 
     name: str
     role: Role
@@ -119,13 +122,9 @@ def account_key(name: str) -> str:
 
 
 def _share(group: Group) -> Quota:
-    return Quota(
-        containers=len(group.services),
-        cpu_millis=sum(
-            max(_enforced(s.limits.cpu_millis), s.reservations.cpu_millis) for s in group.services
-        ),
-        memory_bytes=sum(max(s.limits.memory_bytes, s.reservations.memory_bytes) for s in group.services),
-    )
+    cpu_millis = sum(max(_enforced(s.limits.cpu_millis), s.reservations.cpu_millis) for s in group.services)
+    memory_bytes = sum(max(s.limits.memory_bytes, s.reservations.memory_bytes) for s in group.services)
+    return Quota(containers=len(group.services), cpu_millis=cpu_millis, memory_bytes=memory_bytes)
 
 
 def _largest(shares: Iterable[Quota]) -> Quota:
@@ -134,7 +133,7 @@ def _largest(shares: Iterable[Quota]) -> Quota:
 
 def _enforced(cpu_millis: int) -> int:
     """The kernel knows no smaller limit."""
-    return cpu_millis and max(cpu_millis, 10)
+    return max(cpu_millis, 10) if cpu_millis else 0
 
 
 def founding_account(admin: Credentials) -> Signed:

@@ -40,9 +40,7 @@ class ZoneRecord:
 
     def __post_init__(self) -> None:
         if not 0 < len(self.contacts) <= CONTACTS or len(self.facts) > MAX_FACTS:
-            raise InputError(
-                f"a zone's zone record has 1 to {CONTACTS} contacts, and up to {MAX_FACTS} facts"
-            )
+            raise InputError(f"a zone record has 1 to {CONTACTS} contacts, and up to {MAX_FACTS} facts")
 
     @property
     def key(self) -> str:
@@ -53,9 +51,8 @@ class ZoneRecord:
         return (self.number,)
 
     def check_author(self, author: Identity, trust: Trust) -> None:
-        require_author(
-            author, (author.role, author.zone) == (Role.NODE, self.zone), f"zone {self.zone}'s zone record"
-        )
+        is_own = (author.role, author.zone) == (Role.NODE, self.zone)
+        require_author(author, is_own, f"the record of zone {self.zone}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,7 +110,7 @@ class Envelope:
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    """`silence` says why the zone gave none."""
+    """`silence` says why the zone gave no answer."""
 
     data: bytes = b""
     silence: str = ""
@@ -126,7 +123,7 @@ class ZoneRecords:
 
 @dataclass(frozen=True, slots=True)
 class HomeLocation:
-    """With no `home_record` and some `silent` zones, the stack may exist all the same."""
+    """With no `home_record` and some `unreachable` zones, the stack may exist all the same."""
 
     home_record: Signed | None = None
     unreachable: tuple[str, ...] = ()

@@ -88,9 +88,9 @@ class Demand:
 def assign(
     demands: Sequence[Demand], devices: Iterable[Accelerator], taken: Iterable[str]
 ) -> list[tuple[Accelerator, ...]] | Demand:
-    """The devices for each demand, or else one that cannot be met.
+    """Returns the devices for each demand, or else a demand that cannot be met.
 
-    The choosiest go first, and get the least.
+    Demands with the fewest suitable devices choose first, and each takes the smallest that suit it.
     """
     devices, busy = sorted(devices, key=lambda device: device.memory_bytes), set(taken)
     fitting = [[device for device in devices if demand.suits(device)] for demand in demands]

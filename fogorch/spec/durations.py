@@ -8,7 +8,7 @@ _UNITS_S = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w":
 
 
 def parse_duration(flag: str, text: str) -> float:
-    """In seconds."""
+    """Returns seconds."""
     match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?(ms|min|[smhdw])", text.strip().lower())
     if not match:
         raise InputError(f"{flag} {text[:40]!r} is not a length of time; write it like 90s, 15m, 2h or 7d")
@@ -17,10 +17,9 @@ def parse_duration(flag: str, text: str) -> float:
 
 def format_duration(seconds: float) -> str:
     """To three digits, such as "250 ms" or "1.5 h"."""
-    unit = next(
-        (unit for unit in ("d", "h", "min") if seconds >= 2 * _UNITS_S[unit]), "s" if seconds >= 1 else "ms"
-    )
     if not seconds:
         return "0"
+    small = "s" if seconds >= 1 else "ms"
+    unit = next((unit for unit in ("d", "h", "min") if seconds >= 2 * _UNITS_S[unit]), small)
     amount = float(f"{seconds / _UNITS_S[unit]:.3g}")
     return f"{amount:g} {unit}"

@@ -72,7 +72,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 def several(given: Iterable[str] | str) -> tuple[str, ...]:
-    """One word by itself is not a collection of letters."""
+    """Treats a single string as one item, and not as a collection of letters."""
     return (given,) if isinstance(given, str) else tuple(given)
 
 

@@ -21,7 +21,9 @@ class Platform:
     def parse(cls, text: str) -> Platform:
         """From such as `linux/arm/v7` or `aarch64`. With `linux` alone, the architecture is empty."""
         parts = text.lower().split("/")
-        os, arch, variant, *_ = (*(parts if parts[1:] or parts == ["linux"] else ["linux", *parts]), "", "")
+        if len(parts) == 1 and parts != ["linux"]:
+            parts.insert(0, "linux")
+        os, arch, variant, *_ = (*parts, "", "")
         arch = ARCHITECTURES.get(arch, arch)
         return cls(os, arch, "" if variant == _BASELINES.get(arch) else variant)
 

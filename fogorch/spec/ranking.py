@@ -1,4 +1,4 @@
-"""Rendezvous hashing: nodes that know the same members agree on an order for any key, without a word."""
+"""Rendezvous hashing: nodes that know the same members agree on an order for any key, with no messages."""
 
 import hashlib
 from collections.abc import Iterable

@@ -559,7 +559,7 @@ def anonymous(service: Service) -> list[Mount]:
 
 
 def explain_cloning(group: Group, asking: Collection[str]) -> str:
-    """Says so if a service with data gets more copies only because those in `asking` ask for more."""
+    """Explains it if a service with data gets more copies only because those in `asking` want more."""
     causes = [service.name for service in group.services if service.name in asking]
     if causes and (group.everywhere or group.replicas > 1):
         for service in (s for s in group.services if s.keeps_data and s.name not in asking):

@@ -93,7 +93,7 @@ class AnomalyDetector:
         return tracker is not None and tracker.deviations.get(anomaly.kind, 0) * before > before**2 / 2
 
     def excuse_host(self) -> None:
-        """For the rows in which the worker is busy."""
+        """Suppresses the host's anomalies for the rows in which the worker is busy."""
         self._excuse.grant(self._history.tick, _FIT_ROWS)
 
     async def run(self) -> None:
@@ -106,11 +106,15 @@ class AnomalyDetector:
                 self._is_fitting = False
                 await self._worker.rest()
 
+    def on_row(self, row: Mapping[Subject, Floats]) -> None:
+        if self._settings.detector != "off":
+            self._observe({subject: mean for subject, (mean, _) in row.items()})
+
     def _is_due(self, subject: Subject) -> bool:
         return subject in self._running and self.trackers[subject].due_at <= self._history.tick
 
     async def _fit(self, subject: Subject, tracker: Tracker) -> None:
-        """Takes up the model from before a restart, or fits a new one, or finds that it is too early."""
+        """Loads the model from before a restart, or fits a new one if there is enough history."""
         detector, tick, name = tracker.detector, self._history.tick, f"{tracker.detector.name} {subject.key}"
         tracker.due_at = tick + HOUR  # If this fails, that is when to try again.
         if not detector.model:
@@ -136,10 +140,6 @@ class AnomalyDetector:
             await self._worker.wait_for(partial(self._archive.keep_model, name, tick, detector.model))
         except (StoreError, WorkerError) as error:
             self._events.record("fit-failed", f"{subject}: {error}", subject.stack)
-
-    def on_row(self, row: Mapping[Subject, Floats]) -> None:
-        if self._settings.detector != "off":
-            self._observe({subject: mean for subject, (mean, _) in row.items()})
 
     def _observe(self, rows: Mapping[Subject, Floats]) -> None:
         tick = self._history.tick

@@ -30,7 +30,7 @@ class CoolDowns:
         return key in self._until and self._clock.now() < self._until[key]
 
     def take(self, key: str, duration_s: float) -> bool:
-        """Imposes it, unless it holds already."""
+        """Starts the cool-down and returns True, unless it is in force already."""
         if self.holds(key):
             return False
         self._until[key] = self._clock.now() + duration_s

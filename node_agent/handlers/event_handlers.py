@@ -19,7 +19,7 @@ from node_agent.tasks.supervisor import Supervisor
 
 @dataclass(eq=False, repr=False)
 class EventHandlers:
-    """Each handler acts at most once in a cool-down for each subject. Only a webhook hears of a fall."""
+    """A handler acts at most once per cool-down and subject. Only webhooks react to a fall in usage."""
 
     _events: EventLog
     _rules: Responses

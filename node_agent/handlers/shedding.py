@@ -27,7 +27,7 @@ from node_agent.task_table.table import LocalTask, TaskTable
 MOVES_IN_A_ROW = 3
 _DAY_S = 86400
 _PATIENCE = 30
-"""In the zone's pauses between auctions."""
+"""In multiples of `Timing.retry_s`."""
 _LONGEST_HANDOVER_S = 3600
 _SHED = ("cpu", "memory")  # Work without data frees next to no disk.
 

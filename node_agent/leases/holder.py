@@ -1,5 +1,4 @@
-"""The host's side of `on_loss: fence`: it gets a lease for each start, and renews it while the container
-runs.
+"""The host's side of `on_loss: fence`: it gets a lease for each start, and keeps renewing it.
 
 Promise: no two containers of one replica run at once, and each start has a higher token than all before it.
 It rests on the runtime's watchdog, and on clocks whose rates differ by less than `_DRIFT`. Nothing depends on
@@ -104,13 +103,13 @@ class LeaseHolder:
         return lease
 
     def adopt(self, key: ContainerKey) -> None:
-        """For a container that runs. It may be from before the agent's start."""
+        """Starts renewing the lease of a running container, which may be older than this agent."""
         if key not in self._leases:
             lease = self._leases[key] = Lease(self._last_token(key), 0, is_used=True)
             self._routines.spawn(self._keep(key, lease, pause=0))
 
     def release(self, key: ContainerKey) -> None:
-        """For a container that is known to be gone."""
+        """Gives back the lease of a container that is known to be gone."""
         if lease := self._leases.pop(key, None):
             self._give_back(key, lease.token)
 
@@ -141,7 +140,7 @@ class LeaseHolder:
                 self.lease_lost.emit(key, trouble)
 
     async def _request(self, key: ContainerKey, action: LeaseAction, token: int) -> tuple[float, list[Vote]]:
-        """The end of the lease as soon as a majority has granted it, or else 0 once all have answered."""
+        """Returns the lease's end as soon as a majority grants it, or 0 once all voters have answered."""
         voters, votes = self._voters(key), list[Vote]()
         asked = LeaseRequest(*key, voters, action, token, self._timing.lease_s)
         answers = asyncio.Queue[Vote | None]()
@@ -160,7 +159,7 @@ class LeaseHolder:
         return 0, votes
 
     def _give_back(self, key: ContainerKey, token: int) -> None:
-        """That token is never asked for again: this message may be late."""
+        """The token is never asked for again, because this message may arrive late."""
         voters = self._voters(key)
         release = LeaseRequest(*key, voters, LeaseAction.RELEASE, token, self._timing.lease_s)
         for voter in voters:
@@ -173,7 +172,7 @@ class LeaseHolder:
         return self._tokens.get(str(key), self._tokens.get(_FORGOTTEN, StoredNumber(0))).number
 
     def _forget_removed(self) -> None:
-        """One number stands for them all, since a stack that comes back must not get an old token again."""
+        """Keeps only the highest token of removed stacks, so that one that returns repeats none."""
         in_use = {_FORGOTTEN, *map(str, (*self._leases, *self._engine.survey.containers))}
         for key in sorted(self._tokens.keys() - in_use):
             instance = self._instances.get(key.partition("/")[0])

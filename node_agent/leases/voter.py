@@ -1,14 +1,13 @@
 """Grants the leases of fenced services.
 
 Promise: this node never lets two hosts believe at once that they have its vote for one replica, and never
-grants a new lease under a token that it has granted before. A lease grant is on its disk before its holder
-hears of it. After a restart it treats each stored lease grant as just renewed, so it sits out one lease for
-all but that holder. It also sits out one lease when it sees a stack's voters change, for a holder that is cut
-off.
+grants a new lease under a token that it has granted before. A grant is on its disk before the holder hears of
+it. After a restart it treats each stored grant as just renewed, so it refuses all other hosts for one lease
+period. It also waits one period when a stack's voters change, in case a holder is cut off.
 
-One that has lost any of its state sits out one lease for everybody. It then grants no new lease for a replica
-until it has the highest token from enough voters to meet every majority that it was part of. If too few of
-them remember, it goes by those that do, and records that tokens may repeat.
+A voter that has lost any of its state refuses everybody for one period. It then grants no new lease for a
+replica until it has the highest token from enough voters to meet every majority that it was part of. If too
+few of them remember, it goes by those that do, and records that tokens may repeat.
 """
 
 import math
@@ -139,7 +138,7 @@ class Voter:
         return self._grants.get(key) or self._grants.get(_FORGOTTEN, LeaseGrant())
 
     def _forget_removed(self) -> None:
-        """One number stands for all their tokens, so a stack that comes back gets none of them again."""
+        """Keeps only the highest token of removed services, so that one that returns repeats none."""
         for key in [key for key in self._grants if key and self._ends_at.get(key, 0) <= self._clock.now()]:
             stack, service, _ = key.split("/")
             if stack in self._instances and service not in self._instances[stack].stack.services:

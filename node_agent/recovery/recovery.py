@@ -66,7 +66,7 @@ class Recovery:
         """The stacks whose containers have been matched with tasks."""
 
     async def begin(self) -> None:
-        """Comes before the supervisor's first pass."""
+        """Looks for lost state. It must run before the supervisor's first pass."""
         buffer = self._buffer
         await self._engine.look()
         strays = [key for key in sorted(self._engine.survey.containers) if not self._table.of(key.stack)]
@@ -89,6 +89,10 @@ class Recovery:
     def on_caught_up(self, node: str) -> None:
         if self._buffer.has_gaps:
             self._heard.add(node)
+
+    def on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
+        if self._buffer.losses and not self._buffer.has_gaps:
+            self._claim_all()
 
     async def _run(self) -> None:
         for name, info in list(self._blob_store.index.items()):
@@ -131,7 +135,7 @@ class Recovery:
             self._table.keep_slot_award(slot, awards[slot])
         # A member that was not heard may know of an `rm --volumes` from before the data here was made.
         is_sure = self._heard >= self._membership.members.keys()
-        self._volumes.mark_anew(list(filter(self._may_have_data, self._instances)), is_sure=is_sure)
+        self._volumes.reset_marks(list(filter(self._may_have_data, self._instances)), is_sure=is_sure)
         self._buffer.set_gaps(False)
         self._publisher.touch()
         self.tasks_restored.emit()
@@ -139,10 +143,6 @@ class Recovery:
         if strays := [str(key) for key in self._unclaimed()]:
             message += f"; no request names {', '.join(strays)}, so deploy that again to take it over"
         self._events.record("recovered", message)
-
-    def on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
-        if self._buffer.losses and not self._buffer.has_gaps:
-            self._claim_all()
 
     def _claim_all(self) -> bool:
         """Returns whether every container is accounted for."""

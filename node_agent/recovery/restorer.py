@@ -110,7 +110,7 @@ class TaskRestorer:
         return tuple(allocations)
 
     async def _fetch(self, name: str, audience: Audience) -> None:
-        """Now, though the container runs: its next start may come with no peer in reach."""
+        """Fetches a blob even though its container runs, since no peer may be in reach at its next start."""
         for tries in range(_FETCH_TRIES):
             with suppress(FogorchError):
                 return await self._transfers.fetch(name, audience)

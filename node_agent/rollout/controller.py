@@ -6,8 +6,6 @@ partition paces the copies that it sees. A copy that comes back after the update
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import ClassVar
 
 from fogorch.errors import StoreError
 from fogorch.records.assignments import PlacedTask
@@ -15,21 +13,13 @@ from fogorch.records.requests import Request, request_key
 from fogorch.records.rollouts import Direction, GroupUpdate, Rollout, rollout_key
 from node_agent.rollout import pacing
 from node_agent.scheduler.loops import InstanceLoops, LoopState
-from node_agent.scheduler.steward import Steward
-from node_agent.store.event_log import EventLog
 from node_agent.store.instances import SignedInstance
-from node_agent.store.records import RecordStore
 
 _KINDS = {Direction.FORWARD: "rolled-out", Direction.PAUSED: "paused", Direction.BACK: "rolled-back"}
 
 
-@dataclass(eq=False, repr=False)
 class RolloutController(InstanceLoops):
-    _events: EventLog
-    _records: RecordStore
-    _steward: Steward
-
-    _longest_pause: ClassVar[float] = 1
+    _longest_pause = 1
 
     def _is_needed(self, instance: SignedInstance) -> bool:
         is_moving = any(update.is_moving for update in instance.updates)

@@ -1,9 +1,9 @@
 """The rules of a rolling update: which copies may change next, and when it has failed. They do no I/O.
 
-The first copies to change are canaries: no other follows until one has passed its update health. After that,
-a copy makes room for the next as soon as it is healthy. One whose node cannot get the image, or has no room
-for the new spec, still runs its old container, so it holds nothing up. A failed pull counts against the
-update only while no node has shown that the image can be had.
+The first copies to change are canaries: no other follows until one has stayed healthy for the monitor period.
+After that, a copy makes room for the next as soon as it is healthy. One whose node cannot get the image, or
+has no room for the new spec, still runs its old container, so it holds nothing up. A failed pull counts
+against the update only while no node has shown that the image can be had.
 """
 
 from collections.abc import Sequence

@@ -12,7 +12,7 @@ STALE_BID_MARGIN = 0.1
 
 
 def ranked(slot: Slot, bids: Sequence[Bid]) -> list[Bid]:
-    """Best first, refusals last. Ties fall differently for each slot, so that equal nodes share a burst."""
+    """Puts the best first and refusals last. Ties differ by slot, so that equal nodes share a burst."""
     key = str(slot)
     scored = [bid for bid in bids if bid.scores]
     scored.sort(key=lambda bid: (bid.scores[0].rank, weight(key, bid.node)), reverse=True)

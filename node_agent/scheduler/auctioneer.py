@@ -42,7 +42,7 @@ class Auctioneer:
         """Why other zones do not take an instance's group either."""
 
     async def fill(self, request: Signed, planner: Planner, sample: Vacancy, vacant: Vacant) -> list[Bid]:
-        """For slots on the same terms as `sample`. Returns the last bids."""
+        """Auctions the vacancies that have the same terms as `sample`, and returns the last bids."""
         if sample.only and planner.binds_data:
             for replica in [vacancy.slot.replica for vacancy in vacant()]:
                 await self._bind(planner, [replica], sample.only, planner.zone_of(replica))

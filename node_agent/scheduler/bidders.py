@@ -41,9 +41,9 @@ class Bidders:
     _loads: Loads
 
     def shortlist(self, asked: BidRequest, candidates: Sequence[str]) -> list[str]:
-        """The most promising by gossip, at least one for each slot, and some that it may have misjudged.
+        """Returns the nodes that look best by gossip, at least one for each slot, and a few at random.
 
-        Gossip does not say who is near what, so for such work it is everyone.
+        Gossip does not say which node is near what, so work with anchors asks every node.
         """
         best, group = max(BEST, asked.slots), asked.group
         if len(candidates) <= best + AT_RANDOM or asked.anchors:

@@ -30,7 +30,7 @@ def exclusion(view: NodeView, group: Group, need: Resources) -> Refusal | None:
 
 
 def check_constraints(facts: Mapping[str, str], group: Group) -> Refusal | None:
-    """Those that the file states, and those that its images bring."""
+    """Checks the constraints in the file, and the platforms of the group's images."""
     if refusal := check_facts(facts, group.constraints):
         return refusal
     for service in group.services:

@@ -4,25 +4,16 @@ The zone's own auctions heal its slots whether or not the home answers. It never
 """
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from fogorch.errors import StoreError
 from fogorch.records.assignments import SlotAssignment
 from node_agent.scheduler.loops import InstanceLoops, LoopState
-from node_agent.scheduler.steward import Steward
 from node_agent.scheduler.zone_snapshot import ZoneSnapshot
-from node_agent.store.event_log import EventLog
 from node_agent.store.instances import SignedInstance
-from node_agent.store.records import RecordStore
 
 
-@dataclass(eq=False, repr=False)
 class FollowerZone(InstanceLoops):
-    _zone: str
-    _events: EventLog
-    _records: RecordStore
-    _steward: Steward
-
     def _is_needed(self, instance: SignedInstance) -> bool:
         is_away = not instance.is_home and bool(self._instances.other_zones)
         return is_away and self._steward.is_in_charge(instance.name) and instance.takes_part

@@ -1,8 +1,8 @@
-"""A stack's steward at home posts slots to other zones, and keeps those zones up to date.
+"""In a stack's home zone, its steward assigns slots to other zones and keeps those zones up to date.
 
-A slot zone is on the steward's disk before any zone hears of it. Two stewards of a split home may post one
-slot to two zones. Their assignments then order like any record, and the zone that lost stops its copy when it
-next pulls. Slots with data are never posted: their binder alone chooses a zone for them, once.
+An assignment is on the steward's disk before any zone hears of it. Two stewards of a split home may assign
+one slot to two zones. Their assignments are then ordered like any record, and the zone that lost stops its
+copy when it next pulls. Slots with data are never assigned: their binder chooses a zone for them, once.
 """
 
 import math
@@ -19,12 +19,9 @@ from fogorch.spec.stack import Group
 from node_agent.scheduler.auctioneer import Auctioneer
 from node_agent.scheduler.loops import InstanceLoops, LoopState
 from node_agent.scheduler.planners import mode_of
-from node_agent.scheduler.steward import Steward
 from node_agent.scheduler.zone_scheduler import ZoneScheduler, explain, share_out
 from node_agent.scheduler.zone_snapshot import ZoneSnapshot
-from node_agent.store.event_log import EventLog
 from node_agent.store.instances import SignedInstance
-from node_agent.store.records import RecordStore
 from node_agent.task_table.removed_services import RemovedServices
 from node_agent.zones import summary
 from node_agent.zones.client import ZoneClient
@@ -35,10 +32,6 @@ _STANDBY = ""
 
 @dataclass(eq=False, repr=False)
 class HomeZone(InstanceLoops):
-    _zone: str
-    _events: EventLog
-    _records: RecordStore
-    _steward: Steward
     _auctioneer: Auctioneer
     _zone_client: ZoneClient
     _zone_scheduler: ZoneScheduler
@@ -109,31 +102,31 @@ class HomeZone(InstanceLoops):
         old: ZoneAssignment,
         hosts: dict[str, str],
     ) -> list[SlotAssignment]:
-        home, slots, wanting = self._zone, {}, []
+        home, slots, unplaced = self._zone, {}, []
         for replica in range(group.replicas):
             assigned = old.by_slot.get((group.name, replica))
             if not assigned and group.chooses_zone and not snapshot.copies(home, group.name, replica):
-                wanting.append(SlotAssignment(group.name, replica, ""))
+                unplaced.append(SlotAssignment(group.name, replica, ""))
                 continue
             assigned = assigned or SlotAssignment(group.name, replica, home)
             assigned = slots[replica] = snapshot.settle(group, assigned)
             if snapshot.needs_zone(group, assigned):
-                wanting.append(assigned)
+                unplaced.append(assigned)
         key = (loop.stack, group.name)
-        if not wanting:
+        if not unplaced:
             self._auctioneer.zone_refusals.pop(key, None)
             loop.retries.pop(group.name, None)
         elif (hosts or not group.near) and self._is_due(loop, group.name):
-            copies = Counter(p.zone for p in slots.values()) - Counter(p.zone for p in wanting)
-            bid_request = BidRequest(loop.stack, group, len(wanting), anchors=tuple(hosts))
+            copies = Counter(p.zone for p in slots.values()) - Counter(p.zone for p in unplaced)
+            bid_request = BidRequest(loop.stack, group, len(unplaced), anchors=tuple(hosts))
             also = {*hosts.values(), *(copies if group.spreads else ())}
             also.update(zone for name in group.beside for zone in snapshot.hosts_of(name).values())
-            if group.chooses_zone or any(assigned.zone != home for assigned in wanting):
+            if group.chooses_zone or any(assigned.zone != home for assigned in unplaced):
                 also.add(home)
             question = ZoneBidRequest(bid_request, tuple(sorted(also - {"", *snapshot.lost})))
             bids = await self._zone_scheduler.request_bids(question)
             winners = (zone for zone, _ in share_out(group, bids, copies, home))
-            for assigned in wanting:
+            for assigned in unplaced:
                 # A new slot that fits nowhere waits at home, whose own refusals then show.
                 if (zone := next(winners, assigned.zone or home)) != assigned.zone:
                     slots[assigned.replica] = snapshot.reassigned(assigned, zone)
@@ -142,14 +135,14 @@ class HomeZone(InstanceLoops):
         return [slots[p.replica] for p in plain if group.chooses_zone or slots[p.replica] != p]
 
     def _is_due(self, loop: LoopState, group: str) -> bool:
-        """Counts as a bid request, after which the next has to wait longer."""
+        """Whether zones may be asked for bids now. Each yes doubles the wait for the next."""
         now, (due_at, count) = self._clock.now(), loop.retries.get(group, (-math.inf, 0))
         if now >= due_at:
             loop.retries[group] = (now + min(2**count, _MAX_BACKOFF) * self._timing.retry_s, count + 1)
         return now >= due_at
 
     async def _find_anchors(self, loop: LoopState, snapshot: ZoneSnapshot, group: Group) -> dict[str, str]:
-        """Their zones, by address. That of a bare address is not known."""
+        """Maps the addresses that the group wants to be near to their zones, or to "" if unknown."""
         near = group.near
         if not near or near.address:
             return {near.address: ""} if near else {}
@@ -170,7 +163,7 @@ class HomeZone(InstanceLoops):
     async def _choose_standby(
         self, loop: LoopState, snapshot: ZoneSnapshot, old: ZoneAssignment, slots: list[SlotAssignment]
     ) -> str:
-        """The zone that runs the home's slots while the home is lost: a follower if there is one."""
+        """Chooses the zone that runs the home's slots while the home is lost, a follower if possible."""
         home = self._zone
         elsewhere = {(p.group, p.replica): p.zone for p in slots if p.zone != home}
         groups = snapshot.standby_groups
@@ -189,7 +182,7 @@ class HomeZone(InstanceLoops):
     async def _followers(
         self, snapshot: ZoneSnapshot, old: ZoneAssignment, needed: set[str]
     ) -> tuple[str, ...]:
-        """A zone is let go only once it has shown that it knows the newest records, and runs nothing."""
+        """A zone stays a follower until it has shown that it has the newest records and runs nothing."""
         request = snapshot.request
         if everywhere := [group for group in request.stack.groups if group.everywhere]:
             zones = await self._zone_client.other_zones()

@@ -10,11 +10,14 @@ from fogorch.records.assignments import ZoneStatus
 from node_agent.clock import Clock, Wakeup, sleep
 from node_agent.routines import Routines
 from node_agent.scheduler.status_exchange import StatusExchange
+from node_agent.scheduler.steward import Steward
 from node_agent.settings import Timing
+from node_agent.store.event_log import EventLog
 from node_agent.store.instances import Instances, SignedInstance
+from node_agent.store.records import RecordStore
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 1 / 8, 10
-"""In the zone's pauses between auctions."""
+"""In multiples of `Timing.retry_s`."""
 
 
 @dataclass(slots=True)
@@ -42,18 +45,15 @@ class InstanceLoops(ABC):
     _routines: Routines
     _instances: Instances
     _exchange: StatusExchange
+    _events: EventLog
+    _records: RecordStore
+    _steward: Steward
 
     _longest_pause: ClassVar[float] = _LONGEST_PAUSE
 
     def __post_init__(self) -> None:
+        self._zone = self._instances.zone
         self._open: dict[str, LoopState] = {}
-
-    @abstractmethod
-    def _is_needed(self, instance: SignedInstance) -> bool: ...
-
-    @abstractmethod
-    async def _reconcile(self, loop: LoopState) -> bool:
-        """One turn. Returns whether anything changed."""
 
     def review(self, stack: str) -> None:
         if stack in self._open:
@@ -62,8 +62,15 @@ class InstanceLoops(ABC):
             loop = self._open[stack] = LoopState(stack)
             self._routines.keep(lambda: self._run(loop))
 
+    @abstractmethod
+    def _is_needed(self, instance: SignedInstance) -> bool: ...
+
+    @abstractmethod
+    async def _reconcile(self, loop: LoopState) -> bool:
+        """One turn. Returns whether anything changed."""
+
     async def _poll_zones(self, loop: LoopState, zones: Iterable[str]) -> tuple[list[str], list[str]]:
-        """Returns those that have the newest records now, and those that have been silent for too long."""
+        """Returns the zones that have the newest records now, and those that have been silent too long."""
         zones, asked_at = list(zones), self._clock.now()
         answers = await asyncio.gather(
             *(self._exchange.exchange_with(zone, loop.stack, loop.statuses.get(zone)) for zone in zones)

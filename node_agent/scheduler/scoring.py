@@ -1,4 +1,4 @@
-"""How a node scores itself. Each term looks at the site as it would be with the work on it."""
+"""How a node scores itself. Each term looks at the node as it would be with the work on it."""
 
 import math
 from collections.abc import Callable, Iterable

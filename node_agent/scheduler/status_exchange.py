@@ -40,7 +40,7 @@ class StatusExchange:
         return reduce(xor, (entry.digest for entry in self._entries(stack)), 0)
 
     async def exchange_with(self, zone: str, stack: str, last: ZoneStatus | None) -> ZoneStatus | None:
-        """None if the zone does not answer. Records go along unless its `last` answer showed them."""
+        """Returns None if the zone is silent. Sends the records unless its `last` answer showed them."""
         digest = self.digest(stack)
         records = () if last and last.digest == digest else tuple(e.signed for e in self._entries(stack))
         try:

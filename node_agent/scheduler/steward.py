@@ -45,7 +45,7 @@ _SLOW_TAKEOVER = "most of the zone is out of reach, so its work is taken over sl
 
 @dataclass(slots=True)
 class _PendingWork:
-    """A stack that is being worked on. It is closed once no slot is vacant."""
+    """Kept for a stack until none of its slots is vacant."""
 
     changed: Wakeup = field(default_factory=Wakeup)
     is_stuck: bool = False
@@ -88,11 +88,6 @@ class Steward:
     def is_stuck(self, stack: str) -> bool:
         return stack in self._pending and self._pending[stack].is_stuck
 
-    def _is_informed(self, stack: str) -> bool:
-        return not self._buffer.has_gaps and (
-            self._anti_entropy.settled or stack in self._requested_since_start
-        )
-
     def review_all(self, *_: object) -> None:
         self._view_changed.set()
 
@@ -116,10 +111,6 @@ class Steward:
         if old and self._pending and _has_freed_something(old.record, new.record):
             self._reopen()
 
-    def _reopen(self) -> None:
-        for work in self._pending.values():
-            work.changed.set()
-
     def on_member(self, node: str, before: Liveness | None, state: Liveness) -> None:
         if {before, state} != {Liveness.ALIVE, Liveness.SUSPECT}:
             self._ranks_first.clear()
@@ -131,6 +122,15 @@ class Steward:
             stacks = dict.fromkeys(task.stack for task in hosted.record.tasks)
             if any(map(self._leads, stacks)):
                 self._detector.check(node)
+
+    def _is_informed(self, stack: str) -> bool:
+        return not self._buffer.has_gaps and (
+            self._anti_entropy.settled or stack in self._requested_since_start
+        )
+
+    def _reopen(self) -> None:
+        for work in self._pending.values():
+            work.changed.set()
 
     def _leads(self, stack: str) -> bool:
         if stack not in self._ranks_first:
@@ -152,7 +152,7 @@ class Steward:
             self.reviewed.emit(stack)
 
     def _vacancies(self, planner: Planner) -> list[Vacancy]:
-        """Those that are this node's to fill, right now."""
+        """Returns the vacancies that this node has to fill right now."""
         instance = planner.instance
         is_in_charge = planner.is_auctioneer(is_steward=self._leads(instance.name))
         if not (is_in_charge and self._is_informed(instance.name) and instance.is_current):

@@ -30,7 +30,7 @@ from node_agent.zones.gateway import Gateway
 _BEST = _AT_RANDOM = 4
 _MOST_ZONES = 32
 _REMEMBERED = 30
-"""For how many of the zone's pauses between auctions a summary or a refusal counts."""
+"""How long a summary or a refusal counts, in multiples of `Timing.retry_s`."""
 _NEGLIGIBLE_MS = 4
 _UNKNOWN_MS = 50
 
@@ -158,7 +158,7 @@ def share_out(group: Group, bids: ZoneBids, copies: Counter[str], home: str) -> 
 
 
 def explain(bids: ZoneBids, home: str) -> str:
-    """Such as "zone fog: 2 nodes short of memory; 5 other zones without such room"."""
+    """Says why zones refuse, such as "zone fog: 2 nodes short of memory"."""
     refusals = [f"zone {bid.zone}: {bid.reason}" for bid in bids.bids if not bid.bids and bid.zone != home]
     if len(refusals) > _BEST:
         refusals[_BEST - 1 :] = [f"{len(refusals) - _BEST + 1} more zones refuse"]

@@ -21,7 +21,7 @@ class ZoneSnapshot:
     lost: Collection[str]
 
     def agrees_with(self, other: "ZoneSnapshot") -> bool:
-        """On which zones have a copy of which slot, and which are lost."""
+        """Whether both agree on which zones have a copy of which slot, and on which zones are lost."""
         return self._copies.keys() == other._copies.keys() and {*self.lost} == {*other.lost}
 
     def copies(self, zone: str, group: str, replica: int) -> list[Task]:
@@ -84,7 +84,7 @@ class ZoneSnapshot:
 
     @property
     def tasks(self) -> list[Task]:
-        """In the zones that are not lost."""
+        """The tasks in the zones that are not lost."""
         return [c.task for zone, each in self.statuses.items() if zone not in self.lost for c in each.copies]
 
     @property
@@ -93,7 +93,7 @@ class ZoneSnapshot:
         return [group for group in self.request.stack.groups if group.outlives_zone and not group.claims]
 
     def progress(self, known: Iterable[Progress]) -> Iterator[Progress]:
-        """Of the services that those of other groups depend on. With no copy in sight, the `known` stands."""
+        """Yields the progress of services that other groups depend on, or the `known` if no copy is seen."""
         stack = self.request.stack
         everywhere = [copy.task for answer in self.statuses.values() for copy in answer.copies]
         needs = ((g, d.service) for g in stack.groups for service in g.services for d in service.depends_on)

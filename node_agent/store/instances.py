@@ -55,13 +55,13 @@ class Instance:
 
     @property
     def is_shared(self) -> bool:
-        """Whether another zone may have a part in it."""
+        """Whether another zone may run a part of it, or have some of its data."""
         zones = {entry.record.zone for entry in self.bindings.values()}
         return bool(self.assignment.followers or zones - {"", self.all.zone})
 
     @property
     def tasks(self) -> Mapping[str, list[Task]]:
-        """In this zone, by node."""
+        """Its tasks in this zone, by node."""
         return self.all.zone_tasks.of(self.name)
 
     @property
@@ -103,13 +103,13 @@ class Instance:
 
     @property
     def updates(self) -> tuple[GroupUpdate, ...]:
-        """Those of the newest version."""
+        """The updates of the newest version, one for each group that changes."""
         entry = self.all[self.name].entry
         rollout = self.all.entries.get(rollout_key(self.name)) if entry.record.earlier else None
         return updates_of(entry.record, entry.digest, rollout.record if rollout else None)
 
     def pace_of(self, update: GroupUpdate) -> Pace:
-        """The way back, too, is as the newest file says."""
+        """The newest file also sets the pace of a rollback."""
         signed = self.all.entries.get(request_key(self.name))
         group: Group | None = signed.record.stack.group(update.group) if signed else None
         if not group:
@@ -118,7 +118,7 @@ class Instance:
 
 
 class SignedInstance(Instance):
-    """One that a user has asked for, and that is not only a preview."""
+    """An instance that a user has signed a request for, unlike that of a preview."""
 
     __slots__ = ("entry",)
 
@@ -128,7 +128,7 @@ class SignedInstance(Instance):
 
 
 class Instances(dict[str, SignedInstance]):
-    """By name, and as they are in effect: a group that is rolled back has its earlier spec."""
+    """The instances by name, as they are in effect: a group that was rolled back has its earlier spec."""
 
     def __init__(
         self, zone: str, entries: Mapping[str, Verified[Any]], other_zones: Mapping[str, ZoneRecord]

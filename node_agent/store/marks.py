@@ -1,4 +1,4 @@
-"""A number that a node must not forget."""
+"""A number that a node stores, such as a fencing token or a purge number."""
 
 from dataclasses import dataclass
 

@@ -59,10 +59,10 @@ T = TypeVar("T")
 Entry = Verified[Record]
 
 _OF_MEMBERS = (NodeRecord, TaskList, NodeProfiles)
-_FLEETING = (TaskList, Topology, ZoneRecord)
+_STORED_LAZILY = (TaskList, Topology, ZoneRecord)
 """These change often, and their authors can always say them again."""
-_OF_THE_PRESENT = (*_OF_MEMBERS, ControllerRecord, ZoneRecord, Topology, Pulse)
-"""No revocation keeps these."""
+_VOID_ON_REVOCATION = (*_OF_MEMBERS, ControllerRecord, ZoneRecord, Topology, Pulse)
+"""A revocation always drops these, since they describe only the present."""
 _TURNS = {"revocation": 0, "request": 2, "rollout": 3}
 
 
@@ -105,7 +105,7 @@ class RecordStore:
                 self._voided.add(key)
         for key, signed in self._buffer.load(RECORDS).items():
             try:
-                self._enter(self.verify(signed), source="")
+                self._insert(self.verify(signed), source="")
             except (DeniedError, ProtocolError):
                 log.warning("the stored %s is damaged, and will be fetched again", key)
                 self._buffer.put(RECORDS, key, None)
@@ -154,7 +154,7 @@ class RecordStore:
         return entry
 
     def vouch(self, kind: type[T], signed: Signed) -> Verified[T]:
-        """For what is signed to be acted on now, and not to be kept: its key must not be revoked at all."""
+        """Verifies an order that is acted on at once and never stored. Its key must not be revoked at all."""
         entry = self._keyring.trust.verify(kind, signed)
         if entry.author.key in self.revoked:
             raise RevokedError.of(entry.author.role, entry.author.name)
@@ -167,7 +167,7 @@ class RecordStore:
         if not revocations or is_own or isinstance(entry.record, Revocation):
             return False
         is_kept = all(each.record.allows(entry.digest, self.zone) for each in revocations.values())
-        return isinstance(entry.record, _OF_THE_PRESENT) or not is_kept
+        return isinstance(entry.record, _VOID_ON_REVOCATION) or not is_kept
 
     def receive(self, records: Iterable[Signed], source: str) -> None:
         """Takes what a peer passed on. A bad record is dropped, and does not spoil the rest."""
@@ -183,9 +183,9 @@ class RecordStore:
         return Verified(record, self._keyring.trust.holder_of(signed.certificate), signed, signed.digest)
 
     def add(self, entry: Entry, source: str = "") -> None:
-        if self._enter(entry, source) and not isinstance(entry.record, Pulse):
+        if self._insert(entry, source) and not isinstance(entry.record, Pulse):
             is_peers_profile = isinstance(entry.record, NodeProfiles) and bool(source)
-            lazy = is_peers_profile or isinstance(entry.record, _FLEETING)
+            lazy = is_peers_profile or isinstance(entry.record, _STORED_LAZILY)
             self._buffer.put(RECORDS, entry.key, entry.signed, lazy=lazy)
 
     async def keep(self, entries: Sequence[Entry], source: str = "") -> None:
@@ -202,7 +202,7 @@ class RecordStore:
             if self.entries.get(entry.key) is not before[entry.key]:
                 self.add(entry, source)  # What came meanwhile is on its way to the disk, and may be older.
             else:
-                self._enter(entry, source)
+                self._insert(entry, source)
 
     async def promise(self, records: Iterable[Record]) -> None:
         """Adds records that must never be forgotten once another node has seen them: disk first, then memory.
@@ -216,9 +216,9 @@ class RecordStore:
         await self._buffer.flush()
         if all(self.entries.get(entry.key) is old for entry, old in zip(entries, before, strict=True)):
             for entry in entries:
-                self._enter(entry, source="")
+                self._insert(entry, source="")
 
-    def _enter(self, entry: Verified[Any], source: str) -> bool:
+    def _insert(self, entry: Verified[Any], source: str) -> bool:
         record, key = entry.record, entry.key
         old: Verified[Any] | None = self.entries.get(key)
         if (old and entry.order <= old.order) or (self.revoked and self.is_void(entry)):
@@ -236,17 +236,17 @@ class RecordStore:
         self._toggle(entry)
         self._index(entry)
         self.added.emit(entry, source)
-        self._tell(old, entry)
+        self._notify(old, entry)
         return True
 
     def _void(self, key: str) -> None:
-        """To listeners, its stack seems removed and its list empty, until a valid record takes its place."""
+        """Drops a record. Listeners see a tombstone, such as a removed stack, until a valid record comes."""
         entry: Verified[Any] = self.entries.pop(key)
         self._toggle(entry)
         self._buffer.put(RECORDS, key, None)
         if blank := tombstone_of(entry.record):
             self._index(replace(entry, record=blank))
-            self._tell(entry, replace(entry, record=blank))
+            self._notify(entry, replace(entry, record=blank))
         match record := entry.record:
             case Request():
                 self._voided.add(key)
@@ -260,12 +260,12 @@ class RecordStore:
         self.voided.emit(entry)
 
     def _toggle(self, entry: Entry) -> None:
-        """Counts it in, or out again."""
+        """Adds the entry to the digests, or takes it out if it is in them."""
         self.buckets[_bucket(entry.key)] ^= entry.digest
         self.digest ^= entry.digest
         self._signatures ^= {entry.signed.signature}
 
-    def _tell(self, old: Verified[Any] | None, entry: Verified[Any]) -> None:
+    def _notify(self, old: Verified[Any] | None, entry: Verified[Any]) -> None:
         if changes := self._changes.get(type(entry.record)):
             changes.emit(old, entry)
 
@@ -284,7 +284,7 @@ class RecordStore:
                         self._void(key)
 
     def _matches_request(self, rollout: Verified[Rollout]) -> bool:
-        """One for a version to come would outrank all others. If it is only early, it will be sent again."""
+        """A rollout for a future version would outrank all others. An early one is sent again later."""
         instance = self.instances.get(rollout.record.stack)
         return bool(
             instance
@@ -294,7 +294,7 @@ class RecordStore:
 
 
 def turn_of(kind: str) -> int:
-    """Revocations come first, and nothing acts on a request before it knows the tasks and the data."""
+    """Orders records: revocations come first, and a request follows the tasks and bindings it acts on."""
     return _TURNS.get(kind, 1)
 
 

@@ -37,14 +37,14 @@ def checksum(kind: str, key: str, value: bytes) -> int:
 
 
 def blank() -> sqlite3.Connection:
-    """In memory."""
+    """Returns an empty database in memory."""
     db = sqlite3.connect(":memory:", check_same_thread=False)
     db.executescript(_SCHEMA)
     return db
 
 
 def put(db: sqlite3.Connection, kind: str, key: str, value: bytes | None) -> None:
-    """Within the caller's transaction. None deletes."""
+    """Writes a row within the caller's transaction. A value of None deletes the row."""
     old = db.execute("SELECT checksum FROM records WHERE kind = ? AND key = ?", (kind, key)).fetchone()
     new = 0 if value is None else checksum(kind, key, value)
     if value is None:
@@ -59,7 +59,7 @@ def commits_in(db: sqlite3.Connection) -> int:
 
 
 def witness(path: Path, commits: int) -> None:
-    """In place, so that it needs no room on the disk."""
+    """Writes the count of commits in place, so that it needs no room on the disk."""
     with suppress(OSError):
         file = os.open(_witness_of(path), os.O_WRONLY | os.O_CREAT, 0o600)
         try:
@@ -82,7 +82,7 @@ def is_disk_trouble(error: Exception) -> bool:
 
 
 def open_to_read(path: Path) -> sqlite3.Connection:
-    """Also on a disk that is full or read-only, and in a file that has lost its end."""
+    """Works even on a full or read-only disk, and with a file that has lost its end."""
     failure = sqlite3.Error()
     # The second way needs no room for the index of the log. The last overlooks the log.
     for query, locking in (("mode=ro", "NORMAL"), ("mode=rw", "EXCLUSIVE"), ("immutable=1", "NORMAL")):
@@ -181,7 +181,7 @@ def set_aside(path: Path) -> None:
 
 
 def _rows(db: sqlite3.Connection) -> Iterator[tuple[str, str, bytes] | None]:
-    """None for each spoilt one. It seeks every row afresh, in growing steps past pages that are damaged."""
+    """Yields None for each damaged row. It skips damaged pages in growing steps."""
     columns = ", ".join(f"CAST({name} AS BLOB)" for name in ("kind", "key", "value"))
     query = f"SELECT rowid, checksum, {columns} FROM records WHERE rowid > ? LIMIT 1"
     after = failures = 0

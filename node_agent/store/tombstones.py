@@ -12,7 +12,7 @@ from fogorch.spec.stack import Stack
 
 
 def tombstone_of(record: object) -> object | None:
-    """One that asks for nothing. None for the kinds that cannot say so."""
+    """Returns a record of the same key that asks for nothing, or None if its kind has no such form."""
     match record:
         case Request():
             return replace(record, stack=Stack(record.stack.name), deleted=True, earlier=())

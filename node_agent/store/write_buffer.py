@@ -37,7 +37,7 @@ class WriteBuffer:
         self._urgent = Wakeup()
 
     def put(self, table: Table[R], key: str, record: R | None, *, lazy: bool = False) -> None:
-        """None deletes. A lazy change waits for company, which spares the disk."""
+        """A record of None deletes. A lazy change waits for a later write, which spares the disk."""
         self._pending[table, key] = record
         if not lazy:
             self._urgent.set()
@@ -58,7 +58,7 @@ class WriteBuffer:
             self.put(LOSSES, self.losses.pop(), None)
 
     async def read(self, table: Table[R], key: str) -> R | None:
-        """What is on the disk."""
+        """Returns what is on the disk, without the changes that are still buffered."""
         return await self._store.read(table, key)
 
     async def flush(self, tentative: Callable[[], Changes] = dict) -> None:

@@ -14,11 +14,11 @@ class ZoneTasks:
         self._by_stack: dict[str, dict[str, list[Task]]] = {}
 
     def of(self, stack: str) -> Mapping[str, list[Task]]:
-        """By node."""
+        """Returns the stack's tasks, by node."""
         return self._by_stack.get(stack, {})
 
     def stuck_groups(self, stack: str, present: Iterable[str]) -> tuple[str, ...]:
-        """Those with a slot that, as the stack's steward has published, every node refuses."""
+        """Returns the groups with a slot that every node refuses, according to the stack's steward."""
         return tuple(delay.group for delay in self.delays(rank(stack, present)[0], stack) if delay.is_refused)
 
     def delays(self, node: str, stack: str) -> list[Delay]:

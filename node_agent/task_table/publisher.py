@@ -17,7 +17,7 @@ from node_agent.task_table.table import TaskTable
 
 @dataclass(eq=False, repr=False)
 class StatusPublisher:
-    """The number need not be durable. If a higher one of its own turns up, this node publishes above it."""
+    """The list's number need not be stored: a node that hears of a higher one publishes above it."""
 
     _me: str
     _timing: Timing

@@ -33,7 +33,7 @@ class RemovedServices:
         self._former: dict[str, _Former] = {}
 
     def stack_with(self, name: str, *services: str) -> Stack:
-        """The present one, unless only the one before it has these services."""
+        """Returns the current stack, or the previous one if only that has these services."""
         present, former = self._instances[name].stack, self._former.get(name)
         is_present = not former or all(service in present.services for service in services)
         return former.stack if former and not is_present else present

@@ -21,7 +21,7 @@ class Allocation:
 
 @dataclass(frozen=True, slots=True)
 class LocalTask:
-    """It has an allocation for each of the group's demands."""
+    """A task with its spec, and one allocation for each accelerator demand of its group."""
 
     task: Task
     group: Group
@@ -84,7 +84,7 @@ class TaskTable:
         return frozenset(local.group.name for local in self.of(stack) if not local.task.stopping)
 
     def blobs(self) -> set[str]:
-        """Those that a container may yet be started with."""
+        """Returns the blobs that a container may still be started with."""
         return {name for local in self if not local.task.stopping for name in local.group.blobs}
 
     def find(self, stack: str, service: str, replica: int) -> tuple[LocalTask, Service] | None:
@@ -97,7 +97,7 @@ class TaskTable:
     def take(
         self, slot: Slot, attempt: int, group: Group, moves: int, allocations: tuple[Allocation, ...]
     ) -> None:
-        """Adds a task, or reshapes the one that holds the slot. Unchanged services keep their status."""
+        """Adds a task, or changes the spec of the one in the slot. Unchanged services keep their status."""
         old = self._held.get(slot)
         kept = {}
         if old and not old.task.stopping:

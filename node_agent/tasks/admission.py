@@ -61,7 +61,7 @@ class Admission:
         return next((Refusal(f"with the taint {taint}") for taint in closed), None)
 
     def own_view(self, stack: str) -> NodeView:
-        """Without its load, which is enough to say whether a group belongs here at all."""
+        """Describes this node without its load. That is enough to say whether a group belongs here."""
         return NodeView(
             self._membership.own.facts,
             self._meter.capacity,
@@ -96,7 +96,7 @@ class Admission:
         return scoring.bid(self._me, view, group, needs, asked.slots, self._plugin)
 
     async def measure(self, asked: BidRequest) -> None:
-        """Comes before a bid that is to go by distances, and by the paths that exist here."""
+        """Measures distances and looks for the group's paths, so that the next bid can count them."""
         if asked.anchors:
             await self._distances.learn(asked.anchors)
         runtime, kind = self._engine.runtime, (asked.stack, asked.group.name)
@@ -131,7 +131,7 @@ class Admission:
         return None
 
     def admit_together(self, specs: Mapping[Slot, Group]) -> None:
-        """Updates those of the tasks that fit once they have all let go of their ports and names."""
+        """Updates the tasks that fit once all of them have given up their ports and names."""
 
         def fits(slot: Slot) -> bool:
             bid = self.bid(BidRequest(slot.stack, specs[slot]), self._table.get(slot), has_choice=False)

@@ -82,7 +82,7 @@ class Dependencies:
         takes_any: bool,
         waited_s: float,
     ) -> list[ServiceStatus] | None:
-        """Of the copies in another group that count. None if there is no telling, and so no waiting."""
+        """Returns the statuses of the copies in another group, or None if there is nothing to wait for."""
         instance = self._instances[slot.stack]
 
         def counts(revision: str) -> bool:

@@ -56,6 +56,9 @@ class Duplicates:
         for stack in sorted(self._postponed.pop(node, ())):
             self.review_due.emit(stack)
 
+    async def on_read_tasks(self, caller: str, _: Nothing) -> News:
+        return News((self._publisher.publish().signed,))
+
     def _superseded(self, stack: str) -> Iterator[tuple[Slot, str]]:
         """Yields each of this node's slots that another node fills better, with that node."""
         instance = self._instances[stack]
@@ -80,6 +83,3 @@ class Duplicates:
         finally:
             self._confirming.discard((stack, node))
             self.review_due.emit(stack)
-
-    async def on_read_tasks(self, caller: str, _: Nothing) -> News:
-        return News((self._publisher.publish().signed,))

@@ -18,6 +18,8 @@ _SHOWN: dict[Health | None, State] = {Health.STARTING: State.CHECKING, Health.UN
 
 @dataclass(slots=True)
 class Run:
+    """What the supervisor knows of one revision of a container, through all of its restarts."""
+
     revision: str
     state: State = State.STARTING
     detail: str = ""
@@ -25,8 +27,8 @@ class Run:
     up_since: float | None = None
     has_started: bool = False
     not_before: float = 0.0
-    setbacks: int = 0
-    """In a row. Each doubles the pause before the next start."""
+    back_offs: int = 0
+    """Counted in a row. Each doubles the pause before the next start."""
     failed_starts: int = 0
     crashes: int = 0
     """Since it was last stopped from outside. `max_restarts` counts these."""
@@ -43,11 +45,11 @@ class Run:
     expects_stop: bool = False
     """An agent has asked the engine to stop it, and may not have seen that through."""
     boot: int | None = None
-    """That of the engine when it last ran."""
+    """The engine's boot number when it last ran."""
     ended_under: int = 0
     """The version of its stack under which it failed, or was stopped by hand."""
     waits_since: float | None = None
-    """For what it depends on."""
+    """When it began to wait for its dependencies."""
 
     @property
     def shown(self) -> State:
@@ -85,7 +87,7 @@ class Run:
         )
 
     def resume(self, status: ServiceStatus, boot: int | None, version: int) -> None:
-        """From what the last agent had stored."""
+        """Continues from the status that was stored before the agent restarted."""
         self.restarts, self.crashes, self.boot = status.restarts, status.crashes, boot
         self.ended_under = status.ended_under or version
         self.expects_stop = status.state is State.RESTARTING and not status.crashes
@@ -121,16 +123,16 @@ class Run:
         self.state, self.detail, self.has_started, self.failed_starts = State.RUNNING, "", True, 0
 
     def ended(self, service: Service, container: Container, now: float, version: int) -> None:
-        """By itself."""
+        """Notes that the container has exited by itself."""
         assert self.up_since is not None
         if now - self.up_since >= _STABLE_AFTER_S:
-            self.setbacks = 0
+            self.back_offs = 0
         self.up_since = self.sound_since = None
         how = "ran out of memory" if container.oom_killed else f"exited with {container.exit_code}"
         if self._is_restarted(service, container):
             self.crashes += 1
             self.failures, self.last_failure = self.failures + 1, how
-            self._set_back(how, now)
+            self._back_off(how, now)
         else:
             self.state, self.detail = State.DONE if container.exit_code == 0 else State.FAILED, how
             self.ended_under = version
@@ -141,26 +143,26 @@ class Run:
 
     def interrupted(self, why: str, now: float, *, expects_stop: bool = False) -> None:
         """It did not choose to stop, so that is neither completion nor failure, whatever its policy says."""
-        self.up_since, self.sound_since, self.setbacks, self.crashes = None, None, 0, 0
+        self.up_since, self.sound_since, self.back_offs, self.crashes = None, None, 0, 0
         self.expects_stop = expects_stop
         if self.state is State.FAILED:
             self.failures, self.verdict = 0, UpdateHealth.PENDING
-        self._set_back(why, now)
+        self._back_off(why, now)
 
     def could_not_start(self, error: str, now: float, *, is_failure: bool) -> None:
         """A failed pull is no failure: it says nothing about the container."""
         self.failed_starts += 1
         if is_failure:
             self.failures, self.last_failure = self.failures + 1, error[:_MAX_DETAIL]
-        self._set_back(error[:_MAX_DETAIL], now)
+        self._back_off(error[:_MAX_DETAIL], now)
 
     def _is_restarted(self, service: Service, container: Container) -> bool:
         if service.restart is Restart.NO or 0 < service.max_restarts <= self.crashes:
             return False
         return service.restart is Restart.ALWAYS or container.exit_code != 0
 
-    def _set_back(self, detail: str, now: float) -> None:
+    def _back_off(self, detail: str, now: float) -> None:
         self.state, self.detail = State.RESTARTING, detail
-        self.not_before = now + min(_LONGEST_PAUSE_S, _FIRST_PAUSE_S * 2 ** min(self.setbacks, 16))
-        self.setbacks += 1
+        self.not_before = now + min(_LONGEST_PAUSE_S, _FIRST_PAUSE_S * 2 ** min(self.back_offs, 16))
+        self.back_offs += 1
         self.restarts += 1

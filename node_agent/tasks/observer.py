@@ -1,4 +1,4 @@
-"""Brings what the supervisor believes of a container in line with what the engine shows.
+"""Compares what the supervisor believes of a container with what the engine shows, and builds its status.
 
 A container may have ended by itself, or have been stopped by a person, another tool or a reboot.
 """
@@ -29,7 +29,7 @@ class WantedContainer:
     launch: Launch
     run: Run
     former: Launch | None = None
-    """That of the container which it is to replace, if this agent has known it."""
+    """The launch of the container that it replaces, if this agent has known it."""
 
     @property
     def key(self) -> ContainerKey:
@@ -61,7 +61,7 @@ class Observer:
             return
         has_ended = container is not None and container.exit_code is not None
         if container and (container.running or has_ended):
-            self._volumes.notice(wanted.local, key, container)
+            self._volumes.record_storage(wanted.local, key, container)
         if container and container.running:
             run.started(now, boot, container.health, is_paused=container.paused)
         elif run.state in (*FINAL, State.STOPPED):

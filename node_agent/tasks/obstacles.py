@@ -59,15 +59,6 @@ class Obstacles:
             return Refusal("that could not start it", error)
         return None
 
-    def _missing_grant(self, stack: str, group: Group) -> str:
-        """Each host checks for itself, so that a provider gains nothing by a stolen node."""
-        instance = self._records.instances.get(stack)
-        if not instance or instance.entry.author.role is not Role.PROVIDER:
-            return ""
-        owner, signed = instance.entry.author.name, instance.request.specs
-        asked = [each for each in signed if each.revision == group.revision]  # Or else this is a preview.
-        return lacking(owner, asked, self._records.grants_of(owner), runtime=self._engine.runtime.kind)
-
     def check_compose(self, stack: str, group: Group) -> Refusal | None:
         """Both would write to the same volumes, and the data of one with no name would be left behind."""
         found = self._volumes.of_compose(stack, group)
@@ -84,3 +75,12 @@ class Obstacles:
             now = self._clock.now()
             self._backed_off = {key: value for key, value in self._backed_off.items() if value[0] > now}
             self._backed_off[local.task.stack, local.group.revision] = (now + _BACK_OFF_S, error)
+
+    def _missing_grant(self, stack: str, group: Group) -> str:
+        """Each host checks for itself, so that a provider gains nothing by a stolen node."""
+        instance = self._records.instances.get(stack)
+        if not instance or instance.entry.author.role is not Role.PROVIDER:
+            return ""
+        owner, signed = instance.entry.author.name, instance.request.specs
+        asked = [each for each in signed if each.revision == group.revision]  # Or else this is a preview.
+        return lacking(owner, asked, self._records.grants_of(owner), runtime=self._engine.runtime.kind)

@@ -135,7 +135,7 @@ class TaskReconciler:
                 self._blocked.pop(name, None)
 
     def _mark_if_own(self, *instances: Instance) -> None:
-        """Those that have a task here, or could get one without an auction."""
+        """Marks the instances that have a task here, or could get one without an auction."""
         for instance in instances:
             is_auctioned = all(mode_of(group).is_auctioned for group in instance.stack.groups)
             if self._table.of(instance.name) or not is_auctioned:

@@ -50,7 +50,7 @@ class Starter:
         """These may run already, though `started` has yet to say so."""
         self.started: Signal[[ContainerKey]] = Signal()
         self._checked: dict[str, tuple[str | None, str]] = {}
-        """For an image's name, the id that it had when it was found to be for a platform, and that."""
+        """For each image name, the image id and the platform that have been found to match."""
 
     def is_supplied(self, launch: Launch, *, is_made: bool) -> bool:
         """Whether it can start with no help from a registry or another node."""
@@ -79,22 +79,8 @@ class Starter:
         if platform:
             self._checked[image] = (await runtime.survey()).images.get(image_name(image)), platform
 
-    async def _pull(self, service: Service, stack: str, progress: Callable[[Progress], None]) -> None:
-        if service.option("pull_policy") == "never":
-            wanted = " for ".join(filter(None, (service.image, service.option("platform"))))
-            raise EngineError(f"{self._me} lacks {wanted}, and its pull_policy is never")
-        progress(Progress(f"pulling {service.image}"))
-        before = (await self._engine.runtime.survey()).images
-        await self._engine.runtime.pull(
-            service.pinned_image,
-            lambda text: progress(Progress(f"pulling {service.image}", text)),
-            await self._transfers.blob_store.open(service.login, stack) if service.login else b"",
-            service.option("platform", ""),
-        )
-        await self._images.note_pull(service.pinned_image, before)
-
     async def start(self, local: LocalTask, launch: Launch) -> Container | None:
-        """None if the task has changed meanwhile."""
+        """Returns None if the task has changed in the meantime."""
         await self._buffer.try_flush()
         here = {"FOGORCH_NODE": self._me, "FOGORCH_ZONE": self._zone}
         key, service, blob_store = launch.key, launch.service, self._transfers.blob_store
@@ -122,15 +108,6 @@ class Starter:
         self.started.emit(key)
         return container
 
-    async def _start_fenced(self, launch: Launch) -> Container:
-        lease = self._leases.use(launch.key)
-        try:
-            await self._engine.runtime.remove(launch.key)  # It has the last start's token.
-            launch = _with_variables(launch, {TOKEN_VARIABLE: str(lease.token)})
-            return await self._engine.runtime.start(replace(launch, lease_until=lease.until))
-        finally:
-            lease.is_starting = False
-
     async def stop(self, key: ContainerKey) -> None:
         if self._drain:
             await self._drain(key)
@@ -146,6 +123,29 @@ class Starter:
             self._leases.release(key)
             await self._volumes.release(key)
 
+    async def _pull(self, service: Service, stack: str, progress: Callable[[Progress], None]) -> None:
+        if service.option("pull_policy") == "never":
+            wanted = " for ".join(filter(None, (service.image, service.option("platform"))))
+            raise EngineError(f"{self._me} lacks {wanted}, and its pull_policy is never")
+        progress(Progress(f"pulling {service.image}"))
+        before = (await self._engine.runtime.survey()).images
+        await self._engine.runtime.pull(
+            service.pinned_image,
+            lambda text: progress(Progress(f"pulling {service.image}", text)),
+            await self._transfers.blob_store.open(service.login, stack) if service.login else b"",
+            service.option("platform", ""),
+        )
+        await self._images.note_pull(service.pinned_image, before)
+
+    async def _start_fenced(self, launch: Launch) -> Container:
+        lease = self._leases.use(launch.key)
+        try:
+            await self._engine.runtime.remove(launch.key)  # It has the last start's token.
+            launch = _with_variables(launch, {TOKEN_VARIABLE: str(lease.token)})
+            return await self._engine.runtime.start(replace(launch, lease_until=lease.until))
+        finally:
+            lease.is_starting = False
+
     def _has_image(self, launch: Launch) -> bool:
         survey, image = self._engine.survey, launch.service.pinned_image
         platform = self._platform(launch.service)
@@ -154,7 +154,7 @@ class Starter:
         return self._engine.runtime.has_image(survey, image)
 
     def _platform(self, service: Service) -> str:
-        """Empty unless the image's name may stand for another platform's image here."""
+        """Returns the platform to check for, or "" if the image's name cannot mean another platform's."""
         has_several = service.pin and len(service.pin.platforms) > 1
         return str(service.option("platform") or (has_several and self._engine.survey.platform) or "")
 

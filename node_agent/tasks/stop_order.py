@@ -24,7 +24,7 @@ class StopOrder:
         self._deadlines: dict[ContainerKey, float] = {}
 
     def needed(self, leftovers: Collection[ContainerKey]) -> set[tuple[str, str]]:
-        """The stacks' services on which these containers depend."""
+        """Returns the stack and name of each service that these containers depend on."""
         needed = set()
         for key in {key[:2]: key for key in leftovers if key.stack in self._instances}.values():
             held = self._table.find(*key)
@@ -35,7 +35,7 @@ class StopOrder:
     def held_back(
         self, leftovers: Collection[ContainerKey], needed: set[tuple[str, str]]
     ) -> set[ContainerKey]:
-        """Those of the containers to be removed that have to wait. None waits without end."""
+        """Returns the containers whose removal has to wait. Each waits only until its deadline."""
         now, services = self._clock.now(), {key[:2] for key in leftovers}
         waiting = {each for each in services if each in needed or self._is_needed_elsewhere(*each)}
         self._deadlines = {

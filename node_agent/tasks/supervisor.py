@@ -37,7 +37,7 @@ from node_agent.tasks.stop_order import StopOrder
 from node_agent.volumes.manager import VolumeManager
 
 BOOTS = Table("boots", StoredNumber)
-"""That of the engine under which the stored tasks last ran."""
+"""The engine's boot number when the stored tasks last ran."""
 
 _RESURVEY_S = 60.0
 _RECHECK_S = 0.5
@@ -73,7 +73,7 @@ class Supervisor:
         self._wakeup = Wakeup()
         self._is_replanned = self._is_surveyed = False
         self._next_pass_at = 0.0
-        self._askers: list[Wakeup] = []
+        self._survey_waiters: list[Wakeup] = []
 
     async def adopt(self) -> None:
         """The first pass, which finds what survived since the agent last ran."""
@@ -117,7 +117,7 @@ class Supervisor:
         """A deploy may follow at once on a build of an image that is run by its name."""
         groups = (local.group for local in self._table.of(query.stack))
         if any(service.image and not service.pin for group in groups for service in group.services):
-            self._askers.append(passed := Wakeup())
+            self._survey_waiters.append(passed := Wakeup())
             self._wakeup.set()
             await passed.wait_for(self._timing.call_timeout_s / 2)
         return News((self._publisher.publish().signed,))
@@ -142,7 +142,7 @@ class Supervisor:
                 wait.cancel()
 
     def _launches(self, local: LocalTask, before: dict[ContainerKey, WantedContainer]) -> list[Launch]:
-        """They are costly to work out, and stay the same while the task keeps its spec."""
+        """Reuses the known launches while the task keeps its spec, since they are costly to build."""
         keys = keys_of(local.task.slot, local.group)
         known = [old.launch for key in keys if (old := before.get(key)) and old.local.group is local.group]
         return known if len(known) == len(keys) else launches_of(self._me, local.task.slot, local.group)
@@ -150,10 +150,10 @@ class Supervisor:
     async def _pass(self) -> None:
         # What a survey says about a container that was being acted on may be out of date already.
         unsettled = set(self._busy)
-        askers, self._askers = self._askers, []
-        if askers or not self._is_surveyed:
+        waiters, self._survey_waiters = self._survey_waiters, []
+        if waiters or not self._is_surveyed:
             self._is_surveyed = True
-            await self._engine.look(anew=bool(askers))
+            await self._engine.look(anew=bool(waiters))
         unsettled |= self._busy
         if not self._is_replanned:
             self._plan()
@@ -166,8 +166,8 @@ class Supervisor:
         if self._wanted and not self._engine.failure and self._boot != self._engine.boot:
             self._boot = self._engine.boot
             self._buffer.put(BOOTS, self._me, StoredNumber(self._boot))
-        for asker in askers:
-            asker.set()
+        for waiter in waiters:
+            waiter.set()
 
     def _reconcile(self, unsettled: set[ContainerKey]) -> None:
         containers = self._engine.survey.containers
@@ -242,7 +242,7 @@ class Supervisor:
             self._act(launch.key, run, partial(self._start, wanted))
 
     def _dependencies_of(self, wanted: WantedContainer, *, is_made: bool) -> dict[Readiness, str]:
-        """The names of those in each state."""
+        """Returns the names of the service's dependencies, by their readiness."""
         run, now = wanted.run, self._clock.now()
         container = self._engine.survey.containers.get(wanted.key)
         is_down = run.is_old_down or (not container and wanted.local.task.attempt > 1)
@@ -255,7 +255,9 @@ class Supervisor:
             waited_s=now - (run.waits_since or now),
         )
         found = [(each.service, judge(each)) for each in wanted.launch.service.depends_on]
-        return {wished: ", ".join(name for name, it in found if it is wished) for wished in Readiness}
+        return {
+            readiness: ", ".join(name for name, it in found if it is readiness) for readiness in Readiness
+        }
 
     def _make_way(
         self, launch: Launch, outdated: list[WantedContainer], unsettled: set[ContainerKey]
@@ -277,7 +279,7 @@ class Supervisor:
         self._act(wanted.key, wanted.run, partial(self._starter.remove, wanted.key, for_update=True))
 
     def _await(self, wanted: WantedContainer, need: Callable[[WantedContainer], Awaitable[None]]) -> None:
-        self._waits[wanted.key] = self._act(wanted.key, wanted.run, partial(need, wanted), is_trial=False)
+        self._waits[wanted.key] = self._act(wanted.key, wanted.run, partial(need, wanted), is_failure=False)
 
     def _pass_by(self, time: float) -> None:
         self._next_pass_at = min(self._next_pass_at, time)
@@ -298,7 +300,7 @@ class Supervisor:
         self._table.set_trouble(slot, "start", trouble)
 
     def _report_stopping(self, local: LocalTask, leftovers: list[ContainerKey]) -> None:
-        """Other nodes wait for some of its services to stop, as the rest may wait for theirs."""
+        """Reports which services have stopped, since services on other nodes may be waiting for that."""
         pairs = zip(keys_of(local.task.slot, local.group), local.task.services, strict=True)
         statuses = (last if key in leftovers else replace(last, state=State.STOPPED) for key, last in pairs)
         self._table.report(local.task.slot, tuple(statuses))
@@ -309,14 +311,14 @@ class Supervisor:
         run: Run | None,
         action: Callable[[], Awaitable[None]],
         *,
-        is_trial: bool = True,
+        is_failure: bool = True,
     ) -> asyncio.Task[None]:
         async def attempt() -> None:
             try:
                 await action()
             except FogorchError as error:
                 if run:
-                    self._failed(key, run, str(error), is_trial)
+                    self._failed(key, run, str(error), is_failure)
                 else:
                     self._events.record("stop-failed", f"{key}: {error}", key.stack)
                     await sleep(self._timing.engine_grace_s / 10)
@@ -331,10 +333,10 @@ class Supervisor:
         task.add_done_callback(finished)
         return task
 
-    def _failed(self, key: ContainerKey, run: Run, error: str, is_trial: bool) -> None:
+    def _failed(self, key: ContainerKey, run: Run, error: str, is_failure: bool) -> None:
         if not run.failed_starts:
             self._events.record("start-failed", f"{key}: {error}", key.stack)
-        run.could_not_start(error, self._clock.now(), is_failure=is_trial)
+        run.could_not_start(error, self._clock.now(), is_failure=is_failure)
         if run.has_given_up and key in self._wanted and self._wanted[key].run is run:
             self.gave_up.emit(self._wanted[key].local, run.detail)
 

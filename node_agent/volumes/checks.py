@@ -26,7 +26,7 @@ class VolumeChecks:
     _history: StorageHistory
 
     def generation(self, local: LocalTask) -> int:
-        """It changes when a user moves the slot or accepts a loss, and with each task of work that roams."""
+        """The number rises when a user moves the slot or accepts a loss, and with each roaming task."""
         instance, group = self._instances[local.task.stack], local.group
         if group.claims:
             return max((e.record.moves for e in instance.bindings_for(group, local.task.replica)), default=0)
@@ -58,8 +58,8 @@ class VolumeChecks:
             accept = f"`fogorch move {key.stack} {key.service}{replica} --to {me} --allow-empty`"
             raise EngineError(f"{storage} is missing on {me}; restore it, or start afresh with {accept}")
 
-    async def tell_of_old_data(self, local: LocalTask, key: ContainerKey) -> None:
-        """For a new container of work that roams, which may come back to a node that it has left."""
+    async def warn_of_old_data(self, local: LocalTask, key: ContainerKey) -> None:
+        """Roaming work may return to a node that it has left, and find its old data there."""
         attempt = local.task.attempt
         if local.group.roams and attempt > 1:
             left = [each for k, each in self._history.of(key.stack) if k == key and each.generation < attempt]
@@ -83,7 +83,7 @@ class VolumeChecks:
     def _expected(
         self, local: LocalTask, key: ContainerKey, image_volumes: Sequence[str], bindings: Sequence[Binding]
     ) -> set[str]:
-        """The sources that the service has had here, and those that a move was to find here."""
+        """Returns the sources that the service has had here, and those that a move should have brought."""
         if local.group.roams:
             return set()
         generation, moved = self.generation(local), {b.claim for b in bindings if not b.may_be_empty}

@@ -58,7 +58,7 @@ class VolumeManager:
         self._noted: dict[ContainerKey, tuple[str, int]] = {}
         """The group's revision and the slot's generation for which each container's storage is on record."""
         self._has_forgotten = False
-        self._unmarked_at: dict[str, float] = {}
+        self._marks_reset_at: dict[str, float] = {}
         self._lock = asyncio.Lock()
 
     @property
@@ -70,7 +70,7 @@ class VolumeManager:
         return mark is not None and mark.number < self._instances[stack].request.purge
 
     async def find(self, slot: Slot, group: Group) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """What is here of the slot's data, and what is not."""
+        """Returns the names of the slot's data that is on this node, and of its data that is missing."""
         if self._engine.failure:
             return (), ()
         runtime = self._engine.runtime
@@ -87,16 +87,16 @@ class VolumeManager:
         return tuple(present), tuple(names[each] for each in absent)
 
     def of_compose(self, stack: str, group: Group) -> list[ComposeContainer]:
-        """Of its services with data, in a Compose project of the stack's name."""
-        keepers = {service.name for service in group.services if service.keeps_data}
-        return [c for c in self._engine.survey.of_compose if c.project == stack and c.service in keepers]
+        """Returns the containers of its services with data in a Compose project of the stack's name."""
+        with_data = {service.name for service in group.services if service.keeps_data}
+        return [c for c in self._engine.survey.of_compose if c.project == stack and c.service in with_data]
 
-    def mark_anew(self, stacks: Sequence[str], *, is_sure: bool) -> None:
+    def reset_marks(self, stacks: Sequence[str], *, is_sure: bool) -> None:
         """Whatever data is here counts as wanted. That of `stacks` goes at the next `rm --volumes`.
 
         Unless this node `is_sure` that it knows of every earlier one, only one that is made later counts.
         """
-        self._unmarked_at = dict.fromkeys(stacks, self._clock.wall())
+        self._marks_reset_at = dict.fromkeys(stacks, self._clock.wall())
         self._has_forgotten = True
         self._made_under.clear()
         if is_sure:
@@ -105,7 +105,7 @@ class VolumeManager:
             )
 
     async def purge(self, stack: str) -> None:
-        """For when the stack has no container here."""
+        """Deletes the stack's data. The stack must have no container here."""
         # If this fails, another disk has the request, and this one may be full of the very data.
         await self._buffer.try_flush()
         request, runtime = self._instances[stack].request, self._engine.runtime
@@ -118,7 +118,7 @@ class VolumeManager:
         self._events.record("purged", f"the volumes and files of {stack} are deleted", stack)
 
     async def remove_copies(self, stack: str) -> None:
-        """For when the stack has no container here."""
+        """Deletes the stack's read-only files. The stack must have no container here."""
         async with self._lock:
             if stack in self.copies:
                 await self._engine.runtime.remove_data(stack, keep=self._engine.survey.volumes)
@@ -126,7 +126,7 @@ class VolumeManager:
                 self._buffer.put(COPIES, stack, None)
 
     async def release(self, removed: ContainerKey) -> None:
-        """For when its container has gone for good. Deletes the volumes that the file calls disposable."""
+        """Deletes the disposable volumes of a container that has been removed for good."""
         self._noted.pop(removed, None)
         for key, storage in self._history.of(removed.stack):
             if storage.lifetime is Lifetime.TASK and self._is_disposed_of(key):
@@ -154,7 +154,7 @@ class VolumeManager:
             await self._mark(slot.stack, is_data=bool(image_volumes) or any(map(_has_data, groups)))
         await self._checks.check(local, launch.key, image_volumes, records)
         if not is_made:
-            await self._checks.tell_of_old_data(local, launch.key)
+            await self._checks.warn_of_old_data(local, launch.key)
         await self._make_volumes(local, launch.key, image_volumes, is_made=is_made)
         own = {mount.source for mount in launch.service.mounts if mount.kind is MountKind.BUNDLE}
         if own and (left := await runtime.place_files(launch)):
@@ -168,8 +168,8 @@ class VolumeManager:
         if fresh := [e for e in usable if e.record.stage is not Stage.HELD and e.record.claim not in unmade]:
             await self._records.promise(entry.record.advance(Stage.HELD, entry.signed) for entry in fresh)
 
-    def notice(self, local: LocalTask, key: ContainerKey, container: Container) -> None:
-        """Of a container that has run in its task's present spec. Puts its storage on record."""
+    def record_storage(self, local: LocalTask, key: ContainerKey, container: Container) -> None:
+        """Records the storage of a container that has run in its task's current spec."""
         may_have_data = container.volumes or _has_data(local.group)
         if may_have_data and not self._buffer.has_gaps:
             state = (local.group.revision, self._checks.generation(local))
@@ -180,7 +180,7 @@ class VolumeManager:
     def on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
         request, stack = new.record, new.record.stack
         is_purge = ChangeKind.of(request.note) is ChangeKind.PURGE
-        is_later_purge = is_purge and request.made_at > self._unmarked_at.get(stack.name, math.inf)
+        is_later_purge = is_purge and request.made_at > self._marks_reset_at.get(stack.name, math.inf)
         if old and is_later_purge and stack.name not in self._made_under:
             self._made_under[stack.name] = StoredNumber(old.record.purge)
         # A version that this node has missed may have taken back that a service's data is disposable.
@@ -189,7 +189,7 @@ class VolumeManager:
                 self._history.add(key, replace(storage, lifetime=Lifetime.STACK))
 
     def on_binding(self, old: Verified[Binding] | None, new: Verified[Binding]) -> None:
-        """State that was put back from a copy would take the data for older than it is, and delete it."""
+        """Raises the purge number. State restored from a backup would otherwise delete newer data."""
         binding, mark = new.record, self._made_under.get(new.record.stack)
         purge = binding.moves - binding.moves % MOVES_PER_PURGE
         if mark and mark.number < purge and (binding.node, binding.stage) == (self._me, Stage.HELD):
@@ -213,7 +213,7 @@ class VolumeManager:
     async def _make_volumes(
         self, local: LocalTask, key: ContainerKey, image_volumes: Sequence[str], *, is_made: bool
     ) -> None:
-        """A container that exists keeps what it has. A new one gets no volume that belies the file."""
+        """An existing container keeps its volumes. For a new one, they are checked against the file."""
         present = self._engine.survey.volumes if is_made else ()
         runtime, group = self._engine.runtime, local.group
         names, claims = volume_names(local.task.slot, group), group.claims

@@ -33,7 +33,7 @@ class Storage:
     lifetime: Lifetime
     generation: int = 0
     purge: int = 0
-    """That of the `rm --volumes` which deleted it. If that loses to another change, it counts as missing."""
+    """The number of the purge that deleted it. If that loses to another change, it counts as missing."""
 
     def __str__(self) -> str:
         prefix = {MountKind.VOLUME: "volume ", MountKind.BUNDLE: "./"}.get(self.kind, "")
@@ -61,14 +61,14 @@ def storage_of(
 
 
 def storage_of_slot(runtime: Runtime, slot: Slot, group: Group) -> list[Storage]:
-    """As far as the request knows of it."""
+    """Returns the slot's storage, as far as the request knows of it."""
     pairs = zip(keys_of(slot, group), group.services, strict=True)
     found = (each for key, s in pairs for each in storage_of(runtime, key, group, s.image_volumes))
     return list(dict.fromkeys(found))
 
 
 def image_volumes_in(runtime: Runtime, key: ContainerKey, container: Container) -> list[str]:
-    """The paths of those that it has only because its image says so."""
+    """Returns the paths of the volumes that the container has only because its image declares them."""
     return [path for path, name in container.volumes.items() if name == runtime.image_volume_name(key, path)]
 
 

@@ -1,7 +1,7 @@
-"""What each service has had on this node.
+"""Records which volumes and paths each service has had on this node.
 
-Bindings say that only of what a request names, and not of global services. With this, whatever else goes
-missing is not made anew either, and `rm --volumes` finds the volumes that have no label.
+Bindings cover only what a request names, and no global services. This history keeps other lost data from
+being silently made anew, and lets `rm --volumes` find the volumes that have no label.
 """
 
 from collections.abc import Callable
@@ -30,7 +30,7 @@ class StorageHistory:
         return [(key, storage) for (key, _), storage in known if not self._is_void(stack, storage)]
 
     def add(self, key: ContainerKey, storage: Storage) -> bool:
-        """Returns whether it is new. What was once to outlive its task always is."""
+        """Returns whether it is new. Storage that was once meant to outlive its task keeps that lifetime."""
         known = self._known.setdefault(key.stack, {})
         old = known.get((key, storage.source))
         old = None if old and self._is_void(key.stack, old) else old

@@ -107,7 +107,7 @@ class Planner(ABC):
         return self._check_node(local, view) or self._check_data(local) or self._check_zone(replica)
 
     def check_place(self, local: LocalTask, spec: Group, view: NodeView) -> Refusal | None:
-        """The images that a task has are not judged by their platforms again, since they may well run."""
+        """Checks platforms only for a new spec, since the images that a task has may well run."""
         is_new = spec.revision != local.group.revision
         refusal = check_constraints(view.facts, spec) if is_new else check_facts(view.facts, spec.constraints)
         return refusal or check_company(view.groups, spec)
@@ -145,11 +145,11 @@ class Planner(ABC):
 
     @abstractmethod
     def status(self) -> Iterator[Running | Waiting]:
-        """Of this zone's slots, and of the copies that are still here of other zones'."""
+        """Describes this zone's slots, and the copies that are still here of other zones' slots."""
 
     @abstractmethod
     def why_on(self, node: str) -> str:
-        """For a copy whose bids cannot be shown."""
+        """Explains the placement of a copy whose bids cannot be shown."""
 
     def why_refused(self, node: str, refusal: str) -> str:
         return f"{node} is a node {refusal}"

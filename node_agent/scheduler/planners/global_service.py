@@ -24,7 +24,7 @@ class GlobalPlanner(Planner):
         return self.instance.takes_part
 
     def suits(self, node: str) -> bool:
-        """As far as gossip tells."""
+        """Whether the group belongs on that node, as far as gossip tells."""
         member, published = self._membership.members[node], self.instance.all.zone_tasks.lists.get(node)
         view = NodeView(
             member.facts,

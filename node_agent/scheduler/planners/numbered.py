@@ -1,4 +1,4 @@
-"""What the modes have in common whose replicas are numbered across the fleet."""
+"""The base of the modes whose replicas are numbered across the fleet."""
 
 from abc import abstractmethod
 from collections.abc import Iterator

@@ -87,7 +87,7 @@ def test_a_node_stops_at_its_budget_even_if_its_agent_restarts(crowded):
     assert [node for _, node in zone.running("shop")].count("b") == 2
 
 
-def test_a_task_that_trouble_follows_around_comes_to_rest(crowded):
+def test_a_task_that_overloads_every_node_stops_being_moved(crowded):
     zone = crowded(group_of_one("app"), nodes="abc", moves_per_day=1000)
     for _ in range(60):
         for node in zone.machines:

@@ -47,7 +47,7 @@ def test_another_node_takes_over_within_a_lease_and_keeps_it(zone, fault):
     assert (zone.host_of("solo"), zone.starts()) == (new, 2)
 
 
-def test_it_runs_on_through_a_quick_restart_of_its_agent_and_of_each_voter(zone):
+def test_a_fenced_service_survives_a_quick_restart_of_its_agent_and_of_each_voter(zone):
     for name in zone.machines:
         zone.machines[name].kill_agent()
         zone.run_for(1)
@@ -69,7 +69,7 @@ def test_no_jump_of_a_calendar_ends_a_lease_early(zone):
     assert (zone.host_of("solo"), zone.starts()) == (host, 1)
 
 
-def test_without_a_majority_it_runs_nowhere_not_even_after_a_reboot(zone):
+def test_without_a_majority_a_fenced_service_runs_nowhere_even_after_a_reboot(zone):
     host = zone.host_of("solo")
     for name in zone.machines:
         zone.machines[name].power_off()

@@ -43,7 +43,7 @@ def token(zone):
 
 
 @pytest.mark.parametrize("lost", ["everything", "tasks", "records", "the latest"])
-def test_each_node_in_turn_keeps_the_very_same_containers(make_zone, lost):
+def test_each_node_that_loses_its_state_keeps_the_same_containers(make_zone, lost):
     zone = make_zone("abc")
     zone.client().wait(zone.deploy("shop", *SHOP))
     older = {name: machine.store.copy() for name, machine in zone.machines.items()}
@@ -264,7 +264,7 @@ def test_a_zone_stays_safe_and_recovers_though_a_node_keeps_losing_its_state(see
     assert run_faults(seed, fence=fence, amnesia=True).faults > 0
 
 
-def test_containers_that_suit_two_shapes_are_not_taken_back_in_more_than_the_node_has(make_zone):
+def test_containers_that_match_two_specs_are_restored_within_the_nodes_capacity(make_zone):
     zone = make_zone("abc", memory_mib=1024)
     zone.partition("a", "bc")
     for memory_mib in (64, 600):

@@ -20,7 +20,7 @@ def test_trouble_is_logged_as_a_warning(zone, caplog, kind, level):
     ]
 
 
-def test_the_harmless_case_of_such_a_kind_is_no_warning(zone, caplog):
+def test_a_routine_event_is_not_logged_as_a_warning(zone, caplog):
     with caplog.at_level(logging.INFO):
         caplog.clear()
         zone.machines["a"].agent.events.record("exited", "with 0", is_routine=True)

@@ -186,7 +186,7 @@ def start_on_a_bad_disk(source, disk, trouble, is_damaged):
     assert (notes.keys() - WRITTEN, len(notes), bool(losses)) == ({"a"}, 301 - is_damaged, is_damaged)
 
 
-def test_it_opens_on_a_full_or_read_only_disk_and_writes_once_it_can(path, tmp_path_factory):
+def test_the_store_opens_on_a_full_or_read_only_disk_and_writes_once_it_can(path, tmp_path_factory):
     if reason := hosts.missing():
         pytest.skip(reason)
     cases = [(trouble, is_damaged) for trouble in ("full", "read-only") for is_damaged in (False, True)]

@@ -48,7 +48,7 @@ def test_a_reboot_is_neither_completion_nor_failure(box, restart, code):
     assert box.states() == {"app": "failed" if restart == "no" else "running"}
 
 
-def test_nor_is_a_restart_of_the_engine_or_a_kill(box):
+def test_a_restart_of_the_engine_or_a_kill_is_neither_completion_nor_failure(box):
     box.deploy(app={"restart": "no"})
     engine = box.engine("app")
     engine.halt(0)
@@ -86,7 +86,7 @@ def test_a_deploy_of_the_same_file_starts_what_has_failed_but_no_job(box):
     assert not box.submit(**services).changed
 
 
-def test_waiting_for_such_a_deploy_does_not_report_the_old_failure(shop):
+def test_waiting_for_a_repeated_deploy_does_not_report_the_old_failure(shop):
     app = on("c") | {"restart": "no"}
     shop.deploy(app=app)
     shop.engine("app").exit(key("app"), 1)

@@ -25,7 +25,7 @@ def copy_volume(zone, node):
     zone.run_for(1)
 
 
-def test_it_waits_out_an_outage_and_is_the_same_container_afterwards(zone, home):
+def test_work_with_data_waits_out_an_outage_and_keeps_its_container(zone, home):
     zone.cut_off(home)
     zone.run_for(600)
     (task,) = zone.client().tasks("db")
@@ -35,7 +35,7 @@ def test_it_waits_out_an_outage_and_is_the_same_container_afterwards(zone, home)
     assert (zone.host_of("db"), zone.starts()) == (home, 1)
 
 
-def test_it_finds_its_data_again_after_an_update_a_rename_and_a_removal(zone, home):
+def test_a_service_finds_its_data_after_an_update_a_rename_and_a_removal(zone, home):
     zone.deploy(
         "filler", replace(group_of_one("app", memory_mib=3000), constraints=(Constraint("node.name", home),))
     )
@@ -52,7 +52,7 @@ def test_it_finds_its_data_again_after_an_update_a_rename_and_a_removal(zone, ho
     assert zone.host_of("db") == home
 
 
-def test_it_waits_for_room_beside_its_data_rather_than_start_empty(zone, home):
+def test_a_service_waits_for_room_beside_its_data_rather_than_start_empty(zone, home):
     zone.client().remove("db")
     zone.deploy(
         "filler", replace(group_of_one("app", memory_mib=4000), constraints=(Constraint("node.name", home),))
@@ -163,7 +163,7 @@ def test_force_places_new_data_without_a_binder_that_is_gone(zone):
 
 
 @pytest.mark.parametrize("stop", [lambda user: user.scale("db", {"app": 0}), lambda user: user.remove("db")])
-def test_it_is_not_said_to_have_stopped_while_its_node_is_cut_off(zone, home, stop):
+def test_a_service_is_not_reported_stopped_while_its_node_is_cut_off(zone, home, stop):
     zone.cut_off(home)
     zone.run_for(10)
     receipt = stop(zone.client())

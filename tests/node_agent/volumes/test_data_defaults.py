@@ -69,7 +69,7 @@ def test_a_volume_that_the_image_declares_ties_work_to_its_node(shop):
     assert shop.zone.nodes_of("db") == []
 
 
-def test_such_a_volume_outlives_a_change_of_group_and_rm_and_goes_with_rm_volumes(shop):
+def test_an_images_volume_outlives_a_change_of_group_and_rm_but_not_rm_volumes(shop):
     zone = shop.zone
     shop.declare("db:1", "/var/db")
     shop.deploy(db={})
@@ -126,14 +126,14 @@ def test_a_volume_that_no_deploy_knew_of_holds_its_task_back_all_the_same(unseen
     assert zone.nodes_of("db") == []
 
 
-def test_the_next_deploy_binds_such_a_volume_and_restarts_nothing(unseen):
+def test_the_next_deploy_binds_an_unknown_volume_and_restarts_nothing(unseen):
     assert "declares a volume" in unseen.deploy(db={}, app={}).warnings[0]
     assert unseen.starts("db") == 1
     with pytest.raises(FogorchError, match="without volume shop/db/0:/var/db"):
         unseen.zone.client().move("shop", "db", to=unseen.zone.other_than(unseen.node("db"))[0])
 
 
-def test_such_a_volume_is_followed_into_another_group_while_its_node_is_away(unseen):
+def test_an_unknown_volume_is_followed_into_another_group_while_its_node_is_away(unseen):
     zone, home = unseen.zone, unseen.node("db")
     zone.machines[home].power_off()
     zone.run_for(30)
@@ -231,7 +231,7 @@ def test_new_work_goes_where_its_data_is_already(shop, node):
     assert (shop.node("db"), shop.node("model")) == (node, node)
 
 
-def test_it_waits_for_that_node_and_says_so(shop):
+def test_new_work_waits_for_the_node_with_its_data_and_says_so(shop):
     shop.zone.machines["b"].engine.volumes.add("shop_data")
     shop.zone.client().cordon("b")
     shop.submit(db=DATA)
@@ -409,7 +409,7 @@ def test_a_volume_that_no_deploy_knew_of_is_found_again_after_its_task_has_gone(
 @pytest.mark.parametrize(
     "second", [{"db": {"image": "db:18"}}, {"pg": {"image": "db:2"}}, {"db": {"image": "db:2"} | DATA}]
 )
-def test_such_a_volume_is_not_left_behind_by_a_deploy_that_changes_the_image_too(shop, second):
+def test_an_unknown_volume_is_not_left_behind_by_a_deploy_that_changes_the_image(shop, second):
     shop.deploy_unseen(db={})
     shop.declare("db:18", "/var")
     shop.declare("db:2", "/var/db/pg")
@@ -417,7 +417,7 @@ def test_such_a_volume_is_not_left_behind_by_a_deploy_that_changes_the_image_too
         shop.submit(**second)
 
 
-def test_such_a_volume_counts_in_a_group_that_has_other_data(shop):
+def test_an_unknown_volume_counts_in_a_group_that_has_other_data(shop):
     shop.deploy_unseen(db={}, app=DATA)
     with pytest.raises(InputError, match="another app and db with empty data"):
         shop.zone.client().scale("shop", {"app": 2})
@@ -425,7 +425,7 @@ def test_such_a_volume_counts_in_a_group_that_has_other_data(shop):
         shop.zone.client().move("shop", "app")
 
 
-def test_such_a_volume_is_not_bound_while_its_zone_is_out_of_reach(written):
+def test_an_unknown_volume_is_not_bound_while_its_zone_is_out_of_reach(written):
     with closing(Zones("n1 s1")) as fleet:
         shop = Shop(fleet, written)
         fleet.client().cordon("n1")
@@ -610,7 +610,7 @@ def test_a_service_that_comes_back_into_the_file_waits_for_its_images_volume(sho
     assert shop.zone.nodes_of("db") == []
 
 
-def test_nor_does_it_go_back_to_a_stale_copy(shop):
+def test_a_service_that_comes_back_does_not_use_a_stale_copy(shop):
     shop.deploy(db=ONE | DATA, app=ONE)
     shop.deploy(db=ONE | DATA | REPLACE, app=ONE)
     shop.wait(shop.zone.client().move("shop", "db"))
