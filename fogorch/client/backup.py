@@ -127,7 +127,9 @@ def _retrieve(
 ) -> SavedBlob | None:
     for zone in dict.fromkeys([*request.blob_zones, request.home]):
         with suppress(NotFoundError, UnreachableError, ProtocolError):
-            found = records.connection.call(calls.RETRIEVE, BlobRequest(name, audience, order, zone=zone))
+            found = records.connection.call(
+                calls.DOWNLOAD_BLOB, BlobRequest(name, audience, order, zone=zone)
+            )
             if found.blob and found.blob.name == name:
                 return SavedBlob(found.blob, unseal_key(found.key, name, records.credentials.key))
     return None

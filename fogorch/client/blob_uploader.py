@@ -41,9 +41,9 @@ class BlobUploader:
         keys = {node.author.name: seal_key(key, blob.name, trust.key_of(node.signed)) for node in holders}
         upload, copies = BlobUpload(blob.name, blob.audience, holders[0].author.zone, keys), 0
         if len(blob.data) > _SMALL_BYTES:
-            copies = call(calls.DEPOSIT, upload).copies
+            copies = call(calls.UPLOAD_BLOB, upload).copies
         if copies < min(BLOB_COPIES, len(holders)):
-            copies = call(calls.DEPOSIT, replace(upload, blob=blob)).copies
+            copies = call(calls.UPLOAD_BLOB, replace(upload, blob=blob)).copies
         if not copies:
             raise StoreError(f"none of {', '.join(keys)} could store the stack's files and secrets")
         return upload.zone, copies

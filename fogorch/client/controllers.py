@@ -79,7 +79,7 @@ class Controllers:
     ) -> R:
         if zone not in self._zone_aggregators:
             self._zone_aggregators[zone] = self.connection.call(
-                calls.DIRECT, Query(zone=zone)
+                calls.FIND_ENDPOINTS, Query(zone=zone)
             ).zone_aggregator
         try:
             return self.connection.call_at(self._zone_aggregators[zone], ANY_NODE, call, argument, timeout_s)
@@ -92,7 +92,7 @@ class Controllers:
 
     def _find(self) -> list[tuple[str, str]]:
         found = [(str(Address.parse(address)), ANY_CONTROLLER) for address in self._named]
-        found = found or self._places(self.connection.call(calls.DIRECT, Query()).controllers)
+        found = found or self._places(self.connection.call(calls.FIND_ENDPOINTS, Query()).controllers)
         if not found:
             raise NotFoundError(
                 "the cluster has no controller; `fogorch controller --help` says how to add one"

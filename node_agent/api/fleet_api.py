@@ -27,8 +27,8 @@ from node_agent.zones.client import ZoneClient
 from node_agent.zones.homes import HomeLocator
 
 FORWARDED: tuple[Call[Any, Any], ...] = (
-    *(calls.FIND, calls.PREVIEW, calls.GATHER_BIDS, calls.DIRECT),
-    *(calls.DUMP, calls.RESTORE, calls.RESOLVE, calls.DEPOSIT),
+    *(calls.FIND, calls.PREVIEW, calls.GATHER_BIDS, calls.FIND_ENDPOINTS),
+    *(calls.DUMP, calls.RESTORE, calls.RESOLVE, calls.UPLOAD_BLOB),
 )
 """The calls that are passed on unchanged to the zone that their argument names."""
 

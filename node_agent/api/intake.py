@@ -93,7 +93,7 @@ class Intake:
                 winner = f"one that {new.author.name} made without seeing it"
                 self._events.record("superseded", f"version {counter} of {stack} lost to {winner}", stack)
 
-    async def on_keep(self, caller: str, news: News) -> News:
+    async def on_store(self, caller: str, news: News) -> News:
         entries = [self._records.verify(signed) for signed in news.records]
         for audited in news.audit_entries[: len(entries)]:
             self._audit.keep(audited)
@@ -175,7 +175,9 @@ class Intake:
         timeout_s = self._peers.timeout_s(broadcast.size_of(news.records))
         for size in (*_WAVES, len(nodes)):
             wave, nodes = nodes[:size], nodes[size:]
-            for node, newer in (await self._peers.try_each(wave, calls.KEEP, news, timeout_s)).items():
+            for node, newer in (
+                await self._peers.try_each(wave, calls.STORE_RECORDS, news, timeout_s)
+            ).items():
                 self._records.receive(newer.records, node)
                 copies += 1
             if copies >= COPIES - 1:

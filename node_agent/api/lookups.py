@@ -50,7 +50,7 @@ class Lookups:
             protocol=self._membership.own.record.protocol,
         )
 
-    async def on_direct(self, caller: str, _: Query) -> LearningEndpoints:
+    async def on_find_endpoints(self, caller: str, _: Query) -> LearningEndpoints:
         membership = self._membership
         gateway = next(filter(membership.is_alive, membership.gateways), membership.me)
         controllers = tuple(entry.signed for entry in self._records.all(ControllerRecord))

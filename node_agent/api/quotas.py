@@ -78,14 +78,13 @@ class Quotas:
 
     def _check_caps(self, new: Sequence[Entry]) -> None:
         """It counts only once the record store is large enough for a cap to be near."""
-        if new and len(self._records.entries) + len(new) > MAX_KEYS:
-            counts = Counter(type(entry.record) for entry in (*self._records.entries.values(), *new))
-            for kind in (type(entry.record) for entry in new if not isinstance(entry.record, _UNCAPPED)):
-                if counts[kind] > MAX_KEYS:
-                    what = (
-                        "names of stacks; use an old one again" if kind is Request else f"of {kind.__name__}"
-                    )
-                    raise InputError(f"zone {self._records.zone} keeps {MAX_KEYS:,} {what}")
+        if not new or len(self._records.entries) + len(new) <= MAX_KEYS:
+            return
+        counts = Counter(type(entry.record) for entry in (*self._records.entries.values(), *new))
+        for kind in (type(entry.record) for entry in new if not isinstance(entry.record, _UNCAPPED)):
+            if counts[kind] > MAX_KEYS:
+                what = "names of stacks; use an old one again" if kind is Request else f"of {kind.__name__}"
+                raise InputError(f"zone {self._records.zone} keeps {MAX_KEYS:,} {what}")
 
     def _check_belongs(self, record: object, requests: Sequence[Request]) -> None:
         """Otherwise a provider could fill the zone with records of stacks and data that never were."""

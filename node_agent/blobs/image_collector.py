@@ -92,9 +92,8 @@ class ImageCollector:
             return
         wanted, undone = _images_of(stack.name, stack.groups), _images_of(stack.name, old.record.earlier)
         # A service that is where the last update began has gone back, from an image that was no good.
-        left = _images_of(stack.name, old.record.stack.groups) | {
-            key: image for key, image in undone.items() if wanted.get(key) == image
-        }
+        left = _images_of(stack.name, old.record.stack.groups)
+        left |= {key: image for key, image in undone.items() if wanted.get(key) == image}
         for key, image in (left | _images_of(stack.name, new.record.earlier)).items():
             before = self._fallbacks.get(key, Fallbacks()).images
             if key in wanted and image not in (wanted[key], *before[:1]):

@@ -81,7 +81,7 @@ class BlobStore:
         self._buffer.put(BLOB_INDEX, name, None)
         self._buffer.put(BLOBS, name, None)
 
-    async def on_hold(self, caller: str, upload: BlobUpload) -> Stored:
+    async def on_store(self, caller: str, upload: BlobUpload) -> Stored:
         name = upload.name
         if name in self.index:
             self.wanted_at[name] = self._clock.now()
@@ -89,7 +89,7 @@ class BlobStore:
             await self.put(name, upload.blob, upload.keys.get(self._me, b""))
         return Stored(int(name in self.index), superseded=False)
 
-    async def on_share(self, caller: str, wanted: BlobRequest) -> BlobReply:
+    async def on_read(self, caller: str, wanted: BlobRequest) -> BlobReply:
         info = self.index.get(wanted.name)
         if not info or wanted.size_only:
             return BlobReply(info.size_bytes if info else 0)

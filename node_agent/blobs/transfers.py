@@ -58,26 +58,26 @@ class BlobTransfers:
                 "no node that answers has its files or secrets; if those are gone, deploy it again"
             )
 
-    async def on_retrieve(self, caller: str, wanted: BlobRequest) -> BlobReply:
+    async def on_download(self, caller: str, wanted: BlobRequest) -> BlobReply:
         slow_s = 2 * self._timing.call_timeout_s
         if wanted.zone != self._zone:
             size_query = replace(wanted, size_only=True)
-            found = await self._zone_client.call(wanted.zone, calls.COLLECT, size_query, slow_s)
+            found = await self._zone_client.call(wanted.zone, calls.FETCH_BLOB, size_query, slow_s)
             slow_s += 2 * self._peers.timeout_s(found.size_bytes)
-        return await self._zone_client.call(wanted.zone, calls.COLLECT, wanted, slow_s)
+        return await self._zone_client.call(wanted.zone, calls.FETCH_BLOB, wanted, slow_s)
 
-    async def on_collect(self, caller: str, wanted: BlobRequest) -> BlobReply:
+    async def on_fetch(self, caller: str, wanted: BlobRequest) -> BlobReply:
         """Nodes whose labels have changed are asked last, since they may once have been eligible."""
         nodes = self.eligible(wanted.audience)
         relabelled = [n for n in self._membership.present if n not in nodes and self._records.labels_of(n)]
         for wave in (nodes[:BLOB_COPIES], nodes[BLOB_COPIES:], relabelled):
-            sizes, _ = await self._peers.ask_each(wave, calls.SHARE, replace(wanted, size_only=True))
+            sizes, _ = await self._peers.ask_each(wave, calls.READ_BLOB, replace(wanted, size_only=True))
             holders = [node for node, found in sizes.items() if found.size_bytes]
             for node in self._rng.sample(holders, len(holders)):
                 if wanted.size_only:
                     return sizes[node]
                 timeout_s = self._peers.timeout_s(sizes[node].size_bytes)
-                found = await self._peers.try_call(node, calls.SHARE, wanted, timeout_s)
+                found = await self._peers.try_call(node, calls.READ_BLOB, wanted, timeout_s)
                 if found and found.blob and found.blob.name == wanted.name:
                     return found
         raise NotFoundError(f"no node of zone {self._zone} has the blob {wanted.name[:12]}")
@@ -104,13 +104,13 @@ class BlobTransfers:
         entries = [self._records.get(NodeRecord, node_key(node)) for node in chosen]
         return News(tuple(each.signed for each in (*entries, *map(self._records.labels_of, chosen)) if each))
 
-    async def on_deposit(self, caller: str, upload: BlobUpload) -> Stored:
+    async def on_upload(self, caller: str, upload: BlobUpload) -> Stored:
         """A further node is asked only in place of one that did not store the blob."""
         nodes, copies = [node for node in self.eligible(upload.audience) if node in upload.keys], 0
         timeout_s = self._peers.timeout_s(upload_bytes(upload))
         while nodes and copies < BLOB_COPIES:
             wave, nodes = nodes[: BLOB_COPIES - copies], nodes[BLOB_COPIES - copies :]
-            replies, _ = await self._peers.ask_each(wave, calls.HOLD, upload, timeout_s)
+            replies, _ = await self._peers.ask_each(wave, calls.STORE_BLOB, upload, timeout_s)
             copies += sum(bool(reply.copies) for reply in replies.values())
         return Stored(copies, superseded=False)
 
@@ -121,7 +121,7 @@ class BlobTransfers:
         blob_zones = instance.request.blob_zones if instance else ()
         for zone in dict.fromkeys([self._zone, *blob_zones, audience.home]):
             with suppress(FogorchError):
-                found = await self.on_retrieve(self._me, replace(wanted, zone=zone))
+                found = await self.on_download(self._me, replace(wanted, zone=zone))
                 if found.blob:
                     return await self.blob_store.put(name, found.blob, found.key)
         return None

@@ -94,10 +94,8 @@ class FailureDetector:
             membership.give_verdicts(now)
 
     async def say_farewell(self, last_tasks: Signed) -> None:
-        farewell = (self._membership.farewell(),)
-        await asyncio.gather(
-            *(self._gossip.push(node, [last_tasks], farewell) for node in self._membership.neighbours)
-        )
+        farewell, neighbours = (self._membership.farewell(),), self._membership.neighbours
+        await asyncio.gather(*(self._gossip.push(node, [last_tasks], farewell) for node in neighbours))
 
     async def on_probe(self, caller: str, ping: Ping) -> Ping:
         self._absorb(caller, ping)

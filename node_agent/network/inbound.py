@@ -48,11 +48,8 @@ class Inbound:
         if is_for_zone:
             return await self._outbound.connect(dial, may_leave_zone=False)
         containers = self._engine.survey.containers
-        ready = [
-            key
-            for key, c in containers.items()
-            if key[:2] == (dial.stack, dial.service) and self._serves(key, c) and _endpoints_of(c, dial.port)
-        ]
+        replicas = (key for key in containers if key[:2] == (dial.stack, dial.service))
+        ready = [key for key in replicas if self._serves(key, containers[key], dial.port)]
         if not ready:
             raise NotFoundError(f"{self._me} has no healthy {dial.service}")
         key = min(ready, key=lambda key: (self._open[key], self._rng.random()))
@@ -85,21 +82,22 @@ class Inbound:
                 failure = refusal
         raise failure
 
-    def _serves(self, key: ContainerKey, container: Container) -> bool:
+    def _serves(self, key: ContainerKey, container: Container, port: int) -> bool:
         is_healthy = container.running and not container.paused and container.health in (None, Health.HEALTHY)
-        return is_healthy and self._drained.get(key) != container.pid
+        return is_healthy and self._drained.get(key) != container.pid and bool(_endpoints_of(container, port))
 
 
 def _endpoints_of(container: Container, port: int) -> list[tuple[str, int]]:
     """Without an address that the node can dial, only a published port leads in."""
-    return [(address, port) for address in container.addresses] or [
-        (LOCAL if each.host_ip in ("", "::") else each.host_ip, each.published)
-        for each in container.ports
-        if (each.target, each.protocol) == (port, "tcp")
-    ]
+    if container.addresses:
+        return [(address, port) for address in container.addresses]
+    published = (each for each in container.ports if (each.target, each.protocol) == (port, "tcp"))
+    return [(LOCAL if each.host_ip in ("", "::") else each.host_ip, each.published) for each in published]
 
 
 class _Counted:
+    """A pipe that calls `on_close` once, when it is closed."""
+
     def __init__(self, pipe: Pipe, on_close: Callable[[], None]) -> None:
         self.send, self.receive = pipe.send, pipe.receive
         self._closers = [pipe.close, on_close]

@@ -24,8 +24,8 @@ from node_agent.store.records import Entry
 SHARED = (ZoneRecord, ControllerRecord, Topology, Pulse, Account, Revocation)
 
 _CAPACITIES_PER_MESSAGE = 8
-_SLACK = 1000
-_FEW = 8
+_LOG_SLACK = 1000
+_MAX_UNLISTED = 8
 
 
 class ZoneDirectory:
@@ -34,7 +34,7 @@ class ZoneDirectory:
         self.zone_records: dict[str, ZoneRecord] = {}
         self.digest = 0
         self._rng = rng
-        self._name = rng.getrandbits(64)
+        self._log_id = rng.getrandbits(64)
         self._log: list[str] = []
         self._ring: list[str] = []
         self._capacities: dict[str, tuple[float, Resources]] = {}
@@ -48,7 +48,7 @@ class ZoneDirectory:
         if isinstance(entry.record, ZoneRecord):
             self.zone_records[entry.record.zone] = entry.record
         self._log.append(key)
-        if len(self._log) > 2 * len(self.entries) + _SLACK:
+        if len(self._log) > 2 * len(self.entries) + _LOG_SLACK:
             self._start_log()
         return True
 
@@ -77,17 +77,17 @@ class ZoneDirectory:
         A caller that is far behind in this log has mostly read the same in others. So it must first list
         what it holds, which is about a hundredth of the size.
         """
-        position, end = question.position if question.log == self._name else 0, len(self._log)
+        position, end = question.position if question.log == self._log_id else 0, len(self._log)
         if question.digest == self.digest:
             position = end
         held, size, records = set(question.held), 0, {}
-        must_list = question.digest and not held and end - position > _FEW + len(self.entries) // 100
+        must_list = question.digest and not held and end - position > _MAX_UNLISTED + len(self.entries) // 100
         while not must_list and position < end and size < PAGE_BYTES:
             key, position = self._log[position], position + 1
             if (entry := self.entries[key]).mark not in held:
                 records[key] = entry.signed
                 size += size_of([entry.signed])
-        return DirectorySync(self._name, position, records, capacities, position < end, self.digest)
+        return DirectorySync(self._log_id, position, records, capacities, position < end, self.digest)
 
     def question(
         self, last: DirectorySync, own: Entry | None, capacities: tuple[FreeCapacity, ...]
@@ -120,7 +120,7 @@ class ZoneDirectory:
                 self._capacities[each.zone] = (measured_at, each.largest)
 
     def _start_log(self) -> None:
-        self._name, self._log = self._rng.getrandbits(64), list(self.entries)
+        self._log_id, self._log = self._rng.getrandbits(64), list(self.entries)
 
 
 @lru_cache(maxsize=2**16)

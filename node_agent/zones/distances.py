@@ -57,10 +57,8 @@ class Distances:
 
     async def measure(self, address: str) -> float | None:
         """Takes the best of a few tries at once, so that one lost packet keeps no node out."""
-        timeout_s = self._timing.call_timeout_s / 2
-        tries = await asyncio.gather(
-            *(self._meter.round_trip_s(Address.parse(address), timeout_s) for _ in range(_TRIES))
-        )
+        target, timeout_s = Address.parse(address), self._timing.call_timeout_s / 2
+        tries = await asyncio.gather(*(self._meter.round_trip_s(target, timeout_s) for _ in range(_TRIES)))
         found = min((1000 * seconds for seconds in tries if seconds is not None), default=None)
         self._measured.pop(address, None)
         self._measured[address] = (self._clock.now(), found)

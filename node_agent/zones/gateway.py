@@ -160,7 +160,7 @@ class Gateway:
         self._store_zones()
         return has_news
 
-    async def on_swap(self, caller: str, question: DirectorySync) -> DirectorySync:
+    async def on_sync_directory(self, caller: str, question: DirectorySync) -> DirectorySync:
         if self._merge(question):
             self._store_zones()
             self._wakeup.set()
@@ -188,7 +188,7 @@ class Gateway:
             for _ in range(_PAGES_AT_ONCE):
                 last = self._cursors.get(zone, DirectorySync())
                 question = self.directory.question(last, own, self._capacities())
-                answer = await self.call(zone, calls.SWAP, question, timeout_s)
+                answer = await self.call(zone, calls.SYNC_DIRECTORY, question, timeout_s)
                 news += (fresh := self._merge(answer))
                 self._cursors[zone] = replace(answer, records={}, capacities=())
                 self._is_synced |= not answer.has_more

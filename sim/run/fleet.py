@@ -31,7 +31,7 @@ from sim.world import World
 Progress = Callable[[str, float], None]
 """It is called with a stage's name, and the share of that stage that is done."""
 
-_UPKEEP = (calls.PROBE.name, calls.PROBE_FOR.name, calls.SWAP.name, calls.PUBLISH.name)
+_UPKEEP = (calls.PROBE.name, calls.PROBE_FOR.name, calls.SYNC_DIRECTORY.name, calls.PUBLISH.name)
 _LEARNING = tuple(call.name for call in vars(learning_calls).values() if isinstance(call, calls.Call))
 
 

@@ -31,7 +31,7 @@ def issued(zone):
     return {name: m.identity.issued_at - SimClock.calendar_offset_s for name, m in zone.machines.items()}
 
 
-def test_they_renew_across_zones_with_no_restart_and_nothing_moves():
+def test_certificates_renew_across_zones_with_no_restart_and_nothing_moves():
     with closing(Zones("n1 n2 s1 s2")) as fleet:
         fleet.run("web", via="s1", replicas=2)
         for _ in range(4):
@@ -87,7 +87,7 @@ def test_a_signer_that_boots_in_1970_issues_nothing_that_has_expired(zone):
     assert states(zone, "b")["f"] == "alive"
 
 
-def test_a_node_says_so_long_before_it_is_too_late(zone):
+def test_a_node_that_cannot_renew_warns_long_before_its_certificate_expires(zone):
     zone.machines["a"].power_off()
     leap(zone, 0.7 * LIFE_S)
     zone.run_for(700)

@@ -37,7 +37,7 @@ def test_work_and_its_secrets_follow_a_label_from_node_to_node(make_zone, writte
     ((name, info),) = zone.machines["d"].store.table(BLOB_INDEX).items()
     old_node_record = zone.machines["b"].agent.records.entries["card/b"].signed
     with pytest.raises(DeniedError, match="may not read that"):
-        zone.as_node("b", "d", calls.SHARE, BlobRequest(name, info.audience, old_node_record))
+        zone.as_node("b", "d", calls.READ_BLOB, BlobRequest(name, info.audience, old_node_record))
 
 
 def test_a_label_reaches_a_node_that_is_off_and_draws_work_from_another_zone(written):

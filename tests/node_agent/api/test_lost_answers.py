@@ -7,7 +7,7 @@ from sim.stacks import compose_of, group_of_one
 
 
 @pytest.mark.parametrize("replicas", [1, 2])
-def test_it_does_not_undo_a_later_one_that_was_acknowledged(zone, replicas):
+def test_an_unanswered_request_does_not_undo_a_later_one_that_was_acknowledged(zone, replicas):
     zone.client().wait(zone.deploy("shop"))
     zone.run_for(1)
     zone.partition("a", "bcde")

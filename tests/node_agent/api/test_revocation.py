@@ -82,7 +82,7 @@ def test_what_a_user_slipped_in_behind_a_partition_is_undone_when_it_heals(make_
     zone.client("e").wait(zone.deploy("acme-miner", via="e"))
 
 
-def test_a_taint_that_was_slipped_in_ends(zone):
+def test_a_taint_that_a_revoked_user_slipped_in_is_lifted(zone):
     mallory = zone.client("e", user=zone.add_user("mallory", "admin"))
     zone.partition("abcd", "e")
     zone.client("a").revoke_user("mallory")
@@ -103,7 +103,7 @@ def test_revoking_through_a_node_that_is_cut_off_warns_and_loses_no_stack(zone):
     assert (warning.startswith("most of zone default"), len(zone.running("acme"))) == (True, 1)
 
 
-def test_a_revoked_administrator_cannot_strike_back_through_another_user(zone):
+def test_a_revoked_administrator_cannot_retaliate_through_another_user(zone):
     mallory, other = zone.add_user("mallory", "admin"), zone.client(user=zone.add_user("eve", "admin"))
     zone.client().revoke_user("mallory")
     revenge = Revocation(zone.user.identity.key, mallory.identity.key, "admin", Role.ADMIN)
@@ -139,12 +139,12 @@ def test_a_revoked_users_name_can_have_a_new_key_which_takes_over_its_stacks(zon
 def test_a_controller_hears_of_a_revocation(zone):
     zone.add_controller("cloud", Policy(3600, 60))
     key = zone.add_user("mallory", "admin")
-    node_record = zone.controllers[0].record
+    controller = zone.controllers[0].record
     zone.client().revoke_user("mallory")
     zone.run_for(10)
     with pytest.raises(RevokedError):
         zone.client(user=key)._connection.call_at(
-            node_record.address, ANY_CONTROLLER, LIST_RELEASES, Nothing(), 5
+            controller.address, ANY_CONTROLLER, LIST_RELEASES, Nothing(), 5
         )
     zone.client().remove_node("cloud")
     zone.run_for(5)
@@ -189,7 +189,7 @@ def test_a_refusal_without_proof_does_not_make_a_node_give_up(zone):
     assert len(zone.running("web")) == 5
 
 
-def test_one_that_joined_and_never_spoke_can_be_removed(zone):
+def test_a_node_that_joined_and_never_published_a_record_can_be_removed(zone):
     token = zone.client().token()
     zone.partition(["f"], "abcde")
     zone.join("f", token)

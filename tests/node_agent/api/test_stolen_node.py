@@ -23,13 +23,13 @@ def award(request, replica=0, winner="a"):
     return Award(request, (SlotAward("app", replica, 7, (Bid(winner, (Score({"room": 0.1}),)),)),))
 
 
-def test_it_cannot_deploy_or_remove_by_any_road(zone):
+def test_a_stolen_node_cannot_deploy_or_remove_a_stack_by_any_call(zone):
     zone.deploy("web")
     for request in (MINER, Request(Stack("web"), counter=99, deleted=True)):
         signed = zone.trust.sign(request, zone.machines["e"].enrolment.credentials)
         for call, argument in (
             (calls.SUBMIT, News((signed,))),
-            (calls.KEEP, News((signed,))),
+            (calls.STORE_RECORDS, News((signed,))),
             (calls.ADMIT, award(signed)),
         ):
             with pytest.raises(DeniedError):
@@ -39,7 +39,7 @@ def test_it_cannot_deploy_or_remove_by_any_road(zone):
     assert (zone.running("miner"), zone.running_slots("web")) == ([], [0])
 
 
-def test_it_cannot_award_what_the_request_does_not_allow(zone):
+def test_a_stolen_node_cannot_award_what_the_request_does_not_allow(zone):
     zone.deploy("web", replace(group_of_one("app"), constraints=(Constraint("node.name", "b"),)))
     zone.settle()
     signed = zone.machines["e"].agent.records.instances["web"].entry.signed
@@ -51,7 +51,7 @@ def test_it_cannot_award_what_the_request_does_not_allow(zone):
     assert (zone.running("web"), zone.starts()) == ([(0, "b")], 1)
 
 
-def test_it_cannot_replay_a_removed_stack(zone):
+def test_a_stolen_node_cannot_replay_a_removed_stack(zone):
     zone.deploy("web")
     zone.settle()
     signed = zone.machines["e"].agent.records.instances["web"].entry.signed

@@ -27,7 +27,7 @@ def stack(name, cores=0, memory_mib=0, options=None, **shape):
 
 
 def submit(client, *records):
-    """What no command would make."""
+    """Submits records that no command would make."""
     client._records.submit(list(map(client._records.sign, records)))
 
 
@@ -36,7 +36,7 @@ PRIVILEGED = {"privileged": "true"}
 
 @pytest.fixture
 def acme(zone):
-    """It has the stack acme-web, beside the administrator's shop."""
+    """This provider has the stack acme-web, beside the administrator's shop."""
     zone.deploy("shop")
     client = zone.client(user=zone.add_user("acme"))
     client.wait(client.deploy(stack("acme-web", has_data=True)))
@@ -56,7 +56,7 @@ def test_a_provider_does_everything_to_its_own_stacks(zone, acme):
     assert zone.running("acme-web") == []
 
 
-def test_a_provider_sees_only_its_own(zone, acme):
+def test_a_provider_sees_only_its_own_stacks(zone, acme):
     seen = (*acme.tasks(), *acme.events().events, *acme.usage().rows, *acme.audit().deeds)
     assert {(type(row).__name__, row.stack) for row in seen} == {
         (kind, "acme-web") for kind in ("TaskInfo", "Event", "UsageInfo", "AuditEntry")
@@ -242,7 +242,7 @@ def test_bad_users_are_refused_with_the_cause(zone, acme, tmp_path):
     assert not (tmp_path / "key.toml").exists()
 
 
-def test_the_trail_says_who_did_what_and_outlives_the_node_that_took_it_in(zone, acme):
+def test_the_audit_trail_says_who_did_what_and_outlives_the_node_that_accepted_the_change(zone, acme):
     acme.scale("acme-web", {"app": 2})
     zone.client("a").label("b", {"camera": "yes"})
     zone.client("a").revoke_user("acme")

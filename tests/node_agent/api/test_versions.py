@@ -23,7 +23,7 @@ def test_a_node_states_the_release_of_the_package(zone):
 
 
 def test_a_file_gives_the_containers_that_release_0_1_0_made_of_it(written):
-    """Or an upgrade and a deploy would restart them."""
+    """Otherwise an upgrade followed by a deploy would restart the containers."""
     stack = written("""
         services:
           db: {image: "postgres:17", restart: unless-stopped, volumes: ["data:/data", "/srv/log:/log", /x]}

@@ -81,7 +81,7 @@ def test_a_node_outside_the_constraints_is_refused_and_cannot_use_anothers_key(z
     def ask_as(node):
         node_record = outsider.records.entries[f"card/{node}"].signed
         wanted = BlobRequest(name, replace(info.audience, constraints=()), node_record)
-        return zone.loop.run(outsider.peers.call(holder, calls.SHARE, wanted))
+        return zone.loop.run(outsider.peers.call(holder, calls.READ_BLOB, wanted))
 
     with pytest.raises(DeniedError, match="a may not read"):
         ask_as("a")
@@ -99,7 +99,7 @@ def test_only_a_changed_secret_restarts_its_service_and_a_rollback_has_the_old_o
     assert secret_of(zone) == SECRET
 
 
-def test_blobs_outlive_their_first_keepers_and_a_reboot_alone(zone, written):
+def test_blobs_survive_the_loss_of_their_first_holders_and_an_offline_reboot(zone, written):
     zone.client().wait(zone.client().deploy(written(SHOP, files=FILES)))
     first = sorted(holders(zone), key=lambda node: node != zone.host_of("shop"))[:3]
     for node in first:

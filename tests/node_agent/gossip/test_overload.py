@@ -12,7 +12,7 @@ NAMES = [f"n{number}" for number in range(10)]
 
 
 def slow_down(zone):
-    """Step by step, until a round trip takes up to six seconds."""
+    """Slows the zone step by step, until a round trip takes up to six seconds."""
     for most_s in (0.1, 0.2, 0.5, 1, 2, 3):
         zone.network.conditions = NetworkConditions((most_s / 2, most_s))
         zone.run_for(10)

@@ -28,7 +28,7 @@ def test_a_suspect_is_lost_only_after_its_time_and_can_object_even_then():
     assert a.state_of("b") is Liveness.ALIVE
 
 
-def test_anothers_verdict_counts_only_as_a_suspicion():
+def test_another_nodes_verdict_counts_only_as_a_suspicion():
     a = view()
     a.hear(Rumor("b", 0, Liveness.LOST), now=0)
     assert a.state_of("b") is Liveness.SUSPECT
@@ -52,7 +52,7 @@ def lose_and_regain(membership, node, at, away_s):
     ("returning", "away_s", "later_s", "times"),
     [("b", 1, 40, 1), ("bc", 1, 40, 2), ("bcd", 1, 40, 3), ("bcd", 5, 40, 1), ("bcd", 1, 100, 1)],
 )
-def test_verdicts_that_prove_hasty_make_the_next_ones_wait_for_a_while(returning, away_s, later_s, times):
+def test_false_verdicts_make_the_next_ones_wait_longer_for_a_while(returning, away_s, later_s, times):
     a = view()
     for number, node in enumerate(returning):
         lose_and_regain(a, node, 10 * number, away_s)

@@ -84,7 +84,7 @@ def wire_up(zone):
 
 
 async def get(zone, name="web", source="front", port=80):
-    """The answer, or None."""
+    """Returns the answer, or None if there is none."""
     machine, pipe = zone.machines[zone.nodes_of(source)[0]], LocalPipe()
     key = next(key for key in machine.engine.containers if key.service == source)
     address = next(iter(machine.engine.containers[key].addresses))

@@ -27,7 +27,7 @@ class SetClock(Clock):
 
 
 @pytest.mark.parametrize("answers_meanwhile", [True, False])
-def test_a_call_that_outlasts_the_patience_costs_the_channel_unless_others_are_answered(answers_meanwhile):
+def test_a_channel_is_dropped_after_a_long_silent_call_unless_other_calls_are_answered(answers_meanwhile):
     credentials = Authority.create(new_key()).issue(Identity(Role.NODE, "a"), new_key(), time.time())
     address, clock, router = Address("127.0.0.1", free_port()), SetClock(), Router(DEFAULT_ZONE)
     peer = Peer("a", str(address))

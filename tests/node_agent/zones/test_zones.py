@@ -373,10 +373,10 @@ def test_only_gateways_need_a_way_out_and_the_next_takes_over(make):
 def test_nodes_that_join_a_new_zone_at_once_find_each_other(fleet):
     for name in ("d1", "d2", "d3"):
         fleet.enrol(name)
-        welcome = [
+        contacts = [
             signed for signed in fleet.machines["a2"].enrolment.first_contacts if signed.kind == "ZoneCard"
         ]
-        fleet.machines[name].enrolment = replace(fleet.machines[name].enrolment, first_contacts=welcome)
+        fleet.machines[name].enrolment = replace(fleet.machines[name].enrolment, first_contacts=contacts)
     fleet.start()
     fleet.run_for(10)
     assert [sorted(agent_of(fleet, node).membership.present) for node in fleet.members("d")] == [
@@ -400,7 +400,7 @@ def test_among_many_zones_a_stack_is_found_by_asking_three_even_after_more_have_
     assert len(agent_of(fleet, "z29n1").records.other_zones) == 8
 
 
-def test_a_gateway_is_not_sent_the_zone_records_that_it_has_by_a_new_partner(make):
+def test_a_new_partner_does_not_send_a_gateway_the_zone_records_that_it_already_has(make):
     fleet = make(" ".join(f"z{number}n1" for number in range(60)), checked=False)
     fleet.run_for(60)
     gateway, largest = fleet.machines["z0n1"].agent._gateway, {}
@@ -416,7 +416,7 @@ def test_a_gateway_is_not_sent_the_zone_records_that_it_has_by_a_new_partner(mak
     fleet.network.tamper = measure
     fleet.loop.run(gateway.read_partners())
     assert zone_key(missed) in gateway.directory.entries
-    assert largest[calls.SWAP] < all_zone_records / 20
+    assert largest[calls.SYNC_DIRECTORY] < all_zone_records / 20
 
 
 def test_a_zone_that_was_away_gets_a_record_that_says_the_same_under_a_new_key(make, tmp_path):
@@ -439,10 +439,10 @@ def test_a_zone_that_was_away_gets_a_record_that_says_the_same_under_a_new_key(m
 def test_a_partner_whose_log_never_ends_does_not_keep_a_gateway_from_the_others(make, tmp_path, is_news):
     fleet, numbers = make("a1 b1 e1", checked=False), count(100)
     store = agent_of(fleet, "e1").records
-    node_record = store.entries[zone_key("e")].record
+    zone_record = store.entries[zone_key("e")].record
 
     def answer(question, capacities):
-        entry = store.sign(replace(node_record, number=next(numbers) if is_news else 0))
+        entry = store.sign(replace(zone_record, number=next(numbers) if is_news else 0))
         return DirectorySync(records={entry.key: entry.signed}, has_more=True)
 
     fleet.machines["e1"].agent._gateway.directory.answer = answer
