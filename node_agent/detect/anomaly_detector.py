@@ -79,11 +79,9 @@ class AnomalyDetector:
             return "off"
         if tracker and tracker.detector.model:
             return f"anomalous: {[*tracker.kinds][-1]}" if tracker.kinds else "normal"
-        left = (
-            (tracker.due_at - self._history.tick) / tracker.detector.learn_rows
-            if tracker and tracker.due_at
-            else 1
-        )
+        left = 1.0
+        if tracker and tracker.due_at:
+            left = (tracker.due_at - self._history.tick) / tracker.detector.learn_rows
         return f"still learning ({max(0, min(0.99, 1 - left)):.0%})"
 
     def still_sees(self, subject: Subject, anomaly: Anomaly) -> bool:
@@ -149,16 +147,14 @@ class AnomalyDetector:
         if self._is_fitting:
             self.excuse_host()
         for subject, row in rows.items():
-            tracker = self.trackers.get(subject) or self.trackers.setdefault(
-                subject, Tracker(self._new_detector())
-            )
+            if subject not in self.trackers:
+                self.trackers[subject] = Tracker(self._new_detector())
+            tracker = self.trackers[subject]
             tracker.seen_at = tick
             self._judge(subject, tracker, rows, tracker.detector.observe(self._masked(row[None])))
             if self._is_due(subject):
                 self._wakeup.set()
-        self.trackers = {
-            subject: tracker for subject, tracker in self.trackers.items() if tick - tracker.seen_at < HOUR
-        }
+        self.trackers = {key: each for key, each in self.trackers.items() if tick - each.seen_at < HOUR}
 
     def _judge(
         self, subject: Subject, tracker: Tracker, rows: Mapping[Subject, Floats], verdicts: Verdicts

@@ -128,9 +128,7 @@ class Recovery:
         for local in held:
             self._table.forget(local.task.slot)
         for stack in self._instances:
-            self._claim(
-                stack, listed, {local.task.slot: local for local in held if local.task.stack == stack}
-            )
+            self._claim(stack, listed, {t.task.slot: t for t in held if t.task.stack == stack})
         for slot in filter(self._table.get, awards):
             self._table.keep_slot_award(slot, awards[slot])
         # A member that was not heard may know of an `rm --volumes` from before the data here was made.

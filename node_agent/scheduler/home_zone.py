@@ -117,7 +117,7 @@ class HomeZone(InstanceLoops):
             self._auctioneer.zone_refusals.pop(key, None)
             loop.retries.pop(group.name, None)
         elif (hosts or not group.near) and self._is_due(loop, group.name):
-            copies = Counter(p.zone for p in slots.values()) - Counter(p.zone for p in unplaced)
+            copies = Counter(s.zone for s in slots.values()) - Counter(s.zone for s in unplaced)
             bid_request = BidRequest(loop.stack, group, len(unplaced), anchors=tuple(hosts))
             also = {*hosts.values(), *(copies if group.spreads else ())}
             also.update(zone for name in group.beside for zone in snapshot.hosts_of(name).values())
@@ -131,8 +131,9 @@ class HomeZone(InstanceLoops):
                 if (zone := next(winners, assigned.zone or home)) != assigned.zone:
                     slots[assigned.replica] = snapshot.reassigned(assigned, zone)
             self._auctioneer.zone_refusals[key] = explain(bids, home)
-        plain = (SlotAssignment(group.name, replica, home) for replica in sorted(slots))
-        return [slots[p.replica] for p in plain if group.chooses_zone or slots[p.replica] != p]
+        # A slot that is simply at home need not be listed.
+        listed = (slots[replica] for replica in sorted(slots))
+        return [s for s in listed if group.chooses_zone or s != SlotAssignment(group.name, s.replica, home)]
 
     def _is_due(self, loop: LoopState, group: str) -> bool:
         """Whether zones may be asked for bids now. Each yes doubles the wait for the next."""
@@ -165,7 +166,7 @@ class HomeZone(InstanceLoops):
     ) -> str:
         """Chooses the zone that runs the home's slots while the home is lost, a follower if possible."""
         home = self._zone
-        elsewhere = {(p.group, p.replica): p.zone for p in slots if p.zone != home}
+        elsewhere = {(slot.group, slot.replica): slot.zone for slot in slots if slot.zone != home}
         groups = snapshot.standby_groups
         at_home = (g for g in groups if any((g.name, r) not in elsewhere for r in range(g.replicas)))
         group = next(at_home, None)
@@ -201,8 +202,6 @@ class HomeZone(InstanceLoops):
 
     def _record(self, old: ZoneAssignment, new: ZoneAssignment) -> None:
         before = {slot: assigned.zone for slot, assigned in old.by_slot.items()}
-        moved = Counter(
-            (p.group, p.zone) for slot, p in new.by_slot.items() if before.get(slot, new.zone) != p.zone
-        )
-        for (group, zone), count in moved.items():
+        moved = (now for slot, now in new.by_slot.items() if before.get(slot, new.zone) != now.zone)
+        for (group, zone), count in Counter((slot.group, slot.zone) for slot in moved).items():
             self._events.record("delegated", f"zone {zone} gets {count} of {new.stack}/{group}", new.stack)

@@ -124,9 +124,8 @@ class Steward:
                 self._detector.check(node)
 
     def _is_informed(self, stack: str) -> bool:
-        return not self._buffer.has_gaps and (
-            self._anti_entropy.settled or stack in self._requested_since_start
-        )
+        is_known = self._anti_entropy.settled or stack in self._requested_since_start
+        return is_known and not self._buffer.has_gaps
 
     def _reopen(self) -> None:
         for work in self._pending.values():
@@ -157,9 +156,7 @@ class Steward:
         is_in_charge = planner.is_auctioneer(is_steward=self._leads(instance.name))
         if not (is_in_charge and self._is_informed(instance.name) and instance.is_current):
             return []
-        return [
-            vacancy for vacancy in planner.vacancies() if self._anti_entropy.settled or not vacancy.is_refill
-        ]
+        return [each for each in planner.vacancies() if self._anti_entropy.settled or not each.is_refill]
 
     async def _handle(self, stack: str) -> None:
         work = self._pending[stack]

@@ -79,9 +79,7 @@ class ZoneScheduler:
         """Work that would only spill over goes to the first zones that have room for it."""
         await self._gateway.synced_directory()
         asked, records = question.bid_request, self._gateway.directory.zone_records
-        others = [
-            record for zone, record in records.items() if zone != self._zone and zone not in question.also
-        ]
+        others = [records[zone] for zone in records if zone != self._zone and zone not in question.also]
         likely = [] if question.only else [record for record in others if self._may_fit(record, asked.group)]
         chosen = self._choose(asked, likely)
         named = [records[zone] for zone in question.also if zone in records and zone != self._zone]

@@ -133,9 +133,7 @@ class RecordStore:
 
     def versions(self, buckets: Iterable[int]) -> Iterator[RecordVersion]:
         wanted = set(buckets)
-        return (
-            RecordVersion(key, entry.order) for key, entry in self.entries.items() if _bucket(key) in wanted
-        )
+        return (RecordVersion(key, e.order) for key, e in self.entries.items() if _bucket(key) in wanted)
 
     def verify(self, signed: Signed) -> Entry:
         if signed.kind not in self._kinds:
@@ -286,11 +284,9 @@ class RecordStore:
     def _matches_request(self, rollout: Verified[Rollout]) -> bool:
         """A rollout for a future version would outrank all others. An early one is sent again later."""
         instance = self.instances.get(rollout.record.stack)
-        return bool(
-            instance
-            and instance.home == rollout.author.zone
-            and instance.request.counter >= rollout.record.counter
-        )
+        if not instance:
+            return False
+        return instance.home == rollout.author.zone and instance.request.counter >= rollout.record.counter
 
 
 def turn_of(kind: str) -> int:

@@ -175,11 +175,13 @@ class Supervisor:
         leftovers = [key for key in leftovers if not self._is_spared(key)]
         needed = self._stop_order.needed(leftovers)
         held_back = self._stop_order.held_back(leftovers, needed)
+        # Remove the containers that no task wants, dependants first.
         for key in leftovers:
             if key in held_back and key in containers and containers[key].running:
                 self._pass_by(self._clock.now() + _RECHECK_S)
             elif key not in unsettled:
                 self._act(key, None, partial(self._starter.remove, key))
+        # Note what has happened to the wanted ones, and then take each a step towards running.
         settled = [wanted for key, wanted in self._wanted.items() if key not in unsettled]
         for wanted in settled:
             self._observer.observe(wanted)
@@ -193,6 +195,7 @@ class Supervisor:
             key = wanted.key
             is_crowded = _data_key(key.stack) in unsettled or (key.stack, key.replica) in crowded
             self._advance(wanted, outdated, unsettled, is_needed=key[:2] in needed, is_crowded=is_crowded)
+        # Data is deleted, and a task is forgotten, only once its containers are gone.
         to_purge = self._volumes.to_purge
         for stack in (*to_purge, *self._volumes.copies):
             if all(key.stack != stack for key in (*leftovers, *self._wanted)):
@@ -255,9 +258,7 @@ class Supervisor:
             waited_s=now - (run.waits_since or now),
         )
         found = [(each.service, judge(each)) for each in wanted.launch.service.depends_on]
-        return {
-            readiness: ", ".join(name for name, it in found if it is readiness) for readiness in Readiness
-        }
+        return {state: ", ".join(name for name, its in found if its is state) for state in Readiness}
 
     def _make_way(
         self, launch: Launch, outdated: list[WantedContainer], unsettled: set[ContainerKey]

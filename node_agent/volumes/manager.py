@@ -99,10 +99,8 @@ class VolumeManager:
         self._marks_reset_at = dict.fromkeys(stacks, self._clock.wall())
         self._has_forgotten = True
         self._made_under.clear()
-        if is_sure:
-            self._made_under.update(
-                {stack: StoredNumber(self._instances[stack].request.purge) for stack in stacks}
-            )
+        for stack in stacks if is_sure else ():
+            self._made_under[stack] = StoredNumber(self._instances[stack].request.purge)
 
     async def purge(self, stack: str) -> None:
         """Deletes the stack's data. The stack must have no container here."""

@@ -46,14 +46,13 @@ def storage_of(
     volumes = {volume.key: volume for volume in group.volumes}
     service = group.service(key.service)
     for mount in service.mounts:
+        is_written = mount.kind is MountKind.BUNDLE and mount.source in group.written_bundles
         if mount.kind is MountKind.VOLUME:
             volume = volumes[mount.source]
             # Others may use one that the file names, so only its label can say that it is the stack's.
             lifetime = Lifetime.ENDLESS if volume.name or volume.external else Lifetime.STACK
             yield Storage(mount.kind, volume.engine_name(key.stack, key.replica), lifetime)
-        elif (mount.kind is MountKind.BUNDLE and mount.source in group.written_bundles) or (
-            mount.is_data and not f"{mount.source}/".startswith(_EMPTIED_AT_BOOT)
-        ):
+        elif is_written or (mount.is_data and not f"{mount.source}/".startswith(_EMPTIED_AT_BOOT)):
             yield Storage(mount.kind, mount.source, Lifetime.ENDLESS)
     for path in image_volumes:
         lifetime = Lifetime.TASK if service.is_disposable else Lifetime.STACK

@@ -89,9 +89,9 @@ def skip_the_handover(patch):
     patch.setattr(Binding, "usable_by", lambda self, node: self.node == node and self.stage != "released")
 
 
-async def make_volumes_unasked(data, local, launch):
+async def make_volumes_unasked(volumes, local, launch):
     for volume in local.group.volumes:
-        await data._engine.runtime.create_volume(volume.engine_name(local.task.stack, local.task.replica))
+        await volumes._engine.runtime.create_volume(volume.engine_name(local.task.stack, local.task.replica))
 
 
 def keep_second_copies(patch):
@@ -114,9 +114,9 @@ def never_write(patch):
 def count_one_vote_as_a_majority(patch):
     request = LeaseHolder._request
 
-    async def settle_for_less(fence, *arguments):
-        asked_at = fence._clock.now()
-        until, votes = await request(fence, *arguments)
+    async def settle_for_less(holder, *arguments):
+        asked_at = holder._clock.now()
+        until, votes = await request(holder, *arguments)
         return until or any(vote.is_granted for vote in votes) * (asked_at + 9.8), votes
 
     patch.setattr(LeaseHolder, "_request", settle_for_less)
