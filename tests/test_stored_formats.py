@@ -1,21 +1,29 @@
 """What any release has stored opens whole."""
 
 import json
+import lzma
 import tarfile
+from collections import defaultdict
 from contextlib import closing
 
 import pytest
 
 from fogorch.client.local_state import LocalState
+from fogorch.codec import wire
+from fogorch.codec.tags import TAGS
 from fogorch.learning.estimator.files import read_weights
+from fogorch.records.blobs import unpack, unseal_key
 from fogorch.rpc.joining import pending_key
 from fogorch.security.config import Config
-from fogorch.security.identity import key_to_pem
+from fogorch.security.identity import Credentials, key_to_pem
 from fogorch.security.signing import Trust
 from fogorch.serving.store import ModelStore
 from fogorch.serving.twin.mappings import read_mappings
+from node_agent.blobs.store import BLOB_INDEX, BLOBS
 from node_agent.monitor.archive_repair import open_archive
-from tests.support import samples
+from node_agent.store.records import RECORDS
+from node_agent.task_table.table import LOCAL_TASKS
+from tests.support import samples, surface
 from tests.support.fleet import eventually
 
 RELEASES = ("0.1.0",)
@@ -54,6 +62,26 @@ def test_files_open(home):
     with closing(archive):
         assert (damage, archive.tick > 0) == ("", True)
     assert samples.admin_in(home).ask("sim", "run", "scenario.yaml", "--duration", "5s")["format"]
+
+
+def test_every_row_that_a_fleet_has_stored_opens_under_its_own_key():
+    """The rows are those of four nodes in two zones, with data, secrets, leases, an update and users."""
+    nodes = json.loads(lzma.decompress((samples.FOLDER / "0.1.0-tables.json.xz").read_bytes()))
+    tables, kinds, contents = surface.tables(), {tag: kind for kind, tag in TAGS.items()}, set()
+    for node in nodes.values():
+        credentials = Credentials.from_pem(node["credentials"])
+        rows = defaultdict(dict)
+        for name, stored in node["tables"].items():
+            for key, data in stored.items():
+                row = rows[tables[name]][key] = wire.decode(tables[name].kind, bytes.fromhex(data))
+                assert wire.encode(row).hex() == data, (name, key)
+        for key, signed in rows[RECORDS].items():
+            assert Trust(credentials.authority).verify(kinds[signed.kind], signed).key == key
+        for local in rows[LOCAL_TASKS].values():
+            assert local.group.revision == local.task.revision
+        for name, blob in rows[BLOBS].items():
+            contents.add(unpack(blob, unseal_key(rows[BLOB_INDEX][name].key, name, credentials.key)))
+    assert b"correct horse" in contents
 
 
 @pytest.mark.live

@@ -141,4 +141,4 @@ class ZoneBids:
 
 
 def assignment_key(stack: str, zone: str) -> str:
-    return f"assignment/{zone}/{stack}"
+    return f"allotment/{zone}/{stack}"

@@ -19,6 +19,8 @@ from fogorch.security.signing import Signed
 from fogorch.spec.stack import Constraint, Group, Pin
 
 BLOB_COPIES = 3
+_PURPOSE = "parcel"
+"""It goes into the key that seals a blob's key, so it is part of the format."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,11 +123,11 @@ def unpack(blob: Blob, key: bytes) -> bytes:
 
 
 def seal_key(key: bytes, name: str, reader: ec.EllipticCurvePublicKey) -> bytes:
-    return seal(key, reader, f"blob {name}")
+    return seal(key, reader, f"{_PURPOSE} {name}")
 
 
 def unseal_key(sealed: bytes, name: str, own: Key) -> bytes:
-    return unseal(sealed, own, f"blob {name}")
+    return unseal(sealed, own, f"{_PURPOSE} {name}")
 
 
 def seal_login(credentials: bytes, image: str, reader: ec.EllipticCurvePublicKey) -> bytes:

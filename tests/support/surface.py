@@ -142,14 +142,19 @@ def _wire():
                 yield f"wire {service.name}/{call.name} {types}"
 
 
-def _stored():
-    """Each tag and each table of a node's state, with the message that it holds."""
+def tables():
+    """Those of a node's state, by name."""
     for package in ("fogorch.client", "controller.service", "node_agent.agent"):
         import_module(package)
     modules = [module for name, module in sys.modules.items() if name.startswith("node_agent.")]
     values = [value for module in modules for value in vars(module).values()]
     values += [each for value in values if type(value) is tuple for each in value]
-    yield from (f"table {table.name} {table.kind.__name__}" for table in values if isinstance(table, Table))
+    return {table.name: table for table in values if isinstance(table, Table)}
+
+
+def _stored():
+    """Each tag and each table, with the message that it holds."""
+    yield from (f"table {name} {table.kind.__name__}" for name, table in tables().items())
     yield from (f"tag {tag} {kind.__name__}" for kind, tag in TAGS.items())
 
 
