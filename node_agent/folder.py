@@ -75,7 +75,7 @@ class DataFolder:
     def write(self, enrolment: Enrolment) -> None:
         content = {
             "credentials": enrolment.credentials.to_pem(),
-            "doors": enrolment.join_endpoints,
+            files.JOIN_ENDPOINTS_KEY: enrolment.join_endpoints,
             "first_contacts": [base64.b64encode(wire.encode(s)).decode() for s in enrolment.first_contacts],
             **({"authority_key": key_to_pem(enrolment.authority.key)} if enrolment.authority else {}),
         }
@@ -125,7 +125,7 @@ def _read(path: Path) -> Enrolment:
         except FogorchError as error:
             raise ValueError(error) from None
         authority = Authority(credentials.authority, key_from_pem(key)) if key else None
-        return Enrolment(credentials, contacts, authority, tuple(map(str, content["doors"])))
+        return Enrolment(credentials, contacts, authority, tuple(map(str, content[files.JOIN_ENDPOINTS_KEY])))
 
 
 def _free_user(authority: Authority, records: list[Signed]) -> str:

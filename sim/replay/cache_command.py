@@ -12,7 +12,7 @@ from fogorch.extras import needing
 app = typer.Typer()
 
 
-@app.command(epilog="Example: fogorch replay cache door.mp4 yard.mp4 --model resnet-50.onnx")
+@app.command(epilog="Example: fogorch replay cache gate.mp4 yard.mp4 --model resnet-50.onnx")
 def cache(
     videos: Annotated[list[Path], typer.Argument(metavar="VIDEO...", readable=False)],
     *,
