@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from controller.federations.lineage import credited
 from controller.federations.store import StoredFederation
+from controller.federations.work_queue import MemberReply
 from controller.registry.store import RESULTS_KEPT, StoredModel
 from fogorch.codec.wire import Json
 from fogorch.errors import BusyError, InputError
@@ -15,18 +15,10 @@ from fogorch.learning.federated.messages import WORST_LOSS, Evaluation
 from fogorch.learning.federated.registry import ModelVersion
 from fogorch.learning.federated.transfers import Payload
 from fogorch.learning.reasons import MAX_MODEL_BYTES
+from fogorch.learning.rounds import Round
 
 _MAX_METRICS = 32
 _LONGEST_NAME = 64
-
-
-class Validation(NamedTuple):
-    """Of the version `candidate`, against the version `incumbent`, which is 0 if none is in use."""
-
-    candidate: int
-    incumbent: int
-    evaluations: Sequence[Evaluation]
-    asked: int
 
 
 def model_of(stored: StoredFederation) -> StoredModel:
@@ -63,22 +55,23 @@ def store(stored: StoredFederation, result: Payload, wall: float, report: RoundR
         stored.put_report(replace(report, version=version.number))
 
 
-def conclude(stored: StoredFederation, validation: Validation) -> bool:
-    """Returns whether the candidate was promoted."""
-    model, found = model_of(stored), judging.judge(validation.evaluations, validation.asked)
-    _running(stored)
-    is_promoted = found.is_accepted and model.info.current == validation.incumbent
+def conclude(stored: StoredFederation, incumbent: int, current: Round[MemberReply]) -> bool:
+    """Promotes the last result if it is no worse than version `incumbent`, which is 0 if none is in use."""
+    evaluations = [reply.result.evaluation for reply in current.replies.values() if reply.result.evaluation]
+    model, found = model_of(stored), judging.judge(evaluations, len(current.invited))
+    candidate = _running(stored).version
+    is_promoted = found.is_accepted and model.info.current == incumbent
     if not found.has_quorum:
         reason = str(found)
-    elif model.info.current != validation.incumbent:
+    elif model.info.current != incumbent:
         reason = f"version {model.info.current} was promoted meanwhile"
     else:
-        reason = f"{found} than version {validation.incumbent}" if validation.incumbent else "the first"
-    loss, metrics = found.loss if found.has_quorum else None, _metrics(validation.evaluations)
+        reason = f"{found} than version {incumbent}" if incumbent else "the first"
+    loss, metrics = found.loss if found.has_quorum else None, _metrics(evaluations)
     verdict = f"{'promoted' if is_promoted else 'interim'}: {reason}"
-    model.judge(validation.candidate, promotes=is_promoted, loss=loss, verdict=verdict, metadata=metrics)
+    model.judge(candidate, promotes=is_promoted, loss=loss, verdict=verdict, metadata=metrics)
     report = stored.report(stored.federation.round)
-    if report and report.version == validation.candidate:
+    if report and report.version == candidate:
         stored.put_report(replace(report, loss=loss, metrics=metrics, verdict=verdict))
     return is_promoted
 

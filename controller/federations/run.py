@@ -16,7 +16,6 @@ from typing import NamedTuple, TypeVar
 
 from controller.federations import lineage, results
 from controller.federations.leadership import Leadership
-from controller.federations.results import Validation
 from controller.federations.store import StoredFederation
 from controller.federations.work_queue import Assignment, MemberReply, WorkQueue
 from controller.registry.service import topic_of
@@ -173,10 +172,8 @@ class FederationRun:
             await self._await_aggregator()
         item = self._item(WorkKind.VALIDATE, None, incumbent)
         payloads = [self._base.payload, incumbent.payload]
-        validation = self._validation(
-            incumbent, await self._collect(item, members, payloads, shape=Shape.STAR)
-        )
-        await self._commit(lambda stored: results.conclude(stored, validation))
+        current = await self._collect(item, members, payloads, shape=Shape.STAR)
+        await self._commit(lambda stored: results.conclude(stored, incumbent.number, current))
 
     async def _train(self, incumbent: _Incumbent | None) -> None:
         terms, queue, base = self._terms, self._queue, self._base
@@ -199,10 +196,9 @@ class FederationRun:
         report = RoundReport(
             self._round, shape, opened_at, queue.now() - began_at, 0, result.payload.sha512, used, traces
         )
-        validation = self._validation(incumbent, current) if incumbent else None
 
         def close(stored: StoredFederation) -> bool:
-            is_promoted = bool(validation and results.conclude(stored, validation))
+            is_promoted = bool(incumbent and results.conclude(stored, incumbent.number, current))
             results.store(stored, result.payload, self._context.wall(), report)
             return is_promoted
 
@@ -352,13 +348,6 @@ class FederationRun:
             attempt=self._attempt,
             is_continued=self._served_in == self._attempt,
         )
-
-    def _validation(self, incumbent: _Incumbent, current: Round[MemberReply]) -> Validation:
-        evaluations = [
-            reply.result.evaluation for reply in current.replies.values() if reply.result.evaluation
-        ]
-        candidate = self._leadership.federation.version
-        return Validation(candidate, incumbent.number, evaluations, len(current.invited))
 
     async def _load(self, number: int) -> _Model:
         if number not in self._versions:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from controller.context import Context
@@ -70,13 +71,8 @@ class FederationService:
         stored = StoredFederation.for_owner(records, annotation.federation, caller)
         for member in _named(stored, annotation.member) if annotation.member else ():
             score = member.score if annotation.score is None else annotation.score
-            stored.put_members(
-                replace(
-                    member,
-                    score=score,
-                    reward=member.reward if annotation.reward is None else annotation.reward,
-                )
-            )
+            reward = member.reward if annotation.reward is None else annotation.reward
+            stored.put_members(replace(member, score=score, reward=reward))
         return stored.note(self._context.wall(), annotation.text) if annotation.text else stored.federation
 
     async def _read_mail(self, caller: Identity, cursor: Cursor) -> MailList:
@@ -90,18 +86,14 @@ class FederationService:
 
     async def _read_lineage(self, caller: Identity, cursor: Cursor) -> Lineage:
         first: list[Federation] = []
+        look = partial(_lineage, caller=caller, cursor=cursor)
 
         def is_news(found: Lineage) -> object:
             first.append(found.federation)
             return found.rounds or found.federation.is_over or found.federation.notices != first[0].notices
 
-        return await self._context.await_news(
-            f"federation/{cursor.federation}",
-            cursor.wait_s,
-            caller,
-            lambda r: _lineage(r, caller, cursor),
-            is_news,
-        )
+        topic = f"federation/{cursor.federation}"
+        return await self._context.await_news(topic, cursor.wait_s, caller, look, is_news)
 
 
 def _lineage(records: Records, caller: Identity, cursor: Cursor) -> Lineage:
@@ -125,9 +117,8 @@ def _lineage(records: Records, caller: Identity, cursor: Cursor) -> Lineage:
 
 def _list(records: Records, caller: Identity, wanted: FederationRef) -> FederationList:
     if wanted.federation:
-        return FederationList(
-            (as_seen(StoredFederation.open(records, wanted.federation, caller).federation, caller.name),)
-        )
+        named = StoredFederation.open(records, wanted.federation, caller).federation
+        return FederationList((as_seen(named, caller.name),))
     found = []
     for each in records.all(Federation).values():
         if is_shown(each, caller.name):
@@ -239,11 +230,8 @@ def _leave(records: Records, caller: Identity, ref: FederationRef) -> Nothing:
     stored = StoredFederation.open(records, ref.federation, caller)
     name = name_of(caller.name, ref.seat)
     if not any(member.name == name and member.has_left for member in stored.federation.members):
-        stored.put_members(
-            replace(
-                stored.federation.active[member_for(stored.federation, caller.name, ref.seat)], has_left=True
-            )
-        )
+        member_for(stored.federation, caller.name, ref.seat)  # Raises unless it takes part.
+        stored.put_members(replace(stored.federation.active[name], has_left=True))
         mail.discard(stored, name)
     return Nothing()
 

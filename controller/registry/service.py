@@ -47,17 +47,13 @@ class RegistryService:
 
     async def _await_promotion(self, caller: Identity, known: Reference) -> ModelList:
         def look(records: Records) -> ModelList:
-            return ModelList(
-                (_summary(_as_seen(StoredModel.for_reader(records, known.name, caller.name).info, caller)),)
-            )
+            info = StoredModel.for_reader(records, known.name, caller.name).info
+            return ModelList((_summary(_as_seen(info, caller)),))
 
-        return await self._context.await_news(
-            topic_of(known.name),
-            known.wait_s,
-            caller,
-            look,
-            lambda found: str(found.models[0].current) != known.which,
-        )
+        def is_news(found: ModelList) -> bool:
+            return str(found.models[0].current) != known.which
+
+        return await self._context.await_news(topic_of(known.name), known.wait_s, caller, look, is_news)
 
     def _locate(self, records: Records, caller: Identity, wanted: Reference) -> ModelLocation:
         version = StoredModel.for_reader(records, wanted.name, caller.name).info.version(wanted.which)
@@ -98,22 +94,19 @@ class RegistryService:
     async def _commit(self, caller: Identity, new: CommitRequest) -> ModelVersion:
         """The checksum is taken from what the database really holds."""
         digest, blob = hashlib.sha512(), new.blob
+        model_in = partial(StoredModel.for_writer, name=new.name, user=caller.name)
 
         def hash_piece(offset: int, records: Records) -> None:
-            data = StoredModel.for_writer(records, new.name, caller.name).read(
-                caller.name, blob.sha512, offset
-            )
+            data = model_in(records).read(caller.name, blob.sha512, offset)
             if len(data) != blob.piece_size(offset) and not is_finished(records):
                 raise NotFoundError("the upload is not complete")
             digest.update(data)
 
         def is_finished(records: Records) -> bool:
-            return StoredModel.for_writer(records, new.name, caller.name).upload_of(caller.name) == Upload(
-                blob, blob.size
-            )
+            return model_in(records).upload_of(caller.name) == Upload(blob, blob.size)
 
         def conclude(records: Records) -> ModelVersion | None:
-            model = StoredModel.for_writer(records, new.name, caller.name)
+            model = model_in(records)
             if not is_finished(records):  # The answer to an earlier call may have been lost.
                 for version in reversed(model.info.versions):
                     if (version.author, version.blob) == (caller.name, blob):
@@ -122,11 +115,8 @@ class RegistryService:
             if digest.hexdigest() != blob.sha512:
                 model.note_upload(caller.name, Upload(blob))
                 return None
-            version = model.add(
-                ModelVersion(
-                    0, blob.sha512, blob.size, caller.name, self._context.wall(), metadata=new.metadata
-                )
-            )
+            made = ModelVersion(0, blob.sha512, blob.size, caller.name, self._context.wall())
+            version = model.add(replace(made, metadata=new.metadata))
             model.end_upload(caller.name)
             promotes, verdict = _compare(model.info, new)
             model.judge(version.number, promotes=promotes, loss=new.loss, verdict=verdict)

@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -54,24 +54,18 @@ class AbandonedError(Exception):
     """The work item cannot be finished, through no fault of this member's."""
 
 
+@dataclass(eq=False, repr=False)
 class Runner:
-    """`code` is the user's own object. A subclass says what to do with it."""
+    """`_code` is the user's own object. A subclass says what to do with it."""
 
-    def __init__(
-        self,
-        controllers: Controllers,
-        federation: str,
-        seat: str,
-        code: Any,
-        patience_s: float,
-        tell: Callable[[str], None],
-    ) -> None:
-        self._controllers = controllers
-        self._federation = federation
-        self._seat = seat
-        self._code = code
-        self._patience_s = patience_s
-        self._tell = tell
+    _controllers: Controllers
+    _federation: str
+    _seat: str
+    _code: Any
+    _patience_s: float
+    _tell: Callable[[str], None]
+
+    def __post_init__(self) -> None:
         self._models: dict[str, bytes] = {}
         self._losses: dict[str, float] = {}
         self._item = WorkItem(WorkKind.WAIT)
