@@ -187,7 +187,7 @@ class FederationRun:
             item = self._item(WorkKind.TRAIN, base.payload, incumbent)
             payloads = [base.payload, incumbent and incumbent.payload]
             current, last = await self._collect(item, members, payloads, base.weights, shape=shape), None
-        self._require_quorum(current, terms.quorum)
+        self._require_quorum(current, self._terms.quorum)
         weights, findings = await self._aggregate(current, last)
         if not models.is_finite(weights):
             raise _RetryError("its result has numbers that are not finite")

@@ -178,6 +178,8 @@ class TrainingService:
         if have - first.round.pending:
             raise NotFoundError("a member of the batch has answered by itself")
         group, traces = f"zone {node.zone} by {node.name}", batch.merged.traces
+        if group in first.round.updates:  # Members that were late for its first batch make another.
+            group += f", from {min(have)} on"
         shared = partial(
             MemberReply, update, group=group, base=first.item.base, node=node.name, zone_traces=traces
         )

@@ -68,3 +68,10 @@ def test_pulls_in_one_zone_share_one_transfer(fleet, tmp_path):
         fleet.of(user).registry.pull("m", tmp_path / user, zone="b")
     assert (crossings(fleet, "Download"), crossings(fleet, "Borrow")) == (1, 3)
     assert len({path.read_bytes() for path in tmp_path.iterdir()}) == 1
+
+
+def test_a_zones_second_batch_in_a_round_counts_beside_its_first(fleet):
+    participants = {"x1": Stepper(1), "x2": Stepper(3, takes_s=22)}
+    (first,) = fleet.train(participants, zones=ZONES, shapes="hierarchy", rule="mean", deadline_s=24, quorum=2)
+    assert all(trace.node for trace in first.traces)
+    assert (first.updates, fleet.result()) == (2, 2)

@@ -118,6 +118,16 @@ def test_a_round_waits_for_its_quorum_and_says_so(world):
     assert world.finish()[0].updates == 2
 
 
+def test_a_waiting_round_goes_on_with_no_retry_once_its_quorum_is_lowered(world):
+    world.owner.federations.create("f", is_open=True, rounds=1, quorum=2)
+    world.add_participants(x=Stepper())
+    world.owner.federations.start("f", zero())
+    world.run_for(20)
+    world.owner.federations.update("f", quorum=1)
+    assert world.finish()[0].updates == 1
+    assert [each.text for each in world.owner.federations.show("f").notices if "it needs" in each.text] == []
+
+
 def test_a_round_goes_on_at_its_deadline_without_a_slow_participant(world):
     (first,) = world.train({"x": Stepper(), "slow": Stepper(5, takes_s=25)}, deadline_s=10)
     assert (first.updates, first.duration_s, world.result()) == (1, pytest.approx(10, abs=0.1), 1)
