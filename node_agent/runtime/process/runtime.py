@@ -129,7 +129,7 @@ class ProcessRuntime:
     async def place_files(self, launch: Launch) -> list[str]:
         return []
 
-    async def remove_data(self, stack: str, supervise: Collection[str]) -> None:
+    async def remove_data(self, stack: str, keep: Collection[str]) -> None:
         """A process has none that outlives it."""
 
     async def start(self, launch: Launch) -> Container:

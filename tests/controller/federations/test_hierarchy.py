@@ -72,6 +72,8 @@ def test_pulls_in_one_zone_share_one_transfer(fleet, tmp_path):
 
 def test_a_zones_second_batch_in_a_round_counts_beside_its_first(fleet):
     participants = {"x1": Stepper(1), "x2": Stepper(3, takes_s=22)}
-    (first,) = fleet.train(participants, zones=ZONES, shapes="hierarchy", rule="mean", deadline_s=24, quorum=2)
+    (first,) = fleet.train(
+        participants, zones=ZONES, shapes="hierarchy", rule="mean", deadline_s=24, quorum=2
+    )
     assert all(trace.node for trace in first.traces)
     assert (first.updates, fleet.result()) == (2, 2)
