@@ -1,1 +1,1 @@
-"""The daemon that every node runs. Its sub-packages follow the loop: monitor, analyze, plan, execute."""
+"""The daemon that every node runs. Each folder holds one feature, and `agent.py` connects them."""

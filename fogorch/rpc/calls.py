@@ -16,6 +16,7 @@ from fogorch.security.signing import Signed
 
 Q = TypeVar("Q")
 R = TypeVar("R")
+"""The types of a call's argument and of its reply."""
 
 ADMINS = frozenset({Role.ADMIN})
 AUTHORS = frozenset({Role.ADMIN, Role.PROVIDER})
@@ -85,8 +86,8 @@ LOCATE = Call("Gateway", "Locate", m.Query, zones.HomeLocation)
 REGISTER = Call("Gateway", "Register", m.News, m.Nothing)
 REQUEST_ZONE_BIDS = Call("Gateway", "Enquire", assignments.ZoneBidRequest, assignments.ZoneBids)
 READ_HOME_RECORD = Call("Zone", "ReadCharter", m.Query, zones.HomeLocation)
-QUOTE = Call("Zone", "Quote", BidRequest, assignments.ZoneBid)
-CONFER = Call("Zone", "Confer", assignments.ZoneStatus, assignments.ZoneStatus)
+ASK_ZONE = Call("Zone", "Quote", BidRequest, assignments.ZoneBid)
+EXCHANGE_STATUS = Call("Zone", "Confer", assignments.ZoneStatus, assignments.ZoneStatus)
 FETCH_BLOB = Call("Zone", "Collect", blobs.BlobRequest, blobs.BlobReply)
 LIST_BLOBS = Call("Zone", "ListParcels", m.Query, blobs.BlobNames)
 

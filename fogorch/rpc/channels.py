@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import grpc
 from cryptography import x509
@@ -22,15 +22,13 @@ from fogorch.errors import (
     StoreError,
     UnreachableError,
 )
-from fogorch.rpc.calls import Call
+from fogorch.rpc.calls import Call, Q, R
 from fogorch.rpc.pipes import Chunk
 from fogorch.security.identity import Credentials
 
 MAX_ARGUMENT_BYTES = 8 * 1024 * 1024
 MAX_REPLY_BYTES = 64 * 1024 * 1024
 
-Q = TypeVar("Q")
-R = TypeVar("R")
 
 RELAYED_SILENCE = grpc.StatusCode.DATA_LOSS
 """The node that was called has answered, but one that it had to ask has not."""

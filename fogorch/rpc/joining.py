@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
 
 import grpc
 from cryptography import x509
@@ -15,7 +14,7 @@ from cryptography import x509
 from fogorch.codec import files
 from fogorch.errors import BusyError, FogorchError, InputError, UnreachableError
 from fogorch.rpc import calls, channels
-from fogorch.rpc.calls import Call
+from fogorch.rpc.calls import Call, Q, R
 from fogorch.rpc.messages import JoinRequest, Renewal, SignerReply
 from fogorch.security.identity import (
     ANY_SIGNER,
@@ -32,9 +31,6 @@ from fogorch.security.tokens import Token
 
 FORMAT = 1
 _PATIENCE_S = 10.0
-
-Q = TypeVar("Q")
-R = TypeVar("R")
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,16 +1,14 @@
 """Hands each call to its handler, if the caller's certificate allows it. It is checked at every call."""
 
 from collections.abc import Awaitable, Callable, Container
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from fogorch.errors import DeniedError, ProtocolError, RevokedError
-from fogorch.rpc.calls import CONSOLE, READ_REVOCATION, Call
+from fogorch.rpc.calls import CONSOLE, READ_REVOCATION, Call, Q, R
 from fogorch.rpc.pipes import Chunk, Opening, Pipe
 from fogorch.security.identity import Identity, Role
 
-Q = TypeVar("Q")
-R = TypeVar("R")
 ProviderFilter = Callable[[Call[Any, Any], Identity, Any, Callable[[Any], Awaitable[Any]]], Awaitable[Any]]
 
 

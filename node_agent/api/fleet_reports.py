@@ -6,14 +6,14 @@ A question about one stack goes to its home, which asks the zones that follow it
 import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 
 from fogorch.errors import UnreachableError
 from fogorch.learning.calls import ADVISE, LIST_LEARNERS
 from fogorch.learning.reports import AdviceReport
 from fogorch.records.tasks import Slot, State
 from fogorch.rpc import calls
-from fogorch.rpc.calls import Call
+from fogorch.rpc.calls import Call, R
 from fogorch.rpc.reports import EventReport, NodeReport, Placement, PlacementReport, TaskInfo, TaskReport
 from fogorch.spec.stack import ClaimKind
 from node_agent.api.audit import in_order
@@ -24,8 +24,6 @@ from node_agent.scheduler.planners.global_service import NOWHERE
 from node_agent.store.instances import Instance, Instances
 from node_agent.zones.client import ZoneClient
 from node_agent.zones.homes import HomeLocator
-
-R = TypeVar("R")
 
 
 @dataclass(frozen=True, slots=True)

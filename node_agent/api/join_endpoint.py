@@ -17,7 +17,7 @@ from node_agent.membership.members import Membership
 from node_agent.store.event_log import EventLog
 from node_agent.store.records import RecordStore
 from node_agent.store.tables import Table
-from node_agent.store.write_buffer import WriteBuffer
+from node_agent.store.write_buffer import StoredDict, WriteBuffer
 from node_agent.zones.client import ZoneClient
 from node_agent.zones.gateway import Gateway
 
@@ -45,7 +45,7 @@ class JoinEndpoint:
     _zone_client: ZoneClient
 
     def __post_init__(self) -> None:
-        self._issued = self._buffer.load(ISSUED)
+        self._issued = StoredDict(self._buffer, ISSUED)
 
     async def on_announce(self, caller: str, signed: Signed) -> Nothing:
         entry = self._records.verify(signed)
@@ -68,7 +68,6 @@ class JoinEndpoint:
         if name is None:
             name, identity = free, _granted(free, request, invitation)
             self._issued[name] = IssuedCertificate(request.public_key, self._signer.certify(identity, key))
-            self._buffer.put(ISSUED, name, self._issued[name])
             self._events.record("node-joined", f"{name} joined with token {invitation.id[:8]}")
         await self._buffer.flush()
         nodes = dict.fromkeys([self._membership.me, *self._membership.alive[: _FIRST_CONTACTS - 1]])

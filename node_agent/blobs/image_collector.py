@@ -18,7 +18,7 @@ from node_agent.runtime.image_names import image_name
 from node_agent.store.event_log import EventLog
 from node_agent.store.instances import Instances
 from node_agent.store.tables import Table
-from node_agent.store.write_buffer import WriteBuffer
+from node_agent.store.write_buffer import StoredDict, WriteBuffer
 from node_agent.task_table.table import TaskTable
 
 SPARE_IMAGES = 3
@@ -63,7 +63,7 @@ class ImageCollector:
     _table: TaskTable
 
     def __post_init__(self) -> None:
-        self._pulled = self._buffer.load(PULLED)
+        self._pulled = StoredDict(self._buffer, PULLED)
         self._fallbacks = self._buffer.load(FALLBACKS)
 
     async def note_pull(self, image: str, before: Mapping[str, str]) -> None:
@@ -74,7 +74,6 @@ class ImageCollector:
             names = {name, *(self._pulled[id_].names if id_ in self._pulled else ())}
             number = 1 + max((pulled.number for pulled in self._pulled.values()), default=0)
             self._pulled[id_] = PulledImage(tuple(sorted(names)), number)
-            self._buffer.put(PULLED, id_, self._pulled[id_])
 
     async def run(self, interval_s: float) -> None:
         while True:
@@ -105,13 +104,13 @@ class ImageCollector:
         ids = (await runtime.survey()).images
         ours = still_ours(pulled, ids)
         for id_ in sorted(pulled.keys() - ours):
-            self._forget(id_)
+            del self._pulled[id_]
         for id_ in surplus(ours, ids, self._needed()):
             # A deploy may have come while the last one was being removed.
             if id_ in surplus(ours, ids, self._needed()):
                 with suppress(EngineError):  # Somebody else's container has it, for now.
                     await runtime.remove_image(id_)
-                    self._forget(id_)
+                    del self._pulled[id_]
                     name = pulled[id_].names[0]
                     self._events.record("image-removed", f"{name} is no longer needed on {self._me}")
 
@@ -130,10 +129,6 @@ class ImageCollector:
         for key in sorted(self._fallbacks.keys() - services):
             del self._fallbacks[key]
             self._buffer.put(FALLBACKS, key, None, lazy=True)
-
-    def _forget(self, id_: str) -> None:
-        del self._pulled[id_]
-        self._buffer.put(PULLED, id_, None)
 
 
 def _images_of(stack: str, groups: Iterable[Group]) -> dict[str, str]:

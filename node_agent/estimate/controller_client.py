@@ -3,13 +3,12 @@
 import logging
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeVar
 
 from fogorch.errors import FogorchError
 from fogorch.learning import calls
 from fogorch.learning.messages import CheckIn, RoundStatus
 from fogorch.records.members import ControllerRecord
-from fogorch.rpc.calls import Call
+from fogorch.rpc.calls import Call, Q
 from fogorch.rpc.messages import News
 from fogorch.security.signing import Verified
 from node_agent.clock import Wakeup
@@ -21,7 +20,6 @@ from node_agent.store.records import Entry, RecordStore
 from node_agent.transport.interface import Peer
 from node_agent.transport.peers import Peers
 
-Q = TypeVar("Q")
 log = logging.getLogger(__name__)
 
 

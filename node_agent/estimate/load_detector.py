@@ -23,7 +23,7 @@ class LoadDetector:
     _events: EventLog
     _monitor: Monitor
     _taints: TaintDetector
-    _watch: AnomalyDetector
+    _anomalies: AnomalyDetector
     _worker: Worker
     _below: float
 
@@ -52,7 +52,7 @@ class LoadDetector:
             job.add_done_callback(lambda _: self._changed.set())
             try:
                 while not job.done() and self._is_quiet(own_cores=1):
-                    self._watch.excuse_host()
+                    self._anomalies.excuse_host()
                     await self._changed.wait()
                 if job.done():
                     return training.outcome(job.result())

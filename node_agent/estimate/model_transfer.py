@@ -2,17 +2,13 @@
 
 import asyncio
 from collections.abc import Sequence
-from typing import TypeVar
 
-from fogorch.rpc.calls import Call
+from fogorch.rpc.calls import Call, Q, R
 from node_agent.transport.peers import Peers
 
 MODEL_BYTES = 32 * 1024
 LONGEST_PHASE_S = 6 * 3600
 _AT_ONCE = 8
-
-Q = TypeVar("Q")
-R = TypeVar("R")
 
 
 async def send_model(peers: Peers, nodes: Sequence[str], call: Call[Q, R], argument: Q) -> dict[str, R]:

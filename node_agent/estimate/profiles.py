@@ -35,10 +35,10 @@ def about(stack: str, service: Service) -> About:
     """Another tag or environment is still the same service. Another command, chart or limit is not."""
     repository, _, name = service.image.partition("@")[0].rpartition("/")
     image = f"{repository}/{name.partition(':')[0]}"
-    essence = Service(
+    identifying = Service(
         service.name, image, service.command, service.entrypoint, limits=service.limits, radar=service.radar
     )
-    return stack, service.name, wire.digest(essence)
+    return stack, service.name, wire.digest(identifying)
 
 
 def profile_of(key: About, summary: Floats) -> Profile:

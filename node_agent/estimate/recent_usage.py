@@ -57,7 +57,7 @@ class RecentUsage:
             rows = rows[: max(0, len(rows) - self._history.tick % ROWS_PER_SAMPLE)]
             if subject in self.series and np.isfinite(rows).any():
                 self.series[subject] = _samples_of(rows)
-                self._changed()
+                self.changed.emit()
 
     def on_row(self, row: Mapping[Subject, Floats]) -> None:
         self._rows.append(row)
@@ -74,9 +74,6 @@ class RecentUsage:
             for subject, series in self.series.items()
             if subject in self._held or subject in departed[-_MAX_DEPARTED:]
         }
-        self._changed()
-
-    def _changed(self) -> None:
         self.changed.emit()
 
 

@@ -7,7 +7,6 @@ controller themselves.
 import asyncio
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TypeVar
 
 from fogorch.errors import (
     DeniedError,
@@ -33,7 +32,7 @@ from fogorch.learning.federated.transfers import (
 from fogorch.learning.messages import Model
 from fogorch.learning.rounds import Reply, Round
 from fogorch.records.members import ControllerRecord, controller_key
-from fogorch.rpc.calls import Call
+from fogorch.rpc.calls import Call, Q, R
 from fogorch.rpc.messages import Nothing
 from fogorch.rpc.pipes import Chunk
 from fogorch.security.identity import Identity
@@ -51,9 +50,6 @@ MAX_HELD_BYTES = 256 * 2**20
 """Of all updates that wait here."""
 
 _REPORT_EVERY_S = 2.0
-
-Q = TypeVar("Q")
-R = TypeVar("R")
 
 
 @dataclass(eq=False)

@@ -8,13 +8,13 @@ Rumors never wait for them. This promises nothing: what it loses, anti-entropy r
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from fogorch.records.members import Rumor
 from fogorch.records.requests import Request
 from fogorch.records.tasks import TaskList
 from fogorch.rpc import calls
-from fogorch.rpc.calls import Call
+from fogorch.rpc.calls import Call, Q
 from fogorch.rpc.messages import News, Nothing
 from fogorch.security.signing import Signed
 from node_agent.clock import Clock, Wakeup, sleep
@@ -30,7 +30,6 @@ _RECORD_RINGS = 2
 _FIRST_HOP, _LONGEST_GATHERING = 2, 10
 """In gossip intervals."""
 
-Q = TypeVar("Q")
 _Kind = Literal["records", "rumors"]
 
 

@@ -20,8 +20,7 @@ from node_agent.runtime.interface import LAST_CALL_S, ContainerKey
 from node_agent.settings import Timing
 from node_agent.signals import Signal
 from node_agent.store.instances import Instances
-from node_agent.store.marks import StoredNumber
-from node_agent.store.tables import Table
+from node_agent.store.tables import StoredNumber, Table
 from node_agent.store.write_buffer import WriteBuffer
 from node_agent.transport.peers import Peers
 

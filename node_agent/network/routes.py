@@ -22,7 +22,7 @@ from node_agent.scheduler.planners import Planners
 from node_agent.scheduler.planners.global_service import GlobalPlanner
 from node_agent.store.instances import Instances
 from node_agent.store.tables import Table
-from node_agent.store.write_buffer import WriteBuffer
+from node_agent.store.write_buffer import StoredDict, WriteBuffer
 from node_agent.task_table.removed_services import RemovedServices
 from node_agent.zones.distances import Distances
 
@@ -52,7 +52,7 @@ class Routes:
         self._failed_at: dict[tuple[str, str], float] = {}
         """By zone and node. The node is empty for another zone."""
         self._measuring = False
-        self._chosen = self._buffer.load(CALLEES)
+        self._chosen = StoredDict(self._buffer, CALLEES)
 
     def note_failure(self, zone: str, node: str) -> None:
         now, place = self._clock.now(), (zone, node)
@@ -64,7 +64,6 @@ class Routes:
             choice = Origin(group.name, 0, node, zone)
             if self._chosen.get(key) != choice:
                 self._chosen[key] = choice
-                self._buffer.put(CALLEES, key, choice)
 
     def nodes(self, dial: Dial) -> tuple[list[str], list[str]]:
         """Returns this zone's nodes that have a copy: those where it is said to be healthy, and the rest."""

@@ -44,7 +44,9 @@ class StatusExchange:
         digest = self.digest(stack)
         records = () if last and last.digest == digest else tuple(e.signed for e in self._entries(stack))
         try:
-            answer = await self._zone_client.call(zone, calls.CONFER, ZoneStatus(stack, digest, records))
+            answer = await self._zone_client.call(
+                zone, calls.EXCHANGE_STATUS, ZoneStatus(stack, digest, records)
+            )
             self._store_records(replace(answer, stack=stack))
         except FogorchError:
             return None

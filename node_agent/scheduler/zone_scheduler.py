@@ -61,9 +61,9 @@ class ZoneScheduler:
         try:
             return await self._zone_client.ask_gateway(calls.REQUEST_ZONE_BIDS, question, timeout_s)
         except FogorchError:
-            return ZoneBids((await self.on_quote(self._me, asked),) if self._zone in question.also else ())
+            return ZoneBids((await self.on_ask_zone(self._me, asked),) if self._zone in question.also else ())
 
-    async def on_quote(self, caller: str, asked: BidRequest) -> ZoneBid:
+    async def on_ask_zone(self, caller: str, asked: BidRequest) -> ZoneBid:
         nodes = list(self._membership.members)
         first = self._bidders.shortlist(asked, nodes)
         bids = await self._bidders.ask(asked, first)
@@ -122,7 +122,7 @@ class ZoneScheduler:
         return self._clock.now() - _REMEMBERED * self._timing.retry_s
 
     async def _ask(self, asked: BidRequest, zones: Sequence[str]) -> list[ZoneBid]:
-        replies, silent = await self._zone_client.ask_each(zones, calls.QUOTE, asked)
+        replies, silent = await self._zone_client.ask_each(zones, calls.ASK_ZONE, asked)
         bids = [ZoneBid(zone, reason="no answer") for zone in silent]
         for zone, reply in replies.items():
             record = self._gateway.directory.zone_records.get(zone) if zone != self._zone else None

@@ -27,6 +27,13 @@ class Table(Generic[R]):
     kind: type[R]
 
 
+@dataclass(frozen=True, slots=True)
+class StoredNumber:
+    """Such as a fencing token or a purge number."""
+
+    number: int
+
+
 LOSSES = Table("losses", Nothing)
 """Each key says how this node came to forget something. It stays until the node has recovered."""
 

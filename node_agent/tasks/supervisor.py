@@ -23,8 +23,7 @@ from node_agent.runtime.launches import keys_of, launches_of
 from node_agent.settings import Timing
 from node_agent.signals import Signal
 from node_agent.store.event_log import EventLog
-from node_agent.store.marks import StoredNumber
-from node_agent.store.tables import Table
+from node_agent.store.tables import StoredNumber, Table
 from node_agent.store.write_buffer import WriteBuffer
 from node_agent.task_table.publisher import StatusPublisher
 from node_agent.task_table.table import LocalTask, TaskTable

@@ -3,14 +3,13 @@
 import asyncio
 from collections import Counter
 from dataclasses import dataclass
-from typing import TypeVar
 
 import grpc
 
 from fogorch.codec import wire
 from fogorch.errors import UnreachableError
 from fogorch.rpc import channels
-from fogorch.rpc.calls import TUNNEL, Call
+from fogorch.rpc.calls import TUNNEL, Call, Q, R
 from fogorch.rpc.pipes import Chunk, Opening, Pipe
 from fogorch.rpc.router import Router
 from fogorch.rpc.server import listen
@@ -22,9 +21,6 @@ from node_agent.transport.interface import Peer
 
 _IDLE_S = 60.0
 _PATIENCES_PER_PING = 3
-
-Q = TypeVar("Q")
-R = TypeVar("R")
 
 
 @dataclass(slots=True)

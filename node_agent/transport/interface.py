@@ -1,15 +1,12 @@
 """The seam between the agent and the network."""
 
 from collections.abc import Awaitable
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
-from fogorch.rpc.calls import Call
+from fogorch.rpc.calls import Call, Q, R
 from fogorch.rpc.pipes import Opening, Pipe
 from fogorch.rpc.router import Router
 from fogorch.security.identity import Credentials
-
-Q = TypeVar("Q")
-R = TypeVar("R")
 
 
 class Peer(NamedTuple):

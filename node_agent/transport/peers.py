@@ -8,10 +8,9 @@ import asyncio
 import logging
 from collections.abc import Iterable, KeysView, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 from fogorch.errors import FogorchError, RevokedError, UnreachableError
-from fogorch.rpc.calls import Call
+from fogorch.rpc.calls import Call, Q, R
 from fogorch.rpc.pipes import Opening, Pipe
 from fogorch.rpc.router import Router
 from node_agent.membership.members import Membership
@@ -22,8 +21,6 @@ from node_agent.transport.interface import Peer, Transport
 
 _SLOWEST_BYTES_PER_S = 16 * 1024
 
-Q = TypeVar("Q")
-R = TypeVar("R")
 
 log = logging.getLogger(__name__)
 

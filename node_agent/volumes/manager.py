@@ -24,9 +24,8 @@ from node_agent.runtime.interface import ComposeContainer, Container, ContainerK
 from node_agent.runtime.launches import keys_of, volume_names
 from node_agent.store.event_log import EventLog
 from node_agent.store.instances import Instances
-from node_agent.store.marks import StoredNumber
 from node_agent.store.records import RecordStore
-from node_agent.store.tables import Table
+from node_agent.store.tables import StoredNumber, Table
 from node_agent.store.write_buffer import StoredDict, WriteBuffer
 from node_agent.task_table.table import LocalTask, TaskTable
 from node_agent.volumes.checks import VolumeChecks

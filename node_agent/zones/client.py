@@ -4,14 +4,13 @@ import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeVar
 
 from fogorch.codec import wire
 from fogorch.errors import FogorchError, NotFoundError, ProtocolError, UnreachableError
 from fogorch.records.members import NodeRecord, node_key
 from fogorch.records.zones import CONTACTS, Envelope, Reply, ZoneRecord, ZoneRecords
 from fogorch.rpc import calls
-from fogorch.rpc.calls import Call
+from fogorch.rpc.calls import Call, Q, R
 from fogorch.rpc.messages import Nothing, Wanted
 from fogorch.rpc.router import Router
 from fogorch.security.signing import Verified
@@ -25,9 +24,6 @@ from node_agent.zones.gateway import Gateway
 _AT_ONCE = 32
 _LONGEST_S = 100
 _SLOW_TIMEOUTS = 10
-
-Q = TypeVar("Q")
-R = TypeVar("R")
 
 
 @dataclass(eq=False, repr=False)

@@ -12,14 +12,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from random import Random
-from typing import TypeVar
 
 from fogorch.errors import DeniedError, FogorchError, ProtocolError, UnreachableError
 from fogorch.records.members import NodeRecord, node_key
 from fogorch.records.revocations import Revocation
 from fogorch.records.zones import Contact, DirectorySync, FreeCapacity, ZoneRecord, zone_key
 from fogorch.rpc import calls
-from fogorch.rpc.calls import Call
+from fogorch.rpc.calls import Call, Q, R
 from fogorch.rpc.messages import News, Wanted
 from fogorch.security.signing import Signed
 from node_agent.clock import Clock, Wakeup, sleep
@@ -40,8 +39,6 @@ _IDLE = 10
 _LONGEST_GAP = 60
 """These two are multiples of `Timing.retry_s`."""
 
-Q = TypeVar("Q")
-R = TypeVar("R")
 log = logging.getLogger(__name__)
 
 
