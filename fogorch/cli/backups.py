@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
+from fogorch.cli.connection import connect
 from fogorch.cli.options import Json, Via
 from fogorch.cli.output import print_json, say, warn
-from fogorch.client import BackupReport, Client
+from fogorch.client import BackupReport
 from fogorch.errors import FogorchError
 from fogorch.records.backups import ask_passphrase
 from fogorch.text import counted
@@ -20,8 +21,7 @@ File = Annotated[Path, typer.Argument(metavar="FILE", show_default=False)]
 @app.command(epilog="Example: FOGORCH_PASSPHRASE=... fogorch backup fleet.backup")
 def backup(file: File, *, json: Json = False, via: Via = None) -> None:
     """Save the authority, the users, and every stack with its files and secrets, under a passphrase."""
-    with Client.connect(via=via) as client:
-        report = client.back_up(file, ask_passphrase(twice=True))
+    report = connect(via).back_up(file, ask_passphrase(twice=True))
     _report(report, f"{report.path} holds", json=json)
 
 
@@ -31,8 +31,7 @@ def restore(file: File, *, json: Json = False, via: Via = None) -> None:
 
     With no signer left, start with `agent --restore`.
     """
-    with Client.connect(via=via) as client:
-        _report(client.restore(file, ask_passphrase()), "restored", json=json)
+    _report(connect(via).restore(file, ask_passphrase()), "restored", json=json)
 
 
 def _report(report: BackupReport, verb: str, *, json: bool) -> None:

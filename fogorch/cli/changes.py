@@ -9,6 +9,7 @@ import typer
 
 from fogorch.cli import views
 from fogorch.cli.check import EnvFiles, Files, Name, Profiles, ProjectDirectory
+from fogorch.cli.connection import connect
 from fogorch.cli.options import Json, StackName, Timeout, Via
 from fogorch.cli.output import print_json, remark, say, warn
 from fogorch.client import Client, InputError, Receipt, TaskInfo, read_compose
@@ -62,11 +63,11 @@ def deploy(
         "voters": voters.replace(",", " ").split(),
         "allow_empty": allow_empty,
     }
-    with Client.connect(via=via) as client:
-        if not dry_run:
-            _report(client, client.deploy(compose, **options), "deployed", wait, timeout, json)
-            return
-        preview = client.preview(compose, **options)
+    client = connect(via)
+    if not dry_run:
+        _report(client, client.deploy(compose, **options), "deployed", wait, timeout, json)
+        return
+    preview = client.preview(compose, **options)
     warn(preview.warnings)
     if json:
         print_json(preview)
@@ -92,9 +93,9 @@ def rollback(
     via: Via = None,
 ) -> None:
     """Go back to a version that `fogorch history` lists."""
-    with Client.connect(via=via) as client:
-        receipt = client.roll_back(stack, version, use_existing=use_existing)
-        _report(client, receipt, "rolling back", wait, timeout, json)
+    client = connect(via)
+    receipt = client.roll_back(stack, version, use_existing=use_existing)
+    _report(client, receipt, "rolling back", wait, timeout, json)
 
 
 @app.command(epilog="Example: fogorch restart shop migrate --wait")
@@ -110,8 +111,8 @@ def restart(
     via: Via = None,
 ) -> None:
     """Make services' containers anew, at the pace of an update, or run a job again."""
-    with Client.connect(via=via) as client:
-        _report(client, client.restart(stack, services or ()), "restarting", wait, timeout, json)
+    client = connect(via)
+    _report(client, client.restart(stack, services or ()), "restarting", wait, timeout, json)
 
 
 @app.command(epilog="Example: fogorch scale shop web=5")
@@ -134,8 +135,8 @@ def scale(
             raise InputError(f"{count[:80]!r} is not a service and a number of replicas; write it like web=3")
         if replicas.setdefault(match[1], int(match[2])) != int(match[2]):
             raise InputError(f"{match[1][:80]} is given two different numbers of replicas")
-    with Client.connect(via=via) as client:
-        _report(client, client.scale(stack, replicas), "scaled", wait, timeout, json)
+    client = connect(via)
+    _report(client, client.scale(stack, replicas), "scaled", wait, timeout, json)
 
 
 @app.command(epilog="Example: fogorch move shop db --to harbour-2")
@@ -156,17 +157,17 @@ def move(
     via: Via = None,
 ) -> None:
     """Move one replica of a service's group to another node. No data is copied."""
-    with Client.connect(via=via) as client:
-        receipt = client.move(
-            stack,
-            service,
-            replica=replica,
-            to=to,
-            allow_empty=allow_empty,
-            force=force,
-            use_existing=use_existing,
-        )
-        _report(client, receipt, f"moving {service}", wait, timeout, json)
+    client = connect(via)
+    receipt = client.move(
+        stack,
+        service,
+        replica=replica,
+        to=to,
+        allow_empty=allow_empty,
+        force=force,
+        use_existing=use_existing,
+    )
+    _report(client, receipt, f"moving {service}", wait, timeout, json)
 
 
 @app.command(epilog="Example: fogorch rm shop --wait")
@@ -182,9 +183,9 @@ def rm(
     via: Via = None,
 ) -> None:
     """Stop and remove a stack. Its data stays, unless you say otherwise."""
-    with Client.connect(via=via) as client:
-        done = "removed with its data" if volumes else "removed"
-        _report(client, client.remove(stack, volumes=volumes), done, wait, timeout, json)
+    client = connect(via)
+    done = "removed with its data" if volumes else "removed"
+    _report(client, client.remove(stack, volumes=volumes), done, wait, timeout, json)
 
 
 def _report(client: Client, receipt: Receipt, done: str, wait: bool, timeout_s: float, json: bool) -> None:

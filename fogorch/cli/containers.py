@@ -7,14 +7,15 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Annotated
 
 import typer
 
+from fogorch.cli.connection import connect
 from fogorch.cli.options import Json, StackName, Via
 from fogorch.cli.output import print_json, say, warn
-from fogorch.client import Client, FogorchError, InputError, Process
+from fogorch.client import FogorchError, InputError, Process
 
 app = typer.Typer()
 
@@ -43,13 +44,13 @@ def logs(
     via: Via = None,
 ) -> None:
     """Print what a stack's containers have written."""
-    with Client.connect(via=via) as client:
-        lines = client.logs(stack, services or (), replica=replica, tail=tail, follow=follow, on_trouble=warn)
-        for line in lines:
-            if json:
-                print_json(line, indent=None)
-            else:
-                say(f"{line.service}/{line.replica} {line.node} | {_COLOURS.sub('', line.text).expandtabs()}")
+    client = connect(via)
+    lines = client.logs(stack, services or (), replica=replica, tail=tail, follow=follow, on_trouble=warn)
+    for line in lines:
+        if json:
+            print_json(line, indent=None)
+        else:
+            say(f"{line.service}/{line.replica} {line.node} | {_COLOURS.sub('', line.text).expandtabs()}")
 
 
 @app.command("exec", epilog="Example: fogorch exec -it shop web -- sh -l")
@@ -69,13 +70,10 @@ def execute(
     if tty and interactive and not sys.stdin.isatty():
         raise InputError("standard input is no terminal; leave out -t")
     size = _size() if tty else None
-    with Client.connect(via=via) as client, ExitStack() as cleanup:
-        process = client.execute(
-            stack, service, command, replica=replica, node=node, stdin=interactive, terminal=size, user=user
-        )
-        cleanup.enter_context(process)
-        if tty and interactive:
-            cleanup.enter_context(_raw_terminal(process))
+    process = connect(via).execute(
+        stack, service, command, replica=replica, node=node, stdin=interactive, terminal=size, user=user
+    )
+    with process, _raw_terminal(process) if tty and interactive else nullcontext():
         if interactive:
             threading.Thread(target=_pass_input, args=[process], daemon=True).start()
         for data, is_error in process:

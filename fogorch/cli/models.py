@@ -10,9 +10,10 @@ from typing import Annotated
 import typer
 
 from fogorch.cli import learning_views, model_views
+from fogorch.cli.connection import connect
 from fogorch.cli.options import Json, Name, Via, parse_values
 from fogorch.cli.output import print_json, remark, say, warn_of_silence
-from fogorch.client import Client, ModelInfo, ReleaseReport
+from fogorch.client import ModelInfo, ReleaseReport
 from fogorch.errors import InputError
 from fogorch.spec.resources import format_size
 
@@ -48,16 +49,15 @@ def push(
     via: Via = None,
 ) -> None:
     """Store a file as a model's next version. If it is cut short, run it again: it goes on where it was."""
-    with Client.connect(via=via) as client:
-        version = client.registry.push(
-            name,
-            file,
-            tags=tag or (),
-            metadata=parse_values(metadata, as_typed=True),
-            loss=loss,
-            interim=interim,
-            on_progress=_progress(),
-        )
+    version = connect(via).registry.push(
+        name,
+        file,
+        tags=tag or (),
+        metadata=parse_values(metadata, as_typed=True),
+        loss=loss,
+        interim=interim,
+        on_progress=_progress(),
+    )
     print_json(version) if json else say(model_views.one_line(name.partition(":")[0], version))
 
 
@@ -73,8 +73,7 @@ def pull(
     via: Via = None,
 ) -> None:
     """Fetch a version, by default the one in use. If it is cut short, run it again."""
-    with Client.connect(via=via) as client:
-        version = client.registry.pull(reference, file, zone=zone, on_progress=_progress())
+    version = connect(via).registry.pull(reference, file, zone=zone, on_progress=_progress())
     line = model_views.one_line(reference.partition(":")[0], version)
     print_json(version) if json else say(f"{file}: {line}")
 
@@ -82,22 +81,19 @@ def pull(
 @models.command("list", epilog="Example: fogorch models list")
 def list_models(*, json: Json = False, via: Via = None) -> None:
     """List the models that you may read."""
-    with Client.connect(via=via) as client:
-        (print_json if json else model_views.print_models)(client.registry.list())
+    (print_json if json else model_views.print_models)(connect(via).registry.list())
 
 
 @models.command("show", epilog="Example: fogorch models show detector")
 def show_model(name: Name, *, json: Json = False, via: Via = None) -> None:
     """Show a model with all its versions, tags and metadata."""
-    with Client.connect(via=via) as client:
-        _show(client.registry.show(name), json=json)
+    _show(connect(via).registry.show(name), json=json)
 
 
 @models.command(epilog="Example: fogorch models promote detector:3")
 def promote(reference: Reference, *, json: Json = False, via: Via = None) -> None:
     """Put a version to use, and tell the subscribers. This is also the way back to an earlier one."""
-    with Client.connect(via=via) as client:
-        _show(client.registry.promote(reference), json=json)
+    _show(connect(via).registry.promote(reference), json=json)
 
 
 @models.command(epilog="Example: fogorch models tag detector:3 stable")
@@ -110,8 +106,8 @@ def tag(
     via: Via = None,
 ) -> None:
     """Give a version names. A tag that another version has is moved."""
-    with Client.connect(via=via) as client:
-        _show((client.registry.untag if remove else client.registry.tag)(reference, *tags), json=json)
+    client = connect(via)
+    _show((client.registry.untag if remove else client.registry.tag)(reference, *tags), json=json)
 
 
 @models.command(epilog='Example: fogorch models describe detector "Finds people" --meta licence=MIT')
@@ -124,8 +120,7 @@ def describe(
     via: Via = None,
 ) -> None:
     """Set a model's description and metadata. The value null removes its key."""
-    with Client.connect(via=via) as client:
-        _show(client.registry.describe(name, description, parse_values(metadata, as_typed=True)), json=json)
+    _show(connect(via).registry.describe(name, description, parse_values(metadata, as_typed=True)), json=json)
 
 
 @models.command(epilog="Example: fogorch models share detector --read acme --write lab")
@@ -141,25 +136,22 @@ def share(
     via: Via = None,
 ) -> None:
     """Change who has access to a model."""
-    with Client.connect(via=via) as client:
-        info = client.registry.share(name, readers=read or (), writers=write or (), remove=remove or ())
+    info = connect(via).registry.share(name, readers=read or (), writers=write or (), remove=remove or ())
     _show(info, json=json)
 
 
 @models.command(epilog="Example: fogorch models delete detector:2")
 def delete(reference: Reference, *, json: Json = False, via: Via = None) -> None:
     """Delete a version for good or, given only a name, the whole model."""
-    with Client.connect(via=via) as client:
-        client.registry.delete(reference)
+    connect(via).registry.delete(reference)
     print_json({"model": reference, "deleted": True}) if json else say(f"{reference} is deleted")
 
 
 @models.command(epilog="Example: fogorch models watch detector")
 def watch(name: Name, *, json: Json = False, via: Via = None) -> None:
     """Print the version in use, and then each that is promoted."""
-    with Client.connect(via=via) as client:
-        for version in client.registry.subscribe(name, on_trouble=remark):
-            print_json(version, indent=None) if json else say(model_views.one_line(name, version))
+    for version in connect(via).registry.subscribe(name, on_trouble=remark):
+        print_json(version, indent=None) if json else say(model_views.one_line(name, version))
 
 
 @models.callback()
@@ -178,8 +170,7 @@ def show(
         if json or (via and via != os.environ.get("FOGORCH_VIA")):
             raise InputError(f"put --json and --via after `{context.invoked_subcommand}`")
     else:
-        with Client.connect(via=via) as client:
-            report = client.estimator()
+        report = connect(via).estimator()
         warn_of_silence("models", report.unreachable)
         print_json(report) if json else learning_views.print_models(report, last)
 
@@ -187,22 +178,19 @@ def show(
 @models.command(rich_help_panel=_ESTIMATOR, epilog="Example: fogorch models pin 12")
 def pin(version: Version = None, *, json: Json = False, via: Via = None) -> None:
     """Make every node use one version of the estimator, by default the one in force. Rounds pause."""
-    with Client.connect(via=via) as client:
-        _show_releases(client.pin_estimator(version), json=json)
+    _show_releases(connect(via).pin_estimator(version), json=json)
 
 
 @models.command(rich_help_panel=_ESTIMATOR, epilog="Example: fogorch models unpin")
 def unpin(*, json: Json = False, via: Via = None) -> None:
     """Let learning go on from the pinned version."""
-    with Client.connect(via=via) as client:
-        _show_releases(client.unpin_estimator(), json=json)
+    _show_releases(connect(via).unpin_estimator(), json=json)
 
 
 @models.command(rich_help_panel=_ESTIMATOR, epilog="Example: fogorch models rollback")
 def rollback(version: Version = None, *, json: Json = False, via: Via = None) -> None:
     """Take the estimator back a version. For your own model, `promote` an earlier one."""
-    with Client.connect(via=via) as client:
-        _show_releases(client.roll_back_estimator(version), json=json)
+    _show_releases(connect(via).roll_back_estimator(version), json=json)
 
 
 def _show_releases(releases: ReleaseReport, *, json: bool) -> None:

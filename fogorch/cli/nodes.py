@@ -5,9 +5,9 @@ from typing import Annotated
 import typer
 
 from fogorch.cli import views
+from fogorch.cli.connection import connect
 from fogorch.cli.options import Json, Node, Timeout, Via
 from fogorch.cli.output import print_json, say, warn
-from fogorch.client import Client
 from fogorch.security.identity import parse_labels
 from fogorch.spec.durations import parse_duration
 
@@ -28,8 +28,7 @@ def label(
     via: Via = None,
 ) -> None:
     """Set or remove a node's labels. Work that they now rule out moves away if it can."""
-    with Client.connect(via=via) as client:
-        now = client.label(node, parse_labels(labels or []), remove=remove or ())
+    now = connect(via).label(node, parse_labels(labels or []), remove=remove or ())
     if json:
         print_json({"node": node, "labels": now})
     else:
@@ -39,8 +38,7 @@ def label(
 @node_app.command(epilog="Example: fogorch node promote office-2")
 def promote(node: Node, *, json: Json = False, via: Via = None) -> None:
     """Make a node a signer, for good. It gets the authority's key, so choose one that is kept safe."""
-    with Client.connect(via=via) as client:
-        client.promote(node)
+    connect(via).promote(node)
     if json:
         print_json({"node": node, "promoted": True})
     else:
@@ -58,11 +56,11 @@ def remove(
     via: Via = None,
 ) -> None:
     """Remove nodes, controllers or topology sources. Their keys are revoked, and their names are freed."""
-    with Client.connect(via=via) as client:
-        for name in dict.fromkeys(names):
-            warn(client.remove_node(name, force=force))
-            if not json:
-                say(f"{name} is removed")
+    client = connect(via)
+    for name in dict.fromkeys(names):
+        warn(client.remove_node(name, force=force))
+        if not json:
+            say(f"{name} is removed")
     if json:
         print_json({"nodes": names, "removed": True})
 
@@ -80,8 +78,8 @@ def taint(
     via: Via = None,
 ) -> None:
     """Keep new work off a node, unless it tolerates the taint. What runs there stays."""
-    with Client.connect(via=via) as client:
-        (client.untaint if remove else client.taint)(node, name)
+    client = connect(via)
+    (client.untaint if remove else client.taint)(node, name)
     if json:
         print_json({"node": node, "taint": name, "removed": remove})
     else:
@@ -91,8 +89,7 @@ def taint(
 @app.command(epilog="Example: fogorch cordon harbour-2")
 def cordon(node: Node, *, json: Json = False, via: Via = None) -> None:
     """Close a node to all new work. What runs there stays."""
-    with Client.connect(via=via) as client:
-        client.cordon(node)
+    connect(via).cordon(node)
     print_json({"node": node, "cordoned": True}) if json else say(f"{node} takes no new work")
 
 
@@ -106,8 +103,7 @@ def drain(
     via: Via = None,
 ) -> None:
     """Close a node, and move its work to others. Global work, jobs and work with data stay."""
-    with Client.connect(via=via) as client:
-        staying = client.drain(node, timeout_s=timeout if wait else None)
+    staying = connect(via).drain(node, timeout_s=timeout if wait else None)
     if json:
         print_json({"node": node, "cordoned": True, "staying": staying if wait else None})
         return
@@ -119,8 +115,7 @@ def drain(
 @app.command(epilog="Example: fogorch uncordon harbour-2")
 def uncordon(node: Node, *, json: Json = False, via: Via = None) -> None:
     """Open a node again after cordon or drain. Work does not move back by itself."""
-    with Client.connect(via=via) as client:
-        client.uncordon(node)
+    connect(via).uncordon(node)
     print_json({"node": node, "cordoned": False}) if json else say(f"{node} takes work again")
 
 
@@ -142,12 +137,12 @@ def token(
 ) -> None:
     """Print a token for `fogorch agent --join`."""
     valid_s = parse_duration("--valid", valid)
-    with Client.connect(via=via) as client:
-        if withdraw is not None:
-            client.withdraw_token(withdraw)
-            print_json({"withdrawn": True}) if json else say("The token is withdrawn.")
-            return
-        text = client.token(
-            valid_s=valid_s, zone=zone, labels=parse_labels(label or []), controller=controller, sdn=sdn
-        )
+    client = connect(via)
+    if withdraw is not None:
+        client.withdraw_token(withdraw)
+        print_json({"withdrawn": True}) if json else say("The token is withdrawn.")
+        return
+    text = client.token(
+        valid_s=valid_s, zone=zone, labels=parse_labels(label or []), controller=controller, sdn=sdn
+    )
     print_json({"token": text}) if json else say(text)

@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 from fogorch.cli import learning_views, views
+from fogorch.cli.connection import connect
 from fogorch.cli.options import Json, StackName, Via
 from fogorch.cli.output import print_json, warn, warn_of_silence
-from fogorch.client import Client
 from fogorch.spec.durations import parse_duration
 
 app = typer.Typer()
@@ -24,16 +24,14 @@ AnyStack = Annotated[str | None, typer.Argument(metavar="[STACK]", help="By defa
 @app.command(epilog="Example: fogorch ps shop")
 def ps(stack: AnyStack = None, *, json: Json = False, via: Via = None) -> None:
     """List each replica of each service: where it runs, or why it waits."""
-    with Client.connect(via=via) as client:
-        tasks = client.tasks(stack, on_silence=partial(warn_of_silence, "tasks"))
+    tasks = connect(via).tasks(stack, on_silence=partial(warn_of_silence, "tasks"))
     (print_json if json else views.print_tasks)(tasks)
 
 
 @app.command(epilog="Example: fogorch nodes --json")
 def nodes(*, json: Json = False, via: Via = None) -> None:
     """List the nodes, with their load, what they have set aside, and their taints."""
-    with Client.connect(via=via) as client:
-        found = client.nodes(on_silence=partial(warn_of_silence, "nodes"))
+    found = connect(via).nodes(on_silence=partial(warn_of_silence, "nodes"))
     (print_json if json else views.print_nodes)(found)
 
 
@@ -48,16 +46,14 @@ def why(
     via: Via = None,
 ) -> None:
     """Show each node's refusal, or the parts of its score, for placed and for waiting work."""
-    with Client.connect(via=via) as client:
-        placements = client.why(stack, service)
+    placements = connect(via).why(stack, service)
     (print_json if json else views.print_placements)(placements)
 
 
 @app.command(epilog="Example: fogorch history shop")
 def history(stack: StackName, *, json: Json = False, via: Via = None) -> None:
     """List a stack's last versions, and what each changed."""
-    with Client.connect(via=via) as client:
-        versions = client.history(stack)
+    versions = connect(via).history(stack)
     (print_json if json else views.print_versions)(versions)
 
 
@@ -72,11 +68,11 @@ def events(
     via: Via = None,
 ) -> None:
     """Show what has happened, oldest first."""
-    with Client.connect(via=via) as client:
-        if follow:
-            for event in client.follow_events(stack, on_trouble=warn):
-                print_json(event, indent=None) if json else views.print_event(event)
-        report = client.events(stack)
+    client = connect(via)
+    if follow:
+        for event in client.follow_events(stack, on_trouble=warn):
+            print_json(event, indent=None) if json else views.print_event(event)
+    report = client.events(stack)
     warn_of_silence("events", report.unreachable)
     (print_json if json else views.print_events)(report.events)
 
@@ -95,22 +91,21 @@ def top(
     """Show what each host and container uses, beside what is set aside for it."""
     over_s = parse_duration("--over", over) if over else 0
     is_live = sys.stdout.isatty() and not (once or over or json)
-    with Client.connect(via=via) as client:
-        while True:
-            report = client.usage(stack, over_s=over_s)
-            if is_live:
-                print(_CLEAR_SCREEN, end="")
-            (print_json if json else views.print_usage)(report.rows)
-            warn_of_silence("figures", report.unreachable)
-            if not is_live:
-                return
-            time.sleep(_REFRESH_S)
+    client = connect(via)
+    while True:
+        report = client.usage(stack, over_s=over_s)
+        if is_live:
+            print(_CLEAR_SCREEN, end="")
+        (print_json if json else views.print_usage)(report.rows)
+        warn_of_silence("figures", report.unreachable)
+        if not is_live:
+            return
+        time.sleep(_REFRESH_S)
 
 
 @app.command(epilog="Example: fogorch advise shop")
 def advise(stack: StackName, *, json: Json = False, via: Via = None) -> None:
     """Show what each service asked for beside what it uses, and propose a truer radar chart."""
-    with Client.connect(via=via) as client:
-        report = client.advise(stack)
+    report = connect(via).advise(stack)
     warn_of_silence("figures", report.unreachable)
     (print_json if json else learning_views.print_advice)(report.services)

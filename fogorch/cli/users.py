@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from fogorch.cli.connection import connect
 from fogorch.cli.options import Json, Name, Via
 from fogorch.cli.output import print_json, print_table, say, warn, warn_of_silence
 from fogorch.cli.views import format_time
@@ -54,8 +55,7 @@ def add(
 ) -> None:
     """Add a user, and write the file that it names in FOGORCH_CONFIG."""
     path, quota = out or Path(f"{name}.toml"), _quota(Quota(), stacks, containers, cpus, memory)
-    with Client.connect(via=via) as client:
-        user = client.add_user(name, role, path, grants=grant or (), quota=quota)
+    user = connect(via).add_user(name, role, path, grants=grant or (), quota=quota)
     if user.stacks:
         warn(f"these stacks are now {name}'s, by their names: {', '.join(user.stacks)}")
     if json:
@@ -82,19 +82,18 @@ def change(
     via: Via = None,
 ) -> None:
     """Change a provider's grants or quota. What runs already runs on."""
-    with Client.connect(via=via) as client:
-        old = next((user for user in client.users() if user.name == name), None)
-        grants = {*(old.grants if old else ()), *parse_grants(grant or ())} - {*parse_grants(deny or ())}
-        quota = _quota(old.quota if old else Quota(), stacks, containers, cpus, memory)
-        user = client.change_user(name, grants=grants, quota=quota)
+    client = connect(via)
+    old = next((user for user in client.users() if user.name == name), None)
+    grants = {*(old.grants if old else ()), *parse_grants(grant or ())} - {*parse_grants(deny or ())}
+    quota = _quota(old.quota if old else Quota(), stacks, containers, cpus, memory)
+    user = client.change_user(name, grants=grants, quota=quota)
     print_json(user) if json else _print_users([user])
 
 
 @user_app.command(epilog="Example: fogorch user revoke acme")
 def revoke(name: Name, *, json: Json = False, via: Via = None) -> None:
     """End a user's key on every node, with its open sessions and its tokens. Its stacks run on."""
-    with Client.connect(via=via) as client:
-        warn(client.revoke_user(name))
+    warn(connect(via).revoke_user(name))
     print_json({"user": name, "revoked": True}) if json else say(f"{name} is revoked")
 
 
@@ -111,8 +110,7 @@ def rekey(*, json: Json = False) -> None:
 @app.command(epilog="Example: fogorch users --json")
 def users(*, json: Json = False, via: Via = None) -> None:
     """List the users, with each provider's grants and what it uses of its quota."""
-    with Client.connect(via=via) as client:
-        found = client.users()
+    found = connect(via).users()
     (print_json if json else _print_users)(found)
 
 
@@ -125,9 +123,9 @@ def audit(
     via: Via = None,
 ) -> None:
     """Show who changed what, oldest first."""
-    with Client.connect(via=via) as client:
-        report = client.audit(stack)
-        names = [known.name for known in client.users()] if user else [user]
+    client = connect(via)
+    report = client.audit(stack)
+    names = [known.name for known in client.users()] if user else [user]
     if user not in names:
         raise NotFoundError(f"there is no user {user[:80]!r}{suggestion(user, names)}")
     warn_of_silence("copies", report.unreachable)

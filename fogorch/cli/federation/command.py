@@ -6,13 +6,14 @@ from typing import Annotated
 
 import typer
 
+from fogorch.cli.connection import connect
 from fogorch.cli.federation import example, views
 from fogorch.cli.federation.defining import define
 from fogorch.cli.federation.loading import load_code, load_weights
 from fogorch.cli.model_views import pairs
 from fogorch.cli.options import Json, Name, Via, parse_values
 from fogorch.cli.output import print_json, remark, say, warn
-from fogorch.client import Client, Federation, FleetParticipants, FogorchError, Status
+from fogorch.client import Federation, FleetParticipants, FogorchError, Status
 from fogorch.daemon.memory import reuse_freed_memory
 from fogorch.security.identity import parse_labels
 from fogorch.spec.durations import parse_duration
@@ -42,8 +43,7 @@ federation.command(
 @federation.command("list", epilog="Example: fogorch federation list")
 def list_federations(*, json: Json = False, via: Via = None) -> None:
     """List the open federations, and your own."""
-    with Client.connect(via=via) as client:
-        (print_json if json else views.print_federations)(client.federations.list())
+    (print_json if json else views.print_federations)(connect(via).federations.list())
 
 
 @federation.command(epilog="Example: fogorch federation show air")
@@ -51,8 +51,7 @@ def show(name: Name, *, json: Json = False, via: Via = None) -> None:
     """Show a federation's definition, and its participants' scores and rewards: all for its owner, or
     yours.
     """
-    with Client.connect(via=via) as client:
-        (print_json if json else views.print_federation)(client.federations.show(name))
+    (print_json if json else views.print_federation)(connect(via).federations.show(name))
 
 
 @federation.command(epilog="Example: fogorch federation join air --run site.py:Site")
@@ -70,14 +69,14 @@ def join(
     via: Via = None,
 ) -> None:
     """Join a federation. Your data stays here, and nothing listens on this machine."""
-    with Client.connect(via=via) as client:
-        if run:
-            reuse_freed_memory()
-            found = client.federations.participate(
-                name, load_code(run), zone=zone, seat=seat, train_below=train_below, on_notice=remark
-            )
-        else:
-            found = client.federations.join(name, zone=zone, seat=seat)
+    client = connect(via)
+    if run:
+        reuse_freed_memory()
+        found = client.federations.participate(
+            name, load_code(run), zone=zone, seat=seat, train_below=train_below, on_notice=remark
+        )
+    else:
+        found = client.federations.join(name, zone=zone, seat=seat)
     _tell(found, json=json)
 
 
@@ -92,15 +91,13 @@ def aggregate(
     """Do the owner's part until it is over: for the rules validation and own, and for split
     learning.
     """
-    with Client.connect(via=via) as client:
-        _tell(client.federations.aggregate(name, load_code(run), on_notice=remark), json=json)
+    _tell(connect(via).federations.aggregate(name, load_code(run), on_notice=remark), json=json)
 
 
 @federation.command(epilog="Example: fogorch federation leave air")
 def leave(name: Name, *, seat: Seat = "", json: Json = False, via: Via = None) -> None:
     """Leave a federation. You may join it again."""
-    with Client.connect(via=via) as client:
-        client.federations.leave(name, seat=seat)
+    connect(via).federations.leave(name, seat=seat)
     print_json({"federation": name, "left": True}) if json else say(f"You have left {name}")
 
 
@@ -113,8 +110,7 @@ def expel(
     via: Via = None,
 ) -> None:
     """Put a participant out for good."""
-    with Client.connect(via=via) as client:
-        _tell(client.federations.expel(name, member), json=json)
+    _tell(connect(via).federations.expel(name, member), json=json)
 
 
 @federation.command(epilog="Example: fogorch federation start air --from first.safetensors --watch")
@@ -128,18 +124,17 @@ def start(
     via: Via = None,
 ) -> None:
     """Start the rounds, or go on with them. With no weights to begin from, a member is asked for its own."""
-    with Client.connect(via=via) as client:
-        found = client.federations.start(name, load_weights(first) if first else None, version=version)
+    found = connect(via).federations.start(name, load_weights(first) if first else None, version=version)
     watch(name, json=json, via=via) if follow else _tell(found, json=json)
 
 
 @federation.command(epilog="Example: fogorch federation watch air")
 def watch(name: Name, *, json: Json = False, via: Via = None) -> None:
     """Print each round until the federation is over. It fails if that is because it was cancelled."""
-    with Client.connect(via=via) as client:
-        for report in client.federations.watch(name, on_notice=remark):
-            print_json(report, indent=None) if json else views.print_round(report)
-        found = client.federations.show(name)
+    client = connect(via)
+    for report in client.federations.watch(name, on_notice=remark):
+        print_json(report, indent=None) if json else views.print_round(report)
+    found = client.federations.show(name)
     if found.status is Status.CANCELLED:
         raise FogorchError(f"{name} was cancelled")
     remark(views.one_line(found))
@@ -148,23 +143,20 @@ def watch(name: Name, *, json: Json = False, via: Via = None) -> None:
 @federation.command(epilog="Example: fogorch federation cancel air")
 def cancel(name: Name, *, json: Json = False, via: Via = None) -> None:
     """Stop a federation. Its results stay, and `start` goes on from the last."""
-    with Client.connect(via=via) as client:
-        _tell(client.federations.cancel(name), json=json)
+    _tell(connect(via).federations.cancel(name), json=json)
 
 
 @federation.command(epilog="Example: fogorch federation delete air")
 def delete(name: Name, *, json: Json = False, via: Via = None) -> None:
     """Delete a federation with its lineage and its messages. Its model stays in the registry."""
-    with Client.connect(via=via) as client:
-        client.federations.delete(name)
+    connect(via).federations.delete(name)
     print_json({"federation": name, "deleted": True}) if json else say(f"{name} is deleted")
 
 
 @federation.command(epilog="Example: fogorch federation lineage air --json")
 def lineage(name: Name, *, json: Json = False, via: Via = None) -> None:
     """List every update with its SHA-512 and what became of it. A participant sees only its own."""
-    with Client.connect(via=via) as client:
-        (print_json if json else views.print_lineage)(client.federations.lineage(name))
+    (print_json if json else views.print_lineage)(connect(via).federations.lineage(name))
 
 
 @federation.command(epilog='Example: fogorch federation note air "Paused until the sensors are serviced"')
@@ -172,8 +164,7 @@ def note(
     name: Name, text: Annotated[str, typer.Argument(metavar="TEXT")], *, json: Json = False, via: Via = None
 ) -> None:
     """Store a word on how things stand, which all participants can read."""
-    with Client.connect(via=via) as client:
-        _tell(client.federations.note(name, text), json=json)
+    _tell(connect(via).federations.note(name, text), json=json)
 
 
 @federation.command(epilog="Example: fogorch federation send air ask=statistics --to north")
@@ -192,8 +183,7 @@ def send(
 
     It waits until it is read.
     """
-    with Client.connect(via=via) as client:
-        client.federations.send(name, parse_values(body), to=to, seat=seat)
+    connect(via).federations.send(name, parse_values(body), to=to, seat=seat)
     print_json({"sent": True}) if json else say("Sent")
 
 
@@ -208,13 +198,13 @@ def receive(
 ) -> None:
     """Print the messages that wait for you. Each is received once."""
     timeout_s = parse_duration("--timeout", timeout)
-    with Client.connect(via=via) as client:
-        while message := client.federations.receive(name, timeout_s=timeout_s, seat=seat):
-            content, timeout_s = {name: array.tolist() for name, array in message.arrays.items()}, 0
-            if json:
-                print_json(asdict(message) | {"arrays": content}, indent=None)
-            else:
-                say(f"{message.sender}, in round {message.round}: {pairs(message.body | content)}")
+    client = connect(via)
+    while message := client.federations.receive(name, timeout_s=timeout_s, seat=seat):
+        content, timeout_s = {name: array.tolist() for name, array in message.arrays.items()}, 0
+        if json:
+            print_json(asdict(message) | {"arrays": content}, indent=None)
+        else:
+            say(f"{message.sender}, in round {message.round}: {pairs(message.body | content)}")
 
 
 @federation.command(
@@ -253,8 +243,7 @@ def deploy(
     participants = FleetParticipants(
         image, run, credentials, count, labels, cpus, memory, volume or (), train_below, python
     )
-    with Client.connect(via=via) as client:
-        receipt = client.federations.deploy(name, participants, stack=stack)
+    receipt = connect(via).federations.deploy(name, participants, stack=stack)
     warn(receipt.warnings)
     print_json(receipt) if json else say(
         f"{receipt.stack} is deployed; `fogorch ps {receipt.stack}` shows where"

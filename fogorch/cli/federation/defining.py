@@ -4,10 +4,10 @@ from typing import Annotated, Any
 
 import typer
 
+from fogorch.cli.connection import connect
 from fogorch.cli.federation import views
 from fogorch.cli.options import Json, Name, Via, parse_values
 from fogorch.cli.output import print_json, say
-from fogorch.client import Client
 from fogorch.spec.durations import parse_duration
 
 
@@ -74,13 +74,11 @@ def define(
         "reward": reward,
     }
     terms, given = {key: value for key, value in terms.items() if value is not None}, parse_values(settings)
-    with Client.connect(via=via) as client:
-        old = client.federations.show(name).definition if context.info_name == "update" else None
-        terms["invited"] = sorted({*(old.invited if old else ()), *_names(invite)} - _names(uninvite))
-        terms["settings"] = {
-            k: v for k, v in ((old.settings if old else {}) | given).items() if v is not None
-        }
-        found = (client.federations.update if old else client.federations.create)(name, **terms)
+    client = connect(via)
+    old = client.federations.show(name).definition if context.info_name == "update" else None
+    terms["invited"] = sorted({*(old.invited if old else ()), *_names(invite)} - _names(uninvite))
+    terms["settings"] = {k: v for k, v in ((old.settings if old else {}) | given).items() if v is not None}
+    found = (client.federations.update if old else client.federations.create)(name, **terms)
     print_json(found) if json else say(views.one_line(found))
 
 

@@ -5,10 +5,11 @@ from typing import Annotated
 
 import typer
 
+from fogorch.cli.connection import connect
 from fogorch.cli.options import Json, Via
 from fogorch.cli.output import print_json, remark
 from fogorch.cli.topology.views import chart_of, print_charts, print_round_trips
-from fogorch.client import Client, InputError
+from fogorch.client import InputError
 
 app = typer.Typer()
 
@@ -23,8 +24,8 @@ def topology(
     """Show the network: switches, links, hosts, and where the nodes are."""
     if draw and draw.suffix.lower() != ".svg":
         raise InputError(f"--draw writes SVG: end the name with .svg, not {draw.name!r}")
-    with Client.connect(via=via) as client:
-        report, nodes = client.topology(), client.nodes()
+    client = connect(via)
+    report, nodes = client.topology(), client.nodes()
     addresses = {node.name: node.address for node in nodes}
     charts = [chart_of(graph, addresses) for graph in report.graphs]
     if json:
