@@ -15,7 +15,7 @@ from fogorch.text import counted
 
 app = typer.Typer()
 
-File = Annotated[Path, typer.Argument(metavar="FILE", show_default=False)]
+File = Annotated[Path, typer.Argument(metavar="FILE", help="The backup's file.")]
 
 
 @app.command(epilog="Example: FOGORCH_PASSPHRASE=... fogorch backup fleet.backup")

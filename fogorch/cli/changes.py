@@ -10,7 +10,7 @@ import typer
 from fogorch.cli import views
 from fogorch.cli.check import EnvFiles, Files, Name, Profiles, ProjectDirectory
 from fogorch.cli.connection import connect
-from fogorch.cli.options import Json, StackName, Timeout, Via
+from fogorch.cli.options import Json, ServiceName, StackName, Timeout, Via
 from fogorch.cli.output import print_json, remark, say, warn
 from fogorch.client import Client, InputError, Receipt, TaskInfo, read_compose
 from fogorch.client.waiting import describe
@@ -118,7 +118,7 @@ def restart(
 @app.command(epilog="Example: fogorch scale shop web=5")
 def scale(
     stack: StackName,
-    counts: Annotated[list[str], typer.Argument(metavar="SERVICE=N...", show_default=False)],
+    counts: Annotated[list[str], typer.Argument(metavar="SERVICE=N...", help="How many each is to have.")],
     *,
     wait: Wait = False,
     timeout: Timeout,
@@ -142,7 +142,7 @@ def scale(
 @app.command(epilog="Example: fogorch move shop db --to harbour-2")
 def move(
     stack: StackName,
-    service: Annotated[str, typer.Argument(metavar="SERVICE", show_default=False)],
+    service: ServiceName,
     *,
     replica: Annotated[int | None, typer.Option(min=0, help="Which replica, counting from 0.")] = None,
     to: Annotated[str | None, typer.Option(metavar="NODE", help="By default, the best other node.")] = None,

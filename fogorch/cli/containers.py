@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 from fogorch.cli.connection import connect
-from fogorch.cli.options import Json, StackName, Via
+from fogorch.cli.options import Json, ServiceName, StackName, Via
 from fogorch.cli.output import print_json, say, warn
 from fogorch.client import FogorchError, InputError, Process
 
@@ -56,8 +56,8 @@ def logs(
 @app.command("exec", epilog="Example: fogorch exec -it shop web -- sh -l")
 def execute(
     stack: StackName,
-    service: Annotated[str, typer.Argument(metavar="SERVICE", show_default=False)],
-    command: Annotated[list[str], typer.Argument(metavar="[--] COMMAND...", show_default=False)],
+    service: ServiceName,
+    command: Annotated[list[str], typer.Argument(metavar="[--] COMMAND...", help="With its arguments.")],
     *,
     interactive: Annotated[bool, typer.Option("--interactive", "-i", help="Pass standard input on.")] = False,
     tty: Annotated[bool, typer.Option("--tty", "-t", help="Give it a terminal.")] = False,

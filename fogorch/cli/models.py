@@ -11,7 +11,7 @@ import typer
 
 from fogorch.cli import learning_views, model_views
 from fogorch.cli.connection import connect
-from fogorch.cli.options import Json, Name, Via, parse_values
+from fogorch.cli.options import Json, Via, parse_values
 from fogorch.cli.output import print_json, remark, say, warn_of_silence
 from fogorch.client import ModelInfo, ReleaseReport
 from fogorch.errors import InputError
@@ -25,18 +25,17 @@ app.add_typer(models, name="models")
 
 _ESTIMATOR = "The estimator"
 
-Version = Annotated[int | None, typer.Argument(metavar="[VERSION]", show_default=False)]
-Reference = Annotated[
-    str, typer.Argument(metavar="NAME[:VERSION]", show_default=False, help="A number, a tag or `latest`.")
-]
+ModelName = Annotated[str, typer.Argument(metavar="NAME", help="The model's name.")]
+Version = Annotated[int | None, typer.Argument(metavar="[VERSION]", help="As `fogorch models` lists it.")]
+Reference = Annotated[str, typer.Argument(metavar="NAME[:VERSION]", help="A number, a tag or `latest`.")]
 Metadata = Annotated[list[str] | None, typer.Option("--meta", metavar="KEY=VALUE", help="Repeatable.")]
 Users = list[str] | None
 
 
 @models.command(epilog="Example: fogorch models push detector detector.onnx --tag v2 --meta input=640x640")
 def push(
-    name: Name,
-    file: Annotated[Path, typer.Argument(metavar="FILE", show_default=False)],
+    name: ModelName,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The file to store, of any format.")],
     *,
     tag: Annotated[list[str] | None, typer.Option(help="Repeatable.")] = None,
     metadata: Metadata = None,
@@ -64,7 +63,7 @@ def push(
 @models.command(epilog="Example: fogorch models pull detector:v2 detector.onnx")
 def pull(
     reference: Reference,
-    file: Annotated[Path, typer.Argument(metavar="FILE", show_default=False)],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The file to write.")],
     *,
     zone: Annotated[
         str, typer.Option(envvar="FOGORCH_ZONE", help="Go through this zone's gateway, which keeps a copy.")
@@ -85,7 +84,7 @@ def list_models(*, json: Json = False, via: Via = None) -> None:
 
 
 @models.command("show", epilog="Example: fogorch models show detector")
-def show_model(name: Name, *, json: Json = False, via: Via = None) -> None:
+def show_model(name: ModelName, *, json: Json = False, via: Via = None) -> None:
     """Show a model with all its versions, tags and metadata."""
     _show(connect(via).registry.show(name), json=json)
 
@@ -99,7 +98,7 @@ def promote(reference: Reference, *, json: Json = False, via: Via = None) -> Non
 @models.command(epilog="Example: fogorch models tag detector:3 stable")
 def tag(
     reference: Reference,
-    tags: Annotated[list[str], typer.Argument(metavar="TAG...", show_default=False)],
+    tags: Annotated[list[str], typer.Argument(metavar="TAG...", help="Names for that version.")],
     *,
     remove: Annotated[bool, typer.Option("--remove", help="Take the tags away.")] = False,
     json: Json = False,
@@ -112,8 +111,8 @@ def tag(
 
 @models.command(epilog='Example: fogorch models describe detector "Finds people" --meta licence=MIT')
 def describe(
-    name: Name,
-    description: Annotated[str | None, typer.Argument(metavar="[TEXT]", show_default=False)] = None,
+    name: ModelName,
+    description: Annotated[str | None, typer.Argument(metavar="[TEXT]", help="The description.")] = None,
     *,
     metadata: Metadata = None,
     json: Json = False,
@@ -125,7 +124,7 @@ def describe(
 
 @models.command(epilog="Example: fogorch models share detector --read acme --write lab")
 def share(
-    name: Name,
+    name: ModelName,
     *,
     read: Annotated[
         Users, typer.Option(metavar="USER", help="May pull it. '*' is everyone. Repeatable.")
@@ -148,7 +147,7 @@ def delete(reference: Reference, *, json: Json = False, via: Via = None) -> None
 
 
 @models.command(epilog="Example: fogorch models watch detector")
-def watch(name: Name, *, json: Json = False, via: Via = None) -> None:
+def watch(name: ModelName, *, json: Json = False, via: Via = None) -> None:
     """Print the version in use, and then each that is promoted."""
     for version in connect(via).registry.subscribe(name, on_trouble=remark):
         print_json(version, indent=None) if json else say(model_views.one_line(name, version))

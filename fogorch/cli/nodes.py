@@ -19,7 +19,7 @@ app.add_typer(node_app, name="node", help="Label, promote and remove nodes.")
 @node_app.command(epilog="Example: fogorch node label harbour-2 camera=yes --remove spare")
 def label(
     node: Node,
-    labels: Annotated[list[str] | None, typer.Argument(metavar="[K=V]...", show_default=False)] = None,
+    labels: Annotated[list[str] | None, typer.Argument(metavar="[K=V]...", help="Labels to set.")] = None,
     *,
     remove: Annotated[
         list[str] | None, typer.Option(metavar="K", help="A label to remove. Repeatable.")
@@ -47,7 +47,7 @@ def promote(node: Node, *, json: Json = False, via: Via = None) -> None:
 
 @node_app.command("rm", epilog="Example: fogorch node rm harbour-2")
 def remove(
-    names: Annotated[list[str], typer.Argument(metavar="NAME...", show_default=False)],
+    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="The names of those to remove.")],
     *,
     force: Annotated[
         bool, typer.Option("--force", help="Even the last signer, or one that runs work.")

@@ -8,10 +8,10 @@ import typer
 from fogorch.errors import InputError
 from fogorch.spec.durations import parse_duration
 
-StackName = Annotated[str, typer.Argument(metavar="STACK", show_default=False)]
-Node = Annotated[str, typer.Argument(metavar="NODE", show_default=False)]
+StackName = Annotated[str, typer.Argument(metavar="STACK", help="The stack's name, as in `fogorch ps`.")]
+ServiceName = Annotated[str, typer.Argument(metavar="SERVICE", help="A service of that stack.")]
+Node = Annotated[str, typer.Argument(metavar="NODE", help="The node's name, as in `fogorch nodes`.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Name = Annotated[str, typer.Argument(metavar="NAME", show_default=False)]
 Timeout = Annotated[
     float,
     typer.Option(
@@ -26,6 +26,11 @@ Via = Annotated[
     str | None,
     typer.Option(metavar="HOST:PORT", envvar="FOGORCH_VIA", help="Go through this node and no other."),
 ]
+
+
+def flag(metavar: str, text: str, panel: str | None = None, *names: str, **more: Any) -> Any:
+    """A short way to write an option, for the commands that have a great many."""
+    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=panel, **more)
 
 
 def parse_values(pairs: list[str] | None, *, as_typed: bool = False) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import platformdirs
 import typer
 
-from fogorch.cli.options import Via
+from fogorch.cli.options import Via, flag
 from fogorch.client import Client
 from fogorch.daemon.manager import start_logging
 from fogorch.daemon.memory import reuse_freed_memory
@@ -26,14 +26,8 @@ app = typer.Typer()
 
 _STREAMS, _CACHE, _SPLIT = "Streams", "Semantic cache", "Split inference"
 
-Listen = Annotated[str, typer.Option(metavar="HOST:PORT", help="For HTTP.")]
-TokenFile = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Holds the token. Or else set FOGORCH_TOKEN.")
-]
-
-
-def _flag(metavar: str, text: str, panel: str | None = None, *names: str, **more: Any) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=panel, **more)
+Listen = Annotated[str, flag("HOST:PORT", "For HTTP.")]
+TokenFile = Annotated[Path | None, flag("FILE", "Holds the token. Or else set FOGORCH_TOKEN.")]
 
 
 @app.command(
@@ -49,29 +43,29 @@ def serve(
     ] = "",
     *,
     listen: Listen = "127.0.0.1:8000",
-    name: Annotated[str, _flag("NAME", "In its routes. By default, the model's own.")] = "",
+    name: Annotated[str, flag("NAME", "In its routes. By default, the model's own.")] = "",
     weights: Annotated[
-        str, _flag("NAME[:VERSION]", "Arrays in the registry, for the file or the class.")
+        str, flag("NAME[:VERSION]", "Arrays in the registry, for the file or the class.")
     ] = "",
     labels: Annotated[
-        Path | None, _flag("FILE", "The names of its classes: one in a line, or a JSON list.")
+        Path | None, flag("FILE", "The names of its classes: one in a line, or a JSON list.")
     ] = None,
-    mean: Annotated[str, _flag("R,G,B", "Of colours from 0 to 1. By default, ImageNet's.")] = "",
-    std: Annotated[str, _flag("R,G,B", "Their standard deviation.")] = "",
-    store: Annotated[Path | None, _flag("DIR", "For the registry's files. Servers can share it.")] = None,
-    zone: Annotated[str, _flag("ZONE", "Fetch through its gateway.", envvar="FOGORCH_ZONE")] = "",
-    max_body: Annotated[str, _flag("SIZE", "Of a request or a message.")] = "16M",
+    mean: Annotated[str, flag("R,G,B", "Of colours from 0 to 1. By default, ImageNet's.")] = "",
+    std: Annotated[str, flag("R,G,B", "Their standard deviation.")] = "",
+    store: Annotated[Path | None, flag("DIR", "For the registry's files. Servers can share it.")] = None,
+    zone: Annotated[str, flag("ZONE", "Fetch through its gateway.", envvar="FOGORCH_ZONE")] = "",
+    max_body: Annotated[str, flag("SIZE", "Of a request or a message.")] = "16M",
     token_file: TokenFile = None,
-    source: Annotated[str, _flag("URL", "A video, a camera or an MQTT topic.", _STREAMS, "--input")] = "",
-    output: Annotated[list[str] | None, _flag("URL", "An MQTT topic, or HTTP. Repeatable.", _STREAMS)] = None,
-    allow: Annotated[list[str] | None, _flag("URL", "What requests may name. Repeatable.", _STREAMS)] = None,
+    source: Annotated[str, flag("URL", "A video, a camera or an MQTT topic.", _STREAMS, "--input")] = "",
+    output: Annotated[list[str] | None, flag("URL", "An MQTT topic, or HTTP. Repeatable.", _STREAMS)] = None,
+    allow: Annotated[list[str] | None, flag("URL", "What requests may name. Repeatable.", _STREAMS)] = None,
     cache: Annotated[
         bool, typer.Option("--cache", help="Answer like pictures alike.", rich_help_panel=_CACHE)
     ] = False,
-    agreement: Annotated[float, _flag("SHARE", "Of hits, with the model's best class.", _CACHE)] = 0.95,
-    entries: Annotated[int, _flag("N", "The most that it keeps.", _CACHE)] = 10_000,
-    split: Annotated[str, _flag("URL", "Run the rest of the model at this server.", _SPLIT)] = "",
-    cut: Annotated[str, _flag("TENSOR", "By default, where it is fastest.", _SPLIT)] = "",
+    agreement: Annotated[float, flag("SHARE", "Of hits, with the model's best class.", _CACHE)] = 0.95,
+    entries: Annotated[int, flag("N", "The most that it keeps.", _CACHE)] = 10_000,
+    split: Annotated[str, flag("URL", "Run the rest of the model at this server.", _SPLIT)] = "",
+    cut: Annotated[str, flag("TENSOR", "By default, where it is fastest.", _SPLIT)] = "",
     tails: Annotated[
         bool, typer.Option("--tails", help="Be the server for --split.", rich_help_panel=_SPLIT)
     ] = False,
@@ -120,10 +114,10 @@ def serve(
 @app.command(epilog="Example: fogorch twin --broker mqtt://10.1.2.3 --mappings crossing.yaml --fleet")
 def twin(
     *,
-    broker: Annotated[str, _flag("URL", "Such as mqtt://USER:PASSWORD@HOST.", envvar="FOGORCH_BROKER")] = "",
-    mappings: Annotated[Path | None, _flag("FILE", "From JSON topics to typed resources.")] = None,
+    broker: Annotated[str, flag("URL", "Such as mqtt://USER:PASSWORD@HOST.", envvar="FOGORCH_BROKER")] = "",
+    mappings: Annotated[Path | None, flag("FILE", "From JSON topics to typed resources.")] = None,
     fleet: Annotated[bool, typer.Option("--fleet", help="Show the cluster's nodes too.")] = False,
-    history: Annotated[int, _flag("N", "Values kept of each resource.", min=1, max=100_000)] = 100,
+    history: Annotated[int, flag("N", "Values kept of each resource.", min=1, max=100_000)] = 100,
     listen: Listen = "127.0.0.1:8100",
     token_file: TokenFile = None,
     via: Via = None,
@@ -178,8 +172,8 @@ def _text(path: Path) -> str:
         raise InputError(f"cannot read {path}: {cause}") from None
 
 
-def _numbers(flag: str, text: str) -> tuple[float, ...]:
+def _numbers(option: str, text: str) -> tuple[float, ...]:
     try:
         return tuple(map(float, text.replace(",", " ").split()))
     except ValueError:
-        raise InputError(f"{flag} takes numbers such as 0.5,0.5,0.5, not {text[:40]!r}") from None
+        raise InputError(f"{option} takes numbers such as 0.5,0.5,0.5, not {text[:40]!r}") from None

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from fogorch.cli.connection import connect
-from fogorch.cli.options import Json, Name, Via
+from fogorch.cli.options import Json, Via
 from fogorch.cli.output import print_json, print_table, say, warn, warn_of_silence
 from fogorch.cli.views import format_time
 from fogorch.client import Client, Quota, Role, User
@@ -23,6 +23,7 @@ app.add_typer(user_app, name="user", help="Add, change and revoke users.")
 
 _GRANTS = "privileged, host-paths, devices or host-network. Repeatable."
 
+UserName = Annotated[str, typer.Argument(metavar="NAME", help="The user's name.")]
 Grants = Annotated[list[str] | None, typer.Option(metavar="WHAT", help=f"For a provider: {_GRANTS}")]
 Stacks = Annotated[
     int | None, typer.Option(min=0, max=10**6, metavar="N", help="Quota of stacks. 0 is none.")
@@ -34,14 +35,9 @@ Memory = Annotated[str | None, typer.Option(metavar="SIZE", help="Quota of memor
 
 @user_app.command(epilog="Example: fogorch user add acme --role provider --containers 20 --memory 8G")
 def add(
-    name: Name,
+    name: UserName,
     *,
-    role: Annotated[
-        str,
-        typer.Option(
-            metavar="admin|provider|viewer|participant", show_default=False, help="It cannot change."
-        ),
-    ],
+    role: Annotated[str, typer.Option(metavar="admin|provider|viewer|participant", help="It cannot change.")],
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="For its key. By default, NAME.toml.")
     ] = None,
@@ -68,7 +64,7 @@ def add(
 
 @user_app.command("set", epilog="Example: fogorch user set acme --grant devices --containers 40")
 def change(
-    name: Name,
+    name: UserName,
     *,
     grant: Grants = None,
     deny: Annotated[
@@ -91,7 +87,7 @@ def change(
 
 
 @user_app.command(epilog="Example: fogorch user revoke acme")
-def revoke(name: Name, *, json: Json = False, via: Via = None) -> None:
+def revoke(name: UserName, *, json: Json = False, via: Via = None) -> None:
     """End a user's key on every node, with its open sessions and its tokens. Its stacks run on."""
     warn(connect(via).revoke_user(name))
     print_json({"user": name, "revoked": True}) if json else say(f"{name} is revoked")

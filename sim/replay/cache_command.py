@@ -14,7 +14,7 @@ app = typer.Typer()
 
 @app.command(epilog="Example: fogorch replay cache gate.mp4 yard.mp4 --model resnet-50.onnx")
 def cache(
-    videos: Annotated[list[Path], typer.Argument(metavar="VIDEO...", readable=False)],
+    videos: Annotated[list[Path], typer.Argument(metavar="VIDEO...", help="Video files.", readable=False)],
     *,
     model: Annotated[
         Path, typer.Option(metavar="FILE.onnx", help="A classifier, as the cloud.", readable=False)

@@ -99,7 +99,7 @@ def _deploy(cluster: LocalCluster, client: Client) -> tuple[int, list[Advice]]:
     placements = client.why("pi")[:3]
     if not all(placement.bids and placement.bids[0].node == placement.node for placement in placements):
         raise FogorchError("a service does not run on the node with the best bid")
-    views.print_placements(placements, with_bids=True)
+    views.print_placements(placements)
     return port, [*estimates, _worker(client)]
 
 

@@ -2,19 +2,21 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
+from zipfile import BadZipFile
 
 import typer
 
 from fogorch.cli.connection import connect
 from fogorch.cli.federation import example, views
-from fogorch.cli.federation.defining import define
-from fogorch.cli.federation.loading import load_code, load_weights
+from fogorch.cli.federation.defining import FederationName, define
 from fogorch.cli.model_views import pairs
-from fogorch.cli.options import Json, Name, Via, parse_values
+from fogorch.cli.options import Json, Via, parse_values
 from fogorch.cli.output import print_json, remark, say, warn
-from fogorch.client import Federation, FleetParticipants, FogorchError, Status
+from fogorch.client import Federation, FleetParticipants, FogorchError, InputError, ProtocolError, Status
+from fogorch.client.code import find_code
 from fogorch.daemon.memory import reuse_freed_memory
+from fogorch.learning import arrays, models
 from fogorch.security.identity import parse_labels
 from fogorch.spec.durations import parse_duration
 
@@ -47,16 +49,14 @@ def list_federations(*, json: Json = False, via: Via = None) -> None:
 
 
 @federation.command(epilog="Example: fogorch federation show air")
-def show(name: Name, *, json: Json = False, via: Via = None) -> None:
-    """Show a federation's definition, and its participants' scores and rewards: all for its owner, or
-    yours.
-    """
+def show(name: FederationName, *, json: Json = False, via: Via = None) -> None:
+    """Show a federation's definition, with scores and rewards: all for its owner, or else your own."""
     (print_json if json else views.print_federation)(connect(via).federations.show(name))
 
 
 @federation.command(epilog="Example: fogorch federation join air --run site.py:Site")
 def join(
-    name: Name,
+    name: FederationName,
     *,
     run: Annotated[str, typer.Option(metavar=_CODE, help="Also train with this, until it is over.")] = "",
     zone: Annotated[str, typer.Option(envvar="FOGORCH_ZONE", help="Go through this zone's gateway.")] = "",
@@ -73,7 +73,7 @@ def join(
     if run:
         reuse_freed_memory()
         found = client.federations.participate(
-            name, load_code(run), zone=zone, seat=seat, train_below=train_below, on_notice=remark
+            name, _load_code(run), zone=zone, seat=seat, train_below=train_below, on_notice=remark
         )
     else:
         found = client.federations.join(name, zone=zone, seat=seat)
@@ -82,20 +82,18 @@ def join(
 
 @federation.command(epilog="Example: fogorch federation aggregate air --run owner.py:Checker")
 def aggregate(
-    name: Name,
+    name: FederationName,
     *,
     run: Annotated[str, typer.Option(metavar=_CODE, help="It has `evaluate`, `aggregate` or `serve`.")],
     json: Json = False,
     via: Via = None,
 ) -> None:
-    """Do the owner's part until it is over: for the rules validation and own, and for split
-    learning.
-    """
-    _tell(connect(via).federations.aggregate(name, load_code(run), on_notice=remark), json=json)
+    """Do the owner's part until it is over: for the rules validation and own, and for split learning."""
+    _tell(connect(via).federations.aggregate(name, _load_code(run), on_notice=remark), json=json)
 
 
 @federation.command(epilog="Example: fogorch federation leave air")
-def leave(name: Name, *, seat: Seat = "", json: Json = False, via: Via = None) -> None:
+def leave(name: FederationName, *, seat: Seat = "", json: Json = False, via: Via = None) -> None:
     """Leave a federation. You may join it again."""
     connect(via).federations.leave(name, seat=seat)
     print_json({"federation": name, "left": True}) if json else say(f"You have left {name}")
@@ -103,8 +101,8 @@ def leave(name: Name, *, seat: Seat = "", json: Json = False, via: Via = None) -
 
 @federation.command(epilog="Example: fogorch federation expel air south")
 def expel(
-    name: Name,
-    member: Annotated[str, typer.Argument(metavar="PARTICIPANT")],
+    name: FederationName,
+    member: Annotated[str, typer.Argument(metavar="PARTICIPANT", help="As `federation show` lists it.")],
     *,
     json: Json = False,
     via: Via = None,
@@ -115,7 +113,7 @@ def expel(
 
 @federation.command(epilog="Example: fogorch federation start air --from first.safetensors --watch")
 def start(
-    name: Name,
+    name: FederationName,
     *,
     first: Annotated[Path | None, typer.Option("--from", metavar="FILE", help="The first weights.")] = None,
     version: Annotated[str, typer.Option(help="Or else a version of its model to begin from.")] = "",
@@ -124,12 +122,12 @@ def start(
     via: Via = None,
 ) -> None:
     """Start the rounds, or go on with them. With no weights to begin from, a member is asked for its own."""
-    found = connect(via).federations.start(name, load_weights(first) if first else None, version=version)
+    found = connect(via).federations.start(name, _load_weights(first) if first else None, version=version)
     watch(name, json=json, via=via) if follow else _tell(found, json=json)
 
 
 @federation.command(epilog="Example: fogorch federation watch air")
-def watch(name: Name, *, json: Json = False, via: Via = None) -> None:
+def watch(name: FederationName, *, json: Json = False, via: Via = None) -> None:
     """Print each round until the federation is over. It fails if that is because it was cancelled."""
     client = connect(via)
     for report in client.federations.watch(name, on_notice=remark):
@@ -141,27 +139,31 @@ def watch(name: Name, *, json: Json = False, via: Via = None) -> None:
 
 
 @federation.command(epilog="Example: fogorch federation cancel air")
-def cancel(name: Name, *, json: Json = False, via: Via = None) -> None:
+def cancel(name: FederationName, *, json: Json = False, via: Via = None) -> None:
     """Stop a federation. Its results stay, and `start` goes on from the last."""
     _tell(connect(via).federations.cancel(name), json=json)
 
 
 @federation.command(epilog="Example: fogorch federation delete air")
-def delete(name: Name, *, json: Json = False, via: Via = None) -> None:
+def delete(name: FederationName, *, json: Json = False, via: Via = None) -> None:
     """Delete a federation with its lineage and its messages. Its model stays in the registry."""
     connect(via).federations.delete(name)
     print_json({"federation": name, "deleted": True}) if json else say(f"{name} is deleted")
 
 
 @federation.command(epilog="Example: fogorch federation lineage air --json")
-def lineage(name: Name, *, json: Json = False, via: Via = None) -> None:
+def lineage(name: FederationName, *, json: Json = False, via: Via = None) -> None:
     """List every update with its SHA-512 and what became of it. A participant sees only its own."""
     (print_json if json else views.print_lineage)(connect(via).federations.lineage(name))
 
 
 @federation.command(epilog='Example: fogorch federation note air "Paused until the sensors are serviced"')
 def note(
-    name: Name, text: Annotated[str, typer.Argument(metavar="TEXT")], *, json: Json = False, via: Via = None
+    name: FederationName,
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="The note.")],
+    *,
+    json: Json = False,
+    via: Via = None,
 ) -> None:
     """Store a word on how things stand, which all participants can read."""
     _tell(connect(via).federations.note(name, text), json=json)
@@ -169,8 +171,10 @@ def note(
 
 @federation.command(epilog="Example: fogorch federation send air ask=statistics --to north")
 def send(
-    name: Name,
-    body: Annotated[list[str], typer.Argument(metavar="KEY=VALUE...", show_default=False)],
+    name: FederationName,
+    body: Annotated[
+        list[str], typer.Argument(metavar="KEY=VALUE...", help="The message. A value may be JSON.")
+    ],
     *,
     to: Annotated[
         str, typer.Option(help="For the owner, one participant. For others, `next` in the ring.")
@@ -189,7 +193,7 @@ def send(
 
 @federation.command(epilog="Example: fogorch federation receive air --timeout 1m")
 def receive(
-    name: Name,
+    name: FederationName,
     *,
     timeout: Annotated[str, typer.Option(metavar="TIME", help="For the first, if none is there.")] = "0s",
     seat: Seat = "",
@@ -211,7 +215,7 @@ def receive(
     epilog="Example: fogorch federation deploy air --image lab/air --run site:Site --as boxes.toml --count 5"
 )
 def deploy(
-    name: Name,
+    name: FederationName,
     *,
     image: Annotated[str, typer.Option(help="It has fogorch, and your participant.")],
     run: Annotated[str, typer.Option(metavar=_CODE, help="The participant, in the image.")],
@@ -245,9 +249,27 @@ def deploy(
     )
     receipt = connect(via).federations.deploy(name, participants, stack=stack)
     warn(receipt.warnings)
-    print_json(receipt) if json else say(
-        f"{receipt.stack} is deployed; `fogorch ps {receipt.stack}` shows where"
-    )
+    line = f"{receipt.stack} is deployed; `fogorch ps {receipt.stack}` shows where"
+    print_json(receipt) if json else say(line)
+
+
+def _load_code(text: str) -> Any:
+    """A class or a function is called with no arguments."""
+    return found() if callable(found := find_code(text)) else found
+
+
+def _load_weights(path: Path) -> arrays.Arrays:
+    try:
+        data = path.read_bytes()
+        return models.from_file(
+            models.to_file(arrays.from_bytes(data)) if path.suffix.lower() == ".npz" else data
+        )
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except (ProtocolError, ValueError, TypeError, EOFError, BadZipFile):
+        raise InputError(
+            f"{path} must be a .safetensors or .npz file of finite numbers; pickles are never read"
+        ) from None
 
 
 def _tell(found: Federation, *, json: bool) -> None:

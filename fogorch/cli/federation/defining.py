@@ -6,53 +6,45 @@ import typer
 
 from fogorch.cli.connection import connect
 from fogorch.cli.federation import views
-from fogorch.cli.options import Json, Name, Via, parse_values
+from fogorch.cli.options import Json, Via, flag, parse_values
 from fogorch.cli.output import print_json, say
 from fogorch.spec.durations import parse_duration
 
-
-def _flag(metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text, show_default=False)
+FederationName = Annotated[str, typer.Argument(metavar="NAME", help="The federation's name.")]
 
 
 def define(
     context: typer.Context,
-    name: Name,
+    name: FederationName,
     *,
-    description: Annotated[str | None, _flag("TEXT", "What it is for, and what data it takes.")] = None,
-    model: Annotated[str | None, _flag("NAME", "In the registry. By default, its own name.")] = None,
+    description: Annotated[str | None, flag("TEXT", "What it is for, and what data it takes.")] = None,
+    model: Annotated[str | None, flag("NAME", "In the registry. By default, its own name.")] = None,
     is_open: Annotated[
-        bool | None,
-        typer.Option(
-            "--open/--by-invitation", help="Who may join. By default, the invited.", show_default=False
-        ),
+        bool | None, typer.Option("--open/--by-invitation", help="Who may join. By default, the invited.")
     ] = None,
-    invite: Annotated[list[str] | None, _flag("USER", "Repeatable.")] = None,
-    uninvite: Annotated[list[str] | None, _flag("USER", "Repeatable.")] = None,
-    rounds: Annotated[int | None, _flag("N", "By default, 10.")] = None,
-    quorum: Annotated[int | None, _flag("N", "The fewest updates that make a round. By default, 1.")] = None,
-    per_round: Annotated[int | None, _flag("N", "Ask only so many in each round. 0 is all.")] = None,
+    invite: Annotated[list[str] | None, flag("USER", "Repeatable.")] = None,
+    uninvite: Annotated[list[str] | None, flag("USER", "Repeatable.")] = None,
+    rounds: Annotated[int | None, flag("N", "By default, 10.")] = None,
+    quorum: Annotated[int | None, flag("N", "The fewest updates that make a round. By default, 1.")] = None,
+    per_round: Annotated[int | None, flag("N", "Ask only so many in each round. 0 is all.")] = None,
     deadline: Annotated[
-        str | None, _flag("TIME", "For a round, or a turn in a ring. By default, 10m.")
+        str | None, flag("TIME", "For a round, or a turn in a ring. By default, 10m.")
     ] = None,
     shape: Annotated[
-        str | None, _flag("NAME,...", "star, ring or hierarchy. Rounds take several in turn.")
+        str | None, flag("NAME,...", "star, ring or hierarchy. Rounds take several in turn.")
     ] = None,
-    method: Annotated[str | None, _flag("NAME", "fedavg, fedprox, fedsgd or split.")] = None,
-    mu: Annotated[float | None, _flag("X", "How hard FedProx pulls back. By default, 0.01.")] = None,
+    method: Annotated[str | None, flag("NAME", "fedavg, fedprox, fedsgd or split.")] = None,
+    mu: Annotated[float | None, flag("X", "How hard FedProx pulls back. By default, 0.01.")] = None,
     rule: Annotated[
-        str | None,
-        _flag("NAME", "guarded, mean, median, trimmed-mean, multi-krum, validation or own."),
+        str | None, flag("NAME", "guarded, mean, median, trimmed-mean, multi-krum, validation or own.")
     ] = None,
     faulty: Annotated[
-        float | None, _flag("SHARE", "For trimmed-mean and multi-krum. By default, 0.2.")
+        float | None, flag("SHARE", "For trimmed-mean and multi-krum. By default, 0.2.")
     ] = None,
-    validate_every: Annotated[
-        int | None, _flag("N", "In rounds. With 0, only the last is validated.")
-    ] = None,
-    reward: Annotated[float | None, _flag("X", "What each round shares out. By default, 100.")] = None,
+    validate_every: Annotated[int | None, flag("N", "In rounds. With 0, only the last is validated.")] = None,
+    reward: Annotated[float | None, flag("X", "What each round shares out. By default, 100.")] = None,
     settings: Annotated[
-        list[str] | None, _flag("KEY=VALUE", "For participants. Repeatable.", "--set")
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="For participants. Repeatable.")
     ] = None,
     json: Json = False,
     via: Via = None,
