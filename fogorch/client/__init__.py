@@ -11,7 +11,7 @@ from fogorch.client.differences import Change
 from fogorch.client.estimator import EstimatorReport
 from fogorch.client.history import Version
 from fogorch.client.logs import LogLine
-from fogorch.client.receipts import Receipt
+from fogorch.client.record_client import Receipt
 from fogorch.client.sessions import Output, Process
 from fogorch.errors import (
     BusyError,

@@ -30,12 +30,6 @@ class User:
     is_revoked: bool
 
 
-def parse_role(name: str) -> Role:
-    if name not in USERS:
-        raise InputError(f"there is no role {name[:40]!r}; there are {', '.join(sorted(USERS))}")
-    return Role(name)
-
-
 def users(records: RecordClient, name: str = "") -> tuple[User, ...]:
     report, accounts = _read(records, name)
     found = []
@@ -50,10 +44,12 @@ def users(records: RecordClient, name: str = "") -> tuple[User, ...]:
 
 
 def add(
-    records: RecordClient, name: str, role: Role, path: Path, grants: Collection[Grant], quota: Quota
+    records: RecordClient, name: str, role: str, path: Path, grants: Collection[Grant], quota: Quota
 ) -> User:
+    if role not in USERS:
+        raise InputError(f"there is no role {role[:40]!r}; there are {', '.join(sorted(USERS))}")
     key = new_key()
-    account = Account(name, role, to_point(key.public_key()), 1, tuple(sorted(set(grants))), quota)
+    account = Account(name, Role(role), to_point(key.public_key()), 1, tuple(sorted(set(grants))), quota)
     report, accounts = _read(records, name)
     if last := accounts.get(name):
         if last.fingerprint not in report.revoked:

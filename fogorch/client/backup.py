@@ -92,9 +92,10 @@ def restore(records: RecordClient, path: Path, passphrase: str) -> BackupReport:
 
 
 def _with_vouchers(records: RecordClient, page: BackupPage) -> BackupPage:
-    """A removed node's word that it holds data is void, and the stack would start afresh without it.
+    """Adds a copy of each held binding, signed by the administrator.
 
-    So the administrator says the same, in a step that the node's own outranks wherever that is still valid.
+    A binding that a removed node has signed is void, and the stack would start afresh without it. The copy is
+    of an earlier stage, so the node's own binding wins wherever that is still valid.
     """
     held = (binding for binding in records.of_kind(Binding, page.records) if binding.stage is Stage.HELD)
     vouchers = (replace(binding, stage=Stage.HANDED, may_be_empty=False, basis=None) for binding in held)

@@ -34,8 +34,7 @@ from fogorch.client.history import Version
 from fogorch.client.local_state import LocalState
 from fogorch.client.logs import LogLine
 from fogorch.client.moves import SlotMove
-from fogorch.client.receipts import Receipt
-from fogorch.client.record_client import RecordClient
+from fogorch.client.record_client import Receipt, RecordClient
 from fogorch.client.sessions import Process
 from fogorch.client.stack_change import StackChange
 from fogorch.errors import InputError, NotRunningError
@@ -165,7 +164,7 @@ class Client:
         return stack_change.roll_back(self._records, stack, version, use_existing=use_existing)
 
     def remove(self, stack: str, *, volumes: bool = False) -> Receipt:
-        """The stack finds its data again if it is deployed anew, unless `volumes` has that deleted."""
+        """Removes a stack. It finds its data again if it is deployed anew, unless `volumes` deletes that."""
         return StackChange(self._records, self._records.look_up_known(stack), {}).remove(volumes=volumes)
 
     def logs(
@@ -380,7 +379,7 @@ class Client:
     ) -> User:
         """Writes the new user's key to `config`, a new file that `connect` can read."""
         terms = (parse_grants(several(grants)), quota or Quota())
-        return accounts.add(self._records, name, accounts.parse_role(role), Path(config), *terms)
+        return accounts.add(self._records, name, role, Path(config), *terms)
 
     def change_user(
         self, name: str, *, grants: Collection[Grant | str] | None = None, quota: Quota | None = None

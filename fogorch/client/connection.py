@@ -5,7 +5,8 @@ import queue
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from typing import Protocol, TypeVar
+from dataclasses import dataclass
+from typing import Protocol
 
 import grpc
 
@@ -13,7 +14,7 @@ from fogorch.client.local_state import LocalState
 from fogorch.codec import wire
 from fogorch.errors import BusyError, FogorchError, UnreachableError
 from fogorch.rpc import calls, channels
-from fogorch.rpc.calls import Call
+from fogorch.rpc.calls import Call, Q, R
 from fogorch.rpc.messages import Nothing
 from fogorch.rpc.pipes import Chunk, Opening
 from fogorch.security.identity import ANY_NODE, Credentials
@@ -25,9 +26,6 @@ _CALL_TIMEOUT_S = 120.0
 _STREAM_PING_S = 20.0
 _ATTEMPTS = 3
 _PAUSES_WHEN_BUSY_S = (0.05, 0.2, 1, 2, 4)
-
-Q = TypeVar("Q")
-R = TypeVar("R")
 
 
 class BlockingPipe(Protocol):
@@ -61,21 +59,17 @@ class Connection(Protocol):
     def close(self) -> None: ...
 
 
+@dataclass(eq=False, repr=False)
 class GrpcConnection:
     """Stays with one node while it answers. With `exclusive`, it uses no nodes but the given ones."""
 
-    def __init__(
-        self,
-        credentials: Credentials,
-        nodes: Sequence[str],
-        local_state: LocalState,
-        *,
-        exclusive: bool = False,
-    ) -> None:
-        self._tls = channels.mutual_tls(credentials)
-        self._nodes = nodes
-        self._local_state = local_state
-        self._exclusive = exclusive
+    _credentials: Credentials
+    _nodes: Sequence[str]
+    _local_state: LocalState
+    exclusive: bool = False
+
+    def __post_init__(self) -> None:
+        self._tls = channels.mutual_tls(self._credentials)
         self._channels: dict[str, grpc.Channel] = {}
         self._direct: dict[str, grpc.Channel] = {}
         self._dialling = threading.Lock()
@@ -120,7 +114,7 @@ class GrpcConnection:
 
     def shun(self, address: str) -> None:
         self._local_state.save_nodes([node for node in self._local_state.nodes if node != address])
-        if not self._exclusive:
+        if not self.exclusive:
             self._shunned.add(address)
             self._pinged_at = -math.inf
 
@@ -152,7 +146,7 @@ class GrpcConnection:
 
     def _find_entry(self, head_start_s: float = _STAGGER_S) -> str:
         if self.now() - self._pinged_at >= _PING_EVERY_S:
-            remembered = () if self._exclusive else self._local_state.nodes
+            remembered = () if self.exclusive else self._local_state.nodes
             # Live nodes are remembered first, so a dead one in the settings delays only one command.
             known = dict.fromkeys([self._entry, *remembered, *self._nodes])
             candidates = [node for node in known if node not in self._shunned] or list(self._nodes)

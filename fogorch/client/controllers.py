@@ -3,13 +3,12 @@
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import TypeVar
 
 from fogorch.client.connection import Connection
 from fogorch.errors import BusyError, FogorchError, NotFoundError, StoreError, UnreachableError
 from fogorch.records.members import ControllerRecord
 from fogorch.rpc import calls
-from fogorch.rpc.calls import Call
+from fogorch.rpc.calls import Call, Q, R
 from fogorch.rpc.messages import Query
 from fogorch.security.identity import ANY_CONTROLLER, ANY_NODE, server_name
 from fogorch.security.signing import Signed, Trust
@@ -18,9 +17,6 @@ from fogorch.spec.addresses import Address
 VARIABLE = "FOGORCH_CONTROLLER"
 _TIMEOUT_S = 120.0
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 3.0
-
-Q = TypeVar("Q")
-R = TypeVar("R")
 
 
 class Controllers:

@@ -14,8 +14,7 @@ from fogorch.client.connection import Connection
 from fogorch.client.differences import Change, compare
 from fogorch.client.images import ImageResolver
 from fogorch.client.nodes import list_nodes
-from fogorch.client.receipts import Receipt
-from fogorch.client.record_client import RecordClient, StackState
+from fogorch.client.record_client import Receipt, RecordClient, StackState
 from fogorch.client.stack_change import StackChange
 from fogorch.errors import InputError, NotFoundError, UnreachableError
 from fogorch.records.bids import BidRequest

@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 
 from fogorch.client import request_edits
 from fogorch.client.nodes import find_node, list_nodes
-from fogorch.client.receipts import Receipt
-from fogorch.client.record_client import RecordClient, StackState
+from fogorch.client.record_client import Receipt, RecordClient, StackState
 from fogorch.errors import FogorchError, InputError, NotFoundError
 from fogorch.records.bids import Bid, BidRequest, Refusal, summarize_refusals
 from fogorch.records.bindings import Binding, Stage

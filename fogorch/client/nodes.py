@@ -109,8 +109,8 @@ def await_drained(connection: Connection, node: str, timeout_s: float) -> tuple[
         connection.sleep(_SETTLE_S)
 
 
-def lift_taint(records: RecordClient, node: NodeInfo, name: str) -> None:
+def lift_cordon(records: RecordClient, node: NodeInfo) -> None:
     """Does nothing unless an operator has set it. The node need not be a member any more."""
-    last = records.find(TaintOrder, order_key(node.name, name), node.zone)
+    last = records.find(TaintOrder, order_key(node.name, CORDON), node.zone)
     if last and not last.lifted:
         records.update(replace(last, counter=last.counter + 1, lifted=True), "that taint")

@@ -1,10 +1,10 @@
 """Work follows its data through renames, changes of group and removals. Nothing here does I/O.
 
-Mostly its bindings see to that. For data that has none, or none under its new names, the request has origins.
+Bindings usually say where the data is. If it has none, or none under its new names, the request's origins do.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from fogorch.records.bindings import Binding, Stage
 from fogorch.records.requests import Origin
@@ -14,28 +14,24 @@ from fogorch.spec.names import overlap
 from fogorch.spec.stack import Group, MountKind, Stack
 
 
+@dataclass(eq=False, repr=False)
 class Origins:
-    """`last` is the version that has the data. `refuse` is told what would be lost, and may raise."""
+    """`_last` is the version that has the data. `_refuse` is told what would be lost, and may raise."""
 
-    def __init__(
-        self,
-        last: Stack,
-        known: Sequence[Origin],
-        bindings: Sequence[Binding],
-        tasks: Sequence[TaskInfo],
-        refuse: Callable[[str], None],
-        fits: Callable[[str, Group], bool],
-    ) -> None:
+    _last: Stack
+    _known: Sequence[Origin]
+    _bindings: Sequence[Binding]
+    _tasks: Sequence[TaskInfo]
+    _refuse: Callable[[str], None]
+    _fits: Callable[[str, Group], bool]
+
+    def __post_init__(self) -> None:
         self.steps: list[Binding] = []
         """Changes of bindings that give up the data that the user has agreed to leave behind."""
         self.stale_data: list[str] = []
         """Each says that a service would go back to an older copy of its data."""
-        self._last = last
-        self._known = known
-        self._bindings = [binding for binding in bindings if binding.stage is not Stage.RELEASED]
-        self._tasks = [task for task in tasks if task.state not in (State.STOPPING, State.WAITING)]
-        self._refuse = refuse
-        self._fits = fits
+        self._bindings = [binding for binding in self._bindings if binding.stage is not Stage.RELEASED]
+        self._tasks = [task for task in self._tasks if task.state not in (State.STOPPING, State.WAITING)]
 
     def of(self, stack: Stack) -> tuple[Origin, ...]:
         """The origins of the groups with bindings, and where any data without bindings was last seen."""

@@ -7,7 +7,6 @@ from typing import TypeVar
 from fogorch.client import request_edits
 from fogorch.client.connection import Connection
 from fogorch.client.local_state import LocalState, Submission
-from fogorch.client.receipts import Receipt, digest_text
 from fogorch.errors import InputError, NotFoundError, ProtocolError, SupersededError, UnreachableError
 from fogorch.records.bindings import Binding, next_purge
 from fogorch.records.members import NodeLabels, NodeRecord
@@ -27,6 +26,22 @@ from fogorch.spec.stack import Stack
 from fogorch.spec.versions import PROTOCOL, too_old
 
 R = TypeVar("R", Request, Binding, TaintOrder, PastVersion, Account, NodeRecord, NodeLabels, Revocation)
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    """`copies` nodes had the change on disk when it was acknowledged. `digest` tells equal versions apart."""
+
+    stack: str
+    version: int
+    digest: str
+    changed: bool
+    copies: int
+    warnings: tuple[str, ...] = ()
+
+
+def digest_text(digest: int) -> str:
+    return f"{digest:016x}"
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from fogorch.client import accounts, backup
-from fogorch.client.nodes import lift_taint, list_nodes
+from fogorch.client.nodes import lift_cordon, list_nodes
 from fogorch.client.record_client import RecordClient
 from fogorch.errors import FogorchError, InputError, NotFoundError
 from fogorch.records.bindings import Binding
@@ -55,7 +55,7 @@ def remove_node(records: RecordClient, name: str, *, force: bool) -> tuple[str, 
         warnings += _revoke(records, key, name, role)
     if info:
         with suppress(FogorchError):  # The name may be used again, if its zone is still there.
-            lift_taint(records, info, CORDON)
+            lift_cordon(records, info)
     return tuple(dict.fromkeys(warnings))
 
 

@@ -1,7 +1,7 @@
 """Replaces the spec of a stack without losing its data. Deploy, scale, rollback and rm all go this way."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from fogorch.client import history, image_volumes, request_edits, safeguards
@@ -10,8 +10,7 @@ from fogorch.client.image_volumes import Declared
 from fogorch.client.images import ImageResolver
 from fogorch.client.nodes import meets_constraints
 from fogorch.client.origins import Origins
-from fogorch.client.receipts import Receipt
-from fogorch.client.record_client import RecordClient, StackState
+from fogorch.client.record_client import Receipt, RecordClient, StackState
 from fogorch.errors import InputError
 from fogorch.records.bindings import Binding
 from fogorch.records.requests import ChangeKind, Request
@@ -20,31 +19,23 @@ from fogorch.rpc.messages import Query
 from fogorch.rpc.reports import TaskInfo
 from fogorch.spec.stack import Stack
 
-_WAY_OUT = "if it may start afresh, or you have copied the data, repeat this with --allow-empty"
-
 
 class DataLossError(InputError):
     """The change would leave data behind, and the user has not agreed to that."""
 
 
+@dataclass(eq=False, repr=False)
 class StackChange:
-    """`declared` has the volumes of images. A loss of data is refused unless the user `accepts_loss`."""
+    """`_declared` has the volumes of images. A loss of data is refused unless the user `accepts_loss`."""
 
-    def __init__(
-        self,
-        records: RecordClient,
-        state: StackState,
-        declared: Declared,
-        *,
-        accepts_loss: bool = False,
-        way_out: str = _WAY_OUT,
-    ) -> None:
+    _records: RecordClient
+    _state: StackState
+    _declared: Declared
+    accepts_loss: bool = False
+    way_out: str = "if it may start afresh, or you have copied the data, repeat this with --allow-empty"
+
+    def __post_init__(self) -> None:
         self.warnings: list[str] = []
-        self._records = records
-        self._state = state
-        self._declared = declared
-        self._accepts_loss = accepts_loss
-        self._way_out = way_out
         self._steps: Sequence[Binding] = ()
 
     @cached_property
@@ -60,8 +51,8 @@ class StackChange:
         return image_volumes.with_found_volumes(stack, self._declared, self.tasks)
 
     def refuse(self, loss: str) -> None:
-        if not self._accepts_loss:
-            raise DataLossError(f"{loss}; {self._way_out}")
+        if not self.accepts_loss:
+            raise DataLossError(f"{loss}; {self.way_out}")
 
     def draft(self, stack: Stack, restarted: Sequence[str] = ()) -> Request:
         """The next request, not yet numbered or signed. Raises if it would lose or clone data."""

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 from fogorch.client.connection import Connection
-from fogorch.client.receipts import Receipt, digest_text
+from fogorch.client.record_client import Receipt, digest_text
 from fogorch.errors import NotFoundError, NotRunningError, SupersededError
 from fogorch.records.rollouts import Direction
 from fogorch.records.tasks import State

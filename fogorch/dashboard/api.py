@@ -20,7 +20,7 @@ _ROUNDS = 200
 
 @dataclass(frozen=True, slots=True)
 class Fields:
-    """Those of a query or of a JSON body."""
+    """The fields of a query or of a JSON body."""
 
     values: Mapping[str, object]
 

@@ -122,7 +122,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def _read_files() -> dict[str, tuple[str, bytes]]:
-    """Once, so that no request's path ever meets the file system."""
+    """They are read once, at the start, so that no request's path ever meets the file system."""
     files = {
         f"/{file.name}": (kind, file.read_bytes())
         for file in (resources.files("fogorch.dashboard") / "static").iterdir()

@@ -105,7 +105,7 @@ class LocalCluster:
 
 
 def free_port() -> int:
-    """One whose successor is free too, and from below the range that outgoing connections draw on."""
+    """The next port is free too. Both are below the range that outgoing connections draw on."""
     for port in _PORTS:
         with (
             contextlib.suppress(OSError),

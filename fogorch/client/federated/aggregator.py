@@ -73,7 +73,7 @@ class AggregatorRunner(Runner):
         return loss
 
     def _serve(self, item: WorkItem) -> PendingResult:
-        """A batch is a participant's word, so one that `serve` fails on must not end this program."""
+        """A batch comes from a participant, so one that `serve` fails on must not end this program."""
         weights, batch = self._being_served(item), self._weights(item.updates[0].blob, keep=False)
         try:
             return PendingResult(

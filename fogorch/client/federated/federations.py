@@ -17,7 +17,7 @@ from fogorch.client.federated.registry import Registry
 from fogorch.client.federated.roles import Participant
 from fogorch.client.federated.runner import plain
 from fogorch.client.federated.stacks import FleetParticipants
-from fogorch.client.receipts import Receipt
+from fogorch.client.record_client import Receipt
 from fogorch.errors import InputError, ProtocolError, UnreachableError
 from fogorch.learning import models
 from fogorch.learning.arrays import Arrays
@@ -67,13 +67,12 @@ class Federations:
         return self._call(calls.UPDATE, replace(self.show(name).definition, **_known(terms)))
 
     def list(self) -> tuple[Federation, ...]:
-        """Those that are open, and those that the user owns, has joined or is invited to."""
+        """The open federations, and those that the user owns, has joined or is invited to."""
         return self._call(calls.LIST_FEDERATIONS, FederationRef()).federations
 
     def show(self, name: str) -> Federation:
-        return self._call(calls.LIST_FEDERATIONS, FederationRef(check_name("federation", name))).federations[
-            0
-        ]
+        ref = FederationRef(check_name("federation", name))
+        return self._call(calls.LIST_FEDERATIONS, ref).federations[0]
 
     def join(self, name: str, *, zone: str = "", seat: str = "") -> Federation:
         """With a `zone`, models come through its gateway, and in a hierarchy updates leave through it."""
@@ -83,7 +82,7 @@ class Federations:
         self._call(calls.LEAVE, FederationRef(name, seat))
 
     def expel(self, name: str, member: str) -> Federation:
-        """For good. What it has sent in the round that is under way is dropped."""
+        """Puts a member out for good. What it has sent in the round that is under way is dropped."""
         return self._call(calls.EXPEL, FederationRef(name, member))
 
     def start(self, name: str, weights: Arrays | None = None, *, version: str | int = "") -> Federation:
@@ -100,7 +99,7 @@ class Federations:
         return self._call(calls.CANCEL, FederationRef(name))
 
     def delete(self, name: str) -> None:
-        """With its lineage and its messages. Its model stays in the registry."""
+        """Deletes it with its lineage and its messages. Its model stays in the registry."""
         self._call(calls.DELETE, FederationRef(name))
 
     def watch(self, name: str, *, on_notice: Tell = lambda _: None) -> Iterator[RoundReport]:

@@ -11,7 +11,7 @@ from fogorch.errors import InputError
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.federated import calls
 from fogorch.learning.federated.federations import Method
-from fogorch.learning.federated.messages import WorkItem, WorkKind, WorkRequest, WorkResult
+from fogorch.learning.federated.messages import WorkItem, WorkKind, WorkResult
 from fogorch.learning.messages import MAX_COUNT
 
 
@@ -51,7 +51,7 @@ class ParticipantRunner(Runner):
 
     def _consult(self, batch: Arrays) -> Arrays:
         blob = self._send(packed(batch), partial(self._call_in_round, calls.UPLOAD_IN_ROUND))
-        request = WorkRequest(self._federation, self._seat, WorkResult(self._item.id, blob))
+        request = self._request(WorkResult(self._item.id, blob))
         try:
             return self._weights(
                 self._call_in_round(calls.CONSULT, request, self._item.remaining_s + 60).base, keep=False

@@ -43,6 +43,7 @@ class Registry:
 
     def __init__(self, controllers: Controllers) -> None:
         self._controllers = controllers
+        self._call = controllers.call
 
     def push(
         self,
@@ -81,14 +82,10 @@ class Registry:
                     raise InputError(f"{source} has changed while it was pushed")
                 return data
 
-            upload(
-                lambda p: self._controllers.call(calls.UPLOAD, p, patience_s=patience_s),
-                Piece(name, blob),
-                read,
-            )
+            upload(lambda p: self._call(calls.UPLOAD, p, patience_s=patience_s), Piece(name, blob), read)
         on_progress(blob.size, blob.size)
         timeout_s = _PATIENCE_S + blob.size / _CHECKED_BYTES_PER_S
-        return self._controllers.call(calls.COMMIT, new, timeout_s=timeout_s, patience_s=_PATIENCE_S)
+        return self._call(calls.COMMIT, new, timeout_s=timeout_s, patience_s=_PATIENCE_S)
 
     def pull(
         self,
@@ -98,7 +95,7 @@ class Registry:
         zone: str = "",
         on_progress: OnProgress = lambda *_: None,
     ) -> ModelVersion:
-        """The file appears once it is whole and its SHA-512 is right. A pull that was cut short goes on.
+        """The file appears once it is whole and its SHA-512 is right. A pull that was cut short resumes.
 
         With a `zone`, it comes through that zone's gateway, which keeps a copy for the next who asks.
         """
@@ -116,7 +113,7 @@ class Registry:
         return found.version
 
     def weights(self, reference: str, *, zone: str = "") -> Arrays:
-        """Of a version that is made of arrays, as a federation's results are."""
+        """The arrays of a version that is made of them, as a federation's results are."""
         file = io.BytesIO()
         self._download(_parts(reference)[0], self._locate(reference, zone), zone, file, lambda *_: None)
         try:
@@ -125,11 +122,11 @@ class Registry:
             raise InputError(f"{reference} has {error}; pull it as a file") from None
 
     def list(self) -> tuple[ModelInfo, ...]:
-        """Each with only its newest version and the one in use."""
-        return self._controllers.call(calls.LIST_MODELS, Reference()).models
+        """The models that the user may read, each with only its newest version and the one in use."""
+        return self._call(calls.LIST_MODELS, Reference()).models
 
     def show(self, name: str) -> ModelInfo:
-        return self._controllers.call(calls.LIST_MODELS, Reference(check_name("model", name))).models[0]
+        return self._call(calls.LIST_MODELS, Reference(check_name("model", name))).models[0]
 
     def promote(self, reference: str) -> ModelInfo:
         """Puts that version to use, whatever its loss. This is also the way back to an earlier one."""
@@ -162,8 +159,8 @@ class Registry:
         )
 
     def delete(self, reference: str) -> None:
-        """One version or, given only a name, the whole model."""
-        self._controllers.call(calls.DELETE_MODEL, Reference(*_parts(reference)))
+        """Deletes one version or, given only a name, the whole model."""
+        self._call(calls.DELETE_MODEL, Reference(*_parts(reference)))
 
     def subscribe(
         self,
@@ -181,7 +178,7 @@ class Registry:
             request = Reference(
                 check_name("model", name), str(known), wait_s=LONGEST_WAIT_S if patience_s else 0
             )
-            (info,) = self._controllers.call(
+            (info,) = self._call(
                 calls.AWAIT_PROMOTION, request, patience_s=patience_s, on_trouble=on_trouble
             ).models
             if info.current not in (0, known):
@@ -189,10 +186,10 @@ class Registry:
             known, patience_s = info.current, math.inf
 
     def _edit(self, edit: Edit) -> ModelInfo:
-        return self._controllers.call(calls.EDIT_MODEL, edit)
+        return self._call(calls.EDIT_MODEL, edit)
 
     def _locate(self, reference: str, zone: str) -> ModelLocation:
-        return self._controllers.call(
+        return self._call(
             calls.LOCATE_MODEL, Reference(*_parts(reference), zone and check_name("zone", zone))
         )
 
@@ -216,7 +213,7 @@ class Registry:
                 partial(self._controllers.call_zone_aggregator, zone, calls.DOWNLOAD_VIA_ZONE)
             ):
                 return
-        direct = partial(self._controllers.call, calls.DOWNLOAD, patience_s=_PATIENCE_S)
+        direct = partial(self._call, calls.DOWNLOAD, patience_s=_PATIENCE_S)
         is_resumed = file.seek(0, os.SEEK_END) > 0
         if not (is_right_after(direct) or (is_resumed and is_right_after(direct))):
             raise StoreError(f"version {found.version.number} of {name} is damaged: its SHA-512 is wrong")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,20 +27,10 @@ from fogorch.learning.federated.messages import (
     WorkRequest,
     WorkResult,
 )
-from fogorch.learning.federated.transfers import (
-    BlobRef,
-    Payload,
-    Piece,
-    Ticket,
-    download,
-    upload,
-)
-from fogorch.rpc.calls import Call
+from fogorch.learning.federated.transfers import BlobRef, Payload, Piece, Ticket, download, upload
+from fogorch.rpc.calls import Call, Q, R
 
 _MODELS_KEPT = 2
-
-Q = TypeVar("Q")
-R = TypeVar("R")
 
 
 class PendingResult(NamedTuple):
@@ -71,14 +61,14 @@ class Runner:
         self._item = WorkItem(WorkKind.WAIT)
         self._ticket: Ticket | None = None
         self._is_at_work = False
+        self._request = partial(WorkRequest, self._federation, self._seat)
+        self._call_zone = self._controllers.call_zone_aggregator
 
     def run(self) -> None:
         result = None
         with self._heartbeat():
             while True:
-                item = self._call(
-                    calls.WORK, WorkRequest(self._federation, self._seat, result, LONGEST_WAIT_S)
-                )
+                item = self._call(calls.WORK, self._request(result, LONGEST_WAIT_S))
                 result = None
                 if item.kind is WorkKind.END:
                     return
@@ -109,9 +99,7 @@ class Runner:
         except Exception as error:
             failure = WorkResult(item.id, skip_reason=f"it failed with {type(error).__name__}")
             with suppress(FogorchError):  # The round need not wait for it.
-                self._controllers.call_known(
-                    calls.WORK, WorkRequest(self._federation, self._seat, failure), LONGEST_WAIT_S
-                )
+                self._controllers.call_known(calls.WORK, self._request(failure), LONGEST_WAIT_S)
             raise
         finally:
             self._is_at_work = False
@@ -126,16 +114,9 @@ class Runner:
             return replace(result, update=update.blob())
         if ticket and ticket.rule:
             with suppress(FogorchError):
-                blob = self._send(
-                    update,
-                    partial(self._controllers.call_zone_aggregator, ticket.zone, calls.UPLOAD_VIA_ZONE),
-                )
-                request = WorkRequest(
-                    self._federation, self._seat, replace(result, update=blob), ticket=item.ticket
-                )
-                self._controllers.call_zone_aggregator(
-                    ticket.zone, calls.SUBMIT_VIA_ZONE, request, item.remaining_s
-                )
+                blob = self._send(update, partial(self._call_zone, ticket.zone, calls.UPLOAD_VIA_ZONE))
+                request = self._request(replace(result, update=blob), ticket=item.ticket)
+                self._call_zone(ticket.zone, calls.SUBMIT_VIA_ZONE, request, item.remaining_s)
                 return None
         try:
             return replace(
@@ -164,9 +145,7 @@ class Runner:
     def _fetch(self, blob: BlobRef) -> bytes:
         if self._ticket and blob in self._ticket.blobs:
             with suppress(FogorchError):
-                via_zone = partial(
-                    self._controllers.call_zone_aggregator, self._ticket.zone, calls.DOWNLOAD_VIA_ZONE
-                )
+                via_zone = partial(self._call_zone, self._ticket.zone, calls.DOWNLOAD_VIA_ZONE)
                 found = Payload.of(b"".join(download(via_zone, self._piece(blob))))
                 if found.sha512 == blob.sha512:
                     return found.data
@@ -220,16 +199,14 @@ class Runner:
 
     @contextmanager
     def _heartbeat(self) -> Iterator[None]:
-        """Tells a member that takes long from one that has died."""
+        """Lets the controller tell a member that takes long from one that has died."""
         is_over = threading.Event()
 
         def beat() -> None:
             while not is_over.wait(SILENCE_S / 4):
                 with suppress(FogorchError, ValueError):  # The second is for a channel that has been closed.
                     if self._is_at_work:
-                        self._controllers.call_known(
-                            calls.WORK, WorkRequest(self._federation, self._seat), SILENCE_S / 4
-                        )
+                        self._controllers.call_known(calls.WORK, self._request(), SILENCE_S / 4)
 
         threading.Thread(target=beat, daemon=True).start()
         try:
