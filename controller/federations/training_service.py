@@ -177,11 +177,17 @@ class TrainingService:
         update = await first.read(self._context, batch.merged.update, batch.merged.samples, node.name)
         if have - first.round.pending:
             raise NotFoundError("a member of the batch has answered by itself")
-        group, traces = f"zone {node.zone} by {node.name}", batch.merged.traces
+        group, zone, traces = f"zone {node.zone} by {node.name}", node.zone, batch.merged.traces
         if group in first.round.updates:  # Members that were late for its first batch make another.
             group += f", from {min(have)} on"
         shared = partial(
-            MemberReply, update, group=group, base=first.item.base, node=node.name, zone_traces=traces
+            MemberReply,
+            update,
+            group=group,
+            zone=zone,
+            base=first.item.base,
+            node=node.name,
+            zone_traces=traces,
         )
         for assignment, result in zip(assignments, results, strict=True):
             queue.finish(assignment, shared(result=result.without_data()))

@@ -54,17 +54,21 @@ class Merged(NamedTuple):
 
 
 @np.errstate(all="ignore")
+class Voices(NamedTuple):
+    """For how many members a contribution speaks, and for how many all those of its zone do together."""
+
+    own: int = 1
+    in_zone: int = 1
+
+
 def merge(
     base: Arrays,
     contributions: Mapping[str, Contribution],
     rule: Rule = Rule.GUARDED,
     faulty: float = 0.2,
-    voices: Mapping[str, int] | None = None,
+    voices: Mapping[str, Voices] | None = None,
 ) -> Merged:
-    """By a built-in rule. The trimmed mean and Multi-Krum withstand the share `faulty`.
-
-    `voices` says for how many each contribution speaks, if not for one.
-    """
+    """By a built-in rule. The trimmed mean and Multi-Krum withstand the share `faulty`."""
     steps = Steps(base, contributions, voices)
     count = int(steps.votes.sum())
     feared = min(int(faulty * count + 1e-9), (count - 1) // 2)
@@ -88,13 +92,16 @@ class Steps:
     """
 
     def __init__(
-        self, base: Arrays, contributions: Mapping[str, Contribution], voices: Mapping[str, int] | None = None
+        self,
+        base: Arrays,
+        contributions: Mapping[str, Contribution],
+        voices: Mapping[str, Voices] | None = None,
     ) -> None:
         self.names = sorted(contributions)
         self.samples = np.array([contributions[name].samples for name in self.names], float)
-        self.voices = np.array([voices[name] if voices else 1 for name in self.names])
-        self.votes = np.clip(self.voices.sum() - self.voices, 1, self.voices)
-        """Nobody outvotes all others, or a large zone would make an outlier of each small one."""
+        self.voices, in_zone = np.array([voices[name] if voices else Voices() for name in self.names]).T
+        self.votes = np.clip((self.voices.sum() - in_zone) * self.voices // in_zone, 1, self.voices)
+        """No zone outvotes all others, or a large one would make an outlier of each small one."""
         self._base = base
         self._models = [contributions[name].weights for name in self.names]
 

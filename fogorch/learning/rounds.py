@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from fogorch.learning import aggregation, models
-from fogorch.learning.aggregation import Contribution, Merged, Rule
+from fogorch.learning.aggregation import Contribution, Merged, Rule, Voices
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.messages import Update
 from fogorch.learning.reasons import DropReason, InvalidModelError
@@ -28,6 +28,8 @@ class Reply:
     dropped: DropReason | None = None
     group: str = ""
     """Members whose updates were merged on their way here share one `update`, which goes by this name."""
+    zone: str = ""
+    """Where that was done. A zone has several groups if some of its members were late."""
 
 
 class RoundResult(NamedTuple):
@@ -163,11 +165,15 @@ class Round(Generic[R]):
         if not (updates := self.updates):
             return RoundResult(self.base, 0, {}, dropped)
         if isinstance(strategy, Rule):
-            sizes = Counter(reply.group or member for member, reply in self.replies.items())
-            merged = aggregation.merge(self.base, updates, strategy, faulty, sizes)
+            merged = aggregation.merge(self.base, updates, strategy, faulty, self._voices())
         else:
             merged = strategy(self.base, updates)
         scores = {name: merged.scores.get(name, 0) for name in sorted(updates)}
         return RoundResult(
             merged.weights, merged.samples, scores, dropped | dict.fromkeys(merged.outliers, merged.reason)
         )
+
+    def _voices(self) -> dict[str, Voices]:
+        groups = Counter((reply.group or member, reply.zone) for member, reply in self.replies.items())
+        zones = Counter(reply.zone for reply in self.replies.values() if reply.zone)
+        return {name: Voices(size, zones[zone] or size) for (name, zone), size in groups.items()}

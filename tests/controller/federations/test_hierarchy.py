@@ -77,3 +77,11 @@ def test_a_zones_second_batch_in_a_round_counts_beside_its_first(fleet):
     )
     assert all(trace.node for trace in first.traces)
     assert (first.updates, fleet.result()) == (2, 2)
+
+
+def test_a_zone_gains_no_votes_by_a_second_batch(fleet):
+    zones = {f"x{number}": "a" for number in range(6)} | {"y1": "b", "y2": "b"}
+    participants = {name: Stepper(1 if zone == "a" else -1) for name, zone in zones.items()}
+    participants["x5"] = Stepper(1, takes_s=22)
+    (first,) = fleet.train(participants, zones=zones, shapes="hierarchy", deadline_s=24, quorum=8)
+    assert (first.updates, fleet.result()) == (8, pytest.approx(1 / 2))
