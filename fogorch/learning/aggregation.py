@@ -6,6 +6,7 @@ work on steps away from the base, a slice at a time, so they take little memory 
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import StrEnum, auto
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -43,14 +44,12 @@ class Contribution(NamedTuple):
 
 
 class Merged(NamedTuple):
-    """`scores` are from 0 to 1 for those that went into it, and from -1 to 0 for the `outliers`."""
+    """`scores` are from 0 to 1 for the updates that went into it, and from -1 to 0 for those left out."""
 
     weights: Arrays
     samples: int
-    outliers: tuple[str, ...]
-    scores: Mapping[str, float] = {}
-    reason: DropReason = DropReason.OUTLIER
-    """Why the `outliers` were left out."""
+    scores: Mapping[str, float]
+    dropped: Mapping[str, DropReason]
 
 
 @np.errstate(all="ignore")
@@ -137,7 +136,7 @@ class Steps:
         self, step_of: Callable[[Floats], Floats], is_kept: NDArray[np.bool_], factors: Floats
     ) -> Merged:
         weights = {
-            name: array.copy() if _is_real(array) else _middle([model[name] for model in self._models])
+            name: array.copy() if _is_real(array) else _median([model[name] for model in self._models])
             for name, array in self._base.items()
         }
         (along, own), whole = np.zeros((2, len(self.names))), 0.0
@@ -153,9 +152,9 @@ class Steps:
             own * np.where(of_others > 1e-9 * whole, of_others, np.inf)
         )
         scores = (np.clip(np.nan_to_num(cosines), -1, 1) + np.where(is_kept, 1, -1)) / 2
-        outliers = tuple(name for name, kept in zip(self.names, is_kept, strict=True) if not kept)
+        dropped = dict.fromkeys(compress(self.names, ~is_kept), DropReason.OUTLIER)
         samples = int(min(self.samples.sum(), MAX_COUNT))
-        return Merged(weights, samples, outliers, dict(zip(self.names, scores.tolist(), strict=True)))
+        return Merged(weights, samples, dict(zip(self.names, scores.tolist(), strict=True)), dropped)
 
     def _blocks(self) -> Iterator[tuple[str, slice, Floats]]:
         width = max(256, _NUMBERS_AT_ONCE // len(self.names))
@@ -220,9 +219,6 @@ def _centre(block: Floats) -> Floats:
     return np.asarray((ordered[(len(block) - 1) // 2] + ordered[len(block) // 2]) / 2)
 
 
-def _middle(arrays: Sequence[Floats]) -> Floats:
-    return np.asarray(np.sort(arrays, axis=0)[(len(arrays) - 1) // 2])
-
-
-def _median(figures: Floats) -> float:
-    return float(np.sort(figures)[(len(figures) - 1) // 2])
+def _median(rows: Floats | Sequence[Floats]) -> Floats:
+    """Of an even number of rows, the lower of the two in the middle is taken."""
+    return np.asarray(np.sort(rows, axis=0)[(len(rows) - 1) // 2])

@@ -3,20 +3,13 @@
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from statistics import fmean
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from fogorch.errors import DeniedError, ProtocolError
+from fogorch.learning.federated.messages import Evaluation
 from fogorch.learning.messages import Verdict
 from fogorch.security.identity import Role
 from fogorch.security.signing import Signed, Trust
-
-
-class Losses(Protocol):
-    @property
-    def before(self) -> float: ...
-
-    @property
-    def after(self) -> float: ...
 
 
 class Judgement(NamedTuple):
@@ -50,7 +43,7 @@ def genuine(
     return verdicts
 
 
-def judge(verdicts: Collection[Losses], trained: int) -> Judgement:
+def judge(verdicts: Collection[Verdict | Evaluation], trained: int) -> Judgement:
     """It takes verdicts from half as many as have trained."""
     if not verdicts or 2 * len(verdicts) < trained:
         return Judgement(has_quorum=False)

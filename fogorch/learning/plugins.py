@@ -73,7 +73,8 @@ class Plugin:
                     raise ValueError(
                         f"the array {name!r} must be finite, and keep its shape {base[name].shape}"
                     )
-            return Merged(weights, min(MAX_COUNT, sum(each.samples for each in contributions.values())), ())
+            samples = min(MAX_COUNT, sum(each.samples for each in contributions.values()))
+            return Merged(weights, samples, {}, {})
 
         return self._try("aggregate", merged) or aggregation.merge(base, contributions)
 

@@ -9,7 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Set
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 from fogorch.learning import aggregation, models
 from fogorch.learning.aggregation import Contribution, Merged, Rule, Voices
@@ -30,15 +30,6 @@ class Reply:
     """Members whose updates were merged on their way here share one `update`, which goes by this name."""
     zone: str = ""
     """Where that was done. A zone has several groups if some of its members were late."""
-
-
-class RoundResult(NamedTuple):
-    """`scores` has each update that reached the merge. A group appears under its own name."""
-
-    weights: Arrays
-    samples: int
-    scores: Mapping[str, float]
-    dropped: Mapping[str, DropReason]
 
 
 R = TypeVar("R", bound=Reply)
@@ -154,24 +145,23 @@ class Round(Generic[R]):
     def close(self) -> None:
         self.is_closed = True
 
-    def aggregate(self, strategy: Rule | Strategy, faulty: float = 0) -> RoundResult:
+    def aggregate(self, strategy: Rule | Strategy, faulty: float = 0) -> Merged:
         """Screens and merges the updates, by a built-in rule or by a user's code. With none, the base stays.
 
-        `faulty` is the share of bad updates that the trimmed mean and Multi-Krum are to withstand.
+        `faulty` is the share of bad updates that the trimmed mean and Multi-Krum are to withstand. The result
+        scores each update that reached the merge, and a group appears under its own name.
         """
         assert self.base is not None
         dropped = dict.fromkeys(sorted(self.pending), DropReason.LATE)
         dropped |= {member: reply.dropped for member, reply in self.replies.items() if reply.dropped}
         if not (updates := self.updates):
-            return RoundResult(self.base, 0, {}, dropped)
+            return Merged(self.base, 0, {}, dropped)
         if isinstance(strategy, Rule):
             merged = aggregation.merge(self.base, updates, strategy, faulty, self._voices())
         else:
             merged = strategy(self.base, updates)
         scores = {name: merged.scores.get(name, 0) for name in sorted(updates)}
-        return RoundResult(
-            merged.weights, merged.samples, scores, dropped | dict.fromkeys(merged.outliers, merged.reason)
-        )
+        return merged._replace(scores=scores, dropped={**dropped, **merged.dropped})
 
     def _voices(self) -> dict[str, Voices]:
         groups = Counter((reply.group or member, reply.zone) for member, reply in self.replies.items())

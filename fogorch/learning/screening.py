@@ -36,9 +36,12 @@ def merge(
         found = loss(mean_of(is_kept).weights)
         is_kept[index] = _is_tolerable(found, least)
         least = min(least, found)
-    if _is_tolerable(least, loss(base)):
-        return mean_of(is_kept)._replace(reason=DropReason.HARMFUL)
-    return Merged(base, 0, tuple(steps.names), dict.fromkeys(steps.names, -0.5), DropReason.HARMFUL)
+    if not _is_tolerable(least, loss(base)):
+        return Merged(
+            base, 0, dict.fromkeys(steps.names, -0.5), dict.fromkeys(steps.names, DropReason.HARMFUL)
+        )
+    merged = mean_of(is_kept)
+    return merged._replace(dropped=dict.fromkeys(merged.dropped, DropReason.HARMFUL))
 
 
 def _is_tolerable(loss: float, before: float) -> bool:

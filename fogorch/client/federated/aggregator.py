@@ -63,8 +63,8 @@ class AggregatorRunner(Runner):
         made = self._code.aggregate(dict(base), dict(found))
         weights, given = made if isinstance(made, tuple) else (made, {})
         scores = {name: float(given.get(name, score)) for name, score in usual.scores.items()}
-        outliers = tuple(name for name in scores if scores[name] < 0)
-        return Merged(weights, usual.samples, outliers, scores, DropReason.REJECTED_BY_OWNER)
+        dropped = {name: DropReason.REJECTED_BY_OWNER for name in scores if scores[name] < 0}
+        return Merged(weights, usual.samples, scores, dropped)
 
     def _loss(self, weights: Arrays) -> float:
         loss, _ = self._evaluate({name: array.copy() for name, array in weights.items()})

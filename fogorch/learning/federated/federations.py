@@ -7,9 +7,8 @@ from typing import TypeVar
 from fogorch.codec.tags import tagged
 from fogorch.codec.wire import Json
 from fogorch.errors import InputError
-from fogorch.learning.aggregation import Rule
+from fogorch.learning.aggregation import Merged, Rule
 from fogorch.learning.federated.registry import MAX_USERS, check_text, check_users
-from fogorch.learning.rounds import RoundResult
 from fogorch.spec.names import check_name, several, suggestion
 from fogorch.spec.ranking import rank
 
@@ -203,7 +202,7 @@ class RoundReport:
     verdict: str = ""
 
 
-def findings_of(result: RoundResult) -> tuple[Trace, ...]:
+def findings_of(result: Merged) -> tuple[Trace, ...]:
     """What a merge has made of each update, in the form that the lineage and the wire hold."""
     return tuple(
         Trace(name, left_out=str(result.dropped.get(name, "")), score=score)

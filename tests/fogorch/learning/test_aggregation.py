@@ -68,7 +68,7 @@ def test_a_model_needs_most_nodes_to_find_it_no_worse(losses_after, trained, is_
 def test_each_rule_gives_what_its_definition_says(rule, step, outliers):
     found = {"a": moved(1), "b": moved(2), "c": moved(4), "d": moved(5, 200), "e": moved(-90)}
     merged = merge(BASE, found, rule)
-    assert (merged.weights["b"][0], merged.outliers) == (pytest.approx(step), outliers)
+    assert (merged.weights["b"][0], tuple(merged.dropped)) == (pytest.approx(step), outliers)
 
 
 @pytest.mark.parametrize("rule", [rule for rule in Rule if rule.is_built_in])
@@ -88,4 +88,4 @@ def test_steps_that_point_elsewhere_are_left_out_unless_the_others_disagree_too(
     found = {
         str(n): Contribution({"w": 0.3 * aim + rng.normal(size=10_000)}, 1) for n, aim in enumerate(aims)
     }
-    assert merge(base, found).outliers == outliers
+    assert tuple(merge(base, found).dropped) == outliers
