@@ -4,11 +4,13 @@ import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from controller.context import Context
 from controller.database import Database
 from controller.estimator.rounds import Policy
 from controller.folder import DataFolder
@@ -110,24 +112,16 @@ def controller(
     async def serve() -> None:
         ended, loop = manager.run(), asyncio.get_running_loop()
         with closing(store), ThreadPoolExecutor(1) as thread:
-            credentials = folder.credentials
-            service = Controller(
-                credentials,
-                store,
-                first,
-                policy,
-                wall=time.time,
-                store=lambda work: loop.run_in_executor(thread, work),
-                compute=asyncio.to_thread,
-                space_bytes=space_bytes,
-            )
+            in_thread = partial(loop.run_in_executor, thread)
+            context = Context(folder.credentials, store, time.time, in_thread, asyncio.to_thread)
+            service = Controller(context, first, policy, space_bytes)
             listener = await server.listen(
-                lambda: folder.credentials, address, service.router, user_rate=server.NODE_RATE
+                lambda: folder.credentials, address, context.router, user_rate=server.NODE_RATE
             )
             try:
                 folder.keep_renewed()
                 await asyncio.to_thread(folder.announce, str(reachable))
-                manager.ready(f"{credentials.identity.name} is listening on {address}")
+                manager.ready(f"{context.name} is listening on {address}")
                 await ended
             finally:
                 service.close()

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from controller.database import Database, Records
@@ -24,31 +24,26 @@ _POLL_S = 1.0
 """Changes that another controller has made are noticed only by polling."""
 
 
+@dataclass(eq=False, repr=False)
 class Context:
-    """`store` runs one transaction at a time off the event loop, and `compute` does so for arithmetic."""
+    """`_store` runs one transaction at a time off the event loop, and `_compute` does so for arithmetic."""
 
-    def __init__(
-        self,
-        credentials: Credentials,
-        database: Database,
-        wall: Callable[[], float],
-        store: Offload,
-        compute: Offload,
-    ) -> None:
-        self.name = credentials.identity.name
-        self.trust = Trust(credentials.authority)
-        self.wall = wall
+    _credentials: Credentials
+    _database: Database
+    wall: Callable[[], float]
+    _store: Offload
+    _compute: Offload
+
+    def __post_init__(self) -> None:
+        self.name = self._credentials.identity.name
+        self.trust = Trust(self._credentials.authority)
         self.revoked: set[str] = set()
         """Keys, as far as they have been read from the database."""
         self.router = Router(
             revoked=self.revoked, provider_filter=lambda call, caller, argument, handler: handler(argument)
         )
-        self._credentials = credentials
-        self._database = database
-        self._store = store
-        self._compute = compute
         self._changes: dict[str, set[asyncio.Event]] = {}
-        database.prepare(self.trust.cluster)
+        self._database.prepare(self.trust.cluster)
 
     def sign(self, record: object) -> Signed:
         return self.trust.sign(record, self._credentials)
@@ -72,22 +67,22 @@ class Context:
         self,
         call: Call[Q, R],
         handler: Callable[[Records, Identity, Q], R],
-        then: Callable[[Q], None] | None = None,
+        on_change: Callable[[str], None] | None = None,
     ) -> None:
-        """The call is one transaction. One that makes a change is logged, and `then` runs after it."""
+        """The call is one transaction. With `on_change`, it is logged, and that is told what was changed."""
 
         async def handle(caller: Identity, argument: Q) -> R:
             reply = await self.transact(lambda records: handler(records, caller, argument), caller)
-            if then:
-                self.log(call, caller, argument)
-                then(argument)
+            if on_change:
+                name = getattr(argument, "federation", "") or getattr(argument, "name", "")
+                self.log(name, call, caller)
+                on_change(name)
             return reply
 
         self.router.add_identified(call, handle)
 
-    def log(self, call: Call[Any, Any], caller: Identity, argument: object) -> None:
-        subject = getattr(argument, "federation", "") or getattr(argument, "name", "")
-        logging.getLogger(__name__).info("%s: %s by %s", subject, call.name, caller.name)
+    def log(self, name: str, call: Call[Any, Any], caller: Identity) -> None:
+        logging.getLogger(__name__).info("%s: %s by %s", name, call.name, caller.name)
 
     def announce(self, topic: str) -> None:
         for changed in self._changes.get(topic, ()):

@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -32,10 +33,8 @@ class Records:
     def get(self, kind: type[R], name: str = "") -> R | None:
         """Raises `ProtocolError` if it is damaged beyond reading."""
         query = "SELECT data FROM fogorch_records WHERE kind = ? AND name = ?"
-        return next(
-            (wire.decode(kind, bytes(data)) for (data,) in self._execute(query, TAGS[kind], name).fetchall()),
-            None,
-        )
+        row = self._execute(query, TAGS[kind], name).fetchone()
+        return wire.decode(kind, bytes(row[0])) if row else None
 
     def all(self, kind: type[R]) -> dict[str, R]:
         rows = self._execute("SELECT name, data FROM fogorch_records WHERE kind = ?", TAGS[kind])
@@ -58,17 +57,15 @@ class Records:
         self._execute("DELETE FROM fogorch_records WHERE kind = ?", TAGS[kind])
 
 
+@dataclass(eq=False, repr=False)
 class Database:
     """After a failure it connects anew for the next transaction."""
 
-    def __init__(
-        self, connect: Callable[[], Any], errors: type[Exception], begin: tuple[str, ...], mark: str
-    ) -> None:
-        self._connect = connect
-        self._errors = errors
-        self._begin = begin
-        self._mark = mark
-        self._connection: Any = None
+    _connect: Callable[[], Any]
+    _errors: type[Exception]
+    _begin: tuple[str, ...]
+    _placeholder: str
+    _connection: Any = None
 
     @classmethod
     def sqlite(cls, path: Path | None) -> "Database":
@@ -127,4 +124,4 @@ class Database:
             connection.close()
 
     def _execute(self, query: str, *values: object) -> Any:
-        return self._connection.execute(query.replace("?", self._mark), values)
+        return self._connection.execute(query.replace("?", self._placeholder), values)

@@ -1,10 +1,9 @@
-"""All of a controller's services, wired together. The daemon and the simulator hand it their own clock."""
+"""All of a controller's services, wired together. The daemon and the simulator bring their own context."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
-from controller.context import Context, Offload
-from controller.database import Database, Records
+from controller.context import Context
+from controller.database import Records
 from controller.estimator.rounds import Policy
 from controller.estimator.service import EstimatorService
 from controller.federations.service import FederationService
@@ -15,26 +14,16 @@ from fogorch.learning import calls
 from fogorch.learning.arrays import Arrays
 from fogorch.records.revocations import Revocation
 from fogorch.rpc.messages import News, Nothing
-from fogorch.security.identity import Credentials, Identity
+from fogorch.security.identity import Identity
 
 
 class Controller:
     """`first` is the estimator's version 0. `space_bytes` is what each user's models may take."""
 
     def __init__(
-        self,
-        credentials: Credentials,
-        database: Database,
-        first: Arrays,
-        policy: Policy,
-        *,
-        wall: Callable[[], float],
-        store: Offload,
-        compute: Offload,
-        space_bytes: int = SPACE_BYTES,
+        self, context: Context, first: Arrays, policy: Policy, space_bytes: int = SPACE_BYTES
     ) -> None:
-        context = self._context = Context(credentials, database, wall, store, compute)
-        self.router = context.router
+        self._context = context
         self._training = TrainingService(context, space_bytes)
         EstimatorService(context, first, policy)
         RegistryService(context, space_bytes)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from controller.context import Context
 from controller.database import Database
 from controller.estimator.rounds import Policy
 from controller.service import Controller
@@ -21,12 +22,11 @@ class SimController:
         self.clock = SimClock(network.loop)
         self.database = database
         self._transport = SimTransport(network, credentials.identity, self.record.address, self.clock)
-        self._controller = Controller(
-            credentials, database, first, policy, wall=self.clock.wall, store=_at_once, compute=_at_once
-        )
+        self._context = Context(credentials, database, self.clock.wall, _at_once, _at_once)
+        self._controller = Controller(self._context, first, policy)
 
     async def start(self) -> None:
-        await self._transport.serve(self._controller.router)
+        await self._transport.serve(self._context.router)
 
     def kill(self) -> None:
         self._transport.router = None

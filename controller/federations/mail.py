@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, replace
 
+from controller.database import Records
 from controller.federations.store import StoredFederation, member_for
 from fogorch.codec.tags import tagged
 from fogorch.errors import InputError, NotFoundError
 from fogorch.learning.federated.messages import AGGREGATOR, NEXT, Cursor, Mail, MailList
+from fogorch.rpc.messages import Nothing
 from fogorch.security.identity import Identity
 from fogorch.spec.names import suggestion
 
@@ -22,12 +24,13 @@ class MailCounter:
     nonces: tuple[int, ...] = ()
 
 
-def post(stored: StoredFederation, caller: Identity, message: Mail) -> None:
-    federation, records = stored.federation, stored.records
+def post(records: Records, caller: Identity, message: Mail) -> Nothing:
+    stored = StoredFederation.open(records, message.federation, caller)
+    federation = stored.federation
     sender = _member_of(stored, caller, message.sender)
     counter = records.get(MailCounter, federation.name) or MailCounter()
     if message.nonce in counter.nonces:
-        return
+        return Nothing()
     recipients, shown_as = _route(stored, sender, message.to)
     sent = replace(message, to="", sender=shown_as, round=federation.round + 1, number=counter.last + 1)
     for recipient in recipients:
@@ -41,15 +44,17 @@ def post(stored: StoredFederation, caller: Identity, message: Mail) -> None:
             )
         records.put(sent, f"{folder}{sent.number}")
     records.put(MailCounter(sent.number, (*counter.nonces, message.nonce)[-_NONCES_KEPT:]), federation.name)
+    return Nothing()
 
 
-def read(stored: StoredFederation, caller: Identity, cursor: Cursor) -> MailList:
+def read(records: Records, caller: Identity, cursor: Cursor) -> MailList:
+    stored = StoredFederation.open(records, cursor.federation, caller)
     box = _box(stored, _member_of(stored, caller, cursor.seat))
-    keys = {int(key.rpartition(" ")[2]): key for key in stored.records.sizes(Mail, box)}
+    keys = {int(key.rpartition(" ")[2]): key for key in records.sizes(Mail, box)}
     for number in sorted(keys):
         if number > cursor.after:
-            return MailList(tuple(filter(None, [stored.records.get(Mail, keys[number])])))
-        stored.records.delete(Mail, keys[number])
+            return MailList(tuple(filter(None, [records.get(Mail, keys[number])])))
+        records.delete(Mail, keys[number])
     return MailList()
 
 

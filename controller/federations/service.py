@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from controller.context import Context
 from controller.database import Records
@@ -27,7 +26,6 @@ from fogorch.learning.federated.messages import (
     FederationList,
     FederationRef,
     Lineage,
-    Mail,
     MailList,
     StartRequest,
 )
@@ -49,21 +47,17 @@ class FederationService:
 
     def __init__(self, context: Context, on_change: Callable[[str], None]) -> None:
         self._context = context
-
-        def changed(argument: Any) -> None:
-            on_change(argument.name if isinstance(argument, Definition) else argument.federation)
-
         context.answer(calls.LIST_FEDERATIONS, _list)
-        context.answer(calls.CREATE, _create, changed)
-        context.answer(calls.UPDATE, _update, changed)
-        context.answer(calls.START, _start, changed)
-        context.answer(calls.CANCEL, _cancel, changed)
-        context.answer(calls.DELETE, _delete, changed)
-        context.answer(calls.JOIN, _join, changed)
-        context.answer(calls.LEAVE, _leave, changed)
-        context.answer(calls.EXPEL, _expel, changed)
-        context.answer(calls.ANNOTATE, self._annotate, changed)
-        context.answer(calls.POST, _post, lambda message: context.announce(f"mail/{message.federation}"))
+        context.answer(calls.CREATE, _create, on_change)
+        context.answer(calls.UPDATE, _update, on_change)
+        context.answer(calls.START, _start, on_change)
+        context.answer(calls.CANCEL, _cancel, on_change)
+        context.answer(calls.DELETE, _delete, on_change)
+        context.answer(calls.JOIN, _join, on_change)
+        context.answer(calls.LEAVE, _leave, on_change)
+        context.answer(calls.EXPEL, _expel, on_change)
+        context.answer(calls.ANNOTATE, self._annotate, on_change)
+        context.answer(calls.POST, mail.post, lambda name: context.announce(f"mail/{name}"))
         context.router.add_identified(calls.READ_MAIL, self._read_mail)
         context.router.add_identified(calls.READ_LINEAGE, self._read_lineage)
 
@@ -76,9 +70,7 @@ class FederationService:
         return stored.note(self._context.wall(), annotation.text) if annotation.text else stored.federation
 
     async def _read_mail(self, caller: Identity, cursor: Cursor) -> MailList:
-        def look(records: Records) -> MailList:
-            return mail.read(StoredFederation.open(records, cursor.federation, caller), caller, cursor)
-
+        look = partial(mail.read, caller=caller, cursor=cursor)
         topic = f"mail/{cursor.federation}"
         return await self._context.await_news(
             topic, cursor.wait_s, caller, look, lambda found: found.messages
@@ -212,7 +204,8 @@ def _join(records: Records, caller: Identity, ref: FederationRef) -> Federation:
     found, name = stored.federation, name_of(user, ref.seat)
     terms, members = found.definition, {member.name: member for member in found.members}
     if name not in found.active:
-        stored.check_not_over()
+        if found.is_over:
+            raise InputError(f"{found.name} is {found.status}")
         if any(m.is_expelled and m.name in (name, user) for m in members.values()):
             raise DeniedError(f"{name} has been expelled from {found.name}")
         if not (terms.is_open or user in (found.owner, *terms.invited, *terms.fleets)):
@@ -249,11 +242,6 @@ def _expel(records: Records, caller: Identity, ref: FederationRef) -> Federation
     )
     stored.change(definition=replace(terms, invited=invited, fleets=fleets))
     return stored.put_members(*(replace(member, is_expelled=True) for member in members))
-
-
-def _post(records: Records, caller: Identity, message: Mail) -> Nothing:
-    mail.post(StoredFederation.open(records, message.federation, caller), caller, message)
-    return Nothing()
 
 
 def _named(stored: StoredFederation, name: str) -> list[Participation]:

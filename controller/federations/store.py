@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Self
 
 from controller.database import Records
-from fogorch.errors import DeniedError, InputError, NotFoundError
+from fogorch.errors import DeniedError, NotFoundError
 from fogorch.learning.federated.federations import Federation, Notice, Participation, RoundReport
 from fogorch.learning.federated.messages import AGGREGATOR
 from fogorch.security.identity import Identity, Role
@@ -21,19 +21,20 @@ class StoredFederation:
         self.records = records
 
     @classmethod
-    def open(cls, records: Records, name: str, caller: Identity | None, *, admin_may: bool = False) -> Self:
-        """With `admin_may`, an administrator finds every federation. Otherwise it counts as any user."""
+    def open(cls, records: Records, name: str, caller: Identity | None) -> Self:
+        """A `caller` finds only the federations that are shown to it."""
         found = records.get(Federation, check_name("federation", name))
-        if not found or (
-            caller and not (is_shown(found, caller.name) or (admin_may and caller.role is Role.ADMIN))
-        ):
+        if not found or (caller and not is_shown(found, caller.name)):
             raise missing(name)
         return cls(records, found)
 
     @classmethod
     def for_owner(cls, records: Records, name: str, caller: Identity, *, admin_may: bool = False) -> Self:
-        stored = cls.open(records, name, caller, admin_may=admin_may)
-        if caller.name != stored.federation.owner and not (admin_may and caller.role is Role.ADMIN):
+        """With `admin_may`, an administrator can act as the owner. Otherwise it counts as any user."""
+        if admin_may and caller.role is Role.ADMIN:
+            return cls.open(records, name, None)
+        stored = cls.open(records, name, caller)
+        if caller.name != stored.federation.owner:
             raise DeniedError(f"only {stored.federation.owner}, who created {name}, may do that")
         return stored
 
@@ -58,10 +59,6 @@ class StoredFederation:
 
     def put_report(self, report: RoundReport) -> None:
         self.records.put(report, f"{self.federation.name}/{report.number}")
-
-    def check_not_over(self) -> None:
-        if self.federation.is_over:
-            raise InputError(f"{self.federation.name} is {self.federation.status}")
 
 
 def missing(name: str) -> NotFoundError:

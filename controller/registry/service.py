@@ -39,8 +39,8 @@ class RegistryService:
         context.answer(calls.LIST_MODELS, _list)
         context.answer(calls.LOCATE_MODEL, self._locate)
         context.answer(calls.UPLOAD, self._upload)
-        context.answer(calls.EDIT_MODEL, _edit, lambda edit: context.announce(topic_of(edit.name)))
-        context.answer(calls.DELETE_MODEL, _delete, lambda gone: context.announce(topic_of(gone.name)))
+        context.answer(calls.EDIT_MODEL, _edit, lambda name: context.announce(topic_of(name)))
+        context.answer(calls.DELETE_MODEL, _delete, lambda name: context.announce(topic_of(name)))
         context.router.add_identified(calls.AWAIT_PROMOTION, self._await_promotion)
         context.router.add_identified(calls.DOWNLOAD, self._download)
         context.router.add_identified(calls.COMMIT, self._commit)
@@ -127,7 +127,7 @@ class RegistryService:
             await self._context.transact(partial(hash_piece, offset), caller)
         if not (version := await self._context.transact(conclude, caller)):
             raise InputError("what arrived has another SHA-512: did the file change meanwhile? Push it again")
-        self._context.log(calls.COMMIT, caller, new)
+        self._context.log(new.name, calls.COMMIT, caller)
         self._context.announce(topic_of(new.name))
         return version
 
