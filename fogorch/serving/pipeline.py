@@ -113,11 +113,12 @@ class _Feed:
 class Pipeline:
     """A sink with the name of one of the model's outputs gets only that. Others get the whole result."""
 
-    def __init__(self, runner: ModelRunner, max_bytes: int) -> None:
+    def __init__(self, runner: ModelRunner, max_bytes: int, *, autostart: bool) -> None:
         self.input = ""
         self.sinks: Mapping[str, Sink] = {}
         self._runner = runner
         self._max_bytes = max_bytes
+        self._autostart = autostart
         self._feed: _Feed | None = None
         self._latest: dict[str, Any] | None = None
         self._has_result = threading.Event()
@@ -127,7 +128,7 @@ class Pipeline:
         self._frames = runner.counter("frames", "And messages, that came from the input.", "outcome")
         self._deliveries = runner.counter("deliveries", "Of results, to the outputs.", "outcome")
 
-    def set_input(self, url: str, *, starts: bool) -> None:
+    def set_input(self, url: str) -> None:
         if url and (place := urls.parse(url)).scheme in urls.MQTT:
             topic_of(place, is_filter=True)
         with self._turn:
@@ -135,7 +136,7 @@ class Pipeline:
                 self._feed.close()
             self.input, self._feed, self._latest, self._trouble = url, None, None, ""
             self._has_result.clear()
-            if url and starts:
+            if url and self._autostart:
                 self._start()
 
     def set_output(self, name: str, url: str) -> None:
@@ -170,7 +171,7 @@ class Pipeline:
         return self._latest
 
     def close(self) -> None:
-        self.set_input("", starts=False)
+        self.set_input("")
         for name in self.sinks:
             self.set_output(name, "")
 

@@ -11,6 +11,7 @@ from PIL import Image
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
 from fogorch.errors import FogorchError, UnreachableError
+from fogorch.serving.cache.model import CachedModel, Policy
 from fogorch.serving.models.base import Answer, Model, Parameters, Spec, Tensors, are_scores, probabilities
 from fogorch.serving.pictures import Preprocessor
 
@@ -24,8 +25,11 @@ log = logging.getLogger(__name__)
 
 
 class ModelRunner:
-    def __init__(self, name: str) -> None:
+    """With a `cache` policy, each model that is put to use gets a cache in front of it."""
+
+    def __init__(self, name: str, cache: Policy | None) -> None:
         self.name = name
+        self._cache = cache
         self.metrics = CollectorRegistry()
         self._model: Model | None = None
         self._outage = self._refusal = ""
@@ -53,7 +57,8 @@ class ModelRunner:
         return self._model
 
     def use(self, model: Model) -> None:
-        self._model, self._outage, self._refusal = model, "", ""
+        self._model = CachedModel(model, self._cache) if self._cache else model
+        self._outage = self._refusal = ""
         self._swaps.labels("used").inc()
         log.info("serving version %s of %s", model.version, self.name)
 

@@ -9,9 +9,8 @@ from fastapi import FastAPI
 
 from fogorch.client import Client
 from fogorch.serving import urls, web
-from fogorch.serving.cache.model import CachedModel, Policy
+from fogorch.serving.cache.model import Policy
 from fogorch.serving.loader import ModelLoader
-from fogorch.serving.models.base import Model
 from fogorch.serving.pipeline import Pipeline
 from fogorch.serving.routes import decenter, inference
 from fogorch.serving.runner import ModelRunner
@@ -35,21 +34,18 @@ class Options:
 
 @contextmanager
 def serving(loader: ModelLoader, options: Options, connect: Callable[[], Client]) -> Iterator[FastAPI]:
-    def wrap(model: Model) -> Model:
-        return CachedModel(model, options.cache) if options.cache else model
-
-    runner, allowed = ModelRunner(options.name or loader.name), urls.Allowed(options.allowed)
+    runner, allowed = ModelRunner(options.name or loader.name, options.cache), urls.Allowed(options.allowed)
     with (
-        closing(ModelUpdater(runner, ModelStore(options.store, options.zone), connect, wrap)) as updater,
-        closing(Pipeline(runner, options.max_bytes)) as pipeline,
+        closing(ModelUpdater(runner, ModelStore(options.store, options.zone), connect)) as updater,
+        closing(Pipeline(runner, options.max_bytes, autostart=options.autostart)) as pipeline,
     ):
         for name, url in options.outputs.items():
             pipeline.set_output(name, url)
         updater.start(loader)
-        pipeline.set_input(options.input, starts=options.autostart)
+        pipeline.set_input(options.input)
         app = web.make_app(
             "fogorch serve", "One model, by the Open Inference Protocol and as DECENTER's AI package."
         )
         inference.add(app, runner, options.max_bytes)
-        decenter.add(app, runner, pipeline, updater, allowed, options.token, autostart=options.autostart)
+        decenter.add(app, runner, pipeline, updater, allowed, options.token)
         yield app

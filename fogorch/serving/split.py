@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, zip_longest
 from typing import NamedTuple
 
 from pydantic import BaseModel
@@ -89,30 +89,29 @@ class SplittableModel:
     @cached_property
     def _profile(self) -> Profile:
         """Apart, the segments are optimised less. So they are scaled to add up to the whole."""
-        found, inputs = [], self._sample
-        for start, end in pairwise([*self.graph.cuts, None]):
-            assert start
+        segments, inputs = [], self._sample
+        for start, end in zip_longest(self.graph.cuts, self.graph.cuts[1:]):
             part = OnnxModel(self.graph.part(start, end))
-            found.append((start, inputs[start].nbytes, _median_s(part.infer, inputs, {})))
+            took_s = _median_s(part.infer, inputs, {})
+            segments.append(Segment(cut=start, size_bytes=inputs[start].nbytes, compute_s=took_s))
             inputs = part.infer(inputs, {}).outputs
-        scale = _median_s(self.infer, self._sample, {}) / sum(took_s for *_, took_s in found)
-        segments = [
-            Segment(cut=cut, size_bytes=size, compute_s=scale * took_s) for cut, size, took_s in found
-        ]
+        scale = _median_s(self.infer, self._sample, {}) / sum(segment.compute_s for segment in segments)
+        for segment in segments:
+            segment.compute_s *= scale
         return Profile(digest=self.digest, stretches=segments)
 
 
 class SplitModel:
     """With no `fixed_cut`, it chooses one, and does so again every few minutes."""
 
-    def __init__(self, splittable: SplittableModel, cloud: InferenceClient, fixed_cut: str = "") -> None:
+    def __init__(self, splittable: SplittableModel, cloud: InferenceClient, fixed_cut: str) -> None:
         cuts = splittable.graph.cuts
         if fixed_cut and fixed_cut not in cuts:
             hint = suggestion(fixed_cut, cuts) or f"; it can be at {', '.join(cuts)[:500]}"
             raise InputError(f"the model cannot be cut at {fixed_cut!r}{hint}")
         self.version, self.signature = splittable.version, splittable.signature
         self.cut = HERE
-        self.delays: dict[str, float] = {}
+        self._input = cuts[0]
         self._splittable = splittable
         self._cloud = cloud
         self._fixed_cut = fixed_cut
@@ -124,11 +123,7 @@ class SplitModel:
         if time.monotonic() >= self._plan_at and not self._planning.locked():
             threading.Thread(target=self.plan, daemon=True).start()
         if cut != HERE:
-            middle = (
-                inputs
-                if cut in inputs
-                else splittable.part(splittable.graph.cuts[0], cut).infer(inputs, {}).outputs
-            )
+            middle = inputs if cut in inputs else splittable.part(self._input, cut).infer(inputs, {}).outputs
             try:
                 answer = self._cloud.infer(middle, {"digest": splittable.digest, "cut": cut}, "tail")
                 return Answer(answer.outputs, self.version, {"cut": cut})
@@ -150,12 +145,12 @@ class SplitModel:
         theirs = protocol.parse(Profile, cloud.call("GET", f"{cloud.url}/cuts").data, ProtocolError)
         if theirs.digest != splittable.digest:
             raise NotFoundError("the cloud has another version of the model")
-        self.delays = delays(splittable.profile().stretches, theirs.stretches, self._time_link())
-        cut = self._fixed_cut or min(self.delays, key=self.delays.__getitem__)
-        if cut not in (HERE, splittable.graph.cuts[0]):
-            splittable.part(splittable.graph.cuts[0], cut)
+        delays_s = delays(splittable.profile().stretches, theirs.stretches, self._time_link())
+        cut = self._fixed_cut or min(delays_s, key=delays_s.__getitem__)
+        if cut not in (HERE, self._input):
+            splittable.part(self._input, cut)
         if cut != self.cut or not self._plan_at:
-            times_ms = (1000 * self.delays[each] for each in (cut, HERE, splittable.graph.cuts[0]))
+            times_ms = (1000 * delays_s[each] for each in (cut, HERE, self._input))
             log.info(
                 "the cut is %s: about %.1f ms, against %.1f all here and %.1f all in the cloud",
                 cut,

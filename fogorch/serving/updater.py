@@ -18,19 +18,10 @@ RETRY_S = 2.0
 
 
 class ModelUpdater:
-    """`wrap` is given each model before it is used."""
-
-    def __init__(
-        self,
-        runner: ModelRunner,
-        store: ModelStore,
-        connect: Callable[[], Client],
-        wrap: Callable[[Model], Model],
-    ) -> None:
+    def __init__(self, runner: ModelRunner, store: ModelStore, connect: Callable[[], Client]) -> None:
         self._runner = runner
         self._store = store
         self._connect = connect
-        self._wrap = wrap
         self._loader: ModelLoader
         self._first_name = self._cluster = ""
         self._ended = threading.Event()
@@ -46,7 +37,7 @@ class ModelUpdater:
         if loader.is_remote:
             return self._retry_in_background(self._mirror)
         if not loader.reference:
-            return self._runner.use(self._wrap(loader.build()))
+            return self._runner.use(loader.build())
         with self._connect() as client:
             self._cluster = client.cluster
         if stored := self._store.recall(self._cluster, loader.reference):
@@ -92,7 +83,7 @@ class ModelUpdater:
             try:
                 model = loader.with_details(RemoteModel(cloud))
                 if known != (model.version, model.signature):
-                    self._runner.use(self._wrap(model))
+                    self._runner.use(model)
                     known = (model.version, model.signature)
                 self._runner.report_outage("")
             except FogorchError as error:
@@ -135,7 +126,7 @@ class ModelUpdater:
             if self._has_heard:
                 new.signature.check_can_replace(old.signature)
             _check_runs(new, old, sample_for((old if self._has_heard else new).signature))
-        self._runner.use(self._wrap(new))
+        self._runner.use(new)
         self._tried = stored.payload.sha512
         self._store.remember(self._cluster, loader.reference, stored)
 

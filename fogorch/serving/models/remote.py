@@ -35,7 +35,7 @@ class InferenceClient:
         """Call this before the first inference, and again after a call has timed out."""
         root, _, name = self.url.partition("/v2/models/")
         if not self._metadata.name:
-            server = self.call_json("GET", f"{root}/v2")
+            server = self._get_json(f"{root}/v2")
             self._is_binary = "binary_tensor_data" in server.get("extensions", ())
             if not (name := name or quote(str(server.get("model", "")))):
                 raise InputError(f"name the model, as in {urlsplit(root).scheme}://HOST/v2/models/NAME")
@@ -59,9 +59,9 @@ class InferenceClient:
         except InputError as error:
             raise ProtocolError(f"{shown(self.url)} gave a bad answer: {error}") from None
 
-    def call_json(self, method: str, url: str, body: bytes = b"") -> dict[str, Any]:
+    def _get_json(self, url: str) -> dict[str, Any]:
         try:
-            return dict(self.call(method, url, body).json())
+            return dict(self.call("GET", url).json())
         except (ValueError, TypeError):
             raise ProtocolError(f"{shown(url)} does not answer with a JSON object") from None
 

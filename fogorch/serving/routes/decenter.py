@@ -23,8 +23,6 @@ def add(
     updater: ModelUpdater,
     allowed: urls.Allowed,
     token: str,
-    *,
-    autostart: bool,
 ) -> None:
     def route(*, is_change: bool = False) -> Callable[[F], F]:
         def register(handler: F) -> F:
@@ -53,7 +51,7 @@ def add(
             raise InputError("give the source as `url` or as `input`")
         if given:
             allowed.check(given)
-        pipeline.set_input(given, starts=autostart)
+        pipeline.set_input(given)
         return get_input()
 
     @route(is_change=True)

@@ -59,27 +59,23 @@ def add(app: FastAPI, runner: ModelRunner, max_bytes: int) -> None:
     tensors = _body("application/json", {"type": "object", "example": example})
     protocol_tag: dict[str, Any] = {"tags": ["Open Inference Protocol"]}
 
+    @app.post(f"{_VERSION}/infer", include_in_schema=False)
     @app.post(f"{_MODEL}/infer", response_model=protocol.Response, openapi_extra=tensors, **protocol_tag)
     async def infer(name: str, request: Request) -> Response:
         """Tensors may also be binary. The cache reads the parameter `distance`."""
         model = model_for(request)
         return await infer_with(request, lambda _: model)
 
+    @app.get(_VERSION, include_in_schema=False)
     @app.get(_MODEL, **protocol_tag)
     async def describe(name: str, request: Request) -> protocol.Metadata:
         model = model_for(request)
         return protocol.Metadata.of(runner.name, model.version, model.signature)
 
+    @app.get(f"{_VERSION}/ready", include_in_schema=False)
     @app.get(f"{_MODEL}/ready", **protocol_tag)
     async def is_model_ready(name: str, request: Request) -> dict[str, object]:
         return {"name": name, "ready": bool(model_for(request))}
-
-    for path, route, method in (
-        ("/infer", infer, "POST"),
-        ("", describe, "GET"),
-        ("/ready", is_model_ready, "GET"),
-    ):
-        app.add_api_route(_VERSION + path, route, methods=[method], include_in_schema=False)
 
     @app.get("/v2", **protocol_tag)
     async def describe_server() -> dict[str, object]:

@@ -78,6 +78,7 @@ def _updates_of(node: NodeInfo) -> Iterator[Update]:
     for name, value in (facts | {"taints": [str(taint) for taint in node.taints]}).items():
         yield Update(ResourcePath(FLEET, node.name, name), value)
     for kind, amounts in (("capacity", node.capacity), ("reserved", node.reserved), ("used", node.used)):
-        for axis, unit in (("cpu", "cores"), ("memory", "bytes")) if amounts else ():
-            assert amounts
-            yield Update(ResourcePath(FLEET, node.name, f"{axis}_{kind}"), to_usage(amounts)[axis], unit=unit)
+        if amounts:
+            usage = to_usage(amounts)
+            yield Update(ResourcePath(FLEET, node.name, f"cpu_{kind}"), usage["cpu"], unit="cores")
+            yield Update(ResourcePath(FLEET, node.name, f"memory_{kind}"), usage["memory"], unit="bytes")
