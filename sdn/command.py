@@ -79,7 +79,7 @@ def sdn(
     folder = DataFolder(data_dir)
     address, manager = Address.parse(openflow or DEFAULT_OPENFLOW), Manager()
     if graphml:
-        from sdn.file import GraphFile
+        from sdn.graphml import GraphFile
 
         start_source: Callable[[], Source] = partial(GraphFile, graphml)
     elif onos is not None:

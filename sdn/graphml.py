@@ -1,10 +1,11 @@
 """Reads a network from GraphML, as the Topology Zoo, networkx, yEd and Gephi write it."""
 
+import logging
 import math
 import re
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from ipaddress import ip_network
@@ -42,6 +43,40 @@ _LONGITUDE = dict.fromkeys(("longitude", "lon", "lng", "long"), 1.0)
 _LATITUDE = dict.fromkeys(("latitude", "lat"), 1.0)
 
 Data = Mapping[str, str]
+log = logging.getLogger(__name__)
+
+
+class GraphFile:
+    """A GraphML file as a source. It is read again at each change."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._stamp = self._stat()
+        self._graph = self._read()
+
+    def look(self, wanted: Sequence[str], now: float) -> Topology:
+        if (stamp := self._stat()) != self._stamp:
+            self._stamp = stamp
+            try:
+                self._graph = self._read()
+            except InputError as error:
+                log.warning("%s; the last good graph stays", error)
+        return self._graph
+
+    def _stat(self) -> tuple[int, ...]:
+        try:
+            found = self._path.stat()
+        except OSError:
+            return ()
+        return found.st_ino, found.st_size, found.st_ctime_ns
+
+    def _read(self) -> Topology:
+        graph, remarks = read_graphml(self._path)
+        if not any(vertex.addresses for vertex in graph.vertices):
+            remarks.append(f"{self._path}: no node has `addresses`, so placement cannot use the graph")
+        for remark in remarks:
+            log.warning("%s", remark)
+        return graph
 
 
 def read_graphml(path: Path) -> tuple[Topology, list[str]]:
@@ -51,12 +86,10 @@ def read_graphml(path: Path) -> tuple[Topology, list[str]]:
             content = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    try:
+    with _blaming(f"cannot use {path}"):
         if len(content) > MAX_FILE_BYTES:
             raise InputError(f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
         topology, remarks = _topology(_graph(_tree(content)))
-    except InputError as error:
-        raise InputError(f"cannot use {path}: {error}") from None
     return topology, [f"{path}: {remark}" for remark in remarks]
 
 
