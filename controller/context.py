@@ -38,7 +38,7 @@ class Context:
         self.name = self._credentials.identity.name
         self.trust = Trust(self._credentials.authority)
         self.revoked: set[str] = set()
-        """Keys, as far as they have been read from the database."""
+        """The revoked keys that have been read from the database so far."""
         self.router = Router(
             revoked=self.revoked, provider_filter=lambda call, caller, argument, handler: handler(argument)
         )
@@ -69,7 +69,7 @@ class Context:
         handler: Callable[[Records, Identity, Q], R],
         on_change: Callable[[str], None] | None = None,
     ) -> None:
-        """The call is one transaction. With `on_change`, it is logged, and that is told what was changed."""
+        """The call is one transaction. With `on_change`, the call is logged and that function is run."""
 
         async def handle(caller: Identity, argument: Q) -> R:
             reply = await self.transact(lambda records: handler(records, caller, argument), caller)

@@ -41,7 +41,7 @@ class Records:
         return {name: wire.decode(kind, bytes(data)) for name, data in sorted(rows)}
 
     def sizes(self, kind: type, prefix: str = "") -> dict[str, int]:
-        """Of the records whose names start so. It does not read them."""
+        """The size of each record whose name starts with `prefix`. The records are not read."""
         query = "SELECT name, length(data) FROM fogorch_records WHERE kind = ? AND substr(name, 1, ?) = ?"
         return dict(sorted(self._execute(query, TAGS[kind], len(prefix), prefix)))
 

@@ -32,7 +32,7 @@ class Counters:
         self._readings.append((now, sent, received))
 
     def load(self, bytes_per_s: int) -> float:
-        """That of the busier direction, over the last few readings."""
+        """The load of the busier direction, over the last few readings."""
         if not bytes_per_s or len(self._readings) < 2:
             return 0.0
         (start, *before), (end, *after) = self._readings[0], self._readings[-1]

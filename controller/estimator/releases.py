@@ -26,7 +26,7 @@ class CurrentRelease:
 
 
 class Releases:
-    """For one transaction. Version 0 is `first`. It stays, with the newest `MAX_VERSIONS`."""
+    """Lives for one transaction. Version 0, which is `first`, is always kept. So are the newest ones."""
 
     def __init__(self, records: Records, first: Arrays) -> None:
         self._records = records
@@ -70,7 +70,7 @@ class Releases:
         self._set_current(CurrentRelease(self.current.serial + 1, number, pinned))
 
     def restore(self, release: Release) -> None:
-        """From a node that has a later release than this database has."""
+        """Takes over a node's release that is later than any in this database."""
         models.unpack(release.model, like=self._first)
         self._keep(ReleaseInfo(release.number, release.model.checksum), release.model)
         self._set_current(CurrentRelease(release.serial, release.number, release.pinned))

@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 class Policy:
     every_s: float = 3600
     deadline_s: float = 600
-    """For each of the two phases."""
+    """Training and judging each get this long."""
     plugin: Plugin = field(default_factory=Plugin)
 
 
@@ -49,7 +49,7 @@ class LastSeen:
 
 
 class Rounds:
-    """For one transaction, at the Unix time `now`."""
+    """Lives for one transaction, which happens at the Unix time `now`."""
 
     def __init__(self, records: Records, first: Arrays, policy: Policy, now: float) -> None:
         self.releases = Releases(records, first)
@@ -70,7 +70,7 @@ class Rounds:
 
     @property
     def remaining_s(self) -> float:
-        """Until the phase ends, or the next round opens."""
+        """The time until the phase ends, or the next round opens."""
         if self.current.phase is not Phase.CLOSED:
             return max(0, self.current.ends_at - self._now)
         return self._policy.every_s - (

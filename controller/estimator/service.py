@@ -49,10 +49,11 @@ class EstimatorService:
                 rounds.releases.restore(held.record)
         release = rounds.releases.release()
         if request.serial == release.serial and request.checksum != release.model.checksum:
-            # Its release is of an earlier database.
+            # The caller has this serial number from an earlier database, so issue a new one.
             rounds.releases.choose(release.number, pinned=release.pinned)
             release = rounds.releases.release()
-        if request.serial <= release.serial:  # Or else it must not open a round from an outdated model.
+        # A caller that is ahead of this database must not open a round from our outdated model.
+        if request.serial <= release.serial:
             rounds.check_in(caller.zone)
         status = _status(rounds, caller, with_candidate=request.wants_candidate)
         is_news = release.serial > request.serial

@@ -12,7 +12,7 @@ from fogorch.security.identity import Identity
 from fogorch.spec.names import suggestion
 
 MAX_MESSAGES, MAX_BYTES = 200, 16 * 2**20
-"""What may wait from one sender for one recipient."""
+"""The most unread mail that one sender can have with one recipient."""
 
 _NONCES_KEPT = 256
 
@@ -59,7 +59,7 @@ def read(records: Records, caller: Identity, cursor: Cursor) -> MailList:
 
 
 def discard(stored: StoredFederation, member: str | None = None) -> None:
-    """What waits for one member, or for all."""
+    """Deletes the unread mail of one member, or of all."""
     for key in stored.records.sizes(Mail, _box(stored, member) if member else f"{stored.federation.name} "):
         stored.records.delete(Mail, key)
 

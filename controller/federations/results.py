@@ -33,7 +33,7 @@ def load(stored: StoredFederation, number: int) -> Payload:
 
 
 def check_room(stored: StoredFederation, size: int, space_bytes: int) -> None:
-    """For all the results that the federation will keep at once."""
+    """Checks that the registry has room for all the results that the federation will keep at once."""
     model, federation = model_of(stored), stored.federation
     kept = sum(version.federation == federation.name for version in model.info.versions)
     wanted = min(RESULTS_KEPT + 1 - kept, federation.definition.rounds - federation.round)
@@ -42,7 +42,7 @@ def check_room(stored: StoredFederation, size: int, space_bytes: int) -> None:
 
 
 def store(stored: StoredFederation, result: Payload, wall: float, report: RoundReport | None = None) -> None:
-    """It becomes an interim version, and the next round's base. With no `report` it is the first."""
+    """The result becomes an interim version, and the next round's base. The first has no `report`."""
     federation = _running(stored)
     number = report.number if report else federation.round
     version = ModelVersion(
@@ -88,7 +88,7 @@ def _running(stored: StoredFederation) -> Federation:
 
 
 def _metrics(evaluations: Sequence[Evaluation]) -> Json:
-    """The figures that most of them have reported."""
+    """The consensus on each metric that more than half of the evaluations have."""
     figures: dict[str, list[float]] = {}
     for evaluation in evaluations:
         for name, value in evaluation.metrics.items():

@@ -67,7 +67,7 @@ class FederationRun:
         self._space_bytes = space_bytes
         self._rng = random.Random()
         self._terms: Definition
-        """As they were when this attempt at a round began."""
+        """The federation's definition, as it was when this attempt at a round began."""
         self._base: _Model
         self._attempt = 0
         self._served_in = 0
@@ -75,7 +75,7 @@ class FederationRun:
         self._misses: Counter[str] = Counter()
         """In how many attempts at this round each member gave no update."""
         self._versions: dict[int, _Model] = {}
-        """At most the base, and the one in use."""
+        """The versions that are in memory: at most the base, and the one in use."""
         self._in_use: int | None = None
 
     async def run(self) -> None:
@@ -210,7 +210,7 @@ class FederationRun:
     async def _in_turns(
         self, members: list[str], incumbent: _Incumbent | None
     ) -> tuple[Round[MemberReply], Arrays]:
-        """Each goes on from the one before. Also returns where the last one left off."""
+        """Each member trains on from the weights of the one before. Also returns the last weights."""
         passed = base = self._base
         if self._terms.method is Method.SPLIT:
             passed = await self._pack(

@@ -37,7 +37,7 @@ from fogorch.spec.names import check_name, suggestion
 from fogorch.spec.resources import format_size
 
 MAX_FEDERATIONS = 100
-"""Of one owner."""
+"""The most that one user can own."""
 
 _PAGE_ROUNDS, _PAGE_BYTES = 200, 2**21
 
@@ -115,7 +115,7 @@ def _list(records: Records, caller: Identity, wanted: FederationRef) -> Federati
     for each in records.all(Federation).values():
         if is_shown(each, caller.name):
             found.append(replace(as_seen(each, caller.name), notices=()))
-        elif caller.role is Role.ADMIN:  # Enough to tidy up.
+        elif caller.role is Role.ADMIN:  # An administrator sees enough to delete it.
             found.append(_outline(each))
     return FederationList(tuple(found))
 
@@ -156,7 +156,7 @@ def _update(records: Records, caller: Identity, terms: Definition) -> Federation
 
 
 def _start(records: Records, caller: Identity, request: StartRequest) -> Federation:
-    """One that is over goes on from where it was, if it has rounds left."""
+    """A federation that is over goes on from where it was, if it has rounds left."""
     stored = StoredFederation.for_owner(records, request.federation, caller)
     old = stored.federation
     model = StoredModel.for_reader(records, old.definition.model, caller.name)

@@ -31,7 +31,7 @@ from fogorch.security.identity import Identity, Role
 from fogorch.security.signing import Signed
 
 _BATCH_SHARE = 0.8
-"""Of a round's time. After it, a zone aggregator sends what it has."""
+"""After this share of a round's time, a zone aggregator sends the updates that it has."""
 
 log = logging.getLogger(__name__)
 

@@ -90,7 +90,7 @@ class WorkQueue:
             self.wake()
 
     def expect(self, members: Iterable[str], *, anew: bool) -> None:
-        """Those who have had no reason to call yet are given time for that."""
+        """Counts members as present, so that they have time to call. With `anew`, also the silent ones."""
         self._heard_at |= {name: self.now() for name in members if anew or name not in self._heard_at}
 
     def is_present(self, member: str) -> bool:

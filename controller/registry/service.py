@@ -147,7 +147,7 @@ def _list(records: Records, caller: Identity, wanted: Reference) -> ModelList:
     for info in records.all(ModelInfo).values():
         if StoredModel(records, info).is_open_to(caller.name):
             found.append(_summary(_as_seen(info, caller)))
-        elif caller.role is Role.ADMIN:  # Enough to tidy up.
+        elif caller.role is Role.ADMIN:  # An administrator sees enough to delete it.
             found.append(ModelInfo(info.name, info.owner))
     return ModelList(tuple(found))
 

@@ -15,10 +15,10 @@ from fogorch.spec.resources import format_size
 
 SPACE_BYTES = 20 * 2**30
 MAX_MODELS = 200
-"""Of one owner."""
+"""The most that one user can own."""
 MAX_VERSIONS = 100
 RESULTS_KEPT = 10
-"""Of one federation, beside those that are tagged or in use."""
+"""How many of a federation's results are kept, beside those that are tagged or in use."""
 
 
 @tagged("Upload")
@@ -126,7 +126,7 @@ class StoredModel:
         return found
 
     def add(self, version: ModelVersion, data: bytes = b"") -> ModelVersion:
-        """It is given the next number. Without `data`, its pieces have been written."""
+        """Gives the version the next number. Without `data`, its pieces must be stored already."""
         for offset in range(0, len(data), PIECE_BYTES):
             self.write(version.author, version.sha512, offset, data[offset : offset + PIECE_BYTES])
         version = replace(version, number=self.info.last_number + 1)

@@ -34,7 +34,7 @@ class Rule(StrEnum):
 
     @property
     def is_built_in(self) -> bool:
-        """The others take the data or the code of a federation's owner."""
+        """The other rules need the data or the code of a federation's owner."""
         return self not in (Rule.VALIDATION, Rule.OWN)
 
 
@@ -110,7 +110,7 @@ class Steps:
 
     @property
     def modest_samples(self) -> Floats:
-        """No voice's claim counts for more than twice the median one."""
+        """The sample counts, capped so that no member counts for more than twice the median."""
         usual = _median(np.repeat(self.samples / self.voices, self.voices))
         return np.asarray(np.minimum(self.samples, _WEIGHT_CAP * usual * self.voices))
 
@@ -186,7 +186,7 @@ def _guarded(steps: Steps) -> Merged:
 
 
 def _dissent(agreement: Floats, votes: NDArray[np.int_]) -> NDArray[np.bool_]:
-    """Which agree half as well as is usual, where the others differ too little to explain that.
+    """Marks the steps that agree less than half as well as usual, beyond what the spread explains.
 
     The steps of a large model are mostly noise. One that is aimed wrongly is therefore hardly farther away.
     """

@@ -12,7 +12,7 @@ from fogorch.learning.arrays import Arrays
 _GAIN = 0.5
 _KEPT = 0.97
 _FARTHEST = 2
-"""Of the node's own step. A base from further off is a rollback or a lie, and no outcome of its round."""
+"""In multiples of the node's own step. A base from further off must be a rollback or a lie."""
 
 
 class Drift:

@@ -13,7 +13,7 @@ from fogorch.security.signing import Signed, Trust
 
 
 class Judgement(NamedTuple):
-    """`change` is that of the loss, as a share."""
+    """`change` is the relative change of the loss."""
 
     has_quorum: bool
     loss: float = 0
@@ -32,7 +32,7 @@ class Judgement(NamedTuple):
 def genuine(
     trust: Trust, signed: Iterable[Signed], zone: str, number: int, checksum: str
 ) -> dict[str, Verdict]:
-    """By node. Each signs its own, so a leader can leave verdicts out but cannot make them up."""
+    """The valid verdicts, by node. Nodes sign them, so a leader can leave some out but make none up."""
     verdicts = {}
     for each in signed:
         with suppress(DeniedError, ProtocolError):
@@ -44,7 +44,7 @@ def genuine(
 
 
 def judge(verdicts: Collection[Verdict | Evaluation], trained: int) -> Judgement:
-    """It takes verdicts from half as many as have trained."""
+    """A quorum is half as many verdicts as there were members who trained."""
     if not verdicts or 2 * len(verdicts) < trained:
         return Judgement(has_quorum=False)
     change = consensus([(v.after - v.before) / max(abs(v.before), 1e-9) for v in verdicts])

@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, eq=False)
 class Plugin:
-    """Where a hook is missing, or fails, the built-in rule applies. `on_failure` is told once a hook."""
+    """Where a hook is missing, or fails, the built-in rule applies. `on_failure` hears of each once."""
 
     file: str = ""
     hooks: Mapping[str, Callable[..., Any]] = field(default_factory=dict)

@@ -64,7 +64,7 @@ class Broker:
         return self._client.is_connected()
 
     def publish(self, topic: str, payload: bytes) -> bool:
-        """While the broker is away, a hundred wait for it. False if this one is dropped."""
+        """While the broker is away, up to `_MAX_QUEUED` messages wait. False if this one is dropped."""
         return self._client.publish(topic, payload, qos=1).rc != mqtt.MQTT_ERR_QUEUE_SIZE
 
     def close(self) -> None:

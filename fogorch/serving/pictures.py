@@ -80,5 +80,5 @@ class Preprocessor:
         return array if len(array) in _MODES else None
 
     def colours(self, planes: NDArray[Any]) -> NDArray[Any]:
-        """From 0 to 1."""
+        """Undoes the normalisation, and gives colours from 0 to 1."""
         return np.asarray((planes - self.offset) / (255 * self.scale))

@@ -25,7 +25,7 @@ from fogorch.serving.models.remote import InferenceClient
 from fogorch.spec.names import suggestion
 
 HERE = "none"
-"""As a cut: all of the model is run here."""
+"""The cut that stands for running all of the model here."""
 
 _TIMINGS = 3
 _PARTS_KEPT = 3

@@ -45,7 +45,7 @@ class ModelUpdater:
         return self._retry_in_background(self._follow)
 
     def switch(self, reference: str) -> None:
-        """To another model of the registry. It may take other inputs, since someone has asked for it."""
+        """Serves another model of the registry. It may take other inputs, since someone asked for it."""
         old = self._loader
         if old.is_code and not old.weights:
             raise InputError("this server runs a Python class with no --weights, so it has no model to set")
@@ -132,7 +132,7 @@ class ModelUpdater:
 
 
 def _check_runs(new: Model, old: Model, sample: Tensors) -> None:
-    """That also warms it up. A made-up input counts only if the old model can take it."""
+    """Running the new model also warms it up. A failure counts only if the old one takes the sample."""
 
     def check(model: Model) -> None:
         outputs = model.infer(sample, {}).outputs.values()

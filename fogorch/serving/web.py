@@ -60,7 +60,7 @@ def json(content: object, status: int = 200, headers: Any = None) -> Response:
 
 
 async def read_body(request: Request, limit: int) -> bytes:
-    """One that says it is too large is not read at all."""
+    """A body whose declared length is too large is not read at all."""
     too_large = HTTPException(413, f"a body can have {format_size(limit)}; see --max-body")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large

@@ -37,7 +37,7 @@ class Chart(NamedTuple):
 
     @property
     def asked(self) -> Floats:
-        """The provider at their word. The default level is a guess, and a declared figure says more."""
+        """What the provider asked for. A declared reservation replaces the guess for a missing level."""
         guess = LEVEL_0 * STEP ** np.nan_to_num(self.levels, nan=DEFAULT_LEVEL)
         guess = np.where(np.isnan(self.levels) & (self.declared > 0), 0, guess)
         return np.maximum(self.declared, np.minimum(guess, self.limits))

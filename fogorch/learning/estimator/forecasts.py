@@ -23,7 +23,7 @@ _TRUSTED = int(np.searchsorted(QUANTILES, 0.85))
 _MISSES = np.where(IS_AMOUNT, 1, 7.5)
 """The most that a reservation may be exceeded, in multiples of the risk."""
 _PRICE = np.where(IS_AMOUNT, 0.03, 0.0006)
-"""Over the risk, the share of a node that it is worth never to be exceeded."""
+"""Divided by the risk, the share of a node worth paying for a reservation that is never exceeded."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -31,11 +31,11 @@ class Forecast:
     """For one service. A sum is for services that are taken to peak together, such as replicas."""
 
     reserved: Floats
-    """For the next hour, by axis."""
+    """What to set aside for the next hour, by axis."""
     firm: Floats
     """What counts in full against its node: its reservation once it is measured, and its mean before."""
     quantiles: Floats
-    """Of its use in the long run, by axis."""
+    """The quantiles of its use in the long run, by axis."""
 
     def __add__(self, other: Forecast) -> Forecast:
         return Forecast(
@@ -56,7 +56,7 @@ def estimate(
     floor: Floats | float = 0,
     trust: float = 1,
 ) -> Forecast:
-    """`trust` is the say of `weights`, against the starting model's, in what a chart means."""
+    """`trust` is how much `weights` count, against the starting model, in reading the chart."""
     predicted, by_chart = predict(weights, np.stack([summary, nothing_known()]), chart)
     if trust < 1:
         prior = predict(starting_weights(), nothing_known(), chart) + 1e-9

@@ -26,7 +26,7 @@ SOON, LATER = 0, 1
 Singles = NDArray[np.float32]
 
 _LEAST = 1 / 8
-"""Of level 0. Differences below it do not matter."""
+"""A share of level 0. Differences smaller than this do not matter."""
 _ASKED, _LIMIT = Stat.COUNT, Stat.COUNT + 1
 _MARKS = [Stat.LAST, Stat.MEAN, Stat.PEAK, _ASKED]
 _FLAGGED = [Stat.LAST, Stat.YESTERDAY, Stat.MEAN, _LIMIT]

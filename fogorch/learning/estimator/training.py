@@ -16,7 +16,7 @@ from fogorch.learning.estimator.summaries import HOUR, WEEK, Indices, Stat, summ
 LEAST_SAMPLES = 2 * HOUR
 
 _BLOCK, _BLOCKS = 4, 5
-"""The last block of samples in each so many is held back."""
+"""Samples are split into blocks of `_BLOCK`, and the last of every `_BLOCKS` blocks is held back."""
 _MOMENTS = 8000
 _HELD_BACK = 2000
 _STEPS, _RATE = 100, 0.3

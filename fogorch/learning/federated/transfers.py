@@ -64,9 +64,9 @@ class Payload(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Piece:
-    """Of a model or a federation called `name`.
+    """One piece of a blob that belongs to the model or federation `name`.
 
-    With no `data`, it asks for that, or how far a transfer is.
+    With no `data`, it asks for the piece in a download, and for the next offset in an upload.
     """
 
     name: str

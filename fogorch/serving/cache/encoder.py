@@ -35,7 +35,7 @@ def thumbnail(planes: NDArray[Any]) -> NDArray[np.float64]:
 
 
 def encode(colours: NDArray[Any]) -> Code:
-    """Of a `thumbnail` whose colours are from 0 to 1."""
+    """Hashes a `thumbnail` whose colours are from 0 to 1."""
     # Random signs and a Fourier transform project as a random matrix would, in a hundredth of the time.
     projections = np.fft.rfft(colours.ravel() * _SIGNS)[1 : BITS + 1].real
     return np.packbits((projections / _WIDTHS + _SHIFTS) % 2 >= 1).view(np.uint64)

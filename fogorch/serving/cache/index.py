@@ -20,7 +20,7 @@ class Neighbour(NamedTuple, Generic[V]):
 
 
 class Index(Generic[V]):
-    """Row by row it is packed, so a search reads no gaps."""
+    """Entries fill the first rows without gaps, so a search reads no empty ones."""
 
     def __init__(self, capacity: int) -> None:
         self._codes = np.zeros((capacity, BITS // 64), np.uint64)

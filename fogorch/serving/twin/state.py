@@ -65,7 +65,7 @@ class Twin:
         self._lock = threading.Lock()
 
     def apply(self, updates: Iterable[Update]) -> None:
-        """All of them, or else none."""
+        """Applies all of the updates, or none if one is refused."""
         encoded = [(update, _encode(update)) for update in updates]
         with self._lock:
             for update, json in encoded:
@@ -74,7 +74,7 @@ class Twin:
                 self._add(Reading(self.last, update.place, json, at, update.unit))
 
     def latest(self, *names: str) -> list[Reading]:
-        """Of the resources whose places begin so."""
+        """The latest reading of each resource whose path starts with `names`."""
         with self._lock:
             found = [
                 readings[-1] for place, readings in self._resources.items() if place[: len(names)] == names
