@@ -38,7 +38,7 @@ from node_agent.api.console import Console
 from node_agent.api.explain import Explainer
 from node_agent.api.fleet_api import FORWARDED, FleetApi
 from node_agent.api.fleet_reports import MERGES, FleetReports
-from node_agent.api.images import ImageResolver
+from node_agent.api.images import ImageInspector
 from node_agent.api.intake import Intake
 from node_agent.api.join_endpoint import JoinEndpoint
 from node_agent.api.learners import LearnerReporter
@@ -100,12 +100,12 @@ from node_agent.runtime.engine import Engine
 from node_agent.runtime.interface import Runtime
 from node_agent.scheduler.auctioneer import Auctioneer
 from node_agent.scheduler.bidders import Bidders
+from node_agent.scheduler.cross_zone import CrossZoneScheduler
 from node_agent.scheduler.follower_zone import FollowerZone
 from node_agent.scheduler.home_zone import HomeZone
 from node_agent.scheduler.planners import Planners
 from node_agent.scheduler.status_exchange import StatusExchange
 from node_agent.scheduler.steward import Steward
-from node_agent.scheduler.zone_scheduler import ZoneScheduler
 from node_agent.settings import Settings
 from node_agent.store.event_log import EventLog
 from node_agent.store.keyring import Keyring
@@ -200,7 +200,7 @@ class Agent:
         loads = Loads(me, clock, membership, lambda: monitor.used)
         gossip = self._gossip = Gossip(zone, timing, clock, routines, records, membership, peers)
         sync = self._sync = AntiEntropy(timing, clock, rng, routines, records, membership, peers, gossip)
-        detector = self._detector = FailureDetector(
+        failures = self._failures = FailureDetector(
             me, timing, clock, rng, routines, events, membership, peers, gossip, sync, loads
         )
 
@@ -281,10 +281,10 @@ class Agent:
         planners = Planners(membership)
         bidders = Bidders(plugin, rng, records, membership, peers, loads)
         exchange = StatusExchange(records, instances, membership, zone_client)
-        zone_scheduler = ZoneScheduler(
+        cross_zone = CrossZoneScheduler(
             me, zone, timing, clock, rng, membership, bidders, gateway, zone_client, distances
         )
-        auctioneer = Auctioneer(zone, timing, records, membership, peers, bidders, zone_scheduler)
+        auctioneer = Auctioneer(zone, timing, records, membership, peers, bidders, cross_zone)
         steward = self._steward = Steward(
             me,
             timing,
@@ -296,7 +296,7 @@ class Agent:
             membership,
             publisher,
             sync,
-            detector,
+            failures,
             planners,
             auctioneer,
         )
@@ -311,7 +311,7 @@ class Agent:
             steward,
             auctioneer,
             zone_client,
-            zone_scheduler,
+            cross_zone,
             removed,
         )
         follower = FollowerZone(timing, clock, routines, instances, exchange, events, records, steward)
@@ -428,11 +428,11 @@ class Agent:
             keyring, buffer, events, records, membership, peers, homes, quotas, audit
         )
         backups = Backups(keyring, timing, records, membership, intake)
-        resolver = ImageResolver(keyring, peers, runtime)
+        inspector = ImageInspector(keyring, peers, runtime)
         learners = LearnerReporter(me, zone, peers, learner, leader, selector)
         adviser = Adviser(instances, peers, estimator, step_s)
         status = Status(zone, events, instances, membership, peers, gossip, loads, planners)
-        explainer = Explainer(zone, instances, membership, peers, bidders, planners, status, zone_scheduler)
+        explainer = Explainer(zone, instances, membership, peers, bidders, planners, status, cross_zone)
         usage = self.usage = UsageReporter(
             me, clock, instances, peers, monitor, history, anomalies, table, estimator, reservations, step_s
         )
@@ -467,7 +467,7 @@ class Agent:
         buffer.gaps_changed.subscribe(steward.review_all, voter.on_gaps, reconciler.mark_all)
         membership.rumor_heard.subscribe(gossip.queue_rumor)
         membership.changed.subscribe(
-            *(profiles.on_member, detector.on_member, gateway.on_member, steward.on_member),
+            *(profiles.on_member, failures.on_member, gateway.on_member, steward.on_member),
             *(replication.on_member, duplicates.on_member, reconciler.on_member, leader.on_member),
         )
         peers.revocation_claimed.subscribe(renewer.on_revocation_claimed)
@@ -511,8 +511,8 @@ class Agent:
         router.add(calls.PUSH, gossip.on_push)
         router.add(calls.COMPARE, sync.on_compare)
         router.add(calls.FETCH, sync.on_fetch)
-        router.add(calls.PROBE, detector.on_probe)
-        router.add(calls.PROBE_FOR, detector.on_probe_for)
+        router.add(calls.PROBE, failures.on_probe)
+        router.add(calls.PROBE_FOR, failures.on_probe_for)
         router.add(calls.SYNC_DIRECTORY, gateway.on_sync_directory)
         router.add(calls.FORWARD, zone_client.on_forward)
         router.add(calls.DELIVER, zone_client.on_deliver)
@@ -532,7 +532,7 @@ class Agent:
         router.add(learning_calls.LEAD, leader.on_lead)
         router.add(learning_calls.SEND_UPDATE, leader.on_update)
         router.add(calls.REQUEST_LEASE, voter.on_lease_request)
-        router.add(calls.REQUEST_ZONE_BIDS, zone_scheduler.on_request_bids)
+        router.add(calls.REQUEST_ZONE_BIDS, cross_zone.on_request_bids)
         router.add(calls.ASK, receiver.on_ask)
         router.add(calls.READ_TASKS, duplicates.on_read_tasks)
         router.add(calls.ADMIT, receiver.on_award)
@@ -545,7 +545,7 @@ class Agent:
         router.add(calls.LOOK_UP, fleet.on_look_up)
         router.add(calls.STORE_RECORDS, intake.on_store)
         router.add(calls.READ_STACK, lookups.on_read_stack)
-        router.add(calls.INSPECT, resolver.on_inspect)
+        router.add(calls.INSPECT, inspector.on_inspect)
         router.add(learning_calls.READ_LEARNER, learners.on_read_learner)
         router.add(learning_calls.READ_PROFILES, adviser.on_read_profiles)
         router.add(calls.LIST_CONTACTS, status.on_list_contacts)
@@ -570,7 +570,7 @@ class Agent:
         for_zone.add(calls.FETCH_BLOB, transfers.on_fetch)
         for_zone.add(calls.LIST_BLOBS, replication.on_list)
         for_zone.add(calls.EXCHANGE_STATUS, exchange.on_exchange)
-        for_zone.add(calls.ASK_ZONE, zone_scheduler.on_ask_zone)
+        for_zone.add(calls.ASK_ZONE, cross_zone.on_ask_zone)
         for_zone.add(calls.LIST_AUDIT, audit.on_list)
         for_zone.add(calls.CERTIFY, signers.on_certify)
         for_zone.add(calls.FIND_CERTIFICATES, signers.on_find_certificates)
@@ -582,7 +582,7 @@ class Agent:
         for_zone.add(calls.DUMP, backups.on_dump)
         for_zone.add(calls.RESTORE, backups.on_restore)
         for_zone.add(calls.CUT_OFF, backups.on_cut_off)
-        for_zone.add(calls.RESOLVE, resolver.on_resolve)
+        for_zone.add(calls.RESOLVE, inspector.on_resolve)
         for_zone.add(learning_calls.LIST_LEARNERS, learners.on_list_learners)
         for_zone.add(learning_calls.ADVISE, adviser.on_advise)
         for_zone.add(calls.LIST_NODES, status.on_list_nodes)
@@ -626,8 +626,8 @@ class Agent:
             self._run_until_removed,
             self._gossip.run,
             self._sync.settle,
-            self._detector.watch,
-            self._detector.judge,
+            self._failures.watch,
+            self._failures.judge,
             self._monitor.run,
             self.anomalies.run,
             lambda: self._engine.scan_disks(5 * self._settings.monitoring.step_s),
@@ -656,7 +656,7 @@ class Agent:
         await self.routines.close()
         await self._transport.stop_serving()
         if farewell:
-            await self._detector.say_farewell(self.publisher.publish().signed)
+            await self._failures.say_farewell(self.publisher.publish().signed)
         await self._buffer.try_flush()
         await self._history.flush()
         await self._transport.close()

@@ -54,7 +54,10 @@ class Clock:
 
 
 def sleep(duration_s: float) -> Awaitable[None]:
-    """As `asyncio.sleep`, without a coroutine for each sleeper. A simulated fleet has a million of them."""
+    """As `asyncio.sleep`, without a coroutine for each sleeper. A simulated fleet has a million of them.
+
+    Its timer runs out even if it is cancelled, so it does not suit a long wait that is often cut short.
+    """
     loop = asyncio.get_running_loop()
     loop.call_later(duration_s, _wake, sleeper := loop.create_future())
     return sleeper

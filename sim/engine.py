@@ -393,7 +393,7 @@ class SimEngine:
         tied = lenders_of if is_new else namespace_lenders
         for other, borrower in self.launches.items():
             if other._replace(service=key.service) == key and key.service in tied(borrower.service):
-                self.containers[other] = replace(self.containers[other], adrift=self._runs(other))
+                self.containers[other] = replace(self.containers[other], is_orphaned=self._runs(other))
         if is_checked and self.healthy_after_s is not None:
             asyncio.get_running_loop().call_later(self.healthy_after_s, self._pass_check, key, pid)
         self._changed()

@@ -16,7 +16,7 @@ from fogorch.spec.stack import Port
 from fogorch.spec.usage import Usage, to_usage
 from node_agent.clock import Clock, sleep
 from node_agent.monitor.archive import ROW, Archive
-from node_agent.monitor.samples import Life, Sample, Subject
+from node_agent.monitor.samples import RunningContainer, Sample, Subject
 from node_agent.store.tables import LOSSES, Changes, Table
 from node_agent.worker import Job
 from sim.loop import VirtualLoop
@@ -143,7 +143,7 @@ class SimMeter:
         self.throttled: Callable[[Subject], float] = lambda _: 0
         self.distance: Callable[[Address], float | None] = lambda _: None
 
-    async def read(self, running: Mapping[Subject, Life]) -> Sample:
+    async def read(self, running: Mapping[Subject, RunningContainer]) -> Sample:
         if not running:
             return Sample(to_usage(self.load))
         containers = {subject: self.behaviour(subject) for subject in running}

@@ -18,11 +18,11 @@ from node_agent.api.status import Status
 from node_agent.membership.members import Membership
 from node_agent.scheduler import agreement
 from node_agent.scheduler.bidders import Bidders
+from node_agent.scheduler.cross_zone import CrossZoneScheduler, share_out
 from node_agent.scheduler.planners import Planners
 from node_agent.scheduler.planners.base import Planner
-from node_agent.scheduler.planners.stateful import DISPUTED, StatefulPlanner
+from node_agent.scheduler.planners.stateful import DISPUTED
 from node_agent.scheduler.scoring import MAX_SLOTS_PER_BID
-from node_agent.scheduler.zone_scheduler import ZoneScheduler, share_out
 from node_agent.store.instances import Instance, Instances
 from node_agent.transport.peers import Peers
 
@@ -36,7 +36,7 @@ class Explainer:
     _bidders: Bidders
     _planners: Planners
     _status: Status
-    _zone_scheduler: ZoneScheduler
+    _cross_zone: CrossZoneScheduler
 
     async def on_explain(self, caller: str, query: Query) -> PlacementReport:
         instance = self._instances.find(query.stack)
@@ -138,7 +138,7 @@ class Explainer:
         group, placements = asked.group, []
         if slots and planner.may_leave_zone:
             question = ZoneBidRequest(replace(asked, slots=len(slots)), also)
-            bids = await self._zone_scheduler.request_bids(question)
+            bids = await self._cross_zone.request_bids(question)
             filled = set(range(group.replicas)) - {slot.replica for slot in slots}
             copies = Counter(planner.zone_of(replica) for replica in filled)
             for slot, (zone, node) in zip(slots[:], share_out(group, bids, copies, self._zone), strict=False):
@@ -150,7 +150,7 @@ class Explainer:
 
     async def _preview_in_place(self, planner: Planner, node: str, revision: str) -> str:
         """Says what would happen to a slot that has its node. `revision` is empty if it does not run."""
-        group, has_data = planner.group, isinstance(planner, StatefulPlanner)
+        group, has_data = planner.group, planner.binds_data
         if not node and has_data:
             return f"would wait: {DISPUTED}"
         if node and revision != group.revision:

@@ -19,7 +19,7 @@ REGISTRY_TIMEOUT_S = 30.0
 
 
 @dataclass(eq=False, repr=False)
-class ImageResolver:
+class ImageInspector:
     _keyring: Keyring
     _peers: Peers
     _runtime: Runtime

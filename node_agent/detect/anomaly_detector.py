@@ -180,11 +180,11 @@ class AnomalyDetector:
         if subject == HOST and self._excuse.covers(tick, kind, rows, tracker.detector.model["mean"]):
             return
         tracker.kinds[kind] = deviations[kind] > 0
-        life = self._monitor.lives.get(subject)
+        container = self._monitor.running.get(subject)
         anomaly = Anomaly(
             node=self._me,
             address=self._address,
-            container=life.name if life else "",
+            container=container.name if container else "",
             service=subject.service,
             replica=subject.replica,
             kind=kind,

@@ -81,13 +81,13 @@ class _Seen(NamedTuple):
     of_compose: ComposeContainer | None = None
 
     def among(self, ours: Mapping[ContainerKey, "_Seen"]) -> Container:
-        """Returns the container, marked `adrift` if a lender has since been restarted or replaced."""
+        """Returns the container, marked `is_orphaned` if a lender has since been restarted or replaced."""
         for loan in self.loans if self.container.running else ():
             lender = self.key and ours.get(self.key._replace(service=loan.service))
             if lender and lender.started_at and self.started_at:
                 is_restarted = loan.is_namespace and lender.started_at > self.started_at
                 if is_restarted or lender.container.id != loan.container_id:
-                    return replace(self.container, adrift=True)
+                    return replace(self.container, is_orphaned=True)
         return self.container
 
 

@@ -39,7 +39,7 @@ class Estimator:
     _events: EventLog
     _monitor: Monitor
     _settings: Settings
-    past: RecentUsage
+    recent: RecentUsage
     profiles: Profiles
 
     def __post_init__(self) -> None:
@@ -62,7 +62,7 @@ class Estimator:
             s: Chart.of(service) for s, service in held.items() if self._held.get(s) is not service
         }
         self._held = held
-        self.past.track(held)
+        self.recent.track(held)
 
     def use(self, weights: Arrays) -> None:
         if weights is not self._weights:
@@ -97,8 +97,8 @@ class Estimator:
     def histories(self) -> list[UsageHistory]:
         """What there is to learn from."""
         return [
-            UsageHistory(series, self._charts[subject], self.past.count - len(series))
-            for subject, series in self.past.series.items()
+            UsageHistory(series, self._charts[subject], self.recent.count - len(series))
+            for subject, series in self.recent.series.items()
             if count_known(series) >= LEAST_SAMPLES
         ]
 
@@ -130,8 +130,8 @@ class Estimator:
             self.raised.emit()
 
     def on_usage(self) -> None:
-        self._charts = {subject: self._charts[subject] for subject in self.past.series}
-        summaries = ((subject, self.past.summary(subject)) for subject in self._held)
+        self._charts = {subject: self._charts[subject] for subject in self.recent.series}
+        summaries = ((subject, self.recent.summary(subject)) for subject in self._held)
         self._summaries = {subject: summary for subject, summary in summaries if np.isfinite(summary).any()}
         self.profiles.review(self.measured())
         self.invalidate()
@@ -154,7 +154,7 @@ class Estimator:
         seen = len(self.profiles)
         trust = 1 if self._weights is starting_weights() else seen / (seen + _SERVICES_TO_TRUST)
         usual = estimate(self._weights, summary, Chart.of(service), self.capacity, self.risk, floor, trust)
-        return self._plugin.estimate(service, self.past.series[subject] if subject else _NO_PAST, usual)
+        return self._plugin.estimate(service, self.recent.series[subject] if subject else _NO_PAST, usual)
 
 
 @lru_cache(maxsize=_MAX_CACHED)

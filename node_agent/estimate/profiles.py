@@ -82,7 +82,7 @@ class Profiles:
     _me: str
     _records: RecordStore
     _zone_tasks: ZoneTasks
-    _past: RecentUsage
+    _recent: RecentUsage
 
     def __post_init__(self) -> None:
         self.changed: Signal[[About]] = Signal()
@@ -109,7 +109,7 @@ class Profiles:
 
     def raise_floor(self, key: About, axis: str, amount: float) -> bool:
         """It holds for a day. Returns whether it is news."""
-        self._floors_until[key] = self._past.count + DAY
+        self._floors_until[key] = self._recent.count + DAY
         old = self._own.get(key, Profile(*key))
         if is_news := amount > 1.1 * old.floor.get(axis, 0):
             raised = replace(old, floor={**old.floor, axis: amount})
@@ -117,7 +117,7 @@ class Profiles:
         return is_news
 
     def review(self, fresh: Iterable[Profile]) -> None:
-        now, own = self._past.count, self._own
+        now, own = self._recent.count, self._own
         self._long_gone = {node for node, since in self._gone_since.items() if now - since >= DAY}
         lapsed = [key for key, until in self._floors_until.items() if until <= now]
         for key in lapsed:
@@ -136,12 +136,12 @@ class Profiles:
     def on_member(self, node: str, before: Liveness | None, state: Liveness) -> None:
         """A node that is gone cannot take back the floors that it raised."""
         if state is Liveness.LOST:
-            self._gone_since[node] = self._past.count
+            self._gone_since[node] = self._recent.count
         else:
             self._gone_since.pop(node, None)
 
     def _publish(self, profiles: list[Profile]) -> None:
-        self._published_at = self._past.count
+        self._published_at = self._recent.count
         self._records.add(
             self._records.sign(NodeProfiles(self._me, self._number + 1, tuple(profiles[:MAX_PROFILES])))
         )
@@ -152,7 +152,9 @@ class Profiles:
         if node == self._me:
             self._own, self._number = profiles, new.record.number
             floored = (key for key, profile in profiles.items() if profile.floor)
-            self._floors_until = {key: self._floors_until.get(key, self._past.count + DAY) for key in floored}
+            self._floors_until = {
+                key: self._floors_until.get(key, self._recent.count + DAY) for key in floored
+            }
         for key in before | profiles:
             known = self._known.setdefault(key, {})
             if key in profiles:

@@ -98,19 +98,19 @@ class Reservations:
         self._estimator.track(
             {s: service for members in self._members.values() for s, service in members.items()}
         )
-        self._cached, self._shaped_at = None, self._estimator.past.count
+        self._cached, self._shaped_at = None, self._estimator.recent.count
         self.republish()
 
     def on_forecasts(self) -> None:
         self._cached, self._forecasts = None, {}
         pause = min(HOUR, self._told_at - self._shaped_at)
-        if self._told and self._members and self._estimator.past.count - self._told_at >= pause:
+        if self._told and self._members and self._estimator.recent.count - self._told_at >= pause:
             now, told = amounts_of(self.total), amounts_of(self._told)
             if (np.abs(now - told) > _NEWS * np.maximum(told, _NEWS * self._estimator.capacity)).any():
                 self.republish()
 
     def republish(self) -> None:
-        self._told, self._told_at = None, self._estimator.past.count
+        self._told, self._told_at = None, self._estimator.recent.count
         self.changed.emit()
 
     def to_publish(self) -> Resources:

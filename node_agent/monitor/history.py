@@ -64,10 +64,10 @@ class History:
         await self._write(*self._take_unwritten())
 
     def on_sample(self, sample: Sample) -> None:
-        lives, subjects = self._monitor.lives, sample.subjects
+        running, subjects = self._monitor.running, sample.subjects
         before, self._starts = self._starts, {}
         for subject in subjects:
-            pid, start = lives[subject].pid if subject in lives else 0, before.get(subject)
+            pid, start = running[subject].pid if subject in running else 0, before.get(subject)
             self._starts[subject] = start if start and start[0] == pid else (pid, self.tick)
         self._samples.append(subjects)
         if len(self._samples) < self._samples_per_row:

@@ -17,7 +17,7 @@ from fogorch.spec.resources import Resources
 from fogorch.spec.stack import ARCHITECTURES, Port
 from node_agent.monitor import cgroups, processes
 from node_agent.monitor.cgroups import Counters
-from node_agent.monitor.samples import HOST, Life, Sample, Subject
+from node_agent.monitor.samples import HOST, RunningContainer, Sample, Subject
 
 _LINK_BYTES_PER_S = 125_000_000  # Virtual and wireless links report no speed, so all count as gigabit.
 _VIRTUAL_LINKS = ("lo", "docker", "br-", "veth")
@@ -31,7 +31,7 @@ class Meter(Protocol):
     arch: str
     os: str
 
-    async def read(self, running: Mapping[Subject, Life]) -> Sample:
+    async def read(self, running: Mapping[Subject, RunningContainer]) -> Sample:
         """Rates are since the last reading. The host's usage is what counts against `capacity`."""
 
     def port_in_use(self, port: Port) -> bool: ...
@@ -69,7 +69,7 @@ class HostMeter:
         self._last: dict[object, Counters] = {}
         self._read_at = 0.0
 
-    async def read(self, running: Mapping[Subject, Life]) -> Sample:
+    async def read(self, running: Mapping[Subject, RunningContainer]) -> Sample:
         return await asyncio.to_thread(self._read, running)
 
     def port_in_use(self, port: Port) -> bool:
@@ -86,7 +86,7 @@ class HostMeter:
     async def round_trip_s(self, address: Address, timeout_s: float) -> float | None:
         return await asyncio.to_thread(_time_handshake, address, timeout_s)
 
-    def _read(self, running: Mapping[Subject, Life]) -> Sample:
+    def _read(self, running: Mapping[Subject, RunningContainer]) -> Sample:
         now = self._now()
         elapsed_s, before = max(now - self._read_at, 1e-3), self._last
         self._read_at, self._last = now, {}
@@ -114,16 +114,18 @@ class HostMeter:
             host[metric] = sum(each.get(metric, 0) for each in containers.values())
         return Sample(host, containers, throttled)
 
-    def _read_containers(self, running: Mapping[Subject, Life]) -> dict[Subject, Counters]:
-        trees = processes.read_trees({life.pid for life in running.values() if not life.container_id})
+    def _read_containers(self, running: Mapping[Subject, RunningContainer]) -> dict[Subject, Counters]:
+        trees = processes.read_trees({container.pid for container in running.values() if not container.id})
         known, self._probes = self._probes, {}
         found = {}
-        for subject, life in running.items():
-            if life.container_id:
-                key = (life.pid, life.container_id)
+        for subject, container in running.items():
+            if container.id:
+                key = (container.pid, container.id)
                 probes = self._probes[key] = known.get(key) or cgroups.locate(*key)
-            counters = cgroups.read(probes) if life.container_id else trees.get(life.pid, {})
-            found[subject] = counters if life.disk_bytes is None else counters | {"disk": life.disk_bytes}
+            counters = cgroups.read(probes) if container.id else trees.get(container.pid, {})
+            found[subject] = (
+                counters if container.disk_bytes is None else counters | {"disk": container.disk_bytes}
+            )
         return found
 
     def _read_host(self) -> Counters:

@@ -7,7 +7,7 @@ from fogorch.spec.resources import Resources
 from fogorch.spec.usage import Usage, to_resources
 from node_agent.clock import sleep
 from node_agent.monitor.meter import Meter
-from node_agent.monitor.samples import Life, Sample, Subject
+from node_agent.monitor.samples import RunningContainer, Sample, Subject
 from node_agent.signals import Signal
 from node_agent.store.event_log import EventLog
 
@@ -21,7 +21,7 @@ class Monitor:
 
     _events: EventLog
     _meter: Meter
-    _running: Callable[[], Mapping[Subject, Life]]
+    _list_running: Callable[[], Mapping[Subject, RunningContainer]]
     _interval_s: float
 
     def __post_init__(self) -> None:
@@ -29,7 +29,7 @@ class Monitor:
         self.sample = Sample()
         self.load = Sample()
         self._used: Resources | None = None
-        self.lives: Mapping[Subject, Life] = {}
+        self.running: Mapping[Subject, RunningContainer] = {}
         self.sampled: Signal[[Sample]] = Signal()
         self._has_told_of_memory = False
 
@@ -39,12 +39,12 @@ class Monitor:
         return self._used
 
     async def measure(self) -> None:
-        lives = self._running()
-        sample = await self._meter.read(lives)
+        running = self._list_running()
+        sample = await self._meter.read(running)
         before = self.load.containers
         containers = {key: _smoothed(before.get(key, {}), usage) for key, usage in sample.containers.items()}
-        self._tell_of_missing_memory(sample, lives)
-        self.sample, self.lives = sample, lives
+        self._tell_of_missing_memory(sample, running)
+        self.sample, self.running = sample, running
         self.load, self._used = Sample(_smoothed(self.load.host, sample.host), containers), None
         self.sampled.emit(sample)
 
@@ -53,12 +53,14 @@ class Monitor:
             await sleep(self._interval_s)
             await self.measure()
 
-    def _tell_of_missing_memory(self, sample: Sample, lives: Mapping[Subject, Life]) -> None:
+    def _tell_of_missing_memory(self, sample: Sample, running: Mapping[Subject, RunningContainer]) -> None:
         """Once is just a container that ended while it was being measured."""
         for subject, usage in () if self._has_told_of_memory else sample.containers.items():
             last = self.sample.containers.get(subject)
             is_lasting = (
-                last is not None and "memory" not in last and self.lives[subject].pid == lives[subject].pid
+                last is not None
+                and "memory" not in last
+                and self.running[subject].pid == running[subject].pid
             )
             if is_lasting and "memory" not in usage:
                 self._has_told_of_memory = True

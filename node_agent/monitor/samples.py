@@ -26,12 +26,12 @@ class Subject(NamedTuple):
 HOST = Subject()
 
 
-class Life(NamedTuple):
-    """One run of a container. A plain process has no `container_id`. `disk_bytes` is the runtime's count."""
+class RunningContainer(NamedTuple):
+    """A plain process has no `id`. `disk_bytes` is the runtime's count."""
 
     name: str
     pid: int
-    container_id: str = ""
+    id: str = ""
     disk_bytes: int | None = None
 
 

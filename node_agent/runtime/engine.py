@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from fogorch.errors import EngineError
 from node_agent.clock import Clock, sleep
-from node_agent.monitor.samples import Life, Subject
+from node_agent.monitor.samples import RunningContainer, Subject
 from node_agent.runtime.interface import ContainerKey, Runtime, Survey
 from node_agent.signals import Signal
 from node_agent.store.event_log import EventLog
@@ -36,9 +36,9 @@ class Engine:
     def boot(self) -> int:
         return zlib.crc32(self.survey.boot.encode())
 
-    def running(self) -> dict[Subject, Life]:
+    def running(self) -> dict[Subject, RunningContainer]:
         return {
-            Subject(*key, c.revision): Life(c.name, c.pid, c.id, self._disk_bytes.get(key))
+            Subject(*key, c.revision): RunningContainer(c.name, c.pid, c.id, self._disk_bytes.get(key))
             for key, c in self.survey.containers.items()
             if c.running
         }

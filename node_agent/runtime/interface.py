@@ -83,7 +83,7 @@ class Container:
 
     `ports` are those that it holds now, with the numbers that the engine picked. A plain process has no `id`.
     `health` is None without a check. `addresses` has, for each of its own, the node's on that network. It
-    has none if the node is on none of them, as with a rootless engine. One that is `adrift` runs in the
+    has none if the node is on none of them, as with a rootless engine. One that is `is_orphaned` runs in the
     namespaces of a container that has since been started again, or with the volumes of one that has been
     replaced. `stop` and `start` mend that. `volumes` has the name of each by its path in the container.
     """
@@ -98,7 +98,7 @@ class Container:
     id: str = ""
     health: Health | None = None
     addresses: Mapping[str, str] = field(default_factory=dict)
-    adrift: bool = False
+    is_orphaned: bool = False
     ending: Ending = Ending.OWN
     paused: bool = False
     image_id: str = ""

@@ -14,14 +14,14 @@ from node_agent.gossip.broadcast import size_of
 from node_agent.membership.members import Membership
 from node_agent.scheduler.auction import Auction
 from node_agent.scheduler.bidders import Bidders
+from node_agent.scheduler.cross_zone import CrossZoneScheduler, explain, share_out
 from node_agent.scheduler.planners.base import Planner
 from node_agent.scheduler.planners.steps import Vacancy
-from node_agent.scheduler.zone_scheduler import ZoneScheduler, explain, share_out
 from node_agent.settings import Timing
 from node_agent.store.records import RecordStore
 from node_agent.transport.peers import Peers
 
-_PATIENCES = (1, 3, 7)
+_EXTRA_TIMEOUTS = (1, 3, 7)
 """In timeouts beyond the usual one, for each time that an award is sent. Lag adds to them, up to the last."""
 
 Vacant = Callable[[], list[Vacancy]]
@@ -35,7 +35,7 @@ class Auctioneer:
     _membership: Membership
     _peers: Peers
     _bidders: Bidders
-    _zone_scheduler: ZoneScheduler
+    _cross_zone: CrossZoneScheduler
 
     def __post_init__(self) -> None:
         self.zone_refusals: dict[tuple[str, str], str] = {}
@@ -77,8 +77,8 @@ class Auctioneer:
         award = Award(request, tuple(slots), (*bindings, *instance.decisions), open_slots)
         usual_s = self._peers.timeout_s(size_of([request, *award.records]))
         # To give up on a winner that is only busy would make more work for all: a second copy, and its end.
-        for patience in _PATIENCES:
-            extra_s = min(patience + self._membership.lag, _PATIENCES[-1]) * self._timing.call_timeout_s
+        for patience in _EXTRA_TIMEOUTS:
+            extra_s = min(patience + self._membership.lag, _EXTRA_TIMEOUTS[-1]) * self._timing.call_timeout_s
             answer = await self._peers.try_call(node, calls.ADMIT, award, usual_s + extra_s)
             if answer or not self._membership.is_alive(node):
                 break
@@ -93,7 +93,7 @@ class Auctioneer:
         """Offers new data to the nodes that other zones name. Such a node takes it up, or releases it."""
         name, group = planner.instance.name, planner.group
         asked = BidRequest(name, group, len(vacant()), anchors=planner.anchors())
-        bids = await self._zone_scheduler.request_bids(ZoneBidRequest(asked, also))
+        bids = await self._cross_zone.request_bids(ZoneBidRequest(asked, also))
         self.zone_refusals[name, group.name] = explain(bids, self._zone)
         replicas = [vacancy.slot.replica for vacancy in vacant()]
         copies = Counter(planner.zone_of(each) for each in range(group.replicas) if each not in replicas)

@@ -17,7 +17,7 @@ from fogorch.spec.resources import Resources
 from node_agent.gossip.loads import Loads
 from node_agent.membership.members import Membership
 from node_agent.scheduler import scoring
-from node_agent.scheduler.exclusions import check_company, check_constraints
+from node_agent.scheduler.exclusions import check_affinity, check_constraints
 from node_agent.store.records import RecordStore
 from node_agent.transport.peers import Peers
 
@@ -63,7 +63,7 @@ class Bidders:
             is_eligible = (
                 member.state is Liveness.ALIVE
                 and not check_constraints(view.facts, group)
-                and not check_company([task.group for task in hosts.get(node, ())], group)
+                and not check_affinity([task.group for task in hosts.get(node, ())], group)
                 and (view.reserved + group.declared).fits_within(view.capacity)
             )
             purity = -len(untolerated(published.record.taints, group.tolerates)) if published else 0

@@ -21,7 +21,7 @@ def exclusion(view: NodeView, group: Group, need: Resources) -> Refusal | None:
         or _check_latency(view, group)
         or _check_taints(view.taints)
         or _check_copies(view, group)
-        or check_company(view.groups, group)
+        or check_affinity(view.groups, group)
         or _check_accelerators(view, group)
         or _check_ports(view, group)
         or _check_names(view, group)
@@ -49,12 +49,12 @@ def check_global(view: NodeView, group: Group) -> Refusal | None:
     return (
         check_constraints(view.facts, group)
         or _check_taints(deliberate)
-        or check_company(view.groups, group)
+        or check_affinity(view.groups, group)
         or _check_accelerators(view, group)
     )
 
 
-def check_company(groups: Collection[str], group: Group) -> Refusal | None:
+def check_affinity(groups: Collection[str], group: Group) -> Refusal | None:
     for name in group.beside:
         if name not in groups:
             return Refusal(f"not running {name}")

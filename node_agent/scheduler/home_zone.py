@@ -17,9 +17,9 @@ from fogorch.records.bindings import Stage
 from fogorch.records.requests import Request
 from fogorch.spec.stack import Group
 from node_agent.scheduler.auctioneer import Auctioneer
+from node_agent.scheduler.cross_zone import CrossZoneScheduler, explain, share_out
 from node_agent.scheduler.loops import InstanceLoops, LoopState
 from node_agent.scheduler.planners import mode_of
-from node_agent.scheduler.zone_scheduler import ZoneScheduler, explain, share_out
 from node_agent.scheduler.zone_snapshot import ZoneSnapshot
 from node_agent.store.instances import SignedInstance
 from node_agent.task_table.removed_services import RemovedServices
@@ -34,7 +34,7 @@ _STANDBY = ""
 class HomeZone(InstanceLoops):
     _auctioneer: Auctioneer
     _zone_client: ZoneClient
-    _zone_scheduler: ZoneScheduler
+    _cross_zone: CrossZoneScheduler
     _removed: RemovedServices
 
     def _is_needed(self, instance: SignedInstance) -> bool:
@@ -124,7 +124,7 @@ class HomeZone(InstanceLoops):
             if group.chooses_zone or any(assigned.zone != home for assigned in unplaced):
                 also.add(home)
             question = ZoneBidRequest(bid_request, tuple(sorted(also - {"", *snapshot.lost})))
-            bids = await self._zone_scheduler.request_bids(question)
+            bids = await self._cross_zone.request_bids(question)
             winners = (zone for zone, _ in share_out(group, bids, copies, home))
             for assigned in unplaced:
                 # A new slot that fits nowhere waits at home, whose own refusals then show.
@@ -177,7 +177,7 @@ class HomeZone(InstanceLoops):
             return zone or old.standby
         anchors = tuple(await self._find_anchors(loop, snapshot, group))
         question = ZoneBidRequest(BidRequest(loop.stack, group, anchors=anchors))
-        bids = await self._zone_scheduler.request_bids(question)
+        bids = await self._cross_zone.request_bids(question)
         return next(share_out(group, bids, Counter(), home), (old.standby,))[0]
 
     async def _followers(

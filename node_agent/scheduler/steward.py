@@ -63,7 +63,7 @@ class Steward:
     _membership: Membership
     _publisher: StatusPublisher
     _anti_entropy: AntiEntropy
-    _detector: FailureDetector
+    _failures: FailureDetector
     _planners: Planners
     _auctioneer: Auctioneer
 
@@ -121,7 +121,7 @@ class Steward:
             # Before its work is moved on hearsay, give it a chance to answer the one who would move it.
             stacks = dict.fromkeys(task.stack for task in hosted.record.tasks)
             if any(map(self._leads, stacks)):
-                self._detector.check(node)
+                self._failures.check(node)
 
     def _is_informed(self, stack: str) -> bool:
         is_known = self._anti_entropy.settled or stack in self._requested_since_start

@@ -20,7 +20,7 @@ from node_agent.task_table.table import LocalTask, TaskTable
 from node_agent.volumes.manager import VolumeManager
 
 
-class Progress(NamedTuple):
+class SupplyStep(NamedTuple):
     step: str
     detail: str = ""
 
@@ -64,11 +64,11 @@ class Starter:
     async def acquire_lease(self, key: ContainerKey, tell: Callable[[str], None]) -> None:
         await self._leases.acquire(key, tell)
 
-    async def supply(self, local: LocalTask, launch: Launch, progress: Callable[[Progress], None]) -> None:
+    async def supply(self, local: LocalTask, launch: Launch, progress: Callable[[SupplyStep], None]) -> None:
         stack, service = launch.key.stack, launch.service
         audience = Audience(stack, self._instances[stack].home, local.group.constraints)
         for name in service.blobs:
-            progress(Progress("fetching its files"))
+            progress(SupplyStep("fetching its files"))
             await self._transfers.fetch(name, audience)
         if self._has_image(launch):
             return
@@ -123,15 +123,15 @@ class Starter:
             self._leases.release(key)
             await self._volumes.release(key)
 
-    async def _pull(self, service: Service, stack: str, progress: Callable[[Progress], None]) -> None:
+    async def _pull(self, service: Service, stack: str, progress: Callable[[SupplyStep], None]) -> None:
         if service.option("pull_policy") == "never":
             wanted = " for ".join(filter(None, (service.image, service.option("platform"))))
             raise EngineError(f"{self._me} lacks {wanted}, and its pull_policy is never")
-        progress(Progress(f"pulling {service.image}"))
+        progress(SupplyStep(f"pulling {service.image}"))
         before = (await self._engine.runtime.survey()).images
         await self._engine.runtime.pull(
             service.pinned_image,
-            lambda text: progress(Progress(f"pulling {service.image}", text)),
+            lambda text: progress(SupplyStep(f"pulling {service.image}", text)),
             await self._transfers.blob_store.open(service.login, stack) if service.login else b"",
             service.option("platform", ""),
         )

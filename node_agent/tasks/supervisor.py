@@ -31,7 +31,7 @@ from node_agent.tasks.conflicts import is_in_the_way
 from node_agent.tasks.dependencies import Dependencies, Readiness
 from node_agent.tasks.lifecycle import Run
 from node_agent.tasks.observer import Observer, WantedContainer
-from node_agent.tasks.starter import Progress, Starter
+from node_agent.tasks.starter import Starter, SupplyStep
 from node_agent.tasks.stop_order import StopOrder
 from node_agent.volumes.manager import VolumeManager
 
@@ -185,7 +185,7 @@ class Supervisor:
         for wanted in settled:
             self._observer.observe(wanted)
             found = containers.get(wanted.key)
-            if found and found.adrift and found.revision == wanted.run.revision and not found.paused:
+            if found and found.is_orphaned and found.revision == wanted.run.revision and not found.paused:
                 self.restart(wanted.key, "a container that it shares with has started anew")
         crowded = {(key.stack, key.replica) for key in leftovers}
         made = (wanted for key, wanted in self._wanted.items() if key in containers)
@@ -343,7 +343,7 @@ class Supervisor:
     async def _supply(self, wanted: WantedContainer) -> None:
         told_at = -math.inf
 
-        def progress(made: Progress) -> None:
+        def progress(made: SupplyStep) -> None:
             nonlocal told_at
             is_step = not made.detail
             if self._clock.now() - told_at >= _PROGRESS_EVERY_S or is_step:

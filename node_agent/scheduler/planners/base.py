@@ -12,7 +12,7 @@ from fogorch.records.tasks import Slot
 from fogorch.spec.stack import Group
 from node_agent.membership.members import Membership
 from node_agent.scheduler.copies import Copy, copies_by_replica
-from node_agent.scheduler.exclusions import check_company, check_constraints
+from node_agent.scheduler.exclusions import check_affinity, check_constraints
 from node_agent.scheduler.planners.steps import Admit, Advance, Running, Stop, Vacancy, Waiting
 from node_agent.store.instances import Instance
 from node_agent.task_table.table import LocalTask, TaskTable
@@ -110,7 +110,7 @@ class Planner(ABC):
         """Checks platforms only for a new spec, since the images that a task has may well run."""
         is_new = spec.revision != local.group.revision
         refusal = check_constraints(view.facts, spec) if is_new else check_facts(view.facts, spec.constraints)
-        return refusal or check_company(view.groups, spec)
+        return refusal or check_affinity(view.groups, spec)
 
     def take_up(self, table: TaskTable, view: OwnView) -> Iterator[Admit | Advance]:
         """Each step is decided only once the one before it has been carried out."""

@@ -11,7 +11,7 @@ import pytest
 
 from fogorch.spec.stack import Port
 from node_agent.monitor.meter import HostMeter
-from node_agent.monitor.samples import Life, Subject
+from node_agent.monitor.samples import RunningContainer, Subject
 
 MIB = 2**20
 APP = Subject("shop", "app", 0, "r1")
@@ -28,13 +28,16 @@ def test_a_share_of_the_machine_counts_only_its_own_tasks_and_their_children(tmp
     argv = ["sh", "-c", '"$0" -c "$1"; true', sys.executable, hog]
     with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as task:
         task.stdout.readline()
-        sample = read(meter, {APP: Life("app", task.pid, disk_bytes=7)})
+        sample = read(meter, {APP: RunningContainer("app", task.pid, disk_bytes=7)})
     assert 50 * MIB < sample.host["memory"] < 100 * MIB
     assert sample.containers == {APP: {"memory": sample.host["memory"], "disk": 7}}
 
 
 def test_a_process_that_is_not_the_containers_is_not_measured(tmp_path):
-    meter, elsewhere = HostMeter(tmp_path), {APP: Life("app", psutil.Process().pid, "c0ffee" * 10)}
+    meter, elsewhere = (
+        HostMeter(tmp_path),
+        {APP: RunningContainer("app", psutil.Process().pid, "c0ffee" * 10)},
+    )
     assert [read(meter, elsewhere).containers for _ in range(2)] == [{APP: {}}] * 2
 
 

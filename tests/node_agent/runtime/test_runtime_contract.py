@@ -456,11 +456,13 @@ def test_a_container_in_anothers_network_is_adrift_after_that_ones_restart(story
             addresses = (await runtime.start(vpn)).addresses
             # On Podman it goes with the one whose network it is in.
             await story.until(
-                lambda survey: app.key not in survey.containers or survey.containers[app.key].adrift
+                lambda survey: app.key not in survey.containers or survey.containers[app.key].is_orphaned
             )
             await runtime.stop(app.key)
             assert (await runtime.start(app)).addresses == addresses
-            assert not any(container.adrift for container in (await runtime.survey()).containers.values())
+            assert not any(
+                container.is_orphaned for container in (await runtime.survey()).containers.values()
+            )
 
     story.run(steps())
 

@@ -380,7 +380,7 @@ def test_a_stop_by_an_agent_that_does_not_live_to_see_it_is_not_taken_for_docker
     box.deploy(app={"restart": "unless-stopped"})
     machine = box.zone.machines["a"]
     machine.engine.stop_delay_s = (10, 10)
-    machine.engine.containers[key("app")] = replace(machine.engine.containers[key("app")], adrift=True)
+    machine.engine.containers[key("app")] = replace(machine.engine.containers[key("app")], is_orphaned=True)
     machine.engine.set_health(key("app"), Health.HEALTHY)
     box.zone.run_for(2)
     machine.kill_agent()

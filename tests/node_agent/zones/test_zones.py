@@ -17,7 +17,7 @@ from fogorch.records.zones import DirectorySync, zone_key
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Nothing
 from fogorch.spec.stack import Constraint, Dependency, Near, Restart
-from node_agent.scheduler.zone_scheduler import ZoneScheduler
+from node_agent.scheduler.cross_zone import CrossZoneScheduler
 from node_agent.transport.interface import Peer
 from node_agent.zones.homes import HomeLocator
 from sim.safety import Safety
@@ -530,16 +530,16 @@ def test_a_slot_that_finds_room_at_home_while_other_zones_are_asked_stays_there(
 
 
 def test_a_lost_zone_that_comes_back_while_others_are_asked_keeps_its_slot(make, monkeypatch):
-    fleet, request_bids = make("a1 a2 b1"), ZoneScheduler.request_bids
+    fleet, request_bids = make("a1 a2 b1"), CrossZoneScheduler.request_bids
     one_per_node = {"memory_mib": 600}
     fleet.run("shop", group(replicas=2, shape=one_per_node, spreads=True, outlives_zone=True), via="a1")
 
-    async def heal_meanwhile(zone_scheduler, question):
-        bids = await request_bids(zone_scheduler, question)
+    async def heal_meanwhile(cross_zone, question):
+        bids = await request_bids(cross_zone, question)
         fleet.heal()
         return bids
 
-    monkeypatch.setattr(ZoneScheduler, "request_bids", heal_meanwhile)
+    monkeypatch.setattr(CrossZoneScheduler, "request_bids", heal_meanwhile)
     fleet.isolate("b")
     fleet.run_for(60)
     assert not fleet.network.cuts

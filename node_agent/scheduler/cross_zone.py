@@ -36,7 +36,7 @@ _UNKNOWN_MS = 50
 
 
 @dataclass(eq=False, repr=False)
-class ZoneScheduler:
+class CrossZoneScheduler:
     _me: str
     _zone: str
     _timing: Timing
