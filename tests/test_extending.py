@@ -31,6 +31,9 @@ with story_zone("a", labels={"a": {"battery": "true"}}) as zone:
     zone.deploy("web")
     zone.run_for(5)
     assert zone.waiting("web") == ["1 node on battery"], zone.waiting("web")
+    zone.deploy("probe", everywhere=True)
+    zone.run_for(5)
+    assert zone.waiting("probe") == ["constraints or taints rule out every node"], zone.waiting("probe")
 """,
     ),
     "A new kind of record": (
@@ -61,7 +64,7 @@ def apply(diff, path):
     text = path.read_text() if path.exists() else ""
     for part in diff.split("@@\n"):
         old, new = ("".join(line[1:] for line in part.splitlines(True) if line[0] != skip) for skip in "+-")
-        assert not old or text.count(old) == 1, (path, old)
+        assert not old or text.count(old) == 1, f"extending.md expects these lines once in {path}:\n{old}"
         text = text.replace(old, new) if old else text + new
     path.write_text(text)
 
