@@ -5,7 +5,7 @@ import json
 from benchmarks import _traces
 from fogorch.learning.estimator import RISK
 from fogorch.learning.estimator.charts import amounts_of
-from sim.replay.estimates import as_requested, judge, learned, like_vpa
+from sim.replay.estimates import compare, learned
 from sim.replay.packing import Packing
 
 
@@ -15,26 +15,15 @@ def main() -> None:
     options = parser.parse_args()
     sets = {name: _traces.load(options.data, name) for name in _traces.FOLDERS}
     model_for, capacity = _traces.cross_validated(sets.values()), amounts_of(_traces.HOST)
-    rules = {
-        "as_requested": as_requested,
-        "like_vpa": like_vpa,
-        "learned": lambda trace: learned(trace, model_for(trace), capacity, RISK),
-    }
     figures = {"simulated": False}
     for name, traces in sets.items():
         figures[name] = {"machines": len(traces)}
-        for rule, reserve in rules.items():
-            outcomes = judge((trace, reserve(trace)) for trace in traces)
+        runs = [(trace, learned(trace, model_for(trace), capacity, RISK)) for trace in traces]
+        for rule, outcomes in compare(runs).items():
             figures[name][rule] = {axis: outcome._asdict() for axis, outcome in outcomes.items()}
             print(name, rule, figures[name][rule], flush=True)
 
-    packing = Packing(sets["bitbrains"], 4, _traces.HOST, options.orders)
-    results = {
-        "by_request": packing.by_request(),
-        "overcommit": packing.overcommit()[1],
-        "radar_only": packing.learned(model_for, RISK, has_history=False),
-        "learned": packing.learned(model_for, RISK, has_history=True),
-    }
+    results, _ = Packing(sets["bitbrains"], 4, _traces.HOST, options.orders).compare(model_for, RISK)
     least = results["by_request"].placed
     figures["packing"] = {
         rule: r._asdict() | {"ratio": round(r.placed / least, 2)} for rule, r in results.items()

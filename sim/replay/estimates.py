@@ -3,7 +3,7 @@
 Each rule gives cores and bytes of memory for each sample of the series, from the samples before it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -56,7 +56,16 @@ def like_vpa(trace: Trace) -> Floats:
     return reserved
 
 
-def judge(runs: Iterable[tuple[Trace, Floats]]) -> dict[str, Outcome]:
+def compare(runs: Sequence[tuple[Trace, Floats]]) -> dict[str, dict[str, Outcome]]:
+    """Judges the learned reservations in `runs` beside those of the other rules, by rule and then by axis."""
+    return {
+        "as_requested": _judge((trace, as_requested(trace)) for trace, _ in runs),
+        "like_vpa": _judge((trace, like_vpa(trace)) for trace, _ in runs),
+        "learned": _judge(runs),
+    }
+
+
+def _judge(runs: Iterable[tuple[Trace, Floats]]) -> dict[str, Outcome]:
     """Returns an outcome for each axis, over the files' own rows from the second day on, if there are any."""
     rows = [np.stack([t.used[:, :2], reserved[t.slots]], axis=-1)[t.slots >= DAY] for t, reserved in runs]
     outcomes = {}

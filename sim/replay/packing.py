@@ -51,20 +51,31 @@ class Packing:
         # A short trace starts over, so that no host looks idle because a recording has ended.
         self._used = np.nan_to_num([np.resize(t.series[DAY:, :2], (length, 2)) for t in self.traces])
 
-    def by_request(self, factor: float = 1) -> Packed:
+    def compare(self, model_for: Callable[[Trace], Arrays], risk: float) -> tuple[dict[str, Packed], float]:
+        """Returns the result of each rule, and the factor that the over-commit came to."""
+        factor, overcommit = self._overcommit()
+        results = {
+            "by_request": self._by_request(),
+            "overcommit": overcommit,
+            "radar_only": self._learned(model_for, risk, has_history=False),
+            "learned": self._learned(model_for, risk, has_history=True),
+        }
+        return results, factor
+
+    def _by_request(self, factor: float = 1) -> Packed:
         requests = [exactly(np.pad(as_requested(t)[DAY] / factor, (0, 3))) for t in self.traces]
         return self._pack(requests, requests, risk=0)
 
-    def overcommit(self) -> tuple[float, Packed]:
+    def _overcommit(self) -> tuple[float, Packed]:
         """Every request is divided by one factor, raised in hindsight until the budget would be exceeded."""
-        best = (1.0, self.by_request())
+        best = (1.0, self._by_request())
         for factor in _FACTORS[1:].round(1).tolist():
-            if (packed := self.by_request(factor)).overloaded_share > BUDGET:
+            if (packed := self._by_request(factor)).overloaded_share > BUDGET:
                 break
             best = (factor, packed)
         return best
 
-    def learned(self, model_for: Callable[[Trace], Arrays], risk: float, *, has_history: bool) -> Packed:
+    def _learned(self, model_for: Callable[[Trace], Arrays], risk: float, *, has_history: bool) -> Packed:
         """Bidders know the first day as they would an earlier run, by its profile. Its host knows it all."""
         arriving: list[Forecast] = []
         running: list[Forecast] = []
