@@ -5,7 +5,6 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from fogorch.compose.accelerators import is_on_accelerator
-from fogorch.compose.extension import listed
 from fogorch.compose.node import Node
 from fogorch.compose.shapes import EXTENSION
 from fogorch.compose.source import Warnings, quote
@@ -92,7 +91,7 @@ def read_placement(service: Node, services: Collection[str], warnings: Warnings)
     on_nodes = [item for item in placement["constraints"].items() if not is_on_accelerator(item)]
     per_node = placement["max_replicas_per_node"]
     on_loss, zone_loss = extension["on_loss"], extension["on_zone_loss"]
-    beside, apart_from = (tuple(listed(extension[key])) for key in ("beside", "apart_from"))
+    beside, apart_from = (tuple(extension[key].listed()) for key in ("beside", "apart_from"))
     for item in (*beside, *apart_from):
         if item.text() not in services:
             raise item.error(f"no service {quote(item.text())} runs{suggestion(item.text(), services)}")
@@ -104,8 +103,7 @@ def read_placement(service: Node, services: Collection[str], warnings: Warnings)
         constraints=frozenset(filter(None, (_constraint(item, warnings) for item in on_nodes))),
         max_per_node=per_node.integer(MAX_REPLICAS) if per_node else 0,
         near=_near(extension, services),
-        spreads=True
-        in [_is_over_zones(item["spread"], warnings) for item in placement["preferences"].items()],
+        spreads=_spreads_over_zones(placement["preferences"], warnings),
         outlives_zone=zone_loss.choice(("wait", "replace")) == "replace" if zone_loss else None,
         beside=beside,
         apart_from=apart_from,
@@ -133,12 +131,13 @@ def _near(extension: Node, services: Collection[str]) -> Near | None:
         )
 
 
-def _is_over_zones(spread: Node, warnings: Warnings) -> bool:
-    if spread.text() != "node.zone":
-        warnings.add(
-            spread.place, f"the spread over {quote(spread.text())} is left out; only node.zone can be used"
-        )
-    return spread.text() == "node.zone"
+def _spreads_over_zones(preferences: Node, warnings: Warnings) -> bool:
+    spreads = [item["spread"] for item in preferences.items()]
+    for spread in spreads:
+        if spread.text() != "node.zone":
+            text = f"the spread over {quote(spread.text())} is left out; only node.zone can be used"
+            warnings.add(spread.place, text)
+    return any(spread.text() == "node.zone" for spread in spreads)
 
 
 def _constraint(node: Node, warnings: Warnings) -> Constraint | None:

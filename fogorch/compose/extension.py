@@ -34,7 +34,7 @@ def read_radar(service: Node) -> dict[str, float]:
 
 def read_tolerations(service: Node) -> frozenset[str]:
     names = set()
-    for item in listed(service[EXTENSION]["tolerate"]):
+    for item in service[EXTENSION]["tolerate"].listed():
         with item.place.blamed():
             names.add(check_name("taint", item.text()))
     return frozenset(names)
@@ -46,7 +46,7 @@ def read_reactions(service: Node) -> tuple[Reaction, ...]:
     by_kind = node.mapping() if isinstance(node.value, dict | None) else {ANY: node}
     reactions = []
     for kind, chosen in sorted(by_kind.items()):
-        handlers = (Handler(item.choice(list(map(str, Handler)))) for item in listed(chosen))
+        handlers = (Handler(item.choice(list(map(str, Handler)))) for item in chosen.listed())
         reactions.append(Reaction(kind, tuple(dict.fromkeys(handlers))))
     return tuple(reactions)
 
@@ -55,7 +55,3 @@ def read_webhook(service: Node) -> str:
     node = service[EXTENSION]["webhook"]
     with node.place.blamed():
         return node.text("") and check_webhook(node.text())
-
-
-def listed(node: Node) -> list[Node]:
-    return node.items() if isinstance(node.value, list | None) else [node]

@@ -78,6 +78,10 @@ class Node:
             return self.value or []
         raise self.must_be("a list")
 
+    def listed(self) -> list[Node]:
+        """The items of a list, where a single value stands for a list of one."""
+        return self.items() if isinstance(self.value, list | None) else [self]
+
     def text(self, default: str | None = None) -> str:
         if self.value is None and default is not None:
             return default

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from fogorch.compose.document import load_document
 from fogorch.compose.envfiles import default_env_files, with_env_files
 from fogorch.compose.node import Node
 from fogorch.compose.source import Place, Warnings, absolute, quote, read_text
@@ -70,9 +71,9 @@ def find_project(
     return Project(files, absolute(folder), variables)
 
 
-def main_file(path: Path) -> Path:
-    """The file itself, or a folder's."""
-    return _files_of(path, Warnings())[0]
+def load_compose(path: Path) -> Node:
+    """The one document of a file, or of a folder's main file, for `compose_in`."""
+    return load_document(_files_of(path, Warnings())[0])
 
 
 def stack_name(given: str | None, documents: Sequence[Node], folder: Path, variables: Variables) -> str:

@@ -10,14 +10,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from fogorch.compose.document import load_document
 from fogorch.compose.envfiles import default_env_files, with_env_files
 from fogorch.compose.groups import form_groups
 from fogorch.compose.loader import load_files, merge_documents
 from fogorch.compose.model import complete
 from fogorch.compose.node import Node
 from fogorch.compose.options import warn_of_ignored
-from fogorch.compose.project import NAME_VARIABLE, find_project, main_file, stack_name
+from fogorch.compose.project import NAME_VARIABLE, find_project, stack_name
 from fogorch.compose.resolved import as_compose_prints
 from fogorch.compose.services import read_service
 from fogorch.compose.shapes import Scope
@@ -81,11 +80,6 @@ def resolve_compose(
     for each in obstacles:
         scope.variables.warnings.add(Place(each.file, each.line), f"this cannot be deployed: {each.cause}")
     return as_compose_prints(model), tuple(scope.variables.warnings)
-
-
-def load_compose(path: Path) -> Node:
-    """One document, for `compose_in`."""
-    return load_document(main_file(path))
 
 
 def compose_in(root: Node, name: str | None, environ: Mapping[str, str]) -> ComposeFile:

@@ -282,9 +282,7 @@ _ENV_FILE = Record(
     {"path": kept(PATH), "format": one_of("raw"), "required": kept(FLAG)}, "path", rewrite=short_for("path")
 )
 
-_PROVIDER_OPTION = ListOf(
-    ANY_AS_TEXT, rewrite=lambda node, _: node if isinstance(node.value, list) else [node]
-)
+_PROVIDER_OPTION = ListOf(ANY_AS_TEXT, rewrite=lambda node, _: node.listed())
 
 SERVICE = Record(
     {

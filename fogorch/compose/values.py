@@ -39,8 +39,8 @@ class Relative(str):
     """An absolute path that the file gave as a relative one."""
 
 
-def value(read: Callable[[Node], Any], **traits: Any) -> Shape:
-    return Shape(rewrite=lambda node, _: read(node), **traits)
+def value(read: Callable[[Node], Any]) -> Shape:
+    return Shape(rewrite=lambda node, _: read(node))
 
 
 def kept(shape: Shape) -> Shape:
@@ -199,7 +199,8 @@ def _hosts(node: Node, _: Scope) -> list[Node]:
     hosts = []
     if isinstance(node.value, dict):
         for name, entry in node.value.items():
-            hosts += [(name, each.text(), entry) for each in (entry.items() if _is_list(entry) else [entry])]
+            listed = entry.value if isinstance(entry.value, list) else [entry]
+            hosts += [(name, each.text(), entry) for each in listed]
     else:
         refuse_repeats(node.items())
         for item in node.items():
@@ -208,10 +209,6 @@ def _hosts(node: Node, _: Scope) -> list[Node]:
                 raise item.must_be("NAME=ADDRESS")
             hosts += [(name, address, item) for address in addresses.split(",")]
     return [place.with_value(f"{name}={address.strip('[]')}") for name, address, place in hosts]
-
-
-def _is_list(node: Node) -> bool:
-    return isinstance(node.value, list)
 
 
 def _sorted(node: Node) -> Node:
@@ -229,7 +226,7 @@ COUNT = whole(0)
 CPUS = value(lambda node: node.number(MAX_CPUS))
 SIZE = value(_size)
 DURATION = value(_duration)
-MODE = value(_mode, kept=True)
+MODE = kept(value(_mode))
 PATH = Shape(rewrite=local_path)
 ANY_AS_TEXT = Shape(rewrite=_any_as_text)
 NUMBER_AS_TEXT = Shape(rewrite=_number_as_text)

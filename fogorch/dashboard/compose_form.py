@@ -11,7 +11,8 @@ from pathlib import Path
 
 from fogorch.client import Client, ComposeError, ComposeFile, InputError, NotFoundError
 from fogorch.compose.node import Node
-from fogorch.compose.reader import compose_in, load_compose
+from fogorch.compose.project import load_compose
+from fogorch.compose.reader import compose_in
 from fogorch.compose.schema import PROJECT
 from fogorch.compose.services import SECCOMP_FILE
 from fogorch.compose.shapes import Scope

@@ -160,7 +160,7 @@ def _replayed(
 
 def _incident(scenario: Scenario, layout: Layout, fault: Fault, rng: Random) -> Incident:
     target = fault.target
-    label = f"{fault.kind} {', '.join(map(values.words, values.one_or_more(target)))}"
+    label = f"{fault.kind} {', '.join(map(values.words, target.listed()))}"
     incident = Incident(fault.kind, fault.start_s, fault.end_s, label)
     if fault.kind is FaultKind.LOSS:
         return replace(incident, loss=values.share(target))

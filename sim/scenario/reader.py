@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from fogorch.compose.document import load_document
 from fogorch.compose.node import Node
-from fogorch.compose.reader import load_compose
+from fogorch.compose.project import load_compose
 from fogorch.compose.source import Place, quote
 from fogorch.errors import InputError
 from fogorch.security.identity import TIERS, check_labels
@@ -252,7 +252,7 @@ def _fault(node: Node, duration_s: float) -> Fault:
 def _baselines(node: Node) -> tuple[Scheduler, ...]:
     names = [
         replace(each, value=word.strip().lower().replace("_", "-"))
-        for each in values.one_or_more(node)
+        for each in node.listed()
         for word in values.words(each).split(",")
     ]
     chosen = {name.choice(["all", "none", *BASELINES]) for name in names} if node else {"all"}

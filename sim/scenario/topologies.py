@@ -35,7 +35,7 @@ def read_network(name: Node, rules: Node, notes: list[str]) -> NetworkSpec:
             topology = _published(name, notes)
     topology = _drawn(_renamed(topology), notes)
     links, losses = list(topology.links), [0.0] * len(topology.links)
-    for rule in (values.section(each, "between delay bandwidth loss") for each in values.one_or_more(rules)):
+    for rule in (values.section(each, "between delay bandwidth loss") for each in rules.listed()):
         for index in links_between(rule["between"], topology) if rule["between"] else range(len(links)):
             link = links[index]
             with rule.place.blamed():

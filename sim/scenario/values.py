@@ -42,10 +42,6 @@ def words(node: Node) -> str:
     return (node.written or str(node.value)).strip()
 
 
-def one_or_more(node: Node) -> list[Node]:
-    return node.items() if not node or isinstance(node.value, list) else [node]
-
-
 def duration_s(node: Node, default: float | None = None) -> float:
     if not node and default is not None:
         return default
@@ -87,7 +83,7 @@ def path_of(node: Node) -> Path:
 def matching(node: Node, names: Sequence[str], what: str) -> tuple[str, ...]:
     """Returns the names that match a pattern such as `edge-*`, or any in a list of patterns."""
     found: set[str] = set()
-    for each in one_or_more(node):
+    for each in node.listed():
         pattern = words(each).lower()
         if not (hits := [name for name in names if fnmatchcase(name, pattern)]):
             some = ", ".join(names[:6]) + (", ..." if len(names) > 6 else "")
