@@ -12,8 +12,8 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
+from sim.checks.violations import ViolationError
 from sim.faults import Outcome, count_runs, run_faults
-from sim.safety import ViolationError
 
 ROOT = Path(__file__).parents[1]
 

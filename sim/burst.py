@@ -11,7 +11,8 @@ from fogorch.rpc.messages import News
 from fogorch.spec.stack import Stack
 from node_agent.task_table.table import LOCAL_TASKS
 from sim import recovery
-from sim.safety import Safety, ViolationError
+from sim.checks.violations import ViolationError
+from sim.safety import Safety
 from sim.stacks import MIB, group_of_one
 from sim.world import SMALL_BOX, World
 

@@ -9,9 +9,9 @@ from fogorch.cli.options import Json
 from fogorch.cli.output import print_json, say
 from fogorch.errors import FogorchError
 from fogorch.text import counted
+from sim.checks.violations import ViolationError
 from sim.faults import Outcome, count_runs, run_faults
 from sim.run import command as scenarios
-from sim.safety import ViolationError
 from sim.world import World
 
 app = typer.Typer(name="sim", add_completion=False, no_args_is_help=True)

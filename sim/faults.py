@@ -13,11 +13,12 @@ from fogorch.spec.stack import Group, OnFailure, Pace, Service
 from node_agent.runtime.interface import ContainerKey
 from node_agent.store.records import RECORDS
 from sim import recovery
+from sim.checks.violations import ViolationError
 from sim.hardware import Tables
 from sim.machine import Machine
 from sim.network import NetworkConditions
 from sim.pauses import PausableWorld
-from sim.safety import Safety, ViolationError
+from sim.safety import Safety
 from sim.stacks import FAILS_AFTER_S, MIB, compose_of, group_of_one, run_image
 from sim.world import SMALL_BOX, World
 

@@ -47,8 +47,7 @@ class SimStore:
 
     half_write_s = (0.0005, 0.005)
 
-    def __init__(self, clock: Clock, rng: Random) -> None:
-        self._clock = clock
+    def __init__(self, rng: Random) -> None:
         self.is_full = False
         self.writes = 0
         self.on_write: list[Callable[[Changes], None]] = []

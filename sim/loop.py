@@ -128,9 +128,6 @@ class VirtualLoop(asyncio.BaseEventLoop):
         self.schedule(self.now + delay, handle)
         return handle
 
-    def create_future(self) -> asyncio.Future[Any]:
-        return asyncio.Future(loop=self)
-
     def create_task(self, coro: Any, **_: Any) -> asyncio.Task[Any]:
         # A name and a context for each task add up in a large fleet.
         return asyncio.Task(coro, loop=self, name="", context=_NO_CONTEXT)

@@ -39,7 +39,7 @@ class Machine:
         self.identity = enrolment.credentials.identity
         self.name = self.identity.name
         self.clock = SimClock(network.loop)
-        self.store = SimStore(self.clock, rng)
+        self.store = SimStore(rng)
         self.meter = SimMeter(capacity)
         self.meter.distance = partial(network.round_trip_s, self.name)
         self.engine = SimEngine(rng)

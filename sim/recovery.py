@@ -186,7 +186,9 @@ class _GroupRecovery:
         if not move or host.store.table(LOCAL_TASKS)[str(slot)].task.attempt >= move.attempt:
             return []
         others = (m for m in self.live if m is not host and self._has_room(m, slot, spec))
-        return [m.name for m in others if move.node == m.name or (not move.node and _is_beside(m, host))]
+        if move.node:
+            return [m.name for m in others if m.name == move.node]
+        return [m.name for m in others if m.identity.zone == host.identity.zone]
 
     def _has_room(self, machine: Machine, slot: Slot, spec: Group) -> bool:
         """Is true only if there is no doubt: where a service declares no memory, the node estimates it."""
@@ -219,7 +221,3 @@ class _GroupRecovery:
             if not is_right or not (is_up or self._is_bad(spec, service)):
                 return False
         return True
-
-
-def _is_beside(one: Machine, other: Machine) -> bool:
-    return one.identity.zone == other.identity.zone

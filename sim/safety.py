@@ -21,8 +21,6 @@ from sim.checks.violations import ViolationError
 from sim.machine import Machine
 from sim.world import World
 
-__all__ = ["Safety", "ViolationError"]
-
 
 class Safety:
     """A violation raises `ViolationError`. In a fault run, known faults are only noted.

@@ -10,15 +10,17 @@ from itertools import permutations
 from random import Random
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+from controller.context import Context
 from controller.database import Database
 from controller.estimator.rounds import Policy
+from controller.service import Controller
 from fogorch.client import Client
 from fogorch.client.connection import BlockingPipe
 from fogorch.client.local_state import LocalState
 from fogorch.errors import FogorchError, UnreachableError
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.estimator.files import starting_weights
-from fogorch.records.members import NodeRecord
+from fogorch.records.members import ControllerRecord, NodeRecord
 from fogorch.records.users import founding_account
 from fogorch.records.zones import Contact, ZoneRecord
 from fogorch.rpc import calls
@@ -33,13 +35,12 @@ from node_agent.membership.enrolment import Enrolment
 from node_agent.settings import LAN, Settings, Timing
 from node_agent.transport.interface import Peer
 from sim.client import ObservedClient, Observers
-from sim.controller import SimController
 from sim.engine import SimEngine
 from sim.hardware import SimClock
 from sim.keys import SharedTrust, seeded_key
 from sim.loop import VirtualLoop
 from sim.machine import Machine
-from sim.network import Network
+from sim.network import Network, SimTransport
 
 if TYPE_CHECKING:
     from sim.safety import Safety
@@ -51,6 +52,31 @@ _USER_TIMEOUT_S = 30.0
 
 Q = TypeVar("Q")
 R = TypeVar("R")
+
+
+class SimController:
+    """A real controller on a simulated network."""
+
+    def __init__(
+        self, credentials: Credentials, network: Network, database: Database, first: Arrays, policy: Policy
+    ) -> None:
+        self.record = ControllerRecord(credentials.identity.name, f"{credentials.identity.name}:7500", 1)
+        self.clock = SimClock(network.loop)
+        self.database = database
+        self._transport = SimTransport(network, credentials.identity, self.record.address, self.clock)
+        self._context = Context(credentials, database, self.clock.wall, _at_once, _at_once)
+        self._controller = Controller(self._context, first, policy)
+
+    async def start(self) -> None:
+        await self._transport.serve(self._context.router)
+
+    def kill(self) -> None:
+        self._transport.router = None
+        self._controller.close()
+
+
+async def _at_once(work: Callable[[], Any]) -> Any:
+    return work()
 
 
 class World:
@@ -131,11 +157,8 @@ class World:
         )
         self.controllers.append(controller)
         self.loop.run(controller.start())
-        self.loop.run(
-            self.call(
-                next(iter(self.machines)), calls.ANNOUNCE, self.trust.sign(controller.record, credentials)
-            )
-        )
+        signer = next(iter(self.machines))
+        self.loop.run(self.call(signer, calls.ANNOUNCE, self.trust.sign(controller.record, credentials)))
         return controller
 
     def start(self, *names: str) -> None:
@@ -145,10 +168,6 @@ class World:
 
     def stop_agent(self, name: str) -> None:
         self.complete(self.machines[name].stop_agent())
-
-    def readdress(self, name: str, address: str) -> None:
-        """Takes effect when its agent next starts."""
-        self.machines[name].settings = replace(self.machines[name].settings, address=address)
 
     def partition(self, *sides: Collection[str]) -> None:
         """Users still reach every node."""
@@ -178,10 +197,7 @@ class World:
         self.complete(asyncio.sleep(seconds))
 
     def client(self, via: str = "", *, forgetful: bool = False, user: Credentials | None = None) -> Client:
-        """The administrator's clients share one local state. A `forgetful` one is on another laptop.
-
-        A forgetful one is on another laptop.
-        """
+        """The administrator's clients share one local state. A `forgetful` one is on another laptop."""
         connection = SimConnection(self, via, user.identity if user else self._admin)
         local_state = LocalState() if forgetful or user else self._local_state
         client = ObservedClient(connection, user or self.user, local_state, self.observers)
@@ -194,7 +210,10 @@ class World:
         return await self.network.call(user or self._admin, peer, call, argument, _USER_TIMEOUT_S)
 
     async def perform(self, via: str, act: Callable[[Client], R]) -> R:
-        """Runs the blocking `act` from a coroutine. It starts over with one more answer after each call."""
+        """Runs the blocking `act` from a coroutine.
+
+        At each call that has no answer yet, `act` is ended, the call is made, and `act` begins again.
+        """
         answers: list[object] = []
         while True:
             try:

@@ -49,27 +49,21 @@ class PaceError(ViolationError):
         return f"{last.version} breaks its {limit}: {last} follows {' and '.join(map(str, others))}"
 
 
+@dataclass(eq=False)
 class Pacing:
-    def __init__(
-        self,
-        world: World,
-        users: Users,
-        containers: Containers,
-        versions: Versions,
-        outages: Outages,
-        report: Report,
-    ) -> None:
-        self._world = world
-        self._users = users
-        self._containers = containers
-        self._versions = versions
-        self._outages = outages
-        self._report = report
+    world: World
+    users: Users
+    containers: Containers
+    versions: Versions
+    outages: Outages
+    report: Report
+
+    def __post_init__(self) -> None:
         self._changes: dict[tuple[str, str], list[Change]] = defaultdict(list)
         """By stack, and by the revision that they lead to."""
-        containers.on_stop.append(self._note_stop)
-        containers.on_start.append(self._note_start)
-        containers.on_healthy.append(self._note_health)
+        self.containers.on_stop.append(self._note_stop)
+        self.containers.on_start.append(self._note_start)
+        self.containers.on_healthy.append(self._note_health)
 
     def _note_stop(self, run: Run) -> None:
         if group := run.machine.group_of(run.key):
@@ -77,12 +71,12 @@ class Pacing:
 
     def _note_start(self, run: Run) -> None:
         """With `start-first`, a change begins on another node. So does a failover or a move, at no pace."""
-        group, since = run.machine.group_of(run.key), self._world.now - CALM_S
+        group, since = run.machine.group_of(run.key), self.world.now - CALM_S
         if not group or group.everywhere or not group.update.starts_first:
             return
-        is_moved = any(move.group == group.name for move in self._users.moves[run.key.stack])
-        for old in self._containers.of(*run.key[:2]):
-            if old.key == run.key and not is_moved and not self._outages.was_troubled(old.node, since):
+        is_moved = any(move.group == group.name for move in self.users.moves[run.key.stack])
+        for old in self.containers.of(*run.key[:2]):
+            if old.key == run.key and not is_moved and not self.outages.was_troubled(old.node, since):
                 self._begin(old, run, group)
 
     def _note_health(self, run: Run) -> None:
@@ -90,17 +84,17 @@ class Pacing:
         for change in self._changes[run.key.stack, group.revision] if group else ():
             if (change.run.key, change.build) == (run.key, run.build):
                 is_there = change.run.node == run.node or not change.group.everywhere
-                change.ended_at = min(change.ended_at, self._world.now if is_there else math.inf)
+                change.ended_at = min(change.ended_at, self.world.now if is_there else math.inf)
 
     def _begin(self, old: Run, run: Run, group: Group) -> None:
         stack, service = run.key.stack, next(s for s in group.services if s.name == run.key.service)
-        build, now = Build.of(stack, service), self._world.now
+        build, now = Build.of(stack, service), self.world.now
         if build == old.build or old.healthy_at > now - NEWS_S:
             return
-        versions, is_back = self._versions, self._versions.goes_back(old.build, build)
+        versions, is_back = self.versions, self.versions.goes_back(old.build, build)
         asked = [version for version, spec in versions.since(build) if spec.revision == group.revision]
         if not asked:
-            self._report(ViolationError(f"{run.key} on {run.node} changes to a spec that no user asked for"))
+            self.report(ViolationError(f"{run.key} on {run.node} changes to a spec that no user asked for"))
             return
         if not is_back and not all(versions.is_guarded(version, group) for version in asked):
             return
@@ -113,26 +107,26 @@ class Pacing:
 
     def _check(self, change: Change, paces: list[Pace], *, has_canary: bool) -> None:
         """If it is unclear which pace applies, the fastest does."""
-        now, update = self._world.now, change.group.update
+        now, update = self.world.now, change.group.update
         parallelism = max(pace.parallelism or math.inf for pace in paces)
         delay_s = min(pace.delay_s for pace in paces)
         goes_on = not has_canary or update.on_failure is OnFailure.CONTINUE or update.max_failure_ratio
         under_way: dict[str, tuple[float, Change]] = {}
         for other in self._changes[change.run.key.stack, change.group.revision]:
-            if self._counts(other, change) and not (goes_on and self._containers.has_failed(other.build)):
-                is_proven = not has_canary or self._containers.has_passed(other.build, update.monitor_s)
+            if self._counts(other, change) and not (goes_on and self.containers.has_failed(other.build)):
+                is_proven = not has_canary or self.containers.has_passed(other.build, update.monitor_s)
                 left_s = other.ended_at + delay_s - now if is_proven else math.inf
                 if left_s > under_way.get(other.replica, (0,))[0]:
                     under_way[other.replica] = (left_s, other)
         if len(under_way) >= parallelism:
             early_s = sorted(left_s for left_s, _ in under_way.values())[-int(parallelism)]
-            self._report(PaceError([*(other for _, other in under_way.values()), change], early_s))
+            self.report(PaceError([*(other for _, other in under_way.values()), change], early_s))
 
     def _counts(self, other: Change, change: Change) -> bool:
-        held, since = other.run.machine.group_of(other.run.key), max(other.began_at, self._world.now - CALM_S)
+        held, since = other.run.machine.group_of(other.run.key), max(other.began_at, self.world.now - CALM_S)
         return (
             other.replica != change.replica
             and held is not None
             and held.revision == other.group.revision
-            and not self._outages.was_hidden(other.run.node, change.run.node, since)
+            and not self.outages.was_hidden(other.run.node, change.run.node, since)
         )

@@ -33,9 +33,9 @@ from node_agent.tasks.reconciler import TaskReconciler
 from node_agent.volumes.checks import VolumeChecks
 from node_agent.volumes.manager import VolumeManager
 from sim import recovery
+from sim.checks.violations import ViolationError
 from sim.engine import SimEngine
 from sim.faults import run_faults
-from sim.safety import ViolationError
 from sim.stacks import group_of_one
 from tests.support.updates import serve, web
 

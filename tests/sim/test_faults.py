@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 
 from sim import command
 from sim.burst import run_burst
+from sim.checks.violations import ViolationError
 from sim.faults import Outcome, run_faults
-from sim.safety import ViolationError
 
 SEEDS = 10
 

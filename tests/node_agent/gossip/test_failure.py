@@ -186,7 +186,7 @@ def test_a_node_with_a_new_address_keeps_its_identity_and_its_work(zone):
     host = zone.host_of("db")
     zone.machines[host].kill_agent()
     zone.run_for(30)
-    zone.readdress(host, "elsewhere:7400")
+    zone.machines[host].settings = replace(zone.machines[host].settings, address="elsewhere:7400")
     zone.start(host)
     zone.settle()
     assert [node.address for node in zone.client().nodes() if node.name == host] == ["elsewhere:7400"]
