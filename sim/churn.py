@@ -54,9 +54,8 @@ class Churn:
             for number in range(1, readings + 1):
                 while world.now < number * between_s:
                     with suppress(FogorchError):
-                        made[
-                            self._inject_fault(world, rng) if rng.random() < 0.1 else self._change(world, rng)
-                        ] += 1
+                        step = self._inject_fault if rng.random() < 0.1 else self._change
+                        made[step(world, rng)] += 1
                     world.run_for(self.every_s)
                 world.trust.forget()
                 yield _read(world, world.machines[_WATCHED], made)

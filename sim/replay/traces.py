@@ -121,11 +121,12 @@ def read_trace(path: Path, name: str, decimal: str = "") -> Trace | None:
     series[filled] = np.where(IS_AMOUNT, np.fmax.reduceat(used, starts), means)
 
     requested = np.full_like(series, np.nan)
-    requested[filled, :2] = _as_last_stated(np.where(requests > 0, requests, np.nan))[starts]
-    return Trace(name, times, used, slots, series, _as_last_stated(requested))
+    requested[filled, :2] = as_last_stated(np.where(requests > 0, requests, np.nan))[starts]
+    return Trace(name, times, used, slots, series, as_last_stated(requested))
 
 
-def _as_last_stated(rows: Floats) -> Floats:
+def as_last_stated(rows: Floats) -> Floats:
+    """Fills each gap in a column with the last value above it."""
     stated = np.maximum.accumulate(np.isfinite(rows) * np.arange(len(rows))[:, None])
     return np.take_along_axis(rows, stated, axis=0)
 

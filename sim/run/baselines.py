@@ -7,7 +7,7 @@ The all-knowing one needs no messages, sees each crash at once, and knows all th
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from heapq import heappop, heappush
 from itertools import count
@@ -102,18 +102,15 @@ class Baseline:
         while self._events and self._events[0][0] <= duration_s:
             self._now, _, action, arguments = heappop(self._events)
             action(*arguments)
-        outcome = self._metrics.outcome(self._scheduler)
         if self._knows_all:
-            return outcome
-        placed = outcome.figures.placed
-        figures = replace(
-            outcome.figures,
-            messages_per_placement=2 * self._calls / placed if placed else None,
-            nodes_scored_per_placement=self._scored / placed if placed else None,
+            return self._metrics.outcome(self._scheduler)
+        return self._metrics.outcome(
+            self._scheduler,
+            messages_per_placement=self._metrics.per_placement(2 * self._calls),
+            nodes_scored_per_placement=self._metrics.per_placement(self._scored),
             idle_messages_per_node_s=2 / HEARTBEAT_S,
             busiest_calls_per_s=self._calls / duration_s + len(self._boxes) / HEARTBEAT_S,
         )
-        return replace(outcome, figures=figures)
 
     def _at(self, time_s: float, action: Callable[..., None], *arguments: object) -> None:
         heappush(self._events, (time_s, next(self._turns), action, arguments))

@@ -169,16 +169,14 @@ class Fleet:
             self._running[node] = running
 
     def _outcome(self) -> Outcome:
-        outcome, network = self._metrics.outcome(Scheduler.FOGORCH), self.world.network
-        duration_s, placed = self._plan.scenario.duration_s, outcome.figures.placed
+        network, duration_s = self.world.network, self._plan.scenario.duration_s
         placing = sum(count for name, count in network.calls.items() if name not in (*_UPKEEP, *_LEARNING))
         node_s = len(self._boxes) * duration_s
-        figures = replace(
-            outcome.figures,
-            messages_per_placement=2 * placing / placed if placed else None,
-            nodes_scored_per_placement=network.calls[calls.ASK.name] / placed if placed else None,
+        return self._metrics.outcome(
+            Scheduler.FOGORCH,
+            messages_per_placement=self._metrics.per_placement(2 * placing),
+            nodes_scored_per_placement=self._metrics.per_placement(network.calls[calls.ASK.name]),
             idle_messages_per_node_s=2 * sum(network.calls[name] for name in _UPKEEP) / node_s,
             idle_bytes_per_node_s=sum(network.sent_bytes[name] for name in _UPKEEP) / node_s,
             busiest_calls_per_s=max(network.answered.values(), default=0) / duration_s,
         )
-        return replace(outcome, figures=figures)

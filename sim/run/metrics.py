@@ -27,7 +27,6 @@ class MetricsCollector:
         self.capacity = np.array([capacities[box.kind.name] for box in boxes])
         self.deployments = {deployment.stack.name: deployment for deployment in plan.deployments}
         self.times_s = np.linspace(0, plan.scenario.duration_s, TIMELINE_POINTS + 1)[1:].tolist()
-        self._plan = plan
         self._site_graph = site_graph
         self._whole = self.capacity[:, :2].sum(axis=0)
         self._running: dict[tuple[int, ContainerKey], None] = {}
@@ -37,7 +36,7 @@ class MetricsCollector:
         self._missing: dict[ContainerKey, float] = {}
         """The time since which each wanted container has not been running."""
         self._hosts: dict[ContainerKey, str] = {}
-        self._deployment_results: dict[str, DeploymentResult] = {}
+        self._results: dict[str, DeploymentResult] = {}
         self._recoveries_s: list[float] = []
         self._outages = 0
         self._asked = self._missed = 0.0
@@ -47,7 +46,7 @@ class MetricsCollector:
 
     def arrive(self, deployment: Deployment) -> None:
         name, now = deployment.stack.name, deployment.start_s
-        self._deployment_results[name] = DeploymentResult(
+        self._results[name] = DeploymentResult(
             name, deployment.workload, deployment.entry.name, now, None, None, ()
         )
         for key, asked in _containers(deployment):
@@ -71,8 +70,8 @@ class MetricsCollector:
         self._hosts[key], deployment = self._boxes[node].name, self.deployments[key.stack]
         keys = [key for key, _ in _containers(deployment)]
         if all(key in self._hosts for key in keys):
-            self._deployment_results[key.stack] = replace(
-                self._deployment_results[key.stack],
+            self._results[key.stack] = replace(
+                self._results[key.stack],
                 delay_s=now - deployment.start_s,
                 round_trip_ms=_mean(list(self._round_trips_ms(deployment, keys))),
                 nodes=tuple(self._hosts[key] for key in keys),
@@ -111,25 +110,24 @@ class MetricsCollector:
         self._timeline.append(point)
         self._messages = messages
 
-    def outcome(self, scheduler: str) -> Outcome:
-        """Call it once, at the end. The figures about messages are left for the caller to fill in."""
+    def per_placement(self, total: int) -> float | None:
+        placed = sum(result.delay_s is not None for result in self._results.values())
+        return total / placed if placed else None
+
+    def outcome(self, scheduler: str, **traffic: float | None) -> Outcome:
+        """Call it once, at the end. `traffic` has the figures about messages, which only the caller knows."""
         for key in list(self._missing):
             self._stop_missing(key, self.times_s[-1])
-        deployment_results, timeline = tuple(self._deployment_results.values()), self._timeline
-        delays_s = [deployment.delay_s for deployment in deployment_results if deployment.delay_s is not None]
+        results, timeline = tuple(self._results.values()), self._timeline
+        delays_s = [result.delay_s for result in results if result.delay_s is not None]
+        trips_ms = [result.round_trip_ms for result in results if result.round_trip_ms is not None]
         figures = Figures(
             scheduler,
             placed=len(delays_s),
             placed_work=1 - self._missed / self._asked if self._asked else None,
             delay_median_s=_quantile(delays_s, 0.5),
             delay_p99_s=_quantile(delays_s, 0.99),
-            round_trip_ms=_mean(
-                [
-                    deployment.round_trip_ms
-                    for deployment in deployment_results
-                    if deployment.round_trip_ms is not None
-                ]
-            ),
+            round_trip_ms=_mean(trips_ms),
             cpu_used=_mean([point.cpu_used for point in timeline]) or 0.0,
             memory_used=_mean([point.memory_used for point in timeline]) or 0.0,
             overload=_mean([point.overload for point in timeline]) or 0.0,
@@ -137,8 +135,9 @@ class MetricsCollector:
             unrecovered=self._outages - len(self._recoveries_s),
             recovery_median_s=_quantile(self._recoveries_s, 0.5),
             recovery_longest_s=_quantile(self._recoveries_s, 1),
+            **traffic,
         )
-        return Outcome(figures, tuple(timeline), deployment_results, tuple(self._recoveries_s), self._sites())
+        return Outcome(figures, tuple(timeline), results, tuple(self._recoveries_s), self._sites())
 
     def _sites(self) -> dict[str, SiteFigures]:
         members: dict[str, list[int]] = {}

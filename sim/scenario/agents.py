@@ -1,7 +1,7 @@
 """The settings that a scenario gives its agents and its controller."""
 
 import math
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 from controller.estimator.rounds import Policy
 from fogorch.compose.node import Node
@@ -48,7 +48,7 @@ def read_settings(agent: Node, timers: Node, duration_s: float, notes: list[str]
     if detector == flags.DetectorName.OFF:
         notes.append("anomaly detection is off")
     monitoring = Monitoring(sample_s, detector=detector)
-    return replace(Settings("", timing, taints, monitoring), learning=Learning(risk))
+    return Settings("", timing, taints, monitoring, learning=Learning(risk))
 
 
 def read_controller(node: Node) -> Policy | None:

@@ -15,7 +15,7 @@ from fogorch.learning.estimator.charts import IS_AMOUNT, Chart, level_of
 from fogorch.learning.estimator.summaries import DAY, SAMPLE_S
 from fogorch.spec.resources import AXES
 from fogorch.spec.stack import Service, Stack
-from sim.replay.traces import Trace
+from sim.replay.traces import Trace, as_last_stated
 from sim.scenario import topologies, values
 from sim.scenario.layout import Box, Layout, lay_out
 from sim.scenario.model import Fault, FaultKind, Scenario, UsageModel, Workload
@@ -151,11 +151,8 @@ def _replayed(
     if not service.radar and not any(service.reservations):
         levels = zip(AXES, level_of(trace.requested[rows[0]]).tolist(), strict=True)
         service = replace(service, radar={axis: level for axis, level in levels if not math.isnan(level)})
-    known = trace.series[rows]
-    latest = np.maximum.accumulate(np.where(np.isnan(known), 0, np.arange(samples)[:, None]))
-    return service, np.minimum(
-        np.nan_to_num(np.take_along_axis(known, latest, axis=0)), Chart.of(service).limits
-    )
+    used = np.nan_to_num(as_last_stated(trace.series[rows]))
+    return service, np.minimum(used, Chart.of(service).limits)
 
 
 def _incident(scenario: Scenario, layout: Layout, fault: Fault, rng: Random) -> Incident:
