@@ -8,7 +8,7 @@ import json
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count as counter
+from itertools import cycle, islice
 
 import docker
 import psutil
@@ -28,14 +28,14 @@ class BareDocker:
 
     def __init__(self, site: hosts.Lan) -> None:
         self._apis = [docker.APIClient(host.docker_host, max_pool_size=64) for host in site.hosts]
-        self._turns = counter()
+        self._turns = cycle(self._apis)
 
     def start(self, name: str, count: int) -> None:
         def run(api: docker.APIClient) -> None:
             api.start(api.create_container(hosts.IMAGE, COMMAND, labels={LABEL: name}))
 
         with ThreadPoolExecutor(count) as pool:
-            list(pool.map(run, [self._apis[next(self._turns) % len(self._apis)] for _ in range(count)]))
+            list(pool.map(run, islice(self._turns, count)))
 
     def remove(self, name: str) -> None:
         found = [(api, c) for api in self._apis for c in api.containers(filters={"label": f"{LABEL}={name}"})]

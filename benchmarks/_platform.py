@@ -23,13 +23,14 @@ class Platform:
         return path
 
     def train(self, name, first, participants: Mapping, aggregator=None, **terms) -> list[RoundReport]:
-        """Each participant has a thread and a connection, which its `attach` is given if it has one."""
+        """Each participant gets a thread and a connection. One with an `attach` method is handed that."""
         self.owner.federations.create(name, invited=tuple(participants), **terms)
         with ExitStack() as clients, ThreadPoolExecutor(len(participants) + 1) as threads:
             running = []
             for user, participant in participants.items():
                 client = clients.enter_context(self.cluster.connect(self.key_of(user)))
-                getattr(participant, "attach", id)(client._connection)
+                if hasattr(participant, "attach"):
+                    participant.attach(client._connection)
                 client.federations.join(name)
                 running.append(threads.submit(client.federations.participate, name, participant))
             if aggregator:

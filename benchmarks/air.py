@@ -29,7 +29,7 @@ METHODS = {
     "split_forward_only": {"method": "split", "settings": {"forward_only": True}},
 }
 INPUTS = {"A_B_Avg": (10, 10), "humidity_a": (50, 20), "temp_Celsius": (20, 10)}
-"""A round middle and spread for each, so that no site has to tell its own."""
+"""A fixed middle and spread by which each is scaled, so that no site has to reveal its own."""
 OUTPUT_SCALE, WIDTH, BATCH = 10, 16, 32
 ONE_AT_A_TIME = threading.Lock()
 """Without it, each thread's time would include its contention for the interpreter."""

@@ -133,7 +133,7 @@ class Faults:
         size = rng.randrange(1, len(everyone))
         one, other = everyone[:size], everyone[size:]
         with contextlib.ExitStack() as rules:
-            for deaf, mute in [(one, other), (other, one)][: 1 + both_ways]:
+            for deaf, mute in [(one, other), (other, one)] if both_ways else [(one, other)]:
                 for host in deaf:
                     rules.enter_context(host.dropping("--source", ",".join(h.ip for h in mute), *match))
             yield [[host.name for host in side] for side in (one, other)]

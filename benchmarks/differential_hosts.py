@@ -6,7 +6,6 @@ import os
 import signal
 import socket
 import time
-from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -34,34 +33,19 @@ Facts = dict[tuple[Slot | str, str], Any]
 """Such as `{(Slot("web", 0), "version"): "web-v2-build1"}`."""
 
 
-@dataclass(frozen=True)
 class Container:
-    details: dict[str, Any]
-
-    @property
-    def id(self) -> str:
-        return self.details["Id"]
-
-    @property
-    def name(self) -> str:
-        return self.details["Name"].removeprefix("/")
-
-    @property
-    def state(self) -> dict[str, Any]:
-        return self.details["State"]
-
-    @property
-    def is_up(self) -> bool:
-        return self.state["Status"] in ("running", "paused")
+    def __init__(self, details: dict[str, Any]) -> None:
+        self.details = details
+        self.id: str = details["Id"]
+        self.name: str = details["Name"].removeprefix("/")
+        self.state: dict[str, Any] = details["State"]
+        self.is_up = self.state["Status"] in ("running", "paused")
+        self.root = Path(f"/proc/{self.state['Pid']}/root")
+        """Its own view of its files, which costs far less to reach than by `docker exec`."""
 
     @property
     def started_at(self) -> float:
         return datetime.fromisoformat(self.state["StartedAt"]).timestamp()
-
-    @property
-    def root(self) -> Path:
-        """Its own view of its files, which costs far less to reach than by `docker exec`."""
-        return Path(f"/proc/{self.state['Pid']}/root")
 
     @property
     def network(self) -> Path:

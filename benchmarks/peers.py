@@ -132,10 +132,6 @@ def losing(peers: dict, starts: Starts, cluster, tag: str, duration_s: float) ->
     return moves
 
 
-def memory_mb(peers: dict, host: hosts.Host) -> dict[str, int]:
-    return {who: round(peers[who].process(host).memory_info().rss / 1e6) for who in ("fogorch", "nomad")}
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ones", type=int, default=15, help="rounds with 1 container")
@@ -163,7 +159,8 @@ def main() -> None:
             if rounds:
                 figures[f"start_{count}_s"] = starting(contenders, starts, count, rounds, rng)
         names = steady(peers, starts, "rest")
-        figures["resident_mb"] = memory_mb(peers, site.hosts[1])
+        agents = {who: peers[who].process(site.hosts[1]) for who in ("fogorch", "nomad")}
+        figures["resident_mb"] = {who: round(agent.memory_info().rss / 1e6) for who, agent in agents.items()}
         clear(peers, starts, names, cluster)
         for timers in ("default", "short"):
             if timers == "short" and (options.cuts or options.loss_seconds):
