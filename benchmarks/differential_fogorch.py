@@ -121,7 +121,7 @@ class FogorchStack(Stack):
         for source in (files.RELATIVE, files.READ_ONLY):
             shutil.rmtree(self.project / source, ignore_errors=True)
             self.check_out(source, file.checkout)
-        return self._client.deploy(self.project, **({"allow_empty": True} if step.allow_empty else {}))
+        return self._client.deploy(self.project, allow_empty=step.allow_empty)
 
     def _answers(self) -> bool:
         with contextlib.suppress(UnreachableError):

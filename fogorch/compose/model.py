@@ -23,7 +23,7 @@ _ALSO_UNDER_DEPLOY = {
 
 
 def complete(merged: Node, name: str, profiles: Collection[str], scope: Scope) -> Node:
-    """The result has only the services that run, and only the networks, volumes, secrets and configs that they use."""
+    """Keeps only the services that run, and the networks, volumes, secrets and configs that they use."""
     model = PROJECT.finish(with_build_contexts(merged, scope.folder))
     if model["version"]:
         scope.warn(model["version"], "version is obsolete and is ignored")

@@ -51,7 +51,7 @@ def _expand_mounts(node: Node, scope: Scope) -> list[Node]:
 
 
 def _expand_mount(node: Node, scope: Scope) -> Node:
-    mount = node if isinstance(node.value, dict) else _expand_short(node, scope)
+    mount = node if isinstance(node.value, dict) else _expand_short(node)
     source = mount["source"]
     if mount["type"].value == "bind" and source and not _WINDOWS_PATH.match(f"{source.text()}:/"):
         if source.text().startswith("~"):
@@ -60,7 +60,7 @@ def _expand_mount(node: Node, scope: Scope) -> Node:
     return mount
 
 
-def _expand_short(node: Node, scope: Scope) -> Node:
+def _expand_short(node: Node) -> Node:
     drive = _WINDOWS_PATH.match(node.text())
     parts = [drive[0], *node.text()[drive.end() + 1 :].split(":")] if drive else node.text().split(":")
     if len(parts) > 3 or not all(parts):
