@@ -114,7 +114,7 @@ def missing() -> str | None:
 
 @contextlib.contextmanager
 def engines(used: Counter[Intended]) -> Iterator[Callable[[], Comparison]]:
-    """Yields what begins a comparison. The last must have ended with `Down(volumes=True)`."""
+    """Yields a function that begins a comparison. The one before must end with `Down(volumes=True)`."""
     with hosts.lan(1) as site, agent() as (cluster, client):
         names = (f"shop{number}" for number in count(1))
 

@@ -43,8 +43,8 @@ _KILLED = 137
 class SimEngine:
     """It is both the engine and the `Runtime`. It outlives agents, and its containers run until stopped.
 
-    `on_change` is told of every change of state. Each delay is drawn from its range. What few engines
-    need is shared and empty until it is assigned, or is made at its first use.
+    `on_change` is told of every change of state. Each delay is drawn from its range. To save memory, a
+    field that few engines need is an empty class attribute until it is set, or is made at its first use.
     """
 
     kind = "docker"
@@ -313,7 +313,7 @@ class SimEngine:
         return dict.fromkeys(self.containers, 0)
 
     async def close(self) -> None:
-        """Holds nothing for its user, and stays usable for the next."""
+        """Does nothing, since the engine outlives the agent that closes it."""
 
     def _declared(self, image: str) -> tuple[str, ...]:
         return next((paths for name, paths in self.declared.items() if _is_same(name, image)), ())

@@ -239,7 +239,7 @@ class SimTransport:
         self._network.listeners[self._address] = self
 
     async def accept_joins(self, router: Router) -> None:
-        """Its calls come in with the others."""
+        """Does nothing: calls to join arrive through the same router as all others."""
 
     def renew(self, credentials: Credentials) -> None:
         self.identity = credentials.identity
