@@ -4,20 +4,18 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from controller.database import Database, Records
 from fogorch.errors import RevokedError
 from fogorch.learning.federated.messages import LONGEST_WAIT_S
 from fogorch.learning.federated.transfers import PIECE_BYTES, Ticket, read_ticket
 from fogorch.records.revocations import Revocation
-from fogorch.rpc.calls import Call
+from fogorch.rpc.calls import Call, Q, R
 from fogorch.rpc.router import Router
 from fogorch.security.identity import Credentials, Identity, Role
 from fogorch.security.signing import Signed, Trust
 
-Q = TypeVar("Q")
-R = TypeVar("R")
 Offload = Callable[[Callable[[], Any]], Awaitable[Any]]
 
 _POLL_S = 1.0

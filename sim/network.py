@@ -10,12 +10,12 @@ from collections.abc import Awaitable, Callable, Collection, Generator
 from contextlib import suppress
 from dataclasses import dataclass
 from random import Random
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from fogorch.codec import wire
 from fogorch.errors import FogorchError, UnreachableError
 from fogorch.records.topology import Topology
-from fogorch.rpc.calls import TUNNEL, Call
+from fogorch.rpc.calls import TUNNEL, Call, Q, R
 from fogorch.rpc.pipes import Chunk, Opening, Pipe
 from fogorch.rpc.router import Router
 from fogorch.security.identity import ANY_SIGNER, Credentials, Identity
@@ -29,9 +29,6 @@ from sim.site_graph import SiteGraph
 _SAMPLE = 31
 _DONE = object()
 _RESEND_S, _GIVE_UP_S = 0.2, 120
-
-Q = TypeVar("Q")
-R = TypeVar("R")
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import permutations
 from random import Random
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from controller.context import Context
 from controller.database import Database
@@ -24,7 +24,7 @@ from fogorch.records.members import ControllerRecord, NodeRecord
 from fogorch.records.users import founding_account
 from fogorch.records.zones import Contact, ZoneRecord
 from fogorch.rpc import calls
-from fogorch.rpc.calls import Call
+from fogorch.rpc.calls import Call, Q, R
 from fogorch.rpc.messages import News
 from fogorch.rpc.pipes import Opening, Pipe
 from fogorch.security.identity import DEFAULT_ZONE, Authority, Credentials, Identity, Role
@@ -49,9 +49,6 @@ SMALL_BOX = Resources(4000, 4 * 2**30, 64 * 2**30, 125_000_000, 125_000_000)
 
 _USER = Identity(Role.ADMIN, "admin")
 _USER_TIMEOUT_S = 30.0
-
-Q = TypeVar("Q")
-R = TypeVar("R")
 
 
 class SimController:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
 
 from controller.context import Context
 from controller.database import Records
@@ -12,12 +11,9 @@ from fogorch.learning.arrays import Arrays
 from fogorch.learning.messages import CheckIn, Release, RoundStatus, Update, Verdicts
 from fogorch.learning.reports import Choice, ReleaseReport
 from fogorch.records.revocations import Revocation
-from fogorch.rpc.calls import Call
+from fogorch.rpc.calls import Call, Q, R
 from fogorch.rpc.messages import Nothing
 from fogorch.security.identity import Identity
-
-Q = TypeVar("Q")
-R = TypeVar("R")
 
 
 class EstimatorService:
