@@ -6,7 +6,6 @@ The daemon and the simulator differ only in the clock, network, disk and runtime
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from functools import partial
 from random import Random
 
 from fogorch.errors import FogorchError, ProtocolError, RevokedError
@@ -552,11 +551,9 @@ class Agent:
         router.add(calls.READ_EVENTS, status.on_read_events)
         router.add(calls.READ_USAGE, usage.on_read_usage)
         router.add_streams(streams.open)
-        for call in FORWARDED:
-            router.add(call, partial(fleet.on_forward, call))
-        for call in MERGES:
-            router.add(call, partial(reports.on_report, call))
-            for_stack.add(call, partial(reports.on_stack_report, call))
+        router.add_each(FORWARDED, fleet.on_forward)
+        router.add_each(MERGES, reports.on_report)
+        for_stack.add_each(MERGES, reports.on_stack_report)
         if cache:
             aggregator = ZoneAggregator(zone, keyring, routines, records, peers, cache, worker)
             router.add_identified(federation_calls.DOWNLOAD_VIA_ZONE, aggregator.on_download)

@@ -1,6 +1,7 @@
 """Hands each call to its handler, if the caller's certificate allows it. It is checked at every call."""
 
-from collections.abc import Awaitable, Callable, Container
+from collections.abc import Awaitable, Callable, Container, Iterable
+from types import MethodType
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -35,6 +36,10 @@ class Router:
         assert call.roles
         self.handlers[call] = handler
         self._identified += (call,)
+
+    def add_each(self, calls: Iterable[Call[Any, Any]], handler: Callable[..., Awaitable[Any]]) -> None:
+        """The handler is given the call first. `partial` would do too, in four times the memory."""
+        self.handlers |= {call: MethodType(handler, call) for call in calls}
 
     def add_streams(self, opener: Callable[[Opening], Awaitable[Pipe]]) -> None:
         self.opener = opener
