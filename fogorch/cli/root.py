@@ -1,6 +1,6 @@
 """The list of commands. A sub-command's module is loaded only when it is called."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import import_module, metadata
 from typing import Annotated, Any
 
@@ -36,6 +36,11 @@ _NAMES_IN_OTHER_TOOLS = {
 }
 
 
+@cache
+def _group_in(module: str) -> TyperGroup:
+    return typer.main.get_group(import_module(f"fogorch.cli.{module}").app)
+
+
 class _LazyGroup(TyperGroup):
     @cached_property
     def _added(self) -> metadata.EntryPoints:
@@ -46,8 +51,7 @@ class _LazyGroup(TyperGroup):
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if cmd_name in _BUILT_IN:
-            commands = import_module(f"fogorch.cli.{_BUILT_IN[cmd_name]}").app
-            return typer.main.get_group(commands).commands[cmd_name]
+            return _group_in(_BUILT_IN[cmd_name]).commands[cmd_name]
         if cmd_name in self._added.names:
             return typer.main.get_command(self._added[cmd_name].load())
         hint = suggestion(_NAMES_IN_OTHER_TOOLS.get(cmd_name, cmd_name), self.list_commands(ctx))
