@@ -62,10 +62,13 @@ class Duplicates:
     def _superseded(self, stack: str) -> Iterator[tuple[Slot, str]]:
         """Yields each of this node's slots that another node fills better, with that node."""
         instance = self._instances[stack]
-        own = {local.task.slot: local.task for local in self._table.of(stack) if not local.task.stopping}
+        held = (local.task for local in self._table.of(stack))
+        own = {(task.group, task.replica): task for task in held if not task.stopping}
         for node, tasks in instance.tasks.items():
             for task in tasks if own and node != self._me else ():
-                if (mine := own.get(task.slot)) and (group := instance.stack.group(task.group)):
+                if (mine := own.get((task.group, task.replica))) and (
+                    group := instance.stack.group(task.group)
+                ):
                     is_worse = makes_way(Copy(self._me, mine), Copy(node, task), instance.request, group)
                     if is_worse and not mode_of(group).is_taken_unasked:
                         yield task.slot, node
