@@ -22,7 +22,7 @@ from benchmarks._figures import median_s, peak_mb
 from node_agent.detect.anomalies.default import DefaultDetector
 from node_agent.monitor.archive import ROW, Archive
 from node_agent.monitor.meter import HostMeter
-from node_agent.monitor.samples import Life, Subject
+from node_agent.monitor.samples import RunningContainer, Subject
 from node_agent.settings import Monitoring
 from node_agent.worker import ProcessWorker
 from tests.support import hosts
@@ -34,7 +34,9 @@ FAST_PACE = ("--sample-every", "0.2s", "--step", "0.2s", "--learn-for", "52s")
 
 def sampling(host):
     containers, meter = host.docker.containers.list(), HostMeter(host.home)
-    running = {Subject("s", c.name): Life(c.name, c.attrs["State"]["Pid"], c.id) for c in containers}
+    running = {
+        Subject("s", c.name): RunningContainer(c.name, c.attrs["State"]["Pid"], c.id) for c in containers
+    }
     with asyncio.Runner() as runner:
         ours_s = median_s(lambda: runner.run(meter.read(running)), 21)
     dockers_s = median_s(
