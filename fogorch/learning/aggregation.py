@@ -52,7 +52,6 @@ class Merged(NamedTuple):
     dropped: Mapping[str, DropReason]
 
 
-@np.errstate(all="ignore")
 class Voices(NamedTuple):
     """For how many members a contribution speaks, and for how many all those of its zone do together."""
 
@@ -60,6 +59,7 @@ class Voices(NamedTuple):
     in_zone: int = 1
 
 
+@np.errstate(all="ignore")
 def merge(
     base: Arrays,
     contributions: Mapping[str, Contribution],
