@@ -8,6 +8,7 @@ import json
 import os
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 from tests.support.fleet import FOGORCH, eventually
@@ -25,7 +26,14 @@ class Box:
 
     def boot(self, how):
         """`up`, `reboot`, or `reset`, which cuts the power."""
-        self._call(SCRIPT, how, self._folder)
+        try:
+            self._call(SCRIPT, how, self._folder)
+        except AssertionError as error:
+            # The script can start QEMU while the one that it has killed still holds its lock.
+            if how != "reset" or "Cannot lock pid file" not in str(error):
+                raise
+            time.sleep(2)
+            self._call(SCRIPT, how, self._folder)
         forward = ("-O", "forward", "-L", f"{IP}:7400:{IP}:7400")
         self._call("ssh", "-F", "none", "-S", self._folder / "ssh", *forward, "root@127.0.0.1")
 
