@@ -119,6 +119,10 @@ class Story:
         await feeding
         return *(b"".join(p.data for p in parts if p.is_error == wanted) for wanted in (False, True)), code
 
+    async def ready(self, launch):
+        """Waits for its script to `touch /ready`. A start returns before it has set a trap or listens."""
+        await self.execute(launch, "sh", "-c", "until rm /ready; do sleep 0.05; done")
+
     def run(self, story):
         """Runs the coroutine beside a watch, as an agent would."""
 

@@ -87,7 +87,8 @@ def test_a_user_other_than_root_gets_its_files_secrets_and_device(host, story, r
 
 @engines
 def test_a_containers_names_follow_those_of_its_launch(story, runtime):
-    web = story.launch(options=story.options(extra_hosts=["own=10.9.9.9"]))
+    script = "trap 'exit 0' TERM; touch /ready; sleep 600 & wait"
+    web = story.launch(script=script, options=story.options(extra_hosts=["own=10.9.9.9"]))
 
     async def names():
         lines = (await story.execute(web, "cat", "/etc/hosts"))[0].decode().splitlines()
@@ -101,6 +102,7 @@ def test_a_containers_names_follow_those_of_its_launch(story, runtime):
         assert await names() == [("cache", "10.0.0.4"), ("db", "10.0.0.3"), ("own", "10.9.9.9")]
         await runtime.set_hosts(web.key, {})
         assert await names() == [("own", "10.9.9.9")]
+        await story.ready(web)
         await runtime.stop(web.key)
         assert (await runtime.start(replace(web, hosts={"cache": "10.0.0.5"}))).id == first.id
         assert await names() == [("cache", "10.0.0.5"), ("own", "10.9.9.9")]

@@ -28,8 +28,7 @@ on_podman = pytest.mark.parametrize("engine_name", ["podman"])
 
 CAUGHT = IPv4Network("240.7.0.0/16")
 HOSTS = {"db": "240.7.1.1"}
-WAIT = "until rm /ready; do sleep 0.05; done"
-SERVE = "trap 'exit 0' TERM; httpd -f -p 80 -h /bin & wait"
+SERVE = "trap 'exit 0' TERM; httpd -p 80 -h /bin; touch /ready; sleep 600 & wait"
 
 
 @pytest.fixture
@@ -170,7 +169,7 @@ def test_it_is_known_who_ended_a_container(engine_name, host, story, runtime):
             (lambda name: api.kill(name, "USR1"), Ending.OWN, 3),
         ]:
             await runtime.start(web)
-            await story.execute(web, "sh", "-c", WAIT)
+            await story.ready(web)
             end(web.name)
             ended = await story.ended(web)
             assert (ended.ending, ended.exit_code, ended.oom_killed) == (ending, code, False)
@@ -341,6 +340,7 @@ def test_a_service_with_no_route_to_its_node_calls_other_groups_and_nothing_else
     async def steps():
         await sockets.catch(CAUGHT, on_caught)
         neighbour = next(iter((await runtime.start(replace(other, hosts=HOSTS))).addresses))
+        await story.ready(other)
         (await sockets.connect(neighbour, 80)).close()
         await runtime.start(web)
         await runtime.set_hosts(web.key, HOSTS)
@@ -404,7 +404,7 @@ def test_a_kill_for_want_of_memory_is_named_though_the_engine_misses_it(story, r
         )
         hog = story.launch(script=script, limits=Resources(memory_bytes=2**25), network_mode="none")
         started = await runtime.start(hog)
-        await story.execute(hog, "sh", "-c", WAIT)
+        await story.ready(hog)
         await runtime.survey()
         os.kill(started.pid, signal.SIGUSR1)
         ended = await story.ended(hog)
@@ -419,7 +419,7 @@ def test_podman_gives_a_service_its_time_to_stop(story, runtime):
         runtime.stop_grace_s = 60
         script = "trap 'sleep 0.2; exit 5' TERM; touch /ready; sleep 600 & wait"
         await runtime.start(web := story.launch(script=script, network_mode="none"))
-        await story.execute(web, "sh", "-c", WAIT)
+        await story.ready(web)
         await runtime.stop(web.key)
         assert (await story.ended(web)).exit_code == 5
 
