@@ -83,7 +83,7 @@ class Container:
 
     `ports` are those that it holds now, with the numbers that the engine picked. A plain process has no `id`.
     `health` is None without a check. `addresses` has, for each of its own, the node's on that network. It
-    has none if the node is on none of them, as with a rootless engine. One that is `is_orphaned` runs in the
+    has none if the node is on none of them, as with a rootless engine. One that `is_orphaned` runs in the
     namespaces of a container that has since been started again, or with the volumes of one that has been
     replaced. `stop` and `start` mend that. `volumes` has the name of each by its path in the container.
     """

@@ -66,9 +66,8 @@ class Duplicates:
         own = {(task.group, task.replica): task for task in held if not task.stopping}
         for node, tasks in instance.tasks.items():
             for task in tasks if own and node != self._me else ():
-                if (mine := own.get((task.group, task.replica))) and (
-                    group := instance.stack.group(task.group)
-                ):
+                mine = own.get((task.group, task.replica))
+                if mine and (group := instance.stack.group(task.group)):
                     is_worse = makes_way(Copy(self._me, mine), Copy(node, task), instance.request, group)
                     if is_worse and not mode_of(group).is_taken_unasked:
                         yield task.slot, node

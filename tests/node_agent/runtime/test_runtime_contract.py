@@ -445,7 +445,7 @@ def test_health_is_reported_when_it_changes(machine, story, runtime):
 
 
 @containers_only
-def test_a_container_in_anothers_network_is_adrift_after_that_ones_restart(story, runtime):
+def test_a_container_in_anothers_network_is_orphaned_after_that_ones_restart(story, runtime):
     async def steps():
         vpn, app = story.launch("vpn"), story.launch("app", network_mode="service:vpn", networks=())
         with pytest.raises(EngineError, match="needs the container of vpn"):
