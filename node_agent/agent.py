@@ -491,7 +491,7 @@ class Agent:
         leases.lease_lost.subscribe(supervisor.restart)
         steward.reviewed.subscribe(home.review, follower.review, rollouts.review)
         duplicates.review_due.subscribe(reconciler.mark)
-        observer.out_of_memory.subscribe(estimator.on_out_of_memory)
+        observer.out_of_memory.subscribe(lambda subject, _: estimator.on_out_of_memory(subject))
         supervisor.gave_up.subscribe(obstacles.back_off)
         recovery.tasks_restored.subscribe(supervisor.resurvey)
         if self._outbound:

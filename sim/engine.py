@@ -110,11 +110,19 @@ class SimEngine:
         self._log(key).add(Output(line, is_error))
 
     def exit(
-        self, key: ContainerKey, code: int, *, oom_killed: bool = False, ending: Ending = Ending.OWN
+        self,
+        key: ContainerKey,
+        code: int,
+        *,
+        oom_killed: bool = False,
+        has_hit_limit: bool = False,
+        ending: Ending = Ending.OWN,
     ) -> None:
         """Ends the key's container, if it runs."""
         if self._end(key, code):
-            self.containers[key] = replace(self.containers[key], oom_killed=oom_killed, ending=ending)
+            self.containers[key] = replace(
+                self.containers[key], oom_killed=oom_killed, has_hit_limit=has_hit_limit, ending=ending
+            )
             self._changed()
 
     def start_by_hand(self, key: ContainerKey) -> None:
@@ -384,6 +392,8 @@ class SimEngine:
             self.containers[key],
             running=True,
             exit_code=None,
+            oom_killed=False,
+            has_hit_limit=False,
             ending=Ending.OWN,
             pid=pid,
             ports=ports,

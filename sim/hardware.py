@@ -20,6 +20,7 @@ from node_agent.monitor.samples import RunningContainer, Sample, Subject
 from node_agent.store.tables import LOSSES, Changes, Table
 from node_agent.worker import Job
 from sim.loop import VirtualLoop
+from sim.oom_killer import OomKiller
 
 R = TypeVar("R")
 Tables = dict[Table[Any], dict[str, Any]]
@@ -130,13 +131,17 @@ class SimArchive(Archive):
 
 
 class SimMeter:
-    """Reports what `behaviour` says that each container uses, and for the host that plus `load`."""
+    """Reports what `behaviour` says that each container uses, and for the host that plus `load`.
+
+    What does not fit in memory is killed first.
+    """
 
     arch = "amd64"
     os = "linux"
 
-    def __init__(self, capacity: Resources) -> None:
+    def __init__(self, capacity: Resources, oom_killer: OomKiller) -> None:
         self.capacity = capacity
+        self._oom_killer = oom_killer
         self.load = Resources()
         self.behaviour: Callable[[Subject], Usage] = lambda _: {"cpu": 0, "memory": 0}
         self.throttled: Callable[[Subject], float] = lambda _: 0
@@ -146,11 +151,14 @@ class SimMeter:
         if not running:
             return Sample(to_usage(self.load))
         containers = {subject: self.behaviour(subject) for subject in running}
+        pressure = self._oom_killer.enforce(containers, self.load.memory_bytes, self.capacity.memory_bytes)
         host = dict(to_usage(self.load))
         for usage in containers.values():
             for axis in AXES:
                 host[axis] += usage.get(axis, 0)
-        return Sample(host, containers, {subject: self.throttled(subject) for subject in running})
+        return Sample(
+            host, containers, {subject: self.throttled(subject) for subject in containers}, pressure
+        )
 
     def port_in_use(self, port: Port) -> bool:
         return False

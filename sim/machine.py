@@ -17,6 +17,7 @@ from node_agent.task_table.table import LOCAL_TASKS
 from sim.engine import SimEngine
 from sim.hardware import SimArchive, SimClock, SimMeter, SimStore, SimWorker
 from sim.network import Network, SimTransport
+from sim.oom_killer import OomKiller
 
 
 class Machine:
@@ -40,9 +41,10 @@ class Machine:
         self.name = self.identity.name
         self.clock = SimClock(network.loop)
         self.store = SimStore(rng)
-        self.meter = SimMeter(capacity)
-        self.meter.distance = partial(network.round_trip_s, self.name)
         self.engine = SimEngine(rng)
+        self.oom_killer = OomKiller(self.engine, self.clock)
+        self.meter = SimMeter(capacity, self.oom_killer)
+        self.meter.distance = partial(network.round_trip_s, self.name)
         self.worker = SimWorker()
         self.archive = SimArchive(settings.monitoring.samples_bytes)
         self.posts: list[tuple[str, bytes]] = []

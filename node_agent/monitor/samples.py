@@ -41,6 +41,8 @@ class Sample:
     containers: Mapping[Subject, Usage] = field(default_factory=dict)
     throttled: Mapping[Subject, float] = field(default_factory=dict)
     """The share of the time in which each container ran into its CPU limit."""
+    memory_pressure: float = 0.0
+    """The share of the time in which some work had to wait for the host's memory."""
 
     @property
     def subjects(self) -> dict[Subject, Usage]:

@@ -77,6 +77,15 @@ class Ending(StrEnum):
     """Someone else asked it to stop, as `docker stop` does."""
 
 
+class OomCause(StrEnum):
+    """What a container had run out of, when the kernel killed it."""
+
+    LIMIT = auto()
+    """Its own limit on memory. That would have happened on any node."""
+    HOST = auto()
+    """The memory of the whole host."""
+
+
 @dataclass(frozen=True, slots=True)
 class Container:
     """`exit_code` is None while it runs, and if it was created and never started.
@@ -104,6 +113,8 @@ class Container:
     image_id: str = ""
     volumes: Mapping[str, str] = field(default_factory=dict)
     device_ids: tuple[str, ...] = ()
+    has_hit_limit: bool = False
+    """Whether it was its own limit, and not the host, for which it was `oom_killed`."""
 
 
 class ComposeContainer(NamedTuple):

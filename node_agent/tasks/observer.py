@@ -13,7 +13,7 @@ from node_agent.leases.holder import LeaseHolder
 from node_agent.monitor.samples import Subject
 from node_agent.runtime.engine import Engine
 from node_agent.runtime.image_names import image_name
-from node_agent.runtime.interface import Container, ContainerKey, Ending, Health, Launch
+from node_agent.runtime.interface import Container, ContainerKey, Ending, Health, Launch, OomCause
 from node_agent.signals import Signal
 from node_agent.store.event_log import EventLog
 from node_agent.store.instances import Instances
@@ -46,7 +46,7 @@ class Observer:
     _leases: LeaseHolder
 
     def __post_init__(self) -> None:
-        self.out_of_memory: Signal[[Subject]] = Signal()
+        self.out_of_memory: Signal[[Subject, OomCause]] = Signal()
 
     def observe(self, wanted: WantedContainer) -> None:
         run, key, now, boot = wanted.run, wanted.key, self._clock.now(), self._engine.boot
@@ -137,7 +137,8 @@ class Observer:
         is_clean = container is not None and container.exit_code == 0
         events.record("exited", f"{key}: {run.detail}", key.stack, is_routine=is_clean)
         if container and container.oom_killed:
-            self.out_of_memory.emit(Subject(*key, run.revision))
+            cause = OomCause.LIMIT if container.has_hit_limit else OomCause.HOST
+            self.out_of_memory.emit(Subject(*key, run.revision), cause)
 
     def _reason_to_resume(self, wanted: WantedContainer) -> str:
         run, service = wanted.run, wanted.launch.service
