@@ -55,6 +55,7 @@ from node_agent.blobs.store import BlobStore
 from node_agent.blobs.transfers import BlobTransfers
 from node_agent.clock import Clock, sleep
 from node_agent.detect.anomaly_detector import AnomalyDetector
+from node_agent.detect.memory_demand import MemoryDemand
 from node_agent.detect.taint_detector import TaintDetector
 from node_agent.estimate.controller_client import ControllerClient
 from node_agent.estimate.coordinator import Coordinator
@@ -75,6 +76,7 @@ from node_agent.gossip.failure_detector import FailureDetector
 from node_agent.gossip.loads import Loads
 from node_agent.handlers.cool_downs import CoolDowns
 from node_agent.handlers.event_handlers import EventHandlers
+from node_agent.handlers.overload import OverloadRelief
 from node_agent.handlers.shedding import Shedder
 from node_agent.handlers.webhooks import Post, Webhooks
 from node_agent.leases.holder import LeaseHolder
@@ -222,7 +224,10 @@ class Agent:
             me, timing, clock, routines, records, instances, transfers, zone_client, table.blobs
         )
         images = self._images = ImageCollector(me, buffer, events, instances, engine, table)
-        taints = self.taints = TaintDetector(me, clock, buffer, events, records, monitor, settings.taints)
+        demand = MemoryDemand(clock, table, monitor)
+        taints = self.taints = TaintDetector(
+            me, clock, buffer, events, records, monitor, demand, settings.taints
+        )
         anomalies = self.anomalies = AnomalyDetector(
             me, settings.address, events, monitor, history, archive, worker, settings.monitoring
         )
@@ -356,7 +361,7 @@ class Agent:
             reservations,
             engine,
             meter,
-            monitor,
+            demand,
             taints,
             distances,
             obstacles,
@@ -396,8 +401,9 @@ class Agent:
         cool_downs = CoolDowns(clock, buffer)
         webhooks = Webhooks(routines, events, post)
         shedder = Shedder(
-            me, timing, clock, routines, events, zone_tasks, table, monitor, taints, cool_downs, rules
+            me, timing, clock, routines, events, instances, table, monitor, demand, cool_downs, rules
         )
+        relief = OverloadRelief(me, timing, clock, table, monitor, demand, taints, shedder, rules)
         handlers = EventHandlers(
             events, rules, anomalies, table, cool_downs, supervisor, shedder, taints, webhooks
         )
@@ -474,14 +480,14 @@ class Agent:
         sync.caught_up.subscribe(recovery.on_caught_up)
         engine.surveyed.subscribe(self._state_platform)
         monitor.sampled.subscribe(
-            *(history.on_sample, taints.on_sample, estimator.on_sample),
-            *(shedder.on_sample, handlers.on_sample, load_detector.on_sample),
+            *(history.on_sample, demand.on_sample, taints.on_sample, estimator.on_sample),
+            *(cool_downs.expire, relief.on_sample, handlers.on_sample, load_detector.on_sample),
         )
         history.row_added.subscribe(anomalies.on_row, recent.on_row)
         anomalies.detected.subscribe(handlers.on_anomaly)
         taints.changed.subscribe(publisher.touch)
         table.updated.subscribe(publisher.touch)
-        table.changed.subscribe(publisher.touch, reservations.on_tasks, supervisor.replan)
+        table.changed.subscribe(shedder.on_tasks, publisher.touch, reservations.on_tasks, supervisor.replan)
         blob_store.stored.subscribe(replication.mark)
         recent.changed.subscribe(estimator.on_usage)
         profiles.changed.subscribe(estimator.invalidate)
@@ -492,6 +498,7 @@ class Agent:
         steward.reviewed.subscribe(home.review, follower.review, rollouts.review)
         duplicates.review_due.subscribe(reconciler.mark)
         observer.out_of_memory.subscribe(lambda subject, _: estimator.on_out_of_memory(subject))
+        observer.out_of_memory.subscribe(demand.on_out_of_memory)
         supervisor.gave_up.subscribe(obstacles.back_off)
         recovery.tasks_restored.subscribe(supervisor.resurvey)
         if self._outbound:

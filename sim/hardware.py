@@ -151,13 +151,15 @@ class SimMeter:
         if not running:
             return Sample(to_usage(self.load))
         containers = {subject: self.behaviour(subject) for subject in running}
-        pressure = self._oom_killer.enforce(containers, self.load.memory_bytes, self.capacity.memory_bytes)
+        pressure, killed = self._oom_killer.enforce(
+            containers, self.load.memory_bytes, self.capacity.memory_bytes
+        )
         host = dict(to_usage(self.load))
         for usage in containers.values():
             for axis in AXES:
                 host[axis] += usage.get(axis, 0)
         return Sample(
-            host, containers, {subject: self.throttled(subject) for subject in containers}, pressure
+            host, containers, {subject: self.throttled(subject) for subject in containers}, pressure, killed
         )
 
     def port_in_use(self, port: Port) -> bool:

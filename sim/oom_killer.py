@@ -13,14 +13,14 @@ from node_agent.runtime.oom_scores import NEVER_KILLED, badness, oom_score_adj
 from sim.engine import SimEngine
 
 _KILLED = 137
-_STALLS_FROM = 0.95
-"""Above this share of the memory, too little is left to cache the files of running programs."""
 _WORST_STALL = 0.5
 
 
 class OomKiller:
     """`on_kill` is told of each kill, just before the container ends."""
 
+    stalls_from = 0.95
+    """Above this share of the memory, too little is left to cache the files of running programs."""
     regrow_s = 30.0
     """After a kill, a container's memory grows back evenly over this time from its next start."""
 
@@ -34,10 +34,13 @@ class OomKiller:
         """For those that were killed, until they have grown back. None while they are down."""
         engine.on_change.append(self._on_containers)
 
-    def enforce(self, containers: dict[Subject, Usage], others_bytes: float, host_bytes: int) -> float:
-        """Changes what the containers would use into what they do use, and returns the memory pressure.
+    def enforce(
+        self, containers: dict[Subject, Usage], others_bytes: float, host_bytes: int
+    ) -> tuple[float, tuple[Subject, ...]]:
+        """Changes what the containers would use into what they do use.
 
-        Those that it kills are taken out, since no real meter sees the size that was fatal.
+        Those that it kills are taken out, since no real meter sees the size that was fatal. Returns the
+        memory pressure, and the victims of the host's shortage.
         """
         if self._restarted_at:
             self._regrow(containers)
@@ -47,13 +50,15 @@ class OomKiller:
             if subject in containers and containers[subject].get("memory", 0) > limit:
                 self._kill(subject, OomCause.LIMIT, containers)
         used = others_bytes + sum([usage.get("memory", 0) for usage in containers.values()])
-        if used <= _STALLS_FROM * host_bytes:
-            return 0.0
-        pressure = _WORST_STALL * min(1, (used / host_bytes - _STALLS_FROM) / (1 - _STALLS_FROM))
+        if used <= self.stalls_from * host_bytes:
+            return 0.0, ()
+        pressure = _WORST_STALL * min(1, (used / host_bytes - self.stalls_from) / (1 - self.stalls_from))
+        victims = []
         while used > host_bytes and (victim := self._choose(containers, others_bytes, host_bytes)):
             used -= containers[victim].get("memory", 0)
             self._kill(victim, OomCause.HOST, containers)
-        return pressure
+            victims.append(victim)
+        return pressure, tuple(victims)
 
     def _choose(
         self, containers: Mapping[Subject, Usage], others_bytes: float, host_bytes: int

@@ -6,6 +6,7 @@ from fogorch.records.taints import LOAD_TAINTS, Effect, Taint, TaintOrder
 from fogorch.security.signing import Verified
 from fogorch.spec.usage import to_usage
 from node_agent.clock import Clock
+from node_agent.detect.memory_demand import MemoryDemand
 from node_agent.monitor.monitor import Monitor
 from node_agent.monitor.samples import Sample
 from node_agent.settings import TaintRules
@@ -36,6 +37,7 @@ class TaintDetector:
     _events: EventLog
     _records: RecordStore
     _monitor: Monitor
+    _demand: MemoryDemand
     rules: TaintRules
 
     def __post_init__(self) -> None:
@@ -59,6 +61,8 @@ class TaintDetector:
 
     def on_sample(self, _: Sample) -> None:
         load, capacity, rules = self._monitor.load.host, self._capacity, self.rules
+        if unseen := self._demand.unseen_bytes:
+            load = {**load, "memory": load.get("memory", 0) + unseen}
         is_calm = all(load.get(axis, 0) <= rules.tainted_at[axis] * capacity[axis] for axis in LOAD_TAINTS)
         if is_calm and not self.current and not self._buffer.failure:
             return

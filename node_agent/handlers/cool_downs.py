@@ -41,6 +41,6 @@ class CoolDowns:
         if self._until.pop(key, None) is not None:
             self._buffer.put(COOL_DOWNS, key, None, lazy=True)
 
-    def expire(self) -> None:
+    def expire(self, *_: object) -> None:
         for key in [key for key in self._until if not self.holds(key)]:
             self.lift(key)

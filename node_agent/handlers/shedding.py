@@ -1,27 +1,28 @@
-"""Offers work to other nodes, when this one stays overloaded or an anomaly's handler says so.
+"""Offers a task to other nodes, within limits that keep work from being passed around.
 
 An offered task runs on until its new copy does, and simply stays if no node takes it. Flapping is ruled out
 three times over. A node has a budget of moves a day. A slot carries a count of its moves with it, and stays
-for a day after the third. And a node takes a task only if it is untainted, and would not be full with it.
+for a day after the third. And a node takes a task only if it would not be full with it.
+
+A kill costs more than a move, so the first two give way to it. The third is enough then: a killed task is
+offered with all the room that it had, so each move is to a node with more, and the moves come to an end.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 
-from fogorch.records.taints import Effect
 from fogorch.records.tasks import Slot
-from fogorch.spec.resources import Resources
+from fogorch.spec.resources import AXES, Resources
 from fogorch.spec.usage import to_resources
 from node_agent.clock import Clock, sleep
-from node_agent.detect.taint_detector import TaintDetector
+from node_agent.detect.memory_demand import MemoryDemand, use_of
 from node_agent.handlers.cool_downs import CoolDowns
 from node_agent.monitor.monitor import Monitor
-from node_agent.monitor.samples import Sample
 from node_agent.routines import Routines
 from node_agent.scheduler.copies import copies_by_replica
 from node_agent.settings import Responses, Timing
 from node_agent.store.event_log import EventLog
-from node_agent.store.zone_tasks import ZoneTasks
+from node_agent.store.instances import Instances
 from node_agent.task_table.table import LocalTask, TaskTable
 
 MOVES_IN_A_ROW = 3
@@ -29,7 +30,28 @@ _DAY_S = 86400
 _PATIENCE = 30
 """In multiples of `Timing.retry_s`."""
 _LONGEST_HANDOVER_S = 3600
-_SHED = ("cpu", "memory")  # Work without data frees next to no disk.
+_REST_S = 45
+"""While the kernel kills, this is how soon a task that nobody took is offered again."""
+
+
+class Urgency(Enum):
+    ROUTINE = auto()
+    PRESSURE = auto()
+    """Memory is about to run out. The node need not wait between one task and the next."""
+    KILLS = auto()
+    """It has run out. No budget or cool-down holds."""
+
+
+@dataclass(slots=True)
+class _Stay:
+    """A task's time on this node."""
+
+    since: float
+    offers: int = 0
+    offered_at: float = 0.0
+    rests_until: float = 0.0
+    token: str = ""
+    """The part of the budget that its offer holds."""
 
 
 @dataclass(eq=False, repr=False)
@@ -39,95 +61,114 @@ class Shedder:
     _clock: Clock
     _routines: Routines
     _events: EventLog
-    _zone_tasks: ZoneTasks
+    _instances: Instances
     _table: TaskTable
     _monitor: Monitor
-    _taints: TaintDetector
+    _demand: MemoryDemand
     _cool_downs: CoolDowns
     _rules: Responses
 
     def __post_init__(self) -> None:
-        self._full_since: dict[str, float] = {}
-        self._held_since: dict[tuple[Slot, int], float] = {}
+        self._stays: dict[tuple[Slot, int], _Stay] = {}
+        self.on_tasks()
 
-    def move(self, local: LocalTask, why: str) -> str:
+    def on_tasks(self) -> None:
+        now, tasks = self._clock.now(), ((local.task.slot, local.task.attempt) for local in self._table)
+        self._stays = {task: self._stays.get(task) or _Stay(now) for task in tasks}
+
+    def move(self, local: LocalTask, why: str, urgency: Urgency = Urgency.ROUTINE) -> str:
         """Returns the reason if it may not be moved."""
-        slot = local.task.slot
-        if obstacle := self._obstacle(local):
+        slot, stay, rules = local.task.slot, self._stay(local), self._rules
+        if obstacle := self.obstacle(local, urgency):
             return obstacle
-        if self._cool_downs.holds("shed"):
+        if urgency is Urgency.ROUTINE and self._cool_downs.holds("shed"):
             return f"{self._me} offered other work a short while ago"
-        tokens = (f"move budget {number}" for number in range(self._rules.moves_per_day))
-        token = next((token for token in tokens if self._cool_downs.take(token, _DAY_S)), None)
-        if not token:
-            return f"{self._me} has used its budget of {self._rules.moves_per_day} moves a day"
+        tokens = (f"move budget {number}" for number in range(rules.moves_per_day))
+        stay.token = next((token for token in tokens if self._cool_downs.take(token, _DAY_S)), "")
+        if not stay.token and (urgency is not Urgency.KILLS or not rules.moves_per_day):
+            return f"{self._me} has used its budget of {rules.moves_per_day} moves a day"
         # Twice as long, so that an overloaded node tries its next heaviest task in between.
-        self._cool_downs.take(f"move {slot}", 2 * self._rules.cool_down_s)
-        self._cool_downs.take("shed", self._rules.cool_down_s)
-        load = sum(map(to_resources, self._usages(local)), Resources())
-        self._table.annotate(slot, shed=load, moves=self._moves(local))
-        self._events.record("shedding", f"{slot} is offered to other nodes: {why}", slot.stack)
-        self._routines.spawn(self._follow(slot, local.task.attempt, token))
+        is_news = self._cool_downs.take(f"move {slot}", 2 * rules.cool_down_s)
+        self._cool_downs.take("shed", rules.cool_down_s)
+        stay.offers, stay.offered_at = stay.offers + 1, self._clock.now()
+        self._table.annotate(slot, shed=self._load(local, urgency), moves=self._moves(local))
+        if is_news:
+            self._events.record("shedding", f"{slot} is offered to other nodes: {why}", slot.stack)
+        self._routines.spawn(self._follow(slot, stay, stay.offers, is_news=is_news))
         return ""
 
     def shed_heaviest(self, metric: str, why: str) -> str:
         """Returns the reason if nothing may be moved."""
-        movable = [t for t in self._table if not self._obstacle(t) and metric not in t.group.tolerates]
+        movable = [t for t in self._table if not self.obstacle(t) and metric not in t.group.tolerates]
         if not movable:
             return "no task here may be moved now"
-        heaviest = max(movable, key=lambda local: sum(use.get(metric, 0) for use in self._usages(local)))
-        return self.move(heaviest, why)
+        return self.move(max(movable, key=lambda local: self.weight(local, metric)), why)
 
-    def on_sample(self, _: Sample) -> None:
-        now, rules = self._clock.now(), self._rules
-        self._cool_downs.expire()
-        if not (self._held_since or self._full_since or self._taints.current or self._table):
-            return
-        tasks = ((local.task.slot, local.task.attempt) for local in self._table)
-        self._held_since = {task: self._held_since.get(task, now) for task in tasks}
-        full = (t.name for t in self._taints.current if t.effect is Effect.FULL and t.name in _SHED)
-        self._full_since = {axis: self._full_since.get(axis, now) for axis in full}
-        for axis, since in self._full_since.items():
-            if now - since >= rules.shed_after_s:
-                self.shed_heaviest(axis, f"the {axis} of {self._me} stays nearly full")
+    def weight(self, local: LocalTask, metric: str) -> float:
+        """What it uses beyond its reservation. That is 0 or less for a task that keeps within it."""
+        reserved = sum((service.reservations for service in local.group.services), Resources())
+        if metric == "memory":
+            return self._demand.size_of(local) - reserved.memory_bytes
+        used = use_of(local, self._monitor.load.containers, metric)
+        return used - reserved.cpu_millis / 1000 if metric == "cpu" else used
 
-    def _obstacle(self, local: LocalTask) -> str:
-        task = local.task
+    def obstacle(self, local: LocalTask, urgency: Urgency = Urgency.ROUTINE) -> str:
+        """Says why this task may not be moved, whatever is left of the node's budget."""
+        task, stay, now = local.task, self._stay(local), self._clock.now()
         if local.is_tied:
             return "it is tied to this node"
         if task.stopping or task.trouble or task.shed or task.is_finished:
             return "it is on its way out already"
-        is_new_here = task.moves and self._stay_s(local) < self._rules.cool_down_s
+        if urgency is Urgency.KILLS:
+            return "no node took it a moment ago" if now < stay.rests_until else ""
+        is_new_here = task.moves and now - stay.since < self._rules.cool_down_s
         if is_new_here or self._cool_downs.holds(f"move {task.slot}"):
             return "it was moved, or offered, a short while ago"
         if self._moves(local) >= MOVES_IN_A_ROW:
             return f"it has been moved {MOVES_IN_A_ROW} times in a row, and stays for a day"
         return ""
 
+    def offered_for_s(self, local: LocalTask) -> float:
+        return self._clock.now() - self._stay(local).offered_at
+
+    def is_taken(self, local: LocalTask) -> bool:
+        """Whether a new copy of an offered task is on its way, in this zone or in another."""
+        task, instance = local.task, self._instances[local.task.stack]
+        if instance.slot_assignment(local.group, task.replica).zone != self._instances.zone:
+            return True
+        copies = copies_by_replica(instance.tasks, task.group).get(task.replica, ())
+        return any(new.attempt > task.attempt and not (new.stopping or new.trouble) for _, new in copies)
+
+    def withdraw(self, local: LocalTask) -> None:
+        """Takes an offer back. It costs nothing of the budget unless a node had taken it."""
+        stay = self._stay(local)
+        if not self.is_taken(local):
+            self._cool_downs.lift(stay.token)
+        stay.token, stay.rests_until = "", self._clock.now() + _REST_S
+        self._table.annotate(local.task.slot, shed=None)
+
+    def _load(self, local: LocalTask, urgency: Urgency) -> Resources:
+        """What a node must have to spare. When memory runs out, a busy CPU is the lesser evil."""
+        axes = AXES if urgency is Urgency.ROUTINE else ()
+        load = to_resources({axis: use_of(local, self._monitor.load.containers, axis) for axis in axes})
+        return replace(load, memory_bytes=round(self._demand.size_of(local)))
+
+    def _stay(self, local: LocalTask) -> _Stay:
+        return self._stays[local.task.slot, local.task.attempt]
+
     def _moves(self, local: LocalTask) -> int:
-        return local.task.moves if self._stay_s(local) < _DAY_S else 0
+        return local.task.moves if self._clock.now() - self._stay(local).since < _DAY_S else 0
 
-    def _stay_s(self, local: LocalTask) -> float:
-        now = self._clock.now()
-        return now - self._held_since.get((local.task.slot, local.task.attempt), now)
-
-    def _usages(self, local: LocalTask) -> Iterator[dict[str, float]]:
-        task, services = local.task, {service.name for service in local.group.services}
-        for subject, usage in self._monitor.load.containers.items():
-            if (subject.stack, subject.replica) == (task.stack, task.replica) and subject.service in services:
-                yield dict(usage)
-
-    async def _follow(self, slot: Slot, attempt: int, token: str) -> None:
+    async def _follow(self, slot: Slot, stay: _Stay, offer: int, *, is_news: bool) -> None:
         """Takes the offer back if no node wants it, or if the new copy never comes to run."""
-        offered_at, is_taken = self._clock.now(), True
-        while is_taken and self._clock.now() - offered_at < _LONGEST_HANDOVER_S:
+        while True:
             await sleep(_PATIENCE * self._timing.retry_s)
             held = self._table.get(slot)
-            if not held or held.task.stopping or held.task.attempt != attempt:
+            if not held or held.task.stopping or self._stay(held) is not stay or stay.offers != offer:
                 return
-            copies = copies_by_replica(self._zone_tasks.of(slot.stack), slot.group).get(slot.replica, ())
-            is_taken = any(copy.task.attempt > attempt and not copy.task.stopping for copy in copies)
-        self._table.annotate(slot, shed=None)
-        if not is_taken:
-            self._cool_downs.lift(token)
-        self._events.record("staying", f"{slot} stays: no other node took it over", slot.stack)
+            if not self.is_taken(held) or self.offered_for_s(held) >= _LONGEST_HANDOVER_S:
+                break
+        if held.task.shed or stay.token:
+            self.withdraw(held)
+        if is_news:
+            self._events.record("staying", f"{slot} stays: no other node took it over", slot.stack)

@@ -43,6 +43,8 @@ class Sample:
     """The share of the time in which each container ran into its CPU limit."""
     memory_pressure: float = 0.0
     """The share of the time in which some work had to wait for the host's memory."""
+    oom_killed: tuple[Subject, ...] = ()
+    """Those that have lost a process to the host's shortage since the last sample. Some may still run."""
 
     @property
     def subjects(self) -> dict[Subject, Usage]:

@@ -8,16 +8,16 @@ from itertools import filterfalse
 from fogorch.learning.plugins import Plugin
 from fogorch.records.bids import Bid, BidRequest, Refusal, SlotAward
 from fogorch.records.node_view import NodeView
-from fogorch.records.taints import AUTOMATIC, Effect, untolerated
+from fogorch.records.taints import Effect, untolerated
 from fogorch.records.tasks import Slot
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Group, MountKind
 from fogorch.spec.usage import to_usage
+from node_agent.detect.memory_demand import MemoryDemand
 from node_agent.detect.taint_detector import TaintDetector
 from node_agent.estimate.reservations import Reservations
 from node_agent.membership.members import Membership
 from node_agent.monitor.meter import Meter
-from node_agent.monitor.monitor import Monitor
 from node_agent.runtime.engine import Engine
 from node_agent.runtime.launches import keys_of
 from node_agent.scheduler import agreement, scoring
@@ -39,7 +39,7 @@ class Admission:
     _reservations: Reservations
     _engine: Engine
     _meter: Meter
-    _monitor: Monitor
+    _demand: MemoryDemand
     _taints: TaintDetector
     _distances: Distances
     _obstacles: Obstacles
@@ -124,6 +124,8 @@ class Admission:
         if allocations is None:
             return Refusal("whose accelerators are in use")
         self._table.take(slot, attempt, group, award.moves if award else 0, allocations)
+        if award and award.shed and (local := self._table.get(slot)):
+            self._demand.expect(local, award.shed.memory_bytes)
         if held and not held.task.stopping:
             self._events.record("updated", f"{slot} changes in place", slot.stack)
         else:
@@ -149,9 +151,7 @@ class Admission:
         """Work that is running must not trade one troubled node for another."""
         if not shed:
             return None
-        if any(taint.name in AUTOMATIC and taint.name != "disk" for taint in self._taints.current):
-            return Refusal("too busy to relieve another")
-        load, capacity = to_usage(self._monitor.used + shed), to_usage(self._meter.capacity)
+        load, capacity = to_usage(self._demand.load + shed), to_usage(self._meter.capacity)
         if any(load[axis] > self._taints.rules.full_at[axis] * capacity[axis] for axis in ("cpu", "memory")):
             return Refusal("that it would fill")
         return None
@@ -178,7 +178,7 @@ class Admission:
             self._meter.capacity,
             reserved,
             # The live load includes the task that is being replaced, so it cannot show the room for it.
-            used=Resources() if replacing else self._monitor.used,
+            used=Resources() if replacing else self._demand.load,
             ports=(
                 *(port for spec in keeping for port in spec.ports),
                 *(port for container in containers for port in container.ports),
