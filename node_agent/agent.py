@@ -224,7 +224,7 @@ class Agent:
             me, timing, clock, routines, records, instances, transfers, zone_client, table.blobs
         )
         images = self._images = ImageCollector(me, buffer, events, instances, engine, table)
-        demand = MemoryDemand(clock, table, monitor)
+        demand = MemoryDemand(clock.now, table, monitor)
         taints = self.taints = TaintDetector(
             me, clock, buffer, events, records, monitor, demand, settings.taints
         )
@@ -403,7 +403,7 @@ class Agent:
         shedder = Shedder(
             me, timing, clock, routines, events, instances, table, monitor, demand, cool_downs, rules
         )
-        relief = OverloadRelief(me, timing, clock, table, monitor, demand, taints, shedder, rules)
+        relief = OverloadRelief(me, timing, clock.now, table, monitor, demand, taints, shedder, rules)
         handlers = EventHandlers(
             events, rules, anomalies, table, cool_downs, supervisor, shedder, taints, webhooks
         )

@@ -4,14 +4,13 @@ A container that keeps being killed is small or absent in every sample, and one 
 yet to grow. By their use alone, a node in a loop of kills would look as if it had room.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from fogorch.records.tasks import Slot
 from fogorch.spec.resources import Resources
 from fogorch.spec.usage import Usage
-from node_agent.clock import Clock
 from node_agent.monitor.monitor import Monitor
 from node_agent.monitor.samples import Sample, Subject
 from node_agent.runtime.interface import OomCause
@@ -41,7 +40,7 @@ def use_of(local: LocalTask, containers: Mapping[Subject, Usage], metric: str) -
 class MemoryDemand:
     """Only the host's shortage counts. A container's own limit would kill it on any node."""
 
-    _clock: Clock
+    _now: Callable[[], float]
     _table: TaskTable
     _monitor: Monitor
 
@@ -80,7 +79,7 @@ class MemoryDemand:
         return expected.kills if expected else 0
 
     def expect(self, local: LocalTask, size_bytes: float, kills: int = 0) -> None:
-        until = self._clock.now() + _KEPT_S
+        until = self._now() + _KEPT_S
         self._expected[local.task.slot] = _Expected(local.group.revision, size_bytes, kills, until)
 
     def on_out_of_memory(self, subject: Subject, cause: OomCause) -> None:
@@ -96,7 +95,7 @@ class MemoryDemand:
             self._note_kills([*self._killed, *sample.oom_killed])
             self._killed, self._sizes_before = [], {}
         if self._expected:
-            now, held = self._clock.now(), filter(None, map(self._table.get, self._expected))
+            now, held = self._now(), filter(None, map(self._table.get, self._expected))
             kept = ((local.task.slot, self._expected_of(local)) for local in held)
             self._expected = {slot: each for slot, each in kept if each and now < each.until}
 

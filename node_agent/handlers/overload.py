@@ -4,14 +4,13 @@ A node that merely stays full sheds one task at a time. One that is running out 
 as much as it takes to be no longer full.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from fogorch.records.taints import Effect
 from fogorch.records.tasks import Slot
 from fogorch.spec.usage import to_usage
-from node_agent.clock import Clock
 from node_agent.detect.memory_demand import MemoryDemand
 from node_agent.detect.taint_detector import TaintDetector
 from node_agent.handlers.shedding import Shedder, Urgency
@@ -59,7 +58,7 @@ def choose(ranked: Sequence[Candidate], excess: float, unanswered: int) -> list[
 class OverloadRelief:
     _me: str
     _timing: Timing
-    _clock: Clock
+    _now: Callable[[], float]
     _table: TaskTable
     _monitor: Monitor
     _demand: MemoryDemand
@@ -77,7 +76,7 @@ class OverloadRelief:
         full = [t.name for t in self._taints.current if t.effect is Effect.FULL and t.name in _SHED]
         if not (full or self._full_since or self._offered or self._demand.has_kills):
             return
-        now, full_at = self._clock.now(), self._taints.rules.full_at
+        now, full_at = self._now(), self._taints.rules.full_at
         capacity = to_usage(self._monitor.capacity)
         self._full_since = {axis: self._full_since.get(axis, now) for axis in full}
         share = sample.host.get("memory", 0) / capacity["memory"]
