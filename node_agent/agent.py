@@ -125,6 +125,7 @@ from node_agent.tasks.receiver import DeploymentReceiver
 from node_agent.tasks.reconciler import TaskReconciler
 from node_agent.tasks.starter import Starter
 from node_agent.tasks.stop_order import StopOrder
+from node_agent.tasks.succession import Succession
 from node_agent.tasks.supervisor import Supervisor
 from node_agent.transport.interface import Transport
 from node_agent.transport.peers import Peers
@@ -317,6 +318,7 @@ class Agent:
             zone_client,
             cross_zone,
             removed,
+            planners,
         )
         follower = FollowerZone(timing, clock, routines, instances, exchange, events, records, steward)
         rollouts = RolloutController(timing, clock, routines, instances, exchange, events, records, steward)
@@ -367,8 +369,20 @@ class Agent:
             obstacles,
         )
         duplicates = Duplicates(me, timing, routines, records, instances, membership, peers, publisher, table)
+        succession = Succession(me, events, table, planners, obstacles, admission)
         reconciler = self._reconciler = TaskReconciler(
-            me, timing, buffer, records, instances, publisher, table, planners, admission, volumes, duplicates
+            me,
+            timing,
+            buffer,
+            records,
+            instances,
+            publisher,
+            table,
+            planners,
+            admission,
+            volumes,
+            duplicates,
+            succession,
         )
         receiver = DeploymentReceiver(
             me, buffer, records, publisher, table, planners, volumes, admission, reconciler

@@ -9,17 +9,25 @@ from fogorch.records.bids import Bid, BidRequest
 from fogorch.records.tasks import State, Task
 from fogorch.security.identity import Identity, Role
 from fogorch.security.signing import Signed, Trust, require_author
+from fogorch.spec.resources import Resources
 
 
 @dataclass(frozen=True, slots=True)
 class SlotAssignment:
-    """`zone` fills the slot. A copy in `former` may run on, but is not replaced there."""
+    """`zone` fills the slot. A copy in `former` may run on, but is not replaced there.
+
+    `shed` and `moves` are as for a task, and carry its offer to the new zone. `origins` are the zones that
+    the slot has had to leave, the first one first.
+    """
 
     group: str
     replica: int
     zone: str
     attempt: int = 1
     former: str = ""
+    shed: Resources | None = None
+    moves: int = 0
+    origins: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +64,8 @@ class ZoneAssignment:
     The home's assignment names the `followers`, which get the stack's records, and the `standby` zone. That
     zone signs an assignment of its own while it stands in. `former_followers` may still have volumes, so each
     is listed with the last purge number that it has heard. Once the stack is removed, `progress` lists only
-    the services that have to run on, since what depends on them has yet to stop.
+    the services that have to run on, since what depends on them has yet to stop. `superseded` names the old
+    copies of services that are in other slots now, once those have started in some zone.
     """
 
     stack: str
@@ -68,6 +77,7 @@ class ZoneAssignment:
     anchors: Mapping[str, Anchors] = field(default_factory=dict)
     progress: tuple[Progress, ...] = ()
     former_followers: Mapping[str, int] = field(default_factory=dict)
+    superseded: tuple[str, ...] = ()
 
     @property
     def key(self) -> str:
@@ -114,22 +124,31 @@ class ZoneStatus:
 
 @dataclass(frozen=True, slots=True)
 class ZoneBidRequest:
-    """The zones in `also` are asked whatever their summaries say. With `only`, no others are."""
+    """The zones in `also` are asked whatever their summaries say. With `only`, no others are.
+
+    The zone `besides` is not asked.
+    """
 
     bid_request: BidRequest
     also: tuple[str, ...] = ()
     only: bool = False
+    besides: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class ZoneBid:
-    """A zone's answer: the bids of its best nodes, or the `reason` why it has none."""
+    """A zone's answer: the bids of its best nodes, or the `reason` why it has none.
+
+    For work that runs already, `layout` is a digest of the zone's nodes and tasks, without their load.
+    """
 
     zone: str
     bids: tuple[Bid, ...] = ()
     reason: str = ""
     tier: int = 0
     round_trip_ms: float = 0.0
+    is_silent: bool = False
+    layout: int = 0
 
 
 @dataclass(frozen=True, slots=True)

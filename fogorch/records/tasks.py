@@ -40,6 +40,7 @@ FINAL = (State.DONE, State.FAILED)
 SOUND = (State.RUNNING, State.DONE)
 _STARTED = (State.CHECKING, State.RUNNING, State.UNHEALTHY, *FINAL)
 _CRASHES_OF_A_LOOP = 3
+OUT_OF_REACH_MS = 1e6
 
 
 class UpdateHealth(StrEnum):
@@ -53,6 +54,28 @@ class UpdateHealth(StrEnum):
     FAILED = auto()
     UNSUPPLIED = auto()
     """Its node cannot get its image or its files, so the old container still runs."""
+
+
+class MoveReason(StrEnum):
+    """Why a task that runs would be better off elsewhere. The most pressing comes first."""
+
+    LATENCY = auto()
+    """Its `max_latency_ms` is broken."""
+    RETURN = auto()
+    """It has fled from a zone, or found no room there."""
+    NEARER = auto()
+    ZONE_SPREAD = auto()
+    LOWER_TIER = auto()
+    NODE_SPREAD = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Destination:
+    """`node` binds only within the task's own zone. Another zone holds an auction."""
+
+    zone: str
+    node: str
+    reason: MoveReason
 
 
 class Slot(NamedTuple):
@@ -113,6 +136,10 @@ class Task:
     yields: bool = False
     refused_revision: str = ""
     """The revision that it could not change to where it is."""
+    destination: Destination | None = None
+    """With `shed`, the only place that it is offered to."""
+    round_trip_ms: float = 0.0
+    """Roughly, to what it wants to be near. It is `OUT_OF_REACH_MS` if that does not answer."""
 
     @property
     def slot(self) -> Slot:

@@ -101,7 +101,8 @@ class Status:
                 is_known = task.group in planners or instance.request.deleted
                 has_data = is_known and (node, task.replica) in homes
                 if has_data or self._membership.state_of(node) is not Liveness.LOST:
-                    yield from self._copy_rows(Copy(node, task), is_current=False, is_stopping=True)
+                    rows = self._copy_rows(Copy(node, task), is_current=False, is_stopping=not task.yields)
+                    yield from rows
 
     def _copy_rows(self, copy: Copy, *, is_current: bool, is_stopping: bool = False) -> Iterator[TaskInfo]:
         node, task = copy

@@ -1,11 +1,11 @@
 """The copies of a slot: which are on their way out, and which of two stays."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from fogorch.records.requests import Request
-from fogorch.records.tasks import State, Task
-from fogorch.spec.stack import Group
+from fogorch.records.tasks import FINAL, State, Task
+from fogorch.spec.stack import Group, Stack
 
 
 class Copy(NamedTuple):
@@ -32,6 +32,49 @@ def must_leave(task: Task, request: Request) -> bool:
     return bool(task.trouble) or (move is not None and task.attempt < move.attempt)
 
 
+def is_offered(task: Task, request: Request) -> bool:
+    """Whether its host would like another node to take it, and will keep it otherwise."""
+    return task.shed is not None and not task.stopping and not must_leave(task, request)
+
+
+def moves_after(offered: Task) -> int:
+    """A move to where it is better off ends a row of moves away from trouble."""
+    return 0 if offered.destination else offered.moves + 1
+
+
+def awaited_successors(task: Task, stack: Stack, tasks: Collection[Task]) -> dict[str, Group]:
+    """By service: the group that is to run it in another slot than this task's, if none of `tasks` has that.
+
+    A replica that the stack no longer has is succeeded by any other, unless each has data of its own.
+    """
+    awaited = {}
+    for status in task.services:
+        group = stack.group_of(status.service)
+        if not group or status.state in (*FINAL, State.STOPPED) or stack.services[status.service].is_job:
+            continue
+        wanted = range(1 if group.everywhere else group.replicas)
+        if task.replica in wanted:
+            wanted = range(0) if group.name == task.group else range(task.replica, task.replica + 1)
+        elif group.claims:
+            continue
+        if wanted and not any(
+            t.group == group.name and t.replica in wanted and not t.stopping for t in tasks
+        ):
+            awaited[status.service] = group
+    return awaited
+
+
+def has_taken_over(task: Task, stack: Stack) -> bool:
+    """Whether it has started, or may be waiting for what an old task holds: a lease, or a dependency."""
+    services = (stack.services[s.service] for s in task.services if s.service in stack.services)
+    is_up = all(status.has_started or status.state is State.STANDBY for status in task.services)
+    return is_up or any(service.depends_on for service in services)
+
+
+def container_id(service: str, task: Task) -> str:
+    return f"{service}/{task.replica}"
+
+
 def makes_way(mine: Copy, other: Copy, request: Request, group: Group) -> bool:
     """Whether `mine` should stop for `other`. It never holds both ways round."""
     if other.task.stopping:
@@ -49,6 +92,6 @@ def makes_way(mine: Copy, other: Copy, request: Request, group: Group) -> bool:
     if is_outgoing(mine) == is_outgoing(other):
         return seniority(other) < seniority(mine)
     # Of two fenced copies only one can run, so there is no waiting for the successor's health.
-    has_taken_over = stands_by(mine) and any(status.has_started for status in other.task.services)
+    has_replaced_it = stands_by(mine) and any(status.has_started for status in other.task.services)
     is_ready = other.task.is_healthy or other.task.is_finished or stands_by(other)
-    return is_outgoing(mine) and (is_ready or has_taken_over)
+    return is_outgoing(mine) and (is_ready or has_replaced_it)

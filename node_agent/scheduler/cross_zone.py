@@ -79,7 +79,8 @@ class CrossZoneScheduler:
         """Work that would only spill over goes to the first zones that have room for it."""
         await self._gateway.synced_directory()
         asked, records = question.bid_request, self._gateway.directory.zone_records
-        others = [records[zone] for zone in records if zone != self._zone and zone not in question.also]
+        left_out = {self._zone, question.besides, *question.also}
+        others = [records[zone] for zone in records if zone not in left_out]
         likely = [] if question.only else [record for record in others if self._may_fit(record, asked.group)]
         chosen = self._choose(asked, likely)
         named = [records[zone] for zone in question.also if zone in records and zone != self._zone]
@@ -123,7 +124,7 @@ class CrossZoneScheduler:
 
     async def _ask(self, asked: BidRequest, zones: Sequence[str]) -> list[ZoneBid]:
         replies, silent = await self._zone_client.ask_each(zones, calls.ASK_ZONE, asked)
-        bids = [ZoneBid(zone, reason="no answer") for zone in silent]
+        bids = [ZoneBid(zone, reason="no answer", is_silent=True) for zone in silent]
         for zone, reply in replies.items():
             record = self._gateway.directory.zone_records.get(zone) if zone != self._zone else None
             found = self._distances.round_trip_ms([record.contacts[0].address]) if record else 0

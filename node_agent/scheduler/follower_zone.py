@@ -33,7 +33,7 @@ class FollowerZone(InstanceLoops):
                 if slot in own.by_slot:
                     slots.append(own.by_slot[slot])
                 elif lost and snapshot.needs_zone(group, assigned):
-                    slots.append(replace(snapshot.reassigned(assigned, self._zone), former=""))
+                    slots.append(replace(snapshot.reassigned(assigned, self._zone), former="", origins=()))
         if tuple(slots) == own.slots:
             return False
         with suppress(StoreError):

@@ -19,8 +19,8 @@ from fogorch.spec.stack import Group
 from node_agent.scheduler.auctioneer import Auctioneer
 from node_agent.scheduler.cross_zone import CrossZoneScheduler, explain, share_out
 from node_agent.scheduler.loops import InstanceLoops, LoopState
-from node_agent.scheduler.planners import mode_of
-from node_agent.scheduler.zone_snapshot import ZoneSnapshot
+from node_agent.scheduler.planners import Planners, mode_of
+from node_agent.scheduler.zone_snapshot import ZoneSnapshot, called_off
 from node_agent.store.instances import SignedInstance
 from node_agent.task_table.removed_services import RemovedServices
 from node_agent.zones import summary
@@ -36,6 +36,7 @@ class HomeZone(InstanceLoops):
     _zone_client: ZoneClient
     _cross_zone: CrossZoneScheduler
     _removed: RemovedServices
+    _planners: Planners
 
     def _is_needed(self, instance: SignedInstance) -> bool:
         stack, request, assignment = instance.name, instance.request, instance.assignment
@@ -70,6 +71,7 @@ class HomeZone(InstanceLoops):
         new = ZoneAssignment(
             stack, self._zone, old.epoch, tuple(slots), followers, standby, anchors, progress, former
         )
+        new = replace(new, superseded=snapshot.superseded if followers else ())
         # A bid request can take seconds, in which a slot's zone may have found room or come back after all.
         if new.slots != old.slots and not snapshot.agrees_with(await self._snapshot(loop, request, old)):
             return True
@@ -112,28 +114,72 @@ class HomeZone(InstanceLoops):
             assigned = slots[replica] = snapshot.settle(group, assigned)
             if snapshot.needs_zone(group, assigned):
                 unplaced.append(assigned)
-        key = (loop.stack, group.name)
         if not unplaced:
-            self._auctioneer.zone_refusals.pop(key, None)
+            self._auctioneer.zone_refusals.pop((loop.stack, group.name), None)
             loop.retries.pop(group.name, None)
         elif (hosts or not group.near) and self._is_due(loop, group.name):
-            copies = Counter(s.zone for s in slots.values()) - Counter(s.zone for s in unplaced)
-            bid_request = BidRequest(loop.stack, group, len(unplaced), anchors=tuple(hosts))
-            also = {*hosts.values(), *(copies if group.spreads else ())}
-            also.update(zone for name in group.beside for zone in snapshot.hosts_of(name).values())
-            if group.chooses_zone or any(assigned.zone != home for assigned in unplaced):
-                also.add(home)
-            question = ZoneBidRequest(bid_request, tuple(sorted(also - {"", *snapshot.lost})))
-            bids = await self._cross_zone.request_bids(question)
-            winners = (zone for zone, _ in share_out(group, bids, copies, home))
+            batches: dict[object, list[SlotAssignment]] = {}
             for assigned in unplaced:
-                # A new slot that fits nowhere waits at home, whose own refusals then show.
-                if (zone := next(winners, assigned.zone or home)) != assigned.zone:
-                    slots[assigned.replica] = snapshot.reassigned(assigned, zone)
-            self._auctioneer.zone_refusals[key] = explain(bids, home)
+                zone, offered = snapshot.offer(assigned) or ("", None)
+                bound_for = offered and offered.destination and offered.destination.zone
+                batches.setdefault((zone, bound_for), []).append(assigned)
+            for batch in batches.values():
+                copies = Counter(s.zone for s in slots.values()) - Counter(s.zone for s in batch)
+                slots |= {
+                    s.replica: s for s in await self._place(loop, snapshot, group, batch, hosts, copies)
+                }
         # A slot that is simply at home need not be listed.
-        listed = (slots[replica] for replica in sorted(slots))
+        listed = (self._with_home_as_origin(snapshot, group, slots[replica]) for replica in sorted(slots))
         return [s for s in listed if group.chooses_zone or s != SlotAssignment(group.name, s.replica, home)]
+
+    async def _place(
+        self,
+        loop: LoopState,
+        snapshot: ZoneSnapshot,
+        group: Group,
+        batch: list[SlotAssignment],
+        hosts: dict[str, str],
+        copies: Counter[str],
+    ) -> list[SlotAssignment]:
+        """Asks zones for slots that are offered on the same terms, or not offered at all."""
+        home, offers = self._zone, list(filter(None, map(snapshot.offer, batch)))
+        offering, offered = offers[0] if offers else ("", None)
+        shed = max(
+            (task.shed for _, task in offers if task.shed), key=lambda load: load.memory_bytes, default=None
+        )
+        also = {*hosts.values(), *(copies if group.spreads else ())}
+        also.update(zone for name in group.beside for zone in snapshot.hosts_of(name).values())
+        if group.chooses_zone or any(assigned.zone != home for assigned in batch):
+            also.add(home)
+        destination = offered.destination if offered else None
+        asked = BidRequest(loop.stack, group, len(batch), shed=shed, anchors=tuple(hosts))
+        named = sorted(({destination.zone} if destination else also) - {"", offering, *snapshot.lost})
+        bids = await self._cross_zone.request_bids(
+            ZoneBidRequest(asked, tuple(named), bool(destination), offering)
+        )
+        self._auctioneer.zone_refusals[loop.stack, group.name] = explain(bids, home)
+        winners, placed = (zone for zone, _ in share_out(group, bids, copies, home)), []
+        for assigned in batch:
+            # If it fits nowhere, an offered slot stays where it runs, and a new one goes where it may get the
+            # room of an old task. Failing that it waits at home, whose own refusals then show.
+            zone = next(winners, "") or offering or snapshot.predecessor(group, assigned.replica)
+            zone = zone or assigned.zone or home
+            if zone == offering != assigned.zone:
+                placed.append(called_off(assigned))
+            elif zone != assigned.zone:
+                placed.append(snapshot.reassigned(assigned, zone))
+        return placed
+
+    def _with_home_as_origin(
+        self, snapshot: ZoneSnapshot, group: Group, assigned: SlotAssignment
+    ) -> SlotAssignment:
+        """Work that says nothing about zones belongs at home, if it may run there and no user moved it."""
+        move = snapshot.request.move_of(group.name, assigned.replica)
+        if assigned.zone == self._zone or group.chooses_zone or (move and move.zone not in ("", self._zone)):
+            return assigned
+        suits = self._planners.of(self._instances[snapshot.request.stack.name], group).suitable_nodes()
+        others = tuple(zone for zone in assigned.origins if zone != self._zone)
+        return replace(assigned, origins=(self._zone, *others) if suits else others)
 
     def _is_due(self, loop: LoopState, group: str) -> bool:
         """Whether zones may be asked for bids now. Each yes doubles the wait for the next."""

@@ -3,12 +3,23 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import takewhile
 
 from fogorch.records.assignments import Progress, SlotAssignment, ZoneStatus
 from fogorch.records.requests import Request
 from fogorch.records.tasks import SOUND, State, Task
 from fogorch.spec.stack import Group
-from node_agent.scheduler.copies import is_leaving, must_leave
+from node_agent.scheduler.copies import (
+    awaited_successors,
+    container_id,
+    has_taken_over,
+    is_leaving,
+    is_offered,
+    moves_after,
+    must_leave,
+)
+
+_MAX_ORIGINS = 3
 
 
 @dataclass(frozen=True)
@@ -38,31 +49,47 @@ class ZoneSnapshot:
         copies = self.copies(zone, group.name, replica)
         return zone in self.current and any(task.is_healthy for task in copies)
 
+    def offer(self, assigned: SlotAssignment) -> tuple[str, Task] | None:
+        """The zone and the copy, if the slot's only sound copy is one that its host offers to others."""
+        for zone in (zone for zone in (assigned.zone, assigned.former) if zone not in self.lost):
+            copies = self.copies(zone, assigned.group, assigned.replica)
+            if not all(is_leaving(task, self.request) for task in copies):
+                break
+            if offered := next((task for task in copies if is_offered(task, self.request)), None):
+                return zone, offered
+        return None
+
     def settle(self, group: Group, assigned: SlotAssignment) -> SlotAssignment:
-        """Follows a user's move, and ends a handover. Of two sound copies, the older stays."""
+        """Follows a user's move, and ends a handover.
+
+        Of two sound copies the older stays, unless it was shed or its zone keeps failing.
+        """
         move, replica = self.request.move_of(group.name, assigned.replica), assigned.replica
         if move and move.zone not in ("", assigned.zone) and move.attempt > assigned.attempt:
-            return SlotAssignment(group.name, replica, move.zone, move.attempt, former=assigned.zone)
+            return SlotAssignment(group.name, replica, move.zone, move.attempt, self._former(assigned))
         if assigned.former not in self.current:
-            return assigned
-        if self.has_current_copy(assigned.former, group, replica):
-            return replace(assigned, zone=assigned.former, former="")
-        is_over = not self.copies(assigned.former, group.name, replica)
+            return replace(assigned, shed=None) if assigned.former in self.lost else assigned
         has_arrived = self.has_healthy_copy(assigned.zone, group, replica)
-        return replace(assigned, former="") if is_over or has_arrived else assigned
+        if self.has_current_copy(assigned.former, group, replica) and not (has_arrived and assigned.moves):
+            return called_off(assigned)
+        is_over = not self.copies(assigned.former, group.name, replica)
+        return replace(assigned, former="", shed=None) if is_over or has_arrived else assigned
 
     def needs_zone(self, group: Group, assigned: SlotAssignment) -> bool:
         copies = self.copies(assigned.zone, group.name, assigned.replica)
+        offering, offered = self.offer(assigned) or ("", None)
         if assigned.zone in self.lost:
             is_done = any(task.is_finished and task.revision == group.revision for task in copies)
-            return group.outlives_zone and not is_done
+            return (group.outlives_zone or bool(offered)) and not is_done
+        if offered and offered.destination and offering == assigned.zone:
+            return offered.destination.zone != assigned.zone
         move = self.request.move_of(group.name, assigned.replica)
         if move and move.node:
             is_arriving = assigned.former and move.attempt == assigned.attempt
             if is_arriving or any(task.attempt < move.attempt for task in copies):
                 return False  # It waits for the node that the user named.
         is_stuck = assigned.zone in self.current and group.name in self.statuses[assigned.zone].stuck
-        return is_stuck and all(must_leave(task, self.request) for task in copies)
+        return is_stuck and all(must_leave(t, self.request) or is_offered(t, self.request) for t in copies)
 
     def reassigned(self, assigned: SlotAssignment, zone: str) -> SlotAssignment:
         copies = self.copies(assigned.zone, assigned.group, assigned.replica)
@@ -70,8 +97,47 @@ class ZoneSnapshot:
         is_held = bool(copies) or assigned.zone in self.lost
         least = max(assigned.attempt + 1 if is_held else assigned.attempt, move.attempt if move else 1)
         attempt = max([least, *(task.attempt + 1 for task in copies)])
-        former = assigned.zone if is_held else assigned.former
-        return replace(assigned, zone=zone, attempt=attempt, former="" if former == zone else former)
+        _, offered = self.offer(assigned) or ("", None)
+        former, origins = self._former(assigned), assigned.origins
+        if zone in origins:
+            origins = origins[: origins.index(zone)]
+        elif assigned.zone and not (offered and offered.destination):
+            origins = (*origins[: _MAX_ORIGINS - 1], assigned.zone)
+        moved = replace(assigned, zone=zone, attempt=attempt, former="" if former == zone else former)
+        shed, moves = (offered.shed, moves_after(offered)) if offered else (None, 0)
+        return replace(moved, shed=shed, moves=moves, origins=origins)
+
+    def _former(self, assigned: SlotAssignment) -> str:
+        """The zone whose copy runs on if the slot is given to another now. It is the one that works."""
+        here, there = (
+            self.copies(z, assigned.group, assigned.replica) for z in (assigned.zone, assigned.former)
+        )
+        if there and assigned.former not in self.lost and not any(task.is_healthy for task in here):
+            return assigned.former
+        return assigned.zone if here or assigned.zone in self.lost else assigned.former
+
+    def predecessor(self, group: Group, replica: int) -> str:
+        """A zone in which an old task keeps a service running until this slot is filled."""
+        for zone in self.current:
+            for task in (copy.task for copy in self.statuses[zone].copies if not copy.task.stopping):
+                is_related = task.replica == replica or task.replica >= group.replicas
+                if is_related and group in awaited_successors(task, self.request.stack, self.tasks).values():
+                    return zone
+        return ""
+
+    @property
+    def superseded(self) -> tuple[str, ...]:
+        """The old copies whose successors have started. A host sees only those in its own zone."""
+        stack = self.request.stack
+        placed = [c.task for zone in self.current for c in self.statuses[zone].copies if not c.task.stopping]
+        started = [task for task in placed if has_taken_over(task, stack)]
+        found = (
+            container_id(service, task)
+            for task in placed
+            for service in awaited_successors(task, stack, ())
+            if service not in awaited_successors(task, stack, started)
+        )
+        return tuple(sorted({*found}))
 
     def hosts_of(self, group: str) -> dict[str, str]:
         """The zone of each address that runs it."""
@@ -82,7 +148,7 @@ class ZoneSnapshot:
             if zone not in self.lost and copy.task.group == group and not copy.task.stopping
         }
 
-    @property
+    @cached_property
     def tasks(self) -> list[Task]:
         """The tasks in the zones that are not lost."""
         return [c.task for zone, each in self.statuses.items() if zone not in self.lost for c in each.copies]
@@ -117,3 +183,11 @@ class ZoneSnapshot:
             for task in (copy.task for copy in answer.copies if not copy.task.stopping):
                 found.setdefault((zone, task.group, task.replica), []).append(task)
         return found
+
+
+def called_off(assigned: SlotAssignment) -> SlotAssignment:
+    """Gives the slot back to the zone whose copy has run on."""
+    origins = tuple(takewhile(lambda zone: zone != assigned.former, assigned.origins))
+    return SlotAssignment(
+        assigned.group, assigned.replica, assigned.former, assigned.attempt, origins=origins
+    )

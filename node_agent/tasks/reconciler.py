@@ -30,6 +30,7 @@ from node_agent.task_table.publisher import StatusPublisher
 from node_agent.task_table.table import LocalTask, TaskTable
 from node_agent.tasks.admission import Admission
 from node_agent.tasks.duplicates import Duplicates
+from node_agent.tasks.succession import Succession
 from node_agent.volumes.manager import VolumeManager
 
 
@@ -48,6 +49,7 @@ class TaskReconciler:
     _admission: Admission
     _volumes: VolumeManager
     _duplicates: Duplicates
+    _succession: Succession
 
     def __post_init__(self) -> None:
         self._lock = asyncio.Lock()
@@ -111,13 +113,17 @@ class TaskReconciler:
             return
         async with self._lock:
             instance, delays = self._instances[name], dict[str, Delay]()
-            fitting = [self._reconcile_task(local, instance) for local in self._table.of(name)]
+            kept = set() if self._volumes.awaits_purge(name) else self._succession.review(instance)
+            tasks = self._table.of(name)
+            fitting = [t.task.slot not in kept and self._reconcile_task(t, instance) for t in tasks]
             self._duplicates.review(name)
             planners = (self._planners.of(instance, group) for group in instance.stack.groups)
             try:
                 # Work without an auction goes first, since it waits for no disk.
                 for planner in sorted(planners, key=lambda planner: planner.is_auctioned):
                     for step in planner.take_up(self._table, partial(self._admission.own_view, name)):
+                        if isinstance(step, Admit) and step.slot in kept:
+                            continue
                         if refusal := await self._carry_out(step, planner.group, awards):
                             reason = planner.why_refused(self._me, refusal.reason)
                             delays[planner.group.name] = Delay(name, planner.group.name, True, reason)

@@ -188,11 +188,13 @@ class Supervisor:
             if found and found.is_orphaned and found.revision == wanted.run.revision and not found.paused:
                 self.restart(wanted.key, "a container that it shares with has started anew")
         crowded = {(key.stack, key.replica) for key in leftovers}
+        departing = {key[:2] for key in leftovers}
         made = (wanted for key, wanted in self._wanted.items() if key in containers)
         outdated = [wanted for wanted in made if containers[wanted.key].revision != wanted.run.revision]
         for wanted in settled:
             key = wanted.key
             is_crowded = _data_key(key.stack) in unsettled or (key.stack, key.replica) in crowded
+            is_crowded |= key[:2] in departing
             self._advance(wanted, outdated, unsettled, is_needed=key[:2] in needed, is_crowded=is_crowded)
         # Data is deleted, and a task is forgotten, only once its containers are gone.
         to_purge = self._volumes.to_purge

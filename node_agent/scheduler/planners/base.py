@@ -9,6 +9,7 @@ from fogorch.records.bindings import Binding, Stage, is_bound_to
 from fogorch.records.members import Liveness
 from fogorch.records.node_view import NodeView, check_facts
 from fogorch.records.tasks import Slot
+from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Group
 from node_agent.membership.members import Membership
 from node_agent.scheduler.copies import Copy, copies_by_replica
@@ -60,6 +61,32 @@ class Planner(ABC):
 
     def copies(self) -> dict[int, list[Copy]]:
         return copies_by_replica(self.instance.tasks, self.group.name)
+
+    def suitable_nodes(self) -> dict[str, NodeView]:
+        """The nodes of this zone that meet the group's constraints, as far as gossip tells."""
+        lists, tasks = self.instance.all.zone_tasks.lists, self.instance.tasks
+        return {
+            node: NodeView(
+                member.facts,
+                member.record.capacity,
+                lists[node].record.reserved if node in lists else Resources(),
+                copies=sum(t.group == self.group.name and not t.stopping for t in tasks.get(node, ())),
+            )
+            for node, member in self._membership.members.items()
+            if not check_constraints(member.facts, self.group)
+        }
+
+    def copies_elsewhere(self) -> list[Copy]:
+        """Those on the other nodes of this zone that are present."""
+        copies, present = (copy for each in self.copies().values() for copy in each), self._membership.present
+        return [copy for copy in copies if copy.node != self._me and copy.node in present]
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether every node of this zone refuses one of its slots."""
+        zone_tasks, name = self.instance.all.zone_tasks, self.instance.name
+        delays = (delay for node in self._membership.present for delay in zone_tasks.delays(node, name))
+        return any(delay.is_refused and delay.group == self.group.name for delay in delays)
 
     # For the node that runs auctions.
 

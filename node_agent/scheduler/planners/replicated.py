@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from fogorch.spec.ranking import rank
-from node_agent.scheduler.copies import Copy, is_leaving, must_leave
+from node_agent.scheduler.copies import Copy, is_leaving, is_offered, moves_after
 from node_agent.scheduler.planners.numbered import SlotPlanner
 from node_agent.scheduler.planners.steps import Vacancy
 from node_agent.task_table.table import LocalTask
@@ -18,7 +18,7 @@ class ReplicatedPlanner(SlotPlanner):
         copies = self.copies()
         for replica in range(self.replicas):
             known = copies.get(replica, [])
-            if not any(map(self._fills, known)) and self.has(replica):
+            if not any(map(self._fills, known)) and self.has(replica) and not self._is_changing_zone(known):
                 yield self._vacancy(replica, known)
 
     def awaits_zone(self, replica: int) -> bool:
@@ -48,6 +48,11 @@ class ReplicatedPlanner(SlotPlanner):
     def _is_gone(self, copy: Copy) -> bool:
         return self._is_lost(copy) and not (copy.task.keeps_data and self.group.is_tied_by_image_volumes)
 
+    def _is_changing_zone(self, known: list[Copy]) -> bool:
+        """Whether a copy is offered to another zone alone, which only the home can give it to."""
+        offers = (c.task for c in known if is_offered(c.task, self._request) and not self._is_gone(c))
+        return any(task.destination and task.destination.zone != self._zone for task in offers)
+
     def _may_stay(self, copy: Copy) -> bool:
         return True
 
@@ -65,6 +70,7 @@ class ReplicatedPlanner(SlotPlanner):
         is_bound = move and (is_arriving or any(copy.task.attempt < move.attempt for copy in present))
         only, avoid = move.node if move and is_bound else "", frozenset(copy.node for copy in present)
         vacancy = Vacancy(self._slot(replica), attempt, bool(held) and not present, only, avoid)
-        offers = (c.task for c in present if c.task.shed and not must_leave(c.task, self._request))
-        offered = next(offers, None)
-        return replace(vacancy, shed=offered.shed, moves=offered.moves + 1) if offered else vacancy
+        if offered := next((c.task for c in present if is_offered(c.task, self._request)), None):
+            only = offered.destination.node if offered.destination else only
+            return replace(vacancy, only=only, shed=offered.shed, moves=moves_after(offered))
+        return replace(vacancy, shed=place.shed, moves=place.moves if attempt == place.attempt else 0)

@@ -1,0 +1,155 @@
+"""No change stops the last copy of a service for a successor that has no room.
+
+A change can put a service into another slot: it gains `replicas` and so a group of its own, or the group is
+scaled down to replicas that do not run. The task that has the service then stays as it is, until the
+successor has started. If no node has room, this one gives the successor that of the old task, in one step,
+so that other work cannot take it in between.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from fogorch.records.bids import BidRequest
+from fogorch.records.bindings import is_bound_to
+from fogorch.records.tasks import Slot
+from fogorch.spec.stack import Group
+from node_agent.scheduler.copies import awaited_successors, container_id, has_taken_over
+from node_agent.scheduler.exclusions import check_affinity, check_constraints
+from node_agent.scheduler.planners import Planners
+from node_agent.scheduler.planners.base import Planner
+from node_agent.scheduler.planners.steps import Admit
+from node_agent.store.event_log import EventLog
+from node_agent.store.instances import Instance
+from node_agent.task_table.table import LocalTask, TaskTable
+from node_agent.tasks.admission import Admission
+from node_agent.tasks.devices import allocate
+from node_agent.tasks.obstacles import Obstacles
+
+
+class _Successor(NamedTuple):
+    """One that `needs_award` has data that is yet to be bound, or to be accepted."""
+
+    slot: Slot
+    attempt: int
+    group: Group
+    needs_award: bool = False
+
+
+@dataclass(eq=False, repr=False)
+class Succession:
+    _me: str
+    _events: EventLog
+    _table: TaskTable
+    _planners: Planners
+    _obstacles: Obstacles
+    _admission: Admission
+
+    def review(self, instance: Instance) -> set[Slot]:
+        """Passes on what room it can. Returns the slots whose tasks have to stay as they are."""
+        by_replica: dict[int, list[LocalTask]] = {}
+        for local in self._table.of(instance.name):
+            if self._awaited(instance, local):
+                by_replica.setdefault(local.task.replica, []).append(local)
+        kept = [t for _, old in sorted(by_replica.items()) if not self._pass_on(instance, old) for t in old]
+        for task in (local.task for local in kept if not self._own_planner(instance, local)):
+            self._table.annotate(task.slot, yields=True)
+        return {local.task.slot for local in kept}
+
+    def _awaited(self, instance: Instance, local: LocalTask) -> list[Group]:
+        """The groups that are to take over a service of this task, and have yet to do so."""
+        task = local.task
+        is_current = (own := self._own_planner(instance, local)) and own.group.revision == task.revision
+        if is_current or task.stopping:
+            return []
+        bindings = [entry.record for entry in instance.bindings_for(local.group, task.replica)]
+        if not is_bound_to(self._me, local.group.claims, bindings):
+            return []  # Its data is being moved.
+        here = [held.task for held in self._table.of(instance.name)]
+        if not (own_node := awaited_successors(task, instance.stack, here)):
+            return []
+        planners = (self._planners.of(instance, group) for group in own_node.values())
+        others = (copy.task for planner in planners for copy in planner.copies_elsewhere())
+        started = [other for other in others if has_taken_over(other, instance.stack)]
+        anywhere = awaited_successors(task, instance.stack, [*here, *started])
+        superseded = instance.assignment.superseded
+        groups = [group for name, group in anywhere.items() if container_id(name, task) not in superseded]
+        # The copy of a global service on another node is no successor to one that belongs on this node.
+        groups += [
+            group
+            for group in own_node.values()
+            if self._step(self._planners.of(instance, group), task.replica)
+        ]
+        return list({group.name: group for group in groups}.values())
+
+    def _own_planner(self, instance: Instance, local: LocalTask) -> Planner | None:
+        """None if the stack no longer has the task's slot."""
+        planner = (group := instance.stack.group(local.task.group)) and self._planners.of(instance, group)
+        return planner if planner and local.task.replica < planner.replicas else None
+
+    def _pass_on(self, instance: Instance, old: Sequence[LocalTask]) -> bool:
+        """Returns whether the old tasks are done with, or may stop."""
+        groups = {group.name: group for local in old for group in self._awaited(instance, local)}
+        planners = [self._planners.of(instance, group) for group in groups.values()]
+        planners = [*filter(None, (self._own_planner(instance, local) for local in old)), *planners]
+        found = {each.group.name: self._successor(each, old[0].task.replica) for each in planners}
+        new = list(filter(None, found.values()))
+        if not groups or len(new) < len(found) or not self._fit(instance.name, new, old):
+            return not groups
+        if any(successor.needs_award for successor in new):
+            return True
+        for local in (local for local in old if local.task.slot not in {each.slot for each in new}):
+            self._table.forget(local.task.slot)
+        for slot, attempt, group, _ in new:
+            held = self._table.get(slot) or old[0]
+            devices = allocate(group, self._admission.own_view(slot.stack).accelerators, self._table, held)
+            if devices is not None:
+                self._table.take(slot, attempt, group, 0, devices)
+                self._events.record("admitted", f"{slot}, in the room of {held.task.slot}", slot.stack)
+        return True
+
+    def _successor(self, planner: Planner, replica: int) -> _Successor | None:
+        """None if this node may not take the group now, or if another node may yet win it."""
+        instance, group = planner.instance, planner.group
+        if step := self._step(planner, replica):
+            is_closed = step.needs_open_node and self._admission.check_open()
+            return None if is_closed else _Successor(step.slot, step.attempt, group, bool(step.offers))
+        held = self._table.get(Slot(instance.name, group.name, replica))
+        if held and not held.task.stopping and replica < planner.replicas and not planner.is_taken_unasked:
+            return _Successor(held.task.slot, held.task.attempt, group)
+        if not planner.is_stuck:
+            return None
+        vacant = (
+            each
+            for each in planner.vacancies()
+            if each.only in ("", self._me) and not self._table.get(each.slot)
+        )
+        vacancy = min(vacant, key=lambda each: each.slot.replica != replica, default=None)
+        return _Successor(vacancy.slot, vacancy.attempt, group, planner.binds_data) if vacancy else None
+
+    def _step(self, planner: Planner, replica: int) -> Admit | None:
+        steps = planner.take_up(self._table, partial(self._admission.own_view, planner.instance.name))
+        admits = (step for step in steps if isinstance(step, Admit))
+        return next(
+            (step for step in admits if step.slot.replica == min(replica, planner.replicas - 1)), None
+        )
+
+    def _fit(self, stack: str, new: Collection[_Successor], old: Sequence[LocalTask]) -> bool:
+        """Judges them as an update of one old task. What is unchanged in the others has its room."""
+        groups, facts = [successor.group for successor in new], self._admission.own_view(stack).facts
+        if any(check_constraints(facts, g) or self._obstacles.check(BidRequest(stack, g)) for g in groups):
+            return False
+        staying = {local.task.group for local in self._table.of(stack) if local not in old}
+        if any(check_affinity({*staying, *(each.name for each in groups)}, group) for group in groups):
+            return False
+        volumes = tuple({volume.key: volume for group in groups for volume in group.volumes}.values())
+        for local in old:
+            counted = [service for other in old if other is not local for service in other.group.services]
+            services = tuple(s for group in groups for s in group.services if s not in counted)
+            if not services:
+                return True
+            together = Group(local.group.name, services, volumes=volumes)
+            if self._admission.bid(BidRequest(stack, together), local, has_choice=False).scores:
+                return True
+        return False
