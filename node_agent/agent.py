@@ -119,6 +119,7 @@ from node_agent.task_table.table import TaskTable
 from node_agent.tasks.admission import Admission
 from node_agent.tasks.dependencies import Dependencies
 from node_agent.tasks.duplicates import Duplicates
+from node_agent.tasks.memory_protection import MemoryProtection
 from node_agent.tasks.observer import Observer
 from node_agent.tasks.obstacles import Obstacles
 from node_agent.tasks.receiver import DeploymentReceiver
@@ -664,6 +665,13 @@ class Agent:
             self._announcer.amend(lambda node_record: replace(node_record, accelerators=found))
 
         self.routines.keep(lambda: rediscover(self._settings.accelerators, find, offer, sleep))
+
+    def protect_reservations(self) -> None:
+        """For a real host. A simulated kernel reads them from the launches."""
+        protection = MemoryProtection(self._table, self._engine)
+        self._engine.surveyed.subscribe(protection.mark)
+        self._monitor.sampled.subscribe(protection.mark)
+        self.routines.keep(protection.run)
 
     async def failure(self) -> Exception:
         """Returns if the agent finds that it must not go on."""

@@ -97,6 +97,7 @@ async def serve(
                 )
                 cleanup.enter_context(exporter.serving(machine.metrics))
             await agent.start()
+            agent.protect_reservations()
             agent.look_for_accelerators(machine.find_accelerators)
             manager.ready(f"{credentials.identity.name} is listening on {machine.listen}")
             _tell_of_setup(agent.events, machine.runtime, folder, settings.accelerators)

@@ -64,6 +64,10 @@ CapabilityBoundingSet=CAP_NET_ADMIN CAP_NET_RAW CAP_NET_BIND_SERVICE
 CapabilityBoundingSet=CAP_MKNOD CAP_SYS_RESOURCE
 RestrictAddressFamilies=AF_UNIX AF_INET AF_INET6 AF_NETLINK
 """
+_BESIDE_DOCKER = """\
+# When memory runs out, it is the agent that moves work away. Plain processes would inherit this.
+OOMScoreAdjust=-500
+"""
 # With Docker nothing is hidden or read-only. The agent looks for devices and for the sources of mounts, and
 # edits containers' hosts files wherever the engine keeps those, which may be under /home or /usr/local.
 _PLAIN_PROCESSES = """\
@@ -99,7 +103,7 @@ def unit_text(daemon: str, settings: Path, data_dir: Path, runtime: str) -> str:
         folder = f"StateDirectory={_quoted(state.name)}\nStateDirectoryMode=0700"
     own = _OTHERS
     if daemon == "agent":
-        own = _AGENT + (_docker_settings() if runtime == "docker" else _PLAIN_PROCESSES)
+        own = _AGENT + (_BESIDE_DOCKER + _docker_settings() if runtime == "docker" else _PLAIN_PROCESSES)
     return _UNIT.format(
         daemon=daemon,
         after=" docker.service" if daemon == "agent" else "",

@@ -46,6 +46,7 @@ class CreateContext:
     features: Features = field(default_factory=Features)
     stop_grace_s: int = 0
     """The time to stop that a service gets if it states none."""
+    oom_score_adj: int = 0
 
 
 def create_request(owner: str, launch: Launch, context: CreateContext) -> Json:
@@ -107,7 +108,8 @@ def image_volumes(service: Service, image: Json, lenders: Mapping[str, Json]) ->
 
 def _host_config(owner: str, launch: Launch, context: CreateContext) -> Json:
     service, lenders = launch.service, context.lenders
-    host = _resources(service, context.features) | translate(service.options, HOST_CONFIG)
+    host: Json = _resources(service, context.features) | {"OomScoreAdj": context.oom_score_adj}
+    host |= translate(service.options, HOST_CONFIG)
     host["NetworkMode"] = service.network_mode or next(iter(context.endpoints), "none")
     for mode in ("NetworkMode", "IpcMode", "PidMode"):
         if host.get(mode, "").startswith("service:"):

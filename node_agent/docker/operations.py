@@ -9,26 +9,31 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from fogorch.errors import EngineError
-from fogorch.spec.stack import Mount, MountKind
+from fogorch.spec.stack import Mount, MountKind, Service
 from node_agent.docker import containers
 from node_agent.docker.client import CALL_TIMEOUT_S, Client, MissingError, RefusedError, error_message_in
 from node_agent.docker.compatibility import unsupported_by_engine
 from node_agent.docker.creation import CreateContext, create_request, image_volumes
+from node_agent.docker.features import Features
 from node_agent.docker.hosts import first_hosts, wanted_hosts, write_hosts
 from node_agent.docker.logs import capped, is_uncapped
 from node_agent.docker.networks import Networks, unjoined
 from node_agent.docker.options import Json, check_service
 from node_agent.docker.sharing import lenders_of, volume_lenders
 from node_agent.docker.survey import describe, is_lookalike
+from node_agent.monitor.memory import total_bytes
 from node_agent.runtime import watchdog
 from node_agent.runtime.bundle_files import BundleFiles
 from node_agent.runtime.interface import Container, ContainerKey, Launch
+from node_agent.runtime.oom_scores import oom_score_adj
 from node_agent.runtime.volatile import Secrets
-from node_agent.runtime.watchdogs import WatchdogHandle, spawn_script
+from node_agent.runtime.watchdogs import WatchdogHandle, can_lower_oom_scores, spawn_script
 
 _PERMIT = "/.fogorch-lease"
 _MUST_EXIST = {"create_host_path": "false"}
 _BRIEF_RUN = timedelta(seconds=10)
+_USER_SERVICES_SCORE = 200
+"""What systemd gives a user's services, such as a rootless engine."""
 
 
 class ContainerOperations:
@@ -137,7 +142,10 @@ class ContainerOperations:
                 or any("MacAddress" in endpoints[name] for name in unjoined(found, endpoints, network_ids))
             ):
                 image = api.inspect_image(launch.service.pinned_image)["Config"] or {}
-                context = CreateContext(image, lenders, endpoints, links, mounts, api.features, grace_s)
+                score = _oom_score_adj(launch.service, api.features)
+                context = CreateContext(
+                    image, lenders, endpoints, links, mounts, api.features, grace_s, score
+                )
                 request = create_request(self._owner, launch, context)
                 if found:
                     self._delete(api, found)
@@ -199,6 +207,13 @@ class ContainerOperations:
         if found := self.find(api, launch.key._replace(service=service)):
             return found
         raise EngineError(f"it needs the container of {service}")
+
+
+def _oom_score_adj(service: Service, features: Features) -> int:
+    """An engine that may not give a container its score fails to start it."""
+    may_lower = not features.is_rootless and can_lower_oom_scores(Path("/proc/self"))
+    score = oom_score_adj(service, total_bytes(None), may_lower=may_lower)
+    return max(score, _USER_SERVICES_SCORE) if features.is_rootless else score
 
 
 def _precedence(details: Json) -> tuple[bool, bool]:

@@ -25,7 +25,6 @@ from node_agent.docker.containers import OWNER, STACK, image_volume_name, read_d
 from node_agent.docker.logins import with_login
 from node_agent.docker.logs import repair
 from node_agent.docker.lookups import ImageLookups
-from node_agent.docker.oom import OomKills
 from node_agent.docker.operations import ContainerOperations
 from node_agent.docker.options import Json, volume_request
 from node_agent.docker.pull import has_platform, pull_lines, remove_image
@@ -34,6 +33,7 @@ from node_agent.docker.survey import EVENTS, IMAGES, VOLUMES, Inventory, Subject
 from node_agent.runtime.bundle_files import BundleFiles
 from node_agent.runtime.image_names import image_name, is_among
 from node_agent.runtime.interface import Container, ContainerKey, Execution, Launch, Output, Survey
+from node_agent.runtime.oom_kills import OomKills
 from node_agent.runtime.volatile import MEMORY
 from node_agent.runtime.watchdogs import Watchdogs
 

@@ -19,10 +19,10 @@ from node_agent.docker.containers import (
     read_container,
 )
 from node_agent.docker.exit_causes import engine_boot, who_ended
-from node_agent.docker.oom import OomKills
 from node_agent.docker.options import Json
 from node_agent.runtime.image_names import image_name
 from node_agent.runtime.interface import ComposeContainer, Container, ContainerKey, Ending, Survey
+from node_agent.runtime.oom_kills import OomKills, as_killed
 
 IMAGES = "image"
 VOLUMES = "volume"
@@ -79,6 +79,7 @@ class _Seen(NamedTuple):
     loans: tuple[_Loan, ...] = ()
     precedence: tuple[bool, bool] = (False, False)
     of_compose: ComposeContainer | None = None
+    memory_limit_bytes: int = 0
 
     def among(self, ours: Mapping[ContainerKey, "_Seen"]) -> Container:
         """Returns the container, marked `is_orphaned` if a lender has since been restarted or replaced."""
@@ -133,12 +134,16 @@ class Inventory:
         )
 
     def with_kills(self, kills: OomKills) -> "Inventory":
-        """Adds the kills for want of memory that the engine has missed."""
+        """Adds the kills for want of memory that the engine has missed, and the cause of each."""
         by_id = dict(self.by_id)
-        killed = kills.review({(id_, s.started_at): s.container for id_, s in by_id.items() if s.started_at})
-        for id_, seen in self.by_id.items():
-            if (id_, seen.started_at) in killed and seen.container.ending is Ending.OWN:
-                by_id[id_] = seen._replace(container=replace(seen.container, oom_killed=True))
+        runs = {(id_, seen.started_at): seen for id_, seen in by_id.items() if seen.started_at}
+        causes = kills.review(
+            {run: seen.container for run, seen in runs.items()},
+            {run: seen.memory_limit_bytes for run, seen in runs.items()},
+        )
+        for run, seen in runs.items():
+            if run in causes and (seen.container.ending is Ending.OWN or seen.container.oom_killed):
+                by_id[run[0]] = seen._replace(container=as_killed(seen.container, causes[run]))
         return replace(self, by_id=by_id)
 
     def survey(self) -> Survey:
@@ -172,7 +177,9 @@ def _look(api: Client, owner: str, entry: Json) -> _Seen:
         loans = tuple(_Loan(name, id_, f"container:{id_}" in modes) for name, id_ in lenders.items())
         started_at = datetime.fromisoformat(details["State"]["StartedAt"])
         rank = precedence(labels, container.name, running=container.running)
-        return _Seen(key, state, container, started_at, loans, rank)
+        return _Seen(
+            key, state, container, started_at, loans, rank, None, details["HostConfig"].get("Memory") or 0
+        )
     name = min(entry["Names"] or [""], key=lambda name: name.count("/"))  # the others are legacy links
     container = Container(labels.get(REVISION, "") if key else "", name.removeprefix("/"), state == "running")
     return _Seen(key, state, container, precedence=precedence(labels, name, running=container.running))

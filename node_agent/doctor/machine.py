@@ -11,7 +11,7 @@ from fogorch.errors import EngineError
 from fogorch.spec.resources import format_size
 from node_agent.doctor.agent_process import AgentProcess
 from node_agent.doctor.findings import Finding, Level
-from node_agent.runtime.watchdogs import UNPROTECTED, can_protect_watchdogs
+from node_agent.runtime.watchdogs import UNPROTECTED, can_lower_oom_scores
 
 _OLDEST_DOCKER = (20, 10)
 _LEAST_FREE_BYTES = 256 * 2**20
@@ -50,7 +50,7 @@ def check_docker(agent: AgentProcess) -> Iterator[Finding]:
 
 
 def check_watchdogs(agent: AgentProcess) -> Iterator[Finding]:
-    if not can_protect_watchdogs(agent.proc):
+    if not can_lower_oom_scores(agent.proc):
         remedy = "run the agent as root with CAP_SYS_RESOURCE; `fogorch agent install` writes such a unit"
         yield Finding("fencing", Level.WARNING, UNPROTECTED, remedy)
 

@@ -39,7 +39,7 @@ def locate(pid: int, container_id: str, root: Path = Path("/")) -> list[Probe]:
         return [Probe(metric, lambda: [folders[hierarchy] / name], parse)] if hierarchy in folders else []
 
     def in_processes(metric: str, name: str, parse: _Parser) -> Probe:
-        pids = partial(_members, min(folders.values())) if folders else partial(_descendants, process)
+        pids = partial(members, min(folders.values())) if folders else partial(descendants, process)
         return Probe(metric, lambda: [process.with_name(pid) / name for pid in pids()], parse)
 
     return [
@@ -83,13 +83,13 @@ def _has_files_of(process: Path, container_id: str) -> bool:
     return False
 
 
-def _members(cgroup: Path) -> Iterator[str]:
+def members(cgroup: Path) -> Iterator[str]:
     with suppress(OSError):
         for listing in cgroup.rglob("cgroup.procs"):
             yield from listing.read_text().split()
 
 
-def _descendants(process: Path) -> list[str]:
+def descendants(process: Path) -> list[str]:
     pids = [process.name]
     for pid in pids:
         with suppress(OSError):

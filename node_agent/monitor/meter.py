@@ -17,6 +17,7 @@ from fogorch.spec.resources import Resources
 from fogorch.spec.stack import ARCHITECTURES, Port
 from node_agent.monitor import cgroups, processes
 from node_agent.monitor.cgroups import Counters
+from node_agent.monitor.memory import LostProcesses, read_stalls
 from node_agent.monitor.samples import HOST, RunningContainer, Sample, Subject
 
 _LINK_BYTES_PER_S = 125_000_000  # Virtual and wireless links report no speed, so all count as gigabit.
@@ -68,6 +69,7 @@ class HostMeter:
         self._probes: dict[tuple[int, str], list[cgroups.Probe]] = {}
         self._last: dict[object, Counters] = {}
         self._read_at = 0.0
+        self._lost = LostProcesses()
 
     async def read(self, running: Mapping[Subject, RunningContainer]) -> Sample:
         return await asyncio.to_thread(self._read, running)
@@ -103,7 +105,8 @@ class HostMeter:
         found = self._read_containers(running)
         containers = {subject: usage((subject, running[subject].pid), found[subject]) for subject in running}
         throttled = {subject: each.pop("throttled", 0.0) for subject, each in containers.items()}
-        host = usage(HOST, self._read_host())
+        host = usage(HOST, self._read_host() | read_stalls())
+        pressure = host.pop("stalled", 0.0)
         for metrics, devices in (
             (("disk_read", "disk_write"), _read_disks(self._sysfs)),
             (("net_in", "net_out"), _read_links(self._sysfs)),
@@ -112,7 +115,7 @@ class HostMeter:
             host |= {metric: total for metric in metrics if (total := _sum(parts, metric)) is not None}
         for metric in self._shared:
             host[metric] = sum(each.get(metric, 0) for each in containers.values())
-        return Sample(host, containers, throttled)
+        return Sample(host, containers, throttled, pressure, self._lost.find(running))
 
     def _read_containers(self, running: Mapping[Subject, RunningContainer]) -> dict[Subject, Counters]:
         trees = processes.read_trees({container.pid for container in running.values() if not container.id})

@@ -99,7 +99,7 @@ class Watchdogs:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._starting: dict[ContainerKey, WatchdogHandle] = {}
-        self._must_warn = not can_protect_watchdogs(Path("/proc/self"))
+        self._must_warn = not can_lower_oom_scores(Path("/proc/self"))
         # Its own, so that a renewal never queues behind slow work.
         self._threads = ThreadPoolExecutor(4, thread_name_prefix="leases")
 
@@ -142,8 +142,8 @@ class Watchdogs:
             raise EngineError(f"cannot extend the lease of {key}: {error}") from None
 
 
-def can_protect_watchdogs(process: Path) -> bool:
-    """Whether the agent with this folder in /proc may exempt them from the OOM killer.
+def can_lower_oom_scores(process: Path) -> bool:
+    """Whether the agent with this folder in /proc may shield a process from the OOM killer.
 
     That takes CAP_SYS_RESOURCE, which counts for nothing in a user namespace.
     """

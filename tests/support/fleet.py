@@ -125,3 +125,14 @@ def fleet(count, *flags, disk_bytes=0):
                 with contextlib.suppress(subprocess.SubprocessError):
                     agent.kill()
                     agent.wait(PATIENCE_S)
+
+
+def holding(*mib, reserved_mib=0, **fields):
+    """A Compose service with a process of each size. The last is its main one."""
+    hold = "dd if=/dev/zero of=/tmp/pipe count=1 bs={}M"
+    *workers, main = map(hold.format, mib)
+    script = " & ".join(
+        ["rm -f /tmp/pipe; mkfifo /tmp/pipe; sleep 99999 <>/tmp/pipe", *workers, f"exec {main}"]
+    )
+    reservation = {"mem_reservation": f"{reserved_mib}M"} if reserved_mib else {}
+    return {"image": hosts.IMAGE, "init": True, "command": ["sh", "-c", script], **reservation, **fields}

@@ -207,6 +207,21 @@ class Host(_Machine):
                 is_over.set()
                 filling.result()
 
+    def limit_memory(self, size_bytes: int) -> None:
+        """Its containers together get no more than this, and no swap, as on a small machine."""
+        self.docker.containers.run(IMAGE, "true", network_mode="none", remove=True)  # That makes the cgroup.
+        limits = {
+            **dict.fromkeys(
+                ("memory.max", "memory.limit_in_bytes", "memory.memsw.limit_in_bytes"), size_bytes
+            ),
+            "memory.swap.max": 0,
+        }
+        parents = [cgroup for cgroup in self._cgroups() if cgroup.name == self._cgroup]
+        files = [parent / name for parent in parents for name in limits if (parent / name).exists()]
+        assert files, f"{self.name} has no memory cgroup"
+        for file in files:
+            file.write_text(str(limits[file.name]))
+
     def confined(self, argv: Command) -> Command:
         """Wraps a program that takes a machine for its own, which then is the command's one child.
 

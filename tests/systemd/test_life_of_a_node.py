@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.box import IP, booted
+from tests.support.fleet import holding
 
 pytestmark = [pytest.mark.systemd, pytest.mark.timeout(3600)]
 
@@ -174,10 +175,45 @@ def test_every_kill_for_want_of_memory_is_named(box):
         box.wait_for(lambda: "greedy" in running(box), "it to start again")
         cue(box, "greedy")
         box.wait_for(lambda count=count: len(exits()) > count, "it to be killed")
-    said = exits()
+    said, kinds = exits(), {event["kind"] for event in box.ask("events", "greedy")}
     box.fogorch("rm", "greedy", "--wait")
     assert said == ["greedy/greedy/0: ran out of memory"] * 8
     assert "ran out of memory" in warnings(box)
+    assert "shedding" not in kinds
+
+
+def test_a_reservation_holds_when_the_whole_machine_runs_out_of_memory(box):
+    """The service that has it is the largest by far, so the kernel would otherwise choose it first."""
+
+    def start(name, service):
+        light = {"x-fogorch": {"radar": {"memory": 0}}}
+        (file := box.home / f"{name}.yaml").write_text(json.dumps({"services": {name: service | light}}))
+        box.fogorch("deploy", file, "--name", name)
+
+    def kills():
+        return int(box.sh("grep oom_kill /proc/vmstat").split()[1])
+
+    def offered():
+        return [event["stack"] for event in box.ask("events") if event["kind"] == "shedding"]
+
+    start("cache", holding(700, reserved_mib=750))
+    box.wait_for(lambda: "cache" in running(box), "it to start")
+    box.wait_for(lambda: figures(box, "cache", "memory.stat")["anon"] > 699 * MIB, "it to fill its memory")
+    pids = box.sh(f"cat {cgroup_file('cache', 'cgroup.procs')}").split()
+    assert int(box.sh(f"cat /proc/{pids[0]}/oom_score_adj")) < -300
+    assert int(box.sh(f"cat {cgroup_file('cache', 'memory.low')}")) == 750 * MIB
+    low = "cat /sys/fs/cgroup/system.slice/memory.low"
+    box.wait_for(lambda: int(box.sh(low)) >= 750 * MIB, "its slice to cover that")
+
+    before, agent = kills(), box.sh("systemctl show -P MainPID fogorch-agent")
+    start("hog", holding(350, 350, 350, 350, 1))
+    box.wait_for(lambda: kills() > before and offered(), "a kill, and an offer", 600)
+    left, first = box.sh(f"cat {cgroup_file('cache', 'cgroup.procs')}").split(), offered()[0]
+    print(box.sh("dmesg | grep 'Killed process'"), box.fogorch("events", "hog"), sep="\n")
+    box.fogorch("rm", "hog", "--wait")
+    box.fogorch("rm", "cache", "--wait")
+    assert (left, first) == (pids, "hog")
+    assert box.sh("systemctl show -P MainPID fogorch-agent") == agent
 
 
 @pytest.mark.parametrize("how", ["reboot", "reset"], ids=["reboot", "power cut"])

@@ -30,6 +30,7 @@ from fogorch.spec.stack import Options, Pin, Port, Service
 from node_agent.runtime import watchdog
 from node_agent.runtime.boots import machine_boot
 from node_agent.runtime.interface import Container, ContainerKey, Execution, Launch, Output, Survey
+from node_agent.runtime.oom_kills import OomKills, as_killed
 from node_agent.runtime.process import shim
 from node_agent.runtime.process.compatibility import argv_of, stop_signal_of, why_unsupported
 from node_agent.runtime.process.logs import Log, open_log
@@ -62,6 +63,7 @@ class ProcessRuntime:
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="processes")
         self._watchdogs = Watchdogs(self._folder)
         self._followed: dict[Path, int] = {}
+        self._kills = OomKills()
         self._log_starts: dict[Path, os.stat_result] = {}
         self._watchers: dict[asyncio.Event, asyncio.AbstractEventLoop] = {}
 
@@ -75,7 +77,7 @@ class ProcessRuntime:
         return True
 
     async def survey(self, *, anew: bool = False) -> Survey:
-        return Survey(await self._do("list the processes", self._list), boot=machine_boot())
+        return Survey(await self._do("list the processes", self._list_with_kills), boot=machine_boot())
 
     async def watch(self, changed: Callable[[], None]) -> None:
         news = asyncio.Event()
@@ -215,6 +217,11 @@ class ProcessRuntime:
     def _list(self) -> dict[ContainerKey, Container]:
         found = filter(None, (self._read(state.parent) for state in sorted(self._folder.glob("*/state"))))
         return {ContainerKey(*spec["key"]): container for spec, container in found}
+
+    def _list_with_kills(self) -> dict[ContainerKey, Container]:
+        runs = {(key, self._followed.get(self._home(key))): found for key, found in self._list().items()}
+        causes = self._kills.review(runs, {})
+        return {run[0]: as_killed(found, causes.get(run)) for run, found in runs.items()}
 
     def _read(self, home: Path) -> tuple[dict[str, Any], Container] | None:
         try:

@@ -408,7 +408,7 @@ def test_a_kill_for_want_of_memory_is_named_though_the_engine_misses_it(story, r
         await runtime.survey()
         os.kill(started.pid, signal.SIGUSR1)
         ended = await story.ended(hog)
-        assert (ended.exit_code, ended.oom_killed) == (137, True)
+        assert (ended.exit_code, ended.oom_killed, ended.has_hit_limit) == (137, True, True)
 
     story.run(steps())
 

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import grpc
 import psutil
@@ -13,7 +14,10 @@ from fogorch.errors import EngineError
 from fogorch.spec.accelerators import Demand
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Argv, Mount, MountKind, Port
+from node_agent.monitor import memory
+from node_agent.monitor.samples import RunningContainer
 from node_agent.runtime.process import ProcessRuntime
+from node_agent.tasks.memory_protection import Kernel
 from node_agent.worker import ProcessWorker
 
 WITH_CHILD = (
@@ -257,5 +261,36 @@ def test_starting_processes_beside_grpc_traffic_never_hangs(story, runtime):
                 await starts
         finally:
             await server.stop(None)
+
+    story.run(steps())
+
+
+@pytest.mark.parametrize("kills", [0, 1])
+def test_a_process_was_killed_for_memory_if_the_kernel_has_counted_a_kill(story, runtime, monkeypatch, kills):
+    async def steps():
+        web = story.launch(script="exec sleep 600")
+        leader = (await runtime.start(web)).pid
+        before = memory.kills_on_machine()
+        monkeypatch.setattr(memory, "kills_on_machine", lambda _: before)
+        await runtime.survey()
+        monkeypatch.setattr(memory, "kills_on_machine", lambda _: before + kills)
+        psutil.Process(leader).children()[0].kill()
+        await story.eventually(lambda: is_dead(leader))
+        ended = await story.ended(web)
+        assert (ended.exit_code, ended.oom_killed, ended.has_hit_limit) == (137, bool(kills), False)
+
+    story.run(steps())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_a_process_is_scored_by_its_reservation_and_its_shim_is_left_alone(story, runtime):
+    async def steps():
+        half = Resources(memory_bytes=memory.total_bytes(None) // 2)
+        web = story.launch(script="exec sleep 600", reservations=half)
+        shim = psutil.Process((await runtime.start(web)).pid)
+        Kernel(may_lower=False).protect([(web.service, RunningContainer("web", shim.pid))])
+        pids = ("self", shim.pid, shim.children()[0].pid)
+        own, of_shim, of_service = (memory.read_number(Path(f"/proc/{pid}/oom_score_adj")) for pid in pids)
+        assert (of_shim, of_service) == (own, pytest.approx(500, abs=2))
 
     story.run(steps())
