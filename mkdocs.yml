@@ -54,6 +54,7 @@ nav:
           - guides/dashboard.md
           - guides/monitoring.md
           - guides/taints.md
+          - guides/memory.md
           - guides/anomalies.md
       - Train and serve models:
           - guides/federations.md

@@ -42,7 +42,16 @@ CoolDown = Annotated[str, _option("Responses", "Before a handler acts again, or 
 ShedAfter = Annotated[
     str, _option("Responses", "How long it stays nearly full before it sheds work.", "TIME")
 ]
-MovesPerDay = Annotated[int, _option("Responses", "How often it may move work away.", "N", min=0, max=1000)]
+MovesPerDay = Annotated[
+    int,
+    _option(
+        "Responses",
+        "How often it may move work away, unless the kernel kills for memory.",
+        "N",
+        min=0,
+        max=1000,
+    ),
+]
 
 Risk = Annotated[
     float,

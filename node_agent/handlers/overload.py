@@ -32,6 +32,19 @@ _ANSWER = 4
 """An offer that has stood for this many times `Timing.retry_s` is no longer counted on."""
 
 
+@dataclass(slots=True)
+class _Fullness:
+    """Of one resource, while it has the effect `full`. `mean` is the share that has lately been used."""
+
+    since: float
+    sampled_at: float
+    mean: float
+
+    def add(self, share: float, now: float, over_s: float) -> None:
+        weight = (now - self.sampled_at) / over_s if now - self.sampled_at < over_s else 1
+        self.sampled_at, self.mean = now, self.mean + weight * (share - self.mean)
+
+
 class Candidate(NamedTuple):
     """`frees` is the memory that its leaving would. One that is `protected` keeps within its reservation."""
 
@@ -67,18 +80,19 @@ class OverloadRelief:
     _rules: Responses
 
     def __post_init__(self) -> None:
-        self._full_since: dict[str, float] = {}
+        self._full: dict[str, _Fullness] = {}
         self._pressed_samples = 0
         self._offered: set[Slot] = set()
         """For want of memory."""
 
     def on_sample(self, sample: Sample) -> None:
         full = [t.name for t in self._taints.current if t.effect is Effect.FULL and t.name in _SHED]
-        if not (full or self._full_since or self._offered or self._demand.has_kills):
+        if not (full or self._full or self._offered or self._demand.has_kills):
             return
         now, full_at = self._now(), self._taints.rules.full_at
         capacity = to_usage(self._monitor.capacity)
-        self._full_since = {axis: self._full_since.get(axis, now) for axis in full}
+        shares = {axis: self._monitor.load.host.get(axis, 0) / capacity[axis] for axis in full}
+        self._full = {axis: self._full.get(axis) or _Fullness(now, now, shares[axis]) for axis in full}
         share = sample.host.get("memory", 0) / capacity["memory"]
         is_pressed = "memory" in full and (sample.memory_pressure >= _STALLED or share > _NEARLY_OUT)
         self._pressed_samples = self._pressed_samples + 1 if is_pressed else 0
@@ -88,10 +102,11 @@ class OverloadRelief:
             self._free_memory(full_at["memory"], Urgency.PRESSURE)
         elif "memory" not in full:
             self._withdraw_untaken()
-        for axis, since in self._full_since.items():
+        for axis, fullness in self._full.items():
+            fullness.add(shares[axis], now, self._rules.shed_after_s)
             # The taint lingers below its threshold, where no move is worth its cost.
-            is_above = self._monitor.load.host.get(axis, 0) > full_at[axis] * capacity[axis]
-            if is_above and now - since >= self._rules.shed_after_s:
+            is_above = min(fullness.mean, shares[axis]) > full_at[axis]
+            if is_above and now - fullness.since >= self._rules.shed_after_s:
                 self._shedder.shed_heaviest(axis, f"the {axis} of {self._me} stays nearly full")
 
     def _free_memory(self, target: float, urgency: Urgency) -> None:
@@ -113,8 +128,10 @@ class OverloadRelief:
             Candidate(local, frees[local.task.slot], weights[local.task.slot] <= 0)
             for local in sorted(movable, key=lambda local: -weights[local.task.slot])
         ]
-        if fresh and (excess <= 0 or all(each.is_protected for each in ranked)):
+        if fresh and excess <= 0:
             return
+        if fresh or excess <= growth:  # A reservation does not give way to a guess.
+            ranked = [each for each in ranked if not each.is_protected]
         why = f"{self._me} {'has run' if urgency is Urgency.KILLS else 'is running'} out of memory"
         for local in choose(ranked, excess, len(standing) - len(fresh)):
             if not shedder.move(local, why, urgency):

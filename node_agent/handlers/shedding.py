@@ -149,9 +149,11 @@ class Shedder:
 
     def _load(self, local: LocalTask, urgency: Urgency) -> Resources:
         """What a node must have to spare. When memory runs out, a busy CPU is the lesser evil."""
-        axes = AXES if urgency is Urgency.ROUTINE else ()
-        load = to_resources({axis: use_of(local, self._monitor.load.containers, axis) for axis in axes})
-        return replace(load, memory_bytes=round(self._demand.size_of(local)))
+        size_bytes = round(self._demand.size_of(local))
+        if urgency is not Urgency.ROUTINE:
+            return Resources(memory_bytes=size_bytes)
+        load = to_resources({axis: use_of(local, self._monitor.load.containers, axis) for axis in AXES})
+        return replace(load, cpu_millis=max(1, load.cpu_millis), memory_bytes=size_bytes)
 
     def _stay(self, local: LocalTask) -> _Stay:
         return self._stays[local.task.slot, local.task.attempt]

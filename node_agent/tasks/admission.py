@@ -8,7 +8,7 @@ from itertools import filterfalse
 from fogorch.learning.plugins import Plugin
 from fogorch.records.bids import Bid, BidRequest, Refusal, SlotAward
 from fogorch.records.node_view import NodeView
-from fogorch.records.taints import Effect, untolerated
+from fogorch.records.taints import Effect, Taint, untolerated
 from fogorch.records.tasks import Slot
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Group, MountKind
@@ -87,7 +87,10 @@ class Admission:
         reserved, needs = self._reservations.offer(asked.stack, group, replacing)
         view = self._view(asked.stack, group, reserved, replacing)
         if has_choice and not group.everywhere:
-            view = replace(view, taints=tuple(untolerated(self._taints.current, group.tolerates)))
+            taints = untolerated(self._taints.current, group.tolerates)
+            if asked.shed and not asked.shed.cpu_millis:
+                taints = [Taint("cpu", Effect.AVOID) if t == Taint("cpu", Effect.FULL) else t for t in taints]
+            view = replace(view, taints=tuple(taints))
         if has_choice and (share := self._paths_present.get((asked.stack, group.name))):
             view = replace(view, paths_present=share)
         if has_choice and asked.anchors:
@@ -148,11 +151,15 @@ class Admission:
         self._swapping = set()
 
     def _check_spare(self, shed: Resources | None) -> Refusal | None:
-        """Work that is running must not trade one troubled node for another."""
+        """Work that is running must not trade one troubled node for another.
+
+        Work that flees a shortage of memory asks for no CPU, since it is better slow than killed.
+        """
         if not shed:
             return None
         load, capacity = to_usage(self._demand.load + shed), to_usage(self._meter.capacity)
-        if any(load[axis] > self._taints.rules.full_at[axis] * capacity[axis] for axis in ("cpu", "memory")):
+        axes = ("cpu", "memory") if shed.cpu_millis else ("memory",)
+        if any(load[axis] > self._taints.rules.full_at[axis] * capacity[axis] for axis in axes):
             return Refusal("that it would fill")
         return None
 

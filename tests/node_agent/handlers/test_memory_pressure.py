@@ -1,5 +1,6 @@
 """Stories about nodes of 4 GiB that run out of memory."""
 
+import contextlib
 from dataclasses import replace
 
 import pytest
@@ -8,6 +9,7 @@ from fogorch.spec.resources import Resources
 from node_agent.runtime.interface import ContainerKey, OomCause
 from node_agent.settings import LAN, WAN, Monitoring, Responses
 from sim.stacks import MIB, group_of_one
+from tests.support.zones import Zones
 
 both_presets = pytest.mark.parametrize("timing", [LAN, WAN], ids=["lan", "wan"])
 
@@ -88,6 +90,14 @@ def test_a_brief_peak_moves_nothing_and_nor_does_the_taint_that_lingers_after_it
     assert (zone.taints("a"), zone.events("shedding")) == (["memory:full"], [])
 
 
+def test_a_load_that_only_touches_the_threshold_moves_nothing(crowded):
+    zone = crowded(db(), group_of_one("app"))
+    for step in range(120):
+        zone.sizes = {"db": 2000, "app": 1550 if step % 4 else 1750}
+        zone.run_for(10)
+    assert zone.events("shedding") == []
+
+
 def test_a_kill_by_a_containers_own_limit_moves_nothing(crowded):
     app = group_of_one("app")
     limited = replace(app.services[0], limits=Resources(memory_bytes=500 * MIB))
@@ -132,6 +142,42 @@ def test_as_many_neighbours_leave_as_a_task_with_data_needs_whatever_the_budget(
     zone.run_for(900)
     assert loop_s(zone) < 120
     assert len(zone.running("shop")) == 13
+
+
+def test_a_reserved_neighbour_stays_while_the_others_leaving_is_enough(crowded):
+    zone = crowded(db(), group_of_one("cache", memory_mib=1000), group_of_one("app", replicas=4))
+    for node in "bc":
+        zone.machines[node].engine.pull_delay_s = (40, 40)
+    zone.sizes = {"cache": 900, "app": 300}
+    zone.run_for(10)
+    zone.sizes["db"] = 2100
+    zone.run_for(600)
+    assert len(zone.kills) > 1
+    assert loop_s(zone) < 120
+    assert zone.nodes_of("cache") == ["a"]
+
+
+def test_a_node_with_a_full_cpu_still_takes_a_task_that_is_being_killed(crowded):
+    zone = crowded(db(2000), group_of_one("app"), nodes="ab")
+    zone.machines["b"].meter.load = Resources(cpu_millis=4000)
+    zone.run_for(60)
+    zone.sizes = {"db": 2000, "app": 2500}
+    zone.run_for(120)
+    assert zone.nodes_of("app") == ["b"]
+    assert "cpu:full" in zone.taints("b")
+
+
+@both_presets
+def test_a_loop_ends_in_another_zone_and_no_more_work_leaves_than_must(timing):
+    with contextlib.closing(Zones("a1 f1", memory_mib=4096, timing=timing)) as fleet:
+        fleet.run("shop", db(2000), group_of_one("app"), group_of_one("small"), via="a1")
+        sizes, kills = {"db": 2000, "app": 2500, "small": 100}, []
+        for machine in fleet.machines.values():
+            machine.meter.behaviour = lambda subject: {"memory": sizes[subject.service] * MIB}
+            machine.oom_killer.on_kill.append(lambda *_: kills.append(fleet.now))
+        fleet.run_for(900)
+        assert kills[-1] - kills[0] < 120
+        assert [fleet.nodes_of(name) for name in sizes] == [["a1"], ["f1"], ["a1"]]
 
 
 def test_the_node_sheds_no_more_than_it_must(crowded):
