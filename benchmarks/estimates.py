@@ -5,6 +5,7 @@ import json
 from benchmarks import _traces
 from fogorch.learning.estimator import RISK
 from fogorch.learning.estimator.charts import amounts_of
+from fogorch.learning.estimator.forecasts import Forecaster
 from sim.replay.estimates import compare, learned
 from sim.replay.packing import Packing
 
@@ -18,7 +19,7 @@ def main() -> None:
     figures = {"simulated": False}
     for name, traces in sets.items():
         figures[name] = {"machines": len(traces)}
-        runs = [(trace, learned(trace, model_for(trace), capacity, RISK)) for trace in traces]
+        runs = [(trace, learned(trace, Forecaster(model_for(trace), capacity, RISK))) for trace in traces]
         for rule, outcomes in compare(runs).items():
             figures[name][rule] = {axis: outcome._asdict() for axis, outcome in outcomes.items()}
             print(name, rule, figures[name][rule], flush=True)

@@ -20,7 +20,7 @@ from fogorch.daemon.manager import Manager, start_logging
 from fogorch.daemon.memory import reuse_freed_memory
 from fogorch.daemon.settings import Action, ActionArgument, DaemonCommand, SettingsFile
 from fogorch.errors import InputError
-from fogorch.learning.estimator.files import read_weights, starting_weights
+from fogorch.learning.estimator.files import read_model, shipped_model
 from fogorch.learning.plugins import load_plugin
 from fogorch.rpc import server
 from fogorch.rpc.joining import JoinOptions, locked
@@ -101,7 +101,7 @@ def controller(
         raise InputError(
             "--database must look like postgresql://USER@HOST/NAME; without it, models go into --data-dir"
         )
-    first, folder = read_weights(start_from) if start_from else starting_weights(), DataFolder(data_dir)
+    first, folder = (read_model(start_from) if start_from else shipped_model()).weights, DataFolder(data_dir)
     store = Database.postgres(database) if database else Database.sqlite(folder.database)
     join_options = JoinOptions(check_name("node", name or "controller"), not name, role=Role.CONTROLLER)
     if action is Action.CHECK:

@@ -57,6 +57,7 @@ from node_agent.clock import Clock, sleep
 from node_agent.detect.anomaly_detector import AnomalyDetector
 from node_agent.detect.memory_demand import MemoryDemand
 from node_agent.detect.taint_detector import TaintDetector
+from node_agent.estimate.calibrator import Calibrator
 from node_agent.estimate.controller_client import ControllerClient
 from node_agent.estimate.coordinator import Coordinator
 from node_agent.estimate.estimator import Estimator
@@ -64,9 +65,12 @@ from node_agent.estimate.leader import ZoneLeader
 from node_agent.estimate.learner import FederatedLearner
 from node_agent.estimate.load_detector import LoadDetector
 from node_agent.estimate.model_selector import ModelSelector
+from node_agent.estimate.profile_publisher import ProfilePublisher
 from node_agent.estimate.profiles import Profiles
 from node_agent.estimate.recent_usage import RecentUsage
 from node_agent.estimate.reservations import Reservations
+from node_agent.estimate.shortages import Shortages
+from node_agent.estimate.specs import Specs
 from node_agent.federation.cache import Cache
 from node_agent.federation.zone_aggregator import ZoneAggregator
 from node_agent.gossip.announcer import Announcer
@@ -77,6 +81,7 @@ from node_agent.gossip.loads import Loads
 from node_agent.handlers.cool_downs import CoolDowns
 from node_agent.handlers.event_handlers import EventHandlers
 from node_agent.handlers.overload import OverloadRelief
+from node_agent.handlers.peaks import PeakRelief
 from node_agent.handlers.shedding import Shedder
 from node_agent.handlers.webhooks import Post, Webhooks
 from node_agent.leases.holder import LeaseHolder
@@ -122,6 +127,7 @@ from node_agent.tasks.duplicates import Duplicates
 from node_agent.tasks.memory_protection import MemoryProtection
 from node_agent.tasks.observer import Observer
 from node_agent.tasks.obstacles import Obstacles
+from node_agent.tasks.offers import Offers
 from node_agent.tasks.receiver import DeploymentReceiver
 from node_agent.tasks.reconciler import TaskReconciler
 from node_agent.tasks.starter import Starter
@@ -234,10 +240,17 @@ class Agent:
             me, settings.address, events, monitor, history, archive, worker, settings.monitoring
         )
 
-        recent = RecentUsage(routines, history)
-        profiles = Profiles(me, records, zone_tasks, recent)
-        estimator = self.estimator = Estimator(plugin, events, monitor, settings, recent, profiles)
-        reservations = Reservations(me, table, estimator)
+        specs, recent = Specs(records), RecentUsage(routines, history, clock.wall, step_s)
+        profiles = self.profiles = Profiles(me, settings.learning.scope, zone_tasks, recent)
+        profile_publisher = ProfilePublisher(me, records, profiles, recent)
+        estimator = self.estimator = Estimator(
+            plugin, settings.learning, meter.capacity, recent, profiles, profile_publisher
+        )
+        shortages = Shortages(
+            events, settings.monitoring, table, monitor, demand, estimator, profiles, profile_publisher
+        )
+        calibrator = Calibrator(buffer, estimator)
+        reservations = Reservations(me, table, specs, estimator, calibrator)
         selector = self.selector = ModelSelector(buffer, estimator)
         load_detector = LoadDetector(
             me, events, monitor, taints, anomalies, worker, settings.learning.train_below
@@ -260,7 +273,9 @@ class Agent:
             learner,
             load_detector,
             selector,
+            profiles,
             controller,
+            settings.learning.scope,
         )
         self._coordinator = Coordinator(
             timing,
@@ -270,8 +285,9 @@ class Agent:
             sync,
             learner,
             selector,
+            profiles,
             controller,
-            settings.learning.round_every_s,
+            settings.learning,
         )
         publisher = self.publisher = StatusPublisher(
             me, timing, buffer, events, records, table, lambda: taints.current, reservations.to_publish
@@ -361,7 +377,7 @@ class Agent:
             events,
             membership,
             table,
-            reservations,
+            Offers(membership, zone_tasks, specs, profiles, reservations),
             engine,
             meter,
             demand,
@@ -419,6 +435,7 @@ class Agent:
             me, timing, clock, routines, events, instances, table, monitor, demand, cool_downs, rules
         )
         relief = OverloadRelief(me, timing, clock.now, table, monitor, demand, taints, shedder, rules)
+        peaks = PeakRelief(me, table, reservations, shedder)
         handlers = EventHandlers(
             events, rules, anomalies, table, cool_downs, supervisor, shedder, taints, webhooks
         )
@@ -449,10 +466,12 @@ class Agent:
         )
         backups = Backups(keyring, timing, records, membership, intake)
         inspector = ImageInspector(keyring, peers, runtime)
-        learners = LearnerReporter(me, zone, peers, learner, leader, selector)
-        adviser = Adviser(instances, peers, estimator, step_s)
+        learners = LearnerReporter(me, zone, peers, learner, leader, selector, calibrator)
+        adviser = Adviser(me, instances, peers, specs, estimator, profiles)
         status = Status(zone, events, instances, membership, peers, gossip, loads, planners)
-        explainer = Explainer(zone, instances, membership, peers, bidders, planners, status, cross_zone)
+        explainer = Explainer(
+            zone, instances, membership, peers, bidders, planners, status, cross_zone, adviser
+        )
         usage = self.usage = UsageReporter(
             me, clock, instances, peers, monitor, history, anomalies, table, estimator, reservations, step_s
         )
@@ -471,12 +490,12 @@ class Agent:
         records.changes(ZoneAssignment).subscribe(steward.on_decision, reconciler.on_decision)
         records.changes(NodeRecord).subscribe(announcer.on_record, steward.review_all)
         records.changes(NodeLabels).subscribe(renewer.on_labels)
-        records.changes(NodeProfiles).subscribe(profiles.on_profiles)
+        records.changes(NodeProfiles).subscribe(profiles.on_profiles, profile_publisher.on_profiles)
         records.changes(ZoneRecord).subscribe(steward.on_zone)
         records.changes(TaintOrder).subscribe(taints.on_order)
         records.changes(Topology).subscribe(distances.on_graph)
         records.changes(Pulse).subscribe(distances.on_pulse)
-        records.changes(Release).subscribe(selector.on_release)
+        records.changes(Release).subscribe(selector.on_release, profiles.on_release)
         records.changes(ControllerRecord).subscribe(controller.on_controller)
         records.changes(Revocation).subscribe(
             console.on_revocation,
@@ -496,6 +515,7 @@ class Agent:
         engine.surveyed.subscribe(self._state_platform)
         monitor.sampled.subscribe(
             *(history.on_sample, demand.on_sample, taints.on_sample, estimator.on_sample),
+            *(shortages.on_sample, calibrator.on_sample, reservations.on_sample),
             *(cool_downs.expire, relief.on_sample, handlers.on_sample, load_detector.on_sample),
         )
         history.row_added.subscribe(anomalies.on_row, recent.on_row)
@@ -504,16 +524,18 @@ class Agent:
         table.updated.subscribe(publisher.touch)
         table.changed.subscribe(shedder.on_tasks, publisher.touch, reservations.on_tasks, supervisor.replan)
         blob_store.stored.subscribe(replication.mark)
-        recent.changed.subscribe(estimator.on_usage)
-        profiles.changed.subscribe(estimator.invalidate)
+        recent.sampled.subscribe(
+            calibrator.on_usage, estimator.on_usage, reservations.on_usage, peaks.on_usage
+        )
+        recent.recalled.subscribe(estimator.on_recalled)
+        profiles.changed.subscribe(estimator.on_profile)
         estimator.changed.subscribe(reservations.on_forecasts)
-        estimator.raised.subscribe(reservations.republish)
+        shortages.raised.subscribe(reservations.republish)
         reservations.changed.subscribe(publisher.touch)
         leases.lease_lost.subscribe(supervisor.restart)
         steward.reviewed.subscribe(home.review, follower.review, rollouts.review)
         duplicates.review_due.subscribe(reconciler.mark)
-        observer.out_of_memory.subscribe(lambda subject, _: estimator.on_out_of_memory(subject))
-        observer.out_of_memory.subscribe(demand.on_out_of_memory)
+        observer.out_of_memory.subscribe(shortages.on_out_of_memory, demand.on_out_of_memory)
         supervisor.gave_up.subscribe(obstacles.back_off)
         recovery.tasks_restored.subscribe(supervisor.resurvey)
         if self._outbound:
@@ -522,6 +544,8 @@ class Agent:
             table.changed.subscribe(self._outbound.refresh)
 
         records.replay(NodeProfiles, profiles.on_profiles)
+        records.replay(NodeProfiles, profile_publisher.on_profiles)
+        records.replay(Release, profiles.on_release)
         records.replay(Topology, distances.on_graph)
         records.replay(Request, replication.on_request)
         records.replay(Release, selector.on_release)

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum, auto
 
 from fogorch.learning.estimator import RISK
+from fogorch.learning.estimator.starting import StartingModel
 from fogorch.learning.plugins import Plugin
 from fogorch.records.taints import LOAD_TAINTS, Taint
 from fogorch.security.identity import LIFE_S
@@ -99,12 +101,24 @@ class Responses:
     moves_per_day: int = 6
 
 
+class Scope(StrEnum):
+    """How far what a node learns is shared. Anything less than the fleet is for comparison."""
+
+    NONE = auto()
+    NODE = auto()
+    ZONE = auto()
+    FLEET = auto()
+
+
 @dataclass(frozen=True, slots=True)
 class Learning:
     risk: float = RISK
     train_below: float = 0.5
     """A share of the node's CPU."""
     round_every_s: float = 3600
+    scope: Scope = Scope.FLEET
+    starting: StartingModel | None = None
+    """None stands for the one that ships."""
 
 
 @dataclass(frozen=True, slots=True)

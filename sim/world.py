@@ -19,7 +19,7 @@ from fogorch.client.connection import BlockingPipe
 from fogorch.client.local_state import LocalState
 from fogorch.errors import FogorchError, UnreachableError
 from fogorch.learning.arrays import Arrays
-from fogorch.learning.estimator.files import starting_weights
+from fogorch.learning.estimator.files import shipped_model
 from fogorch.records.members import ControllerRecord, NodeRecord
 from fogorch.records.users import founding_account
 from fogorch.records.zones import Contact, ZoneRecord
@@ -150,7 +150,11 @@ class World:
         """Starts it, and announces it to the signer."""
         credentials = self.issue(Identity(Role.CONTROLLER, name))
         controller = SimController(
-            credentials, self.network, database or Database.sqlite(None), first or starting_weights(), policy
+            credentials,
+            self.network,
+            database or Database.sqlite(None),
+            first or shipped_model().weights,
+            policy,
         )
         self.controllers.append(controller)
         self.loop.run(controller.start())

@@ -11,7 +11,7 @@ import pytest
 from fogorch.client.local_state import LocalState
 from fogorch.codec import wire
 from fogorch.codec.tags import TAGS
-from fogorch.learning.estimator.files import read_weights
+from fogorch.learning.estimator.files import read_model
 from fogorch.records.blobs import unpack, unseal_key
 from fogorch.rpc.joining import pending_key
 from fogorch.security.config import Config
@@ -56,7 +56,7 @@ def test_files_open(home):
     assert (home / "files/site/0/tree/index.html").read_bytes() == b"new"
     with pending_key(home / "joining.toml") as key:
         assert key_to_pem(key) == (home / "joining.pem").read_text()
-    assert read_weights(home / "estimator.npz")
+    assert read_model(home / "estimator.npz").is_trained
     assert read_mappings(home / "mappings.yaml")[0].topic == "a/+"
     archive, damage = open_archive(home / "agent/samples.sqlite", 2**26)
     with closing(archive):

@@ -10,9 +10,12 @@ from fogorch.errors import InputError, NotFoundError, ProtocolError
 from fogorch.learning import models
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.messages import Model, Release
+from fogorch.learning.profiles import Profile
 from fogorch.learning.reports import ReleaseInfo
 
 MAX_VERSIONS = 100
+FLEET = ""
+"""The name under which the fleet's profiles are kept. Each zone's are under its own."""
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +26,13 @@ class CurrentRelease:
     serial: int
     number: int
     pinned: bool = False
+
+
+@tagged("SharedProfiles")
+@dataclass(frozen=True, slots=True)
+class SharedProfiles:
+    profiles: tuple[Profile, ...] = ()
+    round: int = 0
 
 
 class Releases:
@@ -48,7 +58,7 @@ class Releases:
                 self.choose(good, pinned=self.current.pinned)
             log.error("version %d is damaged, and version %d takes its place", number, self.current.number)
             return self.release()
-        return Release(self.current.serial, number, model, self.current.pinned)
+        return Release(self.current.serial, number, model, self.current.pinned, self._profiles())
 
     def versions(self) -> tuple[ReleaseInfo, ...]:
         return tuple(replace(info, is_damaged=not self._model(info.number)) for info in self._infos())
@@ -69,11 +79,22 @@ class Releases:
             raise InputError(f"version {number} is damaged; choose another")
         self._set_current(CurrentRelease(self.current.serial + 1, number, pinned))
 
+    def share(self, profiles: tuple[Profile, ...]) -> None:
+        """Puts these in force, beside the same model."""
+        self._records.put(SharedProfiles(profiles), FLEET)
+        self._set_current(replace(self.current, serial=self.current.serial + 1))
+
     def restore(self, release: Release) -> None:
         """Takes over a node's release that is later than any in this database."""
         models.unpack(release.model, like=self._first)
         self._keep(ReleaseInfo(release.number, release.model.checksum), release.model)
+        self.share(release.profiles)
         self._set_current(CurrentRelease(release.serial, release.number, release.pinned))
+
+    def _profiles(self) -> tuple[Profile, ...]:
+        with suppress(ProtocolError):
+            return (self._records.get(SharedProfiles, FLEET) or SharedProfiles()).profiles
+        return ()
 
     def _keep(self, info: ReleaseInfo, model: Model) -> None:
         self._records.put(info, str(info.number))

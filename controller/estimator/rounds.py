@@ -13,9 +13,9 @@ from statistics import median_low
 from typing import Any
 
 from controller.database import Records
-from controller.estimator.releases import Releases
+from controller.estimator.releases import FLEET, Releases, SharedProfiles
 from fogorch.codec.tags import tagged
-from fogorch.learning import judging, models
+from fogorch.learning import judging, models, profiling
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.messages import MAX_COUNT, Model, Phase, Update, Verdict, Verdicts
 from fogorch.learning.plugins import Plugin
@@ -118,10 +118,11 @@ class Rounds:
             self._count([reason])
             return
         self._count(update.dropped)
+        self.records.put(SharedProfiles(update.profiles, current.number), leader.zone)
         self._count([reason] if reason else [])
         part = ZonePart(leader.zone, leader.name, is_done=not update.model)
         if training.updates:
-            self.records.put(update, leader.zone)
+            self.records.put(replace(update, profiles=()), leader.zone)
             part = replace(part, nodes=update.nodes, samples=update.samples)
         self._set_part(part)
         self._advance()
@@ -164,7 +165,19 @@ class Rounds:
         if Round(None, awaited, deadline=self.current.ends_at).is_over(self._now):
             self._merge() if is_training else self._decide()
 
+    def _merge_profiles(self) -> None:
+        """A zone that is offline still counts, by what it last said. Only news is sent to the fleet."""
+        zones = []
+        for zone, said in self.records.all(SharedProfiles).items():
+            if zone != FLEET and self.current.number - said.round >= MAX_ROUNDS:
+                self.records.delete(SharedProfiles, zone)
+            elif zone != FLEET:
+                zones.append(said.profiles)
+        if (news := profiling.of_fleet(zones, self.releases.release().profiles)) is not None:
+            self.releases.share(news)
+
     def _merge(self) -> None:
+        self._merge_profiles()
         training = Round[Reply](models.unpack(self.releases.release().model, self._first))
         for zone, update in self.records.all(Update).items():
             training.invite(zone, training.read(update))

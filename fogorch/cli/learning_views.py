@@ -3,8 +3,18 @@
 from collections.abc import Mapping, Sequence
 
 from fogorch.cli.output import print_table, say
-from fogorch.cli.views import first_few, format_time
-from fogorch.client import Advice, EstimatorReport, LearnerInfo, Phase, ReleaseInfo, ReleaseReport, RoundInfo
+from fogorch.cli.views import describe_estimate, first_few, format_time
+from fogorch.client import (
+    Advice,
+    EstimatorReport,
+    LearnerInfo,
+    Phase,
+    ReleaseInfo,
+    ReleaseReport,
+    RiskInfo,
+    RoundInfo,
+)
+from fogorch.spec.durations import format_duration
 from fogorch.spec.resources import AXES
 from fogorch.spec.usage import format_usage
 
@@ -23,6 +33,8 @@ def print_advice(services: Sequence[Advice]) -> None:
     print_table(header, (row(advice, axis) for advice in services for axis in AXES))
     for advice in services:
         say()
+        if advice.estimate:
+            say(f"{advice.service}: {describe_estimate(advice.estimate)}")
         for note in advice.notes:
             say(f"{advice.service}: {note}")
         if advice.measured_s and advice.proposed != advice.radar:
@@ -48,8 +60,12 @@ def print_models(report: EstimatorReport, last: int) -> None:
     else:
         say(f"There are no versions to show: {report.trouble}.")
     say()
-    header = ("NODE", "ZONE", "SAMPLES", "USES", f"LOSS {'/'.join(_MODELS)}", "LAST ROUND")
+    header: tuple[str, ...] = ("NODE", "ZONE", "SAMPLES", "USES", f"LOSS {'/'.join(_MODELS)}", "LAST ROUND")
     print_table(header, map(_learner_row, report.learners))
+    if risks := [(info.node, info.risk) for info in report.learners if info.risk]:
+        say()
+        header = ("NODE", "RISK PROMISED", "OBSERVED", "ABOVE ESTIMATE", "OVER", "SCALE cpu/memory")
+        print_table(header, (_risk_row(*each) for each in risks))
 
 
 def print_rounds(rounds: Sequence[RoundInfo]) -> None:
@@ -80,6 +96,13 @@ def _learner_row(info: LearnerInfo) -> tuple[object, ...]:
     uses = f"global {info.global_version}" if info.uses == "global" else info.uses
     losses = " / ".join(_loss(info.losses.get(name, 0)) for name in _MODELS)
     return node, info.zone, info.samples, uses, losses, last_round
+
+
+def _risk_row(node: str, risk: RiskInfo) -> tuple[object, ...]:
+    observed = (f"{share:.1%}" if risk.measured_s else "-" for share in (risk.observed, risk.exceeded))
+    scale = " / ".join(f"{risk.scale.get(axis, 1):.2f}" for axis in ("cpu", "memory"))
+    over = format_duration(risk.measured_s) if risk.measured_s else "-"
+    return node, f"{100 * risk.promised:g}%", *observed, over, scale
 
 
 def _dropped(counts: Mapping[str, int]) -> str:

@@ -6,9 +6,21 @@ from datetime import datetime
 from itertools import groupby
 
 from fogorch.cli.output import print_table, say
-from fogorch.client import Change, Event, NodeInfo, Placement, State, TaskInfo, UsageInfo, Version
-from fogorch.records.bids import Bid
+from fogorch.client import (
+    Change,
+    Estimate,
+    Event,
+    NodeInfo,
+    Placement,
+    Source,
+    State,
+    TaskInfo,
+    UsageInfo,
+    Version,
+)
+from fogorch.records.bids import Bid, Caveat
 from fogorch.security.identity import DEFAULT_ZONE
+from fogorch.spec.durations import format_duration
 from fogorch.spec.resources import format_size
 from fogorch.spec.stack import Port
 from fogorch.spec.usage import METRICS, format_usage, to_usage
@@ -76,9 +88,26 @@ def print_usage(rows: Sequence[UsageInfo]) -> None:
 def print_placements(placements: Iterable[Placement], *, with_bids: bool = True) -> None:
     for placement in placements:
         say(f"{'+'.join(placement.services)}/{_ranges(placement.replicas)}: {placement.summary}")
+        for estimate in placement.estimates if with_bids else ():
+            say(f"  {estimate.service}: {describe_estimate(estimate)}")
         if with_bids and placement.bids:
             _print_bids(placement.bids)
+        if with_bids and (placement.bids or placement.estimates):
             say()
+
+
+def describe_estimate(estimate: Estimate) -> str:
+    """Such as "estimated from the fleet (39 services, 3 d), medium confidence: up to 0.4 cores and ..."."""
+    source = {Source.CHART: "its chart", Source.NODE: f"its use on {estimate.node}"}.get(
+        estimate.source, f"the {estimate.source}"
+    )
+    if estimate.measured_s:
+        services = f"{estimate.services} services, " if estimate.services > 1 else ""
+        source += f" ({services}{format_duration(estimate.measured_s)})"
+    cores, memory = (format_usage(axis, estimate.high.get(axis, 0)) for axis in ("cpu", "memory"))
+    share = f"{100 * (1 - estimate.risk):g}% of the time"
+    amounts = f"up to {cores} cores and {memory}, {share}"
+    return f"estimated from {source}, {estimate.confidence} confidence: {amounts}"
 
 
 def _print_bids(bids: Sequence[Bid]) -> None:
@@ -88,7 +117,11 @@ def _print_bids(bids: Sequence[Bid]) -> None:
         if not bid.scores:
             return [bid.node, *"-" * (1 + len(terms)), str(bid.refusal)]
         score = bid.scores[0]
-        note = f"tainted by {', '.join(score.taints)}, so behind those that are not" if score.taints else ""
+        taints = [taint for taint in score.taints if taint not in list(Caveat)]
+        notes = [f"tainted by {', '.join(taints)}, so behind those that are not"] if taints else []
+        note = "; ".join(
+            [*notes, *(f"a last resort: {each.meaning}" for each in Caveat if each in score.taints)]
+        )
         return [bid.node, f"{score.total:.3f}", *(f"{score.terms.get(term, 0):+.3f}" for term in terms), note]
 
     notes = "NOTE" if any(row(bid)[-1] for bid in bids) else ""

@@ -34,10 +34,12 @@ from fogorch.learning.reports import (
     LearnerInfo,
     ReleaseInfo,
     ReleaseReport,
+    RiskInfo,
     RoundInfo,
     ZonePart,
 )
 from fogorch.records.bids import Bid, Refusal, Score
+from fogorch.records.estimates import Confidence, Estimate, Source
 from fogorch.records.members import Liveness
 from fogorch.records.taints import Effect, Taint
 from fogorch.records.tasks import State
@@ -126,12 +128,14 @@ __all__ = [
     "Client",
     "ComposeError",
     "ComposeFile",
+    "Confidence",
     "Contribution",
     "Deed",
     "Definition",
     "DeniedError",
     "Effect",
     "EngineError",
+    "Estimate",
     "EstimatorReport",
     "Evaluated",
     "Event",
@@ -176,6 +180,7 @@ __all__ = [
     "ReleaseReport",
     "Resources",
     "RevokedError",
+    "RiskInfo",
     "Role",
     "Round",
     "RoundInfo",
@@ -184,6 +189,7 @@ __all__ = [
     "Score",
     "Shape",
     "SklearnParticipant",
+    "Source",
     "State",
     "Status",
     "StoreError",

@@ -16,8 +16,8 @@ from fogorch.client.images import ImageResolver
 from fogorch.client.nodes import list_nodes
 from fogorch.client.record_client import Receipt, RecordClient, StackState
 from fogorch.client.stack_change import StackChange
-from fogorch.errors import InputError, NotFoundError, UnreachableError
-from fogorch.records.bids import BidRequest
+from fogorch.errors import FogorchError, InputError, NotFoundError, UnreachableError
+from fogorch.records.bids import BidRequest, Caveat
 from fogorch.records.blobs import Audience, Blob, pack
 from fogorch.records.requests import ChangeKind, Request
 from fogorch.rpc import calls
@@ -26,6 +26,7 @@ from fogorch.rpc.reports import Placement
 from fogorch.security.logins import login_for
 from fogorch.spec.names import check_name, several, suggestion
 from fogorch.spec.ranking import rank
+from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Group, Service, Stack, explain_cloning
 
 if TYPE_CHECKING:
@@ -41,6 +42,9 @@ class Preview:
     changes: tuple[Change, ...]
     placements: tuple[Placement, ...]
     warnings: tuple[str, ...]
+
+
+_SMALLEST_NODE = Resources(1000, 256 * 2**20)
 
 
 class Deployment:
@@ -101,6 +105,10 @@ class Deployment:
         if any(group.is_fenced for group in stack.groups) and len(self._draft.voters) < _FEWEST_VOTERS:
             self._warnings.append(f"fenced services stop whenever {' or '.join(self._draft.voters)} is away")
         self._warnings += images.warnings
+        for group in filter(_has_only_large_limits, stack.groups):
+            self._warnings += _warn_if_oversized(
+                records.connection, BidQuery(BidRequest(stack.name, group), zone=last.home)
+            )
 
     def preview(self) -> Preview:
         placements = self._records.connection.call(calls.PREVIEW, replace(self._draft, moves=())).placements
@@ -138,6 +146,21 @@ def _check_supported(connection: Connection, stack: str, group: Group) -> None:
             if not (refusal := bid.refusal) or not refusal.is_unsupported:
                 return
     raise InputError(f"no node can run this: {refusal.detail if refusal else 'there is none'}")
+
+
+def _has_only_large_limits(group: Group) -> bool:
+    limits = sum((s.limits for s in group.services if not {"cpu", "memory"} <= s.radar.keys()), Resources())
+    return limits.cpu_millis > _SMALLEST_NODE.cpu_millis or limits.memory_bytes > _SMALLEST_NODE.memory_bytes
+
+
+def _warn_if_oversized(connection: Connection, query: BidQuery) -> list[str]:
+    with suppress(FogorchError):  # The deploy itself will say if the zone cannot be reached.
+        bids = connection.call(calls.GATHER_BIDS, query).bids
+        if any(Caveat.OVERSIZED in score.taints for bid in bids for score in bid.scores):
+            return [
+                f"{query.bid_request.group.name} goes to the roomiest node, but {Caveat.OVERSIZED.meaning}"
+            ]
+    return []
 
 
 def _look_up(records: RecordClient, stack: Stack, zone: str | None) -> StackState:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 Arrays = dict[str, NDArray[Any]]
 
 
@@ -23,5 +24,6 @@ def from_bytes(data: bytes) -> Arrays:
 
 def mean_of_known(rows: Floats) -> Floats:
     """Down the rows, leaving out NaN. Unlike `nanmean`, it does not warn of a column with nothing else."""
-    counts = np.isfinite(rows).sum(axis=0)
-    return np.asarray(np.nansum(rows, axis=0) / np.where(counts, counts, np.nan))
+    is_known = np.isfinite(rows)
+    counts = is_known.sum(axis=0)
+    return np.asarray(np.where(is_known, rows, 0).sum(axis=0) / np.where(counts, counts, np.nan))

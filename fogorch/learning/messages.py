@@ -6,6 +6,7 @@ from enum import StrEnum, auto
 
 from fogorch.codec.tags import tagged
 from fogorch.errors import InputError
+from fogorch.learning.profiles import MAX_PROFILES, Profile
 from fogorch.security.identity import Identity, Role
 from fogorch.security.signing import Signed, Trust, require_author
 
@@ -31,6 +32,7 @@ class Release:
     number: int
     model: Model
     pinned: bool = False
+    profiles: tuple[Profile, ...] = ()
 
     @property
     def key(self) -> str:
@@ -78,8 +80,11 @@ class Update:
     model: Model | None = None
     nodes: int = 1
     dropped: Mapping[str, int] = field(default_factory=dict)
+    profiles: tuple[Profile, ...] = ()
 
     def __post_init__(self) -> None:
+        if len(self.profiles) > MAX_PROFILES:
+            raise InputError(f"an update can have {MAX_PROFILES} profiles")
         if len(self.dropped) > _MAX_REASONS or any(len(reason) > _MAX_REASON for reason in self.dropped):
             raise InputError("an update gives too many reasons, or too long a one")
 

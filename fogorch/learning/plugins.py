@@ -58,6 +58,7 @@ class Plugin:
                 np.where(is_given, given.reserved, usual.reserved),
                 np.where(is_given, given.firm, usual.firm),
                 np.where(is_given[:, None], given.quantiles, usual.quantiles),
+                np.where(is_given[:, None, None], given.hours, usual.hours),
             )
 
         return self._try("estimate", forecast) or usual

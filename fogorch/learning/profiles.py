@@ -1,21 +1,26 @@
 """What nodes tell each other about the services that they have run: a few rounded figures for each."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from fogorch.codec.tags import tagged
 from fogorch.errors import InputError
+from fogorch.records.estimates import Estimate
 from fogorch.security.identity import Identity, Role
 from fogorch.security.signing import Trust, require_author
 from fogorch.spec.resources import Resources
 from fogorch.spec.usage import Usage
 
 MAX_PROFILES = 128
+HOURS_A_DAY = 24
 _LARGEST = 1e16
 
+About = tuple[str, str, str]
 
-@dataclass(frozen=True, slots=True)
+
+@dataclass(frozen=True, slots=True, weakref_slot=True)
 class Profile:
-    """Over up to a week. `basis` names what the service was then. `floor` follows a kill or throttling."""
+    """Over up to a week. `protos/` says what each field means."""
 
     stack: str
     service: str
@@ -25,14 +30,23 @@ class Profile:
     spread: Usage = field(default_factory=dict)
     peak: Usage = field(default_factory=dict)
     floor: Usage = field(default_factory=dict)
+    identity: str = ""
+    version: str = ""
+    hours: Mapping[str, bytes] = field(default_factory=dict)
+    services: float = 0.0
+    inherited_for: int = 0
 
     def __post_init__(self) -> None:
         parts = (self.mean, self.spread, self.peak, self.floor)
-        if not all(0 <= amount <= _LARGEST for part in parts for amount in part.values()):
+        if not all(
+            0 <= x <= _LARGEST for x in (self.services, *(x for part in parts for x in part.values()))
+        ):
             raise InputError("a profile holds an amount that no machine has")
+        if any(len(day) != HOURS_A_DAY for day in self.hours.values()):
+            raise InputError(f"a profile's day has {HOURS_A_DAY} hours")
 
     @property
-    def about(self) -> tuple[str, str, str]:
+    def about(self) -> About:
         return self.stack, self.service, self.basis
 
 
@@ -69,3 +83,4 @@ class Measured:
 
     profiles: tuple[Profile, ...]
     reserved: tuple[Resources, ...]
+    estimates: tuple[Estimate, ...] = ()

@@ -5,7 +5,19 @@ from dataclasses import dataclass, field
 
 from fogorch.codec.tags import tagged
 from fogorch.learning.messages import Phase, ZoneRound
+from fogorch.records.estimates import Estimate
 from fogorch.spec.usage import Usage
+
+
+@dataclass(frozen=True, slots=True)
+class RiskInfo:
+    """Shares of about the last week: `observed` was short, and `exceeded` lay above the node's estimate."""
+
+    promised: float
+    observed: float
+    exceeded: float
+    measured_s: float
+    scale: Mapping[str, float]
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +32,7 @@ class LearnerInfo:
     global_version: int
     is_leading: bool
     last_round: ZoneRound | None
+    risk: RiskInfo | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +111,7 @@ class Advice:
     reserved: Usage
     proposed: Mapping[str, float]
     notes: tuple[str, ...]
+    estimate: Estimate | None = None
 
 
 @dataclass(frozen=True, slots=True)

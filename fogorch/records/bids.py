@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from enum import StrEnum
 
 from fogorch.errors import InputError
 from fogorch.spec.addresses import Address
@@ -25,6 +26,22 @@ class Refusal:
 
     def __str__(self) -> str:
         return f"{self.reason} ({self.detail})" if self.detail else self.reason
+
+
+class Caveat(StrEnum):
+    """A node takes the work although its estimate does not fit. It counts as one more taint in the score."""
+
+    OVERSIZED = "oversized"
+    LAST_COPY = "last-copy"
+    REFUGE = "refuge"
+
+    @property
+    def meaning(self) -> str:
+        return {
+            Caveat.OVERSIZED: "its limits are more than any node has; say what it needs with a radar chart",
+            Caveat.LAST_COPY: "it has run out of memory before, and no node has the room that it may need",
+            Caveat.REFUGE: "this node may be short at its peaks, and takes it only because another is now",
+        }[self]
 
 
 @dataclass(frozen=True, slots=True, weakref_slot=True)
@@ -112,3 +129,8 @@ class BidRequest:
 
     def __post_init__(self) -> None:
         check_anchors(self.anchors)
+
+    @property
+    def is_fleeing(self) -> bool:
+        """A node that is running out of memory asks for memory alone. Any other offer names some CPU too."""
+        return self.shed is not None and not self.shed.cpu_millis

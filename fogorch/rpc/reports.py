@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from fogorch.records.bids import Bid
+from fogorch.records.estimates import Estimate
 from fogorch.records.members import Liveness
 from fogorch.records.rollouts import GroupUpdate
 from fogorch.records.taints import Taint
@@ -91,6 +92,7 @@ class Placement:
     summary: str
     bids: tuple[Bid, ...] = ()
     zone: str = ""
+    estimates: tuple[Estimate, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

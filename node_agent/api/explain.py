@@ -5,8 +5,10 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from fogorch.errors import NotFoundError
+from fogorch.learning import calls as learning_calls
 from fogorch.records.assignments import ZoneBidRequest
 from fogorch.records.bids import Bid, BidRequest, SlotAward, summarize_refusals
+from fogorch.records.estimates import Estimate
 from fogorch.records.requests import Request
 from fogorch.records.tasks import Slot, State
 from fogorch.rpc import calls
@@ -14,6 +16,7 @@ from fogorch.rpc.messages import BidQuery, Bids, Query
 from fogorch.rpc.reports import Placement, PlacementReport
 from fogorch.spec.names import suggestion
 from fogorch.spec.stack import Group, Stack
+from node_agent.api.advice import Adviser
 from node_agent.api.status import Status
 from node_agent.membership.members import Membership
 from node_agent.scheduler import agreement
@@ -37,17 +40,36 @@ class Explainer:
     _planners: Planners
     _status: Status
     _cross_zone: CrossZoneScheduler
+    _adviser: Adviser
 
     async def on_explain(self, caller: str, query: Query) -> PlacementReport:
         instance = self._instances.find(query.stack)
         if instance.request.deleted:
             raise NotFoundError(f"the stack {query.stack!r} has been removed")
         hosts = [node for node in instance.tasks if node in self._membership.present]
-        kept = await self._peers.try_each(hosts, calls.READ_SLOT_AWARDS, query)
+        kept, measured = await asyncio.gather(
+            self._peers.try_each(hosts, calls.READ_SLOT_AWARDS, query),
+            self._peers.try_each(hosts, learning_calls.READ_PROFILES, query),
+        )
         awards = {(node, a.group, a.replica): a for node, reply in kept.items() for a in reply.slot_awards}
         planners = (self._planners.of(instance, group) for group in instance.stack.groups)
         groups = await asyncio.gather(*(self._explain(planner, awards) for planner in planners))
-        return PlacementReport(tuple(replace(each, zone=self._zone) for group in groups for each in group))
+
+        def estimates(group: Group, node: str) -> tuple[Estimate, ...]:
+            if not node:
+                return self._adviser.estimates_for(instance.name, group)
+            names = {service.name for service in group.services}
+            return (
+                tuple(e for e in measured[node].estimates if e.service in names) if node in measured else ()
+            )
+
+        return PlacementReport(
+            tuple(
+                replace(each, zone=self._zone, estimates=estimates(group, each.node))
+                for group, placements in zip(instance.stack.groups, groups, strict=True)
+                for each in placements
+            )
+        )
 
     async def on_preview(self, caller: str, draft: Request) -> PlacementReport:
         instance, stack = Instance(self._instances, draft), draft.stack

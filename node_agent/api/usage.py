@@ -8,6 +8,7 @@ from fogorch.learning.estimator.charts import resources_of
 from fogorch.rpc import calls
 from fogorch.rpc.messages import UsageQuery
 from fogorch.rpc.reports import Point, UsageInfo, UsageReport
+from fogorch.spec.resources import Resources
 from node_agent.clock import Clock
 from node_agent.detect.anomaly_detector import AnomalyDetector
 from node_agent.estimate.estimator import Estimator
@@ -41,12 +42,15 @@ class UsageReporter:
 
     def rows(self) -> Iterator[tuple[Subject, UsageInfo]]:
         """Yields the latest sample of the host, and then that of each container."""
+        held = [subject for subject in self._monitor.sample.containers if subject in self._estimator.held]
+        forecasts = dict(zip(held, self._estimator.latest(held), strict=True))
         for subject, used in sorted(self._monitor.sample.subjects.items()):
             if subject == HOST:
                 reserved, limits = self._reservations.total, self._monitor.capacity
             elif found := self._table.find(*subject[:3]):
-                forecast = self._estimator.forecast(subject.stack, found[1], subject)
-                reserved, limits = resources_of(forecast.reserved), found[1].limits
+                # A container of an earlier version, which is about to be replaced, has nothing set aside.
+                reserved = resources_of(forecasts[subject].reserved) if subject in forecasts else Resources()
+                limits = found[1].limits
             else:
                 continue
             tracker = self._anomalies.trackers.get(subject)

@@ -20,7 +20,7 @@ from node_agent.detect.excuses import HostExcuse
 from node_agent.monitor.archive import HOUR, Archive
 from node_agent.monitor.history import History, to_mapping
 from node_agent.monitor.monitor import Monitor
-from node_agent.monitor.samples import HOST, Subject
+from node_agent.monitor.samples import HOST, OUTSIDE, Subject
 from node_agent.settings import Monitoring
 from node_agent.signals import Signal
 from node_agent.store.event_log import EventLog
@@ -106,7 +106,7 @@ class AnomalyDetector:
 
     def on_row(self, row: Mapping[Subject, Floats]) -> None:
         if self._settings.detector != "off":
-            self._observe({subject: mean for subject, (mean, _) in row.items()})
+            self._observe({subject: mean for subject, (mean, _) in row.items() if subject != OUTSIDE})
 
     def _is_due(self, subject: Subject) -> bool:
         return subject in self._running and self.trackers[subject].due_at <= self._history.tick

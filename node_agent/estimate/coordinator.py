@@ -14,9 +14,10 @@ from node_agent.clock import Clock, sleep
 from node_agent.estimate.controller_client import ControllerClient
 from node_agent.estimate.learner import FederatedLearner
 from node_agent.estimate.model_selector import ModelSelector
+from node_agent.estimate.profiles import Profiles
 from node_agent.gossip.anti_entropy import AntiEntropy
 from node_agent.membership.members import Membership
-from node_agent.settings import Timing
+from node_agent.settings import Learning, Scope, Timing
 from node_agent.transport.peers import Peers
 
 _PAUSES_BETWEEN_CHECK_INS = 30
@@ -32,21 +33,24 @@ class Coordinator:
     _sync: AntiEntropy
     _learner: FederatedLearner
     _selector: ModelSelector
+    _profiles: Profiles
     _controller: ControllerClient
-    _every_s: float
+    _settings: Learning
 
     def __post_init__(self) -> None:
+        self._every_s = self._settings.round_every_s
         self._tried_at = self._clock.now()
         self._failed: set[str] = set()
         """These go last in the next election, whatever they claim to have."""
 
     async def run(self) -> None:
+        scope = self._settings.scope
         while True:
             pause_s = min(_PAUSES_BETWEEN_CHECK_INS * self._timing.retry_s, self._every_s / 4)
             if not self._sync.settled:
                 pause_s = 0
-            elif self._membership.is_gateway:
-                status = await self._controller.check_in()
+            elif scope is Scope.NODE or (self._membership.is_gateway and scope is not Scope.NONE):
+                status = await self._controller.check_in() if scope is Scope.FLEET else None
                 pause_s = min(pause_s, await self._follow(status) if status else await self._run_alone())
             await self._controller.news.wait(until=self._clock.now() + max(pause_s, self._timing.retry_s))
 
@@ -57,7 +61,9 @@ class Coordinator:
             return status.remaining_s / (1 if status.phase is Phase.CLOSED else 20)
         has_learners = await self._elect_and_watch(status.round, status.remaining_s, alone=False)
         if not has_learners and (release := self._selector.release):
-            nothing = Update(status.round, release.record.model.checksum, nodes=0)
+            nothing = Update(
+                status.round, release.record.model.checksum, nodes=0, profiles=self._profiles.to_share()
+            )
             await self._controller.call(calls.REPORT, nothing)
         return 0
 
@@ -73,7 +79,12 @@ class Coordinator:
 
     async def _elect_and_watch(self, number: int, remaining_s: float, *, alone: bool) -> bool:
         """False if no node has anything to learn from."""
-        found, _ = await self._peers.ask_each(self._membership.present, calls.READ_CANDIDACY, Nothing())
+        nodes = (
+            [self._membership.own.record.node]
+            if self._settings.scope is Scope.NODE
+            else self._membership.present
+        )
+        found, _ = await self._peers.ask_each(nodes, calls.READ_CANDIDACY, Nothing())
         request = LeadRequest(
             number, alone, tuple(node for node in found if found[node].has_samples), remaining_s
         )

@@ -1,170 +1,213 @@
 """What each service is expected to use on this node, whether it runs here or is on offer."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
 from fogorch.learning.arrays import Arrays, Floats
-from fogorch.learning.estimator.charts import Chart, amounts_of
-from fogorch.learning.estimator.files import starting_weights
-from fogorch.learning.estimator.forecasts import Forecast, estimate
-from fogorch.learning.estimator.summaries import nothing_known, with_profile
+from fogorch.learning.estimator.charts import LEVEL_0, MEMORY, Chart, amounts_of
+from fogorch.learning.estimator.evidence import NO_HEARSAY, NO_SAMPLES, Evidence, Samples
+from fogorch.learning.estimator.files import shipped_model
+from fogorch.learning.estimator.forecasts import Forecast, Forecaster
+from fogorch.learning.estimator.starting import StartingModel
+from fogorch.learning.estimator.summaries import DAY, HOUR, Stat
 from fogorch.learning.estimator.training import LEAST_SAMPLES, UsageHistory, count_known
 from fogorch.learning.plugins import Plugin
-from fogorch.learning.profiles import Profile
-from fogorch.spec.resources import AXES, Resources
-from fogorch.spec.stack import Service
-from fogorch.spec.usage import format_usage
-from node_agent.estimate.profiles import About, Profiles, about, merged, profile_of, stats_of
+from fogorch.learning.profiles import About, Profile
+from fogorch.spec.resources import Resources
+from node_agent.estimate.profile_publisher import ProfilePublisher
+from node_agent.estimate.profiles import Profiles
 from node_agent.estimate.recent_usage import RecentUsage
-from node_agent.monitor.monitor import Monitor
-from node_agent.monitor.samples import Sample, Subject
-from node_agent.settings import Settings
+from node_agent.estimate.specs import ServiceSpec
+from node_agent.monitor.samples import OUTSIDE, Sample, Subject
+from node_agent.settings import Learning
 from node_agent.signals import Signal
-from node_agent.store.event_log import EventLog
 
-_RAISE = 1.5
-_THROTTLED = 0.25
+RAISE = 1.5
 _SERVICES_TO_TRUST = 20
 _MAX_CACHED = 512
-_NO_PAST = np.zeros((0, len(AXES)))
+_YOUNG = (1, 3, 4, 6)
+"""The numbers of samples at which a new container's forecast does not wait for the hour."""
 
 
 @dataclass(eq=False, repr=False)
 class Estimator:
+    """A forecast is made anew each hour, and sooner if its container is new or does the unforeseen."""
+
     _plugin: Plugin
-    _events: EventLog
-    _monitor: Monitor
-    _settings: Settings
+    _settings: Learning
+    _size: Resources
     recent: RecentUsage
-    profiles: Profiles
+    _profiles: Profiles
+    _publisher: ProfilePublisher
 
     def __post_init__(self) -> None:
-        self.capacity = amounts_of(self._monitor.capacity)
-        self.risk = self._settings.learning.risk
+        self.capacity, self.risk = amounts_of(self._size), self._settings.risk
+        self.starting = self._settings.starting or shipped_model()
         self.changed: Signal[[]] = Signal()
         """Told when the forecast of something that runs here may have changed."""
-        self.raised: Signal[[]] = Signal()
-        self._weights = starting_weights()
-        self._held: Mapping[Subject, Service] = {}
+        self.held: Mapping[Subject, ServiceSpec] = {}
+        self.killed: set[Subject] = set()
+        self._learned: Arrays | None = None
         self._charts: dict[Subject, Chart] = {}
-        self._summaries: dict[Subject, Floats] = {}
-        self._forecasts: dict[tuple[About, Subject | None, object], Forecast] = {}
-        self._throttled: Counter[Subject] = Counter()
-        self._sustained = max(3, round(self._settings.monitoring.step_s / self._settings.monitoring.sample_s))
+        self._ages: dict[Subject, int] = {}
+        self._samples: dict[Subject, Samples] = {}
+        self._forecasts: dict[Subject, Forecast] = {}
+        self._offered: dict[str, dict[object, Forecast]] = {}
+        """For services that do not run here, by identity."""
 
-    def track(self, held: Mapping[Subject, Service]) -> None:
+    def track(self, held: Mapping[Subject, ServiceSpec]) -> None:
         """Says which containers this node is to run."""
-        self._charts |= {
-            s: Chart.of(service) for s, service in held.items() if self._held.get(s) is not service
-        }
-        self._held = held
+        self._forecasts = {s: f for s, f in self._forecasts.items() if held.get(s) is self.held[s]}
+        self._samples = {subject: each for subject, each in self._samples.items() if subject in held}
+        self._ages = {subject: self._ages.get(subject, 0) for subject in held}
+        self._charts |= {subject: spec.chart for subject, spec in held.items()}
+        self.held, self._publisher.running = held, {spec.names.about for spec in held.values()}
+        self.killed &= held.keys()
         self.recent.track(held)
 
     def use(self, weights: Arrays) -> None:
-        if weights is not self._weights:
-            self._weights = weights
-            self.invalidate()
+        if (learned := None if weights is self.starting.weights else weights) is not self._learned:
+            self._learned, self._forecasts, self._offered = learned, {}, {}
+            self.changed.emit()
 
-    def forecast(self, stack: str, service: Service, subject: Subject | None = None) -> Forecast:
-        """For the container `subject`, or for one that is yet to come."""
-        key = (about(stack, service), subject if subject in self._summaries else None, service.reservations)
-        if key not in self._forecasts:
-            if len(self._forecasts) >= _MAX_CACHED:
-                self._forecasts.clear()
-            self._forecasts[key] = self._make(service, key[1], self.profiles.of(key[0]))
-        return self._forecasts[key]
+    def forecasts(self) -> Mapping[Subject, Forecast]:
+        """For all that this node is to run."""
+        if missing := [subject for subject in self.held if subject not in self._forecasts]:
+            fresh = {s: self._make(self.held[s]) for s in missing if s not in self._samples}
+            measured = [(self.held[s], self._samples[s], s) for s in missing if s in self._samples]
+            made = iter(self._forecast(measured))
+            self._forecasts |= {subject: fresh.get(subject) or next(made) for subject in missing}
+        return self._forecasts
 
-    def measured(self) -> list[Profile]:
-        """Up to the latest sample, for each service that runs here."""
-        found: dict[About, list[Profile]] = {}
-        for subject, service in self._held.items():
-            if subject in self._summaries:
-                key = about(subject.stack, service)
-                found.setdefault(key, []).append(profile_of(key, self._summaries[subject]))
-        return list(map(merged, found.values()))
+    def forecast(self, spec: ServiceSpec, subject: Subject | None = None) -> Forecast:
+        """For the container `subject`, if that runs here, or else for one that is yet to come."""
+        if subject and subject in self._samples:
+            is_held = self.held[subject] is spec
+            return (
+                self.forecasts()[subject]
+                if is_held
+                else self._forecast([(spec, self._samples[subject], subject)])[0]
+            )
+        return self._make(spec)
 
-    def reserved_for(self, key: About) -> Floats:
-        """For the largest of the service's replicas here."""
-        replicas = ((s, service) for s, service in self._held.items() if about(s.stack, service) == key)
-        return np.asarray(
-            np.max([self.forecast(s.stack, service, s).reserved for s, service in replicas], axis=0)
-        )
+    def latest(self, subjects: Sequence[Subject]) -> list[Forecast]:
+        """Up to the last sample, for users to see."""
+        return self._forecast([(self.held[s], self.recent.samples(s), s) for s in subjects])
+
+    def by_chart(self, spec: ServiceSpec) -> Forecast:
+        """By the starting model, and from nothing else."""
+        return _by_chart(self.starting, self._size, self.risk, np.array(spec.chart).tobytes())
+
+    def samples_of(self, subject: Subject) -> Samples:
+        """Those that its forecast is made from."""
+        return self._samples.get(subject, NO_SAMPLES)
 
     def histories(self) -> list[UsageHistory]:
         """What there is to learn from."""
+        found = (
+            (subject, self.recent.series(subject)) for subject in self.recent.subjects if subject != OUTSIDE
+        )
         return [
             UsageHistory(series, self._charts[subject], self.recent.count - len(series))
-            for subject, series in self.recent.series.items()
+            for subject, series in found
             if count_known(series) >= LEAST_SAMPLES
         ]
 
-    def on_out_of_memory(self, subject: Subject) -> None:
-        if service := self._held.get(subject):
-            seen = self._monitor.load.containers.get(subject, {}).get("memory", 0)
-            if "memory" not in self.profiles.of(about(subject.stack, service)).floor:
-                seen = max(
-                    seen, self.forecast(subject.stack, service, subject).reserved[AXES.index("memory")]
-                )
-            self._raise(subject, "memory", seen, "it ran out of memory")
-
     def on_sample(self, sample: Sample) -> None:
-        if not self._throttled and not any(sample.throttled.values()):
-            return
-        throttled = (s for s, share in sample.throttled.items() if share >= _THROTTLED and s in self._held)
-        self._throttled = Counter({subject: self._throttled[subject] + 1 for subject in throttled})
-        for subject, samples in self._throttled.items():
-            if samples % self._sustained == 0:
-                self._raise(subject, "cpu", sample.containers[subject].get("cpu", 0), "it is being throttled")
+        for subject, usage in sample.containers.items():
+            if (spec := self.held.get(subject)) and self._publisher.is_outgrown(
+                spec.names, usage.get("memory", 0)
+            ):
+                self._publisher.report_memory(spec.names, usage["memory"])
+        self._publisher.publish()
 
-    def _raise(self, subject: Subject, axis: str, seen: float, why: str) -> None:
-        """It was kept from using more, so its use says too little. It gets the limit that held it."""
-        limit, capacity = self._charts[subject].limits[AXES.index(axis)], self.capacity[AXES.index(axis)]
-        amount = float(min(limit if limit < capacity else _RAISE * seen, capacity))
-        if self.profiles.raise_floor(about(subject.stack, self._held[subject]), axis, amount):
-            message = f"{subject} gets at least {format_usage(axis, amount)} of {axis} for a day: {why}"
-            self._events.record("estimate-raised", message, subject.stack)
-            self.raised.emit()
+    def on_usage(self, latest: Mapping[Subject, Floats]) -> None:
+        self._ages = {subject: age + 1 for subject, age in self._ages.items()}
+        if len(self._charts) > len(self.held):
+            self._charts = {s: chart for s, chart in self._charts.items() if s in latest}
+        is_routine = self.recent.count % HOUR == 0
+        due = self.held if is_routine else self._unforeseen(latest)
+        self._refresh(list(due), is_routine=is_routine)
 
-    def on_usage(self) -> None:
-        self._charts = {subject: self._charts[subject] for subject in self.recent.series}
-        summaries = ((subject, self.recent.summary(subject)) for subject in self._held)
-        self._summaries = {subject: summary for subject, summary in summaries if np.isfinite(summary).any()}
-        self.profiles.review(self.measured())
-        self.invalidate()
+    def on_recalled(self, subject: Subject) -> None:
+        if subject in self.held:
+            self._refresh([subject], is_routine=False)
 
-    def invalidate(self, key: About | None = None) -> None:
-        kept = {cached: value for cached, value in self._forecasts.items() if key and cached[0] != key}
-        self._forecasts = kept
-        if not key or any(key[:2] == subject[:2] for subject in self._held):
+    def on_profile(self, profile: Profile) -> None:
+        """What runs here hears of its peers within the hour, and of itself at once."""
+        self._offered.pop(profile.identity, None)
+        if not profile.identity:  # It is from a node of 0.1.0.
+            self._offered = {}
+        if profile.about in self._publisher.running:
+            self._forecasts = {
+                s: f for s, f in self._forecasts.items() if self.held[s].names.about != profile.about
+            }
             self.changed.emit()
 
-    def _make(self, service: Service, subject: Subject | None, profile: Profile) -> Forecast:
-        if not (subject or profile.samples or profile.floor) and self._weights is starting_weights():
-            chart = (tuple(service.radar.items()), service.reservations, service.limits)
-            return self._plugin.estimate(
-                service, _NO_PAST, _by_chart(*chart, self._monitor.capacity, self.risk)
-            )
-        summary = with_profile(self._summaries[subject] if subject else nothing_known(), stats_of(profile))
-        floor = np.array([profile.floor.get(axis, 0) for axis in AXES])
+    def _unforeseen(self, latest: Mapping[Subject, Floats]) -> Iterable[Subject]:
+        for subject, age in self._ages.items():
+            forecast = self._forecasts.get(subject)
+            if age in _YOUNG or (forecast and (latest[subject] > forecast.quantiles[:, -1] + LEVEL_0).any()):
+                yield subject
+
+    def _refresh(self, subjects: list[Subject], *, is_routine: bool) -> None:
+        replicas: dict[About, tuple[Profile, list[Samples]]] = {}
+        for subject in subjects:
+            self._forecasts.pop(subject, None)
+            if np.isfinite((samples := self.recent.samples(subject)).series).any():
+                self._samples[subject], names = samples, self.held[subject].names
+                replicas.setdefault(names.about, (names, []))[1].append(samples)
+        self._publisher.review(replicas, is_routine=is_routine)
+        if subjects:
+            self.changed.emit()
+
+    def _make(self, spec: ServiceSpec) -> Forecast:
+        """Services that have no past here differ only by what they ask for."""
+        names, chart = spec.names, np.array(spec.chart).tobytes()
+        is_own = self._profiles.knows(names) or "estimate" in self._plugin.hooks
+        if not (is_own or self._learned or self._profiles.peers_of(names.identity).hearsay.services):
+            return self.by_chart(spec)
+        if len(self._offered) >= _MAX_CACHED or len(self._offered.get(names.identity, ())) >= _MAX_CACHED:
+            self._offered.clear()
+        known, key = (
+            self._offered.setdefault(names.identity, {}),
+            (chart, is_own and (names.about, names.version)),
+        )
+        if key not in known:
+            (known[key],) = self._forecast([(spec, NO_SAMPLES, None)])
+        return known[key]
+
+    def _forecast(self, cases: Sequence[tuple[ServiceSpec, Samples, Subject | None]]) -> list[Forecast]:
         # From a handful of services a model would learn with certainty what every chart means.
-        seen = len(self.profiles)
-        trust = 1 if self._weights is starting_weights() else seen / (seen + _SERVICES_TO_TRUST)
-        usual = estimate(self._weights, summary, Chart.of(service), self.capacity, self.risk, floor, trust)
-        return self._plugin.estimate(service, self.recent.series[subject] if subject else _NO_PAST, usual)
+        seen = self._profiles.services
+        trust = seen / (seen + _SERVICES_TO_TRUST) if self.starting.is_trained else 1
+        forecaster = Forecaster(self.starting, self.capacity, self.risk, self._learned, trust)
+        usual = forecaster.forecast([self._evidence(*case) for case in cases]) if cases else []
+        return [
+            self._plugin.estimate(spec.service, samples.series, forecast)
+            for (spec, samples, _), forecast in zip(cases, usual, strict=True)
+        ]
+
+    def _evidence(self, spec: ServiceSpec, own: Samples, subject: Subject | None) -> Evidence:
+        past, peers = (
+            self._profiles.past_of(spec.names).hearsay,
+            self._profiles.peers_of(spec.names.identity).hearsay,
+        )
+        # The service is among its own peers.
+        others = peers.services - max(past.services, min(1, len(own.series) / DAY))
+        peers = peers._replace(services=others) if others > 0 else NO_HEARSAY
+        floor = self._profiles.floor_of(spec.names)
+        if floor[MEMORY] and subject not in self.killed:
+            # Another replica's kill raises this one in proportion to its own use.
+            floor[MEMORY] = np.fmin(floor[MEMORY], RAISE * own.summary[MEMORY, Stat.PEAK])
+        return Evidence(spec.chart, own, past, peers, floor)
 
 
 @lru_cache(maxsize=_MAX_CACHED)
-def _by_chart(
-    radar: tuple[tuple[str, float], ...],
-    reservations: Resources,
-    limits: Resources,
-    capacity: Resources,
-    risk: float,
-) -> Forecast:
+def _by_chart(starting: StartingModel, capacity: Resources, risk: float, chart: bytes) -> Forecast:
     """Most bids are for services that nobody has measured, and their charts are few."""
-    chart = Chart.of(Service("any", reservations=reservations, limits=limits, radar=dict(radar)))
-    return estimate(starting_weights(), nothing_known(), chart, amounts_of(capacity), risk)
+    case = Evidence(Chart(*np.frombuffer(chart).reshape(len(Chart._fields), -1)))
+    return Forecaster(starting, amounts_of(capacity), risk).forecast([case])[0]

@@ -6,7 +6,7 @@ It keeps nothing that the next leader would need. Each step can be repeated.
 import asyncio
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fogorch.learning import calls, judging, models
 from fogorch.learning.messages import (
@@ -32,9 +32,10 @@ from node_agent.estimate.controller_client import ControllerClient
 from node_agent.estimate.learner import FederatedLearner
 from node_agent.estimate.load_detector import LoadDetector
 from node_agent.estimate.model_selector import ModelSelector
+from node_agent.estimate.profiles import Profiles
 from node_agent.membership.members import Membership
 from node_agent.routines import Routines
-from node_agent.settings import Timing
+from node_agent.settings import Scope, Timing
 from node_agent.store.event_log import EventLog
 from node_agent.store.keyring import Keyring
 from node_agent.transport.peers import Peers
@@ -55,7 +56,9 @@ class ZoneLeader:
     _learner: FederatedLearner
     _load_detector: LoadDetector
     _selector: ModelSelector
+    _profiles: Profiles
     _controller: ControllerClient
+    _scope: Scope
 
     def __post_init__(self) -> None:
         self._leading: asyncio.Task[None] | None = None
@@ -99,7 +102,7 @@ class ZoneLeader:
         if status and is_in(status, Phase.TRAINING) and self._selector.release:
             # The other half is for the way to the controller, or for the next leader if this one dies.
             update = await self._gather(request, self._selector.release.record.model, status.remaining_s / 2)
-            status = await controller.call(calls.REPORT, update)
+            status = await controller.call(calls.REPORT, replace(update, profiles=self._profiles.to_share()))
             await self._conclude(request, update)
         while status and is_in(status, Phase.TRAINING):
             await sleep(max(self._timing.retry_s, status.remaining_s / 20))
@@ -159,7 +162,8 @@ class ZoneLeader:
         )
         where = f"in zone {self._zone} alone" if request.alone else f"in zone {self._zone}"
         self._events.record("round", f"round {request.round} {where}: {outcome}")
-        await model_transfer.send_model(self._peers, self._membership.present, calls.END_ROUND, ended)
+        nodes = [self._me] if self._scope is Scope.NODE else self._membership.present
+        await model_transfer.send_model(self._peers, nodes, calls.END_ROUND, ended)
 
     async def _evaluate(self, learners: Sequence[str], request: EvaluateRequest) -> tuple[Signed, ...]:
         replies = await model_transfer.send_model(self._peers, learners, calls.EVALUATE, request)

@@ -73,9 +73,8 @@ class FederatedLearner:
         nothing = Update(request.round, request.base.checksum)
         if not self._load_detector.is_willing or not (histories := self._estimator.histories()):
             return nothing
-        work = training.training_input(
-            base, self._drift.lean_for(request.round, base), histories, self._rng.getrandbits(32)
-        )
+        lean, seed = self._drift.lean_for(request.round, base), self._rng.getrandbits(32)
+        work = training.training_input(base, lean, self._estimator.starting, histories, seed)
         try:
             weights, held_back = await self._load_detector.train(work)
         except WorkerError as error:

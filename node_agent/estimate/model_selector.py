@@ -8,7 +8,6 @@ from fogorch.errors import ProtocolError, StoreError
 from fogorch.learning import models
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.estimator import network
-from fogorch.learning.estimator.files import starting_weights
 from fogorch.learning.estimator.network import Examples
 from fogorch.learning.messages import MAX_LOSS, Model, Release, ZoneRound
 from fogorch.security.signing import Verified
@@ -30,7 +29,7 @@ class ModelSelector:
     _estimator: Estimator
 
     def __post_init__(self) -> None:
-        self.weights = {STARTING: starting_weights()}
+        self.weights = {STARTING: self._estimator.starting.weights}
         self.losses: dict[str, float] = {}
         self.uses = STARTING
         self.release: Verified[Release] | None = None

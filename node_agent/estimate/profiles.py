@@ -1,170 +1,158 @@
-"""What the zone knows of each service from its replicas and earlier runs, and this node's part in that.
+"""What the zone and the fleet know of each service, from its replicas, its earlier runs and its peers.
 
-A profile outlives its task and its node, so a replacement is placed by what the service really used.
+A profile outlives its task and its node, so a replacement is placed by what the service really used. Peers
+are all services of one identity. The zone's profiles come by gossip, and the fleet's with the global model.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
-from statistics import median, median_high
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from fogorch.codec import wire
+from fogorch.learning import profiling
 from fogorch.learning.arrays import Floats
-from fogorch.learning.estimator.charts import LEVEL_0
-from fogorch.learning.estimator.summaries import DAY, HOUR, Stat
-from fogorch.learning.profiles import MAX_PROFILES, NodeProfiles, Profile
+from fogorch.learning.estimator.evidence import NO_HEARSAY, Hearsay
+from fogorch.learning.estimator.summaries import DAY
+from fogorch.learning.messages import Release
+from fogorch.learning.profiles import About, NodeProfiles, Profile
+from fogorch.records.estimates import Source
 from fogorch.records.members import Liveness
 from fogorch.security.signing import Verified
 from fogorch.spec.resources import AXES
-from fogorch.spec.stack import Service
-from fogorch.spec.usage import Usage
 from node_agent.estimate.recent_usage import RecentUsage
+from node_agent.settings import Scope
 from node_agent.signals import Signal
-from node_agent.store.records import RecordStore
 from node_agent.store.zone_tasks import ZoneTasks
 
-About = tuple[str, str, str]
-
-_LEAST_SAMPLES = 3
-_MAX_DEPARTED = 32
-_CHANGE = 1.25
+K = TypeVar("K")
+V = TypeVar("V")
 
 
-def about(stack: str, service: Service) -> About:
-    """Another tag or environment is still the same service. Another command, chart or limit is not."""
-    repository, _, name = service.image.partition("@")[0].rpartition("/")
-    image = f"{repository}/{name.partition(':')[0]}"
-    identifying = Service(
-        service.name, image, service.command, service.entrypoint, limits=service.limits, radar=service.radar
-    )
-    return stack, service.name, wire.digest(identifying)
-
-
-def profile_of(key: About, summary: Floats) -> Profile:
-    def usage(stat: Stat) -> Usage:
-        return {
-            axis: float(f"{x:.2g}") for axis, x in zip(AXES, summary[:, stat], strict=True) if np.isfinite(x)
-        }
-
-    samples = int(np.nan_to_num(summary[:, Stat.COUNT]).max())
-    return Profile(*key, samples, usage(Stat.MEAN), usage(Stat.SPREAD), usage(Stat.PEAK))
-
-
-def stats_of(profile: Profile) -> Floats:
-    """As the last columns of a summary."""
-    parts = (profile.mean, profile.spread, profile.peak)
-    stats = np.array([[*(part.get(axis, np.nan) for part in parts), profile.samples] for axis in AXES])
-    return np.where(np.isfinite(stats).all(axis=1, keepdims=True), stats, np.nan)
-
-
-def merged(profiles: Sequence[Profile]) -> Profile:
-    """Medians, so that no single node decides. One kill is warning enough, so the highest floor stands."""
-
-    def each(parts: list[Usage], choose: Callable[[list[float]], float]) -> Usage:
-        found = {axis: [part[axis] for part in parts if axis in part] for axis in AXES}
-        return {axis: choose(amounts) for axis, amounts in found.items() if amounts}
-
-    return Profile(
-        *profiles[0].about,
-        median_high(profile.samples for profile in profiles),
-        each([profile.mean for profile in profiles], median),
-        each([profile.spread for profile in profiles], median),
-        each([profile.peak for profile in profiles], median_high),
-        each([profile.floor for profile in profiles], max),
-    )
+class Heard(NamedTuple):
+    hearsay: Hearsay = NO_HEARSAY
+    source: Source = Source.CHART
 
 
 @dataclass(eq=False, repr=False)
 class Profiles:
-    """This node publishes news at once, and a change of a quarter or more at most once an hour."""
-
     _me: str
-    _records: RecordStore
+    _scope: Scope
     _zone_tasks: ZoneTasks
     _recent: RecentUsage
 
     def __post_init__(self) -> None:
-        self.changed: Signal[[About]] = Signal()
-        self._known: dict[About, dict[str, Profile]] = {}
-        self._own: dict[About, Profile] = {}
-        self._number = 0
-        self._published_at = 0
-        self._floors_until: dict[About, int] = {}
+        self.changed: Signal[[Profile]] = Signal()
+        """Told a profile that has come, changed or gone."""
+        self._by_service: dict[About, dict[str, Profile]] = {}
+        self._by_identity: dict[str, dict[str, list[Profile]]] = {}
+        self._of_fleet: dict[str, Profile] = {}
+        self._peers: dict[str, Heard] = {}
+        self._has_hosted: dict[About, set[str]] = {}
         self._gone_since: dict[str, int] = {}
-        self._long_gone: set[str] = set()
 
-    def __len__(self) -> int:
-        """How many services the zone has seen."""
-        return len(self._known)
+    @property
+    def services(self) -> float:
+        """How many the zone has seen, or the fleet if those are more."""
+        return max(len(self._by_service), sum(profile.services for profile in self._of_fleet.values()))
 
-    def of(self, key: About) -> Profile:
-        """Nodes that run the stack now speak before those that once did, but every floor counts for a day."""
-        known, hosts = self._known.get(key, {}), self._zone_tasks.of(key[0])
-        measured = {node: profile for node, profile in known.items() if profile.samples}
-        chosen = [profile for node, profile in measured.items() if node in hosts] or list(measured.values())
-        standing = [profile for node, profile in known.items() if node not in self._long_gone]
-        floor = merged(standing).floor if standing else {}
-        return replace(merged(chosen) if chosen else Profile(*key), floor=floor)
+    def knows(self, names: Profile) -> bool:
+        return names.about in self._by_service
 
-    def raise_floor(self, key: About, axis: str, amount: float) -> bool:
-        """It holds for a day. Returns whether it is news."""
-        self._floors_until[key] = self._recent.count + DAY
-        old = self._own.get(key, Profile(*key))
-        if is_news := amount > 1.1 * old.floor.get(axis, 0):
-            raised = replace(old, floor={**old.floor, axis: amount})
-            self._publish([raised, *(profile for profile in self._own.values() if profile is not old)])
-        return is_news
+    def past_of(self, names: Profile) -> Heard:
+        """Nodes that run the stack speak before those that once did. One never seen to run it is only a peer.
 
-    def review(self, fresh: Iterable[Profile]) -> None:
-        now, own = self._recent.count, self._own
-        self._long_gone = {node for node, since in self._gone_since.items() if now - since >= DAY}
-        lapsed = [key for key, until in self._floors_until.items() if until <= now]
-        for key in lapsed:
-            del self._floors_until[key]
-        running = {profile.about: profile for profile in fresh if profile.samples >= _LEAST_SAMPLES}
-        is_rested = now - self._published_at >= HOUR
-        is_due = (
-            key not in own or not own[key].samples or (is_rested and _differs(own[key], profile))
-            for key, profile in list(running.items())[:MAX_PROFILES]
-        )
-        if lapsed or any(is_due):
-            departed = [profile for key, profile in own.items() if key not in running][:_MAX_DEPARTED]
-            floors = {key: own[key].floor for key in self._floors_until if key in own}
-            self._publish([replace(p, floor=floors.get(p.about, {})) for p in (*running.values(), *departed)])
+        A version that was killed speaks for no other.
+        """
+        if not (known := self._by_service.get(names.about)):
+            return Heard()
+        hosts, former = self._note_hosts(names)
+        killed = {p.version for p in known.values() if "memory" in p.floor} - {names.version, ""}
+        usable = {n: p for n, p in known.items() if n in former and p.samples and p.version not in killed}
+        chosen = {node: profile for node, profile in usable.items() if node in hosts} or usable
+        voices = [profiling.read(profile) for _, profile in sorted(chosen.items())]
+        return Heard(profiling.screened(voices, profiling.NODE_VOICE), self._source_of(chosen))
+
+    def floor_of(self, names: Profile) -> Floats:
+        """One kill is warning enough, so the highest stands. A node that is gone cannot take its own back."""
+        floors = [
+            [profile.floor.get(axis, 0) for axis in AXES]
+            for node, profile in self._by_service.get(names.about, {}).items()
+            if profile.floor
+            and profile.version in (names.version, "")
+            and self._recent.count - self._gone_since.get(node, self._recent.count) < DAY
+        ]
+        return np.array(floors).max(axis=0) if floors else np.zeros(len(AXES))
+
+    def peers_of(self, identity: str) -> Heard:
+        """The fleet's profile, if it rests on more services than the zone's."""
+        if identity not in self._peers and (identity in self._by_identity or identity in self._of_fleet):
+            heard = self._in_zone(identity)
+            if (wider := self._of_fleet.get(identity)) and wider.services > heard.hearsay.services:
+                heard = Heard(profiling.read(wider), Source.FLEET)
+            self._peers[identity] = heard
+        return self._peers.get(identity, Heard())
+
+    def to_share(self) -> tuple[Profile, ...]:
+        """What the zone tells the controller."""
+        return profiling.shared({identity: self._in_zone(identity).hearsay for identity in self._by_identity})
 
     def on_member(self, node: str, before: Liveness | None, state: Liveness) -> None:
-        """A node that is gone cannot take back the floors that it raised."""
         if state is Liveness.LOST:
             self._gone_since[node] = self._recent.count
         else:
             self._gone_since.pop(node, None)
 
-    def _publish(self, profiles: list[Profile]) -> None:
-        self._published_at = self._recent.count
-        self._records.add(
-            self._records.sign(NodeProfiles(self._me, self._number + 1, tuple(profiles[:MAX_PROFILES])))
+    def on_profiles(self, old: Verified[NodeProfiles] | None, new: Verified[NodeProfiles]) -> None:
+        node = new.record.node
+        before, now = ({p.about: p for p in each.record.profiles} if each else {} for each in (old, new))
+        changed = [
+            p
+            for one, other in ((before, now), (now, before))
+            for key, p in one.items()
+            if other.get(key) != p
+        ]
+        heeds = self._scope is not Scope.NONE and (self._scope is not Scope.NODE or node == self._me)
+        peers = profiling.by_identity(now.values()) if heeds else {}
+        for profile in changed:
+            _set(self._by_service, profile.about, node, now.get(profile.about))
+            _set(self._by_identity, profile.identity, node, peers.get(profile.identity))
+            self._note_hosts(profile)
+            if profile.about not in self._by_service:
+                del self._has_hosted[profile.about]
+        self._tell(changed)
+
+    def on_release(self, old: Verified[Release] | None, new: Verified[Release]) -> None:
+        before, self._of_fleet = (
+            self._of_fleet,
+            {profile.identity: profile for profile in new.record.profiles},
+        )
+        self._tell(
+            p for key, p in (before | self._of_fleet).items() if before.get(key) != self._of_fleet.get(key)
         )
 
-    def on_profiles(self, old: Verified[NodeProfiles] | None, new: Verified[NodeProfiles]) -> None:
-        node, profiles = new.record.node, {profile.about: profile for profile in new.record.profiles}
-        before = {profile.about: profile for profile in old.record.profiles} if old else {}
-        if node == self._me:
-            self._own, self._number = profiles, new.record.number
-            floored = (key for key, profile in profiles.items() if profile.floor)
-            self._floors_until = {
-                key: self._floors_until.get(key, self._recent.count + DAY) for key in floored
-            }
-        for key in before | profiles:
-            known = self._known.setdefault(key, {})
-            if key in profiles:
-                known[node] = profiles[key]
-            elif known.pop(node) and not known:
-                del self._known[key]
-            if before.get(key) != profiles.get(key):
-                self.changed.emit(key)
+    def _note_hosts(self, names: Profile) -> tuple[Collection[str], set[str]]:
+        """Returns the nodes that run the stack, and all that have."""
+        hosts, former = self._zone_tasks.of(names.stack), self._has_hosted.setdefault(names.about, {self._me})
+        former.update(hosts)
+        return hosts, former
+
+    def _tell(self, changed: Iterable[Profile]) -> None:
+        for profile in changed:
+            self._peers.pop(profile.identity, None)
+            self.changed.emit(profile)
+
+    def _in_zone(self, identity: str) -> Heard:
+        by_node = self._by_identity.get(identity, {})
+        voices = [profiling.pooled(list(map(profiling.read, by_node[node]))) for node in sorted(by_node)]
+        return Heard(profiling.screened(voices, profiling.NODE_VOICE), self._source_of(by_node))
+
+    def _source_of(self, nodes: Iterable[str]) -> Source:
+        return Source.NODE if set(nodes) == {self._me} else Source.ZONE
 
 
-def _differs(old: Profile, new: Profile) -> bool:
-    before, after = (np.nan_to_num(stats_of(profile)[:, :-1]) + LEVEL_0[:, None] for profile in (old, new))
-    return new.samples >= 4 * old.samples or bool((np.abs(np.log(after / before)) > np.log(_CHANGE)).any())
+def _set(index: dict[K, dict[str, V]], key: K, node: str, value: V | None) -> None:
+    if value:
+        index.setdefault(key, {})[node] = value
+    elif index.get(key, {}).pop(node, None) and not index[key]:
+        del index[key]

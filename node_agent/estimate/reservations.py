@@ -1,26 +1,35 @@
-"""What this node sets aside for its tasks together, and what one more would add to that."""
+"""What this node sets aside for its tasks together, and what one more would add to that.
 
-from collections.abc import Iterable, Iterator
+Programs outside fogorch count too, with the memory that they use.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
 
 from fogorch.learning.arrays import Floats
-from fogorch.learning.estimator.charts import amounts_of, resources_of
-from fogorch.learning.estimator.forecasts import Forecast
-from fogorch.learning.estimator.pooling import Pool, together
-from fogorch.learning.estimator.summaries import HOUR
+from fogorch.learning.estimator.calibration import FIRST_SCALE
+from fogorch.learning.estimator.charts import MEMORY, amounts_of, resources_of
+from fogorch.learning.estimator.evidence import Samples
+from fogorch.learning.estimator.forecasts import Forecast, as_seen
+from fogorch.learning.estimator.pooling import Pool, by_kind, together
+from fogorch.learning.estimator.summaries import DAY, HOUR
 from fogorch.records.tasks import Slot
-from fogorch.spec.resources import Resources
-from fogorch.spec.stack import Group, Service
+from fogorch.spec.resources import AXES, Resources
+from fogorch.spec.stack import Group
+from node_agent.estimate.calibrator import Calibrator
 from node_agent.estimate.estimator import Estimator
-from node_agent.monitor.samples import Subject
+from node_agent.estimate.specs import ServiceSpec, Specs
+from node_agent.monitor.samples import OUTSIDE, Sample, Subject
 from node_agent.runtime.launches import launches_of
 from node_agent.signals import Signal
 from node_agent.task_table.table import LocalTask, TaskTable
 
 _NEWS = 0.1
+_NEGLIGIBLE = 0.02
+"""A share of the node's memory."""
 
 
 @dataclass(eq=False, repr=False)
@@ -29,13 +38,16 @@ class Reservations:
 
     _me: str
     _table: TaskTable
+    _specs: Specs
     _estimator: Estimator
+    _calibrator: Calibrator
 
     def __post_init__(self) -> None:
         self.changed: Signal[[]] = Signal()
         """By so much that the zone should hear of it."""
-        self._members: dict[tuple[Slot, str], dict[Subject, Service]] = {}
-        self._forecasts: dict[tuple[Slot, str], Forecast] = {}
+        self._members: dict[tuple[Slot, str], dict[Subject, ServiceSpec]] = {}
+        self._outside_bytes = self._last_outside_bytes = 0.0
+        self._outside: dict[object, Forecast] = {}
         self._cached: Pool | None = None
         self._told: Resources | None = None
         self._told_at = self._shaped_at = 0
@@ -45,25 +57,53 @@ class Reservations:
     def total(self) -> Resources:
         return resources_of(self._pool.reserved)
 
+    @property
+    def declared(self) -> Resources:
+        return resources_of(_declared(self._table))
+
+    def too_large(self, stack: str, group: Group) -> Floats | None:
+        """What the group needs by its limits, if those alone keep it from fitting even the empty node."""
+        specs = self._specs.of(stack, group)
+        if not any(spec.is_charted_by_limits for spec in specs):
+            return None
+        room = self._estimator.capacity - self._outside_bytes * (np.arange(len(AXES)) == MEMORY)
+        need = self._alone(specs)
+        return need if (need > room).any() and (need > self._alone(_as_written(specs))).any() else None
+
     def offer(
-        self, stack: str, group: Group, replacing: LocalTask | None
+        self, stack: str, group: Group, replacing: LocalTask | None, *, by_limits: bool = True
     ) -> tuple[Resources, Iterator[Resources]]:
         """What is reserved without `replacing`, and what each further copy of the group would add."""
-        kind = (stack, group.name)
+        specs = self._specs.of(stack, group) if by_limits else _as_written(self._specs.of(stack, group))
         if not replacing:
-            newcomer = reduce(
-                together, (self._estimator.forecast(stack, service) for service in group.services)
-            )
-            return self.total, map(resources_of, self._pool.margins(kind, newcomer))
+            return self.total, self.needs(stack, group, map(self._estimator.forecast, specs))
         others = [local for local in self._table if local is not replacing]
         pool = self._pool_of(others)
         # Estimates can outgrow a node. An update may keep what its task has, unless others have declared it.
         has = np.maximum(0, self._pool.reserved - pool.reserved)
         reserved = np.maximum(np.minimum(pool.reserved, self._estimator.capacity - has), _declared(others))
-        updated = self._forecast(self._subjects(replacing.task.slot, group))
-        return resources_of(reserved), (
-            resources_of(np.floor(1e3 * m) / 1e3) for m in pool.margins(kind, updated)
+        subjects = self._subjects(replacing.task.slot, group)
+        updated = reduce(together, map(self._estimator.forecast, specs, subjects))
+        margins = pool.margins((stack, group.name), updated)
+        return resources_of(reserved), (resources_of(np.floor(1e3 * margin) / 1e3) for margin in margins)
+
+    def needs(self, stack: str, group: Group, forecasts: Iterable[Forecast]) -> Iterator[Resources]:
+        return map(resources_of, self._pool.margins((stack, group.name), reduce(together, forecasts)))
+
+    def foreseen_excess(self) -> tuple[float, dict[Slot, float]]:
+        """By how much the memory seen in the week's worst hour overfills the node, and each task's part."""
+        capacity = self._estimator.capacity[MEMORY]
+        if self._pool.reserved[MEMORY] <= capacity:
+            return 0, {}
+        seen = {
+            slot: np.sum([self._estimator.samples_of(s).seen_week[MEMORY].ravel() for s in subjects], axis=0)
+            for (slot, _), subjects in self._members.items()
+        }
+        total = np.sum(
+            [*seen.values(), *(each.hours[MEMORY].ravel() for each in self._outside.values())], axis=0
         )
+        worst = int(total.argmax())
+        return max(0, total.max() - capacity), {slot: hours[worst] for slot, hours in seen.items()}
 
     @property
     def _pool(self) -> Pool:
@@ -71,38 +111,60 @@ class Reservations:
         return self._cached
 
     def _pool_of(self, table: Iterable[LocalTask]) -> Pool:
-        work: dict[object, Forecast] = {}
-        for local in table:
-            key, kind = _key(local), (local.task.stack, local.task.group)
-            if key not in self._forecasts:
-                self._forecasts[key] = self._forecast(self._members[key])
-            work[kind] = together(work[kind], self._forecasts[key]) if kind in work else self._forecasts[key]
-        return Pool(self._estimator.capacity, self._estimator.risk, work)
-
-    def _forecast(self, members: dict[Subject, Service]) -> Forecast:
-        return reduce(
-            together, (self._estimator.forecast(s.stack, service, s) for s, service in members.items())
+        forecasts = self._estimator.forecasts()
+        work = by_kind(
+            ((subject.stack, spec.group), forecasts[subject])
+            for local in table
+            for subject, spec in self._members[_key(local)].items()
         )
+        # Whatever its errors were, an empty node takes what fits by its estimate.
+        scale = np.array(self._calibrator.state.scale) if work else FIRST_SCALE
+        return Pool(self._estimator.capacity, self._estimator.risk, work | self._outside, scale)
 
-    def _subjects(self, slot: Slot, group: Group) -> dict[Subject, Service]:
-        return {
-            Subject(*each.key, each.revision): each.service for each in launches_of(self._me, slot, group)
-        }
+    def _alone(self, specs: Sequence[ServiceSpec]) -> Floats:
+        forecast = reduce(together, map(self._estimator.by_chart, specs))
+        return Pool(self._estimator.capacity, self._estimator.risk, {None: forecast}).reserved
+
+    def _subjects(self, slot: Slot, group: Group) -> list[Subject]:
+        return [Subject(*launch.key, launch.revision) for launch in launches_of(self._me, slot, group)]
+
+    def _members_of(self, slot: Slot, group: Group) -> dict[Subject, ServiceSpec]:
+        specs = self._specs.of(slot.stack, group)
+        specs = specs if self.too_large(slot.stack, group) is None else _as_written(specs)
+        return dict(zip(self._subjects(slot, group), specs, strict=True))
 
     def on_tasks(self) -> None:
         groups = {_key(local): local.group for local in self._table}
         self._members = {
-            key: self._members.get(key) or self._subjects(key[0], g) for key, g in groups.items()
+            key: self._members.get(key) or self._members_of(key[0], g) for key, g in groups.items()
         }
-        self._forecasts = {key: known for key, known in self._forecasts.items() if key in self._members}
-        self._estimator.track(
-            {s: service for members in self._members.values() for s, service in members.items()}
-        )
+        self._estimator.track({s: spec for members in self._members.values() for s, spec in members.items()})
         self._cached, self._shaped_at = None, self._estimator.recent.count
         self.republish()
 
+    def on_sample(self, sample: Sample) -> None:
+        """A rise must show twice, since a container that starts or ends is outside for a moment."""
+        last, self._last_outside_bytes = self._last_outside_bytes, sample.outside_bytes
+        outside_bytes = min(last, self._last_outside_bytes) if sample.containers else self._last_outside_bytes
+        if abs(outside_bytes - self._outside_bytes) > _NEGLIGIBLE * self._estimator.capacity[MEMORY]:
+            self._outside_bytes = outside_bytes
+            self._forecast_outside()
+
+    def on_usage(self, latest: Mapping[Subject, Floats]) -> None:
+        if self._estimator.recent.count % HOUR == 0:
+            self._specs.forget()
+            if self._outside:
+                self._forecast_outside()
+
+    def _forecast_outside(self) -> None:
+        now = self._outside_bytes * (np.arange(len(AXES)) == MEMORY)
+        # Only the last day counts, so that one large job does not close the node for a week.
+        day = Samples(self._estimator.recent.series(OUTSIDE)[-DAY:], self._estimator.recent.end)
+        self._outside = {OUTSIDE: as_seen(day, least=now)}
+        self.on_forecasts()
+
     def on_forecasts(self) -> None:
-        self._cached, self._forecasts = None, {}
+        self._cached = None
         pause = min(HOUR, self._told_at - self._shaped_at)
         if self._told and self._members and self._estimator.recent.count - self._told_at >= pause:
             now, told = amounts_of(self.total), amounts_of(self._told)
@@ -120,6 +182,10 @@ class Reservations:
 
 def _key(local: LocalTask) -> tuple[Slot, str]:
     return local.task.slot, local.group.revision
+
+
+def _as_written(specs: Sequence[ServiceSpec]) -> tuple[ServiceSpec, ...]:
+    return tuple(spec.without_limits_as_chart() for spec in specs)
 
 
 def _declared(table: Iterable[LocalTask]) -> Floats:

@@ -76,8 +76,10 @@ class Shedder:
         now, tasks = self._clock.now(), ((local.task.slot, local.task.attempt) for local in self._table)
         self._stays = {task: self._stays.get(task) or _Stay(now) for task in tasks}
 
-    def move(self, local: LocalTask, why: str, urgency: Urgency = Urgency.ROUTINE) -> str:
-        """Returns the reason if it may not be moved."""
+    def move(
+        self, local: LocalTask, why: str, urgency: Urgency = Urgency.ROUTINE, peak_bytes: float = 0
+    ) -> str:
+        """Returns the reason if it may not be moved. Its next node must have room for `peak_bytes` too."""
         slot, stay, rules = local.task.slot, self._stay(local), self._rules
         if obstacle := self.obstacle(local, urgency):
             return obstacle
@@ -91,7 +93,7 @@ class Shedder:
         is_news = self._cool_downs.take(f"move {slot}", 2 * rules.cool_down_s)
         self._cool_downs.take("shed", rules.cool_down_s)
         stay.offers, stay.offered_at = stay.offers + 1, self._clock.now()
-        self._table.annotate(slot, shed=self._load(local, urgency), moves=self._moves(local))
+        self._table.annotate(slot, shed=self._load(local, urgency, peak_bytes), moves=self._moves(local))
         if is_news:
             self._events.record("shedding", f"{slot} is offered to other nodes: {why}", slot.stack)
         self._routines.spawn(self._follow(slot, stay, stay.offers, is_news=is_news))
@@ -147,9 +149,9 @@ class Shedder:
         stay.token, stay.rests_until = "", self._clock.now() + _REST_S
         self._table.annotate(local.task.slot, shed=None)
 
-    def _load(self, local: LocalTask, urgency: Urgency) -> Resources:
+    def _load(self, local: LocalTask, urgency: Urgency, peak_bytes: float) -> Resources:
         """What a node must have to spare. When memory runs out, a busy CPU is the lesser evil."""
-        size_bytes = round(self._demand.size_of(local))
+        size_bytes = round(max(peak_bytes, self._demand.size_of(local)))
         if urgency is not Urgency.ROUTINE:
             return Resources(memory_bytes=size_bytes)
         load = to_resources({axis: use_of(local, self._monitor.load.containers, axis) for axis in AXES})

@@ -8,18 +8,19 @@ from functools import partial
 import numpy as np
 
 from fogorch.errors import StoreError
-from fogorch.learning.arrays import Floats
+from fogorch.learning.arrays import Floats, mean_of_known
 from fogorch.spec.usage import METRICS, Usage
 from node_agent.clock import sleep
 from node_agent.monitor.archive import HOUR, ROW, Archive, roll_up
 from node_agent.monitor.monitor import Monitor
-from node_agent.monitor.samples import Sample, Subject
+from node_agent.monitor.samples import OUTSIDE, Sample, Subject
 from node_agent.routines import Routines
 from node_agent.signals import Signal
 from node_agent.worker import Worker
 
 _ROWS_PER_BLOCK = HOUR // 4
 _WARM_UP_ROWS = 2
+_UNKNOWN, _NOT_KNOWN = np.full(ROW, np.nan), [np.nan] * len(METRICS)
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +42,7 @@ class History:
         self._samples: list[dict[Subject, Usage]] = []
         self._unwritten: list[dict[Subject, Floats]] = []
         self._starts: dict[Subject, tuple[int, int]] = {}
+        self._outside_bytes = 0.0
         self._is_failing = False
 
     def age_of(self, subject: Subject) -> int:
@@ -65,6 +67,10 @@ class History:
 
     def on_sample(self, sample: Sample) -> None:
         running, subjects = self._monitor.running, sample.subjects
+        # The host and its containers are not read at one instant, so one reading alone may be a phantom.
+        earlier_bytes, self._outside_bytes = self._outside_bytes, sample.outside_bytes
+        if self._outside_bytes >= 1 or OUTSIDE in self._starts:
+            subjects[OUTSIDE] = {"memory": min(earlier_bytes, self._outside_bytes)}
         before, self._starts = self._starts, {}
         for subject in subjects:
             pid, start = running[subject].pid if subject in running else 0, before.get(subject)
@@ -73,20 +79,20 @@ class History:
         if len(self._samples) < self._samples_per_row:
             return
         samples, self._samples = self._samples, []
-        row = {subject: self._row_of(subject, samples) for subject in subjects}
+        row = dict(zip(subjects, self._rows_from(samples), strict=True))
         self._unwritten.append(row)
         self.tick += 1
         if self.tick % _ROWS_PER_BLOCK == 0:
             self._routines.spawn(self._write(*self._take_unwritten()))
         self.row_added.emit(row)
 
-    def _row_of(self, subject: Subject, samples: list[dict[Subject, Usage]]) -> Floats:
-        if self.age_of(subject) < _WARM_UP_ROWS:
-            return np.full(ROW, np.nan)
-        values = np.array(
-            [[sample.get(subject, {}).get(m, np.nan) for m in METRICS] for sample in samples], float
-        )
-        return roll_up(np.stack([values, values], axis=1))
+    def _rows_from(self, samples: list[dict[Subject, Usage]]) -> Floats:
+        """A row for each subject of the last sample."""
+        settled = [subject if self.age_of(subject) >= _WARM_UP_ROWS else None for subject in samples[-1]]
+        usages = (sample.get(subject, {}) if subject else {} for sample in samples for subject in settled)
+        values = np.array([list(map(usage.get, METRICS, _NOT_KNOWN)) for usage in usages], float)
+        values = values.reshape(len(samples), len(settled), len(METRICS))
+        return np.stack([mean_of_known(values), np.fmax.reduce(values)], axis=1)
 
     def _take_unwritten(self) -> tuple[int, dict[str, Floats]]:
         rows, self._unwritten = self._unwritten, []
@@ -119,4 +125,4 @@ def to_mapping(values: Floats) -> dict[str, float]:
 
 
 def _rows_of(subject: Subject, rows: list[dict[Subject, Floats]]) -> Floats:
-    return np.array([row.get(subject, np.full(ROW, np.nan)) for row in rows]).reshape(-1, *ROW)
+    return np.array([row.get(subject, _UNKNOWN) for row in rows]).reshape(-1, *ROW)

@@ -20,10 +20,12 @@ class Subject(NamedTuple):
 
     @property
     def key(self) -> str:
-        return f"{self}@{self.revision}" if self.stack else "host"
+        return f"{self}@{self.revision}" if self.stack else self.service or "host"
 
 
 HOST = Subject()
+OUTSIDE = Subject(service="outside")
+"""All that runs on the host beside fogorch's containers. Only its memory is known."""
 
 
 class RunningContainer(NamedTuple):
@@ -45,6 +47,11 @@ class Sample:
     """The share of the time in which some work had to wait for the host's memory."""
     oom_killed: tuple[Subject, ...] = ()
     """Those that have lost a process to the host's shortage since the last sample. Some may still run."""
+
+    @property
+    def outside_bytes(self) -> float:
+        inside = sum([usage.get("memory", 0) for usage in self.containers.values()])
+        return max(0, self.host.get("memory", 0) - inside)
 
     @property
     def subjects(self) -> dict[Subject, Usage]:

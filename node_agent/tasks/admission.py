@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import filterfalse
 
 from fogorch.learning.plugins import Plugin
-from fogorch.records.bids import Bid, BidRequest, Refusal, SlotAward
+from fogorch.records.bids import Bid, BidRequest, Caveat, Refusal, SlotAward
 from fogorch.records.node_view import NodeView
 from fogorch.records.taints import Effect, Taint, untolerated
 from fogorch.records.tasks import Slot
@@ -15,7 +15,6 @@ from fogorch.spec.stack import Group, MountKind
 from fogorch.spec.usage import to_usage
 from node_agent.detect.memory_demand import MemoryDemand
 from node_agent.detect.taint_detector import TaintDetector
-from node_agent.estimate.reservations import Reservations
 from node_agent.membership.members import Membership
 from node_agent.monitor.meter import Meter
 from node_agent.runtime.engine import Engine
@@ -26,6 +25,7 @@ from node_agent.store.event_log import EventLog
 from node_agent.task_table.table import LocalTask, TaskTable
 from node_agent.tasks.devices import allocate, devices_taken
 from node_agent.tasks.obstacles import Obstacles
+from node_agent.tasks.offers import Offers
 from node_agent.zones.distances import Distances
 
 
@@ -36,7 +36,7 @@ class Admission:
     _events: EventLog
     _membership: Membership
     _table: TaskTable
-    _reservations: Reservations
+    _offers: Offers
     _engine: Engine
     _meter: Meter
     _demand: MemoryDemand
@@ -76,7 +76,7 @@ class Admission:
         refusal = (
             check_constraints(self._membership.own.facts, group)
             or self._obstacles.check(asked)
-            or self._check_spare(asked.shed)
+            or self._check_spare(asked)
         )
         if not refusal and group.everywhere and not replacing:
             refusal = check_global(self.own_view(asked.stack), group)
@@ -84,8 +84,8 @@ class Admission:
             refusal = self._obstacles.check_compose(asked.stack, group)
         if refusal:
             return Bid(self._me, refusal=refusal)
-        reserved, needs = self._reservations.offer(asked.stack, group, replacing)
-        view = self._view(asked.stack, group, reserved, replacing)
+        offer = self._offers.usual(asked.stack, group, replacing)
+        view = self._view(asked.stack, group, offer.reserved, replacing)
         if has_choice and not group.everywhere:
             taints = untolerated(self._taints.current, group.tolerates)
             if asked.shed and not asked.shed.cpu_millis:
@@ -96,7 +96,12 @@ class Admission:
         if has_choice and asked.anchors:
             found = self._distances.round_trip_ms(asked.anchors)
             view = replace(view, round_trip_ms=math.inf if found is None else found)
-        return scoring.bid(self._me, view, group, needs, asked.slots, self._plugin)
+        bid = offer.marked(scoring.bid(self._me, view, group, offer.needs, asked.slots, self._plugin), view)
+        if not (bid.scores or replacing) and (last := self._offers.last_resort(asked)):
+            view = replace(view, reserved=last.reserved)
+            modest = last.marked(scoring.bid(self._me, view, group, last.needs, 1, self._plugin), view)
+            return replace(modest, refusal=bid.refusal) if modest.scores else bid
+        return bid
 
     async def measure(self, asked: BidRequest) -> None:
         """Measures distances and looks for the group's paths, so that the next bid can count them."""
@@ -133,6 +138,10 @@ class Admission:
             self._events.record("updated", f"{slot} changes in place", slot.stack)
         else:
             self._events.record("admitted", f"{slot}, attempt {attempt}", slot.stack)
+            for caveat in (caveat for caveat in Caveat if caveat in bid.scores[0].taints):
+                self._events.record(
+                    caveat.value, f"{slot} starts on {self._me}, but {caveat.meaning}", slot.stack
+                )
         return None
 
     def admit_together(self, specs: Mapping[Slot, Group]) -> None:
@@ -150,15 +159,15 @@ class Admission:
                 self.admit(slot, held.task.attempt, specs[slot])
         self._swapping = set()
 
-    def _check_spare(self, shed: Resources | None) -> Refusal | None:
+    def _check_spare(self, asked: BidRequest) -> Refusal | None:
         """Work that is running must not trade one troubled node for another.
 
         Work that flees a shortage of memory asks for no CPU, since it is better slow than killed.
         """
-        if not shed:
+        if not (shed := asked.shed):
             return None
         load, capacity = to_usage(self._demand.load + shed), to_usage(self._meter.capacity)
-        axes = ("cpu", "memory") if shed.cpu_millis else ("memory",)
+        axes = ("memory",) if asked.is_fleeing else ("cpu", "memory")
         if any(load[axis] > self._taints.rules.full_at[axis] * capacity[axis] for axis in axes):
             return Refusal("that it would fill")
         return None

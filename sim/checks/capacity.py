@@ -26,7 +26,8 @@ class OvercommittedError(ViolationError):
 
 class Capacity:
     """What users have declared must fit at all times. What a node sets aside by its estimates must fit
-    whenever it admits a task, and only then: estimates may outgrow a node afterwards.
+    whenever it admits a task, and only then: estimates may outgrow a node afterwards. The one exception is
+    work that a kernel has killed, or that comes from a machine whose memory is all but used up.
     """
 
     def __init__(self, world: World, report: Report) -> None:
@@ -56,8 +57,13 @@ class Capacity:
         for task in record.tasks if is_overcommitted and agent is machine.agent else ():
             keys = {(task.stack, status.service, task.replica) for status in task.services}
             is_adopted = not keys.isdisjoint(machine.engine.containers)
-            if task.slot not in before and not is_adopted:
+            if task.slot not in before and not is_adopted and not self._is_rescued(task.stack, machine):
                 self._report(ViolationError(f"{author} set aside more than it has for {task.slot}"))
+
+    def _is_rescued(self, stack: str, host: Machine) -> bool:
+        return any(
+            stack in each.oom_killer.endangered for each in self._world.machines.values() if each is not host
+        )
 
 
 def _specs(table: Mapping[str, object]) -> dict[str, Group]:

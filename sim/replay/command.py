@@ -12,10 +12,12 @@ from fogorch.cli.options import Json
 from fogorch.cli.output import print_json, print_table, remark, say, warn
 from fogorch.errors import InputError
 from fogorch.extras import needing
-from fogorch.learning.arrays import Arrays, Floats
+from fogorch.learning.arrays import Floats
 from fogorch.learning.estimator import RISK
 from fogorch.learning.estimator.charts import amounts_of
-from fogorch.learning.estimator.files import read_weights, starting_weights, write_weights
+from fogorch.learning.estimator.files import read_model, shipped_model, write_model
+from fogorch.learning.estimator.forecasts import Forecaster
+from fogorch.learning.estimator.starting import StartingModel
 from fogorch.spec.resources import Resources, parse_size
 from fogorch.text import counted
 from node_agent.detect.anomalies.default import DefaultDetector
@@ -132,8 +134,8 @@ def estimates(
     for source in filter(None, (folder, train)):
         if out.resolve().is_relative_to(source.resolve()):
             raise InputError(f"--out {out} is among the traces in {source}; put it elsewhere")
-    traces, weights = _read(folder, decimal), _weights(train, model, decimal)
-    runs = [(trace, learned(trace, weights, capacity, share)) for trace in traces]
+    traces, forecaster = _read(folder, decimal), Forecaster(_model(train, model, decimal), capacity, share)
+    runs = [(trace, learned(trace, forecaster)) for trace in traces]
     _write(out, runs)
     outcomes = compare(runs)
     if json:
@@ -175,8 +177,8 @@ def packing(
     if left_out := len(traces) - len(trial.traces):
         subject = "1 workload is" if left_out == 1 else f"{left_out} workloads are"
         warn([f"{subject} left out, as larger than a host or shorter than two days"])
-    weights = _weights(train, model, decimal)
-    results, factor = trial.compare(lambda _: weights, share)
+    starting = _model(train, model, decimal)
+    results, factor = trial.compare(lambda _: starting, share)
     if any(result.placed == len(trial.traces) for result in results.values()):
         warn(["the workloads ran out before the hosts were full; give fewer or smaller hosts"])
     if json:
@@ -208,7 +210,7 @@ def train_model(
     if out.name.lower().endswith((".csv", ".gz")):
         raise InputError(f"--out {out} looks like a trace; name the model like estimator.npz")
     traces = [trace for folder in folders for trace in _read(folder, decimal)]
-    write_weights(out, training.train(traces))
+    write_model(out, training.train(traces))
     if json:
         print_json({"workloads": len(traces)})
     else:
@@ -290,11 +292,11 @@ def _read(folder: Path, decimal: Decimal | None) -> list[Trace]:
     return traces
 
 
-def _weights(train: Path | None, model: Path | None, decimal: Decimal | None) -> Arrays:
+def _model(train: Path | None, model: Path | None, decimal: Decimal | None) -> StartingModel:
     if train and model:
         raise InputError("give either --train or --model")
     if not train:
-        return read_weights(model) if model else starting_weights()
+        return read_model(model) if model else shipped_model()
     traces = _read(train, decimal)
     remark(f"training on {counted(len(traces), 'workload')}")
     return training.train(traces)

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fogorch.learning.arrays import Arrays, Floats
-from fogorch.learning.estimator.forecasts import forecast
-from fogorch.learning.estimator.network import predict
+from fogorch.learning.arrays import Floats
+from fogorch.learning.estimator.forecasts import Forecaster
 from fogorch.learning.estimator.summaries import DAY, HOUR, summarize
 from sim.replay.traces import Trace
 
@@ -26,21 +25,20 @@ class Outcome(NamedTuple):
     excess: float
 
 
-def learned(trace: Trace, weights: Arrays, capacity: Floats, risk: float) -> Floats:
-    summaries, chart = summarize(trace.series, np.arange(len(trace.series))), trace.chart
-    return forecast(predict(weights, summaries, chart), summaries, chart, capacity, risk).reserved[:, :2]
+def learned(trace: Trace, forecaster: Forecaster) -> Floats:
+    return forecaster.reservations(summarize(trace.series, np.arange(len(trace.series))), trace.chart)[:, :2]
 
 
 def as_requested(trace: Trace) -> Floats:
     return np.where(np.isnan(trace.requested), trace.chart.asked, trace.requested)[:, :2]
 
 
-def like_vpa(trace: Trace) -> Floats:
+def like_vpa(used: Floats, requested: Floats) -> Floats:
     """As Kubernetes' Vertical Pod Autoscaler: 15% over the 90th percentile of CPU and of daily memory peaks.
 
     Each hour it looks at a histogram in which a sample's weight halves in a day.
     """
-    series, reserved = trace.series[:, :2] / [1, 2**30], as_requested(trace).copy()
+    series, reserved = used[:, :2] / [1, 2**30], np.broadcast_to(requested, used[:, :2].shape).copy()
     past, peak = np.zeros((2, len(_VPA_BUCKETS) + 1)), np.nan
     for end in range(HOUR, len(series), HOUR):
         cpu, memory = series[end - HOUR : end].T
@@ -60,7 +58,7 @@ def compare(runs: Sequence[tuple[Trace, Floats]]) -> dict[str, dict[str, Outcome
     """Judges the learned reservations in `runs` beside those of the other rules, by rule and then by axis."""
     return {
         "as_requested": _judge((trace, as_requested(trace)) for trace, _ in runs),
-        "like_vpa": _judge((trace, like_vpa(trace)) for trace, _ in runs),
+        "like_vpa": _judge((trace, like_vpa(trace.series, as_requested(trace))) for trace, _ in runs),
         "learned": _judge(runs),
     }
 

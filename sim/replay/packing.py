@@ -9,11 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fogorch.errors import InputError
-from fogorch.learning.arrays import Arrays, Floats
-from fogorch.learning.estimator.charts import Chart, amounts_of, resources_of
-from fogorch.learning.estimator.forecasts import Forecast, estimate, exactly
+from fogorch.learning import profiling
+from fogorch.learning.arrays import Floats
+from fogorch.learning.estimator.charts import amounts_of, resources_of
+from fogorch.learning.estimator.evidence import NO_SAMPLES, Evidence, Samples
+from fogorch.learning.estimator.forecasts import Forecast, Forecaster, exactly
 from fogorch.learning.estimator.pooling import Pool
-from fogorch.learning.estimator.summaries import DAY, Stat, nothing_known, summarize, with_profile
+from fogorch.learning.estimator.starting import StartingModel
+from fogorch.learning.estimator.summaries import DAY
 from fogorch.learning.plugins import Plugin
 from fogorch.records.node_view import NodeView
 from fogorch.records.tasks import Slot
@@ -51,7 +54,9 @@ class Packing:
         # A short trace starts over, so that no host looks idle because a recording has ended.
         self._used = np.nan_to_num([np.resize(t.series[DAY:, :2], (length, 2)) for t in self.traces])
 
-    def compare(self, model_for: Callable[[Trace], Arrays], risk: float) -> tuple[dict[str, Packed], float]:
+    def compare(
+        self, model_for: Callable[[Trace], StartingModel], risk: float
+    ) -> tuple[dict[str, Packed], float]:
         """Returns the result of each rule, and the factor that the over-commit came to."""
         factor, overcommit = self._overcommit()
         results = {
@@ -75,18 +80,17 @@ class Packing:
             best = (factor, packed)
         return best
 
-    def _learned(self, model_for: Callable[[Trace], Arrays], risk: float, *, has_history: bool) -> Packed:
+    def _learned(
+        self, model_for: Callable[[Trace], StartingModel], risk: float, *, has_history: bool
+    ) -> Packed:
         """Bidders know the first day as they would an earlier run, by its profile. Its host knows it all."""
-        arriving: list[Forecast] = []
-        running: list[Forecast] = []
+        arriving, running = [], []
         for trace in self.traces:
-            weights, chart = model_for(trace), Chart(*(part[DAY] for part in trace.chart))
-            own = summarize(trace.series[:DAY], np.array([DAY]))[0] if has_history else nothing_known()
-            for forecasts, known in (
-                (arriving, with_profile(nothing_known(), own[:, Stat.MEAN :])),
-                (running, own),
-            ):
-                forecasts.append(estimate(weights, known, chart, self._amounts, risk))
+            chart, own = trace.chart_at(DAY), Samples(trace.series[:DAY], DAY) if has_history else NO_SAMPLES
+            cases = [Evidence(chart, past=profiling.from_samples(own)), Evidence(chart, own)]
+            on_offer, on_host = Forecaster(model_for(trace), self._amounts, risk).forecast(cases)
+            arriving.append(on_offer)
+            running.append(on_host)
         return self._pack(arriving, running, risk)
 
     def _pack(self, arriving: Sequence[Forecast], running: Sequence[Forecast], risk: float) -> Packed:

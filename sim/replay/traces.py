@@ -58,6 +58,9 @@ class Trace:
     def chart(self) -> Chart:
         return Chart.of_levels(level_of(self.requested))
 
+    def chart_at(self, sample: int) -> Chart:
+        return Chart.of_levels(level_of(self.requested[sample]))
+
 
 def read_traces(folder: Path, decimal: str = "") -> tuple[list[Trace], list[str]]:
     """Returns the traces and some warnings.

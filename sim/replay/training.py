@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fogorch.learning.arrays import Arrays
 from fogorch.learning.estimator import network
 from fogorch.learning.estimator.charts import DEFAULT_LEVEL, LEVEL_0, STEP, Chart
+from fogorch.learning.estimator.starting import StartingModel
 from fogorch.learning.estimator.training import UsageHistory, examples_from, joined
 from fogorch.spec.resources import AXES
 from fogorch.spec.stack import MAX_LEVEL
@@ -20,12 +20,15 @@ _SMALL = np.array([3, 2.5, MAX_LEVEL, MAX_LEVEL, MAX_LEVEL])
 """The levels up to which the published traces say next to nothing."""
 
 
-def train(traces: Sequence[Trace]) -> Arrays:
+def train(traces: Sequence[Trace]) -> StartingModel:
     rng = np.random.default_rng(0)
     parts = [examples_from(UsageHistory(t.series, t.chart), -(-_MOMENTS // len(traces)), rng) for t in traces]
-    copies = (_small_copy(traces[number], rng) for number in rng.integers(len(traces), size=_COPIES))
+    copies = [_small_copy(traces[number], rng) for number in rng.integers(len(traces), size=_COPIES)]
     parts += [examples_from(copy, _MOMENTS_OF_COPY, rng) for copy in copies]
-    return network.train(network.untrained(), joined(parts), _STEPS, _RATE, rng)
+    charts = [*(trace.chart_at(-1) for trace in traces), *(copy.chart for copy in copies)]
+    return StartingModel.trained_on(
+        charts, network.train(network.untrained(), joined(parts), _STEPS, _RATE, rng)
+    )
 
 
 def _small_copy(trace: Trace, rng: np.random.Generator) -> UsageHistory:

@@ -1,6 +1,6 @@
 """Schedulers to compare with. Unlike fogorch's side of a run, they are models.
 
-Three share a control plane with Kubernetes' default timers, at the centre, and admit by what was asked for.
+All but one share a control plane with Kubernetes' default timers, at the centre, and admit by requests.
 The all-knowing one needs no messages, sees each crash at once, and knows all that each service will use.
 """
 
@@ -46,7 +46,7 @@ Mask = NDArray[np.bool_]
 
 
 @dataclass(slots=True, eq=False)
-class _Slot:
+class ModelSlot:
     """`copies` are where it has been given room, and whether it runs there. Only `node`'s is wanted.
 
     For the all-knowing, `future` is its use in each sample of the run, and 0 outside its life.
@@ -78,9 +78,9 @@ class Baseline:
         self._is_linked, self._is_ready = np.ones(len(self._boxes), bool), np.ones(len(self._boxes), bool)
         self._lost_at: dict[int, float] = {}
         self._futures: dict[int, Floats] = {}
-        self._hosted: dict[int, dict[_Slot, None]] = {}
-        self._slots: dict[Deployment, list[_Slot]] = {}
-        self._pending: dict[_Slot, None] = {}
+        self._hosted: dict[int, dict[ModelSlot, None]] = {}
+        self._slots: dict[Deployment, list[ModelSlot]] = {}
+        self._pending: dict[ModelSlot, None] = {}
         self._images: set[tuple[int, str]] = set()
         self._events: list[tuple[float, int, Callable[..., None], tuple[Any, ...]]] = []
         self._turns, self._now, self._last = count(), 0.0, -1
@@ -127,10 +127,10 @@ class Baseline:
             need, future = self._need(deployment, group)
             if group.everywhere:
                 nodes = np.flatnonzero(self._eligible(group.constraints)).tolist()
-                slots += (_Slot(deployment, group, 0, need, future, only=node) for node in nodes)
+                slots += (ModelSlot(deployment, group, 0, need, future, only=node) for node in nodes)
             else:
                 slots += (
-                    _Slot(deployment, group, replica, need, future) for replica in range(group.replicas)
+                    ModelSlot(deployment, group, replica, need, future) for replica in range(group.replicas)
                 )
         self._place(slots)
 
@@ -153,7 +153,7 @@ class Baseline:
                 self._release(slot, node)
         self._place(list(self._pending))
 
-    def _place(self, slots: list[_Slot]) -> None:
+    def _place(self, slots: list[ModelSlot]) -> None:
         unstartable = set()
         for slot in slots:
             group, self._pending[slot] = slot.group, None
@@ -176,7 +176,7 @@ class Baseline:
             to_centre_s = 0 if self._knows_all else self._trips_ms(_CENTRE)[[*legs, node]].sum() / 2000
             self._boot(slot, node, float(to_centre_s))
 
-    def _fitting(self, slot: _Slot) -> Mask:
+    def _fitting(self, slot: ModelSlot) -> Mask:
         group = slot.group
         has_room = (slot.need[:, None] <= self._free + self._slack).all(axis=0)
         fits = self._eligible(group.constraints) & self._is_ready & has_room
@@ -186,16 +186,16 @@ class Baseline:
             fits &= self._trips_ms(target_of(group)) <= group.near.max_latency_ms
         if slot.only is not None:
             fits &= np.arange(len(fits)) == slot.only
-        elif self._scheduler is Scheduler.CENTRAL:
+        elif self._scheduler in (Scheduler.CENTRAL, Scheduler.VPA):
             self._scored += len(fits)
         return fits
 
-    def _siblings(self, slot: _Slot) -> Counter[int]:
+    def _siblings(self, slot: ModelSlot) -> Counter[int]:
         """How many of its group each node has."""
         slots = self._slots[slot.deployment]
         return Counter(each.node for each in slots if each.group is slot.group and each.node is not None)
 
-    def _choose(self, slot: _Slot, fits: Mask) -> int | None:
+    def _choose(self, slot: ModelSlot, fits: Mask) -> int | None:
         if slot.only is not None:
             return slot.only
         if self._scheduler is Scheduler.RANDOM:
@@ -229,26 +229,26 @@ class Baseline:
                 if is_named_alike or any(port.clashes_with(p) for port in group.ports for p in other.ports):
                     yield node
 
-    def _boot(self, slot: _Slot, node: int, after_s: float) -> None:
+    def _boot(self, slot: ModelSlot, node: int, after_s: float) -> None:
         images = {(node, service.image) for service in slot.group.services}
         pull_s = 0 if images <= self._images else self._rng.uniform(*SimEngine.pull_delay_s)
         self._images |= images
         start_s = self._rng.uniform(*SimEngine.start_delay_s)
         self._at(self._now + after_s + pull_s + start_s, self._set_running, slot, node, True)
 
-    def _set_running(self, slot: _Slot, node: int, runs: bool) -> None:
+    def _set_running(self, slot: ModelSlot, node: int, runs: bool) -> None:
         if slot.copies.get(node, runs) != runs and not (runs and self._crashes[node]):
             slot.copies[node] = runs
             for service in slot.group.services:
                 key = ContainerKey(slot.deployment.stack.name, service.name, slot.replica)
                 (self._metrics.started if runs else self._metrics.stopped)(node, key, self._now)
 
-    def _release(self, slot: _Slot, node: int) -> None:
+    def _release(self, slot: ModelSlot, node: int) -> None:
         self._set_running(slot, node, False)
         del slot.copies[node], self._hosted[node][slot]
         self._book(slot, node, -1)
 
-    def _book(self, slot: _Slot, node: int, copies: int) -> None:
+    def _book(self, slot: ModelSlot, node: int, copies: int) -> None:
         self._free[:, node] -= copies * slot.need
         if slot.future is not None:
             self._futures[node] = self._futures.get(node, 0) + copies * slot.future

@@ -52,7 +52,7 @@ Deployments = Annotated[
 ]
 Duration = Annotated[str, typer.Option(metavar="TIME", help="Such as 10m or 2w.")]
 Compare = Annotated[
-    str, typer.Option(metavar="NAMES", help="Of random, round-robin, central and all-knowing; or none.")
+    str, typer.Option(metavar="NAMES", help="Of random, round-robin, central, vpa and all-knowing; or none.")
 ]
 Changes = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Such as agent.risk=5%. Repeatable.")

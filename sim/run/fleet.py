@@ -11,6 +11,7 @@ from typing import Any
 from fogorch.client import Client, ComposeFile
 from fogorch.errors import FogorchError, InputError
 from fogorch.learning import calls as learning_calls
+from fogorch.learning.estimator.summaries import SAMPLE_S
 from fogorch.learning.plugins import Plugin
 from fogorch.rpc import calls
 from fogorch.spec.resources import AXES
@@ -18,13 +19,14 @@ from fogorch.spec.usage import Usage
 from node_agent.estimate.model_selector import GLOBAL, STARTING, ZONE
 from node_agent.monitor.samples import Subject
 from node_agent.routines import Routines
-from node_agent.runtime.interface import ContainerKey
+from node_agent.runtime.interface import ContainerKey, OomCause
 from sim.run.fault_injector import FaultInjector
 from sim.run.metrics import MetricsCollector
 from sim.run.outcome import Outcome
+from sim.run.pooled_learner import PooledLearner
 from sim.run.topology_source import SimTopologySource
 from sim.scenario.layout import PORT
-from sim.scenario.model import Scheduler
+from sim.scenario.model import Arm, Scheduler
 from sim.scenario.plan import CONTROLLER, Deployment, Plan
 from sim.world import World
 
@@ -51,17 +53,23 @@ class Fleet:
         self._source = SimTopologySource(self.world, plan, self._site_graph)
         self._running: dict[int, list[ContainerKey]] = {}
         self._zones: dict[str, list[str]] = {}
+        self._sample = 0.0
+        self._uses: dict[Subject, Usage] = {}
 
     def run(self) -> Outcome:
         world, scenario = self.world, self._plan.scenario
         self._build()
         if scenario.controller:
-            world.add_controller(CONTROLLER, replace(scenario.controller, plugin=world.settings.plugin))
+            starting = scenario.settings.learning.starting
+            policy = replace(scenario.controller, plugin=world.settings.plugin)
+            world.add_controller(CONTROLLER, policy, first=starting.weights if starting else None)
             self._site_graph.site_of[CONTROLLER] = self._plan.layout.centre
         world.loop.run(self._warm_up())
         self.warm_up_s = world.now
         world.network.site_graph = self._site_graph
         world.network.reset_counts()
+        if scenario.learning is Arm.POOLED:
+            world.loop.call_soon(lambda: self._routines.spawn(PooledLearner(world).run()))
         world.loop.run(self._play())
         return self._outcome()
 
@@ -76,6 +84,7 @@ class Fleet:
             )
             machine.meter.behaviour = self._use
             machine.engine.on_change.append(partial(self._note_containers, node))
+            machine.oom_killer.on_kill.append(partial(self._note_kill, node))
             self._zones.setdefault(box.zone, []).append(box.name)
             self.world.loop.run(machine.start())
             self._progress("starting agents", (node + 1) / len(self._boxes))
@@ -155,8 +164,16 @@ class Fleet:
             await asyncio.sleep(5 * self.world.settings.timing.retry_s)
 
     def _use(self, subject: Subject) -> Usage:
-        row = self._metrics.deployments[subject.stack].use_at(subject.service, self._now)
-        return dict(zip(AXES, row.tolist(), strict=True))
+        """Use changes every five minutes, and meters read it far more often."""
+        if (sample := self._now // SAMPLE_S) != self._sample:
+            self._sample, self._uses = sample, {}
+        if subject not in self._uses:
+            row = self._metrics.deployments[subject.stack].use_at(subject.service, self._now)
+            self._uses[subject] = dict(zip(AXES, row.tolist(), strict=True))
+        return self._uses[subject]
+
+    def _note_kill(self, node: int, key: ContainerKey, _: OomCause) -> None:
+        self._metrics.killed(node, key, self._now)
 
     def _note_containers(self, node: int) -> None:
         containers = self.world.machines[self._boxes[node].name].engine.containers
@@ -174,6 +191,7 @@ class Fleet:
         node_s = len(self._boxes) * duration_s
         return self._metrics.outcome(
             Scheduler.FOGORCH,
+            has_kernels=True,
             messages_per_placement=self._metrics.per_placement(2 * placing),
             nodes_scored_per_placement=self._metrics.per_placement(network.calls[calls.ASK.name]),
             idle_messages_per_node_s=2 * sum(network.calls[name] for name in _UPKEEP) / node_s,

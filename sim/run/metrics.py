@@ -1,5 +1,6 @@
 """Measures a run from the outside: by which containers run where, and by what they really use."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,6 +12,7 @@ from fogorch.learning.estimator.charts import Chart, amounts_of
 from fogorch.spec.addresses import Address
 from fogorch.spec.stack import Group
 from node_agent.runtime.interface import ContainerKey
+from sim.run.node_loads import NodeLoads
 from sim.run.outcome import DeploymentResult, Figures, Outcome, SiteFigures, TimelinePoint
 from sim.scenario.plan import Deployment, Plan
 from sim.site_graph import SiteGraph
@@ -29,7 +31,15 @@ class MetricsCollector:
         self.times_s = np.linspace(0, plan.scenario.duration_s, TIMELINE_POINTS + 1)[1:].tolist()
         self._site_graph = site_graph
         self._whole = self.capacity[:, :2].sum(axis=0)
-        self._running: dict[tuple[int, ContainerKey], None] = {}
+        self._window = window = plan.scenario.window
+        self._is_measured = np.array([box.site in window.sites or not window.sites for box in boxes])
+        self._load = NodeLoads(self.capacity[:, :2], window)
+        self._running: dict[tuple[int, ContainerKey], float] = {}
+        """Since when."""
+        self._killed: dict[ContainerKey, tuple[int, float]] = {}
+        """Where and when, for each container that has not run since."""
+        self._kills = self._moves = 0
+        self._last_hosts: dict[ContainerKey, int] = {}
         self._copies: Counter[ContainerKey] = Counter()
         self._wanted: dict[ContainerKey, float] = {}
         """The size of each wanted container: the mean of its shares of the fleet's CPU and memory."""
@@ -49,18 +59,24 @@ class MetricsCollector:
         self._results[name] = DeploymentResult(
             name, deployment.workload, deployment.entry.name, now, None, None, ()
         )
+        is_measured = not self._window.sites or deployment.entry.site in self._window.sites
         for key, asked in _containers(deployment):
-            self._wanted[key], self._missing[key] = float((asked[:2] / self._whole).mean()), now
-            self._asked += self._wanted[key] * (min(deployment.end_s, self.times_s[-1]) - now)
+            self._wanted[key], self._missing[key] = is_measured * float((asked[:2] / self._whole).mean()), now
+            self._asked += self._wanted[key] * self._window.overlap_s(now, deployment.end_s)
 
     def leave(self, deployment: Deployment) -> None:
         for key, _ in _containers(deployment):
             self._stop_missing(key, deployment.end_s)
+            self._stop_suffering(key, deployment.end_s)
             del self._wanted[key]
 
     def started(self, node: int, key: ContainerKey, now: float) -> None:
-        self._running[node, key] = None
+        self._running[node, key] = now
         self._copies[key] += 1
+        self._stop_suffering(key, now)
+        group = self.deployments[key.stack].stack.group_of(key.service)
+        self._moves += self._last_hosts.get(key, node) != node and not (group and group.everywhere)
+        self._last_hosts[key] = node
         if key not in self._missing:
             return
         missed_s = self._stop_missing(key, now)
@@ -78,11 +94,17 @@ class MetricsCollector:
             )
 
     def stopped(self, node: int, key: ContainerKey, now: float) -> None:
-        del self._running[node, key]
+        self._load.add(node, self._use_of(key), self._running.pop((node, key)), now)
         self._copies[key] -= 1
         if not self._copies[key] and key in self._wanted:
             self._missing[key] = now
             self._outages += 1
+
+    def killed(self, node: int, key: ContainerKey, now: float) -> None:
+        """For want of memory. Until the container runs again, its node counts as overloaded."""
+        self._kills += bool(self._is_measured[node] and self._window.start_s <= now <= self._window.end_s)
+        if key in self._wanted and self._copies[key] == 1:
+            self._killed[key] = (node, now)
 
     def sample(self, now: float, reserved: Sequence[float], messages: float, **losses: float) -> None:
         """`reserved` is the fleet's cores and bytes of memory, and `messages` are all so far."""
@@ -92,7 +114,9 @@ class MetricsCollector:
         np.add.at(used, nodes, np.reshape(rows, (-1, used.shape[1])))
         containers, served = np.bincount(nodes, minlength=len(used)), np.minimum(used, self.capacity)[:, :2]
         self._sums += np.column_stack([containers, served])
-        overloaded = (used > self.capacity)[:, :2].any(axis=1).sum() / max(1, np.count_nonzero(containers))
+        is_over = np.asarray((used > self.capacity)[:, :2].any(axis=1))
+        is_over[[node for node, _ in self._killed.values()]] = True
+        overloaded = is_over.sum() / max(1, np.count_nonzero(containers + is_over))
         shares = ([served.sum(axis=0), reserved] / self._whole).tolist()
         (cpu, memory), (cpu_reserved, memory_reserved) = shares
         point = TimelinePoint(
@@ -114,10 +138,15 @@ class MetricsCollector:
         placed = sum(result.delay_s is not None for result in self._results.values())
         return total / placed if placed else None
 
-    def outcome(self, scheduler: str, **traffic: float | None) -> Outcome:
+    def outcome(self, scheduler: str, *, has_kernels: bool = False, **traffic: float | None) -> Outcome:
         """Call it once, at the end. `traffic` has the figures about messages, which only the caller knows."""
         for key in list(self._missing):
             self._stop_missing(key, self.times_s[-1])
+        for key in list(self._killed):
+            self._stop_suffering(key, self.times_s[-1])
+        for (node, key), since in self._running.items():
+            self._load.add(node, self._use_of(key), since, math.inf)
+        cpu_used, memory_used, overload = self._load.means(self._is_measured)
         results, timeline = tuple(self._results.values()), self._timeline
         delays_s = [result.delay_s for result in results if result.delay_s is not None]
         trips_ms = [result.round_trip_ms for result in results if result.round_trip_ms is not None]
@@ -128,9 +157,11 @@ class MetricsCollector:
             delay_median_s=_quantile(delays_s, 0.5),
             delay_p99_s=_quantile(delays_s, 0.99),
             round_trip_ms=_mean(trips_ms),
-            cpu_used=_mean([point.cpu_used for point in timeline]) or 0.0,
-            memory_used=_mean([point.memory_used for point in timeline]) or 0.0,
-            overload=_mean([point.overload for point in timeline]) or 0.0,
+            cpu_used=cpu_used,
+            memory_used=memory_used,
+            overload=overload,
+            oom_kills=self._kills if has_kernels else None,
+            moves=self._moves,
             outages=self._outages,
             unrecovered=self._outages - len(self._recoveries_s),
             recovery_median_s=_quantile(self._recoveries_s, 0.5),
@@ -152,9 +183,18 @@ class MetricsCollector:
         return found
 
     def _stop_missing(self, key: ContainerKey, now: float) -> float:
-        missed_s = now - self._missing.pop(key, now)
-        self._missed += self._wanted[key] * missed_s
-        return missed_s
+        since = self._missing.pop(key, now)
+        self._missed += self._wanted[key] * self._window.overlap_s(since, now)
+        return now - since
+
+    def _stop_suffering(self, key: ContainerKey, now: float) -> None:
+        if key in self._killed:
+            node, since = self._killed.pop(key)
+            self._load.add(node, self._use_of(key), since, now)
+            self._load.add_outage(node, since, now)
+
+    def _use_of(self, key: ContainerKey) -> Floats:
+        return self.deployments[key.stack].use[key.service]
 
     def _round_trips_ms(self, deployment: Deployment, keys: list[ContainerKey]) -> Iterator[float]:
         for key in keys:

@@ -21,6 +21,8 @@ class Figures:
     unrecovered: int
     recovery_median_s: float | None
     recovery_longest_s: float | None
+    oom_kills: int | None = None
+    moves: int = 0
     messages_per_placement: float | None = None
     nodes_scored_per_placement: float | None = None
     idle_messages_per_node_s: float | None = None

@@ -39,6 +39,8 @@ COLUMNS = (
     Column("cpu_used", "CPU used", percent),
     Column("memory_used", "memory used", percent),
     Column("overload", "overload", percent),
+    Column("oom_kills", "kills for memory", plain),
+    Column("moves", "moves", plain),
     Column("outages", "outages", plain),
     Column("unrecovered", "not recovered", plain),
     Column("recovery_median_s", "recovery, median", format_duration),

@@ -14,6 +14,8 @@ from fogorch.learning.plugins import load_plugin
 from sim.run.baselines import Baseline
 from sim.run.fleet import Fleet, Progress
 from sim.run.outcome import Result
+from sim.run.vpa import VpaBaseline
+from sim.scenario.model import Scheduler
 from sim.scenario.plan import Plan
 
 _SHORTCUTS = "all nodes share one copy of each signed record, and its signature is checked once"
@@ -34,7 +36,7 @@ def run_plan(plan: Plan, plugin_file: Path | None = None, progress: Progress = l
         raise InputError(str(error)) from None
     for done, scheduler in enumerate(plan.scenario.baselines):
         progress("running the baselines", done / len(plan.scenario.baselines))
-        outcomes.append(Baseline(plan, scheduler).run())
+        outcomes.append((VpaBaseline if scheduler is Scheduler.VPA else Baseline)(plan, scheduler).run())
     return Result(
         tuple(outcomes),
         fleet.world.history_digest,

@@ -17,6 +17,8 @@ from distributed import Client, as_completed
 from scipy import stats
 
 from fogorch.errors import InputError
+from fogorch.learning import models
+from fogorch.learning.estimator.files import shipped_model
 from sim.run.outcome import FORMAT
 from sim.run.results import COLUMNS, summary_of, write_csv
 from sim.run.runner import run_plan
@@ -50,19 +52,22 @@ class Point:
         Drawing a plan takes in the files that Compose files name, and finds the mistakes that only it can.
         """
         plan = draw_plan(replace(self.scenario, seed=0))
-        workloads = self.scenario.workloads
+        workloads, learning = self.scenario.workloads, self.scenario.settings.learning
+        settings = replace(self.scenario.settings, learning=replace(learning, starting=None))
+        starting = learning.starting or shipped_model()
         essence = (
             FORMAT,
             metadata.version("fogorch"),
             self.plugin and self.plugin.content,
-            replace(plan.scenario, name="", about="", workloads=(), faults=(), notes=()),
+            replace(plan.scenario, settings=settings, name="", about="", workloads=(), faults=(), notes=()),
             [
-                (w.name, w.compose.plain(), w.start_s, w.end_s, w.lifetime_s, w.sites, w.use)
+                (w.name, w.compose.plain(), w.start_s, w.end_s, w.lifetime_s, w.sites, w.use, w.per_site)
                 for w in workloads
             ],
             [(group.revision, group.replicas) for each in plan.deployments for group in each.stack.groups],
             [workload.count for workload in workloads],
             plan.incidents,
+            models.pack(starting.weights | {"support": starting.support}).checksum,
         )
         digest = hashlib.sha256(repr(essence).encode())
         for trace in (trace for workload in workloads for trace in workload.use.traces):

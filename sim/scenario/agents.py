@@ -1,20 +1,24 @@
 """The settings that a scenario gives its agents and its controller."""
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from controller.estimator.rounds import Policy
 from fogorch.compose.node import Node
+from fogorch.learning.estimator.files import read_model
+from fogorch.learning.estimator.starting import StartingModel
 from fogorch.spec.durations import format_duration
 from node_agent import flag_parsing, flags
-from node_agent.settings import TIMINGS, Learning, Monitoring, Settings, Timing
+from node_agent.settings import TIMINGS, Learning, Monitoring, Scope, Settings, Timing
 from sim.scenario import values
+from sim.scenario.model import Arm
 
 MOST_PROBES = 5_000
 """The most probes that a node sends in a run. Beyond that the timers are lengthened."""
 
 _SAMPLE_PERIODS_S = (5, 10, 20, 30, 60)
 _LEAST_TIMER_S = 0.001
+_SCOPES = dict(zip(Arm, (Scope.NONE, Scope.NODE, Scope.ZONE, Scope.FLEET, Scope.ZONE), strict=True))
 
 
 def read_settings(agent: Node, timers: Node, duration_s: float, notes: list[str]) -> Settings:
@@ -51,9 +55,45 @@ def read_settings(agent: Node, timers: Node, duration_s: float, notes: list[str]
     return Settings("", timing, taints, monitoring, learning=Learning(risk))
 
 
-def read_controller(node: Node) -> Policy | None:
+def read_learning(root: Node, settings: Settings, notes: list[str]) -> tuple[Arm, Settings, Policy | None]:
+    """All arms hold their rounds equally often, and only the federated one needs a controller."""
+    arm = Arm(root["learning"].choice(list(Arm), Arm.FEDERATED))
+    controller = _controller(root["controller"], is_needed=arm is Arm.FEDERATED)
+    if arm is Arm.FEDERATED and not controller:
+        if root["learning"]:
+            raise root["learning"].error(
+                "federated learning needs a controller; use `zone`, or drop `controller`"
+            )
+        arm = Arm.ZONE
+    learning = replace(
+        settings.learning, scope=_SCOPES[arm], starting=_starting_model(root["starting_model"])
+    )
+    if arm in (Arm.NONE, Arm.POOLED):
+        learning = replace(learning, train_below=0)
+    if controller and arm is not Arm.FEDERATED:
+        learning = replace(learning, round_every_s=controller.every_s)
+    if arm is not Arm.FEDERATED and root["learning"]:
+        notes.append(f"learning is {arm}")
+    return arm, replace(settings, learning=learning), controller
+
+
+def _starting_model(node: Node) -> StartingModel | None:
+    match values.words(node).strip().lower() if node else "shipped":
+        case "shipped":
+            return None
+        case "untrained":
+            return StartingModel.untrained()
+    if not values.path_of(node).exists():
+        raise node.must_be(
+            f"shipped, untrained or a model's file, and there is no file {values.path_of(node)}"
+        )
+    with node.place.blamed():
+        return read_model(values.path_of(node))
+
+
+def _controller(node: Node, *, is_needed: bool) -> Policy | None:
     if not isinstance(node.value, dict):
-        return Policy() if node.flag() else None
+        return Policy() if (node.flag() if node else is_needed) else None
     node, usual = values.section(node, "round_every deadline"), Policy()
     every_s = values.duration_s(node["round_every"], usual.every_s)
     policy = Policy(every_s, values.duration_s(node["deadline"], usual.deadline_s))

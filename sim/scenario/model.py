@@ -21,10 +21,21 @@ class Scheduler(StrEnum):
     RANDOM = auto()
     ROUND_ROBIN = "round-robin"
     CENTRAL = auto()
+    VPA = auto()
     ALL_KNOWING = "all-knowing"
 
 
 BASELINES = tuple(Scheduler)[1:]
+
+
+class Arm(StrEnum):
+    """Who learns from whose samples."""
+
+    NONE = auto()
+    NODE = auto()
+    ZONE = auto()
+    FEDERATED = auto()
+    POOLED = auto()
 
 
 class FaultKind(StrEnum):
@@ -82,6 +93,20 @@ class Workload:
     sites: tuple[str, ...]
     use: UsageModel
     written: Node
+    per_site: int = 0
+    """If it is not 0, each site gets this many."""
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """The part of a run that its figures of work, use and overload cover. With no `sites` it covers all."""
+
+    start_s: float
+    end_s: float
+    sites: tuple[str, ...] = ()
+
+    def overlap_s(self, start_s: float, end_s: float) -> float:
+        return max(0, min(end_s, self.end_s) - max(start_s, self.start_s))
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +131,8 @@ class Scenario:
     zone_size: int
     settings: Settings
     controller: Policy | None
+    learning: Arm
+    window: Window
     workloads: tuple[Workload, ...]
     faults: tuple[Fault, ...]
     baselines: tuple[Scheduler, ...]

@@ -109,10 +109,13 @@ def _arrivals(
 
     stack_at(entries[0])  # A workload with no deployments is checked too.
     samples = math.floor(scenario.duration_s / SAMPLE_S) + 1
-    for number, start_s in enumerate(
-        np.sort(rng.uniform(workload.start_s, workload.end_s, workload.count)), 1
-    ):
-        entry, use = entries[rng.integers(len(entries))], dict[str, Floats]()
+    firsts = list({box.site: box for box in reversed(entries)}.values())[::-1]
+    count = workload.per_site * len(firsts) if workload.per_site and workload.count else workload.count
+    for number, start_s in enumerate(np.sort(rng.uniform(workload.start_s, workload.end_s, count)), 1):
+        entry = (
+            firsts[(number - 1) % len(firsts)] if workload.per_site else entries[rng.integers(len(entries))]
+        )
+        use: dict[str, Floats] = {}
         groups = []
         for group in stack_at(entry).groups:
             services = []

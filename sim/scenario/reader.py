@@ -13,7 +13,9 @@ from fogorch.compose.node import Node
 from fogorch.compose.project import load_compose
 from fogorch.compose.source import Place, quote
 from fogorch.errors import InputError
+from fogorch.learning.estimator.files import SEEN_TRACES
 from fogorch.security.identity import TIERS, check_labels
+from fogorch.spec.durations import format_duration
 from fogorch.spec.names import check_name, suggestion
 from fogorch.spec.resources import AXES, Resources
 from sim.replay.traces import Trace, read_traces
@@ -28,6 +30,7 @@ from sim.scenario.model import (
     Scenario,
     Scheduler,
     UsageModel,
+    Window,
     Workload,
 )
 from sim.world import SMALL_BOX
@@ -40,7 +43,7 @@ MAX_DURATION_S = 400 * 86400
 
 _KEYS = (
     "version about seed duration topology links sdn nodes zone_size agent timers controller "
-    "workloads faults compare"
+    "learning starting_model workloads faults measure compare"
 )
 _LONGEST_NAME = 40
 
@@ -83,10 +86,16 @@ def read_scenario(path: Path, changes: Mapping[str, str] | None = None) -> Scena
         raise totals.get("nodes", root["nodes"]).error(
             "a scenario needs a class of nodes, with a count above 0"
         )
+    edge = [each for each in classes if each.labels["tier"] == "edge" and each.count] or classes
+    edge_sites = {site for each in edge for site in each.sites}
     workloads = [
-        _workload(name, node, network, duration_s, notes)
+        _workload(name, node, network, edge_sites, duration_s, notes)
         for name, node in root["workloads"].mapping().items()
     ]
+    settings = agents.read_settings(root["agent"], root["timers"], duration_s, notes)
+    arm, settings, controller = agents.read_learning(root, settings, notes)
+    if not settings.learning.starting and any(workload.use.traces for workload in workloads):
+        notes.append(SEEN_TRACES + "; to judge it on those, set starting_model")
     return Scenario(
         name=path.stem,
         about=" ".join(root["about"].text("").split()),
@@ -96,8 +105,10 @@ def read_scenario(path: Path, changes: Mapping[str, str] | None = None) -> Scena
         sdn=root["sdn"].flag(),
         classes=tuple(classes),
         zone_size=root["zone_size"].integer(MAX_ZONE_SIZE) if root["zone_size"] else 0,
-        settings=agents.read_settings(root["agent"], root["timers"], duration_s, notes),
-        controller=agents.read_controller(root["controller"]),
+        settings=settings,
+        controller=controller,
+        learning=arm,
+        window=_window(root["measure"], network, duration_s, notes),
         workloads=tuple(_scaled(workloads, totals.get("deployments"), MAX_DEPLOYMENTS)),
         faults=tuple(_fault(node, duration_s) for node in root["faults"].items()),
         baselines=_baselines(root["compare"]),
@@ -178,8 +189,10 @@ def _node_class(name: str, node: Node, network: NetworkSpec) -> NodeClass:
     return NodeClass(name, count, capacity, labels, sites, node.place)
 
 
-def _workload(name: str, node: Node, network: NetworkSpec, duration_s: float, notes: list[str]) -> Workload:
-    node = values.section(node, "compose count every from until lifetime sites use")
+def _workload(
+    name: str, node: Node, network: NetworkSpec, edge_sites: set[str], duration_s: float, notes: list[str]
+) -> Workload:
+    node = values.section(node, "compose count every per_site from until lifetime sites use")
     if not (compose := _compose(node["compose"])):
         raise compose.must_be("a Compose file's path, or its content")
     start_s = values.duration_s(node["from"], 0)
@@ -188,11 +201,17 @@ def _workload(name: str, node: Node, network: NetworkSpec, duration_s: float, no
         notes.append(f"the run ends before the workload {name} begins")
     elif end_s < start_s:
         raise node["until"].must_be("after 'from'")
-    if bool(node["count"]) == bool(node["every"]):
+    if sum(bool(node[key]) for key in ("count", "every", "per_site")) != 1:
         raise node.error(
-            f"{quote(name)} needs either a count of deployments, or the time between them in 'every'"
+            f"{quote(name)} needs either a count of deployments, or the time between them in 'every', "
+            "or their number at each site in 'per_site'"
         )
-    if node["count"]:
+    sites = values.matching(node["sites"], network.sites, "site")
+    if per_site := node["per_site"].integer(1000) if node["per_site"] else 0:
+        count = per_site * len(sites or edge_sites)
+    elif node["per_site"]:
+        count = 0
+    elif node["count"]:
         count = node["count"].integer(MAX_DEPLOYMENTS)
     elif (count := round((end_s - start_s) / max(1e-9, values.duration_s(node["every"])))) > MAX_DEPLOYMENTS:
         raise node["every"].error(f"that comes to more than {MAX_DEPLOYMENTS:,} deployments")
@@ -203,9 +222,10 @@ def _workload(name: str, node: Node, network: NetworkSpec, duration_s: float, no
         start_s,
         end_s,
         values.duration_s(node["lifetime"], 0),
-        values.matching(node["sites"], network.sites, "site"),
+        sites,
         _use(node["use"], notes),
         node,
+        per_site,
     )
 
 
@@ -238,6 +258,22 @@ def _use(node: Node, notes: list[str]) -> UsageModel:
         values.share(node["spread"], most=3),
         tuple(traces),
     )
+
+
+def _window(node: Node, network: NetworkSpec, duration_s: float, notes: list[str]) -> Window:
+    node = values.section(node, "from until sites")
+    start_s, end_s = values.duration_s(node["from"], 0), values.duration_s(node["until"], duration_s)
+    if end_s <= start_s and node["until"]:
+        raise node["until"].must_be("after 'from'")
+    if start_s >= duration_s:
+        notes.append("the run ends before the time that it is to measure, so the figures cover all of it")
+        return Window(0, duration_s)
+    window = Window(start_s, min(end_s, duration_s), values.matching(node["sites"], network.sites, "site"))
+    if node.mapping():
+        when = f"from {format_duration(window.start_s)} to {format_duration(window.end_s)}"
+        sites = window.sites[0] if len(window.sites) == 1 else f"{len(window.sites) or 'all'} sites"
+        notes.append(f"work that ran, use, overload and kills are measured {when}, at {sites}")
+    return window
 
 
 def _fault(node: Node, duration_s: float) -> Fault:

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from fogorch.cli.demo.cluster import _kill_all_in
 from fogorch.codec import wire
-from fogorch.learning.estimator.files import starting_weights, write_weights
+from fogorch.learning.estimator.files import shipped_model, write_model
 from fogorch.rpc.joining import pending_key
 from fogorch.security.identity import key_to_pem
 from fogorch.spec.bundles import Bundle, File
@@ -97,7 +97,7 @@ def fill(admin):
     for name, text in WRITTEN.items():
         admin.write(name, text)
     shutil.copy(FOLDER.parents[1] / "sim/scenario/shipped/outage.yaml", admin.home / "scenario.yaml")
-    write_weights(admin.home / "estimator.npz", starting_weights())
+    write_model(admin.home / "estimator.npz", shipped_model())
     (admin.home / "scaler.onnx").write_bytes(scaler())
     with daemons(admin) as start:
         start("agent", "--init")

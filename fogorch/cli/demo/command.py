@@ -134,11 +134,10 @@ def _learn(cluster: LocalCluster, client: Client, estimates: list[Advice]) -> No
     cluster.await_that("a round to bring a better model", has_learnt)
     learning_views.print_models(client.estimator(), last=3)
     first, last = estimates[0], _worker(client)
-    if any(last.reserved[axis] > first.reserved[axis] / 2 for axis in ("cpu", "memory")):
+    if last.reserved["cpu"] > first.reserved["cpu"] / 2:
         raise FogorchError(f"the estimate has not moved towards the truth: {last}")
-    _tell(
-        "\nThe workers' chart asks for far too much. What is set aside for one has moved to what it uses:\n"
-    )
+    _tell("\nThe workers' chart asks for far too much. The CPU that is set aside has moved to what one uses.")
+    _tell("Too little memory kills, so that stays as charted until a whole day has been seen:\n")
     by_age = {f"{_SPEED * advice.measured_s / 60:.0f} min": advice for advice in (*estimates, last)}
     rows = [("asked for", last.asked), *((f"set aside after {age}", a.reserved) for age, a in by_age.items())]
     rows += [("used at most", last.peak), ("used on average", last.mean)]

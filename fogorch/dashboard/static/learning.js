@@ -109,7 +109,7 @@ function story(last) {
 }
 
 function learners({ learners: all, unreachable }) {
-  const row = ({ node, zone, samples, uses, losses, global_version, is_leading, last_round: last }) =>
+  const row = ({ node, zone, samples, uses, losses, global_version, is_leading, last_round: last, risk }) =>
     h(
       "tr",
       h("td", h("a", { href: link("fleet", { node }) }, node), " ", is_leading && pill("leading", "busy")),
@@ -119,6 +119,7 @@ function learners({ learners: all, unreachable }) {
       MODELS.map((model) =>
         h("td.number", { class: model === uses ? "chosen" : "muted" }, loss(losses[model])),
       ),
+      h("td.number", risk?.measured_s ? `${brief(100 * risk.observed, 2)}% / ${brief(100 * risk.promised)}%` : "–"),
       h("td.remark", last ? story(last) : "–"),
     );
   const headings = [
@@ -127,6 +128,7 @@ function learners({ learners: all, unreachable }) {
     "#Samples",
     "Uses",
     ...MODELS.map((model) => `#Loss, ${model}`),
+    "#Risk, observed / promised",
     "Last round",
   ];
   const found = all.filter((each) => matches(wanted, each.node, each.zone, each.uses));

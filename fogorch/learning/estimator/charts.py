@@ -14,6 +14,8 @@ from fogorch.spec.usage import to_resources, to_usage
 LEVEL_0 = np.array([1 / 128, 16 * 2**20, 64 * 2**20, 8000, 8000])
 STEP = 4
 DEFAULT_LEVEL = 1
+_BEYOND_THE_CHART = 1.5
+CPU, MEMORY = AXES.index("cpu"), AXES.index("memory")
 IS_AMOUNT = np.array([axis in ("memory", "disk") for axis in AXES])
 """Too little of these ends a program. Too little of the others only slows it down."""
 
@@ -27,6 +29,14 @@ class Chart(NamedTuple):
 
     @classmethod
     def of(cls, service: Service) -> Chart:
+        """On an axis with neither a level nor a reservation, a limit stands for the level."""
+        chart = cls.as_written(service)
+        is_only_limited = np.isnan(chart.levels) & (chart.declared == 0) & np.isfinite(chart.limits)
+        by_limit = np.log(np.maximum(1, chart.limits / LEVEL_0)) / np.log(STEP)
+        return chart._replace(levels=np.where(is_only_limited, by_limit, chart.levels))
+
+    @classmethod
+    def as_written(cls, service: Service) -> Chart:
         limits = amounts_of(service.limits)
         levels = np.array([service.radar.get(axis, np.nan) for axis in AXES], float)
         return cls(levels, amounts_of(service.reservations), np.where(limits > 0, limits, np.inf))
@@ -38,9 +48,14 @@ class Chart(NamedTuple):
     @property
     def asked(self) -> Floats:
         """What the provider asked for. A declared reservation replaces the guess for a missing level."""
-        guess = LEVEL_0 * STEP ** np.nan_to_num(self.levels, nan=DEFAULT_LEVEL)
+        guess = LEVEL_0 * STEP ** np.where(np.isnan(self.levels), DEFAULT_LEVEL, self.levels)
         guess = np.where(np.isnan(self.levels) & (self.declared > 0), 0, guess)
         return np.maximum(self.declared, np.minimum(guess, self.limits))
+
+    @property
+    def utmost(self) -> Floats:
+        """The most that it may mean. The chart ends at its top level, which so stands for that or more."""
+        return np.minimum(self.asked * np.where(self.levels >= MAX_LEVEL, _BEYOND_THE_CHART, 1), self.limits)
 
 
 def level_of(amounts: Floats) -> Floats:

@@ -13,28 +13,34 @@ import numpy as np
 
 from fogorch.errors import InputError, ProtocolError
 from fogorch.learning import models
-from fogorch.learning.arrays import Arrays, from_bytes, to_bytes
+from fogorch.learning.arrays import from_bytes, to_bytes
 from fogorch.learning.estimator.network import untrained
+from fogorch.learning.estimator.starting import SUPPORT_SHAPE, StartingModel
 
-FORMAT = 1
+FORMAT = 2
+SEEN_TRACES = "the shipped model was trained on Bitbrains' rnd of August 2013, on Materna and on Borg 2019"
 
 
 @cache
-def starting_weights() -> Arrays:
-    return read_weights(Path(__file__).with_name("starting.npz"))
+def shipped_model() -> StartingModel:
+    return read_model(Path(__file__).with_name("starting.npz"))
 
 
-def read_weights(path: Path) -> Arrays:
+def read_model(path: Path) -> StartingModel:
+    """Format 1 does not say what the model was trained on. It is taken to know what the shipped one does."""
     try:
         arrays = from_bytes(path.read_bytes())
-        if (found := int(arrays.pop("format"))) != FORMAT:
-            raise InputError(f"{path} has format {found}, and this release reads {FORMAT}")
-        return models.unpack(models.pack(arrays), like=untrained())
+        if not 1 <= (found := int(arrays.pop("format"))) <= FORMAT:
+            raise InputError(f"{path} has format {found}, and this release reads 1 to {FORMAT}")
+        support = arrays.pop("support").astype(float) if found > 1 else shipped_model().support
+        if support.shape != SUPPORT_SHAPE or not (support >= 0).all():
+            raise ValueError("its counts of charts are not counts")
+        return StartingModel(models.unpack(models.pack(arrays), like=untrained()), support)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, KeyError, TypeError, EOFError, BadZipFile, ProtocolError):
         raise InputError(f"{path} is damaged, or is no model that `fogorch replay train` made") from None
 
 
-def write_weights(path: Path, weights: Arrays) -> None:
-    path.write_bytes(to_bytes(weights | {"format": np.array(FORMAT)}))
+def write_model(path: Path, model: StartingModel) -> None:
+    path.write_bytes(to_bytes(model.weights | {"support": model.support, "format": np.array(FORMAT)}))

@@ -64,10 +64,16 @@ def untrained(seed: int = 0) -> Arrays:
 def predict(weights: Arrays, summaries: Floats, chart: Chart) -> Floats:
     """Amounts, in the shape (..., axis, horizon, quantile)."""
     features, anchors = _encode(summaries, chart)
-    with np.errstate(all="ignore"):  # Weights from a stranger may overflow.
-        outputs = np.nan_to_num(_Pass(weights, features).outputs).clip(-_FARTHEST, _FARTHEST)
-    logs = np.sort(outputs.reshape(*anchors.shape, 2, -1)) + anchors[..., None, None]
+    logs = outputs_for(weights, features) + anchors[..., None, None]
     return np.asarray(np.maximum(0, np.exp(logs) - _LEAST) * LEVEL_0[:, None, None])
+
+
+def outputs_for(weights: Arrays, features: Singles) -> Singles:
+    """On the scale of targets, in the shape (..., horizon, quantile)."""
+    with np.errstate(all="ignore"):  # Weights from a stranger may overflow.
+        outputs = _Pass(weights, features.reshape(-1, features.shape[-1])).outputs
+    outputs = np.fmax(-_FARTHEST, np.fmin(outputs, _FARTHEST))
+    return np.sort(outputs.reshape(*features.shape[:-1], 2, len(QUANTILES)))
 
 
 def examples_of(summaries: Floats, chart: Chart, outcomes: Floats) -> Examples:
@@ -139,7 +145,7 @@ def _encode(summaries: Floats, chart: Chart) -> tuple[Singles, Floats]:
         np.arcsinh(4 * np.where(known, logs - anchors[..., None], 0)) / 2,  # Fine near 0, and coarse far off.
         known[..., _FLAGGED],
         np.isfinite(levels),
-        np.log1p(np.nan_to_num(summaries[..., [Stat.COUNT]])) / 4,
+        np.log1p(np.fmax(0, summaries[..., [Stat.COUNT]])) / 4,
         anchors[..., None] / 4,
         logs[..., [_ASKED]] / 4,
         np.broadcast_to(np.eye(len(AXES)), (*anchors.shape, len(AXES))),

@@ -16,6 +16,7 @@ SAMPLE_S = 300
 HOUR = 12
 DAY = 24 * HOUR
 WEEK = 7 * DAY
+_FEW_SPANS = 24
 
 Indices = NDArray[np.int64]
 
@@ -42,47 +43,53 @@ class Stat(IntEnum):
 
 def summarize(series: Floats, at: Indices, reach: Indices | int = WEEK) -> Floats:
     """For each position in `at`, from up to `reach` samples before it. The shape is (at, axis, stat)."""
+    # The spans: the last sample, the one before, the coming hour a day ago, and the last hour, day and week.
+    oldest, newest = np.array([[1, 2, DAY + 1, HOUR, DAY, WEEK], [0, 1, DAY - HOUR, 0, 0, 0]])[..., None]
     first = np.maximum(0, at - reach)
+    starts, ends = np.maximum(first, at - oldest), np.maximum(first, at - newest)
     known = np.isfinite(series)
-    powers = np.nan_to_num(np.stack([known, series, series**2], axis=-1))
-    totals = np.concatenate([np.zeros((1, *powers.shape[1:])), powers.cumsum(axis=0)])
-    highs, lows = _Peaks(series, WEEK), _Peaks(-series, HOUR)
-
-    def span(oldest: int, newest: int = 0) -> tuple[Indices, Indices]:
-        return np.maximum(first, at - oldest), np.maximum(first, at - newest)
-
-    stats = [highs.of(*span(1)), highs.of(*span(2, 1)), highs.of(*span(DAY + 1, DAY - HOUR))]
-    stats.append(-lows.of(*span(HOUR)))
-    for length in (HOUR, DAY, WEEK):
-        start, end = span(length)
-        count, total, squares = np.moveaxis(totals[end] - totals[start], -1, 0)
-        count = np.where(count > 0, count, np.nan)
-        mean = total / count
-        stats += [mean, np.sqrt(np.maximum(0, squares / count - mean**2)), highs.of(start, end)]
-    return np.stack([*stats, count], axis=-1)
+    values = np.where(known, series, 0)
+    counts, totals, squares = (
+        _over(np.add, part, starts[3:], ends[3:]) for part in (1.0 * known, values, values**2)
+    )
+    counts[counts == 0] = np.nan
+    means, peaks = totals / counts, _over(np.fmax, series, starts, ends)
+    spreads = np.sqrt(np.maximum(0, squares / counts - means**2))
+    periods = (stat for period in zip(means, spreads, peaks[3:], strict=True) for stat in period)
+    return np.stack([*peaks[:3], _over(np.fmin, series, starts[3], ends[3]), *periods, counts[-1]], axis=-1)
 
 
 def nothing_known() -> Floats:
     return np.full((len(AXES), len(Stat)), np.nan)
 
 
+def summary_of(series: Floats) -> Floats:
+    """As of the end of the series."""
+    return summarize(series, np.array([len(series)]))[0] if len(series) else nothing_known()
+
+
 def with_profile(summaries: Floats, profiles: Floats) -> Floats:
-    """Where other runs of the service have seen more than this one, theirs stands for the week."""
+    """Where other runs have seen more than this one, theirs stands for the week, but hides no peak."""
     own = summaries[..., Stat.MEAN :]
-    knows_more = profiles[..., -1:] > np.nan_to_num(own[..., -1:])
-    return np.concatenate([summaries[..., : Stat.MEAN], np.where(knows_more, profiles, own)], axis=-1)
+    knows_more = profiles[..., -1:] > np.fmax(0, own[..., -1:])
+    found = np.concatenate([summaries[..., : Stat.MEAN], np.where(knows_more, profiles, own)], axis=-1)
+    found[..., Stat.PEAK] = np.fmax(found[..., Stat.PEAK], summaries[..., Stat.PEAK])
+    return found
 
 
-class _Peaks:
-    """The highest value of any span, from a table of those of spans whose length is a power of two."""
-
-    def __init__(self, series: Floats, longest: int) -> None:
-        table = [np.vstack([series, np.full((1, series.shape[1]), np.nan)])]
-        for power in range(longest.bit_length() - 1):
-            table.append(np.fmax(table[-1], np.roll(table[-1], -(2**power), axis=0)))
-        self._table = np.array(table)
-
-    def of(self, start: Indices, end: Indices) -> Floats:
-        power = np.log2(np.maximum(1, end - start)).astype(int)
-        peaks = np.fmax(self._table[power, start], self._table[power, end - 2**power])
-        return np.where((end > start)[:, None], peaks, np.nan)
+def _over(operation: np.ufunc, series: Floats, starts: Indices, ends: Indices) -> Floats:
+    """Reduces each span of the series. An empty span gives NaN. Many spans are worth a table."""
+    padded = np.concatenate([series, np.zeros((1, series.shape[1]))])
+    if starts.size <= _FEW_SPANS:
+        edges = np.stack([starts, ends], axis=-1).ravel()
+        found = operation.reduceat(padded.T.copy(), edges, axis=1)[:, ::2].T.reshape(*starts.shape, -1)
+    elif operation is np.add:
+        before = padded.cumsum(axis=0) - padded
+        found = before[ends] - before[starts]
+    else:  # Two spans whose length is a power of two cover any other.
+        powers, rows = np.log2(np.maximum(1, ends - starts)).astype(int), [padded]
+        for power in range(powers.max()):
+            rows.append(operation(rows[-1], np.roll(rows[-1], -(2**power), axis=0)))
+        table = np.array(rows)
+        found = operation(table[powers, starts], table[powers, ends - 2**powers])
+    return np.where((ends > starts)[..., None], found, np.nan)

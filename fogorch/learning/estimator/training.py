@@ -11,16 +11,18 @@ from fogorch.learning.arrays import Arrays, Floats
 from fogorch.learning.estimator import network
 from fogorch.learning.estimator.charts import Chart
 from fogorch.learning.estimator.network import Examples
+from fogorch.learning.estimator.quantiles import drawn
+from fogorch.learning.estimator.starting import StartingModel
 from fogorch.learning.estimator.summaries import HOUR, WEEK, Indices, Stat, summarize, with_profile
 
 LEAST_SAMPLES = 2 * HOUR
 
 _BLOCK, _BLOCKS = 4, 5
 """Samples are split into blocks of `_BLOCK`, and the last of every `_BLOCKS` blocks is held back."""
-_MOMENTS = 8000
+_MOMENTS = 3000
 _HELD_BACK = 2000
 _STEPS, _RATE = 100, 0.3
-_MODEL, LEAN = "model/", "lean/"
+_MODEL, LEAN, _ANCHOR = "model/", "lean/", "anchor/"
 
 
 class UsageHistory(NamedTuple):
@@ -67,11 +69,27 @@ def count_known(series: Floats) -> int:
     return int(np.isfinite(series).any(axis=1).sum())
 
 
-def training_input(weights: Arrays, lean: Arrays, histories: Sequence[UsageHistory], seed: int) -> Arrays:
+def completed(examples: Examples, seen: float, anchor: Arrays, rng: np.random.Generator) -> Examples:
+    """For a history that covers the share `seen` of a week, the `anchor` model stands in for the rest of it.
+
+    Otherwise a few quiet hours would teach that the next week is like them, and held-back samples of the same
+    hours would agree.
+    """
+    is_unseen = rng.random(len(examples.targets)) >= seen
+    outputs = network.outputs_for(anchor, examples.features[is_unseen])[:, network.LATER]
+    targets = examples.targets.copy()
+    targets[is_unseen, network.LATER] = drawn(outputs, rng)
+    return Examples(examples.features, targets)
+
+
+def training_input(
+    weights: Arrays, lean: Arrays, starting: StartingModel, histories: Sequence[UsageHistory], seed: int
+) -> Arrays:
     """The argument of `train_locally`."""
     return {
         **{_MODEL + name: array for name, array in weights.items()},
         **{LEAN + name: array for name, array in lean.items()},
+        **{_ANCHOR + name: array for name, array in starting.weights.items() if starting.is_trained},
         "series": np.concatenate([history.series for history in histories], dtype=np.float32),
         "ends": np.cumsum([len(history.series) for history in histories]),
         "charts": np.array([history.chart for history in histories]),
@@ -91,9 +109,13 @@ def train_locally(given: Arrays) -> Arrays:
 
     def draw(moments: int, held_back: bool) -> Examples:
         counts = np.ceil(moments * shares).astype(int)
-        return joined(examples_from(h, n, rng, held_back) for h, n in zip(histories, counts, strict=True))
+        parts = [examples_from(h, n, rng, held_back) for h, n in zip(histories, counts, strict=True)]
+        if anchor := _under(_ANCHOR, given):
+            seen = (count_known(history.series) / WEEK for history in histories)
+            parts = [completed(part, share, anchor, rng) for part, share in zip(parts, seen, strict=True)]
+        return joined(parts)
 
-    weights, examples, held_back = _under(_MODEL, given), draw(_MOMENTS, False), draw(_HELD_BACK, True)
+    weights, examples, held_back = _under(_MODEL, given), draw(_MOMENTS, False), draw(_HELD_BACK // 2, True)
     if len(examples.targets):
         weights = network.descend(weights, examples, _under(LEAN, given), _STEPS, _RATE, rng)
     held_back = held_back.where(rng.permutation(len(held_back.targets))[:_HELD_BACK])

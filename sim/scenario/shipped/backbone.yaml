@@ -3,6 +3,7 @@ version: 1
 about: Small services arrive all over a network. The settings are frugal enough for 100,000 nodes.
 duration: 10m
 topology: topozoo/Geant2012
+controller: false
 zone_size: 20
 compare: [central, all-knowing]
 agent: {timing: wan, detector: "off"}

@@ -4,6 +4,7 @@ about: >
   the cloud. Then a street loses power, and a district its uplink.
 duration: 10m
 topology: tree/3x3
+controller: false
 sdn: true
 links:
   - {between: [cloud, fog-*], delay: 20ms, bandwidth: 1Gbit}

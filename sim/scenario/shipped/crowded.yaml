@@ -4,6 +4,7 @@ about: >
   runs, beside a scheduler that knows everything?
 duration: 10m
 topology: sndlib/abilene
+controller: false
 zone_size: 12
 agent: {timing: wan}
 

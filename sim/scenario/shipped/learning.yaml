@@ -1,31 +1,41 @@
 version: 1
 about: >
-  Providers ask for several times what their services use. Over two days the nodes learn that together, and
-  take in the work that schedulers which go by requests leave waiting. The controller is away for six hours.
-duration: 2d
-topology: tree/1x2
-controller: {round_every: 4h}
+  Forty shops run the same twelve images, each with its own load. The charts ask for more than twice the memory
+  of a shop's box, and the services use a fifth of what they ask for. The last shop opens at noon on the third
+  day, and the figures are for its first hour. Compare with --set learning=zone.
+duration: 73h
+topology: tree/4x10
+controller: {round_every: 6h}
 agent: {timing: wan, detector: "off"}
 timers: {stretch: 24}
+measure: {from: 60h, until: 61h, sites: edge-4-10}
 
 nodes:
-  box: {count: 6, cpus: 4, memory: 8G}
+  box: {count: 40, cpus: 4, memory: 4G}
 
 workloads:
-  api:
-    count: 30
-    until: 36h
-    use: {cpu: 0.25, memory: 500M, daily: 50%, noise: 25%, spread: 40%}
-    compose:
+  shop:
+    per_site: 1
+    sites: ["edge-[123]-*", "edge-4-?"]
+    until: 1h
+    use: &use {share: 20%, spread: 30%, daily: 50%, noise: 25%}
+    compose: &stack
       services:
-        app: {image: "api:1", x-fogorch: {radar: {cpu: 3.5, memory: 3.3}}}
-  worker:
-    count: 15
-    until: 36h
-    use: {cpu: 0.3, memory: 250M, noise: 60%, spread: 40%}
-    compose:
-      services:
-        app: {image: "worker:1", x-fogorch: {radar: {cpu: 4, memory: 3}}}
+        till:
+          {image: "shop/till:1", deploy: &here {placement: {constraints: ["node.zone == ${ZONE}"]}},
+           x-fogorch: {radar: {cpu: 3, memory: 3}}}
+        orders: {image: "shop/orders:1", deploy: *here, x-fogorch: {radar: {cpu: 3, memory: 3}}}
+        stock: {image: "shop/stock:1", deploy: *here, x-fogorch: {radar: {cpu: 2.5, memory: 3}}}
+        prices: {image: "shop/prices:1", deploy: *here, x-fogorch: {radar: {cpu: 2.5, memory: 2.5}}}
+        loyalty: {image: "shop/loyalty:1", deploy: *here, x-fogorch: {radar: {cpu: 2.5, memory: 2.5}}}
+        camera: {image: "shop/camera:1", deploy: *here, x-fogorch: {radar: {cpu: 4, memory: 3}}}
+        signage: {image: "shop/signage:1", deploy: *here, x-fogorch: {radar: {cpu: 3, memory: 2.5}}}
+        payments: {image: "shop/payments:1", deploy: *here, x-fogorch: {radar: {cpu: 2.5, memory: 2.5}}}
+        search: {image: "shop/search:1", deploy: *here, x-fogorch: {radar: {cpu: 3, memory: 3}}}
+        sync: {image: "shop/sync:1", deploy: *here, x-fogorch: {radar: {cpu: 2.5, memory: 2.5}}}
+        broker: {image: "shop/broker:1", deploy: *here, x-fogorch: {radar: {cpu: 2, memory: 2.5}}}
+        reports: {image: "shop/reports:1", deploy: *here, x-fogorch: {radar: {cpu: 3, memory: 3}}}
+  newcomer: {count: 1, sites: edge-4-10, from: 60h, until: 60h, use: *use, compose: *stack}
 
 faults:
-  - {at: 20h, for: 6h, crash: controller}
+  - {at: 0, for: 3598m, crash: edge-4-10}

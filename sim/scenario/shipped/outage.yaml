@@ -4,6 +4,7 @@ about: >
   lost, a city is cut off, and another goes dark.
 duration: 15m
 topology: sndlib/polska
+controller: false
 nodes:
   server: {count: 48, cpus: 4, memory: 8G}
 

@@ -7,11 +7,15 @@ from hypothesis import strategies as st
 
 from fogorch.errors import InputError
 from fogorch.learning.estimator import RISK, network, training
+from fogorch.learning.estimator.calibration import Calibration
 from fogorch.learning.estimator.charts import Chart
-from fogorch.learning.estimator.files import read_weights, starting_weights, write_weights
-from fogorch.learning.estimator.forecasts import CHANCES, Forecast, estimate, exactly
+from fogorch.learning.estimator.evidence import NO_SAMPLES, Evidence, Samples
+from fogorch.learning.estimator.files import read_model, shipped_model, write_model
+from fogorch.learning.estimator.forecasts import Forecast, Forecaster, exactly
 from fogorch.learning.estimator.pooling import Pool
-from fogorch.learning.estimator.summaries import DAY, HOUR, Stat, nothing_known, summarize
+from fogorch.learning.estimator.quantiles import CHANCES, index_of
+from fogorch.learning.estimator.starting import StartingModel
+from fogorch.learning.estimator.summaries import DAY, HOUR, WEEK, Stat, nothing_known, summarize
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Service
 from tests.support.learners import wavy
@@ -21,12 +25,9 @@ BOX = np.array([4, 4096 * MIB, 2**36, 1e8, 1e8])
 PLAIN = Chart.of(Service("web"))
 
 
-def summary_of(series):
-    return summarize(series, np.array([len(series)]))[0]
-
-
-def estimate_for(summary, risk=RISK, weights=None, **fields):
-    return estimate(weights or starting_weights(), summary, Chart.of(Service("web", **fields)), BOX, risk)
+def estimate_for(series=NO_SAMPLES.series, risk=RISK, weights=None, **fields):
+    case = Evidence(Chart.of(Service("web", **fields)), Samples(series))
+    return Forecaster(shipped_model(), BOX, risk, weights).forecast([case])[0]
 
 
 @given(st.integers(0, 99), st.integers(1, 2 * DAY), st.integers(1, 2 * DAY))
@@ -45,7 +46,7 @@ def test_a_summary_has_the_statistics_of_what_is_known_before_its_moment(seed, a
 
 def test_the_gradients_are_those_of_the_loss():
     examples = training.examples_from(training.UsageHistory(wavy(0), PLAIN), 200, np.random.default_rng(0))
-    weights = {name: array.astype(float) for name, array in starting_weights().items()}
+    weights = {name: array.astype(float) for name, array in shipped_model().weights.items()}
     for name, gradient in network._Pass(weights, examples.features).gradients(examples.targets):
         step = 1e-7 * gradient / np.linalg.norm(gradient)
         up, down = (network.loss(weights | {name: weights[name] + sign * step}, examples) for sign in (1, -1))
@@ -68,12 +69,12 @@ def test_a_held_back_sample_is_never_trained_on_however_the_window_moves():
 
 def test_history_beats_the_chart_whether_that_is_too_high_or_too_low():
     for level in (0, 4):
-        cpu, memory, *_ = estimate_for(summary_of(wavy(0)), radar={"cpu": level, "memory": level}).reserved
+        cpu, memory, *_ = estimate_for(wavy(0), radar={"cpu": level, "memory": level}).reserved
         assert (0.05 < cpu < 0.6, 50 * MIB < memory < 200 * MIB) == (True, True)
 
 
 def test_a_small_chart_is_taken_nearly_at_its_word_until_more_is_known():
-    assert estimate_for(nothing_known(), radar={"memory": 2}).reserved[1] == pytest.approx(256 * MIB, rel=0.3)
+    assert estimate_for(radar={"memory": 2}).reserved[1] == pytest.approx(256 * MIB, rel=0.3)
 
 
 @given(
@@ -84,22 +85,23 @@ def test_a_small_chart_is_taken_nearly_at_its_word_until_more_is_known():
 )
 def test_no_model_goes_below_a_declared_reservation_or_above_a_limit(seed, scale, length, risk):
     weights = {name: array * np.float32(scale) for name, array in network.untrained(seed).items()}
-    summary = summary_of(wavy(seed)[:length]) if length else nothing_known()
-    found = estimate_for(summary, risk, weights, reservations=Resources(100), limits=Resources(200, 40 * MIB))
+    found = estimate_for(
+        wavy(seed)[:length], risk, weights, reservations=Resources(100), limits=Resources(200, 40 * MIB)
+    )
     for amounts in (found.reserved, found.firm, *found.quantiles.T):
         assert (0.1 - 1e-9 <= amounts[0] <= 0.2 + 1e-9, amounts[1] <= 40 * MIB + 1e-3) == (True, True)
         assert np.isfinite(amounts).all()
 
 
 def test_less_risk_sets_more_aside_and_none_keeps_to_the_chart():
-    found = [estimate_for(summary_of(wavy(0)), risk, radar={"cpu": 4}).reserved[0] for risk in (0.3, RISK, 0)]
+    found = [estimate_for(wavy(0), risk, radar={"cpu": 4}).reserved[0] for risk in (0.3, RISK, 0)]
     assert found[0] < found[1] < found[2] == 2
 
 
 def bursty():
     """Idle, or for about a twentieth of the time at half a core."""
     quantiles = np.outer([0.5, 0, 0, 0, 0], network.QUANTILES > 0.95)
-    return Forecast(quantiles[:, -1], quantiles @ CHANCES, quantiles)
+    return Forecast(quantiles[:, -1], quantiles @ CHANCES, quantiles, (quantiles @ CHANCES)[:, None, None])
 
 
 def test_the_pool_is_exceeded_no_more_often_than_the_risk_and_is_far_below_the_sum_of_peaks():
@@ -115,10 +117,73 @@ def test_replicas_are_taken_to_peak_together_and_declared_amounts_add_up_exactly
 
 def test_a_model_file_comes_back_and_a_damaged_one_is_named(tmp_path):
     path = tmp_path / "model.npz"
-    write_weights(path, network.untrained())
-    np.testing.assert_equal(read_weights(path), network.untrained())
+    write_model(path, StartingModel.untrained())
+    np.testing.assert_equal(read_model(path).weights, network.untrained())
     whole = path.read_bytes()
     for content in (whole[:1000], whole[:3000] + b"flipped" + whole[3007:], b"", b"time,cpu"):
         path.write_bytes(content)
         with pytest.raises(InputError, match=r"model.npz is damaged"):
-            read_weights(path)
+            read_model(path)
+
+
+def test_a_model_file_of_the_first_format_opens(tmp_path):
+    np.savez(tmp_path / "old.npz", format=np.array(1), **network.untrained())
+    found = read_model(tmp_path / "old.npz")
+    np.testing.assert_equal((found.weights, found.support), (network.untrained(), shipped_model().support))
+
+
+@given(st.integers(0, 99), st.integers(1, 40), st.sampled_from([0.005, RISK, 0.05]))
+def test_the_pooled_level_is_the_quantile_of_the_sum(seed, count, risk):
+    rng = np.random.default_rng(seed)
+    loads = np.sort(rng.lognormal(0, 1, (count, 1, 11)), axis=-1) * BOX[:, None] / (8 + 2 * count)
+    work = {n: Forecast(0 * BOX, 0 * BOX, each, np.zeros((5, 1, 1))) for n, each in enumerate(loads)}
+    totals = sum(rng.choice(each[0], 20_000, p=CHANCES) for each in loads)
+    level, step = Pool(BOX, risk, work).independent[0], BOX[0] / 40
+    assert (totals > level + step).mean() <= 1.3 * risk <= 2 * (
+        totals > level - step
+    ).mean() or level > 1.5 * BOX[0]
+
+
+def test_a_chart_that_the_model_has_seldom_met_is_nearly_taken_at_its_word():
+    def high(support):
+        model = StartingModel(shipped_model().weights, np.full_like(shipped_model().support, support))
+        case = Evidence(Chart.of(Service("web", radar={"cpu": 3.5})))
+        return Forecaster(model, BOX, RISK).forecast([case])[0].quantiles[0, index_of(0.85)]
+
+    assert (high(1000) < 0.2, high(1)) == (True, pytest.approx(1))
+
+
+def test_no_model_makes_a_service_smaller_than_it_has_been():
+    blind = {name: 0 * array for name, array in network.untrained().items()}
+    blind["bias2"][:22] = -40
+    assert estimate_for(wavy(0), weights=blind).quantiles[0, index_of(0.98)] >= np.quantile(
+        wavy(0)[:, 0], 0.97
+    )
+
+
+def test_a_few_quiet_hours_do_not_teach_that_the_week_is_quiet():
+    def week_by_chart(starting):
+        chart = Chart.of(Service("web", radar={"memory": 3}))
+        histories, weights = (
+            [training.UsageHistory(wavy(n, 4 * HOUR), chart) for n in range(5)],
+            shipped_model().weights,
+        )
+        for seed in range(3):
+            weights, _ = training.outcome(
+                training.train_locally(training.training_input(weights, {}, starting, histories, seed))
+            )
+        return network.predict(weights, nothing_known(), chart)[1, network.LATER, index_of(0.96)]
+
+    assert week_by_chart(shipped_model()) > 700 * MIB
+    assert week_by_chart(StartingModel.untrained()) < 200 * MIB  # With nothing to stand in for the rest.
+
+
+@pytest.mark.parametrize("risk", [0.005, RISK, 0.05])
+@pytest.mark.parametrize("error", [1, 1.5])
+def test_calibration_brings_a_poor_estimate_within_the_risk(risk, error):
+    loads = np.random.default_rng(0).lognormal(np.log(0.3), 0.2, (3 * WEEK, 5))
+    loads[:, 1:] = 0
+    state, estimate = Calibration(), np.quantile(loads, 1 - risk, axis=0) / error
+    for load in loads:
+        state = state.after(load, estimate, load > 1, risk)
+    assert (state.exceeded <= risk, state.short, state.scale[0] < 1.15 * error) == (True, 0, True)

@@ -94,40 +94,51 @@ def test_an_estimate_outlives_the_agent(make):
     )
 
 
-@pytest.mark.parametrize(("limit_mib", "least_mib"), [(0, 45), (900, 900)])
-def test_a_kill_for_want_of_memory_raises_the_estimate_at_once_everywhere_and_for_a_day(
-    make, limit_mib, least_mib
-):
-    zone = make("ab")
-    zone.deploy("shop", app(replicas=2, limits=Resources(0, limit_mib * MIB)))
-    zone.run_for(300)
-    before = reserved(zone).memory_bytes
-    zone.machines["b"].engine.exit(
-        ContainerKey("shop", "app", dict(map(reversed, zone.running("shop")))["b"]), 137, oom_killed=True
+def kill(zone, node, **cause):
+    zone.machines[node].engine.exit(
+        next(iter(zone.machines[node].engine.containers)), 137, oom_killed=True, **cause
     )
     zone.run_for(1.5)
-    raised = [row.reserved.memory_bytes for row in zone.client().usage("shop").rows]
-    assert min(raised) >= max(1.3 * before, least_mib * MIB)
+
+
+@pytest.mark.parametrize("limit_mib", [0, 3000])
+def test_a_kill_raises_the_estimate_in_proportion_at_once_everywhere_and_for_a_day(make, limit_mib):
+    zone = make("ab", memory_mib=200)
+    zone.deploy("shop", app(replicas=2, radar={"memory": 2}, limits=Resources(0, limit_mib * MIB)))
+    zone.run_for(DAY_S + 100)
+    assert reserved(zone).memory_bytes < 250 * MIB
+    kill(zone, "b", has_hit_limit=bool(limit_mib))
+    zone.run_for(3)
+    assert [row.reserved.memory_bytes for row in zone.client().usage("shop").rows] == [300 * MIB] * 2
     assert {launch.service.limits.memory_bytes for launch in zone.machines["b"].engine.launches.values()} == {
         limit_mib * MIB
     }
     assert "ran out of memory" in zone.client().advise("shop").services[0].notes[-1]
-    if limit_mib:
-        zone.run_for(DAY_S + 10)
-        assert reserved(zone).memory_bytes < 100 * MIB
+    zone.run_for(DAY_S + 100)
+    assert reserved(zone).memory_bytes < 250 * MIB
+
+
+def test_kills_at_its_own_limit_raise_a_replica_up_to_that_limit_and_the_others_in_proportion(make):
+    zone = make("ab", memory_mib=200)
+    zone.deploy("shop", app(replicas=2, radar={"memory": 2}, limits=Resources(0, 600 * MIB)))
+    zone.run_for(100)
+    for _ in range(4):
+        kill(zone, "b", has_hit_limit=True)
+        zone.run_for(20)
+    found = {row.node: row.reserved.memory_bytes for row in zone.client().usage("shop").rows}
+    assert found == {"a": 300 * MIB, "b": 600 * MIB}
 
 
 def test_a_floor_lapses_though_the_node_that_raised_it_is_gone(make):
-    zone = make("ab")
-    zone.deploy("shop", app(replicas=2, limits=Resources(0, 900 * MIB)))
+    zone = make("ab", memory_mib=200)
+    zone.deploy("shop", app(replicas=2, radar={"memory": 2}))
     zone.run_for(300)
-    zone.machines["b"].engine.exit(next(iter(zone.machines["b"].engine.containers)), 137, oom_killed=True)
-    zone.run_for(2)
+    kill(zone, "b")
     zone.machines["b"].power_off()
     zone.run_for(DAY_S / 2)
-    assert reserved(zone).memory_bytes == 900 * MIB
+    assert reserved(zone).memory_bytes == 300 * MIB
     zone.run_for(DAY_S / 2 + 100)
-    assert reserved(zone).memory_bytes < 100 * MIB
+    assert reserved(zone).memory_bytes < 250 * MIB
 
 
 def test_a_limit_beyond_the_node_is_not_blamed_for_a_kill(make):
@@ -185,3 +196,34 @@ def test_advice_sets_what_was_asked_beside_what_is_used_and_proposes_a_chart(mak
     )
     assert used.proposed == {"cpu": 2, "memory": 2, "net_in": 2}
     assert (idle.proposed, idle.mean, idle.notes) == ({}, {}, ("it has not been measured yet",))
+
+
+def test_a_node_that_keeps_erring_takes_less_shows_it_and_remembers(make):
+    """Each service is quiet for its first hour, and then uses four times its chart."""
+    zone, began = make(risk=0.02), {}
+    zone.machines["a"].meter.behaviour = lambda s: {
+        "cpu": 2 if zone.now > began.setdefault(s, zone.now) + 60 else 0.1
+    }
+    zone.deploy("shop", app(radar={"cpu": 3}))
+    zone.run_for(DAY_S / 4)
+    (before,) = (info.risk for info in zone.client().estimator().learners)
+    assert (before.promised, before.observed, before.exceeded > 0.3, before.scale["cpu"]) == (
+        0.02,
+        0,
+        True,
+        2,
+    )
+    zone.deploy("more", app(replicas=2, image="more:1", reservations=Resources(1100)))
+    zone.run_for(5)
+    assert zone.running("more") == []
+    zone.stop_agent("a")
+    zone.start("a")
+    assert zone.client().estimator().learners[0].risk.scale["cpu"] == 2
+
+
+def test_the_time_for_which_a_node_was_short_is_shown_beside_the_risk(make):
+    zone = make()
+    zone.machines["a"].meter.behaviour = lambda _: {"cpu": 4 if 100 <= zone.now < 150 else 0.1}
+    zone.deploy("shop", app())
+    zone.run_for(500)
+    assert zone.client().estimator().learners[0].risk.observed == pytest.approx(0.1, abs=0.02)

@@ -172,7 +172,7 @@ def test_a_day_after_rm_a_node_remembers_only_a_few_profiles(make_zone):
     for stack in sorted(stacks):
         zone.deploy(stack, image=f"{stack}:1", has_data=stack < "stack2")
     zone.run_for(25)
-    assert {"TaskTable._held", "RecentUsage.series", "AnomalyDetector.trackers"} <= remembered(
+    assert {"TaskTable._held", "RecentUsage._parts", "AnomalyDetector.trackers"} <= remembered(
         machine.agent, stacks
     ).keys()
     for stack in sorted(stacks):
@@ -182,7 +182,9 @@ def test_a_day_after_rm_a_node_remembers_only_a_few_profiles(make_zone):
 
     found = remembered(machine.agent, stacks)
     assert len(found.pop("StorageHistory._known")) == 12, "an `rm --volumes` may yet lose to another change"
-    assert {name: len(names) for name, names in found.items()} == {"Profiles._known": 32, "Profiles._own": 32}
+    assert {name: len(names) for name, names in found.items()} == dict.fromkeys(
+        ("Profiles._by_service", "Profiles._has_hosted", "ProfilePublisher._own"), 32
+    )
     for table in (LOCAL_TASKS, SLOT_AWARDS, PURGES, COOL_DOWNS):
         assert not [key for key in machine.store.table(table) if "stack" in key]
     assert (len(machine.engine.images), machine.engine.volumes) == (1 + SPARE_IMAGES, set())

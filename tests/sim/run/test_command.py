@@ -53,8 +53,8 @@ def test_the_result_files_agree_and_the_report_is_self_contained_and_escaped(use
     summary, page = json.loads((tmp_path / "out/result.json").read_text()), (tmp_path / "r.html").read_text()
     figures = {row["scheduler"]: row for row in rows(tmp_path / "out/figures.csv")}
     assert float(figures["central"]["cpu_used"]) == summary["schedulers"]["central"]["cpu_used"]
-    assert len(rows(tmp_path / "out/deployments.csv")) == 5 * 8
-    assert len(rows(tmp_path / "out/timeline.csv")) == 5 * 120
+    assert len(rows(tmp_path / "out/deployments.csv")) == 6 * 8
+    assert len(rows(tmp_path / "out/timeline.csv")) == 6 * 120
     assert summary["history_digest"] in page
     assert "&lt;script&gt;" in page
     assert not re.search(r"<script|src=|https?:|url\(|\bnan\b", page)

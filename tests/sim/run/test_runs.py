@@ -15,7 +15,7 @@ CORES = f"{APP}deploy__resources__reservations__cpus"
 
 def test_every_scheduler_places_what_fits_and_is_measured_alike(run):
     outcomes = run(workloads__web__use__cpu=0.6, workloads__web__use__noise=0)
-    assert list(outcomes) == ["fogorch", "random", "round-robin", "central", "all-knowing"]
+    assert list(outcomes) == ["fogorch", "random", "round-robin", "central", "vpa", "all-knowing"]
     for outcome in outcomes.values():
         figures, last = outcome.figures, outcome.timeline[-1]
         assert (figures.placed, figures.outages, figures.overload) == (8, 0, 0)
