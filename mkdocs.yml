@@ -50,6 +50,7 @@ nav:
           - guides/names.md
           - guides/data.md
           - guides/fencing.md
+          - guides/rebalancing.md
       - Watch and react:
           - guides/dashboard.md
           - guides/monitoring.md

@@ -80,8 +80,11 @@ from node_agent.gossip.failure_detector import FailureDetector
 from node_agent.gossip.loads import Loads
 from node_agent.handlers.cool_downs import CoolDowns
 from node_agent.handlers.event_handlers import EventHandlers
+from node_agent.handlers.move_planning import MovePlanner
 from node_agent.handlers.overload import OverloadRelief
 from node_agent.handlers.peaks import PeakRelief
+from node_agent.handlers.rebalancer import Rebalancer
+from node_agent.handlers.round_trips import RoundTrips
 from node_agent.handlers.shedding import Shedder
 from node_agent.handlers.webhooks import Post, Webhooks
 from node_agent.leases.holder import LeaseHolder
@@ -436,6 +439,13 @@ class Agent:
         )
         relief = OverloadRelief(me, timing, clock.now, table, monitor, demand, taints, shedder, rules)
         peaks = PeakRelief(me, table, reservations, shedder)
+        round_trips = self._round_trips = RoundTrips(
+            timing.retry_s, clock.now, routines, instances, table, planners, distances
+        )
+        moves = MovePlanner(plugin, instances, peers, planners, cross_zone)
+        rebalancer = Rebalancer(
+            timing.retry_s, clock.now, routines, events, instances, planners, steward, moves, cool_downs
+        )
         handlers = EventHandlers(
             events, rules, anomalies, table, cool_downs, supervisor, shedder, taints, webhooks
         )
@@ -523,6 +533,7 @@ class Agent:
         taints.changed.subscribe(publisher.touch)
         table.updated.subscribe(publisher.touch)
         table.changed.subscribe(shedder.on_tasks, publisher.touch, reservations.on_tasks, supervisor.replan)
+        table.changed.subscribe(round_trips.on_tasks)
         blob_store.stored.subscribe(replication.mark)
         recent.sampled.subscribe(
             calibrator.on_usage, estimator.on_usage, reservations.on_usage, peaks.on_usage
@@ -533,7 +544,7 @@ class Agent:
         shortages.raised.subscribe(reservations.republish)
         reservations.changed.subscribe(publisher.touch)
         leases.lease_lost.subscribe(supervisor.restart)
-        steward.reviewed.subscribe(home.review, follower.review, rollouts.review)
+        steward.reviewed.subscribe(home.review, follower.review, rollouts.review, rebalancer.review)
         duplicates.review_due.subscribe(reconciler.mark)
         observer.out_of_memory.subscribe(shortages.on_out_of_memory, demand.on_out_of_memory)
         supervisor.gave_up.subscribe(obstacles.back_off)
@@ -581,6 +592,7 @@ class Agent:
         router.add(calls.ASK, receiver.on_ask)
         router.add(calls.READ_TASKS, duplicates.on_read_tasks)
         router.add(calls.ADMIT, receiver.on_award)
+        router.add(calls.OFFER, shedder.on_offer)
         router.add(calls.READ_SLOT_AWARDS, receiver.on_read_slot_awards)
         router.add(calls.SURVEY_TASKS, supervisor.on_survey_tasks)
         router.add(calls.READ_AUDIT, audit.on_read)
@@ -633,6 +645,8 @@ class Agent:
         for_zone.add(calls.LIST_EVENTS, status.on_list_events)
         for_zone.add(calls.EXPLAIN, explainer.on_explain)
         for_zone.add(calls.PREVIEW, explainer.on_preview)
+        for_zone.add(calls.PLAN_MOVES, moves.on_plan_moves)
+        for_zone.add(calls.REBALANCE, moves.on_rebalance)
         for_zone.add(calls.GATHER_BIDS, explainer.on_gather_bids)
         for_zone.add(calls.LIST_USAGE, usage.on_list_usage)
 
@@ -659,6 +673,7 @@ class Agent:
         await self._supervisor.adopt()
         if self._outbound:
             self._outbound.refresh()
+        self._round_trips.on_tasks()
         await self._monitor.measure()
         await self._transport.serve(self.router)
         await self._accept_joins()

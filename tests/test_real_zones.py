@@ -55,6 +55,22 @@ def test_work_spills_over_and_any_node_shows_explains_and_removes_it(cluster, us
     assert user.ask("ps", "--via", cluster.addresses["f1"]) == []
 
 
+def test_rebalance_brings_work_home_once_there_is_room(cluster, user):
+    for name, replicas in [("filler", 2), ("late", 1)]:
+        big = compose(f"{{replicas: {replicas}, resources: {{reservations: {{memory: 160M}}}}}}")
+        user.run("deploy", user.write(f"{name}.yaml", big), "--name", name, "--zone", "edge", "--wait")
+    (staying,) = user.ask("rebalance")["moves"]
+    assert (staying["state"], staying["detail"]) == ("staying", "zone edge: 2 nodes short of memory")
+    user.run("rm", "filler", "--wait")
+    (before,) = user.ask("ps", "late")
+    assert "it belongs in zone edge" in user.run("rebalance", "--dry-run").stdout
+    assert user.ask("ps", "late") == [before]
+    (move,) = user.ask("rebalance", "late", "--via", cluster.addresses["c1"])["moves"]
+    assert (move["state"], move["node"], move["to_node"]) == ("done", before["node"], "a2")
+    assert [(task["node"], task["state"]) for task in user.ask("ps", "late")] == [("a2", "running")]
+    user.run("rm", "late", "--wait")
+
+
 def test_a_real_agent_scores_by_its_plug_in(user):
     user.run(
         "deploy",

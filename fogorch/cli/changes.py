@@ -10,10 +10,11 @@ import typer
 from fogorch.cli import views
 from fogorch.cli.check import EnvFiles, Files, Name, Profiles, ProjectDirectory
 from fogorch.cli.connection import connect
-from fogorch.cli.options import Json, ServiceName, StackName, Timeout, Via
-from fogorch.cli.output import print_json, remark, say, warn
-from fogorch.client import Client, InputError, Receipt, TaskInfo, read_compose
+from fogorch.cli.options import AnyStack, Json, ServiceName, StackName, Timeout, Via
+from fogorch.cli.output import print_json, remark, say, warn, warn_of_silence
+from fogorch.client import Client, InputError, MoveInfo, RebalanceError, Receipt, TaskInfo, read_compose
 from fogorch.client.waiting import describe
+from fogorch.spec.durations import parse_duration
 from fogorch.text import counted
 
 app = typer.Typer()
@@ -168,6 +169,31 @@ def move(
         use_existing=use_existing,
     )
     _report(client, receipt, f"moving {service}", wait, timeout, json)
+
+
+@app.command(epilog="Example: fogorch rebalance shop --dry-run")
+def rebalance(
+    stack: AnyStack = None,
+    *,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the moves, and make none.")] = False,
+    timeout: Annotated[str, typer.Option(metavar="TIME", help="How long to wait for the moves.")] = "5m",
+    json: Json = False,
+    via: Via = None,
+) -> None:
+    """Move work to where it is clearly better off, now. Work with data stays."""
+    show = print_json if json else views.print_moves
+    timeout_s = parse_duration("--timeout", timeout)
+
+    def tell(move: MoveInfo) -> None:
+        remark(f"{move.stack}/{'+'.join(move.services)}/{move.replica}: {move.state}")
+
+    try:
+        report = connect(via).rebalance(stack, dry_run=dry_run, timeout_s=timeout_s, on_progress=tell)
+    except RebalanceError as error:
+        show(error.report)
+        raise
+    warn_of_silence("moves", report.unreachable)
+    show(report)
 
 
 @app.command(epilog="Example: fogorch rm shop --wait")

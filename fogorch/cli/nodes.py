@@ -114,7 +114,7 @@ def drain(
 
 @app.command(epilog="Example: fogorch uncordon harbour-2")
 def uncordon(node: Node, *, json: Json = False, via: Via = None) -> None:
-    """Open a node again after cordon or drain. Work does not move back by itself."""
+    """Open a node again after cordon or drain."""
     connect(via).uncordon(node)
     print_json({"node": node, "cordoned": False}) if json else say(f"{node} takes work again")
 

@@ -9,6 +9,7 @@ from fogorch.errors import InputError
 from fogorch.spec.durations import parse_duration
 
 StackName = Annotated[str, typer.Argument(metavar="STACK", help="The stack's name, as in `fogorch ps`.")]
+AnyStack = Annotated[str | None, typer.Argument(metavar="[STACK]", help="By default, all stacks.")]
 ServiceName = Annotated[str, typer.Argument(metavar="SERVICE", help="A service of that stack.")]
 Node = Annotated[str, typer.Argument(metavar="NODE", help="The node's name, as in `fogorch nodes`.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]

@@ -9,7 +9,7 @@ import typer
 
 from fogorch.cli import learning_views, views
 from fogorch.cli.connection import connect
-from fogorch.cli.options import Json, StackName, Via
+from fogorch.cli.options import AnyStack, Json, StackName, Via
 from fogorch.cli.output import print_json, warn, warn_of_silence
 from fogorch.spec.durations import parse_duration
 
@@ -17,8 +17,6 @@ app = typer.Typer()
 
 _REFRESH_S = 2
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
-
-AnyStack = Annotated[str | None, typer.Argument(metavar="[STACK]", help="By default, all stacks.")]
 
 
 @app.command(epilog="Example: fogorch ps shop")

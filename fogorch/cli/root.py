@@ -13,7 +13,7 @@ from fogorch.spec.names import suggestion
 _BUILT_IN = {
     "demo": "demo.command",
     "check": "check",
-    **dict.fromkeys(("deploy", "scale", "move", "restart", "rollback", "rm"), "changes"),
+    **dict.fromkeys(("deploy", "scale", "move", "rebalance", "restart", "rollback", "rm"), "changes"),
     **dict.fromkeys(("ps", "nodes", "why", "history", "events", "top"), "reports"),
     **dict.fromkeys(("logs", "exec"), "containers"),
     "advise": "reports",

@@ -10,6 +10,8 @@ from fogorch.client import (
     Change,
     Estimate,
     Event,
+    MoveInfo,
+    MoveReport,
     NodeInfo,
     Placement,
     Source,
@@ -108,6 +110,21 @@ def describe_estimate(estimate: Estimate) -> str:
     share = f"{100 * (1 - estimate.risk):g}% of the time"
     amounts = f"up to {cores} cores and {memory}, {share}"
     return f"estimated from {source}, {estimate.confidence} confidence: {amounts}"
+
+
+def print_moves(report: MoveReport) -> None:
+    def place(node: str, zone: str) -> str:
+        return "-" if not node else node if zone == DEFAULT_ZONE else f"{node} ({zone})"
+
+    def row(move: MoveInfo) -> tuple[object, ...]:
+        places = (place(move.node, move.zone), place(move.to_node, move.to_zone))
+        reason = "; ".join(filter(None, [move.why, move.detail]))
+        return move.stack, "+".join(move.services), move.replica, move.state, *places, reason
+
+    if report.moves:
+        print_table(("STACK", "SERVICE", "REPLICA", "STATE", "FROM", "TO", "REASON"), map(row, report.moves))
+    else:
+        say("There is nothing to move.")
 
 
 def _print_bids(bids: Sequence[Bid]) -> None:

@@ -11,6 +11,7 @@ from fogorch.client.differences import Change
 from fogorch.client.estimator import EstimatorReport
 from fogorch.client.history import Version
 from fogorch.client.logs import LogLine
+from fogorch.client.rebalance import RebalanceError
 from fogorch.client.record_client import Receipt
 from fogorch.client.sessions import Output, Process
 from fogorch.errors import (
@@ -42,7 +43,7 @@ from fogorch.records.bids import Bid, Refusal, Score
 from fogorch.records.estimates import Confidence, Estimate, Source
 from fogorch.records.members import Liveness
 from fogorch.records.taints import Effect, Taint
-from fogorch.records.tasks import State
+from fogorch.records.tasks import MoveReason, State
 from fogorch.records.topology import GraphInfo, Link, Position, Topology, TopologyReport, Vertex
 from fogorch.records.users import Quota
 from fogorch.rpc.reports import AuditEntry as Deed
@@ -50,6 +51,9 @@ from fogorch.rpc.reports import (
     AuditReport,
     Event,
     EventReport,
+    MoveInfo,
+    MoveReport,
+    MoveState,
     NodeInfo,
     Placement,
     Point,
@@ -157,6 +161,10 @@ __all__ = [
     "Method",
     "ModelInfo",
     "ModelVersion",
+    "MoveInfo",
+    "MoveReason",
+    "MoveReport",
+    "MoveState",
     "NodeInfo",
     "NotFoundError",
     "NotRunningError",
@@ -173,6 +181,7 @@ __all__ = [
     "Process",
     "ProtocolError",
     "Quota",
+    "RebalanceError",
     "Receipt",
     "Refusal",
     "Registry",

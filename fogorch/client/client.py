@@ -34,10 +34,11 @@ from fogorch.client.history import Version
 from fogorch.client.local_state import LocalState
 from fogorch.client.logs import LogLine
 from fogorch.client.moves import SlotMove
+from fogorch.client.rebalance import Rebalancing
 from fogorch.client.record_client import Receipt, RecordClient
 from fogorch.client.sessions import Process
 from fogorch.client.stack_change import StackChange
-from fogorch.errors import InputError, NotRunningError
+from fogorch.errors import DeniedError, InputError, NotRunningError
 from fogorch.learning.calls import ADVISE
 from fogorch.learning.reports import AdviceReport, ReleaseReport
 from fogorch.records.taints import CORDON, Effect, Taint, parse_taint
@@ -46,7 +47,17 @@ from fogorch.records.topology import TopologyReport
 from fogorch.records.users import Quota
 from fogorch.rpc import calls
 from fogorch.rpc.messages import EventQuery, Nothing, Query, UsageQuery
-from fogorch.rpc.reports import AuditReport, Event, EventReport, NodeInfo, Placement, TaskInfo, UsageReport
+from fogorch.rpc.reports import (
+    AuditReport,
+    Event,
+    EventReport,
+    MoveInfo,
+    MoveReport,
+    NodeInfo,
+    Placement,
+    TaskInfo,
+    UsageReport,
+)
 from fogorch.security.grants import Grant, parse_grants
 from fogorch.security.identity import Credentials, Role
 from fogorch.security.sessions import Session
@@ -234,6 +245,25 @@ class Client:
         state = self._records.look_up_current(stack)
         move = SlotMove(self._records, state, service, replica, to or "", allow_empty, force, use_existing)
         return move.submit()
+
+    def rebalance(
+        self,
+        stack: str | None = None,
+        *,
+        dry_run: bool = False,
+        timeout_s: float = 300,
+        on_progress: Callable[[MoveInfo], None] = lambda _: None,
+    ) -> MoveReport:
+        """Moves work to where it is clearly better off, and returns once it runs there. Data never moves.
+
+        Raises `RebalanceError` if a zone does not answer or a move fails. `dry_run` only lists the moves.
+        """
+        if dry_run:
+            return self._connection.call(calls.PLAN_MOVES, Query(_name(stack)))
+        user = self._credentials.identity
+        if user.role not in calls.REBALANCE.roles:
+            raise DeniedError(f"the {user.role} {user.name} may not move work; --dry-run lists the moves")
+        return Rebalancing(self._connection, _name(stack), timeout_s, on_progress).run()
 
     def wait(
         self,

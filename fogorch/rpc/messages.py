@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from fogorch.codec.tags import tagged
 from fogorch.records.bids import Bid, BidRequest, SlotAward
 from fogorch.records.members import Load, Rumor
+from fogorch.records.tasks import Destination
 from fogorch.rpc.reports import AuditEntry
 from fogorch.security.identity import Role
 from fogorch.security.signing import Signed
@@ -134,6 +135,24 @@ class Stored:
 @dataclass(frozen=True, slots=True)
 class Contacts:
     addresses: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class MoveOrder:
+    """One that `is_by_user` takes nothing from the host's budget of moves."""
+
+    stack: str
+    group: str
+    replica: int
+    attempt: int
+    to: Destination
+    why: str
+    is_by_user: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class MoveAnswer:
+    obstacle: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import StrEnum, auto
 
 from fogorch.records.bids import Bid
 from fogorch.records.estimates import Estimate
 from fogorch.records.members import Liveness
 from fogorch.records.rollouts import GroupUpdate
 from fogorch.records.taints import Taint
-from fogorch.records.tasks import State
+from fogorch.records.tasks import MoveReason, State
 from fogorch.spec.accelerators import Accelerator
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Port
@@ -49,7 +50,7 @@ class TaskInfo:
 
     `found_volumes` are the paths of its image's volumes that no deploy has known of. With
     `is_image_outdated`, its image's name stands for another on that node. One that `awaits_deploy` has failed
-    or been stopped by hand.
+    or been stopped by hand. One that `is_too_far` is over its `max_latency_ms`.
     """
 
     stack: str
@@ -68,6 +69,7 @@ class TaskInfo:
     found_volumes: tuple[str, ...] = ()
     is_image_outdated: bool = False
     awaits_deploy: bool = False
+    is_too_far: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +100,43 @@ class Placement:
 @dataclass(frozen=True, slots=True)
 class PlacementReport:
     placements: tuple[Placement, ...]
+
+
+class MoveState(StrEnum):
+    PLANNED = auto()
+    STARTED = auto()
+    DONE = auto()
+    FAILED = auto()
+    STAYING = auto()
+    """It is out of place, but may not move or has nowhere to go."""
+
+
+@dataclass(frozen=True, slots=True)
+class MoveInfo:
+    """A task that would be better off elsewhere. `why` is its reason in words.
+
+    `detail` says why it stays, or has failed to move.
+    """
+
+    stack: str
+    group: str
+    replica: int
+    services: tuple[str, ...]
+    attempt: int
+    node: str
+    zone: str
+    state: MoveState
+    reason: MoveReason
+    why: str
+    to_node: str = ""
+    to_zone: str = ""
+    detail: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class MoveReport:
+    moves: tuple[MoveInfo, ...]
+    unreachable: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

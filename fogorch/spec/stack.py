@@ -496,6 +496,12 @@ class Group:
         return tuple(service.container_name for service in self.services if service.container_name)
 
     @property
+    def host_paths(self) -> tuple[str, ...]:
+        """The absolute paths that it mounts, and that not every node has."""
+        mounts = (mount for service in self.services for mount in service.mounts)
+        return tuple(sorted({m.source for m in mounts if m.kind is MountKind.BIND and not m.is_system_path}))
+
+    @property
     def written_bundles(self) -> tuple[str, ...]:
         mounts = (mount for service in self.services for mount in service.mounts)
         return tuple(sorted({mount.source for mount in mounts if mount.is_written_bundle}))

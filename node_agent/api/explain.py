@@ -105,6 +105,8 @@ class Explainer:
                 placements.append(_placement(group, [row.replica], row.node, summary, award.bids))
             else:
                 placements.append(_placement(group, [row.replica], row.node, planner.why_on(row.node)))
+            if row.is_too_far:
+                placements[-1] = replace(placements[-1], summary=f"{placements[-1].summary}; {row.detail}")
         for (home, reason), replicas in waiting.items():
             bids = await self._open_bids(BidRequest(stack, group, anchors=planner.anchors()), replicas, home)
             ranked = tuple(agreement.ranked(Slot(stack, group.name, replicas[0]), bids))

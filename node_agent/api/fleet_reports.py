@@ -14,7 +14,15 @@ from fogorch.learning.reports import AdviceReport
 from fogorch.records.tasks import Slot, State
 from fogorch.rpc import calls
 from fogorch.rpc.calls import Call, R
-from fogorch.rpc.reports import EventReport, NodeReport, Placement, PlacementReport, TaskInfo, TaskReport
+from fogorch.rpc.reports import (
+    EventReport,
+    MoveReport,
+    NodeReport,
+    Placement,
+    PlacementReport,
+    TaskInfo,
+    TaskReport,
+)
 from fogorch.spec.stack import ClaimKind
 from node_agent.api.audit import in_order
 from node_agent.api.status import latest, waiting_rows
@@ -75,7 +83,12 @@ class FleetReports:
     async def _ask(
         self, zones: list[str], call: Call[Any, R], query: Any
     ) -> tuple[dict[str, R], tuple[str, ...]]:
-        is_slow = getattr(query, "over_s", 0) or call in (calls.EXPLAIN, calls.CUT_OFF)
+        is_slow = getattr(query, "over_s", 0) or call in (
+            calls.EXPLAIN,
+            calls.CUT_OFF,
+            calls.PLAN_MOVES,
+            calls.REBALANCE,
+        )
         slow_s = self._zone_client.slow_s if is_slow else 0
         return await self._zone_client.ask_each(zones, call, query, slow_s)
 
@@ -149,6 +162,11 @@ def _advice(report: AdviceReport, _: Answers[AdviceReport]) -> AdviceReport:
     return replace(report, services=tuple(longest[name] for name in names))
 
 
+def _moves(report: MoveReport, _: Answers[MoveReport]) -> MoveReport:
+    moves = sorted(report.moves, key=lambda move: (move.stack, move.group, move.replica))
+    return MoveReport(tuple(moves), tuple(sorted({*report.unreachable})))
+
+
 def _nodes(report: NodeReport, _: Answers[NodeReport]) -> NodeReport:
     return replace(report, nodes=tuple(sorted(report.nodes, key=lambda node: (node.zone, node.name))))
 
@@ -160,6 +178,8 @@ def _events(report: EventReport, _: Answers[EventReport]) -> EventReport:
 MERGES: dict[Call[Any, Any], Callable[[Any, Answers[Any]], Any]] = {
     calls.LIST_TASKS: _tasks,
     calls.EXPLAIN: _placements,
+    calls.PLAN_MOVES: _moves,
+    calls.REBALANCE: _moves,
     calls.LIST_NODES: _nodes,
     calls.LIST_EVENTS: _events,
     calls.LIST_AUDIT: lambda report, _: replace(report, deeds=in_order(report.deeds)),

@@ -14,12 +14,18 @@ from fogorch.records.rollouts import PastVersion
 from fogorch.records.users import UserQuery
 from fogorch.rpc.calls import Call
 from fogorch.rpc.messages import BidQuery, EventQuery, News, Nothing, Query, UsageQuery, Wanted
-from fogorch.rpc.reports import AuditReport, EventReport, TaskReport, UsageReport
+from fogorch.rpc.reports import AuditReport, EventReport, MoveReport, TaskReport, UsageReport
 from fogorch.security.identity import Identity
 from fogorch.security.signing import Signed
 from fogorch.spec.names import HINT, NO_STACK, not_owned
 
-_ROWS = {TaskReport: "tasks", EventReport: "events", UsageReport: "rows", AuditReport: "deeds"}
+_ROWS = {
+    TaskReport: "tasks",
+    EventReport: "events",
+    UsageReport: "rows",
+    AuditReport: "deeds",
+    MoveReport: "moves",
+}
 
 
 async def filter_for_provider(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from fogorch.records.members import Liveness
 from fogorch.records.rollouts import Direction
-from fogorch.records.tasks import Slot, State
+from fogorch.records.tasks import Slot, State, Task
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Contacts, EventQuery, Nothing, Query
 from fogorch.rpc.reports import Event, EventReport, NodeInfo, NodeReport, TaskInfo, TaskReport
@@ -15,7 +15,7 @@ from fogorch.spec.stack import Group
 from node_agent.gossip.broadcast import Gossip
 from node_agent.gossip.loads import Loads
 from node_agent.membership.members import Membership
-from node_agent.scheduler.copies import Copy
+from node_agent.scheduler.copies import Copy, describe_distance, is_too_far
 from node_agent.scheduler.planners import Planners
 from node_agent.scheduler.planners.base import ABSENCES
 from node_agent.scheduler.planners.steps import Running
@@ -107,9 +107,13 @@ class Status:
     def _copy_rows(self, copy: Copy, *, is_current: bool, is_stopping: bool = False) -> Iterator[TaskInfo]:
         node, task = copy
         liveness, request = self._membership.state_of(node), self._instances[task.stack].request
+        group = request.stack.group(task.group)
+        far = describe_distance(task, group) if group and is_too_far(task, group) else ""
         for status in task.services:
             state = status.state
-            detail = status.detail or task.trouble or ("offered to other nodes" if task.shed else "")
+            detail = "; ".join(
+                filter(None, [status.detail or task.trouble or self._describe_offer(task), far])
+            )
             if request.resumes(status):
                 state = State.RESTARTING  # Its host has yet to say so.
             if task.stopping or is_stopping:
@@ -133,7 +137,13 @@ class Status:
                 found_volumes=status.found_volumes,
                 is_image_outdated=is_current and liveness is Liveness.ALIVE and status.is_image_outdated,
                 awaits_deploy=is_current and request.awaits_deploy(status),
+                is_too_far=bool(far),
             )
+
+    def _describe_offer(self, task: Task) -> str:
+        if task.shed and (to := task.destination):
+            return f"moving to {to.node}" if to.zone == self._zone else f"moving to zone {to.zone}"
+        return "offered to other nodes" if task.shed else ""
 
     def _describe(self, node: str) -> NodeInfo:
         member, published = self._membership.members[node], self._instances.zone_tasks.lists.get(node)

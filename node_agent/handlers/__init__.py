@@ -1,1 +1,1 @@
-"""What this node does about an anomaly or an overload."""
+"""What this node does about an anomaly, an overload, or work that is out of place."""

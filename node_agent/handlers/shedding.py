@@ -11,7 +11,8 @@ offered with all the room that it had, so each move is to a node with more, and 
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from fogorch.records.tasks import Slot
+from fogorch.records.tasks import Destination, Slot
+from fogorch.rpc.messages import MoveAnswer, MoveOrder
 from fogorch.spec.resources import AXES, Resources
 from fogorch.spec.usage import to_resources
 from node_agent.clock import Clock, sleep
@@ -36,6 +37,10 @@ _REST_S = 45
 
 class Urgency(Enum):
     ROUTINE = auto()
+    REBALANCING = auto()
+    """It is better off elsewhere. No load has to settle here between one task and the next."""
+    ORDERED = auto()
+    """A user has asked for that. It takes nothing from the budget."""
     PRESSURE = auto()
     """Memory is about to run out. The node need not wait between one task and the next."""
     KILLS = auto()
@@ -77,27 +82,49 @@ class Shedder:
         self._stays = {task: self._stays.get(task) or _Stay(now) for task in tasks}
 
     def move(
-        self, local: LocalTask, why: str, urgency: Urgency = Urgency.ROUTINE, peak_bytes: float = 0
+        self,
+        local: LocalTask,
+        why: str,
+        urgency: Urgency = Urgency.ROUTINE,
+        peak_bytes: float = 0,
+        to: Destination | None = None,
     ) -> str:
-        """Returns the reason if it may not be moved. Its next node must have room for `peak_bytes` too."""
+        """Returns the reason if it may not be moved. Its next node must have room for `peak_bytes` too.
+
+        Given `to`, it is offered to no other place.
+        """
         slot, stay, rules = local.task.slot, self._stay(local), self._rules
         if obstacle := self.obstacle(local, urgency):
             return obstacle
         if urgency is Urgency.ROUTINE and self._cool_downs.holds("shed"):
             return f"{self._me} offered other work a short while ago"
-        tokens = (f"move budget {number}" for number in range(rules.moves_per_day))
+        budget = 0 if urgency is Urgency.ORDERED else rules.moves_per_day
+        tokens = (f"move budget {number}" for number in range(budget))
         stay.token = next((token for token in tokens if self._cool_downs.take(token, _DAY_S)), "")
-        if not stay.token and (urgency is not Urgency.KILLS or not rules.moves_per_day):
+        is_free = urgency is Urgency.ORDERED or (urgency is Urgency.KILLS and rules.moves_per_day)
+        if not stay.token and not is_free:
             return f"{self._me} has used its budget of {rules.moves_per_day} moves a day"
         # Twice as long, so that an overloaded node tries its next heaviest task in between.
         is_news = self._cool_downs.take(f"move {slot}", 2 * rules.cool_down_s)
-        self._cool_downs.take("shed", rules.cool_down_s)
+        if not to:
+            self._cool_downs.take("shed", rules.cool_down_s)
         stay.offers, stay.offered_at = stay.offers + 1, self._clock.now()
-        self._table.annotate(slot, shed=self._load(local, urgency, peak_bytes), moves=self._moves(local))
-        if is_news:
+        load = self._load(local, urgency, peak_bytes)
+        self._table.annotate(slot, shed=load, moves=self._moves(local), destination=to)
+        if to:
+            place = to.node if to.zone == self._instances.zone else f"zone {to.zone}"
+            self._events.record("rebalancing", f"{slot} is offered to {place}: {why}", slot.stack)
+        elif is_news:
             self._events.record("shedding", f"{slot} is offered to other nodes: {why}", slot.stack)
         self._routines.spawn(self._follow(slot, stay, stay.offers, is_news=is_news))
         return ""
+
+    async def on_offer(self, caller: str, order: MoveOrder) -> MoveAnswer:
+        local = self._table.get(Slot(order.stack, order.group, order.replica))
+        if not local or local.task.attempt != order.attempt:
+            return MoveAnswer(f"it is no longer on {self._me}")
+        urgency = Urgency.ORDERED if order.is_by_user else Urgency.REBALANCING
+        return MoveAnswer(self.move(local, order.why[:200], urgency, to=order.to))
 
     def shed_heaviest(self, metric: str, why: str) -> str:
         """Returns the reason if nothing may be moved."""
@@ -121,6 +148,8 @@ class Shedder:
             return "it is tied to this node"
         if task.stopping or task.trouble or task.shed or task.is_finished:
             return "it is on its way out already"
+        if urgency is Urgency.ORDERED:
+            return ""
         if urgency is Urgency.KILLS:
             return "no node took it a moment ago" if now < stay.rests_until else ""
         is_new_here = task.moves and now - stay.since < self._rules.cool_down_s
@@ -152,7 +181,7 @@ class Shedder:
     def _load(self, local: LocalTask, urgency: Urgency, peak_bytes: float) -> Resources:
         """What a node must have to spare. When memory runs out, a busy CPU is the lesser evil."""
         size_bytes = round(max(peak_bytes, self._demand.size_of(local)))
-        if urgency is not Urgency.ROUTINE:
+        if urgency in (Urgency.PRESSURE, Urgency.KILLS):
             return Resources(memory_bytes=size_bytes)
         load = to_resources({axis: use_of(local, self._monitor.load.containers, axis) for axis in AXES})
         return replace(load, cpu_millis=max(1, load.cpu_millis), memory_bytes=size_bytes)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from fogorch.records.requests import Request
-from fogorch.records.tasks import FINAL, State, Task
+from fogorch.records.tasks import FINAL, OUT_OF_REACH_MS, State, Task
 from fogorch.spec.stack import Group, Stack
 
 
@@ -35,6 +35,20 @@ def must_leave(task: Task, request: Request) -> bool:
 def is_offered(task: Task, request: Request) -> bool:
     """Whether its host would like another node to take it, and will keep it otherwise."""
     return task.shed is not None and not task.stopping and not must_leave(task, request)
+
+
+def is_too_far(task: Task, group: Group) -> bool:
+    return group.near is not None and task.round_trip_ms > group.near.max_latency_ms > 0
+
+
+def describe_distance(task: Task, group: Group) -> str:
+    is_lost, near = task.round_trip_ms >= OUT_OF_REACH_MS, group.near
+    found = f"it cannot reach {near}" if is_lost else f"it is {task.round_trip_ms:.3g} ms from {near}"
+    return (
+        f"{found}, which breaks its bound of {near.max_latency_ms:g} ms"
+        if near and is_too_far(task, group)
+        else found
+    )
 
 
 def moves_after(offered: Task) -> int:

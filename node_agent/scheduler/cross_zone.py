@@ -1,6 +1,7 @@
 """Bids of whole zones: a gateway chooses zones by their summaries, and each of those asks its own nodes."""
 
 import math
+import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -31,7 +32,7 @@ _BEST = _AT_RANDOM = 4
 _MOST_ZONES = 32
 _REMEMBERED = 30
 """How long a summary or a refusal counts, in multiples of `Timing.retry_s`."""
-_NEGLIGIBLE_MS = 4
+NEGLIGIBLE_MS = 4
 _UNKNOWN_MS = 50
 
 
@@ -70,10 +71,13 @@ class CrossZoneScheduler:
         if sum(len(bid.scores) for bid in bids) < asked.slots:
             bids += await self._bidders.ask(asked, [node for node in nodes if node not in first])
         ranked = agreement.ranked(Slot(asked.stack, asked.group.name, 0), bids)
+        layout = self._layout(asked) if asked.shed else 0
         if best := tuple(bid for bid in ranked[: asked.slots] if bid.scores):
             winner = self._membership.members.get(best[0].node)
-            return ZoneBid(self._zone, best, tier=TIERS.index(winner.identity.tier) if winner else 0)
-        return ZoneBid(self._zone, reason=summarize_refusals(bids))
+            return ZoneBid(
+                self._zone, best, tier=TIERS.index(winner.identity.tier) if winner else 0, layout=layout
+            )
+        return ZoneBid(self._zone, reason=summarize_refusals(bids), layout=layout)
 
     async def on_request_bids(self, caller: str, question: ZoneBidRequest) -> ZoneBids:
         """Work that would only spill over goes to the first zones that have room for it."""
@@ -91,6 +95,12 @@ class CrossZoneScheduler:
         if sum(len(bid.scores) for zone in bids for bid in zone.bids) < asked.slots:
             bids += await self._ask(asked, zones[first:])
         return ZoneBids(tuple(bids), len(others) - len(likely))
+
+    def _layout(self, asked: BidRequest) -> int:
+        """Changes with the zone's nodes, their tasks and its distance from the anchors, but not with load."""
+        trip_ms = self._distances.round_trip_ms(asked.anchors)
+        distance = None if trip_ms is None or math.isinf(trip_ms) else band(trip_ms)
+        return zlib.crc32(repr((distance, self._bidders.layout())).encode())
 
     def _choose(self, asked: BidRequest, records: list[ZoneRecord]) -> list[ZoneRecord]:
         """Zones that have just refused go last, so that further bid requests widen to the whole fleet."""
@@ -111,8 +121,8 @@ class CrossZoneScheduler:
         address, anchors, distances = record.contacts[0].address, asked.anchors, self._distances
         found = distances.between_ms(address, anchors) if anchors else distances.round_trip_ms([address])
         likeness = max((_likeness(address, anchor) for anchor in anchors), default=0)
-        band = _band(_UNKNOWN_MS if found is None else found)
-        return band, -likeness, summary.lowest_tier(record), weight(asked.stack, record.zone)
+        distance = band(_UNKNOWN_MS if found is None else found)
+        return distance, -likeness, summary.lowest_tier(record), weight(asked.stack, record.zone)
 
     def _may_fit(self, record: ZoneRecord, group: Group) -> bool:
         largest = self._gateway.directory.free_capacity_of(record.zone, self._since)
@@ -148,7 +158,7 @@ def share_out(group: Group, bids: ZoneBids, copies: Counter[str], home: str) -> 
         bid, score = by_name[zone], left[zone][-1][0]
         nearness = score.rank if group.near else ()
         spread = -copies[zone] if group.spreads else 0
-        return spread, nearness, zone == home, -_band(bid.round_trip_ms), -bid.tier, score.rank, zone
+        return spread, nearness, zone == home, -band(bid.round_trip_ms), -bid.tier, score.rank, zone
 
     while open_zones := [zone for zone in left if left[zone]]:
         zone = max(open_zones, key=preference)
@@ -175,6 +185,6 @@ def _likeness(address: str, other: str) -> int:
     return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
 
-def _band(round_trip_ms: float) -> int:
+def band(round_trip_ms: float) -> int:
     """Distances within a factor of two count as equal, so that noise does not decide."""
-    return math.ceil(math.log2(max(1, round_trip_ms / _NEGLIGIBLE_MS)))
+    return math.ceil(math.log2(max(1, round_trip_ms / NEGLIGIBLE_MS)))

@@ -9,7 +9,7 @@ from dataclasses import replace
 from fogorch.errors import StoreError
 from fogorch.records.assignments import SlotAssignment
 from node_agent.scheduler.loops import InstanceLoops, LoopState
-from node_agent.scheduler.zone_snapshot import ZoneSnapshot
+from node_agent.scheduler.zone_snapshot import ZoneSnapshot, outstays
 from node_agent.store.instances import SignedInstance
 
 
@@ -28,17 +28,30 @@ class FollowerZone(InstanceLoops):
             for replica in range(group.replicas):
                 slot = (group.name, replica)
                 assigned = assignment.by_slot.get(slot, SlotAssignment(*slot, home))
-                if assigned.zone != home or snapshot.has_healthy_copy(home, group, replica):
+                is_kept = slot in own.by_slot and self._may_stay(loop, assigned)
+                if assigned.zone != home or (snapshot.has_healthy_copy(home, group, replica) and not is_kept):
                     continue
                 if slot in own.by_slot:
                     slots.append(own.by_slot[slot])
                 elif lost and snapshot.needs_zone(group, assigned):
-                    slots.append(replace(snapshot.reassigned(assigned, self._zone), former="", origins=()))
+                    taken = replace(
+                        snapshot.reassigned(assigned, self._zone), former="", shed=None, origins=()
+                    )
+                    slots.append(self._fleeing(loop, taken))
         if tuple(slots) == own.slots:
             return False
         with suppress(StoreError):
             await self._records.promise([replace(own, epoch=own.epoch + 1, slots=tuple(slots))])
+            self._note_flight(loop, slots)
             message = f"zone {self._zone} runs {len(slots)} of {loop.stack} for zone {home}"
             self._events.record("standing-in", message, loop.stack)
             return True
         return False
+
+    def _may_stay(self, loop: LoopState, assigned: SlotAssignment) -> bool:
+        """A home that keeps failing gets a moment in which to leave the slot to the copy here."""
+        instance = self._instances[loop.stack]
+        tasks = (task for tasks in instance.tasks.values() for task in tasks)
+        copies = (task for task in tasks if (task.group, task.replica) == (assigned.group, assigned.replica))
+        is_early = self._has_just_returned(loop, instance.home, graces=2)
+        return is_early and any(outstays(task, assigned.attempt, instance.request) for task in copies)

@@ -81,6 +81,7 @@ class HomeZone(InstanceLoops):
             with suppress(StoreError):
                 await self._records.promise([replace(new, epoch=old.epoch + 1)])
                 self._record(old, new)
+                self._note_flight(loop, (slot for slot in new.slots if slot.former in snapshot.lost))
                 return True
         return False
 
@@ -105,12 +106,16 @@ class HomeZone(InstanceLoops):
         hosts: dict[str, str],
     ) -> list[SlotAssignment]:
         home, slots, unplaced = self._zone, {}, []
+        # A home that has missed its standby was only cut off. Its own copies have run on, so they stay.
+        was_down = old.standby and not self._has_just_returned(loop, old.standby, graces=4)
         for replica in range(group.replicas):
             assigned = old.by_slot.get((group.name, replica))
             if not assigned and group.chooses_zone and not snapshot.copies(home, group.name, replica):
                 unplaced.append(SlotAssignment(group.name, replica, ""))
                 continue
             assigned = assigned or SlotAssignment(group.name, replica, home)
+            if assigned.zone == home and was_down:
+                assigned = snapshot.left_to(old.standby, assigned)
             assigned = slots[replica] = snapshot.settle(group, assigned)
             if snapshot.needs_zone(group, assigned):
                 unplaced.append(assigned)
@@ -167,7 +172,8 @@ class HomeZone(InstanceLoops):
             if zone == offering != assigned.zone:
                 placed.append(called_off(assigned))
             elif zone != assigned.zone:
-                placed.append(snapshot.reassigned(assigned, zone))
+                moved = snapshot.reassigned(assigned, zone)
+                placed.append(self._fleeing(loop, moved) if assigned.zone in snapshot.lost else moved)
         return placed
 
     def _with_home_as_origin(

@@ -1,12 +1,13 @@
 """One coroutine for each instance that this node has to keep an eye on, in whichever zones it runs."""
 
 import asyncio
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
-from fogorch.records.assignments import ZoneStatus
+from fogorch.records.assignments import SlotAssignment, ZoneStatus
 from node_agent.clock import Clock, Wakeup, sleep
 from node_agent.routines import Routines
 from node_agent.scheduler.status_exchange import StatusExchange
@@ -16,6 +17,7 @@ from node_agent.store.event_log import EventLog
 from node_agent.store.instances import Instances, SignedInstance
 from node_agent.store.records import RecordStore
 
+_DAY_S = 86400
 _FIRST_PAUSE, _LONGEST_PAUSE = 1 / 8, 10
 """In multiples of `Timing.retry_s`."""
 
@@ -28,12 +30,16 @@ class LoopState:
     changed: Wakeup = field(default_factory=Wakeup)
     statuses: dict[str, ZoneStatus] = field(default_factory=dict)
     silent_since: dict[str, float] = field(default_factory=dict)
+    lost_at: dict[str, float] = field(default_factory=dict)
+    """By zone: when it last counted as lost."""
     nodes: dict[str, tuple[float, str, str]] = field(default_factory=dict)
     """When each was looked for, with its zone and address if it was found."""
     retries: dict[str, tuple[float, int]] = field(default_factory=dict)
     """By group: when to ask zones again, and how many bid requests in a row have failed."""
     busy_at: dict[str, float] = field(default_factory=dict)
     """By group: when a copy was last seen to be changing."""
+    fled_at: dict[tuple[str, int], float] = field(default_factory=dict)
+    """By group and replica: when it last left a zone that was lost."""
 
 
 @dataclass(eq=False, repr=False)
@@ -81,7 +87,20 @@ class InstanceLoops(ABC):
         digest = self._exchange.digest(loop.stack)
         now, grace_s = self._clock.now(), self._timing.zone_grace_s
         lost = [zone for zone, since in loop.silent_since.items() if now - since >= grace_s]
+        loop.lost_at |= dict.fromkeys(lost, now)
         return [zone for zone, answer in heard.items() if answer.digest == digest], lost
+
+    def _has_just_returned(self, loop: LoopState, zone: str, graces: float) -> bool:
+        return self._clock.now() - loop.lost_at.get(zone, -math.inf) < graces * self._timing.zone_grace_s
+
+    def _fleeing(self, loop: LoopState, assigned: SlotAssignment) -> SlotAssignment:
+        """A slot that flees twice in a day counts as moved, and so stays when its zone returns."""
+        slot, now = (assigned.group, assigned.replica), self._clock.now()
+        is_again = now - loop.fled_at.get(slot, -math.inf) < _DAY_S
+        return replace(assigned, moves=1) if is_again else assigned
+
+    def _note_flight(self, loop: LoopState, slots: Iterable[SlotAssignment]) -> None:
+        loop.fled_at |= dict.fromkeys(((each.group, each.replica) for each in slots), self._clock.now())
 
     async def _run(self, loop: LoopState) -> None:
         pause = _FIRST_PAUSE

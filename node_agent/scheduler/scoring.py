@@ -78,6 +78,15 @@ def score(view: NodeView, group: Group, plugin: Plugin) -> Score:
     return Score(terms, tuple(taint.name for taint in view.taints))
 
 
+def round_trip_ms(score: Score) -> float:
+    """The round trip that the score's `near` stands for."""
+    return (math.pow(2, min(64, -score.terms.get(near.__name__, 0) / _PLACE)) - 1) * _NEGLIGIBLE_MS
+
+
+def has_all_paths(score: Score, group: Group) -> bool:
+    return not group.host_paths or score.terms.get("paths") == _PATHS
+
+
 def bid(
     node: str, view: NodeView, group: Group, needs: Iterable[Resources], slots: int, plugin: Plugin
 ) -> Bid:

@@ -7,7 +7,7 @@ from itertools import takewhile
 
 from fogorch.records.assignments import Progress, SlotAssignment, ZoneStatus
 from fogorch.records.requests import Request
-from fogorch.records.tasks import SOUND, State, Task
+from fogorch.records.tasks import SOUND, MoveReason, State, Task
 from fogorch.spec.stack import Group
 from node_agent.scheduler.copies import (
     awaited_successors,
@@ -75,6 +75,16 @@ class ZoneSnapshot:
         is_over = not self.copies(assigned.former, group.name, replica)
         return replace(assigned, former="", shed=None) if is_over or has_arrived else assigned
 
+    def left_to(self, standby: str, assigned: SlotAssignment) -> SlotAssignment:
+        """A home that keeps failing leaves its slot to the zone that has had to stand in again."""
+        copies = self.copies(standby, assigned.group, assigned.replica) if standby in self.current else ()
+        for task in copies:
+            if outstays(task, assigned.attempt, self.request):
+                origins = (*assigned.origins[: _MAX_ORIGINS - 1], assigned.zone)
+                moved = replace(assigned, zone=standby, attempt=task.attempt, former=assigned.zone)
+                return replace(moved, shed=None, moves=task.moves, origins=origins)
+        return assigned
+
     def needs_zone(self, group: Group, assigned: SlotAssignment) -> bool:
         copies = self.copies(assigned.zone, group.name, assigned.replica)
         offering, offered = self.offer(assigned) or ("", None)
@@ -99,9 +109,12 @@ class ZoneSnapshot:
         attempt = max([least, *(task.attempt + 1 for task in copies)])
         _, offered = self.offer(assigned) or ("", None)
         former, origins = self._former(assigned), assigned.origins
+        is_by_choice = (
+            offered and offered.destination and offered.destination.reason is not MoveReason.LATENCY
+        )
         if zone in origins:
             origins = origins[: origins.index(zone)]
-        elif assigned.zone and not (offered and offered.destination):
+        elif assigned.zone and not is_by_choice:
             origins = (*origins[: _MAX_ORIGINS - 1], assigned.zone)
         moved = replace(assigned, zone=zone, attempt=attempt, former="" if former == zone else former)
         shed, moves = (offered.shed, moves_after(offered)) if offered else (None, 0)
@@ -191,3 +204,9 @@ def called_off(assigned: SlotAssignment) -> SlotAssignment:
     return SlotAssignment(
         assigned.group, assigned.replica, assigned.former, assigned.attempt, origins=origins
     )
+
+
+def outstays(stand_in: Task, attempt: int, request: Request) -> bool:
+    """Whether a standby zone's copy stays although the home, whose slot has that attempt, is back."""
+    is_sound = stand_in.is_healthy and not (stand_in.stopping or is_leaving(stand_in, request))
+    return is_sound and stand_in.moves > 0 and stand_in.attempt > attempt

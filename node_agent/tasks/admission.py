@@ -11,7 +11,7 @@ from fogorch.records.node_view import NodeView
 from fogorch.records.taints import Effect, Taint, untolerated
 from fogorch.records.tasks import Slot
 from fogorch.spec.resources import Resources
-from fogorch.spec.stack import Group, MountKind
+from fogorch.spec.stack import Group
 from fogorch.spec.usage import to_usage
 from node_agent.detect.memory_demand import MemoryDemand
 from node_agent.detect.taint_detector import TaintDetector
@@ -108,8 +108,7 @@ class Admission:
         if asked.anchors:
             await self._distances.learn(asked.anchors)
         runtime, kind = self._engine.runtime, (asked.stack, asked.group.name)
-        mounts = (mount for service in asked.group.services for mount in service.mounts)
-        paths = sorted({m.source for m in mounts if m.kind is MountKind.BIND and not m.is_system_path})
+        paths = asked.group.host_paths
         if present := sum([await runtime.has_path(path) for path in paths]):
             self._paths_present[kind] = present / len(paths)
         else:

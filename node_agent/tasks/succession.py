@@ -70,7 +70,9 @@ class Succession:
         if not (own_node := awaited_successors(task, instance.stack, here)):
             return []
         planners = (self._planners.of(instance, group) for group in own_node.values())
-        others = (copy.task for planner in planners for copy in planner.copies_elsewhere())
+        others = (
+            copy.task for planner in planners for copy in planner.copies_present() if copy.node != self._me
+        )
         started = [other for other in others if has_taken_over(other, instance.stack)]
         anywhere = awaited_successors(task, instance.stack, [*here, *started])
         superseded = instance.assignment.superseded

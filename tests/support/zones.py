@@ -24,9 +24,19 @@ class Zones(StoryZone):
     """
 
     def __init__(
-        self, names, *, seed=0, memory_mib=1024, delays_ms=None, labels=None, checked=True, timing=LAN
+        self,
+        names,
+        *,
+        seed=0,
+        memory_mib=1024,
+        delays_ms=None,
+        labels=None,
+        checked=True,
+        timing=LAN,
+        **settings,
     ):
         super().__init__(seed, timing, encoded=True)
+        self.settings = replace(self.settings, **settings)
         links = tuple(Link(*pair, delay_ms) for pair, delay_ms in (delays_ms or {}).items())
         sites = dict.fromkeys(end for link in links for end in (link.one, link.other))
         self.site_graph = self.network.site_graph = SiteGraph(

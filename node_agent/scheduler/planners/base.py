@@ -1,7 +1,7 @@
 """What every mode of work has to decide, and the rules that the modes share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import ClassVar
 
 from fogorch.records.bids import MAX_ANCHORS, Refusal
@@ -62,7 +62,7 @@ class Planner(ABC):
     def copies(self) -> dict[int, list[Copy]]:
         return copies_by_replica(self.instance.tasks, self.group.name)
 
-    def suitable_nodes(self) -> dict[str, NodeView]:
+    def suitable_nodes(self, among: Collection[str] | None = None) -> dict[str, NodeView]:
         """The nodes of this zone that meet the group's constraints, as far as gossip tells."""
         lists, tasks = self.instance.all.zone_tasks.lists, self.instance.tasks
         return {
@@ -73,13 +73,13 @@ class Planner(ABC):
                 copies=sum(t.group == self.group.name and not t.stopping for t in tasks.get(node, ())),
             )
             for node, member in self._membership.members.items()
-            if not check_constraints(member.facts, self.group)
+            if (among is None or node in among) and not check_constraints(member.facts, self.group)
         }
 
-    def copies_elsewhere(self) -> list[Copy]:
-        """Those on the other nodes of this zone that are present."""
+    def copies_present(self) -> list[Copy]:
+        """Those on the nodes of this zone that are present."""
         copies, present = (copy for each in self.copies().values() for copy in each), self._membership.present
-        return [copy for copy in copies if copy.node != self._me and copy.node in present]
+        return [copy for copy in copies if copy.node in present]
 
     @property
     def is_stuck(self) -> bool:

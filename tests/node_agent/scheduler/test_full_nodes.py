@@ -55,25 +55,25 @@ def test_on_a_full_node_a_service_passes_its_room_to_its_successor(make_zone, wr
     zone, (before, after) = make_zone("a", memory_mib=1024), CHANGES[change]
     services = sorted(task.service for task in zone.client().wait(zone.client().deploy(written(before))))
     fill(zone)
-    zone.deploy("rival", memory_mib=300)
+    zone.deploy("other", memory_mib=300)
     zone.client().deploy(written(after))
     zone.run_for(60)
     placed = [task for task in zone.client().tasks("shop") if task.node]
     assert sorted((t.service, t.state, t.current) for t in placed) == [(s, "running", True) for s in services]
-    assert (zone.running("rival"), zone.events("start-failed")) == ([], [])
+    assert (zone.running("other"), zone.events("start-failed")) == ([], [])
 
 
 @pytest.mark.parametrize("others", [{}, {"db": [300]}], ids=["alone", "in a group"])
 def test_the_old_copy_runs_until_a_node_has_room_for_a_larger_successor(make_zone, written, others):
     zone = make_zone("a", memory_mib=1024)
     zone.client().wait(zone.client().deploy(written(compose(web=[300], **others))))
-    zone.client().wait(zone.deploy("rival", memory_mib=400))
+    zone.client().wait(zone.deploy("other", memory_mib=400))
     zone.client().deploy(written(compose(web=[700, "replicas: 2"], **others)))
     zone.run_for(600)
     assert zone.nodes_of("web") == ["a"]
     states = [task.state for task in zone.client().tasks("shop") if task.service == "web"]
     assert sorted(states) == ["running", "waiting", "waiting"]
-    zone.client().remove("rival")
+    zone.client().remove("other")
     zone.run_for(60)
     assert zone.nodes_of("web") == ["a"]
     assert [t.current for t in zone.client().tasks("shop") if t.service == "web" and t.node] == [True]

@@ -7,6 +7,7 @@ import pytest
 
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Constraint
+from node_agent.settings import LAN, WAN
 from sim.stacks import MIB, group_of_one
 from tests.support.zones import Zones
 
@@ -37,6 +38,24 @@ def test_an_overloaded_edge_sheds_to_the_fog_and_the_work_never_stops(make, node
     busy(fleet, *fleet.members("a"))
     fleet.run_for(420)
     assert list(dict.fromkeys(seen)) == ["a", "af", "f"]
+
+
+@pytest.mark.parametrize("timing", [LAN, WAN], ids=["lan", "wan"])
+@pytest.mark.parametrize("zone", ["a", "b"], ids=["at home", "away"])
+def test_a_loop_of_kills_in_a_zone_of_one_node_ends_within_two_minutes(make, timing, zone):
+    fleet, kills = make("a1 b1 f1", timing=timing), []
+    fleet.run_for(300)
+    where = (Constraint("node.zone", "a", negated=True),) if zone == "b" else ()
+    fleet.run("shop", replace(group_of_one("app"), constraints=where), via="a1")
+    fleet.run_for(600)
+    host = fleet.machines[f"{zone}1"]
+    host.oom_killer.on_kill.append(lambda *_: kills.append(fleet.now))
+    host.meter.load = Resources(memory_bytes=700 * MIB)
+    for machine in fleet.machines.values():
+        machine.meter.behaviour = lambda _: {"memory": 400 * MIB}
+    fleet.run_for(600)
+    assert fleet.zones_of("shop") == ("b" if zone == "a" else "f")
+    assert kills[-1] - kills[0] < 120
 
 
 def test_a_node_of_the_same_zone_comes_first(make):
