@@ -54,7 +54,7 @@ def restart(cluster, *flags):
 def learn(cluster):
     restart(cluster, *FAST_PACE)
     time.sleep(60)
-    eventually(lambda: is_watching(cluster), "the models", 1, patience_s=600)  # Fitting yields to all else.
+    eventually(lambda: is_watching(cluster), "the models", 1, patience_s=600)  # The worker may be throttled.
 
 
 async def refitting(subjects):

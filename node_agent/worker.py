@@ -1,7 +1,7 @@
 """Runs work that must not hold up the agent's event loop: the interface, and a real process.
 
 Fitting a model needs libraries that are larger than the agent. They are loaded only in the worker: a process
-of the lowest priority, which lives while there are jobs. Jobs and results cross its pipes as arrays.
+of low priority, which lives while there are jobs. Jobs and results cross its pipes as arrays.
 """
 
 import asyncio
@@ -15,6 +15,8 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Protocol, TypeVar
 
+import psutil
+
 from fogorch.errors import FogorchError
 from fogorch.learning.arrays import Arrays, from_bytes, to_bytes
 from node_agent.worker_throttle import throttled
@@ -24,7 +26,10 @@ Job = Callable[[Arrays], Arrays]
 """A function that can be imported by its qualified name."""
 
 _LENGTH = struct.Struct("!Q")
-_JOB_TIMEOUT_S = 900
+_JOB_CPU_S = 900
+_STALL_S = 300
+_NICE = 14
+"""Beside a busy process that is 4% of a core. Under SCHED_IDLE it is 0.3%, and no job would end."""
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
@@ -69,19 +74,17 @@ class ProcessWorker:
 
     async def _run(self, job: Job, arrays: Arrays) -> Arrays:
         try:
-            async with asyncio.timeout(_JOB_TIMEOUT_S):
-                process = self._process = self._process or await _spawn()
-                assert process.stdin
-                assert process.stdout
-                process.stdin.write(_framed(f"{job.__module__}:{job.__qualname__}".encode()))
-                process.stdin.write(_framed(to_bytes(arrays)))
-                async with self._throttle(process):
-                    (length,) = _LENGTH.unpack(await process.stdout.readexactly(_LENGTH.size))
-                return from_bytes(await process.stdout.readexactly(length))
+            process = self._process = self._process or await _spawn()
+            assert process.stdin
+            process.stdin.write(_framed(f"{job.__module__}:{job.__qualname__}".encode()))
+            process.stdin.write(_framed(to_bytes(arrays)))
+            async with self._throttle(process):
+                (length,) = _LENGTH.unpack(await _read(process, _LENGTH.size))
+            return from_bytes(await _read(process, length))
         except asyncio.CancelledError:
             await self._end()
             raise
-        except (OSError, EOFError) as error:
+        except (OSError, EOFError, psutil.NoSuchProcess) as error:
             await self._end()
             cause = "took too long" if isinstance(error, TimeoutError) else "died, perhaps for want of memory"
             raise WorkerError(f"the worker process {cause}") from error
@@ -105,6 +108,24 @@ async def _spawn() -> asyncio.subprocess.Process:
     )
 
 
+async def _read(process: asyncio.subprocess.Process, size: int) -> bytes:
+    """A job may take any time on a busy machine. It fails if it stalls, or has used too much CPU."""
+    assert process.stdout
+    first_s = latest_s = _cpu_s(process)
+    while True:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_STALL_S):
+                return await process.stdout.readexactly(size)
+        before_s, latest_s = latest_s, _cpu_s(process)
+        if latest_s == before_s or latest_s - first_s > _JOB_CPU_S:
+            raise TimeoutError
+
+
+def _cpu_s(process: asyncio.subprocess.Process) -> float:
+    times = psutil.Process(process.pid).cpu_times()
+    return float(times.user + times.system)
+
+
 def _framed(data: bytes) -> bytes:
     return _LENGTH.pack(len(data)) + data
 
@@ -115,9 +136,9 @@ def _serve() -> None:
         return header and sys.stdin.buffer.read(*_LENGTH.unpack(header))
 
     os.setpgid(0, 0)  # A Ctrl-C is for the agent, which then ends this process.
-    os.nice(19)
+    os.nice(_NICE)
     with suppress(OSError, AttributeError):  # The second is for what is not Linux.
-        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))  # It never preempts when it wakes.
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")  # If memory runs out, this goes before any task.
     results = os.fdopen(os.dup(sys.stdout.fileno()), "wb")

@@ -1,4 +1,4 @@
-"""Holds the worker back while the machine has no core to spare.
+"""Holds the worker back while the machine has no core to spare, but leaves it a small share of one.
 
 Its low priority counts only within its own cgroup. Against a container's, it would get an equal share.
 """
@@ -8,13 +8,20 @@ import signal
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from typing import NamedTuple
 
 import psutil
 
 _SLICE_S = 0.2
-_MOST_SLICES_HELD = 24
-"""So it gets one slice in 25 even on a full machine, and a job ends in time."""
+_SHARE_CORES = 0.04
+"""What it may use even on a full machine, so that every job ends."""
 _CROWDED_CORES, _ROOMY_CORES = 0.25, 0.75
+
+
+class Slice(NamedTuple):
+    spare_cores: float
+    used_cores: float
+    """By the worker."""
 
 
 @asynccontextmanager
@@ -23,7 +30,7 @@ async def throttled(process: asyncio.subprocess.Process) -> AsyncIterator[None]:
         with suppress(ProcessLookupError):
             process.send_signal(number)
 
-    throttling = asyncio.create_task(throttle(send, partial(spare_cores, process.pid)))
+    throttling = asyncio.create_task(throttle(send, partial(measure_slice, process.pid)))
     try:
         yield
     finally:
@@ -31,18 +38,20 @@ async def throttled(process: asyncio.subprocess.Process) -> AsyncIterator[None]:
         send(signal.SIGCONT)
 
 
-async def throttle(send: Callable[[int], None], spare: Callable[[], Awaitable[float]]) -> None:
+async def throttle(send: Callable[[int], None], measure: Callable[[], Awaitable[Slice]]) -> None:
     with suppress(psutil.NoSuchProcess):
         while True:
-            if await spare() < _CROWDED_CORES:
+            spare_cores, used_cores = await measure()
+            slices_owed = round(min(1, used_cores) / _SHARE_CORES) - 1
+            if spare_cores < _CROWDED_CORES and slices_owed > 0:
                 send(signal.SIGSTOP)
-                for _ in range(_MOST_SLICES_HELD):
-                    if await spare() >= _ROOMY_CORES:
+                for _ in range(slices_owed):
+                    if (await measure()).spare_cores >= _ROOMY_CORES:
                         break
                 send(signal.SIGCONT)
 
 
-async def spare_cores(worker_pid: int) -> float:
+async def measure_slice(worker_pid: int) -> Slice:
     """Measures the next slice. What others use under `nice` counts as spare, since they can wait too."""
     worker = psutil.Process(worker_pid)
     before, own_before = psutil.cpu_times(), worker.cpu_times()
@@ -50,4 +59,5 @@ async def spare_cores(worker_pid: int) -> float:
     after, own_after = psutil.cpu_times(), worker.cpu_times()
     idle_s = after.idle + after.iowait - before.idle - before.iowait
     patient_s = after.nice - before.nice - (own_after.user - own_before.user)
-    return (idle_s + max(0.0, patient_s)) / _SLICE_S
+    used_s = own_after.user + own_after.system - own_before.user - own_before.system
+    return Slice((idle_s + max(0.0, patient_s)) / _SLICE_S, used_s / _SLICE_S)

@@ -89,7 +89,7 @@ def test_a_leak_a_spin_and_a_flood_are_each_named_and_handled_once_and_the_neigh
         | service("floods", flood, hook | {"on_anomaly": {"net_out": "webhook"}})
         | service("quiet", "true", {"on_anomaly": "restart"}),
     )
-    eventually(lambda: all_normal(cluster), "the models", 1, patience_s=300)  # The worker yields to all else.
+    eventually(lambda: all_normal(cluster), "the models", 1, patience_s=300)  # The worker may be throttled.
     for name in ("leaks", "spins", "floods"):
         go(cluster, name)
 
