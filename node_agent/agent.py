@@ -447,7 +447,7 @@ class Agent:
             timing.retry_s, clock.now, routines, events, instances, planners, steward, moves, cool_downs
         )
         handlers = EventHandlers(
-            events, rules, anomalies, table, cool_downs, supervisor, shedder, taints, webhooks
+            clock, events, rules, anomalies, table, cool_downs, supervisor, shedder, taints, webhooks
         )
 
         audit = self._audit = Audit(buffer, events, peers)
@@ -526,9 +526,9 @@ class Agent:
         monitor.sampled.subscribe(
             *(history.on_sample, demand.on_sample, taints.on_sample, estimator.on_sample),
             *(shortages.on_sample, calibrator.on_sample, reservations.on_sample),
-            *(cool_downs.expire, relief.on_sample, handlers.on_sample, load_detector.on_sample),
+            *(cool_downs.expire, relief.on_sample, load_detector.on_sample),
         )
-        history.row_added.subscribe(anomalies.on_row, recent.on_row)
+        history.row_added.subscribe(handlers.on_row, anomalies.on_row, recent.on_row)
         anomalies.detected.subscribe(handlers.on_anomaly)
         taints.changed.subscribe(publisher.touch)
         table.updated.subscribe(publisher.touch)

@@ -48,7 +48,7 @@ class Reaction:
 
 @dataclass(frozen=True, slots=True)
 class Anomaly:
-    """`container` and `service` are empty for a host's own. `kind` is the metric that is furthest out.
+    """`container` and `service` are empty for a host's own. `kind` is the metric that stands out most.
 
     `deviations` has each metric's distance from its mean, in standard deviations.
     """

@@ -90,6 +90,17 @@ class AnomalyDetector:
         before = anomaly.deviations[anomaly.kind]
         return tracker is not None and tracker.deviations.get(anomaly.kind, 0) * before > before**2 / 2
 
+    def mean_of(self, subject: Subject, metric: str) -> float:
+        """It is 0 while there is no model."""
+        model = self.trackers[subject].detector.model if subject in self.trackers else {}
+        return float(model["mean"][METRICS.index(metric)]) if model else 0.0
+
+    def refit(self, subject: Subject) -> None:
+        """Has its detector learn from the latest rows now, and not at the end of the day."""
+        if tracker := self.trackers.get(subject):
+            tracker.due_at = self._history.tick
+            self._wakeup.set()
+
     def excuse_host(self) -> None:
         """Suppresses the host's anomalies for the rows in which the worker is busy."""
         self._excuse.grant(self._history.tick, _FIT_ROWS)
@@ -113,7 +124,8 @@ class AnomalyDetector:
 
     async def _fit(self, subject: Subject, tracker: Tracker) -> None:
         """Loads the model from before a restart, or fits a new one if there is enough history."""
-        detector, tick, name = tracker.detector, self._history.tick, f"{tracker.detector.name} {subject.key}"
+        detector, tick = tracker.detector, self._history.tick
+        name = f"{detector.model_name} {subject.key}"
         tracker.due_at = tick + HOUR  # If this fails, that is when to try again.
         if not detector.model:
             with suppress(StoreError):  # It is fitted anew.
@@ -166,7 +178,7 @@ class AnomalyDetector:
         if tick - tracker.raised_at >= min(age, self._rows(HOLD_S) + 1):
             tracker.kinds = {}
         if verdicts.raised[0]:
-            kind = max(deviations, key=lambda metric: abs(deviations[metric]))
+            kind = max(deviations, key=to_mapping(verdicts.blame[0]).__getitem__)
         elif tracker.is_leaking and deviations.get("memory", 0) > 0:
             kind, tracker.is_leaking = "memory", False
         else:

@@ -23,7 +23,8 @@ def replay(detector: Detector, rows: Floats) -> tuple[Floats, NDArray[np.bool_]]
         if not wait:
             detector.adopt(detector.fit(detector.training_input(history, noise=np.zeros(rows.shape[1]))))
         end = start + (wait or detector.rows_to_refit())
-        scores[start:end], _, alarms[start:end], _ = detector.observe(rows[start:end])
+        verdicts = detector.observe(rows[start:end])
+        scores[start:end], alarms[start:end] = verdicts.scores, verdicts.alarms
         start = end
     return scores, alarms
 

@@ -29,6 +29,8 @@ class Verdicts(NamedTuple):
     alarms: NDArray[np.bool_]
     """The row is anomalous, or an earlier row's alarm still holds."""
     deviations: Floats
+    blame: Floats
+    """For each metric. The highest belongs to the one that did most to make the row anomalous."""
 
 
 def rows_in(duration_s: float, step_s: float) -> int:
@@ -40,6 +42,8 @@ class Detector(ABC):
     """Watches one host or container. Until it has adopted a model, every score is 0."""
 
     name: ClassVar[str]
+    model_name: ClassVar[str]
+    """What its models are stored under. It changes with their meaning, and they are then fitted anew."""
 
     def __init__(self, step_s: float, learn_rows: int, history_rows: int) -> None:
         self.step_s = step_s
@@ -73,7 +77,7 @@ class Detector(ABC):
 
     def _unjudged(self, rows: Floats) -> Verdicts:
         quiet = np.zeros(len(rows), bool)
-        return Verdicts(np.zeros(len(rows)), quiet, quiet, np.full_like(rows, np.nan))
+        return Verdicts(np.zeros(len(rows)), quiet, quiet, np.full_like(rows, np.nan), np.zeros_like(rows))
 
 
 def describe(history: Floats) -> Arrays:

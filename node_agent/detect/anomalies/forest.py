@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fogorch.learning.arrays import Arrays, Floats
 
+Indices = NDArray[np.integer[Any]]
 _ROWS_AT_ONCE = 1024
 
 
@@ -20,11 +22,11 @@ class Forest:
     leaf is its own child, and its `cut` holds its path length over that of an average row.
     """
 
-    roots: NDArray[np.int32]
-    columns: NDArray[np.int16]
+    roots: Indices
+    columns: Indices
     weights: NDArray[np.float32]
     cuts: NDArray[np.float32]
-    children: NDArray[np.int32]
+    children: Indices
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Forest:
@@ -38,7 +40,7 @@ class Forest:
         parts = np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE))
         return np.concatenate([2.0 ** -self.cuts[self._leaves(part)].mean(1, float) for part in parts])
 
-    def _leaves(self, rows: Floats) -> NDArray[np.int32]:
+    def _leaves(self, rows: Floats) -> Indices:
         nodes = np.tile(self.roots, (len(rows), 1))
         row = np.arange(len(rows))[:, None, None]
         while True:

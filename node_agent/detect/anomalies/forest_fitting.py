@@ -101,21 +101,26 @@ def _path_length(size: int, *, harmonic: bool = False) -> float:
 
 
 def _flatten(trees: Iterable[Sequence[_Node]], sample_size: int, *, harmonic: bool = False) -> Forest:
+    """Leaves with one path length become one node, which nearly halves a forest."""
     average = _path_length(sample_size, harmonic=harmonic)
     roots: list[int] = []
-    nodes: list[_Node] = []
+    nodes: dict[int, _Node] = {}
+    numbers: dict[float | tuple[int, int], int] = {}
     for tree in trees:
-        roots.append(len(nodes))
-        for node in tree:
+        keys = [(len(roots), place) if node.children else node.cut for place, node in enumerate(tree)]
+        own = [numbers.setdefault(key, len(numbers)) for key in keys]
+        roots.append(own[0])
+        for number, node in zip(own, tree, strict=True):
             if node.children:
-                nodes.append(node._replace(children=[roots[-1] + child for child in node.children]))
+                nodes[number] = node._replace(children=[own[child] for child in node.children])
             else:
-                nodes.append(_Node(node.cut / average, (len(nodes), len(nodes))))
-    cuts, children, columns, weights = zip(*nodes, strict=True)
+                nodes[number] = _Node(node.cut / average, (number, number))
+    cuts, children, columns, weights = zip(*nodes.values(), strict=True)
+    index_type = np.min_scalar_type(len(nodes))
     return Forest(
-        np.array(roots, np.int32),
-        np.array(columns, np.int16),
+        np.array(roots, index_type),
+        np.array(columns, np.min_scalar_type(np.max(columns))),
         np.array(weights, np.float32),
         np.array(cuts, np.float32),
-        np.array(children, np.int32),
+        np.array(children, index_type),
     )

@@ -12,7 +12,7 @@ _TREES = 100
 
 
 class PaperDetector(Detector):
-    name = "paper"
+    name = model_name = "paper"
 
     def __init__(self, step_s: float) -> None:
         super().__init__(step_s, learn_rows=POINTS, history_rows=2 * POINTS)  # Twice, to make up for gaps.
@@ -37,4 +37,4 @@ class PaperDetector(Detector):
         scores = Forest.from_arrays(self.model).score(np.nan_to_num(deviations))
         scores[np.isnan(deviations).all(axis=1)] = 0
         raised = scores > self.model["whisker"]
-        return Verdicts(scores, raised, raised, deviations)
+        return Verdicts(scores, raised, raised, deviations, np.nan_to_num(np.abs(deviations)))

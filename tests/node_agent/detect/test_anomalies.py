@@ -2,86 +2,25 @@
 
 import asyncio
 import json
-from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 from itertools import islice
-from random import Random
 
+import numpy as np
 import pytest
 
 from fogorch.spec.resources import Resources
 from fogorch.spec.usage import METRICS, Handler, Reaction
+from node_agent.detect.anomalies.default import DefaultDetector
 from node_agent.handlers.webhooks import MAX_UNDER_WAY, Webhooks
-from node_agent.settings import Monitoring, Responses
 from node_agent.worker import WorkerError
 from sim.stacks import MIB, group_of_one
-
-FAST = Monitoring(sample_s=1, step_s=1, learn_rows=60)
-USUAL = dict(zip(METRICS, (0.1, 40 * MIB, 5 * MIB, 0, 20_000, 30_000, 60_000), strict=True))
-HOOK = "https://alerts.example/secret"
-
-
-class Services:
-    """Each wobbles around `USUAL`. `trouble[service]` adds to that until its container is started anew."""
-
-    def __init__(self, zone):
-        self.zone = zone
-        self.trouble = defaultdict(dict)
-        self._rng = Random(0)
-        for machine in zone.machines.values():
-            machine.meter.behaviour = lambda subject, machine=machine: self._usage(machine, subject)
-
-    def upset(self, service, **extra):
-        """Each extra is a function of the seconds since now. None makes the metric unknown."""
-        for machine in self.zone.machines.values():
-            for key, starts in machine.engine.starts.items():
-                if key.service == service and key in machine.engine.containers:
-                    self.trouble[machine.name, key, starts] |= {
-                        m: (self.zone.now, f) for m, f in extra.items()
-                    }
-
-    def _usage(self, machine, subject):
-        usage = {metric: usual * self._rng.gauss(1, 0.02) for metric, usual in USUAL.items()}
-        for metric, (since, extra) in self.trouble[
-            machine.name, subject[:3], machine.engine.starts[subject[:3]]
-        ].items():
-            if extra:
-                usage[metric] += extra(self.zone.now - since)
-            else:
-                del usage[metric]
-        return usage
-
-
-def service(name, webhook="", has_data=False, **on_anomaly):
-    group = group_of_one(name, has_data=has_data)
-    reactions = tuple(
-        Reaction(kind, tuple(map(Handler, words.split()))) for kind, words in on_anomaly.items()
-    )
-    return replace(group, services=(replace(group.services[0], on_anomaly=reactions, webhook=webhook),))
+from tests.support.anomalies import FAST, HOOK, Services, anomalies, detectors, learn, restarts, service
 
 
 @pytest.fixture
 def learnt(make_zone):
-    def learnt(*groups, nodes="a", monitoring=FAST, **responses):
-        zone = make_zone(nodes, monitoring=monitoring, responses=Responses(**responses))
-        services = Services(zone)
-        zone.deploy("shop", *groups, service("quiet", any="restart"))
-        zone.run_for(90)
-        return zone, services
-
-    return learnt
-
-
-def anomalies(zone):
-    return [(e.anomaly.service, e.anomaly.kind) for e in zone.events("anomaly") if e.anomaly.service]
-
-
-def detectors(zone):
-    return {row.service: row.detector for row in zone.client().usage().rows}
-
-
-def restarts(zone):
-    return {task.service: task.restarts for task in zone.client().tasks("shop")}
+    return partial(learn, make_zone)
 
 
 @pytest.mark.parametrize(
@@ -369,3 +308,33 @@ def test_containers_that_come_and_go_only_delay_the_hosts_own_anomaly(learnt):
         zone.machines["a"].meter.load = Resources(net_in_bytes_per_s=10**8)
         zone.run_for(5)
     assert [(e.anomaly.service, e.anomaly.kind) for e in zone.events("anomaly")] == [("", "net_in")]
+
+
+def test_a_model_of_the_first_release_is_replaced_at_once_by_one_from_the_stored_history(learnt):
+    zone, services = learnt(service("app"), for_s=200)
+    machine = zone.machines["a"]
+    subjects = list(machine.agent.anomalies.trackers)
+    zone.stop_agent("a")
+    for subject in subjects:
+        tick, model = machine.archive.model(f"{DefaultDetector.model_name} {subject.key}")
+        del model["variances"]
+        machine.archive.keep_model(f"default {subject.key}", tick, model | {"usual": np.array(0.7)})
+        machine.archive._db.execute(
+            "DELETE FROM models WHERE name LIKE 'default-%' AND name LIKE ?", [f"% {subject.key}"]
+        )
+    zone.start("a")
+    zone.run_for(4)
+    assert set(detectors(zone).values()) == {"normal"}
+    assert min(tracker.detector.model["rows"] for tracker in machine.agent.anomalies.trackers.values()) > 190
+    services.upset("app", cpu=lambda _: 1)
+    zone.run_for(3)
+    assert anomalies(zone) == [("app", "cpu")]
+
+
+def test_a_metric_that_has_settled_at_a_new_level_is_not_blamed_for_another(learnt):
+    zone, services = learnt(service("app"), for_s=500)
+    services.upset("app", memory=lambda _: 400 * MIB)
+    zone.run_for(100)
+    services.upset("app", cpu=lambda _: 0.9)
+    zone.run_for(3)
+    assert anomalies(zone) == [("app", "memory"), ("app", "cpu")]

@@ -24,6 +24,12 @@ def alarms_in(rows):
     return episodes(replay(DefaultDetector(60), rows)[1], 60)
 
 
+def fitted_on(history):
+    detector = DefaultDetector(60)
+    detector.adopt(detector.fit(detector.training_input(history, np.zeros(4))))
+    return detector
+
+
 def test_a_steady_server_raises_no_alarm_after_its_first_day():
     assert [episode for episode in alarms_in(server(6)) if episode.start > DAY] == []
 
@@ -98,3 +104,18 @@ def test_the_papers_threshold_is_the_upper_whisker_of_its_last_1000_points():
     points = history[-1000:]
     scores = Forest.from_arrays(model).score((points - points.mean(axis=0)) / points.std(axis=0))
     assert model["whisker"] == pytest.approx(boxplot_stats(scores)[0]["whishi"])
+
+
+def test_a_restless_metric_is_soon_discounted_and_the_others_are_not():
+    history, rows = np.split(server(3), [2 * DAY])
+    rows[:, 2] += np.random.default_rng(1).normal(0, 20, DAY)
+    rows[800, 1] += 70
+    raised = fitted_on(history).observe(rows).raised
+    assert (raised[:3].any(), raised[800]) == (True, True)
+    assert raised[400:].mean() < 0.01
+
+
+def test_a_metric_that_sinks_slowly_is_no_leak():
+    history, rows = np.split(server(3), [2 * DAY])
+    rows[:, 1] -= np.linspace(0, 100, DAY)
+    assert not fitted_on(history).observe(rows).raised.any()

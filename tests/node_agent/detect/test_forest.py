@@ -10,6 +10,10 @@ from node_agent.detect.anomalies import forest_fitting
 from node_agent.detect.anomalies.forest import Forest
 
 
+def cuts_in(forest):
+    return (forest.children[:, 0] != np.arange(len(forest.children))).sum()
+
+
 def by_sklearn(rows, sample_size):
     model, projections = forest_fitting.fit_sklearn(rows, 40, sample_size)
     return forest_fitting.from_sklearn(
@@ -46,8 +50,14 @@ def test_cuts_are_oblique_so_a_broken_correlation_stands_out(fit):
     forest, _ = fit(rows, 256)
     along, across = forest.score(np.array([[1.0, 1.0], [1.0, -1.0]]))
     assert across > along + 0.05
-    assert (forest.weights != 0).all(axis=1).sum() == (forest.children[:, 0] != forest.children[:, 1]).sum()
+    assert (forest.weights != 0).all(axis=1).sum() == cuts_in(forest)
 
 
 def test_rows_that_are_all_alike_give_a_forest_that_finds_nothing():
     assert forest_fitting.fit_forest(np.zeros((50, 3)), 10, 256).score(np.ones((2, 3))).tolist() == [0.5, 0.5]
+
+
+@pytest.mark.parametrize("fit", [by_sklearn, by_isotree])
+def test_a_forest_takes_under_12_bytes_for_each_node_of_its_trees(fit):
+    forest, _ = fit(np.random.default_rng(0).normal(size=(5000, 14)), 4096)
+    assert len(to_bytes(forest.to_arrays())) < 12 * 2 * cuts_in(forest)
