@@ -151,10 +151,10 @@ class Reservations:
             self._forecast_outside()
 
     def on_usage(self, latest: Mapping[Subject, Floats]) -> None:
-        if self._estimator.recent.count % HOUR == 0:
+        if self._estimator.recent.count % (DAY // 2) == 0:
             self._specs.forget()
-            if self._outside:
-                self._forecast_outside()
+        if self._outside and self._estimator.recent.count % HOUR == 0:
+            self._forecast_outside()
 
     def _forecast_outside(self) -> None:
         now = self._outside_bytes * (np.arange(len(AXES)) == MEMORY)

@@ -110,5 +110,8 @@ class InstanceLoops(ABC):
             pause = _FIRST_PAUSE if is_busy or loop.changed.is_set else min(2 * pause, self._longest_pause)
             if not is_busy:
                 await sleep(_FIRST_PAUSE * self._timing.retry_s)
-                await loop.changed.wait_for(pause * self._timing.retry_s)
+                # With no zone to keep in touch with, work that waits is offered at the steward's pace.
+                is_idle = pause == self._longest_pause and not (loop.statuses or loop.silent_since)
+                patience_s = self._steward.patience_s(loop.stack) if is_idle else 0
+                await loop.changed.wait_for(max(pause * self._timing.retry_s, patience_s))
         del self._open[loop.stack]

@@ -39,7 +39,9 @@ from node_agent.store.write_buffer import WriteBuffer
 from node_agent.store.zone_tasks import stacks_changed
 from node_agent.task_table.publisher import StatusPublisher
 
-_MAX_BACKOFF = 16
+_MAX_BACKOFF, _MAX_PATIENCE = 16, 256
+"""In multiples of `Timing.retry_s`."""
+_HOUR_S = 3600
 _SLOW_TAKEOVER = "most of the zone is out of reach, so its work is taken over slowly"
 
 
@@ -47,6 +49,7 @@ _SLOW_TAKEOVER = "most of the zone is out of reach, so its work is taken over sl
 class _PendingWork:
     """Kept for a stack until none of its slots is vacant."""
 
+    since: float
     changed: Wakeup = field(default_factory=Wakeup)
     is_stuck: bool = False
 
@@ -88,6 +91,11 @@ class Steward:
     def is_stuck(self, stack: str) -> bool:
         return stack in self._pending and self._pending[stack].is_stuck
 
+    def patience_s(self, stack: str) -> float:
+        """The longer work has waited, the less often it is offered with no news of room."""
+        waited_s = self._clock.now() - self._pending[stack].since if stack in self._pending else 0
+        return min(waited_s / 8, _MAX_PATIENCE * self._timing.retry_s, _HOUR_S)
+
     def review_all(self, *_: object) -> None:
         self._view_changed.set()
 
@@ -100,6 +108,8 @@ class Steward:
 
     def on_request(self, old: Verified[Request] | None, new: Verified[Request]) -> None:
         stack = new.record.stack.name
+        if stack in self._pending:
+            self._pending[stack].since = self._clock.now()
         if not self._anti_entropy.settled:
             self._requested_since_start.add(stack)
         self._review(stack)
@@ -145,7 +155,7 @@ class Steward:
             and (leads or instance.binder == self._me)
             and any(self._vacancies(self._planners.of(instance, group)) for group in instance.stack.groups)
         ):
-            self._pending[stack] = _PendingWork()
+            self._pending[stack] = _PendingWork(self._clock.now())
             self._routines.keep(lambda: self._handle(stack))
         if leads:
             self.reviewed.emit(stack)
@@ -175,7 +185,8 @@ class Steward:
                 self._publisher.publish()
                 self.reviewed.emit(stack)
             if delays:
-                due = self._clock.now() + backoff * self._timing.retry_s * self._rng.uniform(0.75, 1.25)
+                pause_s = max(backoff * self._timing.retry_s, self.patience_s(stack))
+                due = self._clock.now() + pause_s * self._rng.uniform(0.75, 1.25)
                 backoff = min(2 * backoff, _MAX_BACKOFF)
                 await sleep(self._timing.retry_s / 4)  # However much changes, the zone is not asked non-stop.
                 await work.changed.wait(until=due)
@@ -225,7 +236,9 @@ class Steward:
 
 
 def _has_freed_something(old: TaskList, new: TaskList) -> bool:
-    """Whether a task or a taint has gone or changed, which may have made room or left a slot vacant."""
+    """Whether a task, a taint or a part of the reservations has gone, or a task has changed."""
+    if not old.reserved.fits_within(new.reserved) and len(new.tasks) <= len(old.tasks):
+        return True
     kept = {(task.slot, task.revision, task.trouble, task.shed, task.yields) for task in new.tasks}
     specs = ((task.slot, task.revision, task.trouble, task.shed, task.yields) for task in old.tasks)
     return not kept.issuperset(specs) or not set(new.taints).issuperset(old.taints)

@@ -156,7 +156,7 @@ class Supervisor:
         unsettled |= self._busy
         if not self._is_replanned:
             self._plan()
-        self._next_pass_at = self._clock.now() + _RESURVEY_S
+        self._next_pass_at = self._clock.now() + max(_RESURVEY_S, self._timing.refill_interval_s)
         if not self._engine.failure:
             self._reconcile(unsettled)
         for local in self._table:

@@ -51,7 +51,7 @@ class Samples:
     def week(self) -> Floats:
         return cycles.hours_of_week(self.series, self.end)
 
-    @property
+    @cached_property
     def seen_week(self) -> Floats:
         """With each day that is missing like the latest, and 0 for a time of day that has never been seen."""
         return cycles.expected_week(self.week, self.end, NO_HEARSAY.hours, np.zeros((len(AXES), 1)))

@@ -161,7 +161,7 @@ class _Pass:
         for layer in range(len(_WIDTHS) - 1):
             sums = self._inputs[-1] @ weights[f"weights{layer}"] + weights[f"bias{layer}"]
             self._inputs.append(np.maximum(0, sums))
-        shifts, votes = np.split(sums.reshape(*features.shape[:-1], -1, _OUTPUTS), [1], axis=-2)
+        shifts, votes = np.split(sums.reshape(len(features), 1 + len(_MARKS), _OUTPUTS), [1], axis=-2)
         self._shares = np.exp(votes - votes.max(axis=-2, keepdims=True))
         self._shares /= self._shares.sum(axis=-2, keepdims=True)
         self._marks = np.sinh(2 * features[..., _MARKS, None]) / 4

@@ -187,3 +187,10 @@ def test_calibration_brings_a_poor_estimate_within_the_risk(risk, error):
     for load in loads:
         state = state.after(load, estimate, load > 1, risk)
     assert (state.exceeded <= risk, state.short, state.scale[0] < 1.15 * error) == (True, 0, True)
+
+
+def test_a_whole_week_needs_nothing_to_stand_in_for_the_rest():
+    histories, model = [training.UsageHistory(wavy(0, WEEK), PLAIN)], shipped_model()
+    work = training.training_input(model.weights, {}, model, histories, seed=0)
+    weights, held_back = training.outcome(training.train_locally(work))
+    assert network.loss(weights, held_back) < 0.8 * network.loss(model.weights, held_back)
