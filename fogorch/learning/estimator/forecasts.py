@@ -35,7 +35,7 @@ class Forecast:
     reserved: Floats
     """What to set aside for the next hour."""
     firm: Floats
-    """What counts in full against its node: its reservation once it is measured, and its mean before."""
+    """What counts in full against its node: what it has declared, a floor, and the amounts that it has now."""
     quantiles: Floats
     """Of its use over the next week."""
     hours: Floats
@@ -91,7 +91,6 @@ class Forecaster:
         later = _mixed(predicted, by_peers, kinship, chart, doubt=_DOUBT / (support + peers + 2) / (1 + days))
         seen = np.minimum([quantiles_of(case.own.series) for case in cases], chart.limits[..., None])
         later, reserved = np.maximum(later, seen), self._reservation(predicted)
-        firm = np.where(np.isfinite(itself[..., Stat.HOUR_MEAN]), reserved, later @ CHANCES)
 
         is_unproven = _is_unproven(itself) & (_is_unproven(like_peers) | (peers == 0))
         at_first = _mixed(by_chart, by_chart, 0 * kinship, chart, doubt=_DOUBT / (support + 2))
@@ -101,7 +100,7 @@ class Forecaster:
         # The published traces ask for ten times what they use, but a container's chart may well be true.
         busy = np.maximum(later[..., _BUSY], _LEAST_OF_CHART * chart.asked * is_unproven)
         unseen = np.where(IS_AMOUNT, np.fmax(busy, itself[..., Stat.MEAN]), later @ CHANCES)
-        return list(map(Forecast, reserved, firm, later, map(_hours, cases, unseen, kinship * ~is_unproven)))
+        return list(map(Forecast, reserved, least, later, map(_hours, cases, unseen, kinship * ~is_unproven)))
 
     def reservations(self, summaries: Floats, chart: Chart) -> Floats:
         """As in a forecast, for many moments of one service that has only its own past to go by."""
