@@ -9,6 +9,7 @@ from fogorch.codec.tags import tagged
 from fogorch.errors import InputError, NotFoundError, ProtocolError
 from fogorch.learning import models
 from fogorch.learning.arrays import Arrays
+from fogorch.learning.estimator import network
 from fogorch.learning.messages import Model, Release
 from fogorch.learning.profiles import Profile
 from fogorch.learning.reports import ReleaseInfo
@@ -86,7 +87,7 @@ class Releases:
 
     def restore(self, release: Release) -> None:
         """Takes over a node's release that is later than any in this database."""
-        models.unpack(release.model, like=self._first)
+        network.weights_in(release.model)
         self._keep(ReleaseInfo(release.number, release.model.checksum), release.model)
         self.share(release.profiles)
         self._set_current(CurrentRelease(release.serial, release.number, release.pinned))
@@ -111,6 +112,10 @@ class Releases:
     def _model(self, number: int) -> Model | None:
         with suppress(ProtocolError):
             if model := self._records.get(Model, str(number)):
-                models.unpack(model, like=self._first)
+                whole = models.pack(network.weights_in(model))
+                if len(whole.data) != len(model.data):  # It is of 0.1.0, and is stored anew.
+                    info = self._records.get(ReleaseInfo, str(number)) or ReleaseInfo(number, "")
+                    self._records.put(replace(info, checksum=whole.checksum), str(number))
+                    self._records.put(model := whole, str(number))
                 return model
         return None

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from fogorch.learning import calls, judging, models
+from fogorch.learning.estimator import network
 from fogorch.learning.messages import (
     Candidacy,
     EvaluateRequest,
@@ -118,7 +119,7 @@ class ZoneLeader:
         patience_s = min(patience_s, model_transfer.LONGEST_PHASE_S)
         learners = sorted({*request.learners} & {*self._membership.present})
         key, deadline = (request.round, base.checksum), self._clock.now() + patience_s
-        current = self._round = Round(self._selector.unpack(base), learners, key=key, deadline=deadline)
+        current = self._round = Round(network.weights_in(base), learners, key=key, deadline=deadline)
         inviting = self._routines.spawn(self._invite(current, TrainRequest(request.round, base, patience_s)))
         while not current.is_over(self._clock.now(), self._peers.is_present):
             await self._arrived.wait(until=deadline)

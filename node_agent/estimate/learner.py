@@ -8,7 +8,7 @@ from random import Random
 from fogorch.learning import calls, models
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.drift import Drift
-from fogorch.learning.estimator import training
+from fogorch.learning.estimator import network, training
 from fogorch.learning.messages import EvaluateRequest, TrainRequest, Update, Verdict, Verdicts, ZoneRound
 from fogorch.rpc.messages import Nothing
 from node_agent.clock import Clock, sleep
@@ -51,7 +51,7 @@ class FederatedLearner:
         return sum(training.count_known(history.series) for history in self._estimator.histories())
 
     async def on_train(self, caller: str, request: TrainRequest) -> Nothing:
-        self._base = self._selector.unpack(request.base)
+        self._base = network.weights_in(request.base)
         if self._training:
             self._training.cancel()
         self._training = self._routines.spawn(self._take_part(caller, request, self._base))
@@ -88,7 +88,7 @@ class FederatedLearner:
         selector = self._selector
         old = selector.weights.get(GLOBAL) if request.is_global else selector.weights.get(ZONE, self._base)
         before = selector.loss_of(old) if old else None
-        after = selector.loss_of(selector.unpack(request.model))
+        after = selector.loss_of(network.weights_in(request.model))
         if before is None or after is None:
             return Verdicts(request.round)
         verdict = Verdict(request.round, request.model.checksum, before, after)

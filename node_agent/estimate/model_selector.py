@@ -38,12 +38,9 @@ class ModelSelector:
         for table in reversed(ZONE_MODELS):
             try:
                 for model in self._buffer.load(table).values():
-                    self.weights[ZONE] = self.unpack(model)
+                    self.weights[ZONE] = network.weights_in(model)
             except (StoreError, ProtocolError):
                 log.warning("the stored %s is damaged; the last good model takes its place", table.name)
-
-    def unpack(self, model: Model) -> Arrays:
-        return models.unpack(model, like=self.weights[STARTING])
 
     @property
     def base(self) -> Arrays:
@@ -60,7 +57,7 @@ class ModelSelector:
 
     def conclude(self, ended: ZoneRound) -> None:
         if ended.model:
-            weights, (latest, earlier) = self.unpack(ended.model), ZONE_MODELS
+            weights, (latest, earlier) = network.weights_in(ended.model), ZONE_MODELS
             self._buffer.put(latest, "", ended.model, lazy=True)
             if ZONE in self.weights:
                 self._buffer.put(earlier, "", models.pack(self.weights[ZONE]), lazy=True)
@@ -76,7 +73,7 @@ class ModelSelector:
             for table in ZONE_MODELS:
                 self._buffer.put(table, "", None)
         with suppress(ProtocolError):  # It is of a later release of fogorch.
-            self.weights[GLOBAL] = self.unpack(new.record.model)
+            self.weights[GLOBAL] = network.weights_in(new.record.model)
         self._choose()
 
     def _choose(self) -> None:

@@ -14,7 +14,7 @@ from fogorch.spec.usage import to_resources, to_usage
 LEVEL_0 = np.array([1 / 128, 16 * 2**20, 64 * 2**20, 8000, 8000])
 STEP = 4
 DEFAULT_LEVEL = 1
-_BEYOND_THE_CHART = 1.5
+_BEYOND_THE_CHART = 1.1
 CPU, MEMORY = AXES.index("cpu"), AXES.index("memory")
 IS_AMOUNT = np.array([axis in ("memory", "disk") for axis in AXES])
 """Too little of these ends a program. Too little of the others only slows it down."""

@@ -14,7 +14,7 @@ import numpy as np
 from fogorch.errors import InputError, ProtocolError
 from fogorch.learning import models
 from fogorch.learning.arrays import from_bytes, to_bytes
-from fogorch.learning.estimator.network import untrained
+from fogorch.learning.estimator.network import weights_in
 from fogorch.learning.estimator.starting import SUPPORT_SHAPE, StartingModel
 
 FORMAT = 2
@@ -35,7 +35,7 @@ def read_model(path: Path) -> StartingModel:
         support = arrays.pop("support").astype(float) if found > 1 else shipped_model().support
         if support.shape != SUPPORT_SHAPE or not (support >= 0).all():
             raise ValueError("its counts of charts are not counts")
-        return StartingModel(models.unpack(models.pack(arrays), like=untrained()), support)
+        return StartingModel(weights_in(models.pack(arrays)), support)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, KeyError, TypeError, EOFError, BadZipFile, ProtocolError):

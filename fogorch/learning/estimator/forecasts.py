@@ -16,7 +16,7 @@ from fogorch.learning.estimator.quantiles import CHANCES, index_of, mixture, qua
 from fogorch.learning.estimator.starting import StartingModel
 from fogorch.learning.estimator.summaries import DAY, Stat, with_profile
 
-_BEYOND_PEAK = 1.15
+_BEYOND_PEAK = np.where(IS_AMOUNT, 1.15, 1.05)
 _MOST_DISAGREEMENT = 16
 _TRUSTED, _BUSY = index_of(0.85), index_of(0.92)
 _LEAST_OF_CHART = 0.4
@@ -35,7 +35,7 @@ class Forecast:
     reserved: Floats
     """What to set aside for the next hour."""
     firm: Floats
-    """What counts in full against its node: what it has declared, a floor, and the amounts that it has now."""
+    """What counts in full against its node: a declared reservation, a floor, or the amount in use now."""
     quantiles: Floats
     """Of its use over the next week."""
     hours: Floats
@@ -130,7 +130,8 @@ class Forecaster:
     def _ceiling(self, predicted: Floats, summaries: Floats, chart: Chart) -> Floats:
         """The highest quantiles rest on few examples. Far above what was asked or seen, they are noise."""
         asked, seen = chart.utmost, np.fmax(summaries[..., Stat.PEAK], summaries[..., Stat.DAY_PEAK])
-        ceiling = np.fmax(np.fmax(asked, _BEYOND_PEAK * seen), predicted[..., LATER, _TRUSTED])
+        trusted = np.where(summaries[..., Stat.COUNT] >= DAY / 2, 0, predicted[..., LATER, _TRUSTED])
+        ceiling = np.fmax(np.fmax(asked, _BEYOND_PEAK * seen), trusted)
         ceiling = np.where(np.isnan(seen) & (chart.declared > 0), asked, ceiling)
         # Work that takes all the CPU it gets on a large node must still find room on a small one.
         modest = np.minimum(ceiling, np.maximum(asked, self.capacity / 2))

@@ -1,4 +1,4 @@
-"""A small quantile network. It sees one axis of one service at a time.
+"""A small quantile network. It sees one axis of one service at a time, and its CPU and memory chart.
 
 It works on logarithms, and outputs no amount as such. For each quantile it outputs a shift and a mix of
 four marks: the last sample, the week's mean, the week's peak and what was asked for. So it can say "back at
@@ -14,9 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fogorch.learning import models
 from fogorch.learning.arrays import Arrays, Floats
-from fogorch.learning.estimator.charts import LEVEL_0, Chart
+from fogorch.learning.estimator.charts import CPU, LEVEL_0, MEMORY, Chart
 from fogorch.learning.estimator.summaries import Stat
+from fogorch.learning.messages import Model
+from fogorch.learning.reasons import DropReason, InvalidModelError
 from fogorch.spec.resources import AXES
 
 QUANTILES = np.array([0.1, 0.3, 0.5, 0.7, 0.85, 0.92, 0.96, 0.98, 0.99, 0.997, 0.999])
@@ -30,9 +33,15 @@ _LEAST = 1 / 8
 _ASKED, _LIMIT = Stat.COUNT, Stat.COUNT + 1
 _MARKS = [Stat.LAST, Stat.MEAN, Stat.PEAK, _ASKED]
 _FLAGGED = [Stat.LAST, Stat.YESTERDAY, Stat.MEAN, _LIMIT]
-_INPUTS = _LIMIT + 1 + len(_FLAGGED) + 4 + len(AXES)
+_SIZES = [CPU, MEMORY]
+_INPUTS = _LIMIT + 1 + len(_FLAGGED) + 4 + len(AXES) + len(_SIZES)
 _OUTPUTS = 2 * len(QUANTILES)
 _WIDTHS = (_INPUTS, 32, 32, _OUTPUTS * (1 + len(_MARKS)))
+_FORMS = {
+    f"{kind}{layer}": (shape, np.dtype(np.float32))
+    for layer, sizes in enumerate(pairwise(_WIDTHS))
+    for kind, shape in (("weights", sizes), ("bias", sizes[1:]))
+}
 _SHIFT = 0.25
 _FARTHEST = 30
 _BATCH = 256
@@ -58,6 +67,16 @@ def untrained(seed: int = 0) -> Arrays:
         scale = np.sqrt(2 / inputs) * (0.1 if outputs == _WIDTHS[-1] else 1)
         weights[f"weights{layer}"] = (scale * rng.normal(size=(inputs, outputs))).astype(np.float32)
         weights[f"bias{layer}"] = np.zeros(outputs, np.float32)
+    return weights
+
+
+def weights_in(model: Model) -> Arrays:
+    """Raises `InvalidModelError`. One of 0.1.0 lacks the last inputs, and goes on ignoring them."""
+    weights = models.unpack(model, like=None)
+    if np.shape(weights.get("weights0", ())) == (_INPUTS - len(_SIZES), _WIDTHS[1]):
+        weights["weights0"] = np.pad(weights["weights0"], ((0, len(_SIZES)), (0, 0)))
+    if {name: (array.shape, array.dtype) for name, array in weights.items()} != _FORMS:
+        raise InvalidModelError(DropReason.WRONG_SHAPES)
     return weights
 
 
@@ -149,6 +168,7 @@ def _encode(summaries: Floats, chart: Chart) -> tuple[Singles, Floats]:
         anchors[..., None] / 4,
         logs[..., [_ASKED]] / 4,
         np.broadcast_to(np.eye(len(AXES)), (*anchors.shape, len(AXES))),
+        np.broadcast_to(logs[..., None, _SIZES, _ASKED] / 4, (*anchors.shape, len(_SIZES))),
     ]
     return np.concatenate(features, axis=-1, dtype=np.float32), anchors
 

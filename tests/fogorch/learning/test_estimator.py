@@ -60,7 +60,7 @@ def test_a_held_back_sample_is_never_trained_on_however_the_window_moves():
         examples = training.examples_from(
             training.UsageHistory(series, PLAIN, first), 3000, np.random.default_rng(0), held_back
         )
-        anchors = 4 * examples.features[:, [-7]]
+        anchors = 4 * examples.features[:, [-9]]
         return set(np.round(10 * np.log((np.exp(examples.targets + anchors) - 1 / 8) / 128)).ravel().tolist())
 
     trained, held_back = targets(0, False) | targets(7, False), targets(0, True) | targets(13, True)
@@ -126,10 +126,17 @@ def test_a_model_file_comes_back_and_a_damaged_one_is_named(tmp_path):
             read_model(path)
 
 
-def test_a_model_file_of_the_first_format_opens(tmp_path):
-    np.savez(tmp_path / "old.npz", format=np.array(1), **network.untrained())
+def test_a_model_of_the_first_release_opens_and_predicts_from_the_inputs_that_it_had(tmp_path):
+    old = network.untrained() | {"weights0": network.untrained()["weights0"][:-2]}
+    np.savez(tmp_path / "old.npz", format=np.array(1), **old)
     found = read_model(tmp_path / "old.npz")
-    np.testing.assert_equal((found.weights, found.support), (network.untrained(), shipped_model().support))
+    features = training.examples_from(
+        training.UsageHistory(wavy(0), PLAIN), 9, np.random.default_rng(0)
+    ).features
+    np.testing.assert_allclose(
+        network.outputs_for(found.weights, features), network.outputs_for(old, features[:, :-2]), atol=1e-5
+    )
+    np.testing.assert_equal(found.support, shipped_model().support)
 
 
 @given(st.integers(0, 99), st.integers(1, 40), st.sampled_from([0.005, RISK, 0.05]))

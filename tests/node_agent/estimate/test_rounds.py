@@ -275,3 +275,12 @@ def test_a_new_database_with_another_first_model_takes_over_before_any_round(fle
     fleet.controllers[0].kill()
     fleet.add_controller("anew", PACE, first=untrained())
     assert fleet.await_round(1).outcome.startswith("version 1")
+
+
+def test_rounds_go_on_from_a_model_of_the_first_release(make_fleet):
+    fleet, old = make_fleet("a1", "a2"), untrained() | {"weights0": untrained()["weights0"][:-2]}
+    fleet.add_controller("cloud", PACE, first=untrained())
+    fleet.releases()
+    with fleet.controllers[0].database.transaction() as records:
+        records.put(models.pack(old), "0")
+    assert (fleet.await_round(1).outcome[:9], fleet.releases().versions[0].is_damaged) == ("version 1", False)
