@@ -16,7 +16,7 @@ from fogorch.learning.estimator.charts import IS_AMOUNT
 from fogorch.learning.estimator.summaries import WEEK
 
 FIRST_SCALE = np.where(IS_AMOUNT, 1, 1.1)
-_LOWEST, _HIGHEST = np.where(IS_AMOUNT, 1, 0.95), 2
+_LOWEST, _HIGHEST = 1, 2
 _STEP = 0.02
 _AIM = 0.5
 """A share of the risk. Work that was admitted stays, so a node has to stop short of its promise."""
