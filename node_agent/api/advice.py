@@ -11,7 +11,7 @@ from fogorch.learning.estimator.charts import IS_AMOUNT, LEVEL_0, MEMORY, STEP, 
 from fogorch.learning.estimator.evidence import NO_HEARSAY, Hearsay
 from fogorch.learning.estimator.forecasts import Forecast
 from fogorch.learning.estimator.quantiles import index_of
-from fogorch.learning.estimator.summaries import DAY
+from fogorch.learning.estimator.summaries import DAY, FIRST_LOOK
 from fogorch.learning.profiles import About, Measured, Profile
 from fogorch.learning.reports import Advice, AdviceReport
 from fogorch.records.estimates import Confidence, Estimate, Source
@@ -20,7 +20,6 @@ from fogorch.spec.resources import AXES
 from fogorch.spec.stack import MAX_LEVEL, Group, Service
 from fogorch.spec.usage import Usage, to_usage
 from node_agent.estimate.estimator import Estimator
-from node_agent.estimate.profile_publisher import LEAST_SAMPLES
 from node_agent.estimate.profiles import Heard, Profiles
 from node_agent.estimate.specs import ServiceSpec, Specs
 from node_agent.monitor.samples import Subject
@@ -73,7 +72,7 @@ class Adviser:
             self._profiles.past_of(spec.names),
             self._profiles.peers_of(spec.names.identity),
         ]
-        telling = (each for each in found if each.hearsay.samples >= LEAST_SAMPLES)
+        telling = (each for each in found if each.hearsay.samples >= FIRST_LOOK)
         heard, source = max(telling, key=lambda each: min(DAY, each.hearsay.samples), default=Heard())
         samples, risk = heard.samples, self._estimator.risk
         confidence = list(Confidence)[(samples >= DAY) + (samples >= profiling.SURE_FROM)]

@@ -67,6 +67,8 @@ class ModelSelector:
 
     def on_release(self, old: Verified[Release] | None, new: Verified[Release]) -> None:
         self.release = new
+        if old and replace(old.record, serial=0, profiles=()) == replace(new.record, serial=0, profiles=()):
+            return
         if old and new.record.number < old.record.number:
             # What the zone has learned rests on a version that has been rolled back.
             self.weights.pop(ZONE, None)

@@ -8,7 +8,7 @@ import numpy as np
 from fogorch.learning import profiling
 from fogorch.learning.estimator.charts import LEVEL_0, MEMORY
 from fogorch.learning.estimator.evidence import Samples
-from fogorch.learning.estimator.summaries import DAY, HOUR
+from fogorch.learning.estimator.summaries import DAY, FIRST_LOOK, HOUR
 from fogorch.learning.profiles import MAX_PROFILES, About, NodeProfiles, Profile
 from fogorch.security.signing import Verified
 from fogorch.spec.resources import AXES
@@ -16,7 +16,6 @@ from node_agent.estimate.profiles import Profiles
 from node_agent.estimate.recent_usage import RecentUsage
 from node_agent.store.records import RecordStore
 
-LEAST_SAMPLES = 3
 _MAX_DEPARTED = 32
 _GROWTH = 1.25
 _SMALL_BYTES = 4 * float(LEVEL_0[MEMORY])
@@ -56,7 +55,7 @@ class ProfilePublisher:
         """Samples take a quarter of an hour to count, and a node can be lost long before."""
         old, sample = self._of_version(names), np.where(np.arange(len(AXES)) == MEMORY, memory_bytes, np.nan)
         heard = profiling.from_samples(Samples(sample[None], self._recent.end + 1))
-        if old.samples >= LEAST_SAMPLES:
+        if old.samples >= FIRST_LOOK:
             heard = profiling.inherited(heard, profiling.read(old))
         self._news[names.about] = profiling.written(heard, old)
 
@@ -65,15 +64,15 @@ class ProfilePublisher:
         is_rested = is_routine and self._recent.count - self._published_at >= HOUR
         for key, (names, samples) in list(replicas.items())[:MAX_PROFILES]:
             own, age = self._own.get(key, names), max(len(each.series) for each in samples)
-            is_first = own.samples < LEAST_SAMPLES or own.version != names.version
-            if age < LEAST_SAMPLES or not (is_first or is_rested):
+            is_first = own.samples < FIRST_LOOK or own.version != names.version
+            if age < FIRST_LOOK or not (is_first or is_rested):
                 continue
             old, heard = self._of_version(names), profiling.pooled(list(map(profiling.from_samples, samples)))
             if age < old.inherited_for:
                 heard = profiling.inherited(heard, profiling.read(old))
             elif old.inherited_for:
                 old, is_first = replace(old, inherited_for=0), True
-            if heard.samples >= LEAST_SAMPLES and (is_first or profiling.differs(profiling.read(old), heard)):
+            if heard.samples >= FIRST_LOOK and (is_first or profiling.differs(profiling.read(old), heard)):
                 self._news[key] = profiling.written(heard, old)
         for key in [key for key, until in self._floors_until.items() if until <= self._recent.count]:
             # What a version used before it was killed and left is of no use to its successors.

@@ -13,12 +13,17 @@ from fogorch.learning.profiles import HOURS_A_DAY
 from fogorch.spec.resources import AXES
 
 DAYS_A_WEEK = WEEK // DAY
+_RECURS_WITHIN = DAY + 2 * HOUR
 
 
 def hours_of_week(series: Floats, end: int) -> Floats:
     """The shape is (axis, day, hour)."""
     week, series = np.full((len(AXES), WEEK), np.nan), series[-WEEK:]
     week[:, : len(series)] = series.T
+    # A spike of one sample that has not come again the next day is too rare to keep room for.
+    if (old := len(series) - _RECURS_WITHIN) > 1:
+        beside = np.fmax(week[IS_AMOUNT, : old - 1], week[IS_AMOUNT, 2 : old + 1])
+        week[IS_AMOUNT, 1:old] = np.minimum(week[IS_AMOUNT, 1:old], beside)
     return _summed_up(np.roll(week, end - len(series), axis=1).reshape(-1, DAYS_A_WEEK, HOURS_A_DAY, HOUR), 3)
 
 

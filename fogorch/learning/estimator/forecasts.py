@@ -14,12 +14,13 @@ from fogorch.learning.estimator.evidence import Evidence, Samples
 from fogorch.learning.estimator.network import LATER, QUANTILES, SOON, predict
 from fogorch.learning.estimator.quantiles import CHANCES, index_of, mixture, quantiles_of
 from fogorch.learning.estimator.starting import StartingModel
-from fogorch.learning.estimator.summaries import DAY, Stat, with_profile
+from fogorch.learning.estimator.summaries import DAY, FIRST_LOOK, Stat, with_profile
 
 _BEYOND_PEAK = np.where(IS_AMOUNT, 1.15, 1.05)
 _MOST_DISAGREEMENT = 16
 _TRUSTED, _BUSY = index_of(0.85), index_of(0.92)
-_LEAST_OF_CHART = 0.4
+_BELIEVED_BYTES, _BELIEVED_SHARE = 2 * 2**30, 0.4
+"""Until a day has been seen, this much of a chart is kept free for the hours that have not."""
 _DOUBT = np.where(IS_AMOUNT, 0.2, 1)
 """Amounts need less of it, since they are held to their charts for a day."""
 _MISSES = np.where(IS_AMOUNT, 1, 7.5)
@@ -35,7 +36,7 @@ class Forecast:
     reserved: Floats
     """What to set aside for the next hour."""
     firm: Floats
-    """What counts in full against its node: a declared reservation, a floor, or the amount in use now."""
+    """What counts in full against its node: what it has declared or is sure to use, or at first its chart."""
     quantiles: Floats
     """Of its use over the next week."""
     hours: Floats
@@ -74,9 +75,8 @@ class Forecaster:
         """Many at once take little longer than one."""
         chart = Chart(*map(np.array, zip(*(case.chart for case in cases), strict=True)))
         floor = np.array([case.floor for case in cases])
-        itself = with_profile(
-            *(np.array(part) for part in zip(*((c.own.summary, c.past.stats) for c in cases), strict=True))
-        )
+        own, past = np.array([c.own.summary for c in cases]), np.array([c.past.stats for c in cases])
+        itself = with_profile(own, past)
         like_peers = _like_peers(itself, np.array([case.peers.stats for case in cases]))
         least = self._least(itself, chart, floor)
         predicted, by_peers, by_chart = self._predict([itself, like_peers], chart, least)
@@ -86,21 +86,26 @@ class Forecaster:
 
         # By the rule of succession: the chance that it is like its peers, and that it is like none yet seen.
         peers = np.array([[case.peers.services] for case in cases]) * np.isfinite(like_peers[..., Stat.MEAN])
-        days, support = np.fmax(0, itself[..., Stat.COUNT]) / DAY, self.starting.support_for(chart)
-        kinship = peers / (peers + 1) / (1 + days)
-        later = _mixed(predicted, by_peers, kinship, chart, doubt=_DOUBT / (support + peers + 2) / (1 + days))
+        samples, support = np.fmax(0, itself[..., Stat.COUNT]), self.starting.support_for(chart)
+        kinship, doubt = (
+            x / (1 + samples / DAY) for x in (peers / (peers + 1), _DOUBT / (support + peers + 2))
+        )
         seen = np.minimum([quantiles_of(case.own.series) for case in cases], chart.limits[..., None])
-        later, reserved = np.maximum(later, seen), self._reservation(predicted)
+        later = np.maximum(_mixed(predicted, by_peers, kinship, chart, doubt), seen)
 
         is_unproven = _is_unproven(itself) & (_is_unproven(like_peers) | (peers == 0))
-        at_first = _mixed(by_chart, by_chart, 0 * kinship, chart, doubt=_DOUBT / (support + 2))
-        later = np.maximum(later, at_first * is_unproven[..., None])
-        reserved = np.maximum(reserved, self._reservation(by_chart) * is_unproven)
+        at_first = _mixed(by_chart, by_chart, 0 * kinship, chart, _DOUBT / (support + 2))
+        later, kinship = np.maximum(later, at_first * is_unproven[..., None]), kinship * ~is_unproven
+        reserved = np.maximum(self._reservation(predicted), self._reservation(by_chart) * is_unproven)
 
         # The published traces ask for ten times what they use, but a container's chart may well be true.
-        busy = np.maximum(later[..., _BUSY], _LEAST_OF_CHART * chart.asked * is_unproven)
-        unseen = np.where(IS_AMOUNT, np.fmax(busy, itself[..., Stat.MEAN]), later @ CHANCES)
-        return list(map(Forecast, reserved, least, later, map(_hours, cases, unseen, kinship * ~is_unproven)))
+        # So work that nobody has measured comes in no faster than its charts allow, as in TCP's slow start.
+        mean, on_trial = later @ CHANCES, np.minimum(chart.asked, self.capacity / 2) * (samples < FIRST_LOOK)
+        firm = np.maximum(np.maximum(least, mean * ~IS_AMOUNT), on_trial * (1 - kinship))
+        believed = np.maximum(_BELIEVED_SHARE * chart.asked, np.minimum(chart.asked, _BELIEVED_BYTES))
+        busy = np.fmax(np.maximum(later[..., _BUSY], believed * is_unproven), itself[..., Stat.MEAN])
+        hours = map(_hours, cases, np.where(IS_AMOUNT, busy, mean), kinship)
+        return list(map(Forecast, reserved, firm, later, hours))
 
     def reservations(self, summaries: Floats, chart: Chart) -> Floats:
         """As in a forecast, for many moments of one service that has only its own past to go by."""

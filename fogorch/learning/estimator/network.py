@@ -181,18 +181,19 @@ class _Pass:
         for layer in range(len(_WIDTHS) - 1):
             sums = self._inputs[-1] @ weights[f"weights{layer}"] + weights[f"bias{layer}"]
             self._inputs.append(np.maximum(0, sums))
-        shifts, votes = np.split(sums.reshape(len(features), 1 + len(_MARKS), _OUTPUTS), [1], axis=-2)
-        self._shares = np.exp(votes - votes.max(axis=-2, keepdims=True))
-        self._shares /= self._shares.sum(axis=-2, keepdims=True)
-        self._marks = np.sinh(2 * features[..., _MARKS, None]) / 4
-        self._mixes = (self._shares * self._marks).sum(axis=-2, keepdims=True)
-        self.outputs: Singles = (self._mixes + _SHIFT * shifts)[..., 0, :]
+        # With the marks on the first axis, each step is one pass over memory.
+        parts = sums.reshape(len(features), 1 + len(_MARKS), _OUTPUTS).swapaxes(0, 1).copy()
+        shifts, votes = parts[0], parts[1:]
+        self._shares = np.exp(votes - votes.max(axis=0))
+        self._shares /= self._shares.sum(axis=0)
+        self._marks = np.sinh(2 * features[:, _MARKS].T[..., None]) / 4
+        self._mixes = (self._shares * self._marks).sum(axis=0)
+        self.outputs: Singles = self._mixes + _SHIFT * shifts
 
     def gradients(self, targets: Singles) -> Iterator[tuple[str, Singles]]:
         is_over = self.outputs > targets.repeat(len(QUANTILES), axis=1)
-        slopes = ((is_over - _LEVELS) * _EMPHASIS / is_over.size)[:, None]
-        parts = [slopes * _SHIFT, slopes * self._shares * (self._marks - self._mixes)]
-        back = np.concatenate(parts, axis=1).reshape(len(targets), -1)
+        slopes = ((is_over - _LEVELS) * _EMPHASIS / is_over.size).astype(self.outputs.dtype)
+        back = np.hstack([slopes * _SHIFT, *(slopes * self._shares * (self._marks - self._mixes))])
         for layer in reversed(range(len(_WIDTHS) - 1)):
             yield f"weights{layer}", self._inputs[layer].T @ back
             yield f"bias{layer}", back.sum(axis=0)

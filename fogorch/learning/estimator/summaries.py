@@ -16,6 +16,8 @@ SAMPLE_S = 300
 HOUR = 12
 DAY = 24 * HOUR
 WEEK = 7 * DAY
+FIRST_LOOK = 3
+"""Fewer samples than this say next to nothing."""
 _FEW_SPANS = 24
 
 Indices = NDArray[np.int64]

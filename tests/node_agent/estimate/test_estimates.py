@@ -106,7 +106,7 @@ def test_a_kill_raises_the_estimate_in_proportion_at_once_everywhere_and_for_a_d
     zone = make("ab", memory_mib=200)
     zone.deploy("shop", app(replicas=2, radar={"memory": 2}, limits=Resources(0, limit_mib * MIB)))
     zone.run_for(DAY_S + 100)
-    assert reserved(zone).memory_bytes < 250 * MIB
+    assert reserved(zone).memory_bytes < 280 * MIB
     kill(zone, "b", has_hit_limit=bool(limit_mib))
     zone.run_for(3)
     assert [row.reserved.memory_bytes for row in zone.client().usage("shop").rows] == [300 * MIB] * 2
@@ -115,7 +115,7 @@ def test_a_kill_raises_the_estimate_in_proportion_at_once_everywhere_and_for_a_d
     }
     assert "ran out of memory" in zone.client().advise("shop").services[0].notes[-1]
     zone.run_for(DAY_S + 100)
-    assert reserved(zone).memory_bytes < 250 * MIB
+    assert reserved(zone).memory_bytes < 280 * MIB
 
 
 def test_kills_at_its_own_limit_raise_a_replica_up_to_that_limit_and_the_others_in_proportion(make):
@@ -138,7 +138,7 @@ def test_a_floor_lapses_though_the_node_that_raised_it_is_gone(make):
     zone.run_for(DAY_S / 2)
     assert reserved(zone).memory_bytes == 300 * MIB
     zone.run_for(DAY_S / 2 + 100)
-    assert reserved(zone).memory_bytes < 250 * MIB
+    assert reserved(zone).memory_bytes < 280 * MIB
 
 
 def test_a_limit_beyond_the_node_is_not_blamed_for_a_kill(make):

@@ -219,3 +219,27 @@ def test_a_raise_never_keeps_the_last_copy_from_running(make):
     zone.machines["a"].power_off()
     zone.run_for(30)
     assert (zone.host_of("shop"), len(zone.events("last-copy"))) == ("b", 1)
+
+
+@pytest.mark.parametrize(
+    ("radar", "use"), [({"cpu": 4}, {"cpu": 2}), ({"memory": 4}, {"memory": 3900 * MIB})]
+)
+def test_a_burst_of_services_with_true_charts_overloads_nothing(make_zone, radar, use):
+    zone = make_zone("", monitoring=Monitoring(1, 1, detector="off"))
+    machine = zone.add("rack", replace(SMALL_BOX, cpu_millis=16_000, memory_bytes=32 * GIB))
+    machine.meter.behaviour = lambda _: {"cpu": 0.01, "memory": MIB} | use
+    zone.start()
+    zone.run_for(3)
+    deploy_each(zone, 20, radar=radar)
+    zone.run_for(30 * HOUR_S)
+    assert (7 <= running(zone) <= 8, machine.oom_killer.kills) == (True, 0)
+
+
+def test_a_spike_of_a_minute_is_planned_for_while_it_recurs_and_then_forgotten(make):
+    zone = make()
+    zone.mib = lambda _, hour: 3000 if hour < 48 and 3.02 < hour % 24 < 3.04 else 100
+    zone.deploy("shop", app())
+    zone.run_for(50 * HOUR_S)
+    assert reserved_mib(zone) >= 3000
+    zone.run_for(6 * HOUR_S)
+    assert reserved_mib(zone) < 3000
