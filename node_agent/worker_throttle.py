@@ -52,12 +52,11 @@ async def throttle(send: Callable[[int], None], measure: Callable[[], Awaitable[
 
 
 async def measure_slice(worker_pid: int) -> Slice:
-    """Measures the next slice. What others use under `nice` counts as spare, since they can wait too."""
+    """Measures the next slice. Work under `nice` leaves nothing spare, since it may be in another cgroup."""
     worker = psutil.Process(worker_pid)
     before, own_before = psutil.cpu_times(), worker.cpu_times()
     await asyncio.sleep(_SLICE_S)
     after, own_after = psutil.cpu_times(), worker.cpu_times()
     idle_s = after.idle + after.iowait - before.idle - before.iowait
-    patient_s = after.nice - before.nice - (own_after.user - own_before.user)
     used_s = own_after.user + own_after.system - own_before.user - own_before.system
-    return Slice((idle_s + max(0.0, patient_s)) / _SLICE_S, used_s / _SLICE_S)
+    return Slice(idle_s / _SLICE_S, used_s / _SLICE_S)

@@ -149,11 +149,9 @@ def test_it_is_paused_only_for_what_it_got_beyond_its_share():
 
 @pytest.mark.parametrize(
     ("idle_s", "nice_s", "own_s", "cores"),
-    [(0.2, 0, 0, 1), (0, 0.3, 0.1, 1), (0, 0.2, 0.2, 0), (0.2, 0, 0.2, 1)],
+    [(0.2, 0, 0, 1), (0, 0.3, 0.1, 0), (0, 0.2, 0.2, 0), (0.2, 0, 0.2, 1)],
 )
-def test_what_others_use_under_nice_is_spare_and_its_own_use_is_not(
-    monkeypatch, idle_s, nice_s, own_s, cores
-):
+def test_only_idle_time_is_spare(monkeypatch, idle_s, nice_s, own_s, cores):
     machine = [SimpleNamespace(idle=50 + idle_s * n, iowait=7, nice=9 + nice_s * n) for n in (0, 1)]
     own = [SimpleNamespace(user=3 + own_s * n, system=1) for n in (0, 1)]
     monkeypatch.setattr(psutil, "cpu_times", lambda: machine.pop(0))
