@@ -43,11 +43,16 @@ class Node:
         return Pool(self.forecaster.capacity, self.forecaster.risk, forecasts, scale)
 
     def calibrate(self, now):
+        """A mistake counts for half an hour, as in the agent, whose estimates then know of it."""
         capacity, kept = self.forecaster.capacity, self.promised if now % DAY else {}
         self.promised = {work: kept.get(work, forecast) for work, forecast in self.forecasts.items()}
-        estimate = self.pool(self.promised).independent / capacity
+        estimate, misses = self.pool(self.promised).independent / capacity, 0
         for load in sum(work.use[now : now + STEP] for work in self.forecasts) / capacity:
+            misses += self.calibration.misses(load, estimate, load > 1).any()
             self.calibration = self.calibration.after(load, estimate, load > 1, self.forecaster.risk)
+            if misses >= HOUR // 2:
+                self.promised = {}
+                break
 
 
 def replay(plan):

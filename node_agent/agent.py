@@ -243,7 +243,7 @@ class Agent:
             me, settings.address, events, monitor, history, archive, worker, settings.monitoring
         )
 
-        specs, recent = Specs(records), RecentUsage(routines, history, clock.wall, step_s)
+        specs, recent = Specs(records), RecentUsage(routines, buffer, history, clock.wall, step_s)
         profiles = self.profiles = Profiles(me, settings.learning.scope, zone_tasks, recent)
         profile_publisher = ProfilePublisher(me, records, profiles, recent)
         estimator = self.estimator = Estimator(
@@ -380,7 +380,7 @@ class Agent:
             events,
             membership,
             table,
-            Offers(membership, zone_tasks, specs, profiles, reservations),
+            Offers(membership, zone_tasks, specs, profiles, estimator, reservations),
             engine,
             meter,
             demand,

@@ -26,8 +26,9 @@ class OomKiller:
 
     def __init__(self, engine: SimEngine, clock: Clock) -> None:
         self.kills = 0
-        self.endangered: frozenset[str] = frozenset()
-        """The stacks that it has killed, or that have run here while memory was so short that it stalled."""
+        self.killed_at: Mapping[str, float] = {}
+        self.stalled_at: Mapping[str, float] = {}
+        """By stack: when it last ran here while memory was so short that it stalled."""
         self.on_kill: list[Callable[[ContainerKey, OomCause], None]] = []
         self._engine = engine
         self._clock = clock
@@ -55,7 +56,7 @@ class OomKiller:
         if used <= self.stalls_from * host_bytes:
             return 0.0, ()
         pressure = _WORST_STALL * min(1, (used / host_bytes - self.stalls_from) / (1 - self.stalls_from))
-        self.endangered = self.endangered.union(subject.stack for subject in containers)
+        self.stalled_at = {**self.stalled_at, **{subject.stack: self._clock.now() for subject in containers}}
         victims = []
         while used > host_bytes and (victim := self._choose(containers, others_bytes, host_bytes)):
             used -= containers[victim].get("memory", 0)
@@ -79,7 +80,7 @@ class OomKiller:
         del containers[subject]
         key = _key(subject)
         if (container := self._engine.containers.get(key)) and container.running:
-            self.kills, self.endangered = self.kills + 1, self.endangered | {subject.stack}
+            self.kills, self.killed_at = self.kills + 1, {**self.killed_at, subject.stack: self._clock.now()}
             self._restarted_at[subject] = None
             for listener in self.on_kill:
                 listener(key, cause)

@@ -17,6 +17,7 @@ from fogorch.client import read_compose
 from fogorch.codec import wire
 from fogorch.learning.arrays import to_bytes
 from fogorch.learning.estimator.charts import Chart
+from fogorch.learning.estimator.starting import StartingModel
 from fogorch.learning.estimator.summaries import DAY, WEEK
 from fogorch.learning.estimator.training import UsageHistory, training_input
 from fogorch.learning.messages import Update
@@ -145,7 +146,7 @@ def test_no_sample_leaves_a_node(make_site):
     # Among a model's 5,000 weights, a few equal one of 5,000 samples by chance.
     assert max(samples_in(exchange.data) for exchange in heard) < 8
     hour = UsageHistory(PASTS["small"][:12], Chart(*np.zeros((3, 5))))
-    assert samples_in(to_bytes(training_input({}, {}, [hour], 0))) == 24
+    assert samples_in(to_bytes(training_input({}, {}, StartingModel.untrained(), [hour], 0))) == 24
 
     # Nor are they there in another form: a week's update is as long as a day's, and all else is far shorter.
     updates = {e.caller: wire.decode(Update, e.data) for e in heard if e.call == "Contribute" and e.data}

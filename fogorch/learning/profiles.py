@@ -13,7 +13,8 @@ from fogorch.spec.usage import Usage
 
 MAX_PROFILES = 128
 HOURS_A_DAY = 24
-_LARGEST = 1e16
+LARGEST = 1e16
+_LONGEST_DIGEST = 64
 
 About = tuple[str, str, str]
 
@@ -38,10 +39,10 @@ class Profile:
 
     def __post_init__(self) -> None:
         parts = (self.mean, self.spread, self.peak, self.floor)
-        if not all(
-            0 <= x <= _LARGEST for x in (self.services, *(x for part in parts for x in part.values()))
-        ):
+        if not all(0 <= x <= LARGEST for x in (self.services, *(x for part in parts for x in part.values()))):
             raise InputError("a profile holds an amount that no machine has")
+        if max(map(len, (self.basis, self.identity, self.version))) > _LONGEST_DIGEST:
+            raise InputError(f"a profile's digests have up to {_LONGEST_DIGEST} characters")
         if any(len(day) != HOURS_A_DAY for day in self.hours.values()):
             raise InputError(f"a profile's day has {HOURS_A_DAY} hours")
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from fogorch.learning.arrays import Floats
 from fogorch.learning.estimator import cycles
-from fogorch.learning.estimator.charts import LEVEL_0
+from fogorch.learning.estimator.charts import IS_AMOUNT, LEVEL_0
 from fogorch.learning.estimator.evidence import NO_HEARSAY, Hearsay, Samples
 from fogorch.learning.estimator.summaries import DAY, WEEK, Indices, Stat
-from fogorch.learning.profiles import MAX_PROFILES, Profile
+from fogorch.learning.profiles import LARGEST, MAX_PROFILES, Profile
 from fogorch.spec.resources import AXES
 
 NODE_VOICE, ZONE_VOICE = 2, 4
@@ -36,7 +36,7 @@ def from_samples(samples: Samples) -> Hearsay:
 
 def written(heard: Hearsay, names: Profile) -> Profile:
     """`names` with those figures, rounded to two digits."""
-    stats = heard.stats.tolist()
+    stats = np.minimum(heard.stats, LARGEST).tolist()
     known = [axis for axis, row in enumerate(stats) if row[_COUNT] > 0]
     mean, spread, peak = ({AXES[a]: float(f"{stats[a][stat]:.2g}") for a in known} for stat in range(_COUNT))
     # Finer figures than a quarter of level 0 make no difference.
@@ -91,6 +91,22 @@ def screened(voices: Sequence[Hearsay], most_services: float) -> Hearsay:
     return pooled(list(map(Hearsay, stats, hours, (min(voice.services, 2 * usual) for voice in voices))))
 
 
+def of_replicas(voices: Sequence[Hearsay]) -> Hearsay:
+    """As `screened`, with the highest amounts: nobody knows which replica's part the next one plays."""
+    if len(voices) < 2:
+        return screened(voices, NODE_VOICE)
+    found, stats = screened(voices, NODE_VOICE), np.fmax.reduce([voice.stats for voice in voices])
+    found.stats[IS_AMOUNT, :_COUNT] = stats[IS_AMOUNT, :_COUNT]
+    found.hours[IS_AMOUNT] = np.fmax.reduce([voice.hours for voice in voices])[IS_AMOUNT]
+    return found
+
+
+def capped(heard: Hearsay, ceiling: Floats) -> Hearsay:
+    stats = heard.stats.copy()
+    stats[:, :_COUNT] = np.minimum(stats[:, :_COUNT], ceiling[:, None])
+    return Hearsay(stats, np.minimum(heard.hours, ceiling[:, None]), heard.services)
+
+
 def inherited(fresh: Hearsay, earlier: Hearsay) -> Hearsay:
     """A run that is younger than the one before it has yet to meet that one's peaks."""
     return pooled([fresh, earlier])._replace(
@@ -107,21 +123,31 @@ def by_identity(profiles: Iterable[Profile]) -> dict[str, list[Profile]]:
     return found
 
 
-def shared(heard: Mapping[str, Hearsay]) -> tuple[Profile, ...]:
-    """What leaves a zone or the controller: the identities that are best known, and no name of a stack."""
-    best = sorted(heard, key=lambda identity: (-heard[identity].services, identity))[:MAX_PROFILES]
+def shared(senders: Iterable[Mapping[str, Hearsay]], most_services: float) -> tuple[Profile, ...]:
+    """What leaves a zone or the controller: a profile for each identity, which names no stack.
+
+    If there are too many, those of several senders go first, and then the senders take turns.
+    """
+    voices: dict[str, list[Hearsay]] = {}
+    turns: dict[str, int] = {}
+    for heard in senders:
+        for turn, identity in enumerate(sorted(heard, key=lambda each: (-heard[each].services, each))):
+            voices.setdefault(identity, []).append(heard[identity])
+            turns[identity] = min(turn, turns.get(identity, turn))
+    chosen = sorted(voices, key=lambda each: (-len(voices[each]), turns[each], each))[:MAX_PROFILES]
     return tuple(
-        written(heard[identity], Profile("", "", "", identity=identity)) for identity in sorted(best)
+        written(screened(voices[each], most_services), Profile("", "", "", identity=each))
+        for each in sorted(chosen)
     )
+
+
+def of_sender(profiles: Iterable[Profile]) -> dict[str, Hearsay]:
+    return {identity: pooled(list(map(read, each))) for identity, each in by_identity(profiles).items()}
 
 
 def of_fleet(zones: Iterable[Sequence[Profile]], before: Sequence[Profile]) -> tuple[Profile, ...] | None:
     """Merges what zones have shared. Returns None if that says nothing new."""
-    voices: dict[str, list[Hearsay]] = {}
-    for profiles in zones:
-        for identity, (profile, *_) in by_identity(profiles).items():
-            voices.setdefault(identity, []).append(read(profile))
-    merged = shared({identity: screened(each, ZONE_VOICE) for identity, each in voices.items()})
+    merged = shared(map(of_sender, zones), ZONE_VOICE)
     is_same = [p.identity for p in merged] == [p.identity for p in before]
     return None if is_same and not any(map(differs, map(read, before), map(read, merged))) else merged
 

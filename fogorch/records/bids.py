@@ -34,6 +34,7 @@ class Caveat(StrEnum):
     OVERSIZED = "oversized"
     LAST_COPY = "last-copy"
     REFUGE = "refuge"
+    TRIAL = "trial"
 
     @property
     def meaning(self) -> str:
@@ -41,6 +42,7 @@ class Caveat(StrEnum):
             Caveat.OVERSIZED: "its limits are more than any node has; say what it needs with a radar chart",
             Caveat.LAST_COPY: "it has run out of memory before, and no node has the room that it may need",
             Caveat.REFUGE: "this node may be short at its peaks, and takes it only because another is now",
+            Caveat.TRIAL: "a few other services of its image and chart use more than there is room for",
         }[self]
 
 

@@ -73,7 +73,7 @@ class Adviser:
             self._profiles.peers_of(spec.names.identity),
         ]
         telling = (each for each in found if each.hearsay.samples >= FIRST_LOOK)
-        heard, source = max(telling, key=lambda each: min(DAY, each.hearsay.samples), default=Heard())
+        heard, source, _ = max(telling, key=lambda each: min(DAY, each.hearsay.samples), default=Heard())
         samples, risk = heard.samples, self._estimator.risk
         confidence = list(Confidence)[(samples >= DAY) + (samples >= profiling.SURE_FROM)]
         usual, high = (to_usage(resources_of(forecast.quantiles[:, index_of(x)])) for x in (0.5, 1 - risk))

@@ -20,6 +20,7 @@ from node_agent.store.write_buffer import WriteBuffer
 
 CALIBRATION = Table("calibration", Calibration)
 _SATURATED = 0.97
+_MISSES_PER_MISTAKE = HOUR // 2
 
 
 @dataclass(eq=False, repr=False)
@@ -31,6 +32,7 @@ class Calibrator:
         self.state = self._buffer.load(CALIBRATION).get("", Calibration())
         self._promised: dict[Subject, Forecast] = {}
         self._estimate = np.zeros(len(AXES))
+        self._misses = 0
         self._has_killed = False
 
     @property
@@ -48,14 +50,17 @@ class Calibrator:
         if not (held := estimator.held):
             self._promised = {}
             return
-        if (is_new_day := estimator.recent.count % DAY == 0) or self._promised.keys() != held.keys():
-            kept = {} if is_new_day else self._promised
+        # Once a mistake has lasted a while, the estimates know of it. It is not to count for the whole day.
+        is_due = estimator.recent.count % DAY == 0 or self._misses >= _MISSES_PER_MISTAKE
+        if is_due or self._promised.keys() != held.keys():
+            kept, self._misses = ({}, 0) if is_due else (self._promised, self._misses)
             self._promised = {s: kept.get(s, forecast) for s, forecast in estimator.forecasts().items()}
             work = by_kind(((s.stack, held[s].group), forecast) for s, forecast in self._promised.items())
             self._estimate = Pool(estimator.capacity, estimator.risk, work).independent / estimator.capacity
         load = np.fmax(0, [latest[subject] for subject in held]).sum(axis=0) / estimator.capacity
         is_short = np.zeros(len(AXES), bool)
         is_short[[CPU, MEMORY]] = load[CPU] >= _SATURATED, has_killed
+        self._misses += bool(self.state.misses(load, self._estimate, is_short).any())
         self.state = self.state.after(load, self._estimate, is_short, estimator.risk)
         if estimator.recent.count % HOUR == 0:
             self._buffer.put(CALIBRATION, "", self.state, lazy=True)

@@ -6,13 +6,14 @@ from functools import lru_cache
 
 import numpy as np
 
+from fogorch.learning import profiling
 from fogorch.learning.arrays import Arrays, Floats
 from fogorch.learning.estimator.charts import LEVEL_0, MEMORY, Chart, amounts_of
 from fogorch.learning.estimator.evidence import NO_HEARSAY, NO_SAMPLES, Evidence, Samples
 from fogorch.learning.estimator.files import shipped_model
 from fogorch.learning.estimator.forecasts import Forecast, Forecaster
 from fogorch.learning.estimator.starting import StartingModel
-from fogorch.learning.estimator.summaries import DAY, HOUR, Stat
+from fogorch.learning.estimator.summaries import DAY, FIRST_LOOK, HOUR, Stat
 from fogorch.learning.estimator.training import LEAST_SAMPLES, UsageHistory, count_known
 from fogorch.learning.plugins import Plugin
 from fogorch.learning.profiles import About, Profile
@@ -26,6 +27,8 @@ from node_agent.settings import Learning
 from node_agent.signals import Signal
 
 RAISE = 1.5
+_UNLIKE = 4
+"""Peers that use this many times more than a service has been seen to say no more about it."""
 _SERVICES_TO_TRUST = 20
 _MAX_CACHED = 512
 _YOUNG = (1, 3, 4, 6)
@@ -64,7 +67,8 @@ class Estimator:
         self._samples = {subject: each for subject, each in self._samples.items() if subject in held}
         self._ages = {subject: self._ages.get(subject, 0) for subject in held}
         self._charts |= {subject: spec.chart for subject, spec in held.items()}
-        self.held, self._publisher.running = held, {spec.names.about for spec in held.values()}
+        self.held = held
+        self._publisher.track(spec.names for spec in held.values())
         self.killed &= held.keys()
         self.recent.track(held)
 
@@ -118,10 +122,8 @@ class Estimator:
 
     def on_sample(self, sample: Sample) -> None:
         for subject, usage in sample.containers.items():
-            if (spec := self.held.get(subject)) and self._publisher.is_outgrown(
-                spec.names, usage.get("memory", 0)
-            ):
-                self._publisher.report_memory(spec.names, usage["memory"])
+            if subject in self.held and "memory" in usage:
+                self._publisher.report_memory(self.held[subject].names, usage["memory"])
         self._publisher.publish()
 
     def on_usage(self, latest: Mapping[Subject, Floats]) -> None:
@@ -159,7 +161,8 @@ class Estimator:
             self._forecasts.pop(subject, None)
             if np.isfinite((samples := self.recent.samples(subject)).series).any():
                 self._samples[subject], names = samples, self.held[subject].names
-                replicas.setdefault(names.about, (names, []))[1].append(samples)
+                if self._publisher.speaks_for(names):
+                    replicas.setdefault(names.about, (names, []))[1].append(samples)
         self._publisher.review(replicas, is_routine=is_routine)
         if subjects:
             self.changed.emit()
@@ -168,6 +171,8 @@ class Estimator:
         """Services that have no past here differ only by what they ask for."""
         names, chart = spec.names, np.array(spec.chart).tobytes()
         is_own = self._profiles.knows(names) or "estimate" in self._plugin.hooks
+        if spec.is_on_trial:
+            return self._forecast([(spec, NO_SAMPLES, None)])[0]
         if not (is_own or self._learned or self._profiles.peers_of(names.identity).hearsay.services):
             return self.by_chart(spec)
         if len(self._offered) >= _MAX_CACHED or len(self._offered.get(names.identity, ())) >= _MAX_CACHED:
@@ -192,18 +197,17 @@ class Estimator:
         ]
 
     def _evidence(self, spec: ServiceSpec, own: Samples, subject: Subject | None) -> Evidence:
-        past, peers = (
-            self._profiles.past_of(spec.names).hearsay,
-            self._profiles.peers_of(spec.names.identity).hearsay,
-        )
+        past, peers = self._profiles.past_of(spec.names), self._profiles.peers_of(spec.names.identity).hearsay
         # The service is among its own peers.
-        others = peers.services - max(past.services, min(1, len(own.series) / DAY))
-        peers = peers._replace(services=others) if others > 0 else NO_HEARSAY
+        others = peers.services - max(past.hearsay.services, min(1, len(own.series) / DAY))
+        peers = peers._replace(services=others) if others > 0 and not spec.is_on_trial else NO_HEARSAY
+        if peers.services and len(own.series) >= (FIRST_LOOK if others <= profiling.ZONE_VOICE else DAY):
+            peers = profiling.capped(peers, np.fmax(spec.chart.utmost, _UNLIKE * own.summary[:, Stat.PEAK]))
         floor = self._profiles.floor_of(spec.names)
         if floor[MEMORY] and subject not in self.killed:
             # Another replica's kill raises this one in proportion to its own use.
             floor[MEMORY] = np.fmin(floor[MEMORY], RAISE * own.summary[MEMORY, Stat.PEAK])
-        return Evidence(spec.chart, own, past, peers, floor)
+        return Evidence(spec.chart, own, past.hearsay, peers, floor, past.is_first_hand)
 
 
 @lru_cache(maxsize=_MAX_CACHED)

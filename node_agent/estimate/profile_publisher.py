@@ -1,14 +1,15 @@
 """Tells the zone what this node's services use. News goes out at once, and a change at most once an hour."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
 from fogorch.learning import profiling
 from fogorch.learning.estimator.charts import LEVEL_0, MEMORY
 from fogorch.learning.estimator.evidence import Samples
-from fogorch.learning.estimator.summaries import DAY, FIRST_LOOK, HOUR
+from fogorch.learning.estimator.summaries import DAY, FIRST_LOOK, HOUR, WEEK
 from fogorch.learning.profiles import MAX_PROFILES, About, NodeProfiles, Profile
 from fogorch.security.signing import Verified
 from fogorch.spec.resources import AXES
@@ -29,14 +30,29 @@ class ProfilePublisher:
     _recent: RecentUsage
 
     def __post_init__(self) -> None:
-        self.running: Collection[About] = ()
+        self.running: dict[About, str] = {}
+        """During an update a service has two versions here. The later speaks for it."""
+        self._versions: set[str] = set()
+        self._left_at: dict[About, int] = {}
         self._own: dict[About, Profile] = {}
         self._news: dict[About, Profile] = {}
         self._number = self._published_at = 0
         self._floors_until: dict[About, int] = {}
 
+    def track(self, held: Iterable[Profile]) -> None:
+        versions = {(names.about, names.version): None for names in held}
+        kept = [pair for pair in self.running.items() if pair in versions]
+        new = [(about, version) for about, version in versions if version not in self._versions]
+        self.running = dict(islice((dict(list(versions)) | dict(kept) | dict(new)).items(), MAX_PROFILES))
+        self._versions = {version for _, version in versions}
+
+    def speaks_for(self, names: Profile) -> bool:
+        return self.running.get(names.about) == names.version
+
     def raise_floor(self, names: Profile, axis: str, amount: float) -> bool:
         """It holds for a day. Returns whether it is news."""
+        if not self.speaks_for(names):
+            return False
         old = self._of_version(names)
         if is_news := amount > 1.1 * old.floor.get(axis, 0):
             self._news[names.about] = replace(old, floor={**old.floor, axis: amount})
@@ -45,14 +61,15 @@ class ProfilePublisher:
             self._floors_until[names.about] = self._recent.count + DAY
         return is_news
 
-    def is_outgrown(self, names: Profile, memory_bytes: float) -> bool:
-        """Whether a node that took the service over would be misled by what has been published."""
-        old = self._own.get(names.about, names)
-        known_bytes = old.peak.get("memory", 0) if old.version == names.version else 0
-        return memory_bytes > _GROWTH * known_bytes + _SMALL_BYTES and len(self.running) <= MAX_PROFILES
-
     def report_memory(self, names: Profile, memory_bytes: float) -> None:
-        """Samples take a quarter of an hour to count, and a node can be lost long before."""
+        """Notes a size by which a node that took the service over would be misled. `publish` sends it.
+
+        Samples take a quarter of an hour to count, and a node can be lost long before.
+        """
+        known = self._news.get(names.about) or self._own.get(names.about, names)
+        known_bytes = known.peak.get("memory", 0) if known.version == names.version else 0
+        if memory_bytes <= _GROWTH * known_bytes + _SMALL_BYTES or not self.speaks_for(names):
+            return
         old, sample = self._of_version(names), np.where(np.arange(len(AXES)) == MEMORY, memory_bytes, np.nan)
         heard = profiling.from_samples(Samples(sample[None], self._recent.end + 1))
         if old.samples >= FIRST_LOOK:
@@ -62,7 +79,7 @@ class ProfilePublisher:
     def review(self, replicas: Mapping[About, tuple[Profile, list[Samples]]], *, is_routine: bool) -> None:
         """The first profile of a version is news at any time. A change waits for a routine review."""
         is_rested = is_routine and self._recent.count - self._published_at >= HOUR
-        for key, (names, samples) in list(replicas.items())[:MAX_PROFILES]:
+        for key, (names, samples) in replicas.items():
             own, age = self._own.get(key, names), max(len(each.series) for each in samples)
             is_first = own.samples < FIRST_LOOK or own.version != names.version
             if age < FIRST_LOOK or not (is_first or is_rested):
@@ -78,6 +95,10 @@ class ProfilePublisher:
             # What a version used before it was killed and left is of no use to its successors.
             lapsed = self._news.get(key, self._own[key])
             self._news[key] = replace(lapsed, floor={}, samples=lapsed.samples if key in self.running else 0)
+        departed = (key for key in self._own if key not in self.running)
+        self._left_at = {key: self._left_at.get(key, self._recent.count) for key in departed}
+        for key in (key for key, since in self._left_at.items() if self._recent.count - since >= WEEK):
+            self._news[key] = replace(self._own[key], samples=0)
         self.publish()
 
     def publish(self) -> None:

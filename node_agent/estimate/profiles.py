@@ -32,6 +32,8 @@ V = TypeVar("V")
 class Heard(NamedTuple):
     hearsay: Hearsay = NO_HEARSAY
     source: Source = Source.CHART
+    is_first_hand: bool = False
+    """Whether this node is among those that have measured it."""
 
 
 @dataclass(eq=False, repr=False)
@@ -67,11 +69,12 @@ class Profiles:
         if not (known := self._by_service.get(names.about)):
             return Heard()
         hosts, former = self._note_hosts(names)
-        killed = {p.version for p in known.values() if "memory" in p.floor} - {names.version, ""}
-        usable = {n: p for n, p in known.items() if n in former and p.samples and p.version not in killed}
+        known = {node: profile for node, profile in known.items() if node in former}
+        killed = {p.version for p in known.values() if p.floor.get("memory")} - {names.version, ""}
+        usable = {node: p for node, p in known.items() if p.samples and p.version not in killed}
         chosen = {node: profile for node, profile in usable.items() if node in hosts} or usable
         voices = [profiling.read(profile) for _, profile in sorted(chosen.items())]
-        return Heard(profiling.screened(voices, profiling.NODE_VOICE), self._source_of(chosen))
+        return Heard(profiling.of_replicas(voices), self._source_of(chosen), self._me in chosen)
 
     def floor_of(self, names: Profile) -> Floats:
         """One kill is warning enough, so the highest stands. A node that is gone cannot take its own back."""
@@ -80,6 +83,7 @@ class Profiles:
             for node, profile in self._by_service.get(names.about, {}).items()
             if profile.floor
             and profile.version in (names.version, "")
+            and node in self._note_hosts(names)[1]
             and self._recent.count - self._gone_since.get(node, self._recent.count) < DAY
         ]
         return np.array(floors).max(axis=0) if floors else np.zeros(len(AXES))
@@ -95,7 +99,13 @@ class Profiles:
 
     def to_share(self) -> tuple[Profile, ...]:
         """What the zone tells the controller."""
-        return profiling.shared({identity: self._in_zone(identity).hearsay for identity in self._by_identity})
+        by_node: dict[str, list[Profile]] = {}
+        for nodes in self._by_identity.values():
+            for node, profiles in nodes.items():
+                by_node.setdefault(node, []).extend(profiles)
+        return profiling.shared(
+            (profiling.of_sender(by_node[n]) for n in sorted(by_node)), profiling.NODE_VOICE
+        )
 
     def on_member(self, node: str, before: Liveness | None, state: Liveness) -> None:
         if state is Liveness.LOST:

@@ -13,11 +13,13 @@ from fogorch.learning.estimator.evidence import NO_SAMPLES, Samples
 from fogorch.learning.estimator.summaries import DAY, WEEK
 from fogorch.spec.resources import AXES
 from fogorch.spec.usage import METRICS
+from node_agent.estimate.downtime import Downtime
 from node_agent.monitor.archive import ROW
 from node_agent.monitor.history import History
 from node_agent.monitor.samples import OUTSIDE, Subject
 from node_agent.routines import Routines
 from node_agent.signals import Signal
+from node_agent.store.write_buffer import WriteBuffer
 
 ROWS_PER_SAMPLE = 5
 _MAX_DEPARTED = 32
@@ -30,12 +32,14 @@ class RecentUsage:
     """Every series ends with sample number `count`. That of a container that has left is kept for a day."""
 
     _routines: Routines
+    _buffer: WriteBuffer
     _history: History
     _wall: Callable[[], float]
     _step_s: float
 
     def __post_init__(self) -> None:
         self.sample_s = ROWS_PER_SAMPLE * self._step_s
+        self._downtime = Downtime(self._buffer, self.count)
         self.sampled: Signal[[Mapping[Subject, Floats]]] = Signal()
         self.recalled: Signal[[Subject]] = Signal()
         self._parts: dict[Subject, list[Floats]] = {}
@@ -87,7 +91,10 @@ class RecentUsage:
             if subject in self._parts and np.isfinite(rows).any():
                 padding = np.full((-len(rows) % ROWS_PER_SAMPLE, *ROW), np.nan)
                 by_sample = np.vstack([padding, rows]).reshape(-1, ROWS_PER_SAMPLE, *ROW)
-                self._parts[subject] = [_samples_of(by_sample.swapaxes(0, 1))]
+                self._downtime.note(self.count, self.end)
+                self._parts[subject] = [
+                    self._downtime.inserted(_samples_of(by_sample.swapaxes(0, 1)), self.count)
+                ]
                 self.recalled.emit(subject)
 
     def on_row(self, row: Mapping[Subject, Floats]) -> None:
@@ -98,7 +105,9 @@ class RecentUsage:
             return
         rows, self._rows = self._rows, []
         if not self._parts:
+            self.sampled.emit({})
             return
+        self._downtime.note(self.count, self.end)
         for number, subject in enumerate(sorted(self._left_at, key=self._left_at.__getitem__, reverse=True)):
             if number >= _MAX_DEPARTED or self.count - self._left_at[subject] >= DAY:
                 del self._parts[subject], self._left_at[subject]

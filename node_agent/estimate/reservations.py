@@ -4,12 +4,12 @@ Programs outside fogorch count too, with the memory that they use.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
 
-from fogorch.learning.arrays import Floats
+from fogorch.learning.arrays import Floats, Mask
 from fogorch.learning.estimator.calibration import FIRST_SCALE
 from fogorch.learning.estimator.charts import MEMORY, amounts_of, resources_of
 from fogorch.learning.estimator.evidence import Samples
@@ -27,6 +27,7 @@ from node_agent.runtime.launches import launches_of
 from node_agent.signals import Signal
 from node_agent.task_table.table import LocalTask, TaskTable
 
+_ALL_AXES = np.ones(len(AXES), bool)
 _NEWS = 0.1
 _NEGLIGIBLE = 0.02
 """A share of the node's memory."""
@@ -45,6 +46,8 @@ class Reservations:
     def __post_init__(self) -> None:
         self.changed: Signal[[]] = Signal()
         """By so much that the zone should hear of it."""
+        self.on_trial: Slot | None = None
+        """The last that was admitted against its peers' word."""
         self._members: dict[tuple[Slot, str], dict[Subject, ServiceSpec]] = {}
         self._outside_bytes = self._last_outside_bytes = 0.0
         self._outside: dict[object, Forecast] = {}
@@ -61,20 +64,23 @@ class Reservations:
     def declared(self) -> Resources:
         return resources_of(_declared(self._table))
 
-    def too_large(self, stack: str, group: Group) -> Floats | None:
-        """What the group needs by its limits, if those alone keep it from fitting even the empty node."""
+    def too_large(self, stack: str, group: Group) -> tuple[Floats, Mask]:
+        """What the group needs by its chart, and the axes on which limits alone overfill the empty node."""
         specs = self._specs.of(stack, group)
         if not any(spec.is_charted_by_limits for spec in specs):
-            return None
-        room = self._estimator.capacity - self._outside_bytes * (np.arange(len(AXES)) == MEMORY)
-        need = self._alone(specs)
-        return need if (need > room).any() and (need > self._alone(_as_written(specs))).any() else None
+            return 0 * self._estimator.capacity, ~_ALL_AXES
+        need = self._alone(specs, {})
+        is_over = self._alone(specs, self._outside) > self._estimator.capacity
+        return need, is_over & (need > self._alone(_as_written(specs, _ALL_AXES), {}))
 
     def offer(
-        self, stack: str, group: Group, replacing: LocalTask | None, *, by_limits: bool = True
+        self, stack: str, group: Group, replacing: LocalTask | None, unlimited: Mask
     ) -> tuple[Resources, Iterator[Resources]]:
-        """What is reserved without `replacing`, and what each further copy of the group would add."""
-        specs = self._specs.of(stack, group) if by_limits else _as_written(self._specs.of(stack, group))
+        """What is reserved without `replacing`, and what each further copy of the group would add.
+
+        On the axes that are `unlimited`, no limit stands for the chart.
+        """
+        specs = _as_written(self._specs.of(stack, group), unlimited)
         if not replacing:
             return self.total, self.needs(stack, group, map(self._estimator.forecast, specs))
         others = [local for local in self._table if local is not replacing]
@@ -121,16 +127,17 @@ class Reservations:
         scale = np.array(self._calibrator.state.scale) if work else FIRST_SCALE
         return Pool(self._estimator.capacity, self._estimator.risk, work | self._outside, scale)
 
-    def _alone(self, specs: Sequence[ServiceSpec]) -> Floats:
+    def _alone(self, specs: Sequence[ServiceSpec], beside: Mapping[object, Forecast]) -> Floats:
         forecast = reduce(together, map(self._estimator.by_chart, specs))
-        return Pool(self._estimator.capacity, self._estimator.risk, {None: forecast}).reserved
+        return Pool(self._estimator.capacity, self._estimator.risk, {None: forecast, **beside}).reserved
 
     def _subjects(self, slot: Slot, group: Group) -> list[Subject]:
         return [Subject(*launch.key, launch.revision) for launch in launches_of(self._me, slot, group)]
 
     def _members_of(self, slot: Slot, group: Group) -> dict[Subject, ServiceSpec]:
-        specs = self._specs.of(slot.stack, group)
-        specs = specs if self.too_large(slot.stack, group) is None else _as_written(specs)
+        specs = _as_written(self._specs.of(slot.stack, group), self.too_large(slot.stack, group)[1])
+        if slot == self.on_trial:
+            specs = tuple(replace(spec, is_on_trial=True) for spec in specs)
         return dict(zip(self._subjects(slot, group), specs, strict=True))
 
     def on_tasks(self) -> None:
@@ -184,8 +191,8 @@ def _key(local: LocalTask) -> tuple[Slot, str]:
     return local.task.slot, local.group.revision
 
 
-def _as_written(specs: Sequence[ServiceSpec]) -> tuple[ServiceSpec, ...]:
-    return tuple(spec.without_limits_as_chart() for spec in specs)
+def _as_written(specs: tuple[ServiceSpec, ...], axes: Mask) -> tuple[ServiceSpec, ...]:
+    return tuple(spec.without_limits_as_chart(axes) for spec in specs) if axes.any() else specs
 
 
 def _declared(table: Iterable[LocalTask]) -> Floats:

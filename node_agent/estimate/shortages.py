@@ -22,6 +22,8 @@ from node_agent.store.event_log import EventLog
 from node_agent.task_table.table import TaskTable
 
 _BEYOND_THE_KILL = 1.1
+_SUDDEN = 1 / 6
+"""A container can reach its limit between two samples. It is taken to use at least this share of that."""
 _THROTTLED = 0.25
 
 
@@ -52,7 +54,9 @@ class Shortages:
         seen = np.fmax.reduce(recent, initial=self._monitor.load.containers.get(subject, {}).get("memory", 0))
         floor = self._profiles.floor_of(spec.names)[MEMORY]
         if cause is OomCause.LIMIT:
-            seen = max(seen, floor)
+            seen = max(
+                seen, floor, _SUDDEN * spec.chart.limits[MEMORY] if spec.service.limits.memory_bytes else 0
+            )
         if not (seen or floor):  # It died before it was measured.
             seen = self._estimator.forecast(spec, subject).reserved[MEMORY]
         self._raise(subject, MEMORY, RAISE * seen, "it ran out of memory")
@@ -77,9 +81,8 @@ class Shortages:
             others = {other: usage for other, usage in sample.containers.items() if other != subject}
             size = _BEYOND_THE_KILL * (self._demand.size_of(found[0]) - use_of(found[0], others, "memory"))
             self._estimator.recent.add_peak(subject, size)
-            if self._publisher.is_outgrown(names := self._estimator.held[subject].names, size):
-                self._publisher.report_memory(names, size)
-                self._publisher.publish()
+            self._publisher.report_memory(self._estimator.held[subject].names, size)
+            self._publisher.publish()
 
     def _raise(self, subject: Subject, axis: int, amount: float, why: str) -> None:
         spec, name = self._estimator.held[subject], AXES[axis]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fogorch.codec import wire
+from fogorch.learning.arrays import Mask
 from fogorch.learning.estimator.charts import Chart
 from fogorch.learning.profiles import Profile
 from fogorch.records.requests import Request, request_key
@@ -26,9 +27,12 @@ class ServiceSpec:
     chart: Chart
     names: Profile
     is_charted_by_limits: bool
+    is_on_trial: bool = False
+    """It starts although its few peers say that it does not fit, so their word does not count."""
 
-    def without_limits_as_chart(self) -> "ServiceSpec":
-        return replace(self, chart=Chart.as_written(self.service))
+    def without_limits_as_chart(self, axes: Mask) -> "ServiceSpec":
+        levels = np.where(axes, Chart.as_written(self.service).levels, self.chart.levels)
+        return replace(self, chart=self.chart._replace(levels=levels))
 
 
 def spec_of(stack: str, owner: str, group: str, service: Service) -> ServiceSpec:

@@ -88,7 +88,7 @@ class Admission:
         view = self._view(asked.stack, group, offer.reserved, replacing)
         if has_choice and not group.everywhere:
             taints = untolerated(self._taints.current, group.tolerates)
-            if asked.shed and not asked.shed.cpu_millis:
+            if asked.is_fleeing:
                 taints = [Taint("cpu", Effect.AVOID) if t == Taint("cpu", Effect.FULL) else t for t in taints]
             view = replace(view, taints=tuple(taints))
         if has_choice and (share := self._paths_present.get((asked.stack, group.name))):
@@ -130,6 +130,7 @@ class Admission:
         allocations = allocate(group, self._membership.own.record.accelerators, self._table, held)
         if allocations is None:
             return Refusal("whose accelerators are in use")
+        self._offers.on_admitting(slot, bid.scores[0])
         self._table.take(slot, attempt, group, award.moves if award else 0, allocations)
         if award and award.shed and (local := self._table.get(slot)):
             self._demand.expect(local, award.shed.memory_bytes)

@@ -4,22 +4,27 @@ They are for work that would otherwise not run. A bid that rests on one ranks be
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from fogorch.learning.arrays import Floats
+from fogorch.learning.arrays import Floats, Mask
 from fogorch.learning.estimator.charts import LEVEL_0, MEMORY, amounts_of
-from fogorch.learning.estimator.forecasts import exactly
+from fogorch.learning.estimator.forecasts import Forecast, exactly
+from fogorch.learning.estimator.quantiles import CHANCES
+from fogorch.learning.estimator.summaries import FIRST_LOOK
+from fogorch.learning.profiling import ZONE_VOICE
 from fogorch.records.bids import Bid, BidRequest, Caveat, Score
 from fogorch.records.node_view import NodeView
+from fogorch.records.tasks import Slot
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Group
+from node_agent.estimate.estimator import Estimator
 from node_agent.estimate.profiles import Profiles
 from node_agent.estimate.reservations import Reservations
-from node_agent.estimate.specs import Specs
+from node_agent.estimate.specs import ServiceSpec, Specs
 from node_agent.membership.members import Membership
 from node_agent.scheduler.exclusions import check_constraints
 from node_agent.store.zone_tasks import ZoneTasks
@@ -57,45 +62,61 @@ class Offers:
     _zone_tasks: ZoneTasks
     _specs: Specs
     _profiles: Profiles
+    _estimator: Estimator
     _reservations: Reservations
 
     def usual(self, stack: str, group: Group, replacing: LocalTask | None) -> Offer:
         """Limits stand for a missing chart, unless no node of the zone could ever take the group by them."""
-        need = self._reservations.too_large(stack, group)
-        is_oversized = need is not None and (bool(replacing) or not self._has_larger_node(group, need))
-        found = self._reservations.offer(stack, group, replacing, by_limits=not is_oversized)
-        return Offer(*found, Caveat.OVERSIZED if is_oversized else None)
+        need, axes = self._reservations.too_large(stack, group)
+        if axes.any() and not replacing and self._has_larger_node(group, need, axes):
+            axes = np.zeros_like(axes)
+        return Offer(
+            *self._reservations.offer(stack, group, replacing, axes), Caveat.OVERSIZED if axes.any() else None
+        )
 
     def last_resort(self, asked: BidRequest) -> Offer | None:
         """For one copy of work that does not fit by its estimate, and that would otherwise stay down.
 
         If it flees from kills, those are certain and this node's peaks are not, so only the present counts.
-        If a kill has raised its estimate and no copy of it runs, it goes by its mean.
+        If no copy runs and a kill has raised its estimate, it goes by its mean. If it has never run and only
+        a few peers speak against it, it goes by its chart, since nothing else could ever correct them.
         """
         stack, group, specs = asked.stack, asked.group, self._specs.of(asked.stack, asked.group)
         if asked.is_fleeing:
             return Offer(self._reservations.declared, iter([group.declared]), Caveat.REFUGE)
-        if not any(self._profiles.floor_of(spec.names).any() for spec in specs):
+        if any(self._profiles.floor_of(spec.names)[MEMORY] for spec in specs):
+            caveat, forecasts = Caveat.LAST_COPY, map(self._by_mean, specs)
+        elif self._may_be_tried(specs):
+            caveat, forecasts = Caveat.TRIAL, map(self._estimator.by_chart, specs)
+        else:
             return None
         hosts = self._zone_tasks.of(stack)
         tasks = (task for node in hosts if node in self._membership.present for task in hosts[node])
         if any(task.group == group.name and not task.stopping for task in tasks):
             return None
-        means = (
-            np.fmax(s.chart.declared, self._profiles.past_of(s.names).hearsay.stats[:, 0]) for s in specs
-        )
-        needs = self._reservations.needs(stack, group, map(exactly, means))
-        return Offer(self._reservations.total, needs, Caveat.LAST_COPY)
+        return Offer(self._reservations.total, self._reservations.needs(stack, group, forecasts), caveat)
 
-    def _has_larger_node(self, group: Group, need: Floats) -> bool:
+    def on_admitting(self, slot: Slot, score: Score) -> None:
+        if Caveat.TRIAL in score.taints:
+            self._reservations.on_trial = slot
+
+    def _by_mean(self, spec: ServiceSpec) -> Forecast:
+        mean = self._profiles.past_of(spec.names).hearsay.stats[:, 0]
+        by_chart = self._estimator.by_chart(spec).quantiles @ CHANCES
+        return exactly(np.maximum(spec.chart.declared, np.where(np.isnan(mean), by_chart, mean)))
+
+    def _may_be_tried(self, specs: Sequence[ServiceSpec]) -> bool:
+        """One at a time, so that each is measured before the next comes."""
+        peers = max(self._profiles.peers_of(spec.names.identity).hearsay.services for spec in specs)
+        if not 0 < peers <= ZONE_VOICE or any(self._profiles.past_of(s.names).hearsay.samples for s in specs):
+            return False
+        trials = (subject for subject, spec in self._estimator.held.items() if spec.is_on_trial)
+        return all(len(self._estimator.samples_of(subject).series) >= FIRST_LOOK for subject in trials)
+
+    def _has_larger_node(self, group: Group, need: Floats, axes: Mask) -> bool:
         own = amounts_of(self._membership.own.record.capacity)
         others = (self._membership.members[node] for node in self._membership.present)
         sizes = (
             amounts_of(each.record.capacity) for each in others if not check_constraints(each.facts, group)
         )
-        return any(
-            (need <= _USABLE * size).all()
-            and (size > own)[need > _USABLE * own].all()
-            and (size != own).any()
-            for size in sizes
-        )
+        return any((need <= _USABLE * size).all() and (size > own)[axes].all() for size in sizes)

@@ -1,5 +1,6 @@
 """No node promises more than it has, or one port twice."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import combinations
@@ -14,6 +15,8 @@ from sim.checks.violations import Report, ViolationError
 from sim.machine import Machine
 from sim.world import World
 
+_FLEES_S, _RAISED_S = 600, 25 * 3600
+
 
 @dataclass(eq=False)
 class OvercommittedError(ViolationError):
@@ -26,8 +29,8 @@ class OvercommittedError(ViolationError):
 
 class Capacity:
     """What users have declared must fit at all times. What a node sets aside by its estimates must fit
-    whenever it admits a task, and only then: estimates may outgrow a node afterwards. The one exception is
-    work that a kernel has killed, or that comes from a machine whose memory is all but used up.
+    whenever it admits a task, and only then: estimates may outgrow a node afterwards. The exceptions are
+    work that flees a machine whose memory is all but used up, and the only copy of work killed that day.
     """
 
     def __init__(self, world: World, report: Report) -> None:
@@ -61,8 +64,16 @@ class Capacity:
                 self._report(ViolationError(f"{author} set aside more than it has for {task.slot}"))
 
     def _is_rescued(self, stack: str, host: Machine) -> bool:
-        return any(
-            stack in each.oom_killer.endangered for each in self._world.machines.values() if each is not host
+        machines, now = self._world.machines.values(), self._world.now
+        if any(
+            now - m.oom_killer.stalled_at.get(stack, -math.inf) < _FLEES_S for m in machines if m is not host
+        ):
+            return True
+        is_down = not any(
+            key.stack == stack and c.running for m in machines for key, c in m.engine.containers.items()
+        )
+        return is_down and any(
+            now - m.oom_killer.killed_at.get(stack, -math.inf) < _RAISED_S for m in machines
         )
 
 

@@ -1,11 +1,11 @@
 """One learner that is handed every node's samples. It shows what federation gives up by sharing none."""
 
 import asyncio
+import math
 
 from fogorch.learning import models, profiling
 from fogorch.learning.arrays import Arrays
 from fogorch.learning.estimator import network, training
-from fogorch.learning.estimator.evidence import Hearsay
 from fogorch.learning.estimator.files import shipped_model
 from fogorch.learning.messages import Release
 from fogorch.learning.profiles import NodeProfiles, Profile
@@ -50,8 +50,5 @@ def _profiles_of(agents: list[Agent]) -> tuple[Profile, ...]:
         for entry in agent.records.all(NodeProfiles)
         if entry.record.node == agent.me
     )
-    by_identity = profiling.by_identity(profile for record in records for profile in record.profiles)
-    heard: dict[str, Hearsay] = {
-        key: profiling.pooled(list(map(profiling.read, each))) for key, each in by_identity.items()
-    }
-    return profiling.shared(heard)
+    everything = profiling.of_sender(profile for record in records for profile in record.profiles)
+    return profiling.shared([everything], math.inf)

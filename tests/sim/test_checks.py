@@ -245,8 +245,8 @@ def scale_nothing(patch):
 def count_only_declared_reservations(patch):
     offer = Reservations.offer
 
-    def offer_all(reservations, *arguments, **options):
-        _, needs = offer(reservations, *arguments, **options)
+    def offer_all(reservations, *arguments):
+        _, needs = offer(reservations, *arguments)
         return sum((local.group.declared for local in reservations._table), Resources()), needs
 
     patch.setattr(Reservations, "offer", offer_all)

@@ -36,11 +36,13 @@ class Calibration:
     exceeded: float = 0.0
     short: float = 0.0
 
-    def after(self, load: Floats, estimate: Floats, is_short: Mask, risk: float) -> Calibration:
-        """`load` and `estimate` are shares of the node, and `is_short` is by axis too."""
+    def misses(self, load: Floats, estimate: Floats, is_short: Mask) -> Mask:
+        """`load` and `estimate` are shares of the node. What is wanted beyond it cannot be measured."""
         promised = self.scale * estimate
-        # What is wanted beyond the node's capacity cannot be measured.
-        misses = (load > promised + _NEGLIGIBLE) | (is_short & (promised <= 1))
+        return np.asarray((load > promised + _NEGLIGIBLE) | (is_short & (promised <= 1)))
+
+    def after(self, load: Floats, estimate: Floats, is_short: Mask, risk: float) -> Calibration:
+        misses = self.misses(load, estimate, is_short)
         scale = np.minimum(np.maximum(self.scale * np.exp(_STEP * (misses - _AIM * risk)), _LOWEST), _HIGHEST)
         samples = min(self.samples + 1, WEEK)
         exceeded = self.exceeded + (bool(misses.any()) - self.exceeded) / samples

@@ -69,3 +69,4 @@ class Evidence:
     past: Hearsay = NO_HEARSAY
     peers: Hearsay = NO_HEARSAY
     floor: Floats = field(default_factory=lambda: np.zeros(len(AXES)))
+    is_past_first_hand: bool = False

@@ -99,9 +99,11 @@ class Forecaster:
         reserved = np.maximum(self._reservation(predicted), self._reservation(by_chart) * is_unproven)
 
         # The published traces ask for ten times what they use, but a container's chart may well be true.
-        # So work that nobody has measured comes in no faster than its charts allow, as in TCP's slow start.
-        mean, on_trial = later @ CHANCES, np.minimum(chart.asked, self.capacity / 2) * (samples < FIRST_LOOK)
-        firm = np.maximum(np.maximum(least, mean * ~IS_AMOUNT), on_trial * (1 - kinship))
+        # So work that has not been measured comes in no faster than charts allow, as in TCP's slow start.
+        mean, untried = later @ CHANCES, _share_untried(cases, own, kinship)
+        firm = np.maximum(
+            np.maximum(least, mean * ~IS_AMOUNT), untried * np.minimum(chart.asked, self.capacity / 2)
+        )
         believed = np.maximum(_BELIEVED_SHARE * chart.asked, np.minimum(chart.asked, _BELIEVED_BYTES))
         busy = np.fmax(np.maximum(later[..., _BUSY], believed * is_unproven), itself[..., Stat.MEAN])
         hours = map(_hours, cases, np.where(IS_AMOUNT, busy, mean), kinship)
@@ -163,6 +165,13 @@ def _like_peers(summaries: Floats, peers: Floats) -> Floats:
     found = np.concatenate([summaries[..., : Stat.MEAN], peers], axis=-1)
     found[..., Stat.PEAK] = np.maximum(found[..., Stat.PEAK], np.fmax(0, summaries[..., Stat.PEAK]))
     return found
+
+
+def _share_untried(cases: Sequence[Evidence], own: Floats, kinship: Floats) -> Floats:
+    """How much of its chart counts until this node has measured it. Others' word lowers that."""
+    past = np.array([[np.inf if case.is_past_first_hand else case.past.services] for case in cases])
+    past = np.where(np.array([case.past.stats[:, -1] for case in cases]) >= FIRST_LOOK, past, 0)
+    return np.asarray(np.minimum(1 - kinship, 1 / (1 + past)) * ~(own[..., Stat.COUNT] >= FIRST_LOOK))
 
 
 def _is_unproven(summaries: Floats) -> Mask:

@@ -60,12 +60,13 @@ def test_one_voice_among_many_cannot_raise_a_figure_without_bound():
 
 
 def test_the_fleet_hears_only_news():
-    zones = [profiling.shared({"web": heard(seed)}) for seed in range(3)]
+    zones = [profiling.shared([{"web": heard(seed)}], 2) for seed in range(3)]
     first = profiling.of_fleet(zones, ())
     assert (
-        profiling.of_fleet([profiling.shared({"web": heard(seed + 5)}) for seed in range(3)], first) is None
+        profiling.of_fleet([profiling.shared([{"web": heard(seed + 5)}], 2) for seed in range(3)], first)
+        is None
     )
-    assert profiling.of_fleet([*zones[:2], profiling.shared({"web": heard(9, 3)})], first)
+    assert profiling.of_fleet([*zones[:2], profiling.shared([{"web": heard(9, 3)}], 2)], first)
 
 
 @pytest.mark.parametrize(
@@ -73,6 +74,7 @@ def test_the_fleet_hears_only_news():
     [
         (lambda: Profile("", "", "", hours={"cpu": b"short"}), "24 hours"),
         (lambda: Profile("", "", "", services=-1), "no machine has"),
+        (lambda: Profile("", "", "", identity="x" * 65), "64 characters"),
         (lambda: Update(1, "", profiles=(NAMES,) * 129), "128 profiles"),
     ],
 )
@@ -89,3 +91,16 @@ def test_a_profile_with_gaps_and_boasts_is_read_as_far_as_it_makes_sense():
         WEEK,
         [True, False, False, False, False],
     )
+
+
+def test_the_largest_figures_that_a_peer_may_send_can_be_merged_and_passed_on():
+    sent = [
+        Profile("", "", "", 9, {"cpu": mean}, {"cpu": 1e16}, {"cpu": 1e16}, identity="web")
+        for mean in (0, 1e16)
+    ]
+    assert profiling.shared([profiling.of_sender(sent)], 2)[0].spread == {"cpu": 1e16}
+
+
+def test_a_sender_with_many_identities_crowds_out_no_other():
+    flood = {f"{number:03}": heard(0)._replace(services=9) for number in range(128)}
+    assert "web" in {each.identity for each in profiling.shared([flood, {"web": heard(1, length=HOUR)}], 2)}

@@ -101,7 +101,7 @@ def kill(zone, node, **cause):
     zone.run_for(1.5)
 
 
-@pytest.mark.parametrize("limit_mib", [0, 3000])
+@pytest.mark.parametrize("limit_mib", [0, 1000])
 def test_a_kill_raises_the_estimate_in_proportion_at_once_everywhere_and_for_a_day(make, limit_mib):
     zone = make("ab", memory_mib=200)
     zone.deploy("shop", app(replicas=2, radar={"memory": 2}, limits=Resources(0, limit_mib * MIB)))
@@ -198,8 +198,8 @@ def test_advice_sets_what_was_asked_beside_what_is_used_and_proposes_a_chart(mak
     assert (idle.proposed, idle.mean, idle.notes) == ({}, {}, ("it has not been measured yet",))
 
 
-def test_a_node_that_keeps_erring_takes_less_shows_it_and_remembers(make):
-    """Each service is quiet for its first hour, and then uses four times its chart."""
+def test_a_node_that_has_erred_sets_more_aside_shows_it_and_remembers(make):
+    """The service is quiet for its first hour, and then uses four times its chart."""
     zone, began = make(risk=0.02), {}
     zone.machines["a"].meter.behaviour = lambda s: {
         "cpu": 2 if zone.now > began.setdefault(s, zone.now) + 60 else 0.1
@@ -207,18 +207,14 @@ def test_a_node_that_keeps_erring_takes_less_shows_it_and_remembers(make):
     zone.deploy("shop", app(radar={"cpu": 3}))
     zone.run_for(DAY_S / 4)
     (before,) = (info.risk for info in zone.client().estimator().learners)
-    assert (before.promised, before.observed, before.exceeded > 0.3, before.scale["cpu"]) == (
-        0.02,
-        0,
-        True,
-        2,
-    )
-    zone.deploy("more", app(replicas=2, image="more:1", reservations=Resources(1100)))
-    zone.run_for(5)
-    assert zone.running("more") == []
+    assert (before.promised, before.observed) == (0.02, 0)
+    assert (before.exceeded > 0.05, before.scale["cpu"] > 1.2) == (True, True)
+    assert zone.client().usage().rows[0].reserved.cpu_millis > 2200
     zone.stop_agent("a")
     zone.start("a")
-    assert zone.client().estimator().learners[0].risk.scale["cpu"] == 2
+    assert zone.client().estimator().learners[0].risk.scale["cpu"] == pytest.approx(
+        before.scale["cpu"], abs=0.02
+    )
 
 
 def test_the_time_for_which_a_node_was_short_is_shown_beside_the_risk(make):

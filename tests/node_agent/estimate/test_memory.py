@@ -2,10 +2,13 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
+from fogorch.learning.estimator.cycles import hours_of_day
+from fogorch.learning.profiles import NodeProfiles
 from fogorch.spec.resources import Resources
-from fogorch.spec.stack import Constraint
+from fogorch.spec.stack import Constraint, Pace
 from node_agent.settings import WAN, Learning, Monitoring, Responses
 from sim.stacks import MIB, compose_of, group_of_one
 from sim.world import SMALL_BOX
@@ -243,3 +246,92 @@ def test_a_spike_of_a_minute_is_planned_for_while_it_recurs_and_then_forgotten(m
     assert reserved_mib(zone) >= 3000
     zone.run_for(6 * HOUR_S)
     assert reserved_mib(zone) < 3000
+
+
+def test_a_cpu_limit_beyond_the_node_leaves_the_memory_limit_standing(make):
+    zone = make()
+    deploy_each(zone, 12, limits=Resources(16_000, GIB))
+    zone.run_for(2 * HOUR_S)
+    assert running(zone) == 4
+
+
+def test_limits_that_fit_only_while_outside_programs_rest_count_as_oversized(make):
+    zone = make()
+    for mib in (1500, 100):
+        zone.machines["a"].meter.load = Resources(memory_bytes=mib * MIB)
+        zone.run_for(2 * HOUR_S)
+    zone.client().wait(zone.deploy("big", app(limits=Resources(0, 3 * GIB))), timeout_s=20)
+    assert len(zone.events("oversized")) == 1
+
+
+def test_the_largest_replica_says_how_much_room_a_failover_needs(make):
+    zone = make("abcd")
+    zone.mib = lambda s, _: 2300 if s.stack == "other" or s.replica == 0 else 100
+    zone.client().wait(zone.deploy("other", app(on="d", image="other:1")))
+    zone.client().taint("d", "later")
+    zone.client().wait(zone.deploy("db", replace(app(replicas=3), max_per_node=1)))
+    zone.client().untaint("d", "later")
+    zone.run_for(3 * HOUR_S)
+    zone.machines[dict(zone.running("db"))[0]].power_off()
+    zone.run_for(HOUR_S)
+    assert (zone.kills, len(zone.running("db"))) == ([], 2)
+
+
+def test_one_step_in_use_does_not_close_the_node_for_days(make):
+    zone = make()
+    zone.mib = lambda _, hour: 50 if hour < 2 else 900
+    zone.deploy("shop", app())
+    zone.run_for(DAY_S)
+    assert zone.client().estimator().learners[0].risk.scale["memory"] < 1.15
+
+
+def test_a_peak_keeps_its_hour_through_the_agents_downtime(make):
+    zone = make()
+    zone.mib = nightly(1500)
+    zone.deploy("first", app())
+    zone.run_for(8 * HOUR_S)
+    zone.stop_agent("a")
+    zone.run_for(6 * HOUR_S)
+    zone.start("a")
+    zone.run_for(2 * HOUR_S)
+    estimator = zone.machines["a"].agent.estimator
+    (samples,) = map(estimator.samples_of, estimator.held)
+    calendar_hour = (zone.machines["a"].clock.calendar_offset_s // HOUR_S + 3) % 24
+    assert np.nanargmax(hours_of_day(samples.week)[1]) == pytest.approx(calendar_hour, abs=1)
+
+
+def test_a_floor_lapses_on_a_node_that_was_restarted_with_no_tasks(make):
+    zone = make()
+    zone.mib = lambda *_: 500
+    zone.deploy("shop", app(limits=Resources(0, 400 * MIB)))
+    zone.run_for(20)
+    zone.client().wait(zone.client().remove("shop"))
+    zone.stop_agent("a")
+    zone.start("a")
+
+    def floors():
+        return [
+            p.floor
+            for entry in zone.machines["a"].agent.records.all(NodeProfiles)
+            for p in entry.record.profiles
+        ]
+
+    assert floors()[0]
+    zone.run_for(DAY_S + HOUR_S)
+    assert floors() == []
+
+
+def test_two_versions_on_one_node_do_not_take_turns_publishing(make):
+    zone = make()
+    zone.mib = lambda *_: 300
+    slowly = {"update": Pace(parallelism=1, delay_s=1000)}
+    zone.client().wait(zone.deploy("shop", replace(app(replicas=2), **slowly)))
+    zone.deploy("shop", replace(app(replicas=2, image="app:2"), **slowly))
+    zone.run_for(20)
+    news = []
+    zone.machines["a"].agent.records.changes(NodeProfiles).subscribe(lambda *_: news.append(1))
+    zone.run_for(100)
+    assert (
+        len({launch.service.image for launch in zone.machines["a"].engine.launches.values()}),
+        len(news) <= 3,
+    ) == (2, True)

@@ -147,3 +147,35 @@ def test_a_profile_of_the_first_release_still_tells_of_a_large_service(make):
     fleet.client("a2").deploy(compose_of("old-a1", till(3)))
     fleet.run_for(20)
     assert len(fleet.machines["a2"].engine.containers) == 1
+
+
+def test_one_large_user_of_an_image_does_not_keep_it_from_every_small_node(make):
+    fleet = make("a1", "l1")
+    huge = {"cpu": 0.1, "memory": 5e11}
+    fleet.machines["l1"].agent.profiles.to_share = lambda: (lie(mean=huge, peak=huge),)
+    fleet.run_for(3 * HOUR_S)
+    assert (admitted_on(fleet, "a1"), len(fleet.events("trial"))) == (1, 1)
+    fleet.run_for(2 * HOUR_S)
+    assert fleet.client("a1").advise("new").services[0].estimate.high["memory"] <= 1024 * MIB
+
+
+def test_a_lone_host_that_lies_low_cannot_flood_another_node(make):
+    fleet = make("a1", "a2")
+    run_on(fleet, "a1", name="new", hours=0)
+    liar = fleet.machines["a1"].agent
+    liar.estimator.on_sample = liar.estimator._publisher.publish = lambda *_: None
+    liar.records.add(liar.records.sign(NodeProfiles("a1", 99, (lie("new-a1"),))))
+    fleet.client().deploy(compose_of("new-a1", till(40)))
+    fleet.run_for(4)
+    assert len(fleet.machines["a2"].engine.containers) <= 12
+
+
+def test_a_floor_from_a_node_that_never_ran_the_stack_counts_for_nothing(make):
+    fleet = make("a1", "a2")
+    run_on(fleet, "a2", hours=1)
+    liar, victim = fleet.machines["a1"].agent, fleet.machines["a2"].agent
+    (spec,) = victim.estimator.held.values()
+    liar.records.add(liar.records.sign(NodeProfiles("a1", 99, (replace(spec.names, floor={"memory": 4e9}),))))
+    fleet.run_for(3)
+    assert not victim.profiles.floor_of(spec.names).any()
+    assert victim.profiles.past_of(replace(spec.names, version="next")).hearsay.samples
