@@ -32,6 +32,7 @@ SIZES = {
     "large": {"nodes": "4", "nodes.box.cpus": "24", "nodes.box.memory": "96G", "deployments": "300"},
 }
 RISKS = ("0.5%", "2%", "5%")
+ARM_RISKS = ("2%", "10%")
 MODELS = ("all", "light")
 GRID = tuple(product(SIZES, MODELS, RISKS))
 CORNERS = (
@@ -112,7 +113,7 @@ def row(runs, scheduler="fogorch"):
 
 
 def run_all(pool, work, cases, seeds):
-    """Prints each case as it ends, since all of them take an hour."""
+    """Prints each case as it ends, since all of them take hours."""
     pending, found = pool.map(work, [(*case, seed) for case in cases for seed in seeds]), {}
     for case in cases:
         runs = found[case] = [next(pending) for _ in seeds]
@@ -121,15 +122,23 @@ def run_all(pool, work, cases, seeds):
 
 
 def arms(pool, folder, seeds):
-    cases = [(folder, "small", "all", "2%", arm.value) for arm in Arm]
-    runs = {case[-1]: each for case, each in run_all(pool, simulated, cases, seeds).items()}
-    ours = runs[Arm.FEDERATED]
-    figures = {arm: row(each) for arm, each in runs.items()}
+    """Each arm runs at two risks. The line between them gives its work at the federated arm's overload."""
+    cases = [(folder, "small", "all", risk, arm.value) for risk in ARM_RISKS for arm in Arm]
+    runs = {case[-2:]: each for case, each in run_all(pool, simulated, cases, seeds).items()}
+    figures = {f"{arm} {risk}": row(each) for (risk, arm), each in runs.items()}
+    for (risk, arm), each in runs.items():
+        ours, found = runs[risk, Arm.FEDERATED], figures[f"{arm} {risk}"]
+        if arm != Arm.FEDERATED:
+            for key in ("placed_work", "overload"):
+                found[f"{key}_of_federated_minus_this"] = summed_up(of(ours, key) - of(each, key))
+            line = sorted(
+                [of(runs[r, arm], key).mean() for key in ("overload", "placed_work")] for r in ARM_RISKS
+            )
+            found["work_at_equal_overload"] = round(
+                np.interp(of(ours, "overload").mean(), *zip(*line, strict=True)), 4
+            )
+    ours = runs[ARM_RISKS[0], Arm.FEDERATED]
     figures |= {name: row(ours, name) for name in ours[0] if name != "fogorch"}
-    for arm in runs.keys() - {Arm.FEDERATED}:
-        figures[arm]["federated_minus_this"] = {
-            key: summed_up(of(ours, key) - of(runs[arm], key)) for key in ("placed_work", "overload")
-        }
     figures["vpa"]["federated_over_this"] = summed_up(
         of(ours, "placed_work") / of(ours, "placed_work", "vpa")
     )

@@ -9,10 +9,12 @@ from fogorch.learning.estimator.forecasts import Forecaster
 from sim.replay.estimates import compare, learned
 from sim.replay.packing import Packing
 
+OTHER_RISKS = (0.015, 0.025, 0.03, 0.04)
+
 
 def main() -> None:
     parser = _traces.options(__doc__)
-    parser.add_argument("--orders", type=int, default=30)
+    parser.add_argument("--orders", type=int, default=300)
     options = parser.parse_args()
     sets = {name: _traces.load(options.data, name) for name in _traces.FOLDERS}
     model_for, capacity = _traces.cross_validated(sets.values()), amounts_of(_traces.HOST)
@@ -24,7 +26,11 @@ def main() -> None:
             figures[name][rule] = {axis: outcome._asdict() for axis, outcome in outcomes.items()}
             print(name, rule, figures[name][rule], flush=True)
 
-    results, _ = Packing(sets["bitbrains"], 4, _traces.HOST, options.orders).compare(model_for, RISK)
+    packing = Packing(sets["bitbrains"], 4, _traces.HOST, options.orders)
+    results, _ = packing.compare(model_for, RISK)
+    results |= {
+        f"learned at {risk:.1%}": packing.learned(model_for, risk, has_history=True) for risk in OTHER_RISKS
+    }
     least = results["by_request"].placed
     figures["packing"] = {
         rule: r._asdict() | {"ratio": round(r.placed / least, 2)} for rule, r in results.items()

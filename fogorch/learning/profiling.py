@@ -97,6 +97,8 @@ def of_replicas(voices: Sequence[Hearsay]) -> Hearsay:
         return screened(voices, NODE_VOICE)
     found, stats = screened(voices, NODE_VOICE), np.fmax.reduce([voice.stats for voice in voices])
     found.stats[IS_AMOUNT, :_COUNT] = stats[IS_AMOUNT, :_COUNT]
+    claimed = np.sort([voice.stats[:, _COUNT] for voice in voices], axis=0)
+    found.stats[:, _COUNT] = _ranked(claimed, lambda n: n // 2)  # One old replica speaks for a new one.
     found.hours[IS_AMOUNT] = np.fmax.reduce([voice.hours for voice in voices])[IS_AMOUNT]
     return found
 

@@ -73,11 +73,13 @@ class Adviser:
             self._profiles.peers_of(spec.names.identity),
         ]
         telling = (each for each in found if each.hearsay.samples >= FIRST_LOOK)
-        heard, source, _ = max(telling, key=lambda each: min(DAY, each.hearsay.samples), default=Heard())
+        best = max(telling, key=lambda each: min(DAY, each.hearsay.samples), default=Heard())
+        heard, source = best.hearsay, best.source
+        services = math.ceil(heard.services) if best is found[-1] else min(1, heard.samples)
         samples, risk = heard.samples, self._estimator.risk
         confidence = list(Confidence)[(samples >= DAY) + (samples >= profiling.SURE_FROM)]
         usual, high = (to_usage(resources_of(forecast.quantiles[:, index_of(x)])) for x in (0.5, 1 - risk))
-        evidence = (math.ceil(heard.services), samples * self._estimator.recent.sample_s)
+        evidence = (services, samples * self._estimator.recent.sample_s)
         return Estimate(spec.service.name, self._me, source, confidence, *evidence, risk, usual, high)
 
     def _advise(self, spec: ServiceSpec, replies: Sequence[Measured]) -> Advice:

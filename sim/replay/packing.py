@@ -62,8 +62,8 @@ class Packing:
         results = {
             "by_request": self._by_request(),
             "overcommit": overcommit,
-            "radar_only": self._learned(model_for, risk, has_history=False),
-            "learned": self._learned(model_for, risk, has_history=True),
+            "radar_only": self.learned(model_for, risk, has_history=False),
+            "learned": self.learned(model_for, risk, has_history=True),
         }
         return results, factor
 
@@ -80,7 +80,7 @@ class Packing:
             best = (factor, packed)
         return best
 
-    def _learned(
+    def learned(
         self, model_for: Callable[[Trace], StartingModel], risk: float, *, has_history: bool
     ) -> Packed:
         """Bidders know the first day as they would an earlier run, by its profile. Its host knows it all."""

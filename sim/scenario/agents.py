@@ -34,7 +34,7 @@ def read_settings(agent: Node, timers: Node, duration_s: float, notes: list[str]
         raise timers[name].must_be("1ms or more")
     timing = Timing(*chosen.values())
 
-    detector = agent["detector"].choice(list(flags.DetectorName), "default")
+    detector = agent["detector"].choice([each.value for each in flags.DetectorName], "default")
     with agent["risk"].place.blamed():
         risk = flag_parsing.risk_of(100 * values.share(agent["risk"], Learning().risk))
     with (agent["full_at"] or agent["taint_at"]).place.blamed():
@@ -57,7 +57,9 @@ def read_settings(agent: Node, timers: Node, duration_s: float, notes: list[str]
 
 def read_learning(root: Node, settings: Settings, notes: list[str]) -> tuple[Arm, Settings, Policy | None]:
     """All arms hold their rounds equally often, and only the federated one needs a controller."""
-    arm = Arm(root["learning"].choice(list(Arm), Arm.FEDERATED))
+    node = root["learning"]
+    node = replace(node, value=values.words(node).strip().lower()) if node else node
+    arm = Arm(node.choice([each.value for each in Arm], Arm.FEDERATED.value))
     controller = _controller(root["controller"], is_needed=arm is Arm.FEDERATED)
     if arm is Arm.FEDERATED and not controller:
         if root["learning"]:
@@ -72,8 +74,8 @@ def read_learning(root: Node, settings: Settings, notes: list[str]) -> tuple[Arm
         learning = replace(learning, train_below=0)
     if controller and arm is not Arm.FEDERATED:
         learning = replace(learning, round_every_s=controller.every_s)
-    if arm is not Arm.FEDERATED and root["learning"]:
-        notes.append(f"learning is {arm}")
+    starting = values.words(root["starting_model"]) if learning.starting else "shipped"
+    notes.append(f"learning is {arm}, and the starting model is {starting}")
     return arm, replace(settings, learning=learning), controller
 
 
@@ -84,9 +86,7 @@ def _starting_model(node: Node) -> StartingModel | None:
         case "untrained":
             return StartingModel.untrained()
     if not values.path_of(node).exists():
-        raise node.must_be(
-            f"shipped, untrained or a model's file, and there is no file {values.path_of(node)}"
-        )
+        raise node.error(f"there is no file {values.path_of(node)}; name a model's, or shipped or untrained")
     with node.place.blamed():
         return read_model(values.path_of(node))
 

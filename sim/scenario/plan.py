@@ -10,6 +10,7 @@ from random import Random
 import numpy as np
 
 from fogorch.compose.reader import compose_in
+from fogorch.errors import InputError
 from fogorch.learning.arrays import Floats
 from fogorch.learning.estimator.charts import IS_AMOUNT, Chart, level_of
 from fogorch.learning.estimator.summaries import DAY, SAMPLE_S
@@ -71,6 +72,8 @@ def draw_plan(scenario: Scenario) -> Plan:
         _incident(scenario, layout, fault, Random(f"{scenario.seed} fault {number}"))
         for number, fault in enumerate(scenario.faults)
     ]
+    if scenario.window.sites and not any(box.site in scenario.window.sites for box in layout.boxes):
+        raise InputError(f"there are no nodes to measure at {', '.join(scenario.window.sites[:5])}")
     notes = [*scenario.notes, *layout.notes, *warnings]
     if len({box.zone for box in layout.boxes}) == len(layout.boxes) > 1:
         notes.append("each node is a zone of its own, so none bids against another; see `zone_size`")

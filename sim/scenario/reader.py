@@ -220,7 +220,7 @@ def _workload(
         compose,
         count if start_s < duration_s else 0,
         start_s,
-        end_s,
+        max(start_s, end_s),
         values.duration_s(node["lifetime"], 0),
         sites,
         _use(node["use"], notes),
@@ -291,5 +291,9 @@ def _baselines(node: Node) -> tuple[Scheduler, ...]:
         for each in node.listed()
         for word in values.words(each).split(",")
     ]
-    chosen = {name.choice(["all", "none", *BASELINES]) for name in names} if node else {"all"}
+    chosen = (
+        {name.choice(["all", "none", *(each.value for each in BASELINES)]) for name in names}
+        if node
+        else {"all"}
+    )
     return tuple(baseline for baseline in BASELINES if {baseline, "all"} & chosen)

@@ -335,3 +335,14 @@ def test_two_versions_on_one_node_do_not_take_turns_publishing(make):
         len({launch.service.image for launch in zone.machines["a"].engine.launches.values()}),
         len(news) <= 3,
     ) == (2, True)
+
+
+def test_a_replica_that_returns_to_its_node_goes_by_its_siblings_whole_day(make):
+    zone = make("ab")
+    zone.client().wait(zone.deploy("shop", replace(app(replicas=2, radar={"memory": 3}), max_per_node=1)))
+    zone.run_for(3 * HOUR_S)
+    zone.machines["b"].power_off()
+    zone.run_for(DAY_S)
+    zone.start("b")
+    zone.run_for(2 * HOUR_S)
+    assert [row.reserved.memory_bytes < 300 * MIB for row in zone.client().usage("shop").rows] == [True] * 2

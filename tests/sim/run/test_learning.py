@@ -115,3 +115,18 @@ def test_the_shipped_scenario_gives_each_of_forty_shops_one_stack_of_twelve():
     found = draw_plan(read_scenario(shipped()["learning"]))
     assert len({deployment.entry.site for deployment in found.deployments}) == len(found.deployments) == 40
     assert {len(deployment.stack.groups) for deployment in found.deployments} == {12}
+
+
+def test_mistakes_get_plain_words_and_a_late_workload_only_a_note(plan):
+    assert plan(learning="Zone").scenario.learning is Arm.ZONE
+    assert (
+        "learning is federated, and the starting model is untrained" in plan(starting_model="untrained").notes
+    )
+    assert plan(workloads__web__from="2h", workloads__web__until="3h").deployments == ()
+    for change, cause in (
+        ({"learning": "federatd"}, "did you mean 'federated'"),
+        ({"compare": "vpaa"}, "did you mean 'vpa'"),
+        ({"measure__sites": "cloud"}, "no nodes to measure at cloud"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            plan(**change)
