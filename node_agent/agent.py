@@ -112,6 +112,7 @@ from node_agent.scheduler.bidders import Bidders
 from node_agent.scheduler.cross_zone import CrossZoneScheduler
 from node_agent.scheduler.follower_zone import FollowerZone
 from node_agent.scheduler.home_zone import HomeZone
+from node_agent.scheduler.openings import Openings
 from node_agent.scheduler.planners import Planners
 from node_agent.scheduler.status_exchange import StatusExchange
 from node_agent.scheduler.steward import Steward
@@ -306,8 +307,9 @@ class Agent:
         planners = Planners(membership)
         bidders = Bidders(plugin, rng, records, membership, peers, loads)
         exchange = StatusExchange(records, instances, membership, zone_client)
+        openings = Openings(me, clock.now, not len(table))
         cross_zone = CrossZoneScheduler(
-            me, zone, timing, clock, rng, membership, bidders, gateway, zone_client, distances
+            me, zone, timing, clock, rng, membership, bidders, gateway, zone_client, distances, openings
         )
         auctioneer = Auctioneer(zone, timing, records, membership, peers, bidders, cross_zone)
         steward = self._steward = Steward(
@@ -380,7 +382,7 @@ class Agent:
             events,
             membership,
             table,
-            Offers(membership, zone_tasks, specs, profiles, estimator, reservations),
+            Offers(membership, instances, planners, specs, profiles, estimator, reservations),
             engine,
             meter,
             demand,
@@ -545,6 +547,8 @@ class Agent:
         reservations.changed.subscribe(publisher.touch)
         leases.lease_lost.subscribe(supervisor.restart)
         steward.reviewed.subscribe(home.review, follower.review, rollouts.review, rebalancer.review)
+        membership.changed.subscribe(openings.on_member)
+        records.changes(TaskList).subscribe(openings.on_tasks)
         duplicates.review_due.subscribe(reconciler.mark)
         observer.out_of_memory.subscribe(shortages.on_out_of_memory, demand.on_out_of_memory)
         supervisor.gave_up.subscribe(obstacles.back_off)

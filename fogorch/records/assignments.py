@@ -65,7 +65,8 @@ class ZoneAssignment:
     zone signs an assignment of its own while it stands in. `former_followers` may still have volumes, so each
     is listed with the last purge number that it has heard. Once the stack is removed, `progress` lists only
     the services that have to run on, since what depends on them has yet to stop. `superseded` names the old
-    copies of services that are in other slots now, once those have started in some zone.
+    copies of services that are in other slots now, once those have started in some zone. `down` names the
+    groups that wait with no copy in any zone.
     """
 
     stack: str
@@ -78,6 +79,7 @@ class ZoneAssignment:
     progress: tuple[Progress, ...] = ()
     former_followers: Mapping[str, int] = field(default_factory=dict)
     superseded: tuple[str, ...] = ()
+    down: tuple[str, ...] = ()
 
     @property
     def key(self) -> str:
@@ -139,7 +141,8 @@ class ZoneBidRequest:
 class ZoneBid:
     """A zone's answer: the bids of its best nodes, or the `reason` why it has none.
 
-    For work that runs already, `layout` is a digest of the zone's nodes and tasks, without their load.
+    For work that runs already, `layout` is a digest of the zone's nodes and its distance from the anchors. A
+    node with room for it last returned, was opened or had work leave it `opened_ago_s`.
     """
 
     zone: str
@@ -149,6 +152,7 @@ class ZoneBid:
     round_trip_ms: float = 0.0
     is_silent: bool = False
     layout: int = 0
+    opened_ago_s: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

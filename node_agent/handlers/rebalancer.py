@@ -31,8 +31,8 @@ _SEARCH_EVERY_S = 30 * _MINUTE_S
 def patience_s(*, has_zone_changed: bool, has_left_before: bool) -> float:
     """How long a better place must have been there, without a break.
 
-    Room that has come with no change to the zone's nodes or tasks is only a lull, until a whole week shows
-    otherwise. A place that the work has just had to leave may well fail it again.
+    Room that no work has left, on a node that has been there all along, is only a lull until a whole week
+    shows otherwise. A place that the work has just had to leave may well fail it again.
     """
     return _WEEK_S if not has_zone_changed else _DAY_S if has_left_before else _STEADY_S
 
@@ -42,11 +42,13 @@ class _Watch:
     """One group. Copies are known by replica and attempt."""
 
     reasons: dict[tuple[int, int], tuple[MoveReason, ...]] = field(default_factory=dict)
+    is_news: bool = False
+    """Whether a reason has come up under this steward's eyes, and it has yet to ask for bids."""
     since: float = 0.0
     due_at: float = 0.0
     searched_at: float = -math.inf
     layouts: dict[str, tuple[int, float]] = field(default_factory=dict)
-    """By zone, with the time of the last change."""
+    """By zone, with the last time that it changed or gained room."""
     prospects: dict[tuple[int, int], tuple[str, float]] = field(default_factory=dict)
     """The better zone, and since when it has had a place."""
     relapsed: set[tuple[int, int, str]] = field(default_factory=set)
@@ -70,6 +72,7 @@ class Rebalancer:
         self._marked: dict[str, None] = {}
         self._watches: dict[tuple[str, str], _Watch] = {}
         self._changed: Wakeup | None = None
+        self._led_since: dict[str, float] = {}
 
     def review(self, stack: str) -> None:
         self._marked[stack] = None
@@ -103,6 +106,10 @@ class Rebalancer:
         )
         found = rebalancing.find_misplaced(planner) if planner else ()
         movable = [each for each in found if planner and not rebalancing.obstacle(planner, each)]
+        if instance and not instance.request.deleted:
+            self._led_since.setdefault(stack, self._now())
+        else:
+            self._led_since.pop(stack, None)
         if not (planner and movable):
             self._watches.pop((stack, name), None)
             return None
@@ -111,6 +118,7 @@ class Rebalancer:
         if reasons.items() - watch.reasons.items():
             watch.since, watch.searched_at = self._now(), -math.inf
             watch.due_at = min(watch.due_at, self._now() + _MINUTE_S)
+            watch.is_news = self._now() - self._led_since.get(stack, math.inf) > 2 * _MINUTE_S
         watch.reasons = reasons
         return planner, [each for each in movable if not each.copy.task.shed]
 
@@ -139,10 +147,15 @@ class Rebalancer:
 
     def _note(self, watch: _Watch, plan: Plan, movable: Sequence[Misplaced]) -> None:
         now, before, watch.prospects = self._now(), watch.prospects, {}
+        # What a zone offers when a reason comes up is news, but not what it comes to offer a little later.
+        at_first_sight = now - _HOUR_S if watch.is_news else -math.inf
         for bid in plan.bids:
-            # What a zone offers at first sight is news, but not what it comes to offer a little later.
-            layout, changed_at = watch.layouts.get(bid.zone, (bid.layout, now - _HOUR_S))
-            watch.layouts[bid.zone] = (bid.layout, changed_at if layout == bid.layout else now)
+            layout, changed_at = watch.layouts.get(bid.zone, (bid.layout, at_first_sight))
+            changed_at = changed_at if layout == bid.layout else now
+            if bid.opened_ago_s is not None:
+                changed_at = max(changed_at, now - bid.opened_ago_s)
+            watch.layouts[bid.zone] = (bid.layout, changed_at)
+        watch.is_news = False
         for each in movable:
             task, key = each.copy.task, _id(each.copy.task)
             if to := plan.destinations.get(task.replica):

@@ -32,7 +32,7 @@ _PATIENCE = 30
 """In multiples of `Timing.retry_s`."""
 _LONGEST_HANDOVER_S = 3600
 _REST_S = 45
-"""While the kernel kills, this is how soon a task that nobody took is offered again."""
+"""While memory is short, this is how soon a task that nobody took is offered again."""
 
 
 class Urgency(Enum):
@@ -45,6 +45,9 @@ class Urgency(Enum):
     """Memory is about to run out. The node need not wait between one task and the next."""
     KILLS = auto()
     """It has run out. No budget or cool-down holds."""
+
+
+_SHORT_OF_MEMORY = (Urgency.PRESSURE, Urgency.KILLS)
 
 
 @dataclass(slots=True)
@@ -150,10 +153,12 @@ class Shedder:
             return "it is on its way out already"
         if urgency is Urgency.ORDERED:
             return ""
+        if urgency in _SHORT_OF_MEMORY and now < stay.rests_until:
+            return "no node took it a moment ago"
         if urgency is Urgency.KILLS:
-            return "no node took it a moment ago" if now < stay.rests_until else ""
+            return ""
         is_new_here = task.moves and now - stay.since < self._rules.cool_down_s
-        if is_new_here or self._cool_downs.holds(f"move {task.slot}"):
+        if is_new_here or (urgency is not Urgency.PRESSURE and self._cool_downs.holds(f"move {task.slot}")):
             return "it was moved, or offered, a short while ago"
         if self._moves(local) >= MOVES_IN_A_ROW:
             return f"it has been moved {MOVES_IN_A_ROW} times in a row, and stays for a day"
@@ -181,7 +186,7 @@ class Shedder:
     def _load(self, local: LocalTask, urgency: Urgency, peak_bytes: float) -> Resources:
         """What a node must have to spare. When memory runs out, a busy CPU is the lesser evil."""
         size_bytes = round(max(peak_bytes, self._demand.size_of(local)))
-        if urgency in (Urgency.PRESSURE, Urgency.KILLS):
+        if urgency in _SHORT_OF_MEMORY:
             return Resources(memory_bytes=size_bytes)
         load = to_resources({axis: use_of(local, self._monitor.load.containers, axis) for axis in AXES})
         return replace(load, cpu_millis=max(1, load.cpu_millis), memory_bytes=size_bytes)

@@ -9,8 +9,7 @@ from fogorch.learning.plugins import Plugin
 from fogorch.records.bids import Bid, BidRequest, Refusal
 from fogorch.records.members import Liveness
 from fogorch.records.node_view import NodeView
-from fogorch.records.taints import AUTOMATIC, untolerated
-from fogorch.records.tasks import TaskList
+from fogorch.records.taints import untolerated
 from fogorch.rpc import calls
 from fogorch.rpc.messages import Answer
 from fogorch.spec.ranking import weight
@@ -74,19 +73,6 @@ class Bidders:
 
         ranked = sorted(candidates, key=priority, reverse=True)
         return ranked[:best] + self._rng.sample(ranked[best:], AT_RANDOM)
-
-    def layout(self) -> list[object]:
-        """What the bids of the zone rest on, apart from load and estimates."""
-        lists, found = self._records.instances.zone_tasks.lists, list[object]()
-        for node in sorted(self._membership.present):
-            member, published = (
-                self._membership.members[node],
-                lists[node].record if node in lists else TaskList(node, 0),
-            )
-            tasks = [(task.slot, task.revision, task.is_finished) for task in published.tasks]
-            taints = [taint for taint in published.taints if taint.name not in AUTOMATIC]
-            found.append((sorted(member.facts.items()), member.record.capacity.memory_bytes, tasks, taints))
-        return found
 
     async def ask(self, asked: BidRequest, nodes: Iterable[str], *, patient: bool = False) -> list[Bid]:
         async def ask_one(node: str) -> Bid:

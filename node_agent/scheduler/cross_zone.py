@@ -10,7 +10,7 @@ from random import Random
 
 from fogorch.errors import FogorchError
 from fogorch.records.assignments import ZoneBid, ZoneBidRequest, ZoneBids
-from fogorch.records.bids import BidRequest, Score, summarize_refusals
+from fogorch.records.bids import Bid, BidRequest, Caveat, Score, summarize_refusals
 from fogorch.records.tasks import Slot
 from fogorch.records.zones import ZoneRecord
 from fogorch.rpc import calls
@@ -22,6 +22,7 @@ from node_agent.clock import Clock
 from node_agent.membership.members import Membership
 from node_agent.scheduler import agreement
 from node_agent.scheduler.bidders import Bidders
+from node_agent.scheduler.openings import Openings
 from node_agent.settings import Timing
 from node_agent.zones import summary
 from node_agent.zones.client import ZoneClient
@@ -48,6 +49,7 @@ class CrossZoneScheduler:
     _gateway: Gateway
     _zone_client: ZoneClient
     _distances: Distances
+    _openings: Openings
 
     def __post_init__(self) -> None:
         self._refused_at: dict[str, float] = {}
@@ -74,9 +76,9 @@ class CrossZoneScheduler:
         layout = self._layout(asked) if asked.shed else 0
         if best := tuple(bid for bid in ranked[: asked.slots] if bid.scores):
             winner = self._membership.members.get(best[0].node)
-            return ZoneBid(
-                self._zone, best, tier=TIERS.index(winner.identity.tier) if winner else 0, layout=layout
-            )
+            tier = TIERS.index(winner.identity.tier) if winner else 0
+            ago_s = self._openings.age_s(bid.node for bid in bids if bid.scores) if asked.shed else None
+            return ZoneBid(self._zone, best, tier=tier, layout=layout, opened_ago_s=ago_s)
         return ZoneBid(self._zone, reason=summarize_refusals(bids), layout=layout)
 
     async def on_request_bids(self, caller: str, question: ZoneBidRequest) -> ZoneBids:
@@ -97,10 +99,12 @@ class CrossZoneScheduler:
         return ZoneBids(tuple(bids), len(others) - len(likely))
 
     def _layout(self, asked: BidRequest) -> int:
-        """Changes with the zone's nodes, their tasks and its distance from the anchors, but not with load."""
+        """Changes with the zone's nodes and its distance from the anchors, but not with load or tasks."""
         trip_ms = self._distances.round_trip_ms(asked.anchors)
         distance = None if trip_ms is None or math.isinf(trip_ms) else band(trip_ms)
-        return zlib.crc32(repr((distance, self._bidders.layout())).encode())
+        members = (member for _, member in sorted(self._membership.members.items()))
+        nodes = [(sorted(each.facts.items()), each.record.capacity.memory_bytes) for each in members]
+        return zlib.crc32(repr((distance, nodes)).encode())
 
     def _choose(self, asked: BidRequest, records: list[ZoneRecord]) -> list[ZoneRecord]:
         """Zones that have just refused go last, so that further bid requests widen to the whole fleet."""
@@ -164,6 +168,18 @@ def share_out(group: Group, bids: ZoneBids, copies: Counter[str], home: str) -> 
         zone = max(open_zones, key=preference)
         copies[zone] += 1
         yield zone, left[zone].pop()[1]
+
+
+def without_first_copies(bids: ZoneBids) -> ZoneBids:
+    """Leaves out the bids that hold only while no copy runs. A zone that is new to a stack cannot know."""
+
+    def checked(zone: ZoneBid) -> ZoneBid:
+        caveats = {Caveat.LAST_COPY, Caveat.TRIAL}
+        kept = tuple(bid for bid in zone.bids if all(caveats.isdisjoint(s.taints) for s in bid.scores))
+        reason = summarize_refusals(Bid(bid.node, refusal=bid.refusal) for bid in zone.bids if bid.refusal)
+        return replace(zone, bids=kept, reason=reason if zone.bids and not kept else zone.reason)
+
+    return replace(bids, bids=tuple(map(checked, bids.bids)))
 
 
 def explain(bids: ZoneBids, home: str) -> str:

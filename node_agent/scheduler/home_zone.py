@@ -17,7 +17,7 @@ from fogorch.records.bindings import Stage
 from fogorch.records.requests import Request
 from fogorch.spec.stack import Group
 from node_agent.scheduler.auctioneer import Auctioneer
-from node_agent.scheduler.cross_zone import CrossZoneScheduler, explain, share_out
+from node_agent.scheduler.cross_zone import CrossZoneScheduler, explain, share_out, without_first_copies
 from node_agent.scheduler.loops import InstanceLoops, LoopState
 from node_agent.scheduler.planners import Planners, mode_of
 from node_agent.scheduler.zone_snapshot import ZoneSnapshot, called_off
@@ -26,7 +26,7 @@ from node_agent.task_table.removed_services import RemovedServices
 from node_agent.zones import summary
 from node_agent.zones.client import ZoneClient
 
-_MAX_BACKOFF = 64
+_MAX_BACKOFF, _MAX_OFFER_BACKOFF = 64, 16
 _STANDBY = ""
 
 
@@ -71,7 +71,8 @@ class HomeZone(InstanceLoops):
         new = ZoneAssignment(
             stack, self._zone, old.epoch, tuple(slots), followers, standby, anchors, progress, former
         )
-        new = replace(new, superseded=snapshot.superseded if followers else ())
+        if followers:
+            new = replace(new, superseded=snapshot.superseded, down=snapshot.down(old))
         # A bid request can take seconds, in which a slot's zone may have found room or come back after all.
         if new.slots != old.slots and not snapshot.agrees_with(await self._snapshot(loop, request, old)):
             return True
@@ -121,14 +122,12 @@ class HomeZone(InstanceLoops):
                 unplaced.append(assigned)
         if not unplaced:
             self._auctioneer.zone_refusals.pop((loop.stack, group.name), None)
-            loop.retries.pop(group.name, None)
-        elif (hosts or not group.near) and self._is_due(loop, group.name):
-            batches: dict[object, list[SlotAssignment]] = {}
-            for assigned in unplaced:
-                zone, offered = snapshot.offer(assigned) or ("", None)
-                bound_for = offered and offered.destination and offered.destination.zone
-                batches.setdefault((zone, bound_for), []).append(assigned)
-            for batch in batches.values():
+        batches = snapshot.batches(unplaced)
+        retries = loop.retries.get(group.name, {})
+        loop.retries[group.name] = {key: retry for key, retry in retries.items() if key in batches}
+        for key, batch in batches.items():
+            longest = _MAX_OFFER_BACKOFF if snapshot.offer(batch[0]) else _MAX_BACKOFF
+            if (hosts or not group.near) and self._is_due(loop, group.name, key, longest):
                 copies = Counter(s.zone for s in slots.values()) - Counter(s.zone for s in batch)
                 slots |= {
                     s.replica: s for s in await self._place(loop, snapshot, group, batch, hosts, copies)
@@ -147,21 +146,19 @@ class HomeZone(InstanceLoops):
         copies: Counter[str],
     ) -> list[SlotAssignment]:
         """Asks zones for slots that are offered on the same terms, or not offered at all."""
-        home, offers = self._zone, list(filter(None, map(snapshot.offer, batch)))
-        offering, offered = offers[0] if offers else ("", None)
-        shed = max(
-            (task.shed for _, task in offers if task.shed), key=lambda load: load.memory_bytes, default=None
-        )
+        home, (offering, offered) = self._zone, snapshot.offer(batch[0]) or ("", None)
         also = {*hosts.values(), *(copies if group.spreads else ())}
         also.update(zone for name in group.beside for zone in snapshot.hosts_of(name).values())
         if group.chooses_zone or any(assigned.zone != home for assigned in batch):
             also.add(home)
-        destination = offered.destination if offered else None
+        shed, destination = (offered.shed, offered.destination) if offered else (None, None)
         asked = BidRequest(loop.stack, group, len(batch), shed=shed, anchors=tuple(hosts))
         named = sorted(({destination.zone} if destination else also) - {"", offering, *snapshot.lost})
         bids = await self._cross_zone.request_bids(
             ZoneBidRequest(asked, tuple(named), bool(destination), offering)
         )
+        if snapshot.runs(group):
+            bids = without_first_copies(bids)
         self._auctioneer.zone_refusals[loop.stack, group.name] = explain(bids, home)
         winners, placed = (zone for zone, _ in share_out(group, bids, copies, home)), []
         for assigned in batch:
@@ -187,11 +184,12 @@ class HomeZone(InstanceLoops):
         others = tuple(zone for zone in assigned.origins if zone != self._zone)
         return replace(assigned, origins=(self._zone, *others) if suits else others)
 
-    def _is_due(self, loop: LoopState, group: str) -> bool:
+    def _is_due(self, loop: LoopState, group: str, batch: object = None, longest: int = _MAX_BACKOFF) -> bool:
         """Whether zones may be asked for bids now. Each yes doubles the wait for the next."""
-        now, (due_at, count) = self._clock.now(), loop.retries.get(group, (-math.inf, 0))
+        retries = loop.retries.setdefault(group, {})
+        now, (due_at, count) = self._clock.now(), retries.get(batch, (-math.inf, 0))
         if now >= due_at:
-            loop.retries[group] = (now + min(2**count, _MAX_BACKOFF) * self._timing.retry_s, count + 1)
+            retries[batch] = (now + min(2**count, longest) * self._timing.retry_s, count + 1)
         return now >= due_at
 
     async def _find_anchors(self, loop: LoopState, snapshot: ZoneSnapshot, group: Group) -> dict[str, str]:

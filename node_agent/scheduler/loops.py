@@ -34,8 +34,8 @@ class LoopState:
     """By zone: when it last counted as lost."""
     nodes: dict[str, tuple[float, str, str]] = field(default_factory=dict)
     """When each was looked for, with its zone and address if it was found."""
-    retries: dict[str, tuple[float, int]] = field(default_factory=dict)
-    """By group: when to ask zones again, and how many bid requests in a row have failed."""
+    retries: dict[str, dict[object, tuple[float, int]]] = field(default_factory=dict)
+    """By group and batch: when to ask zones again, and how many bid requests in a row have failed."""
     busy_at: dict[str, float] = field(default_factory=dict)
     """By group: when a copy was last seen to be changing."""
     fled_at: dict[tuple[str, int], float] = field(default_factory=dict)

@@ -92,8 +92,14 @@ class Steward:
         return stack in self._pending and self._pending[stack].is_stuck
 
     def patience_s(self, stack: str) -> float:
-        """The longer work has waited, the less often it is offered with no news of room."""
-        waited_s = self._clock.now() - self._pending[stack].since if stack in self._pending else 0
+        """The longer work has waited, the less often it is offered with no news of room.
+
+        What a host offers stands only for a short while, so that is never kept waiting.
+        """
+        tasks = (task for tasks in self._instances.zone_tasks.of(stack).values() for task in tasks)
+        if stack not in self._pending or any(task.shed and not task.stopping for task in tasks):
+            return 0
+        waited_s = self._clock.now() - self._pending[stack].since
         return min(waited_s / 8, _MAX_PATIENCE * self._timing.retry_s, _HOUR_S)
 
     def review_all(self, *_: object) -> None:
@@ -118,6 +124,8 @@ class Steward:
         for stack in stacks_changed(old, new):
             if stack not in self._pending or not self._pending[stack].is_stuck:
                 self._review(stack)
+            elif self._leads(stack):
+                self.reviewed.emit(stack)
         if old and self._pending and _has_freed_something(old.record, new.record):
             self._reopen()
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
 
-from fogorch.records.assignments import Progress, SlotAssignment, ZoneStatus
+from fogorch.records.assignments import Progress, SlotAssignment, ZoneAssignment, ZoneStatus
 from fogorch.records.requests import Request
 from fogorch.records.tasks import SOUND, MoveReason, State, Task
 from fogorch.spec.stack import Group
@@ -100,6 +100,26 @@ class ZoneSnapshot:
                 return False  # It waits for the node that the user named.
         is_stuck = assigned.zone in self.current and group.name in self.statuses[assigned.zone].stuck
         return is_stuck and all(must_leave(t, self.request) or is_offered(t, self.request) for t in copies)
+
+    def batches(self, slots: Iterable[SlotAssignment]) -> dict[object, list[SlotAssignment]]:
+        """Those on the same terms share a bid request. A key changes with its terms and with its slots."""
+        by_terms: dict[object, list[SlotAssignment]] = {}
+        for assigned in slots:
+            zone, task = self.offer(assigned) or ("", None)
+            terms = (zone, task.shed, task.destination and task.destination.zone) if task else None
+            by_terms.setdefault(terms, []).append(assigned)
+        return {(terms, *(each.replica for each in batch)): batch for terms, batch in by_terms.items()}
+
+    def runs(self, group: Group) -> bool:
+        return any(task.group == group.name and not task.stopping for task in self.tasks)
+
+    def down(self, old: ZoneAssignment) -> tuple[str, ...]:
+        """The groups that have no copy in any zone, and are not merely about to be placed."""
+        if {*old.followers} - {*self.statuses, *self.lost}:
+            return old.down
+        stuck = {*old.down, *(name for status in self.statuses.values() for name in status.stuck)}
+        waiting = (group for group in self.request.stack.groups if group.claims or group.name in stuck)
+        return tuple(group.name for group in waiting if not self.runs(group))
 
     def reassigned(self, assigned: SlotAssignment, zone: str) -> SlotAssignment:
         copies = self.copies(assigned.zone, assigned.group, assigned.replica)

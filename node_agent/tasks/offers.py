@@ -27,7 +27,8 @@ from node_agent.estimate.reservations import Reservations
 from node_agent.estimate.specs import ServiceSpec, Specs
 from node_agent.membership.members import Membership
 from node_agent.scheduler.exclusions import check_constraints
-from node_agent.store.zone_tasks import ZoneTasks
+from node_agent.scheduler.planners import Planners
+from node_agent.store.instances import Instances
 from node_agent.task_table.table import LocalTask
 
 _SIZE = 4.0
@@ -59,7 +60,8 @@ class Offer(NamedTuple):
 @dataclass(eq=False, repr=False)
 class Offers:
     _membership: Membership
-    _zone_tasks: ZoneTasks
+    _instances: Instances
+    _planners: Planners
     _specs: Specs
     _profiles: Profiles
     _estimator: Estimator
@@ -90,15 +92,24 @@ class Offers:
             caveat, forecasts = Caveat.TRIAL, map(self._estimator.by_chart, specs)
         else:
             return None
-        hosts = self._zone_tasks.of(stack)
-        tasks = (task for node in hosts if node in self._membership.present for task in hosts[node])
-        if any(task.group == group.name and not task.stopping for task in tasks):
+        if asked.shed or self._has_copy(stack, group):
             return None
         return Offer(self._reservations.total, self._reservations.needs(stack, group, forecasts), caveat)
 
     def on_admitting(self, slot: Slot, score: Score) -> None:
         if Caveat.TRIAL in score.taints:
             self._reservations.on_trial = slot
+
+    def _has_copy(self, stack: str, group: Group) -> bool:
+        """A slot of another zone is taken to run there, unless the stack's home has found otherwise."""
+        hosts, instance = self._instances.zone_tasks.of(stack), self._instances.get(stack)
+        tasks = (task for node in hosts if node in self._membership.present for task in hosts[node])
+        if any(task.group == group.name and not task.stopping for task in tasks):
+            return True
+        if not (instance and instance.takes_part) or group.name in instance.assignment.down:
+            return False
+        planner = self._planners.of(instance, group)
+        return not all(map(planner.has, range(planner.replicas)))
 
     def _by_mean(self, spec: ServiceSpec) -> Forecast:
         mean = self._profiles.past_of(spec.names).hearsay.stats[:, 0]

@@ -252,3 +252,67 @@ def test_with_no_moves_allowed_even_a_loop_stays(crowded):
     zone.run_for(300)
     assert len(zone.kills) > 3
     assert zone.events("shedding") == []
+
+
+def run_out(fleet, size_of):
+    """Each task uses `size_of` its subject in MiB from now on. Returns the times of the kills to come."""
+    kills = []
+    for machine in fleet.machines.values():
+        machine.meter.behaviour = lambda subject: {"memory": size_of(subject) * MIB}
+        machine.oom_killer.on_kill.append(lambda *_: kills.append(fleet.now))
+    return kills
+
+
+@pytest.mark.parametrize("other", ["a2", "f1"])
+def test_a_victim_that_fits_nowhere_does_not_hide_its_small_siblings(other):
+    with contextlib.closing(Zones(f"a1 {other}", memory_mib=4096)) as fleet:
+        fleet.client().cordon(other)
+        fleet.run("shop", group_of_one("app", replicas=3), via="a1")
+        fleet.client().uncordon(other)
+        occupy(fleet, **{other: 1800})
+        fleet.run_for(30)
+        kills = run_out(fleet, lambda subject: 700 if subject.replica else 3000)
+        fleet.run_for(600)
+        assert kills[-1] - kills[0] < 120
+        assert fleet.running("shop") == [(0, "a1"), (1, other), (2, other)]
+
+
+@pytest.mark.parametrize("waited_s", [900, 1100, 10_000])
+def test_a_replica_that_has_long_waited_does_not_delay_the_rescue_of_its_sibling(waited_s):
+    with contextlib.closing(Zones("a1 f1", memory_mib=4096, timing=WAN)) as fleet:
+        fleet.machines["f1"].meter.load = Resources(cpu_millis=4000)
+        fleet.run_for(120)
+        fleet.deploy("shop", db(2000), replace(group_of_one("app", replicas=2), max_per_node=1), via="a1")
+        fleet.run_for(waited_s)
+        run_out(fleet, lambda subject: 2000 if subject.service == "db" else 2500)
+        fleet.run_for(40)
+        assert fleet.nodes_of("app") == ["f1"]
+
+
+def test_a_replica_starts_as_the_last_copy_only_once_no_other_zone_has_one():
+    with contextlib.closing(Zones("a1 f1", memory_mib=4096, timing=WAN)) as fleet:
+        fleet.machines["f1"].meter.load = Resources(cpu_millis=4000)
+        fleet.run_for(120)
+        fleet.run("store", db(2000), via="a1")
+        fleet.deploy("shop", replace(group_of_one("app", replicas=2), max_per_node=1), via="a1")
+        fleet.run_for(1000)
+        kills = run_out(fleet, lambda subject: 2000 if subject.service == "db" else 2500)
+        fleet.run_for(900)
+        assert kills[-1] - kills[0] < 120
+        assert (fleet.nodes_of("app"), fleet.events("last-copy")) == (["f1"], [])
+        fleet.machines["f1"].power_off()
+        fleet.run_for(900)
+        assert [event.node for event in fleet.client("a1").events().events if event.kind == "last-copy"] == [
+            "a1"
+        ]
+
+
+@both_presets
+def test_a_node_under_pressure_sheds_soon_after_a_neighbour_has_room(crowded, timing):
+    zone = crowded(db(), group_of_one("app"), nodes="ab", timing=timing)
+    occupy(zone, b=3900)
+    zone.sizes = {"db": 2000, "app": 2000}
+    zone.run_for(200)
+    occupy(zone, b=0)
+    zone.run_for(180)
+    assert (zone.nodes_of("app"), zone.kills, len(zone.events("shedding"))) == (["b"], [], 1)

@@ -367,3 +367,36 @@ def test_work_that_is_in_place_causes_no_bid_requests(make):
     fleet.network.calls.clear()
     fleet.run_for(4 * HOUR)
     assert [fleet.network.calls[call.name] for call in (calls.ASK, calls.REQUEST_ZONE_BIDS)] == [0, 0]
+
+
+@pytest.mark.parametrize("event", ["a restart", "a deploy", "an update", "work leaves"])
+def test_a_lull_brings_spilled_work_home_only_if_other_work_has_left(make, event):
+    fleet = make("a1 f1")
+    fleet.run("other", group_of_one("db", has_data=True), via="a1")
+    fleet.machines["a1"].meter.load = Resources(cpu_millis=4000)
+    fleet.run_for(10 * MINUTE)
+    fleet.run("shop", via="a1")
+    fleet.run_for(2 * HOUR)
+    fleet.machines["a1"].meter.load = Resources()
+    fleet.run_for(HOUR)
+    assert fleet.host_of("shop") == "f1"
+    match event:
+        case "a restart":
+            fleet.stop_agent("f1")
+            fleet.start("f1")
+        case "a deploy":
+            fleet.run("third", via="a1")
+        case "an update":
+            fleet.run("other", group_of_one("db", has_data=True, memory_mib=10), via="a1")
+        case "work leaves":
+            fleet.client().remove("other")
+    fleet.run_for(HOUR)
+    assert fleet.host_of("shop") == ("a1" if event == "work leaves" else "f1")
+
+
+def test_work_that_fled_is_back_within_an_hour_although_its_steward_restarts(make):
+    fleet = fled(make)
+    fleet.stop_agent("f1")
+    fleet.start("f1")
+    fleet.run_for(55 * MINUTE)
+    assert fleet.nodes_of("app") == ["b1"]
