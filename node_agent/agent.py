@@ -437,14 +437,26 @@ class Agent:
         cool_downs = CoolDowns(clock, buffer)
         webhooks = Webhooks(routines, events, post)
         shedder = Shedder(
-            me, timing, clock, routines, events, instances, table, monitor, demand, cool_downs, rules
+            me,
+            timing,
+            clock,
+            routines,
+            events,
+            instances,
+            membership,
+            planners,
+            table,
+            monitor,
+            demand,
+            cool_downs,
+            rules,
         )
         relief = OverloadRelief(me, timing, clock.now, table, monitor, demand, taints, shedder, rules)
         peaks = PeakRelief(me, table, reservations, shedder)
         round_trips = self._round_trips = RoundTrips(
             timing.retry_s, clock.now, routines, instances, table, planners, distances
         )
-        moves = MovePlanner(plugin, instances, peers, planners, cross_zone)
+        moves = MovePlanner(plugin, instances, membership, peers, zone_client, planners, cross_zone)
         rebalancer = Rebalancer(
             timing.retry_s, clock.now, routines, events, instances, planners, steward, moves, cool_downs
         )

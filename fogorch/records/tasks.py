@@ -140,6 +140,8 @@ class Task:
     """With `shed`, the only place that it is offered to."""
     round_trip_ms: float = 0.0
     """Roughly, to what it wants to be near. It is `OUT_OF_REACH_MS` if that does not answer."""
+    room_for: tuple[str, ...] = ()
+    """The groups that succeed it and may have its room, once their new data is bound to its node."""
 
     @property
     def slot(self) -> Slot:

@@ -13,8 +13,10 @@ from fogorch.records.tasks import Destination, MoveReason
 from fogorch.rpc import calls
 from fogorch.rpc.messages import MoveOrder, Query, UsageQuery
 from fogorch.rpc.reports import MoveInfo, MoveReport, MoveState
+from fogorch.spec.ranking import rank
 from fogorch.spec.resources import Resources
 from fogorch.spec.usage import to_resources
+from node_agent.membership.members import Membership
 from node_agent.scheduler import rebalancing
 from node_agent.scheduler.copies import Copy, describe_distance
 from node_agent.scheduler.cross_zone import CrossZoneScheduler
@@ -23,6 +25,7 @@ from node_agent.scheduler.planners.base import Planner
 from node_agent.scheduler.rebalancing import Misplaced
 from node_agent.store.instances import Instances
 from node_agent.transport.peers import Peers
+from node_agent.zones.client import ZoneClient
 
 _OWED = (MoveReason.LATENCY, MoveReason.RETURN)
 """A copy that stays for all that is worth naming. For the other reasons there may be no better place."""
@@ -41,7 +44,9 @@ class Plan(NamedTuple):
 class MovePlanner:
     _plugin: Plugin
     _instances: Instances
+    _membership: Membership
     _peers: Peers
+    _zone_client: ZoneClient
     _planners: Planners
     _cross_zone: CrossZoneScheduler
 
@@ -82,6 +87,9 @@ class MovePlanner:
     async def on_rebalance(self, caller: str, query: Query) -> MoveReport:
         if not query.stack:  # It is by the stack's name that a provider is kept to their own.
             raise InputError("stacks are rebalanced one at a time")
+        steward = rank(query.stack, self._membership.present)[0]
+        if steward != self._membership.me:  # Each such step is to a higher rank, so they end.
+            return await self._zone_client.call_node(steward, calls.REBALANCE, query)
         return await self._report(query.stack, is_dry_run=False)
 
     async def _report(self, stack: str, *, is_dry_run: bool) -> MoveReport:
@@ -125,8 +133,10 @@ class MovePlanner:
                 else replace(row, detail=obstacle)
             )
         origins = {zone for each in movable for zone in each.origins}
-        silent = (f"zone {bid.zone}" for bid in plan.bids if bid.is_silent and bid.zone in origins)
-        return MoveReport(tuple(rows), tuple(silent))
+        spreads = any(MoveReason.ZONE_SPREAD in each.reasons for each in movable)
+        silent = (bid.zone for bid in plan.bids if bid.is_silent)
+        missed = (z for z in silent if z in origins or (spreads and rebalancing.is_emptier(planner, z)))
+        return MoveReport(tuple(rows), tuple(f"zone {zone}" for zone in missed))
 
     async def _load(self, planner: Planner, movable: Sequence[Misplaced]) -> Resources:
         """The most that any copy uses now, on each axis. With no CPU, bidders would not check theirs."""

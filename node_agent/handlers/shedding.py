@@ -11,16 +11,20 @@ offered with all the room that it had, so each move is to a node with more, and 
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from fogorch.records.tasks import Destination, Slot
+from fogorch.records.tasks import Destination, MoveReason, Slot
 from fogorch.rpc.messages import MoveAnswer, MoveOrder
+from fogorch.spec.ranking import rank
 from fogorch.spec.resources import AXES, Resources
 from fogorch.spec.usage import to_resources
 from node_agent.clock import Clock, sleep
 from node_agent.detect.memory_demand import MemoryDemand, use_of
 from node_agent.handlers.cool_downs import CoolDowns
+from node_agent.membership.members import Membership
 from node_agent.monitor.monitor import Monitor
 from node_agent.routines import Routines
-from node_agent.scheduler.copies import copies_by_replica
+from node_agent.scheduler import rebalancing
+from node_agent.scheduler.copies import Copy, copies_by_replica, is_too_far
+from node_agent.scheduler.planners import Planners
 from node_agent.settings import Responses, Timing
 from node_agent.store.event_log import EventLog
 from node_agent.store.instances import Instances
@@ -70,6 +74,8 @@ class Shedder:
     _routines: Routines
     _events: EventLog
     _instances: Instances
+    _membership: Membership
+    _planners: Planners
     _table: TaskTable
     _monitor: Monitor
     _demand: MemoryDemand
@@ -126,6 +132,8 @@ class Shedder:
         local = self._table.get(Slot(order.stack, order.group, order.replica))
         if not local or local.task.attempt != order.attempt:
             return MoveAnswer(f"it is no longer on {self._me}")
+        if obstacle := self._check_order(caller, local, order.to):
+            return MoveAnswer(obstacle)
         urgency = Urgency.ORDERED if order.is_by_user else Urgency.REBALANCING
         return MoveAnswer(self.move(local, order.why[:200], urgency, to=order.to))
 
@@ -149,6 +157,9 @@ class Shedder:
         task, stay, now = local.task, self._stay(local), self._clock.now()
         if local.is_tied:
             return "it is tied to this node"
+        instance = self._instances.get(task.stack)
+        if instance and (stranded := rebalancing.check_companions(instance.stack, local.group)):
+            return stranded
         if task.stopping or task.trouble or task.shed or task.is_finished:
             return "it is on its way out already"
         if urgency is Urgency.ORDERED:
@@ -182,6 +193,19 @@ class Shedder:
             self._cool_downs.lift(stay.token)
         stay.token, stay.rests_until = "", self._clock.now() + _REST_S
         self._table.annotate(local.task.slot, shed=None)
+
+    def _check_order(self, caller: str, local: LocalTask, to: Destination) -> str:
+        """No user signs an order, so the host holds its sender to the rules of rebalancing."""
+        task, instance = local.task, self._instances.find(local.task.stack)
+        if caller != rank(task.stack, self._membership.present)[0]:
+            return f"{caller} is not the steward of {task.stack}"
+        if not (group := instance.stack.group(task.group)):
+            return "it is on its way out already"
+        planner = self._planners.of(instance, group)
+        if to.zone != self._instances.zone and not rebalancing.may_change_zone(planner):
+            return "it may not leave its zone"
+        reasons = (MoveReason.LATENCY,) if is_too_far(task, group) else ()
+        return rebalancing.obstacle(planner, rebalancing.Misplaced(Copy(self._me, task), reasons))
 
     def _load(self, local: LocalTask, urgency: Urgency, peak_bytes: float) -> Resources:
         """What a node must have to spare. When memory runs out, a busy CPU is the lesser evil."""

@@ -28,7 +28,7 @@ def oom_score_adj(
     if stated is not None:
         return stated
     reserved = service.reservations.memory_bytes
-    shift = math.floor(_SCALE * (elsewhere_bytes - reserved) / host_bytes) if reserved and host_bytes else 0
+    shift = math.floor(_SCALE * (elsewhere_bytes - reserved) / host_bytes) if host_bytes else 0
     return min(_SCALE, max(NEVER_KILLED + 1, shift) + (0 if may_lower else _SCALE))
 
 

@@ -15,7 +15,7 @@ from fogorch.records.bids import Score
 from fogorch.records.node_view import NodeView
 from fogorch.records.taints import AUTOMATIC
 from fogorch.records.tasks import Destination, MoveReason
-from fogorch.spec.stack import Group
+from fogorch.spec.stack import Group, Stack
 from node_agent.scheduler import scoring
 from node_agent.scheduler.copies import Copy, is_leaving, is_too_far
 from node_agent.scheduler.cross_zone import NEGLIGIBLE_MS, band
@@ -46,13 +46,12 @@ def find_misplaced(planner: Planner) -> list[Misplaced]:
     group, found = planner.group, []
     if not planner.is_auctioned:
         return []
-    nodes, zones = planner.suitable_nodes(planner.instance.tasks), _copies_by_zone(planner)
+    nodes = planner.suitable_nodes(planner.instance.tasks)
     if any(view.copies > 1 or scoring.tier(view) for view in nodes.values()):
         nodes = planner.suitable_nodes()
-    here = planner.instance.all.zone
     fewest = min((view.copies for view in nodes.values()), default=0)
     best_tier = max(map(scoring.tier, nodes.values()), default=0)
-    is_crowded = group.spreads and any(zones[zone] < zones[here] - 1 for zone in _suitable_zones(planner))
+    is_crowded = group.spreads and any(is_emptier(planner, zone) for zone in _suitable_zones(planner))
     for copy in planner.copies_present():
         task, view = copy.task, nodes.get(copy.node)
         if task.shed and task.destination and not task.stopping:
@@ -97,20 +96,21 @@ def obstacle(planner: Planner, misplaced: Misplaced) -> str:
         return "it is being updated"
     if not (task.is_healthy or is_pressing):
         return "it is not healthy"
-    for other in _companions(planner):
-        if (
-            other.claims
-            or other.has_data
-            or other.is_fenced
-            or any(other.name in g.beside for g in instance.stack.groups)
-        ):
+    return check_companions(instance.stack, group)
+
+
+def check_companions(stack: Stack, group: Group) -> str:
+    """Says which other group would be stranded if this one moved, for whatever reason."""
+    for other in _companions(stack, group):
+        is_followed = any(other.name in each.beside for each in stack.groups)
+        if other.claims or other.has_data or other.is_fenced or is_followed:
             return f"{other.name} has to run beside it, and cannot follow"
     return ""
 
 
 def with_companions(planner: Planner) -> Group:
     """The group as one that also needs the room, and has the constraints, of those that would follow it."""
-    groups = (planner.group, *_companions(planner))
+    groups = (planner.group, *_companions(planner.instance.stack, planner.group))
     if len(groups) == 1:
         return planner.group
     return replace(
@@ -119,6 +119,12 @@ def with_companions(planner: Planner) -> Group:
         constraints=tuple(constraint for group in groups for constraint in group.constraints),
         volumes=tuple(volume for group in groups for volume in group.volumes),
     )
+
+
+def is_emptier(planner: Planner, zone: str) -> bool:
+    """Whether spread work would be more even if a copy went from this zone to that one."""
+    copies = _copies_by_zone(planner)
+    return copies[zone] < copies[planner.instance.all.zone] - 1
 
 
 def may_change_zone(planner: Planner) -> bool:
@@ -186,7 +192,7 @@ class _Choice:
 
     def _is_better(self, reason: MoveReason, misplaced: Misplaced, offer: _Offer) -> bool:
         (node, task), score, group = misplaced.copy, offer.score, self._group
-        if offer.node == node or not scoring.has_all_paths(score, group):
+        if offer.node == node:
             return False
         if reason is MoveReason.LATENCY:
             return True  # No node over the bound bids.
@@ -225,9 +231,8 @@ def _lasting(score: Score) -> float:
     return sum(value for term, value in score.terms.items() if term not in _PASSING)
 
 
-def _companions(planner: Planner) -> list[Group]:
-    groups = planner.instance.stack.groups
-    return [other for other in groups if planner.group.name in other.beside and not other.everywhere]
+def _companions(stack: Stack, group: Group) -> list[Group]:
+    return [other for other in stack.groups if group.name in other.beside and not other.everywhere]
 
 
 def _copies_by_zone(planner: Planner) -> Counter[str]:

@@ -83,10 +83,6 @@ def round_trip_ms(score: Score) -> float:
     return (math.pow(2, min(64, -score.terms.get(near.__name__, 0) / _PLACE)) - 1) * _NEGLIGIBLE_MS
 
 
-def has_all_paths(score: Score, group: Group) -> bool:
-    return not group.host_paths or score.terms.get("paths") == _PATHS
-
-
 def bid(
     node: str, view: NodeView, group: Group, needs: Iterable[Resources], slots: int, plugin: Plugin
 ) -> Bid:

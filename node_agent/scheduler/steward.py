@@ -247,6 +247,8 @@ def _has_freed_something(old: TaskList, new: TaskList) -> bool:
     """Whether a task, a taint or a part of the reservations has gone, or a task has changed."""
     if not old.reserved.fits_within(new.reserved) and len(new.tasks) <= len(old.tasks):
         return True
-    kept = {(task.slot, task.revision, task.trouble, task.shed, task.yields) for task in new.tasks}
-    specs = ((task.slot, task.revision, task.trouble, task.shed, task.yields) for task in old.tasks)
+    kept, specs = (
+        {(t.slot, t.revision, t.trouble, t.shed, t.yields, t.room_for) for t in each.tasks}
+        for each in (new, old)
+    )
     return not kept.issuperset(specs) or not set(new.taints).issuperset(old.taints)

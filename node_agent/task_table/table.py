@@ -61,7 +61,9 @@ class TaskTable:
         self._held: dict[Slot, LocalTask] = {}
         self._by_stack: dict[str, dict[Slot, LocalTask]] = {}
         for local in self._buffer.load(LOCAL_TASKS).values():
-            self._index(replace(local, task=replace(local.task, trouble="", shed=None, yields=False)))
+            self._index(
+                replace(local, task=replace(local.task, trouble="", shed=None, yields=False, room_for=()))
+            )
         self._slot_awards = StoredDict(self._buffer, SLOT_AWARDS)
         self._troubles: dict[Slot, dict[str, str]] = {}
 

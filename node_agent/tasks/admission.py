@@ -160,12 +160,14 @@ class Admission:
         self._swapping = set()
 
     def _check_spare(self, asked: BidRequest) -> Refusal | None:
-        """Work that is running must not trade one troubled node for another.
+        """Work that is running must not trade one troubled node for another, or for one that lacks its files.
 
         Work that flees a shortage of memory asks for no CPU, since it is better slow than killed.
         """
         if not (shed := asked.shed):
             return None
+        if asked.group.host_paths and self._paths_present.get((asked.stack, asked.group.name), 0) < 1:
+            return Refusal("without a path that it mounts")
         load, capacity = to_usage(self._demand.load + shed), to_usage(self._meter.capacity)
         axes = ("memory",) if asked.is_fleeing else ("cpu", "memory")
         if any(load[axis] > self._taints.rules.full_at[axis] * capacity[axis] for axis in axes):

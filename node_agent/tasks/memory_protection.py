@@ -60,15 +60,22 @@ class Kernel:
         known, self._cgroups = self._cgroups, {}
         totals: dict[Path | None, int] = {}
         reserved: dict[Path, int] = {}
+        scored: list[tuple[Service, list[Path], int, int]] = []
         for service, container in running:
             key = (container.pid, container.id)
             cgroup = self._cgroups[key] = known.get(key) or memory.find_memory_cgroup(*key, self._root)
             parent = cgroup and cgroup.parent
             totals[parent] = totals.get(parent) or memory.total_bytes(parent, self._root)
             if "oom_score_adj" not in service.options:
-                self._score(service, self._processes(container, cgroup), cgroup, totals[parent])
+                processes = self._processes(container, cgroup)
+                scored.append((service, processes, totals[parent], _beside_the_largest(processes, cgroup)))
             for above in cgroup.parents if cgroup else ():
                 reserved[above] = reserved.get(above, 0) + service.reservations.memory_bytes
+        # Scores that may not be lowered begin at the highest there is, so the others make way for the worst.
+        beyond = (elsewhere - service.reservations.memory_bytes for service, _, _, elsewhere in scored)
+        worst = 0 if self._may_lower else max([0, *beyond])
+        for service, processes, host_bytes, elsewhere in scored:
+            self._score(service, processes, host_bytes, elsewhere - worst)
         for cgroup, amount in reserved.items():
             self._raise_memory_low(cgroup, amount)
 
@@ -79,8 +86,7 @@ class Kernel:
             return [proc / pid for pid in members(cgroup)] if cgroup else []
         return [proc / pid for pid in descendants(proc / str(container.pid))[1:]]
 
-    def _score(self, service: Service, processes: list[Path], cgroup: Path | None, host_bytes: int) -> None:
-        elsewhere = _beside_the_largest(processes, cgroup) if service.reservations.memory_bytes else 0
+    def _score(self, service: Service, processes: list[Path], host_bytes: int, elsewhere: int) -> None:
         score = oom_score_adj(service, host_bytes, may_lower=self._may_lower, elsewhere_bytes=elsewhere)
         for path in (process / "oom_score_adj" for process in processes):
             if memory.read_number(path) not in (score, NEVER_KILLED, None):

@@ -3,7 +3,7 @@
 A change can put a service into another slot: it gains `replicas` and so a group of its own, or the group is
 scaled down to replicas that do not run. The task that has the service then stays as it is, until the
 successor has started. If no node has room, this one gives the successor that of the old task, in one step,
-so that other work cannot take it in between.
+so that other work cannot take it in between. A successor with new data is first bound to this node for that.
 """
 
 from collections.abc import Collection, Sequence
@@ -29,12 +29,12 @@ from node_agent.tasks.obstacles import Obstacles
 
 
 class _Successor(NamedTuple):
-    """One that `needs_award` has data that is yet to be bound, or to be accepted."""
+    """One that `needs_binding` has data that its binder has yet to give to this node."""
 
     slot: Slot
     attempt: int
     group: Group
-    needs_award: bool = False
+    needs_binding: bool = False
 
 
 @dataclass(eq=False, repr=False)
@@ -47,15 +47,19 @@ class Succession:
     _admission: Admission
 
     def review(self, instance: Instance) -> set[Slot]:
-        """Passes on what room it can. Returns the slots whose tasks have to stay as they are."""
+        """Passes on what room it can. Returns the slots that have to stay as they are."""
         by_replica: dict[int, list[LocalTask]] = {}
         for local in self._table.of(instance.name):
             if self._awaited(instance, local):
                 by_replica.setdefault(local.task.replica, []).append(local)
+            else:
+                self._table.annotate(local.task.slot, room_for=())
         kept = [t for _, old in sorted(by_replica.items()) if not self._pass_on(instance, old) for t in old]
         for task in (local.task for local in kept if not self._own_planner(instance, local)):
             self._table.annotate(task.slot, yields=True)
-        return {local.task.slot for local in kept}
+        tasks = [local.task for local in self._table.of(instance.name)]
+        waiting = (Slot(task.stack, name, task.replica) for task in tasks for name in task.room_for)
+        return {*(local.task.slot for local in kept), *waiting}
 
     def _awaited(self, instance: Instance, local: LocalTask) -> list[Group]:
         """The groups that are to take over a service of this task, and have yet to do so."""
@@ -97,10 +101,13 @@ class Succession:
         planners = [*filter(None, (self._own_planner(instance, local) for local in old)), *planners]
         found = {each.group.name: self._successor(each, old[0].task.replica) for each in planners}
         new = list(filter(None, found.values()))
-        if not groups or len(new) < len(found) or not self._fit(instance.name, new, old):
+        fits = bool(groups) and len(new) == len(found) and self._fit(instance.name, new, old)
+        is_unbound = fits and any(successor.needs_binding for successor in new)
+        room_for = tuple(each.group.name for each in new if is_unbound and each.group.claims)
+        for local in old:
+            self._table.annotate(local.task.slot, room_for=room_for)
+        if is_unbound or not fits:
             return not groups
-        if any(successor.needs_award for successor in new):
-            return True
         for local in (local for local in old if local.task.slot not in {each.slot for each in new}):
             self._table.forget(local.task.slot)
         for slot, attempt, group, _ in new:
@@ -116,11 +123,12 @@ class Succession:
         instance, group = planner.instance, planner.group
         if step := self._step(planner, replica):
             is_closed = step.needs_open_node and self._admission.check_open()
-            return None if is_closed else _Successor(step.slot, step.attempt, group, bool(step.offers))
+            return None if is_closed else _Successor(step.slot, step.attempt, group)
         held = self._table.get(Slot(instance.name, group.name, replica))
         if held and not held.task.stopping and replica < planner.replicas and not planner.is_taken_unasked:
             return _Successor(held.task.slot, held.task.attempt, group)
-        if not planner.is_stuck:
+        is_promised = any(group.name in local.task.room_for for local in self._table.of(instance.name))
+        if not (planner.is_stuck or is_promised):
             return None
         vacant = (
             each

@@ -65,6 +65,12 @@ class ZoneClient:
         """Calls a zone that may have to ask others in turn. An empty name stands for this zone."""
         return await self.call(zone or self._zone, call, argument, self.slow_s, for_stack=for_stack)
 
+    async def call_node(self, node: str, call: Call[Q, R], argument: Q) -> R:
+        """Has another node of this zone answer a slow call for the zone."""
+        envelope = Envelope(self._zone, call.name, wire.encode(argument), self.slow_s)
+        answer = await self._peers.call(node, calls.DELIVER, envelope, self.slow_s)
+        return wire.decode(call.reply, answer.data)
+
     async def ask_each(
         self, zones: Iterable[str], call: Call[Q, R], argument: Q, slow_s: float = 0
     ) -> tuple[dict[str, R], tuple[str, ...]]:

@@ -46,6 +46,7 @@ class StatefulPlanner(SlotPlanner):
             if origin := self._request.origin_of(self.group.name, replica):
                 homes.append(origin.node)
             homes += [c.node for c in sorted(known, key=lambda c: c.task.attempt) if not c.task.stopping]
+            homes += self._predecessors(replica)
             # `rm --volumes` leaves paths, and with them the older copies that a move has left.
             stale = (node for b in bindings if ClaimKind.PATH.name_in(b.claim) for node in b.older_copies)
             yield Vacancy(self._slot(replica), only=homes[0] if homes else "", avoid=frozenset(stale))
@@ -89,6 +90,13 @@ class StatefulPlanner(SlotPlanner):
 
     def why_refused(self, node: str, refusal: str) -> str:
         return f"its data is on {node}, a node {refusal}"
+
+    def _predecessors(self, replica: int) -> Iterator[str]:
+        """The nodes on which an old task makes room for the slot, since no node had any."""
+        for node, tasks in sorted(self.instance.tasks.items()):
+            old = (task for task in tasks if task.replica == replica and not task.stopping)
+            if node in self._membership.present and any(self.group.name in task.room_for for task in old):
+                yield node
 
     def _admit(self, replica: int, *, is_held: bool) -> Admit:
         entries = self.instance.bindings_for(self.group, replica)

@@ -7,8 +7,10 @@ from dataclasses import replace
 import pytest
 
 from fogorch.client import DeniedError, InputError, NotFoundError, RebalanceError
+from fogorch.records.tasks import Destination, MoveReason
 from fogorch.rpc import calls
-from fogorch.rpc.messages import Query
+from fogorch.rpc.messages import MoveOrder, Query
+from fogorch.spec.ranking import rank
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Constraint, Mount, MountKind, Near, OnLoss
 from node_agent.settings import LAN, WAN, Learning, Monitoring, Responses
@@ -400,3 +402,63 @@ def test_work_that_fled_is_back_within_an_hour_although_its_steward_restarts(mak
     fleet.start("f1")
     fleet.run_for(55 * MINUTE)
     assert fleet.nodes_of("app") == ["b1"]
+
+
+@pytest.mark.parametrize("other", ["a2", "f1"])
+@pytest.mark.parametrize("tie", ["a companion with data", "a path"])
+def test_shedding_keeps_to_the_rules_of_rebalancing(make, other, tie):
+    fleet, groups = make(f"a1 {other}"), [app()]
+    if tie == "a path":
+        mounts = (Mount(MountKind.BIND, "/srv/maps", "/maps", read_only=True),)
+        groups = [app(services=(replace(app().services[0], mounts=mounts),))]
+        fleet.machines["a1"].engine.paths = {"/srv/maps"}
+    else:
+        groups.append(replace(group_of_one("db", has_data=True), beside=("app",)))
+    fleet.client().cordon(other)
+    fleet.run("shop", *groups, via="a1")
+    fleet.client().uncordon(other)
+    fleet.machines["a1"].meter.load = Resources(cpu_millis=4000)
+    fleet.run_for(HOUR)
+    assert fleet.nodes_of("app") == ["a1"]
+    fleet.machines[other].engine.paths = {"/srv/maps"}
+    fleet.run_for(HOUR)
+    assert fleet.nodes_of("app") == [other if tie == "a path" else "a1"]
+
+
+def test_rebalance_names_a_silent_zone_that_spread_work_would_use(make):
+    fleet = make("a1 d1")
+    fleet.machines["d1"].power_off()
+    fleet.deploy("shop", app(replicas=4, spreads=True), via="a1")
+    fleet.run_for(10 * MINUTE)
+    with pytest.raises(RebalanceError, match="zone d does not answer"):
+        fleet.client("a1").rebalance("shop")
+
+
+@pytest.mark.parametrize("via", ["a1", "a2", "a3"])
+def test_rebalance_works_through_any_node(make, via):
+    fleet = make("a1 a2 a3")
+    fleet.client().cordon("a2")
+    fleet.run("shop", replicas=3)
+    fleet.client().uncordon("a2")
+    assert [(move.to_node, move.state) for move in fleet.client(via).rebalance().moves] == [("a2", "done")]
+
+
+@pytest.mark.parametrize(
+    ("by_steward", "on_loss", "zone", "refusal"),
+    [
+        (False, OnLoss.REPLACE, "a", "is not the steward of shop"),
+        (True, OnLoss.FENCE, "a", "it is fenced"),
+        (True, OnLoss.FENCE, "b", "it may not leave its zone"),
+    ],
+)
+def test_a_host_takes_only_its_stewards_orders_and_checks_them(make, by_steward, on_loss, zone, refusal):
+    fleet = make("a1 a2 a3 b1")
+    fleet.run("shop", app(on_loss=on_loss), via="a1")
+    host, caller = fleet.host_of("shop"), rank("shop", ["a1", "a2", "a3"])[0 if by_steward else 1]
+    to = Destination(
+        zone, next(node for node in fleet.other_than(host) if node[0] == zone), MoveReason.LATENCY
+    )
+    answer = fleet.as_node(caller, host, calls.OFFER, MoveOrder("shop", "app", 0, 1, to, "", is_by_user=True))
+    fleet.run_for(10 * MINUTE)
+    assert refusal in answer.obstacle
+    assert fleet.starts() == 1

@@ -105,3 +105,21 @@ def test_the_same_holds_for_work_that_has_spilled_over(written, full):
         fleet.run_for(60)
         assert [(t.group, t.zone) for t in fleet.client().tasks("shop")] == [("web", full[1:] or "a")]
         assert "" not in seen
+
+
+@pytest.mark.parametrize("nodes", ["a", "abc"])
+@pytest.mark.parametrize("is_loaded", [False, True], ids=["others wait", "full cpu"])
+@pytest.mark.parametrize("names", [["web"], ["web", "api"]], ids=["one", "two"])
+def test_a_service_that_gains_data_and_its_own_group_keeps_its_room(
+    make_zone, written, nodes, is_loaded, names
+):
+    zone, mib = make_zone(nodes, memory_mib=1024), 600 // len(names)
+    zone.client().wait(zone.client().deploy(written(compose(**{name: [mib] for name in names}))))
+    (host,) = zone.nodes_of("web")
+    zone.deploy("other", replicas=len(nodes), memory_mib=750)
+    fill(zone) if is_loaded else zone.run_for(30)
+    after = {name: [mib, OWN_GROUP, f"volumes: ['{name}:/data']"] for name in names}
+    zone.client().deploy(written(compose(**after).replace("data: {}", "web: {}, api: {}")))
+    zone.run_for(60)
+    assert {(t.node, t.state, t.current) for t in zone.client().tasks("shop")} == {(host, "running", True)}
+    assert host not in zone.nodes_of("app")

@@ -83,3 +83,10 @@ def test_the_slice_is_given_enough_memory_low_for_its_containers(host, monkeypat
     host.start(100, [50])
     host.protect()
     assert commands == ([["system.slice", f"MemoryLow={300 * MIB}"]] if is_raised else [])
+
+
+@pytest.mark.parametrize("may_lower", [True, False])
+def test_many_small_processes_without_a_reservation_go_before_a_database_just_over_its_own(host, may_lower):
+    (worker, *_), (database,) = host.start(0, [20] * 35), host.start(200, [250])
+    host.protect(may_lower)
+    assert (20 + int(worker.read_text())) - (250 + int(database.read_text())) == 700 - 50
