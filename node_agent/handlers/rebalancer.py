@@ -89,8 +89,10 @@ class Rebalancer:
             marked, self._marked = self._marked, {}
             changed.clear()
             for stack in marked:
+                self._led_since.setdefault(stack, self._now())
                 for group in self._instances[stack].stack.groups if stack in self._instances else ():
                     self._look(stack, group.name)
+            self._led_since = {stack: at for stack, at in self._led_since.items() if self._leads(stack)}
             for key in [key for key, watch in self._watches.items() if watch.due_at <= self._now()]:
                 if found := self._look(*key):
                     await self._check(self._watches[key], *found)
@@ -98,18 +100,18 @@ class Rebalancer:
                 await changed.wait(until=min(watch.due_at for watch in self._watches.values()))
         self._changed = None
 
+    def _leads(self, stack: str) -> bool:
+        instance = self._instances.get(stack)
+        return bool(instance and not instance.request.deleted and self._steward.is_in_charge(stack))
+
     def _look(self, stack: str, name: str) -> tuple[Planner, list[Misplaced]] | None:
         """Keeps a watch on the group for as long as it has copies that may move, and returns those."""
-        instance = self._instances.get(stack) if self._steward.is_in_charge(stack) else None
+        instance = self._instances.get(stack) if self._leads(stack) else None
         planner = (
             self._planners.of(instance, group) if instance and (group := instance.stack.group(name)) else None
         )
         found = rebalancing.find_misplaced(planner) if planner else ()
         movable = [each for each in found if planner and not rebalancing.obstacle(planner, each)]
-        if instance and not instance.request.deleted:
-            self._led_since.setdefault(stack, self._now())
-        else:
-            self._led_since.pop(stack, None)
         if not (planner and movable):
             self._watches.pop((stack, name), None)
             return None
