@@ -16,18 +16,20 @@ from benchmarks import _traces
 from controller.estimator.rounds import Policy
 from fogorch.learning.estimator import network
 from fogorch.learning.estimator.charts import Chart
+from fogorch.learning.estimator.starting import StartingModel
 from fogorch.learning.estimator.summaries import WEEK
 from fogorch.learning.estimator.training import UsageHistory, examples_from, joined
 from fogorch.records.tasks import Slot
 from fogorch.spec.resources import AXES, Resources
 from fogorch.spec.stack import Constraint, Group, Service
-from node_agent.settings import WAN, Monitoring
+from node_agent.settings import WAN, Learning, Monitoring
 from sim.learning import add_history, make_liar
 from sim.stacks import compose_of
 from sim.world import World
 
 NODES, ZONES = 20, 4
 PACE = Policy(every_s=120, deadline_s=60)
+FROM_NOTHING = Learning(starting=StartingModel.untrained())
 RACK = Resources(10**7, 2**46, 2**50, 10**11, 10**11)
 SPREAD, TOGETHER = (2, 7, 12, 17), (15, 16, 17, 18)
 RUNS = {
@@ -57,7 +59,9 @@ def federate(shares, rounds, liars):
         groups = []
         for number, histories in enumerate(shares):
             machine = zone.add(f"n{number}", RACK, zone=f"z{number * ZONES // NODES}")
-            machine.settings = replace(machine.settings, monitoring=Monitoring(60, 60, detector="off"))
+            machine.settings = replace(
+                machine.settings, monitoring=Monitoring(60, 60, detector="off"), learning=FROM_NOTHING
+            )
             machine.meter.behaviour = lambda _: {}
             if number in liars:
                 make_liar(machine, liars[number], seed=number)

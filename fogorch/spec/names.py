@@ -66,7 +66,7 @@ def not_owned(provider: str, stack: str) -> str:
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The end of an error message that names the likely word, or nothing if none is close."""
-    by_lower_case = {name.lower(): name for name in known}
+    by_lower_case = {name.lower(): str(name) for name in known}
     close = difflib.get_close_matches(word.lower()[:80], by_lower_case, n=1)
     return f"{HINT}{by_lower_case[close[0]]!r}?" if close else ""
 
