@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import combinations
 
-from fogorch.records.tasks import Slot, TaskList
+from fogorch.records.tasks import Slot, Task, TaskList
 from fogorch.spec.resources import Resources
 from fogorch.spec.stack import Group
 from node_agent.agent import Agent
@@ -60,17 +60,20 @@ class Capacity:
         for task in record.tasks if is_overcommitted and agent is machine.agent else ():
             keys = {(task.stack, status.service, task.replica) for status in task.services}
             is_adopted = not keys.isdisjoint(machine.engine.containers)
-            if task.slot not in before and not is_adopted and not self._is_rescued(task.stack, machine):
+            if task.slot not in before and not is_adopted and not self._is_rescued(task, machine):
                 self._report(ViolationError(f"{author} set aside more than it has for {task.slot}"))
 
-    def _is_rescued(self, stack: str, host: Machine) -> bool:
+    def _is_rescued(self, task: Task, host: Machine) -> bool:
+        stack, services = task.stack, {status.service for status in task.services}
         machines, now = self._world.machines.values(), self._world.now
         if any(
             now - m.oom_killer.stalled_at.get(stack, -math.inf) < _FLEES_S for m in machines if m is not host
         ):
             return True
         is_down = not any(
-            key.stack == stack and c.running for m in machines for key, c in m.engine.containers.items()
+            key.stack == stack and key.service in services and c.running
+            for m in machines
+            for key, c in m.engine.containers.items()
         )
         return is_down and any(
             now - m.oom_killer.killed_at.get(stack, -math.inf) < _RAISED_S for m in machines

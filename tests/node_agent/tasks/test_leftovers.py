@@ -183,7 +183,13 @@ def test_a_day_after_rm_a_node_remembers_only_a_few_profiles(make_zone):
     found = remembered(machine.agent, stacks)
     assert len(found.pop("StorageHistory._known")) == 12, "an `rm --volumes` may yet lose to another change"
     assert {name: len(names) for name, names in found.items()} == dict.fromkeys(
-        ("Profiles._by_service", "Profiles._has_hosted", "ProfilePublisher._own"), 32
+        (
+            "Profiles._by_service",
+            "Profiles._has_hosted",
+            "ProfilePublisher._own",
+            "ProfilePublisher._left_at",
+        ),
+        32,
     )
     for table in (LOCAL_TASKS, SLOT_AWARDS, PURGES, COOL_DOWNS):
         assert not [key for key in machine.store.table(table) if "stack" in key]
