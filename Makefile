@@ -28,7 +28,8 @@ else
 endif
 
 test-live: .venv/.dev
-	$(BIN)/pytest -m live -n 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -m "live and not kills" -n 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -m kills
 
 test-virtual: .venv/.dev
 	nice -n 19 $(BIN)/pytest -q -m "not live" -n auto --dist worksteal >.venv/virtual.log 2>&1

@@ -58,8 +58,8 @@ class Releases:
             else:
                 self.choose(good, pinned=self.current.pinned)
             log.error("version %d is damaged, and version %d takes its place", number, self.current.number)
-            return self.release()
-        return Release(self.current.serial, number, model, self.current.pinned, self._profiles())
+            model = self._model(self.current.number) or models.pack(self._first)
+        return Release(self.current.serial, self.current.number, model, self.current.pinned, self._profiles())
 
     def versions(self) -> tuple[ReleaseInfo, ...]:
         return tuple(replace(info, is_damaged=not self._model(info.number)) for info in self._infos())

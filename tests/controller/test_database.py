@@ -5,7 +5,6 @@ import itertools
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 
 from controller.database import Database
@@ -13,6 +12,7 @@ from controller.estimator.releases import MAX_VERSIONS, CurrentRelease
 from controller.estimator.rounds import MAX_ROUNDS, LastSeen, Policy, Rounds
 from fogorch.errors import StoreError
 from fogorch.learning import models
+from fogorch.learning.estimator.network import untrained
 from fogorch.learning.messages import Model
 
 
@@ -73,7 +73,7 @@ def test_controllers_that_start_and_write_at_once_lose_nothing(connect):
 
 
 def test_old_versions_and_rounds_go_but_never_the_first_or_a_pinned_one(connect):
-    first, hours = {"weights": np.zeros(3, np.float32)}, itertools.count(1)
+    first, hours = untrained(), itertools.count(1)
 
     def attended():
         rounds = Rounds(records, first, Policy(), 3600 * next(hours))

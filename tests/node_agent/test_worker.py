@@ -107,6 +107,7 @@ def test_a_job_that_hangs_or_spins_for_good_is_ended(monkeypatch, job, most_cpu_
         outcome(job, cpu_s=1000)
 
 
+@pytest.mark.live
 def test_on_a_core_with_a_busy_process_the_worker_gets_a_small_share_and_is_not_starved():
     async def story():
         worker, others = ProcessWorker(), set(psutil.Process().children())

@@ -97,6 +97,7 @@ class Forecaster:
         at_first = _mixed(by_chart, by_chart, 0 * kinship, chart, _DOUBT / (support + 2))
         later, kinship = np.maximum(later, at_first * is_unproven[..., None]), kinship * ~is_unproven
         reserved = np.maximum(self._reservation(predicted), self._reservation(by_chart) * is_unproven)
+        reserved = np.maximum(reserved, _recent_rates(itself, chart))
 
         # The published traces ask for ten times what they use, but a container's chart may well be true.
         # So work that has not been measured comes in no faster than charts allow, as in TCP's slow start.
@@ -112,7 +113,8 @@ class Forecaster:
     def reservations(self, summaries: Floats, chart: Chart) -> Floats:
         """As in a forecast, for many moments of one service that has only its own past to go by."""
         predicted, by_chart = self._predict([summaries], chart, self._least(summaries, chart, 0))
-        return np.maximum(self._reservation(predicted), self._reservation(by_chart) * _is_unproven(summaries))
+        at_first = self._reservation(by_chart) * _is_unproven(summaries)
+        return np.maximum(np.maximum(self._reservation(predicted), at_first), _recent_rates(summaries, chart))
 
     def _predict(self, known: list[Floats], chart: Chart, least: Floats) -> Floats:
         """From each of the summaries in `known`, and last from the chart alone."""
@@ -172,6 +174,11 @@ def _share_untried(cases: Sequence[Evidence], own: Floats, kinship: Floats) -> F
     past = np.array([[np.inf if case.is_past_first_hand else case.past.services] for case in cases])
     past = np.where(np.array([case.past.stats[:, -1] for case in cases]) >= FIRST_LOOK, past, 0)
     return np.asarray(np.minimum(1 - kinship, 1 / (1 + past)) * ~(own[..., Stat.COUNT] >= FIRST_LOOK))
+
+
+def _recent_rates(summaries: Floats, chart: Chart) -> Floats:
+    """The network can be a little low, and a steady service would then exceed its estimate all the time."""
+    return np.asarray(np.minimum(np.fmax(0, summaries[..., Stat.HOUR_MEAN]), chart.limits) * ~IS_AMOUNT)
 
 
 def _is_unproven(summaries: Floats) -> Mask:

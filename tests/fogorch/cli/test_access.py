@@ -37,8 +37,9 @@ FOR_USERS = {
     "admin": "FindCertificates CutOff Dump Restore Retrieve Choose",
     "admin viewer": "ReadTopology ListLearners ListReleases",
     "admin provider": "Submit LookUp Find Preview GatherBids FindKeepers Deposit Resolve Attach Upload "
-    "Commit EditModel DeleteModel Create Amend Start Cancel Dissolve Expel Annotate",
-    "admin provider viewer": "ListNodes ListTasks ListEvents ListUsage ListDeeds ListAccounts Explain Advise",
+    "Commit EditModel DeleteModel Create Amend Start Cancel Dissolve Expel Annotate Rebalance",
+    "admin provider viewer": "ListNodes ListTasks ListEvents ListUsage ListDeeds ListAccounts Explain Advise "
+    "PlanMoves",
     "admin provider participant": "Enter Leave ReadLineage Post ReadMail Work Consult Bring Pool",
     "admin provider participant node far-node": "Take Hand",
     "admin provider viewer participant": "ListContacts Direct ListModels AwaitPromotion LocateModel "

@@ -31,7 +31,8 @@ def test_a_stack_is_deployed_used_and_removed(user):
         (n, "running") for n in "abc"
     ]
     assert re.search(
-        r"web/0: . won attempt 1\n +NODE +SCORE +BALANCE +IDLE +IMAGE +ROOM +SPREAD",
+        r"web/0: . won attempt 1\n  web: estimated from its chart, low confidence: .*\n"
+        r" +NODE +SCORE +BALANCE +IDLE +IMAGE +ROOM +SPREAD",
         user.run("why", "shop").stdout,
     )
     assert user.ask("deploy", file, "--name", "shop")["changed"] is False

@@ -30,6 +30,15 @@ def estimate_for(series=NO_SAMPLES.series, risk=RISK, weights=None, **fields):
     return Forecaster(shipped_model(), BOX, risk, weights).forecast([case])[0]
 
 
+@pytest.mark.parametrize("cores", [0.05, 0.4, 1.5])
+def test_a_steady_service_is_within_its_estimate_even_if_the_network_is_low(cores):
+    weights = dict(shipped_model().weights)
+    last = max(name for name in weights if name.startswith("bias"))
+    weights[last] = weights[last] - 1
+    series = np.tile([cores, 40 * MIB, 0, 0, 0], (HOUR, 1))
+    assert 0.999 * cores <= estimate_for(series, weights=weights).reserved[0] <= 1.1 * cores
+
+
 @given(st.integers(0, 99), st.integers(1, 2 * DAY), st.integers(1, 2 * DAY))
 def test_a_summary_has_the_statistics_of_what_is_known_before_its_moment(seed, at, reach):
     series = wavy(seed)

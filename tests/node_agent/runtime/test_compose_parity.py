@@ -19,6 +19,7 @@ from node_agent.docker.runtime import DockerRuntime
 from node_agent.runtime.interface import ContainerKey
 from node_agent.runtime.launches import launches_of
 from node_agent.runtime.volatile import Secrets
+from node_agent.runtime.watchdogs import can_lower_oom_scores
 from tests.support import compose
 
 pytestmark = [
@@ -36,6 +37,7 @@ MEANT = {
     "/data/Networks/*/Links": ["elsewhere:other", "process:first"],
     "/[!p]*/HostConfig/LogConfig/Config/max-size": "10m",
     "/[!p]*/HostConfig/LogConfig/Config/max-file": "2",
+    "/[!p]*/HostConfig/OomScoreAdj": 0 if can_lower_oom_scores(Path("/proc/self")) else 1000,
     # Compose drops these, at least on older engines.
     "/borrower/HostConfig/VolumesFrom": ["data:ro"],
     "/borrower/Mounts/*/RW": None,

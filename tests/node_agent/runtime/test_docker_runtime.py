@@ -132,6 +132,7 @@ def test_an_engines_own_driver_or_size_for_logs_stands(default):
 
 
 @engines
+@pytest.mark.kills
 def test_a_container_over_its_memory_limit_is_reported_as_oom_killed(story, runtime):
     async def steps():
         # The pause lets the engine begin to watch for the kill.

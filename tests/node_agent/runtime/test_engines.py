@@ -390,6 +390,7 @@ def test_lines_after_a_power_cut_are_shown(host, story, runtime, damage):
 
 
 @on_both
+@pytest.mark.kills
 def test_a_kill_for_want_of_memory_is_named_though_the_engine_misses_it(story, runtime, monkeypatch):
     inspect = Client.inspect
 
