@@ -7,7 +7,7 @@ import json
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, replace
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 
@@ -67,14 +67,14 @@ def scenario_of(folder, size, model, risk, arm):
     return read_scenario(Path(__file__).with_suffix(".yaml"), SIZES[size] | changes)
 
 
-def simulated(case):
+def simulated(*case):
     """`case` has the arguments of `scenario_of`, and a seed. Returns the figures of each scheduler."""
     *settings, seed = case
     result = run_plan(draw_plan(replace(scenario_of(*settings), seed=seed)))
     return {outcome.figures.scheduler: asdict(outcome.figures) for outcome in result.outcomes}
 
 
-def replayed(case):
+def replayed(*case):
     *settings, seed = case
     plan = draw_plan(replace(scenario_of(*settings), seed=seed))
     work, overload = replay(plan)
@@ -82,15 +82,14 @@ def replayed(case):
     return {"fogorch": {"placed_work": work, "overload": overload}, "all-knowing": asdict(best)}
 
 
-def shop(case):
-    arm, seed = case
+def shop(folder, arm, seed):
     scenario = read_scenario(shipped()["learning"], {"learning": arm, "seed": str(seed), "compare": "none"})
     return {"fogorch": asdict(run_plan(draw_plan(scenario)).outcomes[0].figures)}
 
 
 def summed_up(figures):
     """The mean, and half the width of its 95% interval."""
-    found = interval_of(list(figures))
+    found = interval_of(list(map(float, figures)))
     return [round(found.mean, 4), None if found.high is None else round(found.high - found.mean, 4)]
 
 
@@ -112,19 +111,27 @@ def row(runs, scheduler="fogorch"):
     return figures
 
 
-def run_all(pool, work, cases, seeds):
+def kept(work, folder, case):
+    path = folder / f"{work.__name__}-{'-'.join(map(str, case))}.json"
+    if not path.exists():
+        path.write_text(json.dumps(work(folder, *case)))
+    return json.loads(path.read_text())
+
+
+def run_all(pool, work, folder, cases, seeds):
     """Prints each case as it ends, since all of them take hours."""
-    pending, found = pool.map(work, [(*case, seed) for case in cases for seed in seeds]), {}
+    found = {}
+    pending = pool.map(partial(kept, work, folder), [(*case, seed) for case in cases for seed in seeds])
     for case in cases:
         runs = found[case] = [next(pending) for _ in seeds]
-        print(*(part for part in case if not isinstance(part, Path)), json.dumps(row(runs)), flush=True)
+        print(*case, json.dumps(row(runs)), flush=True)
     return found
 
 
 def arms(pool, folder, seeds):
     """Each arm runs at two risks. The line between them gives its work at the federated arm's overload."""
-    cases = [(folder, "small", "all", risk, arm.value) for risk in ARM_RISKS for arm in Arm]
-    runs = {case[-2:]: each for case, each in run_all(pool, simulated, cases, seeds).items()}
+    cases = [("small", "all", risk, arm.value) for risk in ARM_RISKS for arm in Arm]
+    runs = {case[-2:]: each for case, each in run_all(pool, simulated, folder, cases, seeds).items()}
     figures = {f"{arm} {risk}": row(each) for (risk, arm), each in runs.items()}
     for (risk, arm), each in runs.items():
         ours, found = runs[risk, Arm.FEDERATED], figures[f"{arm} {risk}"]
@@ -146,8 +153,8 @@ def arms(pool, folder, seeds):
 
 
 def grid(pool, folder, seeds, work=replayed, cells=GRID):
-    found = run_all(pool, work, [(folder, *cell, Arm.FEDERATED.value) for cell in cells], seeds)
-    return {" ".join(case[1:-1]): row(runs) for case, runs in found.items()}
+    found = run_all(pool, work, folder, [(*cell, Arm.FEDERATED.value) for cell in cells], seeds)
+    return {" ".join(case[:-1]): row(runs) for case, runs in found.items()}
 
 
 def corners(pool, folder, seeds):
@@ -155,7 +162,7 @@ def corners(pool, folder, seeds):
 
 
 def shops(pool, folder, seeds):
-    zone, federated = run_all(pool, shop, [(Arm.ZONE.value,), (Arm.FEDERATED.value,)], seeds).values()
+    zone, federated = run_all(pool, shop, folder, [(Arm.ZONE.value,), (Arm.FEDERATED.value,)], seeds).values()
     ratios = of(federated, "placed_work") / of(zone, "placed_work")
     return {"zone": row(zone), "federated": row(federated), "ratio": summed_up(ratios)}
 
@@ -170,14 +177,17 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--jobs", type=int)
+    parser.add_argument("--keep", type=Path, help="a folder for the models and runs, from which to resume")
     options = parser.parse_args()
     seeds, figures = range(FIRST_SEED, FIRST_SEED + options.seeds), {"simulated": True}
-    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(options.jobs) as pool:
-        if {"arms", "grid", "corners"} & {*options.parts}:
-            prepare(options.data, Path(folder))
+    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(options.jobs) as pool:
+        folder = (options.keep or Path(scratch)).absolute()
+        folder.mkdir(parents=True, exist_ok=True)
+        if {"arms", "grid", "corners"} & {*options.parts} and not (folder / "unseen").exists():
+            prepare(options.data, folder)
         for part in (arms, grid, corners, shops, identities):
             if part.__name__ in options.parts:
-                figures[part.__name__] = part(pool, Path(folder), seeds)
+                figures[part.__name__] = part(pool, folder, seeds)
                 print(json.dumps({part.__name__: figures[part.__name__]}), flush=True)
     print(json.dumps(figures))
 
