@@ -40,11 +40,12 @@ class UsageReporter:
     _reservations: Reservations
     _step_s: float
 
-    def rows(self) -> Iterator[tuple[Subject, UsageInfo]]:
-        """Yields the latest sample of the host, and then that of each container."""
-        held = [subject for subject in self._monitor.sample.containers if subject in self._estimator.held]
+    def rows(self, stack: str = "") -> Iterator[tuple[Subject, UsageInfo]]:
+        """Yields the latest sample of the host and then of each container, or only those of `stack`."""
+        sample = {s: used for s, used in self._monitor.sample.subjects.items() if stack in ("", s.stack)}
+        held = [subject for subject in sample if subject in self._estimator.held]
         forecasts = dict(zip(held, self._estimator.latest(held), strict=True))
-        for subject, used in sorted(self._monitor.sample.subjects.items()):
+        for subject, used in sorted(sample.items()):
             if subject == HOST:
                 reserved, limits = self._reservations.total, self._monitor.capacity
             elif found := self._table.find(*subject[:3]):
@@ -66,7 +67,7 @@ class UsageReporter:
 
     async def on_read_usage(self, caller: str, query: UsageQuery) -> UsageReport:
         rows = []
-        for subject, row in [pair for pair in self.rows() if query.stack in ("", pair[0].stack)]:
+        for subject, row in list(self.rows(query.stack)):
             if query.over_s > 0:
                 count = max(1, round(min(query.over_s / self._step_s, self._history.tick)))
                 mean, peak = await self._history.summary(subject, count)
