@@ -8,7 +8,7 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, replace
 from functools import cache, partial
-from itertools import product
+from itertools import permutations, product
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +32,7 @@ SIZES = {
     "large": {"nodes": "4", "nodes.box.cpus": "24", "nodes.box.memory": "96G", "deployments": "300"},
 }
 RISKS = ("0.5%", "2%", "5%")
-ARM_RISKS = ("2%", "10%")
+ARM_RISKS = ("2%", "10%", "0.5%")
 MODELS = ("all", "light")
 GRID = tuple(product(SIZES, MODELS, RISKS))
 CORNERS = (
@@ -128,22 +128,29 @@ def run_all(pool, work, folder, cases, seeds):
     return found
 
 
+def work_within(points, overload):
+    """The most work that an arm places with no more overload, on the line through its `points`, if any."""
+    overloads, work = zip(*sorted(points), strict=True)
+    most = np.interp(overload, overloads, np.maximum.accumulate(work), left=np.nan)
+    return None if np.isnan(most) else round(most, 4)
+
+
 def arms(pool, folder, seeds):
-    """Each arm runs at two risks. The line between them gives its work at the federated arm's overload."""
+    """Each arm runs at several risks, so that two arms can be compared at the overload of either."""
     cases = [("small", "all", risk, arm.value) for risk in ARM_RISKS for arm in Arm]
     runs = {case[-2:]: each for case, each in run_all(pool, simulated, folder, cases, seeds).items()}
+    points = {
+        case: (of(each, "overload").mean(), of(each, "placed_work").mean()) for case, each in runs.items()
+    }
     figures = {f"{arm} {risk}": row(each) for (risk, arm), each in runs.items()}
     for (risk, arm), each in runs.items():
         ours, found = runs[risk, Arm.FEDERATED], figures[f"{arm} {risk}"]
         if arm != Arm.FEDERATED:
             for key in ("placed_work", "overload"):
                 found[f"{key}_of_federated_minus_this"] = summed_up(of(ours, key) - of(each, key))
-            line = sorted(
-                [of(runs[r, arm], key).mean() for key in ("overload", "placed_work")] for r in ARM_RISKS
-            )
-            found["work_at_equal_overload"] = round(
-                np.interp(of(ours, "overload").mean(), *zip(*line, strict=True)), 4
-            )
+            for one, other in permutations((arm, Arm.FEDERATED.value)):
+                line = [points[each_risk, one] for each_risk in ARM_RISKS]
+                found[f"work_of_{one}_at_overload_of_{other}"] = work_within(line, points[risk, other][0])
     ours = runs[ARM_RISKS[0], Arm.FEDERATED]
     figures |= {name: row(ours, name) for name in ours[0] if name != "fogorch"}
     figures["vpa"]["federated_over_this"] = summed_up(
