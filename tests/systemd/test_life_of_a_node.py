@@ -90,15 +90,14 @@ def warnings(box):
     return box.sh("journalctl -u fogorch-agent -p warning -o cat")
 
 
-def test_an_estimate_moves_towards_what_is_used(box):
-    """By its chart alone, the database would get all of its limit of 512 MiB."""
+def test_the_estimate_of_cpu_comes_down_and_that_of_memory_waits_for_a_day(box):
+    """By its chart alone, the idle database gets 0.03 cores and all of its limit of 512 MiB."""
 
-    def reserved_mib():
-        return row(box, "advise", "shop", "db")["reserved"]["memory"] / MIB
+    def reserved():
+        return row(box, "advise", "shop", "db")["reserved"]
 
-    first = reserved_mib()
-    box.wait_for(lambda: 40 < reserved_mib() < 128, "the estimate")
-    print(f"reserved: {first:.0f} MiB at first, and now {reserved_mib():.0f} MiB")
+    box.wait_for(lambda: reserved()["cpu"] < 0.01, "the estimate")
+    assert reserved()["memory"] == 512 * MIB
 
 
 def test_top_is_within_a_tenth_of_the_cgroups_own_figures(box):
