@@ -32,7 +32,7 @@ SIZES = {
     "large": {"nodes": "4", "nodes.box.cpus": "24", "nodes.box.memory": "96G", "deployments": "300"},
 }
 RISKS = ("0.5%", "2%", "5%")
-ARM_RISKS = ("2%", "10%", "0.5%")
+ARM_RISKS = ("2%", "10%")
 MODELS = ("all", "light")
 GRID = tuple(product(SIZES, MODELS, RISKS))
 CORNERS = (
@@ -136,7 +136,7 @@ def work_within(points, overload):
 
 
 def arms(pool, folder, seeds):
-    """Each arm runs at several risks, so that two arms can be compared at the overload of either."""
+    """Each arm runs at two risks, so that two arms can be compared at the overload of either."""
     cases = [("small", "all", risk, arm.value) for risk in ARM_RISKS for arm in Arm]
     runs = {case[-2:]: each for case, each in run_all(pool, simulated, folder, cases, seeds).items()}
     points = {
