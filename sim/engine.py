@@ -71,6 +71,8 @@ class SimEngine:
     features = Features()
     behaviour: Callable[[Launch], None] | None = None
     """Called after each start."""
+    pull_failed_at: Mapping[str, float] = _NOTHING
+    """By the image's name in `unpullable`."""
     _volume_stacks: Mapping[str, str] = _NOTHING
     _builds: Mapping[str, str] = _NOTHING
     _leases: Mapping[ContainerKey, float] = _NOTHING
@@ -206,7 +208,9 @@ class SimEngine:
     ) -> None:
         await self._take(self.pull_delay_s)
         self._log_in(f"pull {image}", image, credentials)
-        if any(_is_same(name, image) for name in self.unpullable):
+        if names := [name for name in self.unpullable if _is_same(name, image)]:
+            now = asyncio.get_running_loop().time()
+            self.pull_failed_at = {**self.pull_failed_at, **dict.fromkeys(names, now)}
             raise EngineError(f"cannot pull {image}: {UNKNOWN_IMAGE}")
         progress("downloaded")
         self.images.add(image_name(image))

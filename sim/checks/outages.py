@@ -11,8 +11,6 @@ from sim.world import World
 
 class Outages:
     def __init__(self, world: World) -> None:
-        self.unpullable: set[str] = set()
-        """The images that some node has ever been unable to pull."""
         self._world = world
         self._down_at: dict[str, float] = defaultdict(lambda: -math.inf)
         self._cut_at = self._down_at.copy()
@@ -23,7 +21,6 @@ class Outages:
     def look(self) -> None:
         world, network = self._world, self._world.network
         for machine in world.machines.values():
-            self.unpullable |= machine.engine.unpullable
             if self._is_down(machine):
                 self._down_at[machine.name] = world.now
         if network.conditions.loss or network.conditions.delay_s != NetworkConditions().delay_s:
@@ -54,6 +51,10 @@ class Outages:
 
     def was_calm(self, since: float) -> bool:
         return not any(self.was_troubled(node, since) for node in self._world.machines)
+
+    def has_pull_failed(self, image: str, since: float) -> bool:
+        engines = (machine.engine for machine in self._world.machines.values())
+        return any(engine.pull_failed_at.get(image, -math.inf) >= since for engine in engines)
 
     def _is_down(self, machine: Machine) -> bool:
         is_frozen = getattr(self._world.loop, "frozen_until", {}).get(machine.name, 0) > self._world.now

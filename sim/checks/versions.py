@@ -121,9 +121,10 @@ class Versions:
 
     def _may_have_failed(self, version: Version, group: Group) -> bool:
         engines = [machine.engine for machine in self._world.machines.values()]
+        asked_at = unchanged_since(version, group)[-1].sent_at
         for service in group.services:
             build = Build.of(version.stack.name, service)
-            is_missing = service.image in self._outages.unpullable
+            is_missing = self._outages.has_pull_failed(service.image, asked_at)
             taken = (port for engine in engines for port in engine.foreign_ports)
             if (
                 self._containers.has_failed(build)

@@ -394,6 +394,14 @@ def update(*images, **pace):
     return update_and_settle
 
 
+def update_after_a_registry_outage(zone):
+    unpullable = zone.machines["a"].engine.unpullable
+    unpullable.add("app:2")
+    zone.safety.look()
+    unpullable.clear()
+    update("app:2")(zone)
+
+
 def update_without_a_health_check(zone):
     serve(zone, group_of_one("web", replicas=3))
     zone.deploy("shop", group_of_one("web", replicas=3, image="crashes:1"))
@@ -429,6 +437,7 @@ def forget_the_data(patch):
         (ignore_the_delay, update("app:2", delay_s=5), "breaks its delay"),
         (skip_the_canary, update_without_a_health_check, "breaks its parallelism"),
         (roll_back_good_versions, update("app:2"), "is good, and was rolled back"),
+        (roll_back_good_versions, update_after_a_registry_outage, "is good, and was rolled back"),
         (pause_good_versions, update("app:2"), "has not won"),
         (always_pause, update("sickens:1"), "is bad, and was not rolled back"),
         (always_pause, update("sickens:1", on_failure=OnFailure.CONTINUE), "has not won"),
