@@ -66,13 +66,17 @@ class Adviser:
         return tuple(self._estimate(s, self._estimator.forecast(s)) for s in self._specs.of(stack, group))
 
     def _estimate(self, spec: ServiceSpec, forecast: Forecast, own: Hearsay = NO_HEARSAY) -> Estimate:
-        """The source is the nearest that has seen a whole day, or else the one that has seen most."""
+        """The source is the nearest that has seen a whole day, or else the one that has seen most.
+
+        A first reading counts only if it is above the chart, since it can only raise an estimate.
+        """
         found = [
             Heard(own, Source.NODE),
             self._profiles.past_of(spec.names),
             self._profiles.peers_of(spec.names.identity),
         ]
-        telling = (each for each in found if each.hearsay.samples >= FIRST_LOOK)
+        asked = spec.chart.asked[MEMORY]
+        telling = (h for h in found if h.hearsay.samples >= FIRST_LOOK or h.hearsay.peak[MEMORY] > asked)
         best = max(telling, key=lambda each: min(DAY, each.hearsay.samples), default=Heard())
         heard, source = best.hearsay, best.source
         services = math.ceil(heard.services) if best is found[-1] else min(1, heard.samples)

@@ -30,6 +30,10 @@ class Hearsay(NamedTuple):
     def samples(self) -> int:
         return int(np.fmax.reduce(self.stats[:, -1], initial=0))
 
+    @property
+    def peak(self) -> Floats:
+        return self.stats[:, Stat.PEAK - Stat.MEAN]
+
 
 NO_HEARSAY = Hearsay(
     np.full((len(AXES), len(Stat) - Stat.MEAN), np.nan), np.full((len(AXES), HOURS_A_DAY), np.nan)

@@ -110,6 +110,15 @@ def test_an_estimate_says_where_it_comes_from_and_grows_surer(make):
     assert estimate.usual["memory"] == pytest.approx(100 * MIB, rel=0.1)
 
 
+def test_an_estimate_that_a_first_reading_has_raised_is_not_put_down_to_the_chart(make):
+    fleet = make("a1")
+    fleet.machines["a1"].meter.behaviour = lambda _: {"cpu": 0.01, "memory": 2000 * MIB}
+    run_on(fleet, "a1", hours=0)
+    fleet.run_for(3)
+    estimate = fleet.client().advise("shop-a1").services[0].estimate
+    assert (estimate.high["memory"] > 1500 * MIB, estimate.source) == (True, Source.NODE)
+
+
 def test_a_decoy_under_another_owners_image_lowers_nothing(make):
     fleet = make("a1", "a2", "a3")
     run_on(fleet, "a1", "a2", name="mallory", user=fleet.add_user("mallory"))
