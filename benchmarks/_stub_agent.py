@@ -9,6 +9,8 @@ from sim.engine import SimEngine
 
 class InstantEngine(SimEngine):
     start_delay_s = stop_delay_s = pull_delay_s = (0, 0)
+    first_pid = 2**22
+    """Linux gives no process such a number, so the agent takes no real process for a container."""
 
 
 if __name__ == "__main__":

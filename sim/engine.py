@@ -69,6 +69,7 @@ class SimEngine:
     absent_devices: Collection[str] = ()
     of_compose: tuple[ComposeContainer, ...] = ()
     features = Features()
+    first_pid = 1
     behaviour: Callable[[Launch], None] | None = None
     """Called after each start."""
     pull_failed_at: Mapping[str, float] = _NOTHING
@@ -381,7 +382,7 @@ class SimEngine:
         for lender in lenders_of(made.service):
             if key._replace(service=lender) not in self.containers:
                 raise EngineError(f"cannot start {launch.name}: it needs the container of {lender}")
-        pid = self.starts.total() + 1
+        pid = self.first_pid + self.starts.total()
         addresses, ports = self._addresses(made, pid), self._bind(made)
         if made.hosts != launch.hosts:
             self.launches[key] = replace(made, hosts=launch.hosts)
