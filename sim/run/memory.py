@@ -10,10 +10,10 @@ from sim.scenario.model import Scenario
 
 # Fitted to runs of 100 to 100,000 nodes. `make bench NAME=scale` prints the estimate beside what was taken.
 _BASE = 120e6
-_NODE = 139e3
+_NODE = 130e3
 _MEMBER = 900
 _ZONE_RECORD = 88
-_DEPLOYMENT = 52e3
+_DEPLOYMENT = 145e3
 _REQUEST_COPY = 1500
 _SAMPLE = 40
 _HISTORY_PER_S = 2.5
