@@ -84,7 +84,8 @@ def _over(operation: np.ufunc, series: Floats, starts: Indices, ends: Indices) -
     padded = np.concatenate([series, np.zeros((1, series.shape[1]))])
     if starts.size <= _FEW_SPANS:
         edges = np.stack([starts, ends], axis=-1).ravel()
-        found = operation.reduceat(padded.T.copy(), edges, axis=1)[:, ::2].T.reshape(*starts.shape, -1)
+        spans = operation.reduceat(padded.T.copy(), edges, axis=1)[:, ::2]
+        found = spans.T.reshape(*starts.shape, series.shape[1])
     elif operation is np.add:
         before = padded.cumsum(axis=0) - padded
         found = before[ends] - before[starts]

@@ -53,6 +53,16 @@ def test_a_summary_has_the_statistics_of_what_is_known_before_its_moment(seed, a
     assert np.isnan(summary[2:]).all()
 
 
+@pytest.mark.parametrize("is_held_back", [False, True])
+def test_a_node_trains_though_gaps_have_taken_all_samples_of_one_kind(is_held_back):
+    series, model = wavy(0), shipped_model()
+    series[(np.arange(len(series)) % 20 >= 16) == is_held_back] = np.nan
+    given = training.training_input(model.weights, {}, model, [training.UsageHistory(series, PLAIN)], seed=0)
+    weights, held_back = training.outcome(training.train_locally(given))
+    has_learned = any((weights[name] != array).any() for name, array in model.weights.items())
+    assert (has_learned, len(held_back.targets) > 0) == (is_held_back, not is_held_back)
+
+
 def test_the_gradients_are_those_of_the_loss():
     examples = training.examples_from(training.UsageHistory(wavy(0), PLAIN), 200, np.random.default_rng(0))
     weights = {name: array.astype(float) for name, array in shipped_model().weights.items()}
