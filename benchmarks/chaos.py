@@ -26,7 +26,8 @@ from tests.support import hosts
 from tests.support.fleet import Fleet, fleet
 
 _USERS = ("ann", "bob")
-_DISK_BYTES = 2 * 2**30
+_DISK_BYTES = 3 * 2**30
+"""Small enough to fill quickly, with room for the first day of 40 services that ask for `disk: 0`."""
 _LASTS_S, _CALM_S = (2, 25), (1, 10)
 _PATIENCE_S, _STEADY_S = 420, 20
 _IS_PRIVATE = "FOGORCH_CHAOS_HAS_OWN_MOUNTS"
