@@ -1,7 +1,8 @@
 """Bids for work, and admits it. Checking and reserving happen with no wait between them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import filterfalse
 
@@ -11,7 +12,7 @@ from fogorch.records.node_view import NodeView
 from fogorch.records.taints import Effect, Taint, untolerated
 from fogorch.records.tasks import Slot
 from fogorch.spec.resources import Resources
-from fogorch.spec.stack import Group
+from fogorch.spec.stack import Group, Stack
 from fogorch.spec.usage import to_usage
 from node_agent.detect.memory_demand import MemoryDemand
 from node_agent.detect.taint_detector import TaintDetector
@@ -144,20 +145,41 @@ class Admission:
                 )
         return None
 
-    def admit_together(self, specs: Mapping[Slot, Group]) -> None:
-        """Updates the tasks that fit once all of them have given up their ports and names."""
+    def stuck_updates(self, stack: Stack) -> dict[Slot, Group]:
+        """The new specs that this node has refused its tasks, as far as they could run beside each other."""
+        stuck: dict[Slot, Group] = {}
+        for local in self._table.of(stack.name):
+            group = stack.group(local.group.name)
+            is_stuck = group and local.task.refused_revision == group.revision and not local.task.stopping
+            if group and is_stuck and not any(map(group.clashes_with, stuck.values())):
+                stuck[local.task.slot] = group
+        return stuck
+
+    @contextmanager
+    def swapping(self, specs: Mapping[Slot, Group], leaving: Collection[Slot] = ()) -> Iterator[list[Slot]]:
+        """Yields the tasks that fit once they, and those `leaving`, have given up their ports and names.
+
+        Meanwhile, bids take those ports and names as free.
+        """
 
         def fits(slot: Slot) -> bool:
             bid = self.bid(BidRequest(slot.stack, specs[slot]), self._table.get(slot), has_choice=False)
             return bool(bid.scores)
 
-        self._swapping = set(specs)
-        while refused := set(filterfalse(fits, self._swapping)):
-            self._swapping -= refused
-        for slot in sorted(self._swapping):
-            if held := self._table.get(slot):
-                self.admit(slot, held.task.attempt, specs[slot])
-        self._swapping = set()
+        self._swapping = {*specs, *leaving}
+        try:
+            while refused := set(filterfalse(fits, self._swapping & specs.keys())):
+                self._swapping -= refused
+            yield sorted(self._swapping & specs.keys())
+        finally:
+            self._swapping = set()
+
+    def admit_together(self, specs: Mapping[Slot, Group]) -> None:
+        """Updates tasks that are stuck on each other's ports or names."""
+        with self.swapping(specs) as slots:
+            for slot in slots:
+                if held := self._table.get(slot):
+                    self.admit(slot, held.task.attempt, specs[slot])
 
     def _check_spare(self, asked: BidRequest) -> Refusal | None:
         """Work that is running must not trade one troubled node for another, or for one that lacks its files.

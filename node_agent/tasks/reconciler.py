@@ -131,7 +131,8 @@ class TaskReconciler:
                     await self._advance(step)
             except StoreError:
                 fitting.append(False)
-            self._swap(self._instances[name])
+            if len(stuck := self._admission.stuck_updates(self._instances[name].stack)) > 1:
+                self._admission.admit_together(stuck)
             self._publisher.set_delays(name, list(delays.values()), local=True)
             if delays or not all(fitting) or any(local.task.stopping for local in self._table.of(name)):
                 if name not in self._blocked:
@@ -195,14 +196,3 @@ class TaskReconciler:
 
     async def _advance(self, step: Advance) -> None:
         await self._records.promise(entry.record.advance(step.stage, entry.signed) for entry in step.bindings)
-
-    def _swap(self, instance: Instance) -> None:
-        """Tasks that are stuck on each other's ports or names can only change together."""
-        stuck: dict[Slot, Group] = {}
-        for local in self._table.of(instance.name):
-            group = instance.stack.group(local.group.name)
-            is_stuck = group and local.task.refused_revision == group.revision and not local.task.stopping
-            if group and is_stuck and not any(map(group.clashes_with, stuck.values())):
-                stuck[local.task.slot] = group
-        if len(stuck) > 1:
-            self._admission.admit_together(stuck)

@@ -9,6 +9,7 @@ so that other work cannot take it in between. A successor with new data is first
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import combinations
 from typing import NamedTuple
 
 from fogorch.records.bids import BidRequest
@@ -101,7 +102,9 @@ class Succession:
         planners = [*filter(None, (self._own_planner(instance, local) for local in old)), *planners]
         found = {each.group.name: self._successor(each, old[0].task.replica) for each in planners}
         new = list(filter(None, found.values()))
-        fits = bool(groups) and len(new) == len(found) and self._fit(instance.name, new, old)
+        partners = self._partners(instance, new, old)
+        with self._admission.swapping(partners, leaving=[local.task.slot for local in old]):
+            fits = bool(groups) and len(new) == len(found) and self._fit(instance.name, new, old)
         is_unbound = fits and any(successor.needs_binding for successor in new)
         room_for = tuple(each.group.name for each in new if is_unbound and each.group.claims)
         for local in old:
@@ -116,7 +119,20 @@ class Succession:
             if devices is not None:
                 self._table.take(slot, attempt, group, 0, devices)
                 self._events.record("admitted", f"{slot}, in the room of {held.task.slot}", slot.stack)
+        self._admission.admit_together(partners)
         return True
+
+    def _partners(
+        self, instance: Instance, new: Collection[_Successor], old: Sequence[LocalTask]
+    ) -> dict[Slot, Group]:
+        """The updates that wait for an old task's port or name. They may hold one that a successor needs."""
+        return {
+            slot: group
+            for slot, group in self._admission.stuck_updates(instance.stack).items()
+            if all(slot != local.task.slot for local in old)
+            and any(group.clashes_with(local.group) for local in old)
+            and not any(group.clashes_with(successor.group) for successor in new)
+        }
 
     def _successor(self, planner: Planner, replica: int) -> _Successor | None:
         """None if this node may not take the group now, or if another node may yet win it."""
@@ -149,6 +165,8 @@ class Succession:
         """Judges them as an update of one old task. What is unchanged in the others has its room."""
         groups, facts = [successor.group for successor in new], self._admission.own_view(stack).facts
         if any(check_constraints(facts, g) or self._obstacles.check(BidRequest(stack, g)) for g in groups):
+            return False
+        if any(one.clashes_with(other) for one, other in combinations(groups, 2)):
             return False
         staying = {local.task.group for local in self._table.of(stack) if local not in old}
         if any(check_affinity({*staying, *(each.name for each in groups)}, group) for group in groups):
