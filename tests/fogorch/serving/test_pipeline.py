@@ -57,7 +57,8 @@ def test_messages_come_and_go_by_mqtt_also_after_the_broker_restarts(broker, ser
     broker.publish_until(lambda: server.count("frames", "failed"), "in/a", b"no picture")
     broker.restart()
     broker.publish_until(has("blue"), "in/b", png("blue"))
-    assert server.count("deliveries", "sent") >= 2
+    # A delivery is counted once it has been sent, so its message can arrive first.
+    eventually(lambda: server.count("deliveries", "sent") >= 2, "both deliveries to be counted")
 
 
 def test_a_message_may_hold_tensors_and_an_output_may_want_only_its_own(broker, serve):
