@@ -193,8 +193,9 @@ class Pipeline:
             self._has_result.set()
 
     def _deliver(self, item: Item) -> dict[str, Any]:
-        result = self._runner.predict(item, {}, self.sinks)
-        for name, sink in self.sinks.items():
+        sinks = self.sinks  # One that is set meanwhile may want an output that this result leaves out.
+        result = self._runner.predict(item, {}, sinks)
+        for name, sink in sinks.items():
             own = {"outputs": {name: result["outputs"][name]}} if name in result["outputs"] else {}
             self._deliveries.labels("sent" if sink.send(protocol.dumps(result | own)) else "failed").inc()
         return result

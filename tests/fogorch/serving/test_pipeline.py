@@ -10,6 +10,7 @@ import pytest
 
 from fogorch.errors import DeniedError, InputError
 from fogorch.serving.app_config import AppConfig
+from fogorch.serving.runner import ModelRunner
 from fogorch.serving.urls import Allowed
 from tests.support.fleet import eventually
 from tests.support.serving import colour_classifier, model_of, png, scaler, tensors, write_video
@@ -61,7 +62,7 @@ def test_messages_come_and_go_by_mqtt_also_after_the_broker_restarts(broker, ser
     eventually(lambda: server.count("deliveries", "sent") >= 2, "both deliveries to be counted")
 
 
-def test_a_message_may_hold_tensors_and_an_output_may_want_only_its_own(broker, serve):
+def test_a_message_may_hold_tensors_and_an_output_may_want_only_its_own(broker, serve, monkeypatch):
     model = model_of("g (float[1, 40] x) => (float[1, 40] y, float[1, 40] z) { y = Add(x, x) z = Neg(x) }")
     onnx.helper.set_model_props(model, {"labels": json.dumps(list(range(40)))})
     outputs, allowed = {"result": f"{broker.url}/all"}, [f"{broker.url}/out/#"]
@@ -71,7 +72,15 @@ def test_a_message_may_hold_tensors_and_an_output_may_want_only_its_own(broker, 
     message = json.dumps(tensors(*range(40))).encode()
     whole = broker.publish_until(lambda: broker.results("all"), "in", message)[0]
     assert (whole["label"], list(whole["outputs"])) == ("39", ["z"])
-    server.call("/set_output", token="key", name="y", url=f"{broker.url}/out/y")
+    predict, unset = ModelRunner.predict, [f"{broker.url}/out/y"]
+
+    def predict_while_the_output_is_set(*args):
+        result = predict(*args)
+        if unset:
+            server.call("/set_output", token="key", name="y", url=unset.pop())
+        return result
+
+    monkeypatch.setattr(ModelRunner, "predict", predict_while_the_output_is_set)
     own = broker.publish_until(lambda: broker.results("out/y"), "in", message)[0]
     assert own["outputs"] == {"y": [list(range(0, 80, 2))]}
 
