@@ -28,9 +28,13 @@ class LocalTask:
     allocations: tuple[Allocation, ...] = ()
 
     @property
+    def has_data(self) -> bool:
+        return bool(self.group.claims) or self.task.keeps_data
+
+    @property
     def is_tied(self) -> bool:
         """Whether no other node may take it over."""
-        return bool(self.group.claims) or self.group.everywhere or self.task.keeps_data
+        return self.has_data or self.group.everywhere
 
     @property
     def device_ids(self) -> set[str]:
@@ -145,8 +149,12 @@ class TaskTable:
             self._put(replace(local, task=task), lazy=not ended)
 
     def set_trouble(self, slot: Slot, about: Literal["fit", "start"], trouble: str) -> None:
-        """Asks the steward to find another node for the slot. An empty `trouble` takes that back."""
-        if not self._held[slot].is_tied:
+        """Asks the steward to find another node for the slot. An empty `trouble` takes that back.
+
+        A global task has trouble to `fit` only once its group has replicas, which other nodes may take.
+        """
+        local = self._held[slot]
+        if not (local.has_data if about == "fit" else local.is_tied):
             troubles = self._troubles.setdefault(slot, {})
             troubles[about] = trouble
             self.annotate(slot, trouble=max(troubles.values()))

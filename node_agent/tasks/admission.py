@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import filterfalse
+from operator import sub
 
 from fogorch.learning.plugins import Plugin
 from fogorch.records.bids import Bid, BidRequest, Caveat, Refusal, SlotAward
@@ -48,7 +48,8 @@ class Admission:
     def __post_init__(self) -> None:
         self._paths_present: dict[tuple[str, str], float] = {}
         """By stack and group, as this node found them when it was last asked."""
-        self._swapping: set[Slot] = set()
+        self._swapping: dict[Slot, Resources] = {}
+        """The tasks of the swap that is being judged, and what each would add to this node's reservation."""
 
     @property
     def is_draining(self) -> bool:
@@ -156,30 +157,46 @@ class Admission:
         return stuck
 
     @contextmanager
-    def swapping(self, specs: Mapping[Slot, Group], leaving: Collection[Slot] = ()) -> Iterator[list[Slot]]:
-        """Yields the tasks that fit once they, and those `leaving`, have given up their ports and names.
+    def swapping(
+        self, specs: Mapping[Slot, Group], leaving: Collection[Slot] = ()
+    ) -> Iterator[dict[Slot, Group]]:
+        """Yields the updates that fit together once they, and those `leaving`, give up their ports and names.
 
-        Meanwhile, bids take those ports and names as free.
+        Meanwhile, bids count those updates as made.
         """
+        tasks = [local for local in self._table if local.task.slot in specs]
+        growth = {local.task.slot: self._growth(local, specs[local.task.slot]) for local in tasks}
+        savings = {slot: Resources(*(min(0, amount) for amount in each)) for slot, each in growth.items()}
 
-        def fits(slot: Slot) -> bool:
-            bid = self.bid(BidRequest(slot.stack, specs[slot]), self._table.get(slot), has_choice=False)
-            return bool(bid.scores)
+        def fits(local: LocalTask) -> bool:
+            asked = BidRequest(local.task.stack, specs[local.task.slot])
+            return bool(self.bid(asked, local, has_choice=False).scores)
 
-        self._swapping = {*specs, *leaving}
         try:
-            while refused := set(filterfalse(fits, self._swapping & specs.keys())):
-                self._swapping -= refused
-            yield sorted(self._swapping & specs.keys())
+            # What would not fit even if no other grew drops out first, so that it holds up no other.
+            for changes in (savings, growth):
+                while True:
+                    self._swapping = {local.task.slot: changes[local.task.slot] for local in tasks}
+                    self._swapping |= dict.fromkeys(leaving, Resources())
+                    if (fitting := list(filter(fits, tasks))) == tasks:
+                        break
+                    tasks = fitting
+            yield {local.task.slot: specs[local.task.slot] for local in tasks}
         finally:
-            self._swapping = set()
+            self._swapping = {}
 
-    def admit_together(self, specs: Mapping[Slot, Group]) -> None:
-        """Updates tasks that are stuck on each other's ports or names."""
-        with self.swapping(specs) as slots:
-            for slot in slots:
-                if held := self._table.get(slot):
-                    self.admit(slot, held.task.attempt, specs[slot])
+    def swap(self, specs: Mapping[Slot, Group]) -> None:
+        """Makes the updates that `swapping` has yielded. Judged again one by one, only some might be made."""
+        for slot, group in specs.items():
+            held = self._table.get(slot)
+            allocations = allocate(group, self._membership.own.record.accelerators, self._table, held)
+            if held and allocations is not None:
+                self._table.take(slot, held.task.attempt, group, 0, allocations)
+                self._events.record("updated", f"{slot} changes in place", slot.stack)
+
+    def _growth(self, local: LocalTask, group: Group) -> Resources:
+        new, old = (self._offers.usual(local.task.stack, spec, local) for spec in (group, local.group))
+        return Resources(*map(sub, next(new.needs), next(old.needs)))
 
     def _check_spare(self, asked: BidRequest) -> Refusal | None:
         """Work that is running must not trade one troubled node for another, or for one that lacks its files.
@@ -200,6 +217,7 @@ class Admission:
         survey, runtime = self._engine.survey, self._engine.runtime
         others = [local for local in self._table if local is not replacing]
         tasks = (local.task for local in others)
+        swapped = [local for local in others if local.task.slot in self._swapping]
         keeping = [local.group for local in others if local.task.slot not in self._swapping]
         own_keys = {*keys_of(replacing.task.slot, replacing.group)} if replacing else set()
         # A container can outlive its task's old spec by a moment, and holds its ports and name until then.
@@ -216,7 +234,7 @@ class Admission:
         return NodeView(
             self._membership.own.facts,
             self._meter.capacity,
-            reserved,
+            sum((self._swapping[local.task.slot] for local in swapped), reserved),
             # The live load includes the task that is being replaced, so it cannot show the room for it.
             used=Resources() if replacing else self._demand.load,
             ports=(

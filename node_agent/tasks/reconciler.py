@@ -132,7 +132,8 @@ class TaskReconciler:
             except StoreError:
                 fitting.append(False)
             if len(stuck := self._admission.stuck_updates(self._instances[name].stack)) > 1:
-                self._admission.admit_together(stuck)
+                with self._admission.swapping(stuck) as swapped:
+                    self._admission.swap(swapped)
             self._publisher.set_delays(name, list(delays.values()), local=True)
             if delays or not all(fitting) or any(local.task.stopping for local in self._table.of(name)):
                 if name not in self._blocked:

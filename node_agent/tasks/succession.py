@@ -9,7 +9,7 @@ so that other work cannot take it in between. A successor with new data is first
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import combinations
+from itertools import combinations, permutations
 from typing import NamedTuple
 
 from fogorch.records.bids import BidRequest
@@ -49,13 +49,13 @@ class Succession:
 
     def review(self, instance: Instance) -> set[Slot]:
         """Passes on what room it can. Returns the slots that have to stay as they are."""
-        by_replica: dict[int, list[LocalTask]] = {}
+        awaiting = []
         for local in self._table.of(instance.name):
-            if self._awaited(instance, local):
-                by_replica.setdefault(local.task.replica, []).append(local)
+            if groups := self._awaited(instance, local):
+                awaiting.append((local, groups))
             else:
                 self._table.annotate(local.task.slot, room_for=())
-        kept = [t for _, old in sorted(by_replica.items()) if not self._pass_on(instance, old) for t in old]
+        kept = [local for old in _batches(awaiting) if not self._pass_on(instance, old) for local in old]
         for task in (local.task for local in kept if not self._own_planner(instance, local)):
             self._table.annotate(task.slot, yields=True)
         tasks = [local.task for local in self._table.of(instance.name)]
@@ -97,20 +97,20 @@ class Succession:
 
     def _pass_on(self, instance: Instance, old: Sequence[LocalTask]) -> bool:
         """Returns whether the old tasks are done with, or may stop."""
-        groups = {group.name: group for local in old for group in self._awaited(instance, local)}
-        planners = [self._planners.of(instance, group) for group in groups.values()]
-        planners = [*filter(None, (self._own_planner(instance, local) for local in old)), *planners]
-        found = {each.group.name: self._successor(each, old[0].task.replica) for each in planners}
-        new = list(filter(None, found.values()))
-        partners = self._partners(instance, new, old)
-        with self._admission.swapping(partners, leaving=[local.task.slot for local in old]):
-            fits = bool(groups) and len(new) == len(found) and self._fit(instance.name, new, old)
+        own = [(self._own_planner(instance, local), local) for local in old]
+        awaited = [(self._planners.of(instance, g), t) for t in old for g in self._awaited(instance, t)]
+        found = [self._successor(each, local.task.replica) for each, local in (*own, *awaited) if each]
+        new = list({successor.slot: successor for successor in found if successor}.values())
+        is_whole = bool(awaited) and all(found)
+        stuck = self._partners(instance, new, old) if is_whole else {}
+        with self._admission.swapping(stuck, leaving=[local.task.slot for local in old]) as partners:
+            fits = is_whole and self._fit(instance.name, new, old)
         is_unbound = fits and any(successor.needs_binding for successor in new)
         room_for = tuple(each.group.name for each in new if is_unbound and each.group.claims)
         for local in old:
             self._table.annotate(local.task.slot, room_for=room_for)
         if is_unbound or not fits:
-            return not groups
+            return not awaited
         for local in (local for local in old if local.task.slot not in {each.slot for each in new}):
             self._table.forget(local.task.slot)
         for slot, attempt, group, _ in new:
@@ -119,18 +119,17 @@ class Succession:
             if devices is not None:
                 self._table.take(slot, attempt, group, 0, devices)
                 self._events.record("admitted", f"{slot}, in the room of {held.task.slot}", slot.stack)
-        self._admission.admit_together(partners)
+        self._admission.swap(partners)
         return True
 
     def _partners(
         self, instance: Instance, new: Collection[_Successor], old: Sequence[LocalTask]
     ) -> dict[Slot, Group]:
-        """The updates that wait for an old task's port or name. They may hold one that a successor needs."""
+        """The stuck updates that could run beside the successors. They may hold a port that those need."""
         return {
             slot: group
             for slot, group in self._admission.stuck_updates(instance.stack).items()
             if all(slot != local.task.slot for local in old)
-            and any(group.clashes_with(local.group) for local in old)
             and not any(group.clashes_with(successor.group) for successor in new)
         }
 
@@ -181,3 +180,16 @@ class Succession:
             if self._admission.bid(BidRequest(stack, together), local, has_choice=False).scores:
                 return True
         return False
+
+
+def _batches(awaiting: Sequence[tuple[LocalTask, Sequence[Group]]]) -> list[list[LocalTask]]:
+    """Old tasks pass on their room together if they share a replica number, or need each other's ports."""
+    batch_of = {local.task.replica: local.task.replica for local, _ in awaiting}
+    for (one, successors), (other, _) in permutations(awaiting, 2):
+        if any(group.clashes_with(other.group) for group in successors):
+            first, second = sorted((batch_of[one.task.replica], batch_of[other.task.replica]))
+            batch_of = {replica: first if batch == second else batch for replica, batch in batch_of.items()}
+    return [
+        [local for local, _ in awaiting if batch_of[local.task.replica] == batch]
+        for batch in sorted({*batch_of.values()})
+    ]

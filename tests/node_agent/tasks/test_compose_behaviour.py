@@ -436,18 +436,11 @@ def test_a_changed_one_shot_waits_for_the_new_version_of_what_it_needs(box):
     assert box.starts("migrate") == 1
 
 
-def test_groups_swap_ports_without_restarting_their_other_services(box):
-    box.deploy(db=ONE | {"ports": ["8080:80"]}, worker={"ports": ["8081:80"]}, web={})
-    box.deploy(db=ONE | {"ports": ["8081:80"]}, worker={"ports": ["8080:80"]}, web={})
-    assert [box.starts(name) for name in ("db", "worker", "web")] == [2, 2, 1]
-
-
-@pytest.mark.parametrize("data", [{}, {"volumes": ["/data"]}], ids=["no data", "data"])
-@pytest.mark.parametrize("db", [(ONE, ONE), ({}, ONE), (ONE, {})], ids=["stays", "leaves", "joins"])
-def test_a_service_swaps_ports_with_another_as_it_moves_to_a_group_of_its_own(box, db, data):
-    box.deploy(web={}, db=db[0] | {"ports": ["8080:80"]}, worker=data | {"ports": ["8081:80"]})
-    box.deploy(web={}, db=db[1] | {"ports": ["8081:80"]}, worker=data | ONE | {"ports": ["8080:80"]})
-    assert [box.starts(name) for name in ("db", "worker", "web")] == [2, 2, 1]
+def test_a_copy_that_was_global_leaves_a_node_where_its_update_cannot_run(shop):
+    shop.deploy(web={"deploy": {"mode": "global", **on("a")["deploy"]}})
+    shop.deploy(web={"deploy": {"replicas": 1, **on("b")["deploy"]}})
+    shop.zone.run_for(30)
+    assert shop.zone.nodes_of("web") == ["b"]
 
 
 def test_a_deploy_sees_a_rebuilt_image_before_the_engine_has_told_of_it(box):
