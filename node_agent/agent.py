@@ -391,7 +391,7 @@ class Agent:
             obstacles,
         )
         duplicates = Duplicates(me, timing, routines, records, instances, membership, peers, publisher, table)
-        succession = Succession(me, events, table, planners, obstacles, admission)
+        succession = Succession(me, events, table, planners, admission)
         reconciler = self._reconciler = TaskReconciler(
             me,
             timing,

@@ -83,15 +83,34 @@ class Reservations:
         specs = _as_written(self._specs.of(stack, group), unlimited)
         if not replacing:
             return self.total, self.needs(stack, group, map(self._estimator.forecast, specs))
-        others = [local for local in self._table if local is not replacing]
+        pool, reserved = self._without([replacing])
+        subjects = self._subjects(replacing.task.slot, group)
+        updated = reduce(together, map(self._estimator.forecast, specs, subjects))
+        return reserved, map(_rounded_down, pool.margins((stack, group.name), updated))
+
+    def offer_instead(
+        self, old: Sequence[LocalTask], new: Mapping[Slot, Group]
+    ) -> tuple[Resources, Resources]:
+        """A service is counted as in its old slot, so that a change of group alone takes no more room."""
+        former = {service.name: local.task.slot for local in old for service in local.group.services}
+        added = []
+        for slot, group in new.items():
+            specs = _as_written(self._specs.of(slot.stack, group), self.too_large(slot.stack, group)[1])
+            for index, (service, spec) in enumerate(zip(group.services, specs, strict=True)):
+                place = former.get(service.name, slot)
+                forecast = self._estimator.forecast(spec, self._subjects(place, group)[index])
+                added.append(((place.stack, place.group), forecast))
+        pool, reserved = self._without(old)
+        return reserved, _rounded_down(pool.margin_of_all(added))
+
+    def _without(self, old: Sequence[LocalTask]) -> tuple[Pool, Resources]:
+        replaced = {local.task.slot for local in old}
+        others = [local for local in self._table if local.task.slot not in replaced]
         pool = self._pool_of(others)
         # Estimates can outgrow a node. An update may keep what its task has, unless others have declared it.
         has = np.maximum(0, self._pool.reserved - pool.reserved)
         reserved = np.maximum(np.minimum(pool.reserved, self._estimator.capacity - has), _declared(others))
-        subjects = self._subjects(replacing.task.slot, group)
-        updated = reduce(together, map(self._estimator.forecast, specs, subjects))
-        margins = pool.margins((stack, group.name), updated)
-        return resources_of(reserved), (resources_of(np.floor(1e3 * margin) / 1e3) for margin in margins)
+        return pool, resources_of(reserved)
 
     def needs(self, stack: str, group: Group, forecasts: Iterable[Forecast]) -> Iterator[Resources]:
         return map(resources_of, self._pool.margins((stack, group.name), reduce(together, forecasts)))
@@ -189,6 +208,10 @@ class Reservations:
 
 def _key(local: LocalTask) -> tuple[Slot, str]:
     return local.task.slot, local.group.revision
+
+
+def _rounded_down(amounts: Floats) -> Resources:
+    return resources_of(np.floor(1e3 * amounts) / 1e3)
 
 
 def _as_written(specs: tuple[ServiceSpec, ...], axes: Mask) -> tuple[ServiceSpec, ...]:

@@ -1,10 +1,9 @@
 """Bids for work, and admits it. Checking and reserving happen with no wait between them."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from operator import sub
+from itertools import combinations
 
 from fogorch.learning.plugins import Plugin
 from fogorch.records.bids import Bid, BidRequest, Caveat, Refusal, SlotAward
@@ -12,7 +11,7 @@ from fogorch.records.node_view import NodeView
 from fogorch.records.taints import Effect, Taint, untolerated
 from fogorch.records.tasks import Slot
 from fogorch.spec.resources import Resources
-from fogorch.spec.stack import Group, Stack
+from fogorch.spec.stack import Group
 from fogorch.spec.usage import to_usage
 from node_agent.detect.memory_demand import MemoryDemand
 from node_agent.detect.taint_detector import TaintDetector
@@ -21,7 +20,7 @@ from node_agent.monitor.meter import Meter
 from node_agent.runtime.engine import Engine
 from node_agent.runtime.launches import keys_of
 from node_agent.scheduler import agreement, scoring
-from node_agent.scheduler.exclusions import check_constraints, check_global
+from node_agent.scheduler.exclusions import check_constraints, check_global, exclusion
 from node_agent.store.event_log import EventLog
 from node_agent.task_table.table import LocalTask, TaskTable
 from node_agent.tasks.devices import allocate, devices_taken
@@ -48,8 +47,6 @@ class Admission:
     def __post_init__(self) -> None:
         self._paths_present: dict[tuple[str, str], float] = {}
         """By stack and group, as this node found them when it was last asked."""
-        self._swapping: dict[Slot, Resources] = {}
-        """The tasks of the swap that is being judged, and what each would add to this node's reservation."""
 
     @property
     def is_draining(self) -> bool:
@@ -87,7 +84,7 @@ class Admission:
         if refusal:
             return Bid(self._me, refusal=refusal)
         offer = self._offers.usual(asked.stack, group, replacing)
-        view = self._view(asked.stack, group, offer.reserved, replacing)
+        view = self._view(asked.stack, group, offer.reserved, [replacing] if replacing else [])
         if has_choice and not group.everywhere:
             taints = untolerated(self._taints.current, group.tolerates)
             if asked.is_fleeing:
@@ -129,7 +126,8 @@ class Admission:
             return bid.refusal
         if award and agreement.is_outbid(bid, award.bids):
             return Refusal("no longer the best")
-        allocations = allocate(group, self._membership.own.record.accelerators, self._table, held)
+        taken = devices_taken(self._table, but={slot})
+        allocations = allocate(group, self._membership.own.record.accelerators, taken, held)
         if allocations is None:
             return Refusal("whose accelerators are in use")
         self._offers.on_admitting(slot, bid.scores[0])
@@ -146,57 +144,19 @@ class Admission:
                 )
         return None
 
-    def stuck_updates(self, stack: Stack) -> dict[Slot, Group]:
-        """The new specs that this node has refused its tasks, as far as they could run beside each other."""
-        stuck: dict[Slot, Group] = {}
-        for local in self._table.of(stack.name):
-            group = stack.group(local.group.name)
-            is_stuck = group and local.task.refused_revision == group.revision and not local.task.stopping
-            if group and is_stuck and not any(map(group.clashes_with, stuck.values())):
-                stuck[local.task.slot] = group
-        return stuck
-
-    @contextmanager
-    def swapping(
-        self, specs: Mapping[Slot, Group], leaving: Collection[Slot] = ()
-    ) -> Iterator[dict[Slot, Group]]:
-        """Yields the updates that fit together once they, and those `leaving`, give up their ports and names.
-
-        Meanwhile, bids count those updates as made.
-        """
-        tasks = [local for local in self._table if local.task.slot in specs]
-        growth = {local.task.slot: self._growth(local, specs[local.task.slot]) for local in tasks}
-        savings = {slot: Resources(*(min(0, amount) for amount in each)) for slot, each in growth.items()}
-
-        def fits(local: LocalTask) -> bool:
-            asked = BidRequest(local.task.stack, specs[local.task.slot])
-            return bool(self.bid(asked, local, has_choice=False).scores)
-
-        try:
-            # What would not fit even if no other grew drops out first, so that it holds up no other.
-            for changes in (savings, growth):
-                while True:
-                    self._swapping = {local.task.slot: changes[local.task.slot] for local in tasks}
-                    self._swapping |= dict.fromkeys(leaving, Resources())
-                    if (fitting := list(filter(fits, tasks))) == tasks:
-                        break
-                    tasks = fitting
-            yield {local.task.slot: specs[local.task.slot] for local in tasks}
-        finally:
-            self._swapping = {}
-
-    def swap(self, specs: Mapping[Slot, Group]) -> None:
-        """Makes the updates that `swapping` has yielded. Judged again one by one, only some might be made."""
-        for slot, group in specs.items():
-            held = self._table.get(slot)
-            allocations = allocate(group, self._membership.own.record.accelerators, self._table, held)
-            if held and allocations is not None:
-                self._table.take(slot, held.task.attempt, group, 0, allocations)
-                self._events.record("updated", f"{slot} changes in place", slot.stack)
-
-    def _growth(self, local: LocalTask, group: Group) -> Resources:
-        new, old = (self._offers.usual(local.task.stack, spec, local) for spec in (group, local.group))
-        return Resources(*map(sub, next(new.needs), next(old.needs)))
+    def fits_instead(self, stack: str, old: Sequence[LocalTask], new: Mapping[Slot, Group]) -> bool:
+        """Whether this node could run all of `new`, with the room, ports and names that `old` give up."""
+        if any(one.clashes_with(other) for one, other in combinations(new.values(), 2)):
+            return False
+        leaving = {local.task.slot for local in old}
+        staying = (t.task for t in self._table.of(stack) if t.task.slot not in leaving)
+        groups = frozenset([*(t.group for t in staying if not t.stopping), *(slot.group for slot in new)])
+        reserved, need = self._offers.instead(old, new)
+        return not any(
+            self._obstacles.check(BidRequest(stack, group))
+            or exclusion(replace(self._view(stack, group, reserved, old), groups=groups), group, need)
+            for group in new.values()
+        )
 
     def _check_spare(self, asked: BidRequest) -> Refusal | None:
         """Work that is running must not trade one troubled node for another, or for one that lacks its files.
@@ -213,20 +173,21 @@ class Admission:
             return Refusal("that it would fill")
         return None
 
-    def _view(self, stack: str, group: Group, reserved: Resources, replacing: LocalTask | None) -> NodeView:
+    def _view(
+        self, stack: str, group: Group, reserved: Resources, replacing: Sequence[LocalTask]
+    ) -> NodeView:
         survey, runtime = self._engine.survey, self._engine.runtime
-        others = [local for local in self._table if local is not replacing]
+        replaced = {local.task.slot for local in replacing}
+        others = [local for local in self._table if local.task.slot not in replaced]
         tasks = (local.task for local in others)
-        swapped = [local for local in others if local.task.slot in self._swapping]
-        keeping = [local.group for local in others if local.task.slot not in self._swapping]
-        own_keys = {*keys_of(replacing.task.slot, replacing.group)} if replacing else set()
+        own_keys = {key for local in replacing for key in keys_of(local.task.slot, local.group)}
         # A container can outlive its task's old spec by a moment, and holds its ports and name until then.
         # One that only waits for its successor is removed as soon as another of its stack needs them.
         live = (local for local in self._table.of(stack) if not local.task.stopping)
         own_keys.update(key for local in live for key in keys_of(local.task.slot, local.group))
         containers = [container for key, container in survey.containers.items() if key not in own_keys]
         own_ports = [
-            *(replacing.group.ports if replacing else ()),
+            *(port for local in replacing for port in local.group.ports),
             *(port for key in own_keys if key in survey.containers for port in survey.containers[key].ports),
         ]
         probed = [port for port in group.ports if not any(map(port.clashes_with, own_ports))]
@@ -234,22 +195,22 @@ class Admission:
         return NodeView(
             self._membership.own.facts,
             self._meter.capacity,
-            sum((self._swapping[local.task.slot] for local in swapped), reserved),
+            reserved,
             # The live load includes the task that is being replaced, so it cannot show the room for it.
             used=Resources() if replacing else self._demand.load,
             ports=(
-                *(port for spec in keeping for port in spec.ports),
+                *(port for local in others for port in local.group.ports),
                 *(port for container in containers for port in container.ports),
                 *survey.foreign_ports,
                 *filter(self._meter.port_in_use, probed),
             ),
             container_names=survey.foreign_names.union(
-                (name for spec in keeping for name in spec.container_names),
+                (name for local in others for name in local.group.container_names),
                 (container.name for container in containers),
             ),
             copies=sum(t.stack == stack and t.group == group.name and not t.stopping for t in tasks),
             images_present=sum(images) / len(images),
             groups=self._table.groups(stack) if group.beside or group.apart else frozenset(),
             accelerators=self._membership.own.record.accelerators,
-            accelerators_taken=devices_taken(self._table, replacing) if group.demands else frozenset(),
+            accelerators_taken=devices_taken(self._table, but=replaced) if group.demands else frozenset(),
         )

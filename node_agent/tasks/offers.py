@@ -4,7 +4,7 @@ They are for work that would otherwise not run. A bid that rests on one ranks be
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -75,6 +75,10 @@ class Offers:
         return Offer(
             *self._reservations.offer(stack, group, replacing, axes), Caveat.OVERSIZED if axes.any() else None
         )
+
+    def instead(self, old: Sequence[LocalTask], new: Mapping[Slot, Group]) -> tuple[Resources, Resources]:
+        """What is reserved without `old`, and what all of `new` would add to that."""
+        return self._reservations.offer_instead(old, new)
 
     def last_resort(self, asked: BidRequest) -> Offer | None:
         """For one copy of work that does not fit by its estimate, and that would otherwise stay down.

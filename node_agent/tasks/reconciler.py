@@ -131,9 +131,6 @@ class TaskReconciler:
                     await self._advance(step)
             except StoreError:
                 fitting.append(False)
-            if len(stuck := self._admission.stuck_updates(self._instances[name].stack)) > 1:
-                with self._admission.swapping(stuck) as swapped:
-                    self._admission.swap(swapped)
             self._publisher.set_delays(name, list(delays.values()), local=True)
             if delays or not all(fitting) or any(local.task.stopping for local in self._table.of(name)):
                 if name not in self._blocked:
@@ -163,6 +160,8 @@ class TaskReconciler:
         if stop := Stop("its data is to be deleted") if is_purged else planner.check_task(local, view):
             self._table.stop(slot, stop.reason)
             return True
+        if planner.is_taken_unasked:
+            self._table.set_trouble(slot, "fit", "")
         return planner.is_taken_unasked or self._update(local, planner)
 
     def _update(self, local: LocalTask, planner: Planner) -> bool:

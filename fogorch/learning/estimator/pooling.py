@@ -80,6 +80,11 @@ class Pool:
             yield self._levels[key] - level
             level = self._levels[key]
 
+    def margin_of_all(self, added: Iterable[tuple[object, Forecast]]) -> Floats:
+        """What several pieces of work, each with its kind, add to `reserved` together."""
+        level = self._level(self._sum(by_kind([*self._work.items(), *added])))
+        return np.maximum(0, level - self.reserved)
+
     def _sum(self, work: Mapping[object, Forecast]) -> _Totals:
         totals = _NOTHING
         for forecast in work.values():

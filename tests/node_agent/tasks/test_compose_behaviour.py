@@ -443,6 +443,16 @@ def test_a_copy_that_was_global_leaves_a_node_where_its_update_cannot_run(shop):
     assert shop.zone.nodes_of("web") == ["b"]
 
 
+def test_a_copy_that_is_global_again_forgets_the_update_that_it_could_not_run(shop):
+    shop.deploy(web={"deploy": {"mode": "global"}})
+    shop.submit(web={"deploy": {"replicas": 1, "resources": {"reservations": {"memory": "90G"}}}})
+    shop.zone.run_for(30)
+    assert "cannot run" in shop.details()
+    shop.deploy(web={"deploy": {"mode": "global"}})
+    shop.zone.run_for(5)
+    assert "cannot run" not in shop.details()
+
+
 def test_a_deploy_sees_a_rebuilt_image_before_the_engine_has_told_of_it(box):
     box.deploy({"pin": False}, till={})
     engine = box.engine("till")
