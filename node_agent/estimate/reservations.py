@@ -29,6 +29,7 @@ from node_agent.task_table.table import LocalTask, TaskTable
 
 _ALL_AXES = np.ones(len(AXES), bool)
 _NEWS = 0.1
+_ROUNDING = 1e-6
 _NEGLIGIBLE = 0.02
 """A share of the node's memory."""
 
@@ -101,7 +102,11 @@ class Reservations:
                 forecast = self._estimator.forecast(spec, self._subjects(place, group)[index])
                 added.append(((place.stack, place.group), forecast))
         pool, reserved = self._without(old)
-        return reserved, _rounded_down(pool.margin_of_all(added))
+        margin = pool.margin_of_all(added)
+        # The old tasks may have outgrown the whole node, so what does not grow needs only what it declares.
+        grows = margin > self._pool.reserved - pool.reserved + _ROUNDING
+        declared = amounts_of(sum((group.declared for group in new.values()), Resources()))
+        return reserved, _rounded_down(np.where(grows, margin, declared))
 
     def _without(self, old: Sequence[LocalTask]) -> tuple[Pool, Resources]:
         replaced = {local.task.slot for local in old}

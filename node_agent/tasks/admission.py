@@ -126,12 +126,12 @@ class Admission:
             return bid.refusal
         if award and agreement.is_outbid(bid, award.bids):
             return Refusal("no longer the best")
-        taken = devices_taken(self._table, but={slot})
-        allocations = allocate(group, self._membership.own.record.accelerators, taken, held)
+        present = self._membership.own.record.accelerators
+        allocations = allocate({slot: group}, present, self._table, [held] if held else [])
         if allocations is None:
             return Refusal("whose accelerators are in use")
         self._offers.on_admitting(slot, bid.scores[0])
-        self._table.take(slot, attempt, group, award.moves if award else 0, allocations)
+        self._table.take(slot, attempt, group, award.moves if award else 0, allocations[slot])
         if award and award.shed and (local := self._table.get(slot)):
             self._demand.expect(local, award.shed.memory_bytes)
         if held and not held.task.stopping:

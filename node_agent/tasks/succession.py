@@ -23,7 +23,7 @@ from node_agent.store.event_log import EventLog
 from node_agent.store.instances import Instance
 from node_agent.task_table.table import Allocation, LocalTask, TaskTable
 from node_agent.tasks.admission import Admission
-from node_agent.tasks.devices import allocate_instead
+from node_agent.tasks.devices import allocate
 from node_agent.tasks.swaps import Change, Successor, Swap, possible_swaps
 
 _Devices = dict[Slot, tuple[Allocation, ...]]
@@ -119,7 +119,7 @@ class Succession:
         for swap in possible_swaps(changes):
             new = {slot: successor.group for slot, successor in swap.new.items()}
             present = self._admission.own_view(instance.name).accelerators
-            devices = allocate_instead(new, present, self._table, swap.old)
+            devices = allocate(new, present, self._table, swap.old)
             if devices is not None and self._admission.fits_instead(instance.name, swap.old, new):
                 yield swap, devices
 

@@ -7,9 +7,10 @@ import pytest
 
 from fogorch.client import NotRunningError
 from fogorch.spec.accelerators import Accelerator
-from sim.stacks import run_image
+from node_agent.settings import Monitoring
+from sim.stacks import MIB, run_image
 from tests.support.files import compose_file
-from tests.support.shop import HEALTHY, Shop, file_of, on
+from tests.support.shop import HEALTHY, Shop, file_of, key, on
 
 ONE = {"deploy": {"replicas": 1}}
 MODES = {"default": {}, "1": ONE, "2": {"deploy": {"replicas": 2}}, "global": {"deploy": {"mode": "global"}}}
@@ -30,9 +31,9 @@ def published(shop):
     """By service, the ports of the containers that run."""
     found = {}
     for machine in shop.zone.machines.values():
-        for key, container in machine.engine.containers.items():
+        for each, container in machine.engine.containers.items():
             if container.running:
-                found.setdefault(key.service, set()).update(port.published for port in container.ports)
+                found.setdefault(each.service, set()).update(port.published for port in container.ports)
     return found
 
 
@@ -141,14 +142,40 @@ def test_a_swap_that_does_not_fit_holds_up_no_other(box):
     assert published(box) == {"web": {81}, "proxy": {80}, "db": {8080}, "worker": {8081}}
 
 
+def test_groups_merge_on_a_node_that_they_have_outgrown_together(make_zone, written):
+    zone = make_zone("a", monitoring=Monitoring(sample_s=1, step_s=1, detector="off"))
+    zone.machines["a"].meter.behaviour = lambda _: {"cpu": 2.2, "memory": 30 * MIB}
+    box = Shop(zone, written)
+    pass_on(box, db=("1", 8080), worker=("1", 8081))
+    zone.run_for(60)
+    (node,) = zone.client().nodes()
+    assert node.reserved.cpu_millis > node.capacity.cpu_millis
+    pass_on(box, db=("default", 8080), worker=("default", 8081))
+
+
+def gpus(count):
+    return tuple(Accelerator(f"GPU-{number}", "gpu", "T4", 2**34, "nvidia") for number in range(count))
+
+
 @pytest.fixture
 def gpu_box(make_zone, written):
-    return Shop(make_zone("a", accelerators=(Accelerator("GPU-0", "gpu", "T4", 2**34, "nvidia"),)), written)
+    return Shop(make_zone("a", accelerators=gpus(1)), written)
 
 
-def with_gpu(port):
-    resources = {"reservations": {"devices": [{"capabilities": ["gpu"], "count": 1}]}}
+def with_gpu(port, count=1):
+    resources = {"reservations": {"devices": [{"capabilities": ["gpu"], "count": count}]}}
     return {"ports": [f"{port}:80"], "deploy": {"resources": resources, "replicas": 1}}
+
+
+def test_a_service_that_a_swap_does_not_change_keeps_its_gpu_to_itself(make_zone, written):
+    box = Shop(make_zone("a", accelerators=gpus(3)), written)
+    trainer = {"deploy": {"resources": with_gpu(9)["deploy"]["resources"]}}
+    box.deploy(db=with_gpu(8080))
+    box.deploy(db=with_gpu(8080), web={"ports": ["8081:80"]}, trainer=trainer)
+    box.deploy(db=with_gpu(8081, count=2), web={"ports": ["8080:80"]}, trainer=trainer)
+    launches = box.engine("db").launches
+    given = [sorted(launches[key(name)].device_ids) for name in ("db", "trainer")]
+    assert (given, box.starts("trainer")) == ([["GPU-0", "GPU-2"], ["GPU-1"]], 1)
 
 
 @regrouping
