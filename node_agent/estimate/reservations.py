@@ -96,10 +96,12 @@ class Reservations:
         former = {service.name: local.task.slot for local in old for service in local.group.services}
         added = []
         for slot, group in new.items():
-            specs = _as_written(self._specs.of(slot.stack, group), self.too_large(slot.stack, group)[1])
-            for index, (service, spec) in enumerate(zip(group.services, specs, strict=True)):
-                place = former.get(service.name, slot)
-                forecast = self._estimator.forecast(spec, self._subjects(place, group)[index])
+            places = [former.get(service.name, slot) for service in group.services]
+            subjects = {place: self._subjects(place, group) for place in dict.fromkeys(places)}
+            for index, (place, spec) in enumerate(
+                zip(places, self._specs_of(slot.stack, group), strict=True)
+            ):
+                forecast = self._estimator.forecast(spec, subjects[place][index])
                 added.append(((place.stack, place.group), forecast))
         pool, reserved = self._without(old)
         margin = pool.margin_of_all(added)
@@ -158,8 +160,11 @@ class Reservations:
     def _subjects(self, slot: Slot, group: Group) -> list[Subject]:
         return [Subject(*launch.key, launch.revision) for launch in launches_of(self._me, slot, group)]
 
+    def _specs_of(self, stack: str, group: Group) -> tuple[ServiceSpec, ...]:
+        return _as_written(self._specs.of(stack, group), self.too_large(stack, group)[1])
+
     def _members_of(self, slot: Slot, group: Group) -> dict[Subject, ServiceSpec]:
-        specs = _as_written(self._specs.of(slot.stack, group), self.too_large(slot.stack, group)[1])
+        specs = self._specs_of(slot.stack, group)
         if slot == self.on_trial:
             specs = tuple(replace(spec, is_on_trial=True) for spec in specs)
         return dict(zip(self._subjects(slot, group), specs, strict=True))

@@ -162,7 +162,8 @@ class TaskReconciler:
             return True
         if planner.is_taken_unasked:
             self._table.set_trouble(slot, "fit", "")
-        return planner.is_taken_unasked or self._update(local, planner)
+            return True
+        return self._update(local, planner)
 
     def _update(self, local: LocalTask, planner: Planner) -> bool:
         slot, trouble, is_due = local.task.slot, "", planner.is_due(local)

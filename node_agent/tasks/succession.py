@@ -41,18 +41,8 @@ class Succession:
         """Passes on what room it can. Returns the slots that have to stay as they are."""
         while True:
             kept = [local for local in self._table.of(instance.name) if self._awaited(instance, local)]
-            changes = [*self._successions(instance, kept), *self._stuck_updates(instance, kept)]
-            unbound: list[Change] = []
-            for swap, devices in self._fitting(instance, changes):
-                if not any(change.needs_binding for change in swap.changes):
-                    self._make(swap, devices)
-                    break
-                unbound += [change for change in swap.changes if change.needs_binding]
-            else:
+            if not self._pass_on(instance, kept):
                 break
-        room_for = {local.task.slot: change.groups_with_data for change in unbound for local in change.old}
-        for local in self._table.of(instance.name):
-            self._table.annotate(local.task.slot, room_for=room_for.get(local.task.slot, ()))
         for task in (local.task for local in kept if not self._own_planner(instance, local)):
             self._table.annotate(task.slot, yields=True)
         tasks = [local.task for local in self._table.of(instance.name)]
@@ -91,6 +81,19 @@ class Succession:
         """None if the stack no longer has the task's slot."""
         planner = (group := instance.stack.group(local.task.group)) and self._planners.of(instance, group)
         return planner if planner and local.task.replica < planner.replicas else None
+
+    def _pass_on(self, instance: Instance, kept: Sequence[LocalTask]) -> bool:
+        """Makes the first swap that can be made. If there is none, offers the room that new data awaits."""
+        changes = [*self._successions(instance, kept), *self._stuck_updates(instance, kept)]
+        room_for: dict[Slot, tuple[str, ...]] = {}
+        for swap, devices in self._fitting(instance, changes):
+            if not (unbound := [change for change in swap.changes if change.needs_binding]):
+                self._make(swap, devices)
+                return True
+            room_for |= {local.task.slot: each.groups_with_data for each in unbound for local in each.old}
+        for local in self._table.of(instance.name):
+            self._table.annotate(local.task.slot, room_for=room_for.get(local.task.slot, ()))
+        return False
 
     def _successions(self, instance: Instance, kept: Sequence[LocalTask]) -> Iterator[Change]:
         """One for each replica number of which this node may take all the successors."""

@@ -17,11 +17,6 @@ def shop(make_zone, written):
     return Shop(make_zone("abc"), written)
 
 
-@pytest.fixture
-def box(make_zone, written):
-    return Shop(make_zone("a"), written)
-
-
 def needs(service, condition="started", **keys):
     return {"depends_on": {service: {"condition": f"service_{condition}", **keys}}}
 

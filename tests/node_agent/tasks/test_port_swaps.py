@@ -22,11 +22,6 @@ def pair(make_zone, written):
     return Shop(make_zone("ab"), written)
 
 
-@pytest.fixture
-def box(make_zone, written):
-    return Shop(make_zone("a"), written)
-
-
 def published(shop):
     """By service, the ports of the containers that run."""
     found = {}
