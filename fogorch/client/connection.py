@@ -5,6 +5,7 @@ import queue
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -190,7 +191,9 @@ class GrpcConnection:
                 address, self._tls, channels.channel_options(ANY_NODE)
             )
         method: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channels[address].unary_unary(call.path)
-        return method.future(wire.encode(argument), timeout=timeout_s)
+        # Only the main thread is interrupted. A call that gRPC has half begun would block `close` for good.
+        with ThreadPoolExecutor(1) as aside:
+            return aside.submit(method.future, wire.encode(argument), timeout=timeout_s).result()
 
     def _hang_up(self, keep: str) -> None:
         for address in self._channels.keys() - {keep}:
