@@ -6,7 +6,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from fogorch.errors import DeniedError, ProtocolError, RevokedError
-from fogorch.rpc.calls import CONSOLE, READ_REVOCATION, Call, Q, R
+from fogorch.rpc.calls import CONSOLE, DELIVER, READ_REVOCATION, Call, Q, R
 from fogorch.rpc.pipes import Chunk, Opening, Pipe
 from fogorch.security.identity import Identity, Role
 
@@ -24,7 +24,7 @@ class Router:
         self.provider_filter = provider_filter
         self.opener: Callable[[Opening], Awaitable[Pipe]] | None = None
         self.handlers: dict[Call[Any, Any], Callable[[Any, Any], Awaitable[Any]]] = {}
-        self._identified: tuple[Call[Any, Any], ...] = ()
+        self._identified: tuple[Call[Any, Any], ...] = (DELIVER,)
         self._zone = zone
 
     def add(self, call: Call[Q, R], handler: Callable[[str, Q], Awaitable[R]]) -> None:
@@ -46,6 +46,10 @@ class Router:
 
     def dispatch(self, call: Call[Q, R], caller: Identity | None, argument: Q) -> Awaitable[R]:
         self.check(call, caller)
+        return self.answer(call, caller, argument)
+
+    def answer(self, call: Call[Q, R], caller: Identity | None, argument: Q) -> Awaitable[R]:
+        """For a caller whose right to the call has been checked by other rules than its role."""
         handler = self.handlers.get(call)
         if not handler:
             raise ProtocolError(f"{call.name} is not answered here")

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from fogorch.codec import wire
 from fogorch.errors import FogorchError, NotFoundError, ProtocolError, UnreachableError
@@ -51,8 +52,7 @@ class ZoneClient:
     ) -> R:
         """`slow_s` is extra time, for a handler that does more than ask its own zone's nodes once."""
         if zone == self._zone:
-            reply: R = await self._router(for_stack).handlers[call](self._me, argument)
-            return reply
+            return await self._router(for_stack).answer(call, self._keyring.identity, argument)
         data = wire.encode(argument)
         timeout_s = self._peers.timeout_s(len(data)) + 2 * self._timing.call_timeout_s + slow_s
         envelope = Envelope(zone, call.name, data, timeout_s, for_stack)
@@ -128,14 +128,16 @@ class ZoneClient:
         except UnreachableError as error:
             return Reply(silence=str(error))
 
-    async def on_deliver(self, caller: str, envelope: Envelope) -> Reply:
-        handlers = self._router(envelope.for_stack).handlers
-        call = next((call for call in handlers if call.name == envelope.call), None)
+    async def on_deliver(self, caller: Any, envelope: Envelope) -> Reply:
+        router = self._router(envelope.for_stack)
+        call = next((call for call in router.handlers if call.name == envelope.call), None)
         if not call or envelope.zone != self._zone:
             raise ProtocolError(
                 f"{self._me} takes no call {envelope.call[:40]} for zone {envelope.zone[:63]}"
             )
-        return Reply(wire.encode(await handlers[call](caller, wire.decode(call.argument, envelope.argument))))
+        return Reply(
+            wire.encode(await router.answer(call, caller, wire.decode(call.argument, envelope.argument)))
+        )
 
     async def on_list_zones(self, caller: str, _: Nothing) -> ZoneRecords:
         directory = await self._gateway.synced_directory()
