@@ -15,7 +15,8 @@ Loop = Callable[[], Coroutine[Any, Any, None]]
 class Routines:
     """A bug goes to the event loop's exception handler, and never ends the agent.
 
-    Otherwise one record that trips a bug would take down every node that it reaches.
+    Otherwise one record that trips a bug would take down every node that it reaches. It counts as a bug too
+    if a routine ends as cancelled though nobody cancelled it, as happens when something that it awaits is.
     """
 
     def __init__(self) -> None:
@@ -57,10 +58,17 @@ class Routines:
 
     def _finished(self, task: asyncio.Future[Any]) -> None:
         loop = self._running.pop(task)
-        if not task.cancelled() and (bug := task.exception()):
+        if bug := self._bug_in(task):
             _report(bug)
             if loop and not self._closed:
                 self.spawn(self._restart(loop))
+
+    def _bug_in(self, task: asyncio.Future[Any]) -> BaseException | None:
+        try:
+            return task.exception()
+        except asyncio.CancelledError as cancelled:
+            is_meant = self._closed or (isinstance(task, asyncio.Task) and task.cancelling())
+            return None if is_meant else cancelled
 
     def _dropped(self, call: asyncio.Future[Any]) -> None:
         del self._running[call]

@@ -29,7 +29,8 @@ class _Link:
     used_at: float
     answered_at: float = 0.0
     silent_since: float | None = None
-    streams: int = 0
+    users: int = 0
+    """The calls or streams that are under way. The channel is closed only when there are none."""
 
 
 class GrpcTransport:
@@ -49,7 +50,7 @@ class GrpcTransport:
         self._stream_links: dict[Peer, _Link] = {}
         """Streams have channels of their own, so that a bulk transfer never delays a probe."""
         self._retired: list[_Link] = []
-        """Stream links that take no new streams."""
+        """Links that take no new calls or streams."""
         self._servers: list[grpc.aio.Server] = []
         self._routines = Routines()
 
@@ -64,10 +65,8 @@ class GrpcTransport:
     def renew(self, credentials: Credentials) -> None:
         """A channel would show the old certificate whenever it reconnects, so all are replaced."""
         self._credentials, self._tls = credentials, channels.mutual_tls(credentials)
-        for peer, link in list(self._links.items()):
-            self._drop(peer, link)
-        self._retired += self._stream_links.values()
-        self._stream_links = {}
+        self._retired += (*self._links.values(), *self._stream_links.values())
+        self._links, self._stream_links = {}, {}
 
     async def call(self, peer: Peer, call: Call[Q, R], argument: Q, timeout_s: float) -> R:
         if peer.name == ANY_SIGNER:
@@ -79,8 +78,8 @@ class GrpcTransport:
             options = channels.channel_options(server_name(peer.name))
             channel = grpc.aio.secure_channel(peer.address, self._tls, options)
             link = self._links[peer] = _Link(channel, asked_at)
-        link.used_at = asked_at
         method: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = link.channel.unary_unary(call.path)
+        link.users += 1
         try:
             reply = await method(wire.encode(argument), timeout=timeout_s)
         except grpc.aio.AioRpcError as failure:
@@ -91,6 +90,13 @@ class GrpcTransport:
                 if not waited or self._clock.now() - link.silent_since > self._patience_s:
                     self._drop(peer, link)
             raise error from None
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            # That is how gRPC says that this end has closed the channel.
+            raise UnreachableError(f"the channel to {peer.address} has been closed") from None
+        finally:
+            self._release(link)
         link.answered_at, link.silent_since = self._clock.now(), None
         return wire.decode(call.reply, reply)
 
@@ -101,10 +107,10 @@ class GrpcTransport:
         link = self._stream_links[peer]
         method: grpc.aio.StreamStreamMultiCallable[bytes, bytes] = link.channel.stream_stream(TUNNEL.path)
         stream = method()
-        link.streams += 1
+        link.users += 1
 
         def let_go(is_complete: bool) -> None:
-            link.streams, link.used_at = link.streams - 1, self._clock.now()
+            self._release(link)
             if not is_complete:  # Otherwise the other end closes it, once it has passed on all that was sent.
                 stream.cancel()
             else:
@@ -143,21 +149,25 @@ class GrpcTransport:
             except grpc.aio.AioRpcError as failure:
                 raise channels.error_from(failure.code(), failure.details(), join_endpoint) from None
 
+    def _release(self, link: _Link) -> None:
+        link.users, link.used_at = link.users - 1, self._clock.now()
+
     def _drop(self, peer: Peer, link: _Link) -> None:
         if self._links.get(peer) is link:
-            del self._links[peer]
-            # Closing cancels calls in flight, so leave them time to reach their own deadlines.
-            self._routines.spawn(link.channel.close(grace=_IDLE_S))
+            self._retired.append(self._links.pop(peer))
+            self._routines.spawn(self._close_retired())
 
     async def _drop_idle_links(self) -> None:
         while True:
             await sleep(_IDLE_S / 2)
-            for peer, link in list(self._links.items()):
-                if self._clock.now() - link.used_at > _IDLE_S:
-                    self._drop(peer, link)
-            for peer, link in list(self._stream_links.items()):
-                if not link.streams and self._clock.now() - link.used_at > _IDLE_S:
-                    self._retired.append(self._stream_links.pop(peer))
-            for link in [link for link in self._retired if not link.streams]:
-                self._retired.remove(link)
-                self._routines.spawn(link.channel.close(grace=_IDLE_S))
+            for links in (self._links, self._stream_links):
+                for peer, link in list(links.items()):
+                    if not link.users and self._clock.now() - link.used_at > _IDLE_S:
+                        self._retired.append(links.pop(peer))
+            self._routines.spawn(self._close_retired())
+
+    async def _close_retired(self) -> None:
+        """The grace is for a stream that has ended here, and whose last bytes are still on their way."""
+        unused = [link for link in self._retired if not link.users]
+        self._retired = [link for link in self._retired if link.users]
+        await asyncio.gather(*(link.channel.close(grace=_IDLE_S) for link in unused))

@@ -28,3 +28,26 @@ def test_a_loop_that_raises_is_started_again_until_it_returns_or_is_closed(close
     loop.run(play())
     loop.shut_down()
     assert (started_at, reported) == (starts, ["a bug"] * 2)
+
+
+@pytest.mark.parametrize(("is_meant", "starts", "reports"), [(False, [0, 3], 1), (True, [0], 0)])
+def test_a_loop_is_started_again_if_only_what_it_awaited_was_cancelled(is_meant, starts, reports):
+    loop, started_at, reported = VirtualLoop(), [], []
+    loop.call_exception_handler = reported.append
+    routines = Routines()
+
+    async def wait_for_a_call():
+        started_at.append(loop.time())
+        call = loop.create_future()
+        if len(started_at) == 1:
+            loop.call_later(2, (asyncio.current_task() if is_meant else call).cancel)
+        await call
+
+    async def play():
+        routines.keep(wait_for_a_call)
+        await asyncio.sleep(10)
+        await routines.close()
+
+    loop.run(play())
+    loop.shut_down()
+    assert (started_at, len(reported)) == (starts, reports)

@@ -13,6 +13,7 @@ from fogorch.rpc.router import Router
 from fogorch.security.identity import DEFAULT_ZONE, Authority, Identity, Role, new_key
 from fogorch.spec.addresses import Address
 from node_agent.clock import Clock
+from node_agent.transport import grpc_transport
 from node_agent.transport.grpc_transport import GrpcTransport
 from node_agent.transport.interface import Peer
 
@@ -56,3 +57,39 @@ def test_a_channel_is_dropped_after_a_long_silent_call_unless_other_calls_are_an
             await transport.close()
 
     assert asyncio.run(keeps_its_channel()) == answers_meanwhile
+
+
+@pytest.mark.parametrize("meanwhile", ["nothing", "a renewal", "the end"])
+def test_a_long_call_outlasts_the_idle_time_and_is_never_cancelled(monkeypatch, meanwhile):
+    monkeypatch.setattr(grpc_transport, "_IDLE_S", 0.02)
+    credentials = Authority.create(new_key()).issue(Identity(Role.NODE, "a"), new_key(), time.time())
+    address, router = Address("127.0.0.1", free_port()), Router(DEFAULT_ZONE)
+    arrived, may_answer = asyncio.Event(), asyncio.Event()
+
+    async def echo_late(caller, ping):
+        arrived.set()
+        await may_answer.wait()
+        return ping
+
+    router.add(calls.PROBE, echo_late)
+
+    async def outcome():
+        transport = GrpcTransport(credentials, address, Clock(), PATIENCE_S)
+        await transport.serve(router)
+        try:
+            call = asyncio.create_task(transport.call(Peer("a", str(address)), calls.PROBE, Ping(7), 60))
+            await arrived.wait()
+            if meanwhile == "a renewal":
+                transport.renew(credentials)
+            elif meanwhile == "the end":
+                await transport.close()
+            await asyncio.sleep(20 * grpc_transport._IDLE_S)
+            may_answer.set()
+            return await call
+        except UnreachableError:
+            return None
+        finally:
+            await transport.stop_serving()
+            await transport.close()
+
+    assert asyncio.run(outcome()) == (None if meanwhile == "the end" else Ping(7))
