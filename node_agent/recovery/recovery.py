@@ -5,7 +5,8 @@ the node starts only containers that it has, and does not bid, publish, steward,
 The gaps close once it has caught up with every member that is present, if that makes a majority. If it does
 not, any one of them will do after an absence has passed. A node that reaches none of its peers waits.
 
-A container of a stack that nobody knows is left as it is, until a request names that stack.
+A container of a stack that nobody knows is left as it is, until a request names that stack. One whose version
+nobody knows is due to be replaced, and goes like any outdated container if its successor does not fit here.
 """
 
 import logging
@@ -127,8 +128,7 @@ class Recovery:
         awards = {Slot(s, a.group, a.replica): a for s in self._instances for a in self._table.slot_awards(s)}
         for local in held:
             self._table.forget(local.task.slot)
-        for stack in self._instances:
-            self._claim(stack, listed, {t.task.slot: t for t in held if t.task.stack == stack})
+        self._claim(list(self._instances), listed, {local.task.slot: local for local in held})
         for slot in filter(self._table.get, awards):
             self._table.keep_slot_award(slot, awards[slot])
         # A member that was not heard may know of an `rm --volumes` from before the data here was made.
@@ -144,19 +144,20 @@ class Recovery:
 
     def _claim_all(self) -> bool:
         """Returns whether every container is accounted for."""
-        for key in self._unclaimed():
-            if key.stack in self._instances and key.stack not in self._claimed:
-                self._claim(key.stack, {}, {})
-                self.tasks_restored.emit()
+        if stacks := sorted({key.stack for key in self._unclaimed() if key.stack in self._instances}):
+            self._claim(stacks, {}, {})
+            self.tasks_restored.emit()
         return not self._engine.failure and not self._unclaimed()
 
     def _unclaimed(self) -> list[ContainerKey]:
         return sorted(key for key in self._engine.survey.containers if key.stack not in self._claimed)
 
-    def _claim(self, stack: str, listed: Mapping[Slot, Task], held: Mapping[Slot, LocalTask]) -> None:
+    def _claim(self, stacks: list[str], listed: Mapping[Slot, Task], held: Mapping[Slot, LocalTask]) -> None:
         if not self._engine.failure:
-            self._claimed.add(stack)
-        self._restorer.restore(self._instances[stack], listed, held)
+            self._claimed.update(stacks)
+        for slot in self._restorer.restore([self._instances[stack] for stack in stacks], listed, held):
+            message = f"{slot} is placed anew, since it would not fit beside the other tasks of {self._me}"
+            self._events.record("not-recovered", message, slot.stack)
 
     def _may_have_data(self, stack: str) -> bool:
         bindings = (entry.record for entry in self._instances[stack].bindings.values())

@@ -1,8 +1,9 @@
 """Rebuilds forgotten tasks from the node's last task list and its containers, in specs that users signed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from fogorch.errors import FogorchError
 from fogorch.records.blobs import Audience
@@ -27,6 +28,25 @@ from node_agent.task_table.table import Allocation, LocalTask, TaskTable
 _FETCH_TRIES = 8
 
 
+class _Option(NamedTuple):
+    """A spec that a slot may have had. `matches` counts the containers that are as it says."""
+
+    instance: Instance
+    slot: Slot
+    group: Group
+    matches: int
+    is_listed: bool
+
+    @property
+    def rank(self) -> tuple[int, ...]:
+        """The spec that matches most containers wins, then the listed one, and then the newest.
+
+        Containers do not show what was reserved for them, so of those that match, the smallest comes first.
+        """
+        size = self.group.declared if self.matches else Resources()
+        return self.matches, self.is_listed, -size.memory_bytes, -size.cpu_millis
+
+
 @dataclass(eq=False, repr=False)
 class TaskRestorer:
     _me: str
@@ -39,28 +59,45 @@ class TaskRestorer:
     _transfers: BlobTransfers
 
     def restore(
-        self, instance: Instance, listed: Mapping[Slot, Task], held: Mapping[Slot, LocalTask]
-    ) -> None:
-        """The spec that matches most containers wins, then the listed one, and then the newest.
+        self, instances: Iterable[Instance], listed: Mapping[Slot, Task], held: Mapping[Slot, LocalTask]
+    ) -> list[Slot]:
+        """Returns the slots that no longer fit. What runs as its spec says gets its room first."""
+        options = [option for instance in instances for option in self._options(instance, listed, held)]
+        best: dict[Slot, _Option] = {}
+        unfit = []
+        for option in sorted(options, key=lambda option: option.rank, reverse=True):
+            instance, slot, group = option.instance, option.slot, option.group
+            # A lesser spec will do only if it has the same containers, or they would change to it unasked.
+            first = best.setdefault(slot, option)
+            is_as_good = option is first or option.matches == first.matches > 0
+            is_taken = self._table.get(slot) or any(self._table.find(*key) for key in keys_of(slot, group))
+            if is_as_good and not is_taken:
+                if self._fits(group):
+                    self._add(instance, slot, group, listed.get(slot), held.get(slot))
+                elif instance.stack.group(slot.group):
+                    unfit.append(slot)
+        return [slot for slot in dict.fromkeys(unfit) if not self._table.get(slot)]
 
-        Containers do not show what was reserved for them, so of those that match, the smallest comes first.
-        """
+    def _options(
+        self, instance: Instance, listed: Mapping[Slot, Task], held: Mapping[Slot, LocalTask]
+    ) -> Iterator[_Option]:
         stack, containers = instance.name, self._engine.survey.containers
         replicas = sorted({replica for name, _, replica in (*containers, *listed) if name == stack})
-        specs = [*self._specs(instance), *(local.group for local in held.values())] if replicas else []
-        options = []
+        stored = (local.group for slot, local in held.items() if slot.stack == stack)
+        specs = [*self._specs(instance), *stored] if replicas else []
         for slot, group in ((Slot(stack, g.name, replica), g) for replica in replicas for g in specs):
             launches = [launch for launch in launches_of(self._me, slot, group) if launch.key in containers]
             matches = sum(launch.revision == containers[launch.key].revision for launch in launches)
             task = listed.get(slot)
             is_listed = bool(task and task.revision == group.revision and not task.stopping)
             if launches or (is_listed and instance.stack.group(slot.group)):
-                size = group.declared if matches else Resources()
-                options.append(((matches, is_listed, -size.memory_bytes, -size.cpu_millis), slot, group))
-        for _, slot, group in sorted(options, key=lambda option: option[0], reverse=True):
-            is_taken = any(self._table.find(*key) for key in keys_of(slot, group))
-            if not is_taken and not self._table.get(slot):
-                self._add(instance, slot, group, listed.get(slot), held.get(slot))
+                yield _Option(instance, slot, group, matches, is_listed)
+
+    def _fits(self, group: Group) -> bool:
+        others = [local.group for local in self._table]
+        declared = sum((other.declared for other in others), group.declared)
+        has_room = declared.fits_within(self._membership.own.record.capacity)
+        return has_room and not any(map(group.clashes_with, others))
 
     def _specs(self, instance: Instance) -> Iterator[Group]:
         """Yields every spec that a container of the instance may have, the newest first."""

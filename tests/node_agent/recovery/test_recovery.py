@@ -281,3 +281,30 @@ def test_containers_that_match_two_specs_are_restored_within_the_nodes_capacity(
     held = zone.machines["a"].store.table(LOCAL_TASKS).values()
     assert sorted(h.group.services[0].reservations.memory_bytes // MIB for h in held) == [64, 600]
     assert processes(zone) == before
+
+
+@pytest.mark.parametrize("needs", [{"memory_mib": 600}, {"port": 8080}])
+@pytest.mark.parametrize("outdated", ["early", "shop"])
+def test_a_container_of_a_forgotten_version_takes_no_room_from_one_that_is_current(
+    make_zone, needs, outdated
+):
+    def on_c(**shape):
+        return replace(group_of_one("app", **shape), constraints=(Constraint("node.name", "c"),))
+
+    zone = make_zone("abc", memory_mib=1024)
+    zone.client().wait(zone.deploy(outdated, on_c(memory_mib=64)))
+    zone.client().wait(zone.deploy("other", on_c(**needs)))
+    current = {place: pid for place, pid in processes(zone).items() if place[1].stack == "other"}
+    zone.machines["c"].kill_agent()
+    zone.machines["c"].store.damage({})
+    zone.client().remove(outdated)
+    for number in range(2, 14):
+        zone.deploy(outdated, on_c(image=f"app:{number}", **needs))
+    zone.start("c")
+    zone.run_for(60)
+    assert processes(zone) == current
+    assert [event.stack for event in zone.events("not-recovered")] == [outdated]
+
+    zone.client().remove("other")
+    zone.settle()
+    assert [launch.service.image for launch in zone.launches("app")] == ["app:13"]
