@@ -74,6 +74,7 @@ class SimEngine:
     """Called after each start."""
     pull_failed_at: Mapping[str, float] = _NOTHING
     """By the image's name in `unpullable`."""
+    _thawed: asyncio.Event | None = None
     _volume_stacks: Mapping[str, str] = _NOTHING
     _builds: Mapping[str, str] = _NOTHING
     _leases: Mapping[ContainerKey, float] = _NOTHING
@@ -101,6 +102,10 @@ class SimEngine:
     @property
     def hosts(self) -> dict[ContainerKey, Mapping[str, str]]:
         return {key: launch.hosts for key, launch in self.launches.items()}
+
+    @property
+    def frozen(self) -> bool:
+        return self._thawed is not None
 
     def set_health(self, key: ContainerKey, health: Health) -> None:
         """Sets the health of the key's container, if it runs."""
@@ -142,15 +147,24 @@ class SimEngine:
         """Takes the engine down, and its containers with it, until `resume`."""
         self.halted = True
         self._halts += 1
+        self._thaw()
         for key in self.containers:
             self._end(key, code)
         while self._watchers:
             self._watchers.popitem()[0].set()
         self._changed()
 
+    def freeze(self) -> None:
+        """As SIGSTOP does to dockerd: its containers run on, and every call hangs until `resume`."""
+        self._thawed = self._thawed or asyncio.Event()
+
     def resume(self) -> None:
         self.halted = False
+        self._thaw()
         self._changed()
+
+    async def ping(self) -> None:
+        await self._answer()
 
     def objection(self, service: Service) -> str | None:
         return why_unsupported(service, lambda path: path not in self.absent_devices, self.features)
@@ -162,7 +176,7 @@ class SimEngine:
         return self.image_platforms.get(image_name(image), platform) == platform
 
     async def survey(self, *, anew: bool = False) -> Survey:
-        self._check_up()
+        await self._answer()
         return Survey(
             dict(self.containers),
             frozenset(self.foreign_names),
@@ -175,7 +189,7 @@ class SimEngine:
         )
 
     async def watch(self, changed: Callable[[], None]) -> None:
-        self._check_up()
+        await self._answer()
         ended = asyncio.Event()
         self._watchers[ended] = changed
         try:
@@ -186,19 +200,19 @@ class SimEngine:
         raise EngineError("the engine went away")
 
     async def resolve(self, image: str, credentials: bytes = b"") -> Pin | None:
-        self._check_up()
+        await self._answer()
         self._log_in(f"look up {image}", image, credentials)
         return next((pin for name, pin in self.registry.items() if _is_same(name, image)), None)
 
     async def declared_volumes(
         self, image: str, credentials: bytes = b"", *, is_local: bool = False
     ) -> tuple[str, ...] | None:
-        self._check_up()
+        await self._answer()
         is_known = is_among(image, self.images) or (self.has_registry and not is_local)
         return self._declared(image) if is_known else None
 
     async def image_volumes(self, launch: Launch) -> list[str]:
-        self._check_up()
+        await self._answer()
         return self._image_volumes(launch)
 
     def image_volume_name(self, key: ContainerKey, path: str) -> str:
@@ -221,26 +235,26 @@ class SimEngine:
 
     async def remove_image(self, image_id: str) -> None:
         """An image has one name here, which is its id too."""
-        self._check_up()
+        await self._answer()
         if any(image_name(launch.service.pinned_image) == image_id for launch in self.launches.values()):
             raise EngineError(f"cannot remove the image {image_id}: a container uses it")
         self.images.discard(image_id)
         self._changed()
 
     async def create_volume(self, name: str, stack: str = "", options: Options | None = None) -> None:
-        self._check_up()
+        await self._answer()
         if stack and name not in self.volumes:
             self._volume_stacks = {**self._volume_stacks, name: stack}
         self.volumes.add(name)
         self._changed()
 
     async def remove_volume(self, name: str) -> None:
-        self._check_up()
+        await self._answer()
         self._remove_volumes({name}, f"remove the volume {name}")
         self._changed()
 
     async def has_volume(self, name: str) -> bool:
-        self._check_up()
+        await self._answer()
         return name in self.volumes
 
     async def has_path(self, path: str) -> bool:
@@ -254,7 +268,7 @@ class SimEngine:
         return [path for mount in bundles for path in self.files.place(launch, mount)]
 
     async def remove_data(self, stack: str, keep: Collection[str]) -> None:
-        self._check_up()
+        await self._answer()
         to_purge = {
             name for name, owner in self._volume_stacks.items() if owner == stack and name not in keep
         }
@@ -285,14 +299,14 @@ class SimEngine:
         self._lease(key, until)
 
     async def set_hosts(self, key: ContainerKey, hosts: Mapping[str, str]) -> None:
-        self._check_up()
+        await self._answer()
         if self._runs(key):
             self.launches[key] = replace(self.launches[key], hosts=hosts)
 
     async def logs(
         self, key: ContainerKey, *, tail: int | None, follow: bool, since_start: bool = False
     ) -> AsyncGenerator[Output, None]:
-        self._check_up()
+        await self._answer()
         if key not in self.containers:
             raise EngineError(f"cannot read the log of {key}: it is not here")
         async for output in self._log(key).read(
@@ -303,7 +317,7 @@ class SimEngine:
     async def execute(
         self, key: ContainerKey, argv: Sequence[str], *, tty: bool, stdin: bool, user: str = ""
     ) -> Execution:
-        self._check_up()
+        await self._answer()
         if not self._runs(key):
             raise EngineError(f"cannot execute in {key}: it is not running")
         return EchoExecution(argv, stdin=stdin)
@@ -322,7 +336,7 @@ class SimEngine:
             self._changed()
 
     async def disk_usage(self) -> Mapping[ContainerKey, int]:
-        self._check_up()
+        await self._answer()
         return dict.fromkeys(self.containers, 0)
 
     async def close(self) -> None:
@@ -502,19 +516,27 @@ class SimEngine:
             self._logs[key].wake()
         return True
 
+    def _thaw(self) -> None:
+        if self._thawed:
+            self._thawed.set()
+            self._thawed = None
+
     async def _take(self, delay_s: tuple[float, float]) -> None:
-        self._check_up()
+        await self._answer()
         halts = self._halts
         await asyncio.sleep(self._rng.uniform(*delay_s))
+        await self._answer()
         if self._halts != halts:
             raise EngineError("the engine went away")
 
-    def _check_up(self) -> None:
+    async def _answer(self) -> None:
+        while self._thawed:
+            await self._thawed.wait()
         if self.halted:
             raise EngineError("the engine is not running")
 
     def _changed(self) -> None:
-        for changed in [*self.on_change, *self._watchers.values()]:
+        for changed in [*self.on_change, *(() if self.frozen else self._watchers.values())]:
             changed()
 
 

@@ -110,6 +110,13 @@ def test_the_others_take_over_from_any_host_and_the_count_is_exact_again_after(c
         cluster.run("rm", stack, "--wait")
 
 
+def test_the_others_take_over_from_a_host_whose_engine_is_frozen(cluster):
+    host, *others = sorted(cluster.hosts, key=lambda host: -len(containers_of(host, "many")))
+    with host.frozen_engine():
+        cluster.await_exactly("many", REPLICAS, among=others)
+    cluster.await_exactly("many", REPLICAS)
+
+
 def test_data_stays_put_through_an_outage_a_removal_and_a_restart_of_docker(cluster):
     text = f"""
     services:

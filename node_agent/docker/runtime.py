@@ -81,6 +81,9 @@ class DockerRuntime:
     async def has_platform(self, image: str, platform: str) -> bool:
         return await self._api.call(f"read the image {image}", lambda api: has_platform(api, image, platform))
 
+    async def ping(self) -> None:
+        await self._api.call("reach the engine", lambda api: api.get("_ping"))
+
     async def survey(self, *, anew: bool = False) -> Survey:
         async with self._surveys:
             if anew:

@@ -69,6 +69,7 @@ class Recovery:
     async def begin(self) -> None:
         """Looks for lost state. It must run before the supervisor's first pass."""
         buffer = self._buffer
+        await self._engine.ping(self._timing.engine_grace_s)
         await self._engine.look()
         strays = [key for key in sorted(self._engine.survey.containers) if not self._table.of(key.stack)]
         if strays and not buffer.losses:

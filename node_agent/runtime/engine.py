@@ -1,6 +1,11 @@
-"""What the container engine last looked like, and whether it answers."""
+"""What the container engine last looked like, and whether it answers.
 
+Pulls, stops and even lists may rightly take minutes, so only a ping can tell a frozen engine from a slow one.
+"""
+
+import asyncio
 import logging
+import math
 import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -15,6 +20,7 @@ from node_agent.store.event_log import EventLog
 
 _RECONNECT_S = 1.0
 _REST_PER_DISK_SCAN = 100
+_PINGS_PER_GRACE = 15
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +37,14 @@ class Engine:
         self.failing_since = 0.0
         self.surveyed: Signal[[]] = Signal()
         self._disk_bytes: Mapping[ContainerKey, int] = {}
+        self._stalled_from = math.inf
+        self._is_frozen = False
+        self._looks: list[asyncio.Timeout] = []
+
+    @property
+    def is_stalled(self) -> bool:
+        """Whether a ping is overdue. That is reason to take no new work, but not yet to give any up."""
+        return self._clock.now() >= self._stalled_from
 
     @property
     def boot(self) -> int:
@@ -55,19 +69,52 @@ class Engine:
             await sleep(max(interval_s, _REST_PER_DISK_SCAN * took_s))
 
     async def look(self, *, anew: bool = False) -> None:
+        """Returns without a survey if the engine is frozen, or as soon as it is found to be."""
+        if self._is_frozen:
+            return
         try:
-            self.survey = await self.runtime.survey(anew=anew)
+            async with asyncio.timeout(None) as patience:
+                self._looks.append(patience)
+                try:
+                    self.survey = await self.runtime.survey(anew=anew)
+                finally:
+                    self._looks.remove(patience)
+        except TimeoutError:
+            return
         except EngineError as error:
-            if not self.failure:
-                self.failing_since = self._clock.now()
-                self._events.record("engine-lost", str(error))
-                log.warning("no container can run here for now; `fogorch doctor` says how to mend that")
-            self.failure = str(error)
+            self._fail(str(error), self._clock.now())
         else:
             if self.failure:
                 self._events.record("engine-back", f"the {self.runtime.kind} runtime answers again")
             self.failure = ""
             self.surveyed.emit()
+
+    async def ping(self, grace_s: float) -> None:
+        """An engine that leaves it unanswered for `grace_s` has failed. `watch` notices one that refuses."""
+        asked_at, slack_s = self._clock.now(), grace_s / _PINGS_PER_GRACE
+        self._stalled_from = min(self._stalled_from, asked_at + slack_s)
+        try:
+            with suppress(EngineError):
+                async with asyncio.timeout(grace_s):
+                    await self.runtime.ping()
+        except TimeoutError:
+            # If this process was stalled itself, the answer may be waiting unread.
+            if not self._is_frozen and self._clock.now() < asked_at + grace_s + slack_s:
+                self._is_frozen = True
+                self._fail(f"the {self.runtime.kind} runtime has not answered for {grace_s:g} s", asked_at)
+                for patience in self._looks:
+                    patience.reschedule(0)
+        else:
+            self._is_frozen, self._stalled_from = False, math.inf
+
+    async def keep_pinging(self, grace_s: float, changed: Callable[[], None]) -> None:
+        while True:
+            was_frozen = self._is_frozen
+            if not self.is_stalled:
+                await sleep(grace_s / _PINGS_PER_GRACE)
+            await self.ping(grace_s)
+            if self._is_frozen != was_frozen:
+                changed()
 
     async def watch(self, changed: Callable[[], None]) -> None:
         while True:
@@ -76,3 +123,10 @@ class Engine:
             except EngineError:
                 changed()
             await sleep(_RECONNECT_S)
+
+    def _fail(self, failure: str, since: float) -> None:
+        if not self.failure:
+            self.failing_since = since
+            self._events.record("engine-lost", failure)
+            log.warning("no container can run here for now; `fogorch doctor` says how to mend that")
+        self.failure = failure

@@ -178,6 +178,9 @@ class Runtime(Protocol):
     async def has_platform(self, image: str, platform: str) -> bool:
         """Whether what is here under the image's name was built for that platform."""
 
+    async def ping(self) -> None:
+        """Asks for nothing that needs a disk or a lock, so only an engine that has hung keeps it waiting."""
+
     async def survey(self, *, anew: bool = False) -> Survey:
         """With `anew`, it does not count on having heard of every change of an image yet."""
 

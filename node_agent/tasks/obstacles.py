@@ -60,6 +60,12 @@ class Obstacles:
         return None
 
     def check_compose(self, stack: str, group: Group) -> Refusal | None:
+        """What keeps off only work that is not here yet."""
+        if self._engine.is_stalled:
+            return Refusal("whose runtime is slow to answer")
+        return self._check_compose(stack, group)
+
+    def _check_compose(self, stack: str, group: Group) -> Refusal | None:
         """Both would write to the same volumes, and the data of one with no name would be left behind."""
         found = self._volumes.of_compose(stack, group)
         if not found:

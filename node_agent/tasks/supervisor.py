@@ -81,6 +81,7 @@ class Supervisor:
             for key, status in zip(keys_of(local.task.slot, local.group), local.task.services, strict=True):
                 if key in self._wanted:
                     self._observer.resume(self._wanted[key], status, self._boot)
+        self._routines.keep(lambda: self._engine.keep_pinging(self._timing.engine_grace_s, self.resurvey))
         await self._pass()
 
     async def run(self) -> None:
@@ -295,8 +296,10 @@ class Supervisor:
                 self._pass_by(self._observer.judge(wanted))
                 if wanted.run.has_given_up:
                     trouble = f"cannot start {key.service}"
-            elif self._clock.now() - engine.failing_since >= self._timing.engine_grace_s:
+            elif self._clock.now() >= (due := engine.failing_since + self._timing.engine_grace_s):
                 trouble = engine.failure
+            else:
+                self._pass_by(due)
             statuses.append(self._observer.status(wanted, last))
         self._table.report(slot, tuple(statuses))
         self._table.set_trouble(slot, "start", trouble)

@@ -13,6 +13,7 @@ import ctypes
 import io
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tarfile
@@ -263,6 +264,16 @@ class Host(_Machine):
         if self._engine:
             self._engine.terminate()
             self._engine.wait(_PATIENCE_S)
+
+    @contextlib.contextmanager
+    def frozen_engine(self) -> Iterator[None]:
+        """Its containers run on, and its socket takes connections that nothing answers."""
+        assert self._engine
+        self._engine.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._engine.send_signal(signal.SIGCONT)
 
     def kill_engine(self) -> None:
         """Its containers run on, until the next engine finds and stops them."""

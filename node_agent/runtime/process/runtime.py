@@ -76,6 +76,9 @@ class ProcessRuntime:
     async def has_platform(self, image: str, platform: str) -> bool:
         return True
 
+    async def ping(self) -> None:
+        """There is no engine that could hang."""
+
     async def survey(self, *, anew: bool = False) -> Survey:
         return Survey(await self._do("list the processes", self._list_with_kills), boot=machine_boot())
 
