@@ -37,6 +37,6 @@ class Controller:
         trust = self._context.trust
         for entry in (trust.verify(Revocation, signed) for signed in news.records):
             entry.record.check_author(entry.author, trust)
-            records.put(replace(entry.record, kept=()), entry.record.holder)
+            records.put(replace(entry.record, kept=(), hashes=()), entry.record.holder)
             self._context.revoked.add(entry.record.holder)
         return Nothing()

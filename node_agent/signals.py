@@ -1,5 +1,6 @@
 """Typed events. A part announces what has happened, and `agent.py` says who hears of it."""
 
+import asyncio
 from collections.abc import Callable
 from typing import Generic, ParamSpec
 
@@ -7,7 +8,10 @@ P = ParamSpec("P")
 
 
 class Signal(Generic[P]):
-    """Listeners run at once, in the order in which they subscribed, and never wait."""
+    """Listeners run at once, in the order in which they subscribed, and never wait.
+
+    A bug in one goes to the event loop's exception handler, and stops neither the others nor the emitter.
+    """
 
     __slots__ = ("_listeners",)
 
@@ -22,4 +26,9 @@ class Signal(Generic[P]):
 
     def emit(self, *args: P.args, **kwargs: P.kwargs) -> None:
         for listener in self._listeners:
-            listener(*args, **kwargs)
+            try:
+                listener(*args, **kwargs)
+            except Exception as bug:
+                if not (loop := asyncio._get_running_loop()):
+                    raise
+                loop.call_exception_handler({"message": "a bug in fogorch", "exception": bug})

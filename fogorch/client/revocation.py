@@ -98,10 +98,10 @@ def _revoke(records: RecordClient, key: str, name: str, role: Role) -> tuple[str
         records.submit([records.sign(revocation)])
     inventory = records.connection.call(calls.CUT_OFF, records.sign(revocation))
     kept = tuple(sorted({*inventory.digests, *revocation.kept}))
+    hashes = tuple(sorted({*inventory.hashes, *revocation.hashes}))
     zones = tuple(sorted({*inventory.zones, *revocation.zones})) if inventory.unreachable else (EVERY_ZONE,)
-    records.submit(
-        [records.sign(replace(revocation, counter=revocation.counter + 1, kept=kept, zones=zones))]
-    )
+    counted = replace(revocation, counter=revocation.counter + 1, kept=kept, hashes=hashes, zones=zones)
+    records.submit([records.sign(counted)])
     return tuple(
         f"{part} does not answer; it shuts {name} out once it is back, and you should then run this again"
         for part in inventory.unreachable

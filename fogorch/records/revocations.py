@@ -21,7 +21,10 @@ EVERY_ZONE = "*"
 @tagged("Revocation")
 @dataclass(frozen=True)
 class Revocation:
-    """`holder` and `by` are fingerprints. `kept` are digests. Outside the `zones`, all records stay valid."""
+    """`holder` and `by` are fingerprints. Outside the `zones`, all records stay valid.
+
+    `kept` are digests, and `hashes` are the same in full, unless release 0.1.0 has counted them.
+    """
 
     holder: str
     by: str
@@ -30,6 +33,7 @@ class Revocation:
     counter: int = 1
     kept: tuple[int, ...] = ()
     zones: tuple[str, ...] = ()
+    hashes: tuple[bytes, ...] = ()
 
     @property
     def key(self) -> str:
@@ -44,12 +48,14 @@ class Revocation:
         is_allowed = author.key == self.by and (author.role is Role.ADMIN or is_change_of_key)
         require_author(author, is_allowed, "a revocation")
 
-    def allows(self, digest: int, zone: str) -> bool:
-        return digest in self._kept or not {zone, EVERY_ZONE} & {*self.zones}
+    def allows(self, record_hash: bytes, zone: str) -> bool:
+        is_kept = record_hash in self._kept or record_hash[:8] in self._kept
+        return is_kept or not {zone, EVERY_ZONE} & {*self.zones}
 
     @cached_property
-    def _kept(self) -> frozenset[int]:
-        return frozenset(self.kept)
+    def _kept(self) -> frozenset[bytes]:
+        short = {digest.to_bytes(8) for digest in self.kept} - {full[:8] for full in self.hashes}
+        return frozenset({*short, *self.hashes})
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +65,7 @@ class Inventory:
     digests: tuple[int, ...] = ()
     zones: tuple[str, ...] = ()
     unreachable: tuple[str, ...] = ()
+    hashes: tuple[bytes, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@ Dates play no part: what an author signed stays valid whatever a node's clock sa
 """
 
 import hashlib
+import struct
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Generic, TypeVar
@@ -21,6 +22,8 @@ from fogorch.security.identity import Credentials, Identity, Key, fingerprint, p
 
 R_co = TypeVar("R_co", covariant=True)
 R = TypeVar("R")
+
+HASH_WORDS = 4
 
 _ECDSA = ec.ECDSA(hashes.SHA256(), deterministic_signing=True)
 _NOT_A_CERTIFICATE = (
@@ -45,9 +48,14 @@ class Signed:
         return any(self.kind == TAGS[kind] for kind in kinds)
 
     @property
-    def digest(self) -> int:
+    def hash(self) -> bytes:
         """Names the content alone: anyone can turn one ECDSA signature into a second valid one."""
-        return int.from_bytes(hashlib.sha256(self.payload).digest()[:8])
+        return hashlib.sha256(self.payload).digest()
+
+    @property
+    def digest(self) -> int:
+        """The hash's first 64 bits. An author can give two records the same, so it settles no dispute."""
+        return int.from_bytes(self.hash[:8])
 
 
 @dataclass(frozen=True)
@@ -64,13 +72,18 @@ class Verified(Generic[R_co]):
         return key
 
     @cached_property
+    def hash(self) -> bytes:
+        return self.signed.hash
+
+    @cached_property
     def mark(self) -> int:
         """Tells this copy from one that says the same, and that another key has signed."""
-        return int.from_bytes(self.signed.signature[-8:])
+        return int.from_bytes(hashlib.sha256(self.signed.signature).digest()[:8])
 
     @cached_property
     def order(self) -> tuple[int, ...]:
-        return (*self.record.version, self.digest)  # type: ignore[attr-defined]
+        """The version, and then the hash as `HASH_WORDS` numbers."""
+        return (*self.record.version, *struct.unpack(f">{HASH_WORDS}Q", self.hash))  # type: ignore[attr-defined]
 
 
 class Trust:

@@ -62,7 +62,8 @@ class Backups:
         own = (entry.signed for entry in self._records.entries.values() if entry.author.key == key)
         homes = (request.record.home_record for request in self._records.all(Request))
         carried = (home for home in homes if home and self._is_by(key, home))
-        return Inventory(tuple(each.digest for each in (*own, *carried)), (zone,))
+        found = [*own, *carried]
+        return Inventory(tuple(each.digest for each in found), (zone,), (), tuple(e.hash for e in found))
 
     def _is_by(self, key: str, signed: Signed) -> bool:
         with suppress(DeniedError):

@@ -97,7 +97,7 @@ class Signer:
             self._records.add(entry)  # Or the key could never be revoked.
             audit_entries = tuple(filter(None, [self._audit.record_entry(entry)]))
             await self._intake.store([entry], News((entry.signed,), audit_entries=audit_entries))
-        if held[account.key].digest != entry.digest:
+        if held[account.key].hash != entry.hash:
             raise DeniedError(f"there is a newer account of {account.name}")
         await self._buffer.flush()
         return self._reply_for(account)

@@ -6,12 +6,14 @@ A node that has just started may know a stale world, in which a removed stack is
 look dead. It is *settled* once it has synced with a settled peer or with every member, or has waited in vain.
 """
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from random import Random
 
 from fogorch.errors import ProtocolError
 from fogorch.rpc import calls
-from fogorch.rpc.messages import Differences, News, Summary, Wanted
+from fogorch.rpc.messages import Differences, News, RecordVersion, Summary, Wanted
+from fogorch.security.signing import HASH_WORDS
 from node_agent.clock import Clock, sleep
 from node_agent.gossip import broadcast
 from node_agent.gossip.broadcast import Gossip
@@ -19,7 +21,8 @@ from node_agent.membership.members import Membership
 from node_agent.routines import Routines
 from node_agent.settings import Timing
 from node_agent.signals import Signal
-from node_agent.store.records import BUCKETS, RecordStore, turn_of
+from node_agent.store.digests import BUCKETS, checksum, is_checksum_of
+from node_agent.store.records import Entry, RecordStore, turn_of
 from node_agent.transport.peers import Peers
 
 _SETTLING_FANOUT = 3
@@ -47,12 +50,12 @@ class AntiEntropy:
 
     @property
     def digest(self) -> int:
-        return self._records.digest ^ self._membership.digest
+        return checksum(self._state, self._salt)
 
     def notice(self, node: str, digest: int) -> None:
         """Syncs with a node whose digest differs, though not more often than the timing allows."""
         now = self._clock.now()
-        if digest != self.digest and now >= self._not_before:
+        if now >= self._not_before and not is_checksum_of(self._state, digest):
             self._not_before = now + self._timing.sync_interval_s * (1 + self._membership.lag)
             self.start(node)
 
@@ -76,13 +79,25 @@ class AntiEntropy:
         if len(summary.buckets) != BUCKETS:
             raise ProtocolError(f"a summary has {BUCKETS} buckets, not {len(summary.buckets)}")
         self._gossip.absorb(News(rumors=summary.rumors), caller)
-        buckets = tuple(i for i in range(BUCKETS) if summary.buckets[i] != self._records.buckets[i])
-        versions = tuple(self._records.versions(buckets))
-        return Differences(buckets, versions, self._membership.rumors(), self.settled)
+        leaves = self._records.tree.leaves
+        buckets = tuple(i for i in range(BUCKETS) if not is_checksum_of(leaves[i], summary.buckets[i]))
+        # Release 0.1.0 orders by the first word of a hash, and would take a longer order for a higher one.
+        member = self._membership.members.get(caller)
+        end = None if member and member.record.protocol else 1 - HASH_WORDS
+        versions = (RecordVersion(e.key, e.order[:end]) for e in self._records.tree.entries_in(buckets))
+        return Differences(buckets, tuple(versions), self._membership.rumors(), self.settled)
 
     async def on_fetch(self, caller: str, wanted: Wanted) -> News:
         entries = self._records.entries
         return News(next(broadcast.pages(entries[key].signed for key in wanted.keys if key in entries)))
+
+    @property
+    def _state(self) -> bytes:
+        return self._records.digest + self._membership.digest.to_bytes(8)
+
+    @property
+    def _salt(self) -> int:
+        return round(1000 * self._clock.now())
 
     def _settle(self) -> None:
         if not self.settled:
@@ -91,7 +106,8 @@ class AntiEntropy:
             self.became_settled.emit()
 
     async def _sync(self, node: str) -> None:
-        summary = Summary(tuple(self._records.buckets), self._membership.rumors())
+        checksums = tuple(checksum(leaf, self._salt) for leaf in self._records.tree.leaves)
+        summary = Summary(checksums, self._membership.rumors())
         timeout_s = self._peers.timeout_s(broadcast.PAGE_BYTES)
         theirs = await self._peers.try_call(node, calls.COMPARE, summary, timeout_s / 4, patient=True)
         if not theirs:
@@ -112,11 +128,15 @@ class AntiEntropy:
             self._synced_with.add(node)
             if theirs.settled or self._synced_with >= self._membership.members.keys():
                 self._settle()
-        ours = self._records.versions(theirs.buckets)
-        if ahead := [each.key for each in ours if each.order > their_order.get(each.key, ())]:
-            await self._gossip.push(node, [self._records.entries[key].signed for key in ahead])
+        if ahead := _ahead(self._records.tree.entries_in(theirs.buckets), their_order):
+            await self._gossip.push(node, [entry.signed for entry in ahead])
 
     def _behind(self, their_order: dict[str, tuple[int, ...]]) -> list[str]:
         entries = self._records.entries
         keys = [key for key, order in their_order.items() if key not in entries or order > entries[key].order]
         return sorted(keys, key=lambda key: turn_of(key.partition("/")[0]))
+
+
+def _ahead(ours: Iterable[Entry], their_order: Mapping[str, tuple[int, ...]]) -> list[Entry]:
+    """Their orders may end before the hash does."""
+    return [e for e in ours if not (order := their_order.get(e.key)) or e.order[: len(order)] > order]

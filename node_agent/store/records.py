@@ -1,13 +1,13 @@
 """This node's copy of the zone's signed records.
 
-For each key the highest (version, digest) wins, in whatever order records arrive, so record stores that have
+For each key the highest (version, hash) wins, in whatever order records arrive, so record stores that have
 seen the same records are equal. A removed stack stays as a record that says so. Only a revocation drops
 records.
 """
 
+import asyncio
 import logging
-import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar
@@ -25,18 +25,17 @@ from fogorch.records.tasks import TaskList
 from fogorch.records.topology import Pulse, Topology
 from fogorch.records.users import Account, account_key
 from fogorch.records.zones import ZoneRecord
-from fogorch.rpc.messages import RecordVersion
 from fogorch.security.grants import Grant
 from fogorch.security.identity import Identity, Role
 from fogorch.security.signing import Signed, Trust, Verified
 from node_agent.signals import Signal
+from node_agent.store.digests import HashTree
 from node_agent.store.instances import Instances
 from node_agent.store.keyring import Keyring
 from node_agent.store.tables import Changes, Table
 from node_agent.store.tombstones import tombstone_of
 from node_agent.store.write_buffer import WriteBuffer
 
-BUCKETS = 32
 RECORDS = Table("ledger", Signed)
 VOIDED = Table("voided", Signed)
 """Requests that have been dropped, and whose stacks count as removed until they have a valid one."""
@@ -74,8 +73,7 @@ class RecordStore:
         """A few, by which a new gateway finds the rest. With none, this zone is the whole fleet."""
         self.revoked: dict[str, dict[str, Verified[Revocation]]] = {}
         """By the fingerprint of the key, and then by that of their authors'."""
-        self.buckets = [0] * BUCKETS
-        self.digest = 0
+        self.tree = HashTree()
         self.added: Signal[[Entry, str]] = Signal()
         """With each new entry, and the node that it came from."""
         self.voided: Signal[[Entry]] = Signal()
@@ -85,8 +83,12 @@ class RecordStore:
         self._kinds = {TAGS[kind]: kind for kind in kinds}
         self._buffer = buffer
         self._voided: set[str] = set()
-        self._signatures: set[bytes] = set()
+        self._held: set[Signed] = set()
         self._changes: dict[type, Signal[[Any, Any]]] = {}
+
+    @property
+    def digest(self) -> bytes:
+        return self.tree.root
 
     def changes(self, kind: type[R]) -> Signal[[Verified[R] | None, Verified[R]]]:
         """Gives the old and the new entry whenever a record of this kind changes."""
@@ -105,7 +107,8 @@ class RecordStore:
                 self._voided.add(key)
         for key, signed in self._buffer.load(RECORDS).items():
             try:
-                self._insert(self.verify(signed), source="")
+                if self._admits(entry := self.verify(signed)):
+                    self._insert(entry, source="")
             except (DeniedError, ProtocolError):
                 log.warning("the stored %s is damaged, and will be fetched again", key)
                 self._buffer.put(RECORDS, key, None)
@@ -130,10 +133,6 @@ class RecordStore:
 
     def labels_of(self, node: str) -> Verified[NodeLabels] | None:
         return self.get(NodeLabels, labels_key(node))
-
-    def versions(self, buckets: Iterable[int]) -> Iterator[RecordVersion]:
-        wanted = set(buckets)
-        return (RecordVersion(key, e.order) for key, e in self.entries.items() if _bucket(key) in wanted)
 
     def verify(self, signed: Signed) -> Entry:
         if signed.kind not in self._kinds:
@@ -164,13 +163,13 @@ class RecordStore:
         is_own = entry.author.key == self._keyring.identity.key
         if not revocations or is_own or isinstance(entry.record, Revocation):
             return False
-        is_kept = all(each.record.allows(entry.digest, self.zone) for each in revocations.values())
+        is_kept = all(each.record.allows(entry.hash, self.zone) for each in revocations.values())
         return isinstance(entry.record, _VOID_ON_REVOCATION) or not is_kept
 
     def receive(self, records: Iterable[Signed], source: str) -> None:
         """Takes what a peer passed on. A bad record is dropped, and does not spoil the rest."""
         for signed in sorted(records, key=lambda signed: turn_of(signed.kind.lower())):
-            if signed.signature not in self._signatures:
+            if signed not in self._held:
                 try:
                     self.add(self.verify(signed), source)
                 except (DeniedError, ProtocolError) as error:
@@ -181,66 +180,87 @@ class RecordStore:
         return Verified(record, self._keyring.trust.holder_of(signed.certificate), signed, signed.digest)
 
     def add(self, entry: Entry, source: str = "") -> None:
-        if self._insert(entry, source) and not isinstance(entry.record, Pulse):
+        if not self._admits(entry):
+            return
+        if not isinstance(entry.record, Pulse):
             is_peers_profile = isinstance(entry.record, NodeProfiles) and bool(source)
             lazy = is_peers_profile or isinstance(entry.record, _STORED_LAZILY)
             self._buffer.put(RECORDS, entry.key, entry.signed, lazy=lazy)
+        self._insert(entry, source)
 
     async def keep(self, entries: Sequence[Entry], source: str = "") -> None:
         """Adds what a user has just signed: disk first, so that nothing acts on what no disk holds."""
-        before: dict[str, Entry | None] = {}
-
-        def changes() -> Changes:
-            before.update((entry.key, self.entries.get(entry.key)) for entry in entries)
-            fresh = (e for e in entries if not (old := before[e.key]) or e.order > old.order)
-            return {(RECORDS, entry.key): entry.signed for entry in fresh if not self.is_void(entry)}
-
-        await self._buffer.flush(changes)
-        for entry in entries:
-            if self.entries.get(entry.key) is not before[entry.key]:
-                self.add(entry, source)  # What came meanwhile is on its way to the disk, and may be older.
-            else:
-                self._insert(entry, source)
+        await self._write_first(lambda: entries, source)
 
     async def promise(self, records: Iterable[Record]) -> None:
         """Adds records that must never be forgotten once another node has seen them: disk first, then memory.
 
-        Adds none if one of their keys changed meanwhile, since they were decided on what was there before.
+        They were decided on what is held now. So none is written or added if one of their keys changes before
+        the write begins. A record that comes during the write counts as having come after it.
         """
         entries = [self.sign(record) for record in records]
         before = [self.entries.get(entry.key) for entry in entries]
-        for entry in entries:
-            self._buffer.put(RECORDS, entry.key, entry.signed)
-        await self._buffer.flush()
-        if all(self.entries.get(entry.key) is old for entry, old in zip(entries, before, strict=True)):
-            for entry in entries:
-                self._insert(entry, source="")
 
-    def _insert(self, entry: Verified[Any], source: str) -> bool:
-        record, key = entry.record, entry.key
-        old: Verified[Any] | None = self.entries.get(key)
+        def if_undisturbed() -> Sequence[Entry]:
+            is_same = all(self.entries.get(e.key) is old for e, old in zip(entries, before, strict=True))
+            return entries if is_same else ()
+
+        await self._write_first(if_undisturbed, source="")
+
+    async def _write_first(self, choose: Callable[[], Sequence[Entry]], source: str) -> None:
+        """`choose` is asked just before the write. However that ends, the disk then follows the memory."""
+        chosen: list[Entry] = []
+        written: dict[str, Entry] = {}
+        before: dict[str, Entry | None] = {}
+
+        def changes() -> Changes:
+            chosen.extend(choose())
+            written.update((e.key, e) for e in sorted(chosen, key=lambda e: e.order) if self._admits(e))
+            before.update((key, self.entries.get(key)) for key in written)
+            return {(RECORDS, key): entry.signed for key, entry in written.items()}
+
+        try:
+            await self._buffer.flush(changes)
+        except asyncio.CancelledError:
+            self._rewrite(written)
+            raise
+        for entry in chosen:
+            if written.get(entry.key) is not entry or self.entries.get(entry.key) is not before[entry.key]:
+                self.add(entry, source)  # What came meanwhile is on its way to the disk, and may be older.
+            elif self._admits(entry):
+                self._insert(entry, source)
+        self._rewrite(key for key, entry in written.items() if self.entries.get(key) is not entry)
+
+    def _rewrite(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            self._buffer.put(RECORDS, key, self.entries[key].signed if key in self.entries else None)
+
+    def _admits(self, entry: Verified[Any]) -> bool:
+        old = self.entries.get(entry.key)
         if (old and entry.order <= old.order) or (self.revoked and self.is_void(entry)):
             return False
-        if entry.author.zone != self.zone and isinstance(record, _OF_MEMBERS):
+        if entry.author.zone != self.zone and isinstance(entry.record, _OF_MEMBERS):
             return False
-        if isinstance(record, Rollout) and not self._matches_request(entry):
-            return False
-        self.entries[key] = entry
+        return not isinstance(entry.record, Rollout) or self._matches_request(entry)
+
+    def _insert(self, entry: Verified[Any], source: str) -> None:
+        key = entry.key
+        old, self.entries[key] = self.entries.get(key), entry
         if old:
-            self._toggle(old)
+            self._unlist(old)
         if key in self._voided:
             self._voided.remove(key)
             self._buffer.put(VOIDED, key, None)
-        self._toggle(entry)
+        self.tree.add(entry)
+        self._held.add(entry.signed)
         self._index(entry)
         self.added.emit(entry, source)
         self._notify(old, entry)
-        return True
 
     def _void(self, key: str) -> None:
         """Drops a record. Listeners see a tombstone, such as a removed stack, until a valid record comes."""
         entry: Verified[Any] = self.entries.pop(key)
-        self._toggle(entry)
+        self._unlist(entry)
         self._buffer.put(RECORDS, key, None)
         if blank := tombstone_of(entry.record):
             self._index(replace(entry, record=blank))
@@ -257,11 +277,9 @@ class RecordStore:
                 del self.instances.bindings[record.stack][key]
         self.voided.emit(entry)
 
-    def _toggle(self, entry: Entry) -> None:
-        """Adds the entry to the digests, or takes it out if it is in them."""
-        self.buckets[_bucket(entry.key)] ^= entry.digest
-        self.digest ^= entry.digest
-        self._signatures ^= {entry.signed.signature}
+    def _unlist(self, entry: Entry) -> None:
+        self.tree.remove(entry)
+        self._held.remove(entry.signed)
 
     def _notify(self, old: Verified[Any] | None, entry: Verified[Any]) -> None:
         if changes := self._changes.get(type(entry.record)):
@@ -292,7 +310,3 @@ class RecordStore:
 def turn_of(kind: str) -> int:
     """Orders records: revocations come first, and a request follows the tasks and bindings it acts on."""
     return _TURNS.get(kind, 1)
-
-
-def _bucket(key: str) -> int:
-    return zlib.crc32(key.encode()) % BUCKETS
