@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from controller.database import Database, Records
+from fogorch.codec import wire
 from fogorch.errors import RevokedError
 from fogorch.learning.federated.messages import LONGEST_WAIT_S
 from fogorch.learning.federated.transfers import PIECE_BYTES, Ticket, read_ticket
@@ -70,6 +71,7 @@ class Context:
         """The call is one transaction. With `on_change`, the call is logged and that function is run."""
 
         async def handle(caller: Identity, argument: Q) -> R:
+            wire.require_known(argument)
             reply = await self.transact(lambda records: handler(records, caller, argument), caller)
             if on_change:
                 name = getattr(argument, "federation", "") or getattr(argument, "name", "")

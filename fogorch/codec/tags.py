@@ -10,12 +10,16 @@ from typing import TypeVar
 R = TypeVar("R")
 
 TAGS: dict[type, str] = {}
+FLEET_WIDE: set[type] = set()
+"""The kinds of record that gateways pass on to every zone."""
 
 
-def tagged(tag: str) -> Callable[[type[R]], type[R]]:
+def tagged(tag: str, *, is_fleet_wide: bool = False) -> Callable[[type[R]], type[R]]:
     def declare(kind: type[R]) -> type[R]:
         assert tag not in TAGS.values(), tag
         TAGS[kind] = tag
+        if is_fleet_wide:
+            FLEET_WIDE.add(kind)
         return kind
 
     return declare

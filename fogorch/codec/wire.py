@@ -2,7 +2,8 @@
 
 A record is a frozen dataclass with the name and the fields of a message in `protos/`. Nothing outside this
 module sees a protobuf message. `wire.binpb` holds the compiled `.proto` files; `make protos` remakes it.
-Fields that this release does not know are skipped, and survive inside signed payloads.
+Fields that this release does not know are skipped, and survive inside signed payloads. An enum's
+unknown value is read as a member that equals no known one, and is written again as it came.
 """
 
 import dataclasses
@@ -11,7 +12,7 @@ import json
 import math
 from collections.abc import Callable, Mapping
 from enum import Enum
-from functools import cache
+from functools import cache, lru_cache
 from importlib import resources
 from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
@@ -25,6 +26,7 @@ from fogorch.errors import InputError, ProtocolError
 PACKAGE = "fogorch.v1"
 MAX_JSON_BYTES = 16 * 1024
 _MAX_JSON_DEPTH = 20
+_UNKNOWN = "unknown-"
 
 Json = dict[str, Any]
 """Users' own data. It is a string on the wire."""
@@ -52,6 +54,28 @@ def decode(kind: type[R], data: bytes) -> R:
 def digest(record: object) -> str:
     """A short name for a record's content."""
     return hashlib.sha256(encode(record)).hexdigest()[:16]
+
+
+@lru_cache(maxsize=256)
+def unknown_member(kind: type[Enum], number: int) -> Any:
+    member: Any = str.__new__(kind, text := f"{_UNKNOWN}{number}")  # type: ignore[type-var]
+    member._name_ = member._value_ = text
+    return member
+
+
+def is_known(member: Enum) -> bool:
+    return not member.name.startswith(_UNKNOWN)
+
+
+def require_known(value: object) -> None:
+    """For what is to be acted on as a whole, where a value of a later release could be mistaken."""
+    if isinstance(value, Enum) and not is_known(value):
+        number = value.name.removeprefix(_UNKNOWN)
+        raise ProtocolError(f"{number} is no {type(value).__name__} that this release knows; upgrade it")
+    if dataclasses.is_dataclass(value):
+        value = tuple(getattr(value, field.name) for field in dataclasses.fields(value))
+    for part in value.values() if isinstance(value, Mapping) else value if isinstance(value, tuple) else ():
+        require_known(part)
 
 
 @cache
@@ -93,7 +117,12 @@ def _writer(hint: Any) -> Convert | None:
         )
     if isinstance(hint, type) and dataclasses.is_dataclass(hint):
         return _record_writer(hint)
-    return _enum_numbers(hint).__getitem__ if issubclass(hint, Enum) else None
+    return _enum_writer(hint) if issubclass(hint, Enum) else None
+
+
+def _enum_writer(kind: type[Enum]) -> Convert:
+    numbers = _enum_numbers(kind)
+    return lambda member: numbers.get(member) or int(member.removeprefix(_UNKNOWN))
 
 
 @cache
@@ -163,9 +192,9 @@ def _enum_reader(kind: type[Enum]) -> Convert:
     members = {number: member for member, number in _enum_numbers(kind).items()}
 
     def read_member(number: int) -> Enum:
-        if number not in members:
-            raise InputError(f"{number} is no {kind.__name__} that this release knows")
-        return members[number]
+        if number <= 0:
+            raise InputError(f"{number} is no {kind.__name__}")
+        return members[number] if number in members else unknown_member(kind, number)
 
     return read_member
 

@@ -85,7 +85,7 @@ class NodeLabels:
         require_author(author, author.role is Role.ADMIN, "a node's labels")
 
 
-@tagged("ControllerCard")
+@tagged("ControllerCard", is_fleet_wide=True)
 @dataclass(frozen=True, slots=True)
 class ControllerRecord:
     """Tells nodes where to dial. A controller is no member: nobody watches it, or gives it work."""

@@ -18,7 +18,7 @@ from fogorch.security.signing import Signed, Trust, require_author
 EVERY_ZONE = "*"
 
 
-@tagged("Revocation")
+@tagged("Revocation", is_fleet_wide=True)
 @dataclass(frozen=True)
 class Revocation:
     """`holder` and `by` are fingerprints. Outside the `zones`, all records stay valid.

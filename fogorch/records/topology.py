@@ -53,7 +53,7 @@ class Link:
             )
 
 
-@tagged("Topology")
+@tagged("Topology", is_fleet_wide=True)
 @dataclass(frozen=True)
 class Topology:
     source: str
@@ -83,7 +83,7 @@ class Topology:
         require_author(author, is_own, f"{self.source}'s graph")
 
 
-@tagged("Pulse")
+@tagged("Pulse", is_fleet_wide=True)
 @dataclass(frozen=True, slots=True)
 class Pulse:
     """Says that a source is alive, without sending its graph again."""

@@ -42,7 +42,7 @@ class Quota:
         return Quota(*(times * amount for amount in astuple(self)))
 
 
-@tagged("Account")
+@tagged("Account", is_fleet_wide=True)
 @dataclass(frozen=True, slots=True)
 class Account:
     """One user, as signed by an administrator, or by a signer when the user has changed its key."""

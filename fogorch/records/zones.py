@@ -24,7 +24,7 @@ class Contact:
         Address.parse(self.address)
 
 
-@tagged("ZoneCard")
+@tagged("ZoneCard", is_fleet_wide=True)
 @dataclass(frozen=True, slots=True)
 class ZoneRecord:
     """The part of a zone's summary that seldom changes. The first contact is its gateway.

@@ -7,7 +7,10 @@ from fogorch.errors import InputError
 RELEASE = "0.1.0"
 
 PROTOCOL = 1
-"""It rises whenever a request or a binding gains a field. Release 0.1.0 states none, which reads as 0."""
+"""It rises with each field, value or kind that a node must know to act on a record.
+
+Release 0.1.0 states none, which reads as 0.
+"""
 
 
 def too_old(nodes: Sequence[str]) -> InputError:

@@ -94,7 +94,7 @@ class Intake:
                 self._events.record("superseded", f"version {counter} of {stack} lost to {winner}", stack)
 
     async def on_store(self, caller: str, news: News) -> News:
-        entries = [self._records.verify(signed) for signed in news.records]
+        entries = [self._records.verify_any(signed) for signed in news.records]
         for audited in news.audit_entries[: len(entries)]:
             self._audit.keep(audited)
         await self._records.keep(entries, caller)

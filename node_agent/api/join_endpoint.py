@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from itertools import count
 
+from fogorch.codec import wire
 from fogorch.errors import DeniedError, RevokedError
 from fogorch.records.invitations import Invitation, invitation_id, invitation_key
 from fogorch.records.members import ControllerRecord, controller_key, node_key
@@ -114,6 +115,7 @@ class JoinEndpoint:
 
 
 def _granted(name: str, request: JoinRequest, invitation: Invitation) -> Identity:
+    wire.require_known(request.role)
     if request.role in USERS:
         raise DeniedError("no token admits users")
     if request.role is not invitation.role:

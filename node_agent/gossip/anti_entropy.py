@@ -22,6 +22,7 @@ from node_agent.routines import Routines
 from node_agent.settings import Timing
 from node_agent.signals import Signal
 from node_agent.store.digests import BUCKETS, checksum, is_checksum_of
+from node_agent.store.opaque import Opaque
 from node_agent.store.records import Entry, RecordStore, turn_of
 from node_agent.transport.peers import Peers
 
@@ -58,6 +59,9 @@ class AntiEntropy:
         if now >= self._not_before and not is_checksum_of(self._state, digest):
             self._not_before = now + self._timing.sync_interval_s * (1 + self._membership.lag)
             self.start(node)
+            # Such a node passes on only some records, so it must not be this one's only link.
+            if self._gossip.is_first_release(node) and (others := self._upgraded_peers):
+                self.start(self._rng.choice(others))
 
     async def settle(self) -> None:
         deadline = self._clock.now() + self._timing.settle_s
@@ -81,10 +85,12 @@ class AntiEntropy:
         self._gossip.absorb(News(rumors=summary.rumors), caller)
         leaves = self._records.tree.leaves
         buckets = tuple(i for i in range(BUCKETS) if not is_checksum_of(leaves[i], summary.buckets[i]))
+        entries, is_old = self._records.tree.entries_in(buckets), self._gossip.is_first_release(caller)
+        if is_old:
+            entries = (e for e in entries if not e.protocol and not isinstance(e.record, Opaque))
         # Release 0.1.0 orders by the first word of a hash, and would take a longer order for a higher one.
-        member = self._membership.members.get(caller)
-        end = None if member and member.record.protocol else 1 - HASH_WORDS
-        versions = (RecordVersion(e.key, e.order[:end]) for e in self._records.tree.entries_in(buckets))
+        end = 1 - HASH_WORDS if is_old or caller not in self._membership.members else None
+        versions = (RecordVersion(entry.key, entry.order[:end]) for entry in entries)
         return Differences(buckets, tuple(versions), self._membership.rumors(), self.settled)
 
     async def on_fetch(self, caller: str, wanted: Wanted) -> News:
@@ -94,6 +100,11 @@ class AntiEntropy:
     @property
     def _state(self) -> bytes:
         return self._records.digest + self._membership.digest.to_bytes(8)
+
+    @property
+    def _upgraded_peers(self) -> list[str]:
+        others = (node for node in self._membership.alive if node != self._membership.me)
+        return [node for node in others if not self._gossip.is_first_release(node)]
 
     @property
     def _salt(self) -> int:
@@ -114,7 +125,11 @@ class AntiEntropy:
             return
         self._gossip.absorb(News(rumors=theirs.rumors), node)
         their_order = {version.key: version.order for version in theirs.versions}
-        wanted = self._behind(their_order)
+        # A record has one hash, but two keys if only one of the nodes can read it.
+        ours = {entry.order[-HASH_WORDS:] for entry in self._records.tree.entries_in(theirs.buckets)}
+        wanted = self._behind(
+            {k: order for k, order in their_order.items() if order[-HASH_WORDS:] not in ours}
+        )
         while wanted:
             question = Wanted(tuple(wanted))
             news = await self._peers.try_call(node, calls.FETCH, question, timeout_s, patient=True)
@@ -139,4 +154,6 @@ class AntiEntropy:
 
 def _ahead(ours: Iterable[Entry], their_order: Mapping[str, tuple[int, ...]]) -> list[Entry]:
     """Their orders may end before the hash does."""
-    return [e for e in ours if not (order := their_order.get(e.key)) or e.order[: len(order)] > order]
+    theirs = {order[-HASH_WORDS:] for order in their_order.values()}
+    unseen = (entry for entry in ours if entry.order[-HASH_WORDS:] not in theirs)
+    return [e for e in unseen if not (order := their_order.get(e.key)) or e.order[: len(order)] > order]

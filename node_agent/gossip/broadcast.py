@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from fogorch.codec import wire
 from fogorch.records.members import Rumor
 from fogorch.records.requests import Request
 from fogorch.records.tasks import TaskList
@@ -69,13 +70,20 @@ class Gossip:
 
     def absorb(self, news: News, source: str) -> None:
         self._records.receive(news.records, source)
-        for rumor in news.rumors:
+        for rumor in (rumor for rumor in news.rumors if wire.is_known(rumor.liveness)):
             self._membership.hear(rumor, self._clock.now(), source)
+
+    def is_first_release(self, node: str) -> bool:
+        """A node of release 0.1.0 refuses every record that states a protocol, so it is offered none."""
+        member = self._membership.members.get(node)
+        return member is not None and not member.record.protocol
 
     async def push(
         self, node: str, records: Iterable[Signed], rumors: tuple[Rumor, ...] = (), *, patient: bool = False
     ) -> None:
-        for page in pages(records):
+        if self.is_first_release(node):
+            records = (signed for signed in records if not ((header := signed.header) and header.protocol))
+        for page in (page for page in pages(records) if page or rumors):
             news, timeout_s = News(page, rumors), self._peers.timeout_s(size_of(page))
             if not await self._peers.try_call(node, calls.PUSH, news, timeout_s, patient=patient):
                 return

@@ -13,6 +13,7 @@ few of them remember, it goes by those that do, and records that tokens may repe
 import math
 from dataclasses import dataclass, replace
 
+from fogorch.codec import wire
 from fogorch.errors import ProtocolError
 from fogorch.records.requests import Request
 from fogorch.rpc import calls
@@ -77,6 +78,7 @@ class Voter:
             self._changed_at[new.record.stack.name] = self._clock.now()
 
     async def on_lease_request(self, caller: str, asked: LeaseRequest) -> Vote:
+        wire.require_known(asked.action)
         key = f"{asked.stack}/{asked.service}/{asked.replica}"
         old, now = self._grant(key), self._clock.now()
         is_unsure = bool(self._recalled) and key not in self._recalled

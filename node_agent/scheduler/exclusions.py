@@ -78,7 +78,7 @@ def _check_taints(taints: Iterable[Taint]) -> Refusal | None:
             return Refusal(f"with nearly full {taint.name}")
         if taint.effect in (Effect.CLOSED, Effect.DRAIN):
             return Refusal("closed to new work")
-        if taint.effect is Effect.REFUSE:
+        if taint.effect is not Effect.AVOID:
             return Refusal(f"with the taint {taint.name}")
     return None
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from fogorch.security.signing import Verified
+from node_agent.store.opaque import stated_key
 
 BUCKETS = 32
 SALT_BITS = 16
@@ -47,7 +48,7 @@ class HashTree:
         return (e for index, bucket in enumerate(self._buckets) if index in wanted for e in bucket.values())
 
     def _changing(self, entry: Verified[Any]) -> dict[str, Verified[Any]]:
-        index = zlib.crc32(entry.key.encode()) % BUCKETS
+        index = zlib.crc32(stated_key(entry.key).encode()) % BUCKETS
         self._leaves[index] = self._root = b""
         return self._buckets[index]
 

@@ -2,7 +2,7 @@
 
 For each key the highest (version, hash) wins, in whatever order records arrive, so record stores that have
 seen the same records are equal. A removed stack stays as a record that says so. Only a revocation drops
-records.
+records. One of a later release is held as `Opaque`, and has no effect.
 """
 
 import asyncio
@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
+from fogorch.codec import wire
 from fogorch.codec.tags import TAGS
 from fogorch.errors import DeniedError, ProtocolError, RevokedError
 from fogorch.learning.messages import RELEASE_KEY
@@ -28,10 +29,12 @@ from fogorch.records.zones import ZoneRecord
 from fogorch.security.grants import Grant
 from fogorch.security.identity import Identity, Role
 from fogorch.security.signing import Signed, Trust, Verified
+from fogorch.spec.versions import PROTOCOL
 from node_agent.signals import Signal
 from node_agent.store.digests import HashTree
 from node_agent.store.instances import Instances
 from node_agent.store.keyring import Keyring
+from node_agent.store.opaque import Opaque, OpaqueBudget, is_opaque
 from node_agent.store.tables import Changes, Table
 from node_agent.store.tombstones import tombstone_of
 from node_agent.store.write_buffer import WriteBuffer
@@ -84,6 +87,7 @@ class RecordStore:
         self._buffer = buffer
         self._voided: set[str] = set()
         self._held: set[Signed] = set()
+        self._budget = OpaqueBudget()
         self._changes: dict[type, Signal[[Any, Any]]] = {}
 
     @property
@@ -105,15 +109,26 @@ class RecordStore:
                 entry: Verified[Any] = self._keyring.trust.verify(Request, signed)
                 self._index(replace(entry, record=tombstone_of(entry.record)))
                 self._voided.add(key)
+        refiled = []
         for key, signed in self._buffer.load(RECORDS).items():
             try:
-                if self._admits(entry := self.verify(signed)):
-                    self._insert(entry, source="")
-            except (DeniedError, ProtocolError):
-                log.warning("the stored %s is damaged, and will be fetched again", key)
+                entry = self.verify_any(signed)
+            except (DeniedError, ProtocolError) as error:
                 self._buffer.put(RECORDS, key, None)
+                if is_opaque(key):
+                    log.warning("dropped a record that an earlier release could not check: %s", error)
+                    continue
+                log.warning("the stored %s is damaged, and will be fetched again", key)
                 if key != RELEASE_KEY:
                     self._buffer.note_loss(f"its record {key} is damaged")
+                continue
+            if entry.key != key:  # This release can read what the last could not, or the other way round.
+                self._buffer.put(RECORDS, key, None)
+                refiled.append(entry)
+            elif self._admits(entry):
+                self._insert(entry, source="")
+        for entry in sorted(refiled, key=lambda entry: turn_of(entry.signed.kind.lower())):
+            self.add(entry)
 
     def all(self, kind: type[R]) -> list[Verified[R]]:
         entries: Iterable[Verified[Any]] = self.entries.values()
@@ -135,10 +150,17 @@ class RecordStore:
         return self.get(NodeLabels, labels_key(node))
 
     def verify(self, signed: Signed) -> Entry:
-        if signed.kind not in self._kinds:
-            raise ProtocolError(f"there is no kind of record called {signed.kind[:40]!r}")
-        entry = self._keyring.trust.verify(self._kinds[signed.kind], signed)
-        entry.record.check_author(entry.author, self._keyring.trust)
+        entry = self.verify_any(signed)
+        if isinstance(entry.record, Opaque):
+            me = self._keyring.identity.name
+            raise ProtocolError(
+                f"that {signed.kind[:40]} is of a later release of fogorch; upgrade {me} first"
+            )
+        return entry
+
+    def verify_any(self, signed: Signed) -> Entry:
+        """Like `verify`, for a caller that only stores the record or passes it on."""
+        entry = self._read(signed)
         if self.is_void(entry):
             raise DeniedError(f"the key with which {entry.author.name} signed that has been revoked")
         return entry
@@ -171,20 +193,21 @@ class RecordStore:
         for signed in sorted(records, key=lambda signed: turn_of(signed.kind.lower())):
             if signed not in self._held:
                 try:
-                    self.add(self.verify(signed), source)
+                    self.add(self.verify_any(signed), source)
                 except (DeniedError, ProtocolError) as error:
                     log.warning("dropped a record from %s: %s", source, error)
 
     def sign(self, record: R) -> Verified[R]:
-        signed = self._keyring.sign(record)
-        return Verified(record, self._keyring.trust.holder_of(signed.certificate), signed, signed.digest)
+        return self._keyring.trust.issue(record, self._keyring.credentials)
 
     def add(self, entry: Entry, source: str = "") -> None:
         if not self._admits(entry):
             return
         if not isinstance(entry.record, Pulse):
-            is_peers_profile = isinstance(entry.record, NodeProfiles) and bool(source)
-            lazy = is_peers_profile or isinstance(entry.record, _STORED_LAZILY)
+            is_peers = bool(source) and entry.author.role is Role.NODE
+            lazy = isinstance(
+                entry.record, (*_STORED_LAZILY, NodeProfiles, Opaque) if is_peers else _STORED_LAZILY
+            )
             self._buffer.put(RECORDS, entry.key, entry.signed, lazy=lazy)
         self._insert(entry, source)
 
@@ -206,6 +229,23 @@ class RecordStore:
             return entries if is_same else ()
 
         await self._write_first(if_undisturbed, source="")
+
+    def _read(self, signed: Signed) -> Entry:
+        """A later release's request is read as far as possible, so that hosts leave its containers alone."""
+        trust, kind = self._keyring.trust, self._kinds.get(signed.kind)
+        if kind:
+            try:
+                entry = trust.verify(kind, signed)
+                if entry.protocol <= PROTOCOL or isinstance(entry.record, Request):
+                    _check(entry, trust)
+                    return entry
+            except (DeniedError, ProtocolError):
+                if not (header := signed.header) or header.protocol <= PROTOCOL:
+                    raise
+        headed = trust.verify_header(signed)
+        opaque = Opaque.of(headed.record)
+        opaque.check_author(headed.author, trust)
+        return Verified(opaque, headed.author, signed, headed.digest)
 
     async def _write_first(self, choose: Callable[[], Sequence[Entry]], source: str) -> None:
         """`choose` is asked just before the write. However that ends, the disk then follows the memory."""
@@ -241,6 +281,8 @@ class RecordStore:
             return False
         if entry.author.zone != self.zone and isinstance(entry.record, _OF_MEMBERS):
             return False
+        if isinstance(entry.record, Opaque):
+            return self._budget.fits(entry, old)
         return not isinstance(entry.record, Rollout) or self._matches_request(entry)
 
     def _insert(self, entry: Verified[Any], source: str) -> None:
@@ -253,6 +295,7 @@ class RecordStore:
             self._buffer.put(VOIDED, key, None)
         self.tree.add(entry)
         self._held.add(entry.signed)
+        self._budget.count(entry, +1)
         self._index(entry)
         self.added.emit(entry, source)
         self._notify(old, entry)
@@ -280,6 +323,7 @@ class RecordStore:
     def _unlist(self, entry: Entry) -> None:
         self.tree.remove(entry)
         self._held.remove(entry.signed)
+        self._budget.count(entry, -1)
 
     def _notify(self, old: Verified[Any] | None, entry: Verified[Any]) -> None:
         if changes := self._changes.get(type(entry.record)):
@@ -305,6 +349,15 @@ class RecordStore:
         if not instance:
             return False
         return instance.home == rollout.author.zone and instance.request.counter >= rollout.record.counter
+
+
+def _check(entry: Entry, trust: Trust) -> None:
+    record, header = entry.record, entry.header
+    record.check_author(entry.author, trust)
+    if header and (header.key, header.version) != (entry.key, record.version):
+        raise ProtocolError(f"the header of {entry.key[:80]} states another key or version")
+    if entry.author.role is Role.PROVIDER and getattr(record, "protocol", 0) <= PROTOCOL:
+        wire.require_known(record)  # Nobody could tell which grants it takes.
 
 
 def turn_of(kind: str) -> int:

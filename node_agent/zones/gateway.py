@@ -25,12 +25,13 @@ from node_agent.clock import Clock, Wakeup, sleep
 from node_agent.gossip import broadcast
 from node_agent.membership.members import Membership
 from node_agent.settings import Timing
+from node_agent.store.opaque import FleetWideOpaque
 from node_agent.store.records import Entry, RecordStore, turn_of
 from node_agent.store.zone_tasks import ZoneTasks
 from node_agent.transport.interface import Peer
 from node_agent.transport.peers import Peers
 from node_agent.zones import summary
-from node_agent.zones.directory import SHARED, ZoneDirectory
+from node_agent.zones.directory import ZoneDirectory
 
 ZONES_IN_STORE = 8
 _PARTNERS = 3
@@ -169,7 +170,7 @@ class Gateway:
     def on_entry(self, entry: Entry, source: str) -> None:
         if isinstance(entry.record, Revocation) and self._directory:
             self._directory.drop(self._records.is_void)
-        if isinstance(entry.record, SHARED) and self._directory and self._directory.add(entry.key, entry):
+        if self._directory and self._directory.add(entry.key, entry):
             self._wakeup.set()
 
     @property
@@ -197,13 +198,19 @@ class Gateway:
 
     def _merge(self, message: DirectorySync) -> int:
         directory, news = self.directory, 0
-        for key, signed in sorted(directory.unseen(message), key=lambda pair: turn_of(pair[1].kind.lower())):
+        for _, signed in sorted(directory.unseen(message), key=lambda pair: turn_of(pair[1].kind.lower())):
             try:
-                entry = self._records.verify(signed)
+                entry = self._records.verify_any(signed)
             except (DeniedError, ProtocolError) as error:
                 log.warning("dropped a record from another zone: %s", error)
                 continue
-            if entry.key == key and directory.add(key, entry):
+            if isinstance(
+                entry.record, FleetWideOpaque
+            ):  # The store has the budget, and `on_entry` follows it.
+                held = self._records.entries.get(entry.key)
+                self._records.add(entry)
+                news += self._records.entries.get(entry.key) is not held
+            elif directory.add(entry.key, entry):
                 news += 1
                 stored = (self._zone, *self._records.other_zones)
                 if not isinstance(entry.record, ZoneRecord) or entry.record.zone in stored:

@@ -12,6 +12,7 @@ from node_agent.membership.members import Membership
 from node_agent.store.zone_tasks import ZoneTasks
 
 NAMES = ("node.name", "node.hostname")
+_PROTOCOL = "zone.protocol="
 _MAX_VALUES = 8
 _TOO_MANY_KEYS = f"{MANY}={MANY}"
 
@@ -28,6 +29,7 @@ def record_of(zone: str, membership: Membership, number: int) -> ZoneRecord:
         for key in sorted(values, key=lambda key: (key.startswith("node.labels."), key))
         for value in (sorted(values[key]) if len(values[key]) <= _MAX_VALUES else [MANY])
     ]
+    facts.insert(0, f"{_PROTOCOL}{min(member.record.protocol for member in members.values())}")
     if len(facts) > MAX_FACTS:
         facts[MAX_FACTS - 1 :] = [_TOO_MANY_KEYS]
     contacts = tuple(Contact(node, membership.address_of(node)) for node in membership.gateways)
@@ -43,10 +45,16 @@ def free_capacity_of(zone: str, membership: Membership, zone_tasks: ZoneTasks) -
     return FreeCapacity(zone, Resources(*map(max, zip(*free, strict=True))))
 
 
+def protocol_of(zone_record: ZoneRecord) -> int:
+    """The lowest version among the zone's nodes. A gateway of release 0.1.0 states none."""
+    stated = (fact.removeprefix(_PROTOCOL) for fact in zone_record.facts if fact.startswith(_PROTOCOL))
+    return next((int(number) for number in stated if number.isdecimal()), 0)
+
+
 def may_suit(zone_record: ZoneRecord, group: Group) -> bool:
-    """Returns False only if no node there could run the group, even when idle."""
+    """Returns False only if no node there could run the group, even when idle, or if one is of 0.1.0."""
     has_devices = not group.demands or f"{HAS_ACCELERATOR}=yes" in zone_record.facts
-    return has_devices and may_meet(zone_record, group.constraints)
+    return protocol_of(zone_record) > 0 and has_devices and may_meet(zone_record, group.constraints)
 
 
 def may_meet(zone_record: ZoneRecord, constraints: Iterable[Constraint]) -> bool:
